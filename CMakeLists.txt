@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.24)
+
+file(STRINGS include/mgi/mgi.h version_line REGEX "^#define MGI_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(mgi VERSION ${version} LANGUAGES C)
+
+set(MGI_CUDA AUTO CACHE STRING "Build GPU support: ON, OFF, or AUTO to look for nvcc")
+set(MGI_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
+option(MGI_TOOLS "Build the mgi command, the examples and the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(MGI_TESTS "Build the tests" OFF)
+option(MGI_WERROR "Treat warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+include(cmake/compilers.cmake)
+find_package(Threads REQUIRED)
+
+add_subdirectory(src)
+if(MGI_TOOLS)
+    add_subdirectory(tools)
+    add_subdirectory(examples)
+    add_subdirectory(bench)
+endif()
+if(MGI_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+endif()

@@ -1,0 +1,10 @@
+if(MGI_HAVE_CUDA)
+    add_executable(exchange_gpu bulk.cu exchange_gpu.cu)
+    target_link_libraries(exchange_gpu PRIVATE mgi_work)
+endif()
+
+find_package(MPI COMPONENTS C QUIET)
+if(MPI_C_FOUND)
+    add_executable(exchange_mpi exchange_mpi.c)
+    target_link_libraries(exchange_mpi PRIVATE mgi_work MPI::MPI_C)
+endif()

@@ -1,0 +1,43 @@
+# Languages, warnings and sanitizers. Sets MGI_HAVE_CUDA.
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+add_compile_options(
+    "$<$<COMPILE_LANGUAGE:C>:-Wall;-Wextra;-Wshadow;-Wconversion;-Wmissing-prototypes>"
+    "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra>")
+add_compile_definitions($<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE>)
+if(MGI_WERROR)
+    add_compile_options($<$<COMPILE_LANGUAGE:C>:-Werror>
+                        "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Werror;-Werror=all-warnings>")
+endif()
+if(MGI_SANITIZE)
+    add_compile_options(
+        "$<$<COMPILE_LANGUAGE:C>:-g;-fsanitize=${MGI_SANITIZE};-fno-sanitize-recover=all>")
+    add_link_options(-fsanitize=${MGI_SANITIZE})
+endif()
+
+set(MGI_HAVE_CUDA 0)
+if(MGI_CUDA STREQUAL "AUTO")
+    include(CheckLanguage)
+    check_language(CUDA)
+    find_package(CUDAToolkit 12.4 QUIET)
+    if(CMAKE_CUDA_COMPILER AND CUDAToolkit_FOUND)
+        set(MGI_HAVE_CUDA 1)
+    else()
+        message(STATUS "Found no CUDA toolkit of version 12.4 or later: CPU endpoints only")
+    endif()
+elseif(MGI_CUDA)
+    set(MGI_HAVE_CUDA 1)
+endif()
+
+if(MGI_HAVE_CUDA)
+    # Machine code for Hopper; the driver compiles the PTX for any other GPU from Turing on.
+    if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+        set(CMAKE_CUDA_ARCHITECTURES 75-virtual 90-real CACHE STRING "")
+    endif()
+    enable_language(CXX CUDA)
+    find_package(CUDAToolkit 12.4 REQUIRED)
+    set(CMAKE_CUDA_STANDARD 17)
+    set(CMAKE_CUDA_STANDARD_REQUIRED ON)
+endif()

@@ -1,0 +1,370 @@
+/*
+ * A block as a worker. All signalling happens in step(), between two barriers: one warp publishes
+ * batches and returns credit behind a single fence, while another polls for what has arrived.
+ */
+#ifndef MGI_DETAIL_BLOCK_CUH
+#define MGI_DETAIL_BLOCK_CUH
+
+#include <mgi/detail/inbox.h>
+#include <mgi/detail/outbox.h>
+#include <mgi/detail/pulse.h>
+
+namespace mgi::detail
+{
+
+constexpr unsigned whole_warp = 0xffffffffU;
+
+/* A step publishes batches of this size and up. Waiting for more makes the rings outgrow L2. */
+constexpr uint32_t publish_bytes = 1024;
+
+__device__ __forceinline__ unsigned lane()
+{
+    return threadIdx.x % 32;
+}
+
+__device__ __forceinline__ uint32_t warp_inclusive_sum(uint32_t value)
+{
+#pragma unroll
+    for (unsigned distance = 1; distance < 32; distance *= 2) {
+        const uint32_t below = __shfl_up_sync(whole_warp, value, distance);
+        if (lane() >= distance)
+            value += below;
+    }
+    return value;
+}
+
+__device__ __forceinline__ uint64_t now_ns()
+{
+    uint64_t now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    return now;
+}
+
+struct BlockState {
+    /* Entry i holds at most one batch, from ring i, i + 32, and so on. */
+    mgi_delivery_t deliveries[32];
+    uint32_t next_ring[32];
+    uint32_t run_ends[32]; /* Runs of 32 rows, summed over the ready entries up to each. */
+    mgi_stopwatch_t watch;
+    uint32_t index, count, lanes_held, lanes_used;
+    int32_t endpoint;
+
+    /* Any thread sets these, at any time. */
+    uint32_t stop;
+    uint32_t worked;
+
+    /* Written only between the barriers of a step. */
+    uint32_t ready;
+    uint32_t rings_open;
+    uint32_t links_open;
+    uint32_t sent_some;
+    uint32_t received_some;
+};
+
+__device__ __forceinline__ BlockState &state()
+{
+    __shared__ BlockState instance;
+    return instance;
+}
+
+class Block
+{
+public:
+    __device__ __forceinline__ explicit Block(const mgi_grid_t &grid) : grid_(grid)
+    {
+        if (grid.layout_version != MGI_LAYOUT_VERSION) {
+            mgi_pulse_fault(grid.first_pulse, grid.shape.abort, grid.shape.transfer,
+                            MGI_FAULT_LAYOUT, MGI_LAYOUT_VERSION);
+            asm volatile("exit;");
+        }
+        load_view();
+        const mgi_worker_t self = worker();
+        mgi_worker_join(&self, threadIdx.x, blockDim.x);
+        finishing_ = !self.view->is_source;
+        if (threadIdx.x < 32) {
+            state().next_ring[threadIdx.x] = threadIdx.x;
+            state().run_ends[threadIdx.x] = 0;
+        }
+        if (keeps_time()) {
+            state().endpoint = self.view->endpoint;
+            state().rings_open = mgi_worker_rings(&self);
+            state().links_open = self.view->is_source;
+            state().watch = {0, 0, 0, 0, now_ns()};
+            mgi_pulse_set(&self, MGI_ACTIVITY_RUNNING);
+        }
+        __syncthreads();
+    }
+
+    /* No barrier, and every thread checks: any of them may be the one that returns too early. */
+    __device__ __forceinline__ ~Block()
+    {
+        if (!complete())
+            fault(MGI_FAULT_LEFT_EARLY, state().links_open != 0);
+        if (threadIdx.x >= blockDim.x - 32) {
+            const mgi_worker_t self = worker();
+            mgi_pulse_leave(&self, lane(), 32);
+        }
+    }
+
+    /* Built at each use, from constant and shared memory, so that it holds no registers. */
+    __device__ __forceinline__ mgi_worker_t worker() const
+    {
+        mgi_worker_t self;
+        self.shape = grid_.shape;
+        self.index = state().index;
+        self.count = state().count;
+        self.lanes_held = state().lanes_held;
+        self.lanes_used = state().lanes_used;
+        mgi_worker_point(&self, &grid_.map, memory());
+        return self;
+    }
+
+    __device__ __forceinline__ const mgi_shape_t &shape() const { return grid_.shape; }
+    __device__ __forceinline__ int endpoint() const { return state().endpoint; }
+    __device__ __forceinline__ bool failed() const { return failed_; }
+    __device__ __forceinline__ bool finishing() const { return finishing_; }
+
+    __device__ __forceinline__ bool complete() const
+    {
+        return (state().rings_open | state().links_open) == 0;
+    }
+
+    /* This warp's part of the shared memory that wide rows pass through. */
+    __device__ __forceinline__ char *stage() const
+    {
+        return memory() + grid_.map.bytes + (threadIdx.x & ~31U) * MGI_STAGE_BYTES;
+    }
+
+    __device__ __forceinline__ void fault(mgi_fault_t fault, int64_t value) const
+    {
+        if (atomicExch(&state().stop, 1) != 0)
+            return;
+        const mgi_worker_t self = worker();
+        mgi_pulse_fault(mgi_pulse_of(&self), self.shape.abort, self.shape.transfer, fault, value);
+    }
+
+    /* Tells the watchdog that the block is not waiting, even if no batch leaves it. */
+    __device__ __forceinline__ void note_work() const { state().worked = 1; }
+
+    /* Gives up every ready batch; the next step returns them. */
+    __device__ __forceinline__ void spend_all()
+    {
+        spent_ = ready_;
+        ready_ = 0;
+    }
+
+    /*
+     * Publishes batches of `enough_bytes`, returns spent ones, and polls. Returns whether every
+     * thread voted; with `finish_on_vote`, that also ends the block's stream.
+     */
+    __device__ __forceinline__ bool step(uint32_t enough_bytes, bool vote, bool finish_on_vote)
+    {
+        /* Read now, since the polling warp refills the entry after the barrier. */
+        mgi_receipt_t receipt = {nullptr, 0, 0};
+        if (threadIdx.x < 32 && (spent_ >> threadIdx.x & 1))
+            receipt = state().deliveries[threadIdx.x].receipt;
+        spent_ = 0;
+
+        const bool all = __syncthreads_and(vote);
+        finishing_ |= all && finish_on_vote;
+        const uint64_t entered_at = keeps_time() ? now_ns() : 0;
+        if (threadIdx.x < 32)
+            signal_peers(receipt, finishing_ ? 0 : enough_bytes);
+        if (threadIdx.x / 32 == (blockDim.x > 32))
+            poll_rings();
+        failed_ = __syncthreads_or(stopped());
+
+        ready_ = state().ready;
+        polled_ = true;
+        if (keeps_time())
+            keep_time(entered_at);
+        return all;
+    }
+
+    __device__ __forceinline__ mgi_status_t receive(mgi_batch_t &batch)
+    {
+        spent_ |= held_;
+        held_ = 0;
+        /* One poll serves a round of sending and receiving; a second would double its cost. */
+        if (!ready_ && !polled_ && !failed_)
+            step(publish_bytes, false, false);
+        if (failed_)
+            return MGI_FAILED;
+        if (!ready_) {
+            polled_ = false;
+            const bool ended = state().rings_open == 0 && (!finishing_ || complete());
+            return ended ? MGI_END : MGI_AGAIN;
+        }
+        held_ = ready_ & -ready_;
+        ready_ ^= held_;
+        batch = mgi_inbox_batch(&grid_.shape, &state().deliveries[__ffs(held_) - 1]);
+        return MGI_OK;
+    }
+
+    __device__ __forceinline__ mgi_status_t flush()
+    {
+        step(0, false, false);
+        return failed_ ? MGI_FAILED : MGI_OK;
+    }
+
+    __device__ __forceinline__ mgi_status_t finish()
+    {
+        step(0, true, true);
+        return failed_ ? MGI_FAILED : state().links_open ? MGI_AGAIN : MGI_OK;
+    }
+
+private:
+    __device__ __forceinline__ char *memory() const
+    {
+        extern __shared__ uint4 mgi_dynamic_shared[];
+        return reinterpret_cast<char *>(mgi_dynamic_shared + grid_.shared_offset / sizeof(uint4));
+    }
+
+    __device__ __forceinline__ static bool keeps_time() { return threadIdx.x == blockDim.x - 32; }
+
+    __device__ __forceinline__ static bool stopped()
+    {
+        return *static_cast<volatile uint32_t *>(&state().stop) != 0;
+    }
+
+    __device__ __forceinline__ void load_view()
+    {
+        uint32_t part = 0;
+        uint32_t first_block = 0;
+        while (blockIdx.x >= grid_.block_ends[part])
+            first_block = grid_.block_ends[part++];
+
+        const auto *from = reinterpret_cast<const uint64_t *>(grid_.views[part]);
+        auto *into = reinterpret_cast<uint64_t *>(memory() + grid_.map.view);
+        const uint32_t words = (grid_.map.send_cursors - grid_.map.view) / sizeof(uint64_t);
+        for (uint32_t i = threadIdx.x; i < words; i += blockDim.x)
+            into[i] = from[i];
+
+        if (threadIdx.x == 0) {
+            BlockState &own = state();
+            own.index = blockIdx.x - first_block;
+            own.count = grid_.block_ends[part] - first_block;
+            own.lanes_held = (grid_.shape.lanes - own.index + own.count - 1) / own.count;
+            own.lanes_used = grid_.shape.lanes / own.count;
+            own.stop = 0;
+            own.worked = 0;
+        }
+        __syncthreads();
+    }
+
+    /* Run by one warp, a thread to each destination. */
+    __device__ __forceinline__ void signal_peers(mgi_receipt_t receipt, uint32_t enough_bytes) const
+    {
+        const mgi_worker_t self = worker();
+        /* After a fault the stream must not look whole, so it is never ended. */
+        const bool ending = finishing_ && !stopped();
+        bool sent = state().worked;
+        bool open = false;
+
+#pragma unroll 1
+        for (uint32_t to = lane(); to - lane() < self.shape.group_size; to += 32) {
+            const bool linked = to < self.shape.group_size && self.links_out[to].heads;
+            mgi_sealed_t sealed = {nullptr, 0};
+            bool opening = false;
+            uint64_t seen = 0;
+            if (linked) {
+                sealed = mgi_outbox_seal(&self, to, enough_bytes);
+                opening = !finishing_ && !mgi_outbox_is_open(&self.outboxes[to]);
+                if (opening)
+                    seen = mgi_outbox_peek(&self, to);
+            } else if (to < self.shape.group_size &&
+                       (self.outboxes[to].claimed || self.outboxes[to].needs_cell)) {
+                fault(MGI_FAULT_DESTINATION, to);
+            }
+
+            if (__any_sync(whole_warp, sealed.signal || receipt.signal || opening))
+                mgi_signal_fence(self.shape.system_scope);
+
+            if (sealed.signal)
+                mgi_signal_set(sealed.signal, sealed.stamp);
+            if (receipt.signal)
+                mgi_inbox_return(&self, receipt);
+            if (opening)
+                mgi_outbox_open(&self, to, seen);
+            if (linked)
+                open |= !(ending && mgi_outbox_end(&self, to));
+            sent |= sealed.signal != nullptr;
+            receipt.signal = nullptr;
+        }
+
+        sent = __any_sync(whole_warp, sent);
+        open = __any_sync(whole_warp, open);
+        if (lane() == 0) {
+            state().sent_some = sent;
+            state().links_open = open;
+            state().worked = 0;
+        }
+    }
+
+    /* Run by one warp, a thread to each entry. An empty entry takes the first batch it finds. */
+    __device__ __forceinline__ void poll_rings() const
+    {
+        const mgi_worker_t self = worker();
+        const uint32_t rings = mgi_worker_rings(&self);
+        BlockState &own = state();
+        mgi_delivery_t &delivery = own.deliveries[lane()];
+        uint32_t ended = 0;
+        bool found = false;
+
+        if (lane() < rings && !((ready_ | held_) >> lane() & 1)) {
+            const uint32_t first = own.next_ring[lane()];
+            uint32_t ring = first;
+#pragma unroll 1
+            do {
+                const mgi_poll_t result = mgi_inbox_poll(&self, ring, &delivery);
+                if (result == MGI_POLL_CORRUPT)
+                    fault(MGI_FAULT_CORRUPT, delivery.source);
+                ended += result == MGI_POLL_ENDED;
+                found = result == MGI_POLL_BATCH;
+                ring = ring + 32 < rings ? ring + 32 : lane();
+            } while (!found && ring != first);
+            own.next_ring[lane()] = ring;
+        }
+
+        if (ended)
+            atomicSub(&own.rings_open, ended);
+        const uint32_t arrived = __ballot_sync(whole_warp, found);
+        const bool any_ended = __any_sync(whole_warp, ended);
+        const bool ready = (ready_ | arrived) >> lane() & 1;
+        own.run_ends[lane()] = warp_inclusive_sum(ready ? (delivery.rows + 31) / 32 : 0);
+        if (lane() == 0) {
+            own.ready = ready_ | arrived;
+            own.received_some = arrived || any_ended;
+        }
+    }
+
+    __device__ __forceinline__ void keep_time(uint64_t entered_at) const
+    {
+        mgi_stopwatch_t &watch = state().watch;
+        if (state().sent_some | state().received_some)
+            watch.moves++;
+        else
+            mgi_stopwatch_wait(&watch, entered_at, now_ns());
+
+        if (entered_at - watch.reported_at < MGI_PULSE_NS)
+            return;
+        const mgi_worker_t self = worker();
+        mgi_pulse_report(&self, &watch, entered_at, finishing_);
+        if (mgi_pulse_aborted(&self.shape))
+            atomicExch(&state().stop, 1);
+    }
+
+    const mgi_grid_t &grid_;
+
+    /* Masks of entries, the same in every thread: not handed out, with the caller, given up. */
+    uint32_t ready_ = 0;
+    uint32_t held_ = 0;
+    uint32_t spent_ = 0;
+    bool polled_ = false;
+    bool finishing_ = false;
+    bool failed_ = false;
+};
+
+} // namespace mgi::detail
+
+#endif

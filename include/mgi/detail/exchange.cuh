@@ -1,0 +1,188 @@
+/*
+ * The loop of the simple level. Each warp places its tile and at once starts loading the next, so
+ * that those loads are in flight while it consumes and while the block signals its peers.
+ */
+#ifndef MGI_DETAIL_EXCHANGE_CUH
+#define MGI_DETAIL_EXCHANGE_CUH
+
+#include <mgi/detail/send.cuh>
+
+namespace mgi::detail
+{
+
+/* 64 bytes a thread keeps memory busy, and what is in flight still fits in L2. */
+template <class Row>
+constexpr int rows_per_thread = is_span<Row> || sizeof(Row) > 32 ? 1
+                                : sizeof(Row) < 8                ? 8
+                                                                 : int(64 / sizeof(Row));
+
+template <class Function, class Row, class Extra>
+__device__ __forceinline__ auto call_with(Function &function, const Row &row, Extra extra)
+{
+    if constexpr (std::is_invocable_v<Function &, const Row &, Extra>)
+        return function(row, extra);
+    else
+        return function(row);
+}
+
+/* Visits this thread's rows in a warp's tile of `rows`. A full tile needs no branch for each. */
+template <int N, class Visit>
+__device__ __forceinline__ void for_each_row(uint32_t rows, Visit visit)
+{
+    if (N > 1 && rows == 32 * N) {
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            visit(i);
+        return;
+    }
+#pragma unroll
+    for (int i = 0; i < N; i++) {
+        if (lane() + i * 32 < rows)
+            visit(i);
+    }
+}
+
+/* A thread's row in one run of 32, among all the batches that are ready. */
+struct Pick {
+    const mgi_delivery_t *delivery;
+    uint32_t row;
+    bool valid;
+
+    /* A thread with no row gets one that it may read, and must not use. */
+    __device__ __forceinline__ Pick(uint32_t run_end, uint32_t runs, uint32_t run)
+    {
+        const uint32_t clamped = min(run, runs - 1);
+        const unsigned entry = __popc(__ballot_sync(whole_warp, run_end <= clamped));
+        delivery = &state().deliveries[entry];
+        /* Counting back from the batch's last run saves looking up its first. */
+        row = (__shfl_sync(whole_warp, run_end, entry) - 1 - clamped) * 32 + lane();
+        valid = run < runs && row < delivery->rows;
+        row = valid ? row : 0;
+    }
+};
+
+template <class Row, class Consume>
+__device__ __forceinline__ void consume_ready(Block &block, Consume &consume)
+{
+    constexpr int in_flight = rows_per_thread<Row> < 4 ? rows_per_thread<Row> : 4;
+    const uint32_t run_end = state().run_ends[lane()];
+    const uint32_t runs = state().run_ends[31];
+    const uint32_t warps = blockDim.x / 32;
+
+    for (uint32_t run = threadIdx.x / 32; run < runs; run += warps * in_flight) {
+        if constexpr (is_span<Row>) {
+            const Pick pick(run_end, runs, run);
+            const mgi_batch_t batch = mgi_inbox_batch(&block.shape(), pick.delivery);
+            if (pick.valid)
+                call_with(consume, mgi_batch_row(&batch, pick.row), batch.source);
+        } else if constexpr (sizeof(Row) > MGI_STAGE_BYTES) {
+            const Pick pick(run_end, runs, run);
+            const Row *rows = reinterpret_cast<const Row *>(pick.delivery->data);
+            if (pick.valid)
+                call_with(consume, rows[pick.row], pick.delivery->source);
+        } else {
+            using Unit = UnitOf<sizeof(Row)>;
+            Row rows[in_flight];
+            int sources[in_flight];
+#pragma unroll
+            for (int i = 0; i < in_flight; i++) {
+                const Pick pick(run_end, runs, run + i * warps);
+                rows[i] = load_row<Row, Unit>(pick.delivery->data + pick.row * sizeof(Row),
+                                              [](const Unit *unit) { return load_early(unit); });
+                sources[i] = pick.valid ? pick.delivery->source : -1;
+            }
+#pragma unroll
+            for (int i = 0; i < in_flight; i++) {
+                if (sources[i] >= 0)
+                    call_with(consume, rows[i], sources[i]);
+            }
+        }
+    }
+    block.spend_all();
+}
+
+/* Adds the rows that bypassed the rings to the statistics. */
+__device__ __forceinline__ void tally_kept(const Block &block, uint64_t rows, uint64_t bytes)
+{
+    if (__any_sync(whole_warp, rows != 0)) {
+#pragma unroll
+        for (int distance = 16; distance; distance /= 2) {
+            rows += __shfl_xor_sync(whole_warp, rows, distance);
+            bytes += __shfl_xor_sync(whole_warp, bytes, distance);
+        }
+        mgi_tally_t &tally = block.worker().outboxes[block.endpoint()].sent;
+        if (lane() == 0) {
+            atomicAdd(reinterpret_cast<unsigned long long *>(&tally.rows), rows);
+            atomicAdd(reinterpret_cast<unsigned long long *>(&tally.bytes), bytes);
+        }
+    }
+    __syncthreads();
+}
+
+} // namespace mgi::detail
+
+template <class Produce, class Route, class Consume>
+__device__ __forceinline__ mgi_status_t mgi::Port::exchange(uint64_t count, Produce produce,
+                                                            Route route, Consume consume)
+{
+    using namespace detail;
+    using Row = std::decay_t<decltype(produce(uint64_t{}))>;
+    constexpr int per_thread = rows_per_thread<Row>;
+    constexpr uint64_t tile = 32 * per_thread;
+
+    if (!row_type_fits<Row>(block_))
+        return MGI_FAILED;
+    if (block_.finishing() && count != 0) {
+        block_.fault(MGI_FAULT_SENT_AFTER_FINISH, 0);
+        return MGI_FAILED;
+    }
+
+    uint64_t kept_rows = 0;
+    uint64_t kept_bytes = 0;
+    const auto keep = [&](const Row &row) {
+        call_with(consume, row, endpoint());
+        kept_rows++;
+        if constexpr (is_span<Row>)
+            kept_bytes += row.bytes;
+    };
+    /* An endpoint that is no destination has no shortcut, so a row sent to itself is a fault. */
+    const int own = block_.worker().view->is_destination ? endpoint() : no_endpoint;
+
+    /* The warp starts on an empty tile, one stride before its first. */
+    const auto stride = [this] { return blocks() * blockDim.x * per_thread; };
+    uint64_t first = uint64_t{(block() * blockDim.x + threadIdx.x - lane()) * per_thread} - stride();
+    const auto tile_rows = [&] { return first < count ? uint32_t(min(count - first, uint64_t{tile})) : 0; };
+    Row rows[per_thread];
+    int to[per_thread];
+    enum { fetched, routed, exhausted } progress = routed;
+#pragma unroll
+    for (int i = 0; i < per_thread; i++)
+        to[i] = MGI_NOWHERE;
+
+    do {
+        if (progress == fetched) {
+            for_each_row<per_thread>(tile_rows(), [&](int i) {
+                to[i] = int(call_with(route, rows[i], first + lane() + i * 32));
+            });
+            block_.note_work();
+            progress = routed;
+        }
+        if (progress == routed) {
+            place<per_thread>(block_, rows, to, own, keep);
+            if (__all_sync(whole_warp, count_unplaced<per_thread>(to) == 0)) {
+                first += stride();
+                progress = first < count ? fetched : exhausted;
+                for_each_row<per_thread>(tile_rows(), [&](int i) {
+                    rows[i] = produce(first + lane() + i * 32);
+                });
+            }
+        }
+        consume_ready<Row>(block_, consume);
+        block_.step(publish_bytes, progress == exhausted, true);
+    } while (!block_.failed() && !(block_.finishing() && block_.complete()));
+
+    tally_kept(block_, kept_rows, is_span<Row> ? kept_bytes : kept_rows * sizeof(Row));
+    return block_.failed() ? MGI_FAILED : MGI_OK;
+}
+
+#endif

@@ -1,0 +1,127 @@
+/* The receiver's half of the ring protocol. */
+#ifndef MGI_DETAIL_INBOX_H
+#define MGI_DETAIL_INBOX_H
+
+#include <mgi/detail/worker.h>
+
+/* What returns a batch to its sender. */
+typedef struct mgi_receipt {
+    uint64_t *signal;
+    uint32_t consumed;
+    uint32_t cell;
+} mgi_receipt_t;
+
+typedef struct mgi_delivery {
+    const char *data;
+    uint32_t rows;
+    int32_t source;
+    mgi_receipt_t receipt;
+} mgi_delivery_t;
+
+typedef enum mgi_poll {
+    MGI_POLL_NOTHING,
+    MGI_POLL_BATCH,
+    MGI_POLL_ENDED, /* Returned once for each ring. */
+    MGI_POLL_CORRUPT
+} mgi_poll_t;
+
+/* Answers the sender's ask, if a cell of the pool is free. */
+MGI_INLINE void mgi_inbox_grant(const mgi_worker_t *worker, mgi_cursor_t *cursor,
+                                mgi_ring_credit_t *credit)
+{
+    const mgi_shape_t *shape = &worker->shape;
+    for (uint32_t cell = 0; cell < shape->cell_count; cell++) {
+        uint64_t *user = &worker->view->cell_users[cell];
+        if (mgi_signal_peek(user) == shape->transfer || !mgi_signal_claim(user, shape->transfer))
+            continue;
+        cursor->cell = (uint8_t)cell;
+        cursor->asks++;
+        /* The cell's last reader must be done before its next writer starts. */
+        mgi_signal_fence(shape->system_scope);
+        mgi_signal_set(&credit->grant,
+                       mgi_stamp(shape->transfer, (uint32_t)cursor->asks << 8 | cell));
+        return;
+    }
+}
+
+/* Whether a batch stays inside the memory that the receiver gave out for it. */
+MGI_INLINE bool mgi_inbox_accepts(const mgi_worker_t *worker, const mgi_cursor_t *cursor,
+                                  const mgi_batch_label_t *label)
+{
+    const mgi_shape_t *shape = &worker->shape;
+    const bool in_slot = label->cell == MGI_NO_CELL;
+    const uint64_t needed =
+        shape->row_bytes ? (uint64_t)label->rows * shape->row_bytes
+                         : label->bytes + (uint64_t)label->rows * sizeof(mgi_record_entry_t);
+    return label->rows != 0 && label->destination == worker->view->endpoint &&
+           (in_slot || label->cell == cursor->cell) &&
+           needed <= (in_slot ? shape->slot_bytes : MGI_CELL_BYTES);
+}
+
+/* Looks at one ring. Its deliveries must be returned in the order in which they came. */
+MGI_INLINE mgi_poll_t mgi_inbox_poll(const mgi_worker_t *worker, uint32_t ring,
+                                     mgi_delivery_t *delivery)
+{
+    const mgi_shape_t *shape = &worker->shape;
+    mgi_cursor_t *cursor = &worker->receive_cursors[ring];
+    if (cursor->ended)
+        return MGI_POLL_NOTHING;
+
+    const uint32_t held = worker->lanes_held == 1 ? 0 : ring / shape->source_count;
+    const mgi_link_t *link = &worker->links_in[ring - held * shape->source_count];
+    const uint32_t lane = mgi_worker_lane(worker, held);
+    mgi_ring_head_t *head = mgi_ring_head(shape, link, lane);
+    const mgi_batch_header_t *header = mgi_ring_header(head, cursor->slot);
+    const uint64_t expected = mgi_stamp(shape->transfer, cursor->sequence);
+
+    /* Peeking at these first lets all four loads travel together. */
+    const uint64_t end_batches = mgi_signal_peek(&head->end_batches);
+    const uint64_t end_rows = mgi_signal_peek(&head->end_rows);
+    const uint64_t ask = shape->row_bytes ? 0 : mgi_signal_peek(&head->ask);
+    if (mgi_signal_acquire(&header->stamp) == expected) {
+        const mgi_batch_label_t label = header->label;
+        delivery->source = link->peer;
+        if (label.source != link->peer || !mgi_inbox_accepts(worker, cursor, &label))
+            return MGI_POLL_CORRUPT;
+        delivery->data = mgi_ring_payload(shape, link, lane, cursor->slot, label.cell);
+        delivery->rows = label.rows;
+        mgi_cursor_advance(cursor, shape, label.rows);
+        if (label.cell != MGI_NO_CELL)
+            cursor->cell = MGI_NO_CELL;
+        delivery->receipt.signal = &link->credits[lane].consumed;
+        delivery->receipt.consumed = cursor->sequence;
+        delivery->receipt.cell = label.cell;
+        return MGI_POLL_BATCH;
+    }
+
+    if (end_batches == expected && mgi_stamp_is_of(end_rows, shape->transfer)) {
+        cursor->ended = 1;
+        if (cursor->cell != MGI_NO_CELL)
+            mgi_signal_set(&worker->view->cell_users[cursor->cell], 0);
+        delivery->source = link->peer;
+        return (uint32_t)end_rows == cursor->rows ? MGI_POLL_ENDED : MGI_POLL_CORRUPT;
+    }
+    if (cursor->cell == MGI_NO_CELL &&
+        ask == mgi_stamp(shape->transfer, (uint8_t)(cursor->asks + 1)))
+        mgi_inbox_grant(worker, cursor, &link->credits[lane]);
+    return MGI_POLL_NOTHING;
+}
+
+/* Returns a batch. On a GPU a fence must lie between its last read and this call. */
+MGI_INLINE void mgi_inbox_return(const mgi_worker_t *worker, mgi_receipt_t receipt)
+{
+    if (receipt.cell != MGI_NO_CELL)
+        mgi_signal_set(&worker->view->cell_users[receipt.cell], 0);
+    mgi_signal_set(receipt.signal, mgi_stamp(worker->shape.transfer, receipt.consumed));
+}
+
+MGI_INLINE mgi_batch_t mgi_inbox_batch(const mgi_shape_t *shape, const mgi_delivery_t *delivery)
+{
+    const size_t room = delivery->receipt.cell == MGI_NO_CELL ? shape->slot_bytes : MGI_CELL_BYTES;
+    const mgi_batch_t batch = {delivery->data, delivery->rows, shape->row_bytes,
+                               (const mgi_record_entry_t *)(delivery->data + room),
+                               delivery->source};
+    return batch;
+}
+
+#endif

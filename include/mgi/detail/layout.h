@@ -1,0 +1,179 @@
+/*
+ * The memory that endpoints and the host share. docs/architecture.md has the protocol.
+ *
+ * A worker is one block or one CPU thread. Worker w of n holds lanes w, w + n, ... of every link
+ * of its endpoint, and so is the only writer of their signals.
+ */
+#ifndef MGI_DETAIL_LAYOUT_H
+#define MGI_DETAIL_LAYOUT_H
+
+#include <mgi/batch.h>
+#include <mgi/mgi.h>
+
+/* Raise it with any change under detail/: a kernel built against another layout is refused. */
+#define MGI_LAYOUT_VERSION 1
+
+#define MGI_RECORD_ALIGNMENT 16U
+
+/* A cell of a receiver's pool takes the place of a slot, for a record that no slot can hold. */
+#define MGI_CELL_BYTES (MGI_MAX_RECORD_BYTES + 256U)
+#define MGI_NO_CELL 0xffU
+
+/* ---- One ring: written by the sender, in memory near the receiver -------------------------- */
+
+/* Aligned so that a GPU reads or writes it with one instruction. */
+typedef struct __attribute__((aligned(16))) mgi_batch_label {
+    uint32_t rows;
+    uint32_t bytes; /* From the start of the slot to the end of the last row. */
+    uint16_t source;
+    uint16_t destination;
+    uint8_t hops_left; /* This and buffer_class are 0 on a direct link. */
+    uint8_t buffer_class;
+    uint8_t cell;
+    uint8_t unused;
+} mgi_batch_label_t;
+
+typedef struct mgi_batch_header {
+    mgi_batch_label_t label;
+    uint64_t stamp; /* Transfer and sequence number. Written last, it publishes the batch. */
+    uint64_t unused;
+} mgi_batch_header_t;
+
+/* One header for each slot follows it. */
+typedef struct mgi_ring_head {
+    uint64_t end_batches; /* End of stream: how many batches and rows were sent, modulo 2^32. */
+    uint64_t end_rows;
+    uint64_t ask; /* How many times the sender has asked for a cell. */
+    uint64_t unused;
+} mgi_ring_head_t;
+
+/* ---- Written by the receiver, in memory near the sender ------------------------------------ */
+
+typedef struct mgi_ring_credit {
+    uint64_t consumed; /* Batches returned. Stamping it with 0 says that the receiver has joined. */
+    uint64_t grant;    /* The number of the ask that it answers, times 256, plus the cell. */
+    uint64_t unused[2];
+} mgi_ring_credit_t;
+
+/* All lanes from one source to one destination, at the addresses that one of the two sees. */
+typedef struct mgi_link {
+    char *heads; /* NULL where there is no link. */
+    char *slots;
+    mgi_ring_credit_t *credits;
+    char *pool;
+    int32_t peer;
+    uint32_t unused;
+} mgi_link_t;
+
+/* ---- Written by a worker, in host memory --------------------------------------------------- */
+
+typedef enum mgi_activity {
+    MGI_ACTIVITY_RUNNING,
+    MGI_ACTIVITY_AWAITS_ROOM,
+    MGI_ACTIVITY_AWAITS_JOIN,
+    MGI_ACTIVITY_AWAITS_ROWS,
+    MGI_ACTIVITY_UNFINISHED, /* Polls, and has not ended its own stream. */
+    MGI_ACTIVITY_LEFT
+} mgi_activity_t;
+
+typedef enum mgi_fault {
+    MGI_FAULT_NONE,
+    MGI_FAULT_LAYOUT, /* Keeps its number, as the pulse keeps its layout, in every version. */
+    MGI_FAULT_RAISED,
+    MGI_FAULT_DESTINATION,
+    MGI_FAULT_ROW_SIZE,
+    MGI_FAULT_SENT_AFTER_FINISH,
+    MGI_FAULT_LEFT_EARLY,
+    MGI_FAULT_CORRUPT
+} mgi_fault_t;
+
+typedef struct mgi_pulse {
+    uint64_t activity; /* The peer that it concerns, times 256, plus an mgi_activity_t. */
+    uint64_t moves;
+    uint64_t waited_ns;
+    uint64_t fault; /* An mgi_fault_t. */
+    uint64_t fault_value;
+    uint64_t unused[3];
+} mgi_pulse_t;
+
+typedef struct mgi_tally {
+    uint64_t rows;
+    uint64_t bytes;
+    uint64_t batches;
+} mgi_tally_t;
+
+/* ---- Written by the host ------------------------------------------------------------------- */
+
+/* What every worker of a transfer agrees on. */
+typedef struct mgi_shape {
+    uint64_t *abort; /* Holds `transfer` once it has failed. */
+    uint32_t transfer;
+    uint32_t row_bytes; /* 0 for records. */
+    uint32_t group_size;
+    uint32_t source_count;
+    uint32_t destination_count;
+    uint32_t lanes;
+    uint32_t slot_count;
+    uint32_t slot_bytes;
+    uint32_t slot_capacity; /* In rows; for records, in bytes. */
+    uint32_t head_bytes;
+    uint32_t cell_count;
+    uint32_t system_scope; /* Some link leaves the GPU. */
+} mgi_shape_t;
+
+/*
+ * An endpoint's links. After it come an mgi_link_t to each endpoint of the group, one from each
+ * source, and the destinations' numbers.
+ */
+typedef struct mgi_view {
+    mgi_pulse_t *pulses;  /* By worker. */
+    mgi_tally_t *tallies; /* By worker, then destination. */
+    uint64_t *cell_users; /* By cell: the transfer that is using it. */
+    int32_t endpoint;
+    uint16_t is_source;
+    uint16_t is_destination;
+} mgi_view_t;
+
+/* Byte offsets in a worker's private memory, which starts with its outboxes. */
+typedef struct mgi_worker_map {
+    uint32_t view;
+    uint32_t links_in;
+    uint32_t destinations;
+    uint32_t send_cursors; /* The view ends here. */
+    uint32_t receive_cursors;
+    uint32_t bytes;
+} mgi_worker_map_t;
+
+/* A kernel's first argument. The fields up to `shape.transfer` stay put in every version. */
+typedef struct mgi_grid {
+    uint32_t layout_version;
+    uint32_t part_count;
+    mgi_pulse_t *first_pulse;
+    mgi_shape_t shape;
+    mgi_worker_map_t map;
+    uint32_t shared_offset; /* Of the worker's memory, in the block's dynamic shared memory. */
+    uint32_t unused;
+    const mgi_view_t *views[MGI_MAX_ENDPOINTS_PER_GPU];
+    uint32_t block_ends[MGI_MAX_ENDPOINTS_PER_GPU]; /* Part i has the blocks below entry i. */
+} mgi_grid_t;
+
+/* Rows that one store cannot write pass through this much shared memory for each thread. */
+#define MGI_STAGE_BYTES 64U
+
+MGI_INLINE bool mgi_row_needs_stage(size_t row_bytes)
+{
+    return row_bytes != 0 && row_bytes != 4 && row_bytes != 8 && row_bytes != 16;
+}
+
+/* What a record takes of a slot: its bytes from the front, its index entry from the back. */
+MGI_INLINE uint32_t mgi_record_padded(uint32_t bytes)
+{
+    return (bytes + MGI_RECORD_ALIGNMENT - 1) & ~(MGI_RECORD_ALIGNMENT - 1);
+}
+
+MGI_INLINE uint32_t mgi_record_cost(uint32_t bytes)
+{
+    return mgi_record_padded(bytes) + (uint32_t)sizeof(mgi_record_entry_t);
+}
+
+#endif

@@ -1,0 +1,307 @@
+/**
+ * MGI's host API: groups of endpoints, channels between them, and transfers of rows.
+ *
+ * Kernels use <mgi/device.cuh>; CPU endpoints use <mgi/cpu.h>.
+ *
+ * Every call that can fail returns a status and leaves the cause and remedy in mgi_last_error().
+ * Output parameters are written only on success. In option structs zero selects a field's default,
+ * NULL selects all defaults, and the library keeps no pointer that it is not said to keep.
+ */
+#ifndef MGI_MGI_H
+#define MGI_MGI_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define MGI_API __attribute__((visibility("default")))
+
+#define MGI_VERSION "0.1.0"
+
+/** The version of the library that is loaded. */
+MGI_API const char *mgi_version(void);
+
+/* ---- Status -------------------------------------------------------------------------------- */
+
+#define MGI_STATUS_LIST(X)                                                                         \
+    X(MGI_OK, 0, "success")                                                                        \
+    X(MGI_AGAIN, 1, "not yet; call again")                                                         \
+    X(MGI_END, 2, "end of stream")                                                                 \
+    X(MGI_FAILED, -1, "the transfer has failed; waiting on it gives the cause")                    \
+    X(MGI_ERR_INVALID, -2, "invalid argument or setting")                                          \
+    X(MGI_ERR_NO_MEMORY, -3, "not enough memory")                                                  \
+    X(MGI_ERR_UNSUPPORTED, -4, "not supported")                                                    \
+    X(MGI_ERR_NO_DEVICE, -5, "no usable GPU")                                                      \
+    X(MGI_ERR_NO_ROUTE, -6, "no route between two endpoints")                                      \
+    X(MGI_ERR_BUSY, -7, "in use")                                                                  \
+    X(MGI_ERR_REFUSED, -8, "the launch could hang, and was refused")                               \
+    X(MGI_ERR_CANCELLED, -9, "cancelled")                                                          \
+    X(MGI_ERR_TIMEOUT, -10, "the deadline passed")                                                 \
+    X(MGI_ERR_STALLED, -11, "the endpoints wait for each other")                                   \
+    X(MGI_ERR_ENDPOINT, -12, "an endpoint raised an error")                                        \
+    X(MGI_ERR_CORRUPT, -13, "a link delivered damaged data")                                       \
+    X(MGI_ERR_DEVICE, -14, "CUDA reported an error")                                               \
+    X(MGI_ERR_SYSTEM, -15, "the operating system reported an error")
+
+/** Failures are negative. MGI_AGAIN and MGI_END are not failures. */
+typedef enum mgi_status {
+#define MGI_STATUS_ENUMERATOR(name, value, text) name = (value),
+    MGI_STATUS_LIST(MGI_STATUS_ENUMERATOR)
+#undef MGI_STATUS_ENUMERATOR
+} mgi_status_t;
+
+/** A short, static description of `status`. */
+MGI_API const char *mgi_status_text(mgi_status_t status);
+
+/** Cause and remedy of this thread's latest failure. Valid until its next MGI call. */
+MGI_API const char *mgi_last_error(void);
+
+/** As a time-out: no limit. */
+#define MGI_FOREVER UINT64_MAX
+
+/* ---- Groups -------------------------------------------------------------------------------- */
+
+/** The endpoints of one job, numbered from 0. Thread-safe. */
+typedef struct mgi_group mgi_group_t;
+
+/** In place of a GPU's ordinal: the endpoint is a CPU thread. */
+#define MGI_CPU (-1)
+
+#define MGI_MAX_ENDPOINTS 1024
+#define MGI_MAX_ENDPOINTS_PER_GPU 64
+
+typedef enum mgi_device_kind {
+    MGI_DEVICE_AUTO, /**< GPUs if one is usable, else CPU threads. */
+    MGI_DEVICE_CPU,
+    MGI_DEVICE_CUDA
+} mgi_device_kind_t;
+
+typedef struct mgi_group_options {
+    size_t struct_size;    /**< Set by MGI_GROUP_OPTIONS_INIT. */
+    size_t endpoint_count; /**< Default: one for each GPU, or for each core. */
+    uint64_t device_kind;  /**< An mgi_device_kind_t. Endpoint i gets GPU i modulo their number. */
+    const int *devices;    /**< Each endpoint's CUDA ordinal or MGI_CPU; overrides device_kind. */
+} mgi_group_options_t;
+
+#define MGI_GROUP_OPTIONS_INIT                                                                     \
+    {                                                                                              \
+        sizeof(mgi_group_options_t), 0, 0, NULL                                                    \
+    }
+
+/** Makes a group, and reads the MGI_* settings that its channels will use. */
+MGI_API mgi_status_t mgi_group_create(const mgi_group_options_t *options, mgi_group_t **out);
+
+/** Accepts NULL. @retval MGI_ERR_BUSY  The group still has channels, and stays valid. */
+MGI_API mgi_status_t mgi_group_destroy(mgi_group_t *group);
+
+/** The number of endpoints; 0 for NULL. */
+MGI_API int mgi_group_size(const mgi_group_t *group);
+
+/** Gives the CUDA ordinal of `endpoint`, or MGI_CPU. */
+MGI_API mgi_status_t mgi_group_device(const mgi_group_t *group, int endpoint, int *device);
+
+/* ---- Channels ------------------------------------------------------------------------------ */
+
+/** Buffers and routes from sources to destinations. Costly to make, so reuse it. Thread-safe. */
+typedef struct mgi_channel mgi_channel_t;
+
+typedef enum mgi_memory_kind {
+    MGI_MEMORY_HOST,   /**< As from aligned_alloc(). */
+    MGI_MEMORY_PINNED, /**< As from cudaHostAlloc(), portable and mapped. */
+    MGI_MEMORY_GPU     /**< As from cudaMalloc() on `device`, whose context is current. */
+} mgi_memory_kind_t;
+
+/** What the caller's allocator must align to. */
+#define MGI_ALIGNMENT 256
+
+typedef struct mgi_channel_options {
+    size_t struct_size; /**< Set by MGI_CHANNEL_OPTIONS_INIT. */
+    const int *sources; /**< Default: every endpoint. */
+    size_t source_count;
+    const int *destinations; /**< Default: every endpoint. */
+    size_t destination_count;
+    uint64_t budget_bytes; /**< Most memory for one endpoint. Default: $MGI_BUDGET_BYTES. */
+    uint64_t lanes;        /**< Rings for each pair; most blocks of an endpoint. $MGI_LANES. */
+    uint64_t slot_bytes;   /**< Largest batch. Default: $MGI_SLOT_BYTES. */
+    uint64_t slot_count;   /**< Batches in flight on a ring. Default: $MGI_SLOT_COUNT. */
+
+    /**
+     * The caller's allocator: both functions or neither. They are called only while the channel
+     * is made and destroyed. `allocate` returns NULL on failure, and memory that no queued GPU
+     * work still uses.
+     */
+    void *(*allocate)(void *context, mgi_memory_kind_t kind, int device, size_t bytes);
+    void (*release)(void *context, mgi_memory_kind_t kind, int device, void *memory, size_t bytes);
+    void *allocator_context;
+} mgi_channel_options_t;
+
+#define MGI_CHANNEL_OPTIONS_INIT                                                                   \
+    {                                                                                              \
+        sizeof(mgi_channel_options_t), NULL, 0, NULL, 0, 0, 0, 0, 0, NULL, NULL, NULL              \
+    }
+
+typedef struct mgi_channel_size {
+    size_t struct_size;           /**< Set by MGI_CHANNEL_SIZE_INIT. */
+    uint64_t endpoint_bytes;      /**< Taken by the endpoint that takes most. */
+    uint64_t total_bytes;         /**< Taken by all of them. */
+    uint64_t lowest_budget_bytes; /**< The smallest budget_bytes that the other options allow. */
+    uint64_t lanes;
+    uint64_t slot_bytes;
+    uint64_t slot_count;
+} mgi_channel_size_t;
+
+#define MGI_CHANNEL_SIZE_INIT                                                                      \
+    {                                                                                              \
+        sizeof(mgi_channel_size_t), 0, 0, 0, 0, 0, 0                                               \
+    }
+
+/** Says what mgi_channel_create() would allocate, and allocates none of it. */
+MGI_API mgi_status_t mgi_channel_measure(const mgi_group_t *group,
+                                         const mgi_channel_options_t *options,
+                                         mgi_channel_size_t *size);
+
+/**
+ * Joins every source to every destination. Options left at zero shrink to fit the budget.
+ *
+ * @retval MGI_ERR_INVALID   The budget is too small, say; mgi_last_error() names the lowest.
+ * @retval MGI_ERR_NO_ROUTE  $MGI_TRANSPORTS leaves two endpoints unconnected.
+ */
+MGI_API mgi_status_t mgi_channel_create(mgi_group_t *group, const mgi_channel_options_t *options,
+                                        mgi_channel_t **out);
+
+/** Accepts NULL. @retval MGI_ERR_BUSY  The channel still has a transfer, and stays valid. */
+MGI_API mgi_status_t mgi_channel_destroy(mgi_channel_t *channel);
+
+/** Gives the static name of the transport that carries rows from `source` to `destination`. */
+MGI_API mgi_status_t mgi_channel_transport(const mgi_channel_t *channel, int source,
+                                           int destination, const char **name);
+
+/* ---- Transfers ----------------------------------------------------------------------------- */
+
+/**
+ * One flow of rows over a channel. Rows arrive exactly once, in no order. Thread-safe, except that
+ * no other call on a transfer may overlap mgi_transfer_destroy().
+ */
+typedef struct mgi_transfer mgi_transfer_t;
+
+#define MGI_MIN_ROW_BYTES 4
+#define MGI_MAX_ROW_BYTES 4096
+#define MGI_MAX_RECORD_BYTES 1048576
+
+/** As a row size: records, each of 0 to MGI_MAX_RECORD_BYTES bytes. */
+#define MGI_RECORDS SIZE_MAX
+
+/** As a row's destination: every destination of the channel. In statistics: the sum over all. */
+#define MGI_EVERY 0x7fff0000
+
+/** As a row's destination: drop the row. */
+#define MGI_NOWHERE 0x7fffffff
+
+typedef struct mgi_transfer_options {
+    size_t struct_size;  /**< Set by MGI_TRANSFER_OPTIONS_INIT. */
+    uint64_t timeout_ms; /**< Deadline, from now; or MGI_FOREVER. Default: $MGI_TIMEOUT_MS. */
+    uint64_t stall_ms;   /**< How long all may wait for each other. Default: $MGI_STALL_MS. */
+} mgi_transfer_options_t;
+
+#define MGI_TRANSFER_OPTIONS_INIT                                                                  \
+    {                                                                                              \
+        sizeof(mgi_transfer_options_t), 0, 0                                                       \
+    }
+
+/**
+ * Starts a transfer, which every source and destination must then join. Allocates nothing.
+ *
+ * @param row_bytes  MGI_MIN_ROW_BYTES to MGI_MAX_ROW_BYTES, or MGI_RECORDS.
+ * @retval MGI_ERR_BUSY  The channel's previous transfer has not been destroyed.
+ */
+MGI_API mgi_status_t mgi_transfer_create(mgi_channel_t *channel, size_t row_bytes,
+                                         const mgi_transfer_options_t *options,
+                                         mgi_transfer_t **out);
+
+/**
+ * Waits until every endpoint has ended, and gives the transfer's result. Only this call reports
+ * success: a stream that has drained may have carried a transfer that failed.
+ *
+ * @param timeout_ms  Limits this call alone: 0 polls; MGI_FOREVER waits up to the deadline.
+ * @retval MGI_AGAIN  `timeout_ms` has passed, and the transfer goes on.
+ */
+MGI_API mgi_status_t mgi_transfer_wait(mgi_transfer_t *transfer, uint64_t timeout_ms);
+
+/** Makes every endpoint stop. Returns at once; does nothing to a transfer that has a result. */
+MGI_API mgi_status_t mgi_transfer_cancel(mgi_transfer_t *transfer);
+
+/**
+ * Cancels the transfer if it still runs, and frees the channel for the next. Accepts NULL.
+ *
+ * @retval MGI_ERR_BUSY  An endpoint has not stopped within $MGI_STOP_MS. The transfer stays valid.
+ */
+MGI_API mgi_status_t mgi_transfer_destroy(mgi_transfer_t *transfer);
+
+typedef struct mgi_stats {
+    size_t struct_size; /**< Set by MGI_STATS_INIT. */
+    uint64_t rows;
+    uint64_t bytes; /**< Payload alone. */
+    uint64_t batches;
+    uint64_t blocks; /**< That the sources ran with; a CPU endpoint counts as one. */
+} mgi_stats_t;
+
+#define MGI_STATS_INIT                                                                             \
+    {                                                                                              \
+        sizeof(mgi_stats_t), 0, 0, 0, 0                                                            \
+    }
+
+/**
+ * Counts what `source` sent to `destination`; either may be MGI_EVERY.
+ *
+ * @retval MGI_ERR_BUSY  mgi_transfer_wait() has not yet given a result.
+ */
+MGI_API mgi_status_t mgi_transfer_stats(mgi_transfer_t *transfer, int source, int destination,
+                                        mgi_stats_t *stats);
+
+/* ---- Launching GPU endpoints --------------------------------------------------------------- */
+
+/** One kernel, on some endpoints. mgi::launch() in <mgi/device.cuh> fills in the first three. */
+typedef struct mgi_launch {
+    size_t struct_size; /**< Set by MGI_LAUNCH_INIT. */
+    void *kernel;       /**< A cudaKernel_t or CUkernel whose first parameter is an mgi::Grid. */
+    void *const *arguments; /**< The address of each later argument. */
+    size_t argument_count;
+    const int *endpoints; /**< Default: the channel's GPU endpoints. */
+    size_t endpoint_count;
+    void *stream;                  /**< A cudaStream_t. Default: each GPU's default stream. */
+    void *const *endpoint_streams; /**< By endpoint number; overrides `stream`. */
+    uint64_t block_threads;        /**< A multiple of 32. Default: 256. */
+    uint64_t shared_bytes;         /**< The kernel's own dynamic shared memory. */
+    uint64_t sms;                  /**< SMs' worth of blocks for each endpoint. Default: all free. */
+    const uint32_t *endpoint_sms;  /**< By endpoint number; an entry above 0 overrides `sms`. */
+} mgi_launch_t;
+
+#define MGI_LAUNCH_INIT                                                                            \
+    {                                                                                              \
+        sizeof(mgi_launch_t), NULL, NULL, 0, NULL, 0, NULL, NULL, 0, 0, 0, NULL                    \
+    }
+
+/**
+ * Loads, sizes and queues kernels. Endpoints that share a GPU and an entry of `launches` run as
+ * one grid. All of the channel's endpoints on one GPU must be in one call.
+ *
+ * @retval MGI_ERR_REFUSED  The grids cannot be resident together, or an endpoint would queue
+ *                          behind one that waits for it. Nothing ran; the transfer goes on.
+ */
+MGI_API mgi_status_t mgi_launch_gpu(mgi_transfer_t *transfer, const mgi_launch_t *launches,
+                                    size_t count);
+
+/**
+ * Loads a cudaKernel_t on the group's GPUs. mgi_launch_gpu() does so too, but loading can wait for
+ * kernels that run: call this first for a kernel that will start beside another transfer's.
+ */
+MGI_API mgi_status_t mgi_group_load_kernel(mgi_group_t *group, void *kernel);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,170 @@
+#include "base/settings.h"
+
+#include "base/status.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+const mgi_setting_t mgi_setting_table[MGI_SETTING_COUNT] = {
+    [MGI_SETTING_BUDGET_BYTES] = {"MGI_BUDGET_BYTES", MGI_SETTING_SIZE, "256MiB", 1, UINT64_MAX,
+                                  NULL, "Most buffer memory that a channel takes for one endpoint."},
+    [MGI_SETTING_LANES] = {"MGI_LANES", MGI_SETTING_NUMBER, "auto", 1, 4096, NULL,
+                           "Rings between two endpoints, and so the most blocks that one can run. "
+                           "Auto: 4 for each SM of an endpoint's share of its GPU; 1 without GPUs."},
+    [MGI_SETTING_SLOT_BYTES] = {"MGI_SLOT_BYTES", MGI_SETTING_SIZE, "auto", MGI_MAX_ROW_BYTES,
+                                MGI_MAX_RECORD_BYTES, NULL,
+                                "Largest batch, rounded up to 256 bytes. Auto: 32KiB, or less to "
+                                "fit the budget."},
+    [MGI_SETTING_SLOT_COUNT] = {"MGI_SLOT_COUNT", MGI_SETTING_NUMBER, "auto", 2, 64, NULL,
+                                "Batches in flight on one ring. Auto: 3 with GPUs, else 8; or fewer "
+                                "to fit the budget."},
+    [MGI_SETTING_TIMEOUT_MS] = {"MGI_TIMEOUT_MS", MGI_SETTING_DURATION, "600000", 1, UINT64_MAX,
+                                NULL, "A transfer fails if it has not ended this long after it was "
+                                      "made."},
+    [MGI_SETTING_STALL_MS] = {"MGI_STALL_MS", MGI_SETTING_DURATION, "10000", 1, UINT64_MAX, NULL,
+                              "A transfer fails once all of its endpoints have done nothing but "
+                              "wait for each other this long."},
+    [MGI_SETTING_STOP_MS] = {"MGI_STOP_MS", MGI_SETTING_DURATION, "10000", 1, UINT64_MAX, NULL,
+                             "How long a call waits for the endpoints of a failed transfer to stop."},
+    [MGI_SETTING_TRANSPORTS] = {"MGI_TRANSPORTS", MGI_SETTING_SET, "peer,host", 0, 0, "peer,host",
+                                "The transports that links may use: rings in the receiving GPU's "
+                                "memory, or in host memory."},
+    [MGI_SETTING_SIMD] = {"MGI_SIMD", MGI_SETTING_CHOICE, "avx512", 0, 0, "none,avx2,avx512",
+                          "The widest vector instructions that CPU endpoints use, where the "
+                          "processor has them."},
+};
+
+static bool parse_digits(const char **text, uint64_t *value)
+{
+    const char *start = *text;
+    for (*value = 0; **text >= '0' && **text <= '9'; ++*text) {
+        if (__builtin_mul_overflow(*value, 10U, value) ||
+            __builtin_add_overflow(*value, (unsigned)(**text - '0'), value))
+            return false;
+    }
+    return *text != start;
+}
+
+bool mgi_parse_number(const char *text, uint64_t *value)
+{
+    return parse_digits(&text, value) && *text == '\0';
+}
+
+bool mgi_parse_size(const char *text, uint64_t *value)
+{
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
+    if (!parse_digits(&text, value))
+        return false;
+    if (*text == '\0')
+        return true;
+    text += *text == ' ';
+    for (size_t i = 0; i < sizeof(units) / sizeof(units[0]); i++) {
+        if (strcasecmp(text, units[i]) == 0)
+            return !__builtin_mul_overflow(*value, UINT64_C(1) << (10 * i), value);
+    }
+    return false;
+}
+
+static bool find_choice(const char *choices, const char *word, size_t length, uint64_t *position)
+{
+    for (*position = 0;; ++*position) {
+        const size_t choice_length = strcspn(choices, ",");
+        if (choice_length == length && strncasecmp(choices, word, length) == 0)
+            return true;
+        if (choices[choice_length] == '\0')
+            return false;
+        choices += choice_length + 1;
+    }
+}
+
+static bool parse_set(const char *choices, const char *text, uint64_t *mask)
+{
+    *mask = 0;
+    for (text += strspn(text, ", "); *text; text += strspn(text, ", ")) {
+        const size_t length = strcspn(text, ", ");
+        uint64_t position;
+        if (!find_choice(choices, text, length, &position))
+            return false;
+        *mask |= UINT64_C(1) << position;
+        text += length;
+    }
+    return *mask != 0;
+}
+
+static mgi_status_t check_limits(const mgi_setting_t *setting, const char *name, uint64_t value)
+{
+    if (value < setting->lowest)
+        return mgi_fail(MGI_ERR_INVALID, "%s is %" PRIu64 "; it must be at least %" PRIu64, name,
+                        value, setting->lowest);
+    if (value > setting->highest)
+        return mgi_fail(MGI_ERR_INVALID, "%s is %" PRIu64 "; it must be at most %" PRIu64, name,
+                        value, setting->highest);
+    return MGI_OK;
+}
+
+static mgi_status_t parse_setting(const mgi_setting_t *setting, const char *text, uint64_t *value)
+{
+    *value = 0;
+    if (strcasecmp(text, "auto") == 0 && strcmp(setting->default_text, "auto") == 0)
+        return MGI_OK;
+
+    const char *expected = "";
+    switch (setting->type) {
+    case MGI_SETTING_NUMBER:
+        if (mgi_parse_number(text, value))
+            return check_limits(setting, setting->name, *value);
+        expected = "a whole number";
+        break;
+    case MGI_SETTING_SIZE:
+        if (mgi_parse_size(text, value))
+            return check_limits(setting, setting->name, *value);
+        expected = "a size such as 65536, 64KiB or 1GiB";
+        break;
+    case MGI_SETTING_DURATION:
+        *value = MGI_FOREVER;
+        if (strcasecmp(text, "forever") == 0 || mgi_parse_number(text, value))
+            return check_limits(setting, setting->name, *value);
+        expected = "whole milliseconds, or forever";
+        break;
+    case MGI_SETTING_CHOICE:
+        if (find_choice(setting->choices, text, strlen(text), value))
+            return MGI_OK;
+        expected = "one of ";
+        break;
+    case MGI_SETTING_SET:
+        if (parse_set(setting->choices, text, value))
+            return MGI_OK;
+        expected = "some of ";
+        break;
+    }
+    return mgi_fail(MGI_ERR_INVALID, "%s is '%s'; it must be %s%s", setting->name, text, expected,
+                    setting->choices ? setting->choices : "");
+}
+
+const char *mgi_setting_text(const mgi_setting_t *setting)
+{
+    const char *text = getenv(setting->name);
+    return text && *text ? text : NULL;
+}
+
+mgi_status_t mgi_settings_read(mgi_settings_t *settings)
+{
+    for (int id = 0; id < MGI_SETTING_COUNT; id++) {
+        const mgi_setting_t *setting = &mgi_setting_table[id];
+        const char *text = mgi_setting_text(setting);
+        const mgi_status_t status =
+            parse_setting(setting, text ? text : setting->default_text, &settings->values[id]);
+        if (status != MGI_OK)
+            return status;
+    }
+    return MGI_OK;
+}
+
+mgi_status_t mgi_setting_choose(const mgi_settings_t *settings, mgi_setting_id_t id,
+                                const char *option_name, uint64_t option, uint64_t *value)
+{
+    *value = option ? option : settings->values[id];
+    return option ? check_limits(&mgi_setting_table[id], option_name, option) : MGI_OK;
+}

@@ -1,0 +1,61 @@
+/* The MGI_* variables. One table feeds the parser, `mgi config` and docs/settings.md. */
+#ifndef MGI_BASE_SETTINGS_H
+#define MGI_BASE_SETTINGS_H
+
+#include <mgi/mgi.h>
+
+#include <stdbool.h>
+
+typedef enum mgi_setting_id {
+    MGI_SETTING_BUDGET_BYTES,
+    MGI_SETTING_LANES,
+    MGI_SETTING_SLOT_BYTES,
+    MGI_SETTING_SLOT_COUNT,
+    MGI_SETTING_TIMEOUT_MS,
+    MGI_SETTING_STALL_MS,
+    MGI_SETTING_STOP_MS,
+    MGI_SETTING_TRANSPORTS,
+    MGI_SETTING_SIMD,
+    MGI_SETTING_COUNT
+} mgi_setting_id_t;
+
+typedef enum mgi_setting_type {
+    MGI_SETTING_NUMBER,   /* Also "auto", read as 0, where that is the default. */
+    MGI_SETTING_SIZE,     /* The same, with a unit. */
+    MGI_SETTING_DURATION, /* Also "forever". */
+    MGI_SETTING_CHOICE,   /* Read as the choice's position. */
+    MGI_SETTING_SET       /* Choices joined by commas, read as a mask of positions. */
+} mgi_setting_type_t;
+
+typedef struct mgi_setting {
+    const char *name;
+    mgi_setting_type_t type;
+    const char *default_text;
+    uint64_t lowest;
+    uint64_t highest;
+    const char *choices; /* Joined by commas. */
+    const char *help;
+} mgi_setting_t;
+
+extern const mgi_setting_t mgi_setting_table[MGI_SETTING_COUNT];
+
+typedef struct mgi_settings {
+    uint64_t values[MGI_SETTING_COUNT];
+} mgi_settings_t;
+
+mgi_status_t mgi_settings_read(mgi_settings_t *settings);
+
+/* The variable's text, or NULL if it is unset or empty. */
+const char *mgi_setting_text(const mgi_setting_t *setting);
+
+/* Gives `option` if it is not zero, else the setting. The option obeys the setting's limits. */
+mgi_status_t mgi_setting_choose(const mgi_settings_t *settings, mgi_setting_id_t id,
+                                const char *option_name, uint64_t option, uint64_t *value);
+
+/* Digits alone. */
+bool mgi_parse_number(const char *text, uint64_t *value);
+
+/* Digits, then B, KiB, MiB, GiB, TiB or nothing. */
+bool mgi_parse_size(const char *text, uint64_t *value);
+
+#endif

@@ -1,0 +1,27 @@
+#ifndef MGI_BASE_STATUS_H
+#define MGI_BASE_STATUS_H
+
+#include <mgi/mgi.h>
+
+#include <stdarg.h>
+
+#define MGI_ERROR_BYTES 2048
+#define MGI_PRINTF(format_index, first) __attribute__((format(printf, format_index, first)))
+
+/* Sets this thread's last error. The arguments may include mgi_last_error() itself. */
+void mgi_set_error(const char *format, ...) MGI_PRINTF(1, 2);
+
+/* Records cause and remedy, and gives `status`. A macro, so that analysers see the value. */
+#define mgi_fail(status, ...) (mgi_set_error(__VA_ARGS__), (status))
+
+/* A message under construction. One that outgrows the buffer ends in "...". */
+typedef struct mgi_text {
+    size_t length;
+    char data[MGI_ERROR_BYTES];
+} mgi_text_t;
+
+void mgi_text_clear(mgi_text_t *text);
+void mgi_text_add(mgi_text_t *text, const char *format, ...) MGI_PRINTF(2, 3);
+void mgi_text_add_list(mgi_text_t *text, const char *format, va_list arguments) MGI_PRINTF(2, 0);
+
+#endif

@@ -1,0 +1,29 @@
+/* Time and threads. Instants are nanoseconds on the monotonic clock. */
+#ifndef MGI_BASE_THREAD_H
+#define MGI_BASE_THREAD_H
+
+#include <mgi/mgi.h>
+
+#include <pthread.h>
+
+#define MGI_NS_PER_MS UINT64_C(1000000)
+
+uint64_t mgi_now(void);
+
+/* Saturates, so that MGI_FOREVER stays for ever. */
+uint64_t mgi_after_ms(uint64_t instant, uint64_t ms);
+
+void mgi_sleep(uint64_t ns);
+
+/* Makes a condition variable for mgi_cond_wait_until(). */
+void mgi_cond_init(pthread_cond_t *cond);
+void mgi_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t instant);
+
+/* The thread takes no asynchronous signals: they belong to the application. */
+mgi_status_t mgi_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
+                              void *argument);
+
+/* How many cores this process may run on. */
+int mgi_core_count(void);
+
+#endif

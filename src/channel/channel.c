@@ -1,0 +1,157 @@
+#include "channel/channel.h"
+
+#include "base/thread.h"
+#include "channel/port.h"
+#include "channel/watchdog.h"
+
+#include <stdlib.h>
+
+static mgi_status_t no_memory(void)
+{
+    return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a channel");
+}
+
+static mgi_status_t equip(mgi_member_t *member)
+{
+    const mgi_blueprint_t *blueprint = &member->channel->blueprint;
+    member->waited_before = calloc(blueprint->shape.lanes, sizeof(uint64_t));
+    if (member->device == MGI_CPU) {
+        /* Aligned, so that no two threads' ports share a cache line. */
+        member->port = aligned_alloc(MGI_ALIGNMENT, mgi_round_up(sizeof(mgi_port_t), MGI_ALIGNMENT));
+        return member->waited_before && member->port ? MGI_OK : no_memory();
+    }
+
+    member->grid = calloc(1, sizeof(*member->grid));
+    if (!member->waited_before || !member->grid)
+        return no_memory();
+    const mgi_gpu_ops_t *gpu = blueprint->roster->gpu;
+    mgi_status_t status = gpu->enter(member->device);
+    if (status == MGI_OK) {
+        status = gpu->create_event(&member->grid->event);
+        gpu->leave();
+    }
+    return status;
+}
+
+static mgi_status_t add_members(mgi_channel_t *channel)
+{
+    const mgi_roster_t *roster = channel->blueprint.roster;
+    channel->members = calloc((size_t)roster->size, sizeof(mgi_member_t));
+    channel->homes = calloc((size_t)roster->size, sizeof(mgi_home_t));
+    if (!channel->members || !channel->homes)
+        return no_memory();
+
+    mgi_status_t status = mgi_homes_build(channel->homes, &channel->blueprint);
+    for (int endpoint = 0; endpoint < roster->size && status == MGI_OK; endpoint++) {
+        if (!mgi_blueprint_has(&channel->blueprint, endpoint))
+            continue;
+        mgi_member_t *member = &channel->members[channel->member_count++];
+        member->channel = channel;
+        member->endpoint = endpoint;
+        member->device = roster->devices[endpoint];
+        member->home = &channel->homes[endpoint];
+        status = equip(member);
+    }
+    return status;
+}
+
+static void free_member(mgi_member_t *member)
+{
+    const mgi_gpu_ops_t *gpu = member->channel->blueprint.roster->gpu;
+    if (member->has_thread)
+        pthread_join(member->thread, NULL);
+    if (member->grid && member->grid->event && gpu->enter(member->device) == MGI_OK) {
+        gpu->destroy_event(member->grid->event);
+        gpu->leave();
+    }
+    free(member->grid);
+    free(member->port);
+    free(member->waited_before);
+}
+
+static void free_channel(mgi_channel_t *channel)
+{
+    for (int i = 0; i < channel->member_count; i++)
+        free_member(&channel->members[i]);
+    if (channel->homes)
+        mgi_homes_free(channel->homes, channel->blueprint.roster->size);
+    free(channel->homes);
+    free(channel->members);
+    mgi_blueprint_free(&channel->blueprint);
+    pthread_cond_destroy(&channel->work);
+    pthread_cond_destroy(&channel->changed);
+    pthread_mutex_destroy(&channel->lock);
+    free(channel);
+}
+
+mgi_status_t mgi_channel_open(const mgi_roster_t *roster, mgi_watchdog_t *watchdog,
+                              const mgi_channel_options_t *options, mgi_channel_t **out)
+{
+    mgi_channel_t *channel = calloc(1, sizeof(*channel));
+    if (!channel)
+        return no_memory();
+    mgi_status_t status = mgi_blueprint_draw(&channel->blueprint, roster, options);
+    if (status != MGI_OK) {
+        free(channel);
+        return status;
+    }
+    pthread_mutex_init(&channel->lock, NULL);
+    mgi_cond_init(&channel->changed);
+    mgi_cond_init(&channel->work);
+
+    status = add_members(channel);
+    if (status != MGI_OK) {
+        free_channel(channel);
+        return status;
+    }
+    channel->transfer.channel = channel;
+    channel->transfer.shape = channel->blueprint.shape;
+    channel->transfer.shape.abort = channel->members[0].home->abort;
+    channel->watchdog = watchdog;
+    mgi_watchdog_add(watchdog, channel);
+    *out = channel;
+    return MGI_OK;
+}
+
+mgi_status_t mgi_channel_destroy(mgi_channel_t *channel)
+{
+    if (!channel)
+        return MGI_OK;
+    pthread_mutex_lock(&channel->lock);
+    const bool in_use = channel->transfer.exists;
+    channel->closing = !in_use;
+    pthread_cond_broadcast(&channel->work);
+    pthread_mutex_unlock(&channel->lock);
+    if (in_use)
+        return mgi_fail(MGI_ERR_BUSY, "the channel has a transfer; destroy that first");
+
+    mgi_watchdog_remove(channel->watchdog, channel);
+    free_channel(channel);
+    return MGI_OK;
+}
+
+mgi_status_t mgi_channel_member(const mgi_channel_t *channel, int endpoint, mgi_member_t **member)
+{
+    MGI_EACH_MEMBER (candidate, channel) {
+        if (candidate->endpoint == endpoint) {
+            *member = candidate;
+            return MGI_OK;
+        }
+    }
+    return mgi_fail(MGI_ERR_INVALID,
+                    "endpoint %d is neither a source nor a destination of the channel", endpoint);
+}
+
+mgi_status_t mgi_channel_transport(const mgi_channel_t *channel, int source, int destination,
+                                   const char **name)
+{
+    if (!channel || !name)
+        return mgi_fail(MGI_ERR_INVALID, "mgi_channel_transport needs a channel and a result");
+    const mgi_blueprint_t *blueprint = &channel->blueprint;
+    if (!mgi_blueprint_has(blueprint, source) || !mgi_blueprint_has(blueprint, destination) ||
+        !mgi_blueprint_links(blueprint, source, destination))
+        return mgi_fail(MGI_ERR_INVALID, "the channel does not join source %d to destination %d",
+                        source, destination);
+    *name = mgi_transport_name(mgi_blueprint_transport(blueprint, source, destination));
+    return MGI_OK;
+}

@@ -1,0 +1,99 @@
+/*
+ * A channel, its members and its one transfer.
+ *
+ * Locks are taken in the order watchdog, channel. No CUDA call is made under either.
+ */
+#ifndef MGI_CHANNEL_CHANNEL_H
+#define MGI_CHANNEL_CHANNEL_H
+
+#include "base/status.h"
+#include "channel/arena.h"
+#include "device/ledger.h"
+
+#include <mgi/cpu.h>
+
+#include <pthread.h>
+
+typedef struct mgi_watchdog mgi_watchdog_t;
+
+typedef enum mgi_phase {
+    MGI_PHASE_ABSENT,  /* Has not joined the transfer. */
+    MGI_PHASE_JOINING, /* A launch call owns it. */
+    MGI_PHASE_ACTIVE,  /* Its port is open, or its grid is queued. */
+    MGI_PHASE_ENDED
+} mgi_phase_t;
+
+/* The endpoints that run as one kernel launch. It belongs to the first of them. */
+typedef struct mgi_gpu_grid {
+    mgi_claim_t claim;
+    mgi_launch_t launch;
+    mgi_kernel_t kernel;
+    mgi_worker_map_t map;
+    uint32_t shared_bytes;
+    uint32_t part_count;
+    struct mgi_member *parts[MGI_MAX_ENDPOINTS_PER_GPU];
+    void *event;
+} mgi_gpu_grid_t;
+
+typedef struct mgi_member {
+    mgi_channel_t *channel;
+    int endpoint;
+    int device;
+    const mgi_home_t *home;
+
+    /* Under the channel's lock, unless the member is joining. */
+    mgi_phase_t phase;
+    uint32_t workers;
+    uint64_t *waited_before; /* By worker: its waited_ns when anything last moved. */
+
+    mgi_gpu_grid_t *grid; /* GPU endpoints. Has parts only while the member leads a launch. */
+
+    mgi_port_t *port; /* CPU endpoints. */
+    pthread_t thread;
+    bool has_thread;
+    mgi_cpu_kernel_t kernel; /* Set while the thread has it to run. */
+    void *kernel_context;
+} mgi_member_t;
+
+struct mgi_transfer {
+    mgi_channel_t *channel;
+    mgi_shape_t shape;
+    uint64_t started_at;
+    uint64_t timeout_ms;
+    uint64_t stall_ms;
+
+    /* Under the channel's lock. */
+    bool exists;
+    bool settled; /* No endpoint runs, or ever will: `result` is final. */
+    mgi_status_t result;
+    uint64_t failed_at;
+    uint64_t moves_seen;
+    mgi_text_t error;
+};
+
+struct mgi_channel {
+    mgi_blueprint_t blueprint;
+    mgi_home_t *homes; /* By endpoint. */
+    mgi_member_t *members;
+    int member_count;
+    mgi_watchdog_t *watchdog;
+    mgi_channel_t *next_watched;
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed; /* The transfer failed, or a member's phase changed. */
+    pthread_cond_t work;    /* A member has a kernel, or the channel is closing. */
+    bool closing;
+    mgi_transfer_t transfer;
+};
+
+mgi_status_t mgi_channel_open(const mgi_roster_t *roster, mgi_watchdog_t *watchdog,
+                              const mgi_channel_options_t *options, mgi_channel_t **out);
+
+/* Fails, with the last error set, if `endpoint` is not in the channel. */
+mgi_status_t mgi_channel_member(const mgi_channel_t *channel, int endpoint, mgi_member_t **member);
+
+#define MGI_EACH_MEMBER(member, channel)                                                           \
+    for (mgi_member_t * (member) = (channel)->members;                                             \
+         (member) < (channel)->members + (channel)->member_count; (member)++)
+
+#endif

@@ -1,0 +1,25 @@
+/* How a transfer fails, and the words for it. Every function needs the channel's lock. */
+#ifndef MGI_CHANNEL_FAILURE_H
+#define MGI_CHANNEL_FAILURE_H
+
+#include "channel/channel.h"
+
+/* Stops every endpoint. The first cause stands, and a settled transfer keeps its result. */
+void mgi_transfer_fail(mgi_transfer_t *transfer, mgi_status_t status, const char *format, ...)
+    MGI_PRINTF(3, 4);
+
+/* Takes over a fault that a worker has raised. */
+void mgi_transfer_collect_fault(mgi_transfer_t *transfer);
+
+/* Each of these fails the transfer with a report of who waits for whom. */
+void mgi_transfer_fail_late(mgi_transfer_t *transfer);
+void mgi_transfer_fail_stalled(mgi_transfer_t *transfer);
+
+/* Gives the transfer's result so far, and makes its cause this thread's last error. */
+mgi_status_t mgi_transfer_result(const mgi_transfer_t *transfer);
+
+/* What a worker last reported in this transfer. Returns false if it has not started. */
+bool mgi_member_activity(const mgi_member_t *member, uint32_t worker, mgi_activity_t *activity,
+                         int *peer);
+
+#endif

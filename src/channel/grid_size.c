@@ -1,0 +1,129 @@
+#include "channel/grid_size.h"
+
+#include <inttypes.h>
+
+/* 0: as many as are free. */
+static uint64_t sms_asked(const mgi_gpu_grid_t *grid, const mgi_member_t *member)
+{
+    const uint32_t *by_endpoint = grid->launch.endpoint_sms;
+    return by_endpoint && by_endpoint[member->endpoint] ? by_endpoint[member->endpoint]
+                                                        : grid->launch.sms;
+}
+
+static uint32_t count_open_ended(const mgi_grid_set_t *set, int gpu)
+{
+    uint32_t count = 0;
+    for (size_t i = 0; i < set->count; i++) {
+        const mgi_gpu_grid_t *grid = set->grids[i];
+        for (uint32_t part = 0; grid->claim.gpu == gpu && part < grid->part_count; part++)
+            count += sms_asked(grid, grid->parts[part]) == 0;
+    }
+    return count;
+}
+
+/* Shares out blocks, `free_sms` among those that asked for none. Returns the smallest part. */
+static uint32_t share_blocks(mgi_grid_set_t *set, mgi_gpu_grid_t *grid, uint32_t lanes,
+                             uint32_t free_sms)
+{
+    const uint64_t per_sm = grid->claim.footprint.per_sm;
+    const uint32_t open_ended = count_open_ended(set, grid->claim.gpu);
+    uint32_t fewest = lanes;
+    grid->claim.blocks = 0;
+    for (uint32_t part = 0; part < grid->part_count; part++) {
+        const uint64_t sms = sms_asked(grid, grid->parts[part]);
+        uint64_t blocks = sms ? sms * per_sm : free_sms * per_sm / (open_ended ? open_ended : 1);
+        blocks = blocks < 1 ? 1 : blocks > lanes ? lanes : blocks;
+        set->blocks[grid->parts[part]->endpoint] = (uint32_t)blocks;
+        grid->claim.blocks += (uint32_t)blocks;
+        fewest = blocks < fewest ? (uint32_t)blocks : fewest;
+    }
+    return fewest;
+}
+
+static mgi_status_t find_occupancy(mgi_gpu_grid_t *grid, const mgi_transfer_t *transfer,
+                                   uint32_t lanes_held)
+{
+    const mgi_gpu_ops_t *gpu = transfer->channel->blueprint.roster->gpu;
+    const uint32_t threads = (uint32_t)grid->launch.block_threads;
+    const uint32_t limit = gpu->infos[grid->claim.gpu].block_shared_bytes;
+    grid->map = mgi_worker_map(&transfer->shape, lanes_held);
+    const uint64_t own_bytes =
+        grid->map.bytes + (mgi_row_needs_stage(transfer->shape.row_bytes) ? threads * MGI_STAGE_BYTES : 0);
+    const uint64_t total = grid->kernel.static_shared_bytes + mgi_grid_shared_offset(grid) + own_bytes;
+    if (total > limit)
+        return mgi_fail(MGI_ERR_REFUSED,
+                        "a block needs %" PRIu64 " bytes of shared memory, %" PRIu64 " of them for "
+                        "its %u lanes and wide rows, and GPU %d allows %u; lower shared_bytes, "
+                        "block_threads or lanes, or raise sms",
+                        total, own_bytes, lanes_held, grid->claim.gpu, limit);
+    grid->shared_bytes = (uint32_t)total - grid->kernel.static_shared_bytes;
+
+    mgi_footprint_t *footprint = &grid->claim.footprint;
+    *footprint = (mgi_footprint_t){threads, grid->kernel.registers, (uint32_t)total, 0};
+    mgi_status_t status = gpu->enter(grid->claim.gpu);
+    if (status != MGI_OK)
+        return status;
+    status = gpu->blocks_per_sm(&grid->kernel, threads, grid->shared_bytes, &footprint->per_sm);
+    gpu->leave();
+    if (status == MGI_OK && footprint->per_sm == 0)
+        return mgi_fail(MGI_ERR_REFUSED,
+                        "no block of %u threads with %u registers each fits on an SM; lower "
+                        "block_threads",
+                        threads, grid->kernel.registers);
+    return status;
+}
+
+/* Fewer blocks hold more lanes, which takes shared memory, which can mean fewer blocks again. */
+static mgi_status_t size_grid(mgi_grid_set_t *set, mgi_gpu_grid_t *grid,
+                              const mgi_transfer_t *transfer, uint32_t free_sms)
+{
+    const uint32_t lanes = transfer->shape.lanes;
+    for (uint32_t lanes_held = 1;;) {
+        const mgi_status_t status = find_occupancy(grid, transfer, lanes_held);
+        if (status != MGI_OK)
+            return status;
+        const uint32_t fewest = share_blocks(set, grid, lanes, free_sms);
+        if (lanes_held * fewest >= lanes)
+            return MGI_OK;
+        lanes_held = (lanes + fewest - 1) / fewest;
+    }
+}
+
+static mgi_status_t check_asked(const mgi_gpu_grid_t *grid)
+{
+    for (uint32_t part = 0; part < grid->part_count; part++) {
+        const uint64_t sms = sms_asked(grid, grid->parts[part]);
+        if (sms > grid->claim.gpu_sms)
+            return mgi_fail(MGI_ERR_REFUSED,
+                            "endpoint %d asks for %" PRIu64 " SMs, and GPU %d has %u; lower sms",
+                            grid->parts[part]->endpoint, sms, grid->claim.gpu, grid->claim.gpu_sms);
+    }
+    return MGI_OK;
+}
+
+mgi_status_t mgi_grid_set_admit(mgi_grid_set_t *set, const mgi_transfer_t *transfer)
+{
+    mgi_claim_t *claims[MGI_MAX_ENDPOINTS];
+    uint32_t most_sms = 0;
+    bool can_shrink = false;
+    for (size_t i = 0; i < set->count; i++) {
+        claims[i] = &set->grids[i]->claim;
+        most_sms = claims[i]->gpu_sms > most_sms ? claims[i]->gpu_sms : most_sms;
+        can_shrink |= count_open_ended(set, claims[i]->gpu) > 0;
+        if (check_asked(set->grids[i]) != MGI_OK)
+            return MGI_ERR_REFUSED;
+    }
+
+    mgi_status_t status = MGI_AGAIN;
+    for (uint32_t given_up = 0; status == MGI_AGAIN && given_up <= (can_shrink ? most_sms : 0);
+         given_up++) {
+        for (size_t i = 0; i < set->count; i++) {
+            const uint32_t sms = claims[i]->gpu_sms;
+            status = size_grid(set, set->grids[i], transfer, sms > given_up ? sms - given_up : 0);
+            if (status != MGI_OK)
+                return status;
+        }
+        status = mgi_ledger_admit(transfer->channel->blueprint.roster->gpu, claims, set->count);
+    }
+    return status == MGI_AGAIN ? MGI_ERR_REFUSED : status;
+}

@@ -1,0 +1,23 @@
+/* How many blocks each GPU endpoint gets. */
+#ifndef MGI_CHANNEL_GRID_SIZE_H
+#define MGI_CHANNEL_GRID_SIZE_H
+
+#include "channel/channel.h"
+
+/* The grids of one launch call. Sizing leaves each part's count in `blocks`, by endpoint. */
+typedef struct mgi_grid_set {
+    size_t count;
+    mgi_gpu_grid_t *grids[MGI_MAX_ENDPOINTS];
+    uint32_t blocks[MGI_MAX_ENDPOINTS];
+} mgi_grid_set_t;
+
+/* Sizes the grids, whose kernels are loaded, and enters them in the ledger. */
+mgi_status_t mgi_grid_set_admit(mgi_grid_set_t *set, const mgi_transfer_t *transfer);
+
+/* Where the worker's memory starts in a block's dynamic shared memory: after the kernel's own. */
+static inline uint32_t mgi_grid_shared_offset(const mgi_gpu_grid_t *grid)
+{
+    return (uint32_t)mgi_round_up(grid->launch.shared_bytes, 16);
+}
+
+#endif

@@ -1,0 +1,133 @@
+/* A CPU port's life, and how it waits. */
+#include "channel/port.h"
+
+#include "base/thread.h"
+#include "channel/failure.h"
+
+#include <sched.h>
+#include <string.h>
+
+/* A thread that polls in vain spins, then lets others have its core, then sleeps. */
+#define SPIN_NS 2000U
+#define YIELD_NS 2000000U
+#define SLEEP_NS 50000U
+
+void mgi_port_start(mgi_member_t *member)
+{
+    const mgi_shape_t *shape = &member->channel->transfer.shape;
+    const mgi_settings_t *settings = &member->channel->blueprint.roster->settings;
+    const mgi_worker_map_t map = mgi_worker_map(shape, shape->lanes);
+    char *memory = member->home->worker_memory;
+    memcpy(memory + map.view, member->home->view_address, map.send_cursors - map.view);
+
+    mgi_port_t *port = member->port;
+    *port = (mgi_port_t){
+        .worker = {.shape = *shape, .count = 1, .lanes_held = shape->lanes, .lanes_used = shape->lanes},
+        .member = member,
+        .simd = mgi_simd_choose(settings->values[MGI_SETTING_SIMD]),
+        .is_open = true,
+        .finishing = !member->home->view.is_source,
+        .finished = !member->home->view.is_source,
+    };
+    mgi_worker_point(&port->worker, &map, memory);
+    mgi_worker_join(&port->worker, 0, 1);
+    port->rings_open = mgi_worker_rings(&port->worker);
+    mgi_pulse_set(&port->worker, MGI_ACTIVITY_RUNNING);
+}
+
+void mgi_port_stop(mgi_port_t *port)
+{
+    if (!port->finished || port->rings_open)
+        mgi_port_fault(port, MGI_FAULT_LEFT_EARLY, !port->finished);
+    port->is_open = false;
+    mgi_pulse_leave(&port->worker, 0, 1);
+}
+
+mgi_status_t mgi_port_fault(mgi_port_t *port, mgi_fault_t fault, int64_t value)
+{
+    const mgi_shape_t *shape = &port->worker.shape;
+    if (!mgi_pulse_aborted(shape))
+        mgi_pulse_fault(mgi_pulse_of(&port->worker), shape->abort, shape->transfer, fault, value);
+    return MGI_FAILED;
+}
+
+mgi_status_t mgi_port_raise(mgi_port_t *port, mgi_status_t status, const char *problem)
+{
+    mgi_channel_t *channel = port->member->channel;
+    pthread_mutex_lock(&channel->lock);
+    mgi_transfer_fail(&channel->transfer, status, "endpoint %d: %s", port->member->endpoint, problem);
+    pthread_mutex_unlock(&channel->lock);
+    return MGI_FAILED;
+}
+
+void mgi_port_fail(mgi_port_t *port, const char *message)
+{
+    if (mgi_port_check(port) == MGI_OK)
+        mgi_port_raise(port, MGI_ERR_ENDPOINT, message ? message : "it raised an error");
+}
+
+mgi_status_t mgi_port_check(const mgi_port_t *port)
+{
+    if (!port || !port->is_open)
+        return mgi_fail(MGI_ERR_INVALID, "the port is not open; get one from mgi_port_open");
+    if (mgi_pulse_aborted(&port->worker.shape))
+        return mgi_fail(MGI_FAILED, "%s", mgi_status_text(MGI_FAILED));
+    return MGI_OK;
+}
+
+void mgi_port_moved(mgi_port_t *port)
+{
+    port->watch.moves++;
+    if (port->reported_waiting) {
+        port->reported_waiting = false;
+        mgi_pulse_set(&port->worker, MGI_ACTIVITY_RUNNING);
+    }
+}
+
+mgi_status_t mgi_port_wait(mgi_port_t *port)
+{
+    mgi_stopwatch_t *watch = &port->watch;
+    /* One miss after a hit is how every busy loop goes, and not worth a look at the clock. */
+    if (watch->moves != port->moves_at_last_wait) {
+        port->moves_at_last_wait = watch->moves;
+        watch->left_at = 0;
+        return MGI_AGAIN;
+    }
+
+    const uint64_t entered_at = mgi_now();
+    if (entered_at - watch->left_at >= MGI_WORK_GAP_NS)
+        port->polling_since = entered_at;
+    const uint64_t polled = entered_at - port->polling_since;
+    if (polled > YIELD_NS)
+        mgi_sleep(SLEEP_NS);
+    else if (polled > SPIN_NS)
+        sched_yield();
+
+    const uint64_t now = polled > SPIN_NS ? mgi_now() : entered_at;
+    if (now - watch->reported_at >= MGI_PULSE_NS) {
+        mgi_pulse_report(&port->worker, watch, now, port->finishing);
+        port->reported_waiting = true;
+    }
+    mgi_stopwatch_wait(watch, entered_at, now);
+    return MGI_AGAIN;
+}
+
+int mgi_port_endpoint(const mgi_port_t *port)
+{
+    return port->member->endpoint;
+}
+
+int mgi_port_owner(const mgi_port_t *port, uint64_t hash)
+{
+    return mgi_worker_owner(&port->worker, hash);
+}
+
+void mgi_port_route(const mgi_port_t *port, const void *keys, size_t stride, size_t count, int *to)
+{
+    const mgi_shape_t *shape = &port->worker.shape;
+    port->simd->pick(keys, stride, count, shape->destination_count, to);
+    if (shape->destination_count != shape->group_size) {
+        for (size_t i = 0; i < count; i++)
+            to[i] = port->worker.destinations[to[i]];
+    }
+}

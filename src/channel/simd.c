@@ -1,0 +1,212 @@
+#include "channel/simd.h"
+
+#include <string.h>
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+/* Inlined into each instruction set's function, and there into each size that is worth it. */
+#define TEMPLATE static inline __attribute__((always_inline))
+
+/* Asking for the caller's next rows early keeps memory busy while these are copied. */
+#define READ_AHEAD_BYTES 4096
+#define LINE_BYTES 64
+
+TEMPLATE void read_ahead(const char *row, size_t bytes)
+{
+    /* An integer, since the address may lie beyond the caller's array; a prefetch cannot fault. */
+    const uintptr_t ahead = (uintptr_t)row + READ_AHEAD_BYTES;
+    for (size_t at = 0; at < bytes; at += LINE_BYTES)
+        __builtin_prefetch((const void *)(ahead + at)); // NOLINT(performance-no-int-to-ptr)
+}
+
+TEMPLATE void pick_strided(const char *restrict keys, size_t stride, size_t count, uint32_t choices,
+                           int *restrict to)
+{
+    for (size_t i = 0; i < count; i++) {
+        uint64_t key;
+        memcpy(&key, keys + i * stride, sizeof(key));
+        to[i] = (int)mgi_hash_pick(mgi_hash(key), choices);
+    }
+}
+
+TEMPLATE void pick_any(const void *keys, size_t stride, size_t count, uint32_t choices, int *to)
+{
+    if (stride == 8)
+        pick_strided(keys, 8, count, choices, to);
+    else if (stride == 16)
+        pick_strided(keys, 16, count, choices, to);
+    else
+        pick_strided(keys, stride, count, choices, to);
+}
+
+TEMPLATE size_t scatter_sized(mgi_outbox_t *restrict outboxes, uint32_t group_size,
+                              const char *restrict rows, size_t row_bytes, const int *restrict to,
+                              size_t count)
+{
+    size_t i = 0;
+    for (; i < count && (uint32_t)to[i] < group_size; i++) {
+        mgi_outbox_t *box = &outboxes[to[i]];
+        const uint32_t position = box->claimed;
+        if (position >= box->capacity)
+            break;
+        box->claimed = position + 1;
+        read_ahead(rows + i * row_bytes, row_bytes);
+        memcpy(box->data + position * row_bytes, rows + i * row_bytes, row_bytes);
+    }
+    return i;
+}
+
+TEMPLATE size_t scatter_any(mgi_outbox_t *outboxes, uint32_t group_size, const char *rows,
+                            size_t row_bytes, const int *to, size_t count)
+{
+    switch (row_bytes) {
+#define SIZED(bytes)                                                                               \
+    case bytes:                                                                                    \
+        return scatter_sized(outboxes, group_size, rows, bytes, to, count)
+        SIZED(4);
+        SIZED(8);
+        SIZED(12);
+        SIZED(16);
+        SIZED(24);
+        SIZED(32);
+        SIZED(48);
+        SIZED(64);
+        SIZED(128);
+        SIZED(256);
+#undef SIZED
+    default:
+        return scatter_sized(outboxes, group_size, rows, row_bytes, to, count);
+    }
+}
+
+static void pick_plain(const void *keys, size_t stride, size_t count, uint32_t choices, int *to)
+{
+    pick_any(keys, stride, count, choices, to);
+}
+
+static size_t scatter_plain(mgi_outbox_t *outboxes, uint32_t group_size, const char *rows,
+                            size_t row_bytes, const int *to, size_t count)
+{
+    return scatter_any(outboxes, group_size, rows, row_bytes, to, count);
+}
+
+#ifdef __x86_64__
+
+#define AVX2 __attribute__((target("avx2,bmi2")))
+#define AVX512 __attribute__((target("avx512f,avx512dq,avx512vl,avx512bw,bmi2,popcnt")))
+
+AVX2 static void pick_avx2(const void *keys, size_t stride, size_t count, uint32_t choices, int *to)
+{
+    pick_any(keys, stride, count, choices, to);
+}
+
+AVX2 static size_t scatter_avx2(mgi_outbox_t *outboxes, uint32_t group_size, const char *rows,
+                                size_t row_bytes, const int *to, size_t count)
+{
+    return scatter_any(outboxes, group_size, rows, row_bytes, to, count);
+}
+
+AVX512 static void pick_avx512(const void *keys, size_t stride, size_t count, uint32_t choices,
+                               int *to)
+{
+    pick_any(keys, stride, count, choices, to);
+}
+
+#define GROUP_ROWS 16U
+
+/* Packs those of 16 rows that `wanted` names at `into`. It may write 16 rows' worth there. */
+AVX512 TEMPLATE char *compress_group(char *into, const char *rows, size_t row_bytes, unsigned wanted)
+{
+    const unsigned rows_per_vector = (unsigned)(LINE_BYTES / row_bytes);
+    const unsigned words = row_bytes == 16 ? _pdep_u32(wanted, 0x55555555U) * 3 : wanted;
+    for (size_t i = 0; i < GROUP_ROWS / rows_per_vector; i++) {
+        const __m512i vector = _mm512_loadu_si512(rows + i * LINE_BYTES);
+        const unsigned mask = row_bytes == 4 ? words : words >> (8 * i) & 0xffU;
+        _mm512_storeu_si512(into, row_bytes == 4
+                                      ? _mm512_maskz_compress_epi32((__mmask16)mask, vector)
+                                      : _mm512_maskz_compress_epi64((__mmask8)mask, vector));
+        into += (size_t)__builtin_popcount(mask) * (row_bytes == 4 ? 4 : 8);
+    }
+    return into;
+}
+
+/* With few endpoints and narrow rows, one compress for each endpoint beats one store for each row. */
+AVX512 TEMPLATE size_t compress(mgi_outbox_t *outboxes, uint32_t group_size, const char *rows,
+                                size_t row_bytes, const int *to, size_t count)
+{
+    char *ends[4];
+    for (uint32_t e = 0; e < group_size; e++) {
+        const size_t room = outboxes[e].capacity - outboxes[e].claimed;
+        count = room < count ? room : count;
+    }
+    if (count < GROUP_ROWS)
+        return 0;
+    for (uint32_t e = 0; e < group_size; e++)
+        ends[e] = outboxes[e].data + outboxes[e].claimed * row_bytes;
+
+    size_t done = 0;
+    for (; done + GROUP_ROWS <= count; done += GROUP_ROWS) {
+        const __m512i targets = _mm512_loadu_si512(to + done);
+        if (_mm512_cmpge_epu32_mask(targets, _mm512_set1_epi32((int)group_size)))
+            break;
+        read_ahead(rows + done * row_bytes, GROUP_ROWS * row_bytes);
+        for (uint32_t e = 0; e < group_size; e++)
+            ends[e] = compress_group(ends[e], rows + done * row_bytes, row_bytes,
+                                     _mm512_cmpeq_epi32_mask(targets, _mm512_set1_epi32((int)e)));
+    }
+    for (uint32_t e = 0; e < group_size; e++)
+        outboxes[e].claimed = (uint32_t)((size_t)(ends[e] - outboxes[e].data) / row_bytes);
+    return done;
+}
+
+AVX512 TEMPLATE size_t compress_sized(mgi_outbox_t *outboxes, uint32_t group_size, const char *rows,
+                                      size_t row_bytes, const int *to, size_t count)
+{
+    switch (group_size) {
+    case 2:
+        return compress(outboxes, 2, rows, row_bytes, to, count);
+    case 3:
+        return compress(outboxes, 3, rows, row_bytes, to, count);
+    case 4:
+        return compress(outboxes, 4, rows, row_bytes, to, count);
+    default:
+        return 0;
+    }
+}
+
+AVX512 static size_t scatter_avx512(mgi_outbox_t *outboxes, uint32_t group_size, const char *rows,
+                                    size_t row_bytes, const int *to, size_t count)
+{
+    size_t done = 0;
+    for (size_t more = 1; more; done += more) {
+        const char *next = rows + done * row_bytes;
+        more = row_bytes == 4    ? compress_sized(outboxes, group_size, next, 4, to + done, count - done)
+               : row_bytes == 8  ? compress_sized(outboxes, group_size, next, 8, to + done, count - done)
+               : row_bytes == 16 ? compress_sized(outboxes, group_size, next, 16, to + done, count - done)
+                                 : 0;
+    }
+    return done + scatter_any(outboxes, group_size, rows + done * row_bytes, row_bytes, to + done,
+                              count - done);
+}
+
+#endif
+
+const mgi_simd_t *mgi_simd_choose(uint64_t widest_allowed)
+{
+    static const mgi_simd_t plain = {"none", pick_plain, scatter_plain};
+#ifdef __x86_64__
+    static const mgi_simd_t avx2 = {"avx2", pick_avx2, scatter_avx2};
+    static const mgi_simd_t avx512 = {"avx512", pick_avx512, scatter_avx512};
+    const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
+    if (widest_allowed >= 2 && has_avx2 && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw"))
+        return &avx512;
+    if (widest_allowed >= 1 && has_avx2)
+        return &avx2;
+#else
+    (void)widest_allowed;
+#endif
+    return &plain;
+}

@@ -1,0 +1,299 @@
+/* A transfer's life on the host: create, wait, cancel, count, destroy. */
+#include "channel/transfer.h"
+
+#include "base/sized.h"
+#include "base/thread.h"
+#include "channel/failure.h"
+#include "channel/watchdog.h"
+
+#include <inttypes.h>
+
+/* Waiting for a GPU spins this long, then naps for a small share of the time gone by. */
+#define SPIN_NS (2 * MGI_NS_PER_MS)
+#define NAP_DIVISOR 256
+#define LONGEST_NAP_NS (5 * MGI_NS_PER_MS)
+
+mgi_status_t mgi_transfer_lock(mgi_transfer_t *transfer)
+{
+    if (!transfer)
+        return mgi_fail(MGI_ERR_INVALID, "the transfer is NULL");
+    pthread_mutex_lock(&transfer->channel->lock);
+    if (transfer->exists)
+        return MGI_OK;
+    mgi_transfer_unlock(transfer);
+    return mgi_fail(MGI_ERR_INVALID, "the transfer has been destroyed; make a new one");
+}
+
+void mgi_transfer_unlock(mgi_transfer_t *transfer)
+{
+    pthread_mutex_unlock(&transfer->channel->lock);
+}
+
+mgi_status_t mgi_transfer_admits(mgi_transfer_t *transfer, const mgi_member_t *member)
+{
+    mgi_transfer_collect_fault(transfer);
+    if (transfer->result == MGI_OK && member->phase != MGI_PHASE_ABSENT)
+        return mgi_fail(MGI_ERR_INVALID,
+                        "endpoint %d has joined this transfer already; each joins once",
+                        member->endpoint);
+    return mgi_transfer_result(transfer);
+}
+
+static void start(mgi_transfer_t *transfer, size_t row_bytes, const mgi_transfer_options_t *options)
+{
+    const uint64_t *settings = transfer->channel->blueprint.roster->settings.values;
+    mgi_shape_t *shape = &transfer->shape;
+    shape->transfer++;
+    shape->row_bytes = row_bytes == MGI_RECORDS ? 0 : (uint32_t)row_bytes;
+    shape->slot_capacity = shape->slot_bytes / (shape->row_bytes ? shape->row_bytes : 1);
+
+    transfer->started_at = mgi_now();
+    transfer->timeout_ms =
+        options->timeout_ms ? options->timeout_ms : settings[MGI_SETTING_TIMEOUT_MS];
+    transfer->stall_ms = options->stall_ms ? options->stall_ms : settings[MGI_SETTING_STALL_MS];
+    transfer->exists = true;
+    transfer->settled = false;
+    transfer->result = MGI_OK;
+    transfer->moves_seen = 0;
+    mgi_text_clear(&transfer->error);
+    MGI_EACH_MEMBER (member, transfer->channel) {
+        member->phase = MGI_PHASE_ABSENT;
+        member->workers = 0;
+    }
+}
+
+mgi_status_t mgi_transfer_create(mgi_channel_t *channel, size_t row_bytes,
+                                 const mgi_transfer_options_t *given, mgi_transfer_t **out)
+{
+    if (!channel || !out)
+        return mgi_fail(MGI_ERR_INVALID, "mgi_transfer_create needs a channel and a result");
+    if (row_bytes != MGI_RECORDS && (row_bytes < MGI_MIN_ROW_BYTES || row_bytes > MGI_MAX_ROW_BYTES))
+        return mgi_fail(MGI_ERR_INVALID,
+                        "row_bytes is %zu; rows have %d to %d bytes, and MGI_RECORDS carries any "
+                        "size up to %d",
+                        row_bytes, MGI_MIN_ROW_BYTES, MGI_MAX_ROW_BYTES, MGI_MAX_RECORD_BYTES);
+    mgi_transfer_options_t options;
+    mgi_status_t status = mgi_sized_read(&options, sizeof(options), given, "mgi_transfer_options_t");
+    if (status != MGI_OK)
+        return status;
+
+    mgi_transfer_t *transfer = &channel->transfer;
+    pthread_mutex_lock(&channel->lock);
+    if (transfer->exists)
+        status = mgi_fail(MGI_ERR_BUSY, "the channel has a transfer; destroy that first, or give "
+                                        "this one a channel of its own");
+    else if (transfer->shape.transfer == UINT32_MAX)
+        status = mgi_fail(MGI_ERR_UNSUPPORTED,
+                          "the channel has carried 2^32 - 1 transfers; make a new one");
+    else
+        start(transfer, row_bytes, &options);
+    pthread_mutex_unlock(&channel->lock);
+    if (status != MGI_OK)
+        return status;
+
+    mgi_watchdog_wake(channel->watchdog);
+    *out = transfer;
+    return MGI_OK;
+}
+
+static void end_grid(mgi_transfer_t *transfer, mgi_gpu_grid_t *grid)
+{
+    for (uint32_t i = 0; i < grid->part_count; i++) {
+        mgi_member_t *member = grid->parts[i];
+        member->phase = MGI_PHASE_ENDED;
+        for (uint32_t worker = 0; worker < member->workers; worker++) {
+            mgi_activity_t activity;
+            int peer;
+            if (mgi_member_activity(member, worker, &activity, &peer) &&
+                activity == MGI_ACTIVITY_LEFT)
+                continue;
+            mgi_transfer_fail(transfer, MGI_ERR_INVALID,
+                              "a block of endpoint %d ended without taking part; every thread of "
+                              "every block must make an mgi::Port",
+                              member->endpoint);
+            break;
+        }
+    }
+    grid->part_count = 0;
+}
+
+/* Asks CUDA whether the grid that `leader` leads has ended. Drops the lock meanwhile. */
+static void poll_grid(mgi_transfer_t *transfer, mgi_member_t *leader)
+{
+    const mgi_gpu_ops_t *gpu = transfer->channel->blueprint.roster->gpu;
+    mgi_gpu_grid_t *grid = leader->grid;
+
+    mgi_transfer_unlock(transfer);
+    mgi_status_t status = gpu->enter(leader->device);
+    if (status == MGI_OK) {
+        status = gpu->query_event(grid->event);
+        gpu->leave();
+    }
+    if (status != MGI_AGAIN)
+        mgi_ledger_retire(&grid->claim);
+    pthread_mutex_lock(&transfer->channel->lock);
+
+    if (status < 0)
+        mgi_transfer_fail(transfer, status, "GPU %d: %s", leader->device, mgi_last_error());
+    if (status != MGI_AGAIN)
+        end_grid(transfer, grid);
+}
+
+typedef struct census {
+    const mgi_member_t *running; /* One of them. */
+    bool only_grids;             /* Nothing that the condition variable announces is awaited. */
+} census_t;
+
+/* Brings the transfer up to date, and settles it once no endpoint runs or is expected. */
+static census_t take_census(mgi_transfer_t *transfer)
+{
+    MGI_EACH_MEMBER (member, transfer->channel) {
+        if (member->phase == MGI_PHASE_ACTIVE && member->grid && member->grid->part_count)
+            poll_grid(transfer, member);
+    }
+    mgi_transfer_collect_fault(transfer);
+
+    census_t census = {NULL, true};
+    bool absent = false;
+    MGI_EACH_MEMBER (member, transfer->channel) {
+        absent |= member->phase == MGI_PHASE_ABSENT;
+        if (member->phase == MGI_PHASE_JOINING || member->phase == MGI_PHASE_ACTIVE)
+            census.running = member;
+        if (member->phase != MGI_PHASE_ENDED && !(member->phase == MGI_PHASE_ACTIVE && member->grid))
+            census.only_grids = false;
+    }
+    if (!census.running && (!absent || transfer->result != MGI_OK))
+        transfer->settled = true;
+    return census;
+}
+
+static void nap(mgi_transfer_t *transfer, bool only_grids, uint64_t waited, uint64_t until)
+{
+    if (only_grids && waited < SPIN_NS)
+        return;
+    uint64_t length = only_grids ? waited / NAP_DIVISOR : LONGEST_NAP_NS;
+    length = length < LONGEST_NAP_NS ? length : LONGEST_NAP_NS;
+    const uint64_t wake = mgi_now() + length;
+    mgi_cond_wait_until(&transfer->channel->changed, &transfer->channel->lock,
+                        wake < until ? wake : until);
+}
+
+/* Under the lock. A failed transfer whose endpoints will not stop is reported all the same. */
+static mgi_status_t await(mgi_transfer_t *transfer, uint64_t timeout_ms)
+{
+    const uint64_t stop_ms = transfer->channel->blueprint.roster->settings.values[MGI_SETTING_STOP_MS];
+    const uint64_t began = mgi_now();
+    const uint64_t until = mgi_after_ms(began, timeout_ms);
+    while (!transfer->settled) {
+        const census_t census = take_census(transfer);
+        if (transfer->settled)
+            break;
+
+        /* The watchdog lets go once all ports are closed, but a kernel may run on after that. */
+        const uint64_t now = mgi_now();
+        if (transfer->result == MGI_OK &&
+            now >= mgi_after_ms(transfer->started_at, transfer->timeout_ms)) {
+            mgi_transfer_fail_late(transfer);
+            continue;
+        }
+        if (transfer->result != MGI_OK && census.running &&
+            now >= mgi_after_ms(transfer->failed_at > began ? transfer->failed_at : began, stop_ms))
+            return mgi_fail(transfer->result,
+                            "endpoint %d has not stopped within %" PRIu64 " ms (it must return on "
+                            "MGI_FAILED), after: %s",
+                            census.running->endpoint, stop_ms, transfer->error.data);
+        if (now >= until)
+            return MGI_AGAIN;
+        nap(transfer, census.only_grids, now - began, until);
+    }
+    return mgi_transfer_result(transfer);
+}
+
+mgi_status_t mgi_transfer_wait(mgi_transfer_t *transfer, uint64_t timeout_ms)
+{
+    mgi_status_t status = mgi_transfer_lock(transfer);
+    if (status != MGI_OK)
+        return status;
+    status = await(transfer, timeout_ms);
+    mgi_transfer_unlock(transfer);
+    return status;
+}
+
+mgi_status_t mgi_transfer_cancel(mgi_transfer_t *transfer)
+{
+    const mgi_status_t status = mgi_transfer_lock(transfer);
+    if (status != MGI_OK)
+        return status;
+    mgi_transfer_fail(transfer, MGI_ERR_CANCELLED, "the transfer was cancelled");
+    mgi_transfer_unlock(transfer);
+    return MGI_OK;
+}
+
+mgi_status_t mgi_transfer_destroy(mgi_transfer_t *transfer)
+{
+    if (!transfer)
+        return MGI_OK;
+    const mgi_status_t status = mgi_transfer_lock(transfer);
+    if (status != MGI_OK)
+        return status;
+    if (!transfer->settled) {
+        mgi_transfer_fail(transfer, MGI_ERR_CANCELLED, "the transfer was destroyed");
+        await(transfer, MGI_FOREVER);
+    }
+    const bool settled = transfer->settled;
+    transfer->exists = !settled;
+    mgi_transfer_unlock(transfer);
+    if (!settled)
+        return MGI_ERR_BUSY;
+    mgi_region_free_deferred();
+    return MGI_OK;
+}
+
+static void add_stats(mgi_stats_t *sum, const mgi_member_t *member, int destination)
+{
+    const uint32_t size = member->channel->transfer.shape.group_size;
+    sum->blocks += member->workers;
+    for (uint32_t worker = 0; worker < member->workers; worker++) {
+        mgi_activity_t activity;
+        int peer;
+        if (!mgi_member_activity(member, worker, &activity, &peer) || activity != MGI_ACTIVITY_LEFT)
+            continue;
+        const mgi_tally_t *tallies = member->home->view.tallies + (size_t)worker * size;
+        for (uint32_t to = 0; to < size; to++) {
+            if (destination != MGI_EVERY && to != (uint32_t)destination)
+                continue;
+            sum->rows += tallies[to].rows;
+            sum->bytes += tallies[to].bytes;
+            sum->batches += tallies[to].batches;
+        }
+    }
+}
+
+static mgi_status_t count(const mgi_transfer_t *transfer, int source, int destination,
+                          mgi_stats_t *sum)
+{
+    mgi_member_t *named;
+    if ((source != MGI_EVERY && mgi_channel_member(transfer->channel, source, &named) != MGI_OK) ||
+        (destination != MGI_EVERY &&
+         mgi_channel_member(transfer->channel, destination, &named) != MGI_OK))
+        return MGI_ERR_INVALID;
+    if (!transfer->settled)
+        return mgi_fail(MGI_ERR_BUSY, "the transfer has no result yet; wait on it first");
+    MGI_EACH_MEMBER (member, transfer->channel) {
+        if (source == MGI_EVERY ? member->home->view.is_source : member->endpoint == source)
+            add_stats(sum, member, destination);
+    }
+    return MGI_OK;
+}
+
+mgi_status_t mgi_transfer_stats(mgi_transfer_t *transfer, int source, int destination,
+                                mgi_stats_t *stats)
+{
+    mgi_status_t status = mgi_transfer_lock(transfer);
+    if (status != MGI_OK)
+        return status;
+    mgi_stats_t sum = MGI_STATS_INIT;
+    status = count(transfer, source, destination, &sum);
+    mgi_transfer_unlock(transfer);
+    return status == MGI_OK ? mgi_sized_write(stats, &sum, sizeof(sum), "mgi_stats_t") : status;
+}

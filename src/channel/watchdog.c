@@ -1,0 +1,176 @@
+#include "channel/watchdog.h"
+
+#include "base/thread.h"
+#include "channel/failure.h"
+
+#include <mgi/detail/signal.h>
+#include <mgi/hash.h>
+
+#include <stdlib.h>
+
+#define TICK_MS 10
+
+struct mgi_watchdog {
+    pthread_t thread;
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+    mgi_channel_t *channels;
+    bool parked;
+    bool wanted; /* A transfer began since the last tick; more may follow, so do not park yet. */
+    bool stopping;
+};
+
+typedef struct survey {
+    uint64_t moves; /* A digest that changes whenever any worker gets anywhere. */
+    uint64_t least_waited_ns;
+    bool all_left;
+    bool all_waiting; /* Among those that have not left. */
+} survey_t;
+
+static void survey_worker(survey_t *survey, mgi_member_t *member, uint32_t worker, bool restart)
+{
+    const mgi_pulse_t *pulse = &member->home->view.pulses[worker];
+    mgi_activity_t activity;
+    int peer;
+    const bool started = mgi_member_activity(member, worker, &activity, &peer);
+    if (started && activity == MGI_ACTIVITY_LEFT)
+        return;
+    survey->all_left = false;
+    if (!started || activity == MGI_ACTIVITY_RUNNING) {
+        survey->all_waiting = false;
+        return;
+    }
+
+    const uint64_t waited = mgi_signal_acquire(&pulse->waited_ns);
+    uint64_t *before = &member->waited_before[worker];
+    if (restart || waited < *before)
+        *before = waited;
+    if (waited - *before < survey->least_waited_ns)
+        survey->least_waited_ns = waited - *before;
+    survey->moves = mgi_hash_more(survey->moves, mgi_signal_acquire(&pulse->moves));
+}
+
+static survey_t take_survey(mgi_channel_t *channel, bool restart)
+{
+    survey_t survey = {.least_waited_ns = UINT64_MAX, .all_left = true, .all_waiting = true};
+    MGI_EACH_MEMBER (member, channel) {
+        if (member->workers == 0)
+            survey.all_left = survey.all_waiting = false;
+        for (uint32_t worker = 0; worker < member->workers; worker++)
+            survey_worker(&survey, member, worker, restart);
+    }
+    return survey;
+}
+
+/*
+ * A stall needs every worker to have spent stall_ms inside fruitless calls since anything last
+ * moved. One that computes, or has not launched, adds no such time, and holds off the verdict.
+ */
+static bool watch(mgi_transfer_t *transfer, uint64_t now)
+{
+    mgi_transfer_collect_fault(transfer);
+    if (!transfer->exists || transfer->settled || transfer->result != MGI_OK)
+        return false;
+
+    const survey_t survey = take_survey(transfer->channel, false);
+    if (survey.all_left)
+        return false;
+    if (now >= mgi_after_ms(transfer->started_at, transfer->timeout_ms)) {
+        mgi_transfer_fail_late(transfer);
+    } else if (!survey.all_waiting) {
+        transfer->moves_seen = 0;
+    } else if (survey.moves != transfer->moves_seen) {
+        transfer->moves_seen = take_survey(transfer->channel, true).moves;
+    } else if (survey.least_waited_ns >= mgi_after_ms(0, transfer->stall_ms)) {
+        mgi_transfer_fail_stalled(transfer);
+    }
+    return true;
+}
+
+static void *run(void *argument)
+{
+    mgi_watchdog_t *watchdog = argument;
+    pthread_mutex_lock(&watchdog->lock);
+    while (!watchdog->stopping) {
+        const uint64_t now = mgi_now();
+        bool busy = watchdog->wanted;
+        for (mgi_channel_t *channel = watchdog->channels; channel; channel = channel->next_watched) {
+            pthread_mutex_lock(&channel->lock);
+            busy |= watch(&channel->transfer, now);
+            pthread_mutex_unlock(&channel->lock);
+        }
+        watchdog->wanted = false;
+        watchdog->parked = !busy;
+        if (busy)
+            mgi_cond_wait_until(&watchdog->wake, &watchdog->lock, mgi_after_ms(now, TICK_MS));
+        else
+            pthread_cond_wait(&watchdog->wake, &watchdog->lock);
+    }
+    pthread_mutex_unlock(&watchdog->lock);
+    return NULL;
+}
+
+static void free_watchdog(mgi_watchdog_t *watchdog)
+{
+    pthread_cond_destroy(&watchdog->wake);
+    pthread_mutex_destroy(&watchdog->lock);
+    free(watchdog);
+}
+
+mgi_status_t mgi_watchdog_create(mgi_watchdog_t **out)
+{
+    mgi_watchdog_t *watchdog = calloc(1, sizeof(*watchdog));
+    if (!watchdog)
+        return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for the watchdog");
+    pthread_mutex_init(&watchdog->lock, NULL);
+    mgi_cond_init(&watchdog->wake);
+    const mgi_status_t status = mgi_thread_start(&watchdog->thread, "mgi-watchdog", run, watchdog);
+    if (status != MGI_OK) {
+        free_watchdog(watchdog);
+        return status;
+    }
+    *out = watchdog;
+    return MGI_OK;
+}
+
+mgi_status_t mgi_watchdog_destroy(mgi_watchdog_t *watchdog)
+{
+    pthread_mutex_lock(&watchdog->lock);
+    const bool in_use = watchdog->channels != NULL;
+    watchdog->stopping = !in_use;
+    pthread_cond_signal(&watchdog->wake);
+    pthread_mutex_unlock(&watchdog->lock);
+    if (in_use)
+        return mgi_fail(MGI_ERR_BUSY, "the group has channels; destroy them first");
+
+    pthread_join(watchdog->thread, NULL);
+    free_watchdog(watchdog);
+    return MGI_OK;
+}
+
+void mgi_watchdog_add(mgi_watchdog_t *watchdog, mgi_channel_t *channel)
+{
+    pthread_mutex_lock(&watchdog->lock);
+    channel->next_watched = watchdog->channels;
+    watchdog->channels = channel;
+    pthread_mutex_unlock(&watchdog->lock);
+}
+
+void mgi_watchdog_remove(mgi_watchdog_t *watchdog, mgi_channel_t *channel)
+{
+    pthread_mutex_lock(&watchdog->lock);
+    mgi_channel_t **link = &watchdog->channels;
+    while (*link != channel)
+        link = &(*link)->next_watched;
+    *link = channel->next_watched;
+    pthread_mutex_unlock(&watchdog->lock);
+}
+
+void mgi_watchdog_wake(mgi_watchdog_t *watchdog)
+{
+    pthread_mutex_lock(&watchdog->lock);
+    watchdog->wanted = true;
+    if (watchdog->parked)
+        pthread_cond_signal(&watchdog->wake);
+    pthread_mutex_unlock(&watchdog->lock);
+}

@@ -1,0 +1,59 @@
+#include "device/cuda_driver.h"
+
+#include "base/status.h"
+
+#include <dlfcn.h>
+#include <string.h>
+
+#define QUOTE(name) #name
+
+mgi_cuda_t mgi_cuda;
+
+static const char *describe(CUresult result)
+{
+    const char *text = NULL;
+    mgi_cuda.cuGetErrorString(result, &text);
+    return text ? text : "unknown error";
+}
+
+mgi_status_t mgi_cuda_check(CUresult result, const char *action)
+{
+    if (result == CUDA_SUCCESS)
+        return MGI_OK;
+    return mgi_fail(result == CUDA_ERROR_OUT_OF_MEMORY ? MGI_ERR_NO_MEMORY : MGI_ERR_DEVICE,
+                    "CUDA could not %s: %s (error %d)", action, describe(result), (int)result);
+}
+
+mgi_status_t mgi_cuda_load(void)
+{
+    static const struct {
+        const char *name;
+        void *field;
+    } symbols[] = {
+#define SYMBOL(name) {QUOTE(name), &mgi_cuda.name},
+        MGI_CUDA_FUNCTIONS(SYMBOL)
+#undef SYMBOL
+    };
+
+    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    if (!library)
+        return mgi_fail(MGI_ERR_NO_DEVICE,
+                        "the NVIDIA driver is not installed (%s); install it, or use CPU endpoints",
+                        dlerror());
+    for (size_t i = 0; i < sizeof(symbols) / sizeof(symbols[0]); i++) {
+        void *address = dlsym(library, symbols[i].name);
+        if (!address)
+            return mgi_fail(MGI_ERR_NO_DEVICE,
+                            "the NVIDIA driver lacks %s; upgrade it to one for CUDA %d.%d",
+                            symbols[i].name, CUDA_VERSION / 1000, CUDA_VERSION % 1000 / 10);
+        memcpy(symbols[i].field, &address, sizeof(address));
+    }
+
+    const CUresult result = mgi_cuda.cuInit(0);
+    if (result != CUDA_SUCCESS)
+        return mgi_fail(MGI_ERR_NO_DEVICE,
+                        "CUDA does not start: %s; check nvidia-smi and CUDA_VISIBLE_DEVICES, or "
+                        "use CPU endpoints",
+                        describe(result));
+    return MGI_OK;
+}

@@ -1,0 +1,65 @@
+/* The CUDA driver, loaded at run time so that one binary runs with or without it. */
+#ifndef MGI_DEVICE_CUDA_DRIVER_H
+#define MGI_DEVICE_CUDA_DRIVER_H
+
+#include <mgi/mgi.h>
+
+#include <cuda.h>
+
+/* cuda.h renames many of these to a versioned symbol, here and wherever they are called. */
+#define MGI_CUDA_FUNCTIONS(X)                                                                      \
+    X(cuInit)                                                                                      \
+    X(cuDriverGetVersion)                                                                          \
+    X(cuGetErrorString)                                                                            \
+    X(cuDeviceGetCount)                                                                            \
+    X(cuDeviceGet)                                                                                 \
+    X(cuDeviceGetName)                                                                             \
+    X(cuDeviceGetAttribute)                                                                        \
+    X(cuDeviceTotalMem)                                                                            \
+    X(cuDeviceCanAccessPeer)                                                                       \
+    X(cuDevicePrimaryCtxRetain)                                                                    \
+    X(cuCtxPushCurrent)                                                                            \
+    X(cuCtxPopCurrent)                                                                             \
+    X(cuCtxEnablePeerAccess)                                                                       \
+    X(cuCtxGetLimit)                                                                               \
+    X(cuCtxSetLimit)                                                                               \
+    X(cuMemAlloc)                                                                                  \
+    X(cuMemFree)                                                                                   \
+    X(cuMemHostAlloc)                                                                              \
+    X(cuMemFreeHost)                                                                               \
+    X(cuMemcpyHtoDAsync)                                                                           \
+    X(cuPointerGetAttributes)                                                                      \
+    X(cuStreamCreate)                                                                              \
+    X(cuStreamSynchronize)                                                                         \
+    X(cuStreamIsCapturing)                                                                         \
+    X(cuStreamGetCtx)                                                                              \
+    X(cuStreamGetFlags)                                                                            \
+    X(cuStreamGetId)                                                                               \
+    X(cuKernelGetFunction)                                                                         \
+    X(cuFuncLoad)                                                                                  \
+    X(cuFuncGetAttribute)                                                                          \
+    X(cuFuncSetAttribute)                                                                          \
+    X(cuFuncGetParamInfo)                                                                          \
+    X(cuOccupancyMaxActiveBlocksPerMultiprocessor)                                                 \
+    X(cuLaunchKernel)                                                                              \
+    X(cuEventCreate)                                                                               \
+    X(cuEventDestroy)                                                                              \
+    X(cuEventRecord)                                                                               \
+    X(cuEventQuery)
+
+typedef struct mgi_cuda {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a field
+#define MGI_CUDA_FIELD(name) __typeof__(name) *name;
+    MGI_CUDA_FUNCTIONS(MGI_CUDA_FIELD)
+#undef MGI_CUDA_FIELD
+} mgi_cuda_t;
+
+extern mgi_cuda_t mgi_cuda;
+
+/* Fills in mgi_cuda and initialises the driver. Call it once. */
+mgi_status_t mgi_cuda_load(void);
+
+/* Turns a driver's result into a status. `action` completes "CUDA could not ...". */
+mgi_status_t mgi_cuda_check(CUresult result, const char *action);
+
+#endif

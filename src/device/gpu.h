@@ -1,0 +1,74 @@
+/*
+ * All that the library asks of a GPU, in types that need no CUDA header. `gpu` is a CUDA ordinal.
+ *
+ * Any of these calls can wait inside the driver for a kernel that is spinning. So none is made by
+ * the watchdog, or under a lock that the watchdog takes.
+ */
+#ifndef MGI_DEVICE_GPU_H
+#define MGI_DEVICE_GPU_H
+
+#include <mgi/mgi.h>
+
+#include <stdbool.h>
+
+typedef struct mgi_gpu_info {
+    char name[128];
+    uint64_t memory_bytes;
+    uint32_t sm_count;
+    uint32_t block_shared_bytes; /* The most that one block can have. */
+    int major, minor;
+    const char *unusable; /* Why, or NULL. */
+} mgi_gpu_info_t;
+
+typedef struct mgi_kernel {
+    void *function;
+    uint32_t most_threads;
+    uint32_t registers;
+    uint32_t static_shared_bytes;
+} mgi_kernel_t;
+
+typedef struct mgi_stream {
+    void *handle;
+    uint64_t id;
+    bool is_legacy;    /* The legacy default stream... */
+    bool joins_legacy; /* ...or one that it waits for, and that waits for it. */
+} mgi_stream_t;
+
+typedef struct mgi_gpu_ops {
+    int count;
+    int driver_version;
+    const mgi_gpu_info_t *infos;
+
+    /* Makes the GPU's primary context current, and restores the caller's. */
+    mgi_status_t (*enter)(int gpu);
+    void (*leave)(void);
+
+    /* Lets `gpu` map the memory of `owner`. */
+    mgi_status_t (*connect)(int gpu, int owner);
+
+    /* From here on, the calls need the GPU to be entered. */
+    mgi_status_t (*allocate)(mgi_memory_kind_t kind, size_t bytes, void **memory);
+    void (*release)(mgi_memory_kind_t kind, void *memory);
+    bool (*is_of_kind)(int gpu, mgi_memory_kind_t kind, const void *memory);
+
+    /* Waits for the copy alone, and needs no free SM. */
+    mgi_status_t (*upload)(int gpu, void *to, const void *from, size_t bytes);
+
+    /* Does all that a first launch would otherwise do by waiting for the GPU to be idle. */
+    mgi_status_t (*load_kernel)(void *handle, size_t first_parameter_bytes, mgi_kernel_t *kernel);
+    mgi_status_t (*blocks_per_sm)(const mgi_kernel_t *kernel, uint32_t threads,
+                                  uint32_t shared_bytes, uint32_t *blocks);
+    mgi_status_t (*inspect_stream)(int gpu, void *handle, mgi_stream_t *stream);
+    mgi_status_t (*launch)(const mgi_kernel_t *kernel, uint32_t blocks, uint32_t threads,
+                           uint32_t shared_bytes, void *stream, void **arguments);
+
+    mgi_status_t (*create_event)(void **event);
+    void (*destroy_event)(void *event);
+    mgi_status_t (*record_event)(void *event, void *stream);
+    mgi_status_t (*query_event)(void *event); /* MGI_AGAIN until it is reached. */
+} mgi_gpu_ops_t;
+
+/* Loads the driver, once. MGI_ERR_NO_DEVICE says why there is no GPU. */
+mgi_status_t mgi_gpu_open(const mgi_gpu_ops_t **ops);
+
+#endif

@@ -1,0 +1,315 @@
+/* mgi_gpu_ops_t on the CUDA driver API. Contexts are kept until the process ends. */
+#include "device/gpu.h"
+
+#include "base/status.h"
+#include "device/cuda_driver.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#define MOST_GPUS 256
+
+static struct {
+    CUdevice device;
+    _Atomic(CUcontext) context;
+    CUstream uploads;
+    atomic_bool maps[MOST_GPUS];
+} gpus[MOST_GPUS];
+
+static mgi_gpu_info_t infos[MOST_GPUS];
+static pthread_mutex_t first_use = PTHREAD_MUTEX_INITIALIZER;
+
+static void leave(void)
+{
+    CUcontext popped;
+    mgi_cuda.cuCtxPopCurrent(&popped);
+}
+
+static CUresult start_context(int gpu)
+{
+    CUcontext context;
+    CUresult result = mgi_cuda.cuDevicePrimaryCtxRetain(&context, gpus[gpu].device);
+    if (result == CUDA_SUCCESS)
+        result = mgi_cuda.cuCtxPushCurrent(context);
+    if (result != CUDA_SUCCESS)
+        return result;
+    result = mgi_cuda.cuStreamCreate(&gpus[gpu].uploads, CU_STREAM_NON_BLOCKING);
+    leave();
+    if (result == CUDA_SUCCESS)
+        gpus[gpu].context = context;
+    return result;
+}
+
+static mgi_status_t enter(int gpu)
+{
+    CUresult result = CUDA_SUCCESS;
+    if (!gpus[gpu].context) {
+        pthread_mutex_lock(&first_use);
+        if (!gpus[gpu].context)
+            result = start_context(gpu);
+        pthread_mutex_unlock(&first_use);
+    }
+    if (result == CUDA_SUCCESS)
+        result = mgi_cuda.cuCtxPushCurrent(gpus[gpu].context);
+    return mgi_cuda_check(result, "make a GPU's context current");
+}
+
+static mgi_status_t connect_gpus(int gpu, int owner)
+{
+    if (gpus[gpu].maps[owner])
+        return MGI_OK;
+    int possible = 0;
+    mgi_cuda.cuDeviceCanAccessPeer(&possible, gpus[gpu].device, gpus[owner].device);
+    if (!possible)
+        return mgi_fail(MGI_ERR_NO_ROUTE, "GPU %d has no peer access to GPU %d", gpu, owner);
+
+    mgi_status_t status = enter(owner);
+    if (status != MGI_OK)
+        return status;
+    leave();
+    status = enter(gpu);
+    if (status != MGI_OK)
+        return status;
+    const CUresult result = mgi_cuda.cuCtxEnablePeerAccess(gpus[owner].context, 0);
+    leave();
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
+        return mgi_cuda_check(result, "enable peer access");
+    gpus[gpu].maps[owner] = true;
+    return MGI_OK;
+}
+
+static mgi_status_t allocate(mgi_memory_kind_t kind, size_t bytes, void **memory)
+{
+    if (kind == MGI_MEMORY_PINNED)
+        return mgi_cuda_check(
+            mgi_cuda.cuMemHostAlloc(memory, bytes,
+                                    CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP),
+            "allocate pinned memory");
+    CUdeviceptr address = 0;
+    const CUresult result = mgi_cuda.cuMemAlloc(&address, bytes);
+    *memory = (void *)address; // NOLINT(performance-no-int-to-ptr): addressing is unified
+    return mgi_cuda_check(result, "allocate GPU memory");
+}
+
+static void release(mgi_memory_kind_t kind, void *memory)
+{
+    if (kind == MGI_MEMORY_PINNED)
+        mgi_cuda.cuMemFreeHost(memory);
+    else
+        mgi_cuda.cuMemFree((CUdeviceptr)memory);
+}
+
+static bool is_of_kind(int gpu, mgi_memory_kind_t kind, const void *memory)
+{
+    unsigned type = 0;
+    int ordinal = -1;
+    CUdeviceptr address = 0;
+    CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                        CU_POINTER_ATTRIBUTE_DEVICE_POINTER};
+    void *values[] = {&type, &ordinal, &address};
+    if (mgi_cuda.cuPointerGetAttributes(3, attributes, values, (CUdeviceptr)memory) != CUDA_SUCCESS)
+        return false;
+    if (kind == MGI_MEMORY_PINNED)
+        return type == CU_MEMORYTYPE_HOST && address == (CUdeviceptr)memory;
+    return type == CU_MEMORYTYPE_DEVICE && ordinal == gpu;
+}
+
+static mgi_status_t upload(int gpu, void *to, const void *from, size_t bytes)
+{
+    CUresult result = mgi_cuda.cuMemcpyHtoDAsync((CUdeviceptr)to, from, bytes, gpus[gpu].uploads);
+    if (result == CUDA_SUCCESS)
+        result = mgi_cuda.cuStreamSynchronize(gpus[gpu].uploads);
+    return mgi_cuda_check(result, "copy to the GPU");
+}
+
+static uint32_t function_attribute(CUfunction function, CUfunction_attribute attribute)
+{
+    int value = 0;
+    mgi_cuda.cuFuncGetAttribute(&value, attribute, function);
+    return (uint32_t)value;
+}
+
+/* A launch that needs a deeper stack waits for the GPU to be idle, and then grows it. */
+static CUresult reserve_stack(CUfunction function)
+{
+    const size_t needed = function_attribute(function, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES);
+    size_t reserved = 0;
+    const CUresult result = mgi_cuda.cuCtxGetLimit(&reserved, CU_LIMIT_STACK_SIZE);
+    if (result != CUDA_SUCCESS || needed <= reserved)
+        return result;
+    return mgi_cuda.cuCtxSetLimit(CU_LIMIT_STACK_SIZE, needed);
+}
+
+static mgi_status_t load_kernel(void *handle, size_t first_parameter_bytes, mgi_kernel_t *kernel)
+{
+    CUfunction function = NULL;
+    CUresult result = mgi_cuda.cuKernelGetFunction(&function, handle);
+    if (result == CUDA_SUCCESS)
+        result = mgi_cuda.cuFuncLoad(function);
+    if (result == CUDA_SUCCESS)
+        result = reserve_stack(function);
+    if (result != CUDA_SUCCESS)
+        return mgi_cuda_check(result, "load the kernel (is it built for this GPU?)");
+
+    size_t offset;
+    size_t bytes = 0;
+    mgi_cuda.cuFuncGetParamInfo(function, 0, &offset, &bytes);
+    if (bytes != first_parameter_bytes)
+        return mgi_fail(MGI_ERR_INVALID, "the kernel's first parameter is not this version's "
+                                         "mgi::Grid; declare it so, and rebuild the kernel");
+    *kernel = (mgi_kernel_t){
+        .function = function,
+        .most_threads = function_attribute(function, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
+        .registers = function_attribute(function, CU_FUNC_ATTRIBUTE_NUM_REGS),
+        .static_shared_bytes = function_attribute(function, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES),
+    };
+    return MGI_OK;
+}
+
+static mgi_status_t blocks_per_sm(const mgi_kernel_t *kernel, uint32_t threads,
+                                  uint32_t shared_bytes, uint32_t *blocks)
+{
+    const CUfunction_attribute limit = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+    CUresult result = CUDA_SUCCESS;
+    if (shared_bytes > function_attribute(kernel->function, limit))
+        result = mgi_cuda.cuFuncSetAttribute(kernel->function, limit, (int)shared_bytes);
+    int count = 0;
+    if (result == CUDA_SUCCESS)
+        result = mgi_cuda.cuOccupancyMaxActiveBlocksPerMultiprocessor(&count, kernel->function,
+                                                                      (int)threads, shared_bytes);
+    *blocks = (uint32_t)count;
+    return mgi_cuda_check(result, "work out the kernel's occupancy");
+}
+
+static mgi_status_t inspect_stream(int gpu, void *handle, mgi_stream_t *stream)
+{
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUresult result = mgi_cuda.cuStreamIsCapturing(handle, &capture);
+    if (capture != CU_STREAM_CAPTURE_STATUS_NONE)
+        return mgi_fail(MGI_ERR_UNSUPPORTED, "the stream is being captured, and a transfer cannot "
+                                             "be replayed; launch it outside the graph");
+    CUcontext context = NULL;
+    unsigned flags = 0;
+    unsigned long long id = 0;
+    if (result == CUDA_SUCCESS)
+        result = mgi_cuda.cuStreamGetCtx(handle, &context);
+    if (result == CUDA_SUCCESS)
+        result = mgi_cuda.cuStreamGetFlags(handle, &flags);
+    if (result == CUDA_SUCCESS)
+        result = mgi_cuda.cuStreamGetId(handle, &id);
+    if (result != CUDA_SUCCESS)
+        return mgi_cuda_check(result, "use the stream");
+    if (context != gpus[gpu].context)
+        return mgi_fail(MGI_ERR_INVALID,
+                        "the stream does not belong to the primary context of GPU %d; give each "
+                        "GPU a stream of its own in endpoint_streams",
+                        gpu);
+    *stream = (mgi_stream_t){.handle = handle,
+                             .id = id,
+                             .is_legacy = !handle || handle == CU_STREAM_LEGACY,
+                             .joins_legacy = !(flags & CU_STREAM_NON_BLOCKING)};
+    return MGI_OK;
+}
+
+static mgi_status_t launch(const mgi_kernel_t *kernel, uint32_t blocks, uint32_t threads,
+                           uint32_t shared_bytes, void *stream, void **arguments)
+{
+    return mgi_cuda_check(mgi_cuda.cuLaunchKernel(kernel->function, blocks, 1, 1, threads, 1, 1,
+                                                  shared_bytes, stream, arguments, NULL),
+                          "launch the kernel");
+}
+
+static mgi_status_t create_event(void **event)
+{
+    return mgi_cuda_check(mgi_cuda.cuEventCreate((CUevent *)event, CU_EVENT_DISABLE_TIMING),
+                          "make an event");
+}
+
+static void destroy_event(void *event)
+{
+    mgi_cuda.cuEventDestroy(event);
+}
+
+static mgi_status_t record_event(void *event, void *stream)
+{
+    return mgi_cuda_check(mgi_cuda.cuEventRecord(event, stream), "record an event");
+}
+
+static mgi_status_t query_event(void *event)
+{
+    const CUresult result = mgi_cuda.cuEventQuery(event);
+    return result == CUDA_ERROR_NOT_READY ? MGI_AGAIN : mgi_cuda_check(result, "run the kernel");
+}
+
+static mgi_gpu_ops_t cuda_ops = {
+    .infos = infos,
+    .enter = enter,
+    .leave = leave,
+    .connect = connect_gpus,
+    .allocate = allocate,
+    .release = release,
+    .is_of_kind = is_of_kind,
+    .upload = upload,
+    .load_kernel = load_kernel,
+    .blocks_per_sm = blocks_per_sm,
+    .inspect_stream = inspect_stream,
+    .launch = launch,
+    .create_event = create_event,
+    .destroy_event = destroy_event,
+    .record_event = record_event,
+    .query_event = query_event,
+};
+
+static int device_attribute(CUdevice device, CUdevice_attribute attribute)
+{
+    int value = 0;
+    mgi_cuda.cuDeviceGetAttribute(&value, attribute, device);
+    return value;
+}
+
+static void describe_gpu(CUdevice device, mgi_gpu_info_t *info)
+{
+    size_t bytes = 0;
+    mgi_cuda.cuDeviceGetName(info->name, sizeof(info->name), device);
+    mgi_cuda.cuDeviceTotalMem(&bytes, device);
+    info->memory_bytes = bytes;
+    info->sm_count = (uint32_t)device_attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    info->block_shared_bytes =
+        (uint32_t)device_attribute(device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+    info->major = device_attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+    info->minor = device_attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    if (info->major < 7)
+        info->unusable = "its compute capability is below 7.0";
+    else if (!device_attribute(device, CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING))
+        info->unusable = "it has no unified addressing";
+    else if (device_attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) == CU_COMPUTEMODE_PROHIBITED)
+        info->unusable = "its compute mode is PROHIBITED";
+}
+
+static mgi_text_t why_no_gpu;
+
+static void discover(void)
+{
+    if (mgi_cuda_load() != MGI_OK) {
+        mgi_text_add(&why_no_gpu, "%s", mgi_last_error());
+        return;
+    }
+    int count = 0;
+    mgi_cuda.cuDriverGetVersion(&cuda_ops.driver_version);
+    mgi_cuda.cuDeviceGetCount(&count);
+    cuda_ops.count = count < MOST_GPUS ? count : MOST_GPUS;
+    for (int gpu = 0; gpu < cuda_ops.count; gpu++) {
+        mgi_cuda.cuDeviceGet(&gpus[gpu].device, gpu);
+        describe_gpu(gpus[gpu].device, &infos[gpu]);
+    }
+    mgi_text_add(&why_no_gpu, "CUDA sees no GPU; check CUDA_VISIBLE_DEVICES, or use CPU endpoints");
+}
+
+mgi_status_t mgi_gpu_open(const mgi_gpu_ops_t **ops)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, discover);
+    *ops = cuda_ops.count > 0 ? &cuda_ops : NULL;
+    return *ops ? MGI_OK : mgi_fail(MGI_ERR_NO_DEVICE, "%s", why_no_gpu.data);
+}

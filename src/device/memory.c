@@ -1,0 +1,143 @@
+#include "device/memory.h"
+
+#include "base/status.h"
+#include "device/ledger.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+static _Atomic(mgi_region_t *) deferred;
+
+static const char *kind_name(mgi_memory_kind_t kind)
+{
+    return kind == MGI_MEMORY_GPU ? "GPU" : kind == MGI_MEMORY_PINNED ? "pinned host" : "host";
+}
+
+static mgi_status_t enter(const mgi_region_t *region)
+{
+    return region->kind == MGI_MEMORY_HOST ? MGI_OK : region->ops->enter(region->gpu);
+}
+
+static void leave(const mgi_region_t *region)
+{
+    if (region->kind != MGI_MEMORY_HOST)
+        region->ops->leave();
+}
+
+static void release(const mgi_region_t *region)
+{
+    const mgi_allocator_t *allocator = &region->allocator;
+    if (allocator->release)
+        allocator->release(allocator->context, region->kind, region->gpu, region->base,
+                           region->bytes);
+    else if (region->kind == MGI_MEMORY_HOST)
+        free(region->base);
+    else
+        region->ops->release(region->kind, region->base);
+}
+
+static mgi_status_t allocate(mgi_region_t *region)
+{
+    const mgi_allocator_t *allocator = &region->allocator;
+    void *base = NULL;
+    if (allocator->allocate) {
+        base = allocator->allocate(allocator->context, region->kind, region->gpu, region->bytes);
+    } else if (region->kind == MGI_MEMORY_HOST) {
+        base = aligned_alloc(MGI_ALIGNMENT, region->bytes);
+    } else {
+        const mgi_status_t status = region->ops->allocate(region->kind, region->bytes, &base);
+        if (status == MGI_ERR_DEVICE)
+            return status;
+        base = status == MGI_OK ? base : NULL;
+    }
+    if (!base)
+        return mgi_fail(MGI_ERR_NO_MEMORY, "%s has no %zu bytes of %s memory; lower budget_bytes",
+                        allocator->allocate ? "the caller's allocator" : "the system",
+                        region->bytes, kind_name(region->kind));
+    region->base = base;
+
+    if (allocator->allocate && ((uintptr_t)base % MGI_ALIGNMENT != 0 ||
+                                (region->kind != MGI_MEMORY_HOST &&
+                                 !region->ops->is_of_kind(region->gpu, region->kind, base)))) {
+        release(region);
+        return mgi_fail(MGI_ERR_INVALID,
+                        "the caller's allocator returned %p; it must return %s memory, aligned to "
+                        "%d bytes",
+                        base, kind_name(region->kind), MGI_ALIGNMENT);
+    }
+    return MGI_OK;
+}
+
+mgi_status_t mgi_region_create(const mgi_region_t *wanted, mgi_region_t **out)
+{
+    mgi_region_t *region = malloc(sizeof(*region));
+    if (!region)
+        return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a region");
+    *region = *wanted;
+
+    mgi_status_t status = enter(region);
+    if (status == MGI_OK) {
+        status = allocate(region);
+        leave(region);
+    }
+    if (status != MGI_OK) {
+        free(region);
+        return status;
+    }
+    *out = region;
+    return MGI_OK;
+}
+
+static void free_now(mgi_region_t *region)
+{
+    const bool entered = enter(region) == MGI_OK;
+    release(region);
+    if (entered)
+        leave(region);
+    free(region);
+}
+
+static void free_all_deferred(void)
+{
+    for (mgi_region_t *region = atomic_exchange(&deferred, NULL); region;) {
+        mgi_region_t *next = region->next_deferred;
+        free_now(region);
+        region = next;
+    }
+}
+
+void mgi_region_free_deferred(void)
+{
+    if (deferred)
+        mgi_ledger_when_idle(free_all_deferred);
+}
+
+void mgi_region_destroy(mgi_region_t *region)
+{
+    if (!region)
+        return;
+    /* The caller's allocator may not outlive the channel, so its memory goes back at once. */
+    if (region->kind == MGI_MEMORY_HOST || region->allocator.release) {
+        free_now(region);
+        return;
+    }
+    region->next_deferred = deferred;
+    while (!atomic_compare_exchange_weak(&deferred, &region->next_deferred, region)) {
+    }
+    mgi_region_free_deferred();
+}
+
+mgi_status_t mgi_region_write(const mgi_region_t *region, const void *from, size_t bytes)
+{
+    if (region->kind != MGI_MEMORY_GPU) {
+        memcpy(region->base, from, bytes);
+        return MGI_OK;
+    }
+    mgi_status_t status = enter(region);
+    if (status == MGI_OK) {
+        status = region->ops->upload(region->gpu, region->base, from, bytes);
+        leave(region);
+    }
+    return status;
+}

@@ -1,0 +1,35 @@
+/* Regions of host, pinned or GPU memory, from MGI or from the caller's allocator. */
+#ifndef MGI_DEVICE_MEMORY_H
+#define MGI_DEVICE_MEMORY_H
+
+#include "device/gpu.h"
+
+typedef struct mgi_allocator {
+    void *(*allocate)(void *context, mgi_memory_kind_t kind, int device, size_t bytes);
+    void (*release)(void *context, mgi_memory_kind_t kind, int device, void *memory, size_t bytes);
+    void *context;
+} mgi_allocator_t;
+
+typedef struct mgi_region {
+    char *base;
+    size_t bytes;
+    mgi_memory_kind_t kind;
+    int gpu; /* In whose context it is made; MGI_CPU for plain host memory. */
+    const mgi_gpu_ops_t *ops;
+    mgi_allocator_t allocator;
+    struct mgi_region *next_deferred;
+} mgi_region_t;
+
+/* `wanted` gives all but `base`. The memory is not cleared. */
+mgi_status_t mgi_region_create(const mgi_region_t *wanted, mgi_region_t **out);
+
+/* CUDA's frees wait for every kernel, so they are put off while any grid of MGI's is queued. */
+void mgi_region_destroy(mgi_region_t *region);
+
+/* Carries out the frees that were put off, if it is safe by now. */
+void mgi_region_free_deferred(void);
+
+/* Writes the start of the region. */
+mgi_status_t mgi_region_write(const mgi_region_t *region, const void *from, size_t bytes);
+
+#endif

@@ -1,0 +1,105 @@
+/* Runs scenarios on the device that the suite was started for, and checks them. */
+#ifndef MGI_TESTS_HARNESS_H
+#define MGI_TESTS_HARNESS_H
+
+#include "../check.h"
+#include "scenario.h"
+
+#include <mgi/cpu.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum placement {
+    ON_CPU,
+    ON_GPU,
+    ON_BOTH /* Even endpoints on the GPU, odd ones on the CPU. */
+} placement_t;
+
+extern placement_t placement;
+
+/* Set for slow tools: fewer rows, lanes and repeats. */
+extern bool light;
+
+extern char noise[NOISE_BYTES];
+
+typedef struct rig {
+    mgi_group_t *group;
+    mgi_channel_t *channel;
+    mgi_transfer_t *transfer;
+    int size;
+    int devices[MOST_TEST_ENDPOINTS];
+    uint64_t sources, destinations; /* Masks. */
+    mgi_transfer_options_t options;
+    mgi_launch_t shape; /* For GPU endpoints. */
+
+    scenario_t scenario;
+    digest_t received[MOST_TEST_ENDPOINTS];
+    int heard; /* Atomic. */
+    struct gpu_side *gpu;
+} rig_t;
+
+/* A fresh rig that the suite closes after the test, if the test has not. */
+rig_t *rig_open(int size, const mgi_channel_options_t *options);
+void rig_close(rig_t *rig);
+int rig_close_all(void **state);
+
+/* Options for rings so small that a short test goes round them many times. */
+mgi_channel_options_t tiny_rings(void);
+
+/* The steps of rig_run(), for tests that need to come between them. */
+void rig_begin(rig_t *rig, scenario_t scenario);
+void rig_launch(rig_t *rig);
+void rig_check(rig_t *rig);
+void rig_end(rig_t *rig);
+
+/* Runs a scenario that must deliver exactly what the reference says. */
+void rig_run(rig_t *rig, scenario_t scenario);
+
+/* The same, at the simple and at the low level. */
+void rig_run_both_levels(rig_t *rig, scenario_t scenario);
+
+/* Asserts that the transfer fails so, and that the channel then carries another. */
+void rig_expect_failure(rig_t *rig, mgi_status_t status, const char *words);
+
+/* Whether an endpoint has received a row of the running transfer. */
+bool rig_has_heard(const rig_t *rig);
+
+/* Skips the test if an environment variable of CUDA's made the library refuse a launch. */
+void skip_if_environment_refused(mgi_status_t status);
+void skip_if_launches_block(void);
+
+/* They do not under compute-sanitizer, or for certain with one hardware queue. */
+void skip_unless_kernels_overlap(void);
+
+void sleep_ms(unsigned ms);
+
+/* runner_cpu.c */
+void cpu_kernel(mgi_port_t *port, void *rig);
+
+/* runner_cuda.cu */
+void gpu_side_open(rig_t *rig);
+void gpu_side_close(rig_t *rig);
+void gpu_side_reset(rig_t *rig);
+mgi_status_t gpu_side_launch(rig_t *rig, const mgi_launch_t *shapes, size_t count);
+void gpu_side_read(rig_t *rig);
+bool gpu_side_has_heard(const rig_t *rig);
+size_t gpu_free_bytes(void);
+
+/* Gives the rig's launches a non-blocking stream that no other rig has. */
+void gpu_side_use_own_stream(rig_t *rig);
+
+/* Each runs one file's tests, and returns how many failed. */
+int run_delivery_tests(void);
+int run_failure_tests(void);
+int run_reuse_tests(void);
+int run_launch_tests(void);
+
+#define RIG_TEST(name) cmocka_unit_test_teardown(name, rig_close_all)
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

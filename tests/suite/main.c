@@ -1,0 +1,38 @@
+/* One suite for every device. Usage: suite cpu|cuda|mixed [--light] [PATTERN] */
+#include "harness.h"
+
+#include "device/gpu.h"
+
+#include <stdio.h>
+
+int main(int argc, char **argv)
+{
+    static const char *const names[] = {[ON_CPU] = "cpu", [ON_GPU] = "cuda", [ON_BOTH] = "mixed"};
+    while (placement <= ON_BOTH && (argc < 2 || strcmp(argv[1], names[placement]) != 0))
+        placement++;
+    if (placement > ON_BOTH) {
+        fputs("usage: suite cpu|cuda|mixed [--light] [PATTERN]\n", stderr);
+        return 2;
+    }
+    for (int i = 2; i < argc; i++) {
+        if (strcmp(argv[i], "--light") == 0)
+            light = true;
+        else
+            cmocka_set_test_filter(argv[i]);
+    }
+
+    const mgi_gpu_ops_t *gpus;
+    if (placement != ON_CPU && mgi_gpu_open(&gpus) != MGI_OK) {
+        printf("skipped: %s\n", mgi_last_error());
+        return EXIT_SKIPPED;
+    }
+    for (size_t i = 0; i < NOISE_BYTES; i++)
+        noise[i] = (char)mgi_hash(i);
+
+    int failed = run_delivery_tests() + run_failure_tests() + run_reuse_tests();
+#if MGI_HAVE_CUDA
+    if (placement == ON_GPU)
+        failed += run_launch_tests();
+#endif
+    return failed != 0;
+}

@@ -1,0 +1,22 @@
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
+
+# The workloads, shared by the command and the benchmarks.
+add_library(mgi_work STATIC work/backend_cpu.c work/say.c work/team.c work/workload.c)
+target_include_directories(mgi_work PUBLIC .)
+target_link_libraries(mgi_work PUBLIC mgi_internal m)
+if(MGI_HAVE_CUDA)
+    target_sources(mgi_work PRIVATE work/backend_cuda.cu)
+endif()
+
+add_executable(mgi
+    mgi/arguments.c
+    mgi/bench.c
+    mgi/config.c
+    mgi/info.c
+    mgi/json.c
+    mgi/main.c
+    mgi/parts.c
+    mgi/shuffle.c
+    mgi/tbl.c)
+target_link_libraries(mgi PRIVATE mgi_work PkgConfig::jansson)

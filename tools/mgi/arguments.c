@@ -1,0 +1,183 @@
+/* One table of options feeds the parser and every command's help. */
+#include "command.h"
+
+#include "base/settings.h"
+#include "work/backend.h"
+#include "work/say.h"
+
+#include <getopt.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Keeps sums of sizes far from overflowing. */
+#define MOST_BYTES (UINT64_C(1) << 50)
+
+/* getopt_long() returns an option's id plus this, clear of the characters that it also returns. */
+#define FIRST_CODE 256
+
+static const struct {
+    const char *name;
+    const char *value;
+    const char *help;
+} option_table[OPTION_COUNT] = {
+    [OPTION_KEY] = {"key", "N", "the field to route by, counted from 1"},
+    [OPTION_OUT] = {"out", "DIR", "write DIR/part-<endpoint>.tbl; without it, only count"},
+    [OPTION_ROW_BYTES] = {"row-bytes", "B", "4 to 4096, or variable (default: 16)"},
+    [OPTION_BYTES] = {"bytes", "TOTAL", "summed over senders (default: 1GiB; on CPU 256MiB)"},
+    [OPTION_SKEW] = {"skew", "S", "Zipf exponent of the keys, 0 to 10 (default: 0, uniform)"},
+    [OPTION_API] = {"api", "LEVEL", "simple or low (default: simple)"},
+    [OPTION_SMS] = {"sms", "N", "SMs' worth of blocks for each GPU endpoint (default: all)"},
+    [OPTION_BLOCK_THREADS] = {"block-threads", "N", "a multiple of 32 (default: 256)"},
+    [OPTION_REPEAT] = {"repeat", "N", "timed runs, after one to warm up (default: 5)"},
+    [OPTION_ENDPOINTS] = {"endpoints", "N", "1 to 64 (default: one a GPU if there are several, else 4)"},
+    [OPTION_DEVICE] = {"device", "KIND", "auto, cpu or cuda (default: auto)"},
+    [OPTION_MARKDOWN] = {"markdown", NULL, "print the reference table of docs/settings.md"},
+    [OPTION_JSON] = {"json", NULL, "print one JSON object"},
+    [OPTION_HELP] = {"help", NULL, "print this"},
+};
+
+static bool refuse(option_id_t id, const char *text, const char *expected)
+{
+    return say_error("--%s is '%s'; it must be %s", option_table[id].name, text, expected);
+}
+
+static bool read_number(option_id_t id, const char *text, uint64_t lowest, uint64_t highest,
+                        uint64_t *value)
+{
+    if (mgi_parse_number(text, value) && *value >= lowest && *value <= highest)
+        return true;
+    char expected[80];
+    snprintf(expected, sizeof(expected), "a whole number from %" PRIu64 " to %" PRIu64, lowest, highest);
+    return refuse(id, text, expected);
+}
+
+static bool read_row_bytes(const char *text, uint64_t *bytes)
+{
+    *bytes = 0;
+    return strcmp(text, "variable") == 0 ||
+           (mgi_parse_size(text, bytes) && *bytes >= MGI_MIN_ROW_BYTES && *bytes <= MGI_MAX_ROW_BYTES) ||
+           refuse(OPTION_ROW_BYTES, text, "4 to 4096, or variable");
+}
+
+static bool read_skew(const char *text, double *skew)
+{
+    char *end;
+    *skew = strtod(text, &end);
+    return (end != text && *end == '\0' && *skew >= 0 && *skew <= 10) ||
+           refuse(OPTION_SKEW, text, "a number from 0 to 10");
+}
+
+static bool read_device(const char *text, mgi_device_kind_t *device)
+{
+    static const char *const names[] = {
+        [MGI_DEVICE_AUTO] = "auto", [MGI_DEVICE_CPU] = "cpu", [MGI_DEVICE_CUDA] = "cuda"};
+    for (*device = MGI_DEVICE_AUTO; *device <= MGI_DEVICE_CUDA; ++*device) {
+        if (strcmp(text, names[*device]) == 0)
+            return true;
+    }
+    return refuse(OPTION_DEVICE, text, "auto, cpu or cuda");
+}
+
+static bool read_option(option_id_t id, const char *text, arguments_t *arguments)
+{
+    arguments->given |= OPTION_BIT(id);
+    switch (id) {
+    case OPTION_KEY:
+        return read_number(id, text, 1, LONGEST_LINE, &arguments->key);
+    case OPTION_OUT:
+        arguments->out = text;
+        return *text || refuse(id, text, "a folder");
+    case OPTION_ROW_BYTES:
+        return read_row_bytes(text, &arguments->row_bytes);
+    case OPTION_BYTES:
+        return (mgi_parse_size(text, &arguments->bytes) && arguments->bytes <= MOST_BYTES) ||
+               refuse(id, text, "a size such as 4096, 512MiB or 8GiB, up to 1024TiB");
+    case OPTION_SKEW:
+        return read_skew(text, &arguments->skew);
+    case OPTION_API:
+        arguments->low_level = strcmp(text, "low") == 0;
+        return arguments->low_level || strcmp(text, "simple") == 0 || refuse(id, text, "simple or low");
+    case OPTION_SMS:
+        return read_number(id, text, 1, UINT16_MAX, &arguments->sms);
+    case OPTION_BLOCK_THREADS:
+        return read_number(id, text, 32, 1024, &arguments->block_threads) &&
+               (arguments->block_threads % 32 == 0 || refuse(id, text, "a multiple of 32"));
+    case OPTION_REPEAT:
+        return read_number(id, text, 1, 1000000, &arguments->repeat);
+    case OPTION_ENDPOINTS:
+        return read_number(id, text, 1, MOST_ENDPOINTS, &arguments->endpoints);
+    case OPTION_DEVICE:
+        return read_device(text, &arguments->device);
+    default:
+        return true;
+    }
+}
+
+static bool takes(const command_t *command, option_id_t id)
+{
+    return id == OPTION_HELP || id == OPTION_JSON || (command->options & OPTION_BIT(id));
+}
+
+static bool read_options(const command_t *command, int argc, char **argv, arguments_t *arguments)
+{
+    struct option accepted[OPTION_COUNT + 1] = {{0}};
+    size_t count = 0;
+    for (option_id_t id = 0; id < OPTION_COUNT; id++) {
+        if (takes(command, id))
+            accepted[count++] = (struct option){option_table[id].name,
+                                                option_table[id].value ? required_argument : no_argument,
+                                                NULL, FIRST_CODE + (int)id};
+    }
+
+    opterr = 0;
+    for (int code; (code = getopt_long(argc, argv, ":h", accepted, NULL)) != -1;) {
+        if (code == ':')
+            return say_error("%s needs a value", argv[optind - 1]);
+        if (code == '?' && optopt > 0 && optopt < FIRST_CODE)
+            return say_error("%s has no option -%c", command->name, optopt);
+        if (code == '?')
+            return say_error("%s has no option %s", command->name, argv[optind - 1]);
+        if (!read_option(code == 'h' ? OPTION_HELP : (option_id_t)(code - FIRST_CODE), optarg, arguments))
+            return false;
+    }
+    return true;
+}
+
+bool parse_arguments(const command_t *command, int argc, char **argv, arguments_t *arguments)
+{
+    *arguments = (arguments_t){.row_bytes = 16, .repeat = 5};
+    if (!read_options(command, argc, argv, arguments))
+        return false;
+    if (has_option(arguments, OPTION_HELP))
+        return true;
+
+    if (command->operand && optind == argc)
+        return say_error("%s needs %s", command->name, command->operand);
+    if (command->operand)
+        arguments->operand = argv[optind++];
+    if (optind < argc)
+        return say_error("%s does not expect '%s'", command->name, argv[optind]);
+    for (option_id_t id = 0; id < OPTION_COUNT; id++) {
+        if ((command->required & OPTION_BIT(id)) && !has_option(arguments, id))
+            return say_error("%s needs --%s %s", command->name, option_table[id].name,
+                             option_table[id].value);
+    }
+    return true;
+}
+
+void print_help(const command_t *command)
+{
+    printf("Usage: mgi %s%s%s [options]\n\n%s\n%s\nOptions:\n", command->name,
+           command->operand ? " " : "", command->operand ? command->operand : "", command->summary,
+           command->details);
+    for (option_id_t id = 0; id < OPTION_COUNT; id++) {
+        if (!takes(command, id))
+            continue;
+        const int width = printf("  --%s %s", option_table[id].name,
+                                 option_table[id].value ? option_table[id].value : "");
+        printf("%*s%s%s\n", 22 - width, "", option_table[id].help,
+               command->required & OPTION_BIT(id) ? " (required)" : "");
+    }
+    printf("\nExample:\n  %s\n", command->example);
+}

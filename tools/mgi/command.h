@@ -1,0 +1,79 @@
+/* The commands of `mgi`, and their arguments. */
+#ifndef MGI_TOOLS_COMMAND_H
+#define MGI_TOOLS_COMMAND_H
+
+#include <mgi/mgi.h>
+
+#include <jansson.h>
+#include <stdbool.h>
+
+enum { EXIT_DONE, EXIT_FAILED, EXIT_USAGE };
+
+typedef enum option_id {
+    OPTION_KEY,
+    OPTION_OUT,
+    OPTION_ROW_BYTES,
+    OPTION_BYTES,
+    OPTION_SKEW,
+    OPTION_API,
+    OPTION_SMS,
+    OPTION_BLOCK_THREADS,
+    OPTION_REPEAT,
+    OPTION_ENDPOINTS,
+    OPTION_DEVICE,
+    OPTION_MARKDOWN,
+    OPTION_JSON,
+    OPTION_HELP,
+    OPTION_COUNT
+} option_id_t;
+
+#define OPTION_BIT(id) (1U << (id))
+
+typedef struct arguments {
+    const char *operand;
+    unsigned given; /* A mask of OPTION_BIT. */
+    const char *out;
+    uint64_t key;
+    uint64_t row_bytes; /* 0 for records. */
+    uint64_t bytes;
+    uint64_t sms;
+    uint64_t block_threads;
+    uint64_t repeat;
+    uint64_t endpoints;
+    double skew;
+    bool low_level;
+    mgi_device_kind_t device;
+} arguments_t;
+
+typedef struct command {
+    const char *name;
+    const char *operand; /* Its name in the usage line; NULL if there is none. */
+    const char *summary;
+    const char *details;
+    const char *example;
+    unsigned options;
+    unsigned required;
+    int (*run)(const arguments_t *arguments);
+} command_t;
+
+extern const command_t command_info;
+extern const command_t command_config;
+extern const command_t command_shuffle;
+extern const command_t command_bench;
+
+static inline bool has_option(const arguments_t *arguments, option_id_t id)
+{
+    return arguments->given & OPTION_BIT(id);
+}
+
+/* argv[0] is the command's name. Says what is wrong, if anything. */
+bool parse_arguments(const command_t *command, int argc, char **argv, arguments_t *arguments);
+void print_help(const command_t *command);
+
+/* Prints and releases `object`, which is NULL if building it failed. */
+bool print_json(json_t *object);
+
+/* A JSON string, even for text that is not UTF-8. NULL gives null. */
+json_t *json_text(const char *text);
+
+#endif

@@ -1,0 +1,157 @@
+/* The report is built as JSON, and the text is printed from that. */
+#include "command.h"
+
+#include "base/settings.h"
+#include "base/thread.h"
+#include "channel/simd.h"
+#include "transport/mapped.h"
+#include "work/say.h"
+
+#include <net/if.h>
+#include <stdio.h>
+#include <string.h>
+
+/* Adds `usable` and `why_not` to an object. */
+static json_t *judged(json_t *object, const char *why_not)
+{
+    json_object_set_new(object, "usable", json_boolean(!why_not));
+    json_object_set_new(object, "why_not", json_text(why_not));
+    return object;
+}
+
+static json_t *describe_gpus(const mgi_gpu_ops_t *ops)
+{
+    json_t *list = json_array();
+    for (int gpu = 0; ops && gpu < ops->count; gpu++) {
+        const mgi_gpu_info_t *info = &ops->infos[gpu];
+        json_t *object = json_pack("{s:i, s:o, s:i, s:I, s:o}", "ordinal", gpu, "name",
+                                   json_text(info->name), "sms", (int)info->sm_count, "memory_bytes",
+                                   (json_int_t)info->memory_bytes, "compute_capability",
+                                   json_sprintf("%d.%d", info->major, info->minor));
+        json_array_append_new(list, judged(object, info->unusable));
+    }
+    return list;
+}
+
+static json_t *describe_nics(void)
+{
+    json_t *list = json_array();
+    struct if_nameindex *names = if_nameindex();
+    for (const struct if_nameindex *nic = names; nic && nic->if_name; nic++)
+        json_array_append_new(list, judged(json_pack("{s:o}", "name", json_text(nic->if_name)),
+                                           "a group is one process, so no transport uses a NIC"));
+    if (names)
+        if_freenameindex(names);
+    return list;
+}
+
+static json_t *describe_transport(mgi_transport_t transport, const mgi_gpu_ops_t *ops, uint64_t allowed)
+{
+    const int device = ops ? 0 : MGI_CPU;
+    const bool usable = mgi_transport_connect(transport, ops, allowed, device, device) == MGI_OK;
+    json_t *object = judged(json_pack("{s:s}", "name", mgi_transport_name(transport)),
+                            usable ? NULL : mgi_last_error());
+
+    json_t *gaps = json_array();
+    for (int a = 0; usable && ops && a < ops->count; a++) {
+        for (int b = a + 1; b < ops->count; b++) {
+            if (mgi_transport_connect(transport, ops, allowed, a, b) != MGI_OK)
+                json_array_append_new(gaps, json_pack("{s:[i, i], s:o}", "gpus", a, b, "why_not",
+                                                      json_text(mgi_last_error())));
+        }
+    }
+    json_object_set_new(object, "gaps", gaps);
+    return object;
+}
+
+static json_t *describe(const mgi_settings_t *settings)
+{
+    const mgi_gpu_ops_t *ops;
+    const bool has_gpu = mgi_gpu_open(&ops) == MGI_OK;
+    json_t *cuda = json_pack("{s:o}", "driver",
+                             has_gpu ? json_sprintf("%d.%d", ops->driver_version / 1000,
+                                                    ops->driver_version % 1000 / 10)
+                                     : json_null());
+    judged(cuda, has_gpu ? NULL : mgi_last_error());
+
+    json_t *transports = json_array();
+    for (mgi_transport_t transport = 0; transport < MGI_TRANSPORT_COUNT; transport++)
+        json_array_append_new(transports, describe_transport(transport, ops,
+                                                             settings->values[MGI_SETTING_TRANSPORTS]));
+    return json_pack("{s:s, s:{s:i, s:s}, s:o, s:o, s:o, s:o}", "version", mgi_version(), "cpu",
+                     "cores", mgi_core_count(), "simd",
+                     mgi_simd_choose(settings->values[MGI_SETTING_SIMD])->name, "cuda", cuda, "gpus",
+                     describe_gpus(ops), "nics", describe_nics(), "transports", transports);
+}
+
+static const char *text_at(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key));
+}
+
+static long long number_at(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+static void print_verdict(const json_t *object)
+{
+    const char *why_not = text_at(object, "why_not");
+    printf("%s%s\n", why_not ? "unusable: " : "usable", why_not ? why_not : "");
+}
+
+static void print_named(const char *heading, const json_t *list)
+{
+    size_t i, j;
+    const json_t *item, *gap;
+    printf("%s\n", heading);
+    json_array_foreach (list, i, item) {
+        printf("  %-8s ", text_at(item, "name"));
+        print_verdict(item);
+        json_array_foreach (json_object_get(item, "gaps"), j, gap)
+            printf("           except that %s\n", text_at(gap, "why_not"));
+    }
+}
+
+static void print_text(const json_t *report)
+{
+    const json_t *cpu = json_object_get(report, "cpu");
+    const json_t *cuda = json_object_get(report, "cuda");
+    printf("MGI %s\nDevices\n  cpu      %lld cores, vector instructions: %s\n  cuda     ",
+           text_at(report, "version"), number_at(cpu, "cores"), text_at(cpu, "simd"));
+    if (text_at(cuda, "driver"))
+        printf("driver for CUDA %s, ", text_at(cuda, "driver"));
+    print_verdict(cuda);
+
+    size_t i;
+    const json_t *gpu;
+    json_array_foreach (json_object_get(report, "gpus"), i, gpu) {
+        printf("  gpu %-4zu %s, %lld SMs, %.1f GiB, compute capability %s, ", i, text_at(gpu, "name"),
+               number_at(gpu, "sms"), (double)number_at(gpu, "memory_bytes") / (1 << 30),
+               text_at(gpu, "compute_capability"));
+        print_verdict(gpu);
+    }
+    print_named("Transports", json_object_get(report, "transports"));
+    print_named("NICs", json_object_get(report, "nics"));
+}
+
+static int run(const arguments_t *arguments)
+{
+    mgi_settings_t settings;
+    if (!succeeded(mgi_settings_read(&settings)))
+        return EXIT_FAILED;
+    json_t *report = describe(&settings);
+    if (!report || has_option(arguments, OPTION_JSON))
+        return print_json(report) ? EXIT_DONE : EXIT_FAILED;
+    print_text(report);
+    json_decref(report);
+    return EXIT_DONE;
+}
+
+const command_t command_info = {
+    .name = "info",
+    .summary = "List devices, transports and NICs, with why any is unusable.",
+    .details = "",
+    .example = "mgi info --json",
+    .run = run,
+};

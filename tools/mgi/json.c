@@ -1,0 +1,32 @@
+#include "command.h"
+
+#include "work/say.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+bool print_json(json_t *object)
+{
+    if (!object)
+        return say_error("there is no memory for the JSON output");
+    json_dumpf(object, stdout, JSON_REAL_PRECISION(6));
+    putchar('\n');
+    json_decref(object);
+    return true;
+}
+
+json_t *json_text(const char *text)
+{
+    json_t *string = text ? json_string(text) : json_null();
+    char *plain = string || !text ? NULL : strdup(text);
+    if (!plain)
+        return string;
+    for (char *at = plain; *at; at++) {
+        if (*at & 0x80)
+            *at = '?';
+    }
+    string = json_string(plain);
+    free(plain);
+    return string;
+}

@@ -1,0 +1,67 @@
+#include "command.h"
+
+#include "work/say.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+static const command_t *const commands[] = {&command_info, &command_config, &command_shuffle,
+                                            &command_bench, NULL};
+
+static void print_overview(FILE *to)
+{
+    fputs("Usage: mgi COMMAND [options]\n\nMGI moves rows between GPUs.\n\nCommands:\n", to);
+    for (const command_t *const *command = commands; *command; command++)
+        fprintf(to, "  %-9s %s\n", (*command)->name, (*command)->summary);
+    fputs("\n`mgi COMMAND --help` describes each, and `mgi --version` prints the version.\n"
+          "\nExample:\n  mgi bench exchange --endpoints 4\n",
+          to);
+}
+
+static int run_command(const command_t *command, int argc, char **argv)
+{
+    arguments_t arguments;
+    int status = EXIT_DONE;
+    if (!parse_arguments(command, argc, argv, &arguments))
+        status = EXIT_USAGE;
+    else if (has_option(&arguments, OPTION_HELP))
+        print_help(command);
+    else
+        status = command->run(&arguments);
+    if (status == EXIT_USAGE)
+        say("see `mgi %s --help`", command->name);
+    return status;
+}
+
+static int run(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_overview(stderr);
+        return EXIT_USAGE;
+    }
+    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 || strcmp(argv[1], "help") == 0) {
+        print_overview(stdout);
+        return EXIT_DONE;
+    }
+    if (strcmp(argv[1], "--version") == 0) {
+        printf("mgi %s\n", mgi_version());
+        return EXIT_DONE;
+    }
+    for (const command_t *const *command = commands; *command; command++) {
+        if (strcmp(argv[1], (*command)->name) == 0)
+            return run_command(*command, argc - 1, argv + 1);
+    }
+    say("there is no command '%s'; see `mgi --help`", argv[1]);
+    return EXIT_USAGE;
+}
+
+int main(int argc, char **argv)
+{
+    const int status = run(argc, argv);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        say("cannot write the results: %s", strerror(errno));
+        return EXIT_FAILED;
+    }
+    return status;
+}

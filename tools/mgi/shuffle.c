@@ -1,0 +1,248 @@
+/* A table of any size goes through one channel, a chunk to a transfer, in fixed memory. */
+#include "command.h"
+
+#include "parts.h"
+#include "tbl.h"
+#include "work/say.h"
+#include "work/team.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* Every endpoint has room for a whole chunk, since all of it may have one key. */
+#define CHUNK_BYTES (UINT32_C(16) << 20)
+#define MOST_LINES (CHUNK_BYTES / line_record_bytes(1))
+
+typedef struct shuffle {
+    const arguments_t *arguments;
+    tbl_reader_t reader;
+    team_t team;
+    shuffle_job_t job;
+
+    char *chunk;
+    uint32_t *offsets; /* Of each line in the chunk, and of its end. */
+    uint32_t count;
+    char *returned;          /* An endpoint's inbox, on the host. */
+    const line_t **in_order; /* Its lines, by number. */
+    bool *arrived;
+
+    uint64_t part_rows[MOST_ENDPOINTS];
+    uint64_t part_bytes[MOST_ENDPOINTS];
+    double exchange_seconds;
+} shuffle_t;
+
+static bool allocate(shuffle_t *self)
+{
+    self->chunk = malloc(CHUNK_BYTES);
+    self->returned = malloc(CHUNK_BYTES);
+    self->offsets = calloc(MOST_LINES + 1, sizeof(uint32_t));
+    self->in_order = calloc(MOST_LINES, sizeof(line_t *));
+    self->arrived = calloc(MOST_LINES, sizeof(bool));
+    if (!self->chunk || !self->returned || !self->offsets || !self->in_order || !self->arrived)
+        return say_error("there is no host memory for a chunk of the table");
+
+    const backend_t *backend = self->team.backend;
+    const size_t most_lines = MOST_LINES / (size_t)self->team.size + 1;
+    for (int endpoint = 0; endpoint < self->team.size; endpoint++) {
+        const int device = self->team.devices[endpoint];
+        mailbag_t *bag = &self->job.bags[endpoint];
+        bag->lines = backend->allocate(device, CHUNK_BYTES);
+        bag->offsets = backend->allocate(device, most_lines * sizeof(uint32_t));
+        bag->inbox = backend->allocate(device, CHUNK_BYTES);
+        bag->inbox_bytes = CHUNK_BYTES;
+        bag->inbox_used = backend->allocate(device, sizeof(uint32_t));
+        if (!bag->lines || !bag->offsets || !bag->inbox || !bag->inbox_used)
+            return false;
+    }
+    return true;
+}
+
+static void release(shuffle_t *self)
+{
+    for (int endpoint = 0; endpoint < self->team.size; endpoint++) {
+        const mailbag_t *bag = &self->job.bags[endpoint];
+        self->team.backend->release(bag->lines);
+        self->team.backend->release(bag->offsets);
+        self->team.backend->release(bag->inbox);
+        self->team.backend->release(bag->inbox_used);
+    }
+    free(self->chunk);
+    free(self->returned);
+    free(self->offsets);
+    free((void *)self->in_order);
+    free(self->arrived);
+}
+
+/* MGI_END if the table ends within this chunk. */
+static mgi_status_t read_chunk(shuffle_t *self)
+{
+    const tbl_reader_t *reader = &self->reader;
+    self->count = 0;
+    for (uint32_t used = 0; used <= CHUNK_BYTES - MGI_MAX_RECORD_BYTES;) {
+        mgi_span_t row;
+        const mgi_status_t status = tbl_next(&self->reader, &row);
+        if (status != MGI_OK)
+            return status;
+        if (reader->fields < self->job.key_field) {
+            say("%s:%" PRIu64 ": the row has %" PRIu64 " field%s, and --key is %u; choose a field "
+                "that it has (fields are separated by |)",
+                reader->path, reader->line, reader->fields, reader->fields == 1 ? "" : "s",
+                self->job.key_field);
+            return MGI_ERR_INVALID;
+        }
+        line_t *line = (line_t *)(self->chunk + used);
+        *line = (line_t){self->count, (uint32_t)row.bytes};
+        used += line_record_bytes(line->bytes);
+        memset(self->chunk + used - 4, 0, 4);
+        memcpy(line + 1, row.data, row.bytes);
+        self->offsets[++self->count] = used;
+    }
+    return MGI_OK;
+}
+
+/* Each endpoint starts with a run of the chunk's lines, whatever their keys. */
+static bool deal(shuffle_t *self)
+{
+    const backend_t *backend = self->team.backend;
+    const uint64_t size = (uint64_t)self->team.size;
+    const uint32_t empty = 0;
+    for (uint64_t endpoint = 0; endpoint < size; endpoint++) {
+        mailbag_t *bag = &self->job.bags[endpoint];
+        const uint32_t *first = self->offsets + self->count * endpoint / size;
+        const uint32_t *end = self->offsets + self->count * (endpoint + 1) / size;
+        bag->count = (uint32_t)(end - first);
+        if (!backend->copy(bag->lines, self->chunk + *first, *end - *first) ||
+            !backend->copy(bag->offsets, first, bag->count * sizeof(uint32_t)) ||
+            !backend->copy(bag->inbox_used, &empty, sizeof(empty)))
+            return false;
+    }
+    return true;
+}
+
+static bool exchange(shuffle_t *self)
+{
+    const double began = seconds_now();
+    mgi_transfer_t *transfer = NULL;
+    const bool ok = succeeded(mgi_transfer_create(self->team.channel, MGI_RECORDS, NULL, &transfer)) &&
+                    succeeded(self->team.backend->launch_shuffle(transfer, &self->job)) &&
+                    succeeded(mgi_transfer_wait(transfer, MGI_FOREVER));
+    self->exchange_seconds += seconds_now() - began;
+    return succeeded(mgi_transfer_destroy(transfer)) && ok;
+}
+
+/* Whether a received line is a line of the chunk, unchanged, in the right place, and new. */
+static bool is_sound(const shuffle_t *self, const line_t *line, uint32_t room, int endpoint)
+{
+    if (room < sizeof(line_t) || line->number >= self->count || self->arrived[line->number])
+        return false;
+    const uint32_t *offset = &self->offsets[line->number];
+    const mgi_span_t sent = {self->chunk + offset[0], offset[1] - offset[0]};
+    return sent.bytes <= room && memcmp(line, sent.data, sent.bytes) == 0 &&
+           mgi_hash_pick(line_key_hash(sent, self->job.key_field), (uint32_t)self->team.size) ==
+               (uint32_t)endpoint;
+}
+
+static bool collect(shuffle_t *self, int endpoint)
+{
+    const mailbag_t *bag = &self->job.bags[endpoint];
+    uint32_t used;
+    if (!self->team.backend->copy(&used, bag->inbox_used, sizeof(used)))
+        return false;
+    if (used > bag->inbox_bytes)
+        return say_error("endpoint %d received more than was sent", endpoint);
+    if (!self->team.backend->copy(self->returned, bag->inbox, used))
+        return false;
+
+    for (uint32_t at = 0; at < used;) {
+        const line_t *line = (const line_t *)(self->returned + at);
+        if (!is_sound(self, line, used - at, endpoint))
+            return say_error("endpoint %d received a damaged, repeated or misrouted row", endpoint);
+        self->arrived[line->number] = true;
+        self->in_order[line->number] = line;
+        at += line_record_bytes(line->bytes);
+    }
+    for (uint32_t number = 0; number < self->count; number++) {
+        const line_t *line = self->in_order[number];
+        if (!line)
+            continue;
+        self->in_order[number] = NULL;
+        self->part_rows[endpoint]++;
+        self->part_bytes[endpoint] += line->bytes + 1;
+        if (self->arguments->out && !parts_write_line(endpoint, (const char *)(line + 1), line->bytes))
+            return false;
+    }
+    return true;
+}
+
+static bool shuffle_table(shuffle_t *self)
+{
+    for (mgi_status_t status = MGI_OK; status != MGI_END;) {
+        progress_show("shuffling", self->reader.bytes_read, self->reader.file_bytes);
+        status = read_chunk(self);
+        if (status < 0 || !deal(self) || !exchange(self))
+            return false;
+        memset(self->arrived, false, self->count);
+        for (int endpoint = 0; endpoint < self->team.size; endpoint++) {
+            if (!collect(self, endpoint))
+                return false;
+        }
+        if (memchr(self->arrived, false, self->count))
+            return say_error("a row did not arrive");
+    }
+    progress_clear();
+    return true;
+}
+
+static bool report(const shuffle_t *self)
+{
+    const team_t *team = &self->team;
+    if (!has_option(self->arguments, OPTION_JSON)) {
+        printf("%" PRIu64 " rows shuffled by field %u over %d %s endpoint%s, verified\n",
+               self->reader.rows, self->job.key_field, team->size, team->backend->name,
+               team->size == 1 ? "" : "s");
+        for (int endpoint = 0; endpoint < team->size; endpoint++)
+            printf("  part-%d: %" PRIu64 " rows, %" PRIu64 " bytes\n", endpoint,
+                   self->part_rows[endpoint], self->part_bytes[endpoint]);
+        return true;
+    }
+    json_t *parts = json_array();
+    for (int endpoint = 0; endpoint < team->size; endpoint++)
+        json_array_append_new(parts, json_pack("{s:i, s:I, s:I}", "endpoint", endpoint, "rows",
+                                               (json_int_t)self->part_rows[endpoint], "bytes",
+                                               (json_int_t)self->part_bytes[endpoint]));
+    /* A check that fails ends the command before this, so a report is of a verified shuffle. */
+    return print_json(json_pack("{s:s, s:i, s:I, s:b, s:f, s:o}", "device", team->backend->name,
+                                "endpoints", team->size, "rows", (json_int_t)self->reader.rows,
+                                "verified", true, "exchange_seconds", self->exchange_seconds, "parts",
+                                parts));
+}
+
+static int run(const arguments_t *arguments)
+{
+    shuffle_t self = {.arguments = arguments, .job.key_field = (uint32_t)arguments->key};
+    const bool ok = tbl_open(&self.reader, arguments->operand) &&
+                    team_open(&self.team, (int)arguments->endpoints, arguments->device) &&
+                    allocate(&self) &&
+                    (!arguments->out || parts_open(arguments->out, self.team.size)) &&
+                    shuffle_table(&self) && parts_commit();
+    if (!ok)
+        parts_discard();
+    const bool reported = ok && report(&self);
+    release(&self);
+    team_close(&self.team);
+    tbl_close(&self.reader);
+    return reported ? EXIT_DONE : EXIT_FAILED;
+}
+
+const command_t command_shuffle = {
+    .name = "shuffle",
+    .operand = "TABLE.tbl",
+    .summary = "Send each row of a TPC-H table to the endpoint that owns its key.",
+    .details = "Keys are compared as text. Each part keeps the order of the input, and is the same on\n"
+               "every device. A bad row fails the command, and leaves no output.\n",
+    .example = "mgi shuffle lineitem.tbl --key 1 --endpoints 4 --out parts",
+    .options = OPTION_BIT(OPTION_KEY) | OPTION_BIT(OPTION_OUT) | OPTION_BIT(OPTION_ENDPOINTS) |
+               OPTION_BIT(OPTION_DEVICE),
+    .required = OPTION_BIT(OPTION_KEY),
+    .run = run,
+};

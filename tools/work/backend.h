@@ -1,0 +1,55 @@
+/* What the programs do differently on CPU and GPU endpoints. A call that fails has said why. */
+#ifndef MGI_TOOLS_BACKEND_H
+#define MGI_TOOLS_BACKEND_H
+
+#include "work/lines.h"
+#include "work/rows.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Every endpoint's part of a job travels in one kernel argument, which must stay below 4 KiB. */
+#define MOST_ENDPOINTS 64
+
+typedef struct exchange_job {
+    table_t tables[MOST_ENDPOINTS];
+    uint32_t row_bytes; /* 0 for records. */
+    bool low_level;
+    uint32_t sms;
+    uint32_t block_threads;
+} exchange_job_t;
+
+typedef struct shuffle_job {
+    mailbag_t bags[MOST_ENDPOINTS];
+    uint32_t key_field;
+} shuffle_job_t;
+
+typedef struct backend {
+    const char *name;
+    void *(*allocate)(int device, size_t bytes);
+    void (*release)(void *memory);
+
+    /* In any direction. It has ended when it returns. */
+    bool (*copy)(void *to, const void *from, size_t bytes);
+
+    /* Fills a table, and adds what each of `endpoints` should get from it to `expected`. */
+    bool (*make_table)(int device, const table_t *table, const recipe_t *recipe, int endpoints,
+                       digest_t *expected);
+
+    /* Both start every endpoint. The job must last until the transfer has ended. */
+    mgi_status_t (*launch_exchange)(mgi_transfer_t *transfer, exchange_job_t *job);
+    mgi_status_t (*launch_shuffle)(mgi_transfer_t *transfer, shuffle_job_t *job);
+} backend_t;
+
+extern const backend_t backend_cpu;
+extern const backend_t backend_cuda;
+
+/* Sums 64-bit words with the widest vectors that the processor has. */
+uint64_t sum_words(const void *data, size_t bytes);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,62 @@
+/* Lines of a table as `mgi shuffle` sends them, on host and device alike. */
+#ifndef MGI_TOOLS_LINES_H
+#define MGI_TOOLS_LINES_H
+
+#include <mgi/batch.h>
+#include <mgi/hash.h>
+#include <mgi/mgi.h>
+
+/* A record is this header, then the text, padded to a multiple of 4 bytes. */
+typedef struct line {
+    uint32_t number; /* In its chunk, so that the parts can keep the order of the input. */
+    uint32_t bytes;
+} line_t;
+
+#define LONGEST_LINE (MGI_MAX_RECORD_BYTES - sizeof(line_t))
+
+/* What one endpoint sends of a chunk, and where it collects what it gets. In its own memory. */
+typedef struct mailbag {
+    char *lines;
+    uint32_t *offsets; /* Of each line in the whole chunk; `lines` starts at the first. */
+    uint32_t count;
+    uint32_t inbox_bytes;
+    char *inbox;
+    uint32_t *inbox_used;
+} mailbag_t;
+
+MGI_INLINE uint32_t line_record_bytes(uint32_t text_bytes)
+{
+    return (uint32_t)sizeof(line_t) + (text_bytes + 3) / 4 * 4;
+}
+
+MGI_INLINE mgi_span_t mailbag_line(const mailbag_t *bag, uint64_t i)
+{
+    const line_t *line = (const line_t *)(bag->lines + (bag->offsets[i] - bag->offsets[0]));
+    const mgi_span_t record = {line, line_record_bytes(line->bytes)};
+    return record;
+}
+
+/* Hashes the text of a line's field, counted from 1. */
+MGI_INLINE uint64_t line_key_hash(mgi_span_t record, uint32_t field)
+{
+    const line_t *line = (const line_t *)record.data;
+    const char *text = (const char *)(line + 1);
+    uint32_t start = 0;
+    for (; field > 1 && start < line->bytes; start++)
+        field -= text[start] == '|';
+    uint32_t end = start;
+    while (end < line->bytes && text[end] != '|')
+        end++;
+    return mgi_hash_bytes(text + start, end - start);
+}
+
+/* Stores a record at the offset that was reserved for it. The host checks for an overflow. */
+MGI_INLINE void mailbag_store(const mailbag_t *bag, uint32_t offset, mgi_span_t record)
+{
+    if (offset > bag->inbox_bytes || record.bytes > bag->inbox_bytes - offset)
+        return;
+    for (size_t i = 0; i < record.bytes / 4; i++)
+        ((uint32_t *)(bag->inbox + offset))[i] = ((const uint32_t *)record.data)[i];
+}
+
+#endif

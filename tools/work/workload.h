@@ -1,0 +1,43 @@
+/* Random rows on every endpoint, exchanged by key, with every word summed and checked. */
+#ifndef MGI_TOOLS_WORKLOAD_H
+#define MGI_TOOLS_WORKLOAD_H
+
+#include "work/team.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct workload {
+    const team_t *team;
+    exchange_job_t job;
+    uint64_t rows;
+    uint64_t bytes;
+    digest_t expected[MOST_ENDPOINTS];
+} workload_t;
+
+typedef struct outcome {
+    double seconds; /* From making the transfer until waiting on it returns. */
+    bool verified;
+    uint64_t blocks;
+    uint64_t bytes[MOST_ENDPOINTS][MOST_ENDPOINTS]; /* By source, then destination. */
+} outcome_t;
+
+/* Makes at least `bytes` in all, in whole rows. Free it even on failure. */
+bool workload_make(workload_t *workload, const team_t *team, recipe_t recipe, uint64_t bytes);
+void workload_free(workload_t *workload);
+
+bool workload_run(workload_t *workload, outcome_t *outcome);
+
+/* For a baseline that consumes the same tables: the two halves of a run's check. */
+bool workload_reset(const workload_t *workload);
+bool workload_matches(const workload_t *workload);
+
+/* Sorts `values`. */
+double median(double *values, size_t count);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
