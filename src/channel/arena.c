@@ -48,6 +48,7 @@ static void lay_out_control(mgi_home_t *home, const mgi_blueprint_t *blueprint, 
 
     home->view_address = take(own, map.send_cursors - map.view);
     home->view.cell_users = take(own, shape->cell_count * sizeof(uint64_t));
+    home->view.abort_copy = take(own, sizeof(mgi_abort_copy_t));
     home->view.pulses = take(host, workers * sizeof(mgi_pulse_t));
     home->view.tallies = take(host, workers * shape->group_size * sizeof(mgi_tally_t));
     home->view.endpoint = endpoint;

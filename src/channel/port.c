@@ -78,8 +78,8 @@ mgi_status_t mgi_port_check(const mgi_port_t *port)
 void mgi_port_moved(mgi_port_t *port)
 {
     port->watch.moves++;
-    if (port->reported_waiting) {
-        port->reported_waiting = false;
+    if (port->watch.reported_idle) {
+        port->watch.reported_idle = false;
         mgi_pulse_set(&port->worker, MGI_ACTIVITY_RUNNING);
     }
 }
@@ -104,10 +104,8 @@ mgi_status_t mgi_port_wait(mgi_port_t *port)
         sched_yield();
 
     const uint64_t now = polled > SPIN_NS ? mgi_now() : entered_at;
-    if (now - watch->reported_at >= MGI_PULSE_NS) {
+    if (now - watch->reported_at >= MGI_PULSE_NS)
         mgi_pulse_report(&port->worker, watch, now, port->finishing);
-        port->reported_waiting = true;
-    }
     mgi_stopwatch_wait(watch, entered_at, now);
     return MGI_AGAIN;
 }

@@ -27,7 +27,6 @@ struct mgi_port {
     mgi_stopwatch_t watch;
     uint64_t moves_at_last_wait;
     uint64_t polling_since;
-    bool reported_waiting;
 };
 
 /* Starts the port of a member that has just become active. */

@@ -89,7 +89,7 @@ public:
             state().endpoint = self.view->endpoint;
             state().rings_open = mgi_worker_rings(&self);
             state().links_open = self.view->is_source;
-            state().watch = {0, 0, 0, 0, now_ns()};
+            state().watch = {0, 0, 0, 0, now_ns(), false};
             mgi_pulse_set(&self, MGI_ACTIVITY_RUNNING);
         }
         __syncthreads();
@@ -350,8 +350,23 @@ private:
             return;
         const mgi_worker_t self = worker();
         mgi_pulse_report(&self, &watch, entered_at, finishing_);
-        if (mgi_pulse_aborted(&self.shape))
+        if (aborted(self, entered_at))
             atomicExch(&state().stop, 1);
+    }
+
+    /* Reads of one word of host memory queue up, so only one block in each period makes one. */
+    __device__ __forceinline__ static bool aborted(const mgi_worker_t &self, uint64_t now)
+    {
+        mgi_abort_copy_t *copy = self.view->abort_copy;
+        const uint64_t period = now / MGI_PULSE_NS;
+        const uint64_t refreshed = mgi_signal_peek(&copy->period);
+        if (mgi_signal_peek(&copy->transfer) == self.shape.transfer)
+            return true;
+        if (refreshed == period || !mgi_signal_claim(&copy->period, period) ||
+            !mgi_pulse_aborted(&self.shape))
+            return false;
+        mgi_signal_set(&copy->transfer, self.shape.transfer);
+        return true;
     }
 
     const mgi_grid_t &grid_;

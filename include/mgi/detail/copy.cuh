@@ -202,9 +202,19 @@ __device__ __forceinline__ void store_span(mgi_span_t span, char *into, bool pad
     }
 
     __syncwarp();
-#pragma unroll 3
-    for (uint32_t at = shared; at < bytes; at++)
-        into[at] = static_cast<const char *>(span.data)[at];
+    /* Unrolled by hand: nvcc 13.0 drops the bound of this loop under `#pragma unroll 3`. */
+#pragma unroll 1
+    for (uint32_t at = shared; at < bytes; at += 3) {
+        char tail[3];
+#pragma unroll
+        for (uint32_t i = 0; i < 3; i++)
+            tail[i] = at + i < bytes ? static_cast<const char *>(span.data)[at + i] : '\0';
+#pragma unroll
+        for (uint32_t i = 0; i < 3; i++) {
+            if (at + i < bytes)
+                into[at + i] = tail[i];
+        }
+    }
 }
 
 } // namespace mgi::detail

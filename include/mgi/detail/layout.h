@@ -121,6 +121,12 @@ typedef struct mgi_shape {
     uint32_t system_scope; /* Some link leaves the GPU. */
 } mgi_shape_t;
 
+/* An endpoint's copy of the abort flag, in its own memory. Its blocks take turns to refresh it. */
+typedef struct mgi_abort_copy {
+    uint64_t transfer;
+    uint64_t period; /* In which it was last refreshed. */
+} mgi_abort_copy_t;
+
 /*
  * An endpoint's links. After it come an mgi_link_t to each endpoint of the group, one from each
  * source, and the destinations' numbers.
@@ -129,6 +135,7 @@ typedef struct mgi_view {
     mgi_pulse_t *pulses;  /* By worker. */
     mgi_tally_t *tallies; /* By worker, then destination. */
     uint64_t *cell_users; /* By cell: the transfer that is using it. */
+    mgi_abort_copy_t *abort_copy;
     int32_t endpoint;
     uint16_t is_source;
     uint16_t is_destination;

@@ -7,8 +7,8 @@
 /* A longer gap between two calls is the caller's own work, and does not count as waiting. */
 #define MGI_WORK_GAP_NS 20000U
 
-/* How often a worker reports. A block also reads the abort flag then, across PCIe. */
-#define MGI_PULSE_NS 500000U
+/* How often a worker reports, and a block looks for an abort. */
+#define MGI_PULSE_NS 524288U
 
 typedef struct mgi_stopwatch {
     uint64_t moves;
@@ -16,6 +16,7 @@ typedef struct mgi_stopwatch {
     uint64_t waited_ns;
     uint64_t left_at; /* When the last fruitless call returned. */
     uint64_t reported_at;
+    bool reported_idle;
 } mgi_stopwatch_t;
 
 /* Counts a call that moved nothing. Returns whether the caller was polling, rather than working. */
@@ -69,6 +70,10 @@ MGI_INLINE void mgi_pulse_report(const mgi_worker_t *worker, mgi_stopwatch_t *wa
     const bool idle = watch->moves == watch->reported_moves;
     watch->reported_moves = watch->moves;
     watch->reported_at = now;
+    /* A busy block writes nothing: its next fence would wait for the write to cross PCIe. */
+    if (!idle && !watch->reported_idle)
+        return;
+    watch->reported_idle = idle;
     mgi_signal_set(&pulse->moves, watch->moves);
     mgi_signal_set(&pulse->waited_ns, watch->waited_ns);
     mgi_pulse_set(worker, idle ? mgi_pulse_diagnose(worker, finishing)
