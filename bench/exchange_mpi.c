@@ -1,12 +1,13 @@
 /*
  * The exchange that an engine would write on MPI: partition a batch, swap the counts, MPI_Alltoallv,
- * consume. It has the rows, the hash and the consumer of `mgi bench exchange`, and does not copy
+ * consume. It has the rows, vectorised hash, prefetching and consumer of `mgi bench exchange`, and does not copy
  * the rows that a rank keeps.
  *
  * Usage: mpirun -n N exchange_mpi ROW_BYTES TOTAL_BYTES BATCH_BYTES...
  * Prints each batch size with its median GB/s.
  */
 #include "base/settings.h"
+#include "channel/simd.h"
 #include "work/say.h"
 #include "work/workload.h"
 
@@ -16,6 +17,8 @@
 #include <stdlib.h>
 
 #define ROUNDS 5
+#define PIECE_BYTES 4096
+#define READ_AHEAD_BYTES 8192
 #define LARGEST_BATCH (UINT64_C(16) << 20)
 
 typedef struct rank {
@@ -30,12 +33,17 @@ typedef struct rank {
 static inline __attribute__((always_inline)) void
 partition(const char *rows, size_t count, size_t row_bytes, uint32_t size, char **ends)
 {
-    for (const char *row = rows; row < rows + count * row_bytes; row += row_bytes) {
-        char **end = &ends[mgi_hash_pick(mgi_hash(word_at(row, 8)), size)];
-        char *into = *end;
-        *end = into + row_bytes;
-        __builtin_prefetch(row + 4096);
-        memcpy(into, row, row_bytes);
+    const mgi_simd_t *simd = mgi_simd_choose(UINT64_MAX);
+    for (size_t left = count, piece; left; left -= piece) {
+        int to[PIECE_BYTES / 16];
+        piece = left < PIECE_BYTES / row_bytes ? left : PIECE_BYTES / row_bytes;
+        simd->pick(rows, row_bytes, piece, size, to);
+        for (size_t i = 0; i < piece; i++, rows += row_bytes) {
+            char *into = ends[to[i]];
+            ends[to[i]] = into + row_bytes;
+            __builtin_prefetch(rows + READ_AHEAD_BYTES, 0, 2);
+            memcpy(into, rows, row_bytes);
+        }
     }
 }
 
@@ -108,7 +116,7 @@ int main(int argc, char **argv)
     rank.table.rows = size_argument(argc, argv, 2, 1, UINT64_C(1) << 40) / rank.row_bytes / size;
 
     /* The slack keeps the address of the last prefetch inside the allocation. */
-    rank.table.data = backend_cpu.allocate(MGI_CPU, rank.table.rows * rank.row_bytes + 4096);
+    rank.table.data = backend_cpu.allocate(MGI_CPU, rank.table.rows * rank.row_bytes + READ_AHEAD_BYTES);
     rank.outgoing = backend_cpu.allocate(MGI_CPU, size * LARGEST_BATCH);
     rank.incoming = backend_cpu.allocate(MGI_CPU, size * LARGEST_BATCH);
     if (rank.size > MOST_ENDPOINTS || (rank.row_bytes != 16 && rank.row_bytes != 64) ||

@@ -15,8 +15,8 @@ const mgi_setting_t mgi_setting_table[MGI_SETTING_COUNT] = {
                            "Auto: 4 for each SM of an endpoint's share of its GPU; 1 without GPUs."},
     [MGI_SETTING_SLOT_BYTES] = {"MGI_SLOT_BYTES", MGI_SETTING_SIZE, "auto", MGI_MAX_ROW_BYTES,
                                 MGI_MAX_RECORD_BYTES, NULL,
-                                "Largest batch, rounded up to 256 bytes. Auto: 32KiB, or less to "
-                                "fit the budget."},
+                                "Largest batch, rounded up to 256 bytes. Auto: 32KiB with GPUs, else up to "
+ "256KiB; or less to fit the budget."},
     [MGI_SETTING_SLOT_COUNT] = {"MGI_SLOT_COUNT", MGI_SETTING_NUMBER, "auto", 2, 64, NULL,
                                 "Batches in flight on one ring. Auto: 3 with GPUs, else 8; or fewer "
                                 "to fit the budget."},

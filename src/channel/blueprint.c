@@ -9,7 +9,8 @@
 
 /* docs/architecture.md gives the measurements behind these. */
 #define LANES_PER_SM 4U
-#define DEFAULT_SLOT_BYTES 32768U
+#define GPU_SLOT_BYTES 32768U
+#define CPU_SLOT_BYTES 262144U
 #define GPU_SLOT_COUNT 3U
 #define CPU_SLOT_COUNT 8U
 #define MOST_CELLS 32U
@@ -78,6 +79,15 @@ static uint32_t default_lanes(const mgi_blueprint_t *blueprint)
             lanes = blocks / sharing;
     }
     return lanes;
+}
+
+/* A CPU thread gains from large batches, as long as those it is filling stay in its L2 cache. */
+static uint32_t default_slot_bytes(const mgi_blueprint_t *blueprint)
+{
+    uint32_t bytes = blueprint->any_gpu == MGI_CPU ? CPU_SLOT_BYTES : GPU_SLOT_BYTES;
+    while (bytes > GPU_SLOT_BYTES && bytes * blueprint->shape.destination_count > 2 * CPU_SLOT_BYTES)
+        bytes /= 2;
+    return bytes;
 }
 
 static void measure(mgi_blueprint_t *blueprint)
@@ -158,7 +168,7 @@ static mgi_status_t fit_budget(mgi_blueprint_t *blueprint, const mgi_channel_opt
                             : "");
 
     shape->lanes = given_or(lanes, default_lanes(blueprint));
-    shape->slot_bytes = given_or(slot_bytes, DEFAULT_SLOT_BYTES);
+    shape->slot_bytes = given_or(slot_bytes, default_slot_bytes(blueprint));
     shape->slot_count =
         given_or(slot_count, blueprint->any_gpu == MGI_CPU ? CPU_SLOT_COUNT : GPU_SLOT_COUNT);
     /* The pool gets up to a quarter of the budget, and no more than its senders can use. */

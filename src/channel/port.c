@@ -9,7 +9,7 @@
 
 /* A thread that polls in vain spins, then lets others have its core, then sleeps. */
 #define SPIN_NS 2000U
-#define YIELD_NS 2000000U
+#define YIELD_NS 200000U
 #define SLEEP_NS 50000U
 
 void mgi_port_start(mgi_member_t *member)

@@ -10,7 +10,8 @@
 #define TEMPLATE static inline __attribute__((always_inline))
 
 /* Asking for the caller's next rows early keeps memory busy while these are copied. */
-#define READ_AHEAD_BYTES 4096
+#define READ_AHEAD_BYTES 8192
+#define INTO_L2 2
 #define LINE_BYTES 64
 
 TEMPLATE void read_ahead(const char *row, size_t bytes)
@@ -18,7 +19,7 @@ TEMPLATE void read_ahead(const char *row, size_t bytes)
     /* An integer, since the address may lie beyond the caller's array; a prefetch cannot fault. */
     const uintptr_t ahead = (uintptr_t)row + READ_AHEAD_BYTES;
     for (size_t at = 0; at < bytes; at += LINE_BYTES)
-        __builtin_prefetch((const void *)(ahead + at)); // NOLINT(performance-no-int-to-ptr)
+        __builtin_prefetch((void *)(ahead + at), 0, INTO_L2); // NOLINT(performance-no-int-to-ptr)
 }
 
 TEMPLATE void pick_strided(const char *restrict keys, size_t stride, size_t count, uint32_t choices,
@@ -117,12 +118,12 @@ AVX512 static void pick_avx512(const void *keys, size_t stride, size_t count, ui
 #define GROUP_ROWS 16U
 
 /* Packs those of 16 rows that `wanted` names at `into`. It may write 16 rows' worth there. */
-AVX512 TEMPLATE char *compress_group(char *into, const char *rows, size_t row_bytes, unsigned wanted)
+AVX512 TEMPLATE char *compress_group(char *into, const __m512i *rows, size_t row_bytes, unsigned wanted)
 {
     const unsigned rows_per_vector = (unsigned)(LINE_BYTES / row_bytes);
     const unsigned words = row_bytes == 16 ? _pdep_u32(wanted, 0x55555555U) * 3 : wanted;
     for (size_t i = 0; i < GROUP_ROWS / rows_per_vector; i++) {
-        const __m512i vector = _mm512_loadu_si512(rows + i * LINE_BYTES);
+        const __m512i vector = rows[i];
         const unsigned mask = row_bytes == 4 ? words : words >> (8 * i) & 0xffU;
         _mm512_storeu_si512(into, row_bytes == 4
                                       ? _mm512_maskz_compress_epi32((__mmask16)mask, vector)
@@ -152,8 +153,11 @@ AVX512 TEMPLATE size_t compress(mgi_outbox_t *outboxes, uint32_t group_size, con
         if (_mm512_cmpge_epu32_mask(targets, _mm512_set1_epi32((int)group_size)))
             break;
         read_ahead(rows + done * row_bytes, GROUP_ROWS * row_bytes);
+        __m512i vectors[4];
+        for (size_t i = 0; i < GROUP_ROWS * row_bytes / LINE_BYTES; i++)
+            vectors[i] = _mm512_loadu_si512(rows + done * row_bytes + i * LINE_BYTES);
         for (uint32_t e = 0; e < group_size; e++)
-            ends[e] = compress_group(ends[e], rows + done * row_bytes, row_bytes,
+            ends[e] = compress_group(ends[e], vectors, row_bytes,
                                      _mm512_cmpeq_epi32_mask(targets, _mm512_set1_epi32((int)e)));
     }
     for (uint32_t e = 0; e < group_size; e++)
