@@ -153,7 +153,8 @@ bool Bulk::run()
                                                 cudaMemcpyDeviceToDevice),
                                 "copy a partition");
         consume_words<<<1024, block_threads>>>(reinterpret_cast<const uint64_t *>(rows), bytes / 8,
-                                               counts[pair], workload_.job.tables[destination].received);
+                                               counts[pair],
+                                               workload_.job.tables[destination].received);
     }
     return ok && cuda_succeeded(cudaStreamSynchronize(nullptr), "consume");
 }

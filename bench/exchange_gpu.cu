@@ -1,4 +1,5 @@
-/* MGI's exchange on one GPU, in turns with the bulk baseline and a copy. One JSON line a pairing. */
+/* MGI's exchange on one GPU, in turns with the bulk baseline and a copy. One JSON line a pairing.
+ */
 #include "bulk.cuh"
 
 #include "work/cuda_support.cuh"
@@ -58,7 +59,8 @@ bool compare(const char *name, workload_t &workload, std::vector<Peer> peers, si
 {
     const auto outcome = std::make_unique<outcome_t>();
     peers.push_back({"mgi", [&] {
-                         const bool ok = workload_run(&workload, outcome.get()) && outcome->verified;
+                         const bool ok =
+                             workload_run(&workload, outcome.get()) && outcome->verified;
                          return ok ? outcome->seconds : 0;
                      }});
     std::vector<std::vector<double>> seconds(peers.size());
@@ -108,7 +110,8 @@ double time_copy(const workload_t &workload, char *target)
         return 0;
     const double seconds = timed([&] {
         for (int i = 0; i < size; i++)
-            cudaMemcpyAsync(target + unsigned(i) * share, tables[i].data, share, cudaMemcpyDeviceToDevice);
+            cudaMemcpyAsync(target + unsigned(i) * share, tables[i].data, share,
+                            cudaMemcpyDeviceToDevice);
         return cuda_succeeded(cudaStreamSynchronize(nullptr), "copy");
     });
     for (int i = 0; i < size; i++)

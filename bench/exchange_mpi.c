@@ -1,7 +1,7 @@
 /*
- * The exchange that an engine would write on MPI: partition a batch, swap the counts, MPI_Alltoallv,
- * consume. It has the rows, vectorised hash, prefetching and consumer of `mgi bench exchange`, and does not copy
- * the rows that a rank keeps.
+ * The exchange that an engine would write on MPI: partition a batch, swap the counts,
+ * MPI_Alltoallv, consume. It has the rows, vectorised hash, prefetching and consumer of `mgi bench
+ * exchange`, and does not copy the rows that a rank keeps.
  *
  * Usage: mpirun -n N exchange_mpi ROW_BYTES TOTAL_BYTES BATCH_BYTES...
  * Prints each batch size with its median GB/s.
@@ -98,7 +98,8 @@ static double time_exchange(const rank_t *rank, size_t batch_bytes, digest_t exp
 static uint64_t size_argument(int argc, char **argv, int index, uint64_t lowest, uint64_t highest)
 {
     uint64_t value = 0;
-    if (index >= argc || !mgi_parse_size(argv[index], &value) || value < lowest || value > highest) {
+    if (index >= argc || !mgi_parse_size(argv[index], &value) || value < lowest ||
+        value > highest) {
         say("usage: exchange_mpi 16|64 TOTAL_BYTES BATCH_BYTES...");
         MPI_Abort(MPI_COMM_WORLD, 2);
     }
@@ -116,7 +117,8 @@ int main(int argc, char **argv)
     rank.table.rows = size_argument(argc, argv, 2, 1, UINT64_C(1) << 40) / rank.row_bytes / size;
 
     /* The slack keeps the address of the last prefetch inside the allocation. */
-    rank.table.data = backend_cpu.allocate(MGI_CPU, rank.table.rows * rank.row_bytes + READ_AHEAD_BYTES);
+    rank.table.data =
+        backend_cpu.allocate(MGI_CPU, rank.table.rows * rank.row_bytes + READ_AHEAD_BYTES);
     rank.outgoing = backend_cpu.allocate(MGI_CPU, size * LARGEST_BATCH);
     rank.incoming = backend_cpu.allocate(MGI_CPU, size * LARGEST_BATCH);
     if (rank.size > MOST_ENDPOINTS || (rank.row_bytes != 16 && rank.row_bytes != 64) ||
@@ -136,7 +138,8 @@ int main(int argc, char **argv)
             seconds[round] = time_exchange(&rank, batch_bytes, expected[rank.self]);
         if (rank.self == 0)
             printf("%" PRIu64 " %.3f\n", batch_bytes,
-                   (double)(rank.table.rows * rank.row_bytes * size) / median(seconds + 1, ROUNDS) / 1e9);
+                   (double)(rank.table.rows * rank.row_bytes * size) / median(seconds + 1, ROUNDS) /
+                       1e9);
     }
     backend_cpu.release(rank.table.data);
     backend_cpu.release(rank.outgoing);

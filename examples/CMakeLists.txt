@@ -1,0 +1,6 @@
+add_executable(sum_by_key_cpu sum_by_key.c)
+target_link_libraries(sum_by_key_cpu PRIVATE mgi::mgi)
+if(MGI_HAVE_CUDA)
+    add_executable(sum_by_key_gpu sum_by_key.cu)
+    target_link_libraries(sum_by_key_gpu PRIVATE mgi::mgi)
+endif()

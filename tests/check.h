@@ -29,7 +29,8 @@ static inline void check_status(mgi_status_t got, mgi_status_t wanted, const cha
     if (got == wanted && (!words || strstr(mgi_last_error(), words)))
         return;
     print_error("got \"%s\", wanted \"%s\" with the words \"%s\"; the last error is: %s\n",
-                mgi_status_text(got), mgi_status_text(wanted), words ? words : "", mgi_last_error());
+                mgi_status_text(got), mgi_status_text(wanted), words ? words : "",
+                mgi_last_error());
     _fail(file, line);
     abort(); /* Not reached, which cmocka's header does not tell the analyser. */
 }

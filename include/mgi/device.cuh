@@ -72,7 +72,8 @@ public:
      * The three run in divergent threads, and must not synchronise the block.
      */
     template <class Produce, class Route, class Consume>
-    __device__ __forceinline__ mgi_status_t exchange(uint64_t count, Produce produce, Route route, Consume consume);
+    __device__ __forceinline__ mgi_status_t exchange(uint64_t count, Produce produce, Route route,
+                                                     Consume consume);
 
     /**
      * Offers N rows from each thread; a thread with fewer sets to[i] to MGI_NOWHERE. Each row that

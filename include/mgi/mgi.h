@@ -275,8 +275,8 @@ typedef struct mgi_launch {
     void *const *endpoint_streams; /**< By endpoint number; overrides `stream`. */
     uint64_t block_threads;        /**< A multiple of 32. Default: 256. */
     uint64_t shared_bytes;         /**< The kernel's own dynamic shared memory. */
-    uint64_t sms;                  /**< SMs' worth of blocks for each endpoint. Default: all free. */
-    const uint32_t *endpoint_sms;  /**< By endpoint number; an entry above 0 overrides `sms`. */
+    uint64_t sms;                 /**< SMs' worth of blocks for each endpoint. Default: all free. */
+    const uint32_t *endpoint_sms; /**< By endpoint number; an entry above 0 overrides `sms`. */
 } mgi_launch_t;
 
 #define MGI_LAUNCH_INIT                                                                            \

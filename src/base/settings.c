@@ -9,25 +9,30 @@
 
 const mgi_setting_t mgi_setting_table[MGI_SETTING_COUNT] = {
     [MGI_SETTING_BUDGET_BYTES] = {"MGI_BUDGET_BYTES", MGI_SETTING_SIZE, "256MiB", 1, UINT64_MAX,
-                                  NULL, "Most buffer memory that a channel takes for one endpoint."},
-    [MGI_SETTING_LANES] = {"MGI_LANES", MGI_SETTING_NUMBER, "auto", 1, 4096, NULL,
-                           "Rings between two endpoints, and so the most blocks that one can run. "
-                           "Auto: 4 for each SM of an endpoint's share of its GPU; 1 without GPUs."},
-    [MGI_SETTING_SLOT_BYTES] = {"MGI_SLOT_BYTES", MGI_SETTING_SIZE, "auto", MGI_MAX_ROW_BYTES,
-                                MGI_MAX_RECORD_BYTES, NULL,
-                                "Largest batch, rounded up to 256 bytes. Auto: 32KiB with GPUs, else up to "
- "256KiB; or less to fit the budget."},
-    [MGI_SETTING_SLOT_COUNT] = {"MGI_SLOT_COUNT", MGI_SETTING_NUMBER, "auto", 2, 64, NULL,
-                                "Batches in flight on one ring. Auto: 3 with GPUs, else 8; or fewer "
-                                "to fit the budget."},
+                                  NULL,
+                                  "Most buffer memory that a channel takes for one endpoint."},
+    [MGI_SETTING_LANES] =
+        {"MGI_LANES", MGI_SETTING_NUMBER, "auto", 1, 4096, NULL,
+         "Rings between two endpoints, and so the most blocks that one can run. "
+         "Auto: 4 for each SM of an endpoint's share of its GPU; 1 without GPUs."},
+    [MGI_SETTING_SLOT_BYTES] =
+        {"MGI_SLOT_BYTES", MGI_SETTING_SIZE, "auto", MGI_MAX_ROW_BYTES, MGI_MAX_RECORD_BYTES, NULL,
+         "Largest batch, rounded up to 256 bytes. Auto: 32KiB with GPUs, else up to "
+         "256KiB; or less to fit the budget."},
+    [MGI_SETTING_SLOT_COUNT] =
+        {"MGI_SLOT_COUNT", MGI_SETTING_NUMBER, "auto", 2, 64, NULL,
+         "Batches in flight on one ring. Auto: 3 with GPUs, else 8; or fewer "
+         "to fit the budget."},
     [MGI_SETTING_TIMEOUT_MS] = {"MGI_TIMEOUT_MS", MGI_SETTING_DURATION, "600000", 1, UINT64_MAX,
-                                NULL, "A transfer fails if it has not ended this long after it was "
-                                      "made."},
+                                NULL,
+                                "A transfer fails if it has not ended this long after it was "
+                                "made."},
     [MGI_SETTING_STALL_MS] = {"MGI_STALL_MS", MGI_SETTING_DURATION, "10000", 1, UINT64_MAX, NULL,
                               "A transfer fails once all of its endpoints have done nothing but "
                               "wait for each other this long."},
-    [MGI_SETTING_STOP_MS] = {"MGI_STOP_MS", MGI_SETTING_DURATION, "10000", 1, UINT64_MAX, NULL,
-                             "How long a call waits for the endpoints of a failed transfer to stop."},
+    [MGI_SETTING_STOP_MS] =
+        {"MGI_STOP_MS", MGI_SETTING_DURATION, "10000", 1, UINT64_MAX, NULL,
+         "How long a call waits for the endpoints of a failed transfer to stop."},
     [MGI_SETTING_TRANSPORTS] = {"MGI_TRANSPORTS", MGI_SETTING_SET, "peer,host", 0, 0, "peer,host",
                                 "The transports that links may use: rings in the receiving GPU's "
                                 "memory, or in host memory."},

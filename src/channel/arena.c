@@ -32,7 +32,8 @@ static void *take(mgi_arena_t *arena, uint64_t bytes)
 
 static mgi_transport_t own_memory(const mgi_blueprint_t *blueprint, int endpoint)
 {
-    return blueprint->roster->devices[endpoint] == MGI_CPU ? MGI_TRANSPORT_HOST : MGI_TRANSPORT_PEER;
+    return blueprint->roster->devices[endpoint] == MGI_CPU ? MGI_TRANSPORT_HOST
+                                                           : MGI_TRANSPORT_PEER;
 }
 
 /* Each signal lies with the endpoint that polls it. */
@@ -120,7 +121,7 @@ static mgi_status_t allocate(mgi_home_t *home, const mgi_blueprint_t *blueprint,
     for (int i = 0; i < MGI_TRANSPORT_COUNT; i++) {
         const mgi_region_t wanted = {
             .bytes = home->arenas[i].bytes,
-            .kind = i == MGI_TRANSPORT_PEER          ? MGI_MEMORY_GPU
+            .kind = i == MGI_TRANSPORT_PEER         ? MGI_MEMORY_GPU
                     : blueprint->any_gpu == MGI_CPU ? MGI_MEMORY_HOST
                                                     : MGI_MEMORY_PINNED,
             .gpu = device == MGI_CPU ? blueprint->any_gpu : device,

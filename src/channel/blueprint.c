@@ -21,8 +21,10 @@ static mgi_status_t read_roles(mgi_blueprint_t *blueprint, const int *list, size
     const char *name = sources ? "sources" : "destinations";
     const int size = blueprint->roster->size;
     if (!list != !count)
-        return mgi_fail(MGI_ERR_INVALID, "%s and their count disagree; set both, or neither for "
-                                         "every endpoint", name);
+        return mgi_fail(MGI_ERR_INVALID,
+                        "%s and their count disagree; set both, or neither for "
+                        "every endpoint",
+                        name);
     count = list ? count : (size_t)size;
     for (size_t i = 0; i < count; i++) {
         const int endpoint = list ? list[i] : (int)i;
@@ -85,7 +87,8 @@ static uint32_t default_lanes(const mgi_blueprint_t *blueprint)
 static uint32_t default_slot_bytes(const mgi_blueprint_t *blueprint)
 {
     uint32_t bytes = blueprint->any_gpu == MGI_CPU ? CPU_SLOT_BYTES : GPU_SLOT_BYTES;
-    while (bytes > GPU_SLOT_BYTES && bytes * blueprint->shape.destination_count > 2 * CPU_SLOT_BYTES)
+    while (bytes > GPU_SLOT_BYTES &&
+           bytes * blueprint->shape.destination_count > 2 * CPU_SLOT_BYTES)
         bytes /= 2;
     return bytes;
 }
@@ -142,7 +145,8 @@ static mgi_status_t fit_budget(mgi_blueprint_t *blueprint, const mgi_channel_opt
     uint64_t budget, lanes, slot_bytes, slot_count;
     if (mgi_setting_choose(settings, MGI_SETTING_BUDGET_BYTES, "budget_bytes",
                            options->budget_bytes, &budget) != MGI_OK ||
-        mgi_setting_choose(settings, MGI_SETTING_LANES, "lanes", options->lanes, &lanes) != MGI_OK ||
+        mgi_setting_choose(settings, MGI_SETTING_LANES, "lanes", options->lanes, &lanes) !=
+            MGI_OK ||
         mgi_setting_choose(settings, MGI_SETTING_SLOT_BYTES, "slot_bytes", options->slot_bytes,
                            &slot_bytes) != MGI_OK ||
         mgi_setting_choose(settings, MGI_SETTING_SLOT_COUNT, "slot_count", options->slot_count,
@@ -159,13 +163,12 @@ static mgi_status_t fit_budget(mgi_blueprint_t *blueprint, const mgi_channel_opt
     const mgi_shape_t floor = *shape;
     blueprint->size.lowest_budget_bytes = blueprint->size.endpoint_bytes;
     if (budget < blueprint->size.lowest_budget_bytes)
-        return mgi_fail(MGI_ERR_INVALID,
-                        "the budget is %" PRIu64 " bytes, and this channel needs at least %" PRIu64
-                        " for each endpoint; raise budget_bytes or MGI_BUDGET_BYTES%s",
-                        budget, blueprint->size.lowest_budget_bytes,
-                        lanes || slot_bytes || slot_count
-                            ? ", or lower lanes, slot_bytes or slot_count"
-                            : "");
+        return mgi_fail(
+            MGI_ERR_INVALID,
+            "the budget is %" PRIu64 " bytes, and this channel needs at least %" PRIu64
+            " for each endpoint; raise budget_bytes or MGI_BUDGET_BYTES%s",
+            budget, blueprint->size.lowest_budget_bytes,
+            lanes || slot_bytes || slot_count ? ", or lower lanes, slot_bytes or slot_count" : "");
 
     shape->lanes = given_or(lanes, default_lanes(blueprint));
     shape->slot_bytes = given_or(slot_bytes, default_slot_bytes(blueprint));

@@ -1,4 +1,5 @@
-/* A channel before it has memory: who is in it, how they are linked, and how large its rings are. */
+/* A channel before it has memory: who is in it, how they are linked, and how large its rings are.
+ */
 #ifndef MGI_CHANNEL_BLUEPRINT_H
 #define MGI_CHANNEL_BLUEPRINT_H
 
@@ -33,7 +34,7 @@ typedef struct mgi_blueprint {
 
 /* Checks the options, chooses transports, and fits the rings to the budget. */
 mgi_status_t mgi_blueprint_draw(mgi_blueprint_t *blueprint, const mgi_roster_t *roster,
-                                const mgi_channel_options_t *options);
+                                const mgi_channel_options_t *given);
 void mgi_blueprint_free(mgi_blueprint_t *blueprint);
 
 static inline bool mgi_blueprint_has(const mgi_blueprint_t *blueprint, int endpoint)

@@ -17,7 +17,8 @@ static mgi_status_t equip(mgi_member_t *member)
     member->waited_before = calloc(blueprint->shape.lanes, sizeof(uint64_t));
     if (member->device == MGI_CPU) {
         /* Aligned, so that no two threads' ports share a cache line. */
-        member->port = aligned_alloc(MGI_ALIGNMENT, mgi_round_up(sizeof(mgi_port_t), MGI_ALIGNMENT));
+        member->port =
+            aligned_alloc(MGI_ALIGNMENT, mgi_round_up(sizeof(mgi_port_t), MGI_ALIGNMENT));
         return member->waited_before && member->port ? MGI_OK : no_memory();
     }
 

@@ -75,7 +75,8 @@ void mgi_transfer_collect_fault(mgi_transfer_t *transfer)
     if (!can_fail(transfer) || !mgi_pulse_aborted(&transfer->shape))
         return;
 
-    /* A worker that leaves may only be answering another's fault, so any other cause comes first. */
+    /* A worker that leaves may only be answering another's fault, so any other cause comes first.
+     */
     const mgi_member_t *culprit = NULL;
     mgi_fault_t cause = MGI_FAULT_NONE;
     int64_t value = 0;

@@ -27,12 +27,13 @@ static uint32_t share_blocks(mgi_grid_set_t *set, mgi_gpu_grid_t *grid, uint32_t
 {
     const uint64_t per_sm = grid->claim.footprint.per_sm;
     const uint32_t open_ended = count_open_ended(set, grid->claim.gpu);
-    uint32_t fewest = lanes;
+    uint32_t fewest = UINT32_MAX;
     grid->claim.blocks = 0;
     for (uint32_t part = 0; part < grid->part_count; part++) {
         const uint64_t sms = sms_asked(grid, grid->parts[part]);
         uint64_t blocks = sms ? sms * per_sm : free_sms * per_sm / (open_ended ? open_ended : 1);
-        blocks = blocks < 1 ? 1 : blocks > lanes ? lanes : blocks;
+        blocks = blocks > lanes ? lanes : blocks;
+        blocks = blocks < 1 ? 1 : blocks;
         set->blocks[grid->parts[part]->endpoint] = (uint32_t)blocks;
         grid->claim.blocks += (uint32_t)blocks;
         fewest = blocks < fewest ? (uint32_t)blocks : fewest;
@@ -48,8 +49,10 @@ static mgi_status_t find_occupancy(mgi_gpu_grid_t *grid, const mgi_transfer_t *t
     const uint32_t limit = gpu->infos[grid->claim.gpu].block_shared_bytes;
     grid->map = mgi_worker_map(&transfer->shape, lanes_held);
     const uint64_t own_bytes =
-        grid->map.bytes + (mgi_row_needs_stage(transfer->shape.row_bytes) ? threads * MGI_STAGE_BYTES : 0);
-    const uint64_t total = grid->kernel.static_shared_bytes + mgi_grid_shared_offset(grid) + own_bytes;
+        grid->map.bytes +
+        (mgi_row_needs_stage(transfer->shape.row_bytes) ? threads * MGI_STAGE_BYTES : 0);
+    const uint64_t total =
+        grid->kernel.static_shared_bytes + mgi_grid_shared_offset(grid) + own_bytes;
     if (total > limit)
         return mgi_fail(MGI_ERR_REFUSED,
                         "a block needs %" PRIu64 " bytes of shared memory, %" PRIu64 " of them for "
@@ -118,7 +121,7 @@ mgi_status_t mgi_grid_set_admit(mgi_grid_set_t *set, const mgi_transfer_t *trans
     for (uint32_t given_up = 0; status == MGI_AGAIN && given_up <= (can_shrink ? most_sms : 0);
          given_up++) {
         for (size_t i = 0; i < set->count; i++) {
-            const uint32_t sms = claims[i]->gpu_sms;
+            const uint32_t sms = set->grids[i]->claim.gpu_sms;
             status = size_grid(set, set->grids[i], transfer, sms > given_up ? sms - given_up : 0);
             if (status != MGI_OK)
                 return status;

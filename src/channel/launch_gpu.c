@@ -39,8 +39,10 @@ static mgi_status_t read_launch(const mgi_launch_t *given, mgi_launch_t *launch)
                         "block_threads is %" PRIu64 "; it must be a multiple of 32, up to 1024",
                         launch->block_threads);
     if (launch->shared_bytes > INT32_MAX)
-        return mgi_fail(MGI_ERR_REFUSED, "no GPU has %" PRIu64 " bytes of shared memory; lower "
-                                         "shared_bytes", launch->shared_bytes);
+        return mgi_fail(MGI_ERR_REFUSED,
+                        "no GPU has %" PRIu64 " bytes of shared memory; lower "
+                        "shared_bytes",
+                        launch->shared_bytes);
     return MGI_OK;
 }
 
@@ -54,7 +56,8 @@ static mgi_status_t enlist(call_t *call, const mgi_launch_t *launch, size_t firs
                            mgi_member_t *member)
 {
     if (member->device == MGI_CPU)
-        return mgi_fail(MGI_ERR_INVALID, "endpoint %d is a CPU thread; start it with mgi_launch_cpu",
+        return mgi_fail(MGI_ERR_INVALID,
+                        "endpoint %d is a CPU thread; start it with mgi_launch_cpu",
                         member->endpoint);
     const mgi_status_t status = mgi_transfer_admits(call->transfer, member);
     if (status != MGI_OK)
@@ -127,10 +130,11 @@ static mgi_status_t enlist_all(call_t *call, const mgi_launch_t *launches, size_
             continue;
         call->whole = false;
         if (grids_on(&call->set, member->device) > 0)
-            return mgi_fail(MGI_ERR_REFUSED,
-                            "endpoint %d is on GPU %d too, and a later launch could queue it behind "
-                            "a kernel that waits for it; launch a GPU's endpoints in one call",
-                            member->endpoint, member->device);
+            return mgi_fail(
+                MGI_ERR_REFUSED,
+                "endpoint %d is on GPU %d too, and a later launch could queue it behind "
+                "a kernel that waits for it; launch a GPU's endpoints in one call",
+                member->endpoint, member->device);
     }
     return MGI_OK;
 }
@@ -144,16 +148,18 @@ static bool is_one(const char *variable)
 static mgi_status_t check_environment(const call_t *call)
 {
     if ((call->set.count > 1 || !call->whole) && is_one("CUDA_LAUNCH_BLOCKING"))
-        return mgi_fail(MGI_ERR_REFUSED,
-                        "with CUDA_LAUNCH_BLOCKING=1 a kernel must end before the next endpoint can "
-                        "start; unset it, or start CPU endpoints first and the rest as one kernel "
-                        "on one GPU");
+        return mgi_fail(
+            MGI_ERR_REFUSED,
+            "with CUDA_LAUNCH_BLOCKING=1 a kernel must end before the next endpoint can "
+            "start; unset it, or start CPU endpoints first and the rest as one kernel "
+            "on one GPU");
     for (size_t i = 0; i < call->set.count; i++) {
         if (grids_on(&call->set, call->set.grids[i]->claim.gpu) > 1 &&
             is_one("CUDA_DEVICE_MAX_CONNECTIONS"))
-            return mgi_fail(MGI_ERR_REFUSED,
-                            "with CUDA_DEVICE_MAX_CONNECTIONS=1 two kernels on a GPU share a queue, "
-                            "and one could wait behind the other; raise it, or use one kernel");
+            return mgi_fail(
+                MGI_ERR_REFUSED,
+                "with CUDA_DEVICE_MAX_CONNECTIONS=1 two kernels on a GPU share a queue, "
+                "and one could wait behind the other; raise it, or use one kernel");
     }
     return MGI_OK;
 }
@@ -283,8 +289,9 @@ mgi_status_t mgi_launch_gpu(mgi_transfer_t *transfer, const mgi_launch_t *launch
     call.gpu = transfer->channel->blueprint.roster->gpu;
     call.set.count = 0;
     if (transfer->channel->blueprint.any_gpu == MGI_CPU)
-        status = mgi_fail(MGI_ERR_INVALID, "the channel has no GPU endpoint; use mgi_launch_cpu, or "
-                                           "make the group with MGI_DEVICE_CUDA");
+        status =
+            mgi_fail(MGI_ERR_INVALID, "the channel has no GPU endpoint; use mgi_launch_cpu, or "
+                                      "make the group with MGI_DEVICE_CUDA");
     else
         status = enlist_all(&call, launches, count);
     mgi_transfer_unlock(transfer);

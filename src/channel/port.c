@@ -22,7 +22,10 @@ void mgi_port_start(mgi_member_t *member)
 
     mgi_port_t *port = member->port;
     *port = (mgi_port_t){
-        .worker = {.shape = *shape, .count = 1, .lanes_held = shape->lanes, .lanes_used = shape->lanes},
+        .worker = {.shape = *shape,
+                   .count = 1,
+                   .lanes_held = shape->lanes,
+                   .lanes_used = shape->lanes},
         .member = member,
         .simd = mgi_simd_choose(settings->values[MGI_SETTING_SIMD]),
         .is_open = true,
@@ -55,7 +58,8 @@ mgi_status_t mgi_port_raise(mgi_port_t *port, mgi_status_t status, const char *p
 {
     mgi_channel_t *channel = port->member->channel;
     pthread_mutex_lock(&channel->lock);
-    mgi_transfer_fail(&channel->transfer, status, "endpoint %d: %s", port->member->endpoint, problem);
+    mgi_transfer_fail(&channel->transfer, status, "endpoint %d: %s", port->member->endpoint,
+                      problem);
     pthread_mutex_unlock(&channel->lock);
     return MGI_FAILED;
 }

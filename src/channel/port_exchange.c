@@ -35,7 +35,8 @@ static mgi_status_t produce(mgi_port_t *port, const mgi_exchange_t *exchange, fe
     if (status < 0)
         return mgi_port_raise(port, MGI_ERR_ENDPOINT, "its produce function failed");
     if (feed->count && !rows)
-        return mgi_port_raise(port, MGI_ERR_INVALID, "its produce function gave a count, but no rows");
+        return mgi_port_raise(port, MGI_ERR_INVALID,
+                              "its produce function gave a count, but no rows");
     feed->rows = rows;
     feed->is_last = status == MGI_END;
     /* A producer with nothing to give yet is at work, not stalled. */
@@ -83,11 +84,13 @@ mgi_status_t mgi_exchange(mgi_port_t *port, const mgi_exchange_t *given)
         return mgi_port_raise(port, status, mgi_last_error());
     if ((exchange.produce && !exchange.route) ||
         (!exchange.consume && port->worker.view->is_destination))
-        return mgi_port_raise(port, MGI_ERR_INVALID,
-                              "mgi_exchange needs route with produce, and consume on a destination");
+        return mgi_port_raise(
+            port, MGI_ERR_INVALID,
+            "mgi_exchange needs route with produce, and consume on a destination");
 
     const size_t row_bytes = port->worker.shape.row_bytes;
-    feed_t feed = {.stride = row_bytes ? row_bytes : sizeof(mgi_span_t), .is_last = !exchange.produce};
+    feed_t feed = {.stride = row_bytes ? row_bytes : sizeof(mgi_span_t),
+                   .is_last = !exchange.produce};
     while (status != MGI_END) {
         status = MGI_OK;
         for (int piece = 0; piece < PIECES_PER_POLL && status == MGI_OK; piece++)

@@ -7,7 +7,8 @@ mgi_status_t mgi_receive(mgi_port_t *port, const mgi_batch_t **batch)
     if (status != MGI_OK)
         return status;
     if (!batch)
-        return mgi_port_raise(port, MGI_ERR_INVALID, "mgi_receive needs somewhere to put the batch");
+        return mgi_port_raise(port, MGI_ERR_INVALID,
+                              "mgi_receive needs somewhere to put the batch");
 
     const mgi_worker_t *worker = &port->worker;
     if (port->held.signal)

@@ -118,7 +118,8 @@ AVX512 static void pick_avx512(const void *keys, size_t stride, size_t count, ui
 #define GROUP_ROWS 16U
 
 /* Packs those of 16 rows that `wanted` names at `into`. It may write 16 rows' worth there. */
-AVX512 TEMPLATE char *compress_group(char *into, const __m512i *rows, size_t row_bytes, unsigned wanted)
+AVX512 TEMPLATE char *compress_group(char *into, const __m512i *rows, size_t row_bytes,
+                                     unsigned wanted)
 {
     const unsigned rows_per_vector = (unsigned)(LINE_BYTES / row_bytes);
     const unsigned words = row_bytes == 16 ? _pdep_u32(wanted, 0x55555555U) * 3 : wanted;
@@ -133,7 +134,8 @@ AVX512 TEMPLATE char *compress_group(char *into, const __m512i *rows, size_t row
     return into;
 }
 
-/* With few endpoints and narrow rows, one compress for each endpoint beats one store for each row. */
+/* With few endpoints and narrow rows, one compress for each endpoint beats one store for each row.
+ */
 AVX512 TEMPLATE size_t compress(mgi_outbox_t *outboxes, uint32_t group_size, const char *rows,
                                 size_t row_bytes, const int *to, size_t count)
 {
@@ -186,10 +188,13 @@ AVX512 static size_t scatter_avx512(mgi_outbox_t *outboxes, uint32_t group_size,
     size_t done = 0;
     for (size_t more = 1; more; done += more) {
         const char *next = rows + done * row_bytes;
-        more = row_bytes == 4    ? compress_sized(outboxes, group_size, next, 4, to + done, count - done)
-               : row_bytes == 8  ? compress_sized(outboxes, group_size, next, 8, to + done, count - done)
-               : row_bytes == 16 ? compress_sized(outboxes, group_size, next, 16, to + done, count - done)
-                                 : 0;
+        more = row_bytes == 4
+                   ? compress_sized(outboxes, group_size, next, 4, to + done, count - done)
+               : row_bytes == 8
+                   ? compress_sized(outboxes, group_size, next, 8, to + done, count - done)
+               : row_bytes == 16
+                   ? compress_sized(outboxes, group_size, next, 16, to + done, count - done)
+                   : 0;
     }
     return done + scatter_any(outboxes, group_size, rows + done * row_bytes, row_bytes, to + done,
                               count - done);

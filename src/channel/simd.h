@@ -1,4 +1,5 @@
-/* The per-row loops of CPU endpoints, built once for each instruction set and chosen at run time. */
+/* The per-row loops of CPU endpoints, built once for each instruction set and chosen at run time.
+ */
 #ifndef MGI_CHANNEL_SIMD_H
 #define MGI_CHANNEL_SIMD_H
 

@@ -67,13 +67,15 @@ mgi_status_t mgi_transfer_create(mgi_channel_t *channel, size_t row_bytes,
 {
     if (!channel || !out)
         return mgi_fail(MGI_ERR_INVALID, "mgi_transfer_create needs a channel and a result");
-    if (row_bytes != MGI_RECORDS && (row_bytes < MGI_MIN_ROW_BYTES || row_bytes > MGI_MAX_ROW_BYTES))
+    if (row_bytes != MGI_RECORDS &&
+        (row_bytes < MGI_MIN_ROW_BYTES || row_bytes > MGI_MAX_ROW_BYTES))
         return mgi_fail(MGI_ERR_INVALID,
                         "row_bytes is %zu; rows have %d to %d bytes, and MGI_RECORDS carries any "
                         "size up to %d",
                         row_bytes, MGI_MIN_ROW_BYTES, MGI_MAX_ROW_BYTES, MGI_MAX_RECORD_BYTES);
     mgi_transfer_options_t options;
-    mgi_status_t status = mgi_sized_read(&options, sizeof(options), given, "mgi_transfer_options_t");
+    mgi_status_t status =
+        mgi_sized_read(&options, sizeof(options), given, "mgi_transfer_options_t");
     if (status != MGI_OK)
         return status;
 
@@ -159,7 +161,8 @@ static census_t take_census(mgi_transfer_t *transfer)
         absent |= member->phase == MGI_PHASE_ABSENT;
         if (member->phase == MGI_PHASE_JOINING || member->phase == MGI_PHASE_ACTIVE)
             census.running = member;
-        if (member->phase != MGI_PHASE_ENDED && !(member->phase == MGI_PHASE_ACTIVE && member->grid))
+        if (member->phase != MGI_PHASE_ENDED &&
+            !(member->phase == MGI_PHASE_ACTIVE && member->grid))
             census.only_grids = false;
     }
     if (!census.running && (!absent || transfer->result != MGI_OK))
@@ -181,7 +184,8 @@ static void nap(mgi_transfer_t *transfer, bool only_grids, uint64_t waited, uint
 /* Under the lock. A failed transfer whose endpoints will not stop is reported all the same. */
 static mgi_status_t await(mgi_transfer_t *transfer, uint64_t timeout_ms)
 {
-    const uint64_t stop_ms = transfer->channel->blueprint.roster->settings.values[MGI_SETTING_STOP_MS];
+    const uint64_t stop_ms =
+        transfer->channel->blueprint.roster->settings.values[MGI_SETTING_STOP_MS];
     const uint64_t began = mgi_now();
     const uint64_t until = mgi_after_ms(began, timeout_ms);
     while (!transfer->settled) {

@@ -94,7 +94,8 @@ static void *run(void *argument)
     while (!watchdog->stopping) {
         const uint64_t now = mgi_now();
         bool busy = watchdog->wanted;
-        for (mgi_channel_t *channel = watchdog->channels; channel; channel = channel->next_watched) {
+        for (mgi_channel_t *channel = watchdog->channels; channel;
+             channel = channel->next_watched) {
             pthread_mutex_lock(&channel->lock);
             busy |= watch(&channel->transfer, now);
             pthread_mutex_unlock(&channel->lock);

@@ -87,7 +87,7 @@ static mgi_status_t allocate(mgi_memory_kind_t kind, size_t bytes, void **memory
             "allocate pinned memory");
     CUdeviceptr address = 0;
     const CUresult result = mgi_cuda.cuMemAlloc(&address, bytes);
-    *memory = (void *)address; // NOLINT(performance-no-int-to-ptr): addressing is unified
+    *memory = (void *)address;
     return mgi_cuda_check(result, "allocate GPU memory");
 }
 
@@ -283,7 +283,8 @@ static void describe_gpu(CUdevice device, mgi_gpu_info_t *info)
         info->unusable = "its compute capability is below 7.0";
     else if (!device_attribute(device, CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING))
         info->unusable = "it has no unified addressing";
-    else if (device_attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) == CU_COMPUTEMODE_PROHIBITED)
+    else if (device_attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) ==
+             CU_COMPUTEMODE_PROHIBITED)
         info->unusable = "its compute mode is PROHIBITED";
 }
 

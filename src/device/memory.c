@@ -60,11 +60,11 @@ static mgi_status_t allocate(mgi_region_t *region)
     if (allocator->allocate && ((uintptr_t)base % MGI_ALIGNMENT != 0 ||
                                 (region->kind != MGI_MEMORY_HOST &&
                                  !region->ops->is_of_kind(region->gpu, region->kind, base)))) {
+        mgi_set_error("the caller's allocator returned %p; it must return %s memory, aligned to "
+                      "%d bytes",
+                      base, kind_name(region->kind), MGI_ALIGNMENT);
         release(region);
-        return mgi_fail(MGI_ERR_INVALID,
-                        "the caller's allocator returned %p; it must return %s memory, aligned to "
-                        "%d bytes",
-                        base, kind_name(region->kind), MGI_ALIGNMENT);
+        return MGI_ERR_INVALID;
     }
     return MGI_OK;
 }

@@ -106,7 +106,8 @@ void rig_begin(rig_t *rig, scenario_t scenario)
     rig->heard = 0;
     memset(rig->received, 0, sizeof(rig->received));
     IF_GPU(rig, gpu_side_reset(rig));
-    assert_ok(mgi_transfer_create(rig->channel, scenario.row_bytes ? scenario.row_bytes : MGI_RECORDS,
+    assert_ok(mgi_transfer_create(rig->channel,
+                                  scenario.row_bytes ? scenario.row_bytes : MGI_RECORDS,
                                   &rig->options, &rig->transfer));
 }
 
@@ -137,7 +138,8 @@ void skip_unless_kernels_overlap(void)
 
 void rig_launch(rig_t *rig)
 {
-    mgi_status_t status = has_members_on(rig, true) ? mgi_launch_cpu(rig->transfer, cpu_kernel, rig) : MGI_OK;
+    mgi_status_t status =
+        has_members_on(rig, true) ? mgi_launch_cpu(rig->transfer, cpu_kernel, rig) : MGI_OK;
     if (status == MGI_OK)
         IF_GPU(rig, status = gpu_side_launch(rig, &rig->shape, 1));
     skip_if_environment_refused(status);
@@ -157,7 +159,7 @@ bool rig_has_heard(const rig_t *rig)
 static void check_source(const rig_t *rig, int source, digest_t *expected)
 {
     const scenario_t *scenario = &rig->scenario;
-    int destinations[MOST_TEST_ENDPOINTS];
+    int destinations[MOST_TEST_ENDPOINTS] = {0};
     uint32_t count = 0;
     for (int endpoint = 0; endpoint < rig->size; endpoint++) {
         if (rig->destinations >> endpoint & 1)
@@ -168,7 +170,8 @@ static void check_source(const rig_t *rig, int source, digest_t *expected)
     uint64_t bytes[MOST_TEST_ENDPOINTS] = {0};
     for (uint64_t i = 0; i < scenario_rows(scenario, source); i++) {
         const mgi_span_t row = scenario_row(scenario, noise, source, i);
-        const int owner = destinations[mgi_hash_pick(mgi_hash(scenario_key(scenario, source, i)), count)];
+        const int owner =
+            destinations[mgi_hash_pick(mgi_hash(scenario_key(scenario, source, i)), count)];
         const int to = scenario_route(scenario, source, i, owner);
         digest_t one = {0, 0};
         digest_add(&one, row, source);

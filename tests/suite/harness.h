@@ -41,7 +41,7 @@ typedef struct rig {
 } rig_t;
 
 /* A fresh rig that the suite closes after the test, if the test has not. */
-rig_t *rig_open(int size, const mgi_channel_options_t *options);
+rig_t *rig_open(int size, const mgi_channel_options_t *given);
 void rig_close(rig_t *rig);
 int rig_close_all(void **state);
 
@@ -76,7 +76,7 @@ void skip_unless_kernels_overlap(void);
 void sleep_ms(unsigned ms);
 
 /* runner_cpu.c */
-void cpu_kernel(mgi_port_t *port, void *rig);
+void cpu_kernel(mgi_port_t *port, void *context);
 
 /* runner_cuda.cu */
 void gpu_side_open(rig_t *rig);

@@ -128,7 +128,8 @@ private:
             }
             for (mgi::Sent sent = {MGI_AGAIN, 0}; sent.status != MGI_OK; left -= sent.taken) {
                 sent = port_.try_send(rows, to);
-                if (sent.status < 0 || (scenario_.flushes && port_.flush() < 0) || consume_arrived() < 0)
+                if (sent.status < 0 || (scenario_.flushes && port_.flush() < 0) ||
+                    consume_arrived() < 0)
                     return false;
             }
             if (left != 0)
@@ -145,7 +146,8 @@ private:
 };
 
 template <class Row>
-__global__ void __launch_bounds__(1024, 1) run_scenario(mgi::Grid grid, scenario_t scenario, gpu_side side)
+__global__ void __launch_bounds__(1024, 1)
+    run_scenario(mgi::Grid grid, scenario_t scenario, gpu_side side)
 {
     mgi::Port port(grid);
     Runner<Row> runner(port, scenario, side);

@@ -44,15 +44,15 @@ typedef enum quirk {
 
 typedef struct scenario {
     uint64_t seed;
-    uint64_t rows;       /* For each source. */
-    uint64_t sources;    /* A mask; the harness sets it. */
-    uint32_t row_bytes;  /* 0 for records... */
+    uint64_t rows;                    /* For each source. */
+    uint64_t sources;                 /* A mask; the harness sets it. */
+    uint32_t row_bytes;               /* 0 for records... */
     uint32_t least_bytes, most_bytes; /* ...of these sizes. */
     uint32_t large_every; /* If not 0, all records but one in so many have under 200 bytes. */
     keys_t keys;
     routing_t routing;
     bool low_level;
-    bool flushes; /* At the low level, after every send. */
+    bool flushes;  /* At the low level, after every send. */
     bool as_spans; /* On a GPU, even for a size that has a type. */
     quirk_t quirk;
     int odd_one;
@@ -71,7 +71,8 @@ MGI_INLINE bool has_quirk(const scenario_t *scenario, int endpoint, quirk_t quir
 
 MGI_INLINE uint64_t scenario_rows(const scenario_t *scenario, int source)
 {
-    const bool sends = (scenario->sources >> source & 1) && !has_quirk(scenario, source, QUIRK_SILENT);
+    const bool sends =
+        (scenario->sources >> source & 1) && !has_quirk(scenario, source, QUIRK_SILENT);
     return sends ? scenario->rows : 0;
 }
 
@@ -86,7 +87,8 @@ MGI_INLINE uint64_t scenario_random(const scenario_t *scenario, int source, uint
     return mgi_hash_more(mgi_hash(scenario->seed << 8 | (uint64_t)source), i);
 }
 
-MGI_INLINE mgi_span_t scenario_row(const scenario_t *scenario, const char *noise, int source, uint64_t i)
+MGI_INLINE mgi_span_t scenario_row(const scenario_t *scenario, const char *noise, int source,
+                                   uint64_t i)
 {
     const uint64_t random = mgi_hash(scenario_random(scenario, source, i));
     /* Half of the rows are aligned, since that is a path of its own. */
@@ -94,9 +96,10 @@ MGI_INLINE mgi_span_t scenario_row(const scenario_t *scenario, const char *noise
     const uint32_t draw = (uint32_t)(random >> 24);
     mgi_span_t row = {noise + start, scenario->row_bytes};
     if (scenario->row_bytes == 0)
-        row.bytes = scenario->large_every && i % scenario->large_every != 0
-                        ? draw % 200
-                        : scenario->least_bytes + draw % (scenario->most_bytes - scenario->least_bytes + 1);
+        row.bytes =
+            scenario->large_every && i % scenario->large_every != 0
+                ? draw % 200
+                : scenario->least_bytes + draw % (scenario->most_bytes - scenario->least_bytes + 1);
     if (is_quirky_row(scenario, source, i, QUIRK_OVERSIZED))
         row.bytes = MGI_MAX_RECORD_BYTES + 1;
     return row;

@@ -31,8 +31,9 @@ TEST(more_endpoints_than_a_warp_has_threads)
 {
     mgi_channel_options_t options = tiny_rings();
     options.budget_bytes = 2 << 20;
-    rig_run_both_levels(rig_open(MOST_TEST_ENDPOINTS, &options),
-                        (scenario_t){.rows = light ? 200 : 5000, .row_bytes = 64, .routing = ROUTE_MIXED});
+    rig_run_both_levels(
+        rig_open(MOST_TEST_ENDPOINTS, &options),
+        (scenario_t){.rows = light ? 200 : 5000, .row_bytes = 64, .routing = ROUTE_MIXED});
 }
 
 TEST(a_transfer_with_no_rows_ends)
@@ -48,7 +49,8 @@ TEST(a_single_row_is_not_left_in_a_batch)
 
 TEST(one_sender_is_silent)
 {
-    deliver(4, (scenario_t){.rows = many_rows(), .row_bytes = 16, .quirk = QUIRK_SILENT, .odd_one = 2});
+    deliver(
+        4, (scenario_t){.rows = many_rows(), .row_bytes = 16, .quirk = QUIRK_SILENT, .odd_one = 2});
 }
 
 TEST(all_rows_go_to_one_endpoint)
@@ -75,18 +77,21 @@ TEST(a_slow_receiver_holds_senders_back_and_loses_nothing)
     const mgi_channel_options_t tiny = tiny_rings();
     for (int slow = 0; slow < 2; slow++) {
         rig_t *rig = rig_open(3, &tiny);
-        rig_run_both_levels(rig, (scenario_t){.rows = 6000, .row_bytes = 64, .quirk = QUIRK_SLOW, .odd_one = slow});
+        rig_run_both_levels(
+            rig, (scenario_t){.rows = 6000, .row_bytes = 64, .quirk = QUIRK_SLOW, .odd_one = slow});
         rig_close(rig);
     }
 }
 
 TEST(rows_of_odd_sizes)
 {
-    static const uint32_t sizes[] = {4, 5, 7, 8, 12, 17, 24, 33, 64, 100, 255, 256, 1000, 2049, 4095, 4096};
+    static const uint32_t sizes[] = {4,  5,   7,   8,   12,   17,   24,   33,
+                                     64, 100, 255, 256, 1000, 2049, 4095, 4096};
     const mgi_channel_options_t tiny = tiny_rings();
     rig_t *rigs[] = {rig_open(3, NULL), rig_open(3, &tiny)};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-        scenario_t scenario = {.rows = many_rows() * 4 / (sizes[i] + 16) + 40, .row_bytes = sizes[i]};
+        scenario_t scenario = {.rows = many_rows() * 4 / (sizes[i] + 16) + 40,
+                               .row_bytes = sizes[i]};
         rig_run_both_levels(rigs[0], scenario);
         rig_run_both_levels(rigs[1], scenario);
         scenario.as_spans = true;
@@ -122,7 +127,9 @@ TEST(records_at_the_edge_of_a_slot)
 
 TEST(large_records_among_small_ones)
 {
-    deliver(4, (scenario_t){.rows = light ? 200 : 2000, .most_bytes = light ? 70000 : MGI_MAX_RECORD_BYTES, .large_every = 150});
+    deliver(4, (scenario_t){.rows = light ? 200 : 2000,
+                            .most_bytes = light ? 70000 : MGI_MAX_RECORD_BYTES,
+                            .large_every = 150});
 }
 
 static rig_t *rig_with_lowest_budget(int size, uint64_t lanes)
@@ -133,7 +140,8 @@ static rig_t *rig_with_lowest_budget(int size, uint64_t lanes)
     rig_t *rig = rig_open(size, NULL);
     assert_ok(mgi_channel_measure(rig->group, &options, &measured));
     options.budget_bytes = measured.lowest_budget_bytes - 1;
-    assert_error(mgi_channel_measure(rig->group, &options, &measured), MGI_ERR_INVALID, "needs at least");
+    assert_error(mgi_channel_measure(rig->group, &options, &measured), MGI_ERR_INVALID,
+                 "needs at least");
     rig_close(rig);
 
     /* Room for two records of 1 MiB would make the test too easy. */
@@ -155,13 +163,17 @@ TEST(many_lanes_share_one_cell)
 {
     rig_t *rig = rig_with_lowest_budget(3, 4);
     rig->shape.block_threads = 32;
-    rig_run_both_levels(rig, (scenario_t){.rows = light ? 130 : 600, .most_bytes = 9000, .routing = ROUTE_MIXED, .flushes = true});
+    rig_run_both_levels(rig, (scenario_t){.rows = light ? 130 : 600,
+                                          .most_bytes = 9000,
+                                          .routing = ROUTE_MIXED,
+                                          .flushes = true});
 }
 
 TEST(a_broadcast_reaches_every_destination_once)
 {
     deliver(4, (scenario_t){.rows = many_rows() / 4, .row_bytes = 24, .routing = ROUTE_TO_EVERY});
-    deliver(3, (scenario_t){.rows = 200, .most_bytes = 70000, .large_every = 50, .routing = ROUTE_TO_EVERY});
+    deliver(3, (scenario_t){
+                   .rows = 200, .most_bytes = 70000, .large_every = 50, .routing = ROUTE_TO_EVERY});
 }
 
 TEST(rows_are_routed_broadcast_and_dropped_in_one_transfer)
@@ -174,7 +186,8 @@ TEST(a_channel_joins_any_sources_to_any_destinations)
     static const struct {
         int sources[3], destinations[3];
         size_t source_count, destination_count;
-    } shapes[] = {{{0}, {1}, 1, 1}, {{4, 1}, {3, 0, 2}, 2, 3}, {{0, 1, 2}, {2, 4}, 3, 2}, {{3}, {3}, 1, 1}};
+    } shapes[] = {
+        {{0}, {1}, 1, 1}, {{4, 1}, {3, 0, 2}, 2, 3}, {{0, 1, 2}, {2, 4}, 3, 2}, {{3}, {3}, 1, 1}};
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
         mgi_channel_options_t options = tiny_rings();
         options.sources = shapes[i].sources;
@@ -182,7 +195,8 @@ TEST(a_channel_joins_any_sources_to_any_destinations)
         options.destinations = shapes[i].destinations;
         options.destination_count = shapes[i].destination_count;
         rig_t *rig = rig_open(5, &options);
-        rig_run_both_levels(rig, (scenario_t){.rows = 9000, .row_bytes = 16, .routing = ROUTE_MIXED});
+        rig_run_both_levels(rig,
+                            (scenario_t){.rows = 9000, .row_bytes = 16, .routing = ROUTE_MIXED});
         rig_close(rig);
     }
 }

@@ -1,4 +1,5 @@
-/* Whatever goes wrong, every endpoint stops, the cause is named, and the channel works afterwards. */
+/* Whatever goes wrong, every endpoint stops, the cause is named, and the channel works afterwards.
+ */
 #include "harness.h"
 
 #include <pthread.h>
@@ -88,7 +89,8 @@ TEST(an_error_on_one_endpoint_stops_all)
 
 TEST(a_row_for_no_such_endpoint_is_an_error)
 {
-    scenario_t scenario = {.rows = 5000, .row_bytes = 16, .quirk = QUIRK_MISROUTES, .quirk_value = 3};
+    scenario_t scenario = {
+        .rows = 5000, .row_bytes = 16, .quirk = QUIRK_MISROUTES, .quirk_value = 3};
     expect_quirk_to_fail(scenario, MGI_ERR_INVALID, "routed a row to 3,");
     scenario.quirk_value = -1;
     expect_quirk_to_fail(scenario, MGI_ERR_INVALID, "routed a row to -1,");
@@ -102,7 +104,9 @@ TEST(a_row_for_an_endpoint_that_only_sends_is_an_error)
     options.destination_count = 1;
     rig_t *rig = rig_open(3, &options);
     for (int culprit = 0; culprit < 2; culprit++) {
-        start(rig, (scenario_t){.rows = 5000, .row_bytes = 16, .quirk = QUIRK_MISROUTES, .odd_one = culprit});
+        start(rig,
+              (scenario_t){
+                  .rows = 5000, .row_bytes = 16, .quirk = QUIRK_MISROUTES, .odd_one = culprit});
         rig_expect_failure(rig, MGI_ERR_INVALID, "routed a row to 0, which is not a destination");
     }
 }
@@ -121,15 +125,17 @@ TEST(leaving_before_the_end_is_an_error)
 
 TEST(sending_after_finishing_is_an_error)
 {
-    expect_quirk_to_fail((scenario_t){.rows = 100, .row_bytes = 16, .quirk = QUIRK_SENDS_AFTER_FINISH},
-                         MGI_ERR_INVALID, "after it had finished");
+    expect_quirk_to_fail(
+        (scenario_t){.rows = 100, .row_bytes = 16, .quirk = QUIRK_SENDS_AFTER_FINISH},
+        MGI_ERR_INVALID, "after it had finished");
 }
 
 TEST(the_watchdog_names_a_sender_that_does_not_receive)
 {
     rig_t *rig = small_rig(2);
     rig->options.stall_ms = 50;
-    start(rig, (scenario_t){.rows = ENDLESS, .row_bytes = 64, .low_level = true, .quirk = QUIRK_DEAF});
+    start(rig,
+          (scenario_t){.rows = ENDLESS, .row_bytes = 64, .low_level = true, .quirk = QUIRK_DEAF});
     rig_expect_failure(rig, MGI_ERR_STALLED, "endpoint 1 waits for endpoint 0 to receive");
 }
 
@@ -137,10 +143,15 @@ TEST(the_watchdog_names_a_source_that_does_not_finish)
 {
     rig_t *rig = small_rig(3);
     rig->options.stall_ms = 50;
-    start(rig, (scenario_t){.rows = 100, .row_bytes = 16, .low_level = true, .quirk = QUIRK_NEVER_FINISHES, .odd_one = 2});
+    start(rig, (scenario_t){.rows = 100,
+                            .row_bytes = 16,
+                            .low_level = true,
+                            .quirk = QUIRK_NEVER_FINISHES,
+                            .odd_one = 2});
     assert_error(mgi_transfer_wait(rig->transfer, MGI_FOREVER), MGI_ERR_STALLED,
                  "endpoint 0 waits for rows from endpoint 2;");
-    rig_expect_failure(rig, MGI_ERR_STALLED, "endpoint 2 waits for rows from endpoint 2, and has not called finish");
+    rig_expect_failure(rig, MGI_ERR_STALLED,
+                       "endpoint 2 waits for rows from endpoint 2, and has not called finish");
 }
 
 TEST(a_peer_that_computes_is_not_a_stall)

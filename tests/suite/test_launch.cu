@@ -174,7 +174,8 @@ TEST(a_launch_that_cannot_be_resident_is_refused_and_the_transfer_goes_on)
     rig->shape.sms = 1;
     rig_launch(rig);
     rig_check(rig);
-    assert_error(gpu_side_launch(rig, &rig->shape, 1), MGI_ERR_INVALID, "joined this transfer already");
+    assert_error(gpu_side_launch(rig, &rig->shape, 1), MGI_ERR_INVALID,
+                 "joined this transfer already");
 }
 
 struct Halves {
@@ -240,7 +241,8 @@ TEST(the_ledger_counts_every_channels_grids)
     rig_begin(late, plain(20000));
     rig_begin(greedy, plain(ENDLESS));
     rig_launch(greedy);
-    assert_error(gpu_side_launch(late, &late->shape, 1), MGI_ERR_REFUSED, "the one that is running");
+    assert_error(gpu_side_launch(late, &late->shape, 1), MGI_ERR_REFUSED,
+                 "the one that is running");
 
     /* Behind the other on its stream, it needs no room beside it. */
     late->shape.stream = greedy->shape.stream;
@@ -320,7 +322,8 @@ __global__ void send_private_memory(mgi::Grid grid)
                 const mgi::Span record = mgi_batch_row(&batch, i);
                 atomicAdd(&totals[0], 1);
                 for (size_t at = 0; at < record.bytes; at++)
-                    atomicAdd(&totals[1], static_cast<const unsigned char *>(record.data)[at] == at);
+                    atomicAdd(&totals[1],
+                              static_cast<const unsigned char *>(record.data)[at] == at);
             }
         }
     }

@@ -30,7 +30,8 @@ static const struct {
     [OPTION_SMS] = {"sms", "N", "SMs' worth of blocks for each GPU endpoint (default: all)"},
     [OPTION_BLOCK_THREADS] = {"block-threads", "N", "a multiple of 32 (default: 256)"},
     [OPTION_REPEAT] = {"repeat", "N", "timed runs, after one to warm up (default: 5)"},
-    [OPTION_ENDPOINTS] = {"endpoints", "N", "1 to 64 (default: one a GPU if there are several, else 4)"},
+    [OPTION_ENDPOINTS] = {"endpoints", "N",
+                          "1 to 64 (default: one a GPU if there are several, else 4)"},
     [OPTION_DEVICE] = {"device", "KIND", "auto, cpu or cuda (default: auto)"},
     [OPTION_MARKDOWN] = {"markdown", NULL, "print the reference table of docs/settings.md"},
     [OPTION_JSON] = {"json", NULL, "print one JSON object"},
@@ -48,7 +49,8 @@ static bool read_number(option_id_t id, const char *text, uint64_t lowest, uint6
     if (mgi_parse_number(text, value) && *value >= lowest && *value <= highest)
         return true;
     char expected[80];
-    snprintf(expected, sizeof(expected), "a whole number from %" PRIu64 " to %" PRIu64, lowest, highest);
+    snprintf(expected, sizeof(expected), "a whole number from %" PRIu64 " to %" PRIu64, lowest,
+             highest);
     return refuse(id, text, expected);
 }
 
@@ -56,7 +58,8 @@ static bool read_row_bytes(const char *text, uint64_t *bytes)
 {
     *bytes = 0;
     return strcmp(text, "variable") == 0 ||
-           (mgi_parse_size(text, bytes) && *bytes >= MGI_MIN_ROW_BYTES && *bytes <= MGI_MAX_ROW_BYTES) ||
+           (mgi_parse_size(text, bytes) && *bytes >= MGI_MIN_ROW_BYTES &&
+            *bytes <= MGI_MAX_ROW_BYTES) ||
            refuse(OPTION_ROW_BYTES, text, "4 to 4096, or variable");
 }
 
@@ -97,7 +100,8 @@ static bool read_option(option_id_t id, const char *text, arguments_t *arguments
         return read_skew(text, &arguments->skew);
     case OPTION_API:
         arguments->low_level = strcmp(text, "low") == 0;
-        return arguments->low_level || strcmp(text, "simple") == 0 || refuse(id, text, "simple or low");
+        return arguments->low_level || strcmp(text, "simple") == 0 ||
+               refuse(id, text, "simple or low");
     case OPTION_SMS:
         return read_number(id, text, 1, UINT16_MAX, &arguments->sms);
     case OPTION_BLOCK_THREADS:
@@ -125,9 +129,9 @@ static bool read_options(const command_t *command, int argc, char **argv, argume
     size_t count = 0;
     for (option_id_t id = 0; id < OPTION_COUNT; id++) {
         if (takes(command, id))
-            accepted[count++] = (struct option){option_table[id].name,
-                                                option_table[id].value ? required_argument : no_argument,
-                                                NULL, FIRST_CODE + (int)id};
+            accepted[count++] = (struct option){
+                option_table[id].name, option_table[id].value ? required_argument : no_argument,
+                NULL, FIRST_CODE + (int)id};
     }
 
     opterr = 0;
@@ -138,7 +142,8 @@ static bool read_options(const command_t *command, int argc, char **argv, argume
             return say_error("%s has no option -%c", command->name, optopt);
         if (code == '?')
             return say_error("%s has no option %s", command->name, argv[optind - 1]);
-        if (!read_option(code == 'h' ? OPTION_HELP : (option_id_t)(code - FIRST_CODE), optarg, arguments))
+        if (!read_option(code == 'h' ? OPTION_HELP : (option_id_t)(code - FIRST_CODE), optarg,
+                         arguments))
             return false;
     }
     return true;

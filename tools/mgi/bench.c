@@ -31,7 +31,7 @@ typedef struct bench {
 static void plan_stages(bench_t *bench, bool reuse)
 {
     const arguments_t *arguments = bench->arguments;
-    const uint64_t bytes = has_option(arguments, OPTION_BYTES) ? arguments->bytes
+    const uint64_t bytes = has_option(arguments, OPTION_BYTES)   ? arguments->bytes
                            : bench->team.backend == &backend_cpu ? UINT64_C(256) << 20
                                                                  : UINT64_C(1) << 30;
     bench->stage_count = reuse ? 3 : 1;
@@ -132,9 +132,10 @@ static json_t *describe_paths(const bench_t *bench)
         for (int destination = 0; destination < bench->team.size; destination++) {
             const char *transport = "";
             mgi_channel_transport(bench->team.channel, source, destination, &transport);
-            json_array_append_new(paths, json_pack("{s:i, s:i, s:s, s:I}", "src", source, "dst",
-                                                   destination, "transport", transport, "bytes",
-                                                   (json_int_t)path_bytes(bench, source, destination)));
+            json_array_append_new(paths,
+                                  json_pack("{s:i, s:i, s:s, s:I}", "src", source, "dst",
+                                            destination, "transport", transport, "bytes",
+                                            (json_int_t)path_bytes(bench, source, destination)));
         }
     }
     return paths;
@@ -146,12 +147,11 @@ static json_t *describe(const bench_t *bench)
     for (size_t i = 0; i < bench->stage_count; i++) {
         const stage_t *stage = &bench->stages[i];
         json_array_append_new(
-            transfers,
-            json_pack("{s:o, s:I, s:I, s:f, s:f}", "row_bytes",
-                      stage->row_bytes ? json_integer(stage->row_bytes) : json_null(), "bytes",
-                      (json_int_t)stage->workload.bytes, "blocks", (json_int_t)stage->outcome.blocks,
-                      "seconds", stage->seconds, "gb_per_s",
-                      gb_per_s(stage->workload.bytes, stage->seconds)));
+            transfers, json_pack("{s:o, s:I, s:I, s:f, s:f}", "row_bytes",
+                                 stage->row_bytes ? json_integer(stage->row_bytes) : json_null(),
+                                 "bytes", (json_int_t)stage->workload.bytes, "blocks",
+                                 (json_int_t)stage->outcome.blocks, "seconds", stage->seconds,
+                                 "gb_per_s", gb_per_s(stage->workload.bytes, stage->seconds)));
     }
     const totals_t totals = add_up(bench);
     return json_pack("{s:s, s:s, s:i, s:b, s:s, s:b, s:I, s:I, s:f, s:f, s:f, s:f, s:o, s:o}",
@@ -161,8 +161,8 @@ static json_t *describe(const bench_t *bench)
                      "rows", (json_int_t)totals.rows, "bytes", (json_int_t)totals.bytes, "seconds",
                      totals.seconds, "gb_per_s", gb_per_s(totals.bytes, totals.seconds),
                      "remote_gb_per_s", gb_per_s(totals.remote_bytes, totals.seconds),
-                     "channel_seconds", bench->team.channel_seconds, "transfers", transfers, "paths",
-                     describe_paths(bench));
+                     "channel_seconds", bench->team.channel_seconds, "transfers", transfers,
+                     "paths", describe_paths(bench));
 }
 
 static void print_text(const bench_t *bench)

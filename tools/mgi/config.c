@@ -24,7 +24,8 @@ static void warn_of_typos(void)
         const size_t length = strcspn(*variable, "=");
         bool known = strncmp(*variable, "MGI_", 4) != 0;
         EACH_SETTING (setting)
-            known |= strlen(setting->name) == length && strncmp(setting->name, *variable, length) == 0;
+            known |=
+                strlen(setting->name) == length && strncmp(setting->name, *variable, length) == 0;
         if (!known)
             say("%.*s is set, but is not a setting; check its spelling", (int)length, *variable);
     }
@@ -67,10 +68,10 @@ static json_t *describe(void)
 {
     json_t *list = json_array();
     EACH_SETTING (setting)
-        json_array_append_new(list, json_pack("{s:s, s:o, s:s, s:b, s:s}", "name", setting->name,
-                                              "value", json_text(value_of(setting)), "default",
-                                              setting->default_text, "set",
-                                              mgi_setting_text(setting) != NULL, "help", setting->help));
+        json_array_append_new(
+            list, json_pack("{s:s, s:o, s:s, s:b, s:s}", "name", setting->name, "value",
+                            json_text(value_of(setting)), "default", setting->default_text, "set",
+                            mgi_setting_text(setting) != NULL, "help", setting->help));
     return json_pack("{s:o}", "settings", list);
 }
 

@@ -24,10 +24,10 @@ static json_t *describe_gpus(const mgi_gpu_ops_t *ops)
     json_t *list = json_array();
     for (int gpu = 0; ops && gpu < ops->count; gpu++) {
         const mgi_gpu_info_t *info = &ops->infos[gpu];
-        json_t *object = json_pack("{s:i, s:o, s:i, s:I, s:o}", "ordinal", gpu, "name",
-                                   json_text(info->name), "sms", (int)info->sm_count, "memory_bytes",
-                                   (json_int_t)info->memory_bytes, "compute_capability",
-                                   json_sprintf("%d.%d", info->major, info->minor));
+        json_t *object =
+            json_pack("{s:i, s:o, s:i, s:I, s:o}", "ordinal", gpu, "name", json_text(info->name),
+                      "sms", (int)info->sm_count, "memory_bytes", (json_int_t)info->memory_bytes,
+                      "compute_capability", json_sprintf("%d.%d", info->major, info->minor));
         json_array_append_new(list, judged(object, info->unusable));
     }
     return list;
@@ -45,7 +45,8 @@ static json_t *describe_nics(void)
     return list;
 }
 
-static json_t *describe_transport(mgi_transport_t transport, const mgi_gpu_ops_t *ops, uint64_t allowed)
+static json_t *describe_transport(mgi_transport_t transport, const mgi_gpu_ops_t *ops,
+                                  uint64_t allowed)
 {
     const int device = ops ? 0 : MGI_CPU;
     const bool usable = mgi_transport_connect(transport, ops, allowed, device, device) == MGI_OK;
@@ -68,20 +69,21 @@ static json_t *describe(const mgi_settings_t *settings)
 {
     const mgi_gpu_ops_t *ops;
     const bool has_gpu = mgi_gpu_open(&ops) == MGI_OK;
-    json_t *cuda = json_pack("{s:o}", "driver",
-                             has_gpu ? json_sprintf("%d.%d", ops->driver_version / 1000,
-                                                    ops->driver_version % 1000 / 10)
-                                     : json_null());
+    json_t *cuda = json_pack(
+        "{s:o}", "driver",
+        has_gpu ? json_sprintf("%d.%d", ops->driver_version / 1000, ops->driver_version % 1000 / 10)
+                : json_null());
     judged(cuda, has_gpu ? NULL : mgi_last_error());
 
     json_t *transports = json_array();
     for (mgi_transport_t transport = 0; transport < MGI_TRANSPORT_COUNT; transport++)
-        json_array_append_new(transports, describe_transport(transport, ops,
-                                                             settings->values[MGI_SETTING_TRANSPORTS]));
+        json_array_append_new(
+            transports,
+            describe_transport(transport, ops, settings->values[MGI_SETTING_TRANSPORTS]));
     return json_pack("{s:s, s:{s:i, s:s}, s:o, s:o, s:o, s:o}", "version", mgi_version(), "cpu",
                      "cores", mgi_core_count(), "simd",
-                     mgi_simd_choose(settings->values[MGI_SETTING_SIMD])->name, "cuda", cuda, "gpus",
-                     describe_gpus(ops), "nics", describe_nics(), "transports", transports);
+                     mgi_simd_choose(settings->values[MGI_SETTING_SIMD])->name, "cuda", cuda,
+                     "gpus", describe_gpus(ops), "nics", describe_nics(), "transports", transports);
 }
 
 static const char *text_at(const json_t *object, const char *key)
@@ -126,8 +128,9 @@ static void print_text(const json_t *report)
     size_t i;
     const json_t *gpu;
     json_array_foreach (json_object_get(report, "gpus"), i, gpu) {
-        printf("  gpu %-4zu %s, %lld SMs, %.1f GiB, compute capability %s, ", i, text_at(gpu, "name"),
-               number_at(gpu, "sms"), (double)number_at(gpu, "memory_bytes") / (1 << 30),
+        printf("  gpu %-4zu %s, %lld SMs, %.1f GiB, compute capability %s, ", i,
+               text_at(gpu, "name"), number_at(gpu, "sms"),
+               (double)number_at(gpu, "memory_bytes") / (1 << 30),
                text_at(gpu, "compute_capability"));
         print_verdict(gpu);
     }

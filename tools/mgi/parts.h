@@ -1,4 +1,5 @@
-/* The output of `mgi shuffle`. Parts are written under hidden names, and renamed once all are whole. */
+/* The output of `mgi shuffle`. Parts are written under hidden names, and renamed once all are
+ * whole. */
 #ifndef MGI_TOOLS_PARTS_H
 #define MGI_TOOLS_PARTS_H
 

@@ -123,9 +123,10 @@ static bool exchange(shuffle_t *self)
 {
     const double began = seconds_now();
     mgi_transfer_t *transfer = NULL;
-    const bool ok = succeeded(mgi_transfer_create(self->team.channel, MGI_RECORDS, NULL, &transfer)) &&
-                    succeeded(self->team.backend->launch_shuffle(transfer, &self->job)) &&
-                    succeeded(mgi_transfer_wait(transfer, MGI_FOREVER));
+    const bool ok =
+        succeeded(mgi_transfer_create(self->team.channel, MGI_RECORDS, NULL, &transfer)) &&
+        succeeded(self->team.backend->launch_shuffle(transfer, &self->job)) &&
+        succeeded(mgi_transfer_wait(transfer, MGI_FOREVER));
     self->exchange_seconds += seconds_now() - began;
     return succeeded(mgi_transfer_destroy(transfer)) && ok;
 }
@@ -168,7 +169,8 @@ static bool collect(shuffle_t *self, int endpoint)
         self->in_order[number] = NULL;
         self->part_rows[endpoint]++;
         self->part_bytes[endpoint] += line->bytes + 1;
-        if (self->arguments->out && !parts_write_line(endpoint, (const char *)(line + 1), line->bytes))
+        if (self->arguments->out &&
+            !parts_write_line(endpoint, (const char *)(line + 1), line->bytes))
             return false;
     }
     return true;
@@ -213,8 +215,8 @@ static bool report(const shuffle_t *self)
     /* A check that fails ends the command before this, so a report is of a verified shuffle. */
     return print_json(json_pack("{s:s, s:i, s:I, s:b, s:f, s:o}", "device", team->backend->name,
                                 "endpoints", team->size, "rows", (json_int_t)self->reader.rows,
-                                "verified", true, "exchange_seconds", self->exchange_seconds, "parts",
-                                parts));
+                                "verified", true, "exchange_seconds", self->exchange_seconds,
+                                "parts", parts));
 }
 
 static int run(const arguments_t *arguments)
@@ -238,8 +240,9 @@ const command_t command_shuffle = {
     .name = "shuffle",
     .operand = "TABLE.tbl",
     .summary = "Send each row of a TPC-H table to the endpoint that owns its key.",
-    .details = "Keys are compared as text. Each part keeps the order of the input, and is the same on\n"
-               "every device. A bad row fails the command, and leaves no output.\n",
+    .details =
+        "Keys are compared as text. Each part keeps the order of the input, and is the same on\n"
+        "every device. A bad row fails the command, and leaves no output.\n",
     .example = "mgi shuffle lineitem.tbl --key 1 --endpoints 4 --out parts",
     .options = OPTION_BIT(OPTION_KEY) | OPTION_BIT(OPTION_OUT) | OPTION_BIT(OPTION_ENDPOINTS) |
                OPTION_BIT(OPTION_DEVICE),

@@ -19,7 +19,8 @@ static bool refill(tbl_reader_t *reader)
     memmove(reader->buffer, reader->buffer + reader->start, reader->end - reader->start);
     reader->end -= reader->start;
     reader->start = 0;
-    const size_t got = fread(reader->buffer + reader->end, 1, BUFFER_BYTES - reader->end, reader->file);
+    const size_t got =
+        fread(reader->buffer + reader->end, 1, BUFFER_BYTES - reader->end, reader->file);
     reader->end += got;
     reader->bytes_read += got;
     return !ferror(reader->file) || say_error("cannot read %s: %s", reader->path, strerror(errno));
@@ -46,7 +47,8 @@ bool tbl_open(tbl_reader_t *reader, const char *path)
 
     if (starts_with(reader->buffer, reader->end, "\xff\xfe") ||
         starts_with(reader->buffer, reader->end, "\xfe\xff"))
-        return say_error("%s:1: the file is UTF-16; convert it with `iconv -f UTF-16 -t UTF-8`", path);
+        return say_error("%s:1: the file is UTF-16; convert it with `iconv -f UTF-16 -t UTF-8`",
+                         path);
     if (starts_with(reader->buffer, reader->end, "\x1f\x8b"))
         return say_error("%s:1: the file is compressed; unpack it with `gunzip`", path);
     return true;
@@ -88,12 +90,15 @@ static size_t without_trailing_blanks(const char *text, size_t bytes)
 static mgi_status_t check_row(tbl_reader_t *reader, const char *text, size_t bytes)
 {
     if (memchr(text, '\r', bytes) || memchr(text, '\0', bytes))
-        return refuse_line(reader, reader->line, "the row has a %s; save the file as UTF-8 text "
+        return refuse_line(reader, reader->line,
+                           "the row has a %s; save the file as UTF-8 text "
                            "with LF or CRLF line endings",
                            memchr(text, '\0', bytes) ? "NUL byte" : "carriage return inside it");
     if (bytes > LONGEST_LINE)
-        return refuse_line(reader, reader->line, "the row is longer than %zu bytes, the most that "
-                           "one record carries", LONGEST_LINE);
+        return refuse_line(reader, reader->line,
+                           "the row is longer than %zu bytes, the most that "
+                           "one record carries",
+                           LONGEST_LINE);
 
     uint64_t fields = text[without_trailing_blanks(text, bytes) - 1] != '|';
     for (size_t i = 0; i < bytes; i++)
@@ -123,7 +128,8 @@ mgi_status_t tbl_next(tbl_reader_t *reader, mgi_span_t *row)
     size_t bytes;
     mgi_status_t status;
     while ((status = next_line(reader, &text, &bytes)) == MGI_OK) {
-        /* On any line: joining files with `cat` leaves marks inside, and each would change a key. */
+        /* On any line: joining files with `cat` leaves marks inside, and each would change a key.
+         */
         if (starts_with(text, bytes, byte_order_mark)) {
             text += strlen(byte_order_mark);
             bytes -= strlen(byte_order_mark);

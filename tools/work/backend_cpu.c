@@ -86,8 +86,9 @@ static void route_rows(void *context, const void *rows, size_t count, int *to)
     }
     for (size_t i = 0; i < count; i++) {
         const mgi_span_t row =
-            self->row_bytes ? (mgi_span_t){(const char *)rows + i * self->row_bytes, self->row_bytes}
-                            : ((const mgi_span_t *)rows)[i];
+            self->row_bytes
+                ? (mgi_span_t){(const char *)rows + i * self->row_bytes, self->row_bytes}
+                : ((const mgi_span_t *)rows)[i];
         to[i] = mgi_port_owner(self->port, row_hash(row));
     }
 }
@@ -139,7 +140,8 @@ static void exchange_rows(mgi_port_t *port, void *context)
     const exchange_job_t *job = context;
     exchanger_t self = {
         .port = port, .table = &job->tables[mgi_port_endpoint(port)], .row_bytes = job->row_bytes};
-    const mgi_exchange_t exchange = {sizeof(exchange), &self, produce_rows, route_rows, consume_rows};
+    const mgi_exchange_t exchange = {sizeof(exchange), &self, produce_rows, route_rows,
+                                     consume_rows};
     if (job->low_level)
         exchange_by_hand(&self);
     else

@@ -132,7 +132,8 @@ template <class Row>
 __global__ void __launch_bounds__(most_threads<Row>, 1)
     exchange_by_hand(mgi::Grid grid, exchange_job_t job)
 {
-    constexpr int per_thread = std::is_same_v<Row, mgi::Span> || sizeof(Row) > 32 ? 1 : 64 / sizeof(Row);
+    constexpr int per_thread =
+        std::is_same_v<Row, mgi::Span> || sizeof(Row) > 32 ? 1 : 64 / sizeof(Row);
     mgi::Port port(grid);
     const table_t &table = job.tables[port.endpoint()];
     const uint32_t tile = blockDim.x * per_thread;
@@ -150,7 +151,9 @@ __global__ void __launch_bounds__(most_threads<Row>, 1)
                 visit(i, index);
         }
     };
-    const auto load = [&](int i, uint64_t index) { rows[i] = fetch<Row>(table, job.row_bytes, index); };
+    const auto load = [&](int i, uint64_t index) {
+        rows[i] = fetch<Row>(table, job.row_bytes, index);
+    };
     for_each_row(load);
 
     mgi_status_t sending = MGI_OK;

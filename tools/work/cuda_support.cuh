@@ -9,7 +9,8 @@
 
 inline bool cuda_succeeded(cudaError_t error, const char *action)
 {
-    return error == cudaSuccess || say_error("CUDA could not %s: %s", action, cudaGetErrorString(error));
+    return error == cudaSuccess ||
+           say_error("CUDA could not %s: %s", action, cudaGetErrorString(error));
 }
 
 /* Adds a warp's digests to `total`. The whole warp calls it. */

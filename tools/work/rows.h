@@ -92,7 +92,7 @@ MGI_INLINE uint64_t zipf_key(uint64_t random, double skew)
     const double uniform = (double)(random >> 11) * 0x1p-53;
     const double power = fabs(1 - skew) < 1e-6 ? 1e-6 : 1 - skew;
     const double low = pow(0.5, power);
-    return (uint64_t)(pow(low + uniform * (pow(ZIPF_KEYS + 0.5, power) - low), 1 / power) + 0.5);
+    return (uint64_t)round(pow(low + uniform * (pow(ZIPF_KEYS + 0.5, power) - low), 1 / power));
 }
 
 MGI_INLINE uint64_t record_offset(uint64_t seed, uint64_t i)

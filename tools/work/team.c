@@ -15,7 +15,8 @@ static int default_endpoints(mgi_device_kind_t kind)
 
 bool team_open(team_t *team, int endpoints, mgi_device_kind_t kind)
 {
-    *team = (team_t){.backend = &backend_cpu, .size = endpoints ? endpoints : default_endpoints(kind)};
+    *team =
+        (team_t){.backend = &backend_cpu, .size = endpoints ? endpoints : default_endpoints(kind)};
     mgi_group_options_t options = MGI_GROUP_OPTIONS_INIT;
     options.endpoint_count = (size_t)team->size;
     options.device_kind = kind;

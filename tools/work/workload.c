@@ -19,7 +19,8 @@ static bool make_table(workload_t *workload, int endpoint, recipe_t recipe, uint
     table->data = backend->allocate(device, bytes);
     if (!table->data)
         return false;
-    table->offsets = backend->allocate(device, recipe.row_bytes ? 0 : (rows + 1) * sizeof(uint64_t));
+    table->offsets =
+        backend->allocate(device, recipe.row_bytes ? 0 : (rows + 1) * sizeof(uint64_t));
     table->received = backend->allocate(device, sizeof(digest_t));
     return table->offsets && table->received &&
            backend->make_table(device, table, &recipe, team->size, workload->expected);
@@ -71,8 +72,9 @@ bool workload_matches(const workload_t *workload)
                                            sizeof(received)))
             return false;
         if (received.rows != expected.rows || received.sum != expected.sum)
-            return say_error("endpoint %d got %llu rows that sum to %llx, not %llu that sum to %llx",
-                             endpoint, received.rows, received.sum, expected.rows, expected.sum);
+            return say_error(
+                "endpoint %d got %llu rows that sum to %llx, not %llu that sum to %llx", endpoint,
+                received.rows, received.sum, expected.rows, expected.sum);
     }
     return true;
 }

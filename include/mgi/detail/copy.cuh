@@ -41,7 +41,7 @@ __device__ __forceinline__ Unit load_early(const Unit *from)
 template <class Row, class Unit, class Load>
 __device__ __forceinline__ Row load_row(const void *from, Load load)
 {
-    constexpr int units = sizeof(Row) / sizeof(Unit);
+    constexpr int units = sizeof(Row) / sizeof(Unit); // NOLINT(bugprone-sizeof-expression)
     constexpr int unroll = sizeof(Row) <= register_row_bytes ? units : 4;
     Row row;
 #pragma unroll unroll

@@ -150,8 +150,11 @@ __device__ __forceinline__ mgi_status_t mgi::Port::exchange(uint64_t count, Prod
 
     /* The warp starts on an empty tile, one stride before its first. */
     const auto stride = [this] { return blocks() * blockDim.x * per_thread; };
-    uint64_t first = uint64_t{(block() * blockDim.x + threadIdx.x - lane()) * per_thread} - stride();
-    const auto tile_rows = [&] { return first < count ? uint32_t(min(count - first, uint64_t{tile})) : 0; };
+    uint64_t first =
+        uint64_t{(block() * blockDim.x + threadIdx.x - lane()) * per_thread} - stride();
+    const auto tile_rows = [&] {
+        return first < count ? uint32_t(min(count - first, uint64_t{tile})) : 0;
+    };
     Row rows[per_thread];
     int to[per_thread];
     enum { fetched, routed, exhausted } progress = routed;
@@ -172,9 +175,8 @@ __device__ __forceinline__ mgi_status_t mgi::Port::exchange(uint64_t count, Prod
             if (__all_sync(whole_warp, count_unplaced<per_thread>(to) == 0)) {
                 first += stride();
                 progress = first < count ? fetched : exhausted;
-                for_each_row<per_thread>(tile_rows(), [&](int i) {
-                    rows[i] = produce(first + lane() + i * 32);
-                });
+                for_each_row<per_thread>(
+                    tile_rows(), [&](int i) { rows[i] = produce(first + lane() + i * 32); });
             }
         }
         consume_ready<Row>(block_, consume);

@@ -50,9 +50,9 @@ MGI_INLINE bool mgi_inbox_accepts(const mgi_worker_t *worker, const mgi_cursor_t
 {
     const mgi_shape_t *shape = &worker->shape;
     const bool in_slot = label->cell == MGI_NO_CELL;
-    const uint64_t needed =
-        shape->row_bytes ? (uint64_t)label->rows * shape->row_bytes
-                         : label->bytes + (uint64_t)label->rows * sizeof(mgi_record_entry_t);
+    const uint64_t needed = shape->row_bytes
+                                ? (uint64_t)label->rows * shape->row_bytes
+                                : label->bytes + (uint64_t)label->rows * sizeof(mgi_record_entry_t);
     return label->rows != 0 && label->destination == worker->view->endpoint &&
            (in_slot || label->cell == cursor->cell) &&
            needed <= (in_slot ? shape->slot_bytes : MGI_CELL_BYTES);

@@ -26,8 +26,9 @@ class Launch : public mgi_launch_t
 {
 public:
     Launch(void (*function)(Grid, Parameters...), Parameters... values)
-        : mgi_launch_t MGI_LAUNCH_INIT, values_(values...)
+        : mgi_launch_t(), values_(values...)
     {
+        struct_size = sizeof(mgi_launch_t);
         kernel = detail::kernel_handle(reinterpret_cast<const void *>(function));
 #ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
         stream = cudaStreamPerThread;

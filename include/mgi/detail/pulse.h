@@ -56,8 +56,8 @@ MGI_INLINE uint32_t mgi_pulse_diagnose(const mgi_worker_t *worker, bool finishin
     for (uint32_t ring = 0; ring < mgi_worker_rings(worker); ring++) {
         const int32_t peer = worker->links_in[ring % worker->shape.source_count].peer;
         if (!worker->receive_cursors[ring].ended && peer != worker->view->endpoint)
-            return mgi_pulse_activity(finishing ? MGI_ACTIVITY_AWAITS_ROWS : MGI_ACTIVITY_UNFINISHED,
-                                      (uint32_t)peer);
+            return mgi_pulse_activity(
+                finishing ? MGI_ACTIVITY_AWAITS_ROWS : MGI_ACTIVITY_UNFINISHED, (uint32_t)peer);
     }
     return mgi_pulse_activity(finishing ? MGI_ACTIVITY_AWAITS_ROWS : MGI_ACTIVITY_UNFINISHED,
                               (uint32_t)worker->view->endpoint);
@@ -76,8 +76,8 @@ MGI_INLINE void mgi_pulse_report(const mgi_worker_t *worker, mgi_stopwatch_t *wa
     watch->reported_idle = idle;
     mgi_signal_set(&pulse->moves, watch->moves);
     mgi_signal_set(&pulse->waited_ns, watch->waited_ns);
-    mgi_pulse_set(worker, idle ? mgi_pulse_diagnose(worker, finishing)
-                               : (uint32_t)MGI_ACTIVITY_RUNNING);
+    mgi_pulse_set(worker,
+                  idle ? mgi_pulse_diagnose(worker, finishing) : (uint32_t)MGI_ACTIVITY_RUNNING);
 }
 
 /* Records why the transfer fails, and stops every endpoint. */

@@ -146,7 +146,8 @@ __device__ __forceinline__ void place(const Block &block, const Row *rows, int *
             going = target != MGI_NOWHERE;
             place_plain<1>(block, rows + i, &target, own, keep);
             going &= target == MGI_NOWHERE;
-            if (going && (to[i] < MGI_EVERY || ++to[i] == MGI_EVERY + int(shape.destination_count))) {
+            if (going &&
+                (to[i] < MGI_EVERY || ++to[i] == MGI_EVERY + int(shape.destination_count))) {
                 to[i] = MGI_NOWHERE;
                 going = false;
             }

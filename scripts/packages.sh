@@ -1,0 +1,41 @@
+# shellcheck shell=bash disable=SC2034
+# What ./dev needs on a machine, and how it gets there.
+
+build_packages=(gcc g++ cmake ninja-build pkgconf libjansson-dev)
+test_packages=(libcmocka-dev python3 python3-venv)
+bench_packages=(libopenmpi-dev openmpi-bin)
+lint_packages=(clang-format clang-tidy shellcheck python3-venv)
+
+venv=build/venv
+
+install_packages() {
+    if ! command -v dpkg-query >/dev/null; then
+        echo "dev: this is not Debian or Ubuntu; it needs the equivalents of: $*" >&2
+        return
+    fi
+    local package missing=() as_root=()
+    for package in "$@"; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    if ((EUID != 0)); then
+        if ! command -v sudo >/dev/null; then
+            echo "dev: as root, run: apt-get install ${missing[*]}" >&2
+            return 1
+        fi
+        as_root=(sudo)
+    fi
+    echo "dev: installing ${missing[*]}" >&2
+    "${as_root[@]}" apt-get update -qq >&2
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+install_python_tools() {
+    cmp -s scripts/requirements.txt "$venv/requirements.txt" && return
+    echo "dev: installing $(xargs <scripts/requirements.txt) in $venv" >&2
+    python3 -m venv "$venv"
+    "$venv/bin/pip" install --quiet --disable-pip-version-check -r scripts/requirements.txt >&2
+    cp scripts/requirements.txt "$venv/"
+}

@@ -1,0 +1,43 @@
+"""Runs the built `mgi` as a user would."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+SHARED = ROOT.parent / "shared"
+BINARY = os.environ.get("BINARY_UNDER_TEST", str(ROOT / "build/bin/mgi"))
+
+
+def mgi(*arguments, status=0, env=None, **options):
+    clean = {name: value for name, value in os.environ.items() if not name.startswith("MGI_")}
+    result = subprocess.run(
+        [BINARY, *map(str, arguments)],
+        env=clean | (env or {}),
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=300,
+        **options,
+    )
+    assert result.returncode == status, result.stderr
+    assert "Sanitizer" not in result.stderr and "runtime error" not in result.stderr
+    return result
+
+
+def mgi_json(*arguments, **options):
+    return json.loads(mgi(*arguments, "--json", **options).stdout)
+
+
+def shared_file(name):
+    if not (SHARED / name).exists():
+        pytest.skip(f"../shared/{name} is not there")
+    return SHARED / name
+
+
+def need(device):
+    if device == "cuda" and not (cuda := mgi_json("info")["cuda"])["usable"]:
+        pytest.skip(cuda["why_not"])

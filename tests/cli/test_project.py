@@ -1,0 +1,32 @@
+"""The docs agree with the code, and the project's own checks can fail."""
+
+import re
+import subprocess
+import sys
+
+from support import ROOT, mgi
+
+
+def test_the_readmes_kernel_is_the_example_that_is_compiled():
+    kernel = re.search(r"```cuda\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    assert "__global__" in kernel
+    assert kernel in (ROOT / "examples/sum_by_key.cu").read_text()
+
+
+def test_the_settings_page_has_the_librarys_table():
+    assert mgi("config", "--markdown").stdout in (ROOT / "docs/settings.md").read_text()
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_layer_check_finds_an_include_that_points_up(tmp_path):
+    (tmp_path / "src/base").mkdir(parents=True)
+    (tmp_path / "src/base/low.c").write_text('#include "base/low.h"\n#include "channel/port.h"\n')
+    command = [sys.executable, ROOT / "scripts/check_layers.py", tmp_path]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert result.stdout.endswith("low.c:2: base may not include channel/port.h\n")

@@ -1,0 +1,149 @@
+#include "stand_in_cuda.h"
+
+#include <cuda.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name,misc-unused-parameters)
+// NOLINTBEGIN(readability-non-const-parameter): cuda.h sets the types
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+#define GIVE(result, value) (*(result) = (value), CUDA_SUCCESS)
+
+struct CUctx_st {
+    int gpu;
+};
+
+stand_in_t stand_in = {.failing_gpu = -1};
+
+static struct CUctx_st contexts[STAND_IN_GPUS] = {{0}, {1}, {2}};
+static stand_in_stream_t own_streams[STAND_IN_GPUS] = {{0}, {1}, {2}};
+static int context_stack[8];
+static struct block {
+    char *base;
+    size_t bytes;
+    int owner;
+} blocks[256];
+
+static int current_gpu(void)
+{
+    if (stand_in.context_depth == 0)
+        abort();
+    return context_stack[stand_in.context_depth - 1];
+}
+
+static int gpu_of(CUstream stream)
+{
+    return stream ? ((stand_in_stream_t *)stream)->gpu : current_gpu();
+}
+
+static struct block *find_block(const void *address)
+{
+    for (size_t i = 0; i < sizeof(blocks) / sizeof(blocks[0]); i++) {
+        if ((uintptr_t)address - (uintptr_t)blocks[i].base < blocks[i].bytes)
+            return &blocks[i];
+    }
+    return NULL;
+}
+
+int stand_in_owner(const void *address)
+{
+    return find_block(address) ? find_block(address)->owner : STAND_IN_PINNED - 1;
+}
+
+static void *allocate(size_t bytes, int owner)
+{
+    struct block *block = blocks;
+    while (block->bytes)
+        block++;
+    *block = (struct block){aligned_alloc(256, bytes), bytes, owner};
+    stand_in.allocations++;
+    return block->base;
+}
+
+CUresult cuMemFreeHost(void *memory)
+{
+    *find_block(memory) = (struct block){0};
+    free(memory);
+    stand_in.allocations--;
+    return CUDA_SUCCESS;
+}
+
+/* clang-format off */
+CUresult cuInit(unsigned flags) { return CUDA_SUCCESS; }
+CUresult cuDriverGetVersion(int *version) { return GIVE(version, CUDA_VERSION); }
+CUresult cuGetErrorString(CUresult error, const char **text) { return GIVE(text, "stand-in"); }
+CUresult cuDeviceGetCount(int *count) { return GIVE(count, STAND_IN_GPUS); }
+CUresult cuDeviceGet(CUdevice *device, int ordinal) { return GIVE(device, ordinal); }
+CUresult cuDeviceGetName(char *name, int room, CUdevice device) { return GIVE(name, '\0'); }
+CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) { return GIVE(bytes, 1 << 30); }
+CUresult cuDeviceCanAccessPeer(int *can, CUdevice a, CUdevice b) { return GIVE(can, a + b == 1); }
+CUresult cuDevicePrimaryCtxRetain(CUcontext *out, CUdevice gpu) { return GIVE(out, &contexts[gpu]); }
+CUresult cuCtxPushCurrent(CUcontext context) { return GIVE(&context_stack[stand_in.context_depth++], context->gpu); }
+CUresult cuCtxPopCurrent(CUcontext *out) { return GIVE(out, &contexts[context_stack[--stand_in.context_depth]]); }
+CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) { return GIVE(&stand_in.maps[current_gpu()][peer->gpu], true); }
+CUresult cuCtxGetLimit(size_t *value, CUlimit limit) { return GIVE(value, 1024); }
+CUresult cuCtxSetLimit(CUlimit limit, size_t value) { return CUDA_SUCCESS; }
+CUresult cuMemAlloc(CUdeviceptr *out, size_t bytes) { return GIVE(out, (CUdeviceptr)allocate(bytes, current_gpu())); }
+CUresult cuMemHostAlloc(void **out, size_t bytes, unsigned flags) { return GIVE(out, allocate(bytes, STAND_IN_PINNED)); }
+CUresult cuMemFree(CUdeviceptr memory) { return cuMemFreeHost((void *)memory); }
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *names, void **values, CUdeviceptr at) { return CUDA_ERROR_NOT_SUPPORTED; }
+CUresult cuStreamCreate(CUstream *out, unsigned flags) { return GIVE(out, (CUstream)&own_streams[current_gpu()]); }
+CUresult cuStreamSynchronize(CUstream stream) { return CUDA_SUCCESS; }
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *out) { return GIVE(out, CU_STREAM_CAPTURE_STATUS_NONE); }
+CUresult cuStreamGetCtx(CUstream stream, CUcontext *out) { return GIVE(out, &contexts[gpu_of(stream)]); }
+CUresult cuStreamGetFlags(CUstream stream, unsigned *out) { return GIVE(out, stream ? CU_STREAM_NON_BLOCKING : 0); }
+CUresult cuStreamGetId(CUstream stream, unsigned long long *id) { return GIVE(id, (uintptr_t)stream); }
+CUresult cuKernelGetFunction(CUfunction *out, CUkernel kernel) { return GIVE(out, (CUfunction)&contexts[current_gpu()]); }
+CUresult cuFuncLoad(CUfunction function) { return CUDA_SUCCESS; }
+CUresult cuFuncGetAttribute(int *out, CUfunction_attribute name, CUfunction function) { return GIVE(out, name == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? 1024 : 32); }
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute name, int value) { return CUDA_SUCCESS; }
+CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, size_t *bytes) { return GIVE(bytes, sizeof(mgi_grid_t)); }
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *out, CUfunction function, int threads, size_t shared) { return GIVE(out, STAND_IN_BLOCKS_PER_SM); }
+CUresult cuEventCreate(CUevent *out, unsigned flags) { return GIVE(out, (CUevent)&contexts[current_gpu()]); }
+CUresult cuEventDestroy(CUevent event) { return CUDA_SUCCESS; }
+CUresult cuEventRecord(CUevent event, CUstream stream) { return ((CUcontext)event)->gpu == gpu_of(stream) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE; }
+CUresult cuEventQuery(CUevent event) { return stand_in.kernels_run ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS; }
+/* clang-format on */
+
+CUresult cuDeviceGetAttribute(int *out, CUdevice_attribute name, CUdevice device)
+{
+    switch (name) {
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+        return GIVE(out, STAND_IN_SMS);
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
+        return GIVE(out, 100000);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+        return GIVE(out, 9);
+    default:
+        return GIVE(out, name == CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING);
+    }
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream)
+{
+    if (stand_in_owner((void *)to) != gpu_of(stream))
+        return CUDA_ERROR_INVALID_VALUE;
+    memcpy((void *)to, from, bytes);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z, unsigned threads_x,
+                        unsigned threads_y, unsigned threads_z, unsigned shared, CUstream stream,
+                        void **arguments, void **extra)
+{
+    const int gpu = current_gpu();
+    if (gpu != ((CUcontext)function)->gpu || gpu != gpu_of(stream))
+        return CUDA_ERROR_INVALID_HANDLE;
+    if (gpu == stand_in.failing_gpu)
+        return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
+    const int index = stand_in.launch_count++;
+    stand_in.launches[index].gpu = gpu;
+    stand_in.launches[index].blocks = x;
+    stand_in.launches[index].grid = *(const mgi_grid_t *)arguments[0];
+    return CUDA_SUCCESS;
+}
+
+// NOLINTEND(readability-non-const-parameter)
+// NOLINTEND(readability-inconsistent-declaration-parameter-name,misc-unused-parameters)
