@@ -19,6 +19,7 @@
 #define ROUNDS 5
 #define PIECE_BYTES 4096
 #define READ_AHEAD_BYTES 8192
+#define STEP_ROWS 8
 #define LARGEST_BATCH (UINT64_C(16) << 20)
 
 typedef struct rank {
@@ -30,20 +31,43 @@ typedef struct rank {
     char *incoming;
 } rank_t;
 
+/* As in MGI, rows are counted in a register, and a step's addresses are found before its stores. */
+static inline __attribute__((always_inline)) void
+scatter(const char *rows, const int *to, size_t count, size_t row_bytes, uint32_t size, char **ends)
+{
+    uint64_t counts = 0;
+    size_t i = 0;
+    for (; size <= 4 && i + STEP_ROWS <= count; i += STEP_ROWS) {
+        char *into[STEP_ROWS];
+#pragma GCC unroll 8
+        for (size_t j = 0; j < STEP_ROWS; j++) {
+            const unsigned shift = 16 * (unsigned)to[i + j];
+            into[j] = ends[to[i + j]] + (counts >> shift & 0xffff) * row_bytes;
+            counts += UINT64_C(1) << shift;
+        }
+        for (size_t at = 0; at < STEP_ROWS * row_bytes; at += 64)
+            __builtin_prefetch(rows + i * row_bytes + at + READ_AHEAD_BYTES, 0, 2);
+#pragma GCC unroll 8
+        for (size_t j = 0; j < STEP_ROWS; j++)
+            memcpy(into[j], rows + (i + j) * row_bytes, row_bytes);
+    }
+    for (uint32_t peer = 0; counts; peer++, counts >>= 16)
+        ends[peer] += (counts & 0xffff) * row_bytes;
+    for (; i < count; i++) {
+        memcpy(ends[to[i]], rows + i * row_bytes, row_bytes);
+        ends[to[i]] += row_bytes;
+    }
+}
+
 static inline __attribute__((always_inline)) void
 partition(const char *rows, size_t count, size_t row_bytes, uint32_t size, char **ends)
 {
     const mgi_simd_t *simd = mgi_simd_choose(UINT64_MAX);
-    for (size_t left = count, piece; left; left -= piece) {
+    for (size_t left = count, piece; left; left -= piece, rows += piece * row_bytes) {
         int to[PIECE_BYTES / 16];
         piece = left < PIECE_BYTES / row_bytes ? left : PIECE_BYTES / row_bytes;
         simd->pick(rows, row_bytes, piece, size, to);
-        for (size_t i = 0; i < piece; i++, rows += row_bytes) {
-            char *into = ends[to[i]];
-            ends[to[i]] = into + row_bytes;
-            __builtin_prefetch(rows + READ_AHEAD_BYTES, 0, 2);
-            memcpy(into, rows, row_bytes);
-        }
+        scatter(rows, to, piece, row_bytes, size, ends);
     }
 }
 

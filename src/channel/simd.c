@@ -11,6 +11,7 @@
 
 /* Asking for the caller's next rows early keeps memory busy while these are copied. */
 #define READ_AHEAD_BYTES 8192
+#define WRITE_AHEAD_BYTES 2048
 #define INTO_L2 2
 #define LINE_BYTES 64
 
@@ -42,11 +43,74 @@ TEMPLATE void pick_any(const void *keys, size_t stride, size_t count, uint32_t c
         pick_strided(keys, stride, count, choices, to);
 }
 
+/* A slot's lines were last read by another core, and taking them back is slow: ask early. */
+TEMPLATE void write_ahead(const char *row, size_t bytes)
+{
+    const uintptr_t ahead = (uintptr_t)row + WRITE_AHEAD_BYTES;
+    for (size_t at = 0; at < bytes; at += LINE_BYTES)
+        __builtin_prefetch((void *)(ahead + at), 1); // NOLINT(performance-no-int-to-ptr)
+}
+
+#define FEW_ENDPOINTS 8U
+#define LONGEST_RUN 128U
+#define STEP_ROWS 8U
+
+/*
+ * With few endpoints, a row often goes where the last one went, and a count in memory would make it
+ * wait for that store. So a run of rows is counted in one register, with a byte for each endpoint.
+ */
+TEMPLATE size_t scatter_run(mgi_outbox_t *restrict outboxes, uint32_t group_size,
+                            const char *restrict rows, size_t row_bytes, const int *restrict to,
+                            size_t count)
+{
+    char *starts[FEW_ENDPOINTS];
+    count = count < LONGEST_RUN ? count : LONGEST_RUN;
+    for (uint32_t e = 0; e < group_size; e++) {
+        const size_t room = outboxes[e].capacity - outboxes[e].claimed;
+        if (room == 0)
+            return 0;
+        count = room < count ? room : count;
+        starts[e] = outboxes[e].data + outboxes[e].claimed * row_bytes;
+    }
+
+    uint32_t highest = 0;
+    count -= count % STEP_ROWS;
+    for (size_t i = 0; i < count; i++)
+        highest = (uint32_t)to[i] > highest ? (uint32_t)to[i] : highest;
+    if (highest >= group_size)
+        return 0;
+
+    uint64_t counts = 0;
+    for (size_t i = 0; i < count; i += STEP_ROWS, rows += STEP_ROWS * row_bytes) {
+        /* Where loads may not pass stores (SSBD, common in clouds), finding addresses first wins.
+         */
+        char *into[STEP_ROWS];
+#pragma GCC unroll 8
+        for (size_t j = 0; j < STEP_ROWS; j++) {
+            const unsigned shift = 8 * (unsigned)to[i + j];
+            into[j] = starts[to[i + j]] + (counts >> shift & 0xff) * row_bytes;
+            counts += UINT64_C(1) << shift;
+        }
+        read_ahead(rows, STEP_ROWS * row_bytes);
+#pragma GCC unroll 8
+        for (size_t j = 0; j < STEP_ROWS; j++) {
+            write_ahead(into[j], row_bytes);
+            memcpy(into[j], rows + j * row_bytes, row_bytes);
+        }
+    }
+    for (uint32_t e = 0; e < group_size; e++)
+        outboxes[e].claimed += (uint32_t)(counts >> 8 * e & 0xff);
+    return count;
+}
+
 TEMPLATE size_t scatter_sized(mgi_outbox_t *restrict outboxes, uint32_t group_size,
                               const char *restrict rows, size_t row_bytes, const int *restrict to,
                               size_t count)
 {
     size_t i = 0;
+    for (size_t more = group_size <= FEW_ENDPOINTS; more; i += more)
+        more =
+            scatter_run(outboxes, group_size, rows + i * row_bytes, row_bytes, to + i, count - i);
     for (; i < count && (uint32_t)to[i] < group_size; i++) {
         mgi_outbox_t *box = &outboxes[to[i]];
         const uint32_t position = box->claimed;
@@ -95,12 +159,49 @@ static size_t scatter_plain(mgi_outbox_t *outboxes, uint32_t group_size, const c
 
 #ifdef __x86_64__
 
-#define AVX2 __attribute__((target("avx2,bmi2")))
-#define AVX512 __attribute__((target("avx512f,avx512dq,avx512vl,avx512bw,bmi2,popcnt")))
+#define AVX2 __attribute__((target("avx2,bmi2,prfchw")))
+#define AVX512 __attribute__((target("avx512f,avx512dq,avx512vl,avx512bw,bmi2,popcnt,prfchw")))
+
+AVX2 TEMPLATE __m256i repeat_key(const char *at)
+{
+    long long key;
+    memcpy(&key, at, sizeof(key));
+    return _mm256_set1_epi64x(key);
+}
+
+/* (x ^ x >> shift) * factor. AVX2 has no 64-bit product, and the compiler's takes twice as long. */
+AVX2 TEMPLATE __m256i mix(__m256i x, int shift, uint64_t factor)
+{
+    x = _mm256_xor_si256(x, _mm256_srli_epi64(x, shift));
+    const __m256i low = _mm256_mul_epu32(x, _mm256_set1_epi64x((long long)factor));
+    const __m256i crossed =
+        _mm256_mullo_epi32(x, _mm256_set1_epi64x((long long)(factor << 32 | factor >> 32)));
+    return _mm256_add_epi32(_mm256_add_epi32(low, _mm256_slli_epi64(crossed, 32)),
+                            _mm256_blend_epi32(crossed, _mm256_setzero_si256(), 0x55));
+}
+
+/* mgi_hash_pick(mgi_hash()) of keys 0, 2, 4 and 6, in the high half of each word. */
+AVX2 TEMPLATE __m256i pick_alternate(const char *keys, size_t stride, uint32_t choices)
+{
+    __m256i x = _mm256_blend_epi32(
+        _mm256_blend_epi32(repeat_key(keys), repeat_key(keys + 2 * stride), 0x0c),
+        _mm256_blend_epi32(repeat_key(keys + 4 * stride), repeat_key(keys + 6 * stride), 0xc0),
+        0xf0);
+    x = _mm256_add_epi64(x, _mm256_set1_epi64x((long long)0x9e3779b97f4a7c15ULL));
+    x = mix(mix(x, 30, 0xbf58476d1ce4e5b9ULL), 27, 0x94d049bb133111ebULL);
+    x = _mm256_xor_si256(_mm256_srli_epi64(x, 32), _mm256_srli_epi64(x, 63));
+    return _mm256_mul_epu32(x, _mm256_set1_epi64x(choices));
+}
 
 AVX2 static void pick_avx2(const void *keys, size_t stride, size_t count, uint32_t choices, int *to)
 {
-    pick_any(keys, stride, count, choices, to);
+    const char *at = keys;
+    for (; count >= 8; count -= 8, at += 8 * stride, to += 8) {
+        const __m256i even = _mm256_srli_epi64(pick_alternate(at, stride, choices), 32);
+        const __m256i odd = pick_alternate(at + stride, stride, choices);
+        _mm256_storeu_si256((__m256i *)to, _mm256_blend_epi32(even, odd, 0xaa));
+    }
+    pick_strided(at, stride, count, choices, to);
 }
 
 AVX2 static size_t scatter_avx2(mgi_outbox_t *outboxes, uint32_t group_size, const char *rows,

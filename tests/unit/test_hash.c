@@ -58,7 +58,7 @@ TEST(every_instruction_set_picks_alike)
 
 static void check_scatter(const mgi_simd_t *simd, size_t row_bytes, uint32_t size, uint64_t seed)
 {
-    enum { ROWS = 150, MOST = 5 };
+    enum { ROWS = 150, MOST = 9 };
     static _Alignas(256) char filled[MOST][16384], expected[MOST][16384];
     memset(filled, 0, sizeof(filled));
     mgi_outbox_t boxes[MOST] = {{0}};
@@ -89,7 +89,7 @@ TEST(every_instruction_set_scatters_alike_and_stays_inside_the_batch)
 {
     static const size_t sizes[] = {4, 8, 13, 16, 32, 64, 100};
     for (uint64_t seed = 0; seed < 3000; seed++)
-        check_scatter(mgi_simd_choose(seed % 3), sizes[seed % 7], 1 + (uint32_t)(seed % 5),
+        check_scatter(mgi_simd_choose(seed % 3), sizes[seed % 7], 1 + (uint32_t)(seed / 3 % 9),
                       mgi_hash(seed));
 }
 
