@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # Lowest first. A folder may include itself and any before it.
-LAYERS = ["base", "device", "transport", "channel", "group"]
+LAYERS = ["base", "topo", "plan", "device", "transport", "channel", "group"]
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)[>"]')
 
 

@@ -1,8 +1,8 @@
 # shellcheck shell=bash disable=SC2034
 # What ./dev needs on a machine, and how it gets there.
 
-build_packages=(gcc g++ cmake ninja-build pkgconf libjansson-dev)
-test_packages=(libcmocka-dev python3 python3-venv)
+build_packages=(gcc g++ cmake ninja-build pkgconf libexpat1-dev libhwloc-dev libjansson-dev)
+test_packages=(graphviz iproute2 libcmocka-dev python3 python3-venv)
 bench_packages=(libopenmpi-dev openmpi-bin)
 lint_packages=(clang-format clang-tidy shellcheck python3-venv)
 

@@ -1,6 +1,3 @@
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
-
 # The workloads, shared by the command and the benchmarks.
 add_library(mgi_work STATIC work/backend_cpu.c work/say.c work/team.c work/workload.c)
 target_include_directories(mgi_work PUBLIC .)
@@ -17,6 +14,10 @@ add_executable(mgi
     mgi/json.c
     mgi/main.c
     mgi/parts.c
+    mgi/picture.c
+    mgi/plan.c
+    mgi/plan_report.c
     mgi/shuffle.c
-    mgi/tbl.c)
-target_link_libraries(mgi PRIVATE mgi_work PkgConfig::jansson)
+    mgi/tbl.c
+    mgi/topo.c)
+target_link_libraries(mgi PRIVATE mgi_work)

@@ -3,6 +3,8 @@
 #include "base/status.h"
 
 #include <inttypes.h>
+#include <locale.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -39,6 +41,19 @@ const mgi_setting_t mgi_setting_table[MGI_SETTING_COUNT] = {
     [MGI_SETTING_SIMD] = {"MGI_SIMD", MGI_SETTING_CHOICE, "avx512", 0, 0, "none,avx2,avx512",
                           "The widest vector instructions that CPU endpoints use, where the "
                           "processor has them."},
+    [MGI_SETTING_HOST] = {"MGI_HOST", MGI_SETTING_TEXT, "", 0, 0, NULL,
+                          "This host's identity. Unset: its name and boot id."},
+    [MGI_SETTING_TOPO_FILE] = {"MGI_TOPO_FILE", MGI_SETTING_TEXT, "", 0, 0, NULL,
+                               "A topology file to read instead of discovering this host."},
+    [MGI_SETTING_NETWORK_IFACES] =
+        {"MGI_NETWORK_IFACES", MGI_SETTING_TEXT, "", 0, 0, NULL,
+         "The NICs to use: interfaces or RDMA devices, joined by commas, with shell wildcards. "
+         "Unset: all that are up, except loopback and container bridges."},
+    [MGI_SETTING_GDR_FORCE] = {"MGI_GDR_FORCE", MGI_SETTING_CHOICE, "off", 0, 0, "off,on",
+                               "Take GPUDirect RDMA to work even where it is not found to."},
+    [MGI_SETTING_XPI_GB_PER_S] = {"MGI_XPI_GB_PER_S", MGI_SETTING_NUMBER, "50", 1, 100000, NULL,
+                                  "The rate between NUMA nodes is this, times their local "
+                                  "distance, over the distance between them."},
 };
 
 static bool parse_digits(const char **text, uint64_t *value)
@@ -55,6 +70,19 @@ static bool parse_digits(const char **text, uint64_t *value)
 bool mgi_parse_number(const char *text, uint64_t *value)
 {
     return parse_digits(&text, value) && *text == '\0';
+}
+
+bool mgi_parse_real(const char *text, double *value, const char **rest)
+{
+    const locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    if (!plain)
+        return false;
+    char *end;
+    *value = strtod_l(text, &end, plain);
+    freelocale(plain);
+    if (rest)
+        *rest = end;
+    return end != text && (rest || *end == '\0') && isfinite(*value);
 }
 
 bool mgi_parse_size(const char *text, uint64_t *value)
@@ -143,6 +171,8 @@ static mgi_status_t parse_setting(const mgi_setting_t *setting, const char *text
             return MGI_OK;
         expected = "some of ";
         break;
+    case MGI_SETTING_TEXT:
+        return MGI_OK;
     }
     return mgi_fail(MGI_ERR_INVALID, "%s is '%s'; it must be %s%s", setting->name, text, expected,
                     setting->choices ? setting->choices : "");

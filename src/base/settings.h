@@ -16,6 +16,11 @@ typedef enum mgi_setting_id {
     MGI_SETTING_STOP_MS,
     MGI_SETTING_TRANSPORTS,
     MGI_SETTING_SIMD,
+    MGI_SETTING_HOST,
+    MGI_SETTING_TOPO_FILE,
+    MGI_SETTING_NETWORK_IFACES,
+    MGI_SETTING_GDR_FORCE,
+    MGI_SETTING_XPI_GB_PER_S,
     MGI_SETTING_COUNT
 } mgi_setting_id_t;
 
@@ -24,7 +29,8 @@ typedef enum mgi_setting_type {
     MGI_SETTING_SIZE,     /* The same, with a unit. */
     MGI_SETTING_DURATION, /* Also "forever". */
     MGI_SETTING_CHOICE,   /* Read as the choice's position. */
-    MGI_SETTING_SET       /* Choices joined by commas, read as a mask of positions. */
+    MGI_SETTING_SET,      /* Choices joined by commas, read as a mask of positions. */
+    MGI_SETTING_TEXT      /* Has no value: use mgi_setting_text(). */
 } mgi_setting_type_t;
 
 typedef struct mgi_setting {
@@ -54,6 +60,9 @@ mgi_status_t mgi_setting_choose(const mgi_settings_t *settings, mgi_setting_id_t
 
 /* Digits alone. */
 bool mgi_parse_number(const char *text, uint64_t *value);
+
+/* A decimal number, whatever the locale. With `rest`, other text may follow it. */
+bool mgi_parse_real(const char *text, double *value, const char **rest);
 
 /* Digits, then B, KiB, MiB, GiB, TiB or nothing. */
 bool mgi_parse_size(const char *text, uint64_t *value);

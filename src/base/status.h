@@ -14,6 +14,22 @@ void mgi_set_error(const char *format, ...) MGI_PRINTF(1, 2);
 /* Records cause and remedy, and gives `status`. A macro, so that analysers see the value. */
 #define mgi_fail(status, ...) (mgi_set_error(__VA_ARGS__), (status))
 
+/* Passes a failure up. For functions that hold nothing but a pool's memory. */
+#define MGI_TRY(call)                                                                              \
+    do {                                                                                           \
+        const mgi_status_t tried = (call);                                                         \
+        if (tried != MGI_OK)                                                                       \
+            return tried;                                                                          \
+    } while (0)
+
+/* The same, and puts the place (a format with its arguments) before the error's text. */
+#define MGI_TRY_AT(call, format, ...)                                                              \
+    do {                                                                                           \
+        const mgi_status_t tried = (call);                                                         \
+        if (tried != MGI_OK)                                                                       \
+            return mgi_fail(tried, format ": %s", __VA_ARGS__, mgi_last_error());                  \
+    } while (0)
+
 /* A message under construction. One that outgrows the buffer ends in "...". */
 typedef struct mgi_text {
     size_t length;

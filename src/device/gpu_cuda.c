@@ -268,9 +268,21 @@ static int device_attribute(CUdevice device, CUdevice_attribute attribute)
     return value;
 }
 
+/* That of the MIG slice, if the device is one. */
+static void describe_uuid(CUdevice device, char *text)
+{
+    CUuuid uuid;
+    if (mgi_cuda.cuDeviceGetUuid_v2(&uuid, device) != CUDA_SUCCESS)
+        return;
+    for (int i = 0; i < 16; i++)
+        text += sprintf(text, i >= 4 && i <= 10 && i % 2 == 0 ? "-%02x" : "%02x",
+                        (unsigned char)uuid.bytes[i]);
+}
+
 static void describe_gpu(CUdevice device, mgi_gpu_info_t *info)
 {
     size_t bytes = 0;
+    describe_uuid(device, info->uuid);
     mgi_cuda.cuDeviceGetName(info->name, sizeof(info->name), device);
     mgi_cuda.cuDeviceTotalMem(&bytes, device);
     info->memory_bytes = bytes;

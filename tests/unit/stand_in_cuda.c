@@ -76,6 +76,7 @@ CUresult cuDriverGetVersion(int *version) { return GIVE(version, CUDA_VERSION); 
 CUresult cuGetErrorString(CUresult error, const char **text) { return GIVE(text, "stand-in"); }
 CUresult cuDeviceGetCount(int *count) { return GIVE(count, STAND_IN_GPUS); }
 CUresult cuDeviceGet(CUdevice *device, int ordinal) { return GIVE(device, ordinal); }
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) { return GIVE(uuid, ((CUuuid){{(char)device}})); }
 CUresult cuDeviceGetName(char *name, int room, CUdevice device) { return GIVE(name, '\0'); }
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) { return GIVE(bytes, 1 << 30); }
 CUresult cuDeviceCanAccessPeer(int *can, CUdevice a, CUdevice b) { return GIVE(can, a + b == 1); }

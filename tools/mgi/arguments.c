@@ -33,6 +33,18 @@ static const struct {
     [OPTION_ENDPOINTS] = {"endpoints", "N",
                           "1 to 64 (default: one a GPU if there are several, else 4)"},
     [OPTION_DEVICE] = {"device", "KIND", "auto, cpu or cuda (default: auto)"},
+    [OPTION_PATTERN] = {"pattern", "P", "all-to-all, pair:S,D, one-to-all:S or all-to-one:D"},
+    [OPTION_DEMAND] = {"demand", "FILE",
+                       "instead, a JSON matrix of what each endpoint sends to each"},
+    [OPTION_LOAD] = {"load", "PLAN", "instead, check and show a plan that was saved"},
+    [OPTION_HOSTS] = {"hosts", "N", "repeat the host N times, on one network"},
+    [OPTION_PLANES] = {"planes", "K", "on K networks instead: NIC i joins network i modulo K"},
+    [OPTION_RATE] = {"rate", "EDGES=GB/s", "replace rates (for NVLink, of one link); repeatable"},
+    [OPTION_WITHOUT] = {"without", "EDGES", "plan as if these had failed; repeatable"},
+    [OPTION_FLOWS] = {"flows", NULL, "list every path"},
+    [OPTION_SAVE] = {"out", "PLAN", "save the plan, with its topology and tables"},
+    [OPTION_DOT] = {"dot", NULL, "print the graph for Graphviz"},
+    [OPTION_SVG] = {"svg", "OUT", "draw it, with Graphviz's dot"},
     [OPTION_MARKDOWN] = {"markdown", NULL, "print the reference table of docs/settings.md"},
     [OPTION_JSON] = {"json", NULL, "print one JSON object"},
     [OPTION_HELP] = {"help", NULL, "print this"},
@@ -82,14 +94,22 @@ static bool read_device(const char *text, mgi_device_kind_t *device)
     return refuse(OPTION_DEVICE, text, "auto, cpu or cuda");
 }
 
+static bool read_repeated(option_id_t id, const char *text, repeated_t *list)
+{
+    if (list->count == sizeof(list->values) / sizeof(list->values[0]))
+        return say_error("--%s may be given at most %zu times", option_table[id].name, list->count);
+    list->values[list->count++] = text;
+    return true;
+}
+
 static bool read_option(option_id_t id, const char *text, arguments_t *arguments)
 {
     arguments->given |= OPTION_BIT(id);
+    arguments->texts[id] = text;
     switch (id) {
     case OPTION_KEY:
         return read_number(id, text, 1, LONGEST_LINE, &arguments->key);
     case OPTION_OUT:
-        arguments->out = text;
         return *text || refuse(id, text, "a folder");
     case OPTION_ROW_BYTES:
         return read_row_bytes(text, &arguments->row_bytes);
@@ -113,8 +133,16 @@ static bool read_option(option_id_t id, const char *text, arguments_t *arguments
         return read_number(id, text, 1, MOST_ENDPOINTS, &arguments->endpoints);
     case OPTION_DEVICE:
         return read_device(text, &arguments->device);
+    case OPTION_HOSTS:
+        return read_number(id, text, 1, 1000000, &arguments->hosts);
+    case OPTION_PLANES:
+        return read_number(id, text, 1, 1024, &arguments->planes);
+    case OPTION_RATE:
+        return read_repeated(id, text, &arguments->rates);
+    case OPTION_WITHOUT:
+        return read_repeated(id, text, &arguments->without);
     default:
-        return true;
+        return !text || *text || refuse(id, text, "a value that is not empty");
     }
 }
 
@@ -157,9 +185,9 @@ bool parse_arguments(const command_t *command, int argc, char **argv, arguments_
     if (has_option(arguments, OPTION_HELP))
         return true;
 
-    if (command->operand && optind == argc)
+    if (command->operand && *command->operand != '[' && optind == argc)
         return say_error("%s needs %s", command->name, command->operand);
-    if (command->operand)
+    if (command->operand && optind < argc)
         arguments->operand = argv[optind++];
     if (optind < argc)
         return say_error("%s does not expect '%s'", command->name, argv[optind]);

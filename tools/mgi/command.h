@@ -21,18 +21,35 @@ typedef enum option_id {
     OPTION_REPEAT,
     OPTION_ENDPOINTS,
     OPTION_DEVICE,
+    OPTION_PATTERN,
+    OPTION_DEMAND,
+    OPTION_LOAD,
+    OPTION_HOSTS,
+    OPTION_PLANES,
+    OPTION_RATE,
+    OPTION_WITHOUT,
+    OPTION_FLOWS,
+    OPTION_SAVE,
+    OPTION_DOT,
+    OPTION_SVG,
     OPTION_MARKDOWN,
     OPTION_JSON,
     OPTION_HELP,
     OPTION_COUNT
 } option_id_t;
 
-#define OPTION_BIT(id) (1U << (id))
+#define OPTION_BIT(id) (UINT64_C(1) << (id))
+
+/* The values of an option that may be given many times. */
+typedef struct repeated {
+    const char *values[256];
+    size_t count;
+} repeated_t;
 
 typedef struct arguments {
     const char *operand;
-    unsigned given; /* A mask of OPTION_BIT. */
-    const char *out;
+    uint64_t given;                  /* A mask of OPTION_BIT. */
+    const char *texts[OPTION_COUNT]; /* Each option's value, as it was given. */
     uint64_t key;
     uint64_t row_bytes; /* 0 for records. */
     uint64_t bytes;
@@ -43,16 +60,20 @@ typedef struct arguments {
     double skew;
     bool low_level;
     mgi_device_kind_t device;
+    uint64_t hosts;
+    uint64_t planes;
+    repeated_t rates;
+    repeated_t without;
 } arguments_t;
 
 typedef struct command {
     const char *name;
-    const char *operand; /* Its name in the usage line; NULL if there is none. */
+    const char *operand; /* Its name in the usage line, in brackets if it is optional; or NULL. */
     const char *summary;
     const char *details;
     const char *example;
-    unsigned options;
-    unsigned required;
+    uint64_t options;
+    uint64_t required;
     int (*run)(const arguments_t *arguments);
 } command_t;
 
@@ -60,6 +81,8 @@ extern const command_t command_info;
 extern const command_t command_config;
 extern const command_t command_shuffle;
 extern const command_t command_bench;
+extern const command_t command_topo;
+extern const command_t command_plan;
 
 static inline bool has_option(const arguments_t *arguments, option_id_t id)
 {

@@ -39,8 +39,9 @@ static void print_allowed(const mgi_setting_t *setting)
     }
     printf("%s", setting->type == MGI_SETTING_SIZE       ? "a size"
                  : setting->type == MGI_SETTING_DURATION ? "milliseconds, or `forever`"
+                 : setting->type == MGI_SETTING_TEXT     ? "text"
                                                          : "a number");
-    if (setting->highest != UINT64_MAX)
+    if (setting->highest && setting->highest != UINT64_MAX)
         printf(" from %" PRIu64 " to %" PRIu64, setting->lowest, setting->highest);
 }
 
@@ -48,7 +49,8 @@ static void print_markdown(void)
 {
     puts("| Variable | Default | Values | Meaning |\n|---|---|---|---|");
     EACH_SETTING (setting) {
-        printf("| `%s` | `%s` | ", setting->name, setting->default_text);
+        const char *quote = *setting->default_text ? "`" : "";
+        printf("| `%s` | %s%s%s | ", setting->name, quote, setting->default_text, quote);
         print_allowed(setting);
         printf(" | %s |\n", setting->help);
     }
@@ -58,7 +60,7 @@ static void print_text(void)
 {
     EACH_SETTING (setting) {
         printf("%s# %s\n# Default: %s. Values: ", setting == mgi_setting_table ? "" : "\n",
-               setting->help, setting->default_text);
+               setting->help, *setting->default_text ? setting->default_text : "unset");
         print_allowed(setting);
         printf(".\n%s=%s\n", setting->name, value_of(setting));
     }

@@ -4,10 +4,10 @@
 #include "base/settings.h"
 #include "base/thread.h"
 #include "channel/simd.h"
+#include "topo/graph.h"
 #include "transport/mapped.h"
 #include "work/say.h"
 
-#include <net/if.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -19,7 +19,7 @@ static json_t *judged(json_t *object, const char *why_not)
     return object;
 }
 
-static json_t *describe_gpus(const mgi_gpu_ops_t *ops)
+static json_t *describe_gpus(const mgi_gpu_ops_t *ops, const mgi_topology_t *topology)
 {
     json_t *list = json_array();
     for (int gpu = 0; ops && gpu < ops->count; gpu++) {
@@ -28,20 +28,29 @@ static json_t *describe_gpus(const mgi_gpu_ops_t *ops)
             json_pack("{s:i, s:o, s:i, s:I, s:o}", "ordinal", gpu, "name", json_text(info->name),
                       "sms", (int)info->sm_count, "memory_bytes", (json_int_t)info->memory_bytes,
                       "compute_capability", json_sprintf("%d.%d", info->major, info->minor));
+        size_t vertex;
+        const bool is_placed = mgi_topology_find(topology, info->uuid, &vertex) == MGI_OK;
+        json_object_set_new(object, "uuid", json_text(info->uuid));
+        json_object_set_new(object, "vertex",
+                            json_text(is_placed ? mgi_graph_id(topology, vertex) : NULL));
         json_array_append_new(list, judged(object, info->unusable));
     }
     return list;
 }
 
-static json_t *describe_nics(void)
+static json_t *describe_nics(const mgi_topology_t *topology)
 {
     json_t *list = json_array();
-    struct if_nameindex *names = if_nameindex();
-    for (const struct if_nameindex *nic = names; nic && nic->if_name; nic++)
-        json_array_append_new(list, judged(json_pack("{s:o}", "name", json_text(nic->if_name)),
-                                           "a group is one process, so no transport uses a NIC"));
-    if (names)
-        if_freenameindex(names);
+    mgi_vertex_t nic = MGI_VERTEX_INIT;
+    for (size_t i = 0; mgi_topology_vertex(topology, i, &nic) == MGI_OK; i++) {
+        if (nic.kind != MGI_VERTEX_NIC)
+            continue;
+        json_t *object = json_pack("{s:s, s:b, s:f}", "name", mgi_vertex_short_id(&nic), "rdma",
+                                   nic.rdma, "gb_per_s", nic.gb_per_s);
+        json_array_append_new(
+            list, judged(object, nic.down ? "it is down, or has no address"
+                                          : "a group is one process, so no transport uses a NIC"));
+    }
     return list;
 }
 
@@ -65,7 +74,7 @@ static json_t *describe_transport(mgi_transport_t transport, const mgi_gpu_ops_t
     return object;
 }
 
-static json_t *describe(const mgi_settings_t *settings)
+static json_t *describe(const mgi_settings_t *settings, const mgi_topology_t *topology)
 {
     const mgi_gpu_ops_t *ops;
     const bool has_gpu = mgi_gpu_open(&ops) == MGI_OK;
@@ -83,7 +92,8 @@ static json_t *describe(const mgi_settings_t *settings)
     return json_pack("{s:s, s:{s:i, s:s}, s:o, s:o, s:o, s:o}", "version", mgi_version(), "cpu",
                      "cores", mgi_core_count(), "simd",
                      mgi_simd_choose(settings->values[MGI_SETTING_SIMD])->name, "cuda", cuda,
-                     "gpus", describe_gpus(ops), "nics", describe_nics(), "transports", transports);
+                     "gpus", describe_gpus(ops, topology), "nics", describe_nics(topology),
+                     "transports", transports);
 }
 
 static const char *text_at(const json_t *object, const char *key)
@@ -132,6 +142,8 @@ static void print_text(const json_t *report)
                text_at(gpu, "name"), number_at(gpu, "sms"),
                (double)number_at(gpu, "memory_bytes") / (1 << 30),
                text_at(gpu, "compute_capability"));
+        if (text_at(gpu, "vertex"))
+            printf("at %s, ", text_at(gpu, "vertex"));
         print_verdict(gpu);
     }
     print_named("Transports", json_object_get(report, "transports"));
@@ -143,7 +155,12 @@ static int run(const arguments_t *arguments)
     mgi_settings_t settings;
     if (!succeeded(mgi_settings_read(&settings)))
         return EXIT_FAILED;
-    json_t *report = describe(&settings);
+    /* Devices and transports are worth listing even if discovery fails. */
+    mgi_topology_t *topology = NULL;
+    if (mgi_topology_discover(NULL, &topology) != MGI_OK)
+        say("the NICs are unknown: %s", mgi_last_error());
+    json_t *report = describe(&settings, topology);
+    mgi_topology_destroy(topology);
     if (!report || has_option(arguments, OPTION_JSON))
         return print_json(report) ? EXIT_DONE : EXIT_FAILED;
     print_text(report);

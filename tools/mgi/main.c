@@ -6,8 +6,9 @@
 #include <stdio.h>
 #include <string.h>
 
-static const command_t *const commands[] = {&command_info, &command_config, &command_shuffle,
-                                            &command_bench, NULL};
+static const command_t *const commands[] = {
+    &command_info, &command_config, &command_shuffle, &command_bench, &command_topo, &command_plan,
+    NULL};
 
 static void print_overview(FILE *to)
 {

@@ -169,7 +169,7 @@ static bool collect(shuffle_t *self, int endpoint)
         self->in_order[number] = NULL;
         self->part_rows[endpoint]++;
         self->part_bytes[endpoint] += line->bytes + 1;
-        if (self->arguments->out &&
+        if (self->arguments->texts[OPTION_OUT] &&
             !parts_write_line(endpoint, (const char *)(line + 1), line->bytes))
             return false;
     }
@@ -225,7 +225,8 @@ static int run(const arguments_t *arguments)
     const bool ok = tbl_open(&self.reader, arguments->operand) &&
                     team_open(&self.team, (int)arguments->endpoints, arguments->device) &&
                     allocate(&self) &&
-                    (!arguments->out || parts_open(arguments->out, self.team.size)) &&
+                    (!arguments->texts[OPTION_OUT] ||
+                     parts_open(arguments->texts[OPTION_OUT], self.team.size)) &&
                     shuffle_table(&self) && parts_commit();
     if (!ok)
         parts_discard();

@@ -1,0 +1,70 @@
+/*
+ * A graph as plain numbers, of one host or of everything; and the rules of what hardware can run.
+ *
+ * A hop goes from one endpoint's vertex to another's. It is a chain of arcs, each of which ends at
+ * the next vertex that is no PCIe switch.
+ */
+#ifndef MGI_PLAN_FABRIC_H
+#define MGI_PLAN_FABRIC_H
+
+#include "base/pool.h"
+
+#include <mgi/plan.h>
+
+#define MGI_MAX_HOP_EDGES 64
+#define MGI_MAX_PATH_EDGES (MGI_MAX_HOPS * MGI_MAX_HOP_EDGES)
+
+typedef struct mgi_site {
+    uint32_t kind;
+    uint32_t host; /* MGI_NONE for a network. */
+} mgi_site_t;
+
+/* It has no padding, so that fabrics compare as bytes. */
+typedef struct mgi_wire {
+    uint32_t from, to;
+    uint64_t kind;
+    double gb_per_s; /* 0 if it has failed. */
+} mgi_wire_t;
+
+typedef struct mgi_fabric {
+    MGI_LIST(mgi_site_t) sites;
+    MGI_LIST(mgi_wire_t) wires;
+    MGI_LIST(uint64_t) directs; /* GPUDirect pairs, from mgi_direct_pair(), in order. */
+
+    /* From mgi_fabric_index(). */
+    uint32_t *first_out; /* By site, into `out`; one more ends the last. */
+    uint32_t *out;       /* The wires that have not failed. */
+} mgi_fabric_t;
+
+static inline uint64_t mgi_direct_pair(uint32_t nic, uint32_t gpu)
+{
+    return (uint64_t)nic << 32 | gpu;
+}
+
+void mgi_fabric_sort_directs(mgi_fabric_t *fabric);
+mgi_status_t mgi_fabric_index(mgi_pool_t *pool, mgi_fabric_t *fabric);
+
+static inline bool mgi_is_switch(const mgi_fabric_t *fabric, uint32_t site)
+{
+    return fabric->sites.items[site].kind == MGI_VERTEX_PCIE_SWITCH;
+}
+
+/* A hop crosses the network at most once. */
+typedef enum mgi_side { MGI_NEAR, MGI_FAR, MGI_BARRED } mgi_side_t;
+
+/* The side on which a hop is after the arc that begins with wire `first` and ends with `last`. */
+mgi_side_t mgi_arc_side(const mgi_fabric_t *fabric, mgi_side_t side, uint32_t first, uint32_t last);
+
+/* Whether a hop from the site `from` may end at the site `to`, on that side. */
+bool mgi_hop_may_end(const mgi_fabric_t *fabric, uint32_t from, uint32_t to, mgi_side_t side);
+
+/* A network, as the end of a host's piece, is on the far side already. */
+static inline mgi_side_t mgi_first_side(const mgi_fabric_t *fabric, uint32_t site)
+{
+    return fabric->sites.items[site].kind == MGI_VERTEX_NETWORK ? MGI_FAR : MGI_NEAR;
+}
+
+/* Whether the wires join up into a hop that can run. */
+bool mgi_hop_is_runnable(const mgi_fabric_t *fabric, const uint32_t *wires, uint32_t count);
+
+#endif

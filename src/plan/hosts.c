@@ -1,0 +1,334 @@
+#include "plan/hosts.h"
+
+#include <mgi/hash.h>
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Items sorted by host, each host's in their own order. */
+typedef struct grouping {
+    uint32_t *items;
+    uint32_t *firsts; /* By host; one more ends the last. */
+    mgi_place_t *places;
+} grouping_t;
+
+typedef struct sorted_wire {
+    mgi_wire_t wire;
+    uint32_t edge;
+} sorted_wire_t;
+
+typedef struct cutter {
+    mgi_pool_t *pool, scratch;
+    mgi_hosts_t *hosts;
+    const mgi_traffic_t *traffic;
+    const mgi_topology_t *graph;
+    uint32_t host_count;
+    grouping_t vertices, edges, stations;
+    mgi_index_t shape_index;
+    mgi_host_shape_t draft; /* Of the host in hand. */
+    MGI_LIST(sorted_wire_t) sorted;
+} cutter_t;
+
+bool mgi_hosts_can_cut(const mgi_topology_t *graph)
+{
+    for (uint32_t i = 0; i < graph->edges.count; i++) {
+        const mgi_edge_t *edge = &graph->edges.items[i];
+        const uint32_t from = graph->vertex_hosts.items[edge->from];
+        const uint32_t to = graph->vertex_hosts.items[edge->to];
+        if (from == to ? from == MGI_NONE || edge->kind == MGI_EDGE_NETWORK
+                       : from != MGI_NONE && to != MGI_NONE)
+            return false;
+    }
+    return graph->hosts.texts.count > 1;
+}
+
+/* The places come with their hosts set. Those of no host are left out. */
+static mgi_status_t group(mgi_pool_t *pool, grouping_t *grouping, uint32_t count,
+                          uint32_t host_count)
+{
+    MGI_TRY(mgi_pool_new(pool, grouping->items, count));
+    MGI_TRY(mgi_pool_new(pool, grouping->firsts, host_count + 1));
+    for (mgi_place_t *place = grouping->places; place < grouping->places + count; place++) {
+        if (place->host != MGI_NONE)
+            place->index = grouping->firsts[place->host + 1]++;
+    }
+    for (uint32_t host = 0; host < host_count; host++)
+        grouping->firsts[host + 1] += grouping->firsts[host];
+    for (uint32_t i = 0; i < count; i++) {
+        const mgi_place_t place = grouping->places[i];
+        if (place.host != MGI_NONE)
+            grouping->items[grouping->firsts[place.host] + place.index] = i;
+    }
+    return MGI_OK;
+}
+
+static mgi_status_t group_by_host(cutter_t *self)
+{
+    const mgi_topology_t *graph = self->graph;
+    const uint32_t station_count = self->traffic->stations.count;
+    MGI_TRY(mgi_pool_new(&self->scratch, self->vertices.places, graph->vertices.count));
+    MGI_TRY(mgi_pool_new(self->pool, self->edges.places, graph->edges.count));
+    MGI_TRY(mgi_pool_new(self->pool, self->stations.places, station_count));
+    const mgi_place_t *places = self->vertices.places;
+    for (uint32_t i = 0; self->hosts->is_cut && i < graph->vertices.count; i++)
+        self->vertices.places[i].host = graph->vertex_hosts.items[i];
+    for (uint32_t i = 0; i < graph->edges.count; i++) {
+        const uint32_t from = places[graph->edges.items[i].from].host;
+        self->edges.places[i].host =
+            from != MGI_NONE ? from : places[graph->edges.items[i].to].host;
+    }
+    for (uint32_t i = 0; i < station_count; i++)
+        self->stations.places[i].host = places[self->traffic->stations.items[i].vertex].host;
+    MGI_TRY(group(&self->scratch, &self->vertices, graph->vertices.count, self->host_count));
+    MGI_TRY(group(self->pool, &self->edges, graph->edges.count, self->host_count));
+    return group(self->pool, &self->stations, station_count, self->host_count);
+}
+
+static int compare_wires(const void *a, const void *b)
+{
+    const mgi_wire_t *one = a, *other = b;
+    if (one->from != other->from)
+        return one->from < other->from ? -1 : 1;
+    if (one->to != other->to)
+        return one->to < other->to ? -1 : 1;
+    return (one->kind > other->kind) - (one->kind < other->kind);
+}
+
+/* A network becomes a site of the host when it is first met. */
+static mgi_status_t find_site(cutter_t *self, size_t vertex, uint32_t *site)
+{
+    mgi_host_shape_t *draft = &self->draft;
+    *site = self->vertices.places[vertex].index;
+    if (self->vertices.places[vertex].host != MGI_NONE)
+        return MGI_OK;
+    uint32_t known = 0;
+    while (known < draft->networks.count && draft->networks.items[known] != vertex)
+        known++;
+    *site = draft->fabric.sites.count - draft->networks.count + known;
+    if (known < draft->networks.count)
+        return MGI_OK;
+    MGI_TRY(mgi_list_push(&self->scratch, &draft->networks, (uint32_t)vertex));
+    return mgi_list_push(&self->scratch, &draft->fabric.sites,
+                         (mgi_site_t){MGI_VERTEX_NETWORK, MGI_NONE});
+}
+
+/* The order of a host's edges in the file must not change its shape, so they are sorted. */
+static mgi_status_t draft_wires(cutter_t *self, uint32_t host)
+{
+    const uint32_t first = self->edges.firsts[host], count = self->edges.firsts[host + 1] - first;
+    self->sorted.count = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        const uint32_t index = self->edges.items[first + i];
+        const mgi_edge_t *edge = &self->graph->edges.items[index];
+        mgi_wire_t wire = {0, 0, edge->kind, self->traffic->has_failed[index] ? 0 : edge->gb_per_s};
+        MGI_TRY(find_site(self, edge->from, &wire.from));
+        MGI_TRY(find_site(self, edge->to, &wire.to));
+        MGI_TRY(mgi_list_push(&self->scratch, &self->sorted, (sorted_wire_t){wire, index}));
+    }
+    if (count && self->hosts->is_cut)
+        qsort(self->sorted.items, count, sizeof(sorted_wire_t), compare_wires);
+    for (uint32_t i = 0; i < count; i++) {
+        self->edges.items[first + i] = self->sorted.items[i].edge;
+        self->edges.places[self->sorted.items[i].edge].index = i;
+        MGI_TRY(
+            mgi_list_push(&self->scratch, &self->draft.fabric.wires, self->sorted.items[i].wire));
+    }
+    return MGI_OK;
+}
+
+static mgi_status_t draft_shape(cutter_t *self, uint32_t host)
+{
+    mgi_host_shape_t *draft = &self->draft;
+    mgi_fabric_t *fabric = &draft->fabric;
+    const mgi_place_t *places = self->vertices.places;
+    fabric->sites.count = fabric->wires.count = fabric->directs.count = 0;
+    draft->stations.count = draft->networks.count = 0;
+    for (uint32_t i = self->vertices.firsts[host]; i < self->vertices.firsts[host + 1]; i++) {
+        const uint32_t index = self->vertices.items[i];
+        const mgi_vertex_t *vertex = &self->graph->vertices.items[index];
+        const uint32_t own_host = self->hosts->is_cut ? 0 : self->graph->vertex_hosts.items[index];
+        MGI_TRY(
+            mgi_list_push(&self->scratch, &fabric->sites, (mgi_site_t){vertex->kind, own_host}));
+        for (size_t j = 0; j < vertex->gpudirect_count; j++)
+            MGI_TRY(mgi_list_push(
+                &self->scratch, &fabric->directs,
+                mgi_direct_pair(places[index].index, places[vertex->gpudirect[j]].index)));
+    }
+    mgi_fabric_sort_directs(fabric);
+    for (uint32_t i = self->stations.firsts[host]; i < self->stations.firsts[host + 1]; i++) {
+        const uint32_t vertex = self->traffic->stations.items[self->stations.items[i]].vertex;
+        MGI_TRY(mgi_list_push(&self->scratch, &draft->stations, places[vertex].index));
+    }
+    return draft_wires(self, host);
+}
+
+#define SAME_LIST(a, b)                                                                            \
+    ((a).count == (b).count &&                                                                     \
+     ((a).count == 0 || memcmp((a).items, (b).items, (a).count * sizeof(*(a).items)) == 0))
+
+static bool has_shape(const cutter_t *self, uint32_t host, const mgi_host_shape_t *shape)
+{
+    const mgi_host_shape_t *draft = &self->draft;
+    // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-*): no rate is -0 or a NaN
+    if (!SAME_LIST(draft->fabric.wires, shape->fabric.wires) ||
+        !SAME_LIST(draft->fabric.sites, shape->fabric.sites) ||
+        !SAME_LIST(draft->fabric.directs, shape->fabric.directs) ||
+        !SAME_LIST(draft->stations, shape->stations) ||
+        !SAME_LIST(draft->networks, shape->networks))
+        return false;
+    const mgi_station_t *stations = self->traffic->stations.items;
+    for (uint32_t i = 0; i < draft->stations.count; i++) {
+        if (stations[mgi_host_station(self->hosts, host, i)].member_count !=
+            stations[mgi_host_station(self->hosts, shape->hosts[0], i)].member_count)
+            return false;
+    }
+    return true;
+}
+
+static bool holds(const cutter_t *self, uint32_t host, uint32_t endpoint)
+{
+    return endpoint != MGI_NONE &&
+           self->stations.places[self->traffic->station_of[endpoint]].host == host;
+}
+
+static bool is_singled_out(const cutter_t *self, uint32_t host)
+{
+    return self->traffic->demand || holds(self, host, self->traffic->source) ||
+           holds(self, host, self->traffic->destination);
+}
+
+#define KEEP_LIST(pool, list)                                                                      \
+    ((list).capacity = (list).count,                                                               \
+     (list).items = mgi_pool_copy(pool, (list).items, (list).count, sizeof(*(list).items)))
+
+static mgi_status_t add_shape(cutter_t *self, uint32_t host)
+{
+    mgi_host_shape_t shape = self->draft;
+    shape.hosts[0] = host;
+    shape.hosts[1] = MGI_NONE;
+    shape.host_count = 1;
+    shape.first_wire = self->hosts->wire_count;
+    if (!KEEP_LIST(self->pool, shape.fabric.sites) || !KEEP_LIST(self->pool, shape.fabric.wires) ||
+        !KEEP_LIST(self->pool, shape.fabric.directs) || !KEEP_LIST(self->pool, shape.stations) ||
+        !KEEP_LIST(self->pool, shape.networks))
+        return MGI_ERR_NO_MEMORY;
+    MGI_TRY(mgi_fabric_index(self->pool, &shape.fabric));
+    self->hosts->wire_count += shape.fabric.wires.count;
+    return mgi_list_push(self->pool, &self->hosts->shapes, shape);
+}
+
+static uint64_t hash_draft(const mgi_host_shape_t *draft)
+{
+    uint64_t hash = 0;
+    for (uint32_t i = 0; i < draft->fabric.wires.count; i++) {
+        uint64_t rate;
+        memcpy(&rate, &draft->fabric.wires.items[i].gb_per_s, sizeof(rate));
+        hash = mgi_hash_more(hash, rate + draft->fabric.wires.items[i].to);
+    }
+    for (uint32_t i = 0; i < draft->networks.count; i++)
+        hash = mgi_hash_more(hash, draft->networks.items[i]);
+    return hash;
+}
+
+static mgi_status_t sort_host(cutter_t *self, uint32_t host)
+{
+    mgi_hosts_t *hosts = self->hosts;
+    hosts->hosts[host] =
+        (mgi_host_t){hosts->shapes.count, self->edges.firsts[host], self->stations.firsts[host]};
+    MGI_TRY(draft_shape(self, host));
+    const bool is_alone = is_singled_out(self, host);
+    const uint64_t hash = is_alone ? mgi_hash(host) : hash_draft(&self->draft);
+    MGI_EACH_MATCH (index, &self->shape_index, hash) {
+        mgi_host_shape_t *shape = &hosts->shapes.items[index];
+        if (is_alone || is_singled_out(self, shape->hosts[0]) || !has_shape(self, host, shape))
+            continue;
+        if (shape->host_count++ == 1)
+            shape->hosts[1] = host;
+        hosts->hosts[host].shape = index;
+        return MGI_OK;
+    }
+    MGI_TRY(mgi_index_add(&self->scratch, &self->shape_index, hash));
+    return add_shape(self, host);
+}
+
+static mgi_status_t cut_graph(cutter_t *self)
+{
+    mgi_hosts_t *hosts = self->hosts;
+    MGI_TRY(group_by_host(self));
+    MGI_TRY(mgi_pool_new(self->pool, hosts->hosts, self->host_count));
+    hosts->edges = self->edges.items;
+    hosts->edge_places = self->edges.places;
+    hosts->stations = self->stations.items;
+    hosts->station_places = self->stations.places;
+    for (uint32_t host = 0; host < self->host_count; host++)
+        MGI_TRY(sort_host(self, host));
+    return MGI_OK;
+}
+
+mgi_status_t mgi_hosts_init(mgi_pool_t *pool, mgi_hosts_t *hosts, const mgi_traffic_t *traffic,
+                            bool cut)
+{
+    *hosts = (mgi_hosts_t){.traffic = traffic, .is_cut = cut};
+    cutter_t self = {.pool = pool,
+                     .hosts = hosts,
+                     .traffic = traffic,
+                     .graph = traffic->graph,
+                     .host_count = cut ? traffic->graph->hosts.texts.count : 1};
+    const mgi_status_t status = cut_graph(&self);
+    mgi_pool_release(&self.scratch);
+    return status;
+}
+
+mgi_mirror_t mgi_mirror_to_model(const mgi_hosts_t *hosts, uint32_t sender, uint32_t receiver)
+{
+    const uint32_t from = hosts->station_places[sender].host,
+                   to = hosts->station_places[receiver].host;
+    const mgi_host_shape_t *sending = mgi_shape_of(hosts, from),
+                           *receiving = mgi_shape_of(hosts, to);
+    return (mgi_mirror_t){
+        {from, to}, {sending->hosts[0], receiving->hosts[from != to && sending == receiving]}};
+}
+
+/* Adds the pairs that end at one station of a shape's first or second host. */
+static mgi_status_t add_pairs(mgi_pool_t *pool, mgi_hosts_t *hosts, const mgi_indexes_t *senders,
+                              uint32_t to)
+{
+    const uint32_t host = hosts->station_places[to].host;
+    const mgi_host_shape_t *receiving = mgi_shape_of(hosts, host);
+    const bool is_second = host != receiving->hosts[0];
+    for (uint32_t i = 0; i < senders->count; i++) {
+        const uint32_t from = senders->items[i];
+        const mgi_host_shape_t *sending = mgi_shape_of(hosts, hosts->station_places[from].host);
+        const bool is_local = sending == receiving && !is_second;
+        const mgi_pair_t pair = {from, to, is_local ? 1 : receiving->host_count - is_second,
+                                 is_local ? 1 : sending->host_count - is_second,
+                                 mgi_station_demand(hosts->traffic, from, to)};
+        if (pair.demand == 0 || (is_second && sending != receiving))
+            continue;
+        if (hosts->pairs.count == MGI_MAX_PAIRS)
+            return mgi_fail(MGI_ERR_UNSUPPORTED,
+                            "over %u pairs would need tables of their own; use fewer endpoints, or "
+                            "give hosts of one model equal rates so that they share tables",
+                            MGI_MAX_PAIRS);
+        MGI_TRY(mgi_list_push(pool, &hosts->pairs, pair));
+    }
+    return MGI_OK;
+}
+
+mgi_status_t mgi_hosts_pair_up(mgi_pool_t *pool, mgi_hosts_t *hosts)
+{
+    const mgi_traffic_t *traffic = hosts->traffic;
+    mgi_indexes_t senders = {0};
+    for (uint32_t station = 0; station < traffic->stations.count; station++) {
+        const uint32_t host = hosts->station_places[station].host;
+        if (host == mgi_shape_of(hosts, host)->hosts[0] && mgi_station_sends(traffic, station))
+            MGI_TRY(mgi_list_push(pool, &senders, station));
+    }
+    for (uint32_t station = 0; station < traffic->stations.count; station++) {
+        const uint32_t host = hosts->station_places[station].host;
+        const uint32_t *models = mgi_shape_of(hosts, host)->hosts;
+        if ((host == models[0] || host == models[1]) && mgi_station_receives(traffic, station))
+            MGI_TRY(add_pairs(pool, hosts, &senders, station));
+    }
+    return MGI_OK;
+}

@@ -1,0 +1,77 @@
+/*
+ * The simplex method for
+ *
+ *     minimise    congestion_cost * congestion + sum of cost * flow, over paths
+ *     subject to  load of each wire + its slack = its capacity * congestion
+ *                 sum of each commodity's flows = its demand.
+ *
+ * One path of each commodity, its key, takes whatever the others leave, and a wire with slack
+ * constrains nothing. So the matrix that is inverted has a row only for each full wire, however
+ * many commodities there are. Its columns are the congestion, then each other path in use less its
+ * key.
+ */
+#ifndef MGI_PLAN_SIMPLEX_H
+#define MGI_PLAN_SIMPLEX_H
+
+#include "plan/problem.h"
+
+typedef struct mgi_column {
+    mgi_route_t route;
+    uint32_t commodity;
+    uint32_t next; /* Of the same commodity. */
+    bool is_basic;
+    double cost, flow;
+} mgi_column_t;
+
+typedef struct mgi_simplex {
+    mgi_pool_t *pool;
+    uint32_t wire_count, commodity_count;
+    MGI_LIST(mgi_column_t) columns;
+    mgi_indexes_t wires; /* Of the columns. */
+    double congestion, congestion_cost;
+
+    /* By commodity. */
+    double *demands;
+    uint32_t *keys;
+    double *key_steps;
+
+    /* By wire. */
+    double *capacities, *slacks, *prices, *slack_steps;
+    uint32_t *rows; /* MGI_NONE unless it is full. */
+
+    /* By position in the matrix. */
+    uint32_t size, stride;
+    uint32_t *full_wires;
+    uint32_t *members; /* Columns, from position 1. */
+    double *steps, *scratch;
+    double *inverse; /* By member, then row. */
+    double *matrix;
+
+    uint32_t pivots_since_refresh;
+    bool is_stuck; /* On rounding errors. The flows are still usable. */
+} mgi_simplex_t;
+
+mgi_status_t mgi_simplex_init(mgi_simplex_t *lp, mgi_pool_t *pool, uint32_t wire_count,
+                              uint32_t commodity_count);
+
+/* Call it once the capacities, the demands and a key for each commodity are set. */
+mgi_status_t mgi_simplex_start(mgi_simplex_t *lp);
+
+/* Recomputes everything from the choice of members, after drift or a change in the data. */
+void mgi_simplex_refresh(mgi_simplex_t *lp);
+
+static inline const uint32_t *mgi_column_wires(const mgi_simplex_t *lp, const mgi_column_t *column)
+{
+    return lp->wires.items + column->route.first_wire;
+}
+
+/* Its cost, with the price of every wire that it crosses. */
+double mgi_simplex_price(const mgi_simplex_t *lp, const mgi_column_t *column);
+
+/* Moves flow to a column that is cheaper than its key. */
+mgi_status_t mgi_simplex_enter(mgi_simplex_t *lp, uint32_t column);
+
+/* Gives slack to a full wire whose price is negative. */
+mgi_status_t mgi_simplex_release(mgi_simplex_t *lp, uint32_t wire);
+
+#endif

@@ -1,0 +1,200 @@
+#include "plan/tables.h"
+
+#include <mgi/hash.h>
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Rows multiply along a path, so a small file could describe more ways than can be followed. */
+#define MOST_WAYS_EACH_BIN 4096
+
+static mgi_row_key_t mirror_key(const mgi_hosts_t *hosts, mgi_mirror_t mirror, mgi_row_key_t key)
+{
+    return (mgi_row_key_t){mgi_mirror_station(hosts, mirror, key.at),
+                           mgi_mirror_station(hosts, mirror, key.to), key.hops_left};
+}
+
+/* Stations are fewer than 2^20. */
+static uint64_t rank(mgi_row_key_t key)
+{
+    return (uint64_t)key.at << 32 | (uint64_t)key.to << 8 | (MGI_MAX_HOPS - key.hops_left);
+}
+
+mgi_status_t mgi_tables_add(mgi_tables_t *tables, mgi_row_key_t key, mgi_hop_t hop, double weight)
+{
+    const mgi_hosts_t *hosts = tables->hosts;
+    const mgi_mirror_t mirror = mgi_mirror_to_model(hosts, key.at, key.to);
+    const mgi_bin_t bin = {mirror_key(hosts, mirror, key),
+                           mgi_mirror_station(hosts, mirror, hop.next), tables->edges.count,
+                           hop.edge_count, weight};
+    uint32_t edges[MGI_MAX_HOP_EDGES];
+    uint64_t hash = rank(bin.key);
+    for (uint32_t i = 0; i < hop.edge_count; i++) {
+        edges[i] = mgi_mirror_edge(hosts, mirror, hop.edges[i]);
+        hash = hash * 0x9e3779b1U + edges[i];
+    }
+    hash = mgi_hash(hash);
+    MGI_EACH_MATCH (index, &tables->index, hash) {
+        mgi_bin_t *known = &tables->bins.items[index];
+        if (rank(known->key) == rank(bin.key) && known->edge_count == bin.edge_count &&
+            memcmp(tables->edges.items + known->first_edge, edges,
+                   bin.edge_count * sizeof(*edges)) == 0) {
+            known->weight += weight;
+            return MGI_OK;
+        }
+    }
+    MGI_TRY(mgi_indexes_append(&tables->pool, &tables->edges, edges, hop.edge_count));
+    MGI_TRY(mgi_list_push(&tables->pool, &tables->bins, bin));
+    return mgi_index_add(&tables->pool, &tables->index, hash);
+}
+
+static int compare_bins(const void *a, const void *b)
+{
+    const mgi_bin_t *one = a, *other = b;
+    if (rank(one->key) != rank(other->key))
+        return rank(one->key) < rank(other->key) ? -1 : 1;
+    if (one->next != other->next)
+        return one->next < other->next ? -1 : 1;
+    return (one->first_edge > other->first_edge) - (one->first_edge < other->first_edge);
+}
+
+void mgi_tables_seal(mgi_tables_t *tables)
+{
+    mgi_bin_t *bins = tables->bins.items;
+    const uint32_t count = tables->bins.count;
+    if (count)
+        qsort(bins, count, sizeof(*bins), compare_bins);
+    for (uint32_t first = 0, end; first < count; first = end) {
+        double total = 0;
+        for (end = first; end < count && rank(bins[end].key) == rank(bins[first].key); end++)
+            total += bins[end].weight;
+        /* Weights that were read from a file stay as they are, to the last digit. */
+        for (uint32_t i = first; i < end && fabs(total - 1) > 1e-13; i++)
+            bins[i].weight /= total;
+    }
+}
+
+mgi_row_t mgi_tables_find(const mgi_tables_t *tables, mgi_row_key_t key)
+{
+    const mgi_mirror_t mirror = mgi_mirror_to_model(tables->hosts, key.at, key.to);
+    const uint64_t wanted = rank(mirror_key(tables->hosts, mirror, key));
+    const mgi_bin_t *bins = tables->bins.items;
+    uint32_t first = 0, end = tables->bins.count;
+    while (first < end) {
+        const uint32_t middle = first + (end - first) / 2;
+        if (rank(bins[middle].key) < wanted)
+            first = middle + 1;
+        else
+            end = middle;
+    }
+    while (end < tables->bins.count && rank(bins[end].key) == wanted)
+        end++;
+    return first == end ? (mgi_row_t){0}
+                        : (mgi_row_t){bins + first, bins + end, mgi_mirror_reversed(mirror)};
+}
+
+uint32_t mgi_row_read(const mgi_tables_t *tables, const mgi_row_t *row, size_t *edges)
+{
+    const uint32_t *stored = tables->edges.items + row->bin->first_edge;
+    for (uint32_t i = 0; i < row->bin->edge_count; i++)
+        edges[i] = mgi_mirror_edge(tables->hosts, row->mirror, stored[i]);
+    return mgi_mirror_station(tables->hosts, row->mirror, row->bin->next);
+}
+
+typedef struct step {
+    mgi_row_t row;
+    uint32_t at;
+    size_t edge_count; /* Up to here. */
+    double share;
+} step_t;
+
+/* Begins a step at `steps[depth].at`. */
+static mgi_status_t arrive(const mgi_tables_t *tables, step_t *steps, uint32_t depth, uint32_t to)
+{
+    const mgi_traffic_t *traffic = tables->hosts->traffic;
+    step_t *step = &steps[depth];
+    const char *fault = NULL;
+    for (uint32_t earlier = 0; earlier < depth; earlier++)
+        fault = steps[earlier].at == step->at ? "loop through" : fault;
+    step->row = (mgi_row_t){0};
+    if (depth < MGI_MAX_HOPS)
+        step->row = mgi_tables_find(tables, (mgi_row_key_t){step->at, to, MGI_MAX_HOPS - depth});
+    if (!fault && step->row.bin)
+        return MGI_OK;
+    return mgi_fail(MGI_ERR_INVALID, "the tables from %s to %s %s %s, with %u hops left",
+                    mgi_station_id(traffic, steps[0].at), mgi_station_id(traffic, to),
+                    fault ? fault : "have no row at", mgi_station_id(traffic, step->at),
+                    MGI_MAX_HOPS - depth);
+}
+
+mgi_status_t mgi_tables_walk(const mgi_tables_t *tables, uint32_t from, uint32_t to,
+                             mgi_path_visitor_t visit, void *context)
+{
+    size_t edges[MGI_MAX_PATH_EDGES];
+    step_t steps[MGI_MAX_HOPS + 1];
+    steps[0] = (step_t){.at = from, .share = 1};
+    MGI_TRY(arrive(tables, steps, 0, to));
+    for (uint32_t depth = 0;;) {
+        step_t *step = &steps[depth], *next = step + 1;
+        if (step->row.bin == step->row.end) {
+            if (depth-- == 0)
+                return MGI_OK;
+            continue;
+        }
+        next->at = mgi_row_read(tables, &step->row, edges + step->edge_count);
+        next->edge_count = step->edge_count + step->row.bin->edge_count;
+        next->share = step->share * step->row.bin++->weight;
+        if (next->at == to)
+            MGI_TRY(visit(context, &(mgi_path_t){sizeof(mgi_path_t), 0, 0, next->share, edges,
+                                                 next->edge_count}));
+        else
+            MGI_TRY(arrive(tables, steps, ++depth, to));
+    }
+}
+
+typedef struct meter {
+    mgi_tables_t *tables;
+    const mgi_pair_t *pair;
+    uint64_t ways_left;
+} meter_t;
+
+/* Every host of a shape carries a pair's path once for each host at its other end. */
+static mgi_status_t add_loads(void *context, const mgi_path_t *path)
+{
+    meter_t *meter = context;
+    const mgi_hosts_t *hosts = meter->tables->hosts;
+    const mgi_pair_t *pair = meter->pair;
+    if (meter->ways_left-- == 0)
+        return mgi_fail(MGI_ERR_UNSUPPORTED, "the tables have too many ways through them; use "
+                                             "fewer bins in each row");
+    for (size_t i = 0; i < path->edge_count; i++) {
+        const uint32_t edge = (uint32_t)path->edges[i];
+        const bool is_near =
+            hosts->edge_places[edge].host == hosts->station_places[pair->from].host;
+        meter->tables->loads[mgi_wire_of(hosts, edge)] +=
+            path->weight * pair->demand * (is_near ? pair->receivers : pair->senders);
+    }
+    return MGI_OK;
+}
+
+mgi_status_t mgi_tables_measure(mgi_tables_t *tables)
+{
+    const mgi_hosts_t *hosts = tables->hosts;
+    meter_t meter = {tables, NULL, (uint64_t)MOST_WAYS_EACH_BIN * tables->bins.count};
+    MGI_TRY(mgi_pool_new(&tables->pool, tables->loads, hosts->wire_count));
+    for (uint32_t i = 0; i < hosts->pairs.count; i++) {
+        meter.pair = &hosts->pairs.items[i];
+        MGI_TRY(mgi_tables_walk(tables, meter.pair->from, meter.pair->to, add_loads, &meter));
+    }
+    tables->rate = INFINITY;
+    for (uint32_t i = 0; i < hosts->shapes.count; i++) {
+        const mgi_host_shape_t *shape = &hosts->shapes.items[i];
+        for (uint32_t wire = 0; wire < shape->fabric.wires.count; wire++) {
+            const double load = tables->loads[shape->first_wire + wire];
+            if (load > 0)
+                tables->rate = fmin(tables->rate, shape->fabric.wires.items[wire].gb_per_s / load);
+        }
+    }
+    return MGI_OK;
+}

@@ -1,0 +1,19 @@
+/* This host: CPUs and the PCI tree from hwloc, GPUs from NVML, NICs from sysfs. */
+#ifndef MGI_TOPO_DISCOVER_H
+#define MGI_TOPO_DISCOVER_H
+
+#include "topo/machine.h"
+
+#include <ifaddrs.h>
+
+/* Fills in the machine, and builds its graph. */
+mgi_status_t mgi_discover(mgi_machine_t *machine);
+
+/* The steps after hwloc's. Without NVML the first leaves a note. */
+mgi_status_t mgi_discover_gpus(mgi_machine_t *machine);
+
+/* `sysfs` is where that is mounted; `wanted` is the value of MGI_NETWORK_IFACES, or NULL. */
+mgi_status_t mgi_discover_nics(mgi_machine_t *machine, const char *sysfs,
+                               const struct ifaddrs *interfaces, const char *wanted);
+
+#endif

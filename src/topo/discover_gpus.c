@@ -1,0 +1,216 @@
+#include "topo/discover.h"
+#include "topo/hardware.h"
+#include "topo/nvml.h"
+
+#include <limits.h>
+
+#define MOST_SLICES 64
+#define NODE_WORDS 16
+#define WORD_BITS (CHAR_BIT * sizeof(unsigned long))
+
+typedef struct gpu {
+    mgi_nvml_device_t device;
+    uint32_t part;
+} gpu_t;
+
+typedef struct finder {
+    mgi_machine_t *machine;
+    mgi_nvml_t nvml;
+    MGI_LIST(gpu_t) gpus;
+} finder_t;
+
+static uint32_t nearest_cpu(const finder_t *self, mgi_nvml_device_t device)
+{
+    const mgi_machine_t *machine = self->machine;
+    unsigned long nodes[NODE_WORDS] = {0};
+    const bool is_known =
+        mgi_nvml_ask(&self->nvml, GetMemoryAffinity, device, NODE_WORDS, nodes, 0);
+    for (uint32_t i = 0; is_known && i < machine->kind_counts[MGI_VERTEX_CPU]; i++) {
+        const size_t node = (size_t)mgi_machine_part(machine, machine->cpus[i])->vertex.numa_node;
+        if (node < NODE_WORDS * WORD_BITS && nodes[node / WORD_BITS] >> node % WORD_BITS & 1)
+            return machine->cpus[i];
+    }
+    return machine->cpus[0];
+}
+
+/* A sandbox may show no PCI tree, and then the GPU hangs from its CPU. */
+static mgi_status_t place_gpu(finder_t *self, mgi_nvml_device_t device, uint32_t *part)
+{
+    mgi_machine_t *machine = self->machine;
+    mgi_nvml_pci_t pci = {0};
+    const bool has_address = mgi_nvml_ask(&self->nvml, GetPciInfo_v3, device, &pci);
+    *part = has_address ? mgi_machine_find_bus(machine, pci.bus_id) : MGI_NONE;
+    if (*part != MGI_NONE && mgi_machine_part(machine, *part)->is_left_out)
+        return MGI_OK;
+    MGI_TRY(mgi_machine_add(machine, MGI_VERTEX_GPU, nearest_cpu(self, device), part));
+    if (!has_address)
+        return MGI_OK;
+    const char *bus_id =
+        mgi_pool_format(&machine->pool, "%04x:%02x:%02x.0", pci.domain, pci.bus, pci.device);
+    mgi_machine_part(machine, *part)->vertex.bus_id = bus_id;
+    return bus_id ? MGI_OK : MGI_ERR_NO_MEMORY;
+}
+
+static mgi_status_t ask_text(finder_t *self, int (*query)(mgi_nvml_device_t, char *, unsigned),
+                             mgi_nvml_device_t device, const char **text)
+{
+    char buffer[MGI_NVML_TEXT_BYTES + 1] = "";
+    if (!query || query(device, buffer, MGI_NVML_TEXT_BYTES) != MGI_NVML_OK || !*buffer)
+        return MGI_OK;
+    *text = mgi_pool_format(&self->machine->pool, "%s", buffer);
+    return *text ? MGI_OK : MGI_ERR_NO_MEMORY;
+}
+
+static mgi_status_t list_slices(finder_t *self, mgi_nvml_device_t device, mgi_vertex_t *gpu)
+{
+    unsigned most = 0;
+    const char **slices;
+    if (!mgi_nvml_ask(&self->nvml, GetMaxMigDeviceCount, device, &most))
+        return MGI_OK;
+    MGI_TRY(mgi_pool_new(&self->machine->pool, slices, MOST_SLICES));
+    gpu->slices = slices;
+    for (unsigned i = 0; i < most && i < MOST_SLICES; i++) {
+        mgi_nvml_device_t slice;
+        if (mgi_nvml_ask(&self->nvml, GetMigDeviceHandleByIndex, device, i, &slice))
+            MGI_TRY(ask_text(self, self->nvml.GetUUID, slice, &slices[gpu->slice_count]));
+        gpu->slice_count += slices[gpu->slice_count] != NULL;
+    }
+    return MGI_OK;
+}
+
+/* An idle GPU slows its link down, and sysfs shows that rate at both of the link's ends. */
+static void set_pcie_rate(const finder_t *self, mgi_nvml_device_t device, mgi_part_t *gpu)
+{
+    unsigned generation = 0, lanes = 0;
+    if (!mgi_nvml_ask(&self->nvml, GetMaxPcieLinkGeneration, device, &generation) ||
+        !mgi_nvml_ask(&self->nvml, GetCurrPcieLinkWidth, device, &lanes) || !generation || !lanes)
+        return;
+    mgi_part_t *port = mgi_machine_part(self->machine, gpu->parent);
+    const double rate = mgi_pcie_rate_of_generation(generation, lanes);
+    if (port->vertex.kind == MGI_VERTEX_PCIE_SWITCH && port->pcie_gb_per_s < rate)
+        port->pcie_gb_per_s = rate;
+    gpu->pcie_gb_per_s = rate;
+}
+
+static mgi_status_t add_gpu(finder_t *self, mgi_nvml_device_t device)
+{
+    uint32_t part;
+    int major = 0, minor = 0;
+    MGI_TRY(place_gpu(self, device, &part));
+    mgi_part_t *gpu = mgi_machine_part(self->machine, part);
+    gpu->is_left_out = false;
+    gpu->gpudirect_works = true;
+    set_pcie_rate(self, device, gpu);
+    if (mgi_nvml_ask(&self->nvml, GetCudaComputeCapability, device, &major, &minor))
+        gpu->nvlink_gb_per_s = mgi_nvlink_rate_of_sm((unsigned)(10 * major + minor));
+    MGI_TRY(ask_text(self, self->nvml.GetUUID, device, &gpu->vertex.uuid));
+    MGI_TRY(ask_text(self, self->nvml.GetName, device, &gpu->vertex.model));
+    MGI_TRY(list_slices(self, device, &gpu->vertex));
+    return mgi_list_push(&self->machine->pool, &self->gpus, (gpu_t){device, part});
+}
+
+/* Gives MGI_NONE for a link that leads to nothing that this process can use. */
+static mgi_status_t find_far_end(finder_t *self, gpu_t gpu, unsigned link, uint32_t *part)
+{
+    mgi_machine_t *machine = self->machine;
+    unsigned type;
+    mgi_nvml_pci_t pci = {0};
+    if (!mgi_nvml_ask(&self->nvml, GetNvLinkRemoteDeviceType, gpu.device, link, &type))
+        type = MGI_NVML_TO_UNKNOWN;
+    if (type == MGI_NVML_TO_SWITCH)
+        return mgi_machine_nvswitch(machine, part);
+    if (type == MGI_NVML_TO_IBM_CPU) {
+        *part = nearest_cpu(self, gpu.device);
+        return MGI_OK;
+    }
+    *part = mgi_nvml_ask(&self->nvml, GetNvLinkRemotePciInfo_v2, gpu.device, link, &pci)
+                ? mgi_machine_find_bus(machine, pci.bus_id)
+                : MGI_NONE;
+    const mgi_part_t *far = *part == MGI_NONE ? NULL : mgi_machine_part(machine, *part);
+    if (far && far->vertex.kind == MGI_VERTEX_GPU && !far->is_left_out && *part != gpu.part)
+        return MGI_OK;
+    *part = MGI_NONE;
+    return mgi_graph_note(machine->graph,
+                          "NVLinks to devices that this process cannot see are left out");
+}
+
+static mgi_status_t add_nvlinks(finder_t *self, gpu_t gpu)
+{
+    for (unsigned link = 0; link < MGI_NVML_MOST_LINKS; link++) {
+        unsigned is_active = 0;
+        uint32_t far;
+        if (!mgi_nvml_ask(&self->nvml, GetNvLinkState, gpu.device, link, &is_active) ||
+            is_active != 1)
+            continue;
+        MGI_TRY(find_far_end(self, gpu, link, &far));
+        if (far != MGI_NONE)
+            MGI_TRY(mgi_machine_bond(self->machine, (mgi_bond_t){gpu.part, far, 1, 0}));
+    }
+    return MGI_OK;
+}
+
+static uint32_t links_between(const mgi_machine_t *machine, uint32_t from, uint32_t to)
+{
+    for (uint32_t i = 0; i < machine->bonds.count; i++) {
+        if (machine->bonds.items[i].from == from && machine->bonds.items[i].to == to)
+            return machine->bonds.items[i].links;
+    }
+    return 0;
+}
+
+/* A link that is failing may be up at one end alone. */
+static void keep_links_up_at_both_ends(mgi_machine_t *machine)
+{
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < machine->bonds.count; i++) {
+        mgi_bond_t *bond = &machine->bonds.items[i];
+        const uint32_t back = links_between(machine, bond->to, bond->from);
+        if (mgi_machine_part(machine, bond->to)->vertex.kind == MGI_VERTEX_GPU &&
+            back < bond->links)
+            bond->links = back;
+    }
+    for (uint32_t i = 0; i < machine->bonds.count; i++) {
+        if (machine->bonds.items[i].links)
+            machine->bonds.items[kept++] = machine->bonds.items[i];
+    }
+    machine->bonds.count = kept;
+}
+
+static mgi_status_t add_gpus(finder_t *self)
+{
+    mgi_machine_t *machine = self->machine;
+    unsigned count = 0;
+    int result = self->nvml.DeviceGetCount_v2(&count);
+    if (result != MGI_NVML_OK)
+        return mgi_graph_note(machine->graph, "NVML cannot count the GPUs (%s)",
+                              self->nvml.ErrorString(result));
+
+    /* A container's PCI tree also shows the GPUs that it was not given. */
+    for (uint32_t i = 0; i < machine->parts.count; i++)
+        machine->parts.items[i].is_left_out = machine->parts.items[i].vertex.kind == MGI_VERTEX_GPU;
+    for (unsigned i = 0; i < count; i++) {
+        mgi_nvml_device_t device;
+        result = self->nvml.DeviceGetHandleByIndex_v2(i, &device);
+        MGI_TRY(result == MGI_NVML_OK
+                    ? add_gpu(self, device)
+                    : mgi_graph_note(machine->graph, "NVML's GPU %u is left out (%s)", i,
+                                     self->nvml.ErrorString(result)));
+    }
+    machine->bonds.count = 0;
+    machine->lists_nvlinks = true;
+    for (uint32_t i = 0; i < self->gpus.count; i++)
+        MGI_TRY(add_nvlinks(self, self->gpus.items[i]));
+    keep_links_up_at_both_ends(machine);
+    return MGI_OK;
+}
+
+mgi_status_t mgi_discover_gpus(mgi_machine_t *machine)
+{
+    finder_t self = {.machine = machine};
+    if (mgi_nvml_open(&self.nvml) != MGI_OK)
+        return mgi_graph_note(machine->graph, "%s, so GPUs are known from the PCI tree alone",
+                              mgi_last_error());
+    const mgi_status_t status = add_gpus(&self);
+    self.nvml.Shutdown();
+    return status;
+}

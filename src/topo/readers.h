@@ -1,0 +1,19 @@
+/* The sources of a machine. A reader's errors begin with the line. */
+#ifndef MGI_TOPO_READERS_H
+#define MGI_TOPO_READERS_H
+
+#include "topo/machine.h"
+#include "topo/xml.h"
+
+/* Adds the CPUs and the PCI tree. Without `with_ports`, NICs' cards are left empty. */
+mgi_status_t mgi_read_hwloc(mgi_machine_t *machine, mgi_element_t *root, bool with_ports);
+
+mgi_status_t mgi_read_nccl(mgi_machine_t *machine, mgi_element_t *root);
+
+/* Changes `text`. Gives MGI_END if it has no table of `nvidia-smi topo -m`. */
+mgi_status_t mgi_read_smi(mgi_machine_t *machine, char *text);
+
+/* Reads any format, with whatever a paste put around it, into the machine's graph. */
+mgi_status_t mgi_read_any(mgi_machine_t *machine, const char *text, size_t bytes);
+
+#endif

@@ -1,0 +1,106 @@
+/* The public calls that make and write a topology. */
+#include "base/file.h"
+#include "base/sized.h"
+#include "topo/cluster.h"
+#include "topo/discover.h"
+#include "topo/dot.h"
+#include "topo/graph_json.h"
+#include "topo/readers.h"
+#include "topo/select.h"
+
+/* With neither a path nor a text, it is this host. */
+typedef struct source {
+    const char *path;
+    const char *text;
+    size_t bytes;
+} source_t;
+
+static mgi_status_t read_source(mgi_machine_t *machine, source_t source)
+{
+    if (source.text)
+        return mgi_read_any(machine, source.text, source.bytes);
+    if (!source.path)
+        return mgi_discover(machine);
+    char *text;
+    MGI_TRY(mgi_file_read(&machine->pool, source.path, &text, &source.bytes));
+    MGI_TRY_AT(mgi_read_any(machine, text, source.bytes), "%s", source.path);
+    return MGI_OK;
+}
+
+/* Whatever happens, `*graph` is left for the caller to destroy. */
+static mgi_status_t apply_options(mgi_topology_t **graph, const mgi_topology_options_t *options)
+{
+    if (options->hosts || options->planes) {
+        mgi_topology_t *host = *graph;
+        MGI_TRY(mgi_graph_create(graph));
+        const mgi_status_t status =
+            mgi_cluster_repeat(*graph, host, options->hosts ? options->hosts : 1, options->planes);
+        mgi_topology_destroy(host);
+        MGI_TRY(status);
+    }
+    for (size_t i = 0; i < options->rate_count; i++) {
+        if (!options->rates || !options->rates[i])
+            return mgi_fail(MGI_ERR_INVALID, "rate_count is %zu, and rate %zu is NULL",
+                            options->rate_count, i);
+        MGI_TRY(mgi_override_rate(*graph, options->rates[i]));
+    }
+    return MGI_OK;
+}
+
+static mgi_status_t make(source_t source, const mgi_topology_options_t *given, mgi_topology_t **out)
+{
+    mgi_topology_options_t options;
+    mgi_settings_t settings;
+    mgi_machine_t machine = {.settings = &settings, .host = "h0"};
+    if (!out)
+        return mgi_fail(MGI_ERR_INVALID, "the place for the topology is NULL");
+    MGI_TRY(mgi_sized_read(&options, sizeof(options), given, "mgi_topology_options_t"));
+    MGI_TRY(mgi_settings_read(&settings));
+    MGI_TRY(mgi_graph_create(&machine.graph));
+
+    mgi_status_t status = read_source(&machine, source);
+    mgi_pool_release(&machine.pool);
+    if (status == MGI_OK)
+        status = apply_options(&machine.graph, &options);
+    if (status == MGI_OK)
+        *out = machine.graph;
+    else
+        mgi_topology_destroy(machine.graph);
+    return status;
+}
+
+mgi_status_t mgi_topology_discover(const mgi_topology_options_t *options, mgi_topology_t **out)
+{
+    const char *path = mgi_setting_text(&mgi_setting_table[MGI_SETTING_TOPO_FILE]);
+    if (!path)
+        return make((source_t){0}, options, out);
+    MGI_TRY_AT(mgi_topology_load(path, options, out), "%s", "MGI_TOPO_FILE");
+    return MGI_OK;
+}
+
+mgi_status_t mgi_topology_load(const char *path, const mgi_topology_options_t *options,
+                               mgi_topology_t **out)
+{
+    if (!path)
+        return mgi_fail(MGI_ERR_INVALID, "the topology's path is NULL");
+    return make((source_t){.path = path}, options, out);
+}
+
+mgi_status_t mgi_topology_parse(const char *text, size_t bytes,
+                                const mgi_topology_options_t *options, mgi_topology_t **out)
+{
+    if (!text)
+        return mgi_fail(MGI_ERR_INVALID, "the topology's text is NULL");
+    return make((source_t){.text = text, .bytes = bytes}, options, out);
+}
+
+mgi_status_t mgi_topology_format(const mgi_topology_t *topology, mgi_format_t format, char **text)
+{
+    if (!topology || !text)
+        return mgi_fail(MGI_ERR_INVALID, "the topology or the place for its text is NULL");
+    if (format == MGI_FORMAT_JSON)
+        return mgi_json_format(mgi_graph_to_json(topology), text);
+    if (format == MGI_FORMAT_DOT)
+        return mgi_dot_format(topology, NULL, NULL, text);
+    return mgi_fail(MGI_ERR_INVALID, "the format is %d; it must be an mgi_format_t", (int)format);
+}
