@@ -27,13 +27,16 @@ add_library(mgi_objects OBJECT
     device/ledger.c
     device/memory.c
     group/group.c
+    plan/by_hosts.c
     plan/fabric.c
     plan/file.c
     plan/hosts.c
+    plan/join.c
     plan/layout.c
     plan/maxflow.c
     plan/pieces.c
     plan/plan.c
+    plan/planes.c
     plan/query.c
     plan/router.c
     plan/simplex.c

@@ -10,6 +10,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared"
 BINARY = os.environ.get("BINARY_UNDER_TEST", str(ROOT / "build/bin/mgi"))
+REAL_TOPOLOGIES = sorted(path.name for path in SHARED.glob("topologies/*.*.*")) or ["any"]
 
 
 def mgi(*arguments, status=0, env=None, **options):
@@ -41,3 +42,14 @@ def shared_file(name):
 def need(device):
     if device == "cuda" and not (cuda := mgi_json("info")["cuda"])["usable"]:
         pytest.skip(cuda["why_not"])
+
+
+def repeats(count):
+    """Seeds for a property test. SEED_FACTOR=50 makes a long search of them."""
+    return range(int(count * float(os.environ.get("SEED_FACTOR", 1))))
+
+
+def topology_of(folder, source, *options, **keywords):
+    """`source` is a graph or a file's text."""
+    (folder / "source").write_text(source if isinstance(source, str) else json.dumps(source))
+    return mgi_json("topo", folder / "source", *options, **keywords)

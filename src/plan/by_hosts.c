@@ -1,0 +1,98 @@
+/* Tries ways to make pieces that join, until one reaches the bound. */
+#include "plan/pieces.h"
+
+#include <math.h>
+#include <string.h>
+
+static bool is_done(const joiner_t *self)
+{
+    return self->layout->tables.rate >= self->layout->upper_bound * CLOSE_ENOUGH;
+}
+
+static mgi_status_t try_budgets(const joiner_t *self)
+{
+    static const budget_t budgets[] = {{4, 4}, {3, 2}, {2, 3}, {2, 2}};
+    for (uint32_t i = 0; i < sizeof(budgets) / sizeof(budgets[0]) && !is_done(self); i++) {
+        mgi_pool_t pool = {0};
+        piece_t *pieces;
+        mgi_status_t status = mgi_pool_new(&pool, pieces, self->hosts->shapes.count);
+        if (status == MGI_OK)
+            status = mgi_solve_pieces(&pool, self, pieces, budgets[i]);
+        if (status == MGI_OK)
+            status = mgi_join_pieces(self, pieces);
+        mgi_pool_release(&pool);
+        /* Fewer hops cannot beat pieces that had all they wanted. */
+        if (status != MGI_ERR_NO_ROUTE && (status != MGI_OK || i == 0))
+            return status;
+    }
+    return MGI_OK;
+}
+
+static void take_bounds(const joiner_t *self)
+{
+    mgi_layout_t *layout = self->layout;
+    const uint32_t count = self->hosts->shapes.count;
+    for (const piece_t *piece = self->relaxed; piece < self->relaxed + count; piece++) {
+        if (!piece->is_idle) {
+            layout->upper_bound = fmin(layout->upper_bound, piece->solution.upper_bound);
+            layout->single_path_rate =
+                fmin(layout->single_path_rate, piece->solution.single_path_rate);
+        }
+    }
+    for (uint32_t index = 0; index < count; index++) {
+        const mgi_host_shape_t *shape = &self->hosts->shapes.items[index];
+        const piece_t *piece = &self->relaxed[index];
+        if (!piece->is_idle && piece->solution.upper_bound * CLOSE_ENOUGH <= layout->upper_bound)
+            memcpy(layout->is_bottleneck + shape->first_wire, piece->solution.is_bottleneck,
+                   shape->fabric.wires.count * sizeof(bool));
+    }
+}
+
+static bool has_one_network(const joiner_t *self)
+{
+    for (uint32_t shape = 0; shape < self->hosts->shapes.count; shape++) {
+        if (!self->relaxed[shape].is_idle && self->hosts->shapes.items[shape].networks.count > 1)
+            return false;
+    }
+    return self->planes.count == 1;
+}
+
+static bool crosses_network(const mgi_hosts_t *hosts)
+{
+    for (uint32_t i = 0; i < hosts->pairs.count; i++) {
+        if (!is_local(hosts, &hosts->pairs.items[i]))
+            return true;
+    }
+    return false;
+}
+
+static mgi_status_t plan(joiner_t *self)
+{
+    MGI_TRY(mgi_pool_new(&self->pool, self->relaxed, self->hosts->shapes.count));
+    MGI_TRY(
+        mgi_solve_pieces(&self->pool, self, self->relaxed, (budget_t){MGI_MAX_HOPS, MGI_MAX_HOPS}));
+    take_bounds(self);
+    if (crosses_network(self->hosts)) {
+        MGI_TRY(mgi_find_planes(self));
+        if (self->planes.count == 0)
+            return MGI_OK;
+    }
+    if (self->planes.count == 0 || has_one_network(self)) {
+        const mgi_status_t status = mgi_join_pieces(self, self->relaxed);
+        if (status != MGI_ERR_NO_ROUTE)
+            return status;
+    }
+    for (int as_wished = self->planes.count > 1; as_wished >= 0 && !is_done(self); as_wished--) {
+        MGI_TRY(mgi_choose_splits(self, as_wished));
+        MGI_TRY(try_budgets(self));
+    }
+    return MGI_OK;
+}
+
+mgi_status_t mgi_plan_by_hosts(mgi_layout_t *layout, uint64_t deadline)
+{
+    joiner_t self = {.layout = layout, .hosts = &layout->hosts, .deadline = deadline};
+    const mgi_status_t status = plan(&self);
+    mgi_pool_release(&self.pool);
+    return status;
+}

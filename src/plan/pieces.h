@@ -1,0 +1,113 @@
+/*
+ * Planning by hosts. A host's piece carries its own pairs, what each station sends to the networks,
+ * and what each gets from them. A first, relaxed piece for each shape may use any network and any
+ * number of hops on either side: the slowest of those bounds every plan. For pieces to join, both
+ * ends must then agree on the network, and share the hops between them.
+ */
+#ifndef MGI_PLAN_PIECES_H
+#define MGI_PLAN_PIECES_H
+
+#include "plan/layout.h"
+
+/* A plan this close to the bound ends the search. */
+#define CLOSE_ENOUGH (1 - 1e-6)
+
+typedef struct piece {
+    /* By station, then station or plane; planes come after the stations in both directions. */
+    uint32_t width;
+    double *demands;
+    uint32_t *commodities;
+    mgi_solution_t solution;
+    bool is_idle;
+} piece_t;
+
+typedef struct joiner {
+    mgi_pool_t pool;
+    mgi_layout_t *layout;
+    const mgi_hosts_t *hosts;
+    uint64_t deadline;
+    piece_t *relaxed;     /* By shape, with one plane that stands for all networks. */
+    mgi_indexes_t planes; /* The networks that every sender and every receiver has. */
+    double *even_split;   /* By plane. */
+    double **splits;      /* By shape, then station, then plane: how its traffic arrives. */
+} joiner_t;
+
+/* How many hops a path may take to reach the network, and to leave it. One hop counts in both. */
+typedef struct budget {
+    uint32_t out, in;
+} budget_t;
+
+static inline uint32_t shape_at(const mgi_hosts_t *hosts, uint32_t station)
+{
+    return hosts->hosts[hosts->station_places[station].host].shape;
+}
+
+static inline bool is_local(const mgi_hosts_t *hosts, const mgi_pair_t *pair)
+{
+    return hosts->station_places[pair->from].host == hosts->station_places[pair->to].host;
+}
+
+static inline size_t station_cell(const joiner_t *self, const piece_t *pieces, uint32_t station,
+                                  uint32_t plane, bool is_out)
+{
+    const uint32_t shape = shape_at(self->hosts, station);
+    const size_t index = self->hosts->station_places[station].index;
+    const size_t network = self->hosts->shapes.items[shape].stations.count + plane;
+    return is_out ? index * pieces[shape].width + network : network * pieces[shape].width + index;
+}
+
+static inline size_t local_cell(const joiner_t *self, const piece_t *piece, const mgi_pair_t *pair)
+{
+    const mgi_place_t *places = self->hosts->station_places;
+    return (size_t)places[pair->from].index * piece->width + places[pair->to].index;
+}
+
+static inline double split_of(const joiner_t *self, const piece_t *pieces, uint32_t station,
+                              uint32_t plane)
+{
+    if (pieces == self->relaxed)
+        return 1;
+    const size_t index = self->hosts->station_places[station].index;
+    return self->splits[shape_at(self->hosts, station)][index * self->planes.count + plane];
+}
+
+static inline uint32_t plane_count(const joiner_t *self, const piece_t *pieces)
+{
+    return pieces == self->relaxed ? 1 : self->planes.count;
+}
+
+static inline uint32_t first_network(const mgi_host_shape_t *shape)
+{
+    return shape->fabric.sites.count - shape->networks.count;
+}
+
+typedef struct routes {
+    const mgi_solution_t *solution;
+    const mgi_route_t *first, *last;
+} routes_t;
+
+static inline routes_t routes_of(const piece_t *piece, size_t cell)
+{
+    const mgi_solution_t *solution = &piece->solution;
+    const uint32_t *firsts = solution->first_route + piece->commodities[cell];
+    return (routes_t){solution, solution->routes.items + firsts[0],
+                      solution->routes.items + firsts[1] - 1};
+}
+
+/* Solves one piece for each shape: the relaxed ones, or else with the joiner's splits. */
+mgi_status_t mgi_solve_pieces(mgi_pool_t *pool, const joiner_t *self, piece_t *pieces,
+                              budget_t budget);
+
+/*
+ * Makes the pieces the layout's plan, if they are better than the one that it has. MGI_ERR_NO_ROUTE
+ * says that they make no plan.
+ */
+mgi_status_t mgi_join_pieces(const joiner_t *self, const piece_t *pieces);
+
+/* Also sets the even split, by what the weakest host can carry on each plane. */
+mgi_status_t mgi_find_planes(joiner_t *self);
+
+/* Lets traffic arrive as each station's relaxed piece has it, or else by the even split. */
+mgi_status_t mgi_choose_splits(joiner_t *self, bool as_wished);
+
+#endif
