@@ -27,7 +27,9 @@ add_library(mgi_objects OBJECT
     device/ledger.c
     device/memory.c
     group/group.c
+    plan/balance.c
     plan/by_hosts.c
+    plan/exact.c
     plan/fabric.c
     plan/file.c
     plan/hosts.c
@@ -41,8 +43,10 @@ add_library(mgi_objects OBJECT
     plan/router.c
     plan/simplex.c
     plan/solve.c
+    plan/solver.c
     plan/tables.c
     plan/traffic.c
+    plan/untangle.c
     topo/cluster.c
     topo/discover.c
     topo/discover_gpus.c

@@ -62,6 +62,16 @@ def cube_host() -> Graph:
     return builder.graph
 
 
+def full_mesh(count: int) -> Graph:
+    """GPUs alone, each linked to every other."""
+    builder = Builder()
+    gpus = [builder.add("h0", f"gpu{i}", "gpu") for i in range(count)]
+    for i, gpu in enumerate(gpus):
+        for other in gpus[:i]:
+            builder.join(gpu, other, "nvlink", 150)
+    return builder.graph
+
+
 def perturbed(graph: Graph, seed: int) -> Graph:
     """Every edge's rate is off by up to 20%, so that no symmetry is left."""
     chance = random.Random(seed)

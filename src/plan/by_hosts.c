@@ -93,6 +93,8 @@ mgi_status_t mgi_plan_by_hosts(mgi_layout_t *layout, uint64_t deadline)
 {
     joiner_t self = {.layout = layout, .hosts = &layout->hosts, .deadline = deadline};
     const mgi_status_t status = plan(&self);
+    /* Single paths were found piece by piece, and may not join. */
+    layout->single_path_rate = fmin(layout->single_path_rate, layout->tables.rate);
     mgi_pool_release(&self.pool);
     return status;
 }

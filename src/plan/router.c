@@ -176,7 +176,7 @@ void mgi_router_search(mgi_router_t *router, uint32_t source)
 
     for (uint32_t station = 0; station < router->station_count; station++) {
         const uint32_t site = router->problem->stations.items[station];
-        const size_t pair = (size_t)source * router->station_count + station;
+        const size_t pair = (size_t)station * router->station_count + source;
         const bool is_far = distances[2 * site + MGI_FAR] < distances[2 * site + MGI_NEAR] &&
                             mgi_hop_may_end(router->problem->fabric, start / 2, site, MGI_FAR);
         router->hop_sides[pair] = is_far;
@@ -190,7 +190,7 @@ void mgi_router_aim(mgi_router_t *router, uint32_t destination)
     const size_t count = router->station_count;
     router->destination = destination;
     for (size_t station = 0; station < count; station++) {
-        router->path_costs[0][station] = router->hop_costs[station * count + destination];
+        router->path_costs[0][station] = router->hop_costs[destination * count + station];
         router->next[0][station] = (uint16_t)destination;
     }
     for (int hops = 1; hops < MGI_MAX_HOPS; hops++) {
@@ -204,7 +204,7 @@ void mgi_router_aim(mgi_router_t *router, uint32_t destination)
                 (hops > 1 && onward[relay] == router->path_costs[hops - 2][relay]))
                 continue;
             for (size_t station = 0; station < count; station++) {
-                const double cost = router->hop_costs[station * count + relay] + onward[relay];
+                const double cost = router->hop_costs[relay * count + station] + onward[relay];
                 if (cost < costs[station]) {
                     costs[station] = cost;
                     next[station] = (uint16_t)relay;
@@ -221,7 +221,7 @@ static mgi_status_t trace_hop(const mgi_router_t *router, uint32_t from, uint32_
     const uint32_t start = first_node(router, from);
     uint32_t backwards[MGI_MAX_HOP_EDGES], length = 0;
     uint32_t node = 2 * router->problem->stations.items[to] +
-                    router->hop_sides[(size_t)from * router->station_count + to];
+                    router->hop_sides[(size_t)to * router->station_count + from];
     while (node != start) {
         const mgi_arc_t *arc = &router->arcs.items[arrivals[node]];
         if (length + arc->length > MGI_MAX_HOP_EDGES)

@@ -22,7 +22,7 @@ typedef struct mgi_router {
     double *distances; /* By node, during a search. */
     struct mgi_queued *queue;
     uint32_t *arrivals; /* By source, then node: the last arc of the cheapest way there. */
-    double *hop_costs;  /* By source, then station. */
+    double *hop_costs;  /* By station, then source. */
     uint8_t *hop_sides;
 
     /* Towards the destination that was last aimed at; by hops allowed less 1, then station. */

@@ -3,7 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#define MOST_FULL_WIRES 4096
 #define SMALLEST_PIVOT 1e-9
 #define NEGLIGIBLE 1e-14
 
@@ -93,11 +92,6 @@ static mgi_status_t make_room(mgi_simplex_t *lp)
 {
     if (lp->size < lp->stride)
         return MGI_OK;
-    if (lp->size >= MOST_FULL_WIRES)
-        return mgi_fail(MGI_ERR_UNSUPPORTED,
-                        "over %d edges are full at once, which is too many to plan as one piece; "
-                        "join hosts through network vertices",
-                        MOST_FULL_WIRES);
     const uint32_t stride = 2 * lp->stride + 40; /* No power of 2, which would thrash the cache. */
     double *inverse;
     MGI_TRY(mgi_pool_new(lp->pool, inverse, (size_t)stride * stride));

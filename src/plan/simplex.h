@@ -48,7 +48,7 @@ typedef struct mgi_simplex {
     double *matrix;
 
     uint32_t pivots_since_refresh;
-    bool is_stuck; /* On rounding errors. The flows are still usable. */
+    bool is_stuck; /* It cannot go on. The flows are still usable. */
 } mgi_simplex_t;
 
 mgi_status_t mgi_simplex_init(mgi_simplex_t *lp, mgi_pool_t *pool, uint32_t wire_count,

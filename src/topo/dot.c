@@ -65,6 +65,7 @@ static void write_vertices(FILE *to, const mgi_topology_t *graph)
 
 static void write_load(FILE *to, const mgi_edge_t *edge, double load)
 {
+    const int decimals = edge->gb_per_s < 1 ? 3 : edge->gb_per_s < 20 ? 1 : 0;
     size_t band = 0;
     if (load < 0) {
         fputs("label=\" failed\" style=dotted color=black", to);
@@ -75,7 +76,7 @@ static void write_load(FILE *to, const mgi_edge_t *edge, double load)
     fprintf(to, "color=\"%s\" fontcolor=\"%s\" penwidth=%d", bands[band].colour, bands[band].colour,
             bands[band].width);
     if (band + 1 < BAND_COUNT)
-        fprintf(to, " label=\" %.*f/%.3g\"", load < 9.95, load, edge->gb_per_s);
+        fprintf(to, " label=\" %.*f/%.*f\"", decimals, load, decimals, edge->gb_per_s);
 }
 
 /* The two directions of a link are one line, which shows the fuller of them. */

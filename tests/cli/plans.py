@@ -3,6 +3,7 @@
 import json
 import random
 from collections import Counter, defaultdict
+from itertools import pairwise
 
 import pytest
 from planning.machines import Builder
@@ -118,14 +119,10 @@ def check_flows(graph, plan, demand):
     loads, delivered = Counter(), Counter()
     for flow in plan["flows"]:
         path = flow["path"]
-        assert [(edges[i]["from"], edges[i]["to"]) for i in flow["edges"]] == list(
-            zip(path, path[1:], strict=False)
-        )
+        assert [(edges[i]["from"], edges[i]["to"]) for i in flow["edges"]] == list(pairwise(path))
         assert (path[0], path[-1]) == (endpoints[flow["src"]], endpoints[flow["dst"]])
         stops = [i for i, vertex in enumerate(path) if kinds[vertex] != "pcie_switch"]
-        assert all(
-            tuple(flow["edges"][a:b]) in ways for a, b in zip(stops, stops[1:], strict=False)
-        )
+        assert all(tuple(flow["edges"][a:b]) in ways for a, b in pairwise(stops))
         visited = [path[0], *relays(flow, endpoints), path[-1]]
         assert len(set(visited)) == len(visited) <= MOST_HOPS + 1
         delivered[flow["src"], flow["dst"]] += flow["gb_per_s"]

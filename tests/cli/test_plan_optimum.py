@@ -1,10 +1,16 @@
 """Plans against independent solvers, on seeded random graphs and on real machines."""
 
+import json
+import random
+
 import pytest
 from planning import machines
 from plans import (
+    check_flows,
     check_plan,
+    demand_of,
     endpoints_of,
+    follow_tables,
     make_plan,
     random_cluster,
     random_gpus,
@@ -55,6 +61,20 @@ def test_a_pair_gets_the_maximum_flow_unless_the_relay_limit_binds(tmp_path, see
     assert sum(edge["gb_per_s"] for edge in plan["bottleneck"]) == expected
 
 
+@pytest.mark.parametrize("seed", repeats(2))
+@pytest.mark.parametrize("density", [0.3, 1])
+def test_a_mesh_too_large_for_the_exact_method_comes_close(tmp_path, seed, density):
+    graph, chance = machines.perturbed(machines.full_mesh(40), seed), random.Random(seed)
+    graph["edges"] = [edge for edge in graph["edges"] if chance.random() < density]
+    plan, demand = make_plan(tmp_path, graph, "all-to-all"), demand_of("all-to-all", 40)
+    loads = check_flows(graph, plan, demand)
+    saved = json.loads((tmp_path / "plan.json").read_text())
+    assert follow_tables(saved, demand) == pytest.approx(dict(loads))
+    assert 0.99 < plan["rate_gb_per_s"] / plan["upper_bound_gb_per_s"] <= 1
+    if density == 1:
+        assert plan["rate_gb_per_s"] < plan["upper_bound_gb_per_s"] * (1 - 1e-5), "it is exact"
+
+
 def test_a_path_with_four_relays_is_not_used(tmp_path):
     builder = machines.Builder()
     gpus = [builder.add("h0", f"gpu{i}", "gpu") for i in range(6)]
@@ -65,14 +85,11 @@ def test_a_path_with_four_relays_is_not_used(tmp_path):
 
 
 def test_on_a_mesh_a_pair_triples_its_link_and_all_to_all_does_not_relay(tmp_path):
-    builder = machines.Builder()
-    gpus = [builder.add("h0", f"gpu{i}", "gpu") for i in range(4)]
-    for i, gpu in enumerate(gpus):
-        for other in gpus[:i]:
-            builder.join(gpu, other, "nvlink", 150)
-    pair, _ = check_plan(tmp_path, builder.graph, "pair:0,1")
+    graph = machines.full_mesh(4)
+    gpus = endpoints_of(graph)
+    pair, _ = check_plan(tmp_path, graph, "pair:0,1")
     assert (pair["rate_gb_per_s"], pair["single_path_gb_per_s"]) == (450, 150)
-    every, _ = check_plan(tmp_path, builder.graph, "all-to-all")
+    every, _ = check_plan(tmp_path, graph, "all-to-all")
     assert every["rate_gb_per_s"] == 150
     assert [relays(flow, gpus) for flow in every["flows"]] == [[]] * 12
 

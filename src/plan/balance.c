@@ -1,0 +1,263 @@
+/*
+ * For problems with too many full wires for the simplex method. A wire's price grows exponentially
+ * with its load, and each commodity in turn moves flow to its cheapest path. The steeper the
+ * prices, the closer their equilibrium is to the optimum, and the longer it takes to settle.
+ */
+#include "plan/solver.h"
+
+#include <math.h>
+#include <string.h>
+
+#define WANTED_GAP 0.004
+#define MOST_ROUNDS 400
+#define SWEEPS_EACH_ROUND 4
+#define MOST_ATTEMPTS 3
+#define FIRST_STEEPNESS 4
+#define STEEPER 1.5
+
+typedef struct balancer {
+    solver_t *solver;
+    mgi_simplex_t *lp;
+    double steepness;        /* Prices grow by this many powers of e from idle to full. */
+    double slope, scale;     /* For the present congestion. */
+    double *best_prices;     /* By wire: those that proved the most, */
+    double least_congestion; /* which is this. */
+
+    /* The wires that gain or lose while flow moves from one path to another. */
+    int *gains; /* By wire. */
+    uint32_t touched[2 * MGI_MAX_PATH_EDGES], touched_count;
+} balancer_t;
+
+static double price_at(const balancer_t *self, uint32_t wire, double load)
+{
+    const double capacity = self->lp->capacities[wire];
+    if (capacity == 0)
+        return 0;
+    return self->scale / capacity * exp(self->slope * (load / capacity - self->lp->congestion));
+}
+
+/* Like the simplex method's, prices are scaled so that a unit of demand pays about 1. */
+static void set_prices(balancer_t *self)
+{
+    mgi_simplex_t *lp = self->lp;
+    double *loads = memset(self->solver->loads, 0, lp->wire_count * sizeof(double));
+    for (uint32_t commodity = 0; commodity < lp->commodity_count; commodity++) {
+        EACH_COLUMN (column, self->solver, commodity) {
+            column->is_basic = column->flow > 0;
+            const uint32_t *wires = mgi_column_wires(lp, column);
+            for (uint32_t i = mgi_route_length(&column->route); column->is_basic && i--;)
+                loads[wires[i]] += column->flow;
+        }
+    }
+    lp->congestion = 0;
+    for (uint32_t wire = 0; wire < lp->wire_count; wire++) {
+        if (loads[wire] > 0)
+            lp->congestion = fmax(lp->congestion, loads[wire] / lp->capacities[wire]);
+    }
+    self->slope = self->steepness / lp->congestion;
+    self->scale = 1;
+    double worth = 0;
+    for (uint32_t wire = 0; wire < lp->wire_count; wire++) {
+        lp->prices[wire] = price_at(self, wire, loads[wire]);
+        worth += lp->prices[wire] * lp->capacities[wire] * lp->congestion;
+    }
+    self->scale = self->solver->total_demand / worth;
+    for (uint32_t wire = 0; wire < lp->wire_count; wire++)
+        lp->prices[wire] *= self->scale;
+}
+
+/* ---- Moving flow between known paths ------------------------------------------------------- */
+
+static void find_touched(balancer_t *self, const mgi_column_t *from, const mgi_column_t *to)
+{
+    for (uint32_t i = 0; i < self->touched_count; i++)
+        self->gains[self->touched[i]] = 0;
+    self->touched_count = 0;
+    const uint32_t *wires = mgi_column_wires(self->lp, to);
+    for (uint32_t i = mgi_route_length(&to->route); i--;) {
+        if (self->gains[wires[i]]++ == 0)
+            self->touched[self->touched_count++] = wires[i];
+    }
+    const uint32_t gaining = self->touched_count;
+    wires = mgi_column_wires(self->lp, from);
+    for (uint32_t i = mgi_route_length(&from->route); i--;) {
+        bool is_known = self->gains[wires[i]]-- != 0;
+        for (uint32_t j = 0; j < gaining && !is_known; j++)
+            is_known = self->touched[j] == wires[i];
+        if (!is_known)
+            self->touched[self->touched_count++] = wires[i];
+    }
+}
+
+/* Sets the prices as if `amount` had moved, and gives what one more unit would add to them. */
+static double try_move(balancer_t *self, double amount)
+{
+    double change = 0;
+    for (uint32_t i = 0; i < self->touched_count; i++) {
+        const uint32_t wire = self->touched[i];
+        const int gain = self->gains[wire];
+        if (gain)
+            self->lp->prices[wire] =
+                price_at(self, wire, self->solver->loads[wire] + gain * amount);
+        change += gain * self->lp->prices[wire];
+    }
+    return change;
+}
+
+/* One step of Newton's method towards equal prices, shortened where it would overshoot. */
+static void move_flow(balancer_t *self, mgi_column_t *from, mgi_column_t *to)
+{
+    const mgi_simplex_t *lp = self->lp;
+    const double saving = mgi_simplex_price(lp, from) - mgi_simplex_price(lp, to);
+    if (saving <= LEAST_GAIN)
+        return;
+    find_touched(self, from, to);
+    double curvature = 0;
+    for (uint32_t i = 0; i < self->touched_count; i++) {
+        const uint32_t wire = self->touched[i];
+        const double gain = self->gains[wire];
+        curvature += gain * gain * self->slope * lp->prices[wire] / lp->capacities[wire];
+    }
+    double amount = saving >= from->flow * curvature ? from->flow : saving / curvature;
+    while (try_move(self, amount) + to->cost - from->cost > saving / 2 && amount > 0)
+        amount /= 2;
+    from->flow -= amount;
+    to->flow += amount;
+    for (uint32_t i = 0; i < self->touched_count; i++)
+        self->solver->loads[self->touched[i]] += self->gains[self->touched[i]] * amount;
+}
+
+static mgi_column_t *cheapest_known(const balancer_t *self, uint32_t commodity, double *least)
+{
+    mgi_column_t *best = column_at(self->solver, self->solver->first_columns[commodity]);
+    *least = INFINITY;
+    EACH_COLUMN (column, self->solver, commodity) {
+        const double price = mgi_simplex_price(self->lp, column);
+        if (price < *least) {
+            *least = price;
+            best = column;
+        }
+    }
+    return best;
+}
+
+static mgi_status_t settle(balancer_t *self, int sweeps)
+{
+    for (int sweep = 0; sweep < sweeps; sweep++) {
+        set_prices(self);
+        for (uint32_t commodity = 0; commodity < self->lp->commodity_count; commodity++) {
+            double price;
+            mgi_column_t *best = cheapest_known(self, commodity, &price);
+            EACH_COLUMN (column, self->solver, commodity) {
+                if (column != best && column->flow > 0)
+                    move_flow(self, column, best);
+            }
+        }
+        MGI_TRY(mgi_problem_check_time(self->solver->problem));
+    }
+    set_prices(self);
+    return MGI_OK;
+}
+
+/* ---- Finding paths ------------------------------------------------------------------------- */
+
+/* Gives the share of the wires' worth that the cheapest paths would cost. */
+static mgi_status_t find_new_paths(balancer_t *self, double *share)
+{
+    solver_t *solver = self->solver;
+    MGI_TRY(mgi_solver_search_prices(solver));
+    double paid = 0;
+    for (uint32_t commodity = 0; commodity < self->lp->commodity_count; commodity++) {
+        const double least = mgi_solver_cheapest(solver, commodity);
+        double known;
+        cheapest_known(self, commodity, &known);
+        if (is_cheaper(least, known))
+            MGI_TRY(mgi_solver_add_cheapest(solver, commodity));
+        paid += least * self->lp->demands[commodity];
+    }
+    *share = paid / solver->total_demand;
+    return MGI_OK;
+}
+
+/* The same share, for the paths in use. */
+static double share_spent(const balancer_t *self)
+{
+    double spent = 0;
+    for (uint32_t wire = 0; wire < self->lp->wire_count; wire++)
+        spent += self->lp->prices[wire] * self->solver->loads[wire];
+    return spent / self->solver->total_demand;
+}
+
+/* Rounding errors may have left the flows a little off their demands. */
+static void mend_flows(const balancer_t *self)
+{
+    for (uint32_t commodity = 0; commodity < self->lp->commodity_count; commodity++) {
+        const double demand = self->lp->demands[commodity];
+        double total = 0;
+        EACH_COLUMN (column, self->solver, commodity) {
+            column->flow = fmax(column->flow, column->is_basic ? demand * 1e-12 : 0);
+            total += column->flow;
+        }
+        EACH_COLUMN (column, self->solver, commodity)
+            column->flow *= demand / total;
+    }
+}
+
+static bool is_within(const balancer_t *self, double gap)
+{
+    return self->least_congestion > self->lp->congestion * (1 - gap);
+}
+
+static mgi_status_t converge(balancer_t *self)
+{
+    const mgi_simplex_t *lp = self->lp;
+    for (int round = 0; round < MOST_ROUNDS; round++) {
+        double cheapest;
+        MGI_TRY(settle(self, SWEEPS_EACH_ROUND));
+        MGI_TRY(find_new_paths(self, &cheapest));
+        if (cheapest * lp->congestion > self->least_congestion) {
+            self->least_congestion = cheapest * lp->congestion;
+            memcpy(self->best_prices, lp->prices, lp->wire_count * sizeof(double));
+        }
+        if (is_within(self, WANTED_GAP))
+            break;
+        /* Steepen once the gap owes more to the prices' shape than to their not having settled. */
+        const double spent = share_spent(self);
+        if (1 - spent > fmax(spent - cheapest, WANTED_GAP / 2))
+            self->steepness *= STEEPER;
+    }
+    return MGI_OK;
+}
+
+/* A sweep takes about 1/steepness off the congestion, so a large excess needs gentler prices. */
+static mgi_status_t recover(balancer_t *self)
+{
+    const double steepest = self->steepness;
+    set_prices(self);
+    while (self->steepness > FIRST_STEEPNESS &&
+           !is_within(self, WANTED_GAP + SWEEPS_EACH_ROUND / self->steepness / 4))
+        self->steepness /= STEEPER;
+    while (self->steepness < steepest) {
+        MGI_TRY(settle(self, 2 * SWEEPS_EACH_ROUND));
+        self->steepness *= STEEPER;
+    }
+    return settle(self, 4 * SWEEPS_EACH_ROUND);
+}
+
+mgi_status_t mgi_solve_by_balancing(solver_t *solver)
+{
+    mgi_simplex_t *lp = &solver->lp;
+    balancer_t self = {solver, lp, .steepness = FIRST_STEEPNESS};
+    MGI_TRY(mgi_pool_new(solver->pool, self.gains, lp->wire_count));
+    MGI_TRY(mgi_pool_new(solver->pool, self.best_prices, lp->wire_count));
+    mend_flows(&self);
+    set_prices(&self);
+    for (int attempt = 0; attempt < MOST_ATTEMPTS && !is_within(&self, 3 * WANTED_GAP); attempt++) {
+        self.steepness = FIRST_STEEPNESS;
+        MGI_TRY(converge(&self));
+        MGI_TRY(mgi_solver_untangle(solver));
+        MGI_TRY(recover(&self));
+    }
+    memcpy(lp->prices, self.best_prices, lp->wire_count * sizeof(double));
+    return MGI_OK;
+}

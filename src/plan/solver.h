@@ -1,0 +1,67 @@
+/* What the exact and the approximate method share: the paths found so far, and the router. */
+#ifndef MGI_PLAN_SOLVER_H
+#define MGI_PLAN_SOLVER_H
+
+#include "plan/router.h"
+#include "plan/simplex.h"
+
+/*
+ * Hops cost so little that they only decide between plans of equal rate: one more for all the
+ * traffic weighs as much as this share of the rate. Within a hop, host memory and edges count too.
+ */
+#define HOP_COST 1e-4
+#define STAGING_COST (HOP_COST / 4)
+#define WIRE_COST (HOP_COST / 100)
+#define LEAST_GAIN (WIRE_COST / 50)
+
+typedef struct solver {
+    mgi_pool_t *pool;
+    const mgi_problem_t *problem;
+    const mgi_commodity_t *commodities;
+    const mgi_wire_t *wires;
+    mgi_router_t router;
+    mgi_simplex_t lp;
+    double capacity_unit, demand_unit, total_demand;
+    double *wire_costs, *weights, *loads; /* By wire. */
+    uint32_t *first_columns;              /* By commodity. */
+    uint64_t pivots, work;
+} solver_t;
+
+#define EACH_COLUMN(column, self, commodity)                                                       \
+    for (mgi_column_t *column = column_at(self, (self)->first_columns[commodity]); (column);       \
+         (column) = column_at(self, (column)->next))
+
+static inline mgi_column_t *column_at(const solver_t *self, uint32_t index)
+{
+    return index == MGI_NONE ? NULL : &self->lp.columns.items[index];
+}
+
+static inline bool is_cheaper(double price, double than)
+{
+    return price < than - LEAST_GAIN - 1e-11 * (than < 0 ? -than : than);
+}
+
+/* The new column is its commodity's first. */
+mgi_status_t mgi_solver_add(solver_t *self, uint32_t commodity, mgi_route_t route,
+                            const uint32_t *wires);
+
+/* Sets the router to work with the weights. */
+mgi_status_t mgi_solver_search(solver_t *self, double hop_cost);
+
+/* The same, with what the prices and the costs add up to. */
+mgi_status_t mgi_solver_search_prices(solver_t *self);
+
+/* After a search: what a commodity's cheapest path costs, and adding it. */
+double mgi_solver_cheapest(solver_t *self, uint32_t commodity);
+mgi_status_t mgi_solver_add_cheapest(solver_t *self, uint32_t commodity);
+
+/* Drops unused paths and those that would loop once merged into tables; their flow moves over. */
+mgi_status_t mgi_solver_untangle(solver_t *self);
+
+/* Reaches the optimum, unless the simplex method gets stuck or it takes too much work. */
+mgi_status_t mgi_solve_exactly(solver_t *self);
+
+/* Takes any flows close to the optimum, and leaves prices that prove how close. */
+mgi_status_t mgi_solve_by_balancing(solver_t *self);
+
+#endif
