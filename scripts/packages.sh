@@ -4,6 +4,7 @@
 build_packages=(gcc g++ cmake ninja-build pkgconf libexpat1-dev libhwloc-dev libjansson-dev)
 test_packages=(graphviz iproute2 libcmocka-dev python3 python3-venv)
 bench_packages=(libopenmpi-dev openmpi-bin time)
+fuzz_packages=(clang libclang-rt-dev)
 lint_packages=(clang-format clang-tidy shellcheck python3-venv)
 
 venv=build/venv

@@ -24,10 +24,11 @@ endforeach()
 function(mgi_unit_test name)
     add_executable(test_${name} unit/test_${name}.c)
     target_link_libraries(test_${name} PRIVATE mgi_internal PkgConfig::cmocka m)
+    target_compile_definitions(test_${name} PRIVATE TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
     mgi_test(${name} test_${name})
 endfunction()
 
-foreach(name hash options ring)
+foreach(name hash nics options plan ring)
     mgi_unit_test(${name})
 endforeach()
 
@@ -46,6 +47,15 @@ if(CUDAToolkit_FOUND)
     endif()
 else()
     mgi_test(several_gpus sh -c "echo 'skipped: the stand-in driver needs cuda.h' && exit 77")
+endif()
+
+file(GLOB nvml_wheel ${PROJECT_SOURCE_DIR}/build/venv/lib/python3*/site-packages/nvidia/*/include)
+find_path(MGI_NVML_INCLUDE nvml.h HINTS ${nvml_wheel} ${CUDAToolkit_INCLUDE_DIRS})
+if(MGI_NVML_INCLUDE)
+    add_library(stand_in_nvml SHARED unit/stand_in_nvml.c)
+    set_target_properties(stand_in_nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1
+                          LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/stand_in_nvml)
+    target_include_directories(stand_in_nvml SYSTEM PRIVATE ${MGI_NVML_INCLUDE})
 endif()
 
 if(MGI_TOOLS)

@@ -9,6 +9,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared"
+DATA = ROOT / "tests/data"
 BINARY = os.environ.get("BINARY_UNDER_TEST", str(ROOT / "build/bin/mgi"))
 REAL_TOPOLOGIES = sorted(path.name for path in SHARED.glob("topologies/*.*.*")) or ["any"]
 
@@ -53,3 +54,16 @@ def topology_of(folder, source, *options, **keywords):
     """`source` is a graph or a file's text."""
     (folder / "source").write_text(source if isinstance(source, str) else json.dumps(source))
     return mgi_json("topo", folder / "source", *options, **keywords)
+
+
+def vertices_of(graph, kind):
+    return [vertex for vertex in graph["vertices"] if vertex["kind"] == kind]
+
+
+def links_of(graph, kind, field="gb_per_s"):
+    """One field of each edge of a kind, by its ends' names without their host."""
+    return {
+        (edge["from"].split("/", 1)[-1], edge["to"].split("/", 1)[-1]): edge.get(field)
+        for edge in graph["edges"]
+        if edge["kind"] == kind
+    }

@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# Runs each libFuzzer target from the tests' files and any real ones. The corpus, the log and any
+# input that fails stay in BUILD_FOLDER/corpus.
+# Usage: fuzz.sh BUILD_FOLDER SECONDS [TARGET...]
+set -euo pipefail
+shopt -s nullglob
+build=$1 seconds=$2
+targets=("${@:3}")
+((${#targets[@]})) || targets=(demand hwloc json nccl plan smi)
+failed=0
+
+for target in "${targets[@]}"; do
+    corpus=$build/corpus/$target
+    mkdir -p "$corpus"
+    case $target in
+    demand) echo '[[0, 3, 0, 1], [1e3, 0, 1, 0], [2, 0, 0, 1e-3], [0, 0.5, 7, 0]]' >"$corpus/seed" ;;
+    json) cp tests/data/stored/topology-* "$corpus" ;;
+    plan) cp tests/data/stored/plan-* "$corpus" ;;
+    *) install -m 644 {tests/data,../shared/topologies}/*."$target".* "$corpus" ;;
+    esac
+    if "$build/bin/fuzz_$target" "$corpus" -max_total_time="$seconds" -max_len=65536 -timeout=20 \
+        -artifact_prefix="$corpus-" 2>"$corpus.log"; then
+        echo "$target: clean. $(tail -1 "$corpus.log")"
+    else
+        tail -40 "$corpus.log"
+        failed=1
+    fi
+done
+exit $failed

@@ -1,0 +1,6 @@
+foreach(name demand hwloc json nccl plan smi)
+    add_executable(fuzz_${name} parsers.c)
+    target_compile_definitions(fuzz_${name} PRIVATE TARGET="${name}")
+    target_link_libraries(fuzz_${name} PRIVATE mgi_internal m)
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+endforeach()
