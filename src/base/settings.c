@@ -28,7 +28,7 @@ const mgi_setting_t mgi_setting_table[MGI_SETTING_COUNT] = {
     [MGI_SETTING_TIMEOUT_MS] = {"MGI_TIMEOUT_MS", MGI_SETTING_DURATION, "600000", 1, UINT64_MAX,
                                 NULL,
                                 "A transfer fails if it has not ended this long after it was "
-                                "made."},
+                                "made. It also limits planning."},
     [MGI_SETTING_STALL_MS] = {"MGI_STALL_MS", MGI_SETTING_DURATION, "10000", 1, UINT64_MAX, NULL,
                               "A transfer fails once all of its endpoints have done nothing but "
                               "wait for each other this long."},

@@ -9,7 +9,7 @@ static bool has_demand(const joiner_t *self, uint32_t shape, bool is_out)
     const size_t network = piece->width - 1;
     for (size_t station = 0; station < network; station++) {
         if (piece->demands[is_out ? station * piece->width + network
-                                  : network * piece->width + station])
+                                  : network * piece->width + station] > 0)
             return true;
     }
     return false;

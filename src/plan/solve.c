@@ -36,7 +36,7 @@ static mgi_status_t route_singly(solver_t *self, mgi_solution_t *solution)
     const uint64_t period = 1 + (uint64_t)lp->commodity_count * self->router.arcs.count / 4000000;
     double hop_cost = 0;
     for (uint32_t wire = 0; wire < lp->wire_count; wire++) {
-        self->weights[wire] = self->wires[wire].gb_per_s ? 1 / self->wires[wire].gb_per_s : 0;
+        self->weights[wire] = self->wires[wire].gb_per_s > 0 ? 1 / self->wires[wire].gb_per_s : 0;
         hop_cost += 8 * self->weights[wire];
     }
     MGI_TRY(mgi_solver_search(self, hop_cost));

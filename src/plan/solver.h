@@ -28,7 +28,7 @@ typedef struct solver {
 } solver_t;
 
 #define EACH_COLUMN(column, self, commodity)                                                       \
-    for (mgi_column_t *column = column_at(self, (self)->first_columns[commodity]); (column);       \
+    for (mgi_column_t *(column) = column_at(self, (self)->first_columns[commodity]); (column);       \
          (column) = column_at(self, (column)->next))
 
 static inline mgi_column_t *column_at(const solver_t *self, uint32_t index)
@@ -56,12 +56,12 @@ double mgi_solver_cheapest(solver_t *self, uint32_t commodity);
 mgi_status_t mgi_solver_add_cheapest(solver_t *self, uint32_t commodity);
 
 /* Drops unused paths and those that would loop once merged into tables; their flow moves over. */
-mgi_status_t mgi_solver_untangle(solver_t *self);
+mgi_status_t mgi_solver_untangle(solver_t *solver);
 
 /* Reaches the optimum, unless the simplex method gets stuck or it takes too much work. */
 mgi_status_t mgi_solve_exactly(solver_t *self);
 
 /* Takes any flows close to the optimum, and leaves prices that prove how close. */
-mgi_status_t mgi_solve_by_balancing(solver_t *self);
+mgi_status_t mgi_solve_by_balancing(solver_t *solver);
 
 #endif

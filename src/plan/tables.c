@@ -131,7 +131,7 @@ static mgi_status_t arrive(const mgi_tables_t *tables, step_t *steps, uint32_t d
 mgi_status_t mgi_tables_walk(const mgi_tables_t *tables, uint32_t from, uint32_t to,
                              mgi_path_visitor_t visit, void *context)
 {
-    size_t edges[MGI_MAX_PATH_EDGES];
+    size_t edges[MGI_MAX_PATH_EDGES] = {0};
     step_t steps[MGI_MAX_HOPS + 1];
     steps[0] = (step_t){.at = from, .share = 1};
     MGI_TRY(arrive(tables, steps, 0, to));

@@ -79,7 +79,7 @@ static mgi_status_t read_demand(mgi_pool_t *pool, mgi_traffic_t *traffic,
                                 const mgi_plan_options_t *options)
 {
     const size_t count = traffic->endpoint_count, stations = traffic->stations.count;
-    if (!options->demand || options->demand_rows != count)
+    if (!options->demand || options->demand_rows != count || count == 0)
         return mgi_fail(MGI_ERR_INVALID, "the demand has %zu rows, and there are %zu endpoints",
                         options->demand ? options->demand_rows : 0, count);
     if (count > MGI_MAX_DEMAND_ROWS)

@@ -44,8 +44,8 @@ static mgi_status_t join_plane(copier_t *self, uint32_t index, uint32_t plane)
                           (mgi_edge_t){.from = self->copies[index],
                                        .to = plane,
                                        .kind = MGI_EDGE_NETWORK,
-                                       .assumed = nic->assumed || !nic->gb_per_s,
-                                       .gb_per_s = nic->gb_per_s ? nic->gb_per_s : guess});
+                                       .assumed = nic->assumed || nic->gb_per_s == 0,
+                                       .gb_per_s = nic->gb_per_s > 0 ? nic->gb_per_s : guess});
 }
 
 static mgi_status_t copy_host(copier_t *self, uint64_t number)

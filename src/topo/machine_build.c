@@ -84,7 +84,8 @@ static mgi_status_t add_vertices(builder_t *self)
 static double bond_rate(const builder_t *self, const mgi_bond_t *bond)
 {
     const double each = mgi_machine_part(self->machine, bond->from)->nvlink_gb_per_s;
-    return bond->gb_per_s ? bond->gb_per_s : bond->links * (each ? each : MGI_ASSUMED_NVLINK_RATE);
+    return bond->gb_per_s > 0 ? bond->gb_per_s
+                              : bond->links * (each > 0 ? each : MGI_ASSUMED_NVLINK_RATE);
 }
 
 static bool joins_gpus(const builder_t *self, const mgi_bond_t *bond)
@@ -140,13 +141,14 @@ static mgi_status_t check_symmetry(const builder_t *self)
 static mgi_status_t add_bond(builder_t *self, const mgi_bond_t *bond)
 {
     place_t *from = &self->places[bond->from];
-    const mgi_edge_t edge = {
-        .from = from->vertex,
-        .to = self->places[bond->to].vertex,
-        .kind = MGI_EDGE_NVLINK,
-        .assumed = !bond->gb_per_s && !mgi_machine_part(self->machine, bond->from)->nvlink_gb_per_s,
-        .gb_per_s = bond_rate(self, bond),
-        .links = bond->links};
+    const mgi_edge_t edge = {.from = from->vertex,
+                             .to = self->places[bond->to].vertex,
+                             .kind = MGI_EDGE_NVLINK,
+                             .assumed =
+                                 bond->gb_per_s == 0 &&
+                                 mgi_machine_part(self->machine, bond->from)->nvlink_gb_per_s == 0,
+                             .gb_per_s = bond_rate(self, bond),
+                             .links = bond->links};
     if (!joins_gpus(self, bond))
         return mgi_graph_join(self->graph, edge);
     if (from->fabric == MGI_NONE || from->fabric != self->places[bond->to].fabric)
@@ -188,17 +190,17 @@ static mgi_status_t add_uplink(builder_t *self, uint32_t part)
     mgi_edge_t edge = {.from = self->places[part].vertex, .kind = MGI_EDGE_PCIE};
     do {
         const double rate = mgi_machine_part(self->machine, part)->pcie_gb_per_s;
-        if (rate && (!edge.gb_per_s || rate < edge.gb_per_s))
+        if (rate > 0 && (edge.gb_per_s == 0 || rate < edge.gb_per_s))
             edge.gb_per_s = rate;
         part = mgi_machine_part(self->machine, part)->parent;
     } while (self->places[part].vertex == MGI_NONE);
     edge.to = self->places[part].vertex;
 
     mgi_vertex_t *vertex = &self->graph->vertices.items[edge.from];
-    edge.assumed = !edge.gb_per_s;
+    edge.assumed = edge.gb_per_s == 0;
     edge.gb_per_s =
         rounded(edge.assumed ? fmax(self->assumed_pcie, vertex->gb_per_s) : edge.gb_per_s);
-    if (vertex->kind == MGI_VERTEX_NIC && !vertex->gb_per_s) {
+    if (vertex->kind == MGI_VERTEX_NIC && vertex->gb_per_s == 0) {
         vertex->assumed = true;
         vertex->gb_per_s =
             vertex->rdma ? mgi_assumed_rdma_rate(edge.gb_per_s) : MGI_ASSUMED_ETHERNET_RATE;
@@ -209,8 +211,8 @@ static mgi_status_t add_uplink(builder_t *self, uint32_t part)
 static mgi_status_t add_xpi(builder_t *self, uint32_t from, uint32_t to)
 {
     const mgi_machine_t *machine = self->machine;
-    const bool is_known =
-        machine->distances && machine->distances[from][to] && machine->distances[from][from];
+    const bool is_known = machine->distances && machine->distances[from][to] > 0 &&
+                          machine->distances[from][from] > 0;
     const double share = is_known ? machine->distances[from][from] / machine->distances[from][to]
                                   : LOCAL_DISTANCE / REMOTE_DISTANCE;
     const double base = (double)machine->settings->values[MGI_SETTING_XPI_GB_PER_S];

@@ -86,23 +86,23 @@ static size_t narrow(char *text, size_t bytes)
     return count;
 }
 
-mgi_status_t mgi_read_any(mgi_machine_t *machine, const char *given, size_t bytes)
+mgi_status_t mgi_read_any(mgi_machine_t *machine, const char *text, size_t bytes)
 {
     if (bytes > MGI_MAX_FILE_BYTES)
         return mgi_fail(MGI_ERR_INVALID, "a topology has at most %u MiB", MGI_MAX_FILE_BYTES >> 20);
-    char *text;
-    MGI_TRY(mgi_pool_new(&machine->pool, text, bytes + 1));
-    bytes = narrow(bytes ? memcpy(text, given, bytes) : text, bytes);
-    if (strlen(text) < bytes)
+    char *copy;
+    MGI_TRY(mgi_pool_new(&machine->pool, copy, bytes + 1));
+    bytes = narrow(bytes ? memcpy(copy, text, bytes) : copy, bytes);
+    if (strlen(copy) < bytes)
         return mgi_fail(MGI_ERR_INVALID, "byte %zu is zero, so this is not a text file",
-                        strlen(text) + 1);
+                        strlen(copy) + 1);
     machine->why_no_gpudirect =
         "the file does not say that GPUDirect RDMA works; if it does, set MGI_GDR_FORCE=on";
 
-    cursor_t cursor = {text, 1};
+    cursor_t cursor = {copy, 1};
     const syntax_t syntax = find_document(&cursor);
     if (syntax == NO_DOCUMENT) {
-        const mgi_status_t status = mgi_read_smi(machine, text);
+        const mgi_status_t status = mgi_read_smi(machine, copy);
         if (status == MGI_END)
             return mgi_fail(MGI_ERR_INVALID,
                             "line 1: %s; give MGI's JSON, hwloc XML, NCCL XML or the output of "

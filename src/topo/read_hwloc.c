@@ -190,7 +190,7 @@ static mgi_status_t read_pci(reader_t *self, mgi_element_t *object)
     double rate = 0;
     MGI_TRY(read_pci_id(object, &id));
     MGI_TRY(mgi_xml_real(object, "pci_link_speed", &rate));
-    if (rate)
+    if (rate != 0)
         MGI_TRY(mgi_check_rate(rate));
     if (mgi_pci_is_nvswitch(id) || mgi_xml_has(object, "subtype", "NVSwitch"))
         return number(self, object, MGI_NONE);
@@ -303,9 +303,10 @@ static mgi_status_t read_nvlinks(reader_t *self, const mgi_element_t *matrix, ui
                             "NVLinkBandwidth has %g GB/s in row %u, column %u, and %g the other "
                             "way; it must be symmetric",
                             rate, from, to, back);
-        const double each = gpu->nvlink_gb_per_s ? gpu->nvlink_gb_per_s : MGI_ASSUMED_NVLINK_RATE;
+        const double each =
+            gpu->nvlink_gb_per_s > 0 ? gpu->nvlink_gb_per_s : MGI_ASSUMED_NVLINK_RATE;
         const uint32_t links = (uint32_t)fmax(1, round(rate / each));
-        if (rate)
+        if (rate != 0)
             MGI_TRY(
                 mgi_machine_bond(self->machine, (mgi_bond_t){parts[from], parts[to], links, rate}));
     }

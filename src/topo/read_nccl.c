@@ -30,7 +30,7 @@ static mgi_status_t read_link_rate(const mgi_element_t *pci, double *rate)
         return mgi_fail(MGI_ERR_INVALID, "link_width is %d; it must not be negative", lanes);
     /* A virtual function reports 255 lanes, for "unknown". */
     *rate = lanes == 255 ? 0 : mgi_pcie_rate(gigatransfers, (unsigned)lanes);
-    return *rate ? mgi_check_rate(*rate) : MGI_OK;
+    return *rate != 0 ? mgi_check_rate(*rate) : MGI_OK;
 }
 
 static mgi_status_t read_pci(mgi_machine_t *machine, mgi_element_t *pci)
@@ -83,7 +83,7 @@ static mgi_status_t read_net(mgi_machine_t *machine, const mgi_element_t *net)
         return MGI_OK;
     if (!mgi_xml_has(net, "speed", "-1"))
         MGI_TRY(mgi_xml_real(net, "speed", &megabits));
-    if (megabits)
+    if (megabits != 0)
         MGI_TRY(mgi_check_rate(megabits / 8000));
     MGI_TRY(mgi_machine_add_port(machine, net->mark, name, gdr || names_rdma_device(name), &port));
     mgi_machine_part(machine, port)->vertex.gb_per_s = megabits / 8000;

@@ -55,7 +55,7 @@ static void print_nic(const mgi_topology_t *graph, const mgi_vertex_t *nic)
     if (nic->netdev && strcmp(nic->netdev, mgi_vertex_short_id(nic)) != 0)
         printf("  %s", nic->netdev);
     printf("%s%s", nic->rdma ? "  RDMA" : "", nic->down ? "  down" : "");
-    if (nic->gb_per_s)
+    if (nic->gb_per_s > 0)
         printf("  port %s%.4g", nic->assumed ? "~" : "", nic->gb_per_s);
     printf("\n    %-10s", "gpudirect");
     for (size_t i = 0; i < nic->gpudirect_count; i++)
