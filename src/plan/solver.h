@@ -28,7 +28,7 @@ typedef struct solver {
 } solver_t;
 
 #define EACH_COLUMN(column, self, commodity)                                                       \
-    for (mgi_column_t *(column) = column_at(self, (self)->first_columns[commodity]); (column);       \
+    for (mgi_column_t * (column) = column_at(self, (self)->first_columns[commodity]); (column);    \
          (column) = column_at(self, (column)->next))
 
 static inline mgi_column_t *column_at(const solver_t *self, uint32_t index)
