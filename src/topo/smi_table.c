@@ -223,7 +223,8 @@ static mgi_status_t read_legend(mgi_pool_t *pool, lines_t *lines, const mgi_smi_
 
 mgi_status_t mgi_smi_table_read(mgi_pool_t *pool, char *text, mgi_smi_table_t *table)
 {
-    lines_t lines = {.next = text};
+    lines_t lines = {0};
+    lines.next = text;
     char *header;
     while ((header = next_line(&lines)) && !is_header(header)) {
         const char *rest = after_gpu0(header);
