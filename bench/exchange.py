@@ -1,6 +1,7 @@
-"""The exchange against its peers: on the GPU a bulk exchange and a copy, on the CPU Open MPI."""
+"""The exchange against its peers: a bulk exchange and a copy, NCCL over TCP, and Open MPI."""
 
 import argparse
+import importlib.util
 import json
 import os
 import shutil
@@ -9,9 +10,13 @@ import subprocess
 import sys
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
+
+from peers import loopback
 
 SKIPPED = 77
 CPU_BYTES = "512MiB"
+NETWORK_BYTES = 4 << 30
 BATCHES = ["32KiB", "64KiB", "128KiB", "256KiB", "512KiB", "1MiB", "4MiB"]
 VADER = "--mca pml ob1 --mca btl self,vader"
 MPI_BACK_ENDS = {
@@ -26,10 +31,26 @@ def output(command: list[str]) -> str:
     return subprocess.run(command, check=True, text=True, capture_output=True, timeout=300).stdout
 
 
-def mgi_rate(binaries: Path, row_bytes: int) -> float:
-    options = f"--device cpu --endpoints 2 --row-bytes {row_bytes} --bytes {CPU_BYTES} --json"
-    result = json.loads(output([str(binaries / "mgi"), "bench", "exchange", *options.split()]))
-    return float(result["gb_per_s"])
+def run_mgi(binaries: Path, processes: int, options: str, transport: str) -> dict[str, Any]:
+    """Two endpoints in all. The command fails if a row is wrong."""
+    mgi = str(binaries / "mgi")
+    settings = ["env", f"MGI_TRANSPORTS={transport}", "MGI_NETWORK_IFACES=lo"]
+    bench = [
+        mgi,
+        "bench",
+        "exchange",
+        "--json",
+        "--endpoints",
+        str(2 // processes),
+        *options.split(),
+    ]
+    return dict(json.loads(output([*settings, mgi, "run", "-n", str(processes), "--", *bench])))
+
+
+def line(case: str, mgi: float, peer: float, peer_name: str, **more: object) -> None:
+    figures = {"mgi": round(mgi, 2), "peer": round(peer, 2), "peer_name": peer_name}
+    ratio = {"speedup": round(mgi / peer, 3)}
+    print(json.dumps({"case": case, "unit": "GB/s", **figures, **ratio, **more}), flush=True)
 
 
 def mpi_rates(binaries: Path, back_end: str, row_bytes: int) -> dict[int, float]:
@@ -41,25 +62,60 @@ def mpi_rates(binaries: Path, back_end: str, row_bytes: int) -> dict[int, float]
     return {int(batch): float(rate) for batch, rate in map(str.split, lines)}
 
 
-def compare_on_cpu(binaries: Path, row_bytes: int, rounds: int) -> dict[str, object]:
-    own: list[float] = []
+def compare_on_cpu(binaries: Path, row_bytes: int, rounds: int) -> None:
+    options = f"--device cpu --row-bytes {row_bytes} --bytes {CPU_BYTES}"
+    own: dict[int, list[float]] = {1: [], 2: []}
     theirs: dict[tuple[str, int], list[float]] = defaultdict(list)
     for _ in range(rounds):
         for back_end in MPI_BACK_ENDS:
-            own.append(mgi_rate(binaries, row_bytes))
+            for processes, rates in own.items():
+                rates.append(run_mgi(binaries, processes, options, "shm")["gb_per_s"])
             for batch, rate in mpi_rates(binaries, back_end, row_bytes).items():
                 theirs[back_end, batch].append(rate)
     back_end, batch = max(theirs, key=lambda key: statistics.median(theirs[key]))
-    mgi, peer = statistics.median(own), statistics.median(theirs[back_end, batch])
-    return {
-        "case": f"cpu-{row_bytes}B",
-        "unit": "GB/s",
-        "mgi": round(mgi, 2),
-        "peer": round(peer, 2),
-        "peer_name": f"Open MPI, {back_end}, {batch >> 10} KiB batches",
-        "speedup": round(mgi / peer, 3),
-        "hardware": "2 CPU endpoints",
-    }
+    for processes, suffix in [(1, ""), (2, "-2-processes")]:
+        line(
+            f"cpu-{row_bytes}B{suffix}",
+            statistics.median(own[processes]),
+            statistics.median(theirs[back_end, batch]),
+            f"Open MPI, {back_end}, {batch >> 10} KiB batches",
+            hardware="2 CPU endpoints",
+        )
+
+
+def compare_on_network(binaries: Path) -> None:
+    """Rates count only the rows that change process, in both directions together."""
+    from peers import nccl  # It needs PyTorch.
+
+    options = f"--device cuda --bytes {NETWORK_BYTES} --repeat 3"
+    best = max(nccl.SETTINGS, key=lambda setting: nccl.remote_rate(setting, NETWORK_BYTES // 2))
+    own, theirs, raw = [], [], []
+    for _ in range(3):
+        own.append(run_mgi(binaries, 2, options, "tcp")["remote_gb_per_s"])
+        theirs.append(nccl.remote_rate(best, NETWORK_BYTES))
+        raw.append(max(loopback.rate(count, NETWORK_BYTES) for count in (2, 4, 8)))
+    peers = {f"NCCL, {nccl.describe(best)}": theirs, "raw loopback TCP": raw}
+    for name, rates in peers.items():
+        line(
+            "gpu-16B-2-processes-tcp",
+            statistics.median(own),
+            statistics.median(rates),
+            name,
+            hardware="2 processes time-sliced on one GPU, over loopback",
+        )
+
+
+def compare_on_gpu(binaries: Path) -> None:
+    if not (binaries / "exchange_gpu").exists():
+        skip("the GPU cases: the build has no CUDA toolkit")
+        return
+    status = subprocess.call([binaries / "exchange_gpu"])
+    if status not in (0, SKIPPED):
+        sys.exit(1)
+    if status == 0 and importlib.util.find_spec("torch"):
+        compare_on_network(binaries)
+    else:
+        skip("the network case: it needs a GPU, and PyTorch for NCCL")
 
 
 def skip(reason: str) -> None:
@@ -73,19 +129,15 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=5, help="turns of the CPU cases")
     options = parser.parse_args()
 
-    if options.device != "cpu":
-        if not (options.bin / "exchange_gpu").exists():
-            skip("the GPU cases: the build has no CUDA toolkit")
-        elif subprocess.call([options.bin / "exchange_gpu"]) not in (0, SKIPPED):
-            return 1
-    if options.device == "cuda":
-        return 0
-    if not shutil.which("mpirun") or not (options.bin / "exchange_mpi").exists():
-        skip("the CPU cases: they need Open MPI")
-        return 0
+    has_mpi = shutil.which("mpirun") and (options.bin / "exchange_mpi").exists()
     try:
-        for row_bytes in (16, 64):
-            print(json.dumps(compare_on_cpu(options.bin, row_bytes, options.rounds)), flush=True)
+        if options.device != "cpu":
+            compare_on_gpu(options.bin)
+        if options.device != "cuda" and not has_mpi:
+            skip("the CPU cases: they need Open MPI")
+        elif options.device != "cuda":
+            for row_bytes in (16, 64):
+                compare_on_cpu(options.bin, row_bytes, options.rounds)
     except subprocess.CalledProcessError as error:
         print(f"{error}\n{error.stderr}", file=sys.stderr)
         return 1

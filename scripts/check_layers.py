@@ -9,7 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # Lowest first. A folder may include itself and any before it.
-LAYERS = ["base", "topo", "plan", "device", "transport", "channel", "group"]
+LAYERS = [
+    *["base", "net", "topo", "plan", "device"],
+    *["transport", "flow", "channel", "control", "group"],
+]
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)[>"]')
 
 

@@ -1,7 +1,8 @@
 # shellcheck shell=bash disable=SC2034
 # What ./dev needs on a machine, and how it gets there.
 
-build_packages=(gcc g++ cmake ninja-build pkgconf libexpat1-dev libhwloc-dev libjansson-dev)
+build_packages=(gcc g++ cmake ninja-build pkgconf libevent-dev libexpat1-dev libhwloc-dev
+    libjansson-dev libssl-dev libucx-dev)
 test_packages=(graphviz iproute2 libcmocka-dev python3 python3-venv)
 bench_packages=(libopenmpi-dev openmpi-bin time)
 fuzz_packages=(clang libclang-rt-dev)

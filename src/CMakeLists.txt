@@ -1,5 +1,8 @@
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(mgi_needs REQUIRED IMPORTED_TARGET GLOBAL expat hwloc>=2.5 jansson>=2.11)
+pkg_check_modules(mgi_needs REQUIRED IMPORTED_TARGET GLOBAL expat hwloc>=2.5 jansson>=2.11
+                  libcrypto libevent_core>=2.1)
+# UCX is loaded at run time, so only its headers are needed.
+pkg_check_modules(mgi_ucx REQUIRED ucx>=1.10)
 
 add_library(mgi_objects OBJECT
     base/file.c
@@ -12,21 +15,57 @@ add_library(mgi_objects OBJECT
     base/thread.c
     channel/arena.c
     channel/blueprint.c
+    channel/budget.c
     channel/channel.c
     channel/failure.c
     channel/grid_size.c
+    channel/homes.c
     channel/launch_cpu.c
     channel/launch_gpu.c
+    channel/meeting.c
     channel/port.c
     channel/port_exchange.c
     channel/port_receive.c
     channel/port_send.c
+    channel/remotes.c
+    channel/roster.c
     channel/simd.c
+    channel/swap.c
     channel/transfer.c
     channel/watchdog.c
+    control/agent.c
+    control/channels.c
+    control/controller.c
+    control/jobs.c
+    control/launcher.c
+    control/planner.c
+    control/registry.c
+    control/status.c
+    control/tables.c
     device/ledger.c
     device/memory.c
+    device/shared.c
+    flow/calls.c
+    flow/directory.c
+    flow/flow.c
+    flow/gather.c
+    flow/peers.c
+    flow/receiver.c
+    flow/routes.c
+    flow/sender.c
+    flow/stream.c
+    group/devices.c
+    group/contacts.c
     group/group.c
+    group/membership.c
+    group/venue.c
+    net/address.c
+    net/connection.c
+    net/frame.c
+    net/gate.c
+    net/handshake.c
+    net/loop.c
+    net/socket.c
     plan/balance.c
     plan/by_hosts.c
     plan/exact.c
@@ -58,6 +97,7 @@ add_library(mgi_objects OBJECT
     topo/hardware.c
     topo/machine.c
     topo/machine_build.c
+    topo/merge.c
     topo/nvml.c
     topo/read_any.c
     topo/read_hwloc.c
@@ -68,12 +108,16 @@ add_library(mgi_objects OBJECT
     topo/sysfs.c
     topo/topology.c
     topo/xml.c
-    transport/mapped.c)
+    transport/tcp.c
+    transport/transport.c
+    transport/ucx.c
+    transport/ucx_library.c)
 target_link_libraries(mgi_objects PRIVATE PkgConfig::mgi_needs)
 target_include_directories(mgi_objects PRIVATE . ../include)
+target_include_directories(mgi_objects SYSTEM PRIVATE ${mgi_ucx_INCLUDE_DIRS})
 set_target_properties(mgi_objects PROPERTIES C_VISIBILITY_PRESET hidden POSITION_INDEPENDENT_CODE ON)
 if(MGI_HAVE_CUDA)
-    target_sources(mgi_objects PRIVATE device/cuda_driver.c device/gpu_cuda.c)
+    target_sources(mgi_objects PRIVATE device/cuda_driver.c device/cuda_memory.c device/gpu_cuda.c)
     target_include_directories(mgi_objects SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 else()
     target_sources(mgi_objects PRIVATE device/gpu_absent.c)

@@ -17,7 +17,10 @@ add_executable(mgi
     mgi/picture.c
     mgi/plan.c
     mgi/plan_report.c
+    mgi/run.c
+    mgi/services.c
     mgi/shuffle.c
+    mgi/status.c
     mgi/tbl.c
     mgi/topo.c)
 target_link_libraries(mgi PRIVATE mgi_work)

@@ -44,7 +44,9 @@ MGI_API const char *mgi_version(void);
     X(MGI_ERR_ENDPOINT, -12, "an endpoint raised an error")                                        \
     X(MGI_ERR_CORRUPT, -13, "a link delivered damaged data")                                       \
     X(MGI_ERR_DEVICE, -14, "CUDA reported an error")                                               \
-    X(MGI_ERR_SYSTEM, -15, "the operating system reported an error")
+    X(MGI_ERR_SYSTEM, -15, "the operating system reported an error")                               \
+    X(MGI_ERR_PEER, -16, "another process was lost, or cannot be reached")                         \
+    X(MGI_ERR_DENIED, -17, "access was denied")
 
 /** Failures are negative. MGI_AGAIN and MGI_END are not failures. */
 typedef enum mgi_status {
@@ -64,7 +66,12 @@ MGI_API const char *mgi_last_error(void);
 
 /* ---- Groups -------------------------------------------------------------------------------- */
 
-/** The endpoints of one job, numbered from 0. Thread-safe. */
+/**
+ * The endpoints of one job, numbered from 0, in one process or many. Thread-safe.
+ *
+ * Each process has a rank, and owns a run of endpoints; rank 0 has the first. A call that is said
+ * to be collective must be made by every rank, and such calls in the same order.
+ */
 typedef struct mgi_group mgi_group_t;
 
 /** In place of a GPU's ordinal: the endpoint is a CPU thread. */
@@ -81,17 +88,38 @@ typedef enum mgi_device_kind {
 
 typedef struct mgi_group_options {
     size_t struct_size;    /**< Set by MGI_GROUP_OPTIONS_INIT. */
-    size_t endpoint_count; /**< Default: one for each GPU, or for each core. */
-    uint64_t device_kind;  /**< An mgi_device_kind_t. Endpoint i gets GPU i modulo their number. */
+    size_t endpoint_count; /**< In this process. Default: 1; if alone, one for each GPU or core. */
+    uint64_t device_kind;  /**< An mgi_device_kind_t. A host's endpoints take its GPUs in turns. */
     const int *devices;    /**< Each endpoint's CUDA ordinal or MGI_CPU; overrides device_kind. */
+
+    /* Left at zero, these come from $MGI_RANK and $MGI_SIZE, or from mpirun, srun or torchrun. */
+    uint64_t rank;
+    uint64_t rank_count; /**< 1 makes a group of this process alone, under any launcher. */
+    const char *id;      /**< From mgi_group_id_create(). Default: the job's own. */
+    uint64_t timeout_ms; /**< For all ranks to arrive. Default: $MGI_JOIN_MS. */
 } mgi_group_options_t;
 
 #define MGI_GROUP_OPTIONS_INIT                                                                     \
     {                                                                                              \
-        sizeof(mgi_group_options_t), 0, 0, NULL                                                    \
+        sizeof(mgi_group_options_t), 0, 0, NULL, 0, 0, NULL, 0                                     \
     }
 
-/** Makes a group, and reads the MGI_* settings that its channels will use. */
+#define MGI_GROUP_ID_BYTES 320
+
+/**
+ * Makes the id of a new group, as text to pass to its ranks. It holds a token, so keep it private.
+ *
+ * This process runs the group's controller, and should be one of its ranks.
+ *
+ * @param address  Where to listen, as ADDRESS or ADDRESS:PORT, for ranks on other hosts. NULL means
+ *                 the service at $MGI_CONTROLLER if that is set, and otherwise loopback.
+ */
+MGI_API mgi_status_t mgi_group_id_create(const char *address, char id[MGI_GROUP_ID_BYTES]);
+
+/**
+ * Makes a group, and reads the MGI_* settings that its channels will use. Collective; ranks may
+ * arrive in any order.
+ */
 MGI_API mgi_status_t mgi_group_create(const mgi_group_options_t *options, mgi_group_t **out);
 
 /** Accepts NULL. @retval MGI_ERR_BUSY  The group still has channels, and stays valid. */
@@ -100,8 +128,39 @@ MGI_API mgi_status_t mgi_group_destroy(mgi_group_t *group);
 /** The number of endpoints; 0 for NULL. */
 MGI_API int mgi_group_size(const mgi_group_t *group);
 
-/** Gives the CUDA ordinal of `endpoint`, or MGI_CPU. */
+/** Gives the CUDA ordinal of `endpoint` in its own process, or MGI_CPU. */
 MGI_API mgi_status_t mgi_group_device(const mgi_group_t *group, int endpoint, int *device);
+
+/** This process's rank, and the number of ranks; 0 for NULL. */
+MGI_API int mgi_group_rank(const mgi_group_t *group);
+MGI_API int mgi_group_rank_count(const mgi_group_t *group);
+
+typedef struct mgi_rank_info {
+    size_t struct_size; /**< Set by MGI_RANK_INFO_INIT. */
+    const char *host;   /**< Valid as long as the group. */
+    int first_endpoint;
+    int endpoint_count;
+    int64_t is_lost; /**< It has died, fallen silent or left. */
+} mgi_rank_info_t;
+
+#define MGI_RANK_INFO_INIT                                                                         \
+    {                                                                                              \
+        sizeof(mgi_rank_info_t), NULL, 0, 0, 0                                                     \
+    }
+
+MGI_API mgi_status_t mgi_group_rank_info(const mgi_group_t *group, int rank, mgi_rank_info_t *info);
+
+#define MGI_MAX_GATHER_BYTES 1048576
+
+/**
+ * Gives every rank the `bytes` of host memory that each brings, in the order of their ranks. With 0
+ * bytes it is a barrier. Collective.
+ *
+ * @param timeout_ms  0 means $MGI_TIMEOUT_MS.
+ * @retval MGI_ERR_PEER  mgi_last_error() names a rank that was lost.
+ */
+MGI_API mgi_status_t mgi_group_all_gather(mgi_group_t *group, const void *own, size_t bytes,
+                                          void *all, uint64_t timeout_ms);
 
 /* ---- Channels ------------------------------------------------------------------------------ */
 
@@ -131,7 +190,7 @@ typedef struct mgi_channel_options {
     /**
      * The caller's allocator: both functions or neither. They are called only while the channel
      * is made and destroyed. `allocate` returns NULL on failure, and memory that no queued GPU
-     * work still uses.
+     * work still uses. Host memory that other processes map does not come from it.
      */
     void *(*allocate)(void *context, mgi_memory_kind_t kind, int device, size_t bytes);
     void (*release)(void *context, mgi_memory_kind_t kind, int device, void *memory, size_t bytes);
@@ -158,13 +217,14 @@ typedef struct mgi_channel_size {
         sizeof(mgi_channel_size_t), 0, 0, 0, 0, 0, 0                                               \
     }
 
-/** Says what mgi_channel_create() would allocate, and allocates none of it. */
+/** Says the most that mgi_channel_create() would allocate in this process, and allocates none. */
 MGI_API mgi_status_t mgi_channel_measure(const mgi_group_t *group,
                                          const mgi_channel_options_t *options,
                                          mgi_channel_size_t *size);
 
 /**
  * Joins every source to every destination. Options left at zero shrink to fit the budget.
+ * Collective: all ranks give the same options, but for their allocators.
  *
  * @retval MGI_ERR_INVALID   The budget is too small, say; mgi_last_error() names the lowest.
  * @retval MGI_ERR_NO_ROUTE  $MGI_TRANSPORTS leaves two endpoints unconnected.
@@ -172,7 +232,11 @@ MGI_API mgi_status_t mgi_channel_measure(const mgi_group_t *group,
 MGI_API mgi_status_t mgi_channel_create(mgi_group_t *group, const mgi_channel_options_t *options,
                                         mgi_channel_t **out);
 
-/** Accepts NULL. @retval MGI_ERR_BUSY  The channel still has a transfer, and stays valid. */
+/**
+ * Accepts NULL. Waits up to $MGI_STOP_MS for ranks that map this one's GPU memory to do the same.
+ *
+ * @retval MGI_ERR_BUSY  The channel still has a transfer, and stays valid.
+ */
 MGI_API mgi_status_t mgi_channel_destroy(mgi_channel_t *channel);
 
 /** Gives the static name of the transport that carries rows from `source` to `destination`. */
@@ -212,7 +276,8 @@ typedef struct mgi_transfer_options {
     }
 
 /**
- * Starts a transfer, which every source and destination must then join. Allocates nothing.
+ * Starts a transfer, which every source and destination must then join. Allocates no buffers.
+ * Every rank with an endpoint in the channel makes the same transfers, and launches its own.
  *
  * @param row_bytes  MGI_MIN_ROW_BYTES to MGI_MAX_ROW_BYTES, or MGI_RECORDS.
  * @retval MGI_ERR_BUSY  The channel's previous transfer has not been destroyed.
@@ -254,7 +319,7 @@ typedef struct mgi_stats {
     }
 
 /**
- * Counts what `source` sent to `destination`; either may be MGI_EVERY.
+ * Counts what `source` sent to `destination`; either may be MGI_EVERY. Sources are this process's.
  *
  * @retval MGI_ERR_BUSY  mgi_transfer_wait() has not yet given a result.
  */
@@ -269,7 +334,7 @@ typedef struct mgi_launch {
     void *kernel;       /**< A cudaKernel_t or CUkernel whose first parameter is an mgi::Grid. */
     void *const *arguments; /**< The address of each later argument. */
     size_t argument_count;
-    const int *endpoints; /**< Default: the channel's GPU endpoints. */
+    const int *endpoints; /**< Default: this process's GPU endpoints in the channel. */
     size_t endpoint_count;
     void *stream;                  /**< A cudaStream_t. Default: each GPU's default stream. */
     void *const *endpoint_streams; /**< By endpoint number; overrides `stream`. */

@@ -9,6 +9,8 @@
 #include <string.h>
 #include <strings.h>
 
+#define ALL_TRANSPORTS "peer,host,ipc,shm,ucx,tcp"
+
 const mgi_setting_t mgi_setting_table[MGI_SETTING_COUNT] = {
     [MGI_SETTING_BUDGET_BYTES] = {"MGI_BUDGET_BYTES", MGI_SETTING_SIZE, "256MiB", 1, UINT64_MAX,
                                   NULL,
@@ -28,16 +30,16 @@ const mgi_setting_t mgi_setting_table[MGI_SETTING_COUNT] = {
     [MGI_SETTING_TIMEOUT_MS] = {"MGI_TIMEOUT_MS", MGI_SETTING_DURATION, "600000", 1, UINT64_MAX,
                                 NULL,
                                 "A transfer fails if it has not ended this long after it was "
-                                "made. It also limits planning."},
+                                "made. It also limits planning and collective calls."},
     [MGI_SETTING_STALL_MS] = {"MGI_STALL_MS", MGI_SETTING_DURATION, "10000", 1, UINT64_MAX, NULL,
                               "A transfer fails once all of its endpoints have done nothing but "
                               "wait for each other this long."},
     [MGI_SETTING_STOP_MS] =
         {"MGI_STOP_MS", MGI_SETTING_DURATION, "10000", 1, UINT64_MAX, NULL,
          "How long a call waits for the endpoints of a failed transfer to stop."},
-    [MGI_SETTING_TRANSPORTS] = {"MGI_TRANSPORTS", MGI_SETTING_SET, "peer,host", 0, 0, "peer,host",
-                                "The transports that links may use: rings in the receiving GPU's "
-                                "memory, or in host memory."},
+    [MGI_SETTING_TRANSPORTS] =
+        {"MGI_TRANSPORTS", MGI_SETTING_SET, ALL_TRANSPORTS, 0, 0, ALL_TRANSPORTS,
+         "The transports that links may use. A list with neither peer nor host leaves both on."},
     [MGI_SETTING_SIMD] = {"MGI_SIMD", MGI_SETTING_CHOICE, "avx512", 0, 0, "none,avx2,avx512",
                           "The widest vector instructions that CPU endpoints use, where the "
                           "processor has them."},
@@ -54,6 +56,31 @@ const mgi_setting_t mgi_setting_table[MGI_SETTING_COUNT] = {
     [MGI_SETTING_XPI_GB_PER_S] = {"MGI_XPI_GB_PER_S", MGI_SETTING_NUMBER, "50", 1, 100000, NULL,
                                   "The rate between NUMA nodes is this, times their local "
                                   "distance, over the distance between them."},
+    [MGI_SETTING_JOB] = {"MGI_JOB", MGI_SETTING_TEXT, "", 0, 0, NULL,
+                         "The job's name. Unset: the launcher's."},
+    [MGI_SETTING_RANK] = {"MGI_RANK", MGI_SETTING_TEXT, "", 0, 0, NULL,
+                          "This process's number in its job, from 0. Unset: the launcher's."},
+    [MGI_SETTING_JOB_SIZE] = {"MGI_SIZE", MGI_SETTING_TEXT, "", 0, 0, NULL,
+                              "How many processes the job has. Unset: the launcher's, or 1."},
+    [MGI_SETTING_ROOT] = {"MGI_ROOT", MGI_SETTING_TEXT, "", 0, 0, NULL,
+                          "ADDRESS:PORT at which rank 0 runs the controller."},
+    [MGI_SETTING_CONTROLLER] =
+        {"MGI_CONTROLLER", MGI_SETTING_TEXT, "", 0, 0, NULL,
+         "ADDRESS:PORT of a running `mgi controller`. It wins over MGI_ROOT."},
+    [MGI_SETTING_TOKEN] =
+        {"MGI_TOKEN", MGI_SETTING_TEXT, "", 0, 0, NULL,
+         "The secret that every connection must prove. Any address but loopback needs one."},
+    [MGI_SETTING_TOKEN_FILE] = {"MGI_TOKEN_FILE", MGI_SETTING_TEXT, "", 0, 0, NULL,
+                                "A file whose first line is that secret."},
+    [MGI_SETTING_JOIN_MS] = {"MGI_JOIN_MS", MGI_SETTING_DURATION, "120000", 1, UINT64_MAX, NULL,
+                             "How long making a group waits for its other processes."},
+    [MGI_SETTING_HEARTBEAT_MS] =
+        {"MGI_HEARTBEAT_MS", MGI_SETTING_DURATION, "10000", 500, UINT64_MAX, NULL,
+         "A process that falls silent counts as lost within this time. Give all the same."},
+    [MGI_SETTING_STREAMS] =
+        {"MGI_STREAMS", MGI_SETTING_NUMBER, "auto", 1, 16, NULL,
+         "Threads that move a channel's rows over the network, each with its own connections. At "
+         "most one for each lane. Auto: up to 6, as cores allow."},
 };
 
 static bool parse_digits(const char **text, uint64_t *value)

@@ -4,19 +4,30 @@
 
 #include "channel/blueprint.h"
 
+enum { MGI_ARENA_GPU, MGI_ARENA_HOST, MGI_ARENA_COUNT };
+
 typedef struct mgi_arena {
     mgi_region_t *region;
     uint64_t bytes;
     uint64_t control_bytes; /* At the start, and zero at first. The rest is payload. */
 } mgi_arena_t;
 
-/* One endpoint's memory. */
+/* One endpoint's memory. Of another rank's it has only the regions that this one maps. */
 typedef struct mgi_home {
-    mgi_arena_t arenas[MGI_TRANSPORT_COUNT]; /* By the transport whose rings it holds. */
+    mgi_arena_t arenas[MGI_ARENA_COUNT];
+    bool is_shared; /* Another rank needs its host arena. */
     mgi_view_t view;
     mgi_view_t *view_address; /* Where workers load it from, followed by the links. */
     uint64_t *abort;
     char *worker_memory; /* CPU endpoints only. */
+
+    /* By the endpoint at the other end. Laying out fills in the parts that lie in this home. */
+    mgi_link_t *links_in, *links_out;
+
+    /* For staged links. The first member's home also has the flow's buffers. */
+    mgi_link_t inlet;
+    uint64_t *outlet_cell_users;
+    char *staging;
 } mgi_home_t;
 
 static inline uint64_t mgi_round_up(uint64_t value, uint64_t unit)
@@ -27,17 +38,19 @@ static inline uint64_t mgi_round_up(uint64_t value, uint64_t unit)
 /* Lays out the private memory of a worker that holds up to `lanes_held` lanes. */
 mgi_worker_map_t mgi_worker_map(const mgi_shape_t *shape, uint32_t lanes_held);
 
-/*
- * Sizes the arenas. Once they have regions it also sets the pointers in `home`, and this
- * endpoint's part of `links`, which has an entry for each pair.
- */
-void mgi_home_lay_out(mgi_home_t *home, const mgi_blueprint_t *blueprint, int endpoint,
-                      mgi_link_t *links);
+/* Sizes the arenas. Once they have regions it also sets the pointers in `home`. */
+void mgi_home_lay_out(mgi_home_t *home, const mgi_blueprint_t *blueprint, int endpoint);
 
-/* Allocates and links the homes of all members; `homes` is by endpoint, and starts as zeros. */
-mgi_status_t mgi_homes_build(mgi_home_t *homes, const mgi_blueprint_t *blueprint);
+/* `homes` is by endpoint, and starts as zeros. This allocates and links this rank's members'. */
+mgi_status_t mgi_homes_allocate(mgi_home_t *homes, const mgi_blueprint_t *blueprint);
 
-/* Also undoes a build that failed. */
-void mgi_homes_free(mgi_home_t *homes, int count);
+/* Completes the links between `own` and `peer`, from the parts that lie in the peer's home. */
+void mgi_home_link(mgi_home_t *own, int peer, mgi_link_t from_own, mgi_link_t to_own);
+
+/* Writes the views, once every link is complete. */
+mgi_status_t mgi_homes_initialise(const mgi_home_t *homes, const mgi_blueprint_t *blueprint);
+
+/* Frees this rank's homes, or else unmaps the others. It also undoes a build that failed. */
+void mgi_homes_free(mgi_home_t *homes, const mgi_roster_t *roster, bool own);
 
 #endif

@@ -2,18 +2,8 @@
 
 #include "base/sized.h"
 #include "base/status.h"
-#include "channel/arena.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
-
-/* docs/architecture.md gives the measurements behind these. */
-#define LANES_PER_SM 4U
-#define GPU_SLOT_BYTES 32768U
-#define CPU_SLOT_BYTES 262144U
-#define GPU_SLOT_COUNT 3U
-#define CPU_SLOT_COUNT 8U
-#define MOST_CELLS 32U
 
 static mgi_status_t read_roles(mgi_blueprint_t *blueprint, const int *list, size_t count,
                                bool sources)
@@ -38,9 +28,37 @@ static mgi_status_t read_roles(mgi_blueprint_t *blueprint, const int *list, size
                             endpoint);
         *flag = true;
     }
-    *(sources ? &blueprint->shape.source_count : &blueprint->shape.destination_count) =
-        (uint32_t)count;
+    *(sources ? &blueprint->source_count : &blueprint->shape.destination_count) = (uint32_t)count;
     return MGI_OK;
+}
+
+static mgi_status_t choose_transport(const mgi_roster_t *roster, int source, int destination,
+                                     mgi_transport_t *transport)
+{
+    const int from = roster->devices[source], to = roster->devices[destination];
+    if (roster->directory.rank_of[source] != roster->directory.rank_of[destination])
+        return mgi_roster_transport(roster, source, destination, transport);
+    if (mgi_roster_owns(roster, source))
+        return mgi_transport_choose(roster->gpu, roster->settings.values[MGI_SETTING_TRANSPORTS],
+                                    from, to, transport);
+    /* Inside another process only the name matters here, and this is what it will try first. */
+    *transport = from == MGI_CPU || to == MGI_CPU ? MGI_TRANSPORT_HOST : MGI_TRANSPORT_PEER;
+    return MGI_OK;
+}
+
+static void note_link(mgi_blueprint_t *blueprint, int source, int destination,
+                      mgi_transport_t transport)
+{
+    const mgi_roster_t *roster = blueprint->roster;
+    const int from = roster->devices[source], to = roster->devices[destination];
+    blueprint->transports[mgi_blueprint_pair(blueprint, source, destination)] = (uint8_t)transport;
+    blueprint->has_gpu |= from != MGI_CPU || to != MGI_CPU;
+    if (!mgi_roster_owns(roster, source) && !mgi_roster_owns(roster, destination))
+        return;
+    blueprint->shape.system_scope |= transport != MGI_TRANSPORT_PEER || from != to;
+    blueprint->has_staged_links |= mgi_transport_is_staged(transport);
+    blueprint->stages_from_gpu |=
+        mgi_transport_is_staged(transport) && mgi_roster_owns(roster, source) && from != MGI_CPU;
 }
 
 static mgi_status_t choose_transports(mgi_blueprint_t *blueprint)
@@ -48,147 +66,58 @@ static mgi_status_t choose_transports(mgi_blueprint_t *blueprint)
     const mgi_roster_t *roster = blueprint->roster;
     for (int source = 0; source < roster->size; source++) {
         for (int destination = 0; destination < roster->size; destination++) {
+            mgi_transport_t transport;
             if (!mgi_blueprint_links(blueprint, source, destination))
                 continue;
-            const int from = roster->devices[source];
-            const int to = roster->devices[destination];
-            mgi_transport_t transport;
-            if (mgi_transport_choose(roster->gpu, roster->settings.values[MGI_SETTING_TRANSPORTS],
-                                     from, to, &transport) != MGI_OK)
+            if (choose_transport(roster, source, destination, &transport) != MGI_OK)
                 return mgi_fail(MGI_ERR_NO_ROUTE, "no transport joins endpoint %d to %d (%s)",
                                 source, destination, mgi_last_error());
-            blueprint->transports[mgi_blueprint_pair(blueprint, source, destination)] =
-                (uint8_t)transport;
-            blueprint->shape.system_scope |= transport != MGI_TRANSPORT_PEER || from != to;
-            if (blueprint->any_gpu == MGI_CPU)
-                blueprint->any_gpu = from != MGI_CPU ? from : to;
+            note_link(blueprint, source, destination, transport);
         }
     }
     return MGI_OK;
 }
 
-/* Enough for the member with the largest share of a GPU to fill it. */
-static uint32_t default_lanes(const mgi_blueprint_t *blueprint)
+/* All of a rank's destinations have their sources in the same ranks, and so as many links. */
+static void survey_members(mgi_blueprint_t *blueprint)
 {
-    const mgi_roster_t *roster = blueprint->roster;
-    uint32_t lanes = 1;
-    for (int gpu = 0; roster->gpu && gpu < roster->gpu->count; gpu++) {
-        uint32_t sharing = 0;
-        for (int endpoint = 0; endpoint < roster->size; endpoint++)
-            sharing += mgi_blueprint_has(blueprint, endpoint) && roster->devices[endpoint] == gpu;
-        const uint32_t blocks = LANES_PER_SM * roster->gpu->infos[gpu].sm_count;
-        if (sharing && blocks / sharing > lanes)
-            lanes = blocks / sharing;
+    int destination = -1;
+    MGI_EACH_OWN (endpoint, blueprint) {
+        blueprint->first_member = blueprint->first_member < 0 ? endpoint : blueprint->first_member;
+        if (blueprint->any_gpu == MGI_CPU)
+            blueprint->any_gpu = blueprint->roster->devices[endpoint];
+        destination = blueprint->roles[endpoint].is_destination ? endpoint : destination;
     }
-    return lanes;
-}
-
-/* A CPU thread gains from large batches, as long as those it is filling stay in its L2 cache. */
-static uint32_t default_slot_bytes(const mgi_blueprint_t *blueprint)
-{
-    uint32_t bytes = blueprint->any_gpu == MGI_CPU ? CPU_SLOT_BYTES : GPU_SLOT_BYTES;
-    while (bytes > GPU_SLOT_BYTES &&
-           bytes * blueprint->shape.destination_count > 2 * CPU_SLOT_BYTES)
-        bytes /= 2;
-    return bytes;
-}
-
-static void measure(mgi_blueprint_t *blueprint)
-{
-    mgi_shape_t *shape = &blueprint->shape;
-    shape->head_bytes = (uint32_t)mgi_round_up(
-        sizeof(mgi_ring_head_t) + shape->slot_count * sizeof(mgi_batch_header_t), 128);
-
-    mgi_channel_size_t *size = &blueprint->size;
-    size->lanes = shape->lanes;
-    size->slot_bytes = shape->slot_bytes;
-    size->slot_count = shape->slot_count;
-    size->endpoint_bytes = 0;
-    size->total_bytes = 0;
-    for (int endpoint = 0; endpoint < blueprint->roster->size; endpoint++) {
-        if (!mgi_blueprint_has(blueprint, endpoint))
+    bool has_inlet = false;
+    for (int source = 0; destination >= 0 && source < blueprint->roster->size; source++) {
+        if (!blueprint->roles[source].is_source)
             continue;
-        mgi_home_t home = {0};
-        mgi_home_lay_out(&home, blueprint, endpoint, NULL);
-        const uint64_t bytes = home.arenas[0].bytes + home.arenas[1].bytes;
-        size->total_bytes += bytes;
-        size->endpoint_bytes = bytes > size->endpoint_bytes ? bytes : size->endpoint_bytes;
+        const bool is_staged =
+            mgi_transport_is_staged(mgi_blueprint_transport(blueprint, source, destination));
+        blueprint->shape.inbound_count += !is_staged || !has_inlet;
+        has_inlet |= is_staged;
     }
 }
 
-/* Gives up whatever costs least speed. Returns false once `shape` is down to `floor`. */
-static bool shrink(mgi_shape_t *shape, const mgi_shape_t *floor)
+uint32_t mgi_blueprint_transports_to(const mgi_blueprint_t *blueprint, int rank)
 {
-    if (shape->slot_bytes > floor->slot_bytes)
-        shape->slot_bytes /= 2;
-    else if (shape->slot_count > floor->slot_count && shape->slot_count > GPU_SLOT_COUNT)
-        shape->slot_count = GPU_SLOT_COUNT;
-    else if (shape->lanes > floor->lanes)
-        shape->lanes -= (shape->lanes + 7) / 8;
-    else if (shape->cell_count > floor->cell_count)
-        shape->cell_count /= 2;
-    else if (shape->slot_count > floor->slot_count)
-        shape->slot_count = floor->slot_count;
-    else
-        return false;
-    return true;
-}
-
-static uint32_t given_or(uint64_t given, uint32_t otherwise)
-{
-    return given ? (uint32_t)given : otherwise;
-}
-
-static mgi_status_t fit_budget(mgi_blueprint_t *blueprint, const mgi_channel_options_t *options)
-{
-    const mgi_settings_t *settings = &blueprint->roster->settings;
-    uint64_t budget, lanes, slot_bytes, slot_count;
-    if (mgi_setting_choose(settings, MGI_SETTING_BUDGET_BYTES, "budget_bytes",
-                           options->budget_bytes, &budget) != MGI_OK ||
-        mgi_setting_choose(settings, MGI_SETTING_LANES, "lanes", options->lanes, &lanes) !=
-            MGI_OK ||
-        mgi_setting_choose(settings, MGI_SETTING_SLOT_BYTES, "slot_bytes", options->slot_bytes,
-                           &slot_bytes) != MGI_OK ||
-        mgi_setting_choose(settings, MGI_SETTING_SLOT_COUNT, "slot_count", options->slot_count,
-                           &slot_count) != MGI_OK)
-        return MGI_ERR_INVALID;
-    slot_bytes = mgi_round_up(slot_bytes, MGI_ALIGNMENT);
-
-    mgi_shape_t *shape = &blueprint->shape;
-    shape->lanes = given_or(lanes, 1);
-    shape->slot_bytes = given_or(slot_bytes, MGI_MAX_ROW_BYTES);
-    shape->slot_count = given_or(slot_count, 2);
-    shape->cell_count = 1;
-    measure(blueprint);
-    const mgi_shape_t floor = *shape;
-    blueprint->size.lowest_budget_bytes = blueprint->size.endpoint_bytes;
-    if (budget < blueprint->size.lowest_budget_bytes)
-        return mgi_fail(
-            MGI_ERR_INVALID,
-            "the budget is %" PRIu64 " bytes, and this channel needs at least %" PRIu64
-            " for each endpoint; raise budget_bytes or MGI_BUDGET_BYTES%s",
-            budget, blueprint->size.lowest_budget_bytes,
-            lanes || slot_bytes || slot_count ? ", or lower lanes, slot_bytes or slot_count" : "");
-
-    shape->lanes = given_or(lanes, default_lanes(blueprint));
-    shape->slot_bytes = given_or(slot_bytes, default_slot_bytes(blueprint));
-    shape->slot_count =
-        given_or(slot_count, blueprint->any_gpu == MGI_CPU ? CPU_SLOT_COUNT : GPU_SLOT_COUNT);
-    /* The pool gets up to a quarter of the budget, and no more than its senders can use. */
-    while (shape->cell_count < MOST_CELLS && shape->cell_count <= budget / 8 / MGI_CELL_BYTES &&
-           shape->cell_count <= shape->source_count * shape->lanes)
-        shape->cell_count *= 2;
-
-    do
-        measure(blueprint);
-    while (blueprint->size.endpoint_bytes > budget && shrink(shape, &floor));
-    return MGI_OK;
+    uint32_t mask = 0;
+    MGI_EACH_OWN (own, blueprint) {
+        MGI_EACH_OF_RANK (peer, blueprint, rank) {
+            if (mgi_blueprint_links(blueprint, own, peer))
+                mask |= 1U << mgi_blueprint_transport(blueprint, own, peer);
+            if (mgi_blueprint_links(blueprint, peer, own))
+                mask |= 1U << mgi_blueprint_transport(blueprint, peer, own);
+        }
+    }
+    return mask;
 }
 
 mgi_status_t mgi_blueprint_draw(mgi_blueprint_t *blueprint, const mgi_roster_t *roster,
                                 const mgi_channel_options_t *given)
 {
     mgi_channel_options_t options;
+    *blueprint = (mgi_blueprint_t){.roster = roster};
     mgi_status_t status = mgi_sized_read(&options, sizeof(options), given, "mgi_channel_options_t");
     if (status != MGI_OK)
         return status;
@@ -200,6 +129,7 @@ mgi_status_t mgi_blueprint_draw(mgi_blueprint_t *blueprint, const mgi_roster_t *
         .roster = roster,
         .roles = calloc(size, sizeof(mgi_role_t)),
         .transports = calloc(size, size),
+        .first_member = -1,
         .any_gpu = MGI_CPU,
         .shape.group_size = (uint32_t)size,
         .allocator = {options.allocate, options.release, options.allocator_context},
@@ -212,11 +142,9 @@ mgi_status_t mgi_blueprint_draw(mgi_blueprint_t *blueprint, const mgi_roster_t *
         status = read_roles(blueprint, options.destinations, options.destination_count, false);
     if (status == MGI_OK)
         status = choose_transports(blueprint);
-    if (status == MGI_OK)
-        status = fit_budget(blueprint, &options);
-    if (status != MGI_OK)
-        mgi_blueprint_free(blueprint);
-    return status;
+    MGI_TRY(status);
+    survey_members(blueprint);
+    return mgi_blueprint_fit(blueprint, &options);
 }
 
 void mgi_blueprint_free(mgi_blueprint_t *blueprint)

@@ -1,7 +1,9 @@
 #include "channel/channel.h"
 
 #include "base/thread.h"
+#include "channel/meeting.h"
 #include "channel/port.h"
+#include "channel/remotes.h"
 #include "channel/watchdog.h"
 
 #include <stdlib.h>
@@ -34,26 +36,28 @@ static mgi_status_t equip(mgi_member_t *member)
     return status;
 }
 
-static mgi_status_t add_members(mgi_channel_t *channel)
+mgi_status_t mgi_channel_add_members(mgi_channel_t *channel)
 {
-    const mgi_roster_t *roster = channel->blueprint.roster;
+    const mgi_blueprint_t *blueprint = &channel->blueprint;
+    const mgi_roster_t *roster = blueprint->roster;
     channel->members = calloc((size_t)roster->size, sizeof(mgi_member_t));
     channel->homes = calloc((size_t)roster->size, sizeof(mgi_home_t));
     if (!channel->members || !channel->homes)
         return no_memory();
 
-    mgi_status_t status = mgi_homes_build(channel->homes, &channel->blueprint);
-    for (int endpoint = 0; endpoint < roster->size && status == MGI_OK; endpoint++) {
-        if (!mgi_blueprint_has(&channel->blueprint, endpoint))
-            continue;
+    MGI_TRY(mgi_homes_allocate(channel->homes, blueprint));
+    MGI_EACH_OWN (endpoint, blueprint) {
         mgi_member_t *member = &channel->members[channel->member_count++];
         member->channel = channel;
         member->endpoint = endpoint;
         member->device = roster->devices[endpoint];
         member->home = &channel->homes[endpoint];
-        status = equip(member);
+        MGI_TRY(equip(member));
     }
-    return status;
+    channel->transfer.shape = blueprint->shape;
+    channel->transfer.shape.abort =
+        channel->member_count ? channel->members[0].home->abort : &channel->own_abort;
+    return MGI_OK;
 }
 
 static void free_member(mgi_member_t *member)
@@ -74,8 +78,8 @@ static void free_channel(mgi_channel_t *channel)
 {
     for (int i = 0; i < channel->member_count; i++)
         free_member(&channel->members[i]);
-    if (channel->homes)
-        mgi_homes_free(channel->homes, channel->blueprint.roster->size);
+    mgi_remotes_close(channel);
+    mgi_homes_free(channel->homes, channel->blueprint.roster, true);
     free(channel->homes);
     free(channel->members);
     mgi_blueprint_free(&channel->blueprint);
@@ -85,33 +89,46 @@ static void free_channel(mgi_channel_t *channel)
     free(channel);
 }
 
-mgi_status_t mgi_channel_open(const mgi_roster_t *roster, mgi_watchdog_t *watchdog,
+static mgi_status_t build_alone(mgi_channel_t *channel)
+{
+    MGI_TRY(mgi_channel_add_members(channel));
+    return mgi_homes_initialise(channel->homes, &channel->blueprint);
+}
+
+mgi_status_t mgi_channel_open(mgi_roster_t *roster, mgi_watchdog_t *watchdog,
                               const mgi_channel_options_t *options, mgi_channel_t **out)
 {
-    mgi_channel_t *channel = calloc(1, sizeof(*channel));
-    if (!channel)
-        return no_memory();
-    mgi_status_t status = mgi_blueprint_draw(&channel->blueprint, roster, options);
-    if (status != MGI_OK) {
-        free(channel);
-        return status;
-    }
-    pthread_mutex_init(&channel->lock, NULL);
-    mgi_cond_init(&channel->changed);
-    mgi_cond_init(&channel->work);
-
-    status = add_members(channel);
-    if (status != MGI_OK) {
+    mgi_status_t status = MGI_AGAIN;
+    mgi_text_t refusal;
+    mgi_text_clear(&refusal);
+    while (status == MGI_AGAIN) {
+        mgi_channel_t *channel = calloc(1, sizeof(*channel));
+        if (!channel)
+            return no_memory();
+        pthread_mutex_init(&channel->lock, NULL);
+        mgi_cond_init(&channel->changed);
+        mgi_cond_init(&channel->work);
+        channel->transfer.channel = channel;
+        channel->watchdog = watchdog;
+        status = mgi_blueprint_draw(&channel->blueprint, roster, options);
+        if (roster->peers)
+            status = mgi_meet(channel, roster, status);
+        else if (status == MGI_OK)
+            status = build_alone(channel);
+        if (status == MGI_OK) {
+            mgi_watchdog_add(watchdog, channel);
+            *out = channel;
+            return MGI_OK;
+        }
+        if (status == MGI_AGAIN)
+            mgi_text_add(&refusal, "; before that, %s", mgi_last_error());
+        mgi_text_t cause;
+        mgi_text_clear(&cause);
+        mgi_text_add(&cause, "%s%s", mgi_last_error(), refusal.data);
         free_channel(channel);
-        return status;
+        mgi_set_error("%s", cause.data);
     }
-    channel->transfer.channel = channel;
-    channel->transfer.shape = channel->blueprint.shape;
-    channel->transfer.shape.abort = channel->members[0].home->abort;
-    channel->watchdog = watchdog;
-    mgi_watchdog_add(watchdog, channel);
-    *out = channel;
-    return MGI_OK;
+    return status;
 }
 
 mgi_status_t mgi_channel_destroy(mgi_channel_t *channel)
@@ -139,6 +156,9 @@ mgi_status_t mgi_channel_member(const mgi_channel_t *channel, int endpoint, mgi_
             return MGI_OK;
         }
     }
+    if (mgi_blueprint_has(&channel->blueprint, endpoint))
+        return mgi_fail(MGI_ERR_INVALID, "endpoint %d belongs to rank %d; make this call there",
+                        endpoint, channel->blueprint.roster->directory.rank_of[endpoint]);
     return mgi_fail(MGI_ERR_INVALID,
                     "endpoint %d is neither a source nor a destination of the channel", endpoint);
 }

@@ -1,7 +1,8 @@
 /*
  * A channel, its members and its one transfer.
  *
- * Locks are taken in the order watchdog, channel. No CUDA call is made under either.
+ * Locks are taken in the order watchdog or peers' listeners, then channel. No CUDA call is made
+ * under any of them. Members are this rank's endpoints.
  */
 #ifndef MGI_CHANNEL_CHANNEL_H
 #define MGI_CHANNEL_CHANNEL_H
@@ -78,6 +79,8 @@ struct mgi_channel {
     int member_count;
     mgi_watchdog_t *watchdog;
     mgi_channel_t *next_watched;
+    struct mgi_remotes *remotes; /* NULL if the group is one process. */
+    uint64_t own_abort;          /* For a rank with no member. */
 
     pthread_mutex_t lock;
     pthread_cond_t changed; /* The transfer failed, or a member's phase changed. */
@@ -86,8 +89,12 @@ struct mgi_channel {
     mgi_transfer_t transfer;
 };
 
-mgi_status_t mgi_channel_open(const mgi_roster_t *roster, mgi_watchdog_t *watchdog,
+/* Collective. */
+mgi_status_t mgi_channel_open(mgi_roster_t *roster, mgi_watchdog_t *watchdog,
                               const mgi_channel_options_t *options, mgi_channel_t **out);
+
+/* Gives the members their memory. */
+mgi_status_t mgi_channel_add_members(mgi_channel_t *channel);
 
 /* Fails, with the last error set, if `endpoint` is not in the channel. */
 mgi_status_t mgi_channel_member(const mgi_channel_t *channel, int endpoint, mgi_member_t **member);

@@ -1,10 +1,12 @@
 #include "channel/failure.h"
 
 #include "base/thread.h"
+#include "channel/remotes.h"
 
 #include <mgi/detail/pulse.h>
 
 #include <inttypes.h>
+#include <stdio.h>
 
 static bool can_fail(const mgi_transfer_t *transfer)
 {
@@ -17,6 +19,7 @@ static void stop(mgi_transfer_t *transfer, mgi_status_t status)
     transfer->failed_at = mgi_now();
     mgi_signal_set(transfer->shape.abort, transfer->shape.transfer);
     pthread_cond_broadcast(&transfer->channel->changed);
+    mgi_remotes_spread_failure(transfer);
 }
 
 static mgi_status_t describe_fault(mgi_text_t *text, const mgi_member_t *member, mgi_fault_t fault,
@@ -148,6 +151,9 @@ static void describe_member(mgi_text_t *text, const mgi_member_t *member)
             peer = its_peer;
         }
     }
+    char other[32] = "another host";
+    if (peer != MGI_ANY_SOURCE)
+        snprintf(other, sizeof(other), "endpoint %d", peer);
     switch (chosen) {
     case MGI_ACTIVITY_RUNNING:
         mgi_text_add(text, "is working");
@@ -159,10 +165,10 @@ static void describe_member(mgi_text_t *text, const mgi_member_t *member)
         mgi_text_add(text, "waits for endpoint %d to join", peer);
         break;
     case MGI_ACTIVITY_AWAITS_ROWS:
-        mgi_text_add(text, "waits for rows from endpoint %d", peer);
+        mgi_text_add(text, "waits for rows from %s", other);
         break;
     case MGI_ACTIVITY_UNFINISHED:
-        mgi_text_add(text, "waits for rows from endpoint %d, and has not called finish", peer);
+        mgi_text_add(text, "waits for rows from %s, and has not called finish", other);
         break;
     case MGI_ACTIVITY_LEFT:
         mgi_text_add(text, "has closed its port");
@@ -170,7 +176,7 @@ static void describe_member(mgi_text_t *text, const mgi_member_t *member)
     }
 }
 
-static void describe_members(mgi_text_t *text, const mgi_channel_t *channel)
+void mgi_describe_members(mgi_text_t *text, const mgi_channel_t *channel)
 {
     mgi_text_clear(text);
     /* The absent come first: they are the likely cause, and a long report is cut short. */
@@ -188,7 +194,8 @@ static void describe_members(mgi_text_t *text, const mgi_channel_t *channel)
 void mgi_transfer_fail_late(mgi_transfer_t *transfer)
 {
     mgi_text_t report;
-    describe_members(&report, transfer->channel);
+    mgi_describe_members(&report, transfer->channel);
+    mgi_remotes_describe(&report, transfer);
     mgi_transfer_fail(transfer, MGI_ERR_TIMEOUT,
                       "the transfer did not end within %" PRIu64 " ms (raise timeout_ms or "
                       "MGI_TIMEOUT_MS if it needs longer): %s",
@@ -198,7 +205,8 @@ void mgi_transfer_fail_late(mgi_transfer_t *transfer)
 void mgi_transfer_fail_stalled(mgi_transfer_t *transfer)
 {
     mgi_text_t report;
-    describe_members(&report, transfer->channel);
+    mgi_describe_members(&report, transfer->channel);
+    mgi_remotes_describe(&report, transfer);
     mgi_transfer_fail(transfer, MGI_ERR_STALLED,
                       "every endpoint has waited for %" PRIu64 " ms (a blocked sender must keep "
                       "receiving, and every source must finish): %s",

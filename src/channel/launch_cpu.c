@@ -2,6 +2,7 @@
 #include "base/thread.h"
 #include "channel/failure.h"
 #include "channel/port.h"
+#include "channel/remotes.h"
 #include "channel/transfer.h"
 
 /* These two need the lock. */
@@ -14,6 +15,7 @@ static void activate(mgi_member_t *member)
 static void deactivate(mgi_member_t *member)
 {
     member->phase = MGI_PHASE_ENDED;
+    mgi_remotes_report(&member->channel->transfer);
     pthread_cond_broadcast(&member->channel->changed);
 }
 

@@ -147,6 +147,10 @@ static bool is_one(const char *variable)
 
 static mgi_status_t check_environment(const call_t *call)
 {
+    if (call->transfer->channel->blueprint.stages_from_gpu && is_one("CUDA_LAUNCH_BLOCKING"))
+        return mgi_fail(MGI_ERR_REFUSED,
+                        "with CUDA_LAUNCH_BLOCKING=1 no copy can start while a kernel "
+                        "runs, so no row could reach the network; unset it");
     if ((call->set.count > 1 || !call->whole) && is_one("CUDA_LAUNCH_BLOCKING"))
         return mgi_fail(
             MGI_ERR_REFUSED,

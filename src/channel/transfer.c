@@ -4,6 +4,7 @@
 #include "base/sized.h"
 #include "base/thread.h"
 #include "channel/failure.h"
+#include "channel/remotes.h"
 #include "channel/watchdog.h"
 
 #include <inttypes.h>
@@ -60,6 +61,7 @@ static void start(mgi_transfer_t *transfer, size_t row_bytes, const mgi_transfer
         member->phase = MGI_PHASE_ABSENT;
         member->workers = 0;
     }
+    mgi_remotes_begin(transfer);
 }
 
 mgi_status_t mgi_transfer_create(mgi_channel_t *channel, size_t row_bytes,
@@ -143,6 +145,7 @@ static void poll_grid(mgi_transfer_t *transfer, mgi_member_t *leader)
 
 typedef struct census {
     const mgi_member_t *running; /* One of them. */
+    int awaited_rank;            /* One that has not reported its end; or -1. */
     bool only_grids;             /* Nothing that the condition variable announces is awaited. */
 } census_t;
 
@@ -155,7 +158,7 @@ static census_t take_census(mgi_transfer_t *transfer)
     }
     mgi_transfer_collect_fault(transfer);
 
-    census_t census = {NULL, true};
+    census_t census = {NULL, -1, true};
     bool absent = false;
     MGI_EACH_MEMBER (member, transfer->channel) {
         absent |= member->phase == MGI_PHASE_ABSENT;
@@ -165,7 +168,10 @@ static census_t take_census(mgi_transfer_t *transfer)
             !(member->phase == MGI_PHASE_ACTIVE && member->grid))
             census.only_grids = false;
     }
-    if (!census.running && (!absent || transfer->result != MGI_OK))
+    census.only_grids &= census.running != NULL;
+    mgi_remotes_report(transfer);
+    census.awaited_rank = mgi_remotes_awaited(transfer);
+    if (!census.running && census.awaited_rank < 0 && (!absent || transfer->result != MGI_OK))
         transfer->settled = true;
     return census;
 }
@@ -200,12 +206,14 @@ static mgi_status_t await(mgi_transfer_t *transfer, uint64_t timeout_ms)
             mgi_transfer_fail_late(transfer);
             continue;
         }
-        if (transfer->result != MGI_OK && census.running &&
+        if (transfer->result != MGI_OK &&
             now >= mgi_after_ms(transfer->failed_at > began ? transfer->failed_at : began, stop_ms))
             return mgi_fail(transfer->result,
-                            "endpoint %d has not stopped within %" PRIu64 " ms (it must return on "
+                            "%s %d has not stopped within %" PRIu64 " ms (it must return on "
                             "MGI_FAILED), after: %s",
-                            census.running->endpoint, stop_ms, transfer->error.data);
+                            census.running ? "endpoint" : "rank",
+                            census.running ? census.running->endpoint : census.awaited_rank,
+                            stop_ms, transfer->error.data);
         if (now >= until)
             return MGI_AGAIN;
         nap(transfer, census.only_grids, now - began, until);
@@ -279,6 +287,7 @@ static mgi_status_t count(const mgi_transfer_t *transfer, int source, int destin
     mgi_member_t *named;
     if ((source != MGI_EVERY && mgi_channel_member(transfer->channel, source, &named) != MGI_OK) ||
         (destination != MGI_EVERY &&
+         !mgi_blueprint_has(&transfer->channel->blueprint, destination) &&
          mgi_channel_member(transfer->channel, destination, &named) != MGI_OK))
         return MGI_ERR_INVALID;
     if (!transfer->settled)

@@ -2,6 +2,7 @@
 
 #include "base/thread.h"
 #include "channel/failure.h"
+#include "channel/remotes.h"
 
 #include <mgi/detail/signal.h>
 #include <mgi/hash.h>
@@ -69,19 +70,24 @@ static survey_t take_survey(mgi_channel_t *channel, bool restart)
 static bool watch(mgi_transfer_t *transfer, uint64_t now)
 {
     mgi_transfer_collect_fault(transfer);
-    if (!transfer->exists || transfer->settled || transfer->result != MGI_OK)
+    if (!transfer->exists || transfer->settled)
         return false;
+    /* Other ranks must hear of this one's end even if its caller is not waiting. */
+    const bool has_reported = mgi_remotes_report(transfer);
+    if (transfer->result != MGI_OK)
+        return !has_reported;
 
     const survey_t survey = take_survey(transfer->channel, false);
     if (survey.all_left)
-        return false;
+        return !has_reported;
     if (now >= mgi_after_ms(transfer->started_at, transfer->timeout_ms)) {
         mgi_transfer_fail_late(transfer);
     } else if (!survey.all_waiting) {
         transfer->moves_seen = 0;
     } else if (survey.moves != transfer->moves_seen) {
         transfer->moves_seen = take_survey(transfer->channel, true).moves;
-    } else if (survey.least_waited_ns >= mgi_after_ms(0, transfer->stall_ms)) {
+    } else if (survey.least_waited_ns >= mgi_after_ms(0, transfer->stall_ms) &&
+               mgi_remotes_are_stalled(transfer, survey.least_waited_ns, now)) {
         mgi_transfer_fail_stalled(transfer);
     }
     return true;

@@ -2,7 +2,7 @@
 #ifndef MGI_DEVICE_CUDA_DRIVER_H
 #define MGI_DEVICE_CUDA_DRIVER_H
 
-#include <mgi/mgi.h>
+#include "device/gpu.h"
 
 #include <cuda.h>
 
@@ -29,6 +29,15 @@
     X(cuMemHostAlloc)                                                                              \
     X(cuMemFreeHost)                                                                               \
     X(cuMemcpyHtoDAsync)                                                                           \
+    X(cuMemcpyDtoHAsync)                                                                           \
+    X(cuMemHostRegister)                                                                           \
+    X(cuMemHostUnregister)                                                                         \
+    X(cuMemGetAddressRange)                                                                        \
+    X(cuIpcGetMemHandle)                                                                           \
+    X(cuIpcOpenMemHandle)                                                                          \
+    X(cuIpcCloseMemHandle)                                                                         \
+    X(cuStreamQuery)                                                                               \
+    X(cuStreamDestroy)                                                                             \
     X(cuPointerGetAttributes)                                                                      \
     X(cuStreamCreate)                                                                              \
     X(cuStreamSynchronize)                                                                         \
@@ -59,6 +68,8 @@ extern mgi_cuda_t mgi_cuda;
 
 /* Fills in mgi_cuda and initialises the driver. Call it once. */
 mgi_status_t mgi_cuda_load(void);
+
+void mgi_cuda_add_memory_ops(mgi_gpu_ops_t *ops);
 
 /* Turns a driver's result into a status. `action` completes "CUDA could not ...". */
 mgi_status_t mgi_cuda_check(CUresult result, const char *action);

@@ -35,6 +35,12 @@ typedef struct mgi_stream {
     bool joins_legacy; /* ...or one that it waits for, and that waits for it. */
 } mgi_stream_t;
 
+/* Names GPU memory to another process. */
+typedef struct mgi_gpu_handle {
+    char bytes[64];
+    uint64_t offset; /* From the start of the allocation that `bytes` names. */
+} mgi_gpu_handle_t;
+
 typedef struct mgi_gpu_ops {
     int count;
     int driver_version;
@@ -51,6 +57,20 @@ typedef struct mgi_gpu_ops {
     mgi_status_t (*allocate)(mgi_memory_kind_t kind, size_t bytes, void **memory);
     void (*release)(mgi_memory_kind_t kind, void *memory);
     bool (*is_of_kind)(int gpu, mgi_memory_kind_t kind, const void *memory);
+
+    /* Lets every GPU reach host memory, at the same address. */
+    mgi_status_t (*pin)(void *memory, size_t bytes);
+    void (*unpin)(void *memory);
+
+    mgi_status_t (*share)(void *memory, mgi_gpu_handle_t *handle);
+    mgi_status_t (*map)(const mgi_gpu_handle_t *handle, char **memory);
+    void (*unmap)(const mgi_gpu_handle_t *handle, char *memory);
+
+    /* Copies to pinned memory, which need no free SM. Destroying a queue waits for them. */
+    mgi_status_t (*create_queue)(void **queue);
+    void (*destroy_queue)(void *queue);
+    mgi_status_t (*download)(void *queue, void *to, const void *from, size_t bytes);
+    mgi_status_t (*query_queue)(void *queue); /* MGI_AGAIN until it is empty. */
 
     /* Waits for the copy alone, and needs no free SM. */
     mgi_status_t (*upload)(int gpu, void *to, const void *from, size_t bytes);

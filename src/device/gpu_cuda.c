@@ -79,43 +79,6 @@ static mgi_status_t connect_gpus(int gpu, int owner)
     return MGI_OK;
 }
 
-static mgi_status_t allocate(mgi_memory_kind_t kind, size_t bytes, void **memory)
-{
-    if (kind == MGI_MEMORY_PINNED)
-        return mgi_cuda_check(
-            mgi_cuda.cuMemHostAlloc(memory, bytes,
-                                    CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP),
-            "allocate pinned memory");
-    CUdeviceptr address = 0;
-    const CUresult result = mgi_cuda.cuMemAlloc(&address, bytes);
-    *memory = (void *)address;
-    return mgi_cuda_check(result, "allocate GPU memory");
-}
-
-static void release(mgi_memory_kind_t kind, void *memory)
-{
-    if (kind == MGI_MEMORY_PINNED)
-        mgi_cuda.cuMemFreeHost(memory);
-    else
-        mgi_cuda.cuMemFree((CUdeviceptr)memory);
-}
-
-static bool is_of_kind(int gpu, mgi_memory_kind_t kind, const void *memory)
-{
-    unsigned type = 0;
-    int ordinal = -1;
-    CUdeviceptr address = 0;
-    CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                                        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-                                        CU_POINTER_ATTRIBUTE_DEVICE_POINTER};
-    void *values[] = {&type, &ordinal, &address};
-    if (mgi_cuda.cuPointerGetAttributes(3, attributes, values, (CUdeviceptr)memory) != CUDA_SUCCESS)
-        return false;
-    if (kind == MGI_MEMORY_PINNED)
-        return type == CU_MEMORYTYPE_HOST && address == (CUdeviceptr)memory;
-    return type == CU_MEMORYTYPE_DEVICE && ordinal == gpu;
-}
-
 static mgi_status_t upload(int gpu, void *to, const void *from, size_t bytes)
 {
     CUresult result = mgi_cuda.cuMemcpyHtoDAsync((CUdeviceptr)to, from, bytes, gpus[gpu].uploads);
@@ -248,9 +211,6 @@ static mgi_gpu_ops_t cuda_ops = {
     .enter = enter,
     .leave = leave,
     .connect = connect_gpus,
-    .allocate = allocate,
-    .release = release,
-    .is_of_kind = is_of_kind,
     .upload = upload,
     .load_kernel = load_kernel,
     .blocks_per_sm = blocks_per_sm,
@@ -310,6 +270,7 @@ static void discover(void)
         return;
     }
     int count = 0;
+    mgi_cuda_add_memory_ops(&cuda_ops);
     mgi_cuda.cuDriverGetVersion(&cuda_ops.driver_version);
     mgi_cuda.cuDeviceGetCount(&count);
     cuda_ops.count = count < MOST_GPUS ? count : MOST_GPUS;

@@ -2,10 +2,12 @@
 
 #include "base/status.h"
 #include "device/ledger.h"
+#include "device/shared.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static _Atomic(mgi_region_t *) deferred;
 
@@ -25,10 +27,42 @@ static void leave(const mgi_region_t *region)
         region->ops->leave();
 }
 
+static mgi_status_t map(mgi_region_t *region)
+{
+    const bool is_own = region->origin == MGI_ORIGIN_SHARED;
+    region->allocator = (mgi_allocator_t){0};
+    if (region->kind == MGI_MEMORY_GPU)
+        return region->ops->map(&region->handle, &region->base);
+    if (is_own)
+        MGI_TRY(mgi_shared_create(region->bytes, &region->descriptor));
+    mgi_status_t status = mgi_shared_map(region->descriptor, region->bytes, &region->base);
+    if (status == MGI_OK && region->kind == MGI_MEMORY_PINNED &&
+        (status = region->ops->pin(region->base, region->bytes)) != MGI_OK)
+        mgi_shared_unmap(region->base, region->bytes);
+    if (status != MGI_OK && is_own)
+        close(region->descriptor);
+    return status;
+}
+
+static void unmap(const mgi_region_t *region)
+{
+    if (region->kind == MGI_MEMORY_GPU) {
+        region->ops->unmap(&region->handle, region->base);
+        return;
+    }
+    if (region->kind == MGI_MEMORY_PINNED)
+        region->ops->unpin(region->base);
+    mgi_shared_unmap(region->base, region->bytes);
+    if (region->origin == MGI_ORIGIN_SHARED)
+        close(region->descriptor);
+}
+
 static void release(const mgi_region_t *region)
 {
     const mgi_allocator_t *allocator = &region->allocator;
-    if (allocator->release)
+    if (region->origin != MGI_ORIGIN_PRIVATE)
+        unmap(region);
+    else if (allocator->release)
         allocator->release(allocator->context, region->kind, region->gpu, region->base,
                            region->bytes);
     else if (region->kind == MGI_MEMORY_HOST)
@@ -78,7 +112,7 @@ mgi_status_t mgi_region_create(const mgi_region_t *wanted, mgi_region_t **out)
 
     mgi_status_t status = enter(region);
     if (status == MGI_OK) {
-        status = allocate(region);
+        status = region->origin == MGI_ORIGIN_PRIVATE ? allocate(region) : map(region);
         leave(region);
     }
     if (status != MGI_OK) {
@@ -126,6 +160,14 @@ void mgi_region_destroy(mgi_region_t *region)
     while (!atomic_compare_exchange_weak(&deferred, &region->next_deferred, region)) {
     }
     mgi_region_free_deferred();
+}
+
+mgi_status_t mgi_region_share(const mgi_region_t *region, mgi_gpu_handle_t *handle)
+{
+    MGI_TRY(enter(region));
+    const mgi_status_t status = region->ops->share(region->base, handle);
+    leave(region);
+    return status;
 }
 
 mgi_status_t mgi_region_write(const mgi_region_t *region, const void *from, size_t bytes)

@@ -10,6 +10,12 @@ typedef struct mgi_allocator {
     void *context;
 } mgi_allocator_t;
 
+typedef enum mgi_origin {
+    MGI_ORIGIN_PRIVATE,
+    MGI_ORIGIN_SHARED, /* Host memory that other processes can map. No allocator is asked. */
+    MGI_ORIGIN_FOREIGN /* Another process's, from `handle` or `descriptor`. */
+} mgi_origin_t;
+
 typedef struct mgi_region {
     char *base;
     size_t bytes;
@@ -17,6 +23,9 @@ typedef struct mgi_region {
     int gpu; /* In whose context it is made; MGI_CPU for plain host memory. */
     const mgi_gpu_ops_t *ops;
     mgi_allocator_t allocator;
+    mgi_origin_t origin;
+    int descriptor; /* Of shared host memory. A foreign one stays the caller's. */
+    mgi_gpu_handle_t handle;
     struct mgi_region *next_deferred;
 } mgi_region_t;
 
@@ -28,6 +37,9 @@ void mgi_region_destroy(mgi_region_t *region);
 
 /* Carries out the frees that were put off, if it is safe by now. */
 void mgi_region_free_deferred(void);
+
+/* Makes the handle by which another process can map GPU memory. */
+mgi_status_t mgi_region_share(const mgi_region_t *region, mgi_gpu_handle_t *handle);
 
 /* Writes the start of the region. */
 mgi_status_t mgi_region_write(const mgi_region_t *region, const void *from, size_t bytes);

@@ -1,25 +1,21 @@
-/* Groups: which device each endpoint is on, and the channels made over them. */
+/* Groups, and the channels made over them. */
 #include "base/sized.h"
 #include "base/thread.h"
 #include "channel/channel.h"
 #include "channel/watchdog.h"
+#include "group/card.h"
+#include "group/membership.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 struct mgi_group {
     mgi_roster_t roster;
     mgi_watchdog_t *watchdog;
+    mgi_membership_t *membership; /* NULL in a group of one process. */
+    pthread_mutex_t collective;
 };
-
-static bool wants_gpu(const mgi_group_options_t *options)
-{
-    for (size_t i = 0; options->devices && i < options->endpoint_count; i++) {
-        if (options->devices[i] != MGI_CPU)
-            return true;
-    }
-    return !options->devices && options->device_kind != MGI_DEVICE_CPU;
-}
 
 static mgi_status_t check_options(const mgi_group_options_t *options)
 {
@@ -31,67 +27,65 @@ static mgi_status_t check_options(const mgi_group_options_t *options)
     if (options->device_kind > MGI_DEVICE_CUDA)
         return mgi_fail(MGI_ERR_INVALID, "device_kind is %" PRIu64 "; use an mgi_device_kind_t",
                         options->device_kind);
+    if (options->rank >= (options->rank_count ? options->rank_count : 1))
+        return mgi_fail(MGI_ERR_INVALID,
+                        "rank is %" PRIu64 " and rank_count is %" PRIu64 "; ranks count from 0",
+                        options->rank, options->rank_count);
     return MGI_OK;
 }
 
-static mgi_status_t check_gpu(const mgi_roster_t *roster, int endpoint)
+static mgi_status_t find_place(const mgi_group_options_t *options, mgi_placement_t *placement)
 {
-    const int gpu = roster->devices[endpoint];
-    if (gpu < 0 || gpu >= roster->gpu->count)
-        return mgi_fail(MGI_ERR_INVALID, "endpoint %d is on device %d; use MGI_CPU or GPU 0 to %d",
-                        endpoint, gpu, roster->gpu->count - 1);
-    if (roster->gpu->infos[gpu].unusable)
-        return mgi_fail(MGI_ERR_NO_DEVICE, "GPU %d is unusable: %s; choose another", gpu,
-                        roster->gpu->infos[gpu].unusable);
-    int sharing = 0;
-    for (int other = 0; other <= endpoint; other++)
-        sharing += roster->devices[other] == gpu;
-    if (sharing > MGI_MAX_ENDPOINTS_PER_GPU)
-        return mgi_fail(MGI_ERR_INVALID, "more than %d endpoints share GPU %d; use fewer",
-                        MGI_MAX_ENDPOINTS_PER_GPU, gpu);
-    return MGI_OK;
-}
-
-static int list_usable_gpus(const mgi_gpu_ops_t *ops, int *usable)
-{
-    int count = 0;
-    for (int gpu = 0; ops && gpu < ops->count && count < MGI_MAX_ENDPOINTS; gpu++) {
-        if (!ops->infos[gpu].unusable)
-            usable[count++] = gpu;
+    *placement = (mgi_placement_t){.size = 1};
+    if (options->rank_count != 1)
+        MGI_TRY(mgi_placement_read(placement));
+    if (options->rank_count > 1) {
+        placement->local_rank = placement->size > 1 ? placement->local_rank : options->rank;
+        placement->rank = options->rank;
+        placement->size = options->rank_count;
     }
-    return count;
+    if (placement->size > MGI_MAX_ENDPOINTS)
+        return mgi_fail(MGI_ERR_INVALID, "the job has %" PRIu64 " ranks; a group has at most %d",
+                        placement->size, MGI_MAX_ENDPOINTS);
+    return MGI_OK;
 }
 
-static mgi_status_t place_endpoints(mgi_roster_t *roster, const mgi_group_options_t *options)
+static mgi_status_t stand_alone(mgi_roster_t *roster, const mgi_placement_t *placement,
+                                const char *id, json_t *card)
 {
-    const bool automatic = !options->devices && options->device_kind == MGI_DEVICE_AUTO;
-    if (wants_gpu(options) && mgi_gpu_open(&roster->gpu) != MGI_OK && !automatic)
-        return MGI_ERR_NO_DEVICE;
-
-    int usable[MGI_MAX_ENDPOINTS];
-    const int gpus = list_usable_gpus(roster->gpu, usable);
-    if (gpus == 0 && automatic)
-        roster->gpu = NULL;
-    roster->size = options->endpoint_count ? (int)options->endpoint_count
-                   : gpus                  ? gpus
-                                           : mgi_core_count();
-    roster->devices = calloc((size_t)roster->size, sizeof(int));
-    if (!roster->devices)
-        return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a group");
-
-    for (int endpoint = 0; endpoint < roster->size; endpoint++) {
-        /* With GPUs required and none usable, GPU 0 is chosen so that its fault is reported. */
-        roster->devices[endpoint] = options->devices ? options->devices[endpoint]
-                                    : gpus           ? usable[endpoint % gpus]
-                                    : roster->gpu    ? 0
-                                                     : MGI_CPU;
-        if (roster->gpu && roster->devices[endpoint] != MGI_CPU) {
-            const mgi_status_t status = check_gpu(roster, endpoint);
-            if (status != MGI_OK)
-                return status;
-        }
+    json_t *cards = json_pack("[o]", card);
+    mgi_status_t status = mgi_directory_read(&roster->directory, cards, 0);
+    json_decref(cards);
+    if (status == MGI_OK && id) { /* Its controller has nobody to wait for. */
+        mgi_venue_t venue;
+        status = mgi_venue_find(&venue, placement, id, 0);
+        mgi_venue_leave(&venue);
     }
-    return MGI_OK;
+    return status;
+}
+
+static mgi_status_t form(mgi_group_t *group, const mgi_group_options_t *options)
+{
+    mgi_roster_t *roster = &group->roster;
+    mgi_placement_t placement;
+    json_t *card;
+    MGI_TRY(mgi_settings_read(&roster->settings));
+    MGI_TRY(find_place(options, &placement));
+    MGI_TRY(mgi_card_begin(roster, options, &placement, &card));
+    MGI_TRY(placement.size == 1
+                ? stand_alone(roster, &placement, options->id, card)
+                : mgi_membership_join(roster, &placement, options, card, &group->membership));
+    roster->size = roster->directory.size;
+    roster->devices = roster->directory.devices;
+    return mgi_watchdog_create(&group->watchdog);
+}
+
+static void free_group(mgi_group_t *group)
+{
+    mgi_membership_end(group->membership);
+    mgi_pool_release(&group->roster.directory.pool);
+    pthread_mutex_destroy(&group->collective);
+    free(group);
 }
 
 mgi_status_t mgi_group_create(const mgi_group_options_t *given, mgi_group_t **out)
@@ -99,39 +93,76 @@ mgi_status_t mgi_group_create(const mgi_group_options_t *given, mgi_group_t **ou
     if (!out)
         return mgi_fail(MGI_ERR_INVALID, "mgi_group_create needs somewhere to put the group");
     mgi_group_options_t options;
-    mgi_status_t status = mgi_sized_read(&options, sizeof(options), given, "mgi_group_options_t");
-    if (status == MGI_OK)
-        status = check_options(&options);
-    if (status != MGI_OK)
-        return status;
-
+    MGI_TRY(mgi_sized_read(&options, sizeof(options), given, "mgi_group_options_t"));
+    MGI_TRY(check_options(&options));
     mgi_group_t *group = calloc(1, sizeof(*group));
     if (!group)
         return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a group");
-    status = mgi_settings_read(&group->roster.settings);
-    if (status == MGI_OK)
-        status = place_endpoints(&group->roster, &options);
-    if (status == MGI_OK)
-        status = mgi_watchdog_create(&group->watchdog);
-    if (status != MGI_OK) {
-        free(group->roster.devices);
-        free(group);
-        return status;
+    pthread_mutex_init(&group->collective, NULL);
+    const mgi_status_t status = form(group, &options);
+    if (status == MGI_OK) {
+        *out = group;
+        return MGI_OK;
     }
-    *out = group;
-    return MGI_OK;
+    mgi_text_t cause;
+    mgi_text_clear(&cause);
+    mgi_text_add(&cause, "%s", mgi_last_error());
+    free_group(group);
+    return mgi_fail(status, "%s", cause.data);
 }
 
 mgi_status_t mgi_group_destroy(mgi_group_t *group)
 {
     if (!group)
         return MGI_OK;
-    const mgi_status_t status = mgi_watchdog_destroy(group->watchdog);
-    if (status != MGI_OK)
-        return status;
-    free(group->roster.devices);
-    free(group);
+    MGI_TRY(mgi_watchdog_destroy(group->watchdog));
+    free_group(group);
     return MGI_OK;
+}
+
+int mgi_group_rank(const mgi_group_t *group)
+{
+    return group ? group->roster.directory.rank : 0;
+}
+
+int mgi_group_rank_count(const mgi_group_t *group)
+{
+    return group ? group->roster.directory.rank_count : 0;
+}
+
+mgi_status_t mgi_group_rank_info(const mgi_group_t *group, int rank, mgi_rank_info_t *info)
+{
+    if (rank < 0 || rank >= mgi_group_rank_count(group))
+        return mgi_fail(MGI_ERR_INVALID, "there is no rank %d; the group has %d", rank,
+                        mgi_group_rank_count(group));
+    const mgi_roster_t *roster = &group->roster;
+    const mgi_rank_t *known = &roster->directory.ranks[rank];
+    const mgi_rank_info_t found = {sizeof(found), known->host, known->first_endpoint,
+                                   known->endpoint_count,
+                                   roster->peers && mgi_peers_is_gone(roster->peers, rank)};
+    return mgi_sized_write(info, &found, sizeof(found), "mgi_rank_info_t");
+}
+
+mgi_status_t mgi_group_all_gather(mgi_group_t *group, const void *own, size_t bytes, void *all,
+                                  uint64_t timeout_ms)
+{
+    if (!group || (bytes && (!own || !all)) || bytes > MGI_MAX_GATHER_BYTES)
+        return mgi_fail(
+            MGI_ERR_INVALID,
+            "mgi_group_all_gather needs a group, and two buffers for up to %d bytes a rank",
+            MGI_MAX_GATHER_BYTES);
+    if (!group->roster.peers) {
+        if (bytes)
+            memmove(all, own, bytes);
+        return MGI_OK;
+    }
+    const uint64_t deadline = mgi_after_ms(
+        mgi_now(), timeout_ms ? timeout_ms : group->roster.settings.values[MGI_SETTING_TIMEOUT_MS]);
+    pthread_mutex_lock(&group->collective);
+    const mgi_status_t status =
+        mgi_peers_gather(group->roster.peers, "mgi_group_all_gather", own, bytes, all, deadline);
+    pthread_mutex_unlock(&group->collective);
+    return status;
 }
 
 int mgi_group_size(const mgi_group_t *group)
@@ -157,7 +188,7 @@ mgi_status_t mgi_group_load_kernel(mgi_group_t *group, void *kernel)
     const mgi_roster_t *roster = &group->roster;
     mgi_status_t status = MGI_OK;
     for (int endpoint = 0; endpoint < roster->size && status == MGI_OK; endpoint++) {
-        if (roster->devices[endpoint] == MGI_CPU)
+        if (roster->devices[endpoint] == MGI_CPU || !mgi_roster_owns(roster, endpoint))
             continue;
         status = roster->gpu->enter(roster->devices[endpoint]);
         if (status == MGI_OK) {
@@ -176,9 +207,9 @@ mgi_status_t mgi_channel_measure(const mgi_group_t *group, const mgi_channel_opt
         return mgi_fail(MGI_ERR_INVALID, "mgi_channel_measure needs a group");
     mgi_blueprint_t blueprint;
     mgi_status_t status = mgi_blueprint_draw(&blueprint, &group->roster, options);
-    if (status != MGI_OK)
-        return status;
-    status = mgi_sized_write(size, &blueprint.size, sizeof(blueprint.size), "mgi_channel_size_t");
+    if (status == MGI_OK)
+        status =
+            mgi_sized_write(size, &blueprint.size, sizeof(blueprint.size), "mgi_channel_size_t");
     mgi_blueprint_free(&blueprint);
     return status;
 }
@@ -188,5 +219,8 @@ mgi_status_t mgi_channel_create(mgi_group_t *group, const mgi_channel_options_t 
 {
     if (!group || !out)
         return mgi_fail(MGI_ERR_INVALID, "mgi_channel_create needs a group and a result");
-    return mgi_channel_open(&group->roster, group->watchdog, options, out);
+    pthread_mutex_lock(&group->collective);
+    const mgi_status_t status = mgi_channel_open(&group->roster, group->watchdog, options, out);
+    pthread_mutex_unlock(&group->collective);
+    return status;
 }

@@ -10,4 +10,11 @@
 mgi_status_t mgi_cluster_repeat(mgi_topology_t *cluster, const mgi_topology_t *host, uint64_t hosts,
                                 uint64_t planes);
 
+/*
+ * Adds a host under `name`; networks with one id become one. Of a graph with several hosts it takes
+ * the one of that name, or else the first. `copies` gets each vertex's copy, or MGI_NONE.
+ */
+mgi_status_t mgi_cluster_add(mgi_topology_t *cluster, const mgi_topology_t *graph, const char *name,
+                             uint32_t *copies);
+
 #endif

@@ -5,26 +5,34 @@
 
 #include <errno.h>
 #include <hwloc.h>
+#include <pthread.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-static mgi_status_t name_host(mgi_machine_t *machine)
+mgi_status_t mgi_host_name(char host[MGI_MAX_NAME_BYTES + 1])
 {
-    machine->host = mgi_setting_text(&mgi_setting_table[MGI_SETTING_HOST]);
-    if (machine->host)
-        return mgi_check_name("MGI_HOST", machine->host);
+    const char *given = mgi_setting_text(&mgi_setting_table[MGI_SETTING_HOST]);
+    if (given) {
+        snprintf(host, MGI_MAX_NAME_BYTES + 1, "%s", given);
+        return mgi_check_name("MGI_HOST", given);
+    }
     char name[128] = "";
     gethostname(name, sizeof(name) - 1);
     const mgi_line_t boot = mgi_sysfs_read("/proc/sys/kernel/random/boot_id");
-    machine->host = mgi_pool_format(&machine->pool, "%s%s%.8s", *name ? name : "host",
-                                    *boot.text ? "-" : "", boot.text);
-    return machine->host ? MGI_OK : MGI_ERR_NO_MEMORY;
+    snprintf(host, MGI_MAX_NAME_BYTES + 1, "%s%s%.8s", *name ? name : "host", *boot.text ? "-" : "",
+             boot.text);
+    return MGI_OK;
 }
 
 static bool load_hwloc(hwloc_topology_t topology)
 {
-    /* These would start a GPU runtime or connect to a display, for nothing that NVML lacks. */
-    static const char *const unwanted[] = {"cuda", "nvml", "opencl", "gl", "rsmi", "levelzero"};
+    /*
+     * These would start a GPU runtime or connect to a display, for nothing that NVML lacks. The
+     * last leaks memory, and adds only names to the PCI tree that hwloc reads from sysfs.
+     */
+    static const char *const unwanted[] = {"cuda", "nvml",      "opencl", "gl",
+                                           "rsmi", "levelzero", "pci"};
     for (size_t i = 0; i < sizeof(unwanted) / sizeof(unwanted[0]); i++)
         hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST,
                                       unwanted[i]);
@@ -35,12 +43,21 @@ static bool load_hwloc(hwloc_topology_t topology)
            hwloc_topology_load(topology) == 0;
 }
 
+/* hwloc unloads its plugins with its last topology, and libxml2 leaks each time. So one is kept. */
+static void keep_plugins(void)
+{
+    static hwloc_topology_t kept;
+    hwloc_topology_init(&kept);
+}
+
 /* Going through XML gives a live host and a recorded one the same reader. */
 static mgi_status_t discover_tree(mgi_machine_t *machine)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
     hwloc_topology_t topology;
     char *xml;
     int bytes;
+    pthread_once(&once, keep_plugins);
     if (hwloc_topology_init(&topology) != 0)
         return mgi_fail(MGI_ERR_NO_MEMORY, "hwloc does not start: %s", strerror(errno));
     mgi_element_t *root = NULL;
@@ -75,7 +92,10 @@ static mgi_status_t discover_nics(mgi_machine_t *machine)
 
 mgi_status_t mgi_discover(mgi_machine_t *machine)
 {
-    MGI_TRY(name_host(machine));
+    char *host;
+    MGI_TRY(mgi_pool_new(&machine->pool, host, MGI_MAX_NAME_BYTES + 1));
+    MGI_TRY(mgi_host_name(host));
+    machine->host = host;
     MGI_TRY(discover_tree(machine));
     MGI_TRY(mgi_discover_gpus(machine));
     MGI_TRY(discover_nics(machine));

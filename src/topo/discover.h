@@ -6,6 +6,9 @@
 
 #include <ifaddrs.h>
 
+/* MGI_HOST, or else this host's name and boot id. */
+mgi_status_t mgi_host_name(char host[MGI_MAX_NAME_BYTES + 1]);
+
 /* Fills in the machine, and builds its graph. */
 mgi_status_t mgi_discover(mgi_machine_t *machine);
 

@@ -1,5 +1,6 @@
 #include "harness.h"
 
+#include "base/status.h"
 #include "base/thread.h"
 
 #if MGI_HAVE_CUDA
@@ -9,6 +10,7 @@
 #endif
 
 placement_t placement;
+const char *over;
 bool light;
 char noise[NOISE_BYTES];
 
@@ -36,14 +38,30 @@ static uint64_t mask_of(const int *list, size_t count, int size)
     return mask;
 }
 
-static bool has_members_on(const rig_t *rig, bool cpu)
+static bool has_members_on(const rig_t *rig, int rank, bool cpu)
 {
     for (int endpoint = 0; endpoint < rig->size; endpoint++) {
         if (((rig->sources | rig->destinations) >> endpoint & 1) &&
-            (rig->devices[endpoint] == MGI_CPU) == cpu)
+            rig_rank_of(rig, endpoint) == rank && (rig->devices[endpoint] == MGI_CPU) == cpu)
             return true;
     }
     return false;
+}
+
+static mgi_status_t open_rank(int rank, void *context)
+{
+    rig_t *rig = context;
+    mgi_group_options_t options = {sizeof(options), .rank = (uint64_t)rank,
+                                   .rank_count = (uint64_t)rig->ranks,
+                                   .id = rig->ranks > 1 ? rig->id : NULL};
+    for (int endpoint = rig->size; endpoint--;) {
+        if (rig_rank_of(rig, endpoint) == rank) {
+            options.devices = &rig->devices[endpoint];
+            options.endpoint_count++;
+        }
+    }
+    MGI_TRY(mgi_group_create(&options, &rig->groups[rank]));
+    return mgi_channel_create(rig->groups[rank], rig->channel_options, &rig->channels[rank]);
 }
 
 rig_t *rig_open(int size, const mgi_channel_options_t *given)
@@ -58,20 +76,30 @@ rig_t *rig_open(int size, const mgi_channel_options_t *given)
         options.lanes = 4;
     *rig = (rig_t){
         .size = size,
+        .ranks = !over      ? 1
+                 : size < 3 ? size
+                            : 3,
+        .channel_options = &options,
         .sources = mask_of(options.sources, options.source_count, size),
         .destinations = mask_of(options.destinations, options.destination_count, size),
         .options = {.struct_size = sizeof(mgi_transfer_options_t), .timeout_ms = 60000},
         .shape = MGI_LAUNCH_INIT,
     };
-    for (int endpoint = 0; endpoint < size; endpoint++)
-        rig->devices[endpoint] =
-            placement == ON_CPU || (placement == ON_BOTH && endpoint % 2) ? MGI_CPU : 0;
+    for (int endpoint = 0; endpoint < size; endpoint++) {
+        const bool is_odd_one =
+            over ? rig_rank_of(rig, endpoint) : placement == ON_BOTH && endpoint % 2;
+        rig->devices[endpoint] = placement == ON_CPU || is_odd_one ? MGI_CPU : 0;
+    }
+    if (rig->ranks > 1)
+        assert_ok(mgi_group_id_create(NULL, rig->id));
+    on_all_ranks(rig->ranks, open_rank, rig, MGI_OK, NULL);
+    rig->channel_options = NULL;
 
-    const mgi_group_options_t group = {sizeof(group), (size_t)size, 0, rig->devices};
-    assert_ok(mgi_group_create(&group, &rig->group));
-    assert_ok(mgi_channel_create(rig->group, &options, &rig->channel));
+    const char *transport;
+    if (rig->ranks > 1 && mgi_channel_transport(rig->channel, 0, size - 1, &transport) == MGI_OK)
+        assert_string_equal(transport, over);
 #if MGI_HAVE_CUDA
-    if (has_members_on(rig, false))
+    if (has_members_on(rig, 0, false))
         gpu_side_open(rig);
 #endif
     return rig;
@@ -81,8 +109,10 @@ void rig_close(rig_t *rig)
 {
     rig_end(rig);
     IF_GPU(rig, gpu_side_close(rig));
-    assert_ok(mgi_channel_destroy(rig->channel));
-    assert_ok(mgi_group_destroy(rig->group));
+    for (int rank = rig->ranks; rank--;) {
+        assert_ok(mgi_channel_destroy(rig->channels[rank]));
+        assert_ok(mgi_group_destroy(rig->groups[rank]));
+    }
     memset(rig, 0, sizeof(*rig));
 }
 
@@ -106,9 +136,10 @@ void rig_begin(rig_t *rig, scenario_t scenario)
     rig->heard = 0;
     memset(rig->received, 0, sizeof(rig->received));
     IF_GPU(rig, gpu_side_reset(rig));
-    assert_ok(mgi_transfer_create(rig->channel,
-                                  scenario.row_bytes ? scenario.row_bytes : MGI_RECORDS,
-                                  &rig->options, &rig->transfer));
+    for (int rank = 0; rank < rig->ranks; rank++)
+        assert_ok(mgi_transfer_create(rig->channels[rank],
+                                      scenario.row_bytes ? scenario.row_bytes : MGI_RECORDS,
+                                      &rig->options, &rig->transfers[rank]));
 }
 
 void skip_if_environment_refused(mgi_status_t status)
@@ -138,8 +169,11 @@ void skip_unless_kernels_overlap(void)
 
 void rig_launch(rig_t *rig)
 {
-    mgi_status_t status =
-        has_members_on(rig, true) ? mgi_launch_cpu(rig->transfer, cpu_kernel, rig) : MGI_OK;
+    mgi_status_t status = MGI_OK;
+    for (int rank = rig->ranks; rank-- && status == MGI_OK;) {
+        if (has_members_on(rig, rank, true))
+            status = mgi_launch_cpu(rig->transfers[rank], cpu_kernel, rig);
+    }
     if (status == MGI_OK)
         IF_GPU(rig, status = gpu_side_launch(rig, &rig->shape, 1));
     skip_if_environment_refused(status);
@@ -186,7 +220,8 @@ static void check_source(const rig_t *rig, int source, digest_t *expected)
     }
     for (uint32_t d = 0; d < count; d++) {
         mgi_stats_t stats = MGI_STATS_INIT;
-        assert_ok(mgi_transfer_stats(rig->transfer, source, destinations[d], &stats));
+        assert_ok(mgi_transfer_stats(rig->transfers[rig_rank_of(rig, source)], source,
+                                     destinations[d], &stats));
         assert_int_equal(stats.rows, rows[d]);
         assert_int_equal(stats.bytes, bytes[d]);
     }
@@ -194,7 +229,8 @@ static void check_source(const rig_t *rig, int source, digest_t *expected)
 
 void rig_check(rig_t *rig)
 {
-    assert_ok(mgi_transfer_wait(rig->transfer, MGI_FOREVER));
+    for (int rank = 0; rank < rig->ranks; rank++)
+        assert_ok(mgi_transfer_wait(rig->transfers[rank], MGI_FOREVER));
     IF_GPU(rig, gpu_side_read(rig));
     digest_t expected[MOST_TEST_ENDPOINTS] = {{0, 0}};
     for (int source = 0; source < rig->size; source++) {
@@ -213,8 +249,10 @@ void rig_check(rig_t *rig)
 
 void rig_end(rig_t *rig)
 {
-    assert_ok(mgi_transfer_destroy(rig->transfer));
-    rig->transfer = NULL;
+    for (int rank = 0; rank < rig->ranks; rank++) {
+        assert_ok(mgi_transfer_destroy(rig->transfers[rank]));
+        rig->transfers[rank] = NULL;
+    }
 }
 
 void rig_run(rig_t *rig, scenario_t scenario)
@@ -235,7 +273,8 @@ void rig_run_both_levels(rig_t *rig, scenario_t scenario)
 
 void rig_expect_failure(rig_t *rig, mgi_status_t status, const char *words)
 {
-    assert_error(mgi_transfer_wait(rig->transfer, MGI_FOREVER), status, words);
+    for (int rank = 0; rank < rig->ranks; rank++)
+        assert_error(mgi_transfer_wait(rig->transfers[rank], MGI_FOREVER), status, words);
     rig_end(rig);
 
     const mgi_transfer_options_t options = rig->options;

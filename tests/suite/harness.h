@@ -2,7 +2,7 @@
 #ifndef MGI_TESTS_HARNESS_H
 #define MGI_TESTS_HARNESS_H
 
-#include "../check.h"
+#include "../ranks.h"
 #include "scenario.h"
 
 #include <mgi/cpu.h>
@@ -19,15 +19,31 @@ typedef enum placement {
 
 extern placement_t placement;
 
+/*
+ * A transport, if endpoints are spread over up to three ranks; or NULL. Ranks are threads, and with
+ * a GPU the first has it to itself.
+ */
+extern const char *over;
+
 /* Set for slow tools: fewer rows, lanes and repeats. */
 extern bool light;
 
 extern char noise[NOISE_BYTES];
 
 typedef struct rig {
-    mgi_group_t *group;
-    mgi_channel_t *channel;
-    mgi_transfer_t *transfer;
+    /* By rank; the singular is rank 0's. */
+    union {
+        mgi_group_t *group, *groups[MOST_TEST_RANKS];
+    };
+    union {
+        mgi_channel_t *channel, *channels[MOST_TEST_RANKS];
+    };
+    union {
+        mgi_transfer_t *transfer, *transfers[MOST_TEST_RANKS];
+    };
+    int ranks;
+    char id[MGI_GROUP_ID_BYTES];
+    const mgi_channel_options_t *channel_options;
     int size;
     int devices[MOST_TEST_ENDPOINTS];
     uint64_t sources, destinations; /* Masks. */
@@ -44,6 +60,11 @@ typedef struct rig {
 rig_t *rig_open(int size, const mgi_channel_options_t *given);
 void rig_close(rig_t *rig);
 int rig_close_all(void **state);
+
+static inline int rig_rank_of(const rig_t *rig, int endpoint)
+{
+    return endpoint * rig->ranks / rig->size;
+}
 
 /* Options for rings so small that a short test goes round them many times. */
 mgi_channel_options_t tiny_rings(void);

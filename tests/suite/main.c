@@ -1,7 +1,9 @@
-/* One suite for every device. Usage: suite cpu|cuda|mixed [--light] [PATTERN] */
+/* One suite for every device and transport. Usage: suite cpu|cuda|mixed [--light] [--over
+ * TRANSPORT] [PATTERN] */
 #include "harness.h"
 
 #include "device/gpu.h"
+#include "transport/pipe.h"
 
 #include <stdio.h>
 
@@ -11,12 +13,14 @@ int main(int argc, char **argv)
     while (placement <= ON_BOTH && (argc < 2 || strcmp(argv[1], names[placement]) != 0))
         placement++;
     if (placement > ON_BOTH) {
-        fputs("usage: suite cpu|cuda|mixed [--light] [PATTERN]\n", stderr);
+        fputs("usage: suite cpu|cuda|mixed [--light] [--over TRANSPORT] [PATTERN]\n", stderr);
         return 2;
     }
     for (int i = 2; i < argc; i++) {
         if (strcmp(argv[i], "--light") == 0)
             light = true;
+        else if (strcmp(argv[i], "--over") == 0 && i + 1 < argc)
+            setenv("MGI_TRANSPORTS", over = argv[++i], 1);
         else
             cmocka_set_test_filter(argv[i]);
     }
@@ -26,12 +30,17 @@ int main(int argc, char **argv)
         printf("skipped: %s\n", mgi_last_error());
         return EXIT_SKIPPED;
     }
+    if (over && strcmp(over, "ucx") == 0 && mgi_ucx_probe() != MGI_OK) {
+        printf("skipped: %s\n", mgi_last_error());
+        return EXIT_SKIPPED;
+    }
+    setenv("MGI_NETWORK_IFACES", "lo", 1);
     for (size_t i = 0; i < NOISE_BYTES; i++)
         noise[i] = (char)mgi_hash(i);
 
     int failed = run_delivery_tests() + run_failure_tests() + run_reuse_tests();
 #if MGI_HAVE_CUDA
-    if (placement == ON_GPU)
+    if (placement == ON_GPU && !over)
         failed += run_launch_tests();
 #endif
     return failed != 0;

@@ -30,7 +30,7 @@ TEST(rows_reach_their_owners_among_any_number_of_endpoints)
 TEST(more_endpoints_than_a_warp_has_threads)
 {
     mgi_channel_options_t options = tiny_rings();
-    options.budget_bytes = 2 << 20;
+    options.budget_bytes = over ? 10 << 20 : 2 << 20;
     rig_run_both_levels(
         rig_open(MOST_TEST_ENDPOINTS, &options),
         (scenario_t){.rows = light ? 200 : 5000, .row_bytes = 64, .routing = ROUTE_MIXED});
@@ -138,15 +138,21 @@ static rig_t *rig_with_lowest_budget(int size, uint64_t lanes)
     mgi_channel_size_t measured = MGI_CHANNEL_SIZE_INIT;
     options.lanes = lanes;
     rig_t *rig = rig_open(size, NULL);
-    assert_ok(mgi_channel_measure(rig->group, &options, &measured));
-    options.budget_bytes = measured.lowest_budget_bytes - 1;
-    assert_error(mgi_channel_measure(rig->group, &options, &measured), MGI_ERR_INVALID,
-                 "needs at least");
+    uint64_t lowest = 0;
+    for (int rank = 0; rank < rig->ranks; rank++) {
+        options.budget_bytes = 0;
+        assert_ok(mgi_channel_measure(rig->groups[rank], &options, &measured));
+        lowest = measured.lowest_budget_bytes > lowest ? measured.lowest_budget_bytes : lowest;
+        options.budget_bytes = measured.lowest_budget_bytes - 1;
+        assert_error(mgi_channel_measure(rig->groups[rank], &options, &measured), MGI_ERR_INVALID,
+                     "needs at least");
+    }
     rig_close(rig);
 
-    /* Room for two records of 1 MiB would make the test too easy. */
-    options.budget_bytes = measured.lowest_budget_bytes;
-    assert_true(options.budget_bytes < 2 * (uint64_t)MGI_MAX_RECORD_BYTES);
+    /* Room for two records of 1 MiB would make the test too easy. Staging adds buffers of that
+     * size. */
+    options.budget_bytes = lowest;
+    assert_true(lowest < (over ? 7 : 2) * (uint64_t)MGI_MAX_RECORD_BYTES);
     return rig_open(size, &options);
 }
 

@@ -15,18 +15,26 @@ size_t __sanitizer_get_current_allocated_bytes(void);
 typedef struct usage {
     size_t heap_bytes;
     size_t gpu_free_bytes;
-    size_t threads;
+    size_t threads, descriptors;
 } usage_t;
+
+static size_t count_entries(const char *path)
+{
+    size_t count = 0;
+    DIR *folder = opendir(path);
+    while (folder && readdir(folder))
+        count++;
+    assert_true(folder && closedir(folder) == 0);
+    return count;
+}
 
 static usage_t take_usage(void)
 {
     usage_t usage = {0};
     /* A joined thread stays in /proc for a moment. */
     sleep_ms(20);
-    DIR *tasks = opendir("/proc/self/task");
-    while (tasks && readdir(tasks))
-        usage.threads++;
-    assert_true(tasks && closedir(tasks) == 0);
+    usage.threads = count_entries("/proc/self/task");
+    usage.descriptors = count_entries("/proc/self/fd");
     usage.heap_bytes = HEAP_BYTES();
 #if MGI_HAVE_CUDA
     if (placement != ON_CPU)
@@ -40,6 +48,7 @@ static void assert_flat(usage_t before, size_t slack_bytes)
 {
     const usage_t after = take_usage();
     assert_in_range(after.threads, 1, before.threads);
+    assert_in_range(after.descriptors, 1, before.descriptors);
     assert_true(after.gpu_free_bytes >= before.gpu_free_bytes);
     /* compute-sanitizer keeps a record of every launch and allocation on the heap. */
     if (!light || placement == ON_CPU)
@@ -70,7 +79,7 @@ TEST(ten_thousand_transfers_in_flat_memory)
     rig_t *rig = rig_open(3, NULL);
     run_short_transfers(rig, light ? 12 : 200);
     const usage_t before = take_usage();
-    run_short_transfers(rig, light ? 100 : 10000);
+    run_short_transfers(rig, light ? 100 : over ? 2000 : 10000);
     assert_flat(before, 65536);
 }
 
@@ -88,10 +97,20 @@ static void run_cycles(unsigned count)
 
 TEST(two_hundred_groups_and_channels_in_flat_memory)
 {
-    run_cycles(light ? 2 : 20);
+    run_cycles(light ? 2 : over ? 8 : 20);
     const usage_t before = take_usage();
-    run_cycles(light ? 5 : 200);
-    assert_flat(before, placement == ON_CPU ? 16384 : 65536);
+    run_cycles(light ? 5 : over ? 20 : 200);
+    /* Each new thread may take an arena of malloc's, up to a limit. */
+    assert_flat(before, placement == ON_CPU && !over ? 16384 : 65536);
+}
+
+static mgi_status_t make_and_destroy_a_channel(int rank, void *context)
+{
+    const mgi_channel_options_t tiny = tiny_rings();
+    mgi_channel_t *passing;
+    const mgi_status_t status =
+        mgi_channel_create(((rig_t *)context)->groups[rank], &tiny, &passing);
+    return status == MGI_OK ? mgi_channel_destroy(passing) : status;
 }
 
 TEST(channels_are_independent)
@@ -112,9 +131,7 @@ TEST(channels_are_independent)
     rig_run(other, brief);
 
     /* Neither making nor destroying a channel waits for a kernel that spins. */
-    mgi_channel_t *passing;
-    assert_ok(mgi_channel_create(endless->group, &tiny, &passing));
-    assert_ok(mgi_channel_destroy(passing));
+    on_all_ranks(endless->ranks, make_and_destroy_a_channel, endless, MGI_OK, NULL);
 
     rig_begin(other, brief);
     rig_launch(other);

@@ -106,6 +106,15 @@ CUresult cuEventCreate(CUevent *out, unsigned flags) { return GIVE(out, (CUevent
 CUresult cuEventDestroy(CUevent event) { return CUDA_SUCCESS; }
 CUresult cuEventRecord(CUevent event, CUstream stream) { return ((CUcontext)event)->gpu == gpu_of(stream) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE; }
 CUresult cuEventQuery(CUevent event) { return stand_in.kernels_run ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS; }
+CUresult cuStreamQuery(CUstream stream) { return CUDA_SUCCESS; }
+CUresult cuStreamDestroy(CUstream stream) { return CUDA_SUCCESS; }
+CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream) { return memcpy(to, (void *)from, bytes), CUDA_SUCCESS; }
+CUresult cuMemHostRegister(void *memory, size_t bytes, unsigned flags) { return CUDA_ERROR_NOT_SUPPORTED; }
+CUresult cuMemHostUnregister(void *memory) { return CUDA_ERROR_NOT_SUPPORTED; }
+CUresult cuMemGetAddressRange(CUdeviceptr *base, size_t *bytes, CUdeviceptr address) { return CUDA_ERROR_NOT_SUPPORTED; }
+CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address) { return CUDA_ERROR_NOT_SUPPORTED; }
+CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags) { return CUDA_ERROR_NOT_SUPPORTED; }
+CUresult cuIpcCloseMemHandle(CUdeviceptr address) { return CUDA_ERROR_NOT_SUPPORTED; }
 /* clang-format on */
 
 CUresult cuDeviceGetAttribute(int *out, CUdevice_attribute name, CUdevice device)

@@ -7,7 +7,7 @@ static mgi_group_t *group;
 
 static mgi_status_t make_group(size_t size, mgi_group_t **out)
 {
-    const mgi_group_options_t options = {sizeof(options), size, MGI_DEVICE_CPU, NULL};
+    const mgi_group_options_t options = {sizeof(options), size, MGI_DEVICE_CPU, .devices = NULL};
     return mgi_group_create(&options, out);
 }
 

@@ -12,7 +12,7 @@ static mgi_port_t *sender, *receiver;
 
 static int open_channel(void **state __attribute__((unused)))
 {
-    const mgi_group_options_t endpoints = {sizeof(endpoints), 2, MGI_DEVICE_CPU, NULL};
+    const mgi_group_options_t endpoints = {sizeof(endpoints), 2, MGI_DEVICE_CPU, .devices = NULL};
     const mgi_channel_options_t options = {.struct_size = sizeof(options),
                                            .sources = (const int[]){0},
                                            .source_count = 1,

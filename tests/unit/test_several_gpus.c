@@ -8,7 +8,8 @@ static mgi_transfer_t *transfers[2];
 
 static void open_on(size_t count, const int *devices)
 {
-    const mgi_group_options_t options = {sizeof(options), count, MGI_DEVICE_AUTO, devices};
+    const mgi_group_options_t options = {sizeof(options), count, MGI_DEVICE_AUTO,
+                                         .devices = devices};
     stand_in.kernels_run = true;
     stand_in.launch_count = 0;
     assert_ok(mgi_group_create(&options, &group));

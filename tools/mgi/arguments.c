@@ -31,7 +31,7 @@ static const struct {
     [OPTION_BLOCK_THREADS] = {"block-threads", "N", "a multiple of 32 (default: 256)"},
     [OPTION_REPEAT] = {"repeat", "N", "timed runs, after one to warm up (default: 5)"},
     [OPTION_ENDPOINTS] = {"endpoints", "N",
-                          "1 to 64 (default: one a GPU if there are several, else 4)"},
+                          "in each process, 1 to 64 (default: 1; if alone, one a GPU or 4)"},
     [OPTION_DEVICE] = {"device", "KIND", "auto, cpu or cuda (default: auto)"},
     [OPTION_PATTERN] = {"pattern", "P", "all-to-all, pair:S,D, one-to-all:S or all-to-one:D"},
     [OPTION_DEMAND] = {"demand", "FILE",
@@ -45,10 +45,21 @@ static const struct {
     [OPTION_SAVE] = {"out", "PLAN", "save the plan, with its topology and tables"},
     [OPTION_DOT] = {"dot", NULL, "print the graph for Graphviz"},
     [OPTION_SVG] = {"svg", "OUT", "draw it, with Graphviz's dot"},
+    [OPTION_PROCESSES] = {"processes", "N", "how many to start"},
+    [OPTION_ADDRESS] = {"address", "ADDRESS", "where to listen (default: 127.0.0.1)"},
+    [OPTION_PORT] = {"port", "PORT", "0 picks a free one (default: 20000)"},
+    [OPTION_CONTROLLER] = {"controller", "ADDRESS[:PORT]",
+                           "default: MGI_CONTROLLER, or 127.0.0.1:20000"},
     [OPTION_MARKDOWN] = {"markdown", NULL, "print the reference table of docs/settings.md"},
     [OPTION_JSON] = {"json", NULL, "print one JSON object"},
     [OPTION_HELP] = {"help", NULL, "print this"},
 };
+
+static const char letters[OPTION_COUNT] = {[OPTION_PROCESSES] = 'n',
+                                           [OPTION_ADDRESS] = 'a',
+                                           [OPTION_PORT] = 'p',
+                                           [OPTION_CONTROLLER] = 'c',
+                                           [OPTION_HELP] = 'h'};
 
 static bool refuse(option_id_t id, const char *text, const char *expected)
 {
@@ -137,6 +148,10 @@ static bool read_option(option_id_t id, const char *text, arguments_t *arguments
         return read_number(id, text, 1, 1000000, &arguments->hosts);
     case OPTION_PLANES:
         return read_number(id, text, 1, 1024, &arguments->planes);
+    case OPTION_PROCESSES:
+        return read_number(id, text, 1, MGI_MAX_ENDPOINTS, &arguments->processes);
+    case OPTION_PORT:
+        return read_number(id, text, 0, UINT16_MAX, &arguments->port);
     case OPTION_RATE:
         return read_repeated(id, text, &arguments->rates);
     case OPTION_WITHOUT:
@@ -148,14 +163,19 @@ static bool read_option(option_id_t id, const char *text, arguments_t *arguments
 
 static bool takes(const command_t *command, option_id_t id)
 {
-    return id == OPTION_HELP || id == OPTION_JSON || (command->options & OPTION_BIT(id));
+    return id == OPTION_HELP || (command->options & OPTION_BIT(id)) ||
+           (id == OPTION_JSON && !command->takes_program && !command->has_no_result);
 }
 
 static bool read_options(const command_t *command, int argc, char **argv, arguments_t *arguments)
 {
     struct option accepted[OPTION_COUNT + 1] = {{0}};
+    char shorts[2 * OPTION_COUNT + 3] = "+:";
     size_t count = 0;
     for (option_id_t id = 0; id < OPTION_COUNT; id++) {
+        if (takes(command, id) && letters[id])
+            snprintf(strchr(shorts, '\0'), 3, "%c%s", letters[id],
+                     option_table[id].value ? ":" : "");
         if (takes(command, id))
             accepted[count++] = (struct option){
                 option_table[id].name, option_table[id].value ? required_argument : no_argument,
@@ -163,15 +183,18 @@ static bool read_options(const command_t *command, int argc, char **argv, argume
     }
 
     opterr = 0;
-    for (int code; (code = getopt_long(argc, argv, ":h", accepted, NULL)) != -1;) {
+    for (int code; (code = getopt_long(argc, argv, shorts + !command->takes_program, accepted,
+                                       NULL)) != -1;) {
         if (code == ':')
             return say_error("%s needs a value", argv[optind - 1]);
         if (code == '?' && optopt > 0 && optopt < FIRST_CODE)
             return say_error("%s has no option -%c", command->name, optopt);
         if (code == '?')
             return say_error("%s has no option %s", command->name, argv[optind - 1]);
-        if (!read_option(code == 'h' ? OPTION_HELP : (option_id_t)(code - FIRST_CODE), optarg,
-                         arguments))
+        const ptrdiff_t id = code < FIRST_CODE
+                                 ? (const char *)memchr(letters, code, OPTION_COUNT) - letters
+                                 : code - FIRST_CODE;
+        if (!read_option((option_id_t)id, optarg, arguments))
             return false;
     }
     return true;
@@ -187,6 +210,9 @@ bool parse_arguments(const command_t *command, int argc, char **argv, arguments_
 
     if (command->operand && *command->operand != '[' && optind == argc)
         return say_error("%s needs %s", command->name, command->operand);
+    arguments->rest = argv + optind;
+    if (command->takes_program)
+        optind = argc;
     if (command->operand && optind < argc)
         arguments->operand = argv[optind++];
     if (optind < argc)
@@ -201,15 +227,16 @@ bool parse_arguments(const command_t *command, int argc, char **argv, arguments_
 
 void print_help(const command_t *command)
 {
-    printf("Usage: mgi %s%s%s [options]\n\n%s\n%s\nOptions:\n", command->name,
-           command->operand ? " " : "", command->operand ? command->operand : "", command->summary,
-           command->details);
+    printf("Usage: mgi %s%s%s%s\n\n%s\n%s\nOptions:\n", command->name, command->operand ? " " : "",
+           command->operand ? command->operand : "", command->takes_program ? "" : " [options]",
+           command->summary, command->details);
     for (option_id_t id = 0; id < OPTION_COUNT; id++) {
         if (!takes(command, id))
             continue;
-        const int width = printf("  --%s %s", option_table[id].name,
-                                 option_table[id].value ? option_table[id].value : "");
-        printf("%*s%s%s\n", 22 - width, "", option_table[id].help,
+        int width = printf(letters[id] ? "  -%c, " : "  ", letters[id]);
+        width += printf("--%s %s", option_table[id].name,
+                        option_table[id].value ? option_table[id].value : "");
+        printf("%*s%s%s\n", width < 22 ? 22 - width : 2, "", option_table[id].help,
                command->required & OPTION_BIT(id) ? " (required)" : "");
     }
     printf("\nExample:\n  %s\n", command->example);

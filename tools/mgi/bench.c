@@ -26,6 +26,7 @@ typedef struct bench {
     stage_t stages[MOST_STAGES];
     size_t stage_count;
     bool verified;
+    uint64_t *paths; /* The bytes of a round, by source and then destination. */
 } bench_t;
 
 static void plan_stages(bench_t *bench, bool reuse)
@@ -83,12 +84,24 @@ static bool measure(bench_t *bench)
     return true;
 }
 
+static bool sum_paths(bench_t *bench)
+{
+    const team_t *team = &bench->team;
+    const size_t size = (size_t)team->size;
+    if (!(bench->paths = calloc(size * size, sizeof(uint64_t))))
+        return say_error("there is no memory for the paths");
+    for (const stage_t *stage = bench->stages; stage < bench->stages + bench->stage_count;
+         stage++) {
+        for (size_t i = 0; i < (size_t)team->count * size; i++)
+            bench->paths[(size_t)team->first * size + i] +=
+                stage->outcome.bytes[i / size][i % size];
+    }
+    return team_sum(team, bench->paths, size * size);
+}
+
 static uint64_t path_bytes(const bench_t *bench, int source, int destination)
 {
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < bench->stage_count; i++)
-        bytes += bench->stages[i].outcome.bytes[source][destination];
-    return bytes;
+    return bench->paths[source * bench->team.size + destination];
 }
 
 typedef struct totals {
@@ -115,14 +128,6 @@ static totals_t add_up(const bench_t *bench)
 static double gb_per_s(uint64_t bytes, double seconds)
 {
     return (double)bytes / seconds / 1e9;
-}
-
-static bool shares_a_gpu(const team_t *team)
-{
-    bool shared = false;
-    for (int endpoint = 1; endpoint < team->size; endpoint++)
-        shared |= team->devices[0] != MGI_CPU && team->devices[endpoint] == team->devices[0];
-    return shared;
 }
 
 static json_t *describe_paths(const bench_t *bench)
@@ -154,23 +159,28 @@ static json_t *describe(const bench_t *bench)
                                  "gb_per_s", gb_per_s(stage->workload.bytes, stage->seconds)));
     }
     const totals_t totals = add_up(bench);
-    return json_pack("{s:s, s:s, s:i, s:b, s:s, s:b, s:I, s:I, s:f, s:f, s:f, s:f, s:o, s:o}",
-                     "scenario", bench->arguments->operand, "device", bench->team.backend->name,
-                     "endpoints", bench->team.size, "shared_gpu", shares_a_gpu(&bench->team), "api",
-                     bench->arguments->low_level ? "low" : "simple", "verified", bench->verified,
-                     "rows", (json_int_t)totals.rows, "bytes", (json_int_t)totals.bytes, "seconds",
-                     totals.seconds, "gb_per_s", gb_per_s(totals.bytes, totals.seconds),
-                     "remote_gb_per_s", gb_per_s(totals.remote_bytes, totals.seconds),
-                     "channel_seconds", bench->team.channel_seconds, "transfers", transfers,
-                     "paths", describe_paths(bench));
+    return json_pack(
+        "{s:s, s:s, s:i, s:i, s:b, s:s, s:b, s:I, s:I, s:f, s:f, s:f, s:f, s:o, s:o}", "scenario",
+        bench->arguments->operand, "device", bench->team.backend->name, "endpoints",
+        bench->team.size, "processes", mgi_group_rank_count(bench->team.group), "shared_gpu",
+        bench->team.shares_a_gpu, "api", bench->arguments->low_level ? "low" : "simple", "verified",
+        bench->verified, "rows", (json_int_t)totals.rows, "bytes", (json_int_t)totals.bytes,
+        "seconds", totals.seconds, "gb_per_s", gb_per_s(totals.bytes, totals.seconds),
+        "remote_gb_per_s", gb_per_s(totals.remote_bytes, totals.seconds), "channel_seconds",
+        bench->team.channel_seconds, "transfers", transfers, "paths", describe_paths(bench));
 }
 
 static void print_text(const bench_t *bench)
 {
     const team_t *team = &bench->team;
-    printf("%s: %d %s endpoint%s%s, channel made in %.1f ms, median of %" PRIu64 "\n",
-           bench->arguments->operand, team->size, team->backend->name, team->size == 1 ? "" : "s",
-           shares_a_gpu(team) ? " (sharing a GPU)" : "", team->channel_seconds * 1e3,
+    const char *transport = "";
+    mgi_channel_transport(team->channel, 0, team->size - 1, &transport);
+    printf("%s: %d %s endpoint%s", bench->arguments->operand, team->size, team->backend->name,
+           team->size == 1 ? "" : "s");
+    if (team->count < team->size)
+        printf(" in %d processes over %s", mgi_group_rank_count(team->group), transport);
+    printf("%s, channel made in %.1f ms, median of %" PRIu64 "\n",
+           team->shares_a_gpu ? " (sharing a GPU)" : "", team->channel_seconds * 1e3,
            bench->arguments->repeat);
     for (size_t i = 0; i < bench->stage_count; i++) {
         const stage_t *stage = &bench->stages[i];
@@ -201,17 +211,19 @@ static int run(const arguments_t *arguments)
     bool ok = team_open(&bench.team, (int)arguments->endpoints, arguments->device);
     if (ok) {
         plan_stages(&bench, reuse);
-        ok = measure(&bench);
+        ok = measure(&bench) && sum_paths(&bench);
     }
-    if (ok && has_option(arguments, OPTION_JSON))
+    const bool prints = ok && mgi_group_rank(bench.team.group) == 0;
+    if (prints && has_option(arguments, OPTION_JSON))
         ok = print_json(describe(&bench));
-    else if (ok)
+    else if (prints)
         print_text(&bench);
 
     for (size_t i = 0; i < bench.stage_count; i++) {
         workload_free(&bench.stages[i].workload);
         free(bench.stages[i].timings);
     }
+    free(bench.paths);
     team_close(&bench.team);
     return ok && bench.verified ? EXIT_DONE : EXIT_FAILED;
 }

@@ -32,6 +32,10 @@ typedef enum option_id {
     OPTION_SAVE,
     OPTION_DOT,
     OPTION_SVG,
+    OPTION_PROCESSES,
+    OPTION_ADDRESS,
+    OPTION_PORT,
+    OPTION_CONTROLLER,
     OPTION_MARKDOWN,
     OPTION_JSON,
     OPTION_HELP,
@@ -48,6 +52,7 @@ typedef struct repeated {
 
 typedef struct arguments {
     const char *operand;
+    char **rest;                     /* A program and its arguments. */
     uint64_t given;                  /* A mask of OPTION_BIT. */
     const char *texts[OPTION_COUNT]; /* Each option's value, as it was given. */
     uint64_t key;
@@ -62,6 +67,8 @@ typedef struct arguments {
     mgi_device_kind_t device;
     uint64_t hosts;
     uint64_t planes;
+    uint64_t processes;
+    uint64_t port;
     repeated_t rates;
     repeated_t without;
 } arguments_t;
@@ -74,6 +81,8 @@ typedef struct command {
     const char *example;
     uint64_t options;
     uint64_t required;
+    bool takes_program; /* All that follows its options is a program to run. */
+    bool has_no_result;
     int (*run)(const arguments_t *arguments);
 } command_t;
 
@@ -83,6 +92,10 @@ extern const command_t command_shuffle;
 extern const command_t command_bench;
 extern const command_t command_topo;
 extern const command_t command_plan;
+extern const command_t command_run;
+extern const command_t command_controller;
+extern const command_t command_agent;
+extern const command_t command_status;
 
 static inline bool has_option(const arguments_t *arguments, option_id_t id)
 {
@@ -98,5 +111,9 @@ bool print_json(json_t *object);
 
 /* A JSON string, even for text that is not UTF-8. NULL gives null. */
 json_t *json_text(const char *text);
+
+/* A member of an object; "" or 0 if it is absent. */
+const char *text_at(const json_t *object, const char *key);
+long long number_at(const json_t *object, const char *key);
 
 #endif

@@ -15,6 +15,8 @@
 static const char *value_of(const mgi_setting_t *setting)
 {
     const char *text = mgi_setting_text(setting);
+    if (text && setting == &mgi_setting_table[MGI_SETTING_TOKEN])
+        return "(hidden)";
     return text ? text : setting->default_text;
 }
 

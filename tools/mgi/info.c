@@ -5,7 +5,7 @@
 #include "base/thread.h"
 #include "channel/simd.h"
 #include "topo/graph.h"
-#include "transport/mapped.h"
+#include "transport/transport.h"
 #include "work/say.h"
 
 #include <stdio.h>
@@ -47,9 +47,8 @@ static json_t *describe_nics(const mgi_topology_t *topology)
             continue;
         json_t *object = json_pack("{s:s, s:b, s:f}", "name", mgi_vertex_short_id(&nic), "rdma",
                                    nic.rdma, "gb_per_s", nic.gb_per_s);
-        json_array_append_new(
-            list, judged(object, nic.down ? "it is down, or has no address"
-                                          : "a group is one process, so no transport uses a NIC"));
+        json_array_append_new(list,
+                              judged(object, nic.down ? "it is down, or has no address" : NULL));
     }
     return list;
 }
@@ -63,7 +62,7 @@ static json_t *describe_transport(mgi_transport_t transport, const mgi_gpu_ops_t
                             usable ? NULL : mgi_last_error());
 
     json_t *gaps = json_array();
-    for (int a = 0; usable && ops && a < ops->count; a++) {
+    for (int a = 0; usable && mgi_transport_is_in_gpu(transport) && ops && a < ops->count; a++) {
         for (int b = a + 1; b < ops->count; b++) {
             if (mgi_transport_connect(transport, ops, allowed, a, b) != MGI_OK)
                 json_array_append_new(gaps, json_pack("{s:[i, i], s:o}", "gpus", a, b, "why_not",
@@ -96,20 +95,10 @@ static json_t *describe(const mgi_settings_t *settings, const mgi_topology_t *to
                      "transports", transports);
 }
 
-static const char *text_at(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
-static long long number_at(const json_t *object, const char *key)
-{
-    return json_integer_value(json_object_get(object, key));
-}
-
 static void print_verdict(const json_t *object)
 {
     const char *why_not = text_at(object, "why_not");
-    printf("%s%s\n", why_not ? "unusable: " : "usable", why_not ? why_not : "");
+    printf("%s%s\n", *why_not ? "unusable: " : "usable", why_not);
 }
 
 static void print_named(const char *heading, const json_t *list)
@@ -131,7 +120,7 @@ static void print_text(const json_t *report)
     const json_t *cuda = json_object_get(report, "cuda");
     printf("MGI %s\nDevices\n  cpu      %lld cores, vector instructions: %s\n  cuda     ",
            text_at(report, "version"), number_at(cpu, "cores"), text_at(cpu, "simd"));
-    if (text_at(cuda, "driver"))
+    if (*text_at(cuda, "driver"))
         printf("driver for CUDA %s, ", text_at(cuda, "driver"));
     print_verdict(cuda);
 
@@ -142,7 +131,7 @@ static void print_text(const json_t *report)
                text_at(gpu, "name"), number_at(gpu, "sms"),
                (double)number_at(gpu, "memory_bytes") / (1 << 30),
                text_at(gpu, "compute_capability"));
-        if (text_at(gpu, "vertex"))
+        if (*text_at(gpu, "vertex"))
             printf("at %s, ", text_at(gpu, "vertex"));
         print_verdict(gpu);
     }

@@ -7,14 +7,15 @@
 #include <string.h>
 
 static const command_t *const commands[] = {
-    &command_info, &command_config, &command_shuffle, &command_bench, &command_topo, &command_plan,
+    &command_info, &command_config, &command_shuffle,    &command_bench, &command_topo,
+    &command_plan, &command_run,    &command_controller, &command_agent, &command_status,
     NULL};
 
 static void print_overview(FILE *to)
 {
     fputs("Usage: mgi COMMAND [options]\n\nMGI moves rows between GPUs.\n\nCommands:\n", to);
     for (const command_t *const *command = commands; *command; command++)
-        fprintf(to, "  %-9s %s\n", (*command)->name, (*command)->summary);
+        fprintf(to, "  %-11s %s\n", (*command)->name, (*command)->summary);
     fputs("\n`mgi COMMAND --help` describes each, and `mgi --version` prints the version.\n"
           "\nExample:\n  mgi bench exchange --endpoints 4\n",
           to);

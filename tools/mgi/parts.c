@@ -16,16 +16,21 @@
 static struct {
     char folder[PATH_MAX - 64];
     size_t first_made; /* The length of the outermost folder that we made, or 0. */
+    int first;
     volatile sig_atomic_t count;
     char drafts[MOST_ENDPOINTS][PATH_MAX];
     FILE *files[MOST_ENDPOINTS];
 } parts;
 
-/* Uses only calls that a signal handler may. */
+/* These two use only calls that a signal handler may. */
 static void remove_drafts(void)
 {
     for (int part = 0; part < parts.count; part++)
         unlink(parts.drafts[part]);
+}
+
+void parts_remove_folders(void)
+{
     for (size_t end = strlen(parts.folder); parts.first_made && end >= parts.first_made; end--) {
         if (parts.folder[end] == '/' || parts.folder[end] == '\0') {
             parts.folder[end] = '\0';
@@ -37,6 +42,7 @@ static void remove_drafts(void)
 static void on_signal(int number)
 {
     remove_drafts();
+    parts_remove_folders();
     raise(number);
 }
 
@@ -91,17 +97,19 @@ static bool check_older_parts(int count)
     return ok;
 }
 
-bool parts_open(const char *folder, int count)
+bool parts_open(const char *folder, int first, int count, int total)
 {
+    parts.first = first;
     if (strlen(folder) >= sizeof(parts.folder))
         return say_error("the path of --out is too long");
     snprintf(parts.folder, sizeof(parts.folder), "%s", folder);
     catch_signals();
-    if (!make_folders() || !check_older_parts(count))
+    if (!make_folders() || !check_older_parts(total))
         return false;
 
     for (int part = 0; part < count; part++) {
-        snprintf(parts.drafts[part], PATH_MAX, "%s/.part-%d.%d", parts.folder, part, (int)getpid());
+        snprintf(parts.drafts[part], PATH_MAX, "%s/.part-%d.%d", parts.folder, first + part,
+                 (int)getpid());
         parts.files[part] = fopen(parts.drafts[part], "wbx");
         if (!parts.files[part])
             return say_error("cannot write in %s: %s", folder, strerror(errno));
@@ -112,7 +120,8 @@ bool parts_open(const char *folder, int count)
 
 static bool write_failed(int part)
 {
-    return say_error("cannot write %s/part-%d.tbl: %s", parts.folder, part, strerror(errno));
+    return say_error("cannot write %s/part-%d.tbl: %s", parts.folder, parts.first + part,
+                     strerror(errno));
 }
 
 bool parts_write_line(int part, const char *text, size_t bytes)
@@ -122,16 +131,22 @@ bool parts_write_line(int part, const char *text, size_t bytes)
            write_failed(part);
 }
 
-bool parts_commit(void)
+bool parts_close(void)
 {
     bool ok = true;
     for (int part = 0; part < parts.count && ok; part++) {
         ok = fclose(parts.files[part]) == 0 || write_failed(part);
         parts.files[part] = NULL;
     }
+    return ok;
+}
+
+bool parts_commit(void)
+{
+    bool ok = true;
     for (int part = 0; part < parts.count && ok; part++) {
         char path[PATH_MAX];
-        snprintf(path, sizeof(path), "%s/part-%d.tbl", parts.folder, part);
+        snprintf(path, sizeof(path), "%s/part-%d.tbl", parts.folder, parts.first + part);
         ok = rename(parts.drafts[part], path) == 0 || write_failed(part);
     }
     return ok;

@@ -7,11 +7,15 @@
 #include <stddef.h>
 
 /* Makes the folder and its parents. If this or a later call fails, call parts_discard(). */
-bool parts_open(const char *folder, int count);
+bool parts_open(const char *folder, int first, int count, int total);
+
+/* `part` counts from the first. */
 bool parts_write_line(int part, const char *text, size_t bytes);
+bool parts_close(void);
 bool parts_commit(void);
 
-/* Removes all that parts_open() made. A signal that ends the program does the same. */
+/* These two remove all that parts_open() made. A signal that ends the program does the same. */
 void parts_discard(void);
+void parts_remove_folders(void);
 
 #endif

@@ -1,4 +1,7 @@
-/* A table of any size goes through one channel, a chunk to a transfer, in fixed memory. */
+/*
+ * A table of any size goes through one channel, a chunk to a transfer, in fixed memory. Every
+ * process reads all of it, sends its own share, and checks what it receives against the rest.
+ */
 #include "command.h"
 
 #include "parts.h"
@@ -11,6 +14,7 @@
 
 /* Every endpoint has room for a whole chunk, since all of it may have one key. */
 #define CHUNK_BYTES (UINT32_C(16) << 20)
+#define DISCARD_MS 500
 #define MOST_LINES (CHUNK_BYTES / line_record_bytes(1))
 
 typedef struct shuffle {
@@ -26,8 +30,8 @@ typedef struct shuffle {
     const line_t **in_order; /* Its lines, by number. */
     bool *arrived;
 
-    uint64_t part_rows[MOST_ENDPOINTS];
-    uint64_t part_bytes[MOST_ENDPOINTS];
+    uint64_t part_rows[MGI_MAX_ENDPOINTS];
+    uint64_t part_bytes[MGI_MAX_ENDPOINTS];
     double exchange_seconds;
 } shuffle_t;
 
@@ -43,7 +47,7 @@ static bool allocate(shuffle_t *self)
 
     const backend_t *backend = self->team.backend;
     const size_t most_lines = MOST_LINES / (size_t)self->team.size + 1;
-    for (int endpoint = 0; endpoint < self->team.size; endpoint++) {
+    for (int endpoint = 0; endpoint < self->team.count; endpoint++) {
         const int device = self->team.devices[endpoint];
         mailbag_t *bag = &self->job.bags[endpoint];
         bag->lines = backend->allocate(device, CHUNK_BYTES);
@@ -59,7 +63,7 @@ static bool allocate(shuffle_t *self)
 
 static void release(shuffle_t *self)
 {
-    for (int endpoint = 0; endpoint < self->team.size; endpoint++) {
+    for (int endpoint = 0; endpoint < self->team.count; endpoint++) {
         const mailbag_t *bag = &self->job.bags[endpoint];
         self->team.backend->release(bag->lines);
         self->team.backend->release(bag->offsets);
@@ -106,8 +110,10 @@ static bool deal(shuffle_t *self)
     const backend_t *backend = self->team.backend;
     const uint64_t size = (uint64_t)self->team.size;
     const uint32_t empty = 0;
-    for (uint64_t endpoint = 0; endpoint < size; endpoint++) {
-        mailbag_t *bag = &self->job.bags[endpoint];
+    self->job.first = self->team.first;
+    for (int i = 0; i < self->team.count; i++) {
+        mailbag_t *bag = &self->job.bags[i];
+        const uint64_t endpoint = (uint64_t)self->team.first + (uint64_t)i;
         const uint32_t *first = self->offsets + self->count * endpoint / size;
         const uint32_t *end = self->offsets + self->count * (endpoint + 1) / size;
         bag->count = (uint32_t)(end - first);
@@ -145,7 +151,7 @@ static bool is_sound(const shuffle_t *self, const line_t *line, uint32_t room, i
 
 static bool collect(shuffle_t *self, int endpoint)
 {
-    const mailbag_t *bag = &self->job.bags[endpoint];
+    const mailbag_t *bag = &self->job.bags[endpoint - self->team.first];
     uint32_t used;
     if (!self->team.backend->copy(&used, bag->inbox_used, sizeof(used)))
         return false;
@@ -170,7 +176,7 @@ static bool collect(shuffle_t *self, int endpoint)
         self->part_rows[endpoint]++;
         self->part_bytes[endpoint] += line->bytes + 1;
         if (self->arguments->texts[OPTION_OUT] &&
-            !parts_write_line(endpoint, (const char *)(line + 1), line->bytes))
+            !parts_write_line(endpoint - self->team.first, (const char *)(line + 1), line->bytes))
             return false;
     }
     return true;
@@ -184,15 +190,29 @@ static bool shuffle_table(shuffle_t *self)
         if (status < 0 || !deal(self) || !exchange(self))
             return false;
         memset(self->arrived, false, self->count);
-        for (int endpoint = 0; endpoint < self->team.size; endpoint++) {
-            if (!collect(self, endpoint))
+        for (int endpoint = 0; endpoint < self->team.count; endpoint++) {
+            if (!collect(self, self->team.first + endpoint))
                 return false;
         }
-        if (memchr(self->arrived, false, self->count))
-            return say_error("a row did not arrive");
     }
     progress_clear();
     return true;
+}
+
+/* No process names its parts until all have whole ones. No row came twice, so a count suffices. */
+static bool check_totals(shuffle_t *self)
+{
+    const size_t size = (size_t)self->team.size;
+    uint64_t rows = 0;
+    if (!parts_close() || !team_sum(&self->team, self->part_rows, size) ||
+        !team_sum(&self->team, self->part_bytes, size))
+        return false;
+    for (size_t endpoint = 0; endpoint < size; endpoint++)
+        rows += self->part_rows[endpoint];
+    return rows == self->reader.rows ||
+           say_error("%" PRIu64 " of %" PRIu64
+                     " rows arrived; does every process read the same table?",
+                     rows, self->reader.rows);
 }
 
 static bool report(const shuffle_t *self)
@@ -222,15 +242,21 @@ static bool report(const shuffle_t *self)
 static int run(const arguments_t *arguments)
 {
     shuffle_t self = {.arguments = arguments, .job.key_field = (uint32_t)arguments->key};
-    const bool ok = tbl_open(&self.reader, arguments->operand) &&
-                    team_open(&self.team, (int)arguments->endpoints, arguments->device) &&
-                    allocate(&self) &&
-                    (!arguments->texts[OPTION_OUT] ||
-                     parts_open(arguments->texts[OPTION_OUT], self.team.size)) &&
-                    shuffle_table(&self) && parts_commit();
-    if (!ok)
+    const bool ok =
+        tbl_open(&self.reader, arguments->operand) &&
+        team_open(&self.team, (int)arguments->endpoints, arguments->device) && allocate(&self) &&
+        (!arguments->texts[OPTION_OUT] || parts_open(arguments->texts[OPTION_OUT], self.team.first,
+                                                     self.team.count, self.team.size)) &&
+        shuffle_table(&self) && check_totals(&self) && parts_commit() &&
+        team_sum(&self.team, NULL, 0);
+    if (!ok) {
+        /* A folder goes only once it is empty, so other processes get a moment to remove theirs. */
         parts_discard();
-    const bool reported = ok && report(&self);
+        mgi_group_all_gather(self.team.group, &ok, sizeof(ok), (bool[MGI_MAX_ENDPOINTS]){0},
+                             DISCARD_MS);
+        parts_remove_folders();
+    }
+    const bool reported = ok && (mgi_group_rank(self.team.group) != 0 || report(&self));
     release(&self);
     team_close(&self.team);
     tbl_close(&self.reader);
@@ -243,7 +269,8 @@ const command_t command_shuffle = {
     .summary = "Send each row of a TPC-H table to the endpoint that owns its key.",
     .details =
         "Keys are compared as text. Each part keeps the order of the input, and is the same on\n"
-        "every device. A bad row fails the command, and leaves no output.\n",
+        "every device. A bad row fails the command, and leaves no output. In a job of several\n"
+        "processes, each must see the table, and writes its own endpoints' parts.\n",
     .example = "mgi shuffle lineitem.tbl --key 1 --endpoints 4 --out parts",
     .options = OPTION_BIT(OPTION_KEY) | OPTION_BIT(OPTION_OUT) | OPTION_BIT(OPTION_ENDPOINTS) |
                OPTION_BIT(OPTION_DEVICE),

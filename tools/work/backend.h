@@ -9,11 +9,12 @@
 extern "C" {
 #endif
 
-/* Every endpoint's part of a job travels in one kernel argument, which must stay below 4 KiB. */
+/* In one process. All their parts of a job travel in one kernel argument, of under 4 KiB. */
 #define MOST_ENDPOINTS 64
 
 typedef struct exchange_job {
     table_t tables[MOST_ENDPOINTS];
+    int first;          /* The endpoint of the first table. */
     uint32_t row_bytes; /* 0 for records. */
     bool low_level;
     uint32_t sms;
@@ -22,6 +23,7 @@ typedef struct exchange_job {
 
 typedef struct shuffle_job {
     mailbag_t bags[MOST_ENDPOINTS];
+    int first;
     uint32_t key_field;
 } shuffle_job_t;
 

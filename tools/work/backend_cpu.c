@@ -138,8 +138,9 @@ static void exchange_by_hand(exchanger_t *self)
 static void exchange_rows(mgi_port_t *port, void *context)
 {
     const exchange_job_t *job = context;
-    exchanger_t self = {
-        .port = port, .table = &job->tables[mgi_port_endpoint(port)], .row_bytes = job->row_bytes};
+    exchanger_t self = {.port = port,
+                        .table = &job->tables[mgi_port_endpoint(port) - job->first],
+                        .row_bytes = job->row_bytes};
     const mgi_exchange_t exchange = {sizeof(exchange), &self, produce_rows, route_rows,
                                      consume_rows};
     if (job->low_level)
@@ -192,8 +193,9 @@ static void consume_lines(void *context, const mgi_batch_t *batch)
 static void shuffle_lines(mgi_port_t *port, void *context)
 {
     const shuffle_job_t *job = context;
-    shuffler_t self = {
-        .port = port, .bag = &job->bags[mgi_port_endpoint(port)], .key_field = job->key_field};
+    shuffler_t self = {.port = port,
+                       .bag = &job->bags[mgi_port_endpoint(port) - job->first],
+                       .key_field = job->key_field};
     const mgi_exchange_t exchange = {sizeof(exchange), &self, produce_lines, route_lines,
                                      consume_lines};
     mgi_exchange(port, &exchange);

@@ -116,7 +116,7 @@ __global__ void __launch_bounds__(most_threads<Row>, 1)
     exchange_simply(mgi::Grid grid, exchange_job_t job)
 {
     mgi::Port port(grid);
-    const table_t &table = job.tables[port.endpoint()];
+    const table_t &table = job.tables[port.endpoint() - job.first];
     digest_t received = {0, 0};
     port.exchange(
         table.rows, [&](uint64_t i) { return fetch<Row>(table, job.row_bytes, i); },
@@ -135,7 +135,7 @@ __global__ void __launch_bounds__(most_threads<Row>, 1)
     constexpr int per_thread =
         std::is_same_v<Row, mgi::Span> || sizeof(Row) > 32 ? 1 : 64 / sizeof(Row);
     mgi::Port port(grid);
-    const table_t &table = job.tables[port.endpoint()];
+    const table_t &table = job.tables[port.endpoint() - job.first];
     const uint32_t tile = blockDim.x * per_thread;
     digest_t received = {0, 0};
 
@@ -212,7 +212,7 @@ mgi_status_t launch_exchange(mgi_transfer_t *transfer, exchange_job_t *job)
 __global__ void shuffle_lines(mgi::Grid grid, shuffle_job_t job)
 {
     mgi::Port port(grid);
-    const mailbag_t &bag = job.bags[port.endpoint()];
+    const mailbag_t &bag = job.bags[port.endpoint() - job.first];
     port.exchange(
         bag.count, [&](uint64_t i) { return mailbag_line(&bag, i); },
         [&](mgi::Span line) { return port.owner(line_key_hash(line, job.key_field)); },

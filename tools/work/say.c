@@ -22,9 +22,9 @@ void say(const char *format, ...)
     progress_clear();
     va_list arguments;
     va_start(arguments, format);
-    fputs("mgi: ", stderr);
-    vfprintf(stderr, format, arguments);
-    fputc('\n', stderr);
+    char text[8192]; /* One write, so that the lines of several processes do not mix. */
+    vsnprintf(text, sizeof(text), format, arguments);
+    fprintf(stderr, "mgi: %s\n", text);
     va_end(arguments);
 }
 

@@ -13,14 +13,15 @@ typedef struct workload {
     exchange_job_t job;
     uint64_t rows;
     uint64_t bytes;
-    digest_t expected[MOST_ENDPOINTS];
+    digest_t expected[MGI_MAX_ENDPOINTS];
 } workload_t;
 
 typedef struct outcome {
     double seconds; /* From making the transfer until waiting on it returns. */
     bool verified;
     uint64_t blocks;
-    uint64_t bytes[MOST_ENDPOINTS][MOST_ENDPOINTS]; /* By source, then destination. */
+    uint64_t bytes[MOST_ENDPOINTS]
+                  [MGI_MAX_ENDPOINTS]; /* By this process's source, then destination. */
 } outcome_t;
 
 /* Makes at least `bytes` in all, in whole rows. Free it even on failure. */

@@ -67,8 +67,8 @@ MGI_INLINE mgi_poll_t mgi_inbox_poll(const mgi_worker_t *worker, uint32_t ring,
     if (cursor->ended)
         return MGI_POLL_NOTHING;
 
-    const uint32_t held = worker->lanes_held == 1 ? 0 : ring / shape->source_count;
-    const mgi_link_t *link = &worker->links_in[ring - held * shape->source_count];
+    const uint32_t held = worker->lanes_held == 1 ? 0 : ring / shape->inbound_count;
+    const mgi_link_t *link = &worker->links_in[ring - held * shape->inbound_count];
     const uint32_t lane = mgi_worker_lane(worker, held);
     mgi_ring_head_t *head = mgi_ring_head(shape, link, lane);
     const mgi_batch_header_t *header = mgi_ring_header(head, cursor->slot);
@@ -80,8 +80,8 @@ MGI_INLINE mgi_poll_t mgi_inbox_poll(const mgi_worker_t *worker, uint32_t ring,
     const uint64_t ask = shape->row_bytes ? 0 : mgi_signal_peek(&head->ask);
     if (mgi_signal_acquire(&header->stamp) == expected) {
         const mgi_batch_label_t label = header->label;
-        delivery->source = link->peer;
-        if (label.source != link->peer || !mgi_inbox_accepts(worker, cursor, &label))
+        delivery->source = link->peer == MGI_ANY_SOURCE ? label.source : link->peer;
+        if (label.source != delivery->source || !mgi_inbox_accepts(worker, cursor, &label))
             return MGI_POLL_CORRUPT;
         delivery->data = mgi_ring_payload(shape, link, lane, cursor->slot, label.cell);
         delivery->rows = label.rows;

@@ -62,8 +62,11 @@ typedef struct mgi_link {
     mgi_ring_credit_t *credits;
     char *pool;
     int32_t peer;
-    uint32_t unused;
+    uint32_t least_bytes; /* Added to the size at which a block publishes a batch. */
 } mgi_link_t;
+
+/* As a link's peer: all sources beyond the network. Each batch's label names its own. */
+#define MGI_ANY_SOURCE 0xffff
 
 /* ---- Written by a worker, in host memory --------------------------------------------------- */
 
@@ -110,7 +113,7 @@ typedef struct mgi_shape {
     uint32_t transfer;
     uint32_t row_bytes; /* 0 for records. */
     uint32_t group_size;
-    uint32_t source_count;
+    uint32_t inbound_count; /* Links into each destination. */
     uint32_t destination_count;
     uint32_t lanes;
     uint32_t slot_count;
@@ -128,8 +131,8 @@ typedef struct mgi_abort_copy {
 } mgi_abort_copy_t;
 
 /*
- * An endpoint's links. After it come an mgi_link_t to each endpoint of the group, one from each
- * source, and the destinations' numbers.
+ * An endpoint's links. After it come an mgi_link_t to each endpoint of the group, its inbound
+ * links, and the destinations' numbers.
  */
 typedef struct mgi_view {
     mgi_pulse_t *pulses;  /* By worker. */

@@ -57,7 +57,8 @@ MGI_INLINE mgi_sealed_t mgi_outbox_seal(const mgi_worker_t *worker, uint32_t to,
         return sealed;
     }
     /* Other senders may be waiting for a cell, so one is never kept to be filled further. */
-    if (!refused && bytes < enough_bytes && box->state != MGI_OUTBOX_CELL)
+    if (!refused && enough_bytes && bytes < enough_bytes + worker->links_out[to].least_bytes &&
+        box->state != MGI_OUTBOX_CELL)
         return sealed;
 
     mgi_cursor_t *cursor = mgi_outbox_cursor(worker, to, box->turn);

@@ -54,7 +54,7 @@ MGI_INLINE uint32_t mgi_pulse_diagnose(const mgi_worker_t *worker, bool finishin
             return mgi_pulse_activity(MGI_ACTIVITY_AWAITS_JOIN, to);
     }
     for (uint32_t ring = 0; ring < mgi_worker_rings(worker); ring++) {
-        const int32_t peer = worker->links_in[ring % worker->shape.source_count].peer;
+        const int32_t peer = worker->links_in[ring % worker->shape.inbound_count].peer;
         if (!worker->receive_cursors[ring].ended && peer != worker->view->endpoint)
             return mgi_pulse_activity(
                 finishing ? MGI_ACTIVITY_AWAITS_ROWS : MGI_ACTIVITY_UNFINISHED, (uint32_t)peer);

@@ -79,7 +79,7 @@ MGI_INLINE uint32_t mgi_worker_lane(const mgi_worker_t *worker, uint32_t held)
 /* How many rings the worker receives from. */
 MGI_INLINE uint32_t mgi_worker_rings(const mgi_worker_t *worker)
 {
-    return worker->view->is_destination ? worker->lanes_held * worker->shape.source_count : 0;
+    return worker->view->is_destination ? worker->lanes_held * worker->shape.inbound_count : 0;
 }
 
 MGI_INLINE int mgi_worker_owner(const mgi_worker_t *worker, uint64_t hash)
@@ -101,8 +101,8 @@ MGI_INLINE void mgi_worker_join(const mgi_worker_t *worker, uint32_t first, uint
     const mgi_outbox_t closed = {NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, {0, 0, 0}, 0};
 
     for (uint32_t ring = first; ring < mgi_worker_rings(worker); ring += stride) {
-        const mgi_link_t *link = &worker->links_in[ring % shape->source_count];
-        const uint32_t lane = mgi_worker_lane(worker, ring / shape->source_count);
+        const mgi_link_t *link = &worker->links_in[ring % shape->inbound_count];
+        const uint32_t lane = mgi_worker_lane(worker, ring / shape->inbound_count);
         mgi_signal_set(&link->credits[lane].consumed, mgi_stamp(shape->transfer, 0));
         worker->receive_cursors[ring] = start;
     }

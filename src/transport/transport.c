@@ -1,18 +1,29 @@
-#include "transport/mapped.h"
+#include "transport/transport.h"
 
-#include "base/status.h"
+#include "device/shared.h"
+#include "transport/pipe.h"
+
+#define INSIDE_A_PROCESS (MGI_TRANSPORT_BIT(PEER) | MGI_TRANSPORT_BIT(HOST))
 
 const char *mgi_transport_name(mgi_transport_t transport)
 {
-    return transport == MGI_TRANSPORT_PEER ? "peer" : "host";
+    static const char *const names[] = {"peer", "host", "ipc", "shm", "ucx", "tcp"};
+    return names[transport];
 }
 
 mgi_status_t mgi_transport_connect(mgi_transport_t transport, const mgi_gpu_ops_t *ops,
                                    uint64_t allowed, int a, int b)
 {
+    /* A list such as "tcp" is about other processes: an endpoint must still reach itself. */
+    if (!(allowed & INSIDE_A_PROCESS))
+        allowed |= INSIDE_A_PROCESS;
     if (!(allowed >> transport & 1))
         return mgi_fail(MGI_ERR_NO_ROUTE, "MGI_TRANSPORTS leaves it out");
-    if (transport == MGI_TRANSPORT_HOST)
+    if (transport == MGI_TRANSPORT_SHM)
+        return mgi_shared_probe();
+    if (transport == MGI_TRANSPORT_UCX)
+        return mgi_ucx_probe();
+    if (!mgi_transport_is_in_gpu(transport))
         return MGI_OK;
     if (a == MGI_CPU || b == MGI_CPU)
         return mgi_fail(MGI_ERR_NO_ROUTE, "it needs a GPU at both ends");
@@ -29,7 +40,7 @@ mgi_status_t mgi_transport_choose(const mgi_gpu_ops_t *ops, uint64_t allowed, in
 {
     mgi_text_t reasons;
     mgi_text_clear(&reasons);
-    for (mgi_transport_t transport = 0; transport < MGI_TRANSPORT_COUNT; transport++) {
+    for (mgi_transport_t transport = 0; transport <= MGI_TRANSPORT_HOST; transport++) {
         if (mgi_transport_connect(transport, ops, allowed, a, b) == MGI_OK) {
             *chosen = transport;
             return MGI_OK;

@@ -1,0 +1,111 @@
+/* Giving endpoints their memory, and linking them. */
+#include "channel/arena.h"
+
+#include <stdlib.h>
+
+static mgi_status_t allocate(mgi_home_t *home, const mgi_blueprint_t *blueprint, int endpoint)
+{
+    const int device = blueprint->roster->devices[endpoint];
+    home->links_in = calloc((size_t)blueprint->roster->size, sizeof(mgi_link_t));
+    home->links_out = calloc((size_t)blueprint->roster->size, sizeof(mgi_link_t));
+    if (!home->links_in || !home->links_out)
+        return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a channel's links");
+    mgi_home_lay_out(home, blueprint, endpoint);
+    for (int i = 0; i < MGI_ARENA_COUNT; i++) {
+        const mgi_region_t wanted = {
+            .bytes = home->arenas[i].bytes,
+            .kind = i == MGI_ARENA_GPU              ? MGI_MEMORY_GPU
+                    : blueprint->any_gpu == MGI_CPU ? MGI_MEMORY_HOST
+                                                    : MGI_MEMORY_PINNED,
+            .gpu = device == MGI_CPU ? blueprint->any_gpu : device,
+            .ops = blueprint->roster->gpu,
+            .allocator = blueprint->allocator,
+            .origin =
+                i == MGI_ARENA_HOST && home->is_shared ? MGI_ORIGIN_SHARED : MGI_ORIGIN_PRIVATE,
+        };
+        if (wanted.bytes)
+            MGI_TRY(mgi_region_create(&wanted, &home->arenas[i].region));
+    }
+    mgi_home_lay_out(home, blueprint, endpoint);
+    return MGI_OK;
+}
+
+void mgi_home_link(mgi_home_t *own, int peer, mgi_link_t from_own, mgi_link_t to_own)
+{
+    from_own.credits = own->links_out[peer].credits;
+    own->links_out[peer] = from_own;
+    own->links_in[peer].credits = to_own.credits;
+}
+
+mgi_status_t mgi_homes_allocate(mgi_home_t *homes, const mgi_blueprint_t *blueprint)
+{
+    MGI_EACH_OWN (endpoint, blueprint)
+        MGI_TRY_AT(allocate(&homes[endpoint], blueprint, endpoint), "endpoint %d", endpoint);
+    MGI_EACH_OWN (endpoint, blueprint) {
+        MGI_EACH_OWN (peer, blueprint)
+            mgi_home_link(&homes[endpoint], peer, homes[peer].links_in[endpoint],
+                          homes[peer].links_out[endpoint]);
+    }
+    return MGI_OK;
+}
+
+static void write_view(mgi_view_t *view, const mgi_home_t *home, const mgi_blueprint_t *blueprint)
+{
+    const int size = blueprint->roster->size;
+    mgi_link_t *out = (mgi_link_t *)(view + 1);
+    mgi_link_t *in = out + size;
+    int32_t *destination = (int32_t *)(in + blueprint->shape.inbound_count);
+
+    *view = home->view;
+    for (int peer = 0; peer < size; peer++) {
+        out[peer] = home->links_out[peer];
+        out[peer].peer = peer;
+        if (home->links_in[peer].heads) {
+            *in = home->links_in[peer];
+            in++->peer = peer;
+        }
+        if (blueprint->roles[peer].is_destination)
+            *destination++ = peer;
+    }
+    if (home->inlet.heads)
+        *in = home->inlet;
+}
+
+/* Clears by copying: a memset is a kernel, and would wait for another transfer's SMs. */
+static mgi_status_t initialise(const mgi_home_t *home, const mgi_blueprint_t *blueprint)
+{
+    mgi_status_t status = MGI_OK;
+    for (int i = 0; i < MGI_ARENA_COUNT && status == MGI_OK; i++) {
+        const mgi_arena_t *arena = &home->arenas[i];
+        if (arena->control_bytes == 0)
+            continue;
+        void *image = calloc(1, arena->control_bytes);
+        if (!image)
+            return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory to prepare a channel");
+        if ((char *)home->view_address == arena->region->base)
+            write_view(image, home, blueprint);
+        status = mgi_region_write(arena->region, image, arena->control_bytes);
+        free(image);
+    }
+    return status;
+}
+
+mgi_status_t mgi_homes_initialise(const mgi_home_t *homes, const mgi_blueprint_t *blueprint)
+{
+    MGI_EACH_OWN (endpoint, blueprint)
+        MGI_TRY(initialise(&homes[endpoint], blueprint));
+    return MGI_OK;
+}
+
+void mgi_homes_free(mgi_home_t *homes, const mgi_roster_t *roster, bool own)
+{
+    for (int endpoint = 0; homes && endpoint < roster->size; endpoint++) {
+        if (mgi_roster_owns(roster, endpoint) != own)
+            continue;
+        for (int i = 0; i < MGI_ARENA_COUNT; i++)
+            mgi_region_destroy(homes[endpoint].arenas[i].region);
+        free(homes[endpoint].links_in);
+        free(homes[endpoint].links_out);
+        homes[endpoint] = (mgi_home_t){0};
+    }
+}

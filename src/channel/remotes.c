@@ -1,0 +1,321 @@
+#include "channel/remotes.h"
+
+#include "base/thread.h"
+#include "channel/failure.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define STALL_NOTICE_MS 100
+#define STALL_NOTICE_LASTS_MS 400
+#define SHORTEST_STALL_MS 500
+
+typedef enum notice_kind {
+    NOTICE_FAILED,
+    NOTICE_ENDED,
+    NOTICE_STALLED,
+    NOTICE_CLOSED
+} notice_kind_t;
+
+typedef struct notice {
+    uint32_t kind, transfer;
+    uint32_t row_bytes;
+    mgi_error_body_t error;
+} notice_t;
+
+#define NOTICE_HEAD offsetof(notice_t, error.text)
+
+#define EACH_REMOTE(rank, channel)                                                                 \
+    for (int(rank) = 0; (channel)->remotes && (rank) < directory_of(channel)->rank_count;          \
+         (rank)++)                                                                                 \
+        if ((channel)->remotes->ranks[rank].takes_part)
+
+static const mgi_directory_t *directory_of(const mgi_channel_t *channel)
+{
+    return &channel->blueprint.roster->directory;
+}
+
+static void tell_all(const mgi_channel_t *channel, notice_kind_t kind, uint32_t transfer,
+                     uint32_t row_bytes, const char *text)
+{
+    notice_t notice = {kind, transfer, row_bytes, {channel->transfer.result, ""}};
+    snprintf(notice.error.text, sizeof(notice.error.text), "%s", text);
+    EACH_REMOTE (rank, channel)
+        mgi_peers_notify(channel->blueprint.roster->peers, rank, channel->remotes->listener.channel,
+                         &notice, NOTICE_HEAD + strlen(notice.error.text));
+}
+
+static void take_failure(mgi_transfer_t *transfer)
+{
+    const mgi_remotes_t *remotes = transfer->channel->remotes;
+    mgi_transfer_fail(transfer, remotes->failure, "%s", remotes->cause.data);
+}
+
+static void hear_failure(mgi_channel_t *channel, int rank, const notice_t *notice, size_t bytes)
+{
+    mgi_remotes_t *remotes = channel->remotes;
+    mgi_transfer_t *transfer = &channel->transfer;
+    if (notice->transfer <= remotes->failed || notice->transfer < transfer->shape.transfer)
+        return;
+    const mgi_status_t status = mgi_frame_error((mgi_frame_t){
+        MGI_OP_ERROR, (const char *)&notice->error, bytes - offsetof(notice_t, error)});
+    /* The text of a loss names its rank already, and one name is clearer than two. */
+    if (status != MGI_ERR_PEER)
+        mgi_blame_rank(directory_of(channel), rank, "");
+    remotes->failed = notice->transfer;
+    remotes->failure = status < 0 ? status : MGI_ERR_PEER;
+    mgi_text_clear(&remotes->cause);
+    mgi_text_add(&remotes->cause, "%s", mgi_last_error());
+    if (remotes->flow)
+        mgi_flow_abandon(remotes->flow, notice->transfer);
+    if (notice->transfer == transfer->shape.transfer) {
+        take_failure(transfer);
+        mgi_remotes_report(transfer);
+    } else {
+        /* It will start as failed here, so none of its endpoints will run. */
+        remotes->reported = notice->transfer;
+        tell_all(channel, NOTICE_ENDED, notice->transfer, MGI_NONE, "");
+    }
+}
+
+/* Fails the transfer if a rank can no longer end it, or has ended it with other rows. */
+static void check_remote(mgi_channel_t *channel, int rank)
+{
+    const mgi_remote_t *remote = &channel->remotes->ranks[rank];
+    mgi_transfer_t *transfer = &channel->transfer;
+    const bool has_ended = remote->ended >= transfer->shape.transfer;
+    if (has_ended && remote->ended == transfer->shape.transfer && remote->row_bytes != MGI_NONE &&
+        remote->row_bytes != transfer->shape.row_bytes)
+        mgi_transfer_fail(
+            transfer, MGI_ERR_INVALID,
+            "rank %d made the transfer with another row size; give all ranks the same", rank);
+    else if (!has_ended && mgi_peers_check(channel->blueprint.roster->peers, rank) != MGI_OK)
+        mgi_transfer_fail(transfer, MGI_ERR_PEER, "%s", mgi_last_error());
+    else if (!has_ended && remote->has_closed)
+        mgi_transfer_fail(transfer, MGI_ERR_PEER, "rank %d (host %s) has destroyed the channel",
+                          rank, directory_of(channel)->ranks[rank].host);
+}
+
+static void hear(void *context, int rank, const void *body, size_t bytes)
+{
+    mgi_channel_t *channel = context;
+    mgi_remote_t *remote = &channel->remotes->ranks[rank];
+    notice_t notice;
+    if (bytes < NOTICE_HEAD || bytes > sizeof(notice) || !remote->takes_part)
+        return;
+    memcpy(&notice, body, bytes);
+    pthread_mutex_lock(&channel->lock);
+    if (notice.kind == NOTICE_FAILED) {
+        hear_failure(channel, rank, &notice, bytes);
+    } else if (notice.kind == NOTICE_ENDED) {
+        remote->ended = notice.transfer;
+        remote->row_bytes = notice.row_bytes;
+        remote->ended_at = mgi_now();
+    } else if (notice.kind == NOTICE_STALLED) {
+        remote->stalled = notice.transfer;
+        remote->stalled_at = mgi_now();
+        mgi_copy_printable(remote->report, sizeof(remote->report), notice.error.text,
+                           bytes - NOTICE_HEAD);
+    }
+    remote->has_closed |= notice.kind == NOTICE_CLOSED;
+    check_remote(channel, rank);
+    pthread_cond_broadcast(&channel->changed);
+    pthread_mutex_unlock(&channel->lock);
+}
+
+static void lose(void *context, int rank)
+{
+    mgi_channel_t *channel = context;
+    pthread_mutex_lock(&channel->lock);
+    if (channel->remotes->ranks[rank].takes_part)
+        check_remote(channel, rank);
+    pthread_cond_broadcast(&channel->changed);
+    pthread_mutex_unlock(&channel->lock);
+}
+
+mgi_status_t mgi_remotes_open(mgi_channel_t *channel, uint32_t number)
+{
+    const mgi_blueprint_t *blueprint = &channel->blueprint;
+    const mgi_directory_t *directory = directory_of(channel);
+    mgi_remotes_t *remotes =
+        calloc(1, sizeof(*remotes) + (size_t)directory->rank_count * sizeof(mgi_remote_t));
+    if (!remotes)
+        return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a channel");
+    for (int rank = 0; rank < directory->rank_count && channel->member_count; rank++) {
+        MGI_EACH_OF_RANK (endpoint, blueprint, rank)
+            remotes->ranks[rank].takes_part = rank != directory->rank;
+        remotes->ranks[rank].maps_our_gpu =
+            mgi_blueprint_transports_to(blueprint, rank) & MGI_TRANSPORT_BIT(IPC);
+    }
+    remotes->listener = (mgi_listener_t){NULL, number, hear, lose, channel};
+    channel->remotes = remotes;
+    mgi_peers_add_listener(blueprint->roster->peers, &remotes->listener);
+    return MGI_OK;
+}
+
+static bool is_mapped_elsewhere(const mgi_channel_t *channel)
+{
+    EACH_REMOTE (rank, channel) {
+        const mgi_remote_t *remote = &channel->remotes->ranks[rank];
+        if (remote->maps_our_gpu && !remote->has_closed &&
+            !mgi_peers_is_gone(channel->blueprint.roster->peers, rank))
+            return true;
+    }
+    return false;
+}
+
+void mgi_remotes_close(mgi_channel_t *channel)
+{
+    const mgi_roster_t *roster = channel->blueprint.roster;
+    mgi_remotes_t *remotes = channel->remotes;
+    if (!remotes)
+        return;
+    pthread_mutex_lock(&channel->lock);
+    mgi_flow_t *flow = remotes->flow;
+    remotes->flow = NULL;
+    pthread_mutex_unlock(&channel->lock);
+    mgi_flow_destroy(flow);
+    mgi_homes_free(channel->homes, roster, false);
+
+    /* CUDA wants memory unmapped by other processes before it is freed. */
+    const uint64_t deadline = mgi_after_ms(mgi_now(), roster->settings.values[MGI_SETTING_STOP_MS]);
+    pthread_mutex_lock(&channel->lock);
+    tell_all(channel, NOTICE_CLOSED, 0, 0, "");
+    while (remotes->is_open && is_mapped_elsewhere(channel) && mgi_now() < deadline)
+        mgi_cond_wait_until(&channel->changed, &channel->lock, deadline);
+    pthread_mutex_unlock(&channel->lock);
+    mgi_peers_remove_listener(roster->peers, &remotes->listener);
+    roster->registrar.forget(roster->registrar.context, remotes->listener.channel);
+    free(remotes);
+    channel->remotes = NULL;
+}
+
+void mgi_remotes_fail_flow(void *context, uint32_t number, mgi_status_t status)
+{
+    mgi_channel_t *channel = context;
+    mgi_transfer_t *transfer = &channel->transfer;
+    pthread_mutex_lock(&channel->lock);
+    /* A rank that has everyone's report may close its pipes, before this one has everyone's. */
+    const bool may_be_closing = status == MGI_ERR_PEER && channel->remotes->reported >= number;
+    if (number == transfer->shape.transfer && !may_be_closing)
+        mgi_transfer_fail(transfer, status, "%s", mgi_last_error());
+    pthread_mutex_unlock(&channel->lock);
+}
+
+void mgi_remotes_begin(mgi_transfer_t *transfer)
+{
+    mgi_channel_t *channel = transfer->channel;
+    if (channel->remotes && transfer->shape.transfer <= channel->remotes->failed)
+        take_failure(transfer);
+    /* A rank that was lost is a likelier cause than one that has given up since. */
+    for (int pass = 0; pass < 2; pass++) {
+        EACH_REMOTE (rank, channel) {
+            if (pass || !channel->remotes->ranks[rank].has_closed)
+                check_remote(channel, rank);
+        }
+    }
+    if (channel->remotes && channel->remotes->flow)
+        mgi_flow_begin(channel->remotes->flow, transfer->shape.transfer, transfer->shape.row_bytes);
+}
+
+void mgi_remotes_spread_failure(mgi_transfer_t *transfer)
+{
+    const mgi_remotes_t *remotes = transfer->channel->remotes;
+    if (remotes && remotes->flow)
+        mgi_flow_abandon(remotes->flow, transfer->shape.transfer);
+    if (remotes && remotes->failed < transfer->shape.transfer)
+        tell_all(transfer->channel, NOTICE_FAILED, transfer->shape.transfer, 0,
+                 transfer->error.data);
+}
+
+static bool has_stopped(const mgi_member_t *member)
+{
+    if (member->phase == MGI_PHASE_ABSENT)
+        return member->channel->transfer.result != MGI_OK;
+    bool all_left = member->phase == MGI_PHASE_ACTIVE && member->grid;
+    for (uint32_t worker = 0; all_left && worker < member->workers; worker++) {
+        mgi_activity_t activity;
+        int peer;
+        all_left =
+            mgi_member_activity(member, worker, &activity, &peer) && activity == MGI_ACTIVITY_LEFT;
+    }
+    return all_left || member->phase == MGI_PHASE_ENDED;
+}
+
+bool mgi_remotes_report(mgi_transfer_t *transfer)
+{
+    mgi_channel_t *channel = transfer->channel;
+    if (!channel->remotes || channel->remotes->reported >= transfer->shape.transfer)
+        return true;
+    MGI_EACH_MEMBER (member, channel) {
+        if (!has_stopped(member))
+            return false;
+    }
+    mgi_transfer_collect_fault(transfer);
+    channel->remotes->reported = transfer->shape.transfer;
+    tell_all(channel, NOTICE_ENDED, transfer->shape.transfer, transfer->shape.row_bytes, "");
+    return true;
+}
+
+int mgi_remotes_awaited(mgi_transfer_t *transfer)
+{
+    mgi_channel_t *channel = transfer->channel;
+    EACH_REMOTE (rank, channel) {
+        const mgi_remote_t *remote = &channel->remotes->ranks[rank];
+        if (remote->ended >= transfer->shape.transfer)
+            continue;
+        if (!remote->has_closed && !mgi_peers_is_gone(channel->blueprint.roster->peers, rank))
+            return rank;
+        check_remote(channel, rank); /* Its loss may show here before the listener is told. */
+    }
+    return -1;
+}
+
+static bool is_stalled(const mgi_remote_t *remote, const mgi_transfer_t *transfer, uint64_t now)
+{
+    return remote->stalled == transfer->shape.transfer &&
+           now < mgi_after_ms(remote->stalled_at, STALL_NOTICE_LASTS_MS);
+}
+
+bool mgi_remotes_are_stalled(mgi_transfer_t *transfer, uint64_t waited_ns, uint64_t now)
+{
+    const mgi_channel_t *channel = transfer->channel;
+    mgi_remotes_t *remotes = channel->remotes;
+    /* A stall must outlast any notice that was sent before the last move. */
+    const uint64_t stall_ms =
+        transfer->stall_ms > SHORTEST_STALL_MS ? transfer->stall_ms : SHORTEST_STALL_MS;
+    if (remotes && waited_ns < mgi_after_ms(0, stall_ms))
+        return false;
+    if (remotes && now >= mgi_after_ms(remotes->stall_told_at, STALL_NOTICE_MS)) {
+        mgi_text_t report;
+        mgi_describe_members(&report, channel);
+        tell_all(channel, NOTICE_STALLED, transfer->shape.transfer, 0, report.data);
+        remotes->stall_told_at = now;
+    }
+    EACH_REMOTE (rank, channel) {
+        const mgi_remote_t *remote = &remotes->ranks[rank];
+        /* The last rows of a rank that has just ended may be on their way. */
+        if (remote->ended < transfer->shape.transfer
+                ? !is_stalled(remote, transfer, now)
+                : now < mgi_after_ms(remote->ended_at, stall_ms))
+            return false;
+    }
+    return true;
+}
+
+void mgi_remotes_describe(mgi_text_t *text, const mgi_transfer_t *transfer)
+{
+    const mgi_channel_t *channel = transfer->channel;
+    const uint64_t now = mgi_now();
+    for (int stalled = 0; stalled < 2; stalled++) {
+        EACH_REMOTE (rank, channel) {
+            const mgi_remote_t *remote = &channel->remotes->ranks[rank];
+            if (remote->ended < transfer->shape.transfer &&
+                is_stalled(remote, transfer, now) == stalled)
+                mgi_text_add(text, "; rank %d (host %s): %s", rank,
+                             directory_of(channel)->ranks[rank].host,
+                             stalled ? remote->report : "it lives, and has not ended");
+        }
+    }
+}

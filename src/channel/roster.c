@@ -1,0 +1,50 @@
+#include "channel/roster.h"
+
+#include <string.h>
+
+static bool has_rdma(const mgi_rank_t *rank)
+{
+    for (uint32_t i = 0; i < rank->contacts.count; i++) {
+        if (rank->contacts.items[i].rdma)
+            return true;
+    }
+    return false;
+}
+
+static bool is_all_gpus(const mgi_roster_t *roster, const mgi_rank_t *rank)
+{
+    for (int i = 0; i < rank->endpoint_count; i++) {
+        if (roster->devices[rank->first_endpoint + i] == MGI_CPU)
+            return false;
+    }
+    return true;
+}
+
+/* Two ranks either map each other's memory for all of their links, or for none. */
+mgi_status_t mgi_roster_transport(const mgi_roster_t *roster, int source, int destination,
+                                  mgi_transport_t *chosen)
+{
+    const mgi_directory_t *directory = &roster->directory;
+    const int a = directory->rank_of[source], b = directory->rank_of[destination];
+    const mgi_rank_t *one = &directory->ranks[a], *other = &directory->ranks[b];
+    uint32_t usable = one->transports & other->transports &
+                      ~(uint32_t)roster->refusals[a * directory->rank_count + b];
+    if (!mgi_ranks_share_a_host(directory, a, b))
+        usable &= ~(MGI_TRANSPORT_BIT(IPC) | MGI_TRANSPORT_BIT(SHM));
+    if (roster->devices[source] == MGI_CPU || roster->devices[destination] == MGI_CPU ||
+        !one->process || !other->process || strcmp(one->process, other->process) == 0 ||
+        (!(usable & MGI_TRANSPORT_BIT(SHM)) &&
+         !(is_all_gpus(roster, one) && is_all_gpus(roster, other))))
+        usable &= ~MGI_TRANSPORT_BIT(IPC);
+    if ((usable & MGI_TRANSPORT_BIT(TCP)) && !(has_rdma(one) && has_rdma(other)))
+        usable &= ~MGI_TRANSPORT_BIT(UCX);
+
+    for (*chosen = MGI_TRANSPORT_IPC; *chosen < MGI_TRANSPORT_COUNT; ++*chosen) {
+        if (usable >> *chosen & 1)
+            return MGI_OK;
+    }
+    return mgi_fail(MGI_ERR_NO_ROUTE,
+                    "rank %d (host %s) and rank %d (host %s) have none in common; add tcp to "
+                    "MGI_TRANSPORTS, and see `mgi info` on both",
+                    a, one->host, b, other->host);
+}

@@ -1,0 +1,49 @@
+/* What a channel needs to know of its group. It outlives the channel. */
+#ifndef MGI_CHANNEL_ROSTER_H
+#define MGI_CHANNEL_ROSTER_H
+
+#include "base/settings.h"
+#include "flow/peers.h"
+#include "flow/routes.h"
+#include "transport/transport.h"
+
+#include <stdatomic.h>
+
+typedef struct mgi_role {
+    bool is_source;
+    bool is_destination;
+} mgi_role_t;
+
+/* The control plane, as channels see it. */
+typedef struct mgi_registrar {
+    /* Announces a channel. With `routes` it also waits for the tables. */
+    mgi_status_t (*enrol)(void *context, uint32_t channel, const mgi_role_t *roles,
+                          mgi_routes_t *routes);
+    void (*forget)(void *context, uint32_t channel);
+    void *context;
+} mgi_registrar_t;
+
+typedef struct mgi_roster {
+    int size;
+    const int *devices;
+    const mgi_gpu_ops_t *gpu; /* NULL if no endpoint of this process is on a GPU. */
+    mgi_settings_t settings;
+    mgi_directory_t directory;
+
+    /* The rest is for groups of several ranks, and changes only while a channel is made. */
+    mgi_peers_t *peers;
+    mgi_registrar_t registrar;
+    uint32_t last_channel;
+    _Atomic uint8_t *refusals; /* By rank, then rank: a mask of transports that have failed. */
+} mgi_roster_t;
+
+static inline bool mgi_roster_owns(const mgi_roster_t *roster, int endpoint)
+{
+    return roster->directory.rank_of[endpoint] == roster->directory.rank;
+}
+
+/* The transport between endpoints of two ranks, on which all ranks agree. */
+mgi_status_t mgi_roster_transport(const mgi_roster_t *roster, int source, int destination,
+                                  mgi_transport_t *chosen);
+
+#endif

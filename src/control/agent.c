@@ -1,0 +1,270 @@
+#include "control/agent.h"
+
+#include "net/loop.h"
+#include "topo/graph_json.h"
+
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define FIRST_RETRY_MS 5
+#define LONGEST_RETRY_MS 250
+
+typedef struct request {
+    struct request *next;
+    uint32_t channel;
+    json_t *message;
+    bool is_sent, is_deleted;
+} request_t;
+
+struct mgi_agent {
+    mgi_agent_options_t options;
+    json_t *report;
+    pthread_t thread;
+    int stop_bell, work_bell;
+
+    /* The thread's own. */
+    int socket;
+    uint64_t retry_ms;
+
+    pthread_mutex_t lock;
+    request_t *requests;
+};
+
+static mgi_patience_t patience_of(const mgi_agent_t *agent, uint64_t ms)
+{
+    return (mgi_patience_t){mgi_after_ms(mgi_now(), ms), agent->stop_bell};
+}
+
+static mgi_status_t send_json(const mgi_agent_t *agent, mgi_opcode_t opcode, json_t *message)
+{
+    return mgi_frame_send_json(agent->socket, opcode, message,
+                               patience_of(agent, agent->options.heartbeat_ms));
+}
+
+static void call_back(const mgi_agent_t *agent, mgi_agent_event_t event, mgi_status_t status,
+                      json_t *message)
+{
+    agent->options.call_back(agent->options.context, event, status, message);
+}
+
+/* Gives the next thing to tell the controller; or NULL. */
+static json_t *next_request(mgi_agent_t *agent, mgi_opcode_t *opcode)
+{
+    json_t *message = NULL;
+    pthread_mutex_lock(&agent->lock);
+    for (request_t **link = &agent->requests; *link && !message;) {
+        request_t *at = *link;
+        *opcode = at->is_deleted ? MGI_OP_DELETE_CHANNEL : MGI_OP_CREATE_CHANNEL;
+        if (at->is_deleted) {
+            message = at->is_sent ? json_pack("{s:I}", "channel", (json_int_t)at->channel) : NULL;
+            *link = at->next;
+            json_decref(at->message);
+            free(at);
+        } else {
+            message = at->is_sent ? NULL : json_deep_copy(at->message);
+            at->is_sent = true;
+            link = &at->next;
+        }
+    }
+    pthread_mutex_unlock(&agent->lock);
+    return message;
+}
+
+static mgi_status_t hear(mgi_agent_t *agent, mgi_frame_t frame)
+{
+    json_t *message;
+    if (frame.opcode == MGI_OP_HEARTBEAT)
+        return MGI_OK;
+    MGI_TRY(mgi_frame_json(frame, &message));
+    const json_int_t acknowledged = json_integer_value(json_object_get(message, "opcode"));
+    if (frame.opcode == MGI_OP_ACKNOWLEDGE && acknowledged == MGI_OP_REPORT_GRAPH) {
+        call_back(agent, MGI_AGENT_CONNECTED, MGI_OK, NULL);
+        agent->retry_ms = agent->options.join ? agent->retry_ms : FIRST_RETRY_MS;
+    } else if (frame.opcode == MGI_OP_ACKNOWLEDGE && acknowledged == MGI_OP_JOIN) {
+        call_back(agent, MGI_AGENT_JOINED, MGI_OK, NULL);
+        agent->retry_ms = FIRST_RETRY_MS;
+    } else if (frame.opcode == MGI_OP_ROSTER && agent->options.join) {
+        json_object_set_new(agent->options.join, "secret",
+                            json_copy(json_object_get(message, "secret")));
+        call_back(agent, MGI_AGENT_ROSTER, MGI_OK, message);
+    } else if (frame.opcode == MGI_OP_DELIVER_TABLES) {
+        call_back(agent, MGI_AGENT_TABLES, MGI_OK, message);
+    }
+    json_decref(message);
+    return MGI_OK;
+}
+
+static mgi_status_t receive(mgi_agent_t *agent)
+{
+    mgi_pool_t pool = {0};
+    mgi_frame_t frame;
+    mgi_status_t status =
+        mgi_frame_receive(agent->socket, &pool, MGI_MAX_FRAME_BYTES,
+                          patience_of(agent, agent->options.heartbeat_ms), &frame);
+    if (status == MGI_OK)
+        status = hear(agent, frame);
+    mgi_pool_release(&pool);
+    return status;
+}
+
+/* Only a failure ends it. */
+static mgi_status_t serve(mgi_agent_t *agent)
+{
+    const uint64_t timeout_ms = agent->options.heartbeat_ms;
+    uint64_t heard_at = mgi_now(),
+             beat_at = mgi_after_ms(heard_at, mgi_heartbeat_period_ms(timeout_ms));
+    for (;;) {
+        mgi_opcode_t opcode;
+        mgi_bell_clear(agent->work_bell);
+        for (json_t *message; (message = next_request(agent, &opcode));)
+            MGI_TRY(send_json(agent, opcode, message));
+        if (mgi_now() >= beat_at) {
+            MGI_TRY(mgi_frame_send(agent->socket, (mgi_frame_t){MGI_OP_HEARTBEAT, NULL, 0},
+                                   patience_of(agent, timeout_ms)));
+            beat_at = mgi_after_ms(mgi_now(), mgi_heartbeat_period_ms(timeout_ms));
+        }
+        /* Stopping rings the work bell too. */
+        const mgi_status_t status =
+            mgi_socket_wait(agent->socket, POLLIN, (mgi_patience_t){beat_at, agent->work_bell});
+        if (status == MGI_OK) {
+            MGI_TRY(receive(agent));
+            heard_at = mgi_now();
+        } else if (mgi_socket_wait(-1, 0, (mgi_patience_t){0, agent->stop_bell}) ==
+                   MGI_ERR_CANCELLED) {
+            return MGI_ERR_CANCELLED;
+        } else if (status == MGI_ERR_TIMEOUT && mgi_now() >= mgi_after_ms(heard_at, timeout_ms)) {
+            return mgi_fail(MGI_ERR_TIMEOUT, "it has fallen silent");
+        }
+    }
+}
+
+static mgi_status_t introduce(mgi_agent_t *agent)
+{
+    MGI_TRY(send_json(agent, MGI_OP_REPORT_GRAPH, json_incref(agent->report)));
+    return agent->options.join ? send_json(agent, MGI_OP_JOIN, json_incref(agent->options.join))
+                               : MGI_OK;
+}
+
+static void *run(void *argument)
+{
+    mgi_agent_t *agent = argument;
+    const mgi_agent_options_t *options = &agent->options;
+    do {
+        mgi_status_t status =
+            mgi_dial(&options->controller, NULL, &options->key, (mgi_greeting_t){0},
+                     patience_of(agent, MGI_HANDSHAKE_MS), &agent->socket);
+        if (status == MGI_OK && (status = introduce(agent)) == MGI_OK)
+            status = serve(agent);
+        mgi_close(&agent->socket);
+        pthread_mutex_lock(&agent->lock);
+        for (request_t *at = agent->requests; at; at = at->next)
+            at->is_sent = false;
+        pthread_mutex_unlock(&agent->lock);
+
+        /* A lost rank is the one failure that comes in an error frame and as MGI_ERR_PEER. */
+        const bool may_pass =
+            status == MGI_AGAIN || status == MGI_ERR_TIMEOUT ||
+            (status == MGI_ERR_PEER && strncmp(mgi_last_error(), "rank ", 5) != 0);
+        if (status != MGI_ERR_CANCELLED)
+            call_back(agent, may_pass ? MGI_AGENT_DISCONNECTED : MGI_AGENT_REFUSED, status, NULL);
+        agent->retry_ms = !may_pass || 2 * agent->retry_ms > LONGEST_RETRY_MS ? LONGEST_RETRY_MS
+                                                                              : 2 * agent->retry_ms;
+    } while (mgi_socket_wait(-1, 0, patience_of(agent, agent->retry_ms)) != MGI_ERR_CANCELLED);
+    return NULL;
+}
+
+static void free_agent(mgi_agent_t *agent)
+{
+    for (request_t *at = agent->requests, *next; at; at = next) {
+        next = at->next;
+        json_decref(at->message);
+        free(at);
+    }
+    json_decref(agent->report);
+    json_decref(agent->options.join);
+    mgi_close(&agent->stop_bell);
+    mgi_close(&agent->work_bell);
+    pthread_mutex_destroy(&agent->lock);
+    free(agent);
+}
+
+mgi_status_t mgi_agent_start(const mgi_agent_options_t *options, mgi_agent_t **out)
+{
+    mgi_agent_t *agent = calloc(1, sizeof(*agent));
+    if (!agent) {
+        json_decref(options->join);
+        return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for an agent");
+    }
+    *agent = (mgi_agent_t){.options = *options,
+                           .stop_bell = -1,
+                           .work_bell = -1,
+                           .socket = -1,
+                           .retry_ms = FIRST_RETRY_MS};
+    pthread_mutex_init(&agent->lock, NULL);
+    agent->report =
+        json_pack("{s:s, s:b, s:o?}", "host", options->host, "stands_alone", !options->join,
+                  "graph", options->graph ? mgi_graph_to_json(options->graph) : NULL);
+    mgi_status_t status = mgi_bell_create(&agent->stop_bell);
+    if (status == MGI_OK)
+        status = mgi_bell_create(&agent->work_bell);
+    if (status == MGI_OK)
+        status = mgi_thread_start(&agent->thread, "mgi-agent", run, agent);
+    if (status == MGI_OK)
+        *out = agent;
+    else
+        free_agent(agent);
+    return status;
+}
+
+void mgi_agent_stop(mgi_agent_t *agent)
+{
+    if (!agent)
+        return;
+    mgi_bell_ring(agent->stop_bell);
+    mgi_bell_ring(agent->work_bell);
+    pthread_join(agent->thread, NULL);
+    free_agent(agent);
+}
+
+mgi_status_t mgi_agent_create_channel(mgi_agent_t *agent, uint32_t channel, json_t *message)
+{
+    request_t *request = message ? calloc(1, sizeof(*request)) : NULL;
+    if (!request) {
+        json_decref(message);
+        return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a channel");
+    }
+    pthread_mutex_lock(&agent->lock);
+    *request = (request_t){.next = agent->requests, .channel = channel, .message = message};
+    agent->requests = request;
+    pthread_mutex_unlock(&agent->lock);
+    mgi_bell_ring(agent->work_bell);
+    return MGI_OK;
+}
+
+void mgi_agent_delete_channel(mgi_agent_t *agent, uint32_t channel)
+{
+    pthread_mutex_lock(&agent->lock);
+    for (request_t *at = agent->requests; at; at = at->next)
+        at->is_deleted |= at->channel == channel;
+    pthread_mutex_unlock(&agent->lock);
+    mgi_bell_ring(agent->work_bell);
+}
+
+mgi_status_t mgi_ask_status(const mgi_address_t *controller, const mgi_key_t *key,
+                            uint64_t timeout_ms, json_t **answer)
+{
+    const mgi_patience_t patience = {mgi_after_ms(mgi_now(), timeout_ms), -1};
+    mgi_pool_t pool = {0};
+    mgi_frame_t frame = {MGI_OP_STATUS, NULL, 0};
+    int socket;
+    MGI_TRY(mgi_dial(controller, NULL, key, (mgi_greeting_t){0}, patience, &socket));
+    mgi_status_t status = mgi_frame_send(socket, frame, patience);
+    if (status == MGI_OK)
+        status = mgi_frame_receive(socket, &pool, MGI_MAX_FRAME_BYTES, patience, &frame);
+    if (status == MGI_OK)
+        status = mgi_frame_json(frame, answer);
+    mgi_close(&socket);
+    mgi_pool_release(&pool);
+    return status;
+}

@@ -1,0 +1,204 @@
+#include "control/controller.h"
+
+#include "control/registry.h"
+#include "net/connection.h"
+#include "net/gate.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct caller {
+    mgi_controller_t *controller;
+    mgi_client_t client;
+    mgi_connection_t connection;
+} caller_t;
+
+struct mgi_controller {
+    mgi_loop_t loop;
+    mgi_gate_t gate;
+    mgi_registry_t registry;
+    uint32_t caller_count;
+    void (*log)(const char *text);
+    uint64_t logged_at, unlogged;
+
+    pthread_mutex_t lock;
+    char expected[256]; /* Under the lock. */
+};
+
+/* At most ten lines a second, since strangers can cause them. */
+static void log_refusal(mgi_controller_t *controller, const char *who)
+{
+    mgi_text_t line;
+    if (!controller->log)
+        return;
+    if (mgi_now() < mgi_after_ms(controller->logged_at, 100)) {
+        controller->unlogged++;
+        return;
+    }
+    mgi_text_clear(&line);
+    mgi_text_add(&line, "refused %s: %s", who, mgi_last_error());
+    if (controller->unlogged)
+        mgi_text_add(&line, " (and %llu before it)", (unsigned long long)controller->unlogged);
+    controller->logged_at = mgi_now();
+    controller->unlogged = 0;
+    controller->log(line.data);
+}
+
+static void on_refusal(void *context, const mgi_address_t *from)
+{
+    log_refusal(context, mgi_address_format(from).text);
+}
+
+static void drop(void *context)
+{
+    caller_t *caller = context;
+    caller->controller->caller_count--;
+    mgi_registry_remove(&caller->controller->registry, &caller->client);
+    mgi_connection_free(&caller->connection);
+    free(caller);
+}
+
+static mgi_status_t on_frame(void *context, mgi_frame_t frame)
+{
+    caller_t *caller = context;
+    const mgi_status_t status =
+        mgi_registry_hear(&caller->controller->registry, &caller->client, frame);
+    if (status != MGI_OK)
+        log_refusal(caller->controller, "an agent");
+    return status;
+}
+
+static void send_frame(void *context, mgi_frame_t frame)
+{
+    mgi_connection_send(&((caller_t *)context)->connection, frame, NULL, 0);
+}
+
+static mgi_status_t approve(void *context, mgi_greeting_t greeting)
+{
+    (void)greeting;
+    if (((const mgi_controller_t *)context)->caller_count < MGI_MAX_CLIENTS)
+        return MGI_OK;
+    return mgi_fail(MGI_ERR_BUSY, "the controller has %d agents, which is its limit",
+                    MGI_MAX_CLIENTS);
+}
+
+static void admit(void *context, int socket, mgi_greeting_t greeting)
+{
+    (void)greeting;
+    mgi_controller_t *controller = context;
+    caller_t *caller = calloc(1, sizeof(*caller));
+    if (!caller) {
+        mgi_close(&socket);
+        return;
+    }
+    caller->controller = controller;
+    caller->client.context = caller;
+    mgi_connection_init(&caller->connection);
+    caller->connection.hear = on_frame;
+    caller->connection.ended = drop;
+    caller->connection.context = caller;
+    controller->caller_count++;
+    mgi_registry_add(&controller->registry, &caller->client);
+    if (mgi_connection_open(&caller->connection, &controller->loop, socket) != MGI_OK)
+        drop(caller);
+}
+
+static void tick(void *context)
+{
+    mgi_controller_t *controller = context;
+    mgi_gate_tick(&controller->gate);
+    for (mgi_client_t *client = controller->registry.clients, *next; client; client = next) {
+        mgi_error_body_t body;
+        next = client->next;
+        if (!mgi_loop_has_given_up(&controller->loop, client->heard_at,
+                                   controller->registry.heartbeat_ms))
+            continue;
+        mgi_set_error("it sent no heartbeat in time");
+        log_refusal(controller, "an agent");
+        send_frame(client->context, mgi_frame_of_error(MGI_AGAIN, &body));
+        drop(client->context);
+    }
+}
+
+static bool welcomes(void *context, const char *job)
+{
+    mgi_controller_t *controller = context;
+    pthread_mutex_lock(&controller->lock);
+    const bool ok = !*controller->expected || strcmp(controller->expected, job) == 0;
+    pthread_mutex_unlock(&controller->lock);
+    return ok;
+}
+
+void mgi_controller_expect(mgi_controller_t *controller, const char *job)
+{
+    pthread_mutex_lock(&controller->lock);
+    snprintf(controller->expected, sizeof(controller->expected), "%s", job);
+    pthread_mutex_unlock(&controller->lock);
+}
+
+mgi_status_t mgi_require_token(const mgi_address_t *address, const char *token)
+{
+    if (*token || mgi_address_is_private(address))
+        return MGI_OK;
+    return mgi_fail(
+        MGI_ERR_DENIED,
+        "%s is not loopback, so it needs a token; set MGI_TOKEN or MGI_TOKEN_FILE to one "
+        "secret on every host",
+        mgi_address_format(address).text);
+}
+
+static mgi_status_t start(mgi_controller_t *controller, mgi_controller_options_t *options)
+{
+    MGI_TRY(mgi_loop_init(&controller->loop, tick, controller));
+    MGI_TRY(mgi_require_token(&options->address, options->token));
+    MGI_TRY(mgi_key_derive(NULL, options->token, strlen(options->token), &controller->gate.key));
+    MGI_TRY(mgi_gate_listen(&controller->gate, &options->address));
+    return mgi_loop_start(&controller->loop, "mgi-controller");
+}
+
+mgi_status_t mgi_controller_start(mgi_controller_options_t *options, mgi_controller_t **out)
+{
+    mgi_controller_t *controller = calloc(1, sizeof(*controller));
+    if (!controller)
+        return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a controller");
+    controller->gate = (mgi_gate_t){.loop = &controller->loop,
+                                    .context = controller,
+                                    .approve = approve,
+                                    .admit = admit,
+                                    .refused = on_refusal};
+    controller->registry = (mgi_registry_t){.send = send_frame,
+                                            .welcomes = welcomes,
+                                            .context = controller,
+                                            .heartbeat_ms = options->heartbeat_ms};
+    controller->log = options->log;
+    pthread_mutex_init(&controller->lock, NULL);
+    const mgi_status_t status = start(controller, options);
+    if (status == MGI_OK)
+        *out = controller;
+    else
+        mgi_controller_stop(controller);
+    return status;
+}
+
+static void send_nothing(void *context, mgi_frame_t frame)
+{
+    (void)context;
+    (void)frame;
+}
+
+void mgi_controller_stop(mgi_controller_t *controller)
+{
+    mgi_loop_stop(&controller->loop);
+    mgi_gate_close(&controller->gate);
+    /* Ranks that wait for their group must not hear that the others left: they will all be back. */
+    controller->registry.send = send_nothing;
+    for (mgi_client_t *client = controller->registry.clients, *next; client; client = next) {
+        next = client->next;
+        drop(client->context);
+    }
+    mgi_registry_free(&controller->registry);
+    mgi_loop_free(&controller->loop);
+    pthread_mutex_destroy(&controller->lock);
+    free(controller);
+}

@@ -1,0 +1,28 @@
+/* The controller: a registry behind a listener, on a thread of its own. */
+#ifndef MGI_CONTROL_CONTROLLER_H
+#define MGI_CONTROL_CONTROLLER_H
+
+#include "net/handshake.h"
+
+#define MGI_MAX_CLIENTS 16384
+
+typedef struct mgi_controller mgi_controller_t;
+
+typedef struct mgi_controller_options {
+    mgi_address_t address;
+    const char *token; /* Empty for none, which only a private address allows. */
+    uint64_t heartbeat_ms;
+    void (*log)(const char *text); /* Called on its thread; or NULL. */
+} mgi_controller_options_t;
+
+/* A port of 0 in the options becomes the one that was chosen. */
+mgi_status_t mgi_controller_start(mgi_controller_options_t *options, mgi_controller_t **out);
+void mgi_controller_stop(mgi_controller_t *controller);
+
+/* From now on only a job of that name may form. */
+void mgi_controller_expect(mgi_controller_t *controller, const char *job);
+
+/* Fails if an address that other hosts can reach comes with no token. */
+mgi_status_t mgi_require_token(const mgi_address_t *address, const char *token);
+
+#endif

@@ -1,0 +1,180 @@
+#include "control/planner.h"
+
+#include "plan/traffic.h"
+#include "topo/cluster.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* The controller serves nobody while it plans. Past this it keeps the plan that it has by hosts. */
+#define PLANNING_MS 2000
+
+static mgi_status_t add_to_key(mgi_key_t *key, const void *data, size_t bytes)
+{
+    const mgi_key_t before = *key;
+    return mgi_key_derive(&before, data, bytes, key);
+}
+
+static mgi_status_t key_of(const mgi_brief_t *brief, mgi_key_t *key)
+{
+    mgi_frame_t ends;
+    *key = (mgi_key_t){{0}};
+    for (uint32_t i = 0; i < brief->hosts.count; i++)
+        MGI_TRY(add_to_key(key, &brief->hosts.items[i].digest, sizeof(mgi_key_t)));
+    json_t *seats = json_array();
+    for (uint32_t i = 0; i < brief->endpoints.count; i++)
+        mgi_json_append(&seats, json_pack("[i, s?]", (int)brief->endpoints.items[i].host,
+                                          brief->endpoints.items[i].uuid));
+    MGI_TRY(mgi_frame_of_json(MGI_OP_CREATE_CHANNEL,
+                              json_pack("[o, O?, O?]", seats, brief->sources, brief->destinations),
+                              &ends));
+    const mgi_status_t status = add_to_key(key, ends.body, ends.bytes);
+    free((void *)ends.body);
+    return status;
+}
+
+/* An endpoint whose GPU the graph lacks is planned from the host's first CPU. */
+static mgi_status_t find_vertex(const mgi_host_view_t *host, const uint32_t *copies,
+                                const char *uuid, size_t *vertex)
+{
+    size_t found = 0;
+    if (!uuid || mgi_topology_find(host->graph, uuid, &found) != MGI_OK ||
+        copies[found] == MGI_NONE) {
+        for (found = 0; found < host->graph->vertices.count; found++) {
+            if (host->graph->vertices.items[found].kind == MGI_VERTEX_CPU &&
+                copies[found] != MGI_NONE)
+                break;
+        }
+    }
+    if (found == host->graph->vertices.count)
+        return mgi_fail(MGI_ERR_NO_ROUTE, "the graph of host %s has no CPU", host->name);
+    *vertex = copies[found];
+    return MGI_OK;
+}
+
+static mgi_status_t merge(mgi_pool_t *pool, const mgi_brief_t *brief, mgi_topology_t *cluster,
+                          mgi_plan_options_t *options)
+{
+    uint32_t **copies;
+    size_t *vertices;
+    MGI_TRY(mgi_pool_new(pool, copies, brief->hosts.count));
+    MGI_TRY(mgi_pool_new(pool, vertices, brief->endpoints.count));
+    for (uint32_t i = 0; i < brief->hosts.count; i++) {
+        const mgi_host_view_t *host = &brief->hosts.items[i];
+        if (!host->graph)
+            return mgi_fail(MGI_ERR_NO_ROUTE, "host %s has no graph", host->name);
+        MGI_TRY(mgi_pool_new(pool, copies[i], host->graph->vertices.count));
+        MGI_TRY(mgi_cluster_add(cluster, host->graph, host->name, copies[i]));
+    }
+    for (uint32_t i = 0; i < brief->endpoints.count; i++) {
+        const mgi_seat_t seat = brief->endpoints.items[i];
+        MGI_TRY(find_vertex(&brief->hosts.items[seat.host], copies[seat.host], seat.uuid,
+                            &vertices[i]));
+    }
+    options->endpoints = vertices;
+    options->endpoint_count = brief->endpoints.count;
+    return MGI_OK;
+}
+
+static mgi_status_t mark(mgi_pool_t *pool, const json_t *list, size_t count, bool **marks)
+{
+    const json_t *item;
+    size_t i;
+    MGI_TRY(mgi_pool_new(pool, *marks, count));
+    memset(*marks, !list, count);
+    json_array_foreach (list, i, item) {
+        if (!json_is_integer(item) || (uint64_t)json_integer_value(item) >= count)
+            return mgi_fail(MGI_ERR_INVALID, "a source or destination is no endpoint of the job");
+        (*marks)[json_integer_value(item)] = true;
+    }
+    return MGI_OK;
+}
+
+static mgi_status_t set_demand(mgi_pool_t *pool, const mgi_brief_t *brief,
+                               mgi_plan_options_t *options)
+{
+    const size_t count = brief->endpoints.count;
+    bool *sends, *receives;
+    double *demand;
+    if ((!brief->sources && !brief->destinations) || count > MGI_MAX_DEMAND_ROWS)
+        return MGI_OK;
+    MGI_TRY(mark(pool, brief->sources, count, &sends));
+    MGI_TRY(mark(pool, brief->destinations, count, &receives));
+    MGI_TRY(mgi_pool_new(pool, demand, count * count));
+    for (size_t from = 0; from < count; from++) {
+        for (size_t to = 0; to < count; to++)
+            demand[from * count + to] = sends[from] && receives[to];
+    }
+    options->pattern = MGI_PATTERN_MATRIX;
+    options->demand = demand;
+    options->demand_rows = count;
+    return MGI_OK;
+}
+
+static mgi_status_t make_plan(const mgi_brief_t *brief, mgi_plan_t **plan)
+{
+    mgi_plan_options_t options = {sizeof(options), .timeout_ms = PLANNING_MS};
+    mgi_pool_t pool = {0};
+    mgi_topology_t *cluster;
+    MGI_TRY(mgi_graph_create(&cluster));
+    mgi_status_t status = merge(&pool, brief, cluster, &options);
+    if (status == MGI_OK)
+        status = set_demand(&pool, brief, &options);
+    if (status == MGI_OK)
+        status = mgi_plan_create(cluster, &options, plan);
+    mgi_topology_destroy(cluster);
+    mgi_pool_release(&pool);
+    return status;
+}
+
+static void clear(mgi_planned_t *planned)
+{
+    mgi_plan_destroy(planned->plan);
+    json_decref(planned->common);
+    *planned = (mgi_planned_t){0};
+}
+
+const mgi_planned_t *mgi_planner_recall(mgi_planner_t *planner, const mgi_key_t *key)
+{
+    for (mgi_planned_t *at = planner->kept; at < planner->kept + MGI_KEPT_PLANS; at++) {
+        if (at->used_at && memcmp(&at->key, key, sizeof(*key)) == 0) {
+            at->used_at = ++planner->clock;
+            return at;
+        }
+    }
+    return NULL;
+}
+
+mgi_status_t mgi_planner_plan(mgi_planner_t *planner, const mgi_brief_t *brief,
+                              const mgi_planned_t **planned)
+{
+    mgi_key_t key;
+    MGI_TRY(key_of(brief, &key));
+    if ((*planned = mgi_planner_recall(planner, &key))) {
+        planner->reused++;
+        return MGI_OK;
+    }
+    mgi_planned_t *oldest = planner->kept;
+    for (mgi_planned_t *at = planner->kept; at < planner->kept + MGI_KEPT_PLANS; at++)
+        oldest = at->used_at < oldest->used_at ? at : oldest;
+    clear(oldest);
+    *oldest = (mgi_planned_t){.key = key, .used_at = ++planner->clock};
+    *planned = oldest;
+
+    mgi_plan_summary_t summary = MGI_PLAN_SUMMARY_INIT;
+    if (make_plan(brief, &oldest->plan) != MGI_OK) {
+        oldest->common = json_pack("{s:s}", "note", mgi_last_error());
+        return MGI_OK;
+    }
+    mgi_plan_summarize(oldest->plan, &summary);
+    oldest->rate = summary.rate_gb_per_s;
+    oldest->common = mgi_plan_places(oldest->plan);
+    planner->made++;
+    return MGI_OK;
+}
+
+void mgi_planner_free(mgi_planner_t *planner)
+{
+    for (int i = 0; i < MGI_KEPT_PLANS; i++)
+        clear(&planner->kept[i]);
+}

@@ -1,0 +1,129 @@
+/* The calls of mgi_gpu_ops_t that allocate, share and copy memory. */
+#include "base/status.h"
+#include "device/cuda_driver.h"
+
+#include <string.h>
+
+_Static_assert(sizeof(CUipcMemHandle) == sizeof(((mgi_gpu_handle_t *)0)->bytes), "it must fit");
+
+static mgi_status_t allocate(mgi_memory_kind_t kind, size_t bytes, void **memory)
+{
+    if (kind == MGI_MEMORY_PINNED)
+        return mgi_cuda_check(
+            mgi_cuda.cuMemHostAlloc(memory, bytes,
+                                    CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP),
+            "allocate pinned memory");
+    CUdeviceptr address = 0;
+    const CUresult result = mgi_cuda.cuMemAlloc(&address, bytes);
+    *memory = (void *)address;
+    return mgi_cuda_check(result, "allocate GPU memory");
+}
+
+static void release(mgi_memory_kind_t kind, void *memory)
+{
+    if (kind == MGI_MEMORY_PINNED)
+        mgi_cuda.cuMemFreeHost(memory);
+    else
+        mgi_cuda.cuMemFree((CUdeviceptr)memory);
+}
+
+static bool is_of_kind(int gpu, mgi_memory_kind_t kind, const void *memory)
+{
+    unsigned type = 0;
+    int ordinal = -1;
+    CUdeviceptr address = 0;
+    CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                        CU_POINTER_ATTRIBUTE_DEVICE_POINTER};
+    void *values[] = {&type, &ordinal, &address};
+    if (mgi_cuda.cuPointerGetAttributes(3, attributes, values, (CUdeviceptr)memory) != CUDA_SUCCESS)
+        return false;
+    if (kind == MGI_MEMORY_PINNED)
+        return type == CU_MEMORYTYPE_HOST && address == (CUdeviceptr)memory;
+    return type == CU_MEMORYTYPE_DEVICE && ordinal == gpu;
+}
+
+static void unpin(void *memory)
+{
+    mgi_cuda.cuMemHostUnregister(memory);
+}
+
+static mgi_status_t pin(void *memory, size_t bytes)
+{
+    const unsigned flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
+    MGI_TRY(mgi_cuda_check(mgi_cuda.cuMemHostRegister(memory, bytes, flags), "pin shared memory"));
+    if (is_of_kind(0, MGI_MEMORY_PINNED, memory))
+        return MGI_OK;
+    unpin(memory);
+    return mgi_fail(MGI_ERR_NO_ROUTE, "the GPU sees shared memory at another address");
+}
+
+static mgi_status_t share(void *memory, mgi_gpu_handle_t *handle)
+{
+    CUdeviceptr base = 0;
+    CUipcMemHandle name = {{0}};
+    CUresult result = mgi_cuda.cuMemGetAddressRange(&base, NULL, (CUdeviceptr)memory);
+    if (result == CUDA_SUCCESS)
+        result = mgi_cuda.cuIpcGetMemHandle(&name, base);
+    memcpy(handle->bytes, &name, sizeof(name));
+    handle->offset = (CUdeviceptr)memory - base;
+    return mgi_cuda_check(result, "share GPU memory");
+}
+
+static mgi_status_t map(const mgi_gpu_handle_t *handle, char **memory)
+{
+    CUdeviceptr base = 0;
+    CUipcMemHandle name;
+    memcpy(&name, handle->bytes, sizeof(name));
+    MGI_TRY(
+        mgi_cuda_check(mgi_cuda.cuIpcOpenMemHandle(&base, name, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
+                       "map another process's GPU memory"));
+    *memory = (char *)(base + handle->offset);
+    return MGI_OK;
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): it ends the memory's life
+static void unmap(const mgi_gpu_handle_t *handle, char *memory)
+{
+    mgi_cuda.cuIpcCloseMemHandle((CUdeviceptr)memory - handle->offset);
+}
+
+static mgi_status_t create_queue(void **queue)
+{
+    return mgi_cuda_check(mgi_cuda.cuStreamCreate((CUstream *)queue, CU_STREAM_NON_BLOCKING),
+                          "make a stream");
+}
+
+static void destroy_queue(void *queue)
+{
+    mgi_cuda.cuStreamSynchronize(queue);
+    mgi_cuda.cuStreamDestroy(queue);
+}
+
+static mgi_status_t download(void *queue, void *to, const void *from, size_t bytes)
+{
+    return mgi_cuda_check(mgi_cuda.cuMemcpyDtoHAsync(to, (CUdeviceptr)from, bytes, queue),
+                          "copy from the GPU");
+}
+
+static mgi_status_t query_queue(void *queue)
+{
+    const CUresult result = mgi_cuda.cuStreamQuery(queue);
+    return result == CUDA_ERROR_NOT_READY ? MGI_AGAIN : mgi_cuda_check(result, "copy from the GPU");
+}
+
+void mgi_cuda_add_memory_ops(mgi_gpu_ops_t *ops)
+{
+    ops->allocate = allocate;
+    ops->release = release;
+    ops->is_of_kind = is_of_kind;
+    ops->pin = pin;
+    ops->unpin = unpin;
+    ops->share = share;
+    ops->map = map;
+    ops->unmap = unmap;
+    ops->create_queue = create_queue;
+    ops->destroy_queue = destroy_queue;
+    ops->download = download;
+    ops->query_queue = query_queue;
+}

@@ -1,0 +1,104 @@
+#include "flow/directory.h"
+
+#include "topo/graph.h"
+
+#include <string.h>
+
+#define MOST_SMS 4096
+
+static mgi_status_t read_name(mgi_pool_t *pool, const json_t *object, const char *key,
+                              mgi_presence_t presence, const char **name)
+{
+    const char *text = NULL;
+    MGI_TRY(mgi_json_text(object, key, presence, &text));
+    if (!text)
+        return MGI_OK;
+    MGI_TRY(mgi_check_name(key, text));
+    return (*name = mgi_pool_format(pool, "%s", text)) ? MGI_OK : MGI_ERR_NO_MEMORY;
+}
+
+static mgi_status_t read_address(const json_t *object, const char *key, mgi_address_t *address)
+{
+    const char *text = NULL;
+    MGI_TRY(mgi_json_text(object, key, MGI_OPTIONAL, &text));
+    return text ? mgi_address_parse(text, 0, false, address) : MGI_OK;
+}
+
+static mgi_status_t read_endpoint(mgi_directory_t *directory, int rank, const json_t *object)
+{
+    const int endpoint = directory->size;
+    uint32_t gpu = MGI_NONE;
+    if (endpoint == MGI_MAX_ENDPOINTS)
+        return mgi_fail(MGI_ERR_INVALID, "a group has at most %d endpoints; use fewer",
+                        MGI_MAX_ENDPOINTS);
+    MGI_TRY(mgi_json_index(object, "gpu", MGI_OPTIONAL, MGI_MAX_HOST_GPUS, &gpu));
+    MGI_TRY(mgi_json_index(object, "sms", MGI_OPTIONAL, MOST_SMS, &directory->sms[endpoint]));
+    directory->devices[endpoint] = gpu == MGI_NONE ? MGI_CPU : (int)gpu;
+    directory->rank_of[directory->size++] = rank;
+    return MGI_OK;
+}
+
+static mgi_status_t read_card(mgi_directory_t *directory, int number, const json_t *card)
+{
+    mgi_pool_t *pool = &directory->pool;
+    mgi_rank_t *rank = &directory->ranks[number];
+    const json_t *endpoints = NULL, *contacts = NULL, *item;
+    size_t i;
+    MGI_TRY(read_name(pool, card, "host", MGI_REQUIRED, &rank->host));
+    MGI_TRY(read_name(pool, card, "process", MGI_OPTIONAL, &rank->process));
+    MGI_TRY(mgi_json_index(card, "cores", MGI_OPTIONAL, INT32_MAX, &rank->cores));
+    MGI_TRY(mgi_json_index(card, "transports", MGI_OPTIONAL, INT32_MAX, &rank->transports));
+    MGI_TRY(read_address(card, "local", &rank->local));
+    MGI_TRY(mgi_json_array(card, "contacts", MGI_OPTIONAL, &contacts));
+    json_array_foreach (contacts, i, item) {
+        mgi_contact_t contact = {0};
+        MGI_TRY(read_name(pool, item, "nic", MGI_OPTIONAL, &contact.nic));
+        MGI_TRY(mgi_json_flag(item, "rdma", &contact.rdma));
+        MGI_TRY(read_address(item, "address", &contact.address));
+        MGI_TRY(mgi_list_push(pool, &rank->contacts, contact));
+    }
+    MGI_TRY(mgi_json_array(card, "endpoints", MGI_REQUIRED, &endpoints));
+    rank->first_endpoint = directory->size;
+    json_array_foreach (endpoints, i, item)
+        MGI_TRY(read_endpoint(directory, number, item));
+    rank->endpoint_count = directory->size - rank->first_endpoint;
+    return rank->endpoint_count ? MGI_OK : mgi_fail(MGI_ERR_INVALID, "it has no endpoint");
+}
+
+mgi_status_t mgi_directory_read(mgi_directory_t *directory, const json_t *cards, int rank)
+{
+    const size_t count = json_array_size(cards);
+    if ((size_t)rank >= count || count > MGI_MAX_ENDPOINTS)
+        return mgi_fail(MGI_ERR_CORRUPT, "the roster has %zu ranks, and this is rank %d", count,
+                        rank);
+    directory->rank = rank;
+    directory->rank_count = (int)count;
+    MGI_TRY(mgi_pool_new(&directory->pool, directory->ranks, count));
+    MGI_TRY(mgi_pool_new(&directory->pool, directory->rank_of, MGI_MAX_ENDPOINTS));
+    MGI_TRY(mgi_pool_new(&directory->pool, directory->devices, MGI_MAX_ENDPOINTS));
+    MGI_TRY(mgi_pool_new(&directory->pool, directory->sms, MGI_MAX_ENDPOINTS));
+    for (size_t i = 0; i < count; i++)
+        MGI_TRY_AT(read_card(directory, (int)i, json_array_get(cards, i)), "rank %zu", i);
+    return MGI_OK;
+}
+
+bool mgi_ranks_share_a_host(const mgi_directory_t *directory, int a, int b)
+{
+    return strcmp(directory->ranks[a].host, directory->ranks[b].host) == 0;
+}
+
+const mgi_contact_t *mgi_rank_contact(const mgi_rank_t *rank, const char *nic)
+{
+    for (uint32_t i = 0; nic && i < rank->contacts.count; i++) {
+        const mgi_contact_t *contact = &rank->contacts.items[i];
+        if (contact->nic && strcmp(contact->nic, nic) == 0)
+            return contact;
+    }
+    return NULL;
+}
+
+void mgi_blame_rank(const mgi_directory_t *directory, int rank, const char *verb)
+{
+    mgi_set_error("rank %d (host %s)%s%s: %s", rank, directory->ranks[rank].host, *verb ? " " : "",
+                  verb, mgi_last_error());
+}

@@ -1,0 +1,49 @@
+/* Who is in a group, and how each rank is reached. It never changes once the group is made. */
+#ifndef MGI_FLOW_DIRECTORY_H
+#define MGI_FLOW_DIRECTORY_H
+
+#include "base/json.h"
+#include "net/address.h"
+
+/* One NIC of a rank. */
+typedef struct mgi_contact {
+    const char *nic; /* Its name in the host's graph; or NULL. */
+    bool rdma;
+    mgi_address_t address; /* Where the rank listens on it, if it does. */
+} mgi_contact_t;
+
+typedef struct mgi_rank {
+    const char *host;
+    const char *process; /* Tells ranks that are threads of one process. */
+    int first_endpoint, endpoint_count;
+    uint32_t cores;
+    uint32_t transports; /* A mask of those that it can use. */
+    mgi_address_t local; /* For ranks of its host. */
+    MGI_LIST(mgi_contact_t) contacts;
+} mgi_rank_t;
+
+/* Zero is empty. */
+typedef struct mgi_directory {
+    mgi_pool_t pool;
+    int rank, rank_count;
+    mgi_rank_t *ranks;
+    int size;
+
+    /* By endpoint. */
+    int *rank_of;
+    int *devices;
+    uint32_t *sms; /* Of its whole GPU. */
+} mgi_directory_t;
+
+/* Reads the cards that the ranks gave the controller, as its roster lists them. */
+mgi_status_t mgi_directory_read(mgi_directory_t *directory, const json_t *cards, int rank);
+
+bool mgi_ranks_share_a_host(const mgi_directory_t *directory, int a, int b);
+
+/* Gives NULL if the rank has no such NIC, or `nic` is NULL. */
+const mgi_contact_t *mgi_rank_contact(const mgi_rank_t *rank, const char *nic);
+
+/* Puts "rank N (host H)" and `verb` before the last error. */
+void mgi_blame_rank(const mgi_directory_t *directory, int rank, const char *verb);
+
+#endif

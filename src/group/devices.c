@@ -1,0 +1,87 @@
+/* Which device each of this process's endpoints is on. */
+#include "base/thread.h"
+#include "group/card.h"
+#include "topo/discover.h"
+
+static bool wants_gpu(const mgi_group_options_t *options)
+{
+    for (size_t i = 0; options->devices && i < options->endpoint_count; i++) {
+        if (options->devices[i] != MGI_CPU)
+            return true;
+    }
+    return !options->devices && options->device_kind != MGI_DEVICE_CPU;
+}
+
+static mgi_status_t check_gpu(const mgi_roster_t *roster, const int *devices, int endpoint)
+{
+    const int gpu = devices[endpoint];
+    if (gpu < 0 || gpu >= roster->gpu->count)
+        return mgi_fail(MGI_ERR_INVALID, "endpoint %d is on device %d; use MGI_CPU or GPU 0 to %d",
+                        endpoint, gpu, roster->gpu->count - 1);
+    if (roster->gpu->infos[gpu].unusable)
+        return mgi_fail(MGI_ERR_NO_DEVICE, "GPU %d is unusable: %s; choose another", gpu,
+                        roster->gpu->infos[gpu].unusable);
+    int sharing = 0;
+    for (int other = 0; other <= endpoint; other++)
+        sharing += devices[other] == gpu;
+    if (sharing > MGI_MAX_ENDPOINTS_PER_GPU)
+        return mgi_fail(MGI_ERR_INVALID, "more than %d endpoints share GPU %d; use fewer",
+                        MGI_MAX_ENDPOINTS_PER_GPU, gpu);
+    return MGI_OK;
+}
+
+static int list_usable_gpus(const mgi_gpu_ops_t *ops, int *usable)
+{
+    int count = 0;
+    for (int gpu = 0; ops && gpu < ops->count && count < MGI_MAX_ENDPOINTS; gpu++) {
+        if (!ops->infos[gpu].unusable)
+            usable[count++] = gpu;
+    }
+    return count;
+}
+
+static json_t *describe_endpoint(const mgi_roster_t *roster, int device)
+{
+    if (device == MGI_CPU)
+        return json_object();
+    const mgi_gpu_info_t *info = &roster->gpu->infos[device];
+    return json_pack("{s:i, s:i, s:s}", "gpu", device, "sms", (int)info->sm_count, "uuid",
+                     info->uuid);
+}
+
+mgi_status_t mgi_card_begin(mgi_roster_t *roster, const mgi_group_options_t *options,
+                            const mgi_placement_t *placement, json_t **card)
+{
+    const bool automatic = !options->devices && options->device_kind == MGI_DEVICE_AUTO;
+    if (wants_gpu(options) && mgi_gpu_open(&roster->gpu) != MGI_OK && !automatic)
+        return MGI_ERR_NO_DEVICE;
+
+    int usable[MGI_MAX_ENDPOINTS], devices[MGI_MAX_ENDPOINTS];
+    const int gpus = list_usable_gpus(roster->gpu, usable), cores = mgi_core_count();
+    if (gpus == 0 && automatic)
+        roster->gpu = NULL;
+    const int count = options->endpoint_count     ? (int)options->endpoint_count
+                      : placement->size > 1       ? 1
+                      : gpus                      ? gpus
+                      : cores < MGI_MAX_ENDPOINTS ? cores
+                                                  : MGI_MAX_ENDPOINTS;
+    for (int endpoint = 0; endpoint < count; endpoint++) {
+        const uint64_t turn = placement->local_rank * (uint64_t)count + (uint64_t)endpoint;
+        /* With GPUs required and none usable, GPU 0 is chosen so that its fault is reported. */
+        devices[endpoint] = options->devices ? options->devices[endpoint]
+                            : gpus           ? usable[turn % (uint64_t)gpus]
+                            : roster->gpu    ? 0
+                                             : MGI_CPU;
+        if (roster->gpu && devices[endpoint] != MGI_CPU)
+            MGI_TRY(check_gpu(roster, devices, endpoint));
+    }
+
+    char host[MGI_MAX_NAME_BYTES + 1];
+    MGI_TRY(mgi_host_name(host));
+    json_t *endpoints = json_array();
+    for (int endpoint = 0; endpoint < count; endpoint++)
+        mgi_json_append(&endpoints,
+                        describe_endpoint(roster, roster->gpu ? devices[endpoint] : MGI_CPU));
+    *card = json_pack("{s:s, s:i, s:o}", "host", host, "cores", cores, "endpoints", endpoints);
+    return *card ? MGI_OK : mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a group");
+}

@@ -1,0 +1,260 @@
+#include "group/membership.h"
+
+#include "base/thread.h"
+#include "control/agent.h"
+#include "group/card.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define LOOK_MS 20
+
+struct mgi_membership {
+    mgi_roster_t *roster;
+    mgi_venue_t venue;
+    mgi_key_t key;
+    mgi_agent_t *agent;
+
+    /* What the agent's thread has heard, under the lock. */
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    bool has_joined;
+    mgi_status_t refusal;
+    mgi_text_t trouble; /* Why there is no connection; empty while there is one. */
+    json_t *cards, *tables;
+};
+
+static void keep(json_t **place, const json_t *message)
+{
+    json_decref(*place);
+    *place = json_deep_copy(message);
+}
+
+static void on_agent(void *context, mgi_agent_event_t event, mgi_status_t status, json_t *message)
+{
+    mgi_membership_t *self = context;
+    pthread_mutex_lock(&self->lock);
+    if (event == MGI_AGENT_ROSTER)
+        keep(&self->cards, message);
+    else if (event == MGI_AGENT_TABLES &&
+             (!self->tables || json_integer_value(json_object_get(message, "channel")) >=
+                                   json_integer_value(json_object_get(self->tables, "channel"))))
+        keep(&self->tables, message);
+    if (event == MGI_AGENT_DISCONNECTED && self->has_joined && self->venue.is_embedded &&
+        !self->venue.hosted) {
+        event = MGI_AGENT_REFUSED;
+        status = mgi_fail(MGI_ERR_PEER, "rank 0, or whichever made the id, was lost or gave up: %s",
+                          mgi_last_error());
+    }
+    if (self->refusal == MGI_OK && event != MGI_AGENT_CONNECTED) {
+        mgi_text_clear(&self->trouble);
+        if (event >= MGI_AGENT_DISCONNECTED)
+            mgi_text_add(&self->trouble, "%s", mgi_last_error());
+        self->refusal = event == MGI_AGENT_REFUSED && !self->cards ? status : MGI_OK;
+    }
+    self->has_joined |= event == MGI_AGENT_JOINED;
+    pthread_cond_broadcast(&self->changed);
+    pthread_mutex_unlock(&self->lock);
+}
+
+/* ---- Channels ------------------------------------------------------------------------------ */
+
+/* NULL stands for every endpoint. */
+static json_t *list_ends(const mgi_role_t *roles, int size, bool sources)
+{
+    json_t *list = json_array();
+    for (int endpoint = 0; endpoint < size; endpoint++) {
+        if (sources ? roles[endpoint].is_source : roles[endpoint].is_destination)
+            mgi_json_append(&list, json_integer(endpoint));
+    }
+    if (json_array_size(list) < (size_t)size)
+        return list;
+    json_decref(list);
+    return NULL;
+}
+
+/* Under the lock. */
+static mgi_status_t await_tables(mgi_membership_t *self, uint32_t channel, mgi_routes_t *routes)
+{
+    const mgi_roster_t *roster = self->roster;
+    const uint64_t deadline =
+        mgi_after_ms(mgi_now(), roster->settings.values[MGI_SETTING_HEARTBEAT_MS]);
+    while (json_integer_value(json_object_get(self->tables, "channel")) != channel) {
+        MGI_TRY(mgi_peers_check(roster->peers, MGI_EVERY));
+        if (mgi_now() >= deadline)
+            return mgi_fail(MGI_ERR_TIMEOUT,
+                            "the controller at %s gave no tables (%s); start it, and try again",
+                            mgi_address_format(&self->venue.controller).text,
+                            self->trouble.length ? self->trouble.data : "it waits for other ranks");
+        mgi_cond_wait_until(&self->changed, &self->lock, mgi_after_ms(mgi_now(), LOOK_MS));
+    }
+    return mgi_routes_read(routes, self->tables, roster->size);
+}
+
+static mgi_status_t enrol(void *context, uint32_t channel, const mgi_role_t *roles,
+                          mgi_routes_t *routes)
+{
+    mgi_membership_t *self = context;
+    const int size = self->roster->size;
+    MGI_TRY(mgi_agent_create_channel(self->agent, channel,
+                                     json_pack("{s:I, s:b, s:o*, s:o*}", "channel",
+                                               (json_int_t)channel, "wants_tables", routes != NULL,
+                                               "sources", list_ends(roles, size, true),
+                                               "destinations", list_ends(roles, size, false))));
+    if (!routes)
+        return MGI_OK;
+    pthread_mutex_lock(&self->lock);
+    const mgi_status_t status = await_tables(self, channel, routes);
+    pthread_mutex_unlock(&self->lock);
+    return status;
+}
+
+static void forget(void *context, uint32_t channel)
+{
+    mgi_agent_delete_channel(((mgi_membership_t *)context)->agent, channel);
+}
+
+/* ---- Joining ------------------------------------------------------------------------------- */
+
+/* A host whose hardware cannot be discovered still joins, and gets no plan. */
+static mgi_status_t start_agent(mgi_membership_t *self, const mgi_placement_t *placement,
+                                json_t **card)
+{
+    mgi_topology_t *graph = NULL;
+    mgi_status_t status = mgi_topology_discover(NULL, &graph);
+    if (status == MGI_ERR_INVALID)
+        return status;
+    status = mgi_card_complete(card, self->roster, &self->venue, graph);
+    if (status == MGI_OK) {
+        const mgi_agent_options_t options = {
+            self->venue.controller,
+            self->key,
+            self->roster->settings.values[MGI_SETTING_HEARTBEAT_MS],
+            json_string_value(json_object_get(*card, "host")),
+            graph,
+            json_pack("{s:s, s:I, s:I, s:o}", "job", self->venue.job, "rank",
+                      (json_int_t)placement->rank, "size", (json_int_t)placement->size, "card",
+                      json_deep_copy(*card)),
+            on_agent,
+            self};
+        status = options.join
+                     ? mgi_agent_start(&options, &self->agent)
+                     : mgi_fail(MGI_ERR_INVALID, "the job's name is not UTF-8; set MGI_JOB");
+    }
+    mgi_topology_destroy(graph);
+    return status;
+}
+
+/* Names the first few ranks that the controller lacks. */
+static void list_absent(const mgi_membership_t *self, mgi_text_t *text)
+{
+    json_t *status = NULL;
+    const json_t *job, *rank;
+    size_t i, j;
+    mgi_text_clear(text);
+    mgi_ask_status(&self->venue.controller, &self->key, 1000, &status);
+    json_array_foreach (json_object_get(status, "jobs"), i, job) {
+        const char *name = json_string_value(json_object_get(job, "name"));
+        const char *state = json_string_value(json_object_get(job, "state"));
+        if (!name || !state || strcmp(name, self->venue.job) != 0 || strcmp(state, "forming") != 0)
+            continue;
+        json_array_foreach (json_object_get(job, "ranks"), j, rank) {
+            if (json_is_null(json_object_get(rank, "host")) && text->length < 200)
+                mgi_text_add(text, "%srank %zu", text->length ? ", " : "", j);
+        }
+    }
+    json_decref(status);
+}
+
+static mgi_status_t await_roster(mgi_membership_t *self, uint64_t timeout_ms)
+{
+    const uint64_t deadline = mgi_after_ms(mgi_now(), timeout_ms);
+    pthread_mutex_lock(&self->lock);
+    while (!self->cards && self->refusal == MGI_OK && mgi_now() < deadline)
+        mgi_cond_wait_until(&self->changed, &self->lock, deadline);
+    const mgi_status_t status = self->refusal != MGI_OK ? self->refusal
+                                : self->cards           ? MGI_OK
+                                                        : MGI_ERR_TIMEOUT;
+    mgi_text_t text = self->trouble;
+    pthread_mutex_unlock(&self->lock);
+    if (status != MGI_ERR_TIMEOUT)
+        return status == MGI_OK
+                   ? MGI_OK
+                   : mgi_fail(status, "cannot join job %s: %s", self->venue.job, text.data);
+    if (text.length)
+        return mgi_fail(
+            status, "job %s found no controller in %" PRIu64 " ms (%s); %s, or raise MGI_JOIN_MS",
+            self->venue.job, timeout_ms, text.data,
+            self->venue.is_embedded
+                ? "check that rank 0 runs, and that ranks on other hosts have its MGI_ROOT"
+                : "start `mgi controller` there");
+    list_absent(self, &text);
+    return mgi_fail(status,
+                    "job %s waited %" PRIu64 " ms for %s; start every rank, or raise MGI_JOIN_MS",
+                    self->venue.job, timeout_ms, text.length ? text.data : "its other ranks");
+}
+
+static mgi_status_t read_roster(mgi_membership_t *self, int rank, mgi_key_t *job_key)
+{
+    const char *secret = "";
+    mgi_directory_t *directory = &self->roster->directory;
+    MGI_TRY(mgi_json_text(self->cards, "secret", MGI_REQUIRED, &secret));
+    MGI_TRY(mgi_directory_read(directory, json_object_get(self->cards, "cards"), rank));
+    MGI_TRY(mgi_pool_new(&directory->pool, self->roster->refusals,
+                         (size_t)directory->rank_count * (size_t)directory->rank_count));
+    return mgi_key_derive(&self->key, secret, strlen(secret), job_key);
+}
+
+static mgi_status_t join(mgi_membership_t *self, const mgi_placement_t *placement,
+                         const mgi_group_options_t *options, json_t **card)
+{
+    mgi_roster_t *roster = self->roster;
+    const uint64_t *settings = roster->settings.values;
+    mgi_key_t job_key;
+    MGI_TRY(
+        mgi_venue_find(&self->venue, placement, options->id, settings[MGI_SETTING_HEARTBEAT_MS]));
+    MGI_TRY(mgi_key_derive(NULL, self->venue.token, strlen(self->venue.token), &self->key));
+    MGI_TRY(mgi_peers_create(settings[MGI_SETTING_HEARTBEAT_MS], &roster->peers));
+    MGI_TRY(start_agent(self, placement, card));
+    MGI_TRY(await_roster(self, options->timeout_ms ? options->timeout_ms
+                                                   : settings[MGI_SETTING_JOIN_MS]));
+    pthread_mutex_lock(&self->lock);
+    const mgi_status_t status = read_roster(self, (int)placement->rank, &job_key);
+    pthread_mutex_unlock(&self->lock);
+    MGI_TRY(status);
+    roster->registrar = (mgi_registrar_t){enrol, forget, self};
+    return mgi_peers_connect(roster->peers, &roster->directory, &job_key);
+}
+
+mgi_status_t mgi_membership_join(mgi_roster_t *roster, const mgi_placement_t *placement,
+                                 const mgi_group_options_t *options, json_t *card,
+                                 mgi_membership_t **out)
+{
+    mgi_membership_t *self = *out = calloc(1, sizeof(*self));
+    mgi_status_t status;
+    if (self) {
+        self->roster = roster;
+        pthread_mutex_init(&self->lock, NULL);
+        mgi_cond_init(&self->changed);
+        status = join(self, placement, options, &card);
+    } else {
+        status = mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a group");
+    }
+    json_decref(card);
+    return status;
+}
+
+void mgi_membership_end(mgi_membership_t *self)
+{
+    if (!self)
+        return;
+    mgi_peers_destroy(self->roster->peers);
+    mgi_agent_stop(self->agent);
+    mgi_venue_leave(&self->venue);
+    json_decref(self->cards);
+    json_decref(self->tables);
+    pthread_cond_destroy(&self->changed);
+    pthread_mutex_destroy(&self->lock);
+    free(self);
+}

@@ -1,0 +1,205 @@
+#include "group/venue.h"
+
+#include "base/settings.h"
+#include "control/controller.h"
+
+#include <mgi/hash.h>
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Ports that are derived from a job lie above the default, and below those that Linux hands out. */
+#define DERIVED_PORTS 10000U
+
+/* A controller that this process runs, for all of its groups that meet at one address. */
+typedef struct mgi_hosted {
+    struct mgi_hosted *next;
+    mgi_controller_t *controller;
+    mgi_address_text_t address;
+    pid_t process; /* A forked child has the record, and not the thread. */
+    uint32_t holders;
+} hosted_t;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static hosted_t *all_hosted;
+
+static const char *setting(mgi_setting_id_t id)
+{
+    return mgi_setting_text(&mgi_setting_table[id]);
+}
+
+static bool take_hosted(mgi_venue_t *venue)
+{
+    const mgi_address_text_t address = mgi_address_format(&venue->controller);
+    for (hosted_t *at = all_hosted; at && !venue->hosted; at = at->next) {
+        if (at->process == getpid() && strcmp(at->address.text, address.text) == 0)
+            venue->hosted = at;
+    }
+    return venue->hosted;
+}
+
+/* Under the lock. With `everywhere` it listens at the venue's port on every address. */
+static mgi_status_t start_hosting(mgi_venue_t *venue, bool everywhere, uint64_t heartbeat_ms)
+{
+    mgi_controller_options_t options = {venue->controller, venue->token, heartbeat_ms, NULL};
+    if (everywhere && options.address.any.sa_family == AF_INET)
+        options.address.v4.sin_addr.s_addr = htonl(INADDR_ANY);
+    hosted_t *hosted = calloc(1, sizeof(*hosted));
+    const mgi_status_t status =
+        hosted ? mgi_controller_start(&options, &hosted->controller)
+               : mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a group");
+    if (status != MGI_OK) {
+        free(hosted);
+        return status;
+    }
+    venue->controller = everywhere ? venue->controller : options.address;
+    hosted->address = mgi_address_format(&venue->controller);
+    hosted->process = getpid();
+    hosted->next = all_hosted;
+    venue->hosted = all_hosted = hosted;
+    return MGI_OK;
+}
+
+static mgi_status_t host(mgi_venue_t *venue, bool everywhere, uint64_t heartbeat_ms)
+{
+    pthread_mutex_lock(&lock);
+    const mgi_status_t status =
+        take_hosted(venue) ? MGI_OK : start_hosting(venue, everywhere, heartbeat_ms);
+    if (status == MGI_OK) {
+        venue->hosted->holders++;
+        mgi_controller_expect(venue->hosted->controller, venue->job);
+    }
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+void mgi_venue_leave(mgi_venue_t *venue)
+{
+    hosted_t *hosted = venue->hosted, **link = &all_hosted;
+    pthread_mutex_lock(&lock);
+    if (hosted && --hosted->holders == 0) {
+        while (*link != hosted)
+            link = &(*link)->next;
+        *link = hosted->next;
+        mgi_controller_stop(hosted->controller);
+        free(hosted);
+    }
+    pthread_mutex_unlock(&lock);
+    venue->hosted = NULL;
+}
+
+static mgi_status_t read_address(mgi_setting_id_t id, mgi_address_t *address)
+{
+    MGI_TRY_AT(mgi_address_parse(setting(id), MGI_DEFAULT_PORT, true, address), "%s",
+               mgi_setting_table[id].name);
+    return MGI_OK;
+}
+
+static mgi_status_t find_by_launcher(mgi_venue_t *venue, const mgi_placement_t *placement,
+                                     uint64_t heartbeat_ms)
+{
+    /* Ranks make their groups in one order, so this tells a job's groups apart. */
+    static atomic_uint groups_made;
+    const unsigned number = groups_made++;
+    const uint64_t hash = mgi_hash_bytes(placement->job, strlen(placement->job));
+    bool is_derived = false;
+    snprintf(venue->job, sizeof(venue->job), number ? "%s#%u" : "%s", placement->job, number + 1);
+    MGI_TRY(mgi_token_read(venue->token));
+    venue->is_embedded = !setting(MGI_SETTING_CONTROLLER);
+    if (!venue->is_embedded || setting(MGI_SETTING_ROOT)) {
+        MGI_TRY(read_address(venue->is_embedded ? MGI_SETTING_ROOT : MGI_SETTING_CONTROLLER,
+                             &venue->controller));
+    } else if (!placement->spans_hosts) {
+        char name[100];
+        snprintf(name, sizeof(name), "@mgi/%u/%.50s/%08" PRIx32, (unsigned)geteuid(),
+                 placement->job, (uint32_t)hash);
+        MGI_TRY(mgi_address_parse(name, 0, false, &venue->controller));
+    } else if (*placement->first_host) {
+        is_derived = true;
+        MGI_TRY_AT(mgi_address_parse(placement->first_host,
+                                     (uint16_t)(MGI_DEFAULT_PORT + 1 + hash % DERIVED_PORTS), true,
+                                     &venue->controller),
+                   "%s", "MGI_ROOT is unset, and the launcher's first host is of no use");
+    } else {
+        return mgi_fail(MGI_ERR_INVALID,
+                        "the job spans hosts, and its launcher names no first host; "
+                        "set MGI_ROOT to an ADDRESS:PORT of rank 0's host");
+    }
+    venue->spans_hosts = placement->spans_hosts || !mgi_address_is_private(&venue->controller);
+    if (venue->spans_hosts && !*venue->token)
+        return mgi_fail(MGI_ERR_DENIED, "a job that goes beyond loopback needs a token; set "
+                                        "MGI_TOKEN or MGI_TOKEN_FILE to one secret on every host");
+    return venue->is_embedded && placement->rank == 0 ? host(venue, is_derived, heartbeat_ms)
+                                                      : MGI_OK;
+}
+
+/* "mgi1", then 'e' if a rank runs the controller or else 's', the address, the job and the token.
+ */
+static mgi_status_t find_by_id(mgi_venue_t *venue, const char *id)
+{
+    char kind = 0, address[sizeof(mgi_address_text_t)];
+    int end = 0;
+    if (sscanf(id, "mgi1,%c,%111[^,],%32[0-9a-f],%n", &kind, address, venue->job, &end) != 3 ||
+        !end || strlen(id + end) >= sizeof(venue->token))
+        return mgi_fail(MGI_ERR_INVALID,
+                        "the id is damaged; pass on all that mgi_group_id_create gave");
+    snprintf(venue->token, sizeof(venue->token), "%s", id + end);
+    MGI_TRY(mgi_address_parse(address, 0, false, &venue->controller));
+    venue->is_embedded = kind == 'e';
+    venue->spans_hosts = !mgi_address_is_private(&venue->controller);
+    pthread_mutex_lock(&lock);
+    if (venue->is_embedded && take_hosted(venue))
+        venue->hosted->holders++;
+    pthread_mutex_unlock(&lock);
+    return mgi_require_token(&venue->controller, venue->token);
+}
+
+mgi_status_t mgi_venue_find(mgi_venue_t *venue, const mgi_placement_t *placement, const char *id,
+                            uint64_t heartbeat_ms)
+{
+    *venue = (mgi_venue_t){0};
+    return id ? find_by_id(venue, id) : find_by_launcher(venue, placement, heartbeat_ms);
+}
+
+/* The controller has no holder until a group of this process takes it. */
+static mgi_status_t open_new_venue(mgi_venue_t *venue, const char *address, uint64_t heartbeat_ms)
+{
+    mgi_secret_t token;
+    MGI_TRY(mgi_secret_create(&token));
+    snprintf(venue->token, sizeof(venue->token), "%s", token.text);
+    MGI_TRY(mgi_address_parse(address ? address : "127.0.0.1", 0, true, &venue->controller));
+    if (mgi_address_is_wildcard(&venue->controller))
+        return mgi_fail(MGI_ERR_INVALID,
+                        "other hosts cannot call %s; give one of this host's own "
+                        "addresses",
+                        address);
+    pthread_mutex_lock(&lock);
+    const mgi_status_t status = start_hosting(venue, false, heartbeat_ms);
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+mgi_status_t mgi_group_id_create(const char *address, char id[MGI_GROUP_ID_BYTES])
+{
+    mgi_venue_t venue = {.is_embedded = address || !setting(MGI_SETTING_CONTROLLER)};
+    mgi_settings_t settings;
+    mgi_secret_t job;
+    if (!id)
+        return mgi_fail(MGI_ERR_INVALID, "mgi_group_id_create needs somewhere to put the id");
+    MGI_TRY(mgi_settings_read(&settings));
+    MGI_TRY(mgi_secret_create(&job));
+    if (venue.is_embedded) {
+        MGI_TRY(open_new_venue(&venue, address, settings.values[MGI_SETTING_HEARTBEAT_MS]));
+    } else {
+        MGI_TRY(read_address(MGI_SETTING_CONTROLLER, &venue.controller));
+        MGI_TRY(mgi_token_read(venue.token));
+    }
+    snprintf(id, MGI_GROUP_ID_BYTES, "mgi1,%c,%s,%s,%s", venue.is_embedded ? 'e' : 's',
+             mgi_address_format(&venue.controller).text, job.text, venue.token);
+    return MGI_OK;
+}

@@ -1,0 +1,22 @@
+/* Where a group's ranks meet: at a service, or at a controller that one of them runs. */
+#ifndef MGI_GROUP_VENUE_H
+#define MGI_GROUP_VENUE_H
+
+#include "control/launcher.h"
+#include "net/address.h"
+
+typedef struct mgi_venue {
+    mgi_address_t controller;
+    char job[MGI_JOB_BYTES + 24];
+    char token[MGI_TOKEN_BYTES];
+    bool is_embedded;
+    bool spans_hosts;          /* So its ranks listen beyond loopback. */
+    struct mgi_hosted *hosted; /* If this process runs the controller. */
+} mgi_venue_t;
+
+/* `id` may be NULL. Leave the venue even on failure. */
+mgi_status_t mgi_venue_find(mgi_venue_t *venue, const mgi_placement_t *placement, const char *id,
+                            uint64_t heartbeat_ms);
+void mgi_venue_leave(mgi_venue_t *venue);
+
+#endif

@@ -1,0 +1,45 @@
+/* Socket addresses. As text: HOST:PORT, [IPV6]:PORT, or @NAME for a local socket with no file. */
+#ifndef MGI_NET_ADDRESS_H
+#define MGI_NET_ADDRESS_H
+
+#include "base/status.h"
+
+#include <net/if.h>
+#include <netinet/in.h>
+#include <stdbool.h>
+#include <sys/un.h>
+
+#define MGI_DEFAULT_PORT 20000
+
+typedef struct mgi_address {
+    union {
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+        struct sockaddr_un local;
+    };
+    socklen_t length; /* 0 if there is no address. */
+} mgi_address_t;
+
+typedef struct mgi_address_text {
+    char text[112];
+} mgi_address_text_t;
+
+/* Looks a host's name up only with `may_resolve`. */
+mgi_status_t mgi_address_parse(const char *text, uint16_t default_port, bool may_resolve,
+                               mgi_address_t *address);
+mgi_address_text_t mgi_address_format(const mgi_address_t *address);
+
+/* Whether no other host can reach it. */
+bool mgi_address_is_private(const mgi_address_t *address);
+
+bool mgi_address_is_wildcard(const mgi_address_t *address);
+void mgi_address_set_port(mgi_address_t *address, uint16_t port);
+
+/* These give false if there is none. Ports are 0. */
+bool mgi_address_of_interface(const char *name, mgi_address_t *address);
+bool mgi_address_facing(const mgi_address_t *target, mgi_address_t *own);
+
+bool mgi_interface_of_address(const mgi_address_t *address, char name[IF_NAMESIZE]);
+
+#endif

@@ -1,0 +1,79 @@
+/* The frames of every control connection. docs/protocol.md describes them. */
+#ifndef MGI_NET_FRAME_H
+#define MGI_NET_FRAME_H
+
+#include "base/json.h"
+#include "net/socket.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "structs go on the wire as they are");
+
+#define MGI_PROTOCOL_VERSION 1
+#define MGI_MAX_FRAME_BYTES (UINT32_C(16) << 20)
+
+typedef enum mgi_opcode {
+    MGI_OP_ERROR = 1, /* Keeps its number and its form in every version. */
+    MGI_OP_CHALLENGE,
+    MGI_OP_PROOF,
+    MGI_OP_WELCOME,
+    MGI_OP_HEARTBEAT,
+
+    /* Between an agent and the controller; their bodies are JSON. */
+    MGI_OP_ACKNOWLEDGE = 16,
+    MGI_OP_REPORT_GRAPH,
+    MGI_OP_JOIN,
+    MGI_OP_ROSTER,
+    MGI_OP_CREATE_CHANNEL,
+    MGI_OP_DELIVER_TABLES,
+    MGI_OP_DELETE_CHANNEL,
+    MGI_OP_STATUS,
+
+    /* Between ranks. */
+    MGI_OP_GATHER = 32,
+    MGI_OP_NOTICE,
+    MGI_OP_GOODBYE
+} mgi_opcode_t;
+
+typedef struct mgi_frame_header {
+    uint32_t bytes; /* Of the body. */
+    uint16_t version;
+    uint16_t opcode;
+} mgi_frame_header_t;
+
+typedef struct mgi_frame {
+    uint16_t opcode;
+    const char *body;
+    size_t bytes;
+} mgi_frame_t;
+
+/* Refuses another version, or a body of over `most_bytes`. */
+mgi_status_t mgi_frame_check(mgi_frame_header_t header, size_t most_bytes);
+
+/* An error frame holds a status as 4 bytes, and then text. */
+typedef struct mgi_error_body {
+    int32_t status;
+    char text[MGI_ERROR_BYTES];
+} mgi_error_body_t;
+
+/* Makes a frame of the last error, with `body` as its memory. */
+mgi_frame_t mgi_frame_of_error(mgi_status_t status, mgi_error_body_t *body);
+
+/* Makes an error frame's text the last error, and gives its status: MGI_AGAIN or a failure. */
+mgi_status_t mgi_frame_error(mgi_frame_t frame);
+
+/* Copies another process's text so that it is safe to print. */
+void mgi_copy_printable(char *to, size_t room, const char *from, size_t bytes);
+
+/* Reads a body that is a JSON object. */
+mgi_status_t mgi_frame_json(mgi_frame_t frame, json_t **object);
+
+/* Takes `object`, which is NULL if making it failed. Release the frame's body with free(). */
+mgi_status_t mgi_frame_of_json(mgi_opcode_t opcode, json_t *object, mgi_frame_t *frame);
+
+/* These wait. A body that is received lives in the pool; an error frame gives its error. */
+mgi_status_t mgi_frame_send(int socket, mgi_frame_t frame, mgi_patience_t patience);
+mgi_status_t mgi_frame_send_json(int socket, mgi_opcode_t opcode, json_t *object,
+                                 mgi_patience_t patience);
+mgi_status_t mgi_frame_receive(int socket, mgi_pool_t *pool, size_t most_bytes,
+                               mgi_patience_t patience, mgi_frame_t *frame);
+
+#endif

@@ -1,0 +1,35 @@
+/* Accepts connections on a loop's thread, and lets through those that prove the key in time. */
+#ifndef MGI_NET_GATE_H
+#define MGI_NET_GATE_H
+
+#include "net/handshake.h"
+#include "net/loop.h"
+
+#define MGI_MAX_LISTENERS 36
+
+/* Beyond this many unfinished handshakes, the oldest is dropped. */
+#define MGI_MAX_STRANGERS 512
+
+typedef struct mgi_gate {
+    mgi_loop_t *loop;
+    mgi_key_t key;
+    void *context;
+    mgi_status_t (*approve)(void *context, mgi_greeting_t greeting);
+    void (*admit)(void *context, int socket, mgi_greeting_t greeting); /* It takes the socket. */
+    void (*refused)(void *context, const mgi_address_t *from); /* With the last error; or NULL. */
+
+    struct event *listeners[MGI_MAX_LISTENERS];
+    uint32_t listener_count;
+    struct mgi_stranger *oldest;
+    uint32_t stranger_count;
+} mgi_gate_t;
+
+/* Call it before the loop starts. A port of 0 becomes the one that was chosen. */
+mgi_status_t mgi_gate_listen(mgi_gate_t *gate, mgi_address_t *address);
+
+/* Call it on every tick. */
+void mgi_gate_tick(mgi_gate_t *gate);
+
+void mgi_gate_close(mgi_gate_t *gate);
+
+#endif

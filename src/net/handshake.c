@@ -1,0 +1,104 @@
+#include "net/handshake.h"
+
+#include <errno.h>
+#include <openssl/crypto.h>
+#include <openssl/hmac.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/random.h>
+
+typedef enum signer { BY_CALLER = 'C', BY_LISTENER = 'L' } signer_t;
+
+mgi_status_t mgi_key_derive(const mgi_key_t *key, const void *data, size_t bytes, mgi_key_t *out)
+{
+    static const mgi_key_t none;
+    if (HMAC(EVP_sha256(), key ? key : &none, sizeof(none), data, bytes, out->bytes, NULL))
+        return MGI_OK;
+    return mgi_fail(MGI_ERR_SYSTEM, "OpenSSL cannot compute HMAC-SHA-256; check its configuration");
+}
+
+mgi_status_t mgi_random(void *data, size_t bytes)
+{
+    if (getentropy(data, bytes) == 0)
+        return MGI_OK;
+    return mgi_fail(MGI_ERR_SYSTEM, "the system gives no random bytes: %s", strerror(errno));
+}
+
+mgi_status_t mgi_secret_create(mgi_secret_t *secret)
+{
+    unsigned char bytes[sizeof(secret->text) / 2];
+    MGI_TRY(mgi_random(bytes, sizeof(bytes)));
+    for (size_t i = 0; i < sizeof(bytes); i++)
+        snprintf(secret->text + 2 * i, 3, "%02x", bytes[i]);
+    return MGI_OK;
+}
+
+static mgi_status_t sign(const mgi_key_t *key, signer_t signer, const mgi_key_t *challenge,
+                         const mgi_proof_t *proof, mgi_key_t *signature)
+{
+    const struct {
+        uint32_t signer;
+        mgi_key_t challenge, nonce;
+        mgi_greeting_t greeting;
+    } text = {signer, *challenge, proof->nonce, proof->greeting};
+    return mgi_key_derive(key, &text, sizeof(text), signature);
+}
+
+static mgi_status_t verify(const mgi_key_t *key, signer_t signer, const mgi_key_t *challenge,
+                           const mgi_proof_t *proof, const mgi_key_t *signature)
+{
+    mgi_key_t expected;
+    MGI_TRY(sign(key, signer, challenge, proof, &expected));
+    if (CRYPTO_memcmp(&expected, signature, sizeof(expected)) == 0)
+        return MGI_OK;
+    return mgi_fail(MGI_ERR_DENIED, "the token is wrong; give both sides the same MGI_TOKEN");
+}
+
+mgi_status_t mgi_proof_check(const mgi_key_t *key, const mgi_key_t *challenge,
+                             const mgi_proof_t *proof, mgi_key_t *welcome)
+{
+    MGI_TRY(verify(key, BY_CALLER, challenge, proof, &proof->signature));
+    return sign(key, BY_LISTENER, challenge, proof, welcome);
+}
+
+static mgi_status_t receive_key(int socket, mgi_opcode_t opcode, mgi_patience_t patience,
+                                mgi_key_t *key)
+{
+    mgi_pool_t pool = {0};
+    mgi_frame_t frame;
+    mgi_status_t status = mgi_frame_receive(socket, &pool, sizeof(*key), patience, &frame);
+    if (status == MGI_OK && (frame.opcode != opcode || frame.bytes != sizeof(*key)))
+        status = mgi_fail(MGI_ERR_UNSUPPORTED, "it does not speak MGI's protocol; check the port");
+    if (status == MGI_OK)
+        memcpy(key, frame.body, sizeof(*key));
+    mgi_pool_release(&pool);
+    return status;
+}
+
+static mgi_status_t shake_hands(int socket, const mgi_key_t *key, mgi_greeting_t greeting,
+                                mgi_patience_t patience)
+{
+    mgi_proof_t proof = {.greeting = greeting};
+    mgi_key_t challenge, welcome;
+    if (!mgi_socket_has_same_user(socket))
+        return mgi_fail(MGI_ERR_DENIED, "it belongs to another user; choose another MGI_JOB");
+    MGI_TRY(mgi_random(&proof.nonce, sizeof(proof.nonce)));
+    MGI_TRY(receive_key(socket, MGI_OP_CHALLENGE, patience, &challenge));
+    MGI_TRY(sign(key, BY_CALLER, &challenge, &proof, &proof.signature));
+    MGI_TRY(mgi_frame_send(socket, (mgi_frame_t){MGI_OP_PROOF, (char *)&proof, sizeof(proof)},
+                           patience));
+    MGI_TRY(receive_key(socket, MGI_OP_WELCOME, patience, &welcome));
+    return verify(key, BY_LISTENER, &challenge, &proof, &welcome);
+}
+
+mgi_status_t mgi_dial(const mgi_address_t *to, const mgi_address_t *from, const mgi_key_t *key,
+                      mgi_greeting_t greeting, mgi_patience_t patience, int *socket)
+{
+    mgi_status_t status = mgi_socket_connect(to, from, patience, socket);
+    if (status == MGI_OK)
+        status = shake_hands(*socket, key, greeting, patience);
+    if (status == MGI_OK)
+        return MGI_OK;
+    mgi_close(socket);
+    return mgi_fail(status, "%s: %s", mgi_address_format(to).text, mgi_last_error());
+}

@@ -1,0 +1,43 @@
+/* A thread that runs libevent. Events are added before it starts, or by the thread itself. */
+#ifndef MGI_NET_LOOP_H
+#define MGI_NET_LOOP_H
+
+#include "base/thread.h"
+
+#include <event2/event.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#define MGI_TICK_MS 50
+
+typedef struct mgi_loop {
+    struct event_base *base;
+    struct event *ticker;
+    int bell;
+    pthread_t thread;
+    bool is_running;
+    atomic_bool is_stopping;
+
+    /* Called every MGI_TICK_MS, and after each ring of the bell. */
+    void (*tick)(void *context);
+    void *context;
+    uint64_t ticked_at;
+    uint64_t woke_at; /* When it last came back from a pause, during which it heard nothing. */
+} mgi_loop_t;
+
+/* Free it even on failure. */
+mgi_status_t mgi_loop_init(mgi_loop_t *loop, void (*tick)(void *context), void *context);
+mgi_status_t mgi_loop_start(mgi_loop_t *loop, const char *name);
+void mgi_loop_stop(mgi_loop_t *loop);
+void mgi_loop_free(mgi_loop_t *loop);
+
+/* Whether a peer that was last heard then has been silent for so long that it counts as lost. */
+bool mgi_loop_has_given_up(const mgi_loop_t *loop, uint64_t heard_at, uint64_t timeout_ms);
+
+/* How often to send heartbeats to a peer with that time-out. */
+static inline uint64_t mgi_heartbeat_period_ms(uint64_t timeout_ms)
+{
+    return timeout_ms < 10000 ? timeout_ms / 10 : 1000;
+}
+
+#endif

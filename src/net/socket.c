@@ -1,0 +1,211 @@
+#include "net/socket.h"
+
+#include "base/thread.h"
+
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#define LONGEST_POLL_MS 60000
+
+static mgi_status_t no_descriptor(void)
+{
+    return mgi_fail(MGI_ERR_SYSTEM, "cannot open a descriptor: %s; check `ulimit -n`",
+                    strerror(errno));
+}
+
+mgi_status_t mgi_bell_create(int *bell)
+{
+    *bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    return *bell < 0 ? no_descriptor() : MGI_OK;
+}
+
+void mgi_bell_ring(int bell)
+{
+    eventfd_write(bell, 1);
+}
+
+void mgi_bell_clear(int bell)
+{
+    eventfd_t count;
+    eventfd_read(bell, &count);
+}
+
+void mgi_close(int *descriptor)
+{
+    if (*descriptor >= 0)
+        close(*descriptor);
+    *descriptor = -1;
+}
+
+mgi_status_t mgi_socket_wait(int socket, short events, mgi_patience_t patience)
+{
+    for (;;) {
+        const uint64_t now = mgi_now();
+        const uint64_t ms = now < patience.deadline ? (patience.deadline - now) / MGI_NS_PER_MS : 0;
+        struct pollfd watched[] = {{socket, events, 0}, {patience.bell, POLLIN, 0}};
+        poll(watched, 2,
+             ms < LONGEST_POLL_MS ? (int)ms + (now < patience.deadline) : LONGEST_POLL_MS);
+        if (watched[1].revents)
+            return mgi_fail(MGI_ERR_CANCELLED, "the wait was cancelled");
+        if (watched[0].revents)
+            return MGI_OK;
+        if (now >= patience.deadline)
+            return mgi_fail(MGI_ERR_TIMEOUT, "it did not answer in time");
+    }
+}
+
+static void turn_on(int socket, int level, int option)
+{
+    const int on = 1;
+    setsockopt(socket, level, option, &on, sizeof(on));
+}
+
+static mgi_status_t open_socket(const mgi_address_t *address, int *opened)
+{
+    *opened = socket(address->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (*opened < 0)
+        return no_descriptor();
+    turn_on(*opened, IPPROTO_TCP, TCP_NODELAY); /* Accepted sockets inherit it. */
+    return MGI_OK;
+}
+
+mgi_status_t mgi_socket_listen(mgi_address_t *address, int *listener)
+{
+    MGI_TRY(open_socket(address, listener));
+    turn_on(*listener, SOL_SOCKET, SO_REUSEADDR);
+    if (bind(*listener, &address->any, address->length) == 0 && listen(*listener, SOMAXCONN) == 0 &&
+        getsockname(*listener, &address->any, &address->length) == 0)
+        return MGI_OK;
+    const int error = errno;
+    mgi_close(listener);
+    return mgi_fail(error == EADDRINUSE ? MGI_ERR_BUSY : MGI_ERR_SYSTEM,
+                    "cannot listen at %s: %s; choose %s", mgi_address_format(address).text,
+                    strerror(error),
+                    error == EADDRINUSE ? "another port or job name" : "an address of this host");
+}
+
+mgi_status_t mgi_socket_accept(int listener, int *socket, mgi_address_t *from)
+{
+    *from = (mgi_address_t){.length = sizeof(from->local)};
+    *socket = accept4(listener, &from->any, &from->length, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    if (*socket >= 0)
+        return MGI_OK;
+    return errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS
+               ? no_descriptor()
+               : MGI_AGAIN;
+}
+
+static mgi_status_t finish_connecting(int socket, const mgi_address_t *to, mgi_patience_t patience)
+{
+    int error;
+    /* A local socket whose listener is behind refuses at once, where TCP would try again. */
+    while ((error = connect(socket, &to->any, to->length) == 0 ? 0 : errno) == EAGAIN &&
+           mgi_now() < patience.deadline)
+        mgi_sleep(MGI_NS_PER_MS);
+    if (error == EINPROGRESS) {
+        socklen_t length = sizeof(error);
+        MGI_TRY(mgi_socket_wait(socket, POLLOUT, patience));
+        getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &length);
+    }
+    return error ? mgi_fail(MGI_ERR_PEER, "%s", strerror(error)) : MGI_OK;
+}
+
+mgi_status_t mgi_socket_connect(const mgi_address_t *to, const mgi_address_t *from,
+                                mgi_patience_t patience, int *socket)
+{
+    MGI_TRY(open_socket(to, socket));
+    mgi_status_t status = MGI_OK;
+    if (from && from->any.sa_family == to->any.sa_family) {
+        mgi_address_t any_port = *from;
+        mgi_address_set_port(&any_port, 0);
+        if (bind(*socket, &any_port.any, any_port.length) != 0)
+            status = mgi_fail(MGI_ERR_SYSTEM, "cannot use %s: %s", mgi_address_format(from).text,
+                              strerror(errno));
+    }
+    if (status == MGI_OK)
+        status = finish_connecting(*socket, to, patience);
+    if (status != MGI_OK)
+        mgi_close(socket);
+    return status;
+}
+
+bool mgi_socket_has_same_user(int socket)
+{
+    int family = 0;
+    struct ucred peer = {0};
+    socklen_t family_bytes = sizeof(family), peer_bytes = sizeof(peer);
+    getsockopt(socket, SOL_SOCKET, SO_DOMAIN, &family, &family_bytes);
+    return family != AF_UNIX ||
+           (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &peer_bytes) == 0 &&
+            peer.uid == geteuid());
+}
+
+mgi_status_t mgi_socket_verdict(ssize_t result)
+{
+    if (result < 0 && (errno == EAGAIN || errno == EINTR))
+        return MGI_AGAIN;
+    if (result == 0 || errno == ECONNRESET || errno == EPIPE)
+        return mgi_fail(MGI_ERR_PEER, "its connection closed");
+    return mgi_fail(MGI_ERR_PEER, "its connection failed (%s)", strerror(errno));
+}
+
+static mgi_status_t wait_after(ssize_t result, int socket, short events, mgi_patience_t patience)
+{
+    const mgi_status_t status = mgi_socket_verdict(result);
+    return status == MGI_AGAIN ? mgi_socket_wait(socket, events, patience) : status;
+}
+
+typedef union one_descriptor {
+    char bytes[CMSG_SPACE(sizeof(int))];
+    struct cmsghdr header;
+} one_descriptor_t;
+
+mgi_status_t mgi_socket_send(int socket, const void *data, size_t bytes, int passed,
+                             mgi_patience_t patience)
+{
+    one_descriptor_t extra = {{0}};
+    extra.header = (struct cmsghdr){CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+    memcpy(CMSG_DATA(&extra.header), &passed, sizeof(passed));
+    for (size_t done = 0; done < bytes;) {
+        struct iovec rest = {(char *)data + done, bytes - done};
+        const bool passes = passed >= 0 && done == 0;
+        const struct msghdr message = {.msg_iov = &rest,
+                                       .msg_iovlen = 1,
+                                       .msg_control = passes ? &extra : NULL,
+                                       .msg_controllen = passes ? sizeof(extra) : 0};
+        const ssize_t sent = sendmsg(socket, &message, MSG_NOSIGNAL);
+        if (sent > 0)
+            done += (size_t)sent;
+        else
+            MGI_TRY(wait_after(sent, socket, POLLOUT, patience));
+    }
+    return MGI_OK;
+}
+
+mgi_status_t mgi_socket_receive(int socket, void *data, size_t bytes, int *passed,
+                                mgi_patience_t patience)
+{
+    if (passed)
+        *passed = -1;
+    for (size_t done = 0; done < bytes;) {
+        one_descriptor_t extra = {{0}};
+        struct iovec rest = {(char *)data + done, bytes - done};
+        const bool takes = passed && done == 0;
+        struct msghdr message = {.msg_iov = &rest,
+                                 .msg_iovlen = 1,
+                                 .msg_control = takes ? &extra : NULL,
+                                 .msg_controllen = takes ? CMSG_LEN(sizeof(int)) : 0};
+        const ssize_t received = recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
+        if (received > 0 && takes && extra.header.cmsg_type == SCM_RIGHTS)
+            memcpy(passed, CMSG_DATA(&extra.header), sizeof(int));
+        if (received > 0)
+            done += (size_t)received;
+        else
+            MGI_TRY(wait_after(received, socket, POLLIN, patience));
+    }
+    return MGI_OK;
+}

@@ -1,0 +1,46 @@
+/* Non-blocking sockets, and calls that wait on them for a limited time. */
+#ifndef MGI_NET_SOCKET_H
+#define MGI_NET_SOCKET_H
+
+#include "net/address.h"
+
+/* A bell is a descriptor by which one thread wakes another. */
+mgi_status_t mgi_bell_create(int *bell);
+void mgi_bell_ring(int bell);
+void mgi_bell_clear(int bell);
+
+/* Accepts -1, and leaves that. */
+void mgi_close(int *descriptor);
+
+/* A wait ends with MGI_ERR_TIMEOUT at the deadline, or MGI_ERR_CANCELLED while the bell rings. */
+typedef struct mgi_patience {
+    uint64_t deadline;
+    int bell; /* Or -1. */
+} mgi_patience_t;
+
+/* With a socket of -1 it only sleeps. */
+mgi_status_t mgi_socket_wait(int socket, short events, mgi_patience_t patience);
+
+/* A port of 0 becomes the one that was chosen. */
+mgi_status_t mgi_socket_listen(mgi_address_t *address, int *listener);
+
+/* MGI_AGAIN if nobody is waiting. */
+mgi_status_t mgi_socket_accept(int listener, int *socket, mgi_address_t *from);
+
+/* From here on, MGI_ERR_PEER means that the other side is gone. `from` may be NULL. */
+mgi_status_t mgi_socket_connect(const mgi_address_t *to, const mgi_address_t *from,
+                                mgi_patience_t patience, int *socket);
+
+/* False only for a local socket to another user's process. */
+bool mgi_socket_has_same_user(int socket);
+
+/* On a local socket, a descriptor other than -1 travels with the bytes. `passed` may be NULL. */
+mgi_status_t mgi_socket_send(int socket, const void *data, size_t bytes, int passed,
+                             mgi_patience_t patience);
+mgi_status_t mgi_socket_receive(int socket, void *data, size_t bytes, int *passed,
+                                mgi_patience_t patience);
+
+/* What it means that a call on a connected socket gave `result`, which is 0 or -1. */
+mgi_status_t mgi_socket_verdict(ssize_t result);
+
+#endif

@@ -1,0 +1,64 @@
+/*
+ * Pipes carry lists of segments between two processes, in order. Both ends cut a list alike, and no
+ * segment is empty. A carrier holds the pipes that one thread drives.
+ */
+#ifndef MGI_TRANSPORT_PIPE_H
+#define MGI_TRANSPORT_PIPE_H
+
+#include "net/socket.h"
+
+#include <sys/uio.h>
+
+#define MGI_MAX_SEGMENTS 160
+
+/* The start of each transport's own struct. */
+typedef struct mgi_pipe {
+    struct mgi_pipe *next;
+    bool is_sending, is_receiving;
+    char fault[128]; /* Empty until it breaks, which ends both for good. */
+} mgi_pipe_t;
+
+typedef struct mgi_carrier mgi_carrier_t;
+
+typedef struct mgi_pipe_ops {
+    /* `devices` are UCX's names for the NICs to use, joined by commas. */
+    mgi_status_t (*create)(const char *devices, mgi_carrier_t **carrier);
+
+    /* Closes its pipes too. After that, no segment is touched. */
+    void (*destroy)(mgi_carrier_t *carrier);
+
+    /* Both ends call it with the ends of an authenticated socket. It takes that in any case. */
+    mgi_status_t (*connect)(mgi_carrier_t *carrier, int socket, mgi_patience_t patience,
+                            mgi_pipe_t **pipe);
+
+    /*
+     * One list at a time goes each way; it is borrowed, and may be changed, until its flag clears.
+     * A sender gets at most a bounded amount ahead of its receiver.
+     */
+    void (*send)(mgi_pipe_t *pipe, struct iovec *segments, size_t count);
+    void (*receive)(mgi_pipe_t *pipe, struct iovec *segments, size_t count);
+
+    /* Never blocks. Gives whether anything moved. */
+    bool (*progress)(mgi_carrier_t *carrier);
+
+    /* Gives a descriptor that is readable once there is more to do; or -1 if there is already. */
+    int (*arm)(mgi_carrier_t *carrier);
+} mgi_pipe_ops_t;
+
+extern const mgi_pipe_ops_t mgi_pipe_tcp;
+extern const mgi_pipe_ops_t mgi_pipe_ucx;
+
+/* Loads UCX, once, or says why it cannot. */
+mgi_status_t mgi_ucx_probe(void);
+
+/* Takes the cause from the last error. */
+static inline void mgi_pipe_break(mgi_pipe_t *pipe)
+{
+    const char *cause = mgi_last_error();
+    for (size_t i = 0, is_first = !*pipe->fault;
+         is_first && i + 1 < sizeof(pipe->fault) && cause[i]; i++)
+        pipe->fault[i] = cause[i];
+    pipe->is_sending = pipe->is_receiving = false;
+}
+
+#endif

@@ -1,0 +1,44 @@
+/* The ways in which rows cross from one endpoint to another. */
+#ifndef MGI_TRANSPORT_TRANSPORT_H
+#define MGI_TRANSPORT_TRANSPORT_H
+
+#include "device/gpu.h"
+
+/* Fastest first, and in the order of the choices of MGI_TRANSPORTS. */
+typedef enum mgi_transport {
+    MGI_TRANSPORT_PEER, /* Rings in the receiving GPU's memory. */
+    MGI_TRANSPORT_HOST, /* Rings in host memory, pinned if a GPU uses them. */
+    MGI_TRANSPORT_IPC,  /* The same two, between processes of one host. */
+    MGI_TRANSPORT_SHM,
+    MGI_TRANSPORT_UCX, /* Staged: a thread takes batches from rings, and sends them down a pipe. */
+    MGI_TRANSPORT_TCP,
+    MGI_TRANSPORT_COUNT
+} mgi_transport_t;
+
+#define MGI_TRANSPORT_BIT(name) (1U << MGI_TRANSPORT_##name)
+
+static inline bool mgi_transport_is_staged(mgi_transport_t transport)
+{
+    return transport >= MGI_TRANSPORT_UCX;
+}
+
+static inline bool mgi_transport_is_in_gpu(mgi_transport_t transport)
+{
+    return transport == MGI_TRANSPORT_PEER || transport == MGI_TRANSPORT_IPC;
+}
+
+const char *mgi_transport_name(mgi_transport_t transport);
+
+/*
+ * Readies a transport between two of this process's devices (ordinals, or MGI_CPU), or records why
+ * it cannot be. `allowed` is the value of MGI_TRANSPORTS. For a transport between processes, it
+ * checks this end.
+ */
+mgi_status_t mgi_transport_connect(mgi_transport_t transport, const mgi_gpu_ops_t *ops,
+                                   uint64_t allowed, int a, int b);
+
+/* Readies the fastest transport inside this process. It serves both directions. */
+mgi_status_t mgi_transport_choose(const mgi_gpu_ops_t *ops, uint64_t allowed, int a, int b,
+                                  mgi_transport_t *chosen);
+
+#endif
