@@ -93,7 +93,7 @@ def compare_on_network(binaries: Path) -> None:
     for _ in range(3):
         own.append(run_mgi(binaries, 2, options, "tcp")["remote_gb_per_s"])
         theirs.append(nccl.remote_rate(best, NETWORK_BYTES))
-        raw.append(max(loopback.rate(count, NETWORK_BYTES) for count in (2, 4, 8)))
+        raw.append(max(loopback.rate(count, NETWORK_BYTES) for count in (2, 4, 6, 8)))
     peers = {f"NCCL, {nccl.describe(best)}": theirs, "raw loopback TCP": raw}
     for name, rates in peers.items():
         line(

@@ -6,7 +6,7 @@ set -euo pipefail
 shopt -s nullglob
 build=$1 seconds=$2
 targets=("${@:3}")
-((${#targets[@]})) || targets=(demand hwloc json nccl plan smi)
+((${#targets[@]})) || targets=(demand frames hwloc json nccl plan smi)
 failed=0
 
 for target in "${targets[@]}"; do
@@ -14,6 +14,7 @@ for target in "${targets[@]}"; do
     mkdir -p "$corpus"
     case $target in
     demand) echo '[[0, 3, 0, 1], [1e3, 0, 1, 0], [2, 0, 0, 1e-3], [0, 0.5, 7, 0]]' >"$corpus/seed" ;;
+    frames) PYTHONPATH=bench python3 tests/fuzz/make_frames.py >"$corpus/seed" ;;
     json) cp tests/data/stored/topology-* "$corpus" ;;
     plan) cp tests/data/stored/plan-* "$corpus" ;;
     *) install -m 644 {tests/data,../shared/topologies}/*."$target".* "$corpus" ;;

@@ -80,7 +80,7 @@ const mgi_setting_t mgi_setting_table[MGI_SETTING_COUNT] = {
     [MGI_SETTING_STREAMS] =
         {"MGI_STREAMS", MGI_SETTING_NUMBER, "auto", 1, 16, NULL,
          "Threads that move a channel's rows over the network, each with its own connections. At "
-         "most one for each lane. Auto: up to 6, as cores allow."},
+         "most one for each lane. Auto: up to 8, as cores allow."},
 };
 
 static bool parse_digits(const char **text, uint64_t *value)

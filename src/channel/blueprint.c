@@ -56,6 +56,7 @@ static void note_link(mgi_blueprint_t *blueprint, int source, int destination,
     if (!mgi_roster_owns(roster, source) && !mgi_roster_owns(roster, destination))
         return;
     blueprint->shape.system_scope |= transport != MGI_TRANSPORT_PEER || from != to;
+    blueprint->has_host_signals |= !mgi_transport_is_in_gpu(transport);
     blueprint->has_staged_links |= mgi_transport_is_staged(transport);
     blueprint->stages_from_gpu |=
         mgi_transport_is_staged(transport) && mgi_roster_owns(roster, source) && from != MGI_CPU;

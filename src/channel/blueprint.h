@@ -19,7 +19,7 @@ typedef struct mgi_blueprint {
     /* Of this rank's members. */
     int first_member; /* -1 if it has none. */
     int any_gpu;      /* MGI_CPU if none has one. */
-    bool has_staged_links, stages_from_gpu;
+    bool has_host_signals, has_staged_links, stages_from_gpu;
     mgi_allocator_t allocator;
     mgi_channel_size_t size;
 } mgi_blueprint_t;

@@ -10,7 +10,7 @@
 #define GPU_SLOT_COUNT 3U
 #define CPU_SLOT_COUNT 8U
 #define MOST_CELLS 32U
-#define MOST_AUTO_STREAMS 6U
+#define MOST_AUTO_STREAMS 8U
 #define MOST_SOCKETS 256U
 
 /* Enough for the member with the largest share of a GPU to fill it. Processes take turns on one. */
@@ -31,7 +31,7 @@ static uint32_t default_lanes(const mgi_blueprint_t *blueprint)
     return lanes;
 }
 
-/* A stream keeps a core busy, and one core is left for the application. */
+/* Over TCP a stream keeps a core busy, so a rank gets as many as its share of the host's cores. */
 static uint32_t default_streams(const mgi_directory_t *directory)
 {
     uint32_t neighbours = 1;
@@ -40,7 +40,7 @@ static uint32_t default_streams(const mgi_directory_t *directory)
             rank != directory->rank && mgi_ranks_share_a_host(directory, rank, directory->rank);
     const uint32_t cores = directory->ranks[directory->rank].cores / neighbours;
     const uint32_t most = MOST_SOCKETS / (uint32_t)directory->rank_count;
-    const uint32_t streams = cores > MOST_AUTO_STREAMS ? MOST_AUTO_STREAMS : cores - (cores > 0);
+    const uint32_t streams = cores > MOST_AUTO_STREAMS ? MOST_AUTO_STREAMS : cores;
     return streams == 0 || most == 0 ? 1 : streams < most ? streams : most;
 }
 

@@ -12,6 +12,7 @@
 #include <string.h>
 
 #define DEFAULT_BLOCK_THREADS 256
+#define LONGEST_NAP_NS 100000U
 #define MOST_ARGUMENTS 255
 
 typedef struct call {
@@ -194,12 +195,14 @@ static mgi_status_t prepare(const call_t *call, mgi_gpu_grid_t *grid)
 
 static mgi_status_t start_grid(const call_t *call, const mgi_gpu_grid_t *grid)
 {
-    mgi_grid_t argument = {.layout_version = MGI_LAYOUT_VERSION,
-                           .part_count = grid->part_count,
-                           .first_pulse = grid->parts[0]->home->view.pulses,
-                           .shape = call->transfer->shape,
-                           .map = grid->map,
-                           .shared_offset = mgi_grid_shared_offset(grid)};
+    mgi_grid_t argument = {
+        .layout_version = MGI_LAYOUT_VERSION,
+        .part_count = grid->part_count,
+        .first_pulse = grid->parts[0]->home->view.pulses,
+        .shape = call->transfer->shape,
+        .map = grid->map,
+        .longest_nap_ns = call->transfer->channel->blueprint.has_host_signals ? LONGEST_NAP_NS : 0,
+        .shared_offset = mgi_grid_shared_offset(grid)};
     uint32_t blocks = 0;
     for (uint32_t part = 0; part < grid->part_count; part++) {
         blocks += call->set.blocks[grid->parts[part]->endpoint];

@@ -1,6 +1,7 @@
 """Runs the built `mgi` as a user would."""
 
 import json
+import math
 import os
 import subprocess
 from pathlib import Path
@@ -14,11 +15,15 @@ BINARY = os.environ.get("BINARY_UNDER_TEST", str(ROOT / "build/bin/mgi"))
 REAL_TOPOLOGIES = sorted(path.name for path in SHARED.glob("topologies/*.*.*")) or ["any"]
 
 
-def mgi(*arguments, status=0, env=None, **options):
+def environment(settings=None):
     clean = {name: value for name, value in os.environ.items() if not name.startswith("MGI_")}
+    return clean | {name: str(value) for name, value in (settings or {}).items()}
+
+
+def mgi(*arguments, status=0, env=None, **options):
     result = subprocess.run(
         [BINARY, *map(str, arguments)],
-        env=clean | (env or {}),
+        env=environment(env),
         capture_output=True,
         text=True,
         errors="replace",
@@ -47,7 +52,7 @@ def need(device):
 
 def repeats(count):
     """Seeds for a property test. SEED_FACTOR=50 makes a long search of them."""
-    return range(int(count * float(os.environ.get("SEED_FACTOR", 1))))
+    return range(math.ceil(count * float(os.environ.get("SEED_FACTOR", 1))))
 
 
 def topology_of(folder, source, *options, **keywords):

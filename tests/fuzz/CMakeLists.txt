@@ -4,3 +4,7 @@ foreach(name demand hwloc json nccl plan smi)
     target_link_libraries(fuzz_${name} PRIVATE mgi_internal m)
     target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
 endforeach()
+
+add_executable(fuzz_frames frames.c)
+target_link_libraries(fuzz_frames PRIVATE mgi_internal)
+target_link_options(fuzz_frames PRIVATE -fsanitize=fuzzer)

@@ -46,6 +46,7 @@ struct BlockState {
     uint32_t next_ring[32];
     uint32_t run_ends[32]; /* Runs of 32 rows, summed over the ready entries up to each. */
     mgi_stopwatch_t watch;
+    uint32_t nap_ns;
     uint32_t index, count, lanes_held, lanes_used;
     int32_t endpoint;
 
@@ -246,6 +247,7 @@ private:
             own.count = grid_.block_ends[part] - first_block;
             own.lanes_held = (grid_.shape.lanes - own.index + own.count - 1) / own.count;
             own.lanes_used = grid_.shape.lanes / own.count;
+            own.nap_ns = 0;
             own.stop = 0;
             own.worked = 0;
         }
@@ -341,10 +343,17 @@ private:
     __device__ __forceinline__ void keep_time(uint64_t entered_at) const
     {
         mgi_stopwatch_t &watch = state().watch;
-        if (state().sent_some | state().received_some)
+        if (state().sent_some | state().received_some) {
             watch.moves++;
-        else
-            mgi_stopwatch_wait(&watch, entered_at, now_ns());
+            state().nap_ns = 0;
+        } else {
+            /* Blocks that poll host memory without a pause leave PCIe no room for the rows. */
+            const uint32_t nap = state().nap_ns;
+            if (nap)
+                __nanosleep(nap);
+            const bool polling = mgi_stopwatch_wait(&watch, entered_at, now_ns());
+            state().nap_ns = polling ? min(nap + nap / 4 + 256, grid_.longest_nap_ns) : 0;
+        }
 
         if (entered_at - watch.reported_at < MGI_PULSE_NS)
             return;

@@ -1,0 +1,69 @@
+/*
+ * Frames from several agents, each after a byte that says whose it is. What the controller answers
+ * goes on to the readers that a rank has for it.
+ */
+#include "control/registry.h"
+#include "flow/routes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define CLIENTS 4
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes);
+
+static void read_as_a_rank(void *context, mgi_frame_t frame)
+{
+    mgi_directory_t *directory = context;
+    mgi_routes_t routes = {0};
+    json_t *message;
+    if (frame.opcode == MGI_OP_ERROR)
+        mgi_frame_error(frame);
+    if (mgi_frame_json(frame, &message) != MGI_OK)
+        return;
+    if (frame.opcode == MGI_OP_ROSTER) {
+        mgi_pool_release(&directory->pool);
+        *directory = (mgi_directory_t){0};
+        if (mgi_directory_read(directory, json_object_get(message, "cards"), 0) != MGI_OK)
+            directory->rank_count = 0;
+    }
+    if (frame.opcode == MGI_OP_DELIVER_TABLES &&
+        mgi_routes_read(&routes, message, directory->size) == MGI_OK) {
+        for (int rank = 0; rank < directory->rank_count; rank++)
+            mgi_routes_to_rank(&routes, directory, rank);
+    }
+    mgi_pool_release(&routes.pool);
+    json_decref(message);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
+{
+    mgi_registry_t registry = {.send = read_as_a_rank, .heartbeat_ms = 1000};
+    mgi_directory_t directories[CLIENTS] = {{.rank = 0}};
+    mgi_client_t clients[CLIENTS];
+    mgi_frame_header_t header;
+    for (int i = 0; i < CLIENTS; i++) {
+        clients[i] = (mgi_client_t){.context = &directories[i]};
+        mgi_registry_add(&registry, &clients[i]);
+    }
+    for (size_t at = 0; bytes - at > sizeof(header); at += header.bytes) {
+        mgi_client_t *client = &clients[data[at] % CLIENTS];
+        memcpy(&header, data + at + 1, sizeof(header));
+        at += 1 + sizeof(header);
+        if (mgi_frame_check(header, bytes - at) != MGI_OK)
+            break;
+        const mgi_frame_t frame = {header.opcode, (const char *)data + at, header.bytes};
+        read_as_a_rank(client->context, frame); /* As if a controller had sent it. */
+        if (mgi_registry_hear(&registry, client, frame) != MGI_OK) {
+            mgi_registry_remove(&registry, client);
+            *client = (mgi_client_t){.context = client->context};
+            mgi_registry_add(&registry, client);
+        }
+    }
+    for (int i = 0; i < CLIENTS; i++)
+        mgi_registry_remove(&registry, &clients[i]);
+    for (int i = 0; i < CLIENTS; i++)
+        mgi_pool_release(&directories[i].pool);
+    mgi_registry_free(&registry);
+    return 0;
+}
