@@ -51,6 +51,8 @@ int main(void)
 
     mgi_group_options_t options = MGI_GROUP_OPTIONS_INIT;
     options.endpoint_count = ENDPOINTS;
+    options.rank_count =
+        1; /* Its arrays hold every endpoint, so it stays alone under a launcher. */
     options.device_kind = MGI_DEVICE_CPU;
     mgi_group_t *group = NULL;
     mgi_channel_t *channel = NULL;

@@ -85,12 +85,14 @@ static void check_remote(mgi_channel_t *channel, int rank)
     const mgi_remote_t *remote = &channel->remotes->ranks[rank];
     mgi_transfer_t *transfer = &channel->transfer;
     const bool has_ended = remote->ended >= transfer->shape.transfer;
+    const bool may_owe_rows = channel->remotes->reported < transfer->shape.transfer;
     if (has_ended && remote->ended == transfer->shape.transfer && remote->row_bytes != MGI_NONE &&
         remote->row_bytes != transfer->shape.row_bytes)
         mgi_transfer_fail(
             transfer, MGI_ERR_INVALID,
             "rank %d made the transfer with another row size; give all ranks the same", rank);
-    else if (!has_ended && mgi_peers_check(channel->blueprint.roster->peers, rank) != MGI_OK)
+    else if ((!has_ended || may_owe_rows) &&
+             mgi_peers_check(channel->blueprint.roster->peers, rank) != MGI_OK)
         mgi_transfer_fail(transfer, MGI_ERR_PEER, "%s", mgi_last_error());
     else if (!has_ended && remote->has_closed)
         mgi_transfer_fail(transfer, MGI_ERR_PEER, "rank %d (host %s) has destroyed the channel",

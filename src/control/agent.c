@@ -5,7 +5,6 @@
 
 #include <poll.h>
 #include <stdlib.h>
-#include <string.h>
 
 #define FIRST_RETRY_MS 5
 #define LONGEST_RETRY_MS 250
@@ -26,6 +25,7 @@ struct mgi_agent {
     /* The thread's own. */
     int socket;
     uint64_t retry_ms;
+    bool was_refused; /* The connection ended with an error frame. */
 
     pthread_mutex_t lock;
     request_t *requests;
@@ -98,10 +98,11 @@ static mgi_status_t hear(mgi_agent_t *agent, mgi_frame_t frame)
 static mgi_status_t receive(mgi_agent_t *agent)
 {
     mgi_pool_t pool = {0};
-    mgi_frame_t frame;
+    mgi_frame_t frame = {0};
     mgi_status_t status =
         mgi_frame_receive(agent->socket, &pool, MGI_MAX_FRAME_BYTES,
                           patience_of(agent, agent->options.heartbeat_ms), &frame);
+    agent->was_refused = frame.opcode == MGI_OP_ERROR;
     if (status == MGI_OK)
         status = hear(agent, frame);
     mgi_pool_release(&pool);
@@ -162,10 +163,9 @@ static void *run(void *argument)
             at->is_sent = false;
         pthread_mutex_unlock(&agent->lock);
 
-        /* A lost rank is the one failure that comes in an error frame and as MGI_ERR_PEER. */
-        const bool may_pass =
-            status == MGI_AGAIN || status == MGI_ERR_TIMEOUT ||
-            (status == MGI_ERR_PEER && strncmp(mgi_last_error(), "rank ", 5) != 0);
+        const bool may_pass = status == MGI_AGAIN || status == MGI_ERR_TIMEOUT ||
+                              (status == MGI_ERR_PEER && !agent->was_refused);
+        agent->was_refused = false;
         if (status != MGI_ERR_CANCELLED)
             call_back(agent, may_pass ? MGI_AGENT_DISCONNECTED : MGI_AGENT_REFUSED, status, NULL);
         agent->retry_ms = !may_pass || 2 * agent->retry_ms > LONGEST_RETRY_MS ? LONGEST_RETRY_MS

@@ -96,7 +96,12 @@ mgi_status_t mgi_discover(mgi_machine_t *machine)
     MGI_TRY(mgi_pool_new(&machine->pool, host, MGI_MAX_NAME_BYTES + 1));
     MGI_TRY(mgi_host_name(host));
     machine->host = host;
-    MGI_TRY(discover_tree(machine));
+    /* The libraries under hwloc set themselves up with no lock. */
+    static pthread_mutex_t one_at_a_time = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&one_at_a_time);
+    const mgi_status_t status = discover_tree(machine);
+    pthread_mutex_unlock(&one_at_a_time);
+    MGI_TRY(status);
     MGI_TRY(mgi_discover_gpus(machine));
     MGI_TRY(discover_nics(machine));
     return mgi_machine_build(machine);

@@ -3,6 +3,7 @@
 #include "transport/pipe.h"
 
 #include <dlfcn.h>
+#include <glob.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,20 +11,29 @@
 mgi_ucx_t mgi_ucx;
 static mgi_text_t why_not;
 
+static bool has_rdma_device(void)
+{
+    glob_t found;
+    const bool has_any = glob("/sys/class/infiniband/*", GLOB_NOSORT, NULL, &found) == 0;
+    globfree(&found);
+    return has_any;
+}
+
 /*
- * Left to itself UCX takes over signals, patches mmap and prints. It reads these only from the
- * environment, when it is loaded. Without the patch its registration cache could not see memory go,
- * so MGI keeps every buffer for as long as the context that has seen it.
+ * Left to itself UCX takes over signals, prints and patches mmap. It reads these only from the
+ * environment, when it is loaded. RDMA needs the patch: without it there is no registration cache,
+ * so every batch would be registered anew, and some versions crash when a peer fails.
  */
 static void keep_ucx_quiet(void)
 {
     static const char *const settings[][2] = {{"UCX_HANDLE_ERRORS", "none"},
                                               {"UCX_ERROR_SIGNALS", ""},
                                               {"UCX_DEBUG_SIGNO", "0"},
-                                              {"UCX_MEM_EVENTS", "no"},
                                               {"UCX_LOG_LEVEL", "fatal"}};
     for (size_t i = 0; i < sizeof(settings) / sizeof(settings[0]); i++)
         setenv(settings[i][0], settings[i][1], 0);
+    if (!has_rdma_device())
+        setenv("UCX_MEM_EVENTS", "no", 0);
 }
 
 static void find(void *library, const char *name, void *field)

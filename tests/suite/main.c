@@ -34,6 +34,12 @@ int main(int argc, char **argv)
         printf("skipped: %s\n", mgi_last_error());
         return EXIT_SKIPPED;
     }
+#ifdef __SANITIZE_THREAD__
+    if (over && strcmp(over, "shm") == 0) {
+        puts("skipped: TSan cannot follow signals from one mapping of shared memory to another");
+        return EXIT_SKIPPED;
+    }
+#endif
     setenv("MGI_NETWORK_IFACES", "lo", 1);
     for (size_t i = 0; i < NOISE_BYTES; i++)
         noise[i] = (char)mgi_hash(i);

@@ -199,12 +199,40 @@ TEST(a_damaged_or_wrong_id_is_refused)
 static pid_t child;
 static int to_child;
 
-/* The last rank is a process. It was forked before any thread began, and waits for an id. */
+static void prepare_for_the_child(void)
+{
+    static const int ends[] = {0, 1, 2};
+    setenv("MGI_TRANSPORTS", "tcp", 1);
+    rank_count = RANKS;
+    endpoints_each = 1;
+    for (int rank = 0; rank < RANKS; rank++)
+        channel_options[rank] =
+            (mgi_channel_options_t){0, ends + 2, 1, ends, .destination_count = 2};
+}
+
+static mgi_status_t join_and_only_wait(int rank, void *context)
+{
+    mgi_transfer_t *transfer = NULL;
+    mgi_status_t status = join(rank, context);
+    if (status == MGI_OK && (status = make_channel(rank, context)) == MGI_OK &&
+        (status = mgi_transfer_create(channels[rank], 8, NULL, &transfer)) == MGI_OK)
+        status = mgi_transfer_wait(transfer, 60000);
+    return mgi_transfer_destroy(transfer) == MGI_OK ? status : MGI_ERR_BUSY;
+}
+
+/*
+ * The last rank is a process. It was forked before any thread began, and waits for an id. It dies
+ * once it has ended its own part of a transfer, when its rows could still be on their way.
+ */
 static void be_the_child(int from_parent)
 {
-    rank_count = RANKS;
+    mgi_transfer_t *transfer;
+    prepare_for_the_child();
     if (read(from_parent, id, sizeof(id)) == sizeof(id) && join(2, NULL) == MGI_OK &&
-        make_channel(2, NULL) == MGI_OK)
+        make_channel(2, NULL) == MGI_OK &&
+        mgi_transfer_create(channels[2], 8, NULL, &transfer) == MGI_OK &&
+        mgi_launch_cpu(transfer, send_nothing, NULL) == MGI_OK &&
+        mgi_transfer_wait(transfer, 300) == MGI_AGAIN)
         raise(SIGKILL);
     _exit(1);
 }
@@ -220,10 +248,10 @@ static mgi_status_t join_and_run(int rank, void *context)
 TEST(survivors_form_a_smaller_group_from_a_fresh_id)
 {
     mgi_rank_info_t info = MGI_RANK_INFO_INIT;
-    rank_count = RANKS;
+    prepare_for_the_child();
     assert_ok(mgi_group_id_create(NULL, id));
     assert_int_equal(write(to_child, id, sizeof(id)), sizeof(id));
-    on_all_ranks(2, join_and_run, NULL, MGI_ERR_PEER, "rank 2 (host");
+    on_all_ranks(2, join_and_only_wait, NULL, MGI_ERR_PEER, "rank 2 (host");
     assert_int_equal(waitpid(child, NULL, 0), child);
     assert_error(mgi_group_all_gather(groups[0], NULL, 0, NULL, 0), MGI_ERR_PEER, "was lost");
     assert_ok(mgi_group_rank_info(groups[0], 2, &info));
