@@ -18,7 +18,7 @@ SMALL, LARGE = 26, 256
 
 def host_graph(binary: Path) -> tuple[Graph, list[str]]:
     host = machines.switched_host()
-    uuids = []
+    uuids: list[str] = []
     for vertex in host["vertices"]:
         if vertex["kind"] == "gpu":
             uuids.append(f"GPU-{len(uuids)}")

@@ -10,9 +10,9 @@
 #define MOST_TEST_RANKS 4
 
 typedef struct rank_call {
-    int rank;
     void *context;
     mgi_status_t (*function)(int rank, void *context);
+    int rank;
     mgi_status_t status;
     char error[1024];
 } rank_call_t;

@@ -81,8 +81,11 @@ void mgi_blueprint_measure(mgi_blueprint_t *blueprint)
 static bool shrink(mgi_blueprint_t *blueprint, const mgi_shape_t *floor, uint64_t budget)
 {
     mgi_shape_t *shape = &blueprint->shape;
-    if (blueprint->streams > 1 &&
-        blueprint->streams * mgi_staging_bytes(blueprint->stages_from_gpu) > budget / 4)
+    const bool is_at_floor = shape->slot_bytes <= floor->slot_bytes &&
+                             shape->slot_count <= floor->slot_count &&
+                             shape->lanes <= floor->lanes && shape->cell_count <= floor->cell_count;
+    const uint64_t staging = blueprint->streams * mgi_staging_bytes(blueprint->stages_from_gpu);
+    if (blueprint->streams > 1 && (staging > budget / 4 || is_at_floor))
         blueprint->streams--;
     else if (shape->slot_bytes > floor->slot_bytes)
         shape->slot_bytes /= 2;
@@ -94,8 +97,6 @@ static bool shrink(mgi_blueprint_t *blueprint, const mgi_shape_t *floor, uint64_
         shape->cell_count /= 2;
     else if (shape->slot_count > floor->slot_count)
         shape->slot_count = floor->slot_count;
-    else if (blueprint->streams > 1)
-        blueprint->streams--;
     else
         return false;
     return true;

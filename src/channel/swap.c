@@ -24,6 +24,7 @@ static mgi_status_t send_home(swap_t *swap, const mgi_home_t *home)
 {
     const mgi_blueprint_t *blueprint = &swap->channel->blueprint;
     const mgi_region_t *gpu = home->arenas[MGI_ARENA_GPU].region;
+    const mgi_region_t *host = home->arenas[MGI_ARENA_HOST].region;
     deed_t deed = {0};
     for (int i = 0; i < MGI_ARENA_COUNT; i++) {
         deed.bases[i] = home->arenas[i].region ? (uintptr_t)home->arenas[i].region->base : 0;
@@ -34,8 +35,7 @@ static mgi_status_t send_home(swap_t *swap, const mgi_home_t *home)
         swap->refused |= deed.has_handle ? 0 : MGI_TRANSPORT_BIT(IPC);
     }
     MGI_TRY(mgi_socket_send(swap->socket, &deed, sizeof(deed),
-                            home->is_shared ? home->arenas[MGI_ARENA_HOST].region->descriptor : -1,
-                            swap->patience));
+                            host && home->is_shared ? host->descriptor : -1, swap->patience));
     MGI_EACH_OF_RANK (peer, blueprint, swap->rank) {
         const mgi_link_t links[] = {home->links_in[peer], home->links_out[peer]};
         MGI_TRY(mgi_socket_send(swap->socket, links, sizeof(links), -1, swap->patience));

@@ -35,12 +35,12 @@ mgi_status_t mgi_agent_start(const mgi_agent_options_t *options, mgi_agent_t **o
 /* Accepts NULL. */
 void mgi_agent_stop(mgi_agent_t *agent);
 
-/* These never wait. The first takes `request`, and repeats it to a controller that restarts. */
-mgi_status_t mgi_agent_create_channel(mgi_agent_t *agent, uint32_t channel, json_t *request);
+/* These never wait. The first takes `message`, and repeats it to a controller that restarts. */
+mgi_status_t mgi_agent_create_channel(mgi_agent_t *agent, uint32_t channel, json_t *message);
 void mgi_agent_delete_channel(mgi_agent_t *agent, uint32_t channel);
 
 /* Asks a controller for its view, on a connection of its own. */
 mgi_status_t mgi_ask_status(const mgi_address_t *controller, const mgi_key_t *key,
-                            uint64_t timeout_ms, json_t **status);
+                            uint64_t timeout_ms, json_t **answer);
 
 #endif

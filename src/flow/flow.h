@@ -54,10 +54,10 @@ typedef struct mgi_flow mgi_flow_t;
 /* The design's ends must last until the flow has started. Destroy it even on failure. */
 mgi_status_t mgi_flow_create(const mgi_flow_design_t *design, mgi_flow_t **out);
 
-/* Takes the socket. A stream's first pipe of a kind decides its `devices`. */
-mgi_status_t mgi_flow_connect(mgi_flow_t *flow, uint32_t stream, int rank,
-                              const mgi_pipe_ops_t *ops, const char *devices, int socket,
-                              mgi_patience_t patience);
+/* Adds a pipe to stream `index`, and takes the socket. A stream's first pipe of a kind decides its
+ * `devices`. */
+mgi_status_t mgi_flow_connect(mgi_flow_t *flow, uint32_t index, int rank, const mgi_pipe_ops_t *ops,
+                              const char *devices, int socket, mgi_patience_t patience);
 
 mgi_status_t mgi_flow_start(mgi_flow_t *flow);
 

@@ -96,7 +96,8 @@ mgi_status_t mgi_peers_gather(mgi_peers_t *peers, const char *call, const void *
     if (status == MGI_OK && bytes) {
         memmove((char *)all + (size_t)peers->directory->rank * bytes, own, bytes);
         EACH_PEER (peer, peers) {
-            memcpy((char *)all + (size_t)peer->rank * bytes, peer->contributions->data, bytes);
+            if (peer->contributions)
+                memcpy((char *)all + (size_t)peer->rank * bytes, peer->contributions->data, bytes);
             drop_before(peer, heading.number + 1);
         }
     }

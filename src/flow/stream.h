@@ -141,7 +141,7 @@ size_t mgi_batch_segments(const mgi_shape_t *shape, uint32_t row_bytes,
 /* Fails the stream's transfer, with the last error. */
 void mgi_stream_fail(stream_t *stream, mgi_status_t status);
 
-void *mgi_stream_run(void *stream);
+void *mgi_stream_run(void *argument);
 
 /* Each `pump` gives whether anything moved. `begin` needs both halves to hold nothing. */
 void mgi_sender_begin(const stream_t *stream, sender_t *sender);

@@ -13,6 +13,6 @@ mgi_status_t mgi_membership_join(mgi_roster_t *roster, const mgi_placement_t *pl
                                  mgi_membership_t **out);
 
 /* Accepts NULL. */
-void mgi_membership_end(mgi_membership_t *membership);
+void mgi_membership_end(mgi_membership_t *self);
 
 #endif

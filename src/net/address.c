@@ -38,7 +38,7 @@ static mgi_status_t resolve(const char *host, bool may_resolve, mgi_address_t *a
                                    .ai_flags = may_resolve ? 0 : AI_NUMERICHOST};
     struct addrinfo *found;
     const int error = getaddrinfo(host, NULL, &hints, &found);
-    if (error)
+    if (error || !found)
         return mgi_fail(MGI_ERR_INVALID, "cannot look up '%s' (%s); give its IP address", host,
                         gai_strerror(error));
     const struct addrinfo *best = found;

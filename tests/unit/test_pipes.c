@@ -91,7 +91,7 @@ TEST(lists_cross_both_ways_at_once_and_wake_a_sleeper)
                pipes[1]->is_receiving)
             assert_true(drive(30000));
         const size_t bytes = (size_t)((char *)last.iov_base - sent) + last.iov_len;
-        assert_int_equal(memcmp(received[0], sent, bytes) | memcmp(received[1], sent, bytes), 0);
+        assert_true(memcmp(received[0], sent, bytes) == 0 && memcmp(received[1], sent, bytes) == 0);
         assert_int_equal(received[0][bytes] | *pipes[0]->fault | *pipes[1]->fault, 0);
     }
 }
