@@ -9,6 +9,7 @@
 #include <string.h>
 
 #define LOOK_MS 20
+#define LAST_WORD_MS 200
 
 struct mgi_membership {
     mgi_roster_t *roster;
@@ -167,7 +168,8 @@ static void list_absent(const mgi_membership_t *self, mgi_text_t *text)
     json_decref(status);
 }
 
-static mgi_status_t await_roster(mgi_membership_t *self, uint64_t timeout_ms)
+/* `trouble` gets why there is no connection to the controller, if there is none. */
+static mgi_status_t await_verdict(mgi_membership_t *self, uint64_t timeout_ms, mgi_text_t *trouble)
 {
     const uint64_t deadline = mgi_after_ms(mgi_now(), timeout_ms);
     pthread_mutex_lock(&self->lock);
@@ -175,24 +177,34 @@ static mgi_status_t await_roster(mgi_membership_t *self, uint64_t timeout_ms)
         mgi_cond_wait_until(&self->changed, &self->lock, deadline);
     const mgi_status_t status = self->refusal != MGI_OK ? self->refusal
                                 : self->cards           ? MGI_OK
-                                                        : MGI_ERR_TIMEOUT;
-    mgi_text_t text = self->trouble;
+                                                        : MGI_AGAIN;
+    *trouble = self->trouble;
     pthread_mutex_unlock(&self->lock);
-    if (status != MGI_ERR_TIMEOUT)
-        return status == MGI_OK
-                   ? MGI_OK
-                   : mgi_fail(status, "cannot join job %s: %s", self->venue.job, text.data);
-    if (text.length)
+    return status < 0 ? mgi_fail(status, "cannot join job %s: %s", self->venue.job, trouble->data)
+                      : status;
+}
+
+static mgi_status_t await_roster(mgi_membership_t *self, uint64_t timeout_ms)
+{
+    mgi_text_t trouble, absent;
+    mgi_status_t status = await_verdict(self, timeout_ms, &trouble);
+    if (status != MGI_AGAIN)
+        return status;
+    if (trouble.length)
         return mgi_fail(
-            status, "job %s found no controller in %" PRIu64 " ms (%s); %s, or raise MGI_JOIN_MS",
-            self->venue.job, timeout_ms, text.data,
+            MGI_ERR_TIMEOUT,
+            "job %s found no controller in %" PRIu64 " ms (%s); %s, or raise MGI_JOIN_MS",
+            self->venue.job, timeout_ms, trouble.data,
             self->venue.is_embedded
                 ? "check that rank 0 runs, and that ranks on other hosts have its MGI_ROOT"
                 : "start `mgi controller` there");
-    list_absent(self, &text);
-    return mgi_fail(status,
+    list_absent(self, &absent);
+    /* If none is absent, the job has just formed, or another rank has given up first. */
+    if (!absent.length && (status = await_verdict(self, LAST_WORD_MS, &trouble)) != MGI_AGAIN)
+        return status;
+    return mgi_fail(MGI_ERR_TIMEOUT,
                     "job %s waited %" PRIu64 " ms for %s; start every rank, or raise MGI_JOIN_MS",
-                    self->venue.job, timeout_ms, text.length ? text.data : "its other ranks");
+                    self->venue.job, timeout_ms, absent.length ? absent.data : "its other ranks");
 }
 
 static mgi_status_t read_roster(mgi_membership_t *self, int rank, mgi_key_t *job_key)
