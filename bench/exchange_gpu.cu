@@ -60,7 +60,7 @@ bool compare(const char *name, workload_t &workload, std::vector<Peer> peers, si
     const auto outcome = std::make_unique<outcome_t>();
     peers.push_back({"mgi", [&] {
                          const bool ok =
-                             workload_run(&workload, outcome.get()) && outcome->verified;
+                             workload_run(&workload, outcome.get(), nullptr) && outcome->verified;
                          return ok ? outcome->seconds : 0;
                      }});
     std::vector<std::vector<double>> seconds(peers.size());
@@ -158,8 +158,8 @@ bool run_case(const Case &test, uint64_t bytes)
     team_t team;
     workload_t workload{};
     const recipe_t recipe = {test.row_bytes, mgi_hash(2), test.skew};
-    const bool ok = team_open(&team, test.endpoints, MGI_DEVICE_CUDA) &&
-                    workload_make(&workload, &team, recipe, bytes) &&
+    const bool ok = team_open(&team, test.endpoints, MGI_DEVICE_CUDA, SCENARIO_EXCHANGE) &&
+                    workload_make(&workload, &team, recipe, ROUTE_BY_KEY, bytes) &&
                     (bytes ? compare_rates(test, workload) : compare_latency(test, workload));
     workload_free(&workload);
     team_close(&team);

@@ -25,7 +25,7 @@ void mgi_port_start(mgi_member_t *member)
         .worker = {.shape = *shape,
                    .count = 1,
                    .lanes_held = shape->lanes,
-                   .lanes_used = shape->lanes},
+                   .lanes_used = mgi_lanes_used(shape, 1)},
         .member = member,
         .simd = mgi_simd_choose(settings->values[MGI_SETTING_SIMD]),
         .is_open = true,
@@ -34,7 +34,7 @@ void mgi_port_start(mgi_member_t *member)
     };
     mgi_worker_point(&port->worker, &map, memory);
     mgi_worker_join(&port->worker, 0, 1);
-    port->rings_open = mgi_worker_rings(&port->worker);
+    port->rings_open = mgi_worker_open_rings(&port->worker);
     mgi_pulse_set(&port->worker, MGI_ACTIVITY_RUNNING);
 }
 

@@ -84,9 +84,9 @@ mgi_status_t mgi_peers_gather(mgi_peers_t *peers, const char *call, const void *
     heading_t heading = {++peers->gathers, ""};
     snprintf(heading.call, sizeof(heading.call), "%s", call);
     EACH_PEER (peer, peers)
-        mgi_connection_send(&peer->connection,
-                            (mgi_frame_t){MGI_OP_GATHER, (char *)&heading, sizeof(heading)}, own,
-                            bytes);
+        mgi_hotline_send(&peer->line,
+                         (mgi_frame_t){MGI_OP_GATHER, (char *)&heading, sizeof(heading)}, own,
+                         bytes);
 
     int awaited = 0;
     mgi_status_t status;

@@ -108,7 +108,10 @@ CUresult cuEventRecord(CUevent event, CUstream stream) { return ((CUcontext)even
 CUresult cuEventQuery(CUevent event) { return stand_in.kernels_run ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS; }
 CUresult cuStreamQuery(CUstream stream) { return CUDA_SUCCESS; }
 CUresult cuStreamDestroy(CUstream stream) { return CUDA_SUCCESS; }
-CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream) { return memcpy(to, (void *)from, bytes), CUDA_SUCCESS; }
+CUresult cuFlushGPUDirectRDMAWrites(CUflushGPUDirectRDMAWritesTarget target, CUflushGPUDirectRDMAWritesScope scope) { return GIVE(&stand_in.flushes, stand_in.flushes + 1); }
+CUresult cuLibraryLoadData(CUlibrary *out, const void *code, CUjit_option *options, void **values, unsigned count, CUlibraryOption *more, void **more_values, unsigned more_count) { return GIVE(out, (CUlibrary)contexts); }
+CUresult cuLibraryGetKernel(CUkernel *out, CUlibrary library, const char *name) { return GIVE(out, (CUkernel)contexts); }
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) { return memcpy((void *)to, (void *)from, bytes), CUDA_SUCCESS; }
 CUresult cuMemHostRegister(void *memory, size_t bytes, unsigned flags) { return CUDA_ERROR_NOT_SUPPORTED; }
 CUresult cuMemHostUnregister(void *memory) { return CUDA_ERROR_NOT_SUPPORTED; }
 CUresult cuMemGetAddressRange(CUdeviceptr *base, size_t *bytes, CUdeviceptr address) { return CUDA_ERROR_NOT_SUPPORTED; }

@@ -21,6 +21,7 @@ typedef struct stand_in {
     int context_depth;
     bool kernels_run; /* Until it is cleared, no event is reached. */
     int failing_gpu;  /* Its launches fail; -1 for none. */
+    int flushes;
     int launch_count;
     struct {
         int gpu;

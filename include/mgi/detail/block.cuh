@@ -8,19 +8,13 @@
 #include <mgi/detail/inbox.h>
 #include <mgi/detail/outbox.h>
 #include <mgi/detail/pulse.h>
+#include <mgi/detail/relay.cuh>
 
 namespace mgi::detail
 {
 
-constexpr unsigned whole_warp = 0xffffffffU;
-
 /* A step publishes batches of this size and up. Waiting for more makes the rings outgrow L2. */
 constexpr uint32_t publish_bytes = 1024;
-
-__device__ __forceinline__ unsigned lane()
-{
-    return threadIdx.x % 32;
-}
 
 __device__ __forceinline__ uint32_t warp_inclusive_sum(uint32_t value)
 {
@@ -31,13 +25,6 @@ __device__ __forceinline__ uint32_t warp_inclusive_sum(uint32_t value)
             value += below;
     }
     return value;
-}
-
-__device__ __forceinline__ uint64_t now_ns()
-{
-    uint64_t now;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-    return now;
 }
 
 struct BlockState {
@@ -78,6 +65,10 @@ public:
                             MGI_FAULT_LAYOUT, MGI_LAYOUT_VERSION);
             asm volatile("exit;");
         }
+        if (blockIdx.x >= grid.relaying.first_block) {
+            relay_until_stopped(grid);
+            asm volatile("exit;");
+        }
         load_view();
         const mgi_worker_t self = worker();
         mgi_worker_join(&self, threadIdx.x, blockDim.x);
@@ -88,9 +79,9 @@ public:
         }
         if (keeps_time()) {
             state().endpoint = self.view->endpoint;
-            state().rings_open = mgi_worker_rings(&self);
+            state().rings_open = mgi_worker_open_rings(&self);
             state().links_open = self.view->is_source;
-            state().watch = {0, 0, 0, 0, now_ns(), false};
+            state().watch = {0, 0, 0, 0, mgi_worker_now(), false};
             mgi_pulse_set(&self, MGI_ACTIVITY_RUNNING);
         }
         __syncthreads();
@@ -168,7 +159,7 @@ public:
 
         const bool all = __syncthreads_and(vote);
         finishing_ |= all && finish_on_vote;
-        const uint64_t entered_at = keeps_time() ? now_ns() : 0;
+        const uint64_t entered_at = keeps_time() ? mgi_worker_now() : 0;
         if (threadIdx.x < 32)
             signal_peers(receipt, finishing_ ? 0 : enough_bytes);
         if (threadIdx.x / 32 == (blockDim.x > 32))
@@ -199,7 +190,7 @@ public:
         held_ = ready_ & -ready_;
         ready_ ^= held_;
         batch = mgi_inbox_batch(&grid_.shape, &state().deliveries[__ffs(held_) - 1]);
-        return MGI_OK;
+        return batch.count ? MGI_OK : MGI_AGAIN;
     }
 
     __device__ __forceinline__ mgi_status_t flush()
@@ -246,7 +237,7 @@ private:
             own.index = blockIdx.x - first_block;
             own.count = grid_.block_ends[part] - first_block;
             own.lanes_held = (grid_.shape.lanes - own.index + own.count - 1) / own.count;
-            own.lanes_used = grid_.shape.lanes / own.count;
+            own.lanes_used = mgi_lanes_used(&grid_.shape, own.count);
             own.nap_ns = 0;
             own.stop = 0;
             own.worked = 0;
@@ -351,7 +342,7 @@ private:
             const uint32_t nap = state().nap_ns;
             if (nap)
                 __nanosleep(nap);
-            const bool polling = mgi_stopwatch_wait(&watch, entered_at, now_ns());
+            const bool polling = mgi_stopwatch_wait(&watch, entered_at, mgi_worker_now());
             state().nap_ns = polling ? min(nap + nap / 4 + 256, grid_.longest_nap_ns) : 0;
         }
 

@@ -1,4 +1,4 @@
-/* The sender's half of the ring protocol. Every function concerns the link to endpoint `to`. */
+/* The sender's half of the ring protocol. Every function concerns the links to endpoint `to`. */
 #ifndef MGI_DETAIL_OUTBOX_H
 #define MGI_DETAIL_OUTBOX_H
 
@@ -10,9 +10,34 @@ typedef struct mgi_sealed {
     uint64_t stamp;
 } mgi_sealed_t;
 
-MGI_INLINE mgi_cursor_t *mgi_outbox_cursor(const mgi_worker_t *worker, uint32_t to, uint32_t held)
+MGI_INLINE mgi_cursor_t *mgi_outbox_cursor(const mgi_worker_t *worker, uint32_t link, uint32_t held)
 {
-    return &worker->send_cursors[held * worker->shape.group_size + to];
+    return &worker->send_cursors[held * worker->shape.outbound_count + link];
+}
+
+MGI_INLINE uint32_t mgi_outbox_link(const mgi_worker_t *worker, uint32_t to, uint32_t path)
+{
+    return path ? worker->links_out[to].first_detour + path - 1 : to;
+}
+
+/* Adds to the counts of the ring that the outbox has chosen, if its pair has several paths. */
+MGI_INLINE void mgi_outbox_meter(const mgi_worker_t *worker, uint32_t to, uint32_t bytes,
+                                 uint64_t stalled_ns)
+{
+    if (!worker->links_out[to].detour_count)
+        return;
+    const mgi_outbox_t *box = &worker->outboxes[to];
+    mgi_ring_credit_t *meter =
+        &worker->links_out[box->link].credits[mgi_worker_lane(worker, box->turn)];
+    const uint32_t transfer = worker->shape.transfer;
+    const uint64_t sent = mgi_signal_peek(&meter->sent);
+    const uint64_t bytes_before = mgi_signal_peek(&meter->sent_bytes);
+    const uint64_t stalled_before = mgi_signal_peek(&meter->stalled_ns);
+    const bool goes_on = mgi_stamp_is_of(sent, transfer);
+    mgi_signal_set(&meter->sent_bytes, bytes + (goes_on ? bytes_before : 0));
+    mgi_signal_set(&meter->stalled_ns, stalled_ns + (goes_on ? stalled_before : 0));
+    mgi_signal_set(&meter->sent,
+                   mgi_stamp(transfer, mgi_outbox_cursor(worker, box->link, box->turn)->sequence));
 }
 
 MGI_INLINE bool mgi_outbox_is_open(const mgi_outbox_t *box)
@@ -61,31 +86,48 @@ MGI_INLINE mgi_sealed_t mgi_outbox_seal(const mgi_worker_t *worker, uint32_t to,
         box->state != MGI_OUTBOX_CELL)
         return sealed;
 
-    mgi_cursor_t *cursor = mgi_outbox_cursor(worker, to, box->turn);
-    mgi_ring_head_t *head =
-        mgi_ring_head(shape, &worker->links_out[to], mgi_worker_lane(worker, box->turn));
+    mgi_cursor_t *cursor = mgi_outbox_cursor(worker, box->link, box->turn);
+    mgi_ring_head_t *head = mgi_ring_head(shape, worker->links_out[box->link].heads,
+                                          mgi_worker_lane(worker, box->turn));
     mgi_batch_header_t *header = mgi_ring_header(head, cursor->slot);
     sealed.signal = &header->stamp;
     sealed.stamp = mgi_stamp(shape->transfer, cursor->sequence);
-    const mgi_batch_label_t label = {
-        rows, bytes, (uint16_t)worker->view->endpoint, (uint16_t)to, 0, 0, box->cell, 0};
+    const uint8_t kind = shape->row_bytes ? MGI_BATCH_ROWS : MGI_BATCH_RECORDS;
+    const mgi_batch_label_t label = {rows,      bytes, worker->view->endpoint, (uint16_t)to, 0,
+                                     box->cell, kind};
     header->label = label;
 
     mgi_cursor_advance(cursor, shape, rows);
     box->sent.rows += rows;
     box->sent.bytes += shape->row_bytes ? bytes : box->record_bytes;
     box->sent.batches++;
+    mgi_outbox_meter(worker, to, shape->row_bytes ? bytes : box->record_bytes, 0);
     mgi_outbox_close(box);
     mgi_outbox_turn(worker, box);
     return sealed;
 }
 
-/* Reads the signal that an outbox waits for while it is not open. */
-MGI_INLINE uint64_t mgi_outbox_peek(const mgi_worker_t *worker, uint32_t to)
+/* Workers start at different places of the wheel, so that even their first batches spread. */
+MGI_INLINE uint32_t mgi_outbox_path(const mgi_worker_t *worker, uint32_t to)
 {
     const mgi_outbox_t *box = &worker->outboxes[to];
+    if (box->needs_cell || box->state == MGI_OUTBOX_ASKED || box->sent.bytes < MGI_DIRECT_BYTES)
+        return 0;
+    const uint32_t wheel = worker->links_out[to].first_detour - worker->shape.group_size;
+    const uint32_t place = ((uint32_t)box->sent.batches + worker->index * 97) % MGI_WHEEL_PLACES;
+    const uint64_t word =
+        mgi_signal_peek(&worker->view->wheels[wheel * MGI_WHEEL_WORDS + place / 16]);
+    return (uint32_t)(word >> place % 16 * 4) % 16;
+}
+
+/* Chooses the path of an outbox that is not open, and reads the signal that it waits for. */
+MGI_INLINE uint64_t mgi_outbox_peek(const mgi_worker_t *worker, uint32_t to)
+{
+    mgi_outbox_t *box = &worker->outboxes[to];
+    if (worker->links_out[to].detour_count)
+        box->link = mgi_outbox_link(worker, to, mgi_outbox_path(worker, to));
     const mgi_ring_credit_t *credit =
-        &worker->links_out[to].credits[mgi_worker_lane(worker, box->turn)];
+        &worker->links_out[box->link].credits[mgi_worker_lane(worker, box->turn)];
     return mgi_signal_peek(box->state == MGI_OUTBOX_ASKED ? &credit->grant : &credit->consumed);
 }
 
@@ -93,9 +135,9 @@ MGI_INLINE uint64_t mgi_outbox_peek(const mgi_worker_t *worker, uint32_t to)
 MGI_INLINE void mgi_outbox_open(const mgi_worker_t *worker, uint32_t to, uint64_t seen)
 {
     const mgi_shape_t *shape = &worker->shape;
-    const mgi_link_t *link = &worker->links_out[to];
     mgi_outbox_t *box = &worker->outboxes[to];
-    mgi_cursor_t *cursor = mgi_outbox_cursor(worker, to, box->turn);
+    const mgi_link_t *link = &worker->links_out[box->link];
+    mgi_cursor_t *cursor = mgi_outbox_cursor(worker, box->link, box->turn);
     const uint32_t lane = mgi_worker_lane(worker, box->turn);
 
     if (box->state == MGI_OUTBOX_ASKED) {
@@ -107,13 +149,15 @@ MGI_INLINE void mgi_outbox_open(const mgi_worker_t *worker, uint32_t to, uint64_
         box->needs_cell = 0;
     } else if (!mgi_stamp_is_of(seen, shape->transfer) ||
                cursor->sequence - (uint32_t)seen >= shape->slot_count) {
+        if (!box->stalled_at)
+            box->stalled_at = mgi_worker_now();
         mgi_outbox_turn(worker, box);
         return;
     } else if (box->needs_cell) {
         /* The slot's header is ours by now, so a granted cell can be sent with no more waiting. */
         box->state = MGI_OUTBOX_ASKED;
         cursor->asks++;
-        mgi_signal_set(&mgi_ring_head(shape, link, lane)->ask,
+        mgi_signal_set(&mgi_ring_head(shape, link->ends, lane)->ask,
                        mgi_stamp(shape->transfer, cursor->asks));
         return;
     } else {
@@ -123,27 +167,37 @@ MGI_INLINE void mgi_outbox_open(const mgi_worker_t *worker, uint32_t to, uint64_
     }
     box->data = mgi_ring_payload(shape, link, lane, cursor->slot, box->cell);
     box->blocked = 0;
+    if (box->stalled_at) {
+        const uint64_t stalled_ns = mgi_worker_now() - box->stalled_at;
+        box->stalled_at = 0;
+        box->sent.stalled_ns += stalled_ns;
+        mgi_outbox_meter(worker, to, 0, stalled_ns);
+    }
 }
 
 /*
- * Ends the stream on every held lane; the last batch must be sealed. Returns false while the
- * receiver has not joined: until then it may still be reading the previous transfer's end.
+ * Ends the stream on every held lane of every path; the last batch must be sealed. Returns false
+ * while the receiver has not joined: until then it may still be reading the previous transfer's
+ * end.
  */
 MGI_INLINE bool mgi_outbox_end(const mgi_worker_t *worker, uint32_t to)
 {
     const mgi_shape_t *shape = &worker->shape;
-    const mgi_link_t *link = &worker->links_out[to];
     mgi_outbox_t *box = &worker->outboxes[to];
 
     mgi_outbox_close(box);
     box->needs_cell = 0;
     box->blocked = 0;
-    for (; box->lanes_ended < worker->lanes_held; box->lanes_ended++) {
-        const uint32_t lane = mgi_worker_lane(worker, box->lanes_ended);
+    for (; box->rings_ended < mgi_worker_rings_to(worker, to); box->rings_ended++) {
+        const uint32_t path = box->rings_ended / worker->lanes_held;
+        const uint32_t held = box->rings_ended - path * worker->lanes_held;
+        const uint32_t lane = mgi_worker_lane(worker, held),
+                       index = mgi_outbox_link(worker, to, path);
+        const mgi_link_t *link = &worker->links_out[index];
         if (!mgi_stamp_is_of(mgi_signal_peek(&link->credits[lane].consumed), shape->transfer))
             return false;
-        const mgi_cursor_t *cursor = mgi_outbox_cursor(worker, to, box->lanes_ended);
-        mgi_ring_head_t *head = mgi_ring_head(shape, link, lane);
+        const mgi_cursor_t *cursor = mgi_outbox_cursor(worker, index, held);
+        mgi_ring_head_t *head = mgi_ring_head(shape, link->ends, lane);
         mgi_signal_set(&head->end_rows, mgi_stamp(shape->transfer, cursor->rows));
         mgi_signal_set(&head->end_batches, mgi_stamp(shape->transfer, cursor->sequence));
     }
