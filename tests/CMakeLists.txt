@@ -12,8 +12,9 @@ add_executable(suite
     suite/runner_cpu.c
     suite/test_delivery.c
     suite/test_failure.c
+    suite/test_paths.c
     suite/test_reuse.c)
-target_link_libraries(suite PRIVATE mgi_internal PkgConfig::cmocka)
+target_link_libraries(suite PRIVATE mgi_internal PkgConfig::cmocka m)
 if(MGI_HAVE_CUDA)
     target_sources(suite PRIVATE suite/runner_cuda.cu suite/test_launch.cu)
 endif()

@@ -45,6 +45,8 @@ int main(int argc, char **argv)
         noise[i] = (char)mgi_hash(i);
 
     int failed = run_delivery_tests() + run_failure_tests() + run_reuse_tests();
+    if (!over || strcmp(over, "shm") == 0)
+        failed += run_path_tests();
 #if MGI_HAVE_CUDA
     if (placement == ON_GPU && !over)
         failed += run_launch_tests();
