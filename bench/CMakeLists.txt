@@ -1,6 +1,8 @@
 if(MGI_HAVE_CUDA)
     add_executable(exchange_gpu bulk.cu exchange_gpu.cu)
+    add_executable(bounce_gpu bounce_gpu.cu)
     target_link_libraries(exchange_gpu PRIVATE mgi_work)
+    target_link_libraries(bounce_gpu PRIVATE mgi_work)
 endif()
 
 find_package(MPI COMPONENTS C QUIET)

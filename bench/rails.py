@@ -18,7 +18,8 @@ RAILS = {"equal": [1000] * 4, "2:1:1:0.5": [2000, 1000, 1000, 500]}
 FLOW_BYTES = 512 << 20
 SHAPED = "CPU endpoints in namespaces, on veth links shaped by tbf"
 
-TOPOLOGIES = Path(__file__).resolve().parents[2] / "shared/topologies"
+ROOT = Path(__file__).resolve().parents[1]
+TOPOLOGIES = ROOT.parent / "shared/topologies"
 EMULATED = {"mesh": "mesh-4xh100.smi.txt", "dgx1": "dgx1-v100.smi.txt"}
 SLOWDOWN = 2000
 EMULATED_SECONDS = 1.5
@@ -102,9 +103,9 @@ def measure_emulated(options: argparse.Namespace) -> None:
 
 
 def measure_gpu(options: argparse.Namespace) -> None:
-    if not (options.bin / "paths_gpu").exists():
+    if not (program := options.bin / "bounce_gpu").exists():
         skip("the GPU cases: the build has no CUDA toolkit")
-    elif subprocess.call([options.bin / "paths_gpu"]) not in (0, 77):
+    elif subprocess.call([program, ROOT / "tests/data/quad.smi.txt"]) not in (0, 77):
         sys.exit(1)
 
 

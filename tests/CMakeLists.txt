@@ -38,7 +38,7 @@ function(mgi_unit_test name)
     mgi_test(${name} test_${name})
 endfunction()
 
-foreach(name hash launcher nics options pipes plan ranks ring)
+foreach(name hash launcher nics options pipes plan rails ranks ring schedule)
     mgi_unit_test(${name})
 endforeach()
 
@@ -74,6 +74,9 @@ if(MGI_TOOLS)
     if(MGI_HAVE_CUDA)
         mgi_test(example_gpu sum_by_key_gpu)
     endif()
+
+    add_executable(in_order cli/in_order.c)
+    target_link_libraries(in_order PRIVATE mgi_internal)
 
     find_program(MGI_PYTEST pytest HINTS ${PROJECT_SOURCE_DIR}/build/venv/bin REQUIRED)
     file(GLOB command_tests CONFIGURE_DEPENDS cli/test_*.py)

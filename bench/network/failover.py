@@ -21,6 +21,7 @@ class Outcome:
     longest_pause: float  # In seconds, between one TRAFFIC_BYTES and the next.
     slowest_transfer: float
     resent_bytes: int
+    saw_the_fault: bool  # Transfers went on while it lasted.
     rejoined_after: float | None
 
 
@@ -59,7 +60,6 @@ def run(mgi: Path, seed: int, rounds_after: int = 6) -> Outcome:
     row_bytes = chance.choice(["16", "100", "variable"])
     rail, host, is_ordered = chance.randrange(4), chance.randrange(2), chance.random() < 0.25
     arguments = f"{scenario} --row-bytes {row_bytes}{' --ordered' * is_ordered}"
-    what = f"seed {seed}: {arguments} over {transport}; {fault} on rail {rail} at host {host}"
 
     # The fault lasts for some transfers, so that late data would meet buffers in other use.
     faulty_rounds = chance.choice([2, 5])
@@ -71,8 +71,11 @@ def run(mgi: Path, seed: int, rounds_after: int = 6) -> Outcome:
             watcher = Watcher(network, ranks)
             watcher.await_bytes(int(ROUND_BYTES * chance.uniform(0.2, 1.8)))
             watcher.longest_pause = 0
+            # One ordered lane leaves the other rails idle.
+            wire = max(network.wires, key=watcher.received) if is_ordered else wire
+            what = f"seed {seed}: {arguments} over {transport}; {fault} on {wire} at host {host}"
             network.damage(wire, host, fault)
-            watcher.await_bytes(faulty_rounds * ROUND_BYTES)
+            saw_the_fault = watcher.await_bytes(faulty_rounds * ROUND_BYTES)
             network.heal(wire, host, fault)
             healed_at = time.monotonic()
             # More than the link can have held.
@@ -84,4 +87,4 @@ def run(mgi: Path, seed: int, rounds_after: int = 6) -> Outcome:
             except RuntimeError as error:
                 raise RuntimeError(f"{what}: {error}") from None
     slowest, resent = result["slowest_seconds"], result["resent_bytes"]
-    return Outcome(what, watcher.longest_pause, slowest, resent, rejoined_after)
+    return Outcome(what, watcher.longest_pause, slowest, resent, saw_the_fault, rejoined_after)

@@ -5,7 +5,7 @@ import os
 import secrets
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,21 +16,20 @@ Ranks = list[subprocess.Popen[str]]
 
 
 @contextmanager
-def start(
-    network: Network, mgi: Path, arguments: str, settings: Sequence[Mapping[str, object]]
+def launch(
+    network: Network, command: Sequence[object], settings: Sequence[Mapping[str, object]]
 ) -> Iterator[Ranks]:
     """`settings` are by rank. Ranks meet over the first wire."""
     common: dict[str, object] = {k: v for k, v in os.environ.items() if not k.startswith("MGI_")}
     common |= {"MGI_JOB": "bench", "MGI_TOKEN": secrets.token_hex(), "MGI_SIZE": len(settings)}
     common["MGI_ROOT"] = f"{network.hosts[0].addresses[network.wires[0]]}:20000"
-    command = [str(mgi), "bench", *arguments.split(), "--device", "cpu", "--json"]
     ranks: Ranks = []
     try:
         for rank, (host, own) in enumerate(zip(network.hosts, settings, strict=True)):
             values = common | {"MGI_RANK": rank, "MGI_HOST": host.name} | dict(own)
             ranks.append(
                 subprocess.Popen(
-                    [*host.prefix, *command],
+                    [*host.prefix, *map(str, command)],
                     env={name: str(value) for name, value in values.items()},
                     stdout=subprocess.PIPE,
                     stderr=subprocess.PIPE,
@@ -42,6 +41,13 @@ def start(
         for process in ranks:
             process.kill()
             process.communicate()
+
+
+def start(
+    network: Network, mgi: Path, arguments: str, settings: Sequence[Mapping[str, object]]
+) -> AbstractContextManager[Ranks]:
+    command = [mgi, "bench", *arguments.split(), "--device", "cpu", "--json"]
+    return launch(network, command, settings)
 
 
 def result_of(ranks: Ranks) -> dict[str, Any]:

@@ -19,7 +19,7 @@ def peers(wires: Sequence[str], mbit: Sequence[int]) -> dict[str, str]:
     rates = [f"--mca btl_tcp_bandwidth_{w} {rate}" for w, rate in zip(wires, mbit, strict=True)]
     return {
         "stock UCX": ucx,
-        "UCX told to use every rail": f"{ucx} -x UCX_MAX_RNDV_RAILS={len(wires)}",
+        "UCX told to use every rail": f"{ucx} -x UCX_MAX_RNDV_RAILS=4 -x UCX_MAX_EAGER_RAILS=4",
         "stock Open MPI": tcp,
         "Open MPI with hand-set rates": " ".join([tcp, *rates]),
     }
