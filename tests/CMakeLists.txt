@@ -60,6 +60,13 @@ else()
     mgi_test(several_gpus sh -c "echo 'skipped: the stand-in driver needs cuda.h' && exit 77")
 endif()
 
+if(MGI_HAVE_CUDA)
+    add_library(stand_in_nvtx MODULE unit/stand_in_nvtx.c)
+    set_target_properties(stand_in_nvtx PROPERTIES
+                          LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+    target_include_directories(stand_in_nvtx SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+endif()
+
 file(GLOB nvml_wheel ${PROJECT_SOURCE_DIR}/build/venv/lib/python3*/site-packages/nvidia/*/include)
 find_path(MGI_NVML_INCLUDE nvml.h HINTS ${nvml_wheel} ${CUDAToolkit_INCLUDE_DIRS})
 if(MGI_NVML_INCLUDE)

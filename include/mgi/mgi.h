@@ -302,7 +302,8 @@ MGI_API mgi_status_t mgi_channel_create(mgi_group_t *group, const mgi_channel_op
 
 /**
  * Accepts NULL. Waits up to $MGI_STOP_MS for ranks that map this one's GPU memory to do the same.
- * A rank that only relays waits up to $MGI_TIMEOUT_MS for those that it serves.
+ * A rank that only relays waits up to $MGI_TIMEOUT_MS for those that it serves to destroy the
+ * channel too, or to enter the next collective call.
  *
  * @retval MGI_ERR_BUSY  The channel still has a transfer, and stays valid.
  */

@@ -11,6 +11,7 @@
 #define STALL_NOTICE_MS 100
 #define STALL_NOTICE_LASTS_MS 400
 #define SHORTEST_STALL_MS 500
+#define CLOSING_LOOK_MS 20
 
 typedef enum notice_kind {
     NOTICE_FAILED,
@@ -242,17 +243,30 @@ mgi_status_t mgi_remotes_open(mgi_channel_t *channel)
     return MGI_OK;
 }
 
-/* Under the lock. It waits for the ranks that this one serves, or else for those that map its GPU.
- */
-static void await_closing(mgi_channel_t *channel, bool are_served, mgi_setting_id_t limit)
+/* A rank that waits for this one in a collective call would never close the channel. */
+static bool may_need_serving(const mgi_channel_t *channel, int rank)
+{
+    const mgi_remote_t *remote = &channel->remotes->ranks[rank];
+    return remote->is_served &&
+           (remote->needs_serving || !mgi_peers_is_ahead(channel->blueprint.roster->peers, rank));
+}
+
+static bool maps_our_gpu(const mgi_channel_t *channel, int rank)
+{
+    return channel->remotes->ranks[rank].maps_our_gpu;
+}
+
+/* Under the lock. */
+static void await_closing(mgi_channel_t *channel, bool (*matters)(const mgi_channel_t *, int),
+                          mgi_setting_id_t limit)
 {
     const mgi_roster_t *roster = channel->blueprint.roster;
     const uint64_t deadline = mgi_after_ms(mgi_now(), roster->settings.values[limit]);
     for (int rank = 0; rank < roster->directory.rank_count && channel->remotes->is_open; rank++) {
-        const mgi_remote_t *remote = &channel->remotes->ranks[rank];
-        while ((are_served ? remote->is_served : remote->maps_our_gpu) && !remote->has_closed &&
+        while (matters(channel, rank) && !channel->remotes->ranks[rank].has_closed &&
                !mgi_peers_is_gone(roster->peers, rank) && mgi_now() < deadline)
-            mgi_cond_wait_until(&channel->changed, &channel->lock, deadline);
+            mgi_cond_wait_until(&channel->changed, &channel->lock,
+                                mgi_after_ms(mgi_now(), CLOSING_LOOK_MS));
     }
 }
 
@@ -260,7 +274,7 @@ void mgi_remotes_outlast(mgi_channel_t *channel)
 {
     pthread_mutex_lock(&channel->lock);
     if (channel->remotes)
-        await_closing(channel, true, MGI_SETTING_TIMEOUT_MS);
+        await_closing(channel, may_need_serving, MGI_SETTING_TIMEOUT_MS);
     pthread_mutex_unlock(&channel->lock);
 }
 
@@ -286,7 +300,7 @@ void mgi_remotes_close(mgi_channel_t *channel)
     /* CUDA wants memory unmapped by other processes before it is freed. */
     pthread_mutex_lock(&channel->lock);
     tell_all(channel, NOTICE_CLOSED, 0, 0, "");
-    await_closing(channel, false, MGI_SETTING_STOP_MS);
+    await_closing(channel, maps_our_gpu, MGI_SETTING_STOP_MS);
     pthread_mutex_unlock(&channel->lock);
     mgi_peers_remove_listener(roster->peers, &remotes->listener);
     free(remotes);

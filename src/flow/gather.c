@@ -56,6 +56,16 @@ void mgi_peer_drop_contributions(peer_t *peer)
     }
 }
 
+bool mgi_peers_is_ahead(mgi_peers_t *peers, int rank)
+{
+    bool is_ahead = false;
+    pthread_mutex_lock(&peers->lock);
+    for (const contribution_t *at = peers->peers[rank].contributions; at; at = at->next)
+        is_ahead |= at->heading.number > peers->gathers;
+    pthread_mutex_unlock(&peers->lock);
+    return is_ahead;
+}
+
 /* Under the lock. MGI_AGAIN while a rank that lives has not contributed. */
 static mgi_status_t survey(mgi_peers_t *peers, const heading_t *heading, size_t bytes, int *awaited)
 {

@@ -35,7 +35,7 @@ struct mgi_peers {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     struct arrival *arrivals;
-    uint64_t gathers;
+    _Atomic uint64_t gathers;
 
     pthread_mutex_t listeners_lock;
     mgi_listener_t *listeners;

@@ -27,6 +27,9 @@ void mgi_peers_destroy(mgi_peers_t *peers);
 mgi_status_t mgi_peers_check(const mgi_peers_t *peers, int rank);
 bool mgi_peers_is_gone(const mgi_peers_t *peers, int rank);
 
+/* Whether it has entered a collective call that this rank has not. */
+bool mgi_peers_is_ahead(mgi_peers_t *peers, int rank);
+
 /* ---- Notices ------------------------------------------------------------------------------- */
 
 /* Hears one channel's notices, on the peers' thread. */

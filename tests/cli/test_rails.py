@@ -101,7 +101,7 @@ def test_ordered_lanes_spread_evenly_and_stay_in_order_when_a_rail_fails(pair, t
 
 def test_without_the_ordered_mode_rows_overtake_each_other(pair):
     with pytest.raises(RuntimeError, match="out of turn"):
-        count_aloud(pair, "drop")
+        count_aloud(pair)
 
 
 @both_transports
@@ -117,7 +117,10 @@ def test_a_third_host_relays_and_may_fall_silent(namespaces, tmp_path, transport
         ]
         assert network.hosts[1].bytes_received("right") > 2 * 0.5 * BYTES
 
-        with jobs.start(network, MGI, f"p2p --bytes {BYTES // 2} --repeat 1", settings) as ranks:
-            assert failover.Watcher(network, ranks).await_bytes(BYTES // 2, "right")
+        with jobs.start(network, MGI, f"p2p --bytes {BYTES} --repeat 1", settings) as ranks:
+            watcher = failover.Watcher(network, ranks)
+            assert watcher.await_bytes(BYTES // 4, "right")
             network.damage("right", 2, "drop")
-            assert jobs.result_of(ranks)["paths"][1]["down"]
+            assert watcher.await_bytes(BYTES // 8, "slow")
+            network.heal("right", 2, "drop")
+            assert jobs.result_of(ranks)["resent_bytes"] > 0

@@ -2,10 +2,11 @@
 
 import json
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from hosts import result_of, start_job
-from support import DATA, mgi, mgi_json, need
+from support import BINARY, DATA, mgi, mgi_json, need
 
 QUAD = ["--topology", DATA / "quad.smi.txt"]
 BYTES = {"cpu": 24 << 20, "cuda": 3 << 29}
@@ -83,3 +84,30 @@ def test_a_timeline_has_each_transfer_and_the_rate_of_each_path(tmp_path):
     rates = [event["args"] for event in events if event["ph"] == "C"]
     for path in result["paths"]:
         assert max(rate[path["name"]] for rate in rates) > 0
+
+
+def test_a_profiler_sees_a_range_for_the_channel_and_each_transfer():
+    if not (profiler := Path(BINARY).parents[1] / "tests/libstand_in_nvtx.so").exists():
+        pytest.skip("the build has no NVTX, which comes with the CUDA toolkit")
+    command = ["bench", "p2p", "--device", "cpu", "--bytes", "1MiB", "--repeat", 1]
+    assert mgi(*command, env={"NVTX_INJECTION64_PATH": profiler}).stderr.splitlines() == [
+        line
+        for i, name in enumerate(["mgi_channel_create", "MGI transfer", "MGI transfer"], 1)
+        for line in [f"start {i} {name}", f"end {i}"]
+    ]
+
+
+@pytest.mark.parametrize("row_bytes", [16, "variable"])
+def test_nic_direct_runs_or_says_why_not(here, row_bytes):
+    need("cuda")
+    command = ["bench", "exchange", "--device", "cuda", "--bytes", "64MiB", "--repeat", 1, "--json"]
+    reasons = {}
+    for setting in ["off", "auto", "on"]:
+        settings = {"MGI_TRANSPORTS": "ucx", "MGI_NIC_DIRECT": setting}
+        result = result_of(start_job([here] * 2, [*command, "--row-bytes", row_bytes], **settings))
+        assert result["verified"]
+        (reasons[setting],) = {p["why_staged"] for p in result["paths"] if p["kind"] == "rail"}
+    assert "is off" in reasons["off"] and "no GPUDirect" in reasons["auto"]
+    if reasons["on"]:
+        assert "no CUDA module" in reasons["on"]
+        pytest.skip(f"NIC-direct fell back: {reasons['on']}")

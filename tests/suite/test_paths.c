@@ -2,6 +2,8 @@
 #include "harness.h"
 #include "plans.h"
 
+#include "base/status.h"
+
 #include <math.h>
 #include <unistd.h>
 
@@ -164,6 +166,31 @@ TEST(what_a_cancelled_transfer_left_in_relays_does_no_harm)
     }
 }
 
+static mgi_status_t close_and_meet_in_either_order(int rank, void *context)
+{
+    rig_t *rig = context;
+    if (rank) {
+        MGI_TRY(mgi_channel_destroy(rig->channels[rank]));
+        rig->channels[rank] = NULL;
+    }
+    return mgi_group_all_gather(rig->groups[rank], NULL, 0, NULL, 30000);
+}
+
+TEST(a_rank_that_only_relays_does_not_hold_up_a_barrier)
+{
+    if (!over) {
+        print_message("skipped: it needs several ranks\n");
+        skip();
+    }
+    rig_t *rig = open_planned(MESH, 0, 1, tiny_rings());
+    assert_true(run_and_read(rig, rows_of(64), 0, 1).kinds & MGI_PATH_RELAY);
+    on_all_ranks(rig->ranks, close_and_meet_in_either_order, rig, MGI_OK, NULL);
+
+    assert_ok(mgi_transfer_create(rig->channel, 64, NULL, &rig->transfer));
+    assert_error(mgi_transfer_wait(rig->transfer, MGI_FOREVER), MGI_ERR_PEER,
+                 "rows were relayed through its memory");
+}
+
 TEST(the_weighted_scheduler_keeps_to_the_plan)
 {
     mgi_channel_options_t options = tiny_rings();
@@ -257,6 +284,7 @@ int run_path_tests(void)
         RIG_TEST(relays_in_a_cycle_with_the_smallest_buffers_and_a_slow_receiver),
         RIG_TEST(relays_run_while_the_kernels_hold_every_sm_that_they_may),
         RIG_TEST(what_a_cancelled_transfer_left_in_relays_does_no_harm),
+        RIG_TEST(a_rank_that_only_relays_does_not_hold_up_a_barrier),
         RIG_TEST(the_weighted_scheduler_keeps_to_the_plan),
         RIG_TEST(the_caller_sets_the_weights),
         RIG_TEST(a_stored_plan_is_followed),

@@ -129,6 +129,10 @@ CUresult cuDeviceGetAttribute(int *out, CUdevice_attribute name, CUdevice device
         return GIVE(out, 100000);
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
         return GIVE(out, 9);
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING:
+        return GIVE(out, device == 0 ? CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER : 0);
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS:
+        return GIVE(out, device < 2 ? CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST : 0);
     default:
         return GIVE(out, name == CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING);
     }

@@ -2,7 +2,8 @@
  * A stand-in for libcuda.so.1, for the host's side of machines with several GPUs. It runs no
  * kernel: it records what it is asked, and refuses what the real driver would.
  *
- * It has three GPUs of 10 SMs. 0 and 1 can map each other; 2 has no peer.
+ * It has three GPUs of 10 SMs. 0 and 1 can map each other; 2 has no peer. 0 keeps a NIC's
+ * writes in order, 1 can flush them, and 2 can do neither.
  */
 #ifndef MGI_TESTS_STAND_IN_CUDA_H
 #define MGI_TESTS_STAND_IN_CUDA_H

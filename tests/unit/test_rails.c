@@ -60,13 +60,13 @@ TEST(with_no_network_in_common_the_system_routes)
 
 TEST(the_pci_tree_says_which_nic_is_near_a_gpu)
 {
-    static const char *const gpus[] = {"gpu0", "gpu1", "gpu2", "gpu3"};
+    static const char *const gpus[] = {"h0/gpu0", "h0/gpu1", "h0/gpu2", "h0/gpu3"};
     mgi_topology_t *graph;
     mgi_pool_t pool = {0};
     size_t gpu, nics[2];
     assert_ok(mgi_topology_load(TEST_DATA "/quad.smi.txt", NULL, &graph));
-    assert_ok(mgi_topology_find(graph, "mlx5_0", &nics[0]));
-    assert_ok(mgi_topology_find(graph, "mlx5_1", &nics[1]));
+    assert_ok(mgi_topology_find(graph, "h0/mlx5_0", &nics[0]));
+    assert_ok(mgi_topology_find(graph, "h0/mlx5_1", &nics[1]));
     for (size_t i = 0; i < COUNT_OF(gpus); i++) {
         bool marks[64] = {false};
         assert_ok(mgi_topology_find(graph, gpus[i], &gpu));

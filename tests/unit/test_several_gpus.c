@@ -2,6 +2,8 @@
 #include "../suite/plans.h"
 #include "stand_in_cuda.h"
 
+#include "device/gpu.h"
+
 static mgi_group_t *group;
 static mgi_channel_t *channels[2];
 static mgi_transfer_t *transfers[2];
@@ -180,6 +182,17 @@ TEST(relays_are_the_last_blocks_of_a_grid_and_reach_their_rings)
     assert_int_equal(relays, 3 * PLANNED_ENDPOINTS);
 }
 
+TEST(a_nics_writes_are_flushed_where_the_gpu_needs_that)
+{
+    const mgi_gpu_ops_t *gpu;
+    assert_ok(mgi_gpu_open(&gpu));
+    assert_ok(gpu->flush_remote_writes(0));
+    assert_int_equal(stand_in.flushes, 0);
+    assert_ok(gpu->flush_remote_writes(1));
+    assert_int_equal(stand_in.flushes, 1);
+    assert_error(gpu->flush_remote_writes(2), MGI_ERR_NO_ROUTE, "nor can flush");
+}
+
 #define GPU_TEST(name) cmocka_unit_test_teardown(name, close_all)
 
 int main(void)
@@ -193,6 +206,7 @@ int main(void)
         GPU_TEST(a_launch_that_fails_on_the_second_gpu_stops_the_first),
         GPU_TEST(memory_is_not_freed_while_a_kernel_may_spin),
         GPU_TEST(relays_are_the_last_blocks_of_a_grid_and_reach_their_rings),
+        cmocka_unit_test(a_nics_writes_are_flushed_where_the_gpu_needs_that),
     };
     return cmocka_run_group_tests(several_gpus, NULL, NULL);
 }
