@@ -20,24 +20,13 @@ MGI_INLINE uint32_t mgi_outbox_link(const mgi_worker_t *worker, uint32_t to, uin
     return path ? worker->links_out[to].first_detour + path - 1 : to;
 }
 
-/* Adds to the counts of the ring that the outbox has chosen, if its pair has several paths. */
-MGI_INLINE void mgi_outbox_meter(const mgi_worker_t *worker, uint32_t to, uint32_t bytes,
-                                 uint64_t stalled_ns)
+/* The counts of the ring that the outbox has chosen; or NULL if its pair has one path. */
+MGI_INLINE mgi_ring_credit_t *mgi_outbox_meter(const mgi_worker_t *worker, uint32_t to)
 {
-    if (!worker->links_out[to].detour_count)
-        return;
     const mgi_outbox_t *box = &worker->outboxes[to];
-    mgi_ring_credit_t *meter =
-        &worker->links_out[box->link].credits[mgi_worker_lane(worker, box->turn)];
-    const uint32_t transfer = worker->shape.transfer;
-    const uint64_t sent = mgi_signal_peek(&meter->sent);
-    const uint64_t bytes_before = mgi_signal_peek(&meter->sent_bytes);
-    const uint64_t stalled_before = mgi_signal_peek(&meter->stalled_ns);
-    const bool goes_on = mgi_stamp_is_of(sent, transfer);
-    mgi_signal_set(&meter->sent_bytes, bytes + (goes_on ? bytes_before : 0));
-    mgi_signal_set(&meter->stalled_ns, stalled_ns + (goes_on ? stalled_before : 0));
-    mgi_signal_set(&meter->sent,
-                   mgi_stamp(transfer, mgi_outbox_cursor(worker, box->link, box->turn)->sequence));
+    return worker->links_out[to].detour_count
+               ? &worker->links_out[box->link].credits[mgi_worker_lane(worker, box->turn)]
+               : NULL;
 }
 
 MGI_INLINE bool mgi_outbox_is_open(const mgi_outbox_t *box)
@@ -98,10 +87,15 @@ MGI_INLINE mgi_sealed_t mgi_outbox_seal(const mgi_worker_t *worker, uint32_t to,
     header->label = label;
 
     mgi_cursor_advance(cursor, shape, rows);
+    const uint32_t payload_bytes = shape->row_bytes ? bytes : box->record_bytes;
     box->sent.rows += rows;
-    box->sent.bytes += shape->row_bytes ? bytes : box->record_bytes;
+    box->sent.bytes += payload_bytes;
     box->sent.batches++;
-    mgi_outbox_meter(worker, to, shape->row_bytes ? bytes : box->record_bytes, 0);
+    mgi_ring_credit_t *meter = mgi_outbox_meter(worker, to);
+    if (meter) {
+        mgi_signal_set(&meter->sent_bytes, mgi_signal_peek(&meter->sent_bytes) + payload_bytes);
+        mgi_signal_set(&meter->sent, mgi_stamp(shape->transfer, cursor->sequence));
+    }
     mgi_outbox_close(box);
     mgi_outbox_turn(worker, box);
     return sealed;
@@ -171,7 +165,9 @@ MGI_INLINE void mgi_outbox_open(const mgi_worker_t *worker, uint32_t to, uint64_
         const uint64_t stalled_ns = mgi_worker_now() - box->stalled_at;
         box->stalled_at = 0;
         box->sent.stalled_ns += stalled_ns;
-        mgi_outbox_meter(worker, to, 0, stalled_ns);
+        mgi_ring_credit_t *meter = mgi_outbox_meter(worker, to);
+        if (meter)
+            mgi_signal_set(&meter->stalled_ns, mgi_signal_peek(&meter->stalled_ns) + stalled_ns);
     }
 }
 

@@ -125,6 +125,18 @@ MGI_INLINE int mgi_worker_owner(const mgi_worker_t *worker, uint64_t hash)
     return worker->destinations[position];
 }
 
+MGI_INLINE void mgi_worker_clear_meter(const mgi_worker_t *worker, uint32_t ring)
+{
+    const mgi_link_t *link = &worker->links_out[ring % worker->shape.outbound_count];
+    if (!link->heads)
+        return;
+    mgi_ring_credit_t *meter =
+        &link->credits[mgi_worker_lane(worker, ring / worker->shape.outbound_count)];
+    mgi_signal_set(&meter->sent_bytes, 0);
+    mgi_signal_set(&meter->stalled_ns, 0);
+    mgi_signal_set(&meter->sent, mgi_stamp(worker->shape.transfer, 0));
+}
+
 /*
  * Starts a transfer, once the view is in the worker's memory. The threads of a block share the
  * work: each passes its own `first`, and their number as `stride`.
@@ -143,8 +155,11 @@ MGI_INLINE void mgi_worker_join(const mgi_worker_t *worker, uint32_t first, uint
         worker->receive_cursors[ring] = start;
         worker->receive_cursors[ring].ended = !link->heads;
     }
-    for (uint32_t ring = first; ring < worker->lanes_held * shape->outbound_count; ring += stride)
+    for (uint32_t ring = first; ring < worker->lanes_held * shape->outbound_count; ring += stride) {
         worker->send_cursors[ring] = start;
+        if (shape->outbound_count > shape->group_size)
+            mgi_worker_clear_meter(worker, ring);
+    }
     for (uint32_t to = first; to < shape->group_size; to += stride) {
         worker->outboxes[to] = closed;
         worker->outboxes[to].link = to;
