@@ -9,11 +9,13 @@
 
 #define ALL_MAPPED (MGI_PATH_DIRECT | MGI_PATH_RELAY | MGI_PATH_BOUNCE)
 
+/* Unless a test asks for another scheduler it gets one that leaves no path idle. */
 static rig_t *open_planned(machine_t machine, int source, int destination,
                            mgi_channel_options_t options)
 {
     mgi_plan_t *plan = plan_on(machine, source, destination);
     options.plan = plan;
+    options.scheduler = options.scheduler ? options.scheduler : MGI_SCHEDULER_WEIGHTED;
     if (source != destination) {
         options.sources = &source;
         options.destinations = &destination;
@@ -193,12 +195,25 @@ TEST(a_rank_that_only_relays_does_not_hold_up_a_barrier)
 
 TEST(the_weighted_scheduler_keeps_to_the_plan)
 {
-    mgi_channel_options_t options = tiny_rings();
-    options.scheduler = MGI_SCHEDULER_WEIGHTED;
-    const spread_t spread = run_and_read(open_planned(MESH, 0, 1, options), rows_of(4096), 0, 1);
+    rig_t *rig = open_planned(MESH, 0, 1, tiny_rings());
+    const spread_t spread = run_and_read(rig, rows_of(4096), 0, 1);
     assert_int_equal(spread.count, 4);
     for (const mgi_path_stats_t *path = spread.paths; path < spread.paths + 4; path++)
         assert_true(fabs(path->planned_share - 0.25) < 1e-3 && fabs(path->share - 0.25) < 0.09);
+}
+
+TEST(weights_may_change_while_rows_flow)
+{
+    for (int is_adaptive = 0; is_adaptive < 2; is_adaptive++) {
+        mgi_channel_options_t options = tiny_rings();
+        options.scheduler = is_adaptive ? MGI_SCHEDULER_ADAPTIVE : MGI_SCHEDULER_LEAST_LOADED;
+        rig_t *rig = open_planned(MESH, 0, 1, options);
+        mgi_path_stats_t direct = {.weight = 0.25, .planned_share = 0.25};
+        for (int turn = 0; turn < 100 && direct.weight == direct.planned_share; turn++)
+            direct = run_and_read(rig, rows_of(turn % 2 ? 0 : 16), 0, 1).paths[0];
+        assert_true(direct.weight != direct.planned_share);
+        rig_run(rig, rows_of(100));
+    }
 }
 
 /* It favours one path, and then gives weights that must be ignored. */
@@ -264,14 +279,14 @@ TEST(a_plan_for_another_group_is_refused)
 TEST(a_budget_with_no_room_for_detours_leaves_the_direct_paths)
 {
     mgi_channel_options_t options = tiny_rings();
-    mgi_channel_size_t size = MGI_CHANNEL_SIZE_INIT;
     rig_t *rig = rig_open(PLANNED_ENDPOINTS, &options);
-    assert_ok(mgi_channel_measure(rig->group, &options, &size));
-    for (int rank = 1; rank < rig->ranks; rank++) {
-        options.budget_bytes = size.lowest_budget_bytes;
+    uint64_t budget = 0;
+    for (int rank = 0; rank < rig->ranks; rank++) {
+        mgi_channel_size_t size = MGI_CHANNEL_SIZE_INIT;
         assert_ok(mgi_channel_measure(rig->groups[rank], &options, &size));
+        budget = size.lowest_budget_bytes > budget ? size.lowest_budget_bytes : budget;
     }
-    options.budget_bytes = size.lowest_budget_bytes;
+    options.budget_bytes = budget;
     assert_int_equal(run_and_read(open_planned(CIRCLE, 0, 0, options), rows_of(64), 1, 0).count, 1);
 }
 
@@ -286,6 +301,7 @@ int run_path_tests(void)
         RIG_TEST(what_a_cancelled_transfer_left_in_relays_does_no_harm),
         RIG_TEST(a_rank_that_only_relays_does_not_hold_up_a_barrier),
         RIG_TEST(the_weighted_scheduler_keeps_to_the_plan),
+        RIG_TEST(weights_may_change_while_rows_flow),
         RIG_TEST(the_caller_sets_the_weights),
         RIG_TEST(a_stored_plan_is_followed),
         RIG_TEST(a_plan_for_another_group_is_refused),

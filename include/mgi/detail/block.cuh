@@ -33,6 +33,7 @@ struct BlockState {
     uint32_t next_ring[32];
     uint32_t run_ends[32]; /* Runs of 32 rows, summed over the ready entries up to each. */
     mgi_stopwatch_t watch;
+    uint64_t clock;
     uint32_t nap_ns;
     uint32_t index, count, lanes_held, lanes_used;
     int32_t endpoint;
@@ -81,7 +82,8 @@ public:
             state().endpoint = self.view->endpoint;
             state().rings_open = mgi_worker_open_rings(&self);
             state().links_open = self.view->is_source;
-            state().watch = {0, 0, 0, 0, mgi_worker_now(), false};
+            state().clock = mgi_worker_now();
+            state().watch = {0, 0, 0, 0, state().clock, false};
             mgi_pulse_set(&self, MGI_ACTIVITY_RUNNING);
         }
         __syncthreads();
@@ -107,6 +109,7 @@ public:
         self.count = state().count;
         self.lanes_held = state().lanes_held;
         self.lanes_used = state().lanes_used;
+        self.clock = &state().clock;
         mgi_worker_point(&self, &grid_.map, memory());
         return self;
     }
@@ -334,6 +337,7 @@ private:
     __device__ __forceinline__ void keep_time(uint64_t entered_at) const
     {
         mgi_stopwatch_t &watch = state().watch;
+        state().clock = entered_at;
         if (state().sent_some | state().received_some) {
             watch.moves++;
             state().nap_ns = 0;

@@ -20,11 +20,16 @@ MGI_INLINE uint32_t mgi_outbox_link(const mgi_worker_t *worker, uint32_t to, uin
     return path ? worker->links_out[to].first_detour + path - 1 : to;
 }
 
+MGI_INLINE uint32_t mgi_outbox_chosen(const mgi_worker_t *worker, uint32_t to)
+{
+    return mgi_has_detours(&worker->shape) ? worker->outboxes[to].link : to;
+}
+
 /* The counts of the ring that the outbox has chosen; or NULL if its pair has one path. */
 MGI_INLINE mgi_ring_credit_t *mgi_outbox_meter(const mgi_worker_t *worker, uint32_t to)
 {
     const mgi_outbox_t *box = &worker->outboxes[to];
-    return worker->links_out[to].detour_count
+    return mgi_worker_detours(worker, to)
                ? &worker->links_out[box->link].credits[mgi_worker_lane(worker, box->turn)]
                : NULL;
 }
@@ -75,8 +80,9 @@ MGI_INLINE mgi_sealed_t mgi_outbox_seal(const mgi_worker_t *worker, uint32_t to,
         box->state != MGI_OUTBOX_CELL)
         return sealed;
 
-    mgi_cursor_t *cursor = mgi_outbox_cursor(worker, box->link, box->turn);
-    mgi_ring_head_t *head = mgi_ring_head(shape, worker->links_out[box->link].heads,
+    const uint32_t chosen = mgi_outbox_chosen(worker, to);
+    mgi_cursor_t *cursor = mgi_outbox_cursor(worker, chosen, box->turn);
+    mgi_ring_head_t *head = mgi_ring_head(shape, worker->links_out[chosen].heads,
                                           mgi_worker_lane(worker, box->turn));
     mgi_batch_header_t *header = mgi_ring_header(head, cursor->slot);
     sealed.signal = &header->stamp;
@@ -118,10 +124,10 @@ MGI_INLINE uint32_t mgi_outbox_path(const mgi_worker_t *worker, uint32_t to)
 MGI_INLINE uint64_t mgi_outbox_peek(const mgi_worker_t *worker, uint32_t to)
 {
     mgi_outbox_t *box = &worker->outboxes[to];
-    if (worker->links_out[to].detour_count)
+    if (mgi_worker_detours(worker, to))
         box->link = mgi_outbox_link(worker, to, mgi_outbox_path(worker, to));
     const mgi_ring_credit_t *credit =
-        &worker->links_out[box->link].credits[mgi_worker_lane(worker, box->turn)];
+        &worker->links_out[mgi_outbox_chosen(worker, to)].credits[mgi_worker_lane(worker, box->turn)];
     return mgi_signal_peek(box->state == MGI_OUTBOX_ASKED ? &credit->grant : &credit->consumed);
 }
 
@@ -130,8 +136,9 @@ MGI_INLINE void mgi_outbox_open(const mgi_worker_t *worker, uint32_t to, uint64_
 {
     const mgi_shape_t *shape = &worker->shape;
     mgi_outbox_t *box = &worker->outboxes[to];
-    const mgi_link_t *link = &worker->links_out[box->link];
-    mgi_cursor_t *cursor = mgi_outbox_cursor(worker, box->link, box->turn);
+    const uint32_t chosen = mgi_outbox_chosen(worker, to);
+    const mgi_link_t *link = &worker->links_out[chosen];
+    mgi_cursor_t *cursor = mgi_outbox_cursor(worker, chosen, box->turn);
     const uint32_t lane = mgi_worker_lane(worker, box->turn);
 
     if (box->state == MGI_OUTBOX_ASKED) {
@@ -144,7 +151,7 @@ MGI_INLINE void mgi_outbox_open(const mgi_worker_t *worker, uint32_t to, uint64_
     } else if (!mgi_stamp_is_of(seen, shape->transfer) ||
                cursor->sequence - (uint32_t)seen >= shape->slot_count) {
         if (!box->stalled_at)
-            box->stalled_at = mgi_worker_now();
+            box->stalled_at = mgi_worker_time(worker);
         mgi_outbox_turn(worker, box);
         return;
     } else if (box->needs_cell) {
@@ -162,7 +169,7 @@ MGI_INLINE void mgi_outbox_open(const mgi_worker_t *worker, uint32_t to, uint64_
     box->data = mgi_ring_payload(shape, link, lane, cursor->slot, box->cell);
     box->blocked = 0;
     if (box->stalled_at) {
-        const uint64_t stalled_ns = mgi_worker_now() - box->stalled_at;
+        const uint64_t stalled_ns = mgi_worker_time(worker) - box->stalled_at;
         box->stalled_at = 0;
         box->sent.stalled_ns += stalled_ns;
         mgi_ring_credit_t *meter = mgi_outbox_meter(worker, to);
@@ -185,7 +192,7 @@ MGI_INLINE bool mgi_outbox_end(const mgi_worker_t *worker, uint32_t to)
     box->needs_cell = 0;
     box->blocked = 0;
     for (; box->rings_ended < mgi_worker_rings_to(worker, to); box->rings_ended++) {
-        const uint32_t path = box->rings_ended / worker->lanes_held;
+        const uint32_t path = mgi_has_detours(shape) ? box->rings_ended / worker->lanes_held : 0;
         const uint32_t held = box->rings_ended - path * worker->lanes_held;
         const uint32_t lane = mgi_worker_lane(worker, held),
                        index = mgi_outbox_link(worker, to, path);

@@ -61,7 +61,13 @@ typedef struct mgi_worker {
     const int32_t *destinations;
     mgi_cursor_t *send_cursors;    /* By held lane, then link. */
     mgi_cursor_t *receive_cursors; /* The same. */
+    const uint64_t *clock;         /* On a GPU: when its last step began. */
 } mgi_worker_t;
+
+MGI_INLINE bool mgi_has_detours(const mgi_shape_t *shape)
+{
+    return shape->outbound_count != shape->group_size;
+}
 
 /* In nanoseconds. */
 MGI_INLINE uint64_t mgi_worker_now(void)
@@ -75,6 +81,23 @@ MGI_INLINE uint64_t mgi_worker_now(void)
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 #endif
+}
+
+/* As of late, and cheaply: a GPU's timer is slow to read. */
+MGI_INLINE uint64_t mgi_worker_time(const mgi_worker_t *worker)
+{
+#ifdef __CUDA_ARCH__
+    return *worker->clock;
+#else
+    (void)worker;
+    return mgi_worker_now();
+#endif
+}
+
+/* The first test is on a constant, which spares a channel with no detours a load. */
+MGI_INLINE uint32_t mgi_worker_detours(const mgi_worker_t *worker, uint32_t to)
+{
+    return mgi_has_detours(&worker->shape) ? worker->links_out[to].detour_count : 0;
 }
 
 /* Sets the pointers into the worker's memory. */
@@ -109,7 +132,7 @@ MGI_INLINE uint32_t mgi_worker_open_rings(const mgi_worker_t *worker)
 /* How many rings the worker sends on to one destination. */
 MGI_INLINE uint32_t mgi_worker_rings_to(const mgi_worker_t *worker, uint32_t to)
 {
-    return worker->lanes_held * (1 + worker->links_out[to].detour_count);
+    return worker->lanes_held * (1 + mgi_worker_detours(worker, to));
 }
 
 MGI_INLINE uint32_t mgi_lanes_used(const mgi_shape_t *shape, uint32_t workers)
@@ -157,7 +180,7 @@ MGI_INLINE void mgi_worker_join(const mgi_worker_t *worker, uint32_t first, uint
     }
     for (uint32_t ring = first; ring < worker->lanes_held * shape->outbound_count; ring += stride) {
         worker->send_cursors[ring] = start;
-        if (shape->outbound_count > shape->group_size)
+        if (mgi_has_detours(shape))
             mgi_worker_clear_meter(worker, ring);
     }
     for (uint32_t to = first; to < shape->group_size; to += stride) {
