@@ -79,7 +79,8 @@ inline bool compare(const char *name, workload_t &workload, std::vector<Peer> pe
     return true;
 }
 
-static __global__ void count_differences(const char *a, const char *b, uint64_t bytes, digest_t *total)
+static __global__ void count_differences(const char *a, const char *b, uint64_t bytes,
+                                         digest_t *total)
 {
     digest_t own = {0, 0};
     for (uint64_t at = uint64_t{blockIdx.x * blockDim.x + threadIdx.x} * 8; at < bytes;

@@ -31,17 +31,28 @@ def compare_spread(binaries: Path, name: str, mbit: list[int]) -> None:
         theirs = {"the sum of the rails": sum(mbit) / 8000}
         if shutil.which("mpirun") and (binaries / "stream_mpi").exists():
             for peer, options in multi_rail.peers(wires, mbit).items():
-                theirs[peer] = multi_rail.rate(network, binaries / "stream_mpi", options, FLOW_BYTES // 2)
+                theirs[peer] = multi_rail.rate(
+                    network, binaries / "stream_mpi", options, FLOW_BYTES // 2
+                )
         else:
             skip("UCX and Open MPI as peers: they need Open MPI")
         for transport in ("tcp", "ucx"):
             before = [network.hosts[1].bytes_received(wire) for wire in wires]
             arguments = f"p2p --row-bytes 64 --bytes {FLOW_BYTES} --repeat 3"
             own = jobs.run(network, binaries / "mgi", arguments, MGI_TRANSPORTS=transport)
-            counted = [network.hosts[1].bytes_received(w) - b for w, b in zip(wires, before, strict=True)]
+            counted = [
+                network.hosts[1].bytes_received(w) - b for w, b in zip(wires, before, strict=True)
+            ]
             shares = [round(count / sum(counted), 3) for count in counted]
             for peer, rate in theirs.items():
-                line(f"{name}-{transport}", own["gb_per_s"], rate, peer, interface_shares=shares, hardware=SHAPED)
+                line(
+                    f"{name}-{transport}",
+                    own["gb_per_s"],
+                    rate,
+                    peer,
+                    interface_shares=shares,
+                    hardware=SHAPED,
+                )
 
 
 def measure_spread(options: argparse.Namespace) -> None:
@@ -84,7 +95,11 @@ def measure_relay(options: argparse.Namespace) -> None:
 
 def measure_emulated(options: argparse.Namespace) -> None:
     def mgi(*arguments: object) -> dict[str, float]:
-        return dict(json.loads(subprocess.check_output([options.bin / "mgi", *map(str, arguments), "--json"])))
+        return dict(
+            json.loads(
+                subprocess.check_output([options.bin / "mgi", *map(str, arguments), "--json"])
+            )
+        )
 
     for name, file in EMULATED.items():
         if not (topology := TOPOLOGIES / file).exists():
@@ -93,12 +108,28 @@ def measure_emulated(options: argparse.Namespace) -> None:
         for scenario, pattern in [("p2p", "pair:0,1"), ("exchange", "all-to-all")]:
             plan = mgi("plan", topology, "--pattern", pattern)
             count = plan["endpoints"]
-            planned = plan["rate_gb_per_s"] / SLOWDOWN * (1 if scenario == "p2p" else count * (count - 1))
-            bench = ["bench", scenario, "--device", "cpu", "--topology", topology, "--emulate", SLOWDOWN, "--repeat", 2]
+            planned = (
+                plan["rate_gb_per_s"] / SLOWDOWN * (1 if scenario == "p2p" else count * (count - 1))
+            )
+            bench = [
+                "bench",
+                scenario,
+                "--device",
+                "cpu",
+                "--topology",
+                topology,
+                "--emulate",
+                SLOWDOWN,
+                "--repeat",
+                2,
+            ]
             bench += ["--row-bytes", 64, "--bytes", int(planned * 1e9 * EMULATED_SECONDS)]
             own, direct = mgi(*bench), mgi(*bench, "--paths", "direct", "--repeat", 1)
             label = f"emulated, at 1/{SLOWDOWN} of the links' rates"
-            for peer, rate in [("the plan", planned), ("direct paths alone", direct["remote_gb_per_s"])]:
+            for peer, rate in [
+                ("the plan", planned),
+                ("direct paths alone", direct["remote_gb_per_s"]),
+            ]:
                 line(f"{name}-{scenario}", own["remote_gb_per_s"], rate, peer, hardware=label)
 
 

@@ -56,7 +56,8 @@ int main(int argc, char **argv)
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     const recipe_t recipe = {64, mgi_hash(2), 0};
-    const uint64_t rows = size_argument(argv[1]) / recipe.row_bytes, total = rows * recipe.row_bytes;
+    const uint64_t rows = size_argument(argv[1]) / recipe.row_bytes,
+                   total = rows * recipe.row_bytes;
     const table_t table = {.data = backend_cpu.allocate(MGI_CPU, total), .rows = rows};
     digest_t expected = {0, 0};
     if (!table.data || !backend_cpu.make_table(MGI_CPU, &table, &recipe, 1, &expected))
@@ -73,7 +74,8 @@ int main(int argc, char **argv)
             }
         }
         if (rank == 0)
-            printf("%" PRIu64 " %.4f\n", message, (double)total / median(seconds + 1, ROUNDS) / 1e9);
+            printf("%" PRIu64 " %.4f\n", message,
+                   (double)total / median(seconds + 1, ROUNDS) / 1e9);
     }
     backend_cpu.release(table.data);
     return MPI_Finalize();

@@ -72,7 +72,9 @@ class Network:
             self.switches.run(f"ip link add {name}-{i} up master {name} type veth {peer}")
             host.run(f"ip address add {host.addresses[name]}/24 dev {name}; ip link set {name} up")
             if mbit:
-                host.run(f"tc qdisc add dev {name} root tbf rate {mbit}mbit burst 128kb latency 50ms")
+                host.run(
+                    f"tc qdisc add dev {name} root tbf rate {mbit}mbit burst 128kb latency 50ms"
+                )
             deadline = time.monotonic() + 10
             while "state UP" not in host.run(f"ip link show {name}"):
                 if time.monotonic() > deadline:
@@ -87,7 +89,9 @@ class Network:
             self.switches.run(f"ip link set {port} {f'master {wire}' if heals else 'nomaster'}")
         else:
             rate = "10gbit" if heals else "8kbit"
-            self.switches.run(f"tc qdisc replace dev {port} root tbf rate {rate} burst 80kb limit 64mb")
+            self.switches.run(
+                f"tc qdisc replace dev {port} root tbf rate {rate} burst 80kb limit 64mb"
+            )
 
     def heal(self, wire: str, host: int, fault: str) -> None:
         self.damage(wire, host, fault, heals=True)

@@ -24,7 +24,9 @@ def lay(network: Network, mgi: Path, folder: Path) -> tuple[list[dict[str, objec
         named = ["env", f"MGI_HOST={host.name}", f"MGI_NETWORK_IFACES={','.join(LINKS)}"]
         text = subprocess.check_output([*host.prefix, *named, str(mgi), "topo", *rates, "--json"])
         (folder / host.name).write_bytes(text)
-        settings.append({"MGI_TOPO_FILE": folder / host.name, "MGI_NETWORK_IFACES": ",".join(LINKS)})
+        settings.append(
+            {"MGI_TOPO_FILE": folder / host.name, "MGI_NETWORK_IFACES": ",".join(LINKS)}
+        )
         graph = json.loads(text)
         vertices |= {vertex["id"]: vertex for vertex in graph["vertices"]}
         edges += graph["edges"]

@@ -204,7 +204,7 @@ typedef struct mgi_path_stats {
     uint64_t bytes; /**< Payload. On a rail among several, records are padded to 16 bytes. */
     uint64_t batches;
     uint64_t batches_in_flight;
-    uint64_t stalled_ns;   /**< How long it had no room; the mean over blocks or threads. */
+    uint64_t stalled_ns;   /**< Sampled time with no room; the mean over blocks or threads. */
     uint64_t resent_bytes; /**< That went again on other rails, when this one failed. */
     int is_down;
     int is_emulated;

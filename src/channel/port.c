@@ -4,6 +4,8 @@
 #include "base/thread.h"
 #include "channel/failure.h"
 
+#include <mgi/detail/outbox.h>
+
 #include <sched.h>
 #include <string.h>
 
@@ -110,7 +112,9 @@ mgi_status_t mgi_port_wait(mgi_port_t *port)
     const uint64_t now = polled > SPIN_NS ? mgi_now() : entered_at;
     if (now - watch->reported_at >= MGI_PULSE_NS)
         mgi_pulse_report(&port->worker, watch, now, port->finishing);
+    const uint64_t waited_before = watch->waited_ns;
     mgi_stopwatch_wait(watch, entered_at, now);
+    mgi_outboxes_note_stall(&port->worker, watch->waited_ns - waited_before);
     return MGI_AGAIN;
 }
 

@@ -71,6 +71,7 @@ def test_emulation_is_labelled_and_never_outruns_the_plan():
     planned = mgi_json("plan", QUAD[1], "--pattern", "pair:0,1")["rate_gb_per_s"] / 4000
     result = bench("p2p", *QUAD, "--emulate", 4000)
     assert result["emulated"] and result["gb_per_s"] < 1.01 * planned
+    assert 0 < sum(path["stall_seconds"] for path in result["paths"]) < 2 * result["seconds"]
     assert not bench("p2p", *QUAD)["emulated"]
     text = mgi("bench", "p2p", *QUAD, "--emulate", 1000, "--bytes", "1MiB", "--device", "cpu")
     assert "emulated" in text.stdout

@@ -12,7 +12,8 @@ int main(int argc, char **argv)
     while (placement <= ON_BOTH && (argc < 2 || strcmp(argv[1], names[placement]) != 0))
         placement++;
     if (placement > ON_BOTH) {
-        fputs("usage: suite cpu|cuda|mixed [--light] [--paths-only] [--over TRANSPORT] [PATTERN]\n", stderr);
+        fputs("usage: suite cpu|cuda|mixed [--light] [--paths-only] [--over TRANSPORT] [PATTERN]\n",
+              stderr);
         return 2;
     }
     bool runs_all = true;

@@ -6,8 +6,14 @@
 
 #include <stdio.h>
 
-#define NEAR(name, plane) {name, plane, 50, .rdma = true, .is_near = true}
-#define FAR(name, plane) {name, plane, 50, .rdma = true}
+#define NEAR(name, plane)                                                                          \
+    {                                                                                              \
+        name, plane, 50, .rdma = true, .is_near = true                                             \
+    }
+#define FAR(name, plane)                                                                           \
+    {                                                                                              \
+        name, plane, 50, .rdma = true                                                              \
+    }
 
 /* Lists the crossings; those that are spare in brackets. */
 static const char *pair_up(mgi_contact_t *callers, uint32_t caller_count, mgi_contact_t *callees,

@@ -30,10 +30,11 @@ __device__ __forceinline__ uint32_t warp_inclusive_sum(uint32_t value)
 struct BlockState {
     /* Entry i holds at most one batch, from ring i, i + 32, and so on. */
     mgi_delivery_t deliveries[32];
+    mgi_receipt_t receipts[32]; /* Of the batches that this step returns. */
     uint32_t next_ring[32];
     uint32_t run_ends[32]; /* Runs of 32 rows, summed over the ready entries up to each. */
     mgi_stopwatch_t watch;
-    uint64_t clock;
+    uint64_t entered_at;
     uint32_t nap_ns;
     uint32_t index, count, lanes_held, lanes_used;
     int32_t endpoint;
@@ -82,8 +83,7 @@ public:
             state().endpoint = self.view->endpoint;
             state().rings_open = mgi_worker_open_rings(&self);
             state().links_open = self.view->is_source;
-            state().clock = mgi_worker_now();
-            state().watch = {0, 0, 0, 0, state().clock, false};
+            state().watch = {0, 0, 0, 0, mgi_worker_now(), false};
             mgi_pulse_set(&self, MGI_ACTIVITY_RUNNING);
         }
         __syncthreads();
@@ -101,15 +101,17 @@ public:
     }
 
     /* Built at each use, from constant and shared memory, so that it holds no registers. */
+    template <bool may_detour = true>
     __device__ __forceinline__ mgi_worker_t worker() const
     {
         mgi_worker_t self;
         self.shape = grid_.shape;
+        if (!may_detour)
+            self.shape.outbound_count = self.shape.group_size;
         self.index = state().index;
         self.count = state().count;
         self.lanes_held = state().lanes_held;
         self.lanes_used = state().lanes_used;
-        self.clock = &state().clock;
         mgi_worker_point(&self, &grid_.map, memory());
         return self;
     }
@@ -152,19 +154,22 @@ public:
      * Publishes batches of `enough_bytes`, returns spent ones, and polls. Returns whether every
      * thread voted; with `finish_on_vote`, that also ends the block's stream.
      */
+    template <bool may_detour = true>
     __device__ __forceinline__ bool step(uint32_t enough_bytes, bool vote, bool finish_on_vote)
     {
-        /* Read now, since the polling warp refills the entry after the barrier. */
-        mgi_receipt_t receipt = {nullptr, 0, 0};
-        if (threadIdx.x < 32 && (spent_ >> threadIdx.x & 1))
-            receipt = state().deliveries[threadIdx.x].receipt;
+        /* Copied now, since the polling warp refills the entry after the barrier. */
+        if (threadIdx.x < 32)
+            state().receipts[threadIdx.x] = spent_ >> threadIdx.x & 1
+                                                ? state().deliveries[threadIdx.x].receipt
+                                                : mgi_receipt_t{nullptr, 0, 0};
         spent_ = 0;
 
         const bool all = __syncthreads_and(vote);
         finishing_ |= all && finish_on_vote;
-        const uint64_t entered_at = keeps_time() ? mgi_worker_now() : 0;
+        if (keeps_time())
+            state().entered_at = mgi_worker_now();
         if (threadIdx.x < 32)
-            signal_peers(receipt, finishing_ ? 0 : enough_bytes);
+            signal_peers(worker<may_detour>(), finishing_ ? 0 : enough_bytes);
         if (threadIdx.x / 32 == (blockDim.x > 32))
             poll_rings();
         failed_ = __syncthreads_or(stopped());
@@ -172,7 +177,7 @@ public:
         ready_ = state().ready;
         polled_ = true;
         if (keeps_time())
-            keep_time(entered_at);
+            keep_time<may_detour>(state().entered_at);
         return all;
     }
 
@@ -249,9 +254,9 @@ private:
     }
 
     /* Run by one warp, a thread to each destination. */
-    __device__ __forceinline__ void signal_peers(mgi_receipt_t receipt, uint32_t enough_bytes) const
+    __device__ __forceinline__ void signal_peers(const mgi_worker_t &self,
+                                                 uint32_t enough_bytes) const
     {
-        const mgi_worker_t self = worker();
         /* After a fault the stream must not look whole, so it is never ended. */
         const bool ending = finishing_ && !stopped();
         bool sent = state().worked;
@@ -273,19 +278,19 @@ private:
                 fault(MGI_FAULT_DESTINATION, to);
             }
 
-            if (__any_sync(whole_warp, sealed.signal || receipt.signal || opening))
+            const bool returning = to < 32 && state().receipts[to].signal;
+            if (__any_sync(whole_warp, sealed.signal || returning || opening))
                 mgi_signal_fence(self.shape.system_scope);
 
             if (sealed.signal)
                 mgi_signal_set(sealed.signal, sealed.stamp);
-            if (receipt.signal)
-                mgi_inbox_return(&self, receipt);
+            if (returning)
+                mgi_inbox_return(&self, state().receipts[to]);
             if (opening)
                 mgi_outbox_open(&self, to, seen);
             if (linked)
                 open |= !(ending && mgi_outbox_end(&self, to));
             sent |= sealed.signal != nullptr;
-            receipt.signal = nullptr;
         }
 
         sent = __any_sync(whole_warp, sent);
@@ -334,10 +339,10 @@ private:
         }
     }
 
+    template <bool may_detour>
     __device__ __forceinline__ void keep_time(uint64_t entered_at) const
     {
         mgi_stopwatch_t &watch = state().watch;
-        state().clock = entered_at;
         if (state().sent_some | state().received_some) {
             watch.moves++;
             state().nap_ns = 0;
@@ -352,7 +357,8 @@ private:
 
         if (entered_at - watch.reported_at < MGI_PULSE_NS)
             return;
-        const mgi_worker_t self = worker();
+        const mgi_worker_t self = worker<may_detour>();
+        mgi_outboxes_note_stall(&self, entered_at - watch.reported_at);
         mgi_pulse_report(&self, &watch, entered_at, finishing_);
         if (aborted(self, entered_at))
             atomicExch(&state().stop, 1);

@@ -42,7 +42,7 @@ MGI_INLINE bool mgi_outbox_is_open(const mgi_outbox_t *box)
 /* Chooses the ring of the next batch. */
 MGI_INLINE void mgi_outbox_turn(const mgi_worker_t *worker, mgi_outbox_t *box)
 {
-    box->turn = box->turn + 1 == worker->lanes_used ? 0 : box->turn + 1;
+    box->turn = box->turn + 1U == worker->lanes_used ? 0 : (uint16_t)(box->turn + 1);
 }
 
 MGI_INLINE void mgi_outbox_close(mgi_outbox_t *box)
@@ -82,8 +82,8 @@ MGI_INLINE mgi_sealed_t mgi_outbox_seal(const mgi_worker_t *worker, uint32_t to,
 
     const uint32_t chosen = mgi_outbox_chosen(worker, to);
     mgi_cursor_t *cursor = mgi_outbox_cursor(worker, chosen, box->turn);
-    mgi_ring_head_t *head = mgi_ring_head(shape, worker->links_out[chosen].heads,
-                                          mgi_worker_lane(worker, box->turn));
+    mgi_ring_head_t *head =
+        mgi_ring_head(shape, worker->links_out[chosen].heads, mgi_worker_lane(worker, box->turn));
     mgi_batch_header_t *header = mgi_ring_header(head, cursor->slot);
     sealed.signal = &header->stamp;
     sealed.stamp = mgi_stamp(shape->transfer, cursor->sequence);
@@ -125,9 +125,9 @@ MGI_INLINE uint64_t mgi_outbox_peek(const mgi_worker_t *worker, uint32_t to)
 {
     mgi_outbox_t *box = &worker->outboxes[to];
     if (mgi_worker_detours(worker, to))
-        box->link = mgi_outbox_link(worker, to, mgi_outbox_path(worker, to));
-    const mgi_ring_credit_t *credit =
-        &worker->links_out[mgi_outbox_chosen(worker, to)].credits[mgi_worker_lane(worker, box->turn)];
+        box->link = (uint16_t)mgi_outbox_link(worker, to, mgi_outbox_path(worker, to));
+    const mgi_ring_credit_t *credit = &worker->links_out[mgi_outbox_chosen(worker, to)]
+                                           .credits[mgi_worker_lane(worker, box->turn)];
     return mgi_signal_peek(box->state == MGI_OUTBOX_ASKED ? &credit->grant : &credit->consumed);
 }
 
@@ -150,8 +150,6 @@ MGI_INLINE void mgi_outbox_open(const mgi_worker_t *worker, uint32_t to, uint64_
         box->needs_cell = 0;
     } else if (!mgi_stamp_is_of(seen, shape->transfer) ||
                cursor->sequence - (uint32_t)seen >= shape->slot_count) {
-        if (!box->stalled_at)
-            box->stalled_at = mgi_worker_time(worker);
         mgi_outbox_turn(worker, box);
         return;
     } else if (box->needs_cell) {
@@ -168,13 +166,19 @@ MGI_INLINE void mgi_outbox_open(const mgi_worker_t *worker, uint32_t to, uint64_
     }
     box->data = mgi_ring_payload(shape, link, lane, cursor->slot, box->cell);
     box->blocked = 0;
-    if (box->stalled_at) {
-        const uint64_t stalled_ns = mgi_worker_time(worker) - box->stalled_at;
-        box->stalled_at = 0;
-        box->sent.stalled_ns += stalled_ns;
+}
+
+/* Charges a stretch of time to each path that has refused rows, and has had no room since. */
+MGI_INLINE void mgi_outboxes_note_stall(const mgi_worker_t *worker, uint64_t ns)
+{
+    MGI_NO_UNROLL
+    for (uint32_t to = 0; to < worker->shape.group_size; to++) {
+        if (!worker->outboxes[to].blocked)
+            continue;
         mgi_ring_credit_t *meter = mgi_outbox_meter(worker, to);
+        worker->outboxes[to].sent.stalled_ns += ns;
         if (meter)
-            mgi_signal_set(&meter->stalled_ns, mgi_signal_peek(&meter->stalled_ns) + stalled_ns);
+            mgi_signal_set(&meter->stalled_ns, mgi_signal_peek(&meter->stalled_ns) + ns);
     }
 }
 

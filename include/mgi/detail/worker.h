@@ -36,16 +36,14 @@ typedef struct mgi_outbox {
     uint32_t records;
     uint32_t records_end;
     uint32_t record_bytes;
-    uint32_t turn; /* Which of the worker's lanes it uses. */
+    uint16_t turn; /* Which of the worker's lanes it uses. */
+    uint16_t link;
     uint32_t rings_ended;
     uint8_t state;
     uint8_t cell;
     uint8_t needs_cell; /* A record was refused that no slot can hold. */
     uint8_t blocked;    /* Rows were refused, and no room has come since. */
-    mgi_tally_t sent;
-    uint64_t stalled_at; /* When it found no slot; 0 once it has one. */
-    uint32_t link;
-    uint32_t unused; /* A size of 88 spreads `claimed` over the banks of shared memory. */
+    mgi_tally_t sent;   /* A size of 72 in all spreads `claimed` over the banks of shared memory. */
 } mgi_outbox_t;
 
 typedef struct mgi_worker {
@@ -61,7 +59,6 @@ typedef struct mgi_worker {
     const int32_t *destinations;
     mgi_cursor_t *send_cursors;    /* By held lane, then link. */
     mgi_cursor_t *receive_cursors; /* The same. */
-    const uint64_t *clock;         /* On a GPU: when its last step began. */
 } mgi_worker_t;
 
 MGI_INLINE bool mgi_has_detours(const mgi_shape_t *shape)
@@ -80,17 +77,6 @@ MGI_INLINE uint64_t mgi_worker_now(void)
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-#endif
-}
-
-/* As of late, and cheaply: a GPU's timer is slow to read. */
-MGI_INLINE uint64_t mgi_worker_time(const mgi_worker_t *worker)
-{
-#ifdef __CUDA_ARCH__
-    return *worker->clock;
-#else
-    (void)worker;
-    return mgi_worker_now();
 #endif
 }
 
@@ -168,7 +154,7 @@ MGI_INLINE void mgi_worker_join(const mgi_worker_t *worker, uint32_t first, uint
 {
     const mgi_shape_t *shape = &worker->shape;
     const mgi_cursor_t start = {0, 0, 0, 0, MGI_NO_CELL, 0};
-    const mgi_outbox_t closed = {NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, {0, 0, 0, 0}, 0, 0, 0};
+    const mgi_outbox_t closed = {NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, {0, 0, 0, 0}};
 
     for (uint32_t ring = first; ring < mgi_worker_rings(worker); ring += stride) {
         const mgi_link_t *link = &worker->links_in[ring % shape->inbound_count];
@@ -185,7 +171,7 @@ MGI_INLINE void mgi_worker_join(const mgi_worker_t *worker, uint32_t first, uint
     }
     for (uint32_t to = first; to < shape->group_size; to += stride) {
         worker->outboxes[to] = closed;
-        worker->outboxes[to].link = to;
+        worker->outboxes[to].link = (uint16_t)to;
     }
 }
 
