@@ -14,6 +14,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 FOLDERS = ["src", "tools", "tests", "bench", "examples"]
 
+# The analyser's default of 225,000 states for each function would take a quarter of CI's time.
+DEPTH = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=40000"]
+
 
 def flags_for(path: Path, command: list[str]) -> list[str]:
     """The build's compilers are gcc and nvcc, so only their preprocessor flags carry over."""
@@ -34,7 +37,7 @@ def flags_for(path: Path, command: list[str]) -> list[str]:
 
 
 def check(path: Path, command: list[str]) -> bool:
-    tidy = ["clang-tidy", "--quiet", str(path), "--", *flags_for(path, command)]
+    tidy = ["clang-tidy", "--quiet", str(path), "--", *DEPTH, *flags_for(path, command)]
     result = subprocess.run(tidy, capture_output=True, text=True)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
@@ -55,7 +58,14 @@ def main() -> int:
     # A C file that this build leaves out is an alternative to one of the library's.
     library = commands[ROOT / "src/base/status.c"]
     has_cuda = any(path.suffix == ".cu" for path in commands)
-    jobs = {path: commands.get(path, library) for path in sources if has_cuda or path in commands}
+    # The kernel that the library embeds has a rule of its own, and so no entry.
+    kernels = next((command for path, command in commands.items() if path.suffix == ".cu"), [])
+    usual = {".c": library, ".cu": kernels}
+    jobs = {
+        path: commands.get(path, usual[path.suffix])
+        for path in sources
+        if has_cuda or path in commands
+    }
     if len(jobs) < len(sources):
         print(f"skipped: clang-tidy on {len(sources) - len(jobs)} files that need the CUDA toolkit")
     with ThreadPoolExecutor(os.cpu_count()) as pool:

@@ -17,15 +17,18 @@ add_executable(suite
 target_link_libraries(suite PRIVATE mgi_internal PkgConfig::cmocka m)
 if(MGI_HAVE_CUDA)
     target_sources(suite PRIVATE suite/runner_cuda.cu suite/test_launch.cu)
+    if(MGI_SUITE_ARCHITECTURES)
+        set_target_properties(suite PROPERTIES CUDA_ARCHITECTURES "${MGI_SUITE_ARCHITECTURES}")
+    endif()
 endif()
-foreach(device cpu cuda mixed)
-    mgi_test(suite_${device} suite ${device})
-endforeach()
 
-# Every transport passes the same suite. The sanitizers' builds run less of it.
+# Every device and transport passes the same suite. The sanitizers' builds run less of it.
 if(MGI_SANITIZE)
     set(light --light)
 endif()
+foreach(device cpu cuda mixed)
+    mgi_test(suite_${device} suite ${device} ${light})
+endforeach()
 foreach(transport shm tcp ucx)
     mgi_test(suite_cpu_${transport} suite cpu --over ${transport} ${light})
     mgi_test(suite_cuda_${transport} suite cuda --over ${transport})
@@ -42,7 +45,8 @@ foreach(name hash launcher nics options pipes plan rails ranks ring schedule)
     mgi_unit_test(${name})
 endforeach()
 
-# The stand-in needs cuda.h and no kernels, so it also runs in the sanitizers' builds.
+# The stand-in needs cuda.h and no kernels, so it also runs in the sanitizers' builds. It never
+# reads the relay kernel's image.
 find_package(CUDAToolkit 12.4 QUIET)
 if(CUDAToolkit_FOUND)
     add_library(stand_in_cuda SHARED unit/stand_in_cuda.c)
@@ -55,6 +59,7 @@ if(CUDAToolkit_FOUND)
     if(NOT MGI_HAVE_CUDA)
         target_sources(test_several_gpus PRIVATE ../src/device/cuda_driver.c
                        ../src/device/cuda_memory.c ../src/device/gpu_cuda.c)
+        target_link_options(test_several_gpus PRIVATE LINKER:--defsym=mgi_relay_image=main)
     endif()
 else()
     mgi_test(several_gpus sh -c "echo 'skipped: the stand-in driver needs cuda.h' && exit 77")
@@ -87,6 +92,13 @@ if(MGI_TOOLS)
 
     find_program(MGI_PYTEST pytest HINTS ${PROJECT_SOURCE_DIR}/build/venv/bin REQUIRED)
     file(GLOB command_tests CONFIGURE_DEPENDS cli/test_*.py)
+    # A sanitizer has nothing to find where no code of MGI's runs, nor TSan with one thread.
+    if(MGI_SANITIZE)
+        list(FILTER command_tests EXCLUDE REGEX "test_(model|project)")
+    endif()
+    if(MGI_SANITIZE STREQUAL "thread")
+        list(FILTER command_tests EXCLUDE REGEX "test_(discovery|pictures|plan_|topo_)")
+    endif()
     foreach(path ${command_tests})
         string(REGEX REPLACE ".*/test_(.*)\\.py" "cli_\\1" name ${path})
         mgi_test(${name} ${MGI_PYTEST} ${path})

@@ -17,7 +17,8 @@ def lay(network: Network, mgi: Path, folder: Path) -> tuple[list[dict[str, objec
         network.wire(name, hosts, mbit)
 
     settings: list[dict[str, object]] = []
-    vertices, edges = {}, []
+    vertices: dict[str, object] = {}
+    edges = []
     for i, host in enumerate(network.hosts):
         # A veth claims 10 Gbit/s, however it is shaped.
         rates = [f"--rate={host.name}/{n}={r / 8000}" for n, (on, r) in LINKS.items() if i in on]

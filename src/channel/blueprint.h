@@ -52,11 +52,11 @@ mgi_status_t mgi_blueprint_draw(mgi_blueprint_t *blueprint, const mgi_roster_t *
 void mgi_blueprint_free(mgi_blueprint_t *blueprint);
 
 /* Gives the transport that rows would take from one endpoint straight to another. */
-mgi_status_t mgi_blueprint_choose(const mgi_blueprint_t *blueprint, int from, int to,
+mgi_status_t mgi_blueprint_choose(const mgi_blueprint_t *blueprint, int source, int destination,
                                   mgi_transport_t *transport);
 
 /* Notes that they will. */
-mgi_status_t mgi_blueprint_join(mgi_blueprint_t *blueprint, int from, int to);
+mgi_status_t mgi_blueprint_join(mgi_blueprint_t *blueprint, int source, int destination);
 
 /* Call it after adding paths. It then sizes the rings so that this rank keeps to the budget. */
 mgi_status_t mgi_blueprint_survey(mgi_blueprint_t *blueprint);

@@ -20,8 +20,9 @@ static mgi_status_t add_pacer(pacing_t *self, char *heads, uint32_t way, uint32_
                               uint32_t leg_count)
 {
     const mgi_shape_t *shape = &self->blueprint->shape;
-    mgi_host_relay_t pacer = {
-        .rings = {.from_heads = heads + mgi_gate_offset(self->blueprint), .to_heads = heads}};
+    mgi_host_relay_t pacer = {0};
+    pacer.rings.from_heads = heads + mgi_gate_offset(self->blueprint);
+    pacer.rings.to_heads = heads;
     size_t edges[MGI_MAX_HOPS * MGI_MAX_HOP_EDGES];
     for (uint32_t leg = first_leg; leg < first_leg + leg_count; leg++)
         pacer.edge_count +=

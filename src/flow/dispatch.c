@@ -77,7 +77,7 @@ static merit_t merit_of(const stream_t *stream, const outlet_t *outlet, const tr
     if (scheduler != MGI_SCHEDULER_WEIGHTED && !has_room(track))
         return (merit_t){FULL, 0};
     if (scheduler == MGI_SCHEDULER_LEAST_LOADED || weight == 0)
-        return (merit_t){UNWEIGHTED, load};
+        return (merit_t){UNWEIGHTED, load + ldexp(track->dispatched, -32)}; /* Equals take turns. */
     return (merit_t){WEIGHTED, fmax(outlet->turns[mgi_track_index(track)].due, outlet->clock)};
 }
 

@@ -53,6 +53,6 @@ void mgi_peers_take_arrival(mgi_peers_t *peers, int socket, mgi_greeting_t greet
 void mgi_peer_drop_contributions(peer_t *peer);
 
 /* Tries each address of a rank, its local one first. */
-mgi_status_t mgi_peers_reach(mgi_peers_t *peers, int rank, int *socket);
+mgi_status_t mgi_peers_reach(mgi_peers_t *peers, int number, int *socket);
 
 #endif

@@ -75,7 +75,7 @@ bool mgi_track_pump(stream_t *stream, track_t *track)
         track->is_listening = track->owes_answer = moved = true;
         mgi_receiver_listen(track);
     }
-    if (track->is_listening && !*pipe->fault) {
+    if (pipe && track->is_listening && !*pipe->fault) {
         /* A pipe that is not being read, for lack of room, cannot be heard. */
         if (pipe->arrivals != track->arrivals || !pipe->is_receiving)
             track->heard_at = stream->now;

@@ -80,7 +80,7 @@ static void load(stream_t *stream, const partner_t *partner, outgoing_t *outgoin
     manifest->row_bytes = stream->shape.row_bytes;
     manifest->is_last = !parcel->outlet;
     manifest->rows = partner->sender.rows;
-    for (; manifest->count < parcel->count; manifest->count++) {
+    for (; parcel->outlet && manifest->count < parcel->count; manifest->count++) {
         const mgi_batch_label_t *label = &parcel->labels[manifest->count];
         const char *data = mgi_ring_payload(&stream->shape, &parcel->outlet->link, label->lane,
                                             parcel->slots[manifest->count], label->cell);

@@ -11,6 +11,6 @@ typedef struct mgi_alone {
 } mgi_alone_t;
 
 /* Sets the roster's registrar. */
-mgi_status_t mgi_alone_init(mgi_alone_t *alone, mgi_roster_t *roster);
+mgi_status_t mgi_alone_init(mgi_alone_t *self, mgi_roster_t *roster);
 
 #endif

@@ -57,13 +57,13 @@ typedef struct mgi_dialling {
 } mgi_dialling_t;
 
 /* `to` and `key` must last until it has ended. */
-mgi_status_t mgi_dialling_begin(mgi_dialling_t *dialling, const mgi_address_t *to,
+mgi_status_t mgi_dialling_begin(mgi_dialling_t *self, const mgi_address_t *to,
                                 const mgi_address_t *from, const mgi_key_t *key,
                                 mgi_greeting_t greeting, uint64_t deadline);
 
 /* `socket` is -1 while it goes on. Any other result ends it. */
-mgi_status_t mgi_dialling_poll(mgi_dialling_t *dialling, int *socket);
+mgi_status_t mgi_dialling_poll(mgi_dialling_t *self, int *socket);
 
-void mgi_dialling_cancel(mgi_dialling_t *dialling);
+void mgi_dialling_cancel(mgi_dialling_t *self);
 
 #endif

@@ -9,10 +9,10 @@ uint32_t mgi_host_number(const mgi_topology_t *graph, const char *name);
 
 /*
  * The GPU with that UUID; else the host's GPU number `turn`, counted round, unless that is
- * MGI_NONE; else its first CPU; else MGI_NONE. `uuid` may be NULL. With no `host`, all count as
- * one.
+ * MGI_NONE; else its first CPU; else MGI_NONE. `uuid` may be NULL. With no `name` of a host, all
+ * count as one.
  */
-uint32_t mgi_seat_vertex(const mgi_topology_t *graph, const char *host, const char *uuid,
+uint32_t mgi_seat_vertex(const mgi_topology_t *graph, const char *name, const char *uuid,
                          uint32_t turn);
 
 /* The edge from a NIC to its network; or NULL. */

@@ -59,7 +59,7 @@ mgi_status_t mgi_ucx_nic_open(mgi_ucx_nic_t *nic, const char *device,
 
 void mgi_ucx_nic_close(mgi_ucx_nic_t *nic)
 {
-    for (size_t i = 0; i < nic->region_count; i++)
+    for (size_t i = 0; nic->regions && i < nic->region_count; i++)
         mgi_ucx.ucp_mem_unmap(nic->context, nic->regions[i].handle);
     free(nic->regions);
     if (nic->context)

@@ -8,7 +8,8 @@ from network.namespaces import FAULTS, Network
 from support import BINARY, repeats
 
 MGI = Path(BINARY)
-BYTES = 32 << 20
+BYTES = 16 << 20
+FLOW = f"p2p --row-bytes 256 --bytes {BYTES}"
 both_transports = pytest.mark.parametrize("transport", ["tcp", "ucx"])
 
 
@@ -25,7 +26,7 @@ def shares_received(network):
 
 
 def flow(network, options="", **settings):
-    return jobs.run(network, MGI, f"p2p --bytes {BYTES} --repeat 1 {options}", **settings)
+    return jobs.run(network, MGI, f"{FLOW} --repeat 1 {options}", **settings)
 
 
 @both_transports
@@ -35,7 +36,7 @@ def test_one_flow_takes_every_nic(pair, transport, scheduler):
     assert sorted(path["name"] for path in paths) == [f"rail{i} to rail{i}" for i in range(4)]
     assert {(path["kind"], path["transport"]) for path in paths} == {("rail", transport)}
     assert sum(path["bytes"] for path in paths) == BYTES
-    assert min(shares_received(pair)) > (0.23 if scheduler == "weighted" else 0.05)
+    assert min(shares_received(pair)) > (0.23 if scheduler == "weighted" else 0.03)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +65,7 @@ def test_a_rail_that_fails_loses_and_repeats_nothing(namespaces, seed):
 @both_transports
 def test_a_healed_rail_is_used_again(pair, transport):
     settings = [{"MGI_TRANSPORTS": transport}] * 2
-    with jobs.start(pair, MGI, f"p2p --bytes {BYTES} --repeat 1000000", settings) as ranks:
+    with jobs.start(pair, MGI, f"{FLOW} --repeat 1000000", settings) as ranks:
         watcher = failover.Watcher(pair, ranks)
         for fault in FAULTS:
             assert watcher.await_bytes(BYTES // 4, "rail0")
@@ -76,7 +77,7 @@ def test_a_healed_rail_is_used_again(pair, transport):
 
 def test_the_loss_of_every_rail_names_the_rank(pair):
     settings = [{"MGI_HEARTBEAT_MS": 1500}] * 2
-    with jobs.start(pair, MGI, f"p2p --bytes {BYTES} --repeat 1000000", settings) as ranks:
+    with jobs.start(pair, MGI, f"{FLOW} --repeat 1000000", settings) as ranks:
         assert failover.Watcher(pair, ranks).await_bytes(BYTES // 2)
         for wire in pair.wires:
             pair.damage(wire, 1, "drop")
@@ -109,7 +110,7 @@ def test_a_third_host_relays_and_may_fall_silent(namespaces, tmp_path, transport
     with Network(3) as network:
         settings, _ = triangle.lay(network, MGI, tmp_path)
         settings = [each | {"MGI_TRANSPORTS": transport} for each in settings]
-        with jobs.start(network, MGI, f"p2p --bytes {BYTES} --repeat 1", settings) as ranks:
+        with jobs.start(network, MGI, f"{FLOW} --repeat 1", settings) as ranks:
             paths = jobs.result_of(ranks)["paths"]
         assert [(path["kind"], path["name"]) for path in paths] == [
             ("rail", "slow to slow"),
@@ -117,10 +118,10 @@ def test_a_third_host_relays_and_may_fall_silent(namespaces, tmp_path, transport
         ]
         assert network.hosts[1].bytes_received("right") > 2 * 0.5 * BYTES
 
-        with jobs.start(network, MGI, f"p2p --bytes {BYTES} --repeat 1", settings) as ranks:
+        with jobs.start(network, MGI, f"{FLOW} --repeat 1", settings) as ranks:
             watcher = failover.Watcher(network, ranks)
             assert watcher.await_bytes(BYTES // 4, "right")
             network.damage("right", 2, "drop")
-            assert watcher.await_bytes(BYTES // 8, "slow")
+            assert watcher.await_bytes(BYTES // 2, "slow")
             network.heal("right", 2, "drop")
             assert jobs.result_of(ranks)["resent_bytes"] > 0

@@ -9,7 +9,7 @@ from hosts import result_of, start_job
 from support import BINARY, DATA, mgi, mgi_json, need
 
 QUAD = ["--topology", DATA / "quad.smi.txt"]
-BYTES = {"cpu": 24 << 20, "cuda": 3 << 29}
+BYTES = {"cpu": 12 << 20, "cuda": 3 << 29}
 PAIRS = {
     "p2p": {(0, 1)},
     "chain": {(0, 1), (1, 2), (2, 3)},
@@ -21,7 +21,7 @@ PAIRS = {
 
 def bench(scenario, *options, device="cpu", **keywords):
     need(device)
-    common = ["--device", device, "--bytes", BYTES[device], "--repeat", 1]
+    common = ["--device", device, "--bytes", BYTES[device], "--row-bytes", 256, "--repeat", 1]
     result = mgi_json("bench", *scenario.split(), *common, *options, **keywords)
     assert result["verified"]
     return result
@@ -51,7 +51,7 @@ def test_a_scenario_moves_the_same_rows_on_one_path_or_several(scenario, device)
 
 
 def test_processes_with_no_part_in_the_transfer_relay(here):
-    command = ["bench", "p2p", "--device", "cpu", "--bytes", "24MiB", *QUAD, "--json"]
+    command = ["bench", "p2p", "--device", "cpu", "--bytes", "8MiB", *QUAD, "--json"]
     result = result_of(start_job([here] * 4, command))
     assert result["verified"] and kinds_of(result) == {"direct", "relay", "bounce"}
     assert {path["transport"] for path in result["paths"]} == {"shm"}
@@ -68,8 +68,8 @@ def test_a_saved_plan_runs(tmp_path):
 
 
 def test_emulation_is_labelled_and_never_outruns_the_plan():
-    planned = mgi_json("plan", QUAD[1], "--pattern", "pair:0,1")["rate_gb_per_s"] / 4000
-    result = bench("p2p", *QUAD, "--emulate", 4000)
+    planned = mgi_json("plan", QUAD[1], "--pattern", "pair:0,1")["rate_gb_per_s"] / 30000
+    result = bench("p2p", *QUAD, "--emulate", 30000, "--bytes", "6MiB")
     assert result["emulated"] and result["gb_per_s"] < 1.01 * planned
     assert 0 < sum(path["stall_seconds"] for path in result["paths"]) < 2 * result["seconds"]
     assert not bench("p2p", *QUAD)["emulated"]

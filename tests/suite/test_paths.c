@@ -60,10 +60,10 @@ static spread_t run_and_read(rig_t *rig, scenario_t scenario, int source, int de
 /* Enough to go round the smallest rings of every path many times. */
 static scenario_t rows_of(uint32_t row_bytes)
 {
-    return (scenario_t){.rows = (light ? 1000000 : 3000000) / (row_bytes ? row_bytes : 1000),
+    return (scenario_t){.rows = (light ? 1000000 : 3000000) / (row_bytes ? row_bytes : 300),
                         .row_bytes = row_bytes,
                         .most_bytes = 50000,
-                        .large_every = 30};
+                        .large_every = 200};
 }
 
 /* In a mixed group these give the ends and the relays every device, and a GPU that only relays. */

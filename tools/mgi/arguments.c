@@ -144,7 +144,7 @@ static bool read_option(option_id_t id, const char *text, arguments_t *arguments
 {
     arguments->given |= OPTION_BIT(id);
     arguments->texts[id] = text;
-    if (setting_names[id] && !apply_setting(id, text ? text : "on"))
+    if (setting_names[id] && !apply_setting(id, text))
         return false;
     switch (id) {
     case OPTION_KEY:
@@ -223,7 +223,7 @@ static bool read_options(const command_t *command, int argc, char **argv, argume
         const ptrdiff_t id = code < FIRST_CODE
                                  ? (const char *)memchr(letters, code, OPTION_COUNT) - letters
                                  : code - FIRST_CODE;
-        if (!read_option((option_id_t)id, optarg, arguments))
+        if (!read_option((option_id_t)id, optarg ? optarg : "on", arguments))
             return false;
     }
     return true;
