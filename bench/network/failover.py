@@ -52,7 +52,7 @@ class Watcher:
         return True
 
 
-def run(mgi: Path, seed: int, rounds_after: int = 6) -> Outcome:
+def run(mgi: Path, seed: int, rounds_after: int = 6, device: str = "cpu") -> Outcome:
     """It raises an error if a row is lost, repeated or damaged, in this transfer or a later one."""
     chance = random.Random(seed)
     fault, transport = FAULTS[seed % 3], ["tcp", "ucx"][seed // 3 % 2]
@@ -63,7 +63,7 @@ def run(mgi: Path, seed: int, rounds_after: int = 6) -> Outcome:
 
     # The fault lasts for some transfers, so that late data would meet buffers in other use.
     faulty_rounds = chance.choice([2, 5])
-    sizes = f"--bytes {ROUND_BYTES * copies} --repeat {1 + faulty_rounds + rounds_after}"
+    sizes = f"--device {device} --bytes {ROUND_BYTES * copies} --repeat {1 + faulty_rounds + rounds_after}"
     with Network(2) as network:
         wire = jobs.lay_rails(network, [MBIT] * 4)[rail]
         settings = [{"MGI_TRANSPORTS": transport}] * 2

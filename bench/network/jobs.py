@@ -46,7 +46,7 @@ def launch(
 def start(
     network: Network, mgi: Path, arguments: str, settings: Sequence[Mapping[str, object]]
 ) -> AbstractContextManager[Ranks]:
-    command = [mgi, "bench", *arguments.split(), "--device", "cpu", "--json"]
+    command = [mgi, "bench", "--device", "cpu", *arguments.split(), "--json"]
     return launch(network, command, settings)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from network import failover, jobs, triangle
 from network.namespaces import FAULTS, Network
-from support import BINARY, repeats
+from support import BINARY, need, repeats
 
 MGI = Path(BINARY)
 BYTES = 16 << 20
@@ -47,6 +47,21 @@ def test_a_flow_can_be_kept_to_one_nic(pair, options, settings):
     assert max(shares_received(pair)) > 0.98
 
 
+def test_nics_on_one_subnet_spread_with_a_routing_table_each(pair):
+    for i, wire in enumerate(pair.wires[1:], 1):
+        for number, host in enumerate(pair.hosts):
+            address = f"10.77.0.{10 * i + number}"
+            pair.switches.run(f"ip link set {wire}-{number} master rail0")
+            host.run(
+                "cd /proc/sys/net/ipv4/conf/all; echo 1 >arp_ignore; echo 2 >arp_announce;"
+                f"ip address flush dev {wire}; ip address add {address}/24 dev {wire};"
+                f"ip rule add from {address} table {i};"
+                f"ip route add 10.77.0.0/24 dev {wire} table {i}"
+            )
+    assert len(flow(pair, "--scheduler weighted")["paths"]) == 4
+    assert min(shares_received(pair)) > 0.2
+
+
 @both_transports
 def test_a_rail_that_is_dead_from_the_start_is_left_out(pair, transport):
     pair.damage("rail2", 1, "drop")
@@ -57,8 +72,10 @@ def test_a_rail_that_is_dead_from_the_start_is_left_out(pair, transport):
 
 
 @pytest.mark.parametrize("seed", repeats(6))
-def test_a_rail_that_fails_loses_and_repeats_nothing(namespaces, seed):
-    outcome = failover.run(MGI, seed, rounds_after=3)
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_rail_that_fails_loses_and_repeats_nothing(namespaces, seed, device):
+    need(device)
+    outcome = failover.run(MGI, seed, rounds_after=3, device=device)
     assert outcome.saw_the_fault, outcome
 
 

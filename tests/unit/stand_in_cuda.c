@@ -19,7 +19,7 @@ stand_in_t stand_in = {.failing_gpu = -1};
 
 static struct CUctx_st contexts[STAND_IN_GPUS] = {{0}, {1}, {2}};
 static stand_in_stream_t own_streams[STAND_IN_GPUS] = {{0}, {1}, {2}};
-static int context_stack[8];
+static _Thread_local int context_stack[8], context_depth;
 static struct block {
     char *base;
     size_t bytes;
@@ -28,9 +28,9 @@ static struct block {
 
 static int current_gpu(void)
 {
-    if (stand_in.context_depth == 0)
+    if (context_depth == 0)
         abort();
-    return context_stack[stand_in.context_depth - 1];
+    return context_stack[context_depth - 1];
 }
 
 static int gpu_of(CUstream stream)
@@ -81,8 +81,8 @@ CUresult cuDeviceGetName(char *name, int room, CUdevice device) { return GIVE(na
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) { return GIVE(bytes, 1 << 30); }
 CUresult cuDeviceCanAccessPeer(int *can, CUdevice a, CUdevice b) { return GIVE(can, a + b == 1); }
 CUresult cuDevicePrimaryCtxRetain(CUcontext *out, CUdevice gpu) { return GIVE(out, &contexts[gpu]); }
-CUresult cuCtxPushCurrent(CUcontext context) { return GIVE(&context_stack[stand_in.context_depth++], context->gpu); }
-CUresult cuCtxPopCurrent(CUcontext *out) { return GIVE(out, &contexts[context_stack[--stand_in.context_depth]]); }
+CUresult cuCtxPushCurrent(CUcontext context) { return stand_in.contexts_entered++, GIVE(&context_stack[context_depth++], context->gpu); }
+CUresult cuCtxPopCurrent(CUcontext *out) { return stand_in.contexts_entered--, GIVE(out, &contexts[context_stack[--context_depth]]); }
 CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) { return GIVE(&stand_in.maps[current_gpu()][peer->gpu], true); }
 CUresult cuCtxGetLimit(size_t *value, CUlimit limit) { return GIVE(value, 1024); }
 CUresult cuCtxSetLimit(CUlimit limit, size_t value) { return CUDA_SUCCESS; }

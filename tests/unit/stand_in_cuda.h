@@ -19,9 +19,9 @@ typedef struct stand_in_stream {
 typedef struct stand_in {
     bool maps[STAND_IN_GPUS][STAND_IN_GPUS]; /* The first has enabled access to the second. */
     int allocations;
-    int context_depth;
-    bool kernels_run; /* Until it is cleared, no event is reached. */
-    int failing_gpu;  /* Its launches fail; -1 for none. */
+    _Atomic int contexts_entered; /* And not left, on all threads. */
+    bool kernels_run;             /* Until it is cleared, no event is reached. */
+    int failing_gpu;              /* Its launches fail; -1 for none. */
     int flushes;
     int launch_count;
     struct {

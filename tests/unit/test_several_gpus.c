@@ -33,7 +33,7 @@ static int close_all(void **state __attribute__((unused)))
     }
     assert_ok(mgi_group_destroy(group));
     assert_int_equal(stand_in.allocations, 0);
-    assert_int_equal(stand_in.context_depth, 0);
+    assert_int_equal(stand_in.contexts_entered, 0);
     return 0;
 }
 
