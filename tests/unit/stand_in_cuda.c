@@ -81,8 +81,8 @@ CUresult cuDeviceGetName(char *name, int room, CUdevice device) { return GIVE(na
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) { return GIVE(bytes, 1 << 30); }
 CUresult cuDeviceCanAccessPeer(int *can, CUdevice a, CUdevice b) { return GIVE(can, a + b == 1); }
 CUresult cuDevicePrimaryCtxRetain(CUcontext *out, CUdevice gpu) { return GIVE(out, &contexts[gpu]); }
-CUresult cuCtxPushCurrent(CUcontext context) { return stand_in.contexts_entered++, GIVE(&context_stack[context_depth++], context->gpu); }
-CUresult cuCtxPopCurrent(CUcontext *out) { return stand_in.contexts_entered--, GIVE(out, &contexts[context_stack[--context_depth]]); }
+CUresult cuCtxPushCurrent(CUcontext context) { stand_in.contexts_entered++; return GIVE(&context_stack[context_depth++], context->gpu); }
+CUresult cuCtxPopCurrent(CUcontext *out) { stand_in.contexts_entered--; return GIVE(out, &contexts[context_stack[--context_depth]]); }
 CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) { return GIVE(&stand_in.maps[current_gpu()][peer->gpu], true); }
 CUresult cuCtxGetLimit(size_t *value, CUlimit limit) { return GIVE(value, 1024); }
 CUresult cuCtxSetLimit(CUlimit limit, size_t value) { return CUDA_SUCCESS; }
