@@ -204,6 +204,7 @@ TEST(the_weighted_scheduler_keeps_to_the_plan)
 
 TEST(weights_may_change_while_rows_flow)
 {
+    skip_if_launches_block();
     for (int is_adaptive = 0; is_adaptive < 2; is_adaptive++) {
         mgi_channel_options_t options = tiny_rings();
         options.scheduler = is_adaptive ? MGI_SCHEDULER_ADAPTIVE : MGI_SCHEDULER_LEAST_LOADED;
