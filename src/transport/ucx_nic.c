@@ -4,7 +4,6 @@
 #include "transport/ucx_library.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #define PROBE_MS 5000
 
@@ -16,9 +15,6 @@ static mgi_status_t start(mgi_ucx_nic_t *nic, const char *device, bool has_gpu)
     MGI_TRY(mgi_ucx_check(mgi_ucx.ucp_config_read(NULL, NULL, &config), "read its settings"));
     /* Otherwise a rail that dies while UCX connects holds the thread for minutes. */
     mgi_ucx.ucp_config_modify(config, "CONN_NB", "y");
-    /* Only RDMA devices have a port. Over TCP a rendezvous saves no copy, and idles the link. */
-    if (!strchr(device, ':') && !has_gpu && !getenv("UCX_RNDV_THRESH"))
-        mgi_ucx.ucp_config_modify(config, "RNDV_THRESH", "inf");
     /* Two hosts may be containers on one machine, and must then not meet in shared memory. */
     ucs_status_t result =
         mgi_ucx.ucp_config_modify(config, "TLS", has_gpu ? "ib,tcp,cuda_copy" : "ib,tcp");
