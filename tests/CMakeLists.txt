@@ -20,14 +20,14 @@ if(MGI_HAVE_CUDA)
         set_target_properties(suite PROPERTIES CUDA_ARCHITECTURES "${MGI_SUITE_ARCHITECTURES}")
     endif()
 endif()
+foreach(device cpu cuda mixed)
+    mgi_test(suite_${device} suite ${device})
+endforeach()
 
-# Every device and transport passes the same suite. The sanitizers' builds run less of it.
+# Every transport passes the same suite. The sanitizers' builds run less of it.
 if(MGI_SANITIZE)
     set(light --light)
 endif()
-foreach(device cpu cuda mixed)
-    mgi_test(suite_${device} suite ${device} ${light})
-endforeach()
 foreach(transport shm tcp ucx)
     mgi_test(suite_cpu_${transport} suite cpu --over ${transport} ${light})
     mgi_test(suite_cuda_${transport} suite cuda --over ${transport})
