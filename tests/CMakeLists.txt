@@ -44,6 +44,14 @@ foreach(name hash launcher nics options pipes plan ranks ring)
     mgi_unit_test(${name})
 endforeach()
 
+if(MGI_SANITIZE STREQUAL "thread")
+    add_library(thread_locals MODULE unit/thread_locals.c)
+    mgi_unit_test(thread_locals)
+    add_dependencies(test_thread_locals thread_locals)
+    set_tests_properties(thread_locals PROPERTIES
+                         ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:thread_locals>)
+endif()
+
 # The stand-in needs cuda.h and no kernels, so it also runs in the sanitizers' builds.
 find_package(CUDAToolkit 12.4 QUIET)
 if(CUDAToolkit_FOUND)
