@@ -2,8 +2,8 @@
 #ifndef MGI_FLOW_PEER_H
 #define MGI_FLOW_PEER_H
 
+#include "flow/hotline.h"
 #include "flow/peers.h"
-#include "net/connection.h"
 #include "net/gate.h"
 
 typedef enum peer_state { PEER_AWAITED, PEER_CONNECTED, PEER_LEFT, PEER_LOST } peer_state_t;
@@ -11,7 +11,7 @@ typedef enum peer_state { PEER_AWAITED, PEER_CONNECTED, PEER_LEFT, PEER_LOST } p
 typedef struct peer {
     mgi_peers_t *owner;
     int rank;
-    mgi_connection_t connection;
+    mgi_hotline_t line;
     _Atomic peer_state_t state;
     bool said_goodbye;
     char why_gone[512]; /* Written once, before the state. */
@@ -19,7 +19,8 @@ typedef struct peer {
     /* Under the lock. */
     int dialled; /* A socket for the loop to take over; or -1. */
     struct contribution *contributions;
-    const mgi_address_t *reached_at; /* Over the network, by the last call that got through. */
+
+    const mgi_address_t *reached_at; /* Over the network, when the group was made. */
 } peer_t;
 
 struct mgi_peers {
@@ -27,13 +28,14 @@ struct mgi_peers {
     mgi_gate_t gate;
     const mgi_directory_t *directory;
     peer_t *peers; /* By rank. */
-    uint64_t heartbeat_ms, beat_at;
+    uint64_t heartbeat_ms, silence_ms, beat_at;
     bool is_whole;
+    atomic_bool is_leaving;
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
     struct arrival *arrivals;
-    uint64_t gathers;
+    _Atomic uint64_t gathers;
 
     pthread_mutex_t listeners_lock;
     mgi_listener_t *listeners;
@@ -50,7 +52,7 @@ void mgi_peers_take_arrival(mgi_peers_t *peers, int socket, mgi_greeting_t greet
 
 void mgi_peer_drop_contributions(peer_t *peer);
 
-/* Tries each address of a rank, its local one first if `may_be_local`. */
-mgi_status_t mgi_peers_reach(mgi_peers_t *peers, mgi_call_t call, bool may_be_local, int *socket);
+/* Tries each address of a rank, its local one first. */
+mgi_status_t mgi_peers_reach(mgi_peers_t *peers, int number, int *socket);
 
 #endif
