@@ -63,7 +63,8 @@ def run(mgi: Path, seed: int, rounds_after: int = 6, device: str = "cpu") -> Out
 
     # The fault lasts for some transfers, so that late data would meet buffers in other use.
     faulty_rounds = chance.choice([2, 5])
-    sizes = f"--device {device} --bytes {ROUND_BYTES * copies} --repeat {1 + faulty_rounds + rounds_after}"
+    rounds = 1 + faulty_rounds + rounds_after
+    sizes = f"--device {device} --bytes {ROUND_BYTES * copies} --repeat {rounds}"
     with Network(2) as network:
         wire = jobs.lay_rails(network, [MBIT] * 4)[rail]
         settings = [{"MGI_TRANSPORTS": transport}] * 2
