@@ -56,6 +56,7 @@ add_library(mgi_objects OBJECT
     device/memory.c
     device/nvtx.c
     device/shared.c
+    flow/bypass.c
     flow/calls.c
     flow/directory.c
     flow/dispatch.c

@@ -34,7 +34,8 @@ class Watcher:
         self.moved_at, self.moved_bytes = time.monotonic(), 0
 
     def received(self, *wires: str) -> int:
-        return sum(map(self.network.hosts[1].bytes_received, wires or self.network.wires))
+        host = self.network.hosts[1]
+        return sum(host.bytes_received(wire) for wire in wires or host.addresses)
 
     def look(self) -> bool:
         """Gives whether the job still runs."""

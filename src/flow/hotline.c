@@ -17,13 +17,32 @@ static bool is_open(const mgi_strand_t *strand)
     return strand && strand->connection.event;
 }
 
-static void say_count(mgi_hotline_t *line, mgi_opcode_t opcode, uint64_t count)
+void mgi_hotline_say(mgi_hotline_t *line, mgi_frame_t frame, const void *more, size_t more_bytes)
 {
-    mgi_connection_send(&line->speaking->connection,
-                        (mgi_frame_t){(uint16_t)opcode, (char *)&count, sizeof(count)}, NULL, 0);
+    mgi_connection_send(&line->speaking->connection, frame, more, more_bytes);
 }
 
-static void forget_before(mgi_hotline_t *line, uint64_t number)
+static void say_count(mgi_hotline_t *line, mgi_opcode_t opcode, uint64_t count)
+{
+    mgi_hotline_say(line, (mgi_frame_t){(uint16_t)opcode, (char *)&count, sizeof(count)}, NULL, 0);
+}
+
+bool mgi_hotline_recall(mgi_hotline_t *line, uint64_t *number, mgi_frame_t *frame)
+{
+    pthread_mutex_lock(&line->lock);
+    const kept_t *kept = line->oldest;
+    uint64_t at = line->oldest_number;
+    for (; kept && at < *number; at++)
+        kept = kept->next;
+    pthread_mutex_unlock(&line->lock);
+    if (kept) {
+        *number = at;
+        *frame = kept->frame;
+    }
+    return kept;
+}
+
+void mgi_hotline_forget_before(mgi_hotline_t *line, uint64_t number)
 {
     pthread_mutex_lock(&line->lock);
     for (; line->oldest && line->oldest_number < number; line->oldest_number++) {
@@ -47,6 +66,18 @@ static void speak_on(mgi_hotline_t *line, mgi_strand_t *strand)
     pthread_mutex_unlock(&line->lock);
 }
 
+mgi_status_t mgi_hotline_hear(mgi_hotline_t *line, uint64_t number, mgi_frame_t frame)
+{
+    if (number != line->heard_count)
+        return MGI_OK;
+    line->heard_count++;
+    if (line->keeps_frames && (line->uncounted_bytes += frame.bytes) > MOST_UNCOUNTED_BYTES) {
+        line->uncounted_bytes = 0;
+        say_count(line, MGI_OP_HEARTBEAT, line->heard_count);
+    }
+    return line->design.hear(line->design.context, frame);
+}
+
 static mgi_status_t hear_frame(mgi_strand_t *strand, mgi_frame_t frame)
 {
     mgi_hotline_t *line = strand->line;
@@ -54,7 +85,7 @@ static mgi_status_t hear_frame(mgi_strand_t *strand, mgi_frame_t frame)
     if (frame.bytes >= sizeof(count))
         memcpy(&count, frame.body, sizeof(count));
     if (frame.opcode == MGI_OP_HEARTBEAT) {
-        forget_before(line, count);
+        mgi_hotline_forget_before(line, count);
         return MGI_OK;
     }
     if (frame.opcode == MGI_OP_RESUME) {
@@ -63,14 +94,8 @@ static mgi_status_t hear_frame(mgi_strand_t *strand, mgi_frame_t frame)
                    ? MGI_OK
                    : mgi_fail(MGI_ERR_CORRUPT, "frames from it went missing");
     }
-    if (strand->next_number++ < line->heard_count)
-        return MGI_OK;
-    line->heard_count++;
-    if (line->rail_count > 1 && (line->uncounted_bytes += frame.bytes) > MOST_UNCOUNTED_BYTES) {
-        line->uncounted_bytes = 0;
-        say_count(line, MGI_OP_HEARTBEAT, line->heard_count);
-    }
-    return line->design.hear(line->design.context, frame);
+    return frame.opcode == MGI_OP_FORWARD ? line->design.hear(line->design.context, frame)
+                                          : mgi_hotline_hear(line, strand->next_number++, frame);
 }
 
 static mgi_status_t on_frame(void *context, mgi_frame_t frame)
@@ -103,6 +128,10 @@ void mgi_hotline_init(mgi_hotline_t *line, const mgi_hotline_design_t *design)
     *line = (mgi_hotline_t){*design, .speaking = line->strands, .end = &line->oldest};
     line->rail_count = mgi_rails_pair(design->directory, design->directory->rank, design->rank,
                                       false, line->rails);
+    line->keeps_frames =
+        line->rail_count > 1 ||
+        (design->directory->rank_count > 2 &&
+         !mgi_ranks_share_a_host(design->directory, design->directory->rank, design->rank));
     pthread_mutex_init(&line->lock, NULL);
     for (mgi_strand_t *strand = line->strands; strand < line->strands + 2; strand++) {
         mgi_connection_init(&strand->connection);
@@ -131,7 +160,7 @@ mgi_status_t mgi_hotline_adopt(mgi_hotline_t *line, int socket, bool is_own_call
 
 void mgi_hotline_send(mgi_hotline_t *line, mgi_frame_t frame, const void *more, size_t more_bytes)
 {
-    kept_t *kept = line->rail_count > 1 ? malloc(sizeof(*kept) + frame.bytes + more_bytes) : NULL;
+    kept_t *kept = line->keeps_frames ? malloc(sizeof(*kept) + frame.bytes + more_bytes) : NULL;
     if (kept) {
         *kept = (kept_t){NULL, {frame.opcode, kept->body, frame.bytes + more_bytes}};
         memcpy(kept->body, frame.body, frame.bytes);
@@ -142,16 +171,18 @@ void mgi_hotline_send(mgi_hotline_t *line, mgi_frame_t frame, const void *more, 
     if (kept) {
         *line->end = kept;
         line->end = &kept->next;
-    } else if (line->rail_count > 1) {
+    } else if (line->keeps_frames) {
         /* Numbers would no longer match, so the other side must take this rank for lost. */
         frame = (mgi_frame_t){MGI_OP_GOODBYE, NULL, more_bytes = 0};
     }
     if (line->speaking)
         mgi_connection_send(&line->speaking->connection, frame, more, more_bytes);
     pthread_mutex_unlock(&line->lock);
+    if (line->is_stuck)
+        mgi_bell_ring(line->design.loop->bell);
 }
 
-static bool needs_another_rail(mgi_hotline_t *line)
+static bool needs_another_way(mgi_hotline_t *line)
 {
     const uint64_t now = line->design.loop->ticked_at, ms = line->design.silence_ms / 2;
     if (!is_open(line->speaking))
@@ -198,7 +229,8 @@ mgi_status_t mgi_hotline_tick(mgi_hotline_t *line, bool beats)
                                                                       : line->heard_at;
     if (beats)
         say_count(line, MGI_OP_HEARTBEAT, line->heard_count);
-    if (line->rail_count == 1 || (!line->dialling.step && !needs_another_rail(line)))
+    line->is_stuck = line->keeps_frames && needs_another_way(line);
+    if (line->rail_count == 1 || (!line->dialling.step && !line->is_stuck))
         return MGI_OK;
 
     int socket = -1;
@@ -220,7 +252,7 @@ void mgi_hotline_close(mgi_hotline_t *line)
 void mgi_hotline_free(mgi_hotline_t *line)
 {
     mgi_hotline_close(line);
-    forget_before(line, UINT64_MAX);
+    mgi_hotline_forget_before(line, UINT64_MAX);
     mgi_connection_free(&line->strands[0].connection);
     mgi_connection_free(&line->strands[1].connection);
     pthread_mutex_destroy(&line->lock);

@@ -1,6 +1,6 @@
 /*
- * The frames between this rank and another. Where the two share several rails it outlives any one:
- * frames are kept until the other side has counted them, and go again on a new connection.
+ * The frames between this rank and another. Where there is another way, on a second rail or through
+ * a third rank, frames are kept until the other side has counted them, and can go again.
  */
 #ifndef MGI_FLOW_HOTLINE_H
 #define MGI_FLOW_HOTLINE_H
@@ -34,6 +34,8 @@ typedef struct mgi_hotline {
     mgi_hotline_design_t design;
     mgi_strand_t strands[2]; /* The other rank's last call, and this one's. Both are heard. */
     uint64_t heard_at, heard_count, uncounted_bytes;
+    bool keeps_frames;
+    atomic_bool is_stuck; /* Only a line that keeps frames finds out. */
     bool is_over;
     bool was_cut; /* A connection has ended since the last frame. */
 
@@ -55,6 +57,16 @@ mgi_status_t mgi_hotline_adopt(mgi_hotline_t *line, int socket, bool is_own_call
 
 /* As mgi_connection_send(). */
 void mgi_hotline_send(mgi_hotline_t *line, mgi_frame_t frame, const void *more, size_t more_bytes);
+
+/* Sends a frame that has no number, and is lost if its connection is. */
+void mgi_hotline_say(mgi_hotline_t *line, mgi_frame_t frame, const void *more, size_t more_bytes);
+
+/* Finds the first kept frame from `*number` on, and sets that. It lasts until it is forgotten. */
+bool mgi_hotline_recall(mgi_hotline_t *line, uint64_t *number, mgi_frame_t *frame);
+void mgi_hotline_forget_before(mgi_hotline_t *line, uint64_t number);
+
+/* Takes a numbered frame, however it came. All but the one that is due are dropped. */
+mgi_status_t mgi_hotline_hear(mgi_hotline_t *line, uint64_t number, mgi_frame_t frame);
 
 /* Call it on every tick. It fails once the other rank is known to be gone. */
 mgi_status_t mgi_hotline_tick(mgi_hotline_t *line, bool beats);

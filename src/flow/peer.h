@@ -2,6 +2,7 @@
 #ifndef MGI_FLOW_PEER_H
 #define MGI_FLOW_PEER_H
 
+#include "flow/bypass.h"
 #include "flow/hotline.h"
 #include "flow/peers.h"
 #include "net/gate.h"
@@ -10,9 +11,11 @@ typedef enum peer_state { PEER_AWAITED, PEER_CONNECTED, PEER_LEFT, PEER_LOST } p
 
 typedef struct peer {
     mgi_peers_t *owner;
-    int rank;
     mgi_hotline_t line;
+    mgi_bypass_t bypass;
+    int rank;
     _Atomic peer_state_t state;
+    atomic_bool is_cut_off;
     bool said_goodbye;
     char why_gone[512]; /* Written once, before the state. */
 
@@ -29,6 +32,7 @@ struct mgi_peers {
     const mgi_directory_t *directory;
     peer_t *peers; /* By rank. */
     uint64_t heartbeat_ms, silence_ms, beat_at;
+    _Atomic uint64_t forwarded_at; /* When a frame between two other ranks last passed. */
     bool is_whole;
     atomic_bool is_leaving;
 
@@ -47,6 +51,7 @@ struct mgi_peers {
         if ((peer)->rank != (self)->directory->rank)
 
 /* On the loop's thread. */
+void mgi_peer_end(peer_t *peer); /* The last error says why. */
 mgi_status_t mgi_peer_take_contribution(peer_t *peer, mgi_frame_t frame);
 void mgi_peers_take_arrival(mgi_peers_t *peers, int socket, mgi_greeting_t greeting);
 

@@ -16,10 +16,8 @@ static void set_state(peer_t *peer, peer_state_t state)
     pthread_mutex_unlock(&peer->owner->lock);
 }
 
-/* The last error says why. */
-static void on_end(void *context)
+void mgi_peer_end(peer_t *peer)
 {
-    peer_t *peer = context;
     mgi_peers_t *peers = peer->owner;
     mgi_hotline_close(&peer->line);
     if (!peer->said_goodbye)
@@ -30,6 +28,11 @@ static void on_end(void *context)
     for (const mgi_listener_t *at = peers->listeners; at; at = at->next)
         at->lose(at->context, peer->rank);
     pthread_mutex_unlock(&peers->listeners_lock);
+}
+
+static void on_end(void *context)
+{
+    mgi_peer_end(context);
 }
 
 static mgi_status_t take_notice(const peer_t *peer, mgi_frame_t frame)
@@ -67,6 +70,8 @@ static mgi_status_t on_frame(void *context, mgi_frame_t frame)
         return mgi_peer_take_contribution(context, frame);
     case MGI_OP_GOODBYE:
         return take_goodbye(context, frame);
+    case MGI_OP_FORWARD:
+        return mgi_bypass_take(context, frame);
     default:
         return mgi_fail(MGI_ERR_UNSUPPORTED, "a frame has the unknown opcode %u", frame.opcode);
     }
@@ -79,7 +84,7 @@ static void adopt(peer_t *peer, int socket, bool is_own_call)
     else if (mgi_hotline_adopt(&peer->line, socket, is_own_call) == MGI_OK)
         set_state(peer, PEER_CONNECTED);
     else
-        on_end(peer);
+        mgi_peer_end(peer);
 }
 
 static mgi_status_t approve(void *context, mgi_greeting_t greeting)
@@ -101,6 +106,22 @@ static void admit(void *context, int socket, mgi_greeting_t greeting)
         adopt(&peers->peers[greeting.from], socket, false);
 }
 
+static mgi_status_t tend(peer_t *peer, bool beats)
+{
+    const mgi_peers_t *peers = peer->owner;
+    MGI_TRY(mgi_hotline_tick(&peer->line, beats));
+    mgi_bypass_tick(peer);
+    const uint64_t direct_at = peer->line.heard_at;
+    const uint64_t heard_at = peer->bypass.heard_at > direct_at ? peer->bypass.heard_at : direct_at;
+    if (mgi_loop_has_given_up(&peers->loop, heard_at, peers->heartbeat_ms))
+        return mgi_fail(MGI_ERR_PEER,
+                        "it has been silent for %" PRIu64 " ms, so it is frozen or cut off (if "
+                        "it is only slow, raise MGI_HEARTBEAT_MS)",
+                        (mgi_now() - heard_at) / MGI_NS_PER_MS);
+    peer->is_cut_off = mgi_loop_has_given_up(&peers->loop, direct_at, peers->heartbeat_ms);
+    return MGI_OK;
+}
+
 static void tick(void *context)
 {
     mgi_peers_t *peers = context;
@@ -116,16 +137,8 @@ static void tick(void *context)
         pthread_mutex_unlock(&peers->lock);
         if (dialled >= 0)
             adopt(peer, dialled, true);
-        if (peer->state != PEER_CONNECTED)
-            continue;
-        if (mgi_hotline_tick(&peer->line, beats) != MGI_OK) {
-            on_end(peer);
-        } else if (mgi_loop_has_given_up(&peers->loop, peer->line.heard_at, peers->heartbeat_ms)) {
-            mgi_set_error("it has been silent for %" PRIu64 " ms, so it is frozen or cut off (if "
-                          "it is only slow, raise MGI_HEARTBEAT_MS)",
-                          (mgi_now() - peer->line.heard_at) / MGI_NS_PER_MS);
-            on_end(peer);
-        }
+        if (peer->state == PEER_CONNECTED && tend(peer, beats) != MGI_OK)
+            mgi_peer_end(peer);
     }
 }
 
@@ -215,11 +228,23 @@ mgi_status_t mgi_peers_connect(mgi_peers_t *peers, const mgi_directory_t *direct
     return MGI_OK;
 }
 
+/* Two ranks that speak through this one may still owe each other the end of a collective. */
+static void linger(mgi_peers_t *peers)
+{
+    const uint64_t deadline = mgi_after_ms(peers->forwarded_at, GOODBYE_MS);
+    pthread_mutex_lock(&peers->lock);
+    while (peers->forwarded_at && first_in(peers, PEER_CONNECTED) && mgi_now() < deadline)
+        mgi_cond_wait_until(&peers->changed, &peers->lock, deadline);
+    pthread_mutex_unlock(&peers->lock);
+}
+
 /* The other side closes first: closing with frames unread would reset, and lose our last ones. */
 static void say_goodbye(mgi_peers_t *peers)
 {
     const peer_t *lost = first_in(peers, PEER_LOST);
     const char *cause = lost ? lost->why_gone : "";
+    if (!lost)
+        linger(peers);
     peers->is_leaving = true;
     EACH_PEER (peer, peers)
         mgi_hotline_send(&peer->line, (mgi_frame_t){MGI_OP_GOODBYE, cause, strlen(cause)}, NULL, 0);
@@ -255,6 +280,11 @@ void mgi_peers_destroy(mgi_peers_t *peers)
 bool mgi_peers_is_gone(const mgi_peers_t *peers, int rank)
 {
     return peers->peers[rank].state >= PEER_LEFT;
+}
+
+bool mgi_peers_is_cut_off(const mgi_peers_t *peers, int rank)
+{
+    return peers->peers[rank].is_cut_off;
 }
 
 mgi_status_t mgi_peers_check(const mgi_peers_t *peers, int rank)

@@ -27,6 +27,9 @@ void mgi_peers_destroy(mgi_peers_t *peers);
 mgi_status_t mgi_peers_check(const mgi_peers_t *peers, int rank);
 bool mgi_peers_is_gone(const mgi_peers_t *peers, int rank);
 
+/* Whether it has long been heard only through other ranks. */
+bool mgi_peers_is_cut_off(const mgi_peers_t *peers, int rank);
+
 /* Whether it has entered a collective call that this rank has not. */
 bool mgi_peers_is_ahead(mgi_peers_t *peers, int rank);
 

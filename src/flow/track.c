@@ -126,6 +126,17 @@ static void watch(stream_t *stream, track_t *track, uint64_t last_heard_at)
     }
 }
 
+/* Heartbeats may pass through a rank that no track does, so a rank that lives can be out of reach.
+ */
+static bool is_cut_off(const stream_t *stream, const partner_t *partner, uint64_t last_heard_at)
+{
+    const mgi_flow_design_t *design = &stream->flow->design;
+    const uint64_t quiet_since =
+        last_heard_at > stream->active_since ? last_heard_at : stream->active_since;
+    return stream->now >= mgi_after_ms(quiet_since, design->heartbeat_ms / 10 * 9) &&
+           mgi_peers_is_cut_off(design->peers, partner->shared->rank);
+}
+
 void mgi_tracks_watch(stream_t *stream, partner_t *partner)
 {
     const mgi_flow_design_t *design = &stream->flow->design;
@@ -140,16 +151,21 @@ void mgi_tracks_watch(stream_t *stream, partner_t *partner)
         EACH_TRACK (track, partner)
             watch(stream, track, last_heard_at);
     }
-    if (stream->is_live &&
-        (mgi_has_rails(partner)
-             ? stream->now >= mgi_after_ms(partner->last_up_at, design->heartbeat_ms)
-             : !first->pipe)) {
+    if (!stream->is_live)
+        return;
+    if (mgi_has_rails(partner)
+            ? stream->now >= mgi_after_ms(partner->last_up_at, design->heartbeat_ms)
+            : !first->pipe)
         mgi_set_error("%s%s",
                       mgi_has_rails(partner) ? "every rail to it is down; on the first, " : "",
                       first->why);
-        mgi_blame_rank(design->directory, partner->shared->rank, "was lost");
-        mgi_stream_fail(stream, MGI_ERR_PEER);
-    }
+    else if (is_cut_off(stream, partner, last_heard_at))
+        mgi_set_error("other ranks still hear it, but every path that this channel has to it is "
+                      "silent; check the links between the two hosts");
+    else
+        return;
+    mgi_blame_rank(design->directory, partner->shared->rank, "was lost");
+    mgi_stream_fail(stream, MGI_ERR_PEER);
 }
 
 /* ---- Setting up ---------------------------------------------------------------------------- */

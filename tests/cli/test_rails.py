@@ -1,5 +1,8 @@
 """Several NICs between namespaces: spreading, order, failover and hosts that relay."""
 
+import time
+from contextlib import ExitStack
+from itertools import combinations
 from pathlib import Path
 
 import pytest
@@ -9,6 +12,7 @@ from support import BINARY, need, repeats
 
 MGI = Path(BINARY)
 BYTES = 16 << 20
+HEARTBEAT_MS = 2500
 FLOW = f"p2p --row-bytes 256 --bytes {BYTES}"
 both_transports = pytest.mark.parametrize("transport", ["tcp", "ucx"])
 
@@ -135,10 +139,66 @@ def test_a_third_host_relays_and_may_fall_silent(namespaces, tmp_path, transport
         ]
         assert network.hosts[1].bytes_received("right") > 2 * 0.5 * BYTES
 
-        with jobs.start(network, MGI, f"{FLOW} --repeat 1", settings) as ranks:
-            watcher = failover.Watcher(network, ranks)
-            assert watcher.await_bytes(BYTES // 4, "right")
+        # The relay's line to rank 1 dies too, for longer than a heartbeat and up to the job's end.
+        settings = [each | {"MGI_HEARTBEAT_MS": HEARTBEAT_MS} for each in settings]
+        with jobs.start(network, MGI, f"{FLOW} --repeat 3", settings) as ranks:
+            assert failover.Watcher(network, ranks).await_bytes(BYTES // 4, "right")
             network.damage("right", 2, "drop")
-            assert watcher.await_bytes(BYTES // 2, "slow")
-            network.heal("right", 2, "drop")
             assert jobs.result_of(ranks)["resent_bytes"] > 0
+
+
+@pytest.fixture
+def triangle_job(namespaces, tmp_path):
+    """Starts an endless flow from host 0 to host 1, and gives its watcher."""
+    with Network(3) as network, ExitStack() as stack:
+        settings, _ = triangle.lay(network, MGI, tmp_path)
+
+        def start(options=""):
+            ranks = stack.enter_context(
+                jobs.start(
+                    network,
+                    MGI,
+                    f"{FLOW} --repeat 1000000 {options}",
+                    [each | {"MGI_HEARTBEAT_MS": HEARTBEAT_MS} for each in settings],
+                )
+            )
+            watcher = failover.Watcher(network, ranks)
+            assert watcher.await_bytes(BYTES // 16)
+            return watcher
+
+        yield start
+
+
+def test_a_relay_stands_in_for_the_only_direct_rail(triangle_job):
+    watcher = triangle_job()
+    watcher.network.damage("slow", 1, "drop")
+    until = time.monotonic() + 1.5 * HEARTBEAT_MS / 1000
+    while time.monotonic() < until:
+        assert watcher.await_bytes(2 * BYTES, "right"), jobs.result_of(watcher.ranks)
+    watcher.network.heal("slow", 1, "drop")
+    assert watcher.await_bytes(BYTES // 8, "slow"), jobs.result_of(watcher.ranks)
+
+
+def test_heartbeats_through_a_third_rank_do_not_hide_the_loss_of_every_path(triangle_job):
+    watcher = triangle_job("--paths direct")
+    watcher.network.damage("slow", 1, "drop")
+    with pytest.raises(RuntimeError, match=r"rank . \(host host.\) was lost: other ranks still"):
+        jobs.result_of(watcher.ranks)
+
+
+def test_a_bypass_finds_the_one_rank_that_reaches_both_ends(namespaces):
+    """Rank 1 loses its wires to ranks 2 and 3, each of which asks the other first."""
+    with Network(4) as network:
+        network.wire("admin", range(4))
+        for one, other in combinations(range(4), 2):
+            network.wire(f"w{one}{other}", (one, other), 200)
+        settings = [{"MGI_NETWORK_IFACES": "w*", "MGI_HEARTBEAT_MS": HEARTBEAT_MS}] * 4
+        arguments = "p2p --bytes 1MiB --paths direct --repeat 1000000"
+        with jobs.start(network, MGI, arguments, settings) as ranks:
+            watcher = failover.Watcher(network, ranks)
+            assert watcher.await_bytes(2 << 20, "w01")
+            network.damage("w12", 1, "drop")
+            network.damage("w13", 1, "drop")
+            until = time.monotonic() + 1.5 * HEARTBEAT_MS / 1000
+            while time.monotonic() < until:
+                assert watcher.await_bytes(3 << 20, "w01"), jobs.result_of(ranks)

@@ -1,6 +1,7 @@
 /* Which NICs two ranks pair up, on hardware that no test machine has. */
 #include "../check.h"
 
+#include "flow/peer.h"
 #include "flow/rails.h"
 #include "topo/seats.h"
 
@@ -83,6 +84,26 @@ TEST(the_pci_tree_says_which_nic_is_near_a_gpu)
     mgi_topology_destroy(graph);
 }
 
+TEST(a_forward_frame_must_make_its_first_hop_or_its_second)
+{
+    enum { RANKS = 4, OWN = 0, VIA = 1 };
+    const mgi_directory_t directory = {.rank = OWN, .rank_count = RANKS};
+    peer_t ranks[RANKS] = {0};
+    mgi_peers_t peers = {.directory = &directory, .peers = ranks};
+    ranks[VIA].owner = &peers;
+    ranks[VIA].rank = VIA;
+    for (uint32_t pair = 0; pair < (RANKS + 1) * (RANKS + 1); pair++) {
+        const uint32_t from = pair / (RANKS + 1), to = pair % (RANKS + 1), body[6] = {from, to};
+        mgi_frame_t frame = {MGI_OP_FORWARD, (const char *)body, sizeof(body)};
+        const bool is_first = from == VIA && to > VIA && to < RANKS;
+        const bool is_second = to == OWN && from > VIA && from < RANKS;
+        assert_status(mgi_bypass_take(&ranks[VIA], frame),
+                      is_first || is_second ? MGI_OK : MGI_ERR_CORRUPT);
+        frame.bytes--;
+        assert_error(mgi_bypass_take(&ranks[VIA], frame), MGI_ERR_CORRUPT, "cut short");
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest rails[] = {
@@ -91,6 +112,7 @@ int main(void)
         cmocka_unit_test(one_nic_serves_several_at_the_other_end),
         cmocka_unit_test(with_no_network_in_common_the_system_routes),
         cmocka_unit_test(the_pci_tree_says_which_nic_is_near_a_gpu),
+        cmocka_unit_test(a_forward_frame_must_make_its_first_hop_or_its_second),
     };
     return cmocka_run_group_tests(rails, NULL, NULL);
 }
