@@ -115,4 +115,6 @@ if(MGI_TOOLS)
             set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT SEED_FACTOR=0.4)
         endif()
     endforeach()
+    # The longest start first.
+    set_tests_properties(cli_rails suite_cpu PROPERTIES COST 1000)
 endif()
