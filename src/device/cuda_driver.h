@@ -29,10 +29,7 @@
     X(cuMemHostAlloc)                                                                              \
     X(cuMemFreeHost)                                                                               \
     X(cuMemcpyHtoDAsync)                                                                           \
-    X(cuMemcpyAsync)                                                                               \
-    X(cuFlushGPUDirectRDMAWrites)                                                                  \
-    X(cuLibraryLoadData)                                                                           \
-    X(cuLibraryGetKernel)                                                                          \
+    X(cuMemcpyDtoHAsync)                                                                           \
     X(cuMemHostRegister)                                                                           \
     X(cuMemHostUnregister)                                                                         \
     X(cuMemGetAddressRange)                                                                        \

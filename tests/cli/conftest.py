@@ -1,5 +1,4 @@
 import pytest
-from network.namespaces import Namespace, UnavailableError
 
 pytest.register_assert_rewrite("hosts", "plans", "support")
 
@@ -14,14 +13,10 @@ def here():
 
 
 @pytest.fixture
-def namespaces():
+def cluster():
+    cluster = Cluster()
     try:
-        Namespace("probe").close()
-    except UnavailableError as error:
-        pytest.skip(str(error))
-
-
-@pytest.fixture
-def cluster(namespaces):
-    with Cluster() as cluster:
+        cluster.build()
         yield cluster
+    finally:
+        cluster.close()
