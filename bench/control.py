@@ -31,8 +31,8 @@ def check(frames: list[bytes]) -> None:
     """Every GPU must have a row for each GPU of another host, which its bins share out whole."""
     for body in frames:
         tables = json.loads(body)
-        first = [row for row in tables["rows"] if "shape" in row and row["hops_left"] == 4]
-        is_whole = all(abs(sum(way["weight"] for way in row["bins"]) - 1) < 1e-6 for row in first)
+        first = [row for row in tables["rows"] if "shape" in row]
+        is_whole = all(abs(sum(way["weight"] for way in row["paths"]) - 1) < 1e-6 for row in first)
         if len(tables["hosts"]) != 8 * len(frames) or len(first) != 64 or not is_whole:
             raise RuntimeError("an agent got wrong tables")
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from peers import loopback
+from peers.report import line, skip
 
 SKIPPED = 77
 CPU_BYTES = "512MiB"
@@ -45,12 +46,6 @@ def run_mgi(binaries: Path, processes: int, options: str, transport: str) -> dic
         *options.split(),
     ]
     return dict(json.loads(output([*settings, mgi, "run", "-n", str(processes), "--", *bench])))
-
-
-def line(case: str, mgi: float, peer: float, peer_name: str, **more: object) -> None:
-    figures = {"mgi": round(mgi, 2), "peer": round(peer, 2), "peer_name": peer_name}
-    ratio = {"speedup": round(mgi / peer, 3)}
-    print(json.dumps({"case": case, "unit": "GB/s", **figures, **ratio, **more}), flush=True)
 
 
 def mpi_rates(binaries: Path, back_end: str, row_bytes: int) -> dict[int, float]:
@@ -116,10 +111,6 @@ def compare_on_gpu(binaries: Path) -> None:
         compare_on_network(binaries)
     else:
         skip("the network case: it needs a GPU, and PyTorch for NCCL")
-
-
-def skip(reason: str) -> None:
-    print(f"skipped {reason}", file=sys.stderr)
 
 
 def main() -> int:

@@ -41,3 +41,29 @@ if(MGI_HAVE_CUDA)
     set(CMAKE_CUDA_STANDARD 17)
     set(CMAKE_CUDA_STANDARD_REQUIRED ON)
 endif()
+
+# Compiles a kernel for the build's architectures into a C array, so that the library needs no CUDA
+# runtime.
+function(mgi_embed_kernel source array output)
+    set(targets)
+    foreach(architecture ${CMAKE_CUDA_ARCHITECTURES})
+        if(NOT architecture MATCHES "^([0-9]+[a-z]?)(-real|-virtual)?$")
+            list(APPEND targets -arch=${architecture})
+            continue()
+        endif()
+        if(NOT CMAKE_MATCH_2 STREQUAL "-virtual")
+            list(APPEND targets -gencode=arch=compute_${CMAKE_MATCH_1},code=sm_${CMAKE_MATCH_1})
+        endif()
+        if(NOT CMAKE_MATCH_2 STREQUAL "-real")
+            list(APPEND targets -gencode=arch=compute_${CMAKE_MATCH_1},code=compute_${CMAKE_MATCH_1})
+        endif()
+    endforeach()
+    add_custom_command(OUTPUT ${output}
+        COMMAND ${CMAKE_CUDA_COMPILER} -std=c++17 -fatbin ${targets} -I${PROJECT_SOURCE_DIR}/include
+                -MD -MT ${CMAKE_CURRENT_BINARY_DIR}/${output} -MF ${output}.d
+                -o ${output}.fatbin ${CMAKE_CURRENT_SOURCE_DIR}/${source}
+        COMMAND ${CUDAToolkit_BIN_DIR}/bin2c --const --type longlong --name ${array} ${output}.fatbin
+                > ${output}
+        DEPENDS ${source}
+        DEPFILE ${output}.d)
+endfunction()

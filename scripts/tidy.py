@@ -58,7 +58,14 @@ def main() -> int:
     # A C file that this build leaves out is an alternative to one of the library's.
     library = commands[ROOT / "src/base/status.c"]
     has_cuda = any(path.suffix == ".cu" for path in commands)
-    jobs = {path: commands.get(path, library) for path in sources if has_cuda or path in commands}
+    # The kernel that the library embeds has a rule of its own, and so no entry.
+    kernels = next((command for path, command in commands.items() if path.suffix == ".cu"), [])
+    usual = {".c": library, ".cu": kernels}
+    jobs = {
+        path: commands.get(path, usual[path.suffix])
+        for path in sources
+        if has_cuda or path in commands
+    }
     if len(jobs) < len(sources):
         print(f"skipped: clang-tidy on {len(sources) - len(jobs)} files that need the CUDA toolkit")
     with ThreadPoolExecutor(os.cpu_count()) as pool:

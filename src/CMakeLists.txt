@@ -2,7 +2,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(mgi_needs REQUIRED IMPORTED_TARGET GLOBAL expat hwloc>=2.5 jansson>=2.11
                   libcrypto libevent_core>=2.1)
 # UCX is loaded at run time, so only its headers are needed.
-pkg_check_modules(mgi_ucx REQUIRED ucx>=1.10)
+pkg_check_modules(mgi_ucx REQUIRED ucx>=1.13)
 
 add_library(mgi_objects OBJECT
     base/file.c
@@ -13,23 +13,33 @@ add_library(mgi_objects OBJECT
     base/sized.c
     base/status.c
     base/thread.c
+    base/timeline.c
     channel/arena.c
     channel/blueprint.c
     channel/budget.c
     channel/channel.c
+    channel/detours.c
+    channel/emulation.c
     channel/failure.c
     channel/grid_size.c
     channel/homes.c
     channel/launch_cpu.c
     channel/launch_gpu.c
     channel/meeting.c
+    channel/network.c
+    channel/paths.c
     channel/port.c
     channel/port_exchange.c
     channel/port_receive.c
     channel/port_send.c
+    channel/proposals.c
+    channel/relays.c
     channel/remotes.c
     channel/roster.c
     channel/simd.c
+    channel/stats.c
+    channel/steering.c
+    channel/steward.c
     channel/swap.c
     channel/transfer.c
     channel/watchdog.c
@@ -44,16 +54,30 @@ add_library(mgi_objects OBJECT
     control/tables.c
     device/ledger.c
     device/memory.c
+    device/nvtx.c
     device/shared.c
+    flow/bypass.c
     flow/calls.c
     flow/directory.c
+    flow/dispatch.c
     flow/flow.c
     flow/gather.c
+    flow/hotline.c
+    flow/inlet.c
+    flow/joint.c
+    flow/parcel.c
     flow/peers.c
+    flow/rails.c
     flow/receiver.c
+    flow/relay.c
     flow/routes.c
+    flow/schedule.c
     flow/sender.c
     flow/stream.c
+    flow/track.c
+    flow/transmit.c
+    flow/tunnel.c
+    group/alone.c
     group/devices.c
     group/contacts.c
     group/group.c
@@ -86,6 +110,7 @@ add_library(mgi_objects OBJECT
     plan/tables.c
     plan/traffic.c
     plan/untangle.c
+    plan/ways.c
     topo/cluster.c
     topo/discover.c
     topo/discover_gpus.c
@@ -103,6 +128,7 @@ add_library(mgi_objects OBJECT
     topo/read_hwloc.c
     topo/read_nccl.c
     topo/read_smi.c
+    topo/seats.c
     topo/select.c
     topo/smi_table.c
     topo/sysfs.c
@@ -111,13 +137,17 @@ add_library(mgi_objects OBJECT
     transport/tcp.c
     transport/transport.c
     transport/ucx.c
+    transport/ucx_nic.c
     transport/ucx_library.c)
 target_link_libraries(mgi_objects PRIVATE PkgConfig::mgi_needs)
 target_include_directories(mgi_objects PRIVATE . ../include)
 target_include_directories(mgi_objects SYSTEM PRIVATE ${mgi_ucx_INCLUDE_DIRS})
 set_target_properties(mgi_objects PROPERTIES C_VISIBILITY_PRESET hidden POSITION_INDEPENDENT_CODE ON)
 if(MGI_HAVE_CUDA)
-    target_sources(mgi_objects PRIVATE device/cuda_driver.c device/cuda_memory.c device/gpu_cuda.c)
+    target_sources(mgi_objects PRIVATE device/cuda_driver.c device/cuda_memory.c device/gpu_cuda.c
+                   ${CMAKE_CURRENT_BINARY_DIR}/relay_image.c)
+    target_compile_definitions(mgi_objects PRIVATE MGI_HAVE_NVTX)
+    mgi_embed_kernel(device/relay_kernel.cu mgi_relay_image relay_image.c)
     target_include_directories(mgi_objects SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 else()
     target_sources(mgi_objects PRIVATE device/gpu_absent.c)

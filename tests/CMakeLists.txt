@@ -12,8 +12,9 @@ add_executable(suite
     suite/runner_cpu.c
     suite/test_delivery.c
     suite/test_failure.c
+    suite/test_paths.c
     suite/test_reuse.c)
-target_link_libraries(suite PRIVATE mgi_internal PkgConfig::cmocka)
+target_link_libraries(suite PRIVATE mgi_internal PkgConfig::cmocka m)
 if(MGI_HAVE_CUDA)
     target_sources(suite PRIVATE suite/runner_cuda.cu suite/test_launch.cu)
     if(MGI_SUITE_ARCHITECTURES)
@@ -40,7 +41,7 @@ function(mgi_unit_test name)
     mgi_test(${name} test_${name})
 endfunction()
 
-foreach(name hash launcher nics options pipes plan ranks ring)
+foreach(name hash launcher nics options pipes plan rails ranks ring schedule)
     mgi_unit_test(${name})
 endforeach()
 
@@ -52,7 +53,8 @@ if(MGI_SANITIZE STREQUAL "thread")
                          ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:thread_locals>)
 endif()
 
-# The stand-in needs cuda.h and no kernels, so it also runs in the sanitizers' builds.
+# The stand-in needs cuda.h and no kernels, so it also runs in the sanitizers' builds. It never
+# reads the relay kernel's image.
 find_package(CUDAToolkit 12.4 QUIET)
 if(CUDAToolkit_FOUND)
     add_library(stand_in_cuda SHARED unit/stand_in_cuda.c)
@@ -65,9 +67,17 @@ if(CUDAToolkit_FOUND)
     if(NOT MGI_HAVE_CUDA)
         target_sources(test_several_gpus PRIVATE ../src/device/cuda_driver.c
                        ../src/device/cuda_memory.c ../src/device/gpu_cuda.c)
+        target_link_options(test_several_gpus PRIVATE LINKER:--defsym=mgi_relay_image=main)
     endif()
 else()
     mgi_test(several_gpus sh -c "echo 'skipped: the stand-in driver needs cuda.h' && exit 77")
+endif()
+
+if(MGI_HAVE_CUDA)
+    add_library(stand_in_nvtx MODULE unit/stand_in_nvtx.c)
+    set_target_properties(stand_in_nvtx PROPERTIES
+                          LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+    target_include_directories(stand_in_nvtx SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 endif()
 
 file(GLOB nvml_wheel ${PROJECT_SOURCE_DIR}/build/venv/lib/python3*/site-packages/nvidia/*/include)
@@ -85,11 +95,14 @@ if(MGI_TOOLS)
         mgi_test(example_gpu sum_by_key_gpu)
     endif()
 
+    add_executable(in_order cli/in_order.c)
+    target_link_libraries(in_order PRIVATE mgi_internal)
+
     find_program(MGI_PYTEST pytest HINTS ${PROJECT_SOURCE_DIR}/build/venv/bin REQUIRED)
     file(GLOB command_tests CONFIGURE_DEPENDS cli/test_*.py)
-    # A sanitizer has nothing to find in the project's checks, nor TSan with one thread.
+    # A sanitizer has nothing to find where no code of MGI's runs, nor TSan with one thread.
     if(MGI_SANITIZE)
-        list(FILTER command_tests EXCLUDE REGEX "test_project")
+        list(FILTER command_tests EXCLUDE REGEX "test_(model|project)")
     endif()
     if(MGI_SANITIZE STREQUAL "thread")
         list(FILTER command_tests EXCLUDE REGEX "test_(discovery|pictures|plan_|topo_)")
@@ -102,4 +115,6 @@ if(MGI_TOOLS)
             set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT SEED_FACTOR=0.4)
         endif()
     endforeach()
+    # The longest start first.
+    set_tests_properties(cli_rails suite_cpu PROPERTIES COST 1000)
 endif()

@@ -176,6 +176,48 @@ typedef enum mgi_memory_kind {
 /** What the caller's allocator must align to. */
 #define MGI_ALIGNMENT 256
 
+/** The kinds of path. A pair of endpoints may use several at once. */
+typedef enum mgi_path_kind {
+    MGI_PATH_DIRECT = 1, /**< The source writes the destination's memory. */
+    MGI_PATH_RELAY = 2,  /**< Through other endpoints, or over the network through other hosts. */
+    MGI_PATH_BOUNCE = 4, /**< Through pinned host memory. */
+    MGI_PATH_RAIL = 8    /**< From one NIC to another. Left out of a mask, it leaves one such. */
+} mgi_path_kind_t;
+
+typedef enum mgi_scheduler {
+    MGI_SCHEDULER_DEFAULT,     /**< $MGI_SCHEDULER. */
+    MGI_SCHEDULER_ADAPTIVE,    /**< Starts from the plan, and follows what is delivered. */
+    MGI_SCHEDULER_WEIGHTED,    /**< Round-robin, by the plan's weights. */
+    MGI_SCHEDULER_LEAST_LOADED /**< Keeps as much in flight on each path. */
+} mgi_scheduler_t;
+
+/** One path of a pair, in one transfer. Its texts are valid as long as the channel. */
+typedef struct mgi_path_stats {
+    size_t struct_size; /**< Set by MGI_PATH_STATS_INIT. */
+    int source, destination;
+    uint64_t kind; /**< An mgi_path_kind_t. */
+    const char *name;
+    const char *transport;
+    double planned_share;
+    double weight;  /**< The share that the scheduler gives it now. */
+    double share;   /**< Of the pair's bytes. */
+    uint64_t bytes; /**< Payload. On a rail among several, records are padded to 16 bytes. */
+    uint64_t batches;
+    uint64_t batches_in_flight;
+    uint64_t stalled_ns;   /**< Sampled time with no room; the mean over blocks or threads. */
+    uint64_t resent_bytes; /**< That went again on other rails, when this one failed. */
+    int is_down;
+    int is_emulated;
+    const char *why_staged; /**< Why a GPU's rows reach the NIC through host memory; else NULL. */
+} mgi_path_stats_t;
+
+#define MGI_PATH_STATS_INIT                                                                        \
+    {                                                                                              \
+        sizeof(mgi_path_stats_t), 0, 0, 0, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, NULL          \
+    }
+
+struct mgi_plan;
+
 typedef struct mgi_channel_options {
     size_t struct_size; /**< Set by MGI_CHANNEL_OPTIONS_INIT. */
     const int *sources; /**< Default: every endpoint. */
@@ -195,11 +237,34 @@ typedef struct mgi_channel_options {
     void *(*allocate)(void *context, mgi_memory_kind_t kind, int device, size_t bytes);
     void (*release)(void *context, mgi_memory_kind_t kind, int device, void *memory, size_t bytes);
     void *allocator_context;
+
+    /** From <mgi/plan.h>, for as many endpoints as the group has. Default: $MGI_PLAN_FILE, or
+     * MGI's. */
+    const struct mgi_plan *plan;
+    uint64_t paths;     /**< A mask of the mgi_path_kind_t that may be used. Default: $MGI_PATHS. */
+    uint64_t scheduler; /**< An mgi_scheduler_t. */
+
+    /**
+     * What one block or CPU thread sends to one destination keeps to one path, and its batches
+     * arrive in order. Default: $MGI_ORDERED.
+     */
+    uint64_t ordered;
+
+    /**
+     * The caller's scheduler, which overrides `scheduler`. For each of this process's pairs that
+     * has several paths, it is called when the channel is made, and then on a thread of MGI's about
+     * every millisecond of a transfer. `weights` come as they are, and may be in any unit; they
+     * stay as they were if one is negative or not finite, or all are 0. It must not call MGI.
+     */
+    void (*weigh)(void *context, const mgi_path_stats_t *const *paths, size_t count,
+                  double *weights);
+    void *weigh_context;
 } mgi_channel_options_t;
 
 #define MGI_CHANNEL_OPTIONS_INIT                                                                   \
     {                                                                                              \
-        sizeof(mgi_channel_options_t), NULL, 0, NULL, 0, 0, 0, 0, 0, NULL, NULL, NULL              \
+        sizeof(mgi_channel_options_t), NULL, 0, NULL, 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, 0, 0, \
+            0, NULL, NULL                                                                          \
     }
 
 typedef struct mgi_channel_size {
@@ -217,14 +282,17 @@ typedef struct mgi_channel_size {
         sizeof(mgi_channel_size_t), 0, 0, 0, 0, 0, 0                                               \
     }
 
-/** Says the most that mgi_channel_create() would allocate in this process, and allocates none. */
+/**
+ * Says the most that mgi_channel_create() would allocate in this process, and allocates none. With
+ * several ranks it cannot know the plan, whose relays and bounces may take more, up to the budget.
+ */
 MGI_API mgi_status_t mgi_channel_measure(const mgi_group_t *group,
                                          const mgi_channel_options_t *options,
                                          mgi_channel_size_t *size);
 
 /**
  * Joins every source to every destination. Options left at zero shrink to fit the budget.
- * Collective: all ranks give the same options, but for their allocators.
+ * Collective: all ranks give the same options, but for their allocators and schedulers.
  *
  * @retval MGI_ERR_INVALID   The budget is too small, say; mgi_last_error() names the lowest.
  * @retval MGI_ERR_NO_ROUTE  $MGI_TRANSPORTS leaves two endpoints unconnected.
@@ -234,6 +302,8 @@ MGI_API mgi_status_t mgi_channel_create(mgi_group_t *group, const mgi_channel_op
 
 /**
  * Accepts NULL. Waits up to $MGI_STOP_MS for ranks that map this one's GPU memory to do the same.
+ * A rank that only relays waits up to $MGI_TIMEOUT_MS for those that it serves to destroy the
+ * channel too, or to enter the next collective call.
  *
  * @retval MGI_ERR_BUSY  The channel still has a transfer, and stays valid.
  */
@@ -325,6 +395,15 @@ typedef struct mgi_stats {
  */
 MGI_API mgi_status_t mgi_transfer_stats(mgi_transfer_t *transfer, int source, int destination,
                                         mgi_stats_t *stats);
+
+/**
+ * Describes path number `index`, from 0, between one of this process's sources and a destination.
+ *
+ * @retval MGI_END       There are no more.
+ * @retval MGI_ERR_BUSY  mgi_transfer_wait() has not yet given a result.
+ */
+MGI_API mgi_status_t mgi_transfer_path(mgi_transfer_t *transfer, int source, int destination,
+                                       size_t index, mgi_path_stats_t *stats);
 
 /* ---- Launching GPU endpoints --------------------------------------------------------------- */
 

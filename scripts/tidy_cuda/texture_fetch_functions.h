@@ -4,3 +4,4 @@
  */
 template <class T> __device__ T __ldcs(const T *address);
 template <class T> __device__ void __stwb(T *address, T value);
+template <class T> __device__ T __ldcg(const T *address);

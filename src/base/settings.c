@@ -10,19 +10,21 @@
 #include <strings.h>
 
 #define ALL_TRANSPORTS "peer,host,ipc,shm,ucx,tcp"
+#define ALL_PATHS "direct,relay,bounce,rails"
 
 const mgi_setting_t mgi_setting_table[MGI_SETTING_COUNT] = {
     [MGI_SETTING_BUDGET_BYTES] = {"MGI_BUDGET_BYTES", MGI_SETTING_SIZE, "256MiB", 1, UINT64_MAX,
                                   NULL,
                                   "Most buffer memory that a channel takes for one endpoint."},
-    [MGI_SETTING_LANES] =
-        {"MGI_LANES", MGI_SETTING_NUMBER, "auto", 1, 4096, NULL,
-         "Rings between two endpoints, and so the most blocks that one can run. "
-         "Auto: 4 for each SM of an endpoint's share of its GPU; 1 without GPUs."},
-    [MGI_SETTING_SLOT_BYTES] =
-        {"MGI_SLOT_BYTES", MGI_SETTING_SIZE, "auto", MGI_MAX_ROW_BYTES, MGI_MAX_RECORD_BYTES, NULL,
-         "Largest batch, rounded up to 256 bytes. Auto: 32KiB with GPUs, else up to "
-         "256KiB; or less to fit the budget."},
+    [MGI_SETTING_LANES] = {"MGI_LANES", MGI_SETTING_NUMBER, "auto", 1, 4096, NULL,
+                           "Rings between two endpoints, and so the most blocks that one can run. "
+                           "Auto: 4 for each SM of an endpoint's share of its GPU; without GPUs 1, "
+                           "or 4 for each rail."},
+    [MGI_SETTING_SLOT_BYTES] = {"MGI_SLOT_BYTES", MGI_SETTING_SIZE, "auto", MGI_MAX_ROW_BYTES,
+                                MGI_MAX_RECORD_BYTES, NULL,
+                                "Largest batch, rounded up to 256 bytes. Auto: 32KiB with GPUs, "
+                                "64KiB with rails, else up to "
+                                "256KiB; or less to fit the budget."},
     [MGI_SETTING_SLOT_COUNT] =
         {"MGI_SLOT_COUNT", MGI_SETTING_NUMBER, "auto", 2, 64, NULL,
          "Batches in flight on one ring. Auto: 3 with GPUs, else 8; or fewer "
@@ -81,6 +83,32 @@ const mgi_setting_t mgi_setting_table[MGI_SETTING_COUNT] = {
         {"MGI_STREAMS", MGI_SETTING_NUMBER, "auto", 1, 16, NULL,
          "Threads that move a channel's rows over the network, each with its own connections. At "
          "most one for each lane. Auto: up to 8, as cores allow."},
+    [MGI_SETTING_PATHS] =
+        {"MGI_PATHS", MGI_SETTING_SET, ALL_PATHS, 0, 0, ALL_PATHS,
+         "The kinds of path that rows may take. Without rails, two ranks use one NIC."},
+    [MGI_SETTING_SCHEDULER] = {"MGI_SCHEDULER", MGI_SETTING_CHOICE, "adaptive", 0, 0,
+                               "adaptive,weighted,least-loaded",
+                               "How a pair's batches are shared among its paths."},
+    [MGI_SETTING_ORDERED] = {"MGI_ORDERED", MGI_SETTING_CHOICE, "off", 0, 0, "off,on",
+                             "What one block or CPU thread sends to one destination keeps to one "
+                             "path, and arrives in order."},
+    [MGI_SETTING_PLAN_FILE] = {"MGI_PLAN_FILE", MGI_SETTING_TEXT, "", 0, 0, NULL,
+                               "A stored plan for every channel that is not given one."},
+    [MGI_SETTING_RELAY_SMS] = {"MGI_RELAY_SMS", MGI_SETTING_NUMBER, "8", 1, 64, NULL,
+                               "SMs' worth of blocks that a GPU gives to relaying and bouncing, if "
+                               "the plan has it do so."},
+    [MGI_SETTING_NIC_DIRECT] = {"MGI_NIC_DIRECT", MGI_SETTING_CHOICE, "auto", 0, 0, "auto,off,on",
+                                "Whether UCX gets a GPU's rings, with no staging, if it can take "
+                                "them. Auto: where the topology has GPUDirect."},
+    [MGI_SETTING_SILENCE_MS] = {"MGI_SILENCE_MS", MGI_SETTING_DURATION, "400", 50, UINT64_MAX, NULL,
+                                "A rail counts as dead once it has been silent this long, while "
+                                "another to the same rank is not."},
+    [MGI_SETTING_EMULATE] = {"MGI_EMULATE", MGI_SETTING_NUMBER, "0", 0, 1000000, NULL,
+                             "If not 0, each link of the topology is paced at its rate divided by "
+                             "this. For groups of one process."},
+    [MGI_SETTING_TIMELINE] =
+        {"MGI_TIMELINE", MGI_SETTING_TEXT, "", 0, 0, NULL,
+         "A file for a timeline that Perfetto opens. Ranks above 0 add .RANK to the name."},
 };
 
 static bool parse_digits(const char **text, uint64_t *value)

@@ -24,15 +24,29 @@ typedef struct mgi_home {
     /* By the endpoint at the other end. Laying out fills in the parts that lie in this home. */
     mgi_link_t *links_in, *links_out;
 
-    /* For staged links. The first member's home also has the flow's buffers. */
+    /* For staged links. The rank's first home also has the flow's buffers. */
     mgi_link_t inlet;
     uint64_t *outlet_cell_users;
     char *staging;
+
+    /* The credits of pairs with several paths that lie in its GPU; and the host's copies. */
+    char *meters, *meters_copy;
+    uint64_t meter_bytes;
+    uint64_t *wheels_copy, wheel_bytes;
+
+    /* In the rank's first home on a GPU: all that this GPU relays. */
+    mgi_relaying_t relaying;
 } mgi_home_t;
 
 static inline uint64_t mgi_round_up(uint64_t value, uint64_t unit)
 {
     return (value + unit - 1) / unit * unit;
+}
+
+/* With emulation a ring's sender writes a second set of heads, this far behind the first. */
+static inline uint64_t mgi_gate_offset(const mgi_blueprint_t *blueprint)
+{
+    return blueprint->slowdown ? (uint64_t)blueprint->shape.lanes * blueprint->shape.head_bytes : 0;
 }
 
 /* Lays out the private memory of a worker that holds up to `lanes_held` lanes. */
@@ -41,13 +55,13 @@ mgi_worker_map_t mgi_worker_map(const mgi_shape_t *shape, uint32_t lanes_held);
 /* Sizes the arenas. Once they have regions it also sets the pointers in `home`. */
 void mgi_home_lay_out(mgi_home_t *home, const mgi_blueprint_t *blueprint, int endpoint);
 
-/* `homes` is by endpoint, and starts as zeros. This allocates and links this rank's members'. */
+/* `homes` is by endpoint, and starts as zeros. This allocates and links this rank's. */
 mgi_status_t mgi_homes_allocate(mgi_home_t *homes, const mgi_blueprint_t *blueprint);
 
 /* Completes the links between `own` and `peer`, from the parts that lie in the peer's home. */
 void mgi_home_link(mgi_home_t *own, int peer, mgi_link_t from_own, mgi_link_t to_own);
 
-/* Writes the views, once every link is complete. */
+/* Writes the views and the lists of relays, once every link is complete. */
 mgi_status_t mgi_homes_initialise(const mgi_home_t *homes, const mgi_blueprint_t *blueprint);
 
 /* Frees this rank's homes, or else unmaps the others. It also undoes a build that failed. */

@@ -1,9 +1,12 @@
 #include "channel/blueprint.h"
 
 #include "base/sized.h"
-#include "base/status.h"
+#include "channel/network.h"
 
-#include <stdlib.h>
+#include <inttypes.h>
+#include <string.h>
+
+#define ALL_PATHS (MGI_PATH_DIRECT | MGI_PATH_RELAY | MGI_PATH_BOUNCE | MGI_PATH_RAIL)
 
 static mgi_status_t read_roles(mgi_blueprint_t *blueprint, const int *list, size_t count,
                                bool sources)
@@ -32,9 +35,10 @@ static mgi_status_t read_roles(mgi_blueprint_t *blueprint, const int *list, size
     return MGI_OK;
 }
 
-static mgi_status_t choose_transport(const mgi_roster_t *roster, int source, int destination,
-                                     mgi_transport_t *transport)
+mgi_status_t mgi_blueprint_choose(const mgi_blueprint_t *blueprint, int source, int destination,
+                                  mgi_transport_t *transport)
 {
+    const mgi_roster_t *roster = blueprint->roster;
     const int from = roster->devices[source], to = roster->devices[destination];
     if (roster->directory.rank_of[source] != roster->directory.rank_of[destination])
         return mgi_roster_transport(roster, source, destination, transport);
@@ -46,110 +50,130 @@ static mgi_status_t choose_transport(const mgi_roster_t *roster, int source, int
     return MGI_OK;
 }
 
-static void note_link(mgi_blueprint_t *blueprint, int source, int destination,
-                      mgi_transport_t transport)
+mgi_status_t mgi_blueprint_join(mgi_blueprint_t *blueprint, int source, int destination)
 {
     const mgi_roster_t *roster = blueprint->roster;
     const int from = roster->devices[source], to = roster->devices[destination];
+    mgi_transport_t transport;
+    if (mgi_blueprint_choose(blueprint, source, destination, &transport) != MGI_OK)
+        return mgi_fail(MGI_ERR_NO_ROUTE, "no transport joins endpoint %d to %d (%s)", source,
+                        destination, mgi_last_error());
     blueprint->transports[mgi_blueprint_pair(blueprint, source, destination)] = (uint8_t)transport;
     blueprint->has_gpu |= from != MGI_CPU || to != MGI_CPU;
     if (!mgi_roster_owns(roster, source) && !mgi_roster_owns(roster, destination))
-        return;
-    blueprint->shape.system_scope |= transport != MGI_TRANSPORT_PEER || from != to;
-    blueprint->has_host_signals |= !mgi_transport_is_in_gpu(transport);
+        return MGI_OK;
+    blueprint->shape.system_scope |=
+        transport != MGI_TRANSPORT_PEER || from != to || blueprint->slowdown;
+    blueprint->has_host_signals |= !mgi_transport_is_in_gpu(transport) || blueprint->slowdown;
     blueprint->has_staged_links |= mgi_transport_is_staged(transport);
-    blueprint->stages_from_gpu |=
-        mgi_transport_is_staged(transport) && mgi_roster_owns(roster, source) && from != MGI_CPU;
-}
-
-static mgi_status_t choose_transports(mgi_blueprint_t *blueprint)
-{
-    const mgi_roster_t *roster = blueprint->roster;
-    for (int source = 0; source < roster->size; source++) {
-        for (int destination = 0; destination < roster->size; destination++) {
-            mgi_transport_t transport;
-            if (!mgi_blueprint_links(blueprint, source, destination))
-                continue;
-            if (choose_transport(roster, source, destination, &transport) != MGI_OK)
-                return mgi_fail(MGI_ERR_NO_ROUTE, "no transport joins endpoint %d to %d (%s)",
-                                source, destination, mgi_last_error());
-            note_link(blueprint, source, destination, transport);
-        }
-    }
     return MGI_OK;
 }
 
-/* All of a rank's destinations have their sources in the same ranks, and so as many links. */
-static void survey_members(mgi_blueprint_t *blueprint)
+static void count_links(mgi_blueprint_t *blueprint, int endpoint)
 {
-    int destination = -1;
-    MGI_EACH_OWN (endpoint, blueprint) {
-        blueprint->first_member = blueprint->first_member < 0 ? endpoint : blueprint->first_member;
+    mgi_shape_t *shape = &blueprint->shape;
+    uint32_t inbound = 0, outbound = shape->group_size;
+    bool has_inlet = false;
+    for (int peer = 0; peer < blueprint->roster->size; peer++) {
+        if (mgi_blueprint_links(blueprint, peer, endpoint)) {
+            const bool is_staged =
+                mgi_transport_is_staged(mgi_blueprint_transport(blueprint, peer, endpoint));
+            inbound += !is_staged || !has_inlet;
+            has_inlet |= is_staged;
+        }
+        blueprint->stages_from_gpu |=
+            mgi_blueprint_links(blueprint, endpoint, peer) &&
+            mgi_transport_is_staged(mgi_blueprint_transport(blueprint, endpoint, peer)) &&
+            blueprint->roster->devices[endpoint] != MGI_CPU;
+    }
+    MGI_EACH_DETOUR (detour, blueprint) {
+        outbound += detour->sketch.source == endpoint;
+        inbound += detour->sketch.destination == endpoint;
+    }
+    shape->inbound_count = inbound > shape->inbound_count ? inbound : shape->inbound_count;
+    shape->outbound_count = outbound > shape->outbound_count ? outbound : shape->outbound_count;
+}
+
+mgi_status_t mgi_blueprint_survey(mgi_blueprint_t *blueprint)
+{
+    blueprint->first_home = -1;
+    MGI_EACH_OWN_HOME (endpoint, blueprint) {
+        blueprint->first_home = blueprint->first_home < 0 ? endpoint : blueprint->first_home;
         if (blueprint->any_gpu == MGI_CPU)
             blueprint->any_gpu = blueprint->roster->devices[endpoint];
-        destination = blueprint->roles[endpoint].is_destination ? endpoint : destination;
+        count_links(blueprint, endpoint);
     }
-    bool has_inlet = false;
-    for (int source = 0; destination >= 0 && source < blueprint->roster->size; source++) {
-        if (!blueprint->roles[source].is_source)
-            continue;
-        const bool is_staged =
-            mgi_transport_is_staged(mgi_blueprint_transport(blueprint, source, destination));
-        blueprint->shape.inbound_count += !is_staged || !has_inlet;
-        has_inlet |= is_staged;
-    }
+    mgi_network_survey(blueprint);
+    return mgi_blueprint_fit(blueprint);
 }
 
 uint32_t mgi_blueprint_transports_to(const mgi_blueprint_t *blueprint, int rank)
 {
     uint32_t mask = 0;
-    MGI_EACH_OWN (own, blueprint) {
-        MGI_EACH_OF_RANK (peer, blueprint, rank) {
-            if (mgi_blueprint_links(blueprint, own, peer))
-                mask |= 1U << mgi_blueprint_transport(blueprint, own, peer);
-            if (mgi_blueprint_links(blueprint, peer, own))
-                mask |= 1U << mgi_blueprint_transport(blueprint, peer, own);
-        }
+    MGI_EACH_OWN_HOME (own, blueprint) {
+        MGI_EACH_HOME (peer, blueprint, rank)
+            mask |= 1U << mgi_blueprint_transport(blueprint, own, peer) |
+                    1U << mgi_blueprint_transport(blueprint, peer, own);
     }
-    return mask;
+    return mask & ~(1U << MGI_TRANSPORT_COUNT);
+}
+
+static mgi_status_t read_options(mgi_blueprint_t *blueprint, const mgi_channel_options_t *given)
+{
+    const mgi_roster_t *roster = blueprint->roster;
+    const uint64_t *settings = roster->settings.values;
+    mgi_channel_options_t *options = &blueprint->options;
+    MGI_TRY(mgi_sized_read(options, sizeof(*options), given, "mgi_channel_options_t"));
+    if (!options->allocate != !options->release)
+        return mgi_fail(MGI_ERR_INVALID, "an allocator needs both allocate and release");
+    if (options->paths & ~(uint64_t)ALL_PATHS)
+        return mgi_fail(MGI_ERR_INVALID, "paths is %" PRIu64 "; use a mask of mgi_path_kind_t",
+                        options->paths);
+    if (options->scheduler > MGI_SCHEDULER_LEAST_LOADED)
+        return mgi_fail(MGI_ERR_INVALID, "scheduler is %" PRIu64 "; use an mgi_scheduler_t",
+                        options->scheduler);
+    options->paths = options->paths ? options->paths : settings[MGI_SETTING_PATHS];
+    options->scheduler = options->weigh ? MGI_SCHEDULER_WEIGHTED
+                         : options->scheduler
+                             ? options->scheduler
+                             : MGI_SCHEDULER_ADAPTIVE + settings[MGI_SETTING_SCHEDULER];
+    blueprint->shape.is_ordered = options->ordered || settings[MGI_SETTING_ORDERED];
+    blueprint->slowdown = settings[MGI_SETTING_EMULATE];
+    if (blueprint->slowdown && roster->peers)
+        return mgi_fail(MGI_ERR_UNSUPPORTED,
+                        "links are emulated inside one process only; unset MGI_EMULATE, or make "
+                        "the endpoints threads of one");
+    MGI_TRY(read_roles(blueprint, options->sources, options->source_count, true));
+    return read_roles(blueprint, options->destinations, options->destination_count, false);
 }
 
 mgi_status_t mgi_blueprint_draw(mgi_blueprint_t *blueprint, const mgi_roster_t *roster,
-                                const mgi_channel_options_t *given)
+                                const mgi_channel_options_t *given, const mgi_caution_t *caution)
 {
-    mgi_channel_options_t options;
-    *blueprint = (mgi_blueprint_t){.roster = roster};
-    mgi_status_t status = mgi_sized_read(&options, sizeof(options), given, "mgi_channel_options_t");
-    if (status != MGI_OK)
-        return status;
-    if (!options.allocate != !options.release)
-        return mgi_fail(MGI_ERR_INVALID, "an allocator needs both allocate and release");
-
     const size_t size = (size_t)roster->size;
-    *blueprint = (mgi_blueprint_t){
-        .roster = roster,
-        .roles = calloc(size, sizeof(mgi_role_t)),
-        .transports = calloc(size, size),
-        .first_member = -1,
-        .any_gpu = MGI_CPU,
-        .shape.group_size = (uint32_t)size,
-        .allocator = {options.allocate, options.release, options.allocator_context},
-    };
-    if (!blueprint->roles || !blueprint->transports)
-        status = mgi_fail(MGI_ERR_NO_MEMORY, "no host memory to plan a channel");
-    if (status == MGI_OK)
-        status = read_roles(blueprint, options.sources, options.source_count, true);
-    if (status == MGI_OK)
-        status = read_roles(blueprint, options.destinations, options.destination_count, false);
-    if (status == MGI_OK)
-        status = choose_transports(blueprint);
-    MGI_TRY(status);
-    survey_members(blueprint);
-    return mgi_blueprint_fit(blueprint, &options);
+    *blueprint =
+        (mgi_blueprint_t){.roster = roster,
+                          .shape = {.group_size = (uint32_t)size, .outbound_count = (uint32_t)size},
+                          .any_gpu = MGI_CPU,
+                          .direct_gpu = MGI_CPU};
+    MGI_TRY(mgi_pool_new(&blueprint->pool, blueprint->roles, size));
+    MGI_TRY(mgi_pool_new(&blueprint->pool, blueprint->transports, size * size));
+    memset(blueprint->transports, MGI_TRANSPORT_COUNT, size * size);
+    if (*caution->why_staged &&
+        !(blueprint->why_staged = mgi_pool_format(&blueprint->pool, "%s", caution->why_staged)))
+        return MGI_ERR_NO_MEMORY;
+    MGI_TRY(read_options(blueprint, given));
+    for (int source = 0; source < roster->size; source++) {
+        for (int destination = 0; destination < roster->size; destination++) {
+            if (mgi_blueprint_links(blueprint, source, destination))
+                MGI_TRY(mgi_blueprint_join(blueprint, source, destination));
+        }
+    }
+    MGI_TRY(mgi_network_draw(blueprint));
+    return mgi_blueprint_survey(blueprint);
 }
 
 void mgi_blueprint_free(mgi_blueprint_t *blueprint)
 {
-    free(blueprint->roles);
-    free(blueprint->transports);
+    mgi_pool_release(&blueprint->pool);
 }

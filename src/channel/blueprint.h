@@ -3,34 +3,64 @@
 #ifndef MGI_CHANNEL_BLUEPRINT_H
 #define MGI_CHANNEL_BLUEPRINT_H
 
+#include "channel/detours.h"
 #include "channel/roster.h"
 #include "device/memory.h"
 #include "flow/flow.h"
 
+/* What earlier attempts at this channel have ruled out. */
+typedef struct mgi_caution {
+    bool is_cramped;      /* Some rank's budget has no room for relays and bounces. */
+    char why_staged[200]; /* Empty unless NIC-direct has failed here. */
+} mgi_caution_t;
+
 typedef struct mgi_blueprint {
+    mgi_pool_t pool;
     const mgi_roster_t *roster;
-    mgi_role_t *roles;   /* By endpoint. */
-    uint8_t *transports; /* An mgi_transport_t for each source, then destination. */
+    mgi_channel_options_t options; /* With the settings' `paths` and `scheduler`. */
+    mgi_role_t *roles;             /* By endpoint. */
+    uint8_t
+        *transports; /* For each source, then destination; MGI_TRANSPORT_COUNT if no rows go so. */
     uint32_t source_count;
     bool has_gpu;      /* In any rank. */
     mgi_shape_t shape; /* Without the fields of a transfer. */
     uint32_t streams;
+    uint32_t most_rails; /* Between any two ranks. */
+    uint64_t slowdown;   /* Of emulated links; 0 if they are not. */
 
-    /* Of this rank's members. */
-    int first_member; /* -1 if it has none. */
-    int any_gpu;      /* MGI_CPU if none has one. */
+    /* Of this host, by source and then destination. */
+    MGI_LIST(mgi_detour_t) detours;
+
+    /* Of this rank. */
+    int first_home; /* -1 if it has none. */
+    int any_gpu;    /* MGI_CPU if no home has one. */
     bool has_host_signals, has_staged_links, stages_from_gpu;
-    mgi_allocator_t allocator;
+    MGI_LIST(mgi_flow_partner_t) partners;
+    mgi_rails_t tunnels; /* That it passes on. */
+    uint32_t staging_buffers;
+    int direct_gpu;         /* Whose rings its NICs use; or MGI_CPU. */
+    const char *why_staged; /* Why there is none. */
     mgi_channel_size_t size;
 } mgi_blueprint_t;
 
-/* Checks the options, chooses transports, and fits the rings. Free it even on failure. */
+/*
+ * Checks the options, chooses transports and rails, and fits the rings, all with no plan. Free it
+ * even on failure.
+ */
 mgi_status_t mgi_blueprint_draw(mgi_blueprint_t *blueprint, const mgi_roster_t *roster,
-                                const mgi_channel_options_t *given);
+                                const mgi_channel_options_t *given, const mgi_caution_t *caution);
 void mgi_blueprint_free(mgi_blueprint_t *blueprint);
 
-/* Its last step: sizes the rings so that this rank's endpoints keep to the budget. */
-mgi_status_t mgi_blueprint_fit(mgi_blueprint_t *blueprint, const mgi_channel_options_t *options);
+/* Gives the transport that rows would take from one endpoint straight to another. */
+mgi_status_t mgi_blueprint_choose(const mgi_blueprint_t *blueprint, int source, int destination,
+                                  mgi_transport_t *transport);
+
+/* Notes that they will. */
+mgi_status_t mgi_blueprint_join(mgi_blueprint_t *blueprint, int source, int destination);
+
+/* Call it after adding paths. It then sizes the rings so that this rank keeps to the budget. */
+mgi_status_t mgi_blueprint_survey(mgi_blueprint_t *blueprint);
+mgi_status_t mgi_blueprint_fit(mgi_blueprint_t *blueprint);
 
 /* Call it after changing the shape. */
 void mgi_blueprint_measure(mgi_blueprint_t *blueprint);
@@ -41,16 +71,43 @@ static inline uint32_t mgi_outlet_cells(const mgi_shape_t *shape)
     return shape->cell_count < 4 ? shape->cell_count : 4;
 }
 
-/* The endpoints of a rank that are in the channel. */
-#define MGI_EACH_OF_RANK(endpoint, blueprint, rank)                                                \
+#define MGI_EACH_ENDPOINT(endpoint, blueprint, rank)                                               \
     for (int(endpoint) = (blueprint)->roster->directory.ranks[rank].first_endpoint;                \
          (endpoint) < (blueprint)->roster->size &&                                                 \
          (blueprint)->roster->directory.rank_of[endpoint] == (rank);                               \
-         (endpoint)++)                                                                             \
+         (endpoint)++)
+
+/* The endpoints of a rank that are sources or destinations. */
+#define MGI_EACH_OF_RANK(endpoint, blueprint, rank)                                                \
+    MGI_EACH_ENDPOINT (endpoint, blueprint, rank)                                                  \
         if (mgi_blueprint_has(blueprint, endpoint))
 
 #define MGI_EACH_OWN(endpoint, blueprint)                                                          \
     MGI_EACH_OF_RANK (endpoint, blueprint, (blueprint)->roster->directory.rank)
+
+/* Those, and the relays: all that have memory. */
+#define MGI_EACH_HOME(endpoint, blueprint, rank)                                                   \
+    MGI_EACH_ENDPOINT (endpoint, blueprint, rank)                                                  \
+        if (mgi_blueprint_has(blueprint, endpoint) || (blueprint)->roles[endpoint].is_relay)
+
+#define MGI_EACH_OWN_HOME(endpoint, blueprint)                                                     \
+    MGI_EACH_HOME (endpoint, blueprint, (blueprint)->roster->directory.rank)
+
+#define MGI_EACH_DETOUR(detour, blueprint)                                                         \
+    for (mgi_detour_t * (detour) = (blueprint)->detours.items;                                     \
+         (detour) && (detour) < (blueprint)->detours.items + (blueprint)->detours.count;           \
+         (detour)++)
+
+static inline bool mgi_blueprint_has_flow(const mgi_blueprint_t *blueprint)
+{
+    return blueprint->has_staged_links || blueprint->tunnels.count;
+}
+
+static inline uint64_t mgi_blueprint_staging(const mgi_blueprint_t *blueprint)
+{
+    return blueprint->streams *
+           mgi_staging_bytes(blueprint->staging_buffers, blueprint->tunnels.count);
+}
 
 static inline bool mgi_blueprint_has(const mgi_blueprint_t *blueprint, int endpoint)
 {
@@ -76,7 +133,7 @@ static inline mgi_transport_t mgi_blueprint_transport(const mgi_blueprint_t *blu
     return blueprint->transports[mgi_blueprint_pair(blueprint, source, destination)];
 }
 
-/* A mask of the transports on the links between this rank and another. */
+/* A mask of the transports on which rows go between this rank and another. */
 uint32_t mgi_blueprint_transports_to(const mgi_blueprint_t *blueprint, int rank);
 
 #endif

@@ -9,15 +9,22 @@
 #define CPU_SLOT_BYTES 262144U
 #define GPU_SLOT_COUNT 3U
 #define CPU_SLOT_COUNT 8U
+#define RAIL_SLOT_BYTES 65536U
+#define LANES_EACH_RAIL 4U
+#define PACED_SLOT_BYTES 16384U
+#define PACED_SLOT_COUNT 32U
 #define MOST_CELLS 32U
 #define MOST_AUTO_STREAMS 8U
 #define MOST_SOCKETS 256U
 
-/* Enough for the member with the largest share of a GPU to fill it. Processes take turns on one. */
+/*
+ * Enough for the member with the largest share of a GPU to fill it; processes take turns on one. A
+ * batch on a slow rail holds up its ring, so rails need many.
+ */
 static uint32_t default_lanes(const mgi_blueprint_t *blueprint)
 {
     const mgi_roster_t *roster = blueprint->roster;
-    uint32_t lanes = 1;
+    uint32_t lanes = blueprint->most_rails > 1 ? LANES_EACH_RAIL * blueprint->most_rails : 1;
     for (int endpoint = 0; endpoint < roster->size; endpoint++) {
         uint32_t sharing = 0;
         if (!mgi_blueprint_has(blueprint, endpoint) || roster->devices[endpoint] == MGI_CPU)
@@ -47,7 +54,10 @@ static uint32_t default_streams(const mgi_directory_t *directory)
 /* A CPU thread gains from large batches, as long as those it is filling stay in its L2 cache. */
 static uint32_t default_slot_bytes(const mgi_blueprint_t *blueprint)
 {
-    uint32_t bytes = blueprint->has_gpu ? GPU_SLOT_BYTES : CPU_SLOT_BYTES;
+    uint32_t bytes = blueprint->has_gpu          ? GPU_SLOT_BYTES
+                     : blueprint->slowdown       ? PACED_SLOT_BYTES
+                     : blueprint->most_rails > 1 ? RAIL_SLOT_BYTES
+                                                 : CPU_SLOT_BYTES;
     while (bytes > GPU_SLOT_BYTES &&
            bytes * blueprint->shape.destination_count > 2 * CPU_SLOT_BYTES)
         bytes /= 2;
@@ -68,7 +78,7 @@ void mgi_blueprint_measure(mgi_blueprint_t *blueprint)
     size->slot_count = shape->slot_count;
     size->endpoint_bytes = 0;
     size->total_bytes = 0;
-    MGI_EACH_OWN (endpoint, blueprint) {
+    MGI_EACH_OWN_HOME (endpoint, blueprint) {
         mgi_home_t home = {0};
         mgi_home_lay_out(&home, blueprint, endpoint);
         const uint64_t bytes = home.arenas[0].bytes + home.arenas[1].bytes;
@@ -84,9 +94,11 @@ static bool shrink(mgi_blueprint_t *blueprint, const mgi_shape_t *floor, uint64_
     const bool is_at_floor = shape->slot_bytes <= floor->slot_bytes &&
                              shape->slot_count <= floor->slot_count &&
                              shape->lanes <= floor->lanes && shape->cell_count <= floor->cell_count;
-    const uint64_t staging = blueprint->streams * mgi_staging_bytes(blueprint->stages_from_gpu);
-    if (blueprint->streams > 1 && (staging > budget / 4 || is_at_floor))
+    const bool stages_too_much = mgi_blueprint_staging(blueprint) > budget / 4 || is_at_floor;
+    if (stages_too_much && blueprint->streams > 1)
         blueprint->streams--;
+    else if (stages_too_much && blueprint->staging_buffers > MGI_FEWEST_STAGING_BUFFERS)
+        blueprint->staging_buffers--;
     else if (shape->slot_bytes > floor->slot_bytes)
         shape->slot_bytes /= 2;
     else if (shape->slot_count > floor->slot_count && shape->slot_count > GPU_SLOT_COUNT)
@@ -107,8 +119,10 @@ static uint32_t given_or(uint64_t given, uint32_t otherwise)
     return given ? (uint32_t)given : otherwise;
 }
 
-mgi_status_t mgi_blueprint_fit(mgi_blueprint_t *blueprint, const mgi_channel_options_t *options)
+mgi_status_t mgi_blueprint_fit(mgi_blueprint_t *blueprint)
 {
+    const mgi_channel_options_t *options = &blueprint->options;
+    const bool copies = blueprint->stages_from_gpu && blueprint->direct_gpu == MGI_CPU;
     const mgi_settings_t *settings = &blueprint->roster->settings;
     uint64_t budget, lanes, slot_bytes, slot_count;
     if (mgi_setting_choose(settings, MGI_SETTING_BUDGET_BYTES, "budget_bytes",
@@ -128,6 +142,7 @@ mgi_status_t mgi_blueprint_fit(mgi_blueprint_t *blueprint, const mgi_channel_opt
     shape->slot_count = given_or(slot_count, 2);
     shape->cell_count = 1;
     blueprint->streams = 1;
+    blueprint->staging_buffers = copies ? MGI_FEWEST_STAGING_BUFFERS : 0;
     mgi_blueprint_measure(blueprint);
     const mgi_shape_t floor = *shape;
     blueprint->size.lowest_budget_bytes = blueprint->size.endpoint_bytes;
@@ -141,9 +156,14 @@ mgi_status_t mgi_blueprint_fit(mgi_blueprint_t *blueprint, const mgi_channel_opt
 
     blueprint->streams = given_or(settings->values[MGI_SETTING_STREAMS],
                                   default_streams(&blueprint->roster->directory));
+    while (copies && blueprint->staging_buffers < blueprint->most_rails + 2 &&
+           blueprint->staging_buffers < MGI_MOST_STAGING_BUFFERS)
+        blueprint->staging_buffers++;
     shape->lanes = given_or(lanes, default_lanes(blueprint));
     shape->slot_bytes = given_or(slot_bytes, default_slot_bytes(blueprint));
-    shape->slot_count = given_or(slot_count, blueprint->has_gpu ? GPU_SLOT_COUNT : CPU_SLOT_COUNT);
+    shape->slot_count = given_or(slot_count, blueprint->has_gpu    ? GPU_SLOT_COUNT
+                                             : blueprint->slowdown ? PACED_SLOT_COUNT
+                                                                   : CPU_SLOT_COUNT);
     /* The pool gets up to a quarter of the budget, and no more than its senders can use. */
     while (shape->cell_count < MOST_CELLS && shape->cell_count <= budget / 8 / MGI_CELL_BYTES &&
            shape->cell_count <= blueprint->source_count * shape->lanes)

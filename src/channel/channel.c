@@ -2,8 +2,11 @@
 
 #include "base/thread.h"
 #include "channel/meeting.h"
+#include "channel/paths.h"
 #include "channel/port.h"
+#include "channel/proposals.h"
 #include "channel/remotes.h"
+#include "channel/steward.h"
 #include "channel/watchdog.h"
 
 #include <stdlib.h>
@@ -36,7 +39,7 @@ static mgi_status_t equip(mgi_member_t *member)
     return status;
 }
 
-mgi_status_t mgi_channel_add_members(mgi_channel_t *channel)
+mgi_status_t mgi_channel_add_members(mgi_channel_t *channel, const mgi_routes_t *routes)
 {
     const mgi_blueprint_t *blueprint = &channel->blueprint;
     const mgi_roster_t *roster = blueprint->roster;
@@ -57,7 +60,14 @@ mgi_status_t mgi_channel_add_members(mgi_channel_t *channel)
     channel->transfer.shape = blueprint->shape;
     channel->transfer.shape.abort =
         channel->member_count ? channel->members[0].home->abort : &channel->own_abort;
-    return MGI_OK;
+    return mgi_paths_create(channel, routes);
+}
+
+mgi_status_t mgi_channel_complete(mgi_channel_t *channel, const mgi_routes_t *routes)
+{
+    MGI_TRY(mgi_homes_initialise(channel->homes, &channel->blueprint));
+    MGI_TRY(mgi_paths_start(channel));
+    return mgi_steward_create(channel, routes);
 }
 
 static void free_member(mgi_member_t *member)
@@ -78,7 +88,13 @@ static void free_channel(mgi_channel_t *channel)
 {
     for (int i = 0; i < channel->member_count; i++)
         free_member(&channel->members[i]);
+    mgi_remotes_outlast(channel);
+    mgi_steward_destroy(channel);
     mgi_remotes_close(channel);
+    mgi_paths_destroy(channel);
+    const mgi_registrar_t *registrar = &channel->blueprint.roster->registrar;
+    if (channel->number && registrar->forget)
+        registrar->forget(registrar->context, channel->number);
     mgi_homes_free(channel->homes, channel->blueprint.roster, true);
     free(channel->homes);
     free(channel->members);
@@ -89,15 +105,52 @@ static void free_channel(mgi_channel_t *channel)
     free(channel);
 }
 
-static mgi_status_t build_alone(mgi_channel_t *channel)
+/* MGI_AGAIN if the plan's paths do not fit the budget. */
+static mgi_status_t plan_alone(mgi_blueprint_t *blueprint, mgi_routes_t *routes,
+                               mgi_caution_t *caution)
 {
-    MGI_TRY(mgi_channel_add_members(channel));
-    return mgi_homes_initialise(channel->homes, &channel->blueprint);
+    const uint64_t lowest_budget = blueprint->size.lowest_budget_bytes;
+    mgi_proposals_t proposals = {0};
+    MGI_TRY(mgi_routes_take_given(routes, blueprint));
+    MGI_TRY(mgi_routes_ask(routes, blueprint, 0));
+    if (!caution->is_cramped)
+        MGI_TRY(mgi_propose(blueprint, routes, &proposals));
+    const mgi_status_t status = mgi_adopt(blueprint, &proposals);
+    blueprint->size.lowest_budget_bytes = lowest_budget;
+    caution->is_cramped = status == MGI_AGAIN;
+    return status;
+}
+
+static mgi_status_t build_alone(mgi_channel_t *channel, mgi_routes_t *routes,
+                                mgi_caution_t *caution)
+{
+    MGI_TRY(plan_alone(&channel->blueprint, routes, caution));
+    MGI_TRY(mgi_channel_add_members(channel, routes));
+    return mgi_channel_complete(channel, routes);
+}
+
+mgi_status_t mgi_channel_size(const mgi_roster_t *roster, const mgi_channel_options_t *options,
+                              mgi_channel_size_t *size)
+{
+    mgi_caution_t caution = {0};
+    mgi_status_t status = MGI_AGAIN;
+    while (status == MGI_AGAIN) {
+        mgi_blueprint_t blueprint;
+        mgi_routes_t routes = {0};
+        status = mgi_blueprint_draw(&blueprint, roster, options, &caution);
+        if (status == MGI_OK && !roster->peers)
+            status = plan_alone(&blueprint, &routes, &caution);
+        *size = blueprint.size;
+        mgi_routes_release(&routes);
+        mgi_blueprint_free(&blueprint);
+    }
+    return status;
 }
 
 mgi_status_t mgi_channel_open(mgi_roster_t *roster, mgi_watchdog_t *watchdog,
                               const mgi_channel_options_t *options, mgi_channel_t **out)
 {
+    mgi_caution_t caution = {0};
     mgi_status_t status = MGI_AGAIN;
     mgi_text_t refusal;
     mgi_text_clear(&refusal);
@@ -110,11 +163,15 @@ mgi_status_t mgi_channel_open(mgi_roster_t *roster, mgi_watchdog_t *watchdog,
         mgi_cond_init(&channel->work);
         channel->transfer.channel = channel;
         channel->watchdog = watchdog;
-        status = mgi_blueprint_draw(&channel->blueprint, roster, options);
-        if (roster->peers)
-            status = mgi_meet(channel, roster, status);
-        else if (status == MGI_OK)
-            status = build_alone(channel);
+        mgi_routes_t routes = {0};
+        status = mgi_blueprint_draw(&channel->blueprint, roster, options, &caution);
+        if (roster->peers) {
+            status = mgi_meet(channel, roster, &routes, &caution, status);
+        } else if (status == MGI_OK) {
+            channel->number = ++roster->last_channel;
+            status = build_alone(channel, &routes, &caution);
+        }
+        mgi_routes_release(&routes);
         if (status == MGI_OK) {
             mgi_watchdog_add(watchdog, channel);
             *out = channel;

@@ -1,8 +1,8 @@
 /*
  * A channel, its members and its one transfer.
  *
- * Locks are taken in the order watchdog or peers' listeners, then channel. No CUDA call is made
- * under any of them. Members are this rank's endpoints.
+ * Locks are taken in the order watchdog or peers' listeners, then channel, then steward. No CUDA
+ * call is made under any of them. Members are this rank's endpoints.
  */
 #ifndef MGI_CHANNEL_CHANNEL_H
 #define MGI_CHANNEL_CHANNEL_H
@@ -31,6 +31,8 @@ typedef struct mgi_gpu_grid {
     mgi_kernel_t kernel;
     mgi_worker_map_t map;
     uint32_t shared_bytes;
+    const mgi_relaying_t *relaying; /* If its last blocks relay for the GPU; or NULL. */
+    uint32_t relay_blocks;
     uint32_t part_count;
     struct mgi_member *parts[MGI_MAX_ENDPOINTS_PER_GPU];
     void *event;
@@ -44,8 +46,8 @@ typedef struct mgi_member {
 
     /* Under the channel's lock, unless the member is joining. */
     mgi_phase_t phase;
-    uint32_t workers;
-    uint64_t *waited_before; /* By worker: its waited_ns when anything last moved. */
+    _Atomic uint32_t workers; /* The scheduler reads it with no lock. */
+    uint64_t *waited_before;  /* By worker: its waited_ns when anything last moved. */
 
     mgi_gpu_grid_t *grid; /* GPU endpoints. Has parts only while the member leads a launch. */
 
@@ -62,10 +64,12 @@ struct mgi_transfer {
     uint64_t started_at;
     uint64_t timeout_ms;
     uint64_t stall_ms;
+    uint64_t range; /* NVTX's. */
 
     /* Under the channel's lock. */
     bool exists;
     bool settled; /* No endpoint runs, or ever will: `result` is final. */
+    bool needs_relays;
     mgi_status_t result;
     uint64_t failed_at;
     uint64_t moves_seen;
@@ -74,7 +78,10 @@ struct mgi_transfer {
 
 struct mgi_channel {
     mgi_blueprint_t blueprint;
+    uint32_t number;   /* 0 until the group knows of it. */
     mgi_home_t *homes; /* By endpoint. */
+    struct mgi_paths *paths;
+    struct mgi_steward *steward; /* NULL if it would have nothing to do. */
     mgi_member_t *members;
     int member_count;
     mgi_watchdog_t *watchdog;
@@ -93,8 +100,12 @@ struct mgi_channel {
 mgi_status_t mgi_channel_open(mgi_roster_t *roster, mgi_watchdog_t *watchdog,
                               const mgi_channel_options_t *options, mgi_channel_t **out);
 
-/* Gives the members their memory. */
-mgi_status_t mgi_channel_add_members(mgi_channel_t *channel);
+mgi_status_t mgi_channel_size(const mgi_roster_t *roster, const mgi_channel_options_t *options,
+                              mgi_channel_size_t *size);
+
+/* Its two last steps, between which other ranks' memory is mapped. */
+mgi_status_t mgi_channel_add_members(mgi_channel_t *channel, const mgi_routes_t *routes);
+mgi_status_t mgi_channel_complete(mgi_channel_t *channel, const mgi_routes_t *routes);
 
 /* Fails, with the last error set, if `endpoint` is not in the channel. */
 mgi_status_t mgi_channel_member(const mgi_channel_t *channel, int endpoint, mgi_member_t **member);

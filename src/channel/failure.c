@@ -1,6 +1,7 @@
 #include "channel/failure.h"
 
 #include "base/thread.h"
+#include "channel/relays.h"
 #include "channel/remotes.h"
 
 #include <mgi/detail/pulse.h>
@@ -20,6 +21,7 @@ static void stop(mgi_transfer_t *transfer, mgi_status_t status)
     mgi_signal_set(transfer->shape.abort, transfer->shape.transfer);
     pthread_cond_broadcast(&transfer->channel->changed);
     mgi_remotes_spread_failure(transfer);
+    mgi_relays_release(transfer);
 }
 
 static mgi_status_t describe_fault(mgi_text_t *text, const mgi_member_t *member, mgi_fault_t fault,
@@ -126,6 +128,18 @@ bool mgi_member_activity(const mgi_member_t *member, uint32_t worker, mgi_activi
     *activity = (mgi_activity_t)(stamp & 0xff);
     *peer = (int)((uint32_t)stamp >> 8);
     return mgi_stamp_is_of(stamp, member->channel->transfer.shape.transfer);
+}
+
+bool mgi_member_has_left(const mgi_member_t *member)
+{
+    bool has_left = member->workers;
+    for (uint32_t worker = 0; has_left && worker < member->workers; worker++) {
+        mgi_activity_t activity;
+        int peer;
+        has_left =
+            mgi_member_activity(member, worker, &activity, &peer) && activity == MGI_ACTIVITY_LEFT;
+    }
+    return has_left;
 }
 
 /* One worker speaks for the endpoint: one that works or has not started, else one that waits. */

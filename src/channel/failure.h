@@ -21,6 +21,9 @@ void mgi_describe_members(mgi_text_t *text, const mgi_channel_t *channel);
 /* Gives the transfer's result so far, and makes its cause this thread's last error. */
 mgi_status_t mgi_transfer_result(const mgi_transfer_t *transfer);
 
+/* Whether it has workers, and all have closed their ports. */
+bool mgi_member_has_left(const mgi_member_t *member);
+
 /* What a worker last reported in this transfer. Returns false if it has not started. */
 bool mgi_member_activity(const mgi_member_t *member, uint32_t worker, mgi_activity_t *activity,
                          int *peer);

@@ -1,5 +1,7 @@
 #include "channel/grid_size.h"
 
+#include "channel/relays.h"
+
 #include <inttypes.h>
 
 /* 0: as many as are free. */
@@ -10,28 +12,47 @@ static uint64_t sms_asked(const mgi_gpu_grid_t *grid, const mgi_member_t *member
                                                         : grid->launch.sms;
 }
 
-static uint32_t count_open_ended(const mgi_grid_set_t *set, int gpu)
+/* What the grids of one GPU want. */
+typedef struct wants {
+    uint32_t open_ended; /* Endpoints that asked for no number of SMs. */
+    uint64_t sms, relay_sms;
+} wants_t;
+
+static wants_t find_wants(const mgi_grid_set_t *set, int gpu)
 {
-    uint32_t count = 0;
+    wants_t wants = {0};
     for (size_t i = 0; i < set->count; i++) {
         const mgi_gpu_grid_t *grid = set->grids[i];
-        for (uint32_t part = 0; grid->claim.gpu == gpu && part < grid->part_count; part++)
-            count += sms_asked(grid, grid->parts[part]) == 0;
+        for (uint32_t part = 0; grid->claim.gpu == gpu && part < grid->part_count; part++) {
+            wants.open_ended += sms_asked(grid, grid->parts[part]) == 0;
+            wants.sms += sms_asked(grid, grid->parts[part]);
+            if (grid->relaying)
+                wants.relay_sms = mgi_relay_sms(grid->parts[part]->channel->blueprint.roster, gpu);
+        }
     }
-    return count;
+    return wants;
 }
 
-/* Shares out blocks, `free_sms` among those that asked for none. Returns the smallest part. */
+/*
+ * Shares out blocks, `free_sms` among those that asked for none. Returns the smallest part. Relays
+ * come first: endpoints that asked for the whole GPU make room for them.
+ */
 static uint32_t share_blocks(mgi_grid_set_t *set, mgi_gpu_grid_t *grid, uint32_t lanes,
                              uint32_t free_sms)
 {
     const uint64_t per_sm = grid->claim.footprint.per_sm;
-    const uint32_t open_ended = count_open_ended(set, grid->claim.gpu);
+    const wants_t wants = find_wants(set, grid->claim.gpu);
+    const uint64_t room = grid->claim.gpu_sms - wants.relay_sms;
+    const uint64_t spare = free_sms > wants.relay_sms ? free_sms - wants.relay_sms : 0;
     uint32_t fewest = UINT32_MAX;
-    grid->claim.blocks = 0;
+    grid->claim.blocks = grid->relay_blocks =
+        grid->relaying ? (uint32_t)(wants.relay_sms * per_sm) : 0;
     for (uint32_t part = 0; part < grid->part_count; part++) {
         const uint64_t sms = sms_asked(grid, grid->parts[part]);
-        uint64_t blocks = sms ? sms * per_sm : free_sms * per_sm / (open_ended ? open_ended : 1);
+        uint64_t blocks =
+            sms ? sms * per_sm : spare * per_sm / (wants.open_ended ? wants.open_ended : 1);
+        if (sms && wants.sms > room && wants.sms <= grid->claim.gpu_sms)
+            blocks = blocks * room / wants.sms;
         blocks = blocks > lanes ? lanes : blocks;
         blocks = blocks < 1 ? 1 : blocks;
         set->blocks[grid->parts[part]->endpoint] = (uint32_t)blocks;
@@ -112,7 +133,7 @@ mgi_status_t mgi_grid_set_admit(mgi_grid_set_t *set, const mgi_transfer_t *trans
     for (size_t i = 0; i < set->count; i++) {
         claims[i] = &set->grids[i]->claim;
         most_sms = claims[i]->gpu_sms > most_sms ? claims[i]->gpu_sms : most_sms;
-        can_shrink |= count_open_ended(set, claims[i]->gpu) > 0;
+        can_shrink |= find_wants(set, claims[i]->gpu).open_ended > 0;
         if (check_asked(set->grids[i]) != MGI_OK)
             return MGI_ERR_REFUSED;
     }

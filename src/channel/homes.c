@@ -19,7 +19,8 @@ static mgi_status_t allocate(mgi_home_t *home, const mgi_blueprint_t *blueprint,
                                                     : MGI_MEMORY_PINNED,
             .gpu = device == MGI_CPU ? blueprint->any_gpu : device,
             .ops = blueprint->roster->gpu,
-            .allocator = blueprint->allocator,
+            .allocator = {blueprint->options.allocate, blueprint->options.release,
+                          blueprint->options.allocator_context},
             .origin =
                 i == MGI_ARENA_HOST && home->is_shared ? MGI_ORIGIN_SHARED : MGI_ORIGIN_PRIVATE,
         };
@@ -39,7 +40,7 @@ void mgi_home_link(mgi_home_t *own, int peer, mgi_link_t from_own, mgi_link_t to
 
 mgi_status_t mgi_homes_allocate(mgi_home_t *homes, const mgi_blueprint_t *blueprint)
 {
-    MGI_EACH_OWN (endpoint, blueprint)
+    MGI_EACH_OWN_HOME (endpoint, blueprint)
         MGI_TRY_AT(allocate(&homes[endpoint], blueprint, endpoint), "endpoint %d", endpoint);
     MGI_EACH_OWN (endpoint, blueprint) {
         MGI_EACH_OWN (peer, blueprint)
@@ -49,26 +50,66 @@ mgi_status_t mgi_homes_allocate(mgi_home_t *homes, const mgi_blueprint_t *bluepr
     return MGI_OK;
 }
 
+static mgi_link_t direct_link(mgi_link_t link, int peer)
+{
+    link.ends = link.heads;
+    link.peer = peer;
+    return link;
+}
+
+static void write_links_out(mgi_link_t *links, const mgi_home_t *home,
+                            const mgi_blueprint_t *blueprint)
+{
+    uint32_t count = blueprint->shape.group_size;
+    for (int peer = 0; peer < blueprint->roster->size; peer++) {
+        links[peer] = direct_link(home->links_out[peer], peer);
+        if (links[peer].heads)
+            links[peer].heads += mgi_gate_offset(blueprint);
+    }
+    MGI_EACH_DETOUR (detour, blueprint) {
+        if (detour->sketch.source != home->view.endpoint)
+            continue;
+        mgi_link_t *direct = &links[detour->sketch.destination];
+        if (direct->detour_count++ == 0)
+            direct->first_detour = count;
+        links[count++] =
+            (mgi_link_t){detour->stops[0].heads + mgi_gate_offset(blueprint), detour->ends,
+                         detour->stops[0].slots, detour->credits, .peer = direct->peer};
+    }
+}
+
+static uint16_t write_links_in(mgi_link_t *links, const mgi_home_t *home,
+                               const mgi_blueprint_t *blueprint)
+{
+    uint16_t count = 0;
+    for (int peer = 0; peer < blueprint->roster->size; peer++) {
+        if (home->links_in[peer].heads)
+            links[count++] = direct_link(home->links_in[peer], peer);
+    }
+    MGI_EACH_DETOUR (detour, blueprint) {
+        const mgi_stop_t *last = &detour->stops[detour->stop_count - 1];
+        if (detour->sketch.destination == home->view.endpoint)
+            links[count++] = (mgi_link_t){last->heads, detour->ends, last->slots, detour->credits,
+                                          .peer = detour->sketch.source};
+    }
+    if (home->inlet.heads)
+        links[count++] = direct_link(home->inlet, MGI_ANY_SOURCE);
+    return count;
+}
+
 static void write_view(mgi_view_t *view, const mgi_home_t *home, const mgi_blueprint_t *blueprint)
 {
-    const int size = blueprint->roster->size;
     mgi_link_t *out = (mgi_link_t *)(view + 1);
-    mgi_link_t *in = out + size;
+    mgi_link_t *in = out + blueprint->shape.outbound_count;
     int32_t *destination = (int32_t *)(in + blueprint->shape.inbound_count);
 
     *view = home->view;
-    for (int peer = 0; peer < size; peer++) {
-        out[peer] = home->links_out[peer];
-        out[peer].peer = peer;
-        if (home->links_in[peer].heads) {
-            *in = home->links_in[peer];
-            in++->peer = peer;
-        }
+    write_links_out(out, home, blueprint);
+    view->inbound_count = write_links_in(in, home, blueprint);
+    for (int peer = 0; peer < blueprint->roster->size; peer++) {
         if (blueprint->roles[peer].is_destination)
             *destination++ = peer;
     }
-    if (home->inlet.heads)
-        *in = home->inlet;
 }
 
 /* Clears by copying: a memset is a kernel, and would wait for another transfer's SMs. */
@@ -84,6 +125,10 @@ static mgi_status_t initialise(const mgi_home_t *home, const mgi_blueprint_t *bl
             return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory to prepare a channel");
         if ((char *)home->view_address == arena->region->base)
             write_view(image, home, blueprint);
+        if (i == MGI_ARENA_GPU && home->relaying.count)
+            mgi_list_relays(blueprint, arena->region->gpu,
+                            (mgi_relay_t *)((char *)image + ((const char *)home->relaying.relays -
+                                                             arena->region->base)));
         status = mgi_region_write(arena->region, image, arena->control_bytes);
         free(image);
     }
@@ -92,7 +137,7 @@ static mgi_status_t initialise(const mgi_home_t *home, const mgi_blueprint_t *bl
 
 mgi_status_t mgi_homes_initialise(const mgi_home_t *homes, const mgi_blueprint_t *blueprint)
 {
-    MGI_EACH_OWN (endpoint, blueprint)
+    MGI_EACH_OWN_HOME (endpoint, blueprint)
         MGI_TRY(initialise(&homes[endpoint], blueprint));
     return MGI_OK;
 }

@@ -47,6 +47,14 @@ static mgi_status_t read_launch(const mgi_launch_t *given, mgi_launch_t *launch)
     return MGI_OK;
 }
 
+static size_t grids_on(const mgi_grid_set_t *set, int gpu)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < set->count; i++)
+        count += set->grids[i]->claim.gpu == gpu;
+    return count;
+}
+
 static void *stream_of(const mgi_launch_t *launch, const mgi_member_t *member)
 {
     return launch->endpoint_streams ? launch->endpoint_streams[member->endpoint] : launch->stream;
@@ -70,6 +78,10 @@ static mgi_status_t enlist(call_t *call, const mgi_launch_t *launch, size_t firs
         index++;
     if (index == set->count) {
         mgi_gpu_grid_t *led = member->grid;
+        const mgi_channel_t *channel = member->channel;
+        const mgi_relaying_t *relaying =
+            &channel->homes[mgi_relay_home(&channel->blueprint, member->device)].relaying;
+        led->relaying = relaying->count && grids_on(set, member->device) == 0 ? relaying : NULL;
         led->launch = *launch;
         led->claim = (mgi_claim_t){.transfer = call->transfer,
                                    .gpu = member->device,
@@ -105,14 +117,6 @@ static mgi_status_t enlist_launch(call_t *call, const mgi_launch_t *given)
             status = enlist(call, &launch, first_grid, member);
     }
     return status;
-}
-
-static size_t grids_on(const mgi_grid_set_t *set, int gpu)
-{
-    size_t count = 0;
-    for (size_t i = 0; i < set->count; i++)
-        count += set->grids[i]->claim.gpu == gpu;
-    return count;
 }
 
 /* Under the lock. The members that it takes are the call's own until it gives them back. */
@@ -209,6 +213,10 @@ static mgi_status_t start_grid(const call_t *call, const mgi_gpu_grid_t *grid)
         argument.views[part] = grid->parts[part]->home->view_address;
         argument.block_ends[part] = blocks;
     }
+    if (grid->relaying)
+        argument.relaying = *grid->relaying;
+    argument.relaying.first_block = blocks;
+    blocks += grid->relay_blocks;
     void *arguments[MOST_ARGUMENTS + 1] = {&argument};
     for (size_t i = 0; i < grid->launch.argument_count; i++)
         arguments[i + 1] = grid->launch.arguments[i];
@@ -295,7 +303,10 @@ mgi_status_t mgi_launch_gpu(mgi_transfer_t *transfer, const mgi_launch_t *launch
     call.transfer = transfer;
     call.gpu = transfer->channel->blueprint.roster->gpu;
     call.set.count = 0;
-    if (transfer->channel->blueprint.any_gpu == MGI_CPU)
+    bool has_gpu_member = false;
+    MGI_EACH_MEMBER (member, transfer->channel)
+        has_gpu_member |= member->device != MGI_CPU;
+    if (!has_gpu_member)
         status =
             mgi_fail(MGI_ERR_INVALID, "the channel has no GPU endpoint; use mgi_launch_cpu, or "
                                       "make the group with MGI_DEVICE_CUDA");

@@ -1,7 +1,9 @@
-/* Three steps, each ended by a vote: agreeing on the rings, dialling, and connecting. */
+/* Steps that each end in a vote: agreeing on the options, planning, dialling, and connecting. */
 #include "channel/meeting.h"
 
 #include "base/thread.h"
+#include "channel/network.h"
+#include "channel/proposals.h"
 #include "channel/remotes.h"
 
 #include <mgi/hash.h>
@@ -17,7 +19,10 @@ enum { LANES, SLOT_BYTES, SLOT_COUNT, CELL_COUNT, STREAMS, SIZE_COUNT };
 typedef struct vote {
     int32_t status; /* MGI_AGAIN with refusals. */
     uint32_t last_channel;
-    uint64_t roles;
+    uint64_t roles, paths; /* Digests. */
+    uint32_t most_rails;
+    uint32_t sketches, tunnels; /* How many it proposes. */
+    uint32_t is_cramped;
     uint32_t sizes[SIZE_COUNT];
     char why[500];
 } vote_t;
@@ -34,9 +39,12 @@ typedef struct meeting {
     vote_t *own;
     char *votes;
 
-    mgi_routes_t routes;
-    uint32_t *transports;            /* By rank: a mask of those that link it with this one. */
-    int (*sockets)[MGI_MAX_STREAMS]; /* By rank. */
+    mgi_routes_t *routes;
+    mgi_caution_t *caution;
+
+    /* By rank. */
+    bool *is_mapped;
+    int *sockets;
 } meeting_t;
 
 static vote_t *vote_of(const meeting_t *self, int rank)
@@ -77,6 +85,7 @@ static mgi_status_t vote(meeting_t *self, mgi_status_t status)
     for (int rank = 0; rank < count; rank++) {
         const uint8_t *refusals = (const uint8_t *)(vote_of(self, rank) + 1);
         worst = gravity(vote_of(self, rank)) > gravity(vote_of(self, worst)) ? rank : worst;
+        self->caution->is_cramped |= vote_of(self, rank)->is_cramped != 0;
         for (int other = 0; other < count; other++) {
             if (refusals[other]) {
                 self->roster->refusals[rank * count + other] |= refusals[other];
@@ -95,65 +104,117 @@ static mgi_status_t vote(meeting_t *self, mgi_status_t status)
     return status;
 }
 
-/* Each rank has fitted the rings to its own budget, so the least of each size fits all. */
-static mgi_status_t agree(meeting_t *self, mgi_status_t drawn)
+static mgi_status_t agree(meeting_t *self, mgi_status_t status)
 {
     mgi_blueprint_t *blueprint = self->blueprint;
-    mgi_shape_t *shape = &blueprint->shape;
-    uint32_t *const sizes[SIZE_COUNT] = {&shape->lanes, &shape->slot_bytes, &shape->slot_count,
-                                         &shape->cell_count, &blueprint->streams};
     self->own->last_channel = self->roster->last_channel;
-    if (drawn == MGI_OK)
+    self->own->most_rails = blueprint->most_rails;
+    if (status == MGI_OK)
+        status = mgi_routes_take_given(self->routes, blueprint);
+    if (status == MGI_OK) {
         self->own->roles =
             mgi_hash_bytes(blueprint->roles, (size_t)self->roster->size * sizeof(mgi_role_t));
-    for (int i = 0; i < SIZE_COUNT; i++)
-        self->own->sizes[i] = *sizes[i];
-    MGI_TRY(vote(self, drawn));
+        self->own->paths = mgi_digest_paths(blueprint, self->routes);
+    }
+    MGI_TRY(vote(self, status));
 
     for (int rank = 0; rank < self->directory->rank_count; rank++) {
         const vote_t *theirs = vote_of(self, rank);
-        if (theirs->roles != self->own->roles)
-            return mgi_fail(MGI_ERR_INVALID,
-                            "rank %d gave other sources or destinations; give all ranks the same",
-                            rank);
+        if (theirs->roles != self->own->roles || theirs->paths != self->own->paths)
+            return mgi_fail(MGI_ERR_INVALID, "rank %d gave %s; give all ranks the same", rank,
+                            theirs->roles != self->own->roles ? "other sources or destinations"
+                                                              : "another plan, paths or ordered");
         if (theirs->last_channel >= self->roster->last_channel)
             self->roster->last_channel = theirs->last_channel + 1;
-        for (int i = 0; i < SIZE_COUNT; i++)
-            *sizes[i] =
-                theirs->sizes[i] && theirs->sizes[i] < *sizes[i] ? theirs->sizes[i] : *sizes[i];
-        self->transports[rank] =
-            rank == self->directory->rank ? 0 : mgi_blueprint_transports_to(blueprint, rank);
+        if (theirs->most_rails > blueprint->most_rails && theirs->most_rails <= MGI_MAX_RAILS)
+            blueprint->most_rails = theirs->most_rails;
     }
-    mgi_blueprint_measure(blueprint);
+    self->channel->number = self->roster->last_channel;
     return MGI_OK;
 }
 
-static uint32_t socket_count(const meeting_t *self, int rank)
+/* Each rank has fitted the rings to its own budget, so the least of each size fits all. */
+static mgi_status_t agree_on_sizes(meeting_t *self, mgi_status_t status)
 {
-    return self->transports[rank] & MAPPED ? 1
-           : self->transports[rank]        ? self->blueprint->streams
-                                           : 0;
+    mgi_shape_t *shape = &self->blueprint->shape;
+    uint32_t *const sizes[SIZE_COUNT] = {&shape->lanes, &shape->slot_bytes, &shape->slot_count,
+                                         &shape->cell_count, &self->blueprint->streams};
+    for (int i = 0; i < SIZE_COUNT; i++)
+        self->own->sizes[i] = *sizes[i];
+    MGI_TRY(vote(self, status));
+    for (int rank = 0; rank < self->directory->rank_count; rank++) {
+        const uint32_t *theirs = vote_of(self, rank)->sizes;
+        for (int i = 0; i < SIZE_COUNT; i++)
+            *sizes[i] = theirs[i] && theirs[i] < *sizes[i] ? theirs[i] : *sizes[i];
+    }
+    mgi_blueprint_measure(self->blueprint);
+    return MGI_OK;
 }
 
-static mgi_call_t call_to(const meeting_t *self, int rank, uint32_t stream)
+static mgi_status_t propose(meeting_t *self, mgi_proposals_t *own)
 {
-    const mgi_directory_t *directory = self->directory;
-    const mgi_route_bin_t *bin = mgi_routes_to_rank(&self->routes, directory, rank);
-    return (mgi_call_t){
-        rank,
-        self->roster->last_channel,
-        stream,
-        (self->transports[rank] & MAPPED) != 0,
-        mgi_rank_contact(&directory->ranks[directory->rank], bin ? bin->own_nic : NULL),
-        mgi_rank_contact(&directory->ranks[rank], bin ? bin->far_nic : NULL)};
+    MGI_TRY(mgi_routes_ask(self->routes, self->blueprint, self->channel->number));
+    if (!self->caution->is_cramped)
+        MGI_TRY(mgi_propose(self->blueprint, self->routes, own));
+    self->own->sketches = own->sketches.count;
+    self->own->tunnels = own->tunnels.count;
+    return mgi_blueprint_fit(self->blueprint);
+}
+
+/* Every rank brings as many bytes: its sketches, and then its tunnels, each padded to the most. */
+static mgi_status_t pool_proposals(meeting_t *self, const mgi_proposals_t *own,
+                                   size_t most_sketches, size_t most_tunnels, mgi_proposals_t *all)
+{
+    const size_t count = (size_t)self->directory->rank_count,
+                 split = most_sketches * sizeof(mgi_sketch_t);
+    const size_t bytes = split + most_tunnels * sizeof(mgi_rail_t);
+    char *gathered;
+    MGI_TRY(mgi_pool_new(&self->pool, gathered, (count + 1) * bytes));
+    char *brought = gathered + count * bytes;
+    if (own->sketches.count)
+        memcpy(brought, own->sketches.items, own->sketches.count * sizeof(mgi_sketch_t));
+    if (own->tunnels.count)
+        memcpy(brought + split, own->tunnels.items, own->tunnels.count * sizeof(mgi_rail_t));
+    MGI_TRY(mgi_peers_gather(self->roster->peers, "mgi_channel_create", brought, bytes, gathered,
+                             self->deadline));
+    for (int rank = 0; rank < (int)count; rank++, gathered += bytes) {
+        for (uint32_t i = 0; i < vote_of(self, rank)->sketches; i++)
+            MGI_TRY(
+                mgi_list_push(&self->pool, &all->sketches, ((const mgi_sketch_t *)gathered)[i]));
+        for (uint32_t i = 0; i < vote_of(self, rank)->tunnels; i++)
+            MGI_TRY(mgi_list_push(&self->pool, &all->tunnels,
+                                  ((const mgi_rail_t *)(gathered + split))[i]));
+    }
+    return MGI_OK;
+}
+
+/* A source learns its paths from the plan, and the other ranks on them learn from the source. */
+static mgi_status_t plan(meeting_t *self)
+{
+    mgi_proposals_t own = {0}, all = {0};
+    uint32_t most_sketches = 0, most_tunnels = 0;
+    MGI_TRY(agree_on_sizes(self, propose(self, &own)));
+    for (int rank = 0; rank < self->directory->rank_count; rank++) {
+        const vote_t *theirs = vote_of(self, rank);
+        most_sketches = theirs->sketches > most_sketches ? theirs->sketches : most_sketches;
+        most_tunnels = theirs->tunnels > most_tunnels ? theirs->tunnels : most_tunnels;
+    }
+    if (most_sketches == 0 && most_tunnels == 0)
+        return MGI_OK;
+    MGI_TRY(pool_proposals(self, &own, most_sketches, most_tunnels, &all));
+    const mgi_status_t status = mgi_adopt(self->blueprint, &all);
+    self->own->is_cramped = status == MGI_AGAIN;
+    return agree_on_sizes(self, status);
 }
 
 /* Memory that cannot be shared, like a socket that cannot be reached, rules mapping out. */
 static mgi_status_t allocate(meeting_t *self)
 {
-    const mgi_status_t status = mgi_channel_add_members(self->channel);
-    for (int rank = 0; status == MGI_ERR_NO_ROUTE && rank < self->directory->rank_count; rank++) {
-        if (self->transports[rank] & MAPPED)
+    const mgi_status_t status = mgi_channel_add_members(self->channel, self->routes);
+    for (int rank = 0; rank < self->directory->rank_count; rank++) {
+        self->is_mapped[rank] = rank != self->directory->rank &&
+                                (mgi_blueprint_transports_to(self->blueprint, rank) & MAPPED);
+        if (status == MGI_ERR_NO_ROUTE && self->is_mapped[rank])
             refuse(self, rank, MAPPED);
     }
     return self->own->status == MGI_AGAIN ? MGI_OK : status;
@@ -161,165 +222,95 @@ static mgi_status_t allocate(meeting_t *self)
 
 static mgi_status_t dial(meeting_t *self)
 {
-    const mgi_registrar_t *registrar = &self->roster->registrar;
     MGI_TRY(allocate(self));
     if (self->own->status == MGI_AGAIN)
         return MGI_OK;
-    MGI_TRY(mgi_remotes_open(self->channel, self->roster->last_channel));
-    MGI_TRY(registrar->enrol(registrar->context, self->roster->last_channel, self->blueprint->roles,
-                             self->blueprint->has_staged_links ? &self->routes : NULL));
+    MGI_TRY(mgi_remotes_open(self->channel));
+    MGI_TRY(mgi_network_open(self->channel, self->caution));
     for (int rank = self->directory->rank; rank--;) {
-        for (uint32_t stream = 0; stream < socket_count(self, rank); stream++) {
-            const mgi_call_t call = call_to(self, rank, stream);
-            const mgi_status_t status =
-                mgi_peers_dial(self->roster->peers, call, &self->sockets[rank][stream]);
-            if (status != MGI_OK && call.is_local)
-                refuse(self, rank, MAPPED);
-            else
-                MGI_TRY(status);
-        }
+        if (self->is_mapped[rank] &&
+            mgi_peers_dial(self->roster->peers, rank, self->channel->number,
+                           &self->sockets[rank]) != MGI_OK)
+            refuse(self, rank, MAPPED);
     }
     return MGI_OK;
 }
 
-static mgi_status_t create_flow(meeting_t *self)
-{
-    mgi_channel_t *channel = self->channel;
-    const mgi_blueprint_t *blueprint = self->blueprint;
-    mgi_flow_end_t *ends;
-    MGI_TRY(mgi_pool_new(&self->pool, ends, (size_t)channel->member_count));
-    for (int i = 0; i < channel->member_count; i++) {
-        const mgi_home_t *home = channel->members[i].home;
-        ends[i] = (mgi_flow_end_t){channel->members[i].endpoint, home->inlet, home->links_out,
-                                   home->outlet_cell_users};
-    }
-    const mgi_flow_design_t design = {self->directory,
-                                      self->roster->gpu,
-                                      blueprint->shape,
-                                      mgi_outlet_cells(&blueprint->shape),
-                                      blueprint->streams,
-                                      channel->homes[blueprint->first_member].staging,
-                                      blueprint->stages_from_gpu,
-                                      ends,
-                                      channel->member_count,
-                                      mgi_remotes_fail_flow,
-                                      channel};
-    mgi_flow_t *flow;
-    const mgi_status_t status = mgi_flow_create(&design, &flow);
-    pthread_mutex_lock(&channel->lock);
-    channel->remotes->flow = flow;
-    pthread_mutex_unlock(&channel->lock);
-    return status;
-}
-
-/* UCX gets the RDMA ports that the plan uses; without any, the NICs that the sockets took. */
-static void list_ucx_devices(const meeting_t *self, mgi_text_t *list)
-{
-    mgi_text_clear(list);
-    mgi_text_add(list, ",");
-    for (int rank = 0; rank < self->directory->rank_count; rank++) {
-        const mgi_contact_t *planned = call_to(self, rank, 0).own;
-        mgi_address_t near = {.length = sizeof(near.local)};
-        char interface[IF_NAMESIZE], entry[300];
-        if (!(self->transports[rank] & MGI_TRANSPORT_BIT(UCX)))
-            continue;
-        if (planned && planned->rdma)
-            snprintf(entry, sizeof(entry), ",%s%s,", planned->nic,
-                     strchr(planned->nic, ':') ? "" : ":1");
-        else if (getsockname(self->sockets[rank][0], &near.any, &near.length) == 0 &&
-                 mgi_interface_of_address(&near, interface))
-            snprintf(entry, sizeof(entry), ",%s,", interface);
-        else
-            continue;
-        if (!strstr(list->data, entry))
-            mgi_text_add(list, "%s", entry + 1);
-    }
-    list->data[list->length > 1 ? --list->length : 1] = '\0';
-}
-
-static mgi_status_t connect_rank(meeting_t *self, int rank, const char *ucx_devices)
+static mgi_status_t map_rank(meeting_t *self, int rank)
 {
     /* The other side may first have to serve every rank below this one. */
-    const uint64_t limit =
-        mgi_after_ms(mgi_now(), self->roster->settings.values[MGI_SETTING_HEARTBEAT_MS]);
-    const mgi_patience_t patience = {limit, -1};
-    const bool is_ucx = self->transports[rank] & MGI_TRANSPORT_BIT(UCX);
+    const mgi_patience_t patience = {
+        mgi_after_ms(mgi_now(), self->roster->settings.values[MGI_SETTING_HEARTBEAT_MS]), -1};
     uint32_t refused = 0;
-    if (self->transports[rank] & MAPPED)
-        MGI_TRY(mgi_swap_homes(self->channel, rank, self->sockets[rank][0], patience, &refused));
-    for (uint32_t stream = 0;
-         !(self->transports[rank] & MAPPED) && !refused && stream < socket_count(self, rank);
-         stream++) {
-        const int socket = self->sockets[rank][stream];
-        self->sockets[rank][stream] = -1;
-        const mgi_status_t status =
-            mgi_flow_connect(self->channel->remotes->flow, stream, rank,
-                             is_ucx ? &mgi_pipe_ucx : &mgi_pipe_tcp, ucx_devices, socket, patience);
-        refused = status != MGI_OK && is_ucx ? MGI_TRANSPORT_BIT(UCX) : 0;
-        MGI_TRY(refused ? MGI_OK : status);
+    if (rank > self->directory->rank)
+        MGI_TRY(mgi_peers_answer(self->roster->peers, rank, self->channel->number,
+                                 &self->sockets[rank]));
+    if (mgi_swap_homes(self->channel, rank, self->sockets[rank], patience, &refused) != MGI_OK) {
+        mgi_blame_rank(self->directory, rank, "was lost");
+        return MGI_ERR_PEER;
     }
     if (refused)
         refuse(self, rank, refused);
+    mgi_close(&self->sockets[rank]);
     return MGI_OK;
 }
 
-static void close_sockets(const meeting_t *self, int rank)
+static mgi_status_t start_flow(meeting_t *self)
 {
-    for (uint32_t stream = 0; stream < MGI_MAX_STREAMS; stream++)
-        mgi_close(&self->sockets[rank][stream]);
+    int rank = -1;
+    const mgi_status_t status =
+        self->channel->remotes->flow ? mgi_flow_start(self->channel->remotes->flow, &rank) : MGI_OK;
+    if (status == MGI_OK || rank < 0)
+        return status;
+    MGI_TRY(mgi_peers_check(self->roster->peers, MGI_EVERY));
+    if (status == MGI_ERR_NO_ROUTE) {
+        refuse(self, rank, MGI_TRANSPORT_BIT(UCX));
+        return MGI_OK;
+    }
+    mgi_set_error("%s; check that it runs, and MGI_NETWORK_IFACES and firewalls", mgi_last_error());
+    mgi_blame_rank(self->directory, rank, "cannot be reached");
+    return status;
 }
 
-/* Every rank goes through the others in rising order, so no ring of them can wait for each other.
+/*
+ * Streams start first, since other ranks' wait for them, and touch no ring before a transfer. Then
+ * every rank goes through the others in rising order, so no ring of them can wait for each other.
  */
 static mgi_status_t connect_all(meeting_t *self)
 {
-    const int count = self->directory->rank_count;
-    for (int rank = self->directory->rank + 1; rank < count; rank++) {
-        for (uint32_t stream = 0; stream < socket_count(self, rank); stream++)
-            MGI_TRY(mgi_peers_answer(self->roster->peers, call_to(self, rank, stream),
-                                     &self->sockets[rank][stream]));
+    MGI_TRY(start_flow(self));
+    for (int rank = 0; rank < self->directory->rank_count; rank++) {
+        if (self->is_mapped[rank])
+            MGI_TRY(map_rank(self, rank));
     }
-    mgi_text_t devices;
-    list_ucx_devices(self, &devices);
-    if (self->blueprint->has_staged_links)
-        MGI_TRY(create_flow(self));
-    for (int rank = 0; rank < count; rank++) {
-        const mgi_status_t status = connect_rank(self, rank, devices.data + 1);
-        if (status != MGI_OK) {
-            mgi_blame_rank(self->directory, rank, "was lost");
-            return MGI_ERR_PEER;
-        }
-        close_sockets(self, rank);
-    }
-    if (self->own->status != MGI_OK)
-        return MGI_OK;
-    MGI_TRY(mgi_homes_initialise(self->channel->homes, self->blueprint));
-    return self->channel->remotes->flow ? mgi_flow_start(self->channel->remotes->flow) : MGI_OK;
+    return self->own->status == MGI_OK ? mgi_channel_complete(self->channel, self->routes) : MGI_OK;
 }
 
 static mgi_status_t meet(meeting_t *self, mgi_status_t drawn)
 {
     const size_t count = (size_t)self->directory->rank_count;
     MGI_TRY(mgi_pool_new(&self->pool, self->votes, (count + 1) * self->vote_bytes));
-    MGI_TRY(mgi_pool_new(&self->pool, self->transports, count));
+    MGI_TRY(mgi_pool_new(&self->pool, self->is_mapped, count));
     MGI_TRY(mgi_pool_new(&self->pool, self->sockets, count));
     memset(self->sockets, 0xff, count * sizeof(*self->sockets));
     self->own = vote_of(self, (int)count);
 
     MGI_TRY(agree(self, drawn));
+    MGI_TRY(plan(self));
     mgi_status_t status = vote(self, dial(self));
     const bool connects = status == MGI_OK;
     if (connects)
         status = connect_all(self);
     for (size_t rank = 0; rank < count; rank++)
-        close_sockets(self, (int)rank);
+        mgi_close(&self->sockets[rank]);
     mgi_peers_hang_up(self->roster->peers);
     MGI_TRY(connects ? vote(self, status) : status);
     self->channel->remotes->is_open = true;
     return MGI_OK;
 }
 
-mgi_status_t mgi_meet(mgi_channel_t *channel, mgi_roster_t *roster, mgi_status_t drawn)
+mgi_status_t mgi_meet(mgi_channel_t *channel, mgi_roster_t *roster, mgi_routes_t *routes,
+                      mgi_caution_t *caution, mgi_status_t drawn)
 {
     meeting_t self = {
         .channel = channel,
@@ -327,9 +318,10 @@ mgi_status_t mgi_meet(mgi_channel_t *channel, mgi_roster_t *roster, mgi_status_t
         .roster = roster,
         .directory = &roster->directory,
         .deadline = mgi_after_ms(mgi_now(), roster->settings.values[MGI_SETTING_TIMEOUT_MS]),
-        .vote_bytes = mgi_round_up(sizeof(vote_t) + (size_t)roster->directory.rank_count, 8)};
+        .vote_bytes = mgi_round_up(sizeof(vote_t) + (size_t)roster->directory.rank_count, 8),
+        .routes = routes,
+        .caution = caution};
     const mgi_status_t status = meet(&self, drawn);
-    mgi_pool_release(&self.routes.pool);
     mgi_pool_release(&self.pool);
     return status;
 }

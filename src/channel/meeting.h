@@ -6,9 +6,10 @@
 
 /*
  * Collective: every rank gets the same verdict. `drawn` is how drawing the blueprint went here.
- * MGI_AGAIN means that a transport failed and is now ruled out, so start over.
+ * MGI_AGAIN means that something failed and is now ruled out, so start over.
  */
-mgi_status_t mgi_meet(mgi_channel_t *channel, mgi_roster_t *roster, mgi_status_t drawn);
+mgi_status_t mgi_meet(mgi_channel_t *channel, mgi_roster_t *roster, mgi_routes_t *routes,
+                      mgi_caution_t *caution, mgi_status_t drawn);
 
 /*
  * Maps the memory of a rank on this host, which does the same. Transports that turn out not to work

@@ -4,6 +4,8 @@
 #include "base/thread.h"
 #include "channel/failure.h"
 
+#include <mgi/detail/outbox.h>
+
 #include <sched.h>
 #include <string.h>
 
@@ -25,7 +27,7 @@ void mgi_port_start(mgi_member_t *member)
         .worker = {.shape = *shape,
                    .count = 1,
                    .lanes_held = shape->lanes,
-                   .lanes_used = shape->lanes},
+                   .lanes_used = mgi_lanes_used(shape, 1)},
         .member = member,
         .simd = mgi_simd_choose(settings->values[MGI_SETTING_SIMD]),
         .is_open = true,
@@ -34,7 +36,7 @@ void mgi_port_start(mgi_member_t *member)
     };
     mgi_worker_point(&port->worker, &map, memory);
     mgi_worker_join(&port->worker, 0, 1);
-    port->rings_open = mgi_worker_rings(&port->worker);
+    port->rings_open = mgi_worker_open_rings(&port->worker);
     mgi_pulse_set(&port->worker, MGI_ACTIVITY_RUNNING);
 }
 
@@ -110,7 +112,9 @@ mgi_status_t mgi_port_wait(mgi_port_t *port)
     const uint64_t now = polled > SPIN_NS ? mgi_now() : entered_at;
     if (now - watch->reported_at >= MGI_PULSE_NS)
         mgi_pulse_report(&port->worker, watch, now, port->finishing);
+    const uint64_t waited_before = watch->waited_ns;
     mgi_stopwatch_wait(watch, entered_at, now);
+    mgi_outboxes_note_stall(&port->worker, watch->waited_ns - waited_before);
     return MGI_AGAIN;
 }
 

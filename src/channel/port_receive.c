@@ -26,8 +26,10 @@ mgi_status_t mgi_receive(mgi_port_t *port, const mgi_batch_t **batch)
         case MGI_POLL_BATCH:
             port->held = delivery.receipt;
             port->batch = mgi_inbox_batch(&worker->shape, &delivery);
-            *batch = &port->batch;
             mgi_port_moved(port);
+            if (delivery.rows == 0)
+                return MGI_AGAIN;
+            *batch = &port->batch;
             return MGI_OK;
         case MGI_POLL_ENDED:
             port->rings_open--;

@@ -2,6 +2,7 @@
 
 #include "base/thread.h"
 #include "channel/failure.h"
+#include "channel/steward.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,12 +11,15 @@
 #define STALL_NOTICE_MS 100
 #define STALL_NOTICE_LASTS_MS 400
 #define SHORTEST_STALL_MS 500
+#define CLOSING_LOOK_MS 20
 
 typedef enum notice_kind {
     NOTICE_FAILED,
     NOTICE_ENDED,
     NOTICE_STALLED,
-    NOTICE_CLOSED
+    NOTICE_CLOSED,
+    NOTICE_NEEDS_RELAYS,
+    NOTICE_NEEDS_NO_RELAYS
 } notice_kind_t;
 
 typedef struct notice {
@@ -41,9 +45,14 @@ static void tell_all(const mgi_channel_t *channel, notice_kind_t kind, uint32_t 
 {
     notice_t notice = {kind, transfer, row_bytes, {channel->transfer.result, ""}};
     snprintf(notice.error.text, sizeof(notice.error.text), "%s", text);
-    EACH_REMOTE (rank, channel)
-        mgi_peers_notify(channel->blueprint.roster->peers, rank, channel->remotes->listener.channel,
-                         &notice, NOTICE_HEAD + strlen(notice.error.text));
+    for (int rank = 0; rank < directory_of(channel)->rank_count; rank++) {
+        const mgi_remote_t *remote = &channel->remotes->ranks[rank];
+        if (kind > NOTICE_CLOSED
+                ? remote->relays_for_us
+                : remote->takes_part || (kind == NOTICE_CLOSED && remote->hears_of_closing))
+            mgi_peers_notify(channel->blueprint.roster->peers, rank, channel->number, &notice,
+                             NOTICE_HEAD + strlen(notice.error.text));
+    }
 }
 
 static void take_failure(mgi_transfer_t *transfer)
@@ -99,14 +108,38 @@ static void check_remote(mgi_channel_t *channel, int rank)
                           rank, directory_of(channel)->ranks[rank].host);
 }
 
+/* What a rank that only relays means to this one, or this one to it. */
+static void check_relaying(mgi_channel_t *channel, int rank)
+{
+    mgi_remote_t *remote = &channel->remotes->ranks[rank];
+    const bool is_gone = mgi_peers_is_gone(channel->blueprint.roster->peers, rank);
+    if (remote->relays_for_us && channel->transfer.needs_relays &&
+        (is_gone || remote->has_closed)) {
+        if (mgi_peers_check(channel->blueprint.roster->peers, rank) == MGI_OK)
+            mgi_set_error("rank %d (host %s) has destroyed the channel, or its GPU has failed",
+                          rank, directory_of(channel)->ranks[rank].host);
+        mgi_transfer_fail(&channel->transfer, MGI_ERR_PEER,
+                          "%s; rows were relayed through its memory", mgi_last_error());
+    }
+    if (!remote->is_served)
+        return;
+    bool is_needed = false;
+    remote->needs_serving &= !is_gone && !remote->has_closed;
+    for (int other = 0; other < directory_of(channel)->rank_count; other++)
+        is_needed |= channel->remotes->ranks[other].needs_serving;
+    mgi_steward_set(channel, is_needed, 0);
+}
+
 static void hear(void *context, int rank, const void *body, size_t bytes)
 {
     mgi_channel_t *channel = context;
     mgi_remote_t *remote = &channel->remotes->ranks[rank];
     notice_t notice;
-    if (bytes < NOTICE_HEAD || bytes > sizeof(notice) || !remote->takes_part)
+    if (bytes < NOTICE_HEAD || bytes > sizeof(notice))
         return;
     memcpy(&notice, body, bytes);
+    if (notice.kind < NOTICE_CLOSED && !remote->takes_part)
+        return;
     pthread_mutex_lock(&channel->lock);
     if (notice.kind == NOTICE_FAILED) {
         hear_failure(channel, rank, &notice, bytes);
@@ -121,7 +154,10 @@ static void hear(void *context, int rank, const void *body, size_t bytes)
                            bytes - NOTICE_HEAD);
     }
     remote->has_closed |= notice.kind == NOTICE_CLOSED;
-    check_remote(channel, rank);
+    remote->needs_serving = notice.kind == NOTICE_NEEDS_RELAYS;
+    if (remote->takes_part)
+        check_remote(channel, rank);
+    check_relaying(channel, rank);
     pthread_cond_broadcast(&channel->changed);
     pthread_mutex_unlock(&channel->lock);
 }
@@ -132,11 +168,60 @@ static void lose(void *context, int rank)
     pthread_mutex_lock(&channel->lock);
     if (channel->remotes->ranks[rank].takes_part)
         check_remote(channel, rank);
+    check_relaying(channel, rank);
     pthread_cond_broadcast(&channel->changed);
     pthread_mutex_unlock(&channel->lock);
 }
 
-mgi_status_t mgi_remotes_open(mgi_channel_t *channel, uint32_t number)
+static void admit(void *context, int socket, mgi_greeting_t greeting)
+{
+    mgi_channel_t *channel = context;
+    pthread_mutex_lock(&channel->lock);
+    if (channel->remotes->flow)
+        mgi_flow_admit(channel->remotes->flow, socket, greeting);
+    else
+        mgi_close(&socket);
+    pthread_mutex_unlock(&channel->lock);
+}
+
+static void note_relay(const mgi_channel_t *channel, mgi_remotes_t *remotes, int source, int relay,
+                       bool is_mapped)
+{
+    const int own = directory_of(channel)->rank;
+    if (relay == own && source != own && channel->member_count == 0)
+        remotes->ranks[source].is_served = remotes->ranks[source].hears_of_closing = true;
+    if (source == own && relay != own && !remotes->ranks[relay].takes_part) {
+        remotes->ranks[relay].hears_of_closing = true;
+        remotes->ranks[relay].relays_for_us |= is_mapped;
+    }
+}
+
+static void note_relays(const mgi_channel_t *channel, mgi_remotes_t *remotes)
+{
+    const mgi_blueprint_t *blueprint = &channel->blueprint;
+    const mgi_directory_t *directory = directory_of(channel);
+    MGI_EACH_DETOUR (detour, blueprint) {
+        for (uint32_t i = 0; i < detour->stop_count; i++)
+            note_relay(channel, remotes, directory->rank_of[detour->sketch.source],
+                       directory->rank_of[detour->stops[i].endpoint], true);
+    }
+    for (uint32_t i = 0; i < blueprint->tunnels.count; i++) {
+        note_relay(channel, remotes, mgi_rail_caller(&blueprint->tunnels.items[i]), directory->rank,
+                   false);
+        note_relay(channel, remotes, mgi_rail_callee(&blueprint->tunnels.items[i]), directory->rank,
+                   false);
+    }
+    for (uint32_t i = 0; i < blueprint->partners.count; i++) {
+        const mgi_rails_t *rails = &blueprint->partners.items[i].rails;
+        for (const mgi_rail_t *rail = rails->items; rail < rails->items + rails->count; rail++) {
+            for (uint32_t crossing = 1; crossing < rail->crossing_count; crossing++)
+                note_relay(channel, remotes, directory->rank, rail->crossings[crossing].caller,
+                           false);
+        }
+    }
+}
+
+mgi_status_t mgi_remotes_open(mgi_channel_t *channel)
 {
     const mgi_blueprint_t *blueprint = &channel->blueprint;
     const mgi_directory_t *directory = directory_of(channel);
@@ -144,27 +229,59 @@ mgi_status_t mgi_remotes_open(mgi_channel_t *channel, uint32_t number)
         calloc(1, sizeof(*remotes) + (size_t)directory->rank_count * sizeof(mgi_remote_t));
     if (!remotes)
         return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a channel");
-    for (int rank = 0; rank < directory->rank_count && channel->member_count; rank++) {
+    for (int rank = 0; rank < directory->rank_count; rank++) {
+        mgi_remote_t *remote = &remotes->ranks[rank];
         MGI_EACH_OF_RANK (endpoint, blueprint, rank)
-            remotes->ranks[rank].takes_part = rank != directory->rank;
-        remotes->ranks[rank].maps_our_gpu =
+            remote->takes_part = rank != directory->rank && channel->member_count;
+        remote->hears_of_closing = remote->maps_our_gpu =
             mgi_blueprint_transports_to(blueprint, rank) & MGI_TRANSPORT_BIT(IPC);
     }
-    remotes->listener = (mgi_listener_t){NULL, number, hear, lose, channel};
+    note_relays(channel, remotes);
+    remotes->listener = (mgi_listener_t){NULL, channel->number, hear, lose, admit, channel};
     channel->remotes = remotes;
     mgi_peers_add_listener(blueprint->roster->peers, &remotes->listener);
     return MGI_OK;
 }
 
-static bool is_mapped_elsewhere(const mgi_channel_t *channel)
+/* A rank that waits for this one in a collective call would never close the channel. */
+static bool may_need_serving(const mgi_channel_t *channel, int rank)
 {
-    EACH_REMOTE (rank, channel) {
-        const mgi_remote_t *remote = &channel->remotes->ranks[rank];
-        if (remote->maps_our_gpu && !remote->has_closed &&
-            !mgi_peers_is_gone(channel->blueprint.roster->peers, rank))
-            return true;
+    const mgi_remote_t *remote = &channel->remotes->ranks[rank];
+    return remote->is_served &&
+           (remote->needs_serving || !mgi_peers_is_ahead(channel->blueprint.roster->peers, rank));
+}
+
+static bool maps_our_gpu(const mgi_channel_t *channel, int rank)
+{
+    return channel->remotes->ranks[rank].maps_our_gpu;
+}
+
+/* Under the lock. */
+static void await_closing(mgi_channel_t *channel, bool (*matters)(const mgi_channel_t *, int),
+                          mgi_setting_id_t limit)
+{
+    const mgi_roster_t *roster = channel->blueprint.roster;
+    const uint64_t deadline = mgi_after_ms(mgi_now(), roster->settings.values[limit]);
+    for (int rank = 0; rank < roster->directory.rank_count && channel->remotes->is_open; rank++) {
+        while (matters(channel, rank) && !channel->remotes->ranks[rank].has_closed &&
+               !mgi_peers_is_gone(roster->peers, rank) && mgi_now() < deadline)
+            mgi_cond_wait_until(&channel->changed, &channel->lock,
+                                mgi_after_ms(mgi_now(), CLOSING_LOOK_MS));
     }
-    return false;
+}
+
+void mgi_remotes_outlast(mgi_channel_t *channel)
+{
+    pthread_mutex_lock(&channel->lock);
+    if (channel->remotes)
+        await_closing(channel, may_need_serving, MGI_SETTING_TIMEOUT_MS);
+    pthread_mutex_unlock(&channel->lock);
+}
+
+void mgi_remotes_resign(mgi_channel_t *channel)
+{
+    tell_all(channel, NOTICE_CLOSED, 0, 0, "");
+    mgi_steward_set(channel, false, 0);
 }
 
 void mgi_remotes_close(mgi_channel_t *channel)
@@ -181,14 +298,11 @@ void mgi_remotes_close(mgi_channel_t *channel)
     mgi_homes_free(channel->homes, roster, false);
 
     /* CUDA wants memory unmapped by other processes before it is freed. */
-    const uint64_t deadline = mgi_after_ms(mgi_now(), roster->settings.values[MGI_SETTING_STOP_MS]);
     pthread_mutex_lock(&channel->lock);
     tell_all(channel, NOTICE_CLOSED, 0, 0, "");
-    while (remotes->is_open && is_mapped_elsewhere(channel) && mgi_now() < deadline)
-        mgi_cond_wait_until(&channel->changed, &channel->lock, deadline);
+    await_closing(channel, maps_our_gpu, MGI_SETTING_STOP_MS);
     pthread_mutex_unlock(&channel->lock);
     mgi_peers_remove_listener(roster->peers, &remotes->listener);
-    roster->registrar.forget(roster->registrar.context, remotes->listener.channel);
     free(remotes);
     channel->remotes = NULL;
 }
@@ -217,6 +331,10 @@ void mgi_remotes_begin(mgi_transfer_t *transfer)
                 check_remote(channel, rank);
         }
     }
+    for (int rank = 0;
+         channel->remotes && channel->member_count && rank < directory_of(channel)->rank_count;
+         rank++)
+        check_relaying(channel, rank);
     if (channel->remotes && channel->remotes->flow)
         mgi_flow_begin(channel->remotes->flow, transfer->shape.transfer, transfer->shape.row_bytes);
 }
@@ -231,18 +349,20 @@ void mgi_remotes_spread_failure(mgi_transfer_t *transfer)
                  transfer->error.data);
 }
 
+void mgi_remotes_call_relays(const mgi_transfer_t *transfer)
+{
+    if (transfer->channel->remotes)
+        tell_all(transfer->channel,
+                 transfer->needs_relays ? NOTICE_NEEDS_RELAYS : NOTICE_NEEDS_NO_RELAYS,
+                 transfer->shape.transfer, 0, "");
+}
+
 static bool has_stopped(const mgi_member_t *member)
 {
     if (member->phase == MGI_PHASE_ABSENT)
         return member->channel->transfer.result != MGI_OK;
-    bool all_left = member->phase == MGI_PHASE_ACTIVE && member->grid;
-    for (uint32_t worker = 0; all_left && worker < member->workers; worker++) {
-        mgi_activity_t activity;
-        int peer;
-        all_left =
-            mgi_member_activity(member, worker, &activity, &peer) && activity == MGI_ACTIVITY_LEFT;
-    }
-    return all_left || member->phase == MGI_PHASE_ENDED;
+    return member->phase == MGI_PHASE_ENDED ||
+           (member->phase == MGI_PHASE_ACTIVE && member->grid && mgi_member_has_left(member));
 }
 
 bool mgi_remotes_report(mgi_transfer_t *transfer)

@@ -12,6 +12,10 @@
 
 typedef struct mgi_remote {
     bool takes_part;
+    bool relays_for_us;    /* It takes no part, but some of this rank's detours pass through it. */
+    bool is_served;        /* The same the other way round, or with a tunnel. */
+    bool needs_serving;    /* Now. */
+    bool hears_of_closing; /* Even if it takes no part. */
     bool maps_our_gpu;
     bool has_closed;
     uint32_t ended, row_bytes; /* The last transfer that it ended; MGI_NONE if it never made it. */
@@ -38,7 +42,13 @@ typedef struct mgi_remotes {
 } mgi_remotes_t;
 
 /* Starts listening. It needs the members. */
-mgi_status_t mgi_remotes_open(mgi_channel_t *channel, uint32_t number);
+mgi_status_t mgi_remotes_open(mgi_channel_t *channel);
+
+/* A rank that only relays waits here until those that it serves have closed. */
+void mgi_remotes_outlast(mgi_channel_t *channel);
+
+/* Under the lock: it tells them that it can relay no more. */
+void mgi_remotes_resign(mgi_channel_t *channel);
 
 /* Ends the flow, unmaps the others' memory, and tells them. */
 void mgi_remotes_close(mgi_channel_t *channel);
@@ -48,6 +58,9 @@ void mgi_remotes_fail_flow(void *context, uint32_t number, mgi_status_t status);
 
 void mgi_remotes_begin(mgi_transfer_t *transfer);
 void mgi_remotes_spread_failure(mgi_transfer_t *transfer);
+
+/* Tells the ranks that only relay whether this one needs them, as the transfer says. */
+void mgi_remotes_call_relays(const mgi_transfer_t *transfer);
 
 /* Tells the others, once, if this rank's endpoints have stopped. Gives whether that is done. */
 bool mgi_remotes_report(mgi_transfer_t *transfer);

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-static bool has_rdma(const mgi_rank_t *rank)
+bool mgi_rank_has_rdma(const mgi_rank_t *rank)
 {
     for (uint32_t i = 0; i < rank->contacts.count; i++) {
         if (rank->contacts.items[i].rdma)
@@ -36,7 +36,7 @@ mgi_status_t mgi_roster_transport(const mgi_roster_t *roster, int source, int de
         (!(usable & MGI_TRANSPORT_BIT(SHM)) &&
          !(is_all_gpus(roster, one) && is_all_gpus(roster, other))))
         usable &= ~MGI_TRANSPORT_BIT(IPC);
-    if ((usable & MGI_TRANSPORT_BIT(TCP)) && !(has_rdma(one) && has_rdma(other)))
+    if ((usable & MGI_TRANSPORT_BIT(TCP)) && !(mgi_rank_has_rdma(one) && mgi_rank_has_rdma(other)))
         usable &= ~MGI_TRANSPORT_BIT(UCX);
 
     for (*chosen = MGI_TRANSPORT_IPC; *chosen < MGI_TRANSPORT_COUNT; ++*chosen) {

@@ -3,6 +3,7 @@
 #define MGI_CHANNEL_ROSTER_H
 
 #include "base/settings.h"
+#include "base/timeline.h"
 #include "flow/peers.h"
 #include "flow/routes.h"
 #include "transport/transport.h"
@@ -12,11 +13,12 @@
 typedef struct mgi_role {
     bool is_source;
     bool is_destination;
+    bool is_relay; /* It has memory for the paths of others. */
 } mgi_role_t;
 
 /* The control plane, as channels see it. */
 typedef struct mgi_registrar {
-    /* Announces a channel. With `routes` it also waits for the tables. */
+    /* Announces a channel. With `routes` it also gets its plan, if there is one. */
     mgi_status_t (*enrol)(void *context, uint32_t channel, const mgi_role_t *roles,
                           mgi_routes_t *routes);
     void (*forget)(void *context, uint32_t channel);
@@ -30,10 +32,12 @@ typedef struct mgi_roster {
     mgi_settings_t settings;
     mgi_directory_t directory;
 
-    /* The rest is for groups of several ranks, and changes only while a channel is made. */
-    mgi_peers_t *peers;
+    mgi_timeline_t *timeline; /* Or NULL. */
     mgi_registrar_t registrar;
     uint32_t last_channel;
+
+    /* The rest is for groups of several ranks, and changes only while a channel is made. */
+    mgi_peers_t *peers;
     _Atomic uint8_t *refusals; /* By rank, then rank: a mask of transports that have failed. */
 } mgi_roster_t;
 
@@ -41,6 +45,8 @@ static inline bool mgi_roster_owns(const mgi_roster_t *roster, int endpoint)
 {
     return roster->directory.rank_of[endpoint] == roster->directory.rank;
 }
+
+bool mgi_rank_has_rdma(const mgi_rank_t *rank);
 
 /* The transport between endpoints of two ranks, on which all ranks agree. */
 mgi_status_t mgi_roster_transport(const mgi_roster_t *roster, int source, int destination,

@@ -1,7 +1,10 @@
 /* Two ranks of one host show each other their members' memory. */
 #include "channel/meeting.h"
 
-/* One endpoint's home. Its links with each of the other rank's members follow, as it sees them. */
+#include <string.h>
+
+/* One endpoint's home. Its links with each of the other rank's members follow, as it sees them;
+ * and then the addresses in it that the other rank's detours need. */
 typedef struct deed {
     uint64_t bases[MGI_ARENA_COUNT], bytes[MGI_ARENA_COUNT];
     uint64_t has_handle;
@@ -20,8 +23,15 @@ typedef struct swap {
     int descriptor;
 } swap_t;
 
-static mgi_status_t send_home(swap_t *swap, const mgi_home_t *home)
+static mgi_status_t send_address(void *context, void *field)
 {
+    const swap_t *swap = context;
+    return mgi_socket_send(swap->socket, field, sizeof(void *), -1, swap->patience);
+}
+
+static mgi_status_t send_home(swap_t *swap, int endpoint)
+{
+    const mgi_home_t *home = &swap->channel->homes[endpoint];
     const mgi_blueprint_t *blueprint = &swap->channel->blueprint;
     const mgi_region_t *gpu = home->arenas[MGI_ARENA_GPU].region;
     const mgi_region_t *host = home->arenas[MGI_ARENA_HOST].region;
@@ -40,7 +50,7 @@ static mgi_status_t send_home(swap_t *swap, const mgi_home_t *home)
         const mgi_link_t links[] = {home->links_in[peer], home->links_out[peer]};
         MGI_TRY(mgi_socket_send(swap->socket, links, sizeof(links), -1, swap->patience));
     }
-    return MGI_OK;
+    return mgi_visit_lent_addresses(blueprint, endpoint, swap->rank, send_address, swap);
 }
 
 static bool map_arena(swap_t *swap, int arena)
@@ -76,6 +86,17 @@ static void *translate(swap_t *swap, const void *theirs)
     return NULL;
 }
 
+static mgi_status_t receive_address(void *context, void *field)
+{
+    swap_t *swap = context;
+    void *address;
+    MGI_TRY(
+        mgi_socket_receive(swap->socket, (void *)&address, sizeof(address), NULL, swap->patience));
+    address = translate(swap, address);
+    memcpy(field, (void *)&address, sizeof(address));
+    return MGI_OK;
+}
+
 static mgi_status_t receive_home(swap_t *swap, int peer)
 {
     swap->home = &swap->channel->homes[peer];
@@ -85,24 +106,26 @@ static mgi_status_t receive_home(swap_t *swap, int peer)
         mgi_link_t links[2];
         MGI_TRY(mgi_socket_receive(swap->socket, links, sizeof(links), NULL, swap->patience));
         const mgi_link_t from_own = {translate(swap, links[0].heads),
-                                     translate(swap, links[0].slots),
+                                     .slots = translate(swap, links[0].slots),
                                      .pool = translate(swap, links[0].pool)};
         mgi_home_link(&swap->channel->homes[own], peer, from_own,
                       (mgi_link_t){.credits = translate(swap, links[1].credits)});
     }
-    return MGI_OK;
+    const mgi_blueprint_t *blueprint = &swap->channel->blueprint;
+    return mgi_visit_lent_addresses(blueprint, peer, blueprint->roster->directory.rank,
+                                    receive_address, swap);
 }
 
 static mgi_status_t send_homes(swap_t *swap)
 {
-    MGI_EACH_OWN (own, &swap->channel->blueprint)
-        MGI_TRY(send_home(swap, &swap->channel->homes[own]));
+    MGI_EACH_OWN_HOME (own, &swap->channel->blueprint)
+        MGI_TRY(send_home(swap, own));
     return MGI_OK;
 }
 
 static mgi_status_t receive_homes(swap_t *swap)
 {
-    MGI_EACH_OF_RANK (peer, &swap->channel->blueprint, swap->rank) {
+    MGI_EACH_HOME (peer, &swap->channel->blueprint, swap->rank) {
         const mgi_status_t status = receive_home(swap, peer);
         mgi_close(&swap->descriptor);
         MGI_TRY(status);

@@ -1,11 +1,14 @@
-/* A transfer's life on the host: create, wait, cancel, count, destroy. */
+/* A transfer's life on the host: create, wait, cancel, destroy. */
 #include "channel/transfer.h"
 
 #include "base/sized.h"
 #include "base/thread.h"
 #include "channel/failure.h"
+#include "channel/paths.h"
+#include "channel/relays.h"
 #include "channel/remotes.h"
 #include "channel/watchdog.h"
+#include "device/nvtx.h"
 
 #include <inttypes.h>
 
@@ -61,6 +64,9 @@ static void start(mgi_transfer_t *transfer, size_t row_bytes, const mgi_transfer
         member->phase = MGI_PHASE_ABSENT;
         member->workers = 0;
     }
+    transfer->range = mgi_range_begin("MGI transfer");
+    mgi_paths_begin(transfer->channel);
+    mgi_relays_engage(transfer);
     mgi_remotes_begin(transfer);
 }
 
@@ -143,6 +149,22 @@ static void poll_grid(mgi_transfer_t *transfer, mgi_member_t *leader)
         end_grid(transfer, grid);
 }
 
+static void settle(mgi_transfer_t *transfer)
+{
+    const mgi_channel_t *channel = transfer->channel;
+    mgi_timeline_t *timeline = channel->blueprint.roster->timeline;
+    if (transfer->settled)
+        return;
+    transfer->settled = true;
+    mgi_range_end(transfer->range);
+    if (timeline)
+        mgi_timeline_span(timeline, channel->number, "transfer", transfer->started_at,
+                          json_pack("{s:I, s:i, s:s}", "number",
+                                    (json_int_t)transfer->shape.transfer, "row_bytes",
+                                    (int)transfer->shape.row_bytes, "result",
+                                    mgi_status_text(transfer->result)));
+}
+
 typedef struct census {
     const mgi_member_t *running; /* One of them. */
     int awaited_rank;            /* One that has not reported its end; or -1. */
@@ -172,7 +194,8 @@ static census_t take_census(mgi_transfer_t *transfer)
     mgi_remotes_report(transfer);
     census.awaited_rank = mgi_remotes_awaited(transfer);
     if (!census.running && census.awaited_rank < 0 && (!absent || transfer->result != MGI_OK))
-        transfer->settled = true;
+        settle(transfer);
+    mgi_relays_release(transfer);
     return census;
 }
 
@@ -259,54 +282,4 @@ mgi_status_t mgi_transfer_destroy(mgi_transfer_t *transfer)
         return MGI_ERR_BUSY;
     mgi_region_free_deferred();
     return MGI_OK;
-}
-
-static void add_stats(mgi_stats_t *sum, const mgi_member_t *member, int destination)
-{
-    const uint32_t size = member->channel->transfer.shape.group_size;
-    sum->blocks += member->workers;
-    for (uint32_t worker = 0; worker < member->workers; worker++) {
-        mgi_activity_t activity;
-        int peer;
-        if (!mgi_member_activity(member, worker, &activity, &peer) || activity != MGI_ACTIVITY_LEFT)
-            continue;
-        const mgi_tally_t *tallies = member->home->view.tallies + (size_t)worker * size;
-        for (uint32_t to = 0; to < size; to++) {
-            if (destination != MGI_EVERY && to != (uint32_t)destination)
-                continue;
-            sum->rows += tallies[to].rows;
-            sum->bytes += tallies[to].bytes;
-            sum->batches += tallies[to].batches;
-        }
-    }
-}
-
-static mgi_status_t count(const mgi_transfer_t *transfer, int source, int destination,
-                          mgi_stats_t *sum)
-{
-    mgi_member_t *named;
-    if ((source != MGI_EVERY && mgi_channel_member(transfer->channel, source, &named) != MGI_OK) ||
-        (destination != MGI_EVERY &&
-         !mgi_blueprint_has(&transfer->channel->blueprint, destination) &&
-         mgi_channel_member(transfer->channel, destination, &named) != MGI_OK))
-        return MGI_ERR_INVALID;
-    if (!transfer->settled)
-        return mgi_fail(MGI_ERR_BUSY, "the transfer has no result yet; wait on it first");
-    MGI_EACH_MEMBER (member, transfer->channel) {
-        if (source == MGI_EVERY ? member->home->view.is_source : member->endpoint == source)
-            add_stats(sum, member, destination);
-    }
-    return MGI_OK;
-}
-
-mgi_status_t mgi_transfer_stats(mgi_transfer_t *transfer, int source, int destination,
-                                mgi_stats_t *stats)
-{
-    mgi_status_t status = mgi_transfer_lock(transfer);
-    if (status != MGI_OK)
-        return status;
-    mgi_stats_t sum = MGI_STATS_INIT;
-    status = count(transfer, source, destination, &sum);
-    mgi_transfer_unlock(transfer);
-    return status == MGI_OK ? mgi_sized_write(stats, &sum, sizeof(sum), "mgi_stats_t") : status;
 }

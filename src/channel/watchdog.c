@@ -2,6 +2,7 @@
 
 #include "base/thread.h"
 #include "channel/failure.h"
+#include "channel/relays.h"
 #include "channel/remotes.h"
 
 #include <mgi/detail/signal.h>
@@ -78,11 +79,12 @@ static bool watch(mgi_transfer_t *transfer, uint64_t now)
         return !has_reported;
 
     const survey_t survey = take_survey(transfer->channel, false);
-    if (survey.all_left)
+    mgi_relays_release(transfer);
+    if (survey.all_left && !transfer->needs_relays)
         return !has_reported;
     if (now >= mgi_after_ms(transfer->started_at, transfer->timeout_ms)) {
         mgi_transfer_fail_late(transfer);
-    } else if (!survey.all_waiting) {
+    } else if (!survey.all_waiting || survey.all_left) {
         transfer->moves_seen = 0;
     } else if (survey.moves != transfer->moves_seen) {
         transfer->moves_seen = take_survey(transfer->channel, true).moves;

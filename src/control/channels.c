@@ -84,7 +84,8 @@ static mgi_status_t list_hosts(mgi_pool_t *pool, const mgi_registry_t *registry,
         json_array_foreach (json_object_get(member->card, "endpoints"), i, endpoint)
             MGI_TRY(mgi_list_push(
                 pool, &brief->endpoints,
-                (mgi_seat_t){host, json_string_value(json_object_get(endpoint, "uuid"))}));
+                (mgi_seat_t){host, json_string_value(json_object_get(endpoint, "uuid")),
+                             json_is_true(json_object_get(member->card, "follows_file"))}));
     }
     for (const report_t *report = registry->hosts; report && best.items; report = report->next) {
         const uint32_t host = mgi_names_find(&names, report->host);

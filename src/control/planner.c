@@ -2,6 +2,7 @@
 
 #include "plan/traffic.h"
 #include "topo/cluster.h"
+#include "topo/seats.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -23,8 +24,9 @@ static mgi_status_t key_of(const mgi_brief_t *brief, mgi_key_t *key)
         MGI_TRY(add_to_key(key, &brief->hosts.items[i].digest, sizeof(mgi_key_t)));
     json_t *seats = json_array();
     for (uint32_t i = 0; i < brief->endpoints.count; i++)
-        mgi_json_append(&seats, json_pack("[i, s?]", (int)brief->endpoints.items[i].host,
-                                          brief->endpoints.items[i].uuid));
+        mgi_json_append(&seats, json_pack("[i, s?, b]", (int)brief->endpoints.items[i].host,
+                                          brief->endpoints.items[i].uuid,
+                                          brief->endpoints.items[i].follows_file));
     MGI_TRY(mgi_frame_of_json(MGI_OP_CREATE_CHANNEL,
                               json_pack("[o, O?, O?]", seats, brief->sources, brief->destinations),
                               &ends));
@@ -33,31 +35,13 @@ static mgi_status_t key_of(const mgi_brief_t *brief, mgi_key_t *key)
     return status;
 }
 
-/* An endpoint whose GPU the graph lacks is planned from the host's first CPU. */
-static mgi_status_t find_vertex(const mgi_host_view_t *host, const uint32_t *copies,
-                                const char *uuid, size_t *vertex)
-{
-    size_t found = 0;
-    if (!uuid || mgi_topology_find(host->graph, uuid, &found) != MGI_OK ||
-        copies[found] == MGI_NONE) {
-        for (found = 0; found < host->graph->vertices.count; found++) {
-            if (host->graph->vertices.items[found].kind == MGI_VERTEX_CPU &&
-                copies[found] != MGI_NONE)
-                break;
-        }
-    }
-    if (found == host->graph->vertices.count)
-        return mgi_fail(MGI_ERR_NO_ROUTE, "the graph of host %s has no CPU", host->name);
-    *vertex = copies[found];
-    return MGI_OK;
-}
-
 static mgi_status_t merge(mgi_pool_t *pool, const mgi_brief_t *brief, mgi_topology_t *cluster,
                           mgi_plan_options_t *options)
 {
-    uint32_t **copies;
+    uint32_t **copies, *seated;
     size_t *vertices;
     MGI_TRY(mgi_pool_new(pool, copies, brief->hosts.count));
+    MGI_TRY(mgi_pool_new(pool, seated, brief->hosts.count));
     MGI_TRY(mgi_pool_new(pool, vertices, brief->endpoints.count));
     for (uint32_t i = 0; i < brief->hosts.count; i++) {
         const mgi_host_view_t *host = &brief->hosts.items[i];
@@ -68,8 +52,13 @@ static mgi_status_t merge(mgi_pool_t *pool, const mgi_brief_t *brief, mgi_topolo
     }
     for (uint32_t i = 0; i < brief->endpoints.count; i++) {
         const mgi_seat_t seat = brief->endpoints.items[i];
-        MGI_TRY(find_vertex(&brief->hosts.items[seat.host], copies[seat.host], seat.uuid,
-                            &vertices[i]));
+        const mgi_host_view_t *host = &brief->hosts.items[seat.host];
+        const uint32_t vertex = mgi_seat_vertex(host->graph, host->name, seat.uuid,
+                                                seat.follows_file ? seated[seat.host] : MGI_NONE);
+        if (vertex == MGI_NONE)
+            return mgi_fail(MGI_ERR_NO_ROUTE, "the graph of host %s has no CPU", host->name);
+        vertices[i] = copies[seat.host][vertex];
+        seated[seat.host]++;
     }
     options->endpoints = vertices;
     options->endpoint_count = brief->endpoints.count;
@@ -93,22 +82,10 @@ static mgi_status_t mark(mgi_pool_t *pool, const json_t *list, size_t count, boo
 static mgi_status_t set_demand(mgi_pool_t *pool, const mgi_brief_t *brief,
                                mgi_plan_options_t *options)
 {
-    const size_t count = brief->endpoints.count;
     bool *sends, *receives;
-    double *demand;
-    if ((!brief->sources && !brief->destinations) || count > MGI_MAX_DEMAND_ROWS)
-        return MGI_OK;
-    MGI_TRY(mark(pool, brief->sources, count, &sends));
-    MGI_TRY(mark(pool, brief->destinations, count, &receives));
-    MGI_TRY(mgi_pool_new(pool, demand, count * count));
-    for (size_t from = 0; from < count; from++) {
-        for (size_t to = 0; to < count; to++)
-            demand[from * count + to] = sends[from] && receives[to];
-    }
-    options->pattern = MGI_PATTERN_MATRIX;
-    options->demand = demand;
-    options->demand_rows = count;
-    return MGI_OK;
+    MGI_TRY(mark(pool, brief->sources, brief->endpoints.count, &sends));
+    MGI_TRY(mark(pool, brief->destinations, brief->endpoints.count, &receives));
+    return mgi_demand_of_roles(pool, sends, receives, brief->endpoints.count, options);
 }
 
 static mgi_status_t make_plan(const mgi_brief_t *brief, mgi_plan_t **plan)

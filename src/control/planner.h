@@ -17,6 +17,7 @@ typedef struct mgi_host_view {
 typedef struct mgi_seat {
     uint32_t host;
     const char *uuid; /* NULL for a CPU thread. */
+    bool follows_file;
 } mgi_seat_t;
 
 typedef struct mgi_brief {

@@ -1,10 +1,11 @@
 /*
- * A rank's forwarding tables, as they are delivered. They have rows for its own host, and for one
- * other host of each shape, so they do not grow with the number of hosts.
+ * A rank's forwarding tables, followed to whole paths. They have rows for its own host, and for
+ * one other host of each shape, so they do not grow with the number of hosts.
  */
 #include "control/planner.h"
 
 #include "plan/plan.h"
+#include "plan/ways.h"
 
 json_t *mgi_plan_places(const mgi_plan_t *plan)
 {
@@ -21,46 +22,39 @@ json_t *mgi_plan_places(const mgi_plan_t *plan)
     return json_pack("{s:o, s:o, s:o}", "shapes", shapes, "hosts", places, "stations", stations);
 }
 
-static json_t *describe_bin(const mgi_plan_t *plan, const mgi_row_t *row)
+/* Another host's endpoints mean nothing in a row that all hosts of its shape share. */
+static json_t *describe_way(const mgi_way_t *way, bool is_shared)
 {
-    const mgi_topology_t *graph = plan->graph;
-    const mgi_place_t *places = plan->chosen->hosts.station_places;
-    const char *own_nic = NULL, *far_nic = NULL;
-    size_t edges[MGI_MAX_HOP_EDGES] = {0};
-    const uint32_t next = mgi_row_read(&plan->chosen->tables, row, edges);
-    bool is_staged = false;
-    for (uint32_t i = 0; i < row->bin->edge_count; i++) {
-        const mgi_edge_t *edge = &graph->edges.items[edges[i]];
-        const mgi_vertex_t *from = &graph->vertices.items[edge->from];
-        const mgi_vertex_t *to = &graph->vertices.items[edge->to];
-        is_staged |= i > 0 && from->kind == MGI_VERTEX_CPU;
-        if (edge->kind == MGI_EDGE_NETWORK && from->kind == MGI_VERTEX_NIC)
-            own_nic = mgi_vertex_short_id(from);
-        if (edge->kind == MGI_EDGE_NETWORK && to->kind == MGI_VERTEX_NIC)
-            far_nic = mgi_vertex_short_id(to);
+    json_t *hops = json_array();
+    for (const mgi_leg_t *leg = way->legs; leg < way->legs + way->leg_count; leg++) {
+        if (!is_shared || leg->own_nic ||
+            (leg + 1 == way->legs + way->leg_count && !json_array_size(hops)))
+            mgi_json_append(&hops, json_pack("{s:o*, s:b, s:s*, s:s*}", "next",
+                                             is_shared ? NULL : json_integer(leg->to), "staged",
+                                             leg->is_staged, "own_nic", leg->own_nic, "far_nic",
+                                             leg->far_nic));
     }
-    return json_pack("{s:i, s:f, s:b, s:s*, s:s*}", "next", (int)places[next].index, "weight",
-                     row->bin->weight, "staged", is_staged, "own_nic", own_nic, "far_nic", far_nic);
+    return json_pack("{s:f, s:o}", "weight", way->share, "hops", hops);
 }
 
 static void add_rows(const mgi_plan_t *plan, uint32_t at, uint32_t host, json_t **rows)
 {
     const mgi_hosts_t *hosts = &plan->chosen->hosts;
     const mgi_place_t place = hosts->station_places[at];
-    for (uint32_t i = 0; i < mgi_shape_of(hosts, host)->stations.count * MGI_MAX_HOPS; i++) {
-        const mgi_row_key_t key = {at, mgi_host_station(hosts, host, i / MGI_MAX_HOPS),
-                                   MGI_MAX_HOPS - i % MGI_MAX_HOPS};
-        mgi_row_t row = mgi_tables_find(&plan->chosen->tables, key);
-        if (row.bin == row.end)
+    for (uint32_t to = 0; to < mgi_shape_of(hosts, host)->stations.count; to++) {
+        mgi_ways_t ways;
+        mgi_plan_ways(plan, mgi_station_endpoint(&plan->traffic, at),
+                      mgi_station_endpoint(&plan->traffic, mgi_host_station(hosts, host, to)),
+                      &ways);
+        if (ways.count == 0)
             continue;
-        json_t *bins = json_array();
-        for (; row.bin != row.end; row.bin++)
-            mgi_json_append(&bins, describe_bin(plan, &row));
+        json_t *paths = json_array();
+        for (uint32_t i = 0; i < ways.count; i++)
+            mgi_json_append(&paths, describe_way(&ways.items[i], host != place.host));
         mgi_json_append(
-            rows,
-            json_pack("{s:i, s:o*, s:i, s:i, s:o}", "at", (int)place.index, "shape",
-                      host == place.host ? NULL : json_integer(hosts->hosts[host].shape), "to",
-                      (int)(i / MGI_MAX_HOPS), "hops_left", (int)key.hops_left, "bins", bins));
+            rows, json_pack("{s:i, s:o*, s:i, s:o}", "at", (int)place.index, "shape",
+                            host == place.host ? NULL : json_integer(hosts->hosts[host].shape),
+                            "to", (int)to, "paths", paths));
     }
 }
 

@@ -29,7 +29,10 @@
     X(cuMemHostAlloc)                                                                              \
     X(cuMemFreeHost)                                                                               \
     X(cuMemcpyHtoDAsync)                                                                           \
-    X(cuMemcpyDtoHAsync)                                                                           \
+    X(cuMemcpyAsync)                                                                               \
+    X(cuFlushGPUDirectRDMAWrites)                                                                  \
+    X(cuLibraryLoadData)                                                                           \
+    X(cuLibraryGetKernel)                                                                          \
     X(cuMemHostRegister)                                                                           \
     X(cuMemHostUnregister)                                                                         \
     X(cuMemGetAddressRange)                                                                        \

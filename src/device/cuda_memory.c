@@ -100,16 +100,16 @@ static void destroy_queue(void *queue)
     mgi_cuda.cuStreamDestroy(queue);
 }
 
-static mgi_status_t download(void *queue, void *to, const void *from, size_t bytes)
+static mgi_status_t copy(void *queue, void *to, const void *from, size_t bytes)
 {
-    return mgi_cuda_check(mgi_cuda.cuMemcpyDtoHAsync(to, (CUdeviceptr)from, bytes, queue),
-                          "copy from the GPU");
+    return mgi_cuda_check(mgi_cuda.cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, bytes, queue),
+                          "copy");
 }
 
 static mgi_status_t query_queue(void *queue)
 {
     const CUresult result = mgi_cuda.cuStreamQuery(queue);
-    return result == CUDA_ERROR_NOT_READY ? MGI_AGAIN : mgi_cuda_check(result, "copy from the GPU");
+    return result == CUDA_ERROR_NOT_READY ? MGI_AGAIN : mgi_cuda_check(result, "copy");
 }
 
 void mgi_cuda_add_memory_ops(mgi_gpu_ops_t *ops)
@@ -124,6 +124,6 @@ void mgi_cuda_add_memory_ops(mgi_gpu_ops_t *ops)
     ops->unmap = unmap;
     ops->create_queue = create_queue;
     ops->destroy_queue = destroy_queue;
-    ops->download = download;
+    ops->copy = copy;
     ops->query_queue = query_queue;
 }

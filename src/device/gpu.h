@@ -66,17 +66,22 @@ typedef struct mgi_gpu_ops {
     mgi_status_t (*map)(const mgi_gpu_handle_t *handle, char **memory);
     void (*unmap)(const mgi_gpu_handle_t *handle, char *memory);
 
-    /* Copies to pinned memory, which need no free SM. Destroying a queue waits for them. */
+    /* Copies to and from pinned memory, which need no free SM. Destroying a queue waits for them.
+     */
     mgi_status_t (*create_queue)(void **queue);
     void (*destroy_queue)(void *queue);
-    mgi_status_t (*download)(void *queue, void *to, const void *from, size_t bytes);
+    mgi_status_t (*copy)(void *queue, void *to, const void *from, size_t bytes);
     mgi_status_t (*query_queue)(void *queue); /* MGI_AGAIN until it is empty. */
+
+    /* Makes what a NIC has written visible to kernels that run; or says that the GPU cannot. */
+    mgi_status_t (*flush_remote_writes)(int gpu);
 
     /* Waits for the copy alone, and needs no free SM. */
     mgi_status_t (*upload)(int gpu, void *to, const void *from, size_t bytes);
 
     /* Does all that a first launch would otherwise do by waiting for the GPU to be idle. */
     mgi_status_t (*load_kernel)(void *handle, size_t first_parameter_bytes, mgi_kernel_t *kernel);
+    mgi_status_t (*load_relay_kernel)(size_t parameter_bytes, mgi_kernel_t *kernel);
     mgi_status_t (*blocks_per_sm)(const mgi_kernel_t *kernel, uint32_t threads,
                                   uint32_t shared_bytes, uint32_t *blocks);
     mgi_status_t (*inspect_stream)(int gpu, void *handle, mgi_stream_t *stream);

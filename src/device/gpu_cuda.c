@@ -131,6 +131,24 @@ static mgi_status_t load_kernel(void *handle, size_t first_parameter_bytes, mgi_
     return MGI_OK;
 }
 
+/* relay_kernel.cu, as the build has compiled it. */
+extern const unsigned long long mgi_relay_image[];
+
+static mgi_status_t load_relay_kernel(size_t parameter_bytes, mgi_kernel_t *kernel)
+{
+    static CUlibrary library;
+    CUkernel handle = NULL;
+    pthread_mutex_lock(&first_use);
+    CUresult result = library ? CUDA_SUCCESS
+                              : mgi_cuda.cuLibraryLoadData(&library, mgi_relay_image, NULL, NULL, 0,
+                                                           NULL, NULL, 0);
+    if (result == CUDA_SUCCESS)
+        result = mgi_cuda.cuLibraryGetKernel(&handle, library, "mgi_relay_kernel");
+    pthread_mutex_unlock(&first_use);
+    MGI_TRY(mgi_cuda_check(result, "load the relay kernel"));
+    return load_kernel(handle, parameter_bytes, kernel);
+}
+
 static mgi_status_t blocks_per_sm(const mgi_kernel_t *kernel, uint32_t threads,
                                   uint32_t shared_bytes, uint32_t *blocks)
 {
@@ -206,13 +224,38 @@ static mgi_status_t query_event(void *event)
     return result == CUDA_ERROR_NOT_READY ? MGI_AGAIN : mgi_cuda_check(result, "run the kernel");
 }
 
+static int device_attribute(CUdevice device, CUdevice_attribute attribute)
+{
+    int value = 0;
+    mgi_cuda.cuDeviceGetAttribute(&value, attribute, device);
+    return value;
+}
+
+static mgi_status_t flush_remote_writes(int gpu)
+{
+    const CUdevice device = gpus[gpu].device;
+    if (device_attribute(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) >=
+        CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER)
+        return MGI_OK;
+    if (!(device_attribute(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS) &
+          CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST))
+        return mgi_fail(MGI_ERR_NO_ROUTE, "GPU %d neither orders a NIC's writes nor can flush them",
+                        gpu);
+    return mgi_cuda_check(
+        mgi_cuda.cuFlushGPUDirectRDMAWrites(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+                                            CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER),
+        "flush a NIC's writes");
+}
+
 static mgi_gpu_ops_t cuda_ops = {
     .infos = infos,
     .enter = enter,
     .leave = leave,
     .connect = connect_gpus,
     .upload = upload,
+    .flush_remote_writes = flush_remote_writes,
     .load_kernel = load_kernel,
+    .load_relay_kernel = load_relay_kernel,
     .blocks_per_sm = blocks_per_sm,
     .inspect_stream = inspect_stream,
     .launch = launch,
@@ -221,13 +264,6 @@ static mgi_gpu_ops_t cuda_ops = {
     .record_event = record_event,
     .query_event = query_event,
 };
-
-static int device_attribute(CUdevice device, CUdevice_attribute attribute)
-{
-    int value = 0;
-    mgi_cuda.cuDeviceGetAttribute(&value, attribute, device);
-    return value;
-}
 
 /* That of the MIG slice, if the device is one. */
 static void describe_uuid(CUdevice device, char *text)

@@ -48,10 +48,17 @@ static mgi_status_t read_card(mgi_directory_t *directory, int number, const json
     MGI_TRY(read_name(pool, card, "process", MGI_OPTIONAL, &rank->process));
     MGI_TRY(mgi_json_index(card, "cores", MGI_OPTIONAL, INT32_MAX, &rank->cores));
     MGI_TRY(mgi_json_index(card, "transports", MGI_OPTIONAL, INT32_MAX, &rank->transports));
+    MGI_TRY(mgi_json_flag(card, "follows_file", &rank->follows_file));
     MGI_TRY(read_address(card, "local", &rank->local));
     MGI_TRY(mgi_json_array(card, "contacts", MGI_OPTIONAL, &contacts));
     json_array_foreach (contacts, i, item) {
         mgi_contact_t contact = {0};
+        if (i == MGI_MAX_CONTACTS)
+            break;
+        MGI_TRY(read_name(pool, item, "network", MGI_OPTIONAL, &contact.network));
+        MGI_TRY(mgi_json_number(item, "gb_per_s", MGI_OPTIONAL, &contact.gb_per_s));
+        MGI_TRY(mgi_json_flag(item, "gpudirect", &contact.has_gpudirect));
+        MGI_TRY(mgi_json_flag(item, "near", &contact.is_near));
         MGI_TRY(read_name(pool, item, "nic", MGI_OPTIONAL, &contact.nic));
         MGI_TRY(mgi_json_flag(item, "rdma", &contact.rdma));
         MGI_TRY(read_address(item, "address", &contact.address));
@@ -95,6 +102,17 @@ const mgi_contact_t *mgi_rank_contact(const mgi_rank_t *rank, const char *nic)
             return contact;
     }
     return NULL;
+}
+
+/* Another host's loopback address is this host's too, unless the whole job is on one machine. */
+bool mgi_rank_may_answer_at(const mgi_directory_t *directory, int rank,
+                            const mgi_address_t *address)
+{
+    const mgi_rank_t *own = &directory->ranks[directory->rank];
+    return address->length &&
+           (!mgi_address_is_private(address) ||
+            mgi_ranks_share_a_host(directory, directory->rank, rank) ||
+            (own->contacts.count && mgi_address_is_private(&own->contacts.items[0].address)));
 }
 
 void mgi_blame_rank(const mgi_directory_t *directory, int rank, const char *verb)

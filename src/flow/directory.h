@@ -5,10 +5,16 @@
 #include "base/json.h"
 #include "net/address.h"
 
+#define MGI_MAX_CONTACTS 33
+
 /* One NIC of a rank. */
 typedef struct mgi_contact {
-    const char *nic; /* Its name in the host's graph; or NULL. */
+    const char *nic;     /* Its name in the host's graph; or NULL. */
+    const char *network; /* Or NULL. */
+    double gb_per_s;
     bool rdma;
+    bool has_gpudirect;    /* To the GPU of one of the rank's endpoints. */
+    bool is_near;          /* No other NIC of its kind is nearer to one of the rank's endpoints. */
     mgi_address_t address; /* Where the rank listens on it, if it does. */
 } mgi_contact_t;
 
@@ -17,6 +23,7 @@ typedef struct mgi_rank {
     const char *process; /* Tells ranks that are threads of one process. */
     int first_endpoint, endpoint_count;
     uint32_t cores;
+    bool follows_file;   /* Its endpoints stand for the GPUs of a topology file. */
     uint32_t transports; /* A mask of those that it can use. */
     mgi_address_t local; /* For ranks of its host. */
     MGI_LIST(mgi_contact_t) contacts;
@@ -42,6 +49,10 @@ bool mgi_ranks_share_a_host(const mgi_directory_t *directory, int a, int b);
 
 /* Gives NULL if the rank has no such NIC, or `nic` is NULL. */
 const mgi_contact_t *mgi_rank_contact(const mgi_rank_t *rank, const char *nic);
+
+/* Whether this rank could reach the other there. */
+bool mgi_rank_may_answer_at(const mgi_directory_t *directory, int rank,
+                            const mgi_address_t *address);
 
 /* Puts "rank N (host H)" and `verb` before the last error. */
 void mgi_blame_rank(const mgi_directory_t *directory, int rank, const char *verb);

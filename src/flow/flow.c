@@ -4,11 +4,14 @@
 
 #include <stdlib.h>
 
+#define PLACES_EACH_RAIL 8U
+#define LOOK_MS 20
+
 static mgi_link_t share_of(const stream_t *stream, mgi_link_t link)
 {
     const size_t first = stream->first_lane;
     if (link.heads) {
-        link.heads += first * stream->shape.head_bytes;
+        link.ends = link.heads += first * stream->shape.head_bytes;
         link.slots += first * stream->shape.slot_count * stream->shape.slot_bytes;
         link.credits += first;
     }
@@ -21,25 +24,87 @@ static end_t *end_of(const stream_t *stream, int endpoint)
     return &stream->ends[endpoint - directory->ranks[directory->rank].first_endpoint];
 }
 
-static mgi_status_t add_stream(mgi_flow_t *flow, uint32_t index)
+static mgi_status_t add_queue(const mgi_flow_design_t *design, end_t *source)
 {
-    const mgi_flow_design_t *design = &flow->design;
-    const mgi_directory_t *directory = design->directory;
-    MGI_TRY(mgi_pool_new(&flow->pool, flow->streams[index], 1));
-    stream_t *stream = flow->streams[index];
-    *stream =
-        (stream_t){flow, design->shape.lanes * index / design->streams, design->shape,
-                   .drain = design->staging + index * mgi_staging_bytes(design->has_gpu_source)};
-    stream->shape.lanes = design->shape.lanes * (index + 1) / design->streams - stream->first_lane;
-    MGI_TRY(mgi_bell_create(&stream->bell));
-    for (; design->has_gpu_source && stream->free_count < MGI_STAGING_BUFFERS; stream->free_count++)
-        stream->free_buffers[stream->free_count] =
-            stream->drain + (size_t)(stream->free_count + 1) * MGI_CELL_BYTES;
+    if (source->device == MGI_CPU || source->device == design->direct_gpu || source->queue)
+        return MGI_OK;
+    MGI_TRY(design->gpu->enter(source->device));
+    const mgi_status_t status = design->gpu->create_queue(&source->queue);
+    design->gpu->leave();
+    return status;
+}
 
+/* The stream receives from an outlet as its destination would. */
+static mgi_status_t add_outlet(stream_t *stream, partner_t *partner, const mgi_flow_end_t *source,
+                               int to)
+{
+    mgi_flow_t *flow = stream->flow;
+    outlet_t outlet = {
+        .source = end_of(stream, source->endpoint),
+        .worker = {.shape = stream->shape, .count = 1, .lanes_held = stream->shape.lanes},
+        .view = {.cell_users = source->cell_users,
+                 .endpoint = (uint16_t)to,
+                 .is_destination = true},
+        .link = share_of(stream, source->outlets[to]),
+        .gauges = source->gauges[to]};
+    outlet.link.peer = source->endpoint;
+    outlet.worker.shape.group_size = outlet.worker.shape.outbound_count = 0;
+    outlet.worker.shape.inbound_count = 1;
+    outlet.worker.shape.cell_count = flow->design.outlet_cells;
+    MGI_TRY(mgi_pool_new(&flow->pool, outlet.worker.receive_cursors, stream->shape.lanes));
+    MGI_TRY(mgi_pool_new(&flow->pool, outlet.returns, stream->shape.lanes));
+    MGI_TRY(mgi_pool_new(&flow->pool, outlet.turns, partner->track_count));
+    MGI_TRY(add_queue(&flow->design, outlet.source));
+    return mgi_list_push(&flow->pool, &partner->sender.outlets, outlet);
+}
+
+static void add_track(const stream_t *stream, partner_t *partner, const mgi_rail_t *rail)
+{
+    const bool calls = mgi_rail_caller(rail) == stream->flow->design.directory->rank;
+    track_t *track = &partner->tracks[partner->track_count];
+    if (partner->main_count == partner->track_count++ && rail->crossing_count == 1 &&
+        !rail->crossings[0].is_spare)
+        partner->main_count++;
+    track->partner = partner;
+    track->rail = rail;
+    track->unreleased_end = &track->unreleased;
+    mgi_dispatch_recall(track);
+    track->joint = (joint_t){&rail->crossings[calls ? 0 : rail->crossing_count - 1], rail->number,
+                             .is_expendable = partner->shared->rails.count > 1};
+}
+
+static mgi_status_t add_partner(stream_t *stream, partner_t *partner, mgi_flow_partner_t *shared)
+{
+    mgi_pool_t *pool = &stream->flow->pool;
+    const mgi_flow_design_t *design = &stream->flow->design;
+    const mgi_rank_t *rank = &design->directory->ranks[shared->rank];
+    partner->shared = shared;
+    MGI_TRY(mgi_pool_new(pool, partner->tracks, shared->rails.count));
+    for (uint32_t i = 0; i < shared->rails.count; i++)
+        add_track(stream, partner, &shared->rails.items[i]);
+    partner->place_count =
+        mgi_has_rails(partner) ? PLACES_EACH_RAIL * partner->track_count : OUTGOING_EACH_TRACK;
+    MGI_TRY(mgi_pool_new(pool, partner->sender.parcels, partner->place_count));
+    MGI_TRY(mgi_pool_new(pool, partner->receiver.places, partner->place_count));
+    for (const mgi_flow_end_t *source = design->ends; source < design->ends + design->end_count;
+         source++) {
+        for (int to = rank->first_endpoint; to < rank->first_endpoint + rank->endpoint_count;
+             to++) {
+            if (source->outlets[to].heads)
+                MGI_TRY(add_outlet(stream, partner, source, to));
+        }
+    }
+    return MGI_OK;
+}
+
+static mgi_status_t add_ends(stream_t *stream)
+{
+    mgi_flow_t *flow = stream->flow;
+    const mgi_directory_t *directory = flow->design.directory;
     MGI_TRY(mgi_pool_new(&flow->pool, stream->ends,
                          (size_t)directory->ranks[directory->rank].endpoint_count));
-    for (const mgi_flow_end_t *given = design->ends; given < design->ends + design->end_count;
-         given++) {
+    for (int i = 0; i < flow->design.end_count; i++) {
+        const mgi_flow_end_t *given = &flow->design.ends[i];
         end_t *end = end_of(stream, given->endpoint);
         end->endpoint = given->endpoint;
         end->device = directory->devices[given->endpoint];
@@ -49,94 +114,79 @@ static mgi_status_t add_stream(mgi_flow_t *flow, uint32_t index)
     return MGI_OK;
 }
 
+static mgi_status_t add_stream(mgi_flow_t *flow, uint32_t index)
+{
+    const mgi_flow_design_t *design = &flow->design;
+    MGI_TRY(mgi_pool_new(&flow->pool, flow->streams[index], 1));
+    stream_t *stream = flow->streams[index];
+    *stream =
+        (stream_t){flow, index, design->shape.lanes * index / design->streams, design->shape,
+                   .drain = design->staging + index * mgi_staging_bytes(design->staging_buffers,
+                                                                        design->tunnels.count)};
+    stream->shape.lanes = design->shape.lanes * (index + 1) / design->streams - stream->first_lane;
+    MGI_TRY(mgi_bell_create(&stream->bell));
+    for (; stream->free_count < design->staging_buffers; stream->free_count++)
+        stream->free_buffers[stream->free_count] =
+            stream->drain + (size_t)(stream->free_count + 1) * MGI_CELL_BYTES;
+    MGI_TRY(add_ends(stream));
+    MGI_TRY(mgi_pool_new(&flow->pool, stream->partners, design->partner_count));
+    for (uint32_t i = 0; i < design->partner_count; i++)
+        MGI_TRY(add_partner(stream, &stream->partners[i], &design->partners[i]));
+    return mgi_tunnels_create(stream,
+                              stream->drain + mgi_staging_bytes(design->staging_buffers, 0));
+}
+
 mgi_status_t mgi_flow_create(const mgi_flow_design_t *design, mgi_flow_t **out)
 {
     mgi_flow_t *flow = *out = calloc(1, sizeof(*flow));
     if (!flow)
         return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a channel");
     flow->design = *design;
+    pthread_mutex_init(&flow->lock, NULL);
+    mgi_cond_init(&flow->changed);
     for (uint32_t index = 0; index < design->streams; index++)
         MGI_TRY(add_stream(flow, index));
     return MGI_OK;
 }
 
-/* The stream receives from an outlet as its destination would. */
-static mgi_status_t add_outlet(stream_t *stream, feed_t *feed, const mgi_flow_end_t *source, int to)
+void mgi_flow_admit(mgi_flow_t *flow, int socket, mgi_greeting_t greeting)
 {
-    mgi_flow_t *flow = stream->flow;
-    outlet_t outlet = {
-        .worker = {.shape = stream->shape, .count = 1, .lanes_held = stream->shape.lanes},
-        .view = {.cell_users = source->cell_users, .endpoint = to, .is_destination = true},
-        .link = share_of(stream, source->outlets[to])};
-    outlet.link.peer = source->endpoint;
-    outlet.worker.shape.group_size = 0;
-    outlet.worker.shape.inbound_count = 1;
-    outlet.worker.shape.cell_count = flow->design.outlet_cells;
-    MGI_TRY(mgi_pool_new(&flow->pool, outlet.worker.receive_cursors, stream->shape.lanes));
-    return mgi_list_push(&flow->pool, &feed->outlets, outlet);
-}
-
-static mgi_status_t add_feed(stream_t *stream, partner_t *partner, const mgi_flow_end_t *source)
-{
-    const mgi_flow_design_t *design = &stream->flow->design;
-    const mgi_rank_t *rank = &design->directory->ranks[partner->rank];
-    feed_t feed = {.source = end_of(stream, source->endpoint)};
-    for (int to = rank->first_endpoint; to < rank->first_endpoint + rank->endpoint_count; to++) {
-        if (source->outlets[to].heads)
-            MGI_TRY(add_outlet(stream, &feed, source, to));
-    }
-    if (feed.outlets.count == 0)
-        return MGI_OK;
-    if (feed.source->device != MGI_CPU && !feed.source->queue) {
-        MGI_TRY(design->gpu->enter(feed.source->device));
-        const mgi_status_t status = design->gpu->create_queue(&feed.source->queue);
-        design->gpu->leave();
-        MGI_TRY(status);
-    }
-    return mgi_list_push(&stream->flow->pool, &partner->sender.feeds, feed);
-}
-
-static mgi_status_t prepare(stream_t *stream, partner_t **partner, int rank,
-                            const mgi_pipe_ops_t *ops, const char *devices)
-{
-    const mgi_flow_design_t *design = &stream->flow->design;
-    MGI_TRY(mgi_pool_new(&stream->flow->pool, *partner, 1));
-    (*partner)->rank = rank;
-    (*partner)->ops = ops;
-    for (int i = 0; i < design->end_count; i++)
-        MGI_TRY(add_feed(stream, *partner, &design->ends[i]));
-    const int kind = ops == &mgi_pipe_ucx;
-    if (!stream->carriers[kind].ops)
-        MGI_TRY(ops->create(devices, &stream->carriers[kind].carrier));
-    stream->carriers[kind].ops = ops;
-    return MGI_OK;
-}
-
-mgi_status_t mgi_flow_connect(mgi_flow_t *flow, uint32_t index, int rank, const mgi_pipe_ops_t *ops,
-                              const char *devices, int socket, mgi_patience_t patience)
-{
-    stream_t *stream = flow->streams[index];
-    partner_t *partner;
-    const mgi_status_t status = prepare(stream, &partner, rank, ops, devices);
-    if (status != MGI_OK) {
+    stream_t *stream = flow->streams[greeting.stream % MGI_MAX_STREAMS];
+    call_t *call = stream ? malloc(sizeof(*call)) : NULL;
+    if (!call) {
         mgi_close(&socket);
-        return status;
+        return;
     }
-    MGI_TRY(ops->connect(stream->carriers[ops == &mgi_pipe_ucx].carrier, socket, patience,
-                         &partner->pipe));
-    partner->next = stream->partners;
-    stream->partners = partner;
-    return MGI_OK;
+    *call = (call_t){stream->calls, socket, greeting};
+    while (!atomic_compare_exchange_weak(&stream->calls, &call->next, call))
+        continue;
+    mgi_bell_ring(stream->bell);
 }
 
-mgi_status_t mgi_flow_start(mgi_flow_t *flow)
+/* The streams' own time-outs end it. */
+static mgi_status_t await_streams(mgi_flow_t *flow, int *rank)
+{
+    const mgi_flow_design_t *design = &flow->design;
+    while (flow->streams_set_up < design->streams && flow->failure == MGI_OK) {
+        for (uint32_t i = 0; i < design->partner_count; i++)
+            MGI_TRY(mgi_peers_check(design->peers, *rank = design->partners[i].rank));
+        mgi_cond_wait_until(&flow->changed, &flow->lock, mgi_after_ms(mgi_now(), LOOK_MS));
+    }
+    *rank = flow->failed_rank;
+    return flow->failure == MGI_OK ? MGI_OK : mgi_fail(flow->failure, "%s", flow->why);
+}
+
+mgi_status_t mgi_flow_start(mgi_flow_t *flow, int *rank)
 {
     for (uint32_t index = 0; index < flow->design.streams; index++) {
         stream_t *stream = flow->streams[index];
         MGI_TRY(mgi_thread_start(&stream->thread, "mgi-stream", mgi_stream_run, stream));
         stream->has_thread = true;
     }
-    return MGI_OK;
+    pthread_mutex_lock(&flow->lock);
+    const mgi_status_t status = await_streams(flow, rank);
+    pthread_mutex_unlock(&flow->lock);
+    return status;
 }
 
 static void wake(const mgi_flow_t *flow)
@@ -164,9 +214,10 @@ static void end_stream(stream_t *stream)
     const int end_count = design->directory->ranks[design->directory->rank].endpoint_count;
     if (stream->has_thread)
         pthread_join(stream->thread, NULL);
-    for (int kind = 0; kind < CARRIER_KINDS; kind++) {
-        if (stream->carriers[kind].ops)
-            stream->carriers[kind].ops->destroy(stream->carriers[kind].carrier);
+    for (call_t *call = stream->calls, *next; call; call = next) {
+        next = call->next;
+        mgi_close(&call->socket);
+        free(call);
     }
     for (const end_t *end = stream->ends; end && end < stream->ends + end_count; end++) {
         if (end->queue && design->gpu->enter(end->device) == MGI_OK) {
@@ -185,6 +236,8 @@ void mgi_flow_destroy(mgi_flow_t *flow)
     wake(flow);
     for (uint32_t index = 0; index < MGI_MAX_STREAMS && flow->streams[index]; index++)
         end_stream(flow->streams[index]);
+    pthread_cond_destroy(&flow->changed);
+    pthread_mutex_destroy(&flow->lock);
     mgi_pool_release(&flow->pool);
     free(flow);
 }

@@ -3,63 +3,112 @@
  *
  * To an endpoint it looks like any other: it receives from a ring to each distant destination, the
  * *outlets*, and sends what comes from all distant sources through one ring, the *inlet*. Each
- * stream is a thread with a share of the lanes, and its own pipe to every partner.
+ * stream is a thread with a share of the lanes, and its own pipe on every rail to every partner.
  */
 #ifndef MGI_FLOW_FLOW_H
 #define MGI_FLOW_FLOW_H
 
+#include "base/timeline.h"
 #include "device/gpu.h"
-#include "flow/directory.h"
+#include "flow/peers.h"
+#include "flow/rails.h"
 #include "transport/pipe.h"
 
 #include <mgi/detail/layout.h>
 
+#include <stdatomic.h>
+
 #define MGI_MAX_STREAMS 16
 
-/* Pinned buffers of each stream: while the copy engine fills one, the NIC sends another. */
-#define MGI_STAGING_BUFFERS 3U
+/* Pinned buffers of each stream: while the copy engine fills one, a NIC sends another. */
+#define MGI_FEWEST_STAGING_BUFFERS 3U
+#define MGI_MOST_STAGING_BUFFERS 10U
+
+/* A rank that passes a tunnel on has this many pieces in hand, each way. No segment is longer. */
+#define MGI_PIECE_BYTES 131072U
+#define MGI_TUNNEL_PIECES 4U
+
+/* One rail, as one pair of endpoints uses it. Counts are of the current transfer. */
+typedef struct mgi_gauge {
+    _Atomic uint64_t bytes, batches, delivered_batches, stalled_ns, resent_bytes;
+    _Atomic uint32_t weight;
+} mgi_gauge_t;
+
+/* A rank that this one has staged links with. */
+typedef struct mgi_flow_partner {
+    int rank;
+    mgi_rails_t rails;
+    const char *names[MGI_MAX_RAILS];
+    _Atomic uint32_t streams_up[MGI_MAX_RAILS];
+} mgi_flow_partner_t;
 
 /* One of this rank's endpoints. */
 typedef struct mgi_flow_end {
     int endpoint;
     mgi_link_t inlet;
-    const mgi_link_t *outlets; /* By destination; with no heads where there is none. */
-    uint64_t *cell_users;      /* Of the outlets' pool. */
+    const mgi_link_t *outlets;  /* By destination; with no heads where there is none. */
+    uint64_t *cell_users;       /* Of the outlets' pool. */
+    mgi_gauge_t *const *gauges; /* By destination, then rail; NULL where there is one rail. */
 } mgi_flow_end_t;
 
 typedef struct mgi_flow_design {
     const mgi_directory_t *directory;
+    const mgi_peers_t *peers;
     const mgi_gpu_ops_t *gpu;
+    mgi_timeline_t *timeline;
+    uint32_t channel;
     mgi_shape_t shape;
     uint32_t outlet_cells;
     uint32_t streams;
+    mgi_scheduler_t scheduler; /* A caller's weights are followed as MGI_SCHEDULER_WEIGHTED's. */
+    uint64_t silence_ms, heartbeat_ms;
+
     char *staging; /* mgi_staging_bytes() for each stream. */
-    bool has_gpu_source;
+    uint32_t staging_buffers;
+
+    /* With NIC-direct: the GPU, and its memory that holds outlets and inlets. Else MGI_CPU. */
+    int direct_gpu;
+    const struct iovec *gpu_memory;
+    size_t gpu_memory_count;
+
     const mgi_flow_end_t *ends;
     int end_count;
+    mgi_flow_partner_t *partners;
+    uint32_t partner_count;
+    mgi_rails_t tunnels; /* Those that this rank passes on. */
 
     /* On a stream's thread, with the last error. */
     void (*fail)(void *context, uint32_t transfer, mgi_status_t status);
     void *context;
 } mgi_flow_design_t;
 
-/* One more buffer takes what is left of a failed transfer. */
-static inline uint64_t mgi_staging_bytes(bool has_gpu_source)
+/* One more buffer takes batches that are not wanted. */
+static inline uint64_t mgi_staging_bytes(uint32_t staging_buffers, uint32_t tunnels)
 {
-    return (uint64_t)(has_gpu_source ? MGI_STAGING_BUFFERS + 1 : 1) * MGI_CELL_BYTES;
+    return (uint64_t)(staging_buffers + 1) * MGI_CELL_BYTES +
+           (uint64_t)tunnels * 2 * MGI_TUNNEL_PIECES * MGI_PIECE_BYTES;
 }
+
+/* UCX's name for this rank's NIC in a crossing. Without one it goes by the socket, which may be -1.
+ */
+void mgi_crossing_device(const mgi_directory_t *directory, const mgi_crossing_t *crossing,
+                         int socket, char device[MGI_DEVICE_NAME_BYTES]);
 
 typedef struct mgi_flow mgi_flow_t;
 
-/* The design's ends must last until the flow has started. Destroy it even on failure. */
+/* All that the design points to, but its ends, must outlive the flow. Destroy it even on failure.
+ */
 mgi_status_t mgi_flow_create(const mgi_flow_design_t *design, mgi_flow_t **out);
 
-/* Adds a pipe to stream `index`, and takes the socket. A stream's first pipe of a kind decides its
- * `devices`. */
-mgi_status_t mgi_flow_connect(mgi_flow_t *flow, uint32_t index, int rank, const mgi_pipe_ops_t *ops,
-                              const char *devices, int socket, mgi_patience_t patience);
+/* Takes the socket of another rank's call. Never waits. */
+void mgi_flow_admit(mgi_flow_t *flow, int socket, mgi_greeting_t greeting);
 
-mgi_status_t mgi_flow_start(mgi_flow_t *flow);
+/*
+ * Once every rank has made its flow: starts the streams, and waits for a rail to each lower
+ * partner. On failure `rank` is the one that was not reached. MGI_ERR_NO_ROUTE means that UCX was
+ * at fault.
+ */
+mgi_status_t mgi_flow_start(mgi_flow_t *flow, int *rank);
 
 /* These two never wait. Batches of that transfer and earlier ones are dropped once abandoned. */
 void mgi_flow_begin(mgi_flow_t *flow, uint32_t transfer, uint32_t row_bytes);

@@ -56,6 +56,16 @@ void mgi_peer_drop_contributions(peer_t *peer)
     }
 }
 
+bool mgi_peers_is_ahead(mgi_peers_t *peers, int rank)
+{
+    bool is_ahead = false;
+    pthread_mutex_lock(&peers->lock);
+    for (const contribution_t *at = peers->peers[rank].contributions; at; at = at->next)
+        is_ahead |= at->heading.number > peers->gathers;
+    pthread_mutex_unlock(&peers->lock);
+    return is_ahead;
+}
+
 /* Under the lock. MGI_AGAIN while a rank that lives has not contributed. */
 static mgi_status_t survey(mgi_peers_t *peers, const heading_t *heading, size_t bytes, int *awaited)
 {
@@ -84,9 +94,9 @@ mgi_status_t mgi_peers_gather(mgi_peers_t *peers, const char *call, const void *
     heading_t heading = {++peers->gathers, ""};
     snprintf(heading.call, sizeof(heading.call), "%s", call);
     EACH_PEER (peer, peers)
-        mgi_connection_send(&peer->connection,
-                            (mgi_frame_t){MGI_OP_GATHER, (char *)&heading, sizeof(heading)}, own,
-                            bytes);
+        mgi_hotline_send(&peer->line,
+                         (mgi_frame_t){MGI_OP_GATHER, (char *)&heading, sizeof(heading)}, own,
+                         bytes);
 
     int awaited = 0;
     mgi_status_t status;

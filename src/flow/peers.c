@@ -16,11 +16,10 @@ static void set_state(peer_t *peer, peer_state_t state)
     pthread_mutex_unlock(&peer->owner->lock);
 }
 
-/* The last error says why. */
-static void on_end(void *context)
+void mgi_peer_end(peer_t *peer)
 {
-    peer_t *peer = context;
     mgi_peers_t *peers = peer->owner;
+    mgi_hotline_close(&peer->line);
     if (!peer->said_goodbye)
         mgi_blame_rank(peers->directory, peer->rank, "was lost");
     snprintf(peer->why_gone, sizeof(peer->why_gone), "%s", mgi_last_error());
@@ -29,6 +28,11 @@ static void on_end(void *context)
     for (const mgi_listener_t *at = peers->listeners; at; at = at->next)
         at->lose(at->context, peer->rank);
     pthread_mutex_unlock(&peers->listeners_lock);
+}
+
+static void on_end(void *context)
+{
+    mgi_peer_end(context);
 }
 
 static mgi_status_t take_notice(const peer_t *peer, mgi_frame_t frame)
@@ -60,35 +64,36 @@ static mgi_status_t take_goodbye(peer_t *peer, mgi_frame_t frame)
 static mgi_status_t on_frame(void *context, mgi_frame_t frame)
 {
     switch (frame.opcode) {
-    case MGI_OP_HEARTBEAT:
-        return MGI_OK;
     case MGI_OP_NOTICE:
         return take_notice(context, frame);
     case MGI_OP_GATHER:
         return mgi_peer_take_contribution(context, frame);
     case MGI_OP_GOODBYE:
         return take_goodbye(context, frame);
+    case MGI_OP_FORWARD:
+        return mgi_bypass_take(context, frame);
     default:
         return mgi_fail(MGI_ERR_UNSUPPORTED, "a frame has the unknown opcode %u", frame.opcode);
     }
 }
 
-static void adopt(peer_t *peer, int socket)
+static void adopt(peer_t *peer, int socket, bool is_own_call)
 {
-    if (peer->state != PEER_AWAITED)
+    if (peer->state >= PEER_LEFT)
         mgi_close(&socket);
-    else if (mgi_connection_open(&peer->connection, &peer->owner->loop, socket) == MGI_OK)
+    else if (mgi_hotline_adopt(&peer->line, socket, is_own_call) == MGI_OK)
         set_state(peer, PEER_CONNECTED);
     else
-        on_end(peer);
+        mgi_peer_end(peer);
 }
 
 static mgi_status_t approve(void *context, mgi_greeting_t greeting)
 {
-    const mgi_directory_t *directory = ((const mgi_peers_t *)context)->directory;
-    if (greeting.to == (uint32_t)directory->rank && greeting.from > greeting.to &&
+    const mgi_peers_t *peers = context;
+    const mgi_directory_t *directory = peers->directory;
+    if (greeting.to == (uint32_t)directory->rank && greeting.from != greeting.to &&
         greeting.from < (uint32_t)directory->rank_count)
-        return MGI_OK;
+        return mgi_peers_check(peers, (int)greeting.from);
     return mgi_fail(MGI_ERR_PEER, "rank %d is at that address", directory->rank);
 }
 
@@ -98,7 +103,23 @@ static void admit(void *context, int socket, mgi_greeting_t greeting)
     if (greeting.channel)
         mgi_peers_take_arrival(peers, socket, greeting);
     else
-        adopt(&peers->peers[greeting.from], socket);
+        adopt(&peers->peers[greeting.from], socket, false);
+}
+
+static mgi_status_t tend(peer_t *peer, bool beats)
+{
+    const mgi_peers_t *peers = peer->owner;
+    MGI_TRY(mgi_hotline_tick(&peer->line, beats));
+    mgi_bypass_tick(peer);
+    const uint64_t direct_at = peer->line.heard_at;
+    const uint64_t heard_at = peer->bypass.heard_at > direct_at ? peer->bypass.heard_at : direct_at;
+    if (mgi_loop_has_given_up(&peers->loop, heard_at, peers->heartbeat_ms))
+        return mgi_fail(MGI_ERR_PEER,
+                        "it has been silent for %" PRIu64 " ms, so it is frozen or cut off (if "
+                        "it is only slow, raise MGI_HEARTBEAT_MS)",
+                        (mgi_now() - heard_at) / MGI_NS_PER_MS);
+    peer->is_cut_off = mgi_loop_has_given_up(&peers->loop, direct_at, peers->heartbeat_ms);
+    return MGI_OK;
 }
 
 static void tick(void *context)
@@ -115,28 +136,19 @@ static void tick(void *context)
         peer->dialled = -1;
         pthread_mutex_unlock(&peers->lock);
         if (dialled >= 0)
-            adopt(peer, dialled);
-        if (peer->state != PEER_CONNECTED)
-            continue;
-        if (beats)
-            mgi_connection_send(&peer->connection, (mgi_frame_t){MGI_OP_HEARTBEAT, NULL, 0}, NULL,
-                                0);
-        if (mgi_loop_has_given_up(&peers->loop, peer->connection.heard_at, peers->heartbeat_ms)) {
-            mgi_connection_close(&peer->connection);
-            mgi_set_error("it has been silent for %" PRIu64 " ms, so it is frozen or cut off (if "
-                          "it is only slow, raise MGI_HEARTBEAT_MS)",
-                          (mgi_now() - peer->connection.heard_at) / MGI_NS_PER_MS);
-            on_end(peer);
-        }
+            adopt(peer, dialled, true);
+        if (peer->state == PEER_CONNECTED && tend(peer, beats) != MGI_OK)
+            mgi_peer_end(peer);
     }
 }
 
-mgi_status_t mgi_peers_create(uint64_t heartbeat_ms, mgi_peers_t **out)
+mgi_status_t mgi_peers_create(uint64_t heartbeat_ms, uint64_t silence_ms, mgi_peers_t **out)
 {
     mgi_peers_t *peers = *out = calloc(1, sizeof(*peers));
     if (!peers)
         return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a group");
     peers->heartbeat_ms = heartbeat_ms;
+    peers->silence_ms = silence_ms;
     peers->gate =
         (mgi_gate_t){.loop = &peers->loop, .context = peers, .approve = approve, .admit = admit};
     pthread_mutex_init(&peers->lock, NULL);
@@ -195,17 +207,17 @@ mgi_status_t mgi_peers_connect(mgi_peers_t *peers, const mgi_directory_t *direct
         peer->owner = peers;
         peer->rank = rank;
         peer->dialled = -1;
-        mgi_connection_init(&peer->connection);
-        peer->connection.hear = on_frame;
-        peer->connection.ended = on_end;
-        peer->connection.context = peer;
+        mgi_hotline_init(&peer->line,
+                         &(mgi_hotline_design_t){&peers->loop, directory, &peers->gate.key, rank,
+                                                 peers->silence_ms, &peers->is_leaving, on_frame,
+                                                 on_end, peer});
     }
     MGI_TRY(mgi_loop_start(&peers->loop, "mgi-peers"));
 
     /* Nearest first, so that not all call rank 0 at once. */
     for (int rank = directory->rank; rank--;) {
         int socket;
-        MGI_TRY(mgi_peers_reach(peers, (mgi_call_t){.rank = rank}, true, &socket));
+        MGI_TRY(mgi_peers_reach(peers, rank, &socket));
         pthread_mutex_lock(&peers->lock);
         peers->peers[rank].dialled = socket;
         pthread_mutex_unlock(&peers->lock);
@@ -216,14 +228,26 @@ mgi_status_t mgi_peers_connect(mgi_peers_t *peers, const mgi_directory_t *direct
     return MGI_OK;
 }
 
+/* Two ranks that speak through this one may still owe each other the end of a collective. */
+static void linger(mgi_peers_t *peers)
+{
+    const uint64_t deadline = mgi_after_ms(peers->forwarded_at, GOODBYE_MS);
+    pthread_mutex_lock(&peers->lock);
+    while (peers->forwarded_at && first_in(peers, PEER_CONNECTED) && mgi_now() < deadline)
+        mgi_cond_wait_until(&peers->changed, &peers->lock, deadline);
+    pthread_mutex_unlock(&peers->lock);
+}
+
 /* The other side closes first: closing with frames unread would reset, and lose our last ones. */
 static void say_goodbye(mgi_peers_t *peers)
 {
     const peer_t *lost = first_in(peers, PEER_LOST);
     const char *cause = lost ? lost->why_gone : "";
+    if (!lost)
+        linger(peers);
+    peers->is_leaving = true;
     EACH_PEER (peer, peers)
-        mgi_connection_send(&peer->connection, (mgi_frame_t){MGI_OP_GOODBYE, cause, strlen(cause)},
-                            NULL, 0);
+        mgi_hotline_send(&peer->line, (mgi_frame_t){MGI_OP_GOODBYE, cause, strlen(cause)}, NULL, 0);
     const uint64_t deadline = mgi_after_ms(mgi_now(), GOODBYE_MS);
     pthread_mutex_lock(&peers->lock);
     while (!lost && first_in(peers, PEER_CONNECTED) && mgi_now() < deadline)
@@ -241,7 +265,7 @@ void mgi_peers_destroy(mgi_peers_t *peers)
     mgi_gate_close(&peers->gate);
     mgi_peers_hang_up(peers);
     for (int rank = 0; peers->peers && rank < peers->directory->rank_count; rank++) {
-        mgi_connection_free(&peers->peers[rank].connection);
+        mgi_hotline_free(&peers->peers[rank].line);
         mgi_close(&peers->peers[rank].dialled);
         mgi_peer_drop_contributions(&peers->peers[rank]);
     }
@@ -256,6 +280,11 @@ void mgi_peers_destroy(mgi_peers_t *peers)
 bool mgi_peers_is_gone(const mgi_peers_t *peers, int rank)
 {
     return peers->peers[rank].state >= PEER_LEFT;
+}
+
+bool mgi_peers_is_cut_off(const mgi_peers_t *peers, int rank)
+{
+    return peers->peers[rank].is_cut_off;
 }
 
 mgi_status_t mgi_peers_check(const mgi_peers_t *peers, int rank)
@@ -290,7 +319,7 @@ void mgi_peers_remove_listener(mgi_peers_t *peers, mgi_listener_t *listener)
 void mgi_peers_notify(mgi_peers_t *peers, int rank, uint32_t channel, const void *notice,
                       size_t bytes)
 {
-    mgi_connection_send(&peers->peers[rank].connection,
-                        (mgi_frame_t){MGI_OP_NOTICE, (char *)&channel, sizeof(channel)}, notice,
-                        bytes);
+    mgi_hotline_send(&peers->peers[rank].line,
+                     (mgi_frame_t){MGI_OP_NOTICE, (char *)&channel, sizeof(channel)}, notice,
+                     bytes);
 }

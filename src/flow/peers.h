@@ -11,7 +11,7 @@
 typedef struct mgi_peers mgi_peers_t;
 
 /* Destroy it even on failure. */
-mgi_status_t mgi_peers_create(uint64_t heartbeat_ms, mgi_peers_t **out);
+mgi_status_t mgi_peers_create(uint64_t heartbeat_ms, uint64_t silence_ms, mgi_peers_t **out);
 
 /* A port of 0 becomes the one that was chosen. */
 mgi_status_t mgi_peers_listen(mgi_peers_t *peers, mgi_address_t *address);
@@ -27,6 +27,12 @@ void mgi_peers_destroy(mgi_peers_t *peers);
 mgi_status_t mgi_peers_check(const mgi_peers_t *peers, int rank);
 bool mgi_peers_is_gone(const mgi_peers_t *peers, int rank);
 
+/* Whether it has long been heard only through other ranks. */
+bool mgi_peers_is_cut_off(const mgi_peers_t *peers, int rank);
+
+/* Whether it has entered a collective call that this rank has not. */
+bool mgi_peers_is_ahead(mgi_peers_t *peers, int rank);
+
 /* ---- Notices ------------------------------------------------------------------------------- */
 
 /* Hears one channel's notices, on the peers' thread. */
@@ -35,6 +41,7 @@ typedef struct mgi_listener {
     uint32_t channel;
     void (*hear)(void *context, int rank, const void *notice, size_t bytes);
     void (*lose)(void *context, int rank);
+    void (*admit)(void *context, int socket, mgi_greeting_t greeting); /* It takes the socket. */
     void *context;
 } mgi_listener_t;
 
@@ -52,19 +59,20 @@ void mgi_peers_notify(mgi_peers_t *peers, int rank, uint32_t channel, const void
 mgi_status_t mgi_peers_gather(mgi_peers_t *peers, const char *call, const void *own, size_t bytes,
                               void *all, uint64_t deadline);
 
-/* ---- Sockets for a channel: the higher rank dials ------------------------------------------ */
+/* ---- Sockets for a channel ----------------------------------------------------------------- */
 
-typedef struct mgi_call {
-    int rank;
-    uint32_t channel, stream;
-    bool is_local;                     /* A local socket, and not the network. */
-    const mgi_contact_t *own, *theirs; /* The NICs to try first; or NULL. */
-} mgi_call_t;
+/* A greeting's stream has this bit if the call is for a rail, and goes to the channel's listener.
+ */
+#define MGI_RAIL_CALL (UINT32_C(1) << 31)
 
-mgi_status_t mgi_peers_dial(mgi_peers_t *peers, mgi_call_t call, int *socket);
+const mgi_key_t *mgi_peers_key(const mgi_peers_t *peers);
 
-/* Gives the socket of a call that has been made. */
-mgi_status_t mgi_peers_answer(mgi_peers_t *peers, mgi_call_t call, int *socket);
+/* Where a lower rank answered when the group was made; NULL if that was not over the network. */
+const mgi_address_t *mgi_peers_address(const mgi_peers_t *peers, int rank);
+
+/* A local socket to a lower rank of this host, and its other end. */
+mgi_status_t mgi_peers_dial(mgi_peers_t *peers, int rank, uint32_t channel, int *socket);
+mgi_status_t mgi_peers_answer(mgi_peers_t *peers, int rank, uint32_t channel, int *socket);
 
 /* Closes the sockets of calls that nobody answered. */
 void mgi_peers_hang_up(mgi_peers_t *peers);

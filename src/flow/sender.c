@@ -1,214 +1,194 @@
-/* From outlets to a pipe. A CPU's batches are sent from their slots; a GPU's are copied first. */
+/* From outlets to parcels, and their slots back again. */
 #include "flow/stream.h"
 
-#include <stdlib.h>
+/* Enough parcels fit a window to keep its rail busy. */
+#define PARCELS_EACH_WINDOW 4
 
-/* A copy costs as much to start as to move this many bytes, so a smaller gap is copied too. */
-#define LONGEST_GAP 16384U
-
-void mgi_sender_begin(const stream_t *stream, sender_t *sender)
+static void begin_outlet(const stream_t *stream, const partner_t *partner, outlet_t *outlet)
 {
-    sender->rings_open = sender->rows = 0;
-    sender->has_ended = false;
-    for (feed_t *feed = sender->feeds.items; feed < sender->feeds.items + sender->feeds.count;
-         feed++) {
-        for (uint32_t i = 0; i < feed->outlets.count; i++) {
-            outlet_t *outlet = &feed->outlets.items[i];
-            outlet->worker.view = &outlet->view;
-            outlet->worker.links_in = &outlet->link;
-            outlet->worker.shape.transfer = stream->shape.transfer;
-            outlet->worker.shape.row_bytes = stream->shape.row_bytes;
-            outlet->rings_open = stream->shape.lanes;
-            sender->rings_open += outlet->rings_open;
-            mgi_worker_join(&outlet->worker, 0, 1);
-        }
-    }
+    outlet->worker.view = &outlet->view;
+    outlet->worker.links_in = &outlet->link;
+    outlet->worker.shape.transfer = stream->shape.transfer;
+    outlet->worker.shape.row_bytes = stream->shape.row_bytes;
+    outlet->rings_open = stream->shape.lanes;
+    outlet->bytes = 0;
+    for (uint32_t lane = 0; lane < stream->shape.lanes; lane++)
+        outlet->returns[lane] = (returns_t){0};
+    for (uint32_t i = 0; i < partner->track_count; i++)
+        outlet->turns[i].in_flight = 0;
+    mgi_worker_join(&outlet->worker, 0, 1);
 }
 
-/* Takes a ring's batches. Gives false if one is left for lack of room. */
-static bool take_from_ring(stream_t *stream, sender_t *sender, outlet_t *outlet, parcel_t *parcel,
-                           size_t *room)
+/* What is left of the last transfer has arrived, or is not wanted. */
+void mgi_sender_begin(const stream_t *stream, partner_t *partner)
 {
-    manifest_t *manifest = &parcel->manifest;
-    mgi_cursor_t *cursor = &outlet->worker.receive_cursors[outlet->next_ring];
+    sender_t *sender = &partner->sender;
+    EACH_TRACK (track, partner) {
+        track->released = track->dispatched;
+        track->in_flight_bytes = track->full_since = track->stalled_ns = 0;
+        track->unreleased = NULL;
+        track->unreleased_end = &track->unreleased;
+    }
+    sender->free = sender->waiting = NULL;
+    for (uint32_t i = 0; i < partner->place_count; i++) {
+        sender->parcels[i].next = sender->free;
+        sender->free = &sender->parcels[i];
+    }
+    sender->rows = sender->in_use = 0;
+    sender->has_ended = false;
+    sender->rings_open = (uint64_t)sender->outlets.count * stream->shape.lanes;
+    for (uint32_t i = 0; i < sender->outlets.count; i++)
+        begin_outlet(stream, partner, &sender->outlets.items[i]);
+}
+
+void mgi_sender_release(partner_t *partner, parcel_t *parcel)
+{
+    outlet_t *outlet = parcel->outlet;
+    for (uint32_t i = 0; i < parcel->count; i++) {
+        const mgi_batch_label_t *label = &parcel->labels[i];
+        returns_t *returns = &outlet->returns[label->lane];
+        returns->early |= UINT64_C(1) << (parcel->sequences[i] - returns->count);
+        for (; returns->early & 1; returns->early >>= 1)
+            returns->count++;
+        mgi_inbox_return(&outlet->worker,
+                         (mgi_receipt_t){&outlet->link.credits[label->lane].consumed,
+                                         returns->count, label->cell});
+    }
+    parcel->next = partner->sender.free;
+    partner->sender.free = parcel;
+    partner->sender.in_use--;
+}
+
+/* A parcel that is being filled. */
+typedef struct packing {
+    stream_t *stream;
+    sender_t *sender;
+    parcel_t *parcel;
+    uint64_t room, enough_bytes;
+} packing_t;
+
+/* Takes a ring's batches. Gives false if one is left for lack of room. */
+static bool take_from_ring(packing_t *self, outlet_t *outlet, uint32_t lane)
+{
+    const mgi_shape_t *shape = &self->stream->shape;
+    parcel_t *parcel = self->parcel;
+    mgi_cursor_t *cursor = &outlet->worker.receive_cursors[lane];
     for (;;) {
         const mgi_cursor_t before = *cursor;
         mgi_delivery_t delivery;
-        const mgi_poll_t found = mgi_inbox_poll(&outlet->worker, outlet->next_ring, &delivery);
+        const mgi_poll_t found = mgi_inbox_poll(&outlet->worker, lane, &delivery);
         outlet->rings_open -= found == MGI_POLL_ENDED;
-        sender->rings_open -= found == MGI_POLL_ENDED;
+        self->sender->rings_open -= found == MGI_POLL_ENDED;
         if (found == MGI_POLL_CORRUPT)
-            mgi_stream_fail(stream, mgi_fail(MGI_ERR_CORRUPT,
-                                             "endpoint %d sent a damaged batch or row count; look "
-                                             "for a stray write into the channel's memory",
-                                             outlet->link.peer));
+            mgi_stream_fail(self->stream,
+                            mgi_fail(MGI_ERR_CORRUPT,
+                                     "endpoint %d sent a damaged batch or row count; look "
+                                     "for a stray write into the channel's memory",
+                                     outlet->link.peer));
         if (found != MGI_POLL_BATCH)
             return true;
 
-        const mgi_batch_label_t label =
-            mgi_ring_header(mgi_ring_head(&stream->shape, &outlet->link, outlet->next_ring),
-                            before.slot)
-                ->label;
-        const size_t cost = label.cell == MGI_NO_CELL ? stream->shape.slot_bytes : MGI_CELL_BYTES;
-        if (cost > *room || manifest->count == PARCEL_BATCHES) {
+        mgi_batch_label_t label =
+            mgi_ring_header(mgi_ring_head(shape, outlet->link.heads, lane), before.slot)->label;
+        if (mgi_batch_room(shape, &label) > self->room || parcel->count == PARCEL_BATCHES ||
+            (parcel->count && parcel->bytes >= self->enough_bytes)) {
             *cursor = before;
             return false;
         }
-        *room -= cost;
-        sender->rows += label.rows;
-        parcel->segment_count +=
-            mgi_batch_segments(&stream->shape, manifest->row_bytes, &label, delivery.data,
-                               parcel->segments + parcel->segment_count);
-        parcel->outlets[manifest->count] = outlet;
-        parcel->receipts[manifest->count] = delivery.receipt;
-        manifest->labels[manifest->count++] = label;
+        label.lane = (uint16_t)lane;
+        self->room -= mgi_batch_room(shape, &label);
+        self->sender->rows += label.rows;
+        parcel->bytes += label.bytes + mgi_batch_index_bytes(&label);
+        parcel->payload_bytes += label.bytes;
+        parcel->slots[parcel->count] = before.slot;
+        parcel->sequences[parcel->count] = before.sequence;
+        parcel->labels[parcel->count++] = label;
     }
 }
 
 /* Goes through rings in the order of their memory, so that neighbours can share one copy. */
-static void take_from_feed(stream_t *stream, sender_t *sender, feed_t *feed, parcel_t *parcel)
+static void take_from_outlet(packing_t *self, const partner_t *partner, outlet_t *outlet)
 {
-    size_t room = MGI_CELL_BYTES;
-    for (uint32_t turn = 0; turn < feed->outlets.count; turn++) {
-        outlet_t *outlet = &feed->outlets.items[feed->next_outlet];
-        feed->next_outlet = (feed->next_outlet + 1) % feed->outlets.count;
-        for (uint32_t i = 0; i < stream->shape.lanes && outlet->rings_open; i++) {
-            const uint32_t taken = parcel->manifest.count;
-            const bool fits = take_from_ring(stream, sender, outlet, parcel, &room);
-            if (fits || parcel->manifest.count > taken)
-                outlet->next_ring = (outlet->next_ring + 1) % stream->shape.lanes;
-            if (!fits && parcel->manifest.count == taken) /* It goes first in the next parcel. */
-                feed->next_outlet = (uint32_t)(outlet - feed->outlets.items);
-            if (!fits)
-                return;
+    const uint32_t lanes = self->stream->shape.lanes;
+    for (uint32_t i = 0, lane = outlet->next_ring; i < lanes && outlet->rings_open;
+         i++, lane = (lane + 1) % lanes) {
+        const uint32_t taken = self->parcel->count;
+        if (mgi_lane_group(self->stream, partner, outlet, lane) != self->parcel->group ||
+            take_from_ring(self, outlet, lane))
+            continue;
+        /* A batch that did not fit goes first in the next parcel. */
+        outlet->next_ring = self->parcel->count == taken ? lane : (lane + 1) % lanes;
+        return;
+    }
+}
+
+static parcel_t *start_parcel(sender_t *sender, outlet_t *outlet, uint32_t group)
+{
+    parcel_t *parcel = sender->free;
+    parcel->outlet = outlet;
+    parcel->group = group;
+    parcel->bytes = parcel->payload_bytes = parcel->attempt = parcel->count = 0;
+    return parcel;
+}
+
+static void send_parcel(stream_t *stream, track_t *track, parcel_t *parcel)
+{
+    sender_t *sender = &track->partner->sender;
+    sender->free = parcel->next;
+    sender->in_use++;
+    parcel->serial = ++sender->serial;
+    mgi_dispatch(stream, track, parcel);
+}
+
+static bool send_from(stream_t *stream, partner_t *partner, outlet_t *outlet)
+{
+    const uint32_t groups = stream->shape.is_ordered ? partner->main_count : 1;
+    for (uint32_t turn = 0; turn < groups && outlet->rings_open; turn++) {
+        const uint32_t group = outlet->next_group = (outlet->next_group + 1) % groups;
+        track_t *track = mgi_dispatch_choose(stream, partner, outlet, group);
+        if (!track)
+            continue;
+        packing_t packing = {
+            stream, &partner->sender, start_parcel(&partner->sender, outlet, group), MGI_CELL_BYTES,
+            mgi_has_rails(partner) ? track->window_bytes / PARCELS_EACH_WINDOW : MGI_CELL_BYTES};
+        take_from_outlet(&packing, partner, outlet);
+        if (packing.parcel->count) {
+            send_parcel(stream, track, packing.parcel);
+            return true;
         }
     }
+    return false;
 }
 
-static int compare_addresses(const void *a, const void *b)
-{
-    const uintptr_t one = (uintptr_t)(*(struct iovec *const *)a)->iov_base;
-    const uintptr_t other = (uintptr_t)(*(struct iovec *const *)b)->iov_base;
-    return (one > other) - (one < other);
-}
-
-/* A gap shorter than a slot lies in slots that the parcel has paid for, so the copies fit. */
-static mgi_status_t queue_copies(const stream_t *stream, parcel_t *parcel)
-{
-    const size_t count = parcel->segment_count - 1;
-    const size_t gap =
-        stream->shape.slot_bytes < LONGEST_GAP ? stream->shape.slot_bytes : LONGEST_GAP;
-    struct iovec *sorted[2 * PARCEL_BATCHES];
-    for (size_t i = 0; i < count; i++)
-        sorted[i] = &parcel->segments[i + 1];
-    qsort((void *)sorted, count, sizeof(struct iovec *), compare_addresses);
-
-    char *to = parcel->buffer;
-    for (size_t i = 0; i < count;) {
-        const char *from = sorted[i]->iov_base;
-        size_t bytes = 0;
-        for (size_t at;
-             i < count && (at = (size_t)((char *)sorted[i]->iov_base - from)) < bytes + gap; i++) {
-            sorted[i]->iov_base = to + at;
-            bytes = at + sorted[i]->iov_len;
-        }
-        MGI_TRY(stream->flow->design.gpu->download(parcel->source->queue, to, from, bytes));
-        to += bytes;
-    }
-    return MGI_OK;
-}
-
-/* Starts a parcel's copies, or asks whether they have ended. After an error they count as ended. */
-static mgi_status_t use_gpu(stream_t *stream, parcel_t *parcel, bool starts)
-{
-    const mgi_gpu_ops_t *gpu = stream->flow->design.gpu;
-    mgi_status_t status = gpu->enter(parcel->source->device);
-    if (status == MGI_OK) {
-        status = starts ? queue_copies(stream, parcel) : gpu->query_queue(parcel->source->queue);
-        gpu->leave();
-    }
-    if (status < 0) {
-        mgi_stream_fail(stream, status);
-        parcel->manifest.count = 0;
-        parcel->segment_count = 1;
-    }
-    return status;
-}
-
-static bool fill(stream_t *stream, sender_t *sender, parcel_t *parcel)
-{
-    manifest_t *manifest = &parcel->manifest;
-    manifest->transfer = stream->shape.transfer;
-    manifest->row_bytes = stream->shape.row_bytes;
-    manifest->count = 0;
-    parcel->segments[0] = (struct iovec){manifest, sizeof(*manifest)};
-    parcel->segment_count = 1;
-    parcel->buffer = NULL;
-    parcel->state = PARCEL_READY;
-    for (uint32_t turn = 0; turn < sender->feeds.count && manifest->count == 0; turn++) {
-        feed_t *feed = &sender->feeds.items[sender->next_feed];
-        sender->next_feed = (sender->next_feed + 1) % sender->feeds.count;
-        parcel->source = feed->source;
-        if (!feed->source->queue || (!feed->source->is_copying && stream->free_count))
-            take_from_feed(stream, sender, feed, parcel);
-    }
-    if (manifest->count && parcel->source->queue) {
-        parcel->buffer = stream->free_buffers[--stream->free_count];
-        parcel->state = PARCEL_COPYING;
-        parcel->source->is_copying = true;
-        use_gpu(stream, parcel, true);
-    }
-    /* The end goes by itself, once every copy has succeeded: a failure must not look like one. */
-    manifest->is_last = sender->has_ended =
-        sender->rings_open == 0 && stream->is_live && sender->queued == 0 && manifest->count == 0;
-    manifest->rows = sender->rows;
-    return manifest->count || manifest->is_last || parcel->buffer;
-}
-
-static void return_slots(const parcel_t *parcel)
-{
-    for (uint32_t i = 0; i < parcel->manifest.count; i++)
-        mgi_inbox_return(&parcel->outlets[i]->worker, parcel->receipts[i]);
-}
-
-static parcel_t *parcel_at(sender_t *sender, uint32_t position)
-{
-    return &sender->parcels[(sender->oldest + position) % PARCELS_EACH_PIPE];
-}
-
+/* Nothing new goes while an older parcel waits, which keeps a lane's batches in order. */
 bool mgi_sender_pump(stream_t *stream, partner_t *partner)
 {
     sender_t *sender = &partner->sender;
-    parcel_t *oldest = parcel_at(sender, 0);
-    bool moved = false;
-    if (sender->queued && oldest->state == PARCEL_SENDING && !partner->pipe->is_sending) {
-        if (oldest->buffer)
-            stream->free_buffers[stream->free_count++] = oldest->buffer;
-        else
-            return_slots(oldest);
-        oldest = parcel_at(sender, 1);
-        sender->oldest = (sender->oldest + 1) % PARCELS_EACH_PIPE;
-        sender->queued--;
-        moved = true;
+    parcel_t *waiting = sender->waiting;
+    track_t *track;
+    if (!stream->is_live)
+        return false;
+    if (waiting) {
+        if (!(track = mgi_dispatch_choose(stream, partner, waiting->outlet, waiting->group)))
+            return false;
+        sender->waiting = waiting->next;
+        mgi_dispatch(stream, track, waiting);
+        return true;
     }
-    for (uint32_t i = 0; i < sender->queued; i++) {
-        parcel_t *parcel = parcel_at(sender, i);
-        if (parcel->state == PARCEL_COPYING && use_gpu(stream, parcel, false) != MGI_AGAIN) {
-            return_slots(parcel);
-            parcel->source->is_copying = false;
-            parcel->state = PARCEL_READY;
-            moved = true;
+    if (sender->has_ended || !sender->free)
+        return false;
+    for (uint32_t turn = 0; turn < sender->outlets.count; turn++) {
+        outlet_t *outlet =
+            &sender->outlets.items[(sender->next_outlet + turn) % sender->outlets.count];
+        if (send_from(stream, partner, outlet)) {
+            sender->next_outlet = (uint32_t)(outlet - sender->outlets.items) + 1;
+            return true;
         }
     }
-    if (stream->is_live && !sender->has_ended && sender->queued < PARCELS_EACH_PIPE &&
-        fill(stream, sender, parcel_at(sender, sender->queued))) {
-        sender->queued++;
-        moved = true;
-    }
-    if (sender->queued && oldest->state == PARCEL_READY) {
-        oldest->state = PARCEL_SENDING;
-        partner->ops->send(partner->pipe, oldest->segments, oldest->segment_count);
-        moved = true;
-    }
-    return moved;
+    if (sender->rings_open || !stream->is_live ||
+        !(track = mgi_dispatch_choose(stream, partner, NULL, 0)))
+        return false;
+    sender->has_ended = true;
+    send_parcel(stream, track, start_parcel(sender, NULL, 0));
+    return true;
 }

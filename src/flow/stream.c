@@ -5,25 +5,13 @@
 
 #include <poll.h>
 #include <sched.h>
+#include <stdlib.h>
 
 /* Endpoints cannot wake a stream, so it looks at their rings ever less often while all is quiet. */
 #define YIELD_NS 20000U
 #define SHORTEST_NAP_NS 20000U
 #define LONGEST_NAP_NS 1000000U
 #define NAP_DIVISOR 32U
-
-size_t mgi_batch_segments(const mgi_shape_t *shape, uint32_t row_bytes,
-                          const mgi_batch_label_t *label, const char *data, struct iovec *segments)
-{
-    const size_t room = label->cell == MGI_NO_CELL ? shape->slot_bytes : MGI_CELL_BYTES;
-    const size_t index_bytes = row_bytes ? 0 : label->rows * sizeof(mgi_record_entry_t);
-    size_t count = 0;
-    if (label->bytes)
-        segments[count++] = (struct iovec){(char *)data, label->bytes};
-    if (index_bytes)
-        segments[count++] = (struct iovec){(char *)data + room - index_bytes, index_bytes};
-    return count;
-}
 
 void mgi_stream_fail(stream_t *stream, mgi_status_t status)
 {
@@ -40,11 +28,17 @@ static int end_count(const stream_t *stream)
     return directory->ranks[directory->rank].endpoint_count;
 }
 
-static bool holds_batches(const stream_t *stream)
+static bool holds_slots(const stream_t *stream)
 {
     EACH_PARTNER (partner, stream) {
-        if (partner->sender.queued || partner->receiver.claim_count)
-            return true;
+        EACH_TRACK (track, partner) {
+            for (uint32_t i = 0; i < track->queued; i++) {
+                if (track->outgoing[(track->oldest + i) % OUTGOING_EACH_TRACK].manifest.serial)
+                    return true;
+            }
+            if (track->incoming.claim_count)
+                return true;
+        }
     }
     return false;
 }
@@ -58,13 +52,12 @@ static void follow_transfers(stream_t *stream)
     stream->newest = (uint32_t)(newest >> 32);
     stream->abandoned = abandoned > stream->abandoned ? abandoned : stream->abandoned;
     if (stream->newest != shape->transfer && stream->newest > stream->abandoned &&
-        !holds_batches(stream)) {
+        !holds_slots(stream)) {
         shape->transfer = stream->newest;
         shape->row_bytes = (uint32_t)newest;
         EACH_PARTNER (partner, stream) {
-            mgi_sender_begin(stream, &partner->sender);
-            partner->receiver.rows = 0;
-            partner->receiver.has_ended = false;
+            mgi_sender_begin(stream, partner);
+            partner->receiver = (receiver_t){.places = partner->receiver.places};
         }
         for (int i = 0; i < end_count(stream); i++)
             mgi_inlet_begin(stream, &stream->ends[i].inlet);
@@ -72,22 +65,76 @@ static void follow_transfers(stream_t *stream)
     stream->is_live = shape->transfer == stream->newest && shape->transfer > stream->abandoned;
 }
 
+static void admit(stream_t *stream, call_t *call)
+{
+    const uint32_t number = (call->greeting.stream & ~MGI_RAIL_CALL) / MGI_MAX_STREAMS;
+    EACH_PARTNER (partner, stream) {
+        EACH_TRACK (track, partner) {
+            if (track->rail->number == number &&
+                track->joint.crossing->caller == call->greeting.from) {
+                mgi_track_admit(stream, track, call->socket);
+                return;
+            }
+        }
+    }
+    if (!mgi_tunnels_admit(stream, number, call->socket))
+        mgi_close(&call->socket);
+}
+
+/* Oldest first, since a later call on a rail takes the place of an earlier one. */
+static bool answer_calls(stream_t *stream)
+{
+    call_t *oldest = NULL;
+    for (call_t *call = stream->calls ? atomic_exchange(&stream->calls, NULL) : NULL, *next; call;
+         call = next) {
+        next = call->next;
+        call->next = oldest;
+        oldest = call;
+    }
+    const bool has_any = oldest;
+    for (call_t *next; oldest; oldest = next) {
+        next = oldest->next;
+        admit(stream, oldest);
+        free(oldest);
+    }
+    return has_any;
+}
+
 /* Gives whether the transfer needs the stream to go on looking at rings. */
 static bool tend_transfer(stream_t *stream)
 {
     bool all_received = true, is_busy = false;
     EACH_PARTNER (partner, stream) {
-        all_received &= partner->receiver.has_ended;
-        is_busy |= !partner->sender.has_ended;
-        if (*partner->pipe->fault && stream->is_live) {
-            mgi_set_error("%s", partner->pipe->fault);
-            mgi_blame_rank(stream->flow->design.directory, partner->rank, "was lost");
-            mgi_stream_fail(stream, MGI_ERR_PEER);
+        const receiver_t *receiver = &partner->receiver;
+        all_received &= receiver->has_last && receiver->rows == receiver->rows_sent;
+        is_busy |= !partner->sender.has_ended || partner->sender.in_use;
+    }
+    for (int i = 0; stream->is_live && i < end_count(stream); i++) {
+        mgi_inlet_pump(stream, &stream->ends[i]);
+        is_busy |= all_received && !mgi_inlet_end(stream, &stream->ends[i].inlet);
+    }
+    return stream->is_live && (is_busy || !all_received);
+}
+
+/* Gives whether any rail needs looking after, though no descriptor may say so. */
+static bool tend_rails(stream_t *stream, bool is_busy)
+{
+    bool is_dialling = false;
+    EACH_PARTNER (partner, stream) {
+        EACH_TRACK (track, partner) {
+            is_dialling |= track->joint.dialling.step != MGI_NOT_DIALLING;
+            is_busy |=
+                mgi_has_rails(partner) && track->is_listening && !track->incoming.awaits_manifest;
         }
     }
-    for (int i = 0; stream->is_live && all_received && i < end_count(stream); i++)
-        is_busy |= !mgi_inlet_end(stream, &stream->ends[i].inlet);
-    return stream->is_live && (is_busy || !all_received);
+    stream->active_since = !is_busy ? 0 : stream->active_since ? stream->active_since : stream->now;
+    if (!stream->is_set_up)
+        mgi_tracks_set_up(stream);
+    else if (is_busy) {
+        EACH_PARTNER (partner, stream)
+            mgi_tracks_watch(stream, partner);
+    }
+    return is_busy || is_dialling || !stream->is_set_up;
 }
 
 static void rest(const stream_t *stream, bool is_busy, uint64_t idle_ns)
@@ -96,46 +143,70 @@ static void rest(const stream_t *stream, bool is_busy, uint64_t idle_ns)
         sched_yield();
         return;
     }
-    struct pollfd watched[CARRIER_KINDS + 1] = {{stream->bell, POLLIN, 0}};
-    nfds_t count = 1;
-    for (int kind = 0; kind < CARRIER_KINDS; kind++) {
-        if (!stream->carriers[kind].ops)
-            continue;
-        watched[count] = (struct pollfd){
-            stream->carriers[kind].ops->arm(stream->carriers[kind].carrier), POLLIN, 0};
-        if (watched[count++].fd < 0)
+    struct pollfd watched[1 + sizeof(stream->carriers) / sizeof(carrier_t)] = {
+        {stream->bell, POLLIN, 0}};
+    for (uint32_t i = 0; i < stream->carrier_count; i++) {
+        const carrier_t *carrier = &stream->carriers[i];
+        watched[i + 1] = (struct pollfd){carrier->ops->arm(carrier->handle), POLLIN, 0};
+        if (watched[i + 1].fd < 0)
             return;
     }
     const uint64_t nap = SHORTEST_NAP_NS + idle_ns / NAP_DIVISOR;
     const struct timespec limit = {0, (long)(nap < LONGEST_NAP_NS ? nap : LONGEST_NAP_NS)};
-    if (ppoll(watched, count, is_busy ? &limit : NULL, NULL) > 0 && watched[0].revents)
+    if (ppoll(watched, stream->carrier_count + 1, is_busy ? &limit : NULL, NULL) > 0 &&
+        watched[0].revents)
         mgi_bell_clear(stream->bell);
+}
+
+static bool pump(stream_t *stream, bool *is_busy)
+{
+    const uint32_t before = stream->shape.transfer;
+    follow_transfers(stream);
+    bool moved = answer_calls(stream) || stream->shape.transfer != before;
+    for (uint32_t i = 0; i < stream->carrier_count; i++)
+        moved |= stream->carriers[i].ops->progress(stream->carriers[i].handle);
+    EACH_PARTNER (partner, stream) {
+        EACH_TRACK (track, partner)
+            moved |= mgi_track_pump(stream, track);
+        moved |= mgi_sender_pump(stream, partner);
+    }
+    *is_busy = tend_rails(stream, tend_transfer(stream) || holds_slots(stream));
+    return mgi_tunnels_pump(stream, is_busy) || moved;
+}
+
+static void close_pipes(stream_t *stream)
+{
+    EACH_PARTNER (partner, stream) {
+        EACH_TRACK (track, partner)
+            mgi_dialling_cancel(&track->joint.dialling);
+    }
+    mgi_tunnels_end(stream);
+    for (uint32_t i = 0; i < stream->carrier_count; i++)
+        stream->carriers[i].ops->destroy(stream->carriers[i].handle);
 }
 
 void *mgi_stream_run(void *argument)
 {
     stream_t *stream = argument;
-    uint64_t moved_at = mgi_now();
-    EACH_PARTNER (partner, stream)
-        mgi_receiver_listen(partner);
+    const mgi_flow_design_t *design = &stream->flow->design;
+    /* UCX takes the calling thread's context for its copies. */
+    const bool has_entered =
+        design->direct_gpu != MGI_CPU && design->gpu->enter(design->direct_gpu) == MGI_OK;
+    uint64_t moved_at = stream->now = mgi_now();
     while (!stream->flow->is_stopping) {
-        const uint32_t before = stream->shape.transfer;
-        follow_transfers(stream);
-        bool moved = stream->shape.transfer != before;
-        for (int kind = 0; kind < CARRIER_KINDS; kind++) {
-            if (stream->carriers[kind].ops)
-                moved |= stream->carriers[kind].ops->progress(stream->carriers[kind].carrier);
-        }
-        EACH_PARTNER (partner, stream) {
-            moved |= mgi_receiver_pump(stream, partner);
-            moved |= mgi_sender_pump(stream, partner);
-        }
-        const bool is_busy = tend_transfer(stream) || holds_batches(stream);
-        const uint64_t now = mgi_now();
-        if (moved)
-            moved_at = now;
+        const uint64_t before = stream->now;
+        bool is_busy;
+        stream->now = mgi_now();
+        /* A thread that was held up has heard nothing, through no fault of the rails. */
+        if (stream->now >= mgi_after_ms(before, design->silence_ms / 2))
+            stream->active_since = 0;
+        if (pump(stream, &is_busy))
+            moved_at = stream->now;
         else
-            rest(stream, is_busy, now - moved_at);
+            rest(stream, is_busy, stream->now - moved_at);
     }
+    close_pipes(stream);
+    if (has_entered)
+        design->gpu->leave();
     return NULL;
 }

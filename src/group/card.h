@@ -14,6 +14,6 @@ mgi_status_t mgi_card_begin(mgi_roster_t *roster, const mgi_group_options_t *opt
 
 /* Has the roster's peers listen, and adds how to reach them. `graph` may be NULL. */
 mgi_status_t mgi_card_complete(json_t **card, const mgi_roster_t *roster, const mgi_venue_t *venue,
-                               const mgi_topology_t *graph);
+                               const mgi_placement_t *placement, const mgi_topology_t *graph);
 
 #endif

@@ -1,19 +1,20 @@
 /* How other ranks reach this one. */
 #include "group/card.h"
 
-#include "topo/graph.h"
+#include "topo/seats.h"
 
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-#define MOST_NICS 32
-
 typedef struct lister {
     mgi_peers_t *peers;
     json_t *contacts;
-    mgi_address_t facing; /* Towards the controller; cleared once it is listed. */
+    const mgi_topology_t *graph;
+    mgi_pool_t pool;
+    bool *is_near, *is_seat; /* By vertex. */
+    mgi_address_t facing;    /* Towards the controller; cleared once it is listed. */
     bool has_rdma;
 } lister_t;
 
@@ -29,6 +30,18 @@ static mgi_status_t add_contact(lister_t *self, const mgi_vertex_t *nic, mgi_add
     json_t *contact = json_pack("{s:s*, s:b, s:s*}", "nic", nic ? mgi_vertex_short_id(nic) : NULL,
                                 "rdma", nic && nic->rdma, "address",
                                 address.length ? mgi_address_format(&address).text : NULL);
+    if (nic) {
+        const uint32_t vertex = (uint32_t)(nic - self->graph->vertices.items);
+        const mgi_edge_t *port = mgi_nic_port(self->graph, vertex);
+        bool has_gpudirect = false;
+        for (size_t i = 0; i < nic->gpudirect_count; i++)
+            has_gpudirect |= self->is_seat[nic->gpudirect[i]];
+        mgi_json_set(&contact, "gpudirect", json_boolean(has_gpudirect));
+        mgi_json_set(&contact, "near", json_boolean(self->is_near[vertex]));
+        mgi_json_set(&contact, "gb_per_s", json_real(port ? port->gb_per_s : 0));
+        mgi_json_set(&contact, "network",
+                     port ? json_string(mgi_graph_id(self->graph, port->to)) : json_null());
+    }
     json_array_insert_new(self->contacts, is_facing ? 0 : json_array_size(self->contacts), contact);
     self->has_rdma |= nic && nic->rdma;
     if (is_facing)
@@ -36,9 +49,30 @@ static mgi_status_t add_contact(lister_t *self, const mgi_vertex_t *nic, mgi_add
     return MGI_OK;
 }
 
-static mgi_status_t add_contacts(lister_t *self, const mgi_venue_t *venue,
-                                 const mgi_topology_t *graph)
+/* With a topology file, the launcher's local rank says which of its GPUs are this rank's. */
+static mgi_status_t find_near_nics(lister_t *self, const json_t *card, uint64_t local_rank)
 {
+    const json_t *endpoints = json_object_get(card, "endpoints"), *endpoint;
+    const bool follows_file = json_is_true(json_object_get(card, "follows_file"));
+    size_t i;
+    MGI_TRY(mgi_pool_new(&self->pool, self->is_near, self->graph->vertices.count));
+    MGI_TRY(mgi_pool_new(&self->pool, self->is_seat, self->graph->vertices.count));
+    json_array_foreach (endpoints, i, endpoint) {
+        const uint32_t vertex = mgi_seat_vertex(
+            self->graph, json_string_value(json_object_get(card, "host")),
+            json_string_value(json_object_get(endpoint, "uuid")),
+            follows_file ? (uint32_t)(local_rank * json_array_size(endpoints) + i) : MGI_NONE);
+        if (vertex == MGI_NONE)
+            continue;
+        self->is_seat[vertex] = true;
+        MGI_TRY(mgi_mark_near_nics(&self->pool, self->graph, vertex, self->is_near));
+    }
+    return MGI_OK;
+}
+
+static mgi_status_t add_contacts(lister_t *self, const mgi_venue_t *venue, const char *host)
+{
+    const mgi_topology_t *graph = self->graph;
     const bool is_chosen = mgi_setting_text(&mgi_setting_table[MGI_SETTING_NETWORK_IFACES]);
     const bool is_open = venue->spans_hosts || (is_chosen && *venue->token);
     if (!is_open || !mgi_address_facing(&venue->controller, &self->facing))
@@ -52,7 +86,8 @@ static mgi_status_t add_contacts(lister_t *self, const mgi_venue_t *venue,
         const mgi_vertex_t *nic = &graph->vertices.items[i];
         mgi_address_t address;
         if (nic->kind != MGI_VERTEX_NIC || nic->down ||
-            json_array_size(self->contacts) == MOST_NICS)
+            graph->vertex_hosts.items[i] != mgi_host_number(graph, host) ||
+            json_array_size(self->contacts) == MGI_MAX_CONTACTS - 1)
             continue;
         has_address |= mgi_address_of_interface(
             nic->netdev ? nic->netdev : mgi_vertex_short_id(nic), &address);
@@ -99,7 +134,7 @@ static void mark_program(void)
 }
 
 mgi_status_t mgi_card_complete(json_t **card, const mgi_roster_t *roster, const mgi_venue_t *venue,
-                               const mgi_topology_t *graph)
+                               const mgi_placement_t *placement, const mgi_topology_t *graph)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     mgi_secret_t secret;
@@ -113,8 +148,11 @@ mgi_status_t mgi_card_complete(json_t **card, const mgi_roster_t *roster, const 
     mgi_json_set(card, "local", json_string(name));
     mgi_json_set(card, "process", json_sprintf("%d.%.8s", (int)getpid(), program_mark.text));
 
-    lister_t self = {.peers = roster->peers, .contacts = json_array()};
-    const mgi_status_t status = add_contacts(&self, venue, graph);
+    lister_t self = {.peers = roster->peers, .contacts = json_array(), .graph = graph};
+    mgi_status_t status = graph ? find_near_nics(&self, *card, placement->local_rank) : MGI_OK;
+    if (status == MGI_OK)
+        status = add_contacts(&self, venue, json_string_value(json_object_get(*card, "host")));
+    mgi_pool_release(&self.pool);
     mgi_json_set(card, "contacts", self.contacts);
     MGI_TRY(status);
     mgi_json_set(card, "transports", json_integer(usable_transports(*card, roster, self.has_rdma)));

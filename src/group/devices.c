@@ -82,6 +82,8 @@ mgi_status_t mgi_card_begin(mgi_roster_t *roster, const mgi_group_options_t *opt
     for (int endpoint = 0; endpoint < count; endpoint++)
         mgi_json_append(&endpoints,
                         describe_endpoint(roster, roster->gpu ? devices[endpoint] : MGI_CPU));
-    *card = json_pack("{s:s, s:i, s:o}", "host", host, "cores", cores, "endpoints", endpoints);
+    *card = json_pack("{s:s, s:i, s:b, s:o}", "host", host, "cores", cores, "follows_file",
+                      mgi_setting_text(&mgi_setting_table[MGI_SETTING_TOPO_FILE]) != NULL,
+                      "endpoints", endpoints);
     return *card ? MGI_OK : mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a group");
 }

@@ -3,6 +3,8 @@
 #include "base/thread.h"
 #include "channel/channel.h"
 #include "channel/watchdog.h"
+#include "device/nvtx.h"
+#include "group/alone.h"
 #include "group/card.h"
 #include "group/membership.h"
 
@@ -14,6 +16,7 @@ struct mgi_group {
     mgi_roster_t roster;
     mgi_watchdog_t *watchdog;
     mgi_membership_t *membership; /* NULL in a group of one process. */
+    mgi_alone_t alone;
     pthread_mutex_t collective;
 };
 
@@ -77,12 +80,19 @@ static mgi_status_t form(mgi_group_t *group, const mgi_group_options_t *options)
                 : mgi_membership_join(roster, &placement, options, card, &group->membership));
     roster->size = roster->directory.size;
     roster->devices = roster->directory.devices;
+    if (placement.size == 1)
+        MGI_TRY(mgi_alone_init(&group->alone, roster));
+    const char *timeline = mgi_setting_text(&mgi_setting_table[MGI_SETTING_TIMELINE]);
+    if (timeline)
+        MGI_TRY(mgi_timeline_open(timeline, roster->directory.rank, &roster->timeline));
     return mgi_watchdog_create(&group->watchdog);
 }
 
 static void free_group(mgi_group_t *group)
 {
     mgi_membership_end(group->membership);
+    mgi_topology_destroy(group->alone.graph);
+    mgi_timeline_close(group->roster.timeline);
     mgi_pool_release(&group->roster.directory.pool);
     pthread_mutex_destroy(&group->collective);
     free(group);
@@ -205,13 +215,9 @@ mgi_status_t mgi_channel_measure(const mgi_group_t *group, const mgi_channel_opt
 {
     if (!group)
         return mgi_fail(MGI_ERR_INVALID, "mgi_channel_measure needs a group");
-    mgi_blueprint_t blueprint;
-    mgi_status_t status = mgi_blueprint_draw(&blueprint, &group->roster, options);
-    if (status == MGI_OK)
-        status =
-            mgi_sized_write(size, &blueprint.size, sizeof(blueprint.size), "mgi_channel_size_t");
-    mgi_blueprint_free(&blueprint);
-    return status;
+    mgi_channel_size_t found;
+    MGI_TRY(mgi_channel_size(&group->roster, options, &found));
+    return mgi_sized_write(size, &found, sizeof(found), "mgi_channel_size_t");
 }
 
 mgi_status_t mgi_channel_create(mgi_group_t *group, const mgi_channel_options_t *options,
@@ -220,7 +226,9 @@ mgi_status_t mgi_channel_create(mgi_group_t *group, const mgi_channel_options_t 
     if (!group || !out)
         return mgi_fail(MGI_ERR_INVALID, "mgi_channel_create needs a group and a result");
     pthread_mutex_lock(&group->collective);
+    const uint64_t range = mgi_range_begin("mgi_channel_create");
     const mgi_status_t status = mgi_channel_open(&group->roster, group->watchdog, options, out);
+    mgi_range_end(range);
     pthread_mutex_unlock(&group->collective);
     return status;
 }

@@ -126,7 +126,7 @@ static mgi_status_t start_agent(mgi_membership_t *self, const mgi_placement_t *p
     mgi_status_t status = mgi_topology_discover(NULL, &graph);
     if (status == MGI_ERR_INVALID)
         return status;
-    status = mgi_card_complete(card, self->roster, &self->venue, graph);
+    status = mgi_card_complete(card, self->roster, &self->venue, placement, graph);
     if (status == MGI_OK) {
         const mgi_agent_options_t options = {
             self->venue.controller,
@@ -227,7 +227,8 @@ static mgi_status_t join(mgi_membership_t *self, const mgi_placement_t *placemen
     MGI_TRY(
         mgi_venue_find(&self->venue, placement, options->id, settings[MGI_SETTING_HEARTBEAT_MS]));
     MGI_TRY(mgi_key_derive(NULL, self->venue.token, strlen(self->venue.token), &self->key));
-    MGI_TRY(mgi_peers_create(settings[MGI_SETTING_HEARTBEAT_MS], &roster->peers));
+    MGI_TRY(mgi_peers_create(settings[MGI_SETTING_HEARTBEAT_MS], settings[MGI_SETTING_SILENCE_MS],
+                             &roster->peers));
     MGI_TRY(start_agent(self, placement, card));
     MGI_TRY(await_roster(self, options->timeout_ms ? options->timeout_ms
                                                    : settings[MGI_SETTING_JOIN_MS]));

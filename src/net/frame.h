@@ -30,7 +30,9 @@ typedef enum mgi_opcode {
     /* Between ranks. */
     MGI_OP_GATHER = 32,
     MGI_OP_NOTICE,
-    MGI_OP_GOODBYE
+    MGI_OP_GOODBYE,
+    MGI_OP_RESUME,
+    MGI_OP_FORWARD
 } mgi_opcode_t;
 
 typedef struct mgi_frame_header {

@@ -1,8 +1,11 @@
 #include "net/handshake.h"
 
+#include "base/thread.h"
+
 #include <errno.h>
 #include <openssl/crypto.h>
 #include <openssl/hmac.h>
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
@@ -75,30 +78,88 @@ static mgi_status_t receive_key(int socket, mgi_opcode_t opcode, mgi_patience_t 
     return status;
 }
 
-static mgi_status_t shake_hands(int socket, const mgi_key_t *key, mgi_greeting_t greeting,
-                                mgi_patience_t patience)
+static mgi_status_t give_up(mgi_dialling_t *self, mgi_status_t status)
 {
-    mgi_proof_t proof = {.greeting = greeting};
-    mgi_key_t challenge, welcome;
-    if (!mgi_socket_has_same_user(socket))
+    mgi_dialling_cancel(self);
+    return mgi_fail(status, "%s: %s", mgi_address_format(self->to).text, mgi_last_error());
+}
+
+mgi_status_t mgi_dialling_begin(mgi_dialling_t *self, const mgi_address_t *to,
+                                const mgi_address_t *from, const mgi_key_t *key,
+                                mgi_greeting_t greeting, uint64_t deadline)
+{
+    int error = 0;
+    *self = (mgi_dialling_t){MGI_AWAITS_CONNECTION,     -1, false, deadline, to, key,
+                             .proof.greeting = greeting};
+    mgi_status_t status = mgi_random(&self->proof.nonce, sizeof(self->proof.nonce));
+    if (status == MGI_OK)
+        status = mgi_socket_begin(to, from, (mgi_patience_t){deadline, -1}, &self->socket, &error);
+    self->was_refused = error == ECONNREFUSED;
+    return status == MGI_OK ? MGI_OK : give_up(self, status);
+}
+
+static mgi_status_t check_connection(mgi_dialling_t *self)
+{
+    const int error = mgi_socket_error(self->socket);
+    self->was_refused = error == ECONNREFUSED;
+    if (error)
+        return mgi_fail(MGI_ERR_PEER, "%s", strerror(error));
+    if (!mgi_socket_has_same_user(self->socket))
         return mgi_fail(MGI_ERR_DENIED, "it belongs to another user; choose another MGI_JOB");
-    MGI_TRY(mgi_random(&proof.nonce, sizeof(proof.nonce)));
-    MGI_TRY(receive_key(socket, MGI_OP_CHALLENGE, patience, &challenge));
-    MGI_TRY(sign(key, BY_CALLER, &challenge, &proof, &proof.signature));
-    MGI_TRY(mgi_frame_send(socket, (mgi_frame_t){MGI_OP_PROOF, (char *)&proof, sizeof(proof)},
-                           patience));
-    MGI_TRY(receive_key(socket, MGI_OP_WELCOME, patience, &welcome));
-    return verify(key, BY_LISTENER, &challenge, &proof, &welcome);
+    return MGI_OK;
+}
+
+static mgi_status_t answer(mgi_dialling_t *self, mgi_patience_t patience)
+{
+    mgi_proof_t *proof = &self->proof;
+    mgi_key_t welcome;
+    if (self->step == MGI_AWAITS_WELCOME) {
+        MGI_TRY(receive_key(self->socket, MGI_OP_WELCOME, patience, &welcome));
+        return verify(self->key, BY_LISTENER, &self->challenge, proof, &welcome);
+    }
+    MGI_TRY(receive_key(self->socket, MGI_OP_CHALLENGE, patience, &self->challenge));
+    MGI_TRY(sign(self->key, BY_CALLER, &self->challenge, proof, &proof->signature));
+    return mgi_frame_send(self->socket, (mgi_frame_t){MGI_OP_PROOF, (char *)proof, sizeof(*proof)},
+                          patience);
+}
+
+/* Takes every step that can be taken with that much patience. */
+static mgi_status_t go_on(mgi_dialling_t *self, mgi_patience_t patience, int *socket)
+{
+    for (*socket = -1; self->step <= MGI_AWAITS_WELCOME; self->step++) {
+        const bool is_connected = self->step != MGI_AWAITS_CONNECTION;
+        mgi_status_t status =
+            mgi_socket_wait(self->socket, is_connected ? POLLIN : POLLOUT, patience);
+        if (status == MGI_ERR_TIMEOUT && mgi_now() < self->deadline)
+            return MGI_OK;
+        if (status == MGI_OK)
+            status = is_connected ? answer(self, patience) : check_connection(self);
+        self->was_refused |= is_connected && status == MGI_ERR_PEER;
+        if (status != MGI_OK)
+            return give_up(self, status);
+    }
+    *socket = self->socket;
+    self->step = MGI_NOT_DIALLING;
+    return MGI_OK;
+}
+
+mgi_status_t mgi_dialling_poll(mgi_dialling_t *self, int *socket)
+{
+    return go_on(self, (mgi_patience_t){0, -1}, socket);
+}
+
+void mgi_dialling_cancel(mgi_dialling_t *self)
+{
+    if (self->step != MGI_NOT_DIALLING)
+        mgi_close(&self->socket);
+    self->step = MGI_NOT_DIALLING;
 }
 
 mgi_status_t mgi_dial(const mgi_address_t *to, const mgi_address_t *from, const mgi_key_t *key,
                       mgi_greeting_t greeting, mgi_patience_t patience, int *socket)
 {
-    mgi_status_t status = mgi_socket_connect(to, from, patience, socket);
-    if (status == MGI_OK)
-        status = shake_hands(*socket, key, greeting, patience);
-    if (status == MGI_OK)
-        return MGI_OK;
-    mgi_close(socket);
-    return mgi_fail(status, "%s: %s", mgi_address_format(to).text, mgi_last_error());
+    mgi_dialling_t dialling;
+    *socket = -1;
+    MGI_TRY(mgi_dialling_begin(&dialling, to, from, key, greeting, patience.deadline));
+    return go_on(&dialling, patience, socket);
 }

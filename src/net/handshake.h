@@ -44,4 +44,26 @@ mgi_status_t mgi_proof_check(const mgi_key_t *key, const mgi_key_t *challenge,
 mgi_status_t mgi_dial(const mgi_address_t *to, const mgi_address_t *from, const mgi_key_t *key,
                       mgi_greeting_t greeting, mgi_patience_t patience, int *socket);
 
+/* The same, for a thread that cannot wait. Zero is one that is not under way. */
+typedef struct mgi_dialling {
+    enum { MGI_NOT_DIALLING, MGI_AWAITS_CONNECTION, MGI_AWAITS_CHALLENGE, MGI_AWAITS_WELCOME } step;
+    int socket;
+    bool was_refused; /* The other host answered, and nothing there took the call. */
+    uint64_t deadline;
+    const mgi_address_t *to;
+    const mgi_key_t *key;
+    mgi_key_t challenge;
+    mgi_proof_t proof;
+} mgi_dialling_t;
+
+/* `to` and `key` must last until it has ended. */
+mgi_status_t mgi_dialling_begin(mgi_dialling_t *self, const mgi_address_t *to,
+                                const mgi_address_t *from, const mgi_key_t *key,
+                                mgi_greeting_t greeting, uint64_t deadline);
+
+/* `socket` is -1 while it goes on. Any other result ends it. */
+mgi_status_t mgi_dialling_poll(mgi_dialling_t *self, int *socket);
+
+void mgi_dialling_cancel(mgi_dialling_t *self);
+
 #endif

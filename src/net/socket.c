@@ -3,10 +3,12 @@
 #include "base/thread.h"
 
 #include <errno.h>
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #define LONGEST_POLL_MS 60000
@@ -99,38 +101,65 @@ mgi_status_t mgi_socket_accept(int listener, int *socket, mgi_address_t *from)
                : MGI_AGAIN;
 }
 
-static mgi_status_t finish_connecting(int socket, const mgi_address_t *to, mgi_patience_t patience)
+mgi_status_t mgi_socket_begin(const mgi_address_t *to, const mgi_address_t *from,
+                              mgi_patience_t patience, int *socket, int *error)
 {
-    int error;
+    *error = 0;
+    MGI_TRY(open_socket(to, socket));
+    if (from && from->any.sa_family == to->any.sa_family) {
+        mgi_address_t any_port = *from;
+        mgi_address_set_port(&any_port, 0);
+        if (bind(*socket, &any_port.any, any_port.length) != 0) {
+            mgi_set_error("cannot use %s: %s", mgi_address_format(from).text, strerror(errno));
+            mgi_close(socket);
+            return MGI_ERR_SYSTEM;
+        }
+    }
     /* A local socket whose listener is behind refuses at once, where TCP would try again. */
-    while ((error = connect(socket, &to->any, to->length) == 0 ? 0 : errno) == EAGAIN &&
+    while ((*error = connect(*socket, &to->any, to->length) == 0 ? 0 : errno) == EAGAIN &&
            mgi_now() < patience.deadline)
         mgi_sleep(MGI_NS_PER_MS);
-    if (error == EINPROGRESS) {
-        socklen_t length = sizeof(error);
-        MGI_TRY(mgi_socket_wait(socket, POLLOUT, patience));
-        getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &length);
-    }
-    return error ? mgi_fail(MGI_ERR_PEER, "%s", strerror(error)) : MGI_OK;
+    if (*error == 0 || *error == EINPROGRESS)
+        return MGI_OK;
+    mgi_close(socket);
+    return mgi_fail(MGI_ERR_PEER, "%s", strerror(*error));
+}
+
+int mgi_socket_error(int socket)
+{
+    int error = 0;
+    socklen_t length = sizeof(error);
+    getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &length);
+    return error;
 }
 
 mgi_status_t mgi_socket_connect(const mgi_address_t *to, const mgi_address_t *from,
                                 mgi_patience_t patience, int *socket)
 {
-    MGI_TRY(open_socket(to, socket));
-    mgi_status_t status = MGI_OK;
-    if (from && from->any.sa_family == to->any.sa_family) {
-        mgi_address_t any_port = *from;
-        mgi_address_set_port(&any_port, 0);
-        if (bind(*socket, &any_port.any, any_port.length) != 0)
-            status = mgi_fail(MGI_ERR_SYSTEM, "cannot use %s: %s", mgi_address_format(from).text,
-                              strerror(errno));
-    }
-    if (status == MGI_OK)
-        status = finish_connecting(*socket, to, patience);
+    int error;
+    MGI_TRY(mgi_socket_begin(to, from, patience, socket, &error));
+    mgi_status_t status = mgi_socket_wait(*socket, POLLOUT, patience);
+    if (status == MGI_OK && (error = mgi_socket_error(*socket)))
+        status = mgi_fail(MGI_ERR_PEER, "%s", strerror(error));
     if (status != MGI_OK)
         mgi_close(socket);
     return status;
+}
+
+void mgi_socket_abort(int socket)
+{
+    const struct linger at_once = {1, 0};
+    setsockopt(socket, SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once));
+}
+
+bool mgi_socket_is_stuck(int socket, uint64_t ms)
+{
+    int held = 0;
+    struct tcp_info info;
+    socklen_t length = sizeof(info);
+    return ioctl(socket, SIOCOUTQ, &held) == 0 && held > 0 &&
+           getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &length) == 0 &&
+           info.tcpi_last_ack_recv >= ms;
 }
 
 bool mgi_socket_has_same_user(int socket)

@@ -31,6 +31,17 @@ mgi_status_t mgi_socket_accept(int listener, int *socket, mgi_address_t *from);
 mgi_status_t mgi_socket_connect(const mgi_address_t *to, const mgi_address_t *from,
                                 mgi_patience_t patience, int *socket);
 
+/* Its two halves, which give errno's values. The second is for once the socket can be written. */
+mgi_status_t mgi_socket_begin(const mgi_address_t *to, const mgi_address_t *from,
+                              mgi_patience_t patience, int *socket, int *error);
+int mgi_socket_error(int socket);
+
+/* Makes closing drop what has not been sent. */
+void mgi_socket_abort(int socket);
+
+/* Whether TCP holds bytes for the other side, and has heard nothing from it for that long. */
+bool mgi_socket_is_stuck(int socket, uint64_t ms);
+
 /* False only for a local socket to another user's process. */
 bool mgi_socket_has_same_user(int socket);
 

@@ -86,11 +86,7 @@ mgi_status_t mgi_plan_table(const mgi_plan_t *plan, size_t endpoint, size_t dest
 
     for (mgi_row_t row = mgi_tables_find(tables, key); row.bin != row.end; row.bin++) {
         const uint32_t next = mgi_row_read(tables, &row, edges);
-        const mgi_station_t *relay = &traffic->stations.items[next];
-        /* A station's endpoints share its relaying, by destination. */
-        path.to = next == key.to
-                      ? destination
-                      : traffic->members[relay->first_member + destination % relay->member_count];
+        path.to = mgi_station_relay(traffic, next, (uint32_t)destination);
         path.weight = row.bin->weight;
         path.edge_count = row.bin->edge_count;
         MGI_TRY(visit(context, &path));

@@ -1,6 +1,7 @@
 #include "plan/traffic.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #define LEAST_DEMAND 1e-30
 #define MOST_DEMAND 1e30
@@ -210,4 +211,22 @@ bool mgi_station_sends(const mgi_traffic_t *traffic, uint32_t station)
 bool mgi_station_receives(const mgi_traffic_t *traffic, uint32_t station)
 {
     return count_ends(traffic, station, traffic->destination);
+}
+
+mgi_status_t mgi_demand_of_roles(mgi_pool_t *pool, const bool *sends, const bool *receives,
+                                 size_t count, mgi_plan_options_t *options)
+{
+    double *demand;
+    if ((!memchr(sends, false, count) && !memchr(receives, false, count)) ||
+        count > MGI_MAX_DEMAND_ROWS)
+        return MGI_OK;
+    MGI_TRY(mgi_pool_new(pool, demand, count * count));
+    for (size_t from = 0; from < count; from++) {
+        for (size_t to = 0; to < count; to++)
+            demand[from * count + to] = sends[from] && receives[to];
+    }
+    options->pattern = MGI_PATTERN_MATRIX;
+    options->demand = demand;
+    options->demand_rows = count;
+    return MGI_OK;
 }

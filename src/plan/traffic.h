@@ -37,6 +37,10 @@ mgi_status_t mgi_traffic_init(mgi_pool_t *pool, mgi_traffic_t *traffic, const mg
 mgi_status_t mgi_demand_from_json(mgi_pool_t *pool, const json_t *rows,
                                   mgi_plan_options_t *options);
 
+/* Every endpoint that sends has as much for every one that receives. */
+mgi_status_t mgi_demand_of_roles(mgi_pool_t *pool, const bool *sends, const bool *receives,
+                                 size_t count, mgi_plan_options_t *options);
+
 double mgi_endpoint_demand(const mgi_traffic_t *traffic, uint32_t from, uint32_t to);
 double mgi_station_demand(const mgi_traffic_t *traffic, uint32_t from, uint32_t to);
 
@@ -47,6 +51,16 @@ bool mgi_station_receives(const mgi_traffic_t *traffic, uint32_t station);
 static inline uint32_t mgi_station_endpoint(const mgi_traffic_t *traffic, uint32_t station)
 {
     return traffic->members[traffic->stations.items[station].first_member];
+}
+
+/* A station's endpoints share its relaying, by destination. */
+static inline uint32_t mgi_station_relay(const mgi_traffic_t *traffic, uint32_t station,
+                                         uint32_t destination)
+{
+    const mgi_station_t *relay = &traffic->stations.items[station];
+    return station == traffic->station_of[destination]
+               ? destination
+               : traffic->members[relay->first_member + destination % relay->member_count];
 }
 
 static inline const char *mgi_station_id(const mgi_traffic_t *traffic, uint32_t station)

@@ -1,5 +1,7 @@
 #include "topo/cluster.h"
 
+#include "topo/seats.h"
+
 #include <stdio.h>
 
 static mgi_status_t copy_vertex(mgi_topology_t *cluster, mgi_vertex_t vertex, const char *host,
@@ -19,8 +21,7 @@ static mgi_status_t copy_vertex(mgi_topology_t *cluster, mgi_vertex_t vertex, co
 mgi_status_t mgi_cluster_add(mgi_topology_t *cluster, const mgi_topology_t *graph, const char *name,
                              uint32_t *copies)
 {
-    const uint32_t named = mgi_names_find(&graph->hosts, name),
-                   host = named == MGI_NONE ? 0 : named;
+    const uint32_t host = mgi_host_number(graph, name);
     for (uint32_t i = 0; i < graph->vertices.count; i++) {
         copies[i] = MGI_NONE;
         if (graph->vertex_hosts.items[i] == host || graph->vertex_hosts.items[i] == MGI_NONE)

@@ -10,26 +10,40 @@
 #include <sys/uio.h>
 
 #define MGI_MAX_SEGMENTS 160
+#define MGI_DEVICE_NAME_BYTES 272
 
 /* The start of each transport's own struct. */
 typedef struct mgi_pipe {
     struct mgi_pipe *next;
+    bool is_open; /* Lists may be given. */
     bool is_sending, is_receiving;
-    char fault[128]; /* Empty until it breaks, which ends both for good. */
+    uint64_t arrivals; /* It grows whenever part of a list is received. */
+    char fault[128];   /* Empty until it breaks, which ends both for good. */
 } mgi_pipe_t;
 
 typedef struct mgi_carrier mgi_carrier_t;
 
 typedef struct mgi_pipe_ops {
-    /* `devices` are UCX's names for the NICs to use, joined by commas. */
-    mgi_status_t (*create)(const char *devices, mgi_carrier_t **carrier);
+    /* `device` is UCX's name for the NIC. Segments may also lie in the GPU memory that is listed.
+     */
+    mgi_status_t (*create)(const char *device, const struct iovec *gpu_memory, size_t gpu_count,
+                           mgi_carrier_t **carrier);
 
     /* Closes its pipes too. After that, no segment is touched. */
     void (*destroy)(mgi_carrier_t *carrier);
 
-    /* Both ends call it with the ends of an authenticated socket. It takes that in any case. */
-    mgi_status_t (*connect)(mgi_carrier_t *carrier, int socket, mgi_patience_t patience,
+    /*
+     * Both ends call it with the ends of an authenticated socket. It takes that in any case, and
+     * never waits: the pipe opens or breaks later.
+     */
+    mgi_status_t (*connect)(mgi_carrier_t *carrier, int socket, bool is_expendable,
                             mgi_pipe_t **pipe);
+
+    /*
+     * Drops what is under way. An expendable pipe touches no segment after this, even if its link
+     * was silent and heals; any other may, until the carrier is destroyed.
+     */
+    void (*close)(mgi_carrier_t *carrier, mgi_pipe_t *pipe);
 
     /*
      * One list at a time goes each way; it is borrowed, and may be changed, until its flag clears.
@@ -50,6 +64,17 @@ extern const mgi_pipe_ops_t mgi_pipe_ucx;
 
 /* Loads UCX, once, or says why it cannot. */
 mgi_status_t mgi_ucx_probe(void);
+
+/* Whether UCX can move that GPU's memory on that NIC. The GPU must be entered. */
+mgi_status_t mgi_ucx_probe_gpu(const char *device, const struct iovec *gpu_memory,
+                               size_t gpu_count);
+
+static inline void mgi_pipe_unlink(mgi_pipe_t **list, const mgi_pipe_t *pipe)
+{
+    while (*list != pipe)
+        list = &(*list)->next;
+    *list = pipe->next;
+}
 
 /* Takes the cause from the last error. */
 static inline void mgi_pipe_break(mgi_pipe_t *pipe)

@@ -24,9 +24,13 @@ struct mgi_carrier {
     mgi_pipe_t *pipes;
 };
 
-static mgi_status_t create(const char *devices, mgi_carrier_t **out)
+static mgi_status_t create(const char *device, const struct iovec *gpu_memory, size_t gpu_count,
+                           mgi_carrier_t **out)
 {
-    (void)devices;
+    (void)device;
+    (void)gpu_memory;
+    if (gpu_count)
+        return mgi_fail(MGI_ERR_NO_ROUTE, "TCP cannot reach GPU memory");
     mgi_carrier_t *carrier = calloc(1, sizeof(*carrier));
     if (!carrier || (carrier->epoll = epoll_create1(EPOLL_CLOEXEC)) < 0) {
         mgi_set_error("cannot watch sockets: %s; check `ulimit -n`", strerror(errno));
@@ -48,10 +52,10 @@ static void destroy(mgi_carrier_t *carrier)
     free(carrier);
 }
 
-static mgi_status_t connect_pipe(mgi_carrier_t *carrier, int socket, mgi_patience_t patience,
+static mgi_status_t connect_pipe(mgi_carrier_t *carrier, int socket, bool is_expendable,
                                  mgi_pipe_t **out)
 {
-    (void)patience;
+    (void)is_expendable;
     tcp_pipe_t *pipe = calloc(1, sizeof(*pipe));
     struct epoll_event event = {EPOLLIN | EPOLLOUT | EPOLLET, {.ptr = pipe}};
     if (!pipe || epoll_ctl(carrier->epoll, EPOLL_CTL_ADD, socket, &event) != 0) {
@@ -61,9 +65,21 @@ static mgi_status_t connect_pipe(mgi_carrier_t *carrier, int socket, mgi_patienc
         return MGI_ERR_SYSTEM;
     }
     pipe->base.next = carrier->pipes;
+    pipe->base.is_open = true;
     pipe->socket = socket;
     *out = carrier->pipes = &pipe->base;
     return MGI_OK;
+}
+
+static void close_pipe(mgi_carrier_t *carrier, mgi_pipe_t *base)
+{
+    tcp_pipe_t *pipe = (tcp_pipe_t *)base;
+    mgi_pipe_unlink(&carrier->pipes, base);
+    /* A child that the application has forked would keep the socket, and so its events, alive. */
+    epoll_ctl(carrier->epoll, EPOLL_CTL_DEL, pipe->socket, NULL);
+    mgi_socket_abort(pipe->socket);
+    mgi_close(&pipe->socket);
+    free(pipe);
 }
 
 /* Makes one call, so that the two directions take turns. Gives whether anything happened. */
@@ -82,6 +98,7 @@ static bool step(tcp_pipe_t *pipe, direction_t *way, bool *is_busy)
         return true;
     }
     size_t bytes = (size_t)result;
+    pipe->base.arrivals += way == &pipe->in;
     for (; way->count && bytes >= way->segments->iov_len; way->count--)
         bytes -= way->segments++->iov_len;
     if (way->count)
@@ -133,5 +150,5 @@ static int arm(mgi_carrier_t *carrier)
     return carrier->epoll;
 }
 
-const mgi_pipe_ops_t mgi_pipe_tcp = {create,       destroy,  connect_pipe, send_list,
-                                     receive_list, progress, arm};
+const mgi_pipe_ops_t mgi_pipe_tcp = {create,    destroy,      connect_pipe, close_pipe,
+                                     send_list, receive_list, progress,     arm};

@@ -1,67 +1,75 @@
 /*
  * Each segment is a tagged message, so a large one goes by RDMA with no copy. A pipe's tag is
  * random, and crosses only the authenticated socket.
+ *
+ * UCX may write a receive that was cancelled, on an endpoint that was closed by force, once a
+ * silent link heals. Only the end of its worker rules that out, so an expendable pipe has one to
+ * itself.
  */
 #include "base/thread.h"
 #include "net/handshake.h"
 #include "transport/pipe.h"
 #include "transport/ucx_library.h"
 
+#include <errno.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
 
-#define MOST_ADDRESS_BYTES 65536
-#define CLOSING_MS 1000
+#define MOST_ADDRESS_BYTES 8192
+#define CLOSING_MS 50
 
 typedef struct requests {
     void *items[MGI_MAX_SEGMENTS];
     size_t done, count;
 } requests_t;
 
+typedef struct card {
+    uint64_t tag, address_bytes;
+    char address[MOST_ADDRESS_BYTES];
+} card_t;
+
 typedef struct ucx_pipe {
     mgi_pipe_t base;
+    mgi_carrier_t *carrier;
     ucp_worker_h worker;
     ucp_ep_h endpoint;
     ucp_tag_t own_tag, their_tag;
     requests_t sends, receives;
+
+    /* Until it is open. */
+    int socket;
+    card_t *card;
+    size_t card_bytes;
 } ucx_pipe_t;
 
 struct mgi_carrier {
-    ucp_context_h context;
-    ucp_worker_h worker;
-    int descriptor;
+    mgi_ucx_nic_t nic;
+    ucp_worker_h shared;
+    int epoll;
     mgi_pipe_t *pipes;
+    mgi_pipe_t *closed; /* The shared worker may still name these. */
 };
 
-static mgi_status_t check(ucs_status_t result, const char *action)
+#define EACH_PIPE(pipe, carrier)                                                                   \
+    for (ucx_pipe_t * (pipe) = (ucx_pipe_t *)(carrier)->pipes; (pipe);                             \
+         (pipe) = (ucx_pipe_t *)(pipe)->base.next)
+
+static mgi_status_t watch(const mgi_carrier_t *carrier, int descriptor)
 {
-    if (result == UCS_OK)
+    if (epoll_ctl(carrier->epoll, EPOLL_CTL_ADD, descriptor,
+                  &(struct epoll_event){.events = EPOLLIN}) == 0)
         return MGI_OK;
-    return mgi_fail(MGI_ERR_NO_ROUTE, "UCX could not %s (%s)", action,
-                    mgi_ucx.ucs_status_string(result));
+    return mgi_fail(MGI_ERR_SYSTEM, "cannot watch UCX: %s; check `ulimit -n`", strerror(errno));
 }
 
-static mgi_status_t start_context(mgi_carrier_t *carrier, const char *devices)
+static mgi_status_t add_worker(const mgi_carrier_t *carrier, ucp_worker_h *worker)
 {
-    const ucp_params_t wanted = {.field_mask = UCP_PARAM_FIELD_FEATURES,
-                                 .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP};
-    ucp_config_t *config;
-    MGI_TRY(check(mgi_ucx.ucp_config_read(NULL, NULL, &config), "read its settings"));
-    /* Two hosts may be containers on one machine, and must then not meet in shared memory. */
-    ucs_status_t result = mgi_ucx.ucp_config_modify(config, "TLS", "ib,tcp");
-    if (result == UCS_OK)
-        result = mgi_ucx.ucp_config_modify(config, "NET_DEVICES", devices);
-    if (result == UCS_OK)
-        result = mgi_ucx.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &wanted, config,
-                                          &carrier->context);
-    mgi_ucx.ucp_config_release(config);
-    MGI_TRY_AT(check(result, "start"), "%s", devices);
-
-    const ucp_worker_params_t worker = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
-                                        .thread_mode = UCS_THREAD_MODE_SERIALIZED};
-    MGI_TRY(check(mgi_ucx.ucp_worker_create(carrier->context, &worker, &carrier->worker),
-                  "make a worker"));
-    return check(mgi_ucx.ucp_worker_get_efd(carrier->worker, &carrier->descriptor),
-                 "give a descriptor to sleep on");
+    int descriptor;
+    MGI_TRY(mgi_ucx_worker_create(&carrier->nic, worker));
+    MGI_TRY(mgi_ucx_check(mgi_ucx.ucp_worker_get_efd(*worker, &descriptor),
+                          "give a descriptor to sleep on"));
+    return watch(carrier, descriptor);
 }
 
 /* Gives whether any of them ended. They are retired in order. */
@@ -77,64 +85,140 @@ static bool retire(ucx_pipe_t *pipe, requests_t *requests, bool *is_busy)
             break;
         if (UCS_PTR_IS_PTR(request))
             mgi_ucx.ucp_request_free(request);
-        if (check(result, "move a batch") != MGI_OK)
+        if (mgi_ucx_check(result, "move a batch") != MGI_OK)
             mgi_pipe_break(&pipe->base);
     }
     *is_busy = requests->done < requests->count && !*pipe->base.fault;
     return requests->done > before;
 }
 
+static void on_error(void *context, ucp_ep_h endpoint, ucs_status_t result)
+{
+    (void)endpoint;
+    mgi_ucx_check(result, "keep its connection");
+    mgi_pipe_break(context);
+}
+
+/* MGI_AGAIN until the other side's card has come. */
+static mgi_status_t take_card(ucx_pipe_t *pipe)
+{
+    const size_t head = offsetof(card_t, address);
+    while (pipe->card_bytes < head || pipe->card_bytes - head < pipe->card->address_bytes) {
+        if (pipe->card_bytes == sizeof(card_t))
+            return mgi_fail(MGI_ERR_CORRUPT, "its UCX address has over %d bytes",
+                            MOST_ADDRESS_BYTES);
+        const ssize_t got = recv(pipe->socket, (char *)pipe->card + pipe->card_bytes,
+                                 sizeof(card_t) - pipe->card_bytes, 0);
+        if (got <= 0)
+            return mgi_socket_verdict(got);
+        pipe->card_bytes += (size_t)got;
+    }
+    pipe->their_tag = pipe->card->tag;
+    const ucp_ep_params_t wanted = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
+                                                  UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                                                  UCP_EP_PARAM_FIELD_ERR_HANDLER,
+                                    .address = (ucp_address_t *)pipe->card->address,
+                                    .err_mode = UCP_ERR_HANDLING_MODE_PEER,
+                                    .err_handler = {on_error, pipe}};
+    return mgi_ucx_check(mgi_ucx.ucp_ep_create(pipe->worker, &wanted, &pipe->endpoint), "reach it");
+}
+
+static void end_introduction(ucx_pipe_t *pipe)
+{
+    if (pipe->socket >= 0)
+        epoll_ctl(pipe->carrier->epoll, EPOLL_CTL_DEL, pipe->socket, NULL);
+    mgi_close(&pipe->socket);
+    free(pipe->card);
+    pipe->card = NULL;
+}
+
+static bool tend(ucx_pipe_t *pipe)
+{
+    const mgi_status_t status = pipe->card ? take_card(pipe) : MGI_AGAIN;
+    if (status < 0)
+        mgi_pipe_break(&pipe->base);
+    if (status != MGI_AGAIN)
+        end_introduction(pipe);
+    pipe->base.is_open |= status == MGI_OK;
+    const bool has_received = retire(pipe, &pipe->receives, &pipe->base.is_receiving);
+    pipe->base.arrivals += has_received;
+    return retire(pipe, &pipe->sends, &pipe->base.is_sending) || has_received ||
+           status != MGI_AGAIN;
+}
+
 static bool progress(mgi_carrier_t *carrier)
 {
-    bool moved = mgi_ucx.ucp_worker_progress(carrier->worker) != 0;
-    for (mgi_pipe_t *base = carrier->pipes; base; base = base->next) {
-        ucx_pipe_t *pipe = (ucx_pipe_t *)base;
-        moved |= retire(pipe, &pipe->sends, &base->is_sending);
-        moved |= retire(pipe, &pipe->receives, &base->is_receiving);
+    bool moved = carrier->shared && mgi_ucx.ucp_worker_progress(carrier->shared) != 0;
+    EACH_PIPE (pipe, carrier) {
+        moved |= pipe->worker != carrier->shared && mgi_ucx.ucp_worker_progress(pipe->worker) != 0;
+        moved |= tend(pipe);
     }
     return moved;
 }
 
-static void close_pipe(mgi_carrier_t *carrier, ucx_pipe_t *pipe)
+static void release(const requests_t *requests)
 {
+    for (size_t i = requests->done; i < requests->count; i++) {
+        if (UCS_PTR_IS_PTR(requests->items[i]))
+            mgi_ucx.ucp_request_free(requests->items[i]);
+    }
+}
+
+static void close_pipe(mgi_carrier_t *carrier, mgi_pipe_t *base)
+{
+    ucx_pipe_t *pipe = (ucx_pipe_t *)base;
     const ucp_request_param_t force = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
                                        .flags = UCP_EP_CLOSE_FLAG_FORCE};
     const uint64_t deadline = mgi_after_ms(mgi_now(), CLOSING_MS);
+    mgi_pipe_unlink(&carrier->pipes, base);
+    end_introduction(pipe);
     for (size_t i = pipe->receives.done; i < pipe->receives.count; i++) {
         if (UCS_PTR_IS_PTR(pipe->receives.items[i]))
-            mgi_ucx.ucp_request_cancel(carrier->worker, pipe->receives.items[i]);
+            mgi_ucx.ucp_request_cancel(pipe->worker, pipe->receives.items[i]);
     }
     void *closing = pipe->endpoint ? mgi_ucx.ucp_ep_close_nbx(pipe->endpoint, &force) : NULL;
-    do
-        progress(carrier);
-    while (UCS_PTR_IS_PTR(closing) && mgi_ucx.ucp_request_check_status(closing) == UCS_INPROGRESS &&
-           mgi_now() < deadline);
+    while (
+        pipe->worker && mgi_now() < deadline &&
+        (mgi_ucx.ucp_worker_progress(pipe->worker) ||
+         (UCS_PTR_IS_PTR(closing) && mgi_ucx.ucp_request_check_status(closing) == UCS_INPROGRESS)))
+        continue;
     if (UCS_PTR_IS_PTR(closing))
         mgi_ucx.ucp_request_free(closing);
+    release(&pipe->sends);
+    release(&pipe->receives);
+    if (pipe->worker == carrier->shared) {
+        base->next = carrier->closed;
+        carrier->closed = base;
+        return;
+    }
+    if (pipe->worker)
+        mgi_ucx.ucp_worker_destroy(pipe->worker);
+    free(pipe);
 }
 
 static void destroy(mgi_carrier_t *carrier)
 {
-    for (mgi_pipe_t *pipe = carrier->pipes; pipe; pipe = pipe->next)
-        close_pipe(carrier, (ucx_pipe_t *)pipe);
-    if (carrier->worker)
-        mgi_ucx.ucp_worker_destroy(carrier->worker);
-    if (carrier->context)
-        mgi_ucx.ucp_cleanup(carrier->context);
-    for (mgi_pipe_t *pipe = carrier->pipes, *next; pipe; pipe = next) {
+    while (carrier->pipes)
+        close_pipe(carrier, carrier->pipes);
+    if (carrier->shared)
+        mgi_ucx.ucp_worker_destroy(carrier->shared);
+    mgi_ucx_nic_close(&carrier->nic);
+    for (mgi_pipe_t *pipe = carrier->closed, *next; pipe; pipe = next) {
         next = pipe->next;
         free(pipe);
     }
+    mgi_close(&carrier->epoll);
     free(carrier);
 }
 
-static mgi_status_t create(const char *devices, mgi_carrier_t **out)
+static mgi_status_t create(const char *device, const struct iovec *gpu_memory, size_t gpu_count,
+                           mgi_carrier_t **out)
 {
-    MGI_TRY(mgi_ucx_probe());
     mgi_carrier_t *carrier = calloc(1, sizeof(*carrier));
     if (!carrier)
-        return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a UCX worker");
-    const mgi_status_t status = start_context(carrier, devices);
+        return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a UCX context");
+    carrier->epoll = epoll_create1(EPOLL_CLOEXEC);
+    const mgi_status_t status = mgi_ucx_nic_open(&carrier->nic, device, gpu_memory, gpu_count);
     if (status == MGI_OK)
         *out = carrier;
     else
@@ -142,70 +226,49 @@ static mgi_status_t create(const char *devices, mgi_carrier_t **out)
     return status;
 }
 
-static void on_error(void *context, ucp_ep_h endpoint, ucs_status_t result)
+/* A card is far smaller than a new socket's buffer, so sending it does not wait. */
+static mgi_status_t introduce(ucx_pipe_t *pipe, bool is_expendable)
 {
-    (void)endpoint;
-    check(result, "keep its connection");
-    mgi_pipe_break(context);
-}
-
-static mgi_status_t introduce(mgi_pool_t *pool, ucx_pipe_t *pipe, int socket,
-                              mgi_patience_t patience)
-{
-    struct {
-        uint64_t tag, address_bytes;
-    } card;
+    mgi_carrier_t *carrier = pipe->carrier;
     ucp_address_t *own;
-    size_t own_bytes;
-    char *theirs;
+    size_t bytes;
+    if (!(pipe->card = malloc(sizeof(card_t))))
+        return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a UCX endpoint");
+    if (is_expendable || !carrier->shared)
+        MGI_TRY(add_worker(carrier, is_expendable ? &pipe->worker : &carrier->shared));
+    pipe->worker = is_expendable ? pipe->worker : carrier->shared;
     MGI_TRY(mgi_random(&pipe->own_tag, sizeof(pipe->own_tag)));
-    MGI_TRY(
-        check(mgi_ucx.ucp_worker_get_address(pipe->worker, &own, &own_bytes), "give an address"));
-    card.tag = pipe->own_tag;
-    card.address_bytes = own_bytes;
-    mgi_status_t status = mgi_socket_send(socket, &card, sizeof(card), -1, patience);
-    if (status == MGI_OK)
-        status = mgi_socket_send(socket, own, own_bytes, -1, patience);
+    MGI_TRY(mgi_ucx_check(mgi_ucx.ucp_worker_get_address(pipe->worker, &own, &bytes),
+                          "give an address"));
+    pipe->card->tag = pipe->own_tag;
+    pipe->card->address_bytes = bytes;
+    bytes = bytes < MOST_ADDRESS_BYTES ? bytes : MOST_ADDRESS_BYTES;
+    memcpy(pipe->card->address, own, bytes);
     mgi_ucx.ucp_worker_release_address(pipe->worker, own);
-    MGI_TRY(status);
-
-    MGI_TRY(mgi_socket_receive(socket, &card, sizeof(card), NULL, patience));
-    if (card.address_bytes > MOST_ADDRESS_BYTES)
-        return mgi_fail(MGI_ERR_CORRUPT, "its UCX address has over %d bytes", MOST_ADDRESS_BYTES);
-    MGI_TRY(mgi_pool_new(pool, theirs, card.address_bytes));
-    MGI_TRY(mgi_socket_receive(socket, theirs, card.address_bytes, NULL, patience));
-    pipe->their_tag = card.tag;
-    const ucp_ep_params_t wanted = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
-                                                  UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
-                                                  UCP_EP_PARAM_FIELD_ERR_HANDLER,
-                                    .address = (ucp_address_t *)theirs,
-                                    .err_mode = UCP_ERR_HANDLING_MODE_PEER,
-                                    .err_handler = {on_error, pipe}};
-    return check(mgi_ucx.ucp_ep_create(pipe->worker, &wanted, &pipe->endpoint), "reach it");
+    MGI_TRY(watch(carrier, pipe->socket));
+    return mgi_socket_send(pipe->socket, pipe->card, offsetof(card_t, address) + bytes, -1,
+                           (mgi_patience_t){0, -1});
 }
 
-static mgi_status_t connect_pipe(mgi_carrier_t *carrier, int socket, mgi_patience_t patience,
+static mgi_status_t connect_pipe(mgi_carrier_t *carrier, int socket, bool is_expendable,
                                  mgi_pipe_t **out)
 {
-    mgi_pool_t pool = {0};
     ucx_pipe_t *pipe = calloc(1, sizeof(*pipe));
-    mgi_status_t status;
-    if (pipe) {
-        pipe->base.next = carrier->pipes;
-        pipe->worker = carrier->worker;
-        *out = carrier->pipes = &pipe->base;
-        status = introduce(&pool, pipe, socket, patience);
-    } else {
-        status = mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a UCX endpoint");
+    if (!pipe) {
+        mgi_close(&socket);
+        return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a UCX endpoint");
     }
-    mgi_pool_release(&pool);
-    mgi_close(&socket);
+    pipe->base.next = carrier->pipes;
+    pipe->carrier = carrier;
+    pipe->socket = socket;
+    carrier->pipes = &pipe->base;
+    const mgi_status_t status = introduce(pipe, is_expendable);
+    if (status == MGI_OK)
+        *out = &pipe->base;
+    else
+        close_pipe(carrier, &pipe->base);
     return status;
 }
-
-/* Saying that it is host memory spares UCX a question to CUDA, which could wait for a kernel. */
-static const ucp_request_param_t host_memory = {.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE,
-                                                .memory_type = UCS_MEMORY_TYPE_HOST};
 
 static void send_list(mgi_pipe_t *base, struct iovec *segments, size_t count)
 {
@@ -213,10 +276,12 @@ static void send_list(mgi_pipe_t *base, struct iovec *segments, size_t count)
     if (*base->fault)
         return;
     /* The first ends only once it is received, which keeps small messages from piling up. */
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
+        const ucp_request_param_t memory =
+            mgi_ucx_memory(&pipe->carrier->nic, segments[i].iov_base);
         pipe->sends.items[i] = (i ? mgi_ucx.ucp_tag_send_nbx : mgi_ucx.ucp_tag_send_sync_nbx)(
-            pipe->endpoint, segments[i].iov_base, segments[i].iov_len, pipe->their_tag,
-            &host_memory);
+            pipe->endpoint, segments[i].iov_base, segments[i].iov_len, pipe->their_tag, &memory);
+    }
     pipe->sends.done = 0;
     pipe->sends.count = count;
     base->is_sending = true;
@@ -227,10 +292,13 @@ static void receive_list(mgi_pipe_t *base, struct iovec *segments, size_t count)
     ucx_pipe_t *pipe = (ucx_pipe_t *)base;
     if (*base->fault)
         return;
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
+        const ucp_request_param_t memory =
+            mgi_ucx_memory(&pipe->carrier->nic, segments[i].iov_base);
         pipe->receives.items[i] =
             mgi_ucx.ucp_tag_recv_nbx(pipe->worker, segments[i].iov_base, segments[i].iov_len,
-                                     pipe->own_tag, ~(ucp_tag_t)0, &host_memory);
+                                     pipe->own_tag, ~(ucp_tag_t)0, &memory);
+    }
     pipe->receives.done = 0;
     pipe->receives.count = count;
     base->is_receiving = true;
@@ -238,8 +306,14 @@ static void receive_list(mgi_pipe_t *base, struct iovec *segments, size_t count)
 
 static int arm(mgi_carrier_t *carrier)
 {
-    return mgi_ucx.ucp_worker_arm(carrier->worker) == UCS_ERR_BUSY ? -1 : carrier->descriptor;
+    if (carrier->shared && mgi_ucx.ucp_worker_arm(carrier->shared) == UCS_ERR_BUSY)
+        return -1;
+    EACH_PIPE (pipe, carrier) {
+        if (pipe->worker != carrier->shared && mgi_ucx.ucp_worker_arm(pipe->worker) == UCS_ERR_BUSY)
+            return -1;
+    }
+    return carrier->epoll;
 }
 
-const mgi_pipe_ops_t mgi_pipe_ucx = {create,       destroy,  connect_pipe, send_list,
-                                     receive_list, progress, arm};
+const mgi_pipe_ops_t mgi_pipe_ucx = {create,    destroy,      connect_pipe, close_pipe,
+                                     send_list, receive_list, progress,     arm};

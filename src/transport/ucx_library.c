@@ -41,7 +41,7 @@ static void find(void *library, const char *name, void *field)
     void *address = dlsym(library, name);
     memcpy(field, &address, sizeof(address));
     if (!address && !why_not.length)
-        mgi_text_add(&why_not, "UCX lacks %s; install version 1.10 or later", name);
+        mgi_text_add(&why_not, "UCX lacks %s; install version 1.13 or later", name);
 }
 
 static void load(void)
@@ -57,6 +57,14 @@ static void load(void)
     }
 #define FIND(name) find(library, #name, &mgi_ucx.name);
     MGI_UCX_FUNCTIONS(FIND)
+}
+
+mgi_status_t mgi_ucx_check(ucs_status_t result, const char *action)
+{
+    if (result == UCS_OK)
+        return MGI_OK;
+    return mgi_fail(MGI_ERR_NO_ROUTE, "UCX could not %s (%s)", action,
+                    mgi_ucx.ucs_status_string(result));
 }
 
 mgi_status_t mgi_ucx_probe(void)

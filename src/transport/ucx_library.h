@@ -2,6 +2,9 @@
 #ifndef MGI_TRANSPORT_UCX_LIBRARY_H
 #define MGI_TRANSPORT_UCX_LIBRARY_H
 
+#include <mgi/mgi.h>
+
+#include <sys/uio.h>
 #include <ucp/api/ucp.h>
 
 #define MGI_UCX_FUNCTIONS(X)                                                                       \
@@ -10,6 +13,9 @@
     X(ucp_config_modify)                                                                           \
     X(ucp_config_release)                                                                          \
     X(ucp_init_version)                                                                            \
+    X(ucp_context_query)                                                                           \
+    X(ucp_mem_map)                                                                                 \
+    X(ucp_mem_unmap)                                                                               \
     X(ucp_cleanup)                                                                                 \
     X(ucp_worker_create)                                                                           \
     X(ucp_worker_destroy)                                                                          \
@@ -35,5 +41,28 @@ typedef struct mgi_ucx {
 } mgi_ucx_t;
 
 extern mgi_ucx_t mgi_ucx;
+
+/* `action` completes "UCX could not ...". */
+mgi_status_t mgi_ucx_check(ucs_status_t result, const char *action);
+
+/* UCX on one NIC, with the GPU memory that is registered there. Zero is closed. */
+typedef struct mgi_ucx_nic {
+    ucp_context_h context;
+    size_t region_count;
+    struct mgi_ucx_region {
+        struct iovec memory;
+        ucp_mem_h handle;
+    } * regions;
+} mgi_ucx_nic_t;
+
+/* Close it even on failure. */
+mgi_status_t mgi_ucx_nic_open(mgi_ucx_nic_t *nic, const char *device,
+                              const struct iovec *gpu_memory, size_t gpu_count);
+void mgi_ucx_nic_close(mgi_ucx_nic_t *nic);
+
+mgi_status_t mgi_ucx_worker_create(const mgi_ucx_nic_t *nic, ucp_worker_h *worker);
+
+/* Says what memory that is. It spares UCX a question to CUDA, which could wait for a kernel. */
+ucp_request_param_t mgi_ucx_memory(const mgi_ucx_nic_t *nic, const void *address);
 
 #endif

@@ -1,4 +1,5 @@
 import pytest
+from network.namespaces import Namespace, UnavailableError
 
 pytest.register_assert_rewrite("hosts", "plans", "support")
 
@@ -13,10 +14,14 @@ def here():
 
 
 @pytest.fixture
-def cluster():
-    cluster = Cluster()
+def namespaces():
     try:
-        cluster.build()
+        Namespace("probe").close()
+    except UnavailableError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture
+def cluster(namespaces):
+    with Cluster() as cluster:
         yield cluster
-    finally:
-        cluster.close()

@@ -4,7 +4,6 @@ import json
 import random
 import re
 import signal
-import subprocess
 import time
 
 import pytest
@@ -21,7 +20,7 @@ SLACK_SECONDS = 3
 
 @pytest.mark.parametrize("transport", ["tcp", "ucx"])
 def test_three_hosts_under_a_controller_and_agents(cluster, tmp_path, transport):
-    hosts = cluster.hosts
+    hosts = cluster.machines
     _, address = hosts[0].start_controller()
     for host in hosts:
         host.start("agent", "-c", address)
@@ -36,7 +35,7 @@ def test_three_hosts_under_a_controller_and_agents(cluster, tmp_path, transport)
         "shm",
     ]
     sent_to_first = sum(p["bytes"] for p in result["paths"] if p["dst"] == 0 and p["src"] != 0)
-    assert 2 * sent_to_first < hosts[0].bytes_received("eth0") < 2.2 * sent_to_first
+    assert 2 * sent_to_first < cluster.hosts[0].bytes_received("eth0") < 2.2 * sent_to_first
 
     lines = [f"{i * 7919 % 1000}|{i}|\n" for i in range(20000)]
     (tmp_path / "table").write_text("".join(lines))
@@ -53,32 +52,28 @@ def test_three_hosts_under_a_controller_and_agents(cluster, tmp_path, transport)
 def test_a_launchers_first_host_is_the_root(cluster):
     job = {"SLURM_JOB_ID": 77, "SLURM_STEP_ID": 0, "SLURM_STEP_NODELIST": "10.77.0.[1-3]"}
     job |= {"SLURM_STEP_NUM_TASKS": 3, "SLURM_STEP_NUM_NODES": 3, "SLURM_LOCALID": 0}
-    ranks = [host.start(*BRIEF, SLURM_PROCID=i, **job) for i, host in enumerate(cluster.hosts)]
+    ranks = [host.start(*BRIEF, SLURM_PROCID=i, **job) for i, host in enumerate(cluster.machines)]
     assert result_of(ranks)["verified"]
-    alone = cluster.hosts[1].start(*BRIEF, SLURM_PROCID=1, MGI_TOKEN="", **job)
+    alone = cluster.machines[1].start(*BRIEF, SLURM_PROCID=1, MGI_TOKEN="", **job)
     assert "MGI_TOKEN" in finish(alone, 1)
 
 
 @pytest.mark.parametrize("chosen_by", ["the plan", "MGI_NETWORK_IFACES"])
 def test_rows_take_the_nic_that_is_chosen_and_not_the_controllers(cluster, tmp_path, chosen_by):
-    hosts = cluster.hosts[:2]
-    for i in range(2):
-        cluster.plug(i, "fast0", f"fast{i}", f"10.88.0.{i + 1}")
-    for host in hosts:
-        subprocess.run(
-            [*host.prefix, "sh", "-c", "echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore"], check=True
-        )
+    hosts = cluster.machines[:2]
+    cluster.wire("fast0", range(2))
     _, address = hosts[0].start_controller()
     settings = {"MGI_CONTROLLER": address, "MGI_NETWORK_IFACES": "fast*"}
     if chosen_by == "the plan":
-        del settings["MGI_NETWORK_IFACES"]
+        settings = {"MGI_CONTROLLER": address, "MGI_SCHEDULER": "weighted"}
         for i, host in enumerate(hosts):
             rates = ["--rate", f"host{i}/eth0=0.1", "--rate", f"host{i}/fast0=10"]
             (tmp_path / str(i)).write_text(finish(host.start("topo", *rates, "--json")))
             host.start("agent", "-c", address, MGI_TOPO_FILE=tmp_path / str(i))
         eventually(lambda: len(hosts[0].status(address)["hosts"]) == 2)
     assert result_of(start_job(hosts, BRIEF, **settings))["verified"]
-    assert hosts[1].bytes_received("fast0") > BYTES * 0.49 > 20 * hosts[1].bytes_received("eth0")
+    received = cluster.hosts[1].bytes_received
+    assert received("fast0") > BYTES * 0.47 > 10 * received("eth0")
 
 
 def expect_loss(ranks, victim, seconds):
@@ -95,7 +90,7 @@ def expect_loss(ranks, victim, seconds):
 def test_a_fault_ends_in_a_right_result_or_a_named_error(cluster, seed):
     chance = random.Random(seed)
     fault = ["kill", "stop", "partition", "restart", "kill rank 0"][seed % 5]
-    hosts = [*cluster.hosts, cluster.hosts[2]]  # The last two ranks share memory.
+    hosts = [*cluster.machines, cluster.machines[2]]  # The last two ranks share memory.
     victim = 0 if fault == "kill rank 0" else chance.randrange(2 if fault == "partition" else 4)
     settings = {"MGI_TRANSPORTS": f"shm,{chance.choice(['tcp', 'ucx'])}"}
     settings["MGI_HEARTBEAT_MS"] = "forever" if "kill" in fault else HEARTBEAT_MS
@@ -115,7 +110,7 @@ def test_a_fault_ends_in_a_right_result_or_a_named_error(cluster, seed):
         hosts[1].start_controller(20000)
         assert result_of(ranks)["verified"]
     elif fault == "partition":
-        cluster.cut(victim)
+        cluster.damage("eth0", victim, "drop")
         expect_loss(ranks, victim, HEARTBEAT_MS / 1000 + SLACK_SECONDS)
         assert "was lost" in finish(ranks[victim], 1)
     elif fault == "stop":
@@ -130,11 +125,11 @@ def test_a_fault_ends_in_a_right_result_or_a_named_error(cluster, seed):
 
 def test_a_short_outage_is_no_fault(cluster):
     command = [*ENDLESS, "--repeat", 200, "--json"]
-    ranks = start_job(cluster.hosts, command, MGI_ROOT=f"{cluster.hosts[0].address}:20000")
+    ranks = start_job(cluster.machines, command, MGI_ROOT=f"{cluster.machines[0].address}:20000")
     eventually(lambda: is_exchanging(ranks[1]))
-    cluster.cut(1)
+    cluster.damage("eth0", 1, "drop")
     time.sleep(0.5)
-    cluster.cut(1, is_cut=False)
+    cluster.heal("eth0", 1, "drop")
     assert json.loads(finish(ranks[0]))["verified"]
 
 

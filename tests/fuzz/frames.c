@@ -3,6 +3,7 @@
  * goes on to the readers that a rank has for it.
  */
 #include "control/registry.h"
+#include "flow/rails.h"
 #include "flow/routes.h"
 
 #include <stdlib.h>
@@ -26,11 +27,15 @@ static void read_as_a_rank(void *context, mgi_frame_t frame)
         *directory = (mgi_directory_t){0};
         if (mgi_directory_read(directory, json_object_get(message, "cards"), 0) != MGI_OK)
             directory->rank_count = 0;
+        mgi_crossing_t crossings[MGI_MAX_DIRECT_RAILS];
+        for (int rank = 1; rank < directory->rank_count; rank++)
+            mgi_rails_pair(directory, rank, 0, rank % 2, crossings);
     }
     if (frame.opcode == MGI_OP_DELIVER_TABLES &&
         mgi_routes_read(&routes, message, directory->size) == MGI_OK) {
-        for (int rank = 0; rank < directory->rank_count; rank++)
-            mgi_routes_to_rank(&routes, directory, rank);
+        mgi_ways_t ways;
+        for (int endpoint = 0; endpoint < directory->size; endpoint++)
+            mgi_routes_find(&routes, 0, endpoint, &ways);
     }
     mgi_pool_release(&routes.pool);
     json_decref(message);

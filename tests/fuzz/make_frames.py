@@ -23,7 +23,7 @@ def send(client, opcode, body):
 
 
 for rank in range(2):
-    contact = {"nic": "eth0", "rdma": True, "address": "[::1]:9"}
+    contact = {"nic": "eth0", "rdma": True, "address": "[::1]:9", "network": "net", "near": True}
     endpoints = [{"gpu": 0, "sms": 9, "uuid": "1"}, {}]
     card = {"host": f"h{rank}", "local": "@x", "contacts": [contact], "endpoints": endpoints}
     send(rank, agent.REPORT, {"host": f"h{rank}", "graph": GRAPH, "stands_alone": rank == 1})

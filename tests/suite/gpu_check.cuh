@@ -12,8 +12,8 @@
 
 __device__ inline void keep_busy(uint64_t ns)
 {
-    const uint64_t began = mgi::detail::now_ns();
-    while (mgi::detail::now_ns() - began < ns)
+    const uint64_t began = mgi_worker_now();
+    while (mgi_worker_now() - began < ns)
         __nanosleep(1000);
 }
 

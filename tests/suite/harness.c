@@ -105,14 +105,19 @@ rig_t *rig_open(int size, const mgi_channel_options_t *given)
     return rig;
 }
 
+/* A rank that only relays waits for those that it serves. */
+static mgi_status_t close_channel(int rank, void *context)
+{
+    return mgi_channel_destroy(((rig_t *)context)->channels[rank]);
+}
+
 void rig_close(rig_t *rig)
 {
     rig_end(rig);
     IF_GPU(rig, gpu_side_close(rig));
-    for (int rank = rig->ranks; rank--;) {
-        assert_ok(mgi_channel_destroy(rig->channels[rank]));
+    on_all_ranks(rig->ranks, close_channel, rig, MGI_OK, NULL);
+    for (int rank = rig->ranks; rank--;)
         assert_ok(mgi_group_destroy(rig->groups[rank]));
-    }
     memset(rig, 0, sizeof(*rig));
 }
 

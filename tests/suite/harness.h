@@ -107,6 +107,7 @@ mgi_status_t gpu_side_launch(rig_t *rig, const mgi_launch_t *shapes, size_t coun
 void gpu_side_read(rig_t *rig);
 bool gpu_side_has_heard(const rig_t *rig);
 size_t gpu_free_bytes(void);
+int gpu_sms(void);
 
 /* Gives the rig's launches a non-blocking stream that no other rig has. */
 void gpu_side_use_own_stream(rig_t *rig);
@@ -114,6 +115,7 @@ void gpu_side_use_own_stream(rig_t *rig);
 /* Each runs one file's tests, and returns how many failed. */
 int run_delivery_tests(void);
 int run_failure_tests(void);
+int run_path_tests(void);
 int run_reuse_tests(void);
 int run_launch_tests(void);
 

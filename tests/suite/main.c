@@ -1,5 +1,4 @@
-/* One suite for every device and transport. Usage: suite cpu|cuda|mixed [--light] [--over
- * TRANSPORT] [PATTERN] */
+/* One suite for every device and transport. */
 #include "harness.h"
 
 #include "device/gpu.h"
@@ -13,12 +12,16 @@ int main(int argc, char **argv)
     while (placement <= ON_BOTH && (argc < 2 || strcmp(argv[1], names[placement]) != 0))
         placement++;
     if (placement > ON_BOTH) {
-        fputs("usage: suite cpu|cuda|mixed [--light] [--over TRANSPORT] [PATTERN]\n", stderr);
+        fputs("usage: suite cpu|cuda|mixed [--light] [--paths-only] [--over TRANSPORT] [PATTERN]\n",
+              stderr);
         return 2;
     }
+    bool runs_all = true;
     for (int i = 2; i < argc; i++) {
         if (strcmp(argv[i], "--light") == 0)
             light = true;
+        else if (strcmp(argv[i], "--paths-only") == 0)
+            runs_all = false;
         else if (strcmp(argv[i], "--over") == 0 && i + 1 < argc)
             setenv("MGI_TRANSPORTS", over = argv[++i], 1);
         else
@@ -44,9 +47,11 @@ int main(int argc, char **argv)
     for (size_t i = 0; i < NOISE_BYTES; i++)
         noise[i] = (char)mgi_hash(i);
 
-    int failed = run_delivery_tests() + run_failure_tests() + run_reuse_tests();
+    int failed = !over || strcmp(over, "shm") == 0 ? run_path_tests() : 0;
+    if (runs_all)
+        failed += run_delivery_tests() + run_failure_tests() + run_reuse_tests();
 #if MGI_HAVE_CUDA
-    if (placement == ON_GPU && !over)
+    if (runs_all && placement == ON_GPU && !over)
         failed += run_launch_tests();
 #endif
     return failed != 0;

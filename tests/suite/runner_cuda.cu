@@ -253,3 +253,10 @@ size_t gpu_free_bytes(void)
     assert_cuda(cudaMemGetInfo(&free_bytes, &all_bytes));
     return free_bytes;
 }
+
+int gpu_sms(void)
+{
+    int count = 0;
+    assert_cuda(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, 0));
+    return count;
+}

@@ -14,13 +14,6 @@ scenario_t plain(uint64_t rows)
     return scenario;
 }
 
-int gpu_sms()
-{
-    int sms = 0;
-    assert_cuda(cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, 0));
-    return sms;
-}
-
 uint64_t blocks_of(rig_t *rig, int endpoint)
 {
     mgi_stats_t stats = MGI_STATS_INIT;

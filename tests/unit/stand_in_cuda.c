@@ -19,7 +19,7 @@ stand_in_t stand_in = {.failing_gpu = -1};
 
 static struct CUctx_st contexts[STAND_IN_GPUS] = {{0}, {1}, {2}};
 static stand_in_stream_t own_streams[STAND_IN_GPUS] = {{0}, {1}, {2}};
-static int context_stack[8];
+static _Thread_local int context_stack[8], context_depth;
 static struct block {
     char *base;
     size_t bytes;
@@ -28,9 +28,9 @@ static struct block {
 
 static int current_gpu(void)
 {
-    if (stand_in.context_depth == 0)
+    if (context_depth == 0)
         abort();
-    return context_stack[stand_in.context_depth - 1];
+    return context_stack[context_depth - 1];
 }
 
 static int gpu_of(CUstream stream)
@@ -81,8 +81,8 @@ CUresult cuDeviceGetName(char *name, int room, CUdevice device) { return GIVE(na
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) { return GIVE(bytes, 1 << 30); }
 CUresult cuDeviceCanAccessPeer(int *can, CUdevice a, CUdevice b) { return GIVE(can, a + b == 1); }
 CUresult cuDevicePrimaryCtxRetain(CUcontext *out, CUdevice gpu) { return GIVE(out, &contexts[gpu]); }
-CUresult cuCtxPushCurrent(CUcontext context) { return GIVE(&context_stack[stand_in.context_depth++], context->gpu); }
-CUresult cuCtxPopCurrent(CUcontext *out) { return GIVE(out, &contexts[context_stack[--stand_in.context_depth]]); }
+CUresult cuCtxPushCurrent(CUcontext context) { stand_in.contexts_entered++; return GIVE(&context_stack[context_depth++], context->gpu); }
+CUresult cuCtxPopCurrent(CUcontext *out) { stand_in.contexts_entered--; return GIVE(out, &contexts[context_stack[--context_depth]]); }
 CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) { return GIVE(&stand_in.maps[current_gpu()][peer->gpu], true); }
 CUresult cuCtxGetLimit(size_t *value, CUlimit limit) { return GIVE(value, 1024); }
 CUresult cuCtxSetLimit(CUlimit limit, size_t value) { return CUDA_SUCCESS; }
@@ -108,7 +108,10 @@ CUresult cuEventRecord(CUevent event, CUstream stream) { return ((CUcontext)even
 CUresult cuEventQuery(CUevent event) { return stand_in.kernels_run ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS; }
 CUresult cuStreamQuery(CUstream stream) { return CUDA_SUCCESS; }
 CUresult cuStreamDestroy(CUstream stream) { return CUDA_SUCCESS; }
-CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream) { return memcpy(to, (void *)from, bytes), CUDA_SUCCESS; }
+CUresult cuFlushGPUDirectRDMAWrites(CUflushGPUDirectRDMAWritesTarget target, CUflushGPUDirectRDMAWritesScope scope) { return GIVE(&stand_in.flushes, stand_in.flushes + 1); }
+CUresult cuLibraryLoadData(CUlibrary *out, const void *code, CUjit_option *options, void **values, unsigned count, CUlibraryOption *more, void **more_values, unsigned more_count) { return GIVE(out, (CUlibrary)contexts); }
+CUresult cuLibraryGetKernel(CUkernel *out, CUlibrary library, const char *name) { return GIVE(out, (CUkernel)contexts); }
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) { return memcpy((void *)to, (void *)from, bytes), CUDA_SUCCESS; }
 CUresult cuMemHostRegister(void *memory, size_t bytes, unsigned flags) { return CUDA_ERROR_NOT_SUPPORTED; }
 CUresult cuMemHostUnregister(void *memory) { return CUDA_ERROR_NOT_SUPPORTED; }
 CUresult cuMemGetAddressRange(CUdeviceptr *base, size_t *bytes, CUdeviceptr address) { return CUDA_ERROR_NOT_SUPPORTED; }
@@ -126,6 +129,10 @@ CUresult cuDeviceGetAttribute(int *out, CUdevice_attribute name, CUdevice device
         return GIVE(out, 100000);
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
         return GIVE(out, 9);
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING:
+        return GIVE(out, device == 0 ? CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER : 0);
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS:
+        return GIVE(out, device < 2 ? CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST : 0);
     default:
         return GIVE(out, name == CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING);
     }

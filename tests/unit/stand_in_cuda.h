@@ -2,7 +2,8 @@
  * A stand-in for libcuda.so.1, for the host's side of machines with several GPUs. It runs no
  * kernel: it records what it is asked, and refuses what the real driver would.
  *
- * It has three GPUs of 10 SMs. 0 and 1 can map each other; 2 has no peer.
+ * It has three GPUs of 10 SMs. 0 and 1 can map each other; 2 has no peer. 0 keeps a NIC's
+ * writes in order, 1 can flush them, and 2 can do neither.
  */
 #ifndef MGI_TESTS_STAND_IN_CUDA_H
 #define MGI_TESTS_STAND_IN_CUDA_H
@@ -18,9 +19,10 @@ typedef struct stand_in_stream {
 typedef struct stand_in {
     bool maps[STAND_IN_GPUS][STAND_IN_GPUS]; /* The first has enabled access to the second. */
     int allocations;
-    int context_depth;
-    bool kernels_run; /* Until it is cleared, no event is reached. */
-    int failing_gpu;  /* Its launches fail; -1 for none. */
+    _Atomic int contexts_entered; /* And not left, on all threads. */
+    bool kernels_run;             /* Until it is cleared, no event is reached. */
+    int failing_gpu;              /* Its launches fail; -1 for none. */
+    int flushes;
     int launch_count;
     struct {
         int gpu;

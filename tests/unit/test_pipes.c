@@ -14,6 +14,7 @@ static const mgi_pipe_ops_t *ops;
 static mgi_carrier_t *carriers[2];
 static mgi_pipe_t *pipes[2];
 static int sockets[2];
+static bool is_expendable;
 static char sent[MOST_BYTES], received[2][MOST_BYTES];
 
 static mgi_patience_t patience(void)
@@ -23,9 +24,11 @@ static mgi_patience_t patience(void)
 
 static mgi_status_t connect_end(int end, void *context __attribute__((unused)))
 {
-    MGI_TRY(ops->create("lo", &carriers[end]));
-    return ops->connect(carriers[end], sockets[end], patience(), &pipes[end]);
+    MGI_TRY(ops->create("lo", NULL, 0, &carriers[end]));
+    return ops->connect(carriers[end], sockets[end], is_expendable, &pipes[end]);
 }
+
+static bool drive(int quiet_ms);
 
 static int open_pipe(void **state __attribute__((unused)))
 {
@@ -38,6 +41,8 @@ static int open_pipe(void **state __attribute__((unused)))
     assert_ok(mgi_socket_accept(listener, &sockets[1], &from));
     mgi_close(&listener);
     on_all_ranks(2, connect_end, NULL, MGI_OK, NULL);
+    while (!pipes[0]->is_open || !pipes[1]->is_open)
+        assert_true(drive(30000));
     return 0;
 }
 
@@ -126,6 +131,28 @@ TEST(a_pipe_whose_other_end_is_gone_breaks)
     assert_false(pipes[0]->is_receiving);
 }
 
+TEST(an_expendable_pipe_that_is_closed_writes_nothing_more)
+{
+    static struct iovec segments[2];
+    close_pipe(NULL);
+    is_expendable = true;
+    open_pipe(NULL);
+    is_expendable = false;
+    memset(received, 0, sizeof(received));
+    segments[0] = (struct iovec){sent, MOST_BYTES};
+    segments[1] = (struct iovec){received[1], MOST_BYTES};
+    ops->send(pipes[0], segments, 1);
+    ops->receive(pipes[1], segments + 1, 1);
+    while (!received[1][0])
+        assert_true(drive(30000));
+
+    ops->close(carriers[1], pipes[1]);
+    memset(received, 0, sizeof(received));
+    while (!*pipes[0]->fault && drive(200))
+        continue;
+    assert_memory_equal(received[0], received[1], MOST_BYTES);
+}
+
 #define WITH_PIPE(test) cmocka_unit_test_setup_teardown(test, open_pipe, close_pipe)
 
 int main(void)
@@ -134,6 +161,7 @@ int main(void)
         WITH_PIPE(lists_cross_both_ways_at_once_and_wake_a_sleeper),
         WITH_PIPE(a_sender_cannot_get_far_ahead_of_its_receiver),
         WITH_PIPE(a_pipe_whose_other_end_is_gone_breaks),
+        WITH_PIPE(an_expendable_pipe_that_is_closed_writes_nothing_more),
     };
     for (size_t i = 0; i < MOST_BYTES; i++)
         sent[i] = (char)(mgi_hash(i) | 1);

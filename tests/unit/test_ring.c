@@ -72,7 +72,7 @@ static void pass_one_row(uint64_t row)
 
 static mgi_ring_head_t *ring_head(void)
 {
-    return mgi_ring_head(&sender->worker.shape, &sender->worker.links_out[1], 0);
+    return mgi_ring_head(&sender->worker.shape, sender->worker.links_out[1].heads, 0);
 }
 
 TEST(a_full_ring_says_how_many_rows_it_took_and_credit_reopens_it)

@@ -1,10 +1,13 @@
 /* The host's side of a machine with several GPUs, on a stand-in for the driver. */
-#include "../check.h"
+#include "../suite/plans.h"
 #include "stand_in_cuda.h"
+
+#include "device/gpu.h"
 
 static mgi_group_t *group;
 static mgi_channel_t *channels[2];
 static mgi_transfer_t *transfers[2];
+static mgi_channel_options_t channel_options = MGI_CHANNEL_OPTIONS_INIT;
 
 static void open_on(size_t count, const int *devices)
 {
@@ -14,7 +17,7 @@ static void open_on(size_t count, const int *devices)
     stand_in.launch_count = 0;
     assert_ok(mgi_group_create(&options, &group));
     for (size_t i = 0; i < COUNT_OF(channels); i++) {
-        assert_ok(mgi_channel_create(group, NULL, &channels[i]));
+        assert_ok(mgi_channel_create(group, i ? NULL : &channel_options, &channels[i]));
         assert_ok(mgi_transfer_create(channels[i], 16, NULL, &transfers[i]));
     }
 }
@@ -23,13 +26,14 @@ static int close_all(void **state __attribute__((unused)))
 {
     stand_in.kernels_run = false;
     stand_in.failing_gpu = -1;
+    channel_options = (mgi_channel_options_t)MGI_CHANNEL_OPTIONS_INIT;
     for (size_t i = 0; i < COUNT_OF(channels); i++) {
         assert_ok(mgi_transfer_destroy(transfers[i]));
         assert_ok(mgi_channel_destroy(channels[i]));
     }
     assert_ok(mgi_group_destroy(group));
     assert_int_equal(stand_in.allocations, 0);
-    assert_int_equal(stand_in.context_depth, 0);
+    assert_int_equal(stand_in.contexts_entered, 0);
     return 0;
 }
 
@@ -146,6 +150,49 @@ TEST(memory_is_not_freed_while_a_kernel_may_spin)
     assert_int_equal(stand_in.allocations, allocations);
 }
 
+/* Adds a grid's relays, each of whose rings its GPU must reach. */
+static uint32_t count_relays(int gpu, const mgi_relaying_t *relaying)
+{
+    for (uint32_t i = 0; i < relaying->count; i++) {
+        const mgi_relay_t *relay = &relaying->relays[i];
+        assert_true(can_reach(gpu, relay->from_heads) && can_reach(gpu, relay->from_slots));
+        assert_true(can_reach(gpu, relay->to_heads) && can_reach(gpu, relay->to_slots));
+    }
+    return relaying->count;
+}
+
+TEST(relays_are_the_last_blocks_of_a_grid_and_reach_their_rings)
+{
+    mgi_plan_t *plan = plan_on(CIRCLE, 0, 0);
+    channel_options.plan = plan;
+    open_on(PLANNED_ENDPOINTS, (const int[]){0, 1, 2, 0});
+    mgi_plan_destroy(plan);
+    assert_ok(launch(transfers[0], -1, NULL, 0));
+    assert_int_equal(stand_in.launch_count, STAND_IN_GPUS);
+
+    uint32_t relays = 0;
+    for (int i = 0; i < STAND_IN_GPUS; i++) {
+        const mgi_grid_t *grid = &stand_in.launches[i].grid;
+        relays += count_relays(stand_in.launches[i].gpu, &grid->relaying);
+        assert_int_equal(grid->relaying.first_block, grid->block_ends[grid->part_count - 1]);
+        assert_in_range(stand_in.launches[i].blocks, grid->relaying.first_block + 1,
+                        STAND_IN_SMS * STAND_IN_BLOCKS_PER_SM);
+    }
+    /* Each source has a path with one relay, and one with two. */
+    assert_int_equal(relays, 3 * PLANNED_ENDPOINTS);
+}
+
+TEST(a_nics_writes_are_flushed_where_the_gpu_needs_that)
+{
+    const mgi_gpu_ops_t *gpu;
+    assert_ok(mgi_gpu_open(&gpu));
+    assert_ok(gpu->flush_remote_writes(0));
+    assert_int_equal(stand_in.flushes, 0);
+    assert_ok(gpu->flush_remote_writes(1));
+    assert_int_equal(stand_in.flushes, 1);
+    assert_error(gpu->flush_remote_writes(2), MGI_ERR_NO_ROUTE, "nor can flush");
+}
+
 #define GPU_TEST(name) cmocka_unit_test_teardown(name, close_all)
 
 int main(void)
@@ -158,6 +205,8 @@ int main(void)
         GPU_TEST(transfers_that_are_queued_in_opposite_orders_on_two_gpus_are_refused),
         GPU_TEST(a_launch_that_fails_on_the_second_gpu_stops_the_first),
         GPU_TEST(memory_is_not_freed_while_a_kernel_may_spin),
+        GPU_TEST(relays_are_the_last_blocks_of_a_grid_and_reach_their_rings),
+        cmocka_unit_test(a_nics_writes_are_flushed_where_the_gpu_needs_that),
     };
     return cmocka_run_group_tests(several_gpus, NULL, NULL);
 }

@@ -27,6 +27,15 @@ static const struct {
     [OPTION_BYTES] = {"bytes", "TOTAL", "summed over senders (default: 1GiB; on CPU 256MiB)"},
     [OPTION_SKEW] = {"skew", "S", "Zipf exponent of the keys, 0 to 10 (default: 0, uniform)"},
     [OPTION_API] = {"api", "LEVEL", "simple or low (default: simple)"},
+    [OPTION_BROADCAST] = {"broadcast", NULL, "in one-to-many, send every row to all"},
+    [OPTION_PATHS] = {"paths", "KINDS", "some of direct, relay, bounce and rails (default: all)"},
+    [OPTION_SCHEDULER] = {"scheduler", "NAME",
+                          "adaptive, weighted or least-loaded (default: adaptive)"},
+    [OPTION_ORDERED] = {"ordered", NULL, "keep each lane on one path"},
+    [OPTION_TOPOLOGY] = {"topology", "FILE", "endpoint i stands for its GPU i"},
+    [OPTION_PLAN] = {"plan", "PLAN", "run a plan that was saved"},
+    [OPTION_EMULATE] = {"emulate", "N", "pace the topology's links at their rates divided by N"},
+    [OPTION_TIMELINE] = {"timeline", "FILE", "write a timeline for Perfetto"},
     [OPTION_SMS] = {"sms", "N", "SMs' worth of blocks for each GPU endpoint (default: all)"},
     [OPTION_BLOCK_THREADS] = {"block-threads", "N", "a multiple of 32 (default: 256)"},
     [OPTION_REPEAT] = {"repeat", "N", "timed runs, after one to warm up (default: 5)"},
@@ -60,6 +69,13 @@ static const char letters[OPTION_COUNT] = {[OPTION_PROCESSES] = 'n',
                                            [OPTION_PORT] = 'p',
                                            [OPTION_CONTROLLER] = 'c',
                                            [OPTION_HELP] = 'h'};
+
+/* Options that stand for a setting. */
+static const char *const setting_names[OPTION_COUNT] = {
+    [OPTION_PATHS] = "MGI_PATHS",      [OPTION_SCHEDULER] = "MGI_SCHEDULER",
+    [OPTION_ORDERED] = "MGI_ORDERED",  [OPTION_TOPOLOGY] = "MGI_TOPO_FILE",
+    [OPTION_PLAN] = "MGI_PLAN_FILE",   [OPTION_EMULATE] = "MGI_EMULATE",
+    [OPTION_TIMELINE] = "MGI_TIMELINE"};
 
 static bool refuse(option_id_t id, const char *text, const char *expected)
 {
@@ -113,10 +129,23 @@ static bool read_repeated(option_id_t id, const char *text, repeated_t *list)
     return true;
 }
 
+/* Another setting that is wrong is not this option's fault, and is reported later. */
+static bool apply_setting(option_id_t id, const char *text)
+{
+    const char *name = setting_names[id];
+    mgi_settings_t settings;
+    setenv(name, text, 1);
+    return mgi_settings_read(&settings) == MGI_OK ||
+           strncmp(mgi_last_error(), name, strlen(name)) != 0 ||
+           say_error("--%s%s", option_table[id].name, mgi_last_error() + strlen(name));
+}
+
 static bool read_option(option_id_t id, const char *text, arguments_t *arguments)
 {
     arguments->given |= OPTION_BIT(id);
     arguments->texts[id] = text;
+    if (setting_names[id] && !apply_setting(id, text))
+        return false;
     switch (id) {
     case OPTION_KEY:
         return read_number(id, text, 1, LONGEST_LINE, &arguments->key);
@@ -194,7 +223,7 @@ static bool read_options(const command_t *command, int argc, char **argv, argume
         const ptrdiff_t id = code < FIRST_CODE
                                  ? (const char *)memchr(letters, code, OPTION_COUNT) - letters
                                  : code - FIRST_CODE;
-        if (!read_option((option_id_t)id, optarg, arguments))
+        if (!read_option((option_id_t)id, optarg ? optarg : "on", arguments))
             return false;
     }
     return true;

@@ -1,5 +1,7 @@
 #include "command.h"
 
+#include "base/settings.h"
+#include "work/paths.h"
 #include "work/say.h"
 #include "work/workload.h"
 
@@ -26,7 +28,10 @@ typedef struct bench {
     stage_t stages[MOST_STAGES];
     size_t stage_count;
     bool verified;
-    uint64_t *paths; /* The bytes of a round, by source and then destination. */
+    routing_t routing;
+    double slowest_seconds;
+    uint64_t resent_bytes; /* In all rounds. */
+    json_t *paths;         /* Of the last round. */
 } bench_t;
 
 static void plan_stages(bench_t *bench, bool reuse)
@@ -51,7 +56,7 @@ static bool prepare(bench_t *bench, stage_t *stage)
     stage->timings = calloc(arguments->repeat, sizeof(double));
     if (!stage->timings)
         return say_error("there is no memory for the timings");
-    if (!workload_make(&stage->workload, &bench->team, recipe, stage->bytes))
+    if (!workload_make(&stage->workload, &bench->team, recipe, bench->routing, stage->bytes))
         return false;
     stage->workload.job.low_level = arguments->low_level;
     stage->workload.job.sms = (uint32_t)arguments->sms;
@@ -71,9 +76,12 @@ static bool measure(bench_t *bench)
     for (uint64_t round = 0; round <= repeat; round++) {
         progress_show("exchanging", round, repeat + 1);
         for (stage_t *stage = bench->stages; stage < end; stage++) {
-            if (!workload_run(&stage->workload, &stage->outcome))
+            if (!workload_run(&stage->workload, &stage->outcome,
+                              round == repeat ? bench->paths : NULL))
                 return false;
             bench->verified &= stage->outcome.verified;
+            bench->resent_bytes += stage->outcome.resent_bytes;
+            bench->slowest_seconds = fmax(bench->slowest_seconds, stage->outcome.seconds);
             /* Round 0 warms up, and round 1 overwrites it. */
             stage->timings[round ? round - 1 : 0] = stage->outcome.seconds;
         }
@@ -82,26 +90,6 @@ static bool measure(bench_t *bench)
     for (stage_t *stage = bench->stages; stage < end; stage++)
         stage->seconds = median(stage->timings, repeat);
     return true;
-}
-
-static bool sum_paths(bench_t *bench)
-{
-    const team_t *team = &bench->team;
-    const size_t size = (size_t)team->size;
-    if (!(bench->paths = calloc(size * size, sizeof(uint64_t))))
-        return say_error("there is no memory for the paths");
-    for (const stage_t *stage = bench->stages; stage < bench->stages + bench->stage_count;
-         stage++) {
-        for (size_t i = 0; i < (size_t)team->count * size; i++)
-            bench->paths[(size_t)team->first * size + i] +=
-                stage->outcome.bytes[i / size][i % size];
-    }
-    return team_sum(team, bench->paths, size * size);
-}
-
-static uint64_t path_bytes(const bench_t *bench, int source, int destination)
-{
-    return bench->paths[source * bench->team.size + destination];
 }
 
 typedef struct totals {
@@ -117,11 +105,10 @@ static totals_t add_up(const bench_t *bench)
     for (size_t i = 0; i < bench->stage_count; i++) {
         totals.rows += bench->stages[i].workload.rows;
         totals.bytes += bench->stages[i].workload.bytes;
+        totals.remote_bytes +=
+            bench->stages[i].workload.bytes - bench->stages[i].outcome.kept_bytes;
         totals.seconds += bench->stages[i].seconds;
     }
-    totals.remote_bytes = totals.bytes;
-    for (int endpoint = 0; endpoint < bench->team.size; endpoint++)
-        totals.remote_bytes -= path_bytes(bench, endpoint, endpoint);
     return totals;
 }
 
@@ -130,20 +117,10 @@ static double gb_per_s(uint64_t bytes, double seconds)
     return (double)bytes / seconds / 1e9;
 }
 
-static json_t *describe_paths(const bench_t *bench)
+static uint64_t slowdown(void)
 {
-    json_t *paths = json_array();
-    for (int source = 0; source < bench->team.size; source++) {
-        for (int destination = 0; destination < bench->team.size; destination++) {
-            const char *transport = "";
-            mgi_channel_transport(bench->team.channel, source, destination, &transport);
-            json_array_append_new(paths,
-                                  json_pack("{s:i, s:i, s:s, s:I}", "src", source, "dst",
-                                            destination, "transport", transport, "bytes",
-                                            (json_int_t)path_bytes(bench, source, destination)));
-        }
-    }
-    return paths;
+    mgi_settings_t settings;
+    return mgi_settings_read(&settings) == MGI_OK ? settings.values[MGI_SETTING_EMULATE] : 0;
 }
 
 static json_t *describe(const bench_t *bench)
@@ -160,21 +137,25 @@ static json_t *describe(const bench_t *bench)
     }
     const totals_t totals = add_up(bench);
     return json_pack(
-        "{s:s, s:s, s:i, s:i, s:b, s:s, s:b, s:I, s:I, s:f, s:f, s:f, s:f, s:o, s:o}", "scenario",
-        bench->arguments->operand, "device", bench->team.backend->name, "endpoints",
+        "{s:s, s:s, s:i, s:i, s:b, s:s, s:b, s:I, s:I, s:f, s:f, s:f, s:f, s:f, s:I, s:I, s:o, "
+        "s:O}",
+        "scenario", bench->arguments->operand, "device", bench->team.backend->name, "endpoints",
         bench->team.size, "processes", mgi_group_rank_count(bench->team.group), "shared_gpu",
         bench->team.shares_a_gpu, "api", bench->arguments->low_level ? "low" : "simple", "verified",
         bench->verified, "rows", (json_int_t)totals.rows, "bytes", (json_int_t)totals.bytes,
         "seconds", totals.seconds, "gb_per_s", gb_per_s(totals.bytes, totals.seconds),
         "remote_gb_per_s", gb_per_s(totals.remote_bytes, totals.seconds), "channel_seconds",
-        bench->team.channel_seconds, "transfers", transfers, "paths", describe_paths(bench));
+        bench->team.channel_seconds, "slowest_seconds", bench->slowest_seconds, "resent_bytes",
+        (json_int_t)bench->resent_bytes, "emulated", (json_int_t)slowdown(), "transfers", transfers,
+        "paths", bench->paths);
 }
 
 static void print_text(const bench_t *bench)
 {
     const team_t *team = &bench->team;
     const char *transport = "";
-    mgi_channel_transport(team->channel, 0, team->size - 1, &transport);
+    mgi_channel_transport(team->channel, team->sources.first,
+                          team->destinations.first + team->destinations.count - 1, &transport);
     printf("%s: %d %s endpoint%s", bench->arguments->operand, team->size, team->backend->name,
            team->size == 1 ? "" : "s");
     if (team->count < team->size)
@@ -193,25 +174,49 @@ static void print_text(const bench_t *bench)
             printf("records of 8 to 248 B in %.3f ms\n", stage->seconds * 1e3);
     }
     const totals_t totals = add_up(bench);
-    printf("  %.1f GB/s, of which %.1f GB/s between endpoints\n  %s\n",
-           gb_per_s(totals.bytes, totals.seconds), gb_per_s(totals.remote_bytes, totals.seconds),
-           bench->verified ? "verified" : "NOT VERIFIED");
+    const int digits = gb_per_s(totals.bytes, totals.seconds) < 10 ? 3 : 1;
+    printf("  %.*f GB/s, of which %.*f GB/s between endpoints\n", digits,
+           gb_per_s(totals.bytes, totals.seconds), digits,
+           gb_per_s(totals.remote_bytes, totals.seconds));
+    if (slowdown())
+        printf("  emulated: links run at their rates divided by %" PRIu64 "\n", slowdown());
+    paths_print(bench->paths);
+    printf("  %s\n", bench->verified ? "verified" : "NOT VERIFIED");
+}
+
+static bool read_scenario(const arguments_t *arguments, scenario_t *scenario, routing_t *routing)
+{
+    static const char *const names[] = {"exchange", "p2p", "chain", "one-to-many", "many-to-one"};
+    const bool broadcasts = has_option(arguments, OPTION_BROADCAST);
+    *scenario = SCENARIO_MANY_TO_ONE;
+    while (*scenario != SCENARIO_EXCHANGE && strcmp(arguments->operand, names[*scenario]) != 0)
+        --*scenario;
+    *routing = broadcasts                    ? ROUTE_TO_EVERY
+               : *scenario == SCENARIO_CHAIN ? ROUTE_TO_NEXT
+                                             : ROUTE_BY_KEY;
+    if (strcmp(arguments->operand, names[*scenario]) != 0 &&
+        strcmp(arguments->operand, "reuse") != 0)
+        return say_error("there is no scenario '%s'; choose exchange, reuse, p2p, chain, "
+                         "one-to-many or many-to-one",
+                         arguments->operand);
+    if (broadcasts && *scenario != SCENARIO_ONE_TO_MANY)
+        return say_error("--broadcast is for one-to-many");
+    return *routing == ROUTE_BY_KEY || !arguments->low_level ||
+           say_error("--api low is for rows that are routed by key");
 }
 
 static int run(const arguments_t *arguments)
 {
-    const bool reuse = strcmp(arguments->operand, "reuse") == 0;
-    if (!reuse && strcmp(arguments->operand, "exchange") != 0) {
-        say("there is no scenario '%s'; choose exchange or reuse", arguments->operand);
-        return EXIT_USAGE;
-    }
-
     static bench_t bench;
+    scenario_t scenario;
+    if (!read_scenario(arguments, &scenario, &bench.routing))
+        return EXIT_USAGE;
     bench.arguments = arguments;
-    bool ok = team_open(&bench.team, (int)arguments->endpoints, arguments->device);
+    bench.paths = json_array();
+    bool ok = team_open(&bench.team, (int)arguments->endpoints, arguments->device, scenario);
     if (ok) {
-        plan_stages(&bench, reuse);
-        ok = measure(&bench) && sum_paths(&bench);
+        plan_stages(&bench, strcmp(arguments->operand, "reuse") == 0);
+        ok = measure(&bench) && team_join(&bench.team, &bench.paths);
     }
     const bool prints = ok && mgi_group_rank(bench.team.group) == 0;
     if (prints && has_option(arguments, OPTION_JSON))
@@ -223,7 +228,7 @@ static int run(const arguments_t *arguments)
         workload_free(&bench.stages[i].workload);
         free(bench.stages[i].timings);
     }
-    free(bench.paths);
+    json_decref(bench.paths);
     team_close(&bench.team);
     return ok && bench.verified ? EXIT_DONE : EXIT_FAILED;
 }
@@ -232,12 +237,22 @@ const command_t command_bench = {
     .name = "bench",
     .operand = "SCENARIO",
     .summary = "Time an exchange of random rows, and verify every word.",
-    .details = "\nScenarios:\n"
-               "  exchange  every endpoint sends each of its rows to the owner of its key\n"
-               "  reuse     one channel carries 64 B rows, then 256 B rows, then none, in turns\n",
+    .details =
+        "\nScenarios:\n"
+        "  exchange     every endpoint sends each of its rows to the owner of its key\n"
+        "  reuse        one channel carries 64 B rows, then 256 B rows, then none, in turns\n"
+        "  p2p          endpoint 0 sends to endpoint 1\n"
+        "  chain        each endpoint sends to the next, all at once\n"
+        "  one-to-many  endpoint 0 scatters its rows by key, or broadcasts them\n"
+        "  many-to-one  endpoint 0 sums the rows of all others\n"
+        "\nEach uses every path. To compare, run it again with --paths direct.\n",
     .example = "mgi bench exchange --endpoints 4 --row-bytes 64 --bytes 1GiB --json",
     .options = OPTION_BIT(OPTION_ROW_BYTES) | OPTION_BIT(OPTION_BYTES) | OPTION_BIT(OPTION_SKEW) |
                OPTION_BIT(OPTION_API) | OPTION_BIT(OPTION_SMS) | OPTION_BIT(OPTION_BLOCK_THREADS) |
-               OPTION_BIT(OPTION_REPEAT) | OPTION_BIT(OPTION_ENDPOINTS) | OPTION_BIT(OPTION_DEVICE),
+               OPTION_BIT(OPTION_REPEAT) | OPTION_BIT(OPTION_ENDPOINTS) |
+               OPTION_BIT(OPTION_DEVICE) | OPTION_BIT(OPTION_BROADCAST) | OPTION_BIT(OPTION_PATHS) |
+               OPTION_BIT(OPTION_SCHEDULER) | OPTION_BIT(OPTION_ORDERED) |
+               OPTION_BIT(OPTION_TOPOLOGY) | OPTION_BIT(OPTION_PLAN) | OPTION_BIT(OPTION_EMULATE) |
+               OPTION_BIT(OPTION_TIMELINE),
     .run = run,
 };

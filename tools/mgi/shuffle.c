@@ -244,7 +244,8 @@ static int run(const arguments_t *arguments)
     shuffle_t self = {.arguments = arguments, .job.key_field = (uint32_t)arguments->key};
     const bool ok =
         tbl_open(&self.reader, arguments->operand) &&
-        team_open(&self.team, (int)arguments->endpoints, arguments->device) && allocate(&self) &&
+        team_open(&self.team, (int)arguments->endpoints, arguments->device, SCENARIO_EXCHANGE) &&
+        allocate(&self) &&
         (!arguments->texts[OPTION_OUT] || parts_open(arguments->texts[OPTION_OUT], self.team.first,
                                                      self.team.count, self.team.size)) &&
         shuffle_table(&self) && check_totals(&self) && parts_commit() &&

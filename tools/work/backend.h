@@ -12,11 +12,20 @@ extern "C" {
 /* In one process. All their parts of a job travel in one kernel argument, of under 4 KiB. */
 #define MOST_ENDPOINTS 64
 
+typedef enum routing { ROUTE_BY_KEY, ROUTE_TO_NEXT, ROUTE_TO_EVERY } routing_t;
+
+/* Unless it is by key. */
+MGI_INLINE int fixed_destination(routing_t routing, int source)
+{
+    return routing == ROUTE_TO_NEXT ? source + 1 : MGI_EVERY;
+}
+
 typedef struct exchange_job {
     table_t tables[MOST_ENDPOINTS];
     int first;          /* The endpoint of the first table. */
     uint32_t row_bytes; /* 0 for records. */
-    bool low_level;
+    routing_t routing;
+    bool low_level; /* On a GPU, only by key. */
     uint32_t sms;
     uint32_t block_threads;
 } exchange_job_t;

@@ -54,6 +54,7 @@ typedef struct exchanger {
     mgi_port_t *port;
     const table_t *table;
     uint32_t row_bytes;
+    routing_t routing;
     uint64_t produced;
     digest_t received;
     mgi_span_t records[PIECE_ROWS];
@@ -80,6 +81,11 @@ static mgi_status_t produce_rows(void *context, const void **rows, size_t *count
 static void route_rows(void *context, const void *rows, size_t count, int *to)
 {
     const exchanger_t *self = context;
+    if (self->routing != ROUTE_BY_KEY) {
+        for (size_t i = 0; i < count; i++)
+            to[i] = fixed_destination(self->routing, mgi_port_endpoint(self->port));
+        return;
+    }
     if (self->row_bytes >= sizeof(uint64_t)) {
         mgi_port_route(self->port, rows, self->row_bytes, count, to);
         return;
@@ -140,7 +146,8 @@ static void exchange_rows(mgi_port_t *port, void *context)
     const exchange_job_t *job = context;
     exchanger_t self = {.port = port,
                         .table = &job->tables[mgi_port_endpoint(port) - job->first],
-                        .row_bytes = job->row_bytes};
+                        .row_bytes = job->row_bytes,
+                        .routing = job->routing};
     const mgi_exchange_t exchange = {sizeof(exchange), &self, produce_rows, route_rows,
                                      consume_rows};
     if (job->low_level)

@@ -111,7 +111,7 @@ __device__ uint64_t row_sum(const Words<Bytes> &row)
 template <class Row>
 constexpr int most_threads = sizeof(Row) > 128 ? 512 : 1024;
 
-template <class Row>
+template <class Row, bool is_by_key>
 __global__ void __launch_bounds__(most_threads<Row>, 1)
     exchange_simply(mgi::Grid grid, exchange_job_t job)
 {
@@ -120,7 +120,10 @@ __global__ void __launch_bounds__(most_threads<Row>, 1)
     digest_t received = {0, 0};
     port.exchange(
         table.rows, [&](uint64_t i) { return fetch<Row>(table, job.row_bytes, i); },
-        [&](const Row &row) { return port.owner(row_hash(row)); },
+        [&](const Row &row) {
+            return is_by_key ? port.owner(row_hash(row))
+                             : fixed_destination(job.routing, port.endpoint());
+        },
         [&](const Row &row) {
             received.rows++;
             received.sum += row_sum(row);
@@ -182,17 +185,28 @@ __global__ void __launch_bounds__(most_threads<Row>, 1)
     add_digest(table.received, received);
 }
 
-template <class Row>
-mgi_status_t launch_rows(mgi_transfer_t *transfer, const exchange_job_t *job)
+mgi_status_t launch_kernel(mgi_transfer_t *transfer, const exchange_job_t *job,
+                           void (*kernel)(mgi::Grid, exchange_job_t))
 {
-    auto launch = mgi::bind(job->low_level ? exchange_by_hand<Row> : exchange_simply<Row>, *job);
+    auto launch = mgi::bind(kernel, *job);
     launch.sms = job->sms;
     launch.block_threads = job->block_threads;
     return mgi::launch(transfer, launch);
 }
 
+template <class Row>
+mgi_status_t launch_rows(mgi_transfer_t *transfer, const exchange_job_t *job)
+{
+    return launch_kernel(transfer, job,
+                         job->low_level ? exchange_by_hand<Row> : exchange_simply<Row, true>);
+}
+
 mgi_status_t launch_exchange(mgi_transfer_t *transfer, exchange_job_t *job)
 {
+    if (job->routing != ROUTE_BY_KEY)
+        return launch_kernel(transfer, job,
+                             job->row_bytes == 16 ? exchange_simply<Words<16>, false>
+                                                  : exchange_simply<mgi::Span, false>);
     switch (job->row_bytes) {
     case 8:
         return launch_rows<Words<8>>(transfer, job);

@@ -1,13 +1,30 @@
 #include "work/team.h"
 
+#include "base/settings.h"
 #include "control/launcher.h"
 #include "device/gpu.h"
 #include "work/say.h"
+
+#include <mgi/plan.h>
 
 #include <stdlib.h>
 
 #define DEFAULT_ENDPOINTS 4
 #define VALUES_EACH_GATHER 4096U
+
+static int count_gpus_in_file(void)
+{
+    mgi_topology_t *topology = NULL;
+    mgi_vertex_t vertex = MGI_VERTEX_INIT;
+    int count = 0;
+    if (mgi_setting_text(&mgi_setting_table[MGI_SETTING_TOPO_FILE]) &&
+        mgi_topology_discover(NULL, &topology) == MGI_OK) {
+        for (size_t i = 0; mgi_topology_vertex(topology, i, &vertex) == MGI_OK; i++)
+            count += vertex.kind == MGI_VERTEX_GPU && count < MOST_ENDPOINTS;
+    }
+    mgi_topology_destroy(topology);
+    return count;
+}
 
 static int default_endpoints(mgi_device_kind_t kind)
 {
@@ -15,6 +32,9 @@ static int default_endpoints(mgi_device_kind_t kind)
     mgi_placement_t placement;
     if (mgi_placement_read(&placement) != MGI_OK || placement.size > 1)
         return 1;
+    const int in_file = count_gpus_in_file();
+    if (in_file > 1)
+        return in_file;
     if (kind == MGI_DEVICE_CPU || mgi_gpu_open(&gpus) != MGI_OK || gpus->count == 1)
         return DEFAULT_ENDPOINTS;
     return gpus->count < MOST_ENDPOINTS ? gpus->count : MOST_ENDPOINTS;
@@ -38,7 +58,60 @@ static bool find_sharing(team_t *team)
     return true;
 }
 
-bool team_open(team_t *team, int endpoints, mgi_device_kind_t kind)
+/* A channel's own plan is for every source sending to every destination, which a chain does not. */
+static mgi_plan_t *plan_chain(const team_t *team)
+{
+    const size_t size = (size_t)team->size;
+    mgi_topology_t *topology = NULL;
+    mgi_plan_t *plan = NULL;
+    double demand[MOST_ENDPOINTS * MOST_ENDPOINTS] = {0};
+    if (team->count < team->size || mgi_setting_text(&mgi_setting_table[MGI_SETTING_PLAN_FILE]) ||
+        count_gpus_in_file() != team->size)
+        return NULL;
+    for (size_t from = 0; from + 1 < size; from++)
+        demand[from * size + from + 1] = 1;
+    const mgi_plan_options_t options = {sizeof(options), MGI_PATTERN_MATRIX, .demand = demand,
+                                        .demand_rows = size};
+    if (mgi_topology_discover(NULL, &topology) == MGI_OK)
+        mgi_plan_create(topology, &options, &plan);
+    mgi_topology_destroy(topology);
+    return plan;
+}
+
+static bool open_channel(team_t *team, scenario_t scenario)
+{
+    const run_t all = {0, team->size}, first = {0, 1}, rest = {1, team->size - 1};
+    const run_t roles[][2] = {[SCENARIO_EXCHANGE] = {all, all},
+                              [SCENARIO_P2P] = {first, {1, 1}},
+                              [SCENARIO_CHAIN] = {{0, team->size - 1}, rest},
+                              [SCENARIO_ONE_TO_MANY] = {first, rest},
+                              [SCENARIO_MANY_TO_ONE] = {rest, first}};
+    int numbers[MGI_MAX_ENDPOINTS];
+    if (scenario != SCENARIO_EXCHANGE && team->size < 2)
+        return say_error("this scenario needs two endpoints or more; raise --endpoints");
+    team->sources = roles[scenario][0];
+    team->destinations = roles[scenario][1];
+    for (int endpoint = 0; endpoint < team->size; endpoint++) {
+        numbers[endpoint] = endpoint;
+        team->has_members |=
+            run_has((run_t){team->first, team->count}, endpoint) &&
+            (run_has(team->sources, endpoint) || run_has(team->destinations, endpoint));
+    }
+    mgi_plan_t *plan = scenario == SCENARIO_CHAIN ? plan_chain(team) : NULL;
+    const mgi_channel_options_t options = {sizeof(options),
+                                           numbers + team->sources.first,
+                                           (size_t)team->sources.count,
+                                           numbers + team->destinations.first,
+                                           (size_t)team->destinations.count,
+                                           .plan = plan};
+    const double began = seconds_now();
+    const bool ok = succeeded(mgi_channel_create(team->group, &options, &team->channel));
+    team->channel_seconds = seconds_now() - began;
+    mgi_plan_destroy(plan);
+    return ok;
+}
+
+bool team_open(team_t *team, int endpoints, mgi_device_kind_t kind, scenario_t scenario)
 {
     *team =
         (team_t){.backend = &backend_cpu, .count = endpoints ? endpoints : default_endpoints(kind)};
@@ -58,12 +131,7 @@ bool team_open(team_t *team, int endpoints, mgi_device_kind_t kind)
         team->backend = &backend_cuda;
 #endif
 
-    if (!find_sharing(team))
-        return false;
-    const double began = seconds_now();
-    const bool ok = succeeded(mgi_channel_create(team->group, NULL, &team->channel));
-    team->channel_seconds = seconds_now() - began;
-    return ok;
+    return find_sharing(team) && open_channel(team, scenario);
 }
 
 void team_close(team_t *team)
@@ -91,5 +159,44 @@ bool team_sum(const team_t *team, uint64_t *values, size_t count)
         }
     }
     free(all);
+    return ok;
+}
+
+static bool join_texts(const team_t *team, const char *own, const uint64_t *lengths, json_t *joined)
+{
+    const size_t ranks = (size_t)mgi_group_rank_count(team->group),
+                 rank = (size_t)mgi_group_rank(team->group);
+    size_t words = 0;
+    for (size_t i = 0; i < ranks; i++)
+        words += lengths[i] / 8 + 1;
+    uint64_t *texts = calloc(words + 1, sizeof(uint64_t));
+    bool ok = texts || say_error("there is no host memory for the other processes' paths");
+    for (size_t i = 0, at = 0; texts && i <= rank; at += lengths[i++] / 8 + 1) {
+        if (i == rank)
+            memcpy(texts + at, own, lengths[i]);
+    }
+    ok = ok && team_sum(team, texts, words);
+    for (size_t i = 0, at = 0; ok && i < ranks; at += lengths[i++] / 8 + 1) {
+        json_t *part = json_loadb((const char *)(texts + at), lengths[i], 0, NULL);
+        ok = json_array_extend(joined, part) == 0 ||
+             say_error("the paths of rank %zu cannot be read", i);
+        json_decref(part);
+    }
+    free(texts);
+    return ok;
+}
+
+bool team_join(const team_t *team, json_t **array)
+{
+    uint64_t lengths[MGI_MAX_ENDPOINTS] = {0};
+    char *own = json_dumps(*array, JSON_COMPACT);
+    json_t *joined = json_array();
+    lengths[mgi_group_rank(team->group)] = own ? strlen(own) : 0;
+    const bool ok = team_sum(team, lengths, (size_t)mgi_group_rank_count(team->group)) &&
+                    join_texts(team, own ? own : "", lengths, joined);
+    free(own);
+    json_decref(*array);
+    *array = ok ? json_incref(joined) : NULL;
+    json_decref(joined);
     return ok;
 }

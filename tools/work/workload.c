@@ -1,8 +1,29 @@
 #include "work/workload.h"
 
+#include "work/paths.h"
 #include "work/say.h"
 
 #include <stdlib.h>
+
+static bool expect(workload_t *workload, int source, const table_t *table, const recipe_t *recipe)
+{
+    const team_t *team = workload->team;
+    const run_t to = team->destinations;
+    const int device = team->devices[source - team->first];
+    digest_t whole = {0, 0};
+    if (workload->job.routing == ROUTE_BY_KEY)
+        return team->backend->make_table(device, table, recipe, to.count,
+                                         workload->expected + to.first);
+    if (!team->backend->make_table(device, table, recipe, 1, &whole))
+        return false;
+    for (int endpoint = to.first; endpoint < to.first + to.count; endpoint++) {
+        if (workload->job.routing == ROUTE_TO_EVERY || endpoint == source + 1) {
+            workload->expected[endpoint].rows += whole.rows;
+            workload->expected[endpoint].sum += whole.sum;
+        }
+    }
+    return true;
+}
 
 static bool make_table(workload_t *workload, int endpoint, recipe_t recipe, uint64_t rows)
 {
@@ -22,29 +43,35 @@ static bool make_table(workload_t *workload, int endpoint, recipe_t recipe, uint
     table->offsets =
         backend->allocate(device, recipe.row_bytes ? 0 : (rows + 1) * sizeof(uint64_t));
     table->received = backend->allocate(device, sizeof(digest_t));
-    return table->offsets && table->received &&
-           backend->make_table(device, table, &recipe, team->size, workload->expected);
+    return table->offsets && table->received && expect(workload, endpoint, table, &recipe);
 }
 
-bool workload_make(workload_t *workload, const team_t *team, recipe_t recipe, uint64_t bytes)
+bool workload_make(workload_t *workload, const team_t *team, recipe_t recipe, routing_t routing,
+                   uint64_t bytes)
 {
     const uint64_t row_bytes = recipe.row_bytes ? recipe.row_bytes : MEAN_RECORD_BYTES;
-    const uint64_t size = (uint64_t)team->size;
+    const uint64_t size = (uint64_t)team->size, sources = (uint64_t)team->sources.count;
+    const uint64_t copies = routing == ROUTE_TO_EVERY ? (uint64_t)team->destinations.count : 1;
     *workload = (workload_t){.team = team,
                              .job.first = team->first,
                              .job.row_bytes = recipe.row_bytes,
+                             .job.routing = routing,
                              .rows = bytes / row_bytes + (bytes % row_bytes != 0)};
     for (int i = 0; i < team->count; i++) {
-        const uint64_t endpoint = (uint64_t)team->first + (uint64_t)i;
+        const int endpoint = team->first + i;
         progress_show("making rows", (uint64_t)i, (uint64_t)team->count);
-        const uint64_t rows = workload->rows / size + (endpoint < workload->rows % size);
-        if (!make_table(workload, (int)endpoint, recipe, rows))
+        const uint64_t rows =
+            workload->rows / sources +
+            ((uint64_t)(endpoint - team->sources.first) < workload->rows % sources);
+        if (!make_table(workload, endpoint, recipe, run_has(team->sources, endpoint) ? rows : 0))
             return false;
     }
     uint64_t sums[2 * MGI_MAX_ENDPOINTS];
     memcpy(sums, workload->expected, sizeof(sums));
     const bool ok = team_sum(team, sums, 2 * size) && team_sum(team, &workload->bytes, 1);
     memcpy(workload->expected, sums, sizeof(sums));
+    workload->rows *= copies;
+    workload->bytes *= copies;
     return ok;
 }
 
@@ -86,30 +113,29 @@ bool workload_matches(const workload_t *workload)
     return true;
 }
 
-static bool read_counts(const workload_t *workload, mgi_transfer_t *transfer, outcome_t *outcome)
+static bool read_counts(const workload_t *workload, mgi_transfer_t *transfer, outcome_t *outcome,
+                        json_t *paths)
 {
     mgi_stats_t stats = MGI_STATS_INIT;
-    for (int source = 0; source < workload->team->count; source++) {
-        for (int destination = 0; destination < workload->team->size; destination++) {
-            if (!succeeded(mgi_transfer_stats(transfer, workload->team->first + source, destination,
-                                              &stats)))
-                return false;
-            outcome->bytes[source][destination] = stats.bytes;
-        }
-    }
-    if (!succeeded(mgi_transfer_stats(transfer, MGI_EVERY, MGI_EVERY, &stats)))
+    path_totals_t totals = {0};
+    if (!paths_count(workload->team, transfer, paths, &totals) ||
+        !succeeded(mgi_transfer_stats(transfer, MGI_EVERY, MGI_EVERY, &stats)))
         return false;
-    uint64_t sums[] = {stats.rows, stats.bytes, stats.blocks, !workload_matches(workload)};
-    if (!team_sum(workload->team, sums, 4))
+    uint64_t sums[] = {stats.rows,        stats.bytes,
+                       stats.blocks,      !workload_matches(workload),
+                       totals.kept_bytes, totals.resent_bytes};
+    if (!team_sum(workload->team, sums, sizeof(sums) / sizeof(sums[0])))
         return false;
     outcome->blocks = sums[2];
+    outcome->kept_bytes = sums[4];
+    outcome->resent_bytes = sums[5];
     outcome->verified =
         sums[3] == 0 && ((sums[0] == workload->rows && sums[1] == workload->bytes) ||
                          say_error("the transfer's statistics do not match the rows sent"));
     return true;
 }
 
-bool workload_run(workload_t *workload, outcome_t *outcome)
+bool workload_run(workload_t *workload, outcome_t *outcome, json_t *paths)
 {
     const team_t *team = workload->team;
     const size_t row_bytes = workload->job.row_bytes ? workload->job.row_bytes : MGI_RECORDS;
@@ -119,10 +145,11 @@ bool workload_run(workload_t *workload, outcome_t *outcome)
     mgi_transfer_t *transfer = NULL;
     const double began = seconds_now();
     bool ok = succeeded(mgi_transfer_create(team->channel, row_bytes, NULL, &transfer)) &&
-              succeeded(team->backend->launch_exchange(transfer, &workload->job)) &&
+              (!team->has_members ||
+               succeeded(team->backend->launch_exchange(transfer, &workload->job))) &&
               succeeded(mgi_transfer_wait(transfer, MGI_FOREVER));
     outcome->seconds = seconds_now() - began;
-    ok = ok && read_counts(workload, transfer, outcome);
+    ok = ok && read_counts(workload, transfer, outcome, paths);
     return succeeded(mgi_transfer_destroy(transfer)) && ok;
 }
 

@@ -1,4 +1,4 @@
-/* Random rows on every endpoint, exchanged by key, with every word summed and checked. */
+/* Random rows on every source, sent to their destinations, with every word summed and checked. */
 #ifndef MGI_TOOLS_WORKLOAD_H
 #define MGI_TOOLS_WORKLOAD_H
 
@@ -11,7 +11,7 @@ extern "C" {
 typedef struct workload {
     const team_t *team;
     exchange_job_t job;
-    uint64_t rows;
+    uint64_t rows; /* These two count each copy of a broadcast. */
     uint64_t bytes;
     digest_t expected[MGI_MAX_ENDPOINTS];
 } workload_t;
@@ -20,15 +20,16 @@ typedef struct outcome {
     double seconds; /* From making the transfer until waiting on it returns. */
     bool verified;
     uint64_t blocks;
-    uint64_t bytes[MOST_ENDPOINTS]
-                  [MGI_MAX_ENDPOINTS]; /* By this process's source, then destination. */
+    uint64_t kept_bytes, resent_bytes; /* In all processes. */
 } outcome_t;
 
 /* Makes at least `bytes` in all, in whole rows. Free it even on failure. */
-bool workload_make(workload_t *workload, const team_t *team, recipe_t recipe, uint64_t bytes);
+bool workload_make(workload_t *workload, const team_t *team, recipe_t recipe, routing_t routing,
+                   uint64_t bytes);
 void workload_free(workload_t *workload);
 
-bool workload_run(workload_t *workload, outcome_t *outcome);
+/* Adds this process's counts to `paths`, an array, unless that is NULL. */
+bool workload_run(workload_t *workload, outcome_t *outcome, json_t *paths);
 
 /* For a baseline that consumes the same tables: the two halves of a run's check. */
 bool workload_reset(const workload_t *workload);

@@ -8,19 +8,13 @@
 #include <mgi/detail/inbox.h>
 #include <mgi/detail/outbox.h>
 #include <mgi/detail/pulse.h>
+#include <mgi/detail/relay.cuh>
 
 namespace mgi::detail
 {
 
-constexpr unsigned whole_warp = 0xffffffffU;
-
 /* A step publishes batches of this size and up. Waiting for more makes the rings outgrow L2. */
 constexpr uint32_t publish_bytes = 1024;
-
-__device__ __forceinline__ unsigned lane()
-{
-    return threadIdx.x % 32;
-}
 
 __device__ __forceinline__ uint32_t warp_inclusive_sum(uint32_t value)
 {
@@ -33,19 +27,14 @@ __device__ __forceinline__ uint32_t warp_inclusive_sum(uint32_t value)
     return value;
 }
 
-__device__ __forceinline__ uint64_t now_ns()
-{
-    uint64_t now;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-    return now;
-}
-
 struct BlockState {
     /* Entry i holds at most one batch, from ring i, i + 32, and so on. */
     mgi_delivery_t deliveries[32];
+    mgi_receipt_t receipts[32]; /* Of the batches that this step returns. */
     uint32_t next_ring[32];
     uint32_t run_ends[32]; /* Runs of 32 rows, summed over the ready entries up to each. */
     mgi_stopwatch_t watch;
+    uint64_t entered_at;
     uint32_t nap_ns;
     uint32_t index, count, lanes_held, lanes_used;
     int32_t endpoint;
@@ -78,6 +67,10 @@ public:
                             MGI_FAULT_LAYOUT, MGI_LAYOUT_VERSION);
             asm volatile("exit;");
         }
+        if (blockIdx.x >= grid.relaying.first_block) {
+            relay_until_stopped(grid);
+            asm volatile("exit;");
+        }
         load_view();
         const mgi_worker_t self = worker();
         mgi_worker_join(&self, threadIdx.x, blockDim.x);
@@ -88,9 +81,9 @@ public:
         }
         if (keeps_time()) {
             state().endpoint = self.view->endpoint;
-            state().rings_open = mgi_worker_rings(&self);
+            state().rings_open = mgi_worker_open_rings(&self);
             state().links_open = self.view->is_source;
-            state().watch = {0, 0, 0, 0, now_ns(), false};
+            state().watch = {0, 0, 0, 0, mgi_worker_now(), false};
             mgi_pulse_set(&self, MGI_ACTIVITY_RUNNING);
         }
         __syncthreads();
@@ -108,10 +101,13 @@ public:
     }
 
     /* Built at each use, from constant and shared memory, so that it holds no registers. */
+    template <bool may_detour = true>
     __device__ __forceinline__ mgi_worker_t worker() const
     {
         mgi_worker_t self;
         self.shape = grid_.shape;
+        if (!may_detour)
+            self.shape.outbound_count = self.shape.group_size;
         self.index = state().index;
         self.count = state().count;
         self.lanes_held = state().lanes_held;
@@ -158,19 +154,22 @@ public:
      * Publishes batches of `enough_bytes`, returns spent ones, and polls. Returns whether every
      * thread voted; with `finish_on_vote`, that also ends the block's stream.
      */
+    template <bool may_detour = true>
     __device__ __forceinline__ bool step(uint32_t enough_bytes, bool vote, bool finish_on_vote)
     {
-        /* Read now, since the polling warp refills the entry after the barrier. */
-        mgi_receipt_t receipt = {nullptr, 0, 0};
-        if (threadIdx.x < 32 && (spent_ >> threadIdx.x & 1))
-            receipt = state().deliveries[threadIdx.x].receipt;
+        /* Copied now, since the polling warp refills the entry after the barrier. */
+        if (threadIdx.x < 32)
+            state().receipts[threadIdx.x] = spent_ >> threadIdx.x & 1
+                                                ? state().deliveries[threadIdx.x].receipt
+                                                : mgi_receipt_t{nullptr, 0, 0};
         spent_ = 0;
 
         const bool all = __syncthreads_and(vote);
         finishing_ |= all && finish_on_vote;
-        const uint64_t entered_at = keeps_time() ? now_ns() : 0;
+        if (keeps_time())
+            state().entered_at = mgi_worker_now();
         if (threadIdx.x < 32)
-            signal_peers(receipt, finishing_ ? 0 : enough_bytes);
+            signal_peers(worker<may_detour>(), finishing_ ? 0 : enough_bytes);
         if (threadIdx.x / 32 == (blockDim.x > 32))
             poll_rings();
         failed_ = __syncthreads_or(stopped());
@@ -178,7 +177,7 @@ public:
         ready_ = state().ready;
         polled_ = true;
         if (keeps_time())
-            keep_time(entered_at);
+            keep_time<may_detour>(state().entered_at);
         return all;
     }
 
@@ -199,7 +198,7 @@ public:
         held_ = ready_ & -ready_;
         ready_ ^= held_;
         batch = mgi_inbox_batch(&grid_.shape, &state().deliveries[__ffs(held_) - 1]);
-        return MGI_OK;
+        return batch.count ? MGI_OK : MGI_AGAIN;
     }
 
     __device__ __forceinline__ mgi_status_t flush()
@@ -246,7 +245,7 @@ private:
             own.index = blockIdx.x - first_block;
             own.count = grid_.block_ends[part] - first_block;
             own.lanes_held = (grid_.shape.lanes - own.index + own.count - 1) / own.count;
-            own.lanes_used = grid_.shape.lanes / own.count;
+            own.lanes_used = mgi_lanes_used(&grid_.shape, own.count);
             own.nap_ns = 0;
             own.stop = 0;
             own.worked = 0;
@@ -255,9 +254,9 @@ private:
     }
 
     /* Run by one warp, a thread to each destination. */
-    __device__ __forceinline__ void signal_peers(mgi_receipt_t receipt, uint32_t enough_bytes) const
+    __device__ __forceinline__ void signal_peers(const mgi_worker_t &self,
+                                                 uint32_t enough_bytes) const
     {
-        const mgi_worker_t self = worker();
         /* After a fault the stream must not look whole, so it is never ended. */
         const bool ending = finishing_ && !stopped();
         bool sent = state().worked;
@@ -279,19 +278,19 @@ private:
                 fault(MGI_FAULT_DESTINATION, to);
             }
 
-            if (__any_sync(whole_warp, sealed.signal || receipt.signal || opening))
+            const bool returning = to < 32 && state().receipts[to].signal;
+            if (__any_sync(whole_warp, sealed.signal || returning || opening))
                 mgi_signal_fence(self.shape.system_scope);
 
             if (sealed.signal)
                 mgi_signal_set(sealed.signal, sealed.stamp);
-            if (receipt.signal)
-                mgi_inbox_return(&self, receipt);
+            if (returning)
+                mgi_inbox_return(&self, state().receipts[to]);
             if (opening)
                 mgi_outbox_open(&self, to, seen);
             if (linked)
                 open |= !(ending && mgi_outbox_end(&self, to));
             sent |= sealed.signal != nullptr;
-            receipt.signal = nullptr;
         }
 
         sent = __any_sync(whole_warp, sent);
@@ -340,6 +339,7 @@ private:
         }
     }
 
+    template <bool may_detour>
     __device__ __forceinline__ void keep_time(uint64_t entered_at) const
     {
         mgi_stopwatch_t &watch = state().watch;
@@ -351,13 +351,14 @@ private:
             const uint32_t nap = state().nap_ns;
             if (nap)
                 __nanosleep(nap);
-            const bool polling = mgi_stopwatch_wait(&watch, entered_at, now_ns());
+            const bool polling = mgi_stopwatch_wait(&watch, entered_at, mgi_worker_now());
             state().nap_ns = polling ? min(nap + nap / 4 + 256, grid_.longest_nap_ns) : 0;
         }
 
         if (entered_at - watch.reported_at < MGI_PULSE_NS)
             return;
-        const mgi_worker_t self = worker();
+        const mgi_worker_t self = worker<may_detour>();
+        mgi_outboxes_note_stall(&self, entered_at - watch.reported_at);
         mgi_pulse_report(&self, &watch, entered_at, finishing_);
         if (aborted(self, entered_at))
             atomicExch(&state().stop, 1);

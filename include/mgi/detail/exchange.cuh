@@ -119,39 +119,33 @@ __device__ __forceinline__ void tally_kept(const Block &block, uint64_t rows, ui
     __syncthreads();
 }
 
-} // namespace mgi::detail
-
-template <class Produce, class Route, class Consume>
-__device__ __forceinline__ mgi_status_t mgi::Port::exchange(uint64_t count, Produce produce,
-                                                            Route route, Consume consume)
+template <bool may_detour, class Row, class Produce, class Route, class Consume>
+__device__ __forceinline__ void exchange(Block &block, uint64_t count, Produce &produce,
+                                         Route &route, Consume &consume)
 {
-    using namespace detail;
-    using Row = std::decay_t<decltype(produce(uint64_t{}))>;
     constexpr int per_thread = rows_per_thread<Row>;
     constexpr uint64_t tile = 32 * per_thread;
-
-    if (!row_type_fits<Row>(block_))
-        return MGI_FAILED;
-    if (block_.finishing() && count != 0) {
-        block_.fault(MGI_FAULT_SENT_AFTER_FINISH, 0);
-        return MGI_FAILED;
-    }
-
     uint64_t kept_rows = 0;
     uint64_t kept_bytes = 0;
     const auto keep = [&](const Row &row) {
-        call_with(consume, row, endpoint());
+        call_with(consume, row, block.endpoint());
         kept_rows++;
         if constexpr (is_span<Row>)
             kept_bytes += row.bytes;
     };
-    /* An endpoint that is no destination has no shortcut, so a row sent to itself is a fault. */
-    const int own = block_.worker().view->is_destination ? endpoint() : no_endpoint;
+    /*
+     * An endpoint that is no destination has no shortcut, so a row sent to itself is a fault. Read
+     * at each use, it takes no register.
+     */
+    const auto own = [&] {
+        return block.worker().view->is_destination ? block.endpoint() : no_endpoint;
+    };
 
     /* The warp starts on an empty tile, one stride before its first. */
-    const auto stride = [this] { return blocks() * blockDim.x * per_thread; };
+    const auto stride = [&] { return block.worker().count * blockDim.x * per_thread; };
     uint64_t first =
-        uint64_t{(block() * blockDim.x + threadIdx.x - lane()) * per_thread} - stride();
+        uint64_t{(block.worker().index * blockDim.x + threadIdx.x - lane()) * per_thread} -
+        stride();
     const auto tile_rows = [&] {
         return first < count ? uint32_t(min(count - first, uint64_t{tile})) : 0;
     };
@@ -167,11 +161,11 @@ __device__ __forceinline__ mgi_status_t mgi::Port::exchange(uint64_t count, Prod
             for_each_row<per_thread>(tile_rows(), [&](int i) {
                 to[i] = int(call_with(route, rows[i], first + lane() + i * 32));
             });
-            block_.note_work();
+            block.note_work();
             progress = routed;
         }
         if (progress == routed) {
-            place<per_thread>(block_, rows, to, own, keep);
+            place<per_thread>(block, rows, to, own(), keep);
             if (__all_sync(whole_warp, count_unplaced<per_thread>(to) == 0)) {
                 first += stride();
                 progress = first < count ? fetched : exhausted;
@@ -179,11 +173,31 @@ __device__ __forceinline__ mgi_status_t mgi::Port::exchange(uint64_t count, Prod
                     tile_rows(), [&](int i) { rows[i] = produce(first + lane() + i * 32); });
             }
         }
-        consume_ready<Row>(block_, consume);
-        block_.step(publish_bytes, progress == exhausted, true);
-    } while (!block_.failed() && !(block_.finishing() && block_.complete()));
+        consume_ready<Row>(block, consume);
+        block.step<may_detour>(publish_bytes, progress == exhausted, true);
+    } while (!block.failed() && !(block.finishing() && block.complete()));
 
-    tally_kept(block_, kept_rows, is_span<Row> ? kept_bytes : kept_rows * sizeof(Row));
+    tally_kept(block, kept_rows, is_span<Row> ? kept_bytes : kept_rows * sizeof(Row));
+}
+
+} // namespace mgi::detail
+
+template <class Produce, class Route, class Consume>
+__device__ __forceinline__ mgi_status_t mgi::Port::exchange(uint64_t count, Produce produce,
+                                                            Route route, Consume consume)
+{
+    using Row = std::decay_t<decltype(produce(uint64_t{}))>;
+    if (!detail::row_type_fits<Row>(block_))
+        return MGI_FAILED;
+    if (block_.finishing() && count != 0) {
+        block_.fault(MGI_FAULT_SENT_AFTER_FINISH, 0);
+        return MGI_FAILED;
+    }
+    /* In one loop for both, the code for detours would cost a channel without any 2 to 5%. */
+    if (!mgi_has_detours(&block_.shape()))
+        detail::exchange<false, Row>(block_, count, produce, route, consume);
+    else
+        detail::exchange<true, Row>(block_, count, produce, route, consume);
     return block_.failed() ? MGI_FAILED : MGI_OK;
 }
 

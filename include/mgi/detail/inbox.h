@@ -53,7 +53,8 @@ MGI_INLINE bool mgi_inbox_accepts(const mgi_worker_t *worker, const mgi_cursor_t
     const uint64_t needed = shape->row_bytes
                                 ? (uint64_t)label->rows * shape->row_bytes
                                 : label->bytes + (uint64_t)label->rows * sizeof(mgi_record_entry_t);
-    return label->rows != 0 && label->destination == worker->view->endpoint &&
+    return (label->rows == 0) == (label->kind == MGI_BATCH_VOID) &&
+           label->destination == worker->view->endpoint &&
            (in_slot || label->cell == cursor->cell) &&
            needed <= (in_slot ? shape->slot_bytes : MGI_CELL_BYTES);
 }
@@ -70,8 +71,9 @@ MGI_INLINE mgi_poll_t mgi_inbox_poll(const mgi_worker_t *worker, uint32_t ring,
     const uint32_t held = worker->lanes_held == 1 ? 0 : ring / shape->inbound_count;
     const mgi_link_t *link = &worker->links_in[ring - held * shape->inbound_count];
     const uint32_t lane = mgi_worker_lane(worker, held);
-    mgi_ring_head_t *head = mgi_ring_head(shape, link, lane);
-    const mgi_batch_header_t *header = mgi_ring_header(head, cursor->slot);
+    const mgi_ring_head_t *head = mgi_ring_head(shape, link->ends, lane);
+    const mgi_batch_header_t *header =
+        mgi_ring_header(mgi_ring_head(shape, link->heads, lane), cursor->slot);
     const uint64_t expected = mgi_stamp(shape->transfer, cursor->sequence);
 
     /* Peeking at these first lets all four loads travel together. */

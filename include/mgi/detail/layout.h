@@ -27,16 +27,21 @@ typedef struct __attribute__((aligned(16))) mgi_batch_label {
     uint32_t bytes; /* From the start of the slot to the end of the last row. */
     uint16_t source;
     uint16_t destination;
-    uint8_t hops_left; /* This and buffer_class are 0 on a direct link. */
-    uint8_t buffer_class;
+    uint16_t lane; /* Only on the network. */
     uint8_t cell;
-    uint8_t unused;
+    uint8_t kind; /* An mgi_batch_kind_t. */
 } mgi_batch_label_t;
+
+typedef enum mgi_batch_kind {
+    MGI_BATCH_ROWS,
+    MGI_BATCH_RECORDS,
+    MGI_BATCH_VOID /* It has no rows: its rail failed while the slot was being filled. */
+} mgi_batch_kind_t;
 
 typedef struct mgi_batch_header {
     mgi_batch_label_t label;
-    uint64_t stamp; /* Transfer and sequence number. Written last, it publishes the batch. */
-    uint64_t unused;
+    uint64_t stamp;   /* Transfer and sequence number. Written last, it publishes the batch. */
+    uint64_t relayed; /* The last stamp that a relay passed on. Only that relay touches it. */
 } mgi_batch_header_t;
 
 /* One header for each slot follows it. */
@@ -53,17 +58,41 @@ typedef struct mgi_ring_credit {
     uint64_t consumed; /* Batches returned. Stamping it with 0 says that the receiver has joined. */
     uint64_t grant;    /* The number of the ask that it answers, times 256, plus the cell. */
     uint64_t unused[2];
+
+    /* The sender's own counts, for the scheduler. Only a pair with several paths keeps them. */
+    uint64_t sent; /* Batches, with the transfer's stamp. */
+    uint64_t sent_bytes;
+    uint64_t stalled_ns;
+    uint64_t unused_too;
 } mgi_ring_credit_t;
 
-/* All lanes from one source to one destination, at the addresses that one of the two sees. */
+/*
+ * All lanes of one path from a source to a destination, at the addresses that one of the two sees.
+ * With relays between them, each sees its own end of a chain of rings; but `ends` and `credits` go
+ * straight from one to the other.
+ */
 typedef struct mgi_link {
-    char *heads; /* NULL where there is no link. */
+    char *heads; /* For their headers. NULL where there is no link. */
+    char *ends;  /* Heads too, for all but the headers. */
     char *slots;
     mgi_ring_credit_t *credits;
     char *pool;
     int32_t peer;
     uint32_t least_bytes; /* Added to the size at which a block publishes a batch. */
+
+    /* On a sender's direct link: its other links to that peer. */
+    uint32_t first_detour;
+    uint32_t detour_count;
 } mgi_link_t;
+
+/* A pair's batches take their paths from a wheel of 256 places, each 4 bits: 0 is the direct one.
+ */
+#define MGI_WHEEL_PLACES 256U
+#define MGI_WHEEL_WORDS 16U
+#define MGI_WHEEL_PATHS 16U
+
+/* A worker sends at least this much to a destination on the direct path, before any other. */
+#define MGI_DIRECT_BYTES 32768U
 
 /* As a link's peer: all sources beyond the network. Each batch's label names its own. */
 #define MGI_ANY_SOURCE 0xffff
@@ -103,6 +132,7 @@ typedef struct mgi_tally {
     uint64_t rows;
     uint64_t bytes;
     uint64_t batches;
+    uint64_t stalled_ns;
 } mgi_tally_t;
 
 /* ---- Written by the host ------------------------------------------------------------------- */
@@ -113,7 +143,8 @@ typedef struct mgi_shape {
     uint32_t transfer;
     uint32_t row_bytes; /* 0 for records. */
     uint32_t group_size;
-    uint32_t inbound_count; /* Links into each destination. */
+    uint32_t outbound_count; /* Links: one for each endpoint, and then detours. */
+    uint32_t inbound_count;  /* The most links that any of this process's destinations has. */
     uint32_t destination_count;
     uint32_t lanes;
     uint32_t slot_count;
@@ -122,6 +153,7 @@ typedef struct mgi_shape {
     uint32_t head_bytes;
     uint32_t cell_count;
     uint32_t system_scope; /* Some link leaves the GPU. */
+    uint32_t is_ordered;   /* Each worker sends on one lane. */
 } mgi_shape_t;
 
 /* An endpoint's copy of the abort flag, in its own memory. Its blocks take turns to refresh it. */
@@ -131,18 +163,35 @@ typedef struct mgi_abort_copy {
 } mgi_abort_copy_t;
 
 /*
- * An endpoint's links. After it come an mgi_link_t to each endpoint of the group, its inbound
- * links, and the destinations' numbers.
+ * An endpoint's links. After it come its outbound links, its inbound links, and the destinations'
+ * numbers.
  */
 typedef struct mgi_view {
     mgi_pulse_t *pulses;  /* By worker. */
     mgi_tally_t *tallies; /* By worker, then destination. */
     uint64_t *cell_users; /* By cell: the transfer that is using it. */
     mgi_abort_copy_t *abort_copy;
-    int32_t endpoint;
+    uint64_t *wheels; /* By detour; a pair has that of its first. */
+    uint16_t endpoint;
+    uint16_t inbound_count; /* The links beyond these have no heads. */
     uint16_t is_source;
     uint16_t is_destination;
 } mgi_view_t;
+
+/* Copies each slot of one link's rings to the same slot of the next link's. */
+typedef struct mgi_relay {
+    char *from_heads, *from_slots;
+    char *to_heads, *to_slots;
+} mgi_relay_t;
+
+/* The work of a grid's last blocks, which serve no endpoint. */
+typedef struct mgi_relaying {
+    const mgi_relay_t *relays;
+    uint64_t *stop; /* In host memory. It holds the transfer once no relay is needed. */
+    uint64_t *stop_copy;
+    uint32_t count;
+    uint32_t first_block;
+} mgi_relaying_t;
 
 /* Byte offsets in a worker's private memory, which starts with its outboxes. */
 typedef struct mgi_worker_map {
@@ -163,6 +212,7 @@ typedef struct mgi_grid {
     mgi_worker_map_t map;
     uint32_t shared_offset;  /* Of the worker's memory, in the block's dynamic shared memory. */
     uint32_t longest_nap_ns; /* Between the polls of a block that only waits. */
+    mgi_relaying_t relaying;
     const mgi_view_t *views[MGI_MAX_ENDPOINTS_PER_GPU];
     uint32_t block_ends[MGI_MAX_ENDPOINTS_PER_GPU]; /* Part i has the blocks below entry i. */
 } mgi_grid_t;

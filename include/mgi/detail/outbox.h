@@ -1,4 +1,4 @@
-/* The sender's half of the ring protocol. Every function concerns the link to endpoint `to`. */
+/* The sender's half of the ring protocol. Every function concerns the links to endpoint `to`. */
 #ifndef MGI_DETAIL_OUTBOX_H
 #define MGI_DETAIL_OUTBOX_H
 
@@ -10,9 +10,28 @@ typedef struct mgi_sealed {
     uint64_t stamp;
 } mgi_sealed_t;
 
-MGI_INLINE mgi_cursor_t *mgi_outbox_cursor(const mgi_worker_t *worker, uint32_t to, uint32_t held)
+MGI_INLINE mgi_cursor_t *mgi_outbox_cursor(const mgi_worker_t *worker, uint32_t link, uint32_t held)
 {
-    return &worker->send_cursors[held * worker->shape.group_size + to];
+    return &worker->send_cursors[held * worker->shape.outbound_count + link];
+}
+
+MGI_INLINE uint32_t mgi_outbox_link(const mgi_worker_t *worker, uint32_t to, uint32_t path)
+{
+    return path ? worker->links_out[to].first_detour + path - 1 : to;
+}
+
+MGI_INLINE uint32_t mgi_outbox_chosen(const mgi_worker_t *worker, uint32_t to)
+{
+    return mgi_has_detours(&worker->shape) ? worker->outboxes[to].link : to;
+}
+
+/* The counts of the ring that the outbox has chosen; or NULL if its pair has one path. */
+MGI_INLINE mgi_ring_credit_t *mgi_outbox_meter(const mgi_worker_t *worker, uint32_t to)
+{
+    const mgi_outbox_t *box = &worker->outboxes[to];
+    return mgi_worker_detours(worker, to)
+               ? &worker->links_out[box->link].credits[mgi_worker_lane(worker, box->turn)]
+               : NULL;
 }
 
 MGI_INLINE bool mgi_outbox_is_open(const mgi_outbox_t *box)
@@ -23,7 +42,7 @@ MGI_INLINE bool mgi_outbox_is_open(const mgi_outbox_t *box)
 /* Chooses the ring of the next batch. */
 MGI_INLINE void mgi_outbox_turn(const mgi_worker_t *worker, mgi_outbox_t *box)
 {
-    box->turn = box->turn + 1 == worker->lanes_used ? 0 : box->turn + 1;
+    box->turn = box->turn + 1U == worker->lanes_used ? 0 : (uint16_t)(box->turn + 1);
 }
 
 MGI_INLINE void mgi_outbox_close(mgi_outbox_t *box)
@@ -61,31 +80,54 @@ MGI_INLINE mgi_sealed_t mgi_outbox_seal(const mgi_worker_t *worker, uint32_t to,
         box->state != MGI_OUTBOX_CELL)
         return sealed;
 
-    mgi_cursor_t *cursor = mgi_outbox_cursor(worker, to, box->turn);
+    const uint32_t chosen = mgi_outbox_chosen(worker, to);
+    mgi_cursor_t *cursor = mgi_outbox_cursor(worker, chosen, box->turn);
     mgi_ring_head_t *head =
-        mgi_ring_head(shape, &worker->links_out[to], mgi_worker_lane(worker, box->turn));
+        mgi_ring_head(shape, worker->links_out[chosen].heads, mgi_worker_lane(worker, box->turn));
     mgi_batch_header_t *header = mgi_ring_header(head, cursor->slot);
     sealed.signal = &header->stamp;
     sealed.stamp = mgi_stamp(shape->transfer, cursor->sequence);
-    const mgi_batch_label_t label = {
-        rows, bytes, (uint16_t)worker->view->endpoint, (uint16_t)to, 0, 0, box->cell, 0};
+    const uint8_t kind = shape->row_bytes ? MGI_BATCH_ROWS : MGI_BATCH_RECORDS;
+    const mgi_batch_label_t label = {rows,      bytes, worker->view->endpoint, (uint16_t)to, 0,
+                                     box->cell, kind};
     header->label = label;
 
     mgi_cursor_advance(cursor, shape, rows);
+    const uint32_t payload_bytes = shape->row_bytes ? bytes : box->record_bytes;
     box->sent.rows += rows;
-    box->sent.bytes += shape->row_bytes ? bytes : box->record_bytes;
+    box->sent.bytes += payload_bytes;
     box->sent.batches++;
+    mgi_ring_credit_t *meter = mgi_outbox_meter(worker, to);
+    if (meter) {
+        mgi_signal_set(&meter->sent_bytes, mgi_signal_peek(&meter->sent_bytes) + payload_bytes);
+        mgi_signal_set(&meter->sent, mgi_stamp(shape->transfer, cursor->sequence));
+    }
     mgi_outbox_close(box);
     mgi_outbox_turn(worker, box);
     return sealed;
 }
 
-/* Reads the signal that an outbox waits for while it is not open. */
-MGI_INLINE uint64_t mgi_outbox_peek(const mgi_worker_t *worker, uint32_t to)
+/* Workers start at different places of the wheel, so that even their first batches spread. */
+MGI_INLINE uint32_t mgi_outbox_path(const mgi_worker_t *worker, uint32_t to)
 {
     const mgi_outbox_t *box = &worker->outboxes[to];
-    const mgi_ring_credit_t *credit =
-        &worker->links_out[to].credits[mgi_worker_lane(worker, box->turn)];
+    if (box->needs_cell || box->state == MGI_OUTBOX_ASKED || box->sent.bytes < MGI_DIRECT_BYTES)
+        return 0;
+    const uint32_t wheel = worker->links_out[to].first_detour - worker->shape.group_size;
+    const uint32_t place = ((uint32_t)box->sent.batches + worker->index * 97) % MGI_WHEEL_PLACES;
+    const uint64_t word =
+        mgi_signal_peek(&worker->view->wheels[wheel * MGI_WHEEL_WORDS + place / 16]);
+    return (uint32_t)(word >> place % 16 * 4) % 16;
+}
+
+/* Chooses the path of an outbox that is not open, and reads the signal that it waits for. */
+MGI_INLINE uint64_t mgi_outbox_peek(const mgi_worker_t *worker, uint32_t to)
+{
+    mgi_outbox_t *box = &worker->outboxes[to];
+    if (mgi_worker_detours(worker, to))
+        box->link = (uint16_t)mgi_outbox_link(worker, to, mgi_outbox_path(worker, to));
+    const mgi_ring_credit_t *credit = &worker->links_out[mgi_outbox_chosen(worker, to)]
+                                           .credits[mgi_worker_lane(worker, box->turn)];
     return mgi_signal_peek(box->state == MGI_OUTBOX_ASKED ? &credit->grant : &credit->consumed);
 }
 
@@ -93,9 +135,10 @@ MGI_INLINE uint64_t mgi_outbox_peek(const mgi_worker_t *worker, uint32_t to)
 MGI_INLINE void mgi_outbox_open(const mgi_worker_t *worker, uint32_t to, uint64_t seen)
 {
     const mgi_shape_t *shape = &worker->shape;
-    const mgi_link_t *link = &worker->links_out[to];
     mgi_outbox_t *box = &worker->outboxes[to];
-    mgi_cursor_t *cursor = mgi_outbox_cursor(worker, to, box->turn);
+    const uint32_t chosen = mgi_outbox_chosen(worker, to);
+    const mgi_link_t *link = &worker->links_out[chosen];
+    mgi_cursor_t *cursor = mgi_outbox_cursor(worker, chosen, box->turn);
     const uint32_t lane = mgi_worker_lane(worker, box->turn);
 
     if (box->state == MGI_OUTBOX_ASKED) {
@@ -113,7 +156,7 @@ MGI_INLINE void mgi_outbox_open(const mgi_worker_t *worker, uint32_t to, uint64_
         /* The slot's header is ours by now, so a granted cell can be sent with no more waiting. */
         box->state = MGI_OUTBOX_ASKED;
         cursor->asks++;
-        mgi_signal_set(&mgi_ring_head(shape, link, lane)->ask,
+        mgi_signal_set(&mgi_ring_head(shape, link->ends, lane)->ask,
                        mgi_stamp(shape->transfer, cursor->asks));
         return;
     } else {
@@ -125,25 +168,43 @@ MGI_INLINE void mgi_outbox_open(const mgi_worker_t *worker, uint32_t to, uint64_
     box->blocked = 0;
 }
 
+/* Charges a stretch of time to each path that has refused rows, and has had no room since. */
+MGI_INLINE void mgi_outboxes_note_stall(const mgi_worker_t *worker, uint64_t ns)
+{
+    MGI_NO_UNROLL
+    for (uint32_t to = 0; to < worker->shape.group_size; to++) {
+        if (!worker->outboxes[to].blocked)
+            continue;
+        mgi_ring_credit_t *meter = mgi_outbox_meter(worker, to);
+        worker->outboxes[to].sent.stalled_ns += ns;
+        if (meter)
+            mgi_signal_set(&meter->stalled_ns, mgi_signal_peek(&meter->stalled_ns) + ns);
+    }
+}
+
 /*
- * Ends the stream on every held lane; the last batch must be sealed. Returns false while the
- * receiver has not joined: until then it may still be reading the previous transfer's end.
+ * Ends the stream on every held lane of every path; the last batch must be sealed. Returns false
+ * while the receiver has not joined: until then it may still be reading the previous transfer's
+ * end.
  */
 MGI_INLINE bool mgi_outbox_end(const mgi_worker_t *worker, uint32_t to)
 {
     const mgi_shape_t *shape = &worker->shape;
-    const mgi_link_t *link = &worker->links_out[to];
     mgi_outbox_t *box = &worker->outboxes[to];
 
     mgi_outbox_close(box);
     box->needs_cell = 0;
     box->blocked = 0;
-    for (; box->lanes_ended < worker->lanes_held; box->lanes_ended++) {
-        const uint32_t lane = mgi_worker_lane(worker, box->lanes_ended);
+    for (; box->rings_ended < mgi_worker_rings_to(worker, to); box->rings_ended++) {
+        const uint32_t path = mgi_has_detours(shape) ? box->rings_ended / worker->lanes_held : 0;
+        const uint32_t held = box->rings_ended - path * worker->lanes_held;
+        const uint32_t lane = mgi_worker_lane(worker, held),
+                       index = mgi_outbox_link(worker, to, path);
+        const mgi_link_t *link = &worker->links_out[index];
         if (!mgi_stamp_is_of(mgi_signal_peek(&link->credits[lane].consumed), shape->transfer))
             return false;
-        const mgi_cursor_t *cursor = mgi_outbox_cursor(worker, to, box->lanes_ended);
-        mgi_ring_head_t *head = mgi_ring_head(shape, link, lane);
+        const mgi_cursor_t *cursor = mgi_outbox_cursor(worker, index, held);
+        mgi_ring_head_t *head = mgi_ring_head(shape, link->ends, lane);
         mgi_signal_set(&head->end_rows, mgi_stamp(shape->transfer, cursor->rows));
         mgi_signal_set(&head->end_batches, mgi_stamp(shape->transfer, cursor->sequence));
     }

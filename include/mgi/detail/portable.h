@@ -12,4 +12,11 @@
 #define MGI_INLINE static inline
 #endif
 
+/* Before a loop that seldom runs, but lies in a kernel's main loop, which must stay short. */
+#ifdef __CUDA_ARCH__
+#define MGI_NO_UNROLL _Pragma("unroll 1")
+#else
+#define MGI_NO_UNROLL
+#endif
+
 #endif

@@ -50,7 +50,8 @@ MGI_INLINE uint32_t mgi_pulse_diagnose(const mgi_worker_t *worker, bool finishin
         const mgi_outbox_t *box = &worker->outboxes[to];
         if (box->blocked)
             return mgi_pulse_activity(MGI_ACTIVITY_AWAITS_ROOM, to);
-        if (finishing && worker->links_out[to].heads && box->lanes_ended < worker->lanes_held)
+        if (finishing && worker->links_out[to].heads &&
+            box->rings_ended < mgi_worker_rings_to(worker, to))
             return mgi_pulse_activity(MGI_ACTIVITY_AWAITS_JOIN, to);
     }
     for (uint32_t ring = 0; ring < mgi_worker_rings(worker); ring++) {

@@ -6,6 +6,8 @@
 #include <mgi/detail/signal.h>
 #include <mgi/hash.h>
 
+#include <time.h>
+
 /* One side's place in one ring. */
 typedef struct mgi_cursor {
     uint32_t sequence;
@@ -34,14 +36,14 @@ typedef struct mgi_outbox {
     uint32_t records;
     uint32_t records_end;
     uint32_t record_bytes;
-    uint32_t turn; /* Which of the worker's lanes it uses. */
-    uint32_t lanes_ended;
+    uint16_t turn; /* Which of the worker's lanes it uses. */
+    uint16_t link;
+    uint32_t rings_ended;
     uint8_t state;
     uint8_t cell;
     uint8_t needs_cell; /* A record was refused that no slot can hold. */
     uint8_t blocked;    /* Rows were refused, and no room has come since. */
-    mgi_tally_t sent;
-    uint64_t unused; /* A size of 72 spreads `claimed` over the banks of shared memory. */
+    mgi_tally_t sent;   /* A size of 72 in all spreads `claimed` over the banks of shared memory. */
 } mgi_outbox_t;
 
 typedef struct mgi_worker {
@@ -50,14 +52,39 @@ typedef struct mgi_worker {
     uint32_t count;
     uint32_t lanes_held;
     uint32_t lanes_used; /* For sending: as many for every worker, so receivers get even shares. */
-    mgi_outbox_t *outboxes; /* By endpoint number, as is `links_out`. */
+    mgi_outbox_t *outboxes; /* By endpoint number, as are the first of `links_out`. */
     const mgi_view_t *view;
     const mgi_link_t *links_out;
     const mgi_link_t *links_in;
     const int32_t *destinations;
-    mgi_cursor_t *send_cursors;    /* By held lane, then endpoint number. */
-    mgi_cursor_t *receive_cursors; /* By held lane, then source. */
+    mgi_cursor_t *send_cursors;    /* By held lane, then link. */
+    mgi_cursor_t *receive_cursors; /* The same. */
 } mgi_worker_t;
+
+MGI_INLINE bool mgi_has_detours(const mgi_shape_t *shape)
+{
+    return shape->outbound_count != shape->group_size;
+}
+
+/* In nanoseconds. */
+MGI_INLINE uint64_t mgi_worker_now(void)
+{
+#ifdef __CUDA_ARCH__
+    uint64_t now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    return now;
+#else
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+#endif
+}
+
+/* The first test is on a constant, which spares a channel with no detours a load. */
+MGI_INLINE uint32_t mgi_worker_detours(const mgi_worker_t *worker, uint32_t to)
+{
+    return mgi_has_detours(&worker->shape) ? worker->links_out[to].detour_count : 0;
+}
 
 /* Sets the pointers into the worker's memory. */
 MGI_INLINE void mgi_worker_point(mgi_worker_t *worker, const mgi_worker_map_t *map, char *memory)
@@ -82,12 +109,41 @@ MGI_INLINE uint32_t mgi_worker_rings(const mgi_worker_t *worker)
     return worker->view->is_destination ? worker->lanes_held * worker->shape.inbound_count : 0;
 }
 
+/* How many of those have a sender. */
+MGI_INLINE uint32_t mgi_worker_open_rings(const mgi_worker_t *worker)
+{
+    return worker->lanes_held * worker->view->inbound_count;
+}
+
+/* How many rings the worker sends on to one destination. */
+MGI_INLINE uint32_t mgi_worker_rings_to(const mgi_worker_t *worker, uint32_t to)
+{
+    return worker->lanes_held * (1 + mgi_worker_detours(worker, to));
+}
+
+MGI_INLINE uint32_t mgi_lanes_used(const mgi_shape_t *shape, uint32_t workers)
+{
+    return shape->is_ordered ? 1 : shape->lanes / workers;
+}
+
 MGI_INLINE int mgi_worker_owner(const mgi_worker_t *worker, uint64_t hash)
 {
     const uint32_t position = mgi_hash_pick(hash, worker->shape.destination_count);
     if (worker->shape.destination_count == worker->shape.group_size)
         return (int)position;
     return worker->destinations[position];
+}
+
+MGI_INLINE void mgi_worker_clear_meter(const mgi_worker_t *worker, uint32_t ring)
+{
+    const mgi_link_t *link = &worker->links_out[ring % worker->shape.outbound_count];
+    if (!link->heads)
+        return;
+    mgi_ring_credit_t *meter =
+        &link->credits[mgi_worker_lane(worker, ring / worker->shape.outbound_count)];
+    mgi_signal_set(&meter->sent_bytes, 0);
+    mgi_signal_set(&meter->stalled_ns, 0);
+    mgi_signal_set(&meter->sent, mgi_stamp(worker->shape.transfer, 0));
 }
 
 /*
@@ -98,24 +154,31 @@ MGI_INLINE void mgi_worker_join(const mgi_worker_t *worker, uint32_t first, uint
 {
     const mgi_shape_t *shape = &worker->shape;
     const mgi_cursor_t start = {0, 0, 0, 0, MGI_NO_CELL, 0};
-    const mgi_outbox_t closed = {NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, {0, 0, 0}, 0};
+    const mgi_outbox_t closed = {NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, {0, 0, 0, 0}};
 
     for (uint32_t ring = first; ring < mgi_worker_rings(worker); ring += stride) {
         const mgi_link_t *link = &worker->links_in[ring % shape->inbound_count];
         const uint32_t lane = mgi_worker_lane(worker, ring / shape->inbound_count);
-        mgi_signal_set(&link->credits[lane].consumed, mgi_stamp(shape->transfer, 0));
+        if (link->heads)
+            mgi_signal_set(&link->credits[lane].consumed, mgi_stamp(shape->transfer, 0));
         worker->receive_cursors[ring] = start;
+        worker->receive_cursors[ring].ended = !link->heads;
     }
-    for (uint32_t ring = first; ring < worker->lanes_held * shape->group_size; ring += stride)
+    for (uint32_t ring = first; ring < worker->lanes_held * shape->outbound_count; ring += stride) {
         worker->send_cursors[ring] = start;
-    for (uint32_t to = first; to < shape->group_size; to += stride)
+        if (mgi_has_detours(shape))
+            mgi_worker_clear_meter(worker, ring);
+    }
+    for (uint32_t to = first; to < shape->group_size; to += stride) {
         worker->outboxes[to] = closed;
+        worker->outboxes[to].link = (uint16_t)to;
+    }
 }
 
-MGI_INLINE mgi_ring_head_t *mgi_ring_head(const mgi_shape_t *shape, const mgi_link_t *link,
-                                          uint32_t lane)
+/* `heads` are a link's `heads` or its `ends`. */
+MGI_INLINE mgi_ring_head_t *mgi_ring_head(const mgi_shape_t *shape, char *heads, uint32_t lane)
 {
-    return (mgi_ring_head_t *)(link->heads + (size_t)lane * shape->head_bytes);
+    return (mgi_ring_head_t *)(heads + (size_t)lane * shape->head_bytes);
 }
 
 MGI_INLINE mgi_batch_header_t *mgi_ring_header(mgi_ring_head_t *head, uint32_t slot)

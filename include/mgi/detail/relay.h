@@ -1,0 +1,49 @@
+/*
+ * A relay's half of the ring protocol. Credit goes from the last receiver to the first sender, so a
+ * slot that was published is free in every ring further on. A relay therefore never waits for room,
+ * and keeps no state but a mark in each header: it may stop and start again at any time.
+ */
+#ifndef MGI_DETAIL_RELAY_H
+#define MGI_DETAIL_RELAY_H
+
+#include <mgi/detail/worker.h>
+
+/* `place` counts slots, lane after lane. */
+MGI_INLINE mgi_batch_header_t *mgi_relay_header(const mgi_shape_t *shape, char *heads,
+                                                uint32_t place)
+{
+    return mgi_ring_header(mgi_ring_head(shape, heads, place / shape->slot_count),
+                           place % shape->slot_count);
+}
+
+/* Gives the stamp of a batch that is yet to be passed on; or 0. */
+MGI_INLINE uint64_t mgi_relay_peek(const mgi_batch_header_t *header)
+{
+    const uint64_t stamp = mgi_signal_peek(&header->stamp);
+    return stamp == mgi_signal_peek(&header->relayed) ? 0 : stamp;
+}
+
+/* The parts of a slot that hold something, in whole units of 16 bytes. */
+typedef struct mgi_cargo {
+    uint32_t front_bytes, back_bytes;
+} mgi_cargo_t;
+
+/* The label of a failed transfer may be torn by the next, so it is kept within the slot. */
+MGI_INLINE mgi_cargo_t mgi_relay_cargo(const mgi_shape_t *shape, const mgi_batch_label_t *label)
+{
+    const uint32_t most = shape->slot_bytes;
+    const uint32_t index =
+        label->kind == MGI_BATCH_RECORDS ? label->rows * (uint32_t)sizeof(mgi_record_entry_t) : 0;
+    const mgi_cargo_t cargo = {mgi_record_padded(label->bytes < most ? label->bytes : most),
+                               mgi_record_padded(index < most ? index : most)};
+    return cargo;
+}
+
+/* On a GPU a fence must lie between the copy, with its label, and this call. */
+MGI_INLINE void mgi_relay_publish(mgi_batch_header_t *from, mgi_batch_header_t *to, uint64_t stamp)
+{
+    mgi_signal_set(&from->relayed, stamp);
+    mgi_signal_set(&to->stamp, stamp);
+}
+
+#endif

@@ -1,0 +1,24 @@
+/*
+ * A file of trace events, which Perfetto opens even if the process never closed it. A rank is a
+ * process there, and a channel a thread. Thread-safe; every call accepts a NULL timeline.
+ */
+#ifndef MGI_BASE_TIMELINE_H
+#define MGI_BASE_TIMELINE_H
+
+#include "base/json.h"
+
+typedef struct mgi_timeline mgi_timeline_t;
+
+mgi_status_t mgi_timeline_open(const char *path, int rank, mgi_timeline_t **out);
+void mgi_timeline_close(mgi_timeline_t *timeline);
+
+void mgi_timeline_mark(mgi_timeline_t *timeline, uint32_t channel, const char *format, ...)
+    MGI_PRINTF(3, 4);
+
+/* These take `details` and `values`. A span ends now. */
+void mgi_timeline_span(mgi_timeline_t *timeline, uint32_t channel, const char *name, uint64_t began,
+                       json_t *details);
+void mgi_timeline_count(mgi_timeline_t *timeline, uint32_t channel, const char *name,
+                        json_t *values);
+
+#endif

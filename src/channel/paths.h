@@ -1,0 +1,36 @@
+/* The pairs of this rank's sources that have several paths: their counts, and their weights. */
+#ifndef MGI_CHANNEL_PATHS_H
+#define MGI_CHANNEL_PATHS_H
+
+#include "channel/channel.h"
+
+/* Sets the channel's `paths`. Destroy them even on failure. */
+mgi_status_t mgi_paths_create(mgi_channel_t *channel, const mgi_routes_t *routes);
+void mgi_paths_destroy(mgi_channel_t *channel);
+
+/* For mgi_flow_end_t. */
+mgi_gauge_t *const *mgi_paths_gauges(const mgi_channel_t *channel, int source);
+
+/* Publishes the first weights, once the homes are initialised. */
+mgi_status_t mgi_paths_start(mgi_channel_t *channel);
+
+/* Clears the counts, for a new transfer. */
+void mgi_paths_begin(mgi_channel_t *channel);
+
+/* Whether mgi_paths_steer() has anything to do. */
+bool mgi_paths_need_steering(const mgi_channel_t *channel);
+
+/* Reads the counts, and publishes new weights. It never waits for a GPU. */
+void mgi_paths_steer(mgi_channel_t *channel, uint32_t transfer);
+
+/* How many paths a pair has. */
+size_t mgi_paths_count(const mgi_channel_t *channel, int source, int destination);
+
+/* Gives one of several, once the transfer has its result. */
+mgi_status_t mgi_paths_read(mgi_channel_t *channel, uint32_t transfer, int source, int destination,
+                            size_t index, mgi_path_stats_t *stats);
+
+/* All that is known of a pair's first path before any transfer. */
+mgi_path_stats_t mgi_first_path(const mgi_blueprint_t *blueprint, int source, int destination);
+
+#endif

@@ -1,0 +1,93 @@
+#include "work/paths.h"
+
+#include "work/say.h"
+
+#include <stdio.h>
+
+#define MOST_LINES 24
+
+static json_int_t integer_at(const json_t *path, const char *key)
+{
+    return json_integer_value(json_object_get(path, key));
+}
+
+static double real_at(const json_t *path, const char *key)
+{
+    return json_real_value(json_object_get(path, key));
+}
+
+static const char *kind_name(uint64_t kind)
+{
+    return kind == MGI_PATH_DIRECT   ? "direct"
+           : kind == MGI_PATH_RELAY  ? "relay"
+           : kind == MGI_PATH_BOUNCE ? "bounce"
+                                     : "rail";
+}
+
+/* `before` is the same path in the round's earlier transfers; or NULL. */
+static json_t *describe(const mgi_path_stats_t *path, const json_t *before)
+{
+    const double share = path->bytes ? path->share : real_at(before, "share");
+    return json_pack("{s:i, s:i, s:s, s:s, s:s, s:I, s:f, s:f, s:f, s:f, s:b, s:s?}", "src",
+                     path->source, "dst", path->destination, "kind", kind_name(path->kind), "name",
+                     path->name, "transport", path->transport, "bytes",
+                     (json_int_t)path->bytes + integer_at(before, "bytes"), "share", share,
+                     "planned_share", path->planned_share, "weight", path->weight, "stall_seconds",
+                     (double)path->stalled_ns * 1e-9 + real_at(before, "stall_seconds"), "down",
+                     path->is_down, "why_staged", path->why_staged);
+}
+
+bool paths_count(const team_t *team, mgi_transfer_t *transfer, json_t *paths, path_totals_t *totals)
+{
+    const run_t to = team->destinations;
+    size_t place = 0;
+    for (int source = team->first; source < team->first + team->count; source++) {
+        for (int destination = to.first; run_has(team->sources, source) && run_has(to, destination);
+             destination++) {
+            mgi_path_stats_t path = MGI_PATH_STATS_INIT;
+            mgi_status_t status;
+            for (size_t i = 0;
+                 (status = mgi_transfer_path(transfer, source, destination, i, &path)) == MGI_OK;
+                 i++, place++) {
+                totals->kept_bytes += source == destination ? path.bytes : 0;
+                totals->resent_bytes += path.resent_bytes;
+                if (place < json_array_size(paths))
+                    json_array_set_new(paths, place, describe(&path, json_array_get(paths, place)));
+                else if (paths)
+                    json_array_append_new(paths, describe(&path, NULL));
+            }
+            if (status != MGI_END)
+                return succeeded(status);
+        }
+    }
+    return true;
+}
+
+static bool is_of_pair(const json_t *path, const json_t *other)
+{
+    return other && integer_at(path, "src") == integer_at(other, "src") &&
+           integer_at(path, "dst") == integer_at(other, "dst");
+}
+
+void paths_print(const json_t *paths)
+{
+    const json_t *path;
+    size_t i, lines = 0;
+    json_array_foreach (paths, i, path) {
+        if (!is_of_pair(path, json_array_get(paths, i + 1)) &&
+            !(i && is_of_pair(path, json_array_get(paths, i - 1))))
+            continue;
+        if (lines++ == 0)
+            printf("  %-10s %12s %7s %8s %10s  path\n", "pair", "MB", "share", "planned",
+                   "stall ms");
+        if (lines <= MOST_LINES)
+            printf("  %3lld to %-3lld %12.1f %6.1f%% %7.1f%% %10.1f  %s%s\n",
+                   integer_at(path, "src"), integer_at(path, "dst"),
+                   (double)integer_at(path, "bytes") / 1e6, 100 * real_at(path, "share"),
+                   100 * real_at(path, "planned_share"), 1e3 * real_at(path, "stall_seconds"),
+                   json_string_value(json_object_get(path, "name")),
+                   json_is_true(json_object_get(path, "down")) ? " (down)" : "");
+    }
+    if (lines > MOST_LINES)
+        printf("  and %zu more, which --json lists\n", lines - MOST_LINES);
+}

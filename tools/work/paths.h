@@ -1,0 +1,18 @@
+/* What each path has carried, as the JSON of `mgi bench`. */
+#ifndef MGI_TOOLS_PATHS_H
+#define MGI_TOOLS_PATHS_H
+
+#include "work/team.h"
+
+typedef struct path_totals {
+    uint64_t kept_bytes, resent_bytes;
+} path_totals_t;
+
+/* Adds a transfer's counts for this process's sources to both. `paths` may be NULL. */
+bool paths_count(const team_t *team, mgi_transfer_t *transfer, json_t *paths,
+                 path_totals_t *totals);
+
+/* Prints the first pairs that have several. */
+void paths_print(const json_t *paths);
+
+#endif
