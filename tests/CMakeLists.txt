@@ -115,6 +115,11 @@ if(MGI_TOOLS)
             set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT SEED_FACTOR=0.4)
         endif()
     endforeach()
+    if(MGI_HAVE_CUDA)
+        find_program(MGI_PYTHON python3 HINTS ${PROJECT_SOURCE_DIR}/build/venv/bin REQUIRED)
+        mgi_test(machine_code ${MGI_PYTHON} ${PROJECT_SOURCE_DIR}/scripts/check_sass.py
+                 $<TARGET_FILE:mgi> $<TARGET_FILE:suite>)
+    endif()
     # The longest start first.
     set_tests_properties(cli_rails suite_cpu PROPERTIES COST 1000)
 endif()

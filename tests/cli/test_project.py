@@ -1,6 +1,7 @@
 """The docs agree with the code, and the project's own checks can fail."""
 
 import re
+import runpy
 import subprocess
 import sys
 
@@ -31,3 +32,22 @@ def test_the_layer_check_finds_an_include_that_points_up(tmp_path):
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 1
     assert result.stdout.endswith("low.c:2: base may not include channel/port.h\n")
+
+
+def test_the_machine_code_check_finds_a_register_that_is_read_too_early():
+    script = runpy.run_path(str(ROOT / "scripts/check_sass.py"))
+
+    def faults(wait):
+        code = [
+            ("CS2R R32, SRZ", 1),
+            ("@P0 IMAD.WIDE.U32 R32, R34, 0x40, R36", wait),
+            ("ISETP.NE.U32.AND P0, PT, R32, RZ, PT", 1),
+        ]
+        listing = "Function : f\n" + "".join(
+            f" /*{16 * i:04x}*/ {text} ; /* 0x0 */\n /* 0x{stall << 41:016x} */\n"
+            for i, (text, stall) in enumerate(code)
+        )
+        return script["faults"](list(script["parse"](listing)))
+
+    assert faults(4) == ["f+0x0000"]
+    assert faults(6) == []

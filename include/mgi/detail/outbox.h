@@ -25,13 +25,14 @@ MGI_INLINE uint32_t mgi_outbox_chosen(const mgi_worker_t *worker, uint32_t to)
     return mgi_has_detours(&worker->shape) ? worker->outboxes[to].link : to;
 }
 
-/* The counts of the ring that the outbox has chosen; or NULL if its pair has one path. */
+/*
+ * The counts of the ring that the outbox has chosen. Only a pair with detours keeps them. Testing
+ * this for NULL instead would meet the fault of ptxas that scripts/check_sass.py describes.
+ */
 MGI_INLINE mgi_ring_credit_t *mgi_outbox_meter(const mgi_worker_t *worker, uint32_t to)
 {
     const mgi_outbox_t *box = &worker->outboxes[to];
-    return mgi_worker_detours(worker, to)
-               ? &worker->links_out[box->link].credits[mgi_worker_lane(worker, box->turn)]
-               : NULL;
+    return &worker->links_out[box->link].credits[mgi_worker_lane(worker, box->turn)];
 }
 
 MGI_INLINE bool mgi_outbox_is_open(const mgi_outbox_t *box)
@@ -97,8 +98,8 @@ MGI_INLINE mgi_sealed_t mgi_outbox_seal(const mgi_worker_t *worker, uint32_t to,
     box->sent.rows += rows;
     box->sent.bytes += payload_bytes;
     box->sent.batches++;
-    mgi_ring_credit_t *meter = mgi_outbox_meter(worker, to);
-    if (meter) {
+    if (mgi_worker_detours(worker, to)) {
+        mgi_ring_credit_t *meter = mgi_outbox_meter(worker, to);
         mgi_signal_set(&meter->sent_bytes, mgi_signal_peek(&meter->sent_bytes) + payload_bytes);
         mgi_signal_set(&meter->sent, mgi_stamp(shape->transfer, cursor->sequence));
     }
@@ -175,10 +176,11 @@ MGI_INLINE void mgi_outboxes_note_stall(const mgi_worker_t *worker, uint64_t ns)
     for (uint32_t to = 0; to < worker->shape.group_size; to++) {
         if (!worker->outboxes[to].blocked)
             continue;
-        mgi_ring_credit_t *meter = mgi_outbox_meter(worker, to);
         worker->outboxes[to].sent.stalled_ns += ns;
-        if (meter)
-            mgi_signal_set(&meter->stalled_ns, mgi_signal_peek(&meter->stalled_ns) + ns);
+        if (mgi_worker_detours(worker, to)) {
+            uint64_t *stalled_ns = &mgi_outbox_meter(worker, to)->stalled_ns;
+            mgi_signal_set(stalled_ns, mgi_signal_peek(stalled_ns) + ns);
+        }
     }
 }
 
