@@ -1,5 +1,7 @@
 if(MGI_HAVE_CUDA)
     add_executable(exchange_gpu bulk.cu exchange_gpu.cu)
+    add_library(bulk_columns MODULE bulk_columns.cu)
+    target_include_directories(bulk_columns PRIVATE ../include)
     add_executable(bounce_gpu bounce_gpu.cu)
     target_link_libraries(exchange_gpu PRIVATE mgi_work)
     target_link_libraries(bounce_gpu PRIVATE mgi_work)

@@ -52,15 +52,18 @@ def registers(operands: list[str]) -> set[int]:
 
 def is_read_early(clearing: Instruction, later: list[Instruction]) -> bool:
     pending = {first + half for first in registers(clearing.operands) for half in (0, 1)}
-    cycles = clearing.stall
+    cycles, is_masked = clearing.stall, False
     for instruction in later:
         if cycles >= CLEARING_CYCLES or instruction.name.startswith(("BRA", "EXIT")):
             break
         results = 0 if instruction.name.startswith(("ST", "RED")) else 1
         if pending & registers(instruction.operands[results:]):
-            return True
-        if not instruction.is_guarded:
-            pending -= registers(instruction.operands[:results])
+            return is_masked
+        written = pending & registers(instruction.operands[:results])
+        if instruction.is_guarded:
+            is_masked |= bool(written)
+        else:
+            pending -= written
         cycles += instruction.stall
     return False
 

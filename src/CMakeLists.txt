@@ -90,6 +90,26 @@ add_library(mgi_objects OBJECT
     net/handshake.c
     net/loop.c
     net/socket.c
+    ops/batch.c
+    ops/block.c
+    ops/collectives.c
+    ops/columns.c
+    ops/copy.c
+    ops/crew.c
+    ops/desk.c
+    ops/export.c
+    ops/feed.c
+    ops/group_by.c
+    ops/groups.c
+    ops/join.c
+    ops/layout.c
+    ops/move.c
+    ops/pass.c
+    ops/result.c
+    ops/schema.c
+    ops/shuffle.c
+    ops/survey.c
+    ops/worker_cpu.c
     plan/balance.c
     plan/by_hosts.c
     plan/exact.c
@@ -145,8 +165,9 @@ target_include_directories(mgi_objects SYSTEM PRIVATE ${mgi_ucx_INCLUDE_DIRS})
 set_target_properties(mgi_objects PROPERTIES C_VISIBILITY_PRESET hidden POSITION_INDEPENDENT_CODE ON)
 if(MGI_HAVE_CUDA)
     target_sources(mgi_objects PRIVATE device/cuda_driver.c device/cuda_memory.c device/gpu_cuda.c
-                   ${CMAKE_CURRENT_BINARY_DIR}/relay_image.c)
-    target_compile_definitions(mgi_objects PRIVATE MGI_HAVE_NVTX)
+                   ${CMAKE_CURRENT_BINARY_DIR}/relay_image.c ${CMAKE_CURRENT_BINARY_DIR}/ops_image.c)
+    target_compile_definitions(mgi_objects PRIVATE MGI_HAVE_NVTX MGI_HAVE_KERNELS)
+    mgi_embed_kernel(ops/kernels.cu mgi_ops_image ops_image.c)
     mgi_embed_kernel(device/relay_kernel.cu mgi_relay_image relay_image.c)
     target_include_directories(mgi_objects SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 else()

@@ -118,7 +118,7 @@ if(MGI_TOOLS)
     if(MGI_HAVE_CUDA)
         find_program(MGI_PYTHON python3 HINTS ${PROJECT_SOURCE_DIR}/build/venv/bin REQUIRED)
         mgi_test(machine_code ${MGI_PYTHON} ${PROJECT_SOURCE_DIR}/scripts/check_sass.py
-                 $<TARGET_FILE:mgi> $<TARGET_FILE:suite>)
+                 $<TARGET_FILE:mgi> $<TARGET_FILE:suite> ${PROJECT_BINARY_DIR}/src/ops_image.c.fatbin)
     endif()
     # The longest start first.
     set_tests_properties(cli_rails suite_cpu PROPERTIES COST 1000)

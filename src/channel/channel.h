@@ -107,6 +107,9 @@ mgi_status_t mgi_channel_size(const mgi_roster_t *roster, const mgi_channel_opti
 mgi_status_t mgi_channel_add_members(mgi_channel_t *channel, const mgi_routes_t *routes);
 mgi_status_t mgi_channel_complete(mgi_channel_t *channel, const mgi_routes_t *routes);
 
+/* Waits until no thread of the channel runs a kernel. Only for kernels that are sure to return. */
+void mgi_channel_await_threads(mgi_channel_t *channel);
+
 /* Fails, with the last error set, if `endpoint` is not in the channel. */
 mgi_status_t mgi_channel_member(const mgi_channel_t *channel, int endpoint, mgi_member_t **member);
 

@@ -88,6 +88,16 @@ mgi_status_t mgi_launch_cpu(mgi_transfer_t *transfer, mgi_cpu_kernel_t kernel, v
     return status;
 }
 
+void mgi_channel_await_threads(mgi_channel_t *channel)
+{
+    pthread_mutex_lock(&channel->lock);
+    MGI_EACH_MEMBER (member, channel) {
+        while (member->kernel)
+            pthread_cond_wait(&channel->changed, &channel->lock);
+    }
+    pthread_mutex_unlock(&channel->lock);
+}
+
 mgi_status_t mgi_port_open(mgi_transfer_t *transfer, int endpoint, mgi_port_t **out)
 {
     if (!out)

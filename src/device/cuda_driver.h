@@ -6,6 +6,8 @@
 
 #include <cuda.h>
 
+#define MOST_GPUS 256
+
 /* cuda.h renames many of these to a versioned symbol, here and wherever they are called. */
 #define MGI_CUDA_FUNCTIONS(X)                                                                      \
     X(cuInit)                                                                                      \
@@ -29,6 +31,13 @@
     X(cuMemHostAlloc)                                                                              \
     X(cuMemFreeHost)                                                                               \
     X(cuMemcpyHtoDAsync)                                                                           \
+    X(cuMemsetD8Async) \
+    X(cuMemPoolCreate) \
+    X(cuMemPoolSetAttribute) \
+    X(cuMemPoolTrimTo) \
+    X(cuMemAllocFromPoolAsync) \
+    X(cuMemFreeAsync) \
+    X(cuStreamWaitEvent) \
     X(cuMemcpyAsync)                                                                               \
     X(cuFlushGPUDirectRDMAWrites)                                                                  \
     X(cuLibraryLoadData)                                                                           \

@@ -28,6 +28,12 @@ typedef struct mgi_kernel {
     uint32_t static_shared_bytes;
 } mgi_kernel_t;
 
+/* Kernels that the build has embedded. They are loaded on first use. */
+typedef struct mgi_image {
+    const void *code;
+    void *library;
+} mgi_image_t;
+
 typedef struct mgi_stream {
     void *handle;
     uint64_t id;
@@ -73,6 +79,15 @@ typedef struct mgi_gpu_ops {
     mgi_status_t (*copy)(void *queue, void *to, const void *from, size_t bytes);
     mgi_status_t (*query_queue)(void *queue); /* MGI_AGAIN until it is empty. */
 
+    /* These two queue work on a stream. Filling needs a free SM. */
+    mgi_status_t (*fill)(void *stream, void *memory, uint8_t byte, size_t bytes);
+    mgi_status_t (*follow_event)(void *stream, void *event);
+
+    /* A pool that keeps what it is given back, so neither call waits for the GPU's other work. */
+    mgi_status_t (*pool_take)(int gpu, size_t bytes, void **memory);
+    void (*pool_return)(int gpu, void *memory);
+    void (*pool_trim)(int gpu);
+
     /* Makes what a NIC has written visible to kernels that run; or says that the GPU cannot. */
     mgi_status_t (*flush_remote_writes)(int gpu);
 
@@ -81,6 +96,7 @@ typedef struct mgi_gpu_ops {
 
     /* Does all that a first launch would otherwise do by waiting for the GPU to be idle. */
     mgi_status_t (*load_kernel)(void *handle, size_t first_parameter_bytes, mgi_kernel_t *kernel);
+    mgi_status_t (*find_kernel)(mgi_image_t *image, const char *name, void **handle);
     mgi_status_t (*load_relay_kernel)(size_t parameter_bytes, mgi_kernel_t *kernel);
     mgi_status_t (*blocks_per_sm)(const mgi_kernel_t *kernel, uint32_t threads,
                                   uint32_t shared_bytes, uint32_t *blocks);

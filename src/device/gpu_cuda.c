@@ -8,8 +8,6 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
-#define MOST_GPUS 256
-
 static struct {
     CUdevice device;
     _Atomic(CUcontext) context;
@@ -131,21 +129,27 @@ static mgi_status_t load_kernel(void *handle, size_t first_parameter_bytes, mgi_
     return MGI_OK;
 }
 
+static mgi_status_t find_kernel(mgi_image_t *image, const char *name, void **handle)
+{
+    pthread_mutex_lock(&first_use);
+    CUresult result = image->library
+                          ? CUDA_SUCCESS
+                          : mgi_cuda.cuLibraryLoadData((CUlibrary *)&image->library, image->code,
+                                                       NULL, NULL, 0, NULL, NULL, 0);
+    if (result == CUDA_SUCCESS)
+        result = mgi_cuda.cuLibraryGetKernel((CUkernel *)handle, image->library, name);
+    pthread_mutex_unlock(&first_use);
+    return mgi_cuda_check(result, "load MGI's kernels (is MGI built for this GPU?)");
+}
+
 /* relay_kernel.cu, as the build has compiled it. */
 extern const unsigned long long mgi_relay_image[];
 
 static mgi_status_t load_relay_kernel(size_t parameter_bytes, mgi_kernel_t *kernel)
 {
-    static CUlibrary library;
-    CUkernel handle = NULL;
-    pthread_mutex_lock(&first_use);
-    CUresult result = library ? CUDA_SUCCESS
-                              : mgi_cuda.cuLibraryLoadData(&library, mgi_relay_image, NULL, NULL, 0,
-                                                           NULL, NULL, 0);
-    if (result == CUDA_SUCCESS)
-        result = mgi_cuda.cuLibraryGetKernel(&handle, library, "mgi_relay_kernel");
-    pthread_mutex_unlock(&first_use);
-    MGI_TRY(mgi_cuda_check(result, "load the relay kernel"));
+    static mgi_image_t image = {mgi_relay_image, NULL};
+    void *handle = NULL;
+    MGI_TRY(find_kernel(&image, "mgi_relay_kernel", &handle));
     return load_kernel(handle, parameter_bytes, kernel);
 }
 
@@ -255,6 +259,7 @@ static mgi_gpu_ops_t cuda_ops = {
     .upload = upload,
     .flush_remote_writes = flush_remote_writes,
     .load_kernel = load_kernel,
+    .find_kernel = find_kernel,
     .load_relay_kernel = load_relay_kernel,
     .blocks_per_sm = blocks_per_sm,
     .inspect_stream = inspect_stream,

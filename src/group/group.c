@@ -1,4 +1,6 @@
 /* Groups, and the channels made over them. */
+#include "group/group.h"
+
 #include "base/sized.h"
 #include "base/thread.h"
 #include "channel/channel.h"
@@ -121,11 +123,24 @@ mgi_status_t mgi_group_create(const mgi_group_options_t *given, mgi_group_t **ou
     return mgi_fail(status, "%s", cause.data);
 }
 
+static void trim_pools(const mgi_roster_t *roster)
+{
+    for (int endpoint = 0; endpoint < roster->size; endpoint++) {
+        const int gpu = roster->devices[endpoint];
+        if (gpu != MGI_CPU && mgi_roster_owns(roster, endpoint) &&
+            roster->gpu->enter(gpu) == MGI_OK) {
+            roster->gpu->pool_trim(gpu);
+            roster->gpu->leave();
+        }
+    }
+}
+
 mgi_status_t mgi_group_destroy(mgi_group_t *group)
 {
     if (!group)
         return MGI_OK;
     MGI_TRY(mgi_watchdog_destroy(group->watchdog));
+    trim_pools(&group->roster);
     free_group(group);
     return MGI_OK;
 }
@@ -153,6 +168,31 @@ mgi_status_t mgi_group_rank_info(const mgi_group_t *group, int rank, mgi_rank_in
     return mgi_sized_write(info, &found, sizeof(found), "mgi_rank_info_t");
 }
 
+mgi_group_t *mgi_channel_group(const mgi_channel_t *channel)
+{
+    return (mgi_group_t *)((char *)channel->blueprint.roster - offsetof(mgi_group_t, roster));
+}
+
+uint64_t mgi_group_deadline(const mgi_group_t *group, uint64_t timeout_ms)
+{
+    return mgi_after_ms(mgi_now(), timeout_ms ? timeout_ms : group->roster.settings.values[MGI_SETTING_TIMEOUT_MS]);
+}
+
+mgi_status_t mgi_group_gather(mgi_group_t *group, const char *call, const void *own, size_t bytes,
+                              void *all, uint64_t deadline)
+{
+    if (!group->roster.peers) {
+        if (bytes)
+            memmove(all, own, bytes);
+        return MGI_OK;
+    }
+    pthread_mutex_lock(&group->collective);
+    const mgi_status_t status =
+        mgi_peers_gather(group->roster.peers, call, own, bytes, all, deadline);
+    pthread_mutex_unlock(&group->collective);
+    return status;
+}
+
 mgi_status_t mgi_group_all_gather(mgi_group_t *group, const void *own, size_t bytes, void *all,
                                   uint64_t timeout_ms)
 {
@@ -161,18 +201,8 @@ mgi_status_t mgi_group_all_gather(mgi_group_t *group, const void *own, size_t by
             MGI_ERR_INVALID,
             "mgi_group_all_gather needs a group, and two buffers for up to %d bytes a rank",
             MGI_MAX_GATHER_BYTES);
-    if (!group->roster.peers) {
-        if (bytes)
-            memmove(all, own, bytes);
-        return MGI_OK;
-    }
-    const uint64_t deadline = mgi_after_ms(
-        mgi_now(), timeout_ms ? timeout_ms : group->roster.settings.values[MGI_SETTING_TIMEOUT_MS]);
-    pthread_mutex_lock(&group->collective);
-    const mgi_status_t status =
-        mgi_peers_gather(group->roster.peers, "mgi_group_all_gather", own, bytes, all, deadline);
-    pthread_mutex_unlock(&group->collective);
-    return status;
+    return mgi_group_gather(group, "mgi_group_all_gather", own, bytes, all,
+                            mgi_group_deadline(group, timeout_ms));
 }
 
 int mgi_group_size(const mgi_group_t *group)

@@ -1,7 +1,7 @@
 import pytest
 from network.namespaces import Namespace, UnavailableError
 
-pytest.register_assert_rewrite("hosts", "plans", "support")
+pytest.register_assert_rewrite("hosts", "operators_rig", "plans", "support", "tables")
 
 from hosts import Cluster, Host  # noqa: E402
 
@@ -25,3 +25,19 @@ def namespaces():
 def cluster(namespaces):
     with Cluster() as cluster:
         yield cluster
+
+
+def pytest_generate_tests(metafunc):
+    if "rig" in metafunc.fixturenames:
+        from operators_rig import SHAPES
+
+        metafunc.parametrize("rig", SHAPES, indirect=True, scope="module")
+
+
+@pytest.fixture(scope="module")
+def rig(request):
+    from operators_rig import Rig
+
+    rig = Rig(request.param)
+    yield rig
+    rig.close()

@@ -106,6 +106,13 @@ CUresult cuEventCreate(CUevent *out, unsigned flags) { return GIVE(out, (CUevent
 CUresult cuEventDestroy(CUevent event) { return CUDA_SUCCESS; }
 CUresult cuEventRecord(CUevent event, CUstream stream) { return ((CUcontext)event)->gpu == gpu_of(stream) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE; }
 CUresult cuEventQuery(CUevent event) { return stand_in.kernels_run ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS; }
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) { return CUDA_ERROR_NOT_SUPPORTED; }
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t bytes, CUstream stream) { return CUDA_ERROR_NOT_SUPPORTED; }
+CUresult cuMemPoolCreate(CUmemoryPool *out, const CUmemPoolProps *properties) { return CUDA_ERROR_NOT_SUPPORTED; }
+CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute name, void *value) { return CUDA_ERROR_NOT_SUPPORTED; }
+CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t bytes) { return CUDA_ERROR_NOT_SUPPORTED; }
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr *out, size_t bytes, CUmemoryPool pool, CUstream stream) { return CUDA_ERROR_NOT_SUPPORTED; }
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) { return CUDA_ERROR_NOT_SUPPORTED; }
 CUresult cuStreamQuery(CUstream stream) { return CUDA_SUCCESS; }
 CUresult cuStreamDestroy(CUstream stream) { return CUDA_SUCCESS; }
 CUresult cuFlushGPUDirectRDMAWrites(CUflushGPUDirectRDMAWritesTarget target, CUflushGPUDirectRDMAWritesScope scope) { return GIVE(&stand_in.flushes, stand_in.flushes + 1); }

@@ -1,0 +1,238 @@
+/**
+ * Operators on Arrow tables, and the collectives around them. They need no kernel of the caller's.
+ *
+ * Every call that takes a channel, and mgi_result_next(), is collective: each rank makes it once,
+ * for all of its endpoints, and one that fails on any rank fails on all. An array that is said to
+ * be "for each endpoint" has an entry for each of this process's, in their order. The channel must
+ * join every endpoint to every other, and serves one call at a time.
+ *
+ * On a GPU the work is queued on the caller's stream, and has ended when the call returns.
+ */
+#ifndef MGI_OPS_H
+#define MGI_OPS_H
+
+#include <mgi/arrow.h>
+#include <mgi/mgi.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Tables -------------------------------------------------------------------------------- */
+
+/** A record batch: a struct array with a child for each column. docs/operators.md has the types. */
+typedef struct mgi_table {
+    struct ArrowSchema schema;
+    struct ArrowDeviceArray array;
+} mgi_table_t;
+
+#define MGI_MAX_COLUMNS 256
+#define MGI_MAX_KEYS 16
+#define MGI_MAX_AGGREGATES 32
+#define MGI_MAX_PARTITIONS 16777216
+
+/** Copies a table to a GPU's memory, or with MGI_CPU to the host's. It is not collective. */
+MGI_API mgi_status_t mgi_table_copy(const mgi_table_t *table, int device, mgi_table_t *out);
+
+/** Releases whichever of its halves is live. No queued GPU work may still read it. Accepts NULL. */
+MGI_API void mgi_table_release(mgi_table_t *table);
+
+/**
+ * An operator's input. Tables and streams stay the caller's, and must last as long as the result.
+ * Lists of names end with NULL.
+ */
+typedef struct mgi_input {
+    size_t struct_size;                     /**< Set by MGI_INPUT_INIT. */
+    const mgi_table_t *tables;              /**< For each endpoint, in its own memory. */
+    struct ArrowDeviceArrayStream *streams; /**< Or these. Their lengths may differ. */
+    const char *const *keys;
+    const char *const *columns; /**< To put out. Default: all, but a join's build keys. */
+    const char *filter;         /**< A boolean column. Rows where it is not true are left out. */
+} mgi_input_t;
+
+#define MGI_INPUT_INIT                                                                             \
+    {                                                                                              \
+        sizeof(mgi_input_t), NULL, NULL, NULL, NULL, NULL                                          \
+    }
+
+/* ---- Options and results ------------------------------------------------------------------- */
+
+typedef enum mgi_strategy {
+    MGI_STRATEGY_AUTO,         /**< Chosen from the sizes of the inputs. */
+    MGI_STRATEGY_SHUFFLE,      /**< Rows go to the owners of their keys; hot keys are spared. */
+    MGI_STRATEGY_BROADCAST,    /**< A join gives every endpoint the whole build side. */
+    MGI_STRATEGY_PRE_AGGREGATE /**< A group-by aggregates each endpoint's rows before it sends. */
+} mgi_strategy_t;
+
+typedef struct mgi_op_options {
+    size_t struct_size;            /**< Set by MGI_OP_OPTIONS_INIT. */
+    void *stream;                  /**< A cudaStream_t. Default: each GPU's default stream. */
+    void *const *endpoint_streams; /**< By endpoint number, as in mgi_launch_t. */
+    uint64_t sms;                  /**< As in mgi_launch_t. */
+    uint64_t timeout_ms;           /**< For each call. Default: $MGI_TIMEOUT_MS. */
+    uint64_t strategy;             /**< An mgi_strategy_t; the same on all ranks. */
+
+    /**
+     * The most memory that one endpoint holds for hash tables and for the batch that is being made.
+     * Batches shrink to fit. Default: no limit.
+     */
+    uint64_t budget_bytes;
+
+    /** As in mgi_channel_options_t. It must last until every output has been released. */
+    void *(*allocate)(void *context, mgi_memory_kind_t kind, int device, size_t bytes);
+    void (*release)(void *context, mgi_memory_kind_t kind, int device, void *memory, size_t bytes);
+    void *allocator_context;
+} mgi_op_options_t;
+
+#define MGI_OP_OPTIONS_INIT                                                                        \
+    {                                                                                              \
+        sizeof(mgi_op_options_t), NULL, NULL, 0, 0, 0, 0, NULL, NULL, NULL                         \
+    }
+
+/** An operator's output. Making it checks the schemas; mgi_result_next() does the work. */
+typedef struct mgi_result mgi_result_t;
+
+/**
+ * Makes the next batch for each endpoint. They are the caller's, and outlive the result. Rows are
+ * in no order. There is at least one batch, which may be empty; and if the inputs are tables, no
+ * second unless memory is short or a column's 32-bit offsets would overflow.
+ *
+ * @retval MGI_END            There are no more.
+ * @retval MGI_ERR_NO_MEMORY  mgi_last_error() says how much is needed. Like any failure, it ends
+ *                            the result; the inputs are untouched and the channel stays usable.
+ */
+MGI_API mgi_status_t mgi_result_next(mgi_result_t *result, mgi_table_t *tables);
+
+/** From any thread: makes mgi_result_next() fail with MGI_ERR_CANCELLED, now or when next called. */
+MGI_API mgi_status_t mgi_result_cancel(mgi_result_t *result);
+
+typedef struct mgi_result_stats {
+    size_t struct_size;  /**< Set by MGI_RESULT_STATS_INIT. */
+    uint64_t strategy;   /**< The mgi_strategy_t that was used last. */
+    uint64_t peak_bytes; /**< Of budget_bytes, on the one of this process's that took most. */
+    uint64_t sent_bytes; /**< From this process's endpoints to any other. */
+    uint64_t hot_keys;   /**< That a join spread over all endpoints. */
+    uint64_t retries;    /**< How often a table or a batch had to grow. */
+} mgi_result_stats_t;
+
+#define MGI_RESULT_STATS_INIT                                                                      \
+    {                                                                                              \
+        sizeof(mgi_result_stats_t), 0, 0, 0, 0, 0                                                  \
+    }
+
+MGI_API mgi_status_t mgi_result_stats(const mgi_result_t *result, mgi_result_stats_t *stats);
+
+/** Call it before destroying the channel. Accepts NULL. */
+MGI_API void mgi_result_destroy(mgi_result_t *result);
+
+/* ---- Operators ----------------------------------------------------------------------------- */
+
+typedef enum mgi_route {
+    MGI_ROUTE_HASH,    /**< By the hash of the keys; with no keys, evenly. */
+    MGI_ROUTE_RANGE,   /**< By how many of `bounds` are at or below the keys. NULLs come first. */
+    MGI_ROUTE_COLUMN,  /**< The one key, an integer, is the partition. */
+    MGI_ROUTE_ENDPOINT /**< All rows go to `endpoint`, which may be MGI_EVERY. */
+} mgi_route_t;
+
+/** Of P partitions and N endpoints, partition p belongs to endpoint p * N / P. */
+typedef struct mgi_routing {
+    size_t struct_size;        /**< Set by MGI_ROUTING_INIT. */
+    uint64_t by;               /**< An mgi_route_t. */
+    uint64_t partitions;       /**< Default: one for each endpoint; or one more than `bounds`. */
+    const mgi_table_t *bounds; /**< Ascending keys, in host memory; the same on all ranks. */
+    int64_t endpoint;
+    const char *partition_column; /**< If set, an int32 column of this name is added. */
+} mgi_routing_t;
+
+#define MGI_ROUTING_INIT                                                                           \
+    {                                                                                              \
+        sizeof(mgi_routing_t), 0, 0, NULL, 0, NULL                                                 \
+    }
+
+/** Sends each row to the endpoint that has its partition. */
+MGI_API mgi_status_t mgi_shuffle(mgi_channel_t *channel, const mgi_input_t *input,
+                                 const mgi_routing_t *routing, const mgi_op_options_t *options,
+                                 mgi_result_t **out);
+
+typedef enum mgi_function { MGI_SUM, MGI_COUNT, MGI_MIN, MGI_MAX, MGI_MEAN } mgi_function_t;
+
+typedef struct mgi_aggregate {
+    mgi_function_t function;
+    const char *column; /**< For MGI_COUNT, NULL counts rows. */
+    const char *name;   /**< Of the output column. */
+} mgi_aggregate_t;
+
+/**
+ * Gives one row for each distinct key, on some endpoint: the keys, then the aggregates, as SQL
+ * defines them. With no keys there is one row in all. Sums of integers and decimals are exact.
+ */
+MGI_API mgi_status_t mgi_group_by(mgi_channel_t *channel, const mgi_input_t *input,
+                                  const mgi_aggregate_t *aggregates, size_t aggregate_count,
+                                  const mgi_op_options_t *options, mgi_result_t **out);
+
+typedef enum mgi_join_kind {
+    MGI_JOIN_INNER,
+    MGI_JOIN_LEFT, /**< Also each probe row that has no match, with NULLs for the build columns. */
+    MGI_JOIN_SEMI, /**< Each probe row that has a match, once. */
+    MGI_JOIN_ANTI  /**< Each probe row that has none. */
+} mgi_join_kind_t;
+
+/**
+ * Joins rows whose keys are equal and not NULL, and gives the probe side's columns, then the build
+ * side's. The build side is held in memory, so make it the smaller.
+ */
+MGI_API mgi_status_t mgi_join(mgi_channel_t *channel, mgi_join_kind_t kind,
+                              const mgi_input_t *probe, const mgi_input_t *build,
+                              const mgi_op_options_t *options, mgi_result_t **out);
+
+/* ---- Collectives --------------------------------------------------------------------------- */
+
+/** Bytes in an endpoint's own memory. */
+typedef struct mgi_buffer {
+    void *data;
+    uint64_t bytes;
+} mgi_buffer_t;
+
+/** Waits until every rank has called it, and the work queued on their streams has ended. */
+MGI_API mgi_status_t mgi_barrier(mgi_channel_t *channel, const mgi_op_options_t *options);
+
+/** Copies the buffer of endpoint `root` to the start of every other's. One for each endpoint. */
+MGI_API mgi_status_t mgi_broadcast(mgi_channel_t *channel, int root, const mgi_buffer_t *buffers,
+                                   const mgi_op_options_t *options);
+
+/**
+ * Joins all endpoints' buffers, of any sizes, in the order of their numbers.
+ *
+ * @param root     The endpoint that gets them; or MGI_EVERY, which makes it an all-gather.
+ * @param own      For each endpoint.
+ * @param all      For each endpoint; only the roots' are used. NULL asks for `offsets` alone.
+ * @param offsets  If not NULL, gets where each of the group's endpoints starts, and then the total.
+ *                 It is also written when a buffer in `all` is too small.
+ */
+MGI_API mgi_status_t mgi_gather(mgi_channel_t *channel, int root, const mgi_buffer_t *own,
+                                const mgi_buffer_t *all, uint64_t *offsets,
+                                const mgi_op_options_t *options);
+
+typedef enum mgi_number { MGI_INT64, MGI_UINT64, MGI_DOUBLE } mgi_number_t;
+
+#define MGI_MAX_REDUCE_VALUES 1024
+
+/**
+ * Replaces each endpoint's values with their sum, minimum or maximum over the group. They are taken
+ * in the order of the endpoints, so all get the same bits. A sum of integers that overflows fails.
+ *
+ * @param values  In host memory: `count` for each endpoint, one endpoint after another.
+ */
+MGI_API mgi_status_t mgi_all_reduce(mgi_channel_t *channel, mgi_function_t function,
+                                    mgi_number_t type, void *values, size_t count,
+                                    const mgi_op_options_t *options);
+
+/** The same, with the sum over the endpoints that have lower numbers. */
+MGI_API mgi_status_t mgi_prefix_sum(mgi_channel_t *channel, mgi_number_t type, void *values,
+                                    size_t count, const mgi_op_options_t *options);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,93 @@
+#include "ops/block.h"
+
+#include "base/status.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#define HUGE_PAGE_BYTES (UINT64_C(2) << 20)
+
+uint64_t mgi_bytes_for(uint64_t count, uint64_t item_bytes)
+{
+    return item_bytes && count > MGI_HUGE_BYTES / item_bytes ? MGI_HUGE_BYTES : count * item_bytes;
+}
+
+const mgi_gpu_ops_t *mgi_gpu_enter(int gpu)
+{
+    const mgi_gpu_ops_t *ops = NULL;
+    if (mgi_gpu_open(&ops) != MGI_OK)
+        return NULL;
+    if (gpu < 0 || gpu >= ops->count)
+        return mgi_fail(NULL, "there is no GPU %d; CUDA sees %d", gpu, ops->count);
+    return ops->enter(gpu) == MGI_OK ? ops : NULL;
+}
+
+static mgi_memory_kind_t kind_of(const mgi_block_t *block)
+{
+    return block->device == MGI_CPU ? MGI_MEMORY_HOST : MGI_MEMORY_GPU;
+}
+
+/* A hash table on small pages would miss the TLB at every row. */
+static void *take_from_heap(uint64_t bytes)
+{
+    const bool is_large = bytes >= 2 * HUGE_PAGE_BYTES;
+    void *data = NULL;
+    if (posix_memalign(&data, is_large ? HUGE_PAGE_BYTES : MGI_ALIGNMENT, bytes) != 0)
+        return NULL;
+    if (is_large)
+        madvise(data, bytes, MADV_HUGEPAGE);
+    return data;
+}
+
+mgi_status_t mgi_block_take(mgi_block_t *block, int device, mgi_allocator_t allocator,
+                            uint64_t bytes)
+{
+    *block = (mgi_block_t){NULL, bytes ? bytes : 1, device, allocator};
+    const mgi_gpu_ops_t *gpu = device == MGI_CPU ? NULL : mgi_gpu_enter(device);
+    mgi_status_t status = device != MGI_CPU && !gpu ? MGI_ERR_DEVICE : MGI_OK;
+    if (status == MGI_OK && bytes < MGI_HUGE_BYTES) {
+        if (allocator.allocate)
+            block->data =
+                allocator.allocate(allocator.context, kind_of(block), device, block->bytes);
+        else if (gpu)
+            status = gpu->pool_take(device, block->bytes, &block->data);
+        else
+            block->data = take_from_heap(block->bytes);
+    }
+    if (gpu)
+        gpu->leave();
+    if (status == MGI_OK && block->data && (uintptr_t)block->data % MGI_ALIGNMENT == 0)
+        return MGI_OK;
+
+    const bool is_misaligned = status == MGI_OK && block->data;
+    block->data = is_misaligned ? block->data : NULL;
+    mgi_block_release(block);
+    if (is_misaligned)
+        return mgi_fail(MGI_ERR_INVALID, "the caller's allocator must align memory to %d bytes",
+                        MGI_ALIGNMENT);
+    if (status == MGI_ERR_DEVICE)
+        return status;
+    return mgi_fail(MGI_ERR_NO_MEMORY,
+                    "%s has no %" PRIu64 " bytes more of %s memory; free some, or use more "
+                    "endpoints",
+                    allocator.allocate ? "the caller's allocator" : "the system", bytes,
+                    device == MGI_CPU ? "host" : "GPU");
+}
+
+void mgi_block_release(mgi_block_t *block)
+{
+    const mgi_allocator_t *allocator = &block->allocator;
+    const mgi_gpu_ops_t *gpu =
+        block->data && block->device != MGI_CPU ? mgi_gpu_enter(block->device) : NULL;
+    if (block->data && allocator->release)
+        allocator->release(allocator->context, kind_of(block), block->device, block->data,
+                           block->bytes);
+    else if (gpu)
+        gpu->pool_return(block->device, block->data);
+    else if (block->device == MGI_CPU)
+        free(block->data);
+    if (gpu)
+        gpu->leave();
+    *block = (mgi_block_t){0};
+}

@@ -1,0 +1,265 @@
+"""Operators at their edges: sizes, skew, memory and bad input."""
+
+import ctypes as c
+import random
+import re
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+from operators import abi
+from operators.binding import MgiError, Source, options_of
+from operators_rig import LIBRARY, Side, to_table
+from tables import assert_same, evenly, sql
+
+SUM = [("sum", "v", "total")]
+INVALID, NO_MEMORY, UNSUPPORTED, CANCELLED, ENDPOINT = -2, -3, -4, -9, -12
+
+
+def fails(status, words, call, *arguments, **options):
+    with pytest.raises(MgiError, match=words) as caught:
+        call(*arguments, **options)
+    assert caught.value.status == status
+    return str(caught.value)
+
+
+def whole(side):
+    return pa.Table.from_batches(side.parts)
+
+
+def numbers(count, below=2**62, seed=0):
+    fractions = pc.random(count, initializer=seed)
+    return pc.cast(pc.floor(pc.multiply(fractions, float(below))), pa.int64(), safe=False)
+
+
+def assert_same_sorted(got, wanted):
+    order = [(name, "ascending") for name in got.column_names]
+    wanted = wanted.rename_columns(got.column_names).cast(got.schema)
+    assert got.sort_by(order).equals(wanted.sort_by(order))
+
+
+def test_strings_longer_than_a_record_pass_through_every_operator(rig):
+    rng = random.Random(1)
+    long = [rng.randbytes(length) for length in (2**20 - 40, 2**20, 3 * 2**20 + 1, 70_000)]
+    keys = [*long, b"", None, long[2], long[2][:-1] + b"?", b"x"]
+    side = evenly(rig, ["k"], k=pa.array(keys), v=pa.array(range(9)), w=pa.array(keys[::-1]))
+    table = whole(side)
+    assert_same(rig.shuffle(side, partition_column="p").whole().drop(["p"]), table)
+    assert_same(rig.shuffle(side, by="endpoint", endpoint=abi.EVERY).of(rig.size - 1), table)
+    for strategy in ("shuffle", "pre-aggregate"):
+        wanted = sql("SELECT k, sum(v) FROM t GROUP BY k", t=table)
+        assert_same(rig.group_by(side, SUM, strategy=strategy).whole(), wanted)
+    for strategy in ("shuffle", "broadcast"):
+        wanted = sql("SELECT a.*, b.v, b.w FROM t a LEFT JOIN t b USING (k)", t=table)
+        assert_same(rig.join("left", side, side, strategy=strategy).whole(), wanted)
+
+
+def test_rows_with_no_columns_are_counted_and_spread(rig):
+    side = Side([pa.record_batch({"v": range(1000)}).select([])] * rig.size)
+    outcome = rig.shuffle(side)
+    assert {len(outcome.of(endpoint)) // 20 for endpoint in range(rig.size)} <= {49, 50}
+    assert (len(outcome.whole()), outcome.whole().num_columns) == (1000 * rig.size, 0)
+    counted = rig.group_by(side, [("count", None, "rows")]).whole()
+    assert counted.to_pydict() == {"rows": [1000 * rig.size]}
+
+
+def test_the_widest_table_and_the_rarer_types_keep_their_schema(rig):
+    kinds = [pa.timestamp("ns", "Asia/Tokyo"), pa.duration("s"), pa.date64(), pa.float16()]
+    kinds += [pa.time32("s"), pa.decimal128(38, 0)]
+    rare = {f"r{i}": pa.array([0, None, 86400000 * (i < 3)]) for i in range(len(kinds))}
+    rare = {
+        name: (values.cast(pa.int32()) if kind.bit_width == 32 else values).cast(kind)
+        for (name, values), kind in zip(rare.items(), kinds, strict=True)
+    }
+    wide = {f"w{i}": pa.array([Decimal(i), None, Decimal(-i)]) for i in range(256 - len(rare))}
+    batch = pa.record_batch(rare | wide)
+    schema = batch.schema.set(0, batch.schema[0].with_metadata({"unit": "tick"}))
+    got = rig.shuffle(Side([batch.cast(schema)] * rig.size, ["r0", "r3"])).whole()
+    assert got.schema.equals(schema, check_metadata=True)
+    as_text = pa.schema((name, pa.string()) for name in batch.column_names[1:])
+    assert_same(
+        got.drop(["r0"]).cast(as_text), pa.Table.from_batches([batch] * rig.size).drop(["r0"]).cast(as_text)
+    )
+
+
+def test_many_rows_with_few_and_many_groups(rig):
+    rows = 1_200_000 * (3 if rig.devices[0][0] != abi.CPU else 1) // (3 if rig.size > 1 else 1)
+    for groups, strategy in [(100, "pre-aggregate"), (rows, "shuffle")]:
+        side = evenly(rig, ["k"], k=pc.multiply(numbers(rows, groups), 2**40 + 1), v=numbers(rows, seed=1))
+        outcome = rig.group_by(side, SUM)
+        assert_same_sorted(outcome.whole(), sql("SELECT k, sum(v) FROM t GROUP BY k", t=whole(side)))
+        assert outcome.stats["strategy"] == (strategy if rig.size > 1 else "shuffle")
+        assert groups == rows or outcome.stats["sent_bytes"] < 100 * 32 * rig.size
+    outcome = rig.shuffle(side)
+    assert_same_sorted(outcome.whole(), whole(side))
+    assert (outcome.stats["retries"], len(outcome.batches[0])) == (0, 1)
+
+
+def test_a_table_grows_when_its_keys_fool_the_sketch(rig):
+    from test_operators import mix
+
+    keys = [key for key in range(400_000) if mix(key) % 1024 < 8]
+    side = evenly(rig, ["k"], k=pa.array(keys * 2), v=pa.array([1] * 2 * len(keys)))
+    outcome = rig.group_by(side, SUM)
+    assert outcome.stats["retries"] > 0
+    assert_same(outcome.whole(), pa.table([keys, [2] * len(keys)], ["k", "total"]))
+
+
+def test_a_join_chooses_by_size_and_spreads_a_hot_key(rig):
+    build = evenly(rig, ["k"], k=pa.array(range(100_000)), w=numbers(100_000))
+    keys = pc.if_else(pc.less(numbers(200_000, 10), 7), 5, numbers(200_000, 100_000, seed=1))
+    probe = evenly(rig, ["k"], k=keys)
+    outcome = rig.join("inner", probe, build)
+    assert_same_sorted(outcome.whole(), sql("FROM p JOIN b USING (k)", p=whole(probe), b=whole(build)))
+    assert max(len(outcome.of(i)) for i in range(rig.size)) < 1.1 * 200_000 / rig.size
+    assert (outcome.stats["strategy"], outcome.stats["hot_keys"]) == ("shuffle", rig.size > 1)
+    small = Side([part[:10] for part in build.parts], ["k"])
+    outcome = rig.join("semi", probe, small)
+    assert outcome.stats["strategy"] == ("broadcast" if rig.size > 1 else "shuffle")
+    assert outcome.stats["sent_bytes"] < 10_000
+
+
+def test_a_joins_output_grows_or_streams_within_the_budget(rig):
+    side = evenly(rig, ["k"], k=pa.array([1, 2, 3] * 100), v=pa.array(map(str, range(300))))
+    wanted = sql("SELECT a.*, b.v FROM t a JOIN t b USING (k)", t=whole(side))
+    grown = rig.join("inner", side, side)
+    assert grown.stats["retries"] == 1 and len(grown.batches[0]) == 1
+    streamed = rig.join("inner", side, side, budget_bytes=200_000)
+    assert streamed.stats["peak_bytes"] <= 200_000 and len(streamed.batches[0]) > 2
+    assert_same(grown.whole(), wanted)
+    assert_same(streamed.whole(), wanted)
+
+
+def test_too_small_a_budget_names_one_that_is_enough(rig):
+    side = evenly(rig, ["k"], k=pc.cast(numbers(20_000), pa.string()), v=numbers(20_000))
+    for call in (
+        lambda **options: rig.group_by(side, SUM, **options),
+        lambda **options: rig.join("inner", side, side, **options),
+    ):
+        error = fails(NO_MEMORY, "budget_bytes is 1000;", call, budget_bytes=1000)
+        needed = int(re.search(r"needs (\d+) bytes", error)[1])
+        fails(NO_MEMORY, f"needs {needed} bytes", call, budget_bytes=needed - 1)
+        outcome = call(budget_bytes=needed)
+        assert outcome.stats["peak_bytes"] <= needed
+        assert_same(outcome.whole(), call().whole())
+    fails(NO_MEMORY, "needs .* smallest batch", rig.shuffle, side, {"budget_bytes": 10})
+
+
+def test_sums_are_exact_or_refused(rig):
+    most = Decimal("9" * 38)
+    values = pa.array([most] * 5 + [most.copy_negate()] * 4, pa.decimal128(38, 0))
+    assert rig.group_by(evenly(rig, [], v=values), SUM).whole()["total"].to_pylist() == [most]
+    fails(INVALID, "column 'total' has over 38", rig.group_by, evenly(rig, [], v=values[:2]), SUM)
+    largest = evenly(rig, [], v=pa.array([2**64 - 1] * 1000, pa.uint64()))
+    assert rig.group_by(largest, SUM).whole()["total"].to_pylist() == [1000 * (2**64 - 1)]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [pa.array([[1]]), pa.array(["a"]).dictionary_encode(), pa.array(["a"], pa.string_view())],
+    ids=["list", "dictionary", "view"],
+)
+def test_an_unsupported_type_is_named_only_if_it_is_used(rig, values):
+    side = Side([pa.record_batch({"k": [1], "odd": values})] * rig.size, ["k"])
+    fails(UNSUPPORTED, "column 'odd'", rig.shuffle, side)
+    side.columns = ["k"]
+    assert len(rig.shuffle(side).whole()) == rig.size
+
+
+@pytest.mark.parametrize(
+    ("last", "words"),
+    [
+        ({"k": [1], "v": [1.0]}, "column 'v' of format 'g' where endpoint 0 has column 'v' of format 'l'"),
+        ({"k": [1], "w": [1]}, "column 'w'"),
+        ({"k": [1]}, "endpoint 0 has a column 'v'"),
+        ({"k": [1], "v": [1], "x": [1]}, "has a column 'x', which endpoint 0 lacks"),
+    ],
+    ids=["type", "name", "fewer", "more"],
+)
+def test_differing_schemas_fail_on_every_rank(rig, last, words):
+    if rig.size == 1:
+        pytest.skip("one endpoint has one schema")
+    parts = [pa.record_batch({"k": [1], "v": [1]})] * (rig.size - 1) + [pa.record_batch(last)]
+    fails(INVALID, words, rig.shuffle, Side(parts, ["k"]))
+
+
+def test_bad_arguments_name_their_cause_and_leave_the_channel_usable(rig):
+    side = evenly(rig, ["k"], k=pa.array([0, 1, 99]), v=pa.array(["a", "b", "c"]))
+    by_text = Side(side.parts, ["v"])
+    fails(INVALID, "no column 'z'; it has 'k', 'v'", rig.shuffle, Side(side.parts, ["z"]))
+    fails(INVALID, "'v' cannot be the filter", rig.shuffle, Side(side.parts, filter="v"))
+    fails(INVALID, "partition is NULL or not from 0 to 4", rig.shuffle, side, by="column", partitions=5)
+    fails(INVALID, "'v' cannot hold partitions", rig.shuffle, by_text, by="column")
+    fails(INVALID, "no endpoint 77", rig.shuffle, side, by="endpoint", endpoint=77)
+    fails(INVALID, "takes bounds", rig.shuffle, side, by="range")
+    fails(INVALID, "row 1 is below", rig.shuffle, side, bounds=pa.record_batch({"k": [2, 1]}))
+    fails(INVALID, "format of key 'k'", rig.shuffle, side, bounds=pa.record_batch({"k": [2.0]}))
+    fails(UNSUPPORTED, "column 'v'.* no sum", rig.group_by, side, SUM)
+    fails(INVALID, "probe key 'k' has format 'l', and build key 'v'", rig.join, "inner", side, by_text)
+    fails(INVALID, "at least one", rig.join, "anti", Side(side.parts), Side(side.parts))
+    assert_same(rig.shuffle(side).whole(), whole(side))
+
+
+def test_falling_offsets_are_refused(rig):
+    offsets = pa.array([0, 3, 1, 4], pa.int32()).buffers()[1]
+    texts = pa.Array.from_buffers(pa.string(), 3, [None, offsets, pa.py_buffer(b"abcd")])
+    fails(INVALID, "offsets fall", rig.shuffle, Side([pa.record_batch({"v": texts})] * rig.size))
+
+
+def test_a_stream_that_fails_or_lies_fails_on_every_rank(rig):
+    batch = pa.record_batch({"v": [1, None]})
+    parts = [[batch]] * (rig.size - 1) + [[batch, None]]
+    words = f"endpoint {rig.size - 1}: its stream failed with error 5"
+    fails(ENDPOINT, words, rig.shuffle, Side(parts, schema=batch.schema))
+    if rig.devices[0][0] == abi.CPU:  # A copy does not count its NULLs.
+        schema = pa.schema([batch.schema[0].with_nullable(False)])
+        fails(INVALID, "'v' has NULLs", rig.shuffle, Side([[batch]] * rig.size, schema=schema))
+
+
+def test_ranks_that_disagree_or_cancel_all_fail(rig):
+    batch = pa.record_batch({"k": [1], "v": [2]})
+    last = len(rig.teams) - 1
+
+    def run(rank, key, cancels):
+        tables = [to_table(batch, device) for device in rig.devices[rank]]
+        try:
+            source = Source(tables, [key if rank == last else "k"])
+            with rig.teams[rank].shuffle(source, options_of()) as result:
+                if cancels and rank == last:
+                    LIBRARY.call("result_cancel", result.handle)
+                list(result)
+        finally:
+            for table in tables:
+                LIBRARY.release(table)
+
+    fails(CANCELLED, "cancelled", rig.on_ranks, lambda rank: run(rank, "k", True))
+    if last:
+        fails(INVALID, "different keys", rig.on_ranks, lambda rank: run(rank, "v", False))
+
+
+def test_an_array_on_the_wrong_device_is_refused(rig):
+    def run(rank):
+        tables = [to_table(pa.record_batch({"k": [1]}), abi.CPU) for _ in rig.devices[rank]]
+        for table, device in zip(tables, rig.devices[rank], strict=True):
+            table.array.device_type = abi.ARROW_CUDA if device == abi.CPU else abi.ARROW_CPU
+        try:
+            with rig.teams[rank].shuffle(Source(tables)) as result:
+                list(result)
+        finally:
+            for table in tables:
+                LIBRARY.release(table)
+
+    fails(INVALID, "move it with mgi_table_copy", rig.on_ranks, run)
+
+
+def test_a_sliced_struct_is_read_from_its_own_offset(rig):
+    batch = pa.record_batch({"k": [None, *range(20)], "v": [*map(str, range(20)), None]})
+
+    class Sliced:
+        def _export_to_c(self, array, schema):
+            batch.to_struct_array()[11:]._export_to_c(array, schema)
+            assert c.cast(array, c.POINTER(abi.Array)).contents.offset == 11
+
+    got = rig.shuffle(Side([Sliced()] * rig.size, ["v"])).whole()
+    assert_same(got, pa.Table.from_batches([batch[11:]] * rig.size))
