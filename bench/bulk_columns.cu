@@ -41,7 +41,8 @@ __global__ void __launch_bounds__(block_threads)
 #pragma unroll
     for (int i = 0; i < rows_per_thread; i++) {
         const unsigned owner = mgi_hash_pick(mgi_hash(keys[i]), endpoints);
-        places[i] = first + i * block_threads < rows ? owner << 16 | atomicAdd(&in_tile[owner], 1) : 0;
+        places[i] =
+            first + i * block_threads < rows ? owner << 16 | atomicAdd(&in_tile[owner], 1) : 0;
     }
     __syncthreads();
 #pragma unroll
@@ -68,7 +69,8 @@ __global__ void __launch_bounds__(block_threads)
  * as many zeros, on the GPU. Gives CUDA's error.
  */
 extern "C" int bulk_columns(const Columns *input, uint64_t rows_each, const uint64_t *sizes,
-                            const Columns *staging, const Columns *output, unsigned long long *counts)
+                            const Columns *staging, const Columns *output,
+                            unsigned long long *counts)
 {
     uint64_t starts[endpoints * endpoints + 1] = {0};
     for (int pair = 0; pair < endpoints * endpoints; pair++)
@@ -88,8 +90,10 @@ extern "C" int bulk_columns(const Columns *input, uint64_t rows_each, const uint
         const uint64_t start = starts[pair], bytes = sizes[pair] * sizeof(uint64_t);
         if (pair / endpoints == pair % endpoints)
             continue;
-        cudaMemcpyAsync(output->keys + start, staging->keys + start, bytes, cudaMemcpyDeviceToDevice);
-        cudaMemcpyAsync(output->values + start, staging->values + start, bytes, cudaMemcpyDeviceToDevice);
+        cudaMemcpyAsync(output->keys + start, staging->keys + start, bytes,
+                        cudaMemcpyDeviceToDevice);
+        cudaMemcpyAsync(output->values + start, staging->values + start, bytes,
+                        cudaMemcpyDeviceToDevice);
     }
     const cudaError_t error = cudaStreamSynchronize(nullptr);
     return error == cudaSuccess ? cudaGetLastError() : error;

@@ -9,6 +9,7 @@ endif()
 add_executable(mgi
     mgi/arguments.c
     mgi/bench.c
+    mgi/bench_operators.c
     mgi/config.c
     mgi/info.c
     mgi/json.c
@@ -22,5 +23,10 @@ add_executable(mgi
     mgi/shuffle.c
     mgi/status.c
     mgi/tbl.c
-    mgi/topo.c)
-target_link_libraries(mgi PRIVATE mgi_work)
+    mgi/topo.c
+    mgi/tpch.c
+    tpch/answer.c
+    tpch/generate.c
+    tpch/load.c
+    tpch/tables.c)
+target_link_libraries(mgi PRIVATE tpch_queries mgi_work)

@@ -99,7 +99,9 @@ class Contest:
             ]
             counters = keys.new_zeros(ENDPOINTS**2)
             rows_each, address = c.c_uint64(self.rows // ENDPOINTS), c.c_void_p(counters.data_ptr())
-            check(not self.bulk.bulk_columns(given[0], rows_each, sizes, *given[1:], address), "CUDA")
+            check(
+                not self.bulk.bulk_columns(given[0], rows_each, sizes, *given[1:], address), "CUDA"
+            )
             return tuple(output)
 
         return Case(lambda: self.team.shuffle(Source(lent.tables, ["k"])), read, {"bulk": bulk})

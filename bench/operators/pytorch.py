@@ -38,7 +38,9 @@ def search(keys: Tensor, values: Tensor, build_keys: Tensor, build_values: Tenso
     return keys[rows], values[rows], build_values[order][places[rows]]
 
 
-def sort_and_search(keys: Tensor, values: Tensor, build_keys: Tensor, build_values: Tensor) -> Columns:
+def sort_and_search(
+    keys: Tensor, values: Tensor, build_keys: Tensor, build_values: Tensor
+) -> Columns:
     ordered, order = torch.sort(keys)
     return search(ordered, values[order], build_keys, build_values)
 

@@ -103,7 +103,8 @@ typedef struct mgi_result mgi_result_t;
  */
 MGI_API mgi_status_t mgi_result_next(mgi_result_t *result, mgi_table_t *tables);
 
-/** From any thread: makes mgi_result_next() fail with MGI_ERR_CANCELLED, now or when next called. */
+/** From any thread: makes mgi_result_next() fail with MGI_ERR_CANCELLED, now or when next called.
+ */
 MGI_API mgi_status_t mgi_result_cancel(mgi_result_t *result);
 
 typedef struct mgi_result_stats {
@@ -121,6 +122,10 @@ typedef struct mgi_result_stats {
     }
 
 MGI_API mgi_status_t mgi_result_stats(const mgi_result_t *result, mgi_result_stats_t *stats);
+
+/** The paths from this process's endpoints to others, with their sums so far; then MGI_END. */
+MGI_API mgi_status_t mgi_result_path(const mgi_result_t *result, size_t index,
+                                     mgi_path_stats_t *stats);
 
 /** Call it before destroying the channel. Accepts NULL. */
 MGI_API void mgi_result_destroy(mgi_result_t *result);

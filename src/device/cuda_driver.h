@@ -31,13 +31,13 @@
     X(cuMemHostAlloc)                                                                              \
     X(cuMemFreeHost)                                                                               \
     X(cuMemcpyHtoDAsync)                                                                           \
-    X(cuMemsetD8Async) \
-    X(cuMemPoolCreate) \
-    X(cuMemPoolSetAttribute) \
-    X(cuMemPoolTrimTo) \
-    X(cuMemAllocFromPoolAsync) \
-    X(cuMemFreeAsync) \
-    X(cuStreamWaitEvent) \
+    X(cuMemsetD8Async)                                                                             \
+    X(cuMemPoolCreate)                                                                             \
+    X(cuMemPoolSetAttribute)                                                                       \
+    X(cuMemPoolTrimTo)                                                                             \
+    X(cuMemAllocFromPoolAsync)                                                                     \
+    X(cuMemFreeAsync)                                                                              \
+    X(cuStreamWaitEvent)                                                                           \
     X(cuMemcpyAsync)                                                                               \
     X(cuFlushGPUDirectRDMAWrites)                                                                  \
     X(cuLibraryLoadData)                                                                           \

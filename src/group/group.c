@@ -175,7 +175,8 @@ mgi_group_t *mgi_channel_group(const mgi_channel_t *channel)
 
 uint64_t mgi_group_deadline(const mgi_group_t *group, uint64_t timeout_ms)
 {
-    return mgi_after_ms(mgi_now(), timeout_ms ? timeout_ms : group->roster.settings.values[MGI_SETTING_TIMEOUT_MS]);
+    return mgi_after_ms(
+        mgi_now(), timeout_ms ? timeout_ms : group->roster.settings.values[MGI_SETTING_TIMEOUT_MS]);
 }
 
 mgi_status_t mgi_group_gather(mgi_group_t *group, const char *call, const void *own, size_t bytes,

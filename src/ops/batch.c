@@ -38,7 +38,8 @@ static mgi_status_t attempt(batch_t *batch)
         const mgi_task_t *task = &desk->task;
         is_short |= task->counters.rows > task->job.row_capacity ||
                     task->counters.arena_bytes > task->job.arena_bytes;
-        batch->rooms[desk->endpoint] = (mgi_share_t){task->counters.rows, task->counters.arena_bytes};
+        batch->rooms[desk->endpoint] =
+            (mgi_share_t){task->counters.rows, task->counters.arena_bytes};
     }
     MGI_TRY(mgi_crew_combine(crew, MGI_MAX, &is_short, 1));
     return is_short ? MGI_AGAIN : MGI_OK;

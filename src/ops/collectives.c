@@ -21,7 +21,8 @@ typedef struct call {
 
 static mgi_status_t with_crew(const char *name, mgi_channel_t *channel,
                               const mgi_op_options_t *options,
-                              mgi_status_t (*run)(mgi_crew_t *crew, const call_t *call), call_t call)
+                              mgi_status_t (*run)(mgi_crew_t *crew, const call_t *call),
+                              call_t call)
 {
     if (!channel)
         return mgi_fail(MGI_ERR_INVALID, "%s needs a channel", name);
@@ -92,7 +93,8 @@ static mgi_status_t spread(mgi_crew_t *crew, const call_t *call, bool is_gather)
     const int to = is_gather ? call->root : MGI_EVERY;
     MGI_TRY(mgi_crew_agree(crew, check_call(crew, call, is_gather)));
     MGI_EACH_DESK (desk, crew)
-        offsets[desk->endpoint + 1] = sends(call, is_gather, desk->endpoint) ? call->own[desk->index].bytes : 0;
+        offsets[desk->endpoint + 1] =
+            sends(call, is_gather, desk->endpoint) ? call->own[desk->index].bytes : 0;
     MGI_TRY(mgi_crew_combine(crew, MGI_SUM, offsets + 1, (size_t)crew->size));
     for (int endpoint = 0; endpoint < crew->size; endpoint++)
         offsets[endpoint + 1] += offsets[endpoint];
@@ -163,9 +165,11 @@ static void fold(const call_t *call, total_t *total, number_t next, bool is_firs
     } else if (call->function == MGI_SUM) {
         *total = (total_t){total->integer + integer, total->real + next.real};
     } else if (call->function == MGI_MIN) {
-        *total = (total_t){integer < total->integer ? integer : total->integer, fmin(total->real, next.real)};
+        *total = (total_t){integer < total->integer ? integer : total->integer,
+                           fmin(total->real, next.real)};
     } else {
-        *total = (total_t){integer > total->integer ? integer : total->integer, fmax(total->real, next.real)};
+        *total = (total_t){integer > total->integer ? integer : total->integer,
+                           fmax(total->real, next.real)};
     }
 }
 
@@ -237,8 +241,9 @@ static mgi_status_t run_reduce(mgi_crew_t *crew, const call_t *call)
 mgi_status_t mgi_all_reduce(mgi_channel_t *channel, mgi_function_t function, mgi_number_t type,
                             void *values, size_t count, const mgi_op_options_t *options)
 {
-    return with_crew("mgi_all_reduce", channel, options, run_reduce,
-                     (call_t){.function = function, .type = type, .values = values, .count = count});
+    return with_crew(
+        "mgi_all_reduce", channel, options, run_reduce,
+        (call_t){.function = function, .type = type, .values = values, .count = count});
 }
 
 mgi_status_t mgi_prefix_sum(mgi_channel_t *channel, mgi_number_t type, void *values, size_t count,

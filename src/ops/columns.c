@@ -90,9 +90,9 @@ static mgi_status_t gather_texts(const mgi_columns_t *columns)
         const mgi_draft_t *draft = &columns->drafts[i];
         if (!is_text(heading))
             continue;
-        const mgi_text_job_t job = {draft->texts.data,     rows,
-                                    chunks,                draft->blocks[1].data,
-                                    draft->blocks[2].data, offset_bytes(heading) == 8};
+        const mgi_text_job_t job = {
+            draft->texts.data,         rows, chunks, draft->blocks[1].data, draft->blocks[2].data,
+            offset_bytes(heading) == 8};
         MGI_TRY(mgi_texts_gather(columns->desk, &job));
         chunks += chunks_of(rows);
     }
@@ -111,9 +111,11 @@ mgi_status_t mgi_columns_measure(mgi_columns_t *columns, uint64_t *bytes)
     if (!start)
         return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory to measure strings");
     if (chunk_bytes) {
-        MGI_TRY(mgi_desk_take(&result->crew, columns->desk, &columns->chunks, chunk_bytes, MGI_UNFILLED));
+        MGI_TRY(mgi_desk_take(&result->crew, columns->desk, &columns->chunks, chunk_bytes,
+                              MGI_UNFILLED));
         MGI_TRY(gather_texts(columns));
-        MGI_TRY(mgi_desk_read(&result->crew, columns->desk, start, columns->chunks.data, chunk_bytes));
+        MGI_TRY(
+            mgi_desk_read(&result->crew, columns->desk, start, columns->chunks.data, chunk_bytes));
     }
     for (uint32_t i = 0; i < result->headings.count; i++) {
         const mgi_heading_t *heading = &result->headings.items[i];
@@ -150,7 +152,8 @@ mgi_status_t mgi_columns_export(mgi_columns_t *columns, mgi_table_t *table)
             continue;
         MGI_TRY(mgi_desk_take(&result->crew, desk, &draft->blocks[1],
                               (rows + 1) * offset_bytes(heading), 0));
-        MGI_TRY(mgi_desk_take(&result->crew, desk, &draft->blocks[2], draft->text_bytes, MGI_UNFILLED));
+        MGI_TRY(
+            mgi_desk_take(&result->crew, desk, &draft->blocks[2], draft->text_bytes, MGI_UNFILLED));
     }
     if (columns->chunks.data)
         MGI_TRY(gather_texts(columns));

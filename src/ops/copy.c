@@ -61,7 +61,8 @@ static mgi_status_t copy_texts(copier_t *copier, const struct ArrowArray *array,
     if (status == MGI_OK)
         status = copy_buffer(copier, 1, offsets, 0, bytes);
     free(offsets);
-    return status == MGI_OK ? copy_buffer(copier, 2, array->buffers[2], start, end - start) : status;
+    return status == MGI_OK ? copy_buffer(copier, 2, array->buffers[2], start, end - start)
+                            : status;
 }
 
 static mgi_status_t copy_column(copier_t *copier, const mgi_table_t *table, size_t column,
@@ -116,7 +117,9 @@ mgi_status_t mgi_table_copy(const mgi_table_t *table, int device, mgi_table_t *o
                         "the table has the device type %d; set it to ARROW_DEVICE_CPU or CUDA",
                         (int)type);
 
-    const int own = type == ARROW_DEVICE_CPU ? MGI_CPU : table->array.device_id > 0 ? (int)table->array.device_id : 0;
+    const int own = type == ARROW_DEVICE_CPU     ? MGI_CPU
+                    : table->array.device_id > 0 ? (int)table->array.device_id
+                                                 : 0;
     const int gpu = device != MGI_CPU ? device : own;
     copier_t copier = {.gpu = gpu == MGI_CPU ? NULL : mgi_gpu_enter(gpu), .device = device};
     if (gpu != MGI_CPU && !copier.gpu)

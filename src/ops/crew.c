@@ -94,7 +94,10 @@ mgi_status_t mgi_crew_gather(mgi_crew_t *crew, const void *own, size_t bytes, vo
 
 static int weight_of(int status)
 {
-    return status == MGI_OK ? 0 : status == MGI_ERR_CANCELLED ? 1 : status == MGI_ERR_NO_MEMORY ? 2 : 3;
+    return status == MGI_OK              ? 0
+           : status == MGI_ERR_CANCELLED ? 1
+           : status == MGI_ERR_NO_MEMORY ? 2
+                                         : 3;
 }
 
 mgi_status_t mgi_crew_agree(mgi_crew_t *crew, mgi_status_t status)

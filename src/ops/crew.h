@@ -45,6 +45,7 @@ typedef struct mgi_crew {
     mgi_pool_t pool;
     uint64_t deadline;
     mgi_result_stats_t stats;
+    MGI_LIST(mgi_path_stats_t) paths; /* By pair; summed over the passes. */
 
     char *jobs; /* Of the latest pass, with its results. */
     size_t jobs_bytes, job_stride;
@@ -85,7 +86,8 @@ mgi_status_t mgi_desk_take(mgi_crew_t *crew, mgi_desk_t *desk, mgi_block_t *bloc
                            int fill);
 void mgi_desk_release(mgi_crew_t *crew, mgi_desk_t *desk, mgi_block_t *block);
 
-/* In the order of the desk's stream. A write has read its source, and a read has ended, on return. */
+/* In the order of the desk's stream. A write has read its source, and a read has ended, on return.
+ */
 mgi_status_t mgi_desk_write(mgi_desk_t *desk, void *to, const void *from, uint64_t bytes);
 mgi_status_t mgi_desk_read(mgi_crew_t *crew, mgi_desk_t *desk, void *to, const void *from,
                            uint64_t bytes);

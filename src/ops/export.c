@@ -51,7 +51,8 @@ mgi_status_t mgi_table_begin(mgi_table_t *table, size_t columns, int device)
     struct ArrowSchema **schemas = calloc(columns + 1, sizeof(void *) + sizeof(struct ArrowSchema));
     struct ArrowArray **arrays = calloc(columns + 1, sizeof(void *) + sizeof(struct ArrowArray));
     *table = (mgi_table_t){
-        .schema = {"+s", "", .children = schemas, .release = release_schema, .private_data = schemas},
+        .schema = {"+s", "", .children = schemas, .release = release_schema,
+                   .private_data = schemas},
         .array = {.array = {.n_buffers = 1,
                             .buffers = no_validity,
                             .children = arrays,
@@ -89,7 +90,8 @@ static size_t metadata_bytes(const char *metadata)
     return bytes;
 }
 
-mgi_status_t mgi_table_name_column(mgi_table_t *table, size_t column, const struct ArrowSchema *like)
+mgi_status_t mgi_table_name_column(mgi_table_t *table, size_t column,
+                                   const struct ArrowSchema *like)
 {
     const char *name = like->name ? like->name : "";
     const size_t metadata = metadata_bytes(like->metadata), format = strlen(like->format) + 1;

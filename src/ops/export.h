@@ -10,7 +10,8 @@
 mgi_status_t mgi_table_begin(mgi_table_t *table, size_t columns, int device);
 
 /* Copies the format, name, metadata and flags of `like`. */
-mgi_status_t mgi_table_name_column(mgi_table_t *table, size_t column, const struct ArrowSchema *like);
+mgi_status_t mgi_table_name_column(mgi_table_t *table, size_t column,
+                                   const struct ArrowSchema *like);
 
 /* Takes the blocks over: validity, values or offsets, and a string's bytes. */
 void mgi_table_fill_column(mgi_table_t *table, size_t column, mgi_block_t *blocks, int count,

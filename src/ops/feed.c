@@ -181,9 +181,10 @@ mgi_field_t mgi_feed_field(const mgi_feed_t *feed, uint32_t column, mgi_use_t us
 
 uint64_t mgi_feed_digest(const mgi_feed_t *feed)
 {
-    return mgi_hash_more(mgi_hash_bytes(feed->keys.items, feed->keys.count * sizeof(uint32_t)),
-                         mgi_hash_bytes(feed->outputs.items, feed->outputs.count * sizeof(uint32_t)) + (feed->filter == MGI_NONE) +
- 2 * (uint64_t)!feed->tables);
+    return mgi_hash_more(
+        mgi_hash_bytes(feed->keys.items, feed->keys.count * sizeof(uint32_t)),
+        mgi_hash_bytes(feed->outputs.items, feed->outputs.count * sizeof(uint32_t)) +
+            (feed->filter == MGI_NONE) + 2 * (uint64_t)!feed->tables);
 }
 
 static mgi_status_t check_device(const mgi_desk_t *desk, const struct ArrowDeviceArray *batch)
@@ -201,8 +202,7 @@ static mgi_status_t check_device(const mgi_desk_t *desk, const struct ArrowDevic
                     desk->device == MGI_CPU ? desk->index : desk->device);
 }
 
-static mgi_status_t follow_event(const mgi_desk_t *desk,
-                                 const struct ArrowDeviceArray *batch)
+static mgi_status_t follow_event(const mgi_desk_t *desk, const struct ArrowDeviceArray *batch)
 {
     if (!batch->sync_event)
         return MGI_OK;

@@ -17,7 +17,8 @@ static mgi_status_t add_empty_group(mgi_group_by_t *group_by)
     mgi_groups_release(crew, desk, all);
     MGI_TRY(mgi_desk_take(crew, desk, &all->slots, 2 * group_by->stride * sizeof(mark), 0));
     all->count = 1;
-    return mgi_desk_write(desk, (uint64_t *)all->slots.data + group_by->stride, &mark, sizeof(mark));
+    return mgi_desk_write(desk, (uint64_t *)all->slots.data + group_by->stride, &mark,
+                          sizeof(mark));
 }
 
 static mgi_status_t aggregate_all(mgi_group_by_t *group_by)
@@ -33,7 +34,8 @@ static mgi_status_t aggregate_all(mgi_group_by_t *group_by)
     if (!feed->keys.count)
         MGI_TRY(mgi_crew_agree(crew, add_empty_group(group_by)));
     for (const mgi_grouper_t *it = group_by->groupers; it < group_by->groupers + crew->count; it++)
-        group_by->most_slots = mgi_greater(group_by->most_slots, it->all.count ? it->all.capacity + 1 : 0);
+        group_by->most_slots =
+            mgi_greater(group_by->most_slots, it->all.count ? it->all.capacity + 1 : 0);
     group_by->is_aggregated = true;
     return mgi_crew_combine(crew, MGI_MAX, &group_by->most_slots, 1);
 }
@@ -108,15 +110,15 @@ static mgi_status_t use_column(mgi_feed_t *feed, const mgi_aggregate_t *aggregat
     MGI_TRY(mgi_feed_use(feed, *index, MGI_USE_VALUE));
     const bool sums = aggregate->function == MGI_SUM || aggregate->function == MGI_MEAN;
     if (sums ? !column->type.can_sum : column->type.kind == MGI_VALUE_TEXT)
-        return mgi_fail(MGI_ERR_UNSUPPORTED, "column '%s', of format '%s', has no %s; cast it to a number",
-                        aggregate->column, column->schema->format,
-                        sums ? "sum or mean" : "minimum or maximum");
+        return mgi_fail(
+            MGI_ERR_UNSUPPORTED, "column '%s', of format '%s', has no %s; cast it to a number",
+            aggregate->column, column->schema->format, sums ? "sum or mean" : "minimum or maximum");
     return MGI_OK;
 }
 
 /* Gives the accumulator's word in a group. Aggregates share those that they have in common. */
-static mgi_status_t accumulate(mgi_group_by_t *group_by, mgi_accumulator_kind_t how,
-                               mgi_field_t of, uint16_t *word)
+static mgi_status_t accumulate(mgi_group_by_t *group_by, mgi_accumulator_kind_t how, mgi_field_t of,
+                               uint16_t *word)
 {
     if (how == MGI_ACCUMULATE_COUNT)
         of = (mgi_field_t){.null_word = of.null_word, .null_shift = of.null_shift};
@@ -126,11 +128,13 @@ static mgi_status_t accumulate(mgi_group_by_t *group_by, mgi_accumulator_kind_t 
             memcmp(&group_by->accumulators.items[i].of, &of, sizeof(of)) != 0))
         i++;
     if (i == group_by->accumulators.count) {
-        MGI_TRY(mgi_list_push(&group_by->result.crew.pool, &group_by->accumulators,
-                              (mgi_accumulator_t){of, (uint16_t)group_by->tail_words, (uint16_t)how}));
+        MGI_TRY(
+            mgi_list_push(&group_by->result.crew.pool, &group_by->accumulators,
+                          (mgi_accumulator_t){of, (uint16_t)group_by->tail_words, (uint16_t)how}));
         group_by->tail_words += mgi_accumulator_words(how, of.kind);
     }
-    *word = (uint16_t)(group_by->result.feed.layout.form.key_texts + group_by->accumulators.items[i].at);
+    *word = (uint16_t)(group_by->result.feed.layout.form.key_texts +
+                       group_by->accumulators.items[i].at);
     return MGI_OK;
 }
 
@@ -145,9 +149,11 @@ static mgi_status_t add_aggregate(mgi_group_by_t *group_by, const mgi_aggregate_
     const mgi_feed_t *feed = &result->feed;
     const mgi_function_t function = aggregate->function;
     const bool has_nulls = index != MGI_NONE && feed->columns[index].may_be_null;
-    mgi_output_t output = {.field = {.null_word = MGI_NO_WORD, .bits = 64}, .count_word = MGI_NO_WORD};
+    mgi_output_t output = {.field = {.null_word = MGI_NO_WORD, .bits = 64},
+                           .count_word = MGI_NO_WORD};
     if (function == MGI_COUNT) {
-        const mgi_field_t of = has_nulls ? mgi_feed_field(feed, index, MGI_USE_NULLS) : output.field;
+        const mgi_field_t of =
+            has_nulls ? mgi_feed_field(feed, index, MGI_USE_NULLS) : output.field;
         MGI_TRY(accumulate(group_by, MGI_ACCUMULATE_COUNT, of, &output.field.word));
         return mgi_result_add(result, aggregate->name, "l", output, false);
     }
@@ -167,14 +173,14 @@ static mgi_status_t add_aggregate(mgi_group_by_t *group_by, const mgi_aggregate_
         MGI_TRY(accumulate(group_by, MGI_ACCUMULATE_COUNT, of, &output.count_word));
     char decimal[16];
     snprintf(decimal, sizeof(decimal), "d:38,%d", column->type.scale);
-    const char *format = function == MGI_MIN || function == MGI_MAX         ? column->schema->format
+    const char *format = function == MGI_MIN || function == MGI_MAX ? column->schema->format
                          : function == MGI_MEAN || of.kind == MGI_VALUE_FLOAT ? "g"
                                                                               : decimal;
     return mgi_result_add(result, aggregate->name, format, output, may_be_empty);
 }
 
-static mgi_status_t set_up(mgi_group_by_t *group_by, const mgi_aggregate_t *aggregates, size_t count,
-                           uint64_t *digest)
+static mgi_status_t set_up(mgi_group_by_t *group_by, const mgi_aggregate_t *aggregates,
+                           size_t count, uint64_t *digest)
 {
     mgi_result_t *result = &group_by->result;
     mgi_feed_t *feed = &result->feed;
@@ -201,7 +207,8 @@ static mgi_status_t set_up(mgi_group_by_t *group_by, const mgi_aggregate_t *aggr
     for (size_t i = 0; i < count; i++)
         MGI_TRY(add_aggregate(group_by, &aggregates[i], columns[i]));
     const mgi_form_t form = feed->layout.form;
-    group_by->stride = mgi_slot_stride(mgi_form_guard_words(form) + form.key_texts + group_by->tail_words);
+    group_by->stride =
+        mgi_slot_stride(mgi_form_guard_words(form) + form.key_texts + group_by->tail_words);
     return mgi_pool_new(&result->crew.pool, group_by->groupers, (size_t)result->crew.count);
 }
 

@@ -1,6 +1,6 @@
 /*
- * A batch goes into tables of its own, sized from a sketch of its keys. If one proves too small, the
- * batch runs again with larger ones. Only then is it merged with the earlier batches.
+ * A batch goes into tables of its own, sized from a sketch of its keys. If one proves too small,
+ * the batch runs again with larger ones. Only then is it merged with the earlier batches.
  */
 #include "ops/groups.h"
 
@@ -41,8 +41,9 @@ static mgi_status_t take(mgi_group_by_t *group_by, mgi_desk_t *desk, mgi_groups_
     mgi_crew_t *crew = &group_by->result.crew;
     groups->capacity = capacity_for(size.rows);
     MGI_TRY(mgi_desk_take(crew, desk, &groups->slots, slot_bytes(group_by, size), 0));
-    return size.text_bytes ? mgi_desk_take(crew, desk, &groups->arena, size.text_bytes, MGI_UNFILLED)
-                           : MGI_OK;
+    return size.text_bytes
+               ? mgi_desk_take(crew, desk, &groups->arena, size.text_bytes, MGI_UNFILLED)
+               : MGI_OK;
 }
 
 void mgi_groups_release(mgi_crew_t *crew, mgi_desk_t *desk, mgi_groups_t *groups)
@@ -122,9 +123,9 @@ static uint32_t cache_slots_for(const mgi_group_by_t *group_by, const mgi_desk_t
     while ((2 * slots + 2) * group_by->stride * sizeof(uint64_t) <= CACHE_BYTES &&
            slots < mgi_greater(8 * distinct, FEWEST_CACHE_SLOTS))
         slots *= 2;
-    const bool pays = distinct <= 2 * (uint64_t)slots ||
-                      mgi_survey_common_keys(&group_by->result.crew, desk->index, HOT_IN_SAMPLE,
-                                             &commonest, 1);
+    const bool pays =
+        distinct <= 2 * (uint64_t)slots ||
+        mgi_survey_common_keys(&group_by->result.crew, desk->index, HOT_IN_SAMPLE, &commonest, 1);
     return pays && slots >= FEWEST_CACHE_SLOTS ? slots : 0;
 }
 
@@ -251,7 +252,8 @@ static mgi_status_t make_room(mgi_group_by_t *group_by)
                                   it->all.arena_bytes + it->fresh.arena_bytes};
         const bool fits = !it->fresh.count || (capacity_for(both.rows) <= it->all.capacity &&
                                                both.text_bytes <= it->all.arena.bytes);
-        it->spare_size = (mgi_share_t){both.rows + both.rows / 2, both.text_bytes + both.text_bytes / 2};
+        it->spare_size =
+            (mgi_share_t){both.rows + both.rows / 2, both.text_bytes + both.text_bytes / 2};
         needs[desk->index] = fits ? 0 : bytes_for(group_by, it->spare_size);
     }
     MGI_TRY(mgi_crew_afford(crew, needs, "the groups that it has seen so far"));
@@ -276,7 +278,8 @@ static mgi_status_t merge(mgi_group_by_t *group_by, bool from_spare)
     }
     const mgi_status_t status = run(crew);
     if (status == MGI_AGAIN)
-        return mgi_fail(MGI_ERR_INVALID, "hundreds of keys have the same hash; scramble them first");
+        return mgi_fail(MGI_ERR_INVALID,
+                        "hundreds of keys have the same hash; scramble them first");
     MGI_TRY(status);
     MGI_EACH_DESK (desk, crew) {
         mgi_grouper_t *grouper = &group_by->groupers[desk->index];

@@ -33,7 +33,8 @@ typedef struct mgi_group_by {
 mgi_status_t mgi_groups_add_batch(mgi_group_by_t *group_by);
 
 /* Starts the desk's task anew, with the slots of a table as its source. */
-void mgi_groups_aim_from(const mgi_group_by_t *group_by, mgi_desk_t *desk, const mgi_groups_t *from);
+void mgi_groups_aim_from(const mgi_group_by_t *group_by, mgi_desk_t *desk,
+                         const mgi_groups_t *from);
 
 void mgi_groups_release(mgi_crew_t *crew, mgi_desk_t *desk, mgi_groups_t *groups);
 

@@ -159,8 +159,10 @@ static mgi_status_t find_hot_keys(join_t *join, uint64_t probe_rows)
     void *gathered = NULL;
     MGI_TRY(mgi_crew_gather(crew, own, HOT_KEYS_EACH_RANK * sizeof(*own), &gathered));
     mgi_frequency_t *all = gathered;
-    count = mgi_frequencies_merge(all, (size_t)mgi_group_rank_count(crew->group) * HOT_KEYS_EACH_RANK);
-    for (size_t i = 0; i < count && all[i].rows >= probe_rows / HOT_PART / (uint64_t)crew->size; i++) {
+    count =
+        mgi_frequencies_merge(all, (size_t)mgi_group_rank_count(crew->group) * HOT_KEYS_EACH_RANK);
+    for (size_t i = 0; i < count && all[i].rows >= probe_rows / HOT_PART / (uint64_t)crew->size;
+         i++) {
         uint32_t *place = &join->hot_marks[all[i].mark % MGI_HOT_PLACES];
         crew->stats.hot_keys += !*place;
         *place = *place ? *place : (uint32_t)all[i].mark;
@@ -176,7 +178,8 @@ static mgi_status_t choose(join_t *join, mgi_share_t *shares)
     const mgi_feed_t *probe = &join->result.feed;
     const mgi_share_t whole = total_of(crew, shares);
     const uint64_t budget = crew->options.budget_bytes;
-    const uint64_t broadcast_bytes = mgi_bytes_for(sent_bytes(&join->build, whole), (uint64_t)crew->size);
+    const uint64_t broadcast_bytes =
+        mgi_bytes_for(sent_bytes(&join->build, whole), (uint64_t)crew->size);
     uint64_t is_too_large = budget && table_bytes(join, whole) > budget / 2;
     MGI_TRY(mgi_crew_combine(crew, MGI_MAX, &is_too_large, 1));
     const bool may_choose = crew->options.strategy == MGI_STRATEGY_AUTO && !is_too_large;
@@ -188,7 +191,8 @@ static mgi_status_t choose(join_t *join, mgi_share_t *shares)
         MGI_EACH_DESK (desk, crew)
             aim_side(join, probe, desk, UINT64_MAX);
         MGI_TRY(mgi_survey(crew, MGI_SURVEY_MAY_SAMPLE | MGI_SURVEY_SKETCHES, probed));
-        broadcasts = may_choose && broadcast_bytes * BUILD_COST <= sent_bytes(probe, total_of(crew, probed));
+        broadcasts =
+            may_choose && broadcast_bytes * BUILD_COST <= sent_bytes(probe, total_of(crew, probed));
     }
     if (broadcasts) {
         crew->stats.strategy = MGI_STRATEGY_BROADCAST;
@@ -207,9 +211,11 @@ static mgi_status_t take_table(join_t *join, mgi_desk_t *desk, mgi_share_t share
     built->capacity = capacity_for(share);
     MGI_TRY(mgi_desk_take(crew, desk, &built->slots, slot_bytes(join, share), 0));
     if (duplicate_bytes(join, share))
-        MGI_TRY(mgi_desk_take(crew, desk, &built->duplicates, duplicate_bytes(join, share), MGI_UNFILLED));
-    return share.text_bytes ? mgi_desk_take(crew, desk, &built->arena, share.text_bytes, MGI_UNFILLED)
-                            : MGI_OK;
+        MGI_TRY(mgi_desk_take(crew, desk, &built->duplicates, duplicate_bytes(join, share),
+                              MGI_UNFILLED));
+    return share.text_bytes
+               ? mgi_desk_take(crew, desk, &built->arena, share.text_bytes, MGI_UNFILLED)
+               : MGI_OK;
 }
 
 static mgi_status_t build_tables(join_t *join)
@@ -289,7 +295,8 @@ static mgi_status_t use_keys(mgi_feed_t *probe, mgi_feed_t *build)
             return mgi_fail(MGI_ERR_INVALID,
                             "probe key '%s' has format '%s', and build key '%s' has '%s'; cast one "
                             "to the other's",
-                            mgi_column_name(one), one->format, mgi_column_name(other), other->format);
+                            mgi_column_name(one), one->format, mgi_column_name(other),
+                            other->format);
     }
     return MGI_OK;
 }
@@ -308,8 +315,9 @@ static mgi_output_t build_output(const join_t *join, uint32_t column)
     const mgi_cell_t *cell = mgi_layout_find(&build->layout, build->columns, column, MGI_USE_VALUE);
     if (cell->use == MGI_USE_VALUE)
         return (mgi_output_t){.field = cell->field, .from = MGI_FROM_MATCH};
-    return (mgi_output_t){.field = join->result.feed.layout.cells.items[key_position(build, column)].field,
-                          .from = MGI_FROM_ROW_IF_MATCHED};
+    return (mgi_output_t){
+        .field = join->result.feed.layout.cells.items[key_position(build, column)].field,
+        .from = MGI_FROM_ROW_IF_MATCHED};
 }
 
 static mgi_status_t set_up(join_t *join)
@@ -317,7 +325,8 @@ static mgi_status_t set_up(join_t *join)
     mgi_result_t *result = &join->result;
     mgi_feed_t *probe = &result->feed, *build = &join->build;
     const bool has_tail = join->kind <= MGI_JOIN_LEFT;
-    if ((unsigned)join->kind > MGI_JOIN_ANTI || result->crew.options.strategy > MGI_STRATEGY_BROADCAST)
+    if ((unsigned)join->kind > MGI_JOIN_ANTI ||
+        result->crew.options.strategy > MGI_STRATEGY_BROADCAST)
         return mgi_fail(MGI_ERR_INVALID, "a join's kind is an mgi_join_kind_t, and its strategy is "
                                          "AUTO, SHUFFLE or BROADCAST");
     if (!has_tail && build->lists_outputs && build->outputs.count)
@@ -361,7 +370,8 @@ mgi_status_t mgi_join(mgi_channel_t *channel, mgi_join_kind_t kind, const mgi_in
     if (status == MGI_OK) {
         join->kind = kind;
         status = set_up(join);
-        status = mgi_result_confirm(result, status, mgi_hash_more(mgi_feed_digest(&join->build), kind));
+        status =
+            mgi_result_confirm(result, status, mgi_hash_more(mgi_feed_digest(&join->build), kind));
     }
     return mgi_result_hand_over(result, status, out);
 }

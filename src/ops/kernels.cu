@@ -113,7 +113,8 @@ MGI_WORK bool depart(const mgi_job_t *job, uint64_t index, uint32_t has,
                      const typename Kind::Row *rows, int *to)
 {
     constexpr int N = Kind::count;
-    for_each_real<N>(has, [&](int i) { to[i] = mgi_row_depart(job, rows + i, index + i * 32, sink); });
+    for_each_real<N>(has,
+                     [&](int i) { to[i] = mgi_row_depart(job, rows + i, index + i * 32, sink); });
     if constexpr (sink == MGI_SINK_SET_ASIDE) {
         mgi_row_set_aside(job, rows, *to);
         *to = MGI_NOWHERE;
@@ -159,7 +160,8 @@ MGI_WORK void work(Block &block, const mgi_job_t *job)
     const auto index = [&](uint64_t done) { return job->first + done + lane(); };
     /* The warp starts on an empty tile, one stride before its first. */
     uint64_t done =
-        uint64_t{(block.worker().index * blockDim.x + threadIdx.x - lane()) * N} * job->skip - stride();
+        uint64_t{(block.worker().index * blockDim.x + threadIdx.x - lane()) * N} * job->skip -
+        stride();
     typename Kind::Row rows[N];
     int to[N];
     uint32_t has = 0;
@@ -199,7 +201,8 @@ MGI_WORK void run_pass(const mgi_grid_t &grid, char *jobs, uint32_t job_stride, 
 {
     Block block(grid);
     const auto common = [&] {
-        return reinterpret_cast<uint64_t *>(jobs + (block.endpoint() - first_endpoint) * job_stride);
+        return reinterpret_cast<uint64_t *>(jobs +
+                                            (block.endpoint() - first_endpoint) * job_stride);
     };
     mgi_job_t *job = own_job();
     auto *own = reinterpret_cast<uint64_t *>(job);
@@ -255,8 +258,9 @@ extern "C" __global__ void mgi_gather_texts(const mgi_text_job_t job)
     uint64_t end = job.offsets ? job.chunks[chunk] : 0;
     for (uint32_t i = 0; i < MGI_CHUNK_ROWS; i += 32) {
         const uint64_t row = chunk * MGI_CHUNK_ROWS + i + lane();
-        const ulonglong2 text =
-            row < job.rows ? reinterpret_cast<const ulonglong2 *>(job.texts)[row] : ulonglong2{0, 0};
+        const ulonglong2 text = row < job.rows
+                                    ? reinterpret_cast<const ulonglong2 *>(job.texts)[row]
+                                    : ulonglong2{0, 0};
         uint64_t own_end = text.x;
         for (unsigned distance = 1; distance < 32; distance *= 2) {
             const uint64_t below = __shfl_up_sync(whole_warp, own_end, distance);
@@ -270,7 +274,8 @@ extern "C" __global__ void mgi_gather_texts(const mgi_text_job_t job)
             static_cast<uint64_t *>(job.offsets)[row + 1] = own_end;
         else if (row < job.rows)
             static_cast<uint32_t *>(job.offsets)[row + 1] = uint32_t(own_end);
-        mgi_copy_together(job.bytes + own_end - text.x, reinterpret_cast<const char *>(text.y), text.x);
+        mgi_copy_together(job.bytes + own_end - text.x, reinterpret_cast<const char *>(text.y),
+                          text.x);
     }
     if (!job.offsets && lane() == 0)
         job.chunks[chunk] = end;

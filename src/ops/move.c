@@ -8,8 +8,8 @@ typedef struct fragment {
     uint64_t offset, to, bytes, address;
 } fragment_t;
 
-static mgi_status_t post_fragments(mgi_crew_t *crew, mgi_desk_t *desk, const mgi_segment_t *segments,
-                                   size_t count, mgi_block_t *block)
+static mgi_status_t post_fragments(mgi_crew_t *crew, mgi_desk_t *desk,
+                                   const mgi_segment_t *segments, size_t count, mgi_block_t *block)
 {
     /* Four fill a slot, with their words and their index. */
     const uint64_t most = crew->slot_bytes / 4 - 64;
@@ -43,16 +43,16 @@ mgi_status_t mgi_move(mgi_crew_t *crew, const mgi_segment_t *segments, size_t co
         return mgi_crew_agree(crew, mgi_fail(MGI_ERR_NO_MEMORY, "no host memory to move bytes"));
     mgi_status_t status = MGI_OK;
     MGI_EACH_DESK (desk, crew) {
-        desk->task = (mgi_task_t){
-            .job = {.form = {.values = 2, .words = 4},
-                    .source = MGI_SOURCE_ROWS,
-                    .course = to_every ? MGI_COURSE_TO_ENDPOINT : MGI_COURSE_BY_COLUMN,
-                    .target = MGI_EVERY,
-                    .partitions = (uint32_t)crew->size,
-                    .keys = {{.word = 1, .null_word = MGI_NO_WORD, .bits = 64}},
-                    .sink = MGI_SINK_BYTES,
-                    .arena = buffers[desk->index].data,
-                    .arena_bytes = buffers[desk->index].bytes}};
+        desk->task =
+            (mgi_task_t){.job = {.form = {.values = 2, .words = 4},
+                                 .source = MGI_SOURCE_ROWS,
+                                 .course = to_every ? MGI_COURSE_TO_ENDPOINT : MGI_COURSE_BY_COLUMN,
+                                 .target = MGI_EVERY,
+                                 .partitions = (uint32_t)crew->size,
+                                 .keys = {{.word = 1, .null_word = MGI_NO_WORD, .bits = 64}},
+                                 .sink = MGI_SINK_BYTES,
+                                 .arena = buffers[desk->index].data,
+                                 .arena_bytes = buffers[desk->index].bytes}};
         if (status == MGI_OK)
             status = post_fragments(crew, desk, segments, count, &blocks[desk->index]);
     }

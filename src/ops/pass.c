@@ -1,7 +1,7 @@
 #include "ops/pass.h"
 
 #include "base/thread.h"
-#include "channel/channel.h"
+#include "channel/paths.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -39,13 +39,14 @@ static void lay_out(const mgi_crew_t *crew, mgi_desk_t *desk)
     job->outputs_at = reserve(job, job->output_count * sizeof(mgi_output_t));
     job->accumulators_at = reserve(job, job->accumulator_count * sizeof(mgi_accumulator_t));
     job->hot_marks_at = reserve(job, job->has_hot_keys * MGI_HOT_PLACES * sizeof(uint32_t));
-    job->tallies_at = reserve(job, job->sink == MGI_SINK_SURVEY
-                                       ? (job->group_size + 1) * sizeof(mgi_share_t)
-                                       : sizeof(desk->task.added));
+    job->tallies_at =
+        reserve(job, job->sink == MGI_SINK_SURVEY ? (job->group_size + 1) * sizeof(mgi_share_t)
+                                                  : sizeof(desk->task.added));
     job->sketch_at = desk->task.has_sketch ? reserve(job, sizeof(mgi_key_sketch_t)) : 0;
-    job->cache_at = job->cache_slots
-                        ? reserve(job, (job->cache_slots + 2) * job->spill.stride * sizeof(uint64_t))
-                        : 0;
+    job->cache_at =
+        job->cache_slots
+            ? reserve(job, (job->cache_slots + 2) * job->spill.stride * sizeof(uint64_t))
+            : 0;
 }
 
 static size_t counters_at(const mgi_crew_t *crew)
@@ -101,8 +102,8 @@ static mgi_status_t post_jobs(mgi_crew_t *crew)
     MGI_EACH_DESK (desk, crew) {
         lay_out(crew, desk);
         const mgi_job_t *job = &desk->task.job;
-        longest =
-            mgi_greater(longest, job->cache_at && desk->device != MGI_CPU ? job->cache_at : job->bytes);
+        longest = mgi_greater(longest, job->cache_at && desk->device != MGI_CPU ? job->cache_at
+                                                                                : job->bytes);
     }
     crew->job_stride = (longest / LINE_BYTES + 3) * LINE_BYTES;
     const size_t bytes = crew->job_stride * (size_t)crew->count;
@@ -122,7 +123,8 @@ static mgi_status_t post_jobs(mgi_crew_t *crew)
             mgi_block_release(&desk->jobs);
             MGI_TRY(mgi_block_take(&desk->jobs, desk->device, allocator, bytes));
         }
-        write_job(crew, desk, desk->device == MGI_CPU ? crew->jobs : leader_of(crew, desk)->jobs.data);
+        write_job(crew, desk,
+                  desk->device == MGI_CPU ? crew->jobs : leader_of(crew, desk)->jobs.data);
     }
     MGI_EACH_DESK (desk, crew) {
         if (leads_gpu(crew, desk))
@@ -135,8 +137,8 @@ static mgi_status_t post_jobs(mgi_crew_t *crew)
 static uint32_t plain_kernel(const mgi_task_t *task)
 {
     const mgi_job_t *job = &task->job;
-    bool is_plain = job->plain_words && job->source == MGI_SOURCE_COLUMNS &&
-                    job->course != MGI_COURSE_BY_RANGE;
+    bool is_plain =
+        job->plain_words && job->source == MGI_SOURCE_COLUMNS && job->course != MGI_COURSE_BY_RANGE;
     for (uint32_t i = 0; i < job->output_count; i++) {
         const mgi_field_t field = task->outputs[i].field;
         is_plain &= task->outputs[i].from <= MGI_FROM_ROW_IF_MATCHED && field.bits >= 32 &&
@@ -160,9 +162,10 @@ static mgi_status_t describe_launch(mgi_crew_t *crew, mgi_desk_t *leader, launch
     static const char *const sinks[] = {"survey", "columns", "group",    "build",
                                         "probe",  "bytes",   "set_aside"};
     *kept = (launch_t){{&leader->jobs.data, &kept->stride, &crew->desks->endpoint},
-                       (uint32_t)crew->job_stride, {0}};
-    *launch = (mgi_launch_t){sizeof(*launch),       .arguments = kept->arguments,
-                             .argument_count = 3,   .endpoints = kept->endpoints,
+                       (uint32_t)crew->job_stride,
+                       {0}};
+    *launch = (mgi_launch_t){sizeof(*launch),          .arguments = kept->arguments,
+                             .argument_count = 3,      .endpoints = kept->endpoints,
                              .stream = leader->stream, .block_threads = BLOCK_THREADS,
                              .sms = crew->options.sms};
     MGI_EACH_DESK (desk, crew) {
@@ -220,17 +223,44 @@ static void set_transfer(mgi_crew_t *crew, mgi_transfer_t *transfer)
     pthread_mutex_unlock(&crew->lock);
 }
 
-static void count_sent(mgi_crew_t *crew, mgi_transfer_t *transfer)
+/* `place` is that of the pair's first path in the crew's list, and moves past its last. */
+static mgi_status_t count_pair(mgi_crew_t *crew, mgi_transfer_t *transfer, int source,
+                               int destination, uint32_t *place)
+{
+    const uint32_t first = *place;
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < mgi_paths_count(crew->channel, source, destination); i++) {
+        mgi_path_stats_t path = MGI_PATH_STATS_INIT;
+        MGI_TRY(mgi_transfer_path(transfer, source, destination, i, &path));
+        crew->stats.sent_bytes += path.bytes;
+        if (*place == crew->paths.count)
+            MGI_TRY(mgi_list_push(&crew->pool, &crew->paths, (mgi_path_stats_t){0}));
+        mgi_path_stats_t *sum = &crew->paths.items[(*place)++];
+        path.bytes += sum->bytes;
+        path.batches += sum->batches;
+        path.stalled_ns += sum->stalled_ns;
+        path.resent_bytes += sum->resent_bytes;
+        *sum = path;
+        bytes += path.bytes;
+    }
+    for (uint32_t i = first; i < *place && bytes; i++)
+        crew->paths.items[i].share = (double)crew->paths.items[i].bytes / (double)bytes;
+    return MGI_OK;
+}
+
+static mgi_status_t count_sent(mgi_crew_t *crew, mgi_transfer_t *transfer)
 {
     const mgi_job_t *job = &crew->desks->task.job;
+    uint32_t place = 0;
     if (job->stays || job->sink == MGI_SINK_SURVEY)
-        return;
+        return MGI_OK;
     MGI_EACH_DESK (desk, crew) {
-        mgi_stats_t all = MGI_STATS_INIT, own = MGI_STATS_INIT;
-        mgi_transfer_stats(transfer, desk->endpoint, MGI_EVERY, &all);
-        mgi_transfer_stats(transfer, desk->endpoint, desk->endpoint, &own);
-        crew->stats.sent_bytes += all.bytes - own.bytes;
+        for (int to = 0; to < crew->size; to++) {
+            if (to != desk->endpoint)
+                MGI_TRY(count_pair(crew, transfer, desk->endpoint, to, &place));
+        }
     }
+    return MGI_OK;
 }
 
 static mgi_status_t transfer_rows(mgi_crew_t *crew)
@@ -241,14 +271,14 @@ static mgi_status_t transfer_rows(mgi_crew_t *crew)
         sizeof(options),
         .timeout_ms = (crew->deadline > now ? crew->deadline - now : 0) / MGI_NS_PER_MS + 1};
     mgi_transfer_t *transfer = NULL;
-    MGI_TRY(
-        mgi_transfer_create(crew->channel, row_bytes ? row_bytes : MGI_RECORDS, &options, &transfer));
+    MGI_TRY(mgi_transfer_create(crew->channel, row_bytes ? row_bytes : MGI_RECORDS, &options,
+                                &transfer));
     set_transfer(crew, transfer);
     mgi_status_t status = launch_all(crew, transfer);
     if (status == MGI_OK)
         status = mgi_transfer_wait(transfer, MGI_FOREVER);
     if (status == MGI_OK)
-        count_sent(crew, transfer);
+        status = count_sent(crew, transfer);
     set_transfer(crew, NULL);
 
     mgi_text_t error;
@@ -271,7 +301,8 @@ static mgi_status_t collect(mgi_crew_t *crew, mgi_desk_t *desk)
             run++;
         const size_t at = (size_t)desk->index * crew->job_stride;
         MGI_TRY(mgi_desk_read(crew, desk, crew->jobs + at,
-                              (char *)leader_of(crew, desk)->jobs.data + at, run * crew->job_stride));
+                              (char *)leader_of(crew, desk)->jobs.data + at,
+                              run * crew->job_stride));
     }
     const mgi_job_t *job = mgi_pass_job(crew, desk->index);
     mgi_task_t *task = &desk->task;

@@ -38,7 +38,8 @@ mgi_status_t mgi_result_confirm(mgi_result_t *result, mgi_status_t status, uint6
 {
     mgi_crew_t *crew = &result->crew;
     MGI_TRY(mgi_crew_agree(crew, status));
-    digest = mgi_hash_more(mgi_hash_more(digest, mgi_feed_digest(&result->feed)), crew->options.strategy);
+    digest = mgi_hash_more(mgi_hash_more(digest, mgi_feed_digest(&result->feed)),
+                           crew->options.strategy);
     return mgi_crew_compare(crew, digest, "keys, columns, kinds of input or options");
 }
 
@@ -159,6 +160,16 @@ mgi_status_t mgi_result_stats(const mgi_result_t *result, mgi_result_stats_t *st
     if (!result)
         return mgi_fail(MGI_ERR_INVALID, "the result is NULL");
     return mgi_sized_write(stats, &result->crew.stats, sizeof(*stats), "mgi_result_stats_t");
+}
+
+mgi_status_t mgi_result_path(const mgi_result_t *result, size_t index, mgi_path_stats_t *stats)
+{
+    if (!result)
+        return mgi_fail(MGI_ERR_INVALID, "the result is NULL");
+    if (index >= result->crew.paths.count)
+        return MGI_END;
+    return mgi_sized_write(stats, &result->crew.paths.items[index], sizeof(*stats),
+                           "mgi_path_stats_t");
 }
 
 void mgi_result_destroy(mgi_result_t *result)

@@ -99,17 +99,19 @@ mgi_status_t mgi_schema_check(const struct ArrowSchema *schema)
                     (schema->children || !schema->n_children);
     for (int64_t i = 0; is_whole && i < schema->n_children; i++)
         is_whole = schema->children[i] && schema->children[i]->format;
-    return is_whole ? MGI_OK : mgi_fail(MGI_ERR_INVALID, "its schema lacks a child; export it anew");
+    return is_whole ? MGI_OK
+                    : mgi_fail(MGI_ERR_INVALID, "its schema lacks a child; export it anew");
 }
 
 typedef MGI_LIST(char) description_t;
 
 /* Each column's name and format, ended by zeros. */
-static mgi_status_t describe(mgi_pool_t *pool, const struct ArrowSchema *schema, description_t *text)
+static mgi_status_t describe(mgi_pool_t *pool, const struct ArrowSchema *schema,
+                             description_t *text)
 {
     for (int64_t i = 0; i < 2 * schema->n_children; i++) {
         const struct ArrowSchema *column = schema->children[i / 2];
-        const char *word = !(i % 2)            ? mgi_column_name(column)
+        const char *word = !(i % 2)             ? mgi_column_name(column)
                            : column->dictionary ? "dictionary"
                                                 : column->format;
         const size_t bytes = strlen(word) + 1;
@@ -204,20 +206,20 @@ mgi_status_t mgi_array_check(const struct ArrowSchema *schema, const struct Arro
     return MGI_OK;
 }
 
-mgi_status_t mgi_array_check_column(const struct ArrowSchema *schema, const struct ArrowArray *batch,
-                                    int64_t column, mgi_type_t type)
+mgi_status_t mgi_array_check_column(const struct ArrowSchema *schema,
+                                    const struct ArrowArray *batch, int64_t column, mgi_type_t type)
 {
     const struct ArrowArray *array = batch->children[column];
     const uintptr_t alignment = type.bits > 64 ? 8 : type.bits < 8 ? 1 : type.bits / 8U;
     const char *fault =
-        !array || !array->buffers                                 ? "is missing"
-        : array->n_buffers != 2 + (type.kind == MGI_VALUE_TEXT)   ? "has the buffers of another type"
+        !array || !array->buffers                               ? "is missing"
+        : array->n_buffers != 2 + (type.kind == MGI_VALUE_TEXT) ? "has the buffers of another type"
         : !has_sane_extent(array) || array->length < batch->offset + batch->length
             ? "is shorter than its batch"
-        : batch->length && !array->buffers[1]          ? "has no values"
-        : array->null_count > 0 && !array->buffers[0]  ? "has NULLs, but no bitmap"
+        : batch->length && !array->buffers[1]                       ? "has no values"
+        : array->null_count > 0 && !array->buffers[0]               ? "has NULLs, but no bitmap"
         : batch->length && (uintptr_t)array->buffers[1] % alignment ? "is not aligned to its type"
-                                                       : NULL;
+                                                                    : NULL;
     return !fault ? MGI_OK
                   : mgi_fail(MGI_ERR_INVALID, "column '%s' %s; copy or validate the array",
                              mgi_column_name(schema->children[column]), fault);

@@ -29,8 +29,9 @@ mgi_status_t mgi_schemas_compare(mgi_crew_t *crew, const struct ArrowSchema *con
 
 /* Checks the batch, and then one of its columns. Values are not read. */
 mgi_status_t mgi_array_check(const struct ArrowSchema *schema, const struct ArrowArray *batch);
-mgi_status_t mgi_array_check_column(const struct ArrowSchema *schema, const struct ArrowArray *batch,
-                                    int64_t column, mgi_type_t type);
+mgi_status_t mgi_array_check_column(const struct ArrowSchema *schema,
+                                    const struct ArrowArray *batch, int64_t column,
+                                    mgi_type_t type);
 
 /* The validity bitmap of a checked column, unless it is known to have no NULL. */
 static inline const uint8_t *mgi_array_validity(const struct ArrowArray *column)

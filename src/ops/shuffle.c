@@ -20,7 +20,8 @@ static mgi_status_t fill(mgi_result_t *result, uint64_t *most_left)
         mgi_status_t status = mgi_pool_new(&crew->pool, shuffle->copies, (size_t)crew->count);
         for (int i = 0; i < crew->count && status == MGI_OK; i++) {
             mgi_block_t *copy = &shuffle->copies[i];
-            status = mgi_desk_take(crew, &crew->desks[i], copy, shuffle->bounds_bytes, MGI_UNFILLED);
+            status =
+                mgi_desk_take(crew, &crew->desks[i], copy, shuffle->bounds_bytes, MGI_UNFILLED);
             if (status == MGI_OK)
                 status = mgi_desk_write(&crew->desks[i], copy->data, shuffle->bounds,
                                         shuffle->bounds_bytes);
@@ -63,14 +64,16 @@ static mgi_status_t check_bounds(const mgi_feed_t *feed, const mgi_table_t *boun
     if (bounds->array.device_type != ARROW_DEVICE_CPU)
         return mgi_fail(MGI_ERR_INVALID, "they must be in host memory; use mgi_table_copy");
     if (bounds->schema.n_children != feed->keys.count)
-        return mgi_fail(MGI_ERR_INVALID, "they have %" PRId64 " columns; give one for each of %u keys",
+        return mgi_fail(MGI_ERR_INVALID,
+                        "they have %" PRId64 " columns; give one for each of %u keys",
                         bounds->schema.n_children, feed->keys.count);
     for (uint32_t i = 0; i < feed->keys.count; i++) {
         const mgi_column_t *key = &feed->columns[feed->keys.items[i]];
         const struct ArrowSchema *own = bounds->schema.children[i];
         if (own->dictionary || strcmp(own->format, key->schema->format) != 0)
             return mgi_fail(MGI_ERR_INVALID, "column '%s' must have the format of key '%s', '%s'",
-                            mgi_column_name(own), mgi_column_name(key->schema), key->schema->format);
+                            mgi_column_name(own), mgi_column_name(key->schema),
+                            key->schema->format);
         MGI_TRY(mgi_array_check_column(&bounds->schema, &bounds->array.array, i, key->type));
     }
     return MGI_OK;
@@ -93,7 +96,8 @@ static mgi_status_t read_bounds(const mgi_feed_t *feed, const struct ArrowArray 
         stencil.column = 0;
         const mgi_piece_t piece = mgi_stencil_bind(&stencil, &column, &alone);
         for (uint64_t row = 0; row < (uint64_t)bounds->length; row++)
-            words[row * job->form.words + piece.word] |= mgi_piece_read(job, &piece, row) << piece.shift;
+            words[row * job->form.words + piece.word] |= mgi_piece_read(job, &piece, row)
+                                                         << piece.shift;
     }
     return job->counters->trouble
                ? mgi_fail(MGI_ERR_INVALID, "their offsets fall or lead nowhere; validate the array")
@@ -141,27 +145,32 @@ static mgi_status_t check_routing(const mgi_result_t *result, const mgi_routing_
     if (routing->by > MGI_ROUTE_ENDPOINT || result->crew.options.strategy > MGI_STRATEGY_SHUFFLE)
         return mgi_fail(MGI_ERR_INVALID, "`by` must be an mgi_route_t, and `strategy` 0");
     if (!by_keys && routing->partitions && routing->partitions != (uint64_t)result->crew.size)
-        return mgi_fail(MGI_ERR_INVALID, "partitions are made by keys; give some, or leave it at 0");
+        return mgi_fail(MGI_ERR_INVALID,
+                        "partitions are made by keys; give some, or leave it at 0");
     if ((routing->by == MGI_ROUTE_RANGE) != (routing->bounds && by_keys) ||
         (routing->bounds && routing->by != MGI_ROUTE_RANGE))
-        return mgi_fail(MGI_ERR_INVALID, "MGI_ROUTE_RANGE, and no other, takes bounds and needs keys");
+        return mgi_fail(MGI_ERR_INVALID,
+                        "MGI_ROUTE_RANGE, and no other, takes bounds and needs keys");
     if (routing->by == MGI_ROUTE_ENDPOINT && routing->endpoint != MGI_EVERY &&
         (routing->endpoint < 0 || routing->endpoint >= result->crew.size))
-        return mgi_fail(MGI_ERR_INVALID, "there is no endpoint %" PRId64 "; use 0 to %d, or MGI_EVERY",
+        return mgi_fail(MGI_ERR_INVALID,
+                        "there is no endpoint %" PRId64 "; use 0 to %d, or MGI_EVERY",
                         routing->endpoint, result->crew.size - 1);
     if (routing->by == MGI_ROUTE_COLUMN && feed->keys.count != 1)
-        return mgi_fail(MGI_ERR_INVALID, "MGI_ROUTE_COLUMN needs one key, which has the partitions");
+        return mgi_fail(MGI_ERR_INVALID,
+                        "MGI_ROUTE_COLUMN needs one key, which has the partitions");
     const struct ArrowSchema *key = by_keys ? feed->columns[feed->keys.items[0]].schema : NULL;
     if (routing->by == MGI_ROUTE_COLUMN && key && strspn(key->format, "cCsSiIlL") != 1)
-        return mgi_fail(MGI_ERR_INVALID, "column '%s' cannot hold partitions; cast it to an integer",
+        return mgi_fail(MGI_ERR_INVALID,
+                        "column '%s' cannot hold partitions; cast it to an integer",
                         mgi_column_name(key));
     return MGI_OK;
 }
 
 static mgi_status_t choose_way(shuffle_t *shuffle, const mgi_routing_t *routing)
 {
-    static const mgi_course_t ways[] = {MGI_COURSE_BY_HASH, MGI_COURSE_BY_RANGE, MGI_COURSE_BY_COLUMN,
-                                     MGI_COURSE_TO_ENDPOINT};
+    static const mgi_course_t ways[] = {MGI_COURSE_BY_HASH, MGI_COURSE_BY_RANGE,
+                                        MGI_COURSE_BY_COLUMN, MGI_COURSE_TO_ENDPOINT};
     mgi_feed_t *feed = &shuffle->result.feed;
     const uint64_t usual = routing->bounds ? (uint64_t)routing->bounds->array.array.length + 1
                                            : (uint64_t)shuffle->result.crew.size;
@@ -172,7 +181,8 @@ static mgi_status_t choose_way(shuffle_t *shuffle, const mgi_routing_t *routing)
                         "more than those",
                         partitions, MGI_MAX_PARTITIONS);
     mgi_job_t *job = &shuffle->routing;
-    job->course = routing->by == MGI_ROUTE_HASH && !feed->keys.count ? MGI_COURSE_EVENLY : ways[routing->by];
+    job->course =
+        routing->by == MGI_ROUTE_HASH && !feed->keys.count ? MGI_COURSE_EVENLY : ways[routing->by];
     job->partitions = (uint32_t)partitions;
     job->target = routing->by == MGI_ROUTE_ENDPOINT ? (int32_t)routing->endpoint : 0;
     job->key_count = (uint16_t)feed->keys.count;
@@ -192,7 +202,8 @@ static mgi_status_t set_up(shuffle_t *shuffle, const mgi_routing_t *routing)
         MGI_TRY_AT(check_bounds(feed, routing->bounds), "%s", "the bounds");
     /* A bound may be NULL where no row is, and still needs its bit. */
     for (uint32_t i = 0; routing->bounds && i < feed->keys.count; i++)
-        feed->columns[feed->keys.items[i]].may_be_null |= mgi_array_validity(routing->bounds->array.array.children[i]) != NULL;
+        feed->columns[feed->keys.items[i]].may_be_null |=
+            mgi_array_validity(routing->bounds->array.array.children[i]) != NULL;
     for (uint32_t i = 0; i < feed->outputs.count; i++)
         MGI_TRY(mgi_feed_use(feed, feed->outputs.items[i], MGI_USE_VALUE));
     MGI_TRY(mgi_feed_finish(feed, false));
@@ -223,9 +234,10 @@ mgi_status_t mgi_shuffle(mgi_channel_t *channel, const mgi_input_t *input,
         status = mgi_sized_read(&whole, sizeof(whole), routing, "mgi_routing_t");
         if (status == MGI_OK)
             status = set_up(shuffle, &whole);
-        const uint64_t facts[] = {shuffle->routing.course, shuffle->routing.partitions,
-                                  (uint64_t)shuffle->routing.target, result->feed.layout.stencils.count,
-                                  status == MGI_OK ? mgi_hash_bytes(shuffle->bounds, shuffle->bounds_bytes) : 0};
+        const uint64_t facts[] = {
+            shuffle->routing.course, shuffle->routing.partitions, (uint64_t)shuffle->routing.target,
+            result->feed.layout.stencils.count,
+            status == MGI_OK ? mgi_hash_bytes(shuffle->bounds, shuffle->bounds_bytes) : 0};
         status = mgi_result_confirm(result, status, mgi_hash_bytes(facts, sizeof(facts)));
     }
     return mgi_result_hand_over(result, status, out);

@@ -53,7 +53,8 @@ MGI_WORK void put_out(const mgi_job_t *job, const Row *rows, const uint64_t *con
             uint64_t values[N];
             for_each_real<N>(has, [&](int i) { values[i] = mgi_row_word(job, rows + i, word); });
             if (copy.from == MGI_FROM_MATCH)
-                for_each_real<N>(has, [&](int i) { values[i] = matches[i] ? matches[i][word] : 0; });
+                for_each_real<N>(has,
+                                 [&](int i) { values[i] = matches[i] ? matches[i][word] : 0; });
             if (copy.from != MGI_FROM_ROW && copy.validity)
                 for_each_real<N>(has, [&](int i) {
                     if (!matches[i])

@@ -16,8 +16,10 @@ static const mgi_share_t *tallies_of(const mgi_crew_t *crew, int desk)
 static void add_share(mgi_share_t *sum, mgi_share_t seen, uint64_t skip)
 {
     if (skip > 1) {
-        const double rows = (double)seen.rows * (1 + 1.0 / 256) + 4 * sqrt((double)seen.rows) + EDGE_ROWS;
-        seen.text_bytes += (uint64_t)((double)seen.text_bytes * (rows / (double)(seen.rows + 1) - 0.95));
+        const double rows =
+            (double)seen.rows * (1 + 1.0 / 256) + 4 * sqrt((double)seen.rows) + EDGE_ROWS;
+        seen.text_bytes +=
+            (uint64_t)((double)seen.text_bytes * (rows / (double)(seen.rows + 1) - 0.95));
         seen.rows = (uint64_t)rows;
     }
     sum->rows += mgi_bytes_for(seen.rows, skip);
@@ -61,9 +63,10 @@ mgi_status_t mgi_survey(mgi_crew_t *crew, unsigned flags, mgi_share_t *shares)
     MGI_EACH_DESK (desk, crew) {
         const mgi_share_t *seen = tallies_of(crew, desk->index), every = seen[crew->size];
         for (int to = 0; to < crew->size; to++)
-            add_share(&found[to],
-                      (mgi_share_t){seen[to].rows + every.rows, seen[to].text_bytes + every.text_bytes},
-                      mgi_pass_job(crew, desk->index)->skip);
+            add_share(
+                &found[to],
+                (mgi_share_t){seen[to].rows + every.rows, seen[to].text_bytes + every.text_bytes},
+                mgi_pass_job(crew, desk->index)->skip);
     }
     MGI_TRY(mgi_crew_combine(crew, MGI_SUM, (uint64_t *)found, 2 * (size_t)crew->size));
     for (int to = 0; to < crew->size; to++)
@@ -143,8 +146,8 @@ size_t mgi_survey_common_keys(const mgi_crew_t *crew, int desk, uint32_t least,
     }
     for (size_t i = 0; i < count; i++) {
         const uint64_t place = common[i].mark;
-        common[i] =
-            (mgi_frequency_t){marks[place], mgi_survey_rows(crew, desk) * counts[place] / mgi_greater(sampled, 1)};
+        common[i] = (mgi_frequency_t){marks[place], mgi_survey_rows(crew, desk) * counts[place] /
+                                                        mgi_greater(sampled, 1)};
     }
     count = mgi_lesser(mgi_frequencies_merge(common, count), most);
     for (size_t i = 0; i < count; i++)

@@ -10,8 +10,9 @@ typedef enum mgi_survey_flags {
 } mgi_survey_flags_t;
 
 /*
- * Collective. Runs the desks' tasks as a survey, and leaves them as they were. Adds what each of the
- * group's endpoints would get to `shares`. The jobs of the pass keep their sketches until the next.
+ * Collective. Runs the desks' tasks as a survey, and leaves them as they were. Adds what each of
+ * the group's endpoints would get to `shares`. The jobs of the pass keep their sketches until the
+ * next.
  */
 mgi_status_t mgi_survey(mgi_crew_t *crew, unsigned flags, mgi_share_t *shares);
 

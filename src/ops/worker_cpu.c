@@ -1,4 +1,5 @@
-/* A pass on a CPU endpoint. Rows go from their columns to the rings in pieces that stay in cache. */
+/* A pass on a CPU endpoint. Rows go from their columns to the rings in pieces that stay in cache.
+ */
 #include "ops/pass.h"
 
 #include "channel/port.h"
@@ -117,7 +118,8 @@ static void depart(worker_t *worker)
 
 static void pack(worker_t *worker)
 {
-    for (size_t used = 0; worker->packed < worker->count && used < RECORDS_BYTES; worker->packed++) {
+    for (size_t used = 0; worker->packed < worker->count && used < RECORDS_BYTES;
+         worker->packed++) {
         const size_t i = worker->packed;
         worker->spans[i] = (mgi_span_t){worker->records + used, 0};
         if (worker->to[i] == MGI_NOWHERE)

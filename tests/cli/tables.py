@@ -32,7 +32,11 @@ def value(rng, kind):
         return Decimal(f"{digits}e-{kind.scale}")
     if kind in FLOATS:
         # Eighths sum exactly, in any order.
-        return rng.choice([0.0, -0.0, math.inf, math.nan]) if is_extreme else rng.randint(-999, 999) / 8
+        return (
+            rng.choice([0.0, -0.0, math.inf, math.nan])
+            if is_extreme
+            else rng.randint(-999, 999) / 8
+        )
     if kind in TEXTS:
         length = rng.choice([0, 1, 8, 97, 300, 5000]) if is_extreme else rng.randint(0, 20)
         text = ("é" * (length % 2) + rng.randbytes(length).hex())[:length]

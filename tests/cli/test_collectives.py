@@ -89,7 +89,9 @@ def reduce(rig, kind, rows, *function):
         values = array_of(KINDS[kind], joined(rig.own(rank, rows)))
         name = "all_reduce" if function else "prefix_sum"
         numbers = *map(abi.FUNCTIONS.index, function), abi.NUMBERS.index(kind)
-        LIBRARY.call(name, rig.teams[rank].channel, *numbers, values, c.c_size_t(len(rows[0])), None)
+        LIBRARY.call(
+            name, rig.teams[rank].channel, *numbers, values, c.c_size_t(len(rows[0])), None
+        )
         return list(values)
 
     return joined(rig.on_ranks(run))

@@ -79,16 +79,21 @@ def test_the_widest_table_and_the_rarer_types_keep_their_schema(rig):
     assert got.schema.equals(schema, check_metadata=True)
     as_text = pa.schema((name, pa.string()) for name in batch.column_names[1:])
     assert_same(
-        got.drop(["r0"]).cast(as_text), pa.Table.from_batches([batch] * rig.size).drop(["r0"]).cast(as_text)
+        got.drop(["r0"]).cast(as_text),
+        pa.Table.from_batches([batch] * rig.size).drop(["r0"]).cast(as_text),
     )
 
 
 def test_many_rows_with_few_and_many_groups(rig):
     rows = 1_200_000 * (3 if rig.devices[0][0] != abi.CPU else 1) // (3 if rig.size > 1 else 1)
     for groups, strategy in [(100, "pre-aggregate"), (rows, "shuffle")]:
-        side = evenly(rig, ["k"], k=pc.multiply(numbers(rows, groups), 2**40 + 1), v=numbers(rows, seed=1))
+        side = evenly(
+            rig, ["k"], k=pc.multiply(numbers(rows, groups), 2**40 + 1), v=numbers(rows, seed=1)
+        )
         outcome = rig.group_by(side, SUM)
-        assert_same_sorted(outcome.whole(), sql("SELECT k, sum(v) FROM t GROUP BY k", t=whole(side)))
+        assert_same_sorted(
+            outcome.whole(), sql("SELECT k, sum(v) FROM t GROUP BY k", t=whole(side))
+        )
         assert outcome.stats["strategy"] == (strategy if rig.size > 1 else "shuffle")
         assert groups == rows or outcome.stats["sent_bytes"] < 100 * 32 * rig.size
     outcome = rig.shuffle(side)
@@ -111,7 +116,9 @@ def test_a_join_chooses_by_size_and_spreads_a_hot_key(rig):
     keys = pc.if_else(pc.less(numbers(200_000, 10), 7), 5, numbers(200_000, 100_000, seed=1))
     probe = evenly(rig, ["k"], k=keys)
     outcome = rig.join("inner", probe, build)
-    assert_same_sorted(outcome.whole(), sql("FROM p JOIN b USING (k)", p=whole(probe), b=whole(build)))
+    assert_same_sorted(
+        outcome.whole(), sql("FROM p JOIN b USING (k)", p=whole(probe), b=whole(build))
+    )
     assert max(len(outcome.of(i)) for i in range(rig.size)) < 1.1 * 200_000 / rig.size
     assert (outcome.stats["strategy"], outcome.stats["hot_keys"]) == ("shuffle", rig.size > 1)
     small = Side([part[:10] for part in build.parts], ["k"])
@@ -170,7 +177,10 @@ def test_an_unsupported_type_is_named_only_if_it_is_used(rig, values):
 @pytest.mark.parametrize(
     ("last", "words"),
     [
-        ({"k": [1], "v": [1.0]}, "column 'v' of format 'g' where endpoint 0 has column 'v' of format 'l'"),
+        (
+            {"k": [1], "v": [1.0]},
+            "column 'v' of format 'g' where endpoint 0 has column 'v' of format 'l'",
+        ),
         ({"k": [1], "w": [1]}, "column 'w'"),
         ({"k": [1]}, "endpoint 0 has a column 'v'"),
         ({"k": [1], "v": [1], "x": [1]}, "has a column 'x', which endpoint 0 lacks"),
@@ -189,14 +199,23 @@ def test_bad_arguments_name_their_cause_and_leave_the_channel_usable(rig):
     by_text = Side(side.parts, ["v"])
     fails(INVALID, "no column 'z'; it has 'k', 'v'", rig.shuffle, Side(side.parts, ["z"]))
     fails(INVALID, "'v' cannot be the filter", rig.shuffle, Side(side.parts, filter="v"))
-    fails(INVALID, "partition is NULL or not from 0 to 4", rig.shuffle, side, by="column", partitions=5)
+    fails(
+        INVALID,
+        "partition is NULL or not from 0 to 4",
+        rig.shuffle,
+        side,
+        by="column",
+        partitions=5,
+    )
     fails(INVALID, "'v' cannot hold partitions", rig.shuffle, by_text, by="column")
     fails(INVALID, "no endpoint 77", rig.shuffle, side, by="endpoint", endpoint=77)
     fails(INVALID, "takes bounds", rig.shuffle, side, by="range")
     fails(INVALID, "row 1 is below", rig.shuffle, side, bounds=pa.record_batch({"k": [2, 1]}))
     fails(INVALID, "format of key 'k'", rig.shuffle, side, bounds=pa.record_batch({"k": [2.0]}))
     fails(UNSUPPORTED, "column 'v'.* no sum", rig.group_by, side, SUM)
-    fails(INVALID, "probe key 'k' has format 'l', and build key 'v'", rig.join, "inner", side, by_text)
+    fails(
+        INVALID, "probe key 'k' has format 'l', and build key 'v'", rig.join, "inner", side, by_text
+    )
     fails(INVALID, "at least one", rig.join, "anti", Side(side.parts), Side(side.parts))
     assert_same(rig.shuffle(side).whole(), whole(side))
 

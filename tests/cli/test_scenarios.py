@@ -112,3 +112,30 @@ def test_nic_direct_runs_or_says_why_not(here, row_bytes):
     if reasons["on"]:
         assert "no CUDA module" in reasons["on"]
         pytest.skip(f"NIC-direct fell back: {reasons['on']}")
+
+
+@pytest.mark.parametrize("device", BYTES)
+@pytest.mark.parametrize(
+    ("scenario", "options", "strategy"),
+    [
+        ("groupby", ["--keys", 100], "pre-aggregate"),
+        ("groupby", ["--keys", 10**6], "shuffle"),
+        ("join", ["--keys", 100], "broadcast"),
+        ("join", ["--skew", 1.2], "shuffle"),
+    ],
+)
+def test_an_operator_is_timed_on_every_path(scenario, options, strategy, device):
+    need(device)
+    common = ["--device", device, "--bytes", "8MiB", "--repeat", 1, *QUAD]
+    result = mgi_json("bench", scenario, *common, *options)
+    assert result["verified"] and result["strategy"] == strategy
+    assert len(bytes_by(lambda path: (path["src"], path["dst"]), result)) == 12
+    sent = sum(path["bytes"] for path in result["paths"])
+    assert sent == pytest.approx(result["remote_gb_per_s"] * result["seconds"] * 1e9, 1e-3)
+    assert (sent > 4 << 20) == (strategy == "shuffle")
+
+
+def test_processes_time_an_operator_together(here):
+    command = ["bench", "join", "--device", "cpu", "--bytes", "2MiB", "--json"]
+    result = result_of(start_job([here] * 2, command))
+    assert result["verified"] and len(result["paths"]) == 2

@@ -23,9 +23,14 @@ static const struct {
 } option_table[OPTION_COUNT] = {
     [OPTION_KEY] = {"key", "N", "the field to route by, counted from 1"},
     [OPTION_OUT] = {"out", "DIR", "write DIR/part-<endpoint>.tbl; without it, only count"},
+    [OPTION_QUERY] = {"query", "N", "3, 5, 10, 12, 14 or 19"},
+    [OPTION_DATA] = {"data", "DIR", "read DIR/<table>.tbl"},
+    [OPTION_SCALE] = {"scale", "SF", "instead, generate the tables; 1 makes 6 million line items"},
+    [OPTION_WRITE] = {"out", "DIR", "with --scale and no query, write the tables there"},
     [OPTION_ROW_BYTES] = {"row-bytes", "B", "4 to 4096, or variable (default: 16)"},
     [OPTION_BYTES] = {"bytes", "TOTAL", "summed over senders (default: 1GiB; on CPU 256MiB)"},
     [OPTION_SKEW] = {"skew", "S", "Zipf exponent of the keys, 0 to 10 (default: 0, uniform)"},
+    [OPTION_KEYS] = {"keys", "N", "distinct, in groupby and join (default: a tenth of the rows)"},
     [OPTION_API] = {"api", "LEVEL", "simple or low (default: simple)"},
     [OPTION_BROADCAST] = {"broadcast", NULL, "in one-to-many, send every row to all"},
     [OPTION_PATHS] = {"paths", "KINDS", "some of direct, relay, bounce and rails (default: all)"},
@@ -102,12 +107,14 @@ static bool read_row_bytes(const char *text, uint64_t *bytes)
            refuse(OPTION_ROW_BYTES, text, "4 to 4096, or variable");
 }
 
-static bool read_skew(const char *text, double *skew)
+static bool read_real(option_id_t id, const char *text, double lowest, double highest,
+                      double *value)
 {
-    char *end;
-    *skew = strtod(text, &end);
-    return (end != text && *end == '\0' && *skew >= 0 && *skew <= 10) ||
-           refuse(OPTION_SKEW, text, "a number from 0 to 10");
+    char *end, expected[80];
+    *value = strtod(text, &end);
+    snprintf(expected, sizeof(expected), "a number from %g to %g", lowest, highest);
+    return (end != text && *end == '\0' && *value >= lowest && *value <= highest) ||
+           refuse(id, text, expected);
 }
 
 static bool read_device(const char *text, mgi_device_kind_t *device)
@@ -157,7 +164,13 @@ static bool read_option(option_id_t id, const char *text, arguments_t *arguments
         return (mgi_parse_size(text, &arguments->bytes) && arguments->bytes <= MOST_BYTES) ||
                refuse(id, text, "a size such as 4096, 512MiB or 8GiB, up to 1024TiB");
     case OPTION_SKEW:
-        return read_skew(text, &arguments->skew);
+        return read_real(id, text, 0, 10, &arguments->skew);
+    case OPTION_SCALE:
+        return read_real(id, text, 0.001, 100000, &arguments->scale);
+    case OPTION_QUERY:
+        return read_number(id, text, 1, 22, &arguments->query);
+    case OPTION_KEYS:
+        return read_number(id, text, 1, MOST_BYTES, &arguments->keys);
     case OPTION_API:
         arguments->low_level = strcmp(text, "low") == 0;
         return arguments->low_level || strcmp(text, "simple") == 0 ||

@@ -1,4 +1,4 @@
-#include "command.h"
+#include "bench.h"
 
 #include "base/settings.h"
 #include "work/paths.h"
@@ -37,9 +37,7 @@ typedef struct bench {
 static void plan_stages(bench_t *bench, bool reuse)
 {
     const arguments_t *arguments = bench->arguments;
-    const uint64_t bytes = has_option(arguments, OPTION_BYTES)   ? arguments->bytes
-                           : bench->team.backend == &backend_cpu ? UINT64_C(256) << 20
-                                                                 : UINT64_C(1) << 30;
+    const uint64_t bytes = bench_bytes(arguments, &bench->team);
     bench->stage_count = reuse ? 3 : 1;
     bench->stages[0].row_bytes =
         reuse && !has_option(arguments, OPTION_ROW_BYTES) ? 64 : (uint32_t)arguments->row_bytes;
@@ -197,8 +195,10 @@ static bool read_scenario(const arguments_t *arguments, scenario_t *scenario, ro
     if (strcmp(arguments->operand, names[*scenario]) != 0 &&
         strcmp(arguments->operand, "reuse") != 0)
         return say_error("there is no scenario '%s'; choose exchange, reuse, p2p, chain, "
-                         "one-to-many or many-to-one",
+                         "one-to-many, many-to-one, groupby or join",
                          arguments->operand);
+    if (has_option(arguments, OPTION_KEYS))
+        return say_error("--keys is for groupby and join");
     if (broadcasts && *scenario != SCENARIO_ONE_TO_MANY)
         return say_error("--broadcast is for one-to-many");
     return *routing == ROUTE_BY_KEY || !arguments->low_level ||
@@ -209,6 +209,8 @@ static int run(const arguments_t *arguments)
 {
     static bench_t bench;
     scenario_t scenario;
+    if (strcmp(arguments->operand, "groupby") == 0 || strcmp(arguments->operand, "join") == 0)
+        return bench_operator(arguments);
     if (!read_scenario(arguments, &scenario, &bench.routing))
         return EXIT_USAGE;
     bench.arguments = arguments;
@@ -245,6 +247,8 @@ const command_t command_bench = {
         "  chain        each endpoint sends to the next, all at once\n"
         "  one-to-many  endpoint 0 scatters its rows by key, or broadcasts them\n"
         "  many-to-one  endpoint 0 sums the rows of all others\n"
+        "  groupby      mgi_group_by() sums a column of values by a column of keys\n"
+        "  join         mgi_join() looks each row up in a table that has each key once\n"
         "\nEach uses every path. To compare, run it again with --paths direct.\n",
     .example = "mgi bench exchange --endpoints 4 --row-bytes 64 --bytes 1GiB --json",
     .options = OPTION_BIT(OPTION_ROW_BYTES) | OPTION_BIT(OPTION_BYTES) | OPTION_BIT(OPTION_SKEW) |
@@ -253,6 +257,6 @@ const command_t command_bench = {
                OPTION_BIT(OPTION_DEVICE) | OPTION_BIT(OPTION_BROADCAST) | OPTION_BIT(OPTION_PATHS) |
                OPTION_BIT(OPTION_SCHEDULER) | OPTION_BIT(OPTION_ORDERED) |
                OPTION_BIT(OPTION_TOPOLOGY) | OPTION_BIT(OPTION_PLAN) | OPTION_BIT(OPTION_EMULATE) |
-               OPTION_BIT(OPTION_TIMELINE),
+               OPTION_BIT(OPTION_TIMELINE) | OPTION_BIT(OPTION_KEYS),
     .run = run,
 };

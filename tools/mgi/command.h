@@ -12,9 +12,14 @@ enum { EXIT_DONE, EXIT_FAILED, EXIT_USAGE };
 typedef enum option_id {
     OPTION_KEY,
     OPTION_OUT,
+    OPTION_QUERY,
+    OPTION_DATA,
+    OPTION_SCALE,
+    OPTION_WRITE,
     OPTION_ROW_BYTES,
     OPTION_BYTES,
     OPTION_SKEW,
+    OPTION_KEYS,
     OPTION_API,
     OPTION_BROADCAST,
     OPTION_PATHS,
@@ -64,6 +69,9 @@ typedef struct arguments {
     uint64_t given;                  /* A mask of OPTION_BIT. */
     const char *texts[OPTION_COUNT]; /* Each option's value, as it was given. */
     uint64_t key;
+    uint64_t query;
+    double scale;
+    uint64_t keys;
     uint64_t row_bytes; /* 0 for records. */
     uint64_t bytes;
     uint64_t sms;
@@ -98,6 +106,7 @@ extern const command_t command_info;
 extern const command_t command_config;
 extern const command_t command_shuffle;
 extern const command_t command_bench;
+extern const command_t command_tpch;
 extern const command_t command_topo;
 extern const command_t command_plan;
 extern const command_t command_run;

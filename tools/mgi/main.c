@@ -6,10 +6,10 @@
 #include <stdio.h>
 #include <string.h>
 
-static const command_t *const commands[] = {
-    &command_info, &command_config, &command_shuffle,    &command_bench, &command_topo,
-    &command_plan, &command_run,    &command_controller, &command_agent, &command_status,
-    NULL};
+static const command_t *const commands[] = {&command_info,  &command_config, &command_shuffle,
+                                            &command_bench, &command_tpch,   &command_topo,
+                                            &command_plan,  &command_run,    &command_controller,
+                                            &command_agent, &command_status, NULL};
 
 static void print_overview(FILE *to)
 {

@@ -87,6 +87,23 @@ static size_t without_trailing_blanks(const char *text, size_t bytes)
     return bytes;
 }
 
+static mgi_status_t check_named(const tbl_reader_t *reader, uint64_t fields)
+{
+    uint64_t wanted = 0;
+    while (reader->names[wanted])
+        wanted++;
+    if (fields < wanted)
+        return refuse_line(reader, reader->line,
+                           "column %" PRIu64 ", %s, is missing; a row has %" PRIu64
+                           " fields, with | between them (an empty last one needs a | after it)",
+                           fields + 1, reader->names[fields], wanted);
+    if (fields > wanted)
+        return refuse_line(reader, reader->line,
+                           "column %" PRIu64 " follows the last, %s; is there a | in a text?",
+                           wanted + 1, reader->names[wanted - 1]);
+    return MGI_OK;
+}
+
 static mgi_status_t check_row(tbl_reader_t *reader, const char *text, size_t bytes)
 {
     if (memchr(text, '\r', bytes) || memchr(text, '\0', bytes))
@@ -107,6 +124,8 @@ static mgi_status_t check_row(tbl_reader_t *reader, const char *text, size_t byt
         reader->fields = fields;
         reader->first_row_line = reader->line;
     }
+    if (reader->names)
+        return check_named(reader, fields);
     if (fields == reader->fields)
         return MGI_OK;
 

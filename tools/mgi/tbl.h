@@ -22,6 +22,7 @@ typedef struct tbl_reader {
     uint64_t rows;
     uint64_t fields;
     uint64_t first_row_line;
+    const char *const *names; /* If set, the columns that every row must have, and then NULL. */
 } tbl_reader_t;
 
 /* Close it even on failure. */

@@ -63,6 +63,15 @@ bool paths_count(const team_t *team, mgi_transfer_t *transfer, json_t *paths, pa
     return true;
 }
 
+json_t *paths_of_result(const mgi_result_t *result)
+{
+    json_t *paths = json_array();
+    mgi_path_stats_t path = MGI_PATH_STATS_INIT;
+    for (size_t i = 0; mgi_result_path(result, i, &path) == MGI_OK; i++)
+        json_array_append_new(paths, describe(&path, NULL));
+    return paths;
+}
+
 static bool is_of_pair(const json_t *path, const json_t *other)
 {
     return other && integer_at(path, "src") == integer_at(other, "src") &&

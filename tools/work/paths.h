@@ -4,6 +4,8 @@
 
 #include "work/team.h"
 
+#include <mgi/ops.h>
+
 typedef struct path_totals {
     uint64_t kept_bytes, resent_bytes;
 } path_totals_t;
@@ -11,6 +13,9 @@ typedef struct path_totals {
 /* Adds a transfer's counts for this process's sources to both. `paths` may be NULL. */
 bool paths_count(const team_t *team, mgi_transfer_t *transfer, json_t *paths,
                  path_totals_t *totals);
+
+/* Gives those of an operator. NULL on failure. */
+json_t *paths_of_result(const mgi_result_t *result);
 
 /* Prints the first pairs that have several. */
 void paths_print(const json_t *paths);

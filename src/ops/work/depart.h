@@ -20,8 +20,8 @@ MGI_WORK bool mgi_job_has_keys(const mgi_job_t *job, mgi_sink_t sink)
 MGI_ROW_WORK void mgi_survey_note(const mgi_job_t *job, const mgi_row_t *row, uint64_t hash,
                                   uint64_t index, int to)
 {
-    mgi_share_t *share =
-        MGI_JOB_PART(job, mgi_share_t, tallies) + (to == MGI_EVERY ? job->group_size : (uint32_t)to);
+    mgi_share_t *share = MGI_JOB_PART(job, mgi_share_t, tallies) +
+                         (to == MGI_EVERY ? job->group_size : (uint32_t)to);
     const uint64_t text_bytes = mgi_row_text_bytes(job, row);
     mgi_word_add(&share->rows, 1, true);
     if (text_bytes)
@@ -32,7 +32,8 @@ MGI_ROW_WORK void mgi_survey_note(const mgi_job_t *job, const mgi_row_t *row, ui
     mgi_word_raise(&sketch->ranks[(uint32_t)hash % MGI_SKETCH_PLACES], mgi_leading_zeros(hash) + 1,
                    true);
     /* Multiples of the golden ratio spread the sample over the whole input. */
-    const uint32_t draw = (uint32_t)index * 0x9e3779b9U, priorities = UINT32_MAX / MGI_SAMPLE_PLACES;
+    const uint32_t draw = (uint32_t)index * 0x9e3779b9U,
+                   priorities = UINT32_MAX / MGI_SAMPLE_PLACES;
     mgi_word_raise(&sketch->samples[draw / (priorities + 1)],
                    (uint64_t)(draw & priorities) << 32 | mgi_hot_mark(hash), true);
     if (text_bytes)

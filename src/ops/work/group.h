@@ -46,7 +46,8 @@ MGI_WORK void mgi_wide_raise(uint64_t *words, uint64_t low, uint64_t high, bool 
 {
     for (bool holds_lock = false;;) {
         const uint64_t known = mgi_word_acquire(words + 1, in_block);
-        const bool is_higher = high > known || (high == known && low > mgi_word_peek(words, in_block));
+        const bool is_higher =
+            high > known || (high == known && low > mgi_word_peek(words, in_block));
         if (holds_lock && is_higher) {
             mgi_word_release(words, low, in_block);
             mgi_word_release(words + 1, high, in_block);
@@ -80,7 +81,7 @@ MGI_ROW_WORK void mgi_accumulate(const mgi_job_t *job, const mgi_row_t *row, uin
         if (it.kind == MGI_ACCUMULATE_SUM && it.of.kind == MGI_VALUE_FLOAT) {
             mgi_word_add_double(into, mgi_double_of(low, merges ? 64 : it.of.bits), in_block);
         } else if (it.kind == MGI_ACCUMULATE_SUM) {
-            const uint64_t high = merges || is_wide                ? mgi_row_word(job, row, word + 1)
+            const uint64_t high = merges || is_wide ? mgi_row_word(job, row, word + 1)
                                   : it.of.kind == MGI_VALUE_SIGNED ? mgi_sign_of(low)
                                                                    : 0;
             const uint64_t top =
@@ -90,7 +91,8 @@ MGI_ROW_WORK void mgi_accumulate(const mgi_job_t *job, const mgi_row_t *row, uin
             const uint64_t flip = !merges && it.kind == MGI_ACCUMULATE_MINIMUM ? UINT64_MAX : 0;
             if (is_wide)
                 mgi_wide_raise(into, low ^ flip,
-                               mgi_row_word(job, row, word + 1) ^ flip ^ (merges ? 0 : MGI_SIGN_BIT),
+                               mgi_row_word(job, row, word + 1) ^ flip ^
+                                   (merges ? 0 : MGI_SIGN_BIT),
                                in_block);
             else
                 mgi_word_raise(into, merges ? low : mgi_value_rank(low, it.of) ^ flip, in_block);

@@ -13,7 +13,9 @@
 /* A kernel also keeps narrow rows in registers, as a type of their own. */
 #ifdef __CUDACC__
 #define MGI_WORK __device__ __forceinline__
-#define MGI_ROW_WORK template <class mgi_row_t> MGI_WORK
+#define MGI_ROW_WORK                                                                               \
+    template <class mgi_row_t>                                                                     \
+    MGI_WORK
 #else
 #define MGI_WORK static inline
 #define MGI_ROW_WORK static inline

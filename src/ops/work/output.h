@@ -121,7 +121,8 @@ MGI_ROW_WORK mgi_value_t mgi_output_value(const mgi_job_t *job, const mgi_output
         const struct mgi_row built = {match + 1 - job->form.key_texts, 0};
         value = mgi_field_value(job, &built, output->field);
     } else if (output->from == MGI_FROM_PARTITION) {
-        value.low = job->course > MGI_COURSE_EVENLY ? mgi_row_partition(job, row) : (uint32_t)job->endpoint;
+        value.low =
+            job->course > MGI_COURSE_EVENLY ? mgi_row_partition(job, row) : (uint32_t)job->endpoint;
         value.is_null = false;
     } else if (!mgi_row_is_plain(row) && output->from >= MGI_FROM_SUM) {
         value = mgi_aggregate_value(job, output, row->words);

@@ -4,7 +4,8 @@
 
 #include "ops/work/row.h"
 
-/* The hash that docs/operators.md promises. Unlike mgi_row_hash(), it is blind to the row's form. */
+/* The hash that docs/operators.md promises. Unlike mgi_row_hash(), it is blind to the row's form.
+ */
 MGI_ROW_WORK uint64_t mgi_keys_hash(const mgi_job_t *job, const mgi_row_t *row)
 {
     uint64_t hash = 0;

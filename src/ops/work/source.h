@@ -24,7 +24,9 @@ MGI_WORK uint64_t mgi_value_at(const void *values, uint32_t bits, uint64_t index
 MGI_WORK uint64_t mgi_float_key(uint64_t value, uint32_t bits)
 {
     const uint64_t sign = UINT64_C(1) << (bits - 1), size = value & (sign - 1);
-    const uint64_t infinity = bits == 64 ? UINT64_C(0x7ff) << 52 : bits == 32 ? 0xffU << 23 : 0x7c00;
+    const uint64_t infinity = bits == 64   ? UINT64_C(0x7ff) << 52
+                              : bits == 32 ? 0xffU << 23
+                                           : 0x7c00;
     return size > infinity ? sign - 1 : size ? value : 0;
 }
 

@@ -119,7 +119,8 @@ MGI_ROW_WORK mgi_entry_t mgi_table_enter(const mgi_job_t *job, const mgi_hash_ta
             if (!seen || seen == mark)
                 return seen ? MGI_ENTRY_FOUND : MGI_ENTRY_ADDED;
         } else {
-            const mgi_entry_t entry = mgi_slot_enter(job, row, hash, slot, table->borrows, in_block);
+            const mgi_entry_t entry =
+                mgi_slot_enter(job, row, hash, slot, table->borrows, in_block);
             *tail = slot + 1 + job->form.key_texts;
             if (entry != MGI_ENTRY_NO_ROOM)
                 return entry;
@@ -128,7 +129,8 @@ MGI_ROW_WORK mgi_entry_t mgi_table_enter(const mgi_job_t *job, const mgi_hash_ta
     return MGI_ENTRY_NO_ROOM;
 }
 
-/* Gives the tail of the row's key, or NULL. The table has a free slot, and nothing is writing it. */
+/* Gives the tail of the row's key, or NULL. The table has a free slot, and nothing is writing it.
+ */
 MGI_ROW_WORK const uint64_t *mgi_table_find(const mgi_job_t *job, const mgi_hash_table_t *table,
                                             const mgi_row_t *row, uint64_t hash)
 {
@@ -155,7 +157,8 @@ MGI_ROW_WORK void mgi_table_build(const mgi_job_t *job, const mgi_row_t *row, ui
 {
     const mgi_form_t form = job->form;
     uint64_t *tail = NULL;
-    const mgi_entry_t entry = mgi_table_enter(job, &job->table, row, hash, UINT32_MAX, false, &tail);
+    const mgi_entry_t entry =
+        mgi_table_enter(job, &job->table, row, hash, UINT32_MAX, false, &tail);
     if (job->join_kind >= MGI_JOIN_SEMI || entry == MGI_ENTRY_NO_ROOM)
         return;
     if (entry == MGI_ENTRY_FOUND) {

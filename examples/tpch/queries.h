@@ -1,0 +1,21 @@
+/* Six queries of TPC-H, with the specification's validation parameters, as fixed plans. */
+#ifndef TPCH_QUERIES_H
+#define TPCH_QUERIES_H
+
+#include "frame.h"
+
+typedef struct plan {
+    int number;
+    const char *columns;                   /* That it reads, each between blanks. */
+    const frame_t *(*run)(query_t *query); /* Gives the answer's rows, collected and unsorted. */
+
+    /* How the answer is shown. Columns count from 1, and a negative one sorts downwards. */
+    int order[3];
+    uint64_t limit;
+    const char *percentage; /* If set, the name of column 1 as a percentage of column 2. */
+} plan_t;
+
+/* NULL if there is none. */
+const plan_t *plan_of(int number);
+
+#endif
