@@ -91,6 +91,7 @@ add_library(mgi_objects OBJECT
     net/loop.c
     net/socket.c
     ops/batch.c
+    ops/bins.c
     ops/block.c
     ops/collectives.c
     ops/columns.c
@@ -102,6 +103,7 @@ add_library(mgi_objects OBJECT
     ops/group_by.c
     ops/groups.c
     ops/join.c
+    ops/kernels.c
     ops/layout.c
     ops/move.c
     ops/pass.c
@@ -167,7 +169,7 @@ if(MGI_HAVE_CUDA)
     target_sources(mgi_objects PRIVATE device/cuda_driver.c device/cuda_memory.c device/gpu_cuda.c
                    ${CMAKE_CURRENT_BINARY_DIR}/relay_image.c ${CMAKE_CURRENT_BINARY_DIR}/ops_image.c)
     target_compile_definitions(mgi_objects PRIVATE MGI_HAVE_NVTX MGI_HAVE_KERNELS)
-    mgi_embed_kernel(ops/kernels.cu mgi_ops_image ops_image.c)
+    mgi_embed_kernel(ops/gpu/kernels.cu mgi_ops_image ops_image.c)
     mgi_embed_kernel(device/relay_kernel.cu mgi_relay_image relay_image.c)
     target_include_directories(mgi_objects SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 else()

@@ -41,9 +41,14 @@ function(mgi_unit_test name)
     mgi_test(${name} test_${name})
 endfunction()
 
-foreach(name hash launcher nics options pipes plan rails ranks ring schedule)
+foreach(name hash launcher nics operators options pipes plan rails ranks ring schedule)
     mgi_unit_test(${name})
 endforeach()
+
+if(MGI_HAVE_CUDA)
+    mgi_unit_test(operator_streams)
+    target_link_libraries(test_operator_streams PRIVATE CUDA::cudart_static)
+endif()
 
 if(MGI_SANITIZE STREQUAL "thread")
     add_library(thread_locals MODULE unit/thread_locals.c)
@@ -101,8 +106,9 @@ if(MGI_TOOLS)
     find_program(MGI_PYTEST pytest HINTS ${PROJECT_SOURCE_DIR}/build/venv/bin REQUIRED)
     file(GLOB command_tests CONFIGURE_DEPENDS cli/test_*.py)
     # A sanitizer has nothing to find where no code of MGI's runs, nor TSan with one thread.
+    # Python cannot load a sanitized library by itself.
     if(MGI_SANITIZE)
-        list(FILTER command_tests EXCLUDE REGEX "test_(model|project)")
+        list(FILTER command_tests EXCLUDE REGEX "test_(model|project|operator|collectives)")
     endif()
     if(MGI_SANITIZE STREQUAL "thread")
         list(FILTER command_tests EXCLUDE REGEX "test_(discovery|pictures|plan_|topo_)")

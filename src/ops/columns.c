@@ -1,7 +1,7 @@
 #include "ops/columns.h"
 
 #include "ops/export.h"
-#include "ops/pass.h"
+#include "ops/kernels.h"
 #include "ops/work/output.h"
 
 #include <inttypes.h>

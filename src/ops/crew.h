@@ -21,6 +21,7 @@ typedef struct mgi_task {
     const mgi_accumulator_t *accumulators;
     const uint32_t *hot_marks;
     bool has_sketch;
+    uint64_t expected_rows;  /* That its table will get, spread evenly; or 0. */
     mgi_counters_t counters; /* A pass goes on from these. */
     uint64_t added[2];       /* The same, for the tallies of groups. */
 } mgi_task_t;
@@ -31,6 +32,7 @@ typedef struct mgi_desk {
     bool has_queued_work;
     uint64_t held_bytes;
     mgi_task_t task;
+    mgi_block_t bins;
     mgi_block_t jobs; /* On the first desk of each GPU. */
 } mgi_desk_t;
 
@@ -78,6 +80,9 @@ mgi_status_t mgi_crew_combine(mgi_crew_t *crew, mgi_function_t function, uint64_
 
 /* Collective: fails, naming the need, unless each desk's budget has room for `needs` more. */
 mgi_status_t mgi_crew_afford(mgi_crew_t *crew, const uint64_t *needs, const char *what);
+
+/* The first desk on its device. */
+mgi_desk_t *mgi_desk_leader(const mgi_crew_t *crew, const mgi_desk_t *desk);
 
 /* In place of a byte to fill memory with. */
 #define MGI_UNFILLED (-1)

@@ -8,6 +8,14 @@
 #define SPIN_NS (2 * MGI_NS_PER_MS)
 #define NAP_NS 100000
 
+mgi_desk_t *mgi_desk_leader(const mgi_crew_t *crew, const mgi_desk_t *desk)
+{
+    mgi_desk_t *first = crew->desks;
+    while (first->device != desk->device)
+        first++;
+    return first;
+}
+
 mgi_status_t mgi_desk_take(mgi_crew_t *crew, mgi_desk_t *desk, mgi_block_t *block, uint64_t bytes,
                            int fill)
 {

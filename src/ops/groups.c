@@ -115,12 +115,19 @@ static uint64_t with_margin(uint64_t groups)
     return groups + (uint64_t)(4 * sqrt((double)groups)) + 16;
 }
 
+/* An odd stride spreads the slots over all banks of shared memory. */
+static uint32_t cache_stride(const mgi_group_by_t *group_by)
+{
+    const mgi_form_t form = group_by->result.feed.layout.form;
+    return (mgi_form_guard_words(form) + form.key_texts + group_by->tail_words) | 1;
+}
+
 static uint32_t cache_slots_for(const mgi_group_by_t *group_by, const mgi_desk_t *desk,
                                 uint64_t distinct)
 {
     mgi_frequency_t commonest;
     uint32_t slots = 1;
-    while ((2 * slots + 2) * group_by->stride * sizeof(uint64_t) <= CACHE_BYTES &&
+    while ((2 * slots + 2) * cache_stride(group_by) * sizeof(uint64_t) <= CACHE_BYTES &&
            slots < mgi_greater(8 * distinct, FEWEST_CACHE_SLOTS))
         slots *= 2;
     const bool pays =
@@ -167,6 +174,9 @@ static mgi_status_t size_tables(mgi_group_by_t *group_by)
         if (crew->stats.strategy == MGI_STRATEGY_SHUFFLE)
             *own = mgi_lesser(*own, blocks * grouper->cache_slots);
         *own = with_margin(*own);
+        grouper->expected_rows = crew->stats.strategy == MGI_STRATEGY_SHUFFLE
+                                     ? share.rows
+                                     : mgi_survey_rows(crew, desk->index);
         grouper->fresh_size = (mgi_share_t){
             mgi_lesser(owned, share.rows),
             mgi_lesser(share.text_bytes, mgi_bytes_for(owned + owned / 4, *longest_text))};
@@ -210,6 +220,8 @@ static mgi_status_t aggregate(mgi_group_by_t *group_by)
         mgi_feed_aim(&group_by->result.feed, desk, UINT64_MAX);
         aim_at(group_by, desk, &grouper->fresh, stays || crew->size == 1);
         job->cache_slots = grouper->cache_slots;
+        job->cache_stride = cache_stride(group_by);
+        desk->task.expected_rows = grouper->cache_slots ? 0 : grouper->expected_rows;
         job->spill = table_of(group_by, &grouper->spare, true);
         if (stays)
             job->table = job->spill;

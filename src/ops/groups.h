@@ -16,6 +16,7 @@ typedef struct mgi_grouper {
     mgi_groups_t fresh; /* The same, of the latest batch alone. */
     mgi_groups_t spare; /* Of its own rows; or a larger table for `all`. */
     uint32_t cache_slots;
+    uint64_t expected_rows; /* Of the batch, in its first pass. */
     mgi_share_t fresh_size, spare_size;
 } mgi_grouper_t;
 

@@ -26,7 +26,7 @@
 
 typedef struct built {
     mgi_block_t slots, duplicates, arena;
-    uint64_t capacity;
+    uint64_t capacity, expected_rows;
     mgi_counters_t counters;
 } built_t;
 
@@ -61,6 +61,7 @@ static void aim_side(const join_t *join, const mgi_feed_t *feed, mgi_desk_t *des
     job->sink = builds ? MGI_SINK_BUILD : MGI_SINK_PROBE;
     job->join_kind = join->kind;
     job->table = (mgi_hash_table_t){built->slots.data, built->capacity, join->stride, false};
+    job->duplicates = built->duplicates.data;
     desk->task.hot_marks = crew->stats.hot_keys ? join->hot_marks : NULL;
 }
 
@@ -70,11 +71,11 @@ static mgi_status_t build_batch(join_t *join)
     MGI_EACH_DESK (desk, crew) {
         const built_t *built = &join->tables[desk->index];
         mgi_job_t *job = &desk->task.job;
-        job->duplicates = built->duplicates.data;
         job->row_capacity = join->tail_words ? built->duplicates.bytes / 8 / join->tail_words : 0;
         job->arena = built->arena.data;
         job->arena_bytes = built->arena.bytes;
         desk->task.counters = built->counters;
+        desk->task.expected_rows = join->build.tables ? built->expected_rows : 0;
     }
     MGI_TRY(mgi_pass_run_whole(crew));
     bool is_full = false;
@@ -209,6 +210,7 @@ static mgi_status_t take_table(join_t *join, mgi_desk_t *desk, mgi_share_t share
     mgi_crew_t *crew = &join->result.crew;
     built_t *built = &join->tables[desk->index];
     built->capacity = capacity_for(share);
+    built->expected_rows = share.rows;
     MGI_TRY(mgi_desk_take(crew, desk, &built->slots, slot_bytes(join, share), 0));
     if (duplicate_bytes(join, share))
         MGI_TRY(mgi_desk_take(crew, desk, &built->duplicates, duplicate_bytes(join, share),
@@ -256,6 +258,14 @@ static void aim(mgi_result_t *result, mgi_desk_t *desk, uint64_t quota)
     aim_side((const join_t *)result, &result->feed, desk, quota);
 }
 
+static mgi_status_t estimate(mgi_result_t *result, mgi_share_t *shares)
+{
+    MGI_TRY(mgi_result_survey(result, shares));
+    MGI_EACH_DESK (desk, &result->crew)
+        desk->task.expected_rows = result->crew.stats.hot_keys ? 0 : shares[desk->endpoint].rows;
+    return MGI_OK;
+}
+
 static void close_join(mgi_result_t *result)
 {
     join_t *join = (join_t *)result;
@@ -267,8 +277,8 @@ static void close_join(mgi_result_t *result)
     mgi_feed_close(&join->build);
 }
 
-static const mgi_operator_t operator_kind = {
-    "mgi_join", sizeof(join_t), fill, aim, mgi_result_survey, mgi_result_advance_feed, close_join};
+static const mgi_operator_t operator_kind = {"mgi_join", sizeof(join_t),          fill,      aim,
+                                             estimate,   mgi_result_advance_feed, close_join};
 
 static uint32_t key_position(const mgi_feed_t *feed, uint32_t column)
 {

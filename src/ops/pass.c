@@ -2,21 +2,13 @@
 
 #include "base/thread.h"
 #include "channel/paths.h"
+#include "ops/bins.h"
+#include "ops/kernels.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define BLOCK_THREADS 256U
 #define LINE_BYTES 128U
-
-#ifdef MGI_HAVE_KERNELS
-/* kernels.cu, as the build has compiled it. */
-extern const unsigned long long mgi_ops_image[];
-static mgi_image_t image = {mgi_ops_image, NULL};
-#else
-static mgi_image_t image;
-#endif
 
 static uint32_t reserve(mgi_job_t *job, size_t bytes)
 {
@@ -45,7 +37,7 @@ static void lay_out(const mgi_crew_t *crew, mgi_desk_t *desk)
     job->sketch_at = desk->task.has_sketch ? reserve(job, sizeof(mgi_key_sketch_t)) : 0;
     job->cache_at =
         job->cache_slots
-            ? reserve(job, (job->cache_slots + 2) * job->spill.stride * sizeof(uint64_t))
+            ? reserve(job, (job->cache_slots + 2) * job->cache_stride * sizeof(uint64_t))
             : 0;
 }
 
@@ -83,17 +75,9 @@ static void write_job(const mgi_crew_t *crew, const mgi_desk_t *desk, char *jobs
     }
 }
 
-static mgi_desk_t *leader_of(const mgi_crew_t *crew, const mgi_desk_t *desk)
-{
-    mgi_desk_t *first = crew->desks;
-    while (first->device != desk->device)
-        first++;
-    return first;
-}
-
 static bool leads_gpu(const mgi_crew_t *crew, const mgi_desk_t *desk)
 {
-    return desk->device != MGI_CPU && leader_of(crew, desk) == desk;
+    return desk->device != MGI_CPU && mgi_desk_leader(crew, desk) == desk;
 }
 
 static mgi_status_t post_jobs(mgi_crew_t *crew)
@@ -124,30 +108,13 @@ static mgi_status_t post_jobs(mgi_crew_t *crew)
             MGI_TRY(mgi_block_take(&desk->jobs, desk->device, allocator, bytes));
         }
         write_job(crew, desk,
-                  desk->device == MGI_CPU ? crew->jobs : leader_of(crew, desk)->jobs.data);
+                  desk->device == MGI_CPU ? crew->jobs : mgi_desk_leader(crew, desk)->jobs.data);
     }
     MGI_EACH_DESK (desk, crew) {
         if (leads_gpu(crew, desk))
             MGI_TRY(mgi_desk_write(desk, desk->jobs.data, crew->jobs, bytes));
     }
     return MGI_OK;
-}
-
-/* The words of a row, if a kernel can keep it in registers; or 0. */
-static uint32_t plain_kernel(const mgi_task_t *task)
-{
-    const mgi_job_t *job = &task->job;
-    bool is_plain =
-        job->plain_words && job->source == MGI_SOURCE_COLUMNS && job->course != MGI_COURSE_BY_RANGE;
-    for (uint32_t i = 0; i < job->output_count; i++) {
-        const mgi_field_t field = task->outputs[i].field;
-        is_plain &= task->outputs[i].from <= MGI_FROM_ROW_IF_MATCHED && field.bits >= 32 &&
-                    field.shift == 0 && field.kind < MGI_VALUE_WIDE &&
-                    field.null_word == MGI_NO_WORD;
-    }
-    if (job->sink == MGI_SINK_SURVEY && job->plain_words <= 2)
-        return is_plain ? 2 : 0;
-    return is_plain ? job->row_bytes / 8 : 0;
 }
 
 typedef struct launch {
@@ -159,14 +126,12 @@ typedef struct launch {
 static mgi_status_t describe_launch(mgi_crew_t *crew, mgi_desk_t *leader, launch_t *kept,
                                     mgi_launch_t *launch)
 {
-    static const char *const sinks[] = {"survey", "columns", "group",    "build",
-                                        "probe",  "bytes",   "set_aside"};
     *kept = (launch_t){{&leader->jobs.data, &kept->stride, &crew->desks->endpoint},
                        (uint32_t)crew->job_stride,
                        {0}};
     *launch = (mgi_launch_t){sizeof(*launch),          .arguments = kept->arguments,
                              .argument_count = 3,      .endpoints = kept->endpoints,
-                             .stream = leader->stream, .block_threads = BLOCK_THREADS,
+                             .stream = leader->stream, .block_threads = MGI_OPS_BLOCK_THREADS,
                              .sms = crew->options.sms};
     MGI_EACH_DESK (desk, crew) {
         if (desk->device != leader->device)
@@ -178,15 +143,7 @@ static mgi_status_t describe_launch(mgi_crew_t *crew, mgi_desk_t *leader, launch
         kept->endpoints[launch->endpoint_count++] = desk->endpoint;
         launch->shared_bytes = mgi_greater(launch->shared_bytes, desk->task.job.bytes);
     }
-    char name[32];
-    snprintf(name, sizeof(name), "mgi_%s_%u", sinks[leader->task.job.sink],
-             plain_kernel(&leader->task));
-    const mgi_gpu_ops_t *gpu = mgi_gpu_enter(leader->device);
-    if (!gpu)
-        return MGI_ERR_DEVICE;
-    const mgi_status_t status = gpu->find_kernel(&image, name, &launch->kernel);
-    gpu->leave();
-    return status;
+    return mgi_kernel_of_pass(leader, &launch->kernel);
 }
 
 static mgi_status_t launch_all(mgi_crew_t *crew, mgi_transfer_t *transfer)
@@ -301,7 +258,7 @@ static mgi_status_t collect(mgi_crew_t *crew, mgi_desk_t *desk)
             run++;
         const size_t at = (size_t)desk->index * crew->job_stride;
         MGI_TRY(mgi_desk_read(crew, desk, crew->jobs + at,
-                              (char *)leader_of(crew, desk)->jobs.data + at,
+                              (char *)mgi_desk_leader(crew, desk)->jobs.data + at,
                               run * crew->job_stride));
     }
     const mgi_job_t *job = mgi_pass_job(crew, desk->index);
@@ -322,55 +279,25 @@ static mgi_status_t collect(mgi_crew_t *crew, mgi_desk_t *desk)
     return MGI_OK;
 }
 
+static mgi_status_t run(mgi_crew_t *crew)
+{
+    MGI_TRY(transfer_rows(crew));
+    MGI_EACH_DESK (desk, crew) {
+        char *jobs = mgi_desk_leader(crew, desk)->jobs.data;
+        if (desk->bins.data)
+            MGI_TRY(mgi_bins_drain(crew, desk, jobs + (size_t)desk->index * crew->job_stride));
+    }
+    MGI_EACH_DESK (desk, crew)
+        MGI_TRY(collect(crew, desk));
+    return MGI_OK;
+}
+
 mgi_status_t mgi_pass_run(mgi_crew_t *crew)
 {
-    MGI_TRY(mgi_crew_agree(crew, post_jobs(crew)));
-    mgi_status_t status = transfer_rows(crew);
-    MGI_EACH_DESK (desk, crew) {
-        if (status == MGI_OK)
-            status = collect(crew, desk);
-    }
-    return mgi_crew_agree(crew, status);
-}
-
-static void gather_texts_on_cpu(const mgi_text_job_t *job)
-{
-    for (uint64_t row = 0, end = 0; row < job->rows; row++) {
-        const uint64_t bytes = job->texts[2 * row];
-        if (!job->offsets) {
-            end = (row % MGI_CHUNK_ROWS ? end : 0) + bytes;
-            job->chunks[row / MGI_CHUNK_ROWS] = end;
-            continue;
-        }
-        if (bytes)
-            memcpy(job->bytes + end, (const void *)job->texts[2 * row + 1], bytes);
-        end += bytes;
-        if (job->is_large)
-            ((uint64_t *)job->offsets)[row + 1] = end;
-        else
-            ((uint32_t *)job->offsets)[row + 1] = (uint32_t)end;
-    }
-}
-
-mgi_status_t mgi_texts_gather(mgi_desk_t *desk, const mgi_text_job_t *job)
-{
-    if (desk->device == MGI_CPU || job->rows == 0) {
-        gather_texts_on_cpu(job);
-        return MGI_OK;
-    }
-    const mgi_gpu_ops_t *gpu = mgi_gpu_enter(desk->device);
-    if (!gpu)
-        return MGI_ERR_DEVICE;
-    const uint64_t block_rows = BLOCK_THREADS / 32 * MGI_CHUNK_ROWS;
-    void *handle = NULL, *arguments[] = {(void *)job};
-    mgi_kernel_t kernel;
-    mgi_status_t status = gpu->find_kernel(&image, "mgi_gather_texts", &handle);
+    mgi_bins_take(crew);
+    mgi_status_t status = mgi_crew_agree(crew, post_jobs(crew));
     if (status == MGI_OK)
-        status = gpu->load_kernel(handle, sizeof(*job), &kernel);
-    if (status == MGI_OK)
-        status = gpu->launch(&kernel, (uint32_t)((job->rows - 1) / block_rows + 1), BLOCK_THREADS,
-                             0, desk->stream, arguments);
-    desk->has_queued_work = true;
-    gpu->leave();
+        status = mgi_crew_agree(crew, run(crew));
+    mgi_bins_release(crew);
     return status;
 }

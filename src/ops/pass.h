@@ -26,7 +26,4 @@ static inline mgi_trouble_t mgi_task_trouble(const mgi_task_t *task)
 /* A pass on a CPU endpoint. `context` is the crew. */
 void mgi_pass_on_cpu(mgi_port_t *port, void *context);
 
-/* Queues the job on the desk's device. */
-mgi_status_t mgi_texts_gather(mgi_desk_t *desk, const mgi_text_job_t *job);
-
 #endif

@@ -7,6 +7,7 @@ from decimal import Decimal
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 from operators_rig import Side
 
 INTEGERS = [pa.int8(), pa.uint8(), pa.int16(), pa.uint16(), pa.int32(), pa.uint32()]
@@ -55,7 +56,7 @@ def column(rng, kind, rows, nulls=0.0, pool=None):
 
 
 def random_columns(rng, prefix, kinds, rows, pools=None):
-    is_plain = all(kind in PLAIN for kind in kinds)
+    is_plain = all(kind in PLAIN + FLOATS * (prefix[-1] == "v") for kind in kinds)
     return {
         f"{prefix}{i}": column(
             rng, kind, rows, 0 if is_plain else rng.choice([0, 0, 0.1, 0.9]), pools and pools[i]
@@ -67,7 +68,7 @@ def random_columns(rng, prefix, kinds, rows, pools=None):
 def random_kinds(rng, keys, others):
     """One time in three they are few and plain, which a GPU keeps in registers."""
     if rng.random() < 1 / 3:
-        return rng.choices(PLAIN, k=1), rng.choices(PLAIN, k=rng.randint(0, 3))
+        return rng.choices(PLAIN, k=1), rng.choices(PLAIN + FLOATS, k=rng.randint(0, 3))
     return rng.choices(TYPES, k=rng.randint(*keys)), rng.choices(TYPES, k=rng.randint(*others))
 
 
@@ -131,3 +132,18 @@ def assert_same(got, wanted, exact=True):
     got, wanted = rows_of(got, exact), rows_of(wanted, exact)
     surplus, missing = (str(list(it.items())[:3])[:999] for it in (got - wanted, wanted - got))
     assert (surplus, missing) == ("[]", "[]")
+
+
+def whole(side):
+    return pa.Table.from_batches(side.parts)
+
+
+def numbers(count, below=2**62, seed=0):
+    fractions = pc.random(count, initializer=seed)
+    return pc.cast(pc.floor(pc.multiply(fractions, float(below))), pa.int64(), safe=False)
+
+
+def assert_same_sorted(got, wanted):
+    order = [(name, "ascending") for name in got.column_names]
+    wanted = wanted.rename_columns(got.column_names).cast(got.schema)
+    assert got.sort_by(order).equals(wanted.sort_by(order))

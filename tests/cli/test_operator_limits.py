@@ -11,7 +11,7 @@ import pytest
 from operators import abi
 from operators.binding import MgiError, Source, options_of
 from operators_rig import LIBRARY, Side, to_table
-from tables import assert_same, evenly, sql
+from tables import assert_same, assert_same_sorted, evenly, numbers, sql, whole
 
 SUM = [("sum", "v", "total")]
 INVALID, NO_MEMORY, UNSUPPORTED, CANCELLED, ENDPOINT = -2, -3, -4, -9, -12
@@ -22,21 +22,6 @@ def fails(status, words, call, *arguments, **options):
         call(*arguments, **options)
     assert caught.value.status == status
     return str(caught.value)
-
-
-def whole(side):
-    return pa.Table.from_batches(side.parts)
-
-
-def numbers(count, below=2**62, seed=0):
-    fractions = pc.random(count, initializer=seed)
-    return pc.cast(pc.floor(pc.multiply(fractions, float(below))), pa.int64(), safe=False)
-
-
-def assert_same_sorted(got, wanted):
-    order = [(name, "ascending") for name in got.column_names]
-    wanted = wanted.rename_columns(got.column_names).cast(got.schema)
-    assert got.sort_by(order).equals(wanted.sort_by(order))
 
 
 def test_strings_longer_than_a_record_pass_through_every_operator(rig):
@@ -168,6 +153,9 @@ def test_sums_are_exact_or_refused(rig):
     ids=["list", "dictionary", "view"],
 )
 def test_an_unsupported_type_is_named_only_if_it_is_used(rig, values):
+    if rig.devices[0][0] != abi.CPU:
+        fails(UNSUPPORTED, "column 'odd'", to_table, pa.record_batch({"odd": values}), 0)
+        return
     side = Side([pa.record_batch({"k": [1], "odd": values})] * rig.size, ["k"])
     fails(UNSUPPORTED, "column 'odd'", rig.shuffle, side)
     side.columns = ["k"]

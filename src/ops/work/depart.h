@@ -13,12 +13,28 @@ typedef struct mgi_aside {
 MGI_WORK bool mgi_job_has_keys(const mgi_job_t *job, mgi_sink_t sink)
 {
     return sink == MGI_SINK_GROUP || sink == MGI_SINK_BUILD || sink == MGI_SINK_PROBE ||
+           sink == MGI_SINK_BINS ||
            ((sink == MGI_SINK_SURVEY || sink == MGI_SINK_SET_ASIDE) && job->form.key_texts);
 }
 
+MGI_WORK void mgi_sketch_count(mgi_key_sketch_t *sketch, uint64_t hash)
+{
+    mgi_word_raise(&sketch->ranks[(uint32_t)hash % MGI_SKETCH_PLACES], mgi_leading_zeros(hash) + 1,
+                   true);
+}
+
+MGI_WORK void mgi_sketch_sample(mgi_key_sketch_t *sketch, uint64_t hash, uint64_t index)
+{
+    /* Multiples of the golden ratio spread the sample over the whole input. */
+    const uint32_t draw = (uint32_t)index * 0x9e3779b9U,
+                   priorities = UINT32_MAX / MGI_SAMPLE_PLACES;
+    mgi_word_raise(&sketch->samples[draw / (priorities + 1)],
+                   (uint64_t)(draw & priorities) << 32 | mgi_hot_mark(hash), true);
+}
+
 /* A share for each endpoint, and then one for MGI_EVERY. */
-MGI_ROW_WORK void mgi_survey_note(const mgi_job_t *job, const mgi_row_t *row, uint64_t hash,
-                                  uint64_t index, int to)
+MGI_WORK void mgi_survey_note(const mgi_job_t *job, const mgi_row_t *row, uint64_t hash,
+                              uint64_t index, int to)
 {
     mgi_share_t *share = MGI_JOB_PART(job, mgi_share_t, tallies) +
                          (to == MGI_EVERY ? job->group_size : (uint32_t)to);
@@ -29,26 +45,21 @@ MGI_ROW_WORK void mgi_survey_note(const mgi_job_t *job, const mgi_row_t *row, ui
     if (!job->sketch_at)
         return;
     mgi_key_sketch_t *sketch = MGI_JOB_PART(job, mgi_key_sketch_t, sketch);
-    mgi_word_raise(&sketch->ranks[(uint32_t)hash % MGI_SKETCH_PLACES], mgi_leading_zeros(hash) + 1,
-                   true);
-    /* Multiples of the golden ratio spread the sample over the whole input. */
-    const uint32_t draw = (uint32_t)index * 0x9e3779b9U,
-                   priorities = UINT32_MAX / MGI_SAMPLE_PLACES;
-    mgi_word_raise(&sketch->samples[draw / (priorities + 1)],
-                   (uint64_t)(draw & priorities) << 32 | mgi_hot_mark(hash), true);
+    mgi_sketch_count(sketch, hash);
+    mgi_sketch_sample(sketch, hash, index);
     if (text_bytes)
         mgi_word_raise(&sketch->longest_text, text_bytes, true);
 }
 
-MGI_ROW_WORK bool mgi_row_is_oversize(const mgi_job_t *job, const mgi_row_t *row)
+MGI_WORK bool mgi_row_is_oversize(const mgi_job_t *job, const mgi_row_t *row)
 {
-    return !mgi_row_is_plain(row) && !job->row_bytes && !job->stays &&
+    return !job->row_bytes && !job->stays &&
            job->form.words * 8U + mgi_row_text_bytes(job, row) > MGI_MAX_RECORD_BYTES;
 }
 
 /* Gives where the row goes, or MGI_NOWHERE if it has been dealt with. */
-MGI_ROW_WORK int mgi_row_depart(const mgi_job_t *job, const mgi_row_t *row, uint64_t index,
-                                mgi_sink_t sink)
+MGI_WORK int mgi_row_depart(const mgi_job_t *job, const mgi_row_t *row, uint64_t index,
+                            mgi_sink_t sink)
 {
     const bool has_keys = mgi_job_has_keys(job, sink);
     const uint64_t hash = has_keys ? mgi_row_hash(job, row) : 0;

@@ -62,14 +62,14 @@ MGI_WORK void mgi_wide_raise(uint64_t *words, uint64_t low, uint64_t high, bool 
 }
 
 /* With `merges`, the row is a group that was begun elsewhere. A minimum is kept inverted. */
-MGI_ROW_WORK void mgi_accumulate(const mgi_job_t *job, const mgi_row_t *row, uint64_t *tail,
-                                 bool merges, bool in_block)
+MGI_WORK void mgi_accumulate(const mgi_job_t *job, const mgi_row_t *row, uint64_t *tail,
+                             bool merges, bool in_block)
 {
     MGI_NO_UNROLL
     for (uint32_t i = 0; i < job->accumulator_count; i++) {
         const mgi_accumulator_t it = MGI_JOB_PART(job, const mgi_accumulator_t, accumulators)[i];
         const uint32_t word = merges ? (uint32_t)job->form.key_texts + it.at : it.of.word;
-        const bool is_wide = !mgi_row_is_plain(row) && it.of.kind == MGI_VALUE_WIDE;
+        const bool is_wide = it.of.kind == MGI_VALUE_WIDE;
         uint64_t *into = tail + it.at;
         if (!merges && mgi_row_is_null(job, row, it.of))
             continue;
@@ -101,8 +101,8 @@ MGI_ROW_WORK void mgi_accumulate(const mgi_job_t *job, const mgi_row_t *row, uin
 }
 
 /* `which` is the tally of the table. */
-MGI_ROW_WORK void mgi_group_add(const mgi_job_t *job, const mgi_row_t *row, uint64_t hash,
-                                uint32_t which, bool merges)
+MGI_WORK void mgi_group_add(const mgi_job_t *job, const mgi_row_t *row, uint64_t hash,
+                            uint32_t which, bool merges)
 {
     uint64_t *tail = NULL;
     const mgi_entry_t entry =
@@ -120,12 +120,12 @@ MGI_ROW_WORK void mgi_group_add(const mgi_job_t *job, const mgi_row_t *row, uint
 MGI_WORK mgi_hash_table_t mgi_job_cache(const mgi_job_t *job)
 {
     const mgi_hash_table_t cache = {MGI_JOB_PART(job, uint64_t, cache), job->cache_slots,
-                                    job->spill.stride, true};
+                                    job->cache_stride, true};
     return cache;
 }
 
 /* The first keys to come keep their places, and a hot key is sure to be among them. */
-MGI_ROW_WORK bool mgi_cache_absorbs(const mgi_job_t *job, const mgi_row_t *row, uint64_t hash)
+MGI_WORK bool mgi_cache_absorbs(const mgi_job_t *job, const mgi_row_t *row, uint64_t hash)
 {
     const mgi_hash_table_t cache = mgi_job_cache(job);
     uint64_t *tail = NULL;

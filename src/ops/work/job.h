@@ -10,20 +10,16 @@
 #include <mgi/detail/portable.h>
 #include <mgi/ops.h>
 
-/* A kernel also keeps narrow rows in registers, as a type of their own. */
 #ifdef __CUDACC__
 #define MGI_WORK __device__ __forceinline__
-#define MGI_ROW_WORK                                                                               \
-    template <class mgi_row_t>                                                                     \
-    MGI_WORK
 #else
 #define MGI_WORK static inline
-#define MGI_ROW_WORK static inline
 #endif
 
 #define MGI_NO_WORD 0xffffU
 #define MGI_MOST_PLAIN_WORDS 4U
 #define MGI_HOT_PLACES 256U
+#define MGI_MOST_BINS 256U
 #define MGI_SKETCH_PLACES 1024U
 #define MGI_SAMPLE_PLACES 512U
 
@@ -132,6 +128,7 @@ typedef enum mgi_sink {
     MGI_SINK_GROUP,
     MGI_SINK_BUILD,
     MGI_SINK_PROBE,
+    MGI_SINK_BINS,     /* Only a kernel's; its job names the sink that they drain into. */
     MGI_SINK_BYTES,    /* Copies a row's string to `arena`, at the offset in its first word. */
     MGI_SINK_SET_ASIDE /* Packs the rows that no record can hold into `arena`, and sends none. */
 } mgi_sink_t;
@@ -150,8 +147,16 @@ typedef struct mgi_counters {
     uint64_t apart[15]; /* Keeps the busiest counter on a cache line of its own. */
     uint64_t arena_bytes;
     uint64_t oversize_bytes;
+    uint64_t binning_blocks, tickets;
     uint64_t trouble; /* The worst, times 2^32, plus the output column that it concerns. */
 } mgi_counters_t;
+
+typedef struct mgi_bins {
+    char *rows;
+    uint32_t *counts; /* By block, and then by bin. */
+    uint64_t capacity;
+    uint32_t count;
+} mgi_bins_t;
 
 typedef struct mgi_share {
     uint64_t rows, text_bytes;
@@ -191,9 +196,10 @@ typedef struct mgi_job {
     uint32_t sink;
     uint32_t join_kind;
     uint32_t merges; /* Rows hold accumulators. */
-    uint32_t cache_slots;
+    uint32_t cache_slots, cache_stride;
+    mgi_bins_t bins;
     mgi_hash_table_t table, spill; /* The cache empties into `spill`. */
-    uint64_t *duplicates;
+    uint64_t *duplicates;          /* NULL in a probe of keys that are all unique. */
     uint64_t row_capacity;
     char *arena;
     uint64_t arena_bytes;

@@ -21,12 +21,11 @@ MGI_WORK bool mgi_field_has_two_words(mgi_field_t field)
     return field.kind >= MGI_VALUE_WIDE;
 }
 
-MGI_ROW_WORK mgi_value_t mgi_field_value(const mgi_job_t *job, const mgi_row_t *row,
-                                         mgi_field_t field)
+MGI_WORK mgi_value_t mgi_field_value(const mgi_job_t *job, const mgi_row_t *row, mgi_field_t field)
 {
     mgi_value_t value = {mgi_row_word(job, row, field.word) >> field.shift, 0,
                          mgi_row_is_null(job, row, field)};
-    if (!mgi_row_is_plain(row) && mgi_field_has_two_words(field))
+    if (mgi_field_has_two_words(field))
         value.high = mgi_row_word(job, row, field.word + 1U) +
                      (field.kind == MGI_VALUE_TEXT ? mgi_row_base(row) : 0);
     return value;
@@ -111,8 +110,8 @@ MGI_WORK void mgi_output_store(const mgi_output_t *output, uint64_t position, mg
 }
 
 /* `match` is the tail of a build row, or NULL. */
-MGI_ROW_WORK mgi_value_t mgi_output_value(const mgi_job_t *job, const mgi_output_t *output,
-                                          const mgi_row_t *row, const uint64_t *match)
+MGI_WORK mgi_value_t mgi_output_value(const mgi_job_t *job, const mgi_output_t *output,
+                                      const mgi_row_t *row, const uint64_t *match)
 {
     mgi_value_t value = {0, 0, true};
     if (output->from == MGI_FROM_ROW || (output->from == MGI_FROM_ROW_IF_MATCHED && match)) {
@@ -124,7 +123,7 @@ MGI_ROW_WORK mgi_value_t mgi_output_value(const mgi_job_t *job, const mgi_output
         value.low =
             job->course > MGI_COURSE_EVENLY ? mgi_row_partition(job, row) : (uint32_t)job->endpoint;
         value.is_null = false;
-    } else if (!mgi_row_is_plain(row) && output->from >= MGI_FROM_SUM) {
+    } else if (output->from >= MGI_FROM_SUM) {
         value = mgi_aggregate_value(job, output, row->words);
     }
     return value;
@@ -134,15 +133,14 @@ MGI_ROW_WORK mgi_value_t mgi_output_value(const mgi_job_t *job, const mgi_output
  * Writes one value, if the thread `has` a row; on a GPU the whole warp calls it. A row's string
  * goes to the arena, since its ring will be used again. With no arena, strings are in a table.
  */
-MGI_ROW_WORK void mgi_output_write(const mgi_job_t *job, const mgi_output_t *output,
-                                   const mgi_row_t *row, const uint64_t *match, uint64_t position,
-                                   bool has)
+MGI_WORK void mgi_output_write(const mgi_job_t *job, const mgi_output_t *output,
+                               const mgi_row_t *row, const uint64_t *match, uint64_t position,
+                               bool has)
 {
     mgi_value_t value = {0, 0, false};
     if (has)
         value = mgi_output_value(job, output, row, match);
-    if (!mgi_row_is_plain(row) && output->field.kind == MGI_VALUE_TEXT && job->arena &&
-        output->from != MGI_FROM_MATCH) {
+    if (output->field.kind == MGI_VALUE_TEXT && job->arena && output->from != MGI_FROM_MATCH) {
         const uint64_t at =
             value.low ? mgi_word_take(&job->counters->arena_bytes, mgi_padded(value.low)) : 0;
         const uint64_t copy = (uintptr_t)job->arena + at;
@@ -155,8 +153,8 @@ MGI_ROW_WORK void mgi_output_write(const mgi_job_t *job, const mgi_output_t *out
 }
 
 /* Looks a probe row up. Gives whether it is put out, with `*match` first. */
-MGI_ROW_WORK bool mgi_probe_begins(const mgi_job_t *job, const mgi_row_t *row, uint64_t hash,
-                                   const uint64_t **match)
+MGI_WORK bool mgi_probe_begins(const mgi_job_t *job, const mgi_row_t *row, uint64_t hash,
+                               const uint64_t **match)
 {
     *match = NULL;
     if (!mgi_row_has_null_key(job, row))
@@ -167,7 +165,7 @@ MGI_ROW_WORK bool mgi_probe_begins(const mgi_job_t *job, const mgi_row_t *row, u
 /* Gives whether it is put out once more. */
 MGI_WORK bool mgi_probe_goes_on(const mgi_job_t *job, const uint64_t **match)
 {
-    if (job->join_kind >= MGI_JOIN_SEMI || !*match)
+    if (!job->duplicates || !*match)
         return false;
     *match = (const uint64_t *)**match;
     return *match != NULL;

@@ -14,34 +14,6 @@ typedef struct mgi_row {
 
 #ifdef __CUDACC__
 
-/* The fields of a plain row fill a word each, and none is NULL or a string. */
-template <int Words>
-struct alignas(16) mgi_plain_row {
-    uint64_t words[Words];
-};
-
-template <int Words>
-MGI_WORK uint64_t mgi_row_word(const mgi_job_t *, const mgi_plain_row<Words> *row, uint32_t word)
-{
-    uint64_t value = row->words[0];
-#pragma unroll
-    for (uint32_t i = 1; i < Words; i++)
-        value = word == i ? row->words[i] : value;
-    return value;
-}
-
-template <int Words>
-MGI_WORK uint64_t mgi_row_base(const mgi_plain_row<Words> *)
-{
-    return 0;
-}
-
-template <int Words>
-MGI_WORK bool mgi_row_is_plain(const mgi_plain_row<Words> *)
-{
-    return true;
-}
-
 static __device__ __noinline__ uint64_t mgi_job_read_apart(const mgi_job_t *job, uint64_t index,
                                                            uint32_t word)
 {
@@ -61,11 +33,6 @@ MGI_WORK uint64_t mgi_row_word(const mgi_job_t *job, const mgi_row_t *row, uint3
 MGI_WORK uint64_t mgi_row_base(const mgi_row_t *row)
 {
     return row->words ? row->base : 0;
-}
-
-MGI_WORK bool mgi_row_is_plain(const mgi_row_t *row __attribute__((unused)))
-{
-    return false;
 }
 
 MGI_WORK mgi_row_t mgi_record_row(const void *record)
@@ -92,21 +59,21 @@ MGI_WORK bool mgi_job_fetch(const mgi_job_t *job, uint64_t index, mgi_row_t *row
     return job->source == MGI_SOURCE_ROWS || slot[index == input->capacity ? input->stride : 0];
 }
 
-MGI_ROW_WORK mgi_span_t mgi_row_text(const mgi_job_t *job, const mgi_row_t *row, uint32_t word)
+MGI_WORK mgi_span_t mgi_row_text(const mgi_job_t *job, const mgi_row_t *row, uint32_t word)
 {
     const mgi_span_t text = {(const void *)(mgi_row_base(row) + mgi_row_word(job, row, word + 1)),
                              mgi_row_word(job, row, word)};
     return text;
 }
 
-MGI_ROW_WORK bool mgi_row_is_null(const mgi_job_t *job, const mgi_row_t *row, mgi_field_t field)
+MGI_WORK bool mgi_row_is_null(const mgi_job_t *job, const mgi_row_t *row, mgi_field_t field)
 {
-    return !mgi_row_is_plain(row) && field.null_word != MGI_NO_WORD &&
+    return field.null_word != MGI_NO_WORD &&
            mgi_row_word(job, row, field.null_word) >> field.null_shift & 1;
 }
 
 /* A field's first word, extended to 64 bits. */
-MGI_ROW_WORK uint64_t mgi_row_value(const mgi_job_t *job, const mgi_row_t *row, mgi_field_t field)
+MGI_WORK uint64_t mgi_row_value(const mgi_job_t *job, const mgi_row_t *row, mgi_field_t field)
 {
     const uint32_t spare = 64U - field.bits;
     const uint64_t top = mgi_row_word(job, row, field.word) << (spare - field.shift);
@@ -152,11 +119,9 @@ MGI_WORK bool mgi_form_is_text(mgi_form_t form, uint32_t word)
 }
 
 /* Of the key sections. */
-MGI_ROW_WORK uint64_t mgi_row_hash(const mgi_job_t *job, const mgi_row_t *row)
+MGI_WORK uint64_t mgi_row_hash(const mgi_job_t *job, const mgi_row_t *row)
 {
     uint64_t hash = 0;
-    if (mgi_row_is_plain(row))
-        return mgi_hash(mgi_row_word(job, row, 0));
     MGI_NO_UNROLL
     for (uint32_t word = 0; word < job->form.key_values; word++)
         hash = mgi_hash_more(hash, mgi_row_word(job, row, word));
@@ -169,12 +134,10 @@ MGI_ROW_WORK uint64_t mgi_row_hash(const mgi_job_t *job, const mgi_row_t *row)
 }
 
 /* What its strings add to a record. */
-MGI_ROW_WORK uint64_t mgi_row_text_bytes(const mgi_job_t *job, const mgi_row_t *row)
+MGI_WORK uint64_t mgi_row_text_bytes(const mgi_job_t *job, const mgi_row_t *row)
 {
     const mgi_form_t form = job->form;
     uint64_t bytes = 0;
-    if (mgi_row_is_plain(row))
-        return 0;
     MGI_NO_UNROLL
     for (uint32_t word = form.key_values; word < form.key_texts; word += 2)
         bytes += mgi_padded(mgi_row_word(job, row, word));

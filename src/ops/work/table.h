@@ -31,12 +31,7 @@ MGI_WORK uint64_t mgi_ready_guard(uint64_t hash)
     return hash | 3;
 }
 
-MGI_ROW_WORK bool mgi_row_has_short_key(const mgi_job_t *job, const mgi_row_t *row)
-{
-    return mgi_row_is_plain(row) || mgi_form_has_short_key(job->form);
-}
-
-MGI_ROW_WORK bool mgi_key_equals(const mgi_job_t *job, const mgi_row_t *row, const uint64_t *key)
+MGI_WORK bool mgi_key_equals(const mgi_job_t *job, const mgi_row_t *row, const uint64_t *key)
 {
     bool equal = true;
     MGI_NO_UNROLL
@@ -51,12 +46,12 @@ MGI_ROW_WORK bool mgi_key_equals(const mgi_job_t *job, const mgi_row_t *row, con
 }
 
 /* Stores words `first` to `end` of a row. Unless it `borrows`, strings are copied to the arena. */
-MGI_ROW_WORK void mgi_row_store(const mgi_job_t *job, const mgi_row_t *row, uint32_t first,
-                                uint32_t end, uint64_t *into, bool borrows)
+MGI_WORK void mgi_row_store(const mgi_job_t *job, const mgi_row_t *row, uint32_t first,
+                            uint32_t end, uint64_t *into, bool borrows)
 {
     MGI_NO_UNROLL
     for (uint32_t word = first; word < end; word++) {
-        if (mgi_row_is_plain(row) || !mgi_form_is_text(job->form, word)) {
+        if (!mgi_form_is_text(job->form, word)) {
             *into++ = mgi_row_word(job, row, word);
             continue;
         }
@@ -79,8 +74,8 @@ MGI_ROW_WORK void mgi_row_store(const mgi_job_t *job, const mgi_row_t *row, uint
 typedef enum mgi_entry { MGI_ENTRY_FOUND, MGI_ENTRY_ADDED, MGI_ENTRY_NO_ROOM } mgi_entry_t;
 
 /* Tries one slot for a key with a guard. */
-MGI_ROW_WORK mgi_entry_t mgi_slot_enter(const mgi_job_t *job, const mgi_row_t *row, uint64_t hash,
-                                        uint64_t *slot, bool borrows, bool in_block)
+MGI_WORK mgi_entry_t mgi_slot_enter(const mgi_job_t *job, const mgi_row_t *row, uint64_t hash,
+                                    uint64_t *slot, bool borrows, bool in_block)
 {
     const uint64_t ready = mgi_ready_guard(hash);
     uint64_t seen = mgi_word_peek(slot, in_block);
@@ -99,11 +94,11 @@ MGI_ROW_WORK mgi_entry_t mgi_slot_enter(const mgi_job_t *job, const mgi_row_t *r
 }
 
 /* Finds or adds the row's key, within `probes` slots. */
-MGI_ROW_WORK mgi_entry_t mgi_table_enter(const mgi_job_t *job, const mgi_hash_table_t *table,
-                                         const mgi_row_t *row, uint64_t hash, uint32_t probes,
-                                         bool in_block, uint64_t **tail)
+MGI_WORK mgi_entry_t mgi_table_enter(const mgi_job_t *job, const mgi_hash_table_t *table,
+                                     const mgi_row_t *row, uint64_t hash, uint32_t probes,
+                                     bool in_block, uint64_t **tail)
 {
-    const bool is_short = mgi_row_has_short_key(job, row);
+    const bool is_short = mgi_form_has_short_key(job->form);
     const uint64_t key = is_short ? mgi_row_word(job, row, 0) : 1;
     /* The slot after that of the key 0 says whether it is there. */
     const uint64_t mark = key ? key : 1;
@@ -131,10 +126,10 @@ MGI_ROW_WORK mgi_entry_t mgi_table_enter(const mgi_job_t *job, const mgi_hash_ta
 
 /* Gives the tail of the row's key, or NULL. The table has a free slot, and nothing is writing it.
  */
-MGI_ROW_WORK const uint64_t *mgi_table_find(const mgi_job_t *job, const mgi_hash_table_t *table,
-                                            const mgi_row_t *row, uint64_t hash)
+MGI_WORK const uint64_t *mgi_table_find(const mgi_job_t *job, const mgi_hash_table_t *table,
+                                        const mgi_row_t *row, uint64_t hash)
 {
-    const bool is_short = mgi_row_has_short_key(job, row);
+    const bool is_short = mgi_form_has_short_key(job->form);
     const uint64_t wanted = is_short ? mgi_row_word(job, row, 0) : mgi_ready_guard(hash);
     uint64_t place = wanted ? mgi_table_home(table, hash, false) : table->capacity + 1;
     MGI_NO_UNROLL
@@ -152,8 +147,21 @@ MGI_ROW_WORK const uint64_t *mgi_table_find(const mgi_job_t *job, const mgi_hash
     }
 }
 
+/* Adds a tail behind that of a key's first row, and gives it. NULL if there is no room. */
+MGI_WORK uint64_t *mgi_table_chain(const mgi_job_t *job, uint64_t *first)
+{
+    const uint64_t index = mgi_word_take(&job->counters->rows, 1);
+    if (index >= job->row_capacity) {
+        mgi_job_report(job, MGI_TROUBLE_FULL, 0);
+        return NULL;
+    }
+    uint64_t *tail = job->duplicates + index * (1U + job->form.words - job->form.key_texts);
+    *tail = mgi_word_swap(first, (uintptr_t)tail);
+    return tail;
+}
+
 /* A build row's tail is the address of the next with its key, and then the rest of its words. */
-MGI_ROW_WORK void mgi_table_build(const mgi_job_t *job, const mgi_row_t *row, uint64_t hash)
+MGI_WORK void mgi_table_build(const mgi_job_t *job, const mgi_row_t *row, uint64_t hash)
 {
     const mgi_form_t form = job->form;
     uint64_t *tail = NULL;
@@ -161,17 +169,10 @@ MGI_ROW_WORK void mgi_table_build(const mgi_job_t *job, const mgi_row_t *row, ui
         mgi_table_enter(job, &job->table, row, hash, UINT32_MAX, false, &tail);
     if (job->join_kind >= MGI_JOIN_SEMI || entry == MGI_ENTRY_NO_ROOM)
         return;
-    if (entry == MGI_ENTRY_FOUND) {
-        const uint64_t index = mgi_word_take(&job->counters->rows, 1);
-        if (index >= job->row_capacity) {
-            mgi_job_report(job, MGI_TROUBLE_FULL, 0);
-            return;
-        }
-        uint64_t *duplicate = job->duplicates + index * (1U + form.words - form.key_texts);
-        *duplicate = mgi_word_swap(tail, (uintptr_t)duplicate);
-        tail = duplicate;
-    }
-    mgi_row_store(job, row, form.key_texts, form.words, tail + 1, false);
+    if (entry == MGI_ENTRY_FOUND)
+        tail = mgi_table_chain(job, tail);
+    if (tail)
+        mgi_row_store(job, row, form.key_texts, form.words, tail + 1, false);
 }
 
 #endif

@@ -1,0 +1,143 @@
+/*
+ * The two ways in which a pass holds rows. Plain rows of 2 or 4 words travel in registers; any
+ * other is read from its columns straight into the receiver's ring. The whole warp makes each call.
+ */
+#ifndef MGI_OPS_GPU_KINDS_CUH
+#define MGI_OPS_GPU_KINDS_CUH
+
+#include "ops/gpu/bins.cuh"
+#include "ops/work/output.h"
+
+namespace mgi::ops
+{
+
+using detail::Block;
+
+/* One row for each thread. */
+struct General {
+    using Row = mgi_row_t;
+    static constexpr int count = 1;
+
+    static MGI_WORK uint32_t fetch(const mgi_job_t *job, uint64_t index, uint32_t has, Row *rows)
+    {
+        *rows = {};
+        return has && mgi_job_fetch(job, index, rows);
+    }
+
+    template <mgi_sink_t sink>
+    static MGI_WORK void route(const mgi_job_t *job, uint64_t index, uint32_t has, const Row *row,
+                               int *to)
+    {
+        *to = has ? mgi_row_depart(job, row, index, sink) : MGI_NOWHERE;
+        if constexpr (sink == MGI_SINK_SET_ASIDE)
+            mgi_row_set_aside(job, row, *to);
+    }
+
+    static MGI_WORK void send(const Block &block, const mgi_job_t *job, const Row *row, int *to)
+    {
+        bool going = *to != MGI_NOWHERE;
+        const uint32_t bytes = going ? uint32_t(mgi_record_bytes(job, row)) : 0;
+        while (__any_sync(whole_warp, going)) {
+            char *into = nullptr;
+            if (going) {
+                mgi_outbox_t &box = block.worker().outboxes[*to % MGI_EVERY];
+                if (job->row_bytes) {
+                    const uint32_t position = atomicAdd(&box.claimed, 1);
+                    into = box.data + position * bytes;
+                    going = position < box.capacity;
+                } else {
+                    into = detail::claim_record(box, bytes, block.shape().slot_bytes);
+                    going = into != nullptr;
+                }
+            }
+            mgi_row_pack(job, row, reinterpret_cast<uint64_t *>(into), going);
+            if (going && (*to < MGI_EVERY || ++*to == MGI_EVERY + int(job->group_size))) {
+                *to = MGI_NOWHERE;
+                going = false;
+            }
+        }
+    }
+
+    static MGI_WORK Row receive(const Block &block, const detail::Pick &pick)
+    {
+        const mgi_batch_t batch = mgi_inbox_batch(&block.shape(), pick.delivery);
+        return mgi_record_row(mgi_batch_row(&batch, pick.row).data);
+    }
+
+    template <mgi_sink_t sink>
+    static MGI_WORK void take(const mgi_job_t *job, const Row *row, uint32_t has)
+    {
+        const uint64_t *match = nullptr;
+        if constexpr (sink == MGI_SINK_BYTES) {
+            mgi_row_land(job, row, has);
+        } else if constexpr (sink == MGI_SINK_COLUMNS) {
+            put_out(job, row, match, has);
+        } else if constexpr (sink == MGI_SINK_PROBE) {
+            has = has && mgi_probe_begins(job, row, mgi_row_hash(job, row), &match);
+            for (; __any_sync(whole_warp, has); has = has && mgi_probe_goes_on(job, &match))
+                put_out(job, row, match, has);
+        } else if (has && sink == MGI_SINK_GROUP) {
+            mgi_group_add(job, row, mgi_row_hash(job, row), MGI_ADDED_TO_TABLE, job->merges);
+        } else if (has) {
+            mgi_table_build(job, row, mgi_row_hash(job, row));
+        }
+    }
+
+    static MGI_WORK void put_out(const mgi_job_t *job, const Row *row, const uint64_t *match,
+                                 uint32_t has)
+    {
+        const Room<1> room(job, has);
+#pragma unroll 1
+        for (uint32_t column = 0; column < job->output_count; column++)
+            mgi_output_write(job, MGI_JOB_PART(job, const mgi_output_t, outputs) + column, row,
+                             match, room.first + room.places[0], has);
+    }
+};
+
+template <int Words, int N>
+struct Plain {
+    using Row = PlainRow<Words>;
+    static constexpr int count = N;
+
+    static MGI_WORK uint32_t fetch(const mgi_job_t *job, uint64_t index, uint32_t has, Row *rows)
+    {
+        return load_tile<N>(job, index, has, rows);
+    }
+
+    template <mgi_sink_t sink>
+    static MGI_WORK void route(const mgi_job_t *job, uint64_t index, uint32_t has, const Row *rows,
+                               int *to)
+    {
+        uint64_t hashes[N];
+        each<N>([&](int i) { hashes[i] = rows[i].hash(); });
+        if (sink == MGI_SINK_GROUP && job->cache_slots)
+            has = cache_tile<N>(job, rows, has, hashes);
+        route_tile<N>(job, mgi_job_has_keys(job, sink), rows, has, hashes, index, to);
+        if constexpr (sink == MGI_SINK_SURVEY)
+            survey_tile<N>(job, has, hashes, index, to);
+    }
+
+    static MGI_WORK void send(const Block &block, const mgi_job_t *, const Row *rows, int *to)
+    {
+        detail::place<N>(block, rows, to, detail::no_endpoint, detail::NoShortcut{});
+    }
+
+    static MGI_WORK Row receive(const Block &, const detail::Pick &pick)
+    {
+        return detail::load_row<Row, uint4>(pick.delivery->data + pick.row * sizeof(Row),
+                                            [](const uint4 *at) { return detail::load_early(at); });
+    }
+
+    template <mgi_sink_t sink>
+    static MGI_WORK void take(const mgi_job_t *job, const Row *rows, uint32_t has)
+    {
+        if constexpr (sink == MGI_SINK_BINS)
+            bin_tile<N>(job, rows, has);
+        else
+            take_tile<sink, N>(job, rows, has);
+    }
+};
+
+} // namespace mgi::ops
+
+#endif
