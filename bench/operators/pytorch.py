@@ -1,4 +1,4 @@
-"""PyTorch's ways to group and join on one whole GPU. Its sums have 64 bits, where MGI's have 128."""
+"""PyTorch's ways to group and join on one whole GPU. Its sums have 64 bits, and MGI's 128."""
 
 from collections.abc import Callable
 

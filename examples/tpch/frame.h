@@ -37,7 +37,7 @@ typedef struct query {
 void query_end(query_t *query);
 
 /* Both leave the frame's own columns where they are. A new column is named as its expression is. */
-const frame_t *compute(query_t *query, const frame_t *frame, expression_t expression,
+const frame_t *compute(query_t *query, const frame_t *from, expression_t expression,
                        __int128_t limit);
 #define where(query, frame, filter) compute(query, frame, EXPRESSION(filter), 0)
 #define with(query, frame, column) compute(query, frame, EXPRESSION(column), 0)
@@ -50,13 +50,13 @@ typedef struct side {
 const frame_t *join(query_t *query, mgi_join_kind_t kind, side_t probe, side_t build);
 
 /* `sums` has each column and then the name of its sum. */
-const frame_t *sum_by(query_t *query, const frame_t *frame, const char *const *keys,
+const frame_t *sum_by(query_t *query, const frame_t *from, const char *const *keys,
                       const char *const *sums);
 
 /* Keeps the `count` rows that have most revenue, and any that tie with the last. */
 const frame_t *best(query_t *query, const frame_t *frame, size_t count);
 
 /* Brings columns to endpoint 0. The frame's first part is then in host memory. */
-const frame_t *collect(query_t *query, const frame_t *frame, const char *const *columns);
+const frame_t *collect(query_t *query, const frame_t *from, const char *const *columns);
 
 #endif

@@ -116,7 +116,7 @@ static const frame_t *q19(query_t *q)
     return collect(q, revenue_by(q, where(q, lines, q19_pair), NULL), NULL);
 }
 
-const plan_t *plan_of(int number)
+const plan_t *plan_of(uint64_t number)
 {
     static const plan_t plans[] = {
         {3,

@@ -5,7 +5,7 @@
 #include "frame.h"
 
 typedef struct plan {
-    int number;
+    uint64_t number;
     const char *columns;                   /* That it reads, each between blanks. */
     const frame_t *(*run)(query_t *query); /* Gives the answer's rows, collected and unsorted. */
 
@@ -16,6 +16,6 @@ typedef struct plan {
 } plan_t;
 
 /* NULL if there is none. */
-const plan_t *plan_of(int number);
+const plan_t *plan_of(uint64_t number);
 
 #endif

@@ -3,5 +3,6 @@
  * no longer has, and does not declare these intrinsics.
  */
 template <class T> __device__ T __ldcs(const T *address);
+template <class T> __device__ void __stcs(T *address, T value);
 template <class T> __device__ void __stwb(T *address, T value);
 template <class T> __device__ T __ldcg(const T *address);

@@ -31,7 +31,8 @@ static mgi_status_t with_crew(const char *name, mgi_channel_t *channel,
     mgi_status_t status = mgi_crew_open(&crew, name, channel, options);
     status = mgi_crew_agree(&crew, status);
     if (status == MGI_OK)
-        status = mgi_crew_compare(&crew, mgi_hash_bytes(facts, sizeof(facts)), "arguments");
+        status =
+            mgi_crew_compare(&crew, mgi_digest(facts, sizeof(facts) / sizeof(*facts)), "arguments");
     if (status == MGI_OK)
         status = run(&crew, &call);
     mgi_crew_close(&crew);

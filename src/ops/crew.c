@@ -100,7 +100,7 @@ static int weight_of(int status)
                                          : 3;
 }
 
-mgi_status_t mgi_crew_agree(mgi_crew_t *crew, mgi_status_t status)
+mgi_status_t mgi_crew_worst(mgi_crew_t *crew, mgi_status_t status)
 {
     const int ranks = mgi_group_rank_count(crew->group);
     pthread_mutex_lock(&crew->lock);

@@ -11,6 +11,8 @@
 #include "ops/block.h"
 #include "ops/work/job.h"
 
+#include <mgi/hash.h>
+
 #include <pthread.h>
 
 /* A job before it is laid out. The pass fills in the job's offsets and its endpoint. */
@@ -66,7 +68,22 @@ mgi_status_t mgi_crew_open(mgi_crew_t *crew, const char *call, mgi_channel_t *ch
 void mgi_crew_close(mgi_crew_t *crew);
 
 /* Collective: gives every rank the same status and text. A cause wins over a cancellation. */
-mgi_status_t mgi_crew_agree(mgi_crew_t *crew, mgi_status_t status);
+mgi_status_t mgi_crew_worst(mgi_crew_t *crew, mgi_status_t status);
+
+/* The same. It shows the analyser that a rank's own failure never becomes success. */
+static inline mgi_status_t mgi_crew_agree(mgi_crew_t *crew, mgi_status_t status)
+{
+    const mgi_status_t worst = mgi_crew_worst(crew, status);
+    return worst == MGI_OK ? status : worst;
+}
+
+static inline uint64_t mgi_digest(const uint64_t *facts, size_t count)
+{
+    uint64_t digest = 0;
+    for (size_t i = 0; i < count; i++)
+        digest = mgi_hash_more(digest, facts[i]);
+    return digest;
+}
 
 /* Collective: fails unless all ranks have the same digest of `what`. */
 mgi_status_t mgi_crew_compare(mgi_crew_t *crew, uint64_t digest, const char *what);

@@ -128,7 +128,7 @@ mgi_status_t mgi_feed_open(mgi_feed_t *feed, mgi_crew_t *crew, const mgi_input_t
                            const char *role)
 {
     *feed = (mgi_feed_t){.crew = crew, .role = role, .filter = MGI_NONE};
-    const struct ArrowSchema *schemas[MGI_MAX_ENDPOINTS];
+    const struct ArrowSchema *schemas[MGI_MAX_ENDPOINTS] = {NULL};
     mgi_input_t input;
     uint64_t *nulls = NULL;
     MGI_TRY(mgi_crew_agree(crew, find_schemas(feed, given, &input, schemas)));

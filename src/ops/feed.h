@@ -30,7 +30,7 @@ typedef struct mgi_feed {
 } mgi_feed_t;
 
 /* Collective. Close it even on failure. Without a list of outputs, all columns are among them. */
-mgi_status_t mgi_feed_open(mgi_feed_t *feed, mgi_crew_t *crew, const mgi_input_t *input,
+mgi_status_t mgi_feed_open(mgi_feed_t *feed, mgi_crew_t *crew, const mgi_input_t *given,
                            const char *role);
 void mgi_feed_close(mgi_feed_t *feed);
 

@@ -81,7 +81,7 @@ static mgi_status_t queue(mgi_desk_t *desk, errand_t errand)
 }
 
 /* A GPU's endpoints drain one after another, so each has its whole cache and the SMs of all. */
-mgi_status_t mgi_bins_drain(const mgi_crew_t *crew, mgi_desk_t *desk, char *job)
+mgi_status_t mgi_bins_drain(const mgi_crew_t *crew, mgi_desk_t *desk, const char *job)
 {
     char name[32];
     snprintf(name, sizeof(name), "mgi_drain_%s_%u", sinks[desk->task.job.sink],

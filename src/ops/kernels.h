@@ -13,7 +13,7 @@ uint32_t mgi_task_plain_words(const mgi_task_t *task);
 mgi_status_t mgi_kernel_of_pass(const mgi_desk_t *desk, void **kernel);
 
 /* These queue work on the desk's device. `job` is the pass's, in the GPU's memory. */
-mgi_status_t mgi_bins_drain(const mgi_crew_t *crew, mgi_desk_t *desk, char *job);
+mgi_status_t mgi_bins_drain(const mgi_crew_t *crew, mgi_desk_t *desk, const char *job);
 mgi_status_t mgi_texts_gather(mgi_desk_t *desk, const mgi_text_job_t *job);
 
 #endif

@@ -1,6 +1,7 @@
 #include "ops/schema.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -49,11 +50,10 @@ static bool read_format(const char *format, mgi_type_t *type)
         return read_decimal(format + 2, type);
     /* What follows a timestamp's colon is its zone. */
     const size_t length = strncmp(format, "ts", 2) == 0 ? strnlen(format, 4) : strlen(format);
-    char word[8] = " ";
+    char word[8];
     if (length > 4 || memchr(format, ' ', length))
         return false;
-    memcpy(word + 1, format, length);
-    word[length + 1] = ' ';
+    snprintf(word, sizeof(word), " %.*s ", (int)length, format);
     for (size_t i = 0; i < sizeof(known) / sizeof(known[0]); i++) {
         *type = known[i].type;
         if (strstr(known[i].formats, word))

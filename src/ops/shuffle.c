@@ -238,7 +238,8 @@ mgi_status_t mgi_shuffle(mgi_channel_t *channel, const mgi_input_t *input,
             shuffle->routing.course, shuffle->routing.partitions, (uint64_t)shuffle->routing.target,
             result->feed.layout.stencils.count,
             status == MGI_OK ? mgi_hash_bytes(shuffle->bounds, shuffle->bounds_bytes) : 0};
-        status = mgi_result_confirm(result, status, mgi_hash_bytes(facts, sizeof(facts)));
+        status =
+            mgi_result_confirm(result, status, mgi_digest(facts, sizeof(facts) / sizeof(*facts)));
     }
     return mgi_result_hand_over(result, status, out);
 }

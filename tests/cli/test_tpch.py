@@ -12,9 +12,7 @@ from peers.warehouse import QUERIES, TABLES, Warehouse
 from support import mgi, mgi_json, need, repeats, shared_file
 
 SHAPES = [(device, endpoints) for device in ("cpu", "cuda") for endpoints in (1, 3, 4)]
-LINE = (
-    "1|2|3|4|5.00|6.00|0.07|0.08|N|O|1995-09-09|1995-09-10|1995-09-11|NONE|AIR|a remark|"
-).split("|")
+LINE = "1|2|3|4|5.00|6.00|0.07|0.08|N|O|1995-09-09|1995-09-10|1995-09-11|NONE|AIR|a remark|"
 
 
 def published(scale, query):
@@ -147,8 +145,9 @@ def test_money_is_exact_beyond_64_bits_and_ties_are_broken(generated, tmp_path, 
 )
 def test_a_bad_field_is_named_with_its_file_and_line(generated, tmp_path, column, text, said):
     shutil.copy(generated / "part.tbl", tmp_path)
-    bad = LINE[: column - 1] + ([] if text is None else [text]) + LINE[column:]
-    (tmp_path / "lineitem.tbl").write_text("\n".join("|".join(row) for row in [LINE, [], bad]))
+    good = LINE.split("|")
+    bad = good[: column - 1] + ([] if text is None else [text]) + good[column:]
+    (tmp_path / "lineitem.tbl").write_text("\n".join("|".join(row) for row in [good, [], bad]))
     result = mgi("tpch", "--query", 14, "--data", tmp_path, "--device", "cpu", status=1)
     assert f"{tmp_path}/lineitem.tbl:3: {said}" in result.stderr and not result.stdout
 

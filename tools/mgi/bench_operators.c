@@ -96,13 +96,15 @@ static bool run_once(bench_t *bench, double *seconds)
     bool ok = team_sum(&bench->team, NULL, 0);
     double began = seconds_now();
     mgi_status_t status = ok ? start(bench, &result) : MGI_END;
-    for (*seconds = 0; status == MGI_OK; began = seconds_now()) {
+    *seconds = 0;
+    while (status == MGI_OK) {
         status = mgi_result_next(result, parts);
         *seconds += seconds_now() - began;
         for (int i = 0; status == MGI_OK && i < bench->team.count; i++) {
             ok = ok && check_part(bench, &parts[i], found);
             mgi_table_release(&parts[i]);
         }
+        began = seconds_now();
     }
     ok = ok && succeeded(status == MGI_END ? mgi_result_stats(result, &bench->stats) : status);
     json_decref(bench->paths);

@@ -87,10 +87,11 @@ static bool print(const tpch_t *tpch)
         if (row)
             json_array_append(rows, cells);
     }
-    return print_json(json_pack("{s:i, s:s, s:i, s:b, s:f, s:O, s:o}", "query", tpch->plan->number,
-                                "device", tpch->team.backend->name, "endpoints", tpch->team.size,
-                                "shared_gpu", tpch->team.shares_a_gpu, "seconds", tpch->seconds,
-                                "columns", json_array_get(tpch->answer, 0), "rows", rows));
+    return print_json(json_pack("{s:i, s:s, s:i, s:b, s:f, s:O, s:o}", "query",
+                                (int)tpch->plan->number, "device", tpch->team.backend->name,
+                                "endpoints", tpch->team.size, "shared_gpu", tpch->team.shares_a_gpu,
+                                "seconds", tpch->seconds, "columns",
+                                json_array_get(tpch->answer, 0), "rows", rows));
 }
 
 static bool check(const arguments_t *arguments)
@@ -100,7 +101,7 @@ static bool check(const arguments_t *arguments)
     if (has_option(arguments, OPTION_WRITE))
         return (has_option(arguments, OPTION_SCALE) && !has_option(arguments, OPTION_QUERY)) ||
                say_error("--out goes with --scale, and without --query");
-    return plan_of((int)arguments->query) || say_error("--query must be 3, 5, 10, 12, 14 or 19");
+    return plan_of(arguments->query) || say_error("--query must be 3, 5, 10, 12, 14 or 19");
 }
 
 static int run(const arguments_t *arguments)
@@ -117,7 +118,7 @@ static int run(const arguments_t *arguments)
                    : EXIT_FAILED;
     }
     tpch.arguments = arguments;
-    tpch.plan = plan_of((int)arguments->query);
+    tpch.plan = plan_of(arguments->query);
     const bool ok =
         team_open(&tpch.team, (int)arguments->endpoints, arguments->device, SCENARIO_EXCHANGE) &&
         load(&tpch) && measure(&tpch) && (mgi_group_rank(tpch.team.group) != 0 || print(&tpch));

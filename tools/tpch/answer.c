@@ -47,7 +47,8 @@ static int compare_rows(const void *one, const void *other, void *context)
         const cell_t right = cell_at(sorting->table, abs(*by) - 1, *(const int64_t *)other);
         const size_t common =
             left.text.bytes < right.text.bytes ? left.text.bytes : right.text.bytes;
-        order = common ? memcmp(left.text.data, right.text.data, common) : 0;
+        order =
+            left.text.data && right.text.data ? memcmp(left.text.data, right.text.data, common) : 0;
         if (!order)
             order = (left.text.bytes > right.text.bytes) - (left.text.bytes < right.text.bytes) +
                     (left.number > right.number) - (left.number < right.number);

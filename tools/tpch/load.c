@@ -141,8 +141,8 @@ bool load_file(const team_t *team, table_id_t table, uint32_t wanted, const char
 typedef struct share {
     pthread_t thread;
     builder_t *builder;
-    table_id_t table;
     double scale;
+    table_id_t table;
     int index, count;
     bool ok;
 } share_t;
@@ -168,7 +168,7 @@ bool load_generated(const team_t *team, table_id_t table, uint32_t wanted, doubl
     int started = 0;
     for (int i = 0; i < team->count; i++) {
         builders[i] = (builder_t){.kind = &table_kinds[table], .wanted = wanted};
-        shares[i] = (share_t){0, &builders[i], table, scale, team->first + i, team->size, false};
+        shares[i] = (share_t){0, &builders[i], scale, table, team->first + i, team->size, false};
         started += started == i && succeeded(mgi_thread_start(&shares[i].thread, "mgi-tpch",
                                                               make_share, &shares[i]));
     }

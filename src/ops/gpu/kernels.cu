@@ -36,7 +36,7 @@ MGI_WORK void close_job(const mgi_job_t *job, char *common)
     }
 }
 
-static __device__ __noinline__ void spill_cache(const mgi_job_t *job)
+MGI_APART void spill_cache(const mgi_job_t *job)
 {
     __builtin_assume(__isShared(job));
     mgi_cache_spill(job, threadIdx.x, blockDim.x);
@@ -165,6 +165,7 @@ MGI_WORK void run_pass(const mgi_grid_t &grid, char *jobs, uint32_t job_stride, 
 
 } // namespace mgi::ops
 
+// NOLINTBEGIN(bugprone-macro-parentheses): they declare functions
 #define PASS(name, sink, blocks, ...)                                                              \
     extern "C" __global__ void __launch_bounds__(256, blocks)                                      \
         name(const __grid_constant__ mgi_grid_t grid, char *jobs, uint32_t stride, int first)      \
@@ -179,6 +180,7 @@ MGI_WORK void run_pass(const mgi_grid_t &grid, char *jobs, uint32_t job_stride, 
         mgi::ops::drain_bins<sink, rows, mgi::ops::PlainRow<words>>(job);                          \
         mgi::ops::close_job(job, common);                                                          \
     }
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* The third argument is how many blocks should fit on an SM. */
 PASS(mgi_survey_0, MGI_SINK_SURVEY, 4, General)

@@ -99,7 +99,7 @@ MGI_WORK uint32_t load_tile(const mgi_job_t *job, uint64_t index, uint32_t has,
     return has;
 }
 
-static __device__ __noinline__ int endpoint_of(const mgi_job_t *job, uint32_t partition)
+MGI_APART int endpoint_of(const mgi_job_t *job, uint32_t partition)
 {
     return mgi_partition_owner(job, partition);
 }

@@ -12,6 +12,7 @@
 
 #ifdef __CUDACC__
 #define MGI_WORK __device__ __forceinline__
+#define MGI_APART static __device__ __attribute__((noinline))
 #else
 #define MGI_WORK static inline
 #endif

@@ -14,8 +14,7 @@ typedef struct mgi_row {
 
 #ifdef __CUDACC__
 
-static __device__ __noinline__ uint64_t mgi_job_read_apart(const mgi_job_t *job, uint64_t index,
-                                                           uint32_t word)
+MGI_APART uint64_t mgi_job_read_apart(const mgi_job_t *job, uint64_t index, uint32_t word)
 {
     __builtin_assume(__isShared(job));
     return mgi_job_read(job, index, word);
@@ -56,6 +55,7 @@ MGI_WORK bool mgi_job_fetch(const mgi_job_t *job, uint64_t index, mgi_row_t *row
     const uint64_t *slot = input->slots + index * input->stride;
     row->words = job->source == MGI_SOURCE_ROWS ? slot : slot + mgi_form_guard_words(job->form);
     row->base = 0;
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a table with no slots has no rows
     return job->source == MGI_SOURCE_ROWS || slot[index == input->capacity ? input->stride : 0];
 }
 

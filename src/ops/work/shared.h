@@ -118,8 +118,8 @@ MGI_WORK void mgi_copy_strided(char *to, const char *from, uint64_t units, uint3
     }
 }
 
-static __device__ __noinline__ void mgi_copy_part(char *to, const char *from, uint64_t bytes,
-                                                  uint32_t first, uint32_t stride)
+MGI_APART void mgi_copy_part(char *to, const char *from, uint64_t bytes, uint32_t first,
+                             uint32_t stride)
 {
     const uint64_t words = (uintptr_t(to) | uintptr_t(from)) % 8 ? 0 : bytes / 8;
     mgi_copy_strided<uint64_t>(to, from, words, first, stride);
@@ -231,7 +231,7 @@ MGI_WORK void mgi_bit_flip(uint32_t *bits, uint64_t index)
 
 MGI_WORK void mgi_copy_alone(char *to, const char *from, uint64_t bytes)
 {
-    if (bytes)
+    if (bytes && from)
         memcpy(to, from, bytes);
 }
 
