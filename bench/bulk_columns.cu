@@ -6,6 +6,10 @@
 
 #include <cuda_runtime.h>
 
+struct Columns {
+    uint64_t *keys, *values;
+};
+
 namespace
 {
 
@@ -13,10 +17,6 @@ constexpr int endpoints = 4;
 constexpr int block_threads = 256;
 constexpr int rows_per_thread = 8;
 constexpr int tile_rows = block_threads * rows_per_thread;
-
-struct Columns {
-    uint64_t *keys, *values;
-};
 
 struct Targets {
     Columns of[endpoints];

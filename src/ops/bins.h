@@ -11,6 +11,12 @@
 
 #include "ops/crew.h"
 
+/* In shared memory. Two fit on an SM of an H100. */
+#define MGI_SEGMENT_BYTES 99000U
+
+/* Divides a large table of groups into segments, which rounds its capacity up. */
+void mgi_table_segment(mgi_hash_table_t *table, uint32_t stride_in_block);
+
 /* Gives bins to the tasks of all GPU endpoints, if that pays and there is room; or to none. */
 void mgi_bins_take(mgi_crew_t *crew);
 void mgi_bins_release(mgi_crew_t *crew);

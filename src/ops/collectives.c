@@ -41,12 +41,7 @@ static mgi_status_t with_crew(const char *name, mgi_channel_t *channel,
 
 static mgi_status_t run_barrier(mgi_crew_t *crew, const call_t *call __attribute__((unused)))
 {
-    mgi_status_t status = MGI_OK;
-    MGI_EACH_DESK (desk, crew) {
-        desk->has_queued_work = desk->device != MGI_CPU;
-        status = status == MGI_OK ? mgi_desk_settle(crew, desk) : status;
-    }
-    return mgi_crew_agree(crew, status);
+    return mgi_crew_agree(crew, mgi_crew_await_streams(crew));
 }
 
 mgi_status_t mgi_barrier(mgi_channel_t *channel, const mgi_op_options_t *options)
@@ -104,7 +99,7 @@ static mgi_status_t spread(mgi_crew_t *crew, const call_t *call, bool is_gather)
     if (!call->all)
         return MGI_OK;
 
-    mgi_status_t status = MGI_OK;
+    mgi_status_t status = mgi_crew_await_streams(crew);
     MGI_EACH_DESK (desk, crew) {
         const uint64_t *own = &offsets[desk->endpoint];
         segments[desk->index] =

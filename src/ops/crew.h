@@ -114,6 +114,9 @@ mgi_status_t mgi_desk_write(mgi_desk_t *desk, void *to, const void *from, uint64
 mgi_status_t mgi_desk_read(mgi_crew_t *crew, mgi_desk_t *desk, void *to, const void *from,
                            uint64_t bytes);
 
+/* Waits for the caller's own work too. A kernel that was queued behind it could not be stopped. */
+mgi_status_t mgi_crew_await_streams(mgi_crew_t *crew);
+
 /* Waits for what has been queued on the desk's stream. */
 mgi_status_t mgi_desk_settle(mgi_crew_t *crew, mgi_desk_t *desk);
 

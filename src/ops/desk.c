@@ -101,3 +101,12 @@ mgi_status_t mgi_desk_settle(mgi_crew_t *crew, mgi_desk_t *desk)
                         desk->endpoint);
     return status;
 }
+
+mgi_status_t mgi_crew_await_streams(mgi_crew_t *crew)
+{
+    MGI_EACH_DESK (desk, crew) {
+        desk->has_queued_work = desk->device != MGI_CPU;
+        MGI_TRY(mgi_desk_settle(crew, desk));
+    }
+    return MGI_OK;
+}

@@ -279,7 +279,7 @@ static mgi_status_t fill_places(mgi_feed_t *feed)
         MGI_TRY_AT(fill_place(feed, desk), "the %s of endpoint %d", feed->role, desk->endpoint);
         feed->most_left = mgi_greater(feed->most_left, place->length - place->position);
     }
-    return MGI_OK;
+    return mgi_crew_await_streams(feed->crew);
 }
 
 mgi_status_t mgi_feed_fill(mgi_feed_t *feed)

@@ -4,6 +4,7 @@
  */
 #include "ops/groups.h"
 
+#include "ops/bins.h"
 #include "ops/move.h"
 #include "ops/survey.h"
 #include "ops/work/group.h"
@@ -12,6 +13,10 @@
 
 #define CACHE_BYTES 33000U
 #define FEWEST_CACHE_SLOTS 16U
+
+/* One of a few keys that missed the cache would choke its slot in the table. */
+#define PROBES_IF_ROOMY 32U
+#define PROBES_IF_FULL 3U
 
 /* Aggregating first costs each group a second look-up, and pays once it has this many rows. */
 #define ROWS_THAT_PAY 4
@@ -24,9 +29,24 @@ static uint64_t capacity_for(uint64_t groups)
     return 2 * groups + 2;
 }
 
+/* An odd stride spreads the slots over all banks of shared memory. */
+static uint32_t cache_stride(const mgi_group_by_t *group_by)
+{
+    const mgi_form_t form = group_by->result.feed.layout.form;
+    return (mgi_form_guard_words(form) + form.key_texts + group_by->tail_words) | 1;
+}
+
+static mgi_hash_table_t shape_for(const mgi_group_by_t *group_by, mgi_share_t size)
+{
+    mgi_hash_table_t table = {.capacity = capacity_for(size.rows)};
+    mgi_table_segment(&table, cache_stride(group_by));
+    return table;
+}
+
 static uint64_t slot_bytes(const mgi_group_by_t *group_by, mgi_share_t size)
 {
-    return mgi_bytes_for(capacity_for(size.rows) + 2, group_by->stride * sizeof(uint64_t));
+    return mgi_bytes_for(shape_for(group_by, size).capacity + 2,
+                         group_by->stride * sizeof(uint64_t));
 }
 
 static uint64_t bytes_for(const mgi_group_by_t *group_by, mgi_share_t size)
@@ -39,7 +59,9 @@ static mgi_status_t take(mgi_group_by_t *group_by, mgi_desk_t *desk, mgi_groups_
                          mgi_share_t size)
 {
     mgi_crew_t *crew = &group_by->result.crew;
-    groups->capacity = capacity_for(size.rows);
+    const mgi_hash_table_t shape = shape_for(group_by, size);
+    groups->capacity = shape.capacity;
+    groups->segment_slots = shape.segment_slots;
     MGI_TRY(mgi_desk_take(crew, desk, &groups->slots, slot_bytes(group_by, size), 0));
     return size.text_bytes
                ? mgi_desk_take(crew, desk, &groups->arena, size.text_bytes, MGI_UNFILLED)
@@ -56,7 +78,8 @@ void mgi_groups_release(mgi_crew_t *crew, mgi_desk_t *desk, mgi_groups_t *groups
 static mgi_hash_table_t table_of(const mgi_group_by_t *group_by, const mgi_groups_t *groups,
                                  bool borrows)
 {
-    return (mgi_hash_table_t){groups->slots.data, groups->capacity, group_by->stride, borrows};
+    return (mgi_hash_table_t){groups->slots.data, groups->capacity, group_by->stride, borrows,
+                              groups->segment_slots};
 }
 
 void mgi_groups_aim_from(const mgi_group_by_t *group_by, mgi_desk_t *desk, const mgi_groups_t *from)
@@ -115,13 +138,6 @@ static uint64_t with_margin(uint64_t groups)
     return groups + (uint64_t)(4 * sqrt((double)groups)) + 16;
 }
 
-/* An odd stride spreads the slots over all banks of shared memory. */
-static uint32_t cache_stride(const mgi_group_by_t *group_by)
-{
-    const mgi_form_t form = group_by->result.feed.layout.form;
-    return (mgi_form_guard_words(form) + form.key_texts + group_by->tail_words) | 1;
-}
-
 static uint32_t cache_slots_for(const mgi_group_by_t *group_by, const mgi_desk_t *desk,
                                 uint64_t distinct)
 {
@@ -152,6 +168,8 @@ static mgi_status_t size_tables(mgi_group_by_t *group_by)
         const mgi_key_sketch_t *sketch = mgi_survey_sketch(crew, desk->index);
         grouper->spare_size = (mgi_share_t){mgi_sketch_distinct(sketch->ranks), 0};
         grouper->cache_slots = cache_slots_for(group_by, desk, grouper->spare_size.rows);
+        grouper->cache_probes =
+            2 * grouper->spare_size.rows <= grouper->cache_slots ? PROBES_IF_ROOMY : PROBES_IF_FULL;
         totals[0] += grouper->spare_size.rows;
         totals[1] += mgi_survey_rows(crew, desk->index);
         for (uint32_t i = 0; i < MGI_SKETCH_PLACES; i++)
@@ -220,6 +238,7 @@ static mgi_status_t aggregate(mgi_group_by_t *group_by)
         mgi_feed_aim(&group_by->result.feed, desk, UINT64_MAX);
         aim_at(group_by, desk, &grouper->fresh, stays || crew->size == 1);
         job->cache_slots = grouper->cache_slots;
+        job->cache_probes = grouper->cache_probes;
         job->cache_stride = cache_stride(group_by);
         desk->task.expected_rows = grouper->cache_slots ? 0 : grouper->expected_rows;
         job->spill = table_of(group_by, &grouper->spare, true);

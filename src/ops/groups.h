@@ -8,6 +8,7 @@
 typedef struct mgi_groups {
     mgi_block_t slots, arena;
     uint64_t capacity, count;
+    uint32_t segment_slots;
     uint64_t arena_bytes; /* In use. */
 } mgi_groups_t;
 
@@ -15,7 +16,7 @@ typedef struct mgi_grouper {
     mgi_groups_t all;   /* That the endpoint owns. */
     mgi_groups_t fresh; /* The same, of the latest batch alone. */
     mgi_groups_t spare; /* Of its own rows; or a larger table for `all`. */
-    uint32_t cache_slots;
+    uint32_t cache_slots, cache_probes;
     uint64_t expected_rows; /* Of the batch, in its first pass. */
     mgi_share_t fresh_size, spare_size;
 } mgi_grouper_t;

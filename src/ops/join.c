@@ -60,7 +60,7 @@ static void aim_side(const join_t *join, const mgi_feed_t *feed, mgi_desk_t *des
         job->keys[i] = feed->layout.cells.items[i].field;
     job->sink = builds ? MGI_SINK_BUILD : MGI_SINK_PROBE;
     job->join_kind = join->kind;
-    job->table = (mgi_hash_table_t){built->slots.data, built->capacity, join->stride, false};
+    job->table = (mgi_hash_table_t){built->slots.data, built->capacity, join->stride, false, 0};
     job->duplicates = built->duplicates.data;
     desk->task.hot_marks = crew->stats.hot_keys ? join->hot_marks : NULL;
 }

@@ -1,5 +1,7 @@
 #include "ops/kernels.h"
 
+#include "ops/bins.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -19,6 +21,7 @@ uint32_t mgi_task_plain_words(const mgi_task_t *task)
     const mgi_job_t *job = &task->job;
     bool is_plain =
         job->plain_words && job->source == MGI_SOURCE_COLUMNS && job->course != MGI_COURSE_BY_RANGE;
+    is_plain &= job->table.capacity < UINT32_MAX - 1;
     for (uint32_t i = 0; i < job->output_count; i++) {
         const mgi_field_t field = task->outputs[i].field;
         is_plain &= task->outputs[i].from <= MGI_FROM_ROW_IF_MATCHED && field.bits >= 32 &&
@@ -49,7 +52,7 @@ typedef struct errand {
     const char *name;
     const void *argument;
     size_t argument_bytes;
-    uint32_t shared_bytes;
+    uint32_t threads, shared_bytes;
     uint32_t blocks; /* 0 fills `sms`, or with none the GPU. */
     uint64_t sms;
 } errand_t;
@@ -61,12 +64,11 @@ static mgi_status_t launch(const mgi_gpu_ops_t *gpu, const mgi_desk_t *desk, err
     MGI_TRY(gpu->find_kernel(&image, errand.name, &handle));
     MGI_TRY(gpu->load_kernel(handle, errand.argument_bytes, &kernel));
     if (!errand.blocks) {
-        MGI_TRY(gpu->blocks_per_sm(&kernel, MGI_OPS_BLOCK_THREADS, errand.shared_bytes,
-                                   &errand.blocks));
+        MGI_TRY(gpu->blocks_per_sm(&kernel, errand.threads, errand.shared_bytes, &errand.blocks));
         errand.blocks *= errand.sms ? (uint32_t)errand.sms : gpu->infos[desk->device].sm_count;
     }
-    return gpu->launch(&kernel, errand.blocks, MGI_OPS_BLOCK_THREADS, errand.shared_bytes,
-                       desk->stream, arguments);
+    return gpu->launch(&kernel, errand.blocks, errand.threads, errand.shared_bytes, desk->stream,
+                       arguments);
 }
 
 static mgi_status_t queue(mgi_desk_t *desk, errand_t errand)
@@ -84,9 +86,14 @@ static mgi_status_t queue(mgi_desk_t *desk, errand_t errand)
 mgi_status_t mgi_bins_drain(const mgi_crew_t *crew, mgi_desk_t *desk, const char *job)
 {
     char name[32];
-    snprintf(name, sizeof(name), "mgi_drain_%s_%u", sinks[desk->task.job.sink],
-             mgi_task_plain_words(&desk->task));
-    errand_t errand = {name, &job, sizeof(job), desk->task.job.bytes, 0, 0};
+    const mgi_job_t *own = &desk->task.job;
+    snprintf(name, sizeof(name), "mgi_drain_%s_%u",
+             own->bins.segments ? "segments" : sinks[own->sink], mgi_task_plain_words(&desk->task));
+    errand_t errand = {name, &job, sizeof(job), MGI_OPS_BLOCK_THREADS, own->bytes, 0, 0};
+    if (own->bins.segments) {
+        errand.threads = MGI_SEGMENT_THREADS;
+        errand.shared_bytes += MGI_SEGMENT_BYTES + 16;
+    }
     MGI_EACH_DESK (other, crew)
         errand.sms += other->device == desk->device ? crew->options.sms : 0;
     return queue(desk, errand);
@@ -118,6 +125,6 @@ mgi_status_t mgi_texts_gather(mgi_desk_t *desk, const mgi_text_job_t *job)
         return MGI_OK;
     }
     const uint64_t block_rows = MGI_OPS_BLOCK_THREADS / 32 * (uint64_t)MGI_CHUNK_ROWS;
-    return queue(desk, (errand_t){"mgi_gather_texts", job, sizeof(*job),
+    return queue(desk, (errand_t){"mgi_gather_texts", job, sizeof(*job), MGI_OPS_BLOCK_THREADS,
                                   .blocks = (uint32_t)((job->rows - 1) / block_rows + 1)});
 }

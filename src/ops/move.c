@@ -30,7 +30,8 @@ static mgi_status_t post_fragments(mgi_crew_t *crew, mgi_desk_t *desk,
     if (status == MGI_OK)
         status = mgi_desk_write(desk, block->data, list.items, bytes);
     desk->task.job.count = list.count;
-    desk->task.job.input = (mgi_hash_table_t){block->data, list.count, sizeof(fragment_t) / 8, 0};
+    desk->task.job.input =
+        (mgi_hash_table_t){block->data, list.count, sizeof(fragment_t) / 8, 0, 0};
     mgi_pool_release(&pool);
     return status;
 }

@@ -36,7 +36,7 @@ def values(rng, prefix, count, rows):
     }
 
 
-@pytest.mark.parametrize(("columns", "is_lopsided"), [(1, False), (3, True)])
+@pytest.mark.parametrize(("columns", "is_lopsided"), [(1, False), (1, True), (3, True)])
 def test_a_group_by(gpu, columns, is_lopsided):
     rng = np.random.default_rng(columns)
     keys = np.resize(make_keys(rng, KEYS, is_lopsided), ROWS)

@@ -7,14 +7,18 @@
 namespace mgi::ops
 {
 
-/* A warp drains so many rows for each ticket that it draws. */
-constexpr uint32_t ticket_rows = 512;
+constexpr uint32_t stage_bytes = 32768;
 
-/* Each block has a region in each bin, so it needs no global atomic. */
+/*
+ * Each block has a region in each bin, so it needs no global atomic. Rows wait in shared memory
+ * until the next step, and then leave in whole sectors.
+ */
 struct OwnBins {
+    uint4 stage[stage_bytes / sizeof(uint4)]; /* A ring for each bin. */
     char *rows;
     uint32_t region_rows;
     uint32_t counts[MGI_MOST_BINS];
+    uint32_t flushed[MGI_MOST_BINS];
 };
 
 MGI_WORK OwnBins &own_bins()
@@ -34,7 +38,7 @@ MGI_WORK void open_bins(const mgi_job_t *job, uint32_t block, uint32_t blocks)
 {
     OwnBins &own = own_bins();
     for (uint32_t bin = threadIdx.x; bin < job->bins.count; bin += blockDim.x)
-        own.counts[bin] = 0;
+        own.counts[bin] = own.flushed[bin] = job->bins.sorted[bin] = 0;
     if (threadIdx.x == 0) {
         own.region_rows = region_rows(job->bins, blocks);
         own.rows =
@@ -43,11 +47,44 @@ MGI_WORK void open_bins(const mgi_job_t *job, uint32_t block, uint32_t blocks)
     }
 }
 
+/* Rows in each bin's ring. There are enough bins for a ring to lie within one warp. */
+template <class Row>
+MGI_WORK uint32_t ring_rows(const mgi_job_t *job)
+{
+    static_assert(stage_bytes / sizeof(Row) <= 32 * MGI_FEWEST_BINS);
+    return uint32_t(stage_bytes / sizeof(Row)) >> (__ffs(int(job->bins.count)) - 1);
+}
+
+/* The whole block calls it, after a barrier. */
+template <class Row>
+MGI_WORK void flush_bins(const mgi_job_t *job, bool is_last)
+{
+    OwnBins &own = own_bins();
+    const uint32_t ring = ring_rows<Row>(job), shift = __ffs(int(ring)) - 1, room = own.region_rows;
+    const uint32_t whole = is_last ? ~0U : -max(ring / 4, uint32_t(32 / sizeof(Row)));
+    const Row *stage = reinterpret_cast<const Row *>(own.stage);
+    Row *regions = reinterpret_cast<Row *>(own.rows);
+    __builtin_assume(__isGlobal(regions));
+#pragma unroll 2
+    for (uint32_t slot = threadIdx.x; slot < stage_bytes / sizeof(Row); slot += 256) {
+        const uint32_t bin = slot >> shift, first = own.flushed[bin];
+        const uint32_t count = min(own.counts[bin], room);
+        const uint32_t end = count - first > ring ? count : max(count & whole, first);
+        const uint32_t place = first + ((slot - first) & (ring - 1));
+        if (place < end)
+            regions[uint64_t{bin} * room + place] = stage[slot];
+        __syncwarp();
+        own.flushed[bin] = end;
+    }
+    __syncthreads();
+}
+
+template <class Row>
 MGI_WORK void close_bins(const mgi_job_t *job, uint32_t block)
 {
-    const OwnBins &own = own_bins();
+    flush_bins<Row>(job, true);
     for (uint32_t bin = threadIdx.x; bin < job->bins.count; bin += blockDim.x)
-        job->bins.counts[block * job->bins.count + bin] = min(own.counts[bin], own.region_rows);
+        job->bins.counts[block * job->bins.count + bin] = own_bins().flushed[bin];
 }
 
 /* The same bits lead as in mgi_table_home(). */
@@ -65,6 +102,7 @@ MGI_WORK void take_unbinned(const mgi_job_t *job, const Row *rows, uint32_t has)
     for (; __any_sync(whole_warp, has); has &= has - 1) {
         Row row = rows[0];
         each<N>(has & -has, [&](int i) { row = rows[i]; });
+        job->counters->has_unbinned = true;
         /* Keeps the count from wrapping round. */
         if (has)
             atomicSub(&own_bins().counts[bin_of(job, row)], 1);
@@ -82,7 +120,8 @@ template <int N, class Row>
 MGI_WORK void bin_tile(const mgi_job_t *job, const Row *rows, uint32_t has)
 {
     OwnBins &own = own_bins();
-    const uint32_t room = own.region_rows;
+    const uint32_t room = own.region_rows, ring = ring_rows<Row>(job);
+    Row *stage = reinterpret_cast<Row *>(own.stage);
     uint32_t bins[N], places[N];
     each<N>([&](int i) { bins[i] = bin_of(job, rows[i]); });
     each<N>(
@@ -90,7 +129,9 @@ MGI_WORK void bin_tile(const mgi_job_t *job, const Row *rows, uint32_t has)
     Row *regions = reinterpret_cast<Row *>(own.rows);
     __builtin_assume(__isGlobal(regions));
     each<N>([&](int i) {
-        if (places[i] < room)
+        if (places[i] < room && places[i] - own.flushed[bins[i]] < ring)
+            stage[bins[i] * ring + (places[i] & (ring - 1))] = rows[i];
+        else if (places[i] < room)
             regions[uint64_t{bins[i]} * room + places[i]] = rows[i];
         has ^= uint32_t(places[i] < room) << i;
     });
@@ -103,6 +144,7 @@ MGI_WORK void drain_bins(const mgi_job_t *job)
 {
     const uint32_t blocks = uint32_t(job->counters->binning_blocks);
     const uint32_t room = region_rows(job->bins, blocks);
+    const uint32_t ticket_rows = job->bins.ticket_rows;
     const uint32_t pieces = (room + ticket_rows - 1) / ticket_rows;
     const auto draw = [&] {
         return lane() ? 0 : uint32_t(mgi_word_take(&job->counters->tickets, 1));

@@ -3,6 +3,7 @@
  * whole warp calls.
  */
 #include "ops/gpu/kinds.cuh"
+#include "ops/gpu/segments.cuh"
 
 namespace mgi::ops
 {
@@ -13,13 +14,12 @@ constexpr uint32_t longest_burst = 16;
 /* Copies a job to the block's shared memory. */
 MGI_WORK mgi_job_t *open_job(const char *common)
 {
-    extern __shared__ uint4 mgi_dynamic_shared[];
-    auto *own = reinterpret_cast<uint64_t *>(mgi_dynamic_shared);
+    auto *own = reinterpret_cast<uint64_t *>(own_job());
     const auto *given = reinterpret_cast<const mgi_job_t *>(common);
     for (uint32_t i = threadIdx.x; i < given->bytes / 8; i += blockDim.x)
         own[i] = i < given->tallies_at / 8 ? reinterpret_cast<const uint64_t *>(common)[i] : 0;
     __syncthreads();
-    return reinterpret_cast<mgi_job_t *>(own);
+    return own_job();
 }
 
 /* Adds the block's tallies and its sketch to the endpoint's. */
@@ -129,7 +129,7 @@ MGI_WORK void work(Block &block, const mgi_job_t *job)
             const uint64_t left = done < job->count ? job->count - done : 0;
             has = (1U << (left >= 32 * N ? N : (uint32_t(left) + 31 - lane()) / 32)) - 1;
         }
-        burst = progress == fetched ? burst - 1 : 0;
+        burst = progress == fetched && sink != MGI_SINK_BINS ? burst - 1 : 0;
         if constexpr (!only_looks<sink>) {
             if (!burst)
                 consume<Kind, sink>(block, job);
@@ -142,6 +142,8 @@ MGI_WORK void work(Block &block, const mgi_job_t *job)
         block.step(detail::publish_bytes, progress == exhausted, true);
         if (block.failed() || (block.finishing() && block.complete()))
             return;
+        if constexpr (sink == MGI_SINK_BINS)
+            flush_bins<typename Kind::Row>(job, false);
     }
 }
 
@@ -157,7 +159,7 @@ MGI_WORK void run_pass(const mgi_grid_t &grid, char *jobs, uint32_t job_stride, 
     }
     work<Kind, sink>(block, job);
     if constexpr (sink == MGI_SINK_BINS)
-        close_bins(job, block.worker().index);
+        close_bins<typename Kind::Row>(job, block.worker().index);
     if (sink == MGI_SINK_GROUP && job->cache_slots)
         spill_cache(job);
     close_job(job, jobs + (block.endpoint() - first_endpoint) * job_stride);
@@ -180,33 +182,43 @@ MGI_WORK void run_pass(const mgi_grid_t &grid, char *jobs, uint32_t job_stride, 
         mgi::ops::drain_bins<sink, rows, mgi::ops::PlainRow<words>>(job);                          \
         mgi::ops::close_job(job, common);                                                          \
     }
+
+#define SEGMENTS(name, words)                                                                      \
+    extern "C" __global__ void __launch_bounds__(MGI_SEGMENT_THREADS, 2) name(char *common)        \
+    {                                                                                              \
+        const mgi_job_t *job = mgi::ops::open_job(common);                                         \
+        mgi::ops::SegmentDrain<mgi::ops::PlainRow<words>>::run();                                  \
+        mgi::ops::close_job(job, common);                                                          \
+    }
 // NOLINTEND(bugprone-macro-parentheses)
 
 /* The third argument is how many blocks should fit on an SM. */
 PASS(mgi_survey_0, MGI_SINK_SURVEY, 4, General)
 PASS(mgi_survey_2, MGI_SINK_SURVEY, 4, Plain<2, 4>)
 PASS(mgi_survey_4, MGI_SINK_SURVEY, 4, Plain<4, 2>)
-PASS(mgi_columns_0, MGI_SINK_COLUMNS, 4, General)
+PASS(mgi_columns_0, MGI_SINK_COLUMNS, 3, General)
 PASS(mgi_columns_2, MGI_SINK_COLUMNS, 4, Plain<2, 4>)
 PASS(mgi_columns_4, MGI_SINK_COLUMNS, 4, Plain<4, 2>)
 PASS(mgi_group_0, MGI_SINK_GROUP, 4, General)
-PASS(mgi_group_2, MGI_SINK_GROUP, 4, Plain<2, 2>)
-PASS(mgi_group_4, MGI_SINK_GROUP, 4, Plain<4, 1>)
+PASS(mgi_group_2, MGI_SINK_GROUP, 3, Plain<2, 4>)
+PASS(mgi_group_4, MGI_SINK_GROUP, 3, Plain<4, 2>)
 PASS(mgi_build_0, MGI_SINK_BUILD, 4, General)
 PASS(mgi_build_2, MGI_SINK_BUILD, 4, Plain<2, 2>)
 PASS(mgi_build_4, MGI_SINK_BUILD, 4, Plain<4, 1>)
 PASS(mgi_probe_0, MGI_SINK_PROBE, 4, General)
-PASS(mgi_probe_2, MGI_SINK_PROBE, 4, Plain<2, 2>)
+PASS(mgi_probe_2, MGI_SINK_PROBE, 3, Plain<2, 4>)
 PASS(mgi_probe_4, MGI_SINK_PROBE, 3, Plain<4, 2>)
 PASS(mgi_bins_2, MGI_SINK_BINS, 4, Plain<2, 4>)
 PASS(mgi_bins_4, MGI_SINK_BINS, 4, Plain<4, 2>)
 PASS(mgi_bytes_0, MGI_SINK_BYTES, 4, General)
 PASS(mgi_set_aside_0, MGI_SINK_SET_ASIDE, 4, General)
-DRAIN(mgi_drain_group_2, MGI_SINK_GROUP, 4, 2, 4)
+SEGMENTS(mgi_drain_segments_2, 2)
+SEGMENTS(mgi_drain_segments_4, 4)
+DRAIN(mgi_drain_group_2, MGI_SINK_GROUP, 4, 2, 2)
 DRAIN(mgi_drain_group_4, MGI_SINK_GROUP, 4, 4, 2)
-DRAIN(mgi_drain_build_2, MGI_SINK_BUILD, 4, 2, 4)
+DRAIN(mgi_drain_build_2, MGI_SINK_BUILD, 4, 2, 2)
 DRAIN(mgi_drain_build_4, MGI_SINK_BUILD, 4, 4, 2)
-DRAIN(mgi_drain_probe_2, MGI_SINK_PROBE, 4, 2, 4)
+DRAIN(mgi_drain_probe_2, MGI_SINK_PROBE, 3, 2, 4)
 DRAIN(mgi_drain_probe_4, MGI_SINK_PROBE, 4, 4, 2)
 
 /* A warp to each chunk. */

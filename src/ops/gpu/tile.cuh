@@ -18,6 +18,13 @@ namespace mgi::ops
 using detail::lane;
 using detail::whole_warp;
 
+/* The block's copy. */
+MGI_WORK mgi_job_t *own_job()
+{
+    extern __shared__ uint4 mgi_dynamic_shared[];
+    return reinterpret_cast<mgi_job_t *>(mgi_dynamic_shared);
+}
+
 template <int Words>
 struct alignas(16) PlainRow {
     uint64_t words[Words];

@@ -20,35 +20,40 @@ MGI_WORK Entries look_up(const mgi_hash_table_t table, const Row *rows, uint32_t
                          const uint64_t *hashes, uint32_t probes, uint64_t **tails)
 {
     constexpr bool in_block = access == Access::writes_in_block;
-    uint64_t *const end = table.slots + table.capacity * table.stride;
+    const uint32_t capacity = uint32_t(table.capacity);
+    uint32_t places[N];
     const auto mark = [&](int i) { return rows[i].words[0] ? rows[i].words[0] : 1; };
+    const auto slot = [&](uint32_t place) {
+        return table.slots + (in_block ? place * table.stride : uint64_t{place} * table.stride);
+    };
     each<N>([&](int i) {
-        tails[i] = rows[i].words[0]
-                       ? table.slots + mgi_table_home(&table, hashes[i], in_block) * table.stride
-                       : end + table.stride;
+        places[i] =
+            rows[i].words[0] ? uint32_t(mgi_table_home(&table, hashes[i], in_block)) : capacity + 1;
     });
     Entries entries = {0, 0};
 #pragma unroll 1
     for (; has && probes; probes--) {
         uint64_t seen[N];
         each<N>(has, [&](int i) {
-            seen[i] = access == Access::reads ? __ldg(tails[i]) : mgi_word_peek(tails[i], in_block);
+            seen[i] = access == Access::reads ? __ldg(slot(places[i]))
+                                              : mgi_word_peek(slot(places[i]), in_block);
         });
         if constexpr (access != Access::reads)
             each<N>(has, [&](int i) {
                 if (!seen[i])
-                    seen[i] = mgi_word_claim(tails[i], mark(i), in_block);
+                    seen[i] = mgi_word_claim(slot(places[i]), mark(i), in_block);
             });
         each<N>(has, [&](int i) {
             const bool is_found = seen[i] == mark(i), goes_on = seen[i] && !is_found;
             entries.found |= uint32_t(is_found) << i;
             entries.added |= uint32_t(!seen[i]) << i;
             has ^= uint32_t(!goes_on) << i;
-            if (goes_on)
-                tails[i] = tails[i] + table.stride == end ? table.slots : tails[i] + table.stride;
+            const uint32_t next = in_block ? (places[i] + 1) & (capacity - 1)
+                                           : uint32_t(mgi_table_next(&table, places[i]));
+            places[i] = goes_on ? next : places[i];
         });
     }
-    each<N>([&](int i) { tails[i] = (rows[i].words[0] ? tails[i] : end) + 1; });
+    each<N>([&](int i) { tails[i] = slot(min(places[i], capacity)) + 1; });
     return entries;
 }
 
@@ -76,11 +81,13 @@ MGI_WORK void accumulate(const mgi_job_t *job, const Row *rows, uint32_t has,
             uint64_t values[N], olds[N];
             each<N>([&](int i) { values[i] = rows[i].value(it.of); });
             each<N>(has, [&](int i) {
-                olds[i] = in_block ? mgi_word_add(tails[i] + it.at, values[i], true)
-                                   : mgi_word_take(tails[i] + it.at, values[i]);
+                olds[i] = in_block
+                              ? mgi_word_add_biased(tails[i] + it.at, values[i], MGI_SIGN_BIT, true)
+                              : mgi_word_take(tails[i] + it.at, values[i]);
             });
             each<N>(has, [&](int i) {
-                const bool carry = in_block ? olds[i] : olds[i] + values[i] < values[i];
+                const bool carry =
+                    in_block ? olds[i] : (olds[i] ^ MGI_SIGN_BIT) + values[i] < values[i];
                 const bool borrow = it.of.kind == MGI_VALUE_SIGNED && int64_t(values[i]) < 0;
                 if (carry != borrow)
                     mgi_word_add(tails[i] + it.at + 1, carry ? 1 : UINT64_MAX, in_block);
@@ -96,9 +103,16 @@ MGI_WORK uint32_t cache_tile(const mgi_job_t *job, const Row *rows, uint32_t has
 {
     uint64_t *tails[N];
     const Entries entries = look_up<N, Access::writes_in_block>(mgi_job_cache(job), rows, has,
-                                                                hashes, MGI_CACHE_PROBES, tails);
+                                                                hashes, job->cache_probes, tails);
     accumulate<N, true>(job, rows, entries.found | entries.added, tails);
     return has ^ (entries.found | entries.added);
+}
+
+MGI_WORK void count_groups(const mgi_job_t *job, uint32_t added)
+{
+    added = detail::warp_inclusive_sum(added);
+    if (lane() == 31 && added)
+        mgi_word_add(MGI_JOB_PART(job, uint64_t, tallies) + MGI_ADDED_TO_TABLE, added, true);
 }
 
 template <int N, class Row>
@@ -111,9 +125,7 @@ MGI_WORK void group_tile(const mgi_job_t *job, const Row *rows, uint32_t has,
     if ((entries.found | entries.added) != has)
         mgi_job_report(job, MGI_TROUBLE_FULL, 0);
     accumulate<N, false>(job, rows, entries.found | entries.added, tails);
-    const uint32_t added = detail::warp_inclusive_sum(__popc(entries.added));
-    if (lane() == 31 && added)
-        mgi_word_add(MGI_JOB_PART(job, uint64_t, tallies) + MGI_ADDED_TO_TABLE, added, true);
+    count_groups(job, __popc(entries.added));
 }
 
 template <int N, int Words>

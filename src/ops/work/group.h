@@ -29,10 +29,18 @@ MGI_WORK uint64_t mgi_sign_of(uint64_t word)
     return (uint64_t)((int64_t)word >> 63);
 }
 
+/* A sum's lowest word is signed, so one that stays near zero never carries. This undoes that. */
+MGI_WORK void mgi_sum_read(uint64_t *low_high_top)
+{
+    const bool borrows = (int64_t)low_high_top[0] < 0;
+    low_high_top[2] -= borrows && !low_high_top[1];
+    low_high_top[1] -= borrows;
+}
+
 MGI_WORK void mgi_sum_add(uint64_t *sum, uint64_t low, uint64_t high, uint64_t top, bool is_wide,
                           bool in_block)
 {
-    const bool carry = mgi_word_add(sum, low, in_block);
+    const bool carry = mgi_word_add_biased(sum, low, MGI_SIGN_BIT, in_block);
     high += carry;
     top += carry && !high;
     if (high)
@@ -86,7 +94,10 @@ MGI_WORK void mgi_accumulate(const mgi_job_t *job, const mgi_row_t *row, uint64_
                                                                    : 0;
             const uint64_t top =
                 merges && is_wide ? mgi_row_word(job, row, word + 2) : mgi_sign_of(high);
-            mgi_sum_add(into, low, high, top, is_wide, in_block);
+            uint64_t sum[3] = {low, high, top};
+            if (merges)
+                mgi_sum_read(sum);
+            mgi_sum_add(into, low, sum[1], sum[2], is_wide, in_block);
         } else {
             const uint64_t flip = !merges && it.kind == MGI_ACCUMULATE_MINIMUM ? UINT64_MAX : 0;
             if (is_wide)
@@ -120,7 +131,7 @@ MGI_WORK void mgi_group_add(const mgi_job_t *job, const mgi_row_t *row, uint64_t
 MGI_WORK mgi_hash_table_t mgi_job_cache(const mgi_job_t *job)
 {
     const mgi_hash_table_t cache = {MGI_JOB_PART(job, uint64_t, cache), job->cache_slots,
-                                    job->cache_stride, true};
+                                    job->cache_stride, true, job->cache_slots};
     return cache;
 }
 
@@ -129,7 +140,8 @@ MGI_WORK bool mgi_cache_absorbs(const mgi_job_t *job, const mgi_row_t *row, uint
 {
     const mgi_hash_table_t cache = mgi_job_cache(job);
     uint64_t *tail = NULL;
-    if (mgi_table_enter(job, &cache, row, hash, MGI_CACHE_PROBES, true, &tail) == MGI_ENTRY_NO_ROOM)
+    if (mgi_table_enter(job, &cache, row, hash, job->cache_probes, true, &tail) ==
+        MGI_ENTRY_NO_ROOM)
         return false;
     mgi_accumulate(job, row, tail, false, true);
     return true;

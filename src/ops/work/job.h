@@ -20,7 +20,10 @@
 #define MGI_NO_WORD 0xffffU
 #define MGI_MOST_PLAIN_WORDS 4U
 #define MGI_HOT_PLACES 256U
+#define MGI_FEWEST_BINS 64U
 #define MGI_MOST_BINS 256U
+#define MGI_SEGMENT_THREADS 512U
+#define MGI_CHUNK_BYTES 65536U
 #define MGI_SKETCH_PLACES 1024U
 #define MGI_SAMPLE_PLACES 512U
 
@@ -103,8 +106,9 @@ typedef struct mgi_accumulator {
 typedef struct mgi_hash_table {
     uint64_t *slots;
     uint64_t capacity;
-    uint32_t stride;  /* In words. */
-    uint32_t borrows; /* Its keys' strings stay where they are. */
+    uint32_t stride;        /* In words. */
+    uint32_t borrows;       /* Its keys' strings stay where they are. */
+    uint32_t segment_slots; /* If not 0, a power of two; a search wraps round within so many. */
 } mgi_hash_table_t;
 
 typedef enum mgi_source {
@@ -148,7 +152,7 @@ typedef struct mgi_counters {
     uint64_t apart[15]; /* Keeps the busiest counter on a cache line of its own. */
     uint64_t arena_bytes;
     uint64_t oversize_bytes;
-    uint64_t binning_blocks, tickets;
+    uint64_t binning_blocks, tickets, has_unbinned;
     uint64_t trouble; /* The worst, times 2^32, plus the output column that it concerns. */
 } mgi_counters_t;
 
@@ -156,7 +160,13 @@ typedef struct mgi_bins {
     char *rows;
     uint32_t *counts; /* By block, and then by bin. */
     uint64_t capacity;
-    uint32_t count;
+    uint32_t count;       /* A power of two. */
+    uint32_t ticket_rows; /* That a warp drains at a time. */
+
+    /* For ops/gpu/segments.cuh. */
+    uint32_t segments; /* In each bin; or 0. */
+    uint64_t *sorted;  /* By bin: how many of its chunks are. */
+    uint16_t *ends;
 } mgi_bins_t;
 
 typedef struct mgi_share {
@@ -197,7 +207,8 @@ typedef struct mgi_job {
     uint32_t sink;
     uint32_t join_kind;
     uint32_t merges; /* Rows hold accumulators. */
-    uint32_t cache_slots, cache_stride;
+    uint32_t cache_slots, cache_probes;
+    uint32_t cache_stride; /* Of a slot in shared memory. */
     mgi_bins_t bins;
     mgi_hash_table_t table, spill; /* The cache empties into `spill`. */
     uint64_t *duplicates;          /* NULL in a probe of keys that are all unique. */

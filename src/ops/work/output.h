@@ -60,10 +60,13 @@ MGI_WORK mgi_value_t mgi_aggregate_value(const mgi_job_t *job, const mgi_output_
     }
     double mean = mgi_double_of(words[0], 64);
     if (field.kind != MGI_VALUE_FLOAT) {
-        uint64_t size[3];
-        const double sign = mgi_sum_size(words, field, size) ? -1 : 1;
-        mean = sign * (((double)size[2] * 0x1p64 + (double)size[1]) * 0x1p64 + (double)size[0]);
-        value.high = words[1];
+        uint64_t sum[3] = {words[0], words[1], field.kind == MGI_VALUE_WIDE ? words[2] : 0},
+                 size[3];
+        mgi_sum_read(sum);
+        const double sign = mgi_sum_size(sum, field, size) ? -1 : 1;
+        if (output->from == MGI_FROM_MEAN)
+            mean = sign * (((double)size[2] * 0x1p64 + (double)size[1]) * 0x1p64 + (double)size[0]);
+        value.high = sum[1];
         if (output->from == MGI_FROM_SUM &&
             (size[2] || size[1] > MGI_DECIMAL_LIMIT_HIGH ||
              (size[1] == MGI_DECIMAL_LIMIT_HIGH && size[0] >= MGI_DECIMAL_LIMIT_LOW)))

@@ -68,16 +68,19 @@ MGI_WORK uint64_t mgi_word_take(uint64_t *word, uint64_t count)
     return atomicAdd(mgi_atom(mgi_word_in(word, false)), count);
 }
 
-/* Gives the carry. Shared memory has no 64-bit addition but a loop, which hot keys would choke. */
-MGI_WORK bool mgi_word_add(uint64_t *word, uint64_t value, bool in_block)
+/*
+ * Gives the carry, as if the word had `bias` more: 0 or 2^63. Shared memory has no 64-bit addition
+ * but a loop, which hot keys would choke.
+ */
+MGI_WORK bool mgi_word_add_biased(uint64_t *word, uint64_t value, uint64_t bias, bool in_block)
 {
     if (!in_block)
-        return mgi_word_take(word, value) + value < value;
+        return (mgi_word_take(word, value) ^ bias) + value < value;
     auto *halves = reinterpret_cast<uint32_t *>(mgi_word_in(word, true));
     const uint32_t low = uint32_t(value);
     const uint64_t rest = (value >> 32) + (atomicAdd(halves, low) + low < low);
     const uint32_t high = uint32_t(rest);
-    return high ? atomicAdd(halves + 1, high) + high < high : rest != 0;
+    return high ? (atomicAdd(halves + 1, high) ^ uint32_t(bias >> 32)) + high < high : rest != 0;
 }
 
 MGI_WORK void mgi_word_add_double(uint64_t *word, double value, bool in_block)
@@ -202,9 +205,9 @@ MGI_WORK uint64_t mgi_word_take(uint64_t *word, uint64_t count)
     return mgi_word_swap(word, *word + count);
 }
 
-MGI_WORK bool mgi_word_add(uint64_t *word, uint64_t value, bool in_block)
+MGI_WORK bool mgi_word_add_biased(uint64_t *word, uint64_t value, uint64_t bias, bool in_block)
 {
-    return (*word += value) < value;
+    return ((*word += value) ^ bias) < value;
 }
 
 MGI_WORK void mgi_word_add_double(uint64_t *word, double value, bool in_block)
@@ -250,6 +253,11 @@ MGI_WORK uint32_t mgi_leading_zeros(uint64_t word)
 #define mgi_prefetch __builtin_prefetch
 
 #endif
+
+MGI_WORK bool mgi_word_add(uint64_t *word, uint64_t value, bool in_block)
+{
+    return mgi_word_add_biased(word, value, 0, in_block);
+}
 
 MGI_WORK void mgi_job_report(const mgi_job_t *job, mgi_trouble_t trouble, uint32_t column)
 {

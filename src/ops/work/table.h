@@ -9,16 +9,24 @@
 
 #include "ops/work/row.h"
 
-#define MGI_CACHE_PROBES 3U
-
 /* A table of groups that needs more has been made too small. */
 #define MGI_GROUP_PROBES 256U
 
 /* The high half of the hash has chosen the endpoint, so the low half leads. */
 MGI_WORK uint64_t mgi_table_home(const mgi_hash_table_t *table, uint64_t hash, bool in_block)
 {
-    return in_block ? (uint32_t)hash & (uint32_t)(table->capacity - 1)
-                    : mgi_multiply_high(hash << 32 | hash >> 32, table->capacity);
+    if (in_block)
+        return (uint32_t)hash & (table->segment_slots - 1);
+    const uint64_t within = table->segment_slots ? table->segment_slots - 1 : 0;
+    const uint64_t leading = table->segment_slots ? hash << 32 : hash << 32 | hash >> 32;
+    return (mgi_multiply_high(leading, table->capacity) & ~within) | (hash & within);
+}
+
+MGI_WORK uint64_t mgi_table_next(const mgi_hash_table_t *table, uint64_t place)
+{
+    const uint64_t within = (uint64_t)table->segment_slots - 1;
+    const uint64_t next = (place & ~within) | ((place + 1) & within);
+    return next == table->capacity ? 0 : next;
 }
 
 MGI_WORK void mgi_table_prefetch(const mgi_hash_table_t *table, uint64_t hash)
@@ -104,7 +112,7 @@ MGI_WORK mgi_entry_t mgi_table_enter(const mgi_job_t *job, const mgi_hash_table_
     const uint64_t mark = key ? key : 1;
     uint64_t place = key ? mgi_table_home(table, hash, in_block) : table->capacity + 1;
     MGI_NO_UNROLL
-    for (; probes; probes--, place = place + 1 == table->capacity ? 0 : place + 1) {
+    for (; probes; probes--, place = mgi_table_next(table, place)) {
         uint64_t *slot = table->slots + place * table->stride;
         if (is_short) {
             uint64_t seen = mgi_word_peek(slot, in_block);
@@ -133,7 +141,7 @@ MGI_WORK const uint64_t *mgi_table_find(const mgi_job_t *job, const mgi_hash_tab
     const uint64_t wanted = is_short ? mgi_row_word(job, row, 0) : mgi_ready_guard(hash);
     uint64_t place = wanted ? mgi_table_home(table, hash, false) : table->capacity + 1;
     MGI_NO_UNROLL
-    for (;; place = place + 1 == table->capacity ? 0 : place + 1) {
+    for (;; place = mgi_table_next(table, place)) {
         const uint64_t *slot = table->slots + place * table->stride;
         const uint64_t seen = *slot;
         if (!seen)
