@@ -137,7 +137,7 @@ def test_a_third_host_relays_and_may_fall_silent(namespaces, tmp_path, transport
             ("rail", "slow to slow"),
             ("relay", "left to right via rank 2"),
         ]
-        assert network.hosts[1].bytes_received("right") > 2 * 0.5 * BYTES
+        assert network.hosts[1].bytes_received("right") > paths[1]["bytes"] > 0
 
         # The relay's line to rank 1 dies too, for longer than a heartbeat and up to the job's end.
         settings = [each | {"MGI_HEARTBEAT_MS": HEARTBEAT_MS} for each in settings]

@@ -138,6 +138,12 @@ MGI_WORK void bin_tile(const mgi_job_t *job, const Row *rows, uint32_t has)
     take_unbinned<N>(job, rows, has);
 }
 
+/* Only lane 0 gets it. */
+MGI_WORK uint32_t draw_ticket(const mgi_job_t *job)
+{
+    return lane() ? 0 : uint32_t(mgi_word_take(&job->counters->tickets, 1));
+}
+
 /* Tickets go bin by bin, so all warps work on one part of the table at a time. */
 template <mgi_sink_t sink, int N, class Row>
 MGI_WORK void drain_bins(const mgi_job_t *job)
@@ -146,14 +152,11 @@ MGI_WORK void drain_bins(const mgi_job_t *job)
     const uint32_t room = region_rows(job->bins, blocks);
     const uint32_t ticket_rows = job->bins.ticket_rows;
     const uint32_t pieces = (room + ticket_rows - 1) / ticket_rows;
-    const auto draw = [&] {
-        return lane() ? 0 : uint32_t(mgi_word_take(&job->counters->tickets, 1));
-    };
-    for (uint32_t next = draw();;) {
+    for (uint32_t next = draw_ticket(job);;) {
         const uint32_t ticket = __shfl_sync(whole_warp, next, 0);
         if (ticket >= pieces * blocks * job->bins.count)
             break;
-        next = draw();
+        next = draw_ticket(job);
         const uint32_t region =
             ticket / pieces % blocks * job->bins.count + ticket / pieces / blocks;
         const uint32_t first = ticket % pieces * ticket_rows;

@@ -22,15 +22,17 @@ public:
     static MGI_WORK void run()
     {
         __shared__ uint32_t ticket;
-        if (threadIdx.x == 0) {
-            const uint32_t blocks = uint32_t(job()->counters->binning_blocks);
-            const uint32_t room = region_rows(job()->bins, blocks);
-            const uint32_t pieces = (room + chunk_rows - 1) / chunk_rows;
-            layout() = {room, pieces, pieces * blocks};
-        }
+        /*
+         * Whole warps write both of these. Given two branches in a row that only thread 0 takes,
+         * ptxas 13.0 let that thread reach the barrier apart from its warp.
+         */
+        const uint32_t blocks = uint32_t(job()->counters->binning_blocks);
+        const uint32_t room = region_rows(job()->bins, blocks);
+        const uint32_t pieces = (room + chunk_rows - 1) / chunk_rows;
+        layout() = {room, pieces, pieces * blocks};
         for (;;) {
-            if (threadIdx.x == 0)
-                ticket = uint32_t(mgi_word_take(&job()->counters->tickets, 1));
+            if (threadIdx.x < 32)
+                ticket = __shfl_sync(whole_warp, draw_ticket(job()), 0);
             __syncthreads();
             const uint32_t bin = ticket / (chunks() + segments());
             const uint32_t item = ticket % (chunks() + segments());
