@@ -15,7 +15,7 @@
 #define FEWEST_CACHE_SLOTS 16U
 
 /* One of a few keys that missed the cache would choke its slot in the table. */
-#define PROBES_IF_ROOMY 32U
+#define PROBES_IF_ROOMY FEWEST_CACHE_SLOTS
 #define PROBES_IF_FULL 3U
 
 /* Aggregating first costs each group a second look-up, and pays once it has this many rows. */

@@ -4,8 +4,6 @@
 
 #include "ops/crew.h"
 
-#define MGI_OPS_BLOCK_THREADS 256U
-
 /* The words of a row, if a kernel can keep it in registers; or 0. */
 uint32_t mgi_task_plain_words(const mgi_task_t *task);
 

@@ -66,7 +66,8 @@ MGI_WORK void flush_bins(const mgi_job_t *job, bool is_last)
     Row *regions = reinterpret_cast<Row *>(own.rows);
     __builtin_assume(__isGlobal(regions));
 #pragma unroll 2
-    for (uint32_t slot = threadIdx.x; slot < stage_bytes / sizeof(Row); slot += 256) {
+    for (uint32_t slot = threadIdx.x; slot < stage_bytes / sizeof(Row);
+         slot += MGI_OPS_BLOCK_THREADS) {
         const uint32_t bin = slot >> shift, first = own.flushed[bin];
         const uint32_t count = min(own.counts[bin], room);
         const uint32_t end = count - first > ring ? count : max(count & whole, first);

@@ -21,6 +21,9 @@ struct General {
     static MGI_WORK uint32_t fetch(const mgi_job_t *job, uint64_t index, uint32_t has, Row *rows)
     {
         *rows = {};
+        const uint64_t ahead = index + uint64_t{detail::state().count} * blockDim.x;
+        if (job->source == MGI_SOURCE_SLOTS && ahead < job->input.capacity)
+            mgi_prefetch(job->input.slots + ahead * job->input.stride);
         return has && mgi_job_fetch(job, index, rows);
     }
 
@@ -86,7 +89,7 @@ struct General {
     static MGI_WORK void put_out(const mgi_job_t *job, const Row *row, const uint64_t *match,
                                  uint32_t has)
     {
-        const Room<1> room(job, has);
+        const Room<1> room = find_room<1>(job, has);
 #pragma unroll 1
         for (uint32_t column = 0; column < job->output_count; column++)
             mgi_output_write(job, MGI_JOB_PART(job, const mgi_output_t, outputs) + column, row,

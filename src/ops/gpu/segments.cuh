@@ -170,7 +170,7 @@ private:
     /* Each lane has a run of `length` rows. The warp takes them all as one sequence. */
     static MGI_WORK uint32_t add_runs(const mgi_hash_table_t &own, const Row *run, uint32_t length)
     {
-        constexpr int N = 2;
+        constexpr int N = 64 / sizeof(Row);
         const uint32_t end = detail::warp_inclusive_sum(length);
         const uint32_t total = __shfl_sync(whole_warp, end, 31);
         const uint64_t base = uint64_t(run - (end - length));
@@ -191,8 +191,8 @@ private:
                 has |= uint32_t(first + i * 32 + lane() < total) << i;
             });
             each<N>([&](int i) { hashes[i] = rows[i].hash(); });
-            const Entries entries = look_up<N, Access::writes_in_block>(own, rows, has, hashes,
-                                                                        MGI_GROUP_PROBES, tails);
+            const Entries entries =
+                look_up_in_block<N>(own, rows, has, hashes, MGI_GROUP_PROBES, tails);
             if ((entries.found | entries.added) != has)
                 mgi_job_report(job(), MGI_TROUBLE_FULL, 0);
             accumulate<N, true>(job(), rows, entries.found | entries.added, tails);

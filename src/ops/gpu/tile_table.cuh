@@ -11,50 +11,108 @@ struct Entries {
     uint32_t found, added; /* Masks of rows. */
 };
 
-enum class Access { reads, writes, writes_in_block };
+/* The slot after that of the key 0 says whether it is there. */
+template <class Row>
+MGI_WORK uint64_t mark_of(const Row &row)
+{
+    return row.words[0] ? row.words[0] : 1;
+}
 
-/* Walks at most `probes` slots for each row, and gives the tails of those that it found or added.
- */
-template <int N, Access access, class Row>
+template <class Row>
+MGI_WORK uint32_t home_of(const mgi_hash_table_t &table, const Row &row, uint64_t hash,
+                          bool in_block)
+{
+    return uint32_t(row.words[0] ? mgi_table_home(&table, hash, in_block) : table.capacity + 1);
+}
+
+/* Walks at most `probes` slots for each row, and gives the tails of those found or added. */
+template <int N, bool adds, class Row>
 MGI_WORK Entries look_up(const mgi_hash_table_t table, const Row *rows, uint32_t has,
                          const uint64_t *hashes, uint32_t probes, uint64_t **tails)
 {
-    constexpr bool in_block = access == Access::writes_in_block;
-    const uint32_t capacity = uint32_t(table.capacity);
     uint32_t places[N];
-    const auto mark = [&](int i) { return rows[i].words[0] ? rows[i].words[0] : 1; };
-    const auto slot = [&](uint32_t place) {
-        return table.slots + (in_block ? place * table.stride : uint64_t{place} * table.stride);
-    };
-    each<N>([&](int i) {
-        places[i] =
-            rows[i].words[0] ? uint32_t(mgi_table_home(&table, hashes[i], in_block)) : capacity + 1;
-    });
+    const auto slot = [&](uint32_t place) { return table.slots + uint64_t{place} * table.stride; };
+    each<N>([&](int i) { places[i] = home_of(table, rows[i], hashes[i], false); });
     Entries entries = {0, 0};
 #pragma unroll 1
     for (; has && probes; probes--) {
         uint64_t seen[N];
         each<N>(has, [&](int i) {
-            seen[i] = access == Access::reads ? __ldg(slot(places[i]))
-                                              : mgi_word_peek(slot(places[i]), in_block);
+            seen[i] = adds ? mgi_word_peek(slot(places[i]), false) : __ldg(slot(places[i]));
         });
-        if constexpr (access != Access::reads)
+        if constexpr (adds)
             each<N>(has, [&](int i) {
                 if (!seen[i])
-                    seen[i] = mgi_word_claim(slot(places[i]), mark(i), in_block);
+                    seen[i] = mgi_word_claim(slot(places[i]), mark_of(rows[i]), false);
             });
         each<N>(has, [&](int i) {
-            const bool is_found = seen[i] == mark(i), goes_on = seen[i] && !is_found;
+            const bool is_found = seen[i] == mark_of(rows[i]), goes_on = seen[i] && !is_found;
             entries.found |= uint32_t(is_found) << i;
             entries.added |= uint32_t(!seen[i]) << i;
             has ^= uint32_t(!goes_on) << i;
-            const uint32_t next = in_block ? (places[i] + 1) & (capacity - 1)
-                                           : uint32_t(mgi_table_next(&table, places[i]));
-            places[i] = goes_on ? next : places[i];
+            places[i] = goes_on ? uint32_t(mgi_table_next(&table, places[i])) : places[i];
         });
     }
-    each<N>([&](int i) { tails[i] = slot(min(places[i], capacity)) + 1; });
+    each<N>([&](int i) { tails[i] = slot(min(places[i], uint32_t(table.capacity))) + 1; });
     return entries;
+}
+
+/* The same in shared memory. There instructions cost more than waits, so rows go one by one. */
+template <int N, class Row>
+MGI_WORK Entries look_up_in_block(const mgi_hash_table_t table, const Row *rows, uint32_t has,
+                                  const uint64_t *hashes, uint32_t probes, uint64_t **tails)
+{
+    const uint32_t capacity = uint32_t(table.capacity);
+    const auto slot = [&](uint32_t place) { return &table.slots[size_t{place * table.stride}]; };
+    Entries entries = {0, 0};
+    each<N>([&](int i) {
+        const uint64_t mark = mark_of(rows[i]);
+        uint32_t place = home_of(table, rows[i], hashes[i], true);
+        const uint32_t last = (place + probes - 1) & (capacity - 1);
+#pragma unroll 1
+        while (has >> i & 1) {
+            uint64_t seen = mgi_word_peek(slot(place), true);
+#pragma unroll 1
+            while (seen != mark && seen && place != last) {
+                place = (place + 1) & (capacity - 1);
+                seen = mgi_word_peek(slot(place), true);
+            }
+            if (seen) {
+                entries.found |= uint32_t(seen == mark) << i;
+                break;
+            }
+            if (!mgi_word_claim(slot(place), mark, true)) {
+                entries.added |= 1U << i;
+                break;
+            }
+        }
+        tails[i] = slot(min(place, capacity)) + 1;
+    });
+    return entries;
+}
+
+template <int N, bool in_block, class Row>
+MGI_WORK void add_integers(mgi_accumulator_t it, const Row *rows, uint32_t has,
+                           uint64_t *const *tails)
+{
+    const auto finish = [&](int i, uint64_t value, bool carry) {
+        const bool borrow = it.of.kind == MGI_VALUE_SIGNED && int64_t(value) < 0;
+        if (__builtin_expect(carry != borrow, 0))
+            mgi_word_add(tails[i] + it.at + 1, carry ? 1 : UINT64_MAX, in_block);
+    };
+    uint64_t values[N], olds[N];
+    each<N>([&](int i) { values[i] = rows[i].value(it.of); });
+    each<N>(has, [&](int i) {
+        if (in_block)
+            finish(i, values[i],
+                   mgi_word_add_biased(tails[i] + it.at, values[i], MGI_SIGN_BIT, true));
+        else
+            olds[i] = mgi_word_take(tails[i] + it.at, values[i]);
+    });
+    if constexpr (!in_block)
+        each<N>(has, [&](int i) {
+            finish(i, values[i], (olds[i] ^ MGI_SIGN_BIT) + values[i] < values[i]);
+        });
 }
 
 template <int N, bool in_block, class Row>
@@ -78,20 +136,7 @@ MGI_WORK void accumulate(const mgi_job_t *job, const Row *rows, uint32_t has,
                 mgi_word_add_double(tails[i] + it.at, value, in_block);
             });
         } else {
-            uint64_t values[N], olds[N];
-            each<N>([&](int i) { values[i] = rows[i].value(it.of); });
-            each<N>(has, [&](int i) {
-                olds[i] = in_block
-                              ? mgi_word_add_biased(tails[i] + it.at, values[i], MGI_SIGN_BIT, true)
-                              : mgi_word_take(tails[i] + it.at, values[i]);
-            });
-            each<N>(has, [&](int i) {
-                const bool carry =
-                    in_block ? olds[i] : (olds[i] ^ MGI_SIGN_BIT) + values[i] < values[i];
-                const bool borrow = it.of.kind == MGI_VALUE_SIGNED && int64_t(values[i]) < 0;
-                if (carry != borrow)
-                    mgi_word_add(tails[i] + it.at + 1, carry ? 1 : UINT64_MAX, in_block);
-            });
+            add_integers<N, in_block>(it, rows, has, tails);
         }
     }
 }
@@ -102,8 +147,8 @@ MGI_WORK uint32_t cache_tile(const mgi_job_t *job, const Row *rows, uint32_t has
                              const uint64_t *hashes)
 {
     uint64_t *tails[N];
-    const Entries entries = look_up<N, Access::writes_in_block>(mgi_job_cache(job), rows, has,
-                                                                hashes, job->cache_probes, tails);
+    const Entries entries =
+        look_up_in_block<N>(mgi_job_cache(job), rows, has, hashes, job->cache_probes, tails);
     accumulate<N, true>(job, rows, entries.found | entries.added, tails);
     return has ^ (entries.found | entries.added);
 }
@@ -121,7 +166,7 @@ MGI_WORK void group_tile(const mgi_job_t *job, const Row *rows, uint32_t has,
 {
     uint64_t *tails[N];
     const Entries entries =
-        look_up<N, Access::writes>(job->table, rows, has, hashes, MGI_GROUP_PROBES, tails);
+        look_up<N, true>(job->table, rows, has, hashes, MGI_GROUP_PROBES, tails);
     if ((entries.found | entries.added) != has)
         mgi_job_report(job, MGI_TROUBLE_FULL, 0);
     accumulate<N, false>(job, rows, entries.found | entries.added, tails);
@@ -133,8 +178,7 @@ MGI_WORK void build_tile(const mgi_job_t *job, const PlainRow<Words> *rows, uint
                          const uint64_t *hashes)
 {
     uint64_t *tails[N];
-    const Entries entries =
-        look_up<N, Access::writes>(job->table, rows, has, hashes, UINT32_MAX, tails);
+    const Entries entries = look_up<N, true>(job->table, rows, has, hashes, UINT32_MAX, tails);
     if (job->join_kind >= MGI_JOIN_SEMI)
         return;
     each<N>(entries.found | entries.added, [&](int i) {
@@ -152,13 +196,13 @@ MGI_WORK void probe_tile(const mgi_job_t *job, const Row *rows, uint32_t has,
 {
     uint64_t *matches[N];
     const uint32_t found =
-        look_up<N, Access::reads>(job->table, rows, has, hashes, UINT32_MAX, matches).found;
+        look_up<N, false>(job->table, rows, has, hashes, UINT32_MAX, matches).found;
     each<N>([&](int i) { matches[i] = found >> i & 1 ? matches[i] : nullptr; });
     has = job->join_kind == MGI_JOIN_LEFT   ? has
           : job->join_kind == MGI_JOIN_ANTI ? has ^ found
                                             : found;
     while (__any_sync(whole_warp, has)) {
-        put_tile_out<N, true>(job, rows, matches, has);
+        put_tile_out<N, true>(job, rows, matches, has, find_room<N>(job, has));
         has &= job->duplicates ? found : 0;
         each<N>(has, [&](int i) { matches[i] = reinterpret_cast<uint64_t *>(__ldg(matches[i])); });
         each<N>(has, [&](int i) { has ^= uint32_t(!matches[i]) << i; });
@@ -172,7 +216,7 @@ MGI_WORK void take_tile(const mgi_job_t *job, const Row *rows, uint32_t has)
     uint64_t hashes[N];
     each<N>([&](int i) { hashes[i] = rows[i].hash(); });
     if constexpr (sink == MGI_SINK_COLUMNS)
-        put_tile_out<N, false>(job, rows, nullptr, has);
+        put_tile_out<N, false>(job, rows, nullptr, has, find_room<N>(job, has));
     else if constexpr (sink == MGI_SINK_GROUP)
         group_tile<N>(job, rows, has, hashes);
     else if constexpr (sink == MGI_SINK_BUILD)
