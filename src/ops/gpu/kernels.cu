@@ -45,14 +45,10 @@ MGI_APART void spill_cache(const mgi_job_t *job)
 template <mgi_sink_t sink>
 constexpr bool only_looks = sink == MGI_SINK_SURVEY || sink == MGI_SINK_SET_ASIDE;
 
-template <class Kind, mgi_sink_t sink>
-constexpr bool holds_rows = sink == MGI_SINK_COLUMNS && !std::is_same_v<Kind, General>;
-
 /* Routes a tile, and gives the sink the rows that stay. Gives whether any is left to send. */
 template <class Kind, mgi_sink_t sink>
 MGI_WORK bool depart(const mgi_job_t *job, uint64_t index, uint32_t has,
-                     const typename Kind::Row *rows, int *to,
-                     Held<Kind::count, typename Kind::Row> &held)
+                     const typename Kind::Row *rows, int *to)
 {
     constexpr int N = Kind::count;
     Kind::template route<sink>(job, index, has, rows, to);
@@ -67,12 +63,8 @@ MGI_WORK bool depart(const mgi_job_t *job, uint64_t index, uint32_t has,
             kept |= uint32_t(to[i] == own) << i;
             to[i] = to[i] == own ? MGI_NOWHERE : to[i];
         });
-        if constexpr (holds_rows<Kind, sink>) {
-            if (__any_sync(whole_warp, kept))
-                held.hold(job, rows, kept);
-        } else if (__any_sync(whole_warp, kept)) {
+        if (__any_sync(whole_warp, kept))
             Kind::template take<sink>(job, rows, kept);
-        }
     }
     return !only_looks<sink> && __any_sync(whole_warp, detail::count_unplaced<N>(to) != 0);
 }
@@ -118,10 +110,8 @@ MGI_WORK void work(Block &block, const mgi_job_t *job)
     each<N>([&](int i) { to[i] = MGI_NOWHERE; });
 
     for (;;) {
-        Held<N, typename Kind::Row> held;
-        const bool sends = progress == fetched
-                               ? depart<Kind, sink>(job, index(done), has, rows, to, held)
-                               : progress == routed;
+        const bool sends = progress == fetched ? depart<Kind, sink>(job, index(done), has, rows, to)
+                                               : progress == routed;
         has = 0;
         if (sends) {
             Kind::send(block, job, rows, to);
@@ -145,8 +135,6 @@ MGI_WORK void work(Block &block, const mgi_job_t *job)
                 consume<Kind, sink>(block, job);
         }
         has = Kind::fetch(job, index(done), has, rows);
-        if constexpr (holds_rows<Kind, sink>)
-            held.put_out(job);
         if (burst)
             continue;
         burst = longest_burst;

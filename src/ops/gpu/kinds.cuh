@@ -89,7 +89,7 @@ struct General {
     static MGI_WORK void put_out(const mgi_job_t *job, const Row *row, const uint64_t *match,
                                  uint32_t has)
     {
-        const Room<1> room = find_room<1>(job, has);
+        const Room<1> room(job, has);
 #pragma unroll 1
         for (uint32_t column = 0; column < job->output_count; column++)
             mgi_output_write(job, MGI_JOB_PART(job, const mgi_output_t, outputs) + column, row,

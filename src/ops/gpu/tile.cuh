@@ -187,35 +187,24 @@ MGI_WORK void survey_tile(const mgi_job_t *job, uint32_t has, const uint64_t *ha
         mgi_sketch_sample(sketch, hashes[0], index);
 }
 
-/* Where a warp's rows go in the output. Neighbouring threads get neighbouring positions. */
+/* One atomic finds room for a warp's rows, and neighbouring threads get neighbouring positions. */
 template <int N>
 struct Room {
-    uint64_t first;
-    uint32_t count, places[N];
+    uint64_t first = 0;
+    uint32_t places[N], count = 0;
+
+    MGI_WORK Room(const mgi_job_t *job, uint32_t has)
+    {
+        each<N>([&](int i) {
+            const uint32_t others = __ballot_sync(whole_warp, has >> i & 1);
+            places[i] = count + __popc(others & ((1U << lane()) - 1));
+            count += __popc(others);
+        });
+        if (lane() == 0)
+            first = mgi_word_take(&job->counters->rows, count);
+        first = __shfl_sync(whole_warp, first, 0);
+    }
 };
-
-/* One atomic finds room for all. Only lane 0 gets `first`, and nothing here waits for it. */
-template <int N>
-MGI_WORK Room<N> ask_for_room(const mgi_job_t *job, uint32_t has)
-{
-    Room<N> room = {};
-    each<N>([&](int i) {
-        const uint32_t others = __ballot_sync(whole_warp, has >> i & 1);
-        room.places[i] = room.count + __popc(others & ((1U << lane()) - 1));
-        room.count += __popc(others);
-    });
-    if (lane() == 0)
-        room.first = mgi_word_take(&job->counters->rows, room.count);
-    return room;
-}
-
-template <int N>
-MGI_WORK Room<N> find_room(const mgi_job_t *job, uint32_t has)
-{
-    Room<N> room = ask_for_room<N>(job, has);
-    room.first = __shfl_sync(whole_warp, room.first, 0);
-    return room;
-}
 
 template <int N, class Value>
 MGI_WORK void store_column(const mgi_output_t &output, const Room<N> &room, uint32_t has,
@@ -232,8 +221,9 @@ MGI_WORK void store_column(const mgi_output_t &output, const Room<N> &room, uint
 /* The outputs have 32 or 64 bits, and are from a row or its match. The whole warp calls it. */
 template <int N, bool joins, class Row>
 MGI_WORK void put_tile_out(const mgi_job_t *job, const Row *rows, uint64_t *const *matches,
-                           uint32_t has, const Room<N> &room)
+                           uint32_t has)
 {
+    const Room<N> room(job, has);
     const uint32_t columns = room.first + room.count <= job->row_capacity ? job->output_count : 0;
 #pragma unroll 1
     for (uint32_t column = 0; column < columns; column++) {
@@ -253,51 +243,6 @@ MGI_WORK void put_tile_out(const mgi_job_t *job, const Row *rows, uint64_t *cons
             });
     }
 }
-
-/* The rows that a warp keeps wait in shared memory, while it gets their room and takes others. */
-template <int N, class Row>
-class Held
-{
-public:
-    MGI_WORK void hold(const mgi_job_t *job, const Row *rows, uint32_t has)
-    {
-        const Room<N> room = ask_for_room<N>(job, has);
-        each<N>(has, [&](int i) { stash()[room.places[i]] = rows[i]; });
-        first_ = room.first;
-        count_ = room.count;
-    }
-
-    MGI_WORK void put_out(const mgi_job_t *job)
-    {
-        constexpr int M = (N + 1) / 2;
-        if (!count_)
-            return;
-        __syncwarp();
-        Room<M> room = {__shfl_sync(whole_warp, first_, 0), count_, {}};
-#pragma unroll 1
-        for (uint32_t done = 0; done < count_; done += 32 * M) {
-            Row rows[M];
-            uint32_t has = 0;
-            each<M>([&](int i) {
-                room.places[i] = done + i * 32 + lane();
-                has |= uint32_t(room.places[i] < count_) << i;
-                rows[i] = stash()[min(room.places[i], count_ - 1)];
-            });
-            put_tile_out<M, false>(job, rows, nullptr, has, room);
-        }
-        __syncwarp();
-    }
-
-private:
-    static MGI_WORK Row *stash()
-    {
-        __shared__ Row instance[MGI_OPS_BLOCK_THREADS * N];
-        return instance + threadIdx.x / 32 * 32 * N;
-    }
-
-    uint64_t first_ = 0;
-    uint32_t count_ = 0;
-};
 
 } // namespace mgi::ops
 

@@ -202,7 +202,7 @@ MGI_WORK void probe_tile(const mgi_job_t *job, const Row *rows, uint32_t has,
           : job->join_kind == MGI_JOIN_ANTI ? has ^ found
                                             : found;
     while (__any_sync(whole_warp, has)) {
-        put_tile_out<N, true>(job, rows, matches, has, find_room<N>(job, has));
+        put_tile_out<N, true>(job, rows, matches, has);
         has &= job->duplicates ? found : 0;
         each<N>(has, [&](int i) { matches[i] = reinterpret_cast<uint64_t *>(__ldg(matches[i])); });
         each<N>(has, [&](int i) { has ^= uint32_t(!matches[i]) << i; });
@@ -216,7 +216,7 @@ MGI_WORK void take_tile(const mgi_job_t *job, const Row *rows, uint32_t has)
     uint64_t hashes[N];
     each<N>([&](int i) { hashes[i] = rows[i].hash(); });
     if constexpr (sink == MGI_SINK_COLUMNS)
-        put_tile_out<N, false>(job, rows, nullptr, has, find_room<N>(job, has));
+        put_tile_out<N, false>(job, rows, nullptr, has);
     else if constexpr (sink == MGI_SINK_GROUP)
         group_tile<N>(job, rows, has, hashes);
     else if constexpr (sink == MGI_SINK_BUILD)
