@@ -6,6 +6,7 @@
 
 #define MOST_SUMS 4
 #define MOST_BEST 32
+#define SAMPLE_ROWS 8192
 
 /* What one part of a frame has more than the part that it was made from. */
 typedef struct addition {
@@ -213,10 +214,13 @@ static void note_highest(__int128_t *top, size_t count, const __int128_t *values
     }
 }
 
+/* The best of any rows give a limit that the best of all reach, so a sample will do. */
 static bool note_part(const mgi_table_t *part, __int128_t *top, size_t count)
 {
     const int64_t column = column_named(part, "revenue", strlen("revenue"));
     mgi_table_t alone = *part, copy;
+    if (alone.array.array.length > SAMPLE_ROWS)
+        alone.array.array.length = SAMPLE_ROWS;
     alone.schema.children += column;
     alone.array.array.children += column;
     alone.schema.n_children = alone.array.array.n_children = 1;

@@ -53,7 +53,8 @@ const frame_t *join(query_t *query, mgi_join_kind_t kind, side_t probe, side_t b
 const frame_t *sum_by(query_t *query, const frame_t *from, const char *const *keys,
                       const char *const *sums);
 
-/* Keeps the `count` rows that have most revenue, and any that tie with the last. */
+/* Keeps few rows, among which are the `count` that have most revenue, and any that tie with them.
+ */
 const frame_t *best(query_t *query, const frame_t *frame, size_t count);
 
 /* Brings columns to endpoint 0. The frame's first part is then in host memory. */

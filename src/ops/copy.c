@@ -1,9 +1,13 @@
 /* Copying a table between devices. Of a slice, little more than its own rows is copied. */
+#include "base/settings.h"
+#include "base/thread.h"
 #include "ops/export.h"
 #include "ops/schema.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+#define NAP_NS 20000
 
 typedef struct copier {
     const mgi_gpu_ops_t *gpu; /* NULL if both sides are the host's. */
@@ -91,6 +95,20 @@ static mgi_status_t copy_column(copier_t *copier, const mgi_table_t *table, size
     return MGI_OK;
 }
 
+/* No copy is queued before, since one that waited could not be taken back. */
+static mgi_status_t await_event(copier_t *copier, void *event)
+{
+    mgi_settings_t settings;
+    MGI_TRY(mgi_settings_read(&settings));
+    const uint64_t deadline = mgi_after_ms(mgi_now(), settings.values[MGI_SETTING_TIMEOUT_MS]);
+    mgi_status_t status;
+    while ((status = copier->gpu->query_event(event)) == MGI_AGAIN && mgi_now() < deadline)
+        mgi_sleep(NAP_NS);
+    return status != MGI_AGAIN ? status
+                               : mgi_fail(MGI_ERR_TIMEOUT, "the table's sync_event has not come; "
+                                                           "end its work, or raise MGI_TIMEOUT_MS");
+}
+
 static mgi_status_t copy_columns(copier_t *copier, const mgi_table_t *table, mgi_table_t *out)
 {
     MGI_TRY(mgi_table_begin(out, (size_t)table->schema.n_children, copier->device));
@@ -98,7 +116,7 @@ static mgi_status_t copy_columns(copier_t *copier, const mgi_table_t *table, mgi
     if (copier->gpu)
         MGI_TRY(copier->gpu->create_queue(&copier->queue));
     if (copier->gpu && table->array.sync_event)
-        MGI_TRY(copier->gpu->follow_event(copier->queue, *(void **)table->array.sync_event));
+        MGI_TRY(await_event(copier, *(void **)table->array.sync_event));
     for (size_t i = 0; i < (size_t)table->schema.n_children; i++)
         MGI_TRY(copy_column(copier, table, i, out));
     return MGI_OK;

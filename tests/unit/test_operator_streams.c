@@ -62,6 +62,11 @@ TEST(an_operator_follows_an_arrays_event)
         assert_cuda(cudaEventRecord(event, streams[1]));
         check_keys(which);
     }
+    mgi_table_t copy;
+    write_keys_late(streams[1], 50);
+    assert_cuda(cudaEventRecord(event, streams[1]));
+    assert_ok(mgi_table_copy(&tables[1], 0, &copy));
+    assert_int_equal(take_keys(&copy), KEY_SUM - (int64_t)ROWS * (ROWS - 1) / 2);
     tables[1].array.sync_event = NULL;
     assert_cuda(cudaEventDestroy(event));
 }

@@ -1,4 +1,5 @@
-/* Tiles of plain rows in the hash tables of ops/work/table.h. Their keys have one word. */
+/* Tiles with keys of one word, in the tables of ops/work/table.h. The whole warp makes each call.
+ */
 #ifndef MGI_OPS_GPU_TILE_TABLE_CUH
 #define MGI_OPS_GPU_TILE_TABLE_CUH
 
@@ -53,6 +54,7 @@ MGI_WORK Entries look_up(const mgi_hash_table_t table, const Row *rows, uint32_t
             places[i] = goes_on ? uint32_t(mgi_table_next(&table, places[i])) : places[i];
         });
     }
+    __syncwarp();
     each<N>([&](int i) { tails[i] = slot(min(places[i], uint32_t(table.capacity))) + 1; });
     return entries;
 }
@@ -86,6 +88,8 @@ MGI_WORK Entries look_up_in_block(const mgi_hash_table_t table, const Row *rows,
                 break;
             }
         }
+        /* Left to itself, the warp stays split after such a loop, and runs three times as long. */
+        __syncwarp();
         tails[i] = slot(min(place, capacity)) + 1;
     });
     return entries;
@@ -138,6 +142,7 @@ MGI_WORK void accumulate(const mgi_job_t *job, const Row *rows, uint32_t has,
         } else {
             add_integers<N, in_block>(it, rows, has, tails);
         }
+        __syncwarp();
     }
 }
 
@@ -209,7 +214,6 @@ MGI_WORK void probe_tile(const mgi_job_t *job, const Row *rows, uint32_t has,
     }
 }
 
-/* The whole warp calls it. */
 template <mgi_sink_t sink, int N, class Row>
 MGI_WORK void take_tile(const mgi_job_t *job, const Row *rows, uint32_t has)
 {
