@@ -221,7 +221,6 @@ private:
         const uint32_t rounds = (chunks() + threads - 1) / threads;
         const uint32_t batch = rounds ? (chunks() - 1) / (warps * rounds) + 1 : 0;
         uint32_t added = 0;
-        __syncwarp();
 #pragma unroll 1
         for (uint32_t first = threadIdx.x / 32 * batch; first < chunks(); first += warps * batch) {
             const uint32_t chunk = min(first + lane(), chunks() - 1);

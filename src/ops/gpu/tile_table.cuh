@@ -1,4 +1,6 @@
-/* Tiles with keys of one word, in the tables of ops/work/table.h. The whole warp makes each call.
+/*
+ * Tiles with keys of one word, in the tables of ops/work/table.h. The whole warp makes each call,
+ * and leaves each loop together: threads that left one by one would stay apart afterwards.
  */
 #ifndef MGI_OPS_GPU_TILE_TABLE_CUH
 #define MGI_OPS_GPU_TILE_TABLE_CUH
@@ -36,7 +38,7 @@ MGI_WORK Entries look_up(const mgi_hash_table_t table, const Row *rows, uint32_t
     each<N>([&](int i) { places[i] = home_of(table, rows[i], hashes[i], false); });
     Entries entries = {0, 0};
 #pragma unroll 1
-    for (; has && probes; probes--) {
+    for (; __any_sync(whole_warp, has) && probes; probes--) {
         uint64_t seen[N];
         each<N>(has, [&](int i) {
             seen[i] = adds ? mgi_word_peek(slot(places[i]), false) : __ldg(slot(places[i]));
@@ -54,7 +56,6 @@ MGI_WORK Entries look_up(const mgi_hash_table_t table, const Row *rows, uint32_t
             places[i] = goes_on ? uint32_t(mgi_table_next(&table, places[i])) : places[i];
         });
     }
-    __syncwarp();
     each<N>([&](int i) { tails[i] = slot(min(places[i], uint32_t(table.capacity))) + 1; });
     return entries;
 }
@@ -71,25 +72,27 @@ MGI_WORK Entries look_up_in_block(const mgi_hash_table_t table, const Row *rows,
         const uint64_t mark = mark_of(rows[i]);
         uint32_t place = home_of(table, rows[i], hashes[i], true);
         const uint32_t last = (place + probes - 1) & (capacity - 1);
+        bool searches = has >> i & 1;
 #pragma unroll 1
-        while (has >> i & 1) {
+        do {
             uint64_t seen = mgi_word_peek(slot(place), true);
+            const auto goes_on = [&] {
+                return searches & (seen != mark) & (seen != 0) & (place != last);
+            };
 #pragma unroll 1
-            while (seen != mark && seen && place != last) {
-                place = (place + 1) & (capacity - 1);
-                seen = mgi_word_peek(slot(place), true);
+            while (__any_sync(whole_warp, goes_on())) {
+                if (goes_on()) {
+                    place = (place + 1) & (capacity - 1);
+                    seen = mgi_word_peek(slot(place), true);
+                }
             }
-            if (seen) {
-                entries.found |= uint32_t(seen == mark) << i;
-                break;
-            }
-            if (!mgi_word_claim(slot(place), mark, true)) {
-                entries.added |= 1U << i;
-                break;
-            }
-        }
-        /* Left to itself, the warp stays split after such a loop, and runs three times as long. */
-        __syncwarp();
+            entries.found |= uint32_t(searches & (seen == mark)) << i;
+            searches &= !seen;
+            if (searches)
+                seen = mgi_word_claim(slot(place), mark, true);
+            entries.added |= uint32_t(searches & !seen) << i;
+            searches &= seen != 0;
+        } while (__any_sync(whole_warp, searches));
         tails[i] = slot(min(place, capacity)) + 1;
     });
     return entries;
@@ -142,7 +145,6 @@ MGI_WORK void accumulate(const mgi_job_t *job, const Row *rows, uint32_t has,
         } else {
             add_integers<N, in_block>(it, rows, has, tails);
         }
-        __syncwarp();
     }
 }
 
