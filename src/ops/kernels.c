@@ -39,6 +39,8 @@ mgi_status_t mgi_kernel_of_pass(const mgi_desk_t *desk, void **kernel)
     snprintf(name, sizeof(name), "mgi_%s_%u",
              sinks[desk->bins.data ? MGI_SINK_BINS : desk->task.job.sink],
              mgi_task_plain_words(&desk->task));
+    if (desk->task.job.sink == MGI_SINK_COLUMNS && desk->task.job.source == MGI_SOURCE_SLOTS)
+        snprintf(name, sizeof(name), "mgi_columns_of_slots");
     const mgi_gpu_ops_t *gpu = mgi_gpu_enter(desk->device);
     if (!gpu)
         return MGI_ERR_DEVICE;

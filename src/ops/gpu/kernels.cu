@@ -89,6 +89,14 @@ MGI_WORK void consume(Block &block, const mgi_job_t *job)
     }
 }
 
+/* The mask of a thread's rows in the tile that starts at `done`. */
+template <int N>
+MGI_WORK uint32_t rows_left(const mgi_job_t *job, uint64_t done)
+{
+    const uint64_t left = done < job->count ? job->count - done : 0;
+    return (1U << (left >= 32 * N ? N : (uint32_t(left) + 31 - lane()) / 32)) - 1;
+}
+
 /*
  * A warp holds no rows of its own while it consumes, since both would not fit in its registers. So
  * rows that found their ring full are loaded again; and loads start just before the step.
@@ -126,8 +134,7 @@ MGI_WORK void work(Block &block, const mgi_job_t *job)
             block.note_work();
             done += stride();
             progress = done < job->count ? fetched : exhausted;
-            const uint64_t left = done < job->count ? job->count - done : 0;
-            has = (1U << (left >= 32 * N ? N : (uint32_t(left) + 31 - lane()) / 32)) - 1;
+            has = rows_left<N>(job, done);
         }
         burst = progress == fetched && sink != MGI_SINK_BINS ? burst - 1 : 0;
         if constexpr (!only_looks<sink>) {
@@ -145,6 +152,26 @@ MGI_WORK void work(Block &block, const mgi_job_t *job)
         if constexpr (sink == MGI_SINK_BINS)
             flush_bins<typename Kind::Row>(job, false);
     }
+}
+
+/* No row travels, so the steps only report progress and end the stream. */
+template <>
+MGI_WORK void work<Slots, MGI_SINK_COLUMNS>(Block &block, const mgi_job_t *job)
+{
+    constexpr int N = Slots::count;
+    uint64_t done = uint64_t{(block.worker().index * blockDim.x + threadIdx.x - lane()) * N};
+    do {
+#pragma unroll 1
+        for (uint32_t burst = longest_burst; burst && done < job->count; burst--) {
+            Slots::Row rows[N];
+            const uint32_t has = rows_left<N>(job, done);
+            Slots::put_out(job, rows, Slots::fetch(job, job->first + done + lane(), has, rows));
+            block.note_work();
+            done += uint64_t{block.worker().count * blockDim.x * N};
+        }
+        block.spend_all();
+        block.step(detail::publish_bytes, done >= job->count, true);
+    } while (!block.failed() && !(block.finishing() && block.complete()));
 }
 
 /* `jobs` has one for each of this process's endpoints, from `first_endpoint` on. */
@@ -199,6 +226,7 @@ PASS(mgi_survey_4, MGI_SINK_SURVEY, 4, Plain<4, 2>)
 PASS(mgi_columns_0, MGI_SINK_COLUMNS, 3, General)
 PASS(mgi_columns_2, MGI_SINK_COLUMNS, 4, Plain<2, 4>)
 PASS(mgi_columns_4, MGI_SINK_COLUMNS, 4, Plain<4, 2>)
+PASS(mgi_columns_of_slots, MGI_SINK_COLUMNS, 4, Slots)
 PASS(mgi_group_0, MGI_SINK_GROUP, 4, General)
 PASS(mgi_group_2, MGI_SINK_GROUP, 3, Plain<2, 4>)
 PASS(mgi_group_4, MGI_SINK_GROUP, 3, Plain<4, 2>)

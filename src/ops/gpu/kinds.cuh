@@ -1,6 +1,6 @@
 /*
- * The two ways in which a pass holds rows. Plain rows of 2 or 4 words travel in registers; any
- * other is read from its columns straight into the receiver's ring. The whole warp makes each call.
+ * The ways in which a pass holds rows. Plain rows of 2 or 4 words travel in registers; any other is
+ * read from its columns straight into the receiver's ring. The whole warp makes each call.
  */
 #ifndef MGI_OPS_GPU_KINDS_CUH
 #define MGI_OPS_GPU_KINDS_CUH
@@ -21,9 +21,6 @@ struct General {
     static MGI_WORK uint32_t fetch(const mgi_job_t *job, uint64_t index, uint32_t has, Row *rows)
     {
         *rows = {};
-        const uint64_t ahead = index + uint64_t{detail::state().count} * blockDim.x;
-        if (job->source == MGI_SOURCE_SLOTS && ahead < job->input.capacity)
-            mgi_prefetch(job->input.slots + ahead * job->input.stride);
         return has && mgi_job_fetch(job, index, rows);
     }
 
@@ -94,6 +91,47 @@ struct General {
         for (uint32_t column = 0; column < job->output_count; column++)
             mgi_output_write(job, MGI_JOB_PART(job, const mgi_output_t, outputs) + column, row,
                              match, room.first + room.places[0], has);
+    }
+};
+
+/* A table's groups, for its own endpoint's output. Half of the slots are empty, and are left out
+ * first. */
+struct Slots {
+    using Row = uint64_t; /* Its index. */
+    static constexpr int count = 8;
+
+    static MGI_WORK uint32_t fetch(const mgi_job_t *job, uint64_t index, uint32_t has, Row *rows)
+    {
+        uint64_t marks[count] = {};
+        uint32_t full = 0;
+        each<count>(has, [&](int i) { marks[i] = *mgi_slot_mark(&job->input, index + i * 32); });
+        each<count>([&](int i) {
+            rows[i] = index + i * 32;
+            full |= uint32_t(marks[i] != 0) << i;
+        });
+        return full;
+    }
+
+    static MGI_WORK void put_out(const mgi_job_t *job, const Row *rows, uint32_t has)
+    {
+        __shared__ uint8_t lists[MGI_OPS_BLOCK_THREADS / 32][32 * count];
+        uint8_t *full = lists[threadIdx.x / 32];
+        if (!__any_sync(whole_warp, has))
+            return;
+        const Room<count> room(job, has);
+        each<count>(has, [&](int i) { full[room.places[i]] = uint8_t(i * 32 + lane()); });
+        __syncwarp();
+#pragma unroll 1
+        for (uint32_t place = lane(); place - lane() < room.count; place += 32) {
+            const mgi_row_t row =
+                mgi_slot_row(job, rows[0] - lane() + full[min(place, room.count - 1)]);
+            __builtin_assume(row.words != nullptr);
+#pragma unroll 1
+            for (uint32_t column = 0; column < job->output_count; column++)
+                mgi_output_write(job, MGI_JOB_PART(job, const mgi_output_t, outputs) + column, &row,
+                                 nullptr, room.first + place, place < room.count);
+        }
+        __syncwarp();
     }
 };
 

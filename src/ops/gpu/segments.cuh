@@ -170,7 +170,7 @@ private:
     /* Each lane has a run of `length` rows. The warp takes them all as one sequence. */
     static MGI_WORK uint32_t add_runs(const mgi_hash_table_t &own, const Row *run, uint32_t length)
     {
-        constexpr int N = 2;
+        constexpr int N = 64 / sizeof(Row);
         const uint32_t end = detail::warp_inclusive_sum(length);
         const uint32_t total = __shfl_sync(whole_warp, end, 31);
         const uint64_t base = uint64_t(run - (end - length));

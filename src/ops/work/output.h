@@ -67,7 +67,7 @@ MGI_WORK mgi_value_t mgi_aggregate_value(const mgi_job_t *job, const mgi_output_
         if (output->from == MGI_FROM_MEAN)
             mean = sign * (((double)size[2] * 0x1p64 + (double)size[1]) * 0x1p64 + (double)size[0]);
         value.high = sum[1];
-        if (output->from == MGI_FROM_SUM &&
+        if (output->from == MGI_FROM_SUM && field.kind == MGI_VALUE_WIDE &&
             (size[2] || size[1] > MGI_DECIMAL_LIMIT_HIGH ||
              (size[1] == MGI_DECIMAL_LIMIT_HIGH && size[0] >= MGI_DECIMAL_LIMIT_LOW)))
             mgi_job_report(job, MGI_TROUBLE_OVERFLOW,

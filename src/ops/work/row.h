@@ -40,6 +40,19 @@ MGI_WORK mgi_row_t mgi_record_row(const void *record)
     return row;
 }
 
+/* The word that is 0 if a slot is empty. For that of the key 0, it is in the next. */
+MGI_WORK const uint64_t *mgi_slot_mark(const mgi_hash_table_t *table, uint64_t index)
+{
+    return table->slots + (index + (index == table->capacity)) * table->stride;
+}
+
+MGI_WORK mgi_row_t mgi_slot_row(const mgi_job_t *job, uint64_t index)
+{
+    const mgi_row_t row = {
+        job->input.slots + index * job->input.stride + mgi_form_guard_words(job->form), 0};
+    return row;
+}
+
 /* Finds row `index` of the job's source. Gives false if there is none, or the filter drops it. */
 MGI_WORK bool mgi_job_fetch(const mgi_job_t *job, uint64_t index, mgi_row_t *row)
 {
@@ -52,11 +65,14 @@ MGI_WORK bool mgi_job_fetch(const mgi_job_t *job, uint64_t index, mgi_row_t *row
         *row = mgi_record_row((const void *)input->slots[index]);
         return true;
     }
-    const uint64_t *slot = input->slots + index * input->stride;
-    row->words = job->source == MGI_SOURCE_ROWS ? slot : slot + mgi_form_guard_words(job->form);
-    row->base = 0;
+    if (job->source == MGI_SOURCE_ROWS) {
+        row->words = input->slots + index * input->stride;
+        row->base = 0;
+        return true;
+    }
+    *row = mgi_slot_row(job, index);
     // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a table with no slots has no rows
-    return job->source == MGI_SOURCE_ROWS || slot[index == input->capacity ? input->stride : 0];
+    return *mgi_slot_mark(input, index) != 0;
 }
 
 MGI_WORK mgi_span_t mgi_row_text(const mgi_job_t *job, const mgi_row_t *row, uint32_t word)
