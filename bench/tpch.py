@@ -6,7 +6,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
+import timeit
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,11 @@ def load(options: argparse.Namespace) -> Warehouse:
         return Warehouse(Path(folder))
 
 
+def median_seconds(warehouse: Warehouse, query: int, turns: int) -> float:
+    warehouse.answer(query)
+    return statistics.median(timeit.repeat(lambda: warehouse.answer(query), repeat=turns, number=1))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mgi", type=Path, default=Path("build/bin/mgi"))
@@ -38,20 +43,19 @@ def main() -> int:
         options.scale = 10 if info["cuda"]["usable"] else 1
 
     warehouse = load(options)
-    peer = f"DuckDB, {warehouse.threads()} threads"
+    peer = f"DuckDB, {warehouse.threads()} threads, at the better of plain and compressed tables"
+    plain = {query: median_seconds(warehouse, query, options.turns) for query in QUERIES}
+    warehouse.compress()
     times = []
     for query in QUERIES:
-        wanted, theirs = warehouse.answer(query), []
-        for _ in range(options.turns):
-            began = time.perf_counter()
-            warehouse.answer(query)
-            theirs.append(time.perf_counter() - began)
+        wanted = warehouse.answer(query)
+        theirs = min(plain[query], median_seconds(warehouse, query, options.turns))
         own = mgi(
             options, "--query", query, "--endpoints", options.endpoints, "--repeat", options.turns
         )
         if own["rows"] != wanted:
             raise SystemExit(f"wrong result: query {query} gave {own['rows']}, not {wanted}")
-        times.append((own["seconds"], statistics.median(theirs)))
+        times.append((own["seconds"], theirs))
         sharing = ", sharing a GPU" if own["shared_gpu"] else ""
         label = {
             "scale": options.scale,

@@ -89,6 +89,12 @@ class Warehouse:
                 [str(folder / f"{table}.tbl")],
             )
 
+    def compress(self) -> None:
+        self.database.execute(
+            """attach ':memory:' as packed (compress); copy from database memory to packed;
+            use packed; checkpoint packed"""
+        )
+
     def answer(self, query: int) -> Rows:
         rows = self.database.execute(QUERIES[query]).fetchall()
         if query == 14:
