@@ -21,8 +21,12 @@ if(MGI_HAVE_CUDA)
         set_target_properties(suite PROPERTIES CUDA_ARCHITECTURES "${MGI_SUITE_ARCHITECTURES}")
     endif()
 endif()
+# Under TSan the whole suite would take a tenth of CI's time.
+if(MGI_SANITIZE STREQUAL "thread")
+    set(lighter --light)
+endif()
 foreach(device cpu cuda mixed)
-    mgi_test(suite_${device} suite ${device})
+    mgi_test(suite_${device} suite ${device} ${lighter})
 endforeach()
 
 # Every transport passes the same suite. The sanitizers' builds run less of it.
@@ -112,6 +116,8 @@ if(MGI_TOOLS)
     endif()
     if(MGI_SANITIZE STREQUAL "thread")
         list(FILTER command_tests EXCLUDE REGEX "test_(discovery|pictures|plan_|topo_)")
+        # For time: test_operators.c and the scenarios run the same threads.
+        list(FILTER command_tests EXCLUDE REGEX "test_tpch")
     endif()
     foreach(path ${command_tests})
         string(REGEX REPLACE ".*/test_(.*)\\.py" "cli_\\1" name ${path})

@@ -103,7 +103,9 @@ typedef struct mgi_result mgi_result_t;
  */
 MGI_API mgi_status_t mgi_result_next(mgi_result_t *result, mgi_table_t *tables);
 
-/** From any thread: makes mgi_result_next() fail with MGI_ERR_CANCELLED, now or when next called.
+/**
+ * From any thread: makes mgi_result_next() fail with MGI_ERR_CANCELLED, now or when next called. A
+ * wait for the caller's own work on a stream, or for a rank that is late, ends only by timeout_ms.
  */
 MGI_API mgi_status_t mgi_result_cancel(mgi_result_t *result);
 
