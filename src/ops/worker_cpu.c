@@ -98,6 +98,22 @@ static void fetch(worker_t *worker)
     worker->done += (uint64_t)PIECE_ROWS * job->skip;
 }
 
+/* The port is slow for rows that go nowhere. Rows of a fixed size are sent from `words`. */
+static void drop_unsent(worker_t *worker)
+{
+    const size_t stride = worker->stride;
+    size_t count = 0;
+    for (size_t i = 0; i < worker->count; i++) {
+        if (worker->to[i] == MGI_NOWHERE)
+            continue;
+        for (size_t word = 0; worker->job->row_bytes && word < stride; word++)
+            worker->words[count * stride + word] = worker->words[i * stride + word];
+        worker->rows[count] = worker->rows[i];
+        worker->to[count++] = worker->to[i];
+    }
+    worker->count = count;
+}
+
 static void depart(worker_t *worker)
 {
     const mgi_job_t *job = worker->job;
@@ -113,6 +129,7 @@ static void depart(worker_t *worker)
         worker->to[i] = sets_aside || to == job->endpoint ? MGI_NOWHERE : to;
     }
     take(job, kept, kept_count);
+    drop_unsent(worker);
     worker->packed = job->row_bytes ? worker->count : 0;
 }
 
@@ -121,10 +138,8 @@ static void pack(worker_t *worker)
     for (size_t used = 0; worker->packed < worker->count && used < RECORDS_BYTES;
          worker->packed++) {
         const size_t i = worker->packed;
-        worker->spans[i] = (mgi_span_t){worker->records + used, 0};
-        if (worker->to[i] == MGI_NOWHERE)
-            continue;
-        worker->spans[i].bytes = mgi_record_bytes(worker->job, &worker->rows[i]);
+        worker->spans[i] =
+            (mgi_span_t){worker->records + used, mgi_record_bytes(worker->job, &worker->rows[i])};
         mgi_row_pack(worker->job, &worker->rows[i], (uint64_t *)(worker->records + used), true);
         used += worker->spans[i].bytes;
     }
@@ -139,6 +154,8 @@ static mgi_status_t send_piece(worker_t *worker)
         fetch(worker);
         depart(worker);
         mgi_port_moved(worker->port);
+        if (!worker->count)
+            return MGI_OK;
     }
     if (worker->sent == worker->packed)
         pack(worker);
