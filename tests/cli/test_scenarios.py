@@ -139,3 +139,10 @@ def test_processes_time_an_operator_together(here):
     command = ["bench", "join", "--device", "cpu", "--bytes", "2MiB", "--json"]
     result = result_of(start_job([here] * 2, command))
     assert result["verified"] and len(result["paths"]) == 2
+
+
+def test_an_operator_on_emulated_links_is_labelled():
+    command = ["bench", "groupby", "--device", "cpu", "--bytes", "1MiB", "--repeat", 1, *QUAD]
+    assert mgi_json(*command)["emulated"] == 0
+    assert mgi_json(*command, "--emulate", 1000)["emulated"] == 1000
+    assert "emulated" in mgi(*command, "--emulate", 1000).stdout

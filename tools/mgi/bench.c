@@ -115,7 +115,7 @@ static double gb_per_s(uint64_t bytes, double seconds)
     return (double)bytes / seconds / 1e9;
 }
 
-static uint64_t slowdown(void)
+uint64_t bench_slowdown(void)
 {
     mgi_settings_t settings;
     return mgi_settings_read(&settings) == MGI_OK ? settings.values[MGI_SETTING_EMULATE] : 0;
@@ -144,8 +144,16 @@ static json_t *describe(const bench_t *bench)
         "seconds", totals.seconds, "gb_per_s", gb_per_s(totals.bytes, totals.seconds),
         "remote_gb_per_s", gb_per_s(totals.remote_bytes, totals.seconds), "channel_seconds",
         bench->team.channel_seconds, "slowest_seconds", bench->slowest_seconds, "resent_bytes",
-        (json_int_t)bench->resent_bytes, "emulated", (json_int_t)slowdown(), "transfers", transfers,
-        "paths", bench->paths);
+        (json_int_t)bench->resent_bytes, "emulated", (json_int_t)bench_slowdown(), "transfers",
+        transfers, "paths", bench->paths);
+}
+
+void bench_print_end(const json_t *paths, bool verified)
+{
+    if (bench_slowdown())
+        printf("  emulated: links run at their rates divided by %" PRIu64 "\n", bench_slowdown());
+    paths_print(paths);
+    printf("  %s\n", verified ? "verified" : "NOT VERIFIED");
 }
 
 static void print_text(const bench_t *bench)
@@ -176,10 +184,7 @@ static void print_text(const bench_t *bench)
     printf("  %.*f GB/s, of which %.*f GB/s between endpoints\n", digits,
            gb_per_s(totals.bytes, totals.seconds), digits,
            gb_per_s(totals.remote_bytes, totals.seconds));
-    if (slowdown())
-        printf("  emulated: links run at their rates divided by %" PRIu64 "\n", slowdown());
-    paths_print(bench->paths);
-    printf("  %s\n", bench->verified ? "verified" : "NOT VERIFIED");
+    bench_print_end(bench->paths, bench->verified);
 }
 
 static bool read_scenario(const arguments_t *arguments, scenario_t *scenario, routing_t *routing)

@@ -13,6 +13,11 @@ static inline uint64_t bench_bytes(const arguments_t *arguments, const team_t *t
                                                : UINT64_C(1) << 30;
 }
 
+/* What the links' rates are divided by, if they are emulated; or 0. */
+uint64_t bench_slowdown(void);
+
+void bench_print_end(const json_t *paths, bool verified);
+
 /* Runs `groupby` or `join`, and gives the exit status. */
 int bench_operator(const arguments_t *arguments);
 

@@ -126,22 +126,21 @@ static bool print(const bench_t *bench, double seconds)
     const double rate = (double)rows * ROW_BYTES / seconds / 1e9;
     if (has_option(bench->arguments, OPTION_JSON))
         return print_json(json_pack(
-            "{s:s, s:s, s:i, s:i, s:b, s:b, s:I, s:I, s:I, s:s, s:I, s:I, s:f, s:f, s:f, s:O}",
+            "{s:s, s:s, s:i, s:i, s:b, s:b, s:I, s:I, s:I, s:s, s:I, s:I, s:f, s:f, s:f, s:I, s:O}",
             "scenario", scenario, "device", team->backend->name, "endpoints", team->size,
             "processes", mgi_group_rank_count(team->group), "shared_gpu", team->shares_a_gpu,
             "verified", bench->verified, "rows", (json_int_t)rows, "bytes",
             (json_int_t)rows * ROW_BYTES, "keys", (json_int_t)bench->keys, "strategy", strategy,
             "hot_keys", (json_int_t)bench->stats.hot_keys, "peak_bytes",
             (json_int_t)bench->stats.peak_bytes, "seconds", seconds, "gb_per_s", rate,
-            "remote_gb_per_s", (double)bench->stats.sent_bytes / seconds / 1e9, "paths",
-            bench->paths));
+            "remote_gb_per_s", (double)bench->stats.sent_bytes / seconds / 1e9, "emulated",
+            (json_int_t)bench_slowdown(), "paths", bench->paths));
     printf("%s: %d %s endpoint%s%s, median of %" PRIu64 "\n  %" PRIu64 " rows with %" PRIu64
            " keys in %.3f ms, by %s\n  %.1f GB/s; an endpoint held up to %.1f MB\n",
            scenario, team->size, team->backend->name, team->size == 1 ? "" : "s",
            team->shares_a_gpu ? " (sharing a GPU)" : "", bench->arguments->repeat, rows,
            bench->keys, seconds * 1e3, strategy, rate, (double)bench->stats.peak_bytes / 1e6);
-    paths_print(bench->paths);
-    printf("  %s\n", bench->verified ? "verified" : "NOT VERIFIED");
+    bench_print_end(bench->paths, bench->verified);
     return true;
 }
 
