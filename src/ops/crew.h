@@ -77,6 +77,7 @@ static inline mgi_status_t mgi_crew_agree(mgi_crew_t *crew, mgi_status_t status)
     return worst == MGI_OK ? status : worst;
 }
 
+/* Not mgi_hash_bytes(), in which the analyser takes the bytes of a word for garbage. */
 static inline uint64_t mgi_digest(const uint64_t *facts, size_t count)
 {
     uint64_t digest = 0;
