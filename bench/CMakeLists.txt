@@ -9,7 +9,7 @@ endif()
 
 find_package(MPI COMPONENTS C QUIET)
 if(MPI_C_FOUND)
-    foreach(name exchange_mpi stream_mpi)
+    foreach(name exchange_mpi message_mpi stream_mpi)
         add_executable(${name} ${name}.c)
         target_link_libraries(${name} PRIVATE mgi_work MPI::MPI_C)
     endforeach()

@@ -15,6 +15,7 @@ add_library(mgi_objects OBJECT
     base/thread.c
     base/timeline.c
     channel/arena.c
+    channel/ballot.c
     channel/blueprint.c
     channel/budget.c
     channel/channel.c
@@ -52,14 +53,21 @@ add_library(mgi_objects OBJECT
     control/registry.c
     control/status.c
     control/tables.c
+    device/copier.c
     device/ledger.c
     device/memory.c
     device/nvtx.c
     device/shared.c
     flow/bypass.c
     flow/calls.c
+    flow/courier/courier.c
+    flow/courier/hauls.c
+    flow/courier/incoming.c
+    flow/courier/outgoing.c
+    flow/courier/roads.c
     flow/directory.c
     flow/dispatch.c
+    flow/dock.c
     flow/flow.c
     flow/gather.c
     flow/hotline.c
@@ -83,6 +91,22 @@ add_library(mgi_objects OBJECT
     group/group.c
     group/membership.c
     group/venue.c
+    message/active/admission.c
+    message/active/errands.c
+    message/active/frames.c
+    message/active/ports.c
+    message/active/serve.c
+    message/link.c
+    message/mailbox.c
+    message/meeting.c
+    message/messenger.c
+    message/move.c
+    message/neighbour.c
+    message/porter.c
+    message/receive.c
+    message/request.c
+    message/send.c
+    message/tagged.c
     net/address.c
     net/connection.c
     net/frame.c
@@ -160,6 +184,7 @@ add_library(mgi_objects OBJECT
     transport/transport.c
     transport/ucx.c
     transport/ucx_nic.c
+    transport/ucx_reach.c
     transport/ucx_library.c)
 target_link_libraries(mgi_objects PRIVATE PkgConfig::mgi_needs)
 target_include_directories(mgi_objects PRIVATE . ../include)

@@ -1,5 +1,6 @@
 # The workloads, shared by the command and the benchmarks.
-add_library(mgi_work STATIC work/backend_cpu.c work/paths.c work/say.c work/team.c work/workload.c)
+add_library(mgi_work STATIC work/backend_cpu.c work/paths.c work/say.c work/talk.c work/team.c
+            work/workload.c)
 target_include_directories(mgi_work PUBLIC .)
 target_link_libraries(mgi_work PUBLIC mgi_internal m)
 if(MGI_HAVE_CUDA)
@@ -9,6 +10,8 @@ endif()
 add_executable(mgi
     mgi/arguments.c
     mgi/bench.c
+    mgi/bench_active.c
+    mgi/bench_messages.c
     mgi/bench_operators.c
     mgi/config.c
     mgi/info.c

@@ -46,7 +46,8 @@ MGI_API const char *mgi_version(void);
     X(MGI_ERR_DEVICE, -14, "CUDA reported an error")                                               \
     X(MGI_ERR_SYSTEM, -15, "the operating system reported an error")                               \
     X(MGI_ERR_PEER, -16, "another process was lost, or cannot be reached")                         \
-    X(MGI_ERR_DENIED, -17, "access was denied")
+    X(MGI_ERR_DENIED, -17, "access was denied") \
+    X(MGI_ERR_TOO_SMALL, -18, "the buffer is too small")
 
 /** Failures are negative. MGI_AGAIN and MGI_END are not failures. */
 typedef enum mgi_status {
@@ -122,7 +123,7 @@ MGI_API mgi_status_t mgi_group_id_create(const char *address, char id[MGI_GROUP_
  */
 MGI_API mgi_status_t mgi_group_create(const mgi_group_options_t *options, mgi_group_t **out);
 
-/** Accepts NULL. @retval MGI_ERR_BUSY  The group still has channels, and stays valid. */
+/** Accepts NULL. @retval MGI_ERR_BUSY  It still has channels or messengers, and stays valid. */
 MGI_API mgi_status_t mgi_group_destroy(mgi_group_t *group);
 
 /** The number of endpoints; 0 for NULL. */

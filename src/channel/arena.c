@@ -239,7 +239,7 @@ static void lay_out_payload(plot_t *plot)
     if (plot->has_inlet) {
         home->inlet.slots = take(plot->inlet, slots);
         home->inlet.pool = pool;
-        home->inlet.peer = MGI_ANY_SOURCE;
+        home->inlet.peer = MGI_MANY_SOURCES;
     }
     if (plot->endpoint == blueprint->first_home && mgi_blueprint_has_flow(blueprint))
         home->staging = take(plot->host, mgi_blueprint_staging(blueprint));

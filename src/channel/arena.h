@@ -2,6 +2,7 @@
 #ifndef MGI_CHANNEL_ARENA_H
 #define MGI_CHANNEL_ARENA_H
 
+#include "base/numbers.h"
 #include "channel/blueprint.h"
 
 enum { MGI_ARENA_GPU, MGI_ARENA_HOST, MGI_ARENA_COUNT };
@@ -37,11 +38,6 @@ typedef struct mgi_home {
     /* In the rank's first home on a GPU: all that this GPU relays. */
     mgi_relaying_t relaying;
 } mgi_home_t;
-
-static inline uint64_t mgi_round_up(uint64_t value, uint64_t unit)
-{
-    return (value + unit - 1) / unit * unit;
-}
 
 /* With emulation a ring's sender writes a second set of heads, this far behind the first. */
 static inline uint64_t mgi_gate_offset(const mgi_blueprint_t *blueprint)

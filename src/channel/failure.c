@@ -166,7 +166,7 @@ static void describe_member(mgi_text_t *text, const mgi_member_t *member)
         }
     }
     char other[32] = "another host";
-    if (peer != MGI_ANY_SOURCE)
+    if (peer != MGI_MANY_SOURCES)
         snprintf(other, sizeof(other), "endpoint %d", peer);
     switch (chosen) {
     case MGI_ACTIVITY_RUNNING:

@@ -93,7 +93,7 @@ static uint16_t write_links_in(mgi_link_t *links, const mgi_home_t *home,
                                           .peer = detour->sketch.source};
     }
     if (home->inlet.heads)
-        links[count++] = direct_link(home->inlet, MGI_ANY_SOURCE);
+        links[count++] = direct_link(home->inlet, MGI_MANY_SOURCES);
     return count;
 }
 

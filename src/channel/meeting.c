@@ -2,29 +2,25 @@
 #include "channel/meeting.h"
 
 #include "base/thread.h"
+#include "channel/ballot.h"
 #include "channel/network.h"
 #include "channel/proposals.h"
 #include "channel/remotes.h"
 
 #include <mgi/hash.h>
 
-#include <stdio.h>
 #include <string.h>
 
 #define MAPPED (MGI_TRANSPORT_BIT(IPC) | MGI_TRANSPORT_BIT(SHM))
 
 enum { LANES, SLOT_BYTES, SLOT_COUNT, CELL_COUNT, STREAMS, SIZE_COUNT };
 
-/* A mask of refused transports for each rank follows it. */
 typedef struct vote {
-    int32_t status; /* MGI_AGAIN with refusals. */
-    uint32_t last_channel;
     uint64_t roles, paths; /* Digests. */
     uint32_t most_rails;
     uint32_t sketches, tunnels; /* How many it proposes. */
     uint32_t is_cramped;
     uint32_t sizes[SIZE_COUNT];
-    char why[500];
 } vote_t;
 
 typedef struct meeting {
@@ -33,11 +29,8 @@ typedef struct meeting {
     mgi_blueprint_t *blueprint;
     mgi_roster_t *roster;
     const mgi_directory_t *directory;
-    uint64_t deadline;
-
-    size_t vote_bytes;
+    mgi_ballot_t ballot;
     vote_t *own;
-    char *votes;
 
     mgi_routes_t *routes;
     mgi_caution_t *caution;
@@ -47,67 +40,22 @@ typedef struct meeting {
     int *sockets;
 } meeting_t;
 
-static vote_t *vote_of(const meeting_t *self, int rank)
+static const vote_t *vote_of(const meeting_t *self, int rank)
 {
-    return (vote_t *)(self->votes + (size_t)rank * self->vote_bytes);
-}
-
-/* The last error says why. */
-static void refuse(meeting_t *self, int rank, uint32_t transports)
-{
-    ((uint8_t *)(self->own + 1))[rank] |= (uint8_t)transports;
-    if (self->own->status == MGI_OK)
-        snprintf(self->own->why, sizeof(self->own->why), "%s to rank %d failed: %.400s",
-                 mgi_transport_name((mgi_transport_t)(31 - __builtin_clz(transports))), rank,
-                 mgi_last_error());
-    self->own->status = MGI_AGAIN;
-}
-
-/* A rank that fails makes its partners' sockets close, so any other error comes before those. */
-static int gravity(const vote_t *vote)
-{
-    return vote->status == MGI_OK         ? 0
-           : vote->status == MGI_AGAIN    ? 1
-           : vote->status == MGI_ERR_PEER ? 2
-                                          : 3;
+    return mgi_ballot_facts(&self->ballot, rank);
 }
 
 static mgi_status_t vote(meeting_t *self, mgi_status_t status)
 {
-    const int count = self->directory->rank_count;
-    if (status != MGI_OK) {
-        self->own->status = status;
-        snprintf(self->own->why, sizeof(self->own->why), "%s", mgi_last_error());
-    }
-    MGI_TRY(mgi_peers_gather(self->roster->peers, "mgi_channel_create", self->own, self->vote_bytes,
-                             self->votes, self->deadline));
-    int worst = self->directory->rank;
-    for (int rank = 0; rank < count; rank++) {
-        const uint8_t *refusals = (const uint8_t *)(vote_of(self, rank) + 1);
-        worst = gravity(vote_of(self, rank)) > gravity(vote_of(self, worst)) ? rank : worst;
+    status = mgi_ballot_vote(&self->ballot, status);
+    for (int rank = 0; rank < self->directory->rank_count; rank++)
         self->caution->is_cramped |= vote_of(self, rank)->is_cramped != 0;
-        for (int other = 0; other < count; other++) {
-            if (refusals[other]) {
-                self->roster->refusals[rank * count + other] |= refusals[other];
-                self->roster->refusals[other * count + rank] |= refusals[other];
-            }
-        }
-    }
-    const vote_t *verdict = vote_of(self, worst);
-    if (verdict->status == MGI_OK)
-        return MGI_OK;
-    mgi_error_body_t error = {verdict->status, ""};
-    memcpy(error.text, verdict->why, sizeof(verdict->why));
-    status = mgi_frame_error((mgi_frame_t){MGI_OP_ERROR, (char *)&error, sizeof(error)});
-    if (worst != self->directory->rank)
-        mgi_blame_rank(self->directory, worst, "");
     return status;
 }
 
 static mgi_status_t agree(meeting_t *self, mgi_status_t status)
 {
     mgi_blueprint_t *blueprint = self->blueprint;
-    self->own->last_channel = self->roster->last_channel;
     self->own->most_rails = blueprint->most_rails;
     if (status == MGI_OK)
         status = mgi_routes_take_given(self->routes, blueprint);
@@ -124,12 +72,10 @@ static mgi_status_t agree(meeting_t *self, mgi_status_t status)
             return mgi_fail(MGI_ERR_INVALID, "rank %d gave %s; give all ranks the same", rank,
                             theirs->roles != self->own->roles ? "other sources or destinations"
                                                               : "another plan, paths or ordered");
-        if (theirs->last_channel >= self->roster->last_channel)
-            self->roster->last_channel = theirs->last_channel + 1;
         if (theirs->most_rails > blueprint->most_rails && theirs->most_rails <= MGI_MAX_RAILS)
             blueprint->most_rails = theirs->most_rails;
     }
-    self->channel->number = self->roster->last_channel;
+    self->channel->number = mgi_ballot_take_number(&self->ballot);
     return MGI_OK;
 }
 
@@ -176,7 +122,7 @@ static mgi_status_t pool_proposals(meeting_t *self, const mgi_proposals_t *own,
     if (own->tunnels.count)
         memcpy(brought + split, own->tunnels.items, own->tunnels.count * sizeof(mgi_rail_t));
     MGI_TRY(mgi_peers_gather(self->roster->peers, "mgi_channel_create", brought, bytes, gathered,
-                             self->deadline));
+                             self->ballot.deadline));
     for (int rank = 0; rank < (int)count; rank++, gathered += bytes) {
         for (uint32_t i = 0; i < vote_of(self, rank)->sketches; i++)
             MGI_TRY(
@@ -215,15 +161,15 @@ static mgi_status_t allocate(meeting_t *self)
         self->is_mapped[rank] = rank != self->directory->rank &&
                                 (mgi_blueprint_transports_to(self->blueprint, rank) & MAPPED);
         if (status == MGI_ERR_NO_ROUTE && self->is_mapped[rank])
-            refuse(self, rank, MAPPED);
+            mgi_ballot_refuse(&self->ballot, rank, MAPPED);
     }
-    return self->own->status == MGI_AGAIN ? MGI_OK : status;
+    return mgi_ballot_has_refused(&self->ballot) ? MGI_OK : status;
 }
 
 static mgi_status_t dial(meeting_t *self)
 {
     MGI_TRY(allocate(self));
-    if (self->own->status == MGI_AGAIN)
+    if (mgi_ballot_has_refused(&self->ballot))
         return MGI_OK;
     MGI_TRY(mgi_remotes_open(self->channel));
     MGI_TRY(mgi_network_open(self->channel, self->caution));
@@ -231,7 +177,7 @@ static mgi_status_t dial(meeting_t *self)
         if (self->is_mapped[rank] &&
             mgi_peers_dial(self->roster->peers, rank, self->channel->number,
                            &self->sockets[rank]) != MGI_OK)
-            refuse(self, rank, MAPPED);
+            mgi_ballot_refuse(&self->ballot, rank, MAPPED);
     }
     return MGI_OK;
 }
@@ -250,7 +196,7 @@ static mgi_status_t map_rank(meeting_t *self, int rank)
         return MGI_ERR_PEER;
     }
     if (refused)
-        refuse(self, rank, refused);
+        mgi_ballot_refuse(&self->ballot, rank, refused);
     mgi_close(&self->sockets[rank]);
     return MGI_OK;
 }
@@ -264,7 +210,7 @@ static mgi_status_t start_flow(meeting_t *self)
         return status;
     MGI_TRY(mgi_peers_check(self->roster->peers, MGI_EVERY));
     if (status == MGI_ERR_NO_ROUTE) {
-        refuse(self, rank, MGI_TRANSPORT_BIT(UCX));
+        mgi_ballot_refuse(&self->ballot, rank, MGI_TRANSPORT_BIT(UCX));
         return MGI_OK;
     }
     mgi_set_error("%s; check that it runs, and MGI_NETWORK_IFACES and firewalls", mgi_last_error());
@@ -283,17 +229,17 @@ static mgi_status_t connect_all(meeting_t *self)
         if (self->is_mapped[rank])
             MGI_TRY(map_rank(self, rank));
     }
-    return self->own->status == MGI_OK ? mgi_channel_complete(self->channel, self->routes) : MGI_OK;
+    return mgi_ballot_has_refused(&self->ballot) ? MGI_OK : mgi_channel_complete(self->channel, self->routes);
 }
 
 static mgi_status_t meet(meeting_t *self, mgi_status_t drawn)
 {
     const size_t count = (size_t)self->directory->rank_count;
-    MGI_TRY(mgi_pool_new(&self->pool, self->votes, (count + 1) * self->vote_bytes));
+    MGI_TRY(mgi_ballot_open(&self->pool, &self->ballot, self->roster, "mgi_channel_create", sizeof(vote_t)));
     MGI_TRY(mgi_pool_new(&self->pool, self->is_mapped, count));
     MGI_TRY(mgi_pool_new(&self->pool, self->sockets, count));
     memset(self->sockets, 0xff, count * sizeof(*self->sockets));
-    self->own = vote_of(self, (int)count);
+    self->own = mgi_ballot_facts(&self->ballot, MGI_EVERY);
 
     MGI_TRY(agree(self, drawn));
     MGI_TRY(plan(self));
@@ -317,8 +263,6 @@ mgi_status_t mgi_meet(mgi_channel_t *channel, mgi_roster_t *roster, mgi_routes_t
         .blueprint = &channel->blueprint,
         .roster = roster,
         .directory = &roster->directory,
-        .deadline = mgi_after_ms(mgi_now(), roster->settings.values[MGI_SETTING_TIMEOUT_MS]),
-        .vote_bytes = mgi_round_up(sizeof(vote_t) + (size_t)roster->directory.rank_count, 8),
         .routes = routes,
         .caution = caution};
     const mgi_status_t status = meet(&self, drawn);

@@ -47,22 +47,13 @@ static mgi_status_t add_rail(mgi_blueprint_t *blueprint, mgi_flow_partner_t *par
 
 static mgi_status_t add_partner(mgi_blueprint_t *blueprint, int rank, mgi_transport_t transport)
 {
-    const mgi_directory_t *directory = &blueprint->roster->directory;
-    const int caller = rank > directory->rank ? rank : directory->rank,
-              callee = rank + directory->rank - caller;
     mgi_crossing_t crossings[MGI_MAX_DIRECT_RAILS];
-    const uint32_t count = mgi_rails_pair(directory, caller, callee,
-                                          transport == MGI_TRANSPORT_UCX &&
-                                              mgi_rank_has_rdma(&directory->ranks[caller]) &&
-                                              mgi_rank_has_rdma(&directory->ranks[callee]),
-                                          crossings);
+    const uint32_t count = mgi_roster_rails(blueprint->roster, rank, transport, blueprint->options.paths, crossings);
     MGI_TRY(
         mgi_list_push(&blueprint->pool, &blueprint->partners, (mgi_flow_partner_t){.rank = rank}));
     mgi_flow_partner_t *partner = &blueprint->partners.items[blueprint->partners.count - 1];
-    for (uint32_t i = 0; i < (blueprint->options.paths & MGI_PATH_RAIL ? count : 1); i++) {
-        crossings[i].transport = (uint8_t)transport;
+    for (uint32_t i = 0; i < count; i++)
         MGI_TRY(add_rail(blueprint, partner, &(mgi_rail_t){i, 1, {crossings[i]}}));
-    }
     if (partner->rails.count > blueprint->most_rails)
         blueprint->most_rails = partner->rails.count;
     return MGI_OK;

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-bool mgi_rank_has_rdma(const mgi_rank_t *rank)
+static bool has_rdma(const mgi_rank_t *rank)
 {
     for (uint32_t i = 0; i < rank->contacts.count; i++) {
         if (rank->contacts.items[i].rdma)
@@ -36,7 +36,7 @@ mgi_status_t mgi_roster_transport(const mgi_roster_t *roster, int source, int de
         (!(usable & MGI_TRANSPORT_BIT(SHM)) &&
          !(is_all_gpus(roster, one) && is_all_gpus(roster, other))))
         usable &= ~MGI_TRANSPORT_BIT(IPC);
-    if ((usable & MGI_TRANSPORT_BIT(TCP)) && !(mgi_rank_has_rdma(one) && mgi_rank_has_rdma(other)))
+    if ((usable & MGI_TRANSPORT_BIT(TCP)) && !(has_rdma(one) && has_rdma(other)))
         usable &= ~MGI_TRANSPORT_BIT(UCX);
 
     for (*chosen = MGI_TRANSPORT_IPC; *chosen < MGI_TRANSPORT_COUNT; ++*chosen) {
@@ -47,4 +47,20 @@ mgi_status_t mgi_roster_transport(const mgi_roster_t *roster, int source, int de
                     "rank %d (host %s) and rank %d (host %s) have none in common; add tcp to "
                     "MGI_TRANSPORTS, and see `mgi info` on both",
                     a, one->host, b, other->host);
+}
+
+uint32_t mgi_roster_rails(const mgi_roster_t *roster, int rank, mgi_transport_t transport,
+                          uint64_t paths, mgi_crossing_t *crossings)
+{
+    const mgi_directory_t *directory = &roster->directory;
+    const int caller = rank > directory->rank ? rank : directory->rank,
+              callee = rank + directory->rank - caller;
+    const uint32_t count = mgi_rails_pair(directory, caller, callee,
+                                          transport == MGI_TRANSPORT_UCX &&
+                                              has_rdma(&directory->ranks[caller]) &&
+                                              has_rdma(&directory->ranks[callee]),
+                                          crossings);
+    for (uint32_t i = 0; i < count; i++)
+        crossings[i].transport = (uint8_t)transport;
+    return paths & MGI_PATH_RAIL ? count : 1;
 }

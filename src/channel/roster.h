@@ -5,6 +5,7 @@
 #include "base/settings.h"
 #include "base/timeline.h"
 #include "flow/peers.h"
+#include "flow/rails.h"
 #include "flow/routes.h"
 #include "transport/transport.h"
 
@@ -34,7 +35,8 @@ typedef struct mgi_roster {
 
     mgi_timeline_t *timeline; /* Or NULL. */
     mgi_registrar_t registrar;
-    uint32_t last_channel;
+    uint32_t last_channel; /* Messengers take such numbers too. */
+    atomic_int messengers;
 
     /* The rest is for groups of several ranks, and changes only while a channel is made. */
     mgi_peers_t *peers;
@@ -46,7 +48,9 @@ static inline bool mgi_roster_owns(const mgi_roster_t *roster, int endpoint)
     return roster->directory.rank_of[endpoint] == roster->directory.rank;
 }
 
-bool mgi_rank_has_rdma(const mgi_rank_t *rank);
+/* Gives this rank's direct rails to another, and how many. `paths` is a mask of mgi_path_kind_t. */
+uint32_t mgi_roster_rails(const mgi_roster_t *roster, int rank, mgi_transport_t transport,
+                          uint64_t paths, mgi_crossing_t *crossings);
 
 /* The transport between endpoints of two ranks, on which all ranks agree. */
 mgi_status_t mgi_roster_transport(const mgi_roster_t *roster, int source, int destination,

@@ -44,6 +44,18 @@ static bool is_of_kind(int gpu, mgi_memory_kind_t kind, const void *memory)
     return type == CU_MEMORYTYPE_DEVICE && ordinal == gpu;
 }
 
+static int locate(const void *memory)
+{
+    unsigned type = 0;
+    int ordinal = MGI_CPU;
+    CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+    void *values[] = {&type, &ordinal};
+    const CUresult result =
+        mgi_cuda.cuPointerGetAttributes(2, attributes, values, (CUdeviceptr)memory);
+    return result == CUDA_SUCCESS && type == CU_MEMORYTYPE_DEVICE ? ordinal : MGI_CPU;
+}
+
 static void unpin(void *memory)
 {
     mgi_cuda.cuMemHostUnregister(memory);
@@ -184,6 +196,7 @@ void mgi_cuda_add_memory_ops(mgi_gpu_ops_t *ops)
     ops->allocate = allocate;
     ops->release = release;
     ops->is_of_kind = is_of_kind;
+    ops->locate = locate;
     ops->pin = pin;
     ops->unpin = unpin;
     ops->share = share;

@@ -59,6 +59,9 @@ typedef struct mgi_gpu_ops {
     /* Lets `gpu` map the memory of `owner`. */
     mgi_status_t (*connect)(int gpu, int owner);
 
+    /* Gives the GPU whose memory that is, managed memory too; or MGI_CPU. */
+    int (*locate)(const void *memory);
+
     /* From here on, the calls need the GPU to be entered. */
     mgi_status_t (*allocate)(mgi_memory_kind_t kind, size_t bytes, void **memory);
     void (*release)(mgi_memory_kind_t kind, void *memory);

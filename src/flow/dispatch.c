@@ -1,18 +1,8 @@
-/*
- * Which rail a parcel takes, and keeping it until it is acknowledged.
- *
- * Each track has a window of bytes in flight, which grows or shrinks until a parcel takes about as
- * long on it as on any other. So every rail stays busy and all end together, whatever their rates.
- */
+/* Which rail a parcel takes, and keeping it until it is acknowledged. */
 #include "base/thread.h"
 #include "flow/stream.h"
 
 #include <math.h>
-
-/* It covers the time for which a thread may be kept off its core. */
-#define TARGET_LATENCY_NS (8 * MGI_NS_PER_MS)
-#define FIRST_WINDOW_BYTES 131072U
-#define LEAST_WINDOW_BYTES 32768U
 
 uint32_t mgi_lane_group(const stream_t *stream, const partner_t *partner, const outlet_t *outlet,
                         uint32_t lane)
@@ -27,7 +17,7 @@ uint32_t mgi_lane_group(const stream_t *stream, const partner_t *partner, const 
 static bool has_room(const track_t *track)
 {
     return track->is_up && track->queued < OUTGOING_EACH_TRACK &&
-           (!mgi_has_rails(track->partner) || track->in_flight_bytes < track->window_bytes);
+           (!mgi_has_rails(track->partner) || mgi_window_has_room(&track->window));
 }
 
 static double weight_of(const outlet_t *outlet, const track_t *track)
@@ -65,7 +55,7 @@ enum { WEIGHTED, UNWEIGHTED, FULL, SPARE, DOWN };
 static merit_t merit_of(const stream_t *stream, const outlet_t *outlet, const track_t *track)
 {
     const mgi_scheduler_t scheduler = stream->flow->design.scheduler;
-    const double weight = weight_of(outlet, track), load = (double)track->in_flight_bytes;
+    const double weight = weight_of(outlet, track), load = (double)track->window.in_flight_bytes;
     const bool is_main = mgi_track_index(track) < track->partner->main_count;
     if (!track->is_up)
         return (merit_t){DOWN, 0};
@@ -130,22 +120,11 @@ void mgi_dispatch(stream_t *stream, track_t *track, parcel_t *parcel)
         *track->unreleased_end = parcel;
         track->unreleased_end = &parcel->next;
         track->dispatched++;
-        track->in_flight_bytes += parcel->bytes;
-        parcel->had_little_room = 2 * track->in_flight_bytes > track->window_bytes;
+        parcel->had_little_room = mgi_window_add(&track->window, parcel->bytes);
         if (parcel->outlet)
             count(track, parcel);
     }
     mgi_transmit(stream, track, parcel);
-}
-
-static void fit_window(track_t *track, const parcel_t *parcel, uint64_t latency_ns)
-{
-    if (latency_ns < track->least_latency_ns)
-        track->least_latency_ns = latency_ns;
-    if (latency_ns < TARGET_LATENCY_NS + track->least_latency_ns)
-        track->window_bytes += parcel->had_little_room ? parcel->bytes / 2 : 0;
-    else if (track->window_bytes > LEAST_WINDOW_BYTES + parcel->bytes / 4)
-        track->window_bytes -= parcel->bytes / 4;
 }
 
 static parcel_t *take_oldest(track_t *track)
@@ -154,7 +133,7 @@ static parcel_t *take_oldest(track_t *track)
     if (!(track->unreleased = parcel->next))
         track->unreleased_end = &track->unreleased;
     track->released++;
-    track->in_flight_bytes -= parcel->bytes;
+    track->window.in_flight_bytes -= parcel->bytes;
     if (parcel->outlet)
         parcel->outlet->turns[parcel->group].in_flight--;
     return parcel;
@@ -169,7 +148,7 @@ bool mgi_dispatch_pump(const stream_t *stream, track_t *track)
          moved = true) {
         parcel_t *parcel = take_oldest(track);
         if (parcel->outlet) {
-            fit_window(track, parcel, stream->now - parcel->sent_at);
+            mgi_window_fit(&track->window, parcel->bytes, parcel->had_little_room, stream->now - parcel->sent_at);
             parcel->outlet->gauges[mgi_track_index(track)].delivered_batches += parcel->count;
         }
         mgi_sender_release(track->partner, parcel);
@@ -195,6 +174,5 @@ void mgi_dispatch_recall(track_t *track)
         gauge->resent_bytes += parcel->payload_bytes;
     }
     track->dispatched = track->sent = track->acknowledged = track->released = track->taken = 0;
-    track->window_bytes = FIRST_WINDOW_BYTES;
-    track->least_latency_ns = UINT32_MAX;
+    track->window = MGI_FIRST_WINDOW;
 }

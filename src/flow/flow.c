@@ -61,6 +61,7 @@ static mgi_status_t add_outlet(stream_t *stream, partner_t *partner, const mgi_f
 static void add_track(const stream_t *stream, partner_t *partner, const mgi_rail_t *rail)
 {
     const bool calls = mgi_rail_caller(rail) == stream->flow->design.directory->rank;
+    const bool has_several = partner->shared->rails.count > 1;
     track_t *track = &partner->tracks[partner->track_count];
     if (partner->main_count == partner->track_count++ && rail->crossing_count == 1 &&
         !rail->crossings[0].is_spare)
@@ -69,8 +70,8 @@ static void add_track(const stream_t *stream, partner_t *partner, const mgi_rail
     track->rail = rail;
     track->unreleased_end = &track->unreleased;
     mgi_dispatch_recall(track);
-    track->joint = (joint_t){&rail->crossings[calls ? 0 : rail->crossing_count - 1], rail->number,
-                             .is_expendable = partner->shared->rails.count > 1};
+    track->joint = (mgi_joint_t){&rail->crossings[calls ? 0 : rail->crossing_count - 1], rail->number,
+                             .is_expendable = has_several, .is_pinned = has_several};
 }
 
 static mgi_status_t add_partner(stream_t *stream, partner_t *partner, mgi_flow_partner_t *shared)
@@ -124,6 +125,8 @@ static mgi_status_t add_stream(mgi_flow_t *flow, uint32_t index)
                    .drain = design->staging + index * mgi_staging_bytes(design->staging_buffers,
                                                                         design->tunnels.count)};
     stream->shape.lanes = design->shape.lanes * (index + 1) / design->streams - stream->first_lane;
+    stream->dock = (mgi_dock_t){design->directory, design->peers, design->channel, index,
+                                design->gpu_memory, .gpu_memory_count = design->gpu_memory_count};
     MGI_TRY(mgi_bell_create(&stream->bell));
     for (; stream->free_count < design->staging_buffers; stream->free_count++)
         stream->free_buffers[stream->free_count] =
@@ -152,14 +155,11 @@ mgi_status_t mgi_flow_create(const mgi_flow_design_t *design, mgi_flow_t **out)
 void mgi_flow_admit(mgi_flow_t *flow, int socket, mgi_greeting_t greeting)
 {
     stream_t *stream = flow->streams[greeting.stream % MGI_MAX_STREAMS];
-    call_t *call = stream ? malloc(sizeof(*call)) : NULL;
-    if (!call) {
+    if (!stream) {
         mgi_close(&socket);
         return;
     }
-    *call = (call_t){stream->calls, socket, greeting};
-    while (!atomic_compare_exchange_weak(&stream->calls, &call->next, call))
-        continue;
+    mgi_dock_admit(&stream->dock, socket, greeting);
     mgi_bell_ring(stream->bell);
 }
 
@@ -214,11 +214,7 @@ static void end_stream(stream_t *stream)
     const int end_count = design->directory->ranks[design->directory->rank].endpoint_count;
     if (stream->has_thread)
         pthread_join(stream->thread, NULL);
-    for (call_t *call = stream->calls, *next; call; call = next) {
-        next = call->next;
-        mgi_close(&call->socket);
-        free(call);
-    }
+    mgi_dock_close(&stream->dock);
     for (const end_t *end = stream->ends; end && end < stream->ends + end_count; end++) {
         if (end->queue && design->gpu->enter(end->device) == MGI_OK) {
             design->gpu->destroy_queue(end->queue);

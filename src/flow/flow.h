@@ -10,15 +10,11 @@
 
 #include "base/timeline.h"
 #include "device/gpu.h"
-#include "flow/peers.h"
-#include "flow/rails.h"
-#include "transport/pipe.h"
+#include "flow/dock.h"
 
 #include <mgi/detail/layout.h>
 
 #include <stdatomic.h>
-
-#define MGI_MAX_STREAMS 16
 
 /* Pinned buffers of each stream: while the copy engine fills one, a NIC sends another. */
 #define MGI_FEWEST_STAGING_BUFFERS 3U
@@ -88,11 +84,6 @@ static inline uint64_t mgi_staging_bytes(uint32_t staging_buffers, uint32_t tunn
     return (uint64_t)(staging_buffers + 1) * MGI_CELL_BYTES +
            (uint64_t)tunnels * 2 * MGI_TUNNEL_PIECES * MGI_PIECE_BYTES;
 }
-
-/* UCX's name for this rank's NIC in a crossing. Without one it goes by the socket, which may be -1.
- */
-void mgi_crossing_device(const mgi_directory_t *directory, const mgi_crossing_t *crossing,
-                         int socket, char device[MGI_DEVICE_NAME_BYTES]);
 
 typedef struct mgi_flow mgi_flow_t;
 

@@ -1,6 +1,6 @@
 /* Calling on a crossing, and turning the socket into a pipe. */
 #include "base/thread.h"
-#include "flow/stream.h"
+#include "flow/dock.h"
 #include "transport/transport.h"
 
 #include <stdio.h>
@@ -23,7 +23,7 @@ void mgi_crossing_device(const mgi_directory_t *directory, const mgi_crossing_t 
         snprintf(device, MGI_DEVICE_NAME_BYTES, "lo");
 }
 
-void mgi_joint_close(joint_t *joint, mgi_status_t failure)
+void mgi_joint_close(mgi_joint_t *joint, mgi_status_t failure)
 {
     joint->failure = failure;
     snprintf(joint->why, sizeof(joint->why), "%s", mgi_last_error());
@@ -33,30 +33,30 @@ void mgi_joint_close(joint_t *joint, mgi_status_t failure)
     joint->pipe = NULL;
 }
 
-static mgi_status_t find_carrier(stream_t *stream, joint_t *joint, int socket)
+mgi_status_t mgi_joint_moor(mgi_dock_t *dock, mgi_joint_t *joint, int socket)
 {
-    const mgi_flow_design_t *design = &stream->flow->design;
     const bool is_ucx = joint->crossing->transport == MGI_TRANSPORT_UCX;
-    carrier_t wanted = {is_ucx ? &mgi_pipe_ucx : &mgi_pipe_tcp, NULL, ""}, *at = stream->carriers;
+    const mgi_pipe_ops_t *ucx = dock->is_reaching ? &mgi_pipe_ucx_reaching : &mgi_pipe_ucx;
+    struct mgi_berth wanted = {is_ucx ? ucx : &mgi_pipe_tcp, NULL, ""}, *at = dock->berths;
     if (is_ucx)
-        mgi_crossing_device(design->directory, joint->crossing, socket, wanted.device);
-    while (at < stream->carriers + stream->carrier_count && strcmp(at->device, wanted.device) != 0)
+        mgi_crossing_device(dock->directory, joint->crossing, socket, wanted.device);
+    while (at < dock->berths + dock->berth_count && strcmp(at->device, wanted.device) != 0)
         at++;
-    if (at == stream->carriers + sizeof(stream->carriers) / sizeof(carrier_t))
+    if (at == dock->berths + MGI_MAX_CARRIERS)
         return mgi_fail(MGI_ERR_NO_ROUTE, "it would take too many NICs; set MGI_NETWORK_IFACES");
-    if (at == stream->carriers + stream->carrier_count) {
-        MGI_TRY(wanted.ops->create(wanted.device, design->gpu_memory,
-                                   is_ucx ? design->gpu_memory_count : 0, &wanted.handle));
-        stream->carriers[stream->carrier_count++] = wanted;
+    if (at == dock->berths + dock->berth_count) {
+        MGI_TRY(wanted.ops->create(wanted.device, dock->gpu_memory,
+                                   is_ucx ? dock->gpu_memory_count : 0, &wanted.carrier));
+        dock->berths[dock->berth_count++] = wanted;
     }
     joint->ops = at->ops;
-    joint->carrier = at->handle;
+    joint->carrier = at->carrier;
     return MGI_OK;
 }
 
-void mgi_joint_open(stream_t *stream, joint_t *joint, int socket)
+void mgi_joint_open(mgi_dock_t *dock, mgi_joint_t *joint, int socket)
 {
-    mgi_status_t status = find_carrier(stream, joint, socket);
+    mgi_status_t status = mgi_joint_moor(dock, joint, socket);
     if (status == MGI_OK)
         status = joint->ops->connect(joint->carrier, socket, joint->is_expendable, &joint->pipe);
     else
@@ -65,26 +65,22 @@ void mgi_joint_open(stream_t *stream, joint_t *joint, int socket)
         mgi_joint_close(joint, status);
 }
 
-/*
- * A rail among several keeps to its NICs, unless RDMA carries it and the socket only introduces the
- * two ends. A lone rail takes whichever address answers.
- */
-static const mgi_address_t *choose_address(const stream_t *stream, const joint_t *joint,
+/* Where RDMA carries a rail, the socket only introduces its two ends, and need not be pinned. */
+static const mgi_address_t *choose_address(const mgi_dock_t *dock, const mgi_joint_t *joint,
                                            const mgi_address_t **from)
 {
-    const mgi_flow_design_t *design = &stream->flow->design;
-    const mgi_directory_t *directory = design->directory;
+    const mgi_directory_t *directory = dock->directory;
     const int callee = joint->crossing->callee;
     const mgi_rank_t *rank = &directory->ranks[callee];
     const mgi_contact_t *nic = mgi_crossing_nic(directory, joint->crossing, callee);
     const mgi_contact_t *own = mgi_crossing_nic(directory, joint->crossing, directory->rank);
-    const bool is_pinned = joint->is_expendable && nic &&
+    const bool is_pinned = joint->is_pinned && nic &&
                            !(nic->rdma && joint->crossing->transport == MGI_TRANSPORT_UCX);
     for (uint32_t tried = 0; tried < rank->contacts.count + 2; tried++) {
         const uint32_t turn =
             is_pinned ? 0 : (joint->attempts + tried) % (rank->contacts.count + 2);
         const mgi_address_t *to = turn == 0   ? (nic ? &nic->address : NULL)
-                                  : turn == 1 ? mgi_peers_address(design->peers, callee)
+                                  : turn == 1 ? mgi_peers_address(dock->peers, callee)
                                               : &rank->contacts.items[turn - 2].address;
         *from = turn == 0 && own && own->address.length ? &own->address : NULL;
         if (to && mgi_rank_may_answer_at(directory, callee, to))
@@ -93,22 +89,21 @@ static const mgi_address_t *choose_address(const stream_t *stream, const joint_t
     return NULL;
 }
 
-void mgi_joint_dial(stream_t *stream, joint_t *joint, uint64_t timeout_ms)
+void mgi_joint_dial(const mgi_dock_t *dock, mgi_joint_t *joint, uint64_t timeout_ms)
 {
-    const mgi_flow_design_t *design = &stream->flow->design;
-    const mgi_address_t *from, *to = choose_address(stream, joint, &from);
+    const mgi_address_t *from, *to = choose_address(dock, joint, &from);
     const mgi_greeting_t greeting = {
-        joint->crossing->caller, joint->crossing->callee, design->channel,
-        MGI_RAIL_CALL | (joint->rail_number * MGI_MAX_STREAMS + stream->index)};
+        joint->crossing->caller, joint->crossing->callee, dock->channel,
+        MGI_RAIL_CALL | (joint->rail_number * MGI_MAX_STREAMS + dock->stream)};
     joint->attempts++;
     if (!to)
         mgi_set_error("it listens on loopback only");
-    if (!to || mgi_dialling_begin(&joint->dialling, to, from, mgi_peers_key(design->peers),
+    if (!to || mgi_dialling_begin(&joint->dialling, to, from, mgi_peers_key(dock->peers),
                                   greeting, mgi_after_ms(mgi_now(), timeout_ms)) != MGI_OK)
         mgi_joint_close(joint, MGI_ERR_PEER);
 }
 
-bool mgi_joint_pump(stream_t *stream, joint_t *joint)
+bool mgi_joint_pump(mgi_dock_t *dock, mgi_joint_t *joint)
 {
     int socket;
     if (joint->dialling.step == MGI_NOT_DIALLING)
@@ -116,6 +111,13 @@ bool mgi_joint_pump(stream_t *stream, joint_t *joint)
     if (mgi_dialling_poll(&joint->dialling, &socket) != MGI_OK)
         mgi_joint_close(joint, MGI_ERR_PEER);
     else if (socket >= 0)
-        mgi_joint_open(stream, joint, socket);
+        mgi_joint_open(dock, joint, socket);
     return joint->dialling.step == MGI_NOT_DIALLING;
+}
+
+bool mgi_joint_has_hope(const mgi_dock_t *dock, const mgi_joint_t *joint)
+{
+    const uint32_t addresses = dock->directory->ranks[joint->crossing->callee].contacts.count;
+    return joint->failure != MGI_ERR_NO_ROUTE &&
+           joint->attempts < 2 + (joint->is_pinned ? 0 : addresses);
 }

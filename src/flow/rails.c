@@ -98,3 +98,29 @@ uint32_t mgi_rails_pair(const mgi_directory_t *directory, int caller, int callee
     crossings[0].is_spare = false;
     return count;
 }
+
+void mgi_crossings_weigh(const mgi_directory_t *directory, const mgi_crossing_t *crossings,
+                         uint32_t count, const mgi_ways_t *ways, double *shares)
+{
+    double total = 0;
+    memset(shares, 0, count * sizeof(*shares));
+    for (const mgi_way_t *way = ways->items; way < ways->items + ways->count; way++) {
+        const mgi_contact_t *nic = NULL;
+        uint32_t legs = 0, matches = 0;
+        for (uint32_t i = 0; i < way->leg_count; i++) {
+            if (way->legs[i].own_nic && legs++ == 0)
+                nic = mgi_rank_contact(&directory->ranks[directory->rank], way->legs[i].own_nic);
+        }
+        for (uint32_t i = 0; nic && legs == 1 && i < count; i++)
+            matches += mgi_crossing_nic(directory, &crossings[i], directory->rank) == nic;
+        for (uint32_t i = 0; matches && i < count; i++) {
+            if (mgi_crossing_nic(directory, &crossings[i], directory->rank) == nic)
+                shares[i] += way->share / matches;
+        }
+        total += matches ? way->share : 0;
+    }
+    for (uint32_t i = 0, is_planned = total > 0; !is_planned && i < count; i++)
+        total += shares[i] = !crossings[i].is_spare;
+    for (uint32_t i = 0; i < count; i++)
+        shares[i] /= total;
+}

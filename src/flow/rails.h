@@ -51,6 +51,10 @@ uint32_t mgi_rails_pair(const mgi_directory_t *directory, int caller, int callee
 const mgi_contact_t *mgi_crossing_nic(const mgi_directory_t *directory,
                                       const mgi_crossing_t *crossing, int rank);
 
+/* Gives each crossing the share of the direct ways that leave by its NIC; or equal shares. */
+void mgi_crossings_weigh(const mgi_directory_t *directory, const mgi_crossing_t *crossings,
+                         uint32_t count, const mgi_ways_t *ways, double *shares);
+
 /* The same crossing, called from the other side. */
 mgi_crossing_t mgi_crossing_reversed(mgi_crossing_t crossing);
 

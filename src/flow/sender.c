@@ -25,7 +25,7 @@ void mgi_sender_begin(const stream_t *stream, partner_t *partner)
     sender_t *sender = &partner->sender;
     EACH_TRACK (track, partner) {
         track->released = track->dispatched;
-        track->in_flight_bytes = track->full_since = track->stalled_ns = 0;
+        track->window.in_flight_bytes = track->full_since = track->stalled_ns = 0;
         track->unreleased = NULL;
         track->unreleased_end = &track->unreleased;
     }
@@ -150,7 +150,7 @@ static bool send_from(stream_t *stream, partner_t *partner, outlet_t *outlet)
             continue;
         packing_t packing = {
             stream, &partner->sender, start_parcel(&partner->sender, outlet, group), MGI_CELL_BYTES,
-            mgi_has_rails(partner) ? track->window_bytes / PARCELS_EACH_WINDOW : MGI_CELL_BYTES};
+            mgi_has_rails(partner) ? track->window.bytes / PARCELS_EACH_WINDOW : MGI_CELL_BYTES};
         take_from_outlet(&packing, partner, outlet);
         if (packing.parcel->count) {
             send_parcel(stream, track, packing.parcel);

@@ -65,39 +65,18 @@ static void follow_transfers(stream_t *stream)
     stream->is_live = shape->transfer == stream->newest && shape->transfer > stream->abandoned;
 }
 
-static void admit(stream_t *stream, call_t *call)
+static bool admit(void *context, int caller, uint32_t number, int socket)
 {
-    const uint32_t number = (call->greeting.stream & ~MGI_RAIL_CALL) / MGI_MAX_STREAMS;
+    stream_t *stream = context;
     EACH_PARTNER (partner, stream) {
         EACH_TRACK (track, partner) {
-            if (track->rail->number == number &&
-                track->joint.crossing->caller == call->greeting.from) {
-                mgi_track_admit(stream, track, call->socket);
-                return;
+            if (track->rail->number == number && track->joint.crossing->caller == caller) {
+                mgi_track_admit(stream, track, socket);
+                return true;
             }
         }
     }
-    if (!mgi_tunnels_admit(stream, number, call->socket))
-        mgi_close(&call->socket);
-}
-
-/* Oldest first, since a later call on a rail takes the place of an earlier one. */
-static bool answer_calls(stream_t *stream)
-{
-    call_t *oldest = NULL;
-    for (call_t *call = stream->calls ? atomic_exchange(&stream->calls, NULL) : NULL, *next; call;
-         call = next) {
-        next = call->next;
-        call->next = oldest;
-        oldest = call;
-    }
-    const bool has_any = oldest;
-    for (call_t *next; oldest; oldest = next) {
-        next = oldest->next;
-        admit(stream, oldest);
-        free(oldest);
-    }
-    return has_any;
+    return mgi_tunnels_admit(stream, number, socket);
 }
 
 /* Gives whether the transfer needs the stream to go on looking at rings. */
@@ -143,17 +122,12 @@ static void rest(const stream_t *stream, bool is_busy, uint64_t idle_ns)
         sched_yield();
         return;
     }
-    struct pollfd watched[1 + sizeof(stream->carriers) / sizeof(carrier_t)] = {
-        {stream->bell, POLLIN, 0}};
-    for (uint32_t i = 0; i < stream->carrier_count; i++) {
-        const carrier_t *carrier = &stream->carriers[i];
-        watched[i + 1] = (struct pollfd){carrier->ops->arm(carrier->handle), POLLIN, 0};
-        if (watched[i + 1].fd < 0)
-            return;
-    }
+    struct pollfd watched[1 + MGI_MAX_CARRIERS] = {{stream->bell, POLLIN, 0}};
+    if (!mgi_dock_arm(&stream->dock, watched + 1))
+        return;
     const uint64_t nap = SHORTEST_NAP_NS + idle_ns / NAP_DIVISOR;
     const struct timespec limit = {0, (long)(nap < LONGEST_NAP_NS ? nap : LONGEST_NAP_NS)};
-    if (ppoll(watched, stream->carrier_count + 1, is_busy ? &limit : NULL, NULL) > 0 &&
+    if (ppoll(watched, stream->dock.berth_count + 1, is_busy ? &limit : NULL, NULL) > 0 &&
         watched[0].revents)
         mgi_bell_clear(stream->bell);
 }
@@ -162,9 +136,8 @@ static bool pump(stream_t *stream, bool *is_busy)
 {
     const uint32_t before = stream->shape.transfer;
     follow_transfers(stream);
-    bool moved = answer_calls(stream) || stream->shape.transfer != before;
-    for (uint32_t i = 0; i < stream->carrier_count; i++)
-        moved |= stream->carriers[i].ops->progress(stream->carriers[i].handle);
+    bool moved = mgi_dock_answer(&stream->dock, admit, stream) || stream->shape.transfer != before;
+    moved |= mgi_dock_progress(&stream->dock);
     EACH_PARTNER (partner, stream) {
         EACH_TRACK (track, partner)
             moved |= mgi_track_pump(stream, track);
@@ -181,8 +154,7 @@ static void close_pipes(stream_t *stream)
             mgi_dialling_cancel(&track->joint.dialling);
     }
     mgi_tunnels_end(stream);
-    for (uint32_t i = 0; i < stream->carrier_count; i++)
-        stream->carriers[i].ops->destroy(stream->carriers[i].handle);
+    mgi_dock_close(&stream->dock);
 }
 
 void *mgi_stream_run(void *argument)

@@ -2,6 +2,7 @@
 #ifndef MGI_FLOW_STREAM_H
 #define MGI_FLOW_STREAM_H
 
+#include "flow/pace.h"
 #include "flow/parcel.h"
 
 #include <mgi/detail/inbox.h>
@@ -140,25 +141,11 @@ typedef struct receiver {
 
 /* ---- Pipes --------------------------------------------------------------------------------- */
 
-/* This rank's end of a crossing, in one stream. */
-typedef struct joint {
-    const mgi_crossing_t *crossing;
-    uint32_t rail_number;
-    bool is_expendable;
-    const mgi_pipe_ops_t *ops;
-    mgi_carrier_t *carrier;
-    mgi_pipe_t *pipe; /* Or NULL. */
-    mgi_dialling_t dialling;
-    uint32_t attempts;
-    mgi_status_t failure; /* The latest; MGI_ERR_NO_ROUTE if UCX was at fault. */
-    char why[200];
-} joint_t;
-
 /* One stream's use of one rail. */
 struct track {
     partner_t *partner;
     const mgi_rail_t *rail;
-    joint_t joint;
+    mgi_joint_t joint;
     bool is_listening; /* Its pipe has opened. */
     bool is_up;        /* The far end has been heard on it. */
     bool has_been_up;
@@ -171,7 +158,8 @@ struct track {
     /* Parcels, counted from when the pipe opened. */
     uint32_t dispatched, sent, acknowledged, released, taken;
     parcel_t *unreleased, **unreleased_end;
-    uint64_t in_flight_bytes, window_bytes, least_latency_ns, full_since, stalled_ns;
+    mgi_window_t window;
+    uint64_t full_since, stalled_ns;
 
     incoming_t incoming;
 };
@@ -186,18 +174,6 @@ struct partner {
     receiver_t receiver;
 };
 
-typedef struct carrier {
-    const mgi_pipe_ops_t *ops;
-    mgi_carrier_t *handle;
-    char device[MGI_DEVICE_NAME_BYTES];
-} carrier_t;
-
-typedef struct call {
-    struct call *next;
-    int socket;
-    mgi_greeting_t greeting;
-} call_t;
-
 struct stream {
     mgi_flow_t *flow;
     uint32_t index, first_lane;
@@ -210,8 +186,7 @@ struct stream {
     end_t *ends; /* By this rank's endpoint. */
     partner_t *partners;
     struct tunnel *tunnels;
-    carrier_t carriers[MGI_MAX_CONTACTS + 2];
-    uint32_t carrier_count;
+    mgi_dock_t dock;
     char *drain;
     char *free_buffers[MGI_MOST_STAGING_BUFFERS];
     uint32_t free_count;
@@ -219,7 +194,6 @@ struct stream {
     pthread_t thread;
     bool has_thread;
     int bell;
-    _Atomic(call_t *) calls; /* Newest first. */
 };
 
 struct mgi_flow {
@@ -263,12 +237,6 @@ static inline bool mgi_has_rails(const partner_t *partner)
 /* stream.c */
 void *mgi_stream_run(void *argument);
 void mgi_stream_fail(stream_t *stream, mgi_status_t status); /* With the last error. */
-
-/* joint.c. A joint that fails is closed, and has the cause. */
-void mgi_joint_dial(stream_t *stream, joint_t *joint, uint64_t timeout_ms);
-void mgi_joint_open(stream_t *stream, joint_t *joint, int socket);
-bool mgi_joint_pump(stream_t *stream, joint_t *joint);
-void mgi_joint_close(joint_t *joint, mgi_status_t failure); /* With the last error. */
 
 /* track.c */
 void mgi_track_close(stream_t *stream, track_t *track); /* With the last error. */

@@ -6,23 +6,12 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#define PINGS_EACH_SILENCE 8
 #define LONGEST_GRACE_MS 1000
 #define RETRY_MS 20
-
-static uint64_t least(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
 
 static bool calls(const stream_t *stream, const track_t *track)
 {
     return track->joint.crossing->caller == stream->flow->design.directory->rank;
-}
-
-static bool is_closed(const track_t *track)
-{
-    return !track->joint.pipe && track->joint.dialling.step == MGI_NOT_DIALLING;
 }
 
 static void set_up(stream_t *stream, track_t *track, bool is_up)
@@ -61,13 +50,13 @@ void mgi_track_admit(stream_t *stream, track_t *track, int socket)
 {
     mgi_set_error("it called again");
     mgi_track_close(stream, track);
-    mgi_joint_open(stream, &track->joint, socket);
+    mgi_joint_open(&stream->dock, &track->joint, socket);
     track->heard_at = stream->now;
 }
 
 bool mgi_track_pump(stream_t *stream, track_t *track)
 {
-    bool moved = mgi_joint_pump(stream, &track->joint);
+    bool moved = mgi_joint_pump(&stream->dock, &track->joint);
     const mgi_pipe_t *pipe = track->joint.pipe;
     if (moved)
         track->heard_at = stream->now;
@@ -90,20 +79,11 @@ bool mgi_track_pump(stream_t *stream, track_t *track)
     return mgi_dispatch_pump(stream, track) || moved;
 }
 
-/*
- * A rank that is slow falls silent on every rail, so one counts as dead only beside another that is
- * heard; and only if that lasts, since they do not all wake at once.
- */
 static void judge(stream_t *stream, track_t *track, uint64_t last_heard_at)
 {
     const uint64_t silence_ms = stream->flow->design.silence_ms;
-    const uint64_t quiet_since =
-        track->heard_at > stream->active_since ? track->heard_at : stream->active_since;
-    if (last_heard_at < mgi_after_ms(quiet_since, silence_ms)) {
-        track->doubted_at = 0;
-    } else if (!track->doubted_at) {
-        track->doubted_at = stream->now;
-    } else if (stream->now >= mgi_after_ms(track->doubted_at, silence_ms / PINGS_EACH_SILENCE)) {
+    if (mgi_rail_is_dead(&track->doubted_at, mgi_most(track->heard_at, stream->active_since),
+                         last_heard_at, silence_ms, stream->now)) {
         mgi_set_error("it was silent for %" PRIu64 " ms", silence_ms);
         mgi_track_close(stream, track);
     }
@@ -112,17 +92,17 @@ static void judge(stream_t *stream, track_t *track, uint64_t last_heard_at)
 static void watch(stream_t *stream, track_t *track, uint64_t last_heard_at)
 {
     const uint64_t silence_ms = stream->flow->design.silence_ms;
-    const uint64_t period_ms = least(silence_ms, MGI_HANDSHAKE_MS);
+    const uint64_t period_ms = mgi_least(silence_ms, MGI_HANDSHAKE_MS);
     const uint64_t said_at =
         track->said_at > stream->active_since ? track->said_at : stream->active_since;
     if (track->is_listening && !track->queued &&
-        stream->now >= mgi_after_ms(said_at, period_ms / PINGS_EACH_SILENCE))
+        stream->now >= mgi_after_ms(said_at, period_ms / MGI_PINGS_EACH_SILENCE))
         mgi_transmit(stream, track, NULL)->manifest.wants_answer = true;
     if (track->joint.pipe) {
         judge(stream, track, last_heard_at);
-    } else if (is_closed(track) && calls(stream, track) && stream->now >= track->redial_at) {
+    } else if (mgi_joint_is_closed(&track->joint) && calls(stream, track) && stream->now >= track->redial_at) {
         track->redial_at = mgi_after_ms(stream->now, period_ms / 2);
-        mgi_joint_dial(stream, &track->joint, period_ms);
+        mgi_joint_dial(&stream->dock, &track->joint, period_ms);
     }
 }
 
@@ -140,7 +120,7 @@ static bool is_cut_off(const stream_t *stream, const partner_t *partner, uint64_
 void mgi_tracks_watch(stream_t *stream, partner_t *partner)
 {
     const mgi_flow_design_t *design = &stream->flow->design;
-    const joint_t *first = &partner->tracks[0].joint;
+    const mgi_joint_t *first = &partner->tracks[0].joint;
     uint64_t last_heard_at = 0;
     EACH_TRACK (track, partner)
         last_heard_at =
@@ -174,23 +154,20 @@ void mgi_tracks_watch(stream_t *stream, partner_t *partner)
 static bool bring_up(stream_t *stream, track_t *track)
 {
     const mgi_flow_design_t *design = &stream->flow->design;
-    const uint64_t timeout_ms = least(design->heartbeat_ms, MGI_HANDSHAKE_MS);
-    const uint32_t addresses =
-        design->directory->ranks[track->joint.crossing->callee].contacts.count;
-    joint_t *joint = &track->joint;
+    const uint64_t timeout_ms = mgi_least(design->heartbeat_ms, MGI_HANDSHAKE_MS);
+    mgi_joint_t *joint = &track->joint;
     if (joint->pipe && !track->is_up &&
         stream->now >= mgi_after_ms(track->heard_at, 2 * MGI_HANDSHAKE_MS)) {
         mgi_set_error("it did not answer in time");
         mgi_track_close(stream, track);
     }
-    if (!is_closed(track))
+    if (!mgi_joint_is_closed(&track->joint))
         return track->is_up;
-    if (joint->failure == MGI_ERR_NO_ROUTE ||
-        joint->attempts >= 2 + (joint->is_expendable ? 0 : addresses))
+    if (!mgi_joint_has_hope(&stream->dock, joint))
         return true;
     if (stream->now >= track->redial_at) {
         track->redial_at = mgi_after_ms(stream->now, RETRY_MS);
-        mgi_joint_dial(stream, joint, timeout_ms);
+        mgi_joint_dial(&stream->dock, joint, timeout_ms);
     }
     return false;
 }
@@ -198,7 +175,7 @@ static bool bring_up(stream_t *stream, track_t *track)
 /* MGI_AGAIN while it is worth waiting. Rails that are late join when they can. */
 static mgi_status_t reach(stream_t *stream, partner_t *partner)
 {
-    const uint64_t grace_ms = least(stream->flow->design.silence_ms, LONGEST_GRACE_MS);
+    const uint64_t grace_ms = mgi_least(stream->flow->design.silence_ms, LONGEST_GRACE_MS);
     bool is_settled = true;
     if (!calls(stream, partner->tracks))
         return MGI_OK;

@@ -24,7 +24,7 @@ typedef struct passage {
 
 /* Side 0 faces the rail's caller. Passage i takes from side i. */
 typedef struct tunnel {
-    joint_t sides[2];
+    mgi_joint_t sides[2];
     passage_t passages[2];
 } tunnel_t;
 
@@ -42,7 +42,7 @@ mgi_status_t mgi_tunnels_create(stream_t *stream, char *memory)
         while (crossing->callee != design->directory->rank)
             crossing++;
         for (int side = 0; side < 2; side++) {
-            tunnel->sides[side] = (joint_t){crossing + side, rail->number, .is_expendable = true};
+            tunnel->sides[side] = (mgi_joint_t){crossing + side, rail->number, .is_expendable = true, .is_pinned = true};
             for (uint32_t i = 0; i < MGI_TUNNEL_PIECES; i++, memory += MGI_PIECE_BYTES)
                 tunnel->passages[side].pieces[i].buffer = memory;
         }
@@ -66,8 +66,8 @@ bool mgi_tunnels_admit(stream_t *stream, uint32_t rail_number, int socket)
         if (tunnel->sides[0].rail_number != rail_number)
             continue;
         collapse(tunnel);
-        mgi_joint_open(stream, &tunnel->sides[0], socket);
-        mgi_joint_dial(stream, &tunnel->sides[1], MGI_HANDSHAKE_MS);
+        mgi_joint_open(&stream->dock, &tunnel->sides[0], socket);
+        mgi_joint_dial(&stream->dock, &tunnel->sides[1], MGI_HANDSHAKE_MS);
         return true;
     }
     return false;
@@ -78,7 +78,7 @@ static piece_t *piece_at(passage_t *passage, uint32_t position)
     return &passage->pieces[(passage->oldest + position) % MGI_TUNNEL_PIECES];
 }
 
-static void receive_piece(passage_t *passage, const joint_t *from)
+static void receive_piece(passage_t *passage, const mgi_joint_t *from)
 {
     piece_t *piece = piece_at(passage, passage->full);
     passage->is_manifest = passage->next_segment == passage->segment_count;
@@ -108,8 +108,8 @@ static bool read_manifest(const stream_t *stream, passage_t *passage)
     return true;
 }
 
-static bool pass_on(const stream_t *stream, passage_t *passage, const joint_t *from,
-                    const joint_t *to)
+static bool pass_on(const stream_t *stream, passage_t *passage, const mgi_joint_t *from,
+                    const mgi_joint_t *to)
 {
     const bool has_received = passage->is_receiving && !from->pipe->is_receiving;
     const bool has_sent = passage->is_sending && !to->pipe->is_sending;
@@ -132,7 +132,7 @@ static bool pass_on(const stream_t *stream, passage_t *passage, const joint_t *f
     return has_received || has_sent || sends || receives;
 }
 
-static bool is_down(const joint_t *side)
+static bool is_down(const mgi_joint_t *side)
 {
     return side->pipe ? *side->pipe->fault != '\0' : side->dialling.step == MGI_NOT_DIALLING;
 }
@@ -141,8 +141,8 @@ bool mgi_tunnels_pump(stream_t *stream, bool *is_dialling)
 {
     bool moved = false;
     EACH_TUNNEL (tunnel, stream) {
-        joint_t *sides = tunnel->sides;
-        moved |= mgi_joint_pump(stream, &sides[1]);
+        mgi_joint_t *sides = tunnel->sides;
+        moved |= mgi_joint_pump(&stream->dock, &sides[1]);
         *is_dialling |= sides[1].dialling.step != MGI_NOT_DIALLING;
         if (is_down(&sides[0]) || is_down(&sides[1]))
             collapse(tunnel);

@@ -9,6 +9,7 @@
 #include "group/alone.h"
 #include "group/card.h"
 #include "group/membership.h"
+#include "message/messenger.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -139,6 +140,8 @@ mgi_status_t mgi_group_destroy(mgi_group_t *group)
 {
     if (!group)
         return MGI_OK;
+    if (group->roster.messengers)
+        return mgi_fail(MGI_ERR_BUSY, "the group still has messengers; destroy them first");
     MGI_TRY(mgi_watchdog_destroy(group->watchdog));
     trim_pools(&group->roster);
     free_group(group);
@@ -260,6 +263,17 @@ mgi_status_t mgi_channel_create(mgi_group_t *group, const mgi_channel_options_t 
     const uint64_t range = mgi_range_begin("mgi_channel_create");
     const mgi_status_t status = mgi_channel_open(&group->roster, group->watchdog, options, out);
     mgi_range_end(range);
+    pthread_mutex_unlock(&group->collective);
+    return status;
+}
+
+mgi_status_t mgi_messenger_create(mgi_group_t *group, const mgi_messenger_options_t *options,
+                                  mgi_messenger_t **out)
+{
+    if (!group || !out)
+        return mgi_fail(MGI_ERR_INVALID, "mgi_messenger_create needs a group and a result");
+    pthread_mutex_lock(&group->collective);
+    const mgi_status_t status = mgi_messenger_open(&group->roster, options, out);
     pthread_mutex_unlock(&group->collective);
     return status;
 }

@@ -173,6 +173,14 @@ bool mgi_socket_has_same_user(int socket)
             peer.uid == geteuid());
 }
 
+pid_t mgi_socket_process(int socket)
+{
+    struct ucred peer = {0};
+    socklen_t bytes = sizeof(peer);
+    getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &bytes);
+    return peer.pid;
+}
+
 mgi_status_t mgi_socket_verdict(ssize_t result)
 {
     if (result < 0 && (errno == EAGAIN || errno == EINTR))

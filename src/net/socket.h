@@ -45,6 +45,9 @@ bool mgi_socket_is_stuck(int socket, uint64_t ms);
 /* False only for a local socket to another user's process. */
 bool mgi_socket_has_same_user(int socket);
 
+/* The process at the other end of a local socket; or 0, if this one cannot see it. */
+pid_t mgi_socket_process(int socket);
+
 /* On a local socket, a descriptor other than -1 travels with the bytes. `passed` may be NULL. */
 mgi_status_t mgi_socket_send(int socket, const void *data, size_t bytes, int passed,
                              mgi_patience_t patience);

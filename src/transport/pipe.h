@@ -10,6 +10,8 @@
 #include <sys/uio.h>
 
 #define MGI_MAX_SEGMENTS 160
+#define MGI_MAX_REACHES 32
+#define MGI_MAX_KEY_BYTES 248
 #define MGI_DEVICE_NAME_BYTES 272
 
 /* The start of each transport's own struct. */
@@ -17,11 +19,25 @@ typedef struct mgi_pipe {
     struct mgi_pipe *next;
     bool is_open; /* Lists may be given. */
     bool is_sending, is_receiving;
+    uint32_t reaching; /* A bit for each put or get that is under way, or has failed. */
     uint64_t arrivals; /* It grows whenever part of a list is received. */
     char fault[128];   /* Empty until it breaks, which ends both for good. */
 } mgi_pipe_t;
 
 typedef struct mgi_carrier mgi_carrier_t;
+
+/* What lets the far end of a carrier's pipes reach some host memory. */
+typedef struct mgi_memory_key {
+    uint64_t length;
+    char bytes[MGI_MAX_KEY_BYTES];
+} mgi_memory_key_t;
+
+typedef struct mgi_reach {
+    bool is_put;
+    void *own;
+    uint64_t far_address, bytes;
+    const mgi_memory_key_t *key;
+} mgi_reach_t;
 
 typedef struct mgi_pipe_ops {
     /* `device` is UCX's name for the NIC. Segments may also lie in the GPU memory that is listed.
@@ -57,10 +73,22 @@ typedef struct mgi_pipe_ops {
 
     /* Gives a descriptor that is readable once there is more to do; or -1 if there is already. */
     int (*arm)(mgi_carrier_t *carrier);
+
+    /* The rest is NULL for a transport with no puts and gets. */
+    mgi_status_t (*expose)(mgi_carrier_t *carrier, void *memory, size_t bytes, void **exposure,
+                           mgi_memory_key_t *key);
+    void (*conceal)(mgi_carrier_t *carrier, void *exposure);
+
+    /*
+     * Bit `number` of `reaching` clears once the bytes are in place. Until then the far memory may
+     * be touched, even if this end closes, for as long as the far end is open.
+     */
+    void (*reach)(mgi_pipe_t *pipe, uint32_t number, const mgi_reach_t *reach);
 } mgi_pipe_ops_t;
 
 extern const mgi_pipe_ops_t mgi_pipe_tcp;
 extern const mgi_pipe_ops_t mgi_pipe_ucx;
+extern const mgi_pipe_ops_t mgi_pipe_ucx_reaching;
 
 /* Loads UCX, once, or says why it cannot. */
 mgi_status_t mgi_ucx_probe(void);

@@ -151,4 +151,4 @@ static int arm(mgi_carrier_t *carrier)
 }
 
 const mgi_pipe_ops_t mgi_pipe_tcp = {create,    destroy,      connect_pipe, close_pipe,
-                                     send_list, receive_list, progress,     arm};
+                                     send_list, receive_list, progress,     .arm = arm};

@@ -36,6 +36,7 @@ typedef struct ucx_pipe {
     ucp_ep_h endpoint;
     ucp_tag_t own_tag, their_tag;
     requests_t sends, receives;
+    mgi_ucx_reach_t reaches[MGI_MAX_REACHES];
 
     /* Until it is open. */
     int socket;
@@ -78,9 +79,7 @@ static bool retire(ucx_pipe_t *pipe, requests_t *requests, bool *is_busy)
     const size_t before = requests->done;
     for (; requests->done < requests->count; requests->done++) {
         void *request = requests->items[requests->done];
-        const ucs_status_t result = UCS_PTR_IS_PTR(request)
-                                        ? mgi_ucx.ucp_request_check_status(request)
-                                        : UCS_PTR_STATUS(request);
+        const ucs_status_t result = mgi_ucx_request_status(request);
         if (result == UCS_INPROGRESS)
             break;
         if (UCS_PTR_IS_PTR(request))
@@ -90,6 +89,24 @@ static bool retire(ucx_pipe_t *pipe, requests_t *requests, bool *is_busy)
     }
     *is_busy = requests->done < requests->count && !*pipe->base.fault;
     return requests->done > before;
+}
+
+static bool retire_reaches(ucx_pipe_t *pipe)
+{
+    const uint32_t before = pipe->base.reaching;
+    for (uint32_t left = before; left && !*pipe->base.fault; left &= left - 1) {
+        mgi_ucx_reach_t *reach = &pipe->reaches[__builtin_ctz(left)];
+        const mgi_status_t status = mgi_ucx_reach_poll(reach);
+        if (status < 0) {
+            mgi_pipe_break(&pipe->base);
+            return true;
+        }
+        if (status == MGI_OK) {
+            mgi_ucx_reach_release(reach);
+            pipe->base.reaching ^= left & -left;
+        }
+    }
+    return pipe->base.reaching != before;
 }
 
 static void on_error(void *context, ucp_ep_h endpoint, ucs_status_t result)
@@ -142,7 +159,8 @@ static bool tend(ucx_pipe_t *pipe)
     pipe->base.is_open |= status == MGI_OK;
     const bool has_received = retire(pipe, &pipe->receives, &pipe->base.is_receiving);
     pipe->base.arrivals += has_received;
-    return retire(pipe, &pipe->sends, &pipe->base.is_sending) || has_received ||
+    const bool has_reached = retire_reaches(pipe);
+    return retire(pipe, &pipe->sends, &pipe->base.is_sending) || has_received || has_reached ||
            status != MGI_AGAIN;
 }
 
@@ -186,6 +204,8 @@ static void close_pipe(mgi_carrier_t *carrier, mgi_pipe_t *base)
         mgi_ucx.ucp_request_free(closing);
     release(&pipe->sends);
     release(&pipe->receives);
+    for (int i = 0; i < MGI_MAX_REACHES; i++)
+        mgi_ucx_reach_release(&pipe->reaches[i]);
     if (pipe->worker == carrier->shared) {
         base->next = carrier->closed;
         carrier->closed = base;
@@ -211,12 +231,13 @@ static void destroy(mgi_carrier_t *carrier)
     free(carrier);
 }
 
-static mgi_status_t create(const char *device, const struct iovec *gpu_memory, size_t gpu_count,
-                           mgi_carrier_t **out)
+static mgi_status_t open_carrier(const char *device, const struct iovec *gpu_memory, size_t gpu_count,
+                           bool is_reaching, mgi_carrier_t **out)
 {
     mgi_carrier_t *carrier = calloc(1, sizeof(*carrier));
     if (!carrier)
         return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a UCX context");
+    carrier->nic.is_reaching = is_reaching;
     carrier->epoll = epoll_create1(EPOLL_CLOEXEC);
     const mgi_status_t status = mgi_ucx_nic_open(&carrier->nic, device, gpu_memory, gpu_count);
     if (status == MGI_OK)
@@ -224,6 +245,18 @@ static mgi_status_t create(const char *device, const struct iovec *gpu_memory, s
     else
         destroy(carrier);
     return status;
+}
+
+static mgi_status_t create(const char *device, const struct iovec *gpu_memory, size_t gpu_count,
+                           mgi_carrier_t **out)
+{
+    return open_carrier(device, gpu_memory, gpu_count, false, out);
+}
+
+static mgi_status_t create_reaching(const char *device, const struct iovec *gpu_memory,
+                                    size_t gpu_count, mgi_carrier_t **out)
+{
+    return open_carrier(device, gpu_memory, gpu_count, true, out);
 }
 
 /* A card is far smaller than a new socket's buffer, so sending it does not wait. */
@@ -315,5 +348,27 @@ static int arm(mgi_carrier_t *carrier)
     return carrier->epoll;
 }
 
+static mgi_status_t expose(mgi_carrier_t *carrier, void *memory, size_t bytes, void **exposure,
+                           mgi_memory_key_t *key)
+{
+    return mgi_ucx_expose(&carrier->nic, memory, bytes, exposure, key);
+}
+
+static void conceal(mgi_carrier_t *carrier, void *exposure)
+{
+    mgi_ucx.ucp_mem_unmap(carrier->nic.context, exposure);
+}
+
+static void reach(mgi_pipe_t *base, uint32_t number, const mgi_reach_t *wanted)
+{
+    ucx_pipe_t *pipe = (ucx_pipe_t *)base;
+    base->reaching |= 1U << number;
+    if (!*base->fault && mgi_ucx_reach_begin(&pipe->reaches[number], pipe->endpoint, wanted) != MGI_OK)
+        mgi_pipe_break(base);
+}
+
 const mgi_pipe_ops_t mgi_pipe_ucx = {create,    destroy,      connect_pipe, close_pipe,
-                                     send_list, receive_list, progress,     arm};
+                                     send_list, receive_list, progress,     .arm = arm};
+
+const mgi_pipe_ops_t mgi_pipe_ucx_reaching = {create_reaching, destroy, connect_pipe, close_pipe,
+    send_list, receive_list, progress, arm, expose, conceal, reach};

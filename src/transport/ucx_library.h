@@ -2,9 +2,8 @@
 #ifndef MGI_TRANSPORT_UCX_LIBRARY_H
 #define MGI_TRANSPORT_UCX_LIBRARY_H
 
-#include <mgi/mgi.h>
+#include "transport/pipe.h"
 
-#include <sys/uio.h>
 #include <ucp/api/ucp.h>
 
 #define MGI_UCX_FUNCTIONS(X)                                                                       \
@@ -29,6 +28,13 @@
     X(ucp_tag_send_nbx)                                                                            \
     X(ucp_tag_send_sync_nbx)                                                                       \
     X(ucp_tag_recv_nbx)                                                                            \
+    X(ucp_put_nbx) \
+    X(ucp_get_nbx) \
+    X(ucp_ep_flush_nbx) \
+    X(ucp_rkey_pack) \
+    X(ucp_rkey_buffer_release) \
+    X(ucp_ep_rkey_unpack) \
+    X(ucp_rkey_destroy) \
     X(ucp_request_check_status)                                                                    \
     X(ucp_request_cancel)                                                                          \
     X(ucp_request_free)
@@ -47,6 +53,7 @@ mgi_status_t mgi_ucx_check(ucs_status_t result, const char *action);
 
 /* UCX on one NIC, with the GPU memory that is registered there. Zero is closed. */
 typedef struct mgi_ucx_nic {
+    bool is_reaching; /* Set before it is opened. */
     ucp_context_h context;
     size_t region_count;
     struct mgi_ucx_region {
@@ -64,5 +71,30 @@ mgi_status_t mgi_ucx_worker_create(const mgi_ucx_nic_t *nic, ucp_worker_h *worke
 
 /* Says what memory that is. It spares UCX a question to CUDA, which could wait for a kernel. */
 ucp_request_param_t mgi_ucx_memory(const mgi_ucx_nic_t *nic, const void *address);
+
+/* ---- Puts and gets (ucx_reach.c) ----------------------------------------------------------- */
+
+typedef struct mgi_ucx_reach {
+    ucp_rkey_h key;
+    void *requests[2];
+} mgi_ucx_reach_t;
+
+mgi_status_t mgi_ucx_expose(const mgi_ucx_nic_t *nic, void *memory, size_t bytes, void **exposure,
+                            mgi_memory_key_t *key);
+
+/* Release it even on failure. */
+mgi_status_t mgi_ucx_reach_begin(mgi_ucx_reach_t *self, ucp_ep_h endpoint, const mgi_reach_t *reach);
+
+/* MGI_AGAIN until the bytes are in place. */
+mgi_status_t mgi_ucx_reach_poll(const mgi_ucx_reach_t *self);
+
+/* Once it has ended or its endpoint has, and before its worker does. */
+void mgi_ucx_reach_release(mgi_ucx_reach_t *self);
+
+static inline ucs_status_t mgi_ucx_request_status(void *request)
+{
+    return UCS_PTR_IS_PTR(request) ? mgi_ucx.ucp_request_check_status(request)
+                                   : UCS_PTR_STATUS(request);
+}
 
 #endif

@@ -5,6 +5,8 @@
 #include "work/say.h"
 #include "work/workload.h"
 
+#include <mgi/active.h>
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -200,7 +202,7 @@ static bool read_scenario(const arguments_t *arguments, scenario_t *scenario, ro
     if (strcmp(arguments->operand, names[*scenario]) != 0 &&
         strcmp(arguments->operand, "reuse") != 0)
         return say_error("there is no scenario '%s'; choose exchange, reuse, p2p, chain, "
-                         "one-to-many, many-to-one, groupby or join",
+                         "one-to-many, many-to-one, groupby, join, pingpong, overlap or am",
                          arguments->operand);
     if (has_option(arguments, OPTION_KEYS))
         return say_error("--keys is for groupby and join");
@@ -210,10 +212,34 @@ static bool read_scenario(const arguments_t *arguments, scenario_t *scenario, ro
            say_error("--api low is for rows that are routed by key");
 }
 
+static bool sends_messages(const arguments_t *arguments)
+{
+    const char *name = arguments->operand;
+    return strcmp(name, "pingpong") == 0 || strcmp(name, "overlap") == 0 || strcmp(name, "am") == 0;
+}
+
+static bool check_row_bytes(const arguments_t *arguments)
+{
+    const char *text = arguments->texts[OPTION_ROW_BYTES];
+    const uint64_t bytes = arguments->row_bytes;
+    const bool is_variable = text && strcmp(text, "variable") == 0;
+    if (!sends_messages(arguments))
+        return is_variable || (bytes >= MGI_MIN_ROW_BYTES && bytes <= MGI_MAX_ROW_BYTES) ||
+               say_error("--row-bytes is '%s'; it must be 4 to 4096, or variable", text);
+    if (strcmp(arguments->operand, "am") == 0 && bytes > MGI_AM_MAX_MEDIUM_BYTES)
+        return say_error("--row-bytes is '%s'; for am it must be at most %d", text,
+                         MGI_AM_MAX_MEDIUM_BYTES);
+    return !is_variable || say_error("--row-bytes is 'variable'; for messages it must be a size");
+}
+
 static int run(const arguments_t *arguments)
 {
     static bench_t bench;
     scenario_t scenario;
+    if (!check_row_bytes(arguments))
+        return EXIT_USAGE;
+    if (sends_messages(arguments))
+        return bench_messages(arguments);
     if (strcmp(arguments->operand, "groupby") == 0 || strcmp(arguments->operand, "join") == 0)
         return bench_operator(arguments);
     if (!read_scenario(arguments, &scenario, &bench.routing))
@@ -243,7 +269,7 @@ static int run(const arguments_t *arguments)
 const command_t command_bench = {
     .name = "bench",
     .operand = "SCENARIO",
-    .summary = "Time an exchange of random rows, and verify every word.",
+    .summary = "Time an exchange of random rows or messages, and verify every word.",
     .details =
         "\nScenarios:\n"
         "  exchange     every endpoint sends each of its rows to the owner of its key\n"
@@ -254,6 +280,10 @@ const command_t command_bench = {
         "  many-to-one  endpoint 0 sums the rows of all others\n"
         "  groupby      mgi_group_by() sums a column of values by a column of keys\n"
         "  join         mgi_join() looks each row up in a table that has each key once\n"
+        "  pingpong     a message of B bytes (default: 8) goes to endpoint 1 and back\n"
+        "  overlap      how long a send of B bytes (default: 1MiB) takes, while its receiver computes\n"
+        "  am           active messages: round trips of B bytes, TOTAL in bulk, and with three\n"
+        "               endpoints or more, the shares of all that send to a slow one\n"
         "\nEach uses every path. To compare, run it again with --paths direct.\n",
     .example = "mgi bench exchange --endpoints 4 --row-bytes 64 --bytes 1GiB --json",
     .options = OPTION_BIT(OPTION_ROW_BYTES) | OPTION_BIT(OPTION_BYTES) | OPTION_BIT(OPTION_SKEW) |

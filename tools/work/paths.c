@@ -28,13 +28,13 @@ static const char *kind_name(uint64_t kind)
 static json_t *describe(const mgi_path_stats_t *path, const json_t *before)
 {
     const double share = path->bytes ? path->share : real_at(before, "share");
-    return json_pack("{s:i, s:i, s:s, s:s, s:s, s:I, s:f, s:f, s:f, s:f, s:b, s:s?}", "src",
+    return json_pack("{s:i, s:i, s:s, s:s, s:s, s:I, s:f, s:f, s:f, s:f, s:b, s:s?, s:I}", "src",
                      path->source, "dst", path->destination, "kind", kind_name(path->kind), "name",
                      path->name, "transport", path->transport, "bytes",
                      (json_int_t)path->bytes + integer_at(before, "bytes"), "share", share,
                      "planned_share", path->planned_share, "weight", path->weight, "stall_seconds",
                      (double)path->stalled_ns * 1e-9 + real_at(before, "stall_seconds"), "down",
-                     path->is_down, "why_staged", path->why_staged);
+                     path->is_down, "why_staged", path->why_staged, "resent_bytes", (json_int_t)path->resent_bytes + integer_at(before, "resent_bytes"));
 }
 
 bool paths_count(const team_t *team, mgi_transfer_t *transfer, json_t *paths, path_totals_t *totals)
@@ -70,6 +70,13 @@ json_t *paths_of_result(const mgi_result_t *result)
     for (size_t i = 0; mgi_result_path(result, i, &path) == MGI_OK; i++)
         json_array_append_new(paths, describe(&path, NULL));
     return paths;
+}
+
+void paths_of_mailbox(mgi_mailbox_t *box, int destination, json_t *paths)
+{
+    mgi_path_stats_t path = MGI_PATH_STATS_INIT;
+    for (size_t i = 0; mgi_mailbox_path(box, destination, i, &path) == MGI_OK; i++)
+        json_array_append_new(paths, describe(&path, NULL));
 }
 
 static bool is_of_pair(const json_t *path, const json_t *other)

@@ -4,6 +4,7 @@
 
 #include "work/team.h"
 
+#include <mgi/message.h>
 #include <mgi/ops.h>
 
 typedef struct path_totals {
@@ -16,6 +17,9 @@ bool paths_count(const team_t *team, mgi_transfer_t *transfer, json_t *paths,
 
 /* Gives those of an operator. NULL on failure. */
 json_t *paths_of_result(const mgi_result_t *result);
+
+/* Appends those from a mailbox to one endpoint. */
+void paths_of_mailbox(mgi_mailbox_t *box, int destination, json_t *paths);
 
 /* Prints the first pairs that have several. */
 void paths_print(const json_t *paths);

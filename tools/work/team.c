@@ -26,7 +26,7 @@ static int count_gpus_in_file(void)
     return count;
 }
 
-static int default_endpoints(mgi_device_kind_t kind)
+static int default_endpoints(mgi_device_kind_t kind, int usual)
 {
     const mgi_gpu_ops_t *gpus;
     mgi_placement_t placement;
@@ -36,7 +36,7 @@ static int default_endpoints(mgi_device_kind_t kind)
     if (in_file > 1)
         return in_file;
     if (kind == MGI_DEVICE_CPU || mgi_gpu_open(&gpus) != MGI_OK || gpus->count == 1)
-        return DEFAULT_ENDPOINTS;
+        return usual;
     return gpus->count < MOST_ENDPOINTS ? gpus->count : MOST_ENDPOINTS;
 }
 
@@ -111,10 +111,10 @@ static bool open_channel(team_t *team, scenario_t scenario)
     return ok;
 }
 
-bool team_open(team_t *team, int endpoints, mgi_device_kind_t kind, scenario_t scenario)
+bool team_form(team_t *team, int endpoints, int usual, mgi_device_kind_t kind)
 {
     *team =
-        (team_t){.backend = &backend_cpu, .count = endpoints ? endpoints : default_endpoints(kind)};
+        (team_t){.backend = &backend_cpu, .count = endpoints ? endpoints : default_endpoints(kind, usual)};
     mgi_group_options_t options = MGI_GROUP_OPTIONS_INIT;
     options.endpoint_count = (size_t)team->count;
     options.device_kind = kind;
@@ -130,8 +130,12 @@ bool team_open(team_t *team, int endpoints, mgi_device_kind_t kind, scenario_t s
     if (team->devices[0] != MGI_CPU)
         team->backend = &backend_cuda;
 #endif
+    return find_sharing(team);
+}
 
-    return find_sharing(team) && open_channel(team, scenario);
+bool team_open(team_t *team, int endpoints, mgi_device_kind_t kind, scenario_t scenario)
+{
+    return team_form(team, endpoints, DEFAULT_ENDPOINTS, kind) && open_channel(team, scenario);
 }
 
 void team_close(team_t *team)

@@ -46,6 +46,9 @@ typedef struct team {
  * GPUs, of the machine or of $MGI_TOPO_FILE, or else 4. Close it even on failure.
  */
 bool team_open(team_t *team, int endpoints, mgi_device_kind_t kind, scenario_t scenario);
+
+/* The same with no channel, and `usual` in place of 4. */
+bool team_form(team_t *team, int endpoints, int usual, mgi_device_kind_t kind);
 void team_close(team_t *team);
 
 /* Replaces each value with its sum over all processes. With none it only waits for them. */

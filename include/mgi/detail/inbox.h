@@ -82,7 +82,7 @@ MGI_INLINE mgi_poll_t mgi_inbox_poll(const mgi_worker_t *worker, uint32_t ring,
     const uint64_t ask = shape->row_bytes ? 0 : mgi_signal_peek(&head->ask);
     if (mgi_signal_acquire(&header->stamp) == expected) {
         const mgi_batch_label_t label = header->label;
-        delivery->source = link->peer == MGI_ANY_SOURCE ? label.source : link->peer;
+        delivery->source = link->peer == MGI_MANY_SOURCES ? label.source : link->peer;
         if (label.source != delivery->source || !mgi_inbox_accepts(worker, cursor, &label))
             return MGI_POLL_CORRUPT;
         delivery->data = mgi_ring_payload(shape, link, lane, cursor->slot, label.cell);

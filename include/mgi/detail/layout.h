@@ -95,7 +95,7 @@ typedef struct mgi_link {
 #define MGI_DIRECT_BYTES 32768U
 
 /* As a link's peer: all sources beyond the network. Each batch's label names its own. */
-#define MGI_ANY_SOURCE 0xffff
+#define MGI_MANY_SOURCES 0xffff
 
 /* ---- Written by a worker, in host memory --------------------------------------------------- */
 

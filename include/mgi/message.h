@@ -1,0 +1,164 @@
+/**
+ * Tagged messages between endpoints. docs/messages.md is the guide; <mgi/active.h> adds active
+ * messages.
+ *
+ * A receive takes the first message that matches its source and tag. Two messages from one source
+ * that both match it are taken in the order of their sends, and a message goes to the earliest
+ * receive that it matches.
+ *
+ * Buffers are in host memory, or on a GPU if the process has a GPU endpoint. GPU work that writes
+ * or reads one must have ended before it is given. Calls are thread-safe, except that none may
+ * overlap the destruction of what it uses.
+ */
+#ifndef MGI_MESSAGE_H
+#define MGI_MESSAGE_H
+
+#include <mgi/mgi.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** A mailbox for each endpoint of a group. Messages of two messengers never meet. */
+typedef struct mgi_messenger mgi_messenger_t;
+typedef struct mgi_mailbox mgi_mailbox_t;
+
+/** A send or receive that has been started. */
+typedef struct mgi_request mgi_request_t;
+
+#define MGI_ANY_SOURCE (-1)
+#define MGI_ANY_TAG UINT64_MAX
+
+typedef struct mgi_messenger_options {
+    size_t struct_size;    /**< Set by MGI_MESSENGER_OPTIONS_INIT. */
+    uint64_t timeout_ms;   /**< For calls that take none. Default: $MGI_TIMEOUT_MS. */
+    uint64_t eager_bytes;  /**< The longest eager message. Default: $MGI_EAGER_BYTES. */
+    uint64_t hybrid_bytes; /**< The longest that is copied. Default: $MGI_HYBRID_BYTES. */
+    uint64_t am_credits;   /**< Requests that a port sends or holds. Default: $MGI_AM_CREDITS. */
+    uint64_t am_resident;  /**< A mailbox's ports with buffers. Default: $MGI_AM_RESIDENT. */
+} mgi_messenger_options_t;
+
+#define MGI_MESSENGER_OPTIONS_INIT { sizeof(mgi_messenger_options_t), 0, 0, 0, 0, 0 }
+
+/** Collective: all ranks give the same `eager_bytes` and `hybrid_bytes`. */
+MGI_API mgi_status_t mgi_messenger_create(mgi_group_t *group, const mgi_messenger_options_t *options,
+                                          mgi_messenger_t **out);
+
+/**
+ * Accepts NULL. It first waits for messages whose sends have completed to leave this process,
+ * unless their receivers destroy their messengers too.
+ *
+ * @retval MGI_ERR_BUSY     It still has requests or ports, and stays valid.
+ * @retval MGI_ERR_TIMEOUT  It is destroyed, and mgi_last_error() names a receiver that was late.
+ */
+MGI_API mgi_status_t mgi_messenger_destroy(mgi_messenger_t *messenger);
+
+/** Gives the mailbox of one of this process's endpoints. It lasts as long as the messenger. */
+MGI_API mgi_status_t mgi_messenger_mailbox(mgi_messenger_t *messenger, int endpoint,
+                                           mgi_mailbox_t **mailbox);
+
+/** Describes a message. */
+typedef struct mgi_envelope {
+    int source;
+    uint64_t tag;
+    uint64_t bytes;
+} mgi_envelope_t;
+
+/**
+ * Returns once `buffer` may be used again, which for a long message needs its receive.
+ *
+ * @retval MGI_ERR_TIMEOUT  The messenger's time-out has passed, and the message was taken back.
+ * @retval MGI_ERR_PEER     The receiver was lost, or has destroyed its messenger.
+ * @retval MGI_ERR_BUSY     As for mgi_request_destroy(): the buffer must stay as it is.
+ */
+MGI_API mgi_status_t mgi_message_send(mgi_mailbox_t *mailbox, int destination, uint64_t tag,
+                                      const void *buffer, uint64_t bytes);
+
+/**
+ * Waits for a message, and fails as mgi_message_send() does. A receive from MGI_ANY_SOURCE fails
+ * once for each rank that is lost, and always when no other endpoint is left.
+ *
+ * @param envelope  May be NULL.
+ * @retval MGI_ERR_TOO_SMALL  `envelope` has the size needed. The message stays, for a later receive.
+ */
+MGI_API mgi_status_t mgi_message_receive(mgi_mailbox_t *mailbox, int source, uint64_t tag,
+                                         void *buffer, uint64_t capacity, mgi_envelope_t *envelope);
+
+/** These two return at once. They borrow the buffer until the request has ended. */
+MGI_API mgi_status_t mgi_message_start_send(mgi_mailbox_t *mailbox, int destination, uint64_t tag,
+                                            const void *buffer, uint64_t bytes,
+                                            mgi_request_t **request);
+MGI_API mgi_status_t mgi_message_start_receive(mgi_mailbox_t *mailbox, int source, uint64_t tag,
+                                               void *buffer, uint64_t capacity,
+                                               mgi_request_t **request);
+
+/**
+ * Describes the message that such a receive would take, and leaves it.
+ *
+ * @param timeout_ms  0 only looks.
+ * @retval MGI_AGAIN  There is none yet.
+ */
+MGI_API mgi_status_t mgi_message_probe(mgi_mailbox_t *mailbox, int source, uint64_t tag,
+                                       uint64_t timeout_ms, mgi_envelope_t *envelope);
+
+/**
+ * Waits for the request to end, and gives its result and envelope as the blocking call would.
+ *
+ * @param timeout_ms  0 only tests.
+ * @retval MGI_AGAIN  `timeout_ms` has passed, and the request goes on.
+ */
+MGI_API mgi_status_t mgi_request_wait(mgi_request_t *request, uint64_t timeout_ms,
+                                      mgi_envelope_t *envelope);
+
+/**
+ * Returns at once. The request then ends with MGI_ERR_CANCELLED, having sent or taken nothing; or as
+ * usual, if it had been matched.
+ */
+MGI_API mgi_status_t mgi_request_cancel(mgi_request_t *request);
+
+/**
+ * Cancels the request if it still runs, waits for its end, and frees it. Accepts NULL.
+ *
+ * @retval MGI_ERR_BUSY  Another process froze while it was copying the buffer, or a GPU has not got
+ *                       to its copy. The request stays valid, and keeps the buffer.
+ */
+MGI_API mgi_status_t mgi_request_destroy(mgi_request_t *request);
+
+/** Counts since the messenger was made. */
+typedef struct mgi_mailbox_stats {
+    size_t struct_size; /**< Set by MGI_MAILBOX_STATS_INIT. */
+
+    /** Tagged messages sent, by protocol. */
+    uint64_t eager, hybrid, sender_initiated, receiver_initiated;
+    uint64_t ties; /**< Among those: both ends announced, and the sender's notice was dropped. */
+
+    /** Bytes that this end moved by itself, by cross-memory attach, CUDA IPC, and UCX. */
+    uint64_t attach_bytes, ipc_bytes, put_bytes, get_bytes;
+    uint64_t most_eager_bytes; /**< That were held at once for receives yet to come. */
+
+    /** Active messages. */
+    uint64_t am_handled, am_returned;
+    uint64_t am_deferred;  /**< Requests that had to wait at their senders for a credit. */
+    uint64_t am_most_held; /**< Requests that were queued here at once. */
+    uint64_t am_resident;  /**< Ports that have buffers now. */
+    uint64_t am_evictions;
+} mgi_mailbox_stats_t;
+
+#define MGI_MAILBOX_STATS_INIT { sizeof(mgi_mailbox_stats_t), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
+
+MGI_API mgi_status_t mgi_mailbox_stats(mgi_mailbox_t *mailbox, mgi_mailbox_stats_t *stats);
+
+/**
+ * Describes path number `index`, from 0, to `destination`. A rail's counts are of all that this
+ * rank has sent or got on it, headers too. Its texts last as long as the messenger.
+ *
+ * @retval MGI_END  There are no more.
+ */
+MGI_API mgi_status_t mgi_mailbox_path(mgi_mailbox_t *mailbox, int destination, size_t index,
+                                      mgi_path_stats_t *stats);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,21 @@
+#ifndef MGI_BASE_NUMBERS_H
+#define MGI_BASE_NUMBERS_H
+
+#include <stdint.h>
+
+static inline uint64_t mgi_round_up(uint64_t value, uint64_t unit)
+{
+    return (value + unit - 1) / unit * unit;
+}
+
+static inline uint64_t mgi_least(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline uint64_t mgi_most(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
+#endif

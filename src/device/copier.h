@@ -1,0 +1,43 @@
+/* Copies between any two memories of this process. One thread at a time uses a copier. */
+#ifndef MGI_DEVICE_COPIER_H
+#define MGI_DEVICE_COPIER_H
+
+#include "device/gpu.h"
+
+#include <string.h>
+
+/* Zero but for `ops` is a new one. */
+typedef struct mgi_copier {
+    const mgi_gpu_ops_t *ops; /* NULL if the process uses no GPU. */
+    void **queues;            /* Two for each GPU, made on first use. */
+} mgi_copier_t;
+
+void mgi_copier_release(mgi_copier_t *copier);
+
+mgi_status_t mgi_copier_copy_gpu(mgi_copier_t *copier, int gpu, void *to, const void *from,
+                                 size_t bytes);
+
+/* One side is host memory, and the other is on `gpu` or MGI_CPU. It needs no free SM. */
+static inline mgi_status_t mgi_copier_copy(mgi_copier_t *copier, int gpu, void *to,
+                                           const void *from, size_t bytes)
+{
+    if (bytes && gpu != MGI_CPU)
+        return mgi_copier_copy_gpu(copier, gpu, to, from, bytes);
+    if (bytes)
+        memcpy(to, from, bytes);
+    return MGI_OK;
+}
+
+/* A copy from GPU to GPU. Inside one it waits for a free SM, so nobody waits for it. */
+typedef struct mgi_gpu_copy {
+    int gpu;
+    void *event; /* NULL unless it is under way. */
+} mgi_gpu_copy_t;
+
+mgi_status_t mgi_copier_start(mgi_copier_t *copier, int gpu, void *to, const void *from,
+                              size_t bytes, mgi_gpu_copy_t *copy);
+
+/* MGI_AGAIN while it is under way. */
+mgi_status_t mgi_copier_poll(const mgi_copier_t *copier, mgi_gpu_copy_t *copy);
+
+#endif

@@ -1,0 +1,165 @@
+/* Active messages that arrive: checking them, and bringing their payloads in. */
+#include "message/active/active.h"
+
+/* A letter, taken apart. */
+typedef struct parts {
+    call_t call;
+    const uint64_t *words;
+    const void *payload;
+    const bulk_t *bulk; /* Or NULL. */
+} parts_t;
+
+void mgi_send_outcome(link_t *link, uint64_t errand, mgi_status_t status, uint64_t limit)
+{
+    const outcome_t outcome = {errand, status, limit};
+    mgi_link_send(link, LETTER_OUTCOME, &outcome, sizeof(outcome), NULL, 0);
+}
+
+static bool take_apart(const link_t *link, const mgi_letter_t *letter, uint64_t bytes, parts_t *parts)
+{
+    if (bytes < sizeof(*letter) + sizeof(call_t))
+        return false;
+    const call_t *call = (const call_t *)(letter + 1);
+    const uint64_t body = sizeof(*call) + call->word_count * sizeof(uint64_t);
+    const uint64_t at = mgi_payload_offset(body, call->bytes);
+    *parts = (parts_t){*call, (const uint64_t *)(call + 1), (const char *)letter + at, NULL};
+    if (call->word_count > MGI_AM_MAX_WORDS || call->bytes > MGI_AM_MAX_MEDIUM_BYTES)
+        return false;
+    if (!(call->flags & CALL_IS_BULK))
+        return bytes == at + call->bytes;
+    parts->bulk = parts->payload;
+    return bytes >= at + sizeof(bulk_t) &&
+           bytes == at + sizeof(bulk_t) + parts->bulk->place.extra_bytes && !parts->bulk->place.copy &&
+           mgi_place_is_sound(link, &parts->bulk->place);
+}
+
+/* A stranger learns nothing of a port but that it is there. */
+static bool is_refused(const mgi_am_port_t *port, link_t *link, const parts_t *parts)
+{
+    const call_t *call = &parts->call;
+    const bulk_t *bulk = parts->bulk;
+    outcome_t outcome = {call->errand, MGI_OK, 0};
+    if (!port || port->is_closing)
+        outcome.status = MGI_ERR_NO_ROUTE;
+    else if (!(call->flags & CALL_IS_REPLY) && call->key != port->options.key)
+        outcome.status = MGI_ERR_DENIED;
+    else if (call->handler >= port->options.handler_count || !port->handlers[call->handler])
+        outcome = (outcome_t){call->errand, MGI_ERR_INVALID, port->options.handler_count};
+    else if (bulk && (bulk->offset > port->options.segment_bytes ||
+                      bulk->place.bytes > port->options.segment_bytes - bulk->offset))
+        outcome = (outcome_t){call->errand, MGI_ERR_TOO_SMALL, port->options.segment_bytes};
+    if (outcome.status != MGI_OK)
+        mgi_send_outcome(link, outcome.errand, (mgi_status_t)outcome.status, outcome.limit);
+    return outcome.status != MGI_OK;
+}
+
+static void fill(slot_t *slot, mgi_am_port_t *port, link_t *link, const parts_t *parts, char *room)
+{
+    const call_t *call = &parts->call;
+    const bulk_t *bulk = parts->bulk;
+    slot->port = port;
+    slot->link = link;
+    slot->far_errand = call->errand;
+    slot->message = (mgi_am_t){sizeof(mgi_am_t), link->far,        call->from_port,
+                               call->handler,    call->word_count, .words = slot->words};
+    for (uint32_t i = 0; i < call->word_count; i++)
+        slot->words[i] = parts->words[i];
+    if (bulk) {
+        slot->message.is_bulk = true;
+        slot->message.offset = bulk->offset;
+        slot->message.bytes = bulk->place.bytes;
+        slot->message.payload = port->options.segment ? (char *)port->options.segment + bulk->offset : NULL;
+    } else if (call->bytes) {
+        slot->message.bytes = call->bytes;
+        slot->message.payload = memcpy(room, parts->payload, call->bytes);
+    }
+}
+
+static void end_landing(slot_t *slot, mgi_status_t status)
+{
+    slot->port->landings--;
+    if (status == MGI_OK && slot->port->is_closing)
+        status = MGI_ERR_NO_ROUTE;
+    if (status != MGI_OK || slot->kind == SLOT_REPLY)
+        mgi_send_outcome(slot->link, slot->far_errand, status, 0);
+    if (slot->kind == SLOT_REQUEST)
+        (status == MGI_OK ? mgi_slot_ready : mgi_slot_release)(slot);
+    else if (status == MGI_ERR_PEER)
+        mgi_errand_return(slot->errand, mgi_link_error(slot->link), true);
+    else
+        mgi_errand_settle(slot->errand, status == MGI_OK ? slot : NULL);
+}
+
+static void on_landed(mgi_request_t *receive)
+{
+    slot_t *slot = receive->owner;
+    const mgi_status_t status = receive->status;
+    mgi_request_free(receive);
+    end_landing(slot, status);
+}
+
+/* It is received as a long message whose sender came first. */
+static void land(slot_t *slot, const bulk_t *bulk)
+{
+    mgi_am_port_t *port = slot->port;
+    mgi_request_t *receive = mgi_request_make(port->box, slot->link, false, slot->message.payload,
+                                              slot->message.bytes, port->segment_gpu);
+    port->landings++;
+    if (!receive) {
+        end_landing(slot, MGI_ERR_NO_MEMORY);
+        return;
+    }
+    mgi_request_disown(receive, on_landed, slot);
+    mgi_move_pull(receive, &bulk->place, bulk + 1);
+}
+
+static void take_request(link_t *link, const parts_t *parts)
+{
+    const call_t *call = &parts->call;
+    mgi_am_port_t *port = mgi_port_find(link->box, call->to_port);
+    slot_t *slot = is_refused(port, link, parts)
+                       ? NULL
+                       : mgi_slot_take(port, link, call->errand, call->flags & CALL_IS_GRANTED);
+    if (!slot)
+        return;
+    fill(slot, port, link, parts, slot->room);
+    if (parts->bulk)
+        land(slot, parts->bulk);
+    else
+        mgi_slot_ready(slot);
+}
+
+/* A reply takes its request's place, so it never waits for room. */
+static bool take_reply(link_t *link, const parts_t *parts)
+{
+    errand_t *errand = mgi_errand_find(link, parts->call.key);
+    if (!errand || errand->is_reply)
+        return false;
+    bool is_taken = !is_refused(errand->port, link, parts);
+    if (is_taken && !(is_taken = mgi_errand_make_room(errand, parts->call.bytes) == MGI_OK))
+        mgi_send_outcome(link, parts->call.errand, MGI_ERR_NO_MEMORY, 0);
+    link->owed.replies += !parts->bulk;
+    if (is_taken) {
+        errand->answer.kind = SLOT_REPLY;
+        errand->answer.errand = errand;
+        fill(&errand->answer, errand->port, link, parts, errand->room);
+    }
+    if (is_taken && parts->bulk) {
+        mgi_errand_leave_list(errand);
+        land(&errand->answer, parts->bulk);
+    } else {
+        mgi_errand_settle(errand, is_taken ? &errand->answer : NULL);
+    }
+    return true;
+}
+
+bool mgi_active_take_call(link_t *link, const mgi_letter_t *letter, uint64_t bytes)
+{
+    parts_t parts;
+    if (!take_apart(link, letter, bytes, &parts))
+        return false;
+    if (parts.call.flags & CALL_IS_REPLY)
+        return take_reply(link, &parts);
+    take_request(link, &parts);
+    return true;
+}

@@ -1,0 +1,300 @@
+/* Entering a mailbox, doing its work, and waiting in it. */
+#include "message/messenger.h"
+
+#include <sched.h>
+#include <stdlib.h>
+
+/* A waiter spins, then yields its core, and then sleeps until the porter wakes it. */
+#define SPIN_NS 20000
+#define YIELD_NS (2 * MGI_NS_PER_MS)
+#define ROUNDS_EACH_LOOK 64
+
+mgi_status_t mgi_mailbox_create(mgi_messenger_t *messenger, int endpoint, mgi_mailbox_t **out)
+{
+    const mgi_roster_t *roster = messenger->roster;
+    mgi_mailbox_t *box = *out = aligned_alloc(128, mgi_round_up(sizeof(*box), 128));
+    if (!box)
+        return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a mailbox");
+    *box = (mgi_mailbox_t){.messenger = messenger,
+                           .endpoint = endpoint,
+                           .porch = (porch_t *)mgi_home_of(messenger, endpoint),
+                           .copier.ops = roster->gpu};
+    pthread_mutex_init(&box->lock, NULL);
+    mgi_cond_init(&box->changed);
+    TAILQ_INIT(&box->wild);
+    TAILQ_INIT(&box->moving);
+    TAILQ_INIT(&box->arrivals);
+    MGI_TRY(mgi_pool_new(&messenger->pool, box->links, (size_t)roster->size));
+    MGI_TRY(mgi_pool_new(&messenger->pool, box->has_reported, (size_t)roster->directory.rank_count));
+    MGI_TRY(mgi_pool_new(&messenger->pool, box->free_copies, messenger->copy_count));
+    for (uint32_t copy = (uint32_t)messenger->copy_count; copy; copy--)
+        box->free_copies[box->free_copy_count++] = copy;
+    return MGI_OK;
+}
+
+void mgi_mailbox_free(mgi_mailbox_t *box)
+{
+    for (uint32_t i = 0; i < box->requests.items.count; i++) {
+        mgi_request_t *request = (mgi_request_t *)box->requests.items.items[i];
+        if (request->state != REQUEST_FREE) {
+            mgi_move_release(request);
+            free(request->error);
+        }
+    }
+    for (link_t *link = box->first_link, *next; link; link = next) {
+        next = link->next;
+        mgi_link_free(link);
+    }
+    mgi_active_free(box);
+    mgi_mappings_release(box, MGI_EVERY);
+    mgi_copier_release(&box->copier);
+    mgi_pool_release(&box->requests.pool);
+    pthread_cond_destroy(&box->changed);
+    pthread_mutex_destroy(&box->lock);
+    free(box);
+}
+
+/* ---- Work ---------------------------------------------------------------------------------- */
+
+static void greet_writers(mgi_mailbox_t *box)
+{
+    const mgi_roster_t *roster = box->messenger->roster;
+    box->news_seen = box->porch->news;
+    for (int far = 0; far < roster->size; far++) {
+        link_t *link;
+        if ((box->porch->writers[far / 64] >> far % 64 & 1) && !box->links[far] &&
+            mgi_link_open(box, far, &link) != MGI_OK)
+            mgi_messenger_sever(box->messenger, roster->directory.rank_of[far]);
+    }
+}
+
+/* Letters are read first: a rank that has gone may have sent what is waited for. */
+static void mourn(mgi_mailbox_t *box)
+{
+    box->fates_seen = box->messenger->fates;
+    greet_writers(box);
+    EACH_LINK (link, box) {
+        if (link->contact->fate != MGI_OK && link->state < LINK_ENDING)
+            mgi_link_end(link);
+    }
+    const mgi_status_t status = TAILQ_EMPTY(&box->wild) ? MGI_OK : mgi_wild_check(box);
+    while (status != MGI_OK && !TAILQ_EMPTY(&box->wild))
+        mgi_request_end(TAILQ_FIRST(&box->wild), status);
+}
+
+static bool hear_news(mgi_mailbox_t *box)
+{
+    if (box->fates_seen != atomic_load_explicit(&box->messenger->fates, memory_order_acquire))
+        mourn(box);
+    else if (box->news_seen != atomic_load_explicit(&box->porch->news, memory_order_acquire))
+        greet_writers(box);
+    else
+        return false;
+    return true;
+}
+
+bool mgi_mailbox_pump(mgi_mailbox_t *box)
+{
+    bool moved = hear_news(box);
+    box->has_ended_one = false;
+    EACH_LINK (link, box) {
+        if (link->has_chores || mgi_letter_peek(&link->in))
+            moved |= mgi_link_pump(link);
+    }
+    for (mgi_request_t *request = TAILQ_FIRST(&box->moving), *next; request; request = next) {
+        next = TAILQ_NEXT(request, entry);
+        moved |= mgi_move_pump(request);
+    }
+    return moved;
+}
+
+/* The courier says when it has done its part. */
+bool mgi_mailbox_has_chores(const mgi_mailbox_t *box)
+{
+    const mgi_request_t *request;
+    TAILQ_FOREACH (request, &box->moving, entry) {
+        if (request->way < WAY_HAUL)
+            return true;
+    }
+    EACH_LINK (link, box) {
+        if (link->has_chores)
+            return true;
+    }
+    return false;
+}
+
+static bool pump_courier(mgi_mailbox_t *box, bool insists)
+{
+    mgi_messenger_t *messenger = box->messenger;
+    box->has_posted &= !insists;
+    if (!atomic_load_explicit(&messenger->callers_pump, memory_order_relaxed))
+        messenger->callers_pump = true;
+    return mgi_courier_pump(messenger->courier, insists);
+}
+
+/* It leaves long copies to a pump. */
+static bool read_all(mgi_mailbox_t *box)
+{
+    bool moved = hear_news(box);
+    EACH_LINK (link, box) {
+        if (link->state < LINK_ENDING && mgi_letter_peek(&link->in)) {
+            mgi_link_drain(link);
+            moved = true;
+        }
+    }
+    for (mgi_request_t *request = TAILQ_FIRST(&box->moving), *next; request; request = next) {
+        next = TAILQ_NEXT(request, entry);
+        moved |= request->way >= WAY_HAUL && mgi_move_pump(request);
+    }
+    return moved;
+}
+
+void mgi_mailbox_catch_up(mgi_mailbox_t *box)
+{
+    if (box->is_distant)
+        pump_courier(box, false);
+    read_all(box);
+    mgi_mailbox_pump(box);
+}
+
+/* ---- Coming and going ---------------------------------------------------------------------- */
+
+static void lock(mgi_mailbox_t *box)
+{
+    if (pthread_mutex_trylock(&box->lock) == 0)
+        return;
+    box->contenders++;
+    pthread_mutex_lock(&box->lock);
+    box->contenders--;
+}
+
+/* Only the holder of the lock writes it. */
+static uint32_t count_present(const mgi_mailbox_t *box, int change)
+{
+    const uint32_t count =
+        atomic_load_explicit(&box->porch->present, memory_order_relaxed) + (uint32_t)change;
+    atomic_store_explicit(&box->porch->present, count, memory_order_release);
+    return count;
+}
+
+void mgi_mailbox_enter(mgi_mailbox_t *box)
+{
+    lock(box);
+    count_present(box, 1);
+}
+
+static void wake_sleepers(mgi_mailbox_t *box)
+{
+    if (atomic_load_explicit(&box->porch->sleepers, memory_order_relaxed))
+        pthread_cond_broadcast(&box->changed);
+}
+
+/*
+ * A writer that saw a caller here has not rung for the porter, so the last to go reads what came
+ * meanwhile. With nothing under way, letters can wait for the next call.
+ */
+static bool hand_over(mgi_mailbox_t *box)
+{
+    bool moved = false;
+    mgi_messenger_t *messenger = box->messenger;
+    const bool is_last = count_present(box, -1) == 0;
+    const bool is_expecting = box->requests.taken || box->porch->sleepers;
+    if (is_last && (is_expecting || (box->exchange && mgi_active_is_urgent(box)))) {
+        mgi_store_fence();
+        moved = read_all(box);
+    }
+    if (box->has_posted)
+        pump_courier(box, true);
+    if (is_last && (mgi_mailbox_has_chores(box) ||
+                    (messenger->courier && (messenger->is_deaf
+                                                ? is_expecting
+                                                : mgi_courier_is_busy(messenger->courier)))))
+        mgi_porter_rouse(messenger);
+    return moved;
+}
+
+void mgi_mailbox_leave(mgi_mailbox_t *box)
+{
+    hand_over(box);
+    wake_sleepers(box);
+    pthread_mutex_unlock(&box->lock);
+}
+
+/* What is done for other requests on the way out may fail too. */
+static __attribute__((noinline)) void leave_failed(mgi_mailbox_t *box)
+{
+    mgi_text_t cause;
+    mgi_text_clear(&cause);
+    mgi_text_add(&cause, "%s", mgi_last_error());
+    mgi_mailbox_leave(box);
+    mgi_set_error("%s", cause.data);
+}
+
+mgi_status_t mgi_mailbox_leave_with(mgi_mailbox_t *box, mgi_status_t status)
+{
+    (status < 0 ? leave_failed : mgi_mailbox_leave)(box);
+    return status;
+}
+
+/* ---- Waiting ------------------------------------------------------------------------------- */
+
+static void sleep_until(mgi_mailbox_t *box, bool (*is_done)(void *context), void *context,
+                        uint64_t deadline)
+{
+    box->porch->sleepers++;
+    if (hand_over(box))
+        wake_sleepers(box);
+    if (!is_done(context))
+        mgi_cond_wait_until(&box->changed, &box->lock, deadline);
+    box->porch->sleepers--;
+    count_present(box, 1);
+}
+
+static void step_aside(mgi_mailbox_t *box)
+{
+    pthread_mutex_unlock(&box->lock);
+    sched_yield();
+    lock(box);
+}
+
+static bool pump_all(mgi_mailbox_t *box, bool looks_far)
+{
+    const bool has_carried = box->messenger->courier && looks_far && pump_courier(box, false);
+    const bool moved = mgi_mailbox_pump(box) || has_carried;
+    if (moved)
+        wake_sleepers(box);
+    return moved;
+}
+
+mgi_status_t mgi_mailbox_await(mgi_mailbox_t *box, bool (*is_done)(void *context), void *context,
+                               uint64_t timeout_ms)
+{
+    uint64_t deadline = 0, moved_at = 0;
+    bool moved = false;
+    for (uint32_t round = 1; !is_done(context); round++) {
+        const bool looks = timeout_ms == 0 || box->is_distant || round % ROUNDS_EACH_LOOK == 0;
+        const bool has_moved = pump_all(box, looks);
+        moved |= has_moved;
+        if (is_done(context))
+            break;
+        if (!looks && !(has_moved && !TAILQ_EMPTY(&box->moving)))
+            continue;
+        const uint64_t now = mgi_now();
+        deadline = deadline ? deadline : mgi_after_ms(now, timeout_ms);
+        moved_at = moved || !moved_at ? now : moved_at;
+        if (!moved && (now - moved_at >= SPIN_NS || now >= deadline)) {
+            EACH_LINK (link, box)
+                mgi_link_credit(link, true);
+        }
+        moved = false;
+        if (now >= deadline)
+            return MGI_AGAIN;
+        if (now - moved_at >= YIELD_NS) {
+            sleep_until(box, is_done, context, deadline);
+            moved_at = mgi_now() - YIELD_NS + SPIN_NS;
+        } else if (now - moved_at >= SPIN_NS || box->contenders) {
+            step_aside(box);
+        }
+    }
+    return MGI_OK;
+}

@@ -1,0 +1,251 @@
+/* A messenger's memory, the fates of other ranks, and its end. */
+#include "message/messenger.h"
+
+#include "device/shared.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define MOST_NOTICE_BYTES 400
+
+/* ---- Memory -------------------------------------------------------------------------------- */
+
+char *mgi_home_of(const mgi_messenger_t *self, int endpoint)
+{
+    const mgi_directory_t *directory = &self->roster->directory;
+    const int rank = directory->rank_of[endpoint];
+    return self->contacts[rank].memory +
+           (size_t)(endpoint - directory->ranks[rank].first_endpoint) * self->home_bytes;
+}
+
+copy_t *mgi_copy_of(const mgi_messenger_t *self, int endpoint, uint32_t copy)
+{
+    return (copy_t *)(mgi_home_of(self, endpoint) + MGI_RING_HEAD_BYTES +
+                      (copy - 1) * self->copy_bytes);
+}
+
+/* A ring lies in its reader's home; and if that is on another host, in its writer's too. */
+doorway_t *mgi_doorway(const mgi_messenger_t *self, int source, int destination)
+{
+    const bool is_out =
+        self->contacts[self->roster->directory.rank_of[destination]].kind == CONTACT_DISTANT;
+    char *rings =
+        (char *)mgi_copy_of(self, is_out ? source : destination, (uint32_t)self->copy_count + 1);
+    return (doorway_t *)(rings + (size_t)(is_out ? self->roster->size + destination : source) *
+                                     (MGI_RING_HEAD_BYTES + self->ring_bytes));
+}
+
+void mgi_porch_introduce(porch_t *porch, int writer)
+{
+    const uint64_t bit = UINT64_C(1) << writer % 64;
+    if (!(porch->writers[writer / 64] & bit)) {
+        porch->writers[writer / 64] |= bit;
+        porch->news++;
+    }
+}
+
+/* ---- Fates --------------------------------------------------------------------------------- */
+
+/* The first word on a rank stands. `why` may be NULL. */
+static void seal_fate(mgi_messenger_t *self, int rank, mgi_status_t fate, const char *why)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    contact_t *contact = &self->contacts[rank];
+    pthread_mutex_lock(&lock);
+    if (contact->fate == MGI_OK) {
+        contact->why_gone = why ? strdup(why) : NULL;
+        contact->fate = fate;
+        self->fates++;
+    }
+    pthread_mutex_unlock(&lock);
+    mgi_porter_rouse(self);
+}
+
+void mgi_messenger_sever(mgi_messenger_t *self, int rank)
+{
+    const char *why = mgi_last_error();
+    if (self->contacts[rank].fate != MGI_OK)
+        return;
+    seal_fate(self, rank, MGI_ERR_PEER, why);
+    if (rank != self->roster->directory.rank)
+        mgi_peers_notify(self->roster->peers, rank, self->number, why,
+                         mgi_least(strlen(why), MOST_NOTICE_BYTES));
+}
+
+/* An empty notice says that the rank has destroyed its messenger; any other, why it gave up. */
+static void hear(void *context, int rank, const void *notice, size_t bytes)
+{
+    mgi_messenger_t *self = context;
+    char why[MOST_NOTICE_BYTES + 1];
+    mgi_copy_printable(why, sizeof(why), notice, bytes);
+    mgi_set_error("%s", why);
+    mgi_blame_rank(&self->roster->directory, rank, "has given this one up");
+    seal_fate(self, rank, bytes ? MGI_ERR_PEER : MGI_END, bytes ? mgi_last_error() : NULL);
+}
+
+static void lose(void *context, int rank)
+{
+    mgi_messenger_t *self = context;
+    if (mgi_peers_check(self->roster->peers, rank) != MGI_OK)
+        seal_fate(self, rank, MGI_ERR_PEER, mgi_last_error());
+}
+
+static void admit(void *context, int socket, mgi_greeting_t greeting)
+{
+    mgi_messenger_t *self = context;
+    if (self->courier)
+        mgi_courier_admit(self->courier, socket, greeting);
+    else
+        mgi_close(&socket);
+    mgi_bell_ring(self->bell);
+}
+
+void mgi_messenger_listen(mgi_messenger_t *self)
+{
+    self->listener = (mgi_listener_t){NULL, self->number, hear, lose, admit, self};
+    if (self->roster->peers)
+        mgi_peers_add_listener(self->roster->peers, &self->listener);
+}
+
+/* ---- Ending -------------------------------------------------------------------------------- */
+
+static void stop(mgi_messenger_t *self)
+{
+    if (self->roster->peers)
+        mgi_peers_remove_listener(self->roster->peers, &self->listener);
+    self->is_stopping = true;
+    if (self->has_porter) {
+        mgi_bell_ring(self->bell);
+        pthread_join(self->porter, NULL);
+    }
+    self->has_porter = false;
+}
+
+void mgi_messenger_free(mgi_messenger_t *self)
+{
+    mgi_roster_t *roster = self->roster;
+    stop(self);
+    for (int rank = 0; self->courier && rank < roster->directory.rank_count; rank++) {
+        if (self->contacts[rank].kind == CONTACT_DISTANT)
+            mgi_courier_drop(self->courier, rank);
+    }
+    EACH_MAILBOX (box, self)
+        mgi_mailbox_free(box);
+    mgi_courier_destroy(self->courier);
+    for (int rank = 0; self->contacts && rank < roster->directory.rank_count; rank++) {
+        contact_t *contact = &self->contacts[rank];
+        if (contact->memory)
+            mgi_shared_unmap(contact->memory,
+                             (size_t)roster->directory.ranks[rank].endpoint_count * self->home_bytes);
+        mgi_close(&contact->bell);
+        mgi_close(&contact->socket);
+        free(contact->why_gone);
+    }
+    mgi_close(&self->descriptor);
+    mgi_close(&self->bell);
+    if (self->number && roster->registrar.forget)
+        roster->registrar.forget(roster->registrar.context, self->number);
+    mgi_pool_release(&self->pool);
+    free(self);
+    roster->messengers--;
+}
+
+/* A neighbour keeps this rank's memory mapped, so it can read rings and copies afterwards. */
+static bool holds_messages(link_t *link)
+{
+    if (link->contact->kind == CONTACT_SELF || link->state >= LINK_ENDING)
+        return false;
+    if (!link->owed.is_closing) {
+        link->owed.is_closing = true;
+        mgi_link_credit(link, true);
+    }
+    if (link->has_chores)
+        return true;
+    if (link->contact->kind == CONTACT_NEIGHBOUR)
+        return false;
+    const mgi_request_t *request;
+    TAILQ_FOREACH (request, &link->box->moving, entry) {
+        if (request->link == link)
+            return true;
+    }
+    return !TAILQ_EMPTY(&link->waiting) ||
+           !mgi_courier_has_delivered(link->box->messenger->courier, link->rank);
+}
+
+static const link_t *first_late(const mgi_mailbox_t *box)
+{
+    const link_t *late = NULL;
+    EACH_LINK (link, box)
+        late = holds_messages(link) ? link : late;
+    return late;
+}
+
+/* All mailboxes say that they are closing before any waits, since two may wait for each other. */
+static const link_t *linger(const mgi_messenger_t *self)
+{
+    const uint64_t deadline = mgi_after_ms(mgi_now(), self->options.timeout_ms);
+    for (uint64_t nap = MGI_NS_PER_MS / 16;; nap = mgi_least(2 * nap, 4 * MGI_NS_PER_MS)) {
+        const link_t *late = NULL;
+        EACH_MAILBOX (box, self) {
+            mgi_mailbox_enter(box);
+            mgi_mailbox_pump(box);
+            const link_t *found = first_late(box);
+            late = found ? found : late;
+            mgi_mailbox_leave(box);
+        }
+        if (!late || mgi_now() >= deadline)
+            return late;
+        mgi_sleep(nap);
+    }
+}
+
+static mgi_status_t check_idle(mgi_mailbox_t *box)
+{
+    mgi_mailbox_enter(box);
+    const uint64_t requests = box->requests.taken - box->own_requests;
+    const uint64_t ports = mgi_active_port_count(box);
+    mgi_mailbox_leave(box);
+    if (requests == 0 && ports == 0)
+        return MGI_OK;
+    return mgi_fail(MGI_ERR_BUSY,
+                    "endpoint %d still has %" PRIu64 " requests and %" PRIu64
+                    " ports; destroy and close them first",
+                    box->endpoint, requests, ports);
+}
+
+mgi_status_t mgi_messenger_destroy(mgi_messenger_t *self)
+{
+    if (!self)
+        return MGI_OK;
+    const mgi_roster_t *roster = self->roster;
+    EACH_MAILBOX (box, self)
+        MGI_TRY(check_idle(box));
+    const link_t *late = linger(self);
+    const int late_endpoint = late ? late->far : 0;
+    const uint64_t timeout_ms = self->options.timeout_ms;
+    static const char gave_up[] = "it destroyed its messenger with messages that were not received";
+    for (int rank = 0; rank < roster->directory.rank_count; rank++) {
+        if (rank != roster->directory.rank)
+            mgi_peers_notify(roster->peers, rank, self->number, gave_up,
+                             late && late->rank == rank ? strlen(gave_up) : 0);
+    }
+    mgi_messenger_free(self);
+    if (!late)
+        return MGI_OK;
+    return mgi_fail(MGI_ERR_TIMEOUT,
+                    "endpoint %d did not receive its messages in %" PRIu64
+                    " ms, and they are dropped; receive them, or raise MGI_TIMEOUT_MS",
+                    late_endpoint, timeout_ms);
+}
+
+mgi_status_t mgi_messenger_mailbox(mgi_messenger_t *self, int endpoint, mgi_mailbox_t **mailbox)
+{
+    if (!self || !mailbox)
+        return mgi_fail(MGI_ERR_INVALID, "mgi_messenger_mailbox needs a messenger and a result");
+    const int first = self->boxes[0]->endpoint;
+    if (endpoint < first || endpoint - first >= self->box_count)
+        return mgi_fail(MGI_ERR_INVALID, "endpoint %d is not this process's, which has %d to %d",
+                        endpoint, first, first + self->box_count - 1);
+    *mailbox = self->boxes[endpoint - first];
+    return MGI_OK;
+}

@@ -1,0 +1,353 @@
+/*
+ * The inside of a messenger.
+ *
+ * All of a mailbox, with its links, requests and ports, is under its lock. That is taken before the
+ * courier's. Functions that fail a request or a link take the cause from the last error.
+ */
+#ifndef MGI_MESSAGE_MESSENGER_H
+#define MGI_MESSAGE_MESSENGER_H
+
+#include "base/slab.h"
+#include "base/thread.h"
+#include "channel/roster.h"
+#include "device/copier.h"
+#include "device/memory.h"
+#include "message/wire.h"
+
+#include <mgi/message.h>
+
+#define MOST_MAPPINGS 16
+
+typedef struct link link_t;
+typedef TAILQ_HEAD(requests, mgi_request) requests_t;
+typedef TAILQ_HEAD(arrivals, arrival) arrivals_t;
+typedef TAILQ_HEAD(errands, errand) errands_t;
+
+/* ---- Requests ------------------------------------------------------------------------------ */
+
+typedef enum request_state {
+    REQUEST_FREE,
+    REQUEST_QUEUED,  /* A send that has not left, or a receive with no message. */
+    REQUEST_WAITING, /* It is the far end's turn. */
+    REQUEST_MOVING,
+    REQUEST_ENDED
+} request_state_t;
+
+/* How a request that is moving gets on. */
+typedef enum way {
+    WAY_COPY,   /* From the sender's copy. */
+    WAY_DIRECT, /* Inside this process. */
+    WAY_GPU,    /* From GPU to GPU. */
+    WAY_ATTACH, /* By reading another process. */
+    WAY_PUSH,   /* Into another process, by attach or through the ring. */
+    WAY_HAUL,   /* This end drives the courier. */
+    WAY_LANDING /* The far end does. */
+} way_t;
+
+struct mgi_request {
+    mgi_slab_item_t item;
+    mgi_mailbox_t *box;
+    link_t *link; /* NULL while a receive waits for any source. */
+    requests_t *list;
+    TAILQ_ENTRY(mgi_request) entry;
+    request_state_t state;
+    mgi_status_t status;
+    bool is_send, is_offered, is_cancelled;
+    bool has_move; /* The fields from `way` on are in use. */
+    int gpu;
+    char *buffer;
+    uint64_t capacity, serial;
+    mgi_envelope_t envelope;
+    char *error;
+
+    /* A request with an owner is not the caller's. `on_end` must free it. */
+    void (*on_end)(mgi_request_t *request);
+    void *owner;
+
+    way_t way;
+    place_t own, far;
+    void *own_extra, *far_extra;
+    uint64_t done_bytes;
+    bool has_haul, has_attached, cannot_attach;
+    bool is_taken; /* The receiver has said that it has all of it. */
+    mgi_gpu_copy_t gpu_copy;
+    struct mapping *mapping;
+    mgi_haul_t haul;
+};
+
+/* A message that has no receive yet. */
+typedef struct arrival {
+    TAILQ_ENTRY(arrival) in_link, in_box;
+    link_t *link;
+    uint64_t tag;
+    bool is_eager;
+    place_t place;
+    alignas(16) char bytes[]; /* The payload, or what the place needs. */
+} arrival_t;
+
+/* ---- Links --------------------------------------------------------------------------------- */
+
+typedef enum link_state {
+    LINK_OPEN,
+    LINK_CLOSING, /* The far end starts nothing more. */
+    LINK_ENDING,  /* It is gone, but may still be touching buffers. */
+    LINK_ENDED
+} link_state_t;
+
+/* A rank, as this one reaches it. */
+typedef struct contact {
+    enum { CONTACT_SELF, CONTACT_NEIGHBOUR, CONTACT_DISTANT } kind;
+    mgi_transport_t transport;
+
+    /* On this host. */
+    char *memory;
+    int bell, socket;
+    pid_t process;
+    bool has_ipc;
+    atomic_bool can_attach;
+
+    /* Written once, before `fate`. MGI_END means that it destroyed its messenger. */
+    char *why_gone;
+    _Atomic mgi_status_t fate;
+} contact_t;
+
+/* Both directions between a mailbox and one endpoint. */
+struct link {
+    mgi_mailbox_t *box;
+    link_t *next;
+    int far, rank;
+    link_state_t state;
+    bool has_chores;     /* Something waits for room in the ring, or for credit. */
+    bool is_deaf; /* It has read a damaged letter. */
+    bool has_introduced; /* The far end knows to read this link. */
+    mgi_ring_end_t out, in;
+    contact_t *contact;
+    porch_t *far_porch; /* NULL if it is distant. */
+    uint64_t posted_position;
+    STAILQ_HEAD(, held_letter) backlog;
+    credit_t got, owed, told;
+
+    /* Sending. `offers` mirrors the receiver's queue, as far as that has been announced. */
+    uint64_t sent, eager_bytes, sent_bytes;
+    requests_t unsent, waiting;
+    TAILQ_HEAD(, held_offer) offers;
+    struct sent_message {
+        uint64_t tag, bytes;
+        uint64_t id; /* Of its request, if that waits for the receiver. */
+        bool has_offer;
+    } history[HISTORY];
+
+    /* Receiving. */
+    requests_t posted;
+    arrivals_t arrivals;
+
+    /* Active messages: those that wait for the ring, for an outcome, and for credit_t.replies. */
+    errands_t errands_unsent, errands_sent, replies;
+    uint64_t replies_sent;
+};
+
+/* ---- Mailboxes ----------------------------------------------------------------------------- */
+
+/* Another process's allocation on a GPU. */
+typedef struct mapping {
+    mgi_region_t *region; /* Or NULL. */
+    int rank;
+    uint32_t users;
+    uint64_t far_base, used_at;
+} mapping_t;
+
+struct mgi_mailbox {
+    pthread_mutex_t lock;
+    atomic_int contenders;
+    mgi_messenger_t *messenger;
+    int endpoint;
+    porch_t *porch;
+    uint32_t news_seen, fates_seen;
+    link_t **links; /* By endpoint; NULL until it is used. */
+    link_t *first_link;
+    bool has_ended_one; /* In this pump; its caller may be done. */
+    bool is_distant;    /* Its latest letter was to or from another host. */
+    bool has_posted;    /* The courier has not been pumped since. */
+
+    mgi_slab_t requests;
+    uint64_t serial, own_requests; /* The second are MGI's, and not the caller's. */
+    requests_t wild, moving;
+    arrivals_t arrivals;
+    uint64_t eager_bytes;
+    bool *has_reported; /* By rank: a receive from any source has failed for it. */
+
+    uint32_t *free_copies, free_copy_count;
+    mgi_copier_t copier;
+    mapping_t mappings[MOST_MAPPINGS];
+    struct exchange *exchange; /* Active messages; NULL until they are used. */
+    mgi_mailbox_stats_t stats;
+    pthread_cond_t changed;
+};
+
+struct mgi_messenger {
+    mgi_pool_t pool;
+    mgi_roster_t *roster;
+    mgi_messenger_options_t options;
+    uint32_t number;
+    uint64_t eager_buffer_bytes, copy_count;
+
+    /* One home for each of this rank's endpoints: its porch, copies, rings in and rings out. */
+    uint64_t ring_bytes, copy_bytes, home_bytes;
+    int descriptor; /* Of the homes, if they are shared; or -1. */
+    uint64_t token; /* Neighbours read it, to see whether they may attach. */
+
+    contact_t *contacts; /* By rank. */
+    _Atomic uint32_t fates;
+    mgi_mailbox_t **boxes;
+    int box_count;
+    mgi_courier_t *courier; /* Or NULL. */
+    mgi_listener_t listener;
+
+    /* The porter does a mailbox's work while no caller does. */
+    pthread_t porter;
+    bool has_porter;
+    int bell;
+    atomic_bool is_stopping, is_roused;
+    atomic_bool is_deaf; /* It leaves the network to callers, and looks again soon. */
+    atomic_bool callers_pump;
+};
+
+#define EACH_MAILBOX(box, messenger)                                                               \
+    for (mgi_mailbox_t **box##_at = (messenger)->boxes, *(box);                                    \
+         box##_at && box##_at < (messenger)->boxes + (messenger)->box_count && ((box) = *box##_at);  \
+         box##_at++)
+
+#define EACH_LINK(link, box) for (link_t * (link) = (box)->first_link; (link); (link) = (link)->next)
+
+/* Orders a store before a later load. Two ends that each do so cannot both miss the other's. */
+static inline void mgi_store_fence(void)
+{
+    __sync_synchronize();
+}
+
+/* Each `pump` gives whether anything moved. Each `take` gives false if its letter is damaged. */
+
+/* meeting.c. Collective. */
+mgi_status_t mgi_messenger_open(mgi_roster_t *roster, const mgi_messenger_options_t *options,
+                                mgi_messenger_t **out);
+
+/* messenger.c */
+void mgi_messenger_free(mgi_messenger_t *messenger);
+void mgi_messenger_listen(mgi_messenger_t *messenger);
+void mgi_messenger_sever(mgi_messenger_t *messenger, int rank); /* It tells that rank. */
+char *mgi_home_of(const mgi_messenger_t *messenger, int endpoint);
+copy_t *mgi_copy_of(const mgi_messenger_t *messenger, int endpoint, uint32_t copy);
+doorway_t *mgi_doorway(const mgi_messenger_t *messenger, int source, int destination);
+void mgi_porch_introduce(porch_t *porch, int writer);
+
+/* neighbour.c */
+mgi_status_t mgi_neighbour_show(const mgi_messenger_t *messenger, int rank, mgi_patience_t patience);
+mgi_status_t mgi_neighbour_map(mgi_messenger_t *messenger, int rank, mgi_patience_t patience);
+bool mgi_neighbour_is_dead(const contact_t *contact);
+bool mgi_neighbour_attach(link_t *link, bool writes, void *own, uint64_t far, size_t bytes);
+char *mgi_mapping_take(mgi_request_t *request); /* The far buffer; or NULL. */
+void mgi_mappings_release(mgi_mailbox_t *box, int rank); /* Or MGI_EVERY. */
+
+/* porter.c */
+void *mgi_porter_run(void *messenger);
+void mgi_porter_rouse(mgi_messenger_t *messenger);
+
+/* mailbox.c */
+mgi_status_t mgi_mailbox_create(mgi_messenger_t *messenger, int endpoint, mgi_mailbox_t **out);
+void mgi_mailbox_free(mgi_mailbox_t *box);
+void mgi_mailbox_enter(mgi_mailbox_t *box);
+void mgi_mailbox_leave(mgi_mailbox_t *box);
+mgi_status_t mgi_mailbox_leave_with(mgi_mailbox_t *box, mgi_status_t status); /* Keeps its error. */
+bool mgi_mailbox_pump(mgi_mailbox_t *box);
+void mgi_mailbox_catch_up(mgi_mailbox_t *box); /* Reads every letter that has come. */
+bool mgi_mailbox_has_chores(const mgi_mailbox_t *box);
+
+/* Between entering and leaving. MGI_AGAIN if time runs out. Others may enter meanwhile. */
+mgi_status_t mgi_mailbox_await(mgi_mailbox_t *box, bool (*is_done)(void *context), void *context,
+                               uint64_t timeout_ms);
+
+static inline int mgi_locate(const mgi_mailbox_t *box, const void *buffer, uint64_t bytes)
+{
+    return box->copier.ops && bytes ? box->copier.ops->locate(buffer) : MGI_CPU;
+}
+
+/* link.c */
+mgi_status_t mgi_link_open(mgi_mailbox_t *box, int far, link_t **out);
+void mgi_link_free(link_t *link);
+bool mgi_link_pump(link_t *link);
+void mgi_link_drain(link_t *link); /* Reads every letter that has come. */
+mgi_status_t mgi_link_error(const link_t *link); /* Of one that is not open. */
+void mgi_link_starve(link_t *link); /* Ends it, for lack of memory. */
+void mgi_link_end(link_t *link); /* Its rank has met its fate. */
+
+/* Room in the ring, or NULL; there is none while letters are held back. */
+static inline mgi_letter_t *mgi_link_begin(link_t *link, uint64_t bytes)
+{
+    return STAILQ_EMPTY(&link->backlog) ? mgi_letter_begin(&link->out, bytes) : NULL;
+}
+
+/* An urgent letter wakes the far end's porter, if no caller is there to read it. */
+void mgi_link_seal(link_t *link, mgi_letter_t *letter, letter_kind_t kind, uint64_t bytes,
+                   bool is_urgent);
+void mgi_link_nudge(const link_t *link);
+
+/* Holds the letter back if there is no room. */
+void mgi_link_send(link_t *link, letter_kind_t kind, const void *body, size_t bytes,
+                   const void *extra, size_t extra_bytes);
+
+/* Tells the far end what it is owed, if that is much; or with `insists`, if it is anything. */
+void mgi_link_credit(link_t *link, bool insists);
+
+/* request.c */
+mgi_request_t *mgi_request_make(mgi_mailbox_t *box, link_t *link, bool is_send, const void *buffer,
+                                uint64_t bytes, int gpu); /* Or NULL. */
+void mgi_request_put(mgi_request_t *request, request_state_t state, requests_t *list);
+void mgi_request_end(mgi_request_t *request, mgi_status_t status);
+void mgi_request_free(mgi_request_t *request);
+void mgi_request_disown(mgi_request_t *request, void (*on_end)(mgi_request_t *request), void *owner);
+mgi_request_t *mgi_request_find(const link_t *link, uint64_t id, bool is_send); /* Or NULL. */
+
+/* send.c */
+bool mgi_send_eagerly(link_t *link, uint64_t tag, const void *buffer, uint64_t bytes, int gpu,
+                      mgi_status_t *status); /* Gives whether it has tried. */
+bool mgi_sends_pump(link_t *link);
+bool mgi_send_take_offer(link_t *link, const offer_t *offer);
+void mgi_send_take_withdrawal(link_t *link, uint64_t id);
+void mgi_send_cancel(mgi_request_t *request);
+void mgi_offers_drop(link_t *link);
+
+/* receive.c */
+void mgi_receive_start(mgi_request_t *request);
+arrival_t *mgi_arrival_find(const mgi_mailbox_t *box, const link_t *link, uint64_t tag);
+void mgi_receive_take_eager(link_t *link, uint64_t tag, const char *payload, uint64_t bytes);
+void mgi_receive_take_notice(link_t *link, const notice_t *notice);
+void mgi_receive_take_retraction(link_t *link, uint64_t id);
+void mgi_receive_cancel(mgi_request_t *request);
+mgi_status_t mgi_wild_check(mgi_mailbox_t *box); /* Whether it is worth waiting for any source. */
+
+/* move.c. `extra` is what the place needs. */
+bool mgi_place_is_sound(const link_t *link, const place_t *place);
+void mgi_move_begin(mgi_request_t *request); /* Fills in `own`. */
+void mgi_move_describe(mgi_request_t *request); /* The same, and `own_extra`. */
+void mgi_move_offer(mgi_request_t *receive);    /* The same, and is ready for the sender. */
+void mgi_move_push(mgi_request_t *send, const place_t *place, const void *extra);
+void mgi_move_pull(mgi_request_t *receive, const place_t *place, const void *extra);
+void mgi_move_await(mgi_request_t *receive, const place_t *place);
+bool mgi_move_pump(mgi_request_t *request);
+bool mgi_move_take_data(link_t *link, const data_t *data, const char *payload, uint64_t bytes);
+void mgi_move_take_receipt(link_t *link, const receipt_t *receipt, bool is_for_send,
+                           const mgi_abandoned_t *abandoned);
+void mgi_move_release(mgi_request_t *request);
+
+/* active/ */
+bool mgi_active_take_call(link_t *link, const mgi_letter_t *letter, uint64_t bytes);
+void mgi_active_take_outcome(link_t *link, const outcome_t *outcome);
+void mgi_active_take_grant(link_t *link, uint64_t id);
+void mgi_active_take_credit(link_t *link);
+bool mgi_active_pump(link_t *link);
+void mgi_active_abandon(link_t *link, bool is_known); /* Whether all that ran has been heard of. */
+bool mgi_active_is_urgent(const mgi_mailbox_t *box); /* Whether an urgent letter could come. */
+uint64_t mgi_active_port_count(const mgi_mailbox_t *box);
+void mgi_active_free(mgi_mailbox_t *box);
+
+#endif

@@ -1,0 +1,421 @@
+/* Moving a message that has been matched. Whichever end does it sends the other a receipt. */
+#include "message/messenger.h"
+
+#include <stdlib.h>
+
+/* One step holds the mailbox for about as long as these take. */
+#define STEP_BYTES (UINT64_C(1) << 20)
+#define DATA_BYTES (UINT64_C(32) << 10)
+
+static uint64_t total_bytes(const mgi_request_t *request)
+{
+    return request->envelope.bytes;
+}
+
+static mgi_courier_t *courier_of(const mgi_request_t *request)
+{
+    return request->box->messenger->courier;
+}
+
+/* ---- Places -------------------------------------------------------------------------------- */
+
+void mgi_move_begin(mgi_request_t *request)
+{
+    if (request->has_move)
+        return;
+    memset(&request->way, 0, offsetof(mgi_request_t, haul) - offsetof(mgi_request_t, way));
+    request->has_move = true;
+    request->own = (place_t){request->item.id, (uintptr_t)request->buffer, request->capacity,
+                             .gpu = (int16_t)request->gpu};
+    const link_t *link = request->link;
+    if ((request->has_haul = !link->far_porch))
+        request->haul = (mgi_haul_t){link->rank,      request->box->endpoint, link->far,
+                                     request->buffer, request->gpu,           request->capacity,
+                                     .name = request->item.id};
+}
+
+static mgi_status_t share(const mgi_request_t *request, mgi_gpu_handle_t *handle)
+{
+    const mgi_gpu_ops_t *ops = request->box->copier.ops;
+    MGI_TRY(ops->enter(request->gpu));
+    const mgi_status_t status = ops->share(request->buffer, handle);
+    ops->leave();
+    return status;
+}
+
+/* A buffer that cannot be shared or exposed is still sent, so failing here is no error. */
+void mgi_move_describe(mgi_request_t *request)
+{
+    const link_t *link = request->link;
+    mgi_move_begin(request);
+    const size_t bytes =
+        request->gpu != MGI_CPU
+            ? (link->contact->kind == CONTACT_NEIGHBOUR && link->contact->has_ipc) *
+                  sizeof(mgi_gpu_handle_t)
+        : request->has_haul && request->capacity
+            ? mgi_courier_key_count(courier_of(request), link->rank) * sizeof(mgi_memory_key_t)
+            : 0;
+    if (bytes && !request->own_extra && (request->own_extra = calloc(1, bytes)) &&
+        (request->has_haul
+             ? mgi_courier_expose(courier_of(request), &request->haul, request->own_extra)
+             : share(request, request->own_extra)) == MGI_OK)
+        request->own.extra_bytes = (uint16_t)bytes;
+}
+
+void mgi_move_offer(mgi_request_t *receive)
+{
+    mgi_move_describe(receive);
+    if (receive->has_haul)
+        mgi_courier_expect(courier_of(receive), &receive->haul);
+}
+
+bool mgi_place_is_sound(const link_t *link, const place_t *place)
+{
+    const mgi_messenger_t *messenger = link->box->messenger;
+    if (!link->far_porch)
+        return !place->copy && (!place->extra_bytes ||
+                                place->extra_bytes == mgi_courier_key_count(messenger->courier,
+                                                                            link->rank) *
+                                                          sizeof(mgi_memory_key_t));
+    return !place->copy ||
+           (place->copy <= messenger->copy_count && place->bytes <= messenger->options.hybrid_bytes);
+}
+
+static void learn(mgi_request_t *request, const place_t *place, const void *extra)
+{
+    mgi_move_begin(request);
+    request->far = *place;
+    if (place->extra_bytes && extra && (request->far_extra = malloc(place->extra_bytes)))
+        memcpy(request->far_extra, extra, place->extra_bytes);
+    else
+        request->far.extra_bytes = 0;
+}
+
+void mgi_move_release(mgi_request_t *request)
+{
+    if (!request->has_move)
+        return;
+    if (request->has_haul)
+        mgi_courier_release(courier_of(request), &request->haul, NULL);
+    if (request->mapping)
+        request->mapping->users--;
+    free(request->own_extra);
+    free(request->far_extra);
+    request->has_move = false;
+}
+
+/* ---- The gate ------------------------------------------------------------------------------ */
+
+/* An end that gives the other up closes the gate, and then waits until nobody is inside. */
+static bool enter_gate(const link_t *link)
+{
+    doorway_t *doorway = (doorway_t *)link->out.ring;
+    doorway->touching++;
+    if (!doorway->is_closed && link->state < LINK_ENDING)
+        return true;
+    doorway->touching--;
+    return false;
+}
+
+static void leave_gate(const link_t *link)
+{
+    ((doorway_t *)link->out.ring)->touching--;
+}
+
+/* ---- Ending -------------------------------------------------------------------------------- */
+
+static void send_receipt(mgi_request_t *request, mgi_status_t status)
+{
+    const receipt_t receipt = {request->far.id, status};
+    mgi_link_send(request->link, request->is_send ? LETTER_WRITTEN : LETTER_READ, &receipt,
+                  sizeof(receipt), &request->haul.abandoned,
+                  request->has_haul ? sizeof(mgi_abandoned_t) : 0);
+}
+
+/* The far end may let go of its buffer on the receipt, so the courier must have done so first. */
+static void conclude(mgi_request_t *request, mgi_status_t status, bool needs_receipt)
+{
+    if (status != MGI_OK && !request->error)
+        request->error = strdup(mgi_last_error());
+    if (request->has_haul && status != MGI_OK)
+        mgi_courier_release(courier_of(request), &request->haul, NULL);
+    if (needs_receipt || status != MGI_OK)
+        send_receipt(request, status);
+    mgi_request_end(request, status);
+}
+
+static mgi_status_t own_result(const mgi_request_t *request)
+{
+    if (request->has_haul && request->haul.failure != MGI_OK)
+        return mgi_fail(request->haul.failure, "CUDA could not copy the buffer; check that it is "
+                                               "valid, and as long as was said");
+    return request->status;
+}
+
+void mgi_move_take_receipt(link_t *link, const receipt_t *receipt, bool is_for_send,
+                           const mgi_abandoned_t *abandoned)
+{
+    mgi_request_t *request = mgi_request_find(link, receipt->id, is_for_send);
+    if (!request || request->state == REQUEST_QUEUED)
+        return;
+    if (is_for_send && request->state == REQUEST_MOVING) {
+        request->is_taken = receipt->status == MGI_OK;
+        return;
+    }
+    if (request->has_haul)
+        mgi_courier_release(courier_of(request), &request->haul, abandoned);
+    if (!is_for_send && request->has_haul)
+        send_receipt(request, MGI_OK);
+    mgi_request_end(request,
+                    receipt->status == MGI_OK
+                        ? own_result(request)
+                        : mgi_fail(MGI_ERR_DEVICE, "endpoint %d could not copy its buffer (%s)",
+                                   link->far, mgi_status_text((mgi_status_t)receipt->status)));
+}
+
+/* ---- Starting ------------------------------------------------------------------------------ */
+
+static void start(mgi_request_t *request, way_t way)
+{
+    request->way = way;
+    mgi_request_put(request, REQUEST_MOVING, &request->box->moving);
+}
+
+static void drive(mgi_request_t *request)
+{
+    mgi_haul_t *haul = &request->haul;
+    haul->bytes = total_bytes(request);
+    haul->name = request->far.id;
+    haul->is_get = !request->is_send;
+    haul->far_address = request->far.address;
+    haul->keys = request->gpu == MGI_CPU && request->far.extra_bytes ? request->far_extra : NULL;
+    start(request, WAY_HAUL);
+    mgi_courier_drive(courier_of(request), haul);
+    request->box->has_posted = true;
+}
+
+/* Gives whether the copy has started, or has failed for good. */
+static bool copy_between_gpus(mgi_request_t *request)
+{
+    link_t *link = request->link;
+    if (request->gpu == MGI_CPU || request->far.gpu == MGI_CPU || !enter_gate(link))
+        return false;
+    char *far = link->contact->kind == CONTACT_SELF ? (char *)(uintptr_t)request->far.address
+                                                    : mgi_mapping_take(request);
+    if (!far) {
+        leave_gate(link);
+        return false;
+    }
+    const mgi_status_t status = mgi_copier_start(
+        &request->box->copier, request->gpu, request->is_send ? far : request->buffer,
+        request->is_send ? request->buffer : far, total_bytes(request), &request->gpu_copy);
+    if (status == MGI_OK) {
+        start(request, WAY_GPU);
+    } else {
+        leave_gate(link);
+        conclude(request, status, true);
+    }
+    return true;
+}
+
+static bool may_attach(const mgi_request_t *request)
+{
+    return request->gpu == MGI_CPU && request->far.gpu == MGI_CPU && !request->cannot_attach &&
+           request->link->contact->can_attach;
+}
+
+void mgi_move_push(mgi_request_t *send, const place_t *place, const void *extra)
+{
+    learn(send, place, extra);
+    if (total_bytes(send) == 0)
+        conclude(send, MGI_OK, true);
+    else if (send->has_haul)
+        drive(send);
+    else if (!copy_between_gpus(send))
+        start(send, send->link->contact->kind == CONTACT_SELF ? WAY_DIRECT : WAY_PUSH);
+}
+
+void mgi_move_await(mgi_request_t *receive, const place_t *place)
+{
+    receive->far = *place;
+    receive->done_bytes = 0;
+    if (receive->has_haul)
+        start(receive, WAY_LANDING);
+    else
+        mgi_request_put(receive, REQUEST_WAITING, &receive->link->waiting);
+}
+
+static void ask_sender(mgi_request_t *receive)
+{
+    mgi_move_offer(receive);
+    mgi_move_await(receive, &receive->far);
+    const accept_t accept = {receive->own, receive->far.id};
+    mgi_link_send(receive->link, LETTER_ACCEPT, &accept, sizeof(accept), receive->own_extra,
+                  receive->own.extra_bytes);
+}
+
+/* A sender that is waiting anyway fills the ring while the receiver empties it, which is faster. */
+void mgi_move_pull(mgi_request_t *receive, const place_t *place, const void *extra)
+{
+    const link_t *link = receive->link;
+    learn(receive, place, extra);
+    if (place->copy)
+        start(receive, WAY_COPY);
+    else if (total_bytes(receive) == 0)
+        conclude(receive, MGI_OK, true);
+    else if (link->state == LINK_ENDED)
+        mgi_request_end(receive, mgi_link_error(link));
+    else if (receive->has_haul && receive->gpu == MGI_CPU && receive->far.extra_bytes)
+        drive(receive);
+    else if (!receive->has_haul && copy_between_gpus(receive))
+        return;
+    else if (link->contact->kind == CONTACT_SELF)
+        start(receive, WAY_DIRECT);
+    else if (!receive->has_haul && may_attach(receive) && !link->far_porch->present)
+        start(receive, WAY_ATTACH);
+    else
+        ask_sender(receive);
+}
+
+/* ---- Steps --------------------------------------------------------------------------------- */
+
+static bool advance(mgi_request_t *request, uint64_t bytes, mgi_status_t status, bool needs_receipt)
+{
+    request->done_bytes += bytes;
+    if (status != MGI_OK || request->done_bytes == total_bytes(request))
+        conclude(request, status, needs_receipt);
+    return true;
+}
+
+static bool read_copy(mgi_request_t *receive)
+{
+    const link_t *link = receive->link;
+    copy_t *copy = mgi_copy_of(receive->box->messenger, link->far, receive->far.copy);
+    const uint64_t ready = mgi_least(
+        atomic_load_explicit(&copy->ready, memory_order_acquire), total_bytes(receive));
+    const uint64_t at = receive->done_bytes;
+    if (ready == at && ready < total_bytes(receive)) {
+        if (link->state == LINK_ENDED)
+            mgi_request_end(receive, mgi_link_error(link));
+        return link->state == LINK_ENDED;
+    }
+    mgi_status_t status = mgi_copier_copy(&receive->box->copier, receive->gpu, receive->buffer + at,
+                                          copy->bytes + at, ready > at ? ready - at : 0);
+
+    /* A sender that has given this end up uses its copies for others. */
+    if (((doorway_t *)link->out.ring)->is_closed || ready < at)
+        status = mgi_fail(MGI_ERR_PEER, "rank %d has given this one up", link->rank);
+    return advance(receive, ready - at, status, true);
+}
+
+static bool copy_directly(mgi_request_t *request)
+{
+    const uint64_t at = request->done_bytes, bytes = mgi_least(total_bytes(request) - at, STEP_BYTES);
+    char *own = request->buffer + at, *far = (char *)(uintptr_t)request->far.address + at;
+    if (!enter_gate(request->link))
+        return false;
+    const mgi_status_t status = mgi_copier_copy(
+        &request->box->copier, request->gpu == MGI_CPU ? request->far.gpu : request->gpu,
+        request->is_send ? far : own, request->is_send ? own : far, bytes);
+    leave_gate(request->link);
+    return advance(request, bytes, status, true);
+}
+
+static bool poll_gpu(mgi_request_t *request)
+{
+    const mgi_status_t status = mgi_copier_poll(&request->box->copier, &request->gpu_copy);
+    if (status == MGI_AGAIN)
+        return false;
+    leave_gate(request->link);
+    request->box->stats.ipc_bytes += request->mapping ? total_bytes(request) : 0;
+    conclude(request, status, true);
+    return true;
+}
+
+static bool attach(mgi_request_t *request)
+{
+    const uint64_t at = request->done_bytes, bytes = mgi_least(total_bytes(request) - at, STEP_BYTES);
+    if (!enter_gate(request->link))
+        return false;
+    request->cannot_attach = !mgi_neighbour_attach(request->link, request->is_send,
+                                                   request->buffer + at, request->far.address + at,
+                                                   bytes);
+    leave_gate(request->link);
+    request->has_attached = true;
+    if (!request->cannot_attach)
+        return advance(request, bytes, MGI_OK, true);
+    if (!request->is_send)
+        ask_sender(request);
+    return true;
+}
+
+static bool push(mgi_request_t *send)
+{
+    link_t *link = send->link;
+    if (may_attach(send) && !link->far_porch->present)
+        return attach(send);
+    const data_t data = {send->far.id, send->done_bytes};
+    const uint64_t bytes = mgi_least(
+        total_bytes(send) - data.offset,
+        mgi_least(send->gpu == MGI_CPU && send->far.gpu == MGI_CPU ? DATA_BYTES : STEP_BYTES,
+                  mgi_longest_letter(link->out.bytes) - MGI_LINE_BYTES));
+    const uint64_t at = mgi_payload_offset(sizeof(data), bytes);
+    mgi_letter_t *letter = link->state < LINK_ENDING ? mgi_link_begin(link, at + bytes) : NULL;
+    if (!letter) {
+        mgi_link_nudge(link);
+        return false;
+    }
+    const mgi_status_t status = mgi_copier_copy(&send->box->copier, send->gpu, (char *)letter + at,
+                                                send->buffer + data.offset, bytes);
+    if (status == MGI_OK) {
+        *(data_t *)(letter + 1) = data;
+        mgi_link_seal(link, letter, LETTER_DATA, at + bytes, false);
+    }
+    return advance(send, bytes, status, send->has_attached);
+}
+
+/* The sender may still attach, so a receive that has failed goes on to the end. */
+bool mgi_move_take_data(link_t *link, const data_t *data, const char *payload, uint64_t bytes)
+{
+    mgi_request_t *receive = mgi_request_find(link, data->receive, false);
+    if (!receive || receive->state != REQUEST_WAITING || data->offset > total_bytes(receive) ||
+        bytes > total_bytes(receive) - data->offset)
+        return false;
+    if (receive->status == MGI_OK &&
+        (receive->status = mgi_copier_copy(&link->box->copier, receive->gpu,
+                                           receive->buffer + data->offset, payload, bytes)) != MGI_OK)
+        receive->error = strdup(mgi_last_error());
+    if ((receive->done_bytes += bytes) == total_bytes(receive))
+        mgi_request_end(receive, receive->status);
+    return true;
+}
+
+static bool watch_haul(mgi_request_t *request)
+{
+    const mgi_haul_t *haul = &request->haul;
+    mgi_mailbox_stats_t *stats = &request->box->stats;
+    if (haul->done_bytes != total_bytes(request) && (request->way == WAY_LANDING || !haul->failure))
+        return false;
+    if (haul->keys)
+        *(haul->is_get ? &stats->get_bytes : &stats->put_bytes) += haul->bytes;
+    conclude(request, own_result(request), !request->is_send || haul->keys || haul->was_resent);
+    return true;
+}
+
+bool mgi_move_pump(mgi_request_t *request)
+{
+    switch (request->way) {
+    case WAY_COPY:
+        return read_copy(request);
+    case WAY_DIRECT:
+        return copy_directly(request);
+    case WAY_GPU:
+        return poll_gpu(request);
+    case WAY_ATTACH:
+        return attach(request);
+    case WAY_PUSH:
+        return push(request);
+    default:
+        return watch_haul(request);
+    }
+}

@@ -1,0 +1,73 @@
+/* A request's life. */
+#include "message/messenger.h"
+
+#include <stdlib.h>
+
+mgi_request_t *mgi_request_make(mgi_mailbox_t *box, link_t *link, bool is_send, const void *buffer,
+                                uint64_t bytes, int gpu)
+{
+    mgi_request_t *request = mgi_slab_take(&box->requests, sizeof(*request));
+    if (!request)
+        return NULL;
+    request->box = box;
+    request->link = link;
+    request->list = NULL;
+    request->state = REQUEST_QUEUED;
+    request->status = MGI_OK;
+    request->is_send = is_send;
+    request->is_offered = request->is_cancelled = request->has_move = false;
+    request->gpu = gpu;
+    request->buffer = (char *)buffer;
+    request->capacity = bytes;
+    request->envelope = (mgi_envelope_t){box->endpoint, 0, bytes};
+    request->error = NULL;
+    request->on_end = NULL;
+    return request;
+}
+
+void mgi_request_put(mgi_request_t *request, request_state_t state, requests_t *list)
+{
+    if (request->list)
+        TAILQ_REMOVE(request->list, request, entry);
+    request->state = state;
+    if ((request->list = list))
+        TAILQ_INSERT_TAIL(list, request, entry);
+}
+
+void mgi_request_end(mgi_request_t *request, mgi_status_t status)
+{
+    if (status != MGI_OK && !request->error)
+        request->error = strdup(mgi_last_error());
+    request->status = status;
+    request->box->has_ended_one = true;
+    mgi_request_put(request, REQUEST_ENDED, NULL);
+    if (request->has_move)
+        mgi_move_release(request);
+    if (request->on_end)
+        request->on_end(request);
+}
+
+void mgi_request_free(mgi_request_t *request)
+{
+    if (request->error)
+        free(request->error);
+    request->state = REQUEST_FREE;
+    request->box->own_requests -= request->on_end != NULL;
+    mgi_slab_give(&request->box->requests, &request->item);
+}
+
+void mgi_request_disown(mgi_request_t *request, void (*on_end)(mgi_request_t *request), void *owner)
+{
+    request->on_end = on_end;
+    request->owner = owner;
+    request->box->own_requests++;
+}
+
+mgi_request_t *mgi_request_find(const link_t *link, uint64_t id, bool is_send)
+{
+    mgi_request_t *request = mgi_slab_find(&link->box->requests, id);
+    return request && request->state != REQUEST_FREE && request->state != REQUEST_ENDED &&
+                   request->link == link && request->is_send == is_send
+               ? request
+               : NULL;
+}

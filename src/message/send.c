@@ -1,0 +1,257 @@
+/*
+ * The sender's half of matching, and the choice of a protocol.
+ *
+ * A receiver offers a buffer only if every earlier receive that could take the same message has been
+ * offered too. So the sender can work out which message each offer gets, exactly as the receiver
+ * will, even for messages that crossed the offer: it keeps the tags of those not yet seen.
+ */
+#include "message/messenger.h"
+
+#include <stdlib.h>
+
+/* A neighbour reads a copy while it is being made. */
+#define FIRST_PIECE_BYTES 8192U
+#define PIECE_BYTES 8192U
+
+typedef struct held_offer {
+    TAILQ_ENTRY(held_offer) entry;
+    offer_t offer;
+    char extra[];
+} held_offer_t;
+
+static bool fits_tag(const offer_t *offer, uint64_t tag)
+{
+    return offer->tag == MGI_ANY_TAG || offer->tag == tag;
+}
+
+/* Counts a message as sent, and gives its offer or NULL. Offers that are too small end on the way. */
+static held_offer_t *record(link_t *link, uint64_t tag, uint64_t bytes)
+{
+    held_offer_t *held = TAILQ_FIRST(&link->offers);
+    for (held_offer_t *next; held; held = next) {
+        next = TAILQ_NEXT(held, entry);
+        if (!fits_tag(&held->offer, tag))
+            continue;
+        TAILQ_REMOVE(&link->offers, held, entry);
+        if (held->offer.place.bytes >= bytes)
+            break;
+        free(held);
+    }
+    link->history[link->sent++ % HISTORY] = (struct sent_message){tag, bytes, 0, held};
+    link->sent_bytes += bytes;
+    return held;
+}
+
+static bool has_window(const link_t *link)
+{
+    return link->sent - link->got.seen < HISTORY;
+}
+
+static bool is_eager(const link_t *link, uint64_t bytes)
+{
+    const mgi_messenger_t *messenger = link->box->messenger;
+    return bytes <= messenger->options.eager_bytes &&
+           link->eager_bytes - link->got.eager_bytes + bytes + EAGER_OVERHEAD <=
+               messenger->eager_buffer_bytes;
+}
+
+bool mgi_send_eagerly(link_t *link, uint64_t tag, const void *buffer, uint64_t bytes, int gpu,
+                      mgi_status_t *status)
+{
+    const uint64_t at = mgi_payload_offset(sizeof(tag), bytes);
+    mgi_letter_t *letter;
+    if (!has_window(link) || !is_eager(link, bytes) || !(letter = mgi_link_begin(link, at + bytes)))
+        return false;
+    if ((*status = mgi_copier_copy(&link->box->copier, gpu, (char *)letter + at, buffer, bytes)) < 0)
+        return true;
+    *(uint64_t *)(letter + 1) = tag;
+    mgi_link_seal(link, letter, LETTER_EAGER, at + bytes, false);
+    held_offer_t *held = record(link, tag, bytes);
+    if (held)
+        free(held);
+    link->eager_bytes += bytes + EAGER_OVERHEAD;
+    link->box->stats.eager++;
+    return true;
+}
+
+static void announce(mgi_request_t *send, bool is_writing)
+{
+    const notice_t notice = {send->own, send->envelope.tag, is_writing};
+    mgi_request_put(send, REQUEST_WAITING, &send->link->waiting);
+    mgi_link_send(send->link, LETTER_NOTICE, &notice, sizeof(notice), send->own_extra,
+                  send->own.extra_bytes);
+}
+
+static void release_copy(mgi_request_t *request)
+{
+    mgi_mailbox_t *box = request->box;
+    box->free_copies[box->free_copy_count++] = (uint32_t)request->serial;
+    mgi_request_free(request);
+}
+
+static void fill_copy(const mgi_request_t *send, copy_t *copy,
+                      uint64_t from, uint64_t to)
+{
+    if (to > from && send->gpu == MGI_CPU)
+        memcpy(copy->bytes + from, send->buffer + from, to - from);
+    atomic_store_explicit(&copy->ready, to,
+                          memory_order_release);
+}
+
+/* A request of MGI's own stands in for the send, until the copy has been read. */
+static mgi_status_t send_a_copy(mgi_request_t *send)
+{
+    link_t *link = send->link;
+    mgi_mailbox_t *box = send->box;
+    const uint64_t bytes = send->capacity;
+    const uint32_t number = box->free_copies[box->free_copy_count - 1];
+    copy_t *copy = mgi_copy_of(box->messenger, box->endpoint, number);
+    if (send->gpu != MGI_CPU)
+        MGI_TRY(mgi_copier_copy(&box->copier, send->gpu, copy->bytes, send->buffer, bytes));
+    mgi_request_t *stand_in = mgi_request_make(box, link, true, copy->bytes, bytes, MGI_CPU);
+    if (!stand_in)
+        return MGI_ERR_NO_MEMORY;
+    box->free_copy_count--;
+    box->stats.hybrid++;
+    stand_in->serial = number;
+    stand_in->envelope.tag = send->envelope.tag;
+    mgi_request_disown(stand_in, release_copy, NULL);
+    mgi_move_describe(stand_in);
+    stand_in->own.copy = link->far_porch ? number : 0;
+
+    uint64_t done = link->far_porch && send->gpu == MGI_CPU ? 0 : bytes;
+    fill_copy(send, copy, 0, done);
+    announce(stand_in, false);
+    for (uint64_t to; done < bytes; done = to)
+        fill_copy(send, copy, done,
+                  to = mgi_least(bytes, done + (done ? PIECE_BYTES : FIRST_PIECE_BYTES)));
+    free(record(link, send->envelope.tag, bytes));
+    link->history[(link->sent - 1) % HISTORY].id = link->far_porch ? 0 : stand_in->item.id;
+    return MGI_OK;
+}
+
+static bool has_offer(const link_t *link, const mgi_request_t *send)
+{
+    const held_offer_t *held;
+    TAILQ_FOREACH (held, &link->offers, entry) {
+        if (fits_tag(&held->offer, send->envelope.tag) && held->offer.place.bytes >= send->capacity)
+            return true;
+    }
+    return false;
+}
+
+/* Between host buffers of one host, two overlapped copies are faster than one system call. */
+static bool is_hybrid(const mgi_request_t *send)
+{
+    const link_t *link = send->link;
+    return send->capacity <= send->box->messenger->options.hybrid_bytes &&
+           send->box->free_copy_count &&
+           ((link->far_porch && send->gpu == MGI_CPU) || !has_offer(link, send));
+}
+
+static bool dispatch(mgi_request_t *send)
+{
+    link_t *link = send->link;
+    mgi_status_t status;
+    if (mgi_send_eagerly(link, send->envelope.tag, send->buffer, send->capacity, send->gpu, &status)) {
+        mgi_request_end(send, status);
+        return true;
+    }
+    if (!has_window(link) || is_eager(link, send->capacity) || !STAILQ_EMPTY(&link->backlog))
+        return false;
+    if (is_hybrid(send)) {
+        mgi_request_end(send, send_a_copy(send));
+        return true;
+    }
+    held_offer_t *held = record(link, send->envelope.tag, send->capacity);
+    if (held) {
+        link->box->stats.receiver_initiated++;
+        mgi_move_begin(send);
+        announce(send, true);
+        mgi_move_push(send, &held->offer.place, held->extra);
+        free(held);
+    } else {
+        link->box->stats.sender_initiated++;
+        link->history[(link->sent - 1) % HISTORY].id = send->item.id;
+        mgi_move_describe(send);
+        announce(send, false);
+    }
+    return true;
+}
+
+bool mgi_sends_pump(link_t *link)
+{
+    bool moved = false;
+    while (link->state == LINK_OPEN && !TAILQ_EMPTY(&link->unsent) &&
+           dispatch(TAILQ_FIRST(&link->unsent)))
+        moved = true;
+    link->has_chores |= !TAILQ_EMPTY(&link->unsent);
+    return moved;
+}
+
+/* The receiver will drop the notice, so the sender goes on as if it had come second. */
+static void break_tie(link_t *link, uint64_t id, const offer_t *offer)
+{
+    mgi_mailbox_stats_t *stats = &link->box->stats;
+    mgi_request_t *send = mgi_request_find(link, id, true);
+    if (!send || send->state != REQUEST_WAITING)
+        return;
+    stats->ties++;
+    stats->sender_initiated -= send->on_end != release_copy;
+    stats->receiver_initiated += send->on_end != release_copy;
+    mgi_move_push(send, &offer->place, offer + 1);
+}
+
+bool mgi_send_take_offer(link_t *link, const offer_t *offer)
+{
+    if (offer->seen > link->sent || link->sent - offer->seen > HISTORY)
+        return false;
+    for (uint64_t number = offer->seen; number < link->sent; number++) {
+        struct sent_message *sent = &link->history[number % HISTORY];
+        if (sent->has_offer || !fits_tag(offer, sent->tag))
+            continue;
+        if ((sent->has_offer = sent->bytes <= offer->place.bytes) && sent->id)
+            break_tie(link, sent->id, offer);
+        return true;
+    }
+    held_offer_t *held = malloc(sizeof(*held) + offer->place.extra_bytes);
+    if (!held) {
+        mgi_link_starve(link);
+        return true;
+    }
+    held->offer = *offer;
+    memcpy(held->extra, offer + 1, offer->place.extra_bytes);
+    TAILQ_INSERT_TAIL(&link->offers, held, entry);
+    return true;
+}
+
+/* If the offer has been used, its message is on its way, and is the answer. */
+void mgi_send_take_withdrawal(link_t *link, uint64_t id)
+{
+    held_offer_t *held;
+    TAILQ_FOREACH (held, &link->offers, entry) {
+        if (held->offer.place.id == id) {
+            TAILQ_REMOVE(&link->offers, held, entry);
+            free(held);
+            mgi_link_send(link, LETTER_WITHDRAWN, &id, sizeof(id), NULL, 0);
+            return;
+        }
+    }
+}
+
+void mgi_send_cancel(mgi_request_t *send)
+{
+    if (send->state == REQUEST_QUEUED)
+        mgi_request_end(send, mgi_fail(MGI_ERR_CANCELLED, "the request was cancelled"));
+    else if (send->state == REQUEST_WAITING)
+        mgi_link_send(send->link, LETTER_RETRACT, &send->item.id, sizeof(send->item.id), NULL, 0);
+}
+
+void mgi_offers_drop(link_t *link)
+{
+    for (held_offer_t *held = TAILQ_FIRST(&link->offers), *next; held; held = next) {
+        next = TAILQ_NEXT(held, entry);
+        free(held);
+    }
+    TAILQ_INIT(&link->offers);
+}

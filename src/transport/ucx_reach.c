@@ -1,0 +1,74 @@
+/* UCX's puts and gets, between host memories. */
+#include "transport/ucx_library.h"
+
+#include <string.h>
+
+mgi_status_t mgi_ucx_expose(const mgi_ucx_nic_t *nic, void *memory, size_t bytes, void **exposure,
+                            mgi_memory_key_t *key)
+{
+    const ucp_mem_map_params_t wanted = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
+                                                       UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                                                       UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,
+                                         .address = memory,
+                                         .length = bytes,
+                                         .memory_type = UCS_MEMORY_TYPE_HOST};
+    ucp_mem_h handle;
+    void *packed;
+    size_t length;
+    MGI_TRY(mgi_ucx_check(mgi_ucx.ucp_mem_map(nic->context, &wanted, &handle), "register memory"));
+    mgi_status_t status =
+        mgi_ucx_check(mgi_ucx.ucp_rkey_pack(nic->context, handle, &packed, &length), "make a key");
+    if (status == MGI_OK) {
+        if (length <= sizeof(key->bytes))
+            memcpy(key->bytes, packed, key->length = length);
+        else
+            status = mgi_fail(MGI_ERR_NO_ROUTE, "UCX's key has %zu bytes", length);
+        mgi_ucx.ucp_rkey_buffer_release(packed);
+    }
+    if (status == MGI_OK)
+        *exposure = handle;
+    else
+        mgi_ucx.ucp_mem_unmap(nic->context, handle);
+    return status;
+}
+
+mgi_status_t mgi_ucx_reach_begin(mgi_ucx_reach_t *self, ucp_ep_h endpoint, const mgi_reach_t *reach)
+{
+    const ucp_request_param_t host = {.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+                                      .memory_type = UCS_MEMORY_TYPE_HOST};
+    ucp_rkey_h key;
+    MGI_TRY(
+        mgi_ucx_check(mgi_ucx.ucp_ep_rkey_unpack(endpoint, reach->key->bytes, &key), "read a key"));
+    self->key = key;
+    if (!reach->is_put) {
+        self->requests[0] =
+            mgi_ucx.ucp_get_nbx(endpoint, reach->own, reach->bytes, reach->far_address, key, &host);
+        return MGI_OK;
+    }
+    /* A put ends once its source is free. Only a flush says that it has landed. */
+    self->requests[0] =
+        mgi_ucx.ucp_put_nbx(endpoint, reach->own, reach->bytes, reach->far_address, key, &host);
+    self->requests[1] = mgi_ucx.ucp_ep_flush_nbx(endpoint, &(ucp_request_param_t){0});
+    return MGI_OK;
+}
+
+mgi_status_t mgi_ucx_reach_poll(const mgi_ucx_reach_t *self)
+{
+    for (int i = 0; i < 2; i++) {
+        const ucs_status_t result = mgi_ucx_request_status(self->requests[i]);
+        if (result != UCS_OK)
+            return result == UCS_INPROGRESS ? MGI_AGAIN : mgi_ucx_check(result, "put or get");
+    }
+    return MGI_OK;
+}
+
+void mgi_ucx_reach_release(mgi_ucx_reach_t *self)
+{
+    for (int i = 0; i < 2; i++) {
+        if (UCS_PTR_IS_PTR(self->requests[i]))
+            mgi_ucx.ucp_request_free(self->requests[i]);
+    }
+    if (self->key)
+        mgi_ucx.ucp_rkey_destroy(self->key);
+    *self = (mgi_ucx_reach_t){0};
+}

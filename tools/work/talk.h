@@ -1,0 +1,42 @@
+/* Timing messages between two sides, whichever library carries them. */
+#ifndef MGI_TOOLS_TALK_H
+#define MGI_TOOLS_TALK_H
+
+#include "work/backend.h"
+
+/* One side. Its calls have said why if they fail. One receive at a time is started. */
+typedef struct talker {
+    int side; /* 0 sends first, and has the results. */
+    const backend_t *backend;
+    int device;
+    void *context;
+    bool (*send)(void *context, const void *buffer, uint64_t bytes);
+    bool (*receive)(void *context, void *buffer, uint64_t bytes);
+    bool (*start_receive)(void *context, void *buffer, uint64_t bytes);
+    bool (*end_receive)(void *context);
+    bool is_wrong; /* Some message was not what had been sent. */
+} talker_t;
+
+/* How long the receiver computes in talk_overlap(). */
+#define TALK_COMPUTE_SECONDS 1e-3
+
+/* Fills a buffer of the talker's with random bytes; or with a seed of 0, clears it. */
+bool talk_fill(const talker_t *talker, void *buffer, uint64_t bytes, uint64_t seed);
+bool talk_check(talker_t *talker, const void *buffer, uint64_t bytes, uint64_t seed);
+
+/* Side 0 tells side 1 how often something that took it `seconds` fits into one timed round. */
+bool talk_agree_on_trips(const talker_t *talker, double seconds, uint64_t *trips);
+
+/*
+ * Side 1 sends back what it gets, and side 0 sends that again. Gives the median one-way time of
+ * `repeat` rounds. With `trips` at 0 it chooses how many a round has.
+ */
+bool talk_pingpong(talker_t *talker, uint64_t bytes, uint64_t *trips, uint64_t repeat,
+                   double *seconds);
+
+/* Gives the median time of a send, while side 1 computes after or before starting its receive. */
+bool talk_overlap(talker_t *talker, uint64_t bytes, bool is_late, uint64_t repeat, double *seconds);
+
+void talk_compute(double seconds);
+
+#endif
