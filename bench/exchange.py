@@ -12,20 +12,13 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from peers import loopback
+from peers import loopback, open_mpi
 from peers.report import line, skip
 
 SKIPPED = 77
 CPU_BYTES = "512MiB"
 NETWORK_BYTES = 4 << 30
 BATCHES = ["32KiB", "64KiB", "128KiB", "256KiB", "512KiB", "1MiB", "4MiB"]
-VADER = "--mca pml ob1 --mca btl self,vader"
-MPI_BACK_ENDS = {
-    "vader": VADER,
-    "vader without single copy": f"{VADER} --mca btl_vader_single_copy_mechanism none",
-    "UCX": "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any -x UCX_TLS=self,sm"
-    " --mca btl self",
-}
 
 
 def output(command: list[str]) -> str:
@@ -50,10 +43,8 @@ def run_mgi(binaries: Path, processes: int, options: str, transport: str) -> dic
 
 def mpi_rates(binaries: Path, back_end: str, row_bytes: int) -> dict[int, float]:
     """GB/s by batch size. Like `mgi bench`, the program fails if a row is wrong."""
-    launcher = f"mpirun -n 2 --oversubscribe --mca oob_tcp_if_include lo {MPI_BACK_ENDS[back_end]}"
-    as_root = ["--allow-run-as-root"] if os.geteuid() == 0 else []
     program = [str(binaries / "exchange_mpi"), str(row_bytes), CPU_BYTES, *BATCHES]
-    lines = output([*launcher.split(), *as_root, *program]).splitlines()
+    lines = output([*open_mpi.launcher(open_mpi.BACK_ENDS[back_end]), *program]).splitlines()
     return {int(batch): float(rate) for batch, rate in map(str.split, lines)}
 
 
@@ -62,7 +53,7 @@ def compare_on_cpu(binaries: Path, row_bytes: int, rounds: int) -> None:
     own: dict[int, list[float]] = {1: [], 2: []}
     theirs: dict[tuple[str, int], list[float]] = defaultdict(list)
     for _ in range(rounds):
-        for back_end in MPI_BACK_ENDS:
+        for back_end in open_mpi.BACK_ENDS:
             for processes, rates in own.items():
                 rates.append(run_mgi(binaries, processes, options, "shm")["gb_per_s"])
             for batch, rate in mpi_rates(binaries, back_end, row_bytes).items():

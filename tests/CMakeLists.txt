@@ -49,6 +49,12 @@ foreach(name hash launcher nics operators options pipes plan rails ranks ring sc
     mgi_unit_test(${name})
 endforeach()
 
+add_executable(message_tests message/rig.c message/test_active.c message/test_tagged.c)
+target_link_libraries(message_tests PRIVATE mgi_internal PkgConfig::cmocka)
+foreach(transport host shm copy tcp ucx)
+    mgi_test(messages_${transport} message_tests ${transport})
+endforeach()
+
 if(MGI_HAVE_CUDA)
     mgi_unit_test(operator_streams)
     target_link_libraries(test_operator_streams PRIVATE CUDA::cudart_static)
@@ -104,6 +110,8 @@ if(MGI_TOOLS)
         mgi_test(example_gpu sum_by_key_gpu)
     endif()
 
+    add_executable(message_model message/model.c)
+    target_link_libraries(message_model PRIVATE mgi_work)
     add_executable(in_order cli/in_order.c)
     target_link_libraries(in_order PRIVATE mgi_internal)
 

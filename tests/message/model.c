@@ -1,0 +1,352 @@
+/*
+ * Random sends and receives among all endpoints, checked against a simple model of matching.
+ *
+ * Usage: message_model cpu|cuda ENDPOINTS FIRST_SEED ROUNDS [LONGEST_BYTES]
+ * It takes its place in a group as `mgi` does. Rank 0 prints the counters of all, as JSON.
+ */
+#include "base/settings.h"
+#include "message/messenger.h"
+#include "work/say.h"
+#include "work/talk.h"
+#include "work/team.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#define MOST_PARTIES 8
+#define MOST_SENDS 10 /* From one endpoint to one, in a round. */
+#define MOST_RECEIVES (4 * MOST_PARTIES * MOST_SENDS)
+#define TAGS 3
+#define GUARD_BYTES 64
+
+#define REQUIRE(condition)                                                                         \
+    ((condition) ? (void)0                                                                         \
+                 : (say("line %d, seed %" PRIu64 ", endpoint %d: not %s (%s)", __LINE__, self->seed, \
+                        self->endpoint, #condition, mgi_last_error()),                             \
+                    _Exit(1)))
+
+enum { RECEIVERS_FIRST, SENDERS_FIRST, CROSSING, RACING, ORDER_COUNT };
+
+typedef struct operation {
+    int far;
+    uint64_t tag, bytes;
+    talker_t memory;
+    char *buffer;
+    mgi_request_t *request;
+    mgi_status_t status;
+    mgi_envelope_t envelope;
+} operation_t;
+
+typedef struct party {
+    int endpoint;
+    uint64_t seed, draws;
+    mgi_mailbox_t *box, *control;
+    operation_t sends[MOST_PARTIES][MOST_SENDS], receives[MOST_RECEIVES];
+    int receive_count;
+    uint32_t cancelled[MOST_PARTIES]; /* By source: a mask of its sends to this endpoint. */
+    uint64_t too_small, cancelled_receives, cancelled_sends;
+} party_t;
+
+static team_t team;
+static uint64_t first_seed, rounds, longest = 300000;
+
+static uint64_t draw(party_t *self, uint64_t below)
+{
+    return mgi_hash_more(mgi_hash_more(self->seed, (uint64_t)self->endpoint), self->draws++) % below;
+}
+
+/* ---- The script, which every endpoint can work out ----------------------------------------- */
+
+static uint64_t name_of(uint64_t seed, int source, int destination, int index)
+{
+    return mgi_hash(seed << 24 | (uint64_t)(source << 16 | destination << 8 | index)) | 1;
+}
+
+static int send_count(uint64_t seed, int source, int destination)
+{
+    return (int)(name_of(seed, source, destination, 255) / 2 % (MOST_SENDS + 1));
+}
+
+static uint64_t size_from(uint64_t random)
+{
+    static const uint64_t edges[] = {0, 1, 40, 1023, 1024, 12288, 12289, 40960, 40961};
+    const uint64_t limits[] = {200, 12288, 40960, longest, longest};
+    return random % 6 == 5 ? edges[random / 6 % 9] : random / 6 % limits[random % 6];
+}
+
+static mgi_envelope_t message_of(uint64_t seed, int source, int destination, int index)
+{
+    const uint64_t name = name_of(seed, source, destination, index);
+    return (mgi_envelope_t){source, name / 2 % TAGS << 40, size_from(mgi_hash(name))};
+}
+
+/* ---- Doing it ------------------------------------------------------------------------------ */
+
+static void allocate(party_t *self, operation_t *operation, uint64_t seed)
+{
+    const bool is_on_host = draw(self, 3) == 0;
+    talker_t *memory = &operation->memory;
+    *memory = (talker_t){.backend = is_on_host ? &backend_cpu : team.backend};
+    operation->buffer = memory->backend->allocate(team.devices[self->endpoint - team.first],
+                                                  operation->bytes + GUARD_BYTES);
+    operation->status = MGI_AGAIN;
+    REQUIRE(operation->buffer &&
+            talk_fill(memory, operation->buffer, operation->bytes + GUARD_BYTES, seed));
+}
+
+static void meet(party_t *self)
+{
+    for (int far = 0; far < team.size; far++)
+        REQUIRE(mgi_message_send(self->control, far, 0, NULL, 0) == MGI_OK);
+    for (int far = 0; far < team.size; far++)
+        REQUIRE(mgi_message_receive(self->control, far, 0, NULL, 0, NULL) == MGI_OK);
+}
+
+/* Letters then stay in their rings, as if they were still on their way. */
+static void set_deaf(party_t *self, bool is_deaf)
+{
+    mgi_mailbox_enter(self->box);
+    for (int far = 0; far < team.size; far++) {
+        link_t *link;
+        REQUIRE(mgi_link_open(self->box, far, &link) == MGI_OK);
+        link->is_deaf = is_deaf;
+    }
+    mgi_mailbox_leave(self->box);
+}
+
+static void start_send(party_t *self, int far, int index)
+{
+    operation_t *send = &self->sends[far][index];
+    const mgi_envelope_t message = message_of(self->seed, self->endpoint, far, index);
+    *send = (operation_t){far, message.tag, .bytes = message.bytes};
+    allocate(self, send, name_of(self->seed, self->endpoint, far, index));
+    REQUIRE(mgi_message_start_send(self->box, far, send->tag, send->buffer, send->bytes,
+                                   &send->request) == MGI_OK);
+    if (draw(self, 12) == 0)
+        REQUIRE(mgi_request_cancel(send->request) == MGI_OK);
+}
+
+static void start_receive(party_t *self, int far, uint64_t tag, uint64_t bytes)
+{
+    REQUIRE(self->receive_count < MOST_RECEIVES);
+    operation_t *receive = &self->receives[self->receive_count++];
+    *receive = (operation_t){far, tag, .bytes = bytes};
+    allocate(self, receive, 0);
+    REQUIRE(mgi_message_start_receive(self->box, far, tag, receive->buffer, bytes,
+                                      &receive->request) == MGI_OK);
+}
+
+/* Some rounds have no wildcard or short buffer, since those keep later ones from being offered. */
+static void start_any_receive(party_t *self)
+{
+    const bool is_wild = self->seed / ORDER_COUNT % 2;
+    const int far = is_wild && draw(self, 6) == 0 ? MGI_ANY_SOURCE : (int)draw(self, (uint64_t)team.size);
+    const uint64_t tag = draw(self, 5) == 0 ? MGI_ANY_TAG : draw(self, TAGS) << 40;
+    const uint64_t bytes = draw(self, 5) ? mgi_most(longest, 40961)
+                           : is_wild     ? size_from(draw(self, UINT64_MAX))
+                                         : 40961 + draw(self, longest);
+    start_receive(self, far, tag, bytes);
+    if (draw(self, 10) == 0)
+        REQUIRE(mgi_request_cancel(self->receives[draw(self, (uint64_t)self->receive_count)].request) ==
+                MGI_OK);
+}
+
+static void start_all(party_t *self, bool sends, bool receives)
+{
+    for (int index = 0; index < MOST_SENDS; index++) {
+        for (int far = 0; far < team.size; far++) {
+            if (sends && index < send_count(self->seed, self->endpoint, far))
+                start_send(self, far, index);
+            if (receives && draw(self, 2))
+                start_any_receive(self);
+        }
+    }
+}
+
+static bool has_ended(party_t *self, operation_t *operation, uint64_t timeout_ms)
+{
+    if (operation->status == MGI_AGAIN)
+        operation->status = mgi_request_wait(operation->request, timeout_ms, &operation->envelope);
+    REQUIRE(operation->status >= 0 || operation->status == MGI_ERR_CANCELLED ||
+            operation->status == MGI_ERR_TOO_SMALL);
+    return operation->status != MGI_AGAIN;
+}
+
+/* A buffer that is given back is overwritten at once. Gives whether all sends have ended. */
+static bool tend_sends(party_t *self, int far)
+{
+    uint32_t cancelled = 0;
+    for (int index = 0; index < send_count(self->seed, self->endpoint, far); index++) {
+        operation_t *send = &self->sends[far][index];
+        if (send->request && !has_ended(self, send, 0))
+            return false;
+        if (send->request) {
+            REQUIRE(talk_fill(&send->memory, send->buffer, send->bytes, 0));
+            REQUIRE(mgi_request_destroy(send->request) == MGI_OK);
+            send->memory.backend->release(send->buffer);
+            self->cancelled_sends += send->status == MGI_ERR_CANCELLED;
+        }
+        send->request = NULL;
+        cancelled |= (uint32_t)(send->status == MGI_ERR_CANCELLED) << index;
+    }
+    REQUIRE(mgi_message_send(self->control, far, 1, &cancelled, sizeof(cancelled)) == MGI_OK);
+    return true;
+}
+
+/* Takes what the scripted receives leave, until every message has been taken or cancelled. */
+static void take_the_rest(party_t *self)
+{
+    bool has_told[MOST_PARTIES] = {0};
+    const uint64_t deadline = mgi_after_ms(mgi_now(), 100000);
+    for (int told = 0, heard = 0, due = 0, taken = 0; told < team.size || heard < team.size || taken < due;) {
+        mgi_envelope_t found;
+        REQUIRE(mgi_now() < deadline);
+        for (int far = 0; far < team.size; far++) {
+            if (!has_told[far] && (has_told[far] = tend_sends(self, far)))
+                told++;
+        }
+        while (heard < team.size && mgi_message_probe(self->control, MGI_ANY_SOURCE, 1, 0, &found) == MGI_OK) {
+            uint32_t *mask = &self->cancelled[found.source];
+            REQUIRE(mgi_message_receive(self->control, found.source, 1, mask, 4, NULL) == MGI_OK);
+            due += send_count(self->seed, found.source, self->endpoint) - __builtin_popcount(*mask);
+            heard++;
+        }
+        if (mgi_message_probe(self->box, MGI_ANY_SOURCE, MGI_ANY_TAG, 1, &found) == MGI_OK)
+            start_receive(self, found.source, found.tag, found.bytes);
+        taken = 0;
+        for (operation_t *at = self->receives; at < self->receives + self->receive_count; at++)
+            taken += has_ended(self, at, 0) && at->status == MGI_OK;
+    }
+}
+
+/* ---- The model ----------------------------------------------------------------------------- */
+
+/*
+ * In the order of their starts, each receive meets the first message left from its source that has
+ * its tag. For any source, that is the one it says. One that was cancelled may still have been met.
+ */
+static void check_receive(party_t *self, operation_t *receive, uint32_t *gone)
+{
+    const mgi_envelope_t got = receive->envelope;
+    uint64_t written = 0;
+    REQUIRE(receive->status == MGI_ERR_CANCELLED || receive->far == MGI_ANY_SOURCE ||
+            receive->far == got.source);
+    for (int index = 0; receive->status != MGI_ERR_CANCELLED; index++) {
+        REQUIRE(index < send_count(self->seed, got.source, self->endpoint));
+        const mgi_envelope_t wanted = message_of(self->seed, got.source, self->endpoint, index);
+        const bool is_same = wanted.tag == got.tag && wanted.bytes == got.bytes;
+        if ((gone[got.source] >> index & 1) || (receive->tag != MGI_ANY_TAG && receive->tag != wanted.tag) ||
+            ((self->cancelled[got.source] >> index & 1) && !(is_same && receive->status != MGI_OK)))
+            continue;
+        REQUIRE(is_same);
+        REQUIRE(receive->status == (wanted.bytes > receive->bytes ? MGI_ERR_TOO_SMALL : MGI_OK));
+        if (receive->status == MGI_OK) {
+            gone[got.source] |= 1U << index;
+            REQUIRE(talk_check(&receive->memory, receive->buffer, written = got.bytes,
+                               name_of(self->seed, got.source, self->endpoint, index)));
+        }
+        break;
+    }
+    REQUIRE(talk_check(&receive->memory, receive->buffer + written,
+                       receive->bytes - written + GUARD_BYTES, 0));
+    REQUIRE(!receive->memory.is_wrong);
+    self->too_small += receive->status == MGI_ERR_TOO_SMALL;
+    self->cancelled_receives += receive->status == MGI_ERR_CANCELLED;
+}
+
+static void check_all(party_t *self)
+{
+    uint32_t gone[MOST_PARTIES] = {0};
+    for (operation_t *at = self->receives; at < self->receives + self->receive_count; at++)
+        REQUIRE(mgi_request_cancel(at->request) == MGI_OK);
+    for (operation_t *at = self->receives; at < self->receives + self->receive_count; at++) {
+        REQUIRE(has_ended(self, at, 100000));
+        check_receive(self, at, gone);
+        REQUIRE(mgi_request_destroy(at->request) == MGI_OK);
+        at->memory.backend->release(at->buffer);
+    }
+    for (int far = 0; far < team.size; far++)
+        REQUIRE((gone[far] | self->cancelled[far]) + 1 == 1U << send_count(self->seed, far, self->endpoint));
+    REQUIRE(mgi_message_probe(self->box, MGI_ANY_SOURCE, MGI_ANY_TAG, 0, NULL) == MGI_AGAIN);
+    self->receive_count = 0;
+}
+
+static void *run(void *argument)
+{
+    party_t *self = argument;
+    for (self->seed = first_seed; self->seed < first_seed + rounds; self->seed++) {
+        const uint64_t order = self->seed % ORDER_COUNT;
+        self->draws = 0;
+        set_deaf(self, order == CROSSING);
+        meet(self);
+        start_all(self, order != RECEIVERS_FIRST, order == RECEIVERS_FIRST || order == RACING);
+        if (order != RACING) {
+            meet(self);
+            start_all(self, order == RECEIVERS_FIRST, order != RECEIVERS_FIRST);
+        }
+        set_deaf(self, false);
+        take_the_rest(self);
+        check_all(self);
+        meet(self);
+    }
+    return NULL;
+}
+
+static bool report(const party_t *parties)
+{
+    static const char *const names[] = {"eager", "hybrid", "sender_initiated", "receiver_initiated",
+        "ties", "attach_bytes", "ipc_bytes", "put_bytes", "get_bytes", "too_small", "cancelled_receives",
+        "cancelled_sends", "resent_bytes"};
+    enum { COUNT = sizeof(names) / sizeof(names[0]) };
+    uint64_t sums[COUNT] = {0};
+    mgi_path_stats_t path = MGI_PATH_STATS_INIT;
+    for (const party_t *at = parties; at < parties + team.count; at++) {
+        mgi_mailbox_stats_t s = MGI_MAILBOX_STATS_INIT;
+        mgi_mailbox_stats(at->box, &s);
+        const uint64_t counts[COUNT] = {s.eager, s.hybrid, s.sender_initiated, s.receiver_initiated,
+            s.ties, s.attach_bytes, s.ipc_bytes, s.put_bytes, s.get_bytes, at->too_small,
+            at->cancelled_receives, at->cancelled_sends};
+        for (int i = 0; i < COUNT; i++)
+            sums[i] += counts[i];
+    }
+    for (int far = 0; far < team.size; far++) {
+        for (size_t i = 0; mgi_mailbox_path(parties->box, far, i, &path) == MGI_OK; i++)
+            sums[COUNT - 1] += path.resent_bytes;
+    }
+    if (!team_sum(&team, sums, COUNT))
+        return false;
+    for (int i = 0; team.first == 0 && i < COUNT; i++)
+        printf("%s\"%s\": %" PRIu64, i ? ", " : "{", names[i], sums[i]);
+    if (team.first == 0)
+        printf(", \"transport\": \"%s\"}\n", path.transport);
+    return true;
+}
+
+int main(int argc, char **argv)
+{
+    static party_t parties[MOST_PARTIES];
+    pthread_t threads[MOST_PARTIES];
+    mgi_messenger_t *messengers[2] = {NULL, NULL};
+    uint64_t endpoints = 0;
+    if (argc < 5 || !mgi_parse_number(argv[2], &endpoints) || !mgi_parse_number(argv[3], &first_seed) ||
+        !mgi_parse_number(argv[4], &rounds) || (argc > 5 && !mgi_parse_size(argv[5], &longest)))
+        return 2;
+    if (!team_form(&team, (int)endpoints, 1, strcmp(argv[1], "cpu") == 0 ? MGI_DEVICE_CPU : MGI_DEVICE_CUDA) ||
+        team.size > MOST_PARTIES || !succeeded(mgi_messenger_create(team.group, NULL, &messengers[0])) ||
+        !succeeded(mgi_messenger_create(team.group, NULL, &messengers[1])))
+        _Exit(1);
+    const int count = team.count;
+    for (int i = 0; i < count; i++) {
+        party_t *self = &parties[i];
+        self->endpoint = team.first + i;
+        REQUIRE(mgi_messenger_mailbox(messengers[0], self->endpoint, &self->box) == MGI_OK);
+        REQUIRE(mgi_messenger_mailbox(messengers[1], self->endpoint, &self->control) == MGI_OK);
+        REQUIRE(mgi_thread_start(&threads[i], "party", run, self) == MGI_OK);
+    }
+    for (int i = 0; i < count; i++)
+        pthread_join(threads[i], NULL);
+    const bool ok = report(parties) && succeeded(mgi_messenger_destroy(messengers[0])) &&
+                    succeeded(mgi_messenger_destroy(messengers[1]));
+    team_close(&team);
+    return !ok;
+}
