@@ -53,7 +53,7 @@ class Watcher:
         return True
 
 
-def run(mgi: Path, seed: int, rounds_after: int = 6, device: str = "cpu") -> Outcome:
+def run(mgi: Path, seed: int, rounds_after: int = 6, device: str = "cpu", messages: bool = False) -> Outcome:
     """It raises an error if a row is lost, repeated or damaged, in this transfer or a later one."""
     chance = random.Random(seed)
     fault, transport = FAULTS[seed % 3], ["tcp", "ucx"][seed // 3 % 2]
@@ -62,8 +62,13 @@ def run(mgi: Path, seed: int, rounds_after: int = 6, device: str = "cpu") -> Out
     rail, host, is_ordered = chance.randrange(4), chance.randrange(2), chance.random() < 0.25
     arguments = f"{scenario} --row-bytes {row_bytes}{' --ordered' * is_ordered}"
 
+    if messages:
+        # Each round is one trip of new bytes, into the same buffers.
+        arguments, copies, is_ordered = f"pingpong --row-bytes {ROUND_BYTES}", 2, False
+        rounds_after += 1
+
     # The fault lasts for some transfers, so that late data would meet buffers in other use.
-    faulty_rounds = chance.choice([2, 5])
+    faulty_rounds = min(chance.choice([2, 5]), 2 if messages else 5)
     rounds = 1 + faulty_rounds + rounds_after
     sizes = f"--device {device} --bytes {ROUND_BYTES * copies} --repeat {rounds}"
     with Network(2) as network:
@@ -88,5 +93,9 @@ def run(mgi: Path, seed: int, rounds_after: int = 6, device: str = "cpu") -> Out
                 result = jobs.result_of(ranks)
             except RuntimeError as error:
                 raise RuntimeError(f"{what}: {error}") from None
-    slowest, resent = result["slowest_seconds"], result["resent_bytes"]
+    if messages:
+        slowest = result["one_way_us"] / 1e6
+        resent = sum(path["resent_bytes"] for path in result["paths"])
+    else:
+        slowest, resent = result["slowest_seconds"], result["resent_bytes"]
     return Outcome(what, watcher.longest_pause, slowest, resent, saw_the_fault, rejoined_after)

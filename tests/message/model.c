@@ -2,10 +2,12 @@
  * Random sends and receives among all endpoints, checked against a simple model of matching.
  *
  * Usage: message_model cpu|cuda ENDPOINTS FIRST_SEED ROUNDS [LONGEST_BYTES]
- * It takes its place in a group as `mgi` does. Rank 0 prints the counters of all, as JSON.
+ * It takes its place in a group as `mgi` does. Rank 0 prints the counters of all, as JSON. With
+ * $BREAK_RAILS it breaks its connections now and then.
  */
+#include "breaker.h"
+
 #include "base/settings.h"
-#include "message/messenger.h"
 #include "work/say.h"
 #include "work/talk.h"
 #include "work/team.h"
@@ -44,6 +46,8 @@ typedef struct party {
     operation_t sends[MOST_PARTIES][MOST_SENDS], receives[MOST_RECEIVES];
     int receive_count;
     uint32_t cancelled[MOST_PARTIES]; /* By source: a mask of its sends to this endpoint. */
+    uint32_t told[MOST_PARTIES];      /* The same, by destination. */
+    mgi_request_t *tellings[MOST_PARTIES];
     uint64_t too_small, cancelled_receives, cancelled_sends;
 } party_t;
 
@@ -94,12 +98,22 @@ static void allocate(party_t *self, operation_t *operation, uint64_t seed)
             talk_fill(memory, operation->buffer, operation->bytes + GUARD_BYTES, seed));
 }
 
+/* With no room for copies, even an empty send waits for its receive. */
+static void end_telling(party_t *self)
+{
+    for (int far = 0; far < team.size; far++) {
+        REQUIRE(mgi_request_wait(self->tellings[far], 100000, NULL) == MGI_OK);
+        REQUIRE(mgi_request_destroy(self->tellings[far]) == MGI_OK);
+    }
+}
+
 static void meet(party_t *self)
 {
     for (int far = 0; far < team.size; far++)
-        REQUIRE(mgi_message_send(self->control, far, 0, NULL, 0) == MGI_OK);
+        REQUIRE(mgi_message_start_send(self->control, far, 0, NULL, 0, &self->tellings[far]) == MGI_OK);
     for (int far = 0; far < team.size; far++)
         REQUIRE(mgi_message_receive(self->control, far, 0, NULL, 0, NULL) == MGI_OK);
+    end_telling(self);
 }
 
 /* Letters then stay in their rings, as if they were still on their way. */
@@ -189,7 +203,8 @@ static bool tend_sends(party_t *self, int far)
         send->request = NULL;
         cancelled |= (uint32_t)(send->status == MGI_ERR_CANCELLED) << index;
     }
-    REQUIRE(mgi_message_send(self->control, far, 1, &cancelled, sizeof(cancelled)) == MGI_OK);
+    self->told[far] = cancelled;
+    REQUIRE(mgi_message_start_send(self->control, far, 1, &self->told[far], 4, &self->tellings[far]) == MGI_OK);
     return true;
 }
 
@@ -197,6 +212,7 @@ static bool tend_sends(party_t *self, int far)
 static void take_the_rest(party_t *self)
 {
     bool has_told[MOST_PARTIES] = {0};
+    int breaks = 0;
     const uint64_t deadline = mgi_after_ms(mgi_now(), 100000);
     for (int told = 0, heard = 0, due = 0, taken = 0; told < team.size || heard < team.size || taken < due;) {
         mgi_envelope_t found;
@@ -213,6 +229,8 @@ static void take_the_rest(party_t *self)
         }
         if (mgi_message_probe(self->box, MGI_ANY_SOURCE, MGI_ANY_TAG, 1, &found) == MGI_OK)
             start_receive(self, found.source, found.tag, found.bytes);
+        if (getenv("BREAK_RAILS") && breaks < 2 && draw(self, 6) == 0)
+            breaks += break_a_rail(self->box->messenger, draw(self, UINT64_MAX));
         taken = 0;
         for (operation_t *at = self->receives; at < self->receives + self->receive_count; at++)
             taken += has_ended(self, at, 0) && at->status == MGI_OK;
@@ -286,6 +304,7 @@ static void *run(void *argument)
         }
         set_deaf(self, false);
         take_the_rest(self);
+        end_telling(self);
         check_all(self);
         meet(self);
     }

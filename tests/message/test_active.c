@@ -1,4 +1,5 @@
 /* Active messages. */
+#include "breaker.h"
 #include "rig.h"
 
 #include "base/thread.h"
@@ -28,7 +29,6 @@ static char reason[300];
 static mgi_am_port_t *ports[MOST_NOTES];
 static size_t port_count;
 static int box_count;
-static uint64_t echo_offset;
 
 static void note(void *context, mgi_am_port_t *port, const mgi_am_t *message)
 {
@@ -43,7 +43,6 @@ static void echo(void *context, mgi_am_port_t *port, const mgi_am_t *message)
 {
     mgi_am_t reply = *message;
     reply.handler = NOTE;
-    reply.offset += echo_offset;
     assert_ok(mgi_am_reply(port, &reply));
     (void)context;
 }
@@ -90,7 +89,7 @@ static int finish(void **state)
 {
     while (port_count)
         assert_ok(mgi_am_port_close(ports[--port_count]));
-    note_count = return_count = echo_offset = 0;
+    note_count = return_count = 0;
     return rig_close(state);
 }
 
@@ -391,6 +390,34 @@ TEST(a_peer_that_has_left_sends_requests_back_as_not_run)
     expect_return(ports[0], (mgi_am_t){.endpoint = 1}, MGI_ERR_PEER, "destroyed its messenger");
 }
 
+TEST(each_message_runs_once_though_its_connection_keeps_breaking)
+{
+    enum { COUNT = 600, BYTES = 3000 };
+    static bool has_run[COUNT];
+    char *sent = random_bytes(COUNT + BYTES, 3), *segments = malloc(2 * COUNT * BYTES);
+    int breaks = 0;
+    begin(2, (mgi_messenger_options_t){0});
+    for (int i = 0; i < 2; i++)
+        open_port(i, (mgi_am_port_options_t){.segment = segments + i * COUNT * BYTES, .segment_bytes = COUNT * BYTES});
+    for (uint64_t i = 0; i < COUNT; i++) {
+        await_notes(i < 20 ? 0 : i - 20);
+        request(ports[0], (mgi_am_t){0, 1, 0, ECHO, 1, &i, sent + i, i % 3 ? BYTES : 0, i % 3 == 2, i * BYTES});
+        breaks += i % 37 == 0 && break_a_rail(messengers[i % 2], 0);
+    }
+    flush(ports[0]);
+    flush(ports[1]);
+    assert_true(note_count == COUNT && return_count == 0 && stats_of(1).am_handled == COUNT && breaks > 10);
+    for (const note_t *at = notes; at < notes + COUNT; at++) {
+        const uint64_t i = at->words[0];
+        assert_false(has_run[i]);
+        assert_int_equal(at->digest, i % 3 ? mgi_hash_bytes(sent + i, BYTES) : 0);
+        has_run[i] = true;
+    }
+    finish(NULL);
+    free(sent);
+    free(segments);
+}
+
 #define PORTED(test) cmocka_unit_test_teardown(test, finish)
 
 int run_active_tests(void)
@@ -407,6 +434,9 @@ int run_active_tests(void)
     const struct CMUnitTest between_ranks[] = {
         PORTED(a_dead_peer_sends_requests_back_and_says_which_may_have_run),
         PORTED(a_peer_that_has_left_sends_requests_back_as_not_run)};
+    const struct CMUnitTest between_hosts[] = {
+        PORTED(each_message_runs_once_though_its_connection_keeps_breaking)};
     return cmocka_run_group_tests(everywhere, NULL, NULL) +
+           (rig_is_distant() ? cmocka_run_group_tests(between_hosts, NULL, NULL) : 0) +
            (rig_is("host") ? 0 : cmocka_run_group_tests(between_ranks, NULL, NULL));
 }
