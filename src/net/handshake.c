@@ -123,6 +123,19 @@ static mgi_status_t answer(mgi_dialling_t *self, mgi_patience_t patience)
                           patience);
 }
 
+/* Reading half a frame with no patience would lose it. */
+static bool has_half_a_frame(int socket)
+{
+    struct {
+        mgi_frame_header_t header;
+        mgi_error_body_t longest;
+    } frame;
+    const ssize_t got = recv(socket, &frame, sizeof(frame), MSG_PEEK);
+    return got > 0 && ((size_t)got < sizeof(frame.header) ||
+                       (frame.header.bytes <= sizeof(frame.longest) &&
+                        (size_t)got < sizeof(frame.header) + frame.header.bytes));
+}
+
 /* Takes every step that can be taken with that much patience. */
 static mgi_status_t go_on(mgi_dialling_t *self, mgi_patience_t patience, int *socket)
 {
@@ -130,6 +143,8 @@ static mgi_status_t go_on(mgi_dialling_t *self, mgi_patience_t patience, int *so
         const bool is_connected = self->step != MGI_AWAITS_CONNECTION;
         mgi_status_t status =
             mgi_socket_wait(self->socket, is_connected ? POLLIN : POLLOUT, patience);
+        if (status == MGI_OK && is_connected && !patience.deadline && has_half_a_frame(self->socket))
+            status = mgi_fail(MGI_ERR_TIMEOUT, "it did not answer in time");
         if (status == MGI_ERR_TIMEOUT && mgi_now() < self->deadline)
             return MGI_OK;
         if (status == MGI_OK)

@@ -5,6 +5,7 @@
 #include "flow/rails.h"
 #include "topo/seats.h"
 
+#include <poll.h>
 #include <stdio.h>
 
 #define NEAR(name, plane)                                                                          \
@@ -104,10 +105,39 @@ TEST(a_forward_frame_must_make_its_first_hop_or_its_second)
     }
 }
 
+TEST(a_call_that_is_polled_waits_for_the_rest_of_a_frame)
+{
+    const mgi_patience_t patience = {mgi_after_ms(mgi_now(), 30000), -1};
+    const mgi_key_t key = {{0}};
+    const struct {
+        mgi_frame_header_t header;
+        mgi_key_t challenge;
+    } frame = {{sizeof(mgi_key_t), MGI_PROTOCOL_VERSION, MGI_OP_CHALLENGE}, {{0}}};
+    mgi_address_t address, from;
+    mgi_dialling_t dialling;
+    int listener, called, socket;
+    assert_ok(mgi_address_parse("127.0.0.1", 0, false, &address));
+    assert_ok(mgi_socket_listen(&address, &listener));
+    assert_ok(mgi_dialling_begin(&dialling, &address, NULL, &key, (mgi_greeting_t){0}, patience.deadline));
+    assert_ok(mgi_socket_wait(listener, POLLIN, patience));
+    assert_ok(mgi_socket_accept(listener, &called, &from));
+    for (size_t at = 0; at < sizeof(frame); at += 4) {
+        assert_ok(mgi_socket_send(called, (const char *)&frame + at, 4, -1, patience));
+        assert_ok(mgi_socket_wait(dialling.socket, POLLIN, patience));
+        assert_ok(mgi_dialling_poll(&dialling, &socket));
+    }
+    while (dialling.step != MGI_AWAITS_WELCOME)
+        assert_ok(mgi_dialling_poll(&dialling, &socket));
+    mgi_dialling_cancel(&dialling);
+    mgi_close(&called);
+    mgi_close(&listener);
+}
+
 int main(void)
 {
     const struct CMUnitTest rails[] = {
-        cmocka_unit_test(each_plane_is_a_rail_and_no_rail_leaves_its_plane),
+        cmocka_unit_test(a_call_that_is_polled_waits_for_the_rest_of_a_frame),
+ cmocka_unit_test(each_plane_is_a_rail_and_no_rail_leaves_its_plane),
         cmocka_unit_test(near_nics_pair_with_each_other_and_far_ones_are_spare),
         cmocka_unit_test(one_nic_serves_several_at_the_other_end),
         cmocka_unit_test(with_no_network_in_common_the_system_routes),

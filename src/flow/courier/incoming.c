@@ -112,6 +112,7 @@ static bool take_waybill(road_t *road)
     road->far_pipe = in->pipe;
     road->is_up = true;
     road->back_off_ms = 0;
+    road->redial_at = mgi_least(road->redial_at, now);
     partner->first_up_at = partner->first_up_at ? partner->first_up_at : now;
     if (in->wants_answer)
         road->answer_by = partner->asked_at = now;
