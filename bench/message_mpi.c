@@ -1,17 +1,21 @@
 /*
- * `mgi bench pingpong` and `overlap`, on MPI.
+ * The loops of `mgi bench pingpong` and `overlap`, on MGI and on MPI in turns, in the same two
+ * processes.
  *
- * Usage: mpirun -n 2 message_mpi pingpong|early|late BYTES...
- * Prints each case's median time in microseconds, and fails if a message is wrong.
+ * Usage: mpirun -n 2 message_mpi ROUNDS [pingpong|early|late BYTES]...
+ * Prints a line for each case: both median times in microseconds, and the median of their ratios.
+ * It fails if a message is wrong.
  */
 #include "base/settings.h"
 #include "work/say.h"
 #include "work/talk.h"
+#include "work/team.h"
+#include "work/workload.h"
 
 #include <mpi.h>
 #include <stdio.h>
 
-#define REPEAT 5
+#define MOST_ROUNDS 1000
 
 static int other;
 
@@ -31,7 +35,8 @@ static bool receive_bytes(void *context, void *buffer, uint64_t bytes)
 // NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): the two halves are in two functions
 static bool start_receive(void *context, void *buffer, uint64_t bytes)
 {
-    return MPI_Irecv(buffer, (int)bytes, MPI_BYTE, other, 0, MPI_COMM_WORLD, context) == MPI_SUCCESS;
+    return MPI_Irecv(buffer, (int)bytes, MPI_BYTE, other, 0, MPI_COMM_WORLD, context) ==
+           MPI_SUCCESS;
 }
 
 static bool end_receive(void *context)
@@ -40,29 +45,50 @@ static bool end_receive(void *context)
 }
 // NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker)
 
+static bool compare(talker_t *talkers, const char *kind, uint64_t bytes, uint64_t rounds)
+{
+    static double seconds[2][MOST_ROUNDS], ratios[MOST_ROUNDS];
+    uint64_t trips[2] = {0, 0};
+    for (uint64_t round = 0; round < rounds; round++) {
+        for (uint64_t turn = 0, i = round % 2; turn < 2; turn++, i = !i) {
+            double *time = &seconds[i][round];
+            if (!(strcmp(kind, "pingpong") == 0
+                      ? talk_pingpong(&talkers[i], bytes, &trips[i], 1, time)
+                      : talk_overlap(&talkers[i], bytes, strcmp(kind, "late") == 0, 1, time)) ||
+                talkers[i].is_wrong)
+                return false;
+        }
+        ratios[round] = seconds[1][round] / seconds[0][round];
+    }
+    if (other)
+        printf("%.4f %.4f %.4f\n", median(seconds[0], rounds) * 1e6,
+               median(seconds[1], rounds) * 1e6, median(ratios, rounds));
+    return true;
+}
+
 int main(int argc, char **argv)
 {
+    static team_t team;
     MPI_Request request;
-    talker_t talker = {0,          &backend_cpu,  MGI_CPU,       (void *)&request,
-                       send_bytes, receive_bytes, start_receive, .end_receive = end_receive};
+    mgi_messenger_t *messenger = NULL;
+    mailbox_side_t side = {0};
+    uint64_t rounds = 0, bytes = 0;
     MPI_Init(&argc, &argv);
-    MPI_Comm_rank(MPI_COMM_WORLD, &talker.side);
-    other = !talker.side;
-    for (int i = 1; i + 1 < argc; i += 2) {
-        uint64_t bytes = 0, trips = 0;
-        double seconds = 0;
-        const bool ok =
-            mgi_parse_size(argv[i + 1], &bytes) && bytes <= INT32_MAX &&
-            (strcmp(argv[i], "pingpong") == 0
-                 ? talk_pingpong(&talker, bytes, &trips, REPEAT, &seconds)
-                 : talk_overlap(&talker, bytes, strcmp(argv[i], "late") == 0, REPEAT, &seconds));
-        if (!ok || talker.is_wrong) {
-            say("%s %s failed", argv[i], argv[i + 1]);
-            MPI_Abort(MPI_COMM_WORLD, 1);
-        }
-        if (talker.side == 0)
-            printf("%.4f\n", seconds * 1e6);
-    }
+    bool ok = argc > 1 && mgi_parse_number(argv[1], &rounds) && rounds && rounds <= MOST_ROUNDS &&
+              team_form(&team, 1, 1, MGI_DEVICE_CPU) &&
+              succeeded(mgi_messenger_create(team.group, NULL, &messenger)) &&
+              succeeded(mgi_messenger_mailbox(messenger, team.first, &side.box));
+    side.far = other = !team.first;
+    talker_t talkers[] = {talker_on_mailbox(&side, &backend_cpu, MGI_CPU),
+                          {team.first, &backend_cpu, MGI_CPU, (void *)&request, send_bytes,
+                           receive_bytes, start_receive, .end_receive = end_receive}};
+    for (int i = 2; ok && i + 1 < argc; i += 2)
+        ok = mgi_parse_size(argv[i + 1], &bytes) && bytes <= INT32_MAX &&
+             compare(talkers, argv[i], bytes, rounds);
+    if (!ok)
+        MPI_Abort(MPI_COMM_WORLD, 1);
+    mgi_messenger_destroy(messenger);
+    team_close(&team);
     MPI_Finalize();
     return 0;
 }

@@ -110,7 +110,8 @@ int main(void)
     for (int rank = 0; rank < size; rank++)
         missing -= sums[rank];
     if (mgi_group_rank(group) == 0)
-        printf("%d adds, and the counters are %s\n", size * size * ADDS, missing ? "wrong" : "right");
+        printf("%d adds, and the counters are %s\n", size * size * ADDS,
+               missing ? "wrong" : "right");
     check(mgi_am_port_close(port));
     check(mgi_messenger_destroy(messenger));
     check(mgi_group_destroy(group));

@@ -48,7 +48,8 @@ static int lead(mgi_mailbox_t *box, int workers)
         mgi_envelope_t asker;
         uint64_t sum;
         check(mgi_message_receive(box, MGI_ANY_SOURCE, SUM, &sum, sizeof(sum), &asker));
-        check(mgi_message_send(box, asker.source, count ? TASK : STOP, numbers, count * sizeof(uint64_t)));
+        check(mgi_message_send(box, asker.source, count ? TASK : STOP, numbers,
+                               count * sizeof(uint64_t)));
         total += sum;
         expected += count * (count - 1) / 2;
     }

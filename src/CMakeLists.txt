@@ -8,6 +8,7 @@ add_library(mgi_objects OBJECT
     base/file.c
     base/index.c
     base/json.c
+    base/latch.c
     base/pool.c
     base/settings.c
     base/sized.c

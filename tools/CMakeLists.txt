@@ -1,5 +1,6 @@
 # The workloads, shared by the command and the benchmarks.
-add_library(mgi_work STATIC work/backend_cpu.c work/paths.c work/say.c work/talk.c work/team.c
+add_library(mgi_work STATIC work/backend_cpu.c work/paths.c work/say.c work/talk.c work/talk_mgi.c
+            work/team.c
             work/workload.c)
 target_include_directories(mgi_work PUBLIC .)
 target_link_libraries(mgi_work PUBLIC mgi_internal m)

@@ -53,7 +53,9 @@ class Watcher:
         return True
 
 
-def run(mgi: Path, seed: int, rounds_after: int = 6, device: str = "cpu", messages: bool = False) -> Outcome:
+def run(
+    mgi: Path, seed: int, rounds_after: int = 6, device: str = "cpu", messages: bool = False
+) -> Outcome:
     """It raises an error if a row is lost, repeated or damaged, in this transfer or a later one."""
     chance = random.Random(seed)
     fault, transport = FAULTS[seed % 3], ["tcp", "ucx"][seed // 3 % 2]

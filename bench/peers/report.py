@@ -16,10 +16,5 @@ def time_line(case: str, mgi: float, peer: float, peer_name: str, **more: object
     line(case, mgi * 1e3, peer * 1e3, peer_name, unit="ms", speedup=ratio, **more)
 
 
-def micro_line(case: str, mgi: float, peer: float, peer_name: str, **more: object) -> None:
-    """For times, in microseconds."""
-    line(case, mgi, peer, peer_name, unit="us", speedup=round(peer / mgi, 3), **more)
-
-
 def skip(reason: str) -> None:
     print(f"skipped {reason}", file=sys.stderr)

@@ -45,7 +45,10 @@ typedef struct mgi_am {
     uint64_t offset;
 } mgi_am_t;
 
-#define MGI_AM_INIT { sizeof(mgi_am_t), 0, 0, 0, 0, NULL, NULL, 0, 0, 0 }
+#define MGI_AM_INIT                                                                                \
+    {                                                                                              \
+        sizeof(mgi_am_t), 0, 0, 0, 0, NULL, NULL, 0, 0, 0                                          \
+    }
 
 /** Why a message came back. */
 typedef struct mgi_am_return {
@@ -53,8 +56,9 @@ typedef struct mgi_am_return {
     const char *reason;
 
     /**
-     * MGI_ERR_DENIED: another key. MGI_ERR_NO_ROUTE: no such port. MGI_ERR_INVALID: no such handler.
-     * MGI_ERR_TOO_SMALL: outside the segment. MGI_ERR_PEER: the process was lost, or has left.
+     * MGI_ERR_DENIED: another key. MGI_ERR_NO_ROUTE: no such port. MGI_ERR_INVALID: no such
+     * handler. MGI_ERR_TOO_SMALL: outside the segment. MGI_ERR_PEER: the process was lost, or has
+     * left.
      */
     mgi_status_t status;
     int is_reply;
@@ -80,7 +84,10 @@ typedef struct mgi_am_port_options {
     uint64_t weight; /**< Handlers that it runs in each turn among busy ports. Default: 1. */
 } mgi_am_port_options_t;
 
-#define MGI_AM_PORT_OPTIONS_INIT { sizeof(mgi_am_port_options_t), 0, 0, NULL, 0, NULL, NULL, NULL, 0, 0 }
+#define MGI_AM_PORT_OPTIONS_INIT                                                                   \
+    {                                                                                              \
+        sizeof(mgi_am_port_options_t), 0, 0, NULL, 0, NULL, NULL, NULL, 0, 0                       \
+    }
 
 /** Involves no other process. @retval MGI_ERR_BUSY  The number is taken. */
 MGI_API mgi_status_t mgi_am_port_open(mgi_mailbox_t *mailbox, const mgi_am_port_options_t *options,
@@ -90,8 +97,8 @@ MGI_API mgi_status_t mgi_am_port_open(mgi_mailbox_t *mailbox, const mgi_am_port_
  * Accepts NULL. Requests that it holds go back to their senders. Its own go on, but nothing more is
  * heard of them: flush it first.
  *
- * @retval MGI_ERR_BUSY  It is called from the port's own handler; or bulk payloads were still moving
- *                       after $MGI_STOP_MS. The port stays valid, and takes no more requests.
+ * @retval MGI_ERR_BUSY  It is called from the port's own handler; or bulk payloads were still
+ * moving after $MGI_STOP_MS. The port stays valid, and takes no more requests.
  */
 MGI_API mgi_status_t mgi_am_port_close(mgi_am_port_t *port);
 

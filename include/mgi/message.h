@@ -38,10 +38,14 @@ typedef struct mgi_messenger_options {
     uint64_t am_resident;  /**< A mailbox's ports with buffers. Default: $MGI_AM_RESIDENT. */
 } mgi_messenger_options_t;
 
-#define MGI_MESSENGER_OPTIONS_INIT { sizeof(mgi_messenger_options_t), 0, 0, 0, 0, 0 }
+#define MGI_MESSENGER_OPTIONS_INIT                                                                 \
+    {                                                                                              \
+        sizeof(mgi_messenger_options_t), 0, 0, 0, 0, 0                                             \
+    }
 
 /** Collective: all ranks give the same `eager_bytes` and `hybrid_bytes`. */
-MGI_API mgi_status_t mgi_messenger_create(mgi_group_t *group, const mgi_messenger_options_t *options,
+MGI_API mgi_status_t mgi_messenger_create(mgi_group_t *group,
+                                          const mgi_messenger_options_t *options,
                                           mgi_messenger_t **out);
 
 /**
@@ -79,7 +83,8 @@ MGI_API mgi_status_t mgi_message_send(mgi_mailbox_t *mailbox, int destination, u
  * once for each rank that is lost, and always when no other endpoint is left.
  *
  * @param envelope  May be NULL.
- * @retval MGI_ERR_TOO_SMALL  `envelope` has the size needed. The message stays, for a later receive.
+ * @retval MGI_ERR_TOO_SMALL  `envelope` has the size needed. The message stays, for a later
+ * receive.
  */
 MGI_API mgi_status_t mgi_message_receive(mgi_mailbox_t *mailbox, int source, uint64_t tag,
                                          void *buffer, uint64_t capacity, mgi_envelope_t *envelope);
@@ -111,8 +116,8 @@ MGI_API mgi_status_t mgi_request_wait(mgi_request_t *request, uint64_t timeout_m
                                       mgi_envelope_t *envelope);
 
 /**
- * Returns at once. The request then ends with MGI_ERR_CANCELLED, having sent or taken nothing; or as
- * usual, if it had been matched.
+ * Returns at once. The request then ends with MGI_ERR_CANCELLED, having sent or taken nothing; or
+ * as usual, if it had been matched.
  */
 MGI_API mgi_status_t mgi_request_cancel(mgi_request_t *request);
 
@@ -144,7 +149,10 @@ typedef struct mgi_mailbox_stats {
     uint64_t am_evictions;
 } mgi_mailbox_stats_t;
 
-#define MGI_MAILBOX_STATS_INIT { sizeof(mgi_mailbox_stats_t), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
+#define MGI_MAILBOX_STATS_INIT                                                                     \
+    {                                                                                              \
+        sizeof(mgi_mailbox_stats_t), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0                \
+    }
 
 MGI_API mgi_status_t mgi_mailbox_stats(mgi_mailbox_t *mailbox, mgi_mailbox_stats_t *stats);
 

@@ -46,7 +46,7 @@ MGI_API const char *mgi_version(void);
     X(MGI_ERR_DEVICE, -14, "CUDA reported an error")                                               \
     X(MGI_ERR_SYSTEM, -15, "the operating system reported an error")                               \
     X(MGI_ERR_PEER, -16, "another process was lost, or cannot be reached")                         \
-    X(MGI_ERR_DENIED, -17, "access was denied") \
+    X(MGI_ERR_DENIED, -17, "access was denied")                                                    \
     X(MGI_ERR_TOO_SMALL, -18, "the buffer is too small")
 
 /** Failures are negative. MGI_AGAIN and MGI_END are not failures. */

@@ -48,7 +48,8 @@ static inline void mgi_slab_give(mgi_slab_t *slab, mgi_slab_item_t *item)
 /* Gives NULL if that item has been given back. */
 static inline void *mgi_slab_find(const mgi_slab_t *slab, uint64_t id)
 {
-    mgi_slab_item_t *item = (uint32_t)id < slab->items.count ? slab->items.items[(uint32_t)id] : NULL;
+    mgi_slab_item_t *item =
+        (uint32_t)id < slab->items.count ? slab->items.items[(uint32_t)id] : NULL;
     return item && item->id == id ? item : NULL;
 }
 

@@ -33,12 +33,13 @@ mgi_status_t mgi_ballot_open(mgi_pool_t *pool, mgi_ballot_t *ballot, mgi_roster_
                              const char *call, size_t fact_bytes)
 {
     const size_t count = (size_t)roster->directory.rank_count;
-    *ballot = (mgi_ballot_t){roster,
-                             call,
-                             mgi_after_ms(mgi_now(), roster->settings.values[MGI_SETTING_TIMEOUT_MS]),
-                             mgi_round_up(sizeof(vote_t) + fact_bytes + count, 8),
-                             fact_bytes,
-                             NULL};
+    *ballot =
+        (mgi_ballot_t){roster,
+                       call,
+                       mgi_after_ms(mgi_now(), roster->settings.values[MGI_SETTING_TIMEOUT_MS]),
+                       mgi_round_up(sizeof(vote_t) + fact_bytes + count, 8),
+                       fact_bytes,
+                       NULL};
     MGI_TRY(mgi_pool_new(pool, ballot->votes, (count + 1) * ballot->vote_bytes));
     vote_of(ballot, MGI_EVERY)->last_channel = roster->last_channel;
     return MGI_OK;

@@ -229,13 +229,16 @@ static mgi_status_t connect_all(meeting_t *self)
         if (self->is_mapped[rank])
             MGI_TRY(map_rank(self, rank));
     }
-    return mgi_ballot_has_refused(&self->ballot) ? MGI_OK : mgi_channel_complete(self->channel, self->routes);
+    return mgi_ballot_has_refused(&self->ballot)
+               ? MGI_OK
+               : mgi_channel_complete(self->channel, self->routes);
 }
 
 static mgi_status_t meet(meeting_t *self, mgi_status_t drawn)
 {
     const size_t count = (size_t)self->directory->rank_count;
-    MGI_TRY(mgi_ballot_open(&self->pool, &self->ballot, self->roster, "mgi_channel_create", sizeof(vote_t)));
+    MGI_TRY(mgi_ballot_open(&self->pool, &self->ballot, self->roster, "mgi_channel_create",
+                            sizeof(vote_t)));
     MGI_TRY(mgi_pool_new(&self->pool, self->is_mapped, count));
     MGI_TRY(mgi_pool_new(&self->pool, self->sockets, count));
     memset(self->sockets, 0xff, count * sizeof(*self->sockets));
@@ -258,13 +261,12 @@ static mgi_status_t meet(meeting_t *self, mgi_status_t drawn)
 mgi_status_t mgi_meet(mgi_channel_t *channel, mgi_roster_t *roster, mgi_routes_t *routes,
                       mgi_caution_t *caution, mgi_status_t drawn)
 {
-    meeting_t self = {
-        .channel = channel,
-        .blueprint = &channel->blueprint,
-        .roster = roster,
-        .directory = &roster->directory,
-        .routes = routes,
-        .caution = caution};
+    meeting_t self = {.channel = channel,
+                      .blueprint = &channel->blueprint,
+                      .roster = roster,
+                      .directory = &roster->directory,
+                      .routes = routes,
+                      .caution = caution};
     const mgi_status_t status = meet(&self, drawn);
     mgi_pool_release(&self.pool);
     return status;

@@ -48,7 +48,8 @@ static mgi_status_t add_rail(mgi_blueprint_t *blueprint, mgi_flow_partner_t *par
 static mgi_status_t add_partner(mgi_blueprint_t *blueprint, int rank, mgi_transport_t transport)
 {
     mgi_crossing_t crossings[MGI_MAX_DIRECT_RAILS];
-    const uint32_t count = mgi_roster_rails(blueprint->roster, rank, transport, blueprint->options.paths, crossings);
+    const uint32_t count =
+        mgi_roster_rails(blueprint->roster, rank, transport, blueprint->options.paths, crossings);
     MGI_TRY(
         mgi_list_push(&blueprint->pool, &blueprint->partners, (mgi_flow_partner_t){.rank = rank}));
     mgi_flow_partner_t *partner = &blueprint->partners.items[blueprint->partners.count - 1];

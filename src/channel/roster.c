@@ -55,11 +55,11 @@ uint32_t mgi_roster_rails(const mgi_roster_t *roster, int rank, mgi_transport_t 
     const mgi_directory_t *directory = &roster->directory;
     const int caller = rank > directory->rank ? rank : directory->rank,
               callee = rank + directory->rank - caller;
-    const uint32_t count = mgi_rails_pair(directory, caller, callee,
-                                          transport == MGI_TRANSPORT_UCX &&
-                                              has_rdma(&directory->ranks[caller]) &&
-                                              has_rdma(&directory->ranks[callee]),
-                                          crossings);
+    const uint32_t count =
+        mgi_rails_pair(directory, caller, callee,
+                       transport == MGI_TRANSPORT_UCX && has_rdma(&directory->ranks[caller]) &&
+                           has_rdma(&directory->ranks[callee]),
+                       crossings);
     for (uint32_t i = 0; i < count; i++)
         crossings[i].transport = (uint8_t)transport;
     return paths & MGI_PATH_RAIL ? count : 1;

@@ -148,7 +148,8 @@ bool mgi_dispatch_pump(const stream_t *stream, track_t *track)
          moved = true) {
         parcel_t *parcel = take_oldest(track);
         if (parcel->outlet) {
-            mgi_window_fit(&track->window, parcel->bytes, parcel->had_little_room, stream->now - parcel->sent_at);
+            mgi_window_fit(&track->window, parcel->bytes, parcel->had_little_room,
+                           stream->now - parcel->sent_at);
             parcel->outlet->gauges[mgi_track_index(track)].delivered_batches += parcel->count;
         }
         mgi_sender_release(track->partner, parcel);

@@ -70,8 +70,9 @@ static void add_track(const stream_t *stream, partner_t *partner, const mgi_rail
     track->rail = rail;
     track->unreleased_end = &track->unreleased;
     mgi_dispatch_recall(track);
-    track->joint = (mgi_joint_t){&rail->crossings[calls ? 0 : rail->crossing_count - 1], rail->number,
-                             .is_expendable = has_several, .is_pinned = has_several};
+    track->joint =
+        (mgi_joint_t){&rail->crossings[calls ? 0 : rail->crossing_count - 1], rail->number,
+                      .is_expendable = has_several, .is_pinned = has_several};
 }
 
 static mgi_status_t add_partner(stream_t *stream, partner_t *partner, mgi_flow_partner_t *shared)
@@ -125,7 +126,8 @@ static mgi_status_t add_stream(mgi_flow_t *flow, uint32_t index)
                    .drain = design->staging + index * mgi_staging_bytes(design->staging_buffers,
                                                                         design->tunnels.count)};
     stream->shape.lanes = design->shape.lanes * (index + 1) / design->streams - stream->first_lane;
-    stream->dock = (mgi_dock_t){design->directory, design->peers, design->channel, index,
+    stream->dock = (mgi_dock_t){design->directory,  design->peers,
+                                design->channel,    index,
                                 design->gpu_memory, .gpu_memory_count = design->gpu_memory_count};
     MGI_TRY(mgi_bell_create(&stream->bell));
     for (; stream->free_count < design->staging_buffers; stream->free_count++)

@@ -74,8 +74,8 @@ static const mgi_address_t *choose_address(const mgi_dock_t *dock, const mgi_joi
     const mgi_rank_t *rank = &directory->ranks[callee];
     const mgi_contact_t *nic = mgi_crossing_nic(directory, joint->crossing, callee);
     const mgi_contact_t *own = mgi_crossing_nic(directory, joint->crossing, directory->rank);
-    const bool is_pinned = joint->is_pinned && nic &&
-                           !(nic->rdma && joint->crossing->transport == MGI_TRANSPORT_UCX);
+    const bool is_pinned =
+        joint->is_pinned && nic && !(nic->rdma && joint->crossing->transport == MGI_TRANSPORT_UCX);
     for (uint32_t tried = 0; tried < rank->contacts.count + 2; tried++) {
         const uint32_t turn =
             is_pinned ? 0 : (joint->attempts + tried) % (rank->contacts.count + 2);
@@ -98,8 +98,8 @@ void mgi_joint_dial(const mgi_dock_t *dock, mgi_joint_t *joint, uint64_t timeout
     joint->attempts++;
     if (!to)
         mgi_set_error("it listens on loopback only");
-    if (!to || mgi_dialling_begin(&joint->dialling, to, from, mgi_peers_key(dock->peers),
-                                  greeting, mgi_after_ms(mgi_now(), timeout_ms)) != MGI_OK)
+    if (!to || mgi_dialling_begin(&joint->dialling, to, from, mgi_peers_key(dock->peers), greeting,
+                                  mgi_after_ms(mgi_now(), timeout_ms)) != MGI_OK)
         mgi_joint_close(joint, MGI_ERR_PEER);
 }
 

@@ -100,7 +100,8 @@ static void watch(stream_t *stream, track_t *track, uint64_t last_heard_at)
         mgi_transmit(stream, track, NULL)->manifest.wants_answer = true;
     if (track->joint.pipe) {
         judge(stream, track, last_heard_at);
-    } else if (mgi_joint_is_closed(&track->joint) && calls(stream, track) && stream->now >= track->redial_at) {
+    } else if (mgi_joint_is_closed(&track->joint) && calls(stream, track) &&
+               stream->now >= track->redial_at) {
         track->redial_at = mgi_after_ms(stream->now, period_ms / 2);
         mgi_joint_dial(&stream->dock, &track->joint, period_ms);
     }

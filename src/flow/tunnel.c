@@ -42,7 +42,8 @@ mgi_status_t mgi_tunnels_create(stream_t *stream, char *memory)
         while (crossing->callee != design->directory->rank)
             crossing++;
         for (int side = 0; side < 2; side++) {
-            tunnel->sides[side] = (mgi_joint_t){crossing + side, rail->number, .is_expendable = true, .is_pinned = true};
+            tunnel->sides[side] = (mgi_joint_t){crossing + side, rail->number,
+                                                .is_expendable = true, .is_pinned = true};
             for (uint32_t i = 0; i < MGI_TUNNEL_PIECES; i++, memory += MGI_PIECE_BYTES)
                 tunnel->passages[side].pieces[i].buffer = memory;
         }

@@ -16,7 +16,8 @@ typedef struct held_letter {
 static mgi_ring_end_t end_of(const link_t *link, int source, int destination)
 {
     const mgi_messenger_t *messenger = link->box->messenger;
-    return (mgi_ring_end_t){&mgi_doorway(messenger, source, destination)->ring, messenger->ring_bytes,
+    return (mgi_ring_end_t){&mgi_doorway(messenger, source, destination)->ring,
+                            messenger->ring_bytes,
                             .is_copied = link->contact->kind == CONTACT_DISTANT};
 }
 
@@ -118,10 +119,9 @@ static bool try_send(link_t *link, letter_kind_t kind, const void *body, size_t 
         memcpy((char *)(letter + 1) + bytes, extra, extra_bytes);
 
     /* Nobody waits for a copy to be read, or for a receive that is being written. */
-    const bool is_urgent =
-        kind == LETTER_NOTICE
-            ? !((const notice_t *)body)->place.copy && !((const notice_t *)body)->is_writing
-            : kind > LETTER_NOTICE && kind != LETTER_OUTCOME;
+    const bool is_urgent = kind == LETTER_NOTICE ? !((const notice_t *)body)->place.copy &&
+                                                       !((const notice_t *)body)->is_writing
+                                                 : kind > LETTER_NOTICE && kind != LETTER_OUTCOME;
     mgi_link_seal(link, letter, kind, total, is_urgent);
     return true;
 }
@@ -149,6 +149,8 @@ void mgi_link_send(link_t *link, letter_kind_t kind, const void *body, size_t by
 void mgi_link_credit(link_t *link, bool insists)
 {
     const credit_t *owed = &link->owed, *told = &link->told;
+    if (insists)
+        mgi_active_take_credit(link);
     if (owed->seen - told->seen < HISTORY / 4 &&
         owed->eager_bytes - told->eager_bytes <= link->box->messenger->eager_buffer_bytes / 4 &&
         owed->replies - told->replies < (insists ? 1 : REPLIES_EACH_CREDIT) &&
@@ -315,7 +317,8 @@ static bool take_letter(link_t *link, const mgi_letter_t *letter, uint64_t total
         if (bytes < sizeof(uint64_t))
             return false;
         at = mgi_payload_offset_in(sizeof(uint64_t), total);
-        mgi_receive_take_eager(link, *(const uint64_t *)body, (const char *)letter + at, total - at);
+        mgi_receive_take_eager(link, *(const uint64_t *)body, (const char *)letter + at,
+                               total - at);
         return true;
     case LETTER_DATA:
         at = mgi_payload_offset_in(sizeof(data_t), total);
@@ -355,7 +358,8 @@ static bool take_letter(link_t *link, const mgi_letter_t *letter, uint64_t total
 static bool read_letter(link_t *link)
 {
     mgi_ring_end_t *in = &link->in;
-    const mgi_letter_t *letter = link->is_deaf || link->state == LINK_ENDED ? NULL : mgi_letter_peek(in);
+    const mgi_letter_t *letter =
+        link->is_deaf || link->state == LINK_ENDED ? NULL : mgi_letter_peek(in);
     if (!letter)
         return false;
     const uint64_t bytes = letter->bytes;
@@ -371,7 +375,8 @@ static bool read_letter(link_t *link)
     mgi_letter_consume(in, bytes);
 
     /* Twice as often as the courier reports, so that no report is held up for good. */
-    if (in->is_copied && in->position - link->posted_position >= mgi_longest_letter(in->bytes) / 2) {
+    if (in->is_copied &&
+        in->position - link->posted_position >= mgi_longest_letter(in->bytes) / 2) {
         link->posted_position = in->position;
         post(link);
     }

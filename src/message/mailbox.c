@@ -1,12 +1,12 @@
 /* Entering a mailbox, doing its work, and waiting in it. */
 #include "message/messenger.h"
 
-#include <sched.h>
 #include <stdlib.h>
 
 /* A waiter spins, then yields its core, and then sleeps until the porter wakes it. */
 #define SPIN_NS 20000
 #define YIELD_NS (2 * MGI_NS_PER_MS)
+#define AWAKE_NS 300000 /* After that: long enough for a sender that attaches to notice. */
 #define ROUNDS_EACH_LOOK 64
 
 mgi_status_t mgi_mailbox_create(mgi_messenger_t *messenger, int endpoint, mgi_mailbox_t **out)
@@ -19,13 +19,13 @@ mgi_status_t mgi_mailbox_create(mgi_messenger_t *messenger, int endpoint, mgi_ma
                            .endpoint = endpoint,
                            .porch = (porch_t *)mgi_home_of(messenger, endpoint),
                            .copier.ops = roster->gpu};
-    pthread_mutex_init(&box->lock, NULL);
-    mgi_cond_init(&box->changed);
+    mgi_latch_init(&box->lock);
     TAILQ_INIT(&box->wild);
     TAILQ_INIT(&box->moving);
     TAILQ_INIT(&box->arrivals);
     MGI_TRY(mgi_pool_new(&messenger->pool, box->links, (size_t)roster->size));
-    MGI_TRY(mgi_pool_new(&messenger->pool, box->has_reported, (size_t)roster->directory.rank_count));
+    MGI_TRY(
+        mgi_pool_new(&messenger->pool, box->has_reported, (size_t)roster->directory.rank_count));
     MGI_TRY(mgi_pool_new(&messenger->pool, box->free_copies, messenger->copy_count));
     for (uint32_t copy = (uint32_t)messenger->copy_count; copy; copy--)
         box->free_copies[box->free_copy_count++] = copy;
@@ -49,8 +49,7 @@ void mgi_mailbox_free(mgi_mailbox_t *box)
     mgi_mappings_release(box, MGI_EVERY);
     mgi_copier_release(&box->copier);
     mgi_pool_release(&box->requests.pool);
-    pthread_cond_destroy(&box->changed);
-    pthread_mutex_destroy(&box->lock);
+    mgi_latch_destroy(&box->lock);
     free(box);
 }
 
@@ -159,15 +158,6 @@ void mgi_mailbox_catch_up(mgi_mailbox_t *box)
 
 /* ---- Coming and going ---------------------------------------------------------------------- */
 
-static void lock(mgi_mailbox_t *box)
-{
-    if (pthread_mutex_trylock(&box->lock) == 0)
-        return;
-    box->contenders++;
-    pthread_mutex_lock(&box->lock);
-    box->contenders--;
-}
-
 /* Only the holder of the lock writes it. */
 static uint32_t count_present(const mgi_mailbox_t *box, int change)
 {
@@ -179,14 +169,14 @@ static uint32_t count_present(const mgi_mailbox_t *box, int change)
 
 void mgi_mailbox_enter(mgi_mailbox_t *box)
 {
-    lock(box);
+    mgi_latch_take(&box->lock);
     count_present(box, 1);
 }
 
 static void wake_sleepers(mgi_mailbox_t *box)
 {
     if (atomic_load_explicit(&box->porch->sleepers, memory_order_relaxed))
-        pthread_cond_broadcast(&box->changed);
+        mgi_latch_wake_all(&box->lock);
 }
 
 /*
@@ -205,10 +195,10 @@ static bool hand_over(mgi_mailbox_t *box)
     }
     if (box->has_posted)
         pump_courier(box, true);
-    if (is_last && (mgi_mailbox_has_chores(box) ||
-                    (messenger->courier && (messenger->is_deaf
-                                                ? is_expecting
-                                                : mgi_courier_is_busy(messenger->courier)))))
+    if (is_last &&
+        (mgi_mailbox_has_chores(box) ||
+         (messenger->courier &&
+          (messenger->is_deaf ? is_expecting : mgi_courier_is_busy(messenger->courier)))))
         mgi_porter_rouse(messenger);
     return moved;
 }
@@ -217,7 +207,17 @@ void mgi_mailbox_leave(mgi_mailbox_t *box)
 {
     hand_over(box);
     wake_sleepers(box);
-    pthread_mutex_unlock(&box->lock);
+    mgi_latch_release(&box->lock);
+}
+
+void mgi_mailbox_leave_briefly(mgi_mailbox_t *box)
+{
+    if (box->requests.taken || box->porch->sleepers || box->messenger->courier) {
+        mgi_mailbox_leave(box);
+        return;
+    }
+    count_present(box, -1);
+    mgi_latch_release(&box->lock);
 }
 
 /* What is done for other requests on the way out may fail too. */
@@ -245,16 +245,9 @@ static void sleep_until(mgi_mailbox_t *box, bool (*is_done)(void *context), void
     if (hand_over(box))
         wake_sleepers(box);
     if (!is_done(context))
-        mgi_cond_wait_until(&box->changed, &box->lock, deadline);
+        mgi_latch_sleep(&box->lock, deadline);
     box->porch->sleepers--;
     count_present(box, 1);
-}
-
-static void step_aside(mgi_mailbox_t *box)
-{
-    pthread_mutex_unlock(&box->lock);
-    sched_yield();
-    lock(box);
 }
 
 static bool pump_all(mgi_mailbox_t *box, bool looks_far)
@@ -291,9 +284,9 @@ mgi_status_t mgi_mailbox_await(mgi_mailbox_t *box, bool (*is_done)(void *context
             return MGI_AGAIN;
         if (now - moved_at >= YIELD_NS) {
             sleep_until(box, is_done, context, deadline);
-            moved_at = mgi_now() - YIELD_NS + SPIN_NS;
-        } else if (now - moved_at >= SPIN_NS || box->contenders) {
-            step_aside(box);
+            moved_at = mgi_now() - YIELD_NS + AWAKE_NS;
+        } else if (now - moved_at >= SPIN_NS || box->lock.contenders) {
+            mgi_latch_step_aside(&box->lock);
         }
     }
     return MGI_OK;

@@ -150,9 +150,9 @@ static mgi_status_t add_rails(mgi_messenger_t *self, const mgi_routes_t *routes)
     const uint64_t *settings = roster->settings.values;
     const mgi_rank_t *own = &directory->ranks[directory->rank];
     MGI_TRY(mgi_courier_create(
-        &(mgi_courier_design_t){directory, roster->peers, roster->gpu, self->number,
-                                settings[MGI_SETTING_SILENCE_MS], settings[MGI_SETTING_HEARTBEAT_MS],
-                                self->ring_bytes, find_ring, hear_news, lose, self},
+        &(mgi_courier_design_t){
+            directory, roster->peers, roster->gpu, self->number, settings[MGI_SETTING_SILENCE_MS],
+            settings[MGI_SETTING_HEARTBEAT_MS], self->ring_bytes, find_ring, hear_news, lose, self},
         &self->courier));
     for (int rank = 0; rank < directory->rank_count; rank++) {
         const mgi_rank_t *far = &directory->ranks[rank];
@@ -278,8 +278,8 @@ static mgi_status_t connect_all(mgi_messenger_t *self, const mgi_ballot_t *ballo
 static mgi_status_t meet(mgi_messenger_t *self, const mgi_messenger_options_t *options)
 {
     mgi_ballot_t ballot;
-    MGI_TRY(
-        mgi_ballot_open(&self->pool, &ballot, self->roster, "mgi_messenger_create", sizeof(facts_t)));
+    MGI_TRY(mgi_ballot_open(&self->pool, &ballot, self->roster, "mgi_messenger_create",
+                            sizeof(facts_t)));
     MGI_TRY(agree(self, &ballot, options));
     mgi_status_t status = mgi_ballot_vote(&ballot, allocate(self, &ballot));
     const bool connects = status == MGI_OK;

@@ -135,8 +135,8 @@ void mgi_messenger_free(mgi_messenger_t *self)
     for (int rank = 0; self->contacts && rank < roster->directory.rank_count; rank++) {
         contact_t *contact = &self->contacts[rank];
         if (contact->memory)
-            mgi_shared_unmap(contact->memory,
-                             (size_t)roster->directory.ranks[rank].endpoint_count * self->home_bytes);
+            mgi_shared_unmap(contact->memory, (size_t)roster->directory.ranks[rank].endpoint_count *
+                                                  self->home_bytes);
         mgi_close(&contact->bell);
         mgi_close(&contact->socket);
         free(contact->why_gone);

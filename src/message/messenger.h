@@ -7,8 +7,8 @@
 #ifndef MGI_MESSAGE_MESSENGER_H
 #define MGI_MESSAGE_MESSENGER_H
 
+#include "base/latch.h"
 #include "base/slab.h"
-#include "base/thread.h"
 #include "channel/roster.h"
 #include "device/copier.h"
 #include "device/memory.h"
@@ -118,7 +118,7 @@ struct link {
     int far, rank;
     link_state_t state;
     bool has_chores;     /* Something waits for room in the ring, or for credit. */
-    bool is_deaf; /* It has read a damaged letter. */
+    bool is_deaf;        /* It has read a damaged letter. */
     bool has_introduced; /* The far end knows to read this link. */
     mgi_ring_end_t out, in;
     contact_t *contact;
@@ -157,8 +157,7 @@ typedef struct mapping {
 } mapping_t;
 
 struct mgi_mailbox {
-    pthread_mutex_t lock;
-    atomic_int contenders;
+    mgi_latch_t lock;
     mgi_messenger_t *messenger;
     int endpoint;
     porch_t *porch;
@@ -181,7 +180,6 @@ struct mgi_mailbox {
     mapping_t mappings[MOST_MAPPINGS];
     struct exchange *exchange; /* Active messages; NULL until they are used. */
     mgi_mailbox_stats_t stats;
-    pthread_cond_t changed;
 };
 
 struct mgi_messenger {
@@ -214,10 +212,12 @@ struct mgi_messenger {
 
 #define EACH_MAILBOX(box, messenger)                                                               \
     for (mgi_mailbox_t **box##_at = (messenger)->boxes, *(box);                                    \
-         box##_at && box##_at < (messenger)->boxes + (messenger)->box_count && ((box) = *box##_at);  \
+         box##_at && box##_at < (messenger)->boxes + (messenger)->box_count &&                     \
+         ((box) = *box##_at);                                                                      \
          box##_at++)
 
-#define EACH_LINK(link, box) for (link_t * (link) = (box)->first_link; (link); (link) = (link)->next)
+#define EACH_LINK(link, box)                                                                       \
+    for (link_t * (link) = (box)->first_link; (link); (link) = (link)->next)
 
 /* Orders a store before a later load. Two ends that each do so cannot both miss the other's. */
 static inline void mgi_store_fence(void)
@@ -241,11 +241,12 @@ doorway_t *mgi_doorway(const mgi_messenger_t *messenger, int source, int destina
 void mgi_porch_introduce(porch_t *porch, int writer);
 
 /* neighbour.c */
-mgi_status_t mgi_neighbour_show(const mgi_messenger_t *messenger, int rank, mgi_patience_t patience);
+mgi_status_t mgi_neighbour_show(const mgi_messenger_t *messenger, int rank,
+                                mgi_patience_t patience);
 mgi_status_t mgi_neighbour_map(mgi_messenger_t *messenger, int rank, mgi_patience_t patience);
 bool mgi_neighbour_is_dead(const contact_t *contact);
 bool mgi_neighbour_attach(link_t *link, bool writes, void *own, uint64_t far, size_t bytes);
-char *mgi_mapping_take(mgi_request_t *request); /* The far buffer; or NULL. */
+char *mgi_mapping_take(mgi_request_t *request);          /* The far buffer; or NULL. */
 void mgi_mappings_release(mgi_mailbox_t *box, int rank); /* Or MGI_EVERY. */
 
 /* porter.c */
@@ -257,6 +258,7 @@ mgi_status_t mgi_mailbox_create(mgi_messenger_t *messenger, int endpoint, mgi_ma
 void mgi_mailbox_free(mgi_mailbox_t *box);
 void mgi_mailbox_enter(mgi_mailbox_t *box);
 void mgi_mailbox_leave(mgi_mailbox_t *box);
+void mgi_mailbox_leave_briefly(mgi_mailbox_t *box); /* Active messages wait for its return. */
 mgi_status_t mgi_mailbox_leave_with(mgi_mailbox_t *box, mgi_status_t status); /* Keeps its error. */
 bool mgi_mailbox_pump(mgi_mailbox_t *box);
 void mgi_mailbox_catch_up(mgi_mailbox_t *box); /* Reads every letter that has come. */
@@ -275,10 +277,10 @@ static inline int mgi_locate(const mgi_mailbox_t *box, const void *buffer, uint6
 mgi_status_t mgi_link_open(mgi_mailbox_t *box, int far, link_t **out);
 void mgi_link_free(link_t *link);
 bool mgi_link_pump(link_t *link);
-void mgi_link_drain(link_t *link); /* Reads every letter that has come. */
+void mgi_link_drain(link_t *link);               /* Reads every letter that has come. */
 mgi_status_t mgi_link_error(const link_t *link); /* Of one that is not open. */
-void mgi_link_starve(link_t *link); /* Ends it, for lack of memory. */
-void mgi_link_end(link_t *link); /* Its rank has met its fate. */
+void mgi_link_starve(link_t *link);              /* Ends it, for lack of memory. */
+void mgi_link_end(link_t *link);                 /* Its rank has met its fate. */
 
 /* Room in the ring, or NULL; there is none while letters are held back. */
 static inline mgi_letter_t *mgi_link_begin(link_t *link, uint64_t bytes)
@@ -304,7 +306,8 @@ mgi_request_t *mgi_request_make(mgi_mailbox_t *box, link_t *link, bool is_send, 
 void mgi_request_put(mgi_request_t *request, request_state_t state, requests_t *list);
 void mgi_request_end(mgi_request_t *request, mgi_status_t status);
 void mgi_request_free(mgi_request_t *request);
-void mgi_request_disown(mgi_request_t *request, void (*on_end)(mgi_request_t *request), void *owner);
+void mgi_request_disown(mgi_request_t *request, void (*on_end)(mgi_request_t *request),
+                        void *owner);
 mgi_request_t *mgi_request_find(const link_t *link, uint64_t id, bool is_send); /* Or NULL. */
 
 /* send.c */
@@ -327,7 +330,7 @@ mgi_status_t mgi_wild_check(mgi_mailbox_t *box); /* Whether it is worth waiting 
 
 /* move.c. `extra` is what the place needs. */
 bool mgi_place_is_sound(const link_t *link, const place_t *place);
-void mgi_move_begin(mgi_request_t *request); /* Fills in `own`. */
+void mgi_move_begin(mgi_request_t *request);    /* Fills in `own`. */
 void mgi_move_describe(mgi_request_t *request); /* The same, and `own_extra`. */
 void mgi_move_offer(mgi_request_t *receive);    /* The same, and is ready for the sender. */
 void mgi_move_push(mgi_request_t *send, const place_t *place, const void *extra);
@@ -346,7 +349,7 @@ void mgi_active_take_grant(link_t *link, uint64_t id);
 void mgi_active_take_credit(link_t *link);
 bool mgi_active_pump(link_t *link);
 void mgi_active_abandon(link_t *link, bool is_known); /* Whether all that ran has been heard of. */
-bool mgi_active_is_urgent(const mgi_mailbox_t *box); /* Whether an urgent letter could come. */
+bool mgi_active_is_urgent(const mgi_mailbox_t *box);  /* Whether an urgent letter could come. */
 uint64_t mgi_active_port_count(const mgi_mailbox_t *box);
 void mgi_active_free(mgi_mailbox_t *box);
 

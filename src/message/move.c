@@ -5,7 +5,7 @@
 
 /* One step holds the mailbox for about as long as these take. */
 #define STEP_BYTES (UINT64_C(1) << 20)
-#define DATA_BYTES (UINT64_C(32) << 10)
+#define DATA_BYTES (UINT64_C(64) << 10)
 
 static uint64_t total_bytes(const mgi_request_t *request)
 {
@@ -29,9 +29,9 @@ void mgi_move_begin(mgi_request_t *request)
                              .gpu = (int16_t)request->gpu};
     const link_t *link = request->link;
     if ((request->has_haul = !link->far_porch))
-        request->haul = (mgi_haul_t){link->rank,      request->box->endpoint, link->far,
-                                     request->buffer, request->gpu,           request->capacity,
-                                     .name = request->item.id};
+        request->haul = (mgi_haul_t){
+            link->rank,        request->box->endpoint,  link->far, request->buffer, request->gpu,
+            request->capacity, .name = request->item.id};
 }
 
 static mgi_status_t share(const mgi_request_t *request, mgi_gpu_handle_t *handle)
@@ -73,12 +73,12 @@ bool mgi_place_is_sound(const link_t *link, const place_t *place)
 {
     const mgi_messenger_t *messenger = link->box->messenger;
     if (!link->far_porch)
-        return !place->copy && (!place->extra_bytes ||
-                                place->extra_bytes == mgi_courier_key_count(messenger->courier,
-                                                                            link->rank) *
-                                                          sizeof(mgi_memory_key_t));
-    return !place->copy ||
-           (place->copy <= messenger->copy_count && place->bytes <= messenger->options.hybrid_bytes);
+        return !place->copy &&
+               (!place->extra_bytes ||
+                place->extra_bytes == mgi_courier_key_count(messenger->courier, link->rank) *
+                                          sizeof(mgi_memory_key_t));
+    return !place->copy || (place->copy <= messenger->copy_count &&
+                            place->bytes <= messenger->options.hybrid_bytes);
 }
 
 static void learn(mgi_request_t *request, const place_t *place, const void *extra)
@@ -291,8 +291,8 @@ static bool read_copy(mgi_request_t *receive)
 {
     const link_t *link = receive->link;
     copy_t *copy = mgi_copy_of(receive->box->messenger, link->far, receive->far.copy);
-    const uint64_t ready = mgi_least(
-        atomic_load_explicit(&copy->ready, memory_order_acquire), total_bytes(receive));
+    const uint64_t ready =
+        mgi_least(atomic_load_explicit(&copy->ready, memory_order_acquire), total_bytes(receive));
     const uint64_t at = receive->done_bytes;
     if (ready == at && ready < total_bytes(receive)) {
         if (link->state == LINK_ENDED)
@@ -310,7 +310,8 @@ static bool read_copy(mgi_request_t *receive)
 
 static bool copy_directly(mgi_request_t *request)
 {
-    const uint64_t at = request->done_bytes, bytes = mgi_least(total_bytes(request) - at, STEP_BYTES);
+    const uint64_t at = request->done_bytes,
+                   bytes = mgi_least(total_bytes(request) - at, STEP_BYTES);
     char *own = request->buffer + at, *far = (char *)(uintptr_t)request->far.address + at;
     if (!enter_gate(request->link))
         return false;
@@ -334,12 +335,12 @@ static bool poll_gpu(mgi_request_t *request)
 
 static bool attach(mgi_request_t *request)
 {
-    const uint64_t at = request->done_bytes, bytes = mgi_least(total_bytes(request) - at, STEP_BYTES);
+    const uint64_t at = request->done_bytes,
+                   bytes = mgi_least(total_bytes(request) - at, STEP_BYTES);
     if (!enter_gate(request->link))
         return false;
-    request->cannot_attach = !mgi_neighbour_attach(request->link, request->is_send,
-                                                   request->buffer + at, request->far.address + at,
-                                                   bytes);
+    request->cannot_attach = !mgi_neighbour_attach(
+        request->link, request->is_send, request->buffer + at, request->far.address + at, bytes);
     leave_gate(request->link);
     request->has_attached = true;
     if (!request->cannot_attach)
@@ -383,7 +384,8 @@ bool mgi_move_take_data(link_t *link, const data_t *data, const char *payload, u
         return false;
     if (receive->status == MGI_OK &&
         (receive->status = mgi_copier_copy(&link->box->copier, receive->gpu,
-                                           receive->buffer + data->offset, payload, bytes)) != MGI_OK)
+                                           receive->buffer + data->offset, payload, bytes)) !=
+            MGI_OK)
         receive->error = strdup(mgi_last_error());
     if ((receive->done_bytes += bytes) == total_bytes(receive))
         mgi_request_end(receive, receive->status);

@@ -30,7 +30,8 @@ static bool copy_across(pid_t process, bool writes, void *own, uint64_t far, siz
 mgi_status_t mgi_neighbour_map(mgi_messenger_t *self, int rank, mgi_patience_t patience)
 {
     contact_t *contact = &self->contacts[rank];
-    const size_t bytes = (size_t)self->roster->directory.ranks[rank].endpoint_count * self->home_bytes;
+    const size_t bytes =
+        (size_t)self->roster->directory.ranks[rank].endpoint_count * self->home_bytes;
     card_t card;
     uint64_t token = 0;
     int descriptor;
@@ -87,7 +88,8 @@ void mgi_mappings_release(mgi_mailbox_t *box, int rank)
     }
 }
 
-/* An allocation at the address of an earlier one has another handle, and that one has been freed. */
+/* An allocation at the address of an earlier one has another handle, and that one has been freed.
+ */
 static mapping_t *find_mapping(const mgi_request_t *request, const mgi_gpu_handle_t *handle)
 {
     mgi_mailbox_t *box = request->box;

@@ -15,12 +15,14 @@ static bool tend(mgi_mailbox_t *box, bool *has_chores)
 {
     if (box->porch->present)
         return false;
-    pthread_mutex_lock(&box->lock);
+    mgi_latch_take(&box->lock);
     const bool moved = mgi_mailbox_pump(box);
     *has_chores |= mgi_mailbox_has_chores(box);
     if (moved && box->porch->sleepers)
-        pthread_cond_broadcast(&box->changed);
-    pthread_mutex_unlock(&box->lock);
+        mgi_latch_wake_all(&box->lock);
+    if (box->lock.contenders)
+        mgi_latch_step_aside(&box->lock);
+    mgi_latch_release(&box->lock);
     return moved;
 }
 

@@ -17,8 +17,8 @@ static bool pair(mgi_request_t *receive, link_t *link, uint64_t tag, uint64_t by
     if (bytes <= receive->capacity)
         return true;
     mgi_request_end(receive, mgi_fail(MGI_ERR_TOO_SMALL,
-                                      "the message from endpoint %d with tag %" PRIu64 " has %" PRIu64
-                                      " bytes, and the buffer %" PRIu64
+                                      "the message from endpoint %d with tag %" PRIu64
+                                      " has %" PRIu64 " bytes, and the buffer %" PRIu64
                                       "; receive it again with a larger one",
                                       link->far, tag, bytes, receive->capacity));
     return false;
@@ -39,7 +39,8 @@ static mgi_request_t *match(link_t *link, uint64_t tag, uint64_t bytes)
 {
     link->owed.seen++;
     for (;;) {
-        mgi_request_t *named = first_in(&link->posted, tag), *wild = first_in(&link->box->wild, tag);
+        mgi_request_t *named = first_in(&link->posted, tag),
+                      *wild = first_in(&link->box->wild, tag);
         mgi_request_t *receive = wild && (!named || wild->serial < named->serial) ? wild : named;
         if (!receive || pair(receive, link, tag, bytes))
             return receive;

@@ -1,9 +1,9 @@
 /*
  * The sender's half of matching, and the choice of a protocol.
  *
- * A receiver offers a buffer only if every earlier receive that could take the same message has been
- * offered too. So the sender can work out which message each offer gets, exactly as the receiver
- * will, even for messages that crossed the offer: it keeps the tags of those not yet seen.
+ * A receiver offers a buffer only if every earlier receive that could take the same message has
+ * been offered too. So the sender can work out which message each offer gets, exactly as the
+ * receiver will, even for messages that crossed the offer: it keeps the tags of those not yet seen.
  */
 #include "message/messenger.h"
 
@@ -24,7 +24,8 @@ static bool fits_tag(const offer_t *offer, uint64_t tag)
     return offer->tag == MGI_ANY_TAG || offer->tag == tag;
 }
 
-/* Counts a message as sent, and gives its offer or NULL. Offers that are too small end on the way. */
+/* Counts a message as sent, and gives its offer or NULL. Offers that are too small end on the way.
+ */
 static held_offer_t *record(link_t *link, uint64_t tag, uint64_t bytes)
 {
     held_offer_t *held = TAILQ_FIRST(&link->offers);
@@ -62,7 +63,8 @@ bool mgi_send_eagerly(link_t *link, uint64_t tag, const void *buffer, uint64_t b
     mgi_letter_t *letter;
     if (!has_window(link) || !is_eager(link, bytes) || !(letter = mgi_link_begin(link, at + bytes)))
         return false;
-    if ((*status = mgi_copier_copy(&link->box->copier, gpu, (char *)letter + at, buffer, bytes)) < 0)
+    if ((*status = mgi_copier_copy(&link->box->copier, gpu, (char *)letter + at, buffer, bytes)) <
+        0)
         return true;
     *(uint64_t *)(letter + 1) = tag;
     mgi_link_seal(link, letter, LETTER_EAGER, at + bytes, false);
@@ -89,13 +91,11 @@ static void release_copy(mgi_request_t *request)
     mgi_request_free(request);
 }
 
-static void fill_copy(const mgi_request_t *send, copy_t *copy,
-                      uint64_t from, uint64_t to)
+static void fill_copy(const mgi_request_t *send, copy_t *copy, uint64_t from, uint64_t to)
 {
     if (to > from && send->gpu == MGI_CPU)
         memcpy(copy->bytes + from, send->buffer + from, to - from);
-    atomic_store_explicit(&copy->ready, to,
-                          memory_order_release);
+    atomic_store_explicit(&copy->ready, to, memory_order_release);
 }
 
 /* A request of MGI's own stands in for the send, until the copy has been read. */
@@ -153,7 +153,8 @@ static bool dispatch(mgi_request_t *send)
 {
     link_t *link = send->link;
     mgi_status_t status;
-    if (mgi_send_eagerly(link, send->envelope.tag, send->buffer, send->capacity, send->gpu, &status)) {
+    if (mgi_send_eagerly(link, send->envelope.tag, send->buffer, send->capacity, send->gpu,
+                         &status)) {
         mgi_request_end(send, status);
         return true;
     }

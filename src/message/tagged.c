@@ -8,7 +8,8 @@ static mgi_status_t check(const mgi_mailbox_t *box, const char *call, bool is_se
                           uint64_t tag, const void *buffer, uint64_t bytes)
 {
     if (!box || (bytes && !buffer))
-        return mgi_fail(MGI_ERR_INVALID, "%s needs a mailbox, and a buffer unless it is empty", call);
+        return mgi_fail(MGI_ERR_INVALID, "%s needs a mailbox, and a buffer unless it is empty",
+                        call);
     if (endpoint >= box->messenger->roster->size || endpoint < (is_send ? 0 : MGI_ANY_SOURCE))
         return mgi_fail(MGI_ERR_INVALID, "%s: there is no endpoint %d; the group has 0 to %d", call,
                         endpoint, box->messenger->roster->size - 1);
@@ -21,8 +22,9 @@ static mgi_status_t check(const mgi_mailbox_t *box, const char *call, bool is_se
 }
 
 /* Gives MGI_END for a send that is over at once, unless it `needs_request`. */
-static mgi_status_t start_send(mgi_mailbox_t *box, int destination, uint64_t tag, const void *buffer,
-                               uint64_t bytes, bool needs_request, mgi_request_t **request)
+static mgi_status_t start_send(mgi_mailbox_t *box, int destination, uint64_t tag,
+                               const void *buffer, uint64_t bytes, bool needs_request,
+                               mgi_request_t **request)
 {
     const int gpu = mgi_locate(box, buffer, bytes);
     link_t *link = box->links[destination];
@@ -54,8 +56,8 @@ static mgi_status_t start_receive(mgi_mailbox_t *box, int source, uint64_t tag, 
     link_t *link = source == MGI_ANY_SOURCE ? NULL : box->links[source];
     if (!link && source != MGI_ANY_SOURCE)
         MGI_TRY(mgi_link_open(box, source, &link));
-    if (!(*request =
-              mgi_request_make(box, link, false, buffer, capacity, mgi_locate(box, buffer, capacity))))
+    if (!(*request = mgi_request_make(box, link, false, buffer, capacity,
+                                      mgi_locate(box, buffer, capacity))))
         return MGI_ERR_NO_MEMORY;
     (*request)->envelope = (mgi_envelope_t){source, tag, 0};
     mgi_receive_start(*request);
@@ -125,7 +127,8 @@ static mgi_status_t time_out(mgi_request_t *request, mgi_envelope_t *envelope)
         mgi_text_add(&text, request->is_send ? "no receive took the message to "
                                              : "no message came from ");
         mgi_text_add(&text, far == MGI_ANY_SOURCE ? "any endpoint" : "endpoint %d", far);
-        mgi_text_add(&text, request->envelope.tag == MGI_ANY_TAG ? " with any tag" : " with tag %" PRIu64,
+        mgi_text_add(&text,
+                     request->envelope.tag == MGI_ANY_TAG ? " with any tag" : " with tag %" PRIu64,
                      request->envelope.tag);
         status = mgi_fail(MGI_ERR_TIMEOUT,
                           "%s in %" PRIu64 " ms; check the other end, or raise MGI_TIMEOUT_MS",
@@ -152,7 +155,9 @@ mgi_status_t mgi_message_send(mgi_mailbox_t *box, int destination, uint64_t tag,
     MGI_TRY(check(box, __func__, true, destination, tag, buffer, bytes));
     mgi_mailbox_enter(box);
     const mgi_status_t status = start_send(box, destination, tag, buffer, bytes, false, &request);
-    return mgi_mailbox_leave_with(box, status == MGI_END ? MGI_OK : status == MGI_OK ? finish(request, NULL) : status);
+    return mgi_mailbox_leave_with(box, status == MGI_END  ? MGI_OK
+                                       : status == MGI_OK ? finish(request, NULL)
+                                                          : status);
 }
 
 mgi_status_t mgi_message_receive(mgi_mailbox_t *box, int source, uint64_t tag, void *buffer,
@@ -218,7 +223,8 @@ static bool has_verdict(void *context)
     if (arrival) {
         probe->envelope = (mgi_envelope_t){arrival->link->far, arrival->tag, arrival->place.bytes};
         probe->status = MGI_OK;
-    } else if (probe->link ? probe->link->state != LINK_OPEN : mgi_wild_check(probe->box) != MGI_OK) {
+    } else if (probe->link ? probe->link->state != LINK_OPEN
+                           : mgi_wild_check(probe->box) != MGI_OK) {
         probe->status = probe->link ? mgi_link_error(probe->link) : MGI_ERR_PEER;
     }
     return probe->status != MGI_AGAIN;
@@ -286,8 +292,15 @@ mgi_status_t mgi_mailbox_path(mgi_mailbox_t *box, int destination, size_t index,
     const mgi_messenger_t *messenger = box->messenger;
     const int rank = messenger->roster->directory.rank_of[destination];
     const contact_t *contact = &messenger->contacts[rank];
-    mgi_path_stats_t found = {sizeof(found), box->endpoint, destination, MGI_PATH_DIRECT, "direct",
-                              mgi_transport_name(contact->transport), 1, 1, .share = 1};
+    mgi_path_stats_t found = {sizeof(found),
+                              box->endpoint,
+                              destination,
+                              MGI_PATH_DIRECT,
+                              "direct",
+                              mgi_transport_name(contact->transport),
+                              1,
+                              1,
+                              .share = 1};
     if (contact->kind != CONTACT_DISTANT) {
         mgi_mailbox_enter(box);
         const link_t *link = box->links[destination];
@@ -295,8 +308,9 @@ mgi_status_t mgi_mailbox_path(mgi_mailbox_t *box, int destination, size_t index,
         found.batches = link ? link->sent : 0;
         mgi_mailbox_leave(box);
     }
-    if (contact->kind == CONTACT_DISTANT ? !mgi_courier_describe(messenger->courier, rank, index, &found)
-                                         : index > 0)
+    if (contact->kind == CONTACT_DISTANT
+            ? !mgi_courier_describe(messenger->courier, rank, index, &found)
+            : index > 0)
         return MGI_END;
     return mgi_sized_write(stats, &found, sizeof(found), "mgi_path_stats_t");
 }

@@ -79,6 +79,7 @@ typedef struct call {
     uint32_t to_port, from_port;
     uint16_t handler, bytes;
     uint8_t word_count, flags;
+    uint16_t replies; /* The low bits of credit_t's. */
 } call_t;
 
 typedef struct bulk {

@@ -143,7 +143,8 @@ static mgi_status_t go_on(mgi_dialling_t *self, mgi_patience_t patience, int *so
         const bool is_connected = self->step != MGI_AWAITS_CONNECTION;
         mgi_status_t status =
             mgi_socket_wait(self->socket, is_connected ? POLLIN : POLLOUT, patience);
-        if (status == MGI_OK && is_connected && !patience.deadline && has_half_a_frame(self->socket))
+        if (status == MGI_OK && is_connected && !patience.deadline &&
+            has_half_a_frame(self->socket))
             status = mgi_fail(MGI_ERR_TIMEOUT, "it did not answer in time");
         if (status == MGI_ERR_TIMEOUT && mgi_now() < self->deadline)
             return MGI_OK;

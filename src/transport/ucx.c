@@ -231,8 +231,8 @@ static void destroy(mgi_carrier_t *carrier)
     free(carrier);
 }
 
-static mgi_status_t open_carrier(const char *device, const struct iovec *gpu_memory, size_t gpu_count,
-                           bool is_reaching, mgi_carrier_t **out)
+static mgi_status_t open_carrier(const char *device, const struct iovec *gpu_memory,
+                                 size_t gpu_count, bool is_reaching, mgi_carrier_t **out)
 {
     mgi_carrier_t *carrier = calloc(1, sizeof(*carrier));
     if (!carrier)
@@ -363,12 +363,14 @@ static void reach(mgi_pipe_t *base, uint32_t number, const mgi_reach_t *wanted)
 {
     ucx_pipe_t *pipe = (ucx_pipe_t *)base;
     base->reaching |= 1U << number;
-    if (!*base->fault && mgi_ucx_reach_begin(&pipe->reaches[number], pipe->endpoint, wanted) != MGI_OK)
+    if (!*base->fault &&
+        mgi_ucx_reach_begin(&pipe->reaches[number], pipe->endpoint, wanted) != MGI_OK)
         mgi_pipe_break(base);
 }
 
 const mgi_pipe_ops_t mgi_pipe_ucx = {create,    destroy,      connect_pipe, close_pipe,
                                      send_list, receive_list, progress,     .arm = arm};
 
-const mgi_pipe_ops_t mgi_pipe_ucx_reaching = {create_reaching, destroy, connect_pipe, close_pipe,
-    send_list, receive_list, progress, arm, expose, conceal, reach};
+const mgi_pipe_ops_t mgi_pipe_ucx_reaching = {
+    create_reaching, destroy, connect_pipe, close_pipe, send_list, receive_list,
+    progress,        arm,     expose,       conceal,    reach};

@@ -28,13 +28,13 @@
     X(ucp_tag_send_nbx)                                                                            \
     X(ucp_tag_send_sync_nbx)                                                                       \
     X(ucp_tag_recv_nbx)                                                                            \
-    X(ucp_put_nbx) \
-    X(ucp_get_nbx) \
-    X(ucp_ep_flush_nbx) \
-    X(ucp_rkey_pack) \
-    X(ucp_rkey_buffer_release) \
-    X(ucp_ep_rkey_unpack) \
-    X(ucp_rkey_destroy) \
+    X(ucp_put_nbx)                                                                                 \
+    X(ucp_get_nbx)                                                                                 \
+    X(ucp_ep_flush_nbx)                                                                            \
+    X(ucp_rkey_pack)                                                                               \
+    X(ucp_rkey_buffer_release)                                                                     \
+    X(ucp_ep_rkey_unpack)                                                                          \
+    X(ucp_rkey_destroy)                                                                            \
     X(ucp_request_check_status)                                                                    \
     X(ucp_request_cancel)                                                                          \
     X(ucp_request_free)
@@ -83,7 +83,8 @@ mgi_status_t mgi_ucx_expose(const mgi_ucx_nic_t *nic, void *memory, size_t bytes
                             mgi_memory_key_t *key);
 
 /* Release it even on failure. */
-mgi_status_t mgi_ucx_reach_begin(mgi_ucx_reach_t *self, ucp_ep_h endpoint, const mgi_reach_t *reach);
+mgi_status_t mgi_ucx_reach_begin(mgi_ucx_reach_t *self, ucp_ep_h endpoint,
+                                 const mgi_reach_t *reach);
 
 /* MGI_AGAIN until the bytes are in place. */
 mgi_status_t mgi_ucx_reach_poll(const mgi_ucx_reach_t *self);

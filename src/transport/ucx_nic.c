@@ -10,7 +10,8 @@
 static mgi_status_t start(mgi_ucx_nic_t *nic, const char *device, bool has_gpu)
 {
     const ucp_params_t wanted = {.field_mask = UCP_PARAM_FIELD_FEATURES,
-                                 .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP | (nic->is_reaching ? UCP_FEATURE_RMA : 0)};
+                                 .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP |
+                                             (nic->is_reaching ? UCP_FEATURE_RMA : 0)};
     ucp_config_t *config;
     MGI_TRY(mgi_ucx_check(mgi_ucx.ucp_config_read(NULL, NULL, &config), "read its settings"));
     /* Otherwise a rail that dies while UCX connects holds the thread for minutes. */

@@ -23,8 +23,8 @@
 
 #define REQUIRE(condition)                                                                         \
     ((condition) ? (void)0                                                                         \
-                 : (say("line %d, seed %" PRIu64 ", endpoint %d: not %s (%s)", __LINE__, self->seed, \
-                        self->endpoint, #condition, mgi_last_error()),                             \
+                 : (say("line %d, seed %" PRIu64 ", endpoint %d: not %s (%s)", __LINE__,           \
+                        self->seed, self->endpoint, #condition, mgi_last_error()),                 \
                     _Exit(1)))
 
 enum { RECEIVERS_FIRST, SENDERS_FIRST, CROSSING, RACING, ORDER_COUNT };
@@ -56,7 +56,8 @@ static uint64_t first_seed, rounds, longest = 300000;
 
 static uint64_t draw(party_t *self, uint64_t below)
 {
-    return mgi_hash_more(mgi_hash_more(self->seed, (uint64_t)self->endpoint), self->draws++) % below;
+    return mgi_hash_more(mgi_hash_more(self->seed, (uint64_t)self->endpoint), self->draws++) %
+           below;
 }
 
 /* ---- The script, which every endpoint can work out ----------------------------------------- */
@@ -110,7 +111,8 @@ static void end_telling(party_t *self)
 static void meet(party_t *self)
 {
     for (int far = 0; far < team.size; far++)
-        REQUIRE(mgi_message_start_send(self->control, far, 0, NULL, 0, &self->tellings[far]) == MGI_OK);
+        REQUIRE(mgi_message_start_send(self->control, far, 0, NULL, 0, &self->tellings[far]) ==
+                MGI_OK);
     for (int far = 0; far < team.size; far++)
         REQUIRE(mgi_message_receive(self->control, far, 0, NULL, 0, NULL) == MGI_OK);
     end_telling(self);
@@ -154,15 +156,16 @@ static void start_receive(party_t *self, int far, uint64_t tag, uint64_t bytes)
 static void start_any_receive(party_t *self)
 {
     const bool is_wild = self->seed / ORDER_COUNT % 2;
-    const int far = is_wild && draw(self, 6) == 0 ? MGI_ANY_SOURCE : (int)draw(self, (uint64_t)team.size);
+    const int far =
+        is_wild && draw(self, 6) == 0 ? MGI_ANY_SOURCE : (int)draw(self, (uint64_t)team.size);
     const uint64_t tag = draw(self, 5) == 0 ? MGI_ANY_TAG : draw(self, TAGS) << 40;
     const uint64_t bytes = draw(self, 5) ? mgi_most(longest, 40961)
                            : is_wild     ? size_from(draw(self, UINT64_MAX))
                                          : 40961 + draw(self, longest);
     start_receive(self, far, tag, bytes);
     if (draw(self, 10) == 0)
-        REQUIRE(mgi_request_cancel(self->receives[draw(self, (uint64_t)self->receive_count)].request) ==
-                MGI_OK);
+        REQUIRE(mgi_request_cancel(
+                    self->receives[draw(self, (uint64_t)self->receive_count)].request) == MGI_OK);
 }
 
 static void start_all(party_t *self, bool sends, bool receives)
@@ -204,7 +207,8 @@ static bool tend_sends(party_t *self, int far)
         cancelled |= (uint32_t)(send->status == MGI_ERR_CANCELLED) << index;
     }
     self->told[far] = cancelled;
-    REQUIRE(mgi_message_start_send(self->control, far, 1, &self->told[far], 4, &self->tellings[far]) == MGI_OK);
+    REQUIRE(mgi_message_start_send(self->control, far, 1, &self->told[far], 4,
+                                   &self->tellings[far]) == MGI_OK);
     return true;
 }
 
@@ -214,14 +218,16 @@ static void take_the_rest(party_t *self)
     bool has_told[MOST_PARTIES] = {0};
     int breaks = 0;
     const uint64_t deadline = mgi_after_ms(mgi_now(), 100000);
-    for (int told = 0, heard = 0, due = 0, taken = 0; told < team.size || heard < team.size || taken < due;) {
+    for (int told = 0, heard = 0, due = 0, taken = 0;
+         told < team.size || heard < team.size || taken < due;) {
         mgi_envelope_t found;
         REQUIRE(mgi_now() < deadline);
         for (int far = 0; far < team.size; far++) {
             if (!has_told[far] && (has_told[far] = tend_sends(self, far)))
                 told++;
         }
-        while (heard < team.size && mgi_message_probe(self->control, MGI_ANY_SOURCE, 1, 0, &found) == MGI_OK) {
+        while (heard < team.size &&
+               mgi_message_probe(self->control, MGI_ANY_SOURCE, 1, 0, &found) == MGI_OK) {
             uint32_t *mask = &self->cancelled[found.source];
             REQUIRE(mgi_message_receive(self->control, found.source, 1, mask, 4, NULL) == MGI_OK);
             due += send_count(self->seed, found.source, self->endpoint) - __builtin_popcount(*mask);
@@ -253,7 +259,8 @@ static void check_receive(party_t *self, operation_t *receive, uint32_t *gone)
         REQUIRE(index < send_count(self->seed, got.source, self->endpoint));
         const mgi_envelope_t wanted = message_of(self->seed, got.source, self->endpoint, index);
         const bool is_same = wanted.tag == got.tag && wanted.bytes == got.bytes;
-        if ((gone[got.source] >> index & 1) || (receive->tag != MGI_ANY_TAG && receive->tag != wanted.tag) ||
+        if ((gone[got.source] >> index & 1) ||
+            (receive->tag != MGI_ANY_TAG && receive->tag != wanted.tag) ||
             ((self->cancelled[got.source] >> index & 1) && !(is_same && receive->status != MGI_OK)))
             continue;
         REQUIRE(is_same);
@@ -284,7 +291,8 @@ static void check_all(party_t *self)
         at->memory.backend->release(at->buffer);
     }
     for (int far = 0; far < team.size; far++)
-        REQUIRE((gone[far] | self->cancelled[far]) + 1 == 1U << send_count(self->seed, far, self->endpoint));
+        REQUIRE((gone[far] | self->cancelled[far]) + 1 ==
+                1U << send_count(self->seed, far, self->endpoint));
     REQUIRE(mgi_message_probe(self->box, MGI_ANY_SOURCE, MGI_ANY_TAG, 0, NULL) == MGI_AGAIN);
     self->receive_count = 0;
 }
@@ -313,18 +321,29 @@ static void *run(void *argument)
 
 static bool report(const party_t *parties)
 {
-    static const char *const names[] = {"eager", "hybrid", "sender_initiated", "receiver_initiated",
-        "ties", "attach_bytes", "ipc_bytes", "put_bytes", "get_bytes", "too_small", "cancelled_receives",
-        "cancelled_sends", "resent_bytes"};
+    static const char *const names[] = {
+        "eager",       "hybrid",       "sender_initiated",   "receiver_initiated",
+        "ties",        "attach_bytes", "ipc_bytes",          "put_bytes",
+        "get_bytes",   "too_small",    "cancelled_receives", "cancelled_sends",
+        "resent_bytes"};
     enum { COUNT = sizeof(names) / sizeof(names[0]) };
     uint64_t sums[COUNT] = {0};
     mgi_path_stats_t path = MGI_PATH_STATS_INIT;
     for (const party_t *at = parties; at < parties + team.count; at++) {
         mgi_mailbox_stats_t s = MGI_MAILBOX_STATS_INIT;
         mgi_mailbox_stats(at->box, &s);
-        const uint64_t counts[COUNT] = {s.eager, s.hybrid, s.sender_initiated, s.receiver_initiated,
-            s.ties, s.attach_bytes, s.ipc_bytes, s.put_bytes, s.get_bytes, at->too_small,
-            at->cancelled_receives, at->cancelled_sends};
+        const uint64_t counts[COUNT] = {s.eager,
+                                        s.hybrid,
+                                        s.sender_initiated,
+                                        s.receiver_initiated,
+                                        s.ties,
+                                        s.attach_bytes,
+                                        s.ipc_bytes,
+                                        s.put_bytes,
+                                        s.get_bytes,
+                                        at->too_small,
+                                        at->cancelled_receives,
+                                        at->cancelled_sends};
         for (int i = 0; i < COUNT; i++)
             sums[i] += counts[i];
     }
@@ -347,11 +366,14 @@ int main(int argc, char **argv)
     pthread_t threads[MOST_PARTIES];
     mgi_messenger_t *messengers[2] = {NULL, NULL};
     uint64_t endpoints = 0;
-    if (argc < 5 || !mgi_parse_number(argv[2], &endpoints) || !mgi_parse_number(argv[3], &first_seed) ||
-        !mgi_parse_number(argv[4], &rounds) || (argc > 5 && !mgi_parse_size(argv[5], &longest)))
+    if (argc < 5 || !mgi_parse_number(argv[2], &endpoints) ||
+        !mgi_parse_number(argv[3], &first_seed) || !mgi_parse_number(argv[4], &rounds) ||
+        (argc > 5 && !mgi_parse_size(argv[5], &longest)))
         return 2;
-    if (!team_form(&team, (int)endpoints, 1, strcmp(argv[1], "cpu") == 0 ? MGI_DEVICE_CPU : MGI_DEVICE_CUDA) ||
-        team.size > MOST_PARTIES || !succeeded(mgi_messenger_create(team.group, NULL, &messengers[0])) ||
+    if (!team_form(&team, (int)endpoints, 1,
+                   strcmp(argv[1], "cpu") == 0 ? MGI_DEVICE_CPU : MGI_DEVICE_CUDA) ||
+        team.size > MOST_PARTIES ||
+        !succeeded(mgi_messenger_create(team.group, NULL, &messengers[0])) ||
         !succeeded(mgi_messenger_create(team.group, NULL, &messengers[1])))
         _Exit(1);
     const int count = team.count;

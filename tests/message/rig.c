@@ -37,7 +37,9 @@ static int rank_count(void)
 static mgi_status_t join(int rank, void *context __attribute__((unused)))
 {
     const mgi_group_options_t options = {sizeof(options),
-                                         (size_t)(rig_is("host") ? endpoint_count : rank ? endpoint_count - 1 : 1),
+                                         (size_t)(rig_is("host") ? endpoint_count
+                                                  : rank         ? endpoint_count - 1
+                                                                 : 1),
                                          MGI_DEVICE_CPU,
                                          NULL,
                                          (uint64_t)rank,
@@ -120,7 +122,8 @@ pid_t rig_open_with_victim(void)
 {
     char *arguments[] = {"message_tests", (char *)transport, "--victim", id, NULL};
     assert_ok(mgi_group_id_create(NULL, id));
-    assert_int_equal(posix_spawn(&running_victim, "/proc/self/exe", NULL, NULL, arguments, environ), 0);
+    assert_int_equal(posix_spawn(&running_victim, "/proc/self/exe", NULL, NULL, arguments, environ),
+                     0);
     open_one_rank(0);
     return running_victim;
 }

@@ -50,7 +50,8 @@ static void echo(void *context, mgi_am_port_t *port, const mgi_am_t *message)
 static void misbehave(void *context, mgi_am_port_t *port, const mgi_am_t *message)
 {
     const mgi_am_t plain = {sizeof(plain), message->endpoint, message->port, .handler = NOTE};
-    assert_error(mgi_am_poll(boxes[(intptr_t)context], 0), MGI_ERR_INVALID, "handler that calls it");
+    assert_error(mgi_am_poll(boxes[(intptr_t)context], 0), MGI_ERR_INVALID,
+                 "handler that calls it");
     assert_error(mgi_am_flush(port, 0), MGI_ERR_INVALID, "handler that calls it");
     assert_error(mgi_am_port_close(port), MGI_ERR_BUSY, "own handler");
     assert_ok(mgi_am_reply(port, &plain));
@@ -137,12 +138,14 @@ TEST(short_medium_and_bulk_messages_go_there_and_back)
     char *sent = random_bytes(SEGMENT_BYTES, 1), *segments = calloc(2, SEGMENT_BYTES);
     begin(2, (mgi_messenger_options_t){0});
     for (int i = 0; i < 2; i++)
-        open_port(i, (mgi_am_port_options_t){.number = 5 + (uint64_t)i, .key = KEY,
+        open_port(i, (mgi_am_port_options_t){.number = 5 + (uint64_t)i,
+                                             .key = KEY,
                                              .segment = segments + i * SEGMENT_BYTES,
                                              .segment_bytes = SEGMENT_BYTES});
     for (uint32_t i = 0; i < 2 * COUNT_OF(sizes) - 1; i++) {
         const uint64_t bytes = sizes[i / 2], is_bulk = i % 2 == 0;
-        request(ports[0], (mgi_am_t){0, 1, 6, ECHO, i % 9, (uint64_t *)sent, sent + i, bytes, is_bulk, is_bulk * 77});
+        request(ports[0], (mgi_am_t){0, 1, 6, ECHO, i % 9, (uint64_t *)sent, sent + i, bytes,
+                                     is_bulk, is_bulk * 77});
         flush(ports[0]);
         flush(ports[1]);
         const mgi_am_t *got = &notes[i].message;
@@ -159,7 +162,8 @@ TEST(short_medium_and_bulk_messages_go_there_and_back)
     free(segments);
 }
 
-static void expect_return(mgi_am_port_t *port, mgi_am_t message, mgi_status_t status, const char *words)
+static void expect_return(mgi_am_port_t *port, mgi_am_t message, mgi_status_t status,
+                          const char *words)
 {
     const size_t before = note_count;
     const uint64_t word = 42;
@@ -171,7 +175,8 @@ static void expect_return(mgi_am_port_t *port, mgi_am_t message, mgi_status_t st
     const note_t *got = &notes[before];
     assert_true(note_count == before + 1 && got->words[0] == word && !got->why.may_have_arrived);
     assert_int_equal(got->why.status, status);
-    assert_int_equal(got->digest, message.bytes ? mgi_hash_bytes(message.payload, message.bytes) : 0);
+    assert_int_equal(got->digest,
+                     message.bytes ? mgi_hash_bytes(message.payload, message.bytes) : 0);
     if (!strstr(reason, words))
         fail_msg("the reason is: %s", reason);
 }
@@ -181,14 +186,18 @@ TEST(what_cannot_be_delivered_comes_back_with_the_reason)
     char segment[1000] = {0}, zeros[1000] = {0}, *sent = random_bytes(1001, 2);
     begin(2, (mgi_messenger_options_t){0});
     mgi_am_port_t *member = open_port(0, (mgi_am_port_options_t){.key = KEY});
-    mgi_am_port_t *stranger = open_port(0, (mgi_am_port_options_t){.number = 1, .key = KEY ^ UINT64_C(1) << 63});
+    mgi_am_port_t *stranger =
+        open_port(0, (mgi_am_port_options_t){.number = 1, .key = KEY ^ UINT64_C(1) << 63});
     expect_return(member, (mgi_am_t){.endpoint = 1}, MGI_ERR_NO_ROUTE, "no port 0 open");
     open_port(1, (mgi_am_port_options_t){.key = KEY, .segment = segment, .segment_bytes = 1000});
-    expect_return(member, (mgi_am_t){.endpoint = 1, .port = UINT32_MAX}, MGI_ERR_NO_ROUTE, "no port");
-    expect_return(member, (mgi_am_t){.endpoint = 1, .handler = ABSENT}, MGI_ERR_INVALID, "no handler 2");
+    expect_return(member, (mgi_am_t){.endpoint = 1, .port = UINT32_MAX}, MGI_ERR_NO_ROUTE,
+                  "no port");
+    expect_return(member, (mgi_am_t){.endpoint = 1, .handler = ABSENT}, MGI_ERR_INVALID,
+                  "no handler 2");
     expect_return(member, (mgi_am_t){.endpoint = 1, .handler = 4}, MGI_ERR_INVALID, "among its 4");
     for (uint64_t is_bulk = 0; is_bulk < 2; is_bulk++)
-        expect_return(stranger, (mgi_am_t){.endpoint = 1, .payload = sent, .bytes = 900, .is_bulk = is_bulk},
+        expect_return(stranger,
+                      (mgi_am_t){.endpoint = 1, .payload = sent, .bytes = 900, .is_bulk = is_bulk},
                       MGI_ERR_DENIED, "another key");
     static const uint64_t outside[][2] = {{0, 1001}, {1, 1000}, {1001, 0}, {UINT64_MAX - 3, 8}};
     for (size_t i = 0; i < COUNT_OF(outside); i++)
@@ -199,8 +208,8 @@ TEST(what_cannot_be_delivered_comes_back_with_the_reason)
     assert_memory_equal(segment, zeros, sizeof(zeros));
 
     /* The asker has no segment for the reply. */
-    expect_return(member, (mgi_am_t){0, 1, 0, ECHO, .payload = sent, 1000, true, 0}, MGI_ERR_TOO_SMALL,
-                  "a segment of 0 bytes");
+    expect_return(member, (mgi_am_t){0, 1, 0, ECHO, .payload = sent, 1000, true, 0},
+                  MGI_ERR_TOO_SMALL, "a segment of 0 bytes");
     assert_true(notes[note_count - 1].at == 1 && notes[note_count - 1].why.is_reply);
     finish(NULL);
     free(sent);
@@ -236,7 +245,8 @@ TEST(misuse_is_refused)
 {
     mgi_am_port_t *port;
     const uint64_t words[9] = {0};
-    begin(2, (mgi_messenger_options_t){.am_credits = 1, .timeout_ms = rig_is_distant() ? 1000 : 20});
+    begin(2,
+          (mgi_messenger_options_t){.am_credits = 1, .timeout_ms = rig_is_distant() ? 1000 : 20});
     open_port(0, (mgi_am_port_options_t){0});
     open_port(1, (mgi_am_port_options_t){0});
     mgi_am_port_options_t options = MGI_AM_PORT_OPTIONS_INIT;
@@ -246,7 +256,8 @@ TEST(misuse_is_refused)
     options.number = MGI_AM_MAX_PORTS;
     assert_error(mgi_am_port_open(boxes[0], &options, &port), MGI_ERR_INVALID, "the most are");
 #define REFUSES(words, ...)                                                                        \
-    assert_error(mgi_am_request(ports[0], &(mgi_am_t){sizeof(mgi_am_t), __VA_ARGS__}), MGI_ERR_INVALID, words)
+    assert_error(mgi_am_request(ports[0], &(mgi_am_t){sizeof(mgi_am_t), __VA_ARGS__}),             \
+                 MGI_ERR_INVALID, words)
     REFUSES("no endpoint 2", .endpoint = 2);
     REFUSES("9 words", .word_count = 9, .words = words);
     REFUSES("lacks them", .bytes = 1);
@@ -295,7 +306,8 @@ TEST(eight_senders_get_equal_shares_of_a_slow_receiver_in_flat_memory)
         for (int i = 1; i <= SENDERS; i++) {
             const uint64_t before = sent[i];
             for (; sent[i] - handled[i] < CREDITS; sent[i]++)
-                request(ports[i], (mgi_am_t){.word_count = 1, &sent[i], payload, .bytes = sizeof(payload)});
+                request(ports[i],
+                        (mgi_am_t){.word_count = 1, &sent[i], payload, .bytes = sizeof(payload)});
             if (sent[i] > before)
                 synchronise(i, 0);
         }
@@ -374,10 +386,12 @@ TEST(a_dead_peer_sends_requests_back_and_says_which_may_have_run)
     request(ports[0], (mgi_am_t){.endpoint = 1});
     rig_kill(victim);
     assert_ok(mgi_am_flush(ports[0], PATIENCE_MS));
-    assert_true(return_count == 1 && notes[0].why.status == MGI_ERR_PEER && notes[0].why.may_have_arrived);
+    assert_true(return_count == 1 && notes[0].why.status == MGI_ERR_PEER &&
+                notes[0].why.may_have_arrived);
     assert_true(strstr(reason, "rank 1") && strstr(reason, "not known whether"));
     expect_return(ports[0], (mgi_am_t){.endpoint = 1}, MGI_ERR_PEER, "was lost");
-    expect_return(ports[0], (mgi_am_t){0, 1, .payload = reason + 290, .bytes = 8, .is_bulk = true}, MGI_ERR_PEER, "was lost");
+    expect_return(ports[0], (mgi_am_t){0, 1, .payload = reason + 290, .bytes = 8, .is_bulk = true},
+                  MGI_ERR_PEER, "was lost");
 }
 
 TEST(a_peer_that_has_left_sends_requests_back_as_not_run)
@@ -398,15 +412,18 @@ TEST(each_message_runs_once_though_its_connection_keeps_breaking)
     int breaks = 0;
     begin(2, (mgi_messenger_options_t){0});
     for (int i = 0; i < 2; i++)
-        open_port(i, (mgi_am_port_options_t){.segment = segments + i * COUNT * BYTES, .segment_bytes = COUNT * BYTES});
+        open_port(i, (mgi_am_port_options_t){.segment = segments + i * COUNT * BYTES,
+                                             .segment_bytes = COUNT * BYTES});
     for (uint64_t i = 0; i < COUNT; i++) {
         await_notes(i < 20 ? 0 : i - 20);
-        request(ports[0], (mgi_am_t){0, 1, 0, ECHO, 1, &i, sent + i, i % 3 ? BYTES : 0, i % 3 == 2, i * BYTES});
+        request(ports[0], (mgi_am_t){0, 1, 0, ECHO, 1, &i, sent + i, i % 3 ? BYTES : 0, i % 3 == 2,
+                                     i * BYTES});
         breaks += i % 37 == 0 && break_a_rail(messengers[i % 2], 0);
     }
     flush(ports[0]);
     flush(ports[1]);
-    assert_true(note_count == COUNT && return_count == 0 && stats_of(1).am_handled == COUNT && breaks > 10);
+    assert_true(note_count == COUNT && return_count == 0 && stats_of(1).am_handled == COUNT &&
+                breaks > 10);
     for (const note_t *at = notes; at < notes + COUNT; at++) {
         const uint64_t i = at->words[0];
         assert_false(has_run[i]);

@@ -59,7 +59,8 @@ TEST(a_short_buffer_is_told_the_size_and_the_message_stays)
         assert_int_equal(envelope.bytes, bytes);
         assert_ok(mgi_request_destroy(receive));
         memset(got, 0, bytes);
-        assert_ok(mgi_message_receive(boxes[1], MGI_ANY_SOURCE, MGI_ANY_TAG, got, bytes, &envelope));
+        assert_ok(
+            mgi_message_receive(boxes[1], MGI_ANY_SOURCE, MGI_ANY_TAG, got, bytes, &envelope));
         assert_true(envelope.source == 0 && envelope.tag == 5 && envelope.bytes == bytes);
         assert_memory_equal(got, sent, bytes);
         assert_ok(end(send));
@@ -88,11 +89,12 @@ TEST(long_messages_move_while_the_other_end_computes)
     char *sent = random_bytes(LARGE, 2), *got = malloc(LARGE);
     rig_open(2, DEFAULTS);
     for (int order = RECEIVER_FIRST; order <= SENDER_FIRST; order++) {
-        mgi_request_t *send = order == SENDER_FIRST ? start_send(0, 1, sent, LARGE) : NULL, *receive;
+        mgi_request_t *send = order == SENDER_FIRST ? start_send(0, 1, sent, LARGE) : NULL,
+                      *receive;
         memset(got, 0, LARGE);
         synchronise(0);
-        assert_ok(mgi_message_start_receive(boxes[1], order == ANY_SOURCE ? MGI_ANY_SOURCE : 0, 1, got,
-                                            LARGE, &receive));
+        assert_ok(mgi_message_start_receive(boxes[1], order == ANY_SOURCE ? MGI_ANY_SOURCE : 0, 1,
+                                            got, LARGE, &receive));
         if (!send)
             synchronise(1);
         assert_ok(send ? end(receive) : mgi_message_send(boxes[0], 1, 1, sent, LARGE));
@@ -180,7 +182,8 @@ TEST(waits_time_out_and_leave_nothing_behind)
 static mgi_status_t wait_or_cancel(int rank, void *request)
 {
     if (rank)
-        return mgi_request_wait(request, MGI_FOREVER, NULL) == MGI_ERR_CANCELLED ? MGI_OK : MGI_FAILED;
+        return mgi_request_wait(request, MGI_FOREVER, NULL) == MGI_ERR_CANCELLED ? MGI_OK
+                                                                                 : MGI_FAILED;
     mgi_sleep(20 * MGI_NS_PER_MS);
     return mgi_request_cancel(request);
 }
@@ -256,21 +259,28 @@ TEST(bad_arguments_are_named)
     mgi_request_t *request;
     char byte;
     rig_open(2, DEFAULTS);
-    assert_error(mgi_messenger_mailbox(messengers[0], 2, &box), MGI_ERR_INVALID, "not this process's");
+    assert_error(mgi_messenger_mailbox(messengers[0], 2, &box), MGI_ERR_INVALID,
+                 "not this process's");
     assert_error(mgi_message_send(boxes[0], 2, 0, &byte, 1), MGI_ERR_INVALID, "no endpoint 2");
-    assert_error(mgi_message_send(boxes[0], MGI_ANY_SOURCE, 0, &byte, 1), MGI_ERR_INVALID, "no endpoint");
-    assert_error(mgi_message_send(boxes[0], 1, MGI_ANY_TAG, &byte, 1), MGI_ERR_INVALID, "MGI_ANY_TAG");
+    assert_error(mgi_message_send(boxes[0], MGI_ANY_SOURCE, 0, &byte, 1), MGI_ERR_INVALID,
+                 "no endpoint");
+    assert_error(mgi_message_send(boxes[0], 1, MGI_ANY_TAG, &byte, 1), MGI_ERR_INVALID,
+                 "MGI_ANY_TAG");
     assert_error(mgi_message_send(boxes[0], 1, 0, NULL, 1), MGI_ERR_INVALID, "a buffer");
-    assert_error(mgi_message_send(boxes[0], 1, 0, &byte, UINT64_MAX), MGI_ERR_INVALID, "no buffer has");
-    assert_error(mgi_message_start_receive(boxes[0], -2, 0, &byte, 1, &request), MGI_ERR_INVALID, "no endpoint");
-    assert_error(mgi_message_start_receive(boxes[0], 1, 0, &byte, 1, NULL), MGI_ERR_INVALID, "somewhere");
+    assert_error(mgi_message_send(boxes[0], 1, 0, &byte, UINT64_MAX), MGI_ERR_INVALID,
+                 "no buffer has");
+    assert_error(mgi_message_start_receive(boxes[0], -2, 0, &byte, 1, &request), MGI_ERR_INVALID,
+                 "no endpoint");
+    assert_error(mgi_message_start_receive(boxes[0], 1, 0, &byte, 1, NULL), MGI_ERR_INVALID,
+                 "somewhere");
     assert_error(mgi_request_wait(NULL, 0, NULL), MGI_ERR_INVALID, "a request");
     assert_ok(mgi_request_destroy(NULL));
 }
 
 static mgi_status_t make_with(int rank, void *eager_bytes)
 {
-    const mgi_messenger_options_t options = {sizeof(options), .eager_bytes = ((uint64_t *)eager_bytes)[rank]};
+    const mgi_messenger_options_t options = {sizeof(options),
+                                             .eager_bytes = ((uint64_t *)eager_bytes)[rank]};
     return mgi_messenger_create(groups[rank], &options, &messengers[rank]);
 }
 
@@ -288,7 +298,8 @@ static mgi_status_t leave_or_receive(int rank, void *got)
         return mgi_messenger_destroy(messengers[0]);
     mgi_sleep(30 * MGI_NS_PER_MS);
     const mgi_status_t status = mgi_message_receive(boxes[1], 0, 2, got, MEDIUM, NULL);
-    return status == MGI_OK ? mgi_message_receive(boxes[1], 0, 1, (char *)got + MEDIUM, 8, NULL) : status;
+    return status == MGI_OK ? mgi_message_receive(boxes[1], 0, 1, (char *)got + MEDIUM, 8, NULL)
+                            : status;
 }
 
 TEST(messages_outlast_their_senders_messenger)
@@ -331,8 +342,8 @@ static void ignore_return(void *context, mgi_am_port_t *port, const mgi_am_t *me
 /* It opens a port that it never polls, says hello, and sends a long message when it is told to. */
 void rig_victim(mgi_mailbox_t *box)
 {
-    const mgi_am_port_options_t options = {sizeof(options), 0, 0, (mgi_am_handler_t[]){ignore}, 1,
-                                           .on_return = ignore_return};
+    const mgi_am_port_options_t options = {
+        sizeof(options), 0, 0, (mgi_am_handler_t[]){ignore}, 1, .on_return = ignore_return};
     char *sent = random_bytes(LARGE, 8);
     mgi_am_port_t *port;
     assert_ok(mgi_am_port_open(box, &options, &port));
@@ -348,7 +359,8 @@ TEST(a_death_ends_every_request_and_keeps_what_had_come)
 {
     char *buffer = random_bytes(2 * LARGE, 9);
     const pid_t victim = rig_open_with_victim();
-    mgi_request_t *requests[] = {start_receive(1, 5, buffer, LARGE), start_receive(MGI_ANY_SOURCE, 6, NULL, 0),
+    mgi_request_t *requests[] = {start_receive(1, 5, buffer, LARGE),
+                                 start_receive(MGI_ANY_SOURCE, 6, NULL, 0),
                                  start_send(0, 7, buffer + LARGE, LARGE)};
     assert_ok(mgi_message_probe(boxes[0], 1, 1, PATIENCE_MS, NULL));
     rig_kill(victim);

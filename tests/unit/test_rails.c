@@ -118,7 +118,8 @@ TEST(a_call_that_is_polled_waits_for_the_rest_of_a_frame)
     int listener, called, socket;
     assert_ok(mgi_address_parse("127.0.0.1", 0, false, &address));
     assert_ok(mgi_socket_listen(&address, &listener));
-    assert_ok(mgi_dialling_begin(&dialling, &address, NULL, &key, (mgi_greeting_t){0}, patience.deadline));
+    assert_ok(mgi_dialling_begin(&dialling, &address, NULL, &key, (mgi_greeting_t){0},
+                                 patience.deadline));
     assert_ok(mgi_socket_wait(listener, POLLIN, patience));
     assert_ok(mgi_socket_accept(listener, &called, &from));
     for (size_t at = 0; at < sizeof(frame); at += 4) {
@@ -137,7 +138,7 @@ int main(void)
 {
     const struct CMUnitTest rails[] = {
         cmocka_unit_test(a_call_that_is_polled_waits_for_the_rest_of_a_frame),
- cmocka_unit_test(each_plane_is_a_rail_and_no_rail_leaves_its_plane),
+        cmocka_unit_test(each_plane_is_a_rail_and_no_rail_leaves_its_plane),
         cmocka_unit_test(near_nics_pair_with_each_other_and_far_ones_are_spare),
         cmocka_unit_test(one_nic_serves_several_at_the_other_end),
         cmocka_unit_test(with_no_network_in_common_the_system_routes),

@@ -27,7 +27,8 @@ static const struct {
     [OPTION_DATA] = {"data", "DIR", "read DIR/<table>.tbl"},
     [OPTION_SCALE] = {"scale", "SF", "instead, generate the tables; 1 makes 6 million line items"},
     [OPTION_WRITE] = {"out", "DIR", "with --scale and no query, write the tables there"},
-    [OPTION_ROW_BYTES] = {"row-bytes", "B", "4 to 4096, or variable (default: 16); or a message's size"},
+    [OPTION_ROW_BYTES] = {"row-bytes", "B",
+                          "4 to 4096, or variable (default: 16); or a message's size"},
     [OPTION_BYTES] = {"bytes", "TOTAL", "summed over senders (default: 1GiB; on CPU 256MiB)"},
     [OPTION_SKEW] = {"skew", "S", "Zipf exponent of the keys, 0 to 10 (default: 0, uniform)"},
     [OPTION_KEYS] = {"keys", "N", "distinct, in groupby and join (default: a tenth of the rows)"},
@@ -101,8 +102,7 @@ static bool read_number(option_id_t id, const char *text, uint64_t lowest, uint6
 static bool read_row_bytes(const char *text, uint64_t *bytes)
 {
     *bytes = 0;
-    return strcmp(text, "variable") == 0 ||
-           (mgi_parse_size(text, bytes) && *bytes <= MOST_BYTES) ||
+    return strcmp(text, "variable") == 0 || (mgi_parse_size(text, bytes) && *bytes <= MOST_BYTES) ||
            refuse(OPTION_ROW_BYTES, text, "4 to 4096, or variable; or for a message any size");
 }
 

@@ -281,7 +281,8 @@ const command_t command_bench = {
         "  groupby      mgi_group_by() sums a column of values by a column of keys\n"
         "  join         mgi_join() looks each row up in a table that has each key once\n"
         "  pingpong     a message of B bytes (default: 8) goes to endpoint 1 and back\n"
-        "  overlap      how long a send of B bytes (default: 1MiB) takes, while its receiver computes\n"
+        "  overlap      how long a send of B bytes (default: 1MiB) takes, while its receiver "
+        "computes\n"
         "  am           active messages: round trips of B bytes, TOTAL in bulk, and with three\n"
         "               endpoints or more, the shares of all that send to a slow one\n"
         "\nEach uses every path. To compare, run it again with --paths direct.\n",

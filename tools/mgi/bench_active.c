@@ -125,19 +125,29 @@ static bool time_round_trips(active_t *self)
     talker_t on_host = party->talker;
     on_host.backend = &backend_cpu;
     on_host.device = MGI_CPU;
-    self->ping = (mgi_am_t){sizeof(mgi_am_t), 1, 0, ECHO, is_short ? (uint32_t)bytes / 8 : 0,
-                            self->data, self->data, .bytes = is_short ? 0 : bytes};
+    self->ping = (mgi_am_t){sizeof(mgi_am_t),
+                            1,
+                            0,
+                            ECHO,
+                            is_short ? (uint32_t)bytes / 8 : 0,
+                            self->data,
+                            self->data,
+                            .bytes = is_short ? 0 : bytes};
     uint64_t trips = 0;
-    double *timings = calloc(2 * repeat, sizeof(double));
+    double *timings = calloc(3 * repeat, sizeof(double));
     bool ok = timings && talk_fill(&on_host, self->data, sizeof(self->data), 1);
     for (uint64_t round = 0; ok && round < repeat; round++)
         ok = talk_pingpong(&on_host, bytes, &trips, 1, &timings[repeat + round]) &&
              time_echoes(self, trips, &timings[round]);
     party->talker.is_wrong |= on_host.is_wrong;
+    for (uint64_t round = 0; ok && round < repeat; round++)
+        timings[2 * repeat + round] = timings[round] / (2 * timings[repeat + round]);
     if (ok) {
+        add_figure(party, "round_trip_ratio", json_real(median(timings + 2 * repeat, repeat)));
         add_figure(party, "message_bytes", json_integer((json_int_t)bytes));
         add_figure(party, "round_trip_us", json_real(median(timings, repeat) * 1e6));
-        add_figure(party, "tagged_round_trip_us", json_real(median(timings + repeat, repeat) * 2e6));
+        add_figure(party, "tagged_round_trip_us",
+                   json_real(median(timings + repeat, repeat) * 2e6));
     }
     free(timings);
     return ok;
@@ -148,12 +158,21 @@ static bool time_bulk(active_t *self, char *memory, uint64_t bytes, uint64_t see
     talker_t *talker = &self->party->talker;
     self->landed_bytes = 0;
     if (!talk_fill(talker, memory, bytes, talker->side ? 0 : seed) ||
-        !(talker->side ? talker->send(self->party, NULL, 0) : talker->receive(self->party, NULL, 0)))
+        !(talker->side ? talker->send(talker->context, NULL, 0)
+                       : talker->receive(talker->context, NULL, 0)))
         return false;
     const double began = seconds_now();
     for (uint64_t at = 0; !talker->side && at < bytes; at += BULK_BYTES) {
-        const mgi_am_t piece = {sizeof(piece), 1, 0, LANDED, 0, NULL, memory + at,
-                                bytes - at < BULK_BYTES ? bytes - at : BULK_BYTES, true, at};
+        const mgi_am_t piece = {sizeof(piece),
+                                1,
+                                0,
+                                LANDED,
+                                0,
+                                NULL,
+                                memory + at,
+                                bytes - at < BULK_BYTES ? bytes - at : BULK_BYTES,
+                                true,
+                                at};
         if (!succeeded(mgi_am_request(self->port, &piece)))
             return false;
     }
@@ -174,7 +193,8 @@ static bool time_bulks(active_t *self, char *memory, uint64_t bytes)
     for (uint64_t round = 0; ok && round <= repeat; round++)
         ok = time_bulk(self, memory, bytes, round + 1, &timings[round ? round - 1 : 0]);
     if (ok)
-        add_figure(self->party, "gb_per_s", json_real((double)bytes / median(timings, repeat) / 1e9));
+        add_figure(self->party, "gb_per_s",
+                   json_real((double)bytes / median(timings, repeat) / 1e9));
     free(timings);
     return ok;
 }
@@ -186,8 +206,8 @@ static bool crowd_in(active_t *self)
     if (party->endpoint) {
         bool ok = succeeded(mgi_message_receive(party->box, 0, 1, NULL, 0, NULL));
         for (uint64_t i = 0; ok && i < CROWD_REQUESTS; i++)
-            ok = succeeded(mgi_am_request(
-                self->port, &(mgi_am_t){sizeof(mgi_am_t), 0, 0, SLOW, 1, &i, self->data, .bytes = 1024}));
+            ok = succeeded(mgi_am_request(self->port, &(mgi_am_t){sizeof(mgi_am_t), 0, 0, SLOW, 1,
+                                                                  &i, self->data, .bytes = 1024}));
         return ok && flush(self);
     }
     for (int sender = 1; sender <= senders; sender++)
@@ -216,9 +236,15 @@ bool run_active_messages(party_t *party)
     char *memory = backend->allocate(party->talker.device, bytes);
     bool ok = self && memory;
     if (ok) {
-        const mgi_am_port_options_t options = {
-            sizeof(options), 0,    KEY,    handlers, sizeof(handlers) / sizeof(handlers[0]),
-            on_return,       self, memory, .segment_bytes = party->endpoint == 1 ? bytes : 0};
+        const mgi_am_port_options_t options = {sizeof(options),
+                                               0,
+                                               KEY,
+                                               handlers,
+                                               sizeof(handlers) / sizeof(handlers[0]),
+                                               on_return,
+                                               self,
+                                               memory,
+                                               .segment_bytes = party->endpoint == 1 ? bytes : 0};
         self->party = party;
         self->ok = true;
         ok = succeeded(mgi_am_port_open(party->box, &options, &self->port)) &&

@@ -22,32 +22,6 @@ typedef struct runner {
     bool has_thread, ok;
 } runner_t;
 
-static bool send_bytes(void *context, const void *buffer, uint64_t bytes)
-{
-    const party_t *party = context;
-    return succeeded(mgi_message_send(party->box, !party->endpoint, 0, buffer, bytes));
-}
-
-static bool receive_bytes(void *context, void *buffer, uint64_t bytes)
-{
-    const party_t *party = context;
-    return succeeded(mgi_message_receive(party->box, !party->endpoint, 0, buffer, bytes, NULL));
-}
-
-static bool start_receive(void *context, void *buffer, uint64_t bytes)
-{
-    party_t *party = context;
-    return succeeded(
-        mgi_message_start_receive(party->box, !party->endpoint, 0, buffer, bytes, &party->request));
-}
-
-static bool end_receive(void *context)
-{
-    const party_t *party = context;
-    const bool ok = succeeded(mgi_request_wait(party->request, MGI_FOREVER, NULL));
-    return succeeded(mgi_request_destroy(party->request)) && ok;
-}
-
 static bool run_pingpong(party_t *party)
 {
     const arguments_t *arguments = party->arguments;
@@ -162,14 +136,13 @@ static bool measure(const arguments_t *arguments, const team_t *team, mgi_messen
     for (int i = 0; i < team->count; i++) {
         party_t *party = &runners[i].party;
         *party = (party_t){arguments, team, team->first + i, .figures = figures};
-        party->talker = (talker_t){party->endpoint != 0, team->backend, team->devices[i],
-                                   party,                send_bytes,    receive_bytes,
-                                   start_receive,        .end_receive = end_receive};
         runners[i].run = strcmp(arguments->operand, "am") == 0        ? run_active_messages
                          : strcmp(arguments->operand, "overlap") == 0 ? run_overlap
                                                                       : run_pingpong;
         if (!succeeded(mgi_messenger_mailbox(messenger, party->endpoint, &party->box)))
             return false;
+        party->side = (mailbox_side_t){party->box, .far = !party->endpoint};
+        party->talker = talker_on_mailbox(&party->side, team->backend, team->devices[i]);
     }
     return run_parties(runners, team->count) && add_counts(team, runners, figures);
 }
@@ -179,13 +152,15 @@ int bench_messages(const arguments_t *arguments)
     static team_t team;
     mgi_messenger_t *messenger = NULL;
     json_t *figures = NULL;
-    bool ok = team_form(&team, (int)arguments->endpoints, 2, arguments->device) &&
-              (team.size > 1 || say_error("this scenario needs two endpoints or more; raise --endpoints")) &&
-              succeeded(mgi_messenger_create(team.group, NULL, &messenger)) &&
-              (figures = json_pack("{s:s, s:s, s:i, s:i, s:b}", "scenario", arguments->operand, "device",
-                                   team.backend->name, "endpoints", team.size, "processes",
-                                   mgi_group_rank_count(team.group), "shared_gpu", team.shares_a_gpu)) &&
-              measure(arguments, &team, messenger, figures);
+    bool ok =
+        team_form(&team, (int)arguments->endpoints, 2, arguments->device) &&
+        (team.size > 1 ||
+         say_error("this scenario needs two endpoints or more; raise --endpoints")) &&
+        succeeded(mgi_messenger_create(team.group, NULL, &messenger)) &&
+        (figures = json_pack("{s:s, s:s, s:i, s:i, s:b}", "scenario", arguments->operand, "device",
+                             team.backend->name, "endpoints", team.size, "processes",
+                             mgi_group_rank_count(team.group), "shared_gpu", team.shares_a_gpu)) &&
+        measure(arguments, &team, messenger, figures);
     const bool prints = ok && mgi_group_rank(team.group) == 0;
     if (prints && has_option(arguments, OPTION_JSON))
         ok = print_json(json_incref(figures));

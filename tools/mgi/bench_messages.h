@@ -13,7 +13,7 @@ typedef struct party {
     const team_t *team;
     int endpoint;
     mgi_mailbox_t *box;
-    mgi_request_t *request;
+    mailbox_side_t side;
     talker_t talker;
     json_t *figures; /* Endpoint 0 adds its own. */
 } party_t;

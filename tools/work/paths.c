@@ -34,7 +34,8 @@ static json_t *describe(const mgi_path_stats_t *path, const json_t *before)
                      (json_int_t)path->bytes + integer_at(before, "bytes"), "share", share,
                      "planned_share", path->planned_share, "weight", path->weight, "stall_seconds",
                      (double)path->stalled_ns * 1e-9 + real_at(before, "stall_seconds"), "down",
-                     path->is_down, "why_staged", path->why_staged, "resent_bytes", (json_int_t)path->resent_bytes + integer_at(before, "resent_bytes"));
+                     path->is_down, "why_staged", path->why_staged, "resent_bytes",
+                     (json_int_t)path->resent_bytes + integer_at(before, "resent_bytes"));
 }
 
 bool paths_count(const team_t *team, mgi_transfer_t *transfer, json_t *paths, path_totals_t *totals)

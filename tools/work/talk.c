@@ -48,7 +48,8 @@ void talk_compute(double seconds)
         continue;
 }
 
-bool talk_agree_on_trips(const talker_t *talker, double seconds, uint64_t *trips)
+/* Side 0 says how many trips fit into a round. */
+static bool agree_on_trips(const talker_t *talker, double seconds, uint64_t *trips)
 {
     *trips = 1 + (uint64_t)(ROUND_SECONDS / seconds);
     return talker->side ? talker->receive(talker->context, trips, sizeof(*trips))
@@ -71,7 +72,8 @@ static bool make_trips(talker_t *talker, char **buffers, uint64_t bytes, uint64_
             out[0]++;
             out[bytes - 1]++;
         }
-        if (!talker->send(talker->context, out, bytes) || !talker->receive(talker->context, in, bytes))
+        if (!talker->send(talker->context, out, bytes) ||
+            !talker->receive(talker->context, in, bytes))
             return false;
     }
     if (marks && !talker->side) {
@@ -101,7 +103,8 @@ static bool time_round(talker_t *talker, char **buffers, uint64_t bytes, uint64_
     return talker->side || talk_check(talker, buffers[trips & 1], bytes, seed);
 }
 
-bool talk_pingpong(talker_t *talker, uint64_t bytes, uint64_t *trips, uint64_t repeat, double *seconds)
+bool talk_pingpong(talker_t *talker, uint64_t bytes, uint64_t *trips, uint64_t repeat,
+                   double *seconds)
 {
     char *buffers[] = {talker->backend->allocate(talker->device, bytes),
                        talker->backend->allocate(talker->device, talker->side ? 0 : bytes)};
@@ -109,7 +112,7 @@ bool talk_pingpong(talker_t *talker, uint64_t bytes, uint64_t *trips, uint64_t r
     bool ok = buffers[0] && buffers[1] && timings;
     for (uint64_t count = 1, round = 0; ok && !*trips && round < 3; round++) {
         ok = time_round(talker, buffers, bytes, count, 1, &warm) &&
-             talk_agree_on_trips(talker, warm, &count);
+             agree_on_trips(talker, warm, &count);
         *trips = round == 2 || count == 1 ? count : 0;
     }
     for (uint64_t round = 0; ok && round < repeat; round++)

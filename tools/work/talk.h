@@ -4,6 +4,8 @@
 
 #include "work/backend.h"
 
+#include <mgi/message.h>
+
 /* One side. Its calls have said why if they fail. One receive at a time is started. */
 typedef struct talker {
     int side; /* 0 sends first, and has the results. */
@@ -17,15 +19,20 @@ typedef struct talker {
     bool is_wrong; /* Some message was not what had been sent. */
 } talker_t;
 
+typedef struct mailbox_side {
+    mgi_mailbox_t *box;
+    int far; /* 0 or 1. */
+    mgi_request_t *request;
+} mailbox_side_t;
+
+talker_t talker_on_mailbox(mailbox_side_t *side, const backend_t *backend, int device);
+
 /* How long the receiver computes in talk_overlap(). */
 #define TALK_COMPUTE_SECONDS 1e-3
 
 /* Fills a buffer of the talker's with random bytes; or with a seed of 0, clears it. */
 bool talk_fill(const talker_t *talker, void *buffer, uint64_t bytes, uint64_t seed);
 bool talk_check(talker_t *talker, const void *buffer, uint64_t bytes, uint64_t seed);
-
-/* Side 0 tells side 1 how often something that took it `seconds` fits into one timed round. */
-bool talk_agree_on_trips(const talker_t *talker, double seconds, uint64_t *trips);
 
 /*
  * Side 1 sends back what it gets, and side 0 sends that again. Gives the median one-way time of

@@ -113,8 +113,8 @@ static bool open_channel(team_t *team, scenario_t scenario)
 
 bool team_form(team_t *team, int endpoints, int usual, mgi_device_kind_t kind)
 {
-    *team =
-        (team_t){.backend = &backend_cpu, .count = endpoints ? endpoints : default_endpoints(kind, usual)};
+    *team = (team_t){.backend = &backend_cpu,
+                     .count = endpoints ? endpoints : default_endpoints(kind, usual)};
     mgi_group_options_t options = MGI_GROUP_OPTIONS_INIT;
     options.endpoint_count = (size_t)team->count;
     options.device_kind = kind;

@@ -11,8 +11,8 @@
 void mgi_road_close(road_t *road)
 {
     partner_t *partner = road->partner;
-    const bool blames_ucx = road->joint.pipe && !partner->first_up_at &&
-                            road->crossing.transport == MGI_TRANSPORT_UCX;
+    const bool blames_ucx =
+        road->joint.pipe && !partner->first_up_at && road->crossing.transport == MGI_TRANSPORT_UCX;
     mgi_joint_close(&road->joint, blames_ucx ? MGI_ERR_NO_ROUTE : MGI_ERR_PEER);
     mgi_chunks_recall(road);
     road->is_listening = road->is_up = road->awaits_body = road->must_ping = false;
@@ -73,8 +73,8 @@ void mgi_roads_drop(partner_t *partner)
 
 static bool has_work(const partner_t *partner)
 {
-    bool has_any = partner->has_post || !TAILQ_EMPTY(&partner->cutting) ||
-                   !TAILQ_EMPTY(&partner->lost_chunks);
+    bool has_any =
+        partner->has_post || !TAILQ_EMPTY(&partner->cutting) || !TAILQ_EMPTY(&partner->lost_chunks);
     EACH_ROAD (road, partner)
         has_any |= road->sent != road->acknowledged || road->chunk_count || road->awaits_body;
     return has_any;

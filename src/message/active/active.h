@@ -78,8 +78,8 @@ struct mgi_am_port {
     TAILQ_ENTRY(mgi_am_port) in_queue;
 
     errands_t errands;
-    uint64_t requests; /* That have taken a credit. */
-    uint64_t returns;  /* That wait for its handler. */
+    uint64_t requests;           /* That have taken a credit. */
+    uint64_t returns;            /* That wait for its handler. */
     uint64_t borrowed, landings; /* Bulk payloads. */
     mgi_am_handler_t handlers[];
 };

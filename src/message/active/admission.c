@@ -15,7 +15,8 @@ void mgi_send_outcome(link_t *link, uint64_t errand, mgi_status_t status, uint64
     mgi_link_send(link, LETTER_OUTCOME, &outcome, sizeof(outcome), NULL, 0);
 }
 
-static bool take_apart(const link_t *link, const mgi_letter_t *letter, uint64_t bytes, parts_t *parts)
+static bool take_apart(const link_t *link, const mgi_letter_t *letter, uint64_t bytes,
+                       parts_t *parts)
 {
     if (bytes < sizeof(*letter) + sizeof(call_t))
         return false;
@@ -29,8 +30,8 @@ static bool take_apart(const link_t *link, const mgi_letter_t *letter, uint64_t 
         return bytes == at + call->bytes;
     parts->bulk = parts->payload;
     return bytes >= at + sizeof(bulk_t) &&
-           bytes == at + sizeof(bulk_t) + parts->bulk->place.extra_bytes && !parts->bulk->place.copy &&
-           mgi_place_is_sound(link, &parts->bulk->place);
+           bytes == at + sizeof(bulk_t) + parts->bulk->place.extra_bytes &&
+           !parts->bulk->place.copy && mgi_place_is_sound(link, &parts->bulk->place);
 }
 
 /* A stranger learns nothing of a port but that it is there. */
@@ -68,7 +69,8 @@ static void fill(slot_t *slot, mgi_am_port_t *port, link_t *link, const parts_t 
         slot->message.is_bulk = true;
         slot->message.offset = bulk->offset;
         slot->message.bytes = bulk->place.bytes;
-        slot->message.payload = port->options.segment ? (char *)port->options.segment + bulk->offset : NULL;
+        slot->message.payload =
+            port->options.segment ? (char *)port->options.segment + bulk->offset : NULL;
     } else if (call->bytes) {
         slot->message.bytes = call->bytes;
         slot->message.payload = memcpy(room, parts->payload, call->bytes);
@@ -158,6 +160,9 @@ bool mgi_active_take_call(link_t *link, const mgi_letter_t *letter, uint64_t byt
     parts_t parts;
     if (!take_apart(link, letter, bytes, &parts))
         return false;
+
+    /* Those replies are let go of after the handler, when nobody waits. */
+    link->got.replies += (uint16_t)(parts.call.replies - link->got.replies);
     if (parts.call.flags & CALL_IS_REPLY)
         return take_reply(link, &parts);
     take_request(link, &parts);

@@ -23,7 +23,8 @@ static void put(errand_t *errand, errands_t *list)
 
 errand_t *mgi_errand_find(const link_t *link, uint64_t id)
 {
-    errand_t *errand = link->box->exchange ? mgi_slab_find(&link->box->exchange->errands, id) : NULL;
+    errand_t *errand =
+        link->box->exchange ? mgi_slab_find(&link->box->exchange->errands, id) : NULL;
     return errand && errand->link == link && errand->list && errand->is_in_ring ? errand : NULL;
 }
 
@@ -104,9 +105,10 @@ static mgi_status_t explain(const errand_t *errand, const outcome_t *outcome)
         return mgi_fail(MGI_ERR_NO_ROUTE, "endpoint %d has no port %u open; open it first", far,
                         message->port);
     case MGI_ERR_DENIED:
-        return mgi_fail(MGI_ERR_DENIED,
-                        "port %u of endpoint %d has another key; give all ports of a network the same",
-                        message->port, far);
+        return mgi_fail(
+            MGI_ERR_DENIED,
+            "port %u of endpoint %d has another key; give all ports of a network the same",
+            message->port, far);
     case MGI_ERR_INVALID:
         return mgi_fail(MGI_ERR_INVALID,
                         "port %u of endpoint %d has no handler %u among its %" PRIu64
@@ -120,8 +122,10 @@ static mgi_status_t explain(const errand_t *errand, const outcome_t *outcome)
     case MGI_ERR_NO_MEMORY:
         return mgi_fail(MGI_ERR_NO_MEMORY, "endpoint %d has no host memory for the message", far);
     default:
-        return mgi_fail(MGI_ERR_DEVICE, "the payload could not be copied to endpoint %d; check that "
-                                        "it and the segment are valid", far);
+        return mgi_fail(MGI_ERR_DEVICE,
+                        "the payload could not be copied to endpoint %d; check that "
+                        "it and the segment are valid",
+                        far);
     }
 }
 
@@ -151,6 +155,7 @@ void mgi_active_abandon(link_t *link, bool is_known)
 {
     const exchange_t *exchange = link->box->exchange;
     errands_t *const lists[] = {&link->errands_sent, &link->replies, &link->errands_unsent};
+    mgi_active_take_credit(link);
     for (size_t i = 0; i < sizeof(lists) / sizeof(lists[0]); i++) {
         for (errand_t *errand; (errand = TAILQ_FIRST(lists[i]));)
             mgi_errand_return(errand, mgi_link_error(link), errand->is_in_ring && !is_known);
@@ -163,10 +168,9 @@ void mgi_active_abandon(link_t *link, bool is_known)
 
 /* ---- Sending ------------------------------------------------------------------------------- */
 
-static bool transmit(errand_t *errand)
+static inline bool transmit(errand_t *errand, const mgi_am_t *message, uint32_t to_port)
 {
     link_t *link = errand->link;
-    const mgi_am_t *message = &errand->sent.message;
     const mgi_request_t *send = errand->bulk;
     const uint64_t medium = send ? 0 : message->bytes;
     const uint64_t at =
@@ -188,10 +192,17 @@ static bool transmit(errand_t *errand)
     call_t *call = (call_t *)(letter + 1);
     for (uint32_t i = message->word_count; i--;)
         ((uint64_t *)(call + 1))[i] = message->words[i];
-    *call = (call_t){errand->item.id, errand->key, message->port, errand->from_port,
-                     (uint16_t)message->handler, (uint16_t)medium, (uint8_t)message->word_count,
+    *call = (call_t){errand->item.id,
+                     errand->key,
+                     to_port,
+                     errand->from_port,
+                     (uint16_t)message->handler,
+                     (uint16_t)medium,
+                     (uint8_t)message->word_count,
                      (uint8_t)((errand->is_reply ? CALL_IS_REPLY : 0) | (send ? CALL_IS_BULK : 0) |
-                               (errand->is_granted ? CALL_IS_GRANTED : 0))};
+                               (errand->is_granted ? CALL_IS_GRANTED : 0)),
+                     (uint16_t)link->owed.replies};
+    link->told.replies = link->owed.replies;
     mgi_link_seal(link, letter, LETTER_CALL, bytes, send);
     errand->is_in_ring = true;
     errand->reply_number = errand->is_reply && !send ? ++link->replies_sent : 0;
@@ -199,10 +210,15 @@ static bool transmit(errand_t *errand)
     return true;
 }
 
+static bool transmit_kept(errand_t *errand)
+{
+    return transmit(errand, &errand->sent.message, errand->sent.message.port);
+}
+
 bool mgi_active_pump(link_t *link)
 {
     bool moved = false;
-    while (!TAILQ_EMPTY(&link->errands_unsent) && transmit(TAILQ_FIRST(&link->errands_unsent)))
+    while (!TAILQ_EMPTY(&link->errands_unsent) && transmit_kept(TAILQ_FIRST(&link->errands_unsent)))
         moved = true;
     return moved;
 }
@@ -211,7 +227,7 @@ static void dispatch(errand_t *errand)
 {
     link_t *link = errand->link;
     errand->is_in_ring = false;
-    if (link->state < LINK_ENDING && TAILQ_EMPTY(&link->errands_unsent) && transmit(errand))
+    if (link->state < LINK_ENDING && TAILQ_EMPTY(&link->errands_unsent) && transmit_kept(errand))
         return;
     put(errand, &link->errands_unsent);
     link->has_chores = true;
@@ -226,62 +242,73 @@ void mgi_active_take_grant(link_t *link, uint64_t id)
     }
 }
 
-static mgi_status_t load(errand_t *errand, bool can_leave)
+static mgi_status_t borrow(errand_t *errand, const mgi_am_t *message, int gpu)
 {
-    mgi_mailbox_t *box = errand->link->box;
-    mgi_am_t *message = &errand->sent.message;
-    const void *payload = message->payload;
-    const int gpu = mgi_locate(box, payload, message->bytes);
-    if (!message->is_bulk) {
-        MGI_TRY(mgi_errand_make_room(errand, message->bytes));
-        message->payload = message->bytes ? errand->room : NULL;
-        return mgi_copier_copy(&box->copier, gpu, errand->room, payload, message->bytes);
-    }
-    if (!can_leave)
-        return MGI_OK;
-    if (!(errand->bulk = mgi_request_make(box, errand->link, true, payload, message->bytes, gpu)))
+    link_t *link = errand->link;
+    if (!(errand->bulk =
+              mgi_request_make(link->box, link, true, message->payload, message->bytes, gpu)))
         return MGI_ERR_NO_MEMORY;
     mgi_request_disown(errand->bulk, on_bulk_end, errand);
-    mgi_request_put(errand->bulk, REQUEST_WAITING, &errand->link->waiting);
+    mgi_request_put(errand->bulk, REQUEST_WAITING, &link->waiting);
     mgi_move_describe(errand->bulk);
     errand->port->borrowed++;
     return MGI_OK;
 }
 
+/* The message may have to go again, or come back. */
+static mgi_status_t keep(errand_t *errand, const mgi_am_t *message, uint32_t to_port, int gpu)
+{
+    slot_t *sent = &errand->sent;
+    TAILQ_INSERT_TAIL(&errand->port->errands, errand, in_port);
+    errand->is_settled = false;
+    sent->kind = SLOT_RETURN;
+    sent->port = errand->port;
+    sent->errand = errand;
+    sent->message = *message;
+    sent->message.endpoint = errand->link->far;
+    sent->message.port = to_port;
+    sent->message.words = sent->words;
+    for (uint32_t i = 0; i < message->word_count; i++)
+        sent->words[i] = message->words[i];
+    if (message->is_bulk)
+        return MGI_OK;
+    MGI_TRY(mgi_errand_make_room(errand, message->bytes));
+    sent->message.payload = message->bytes ? errand->room : NULL;
+    return mgi_copier_copy(&errand->link->box->copier, gpu, errand->room, message->payload,
+                           message->bytes);
+}
+
+/* Where nothing can fail afterwards, the letter leaves first, and is kept while it travels. */
 mgi_status_t mgi_errand_send(mgi_am_port_t *port, link_t *link, const mgi_am_t *message,
                              const slot_t *answered)
 {
     const bool can_leave = link->state == LINK_OPEN && link->contact->fate == MGI_OK;
+    const uint32_t to_port = answered ? answered->message.port : message->port;
+    const int gpu = mgi_locate(port->box, message->payload, message->bytes);
     errand_t *errand = mgi_slab_take(&port->box->exchange->errands, sizeof(*errand));
     if (!errand)
         return MGI_ERR_NO_MEMORY;
-    slot_t *sent = &errand->sent;
-    errand->port = sent->port = port;
+    errand->port = port;
     errand->link = link;
     errand->key = answered ? answered->far_errand : port->options.key;
     errand->from_port = (uint32_t)port->options.number;
     errand->is_reply = answered;
-    errand->is_granted = errand->is_settled = false;
-    sent->kind = SLOT_RETURN;
-    sent->errand = errand;
-    sent->message = *message;
-    sent->message.struct_size = sizeof(*message);
-    sent->message.endpoint = link->far;
-    sent->message.port = answered ? answered->message.port : message->port;
-    sent->message.words = sent->words;
-    for (uint32_t i = 0; i < message->word_count; i++)
-        sent->words[i] = message->words[i];
-    TAILQ_INSERT_TAIL(&port->errands, errand, in_port);
-    const mgi_status_t status = message->bytes || message->is_bulk ? load(errand, can_leave) : MGI_OK;
+    errand->is_granted = false;
+    const bool has_left = can_leave && !message->is_bulk && gpu == MGI_CPU &&
+                          message->bytes <= errand->room_bytes &&
+                          TAILQ_EMPTY(&link->errands_unsent) && transmit(errand, message, to_port);
+    mgi_status_t status = keep(errand, message, to_port, gpu);
+    if (status == MGI_OK && message->is_bulk && can_leave)
+        status = borrow(errand, message, gpu);
     if (status != MGI_OK) {
         mgi_errand_free(errand);
         return status;
     }
     port->requests += !answered;
     link->sent_bytes += message->bytes;
-    if (can_leave)
-        dispatch(errand);
-    else
+    if (!can_leave)
         mgi_errand_return(errand, mgi_link_error(link), false);
+    else if (!has_left)
+        dispatch(errand);
     return MGI_OK;
 }

@@ -30,7 +30,8 @@ static frame_t *make_frame(uint64_t count)
     TAILQ_INIT(&frame->free);
     for (frame->free_count = 0; frame->free_count < count; frame->free_count++) {
         slot_t *slot = &frame->slots[frame->free_count];
-        *slot = (slot_t){.room = (char *)frame + head + frame->free_count * MGI_AM_MAX_MEDIUM_BYTES};
+        *slot =
+            (slot_t){.room = (char *)frame + head + frame->free_count * MGI_AM_MAX_MEDIUM_BYTES};
         TAILQ_INSERT_TAIL(&frame->free, slot, entry);
     }
     return frame;
@@ -55,7 +56,8 @@ static void evict(mgi_am_port_t *port)
 static bool house(mgi_am_port_t *port)
 {
     exchange_t *exchange = exchange_of(port);
-    if (!exchange->spare_frames && exchange->frame_count < port->box->messenger->options.am_resident &&
+    if (!exchange->spare_frames &&
+        exchange->frame_count < port->box->messenger->options.am_resident &&
         (port->frame = make_frame(depth(port)))) {
         exchange->frame_count++;
     } else {

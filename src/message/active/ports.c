@@ -50,7 +50,8 @@ uint64_t mgi_active_port_count(const mgi_mailbox_t *box)
 
 mgi_am_port_t *mgi_port_find(const mgi_mailbox_t *box, uint32_t number)
 {
-    return box->exchange && number < box->exchange->port_capacity ? box->exchange->ports[number] : NULL;
+    return box->exchange && number < box->exchange->port_capacity ? box->exchange->ports[number]
+                                                                  : NULL;
 }
 
 static mgi_status_t check_options(const mgi_am_port_options_t *options)
@@ -61,10 +62,13 @@ static mgi_status_t check_options(const mgi_am_port_options_t *options)
                         options->number, options->handler_count, MGI_AM_MAX_PORTS - 1,
                         MGI_AM_MAX_HANDLERS);
     if (!options->on_return)
-        return mgi_fail(MGI_ERR_INVALID, "a port needs on_return, for messages that are not delivered");
-    if ((options->handler_count && !options->handlers) || (options->segment_bytes && !options->segment) ||
+        return mgi_fail(MGI_ERR_INVALID,
+                        "a port needs on_return, for messages that are not delivered");
+    if ((options->handler_count && !options->handlers) ||
+        (options->segment_bytes && !options->segment) ||
         options->segment_bytes > UINTPTR_MAX - (uintptr_t)options->segment)
-        return mgi_fail(MGI_ERR_INVALID, "the port counts handlers or a segment's bytes, and lacks them");
+        return mgi_fail(MGI_ERR_INVALID,
+                        "the port counts handlers or a segment's bytes, and lacks them");
     return MGI_OK;
 }
 
@@ -89,9 +93,11 @@ static mgi_status_t open_port(mgi_mailbox_t *box, const mgi_am_port_options_t *o
     exchange_t *exchange = box->exchange;
     MGI_TRY(make_place(exchange, options->number));
     if (exchange->ports[options->number])
-        return mgi_fail(MGI_ERR_BUSY, "endpoint %d has a port %" PRIu64 " open; choose another number",
+        return mgi_fail(MGI_ERR_BUSY,
+                        "endpoint %d has a port %" PRIu64 " open; choose another number",
                         box->endpoint, options->number);
-    mgi_am_port_t *port = calloc(1, sizeof(*port) + options->handler_count * sizeof(mgi_am_handler_t));
+    mgi_am_port_t *port =
+        calloc(1, sizeof(*port) + options->handler_count * sizeof(mgi_am_handler_t));
     if (!port)
         return no_memory();
     port->box = box;

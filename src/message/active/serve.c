@@ -46,7 +46,7 @@ static void run_handler(mgi_mailbox_t *box, slot_t *slot)
     /* The credit comes back first, so that the handler can use it. */
     if (slot->kind != SLOT_REQUEST)
         port->requests -= !slot->errand->is_reply;
-    mgi_mailbox_leave(box);
+    mgi_mailbox_leave_briefly(box);
     if (slot->kind == SLOT_RETURN) {
         mgi_am_return_t why = slot->errand->why;
         why.reason = why.reason ? why.reason : mgi_status_text(why.status);
@@ -64,6 +64,7 @@ static void run_handler(mgi_mailbox_t *box, slot_t *slot)
     }
     if (!exchange->has_replied)
         mgi_send_outcome(slot->link, slot->far_errand, MGI_OK, 0);
+    mgi_active_take_credit(slot->link);
     mgi_slot_release(slot);
 }
 
@@ -149,7 +150,8 @@ static mgi_status_t serve_until(goal_t goal, uint64_t timeout_ms)
 static bool is_flushed(const mgi_am_port_t *port)
 {
     const slot_t *serving = port->box->exchange->serving;
-    return !port->requests && !port->returns && !port->borrowed && !(serving && serving->port == port);
+    return !port->requests && !port->returns && !port->borrowed &&
+           !(serving && serving->port == port);
 }
 
 mgi_status_t mgi_am_flush(mgi_am_port_t *port, uint64_t timeout_ms)
@@ -164,27 +166,28 @@ mgi_status_t mgi_am_flush(mgi_am_port_t *port, uint64_t timeout_ms)
 }
 
 /* Gives `given` itself, if it is of this version. */
-static mgi_status_t read_message(const mgi_am_port_t *port, const char *call, const mgi_am_t **given,
-                                 mgi_am_t *copy)
+static mgi_status_t read_message(const mgi_am_port_t *port, const char *call,
+                                 const mgi_am_t **given, mgi_am_t *copy)
 {
     if (!port || !*given)
         return mgi_fail(MGI_ERR_INVALID, "%s needs a port and a message", call);
     if ((*given)->struct_size != sizeof(*copy)) {
         MGI_TRY(mgi_sized_read(copy, sizeof(*copy), *given, "mgi_am_t"));
+        copy->struct_size = sizeof(*copy);
         *given = copy;
     }
     const mgi_am_t *message = *given;
     if (message->word_count > MGI_AM_MAX_WORDS || message->handler >= MGI_AM_MAX_HANDLERS)
-        return mgi_fail(MGI_ERR_INVALID,
-                        "%s: the message has %u words for handler %u; the most are %d and %d", call,
-                        message->word_count, message->handler, MGI_AM_MAX_WORDS,
-                        MGI_AM_MAX_HANDLERS - 1);
+        return mgi_fail(
+            MGI_ERR_INVALID, "%s: the message has %u words for handler %u; the most are %d and %d",
+            call, message->word_count, message->handler, MGI_AM_MAX_WORDS, MGI_AM_MAX_HANDLERS - 1);
     if ((message->word_count && !message->words) || (message->bytes && !message->payload))
-        return mgi_fail(MGI_ERR_INVALID, "%s: the message counts words or bytes, and lacks them", call);
+        return mgi_fail(MGI_ERR_INVALID, "%s: the message counts words or bytes, and lacks them",
+                        call);
     if (message->bytes > (message->is_bulk ? INT64_MAX : MGI_AM_MAX_MEDIUM_BYTES))
         return mgi_fail(MGI_ERR_INVALID,
-                        "%s: a payload of %" PRIu64 " bytes is too long; above %d, set is_bulk", call,
-                        message->bytes, MGI_AM_MAX_MEDIUM_BYTES);
+                        "%s: a payload of %" PRIu64 " bytes is too long; above %d, set is_bulk",
+                        call, message->bytes, MGI_AM_MAX_MEDIUM_BYTES);
     return MGI_OK;
 }
 
@@ -217,8 +220,8 @@ mgi_status_t mgi_am_request(mgi_am_port_t *port, const mgi_am_t *message)
     mgi_mailbox_t *box = port->box;
     const int size = box->messenger->roster->size;
     if (message->endpoint < 0 || message->endpoint >= size)
-        return mgi_fail(MGI_ERR_INVALID, "%s: there is no endpoint %d; the group has 0 to %d", __func__,
-                        message->endpoint, size - 1);
+        return mgi_fail(MGI_ERR_INVALID, "%s: there is no endpoint %d; the group has 0 to %d",
+                        __func__, message->endpoint, size - 1);
     mgi_mailbox_enter(box);
     return mgi_mailbox_leave_with(box, request(port, message));
 }
@@ -229,8 +232,9 @@ static mgi_status_t reply(mgi_am_port_t *port, const mgi_am_t *message)
     const slot_t *slot = exchange->serving;
     if (!mgi_is_in_handler(exchange) || slot->port != port || slot->kind != SLOT_REQUEST ||
         exchange->has_replied)
-        return mgi_fail(MGI_ERR_INVALID, "mgi_am_reply is for the handler of a request to this port, "
-                                         "once; send a request instead");
+        return mgi_fail(MGI_ERR_INVALID,
+                        "mgi_am_reply is for the handler of a request to this port, "
+                        "once; send a request instead");
     MGI_TRY(mgi_errand_send(port, slot->link, message, slot));
     exchange->has_replied = true;
     return MGI_OK;
