@@ -51,7 +51,7 @@ endforeach()
 
 add_executable(message_tests message/rig.c message/test_active.c message/test_tagged.c)
 target_link_libraries(message_tests PRIVATE mgi_internal PkgConfig::cmocka)
-foreach(transport host shm copy tcp ucx)
+foreach(transport host shm copy tcp ucx put)
     mgi_test(messages_${transport} message_tests ${transport})
 endforeach()
 

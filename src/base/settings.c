@@ -109,19 +109,21 @@ const mgi_setting_t mgi_setting_table[MGI_SETTING_COUNT] = {
     [MGI_SETTING_TIMELINE] =
         {"MGI_TIMELINE", MGI_SETTING_TEXT, "", 0, 0, NULL,
          "A file for a timeline that Perfetto opens. Ranks above 0 add .RANK to the name."},
-    [MGI_SETTING_EAGER_BYTES] = {"MGI_EAGER_BYTES", MGI_SETTING_SIZE, "12KiB", 0, 1 << 20, NULL,
+    [MGI_SETTING_EAGER_BYTES] = {"MGI_EAGER_BYTES", MGI_SETTING_SIZE, "16KiB", 0, 1 << 20, NULL,
                                  "The longest message that is copied to its receiver at once."},
     [MGI_SETTING_EAGER_BUFFER_BYTES] =
         {"MGI_EAGER_BUFFER_BYTES", MGI_SETTING_SIZE, "1MiB", 0, 1 << 30, NULL,
          "The most that an endpoint holds of one other's eager messages."},
     [MGI_SETTING_HYBRID_BYTES] =
-        {"MGI_HYBRID_BYTES", MGI_SETTING_SIZE, "40KiB", 0, 16 << 20, NULL,
+        {"MGI_HYBRID_BYTES", MGI_SETTING_SIZE, "64KiB", 0, 16 << 20, NULL,
          "The longest message that its sender copies, so as not to wait for its receiver."},
     [MGI_SETTING_HYBRID_COPIES] = {"MGI_HYBRID_COPIES", MGI_SETTING_NUMBER, "64", 0, 65536, NULL,
                                    "The most such copies that an endpoint keeps."},
     [MGI_SETTING_ATTACH] =
         {"MGI_ATTACH", MGI_SETTING_CHOICE, "on", 0, 0, "off,on",
          "Whether messages use cross-memory attach, where the system allows it."},
+    [MGI_SETTING_PUT_AND_GET] = {"MGI_PUT_AND_GET", MGI_SETTING_CHOICE, "auto", 0, 0, "auto,off,on",
+        "Whether messages over UCX use its puts and gets. Auto: on RDMA NICs."},
     [MGI_SETTING_AM_CREDITS] =
         {"MGI_AM_CREDITS", MGI_SETTING_NUMBER, "32", 1, 4096, NULL,
          "Active requests that a port may have under way, and that it holds."},

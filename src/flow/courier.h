@@ -21,6 +21,7 @@ typedef struct mgi_courier_design {
     const mgi_gpu_ops_t *gpu;
     uint32_t channel;
     uint64_t silence_ms, heartbeat_ms, ring_bytes;
+    enum { MGI_REACH_BY_RDMA, MGI_REACH_NEVER, MGI_REACH_ALWAYS } reach; /* As MGI_PUT_AND_GET. */
 
     /* This process's copy of the ring between one of its endpoints and a distant one. */
     mgi_letter_ring_t *(*ring)(void *context, int source, int destination);

@@ -19,7 +19,7 @@
 #define MOST_RING_BYTES (UINT64_C(256) << 10)
 
 typedef struct facts {
-    uint64_t eager_bytes, hybrid_bytes, eager_buffer_bytes, copy_count;
+    uint64_t eager_bytes, hybrid_bytes, eager_buffer_bytes, copy_count, put_and_get;
 } facts_t;
 
 static mgi_status_t read_options(mgi_messenger_t *self, const mgi_messenger_options_t *given)
@@ -81,13 +81,12 @@ static mgi_status_t agree(mgi_messenger_t *self, const mgi_ballot_t *ballot,
     if (status == MGI_OK)
         status = choose_transports(self);
     *own = (facts_t){self->options.eager_bytes, self->options.hybrid_bytes,
-                     self->eager_buffer_bytes, self->copy_count};
+                     self->eager_buffer_bytes, self->copy_count, self->roster->settings.values[MGI_SETTING_PUT_AND_GET]};
     MGI_TRY(mgi_ballot_vote(ballot, status));
     for (int rank = 0; rank < self->roster->directory.rank_count; rank++) {
         if (memcmp(own, mgi_ballot_facts(ballot, rank), sizeof(*own)) != 0)
             return mgi_fail(MGI_ERR_INVALID,
-                            "rank %d has other limits for eager or hybrid messages; give all ranks "
-                            "the same options, MGI_EAGER_* and MGI_HYBRID_*",
+                            "rank %d has other limits for messages; give all ranks the same options, MGI_EAGER_*, MGI_HYBRID_* and MGI_PUT_AND_GET",
                             rank);
     }
     self->number = mgi_ballot_take_number(ballot);
@@ -152,7 +151,7 @@ static mgi_status_t add_rails(mgi_messenger_t *self, const mgi_routes_t *routes)
     MGI_TRY(mgi_courier_create(
         &(mgi_courier_design_t){
             directory, roster->peers, roster->gpu, self->number, settings[MGI_SETTING_SILENCE_MS],
-            settings[MGI_SETTING_HEARTBEAT_MS], self->ring_bytes, find_ring, hear_news, lose, self},
+            settings[MGI_SETTING_HEARTBEAT_MS], self->ring_bytes, settings[MGI_SETTING_PUT_AND_GET], find_ring, hear_news, lose, self},
         &self->courier));
     for (int rank = 0; rank < directory->rank_count; rank++) {
         const mgi_rank_t *far = &directory->ranks[rank];
@@ -272,6 +271,7 @@ static mgi_status_t connect_all(mgi_messenger_t *self, const mgi_ballot_t *ballo
         if (kind == CONTACT_DISTANT && rank < directory->rank)
             MGI_TRY(reach(self, ballot, rank));
     }
+    self->is_connected = !mgi_ballot_has_refused(ballot);
     return MGI_OK;
 }
 

@@ -205,7 +205,7 @@ struct mgi_messenger {
     pthread_t porter;
     bool has_porter;
     int bell;
-    atomic_bool is_stopping, is_roused;
+    atomic_bool is_connected, is_stopping, is_roused;
     atomic_bool is_deaf; /* It leaves the network to callers, and looks again soon. */
     atomic_bool callers_pump;
 };

@@ -13,7 +13,7 @@ void mgi_porter_rouse(mgi_messenger_t *self)
 /* A caller that is in the mailbox does this itself, and sees to what is left when it goes. */
 static bool tend(mgi_mailbox_t *box, bool *has_chores)
 {
-    if (box->porch->present)
+    if (box->porch->present || !box->messenger->is_connected)
         return false;
     mgi_latch_take(&box->lock);
     const bool moved = mgi_mailbox_pump(box);

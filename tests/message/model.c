@@ -74,8 +74,8 @@ static int send_count(uint64_t seed, int source, int destination)
 
 static uint64_t size_from(uint64_t random)
 {
-    static const uint64_t edges[] = {0, 1, 40, 1023, 1024, 12288, 12289, 40960, 40961};
-    const uint64_t limits[] = {200, 12288, 40960, longest, longest};
+    static const uint64_t edges[] = {0, 1, 40, 1023, 1024, 16384, 16385, 65536, 65537};
+    const uint64_t limits[] = {200, 16384, 65536, longest, longest};
     return random % 6 == 5 ? edges[random / 6 % 9] : random / 6 % limits[random % 6];
 }
 
@@ -159,9 +159,9 @@ static void start_any_receive(party_t *self)
     const int far =
         is_wild && draw(self, 6) == 0 ? MGI_ANY_SOURCE : (int)draw(self, (uint64_t)team.size);
     const uint64_t tag = draw(self, 5) == 0 ? MGI_ANY_TAG : draw(self, TAGS) << 40;
-    const uint64_t bytes = draw(self, 5) ? mgi_most(longest, 40961)
+    const uint64_t bytes = draw(self, 5) ? mgi_most(longest, 65537)
                            : is_wild     ? size_from(draw(self, UINT64_MAX))
-                                         : 40961 + draw(self, longest);
+                                         : 65537 + draw(self, longest);
     start_receive(self, far, tag, bytes);
     if (draw(self, 10) == 0)
         REQUIRE(mgi_request_cancel(

@@ -1,4 +1,4 @@
-/* Usage: message_tests host|shm|copy|tcp|ucx [PATTERN] */
+/* Usage: message_tests host|shm|copy|tcp|ucx|put [PATTERN] */
 #include "rig.h"
 
 #include <mgi/hash.h>
@@ -26,7 +26,12 @@ bool rig_is(const char *name)
 
 bool rig_is_distant(void)
 {
-    return rig_is("tcp") || rig_is("ucx");
+    return rig_is("tcp") || rig_is("ucx") || rig_is("put");
+}
+
+static const char *transport_name(void)
+{
+    return rig_is("copy") ? "shm" : rig_is("put") ? "ucx" : transport;
 }
 
 static int rank_count(void)
@@ -72,7 +77,7 @@ void rig_open(int endpoints, mgi_messenger_options_t options)
         assert_ok(mgi_messenger_mailbox(messengers[i && !rig_is("host")], i, &boxes[i]));
     mgi_path_stats_t path = MGI_PATH_STATS_INIT;
     assert_ok(mgi_mailbox_path(boxes[0], 1, 0, &path));
-    assert_string_equal(path.transport, rig_is("copy") ? "shm" : transport);
+    assert_string_equal(path.transport, transport_name());
 }
 
 static mgi_status_t leave(int rank, void *context __attribute__((unused)))
@@ -141,8 +146,9 @@ int main(int argc, char **argv)
         return 2;
     transport = argv[1];
     setenv("MGI_NETWORK_IFACES", "lo", 1);
-    setenv("MGI_TRANSPORTS", rig_is("copy") ? "shm" : transport, 1);
+    setenv("MGI_TRANSPORTS", transport_name(), 1);
     setenv("MGI_ATTACH", rig_is("copy") ? "off" : "on", 1);
+    setenv("MGI_PUT_AND_GET", rig_is("put") ? "on" : "auto", 1);
     setenv("MGI_TIMEOUT_MS", "60000", 1);
     if (argc == 4) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);

@@ -451,9 +451,10 @@ int run_active_tests(void)
     const struct CMUnitTest between_ranks[] = {
         PORTED(a_dead_peer_sends_requests_back_and_says_which_may_have_run),
         PORTED(a_peer_that_has_left_sends_requests_back_as_not_run)};
+    /* UCX aborts if a connection breaks under one of its emulated gets. */
     const struct CMUnitTest between_hosts[] = {
         PORTED(each_message_runs_once_though_its_connection_keeps_breaking)};
     return cmocka_run_group_tests(everywhere, NULL, NULL) +
-           (rig_is_distant() ? cmocka_run_group_tests(between_hosts, NULL, NULL) : 0) +
+           (rig_is_distant() && !rig_is("put") ? cmocka_run_group_tests(between_hosts, NULL, NULL) : 0) +
            (rig_is("host") ? 0 : cmocka_run_group_tests(between_ranks, NULL, NULL));
 }

@@ -105,8 +105,8 @@ TEST(long_messages_move_while_the_other_end_computes)
     assert_true(sender.receiver_initiated == 1 && sender.sender_initiated == 2 && sender.ties == 0);
     assert_int_equal(sender.attach_bytes >= LARGE, rig_is("shm"));
     assert_int_equal(receiver.attach_bytes >= LARGE, rig_is("shm"));
-    assert_int_equal(sender.put_bytes, rig_is("ucx") ? LARGE : 0);
-    assert_int_equal(receiver.get_bytes, rig_is("ucx") ? 2 * LARGE : 0);
+    assert_int_equal(sender.put_bytes, rig_is("put") ? LARGE : 0);
+    assert_int_equal(receiver.get_bytes, rig_is("put") ? 2 * LARGE : 0);
     free(sent);
     free(got);
 }

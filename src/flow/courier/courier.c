@@ -15,7 +15,7 @@ mgi_status_t mgi_courier_create(const mgi_courier_design_t *design, mgi_courier_
     courier->design = *design;
     courier->copier.ops = design->gpu;
     courier->dock =
-        (mgi_dock_t){design->directory, design->peers, design->channel, .is_reaching = true};
+        (mgi_dock_t){design->directory, design->peers, .channel = design->channel};
     pthread_mutex_init(&courier->lock, NULL);
     return mgi_pool_new(&courier->pool, courier->by_rank, (size_t)design->directory->rank_count);
 }
@@ -79,6 +79,19 @@ static mgi_status_t add_road(partner_t *partner, const mgi_crossing_t *crossing,
     return MGI_OK;
 }
 
+/*
+ * Over TCP, UCX only emulates puts and gets. That is slower than sending, is open to anyone who can
+ * reach its port, and in 1.13 and 1.22 aborts the process when a connection is reset.
+ */
+static bool can_reach(const mgi_courier_design_t *design, const mgi_crossing_t *crossing)
+{
+    const mgi_contact_t *one = mgi_crossing_nic(design->directory, crossing, crossing->caller);
+    const mgi_contact_t *other = mgi_crossing_nic(design->directory, crossing, crossing->callee);
+    return crossing->transport == MGI_TRANSPORT_UCX &&
+           (design->reach == MGI_REACH_BY_RDMA ? one && one->rdma && other && other->rdma
+                                               : design->reach == MGI_REACH_ALWAYS);
+}
+
 mgi_status_t mgi_courier_add(mgi_courier_t *courier, int rank, const mgi_crossing_t *crossings,
                              uint32_t count, const mgi_ways_t *ways)
 {
@@ -90,6 +103,7 @@ mgi_status_t mgi_courier_add(mgi_courier_t *courier, int rank, const mgi_crossin
     courier->by_rank[rank] = partner;
     partner->courier = courier;
     partner->rank = rank;
+    courier->dock.is_reaching |= partner->can_reach = can_reach(&courier->design, crossings);
     TAILQ_INIT(&partner->cutting);
     TAILQ_INIT(&partner->expected);
     TAILQ_INIT(&partner->spare_chunks);

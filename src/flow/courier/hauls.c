@@ -1,6 +1,5 @@
 /* Hauls are cut into chunks as roads have room for them, and each is kept until it has landed. */
 #include "flow/courier/inside.h"
-#include "transport/transport.h"
 
 /* Hauls take turns by this much, so that a short one does not wait for the end of a long one. */
 #define TURN_BYTES (UINT64_C(4) << 20)
@@ -12,7 +11,7 @@
 uint32_t mgi_courier_key_count(const mgi_courier_t *courier, int rank)
 {
     const partner_t *partner = courier->by_rank[rank];
-    return partner->roads[0].crossing.transport == MGI_TRANSPORT_UCX ? partner->road_count : 0;
+    return partner->can_reach ? partner->road_count : 0;
 }
 
 static void conceal(mgi_haul_t *haul)

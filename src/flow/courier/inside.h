@@ -80,7 +80,7 @@ struct partner {
     int rank;
     road_t *roads;
     uint32_t road_count;
-    bool is_dropped;
+    bool can_reach, is_dropped;
     uint64_t first_up_at, last_up_at, active_since, asked_at;
 
     mirror_t *mirrors; /* By own endpoint, then far. */
