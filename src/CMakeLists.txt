@@ -10,6 +10,7 @@ add_library(mgi_objects OBJECT
     base/json.c
     base/latch.c
     base/pool.c
+    base/scraps.c
     base/settings.c
     base/sized.c
     base/status.c
@@ -92,6 +93,17 @@ add_library(mgi_objects OBJECT
     group/group.c
     group/membership.c
     group/venue.c
+    halo/batch.c
+    halo/distances.c
+    halo/fields.c
+    halo/geometry.c
+    halo/grid.c
+    halo/halo.c
+    halo/lattice.c
+    halo/placement.c
+    halo/strips.c
+    halo/update.c
+    halo/ways.c
     message/active/admission.c
     message/active/errands.c
     message/active/frames.c
@@ -193,9 +205,11 @@ target_include_directories(mgi_objects SYSTEM PRIVATE ${mgi_ucx_INCLUDE_DIRS})
 set_target_properties(mgi_objects PROPERTIES C_VISIBILITY_PRESET hidden POSITION_INDEPENDENT_CODE ON)
 if(MGI_HAVE_CUDA)
     target_sources(mgi_objects PRIVATE device/cuda_driver.c device/cuda_memory.c device/gpu_cuda.c
-                   ${CMAKE_CURRENT_BINARY_DIR}/relay_image.c ${CMAKE_CURRENT_BINARY_DIR}/ops_image.c)
+                   ${CMAKE_CURRENT_BINARY_DIR}/relay_image.c ${CMAKE_CURRENT_BINARY_DIR}/ops_image.c
+                   ${CMAKE_CURRENT_BINARY_DIR}/halo_image.c)
     target_compile_definitions(mgi_objects PRIVATE MGI_HAVE_NVTX MGI_HAVE_KERNELS)
     mgi_embed_kernel(ops/gpu/kernels.cu mgi_ops_image ops_image.c)
+    mgi_embed_kernel(halo/kernel.cu mgi_halo_image halo_image.c)
     mgi_embed_kernel(device/relay_kernel.cu mgi_relay_image relay_image.c)
     target_include_directories(mgi_objects SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 else()

@@ -55,6 +55,11 @@ foreach(transport host shm copy tcp ucx put)
     mgi_test(messages_${transport} message_tests ${transport})
 endforeach()
 
+add_executable(test_halo halo/test_halo.c)
+target_link_libraries(test_halo PRIVATE mgi_internal PkgConfig::cmocka)
+target_link_options(test_halo PRIVATE LINKER:--wrap=malloc,--wrap=calloc)
+mgi_test(halo test_halo)
+
 if(MGI_HAVE_CUDA)
     mgi_unit_test(operator_streams)
     target_link_libraries(test_operator_streams PRIVATE CUDA::cudart_static)
@@ -112,6 +117,8 @@ if(MGI_TOOLS)
 
     add_executable(message_model message/model.c)
     target_link_libraries(message_model PRIVATE mgi_work)
+    add_executable(halo_model halo/model.c)
+    target_link_libraries(halo_model PRIVATE mgi_internal)
     add_executable(in_order cli/in_order.c)
     target_link_libraries(in_order PRIVATE mgi_internal)
 
@@ -138,7 +145,8 @@ if(MGI_TOOLS)
     if(MGI_HAVE_CUDA)
         find_program(MGI_PYTHON python3 HINTS ${PROJECT_SOURCE_DIR}/build/venv/bin REQUIRED)
         mgi_test(machine_code ${MGI_PYTHON} ${PROJECT_SOURCE_DIR}/scripts/check_sass.py
-                 $<TARGET_FILE:mgi> $<TARGET_FILE:suite> ${PROJECT_BINARY_DIR}/src/ops_image.c.fatbin)
+                 $<TARGET_FILE:mgi> $<TARGET_FILE:suite> ${PROJECT_BINARY_DIR}/src/ops_image.c.fatbin
+                 ${PROJECT_BINARY_DIR}/src/halo_image.c.fatbin)
     endif()
     # The longest start first.
     set_tests_properties(cli_rails suite_cpu PROPERTIES COST 1000)

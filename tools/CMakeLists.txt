@@ -1,5 +1,5 @@
 # The workloads, shared by the command and the benchmarks.
-add_library(mgi_work STATIC work/backend_cpu.c work/paths.c work/say.c work/talk.c work/talk_mgi.c
+add_library(mgi_work STATIC work/backend_cpu.c work/field.c work/paths.c work/say.c work/talk.c work/talk_mgi.c
             work/team.c
             work/workload.c)
 target_include_directories(mgi_work PUBLIC .)
@@ -12,6 +12,7 @@ add_executable(mgi
     mgi/arguments.c
     mgi/bench.c
     mgi/bench_active.c
+    mgi/bench_halo.c
     mgi/bench_messages.c
     mgi/bench_operators.c
     mgi/config.c

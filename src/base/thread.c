@@ -26,6 +26,12 @@ uint64_t mgi_after_ms(uint64_t instant, uint64_t ms)
     return ms > (UINT64_MAX - instant) / MGI_NS_PER_MS ? UINT64_MAX : instant + ms * MGI_NS_PER_MS;
 }
 
+uint64_t mgi_ms_until(uint64_t instant)
+{
+    const uint64_t now = mgi_now();
+    return now < instant ? (instant - now - 1) / MGI_NS_PER_MS + 1 : 0;
+}
+
 void mgi_sleep(uint64_t ns)
 {
     const struct timespec duration = to_timespec(ns);

@@ -13,6 +13,9 @@ uint64_t mgi_now(void);
 /* Saturates, so that MGI_FOREVER stays for ever. */
 uint64_t mgi_after_ms(uint64_t instant, uint64_t ms);
 
+/* Rounds up, and gives 0 once the instant has passed. */
+uint64_t mgi_ms_until(uint64_t instant);
+
 void mgi_sleep(uint64_t ns);
 
 /* Makes a condition variable for mgi_cond_wait_until(). */

@@ -61,6 +61,14 @@ bool mgi_ballot_has_refused(const mgi_ballot_t *ballot)
     return vote_of(ballot, MGI_EVERY)->status == MGI_AGAIN;
 }
 
+mgi_status_t mgi_ballot_gather(const mgi_ballot_t *ballot, const void *own, size_t bytes, void *all)
+{
+    if (ballot->roster->peers)
+        return mgi_peers_gather(ballot->roster->peers, ballot->call, own, bytes, all, ballot->deadline);
+    memcpy(all, own, bytes);
+    return MGI_OK;
+}
+
 /* A rank that fails makes its partners' sockets close, so any other error comes before those. */
 static int gravity(const vote_t *vote)
 {
@@ -79,12 +87,9 @@ mgi_status_t mgi_ballot_vote(const mgi_ballot_t *ballot, mgi_status_t status)
         own->status = status;
         snprintf(own->why, sizeof(own->why), "%s", mgi_last_error());
     }
-    if (!roster->peers) {
-        memcpy(ballot->votes, own, ballot->vote_bytes);
+    MGI_TRY(mgi_ballot_gather(ballot, own, ballot->vote_bytes, ballot->votes));
+    if (!roster->peers)
         return status;
-    }
-    MGI_TRY(mgi_peers_gather(roster->peers, ballot->call, own, ballot->vote_bytes, ballot->votes,
-                             ballot->deadline));
     int worst = roster->directory.rank;
     for (int rank = 0; rank < count; rank++) {
         const uint8_t *refusals = refusals_of(ballot, rank);

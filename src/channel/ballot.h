@@ -26,6 +26,9 @@ bool mgi_ballot_has_refused(const mgi_ballot_t *ballot);
 /* Gives the gravest status of all, with its error. MGI_AGAIN means: start again. */
 mgi_status_t mgi_ballot_vote(const mgi_ballot_t *ballot, mgi_status_t status);
 
+/* A step that cannot fail on one rank alone. `own` lies outside `all`. */
+mgi_status_t mgi_ballot_gather(const mgi_ballot_t *ballot, const void *own, size_t bytes, void *all);
+
 /* After the first vote: takes a channel number that no rank has used. */
 uint32_t mgi_ballot_take_number(const mgi_ballot_t *ballot);
 

@@ -73,27 +73,22 @@ mgi_status_t mgi_network_draw(mgi_blueprint_t *blueprint)
     return MGI_OK;
 }
 
+/* A partner's first rail stands for its NICs, and any other may still be over TCP. */
 static const char *find_why_staged(const mgi_blueprint_t *blueprint)
 {
-    enum { AUTO, OFF };
     const mgi_roster_t *roster = blueprint->roster;
-    const mgi_directory_t *directory = &roster->directory;
-    const uint64_t setting = roster->settings.values[MGI_SETTING_NIC_DIRECT];
-    if (setting == OFF)
-        return "MGI_NIC_DIRECT is off";
-    MGI_EACH_OWN_HOME (endpoint, blueprint) {
-        if (roster->devices[endpoint] != blueprint->any_gpu)
-            return "the process has endpoints on more than one device";
-    }
+    bool has_several_devices = false;
+    MGI_EACH_OWN_HOME (endpoint, blueprint)
+        has_several_devices |= roster->devices[endpoint] != blueprint->any_gpu;
     EACH_PARTNER (partner, blueprint) {
-        const mgi_contact_t *first =
-            mgi_crossing_nic(directory, partner->rails.items[0].crossings, directory->rank);
+        mgi_crossing_t first = partner->rails.items[0].crossings[0];
         for (uint32_t i = 0; i < partner->rails.count; i++) {
-            if (own_crossing(directory, &partner->rails.items[i])->transport != MGI_TRANSPORT_UCX)
-                return "a rail is over TCP, and not UCX";
+            if (own_crossing(&roster->directory, &partner->rails.items[i])->transport != MGI_TRANSPORT_UCX)
+                first.transport = MGI_TRANSPORT_TCP;
         }
-        if (setting == AUTO && !(first && first->has_gpudirect))
-            return "its NIC has no GPUDirect to it; `mgi topo` says why";
+        const char *why = mgi_roster_why_staged(roster, has_several_devices, &first);
+        if (why)
+            return why;
     }
     return NULL;
 }
@@ -251,16 +246,8 @@ void mgi_network_weigh(const mgi_blueprint_t *blueprint, int source, int destina
 static mgi_status_t probe_nic_direct(const mgi_blueprint_t *blueprint,
                                      const mgi_flow_design_t *design)
 {
-    const mgi_directory_t *directory = design->directory;
-    char device[MGI_DEVICE_NAME_BYTES];
-    mgi_crossing_device(
-        directory, own_crossing(directory, blueprint->partners.items[0].rails.items), -1, device);
-    MGI_TRY(design->gpu->enter(design->direct_gpu));
-    mgi_status_t status = design->gpu->flush_remote_writes(design->direct_gpu);
-    if (status == MGI_OK)
-        status = mgi_ucx_probe_gpu(device, design->gpu_memory, design->gpu_memory_count);
-    design->gpu->leave();
-    return status;
+    return mgi_roster_probe_gpu(blueprint->roster, own_crossing(design->directory, blueprint->partners.items[0].rails.items),
+        design->direct_gpu, design->gpu_memory, design->gpu_memory_count);
 }
 
 static mgi_status_t list_ends(mgi_channel_t *channel, mgi_flow_design_t *design)

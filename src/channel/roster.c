@@ -64,3 +64,33 @@ uint32_t mgi_roster_rails(const mgi_roster_t *roster, int rank, mgi_transport_t 
         crossings[i].transport = (uint8_t)transport;
     return paths & MGI_PATH_RAIL ? count : 1;
 }
+
+const char *mgi_roster_why_staged(const mgi_roster_t *roster, bool has_several_devices,
+                                  const mgi_crossing_t *crossing)
+{
+    enum { AUTO, OFF };
+    const uint64_t setting = roster->settings.values[MGI_SETTING_NIC_DIRECT];
+    const mgi_contact_t *nic = mgi_crossing_nic(&roster->directory, crossing, roster->directory.rank);
+    if (setting == OFF)
+        return "MGI_NIC_DIRECT is off";
+    if (has_several_devices)
+        return "the process has endpoints on more than one device";
+    if (crossing->transport != MGI_TRANSPORT_UCX)
+        return "a rail is over TCP, and not UCX";
+    if (setting == AUTO && !(nic && nic->has_gpudirect))
+        return "its NIC has no GPUDirect to it; `mgi topo` says why";
+    return NULL;
+}
+
+mgi_status_t mgi_roster_probe_gpu(const mgi_roster_t *roster, const mgi_crossing_t *crossing, int gpu,
+                                  const struct iovec *memory, size_t count)
+{
+    char device[MGI_DEVICE_NAME_BYTES];
+    mgi_crossing_device(&roster->directory, crossing, -1, device);
+    MGI_TRY(roster->gpu->enter(gpu));
+    mgi_status_t status = roster->gpu->flush_remote_writes(gpu);
+    if (status == MGI_OK)
+        status = mgi_ucx_probe_gpu(device, memory, count);
+    roster->gpu->leave();
+    return status;
+}

@@ -4,8 +4,7 @@
 
 #include "base/settings.h"
 #include "base/timeline.h"
-#include "flow/peers.h"
-#include "flow/rails.h"
+#include "flow/dock.h"
 #include "flow/routes.h"
 #include "transport/transport.h"
 
@@ -36,7 +35,7 @@ typedef struct mgi_roster {
     mgi_timeline_t *timeline; /* Or NULL. */
     mgi_registrar_t registrar;
     uint32_t last_channel; /* Messengers take such numbers too. */
-    atomic_int messengers;
+    atomic_int dependents; /* Messengers and lattices. */
 
     /* The rest is for groups of several ranks, and changes only while a channel is made. */
     mgi_peers_t *peers;
@@ -51,6 +50,14 @@ static inline bool mgi_roster_owns(const mgi_roster_t *roster, int endpoint)
 /* Gives this rank's direct rails to another, and how many. `paths` is a mask of mgi_path_kind_t. */
 uint32_t mgi_roster_rails(const mgi_roster_t *roster, int rank, mgi_transport_t transport,
                           uint64_t paths, mgi_crossing_t *crossings);
+
+/* Why a GPU's memory must be staged for that crossing; or NULL, if NIC-direct is worth a probe. */
+const char *mgi_roster_why_staged(const mgi_roster_t *roster, bool has_several_devices,
+                                  const mgi_crossing_t *crossing);
+
+/* Whether UCX can move that memory by that crossing's NIC. It writes the memory. */
+mgi_status_t mgi_roster_probe_gpu(const mgi_roster_t *roster, const mgi_crossing_t *crossing, int gpu,
+                                  const struct iovec *memory, size_t count);
 
 /* The transport between endpoints of two ranks, on which all ranks agree. */
 mgi_status_t mgi_roster_transport(const mgi_roster_t *roster, int source, int destination,

@@ -107,6 +107,13 @@ static mgi_status_t create_queue(void **queue)
                           "make a stream");
 }
 
+/* CUDA takes a priority beyond its range as the highest. */
+static mgi_status_t create_urgent_queue(void **queue)
+{
+    return mgi_cuda_check(mgi_cuda.cuStreamCreateWithPriority((CUstream *)queue, CU_STREAM_NON_BLOCKING, -100),
+                          "make a stream");
+}
+
 static void destroy_queue(void *queue)
 {
     mgi_cuda.cuStreamSynchronize(queue);
@@ -203,6 +210,7 @@ void mgi_cuda_add_memory_ops(mgi_gpu_ops_t *ops)
     ops->map = map;
     ops->unmap = unmap;
     ops->create_queue = create_queue;
+    ops->create_urgent_queue = create_urgent_queue;
     ops->destroy_queue = destroy_queue;
     ops->copy = copy;
     ops->query_queue = query_queue;

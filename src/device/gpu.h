@@ -78,6 +78,7 @@ typedef struct mgi_gpu_ops {
     /* Copies to and from pinned memory, which need no free SM. Destroying a queue waits for them.
      */
     mgi_status_t (*create_queue)(void **queue);
+    mgi_status_t (*create_urgent_queue)(void **queue); /* Its kernels get free SMs first. */
     void (*destroy_queue)(void *queue);
     mgi_status_t (*copy)(void *queue, void *to, const void *from, size_t bytes);
     mgi_status_t (*query_queue)(void *queue); /* MGI_AGAIN until it is empty. */

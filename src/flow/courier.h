@@ -23,6 +23,11 @@ typedef struct mgi_courier_design {
     uint64_t silence_ms, heartbeat_ms, ring_bytes;
     enum { MGI_REACH_BY_RDMA, MGI_REACH_NEVER, MGI_REACH_ALWAYS } reach; /* As MGI_PUT_AND_GET. */
 
+    /* Hauls in this memory of one GPU are not staged, over UCX. */
+    int direct_gpu;
+    const struct iovec *gpu_memory;
+    size_t gpu_memory_count;
+
     /* This process's copy of the ring between one of its endpoints and a distant one. */
     mgi_letter_ring_t *(*ring)(void *context, int source, int destination);
 

@@ -140,8 +140,8 @@ mgi_status_t mgi_group_destroy(mgi_group_t *group)
 {
     if (!group)
         return MGI_OK;
-    if (group->roster.messengers)
-        return mgi_fail(MGI_ERR_BUSY, "the group still has messengers; destroy them first");
+    if (group->roster.dependents)
+        return mgi_fail(MGI_ERR_BUSY, "the group still has messengers or lattices; destroy them first");
     MGI_TRY(mgi_watchdog_destroy(group->watchdog));
     trim_pools(&group->roster);
     free_group(group);
@@ -174,6 +174,17 @@ mgi_status_t mgi_group_rank_info(const mgi_group_t *group, int rank, mgi_rank_in
 mgi_group_t *mgi_channel_group(const mgi_channel_t *channel)
 {
     return (mgi_group_t *)((char *)channel->blueprint.roster - offsetof(mgi_group_t, roster));
+}
+
+mgi_roster_t *mgi_group_begin_collective(mgi_group_t *group)
+{
+    pthread_mutex_lock(&group->collective);
+    return &group->roster;
+}
+
+void mgi_group_end_collective(mgi_group_t *group)
+{
+    pthread_mutex_unlock(&group->collective);
 }
 
 uint64_t mgi_group_deadline(const mgi_group_t *group, uint64_t timeout_ms)
@@ -273,7 +284,7 @@ mgi_status_t mgi_messenger_create(mgi_group_t *group, const mgi_messenger_option
     if (!group || !out)
         return mgi_fail(MGI_ERR_INVALID, "mgi_messenger_create needs a group and a result");
     pthread_mutex_lock(&group->collective);
-    const mgi_status_t status = mgi_messenger_open(&group->roster, options, out);
+    const mgi_status_t status = mgi_messenger_open(&group->roster, options, NULL, out);
     pthread_mutex_unlock(&group->collective);
     return status;
 }

@@ -6,6 +6,10 @@
 
 mgi_group_t *mgi_channel_group(const mgi_channel_t *channel);
 
+/* Keeps the process's other collective calls out. */
+struct mgi_roster *mgi_group_begin_collective(mgi_group_t *group);
+void mgi_group_end_collective(mgi_group_t *group);
+
 /* The instant that is `timeout_ms` from now; with 0, $MGI_TIMEOUT_MS. */
 uint64_t mgi_group_deadline(const mgi_group_t *group, uint64_t timeout_ms);
 

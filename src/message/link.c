@@ -57,7 +57,7 @@ static void drop_backlog(link_t *link)
 {
     for (held_letter_t *held = STAILQ_FIRST(&link->backlog), *next; held; held = next) {
         next = STAILQ_NEXT(held, entry);
-        free(held);
+        mgi_scrap_give(&link->box->scraps, held);
     }
     STAILQ_INIT(&link->backlog);
 }
@@ -68,7 +68,7 @@ void mgi_link_free(link_t *link)
     mgi_offers_drop(link);
     for (arrival_t *arrival = TAILQ_FIRST(&link->arrivals), *next; arrival; arrival = next) {
         next = TAILQ_NEXT(arrival, in_link);
-        free(arrival);
+        mgi_scrap_give(&link->box->scraps, arrival);
     }
     free(link);
 }
@@ -132,7 +132,7 @@ void mgi_link_send(link_t *link, letter_kind_t kind, const void *body, size_t by
     if (link->state >= LINK_ENDING ||
         (STAILQ_EMPTY(&link->backlog) && try_send(link, kind, body, bytes, extra, extra_bytes)))
         return;
-    held_letter_t *held = malloc(sizeof(*held) + bytes + extra_bytes);
+    held_letter_t *held = mgi_scrap_take(&link->box->scraps, sizeof(*held) + bytes + extra_bytes);
     if (!held) {
         mgi_link_starve(link);
         return;
@@ -168,7 +168,7 @@ static bool do_chores(link_t *link)
                               try_send(link, held->kind, held->body, held->bytes, NULL, 0);
          moved = true) {
         STAILQ_REMOVE_HEAD(&link->backlog, entry);
-        free(held);
+        mgi_scrap_give(&link->box->scraps, held);
     }
     const bool had_backlog = moved;
     moved |= mgi_sends_pump(link);

@@ -49,6 +49,7 @@ void mgi_mailbox_free(mgi_mailbox_t *box)
     mgi_mappings_release(box, MGI_EVERY);
     mgi_copier_release(&box->copier);
     mgi_pool_release(&box->requests.pool);
+    mgi_scraps_release(&box->scraps);
     mgi_latch_destroy(&box->lock);
     free(box);
 }

@@ -18,6 +18,11 @@ char *mgi_home_of(const mgi_messenger_t *self, int endpoint)
            (size_t)(endpoint - directory->ranks[rank].first_endpoint) * self->home_bytes;
 }
 
+char *mgi_shared_of(const mgi_messenger_t *self, int endpoint)
+{
+    return mgi_home_of(self, endpoint) + self->home_bytes - self->needs.shared_bytes;
+}
+
 copy_t *mgi_copy_of(const mgi_messenger_t *self, int endpoint, uint32_t copy)
 {
     return (copy_t *)(mgi_home_of(self, endpoint) + MGI_RING_HEAD_BYTES +
@@ -147,7 +152,7 @@ void mgi_messenger_free(mgi_messenger_t *self)
         roster->registrar.forget(roster->registrar.context, self->number);
     mgi_pool_release(&self->pool);
     free(self);
-    roster->messengers--;
+    roster->dependents--;
 }
 
 /* A neighbour keeps this rank's memory mapped, so it can read rings and copies afterwards. */

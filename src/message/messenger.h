@@ -8,6 +8,7 @@
 #define MGI_MESSAGE_MESSENGER_H
 
 #include "base/latch.h"
+#include "base/scraps.h"
 #include "base/slab.h"
 #include "channel/roster.h"
 #include "device/copier.h"
@@ -35,6 +36,7 @@ typedef enum request_state {
 
 /* How a request that is moving gets on. */
 typedef enum way {
+    WAY_EVENT, /* A send that has not left, and waits for the event in `gpu_copy`. */
     WAY_COPY,   /* From the sender's copy. */
     WAY_DIRECT, /* Inside this process. */
     WAY_GPU,    /* From GPU to GPU. */
@@ -169,6 +171,7 @@ struct mgi_mailbox {
     bool has_posted;    /* The courier has not been pumped since. */
 
     mgi_slab_t requests;
+    mgi_scraps_t scraps;
     uint64_t serial, own_requests; /* The second are MGI's, and not the caller's. */
     requests_t wild, moving;
     arrivals_t arrivals;
@@ -182,14 +185,25 @@ struct mgi_mailbox {
     mgi_mailbox_stats_t stats;
 };
 
+/* What a layer above may ask of its own messenger. */
+typedef struct mgi_messenger_needs {
+    uint64_t shared_bytes; /* For each endpoint, which its host's other ranks map. */
+
+    /* Memory of one GPU that UCX has been found to move by itself. It outlives the messenger. */
+    int direct_gpu;
+    const struct iovec *gpu_memory;
+    size_t gpu_memory_count;
+} mgi_messenger_needs_t;
+
 struct mgi_messenger {
     mgi_pool_t pool;
     mgi_roster_t *roster;
     mgi_messenger_options_t options;
+    mgi_messenger_needs_t needs;
     uint32_t number;
     uint64_t eager_buffer_bytes, copy_count;
 
-    /* One home for each of this rank's endpoints: its porch, copies, rings in and rings out. */
+    /* One home for each of this rank's endpoints: its porch, copies, rings in, rings out, and `shared_bytes`. */
     uint64_t ring_bytes, copy_bytes, home_bytes;
     int descriptor; /* Of the homes, if they are shared; or -1. */
     uint64_t token; /* Neighbours read it, to see whether they may attach. */
@@ -227,15 +241,29 @@ static inline void mgi_store_fence(void)
 
 /* Each `pump` gives whether anything moved. Each `take` gives false if its letter is damaged. */
 
-/* meeting.c. Collective. */
+/* meeting.c. Collective. `needs` may be NULL. */
 mgi_status_t mgi_messenger_open(mgi_roster_t *roster, const mgi_messenger_options_t *options,
-                                mgi_messenger_t **out);
+                                const mgi_messenger_needs_t *needs, mgi_messenger_t **out);
+
+typedef struct mgi_message {
+    bool is_send;
+    int far;
+    uint64_t tag;
+    const void *buffer;
+    uint64_t bytes;
+    int gpu;
+    mgi_gpu_copy_t after; /* A send waits for that event, if any; later ones may overtake it. */
+} mgi_message_t;
+
+/* tagged.c. As mgi_message_start_send() or _receive(), with nothing checked. */
+mgi_status_t mgi_message_start(mgi_mailbox_t *box, const mgi_message_t *message, mgi_request_t **out);
 
 /* messenger.c */
 void mgi_messenger_free(mgi_messenger_t *messenger);
 void mgi_messenger_listen(mgi_messenger_t *messenger);
 void mgi_messenger_sever(mgi_messenger_t *messenger, int rank); /* It tells that rank. */
 char *mgi_home_of(const mgi_messenger_t *messenger, int endpoint);
+char *mgi_shared_of(const mgi_messenger_t *messenger, int endpoint);
 copy_t *mgi_copy_of(const mgi_messenger_t *messenger, int endpoint, uint32_t copy);
 doorway_t *mgi_doorway(const mgi_messenger_t *messenger, int source, int destination);
 void mgi_porch_introduce(porch_t *porch, int writer);
@@ -313,6 +341,7 @@ mgi_request_t *mgi_request_find(const link_t *link, uint64_t id, bool is_send); 
 /* send.c */
 bool mgi_send_eagerly(link_t *link, uint64_t tag, const void *buffer, uint64_t bytes, int gpu,
                       mgi_status_t *status); /* Gives whether it has tried. */
+void mgi_send_start(mgi_request_t *send);
 bool mgi_sends_pump(link_t *link);
 bool mgi_send_take_offer(link_t *link, const offer_t *offer);
 void mgi_send_take_withdrawal(link_t *link, uint64_t id);

@@ -55,7 +55,7 @@ void mgi_move_describe(mgi_request_t *request)
         : request->has_haul && request->capacity
             ? mgi_courier_key_count(courier_of(request), link->rank) * sizeof(mgi_memory_key_t)
             : 0;
-    if (bytes && !request->own_extra && (request->own_extra = calloc(1, bytes)) &&
+    if (bytes && !request->own_extra && (request->own_extra = mgi_scrap_take(&request->box->scraps, bytes)) && memset(request->own_extra, 0, bytes) &&
         (request->has_haul
              ? mgi_courier_expose(courier_of(request), &request->haul, request->own_extra)
              : share(request, request->own_extra)) == MGI_OK)
@@ -85,7 +85,7 @@ static void learn(mgi_request_t *request, const place_t *place, const void *extr
 {
     mgi_move_begin(request);
     request->far = *place;
-    if (place->extra_bytes && extra && (request->far_extra = malloc(place->extra_bytes)))
+    if (place->extra_bytes && extra && (request->far_extra = mgi_scrap_take(&request->box->scraps, place->extra_bytes)))
         memcpy(request->far_extra, extra, place->extra_bytes);
     else
         request->far.extra_bytes = 0;
@@ -99,8 +99,8 @@ void mgi_move_release(mgi_request_t *request)
         mgi_courier_release(courier_of(request), &request->haul, NULL);
     if (request->mapping)
         request->mapping->users--;
-    free(request->own_extra);
-    free(request->far_extra);
+    mgi_scrap_give(&request->box->scraps, request->own_extra);
+    mgi_scrap_give(&request->box->scraps, request->far_extra);
     request->has_move = false;
 }
 
@@ -333,6 +333,21 @@ static bool poll_gpu(mgi_request_t *request)
     return true;
 }
 
+static bool poll_event(mgi_request_t *send)
+{
+    const mgi_gpu_ops_t *ops = send->box->copier.ops;
+    mgi_status_t status = ops->enter(send->gpu_copy.gpu);
+    if (status == MGI_OK) {
+        status = ops->query_event(send->gpu_copy.event);
+        ops->leave();
+    }
+    if (status == MGI_OK)
+        mgi_send_start(send);
+    else if (status != MGI_AGAIN)
+        mgi_request_end(send, status);
+    return status != MGI_AGAIN;
+}
+
 static bool attach(mgi_request_t *request)
 {
     const uint64_t at = request->done_bytes,
@@ -407,6 +422,8 @@ static bool watch_haul(mgi_request_t *request)
 bool mgi_move_pump(mgi_request_t *request)
 {
     switch (request->way) {
+    case WAY_EVENT:
+        return poll_event(request);
     case WAY_COPY:
         return read_copy(request);
     case WAY_DIRECT:

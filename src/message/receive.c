@@ -2,7 +2,6 @@
 #include "message/messenger.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 static bool overlap(uint64_t tag, uint64_t other)
 {
@@ -61,7 +60,7 @@ static void keep(link_t *link, uint64_t tag, bool is_eager, const place_t *place
 {
     mgi_mailbox_t *box = link->box;
     const uint64_t length = is_eager ? place->bytes : place->extra_bytes;
-    arrival_t *arrival = malloc(sizeof(*arrival) + length);
+    arrival_t *arrival = mgi_scrap_take(&box->scraps, sizeof(*arrival) + length);
     if (!arrival) {
         mgi_link_starve(link);
         return;
@@ -80,7 +79,7 @@ static void forget(arrival_t *arrival)
     TAILQ_REMOVE(&arrival->link->arrivals, arrival, in_link);
     TAILQ_REMOVE(&box->arrivals, arrival, in_box);
     box->eager_bytes -= arrival->is_eager ? arrival->place.bytes : 0;
-    free(arrival);
+    mgi_scrap_give(&box->scraps, arrival);
 }
 
 arrival_t *mgi_arrival_find(const mgi_mailbox_t *box, const link_t *link, uint64_t tag)

@@ -7,10 +7,7 @@
  */
 #include "message/messenger.h"
 
-#include <stdlib.h>
-
 /* A neighbour reads a copy while it is being made. */
-#define FIRST_PIECE_BYTES 8192U
 #define PIECE_BYTES 8192U
 
 typedef struct held_offer {
@@ -36,7 +33,7 @@ static held_offer_t *record(link_t *link, uint64_t tag, uint64_t bytes)
         TAILQ_REMOVE(&link->offers, held, entry);
         if (held->offer.place.bytes >= bytes)
             break;
-        free(held);
+        mgi_scrap_give(&link->box->scraps, held);
     }
     link->history[link->sent++ % HISTORY] = (struct sent_message){tag, bytes, 0, held};
     link->sent_bytes += bytes;
@@ -70,7 +67,7 @@ bool mgi_send_eagerly(link_t *link, uint64_t tag, const void *buffer, uint64_t b
     mgi_link_seal(link, letter, LETTER_EAGER, at + bytes, false);
     held_offer_t *held = record(link, tag, bytes);
     if (held)
-        free(held);
+        mgi_scrap_give(&link->box->scraps, held);
     link->eager_bytes += bytes + EAGER_OVERHEAD;
     link->box->stats.eager++;
     return true;
@@ -124,8 +121,8 @@ static mgi_status_t send_a_copy(mgi_request_t *send)
     announce(stand_in, false);
     for (uint64_t to; done < bytes; done = to)
         fill_copy(send, copy, done,
-                  to = mgi_least(bytes, done + (done ? PIECE_BYTES : FIRST_PIECE_BYTES)));
-    free(record(link, send->envelope.tag, bytes));
+                  to = mgi_least(bytes, done + PIECE_BYTES));
+    mgi_scrap_give(&link->box->scraps, record(link, send->envelope.tag, bytes));
     link->history[(link->sent - 1) % HISTORY].id = link->far_porch ? 0 : stand_in->item.id;
     return MGI_OK;
 }
@@ -170,7 +167,7 @@ static bool dispatch(mgi_request_t *send)
         mgi_move_begin(send);
         announce(send, true);
         mgi_move_push(send, &held->offer.place, held->extra);
-        free(held);
+        mgi_scrap_give(&link->box->scraps, held);
     } else {
         link->box->stats.sender_initiated++;
         link->history[(link->sent - 1) % HISTORY].id = send->item.id;
@@ -188,6 +185,17 @@ bool mgi_sends_pump(link_t *link)
         moved = true;
     link->has_chores |= !TAILQ_EMPTY(&link->unsent);
     return moved;
+}
+
+void mgi_send_start(mgi_request_t *send)
+{
+    link_t *link = send->link;
+    if (link->state != LINK_OPEN || link->contact->fate != MGI_OK) {
+        mgi_request_end(send, mgi_link_error(link));
+        return;
+    }
+    mgi_request_put(send, REQUEST_QUEUED, &link->unsent);
+    mgi_sends_pump(link);
 }
 
 /* The receiver will drop the notice, so the sender goes on as if it had come second. */
@@ -215,7 +223,7 @@ bool mgi_send_take_offer(link_t *link, const offer_t *offer)
             break_tie(link, sent->id, offer);
         return true;
     }
-    held_offer_t *held = malloc(sizeof(*held) + offer->place.extra_bytes);
+    held_offer_t *held = mgi_scrap_take(&link->box->scraps, sizeof(*held) + offer->place.extra_bytes);
     if (!held) {
         mgi_link_starve(link);
         return true;
@@ -233,7 +241,7 @@ void mgi_send_take_withdrawal(link_t *link, uint64_t id)
     TAILQ_FOREACH (held, &link->offers, entry) {
         if (held->offer.place.id == id) {
             TAILQ_REMOVE(&link->offers, held, entry);
-            free(held);
+            mgi_scrap_give(&link->box->scraps, held);
             mgi_link_send(link, LETTER_WITHDRAWN, &id, sizeof(id), NULL, 0);
             return;
         }
@@ -242,7 +250,7 @@ void mgi_send_take_withdrawal(link_t *link, uint64_t id)
 
 void mgi_send_cancel(mgi_request_t *send)
 {
-    if (send->state == REQUEST_QUEUED)
+    if (send->state == REQUEST_QUEUED || (send->state == REQUEST_MOVING && send->way == WAY_EVENT))
         mgi_request_end(send, mgi_fail(MGI_ERR_CANCELLED, "the request was cancelled"));
     else if (send->state == REQUEST_WAITING)
         mgi_link_send(send->link, LETTER_RETRACT, &send->item.id, sizeof(send->item.id), NULL, 0);
@@ -252,7 +260,7 @@ void mgi_offers_drop(link_t *link)
 {
     for (held_offer_t *held = TAILQ_FIRST(&link->offers), *next; held; held = next) {
         next = TAILQ_NEXT(held, entry);
-        free(held);
+        mgi_scrap_give(&link->box->scraps, held);
     }
     TAILQ_INIT(&link->offers);
 }

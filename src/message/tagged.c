@@ -22,46 +22,51 @@ static mgi_status_t check(const mgi_mailbox_t *box, const char *call, bool is_se
 }
 
 /* Gives MGI_END for a send that is over at once, unless it `needs_request`. */
-static mgi_status_t start_send(mgi_mailbox_t *box, int destination, uint64_t tag,
-                               const void *buffer, uint64_t bytes, bool needs_request,
-                               mgi_request_t **request)
+static inline mgi_status_t start_send(mgi_mailbox_t *box, const mgi_message_t *message, bool needs_request,
+                               mgi_request_t **out)
 {
-    const int gpu = mgi_locate(box, buffer, bytes);
-    link_t *link = box->links[destination];
+    link_t *link = box->links[message->far];
     mgi_status_t status;
     if (!link)
-        MGI_TRY(mgi_link_open(box, destination, &link));
+        MGI_TRY(mgi_link_open(box, message->far, &link));
     if (!needs_request && link->state == LINK_OPEN && link->contact->fate == MGI_OK &&
-        TAILQ_EMPTY(&link->unsent) && mgi_send_eagerly(link, tag, buffer, bytes, gpu, &status))
+        TAILQ_EMPTY(&link->unsent) &&
+        mgi_send_eagerly(link, message->tag, message->buffer, message->bytes, message->gpu, &status))
         return status == MGI_OK ? MGI_END : status;
 
     /* Offers and credit may have come. */
     if (link->state < LINK_ENDING)
         mgi_link_drain(link);
-    if (!(*request = mgi_request_make(box, link, true, buffer, bytes, gpu)))
+    mgi_request_t *send = *out = mgi_request_make(box, link, true, message->buffer, message->bytes, message->gpu);
+    if (!send)
         return MGI_ERR_NO_MEMORY;
-    (*request)->envelope.tag = tag;
-    if (link->state != LINK_OPEN || link->contact->fate != MGI_OK) {
-        mgi_request_end(*request, mgi_link_error(link));
-        return MGI_OK;
+    send->envelope.tag = message->tag;
+    if (message->after.event) {
+        send->way = WAY_EVENT;
+        send->gpu_copy = message->after;
+        mgi_request_put(send, REQUEST_MOVING, &box->moving);
+    } else {
+        mgi_send_start(send);
     }
-    mgi_request_put(*request, REQUEST_QUEUED, &link->unsent);
-    mgi_sends_pump(link);
     return MGI_OK;
 }
 
-static mgi_status_t start_receive(mgi_mailbox_t *box, int source, uint64_t tag, void *buffer,
-                                  uint64_t capacity, mgi_request_t **request)
+static inline mgi_status_t start_receive(mgi_mailbox_t *box, const mgi_message_t *message, mgi_request_t **out)
 {
-    link_t *link = source == MGI_ANY_SOURCE ? NULL : box->links[source];
-    if (!link && source != MGI_ANY_SOURCE)
-        MGI_TRY(mgi_link_open(box, source, &link));
-    if (!(*request = mgi_request_make(box, link, false, buffer, capacity,
-                                      mgi_locate(box, buffer, capacity))))
+    link_t *link = message->far == MGI_ANY_SOURCE ? NULL : box->links[message->far];
+    if (!link && message->far != MGI_ANY_SOURCE)
+        MGI_TRY(mgi_link_open(box, message->far, &link));
+    if (!(*out = mgi_request_make(box, link, false, message->buffer, message->bytes, message->gpu)))
         return MGI_ERR_NO_MEMORY;
-    (*request)->envelope = (mgi_envelope_t){source, tag, 0};
-    mgi_receive_start(*request);
+    (*out)->envelope = (mgi_envelope_t){message->far, message->tag, 0};
+    mgi_receive_start(*out);
     return MGI_OK;
+}
+
+static inline mgi_message_t describe(const mgi_mailbox_t *box, bool is_send, int far, uint64_t tag,
+                              const void *buffer, uint64_t bytes)
+{
+    return (mgi_message_t){is_send, far, tag, buffer, bytes, .gpu = mgi_locate(box, buffer, bytes)};
 }
 
 static bool has_ended(void *request)
@@ -153,8 +158,9 @@ mgi_status_t mgi_message_send(mgi_mailbox_t *box, int destination, uint64_t tag,
 {
     mgi_request_t *request = NULL;
     MGI_TRY(check(box, __func__, true, destination, tag, buffer, bytes));
+    const mgi_message_t message = describe(box, true, destination, tag, buffer, bytes);
     mgi_mailbox_enter(box);
-    const mgi_status_t status = start_send(box, destination, tag, buffer, bytes, false, &request);
+    const mgi_status_t status = start_send(box, &message, false, &request);
     return mgi_mailbox_leave_with(box, status == MGI_END  ? MGI_OK
                                        : status == MGI_OK ? finish(request, NULL)
                                                           : status);
@@ -165,16 +171,22 @@ mgi_status_t mgi_message_receive(mgi_mailbox_t *box, int source, uint64_t tag, v
 {
     mgi_request_t *request;
     MGI_TRY(check(box, __func__, false, source, tag, buffer, capacity));
+    const mgi_message_t message = describe(box, false, source, tag, buffer, capacity);
     mgi_mailbox_enter(box);
-    const mgi_status_t status = start_receive(box, source, tag, buffer, capacity, &request);
+    const mgi_status_t status = start_receive(box, &message, &request);
     return mgi_mailbox_leave_with(box, status == MGI_OK ? finish(request, envelope) : status);
 }
 
-/* A short copy takes less time than waking the porter for it. */
-static mgi_status_t hand_out(mgi_mailbox_t *box, mgi_status_t status, mgi_request_t *request,
-                             mgi_request_t **out)
+mgi_status_t mgi_message_start(mgi_mailbox_t *box, const mgi_message_t *message, mgi_request_t **out)
 {
+    mgi_request_t *request = NULL;
+    if (!out)
+        return mgi_fail(MGI_ERR_INVALID, "starting a message needs somewhere to put the request");
+    mgi_mailbox_enter(box);
+    const mgi_status_t status =
+        message->is_send ? start_send(box, message, true, &request) : start_receive(box, message, &request);
     if (status == MGI_OK) {
+        /* A short copy takes less time than waking the porter for it. */
         if (request->state == REQUEST_MOVING && request->way == WAY_COPY)
             mgi_move_pump(request);
         *out = request;
@@ -185,25 +197,17 @@ static mgi_status_t hand_out(mgi_mailbox_t *box, mgi_status_t status, mgi_reques
 mgi_status_t mgi_message_start_send(mgi_mailbox_t *box, int destination, uint64_t tag,
                                     const void *buffer, uint64_t bytes, mgi_request_t **out)
 {
-    mgi_request_t *request = NULL;
     MGI_TRY(check(box, __func__, true, destination, tag, buffer, bytes));
-    if (!out)
-        return mgi_fail(MGI_ERR_INVALID, "%s needs somewhere to put the request", __func__);
-    mgi_mailbox_enter(box);
-    const mgi_status_t status = start_send(box, destination, tag, buffer, bytes, true, &request);
-    return hand_out(box, status, request, out);
+    const mgi_message_t message = describe(box, true, destination, tag, buffer, bytes);
+    return mgi_message_start(box, &message, out);
 }
 
 mgi_status_t mgi_message_start_receive(mgi_mailbox_t *box, int source, uint64_t tag, void *buffer,
                                        uint64_t capacity, mgi_request_t **out)
 {
-    mgi_request_t *request = NULL;
     MGI_TRY(check(box, __func__, false, source, tag, buffer, capacity));
-    if (!out)
-        return mgi_fail(MGI_ERR_INVALID, "%s needs somewhere to put the request", __func__);
-    mgi_mailbox_enter(box);
-    const mgi_status_t status = start_receive(box, source, tag, buffer, capacity, &request);
-    return hand_out(box, status, request, out);
+    const mgi_message_t message = describe(box, false, source, tag, buffer, capacity);
+    return mgi_message_start(box, &message, out);
 }
 
 typedef struct probe {

@@ -14,10 +14,10 @@
 #define MGI_MAX_HOP_EDGES 64
 #define MGI_MAX_PATH_EDGES (MGI_MAX_HOPS * MGI_MAX_HOP_EDGES)
 
-typedef struct mgi_site {
+typedef struct mgi_plan_site {
     uint32_t kind;
     uint32_t host; /* MGI_NONE for a network. */
-} mgi_site_t;
+} mgi_plan_site_t;
 
 /* It has no padding, so that fabrics compare as bytes. */
 typedef struct mgi_wire {
@@ -27,7 +27,7 @@ typedef struct mgi_wire {
 } mgi_wire_t;
 
 typedef struct mgi_fabric {
-    MGI_LIST(mgi_site_t) sites;
+    MGI_LIST(mgi_plan_site_t) sites;
     MGI_LIST(mgi_wire_t) wires;
     MGI_LIST(uint64_t) directs; /* GPUDirect pairs, from mgi_direct_pair(), in order. */
 

@@ -109,7 +109,7 @@ static mgi_status_t find_site(cutter_t *self, size_t vertex, uint32_t *site)
         return MGI_OK;
     MGI_TRY(mgi_list_push(&self->scratch, &draft->networks, (uint32_t)vertex));
     return mgi_list_push(&self->scratch, &draft->fabric.sites,
-                         (mgi_site_t){MGI_VERTEX_NETWORK, MGI_NONE});
+                         (mgi_plan_site_t){MGI_VERTEX_NETWORK, MGI_NONE});
 }
 
 /* The order of a host's edges in the file must not change its shape, so they are sorted. */
@@ -148,7 +148,7 @@ static mgi_status_t draft_shape(cutter_t *self, uint32_t host)
         const mgi_vertex_t *vertex = &self->graph->vertices.items[index];
         const uint32_t own_host = self->hosts->is_cut ? 0 : self->graph->vertex_hosts.items[index];
         MGI_TRY(
-            mgi_list_push(&self->scratch, &fabric->sites, (mgi_site_t){vertex->kind, own_host}));
+            mgi_list_push(&self->scratch, &fabric->sites, (mgi_plan_site_t){vertex->kind, own_host}));
         for (size_t j = 0; j < vertex->gpudirect_count; j++)
             MGI_TRY(mgi_list_push(
                 &self->scratch, &fabric->directs,

@@ -41,7 +41,7 @@ static mgi_status_t attach_planes(mgi_pool_t *pool, const joiner_t *self, const 
     for (uint32_t site = 0; site <= own || site < own + plane_count(self, pieces); site++)
         MGI_TRY(mgi_list_push(pool, &fabric->sites,
                               site < own ? shape->fabric.sites.items[site]
-                                         : (mgi_site_t){MGI_VERTEX_NETWORK, MGI_NONE}));
+                                         : (mgi_plan_site_t){MGI_VERTEX_NETWORK, MGI_NONE}));
     for (uint32_t i = 0; i < shape->fabric.wires.count; i++) {
         mgi_wire_t wire = shape->fabric.wires.items[i];
         uint32_t *end = wire.from >= own ? &wire.from : &wire.to, plane = 0;

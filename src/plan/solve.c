@@ -24,7 +24,7 @@ static double rate_of_loads(const solver_t *self)
 
 static bool changes_host(const solver_t *self, const mgi_commodity_t *commodity)
 {
-    const mgi_site_t *sites = self->problem->fabric->sites.items;
+    const mgi_plan_site_t *sites = self->problem->fabric->sites.items;
     const uint32_t *stations = self->problem->stations.items;
     return sites[stations[commodity->from]].host != sites[stations[commodity->to]].host;
 }

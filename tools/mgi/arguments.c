@@ -28,10 +28,12 @@ static const struct {
     [OPTION_SCALE] = {"scale", "SF", "instead, generate the tables; 1 makes 6 million line items"},
     [OPTION_WRITE] = {"out", "DIR", "with --scale and no query, write the tables there"},
     [OPTION_ROW_BYTES] = {"row-bytes", "B",
-                          "4 to 4096, or variable (default: 16); or a message's size"},
+                          "4 to 4096, or variable (default: 16); or a message's or site's size"},
     [OPTION_BYTES] = {"bytes", "TOTAL", "summed over senders (default: 1GiB; on CPU 256MiB)"},
     [OPTION_SKEW] = {"skew", "S", "Zipf exponent of the keys, 0 to 10 (default: 0, uniform)"},
     [OPTION_KEYS] = {"keys", "N", "distinct, in groupby and join (default: a tenth of the rows)"},
+    [OPTION_EXTENT] = {"extent", "N", "sites along each side, in halo (default: 32; on CPU 16)"},
+    [OPTION_OVERLAP] = {"overlap", NULL, "in halo, also time how much of an update work can hide"},
     [OPTION_API] = {"api", "LEVEL", "simple or low (default: simple)"},
     [OPTION_BROADCAST] = {"broadcast", NULL, "in one-to-many, send every row to all"},
     [OPTION_PATHS] = {"paths", "KINDS", "some of direct, relay, bounce and rails (default: all)"},
@@ -168,6 +170,8 @@ static bool read_option(option_id_t id, const char *text, arguments_t *arguments
         return read_real(id, text, 0.001, 100000, &arguments->scale);
     case OPTION_QUERY:
         return read_number(id, text, 1, 22, &arguments->query);
+    case OPTION_EXTENT:
+        return read_number(id, text, 1, 1024, &arguments->extent);
     case OPTION_KEYS:
         return read_number(id, text, 1, MOST_BYTES, &arguments->keys);
     case OPTION_API:

@@ -202,7 +202,7 @@ static bool read_scenario(const arguments_t *arguments, scenario_t *scenario, ro
     if (strcmp(arguments->operand, names[*scenario]) != 0 &&
         strcmp(arguments->operand, "reuse") != 0)
         return say_error("there is no scenario '%s'; choose exchange, reuse, p2p, chain, "
-                         "one-to-many, many-to-one, groupby, join, pingpong, overlap or am",
+                         "one-to-many, many-to-one, groupby, join, pingpong, overlap, am or halo",
                          arguments->operand);
     if (has_option(arguments, OPTION_KEYS))
         return say_error("--keys is for groupby and join");
@@ -218,11 +218,15 @@ static bool sends_messages(const arguments_t *arguments)
     return strcmp(name, "pingpong") == 0 || strcmp(name, "overlap") == 0 || strcmp(name, "am") == 0;
 }
 
-static bool check_row_bytes(const arguments_t *arguments)
+static bool check_sizes(const arguments_t *arguments)
 {
     const char *text = arguments->texts[OPTION_ROW_BYTES];
     const uint64_t bytes = arguments->row_bytes;
     const bool is_variable = text && strcmp(text, "variable") == 0;
+    if (strcmp(arguments->operand, "halo") == 0)
+        return bytes || say_error("--row-bytes is '%s'; for halo it must be a site's size", text);
+    if (has_option(arguments, OPTION_EXTENT) || has_option(arguments, OPTION_OVERLAP))
+        return say_error("--extent and --overlap are for halo");
     if (!sends_messages(arguments))
         return is_variable || (bytes >= MGI_MIN_ROW_BYTES && bytes <= MGI_MAX_ROW_BYTES) ||
                say_error("--row-bytes is '%s'; it must be 4 to 4096, or variable", text);
@@ -236,8 +240,10 @@ static int run(const arguments_t *arguments)
 {
     static bench_t bench;
     scenario_t scenario;
-    if (!check_row_bytes(arguments))
+    if (!check_sizes(arguments))
         return EXIT_USAGE;
+    if (strcmp(arguments->operand, "halo") == 0)
+        return bench_halo(arguments);
     if (sends_messages(arguments))
         return bench_messages(arguments);
     if (strcmp(arguments->operand, "groupby") == 0 || strcmp(arguments->operand, "join") == 0)
@@ -285,6 +291,7 @@ const command_t command_bench = {
         "computes\n"
         "  am           active messages: round trips of B bytes, TOTAL in bulk, and with three\n"
         "               endpoints or more, the shares of all that send to a slow one\n"
+        "  halo         updates all 80 segments of a 4-D lattice, with sites of B bytes (default: 72)\n"
         "\nEach uses every path. To compare, run it again with --paths direct.\n",
     .example = "mgi bench exchange --endpoints 4 --row-bytes 64 --bytes 1GiB --json",
     .options = OPTION_BIT(OPTION_ROW_BYTES) | OPTION_BIT(OPTION_BYTES) | OPTION_BIT(OPTION_SKEW) |
@@ -293,6 +300,6 @@ const command_t command_bench = {
                OPTION_BIT(OPTION_DEVICE) | OPTION_BIT(OPTION_BROADCAST) | OPTION_BIT(OPTION_PATHS) |
                OPTION_BIT(OPTION_SCHEDULER) | OPTION_BIT(OPTION_ORDERED) |
                OPTION_BIT(OPTION_TOPOLOGY) | OPTION_BIT(OPTION_PLAN) | OPTION_BIT(OPTION_EMULATE) |
-               OPTION_BIT(OPTION_TIMELINE) | OPTION_BIT(OPTION_KEYS),
+               OPTION_BIT(OPTION_TIMELINE) | OPTION_BIT(OPTION_KEYS) | OPTION_BIT(OPTION_EXTENT) | OPTION_BIT(OPTION_OVERLAP),
     .run = run,
 };

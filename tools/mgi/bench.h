@@ -21,7 +21,8 @@ void bench_print_end(const json_t *paths, bool verified);
 /* Runs `groupby` or `join`, and gives the exit status. */
 int bench_operator(const arguments_t *arguments);
 
-/* The same for `pingpong`, `overlap` and `am`. */
+/* The same for `pingpong`, `overlap` and `am`; and for `halo`. */
 int bench_messages(const arguments_t *arguments);
+int bench_halo(const arguments_t *arguments);
 
 #endif

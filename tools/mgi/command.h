@@ -20,6 +20,8 @@ typedef enum option_id {
     OPTION_BYTES,
     OPTION_SKEW,
     OPTION_KEYS,
+    OPTION_EXTENT,
+    OPTION_OVERLAP,
     OPTION_API,
     OPTION_BROADCAST,
     OPTION_PATHS,
@@ -72,6 +74,7 @@ typedef struct arguments {
     uint64_t query;
     double scale;
     uint64_t keys;
+    uint64_t extent;
     uint64_t row_bytes; /* 0 for records. */
     uint64_t bytes;
     uint64_t sms;

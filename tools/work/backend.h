@@ -44,6 +44,9 @@ typedef struct backend {
     /* In any direction. It has ended when it returns. */
     bool (*copy)(void *to, const void *from, size_t bytes);
 
+    /* Waits for the work on a device's default stream. */
+    bool (*finish)(int device);
+
     /* Fills a table, and adds what each of `endpoints` should get from it to `expected`. */
     bool (*make_table)(int device, const table_t *table, const recipe_t *recipe, int endpoints,
                        digest_t *expected);

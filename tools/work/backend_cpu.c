@@ -23,6 +23,12 @@ static bool copy(void *to, const void *from, size_t bytes)
     return true;
 }
 
+static bool finish(int device)
+{
+    (void)device;
+    return true;
+}
+
 static bool make_table(int device, const table_t *table, const recipe_t *recipe, int endpoints,
                        digest_t *expected)
 {
@@ -218,6 +224,7 @@ const backend_t backend_cpu = {
     .allocate = allocate,
     .release = free,
     .copy = copy,
+    .finish = finish,
     .make_table = make_table,
     .launch_exchange = launch_exchange,
     .launch_shuffle = launch_shuffle,

@@ -27,6 +27,12 @@ bool copy(void *to, const void *from, size_t bytes)
            cuda_succeeded(cudaStreamSynchronize(nullptr), "copy");
 }
 
+bool finish(int device)
+{
+    return cuda_succeeded(cudaSetDevice(device), "choose a GPU") &&
+           cuda_succeeded(cudaStreamSynchronize(nullptr), "finish its work");
+}
+
 __global__ void make_rows(table_t table, recipe_t recipe)
 {
     for (uint64_t i = blockIdx.x * blockDim.x + threadIdx.x; i < table.rows;
@@ -243,5 +249,5 @@ mgi_status_t launch_shuffle(mgi_transfer_t *transfer, shuffle_job_t *job)
 } // namespace
 
 const backend_t backend_cuda = {
-    "cuda", allocate, release, copy, make_table, launch_exchange, launch_shuffle,
+    "cuda", allocate, release, copy, finish, make_table, launch_exchange, launch_shuffle,
 };

@@ -15,7 +15,7 @@ mgi_status_t mgi_courier_create(const mgi_courier_design_t *design, mgi_courier_
     courier->design = *design;
     courier->copier.ops = design->gpu;
     courier->dock =
-        (mgi_dock_t){design->directory, design->peers, .channel = design->channel};
+        (mgi_dock_t){design->directory, design->peers, design->channel, 0, design->gpu_memory, .gpu_memory_count = design->gpu_memory_count};
     pthread_mutex_init(&courier->lock, NULL);
     return mgi_pool_new(&courier->pool, courier->by_rank, (size_t)design->directory->rank_count);
 }
@@ -176,6 +176,10 @@ bool mgi_courier_pump(mgi_courier_t *courier, bool insists)
         pthread_mutex_lock(&courier->lock);
     else if (pthread_mutex_trylock(&courier->lock) != 0)
         return false;
+
+    /* UCX takes the calling thread's context for its copies. */
+    const mgi_courier_design_t *design = &courier->design;
+    const bool has_entered = design->gpu_memory_count && design->gpu->enter(design->direct_gpu) == MGI_OK;
     const uint64_t before = courier->now;
     courier->now = mgi_now();
     courier->due_at = UINT64_MAX;
@@ -189,6 +193,8 @@ bool mgi_courier_pump(mgi_courier_t *courier, bool insists)
             courier->partners.items[i]->active_since = 0;
         mgi_roads_watch(courier->partners.items[i]);
     }
+    if (has_entered)
+        design->gpu->leave();
     courier->is_busy = moved || courier->due_at <= courier->now + BUSY_NS;
     pthread_mutex_unlock(&courier->lock);
     return moved;

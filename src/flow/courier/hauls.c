@@ -1,5 +1,6 @@
 /* Hauls are cut into chunks as roads have room for them, and each is kept until it has landed. */
 #include "flow/courier/inside.h"
+#include "transport/transport.h"
 
 /* Hauls take turns by this much, so that a short one does not wait for the end of a long one. */
 #define TURN_BYTES (UINT64_C(4) << 20)
@@ -12,6 +13,16 @@ uint32_t mgi_courier_key_count(const mgi_courier_t *courier, int rank)
 {
     const partner_t *partner = courier->by_rank[rank];
     return partner->can_reach ? partner->road_count : 0;
+}
+
+bool mgi_haul_is_staged(const road_t *road, const mgi_haul_t *haul)
+{
+    const mgi_courier_design_t *design = &road->partner->courier->design;
+    for (size_t i = 0; road->crossing.transport == MGI_TRANSPORT_UCX && i < design->gpu_memory_count; i++) {
+        if ((uintptr_t)haul->buffer - (uintptr_t)design->gpu_memory[i].iov_base < design->gpu_memory[i].iov_len)
+            return false;
+    }
+    return haul->gpu != MGI_CPU;
 }
 
 static void conceal(mgi_haul_t *haul)

@@ -131,6 +131,7 @@ bool mgi_outgoing_pump(road_t *road);
 void mgi_outgoing_rewind(partner_t *partner);
 
 /* hauls.c */
+bool mgi_haul_is_staged(const road_t *road, const mgi_haul_t *haul);
 chunk_t *mgi_chunk_take(road_t *road, bool is_reach); /* Or NULL. */
 bool mgi_chunks_retire(road_t *road);
 void mgi_chunks_recall(road_t *road);

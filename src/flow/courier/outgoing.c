@@ -88,7 +88,7 @@ static bool load_chunk(road_t *road)
     mgi_haul_t *haul = chunk->haul;
     char *from = haul->buffer + chunk->offset;
     chunk->number = road->sent;
-    if (haul->gpu != MGI_CPU) {
+    if (mgi_haul_is_staged(road, haul)) {
         const mgi_status_t status = mgi_copier_copy(&road->partner->courier->copier, haul->gpu,
                                                     road->out_body, from, chunk->bytes);
         if (status != MGI_OK) {

@@ -136,8 +136,7 @@ static mgi_status_t serve_until(goal_t goal, uint64_t timeout_ms)
     mgi_mailbox_t *box = goal.port->box;
     const uint64_t deadline = mgi_after_ms(mgi_now(), timeout_ms);
     while (!goal.is_met(goal.port)) {
-        const uint64_t now = mgi_now();
-        const uint64_t left_ms = now < deadline ? (deadline - now - 1) / MGI_NS_PER_MS + 1 : 0;
+        const uint64_t left_ms = mgi_ms_until(deadline);
         mgi_mailbox_catch_up(box);
         MGI_TRY(mgi_mailbox_await(box, is_met_or_has_work, &goal, left_ms));
         serve_a_round(box);

@@ -1,0 +1,153 @@
+/* Running strips, on the caller's thread or in one launch. */
+#include "halo/halo.h"
+
+#include <stdlib.h>
+
+#ifdef MGI_HAVE_KERNELS
+/* kernel.cu, as the build has compiled it. */
+extern const unsigned long long mgi_halo_image[];
+static mgi_image_t image = {mgi_halo_image, NULL};
+#else
+static mgi_image_t image;
+#endif
+
+/* ---- On a CPU ------------------------------------------------------------------------------ */
+
+/* Short runs lie too far apart for the processor to foresee them. */
+#define RUNS_AHEAD 12
+#define SHORT_RUN_BYTES 512U
+
+/* Steps through the starts of a strip's runs. */
+typedef struct walk {
+    const char *from;
+    char *to;
+    uint32_t turns[MGI_STRIP_LOOPS];
+} walk_t;
+
+static inline bool step(const mgi_strip_t *strip, walk_t *walk)
+{
+    for (uint32_t i = 0; i < strip->loops; i++) {
+        if (++walk->turns[i] < strip->counts[i]) {
+            walk->from += strip->from.strides[i];
+            walk->to += strip->to.strides[i];
+            return true;
+        }
+        walk->turns[i] = 0;
+        walk->from -= (strip->counts[i] - 1) * strip->from.strides[i];
+        walk->to -= (strip->counts[i] - 1) * strip->to.strides[i];
+    }
+    return false;
+}
+
+static inline void copy_run(char *to, const char *from, size_t bytes)
+{
+    if (bytes == 8)
+        memcpy(to, from, 8);
+    else if (bytes == 4)
+        memcpy(to, from, 4);
+    else
+        memcpy(to, from, bytes);
+}
+
+static void copy_strip(const mgi_strip_t *strip, walk_t walk)
+{
+    const size_t bytes = strip->run_bytes;
+    walk_t ahead = walk;
+    bool foresees = bytes <= SHORT_RUN_BYTES;
+    for (int i = 0; foresees && i < RUNS_AHEAD; i++)
+        foresees = step(strip, &ahead);
+    do {
+        for (size_t at = 0; foresees && at < bytes + MGI_LINE_BYTES - 1; at += MGI_LINE_BYTES) {
+            __builtin_prefetch(ahead.from + mgi_least(at, bytes - 1));
+            __builtin_prefetch(ahead.to + mgi_least(at, bytes - 1), 1);
+        }
+        foresees = foresees && step(strip, &ahead);
+        copy_run(walk.to, walk.from, bytes);
+    } while (step(strip, &walk));
+}
+
+/* ---- On a GPU ------------------------------------------------------------------------------ */
+
+mgi_status_t mgi_squad_open(const mgi_halo_t *halo, squad_t *squad)
+{
+    const mgi_gpu_ops_t *gpu = halo->roster->gpu;
+    void *handle = NULL;
+    MGI_TRY(gpu->find_kernel(&image, "mgi_copy_strips", &handle));
+    MGI_TRY(gpu->load_kernel(handle, sizeof(mgi_strip_job_t), &squad->kernel));
+    MGI_TRY(gpu->create_urgent_queue(&squad->queue));
+    for (uint32_t i = 0; i < squad->members.count; i++)
+        MGI_TRY(gpu->create_event(&squad->members.items[i]->ready));
+    return gpu->create_event(&squad->packed);
+}
+
+static mgi_divisor_t divisor_of(uint32_t divisor)
+{
+    uint32_t shift = 0;
+    while (UINT64_C(1) << shift < divisor)
+        shift++;
+    return (mgi_divisor_t){divisor, (uint32_t)((((UINT64_C(1) << shift) - divisor) << 32) / divisor + 1), shift};
+}
+
+static void cut_into_words(mgi_strip_t *strip)
+{
+    uint64_t bits = 16 | strip->run_bytes | strip->from.offset | strip->to.offset;
+    for (uint32_t i = 0; i < strip->loops; i++)
+        bits |= (uint64_t)(strip->from.strides[i] | strip->to.strides[i]);
+    strip->word_bytes = bits % 4 ? 1 : (uint32_t)(bits & -bits);
+    strip->words = (uint32_t)(strip->run_bytes / strip->word_bytes);
+    for (uint32_t i = 0; i < strip->loops; i++) {
+        strip->divisors[i] = divisor_of(i ? strip->counts[i - 1] : strip->words);
+        strip->words *= strip->counts[i];
+    }
+}
+
+mgi_status_t mgi_strips_upload(const mgi_halo_t *halo, const squad_t *squad, batch_t *batch)
+{
+    const size_t strip_bytes = batch->strips.count * sizeof(mgi_strip_t);
+    uint64_t tiles = 0;
+    for (mgi_strip_t *strip = batch->strips.items; strip && strip < batch->strips.items + batch->strips.count; strip++) {
+        cut_into_words(strip);
+        strip->first_tile = (uint32_t)tiles;
+        tiles += (strip->words + MGI_TILE_WORDS - 1) / MGI_TILE_WORDS;
+    }
+    if (tiles == 0 || tiles > INT32_MAX)
+        return tiles ? mgi_fail(MGI_ERR_UNSUPPORTED, "the halo is too large for one launch; use more endpoints") : MGI_OK;
+    batch->tiles = (uint32_t)tiles;
+    const mgi_region_t wanted = {.bytes = mgi_round_up(strip_bytes + tiles * sizeof(uint32_t), MGI_ALIGNMENT),
+                                 .kind = MGI_MEMORY_GPU, .gpu = squad->device, .ops = halo->roster->gpu};
+    char *tables = calloc(1, wanted.bytes);
+    if (!tables)
+        return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a halo's tables");
+    memcpy(tables, batch->strips.items, strip_bytes);
+    for (uint32_t tile = 0, strip = 0; tile < tiles; tile++) {
+        strip += strip + 1 < batch->strips.count && batch->strips.items[strip + 1].first_tile == tile;
+        ((uint32_t *)(tables + strip_bytes))[tile] = strip;
+    }
+    mgi_status_t status = mgi_region_create(&wanted, &batch->tables);
+    if (status == MGI_OK)
+        status = mgi_region_write(batch->tables, tables, wanted.bytes);
+    free(tables);
+    return status;
+}
+
+mgi_status_t mgi_strips_run(const mgi_halo_t *halo, const squad_t *squad, const batch_t *batch,
+                           const member_t *only, uint64_t update, void *stream)
+{
+    mgi_strip_job_t job;
+    for (uint32_t i = 0; i < squad->members.count; i++) {
+        const member_t *member = squad->members.items[i];
+        if (!only || member == only)
+            memcpy((void *)(job.bases + member->first_base), (const void *)member->data, halo->field_count * sizeof(char *));
+    }
+    for (uint32_t i = 0; squad->device == MGI_CPU && i < batch->strips.count; i++) {
+        const mgi_strip_t *strip = &batch->strips.items[i];
+        copy_strip(strip, (walk_t){mgi_strip_start(&strip->from, job.bases, update % 2),
+                                   .to = mgi_strip_start(&strip->to, job.bases, update % 2)});
+    }
+    if (!batch->tiles)
+        return MGI_OK;
+    job.strips = (const mgi_strip_t *)batch->tables->base;
+    job.strip_of_tile = (const uint32_t *)(job.strips + batch->strips.count);
+    job.is_odd = update % 2;
+    return halo->roster->gpu->launch(&squad->kernel, batch->tiles, MGI_STRIP_THREADS, 0, stream, (void *[]){&job});
+}

@@ -1,0 +1,163 @@
+/* The inside of a halo. */
+#ifndef MGI_HALO_HALO_H
+#define MGI_HALO_HALO_H
+
+#include "halo/lattice.h"
+#include "halo/strip.h"
+#include "message/messenger.h"
+
+/* Updates take the tags from FIRST_UPDATE_TAG on. */
+enum { DEED_TAG, WAY_TAG, FAREWELL_TAG, FIRST_UPDATE_TAG };
+
+typedef enum halo_way {
+    HALO_COPY,   /* From field to field. */
+    HALO_STORES, /* Packed into the neighbour's inbox. The message is empty, and says that. */
+    HALO_NIC_DIRECT,
+    HALO_STAGED
+} halo_way_t;
+
+/* Strips that run together. */
+typedef struct batch {
+    MGI_LIST(mgi_strip_t) strips;
+    mgi_region_t *tables; /* On a GPU: the strips, and then each tile's. */
+    uint32_t tiles;
+} batch_t;
+
+/* What a receiver says of its inbox. */
+typedef struct deed {
+    uint64_t can_be_mapped;
+    uint64_t address; /* For a CPU endpoint, from the start of its shared memory. */
+    mgi_gpu_handle_t handle;
+} deed_t;
+
+/*
+ * Another endpoint that a member exchanges anything with. Both send in each update, even with nothing
+ * to say. An inbox has two halves that take turns, so a member that has heard from its neighbour
+ * knows that the half it writes next has been unpacked.
+ */
+typedef struct neighbour {
+    int endpoint;
+    mgi_transport_t transport;
+    uint64_t way, far_way; /* A halo_way_t, of each direction. */
+    const char *why_staged;
+    uint64_t out_bytes, in_bytes; /* With padding. */
+    uint64_t payload_bytes;
+    char *outbox, *inbox;
+    bool has_inbox_on_gpu;
+    deed_t deed, far_deed;
+    mgi_region_t *mapping;
+    mgi_request_t *send, *receive;
+} neighbour_t;
+
+typedef struct squad squad_t;
+
+/* One of this rank's endpoints. */
+typedef struct member {
+    int endpoint, device;
+    mgi_mailbox_t *box;
+    squad_t *squad;
+    uint32_t first_base; /* Of its fields, among its squad's. */
+    MGI_LIST(neighbour_t) neighbours;
+    mgi_region_t *gpu_memory, *host_memory;
+    batch_t unpack;
+
+    /* Of its latest update. */
+    uint64_t update, deadline;
+    bool is_started;
+    void *stream, *ready;
+    char *data[MGI_MAX_HALO_FIELDS];
+} member_t;
+
+/* The members of one GPU, which pack in one launch once the last has started; or a CPU endpoint. */
+struct squad {
+    int device;
+    MGI_LIST(member_t *) members;
+    batch_t pack;
+    batch_t copy; /* A CPU endpoint's own sites, which can wait until the others have left. */
+    mgi_kernel_t kernel;
+    void *queue, *packed;
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    uint32_t started;
+    _Atomic uint64_t launched; /* The latest update. */
+};
+
+struct mgi_halo {
+    mgi_pool_t pool;
+    mgi_lattice_t *lattice;
+    const mgi_roster_t *roster;
+    mgi_halo_field_t fields[MGI_MAX_HALO_FIELDS];
+    uint32_t field_count;
+    bool is_wanted[CODES];
+
+    member_t *members;
+    int member_count;
+    squad_t *squads;
+    int squad_count;
+    mgi_messenger_t *messenger;
+    mgi_messenger_needs_t needs;
+    const char *why_not_direct;
+
+    pthread_mutex_t lock; /* For failing. */
+    _Atomic mgi_status_t failure;
+    mgi_text_t error;
+};
+
+#define EACH_HALO_MEMBER(member, halo)                                                             \
+    for (member_t * (member) = (halo)->members;                                                    \
+         (member) && (member) < (halo)->members + (halo)->member_count; (member)++)
+
+#define EACH_SQUAD(squad, halo)                                                                      \
+    for (squad_t * (squad) = (halo)->squads; (squad) && (squad) < (halo)->squads + (halo)->squad_count; (squad)++)
+
+#define EACH_NEIGHBOUR(neighbour, member)                                                          \
+    for (neighbour_t * (neighbour) = (member)->neighbours.items;                                   \
+         (neighbour) && (neighbour) < (member)->neighbours.items + (member)->neighbours.count; (neighbour)++)
+
+/* Gives NULL if the endpoint is not this rank's. */
+static inline member_t *mgi_halo_member(const mgi_halo_t *halo, int endpoint)
+{
+    const int first = halo->members->endpoint;
+    return endpoint >= first && endpoint - first < halo->member_count ? &halo->members[endpoint - first] : NULL;
+}
+
+/* fields.c. `digest` is of what ranks must agree on. */
+mgi_status_t mgi_halo_read_fields(mgi_halo_t *halo, const mgi_halo_field_t *fields, size_t count,
+                                  uint64_t *digest);
+mgi_status_t mgi_halo_read_options(mgi_halo_t *halo, const mgi_halo_options_t *options, uint64_t *digest);
+
+/* One end of what goes from one endpoint to another: its fields, or a buffer. */
+typedef struct side {
+    const member_t *member; /* Or NULL. */
+    char *buffer;
+    uint64_t flip;
+} side_t;
+
+/* Packed, and as payload. */
+typedef struct volume {
+    uint64_t bytes, payload_bytes;
+} volume_t;
+
+/* strips.c. With no `batch` it only measures. */
+mgi_status_t mgi_strips_add(mgi_halo_t *halo, int source, int destination, side_t from, side_t to,
+                            batch_t *batch, volume_t *volume);
+
+/* batch.c. The GPU must be entered for those that take a squad on one. */
+mgi_status_t mgi_squad_open(const mgi_halo_t *halo, squad_t *squad);
+mgi_status_t mgi_strips_upload(const mgi_halo_t *halo, const squad_t *squad, batch_t *batch);
+mgi_status_t mgi_strips_run(const mgi_halo_t *halo, const squad_t *squad, const batch_t *batch,
+                           const member_t *only, uint64_t update, void *stream); /* `only` may be NULL. */
+
+/* ways.c. In order, with the messenger made after the first. */
+mgi_status_t mgi_ways_prepare(mgi_halo_t *halo);
+mgi_status_t mgi_ways_connect(mgi_halo_t *halo);
+
+/* update.c */
+mgi_status_t mgi_halo_fail(mgi_halo_t *halo, mgi_status_t status); /* With the last error. */
+
+/* Sends each neighbour that field of its neighbour_t, and takes its in return. */
+mgi_status_t mgi_halo_swap(mgi_halo_t *halo, uint64_t tag, size_t own_offset, size_t far_offset, size_t bytes);
+mgi_status_t mgi_halo_drop_requests(mgi_halo_t *halo);
+
+#endif

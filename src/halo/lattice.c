@@ -1,0 +1,135 @@
+/* Making a lattice. */
+#include "halo/lattice.h"
+
+#include "base/sized.h"
+#include "group/group.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* With any halo, a count of sites then fits 63 bits, and an extent 32. */
+#define MOST_SITES (UINT64_C(1) << 54)
+#define LONGEST_EXTENT (UINT64_C(1) << 31)
+
+static mgi_status_t read_shape(const mgi_lattice_options_t *options, int endpoints, lattice_shape_t *shape)
+{
+    uint64_t sites = 1;
+    EACH_DIMENSION (i) {
+        const uint64_t extent = options->extents[i];
+        if (extent ? i && !options->extents[i - 1]
+                   : !i || options->depths[i] || options->grid[i] > 1 || (options->open_edges >> i & 1))
+            return mgi_fail(MGI_ERR_INVALID,
+                            "dimension %d has no extent; give one to each dimension that is used, from 0",
+                            extent ? i - 1 : i);
+        if (extent > LONGEST_EXTENT || __builtin_mul_overflow(sites, extent ? extent : 1, &sites) ||
+            sites > MOST_SITES || options->depths[i] > LONGEST_EXTENT)
+            return mgi_fail(MGI_ERR_INVALID, "the lattice is too large; it may have 2^31 sites along "
+                                             "a dimension, and 2^54 in all");
+        if (options->grid[i] > (uint64_t)endpoints)
+            return mgi_fail(MGI_ERR_INVALID,
+                            "the grid has %" PRIu64 " parts along dimension %d, and the group %d "
+                            "endpoints; use fewer", options->grid[i], i, endpoints);
+        shape->extents[i] = extent ? (int64_t)extent : 1;
+        shape->depths[i] = (int64_t)options->depths[i];
+        shape->grid[i] = extent ? (int)options->grid[i] : 1;
+    }
+    if (options->open_edges >> DIMENSIONS)
+        return mgi_fail(MGI_ERR_INVALID, "open_edges is %" PRIu64 "; it has one bit for each dimension",
+                        options->open_edges);
+    shape->open_edges = (uint32_t)options->open_edges;
+    return mgi_grid_choose(shape, endpoints);
+}
+
+static const char *first_difference(const mgi_lattice_options_t *a, const mgi_lattice_options_t *b)
+{
+#define DIFFERS(field) memcmp(&a->field, &b->field, sizeof(a->field)) != 0 ? #field:
+    return DIFFERS(extents) DIFFERS(depths) DIFFERS(grid) DIFFERS(open_edges) DIFFERS(keeps_order) NULL;
+#undef DIFFERS
+}
+
+static mgi_status_t agree(mgi_lattice_t *self, const mgi_ballot_t *ballot,
+                          const mgi_lattice_options_t *given)
+{
+    const mgi_roster_t *roster = self->roster;
+    mgi_lattice_options_t *options = mgi_ballot_facts(ballot, MGI_EVERY);
+    mgi_status_t status = mgi_sized_read(options, sizeof(*options), given, "mgi_lattice_options_t");
+    if (status == MGI_OK)
+        status = read_shape(options, roster->size, &self->shape);
+    if (status == MGI_OK)
+        status = mgi_pool_new(&self->pool, self->cell_of, 2 * (size_t)roster->size);
+    MGI_TRY(mgi_ballot_vote(ballot, status));
+    for (int rank = 0; rank < roster->directory.rank_count; rank++) {
+        const char *field = first_difference(options, mgi_ballot_facts(ballot, rank));
+        if (field)
+            return mgi_fail(MGI_ERR_INVALID, "ranks %d and %d disagree on the lattice's %s; give all "
+                            "ranks the same", roster->directory.rank, rank, field);
+    }
+    return status;
+}
+
+static void list_segments(mgi_lattice_t *self)
+{
+    for (int order = 1; order <= DIMENSIONS; order++) {
+        for (int code = 0; code < CODES; code++) {
+            bool has_sites = mgi_direction_order(code) == order;
+            EACH_DIMENSION (i)
+                has_sites &= !mgi_direction_of(code).along[i] || self->shape.depths[i];
+            if (has_sites)
+                self->codes[self->segment_count++] = (uint8_t)code;
+        }
+    }
+}
+
+static mgi_status_t form(mgi_lattice_t *self, mgi_pool_t *scratch, const mgi_lattice_options_t *given)
+{
+    const int size = self->roster->size;
+    mgi_ballot_t ballot;
+    uint8_t *distances;
+    MGI_TRY(mgi_ballot_open(scratch, &ballot, self->roster, "mgi_lattice_create", sizeof(*given)));
+    MGI_TRY(agree(self, &ballot, given));
+    self->endpoint_at = self->cell_of + size;
+    for (int cell = 0; cell < size; cell++)
+        self->endpoint_at[cell] = cell;
+    if (size > 2 && !((mgi_lattice_options_t *)mgi_ballot_facts(&ballot, MGI_EVERY))->keeps_order) {
+        MGI_TRY(mgi_distances_find(scratch, &ballot, &distances));
+        MGI_TRY(mgi_ballot_vote(&ballot, mgi_place_endpoints(&self->shape, size, distances, self->endpoint_at)));
+    }
+    for (int cell = 0; cell < size; cell++)
+        self->cell_of[self->endpoint_at[cell]] = cell;
+    list_segments(self);
+    return MGI_OK;
+}
+
+mgi_status_t mgi_lattice_create(mgi_group_t *group, const mgi_lattice_options_t *options, mgi_lattice_t **out)
+{
+    if (!group || !out)
+        return mgi_fail(MGI_ERR_INVALID, "mgi_lattice_create needs a group and a result");
+    mgi_lattice_t *self = calloc(1, sizeof(*self));
+    if (!self)
+        return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a lattice");
+    mgi_pool_t scratch = {0};
+    self->group = group;
+    self->roster = mgi_group_begin_collective(group);
+    self->roster->dependents++;
+    const mgi_status_t status = form(self, &scratch, options);
+    mgi_group_end_collective(group);
+    mgi_pool_release(&scratch);
+    if (status == MGI_OK)
+        *out = self;
+    else
+        mgi_lattice_destroy(self);
+    return status;
+}
+
+mgi_status_t mgi_lattice_destroy(mgi_lattice_t *lattice)
+{
+    if (!lattice)
+        return MGI_OK;
+    if (lattice->halos)
+        return mgi_fail(MGI_ERR_BUSY, "the lattice still has halos; destroy them first");
+    lattice->roster->dependents--;
+    mgi_pool_release(&lattice->pool);
+    free(lattice);
+    return MGI_OK;
+}

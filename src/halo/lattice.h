@@ -1,0 +1,55 @@
+/* The inside of a lattice. A cell is a place in its grid, numbered with the first dimension fastest. */
+#ifndef MGI_HALO_LATTICE_H
+#define MGI_HALO_LATTICE_H
+
+#include "channel/ballot.h"
+
+#include <mgi/halo.h>
+
+#define DIMENSIONS MGI_MAX_DIMENSIONS
+#define EACH_DIMENSION(i) for (int(i) = 0; (i) < DIMENSIONS; (i)++)
+
+/* A direction's code has a digit in base 3 for each dimension. */
+#define CODES 81
+#define OWN_CODE 40
+
+/* Dimensions that it lacks have extent 1. */
+typedef struct mgi_shape_of_lattice {
+    int64_t extents[DIMENSIONS], depths[DIMENSIONS];
+    int grid[DIMENSIONS];
+    uint32_t open_edges;
+} lattice_shape_t;
+
+struct mgi_lattice {
+    mgi_pool_t pool;
+    mgi_group_t *group;
+    mgi_roster_t *roster;
+    lattice_shape_t shape;
+    int *cell_of, *endpoint_at;
+    uint8_t codes[CODES]; /* Of its segments, in their order. */
+    size_t segment_count;
+    atomic_int halos;
+};
+
+/* geometry.c */
+mgi_direction_t mgi_direction_of(int code);
+int mgi_direction_order(int code);
+int mgi_cell_beside(const lattice_shape_t *shape, int cell, int code); /* Or -1. */
+int mgi_endpoint_beside(const mgi_lattice_t *lattice, int endpoint, int code);
+void mgi_geometry_of(const mgi_lattice_t *lattice, int endpoint, uint64_t layout,
+                     mgi_geometry_t *geometry);
+mgi_segment_t mgi_segment_of(const mgi_geometry_t *geometry, int code); /* Its box alone. */
+
+/* grid.c. Fills in the grid's zeros, or says why nothing fits. */
+mgi_status_t mgi_grid_choose(lattice_shape_t *shape, int endpoints);
+
+/* distances.c. Collective. Gives what a byte costs from each endpoint to each, in equal steps of its logarithm. */
+mgi_status_t mgi_distances_find(mgi_pool_t *pool, const mgi_ballot_t *ballot, uint8_t **distances);
+
+#define DISTANCE_STEPS_EACH_DOUBLING 8
+
+/* placement.c. Every rank gets the same answer. */
+mgi_status_t mgi_place_endpoints(const lattice_shape_t *shape, int count, const uint8_t *distances,
+                                 int *endpoint_at);
+
+#endif

@@ -1,0 +1,303 @@
+/* Starting and finishing an update. */
+#include "halo/halo.h"
+
+#include <inttypes.h>
+
+/* A wait looks this often for a failure elsewhere in the process. */
+#define LOOK_MS 20
+
+/* Neighbours hear of it at once, and theirs in turn. */
+mgi_status_t mgi_halo_fail(mgi_halo_t *halo, mgi_status_t status)
+{
+    const mgi_directory_t *directory = &halo->roster->directory;
+    pthread_mutex_lock(&halo->lock);
+    if (halo->failure == MGI_OK) {
+        mgi_text_add(&halo->error, "%s", mgi_last_error());
+        halo->failure = status;
+        for (int rank = 0; halo->messenger && rank < directory->rank_count; rank++)
+            mgi_messenger_sever(halo->messenger, rank);
+    }
+    pthread_mutex_unlock(&halo->lock);
+    return mgi_fail(halo->failure, "%s", halo->error.data);
+}
+
+static mgi_status_t check_failure(const mgi_halo_t *halo)
+{
+    const mgi_status_t failure = halo->failure;
+    return failure == MGI_OK ? MGI_OK : mgi_fail(failure, "%s", halo->error.data);
+}
+
+mgi_status_t mgi_halo_cancel(mgi_halo_t *halo)
+{
+    if (!halo)
+        return mgi_fail(MGI_ERR_INVALID, "mgi_halo_cancel needs a halo");
+    mgi_halo_fail(halo, mgi_fail(MGI_ERR_CANCELLED, "the halo was cancelled"));
+    return MGI_OK;
+}
+
+/* ---- Requests ------------------------------------------------------------------------------ */
+
+static mgi_status_t drop(mgi_request_t **request)
+{
+    MGI_TRY(mgi_request_destroy(*request));
+    *request = NULL;
+    return MGI_OK;
+}
+
+mgi_status_t mgi_halo_drop_requests(mgi_halo_t *halo)
+{
+    EACH_HALO_MEMBER (member, halo) {
+        EACH_NEIGHBOUR (neighbour, member) {
+            MGI_TRY(drop(&neighbour->send));
+            MGI_TRY(drop(&neighbour->receive));
+        }
+    }
+    return MGI_OK;
+}
+
+static mgi_status_t await(mgi_request_t **request, uint64_t deadline)
+{
+    if (*request)
+        MGI_TRY(mgi_request_wait(*request, mgi_ms_until(deadline), NULL));
+    return drop(request);
+}
+
+/* On MGI_AGAIN, `late` is an endpoint that it waits for. */
+static mgi_status_t await_neighbours(const member_t *member, uint64_t deadline, int *late)
+{
+    EACH_NEIGHBOUR (neighbour, member) {
+        *late = neighbour->endpoint;
+        MGI_TRY(await(&neighbour->receive, deadline));
+        MGI_TRY(await(&neighbour->send, deadline));
+    }
+    return MGI_OK;
+}
+
+mgi_status_t mgi_halo_swap(mgi_halo_t *halo, uint64_t tag, size_t own_offset, size_t far_offset, size_t bytes)
+{
+    const uint64_t deadline = mgi_after_ms(mgi_now(), halo->messenger->options.timeout_ms);
+    EACH_HALO_MEMBER (member, halo) {
+        EACH_NEIGHBOUR (neighbour, member) {
+            if (neighbour->way == HALO_COPY)
+                continue;
+            MGI_TRY(mgi_message_start_receive(member->box, neighbour->endpoint, tag, (char *)neighbour + far_offset,
+                                              bytes, &neighbour->receive));
+            MGI_TRY(mgi_message_start_send(member->box, neighbour->endpoint, tag, (char *)neighbour + own_offset,
+                                           bytes, &neighbour->send));
+        }
+    }
+    EACH_HALO_MEMBER (member, halo) {
+        int late = 0;
+        const mgi_status_t status = await_neighbours(member, deadline, &late);
+        if (status == MGI_AGAIN)
+            return mgi_fail(MGI_ERR_TIMEOUT, "endpoint %d did not answer; check that it runs", late);
+        MGI_TRY(status);
+    }
+    return MGI_OK;
+}
+
+/* ---- Starting ------------------------------------------------------------------------------ */
+
+static mgi_status_t post_receives(const member_t *member)
+{
+    EACH_NEIGHBOUR (neighbour, member) {
+        const uint64_t bytes = neighbour->far_way == HALO_STORES ? 0 : neighbour->in_bytes;
+        if (neighbour->way != HALO_COPY)
+            MGI_TRY(mgi_message_start(member->box,
+                &(mgi_message_t){false, neighbour->endpoint, FIRST_UPDATE_TAG + member->update,
+                                 bytes ? neighbour->inbox + member->update % 2 * mgi_round_up(bytes, MGI_ALIGNMENT) : NULL,
+                                 bytes, .gpu = bytes && neighbour->has_inbox_on_gpu ? member->device : MGI_CPU},
+                &neighbour->receive));
+    }
+    return MGI_OK;
+}
+
+static mgi_status_t post_sends(const member_t *member)
+{
+    EACH_NEIGHBOUR (neighbour, member) {
+        const uint64_t bytes = neighbour->way == HALO_STORES ? 0 : neighbour->out_bytes;
+        if (neighbour->way != HALO_COPY)
+            MGI_TRY(mgi_message_start(member->box,
+                &(mgi_message_t){true, neighbour->endpoint, FIRST_UPDATE_TAG + member->update, neighbour->outbox, bytes,
+                                 bytes && neighbour->way == HALO_NIC_DIRECT ? member->device : MGI_CPU,
+                                 {member->device, member->squad->packed}},
+                &neighbour->send));
+    }
+    return MGI_OK;
+}
+
+static mgi_status_t launch(const mgi_halo_t *halo, const squad_t *squad, uint64_t update)
+{
+    const bool is_gpu = squad->device != MGI_CPU;
+    MGI_TRY(mgi_strips_run(halo, squad, &squad->pack, NULL, update, squad->queue));
+    if (is_gpu)
+        MGI_TRY(halo->roster->gpu->record_event(squad->packed, squad->queue));
+    for (uint32_t i = 0; i < squad->members.count; i++)
+        MGI_TRY(post_sends(squad->members.items[i]));
+    return mgi_strips_run(halo, squad, &squad->copy, NULL, update, NULL);
+}
+
+/* The GPU is entered. `follows` is whether the squad's queue must be told to wait for the stream. */
+static mgi_status_t join(const mgi_halo_t *halo, member_t *member, bool follows)
+{
+    const mgi_gpu_ops_t *gpu = halo->roster->gpu;
+    squad_t *squad = member->squad;
+    if (follows) {
+        MGI_TRY(gpu->record_event(member->ready, member->stream));
+        MGI_TRY(gpu->follow_event(squad->queue, member->ready));
+    }
+    MGI_TRY(post_receives(member));
+    pthread_mutex_lock(&squad->lock);
+    const bool is_last = ++squad->started == squad->members.count;
+    squad->started = is_last ? 0 : squad->started;
+    pthread_mutex_unlock(&squad->lock);
+    if (!is_last)
+        return MGI_OK;
+    MGI_TRY(launch(halo, squad, member->update));
+    pthread_mutex_lock(&squad->lock);
+    squad->launched = member->update;
+    pthread_cond_broadcast(&squad->changed);
+    pthread_mutex_unlock(&squad->lock);
+    return MGI_OK;
+}
+
+static mgi_status_t check_start(const mgi_halo_t *halo, const member_t *member, void *const *data, void *stream, bool is_alone)
+{
+    const mgi_gpu_ops_t *gpu = halo->roster->gpu;
+    mgi_stream_t facts;
+    if (member->is_started)
+        return mgi_fail(MGI_ERR_BUSY, "endpoint %d has an update under way; finish it first", member->endpoint);
+    for (uint32_t i = 0; i < halo->field_count; i++) {
+        if (!data[i] || (gpu && data[i] != member->data[i] && gpu->locate(data[i]) != member->device))
+            return mgi_fail(MGI_ERR_INVALID, "field %u of endpoint %d is not in %s memory; give each endpoint "
+                            "fields on its own device", i, member->endpoint,
+                            member->device == MGI_CPU ? "host" : "its GPU's");
+    }
+    if (member->device == MGI_CPU || !gpu || !(is_alone || member == member->squad->members.items[0]))
+        return MGI_OK;
+    MGI_TRY(gpu->enter(member->device));
+    const mgi_status_t status = gpu->inspect_stream(member->device, stream, &facts);
+    gpu->leave();
+    return status;
+}
+
+static mgi_status_t start(const mgi_halo_t *halo, member_t *member, void *const *data, void *stream, bool is_alone)
+{
+    member->is_started = true;
+    member->update++;
+    member->deadline = mgi_after_ms(mgi_now(), halo->messenger->options.timeout_ms);
+    member->stream = stream;
+    memcpy((void *)member->data, (const void *)data, halo->field_count * sizeof(char *));
+    if (member->device == MGI_CPU)
+        return join(halo, member, false);
+    MGI_TRY(halo->roster->gpu->enter(member->device));
+    const mgi_status_t status = join(halo, member, is_alone || member == member->squad->members.items[0]);
+    halo->roster->gpu->leave();
+    return status;
+}
+
+static mgi_status_t choose(const mgi_halo_t *halo, const char *call, int endpoint, member_t **first, int *count)
+{
+    if (!halo)
+        return mgi_fail(MGI_ERR_INVALID, "%s needs a halo", call);
+    *first = endpoint == MGI_EVERY ? halo->members : mgi_halo_member(halo, endpoint);
+    *count = endpoint == MGI_EVERY ? halo->member_count : 1;
+    if (!*first)
+        return mgi_fail(MGI_ERR_INVALID, "%s: endpoint %d is not this process's, which has %d to %d", call, endpoint,
+                        halo->members->endpoint, halo->members->endpoint + halo->member_count - 1);
+    return check_failure(halo);
+}
+
+mgi_status_t mgi_halo_start(mgi_halo_t *halo, int endpoint, void *const *data, void *stream)
+{
+    member_t *members;
+    int count;
+    MGI_TRY(choose(halo, __func__, endpoint, &members, &count));
+    if (!data)
+        return mgi_fail(MGI_ERR_INVALID, "mgi_halo_start needs each field's memory");
+    for (int i = 0; i < count; i++)
+        MGI_TRY(check_start(halo, &members[i], data + (size_t)i * halo->field_count, stream, count == 1));
+    for (int i = 0; i < count; i++) {
+        const mgi_status_t status = start(halo, &members[i], data + (size_t)i * halo->field_count, stream, count == 1);
+        if (status != MGI_OK)
+            return mgi_halo_fail(halo, status);
+    }
+    return MGI_OK;
+}
+
+/* ---- Finishing ----------------------------------------------------------------------------- */
+
+static mgi_status_t await_launch(const mgi_halo_t *halo, const member_t *member, uint64_t deadline)
+{
+    squad_t *squad = member->squad;
+    while (squad->launched < member->update) {
+        const uint64_t now = mgi_now();
+        MGI_TRY(check_failure(halo));
+        if (now >= deadline)
+            return MGI_AGAIN;
+        pthread_mutex_lock(&squad->lock);
+        if (squad->launched < member->update)
+            mgi_cond_wait_until(&squad->changed, &squad->lock, mgi_least(deadline, mgi_after_ms(now, LOOK_MS)));
+        pthread_mutex_unlock(&squad->lock);
+    }
+    return MGI_OK;
+}
+
+static mgi_status_t unpack_on_gpu(const mgi_halo_t *halo, const member_t *member, bool follows)
+{
+    const mgi_gpu_ops_t *gpu = halo->roster->gpu;
+    if (follows)
+        MGI_TRY(gpu->follow_event(member->stream, member->squad->packed));
+    if (!member->unpack.tiles)
+        return MGI_OK;
+    MGI_TRY(mgi_strips_run(halo, member->squad, &member->unpack, member, member->update, member->stream));
+    return gpu->record_event(member->ready, member->stream);
+}
+
+static mgi_status_t unpack(const mgi_halo_t *halo, const member_t *member, bool follows)
+{
+    if (member->device == MGI_CPU)
+        return mgi_strips_run(halo, member->squad, &member->unpack, member, member->update, NULL);
+    MGI_TRY(halo->roster->gpu->enter(member->device));
+    const mgi_status_t status = unpack_on_gpu(halo, member, follows);
+    halo->roster->gpu->leave();
+    return status;
+}
+
+static mgi_status_t await_all(const mgi_halo_t *halo, const member_t *member, uint64_t deadline)
+{
+    int late = -1;
+    deadline = mgi_least(deadline, member->deadline);
+    mgi_status_t status = await_launch(halo, member, deadline);
+    if (status == MGI_OK)
+        status = await_neighbours(member, deadline, &late);
+    if (status != MGI_AGAIN || mgi_now() < member->deadline)
+        return status;
+    mgi_text_t who;
+    mgi_text_clear(&who);
+    mgi_text_add(&who, late < 0 ? "the others of its GPU" : "endpoint %d", late);
+    return mgi_fail(MGI_ERR_TIMEOUT, "endpoint %d waited %" PRIu64 " ms for %s in update %" PRIu64
+                    "; start every endpoint, or raise MGI_TIMEOUT_MS",
+                    member->endpoint, halo->messenger->options.timeout_ms, who.data, member->update);
+}
+
+mgi_status_t mgi_halo_finish(mgi_halo_t *halo, int endpoint, uint64_t timeout_ms)
+{
+    const uint64_t deadline = mgi_after_ms(mgi_now(), timeout_ms);
+    mgi_status_t status = MGI_OK;
+    member_t *members;
+    int count;
+    MGI_TRY(choose(halo, __func__, endpoint, &members, &count));
+    for (int i = 0; i < count; i++) {
+        if (!members[i].is_started)
+            return mgi_fail(MGI_ERR_INVALID, "endpoint %d has no update under way; start one first", members[i].endpoint);
+    }
+    for (int i = 0; status == MGI_OK && i < count; i++)
+        status = await_all(halo, &members[i], deadline);
+    for (int i = 0; status == MGI_OK && i < count; i++) {
+        member_t *member = &members[i];
+        status = unpack(halo, member, i == 0 || member[-1].squad != member->squad || member[-1].stream != member->stream);
+        member->is_started = false;
+    }
+    return status < 0 ? mgi_halo_fail(halo, status) : status;
+}

@@ -1,0 +1,256 @@
+/*
+ * The way to each neighbour, and its buffers. A receiver puts its inbox where the sender is likely to
+ * reach it. The sender tries to map it, and otherwise sends a message, which works for any inbox.
+ */
+#include "halo/halo.h"
+
+static uint64_t room_for(uint64_t bytes)
+{
+    return mgi_round_up(bytes, MGI_ALIGNMENT);
+}
+
+static mgi_status_t add_neighbour(mgi_halo_t *halo, member_t *member, int far)
+{
+    const mgi_roster_t *roster = halo->roster;
+    const member_t *local = mgi_halo_member(halo, far);
+    neighbour_t neighbour = {far, .way = local && local->squad == member->squad ? HALO_COPY : HALO_STAGED};
+    volume_t out, in;
+    EACH_NEIGHBOUR (known, member) {
+        if (known->endpoint == far)
+            return MGI_OK;
+    }
+    MGI_TRY(mgi_strips_add(halo, member->endpoint, far, (side_t){0}, (side_t){0}, NULL, &out));
+    MGI_TRY(mgi_strips_add(halo, far, member->endpoint, (side_t){0}, (side_t){0}, NULL, &in));
+    neighbour.far_way = neighbour.way;
+    neighbour.out_bytes = out.bytes;
+    neighbour.payload_bytes = out.payload_bytes;
+    neighbour.in_bytes = in.bytes;
+    MGI_TRY(local ? mgi_transport_choose(roster->gpu, roster->settings.values[MGI_SETTING_TRANSPORTS],
+                                         member->device, local->device, &neighbour.transport)
+                  : mgi_roster_transport(roster, member->endpoint, far, &neighbour.transport));
+    return out.bytes || in.bytes ? mgi_list_push(&halo->pool, &member->neighbours, neighbour) : MGI_OK;
+}
+
+static const char *find_why_not_direct(const mgi_halo_t *halo)
+{
+    const mgi_roster_t *roster = halo->roster;
+    const char *why = NULL;
+    EACH_HALO_MEMBER (member, halo) {
+        EACH_NEIGHBOUR (neighbour, member) {
+            mgi_crossing_t crossings[MGI_MAX_DIRECT_RAILS];
+            if (why || !mgi_transport_is_staged(neighbour->transport))
+                continue;
+            mgi_roster_rails(roster, roster->directory.rank_of[neighbour->endpoint], neighbour->transport, 0, crossings);
+            why = mgi_roster_why_staged(roster, halo->squad_count > 1, crossings);
+        }
+    }
+    return why;
+}
+
+static bool is_nic_direct(const mgi_halo_t *halo, const member_t *member, const neighbour_t *neighbour)
+{
+    return member->device != MGI_CPU && mgi_transport_is_staged(neighbour->transport) && !halo->why_not_direct;
+}
+
+/* Hands out buffers one after another. With no region it only counts. */
+typedef struct shelf {
+    char *base;
+    uint64_t bytes;
+} shelf_t;
+
+static char *take(shelf_t *shelf, uint64_t bytes)
+{
+    shelf->bytes += bytes;
+    return shelf->base ? shelf->base + shelf->bytes - bytes : NULL;
+}
+
+static void lay_out_on_gpu(const mgi_halo_t *halo, const member_t *member, shelf_t *shelf)
+{
+    EACH_NEIGHBOUR (neighbour, member) {
+        const bool is_direct = is_nic_direct(halo, member, neighbour);
+        neighbour->has_inbox_on_gpu = neighbour->way != HALO_COPY && member->device != MGI_CPU &&
+                                      (is_direct || mgi_transport_is_in_gpu(neighbour->transport));
+        neighbour->inbox = neighbour->has_inbox_on_gpu ? take(shelf, 2 * room_for(neighbour->in_bytes)) : NULL;
+        neighbour->outbox = is_direct ? take(shelf, room_for(neighbour->out_bytes)) : NULL;
+    }
+}
+
+static bool shares_inbox(const mgi_halo_t *halo, const member_t *member, const neighbour_t *neighbour)
+{
+    return neighbour->way != HALO_COPY && member->device == MGI_CPU &&
+           halo->roster->devices[neighbour->endpoint] == MGI_CPU && !mgi_transport_is_staged(neighbour->transport);
+}
+
+static void lay_out_on_host(const mgi_halo_t *halo, const member_t *member, shelf_t *shelf)
+{
+    (void)halo;
+    EACH_NEIGHBOUR (neighbour, member) {
+        if (neighbour->way != HALO_COPY && !neighbour->has_inbox_on_gpu && !neighbour->deed.can_be_mapped)
+            neighbour->inbox = take(shelf, 2 * room_for(neighbour->in_bytes));
+        if (neighbour->way == HALO_STAGED)
+            neighbour->outbox = take(shelf, room_for(neighbour->out_bytes));
+    }
+}
+
+static mgi_status_t allocate(const mgi_halo_t *halo, const member_t *member, mgi_memory_kind_t kind,
+                             mgi_region_t **region)
+{
+    void (*lay_out)(const mgi_halo_t *, const member_t *, shelf_t *) =
+        kind == MGI_MEMORY_GPU ? lay_out_on_gpu : lay_out_on_host;
+    shelf_t shelf = {0};
+    lay_out(halo, member, &shelf);
+    if (shelf.bytes == 0)
+        return MGI_OK;
+    if (mgi_region_create(&(mgi_region_t){.bytes = shelf.bytes, .kind = kind, .gpu = member->device,
+                                          .ops = halo->roster->gpu}, region) != MGI_OK)
+        return mgi_fail(MGI_ERR_NO_MEMORY, "endpoint %d has no room for %zu bytes of halo buffers; update "
+                        "fewer fields at once", member->endpoint, (size_t)shelf.bytes);
+    lay_out(halo, member, &(shelf_t){(*region)->base, 0});
+    return MGI_OK;
+}
+
+static mgi_status_t allocate_on_gpus(mgi_halo_t *halo)
+{
+    struct iovec *memory;
+    MGI_TRY(mgi_pool_new(&halo->pool, memory, (size_t)halo->member_count));
+    halo->needs.gpu_memory = memory;
+    halo->needs.gpu_memory_count = 0;
+    EACH_HALO_MEMBER (member, halo) {
+        bool is_direct = false;
+        mgi_region_destroy(member->gpu_memory);
+        member->gpu_memory = NULL;
+        MGI_TRY(allocate(halo, member, MGI_MEMORY_GPU, &member->gpu_memory));
+        EACH_NEIGHBOUR (neighbour, member)
+            is_direct |= is_nic_direct(halo, member, neighbour);
+        if (is_direct && member->gpu_memory)
+            memory[halo->needs.gpu_memory_count++] = (struct iovec){member->gpu_memory->base, member->gpu_memory->bytes};
+    }
+    halo->needs.direct_gpu = halo->members->device;
+    return MGI_OK;
+}
+
+static mgi_status_t probe_nic_direct(const mgi_halo_t *halo)
+{
+    const mgi_roster_t *roster = halo->roster;
+    EACH_HALO_MEMBER (member, halo) {
+        EACH_NEIGHBOUR (neighbour, member) {
+            mgi_crossing_t crossings[MGI_MAX_DIRECT_RAILS];
+            if (!is_nic_direct(halo, member, neighbour))
+                continue;
+            mgi_roster_rails(roster, roster->directory.rank_of[neighbour->endpoint], neighbour->transport, 0, crossings);
+            return mgi_roster_probe_gpu(roster, crossings, member->device, halo->needs.gpu_memory,
+                                        halo->needs.gpu_memory_count);
+        }
+    }
+    return MGI_OK;
+}
+
+mgi_status_t mgi_ways_prepare(mgi_halo_t *halo)
+{
+    EACH_HALO_MEMBER (member, halo) {
+        uint64_t shared_bytes = 0;
+        for (int code = 0; code < CODES; code++) {
+            const int far = mgi_endpoint_beside(halo->lattice, member->endpoint, code);
+            if (far >= 0 && (halo->is_wanted[code] || halo->is_wanted[CODES - 1 - code]))
+                MGI_TRY(add_neighbour(halo, member, far));
+        }
+        EACH_NEIGHBOUR (neighbour, member) {
+            if (shares_inbox(halo, member, neighbour)) {
+                neighbour->deed = (deed_t){true, .address = shared_bytes};
+                shared_bytes += 2 * room_for(neighbour->in_bytes);
+            }
+        }
+        halo->needs.shared_bytes = mgi_most(halo->needs.shared_bytes, shared_bytes);
+    }
+    halo->why_not_direct = find_why_not_direct(halo);
+    MGI_TRY(allocate_on_gpus(halo));
+    if (probe_nic_direct(halo) == MGI_OK)
+        return MGI_OK;
+    if (!(halo->why_not_direct = mgi_pool_format(&halo->pool, "%s", mgi_last_error())))
+        return MGI_ERR_NO_MEMORY;
+    return allocate_on_gpus(halo);
+}
+
+static void write_deed(const mgi_halo_t *halo, const member_t *member, neighbour_t *neighbour)
+{
+    deed_t *deed = &neighbour->deed;
+    if (deed->can_be_mapped) {
+        neighbour->inbox = mgi_shared_of(halo->messenger, member->endpoint) + deed->address;
+    } else if (neighbour->inbox && neighbour->transport == MGI_TRANSPORT_PEER) {
+        *deed = (deed_t){true, .address = (uintptr_t)neighbour->inbox};
+    } else if (neighbour->inbox && neighbour->transport == MGI_TRANSPORT_IPC) {
+        deed->can_be_mapped = mgi_region_share(member->gpu_memory, &deed->handle) == MGI_OK;
+        deed->handle.offset += (uint64_t)(neighbour->inbox - member->gpu_memory->base);
+    }
+}
+
+/* Gives the neighbour's inbox; or NULL, with the reason as the last error. */
+static char *map_inbox(const mgi_halo_t *halo, const member_t *member, neighbour_t *neighbour)
+{
+    const deed_t *deed = &neighbour->far_deed;
+    const contact_t *contact = &halo->messenger->contacts[halo->roster->directory.rank_of[neighbour->endpoint]];
+    const mgi_region_t foreign = {.kind = MGI_MEMORY_GPU, .gpu = member->device, .ops = halo->roster->gpu,
+                                  .origin = MGI_ORIGIN_FOREIGN, .handle = deed->handle};
+    if (contact->kind == CONTACT_DISTANT) {
+        neighbour->transport = contact->transport;
+        mgi_set_error("%s", halo->why_not_direct ? halo->why_not_direct : "it shares no memory with the other");
+        return NULL;
+    }
+    mgi_set_error("the other endpoint has no GPU memory that this one may map");
+    if (!deed->can_be_mapped)
+        return NULL;
+    if (member->device == MGI_CPU)
+        return mgi_shared_of(halo->messenger, neighbour->endpoint) + deed->address;
+    if (contact->kind == CONTACT_SELF)
+        return (char *)(uintptr_t)deed->address;
+    return mgi_region_create(&foreign, &neighbour->mapping) == MGI_OK ? neighbour->mapping->base : NULL;
+}
+
+static void choose_way(mgi_halo_t *halo, const member_t *member, neighbour_t *neighbour)
+{
+    const bool is_direct = is_nic_direct(halo, member, neighbour);
+    char *inbox = map_inbox(halo, member, neighbour);
+    if (inbox)
+        neighbour->outbox = inbox;
+    neighbour->way = inbox ? HALO_STORES : is_direct ? HALO_NIC_DIRECT : HALO_STAGED;
+    if (neighbour->way == HALO_STAGED && member->device != MGI_CPU)
+        neighbour->why_staged = mgi_pool_format(&halo->pool, "%s", mgi_last_error());
+}
+
+static mgi_status_t add_strips(mgi_halo_t *halo, member_t *member, const neighbour_t *neighbour)
+{
+    const side_t own = {.member = member};
+    const int far = neighbour->endpoint;
+    squad_t *squad = member->squad;
+    if (neighbour->way == HALO_COPY)
+        return mgi_strips_add(halo, member->endpoint, far, own, (side_t){.member = mgi_halo_member(halo, far)},
+                              squad->device == MGI_CPU ? &squad->copy : &squad->pack, NULL);
+    const side_t out = {NULL, neighbour->outbox, neighbour->way == HALO_STORES ? room_for(neighbour->out_bytes) : 0};
+    MGI_TRY(mgi_strips_add(halo, member->endpoint, far, own, out, &squad->pack, NULL));
+    return mgi_strips_add(halo, far, member->endpoint, (side_t){NULL, neighbour->inbox, room_for(neighbour->in_bytes)},
+                          own, &member->unpack, NULL);
+}
+
+mgi_status_t mgi_ways_connect(mgi_halo_t *halo)
+{
+    EACH_HALO_MEMBER (member, halo) {
+        MGI_TRY(mgi_messenger_mailbox(halo->messenger, member->endpoint, &member->box));
+        EACH_NEIGHBOUR (neighbour, member)
+            write_deed(halo, member, neighbour);
+    }
+    MGI_TRY(mgi_halo_swap(halo, DEED_TAG, offsetof(neighbour_t, deed), offsetof(neighbour_t, far_deed), sizeof(deed_t)));
+    EACH_HALO_MEMBER (member, halo) {
+        EACH_NEIGHBOUR (neighbour, member) {
+            if (neighbour->way != HALO_COPY)
+                choose_way(halo, member, neighbour);
+        }
+    }
+    MGI_TRY(mgi_halo_swap(halo, WAY_TAG, offsetof(neighbour_t, way), offsetof(neighbour_t, far_way), sizeof(uint64_t)));
+    EACH_HALO_MEMBER (member, halo) {
+        MGI_TRY(allocate(halo, member, member->device == MGI_CPU ? MGI_MEMORY_HOST : MGI_MEMORY_PINNED,
+                         &member->host_memory));
+        EACH_NEIGHBOUR (neighbour, member)
+            MGI_TRY(add_strips(halo, member, neighbour));
+    }
+    return MGI_OK;
+}
