@@ -93,7 +93,8 @@ add_library(mgi_objects OBJECT
     group/group.c
     group/membership.c
     group/venue.c
-    halo/batch.c
+    halo/copy_cpu.c
+    halo/copy_gpu.c
     halo/distances.c
     halo/fields.c
     halo/geometry.c

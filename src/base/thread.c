@@ -5,7 +5,9 @@
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <time.h>
+#include <unistd.h>
 
 #define NS_PER_S UINT64_C(1000000000)
 
@@ -71,6 +73,22 @@ mgi_status_t mgi_thread_start(pthread_t *thread, const char *name, void *(*run)(
                         strerror(error));
     pthread_setname_np(*thread, name);
     return MGI_OK;
+}
+
+/* Linux 6.12 and later take a short time slice as that wish. Earlier ones ignore it. */
+void mgi_thread_hurry(void)
+{
+    struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t runtime, deadline, period;
+    } attributes;
+    if (syscall(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) != 0 || attributes.policy != SCHED_OTHER)
+        return;
+    attributes.runtime = MGI_NS_PER_MS / 10;
+    syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
 int mgi_core_count(void)

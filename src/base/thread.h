@@ -26,6 +26,9 @@ void mgi_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t 
 mgi_status_t mgi_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                               void *argument);
 
+/* Asks that this thread, which works in short bursts, gets a busy core as soon as it wakes. */
+void mgi_thread_hurry(void);
+
 /* How many cores this process may run on. */
 int mgi_core_count(void);
 

@@ -82,8 +82,10 @@ static mgi_status_t connect_all(mgi_halo_t *halo)
 {
     MGI_TRY(mgi_ways_connect(halo));
     EACH_SQUAD (squad, halo) {
-        if (squad->device == MGI_CPU)
+        if (squad->device == MGI_CPU) {
+            MGI_TRY(mgi_squad_arrange(&halo->pool, squad));
             continue;
+        }
         MGI_TRY(halo->roster->gpu->enter(squad->device));
         const mgi_status_t status = equip(halo, squad);
         halo->roster->gpu->leave();

@@ -21,6 +21,7 @@ typedef struct batch {
     MGI_LIST(mgi_strip_t) strips;
     mgi_region_t *tables; /* On a GPU: the strips, and then each tile's. */
     uint32_t tiles;
+    bool is_cold; /* On a CPU: it does not fit the cache. */
 } batch_t;
 
 /* What a receiver says of its inbox. */
@@ -115,6 +116,12 @@ struct mgi_halo {
     for (neighbour_t * (neighbour) = (member)->neighbours.items;                                   \
          (neighbour) && (neighbour) < (member)->neighbours.items + (member)->neighbours.count; (neighbour)++)
 
+/* An outbox, or one half of an inbox. */
+static inline uint64_t mgi_room_for(uint64_t bytes)
+{
+    return mgi_round_up(mgi_most(bytes, 1), MGI_ALIGNMENT);
+}
+
 /* Gives NULL if the endpoint is not this rank's. */
 static inline member_t *mgi_halo_member(const mgi_halo_t *halo, int endpoint)
 {
@@ -143,11 +150,15 @@ typedef struct volume {
 mgi_status_t mgi_strips_add(mgi_halo_t *halo, int source, int destination, side_t from, side_t to,
                             batch_t *batch, volume_t *volume);
 
-/* batch.c. The GPU must be entered for those that take a squad on one. */
+/* copy_cpu.c */
+mgi_status_t mgi_squad_arrange(mgi_pool_t *pool, squad_t *squad);
+void mgi_strips_copy(const batch_t *batch, char *const *bases, bool is_odd);
+
+/* copy_gpu.c. The squad's GPU must be entered. */
 mgi_status_t mgi_squad_open(const mgi_halo_t *halo, squad_t *squad);
 mgi_status_t mgi_strips_upload(const mgi_halo_t *halo, const squad_t *squad, batch_t *batch);
-mgi_status_t mgi_strips_run(const mgi_halo_t *halo, const squad_t *squad, const batch_t *batch,
-                           const member_t *only, uint64_t update, void *stream); /* `only` may be NULL. */
+mgi_status_t mgi_strips_launch(const mgi_gpu_ops_t *gpu, const squad_t *squad, const batch_t *batch,
+                               mgi_strip_job_t *job, void *stream); /* It fills in the job's tables. */
 
 /* ways.c. In order, with the messenger made after the first. */
 mgi_status_t mgi_ways_prepare(mgi_halo_t *halo);

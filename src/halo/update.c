@@ -3,10 +3,9 @@
 
 #include <inttypes.h>
 
-/* A wait looks this often for a failure elsewhere in the process. */
+/* A wait looks this often for a failure elsewhere. */
 #define LOOK_MS 20
 
-/* Neighbours hear of it at once, and theirs in turn. */
 mgi_status_t mgi_halo_fail(mgi_halo_t *halo, mgi_status_t status)
 {
     const mgi_directory_t *directory = &halo->roster->directory;
@@ -55,11 +54,16 @@ mgi_status_t mgi_halo_drop_requests(mgi_halo_t *halo)
     return MGI_OK;
 }
 
-static mgi_status_t await(mgi_request_t **request, uint64_t deadline)
+/* A rank that fails tells all, and the one that this waits for may not be listening. */
+static mgi_status_t await(const mgi_messenger_t *messenger, mgi_request_t **request, uint64_t deadline)
 {
-    if (*request)
-        MGI_TRY(mgi_request_wait(*request, mgi_ms_until(deadline), NULL));
-    return drop(request);
+    mgi_status_t status = MGI_OK;
+    for (uint64_t ms; *request && (status = mgi_request_wait(*request, ms = mgi_least(mgi_ms_until(deadline), LOOK_MS), NULL)) == MGI_AGAIN;) {
+        MGI_TRY(mgi_messenger_check(messenger));
+        if (ms == 0)
+            return MGI_AGAIN;
+    }
+    return status == MGI_OK ? drop(request) : status;
 }
 
 /* On MGI_AGAIN, `late` is an endpoint that it waits for. */
@@ -67,8 +71,8 @@ static mgi_status_t await_neighbours(const member_t *member, uint64_t deadline, 
 {
     EACH_NEIGHBOUR (neighbour, member) {
         *late = neighbour->endpoint;
-        MGI_TRY(await(&neighbour->receive, deadline));
-        MGI_TRY(await(&neighbour->send, deadline));
+        MGI_TRY(await(member->box->messenger, &neighbour->receive, deadline));
+        MGI_TRY(await(member->box->messenger, &neighbour->send, deadline));
     }
     return MGI_OK;
 }
@@ -98,6 +102,23 @@ mgi_status_t mgi_halo_swap(mgi_halo_t *halo, uint64_t tag, size_t own_offset, si
 
 /* ---- Starting ------------------------------------------------------------------------------ */
 
+/* With `only`, the squad's other members may be in another update. */
+static mgi_status_t run(const mgi_halo_t *halo, const squad_t *squad, const batch_t *batch,
+                        const member_t *only, uint64_t update, void *stream)
+{
+    mgi_strip_job_t job;
+    job.is_odd = update % 2;
+    for (uint32_t i = 0; i < squad->members.count; i++) {
+        const member_t *member = squad->members.items[i];
+        if (!only || member == only)
+            memcpy((void *)(job.bases + member->first_base), (const void *)member->data, halo->field_count * sizeof(char *));
+    }
+    if (squad->device != MGI_CPU)
+        return mgi_strips_launch(halo->roster->gpu, squad, batch, &job, stream);
+    mgi_strips_copy(batch, job.bases, job.is_odd);
+    return MGI_OK;
+}
+
 static mgi_status_t post_receives(const member_t *member)
 {
     EACH_NEIGHBOUR (neighbour, member) {
@@ -105,7 +126,7 @@ static mgi_status_t post_receives(const member_t *member)
         if (neighbour->way != HALO_COPY)
             MGI_TRY(mgi_message_start(member->box,
                 &(mgi_message_t){false, neighbour->endpoint, FIRST_UPDATE_TAG + member->update,
-                                 bytes ? neighbour->inbox + member->update % 2 * mgi_round_up(bytes, MGI_ALIGNMENT) : NULL,
+                                 bytes ? neighbour->inbox + member->update % 2 * mgi_room_for(bytes) : NULL,
                                  bytes, .gpu = bytes && neighbour->has_inbox_on_gpu ? member->device : MGI_CPU},
                 &neighbour->receive));
     }
@@ -129,12 +150,12 @@ static mgi_status_t post_sends(const member_t *member)
 static mgi_status_t launch(const mgi_halo_t *halo, const squad_t *squad, uint64_t update)
 {
     const bool is_gpu = squad->device != MGI_CPU;
-    MGI_TRY(mgi_strips_run(halo, squad, &squad->pack, NULL, update, squad->queue));
+    MGI_TRY(run(halo, squad, &squad->pack, NULL, update, squad->queue));
     if (is_gpu)
         MGI_TRY(halo->roster->gpu->record_event(squad->packed, squad->queue));
     for (uint32_t i = 0; i < squad->members.count; i++)
         MGI_TRY(post_sends(squad->members.items[i]));
-    return mgi_strips_run(halo, squad, &squad->copy, NULL, update, NULL);
+    return run(halo, squad, &squad->copy, NULL, update, NULL);
 }
 
 /* The GPU is entered. `follows` is whether the squad's queue must be told to wait for the stream. */
@@ -250,14 +271,14 @@ static mgi_status_t unpack_on_gpu(const mgi_halo_t *halo, const member_t *member
         MGI_TRY(gpu->follow_event(member->stream, member->squad->packed));
     if (!member->unpack.tiles)
         return MGI_OK;
-    MGI_TRY(mgi_strips_run(halo, member->squad, &member->unpack, member, member->update, member->stream));
+    MGI_TRY(run(halo, member->squad, &member->unpack, member, member->update, member->stream));
     return gpu->record_event(member->ready, member->stream);
 }
 
 static mgi_status_t unpack(const mgi_halo_t *halo, const member_t *member, bool follows)
 {
     if (member->device == MGI_CPU)
-        return mgi_strips_run(halo, member->squad, &member->unpack, member, member->update, NULL);
+        return run(halo, member->squad, &member->unpack, member, member->update, NULL);
     MGI_TRY(halo->roster->gpu->enter(member->device));
     const mgi_status_t status = unpack_on_gpu(halo, member, follows);
     halo->roster->gpu->leave();

@@ -4,11 +4,6 @@
  */
 #include "halo/halo.h"
 
-static uint64_t room_for(uint64_t bytes)
-{
-    return mgi_round_up(bytes, MGI_ALIGNMENT);
-}
-
 static mgi_status_t add_neighbour(mgi_halo_t *halo, member_t *member, int far)
 {
     const mgi_roster_t *roster = halo->roster;
@@ -70,8 +65,8 @@ static void lay_out_on_gpu(const mgi_halo_t *halo, const member_t *member, shelf
         const bool is_direct = is_nic_direct(halo, member, neighbour);
         neighbour->has_inbox_on_gpu = neighbour->way != HALO_COPY && member->device != MGI_CPU &&
                                       (is_direct || mgi_transport_is_in_gpu(neighbour->transport));
-        neighbour->inbox = neighbour->has_inbox_on_gpu ? take(shelf, 2 * room_for(neighbour->in_bytes)) : NULL;
-        neighbour->outbox = is_direct ? take(shelf, room_for(neighbour->out_bytes)) : NULL;
+        neighbour->inbox = neighbour->has_inbox_on_gpu ? take(shelf, 2 * mgi_room_for(neighbour->in_bytes)) : NULL;
+        neighbour->outbox = is_direct ? take(shelf, mgi_room_for(neighbour->out_bytes)) : NULL;
     }
 }
 
@@ -86,9 +81,9 @@ static void lay_out_on_host(const mgi_halo_t *halo, const member_t *member, shel
     (void)halo;
     EACH_NEIGHBOUR (neighbour, member) {
         if (neighbour->way != HALO_COPY && !neighbour->has_inbox_on_gpu && !neighbour->deed.can_be_mapped)
-            neighbour->inbox = take(shelf, 2 * room_for(neighbour->in_bytes));
+            neighbour->inbox = take(shelf, 2 * mgi_room_for(neighbour->in_bytes));
         if (neighbour->way == HALO_STAGED)
-            neighbour->outbox = take(shelf, room_for(neighbour->out_bytes));
+            neighbour->outbox = take(shelf, mgi_room_for(neighbour->out_bytes));
     }
 }
 
@@ -157,7 +152,7 @@ mgi_status_t mgi_ways_prepare(mgi_halo_t *halo)
         EACH_NEIGHBOUR (neighbour, member) {
             if (shares_inbox(halo, member, neighbour)) {
                 neighbour->deed = (deed_t){true, .address = shared_bytes};
-                shared_bytes += 2 * room_for(neighbour->in_bytes);
+                shared_bytes += 2 * mgi_room_for(neighbour->in_bytes);
             }
         }
         halo->needs.shared_bytes = mgi_most(halo->needs.shared_bytes, shared_bytes);
@@ -225,9 +220,9 @@ static mgi_status_t add_strips(mgi_halo_t *halo, member_t *member, const neighbo
     if (neighbour->way == HALO_COPY)
         return mgi_strips_add(halo, member->endpoint, far, own, (side_t){.member = mgi_halo_member(halo, far)},
                               squad->device == MGI_CPU ? &squad->copy : &squad->pack, NULL);
-    const side_t out = {NULL, neighbour->outbox, neighbour->way == HALO_STORES ? room_for(neighbour->out_bytes) : 0};
+    const side_t out = {NULL, neighbour->outbox, neighbour->way == HALO_STORES ? mgi_room_for(neighbour->out_bytes) : 0};
     MGI_TRY(mgi_strips_add(halo, member->endpoint, far, own, out, &squad->pack, NULL));
-    return mgi_strips_add(halo, far, member->endpoint, (side_t){NULL, neighbour->inbox, room_for(neighbour->in_bytes)},
+    return mgi_strips_add(halo, far, member->endpoint, (side_t){NULL, neighbour->inbox, mgi_room_for(neighbour->in_bytes)},
                           own, &member->unpack, NULL);
 }
 

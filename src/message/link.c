@@ -184,10 +184,7 @@ static bool do_chores(link_t *link)
 
 mgi_status_t mgi_link_error(const link_t *link)
 {
-    const mgi_status_t fate = link->contact->fate;
-    if (fate < 0)
-        return mgi_fail(fate, "%s",
-                        link->contact->why_gone ? link->contact->why_gone : "a rank was lost");
+    MGI_TRY(mgi_contact_check(link->contact));
     return mgi_fail(MGI_ERR_PEER, "rank %d, which has endpoint %d, has destroyed its messenger",
                     link->rank, link->far);
 }

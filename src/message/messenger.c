@@ -77,6 +77,19 @@ void mgi_messenger_sever(mgi_messenger_t *self, int rank)
                          mgi_least(strlen(why), MOST_NOTICE_BYTES));
 }
 
+mgi_status_t mgi_contact_check(const contact_t *contact)
+{
+    const mgi_status_t fate = contact->fate;
+    return fate < 0 ? mgi_fail(fate, "%s", contact->why_gone ? contact->why_gone : "a rank was lost") : MGI_OK;
+}
+
+mgi_status_t mgi_messenger_check(const mgi_messenger_t *self)
+{
+    for (int rank = 0; self->fates && rank < self->roster->directory.rank_count; rank++)
+        MGI_TRY(mgi_contact_check(&self->contacts[rank]));
+    return MGI_OK;
+}
+
 /* An empty notice says that the rank has destroyed its messenger; any other, why it gave up. */
 static void hear(void *context, int rank, const void *notice, size_t bytes)
 {

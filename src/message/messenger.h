@@ -262,6 +262,8 @@ mgi_status_t mgi_message_start(mgi_mailbox_t *box, const mgi_message_t *message,
 void mgi_messenger_free(mgi_messenger_t *messenger);
 void mgi_messenger_listen(mgi_messenger_t *messenger);
 void mgi_messenger_sever(mgi_messenger_t *messenger, int rank); /* It tells that rank. */
+mgi_status_t mgi_contact_check(const contact_t *contact); /* Fails if it is lost. */
+mgi_status_t mgi_messenger_check(const mgi_messenger_t *messenger); /* If any is. */
 char *mgi_home_of(const mgi_messenger_t *messenger, int endpoint);
 char *mgi_shared_of(const mgi_messenger_t *messenger, int endpoint);
 copy_t *mgi_copy_of(const mgi_messenger_t *messenger, int endpoint, uint32_t copy);

@@ -53,6 +53,7 @@ void *mgi_porter_run(void *argument)
 {
     mgi_messenger_t *self = argument;
     uint64_t moved_at = mgi_now();
+    mgi_thread_hurry();
     while (!self->is_stopping) {
         const bool is_deaf = self->courier && leaves_network_to_callers(self);
         bool has_chores = false;

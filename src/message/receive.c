@@ -156,7 +156,6 @@ mgi_status_t mgi_wild_check(mgi_mailbox_t *box)
     for (int rank = 0; box->fates_seen && rank < directory->rank_count; rank++) {
         const contact_t *contact = &messenger->contacts[rank];
         const mgi_status_t fate = contact->fate;
-        link_t *link = NULL;
 
         /* Its last letters may not have been read yet. */
         if (fate == MGI_OK || box->fates_seen != messenger->fates)
@@ -164,8 +163,7 @@ mgi_status_t mgi_wild_check(mgi_mailbox_t *box)
         left -= directory->ranks[rank].endpoint_count;
         if (fate < 0 && !box->has_reported[rank]) {
             box->has_reported[rank] = true;
-            MGI_TRY(mgi_link_open(box, directory->ranks[rank].first_endpoint, &link));
-            return mgi_link_error(link);
+            return mgi_contact_check(contact);
         }
     }
     if (left > 1 || directory->size == 1)

@@ -1,4 +1,4 @@
-/* Running strips, on the caller's thread or in one launch. */
+/* Copying strips on a GPU, in one launch. */
 #include "halo/halo.h"
 
 #include <stdlib.h>
@@ -10,63 +10,6 @@ static mgi_image_t image = {mgi_halo_image, NULL};
 #else
 static mgi_image_t image;
 #endif
-
-/* ---- On a CPU ------------------------------------------------------------------------------ */
-
-/* Short runs lie too far apart for the processor to foresee them. */
-#define RUNS_AHEAD 12
-#define SHORT_RUN_BYTES 512U
-
-/* Steps through the starts of a strip's runs. */
-typedef struct walk {
-    const char *from;
-    char *to;
-    uint32_t turns[MGI_STRIP_LOOPS];
-} walk_t;
-
-static inline bool step(const mgi_strip_t *strip, walk_t *walk)
-{
-    for (uint32_t i = 0; i < strip->loops; i++) {
-        if (++walk->turns[i] < strip->counts[i]) {
-            walk->from += strip->from.strides[i];
-            walk->to += strip->to.strides[i];
-            return true;
-        }
-        walk->turns[i] = 0;
-        walk->from -= (strip->counts[i] - 1) * strip->from.strides[i];
-        walk->to -= (strip->counts[i] - 1) * strip->to.strides[i];
-    }
-    return false;
-}
-
-static inline void copy_run(char *to, const char *from, size_t bytes)
-{
-    if (bytes == 8)
-        memcpy(to, from, 8);
-    else if (bytes == 4)
-        memcpy(to, from, 4);
-    else
-        memcpy(to, from, bytes);
-}
-
-static void copy_strip(const mgi_strip_t *strip, walk_t walk)
-{
-    const size_t bytes = strip->run_bytes;
-    walk_t ahead = walk;
-    bool foresees = bytes <= SHORT_RUN_BYTES;
-    for (int i = 0; foresees && i < RUNS_AHEAD; i++)
-        foresees = step(strip, &ahead);
-    do {
-        for (size_t at = 0; foresees && at < bytes + MGI_LINE_BYTES - 1; at += MGI_LINE_BYTES) {
-            __builtin_prefetch(ahead.from + mgi_least(at, bytes - 1));
-            __builtin_prefetch(ahead.to + mgi_least(at, bytes - 1), 1);
-        }
-        foresees = foresees && step(strip, &ahead);
-        copy_run(walk.to, walk.from, bytes);
-    } while (step(strip, &walk));
-}
-
-/* ---- On a GPU ------------------------------------------------------------------------------ */
 
 mgi_status_t mgi_squad_open(const mgi_halo_t *halo, squad_t *squad)
 {
@@ -130,24 +73,12 @@ mgi_status_t mgi_strips_upload(const mgi_halo_t *halo, const squad_t *squad, bat
     return status;
 }
 
-mgi_status_t mgi_strips_run(const mgi_halo_t *halo, const squad_t *squad, const batch_t *batch,
-                           const member_t *only, uint64_t update, void *stream)
+mgi_status_t mgi_strips_launch(const mgi_gpu_ops_t *gpu, const squad_t *squad, const batch_t *batch,
+                               mgi_strip_job_t *job, void *stream)
 {
-    mgi_strip_job_t job;
-    for (uint32_t i = 0; i < squad->members.count; i++) {
-        const member_t *member = squad->members.items[i];
-        if (!only || member == only)
-            memcpy((void *)(job.bases + member->first_base), (const void *)member->data, halo->field_count * sizeof(char *));
-    }
-    for (uint32_t i = 0; squad->device == MGI_CPU && i < batch->strips.count; i++) {
-        const mgi_strip_t *strip = &batch->strips.items[i];
-        copy_strip(strip, (walk_t){mgi_strip_start(&strip->from, job.bases, update % 2),
-                                   .to = mgi_strip_start(&strip->to, job.bases, update % 2)});
-    }
     if (!batch->tiles)
         return MGI_OK;
-    job.strips = (const mgi_strip_t *)batch->tables->base;
-    job.strip_of_tile = (const uint32_t *)(job.strips + batch->strips.count);
-    job.is_odd = update % 2;
-    return halo->roster->gpu->launch(&squad->kernel, batch->tiles, MGI_STRIP_THREADS, 0, stream, (void *[]){&job});
+    job->strips = (const mgi_strip_t *)batch->tables->base;
+    job->strip_of_tile = (const uint32_t *)(job->strips + batch->strips.count);
+    return gpu->launch(&squad->kernel, batch->tiles, MGI_STRIP_THREADS, 0, stream, (void *[]){job});
 }

@@ -1,0 +1,171 @@
+/* Copying strips on a CPU. */
+#include "halo/halo.h"
+
+#include <emmintrin.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define MOST_SLICES 32U
+#define MOST_CACHE_BYTES (UINT64_C(32) << 20) /* That one core can count on. */
+
+/* Runs from this length are written in whole lines, which are then not fetched first. */
+#define LONG_RUN_BYTES 1024U
+#define SHORT_RUNS_AHEAD 6
+
+/* ---- Their order --------------------------------------------------------------------------- */
+
+static const mgi_strip_end_t *field_end(const mgi_strip_t *strip)
+{
+    return strip->from.base < 0 ? &strip->to : &strip->from;
+}
+
+static int by_place(const void *one, const void *other)
+{
+    const mgi_strip_end_t *a = field_end(one), *b = field_end(other);
+    return a->base != b->base ? a->base - b->base : (a->offset > b->offset) - (a->offset < b->offset);
+}
+
+/*
+ * Segments that touch share cache lines: the ends of a row lie beside those of the next. So strips are
+ * cut into slices, and the field is gone through once, from its start to its end.
+ */
+static mgi_status_t interleave(mgi_pool_t *pool, batch_t *batch)
+{
+    for (uint32_t i = 0, count = batch->strips.count; i < count; i++) {
+        mgi_strip_t rest = batch->strips.items[i];
+        if (rest.loops < 2)
+            continue;
+        const uint32_t outer = rest.loops - 1, turns = (rest.counts[outer] - 1) / MOST_SLICES + 1;
+        while (rest.counts[outer] > turns) {
+            mgi_strip_t slice = rest;
+            slice.counts[outer] = turns;
+            MGI_TRY(mgi_list_push(pool, &batch->strips, slice));
+            rest.counts[outer] -= turns;
+            rest.from.offset += turns * (uint64_t)rest.from.strides[outer];
+            rest.to.offset += turns * (uint64_t)rest.to.strides[outer];
+        }
+        batch->strips.items[i] = rest;
+    }
+    if (batch->strips.count)
+        qsort(batch->strips.items, batch->strips.count, sizeof(mgi_strip_t), by_place);
+    return MGI_OK;
+}
+
+/* An update that moves over a quarter of the cache finds little of itself there the next time. */
+mgi_status_t mgi_squad_arrange(mgi_pool_t *pool, squad_t *squad)
+{
+    member_t *member = squad->members.items[0];
+    batch_t *batches[] = {&squad->pack, &squad->copy, &member->unpack};
+    const long cache_bytes = sysconf(_SC_LEVEL3_CACHE_SIZE);
+    uint64_t bytes = 0;
+    EACH_NEIGHBOUR (neighbour, member)
+        bytes += neighbour->payload_bytes;
+    for (size_t i = 0; i < sizeof(batches) / sizeof(batches[0]); i++) {
+        batches[i]->is_cold = bytes > mgi_least(cache_bytes > 0 ? (uint64_t)cache_bytes : UINT64_MAX, MOST_CACHE_BYTES) / 4;
+        MGI_TRY(interleave(pool, batches[i]));
+    }
+    return MGI_OK;
+}
+
+/* ---- Copying ------------------------------------------------------------------------------- */
+
+typedef struct row {
+    char *to;
+    const char *from;
+    int64_t to_stride, from_stride;
+    uint32_t count;
+} row_t;
+
+/* For runs of `half` to twice as many bytes, with no call. */
+static inline __attribute__((always_inline)) void copy_short_runs(row_t row, size_t bytes, size_t half)
+{
+    for (; row.count--; row.to += row.to_stride, row.from += row.from_stride) {
+        memcpy(row.to, row.from, half);
+        memcpy(row.to + bytes - half, row.from + bytes - half, half);
+    }
+}
+
+/* The builtin gives this only for a chosen processor, and others take it as no operation. */
+static inline void prefetch_to_write(const char *address)
+{
+    __asm__ volatile("prefetchw (%0)" : : "r"(address));
+}
+
+static void copy_long_run(char *to, const char *from, size_t bytes)
+{
+    __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(bytes) : : "memory");
+}
+
+/* It leaves the cache alone, and fetches the next run's source meanwhile. */
+static void stream_long_run(char *to, const char *from, size_t bytes, int64_t from_stride)
+{
+    size_t at = -(uintptr_t)to % MGI_LINE_BYTES;
+    memcpy(to, from, at);
+    for (; at + MGI_LINE_BYTES <= bytes; at += MGI_LINE_BYTES) {
+        __builtin_prefetch(from + at + from_stride, 0, 2);
+        for (size_t i = at; i < at + MGI_LINE_BYTES; i += sizeof(__m128i))
+            _mm_stream_si128((__m128i *)(to + i), _mm_loadu_si128((const __m128i *)(from + i)));
+    }
+    memcpy(to + at, from + at, bytes - at);
+}
+
+static void copy_runs(row_t row, size_t bytes, bool is_cold)
+{
+    for (; row.count--; row.to += row.to_stride, row.from += row.from_stride) {
+        for (size_t at = 0; is_cold && bytes < LONG_RUN_BYTES && at < bytes + MGI_LINE_BYTES - 1; at += MGI_LINE_BYTES) {
+            __builtin_prefetch(row.from + SHORT_RUNS_AHEAD * row.from_stride + at);
+            prefetch_to_write(row.to + SHORT_RUNS_AHEAD * row.to_stride + at);
+        }
+        if (bytes < LONG_RUN_BYTES)
+            memcpy(row.to, row.from, bytes);
+        else if (is_cold)
+            stream_long_run(row.to, row.from, bytes, row.from_stride);
+        else
+            copy_long_run(row.to, row.from, bytes);
+    }
+}
+
+static void copy_row(row_t row, size_t bytes, bool is_cold)
+{
+    if (bytes > 128 || bytes < 4) {
+        copy_runs(row, bytes, is_cold);
+    } else if (bytes > 64) {
+        copy_short_runs(row, bytes, 64);
+    } else if (bytes > 32) {
+        copy_short_runs(row, bytes, 32);
+    } else if (bytes > 16) {
+        copy_short_runs(row, bytes, 16);
+    } else if (bytes >= 8) {
+        copy_short_runs(row, bytes, 8);
+    } else {
+        copy_short_runs(row, bytes, 4);
+    }
+}
+
+static void copy_strip(const mgi_strip_t *strip, char *to, const char *from, bool is_cold)
+{
+    row_t row = {to, from, strip->to.strides[0], strip->from.strides[0], strip->loops ? strip->counts[0] : 1};
+    uint32_t turns[MGI_STRIP_LOOPS] = {0}, loop;
+    do {
+        copy_row(row, strip->run_bytes, is_cold);
+        for (loop = 1; loop < strip->loops && ++turns[loop] == strip->counts[loop]; loop++) {
+            turns[loop] = 0;
+            row.from -= (strip->counts[loop] - 1) * strip->from.strides[loop];
+            row.to -= (strip->counts[loop] - 1) * strip->to.strides[loop];
+        }
+        if (loop < strip->loops) {
+            row.from += strip->from.strides[loop];
+            row.to += strip->to.strides[loop];
+        }
+    } while (loop < strip->loops);
+}
+
+void mgi_strips_copy(const batch_t *batch, char *const *bases, bool is_odd)
+{
+    for (uint32_t i = 0; i < batch->strips.count; i++) {
+        const mgi_strip_t *strip = &batch->strips.items[i];
+        copy_strip(strip, mgi_strip_start(&strip->to, bases, is_odd), mgi_strip_start(&strip->from, bases, is_odd), batch->is_cold);
+    }
+    if (batch->is_cold)
+        _mm_sfence();
+}
