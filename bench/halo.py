@@ -1,6 +1,7 @@
 """A halo's update against a CUDA graph and Open MPI, and behind work over a shaped link."""
 
 import argparse
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -18,7 +19,7 @@ METHODS = {
     "packed": "packed buffers",
     "sweeps": "derived types, one dimension after another",
 }
-MBIT = 1000
+MBIT = [1000, 250]
 
 
 def compare_on_gpu(binaries: Path, site_bytes: int) -> None:
@@ -59,13 +60,17 @@ def compare_on_cpu(binaries: Path, site_bytes: int, rounds: int) -> None:
         line(case, own_us, their_us, name, unit="us", speedup=speedup)
 
 
-def measure_overlap(binaries: Path, site_bytes: int) -> None:
+def measure_overlap(binaries: Path, site_bytes: int, mbit: int) -> None:
+    """Each host has one core, for its work and its end of the network alike."""
+    cores = sorted(os.sched_getaffinity(0))
     with Network(2) as network:
-        jobs.lay_rails(network, [MBIT])
+        jobs.lay_rails(network, [mbit])
+        for i, host in enumerate(network.hosts):
+            host.prefix += ["taskset", "--cpu-list", str(cores[i % len(cores)])]
         result = jobs.run(network, binaries / "mgi", f"halo --row-bytes {site_bytes} --overlap")
     own, in_turn = result["overlapped_seconds"], result["seconds"] + result["work_seconds"]
     line(
-        f"16^4 sites of {site_bytes} B with work, over {MBIT} Mbit/s (shaped)",
+        f"16^4 sites of {site_bytes} B with work, over {mbit} Mbit/s (shaped)",
         own * 1e3,
         in_turn * 1e3,
         "the update and then the work",
@@ -90,7 +95,8 @@ def main() -> None:
         else:
             skip("the CPU: Open MPI is not installed")
         try:
-            measure_overlap(options.bin, site_bytes)
+            for mbit in MBIT:
+                measure_overlap(options.bin, site_bytes, mbit)
         except UnavailableError as error:
             skip(f"the shaped link: {error}")
 

@@ -37,13 +37,15 @@ struct Box {
     int64_t width;
 };
 
-template <class Word, bool Packs> __global__ void move_box(Box box, Word *packed)
+template <class Word, bool Packs>
+__global__ void move_box(Box box, Word *packed)
 {
     const uint32_t word = blockIdx.x * threads + threadIdx.x;
     if (word >= box.words)
         return;
     const uint32_t run = word / box.run_words, plane = run / box.rows;
-    const int64_t row = (plane / box.planes * box.width + plane % box.planes) * box.width + run % box.rows;
+    const int64_t row =
+        (plane / box.planes * box.width + plane % box.planes) * box.width + run % box.rows;
     Word *site = reinterpret_cast<Word *>(box.first + row * box.row_stride) + word % box.run_words;
     if (Packs)
         packed[word] = *site;
@@ -74,19 +76,31 @@ public:
 private:
     using Tail = std::vector<cudaGraphNode_t>;
 
-    void add_kernel(Tail &tail, bool packs, int endpoint, mgi_site_t first, const mgi_segment_t &segment, void *packed)
+    void add_kernel(Tail &tail, bool packs, int endpoint, mgi_site_t first,
+                    const mgi_segment_t &segment, void *packed)
     {
         const mgi_geometry_t *geometry = &field_.geometries[endpoint];
         const auto bytes = static_cast<int64_t>(field_.site_bytes);
         const int64_t word = bytes % 16 ? 8 : 16, width = geometry->extents[0] + 2;
-        Box box = {static_cast<char *>(field_.data[endpoint]) + mgi_site_index(geometry, first) * bytes,
-                   static_cast<uint32_t>(segment.extents[0] * bytes / word), static_cast<uint32_t>(segment.extents[1]),
-                   static_cast<uint32_t>(segment.extents[2]), static_cast<uint32_t>(segment.sites * bytes / word),
-                   width * bytes, width};
-        void *const kernels[2][2] = {{reinterpret_cast<void *>(move_box<uint64_t, false>), reinterpret_cast<void *>(move_box<uint64_t, true>)},
-                                     {reinterpret_cast<void *>(move_box<uint4, false>), reinterpret_cast<void *>(move_box<uint4, true>)}};
+        Box box = {static_cast<char *>(field_.data[endpoint]) +
+                       mgi_site_index(geometry, first) * bytes,
+                   static_cast<uint32_t>(segment.extents[0] * bytes / word),
+                   static_cast<uint32_t>(segment.extents[1]),
+                   static_cast<uint32_t>(segment.extents[2]),
+                   static_cast<uint32_t>(segment.sites * bytes / word),
+                   width * bytes,
+                   width};
+        void *const kernels[2][2] = {{reinterpret_cast<void *>(move_box<uint64_t, false>),
+                                      reinterpret_cast<void *>(move_box<uint64_t, true>)},
+                                     {reinterpret_cast<void *>(move_box<uint4, false>),
+                                      reinterpret_cast<void *>(move_box<uint4, true>)}};
         void *arguments[] = {&box, &packed};
-        const cudaKernelNodeParams launch = {kernels[word == 16][packs], (box.words + threads - 1) / threads, threads, 0, arguments, nullptr};
+        const cudaKernelNodeParams launch = {kernels[word == 16][packs],
+                                             (box.words + threads - 1) / threads,
+                                             threads,
+                                             0,
+                                             arguments,
+                                             nullptr};
         cudaGraphNode_t node = nullptr;
         check(cudaGraphAddKernelNode(&node, graph_, tail.data(), tail.size(), &launch));
         tail = {node};
@@ -105,7 +119,8 @@ private:
         if (segment.neighbour != endpoint) {
             cudaGraphNode_t node = nullptr;
             check(cudaMalloc(&in, bytes));
-            check(cudaGraphAddMemcpyNode1D(&node, graph_, tail.data(), tail.size(), in, out, bytes, cudaMemcpyDeviceToDevice));
+            check(cudaGraphAddMemcpyNode1D(&node, graph_, tail.data(), tail.size(), in, out, bytes,
+                                           cudaMemcpyDeviceToDevice));
             tail = {node};
         }
         add_kernel(tail, false, endpoint, segment.first, segment, in);
@@ -124,7 +139,8 @@ struct Contestant {
     std::vector<double> seconds = {};
 };
 
-void verify(const site_field_t &field, const Contestant &contestant, cudaStream_t stream, uint64_t seed)
+void verify(const site_field_t &field, const Contestant &contestant, cudaStream_t stream,
+            uint64_t seed)
 {
     bool is_right = true;
     for (int i = 0; i < field.team->size; i++)
@@ -163,27 +179,36 @@ int main(int argc, char **argv)
     static team_t team;
     static site_field_t field;
     const auto number = [&](int i) { return argc == 4 ? std::strtoull(argv[i], nullptr, 10) : 0; };
-    insist((number(3) && number(3) % 8 == 0) || say_error("usage: halo_gpu ENDPOINTS EXTENT SITE_BYTES"));
+    insist((number(3) && number(3) % 8 == 0) ||
+           say_error("usage: halo_gpu ENDPOINTS EXTENT SITE_BYTES"));
     if (!team_form(&team, static_cast<int>(number(1)), 1, MGI_DEVICE_CUDA))
         return 77;
-    insist(team.devices[0] == team.devices[team.count - 1] || say_error("set CUDA_VISIBLE_DEVICES to one GPU"));
+    insist(team.devices[0] == team.devices[team.count - 1] ||
+           say_error("set CUDA_VISIBLE_DEVICES to one GPU"));
     insist(field_open(&field, &team, number(2), number(3)));
 
     const size_t bytes = field.halo_bytes * static_cast<size_t>(team.size);
-    const Graph chain(field, 1), eight(field, 8), wide(field, 32), free(field, 80 * static_cast<size_t>(team.size));
+    const Graph chain(field, 1), eight(field, 8), wide(field, 32),
+        free(field, 80 * static_cast<size_t>(team.size));
     cudaStream_t stream = nullptr;
     char *plain = nullptr;
     check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
     check(cudaMalloc(&plain, 2 * bytes));
     check(cudaMemcpy(plain, field.data[0], std::min(bytes, field.halo_bytes), cudaMemcpyDefault));
     std::vector<Contestant> contestants = {
-        {"mgi", [&] { insist(succeeded(mgi_halo_start(field.halo, MGI_EVERY, field.data, stream)) &&
-                             succeeded(mgi_halo_finish(field.halo, MGI_EVERY, MGI_FOREVER))); }, true},
+        {"mgi",
+         [&] {
+             insist(succeeded(mgi_halo_start(field.halo, MGI_EVERY, field.data, stream)) &&
+                    succeeded(mgi_halo_finish(field.halo, MGI_EVERY, MGI_FOREVER)));
+         },
+         true},
         {"one-chain", [&] { chain.run(stream); }, true},
         {"8-chains", [&] { eight.run(stream); }, true},
         {"32-chains", [&] { wide.run(stream); }, true},
         {"a-chain-each", [&] { free.run(stream); }, true},
-        {"copy", [&] { check(cudaMemcpyAsync(plain + bytes, plain, bytes, cudaMemcpyDefault, stream)); }, false}};
+        {"copy",
+         [&] { check(cudaMemcpyAsync(plain + bytes, plain, bytes, cudaMemcpyDefault, stream)); },
+         false}};
     race(field, contestants, stream);
     field_close(&field);
     team_close(&team);

@@ -2,8 +2,8 @@
  * A halo's update on MGI and on MPI, in turns, in the same processes.
  *
  * Usage: mpirun -n 2 halo_mpi EXTENT SITE_BYTES ROUNDS
- * Prints a line for each of MPI's methods: its name, both median times in microseconds, and the median
- * of their ratios. It fails if a site is wrong.
+ * Prints a line for each of MPI's methods: its name, both median times in microseconds, and the
+ * median of their ratios. It fails if a site is wrong.
  */
 #include "base/settings.h"
 #include "work/field.h"
@@ -37,7 +37,8 @@ static char *buffers[MOST_RANKS][2];
 
 static char *site_at(const int *first, int y, int z, int t)
 {
-    const long index = (((long)(first[3] + t) * width + first[2] + z) * width + first[1] + y) * width + first[0];
+    const long index =
+        (((long)(first[3] + t) * width + first[2] + z) * width + first[1] + y) * width + first[0];
     return (char *)field.data[0] + (uint64_t)index * field.site_bytes;
 }
 
@@ -48,7 +49,8 @@ static char *copy_box(const box_t *box, const int *to, const int *from, char *pa
     for (int t = 0; t < box->extents[3]; t++) {
         for (int z = 0; z < box->extents[2]; z++) {
             for (int y = 0; y < box->extents[1]; y++, packed += packed ? bytes : 0)
-                memcpy(to ? site_at(to, y, z, t) : packed, from ? site_at(from, y, z, t) : packed, bytes);
+                memcpy(to ? site_at(to, y, z, t) : packed, from ? site_at(from, y, z, t) : packed,
+                       bytes);
         }
     }
     return packed;
@@ -61,10 +63,12 @@ static void commit(box_t *box, int tag)
     MPI_Datatype site;
     MPI_Type_contiguous((int)field.site_bytes, MPI_BYTE, &site);
     for (int i = 0; i < 2; i++) {
-        MPI_Type_create_subarray(4, sizes, box->extents, i ? box->own : box->halo, MPI_ORDER_FORTRAN, site, &box->types[i]);
+        MPI_Type_create_subarray(4, sizes, box->extents, i ? box->own : box->halo,
+                                 MPI_ORDER_FORTRAN, site, &box->types[i]);
         MPI_Type_commit(&box->types[i]);
     }
-    MPI_Recv_init(field.data[0], 1, box->types[0], box->from, tag, MPI_COMM_WORLD, &box->requests[0]);
+    MPI_Recv_init(field.data[0], 1, box->types[0], box->from, tag, MPI_COMM_WORLD,
+                  &box->requests[0]);
     MPI_Send_init(field.data[0], 1, box->types[1], box->to, tag, MPI_COMM_WORLD, &box->requests[1]);
 }
 
@@ -119,14 +123,16 @@ static void update_packed(void)
     int started = 0;
     for (int far = 0; far < size; far++) {
         if (far != rank)
-            MPI_Irecv(buffers[far][0], (int)field.halo_bytes, MPI_BYTE, far, SEGMENTS + 8, MPI_COMM_WORLD, &requests[started++]);
+            MPI_Irecv(buffers[far][0], (int)field.halo_bytes, MPI_BYTE, far, SEGMENTS + 8,
+                      MPI_COMM_WORLD, &requests[started++]);
     }
     for (int far = 0; far < size; far++) {
         char *end = buffers[far][1];
         for (const box_t *box = segments; far != rank && box < segments + SEGMENTS; box++)
             end = box->to == far ? copy_box(box, NULL, box->own, end) : end;
         if (far != rank)
-            MPI_Isend(buffers[far][1], (int)(end - buffers[far][1]), MPI_BYTE, far, SEGMENTS + 8, MPI_COMM_WORLD, &requests[started++]);
+            MPI_Isend(buffers[far][1], (int)(end - buffers[far][1]), MPI_BYTE, far, SEGMENTS + 8,
+                      MPI_COMM_WORLD, &requests[started++]);
         ends[far] = buffers[far][0];
     }
     for (const box_t *box = segments; box < segments + SEGMENTS; box++) {
@@ -203,11 +209,12 @@ int main(int argc, char **argv)
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
-    const bool is_understood = argc == 4 && mgi_parse_number(argv[1], &extent) && mgi_parse_size(argv[2], &site_bytes) &&
-                               mgi_parse_number(argv[3], &rounds) && rounds <= MOST_ROUNDS && size <= MOST_RANKS;
+    const bool is_understood =
+        argc == 4 && mgi_parse_number(argv[1], &extent) && mgi_parse_size(argv[2], &site_bytes) &&
+        mgi_parse_number(argv[3], &rounds) && rounds <= MOST_ROUNDS && size <= MOST_RANKS;
     width = (int)extent + 2;
-    if (!is_understood || !team_form(&team, 1, 1, MGI_DEVICE_CPU) || !field_open(&field, &team, extent, site_bytes) ||
-        !prepare() || !compare(rounds))
+    if (!is_understood || !team_form(&team, 1, 1, MGI_DEVICE_CPU) ||
+        !field_open(&field, &team, extent, site_bytes) || !prepare() || !compare(rounds))
         MPI_Abort(MPI_COMM_WORLD, 1);
     field_close(&field);
     team_close(&team);

@@ -43,14 +43,17 @@ MGI_INLINE void diffuse(const job_t *job, int64_t n)
     const int64_t own = mgi_site_index(geometry, site);
     double flow = 0;
     for (int face = 0; face < 6; face++)
-        flow += job->now[mgi_site_index(geometry, mgi_site_step(site, face / 2, face % 2 ? 1 : -1))] - job->now[own];
+        flow +=
+            job->now[mgi_site_index(geometry, mgi_site_step(site, face / 2, face % 2 ? 1 : -1))] -
+            job->now[own];
     job->next[own] = job->now[own] + RATE * flow;
 }
 
 MGI_INLINE void compare(const job_t *job, int64_t n)
 {
     const mgi_site_t site = mgi_own_site(&job->geometry, n);
-    job->next[n] = fabs(job->now[mgi_site_index(&job->geometry, site)] - job->height * wave(&job->geometry, site));
+    job->next[n] = fabs(job->now[mgi_site_index(&job->geometry, site)] -
+                        job->height * wave(&job->geometry, site));
 }
 
 static void step(mgi_halo_t *halo, job_t *jobs, int count)

@@ -28,7 +28,8 @@ static inline void check(mgi_status_t status)
 
 #define DEVICE 0
 
-template <class Job, void (*Work)(const Job *, int64_t)> __global__ void each_site(Job job, int64_t count)
+template <class Job, void (*Work)(const Job *, int64_t)>
+__global__ void each_site(Job job, int64_t count)
 {
     const int64_t n = blockIdx.x * int64_t{blockDim.x} + threadIdx.x;
     if (n < count)
@@ -37,12 +38,14 @@ template <class Job, void (*Work)(const Job *, int64_t)> __global__ void each_si
 
 /* On the default stream, as the updates are. */
 #define EACH_SITE(work, job)                                                                       \
-    each_site<decltype(job), work><<<(unsigned)((job).geometry.own_sites / 128 + 1), 128>>>(job, (job).geometry.own_sites)
+    each_site<decltype(job), work>                                                                 \
+        <<<(unsigned)((job).geometry.own_sites / 128 + 1), 128>>>(job, (job).geometry.own_sites)
 
 static inline void *make_array(int64_t bytes)
 {
     void *memory = NULL;
-    if (cudaMalloc(&memory, (size_t)bytes) != cudaSuccess || cudaMemset(memory, 0, (size_t)bytes) != cudaSuccess)
+    if (cudaMalloc(&memory, (size_t)bytes) != cudaSuccess ||
+        cudaMemset(memory, 0, (size_t)bytes) != cudaSuccess)
         exit(1);
     return memory;
 }

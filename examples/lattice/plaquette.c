@@ -1,6 +1,6 @@
 /*
- * The mean plaquette of an SU(3) gauge field in four dimensions: on the unit field, on a random one,
- * and on that after a random gauge transformation. It prints them as JSON.
+ * The mean plaquette of an SU(3) gauge field in four dimensions: on the unit field, on a random
+ * one, and on that after a random gauge transformation. It prints them as JSON.
  *
  * Usage: plaquette_cpu [ENDPOINTS], or plaquette_gpu; alone, or under `mgi run`.
  */
@@ -51,8 +51,10 @@ MGI_INLINE void sum_loops(const job_t *job, int64_t n)
     job->sums[n] = 0;
     for (int mu = 1; mu < 4; mu++) {
         for (int nu = 0; nu < mu; nu++) {
-            const su3_t there = su3_times(own->along[mu], job->links[ahead(job, site, mu)].along[nu]);
-            const su3_t back = su3_times(own->along[nu], job->links[ahead(job, site, nu)].along[mu]);
+            const su3_t there =
+                su3_times(own->along[mu], job->links[ahead(job, site, mu)].along[nu]);
+            const su3_t back =
+                su3_times(own->along[nu], job->links[ahead(job, site, nu)].along[mu]);
             const su3_t loop = su3_times(there, su3_adjoint(back));
             job->sums[n] += (loop.re[0][0] + loop.re[1][1] + loop.re[2][2]) / 18;
         }
@@ -92,7 +94,8 @@ static void draw_all(const place_t *place, double spread)
 
 int main(int argc, char **argv)
 {
-    static const mgi_direction_t forwards[] = {{{1, 0, 0, 0}}, {{0, 1, 0, 0}}, {{0, 0, 1, 0}}, {{0, 0, 0, 1}}};
+    static const mgi_direction_t forwards[] = {
+        {{1, 0, 0, 0}}, {{0, 1, 0, 0}}, {{0, 0, 1, 0}}, {{0, 0, 0, 1}}};
     const place_t place = take_place(argc, argv);
     const mgi_lattice_options_t shape = {sizeof(shape), {8, 7, 8, 10}, {1, 1, 1, 1}, {0}, 0, 0};
     const mgi_halo_options_t options = {sizeof(options), 0, forwards, 4};
@@ -122,7 +125,8 @@ int main(int argc, char **argv)
     }
     const double transformed = measure(&place, halo);
     if (place.first == 0)
-        printf("{\"unit\": %.17g, \"random\": %.17g, \"transformed\": %.17g}\n", unit, random, transformed);
+        printf("{\"unit\": %.17g, \"random\": %.17g, \"transformed\": %.17g}\n", unit, random,
+               transformed);
 
     for (int i = 0; i < place.count; i++) {
         free_array(jobs[i].links);

@@ -27,13 +27,16 @@ typedef struct mgi_lattice_options {
     uint64_t keeps_order; /**< Endpoints fill the grid in order, and not by their links. */
 } mgi_lattice_options_t;
 
-#define MGI_LATTICE_OPTIONS_INIT { sizeof(mgi_lattice_options_t), {0}, {0}, {0}, 0, 0 }
+#define MGI_LATTICE_OPTIONS_INIT                                                                   \
+    {                                                                                              \
+        sizeof(mgi_lattice_options_t), {0}, {0}, {0}, 0, 0                                         \
+    }
 
 /**
  * Collective: all ranks give the same options. The first parts of an uneven split have a site more.
  *
- * @retval MGI_ERR_INVALID  On every rank: a halo is deeper than a sub-lattice, the grid does not fit
- *                          the group, or two ranks disagree.
+ * @retval MGI_ERR_INVALID  On every rank: a halo is deeper than a sub-lattice, the grid does not
+ * fit the group, or two ranks disagree.
  */
 MGI_API mgi_status_t mgi_lattice_create(mgi_group_t *group, const mgi_lattice_options_t *options,
                                         mgi_lattice_t **out);
@@ -68,7 +71,10 @@ typedef struct mgi_segment {
     int is_same_host;
 } mgi_segment_t;
 
-#define MGI_SEGMENT_INIT { sizeof(mgi_segment_t), {{0}}, {{0}}, {0}, 0, 0, 0, 0, 0, 0 }
+#define MGI_SEGMENT_INIT                                                                           \
+    {                                                                                              \
+        sizeof(mgi_segment_t), {{0}}, {{0}}, {0}, 0, 0, 0, 0, 0, 0                                 \
+    }
 
 /**
  * Describes segment number `index`, from 0, of any endpoint. Faces come first, and corners last.
@@ -94,13 +100,16 @@ typedef enum mgi_parity { MGI_ALL_SITES, MGI_EVEN_SITES, MGI_ODD_SITES } mgi_par
 typedef struct mgi_halo_field {
     size_t struct_size; /**< Set by MGI_HALO_FIELD_INIT. */
     uint64_t site_bytes;
-    uint64_t components;       /**< Above 1: as many arrays, each with an equal part of every site. */
+    uint64_t components; /**< Above 1: as many arrays, each with an equal part of every site. */
     uint64_t component_stride; /**< Bytes between those. Default: each follows the last. */
     uint64_t layout;           /**< A mask of mgi_layout_flag_t. */
     uint64_t parity;           /**< An mgi_parity_t: the sites to update. */
 } mgi_halo_field_t;
 
-#define MGI_HALO_FIELD_INIT { sizeof(mgi_halo_field_t), 0, 0, 0, 0, 0 }
+#define MGI_HALO_FIELD_INIT                                                                        \
+    {                                                                                              \
+        sizeof(mgi_halo_field_t), 0, 0, 0, 0, 0                                                    \
+    }
 
 typedef struct mgi_halo_options {
     size_t struct_size;     /**< Set by MGI_HALO_OPTIONS_INIT. */
@@ -109,11 +118,14 @@ typedef struct mgi_halo_options {
     size_t direction_count;
 } mgi_halo_options_t;
 
-#define MGI_HALO_OPTIONS_INIT { sizeof(mgi_halo_options_t), 0, NULL, 0 }
+#define MGI_HALO_OPTIONS_INIT                                                                      \
+    {                                                                                              \
+        sizeof(mgi_halo_options_t), 0, NULL, 0                                                     \
+    }
 
 /**
- * Makes all buffers and connections. Collective: all ranks give the same options and fields, but for
- * their strides and layouts.
+ * Makes all buffers and connections. Collective: all ranks give the same options and fields, but
+ * for their strides and layouts.
  */
 MGI_API mgi_status_t mgi_halo_create(mgi_lattice_t *lattice, const mgi_halo_field_t *fields,
                                      size_t field_count, const mgi_halo_options_t *options,
@@ -132,11 +144,13 @@ MGI_API mgi_status_t mgi_halo_destroy(mgi_halo_t *halo);
  * mirrors may only be read, and halo sites not even that.
  *
  * @param endpoint  One of this process's, or MGI_EVERY for all of them in order.
- * @param data      Each field's memory, on that endpoint's device; with MGI_EVERY, for each in turn.
+ * @param data      Each field's memory, on that endpoint's device; with MGI_EVERY, for each in
+ * turn.
  * @param stream    A cudaStream_t, for GPU endpoints. The update follows the work that is on it.
  * @retval MGI_ERR_BUSY  The endpoint's last update has not finished.
  */
-MGI_API mgi_status_t mgi_halo_start(mgi_halo_t *halo, int endpoint, void *const *data, void *stream);
+MGI_API mgi_status_t mgi_halo_start(mgi_halo_t *halo, int endpoint, void *const *data,
+                                    void *stream);
 
 /**
  * Waits for the neighbours. On a CPU endpoint the halos are then up to date; on a GPU, they are for
@@ -159,7 +173,10 @@ typedef struct mgi_halo_path {
     uint64_t bytes;         /**< In each update. */
 } mgi_halo_path_t;
 
-#define MGI_HALO_PATH_INIT { sizeof(mgi_halo_path_t), NULL, NULL, NULL, 0 }
+#define MGI_HALO_PATH_INIT                                                                         \
+    {                                                                                              \
+        sizeof(mgi_halo_path_t), NULL, NULL, NULL, 0                                               \
+    }
 
 /** `endpoint` is one of this process's. @retval MGI_END  The two exchange nothing. */
 MGI_API mgi_status_t mgi_halo_path(const mgi_halo_t *halo, int endpoint, int neighbour,

@@ -1,5 +1,6 @@
 /**
- * Where a site lies in a sub-lattice's fields, for host and device code. docs/halos.md has pictures.
+ * Where a site lies in a sub-lattice's fields, for host and device code. docs/halos.md is the
+ * guide.
  *
  * A site has four coordinates, of which the first varies fastest; those that a lattice lacks are 0.
  * They count from the sub-lattice's own first site, so a halo's are negative or past the extent.
@@ -30,7 +31,13 @@ typedef struct mgi_geometry {
     int64_t starts[81];   /**< For mgi_site_index(). */
 } mgi_geometry_t;
 
-#define MGI_GEOMETRY_INIT { sizeof(mgi_geometry_t), {0}, {0}, {0}, {0}, 0, 0, 0, {0} }
+#define MGI_GEOMETRY_INIT                                                                          \
+    {                                                                                              \
+        sizeof(mgi_geometry_t), {0}, {0}, {0}, {0}, 0, 0, 0,                                       \
+        {                                                                                          \
+            0                                                                                      \
+        }                                                                                          \
+    }
 
 typedef struct mgi_site {
     int64_t at[MGI_MAX_DIMENSIONS];

@@ -123,7 +123,8 @@ MGI_API mgi_status_t mgi_group_id_create(const char *address, char id[MGI_GROUP_
  */
 MGI_API mgi_status_t mgi_group_create(const mgi_group_options_t *options, mgi_group_t **out);
 
-/** Accepts NULL. @retval MGI_ERR_BUSY  It still has channels, messengers or lattices, and stays valid. */
+/** Accepts NULL. @retval MGI_ERR_BUSY  It still has channels, messengers or lattices, and stays
+ * valid. */
 MGI_API mgi_status_t mgi_group_destroy(mgi_group_t *group);
 
 /** The number of endpoints; 0 for NULL. */

@@ -27,7 +27,9 @@ void *mgi_scrap_take(mgi_scraps_t *scraps, size_t bytes)
     if (scrap) {
         scraps->spare[size_class] = scrap->next;
         scraps->spare_bytes -= SMALLEST_BYTES << size_class;
-    } else if ((scrap = malloc(sizeof(*scrap) + (size_class < MGI_SCRAP_CLASSES ? SMALLEST_BYTES << size_class : bytes)))) {
+    } else if ((scrap = malloc(sizeof(*scrap) + (size_class < MGI_SCRAP_CLASSES
+                                                     ? SMALLEST_BYTES << size_class
+                                                     : bytes)))) {
         scrap->size_class = size_class;
     }
     return scrap ? scrap->bytes : NULL;
@@ -38,7 +40,8 @@ void mgi_scrap_give(mgi_scraps_t *scraps, void *block)
     if (!block)
         return;
     scrap_t *scrap = (scrap_t *)((char *)block - offsetof(scrap_t, bytes));
-    if (scrap->size_class == MGI_SCRAP_CLASSES || scraps->spare_bytes + (SMALLEST_BYTES << scrap->size_class) > MOST_SPARE_BYTES) {
+    if (scrap->size_class == MGI_SCRAP_CLASSES ||
+        scraps->spare_bytes + (SMALLEST_BYTES << scrap->size_class) > MOST_SPARE_BYTES) {
         free(scrap);
         return;
     }

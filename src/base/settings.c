@@ -122,8 +122,9 @@ const mgi_setting_t mgi_setting_table[MGI_SETTING_COUNT] = {
     [MGI_SETTING_ATTACH] =
         {"MGI_ATTACH", MGI_SETTING_CHOICE, "on", 0, 0, "off,on",
          "Whether messages use cross-memory attach, where the system allows it."},
-    [MGI_SETTING_PUT_AND_GET] = {"MGI_PUT_AND_GET", MGI_SETTING_CHOICE, "auto", 0, 0, "auto,off,on",
-        "Whether messages over UCX use its puts and gets. Auto: on RDMA NICs."},
+    [MGI_SETTING_PUT_AND_GET] =
+        {"MGI_PUT_AND_GET", MGI_SETTING_CHOICE, "auto", 0, 0, "auto,off,on",
+         "Whether messages over UCX use its puts and gets. Auto: on RDMA NICs."},
     [MGI_SETTING_AM_CREDITS] =
         {"MGI_AM_CREDITS", MGI_SETTING_NUMBER, "32", 1, 4096, NULL,
          "Active requests that a port may have under way, and that it holds."},

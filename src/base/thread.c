@@ -85,7 +85,8 @@ void mgi_thread_hurry(void)
         uint32_t priority;
         uint64_t runtime, deadline, period;
     } attributes;
-    if (syscall(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) != 0 || attributes.policy != SCHED_OTHER)
+    if (syscall(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) != 0 ||
+        attributes.policy != SCHED_OTHER)
         return;
     attributes.runtime = MGI_NS_PER_MS / 10;
     syscall(SYS_sched_setattr, 0, &attributes, 0);

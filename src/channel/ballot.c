@@ -64,7 +64,8 @@ bool mgi_ballot_has_refused(const mgi_ballot_t *ballot)
 mgi_status_t mgi_ballot_gather(const mgi_ballot_t *ballot, const void *own, size_t bytes, void *all)
 {
     if (ballot->roster->peers)
-        return mgi_peers_gather(ballot->roster->peers, ballot->call, own, bytes, all, ballot->deadline);
+        return mgi_peers_gather(ballot->roster->peers, ballot->call, own, bytes, all,
+                                ballot->deadline);
     memcpy(all, own, bytes);
     return MGI_OK;
 }

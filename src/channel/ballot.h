@@ -27,7 +27,8 @@ bool mgi_ballot_has_refused(const mgi_ballot_t *ballot);
 mgi_status_t mgi_ballot_vote(const mgi_ballot_t *ballot, mgi_status_t status);
 
 /* A step that cannot fail on one rank alone. `own` lies outside `all`. */
-mgi_status_t mgi_ballot_gather(const mgi_ballot_t *ballot, const void *own, size_t bytes, void *all);
+mgi_status_t mgi_ballot_gather(const mgi_ballot_t *ballot, const void *own, size_t bytes,
+                               void *all);
 
 /* After the first vote: takes a channel number that no rank has used. */
 uint32_t mgi_ballot_take_number(const mgi_ballot_t *ballot);

@@ -83,7 +83,8 @@ static const char *find_why_staged(const mgi_blueprint_t *blueprint)
     EACH_PARTNER (partner, blueprint) {
         mgi_crossing_t first = partner->rails.items[0].crossings[0];
         for (uint32_t i = 0; i < partner->rails.count; i++) {
-            if (own_crossing(&roster->directory, &partner->rails.items[i])->transport != MGI_TRANSPORT_UCX)
+            if (own_crossing(&roster->directory, &partner->rails.items[i])->transport !=
+                MGI_TRANSPORT_UCX)
                 first.transport = MGI_TRANSPORT_TCP;
         }
         const char *why = mgi_roster_why_staged(roster, has_several_devices, &first);
@@ -246,7 +247,9 @@ void mgi_network_weigh(const mgi_blueprint_t *blueprint, int source, int destina
 static mgi_status_t probe_nic_direct(const mgi_blueprint_t *blueprint,
                                      const mgi_flow_design_t *design)
 {
-    return mgi_roster_probe_gpu(blueprint->roster, own_crossing(design->directory, blueprint->partners.items[0].rails.items),
+    return mgi_roster_probe_gpu(
+        blueprint->roster,
+        own_crossing(design->directory, blueprint->partners.items[0].rails.items),
         design->direct_gpu, design->gpu_memory, design->gpu_memory_count);
 }
 

@@ -70,7 +70,8 @@ const char *mgi_roster_why_staged(const mgi_roster_t *roster, bool has_several_d
 {
     enum { AUTO, OFF };
     const uint64_t setting = roster->settings.values[MGI_SETTING_NIC_DIRECT];
-    const mgi_contact_t *nic = mgi_crossing_nic(&roster->directory, crossing, roster->directory.rank);
+    const mgi_contact_t *nic =
+        mgi_crossing_nic(&roster->directory, crossing, roster->directory.rank);
     if (setting == OFF)
         return "MGI_NIC_DIRECT is off";
     if (has_several_devices)
@@ -82,8 +83,8 @@ const char *mgi_roster_why_staged(const mgi_roster_t *roster, bool has_several_d
     return NULL;
 }
 
-mgi_status_t mgi_roster_probe_gpu(const mgi_roster_t *roster, const mgi_crossing_t *crossing, int gpu,
-                                  const struct iovec *memory, size_t count)
+mgi_status_t mgi_roster_probe_gpu(const mgi_roster_t *roster, const mgi_crossing_t *crossing,
+                                  int gpu, const struct iovec *memory, size_t count)
 {
     char device[MGI_DEVICE_NAME_BYTES];
     mgi_crossing_device(&roster->directory, crossing, -1, device);

@@ -56,8 +56,8 @@ const char *mgi_roster_why_staged(const mgi_roster_t *roster, bool has_several_d
                                   const mgi_crossing_t *crossing);
 
 /* Whether UCX can move that memory by that crossing's NIC. It writes the memory. */
-mgi_status_t mgi_roster_probe_gpu(const mgi_roster_t *roster, const mgi_crossing_t *crossing, int gpu,
-                                  const struct iovec *memory, size_t count);
+mgi_status_t mgi_roster_probe_gpu(const mgi_roster_t *roster, const mgi_crossing_t *crossing,
+                                  int gpu, const struct iovec *memory, size_t count);
 
 /* The transport between endpoints of two ranks, on which all ranks agree. */
 mgi_status_t mgi_roster_transport(const mgi_roster_t *roster, int source, int destination,

@@ -51,7 +51,7 @@
     X(cuStreamQuery)                                                                               \
     X(cuStreamDestroy)                                                                             \
     X(cuPointerGetAttributes)                                                                      \
-    X(cuStreamCreateWithPriority) \
+    X(cuStreamCreateWithPriority)                                                                  \
     X(cuStreamCreate)                                                                              \
     X(cuStreamSynchronize)                                                                         \
     X(cuStreamIsCapturing)                                                                         \

@@ -110,8 +110,9 @@ static mgi_status_t create_queue(void **queue)
 /* CUDA takes a priority beyond its range as the highest. */
 static mgi_status_t create_urgent_queue(void **queue)
 {
-    return mgi_cuda_check(mgi_cuda.cuStreamCreateWithPriority((CUstream *)queue, CU_STREAM_NON_BLOCKING, -100),
-                          "make a stream");
+    return mgi_cuda_check(
+        mgi_cuda.cuStreamCreateWithPriority((CUstream *)queue, CU_STREAM_NON_BLOCKING, -100),
+        "make a stream");
 }
 
 static void destroy_queue(void *queue)

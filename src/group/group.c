@@ -141,7 +141,8 @@ mgi_status_t mgi_group_destroy(mgi_group_t *group)
     if (!group)
         return MGI_OK;
     if (group->roster.dependents)
-        return mgi_fail(MGI_ERR_BUSY, "the group still has messengers or lattices; destroy them first");
+        return mgi_fail(MGI_ERR_BUSY,
+                        "the group still has messengers or lattices; destroy them first");
     MGI_TRY(mgi_watchdog_destroy(group->watchdog));
     trim_pools(&group->roster);
     free_group(group);

@@ -22,12 +22,13 @@ static const mgi_strip_end_t *field_end(const mgi_strip_t *strip)
 static int by_place(const void *one, const void *other)
 {
     const mgi_strip_end_t *a = field_end(one), *b = field_end(other);
-    return a->base != b->base ? a->base - b->base : (a->offset > b->offset) - (a->offset < b->offset);
+    return a->base != b->base ? a->base - b->base
+                              : (a->offset > b->offset) - (a->offset < b->offset);
 }
 
 /*
- * Segments that touch share cache lines: the ends of a row lie beside those of the next. So strips are
- * cut into slices, and the field is gone through once, from its start to its end.
+ * Segments that touch share cache lines: the ends of a row lie beside those of the next. So strips
+ * are cut into slices, and the field is gone through once, from its start to its end.
  */
 static mgi_status_t interleave(mgi_pool_t *pool, batch_t *batch)
 {
@@ -61,7 +62,9 @@ mgi_status_t mgi_squad_arrange(mgi_pool_t *pool, squad_t *squad)
     EACH_NEIGHBOUR (neighbour, member)
         bytes += neighbour->payload_bytes;
     for (size_t i = 0; i < sizeof(batches) / sizeof(batches[0]); i++) {
-        batches[i]->is_cold = bytes > mgi_least(cache_bytes > 0 ? (uint64_t)cache_bytes : UINT64_MAX, MOST_CACHE_BYTES) / 4;
+        batches[i]->is_cold =
+            bytes >
+            mgi_least(cache_bytes > 0 ? (uint64_t)cache_bytes : UINT64_MAX, MOST_CACHE_BYTES) / 4;
         MGI_TRY(interleave(pool, batches[i]));
     }
     return MGI_OK;
@@ -77,7 +80,8 @@ typedef struct row {
 } row_t;
 
 /* For runs of `half` to twice as many bytes, with no call. */
-static inline __attribute__((always_inline)) void copy_short_runs(row_t row, size_t bytes, size_t half)
+static inline __attribute__((always_inline)) void copy_short_runs(row_t row, size_t bytes,
+                                                                  size_t half)
 {
     for (; row.count--; row.to += row.to_stride, row.from += row.from_stride) {
         memcpy(row.to, row.from, half);
@@ -112,7 +116,8 @@ static void stream_long_run(char *to, const char *from, size_t bytes, int64_t fr
 static void copy_runs(row_t row, size_t bytes, bool is_cold)
 {
     for (; row.count--; row.to += row.to_stride, row.from += row.from_stride) {
-        for (size_t at = 0; is_cold && bytes < LONG_RUN_BYTES && at < bytes + MGI_LINE_BYTES - 1; at += MGI_LINE_BYTES) {
+        for (size_t at = 0; is_cold && bytes < LONG_RUN_BYTES && at < bytes + MGI_LINE_BYTES - 1;
+             at += MGI_LINE_BYTES) {
             __builtin_prefetch(row.from + SHORT_RUNS_AHEAD * row.from_stride + at);
             prefetch_to_write(row.to + SHORT_RUNS_AHEAD * row.to_stride + at);
         }
@@ -144,7 +149,8 @@ static void copy_row(row_t row, size_t bytes, bool is_cold)
 
 static void copy_strip(const mgi_strip_t *strip, char *to, const char *from, bool is_cold)
 {
-    row_t row = {to, from, strip->to.strides[0], strip->from.strides[0], strip->loops ? strip->counts[0] : 1};
+    row_t row = {to, from, strip->to.strides[0], strip->from.strides[0],
+                 strip->loops ? strip->counts[0] : 1};
     uint32_t turns[MGI_STRIP_LOOPS] = {0}, loop;
     do {
         copy_row(row, strip->run_bytes, is_cold);
@@ -164,7 +170,8 @@ void mgi_strips_copy(const batch_t *batch, char *const *bases, bool is_odd)
 {
     for (uint32_t i = 0; i < batch->strips.count; i++) {
         const mgi_strip_t *strip = &batch->strips.items[i];
-        copy_strip(strip, mgi_strip_start(&strip->to, bases, is_odd), mgi_strip_start(&strip->from, bases, is_odd), batch->is_cold);
+        copy_strip(strip, mgi_strip_start(&strip->to, bases, is_odd),
+                   mgi_strip_start(&strip->from, bases, is_odd), batch->is_cold);
     }
     if (batch->is_cold)
         _mm_sfence();

@@ -28,7 +28,8 @@ static mgi_divisor_t divisor_of(uint32_t divisor)
     uint32_t shift = 0;
     while (UINT64_C(1) << shift < divisor)
         shift++;
-    return (mgi_divisor_t){divisor, (uint32_t)((((UINT64_C(1) << shift) - divisor) << 32) / divisor + 1), shift};
+    return (mgi_divisor_t){
+        divisor, (uint32_t)((((UINT64_C(1) << shift) - divisor) << 32) / divisor + 1), shift};
 }
 
 static void cut_into_words(mgi_strip_t *strip)
@@ -48,22 +49,29 @@ mgi_status_t mgi_strips_upload(const mgi_halo_t *halo, const squad_t *squad, bat
 {
     const size_t strip_bytes = batch->strips.count * sizeof(mgi_strip_t);
     uint64_t tiles = 0;
-    for (mgi_strip_t *strip = batch->strips.items; strip && strip < batch->strips.items + batch->strips.count; strip++) {
+    for (mgi_strip_t *strip = batch->strips.items;
+         strip && strip < batch->strips.items + batch->strips.count; strip++) {
         cut_into_words(strip);
         strip->first_tile = (uint32_t)tiles;
         tiles += (strip->words + MGI_TILE_WORDS - 1) / MGI_TILE_WORDS;
     }
     if (tiles == 0 || tiles > INT32_MAX)
-        return tiles ? mgi_fail(MGI_ERR_UNSUPPORTED, "the halo is too large for one launch; use more endpoints") : MGI_OK;
+        return tiles ? mgi_fail(MGI_ERR_UNSUPPORTED,
+                                "the halo is too large for one launch; use more endpoints")
+                     : MGI_OK;
     batch->tiles = (uint32_t)tiles;
-    const mgi_region_t wanted = {.bytes = mgi_round_up(strip_bytes + tiles * sizeof(uint32_t), MGI_ALIGNMENT),
-                                 .kind = MGI_MEMORY_GPU, .gpu = squad->device, .ops = halo->roster->gpu};
+    const mgi_region_t wanted = {
+        .bytes = mgi_round_up(strip_bytes + tiles * sizeof(uint32_t), MGI_ALIGNMENT),
+        .kind = MGI_MEMORY_GPU,
+        .gpu = squad->device,
+        .ops = halo->roster->gpu};
     char *tables = calloc(1, wanted.bytes);
     if (!tables)
         return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a halo's tables");
     memcpy(tables, batch->strips.items, strip_bytes);
     for (uint32_t tile = 0, strip = 0; tile < tiles; tile++) {
-        strip += strip + 1 < batch->strips.count && batch->strips.items[strip + 1].first_tile == tile;
+        strip +=
+            strip + 1 < batch->strips.count && batch->strips.items[strip + 1].first_tile == tile;
         ((uint32_t *)(tables + strip_bytes))[tile] = strip;
     }
     mgi_status_t status = mgi_region_create(&wanted, &batch->tables);

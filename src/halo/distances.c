@@ -39,11 +39,13 @@ static uint32_t seat_of(const survey_t *self, int endpoint)
     uint32_t turn = 0;
     for (int earlier = 0; earlier < endpoint; earlier++)
         turn += mgi_ranks_share_a_host(directory, directory->rank, directory->rank_of[earlier]);
-    return !self->graph ? MGI_NONE
-                        : mgi_seat_vertex(self->graph,
-                                          self->own->follows_file && directory->rank_count == 1 ? NULL : self->own->host,
-                                          device == MGI_CPU ? NULL : self->roster->gpu->infos[device].uuid,
-                                          self->own->follows_file ? turn : MGI_NONE);
+    return !self->graph
+               ? MGI_NONE
+               : mgi_seat_vertex(
+                     self->graph,
+                     self->own->follows_file && directory->rank_count == 1 ? NULL : self->own->host,
+                     device == MGI_CPU ? NULL : self->roster->gpu->infos[device].uuid,
+                     self->own->follows_file ? turn : MGI_NONE);
 }
 
 /* The widest path to each vertex that passes through no other GPU. */
@@ -54,7 +56,8 @@ static void spread(const survey_t *self, uint32_t start)
     self->rates[start] = SAME_DEVICE_RATE;
     for (bool grew = true; grew;) {
         grew = false;
-        for (const mgi_edge_t *edge = graph->edges.items; edge < graph->edges.items + graph->edges.count; edge++) {
+        for (const mgi_edge_t *edge = graph->edges.items;
+             edge < graph->edges.items + graph->edges.count; edge++) {
             const double rate = fmin(self->rates[edge->from], edge->gb_per_s);
             if (rate > self->rates[edge->to] &&
                 (edge->from == start || graph->vertices.items[edge->from].kind != MGI_VERTEX_GPU)) {
@@ -81,7 +84,8 @@ static double rate_to(const survey_t *self, bool has_seat, int far)
     const int rank = directory->rank_of[far];
     if (!mgi_ranks_share_a_host(directory, directory->rank, rank))
         return fmin(network_rate(self, directory->rank), network_rate(self, rank));
-    const uint64_t seat = self->seats[(size_t)rank * self->most + (size_t)(far - directory->ranks[rank].first_endpoint)];
+    const uint64_t seat = self->seats[(size_t)rank * self->most +
+                                      (size_t)(far - directory->ranks[rank].first_endpoint)];
     for (uint32_t vertex = 0; has_seat && vertex < self->graph->vertices.count; vertex++) {
         if (self->rates[vertex] > 0 && name_of(self->graph, vertex) == seat)
             return self->rates[vertex];
@@ -97,7 +101,8 @@ static void measure(const survey_t *self, uint8_t *rows)
             spread(self, seat);
         for (int far = 0; far < self->directory->size; far++) {
             const double doublings = log2(SAME_DEVICE_RATE / rate_to(self, seat != MGI_NONE, far));
-            *rows++ = (uint8_t)fmin(fmax(round(DISTANCE_STEPS_EACH_DOUBLING * doublings), 0), UINT8_MAX);
+            *rows++ =
+                (uint8_t)fmin(fmax(round(DISTANCE_STEPS_EACH_DOUBLING * doublings), 0), UINT8_MAX);
         }
     }
 }
@@ -140,7 +145,8 @@ static mgi_status_t find(survey_t *self, const mgi_ballot_t *ballot, uint8_t **d
     MGI_TRY(mgi_ballot_gather(ballot, rows, self->most * size, self->rows));
     for (size_t rank = 0; rank < ranks; rank++)
         memcpy(*distances + (size_t)directory->ranks[rank].first_endpoint * size,
-               self->rows + rank * self->most * size, (size_t)directory->ranks[rank].endpoint_count * size);
+               self->rows + rank * self->most * size,
+               (size_t)directory->ranks[rank].endpoint_count * size);
     return MGI_OK;
 }
 

@@ -51,8 +51,8 @@ mgi_segment_t mgi_segment_of(const mgi_geometry_t *geometry, int code)
 
 static int64_t room_for(const int64_t *extents, uint64_t layout)
 {
-    return (layout & MGI_LAYOUT_HALF ? (extents[0] + 1) / 2 : extents[0]) * extents[1] * extents[2] *
-           extents[3];
+    return (layout & MGI_LAYOUT_HALF ? (extents[0] + 1) / 2 : extents[0]) * extents[1] *
+           extents[2] * extents[3];
 }
 
 void mgi_geometry_of(const mgi_lattice_t *lattice, int endpoint, uint64_t layout,
@@ -73,7 +73,8 @@ void mgi_geometry_of(const mgi_lattice_t *lattice, int endpoint, uint64_t layout
         cell /= shape->grid[i];
     }
     geometry->own_sites = room_for(geometry->extents, 0);
-    geometry->stored_sites = room_for(layout & MGI_LAYOUT_APPENDED ? geometry->extents : padded, layout);
+    geometry->stored_sites =
+        room_for(layout & MGI_LAYOUT_APPENDED ? geometry->extents : padded, layout);
     for (size_t i = 0; (layout & MGI_LAYOUT_APPENDED) && i < lattice->segment_count; i++) {
         const mgi_segment_t segment = mgi_segment_of(geometry, lattice->codes[i]);
         geometry->starts[lattice->codes[i]] = geometry->stored_sites;
@@ -112,7 +113,8 @@ mgi_status_t mgi_lattice_geometry(const mgi_lattice_t *lattice, int endpoint, ui
     mgi_geometry_t found;
     MGI_TRY(check_endpoint(lattice, __func__, endpoint));
     if (layout > (MGI_LAYOUT_APPENDED | MGI_LAYOUT_HALF))
-        return mgi_fail(MGI_ERR_INVALID, "layout is %" PRIu64 "; use a mask of mgi_layout_flag_t", layout);
+        return mgi_fail(MGI_ERR_INVALID, "layout is %" PRIu64 "; use a mask of mgi_layout_flag_t",
+                        layout);
     mgi_geometry_of(lattice, endpoint, layout, &found);
     return mgi_sized_write(geometry, &found, sizeof(found), "mgi_geometry_t");
 }
@@ -132,6 +134,7 @@ mgi_status_t mgi_lattice_segment(const mgi_lattice_t *lattice, int endpoint, siz
     found.neighbour = mgi_endpoint_beside(lattice, endpoint, code);
     found.rank = found.neighbour < 0 ? -1 : directory->rank_of[found.neighbour];
     found.is_same_host =
-        found.rank >= 0 && mgi_ranks_share_a_host(directory, directory->rank_of[endpoint], found.rank);
+        found.rank >= 0 &&
+        mgi_ranks_share_a_host(directory, directory->rank_of[endpoint], found.rank);
     return mgi_sized_write(segment, &found, sizeof(found), "mgi_segment_t");
 }

@@ -42,10 +42,12 @@ static mgi_status_t check_given(const lattice_shape_t *shape, int endpoints)
         if (parts > shape->extents[i])
             return mgi_fail(MGI_ERR_INVALID,
                             "the grid has %d parts along dimension %d, which has %" PRId64
-                            " sites; use fewer", parts, i, shape->extents[i]);
+                            " sites; use fewer",
+                            parts, i, shape->extents[i]);
         if (parts > most_parts(shape, i))
             return mgi_fail(MGI_ERR_INVALID,
-                            "the halo is %" PRId64 " deep along dimension %d, where a sub-lattice has "
+                            "the halo is %" PRId64
+                            " deep along dimension %d, where a sub-lattice has "
                             "only %" PRId64 " sites; use a shallower halo, or fewer parts",
                             shape->depths[i], i, shape->extents[i] / parts);
     }
@@ -57,7 +59,8 @@ static mgi_status_t check_given(const lattice_shape_t *shape, int endpoints)
     return MGI_OK;
 }
 
-/* Of two that cost the same, the one that cuts later dimensions wins: their faces are contiguous. */
+/* Of two that cost the same, the one that cuts later dimensions wins: their faces are contiguous.
+ */
 mgi_status_t mgi_grid_choose(lattice_shape_t *shape, int endpoints)
 {
     int best[DIMENSIONS] = {0};
@@ -77,9 +80,11 @@ mgi_status_t mgi_grid_choose(lattice_shape_t *shape, int endpoints)
         }
     }
     if (!best[0])
-        return mgi_fail(MGI_ERR_INVALID,
-                        "no grid of %d parts leaves each as thick as its halo; use a larger lattice, "
-                        "a shallower halo, or another number of endpoints", endpoints);
+        return mgi_fail(
+            MGI_ERR_INVALID,
+            "no grid of %d parts leaves each as thick as its halo; use a larger lattice, "
+            "a shallower halo, or another number of endpoints",
+            endpoints);
     EACH_DIMENSION (i)
         shape->grid[i] = best[i];
     return MGI_OK;

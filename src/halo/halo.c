@@ -23,7 +23,8 @@ static mgi_status_t add_members(mgi_halo_t *halo)
         member->endpoint = own->first_endpoint + halo->member_count;
         member->device = halo->roster->devices[member->endpoint];
         EACH_SQUAD (squad, halo)
-            member->squad = squad->device == member->device && squad->device != MGI_CPU ? squad : member->squad;
+            member->squad =
+                squad->device == member->device && squad->device != MGI_CPU ? squad : member->squad;
         if (!member->squad) {
             member->squad = &halo->squads[halo->squad_count++];
             member->squad->device = member->device;
@@ -35,11 +36,14 @@ static mgi_status_t add_members(mgi_halo_t *halo)
     return MGI_OK;
 }
 
-static mgi_status_t read_request(mgi_halo_t *halo, const mgi_halo_field_t *fields, size_t field_count,
-                                 const mgi_halo_options_t *options, facts_t *facts)
+static mgi_status_t read_request(mgi_halo_t *halo, const mgi_halo_field_t *fields,
+                                 size_t field_count, const mgi_halo_options_t *options,
+                                 facts_t *facts)
 {
     const lattice_shape_t *shape = &halo->lattice->shape;
-    facts->lattice = mgi_hash_bytes(halo->lattice->cell_of, (size_t)halo->roster->size * sizeof(int)) + shape->open_edges;
+    facts->lattice =
+        mgi_hash_bytes(halo->lattice->cell_of, (size_t)halo->roster->size * sizeof(int)) +
+        shape->open_edges;
     EACH_DIMENSION (i)
         facts->lattice = mgi_hash_more(mgi_hash_more(facts->lattice, (uint64_t)shape->extents[i]),
                                        (uint64_t)(shape->depths[i] << 16 | shape->grid[i]));
@@ -47,8 +51,10 @@ static mgi_status_t read_request(mgi_halo_t *halo, const mgi_halo_field_t *field
     MGI_TRY(mgi_halo_read_fields(halo, fields, field_count, &facts->fields));
     EACH_SQUAD (squad, halo) {
         if (squad->members.count * halo->field_count > MGI_MOST_BASES)
-            return mgi_fail(MGI_ERR_UNSUPPORTED, "the %u endpoints of GPU %d have over %d fields in all; "
-                            "update fewer at once", squad->members.count, squad->device, MGI_MOST_BASES);
+            return mgi_fail(MGI_ERR_UNSUPPORTED,
+                            "the %u endpoints of GPU %d have over %d fields in all; "
+                            "update fewer at once",
+                            squad->members.count, squad->device, MGI_MOST_BASES);
         for (uint32_t i = 0; i < squad->members.count; i++)
             squad->members.items[i]->first_base = i * halo->field_count;
     }
@@ -62,10 +68,12 @@ static mgi_status_t compare(const mgi_ballot_t *ballot)
     for (int rank = 0; rank < directory->rank_count; rank++) {
         const facts_t *theirs = mgi_ballot_facts(ballot, rank);
         if (memcmp(own, theirs, sizeof(*own)) != 0)
-            return mgi_fail(MGI_ERR_INVALID, "ranks %d and %d disagree on the halo's %s; give all ranks the same",
+            return mgi_fail(MGI_ERR_INVALID,
+                            "ranks %d and %d disagree on the halo's %s; give all ranks the same",
                             directory->rank, rank,
                             own->lattice != theirs->lattice ? "lattice"
-                            : own->fields != theirs->fields ? "fields" : "segments");
+                            : own->fields != theirs->fields ? "fields"
+                                                            : "segments");
     }
     return MGI_OK;
 }
@@ -99,7 +107,8 @@ static mgi_status_t form(mgi_halo_t *halo, mgi_roster_t *roster, const mgi_halo_
 {
     mgi_ballot_t ballot;
     MGI_TRY(mgi_ballot_open(&halo->pool, &ballot, roster, "mgi_halo_create", sizeof(facts_t)));
-    mgi_status_t status = read_request(halo, fields, field_count, options, mgi_ballot_facts(&ballot, MGI_EVERY));
+    mgi_status_t status =
+        read_request(halo, fields, field_count, options, mgi_ballot_facts(&ballot, MGI_EVERY));
     if (status == MGI_OK)
         status = mgi_ways_prepare(halo);
     MGI_TRY(mgi_ballot_vote(&ballot, status));
@@ -119,8 +128,10 @@ static mgi_status_t await_squad(const mgi_gpu_ops_t *gpu, const squad_t *squad, 
         void *event = i ? squad->members.items[i - 1]->ready : squad->packed;
         while (event && gpu->query_event(event) == MGI_AGAIN) {
             if (mgi_now() >= deadline)
-                return mgi_fail(MGI_ERR_BUSY, "GPU %d has not yet run the halo's last update; destroy it "
-                                "once its streams have", squad->device);
+                return mgi_fail(MGI_ERR_BUSY,
+                                "GPU %d has not yet run the halo's last update; destroy it "
+                                "once its streams have",
+                                squad->device);
             mgi_sleep(MGI_NS_PER_MS / 16);
         }
     }
@@ -148,14 +159,17 @@ static void say_farewell(const mgi_halo_t *halo, uint64_t timeout_ms)
         EACH_NEIGHBOUR (neighbour, member) {
             mgi_region_destroy(neighbour->mapping);
             if (neighbour->mapping && halo->failure == MGI_OK)
-                mgi_message_start_send(member->box, neighbour->endpoint, FAREWELL_TAG, NULL, 0, &neighbour->send);
+                mgi_message_start_send(member->box, neighbour->endpoint, FAREWELL_TAG, NULL, 0,
+                                       &neighbour->send);
             neighbour->mapping = NULL;
         }
     }
     EACH_HALO_MEMBER (member, halo) {
         EACH_NEIGHBOUR (neighbour, member) {
-            if (neighbour->transport == MGI_TRANSPORT_IPC && neighbour->far_way == HALO_STORES && halo->failure == MGI_OK)
-                mgi_message_probe(member->box, neighbour->endpoint, FAREWELL_TAG, mgi_ms_until(deadline), NULL);
+            if (neighbour->transport == MGI_TRANSPORT_IPC && neighbour->far_way == HALO_STORES &&
+                halo->failure == MGI_OK)
+                mgi_message_probe(member->box, neighbour->endpoint, FAREWELL_TAG,
+                                  mgi_ms_until(deadline), NULL);
         }
     }
 }
@@ -184,7 +198,8 @@ mgi_status_t mgi_halo_destroy(mgi_halo_t *halo)
     const uint64_t stop_ms = halo->roster->settings.values[MGI_SETTING_STOP_MS];
     EACH_HALO_MEMBER (member, halo) {
         if (member->is_started)
-            mgi_halo_fail(halo, mgi_fail(MGI_ERR_CANCELLED, "the halo was destroyed in mid-update"));
+            mgi_halo_fail(halo,
+                          mgi_fail(MGI_ERR_CANCELLED, "the halo was destroyed in mid-update"));
     }
     MGI_TRY(await_gpus(halo, mgi_after_ms(mgi_now(), stop_ms)));
     MGI_TRY(mgi_halo_drop_requests(halo));
@@ -205,8 +220,9 @@ mgi_status_t mgi_halo_destroy(mgi_halo_t *halo)
     return status;
 }
 
-mgi_status_t mgi_halo_create(mgi_lattice_t *lattice, const mgi_halo_field_t *fields, size_t field_count,
-                             const mgi_halo_options_t *options, mgi_halo_t **out)
+mgi_status_t mgi_halo_create(mgi_lattice_t *lattice, const mgi_halo_field_t *fields,
+                             size_t field_count, const mgi_halo_options_t *options,
+                             mgi_halo_t **out)
 {
     if (!lattice || !out)
         return mgi_fail(MGI_ERR_INVALID, "mgi_halo_create needs a lattice and a result");
@@ -217,7 +233,8 @@ mgi_status_t mgi_halo_create(mgi_lattice_t *lattice, const mgi_halo_field_t *fie
     halo->roster = lattice->roster;
     lattice->halos++;
     pthread_mutex_init(&halo->lock, NULL);
-    const mgi_status_t status = form(halo, mgi_group_begin_collective(lattice->group), fields, field_count, options);
+    const mgi_status_t status =
+        form(halo, mgi_group_begin_collective(lattice->group), fields, field_count, options);
     mgi_group_end_collective(lattice->group);
     if (status == MGI_OK) {
         *out = halo;
@@ -236,9 +253,11 @@ mgi_status_t mgi_halo_path(const mgi_halo_t *halo, int endpoint, int far, mgi_ha
     static const char *const names[] = {"copy", "stores", "nic-direct", "staged"};
     const member_t *member = halo ? mgi_halo_member(halo, endpoint) : NULL;
     if (!member)
-        return mgi_fail(MGI_ERR_INVALID, "mgi_halo_path needs a halo, and one of this process's endpoints");
+        return mgi_fail(MGI_ERR_INVALID,
+                        "mgi_halo_path needs a halo, and one of this process's endpoints");
     EACH_NEIGHBOUR (neighbour, member) {
-        const mgi_halo_path_t found = {sizeof(found), names[neighbour->way], mgi_transport_name(neighbour->transport),
+        const mgi_halo_path_t found = {sizeof(found), names[neighbour->way],
+                                       mgi_transport_name(neighbour->transport),
                                        neighbour->why_staged, neighbour->payload_bytes};
         if (neighbour->endpoint == far)
             return mgi_sized_write(path, &found, sizeof(found), "mgi_halo_path_t");

@@ -32,9 +32,9 @@ typedef struct deed {
 } deed_t;
 
 /*
- * Another endpoint that a member exchanges anything with. Both send in each update, even with nothing
- * to say. An inbox has two halves that take turns, so a member that has heard from its neighbour
- * knows that the half it writes next has been unpacked.
+ * Another endpoint that a member exchanges anything with. Both send in each update, even with
+ * nothing to say. An inbox has two halves that take turns, so a member that has heard from its
+ * neighbour knows that the half it writes next has been unpacked.
  */
 typedef struct neighbour {
     int endpoint;
@@ -109,12 +109,14 @@ struct mgi_halo {
     for (member_t * (member) = (halo)->members;                                                    \
          (member) && (member) < (halo)->members + (halo)->member_count; (member)++)
 
-#define EACH_SQUAD(squad, halo)                                                                      \
-    for (squad_t * (squad) = (halo)->squads; (squad) && (squad) < (halo)->squads + (halo)->squad_count; (squad)++)
+#define EACH_SQUAD(squad, halo)                                                                    \
+    for (squad_t * (squad) = (halo)->squads;                                                       \
+         (squad) && (squad) < (halo)->squads + (halo)->squad_count; (squad)++)
 
 #define EACH_NEIGHBOUR(neighbour, member)                                                          \
     for (neighbour_t * (neighbour) = (member)->neighbours.items;                                   \
-         (neighbour) && (neighbour) < (member)->neighbours.items + (member)->neighbours.count; (neighbour)++)
+         (neighbour) && (neighbour) < (member)->neighbours.items + (member)->neighbours.count;     \
+         (neighbour)++)
 
 /* An outbox, or one half of an inbox. */
 static inline uint64_t mgi_room_for(uint64_t bytes)
@@ -126,13 +128,16 @@ static inline uint64_t mgi_room_for(uint64_t bytes)
 static inline member_t *mgi_halo_member(const mgi_halo_t *halo, int endpoint)
 {
     const int first = halo->members->endpoint;
-    return endpoint >= first && endpoint - first < halo->member_count ? &halo->members[endpoint - first] : NULL;
+    return endpoint >= first && endpoint - first < halo->member_count
+               ? &halo->members[endpoint - first]
+               : NULL;
 }
 
 /* fields.c. `digest` is of what ranks must agree on. */
 mgi_status_t mgi_halo_read_fields(mgi_halo_t *halo, const mgi_halo_field_t *fields, size_t count,
                                   uint64_t *digest);
-mgi_status_t mgi_halo_read_options(mgi_halo_t *halo, const mgi_halo_options_t *options, uint64_t *digest);
+mgi_status_t mgi_halo_read_options(mgi_halo_t *halo, const mgi_halo_options_t *options,
+                                   uint64_t *digest);
 
 /* One end of what goes from one endpoint to another: its fields, or a buffer. */
 typedef struct side {
@@ -158,7 +163,8 @@ void mgi_strips_copy(const batch_t *batch, char *const *bases, bool is_odd);
 mgi_status_t mgi_squad_open(const mgi_halo_t *halo, squad_t *squad);
 mgi_status_t mgi_strips_upload(const mgi_halo_t *halo, const squad_t *squad, batch_t *batch);
 mgi_status_t mgi_strips_launch(const mgi_gpu_ops_t *gpu, const squad_t *squad, const batch_t *batch,
-                               mgi_strip_job_t *job, void *stream); /* It fills in the job's tables. */
+                               mgi_strip_job_t *job,
+                               void *stream); /* It fills in the job's tables. */
 
 /* ways.c. In order, with the messenger made after the first. */
 mgi_status_t mgi_ways_prepare(mgi_halo_t *halo);
@@ -168,7 +174,8 @@ mgi_status_t mgi_ways_connect(mgi_halo_t *halo);
 mgi_status_t mgi_halo_fail(mgi_halo_t *halo, mgi_status_t status); /* With the last error. */
 
 /* Sends each neighbour that field of its neighbour_t, and takes its in return. */
-mgi_status_t mgi_halo_swap(mgi_halo_t *halo, uint64_t tag, size_t own_offset, size_t far_offset, size_t bytes);
+mgi_status_t mgi_halo_swap(mgi_halo_t *halo, uint64_t tag, size_t own_offset, size_t far_offset,
+                           size_t bytes);
 mgi_status_t mgi_halo_drop_requests(mgi_halo_t *halo);
 
 #endif

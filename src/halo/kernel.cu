@@ -4,7 +4,8 @@
 namespace
 {
 
-template <typename Word> __device__ void copy_tile(const mgi_strip_t &strip, const char *from, char *to)
+template <typename Word>
+__device__ void copy_tile(const mgi_strip_t &strip, const char *from, char *to)
 {
     const uint32_t first = (blockIdx.x - strip.first_tile) * MGI_TILE_WORDS + threadIdx.x;
     uint32_t rests[MGI_STRIP_WORDS_EACH_THREAD];

@@ -12,30 +12,36 @@
 #define MOST_SITES (UINT64_C(1) << 54)
 #define LONGEST_EXTENT (UINT64_C(1) << 31)
 
-static mgi_status_t read_shape(const mgi_lattice_options_t *options, int endpoints, lattice_shape_t *shape)
+static mgi_status_t read_shape(const mgi_lattice_options_t *options, int endpoints,
+                               lattice_shape_t *shape)
 {
     uint64_t sites = 1;
     EACH_DIMENSION (i) {
         const uint64_t extent = options->extents[i];
         if (extent ? i && !options->extents[i - 1]
-                   : !i || options->depths[i] || options->grid[i] > 1 || (options->open_edges >> i & 1))
-            return mgi_fail(MGI_ERR_INVALID,
-                            "dimension %d has no extent; give one to each dimension that is used, from 0",
-                            extent ? i - 1 : i);
+                   : !i || options->depths[i] || options->grid[i] > 1 ||
+                         (options->open_edges >> i & 1))
+            return mgi_fail(
+                MGI_ERR_INVALID,
+                "dimension %d has no extent; give one to each dimension that is used, from 0",
+                extent ? i - 1 : i);
         if (extent > LONGEST_EXTENT || __builtin_mul_overflow(sites, extent ? extent : 1, &sites) ||
             sites > MOST_SITES || options->depths[i] > LONGEST_EXTENT)
-            return mgi_fail(MGI_ERR_INVALID, "the lattice is too large; it may have 2^31 sites along "
-                                             "a dimension, and 2^54 in all");
+            return mgi_fail(MGI_ERR_INVALID,
+                            "the lattice is too large; it may have 2^31 sites along "
+                            "a dimension, and 2^54 in all");
         if (options->grid[i] > (uint64_t)endpoints)
             return mgi_fail(MGI_ERR_INVALID,
                             "the grid has %" PRIu64 " parts along dimension %d, and the group %d "
-                            "endpoints; use fewer", options->grid[i], i, endpoints);
+                            "endpoints; use fewer",
+                            options->grid[i], i, endpoints);
         shape->extents[i] = extent ? (int64_t)extent : 1;
         shape->depths[i] = (int64_t)options->depths[i];
         shape->grid[i] = extent ? (int)options->grid[i] : 1;
     }
     if (options->open_edges >> DIMENSIONS)
-        return mgi_fail(MGI_ERR_INVALID, "open_edges is %" PRIu64 "; it has one bit for each dimension",
+        return mgi_fail(MGI_ERR_INVALID,
+                        "open_edges is %" PRIu64 "; it has one bit for each dimension",
                         options->open_edges);
     shape->open_edges = (uint32_t)options->open_edges;
     return mgi_grid_choose(shape, endpoints);
@@ -44,7 +50,8 @@ static mgi_status_t read_shape(const mgi_lattice_options_t *options, int endpoin
 static const char *first_difference(const mgi_lattice_options_t *a, const mgi_lattice_options_t *b)
 {
 #define DIFFERS(field) memcmp(&a->field, &b->field, sizeof(a->field)) != 0 ? #field:
-    return DIFFERS(extents) DIFFERS(depths) DIFFERS(grid) DIFFERS(open_edges) DIFFERS(keeps_order) NULL;
+    return DIFFERS(extents) DIFFERS(depths) DIFFERS(grid) DIFFERS(open_edges) DIFFERS(keeps_order)
+        NULL;
 #undef DIFFERS
 }
 
@@ -62,8 +69,10 @@ static mgi_status_t agree(mgi_lattice_t *self, const mgi_ballot_t *ballot,
     for (int rank = 0; rank < roster->directory.rank_count; rank++) {
         const char *field = first_difference(options, mgi_ballot_facts(ballot, rank));
         if (field)
-            return mgi_fail(MGI_ERR_INVALID, "ranks %d and %d disagree on the lattice's %s; give all "
-                            "ranks the same", roster->directory.rank, rank, field);
+            return mgi_fail(MGI_ERR_INVALID,
+                            "ranks %d and %d disagree on the lattice's %s; give all "
+                            "ranks the same",
+                            roster->directory.rank, rank, field);
     }
     return status;
 }
@@ -81,7 +90,8 @@ static void list_segments(mgi_lattice_t *self)
     }
 }
 
-static mgi_status_t form(mgi_lattice_t *self, mgi_pool_t *scratch, const mgi_lattice_options_t *given)
+static mgi_status_t form(mgi_lattice_t *self, mgi_pool_t *scratch,
+                         const mgi_lattice_options_t *given)
 {
     const int size = self->roster->size;
     mgi_ballot_t ballot;
@@ -93,7 +103,8 @@ static mgi_status_t form(mgi_lattice_t *self, mgi_pool_t *scratch, const mgi_lat
         self->endpoint_at[cell] = cell;
     if (size > 2 && !((mgi_lattice_options_t *)mgi_ballot_facts(&ballot, MGI_EVERY))->keeps_order) {
         MGI_TRY(mgi_distances_find(scratch, &ballot, &distances));
-        MGI_TRY(mgi_ballot_vote(&ballot, mgi_place_endpoints(&self->shape, size, distances, self->endpoint_at)));
+        MGI_TRY(mgi_ballot_vote(
+            &ballot, mgi_place_endpoints(&self->shape, size, distances, self->endpoint_at)));
     }
     for (int cell = 0; cell < size; cell++)
         self->cell_of[self->endpoint_at[cell]] = cell;
@@ -101,7 +112,8 @@ static mgi_status_t form(mgi_lattice_t *self, mgi_pool_t *scratch, const mgi_lat
     return MGI_OK;
 }
 
-mgi_status_t mgi_lattice_create(mgi_group_t *group, const mgi_lattice_options_t *options, mgi_lattice_t **out)
+mgi_status_t mgi_lattice_create(mgi_group_t *group, const mgi_lattice_options_t *options,
+                                mgi_lattice_t **out)
 {
     if (!group || !out)
         return mgi_fail(MGI_ERR_INVALID, "mgi_lattice_create needs a group and a result");

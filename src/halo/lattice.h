@@ -1,4 +1,5 @@
-/* The inside of a lattice. A cell is a place in its grid, numbered with the first dimension fastest. */
+/* The inside of a lattice. A cell is a place in its grid, numbered with the first dimension
+ * fastest. */
 #ifndef MGI_HALO_LATTICE_H
 #define MGI_HALO_LATTICE_H
 
@@ -43,7 +44,8 @@ mgi_segment_t mgi_segment_of(const mgi_geometry_t *geometry, int code); /* Its b
 /* grid.c. Fills in the grid's zeros, or says why nothing fits. */
 mgi_status_t mgi_grid_choose(lattice_shape_t *shape, int endpoints);
 
-/* distances.c. Collective. Gives what a byte costs from each endpoint to each, in equal steps of its logarithm. */
+/* distances.c. Collective. Gives what a byte costs from each endpoint to each, in equal steps of
+ * its logarithm. */
 mgi_status_t mgi_distances_find(mgi_pool_t *pool, const mgi_ballot_t *ballot, uint8_t **distances);
 
 #define DISTANCE_STEPS_EACH_DOUBLING 8

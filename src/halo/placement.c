@@ -1,7 +1,8 @@
 /*
  * Which endpoint gets which cell: the sum over all faces of their sites, times what a byte costs on
- * their link, is to be least. It tries each way of giving blocks of cells to runs of near endpoints,
- * and then swaps pairs while that helps. Costs are integers, so that ranks cannot differ.
+ * their link, is to be least. It tries each way of giving blocks of cells to runs of near
+ * endpoints, and then swaps pairs while that helps. Costs are integers, so that ranks cannot
+ * differ.
  */
 #include "halo/lattice.h"
 
@@ -34,8 +35,9 @@ static uint64_t cost_at(const search_t *self, const int *endpoint_at, int cell)
     for (int face = 0; face < FACES; face++) {
         const int far = self->beside[cell][face] < 0 ? -1 : endpoint_at[self->beside[cell][face]];
         if (far >= 0)
-            cost += self->weights[face / 2] * (self->prices[self->distances[own * self->count + far]] +
-                                               self->prices[self->distances[far * self->count + own]]);
+            cost +=
+                self->weights[face / 2] * (self->prices[self->distances[own * self->count + far]] +
+                                           self->prices[self->distances[far * self->count + own]]);
     }
     return cost;
 }
@@ -53,7 +55,8 @@ static void descend(const search_t *self, int *endpoint_at)
         swaps = 0;
         for (int a = 0; a < self->count; a++) {
             for (int b = 0; b < a; b++) {
-                const uint64_t before = cost_at(self, endpoint_at, a) + cost_at(self, endpoint_at, b);
+                const uint64_t before =
+                    cost_at(self, endpoint_at, a) + cost_at(self, endpoint_at, b);
                 swap(endpoint_at, a, b);
                 if (cost_at(self, endpoint_at, a) + cost_at(self, endpoint_at, b) < before)
                     swaps++;
@@ -94,7 +97,8 @@ static void consider_blocks(search_t *self, const int *block)
     consider(self);
 }
 
-/* Each is followed by the nearest that is left, so a host's come together whatever their numbers. */
+/* Each is followed by the nearest that is left, so a host's come together whatever their numbers.
+ */
 static void put_in_order(const search_t *self)
 {
     int *order = self->order;
@@ -117,17 +121,21 @@ static void weigh(search_t *self)
     const lattice_shape_t *shape = self->shape;
     double faces[DIMENSIONS], largest = 0;
     for (int i = 0; i <= UINT8_MAX; i++)
-        self->prices[i] = steps[i % DISTANCE_STEPS_EACH_DOUBLING] << i / DISTANCE_STEPS_EACH_DOUBLING;
+        self->prices[i] = steps[i % DISTANCE_STEPS_EACH_DOUBLING]
+                          << i / DISTANCE_STEPS_EACH_DOUBLING;
     EACH_DIMENSION (i) {
         faces[i] = (double)shape->depths[i] * shape->grid[i] / (double)shape->extents[i];
         largest = shape->grid[i] > 1 && faces[i] > largest ? faces[i] : largest;
     }
     EACH_DIMENSION (i) {
-        self->weights[i] = shape->grid[i] > 1 && faces[i] > 0 ? 1 + (uint64_t)(1023 * faces[i] / largest) : 0;
+        self->weights[i] =
+            shape->grid[i] > 1 && faces[i] > 0 ? 1 + (uint64_t)(1023 * faces[i] / largest) : 0;
         for (int cell = 0; cell < self->count; cell++) {
             for (int side = 0; side < 2; side++)
                 self->beside[cell][2 * i + side] =
-                    self->weights[i] ? mgi_cell_beside(shape, cell, OWN_CODE + (side ? codes[i] : -codes[i])) : -1;
+                    self->weights[i]
+                        ? mgi_cell_beside(shape, cell, OWN_CODE + (side ? codes[i] : -codes[i]))
+                        : -1;
         }
     }
 }
@@ -153,7 +161,8 @@ static void search(search_t *self)
     }
     for (uint64_t start = 0; self->count <= SMALL_GROUP && start < RANDOM_STARTS; start++) {
         for (int cell = 1; cell < self->count; cell++)
-            swap(self->trial, cell, (int)(mgi_hash_more(start, (uint64_t)cell) % (uint64_t)(cell + 1)));
+            swap(self->trial, cell,
+                 (int)(mgi_hash_more(start, (uint64_t)cell) % (uint64_t)(cell + 1)));
         consider(self);
     }
     descend(self, self->best);

@@ -36,16 +36,20 @@ static mgi_strip_end_t in_field(const route_t *route, int side, const comb_t *co
                            .base = (int32_t)(route->sides[side].member->first_base + route->field)};
     EACH_DIMENSION (i) {
         if (comb->counts[i] > 1)
-            end.strides[i] = (mgi_site_index(geometry, mgi_site_step(first, i, comb->step)) - index) * bytes;
+            end.strides[i] =
+                (mgi_site_index(geometry, mgi_site_step(first, i, comb->step)) - index) * bytes;
     }
-    end.strides[DIMENSIONS] = field->component_stride ? (int64_t)field->component_stride : geometry->stored_sites * bytes;
+    end.strides[DIMENSIONS] =
+        field->component_stride ? (int64_t)field->component_stride : geometry->stored_sites * bytes;
     return end;
 }
 
 static mgi_strip_end_t in_buffer(const route_t *route, int side, const comb_t *comb, int64_t bytes)
 {
     mgi_strip_end_t end = {(uintptr_t)route->sides[side].buffer + route->volume.bytes,
-                           route->sides[side].flip, {bytes}, -1};
+                           route->sides[side].flip,
+                           {bytes},
+                           -1};
     EACH_DIMENSION (i)
         end.strides[i + 1] = end.strides[i] * comb->counts[i];
     return end;
@@ -57,7 +61,8 @@ static void simplify(mgi_strip_t *strip)
     int64_t *from = strip->from.strides, *to = strip->to.strides;
     uint32_t loops = 0;
     for (uint32_t i = 0; i < MGI_STRIP_LOOPS; i++) {
-        const uint64_t count = strip->counts[i], inner = loops ? strip->counts[loops - 1] : strip->run_bytes;
+        const uint64_t count = strip->counts[i],
+                       inner = loops ? strip->counts[loops - 1] : strip->run_bytes;
         const bool continues = count * inner <= LONGEST_RUN &&
                                from[i] == (int64_t)inner * (loops ? from[loops - 1] : 1) &&
                                to[i] == (int64_t)inner * (loops ? to[loops - 1] : 1);
@@ -117,9 +122,9 @@ static mgi_status_t add_comb(route_t *route, const comb_t *comb)
     strip.counts[DIMENSIONS] = (uint32_t)field->components;
     if (bytes && route->batch) {
         for (int side = 0; side < 2; side++)
-            *(side ? &strip.to : &strip.from) = route->sides[side].member
-                                                    ? in_field(route, side, comb)
-                                                    : in_buffer(route, side, comb, (int64_t)strip.run_bytes);
+            *(side ? &strip.to : &strip.from) =
+                route->sides[side].member ? in_field(route, side, comb)
+                                          : in_buffer(route, side, comb, (int64_t)strip.run_bytes);
         simplify(&strip);
         MGI_TRY(push(route, strip));
     }
@@ -135,7 +140,8 @@ static mgi_status_t add_segment(route_t *route, int code)
     const mgi_segment_t segment = mgi_segment_of(&route->geometries[1], code);
     route->firsts[1] = segment.first;
     EACH_DIMENSION (i)
-        route->firsts[0].at[i] = segment.direction.along[i] < 0 ? source->extents[i] - source->depths[i] : 0;
+        route->firsts[0].at[i] =
+            segment.direction.along[i] < 0 ? source->extents[i] - source->depths[i] : 0;
     const int first_parity = mgi_site_parity(source, route->firsts[0]);
     for (unsigned skips = 0; skips < (parity ? 1U << DIMENSIONS : 1); skips++) {
         comb_t comb = {.step = parity ? 2 : 1};
@@ -157,7 +163,8 @@ mgi_status_t mgi_strips_add(mgi_halo_t *halo, int source, int destination, side_
     route_t route = {halo, {from, to}, .batch = batch};
     for (; route.field < halo->field_count; route.field++) {
         mgi_geometry_of(lattice, source, halo->fields[route.field].layout, &route.geometries[0]);
-        mgi_geometry_of(lattice, destination, halo->fields[route.field].layout, &route.geometries[1]);
+        mgi_geometry_of(lattice, destination, halo->fields[route.field].layout,
+                        &route.geometries[1]);
         for (int code = 0; code < CODES; code++) {
             if (halo->is_wanted[code] && mgi_endpoint_beside(lattice, destination, code) == source)
                 MGI_TRY(add_segment(&route, code));

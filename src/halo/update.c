@@ -55,10 +55,13 @@ mgi_status_t mgi_halo_drop_requests(mgi_halo_t *halo)
 }
 
 /* A rank that fails tells all, and the one that this waits for may not be listening. */
-static mgi_status_t await(const mgi_messenger_t *messenger, mgi_request_t **request, uint64_t deadline)
+static mgi_status_t await(const mgi_messenger_t *messenger, mgi_request_t **request,
+                          uint64_t deadline)
 {
     mgi_status_t status = MGI_OK;
-    for (uint64_t ms; *request && (status = mgi_request_wait(*request, ms = mgi_least(mgi_ms_until(deadline), LOOK_MS), NULL)) == MGI_AGAIN;) {
+    for (uint64_t ms; *request && (status = mgi_request_wait(
+                                       *request, ms = mgi_least(mgi_ms_until(deadline), LOOK_MS),
+                                                 NULL)) == MGI_AGAIN;) {
         MGI_TRY(mgi_messenger_check(messenger));
         if (ms == 0)
             return MGI_AGAIN;
@@ -77,24 +80,28 @@ static mgi_status_t await_neighbours(const member_t *member, uint64_t deadline, 
     return MGI_OK;
 }
 
-mgi_status_t mgi_halo_swap(mgi_halo_t *halo, uint64_t tag, size_t own_offset, size_t far_offset, size_t bytes)
+mgi_status_t mgi_halo_swap(mgi_halo_t *halo, uint64_t tag, size_t own_offset, size_t far_offset,
+                           size_t bytes)
 {
     const uint64_t deadline = mgi_after_ms(mgi_now(), halo->messenger->options.timeout_ms);
     EACH_HALO_MEMBER (member, halo) {
         EACH_NEIGHBOUR (neighbour, member) {
             if (neighbour->way == HALO_COPY)
                 continue;
-            MGI_TRY(mgi_message_start_receive(member->box, neighbour->endpoint, tag, (char *)neighbour + far_offset,
-                                              bytes, &neighbour->receive));
-            MGI_TRY(mgi_message_start_send(member->box, neighbour->endpoint, tag, (char *)neighbour + own_offset,
-                                           bytes, &neighbour->send));
+            MGI_TRY(mgi_message_start_receive(member->box, neighbour->endpoint, tag,
+                                              (char *)neighbour + far_offset, bytes,
+                                              &neighbour->receive));
+            MGI_TRY(mgi_message_start_send(member->box, neighbour->endpoint, tag,
+                                           (char *)neighbour + own_offset, bytes,
+                                           &neighbour->send));
         }
     }
     EACH_HALO_MEMBER (member, halo) {
         int late = 0;
         const mgi_status_t status = await_neighbours(member, deadline, &late);
         if (status == MGI_AGAIN)
-            return mgi_fail(MGI_ERR_TIMEOUT, "endpoint %d did not answer; check that it runs", late);
+            return mgi_fail(MGI_ERR_TIMEOUT, "endpoint %d did not answer; check that it runs",
+                            late);
         MGI_TRY(status);
     }
     return MGI_OK;
@@ -111,7 +118,8 @@ static mgi_status_t run(const mgi_halo_t *halo, const squad_t *squad, const batc
     for (uint32_t i = 0; i < squad->members.count; i++) {
         const member_t *member = squad->members.items[i];
         if (!only || member == only)
-            memcpy((void *)(job.bases + member->first_base), (const void *)member->data, halo->field_count * sizeof(char *));
+            memcpy((void *)(job.bases + member->first_base), (const void *)member->data,
+                   halo->field_count * sizeof(char *));
     }
     if (squad->device != MGI_CPU)
         return mgi_strips_launch(halo->roster->gpu, squad, batch, &job, stream);
@@ -124,10 +132,12 @@ static mgi_status_t post_receives(const member_t *member)
     EACH_NEIGHBOUR (neighbour, member) {
         const uint64_t bytes = neighbour->far_way == HALO_STORES ? 0 : neighbour->in_bytes;
         if (neighbour->way != HALO_COPY)
-            MGI_TRY(mgi_message_start(member->box,
-                &(mgi_message_t){false, neighbour->endpoint, FIRST_UPDATE_TAG + member->update,
-                                 bytes ? neighbour->inbox + member->update % 2 * mgi_room_for(bytes) : NULL,
-                                 bytes, .gpu = bytes && neighbour->has_inbox_on_gpu ? member->device : MGI_CPU},
+            MGI_TRY(mgi_message_start(
+                member->box,
+                &(mgi_message_t){
+                    false, neighbour->endpoint, FIRST_UPDATE_TAG + member->update,
+                    bytes ? neighbour->inbox + member->update % 2 * mgi_room_for(bytes) : NULL,
+                    bytes, .gpu = bytes && neighbour->has_inbox_on_gpu ? member->device : MGI_CPU},
                 &neighbour->receive));
     }
     return MGI_OK;
@@ -139,10 +149,16 @@ static mgi_status_t post_sends(const member_t *member)
         const uint64_t bytes = neighbour->way == HALO_STORES ? 0 : neighbour->out_bytes;
         if (neighbour->way != HALO_COPY)
             MGI_TRY(mgi_message_start(member->box,
-                &(mgi_message_t){true, neighbour->endpoint, FIRST_UPDATE_TAG + member->update, neighbour->outbox, bytes,
-                                 bytes && neighbour->way == HALO_NIC_DIRECT ? member->device : MGI_CPU,
-                                 {member->device, member->squad->packed}},
-                &neighbour->send));
+                                      &(mgi_message_t){true,
+                                                       neighbour->endpoint,
+                                                       FIRST_UPDATE_TAG + member->update,
+                                                       neighbour->outbox,
+                                                       bytes,
+                                                       bytes && neighbour->way == HALO_NIC_DIRECT
+                                                           ? member->device
+                                                           : MGI_CPU,
+                                                       {member->device, member->squad->packed}},
+                                      &neighbour->send));
     }
     return MGI_OK;
 }
@@ -158,7 +174,8 @@ static mgi_status_t launch(const mgi_halo_t *halo, const squad_t *squad, uint64_
     return run(halo, squad, &squad->copy, NULL, update, NULL);
 }
 
-/* The GPU is entered. `follows` is whether the squad's queue must be told to wait for the stream. */
+/* The GPU is entered. `follows` is whether the squad's queue must be told to wait for the stream.
+ */
 static mgi_status_t join(const mgi_halo_t *halo, member_t *member, bool follows)
 {
     const mgi_gpu_ops_t *gpu = halo->roster->gpu;
@@ -182,19 +199,24 @@ static mgi_status_t join(const mgi_halo_t *halo, member_t *member, bool follows)
     return MGI_OK;
 }
 
-static mgi_status_t check_start(const mgi_halo_t *halo, const member_t *member, void *const *data, void *stream, bool is_alone)
+static mgi_status_t check_start(const mgi_halo_t *halo, const member_t *member, void *const *data,
+                                void *stream, bool is_alone)
 {
     const mgi_gpu_ops_t *gpu = halo->roster->gpu;
     mgi_stream_t facts;
     if (member->is_started)
-        return mgi_fail(MGI_ERR_BUSY, "endpoint %d has an update under way; finish it first", member->endpoint);
+        return mgi_fail(MGI_ERR_BUSY, "endpoint %d has an update under way; finish it first",
+                        member->endpoint);
     for (uint32_t i = 0; i < halo->field_count; i++) {
-        if (!data[i] || (gpu && data[i] != member->data[i] && gpu->locate(data[i]) != member->device))
-            return mgi_fail(MGI_ERR_INVALID, "field %u of endpoint %d is not in %s memory; give each endpoint "
-                            "fields on its own device", i, member->endpoint,
-                            member->device == MGI_CPU ? "host" : "its GPU's");
+        if (!data[i] ||
+            (gpu && data[i] != member->data[i] && gpu->locate(data[i]) != member->device))
+            return mgi_fail(MGI_ERR_INVALID,
+                            "field %u of endpoint %d is not in %s memory; give each endpoint "
+                            "fields on its own device",
+                            i, member->endpoint, member->device == MGI_CPU ? "host" : "its GPU's");
     }
-    if (member->device == MGI_CPU || !gpu || !(is_alone || member == member->squad->members.items[0]))
+    if (member->device == MGI_CPU || !gpu ||
+        !(is_alone || member == member->squad->members.items[0]))
         return MGI_OK;
     MGI_TRY(gpu->enter(member->device));
     const mgi_status_t status = gpu->inspect_stream(member->device, stream, &facts);
@@ -202,7 +224,8 @@ static mgi_status_t check_start(const mgi_halo_t *halo, const member_t *member, 
     return status;
 }
 
-static mgi_status_t start(const mgi_halo_t *halo, member_t *member, void *const *data, void *stream, bool is_alone)
+static mgi_status_t start(const mgi_halo_t *halo, member_t *member, void *const *data, void *stream,
+                          bool is_alone)
 {
     member->is_started = true;
     member->update++;
@@ -212,19 +235,22 @@ static mgi_status_t start(const mgi_halo_t *halo, member_t *member, void *const 
     if (member->device == MGI_CPU)
         return join(halo, member, false);
     MGI_TRY(halo->roster->gpu->enter(member->device));
-    const mgi_status_t status = join(halo, member, is_alone || member == member->squad->members.items[0]);
+    const mgi_status_t status =
+        join(halo, member, is_alone || member == member->squad->members.items[0]);
     halo->roster->gpu->leave();
     return status;
 }
 
-static mgi_status_t choose(const mgi_halo_t *halo, const char *call, int endpoint, member_t **first, int *count)
+static mgi_status_t choose(const mgi_halo_t *halo, const char *call, int endpoint, member_t **first,
+                           int *count)
 {
     if (!halo)
         return mgi_fail(MGI_ERR_INVALID, "%s needs a halo", call);
     *first = endpoint == MGI_EVERY ? halo->members : mgi_halo_member(halo, endpoint);
     *count = endpoint == MGI_EVERY ? halo->member_count : 1;
     if (!*first)
-        return mgi_fail(MGI_ERR_INVALID, "%s: endpoint %d is not this process's, which has %d to %d", call, endpoint,
+        return mgi_fail(MGI_ERR_INVALID,
+                        "%s: endpoint %d is not this process's, which has %d to %d", call, endpoint,
                         halo->members->endpoint, halo->members->endpoint + halo->member_count - 1);
     return check_failure(halo);
 }
@@ -237,9 +263,11 @@ mgi_status_t mgi_halo_start(mgi_halo_t *halo, int endpoint, void *const *data, v
     if (!data)
         return mgi_fail(MGI_ERR_INVALID, "mgi_halo_start needs each field's memory");
     for (int i = 0; i < count; i++)
-        MGI_TRY(check_start(halo, &members[i], data + (size_t)i * halo->field_count, stream, count == 1));
+        MGI_TRY(check_start(halo, &members[i], data + (size_t)i * halo->field_count, stream,
+                            count == 1));
     for (int i = 0; i < count; i++) {
-        const mgi_status_t status = start(halo, &members[i], data + (size_t)i * halo->field_count, stream, count == 1);
+        const mgi_status_t status =
+            start(halo, &members[i], data + (size_t)i * halo->field_count, stream, count == 1);
         if (status != MGI_OK)
             return mgi_halo_fail(halo, status);
     }
@@ -258,7 +286,8 @@ static mgi_status_t await_launch(const mgi_halo_t *halo, const member_t *member,
             return MGI_AGAIN;
         pthread_mutex_lock(&squad->lock);
         if (squad->launched < member->update)
-            mgi_cond_wait_until(&squad->changed, &squad->lock, mgi_least(deadline, mgi_after_ms(now, LOOK_MS)));
+            mgi_cond_wait_until(&squad->changed, &squad->lock,
+                                mgi_least(deadline, mgi_after_ms(now, LOOK_MS)));
         pthread_mutex_unlock(&squad->lock);
     }
     return MGI_OK;
@@ -297,9 +326,11 @@ static mgi_status_t await_all(const mgi_halo_t *halo, const member_t *member, ui
     mgi_text_t who;
     mgi_text_clear(&who);
     mgi_text_add(&who, late < 0 ? "the others of its GPU" : "endpoint %d", late);
-    return mgi_fail(MGI_ERR_TIMEOUT, "endpoint %d waited %" PRIu64 " ms for %s in update %" PRIu64
+    return mgi_fail(MGI_ERR_TIMEOUT,
+                    "endpoint %d waited %" PRIu64 " ms for %s in update %" PRIu64
                     "; start every endpoint, or raise MGI_TIMEOUT_MS",
-                    member->endpoint, halo->messenger->options.timeout_ms, who.data, member->update);
+                    member->endpoint, halo->messenger->options.timeout_ms, who.data,
+                    member->update);
 }
 
 mgi_status_t mgi_halo_finish(mgi_halo_t *halo, int endpoint, uint64_t timeout_ms)
@@ -311,13 +342,16 @@ mgi_status_t mgi_halo_finish(mgi_halo_t *halo, int endpoint, uint64_t timeout_ms
     MGI_TRY(choose(halo, __func__, endpoint, &members, &count));
     for (int i = 0; i < count; i++) {
         if (!members[i].is_started)
-            return mgi_fail(MGI_ERR_INVALID, "endpoint %d has no update under way; start one first", members[i].endpoint);
+            return mgi_fail(MGI_ERR_INVALID, "endpoint %d has no update under way; start one first",
+                            members[i].endpoint);
     }
     for (int i = 0; status == MGI_OK && i < count; i++)
         status = await_all(halo, &members[i], deadline);
     for (int i = 0; status == MGI_OK && i < count; i++) {
         member_t *member = &members[i];
-        status = unpack(halo, member, i == 0 || member[-1].squad != member->squad || member[-1].stream != member->stream);
+        status = unpack(halo, member,
+                        i == 0 || member[-1].squad != member->squad ||
+                            member[-1].stream != member->stream);
         member->is_started = false;
     }
     return status < 0 ? mgi_halo_fail(halo, status) : status;

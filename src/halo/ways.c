@@ -1,6 +1,7 @@
 /*
- * The way to each neighbour, and its buffers. A receiver puts its inbox where the sender is likely to
- * reach it. The sender tries to map it, and otherwise sends a message, which works for any inbox.
+ * The way to each neighbour, and its buffers. A receiver puts its inbox where the sender is likely
+ * to reach it. The sender tries to map it, and otherwise sends a message, which works for any
+ * inbox.
  */
 #include "halo/halo.h"
 
@@ -8,7 +9,8 @@ static mgi_status_t add_neighbour(mgi_halo_t *halo, member_t *member, int far)
 {
     const mgi_roster_t *roster = halo->roster;
     const member_t *local = mgi_halo_member(halo, far);
-    neighbour_t neighbour = {far, .way = local && local->squad == member->squad ? HALO_COPY : HALO_STAGED};
+    neighbour_t neighbour = {far, .way = local && local->squad == member->squad ? HALO_COPY
+                                                                                : HALO_STAGED};
     volume_t out, in;
     EACH_NEIGHBOUR (known, member) {
         if (known->endpoint == far)
@@ -20,10 +22,12 @@ static mgi_status_t add_neighbour(mgi_halo_t *halo, member_t *member, int far)
     neighbour.out_bytes = out.bytes;
     neighbour.payload_bytes = out.payload_bytes;
     neighbour.in_bytes = in.bytes;
-    MGI_TRY(local ? mgi_transport_choose(roster->gpu, roster->settings.values[MGI_SETTING_TRANSPORTS],
-                                         member->device, local->device, &neighbour.transport)
-                  : mgi_roster_transport(roster, member->endpoint, far, &neighbour.transport));
-    return out.bytes || in.bytes ? mgi_list_push(&halo->pool, &member->neighbours, neighbour) : MGI_OK;
+    MGI_TRY(local
+                ? mgi_transport_choose(roster->gpu, roster->settings.values[MGI_SETTING_TRANSPORTS],
+                                       member->device, local->device, &neighbour.transport)
+                : mgi_roster_transport(roster, member->endpoint, far, &neighbour.transport));
+    return out.bytes || in.bytes ? mgi_list_push(&halo->pool, &member->neighbours, neighbour)
+                                 : MGI_OK;
 }
 
 static const char *find_why_not_direct(const mgi_halo_t *halo)
@@ -35,16 +39,19 @@ static const char *find_why_not_direct(const mgi_halo_t *halo)
             mgi_crossing_t crossings[MGI_MAX_DIRECT_RAILS];
             if (why || !mgi_transport_is_staged(neighbour->transport))
                 continue;
-            mgi_roster_rails(roster, roster->directory.rank_of[neighbour->endpoint], neighbour->transport, 0, crossings);
+            mgi_roster_rails(roster, roster->directory.rank_of[neighbour->endpoint],
+                             neighbour->transport, 0, crossings);
             why = mgi_roster_why_staged(roster, halo->squad_count > 1, crossings);
         }
     }
     return why;
 }
 
-static bool is_nic_direct(const mgi_halo_t *halo, const member_t *member, const neighbour_t *neighbour)
+static bool is_nic_direct(const mgi_halo_t *halo, const member_t *member,
+                          const neighbour_t *neighbour)
 {
-    return member->device != MGI_CPU && mgi_transport_is_staged(neighbour->transport) && !halo->why_not_direct;
+    return member->device != MGI_CPU && mgi_transport_is_staged(neighbour->transport) &&
+           !halo->why_not_direct;
 }
 
 /* Hands out buffers one after another. With no region it only counts. */
@@ -65,22 +72,26 @@ static void lay_out_on_gpu(const mgi_halo_t *halo, const member_t *member, shelf
         const bool is_direct = is_nic_direct(halo, member, neighbour);
         neighbour->has_inbox_on_gpu = neighbour->way != HALO_COPY && member->device != MGI_CPU &&
                                       (is_direct || mgi_transport_is_in_gpu(neighbour->transport));
-        neighbour->inbox = neighbour->has_inbox_on_gpu ? take(shelf, 2 * mgi_room_for(neighbour->in_bytes)) : NULL;
+        neighbour->inbox =
+            neighbour->has_inbox_on_gpu ? take(shelf, 2 * mgi_room_for(neighbour->in_bytes)) : NULL;
         neighbour->outbox = is_direct ? take(shelf, mgi_room_for(neighbour->out_bytes)) : NULL;
     }
 }
 
-static bool shares_inbox(const mgi_halo_t *halo, const member_t *member, const neighbour_t *neighbour)
+static bool shares_inbox(const mgi_halo_t *halo, const member_t *member,
+                         const neighbour_t *neighbour)
 {
     return neighbour->way != HALO_COPY && member->device == MGI_CPU &&
-           halo->roster->devices[neighbour->endpoint] == MGI_CPU && !mgi_transport_is_staged(neighbour->transport);
+           halo->roster->devices[neighbour->endpoint] == MGI_CPU &&
+           !mgi_transport_is_staged(neighbour->transport);
 }
 
 static void lay_out_on_host(const mgi_halo_t *halo, const member_t *member, shelf_t *shelf)
 {
     (void)halo;
     EACH_NEIGHBOUR (neighbour, member) {
-        if (neighbour->way != HALO_COPY && !neighbour->has_inbox_on_gpu && !neighbour->deed.can_be_mapped)
+        if (neighbour->way != HALO_COPY && !neighbour->has_inbox_on_gpu &&
+            !neighbour->deed.can_be_mapped)
             neighbour->inbox = take(shelf, 2 * mgi_room_for(neighbour->in_bytes));
         if (neighbour->way == HALO_STAGED)
             neighbour->outbox = take(shelf, mgi_room_for(neighbour->out_bytes));
@@ -96,10 +107,15 @@ static mgi_status_t allocate(const mgi_halo_t *halo, const member_t *member, mgi
     lay_out(halo, member, &shelf);
     if (shelf.bytes == 0)
         return MGI_OK;
-    if (mgi_region_create(&(mgi_region_t){.bytes = shelf.bytes, .kind = kind, .gpu = member->device,
-                                          .ops = halo->roster->gpu}, region) != MGI_OK)
-        return mgi_fail(MGI_ERR_NO_MEMORY, "endpoint %d has no room for %zu bytes of halo buffers; update "
-                        "fewer fields at once", member->endpoint, (size_t)shelf.bytes);
+    if (mgi_region_create(&(mgi_region_t){.bytes = shelf.bytes,
+                                          .kind = kind,
+                                          .gpu = member->device,
+                                          .ops = halo->roster->gpu},
+                          region) != MGI_OK)
+        return mgi_fail(MGI_ERR_NO_MEMORY,
+                        "endpoint %d has no room for %zu bytes of halo buffers; update "
+                        "fewer fields at once",
+                        member->endpoint, (size_t)shelf.bytes);
     lay_out(halo, member, &(shelf_t){(*region)->base, 0});
     return MGI_OK;
 }
@@ -118,7 +134,8 @@ static mgi_status_t allocate_on_gpus(mgi_halo_t *halo)
         EACH_NEIGHBOUR (neighbour, member)
             is_direct |= is_nic_direct(halo, member, neighbour);
         if (is_direct && member->gpu_memory)
-            memory[halo->needs.gpu_memory_count++] = (struct iovec){member->gpu_memory->base, member->gpu_memory->bytes};
+            memory[halo->needs.gpu_memory_count++] =
+                (struct iovec){member->gpu_memory->base, member->gpu_memory->bytes};
     }
     halo->needs.direct_gpu = halo->members->device;
     return MGI_OK;
@@ -132,7 +149,8 @@ static mgi_status_t probe_nic_direct(const mgi_halo_t *halo)
             mgi_crossing_t crossings[MGI_MAX_DIRECT_RAILS];
             if (!is_nic_direct(halo, member, neighbour))
                 continue;
-            mgi_roster_rails(roster, roster->directory.rank_of[neighbour->endpoint], neighbour->transport, 0, crossings);
+            mgi_roster_rails(roster, roster->directory.rank_of[neighbour->endpoint],
+                             neighbour->transport, 0, crossings);
             return mgi_roster_probe_gpu(roster, crossings, member->device, halo->needs.gpu_memory,
                                         halo->needs.gpu_memory_count);
         }
@@ -183,12 +201,17 @@ static void write_deed(const mgi_halo_t *halo, const member_t *member, neighbour
 static char *map_inbox(const mgi_halo_t *halo, const member_t *member, neighbour_t *neighbour)
 {
     const deed_t *deed = &neighbour->far_deed;
-    const contact_t *contact = &halo->messenger->contacts[halo->roster->directory.rank_of[neighbour->endpoint]];
-    const mgi_region_t foreign = {.kind = MGI_MEMORY_GPU, .gpu = member->device, .ops = halo->roster->gpu,
-                                  .origin = MGI_ORIGIN_FOREIGN, .handle = deed->handle};
+    const contact_t *contact =
+        &halo->messenger->contacts[halo->roster->directory.rank_of[neighbour->endpoint]];
+    const mgi_region_t foreign = {.kind = MGI_MEMORY_GPU,
+                                  .gpu = member->device,
+                                  .ops = halo->roster->gpu,
+                                  .origin = MGI_ORIGIN_FOREIGN,
+                                  .handle = deed->handle};
     if (contact->kind == CONTACT_DISTANT) {
         neighbour->transport = contact->transport;
-        mgi_set_error("%s", halo->why_not_direct ? halo->why_not_direct : "it shares no memory with the other");
+        mgi_set_error("%s", halo->why_not_direct ? halo->why_not_direct
+                                                 : "it shares no memory with the other");
         return NULL;
     }
     mgi_set_error("the other endpoint has no GPU memory that this one may map");
@@ -198,7 +221,8 @@ static char *map_inbox(const mgi_halo_t *halo, const member_t *member, neighbour
         return mgi_shared_of(halo->messenger, neighbour->endpoint) + deed->address;
     if (contact->kind == CONTACT_SELF)
         return (char *)(uintptr_t)deed->address;
-    return mgi_region_create(&foreign, &neighbour->mapping) == MGI_OK ? neighbour->mapping->base : NULL;
+    return mgi_region_create(&foreign, &neighbour->mapping) == MGI_OK ? neighbour->mapping->base
+                                                                      : NULL;
 }
 
 static void choose_way(mgi_halo_t *halo, const member_t *member, neighbour_t *neighbour)
@@ -218,12 +242,15 @@ static mgi_status_t add_strips(mgi_halo_t *halo, member_t *member, const neighbo
     const int far = neighbour->endpoint;
     squad_t *squad = member->squad;
     if (neighbour->way == HALO_COPY)
-        return mgi_strips_add(halo, member->endpoint, far, own, (side_t){.member = mgi_halo_member(halo, far)},
+        return mgi_strips_add(halo, member->endpoint, far, own,
+                              (side_t){.member = mgi_halo_member(halo, far)},
                               squad->device == MGI_CPU ? &squad->copy : &squad->pack, NULL);
-    const side_t out = {NULL, neighbour->outbox, neighbour->way == HALO_STORES ? mgi_room_for(neighbour->out_bytes) : 0};
+    const side_t out = {NULL, neighbour->outbox,
+                        neighbour->way == HALO_STORES ? mgi_room_for(neighbour->out_bytes) : 0};
     MGI_TRY(mgi_strips_add(halo, member->endpoint, far, own, out, &squad->pack, NULL));
-    return mgi_strips_add(halo, far, member->endpoint, (side_t){NULL, neighbour->inbox, mgi_room_for(neighbour->in_bytes)},
-                          own, &member->unpack, NULL);
+    return mgi_strips_add(halo, far, member->endpoint,
+                          (side_t){NULL, neighbour->inbox, mgi_room_for(neighbour->in_bytes)}, own,
+                          &member->unpack, NULL);
 }
 
 mgi_status_t mgi_ways_connect(mgi_halo_t *halo)
@@ -233,16 +260,19 @@ mgi_status_t mgi_ways_connect(mgi_halo_t *halo)
         EACH_NEIGHBOUR (neighbour, member)
             write_deed(halo, member, neighbour);
     }
-    MGI_TRY(mgi_halo_swap(halo, DEED_TAG, offsetof(neighbour_t, deed), offsetof(neighbour_t, far_deed), sizeof(deed_t)));
+    MGI_TRY(mgi_halo_swap(halo, DEED_TAG, offsetof(neighbour_t, deed),
+                          offsetof(neighbour_t, far_deed), sizeof(deed_t)));
     EACH_HALO_MEMBER (member, halo) {
         EACH_NEIGHBOUR (neighbour, member) {
             if (neighbour->way != HALO_COPY)
                 choose_way(halo, member, neighbour);
         }
     }
-    MGI_TRY(mgi_halo_swap(halo, WAY_TAG, offsetof(neighbour_t, way), offsetof(neighbour_t, far_way), sizeof(uint64_t)));
+    MGI_TRY(mgi_halo_swap(halo, WAY_TAG, offsetof(neighbour_t, way), offsetof(neighbour_t, far_way),
+                          sizeof(uint64_t)));
     EACH_HALO_MEMBER (member, halo) {
-        MGI_TRY(allocate(halo, member, member->device == MGI_CPU ? MGI_MEMORY_HOST : MGI_MEMORY_PINNED,
+        MGI_TRY(allocate(halo, member,
+                         member->device == MGI_CPU ? MGI_MEMORY_HOST : MGI_MEMORY_PINNED,
                          &member->host_memory));
         EACH_NEIGHBOUR (neighbour, member)
             MGI_TRY(add_strips(halo, member, neighbour));

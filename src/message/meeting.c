@@ -81,15 +81,21 @@ static mgi_status_t agree(mgi_messenger_t *self, const mgi_ballot_t *ballot,
     mgi_status_t status = read_options(self, given);
     if (status == MGI_OK)
         status = choose_transports(self);
-    *own = (facts_t){self->options.eager_bytes, self->options.hybrid_bytes,
-                     self->eager_buffer_bytes, self->copy_count, self->roster->settings.values[MGI_SETTING_PUT_AND_GET], self->needs.shared_bytes};
+    *own = (facts_t){self->options.eager_bytes,
+                     self->options.hybrid_bytes,
+                     self->eager_buffer_bytes,
+                     self->copy_count,
+                     self->roster->settings.values[MGI_SETTING_PUT_AND_GET],
+                     self->needs.shared_bytes};
     MGI_TRY(mgi_ballot_vote(ballot, status));
     for (int rank = 0; rank < self->roster->directory.rank_count; rank++) {
         const facts_t *theirs = mgi_ballot_facts(ballot, rank);
-        self->needs.shared_bytes = mgi_most(self->needs.shared_bytes, mgi_round_up(theirs->shared_bytes, PAGE_BYTES));
+        self->needs.shared_bytes =
+            mgi_most(self->needs.shared_bytes, mgi_round_up(theirs->shared_bytes, PAGE_BYTES));
         if (memcmp(own, theirs, offsetof(facts_t, shared_bytes)) != 0)
             return mgi_fail(MGI_ERR_INVALID,
-                            "rank %d has other limits for messages; give all ranks the same options, MGI_EAGER_*, MGI_HYBRID_* and MGI_PUT_AND_GET",
+                            "rank %d has other limits for messages; give all ranks the same "
+                            "options, MGI_EAGER_*, MGI_HYBRID_* and MGI_PUT_AND_GET",
                             rank);
     }
     self->home_bytes += self->needs.shared_bytes;
@@ -155,7 +161,9 @@ static mgi_status_t add_rails(mgi_messenger_t *self, const mgi_routes_t *routes)
     MGI_TRY(mgi_courier_create(
         &(mgi_courier_design_t){
             directory, roster->peers, roster->gpu, self->number, settings[MGI_SETTING_SILENCE_MS],
-            settings[MGI_SETTING_HEARTBEAT_MS], self->ring_bytes, settings[MGI_SETTING_PUT_AND_GET], self->needs.direct_gpu, self->needs.gpu_memory, self->needs.gpu_memory_count, find_ring, hear_news, lose, self},
+            settings[MGI_SETTING_HEARTBEAT_MS], self->ring_bytes, settings[MGI_SETTING_PUT_AND_GET],
+            self->needs.direct_gpu, self->needs.gpu_memory, self->needs.gpu_memory_count, find_ring,
+            hear_news, lose, self},
         &self->courier));
     for (int rank = 0; rank < directory->rank_count; rank++) {
         const mgi_rank_t *far = &directory->ranks[rank];
@@ -294,7 +302,8 @@ static mgi_status_t meet(mgi_messenger_t *self, const mgi_messenger_options_t *o
     return connects ? mgi_ballot_vote(&ballot, status) : status;
 }
 
-mgi_status_t mgi_messenger_open(mgi_roster_t *roster, const mgi_messenger_options_t *options, const mgi_messenger_needs_t *needs, mgi_messenger_t **out)
+mgi_status_t mgi_messenger_open(mgi_roster_t *roster, const mgi_messenger_options_t *options,
+                                const mgi_messenger_needs_t *needs, mgi_messenger_t **out)
 {
     mgi_status_t status = MGI_AGAIN;
     mgi_text_t refusal;

@@ -80,7 +80,9 @@ void mgi_messenger_sever(mgi_messenger_t *self, int rank)
 mgi_status_t mgi_contact_check(const contact_t *contact)
 {
     const mgi_status_t fate = contact->fate;
-    return fate < 0 ? mgi_fail(fate, "%s", contact->why_gone ? contact->why_gone : "a rank was lost") : MGI_OK;
+    return fate < 0
+               ? mgi_fail(fate, "%s", contact->why_gone ? contact->why_gone : "a rank was lost")
+               : MGI_OK;
 }
 
 mgi_status_t mgi_messenger_check(const mgi_messenger_t *self)

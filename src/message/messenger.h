@@ -36,7 +36,7 @@ typedef enum request_state {
 
 /* How a request that is moving gets on. */
 typedef enum way {
-    WAY_EVENT, /* A send that has not left, and waits for the event in `gpu_copy`. */
+    WAY_EVENT,  /* A send that has not left, and waits for the event in `gpu_copy`. */
     WAY_COPY,   /* From the sender's copy. */
     WAY_DIRECT, /* Inside this process. */
     WAY_GPU,    /* From GPU to GPU. */
@@ -203,7 +203,8 @@ struct mgi_messenger {
     uint32_t number;
     uint64_t eager_buffer_bytes, copy_count;
 
-    /* One home for each of this rank's endpoints: its porch, copies, rings in, rings out, and `shared_bytes`. */
+    /* One home for each of this rank's endpoints: its porch, copies, rings in, rings out, and
+     * `shared_bytes`. */
     uint64_t ring_bytes, copy_bytes, home_bytes;
     int descriptor; /* Of the homes, if they are shared; or -1. */
     uint64_t token; /* Neighbours read it, to see whether they may attach. */
@@ -256,13 +257,14 @@ typedef struct mgi_message {
 } mgi_message_t;
 
 /* tagged.c. As mgi_message_start_send() or _receive(), with nothing checked. */
-mgi_status_t mgi_message_start(mgi_mailbox_t *box, const mgi_message_t *message, mgi_request_t **out);
+mgi_status_t mgi_message_start(mgi_mailbox_t *box, const mgi_message_t *message,
+                               mgi_request_t **out);
 
 /* messenger.c */
 void mgi_messenger_free(mgi_messenger_t *messenger);
 void mgi_messenger_listen(mgi_messenger_t *messenger);
-void mgi_messenger_sever(mgi_messenger_t *messenger, int rank); /* It tells that rank. */
-mgi_status_t mgi_contact_check(const contact_t *contact); /* Fails if it is lost. */
+void mgi_messenger_sever(mgi_messenger_t *messenger, int rank);     /* It tells that rank. */
+mgi_status_t mgi_contact_check(const contact_t *contact);           /* Fails if it is lost. */
 mgi_status_t mgi_messenger_check(const mgi_messenger_t *messenger); /* If any is. */
 char *mgi_home_of(const mgi_messenger_t *messenger, int endpoint);
 char *mgi_shared_of(const mgi_messenger_t *messenger, int endpoint);

@@ -55,7 +55,9 @@ void mgi_move_describe(mgi_request_t *request)
         : request->has_haul && request->capacity
             ? mgi_courier_key_count(courier_of(request), link->rank) * sizeof(mgi_memory_key_t)
             : 0;
-    if (bytes && !request->own_extra && (request->own_extra = mgi_scrap_take(&request->box->scraps, bytes)) && memset(request->own_extra, 0, bytes) &&
+    if (bytes && !request->own_extra &&
+        (request->own_extra = mgi_scrap_take(&request->box->scraps, bytes)) &&
+        memset(request->own_extra, 0, bytes) &&
         (request->has_haul
              ? mgi_courier_expose(courier_of(request), &request->haul, request->own_extra)
              : share(request, request->own_extra)) == MGI_OK)
@@ -85,7 +87,8 @@ static void learn(mgi_request_t *request, const place_t *place, const void *extr
 {
     mgi_move_begin(request);
     request->far = *place;
-    if (place->extra_bytes && extra && (request->far_extra = mgi_scrap_take(&request->box->scraps, place->extra_bytes)))
+    if (place->extra_bytes && extra &&
+        (request->far_extra = mgi_scrap_take(&request->box->scraps, place->extra_bytes)))
         memcpy(request->far_extra, extra, place->extra_bytes);
     else
         request->far.extra_bytes = 0;

@@ -120,8 +120,7 @@ static mgi_status_t send_a_copy(mgi_request_t *send)
     fill_copy(send, copy, 0, done);
     announce(stand_in, false);
     for (uint64_t to; done < bytes; done = to)
-        fill_copy(send, copy, done,
-                  to = mgi_least(bytes, done + PIECE_BYTES));
+        fill_copy(send, copy, done, to = mgi_least(bytes, done + PIECE_BYTES));
     mgi_scrap_give(&link->box->scraps, record(link, send->envelope.tag, bytes));
     link->history[(link->sent - 1) % HISTORY].id = link->far_porch ? 0 : stand_in->item.id;
     return MGI_OK;
@@ -223,7 +222,8 @@ bool mgi_send_take_offer(link_t *link, const offer_t *offer)
             break_tie(link, sent->id, offer);
         return true;
     }
-    held_offer_t *held = mgi_scrap_take(&link->box->scraps, sizeof(*held) + offer->place.extra_bytes);
+    held_offer_t *held =
+        mgi_scrap_take(&link->box->scraps, sizeof(*held) + offer->place.extra_bytes);
     if (!held) {
         mgi_link_starve(link);
         return true;

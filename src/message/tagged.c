@@ -22,8 +22,8 @@ static mgi_status_t check(const mgi_mailbox_t *box, const char *call, bool is_se
 }
 
 /* Gives MGI_END for a send that is over at once, unless it `needs_request`. */
-static inline mgi_status_t start_send(mgi_mailbox_t *box, const mgi_message_t *message, bool needs_request,
-                               mgi_request_t **out)
+static inline mgi_status_t start_send(mgi_mailbox_t *box, const mgi_message_t *message,
+                                      bool needs_request, mgi_request_t **out)
 {
     link_t *link = box->links[message->far];
     mgi_status_t status;
@@ -31,13 +31,15 @@ static inline mgi_status_t start_send(mgi_mailbox_t *box, const mgi_message_t *m
         MGI_TRY(mgi_link_open(box, message->far, &link));
     if (!needs_request && link->state == LINK_OPEN && link->contact->fate == MGI_OK &&
         TAILQ_EMPTY(&link->unsent) &&
-        mgi_send_eagerly(link, message->tag, message->buffer, message->bytes, message->gpu, &status))
+        mgi_send_eagerly(link, message->tag, message->buffer, message->bytes, message->gpu,
+                         &status))
         return status == MGI_OK ? MGI_END : status;
 
     /* Offers and credit may have come. */
     if (link->state < LINK_ENDING)
         mgi_link_drain(link);
-    mgi_request_t *send = *out = mgi_request_make(box, link, true, message->buffer, message->bytes, message->gpu);
+    mgi_request_t *send = *out =
+        mgi_request_make(box, link, true, message->buffer, message->bytes, message->gpu);
     if (!send)
         return MGI_ERR_NO_MEMORY;
     send->envelope.tag = message->tag;
@@ -51,7 +53,8 @@ static inline mgi_status_t start_send(mgi_mailbox_t *box, const mgi_message_t *m
     return MGI_OK;
 }
 
-static inline mgi_status_t start_receive(mgi_mailbox_t *box, const mgi_message_t *message, mgi_request_t **out)
+static inline mgi_status_t start_receive(mgi_mailbox_t *box, const mgi_message_t *message,
+                                         mgi_request_t **out)
 {
     link_t *link = message->far == MGI_ANY_SOURCE ? NULL : box->links[message->far];
     if (!link && message->far != MGI_ANY_SOURCE)
@@ -64,7 +67,7 @@ static inline mgi_status_t start_receive(mgi_mailbox_t *box, const mgi_message_t
 }
 
 static inline mgi_message_t describe(const mgi_mailbox_t *box, bool is_send, int far, uint64_t tag,
-                              const void *buffer, uint64_t bytes)
+                                     const void *buffer, uint64_t bytes)
 {
     return (mgi_message_t){is_send, far, tag, buffer, bytes, .gpu = mgi_locate(box, buffer, bytes)};
 }
@@ -177,14 +180,15 @@ mgi_status_t mgi_message_receive(mgi_mailbox_t *box, int source, uint64_t tag, v
     return mgi_mailbox_leave_with(box, status == MGI_OK ? finish(request, envelope) : status);
 }
 
-mgi_status_t mgi_message_start(mgi_mailbox_t *box, const mgi_message_t *message, mgi_request_t **out)
+mgi_status_t mgi_message_start(mgi_mailbox_t *box, const mgi_message_t *message,
+                               mgi_request_t **out)
 {
     mgi_request_t *request = NULL;
     if (!out)
         return mgi_fail(MGI_ERR_INVALID, "starting a message needs somewhere to put the request");
     mgi_mailbox_enter(box);
-    const mgi_status_t status =
-        message->is_send ? start_send(box, message, true, &request) : start_receive(box, message, &request);
+    const mgi_status_t status = message->is_send ? start_send(box, message, true, &request)
+                                                 : start_receive(box, message, &request);
     if (status == MGI_OK) {
         /* A short copy takes less time than waking the porter for it. */
         if (request->state == REQUEST_MOVING && request->way == WAY_COPY)

@@ -147,8 +147,8 @@ static mgi_status_t draft_shape(cutter_t *self, uint32_t host)
         const uint32_t index = self->vertices.items[i];
         const mgi_vertex_t *vertex = &self->graph->vertices.items[index];
         const uint32_t own_host = self->hosts->is_cut ? 0 : self->graph->vertex_hosts.items[index];
-        MGI_TRY(
-            mgi_list_push(&self->scratch, &fabric->sites, (mgi_plan_site_t){vertex->kind, own_host}));
+        MGI_TRY(mgi_list_push(&self->scratch, &fabric->sites,
+                              (mgi_plan_site_t){vertex->kind, own_host}));
         for (size_t j = 0; j < vertex->gpudirect_count; j++)
             MGI_TRY(mgi_list_push(
                 &self->scratch, &fabric->directs,

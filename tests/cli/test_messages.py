@@ -26,7 +26,12 @@ TRANSPORTS = {
     "ipc": (2, "ipc", {"MGI_TRANSPORTS": "ipc,shm", "MGI_ATTACH": "off"}, {"ipc_bytes"}),
     "tcp": (3, "tcp", {"MGI_TRANSPORTS": "tcp"}, set()),
     "ucx": (2, "ucx", {"MGI_TRANSPORTS": "ucx"}, set()),
-    "put": (2, "ucx", {"MGI_TRANSPORTS": "ucx", "MGI_PUT_AND_GET": "on"}, {"put_bytes", "get_bytes"}),
+    "put": (
+        2,
+        "ucx",
+        {"MGI_TRANSPORTS": "ucx", "MGI_PUT_AND_GET": "on"},
+        {"put_bytes", "get_bytes"},
+    ),
 }
 CASES = [(d, t) for d in ["cpu", "cuda"] for t in TRANSPORTS if (d, t) != ("cpu", "ipc")]
 

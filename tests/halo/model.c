@@ -108,7 +108,8 @@ static void check_tiling(void)
         for (const mgi_geometry_t *b = parts; b < a; b++) {
             bool is_apart = false;
             EACH (i)
-                is_apart |= a->origin[i] >= b->origin[i] + b->extents[i] || b->origin[i] >= a->origin[i] + a->extents[i];
+                is_apart |= a->origin[i] >= b->origin[i] + b->extents[i] ||
+                            b->origin[i] >= a->origin[i] + a->extents[i];
             REQUIRE(is_apart);
         }
     }
@@ -125,14 +126,16 @@ static void make_halo(void)
     EACH (i)
         has_parity &= shape.extents[i] % 2 == 0 || !shape.depths[i] || (shape.open_edges >> i & 1);
     for (int code = 0; code < 81; code++) {
-        const mgi_direction_t direction = {{code % 3 - 1, code / 3 % 3 - 1, code / 9 % 3 - 1, code / 27 - 1}};
+        const mgi_direction_t direction = {
+            {code % 3 - 1, code / 3 % 3 - 1, code / 9 % 3 - 1, code / 27 - 1}};
         uint64_t order = 0;
         bool exists = code != 40;
         EACH (i) {
             order += direction.along[i] != 0;
             exists &= !direction.along[i] || shape.depths[i];
         }
-        if ((is_wanted[code] = exists && (!chooses || !options.direction_count || draw(3) == 0)) && chooses)
+        if ((is_wanted[code] = exists && (!chooses || !options.direction_count || draw(3) == 0)) &&
+            chooses)
             directions[options.direction_count++] = direction;
         is_wanted[code] &= !options.highest_order || order <= options.highest_order;
     }
@@ -141,15 +144,19 @@ static void make_halo(void)
     skew = draw(4) ? 0 : draw(16);
     for (mgi_halo_field_t *field = fields; field < fields + field_count; field++) {
         *field = (mgi_halo_field_t){sizeof(*field), .components = draw(2) ? draw(2) : 2 + draw(3)};
-        field->site_bytes = parts[draw(field->components > 1 ? 7 : 10)] * (field->components ? field->components : 1);
+        field->site_bytes = parts[draw(field->components > 1 ? 7 : 10)] *
+                            (field->components ? field->components : 1);
         field->parity = has_parity ? draw(3) : MGI_ALL_SITES;
-        field->layout = draw(2) * MGI_LAYOUT_APPENDED | (field->parity ? draw(2) * MGI_LAYOUT_HALF : 0);
+        field->layout =
+            draw(2) * MGI_LAYOUT_APPENDED | (field->parity ? draw(2) * MGI_LAYOUT_HALF : 0);
         const bool has_stride = field->components > 1 && draw(2);
         for (int i = 0; has_stride && i < mgi_group_size(group); i++) {
             mgi_geometry_t geometry = MGI_GEOMETRY_INIT;
             mgi_lattice_geometry(lattice, i, field->layout, &geometry);
-            const uint64_t bytes = (uint64_t)geometry.stored_sites * field->site_bytes / field->components + 12;
-            field->component_stride = bytes > field->component_stride ? bytes : field->component_stride;
+            const uint64_t bytes =
+                (uint64_t)geometry.stored_sites * field->site_bytes / field->components + 12;
+            field->component_stride =
+                bytes > field->component_stride ? bytes : field->component_stride;
         }
     }
     REQUIRE(mgi_halo_create(lattice, fields, field_count, &options, &halo) == MGI_OK);
@@ -157,16 +164,18 @@ static void make_halo(void)
 
 /* ---- The model ----------------------------------------------------------------------------- */
 
-static void write_site(const memory_t *memory, size_t field, char *to, int64_t index, uint64_t value)
+static void write_site(const memory_t *memory, size_t field, char *to, int64_t index,
+                       uint64_t value)
 {
     const uint64_t components = fields[field].components ? fields[field].components : 1;
     const uint64_t part = fields[field].site_bytes / components;
     for (uint64_t byte = 0; byte < fields[field].site_bytes; byte++)
-        to[GUARD_BYTES + skew + byte / part * memory->stride + (uint64_t)index * part + byte % part] =
-            (char)((value + byte / 8 * 0x0101010101010101U) >> byte % 8 * 8);
+        to[GUARD_BYTES + skew + byte / part * memory->stride + (uint64_t)index * part +
+           byte % part] = (char)((value + byte / 8 * 0x0101010101010101U) >> byte % 8 * 8);
 }
 
-static void model_site(memory_t *memory, size_t field, mgi_site_t site, uint64_t update, bool *is_used)
+static void model_site(memory_t *memory, size_t field, mgi_site_t site, uint64_t update,
+                       bool *is_used)
 {
     const mgi_geometry_t *geometry = &memory->geometry;
     int64_t global = 0, sum = 0, padded = 0;
@@ -178,22 +187,26 @@ static void model_site(memory_t *memory, size_t field, mgi_site_t site, uint64_t
         global = global * extent + (at + extent) % extent;
         sum += at + 8;
         code = 3 * code + (site.at[i] >= 0) + (site.at[i] >= geometry->extents[i]);
-        padded = padded * (geometry->extents[i] + 2 * geometry->depths[i]) + site.at[i] + geometry->depths[i];
+        padded = padded * (geometry->extents[i] + 2 * geometry->depths[i]) + site.at[i] +
+                 geometry->depths[i];
     }
-    const bool is_of_parity = !fields[field].parity || sum % 2 == (fields[field].parity == MGI_ODD_SITES);
+    const bool is_of_parity =
+        !fields[field].parity || sum % 2 == (fields[field].parity == MGI_ODD_SITES);
     if (!is_of_parity && (geometry->layout & MGI_LAYOUT_HALF))
         return;
     const int64_t index = mgi_site_index(geometry, site);
     const uint64_t value = mgi_hash_more(mgi_hash(update * MOST_FIELDS + field), (uint64_t)global);
     REQUIRE(index >= 0 && index < geometry->stored_sites && !is_used[index]);
     REQUIRE(geometry->layout || index == padded);
-    REQUIRE(mgi_site_global(geometry, site) == global && mgi_site_parity(geometry, site) == sum % 2);
+    REQUIRE(mgi_site_global(geometry, site) == global &&
+            mgi_site_parity(geometry, site) == sum % 2);
     is_used[index] = true;
     if (code == 40)
         write_site(memory, field, memory->before, index, value);
     if (code == 40 || (is_wanted[code] && is_of_parity && !is_beyond))
         write_site(memory, field, memory->after, index, value);
-    __atomic_add_fetch(&halo_sites, is_wanted[code] && is_of_parity && !is_beyond, __ATOMIC_RELAXED);
+    __atomic_add_fetch(&halo_sites, is_wanted[code] && is_of_parity && !is_beyond,
+                       __ATOMIC_RELAXED);
 }
 
 static void model(memory_t *memory, size_t field, uint64_t update)
@@ -238,10 +251,11 @@ static void equip(party_t *self)
         const uint64_t components = fields[i].components ? fields[i].components : 1;
         memory_t *memory = &self->fields[i];
         memory->geometry.struct_size = sizeof(mgi_geometry_t);
-        REQUIRE(mgi_lattice_geometry(lattice, self->endpoint, fields[i].layout, &memory->geometry) == MGI_OK);
-        memory->stride = fields[i].component_stride
-                             ? fields[i].component_stride
-                             : (uint64_t)memory->geometry.stored_sites * fields[i].site_bytes / components;
+        REQUIRE(mgi_lattice_geometry(lattice, self->endpoint, fields[i].layout,
+                                     &memory->geometry) == MGI_OK);
+        memory->stride = fields[i].component_stride ? fields[i].component_stride
+                                                    : (uint64_t)memory->geometry.stored_sites *
+                                                          fields[i].site_bytes / components;
         memory->bytes = components * memory->stride + skew + 2 * GUARD_BYTES;
         memory->before = allocate(self, MGI_MEMORY_PINNED, 3 * memory->bytes);
         memory->after = memory->before + memory->bytes;
@@ -310,7 +324,8 @@ static void run_together(void)
     for (uint64_t update = 0; update < UPDATES; update++) {
         for (int i = 0; i < party_count; i++) {
             write_fields(&parties[i], stream, update);
-            memcpy((void *)(data + (size_t)i * field_count), (void *)parties[i].data, field_count * sizeof(void *));
+            memcpy((void *)(data + (size_t)i * field_count), (void *)parties[i].data,
+                   field_count * sizeof(void *));
         }
         REQUIRE(mgi_halo_start(halo, MGI_EVERY, data, stream) == MGI_OK);
         finish(MGI_EVERY);
@@ -360,10 +375,11 @@ int main(int argc, char **argv)
 {
     uint64_t endpoints = 0, first_seed = 0, rounds = 0;
     int devices[MOST_PARTIES];
-    REQUIRE(argc == 5 && mgi_parse_number(argv[2], &endpoints) && mgi_parse_number(argv[3], &first_seed) &&
-            mgi_parse_number(argv[4], &rounds));
+    REQUIRE(argc == 5 && mgi_parse_number(argv[2], &endpoints) &&
+            mgi_parse_number(argv[3], &first_seed) && mgi_parse_number(argv[4], &rounds));
     for (int i = 0; i < MOST_PARTIES; i++)
-        devices[i] = strcmp(argv[1], "cpu") == 0 || (strcmp(argv[1], "mixed") == 0 && i % 2) ? MGI_CPU : 0;
+        devices[i] =
+            strcmp(argv[1], "cpu") == 0 || (strcmp(argv[1], "mixed") == 0 && i % 2) ? MGI_CPU : 0;
     const mgi_group_options_t options = {sizeof(options), endpoints, .devices = devices};
     mgi_rank_info_t own = MGI_RANK_INFO_INIT;
     REQUIRE(endpoints <= MOST_PARTIES && mgi_group_create(&options, &group) == MGI_OK &&
@@ -373,8 +389,9 @@ int main(int argc, char **argv)
     for (; party_count < own.endpoint_count; party_count++) {
         party_t *self = &parties[party_count];
         *self = (party_t){own.first_endpoint + party_count, .device = devices[party_count]};
-        REQUIRE(self->device == MGI_CPU || (gpu && gpu->create_queue(&self->stream) == MGI_OK &&
-                                            gpu->allocate(MGI_MEMORY_GPU, DELAY_BYTES, &self->delay) == MGI_OK));
+        REQUIRE(self->device == MGI_CPU ||
+                (gpu && gpu->create_queue(&self->stream) == MGI_OK &&
+                 gpu->allocate(MGI_MEMORY_GPU, DELAY_BYTES, &self->delay) == MGI_OK));
     }
     for (seed = first_seed; seed < first_seed + rounds; seed++) {
         draws = 0;
@@ -382,8 +399,8 @@ int main(int argc, char **argv)
             run_round();
     }
     if (own.first_endpoint == 0)
-        printf("{\"halo_sites\": %" PRIu64 ", \"refusals\": %" PRIu64 ", \"ways\": [%s]}\n", halo_sites,
-               refusals, ways + (*ways ? 2 : 0));
+        printf("{\"halo_sites\": %" PRIu64 ", \"refusals\": %" PRIu64 ", \"ways\": [%s]}\n",
+               halo_sites, refusals, ways + (*ways ? 2 : 0));
     REQUIRE(mgi_group_destroy(group) == MGI_OK);
     return 0;
 }

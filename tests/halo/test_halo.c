@@ -42,8 +42,14 @@ void *__wrap_calloc(size_t count, size_t bytes)
 
 ON_RANK(join)
 {
-    const mgi_group_options_t options = {sizeof(options), endpoints_each, MGI_DEVICE_CPU, NULL, (uint64_t)rank,
-                                         (uint64_t)rank_count, rank_count > 1 ? id : NULL, 60000};
+    const mgi_group_options_t options = {sizeof(options),
+                                         endpoints_each,
+                                         MGI_DEVICE_CPU,
+                                         NULL,
+                                         (uint64_t)rank,
+                                         (uint64_t)rank_count,
+                                         rank_count > 1 ? id : NULL,
+                                         60000};
     return mgi_group_create(&options, &groups[rank]);
 }
 
@@ -89,7 +95,10 @@ static void form(int ranks, size_t endpoints)
 
 #define SET_ALL(array, ...)                                                                        \
     for (int each = 0; each < RANKS; each++)                                                       \
-    (array)[each] = (__typeof__(*(array))){0, __VA_ARGS__}
+        (array)[each] = (__typeof__(*(array)))                                                     \
+        {                                                                                          \
+            0, __VA_ARGS__                                                                         \
+        }
 
 static void form_a_ring(uint64_t site_bytes)
 {
@@ -132,14 +141,16 @@ TEST(four_dimensions_have_80_segments_that_fill_one_buffer)
         assert_true(segment.order >= order && segment.offset == offset);
         assert_int_equal(mgi_site_index(&geometry, segment.first), geometry.own_sites + offset);
         assert_false(mgi_site_is_inner(&geometry, segment.first));
-        assert_true(segment.neighbour == along && segment.rank == -(along < 0) && segment.is_same_host == (along >= 0));
+        assert_true(segment.neighbour == along && segment.rank == -(along < 0) &&
+                    segment.is_same_host == (along >= 0));
         counts[order = segment.order]++;
         offset += segment.sites;
     }
     assert_memory_equal(counts, wanted, sizeof(wanted));
     assert_int_equal(offset + geometry.own_sites, 6 * 9 * 8 * 14);
     assert_int_equal(geometry.stored_sites, 6 * 9 * 8 * 14);
-    assert_error(mgi_lattice_segment(lattices[0], 2, 0, &segment), MGI_ERR_INVALID, "no endpoint 2");
+    assert_error(mgi_lattice_segment(lattices[0], 2, 0, &segment), MGI_ERR_INVALID,
+                 "no endpoint 2");
     assert_error(mgi_group_destroy(groups[0]), MGI_ERR_BUSY, "lattices");
 }
 
@@ -151,11 +162,13 @@ static void expect_grid(lattice_shape_t shape, int endpoints, const int *grid)
 
 TEST(the_grid_that_cuts_least_is_chosen)
 {
-    expect_grid((lattice_shape_t){{32, 32, 32, 32}, .depths = {1, 1, 1, 1}}, 2, (int[]){1, 1, 1, 2});
+    expect_grid((lattice_shape_t){{32, 32, 32, 32}, .depths = {1, 1, 1, 1}}, 2,
+                (int[]){1, 1, 1, 2});
     expect_grid((lattice_shape_t){{96, 8, 8, 8}, .depths = {1, 1, 1, 1}}, 6, (int[]){6, 1, 1, 1});
     expect_grid((lattice_shape_t){{96, 96, 1, 1}, .depths = {1, 1}}, 64, (int[]){8, 8, 1, 1});
     expect_grid((lattice_shape_t){{96, 96, 1, 1}, .depths = {1, 4}}, 64, (int[]){16, 4, 1, 1});
-    expect_grid((lattice_shape_t){{96, 8, 8, 8}, {1, 1, 1, 1}, .grid = {1, 0, 0, 2}}, 6, (int[]){1, 1, 3, 2});
+    expect_grid((lattice_shape_t){{96, 8, 8, 8}, {1, 1, 1, 1}, .grid = {1, 0, 0, 2}}, 6,
+                (int[]){1, 1, 3, 2});
 }
 
 /* Ranks take turns among 16 hosts, which is the worst order. */
@@ -169,8 +182,10 @@ TEST(a_hosts_endpoints_get_a_compact_block)
         distances[i] = i / COUNT % 16 == i % 16 ? 24 : 64;
     assert_ok(mgi_place_endpoints(&shape, COUNT, distances, endpoint_at));
     for (int cell = 0; cell < COUNT; cell++) {
-        crossings += endpoint_at[cell] % 16 != endpoint_at[mgi_cell_beside(&shape, cell, OWN_CODE + 1)] % 16;
-        crossings += endpoint_at[cell] % 16 != endpoint_at[mgi_cell_beside(&shape, cell, OWN_CODE + 3)] % 16;
+        crossings +=
+            endpoint_at[cell] % 16 != endpoint_at[mgi_cell_beside(&shape, cell, OWN_CODE + 1)] % 16;
+        crossings +=
+            endpoint_at[cell] % 16 != endpoint_at[mgi_cell_beside(&shape, cell, OWN_CODE + 3)] % 16;
     }
     assert_int_equal(crossings, 16 * 8);
 }
@@ -182,13 +197,15 @@ TEST(heavy_neighbours_get_the_fastest_links_of_the_graph)
     FILE *file = fdopen(mkstemp(path), "w");
     mgi_segment_t segment = MGI_SEGMENT_INIT;
     fputs("\tGPU0\tGPU1\tGPU2\tGPU3\nGPU0\tX\tNV1\tNV1\tNV4\nGPU1\tNV1\tX\tNV4\tNV1\n"
-          "GPU2\tNV1\tNV4\tX\tNV1\nGPU3\tNV4\tNV1\tNV1\tX\n", file);
+          "GPU2\tNV1\tNV4\tX\tNV1\nGPU3\tNV4\tNV1\tNV1\tX\n",
+          file);
     fclose(file);
     for (int trial = 0; trial < 5; trial++) {
         const int heavy = trial % 2, ranks = 1 + trial / 2 % 2, keeps_order = trial == 4;
         setenv("MGI_TOPO_FILE", path, 1);
         form(ranks, (size_t)(4 / ranks));
-        SET_ALL(shapes, {heavy ? 40 : 8, heavy ? 8 : 40}, {1, 1}, {2, 2}, .keeps_order = (uint64_t)keeps_order);
+        SET_ALL(shapes, {heavy ? 40 : 8, heavy ? 8 : 40}, {1, 1}, {2, 2},
+                .keeps_order = (uint64_t)keeps_order);
         on_all_ranks(ranks, make_lattice, NULL, MGI_OK, NULL);
         for (size_t i = 0; i < 16; i++) {
             assert_ok(mgi_lattice_segment(lattices[ranks - 1], (int)i / 4, i % 4, &segment));
@@ -206,7 +223,8 @@ TEST(a_lattice_that_cannot_be_is_refused_on_every_rank)
 #define REFUSES(words, ...)                                                                        \
     SET_ALL(shapes, __VA_ARGS__);                                                                  \
     on_all_ranks(RANKS, make_lattice, NULL, MGI_ERR_INVALID, words)
-    REFUSES("3 deep along dimension 1, where a sub-lattice has only 2", {8, 17}, {1, 3}, .grid = {1, 6});
+    REFUSES("3 deep along dimension 1, where a sub-lattice has only 2", {8, 17}, {1, 3},
+            .grid = {1, 6});
     REFUSES("5 deep along dimension 0", {4, 60}, .depths = {5, 1});
     REFUSES("the grid has 4 parts, and the group 6", {8, 8}, .grid = {2, 2});
     REFUSES("a multiple of 4 parts", {8, 8}, .grid = {4});
@@ -248,7 +266,8 @@ TEST(updates_go_in_turn_and_can_be_polled)
 {
     form_a_ring(8);
     assert_error(mgi_halo_finish(halos[0], 0, 0), MGI_ERR_INVALID, "no update under way");
-    assert_error(mgi_halo_start(halos[0], 1, (void *[]){data}, NULL), MGI_ERR_INVALID, "not this process's");
+    assert_error(mgi_halo_start(halos[0], 1, (void *[]){data}, NULL), MGI_ERR_INVALID,
+                 "not this process's");
     assert_error(mgi_halo_start(halos[0], 0, (void *[]){NULL}, NULL), MGI_ERR_INVALID, "field 0");
     assert_ok(start(0));
     assert_error(start(0), MGI_ERR_BUSY, "finish it first");
@@ -322,7 +341,8 @@ TEST(a_face_of_many_gigabytes_is_cut_into_strips_that_a_gpu_can_count)
     assert_ok(make_lattice(0, NULL));
     assert_ok(make_halo(0, NULL));
     const batch_t *batch = &halos[0]->squads->copy;
-    for (const mgi_strip_t *strip = batch->strips.items; strip < batch->strips.items + batch->strips.count; strip++) {
+    for (const mgi_strip_t *strip = batch->strips.items;
+         strip < batch->strips.items + batch->strips.count; strip++) {
         uint64_t runs = 1;
         for (uint32_t i = 0; i < strip->loops; i++)
             runs *= strip->counts[i];
@@ -331,7 +351,8 @@ TEST(a_face_of_many_gigabytes_is_cut_into_strips_that_a_gpu_can_count)
         bytes += runs * strip->run_bytes;
         sum_of_starts += runs * strip->from.offset;
         for (uint32_t i = 0; i < strip->loops; i++)
-            sum_of_starts += runs / strip->counts[i] * ((uint64_t)strip->counts[i] * (strip->counts[i] - 1) / 2) *
+            sum_of_starts += runs / strip->counts[i] *
+                             ((uint64_t)strip->counts[i] * (strip->counts[i] - 1) / 2) *
                              (uint64_t)strip->from.strides[i];
     }
     const uint64_t rows = 5 * cube / row;

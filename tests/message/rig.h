@@ -11,7 +11,8 @@
 #define PATIENCE_MS 60000
 #define MOST_BOXES 9
 
-/* "host" is one process. With "shm", "copy" (no attach), "tcp", "ucx" and "put" (its puts and gets) there are two ranks. */
+/* "host" is one process. With "shm", "copy" (no attach), "tcp", "ucx" and "put" (its puts and gets)
+ * there are two ranks. */
 extern const char *transport;
 extern mgi_group_t *groups[2];
 extern mgi_messenger_t *messengers[2];

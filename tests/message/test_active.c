@@ -455,6 +455,7 @@ int run_active_tests(void)
     const struct CMUnitTest between_hosts[] = {
         PORTED(each_message_runs_once_though_its_connection_keeps_breaking)};
     return cmocka_run_group_tests(everywhere, NULL, NULL) +
-           (rig_is_distant() && !rig_is("put") ? cmocka_run_group_tests(between_hosts, NULL, NULL) : 0) +
+           (rig_is_distant() && !rig_is("put") ? cmocka_run_group_tests(between_hosts, NULL, NULL)
+                                               : 0) +
            (rig_is("host") ? 0 : cmocka_run_group_tests(between_ranks, NULL, NULL));
 }

@@ -291,7 +291,8 @@ const command_t command_bench = {
         "computes\n"
         "  am           active messages: round trips of B bytes, TOTAL in bulk, and with three\n"
         "               endpoints or more, the shares of all that send to a slow one\n"
-        "  halo         updates all 80 segments of a 4-D lattice, with sites of B bytes (default: 72)\n"
+        "  halo         updates all 80 segments of a 4-D lattice, with sites of B bytes (default: "
+        "72)\n"
         "\nEach uses every path. To compare, run it again with --paths direct.\n",
     .example = "mgi bench exchange --endpoints 4 --row-bytes 64 --bytes 1GiB --json",
     .options = OPTION_BIT(OPTION_ROW_BYTES) | OPTION_BIT(OPTION_BYTES) | OPTION_BIT(OPTION_SKEW) |
@@ -300,6 +301,7 @@ const command_t command_bench = {
                OPTION_BIT(OPTION_DEVICE) | OPTION_BIT(OPTION_BROADCAST) | OPTION_BIT(OPTION_PATHS) |
                OPTION_BIT(OPTION_SCHEDULER) | OPTION_BIT(OPTION_ORDERED) |
                OPTION_BIT(OPTION_TOPOLOGY) | OPTION_BIT(OPTION_PLAN) | OPTION_BIT(OPTION_EMULATE) |
-               OPTION_BIT(OPTION_TIMELINE) | OPTION_BIT(OPTION_KEYS) | OPTION_BIT(OPTION_EXTENT) | OPTION_BIT(OPTION_OVERLAP),
+               OPTION_BIT(OPTION_TIMELINE) | OPTION_BIT(OPTION_KEYS) | OPTION_BIT(OPTION_EXTENT) |
+               OPTION_BIT(OPTION_OVERLAP),
     .run = run,
 };

@@ -69,32 +69,40 @@ static double time_round(driver_t *self, int phase)
     meet(self);
     const double began = seconds_now();
     for (int update = 0; update < UPDATES_EACH_ROUND; update++) {
-        insist(phase == WORK || succeeded(mgi_halo_start(field->halo, endpoint, field->data + self->index, NULL)));
+        insist(phase == WORK ||
+               succeeded(mgi_halo_start(field->halo, endpoint, field->data + self->index, NULL)));
         work(self, phase == ALONE ? 0 : bench->work_steps);
         insist(phase == WORK || succeeded(mgi_halo_finish(field->halo, endpoint, MGI_FOREVER)));
     }
     for (int i = 0; !is_cpu && i < bench->team.count; i++)
         insist((i && bench->team.devices[i] == bench->team.devices[i - 1]) ||
                bench->team.backend->finish(bench->team.devices[i]));
+
+    /* Updates go at the pace of the slowest endpoint, so work alone must too. */
+    if (phase == WORK)
+        meet(self);
     return (seconds_now() - began) / UPDATES_EACH_ROUND;
 }
 
-static void time_phase(driver_t *self, int phase)
+/* The phases from `first` to `last` take turns. */
+static void time_phases(driver_t *self, int first, int last)
 {
     bench_t *bench = self->bench;
     const uint64_t repeat = bench->arguments->repeat;
     const int end = bench->driver_count == 1 ? bench->team.count : self->index + 1;
-    for (int i = self->index; phase != WORK && i < end; i++)
-        insist(field_fill(&bench->field, i, (uint64_t)phase + 1));
+    for (int i = self->index; i < end; i++)
+        insist(field_fill(&bench->field, i, (uint64_t)last + 1));
     for (uint64_t round = 0; round <= repeat; round++) {
-        const double seconds = time_round(self, phase);
-        if (self->index == 0)
-            bench->timings[round ? round - 1 : 0] = seconds;
+        for (int phase = first; phase <= last; phase++) {
+            const double seconds = time_round(self, phase);
+            if (self->index == 0)
+                bench->timings[(uint64_t)phase * repeat + (round ? round - 1 : 0)] = seconds;
+        }
     }
-    for (int i = self->index; phase != WORK && i < end; i++)
-        insist(field_check(&bench->field, i, (uint64_t)phase + 1, &self->is_right));
-    if (self->index == 0)
-        bench->seconds[phase] = median(bench->timings, repeat);
+    for (int i = self->index; i < end; i++)
+        insist(field_check(&bench->field, i, (uint64_t)last + 1, &self->is_right));
+    for (int phase = first; self->index == 0 && phase <= last; phase++)
+        bench->seconds[phase] = median(bench->timings + (uint64_t)phase * repeat, repeat);
 }
 
 /* Every endpoint does as much as rank 0 finds. */
@@ -104,28 +112,31 @@ static void measure_out_work(driver_t *self)
     bench_t *bench = self->bench;
     const double began = seconds_now();
     work(self, STEPS);
-    bench->work_steps = bench->team.first ? 0 : (uint64_t)(STEPS * WORK_FACTOR * bench->seconds[ALONE] / (seconds_now() - began));
+    bench->work_steps =
+        bench->team.first
+            ? 0
+            : (uint64_t)(STEPS * WORK_FACTOR * bench->seconds[ALONE] / (seconds_now() - began));
     insist(team_sum(&bench->team, &bench->work_steps, 1));
 }
 
 static void *drive(void *argument)
 {
     driver_t *self = argument;
-    time_phase(self, ALONE);
+    time_phases(self, ALONE, ALONE);
     if (!has_option(self->bench->arguments, OPTION_OVERLAP))
         return NULL;
     if (self->index == 0)
         measure_out_work(self);
-    time_phase(self, WORK);
-    time_phase(self, BOTH);
+    time_phases(self, WORK, BOTH);
     return NULL;
 }
 
 static bool measure(bench_t *bench)
 {
-    const int count = bench->driver_count = bench->team.backend == &backend_cpu ? bench->team.count : 1;
+    const int count = bench->driver_count =
+        bench->team.backend == &backend_cpu ? bench->team.count : 1;
     uint64_t wrong = 0;
-    insist((bench->timings = calloc(bench->arguments->repeat, sizeof(double))));
+    insist((bench->timings = calloc(PHASES * bench->arguments->repeat, sizeof(double))));
     pthread_barrier_init(&bench->barrier, NULL, (unsigned)count);
     for (int i = 0; i < count; i++) {
         driver_t *driver = &bench->drivers[i];
@@ -150,9 +161,10 @@ static json_t *list_paths(const bench_t *bench)
     for (int source = team->first; source < team->first + team->count; source++) {
         for (int far = 0; far < team->size; far++) {
             if (mgi_halo_path(bench->field.halo, source, far, &path) == MGI_OK)
-                json_array_append_new(paths, json_pack("{s:i, s:i, s:s, s:s, s:I, s:s?}", "src", source, "dst", far,
-                    "name", path.way, "transport", path.transport, "bytes", (json_int_t)path.bytes,
-                    "why_staged", path.why_staged));
+                json_array_append_new(
+                    paths, json_pack("{s:i, s:i, s:s, s:s, s:I, s:s?}", "src", source, "dst", far,
+                                     "name", path.way, "transport", path.transport, "bytes",
+                                     (json_int_t)path.bytes, "why_staged", path.why_staged));
         }
     }
     insist(team_join(team, &paths));
@@ -169,18 +181,23 @@ static json_t *describe(const bench_t *bench, bool is_right)
     size_t i;
     json_array_foreach (paths, i, path) {
         bytes += (double)number_at(path, "bytes");
-        remote += number_at(path, "src") == number_at(path, "dst") ? 0 : (double)number_at(path, "bytes");
+        remote +=
+            number_at(path, "src") == number_at(path, "dst") ? 0 : (double)number_at(path, "bytes");
     }
-    json_t *result = json_pack("{s:s, s:s, s:i, s:i, s:b, s:b, s:[iiii], s:I, s:I, s:I, s:f, s:f, s:f, s:o}",
-        "scenario", "halo", "device", team->backend->name, "endpoints", team->size, "processes",
-        mgi_group_rank_count(team->group), "shared_gpu", team->shares_a_gpu, "verified", is_right, "grid", grid[0],
-        grid[1], grid[2], grid[3], "extent", (json_int_t)bench->field.geometries->extents[0], "site_bytes",
-        (json_int_t)bench->field.site_bytes, "bytes", (json_int_t)bytes, "seconds", seconds[ALONE], "gb_per_s",
-        bytes / seconds[ALONE] / 1e9, "remote_gb_per_s", remote / seconds[ALONE] / 1e9, "paths", paths);
+    json_t *result =
+        json_pack("{s:s, s:s, s:i, s:i, s:b, s:b, s:[iiii], s:I, s:I, s:I, s:f, s:f, s:f, s:o}",
+                  "scenario", "halo", "device", team->backend->name, "endpoints", team->size,
+                  "processes", mgi_group_rank_count(team->group), "shared_gpu", team->shares_a_gpu,
+                  "verified", is_right, "grid", grid[0], grid[1], grid[2], grid[3], "extent",
+                  (json_int_t)bench->field.geometries->extents[0], "site_bytes",
+                  (json_int_t)bench->field.site_bytes, "bytes", (json_int_t)bytes, "seconds",
+                  seconds[ALONE], "gb_per_s", bytes / seconds[ALONE] / 1e9, "remote_gb_per_s",
+                  remote / seconds[ALONE] / 1e9, "paths", paths);
     if (has_option(bench->arguments, OPTION_OVERLAP)) {
         json_object_set_new(result, "work_seconds", json_real(seconds[WORK]));
         json_object_set_new(result, "overlapped_seconds", json_real(seconds[BOTH]));
-        json_object_set_new(result, "hidden_share", json_real(1 - (seconds[BOTH] - seconds[WORK]) / seconds[ALONE]));
+        json_object_set_new(result, "hidden_share",
+                            json_real(1 - (seconds[BOTH] - seconds[WORK]) / seconds[ALONE]));
     }
     return result;
 }
@@ -189,14 +206,17 @@ static void print_text(const bench_t *bench, const json_t *result)
 {
     const int *grid = bench->field.grid;
     const json_t *hidden = json_object_get(result, "hidden_share");
-    printf("halo: %d %s endpoints%s as %d x %d x %d x %d, each with %lld^4 sites of %" PRIu64 " B\n",
-           bench->team.size, bench->team.backend->name, bench->team.shares_a_gpu ? " (sharing a GPU)" : "",
-           grid[0], grid[1], grid[2], grid[3], number_at(result, "extent"), bench->field.site_bytes);
-    printf("  %.1f us an update; %.3f GB/s, of which %.3f GB/s between endpoints\n", bench->seconds[ALONE] * 1e6,
-           json_real_value(json_object_get(result, "gb_per_s")),
+    printf("halo: %d %s endpoints%s as %d x %d x %d x %d, each with %lld^4 sites of %" PRIu64
+           " B\n",
+           bench->team.size, bench->team.backend->name,
+           bench->team.shares_a_gpu ? " (sharing a GPU)" : "", grid[0], grid[1], grid[2], grid[3],
+           number_at(result, "extent"), bench->field.site_bytes);
+    printf("  %.1f us an update; %.3f GB/s, of which %.3f GB/s between endpoints\n",
+           bench->seconds[ALONE] * 1e6, json_real_value(json_object_get(result, "gb_per_s")),
            json_real_value(json_object_get(result, "remote_gb_per_s")));
     if (hidden)
-        printf("  %.1f us of work hides %.0f%% of it\n", bench->seconds[WORK] * 1e6, 100 * json_real_value(hidden));
+        printf("  %.1f us of work hides %.0f%% of it\n", bench->seconds[WORK] * 1e6,
+               100 * json_real_value(hidden));
     bench_print_end(NULL, json_is_true(json_object_get(result, "verified")));
 }
 
@@ -207,7 +227,9 @@ int bench_halo(const arguments_t *arguments)
     bench.arguments = arguments;
     bool ok = team_form(team, (int)arguments->endpoints, 4, arguments->device) &&
               field_open(&bench.field, team,
-                         has_option(arguments, OPTION_EXTENT) ? arguments->extent : team->backend == &backend_cpu ? 16 : 32,
+                         has_option(arguments, OPTION_EXTENT) ? arguments->extent
+                         : team->backend == &backend_cpu      ? 16
+                                                              : 32,
                          has_option(arguments, OPTION_ROW_BYTES) ? arguments->row_bytes : 72);
     if (ok) {
         json_t *result = describe(&bench, ok = measure(&bench));

@@ -59,8 +59,8 @@ void field_close(site_field_t *field)
 }
 
 /* Writes one slice of the last dimension. */
-static void make_slice(const site_field_t *field, const mgi_geometry_t *geometry, int64_t t, uint64_t seed,
-                       bool has_halo, char *to)
+static void make_slice(const site_field_t *field, const mgi_geometry_t *geometry, int64_t t,
+                       uint64_t seed, bool has_halo, char *to)
 {
     const int64_t width = geometry->extents[0] + 2;
     for (int64_t n = 0; n < width * width * width; n++, to += field->site_bytes) {
@@ -68,7 +68,8 @@ static void make_slice(const site_field_t *field, const mgi_geometry_t *geometry
         bool is_own = true;
         for (int i = 0; i < MGI_MAX_DIMENSIONS; i++)
             is_own &= site.at[i] >= 0 && site.at[i] < geometry->extents[i];
-        uint64_t word = has_halo || is_own ? mgi_hash_more(seed, (uint64_t)mgi_site_global(geometry, site)) : 0;
+        uint64_t word =
+            has_halo || is_own ? mgi_hash_more(seed, (uint64_t)mgi_site_global(geometry, site)) : 0;
         uint64_t at = 0;
         for (; at + 8 <= field->site_bytes; at += 8, word *= UINT64_C(0x9e3779b97f4a7c15))
             memcpy(to + at, &word, 8);

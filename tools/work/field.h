@@ -23,7 +23,8 @@ typedef struct site_field {
     void *data[MOST_ENDPOINTS];
 } site_field_t;
 
-/* Each endpoint has `extent` sites along each dimension, and a halo 1 deep. Close it even on failure. */
+/* Each endpoint has `extent` sites along each dimension, and a halo 1 deep. Close it even on
+ * failure. */
 bool field_open(site_field_t *field, const team_t *team, uint64_t extent, uint64_t site_bytes);
 void field_close(site_field_t *field);
 

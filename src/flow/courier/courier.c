@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #define LONGEST_GRACE_MS 1000
-#define BUSY_NS (2 * MGI_NS_PER_MS)
+#define BUSY_NS (10 * MGI_NS_PER_MS)
 
 mgi_status_t mgi_courier_create(const mgi_courier_design_t *design, mgi_courier_t **out)
 {
@@ -14,8 +14,9 @@ mgi_status_t mgi_courier_create(const mgi_courier_design_t *design, mgi_courier_
         return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a messenger");
     courier->design = *design;
     courier->copier.ops = design->gpu;
-    courier->dock =
-        (mgi_dock_t){design->directory, design->peers, design->channel, 0, design->gpu_memory, .gpu_memory_count = design->gpu_memory_count};
+    courier->dock = (mgi_dock_t){design->directory,  design->peers,
+                                 design->channel,    0,
+                                 design->gpu_memory, .gpu_memory_count = design->gpu_memory_count};
     pthread_mutex_init(&courier->lock, NULL);
     return mgi_pool_new(&courier->pool, courier->by_rank, (size_t)design->directory->rank_count);
 }
@@ -179,10 +180,12 @@ bool mgi_courier_pump(mgi_courier_t *courier, bool insists)
 
     /* UCX takes the calling thread's context for its copies. */
     const mgi_courier_design_t *design = &courier->design;
-    const bool has_entered = design->gpu_memory_count && design->gpu->enter(design->direct_gpu) == MGI_OK;
+    const bool has_entered =
+        design->gpu_memory_count && design->gpu->enter(design->direct_gpu) == MGI_OK;
     const uint64_t before = courier->now;
     courier->now = mgi_now();
     courier->due_at = UINT64_MAX;
+    courier->is_active = false;
     bool moved = mgi_dock_answer(&courier->dock, admit, courier);
     moved |= pump_roads(courier, mgi_outgoing_pump);
     moved |= mgi_dock_progress(&courier->dock);
@@ -195,7 +198,7 @@ bool mgi_courier_pump(mgi_courier_t *courier, bool insists)
     }
     if (has_entered)
         design->gpu->leave();
-    courier->is_busy = moved || courier->due_at <= courier->now + BUSY_NS;
+    courier->is_busy = moved || courier->is_active || courier->due_at <= courier->now + BUSY_NS;
     pthread_mutex_unlock(&courier->lock);
     return moved;
 }

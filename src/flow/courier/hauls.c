@@ -18,8 +18,10 @@ uint32_t mgi_courier_key_count(const mgi_courier_t *courier, int rank)
 bool mgi_haul_is_staged(const road_t *road, const mgi_haul_t *haul)
 {
     const mgi_courier_design_t *design = &road->partner->courier->design;
-    for (size_t i = 0; road->crossing.transport == MGI_TRANSPORT_UCX && i < design->gpu_memory_count; i++) {
-        if ((uintptr_t)haul->buffer - (uintptr_t)design->gpu_memory[i].iov_base < design->gpu_memory[i].iov_len)
+    for (size_t i = 0;
+         road->crossing.transport == MGI_TRANSPORT_UCX && i < design->gpu_memory_count; i++) {
+        if ((uintptr_t)haul->buffer - (uintptr_t)design->gpu_memory[i].iov_base <
+            design->gpu_memory[i].iov_len)
             return false;
     }
     return haul->gpu != MGI_CPU;

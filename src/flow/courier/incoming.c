@@ -75,7 +75,8 @@ static bool begin_chunk(road_t *road)
         return false;
     road->landing = haul;
     road->awaits_body = true;
-    receive(road, haul && !mgi_haul_is_staged(road, haul) ? haul->buffer + in->offset : road->in_body,
+    receive(road,
+            haul && !mgi_haul_is_staged(road, haul) ? haul->buffer + in->offset : road->in_body,
             in->chunk_bytes);
     return true;
 }
@@ -90,9 +91,11 @@ static void end_chunk(road_t *road)
     if (!haul)
         return;
     const mgi_status_t status =
-        mgi_haul_is_staged(road, haul) ? mgi_copier_copy(&courier->copier, haul->gpu, haul->buffer + road->in.offset,
+        mgi_haul_is_staged(road, haul)
+            ? mgi_copier_copy(&courier->copier, haul->gpu, haul->buffer + road->in.offset,
                               road->in_body, road->in.chunk_bytes)
-        : haul->gpu != MGI_CPU ? courier->design.gpu->flush_remote_writes(haul->gpu) : MGI_OK;
+        : haul->gpu != MGI_CPU ? courier->design.gpu->flush_remote_writes(haul->gpu)
+                               : MGI_OK;
     if (status != MGI_OK)
         haul->failure = status;
     haul->done_bytes += road->in.is_resent ? 0 : road->in.chunk_bytes;

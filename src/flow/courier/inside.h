@@ -101,6 +101,7 @@ struct mgi_courier {
     partner_t **by_rank;
     MGI_LIST(partner_t *) partners;
     uint64_t now, due_at; /* It must be pumped by then. */
+    bool is_active;       /* Some partner's rails are being watched. */
     atomic_bool is_busy;
 };
 

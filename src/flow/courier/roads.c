@@ -7,6 +7,7 @@
 #define FIRST_BACK_OFF_MS 10
 #define LONGEST_BACK_OFF_MS 500
 #define DIALLING_LOOK_MS 5
+#define LOOKS_EACH_SILENCE 32
 
 void mgi_road_close(road_t *road)
 {
@@ -124,8 +125,8 @@ static void watch(road_t *road, uint64_t last_heard_at, bool pings)
     road->must_ping |=
         pings && road->is_listening &&
         courier->now >= mgi_after_ms(mgi_most(road->said_at, partner->active_since), period_ms);
-    if (road->answer_by && !road->joint.pipe->is_sending)
-        mgi_courier_wake_by(courier, road->answer_by);
+    if ((road->answer_by || road->must_ping) && !road->joint.pipe->is_sending)
+        mgi_courier_wake_by(courier, road->must_ping ? courier->now : road->answer_by);
 }
 
 static bool is_lost(const partner_t *partner, uint64_t last_heard_at)
@@ -167,7 +168,10 @@ void mgi_roads_watch(partner_t *partner)
         watch(road, last_heard_at, works);
     if (!is_active)
         return;
-    mgi_courier_wake_by(courier, mgi_after_ms(courier->now, 1));
+    courier->is_active = true;
+    mgi_courier_wake_by(courier,
+                        mgi_after_ms(courier->now, mgi_least(design->silence_ms, MGI_HANDSHAKE_MS) /
+                                                       LOOKS_EACH_SILENCE));
     if (is_lost(partner, last_heard_at)) {
         mgi_blame_rank(design->directory, partner->rank, "was lost");
         mgi_roads_drop(partner);
