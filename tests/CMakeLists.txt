@@ -51,7 +51,11 @@ endforeach()
 
 add_executable(message_tests message/rig.c message/test_active.c message/test_tagged.c)
 target_link_libraries(message_tests PRIVATE mgi_internal PkgConfig::cmocka)
-foreach(transport host shm copy tcp ucx put)
+set(message_transports host shm tcp put)
+if(NOT MGI_SANITIZE)
+    list(APPEND message_transports copy ucx)
+endif()
+foreach(transport ${message_transports})
     mgi_test(messages_${transport} message_tests ${transport})
 endforeach()
 

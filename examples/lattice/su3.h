@@ -55,7 +55,9 @@ MGI_INLINE su3_t su3_random(uint64_t seed, double spread)
         double a[4], norm = 0;
         for (int i = 0; i < 4; i++) {
             const double uniform =
-                (double)(mgi_hash_more(seed, (uint64_t)(4 * p + i)) >> 11) / 4503599627370496.0 - 1;
+                (double)(mgi_hash_more(seed, 4 * (uint64_t)p + (uint64_t)i) >> 11) /
+                    4503599627370496.0 -
+                1;
             a[i] = (i == 0) + spread * uniform;
             norm += a[i] * a[i];
         }

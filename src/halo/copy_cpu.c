@@ -95,6 +95,7 @@ static inline void prefetch_to_write(const char *address)
     __asm__ volatile("prefetchw (%0)" : : "r"(address));
 }
 
+// NOLINTNEXTLINE(readability-non-const-parameter): the instruction writes through it
 static void copy_long_run(char *to, const char *from, size_t bytes)
 {
     __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(bytes) : : "memory");
@@ -147,10 +148,11 @@ static void copy_row(row_t row, size_t bytes, bool is_cold)
     }
 }
 
-static void copy_strip(const mgi_strip_t *strip, char *to, const char *from, bool is_cold)
+static void copy_strip(const mgi_strip_t *strip, char *const *bases, bool is_odd, bool is_cold)
 {
-    row_t row = {to, from, strip->to.strides[0], strip->from.strides[0],
-                 strip->loops ? strip->counts[0] : 1};
+    row_t row = {mgi_strip_start(&strip->to, bases, is_odd),
+                 mgi_strip_start(&strip->from, bases, is_odd), strip->to.strides[0],
+                 strip->from.strides[0], strip->loops ? strip->counts[0] : 1};
     uint32_t turns[MGI_STRIP_LOOPS] = {0}, loop;
     do {
         copy_row(row, strip->run_bytes, is_cold);
@@ -168,11 +170,8 @@ static void copy_strip(const mgi_strip_t *strip, char *to, const char *from, boo
 
 void mgi_strips_copy(const batch_t *batch, char *const *bases, bool is_odd)
 {
-    for (uint32_t i = 0; i < batch->strips.count; i++) {
-        const mgi_strip_t *strip = &batch->strips.items[i];
-        copy_strip(strip, mgi_strip_start(&strip->to, bases, is_odd),
-                   mgi_strip_start(&strip->from, bases, is_odd), batch->is_cold);
-    }
+    for (uint32_t i = 0; i < batch->strips.count; i++)
+        copy_strip(&batch->strips.items[i], bases, is_odd, batch->is_cold);
     if (batch->is_cold)
         _mm_sfence();
 }

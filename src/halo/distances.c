@@ -86,7 +86,8 @@ static double rate_to(const survey_t *self, bool has_seat, int far)
         return fmin(network_rate(self, directory->rank), network_rate(self, rank));
     const uint64_t seat = self->seats[(size_t)rank * self->most +
                                       (size_t)(far - directory->ranks[rank].first_endpoint)];
-    for (uint32_t vertex = 0; has_seat && vertex < self->graph->vertices.count; vertex++) {
+    for (uint32_t vertex = 0; has_seat && self->graph && vertex < self->graph->vertices.count;
+         vertex++) {
         if (self->rates[vertex] > 0 && name_of(self->graph, vertex) == seat)
             return self->rates[vertex];
     }
@@ -97,7 +98,7 @@ static void measure(const survey_t *self, uint8_t *rows)
 {
     for (int i = 0; i < self->own->endpoint_count; i++) {
         const uint32_t seat = seat_of(self, self->own->first_endpoint + i);
-        if (seat != MGI_NONE)
+        if (self->graph && seat != MGI_NONE)
             spread(self, seat);
         for (int far = 0; far < self->directory->size; far++) {
             const double doublings = log2(SAME_DEVICE_RATE / rate_to(self, seat != MGI_NONE, far));
@@ -138,7 +139,7 @@ static mgi_status_t find(survey_t *self, const mgi_ballot_t *ballot, uint8_t **d
     uint8_t *rows = self->rows + ranks * self->most * size;
     for (int i = 0; i < self->own->endpoint_count; i++) {
         const uint32_t seat = seat_of(self, self->own->first_endpoint + i);
-        seats[i] = seat == MGI_NONE ? 0 : name_of(self->graph, seat);
+        seats[i] = !self->graph || seat == MGI_NONE ? 0 : name_of(self->graph, seat);
     }
     MGI_TRY(mgi_ballot_gather(ballot, seats, self->most * sizeof(*seats), self->seats));
     measure(self, rows);

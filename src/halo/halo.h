@@ -136,7 +136,7 @@ static inline member_t *mgi_halo_member(const mgi_halo_t *halo, int endpoint)
 /* fields.c. `digest` is of what ranks must agree on. */
 mgi_status_t mgi_halo_read_fields(mgi_halo_t *halo, const mgi_halo_field_t *fields, size_t count,
                                   uint64_t *digest);
-mgi_status_t mgi_halo_read_options(mgi_halo_t *halo, const mgi_halo_options_t *options,
+mgi_status_t mgi_halo_read_options(mgi_halo_t *halo, const mgi_halo_options_t *given,
                                    uint64_t *digest);
 
 /* One end of what goes from one endpoint to another: its fields, or a buffer. */

@@ -112,6 +112,13 @@ static mgi_status_t form(mgi_lattice_t *self, mgi_pool_t *scratch,
     return MGI_OK;
 }
 
+static void free_lattice(mgi_lattice_t *lattice)
+{
+    lattice->roster->dependents--;
+    mgi_pool_release(&lattice->pool);
+    free(lattice);
+}
+
 mgi_status_t mgi_lattice_create(mgi_group_t *group, const mgi_lattice_options_t *options,
                                 mgi_lattice_t **out)
 {
@@ -130,7 +137,7 @@ mgi_status_t mgi_lattice_create(mgi_group_t *group, const mgi_lattice_options_t 
     if (status == MGI_OK)
         *out = self;
     else
-        mgi_lattice_destroy(self);
+        free_lattice(self);
     return status;
 }
 
@@ -140,8 +147,6 @@ mgi_status_t mgi_lattice_destroy(mgi_lattice_t *lattice)
         return MGI_OK;
     if (lattice->halos)
         return mgi_fail(MGI_ERR_BUSY, "the lattice still has halos; destroy them first");
-    lattice->roster->dependents--;
-    mgi_pool_release(&lattice->pool);
-    free(lattice);
+    free_lattice(lattice);
     return MGI_OK;
 }

@@ -244,7 +244,7 @@ static mgi_status_t start(const mgi_halo_t *halo, member_t *member, void *const 
 static mgi_status_t choose(const mgi_halo_t *halo, const char *call, int endpoint, member_t **first,
                            int *count)
 {
-    if (!halo)
+    if (!halo || !halo->members)
         return mgi_fail(MGI_ERR_INVALID, "%s needs a halo", call);
     *first = endpoint == MGI_EVERY ? halo->members : mgi_halo_member(halo, endpoint);
     *count = endpoint == MGI_EVERY ? halo->member_count : 1;

@@ -261,29 +261,28 @@ mgi_status_t mgi_message_start(mgi_mailbox_t *box, const mgi_message_t *message,
                                mgi_request_t **out);
 
 /* messenger.c */
-void mgi_messenger_free(mgi_messenger_t *messenger);
-void mgi_messenger_listen(mgi_messenger_t *messenger);
-void mgi_messenger_sever(mgi_messenger_t *messenger, int rank);     /* It tells that rank. */
-mgi_status_t mgi_contact_check(const contact_t *contact);           /* Fails if it is lost. */
-mgi_status_t mgi_messenger_check(const mgi_messenger_t *messenger); /* If any is. */
-char *mgi_home_of(const mgi_messenger_t *messenger, int endpoint);
-char *mgi_shared_of(const mgi_messenger_t *messenger, int endpoint);
-copy_t *mgi_copy_of(const mgi_messenger_t *messenger, int endpoint, uint32_t copy);
-doorway_t *mgi_doorway(const mgi_messenger_t *messenger, int source, int destination);
+void mgi_messenger_free(mgi_messenger_t *self);
+void mgi_messenger_listen(mgi_messenger_t *self);
+void mgi_messenger_sever(mgi_messenger_t *self, int rank);     /* It tells that rank. */
+mgi_status_t mgi_contact_check(const contact_t *contact);      /* Fails if it is lost. */
+mgi_status_t mgi_messenger_check(const mgi_messenger_t *self); /* If any is. */
+char *mgi_home_of(const mgi_messenger_t *self, int endpoint);
+char *mgi_shared_of(const mgi_messenger_t *self, int endpoint);
+copy_t *mgi_copy_of(const mgi_messenger_t *self, int endpoint, uint32_t copy);
+doorway_t *mgi_doorway(const mgi_messenger_t *self, int source, int destination);
 void mgi_porch_introduce(porch_t *porch, int writer);
 
 /* neighbour.c */
-mgi_status_t mgi_neighbour_show(const mgi_messenger_t *messenger, int rank,
-                                mgi_patience_t patience);
-mgi_status_t mgi_neighbour_map(mgi_messenger_t *messenger, int rank, mgi_patience_t patience);
+mgi_status_t mgi_neighbour_show(const mgi_messenger_t *self, int rank, mgi_patience_t patience);
+mgi_status_t mgi_neighbour_map(mgi_messenger_t *self, int rank, mgi_patience_t patience);
 bool mgi_neighbour_is_dead(const contact_t *contact);
 bool mgi_neighbour_attach(link_t *link, bool writes, void *own, uint64_t far, size_t bytes);
 char *mgi_mapping_take(mgi_request_t *request);          /* The far buffer; or NULL. */
 void mgi_mappings_release(mgi_mailbox_t *box, int rank); /* Or MGI_EVERY. */
 
 /* porter.c */
-void *mgi_porter_run(void *messenger);
-void mgi_porter_rouse(mgi_messenger_t *messenger);
+void *mgi_porter_run(void *argument);
+void mgi_porter_rouse(mgi_messenger_t *self);
 
 /* mailbox.c */
 mgi_status_t mgi_mailbox_create(mgi_messenger_t *messenger, int endpoint, mgi_mailbox_t **out);
@@ -349,16 +348,16 @@ void mgi_send_start(mgi_request_t *send);
 bool mgi_sends_pump(link_t *link);
 bool mgi_send_take_offer(link_t *link, const offer_t *offer);
 void mgi_send_take_withdrawal(link_t *link, uint64_t id);
-void mgi_send_cancel(mgi_request_t *request);
+void mgi_send_cancel(mgi_request_t *send);
 void mgi_offers_drop(link_t *link);
 
 /* receive.c */
-void mgi_receive_start(mgi_request_t *request);
+void mgi_receive_start(mgi_request_t *receive);
 arrival_t *mgi_arrival_find(const mgi_mailbox_t *box, const link_t *link, uint64_t tag);
 void mgi_receive_take_eager(link_t *link, uint64_t tag, const char *payload, uint64_t bytes);
 void mgi_receive_take_notice(link_t *link, const notice_t *notice);
 void mgi_receive_take_retraction(link_t *link, uint64_t id);
-void mgi_receive_cancel(mgi_request_t *request);
+void mgi_receive_cancel(mgi_request_t *receive);
 mgi_status_t mgi_wild_check(mgi_mailbox_t *box); /* Whether it is worth waiting for any source. */
 
 /* move.c. `extra` is what the place needs. */

@@ -33,7 +33,9 @@ static bool leaves_network_to_callers(mgi_messenger_t *self)
     self->is_deaf = true;
     EACH_MAILBOX (box, self)
         has_caller |= box->porch->present != 0;
-    return self->is_deaf = atomic_exchange(&self->callers_pump, false) && has_caller;
+    const bool is_deaf = atomic_exchange(&self->callers_pump, false) && has_caller;
+    self->is_deaf = is_deaf;
+    return is_deaf;
 }
 
 static void rest(mgi_messenger_t *self, bool is_deaf, uint64_t ns)

@@ -108,6 +108,12 @@ def test_the_benchmark_verifies_and_counts_every_site(device):
     assert "for halo" in mgi("bench", "exchange", "--extent", 4, status=2).stderr
 
 
+def test_a_halo_that_outgrows_the_cache_is_right_too():
+    bench = [MGI, "bench", "halo", "--device", "cpu", "--extent", 8, "--row-bytes", 1500]
+    result = json.loads(run(2, *bench, "--repeat", 1, "--json"))
+    assert result["verified"] and result["bytes"] > 2 * (8 << 20)
+
+
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_a_death_fails_the_update_on_ranks_that_are_not_its_neighbours(here, device):
     need(device)

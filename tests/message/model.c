@@ -40,11 +40,10 @@ typedef struct operation {
 } operation_t;
 
 typedef struct party {
-    int endpoint;
+    int endpoint, receive_count;
     uint64_t seed, draws;
     mgi_mailbox_t *box, *control;
     operation_t sends[MOST_PARTIES][MOST_SENDS], receives[MOST_RECEIVES];
-    int receive_count;
     uint32_t cancelled[MOST_PARTIES]; /* By source: a mask of its sends to this endpoint. */
     uint32_t told[MOST_PARTIES];      /* The same, by destination. */
     mgi_request_t *tellings[MOST_PARTIES];

@@ -228,7 +228,7 @@ bool mgi_chunks_retire(road_t *road)
         road->leaving = road->leaving == chunk ? NULL : road->leaving;
         mgi_window_fit(&road->window, chunk->bytes, chunk->had_little_room,
                        courier->now - chunk->sent_at);
-        if (haul && (haul->done_bytes += chunk->bytes) == haul->bytes)
+        if (haul && atomic_fetch_add(&haul->done_bytes, chunk->bytes) + chunk->bytes == haul->bytes)
             courier->design.news(courier->design.context, haul->own_endpoint, haul->far_endpoint);
     }
     return road->chunk_count != before;

@@ -125,7 +125,7 @@ static void watch(road_t *road, uint64_t last_heard_at, bool pings)
     road->must_ping |=
         pings && road->is_listening &&
         courier->now >= mgi_after_ms(mgi_most(road->said_at, partner->active_since), period_ms);
-    if ((road->answer_by || road->must_ping) && !road->joint.pipe->is_sending)
+    if ((road->answer_by || road->must_ping) && road->joint.pipe && !road->joint.pipe->is_sending)
         mgi_courier_wake_by(courier, road->must_ping ? courier->now : road->answer_by);
 }
 
