@@ -11,6 +11,7 @@
 /* Runs from this length are written in whole lines, which are then not fetched first. */
 #define LONG_RUN_BYTES 1024U
 #define SHORT_RUNS_AHEAD 6
+#define STAGED_BYTES 24576U
 
 /* ---- Their order --------------------------------------------------------------------------- */
 
@@ -148,11 +149,8 @@ static void copy_row(row_t row, size_t bytes, bool is_cold)
     }
 }
 
-static void copy_strip(const mgi_strip_t *strip, char *const *bases, bool is_odd, bool is_cold)
+static void copy_strip(const mgi_strip_t *strip, row_t row, bool is_cold)
 {
-    row_t row = {mgi_strip_start(&strip->to, bases, is_odd),
-                 mgi_strip_start(&strip->from, bases, is_odd), strip->to.strides[0],
-                 strip->from.strides[0], strip->loops ? strip->counts[0] : 1};
     uint32_t turns[MGI_STRIP_LOOPS] = {0}, loop;
     do {
         copy_row(row, strip->run_bytes, is_cold);
@@ -168,10 +166,41 @@ static void copy_strip(const mgi_strip_t *strip, char *const *bases, bool is_odd
     } while (loop < strip->loops);
 }
 
+static uint64_t bytes_of(const mgi_strip_t *strip)
+{
+    uint64_t bytes = strip->run_bytes;
+    for (uint32_t i = 0; i < strip->loops; i++)
+        bytes *= strip->counts[i];
+    return bytes;
+}
+
+/*
+ * A neighbour's core still holds the lines of its inbox, and gives them up far faster for one long
+ * copy than for many short ones. A packed slice is contiguous.
+ */
+static void pack_through_cache(const mgi_strip_t *strip, row_t row, uint64_t bytes)
+{
+    alignas(MGI_LINE_BYTES) char room[STAGED_BYTES + MGI_LINE_BYTES];
+    char *to = row.to;
+    row.to = room + (uintptr_t)to % MGI_LINE_BYTES;
+    copy_strip(strip, row, false);
+    copy_long_run(to, row.to, bytes);
+}
+
 void mgi_strips_copy(const batch_t *batch, char *const *bases, bool is_odd)
 {
-    for (uint32_t i = 0; i < batch->strips.count; i++)
-        copy_strip(&batch->strips.items[i], bases, is_odd, batch->is_cold);
+    for (uint32_t i = 0; i < batch->strips.count; i++) {
+        const mgi_strip_t *strip = &batch->strips.items[i];
+        const row_t row = {mgi_strip_start(&strip->to, bases, is_odd),
+                           mgi_strip_start(&strip->from, bases, is_odd), strip->to.strides[0],
+                           strip->from.strides[0], strip->loops ? strip->counts[0] : 1};
+        const uint64_t bytes = bytes_of(strip);
+        if (!batch->is_cold && strip->loops && strip->to.base < 0 && bytes <= STAGED_BYTES &&
+            bytes >= LONG_RUN_BYTES)
+            pack_through_cache(strip, row, bytes);
+        else
+            copy_strip(strip, row, batch->is_cold);
+    }
     if (batch->is_cold)
         _mm_sfence();
 }
