@@ -7,6 +7,7 @@ if(MGI_HAVE_CUDA)
     target_link_libraries(halo_gpu PRIVATE mgi_work)
     target_link_libraries(exchange_gpu PRIVATE mgi_work)
     target_link_libraries(bounce_gpu PRIVATE mgi_work)
+    mgi_use_suite_architectures(bounce_gpu bulk_columns exchange_gpu halo_gpu)
 endif()
 
 find_package(MPI COMPONENTS C QUIET)

@@ -13,7 +13,7 @@ if(MGI_WERROR)
 endif()
 if(MGI_SANITIZE)
     add_compile_options(
-        "$<$<COMPILE_LANGUAGE:C>:-g;-fsanitize=${MGI_SANITIZE};-fno-sanitize-recover=all>")
+        "$<$<COMPILE_LANGUAGE:C>:-g1;-fsanitize=${MGI_SANITIZE};-fno-sanitize-recover=all>")
     add_link_options(-fsanitize=${MGI_SANITIZE})
 endif()
 
@@ -41,6 +41,13 @@ if(MGI_HAVE_CUDA)
     set(CMAKE_CUDA_STANDARD 17)
     set(CMAKE_CUDA_STANDARD_REQUIRED ON)
 endif()
+
+# For programs that only a GPU can run, which a machine with none need not spend time on.
+function(mgi_use_suite_architectures)
+    if(MGI_SUITE_ARCHITECTURES)
+        set_target_properties(${ARGN} PROPERTIES CUDA_ARCHITECTURES "${MGI_SUITE_ARCHITECTURES}")
+    endif()
+endfunction()
 
 # Compiles a kernel for the build's architectures into a C array, so that the library needs no CUDA
 # runtime.

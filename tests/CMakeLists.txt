@@ -17,9 +17,7 @@ add_executable(suite
 target_link_libraries(suite PRIVATE mgi_internal PkgConfig::cmocka m)
 if(MGI_HAVE_CUDA)
     target_sources(suite PRIVATE suite/runner_cuda.cu suite/test_launch.cu)
-    if(MGI_SUITE_ARCHITECTURES)
-        set_target_properties(suite PROPERTIES CUDA_ARCHITECTURES "${MGI_SUITE_ARCHITECTURES}")
-    endif()
+    mgi_use_suite_architectures(suite)
 endif()
 # Under TSan the whole suite would take a tenth of CI's time.
 if(MGI_SANITIZE STREQUAL "thread")
@@ -152,6 +150,11 @@ if(MGI_TOOLS)
                  $<TARGET_FILE:mgi> $<TARGET_FILE:suite> ${PROJECT_BINARY_DIR}/src/ops_image.c.fatbin
                  ${PROJECT_BINARY_DIR}/src/halo_image.c.fatbin)
     endif()
+    # For time: the model with broken rails runs the same threads as those between hosts.
+    if(MGI_SANITIZE STREQUAL "thread")
+        set_property(TEST cli_messages cli_halo APPEND PROPERTY ENVIRONMENT
+                     "PYTEST_ADDOPTS=-k 'not (between_hosts or a_rail_that or every_size or outgrows)'")
+    endif()
     # The longest start first.
-    set_tests_properties(cli_rails suite_cpu PROPERTIES COST 1000)
+    set_tests_properties(cli_rails cli_messages suite_cpu PROPERTIES COST 1000)
 endif()

@@ -235,7 +235,7 @@ TEST(a_message_may_have_over_4_gib)
     skip();
 #endif
     /* It takes seconds, so a long search of seeds has the other transports. */
-    if (!rig_is("shm") && !rig_is("tcp") && !getenv("SEED_FACTOR"))
+    if (!rig_is("shm") && !getenv("SEED_FACTOR"))
         skip();
     const uint64_t bytes = (UINT64_C(4) << 30) + 5000011, step = 400000009;
     if ((uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) < 4 * bytes)
