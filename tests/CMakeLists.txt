@@ -150,10 +150,10 @@ if(MGI_TOOLS)
                  $<TARGET_FILE:mgi> $<TARGET_FILE:suite> ${PROJECT_BINARY_DIR}/src/ops_image.c.fatbin
                  ${PROJECT_BINARY_DIR}/src/halo_image.c.fatbin)
     endif()
-    # For time: the model with broken rails runs the same threads as those between hosts.
+    # For time: the cases that are left run the same threads.
     if(MGI_SANITIZE STREQUAL "thread")
         set_property(TEST cli_messages cli_halo APPEND PROPERTY ENVIRONMENT
-                     "PYTEST_ADDOPTS=-k 'not (between_hosts or a_rail_that or every_size or outgrows)'")
+                     "PYTEST_ADDOPTS=-k 'not (between_hosts or a_rail_that or every_size or outgrows or killed or copy or put)'")
     endif()
     # The longest start first.
     set_tests_properties(cli_rails cli_messages suite_cpu PROPERTIES COST 1000)

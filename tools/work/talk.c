@@ -9,18 +9,25 @@
 #define PIECE_BYTES 1048576U
 #define SENDS_EACH_ROUND 10
 
+static uint64_t piece_room(uint64_t bytes)
+{
+    return (bytes < PIECE_BYTES ? bytes : PIECE_BYTES) / 8 * 8 + 8;
+}
+
 /* The next piece of a buffer's bytes. */
 static uint64_t make_piece(uint64_t *piece, uint64_t at, uint64_t bytes, uint64_t seed)
 {
     const uint64_t length = bytes - at < PIECE_BYTES ? bytes - at : PIECE_BYTES;
-    for (uint64_t i = 0; i < (length + 7) / 8; i++)
-        piece[i] = seed ? mgi_hash_more(seed, at / 8 + i) : 0;
+    if (!seed)
+        memset(piece, 0, length);
+    for (uint64_t i = 0; seed && i < (length + 7) / 8; i++)
+        piece[i] = mgi_hash_more(seed, at / 8 + i);
     return length;
 }
 
 bool talk_fill(const talker_t *talker, void *buffer, uint64_t bytes, uint64_t seed)
 {
-    uint64_t *piece = malloc(PIECE_BYTES);
+    uint64_t *piece = malloc(piece_room(bytes));
     bool ok = piece || say_error("there is no host memory for a message");
     for (uint64_t at = 0; ok && at < bytes; at += PIECE_BYTES)
         ok = talker->backend->copy((char *)buffer + at, piece, make_piece(piece, at, bytes, seed));
@@ -30,11 +37,11 @@ bool talk_fill(const talker_t *talker, void *buffer, uint64_t bytes, uint64_t se
 
 bool talk_check(talker_t *talker, const void *buffer, uint64_t bytes, uint64_t seed)
 {
-    uint64_t *piece = malloc(2 * PIECE_BYTES);
+    uint64_t *piece = malloc(2 * piece_room(bytes));
     bool ok = piece || say_error("there is no host memory for a message");
     for (uint64_t at = 0; ok && at < bytes; at += PIECE_BYTES) {
         const uint64_t length = make_piece(piece, at, bytes, seed);
-        char *found = (char *)piece + PIECE_BYTES;
+        char *found = (char *)piece + piece_room(bytes);
         ok = talker->backend->copy(found, (const char *)buffer + at, length);
         talker->is_wrong |= memcmp(piece, found, length) != 0;
     }
