@@ -32,7 +32,10 @@ if(MGI_SANITIZE)
     set(light --light)
 endif()
 foreach(transport shm tcp ucx)
-    mgi_test(suite_cpu_${transport} suite cpu --over ${transport} ${light})
+    # For time: under TSan, the tests of pipes, rails and messages have UCX.
+    if(NOT (MGI_SANITIZE STREQUAL "thread" AND transport STREQUAL "ucx"))
+        mgi_test(suite_cpu_${transport} suite cpu --over ${transport} ${light})
+    endif()
     mgi_test(suite_cuda_${transport} suite cuda --over ${transport})
 endforeach()
 
