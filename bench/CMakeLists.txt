@@ -1,5 +1,5 @@
 if(MGI_HAVE_CUDA)
-    add_executable(exchange_gpu bulk.cu exchange_gpu.cu)
+    add_executable(exchange_gpu bulk.cu exchange_gpu.cu fewest_sms.cu)
     add_library(bulk_columns MODULE bulk_columns.cu)
     target_include_directories(bulk_columns PRIVATE ../include)
     add_executable(bounce_gpu bounce_gpu.cu)

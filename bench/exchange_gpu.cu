@@ -1,6 +1,7 @@
 /* MGI's exchange on one GPU, against the bulk baseline and a copy. */
 #include "bulk.cuh"
 #include "contest.cuh"
+#include "fewest_sms.cuh"
 
 namespace
 {
@@ -13,11 +14,12 @@ struct Case {
     uint32_t row_bytes;
     bool low_level;
     double skew;
+    bool counts_sms = false;
 };
 
 const Case cases[] = {
-    {"16B", 4, 16, false, 0},
-    {"64B", 4, 64, false, 0},
+    {"16B", 4, 16, false, 0, true},
+    {"64B", 4, 64, false, 0, true},
     {"16B-low-level", 4, 16, true, 0},
     {"64B-low-level", 4, 64, true, 0},
     {"8B", 4, 8, false, 0},
@@ -68,7 +70,8 @@ bool compare_rates(const Case &test, workload_t &workload)
                              return workload_matches(&workload) ? seconds : 0;
                          }});
     peers.push_back({"copy", [&] { return time_copy(workload, target.get()); }});
-    return target && compare(test.name, workload, peers, 7);
+    return target && compare(test.name, workload, peers, 7) &&
+           (!test.counts_sms || compare_sms(test.name, workload, target.get()));
 }
 
 __global__ void do_nothing() {}

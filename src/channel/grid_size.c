@@ -151,3 +151,16 @@ mgi_status_t mgi_grid_set_admit(mgi_grid_set_t *set, const mgi_transfer_t *trans
     }
     return status == MGI_AGAIN ? MGI_ERR_REFUSED : status;
 }
+
+uint32_t mgi_grid_step_bytes(const mgi_grid_set_t *set, const mgi_gpu_grid_t *grid,
+                             const mgi_transfer_t *transfer)
+{
+    uint64_t blocks = 0;
+    for (size_t i = 0; i < set->count; i++)
+        blocks += set->grids[i]->claim.gpu == grid->claim.gpu ? set->grids[i]->claim.blocks : 0;
+    const mgi_gpu_info_t *gpu = &transfer->channel->blueprint.roster->gpu->infos[grid->claim.gpu];
+    const uint64_t cached = gpu->l2_bytes / 3 / (blocks ? blocks : 1);
+    const uint64_t fitting =
+        (uint64_t)transfer->shape.slot_bytes * transfer->shape.destination_count / 8 * 7;
+    return (uint32_t)(cached < fitting ? cached : fitting);
+}

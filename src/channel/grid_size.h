@@ -20,4 +20,11 @@ static inline uint32_t mgi_grid_shared_offset(const mgi_gpu_grid_t *grid)
     return (uint32_t)mgi_round_up(grid->launch.shared_bytes, 16);
 }
 
+/*
+ * What a block should place between two steps, once the set is admitted. More makes signals
+ * cheaper, as long as even shares fit in slots and all rows in flight fit in the L2 cache.
+ */
+uint32_t mgi_grid_step_bytes(const mgi_grid_set_t *set, const mgi_gpu_grid_t *grid,
+                             const mgi_transfer_t *transfer);
+
 #endif

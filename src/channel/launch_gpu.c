@@ -206,6 +206,7 @@ static mgi_status_t start_grid(const call_t *call, const mgi_gpu_grid_t *grid)
         .shape = call->transfer->shape,
         .map = grid->map,
         .longest_nap_ns = call->transfer->channel->blueprint.has_host_signals ? LONGEST_NAP_NS : 0,
+        .step_bytes = mgi_grid_step_bytes(&call->set, grid, call->transfer),
         .shared_offset = mgi_grid_shared_offset(grid)};
     uint32_t blocks = 0;
     for (uint32_t part = 0; part < grid->part_count; part++) {

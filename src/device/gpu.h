@@ -16,6 +16,7 @@ typedef struct mgi_gpu_info {
     char uuid[37]; /* Without the prefix GPU- or MIG-, which CUDA does not give. */
     uint64_t memory_bytes;
     uint32_t sm_count;
+    uint32_t l2_bytes;
     uint32_t block_shared_bytes; /* The most that one block can have. */
     int major, minor;
     const char *unusable; /* Why, or NULL. */

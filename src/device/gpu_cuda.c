@@ -289,6 +289,7 @@ static void describe_gpu(CUdevice device, mgi_gpu_info_t *info)
     mgi_cuda.cuDeviceTotalMem(&bytes, device);
     info->memory_bytes = bytes;
     info->sm_count = (uint32_t)device_attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    info->l2_bytes = (uint32_t)device_attribute(device, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
     info->block_shared_bytes =
         (uint32_t)device_attribute(device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
     info->major = device_attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);

@@ -1,5 +1,5 @@
 /*
- * A block as a worker. All signalling happens in step(), between two barriers: one warp publishes
+ * A block as a worker. All signalling happens in a step, between two barriers: one warp publishes
  * batches and returns credit behind a single fence, while another polls for what has arrived.
  */
 #ifndef MGI_DETAIL_BLOCK_CUH
@@ -30,9 +30,9 @@ __device__ __forceinline__ uint32_t warp_inclusive_sum(uint32_t value)
 struct BlockState {
     /* Entry i holds at most one batch, from ring i, i + 32, and so on. */
     mgi_delivery_t deliveries[32];
-    mgi_receipt_t receipts[32]; /* Of the batches that this step returns. */
+    mgi_receipt_t receipts[32]; /* Of the batches that the next step returns. */
     uint32_t next_ring[32];
-    uint32_t run_ends[32]; /* Runs of 32 rows, summed over the ready entries up to each. */
+    uint32_t run_ends[32]; /* Runs of rows, summed over the ready entries up to each. */
     mgi_stopwatch_t watch;
     uint64_t entered_at;
     uint32_t nap_ns;
@@ -77,7 +77,7 @@ public:
         finishing_ = !self.view->is_source;
         if (threadIdx.x < 32) {
             state().next_ring[threadIdx.x] = threadIdx.x;
-            state().run_ends[threadIdx.x] = 0;
+            state().receipts[threadIdx.x].signal = nullptr;
         }
         if (keeps_time()) {
             state().endpoint = self.view->endpoint;
@@ -117,6 +117,7 @@ public:
     }
 
     __device__ __forceinline__ const mgi_shape_t &shape() const { return grid_.shape; }
+    __device__ __forceinline__ uint32_t step_bytes() const { return grid_.step_bytes; }
     __device__ __forceinline__ int endpoint() const { return state().endpoint; }
     __device__ __forceinline__ bool failed() const { return failed_; }
     __device__ __forceinline__ bool finishing() const { return finishing_; }
@@ -143,48 +144,60 @@ public:
     /* Tells the watchdog that the block is not waiting, even if no batch leaves it. */
     __device__ __forceinline__ void note_work() const { state().worked = 1; }
 
-    /* Gives up every ready batch; the next step returns them. */
-    __device__ __forceinline__ void spend_all()
+    /* Gives up the batch that the caller holds; the next step returns it. */
+    __device__ __forceinline__ void let_go()
     {
-        spent_ = ready_;
-        ready_ = 0;
+        give_up(held_);
+        held_ = 0;
     }
 
     /*
      * Publishes batches of `enough_bytes`, returns spent ones, and polls. Returns whether every
      * thread voted; with `finish_on_vote`, that also ends the block's stream.
      */
-    template <bool may_detour = true>
     __device__ __forceinline__ bool step(uint32_t enough_bytes, bool vote, bool finish_on_vote)
     {
-        /* Copied now, since the polling warp refills the entry after the barrier. */
-        if (threadIdx.x < 32)
-            state().receipts[threadIdx.x] = spent_ >> threadIdx.x & 1
-                                                ? state().deliveries[threadIdx.x].receipt
-                                                : mgi_receipt_t{nullptr, 0, 0};
-        spent_ = 0;
-
-        const bool all = __syncthreads_and(vote);
-        finishing_ |= all && finish_on_vote;
-        if (keeps_time())
-            state().entered_at = mgi_worker_now();
-        if (threadIdx.x < 32)
-            signal_peers(worker<may_detour>(), finishing_ ? 0 : enough_bytes);
-        if (threadIdx.x / 32 == (blockDim.x > 32))
-            poll_rings();
-        failed_ = __syncthreads_or(stopped());
-
-        ready_ = state().ready;
-        polled_ = true;
-        if (keeps_time())
-            keep_time<may_detour>(state().entered_at);
+        const bool all = signal_and_poll<true, 32>(enough_bytes, vote, finish_on_vote);
+        conclude<true>();
         return all;
+    }
+
+    /*
+     * A step in two halves, so that the other warps consume while the first one signals. A warp
+     * that gets true must consume its share of the ready batches, in runs of `run_rows`, before
+     * end_step(). Once every thread has voted, the block's stream ends.
+     */
+    template <bool may_detour, uint32_t run_rows>
+    __device__ __forceinline__ bool begin_step(bool vote)
+    {
+        signal_and_poll<may_detour, run_rows>(publish_bytes, vote, true);
+        if (threadIdx.x / 32 < polling_warp())
+            return false;
+        asm volatile("bar.sync 1, %0;" ::"r"(consumers() * 32) : "memory");
+        return true;
+    }
+
+    template <bool may_detour>
+    __device__ __forceinline__ void end_step()
+    {
+        conclude<may_detour>();
+        give_up(ready_);
+        ready_ = 0;
+    }
+
+    /* How many warps consume, and this one's number among them. */
+    __device__ __forceinline__ static uint32_t consumers()
+    {
+        return blockDim.x / 32 - polling_warp();
+    }
+    __device__ __forceinline__ static uint32_t consumer()
+    {
+        return threadIdx.x / 32 - polling_warp();
     }
 
     __device__ __forceinline__ mgi_status_t receive(mgi_batch_t &batch)
     {
-        spent_ |= held_;
-        held_ = 0;
+        let_go();
         /* One poll serves a round of sending and receiving; a second would double its cost. */
         if (!ready_ && !polled_ && !failed_)
             step(publish_bytes, false, false);
@@ -221,6 +234,40 @@ private:
     }
 
     __device__ __forceinline__ static bool keeps_time() { return threadIdx.x == blockDim.x - 32; }
+
+    __device__ __forceinline__ static uint32_t polling_warp() { return blockDim.x > 32; }
+
+    /* The receipts are copied, since the next step refills the entries while it returns them. */
+    __device__ __forceinline__ static void give_up(uint32_t entries)
+    {
+        if (threadIdx.x < 32 && entries >> threadIdx.x & 1)
+            state().receipts[threadIdx.x] = state().deliveries[threadIdx.x].receipt;
+    }
+
+    template <bool may_detour, uint32_t run_rows>
+    __device__ __forceinline__ bool signal_and_poll(uint32_t enough_bytes, bool vote,
+                                                    bool finish_on_vote)
+    {
+        const bool all = __syncthreads_and(vote);
+        finishing_ |= all && finish_on_vote;
+        if (keeps_time())
+            state().entered_at = mgi_worker_now();
+        if (threadIdx.x < 32)
+            signal_peers(worker<may_detour>(), finishing_ ? 0 : enough_bytes);
+        if (threadIdx.x / 32 == polling_warp())
+            poll_rings<run_rows>();
+        return all;
+    }
+
+    template <bool may_detour>
+    __device__ __forceinline__ void conclude()
+    {
+        failed_ = __syncthreads_or(stopped());
+        ready_ = state().ready;
+        polled_ = true;
+        if (keeps_time())
+            keep_time<may_detour>(state().entered_at);
+    }
 
     __device__ __forceinline__ static bool stopped()
     {
@@ -284,8 +331,10 @@ private:
 
             if (sealed.signal)
                 mgi_signal_set(sealed.signal, sealed.stamp);
-            if (returning)
+            if (returning) {
                 mgi_inbox_return(&self, state().receipts[to]);
+                state().receipts[to].signal = nullptr;
+            }
             if (opening)
                 mgi_outbox_open(&self, to, seen);
             if (linked)
@@ -303,6 +352,7 @@ private:
     }
 
     /* Run by one warp, a thread to each entry. An empty entry takes the first batch it finds. */
+    template <uint32_t run_rows>
     __device__ __forceinline__ void poll_rings() const
     {
         const mgi_worker_t self = worker();
@@ -332,7 +382,7 @@ private:
         const uint32_t arrived = __ballot_sync(whole_warp, found);
         const bool any_ended = __any_sync(whole_warp, ended);
         const bool ready = (ready_ | arrived) >> lane() & 1;
-        own.run_ends[lane()] = warp_inclusive_sum(ready ? (delivery.rows + 31) / 32 : 0);
+        own.run_ends[lane()] = warp_inclusive_sum(ready ? (delivery.rows + run_rows - 1) / run_rows : 0);
         if (lane() == 0) {
             own.ready = ready_ | arrived;
             own.received_some = arrived || any_ended;
@@ -381,10 +431,9 @@ private:
 
     const mgi_grid_t &grid_;
 
-    /* Masks of entries, the same in every thread: not handed out, with the caller, given up. */
+    /* Masks of entries, the same in every thread: not handed out, and with the caller. */
     uint32_t ready_ = 0;
     uint32_t held_ = 0;
-    uint32_t spent_ = 0;
     bool polled_ = false;
     bool finishing_ = false;
     bool failed_ = false;

@@ -5,6 +5,7 @@
 #ifndef MGI_DETAIL_EXCHANGE_CUH
 #define MGI_DETAIL_EXCHANGE_CUH
 
+#include <mgi/detail/runs.cuh>
 #include <mgi/detail/send.cuh>
 
 namespace mgi::detail
@@ -42,63 +43,35 @@ __device__ __forceinline__ void for_each_row(uint32_t rows, Visit visit)
     }
 }
 
-/* A thread's row in one run of 32, among all the batches that are ready. */
-struct Pick {
-    const mgi_delivery_t *delivery;
-    uint32_t row;
-    bool valid;
+template <class Row>
+constexpr uint32_t run_rows = 32 * (rows_per_thread<Row> < 4 ? rows_per_thread<Row> : 4);
 
-    /* A thread with no row gets one that it may read, and must not use. */
-    __device__ __forceinline__ Pick(uint32_t run_end, uint32_t runs, uint32_t run)
-    {
-        const uint32_t clamped = min(run, runs - 1);
-        const unsigned entry = __popc(__ballot_sync(whole_warp, run_end <= clamped));
-        delivery = &state().deliveries[entry];
-        /* Counting back from the batch's last run saves looking up its first. */
-        row = (__shfl_sync(whole_warp, run_end, entry) - 1 - clamped) * 32 + lane();
-        valid = run < runs && row < delivery->rows;
-        row = valid ? row : 0;
-    }
-};
-
+/* This warp's share of the ready batches. */
 template <class Row, class Consume>
-__device__ __forceinline__ void consume_ready(Block &block, Consume &consume)
+__device__ __forceinline__ void consume_ready(const Block &block, Consume &consume)
 {
-    constexpr int in_flight = rows_per_thread<Row> < 4 ? rows_per_thread<Row> : 4;
-    const uint32_t run_end = state().run_ends[lane()];
-    const uint32_t runs = state().run_ends[31];
-    const uint32_t warps = blockDim.x / 32;
-
-    for (uint32_t run = threadIdx.x / 32; run < runs; run += warps * in_flight) {
+    const Runs runs;
+    for (uint32_t number = Block::consumer(); number < runs.count; number += Block::consumers()) {
+        const Run run = runs.find<run_rows<Row>>(number);
+        const int source = run.delivery->source;
         if constexpr (is_span<Row>) {
-            const Pick pick(run_end, runs, run);
-            const mgi_batch_t batch = mgi_inbox_batch(&block.shape(), pick.delivery);
-            if (pick.valid)
-                call_with(consume, mgi_batch_row(&batch, pick.row), batch.source);
+            const mgi_batch_t batch = mgi_inbox_batch(&block.shape(), run.delivery);
+            if (lane() < run.rows)
+                call_with(consume, mgi_batch_row(&batch, run.first + lane()), source);
         } else if constexpr (sizeof(Row) > MGI_STAGE_BYTES) {
-            const Pick pick(run_end, runs, run);
-            const Row *rows = reinterpret_cast<const Row *>(pick.delivery->data);
-            if (pick.valid)
-                call_with(consume, rows[pick.row], pick.delivery->source);
+            const Row *rows = reinterpret_cast<const Row *>(run.delivery->data) + run.first;
+            if (lane() < run.rows)
+                call_with(consume, rows[lane()], source);
         } else {
-            using Unit = UnitOf<sizeof(Row)>;
-            Row rows[in_flight];
-            int sources[in_flight];
+            Row rows[run_rows<Row> / 32];
+            take_rows(block, run, rows);
 #pragma unroll
-            for (int i = 0; i < in_flight; i++) {
-                const Pick pick(run_end, runs, run + i * warps);
-                rows[i] = load_row<Row, Unit>(pick.delivery->data + pick.row * sizeof(Row),
-                                              [](const Unit *unit) { return load_early(unit); });
-                sources[i] = pick.valid ? pick.delivery->source : -1;
-            }
-#pragma unroll
-            for (int i = 0; i < in_flight; i++) {
-                if (sources[i] >= 0)
-                    call_with(consume, rows[i], sources[i]);
+            for (uint32_t i = 0; i < run_rows<Row> / 32; i++) {
+                if (lane() + i * 32 < run.rows)
+                    call_with(consume, rows[i], source);
             }
         }
     }
-    block.spend_all();
 }
 
 /* Adds the rows that bypassed the rings to the statistics. */
@@ -156,7 +129,9 @@ __device__ __forceinline__ void exchange(Block &block, uint64_t count, Produce &
     for (int i = 0; i < per_thread; i++)
         to[i] = MGI_NOWHERE;
 
-    do {
+    block.let_go();
+    /* One loop, and not one within another, whose hoisted addresses would spill registers. */
+    for (uint32_t placed = 0;;) {
         if (progress == fetched) {
             for_each_row<per_thread>(tile_rows(), [&](int i) {
                 to[i] = int(call_with(route, rows[i], first + lane() + i * 32));
@@ -173,9 +148,19 @@ __device__ __forceinline__ void exchange(Block &block, uint64_t count, Produce &
                     tile_rows(), [&](int i) { rows[i] = produce(first + lane() + i * 32); });
             }
         }
-        consume_ready<Row>(block, consume);
-        block.step<may_detour>(publish_bytes, progress == exhausted, true);
-    } while (!block.failed() && !(block.finishing() && block.complete()));
+        /* A span's size is not known here, so it gets a step for each tile. */
+        const uint32_t tile_bytes = blockDim.x * per_thread * uint32_t(sizeof(Row));
+        placed += tile_bytes;
+        if (!is_span<Row> && progress == fetched && placed + tile_bytes <= block.step_bytes())
+            continue;
+        placed = 0;
+
+        if (block.begin_step<may_detour, run_rows<Row>>(progress == exhausted))
+            consume_ready<Row>(block, consume);
+        block.end_step<may_detour>();
+        if (block.failed() || (block.finishing() && block.complete()))
+            break;
+    }
 
     tally_kept(block, kept_rows, is_span<Row> ? kept_bytes : kept_rows * sizeof(Row));
 }

@@ -212,6 +212,7 @@ typedef struct mgi_grid {
     mgi_worker_map_t map;
     uint32_t shared_offset;  /* Of the worker's memory, in the block's dynamic shared memory. */
     uint32_t longest_nap_ns; /* Between the polls of a block that only waits. */
+    uint32_t step_bytes;     /* How much a block should place between two steps. */
     mgi_relaying_t relaying;
     const mgi_view_t *views[MGI_MAX_ENDPOINTS_PER_GPU];
     uint32_t block_ends[MGI_MAX_ENDPOINTS_PER_GPU]; /* Part i has the blocks below entry i. */

@@ -70,22 +70,15 @@ MGI_WORK bool depart(const mgi_job_t *job, uint64_t index, uint32_t has,
 }
 
 template <class Kind, mgi_sink_t sink>
-MGI_WORK void consume(Block &block, const mgi_job_t *job)
+MGI_WORK void consume(const Block &block, const mgi_job_t *job)
 {
-    const uint32_t run_end = detail::state().run_ends[lane()];
-    const uint32_t runs = detail::state().run_ends[31];
-    const uint32_t warps = blockDim.x / 32;
+    const detail::Runs runs;
 #pragma unroll 1
-    for (uint32_t run = threadIdx.x / 32; run < runs; run += warps * Kind::count) {
+    for (uint32_t number = Block::consumer(); number < runs.count; number += Block::consumers()) {
+        const detail::Run run = runs.find<32 * Kind::count>(number);
         typename Kind::Row rows[Kind::count];
-        uint32_t has = 0;
-#pragma unroll
-        for (int i = 0; i < Kind::count; i++) {
-            const detail::Pick pick(run_end, runs, run + i * warps);
-            rows[i] = Kind::receive(block, pick);
-            has |= uint32_t(pick.valid) << i;
-        }
-        Kind::template take<sink>(job, rows, has);
+        Kind::receive(block, run, rows);
+        Kind::template take<sink>(job, rows, (1U << (run.rows + 31 - lane()) / 32) - 1);
     }
 }
 
@@ -97,9 +90,16 @@ MGI_WORK uint32_t rows_left(const mgi_job_t *job, uint64_t done)
     return (1U << (left >= 32 * N ? N : (uint32_t(left) + 31 - lane()) / 32)) - 1;
 }
 
+template <class Kind>
+MGI_WORK uint32_t tiles_each_step(const Block &block)
+{
+    constexpr uint32_t tile = MGI_OPS_BLOCK_THREADS * Kind::count * sizeof(typename Kind::Row);
+    return max(block.step_bytes() / tile, 1U);
+}
+
 /*
  * A warp holds no rows of its own while it consumes, since both would not fit in its registers. So
- * rows that found their ring full are loaded again; and loads start just before the step.
+ * rows that found their ring full are loaded again; and loads start just before a step ends.
  */
 template <class Kind, mgi_sink_t sink>
 MGI_WORK void work(Block &block, const mgi_job_t *job)
@@ -126,7 +126,7 @@ MGI_WORK void work(Block &block, const mgi_job_t *job)
             each<N>([&](int i) { has |= uint32_t(to[i] != MGI_NOWHERE) << i; });
             /* A filter or a cache may leave so few that a step for each tile would cost most. */
             if (!job->filter.values && !job->cache_slots && !std::is_same_v<Kind, General>)
-                burst = 1;
+                burst = min(burst, sink == MGI_SINK_COLUMNS ? tiles_each_step<Kind>(block) : 1);
         }
         if (sends && __any_sync(whole_warp, has)) {
             progress = routed;
@@ -137,16 +137,18 @@ MGI_WORK void work(Block &block, const mgi_job_t *job)
             has = rows_left<N>(job, done);
         }
         burst = progress == fetched && sink != MGI_SINK_BINS ? burst - 1 : 0;
-        if constexpr (!only_looks<sink>) {
-            if (!burst)
-                consume<Kind, sink>(block, job);
+        if (!burst) {
+            const bool consumes = block.begin_step<true, 32 * N>(progress == exhausted);
+            if constexpr (!only_looks<sink>) {
+                if (consumes)
+                    consume<Kind, sink>(block, job);
+            }
         }
         has = Kind::fetch(job, index(done), has, rows);
         if (burst)
             continue;
         burst = longest_burst;
-        block.spend_all();
-        block.step(detail::publish_bytes, progress == exhausted, true);
+        block.end_step<true>();
         if (block.failed() || (block.finishing() && block.complete()))
             return;
         if constexpr (sink == MGI_SINK_BINS)
@@ -169,7 +171,6 @@ MGI_WORK void work<Slots, MGI_SINK_COLUMNS>(Block &block, const mgi_job_t *job)
             block.note_work();
             done += uint64_t{block.worker().count * blockDim.x * N};
         }
-        block.spend_all();
         block.step(detail::publish_bytes, done >= job->count, true);
     } while (!block.failed() && !(block.finishing() && block.complete()));
 }

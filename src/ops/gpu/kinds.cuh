@@ -8,6 +8,8 @@
 #include "ops/gpu/bins.cuh"
 #include "ops/work/output.h"
 
+#include <mgi/detail/runs.cuh>
+
 namespace mgi::ops
 {
 
@@ -58,10 +60,10 @@ struct General {
         }
     }
 
-    static MGI_WORK Row receive(const Block &block, const detail::Pick &pick)
+    static MGI_WORK void receive(const Block &block, const detail::Run &run, Row (&rows)[1])
     {
-        const mgi_batch_t batch = mgi_inbox_batch(&block.shape(), pick.delivery);
-        return mgi_record_row(mgi_batch_row(&batch, pick.row).data);
+        const mgi_batch_t batch = mgi_inbox_batch(&block.shape(), run.delivery);
+        rows[0] = mgi_record_row(mgi_batch_row(&batch, run.first + min(lane(), run.rows - 1)).data);
     }
 
     template <mgi_sink_t sink>
@@ -163,10 +165,9 @@ struct Plain {
         detail::place<N>(block, rows, to, detail::no_endpoint, detail::NoShortcut{});
     }
 
-    static MGI_WORK Row receive(const Block &, const detail::Pick &pick)
+    static MGI_WORK void receive(const Block &block, const detail::Run &run, Row (&rows)[N])
     {
-        return detail::load_row<Row, uint4>(pick.delivery->data + pick.row * sizeof(Row),
-                                            [](const uint4 *at) { return detail::load_early(at); });
+        detail::take_rows(block, run, rows);
     }
 
     template <mgi_sink_t sink>
