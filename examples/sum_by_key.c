@@ -37,7 +37,7 @@ static void sum_by_shop(mgi_port_t *port, void *context)
 {
     (void)context;
     const mgi_exchange_t exchange = {sizeof(exchange), port, produce, route, consume};
-    mgi_exchange(port, &exchange);
+    mgi_port_exchange(port, &exchange);
 }
 
 int main(void)
@@ -60,7 +60,7 @@ int main(void)
     const bool ran = mgi_group_create(&options, &group) == MGI_OK &&
                      mgi_channel_create(group, NULL, &channel) == MGI_OK &&
                      mgi_transfer_create(channel, sizeof(sale_t), NULL, &transfer) == MGI_OK &&
-                     mgi_launch_cpu(transfer, sum_by_shop, NULL) == MGI_OK &&
+                     mgi_transfer_launch_cpu(transfer, sum_by_shop, NULL) == MGI_OK &&
                      mgi_transfer_wait(transfer, MGI_FOREVER) == MGI_OK;
     const bool right = ran && memcmp(totals, expected, sizeof(totals)) == 0;
     if (right)

@@ -121,7 +121,7 @@ class Team:
         if "bounds" in routing:
             routing["bounds"] = c.pointer(routing["bounds"])
         described = c.byref(source.describe()), c.byref(abi.Routing(**routing))
-        return Result(self, "shuffle", *described, options)
+        return Result(self, "op_shuffle", *described, options)
 
     def group_by(
         self,
@@ -134,8 +134,8 @@ class Team:
             for function, column, name in aggregates
         ]
         described = array_of(abi.Aggregate, listed), c.c_size_t(len(listed))
-        return Result(self, "group_by", c.byref(source.describe()), *described, options)
+        return Result(self, "op_group_by", c.byref(source.describe()), *described, options)
 
     def join(self, kind: str, probe: Source, build: Source, options: object = None) -> Result:
         sides = c.byref(probe.describe()), c.byref(build.describe())
-        return Result(self, "join", abi.JOINS.index(kind), *sides, options)
+        return Result(self, "op_join", abi.JOINS.index(kind), *sides, options)

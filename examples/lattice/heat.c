@@ -30,14 +30,14 @@ MGI_INLINE double wave(const mgi_geometry_t *geometry, mgi_site_t site)
 
 MGI_INLINE void begin(const job_t *job, int64_t n)
 {
-    const mgi_site_t site = mgi_own_site(&job->geometry, n);
+    const mgi_site_t site = mgi_site_own(&job->geometry, n);
     job->now[mgi_site_index(&job->geometry, site)] = wave(&job->geometry, site);
 }
 
 MGI_INLINE void diffuse(const job_t *job, int64_t n)
 {
     const mgi_geometry_t *geometry = &job->geometry;
-    const mgi_site_t site = mgi_own_site(geometry, n);
+    const mgi_site_t site = mgi_site_own(geometry, n);
     if (mgi_site_is_inner(geometry, site) != job->wants_inner)
         return;
     const int64_t own = mgi_site_index(geometry, site);
@@ -51,7 +51,7 @@ MGI_INLINE void diffuse(const job_t *job, int64_t n)
 
 MGI_INLINE void compare(const job_t *job, int64_t n)
 {
-    const mgi_site_t site = mgi_own_site(&job->geometry, n);
+    const mgi_site_t site = mgi_site_own(&job->geometry, n);
     job->next[n] = fabs(job->now[mgi_site_index(&job->geometry, site)] -
                         job->height * wave(&job->geometry, site));
 }

@@ -22,7 +22,7 @@ typedef struct job {
 /* A site's numbers depend only on where it is in the whole lattice, however that is split. */
 MGI_INLINE void draw(const job_t *job, int64_t n)
 {
-    const mgi_site_t site = mgi_own_site(&job->geometry, n);
+    const mgi_site_t site = mgi_site_own(&job->geometry, n);
     const int64_t own = mgi_site_index(&job->geometry, site);
     const uint64_t seed = 5 * (uint64_t)mgi_site_global(&job->geometry, site);
     for (int mu = 0; mu < 4; mu++)
@@ -37,7 +37,7 @@ MGI_INLINE int64_t ahead(const job_t *job, mgi_site_t site, int mu)
 
 MGI_INLINE void transform(const job_t *job, int64_t n)
 {
-    const mgi_site_t site = mgi_own_site(&job->geometry, n);
+    const mgi_site_t site = mgi_site_own(&job->geometry, n);
     const int64_t own = mgi_site_index(&job->geometry, site);
     for (int mu = 0; mu < 4; mu++)
         job->links[own].along[mu] = su3_times(su3_times(job->gauge[own], job->links[own].along[mu]),
@@ -46,7 +46,7 @@ MGI_INLINE void transform(const job_t *job, int64_t n)
 
 MGI_INLINE void sum_loops(const job_t *job, int64_t n)
 {
-    const mgi_site_t site = mgi_own_site(&job->geometry, n);
+    const mgi_site_t site = mgi_site_own(&job->geometry, n);
     const links_t *own = &job->links[mgi_site_index(&job->geometry, site)];
     job->sums[n] = 0;
     for (int mu = 1; mu < 4; mu++) {

@@ -161,7 +161,7 @@ const frame_t *join(query_t *query, mgi_join_kind_t kind, side_t probe, side_t b
         return NULL;
     const mgi_input_t probed = input_of(probe), built = input_of(build);
     mgi_result_t *result = NULL;
-    const mgi_status_t status = mgi_join(query->channel, kind, &probed, &built, NULL, &result);
+    const mgi_status_t status = mgi_op_join(query->channel, kind, &probed, &built, NULL, &result);
     return take(query, frame, status, result);
 }
 
@@ -174,11 +174,12 @@ const frame_t *sum_by(query_t *query, const frame_t *from, const char *const *ke
     mgi_aggregate_t aggregates[MOST_SUMS];
     size_t count = 0;
     for (; count < MOST_SUMS && sums[2 * count]; count++)
-        aggregates[count] = (mgi_aggregate_t){MGI_SUM, sums[2 * count], sums[2 * count + 1]};
+        aggregates[count] =
+            (mgi_aggregate_t){MGI_FUNCTION_SUM, sums[2 * count], sums[2 * count + 1]};
     const mgi_input_t input = input_of((side_t){from, keys, NULL});
     mgi_result_t *result = NULL;
     const mgi_status_t status =
-        mgi_group_by(query->channel, &input, aggregates, count, NULL, &result);
+        mgi_op_group_by(query->channel, &input, aggregates, count, NULL, &result);
     return take(query, frame, status, result);
 }
 
@@ -191,7 +192,7 @@ const frame_t *collect(query_t *query, const frame_t *from, const char *const *c
     mgi_routing_t routing = MGI_ROUTING_INIT;
     routing.by = MGI_ROUTE_ENDPOINT;
     mgi_result_t *result = NULL;
-    const mgi_status_t status = mgi_shuffle(query->channel, &input, &routing, NULL, &result);
+    const mgi_status_t status = mgi_op_shuffle(query->channel, &input, &routing, NULL, &result);
     if (!take(query, frame, status, result))
         return NULL;
     mgi_table_t on_device = frame->parts[0];

@@ -89,16 +89,21 @@ typedef struct mgi_am_port_options {
         sizeof(mgi_am_port_options_t), 0, 0, NULL, 0, NULL, NULL, NULL, 0, 0                       \
     }
 
-/** Involves no other process. @retval MGI_ERR_BUSY  The number is taken. */
+/**
+ * Opens a port at a mailbox. It involves no other process.
+ *
+ * @retval MGI_ERR_BUSY  The number is taken.
+ */
 MGI_API mgi_status_t mgi_am_port_open(mgi_mailbox_t *mailbox, const mgi_am_port_options_t *options,
                                       mgi_am_port_t **out);
 
 /**
- * Accepts NULL. Requests that it holds go back to their senders. Its own go on, but nothing more is
- * heard of them: flush it first.
+ * Closes and frees a port. Requests that it holds go back to their senders. Its own
+ * go on, but nothing more is heard of them: flush it first.
  *
  * @retval MGI_ERR_BUSY  It is called from the port's own handler; or bulk payloads were still
- * moving after $MGI_STOP_MS. The port stays valid, and takes no more requests.
+ *                       moving after $MGI_STOP_MS. The port stays valid, and takes no more
+ *                       requests.
  */
 MGI_API mgi_status_t mgi_am_port_close(mgi_am_port_t *port);
 

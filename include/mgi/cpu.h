@@ -24,20 +24,25 @@ typedef void (*mgi_cpu_kernel_t)(mgi_port_t *port, void *context);
 
 /**
  * Runs `kernel` on a thread of the channel for each CPU endpoint that has not joined yet, and
- * returns at once. The port is opened before the kernel and closed after it.
+ * returns at once. The port is opened before the kernel and closed after it. `context` is borrowed
+ * until the transfer has been destroyed.
  */
-MGI_API mgi_status_t mgi_launch_cpu(mgi_transfer_t *transfer, mgi_cpu_kernel_t kernel,
-                                    void *context);
+MGI_API mgi_status_t mgi_transfer_launch_cpu(mgi_transfer_t *transfer, mgi_cpu_kernel_t kernel,
+                                             void *context);
 
-/** Joins the transfer from the caller's own thread. */
+/**
+ * Joins the transfer from the caller's own thread, as one of this process's CPU endpoints. Close
+ * the port before waiting for the transfer's result.
+ */
 MGI_API mgi_status_t mgi_port_open(mgi_transfer_t *transfer, int endpoint, mgi_port_t **out);
 
 /** Ends what mgi_port_open() began. Closing before the end of the stream fails the transfer. */
 MGI_API void mgi_port_close(mgi_port_t *port);
 
+/** The number of the port's endpoint. */
 MGI_API int mgi_port_endpoint(const mgi_port_t *port);
 
-/** Fails the transfer on every endpoint, with MGI_ERR_ENDPOINT and `message`. */
+/** Fails the transfer on every endpoint, with MGI_ERR_ENDPOINT and a copy of `message`. */
 MGI_API void mgi_port_fail(mgi_port_t *port, const char *message);
 
 /* ---- Routing ------------------------------------------------------------------------------- */
@@ -80,7 +85,7 @@ typedef struct mgi_exchange {
     }
 
 /** Sends and receives until the end of the stream. Returns MGI_OK or MGI_FAILED. */
-MGI_API mgi_status_t mgi_exchange(mgi_port_t *port, const mgi_exchange_t *exchange);
+MGI_API mgi_status_t mgi_port_exchange(mgi_port_t *port, const mgi_exchange_t *exchange);
 
 /* ---- The low level ------------------------------------------------------------------------- */
 
@@ -92,8 +97,8 @@ MGI_API mgi_status_t mgi_exchange(mgi_port_t *port, const mgi_exchange_t *exchan
  * @retval MGI_AGAIN  A buffer is full. Receive, then offer the rest again in the same order: the
  *                    first of them may have reached some of its destinations.
  */
-MGI_API mgi_status_t mgi_try_send(mgi_port_t *port, const void *rows, const int *to, size_t count,
-                                  size_t *taken);
+MGI_API mgi_status_t mgi_port_try_send(mgi_port_t *port, const void *rows, const int *to,
+                                       size_t count, size_t *taken);
 
 /**
  * Gives the next batch from any source, this endpoint included, and returns the previous one.
@@ -101,17 +106,17 @@ MGI_API mgi_status_t mgi_try_send(mgi_port_t *port, const void *rows, const int 
  * @retval MGI_AGAIN  None has arrived.
  * @retval MGI_END    Every source has finished, and all of their rows have been received.
  */
-MGI_API mgi_status_t mgi_receive(mgi_port_t *port, const mgi_batch_t **batch);
+MGI_API mgi_status_t mgi_port_receive(mgi_port_t *port, const mgi_batch_t **batch);
 
 /** Sends the batches that are not yet full. Call it before waiting for an answer to them. */
-MGI_API mgi_status_t mgi_flush(mgi_port_t *port);
+MGI_API mgi_status_t mgi_port_flush(mgi_port_t *port);
 
 /**
  * Flushes, and ends this endpoint's stream.
  *
  * @retval MGI_AGAIN  A destination has not joined yet. Call again, or receive until MGI_END.
  */
-MGI_API mgi_status_t mgi_finish(mgi_port_t *port);
+MGI_API mgi_status_t mgi_port_finish(mgi_port_t *port);
 
 #ifdef __cplusplus
 }

@@ -69,7 +69,8 @@ public:
      * @param consume  (const Row &[, int source]). Called once for each row that the endpoint gets.
      *                 A Span of the endpoint's own is passed on as it was produced.
      *
-     * The three run in divergent threads, and must not synchronise the block.
+     * The three run in divergent threads, and must not synchronise the block. The call uses named
+     * barrier 1, and returns a batch that receive() gave.
      */
     template <class Produce, class Route, class Consume>
     __device__ __forceinline__ mgi_status_t exchange(uint64_t count, Produce produce, Route route,
@@ -121,7 +122,7 @@ class Launch;
 template <class... Parameters, class... Arguments>
 Launch<Parameters...> bind(void (*kernel)(Grid, Parameters...), Arguments &&...arguments);
 
-/** Sizes and queues bound kernels, as mgi_launch_gpu() describes. */
+/** Sizes and queues bound kernels, as mgi_transfer_launch_gpu() describes. */
 template <class... Launches>
 mgi_status_t launch(mgi_transfer_t *transfer, const Launches &...launches);
 

@@ -33,15 +33,20 @@ typedef struct mgi_lattice_options {
     }
 
 /**
- * Collective: all ranks give the same options. The first parts of an uneven split have a site more.
+ * Splits a lattice over the group. Collective: all ranks give the same options. The first parts of
+ * an uneven split have a site more.
  *
  * @retval MGI_ERR_INVALID  On every rank: a halo is deeper than a sub-lattice, the grid does not
- * fit the group, or two ranks disagree.
+ *                          fit the group, or two ranks disagree.
  */
 MGI_API mgi_status_t mgi_lattice_create(mgi_group_t *group, const mgi_lattice_options_t *options,
                                         mgi_lattice_t **out);
 
-/** Accepts NULL. @retval MGI_ERR_BUSY  It still has halos, and stays valid. */
+/**
+ * Frees a lattice.
+ *
+ * @retval MGI_ERR_BUSY  It still has halos, and stays valid.
+ */
 MGI_API mgi_status_t mgi_lattice_destroy(mgi_lattice_t *lattice);
 
 /** Gives the parts along each dimension, and which of them any endpoint has. Either may be NULL. */
@@ -94,7 +99,7 @@ typedef struct mgi_halo mgi_halo_t;
 
 #define MGI_MAX_HALO_FIELDS 32
 
-typedef enum mgi_parity { MGI_ALL_SITES, MGI_EVEN_SITES, MGI_ODD_SITES } mgi_parity_t;
+typedef enum mgi_parity { MGI_PARITY_ALL, MGI_PARITY_EVEN, MGI_PARITY_ODD } mgi_parity_t;
 
 /** How a field is stored. Its memory is given to each update. */
 typedef struct mgi_halo_field {
@@ -132,8 +137,8 @@ MGI_API mgi_status_t mgi_halo_create(mgi_lattice_t *lattice, const mgi_halo_fiel
                                      mgi_halo_t **out);
 
 /**
- * Cancels an update that has not finished. Accepts NULL. It waits for its own GPU work, and up to
- * $MGI_STOP_MS for ranks that map its GPU memory to do the same.
+ * Frees a halo, and cancels an update that has not finished. It waits for its own GPU work, and up
+ * to $MGI_STOP_MS for ranks that map its GPU memory to do the same.
  *
  * @retval MGI_ERR_BUSY  Some of that work has not run within $MGI_STOP_MS. The halo stays valid.
  */
@@ -145,7 +150,7 @@ MGI_API mgi_status_t mgi_halo_destroy(mgi_halo_t *halo);
  *
  * @param endpoint  One of this process's, or MGI_EVERY for all of them in order.
  * @param data      Each field's memory, on that endpoint's device; with MGI_EVERY, for each in
- * turn.
+ *                  turn.
  * @param stream    A cudaStream_t, for GPU endpoints. The update follows the work that is on it.
  * @retval MGI_ERR_BUSY  The endpoint's last update has not finished.
  */
@@ -178,7 +183,11 @@ typedef struct mgi_halo_path {
         sizeof(mgi_halo_path_t), NULL, NULL, NULL, 0                                               \
     }
 
-/** `endpoint` is one of this process's. @retval MGI_END  The two exchange nothing. */
+/**
+ * Describes how the sites of one of this process's endpoints reach a neighbour.
+ *
+ * @retval MGI_END  The two exchange nothing.
+ */
 MGI_API mgi_status_t mgi_halo_path(const mgi_halo_t *halo, int endpoint, int neighbour,
                                    mgi_halo_path_t *path);
 

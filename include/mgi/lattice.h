@@ -44,7 +44,7 @@ typedef struct mgi_site {
 } mgi_site_t;
 
 /** Own site number `n`, below `own_sites`. */
-MGI_INLINE mgi_site_t mgi_own_site(const mgi_geometry_t *geometry, int64_t n)
+MGI_INLINE mgi_site_t mgi_site_own(const mgi_geometry_t *geometry, int64_t n)
 {
     mgi_site_t site;
     for (int i = 0; i < MGI_MAX_DIMENSIONS; i++) {

@@ -43,14 +43,17 @@ typedef struct mgi_messenger_options {
         sizeof(mgi_messenger_options_t), 0, 0, 0, 0, 0                                             \
     }
 
-/** Collective: all ranks give the same `eager_bytes` and `hybrid_bytes`. */
+/**
+ * Makes a mailbox for each endpoint. Collective: all ranks give the same `eager_bytes` and
+ * `hybrid_bytes`.
+ */
 MGI_API mgi_status_t mgi_messenger_create(mgi_group_t *group,
                                           const mgi_messenger_options_t *options,
                                           mgi_messenger_t **out);
 
 /**
- * Accepts NULL. It first waits for messages whose sends have completed to leave this process,
- * unless their receivers destroy their messengers too.
+ * Frees a messenger and its mailboxes. It first waits for messages whose sends have
+ * completed to leave this process, unless their receivers destroy their messengers too.
  *
  * @retval MGI_ERR_BUSY     It still has requests or ports, and stays valid.
  * @retval MGI_ERR_TIMEOUT  It is destroyed, and mgi_last_error() names a receiver that was late.
@@ -69,7 +72,8 @@ typedef struct mgi_envelope {
 } mgi_envelope_t;
 
 /**
- * Returns once `buffer` may be used again, which for a long message needs its receive.
+ * Sends a message. Returns once `buffer` may be used again, which for a long message needs its
+ * receive.
  *
  * @retval MGI_ERR_TIMEOUT  The messenger's time-out has passed, and the message was taken back.
  * @retval MGI_ERR_PEER     The receiver was lost, or has destroyed its messenger.
@@ -84,15 +88,20 @@ MGI_API mgi_status_t mgi_message_send(mgi_mailbox_t *mailbox, int destination, u
  *
  * @param envelope  May be NULL.
  * @retval MGI_ERR_TOO_SMALL  `envelope` has the size needed. The message stays, for a later
- * receive.
+ *                            receive.
  */
 MGI_API mgi_status_t mgi_message_receive(mgi_mailbox_t *mailbox, int source, uint64_t tag,
                                          void *buffer, uint64_t capacity, mgi_envelope_t *envelope);
 
-/** These two return at once. They borrow the buffer until the request has ended. */
+/**
+ * Starts a send, and returns at once. The buffer is borrowed until the request has ended. Free the
+ * request with mgi_request_destroy().
+ */
 MGI_API mgi_status_t mgi_message_start_send(mgi_mailbox_t *mailbox, int destination, uint64_t tag,
                                             const void *buffer, uint64_t bytes,
                                             mgi_request_t **request);
+
+/** Starts a receive, on the same terms as mgi_message_start_send(). */
 MGI_API mgi_status_t mgi_message_start_receive(mgi_mailbox_t *mailbox, int source, uint64_t tag,
                                                void *buffer, uint64_t capacity,
                                                mgi_request_t **request);
@@ -116,13 +125,13 @@ MGI_API mgi_status_t mgi_request_wait(mgi_request_t *request, uint64_t timeout_m
                                       mgi_envelope_t *envelope);
 
 /**
- * Returns at once. The request then ends with MGI_ERR_CANCELLED, having sent or taken nothing; or
- * as usual, if it had been matched.
+ * Asks a request to end, and returns at once. It then ends with MGI_ERR_CANCELLED, having sent or
+ * taken nothing; or as usual, if it had been matched.
  */
 MGI_API mgi_status_t mgi_request_cancel(mgi_request_t *request);
 
 /**
- * Cancels the request if it still runs, waits for its end, and frees it. Accepts NULL.
+ * Cancels the request if it still runs, waits for its end, and frees it.
  *
  * @retval MGI_ERR_BUSY  Another process froze while it was copying the buffer, or a GPU has not got
  *                       to its copy. The request stays valid, and keeps the buffer.
@@ -154,6 +163,7 @@ typedef struct mgi_mailbox_stats {
         sizeof(mgi_mailbox_stats_t), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0                \
     }
 
+/** Counts a mailbox's messages, by protocol and by way. */
 MGI_API mgi_status_t mgi_mailbox_stats(mgi_mailbox_t *mailbox, mgi_mailbox_stats_t *stats);
 
 /**

@@ -3,9 +3,23 @@
  *
  * Kernels use <mgi/device.cuh>; CPU endpoints use <mgi/cpu.h>.
  *
- * Every call that can fail returns a status and leaves the cause and remedy in mgi_last_error().
- * Output parameters are written only on success. In option structs zero selects a field's default,
- * NULL selects all defaults, and the library keeps no pointer that it is not said to keep.
+ * These rules hold in every MGI header, unless a call says otherwise.
+ *
+ * Names. A function is mgi_OBJECT_VERB, and takes its object first.
+ *
+ * Errors. A call that can fail returns a status, and leaves cause and remedy in mgi_last_error().
+ * Any may give MGI_ERR_INVALID, MGI_ERR_UNSUPPORTED, MGI_ERR_NO_MEMORY, MGI_ERR_SYSTEM or
+ * MGI_ERR_DEVICE; and a collective one MGI_ERR_PEER or MGI_ERR_TIMEOUT. A call's @retval lines name
+ * what is special to it. Output parameters are written only on success.
+ *
+ * Ownership. A handle that comes through `out` is the caller's, who gives it to its _destroy or
+ * _close, before that of the object it was made from. Those accept NULL. Arguments are read during
+ * the call alone. What a call gives by pointer lasts as long as the object that was asked.
+ *
+ * Threads. Each handle's type says what may overlap. No call may overlap the end of what it uses.
+ *
+ * Structs. One that starts with `struct_size` may gain fields: begin with its _INIT macro. In
+ * options, zero selects a field's default and NULL selects all. Other structs never change.
  */
 #ifndef MGI_MGI_H
 #define MGI_MGI_H
@@ -19,9 +33,9 @@ extern "C" {
 
 #define MGI_API __attribute__((visibility("default")))
 
-#define MGI_VERSION "0.1.0"
+#define MGI_VERSION "1.0.0"
 
-/** The version of the library that is loaded. */
+/** The version of the library that is loaded, as static text. */
 MGI_API const char *mgi_version(void);
 
 /* ---- Status -------------------------------------------------------------------------------- */
@@ -120,11 +134,17 @@ MGI_API mgi_status_t mgi_group_id_create(const char *address, char id[MGI_GROUP_
 /**
  * Makes a group, and reads the MGI_* settings that its channels will use. Collective; ranks may
  * arrive in any order.
+ *
+ * @retval MGI_ERR_NO_DEVICE  A GPU was asked for, and none is usable.
+ * @retval MGI_ERR_DENIED     The controller refused this rank's token.
  */
 MGI_API mgi_status_t mgi_group_create(const mgi_group_options_t *options, mgi_group_t **out);
 
-/** Accepts NULL. @retval MGI_ERR_BUSY  It still has channels, messengers or lattices, and stays
- * valid. */
+/**
+ * Leaves the group, and frees it.
+ *
+ * @retval MGI_ERR_BUSY  It still has channels, messengers or lattices, and stays valid.
+ */
 MGI_API mgi_status_t mgi_group_destroy(mgi_group_t *group);
 
 /** The number of endpoints; 0 for NULL. */
@@ -133,8 +153,10 @@ MGI_API int mgi_group_size(const mgi_group_t *group);
 /** Gives the CUDA ordinal of `endpoint` in its own process, or MGI_CPU. */
 MGI_API mgi_status_t mgi_group_device(const mgi_group_t *group, int endpoint, int *device);
 
-/** This process's rank, and the number of ranks; 0 for NULL. */
+/** This process's rank; 0 for NULL. */
 MGI_API int mgi_group_rank(const mgi_group_t *group);
+
+/** The number of ranks; 0 for NULL. */
 MGI_API int mgi_group_rank_count(const mgi_group_t *group);
 
 typedef struct mgi_rank_info {
@@ -150,6 +172,7 @@ typedef struct mgi_rank_info {
         sizeof(mgi_rank_info_t), NULL, 0, 0, 0                                                     \
     }
 
+/** Describes any rank: its host, its endpoints, and whether it is lost. */
 MGI_API mgi_status_t mgi_group_rank_info(const mgi_group_t *group, int rank, mgi_rank_info_t *info);
 
 #define MGI_MAX_GATHER_BYTES 1048576
@@ -234,7 +257,8 @@ typedef struct mgi_channel_options {
     /**
      * The caller's allocator: both functions or neither. They are called only while the channel
      * is made and destroyed. `allocate` returns NULL on failure, and memory that no queued GPU
-     * work still uses. Host memory that other processes map does not come from it.
+     * work still uses. Other GPUs of the group must be able to map its GPU memory. Host memory that
+     * other processes map does not come from it.
      */
     void *(*allocate)(void *context, mgi_memory_kind_t kind, int device, size_t bytes);
     void (*release)(void *context, mgi_memory_kind_t kind, int device, void *memory, size_t bytes);
@@ -303,9 +327,9 @@ MGI_API mgi_status_t mgi_channel_create(mgi_group_t *group, const mgi_channel_op
                                         mgi_channel_t **out);
 
 /**
- * Accepts NULL. Waits up to $MGI_STOP_MS for ranks that map this one's GPU memory to do the same.
- * A rank that only relays waits up to $MGI_TIMEOUT_MS for those that it serves to destroy the
- * channel too, or to enter the next collective call.
+ * Frees a channel. Waits up to $MGI_STOP_MS for ranks that map this one's GPU memory
+ * to do the same. A rank that only relays waits up to $MGI_TIMEOUT_MS for those that it serves to
+ * destroy the channel too, or to enter the next collective call.
  *
  * @retval MGI_ERR_BUSY  The channel still has a transfer, and stays valid.
  */
@@ -371,7 +395,7 @@ MGI_API mgi_status_t mgi_transfer_wait(mgi_transfer_t *transfer, uint64_t timeou
 MGI_API mgi_status_t mgi_transfer_cancel(mgi_transfer_t *transfer);
 
 /**
- * Cancels the transfer if it still runs, and frees the channel for the next. Accepts NULL.
+ * Cancels the transfer if it still runs, and frees the channel for the next.
  *
  * @retval MGI_ERR_BUSY  An endpoint has not stopped within $MGI_STOP_MS. The transfer stays valid.
  */
@@ -437,12 +461,13 @@ typedef struct mgi_launch {
  * @retval MGI_ERR_REFUSED  The grids cannot be resident together, or an endpoint would queue
  *                          behind one that waits for it. Nothing ran; the transfer goes on.
  */
-MGI_API mgi_status_t mgi_launch_gpu(mgi_transfer_t *transfer, const mgi_launch_t *launches,
-                                    size_t count);
+MGI_API mgi_status_t mgi_transfer_launch_gpu(mgi_transfer_t *transfer, const mgi_launch_t *launches,
+                                             size_t count);
 
 /**
- * Loads a cudaKernel_t on the group's GPUs. mgi_launch_gpu() does so too, but loading can wait for
- * kernels that run: call this first for a kernel that will start beside another transfer's.
+ * Loads a cudaKernel_t on the group's GPUs. mgi_transfer_launch_gpu() does so too, but loading can
+ * wait for kernels that run: call this first for a kernel that will start beside another
+ * transfer's.
  */
 MGI_API mgi_status_t mgi_group_load_kernel(mgi_group_t *group, void *kernel);
 

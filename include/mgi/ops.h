@@ -31,10 +31,13 @@ typedef struct mgi_table {
 #define MGI_MAX_AGGREGATES 32
 #define MGI_MAX_PARTITIONS 16777216
 
-/** Copies a table to a GPU's memory, or with MGI_CPU to the host's. It is not collective. */
+/**
+ * Copies a table to a GPU's memory, or with MGI_CPU to the host's. Not collective. Free the copy
+ * with mgi_table_release().
+ */
 MGI_API mgi_status_t mgi_table_copy(const mgi_table_t *table, int device, mgi_table_t *out);
 
-/** Releases whichever of its halves is live. No queued GPU work may still read it. Accepts NULL. */
+/** Releases whichever of a table's halves is live. No queued GPU work may still read it. */
 MGI_API void mgi_table_release(mgi_table_t *table);
 
 /**
@@ -89,7 +92,10 @@ typedef struct mgi_op_options {
         sizeof(mgi_op_options_t), NULL, NULL, 0, 0, 0, 0, NULL, NULL, NULL                         \
     }
 
-/** An operator's output. Making it checks the schemas; mgi_result_next() does the work. */
+/**
+ * An operator's output. Making it checks the schemas; mgi_result_next() does the work. One thread
+ * at a time may use it, but for mgi_result_cancel().
+ */
 typedef struct mgi_result mgi_result_t;
 
 /**
@@ -104,8 +110,9 @@ typedef struct mgi_result mgi_result_t;
 MGI_API mgi_status_t mgi_result_next(mgi_result_t *result, mgi_table_t *tables);
 
 /**
- * From any thread: makes mgi_result_next() fail with MGI_ERR_CANCELLED, now or when next called. A
- * wait for the caller's own work on a stream, or for a rank that is late, ends only by timeout_ms.
+ * Makes mgi_result_next() fail with MGI_ERR_CANCELLED, now or when next called. Any thread may call
+ * it. A wait for the caller's own work on a stream, or for a rank that is late, ends only by
+ * timeout_ms.
  */
 MGI_API mgi_status_t mgi_result_cancel(mgi_result_t *result);
 
@@ -123,13 +130,19 @@ typedef struct mgi_result_stats {
         sizeof(mgi_result_stats_t), 0, 0, 0, 0, 0                                                  \
     }
 
+/** Counts what the operator has done so far. It must not overlap mgi_result_next(). */
 MGI_API mgi_status_t mgi_result_stats(const mgi_result_t *result, mgi_result_stats_t *stats);
 
-/** The paths from this process's endpoints to others, with their sums so far; then MGI_END. */
+/**
+ * Describes path number `index` from this process's endpoints to others, with its sums so far. It
+ * must not overlap mgi_result_next().
+ *
+ * @retval MGI_END  There are no more.
+ */
 MGI_API mgi_status_t mgi_result_path(const mgi_result_t *result, size_t index,
                                      mgi_path_stats_t *stats);
 
-/** Call it before destroying the channel. Accepts NULL. */
+/** Frees a result, but not the batches that it gave. Call it before destroying the channel. */
 MGI_API void mgi_result_destroy(mgi_result_t *result);
 
 /* ---- Operators ----------------------------------------------------------------------------- */
@@ -157,15 +170,21 @@ typedef struct mgi_routing {
     }
 
 /** Sends each row to the endpoint that has its partition. */
-MGI_API mgi_status_t mgi_shuffle(mgi_channel_t *channel, const mgi_input_t *input,
-                                 const mgi_routing_t *routing, const mgi_op_options_t *options,
-                                 mgi_result_t **out);
+MGI_API mgi_status_t mgi_op_shuffle(mgi_channel_t *channel, const mgi_input_t *input,
+                                    const mgi_routing_t *routing, const mgi_op_options_t *options,
+                                    mgi_result_t **out);
 
-typedef enum mgi_function { MGI_SUM, MGI_COUNT, MGI_MIN, MGI_MAX, MGI_MEAN } mgi_function_t;
+typedef enum mgi_function {
+    MGI_FUNCTION_SUM,
+    MGI_FUNCTION_COUNT,
+    MGI_FUNCTION_MIN,
+    MGI_FUNCTION_MAX,
+    MGI_FUNCTION_MEAN
+} mgi_function_t;
 
 typedef struct mgi_aggregate {
     mgi_function_t function;
-    const char *column; /**< For MGI_COUNT, NULL counts rows. */
+    const char *column; /**< For MGI_FUNCTION_COUNT, NULL counts rows. */
     const char *name;   /**< Of the output column. */
 } mgi_aggregate_t;
 
@@ -173,9 +192,9 @@ typedef struct mgi_aggregate {
  * Gives one row for each distinct key, on some endpoint: the keys, then the aggregates, as SQL
  * defines them. With no keys there is one row in all. Sums of integers and decimals are exact.
  */
-MGI_API mgi_status_t mgi_group_by(mgi_channel_t *channel, const mgi_input_t *input,
-                                  const mgi_aggregate_t *aggregates, size_t aggregate_count,
-                                  const mgi_op_options_t *options, mgi_result_t **out);
+MGI_API mgi_status_t mgi_op_group_by(mgi_channel_t *channel, const mgi_input_t *input,
+                                     const mgi_aggregate_t *aggregates, size_t aggregate_count,
+                                     const mgi_op_options_t *options, mgi_result_t **out);
 
 typedef enum mgi_join_kind {
     MGI_JOIN_INNER,
@@ -188,9 +207,9 @@ typedef enum mgi_join_kind {
  * Joins rows whose keys are equal and not NULL, and gives the probe side's columns, then the build
  * side's. The build side is held in memory, so make it the smaller.
  */
-MGI_API mgi_status_t mgi_join(mgi_channel_t *channel, mgi_join_kind_t kind,
-                              const mgi_input_t *probe, const mgi_input_t *build,
-                              const mgi_op_options_t *options, mgi_result_t **out);
+MGI_API mgi_status_t mgi_op_join(mgi_channel_t *channel, mgi_join_kind_t kind,
+                                 const mgi_input_t *probe, const mgi_input_t *build,
+                                 const mgi_op_options_t *options, mgi_result_t **out);
 
 /* ---- Collectives --------------------------------------------------------------------------- */
 
@@ -201,11 +220,11 @@ typedef struct mgi_buffer {
 } mgi_buffer_t;
 
 /** Waits until every rank has called it, and the work queued on their streams has ended. */
-MGI_API mgi_status_t mgi_barrier(mgi_channel_t *channel, const mgi_op_options_t *options);
+MGI_API mgi_status_t mgi_op_barrier(mgi_channel_t *channel, const mgi_op_options_t *options);
 
 /** Copies the buffer of endpoint `root` to the start of every other's. One for each endpoint. */
-MGI_API mgi_status_t mgi_broadcast(mgi_channel_t *channel, int root, const mgi_buffer_t *buffers,
-                                   const mgi_op_options_t *options);
+MGI_API mgi_status_t mgi_op_broadcast(mgi_channel_t *channel, int root, const mgi_buffer_t *buffers,
+                                      const mgi_op_options_t *options);
 
 /**
  * Joins all endpoints' buffers, of any sizes, in the order of their numbers.
@@ -216,11 +235,11 @@ MGI_API mgi_status_t mgi_broadcast(mgi_channel_t *channel, int root, const mgi_b
  * @param offsets  If not NULL, gets where each of the group's endpoints starts, and then the total.
  *                 It is also written when a buffer in `all` is too small.
  */
-MGI_API mgi_status_t mgi_gather(mgi_channel_t *channel, int root, const mgi_buffer_t *own,
-                                const mgi_buffer_t *all, uint64_t *offsets,
-                                const mgi_op_options_t *options);
+MGI_API mgi_status_t mgi_op_gather(mgi_channel_t *channel, int root, const mgi_buffer_t *own,
+                                   const mgi_buffer_t *all, uint64_t *offsets,
+                                   const mgi_op_options_t *options);
 
-typedef enum mgi_number { MGI_INT64, MGI_UINT64, MGI_DOUBLE } mgi_number_t;
+typedef enum mgi_number { MGI_NUMBER_INT64, MGI_NUMBER_UINT64, MGI_NUMBER_DOUBLE } mgi_number_t;
 
 #define MGI_MAX_REDUCE_VALUES 1024
 
@@ -230,13 +249,16 @@ typedef enum mgi_number { MGI_INT64, MGI_UINT64, MGI_DOUBLE } mgi_number_t;
  *
  * @param values  In host memory: `count` for each endpoint, one endpoint after another.
  */
-MGI_API mgi_status_t mgi_all_reduce(mgi_channel_t *channel, mgi_function_t function,
-                                    mgi_number_t type, void *values, size_t count,
-                                    const mgi_op_options_t *options);
+MGI_API mgi_status_t mgi_op_all_reduce(mgi_channel_t *channel, mgi_function_t function,
+                                       mgi_number_t type, void *values, size_t count,
+                                       const mgi_op_options_t *options);
 
-/** The same, with the sum over the endpoints that have lower numbers. */
-MGI_API mgi_status_t mgi_prefix_sum(mgi_channel_t *channel, mgi_number_t type, void *values,
-                                    size_t count, const mgi_op_options_t *options);
+/**
+ * Replaces each endpoint's values with their sum over the endpoints that have lower numbers. The
+ * arguments are those of mgi_op_all_reduce().
+ */
+MGI_API mgi_status_t mgi_op_prefix_sum(mgi_channel_t *channel, mgi_number_t type, void *values,
+                                       size_t count, const mgi_op_options_t *options);
 
 #ifdef __cplusplus
 }

@@ -61,13 +61,17 @@ typedef struct mgi_plan_options {
 MGI_API mgi_status_t mgi_plan_create(const mgi_topology_t *topology,
                                      const mgi_plan_options_t *options, mgi_plan_t **out);
 
-/** Accepts NULL. */
+/** Frees a plan. */
 MGI_API void mgi_plan_destroy(mgi_plan_t *plan);
 
-/** The plan keeps it alive. NULL for NULL. */
+/** The topology of a plan, which keeps it alive; NULL for NULL. */
 MGI_API const mgi_topology_t *mgi_plan_topology(const mgi_plan_t *plan);
 
-/** Gives the vertex of an endpoint. @retval MGI_END  There are no more. */
+/**
+ * Gives the vertex of an endpoint.
+ *
+ * @retval MGI_END  There are no more.
+ */
 MGI_API mgi_status_t mgi_plan_endpoint(const mgi_plan_t *plan, size_t endpoint, size_t *vertex);
 
 /** Rates are for each pair; with a matrix, for each unit of demand. */
@@ -87,6 +91,7 @@ typedef struct mgi_plan_summary {
         sizeof(mgi_plan_summary_t), 0, 0, 0, 0, 0, 0, 0                                            \
     }
 
+/** Gives a plan's rate, its bound and its size. */
 MGI_API mgi_status_t mgi_plan_summarize(const mgi_plan_t *plan, mgi_plan_summary_t *summary);
 
 typedef struct mgi_edge_use {
@@ -101,22 +106,26 @@ typedef struct mgi_edge_use {
         sizeof(mgi_edge_use_t), 0, 0, 0                                                            \
     }
 
-/** Gives the use of one of the topology's edges. @retval MGI_END  There are no more. */
+/**
+ * Gives the use of one of the topology's edges.
+ *
+ * @retval MGI_END  There are no more.
+ */
 MGI_API mgi_status_t mgi_plan_edge(const mgi_plan_t *plan, size_t edge, mgi_edge_use_t *use);
 
 /* ---- Tables and flows ---------------------------------------------------------------------- */
 
 /** Valid during the visit alone. */
-typedef struct mgi_path {
+typedef struct mgi_plan_path {
     size_t struct_size;
     size_t from, to; /**< Endpoints. */
     double weight;
     const size_t *edges; /**< None between endpoints on one vertex. */
     size_t edge_count;
-} mgi_path_t;
+} mgi_plan_path_t;
 
 /** Any result but MGI_OK ends the visits, and is passed on. */
-typedef mgi_status_t (*mgi_path_visitor_t)(void *context, const mgi_path_t *path);
+typedef mgi_status_t (*mgi_plan_visitor_t)(void *context, const mgi_plan_path_t *path);
 
 /**
  * Visits the bins of one row of an endpoint's table. A bin is a sub-path to the next endpoint, and
@@ -124,28 +133,33 @@ typedef mgi_status_t (*mgi_path_visitor_t)(void *context, const mgi_path_t *path
  * MGI_MAX_HOPS left, and loses one with each hop. A row that no traffic reaches has no bins.
  */
 MGI_API mgi_status_t mgi_plan_table(const mgi_plan_t *plan, size_t endpoint, size_t destination,
-                                    unsigned hops_left, mgi_path_visitor_t visit, void *context);
+                                    unsigned hops_left, mgi_plan_visitor_t visit, void *context);
 
 /** Visits every whole path that the tables give a pair. A weight is GB/s, at the plan's rate. */
 MGI_API mgi_status_t mgi_plan_flows(const mgi_plan_t *plan, size_t source, size_t destination,
-                                    mgi_path_visitor_t visit, void *context);
+                                    mgi_plan_visitor_t visit, void *context);
 
 /* ---- Files --------------------------------------------------------------------------------- */
 
 /**
- * As JSON, the whole plan with its topology and tables. As DOT, the graph coloured by load.
+ * Writes a plan as text: in JSON, all of it with its topology and tables; in DOT, the graph
+ * coloured by load.
  *
  * @param text  Release it with free().
  */
 MGI_API mgi_status_t mgi_plan_format(const mgi_plan_t *plan, mgi_format_t format, char **text);
 
-/** Writes the JSON. A file that is there already is replaced only on success. */
+/** Writes a plan's JSON to a file. One that is there already is replaced only on success. */
 MGI_API mgi_status_t mgi_plan_save(const mgi_plan_t *plan, const char *path);
 
-/** Reads a plan, and checks that its tables are runnable, have no loop, and deliver its rate. */
+/**
+ * Reads a plan, and checks that its tables are runnable, have no loop, and deliver its rate.
+ *
+ * @retval MGI_ERR_INVALID  mgi_last_error() names the place in the file.
+ */
 MGI_API mgi_status_t mgi_plan_load(const char *path, mgi_plan_t **out);
 
-/** As mgi_plan_load(), from memory. */
+/** Reads a plan from memory, as mgi_plan_load() does from a file. */
 MGI_API mgi_status_t mgi_plan_parse(const char *text, size_t bytes, mgi_plan_t **out);
 
 #ifdef __cplusplus

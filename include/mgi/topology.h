@@ -48,12 +48,12 @@ MGI_API mgi_status_t mgi_topology_discover(const mgi_topology_options_t *options
 MGI_API mgi_status_t mgi_topology_load(const char *path, const mgi_topology_options_t *options,
                                        mgi_topology_t **out);
 
-/** As mgi_topology_load(), from memory. */
+/** Reads a topology from memory, as mgi_topology_load() does from a file. */
 MGI_API mgi_status_t mgi_topology_parse(const char *text, size_t bytes,
                                         const mgi_topology_options_t *options,
                                         mgi_topology_t **out);
 
-/** Accepts NULL. Plans that were made from the topology stay valid. */
+/** Frees a topology. Plans that were made from it stay valid. */
 MGI_API void mgi_topology_destroy(mgi_topology_t *topology);
 
 /* ---- Vertices and edges -------------------------------------------------------------------- */
@@ -121,11 +121,19 @@ typedef struct mgi_edge {
         sizeof(mgi_edge_t), 0, 0, MGI_EDGE_NVLINK, 0, 0, 0                                         \
     }
 
-/** Gives vertex `index`, counted from 0. @retval MGI_END  There are no more. */
+/**
+ * Gives vertex `index`, counted from 0.
+ *
+ * @retval MGI_END  There are no more.
+ */
 MGI_API mgi_status_t mgi_topology_vertex(const mgi_topology_t *topology, size_t index,
                                          mgi_vertex_t *vertex);
 
-/** Gives edge `index`, counted from 0. Edges are directed. @retval MGI_END  There are no more. */
+/**
+ * Gives edge `index`, counted from 0. Edges are directed.
+ *
+ * @retval MGI_END  There are no more.
+ */
 MGI_API mgi_status_t mgi_topology_edge(const mgi_topology_t *topology, size_t index,
                                        mgi_edge_t *edge);
 
@@ -146,7 +154,11 @@ typedef enum mgi_format {
     MGI_FORMAT_DOT   /**< For Graphviz. */
 } mgi_format_t;
 
-/** @param text  Release it with free(). */
+/**
+ * Writes a topology as text.
+ *
+ * @param text  Release it with free().
+ */
 MGI_API mgi_status_t mgi_topology_format(const mgi_topology_t *topology, mgi_format_t format,
                                          char **text);
 

@@ -1,6 +1,6 @@
 /*
  * A lock that is seldom contended. Unlike a mutex, it is released by a plain store, which saves a
- * short message a fifth of its time. In return, those who wait for it poll.
+ * short message a tenth of its time. In return, those who wait for it poll.
  */
 #ifndef MGI_BASE_LATCH_H
 #define MGI_BASE_LATCH_H

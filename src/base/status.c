@@ -65,3 +65,17 @@ void mgi_text_add(mgi_text_t *text, const char *format, ...)
     mgi_text_add_list(text, format, arguments);
     va_end(arguments);
 }
+
+void mgi_error_save(mgi_text_t *text)
+{
+    mgi_text_clear(text);
+    mgi_text_add(text, "%s", last_error);
+}
+
+void mgi_error_add_attempt(mgi_text_t *earlier)
+{
+    mgi_text_t own;
+    mgi_error_save(&own);
+    mgi_set_error("%s%s", own.data, earlier->data);
+    mgi_text_add(earlier, "; before that, %s", own.data);
+}

@@ -40,4 +40,19 @@ void mgi_text_clear(mgi_text_t *text);
 void mgi_text_add(mgi_text_t *text, const char *format, ...) MGI_PRINTF(2, 3);
 void mgi_text_add_list(mgi_text_t *text, const char *format, va_list arguments) MGI_PRINTF(2, 0);
 
+void mgi_error_save(mgi_text_t *text);
+
+/* Runs clean-up that may fail too, and leaves the last error as it was. */
+#define MGI_KEEPING_ERROR(statement)                                                               \
+    do {                                                                                           \
+        mgi_text_t kept;                                                                           \
+        mgi_error_save(&kept);                                                                     \
+        statement;                                                                                 \
+        mgi_set_error("%s", kept.data);                                                            \
+    } while (0)
+
+/* After a failed attempt: adds the `earlier` ones' causes to the last error, and this one's to
+ * them. */
+void mgi_error_add_attempt(mgi_text_t *earlier);
+
 #endif

@@ -177,13 +177,8 @@ mgi_status_t mgi_channel_open(mgi_roster_t *roster, mgi_watchdog_t *watchdog,
             *out = channel;
             return MGI_OK;
         }
-        if (status == MGI_AGAIN)
-            mgi_text_add(&refusal, "; before that, %s", mgi_last_error());
-        mgi_text_t cause;
-        mgi_text_clear(&cause);
-        mgi_text_add(&cause, "%s%s", mgi_last_error(), refusal.data);
-        free_channel(channel);
-        mgi_set_error("%s", cause.data);
+        mgi_error_add_attempt(&refusal);
+        MGI_KEEPING_ERROR(free_channel(channel));
     }
     return status;
 }

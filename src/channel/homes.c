@@ -3,6 +3,32 @@
 
 #include <stdlib.h>
 
+/* Peer access covers cudaMalloc's memory alone, and a kernel that missed any would end its context.
+ */
+static mgi_status_t check_reach(const mgi_blueprint_t *blueprint, int endpoint,
+                                const mgi_region_t *region)
+{
+    const mgi_roster_t *roster = blueprint->roster;
+    MGI_EACH_OWN_HOME (peer, blueprint) {
+        const int gpu = roster->devices[peer];
+        mgi_transport_t transport;
+        if (gpu == region->gpu ||
+            mgi_blueprint_choose(blueprint, peer, endpoint, &transport) != MGI_OK ||
+            transport != MGI_TRANSPORT_PEER)
+            continue;
+        MGI_TRY(roster->gpu->enter(gpu));
+        const bool is_reached = roster->gpu->reaches(region->base);
+        roster->gpu->leave();
+        if (!is_reached)
+            return mgi_fail(
+                MGI_ERR_INVALID,
+                "GPU %d cannot reach the memory that the caller's allocator gave on GPU "
+                "%d; grant it with cudaMemPoolSetAccess or cuMemSetAccess",
+                gpu, region->gpu);
+    }
+    return MGI_OK;
+}
+
 static mgi_status_t allocate(mgi_home_t *home, const mgi_blueprint_t *blueprint, int endpoint)
 {
     const int device = blueprint->roster->devices[endpoint];
@@ -26,6 +52,8 @@ static mgi_status_t allocate(mgi_home_t *home, const mgi_blueprint_t *blueprint,
         };
         if (wanted.bytes)
             MGI_TRY(mgi_region_create(&wanted, &home->arenas[i].region));
+        if (wanted.bytes && i == MGI_ARENA_GPU && wanted.allocator.allocate)
+            MGI_TRY(check_reach(blueprint, endpoint, home->arenas[i].region));
     }
     mgi_home_lay_out(home, blueprint, endpoint);
     return MGI_OK;

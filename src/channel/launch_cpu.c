@@ -76,10 +76,11 @@ static mgi_status_t launch(mgi_transfer_t *transfer, mgi_cpu_kernel_t kernel, vo
     return MGI_OK;
 }
 
-mgi_status_t mgi_launch_cpu(mgi_transfer_t *transfer, mgi_cpu_kernel_t kernel, void *context)
+mgi_status_t mgi_transfer_launch_cpu(mgi_transfer_t *transfer, mgi_cpu_kernel_t kernel,
+                                     void *context)
 {
     if (!kernel)
-        return mgi_fail(MGI_ERR_INVALID, "mgi_launch_cpu needs a kernel");
+        return mgi_fail(MGI_ERR_INVALID, "mgi_transfer_launch_cpu needs a kernel");
     mgi_status_t status = mgi_transfer_lock(transfer);
     if (status != MGI_OK)
         return status;
@@ -125,7 +126,7 @@ mgi_status_t mgi_port_open(mgi_transfer_t *transfer, int endpoint, mgi_port_t **
 
 void mgi_port_close(mgi_port_t *port)
 {
-    /* A port that mgi_launch_cpu() opened is closed when its kernel returns. */
+    /* A port that mgi_transfer_launch_cpu() opened is closed when its kernel returns. */
     if (!port || !port->is_open || port->member->kernel)
         return;
     mgi_channel_t *channel = port->member->channel;

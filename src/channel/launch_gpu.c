@@ -66,7 +66,7 @@ static mgi_status_t enlist(call_t *call, const mgi_launch_t *launch, size_t firs
 {
     if (member->device == MGI_CPU)
         return mgi_fail(MGI_ERR_INVALID,
-                        "endpoint %d is a CPU thread; start it with mgi_launch_cpu",
+                        "endpoint %d is a CPU thread; start it with mgi_transfer_launch_cpu",
                         member->endpoint);
     const mgi_status_t status = mgi_transfer_admits(call->transfer, member);
     if (status != MGI_OK)
@@ -292,10 +292,11 @@ static size_t start_all(call_t *call, mgi_status_t *status)
     return started;
 }
 
-mgi_status_t mgi_launch_gpu(mgi_transfer_t *transfer, const mgi_launch_t *launches, size_t count)
+mgi_status_t mgi_transfer_launch_gpu(mgi_transfer_t *transfer, const mgi_launch_t *launches,
+                                     size_t count)
 {
     if (!launches || count == 0)
-        return mgi_fail(MGI_ERR_INVALID, "mgi_launch_gpu needs at least one launch");
+        return mgi_fail(MGI_ERR_INVALID, "mgi_transfer_launch_gpu needs at least one launch");
     mgi_status_t status = mgi_transfer_lock(transfer);
     if (status != MGI_OK)
         return status;
@@ -308,9 +309,9 @@ mgi_status_t mgi_launch_gpu(mgi_transfer_t *transfer, const mgi_launch_t *launch
     MGI_EACH_MEMBER (member, transfer->channel)
         has_gpu_member |= member->device != MGI_CPU;
     if (!has_gpu_member)
-        status =
-            mgi_fail(MGI_ERR_INVALID, "the channel has no GPU endpoint; use mgi_launch_cpu, or "
-                                      "make the group with MGI_DEVICE_CUDA");
+        status = mgi_fail(MGI_ERR_INVALID,
+                          "the channel has no GPU endpoint; use mgi_transfer_launch_cpu, or "
+                          "make the group with MGI_DEVICE_CUDA");
     else
         status = enlist_all(&call, launches, count);
     mgi_transfer_unlock(transfer);

@@ -56,7 +56,7 @@ static mgi_status_t send_piece(mgi_port_t *port, const mgi_exchange_t *exchange,
     }
     size_t taken;
     const mgi_status_t status =
-        mgi_try_send(port, feed->rows, feed->to + feed->to_first, feed->routed, &taken);
+        mgi_port_try_send(port, feed->rows, feed->to + feed->to_first, feed->routed, &taken);
     feed->rows += taken * feed->stride;
     feed->count -= taken;
     feed->routed -= taken;
@@ -68,12 +68,12 @@ static mgi_status_t consume_all(mgi_port_t *port, const mgi_exchange_t *exchange
 {
     const mgi_batch_t *batch;
     mgi_status_t status;
-    while ((status = mgi_receive(port, &batch)) == MGI_OK)
+    while ((status = mgi_port_receive(port, &batch)) == MGI_OK)
         exchange->consume(exchange->context, batch);
     return status;
 }
 
-mgi_status_t mgi_exchange(mgi_port_t *port, const mgi_exchange_t *given)
+mgi_status_t mgi_port_exchange(mgi_port_t *port, const mgi_exchange_t *given)
 {
     mgi_status_t status = mgi_port_check(port);
     if (status != MGI_OK)
@@ -86,7 +86,7 @@ mgi_status_t mgi_exchange(mgi_port_t *port, const mgi_exchange_t *given)
         (!exchange.consume && port->worker.view->is_destination))
         return mgi_port_raise(
             port, MGI_ERR_INVALID,
-            "mgi_exchange needs route with produce, and consume on a destination");
+            "mgi_port_exchange needs route with produce, and consume on a destination");
 
     const size_t row_bytes = port->worker.shape.row_bytes;
     feed_t feed = {.stride = row_bytes ? row_bytes : sizeof(mgi_span_t),
@@ -99,7 +99,7 @@ mgi_status_t mgi_exchange(mgi_port_t *port, const mgi_exchange_t *given)
             return MGI_FAILED;
     }
 
-    status = mgi_finish(port) < 0 ? MGI_FAILED : MGI_AGAIN;
+    status = mgi_port_finish(port) < 0 ? MGI_FAILED : MGI_AGAIN;
     while (status == MGI_AGAIN)
         status = consume_all(port, &exchange);
     return status == MGI_END ? MGI_OK : MGI_FAILED;

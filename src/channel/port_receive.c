@@ -1,14 +1,14 @@
 /* Receiving on a CPU port: the rings take turns, and one batch at a time is with the caller. */
 #include "channel/port.h"
 
-mgi_status_t mgi_receive(mgi_port_t *port, const mgi_batch_t **batch)
+mgi_status_t mgi_port_receive(mgi_port_t *port, const mgi_batch_t **batch)
 {
     const mgi_status_t status = mgi_port_check(port);
     if (status != MGI_OK)
         return status;
     if (!batch)
         return mgi_port_raise(port, MGI_ERR_INVALID,
-                              "mgi_receive needs somewhere to put the batch");
+                              "mgi_port_receive needs somewhere to put the batch");
 
     const mgi_worker_t *worker = &port->worker;
     if (port->held.signal)

@@ -81,8 +81,8 @@ static mgi_status_t send_row(mgi_port_t *port, mgi_span_t row, int to)
     return MGI_OK;
 }
 
-mgi_status_t mgi_try_send(mgi_port_t *port, const void *rows, const int *to, size_t count,
-                          size_t *taken)
+mgi_status_t mgi_port_try_send(mgi_port_t *port, const void *rows, const int *to, size_t count,
+                               size_t *taken)
 {
     if (taken)
         *taken = 0;
@@ -90,7 +90,7 @@ mgi_status_t mgi_try_send(mgi_port_t *port, const void *rows, const int *to, siz
     if (status != MGI_OK)
         return status;
     if (!taken || (count && (!rows || !to)))
-        return mgi_port_raise(port, MGI_ERR_INVALID, "mgi_try_send needs rows, to and taken");
+        return mgi_port_raise(port, MGI_ERR_INVALID, "mgi_port_try_send needs rows, to and taken");
 
     const mgi_worker_t *worker = &port->worker;
     const size_t row_bytes = worker->shape.row_bytes;
@@ -116,7 +116,7 @@ mgi_status_t mgi_try_send(mgi_port_t *port, const void *rows, const int *to, siz
     return status == MGI_AGAIN ? mgi_port_wait(port) : status;
 }
 
-mgi_status_t mgi_flush(mgi_port_t *port)
+mgi_status_t mgi_port_flush(mgi_port_t *port)
 {
     const mgi_status_t status = mgi_port_check(port);
     if (status != MGI_OK)
@@ -136,9 +136,9 @@ bool mgi_port_end_links(mgi_port_t *port)
     return all;
 }
 
-mgi_status_t mgi_finish(mgi_port_t *port)
+mgi_status_t mgi_port_finish(mgi_port_t *port)
 {
-    const mgi_status_t status = mgi_flush(port);
+    const mgi_status_t status = mgi_port_flush(port);
     if (status != MGI_OK || port->finished)
         return status;
     port->finishing = true;

@@ -20,6 +20,11 @@ mgi_status_t mgi_cuda_check(CUresult result, const char *action)
 {
     if (result == CUDA_SUCCESS)
         return MGI_OK;
+    if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
+        return mgi_fail(MGI_ERR_DEVICE,
+                        "CUDA could not %s: the driver is older than the toolkit that built it; "
+                        "upgrade the driver, or add this GPU to CMAKE_CUDA_ARCHITECTURES",
+                        action);
     return mgi_fail(result == CUDA_ERROR_OUT_OF_MEMORY ? MGI_ERR_NO_MEMORY : MGI_ERR_DEVICE,
                     "CUDA could not %s: %s (error %d)", action, describe(result), (int)result);
 }
@@ -48,6 +53,15 @@ mgi_status_t mgi_cuda_load(void)
                             symbols[i].name, CUDA_VERSION / 1000, CUDA_VERSION % 1000 / 10);
         memcpy(symbols[i].field, &address, sizeof(address));
     }
+
+    /* An older driver may have every function, and still load no kernel. */
+    int version = 0;
+    mgi_cuda.cuDriverGetVersion(&version);
+    if (version / 1000 < CUDA_VERSION / 1000)
+        return mgi_fail(MGI_ERR_NO_DEVICE,
+                        "the NVIDIA driver is for CUDA %d, and MGI was built with CUDA %d; upgrade "
+                        "the driver, or build MGI with its toolkit",
+                        version / 1000, CUDA_VERSION / 1000);
 
     const CUresult result = mgi_cuda.cuInit(0);
     if (result != CUDA_SUCCESS)

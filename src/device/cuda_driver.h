@@ -38,6 +38,7 @@
     X(cuMemAllocFromPoolAsync)                                                                     \
     X(cuMemFreeAsync)                                                                              \
     X(cuStreamWaitEvent)                                                                           \
+    X(cuMemcpyPeerAsync)                                                                           \
     X(cuMemcpyAsync)                                                                               \
     X(cuFlushGPUDirectRDMAWrites)                                                                  \
     X(cuLibraryLoadData)                                                                           \
@@ -81,6 +82,9 @@ extern mgi_cuda_t mgi_cuda;
 
 /* Fills in mgi_cuda and initialises the driver. Call it once. */
 mgi_status_t mgi_cuda_load(void);
+
+/* Gives the primary context, which it starts if need be. */
+mgi_status_t mgi_cuda_context(int gpu, CUcontext *context);
 
 void mgi_cuda_add_memory_ops(mgi_gpu_ops_t *ops);
 

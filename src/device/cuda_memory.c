@@ -7,6 +7,8 @@
 
 _Static_assert(sizeof(CUipcMemHandle) == sizeof(((mgi_gpu_handle_t *)0)->bytes), "it must fit");
 
+static bool has_several_gpus;
+
 static mgi_status_t allocate(mgi_memory_kind_t kind, size_t bytes, void **memory)
 {
     if (kind == MGI_MEMORY_PINNED)
@@ -28,32 +30,41 @@ static void release(mgi_memory_kind_t kind, void *memory)
         mgi_cuda.cuMemFree((CUdeviceptr)memory);
 }
 
-static bool is_of_kind(int gpu, mgi_memory_kind_t kind, const void *memory)
+typedef struct place {
+    unsigned type; /* 0 if CUDA does not know it. */
+    int gpu;
+    CUdeviceptr address; /* For kernels of the current context; 0 if they cannot reach it. */
+    CUcontext context;   /* NULL for memory from a pool or from cuMemMap. */
+} place_t;
+
+static place_t find_place(const void *memory)
 {
-    unsigned type = 0;
-    int ordinal = -1;
-    CUdeviceptr address = 0;
-    CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                                        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-                                        CU_POINTER_ATTRIBUTE_DEVICE_POINTER};
-    void *values[] = {&type, &ordinal, &address};
-    if (mgi_cuda.cuPointerGetAttributes(3, attributes, values, (CUdeviceptr)memory) != CUDA_SUCCESS)
-        return false;
-    if (kind == MGI_MEMORY_PINNED)
-        return type == CU_MEMORYTYPE_HOST && address == (CUdeviceptr)memory;
-    return type == CU_MEMORYTYPE_DEVICE && ordinal == gpu;
+    place_t place = {0};
+    CUpointer_attribute names[] = {
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+        CU_POINTER_ATTRIBUTE_DEVICE_POINTER, CU_POINTER_ATTRIBUTE_CONTEXT};
+    void *values[] = {&place.type, &place.gpu, &place.address, &place.context};
+    if (mgi_cuda.cuPointerGetAttributes(4, names, values, (CUdeviceptr)memory) != CUDA_SUCCESS)
+        place = (place_t){0};
+    place.gpu = place.type == CU_MEMORYTYPE_DEVICE ? place.gpu : MGI_CPU;
+    return place;
+}
+
+static bool reaches(const void *memory)
+{
+    return find_place(memory).address == (CUdeviceptr)memory;
 }
 
 static int locate(const void *memory)
 {
-    unsigned type = 0;
-    int ordinal = MGI_CPU;
-    CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                                        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
-    void *values[] = {&type, &ordinal};
-    const CUresult result =
-        mgi_cuda.cuPointerGetAttributes(2, attributes, values, (CUdeviceptr)memory);
-    return result == CUDA_SUCCESS && type == CU_MEMORYTYPE_DEVICE ? ordinal : MGI_CPU;
+    return find_place(memory).gpu;
+}
+
+static bool is_of_kind(int gpu, mgi_memory_kind_t kind, const void *memory)
+{
+    if (kind == MGI_MEMORY_PINNED)
+        return find_place(memory).type == CU_MEMORYTYPE_HOST && reaches(memory);
+    return locate(memory) == gpu;
 }
 
 static void unpin(void *memory)
@@ -121,8 +132,19 @@ static void destroy_queue(void *queue)
     mgi_cuda.cuStreamDestroy(queue);
 }
 
+/* A plain copy between two GPUs fails on a pool's memory, which peer access does not cover. */
 static mgi_status_t copy(void *queue, void *to, const void *from, size_t bytes)
 {
+    const place_t target = has_several_gpus ? find_place(to) : (place_t){.gpu = MGI_CPU};
+    const place_t source = target.gpu == MGI_CPU ? target : find_place(from);
+    if (source.gpu != MGI_CPU && source.gpu != target.gpu && !(source.context && target.context)) {
+        CUcontext sources, targets;
+        MGI_TRY(mgi_cuda_context(source.gpu, &sources));
+        MGI_TRY(mgi_cuda_context(target.gpu, &targets));
+        return mgi_cuda_check(mgi_cuda.cuMemcpyPeerAsync((CUdeviceptr)to, targets,
+                                                         (CUdeviceptr)from, sources, bytes, queue),
+                              "copy between two GPUs");
+    }
     return mgi_cuda_check(mgi_cuda.cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, bytes, queue),
                           "copy");
 }
@@ -196,6 +218,8 @@ static void pool_trim(int gpu)
 
 void mgi_cuda_add_memory_ops(mgi_gpu_ops_t *ops)
 {
+    has_several_gpus = ops->count > 1;
+    ops->reaches = reaches;
     ops->fill = fill;
     ops->follow_event = follow_event;
     ops->pool_take = pool_take;

@@ -35,6 +35,15 @@ typedef struct mgi_image {
     void *library;
 } mgi_image_t;
 
+/* Defines `image` as the array that the build has made of a .cu file. */
+#ifdef MGI_HAVE_KERNELS
+#define MGI_IMAGE(image, array)                                                                    \
+    extern const unsigned long long array[];                                                       \
+    static mgi_image_t image = {array, NULL}
+#else
+#define MGI_IMAGE(image, array) static mgi_image_t image
+#endif
+
 typedef struct mgi_stream {
     void *handle;
     uint64_t id;
@@ -67,6 +76,7 @@ typedef struct mgi_gpu_ops {
     mgi_status_t (*allocate)(mgi_memory_kind_t kind, size_t bytes, void **memory);
     void (*release)(mgi_memory_kind_t kind, void *memory);
     bool (*is_of_kind)(int gpu, mgi_memory_kind_t kind, const void *memory);
+    bool (*reaches)(const void *memory); /* Whether its kernels can, at that address. */
 
     /* Lets every GPU reach host memory, at the same address. */
     mgi_status_t (*pin)(void *memory, size_t bytes);

@@ -39,7 +39,7 @@ static CUresult start_context(int gpu)
     return result;
 }
 
-static mgi_status_t enter(int gpu)
+mgi_status_t mgi_cuda_context(int gpu, CUcontext *context)
 {
     CUresult result = CUDA_SUCCESS;
     if (!gpus[gpu].context) {
@@ -48,9 +48,15 @@ static mgi_status_t enter(int gpu)
             result = start_context(gpu);
         pthread_mutex_unlock(&first_use);
     }
-    if (result == CUDA_SUCCESS)
-        result = mgi_cuda.cuCtxPushCurrent(gpus[gpu].context);
-    return mgi_cuda_check(result, "make a GPU's context current");
+    *context = gpus[gpu].context;
+    return mgi_cuda_check(result, "start a GPU's context");
+}
+
+static mgi_status_t enter(int gpu)
+{
+    CUcontext context;
+    MGI_TRY(mgi_cuda_context(gpu, &context));
+    return mgi_cuda_check(mgi_cuda.cuCtxPushCurrent(context), "make a GPU's context current");
 }
 
 static mgi_status_t connect_gpus(int gpu, int owner)
@@ -62,14 +68,10 @@ static mgi_status_t connect_gpus(int gpu, int owner)
     if (!possible)
         return mgi_fail(MGI_ERR_NO_ROUTE, "GPU %d has no peer access to GPU %d", gpu, owner);
 
-    mgi_status_t status = enter(owner);
-    if (status != MGI_OK)
-        return status;
-    leave();
-    status = enter(gpu);
-    if (status != MGI_OK)
-        return status;
-    const CUresult result = mgi_cuda.cuCtxEnablePeerAccess(gpus[owner].context, 0);
+    CUcontext owners;
+    MGI_TRY(mgi_cuda_context(owner, &owners));
+    MGI_TRY(enter(gpu));
+    const CUresult result = mgi_cuda.cuCtxEnablePeerAccess(owners, 0);
     leave();
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
         return mgi_cuda_check(result, "enable peer access");
@@ -142,12 +144,9 @@ static mgi_status_t find_kernel(mgi_image_t *image, const char *name, void **han
     return mgi_cuda_check(result, "load MGI's kernels (is MGI built for this GPU?)");
 }
 
-/* relay_kernel.cu, as the build has compiled it. */
-extern const unsigned long long mgi_relay_image[];
-
 static mgi_status_t load_relay_kernel(size_t parameter_bytes, mgi_kernel_t *kernel)
 {
-    static mgi_image_t image = {mgi_relay_image, NULL};
+    MGI_IMAGE(image, mgi_relay_image);
     void *handle = NULL;
     MGI_TRY(find_kernel(&image, "mgi_relay_kernel", &handle));
     return load_kernel(handle, parameter_bytes, kernel);
@@ -296,6 +295,8 @@ static void describe_gpu(CUdevice device, mgi_gpu_info_t *info)
     info->minor = device_attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
     if (info->major < 7)
         info->unusable = "its compute capability is below 7.0";
+    else if (CUDA_VERSION >= 13000 && info->major == 7 && info->minor < 5)
+        info->unusable = "CUDA 13 builds nothing for it; build MGI with CUDA 12";
     else if (!device_attribute(device, CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING))
         info->unusable = "it has no unified addressing";
     else if (device_attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) ==
@@ -312,10 +313,10 @@ static void discover(void)
         return;
     }
     int count = 0;
-    mgi_cuda_add_memory_ops(&cuda_ops);
     mgi_cuda.cuDriverGetVersion(&cuda_ops.driver_version);
     mgi_cuda.cuDeviceGetCount(&count);
     cuda_ops.count = count < MOST_GPUS ? count : MOST_GPUS;
+    mgi_cuda_add_memory_ops(&cuda_ops);
     for (int gpu = 0; gpu < cuda_ops.count; gpu++) {
         mgi_cuda.cuDeviceGet(&gpus[gpu].device, gpu);
         describe_gpu(gpus[gpu].device, &infos[gpu]);

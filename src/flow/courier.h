@@ -105,6 +105,7 @@ typedef struct mgi_haul {
     TAILQ_ENTRY(mgi_haul) entry;
     enum { MGI_HAUL_IDLE, MGI_HAUL_CUTTING, MGI_HAUL_EXPECTED } state;
     uint64_t cut_bytes;
+    bool is_copied; /* No NIC can read it in place. */
     void *exposures[MGI_MAX_DIRECT_RAILS];
     mgi_carrier_t *exposed_on[MGI_MAX_DIRECT_RAILS];
 } mgi_haul_t;

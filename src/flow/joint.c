@@ -12,7 +12,8 @@ void mgi_crossing_device(const mgi_directory_t *directory, const mgi_crossing_t 
     const mgi_contact_t *nic = mgi_crossing_nic(directory, crossing, directory->rank);
     const mgi_rank_t *own = &directory->ranks[directory->rank];
     mgi_address_t near = {.length = sizeof(near.local)};
-    if (nic && nic->rdma) {
+    /* UCX knows a Slingshot NIC, which has no verbs device, by its interface. */
+    if (nic && nic->rdma && strncmp(nic->nic, "hsn", 3) != 0) {
         snprintf(device, MGI_DEVICE_NAME_BYTES, "%s%s", nic->nic,
                  strchr(nic->nic, ':') ? "" : ":1");
         return;

@@ -16,13 +16,23 @@ static bool is_better(const mgi_contact_t *one, const mgi_contact_t *other)
     return one->is_near != other->is_near ? one->is_near : one->gb_per_s > other->gb_per_s;
 }
 
+/* Stands for all networks of RoCE, where each link often has a subnet of its own. */
+static const char routed[] = "";
+
+static bool is_on(const mgi_contact_t *nic, const char *network, bool needs_rdma)
+{
+    if (!network || !nic->network || !(needs_rdma ? nic->rdma : nic->address.length != 0))
+        return false;
+    return network == routed ? strchr(nic->network, '/') != NULL
+                             : strcmp(nic->network, network) == 0;
+}
+
 static side_t side_on(const mgi_rank_t *rank, const char *network, bool needs_rdma)
 {
     side_t side = {0};
-    for (uint32_t i = 0; network && i < rank->contacts.count; i++) {
+    for (uint32_t i = 0; i < rank->contacts.count; i++) {
         const mgi_contact_t *nic = &rank->contacts.items[i];
-        if (!nic->network || strcmp(nic->network, network) != 0 ||
-            !(needs_rdma ? nic->rdma : nic->address.length != 0))
+        if (!is_on(nic, network, needs_rdma))
             continue;
         uint32_t at = side.count++;
         for (; at && is_better(nic, &rank->contacts.items[side.nics[at - 1]]); at--)
@@ -67,28 +77,39 @@ static void insert(const mgi_directory_t *directory, mgi_crossing_t crossing,
         crossings[at] = crossing;
 }
 
+static void pair_sides(const mgi_directory_t *directory, mgi_crossing_t crossing, side_t near,
+                       side_t far, mgi_crossing_t *crossings, uint32_t *count)
+{
+    for (uint32_t pair = 0; near.count && far.count && (pair < near.count || pair < far.count);
+         pair++) {
+        crossing.caller_nic = near.nics[pair % near.count];
+        crossing.callee_nic = far.nics[pair % far.count];
+        crossing.is_spare =
+            !(pair < near.count &&
+              mgi_crossing_nic(directory, &crossing, crossing.caller)->is_near) &&
+            !(pair < far.count && mgi_crossing_nic(directory, &crossing, crossing.callee)->is_near);
+        insert(directory, crossing, crossings, count);
+    }
+}
+
 uint32_t mgi_rails_pair(const mgi_directory_t *directory, int caller, int callee, bool needs_rdma,
                         mgi_crossing_t *crossings)
 {
     const mgi_rank_t *one = &directory->ranks[caller], *other = &directory->ranks[callee];
-    mgi_crossing_t crossing = {
+    const mgi_crossing_t any = {
         (uint16_t)caller, (uint16_t)callee, MGI_ANY_NIC, MGI_ANY_NIC, 0, false};
     uint32_t count = 0;
-    crossings[0] = crossing;
+    crossings[0] = any;
     for (uint32_t i = 0; i < one->contacts.count; i++) {
-        const side_t near = side_on(one, one->contacts.items[i].network, needs_rdma);
-        const side_t far = side_on(other, one->contacts.items[i].network, needs_rdma);
-        if (near.count == 0 || far.count == 0 || near.nics[0] != i)
-            continue;
-        for (uint32_t pair = 0; pair < near.count || pair < far.count; pair++) {
-            crossing.caller_nic = near.nics[pair % near.count];
-            crossing.callee_nic = far.nics[pair % far.count];
-            crossing.is_spare =
-                !(pair < near.count && one->contacts.items[crossing.caller_nic].is_near) &&
-                !(pair < far.count && other->contacts.items[crossing.callee_nic].is_near);
-            insert(directory, crossing, crossings, &count);
-        }
+        const char *network = one->contacts.items[i].network;
+        const side_t near = side_on(one, network, needs_rdma);
+        if (near.nics[0] == i)
+            pair_sides(directory, any, near, side_on(other, network, needs_rdma), crossings,
+                       &count);
     }
+    if (count == 0 && needs_rdma)
+        pair_sides(directory, any, side_on(one, routed, true), side_on(other, routed, true),
+                   crossings, &count);
     /* An operating system sends to its own address without touching a NIC. */
     if (count == 0 || mgi_ranks_share_a_host(directory, caller, callee))
         return 1;

@@ -42,7 +42,8 @@ static inline int mgi_rail_callee(const mgi_rail_t *rail)
 
 /*
  * Pairs the NICs of two ranks on each network that they share, the nearest and fastest first.
- * There is always one crossing, and never over MGI_MAX_DIRECT_RAILS.
+ * If they share none, RoCE NICs pair up in order. There is always one crossing, and never over
+ * MGI_MAX_DIRECT_RAILS.
  */
 uint32_t mgi_rails_pair(const mgi_directory_t *directory, int caller, int callee, bool needs_rdma,
                         mgi_crossing_t *crossings);

@@ -117,11 +117,8 @@ mgi_status_t mgi_group_create(const mgi_group_options_t *given, mgi_group_t **ou
         *out = group;
         return MGI_OK;
     }
-    mgi_text_t cause;
-    mgi_text_clear(&cause);
-    mgi_text_add(&cause, "%s", mgi_last_error());
-    free_group(group);
-    return mgi_fail(status, "%s", cause.data);
+    MGI_KEEPING_ERROR(free_group(group));
+    return status;
 }
 
 static void trim_pools(const mgi_roster_t *roster)

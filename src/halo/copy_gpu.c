@@ -3,13 +3,7 @@
 
 #include <stdlib.h>
 
-#ifdef MGI_HAVE_KERNELS
-/* kernel.cu, as the build has compiled it. */
-extern const unsigned long long mgi_halo_image[];
-static mgi_image_t image = {mgi_halo_image, NULL};
-#else
-static mgi_image_t image;
-#endif
+MGI_IMAGE(image, mgi_halo_image);
 
 mgi_status_t mgi_squad_open(const mgi_halo_t *halo, squad_t *squad)
 {

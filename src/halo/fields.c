@@ -11,12 +11,12 @@
 
 static mgi_status_t check_parity(const lattice_shape_t *shape, const mgi_halo_field_t *field)
 {
-    if (field->parity > MGI_ODD_SITES || field->layout > (MGI_LAYOUT_APPENDED | MGI_LAYOUT_HALF))
+    if (field->parity > MGI_PARITY_ODD || field->layout > (MGI_LAYOUT_APPENDED | MGI_LAYOUT_HALF))
         return mgi_fail(MGI_ERR_INVALID,
                         "parity is %" PRIu64 " and layout %" PRIu64
                         "; use an mgi_parity_t and a mask of mgi_layout_flag_t",
                         field->parity, field->layout);
-    if ((field->layout & MGI_LAYOUT_HALF) && field->parity == MGI_ALL_SITES)
+    if ((field->layout & MGI_LAYOUT_HALF) && field->parity == MGI_PARITY_ALL)
         return mgi_fail(MGI_ERR_INVALID, "it has room for half of the sites; set its parity");
     EACH_DIMENSION (i) {
         if (field->parity && shape->depths[i] && shape->extents[i] % 2 &&

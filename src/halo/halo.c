@@ -240,12 +240,8 @@ mgi_status_t mgi_halo_create(mgi_lattice_t *lattice, const mgi_halo_field_t *fie
         *out = halo;
         return MGI_OK;
     }
-    mgi_text_t cause;
-    mgi_text_clear(&cause);
-    mgi_text_add(&cause, "%s", mgi_last_error());
-    mgi_halo_fail(halo, status);
-    mgi_halo_destroy(halo);
-    return mgi_fail(status, "%s", cause.data);
+    MGI_KEEPING_ERROR(mgi_halo_fail(halo, status); mgi_halo_destroy(halo));
+    return status;
 }
 
 mgi_status_t mgi_halo_path(const mgi_halo_t *halo, int endpoint, int far, mgi_halo_path_t *path)

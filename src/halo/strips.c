@@ -145,7 +145,7 @@ static mgi_status_t add_segment(route_t *route, int code)
     const int first_parity = mgi_site_parity(source, route->firsts[0]);
     for (unsigned skips = 0; skips < (parity ? 1U << DIMENSIONS : 1); skips++) {
         comb_t comb = {.step = parity ? 2 : 1};
-        if (parity && (first_parity + __builtin_popcount(skips)) % 2 != (parity == MGI_ODD_SITES))
+        if (parity && (first_parity + __builtin_popcount(skips)) % 2 != (parity == MGI_PARITY_ODD))
             continue;
         EACH_DIMENSION (i) {
             comb.skip.at[i] = skips >> i & 1;

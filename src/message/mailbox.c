@@ -224,11 +224,7 @@ void mgi_mailbox_leave_briefly(mgi_mailbox_t *box)
 /* What is done for other requests on the way out may fail too. */
 static __attribute__((noinline)) void leave_failed(mgi_mailbox_t *box)
 {
-    mgi_text_t cause;
-    mgi_text_clear(&cause);
-    mgi_text_add(&cause, "%s", mgi_last_error());
-    mgi_mailbox_leave(box);
-    mgi_set_error("%s", cause.data);
+    MGI_KEEPING_ERROR(mgi_mailbox_leave(box));
 }
 
 mgi_status_t mgi_mailbox_leave_with(mgi_mailbox_t *box, mgi_status_t status)

@@ -222,8 +222,7 @@ static mgi_status_t allocate(mgi_messenger_t *self, const mgi_ballot_t *ballot)
     const mgi_directory_t *directory = &self->roster->directory;
     const mgi_status_t status = add_mailboxes(self);
     mgi_text_t cause;
-    mgi_text_clear(&cause);
-    mgi_text_add(&cause, "%s", mgi_last_error());
+    mgi_error_save(&cause);
     for (int rank = 0; rank < directory->rank_count; rank++) {
         contact_t *contact = &self->contacts[rank];
         if (contact->kind == CONTACT_NEIGHBOUR &&
@@ -321,12 +320,8 @@ mgi_status_t mgi_messenger_open(mgi_roster_t *roster, const mgi_messenger_option
             *out = self;
             break;
         }
-        mgi_text_t cause;
-        mgi_text_clear(&cause);
-        mgi_text_add(&cause, "%s%s", mgi_last_error(), refusal.data);
-        mgi_text_add(&refusal, "; before that, %s", mgi_last_error());
-        mgi_messenger_free(self);
-        mgi_set_error("%s", cause.data);
+        mgi_error_add_attempt(&refusal);
+        MGI_KEEPING_ERROR(mgi_messenger_free(self));
     }
     return status;
 }

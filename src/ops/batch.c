@@ -41,7 +41,7 @@ static mgi_status_t attempt(batch_t *batch)
         batch->rooms[desk->endpoint] =
             (mgi_share_t){task->counters.rows, task->counters.arena_bytes};
     }
-    MGI_TRY(mgi_crew_combine(crew, MGI_MAX, &is_short, 1));
+    MGI_TRY(mgi_crew_combine(crew, MGI_FUNCTION_MAX, &is_short, 1));
     return is_short ? MGI_AGAIN : MGI_OK;
 }
 

@@ -44,9 +44,9 @@ static mgi_status_t run_barrier(mgi_crew_t *crew, const call_t *call __attribute
     return mgi_crew_agree(crew, mgi_crew_await_streams(crew));
 }
 
-mgi_status_t mgi_barrier(mgi_channel_t *channel, const mgi_op_options_t *options)
+mgi_status_t mgi_op_barrier(mgi_channel_t *channel, const mgi_op_options_t *options)
 {
-    return with_crew("mgi_barrier", channel, options, run_barrier, (call_t){0});
+    return with_crew("mgi_op_barrier", channel, options, run_barrier, (call_t){0});
 }
 
 /* ---- Buffers ------------------------------------------------------------------------------- */
@@ -91,7 +91,7 @@ static mgi_status_t spread(mgi_crew_t *crew, const call_t *call, bool is_gather)
     MGI_EACH_DESK (desk, crew)
         offsets[desk->endpoint + 1] =
             sends(call, is_gather, desk->endpoint) ? call->own[desk->index].bytes : 0;
-    MGI_TRY(mgi_crew_combine(crew, MGI_SUM, offsets + 1, (size_t)crew->size));
+    MGI_TRY(mgi_crew_combine(crew, MGI_FUNCTION_SUM, offsets + 1, (size_t)crew->size));
     for (int endpoint = 0; endpoint < crew->size; endpoint++)
         offsets[endpoint + 1] += offsets[endpoint];
     if (call->offsets)
@@ -123,18 +123,19 @@ static mgi_status_t run_gather(mgi_crew_t *crew, const call_t *call)
     return spread(crew, call, true);
 }
 
-mgi_status_t mgi_broadcast(mgi_channel_t *channel, int root, const mgi_buffer_t *buffers,
-                           const mgi_op_options_t *options)
+mgi_status_t mgi_op_broadcast(mgi_channel_t *channel, int root, const mgi_buffer_t *buffers,
+                              const mgi_op_options_t *options)
 {
-    return with_crew("mgi_broadcast", channel, options, run_broadcast,
+    return with_crew("mgi_op_broadcast", channel, options, run_broadcast,
                      (call_t){.root = root, .own = buffers, .all = buffers});
 }
 
 // NOLINTBEGIN(readability-non-const-parameter): the call writes through it
-mgi_status_t mgi_gather(mgi_channel_t *channel, int root, const mgi_buffer_t *own,
-                        const mgi_buffer_t *all, uint64_t *offsets, const mgi_op_options_t *options)
+mgi_status_t mgi_op_gather(mgi_channel_t *channel, int root, const mgi_buffer_t *own,
+                           const mgi_buffer_t *all, uint64_t *offsets,
+                           const mgi_op_options_t *options)
 {
-    return with_crew("mgi_gather", channel, options, run_gather,
+    return with_crew("mgi_op_gather", channel, options, run_gather,
                      (call_t){.root = root, .own = own, .all = all, .offsets = offsets});
 }
 // NOLINTEND(readability-non-const-parameter)
@@ -155,12 +156,13 @@ typedef struct total {
 
 static void fold(const call_t *call, total_t *total, number_t next, bool is_first)
 {
-    const __int128_t integer = call->type == MGI_INT64 ? next.integer : (__int128_t)next.natural;
+    const __int128_t integer =
+        call->type == MGI_NUMBER_INT64 ? next.integer : (__int128_t)next.natural;
     if (is_first) {
         *total = (total_t){integer, next.real};
-    } else if (call->function == MGI_SUM) {
+    } else if (call->function == MGI_FUNCTION_SUM) {
         *total = (total_t){total->integer + integer, total->real + next.real};
-    } else if (call->function == MGI_MIN) {
+    } else if (call->function == MGI_FUNCTION_MIN) {
         *total = (total_t){integer < total->integer ? integer : total->integer,
                            fmin(total->real, next.real)};
     } else {
@@ -172,10 +174,12 @@ static void fold(const call_t *call, total_t *total, number_t next, bool is_firs
 static mgi_status_t store(const call_t *call, total_t total, size_t index, number_t *into)
 {
     into->natural = (uint64_t)total.integer;
-    if (call->type == MGI_DOUBLE)
+    if (call->type == MGI_NUMBER_DOUBLE)
         into->real = total.real;
-    else if (total.integer != (call->type == MGI_INT64 ? into->integer : (__int128_t)into->natural))
-        return mgi_fail(MGI_ERR_INVALID, "the sum of value %zu overflows; use MGI_DOUBLE", index);
+    else if (total.integer !=
+             (call->type == MGI_NUMBER_INT64 ? into->integer : (__int128_t)into->natural))
+        return mgi_fail(MGI_ERR_INVALID, "the sum of value %zu overflows; use MGI_NUMBER_DOUBLE",
+                        index);
     return MGI_OK;
 }
 
@@ -202,11 +206,14 @@ static mgi_status_t reduce(const mgi_crew_t *crew, const call_t *call, const num
 
 static mgi_status_t check_numbers(const call_t *call)
 {
-    if ((unsigned)call->type > MGI_DOUBLE ||
-        (call->function != MGI_SUM && call->function != MGI_MIN && call->function != MGI_MAX))
-        return mgi_fail(MGI_ERR_INVALID, "give an mgi_number_t, and MGI_SUM, MGI_MIN or MGI_MAX");
+    if ((unsigned)call->type > MGI_NUMBER_DOUBLE ||
+        (call->function != MGI_FUNCTION_SUM && call->function != MGI_FUNCTION_MIN &&
+         call->function != MGI_FUNCTION_MAX))
+        return mgi_fail(
+            MGI_ERR_INVALID,
+            "give an mgi_number_t, and MGI_FUNCTION_SUM, MGI_FUNCTION_MIN or MGI_FUNCTION_MAX");
     if (call->count > MGI_MAX_REDUCE_VALUES || (call->count && !call->values))
-        return mgi_fail(MGI_ERR_INVALID, "give 0 to %d values; mgi_group_by takes more",
+        return mgi_fail(MGI_ERR_INVALID, "give 0 to %d values; mgi_op_group_by takes more",
                         MGI_MAX_REDUCE_VALUES);
     return MGI_OK;
 }
@@ -215,7 +222,7 @@ static mgi_status_t run_reduce(mgi_crew_t *crew, const call_t *call)
 {
     uint64_t most = (uint64_t)crew->count;
     number_t *own = NULL;
-    MGI_TRY(mgi_crew_combine(crew, MGI_MAX, &most, 1));
+    MGI_TRY(mgi_crew_combine(crew, MGI_FUNCTION_MAX, &most, 1));
     mgi_status_t status = check_numbers(call);
     if (status == MGI_OK)
         status = mgi_pool_new(&crew->pool, own, most * call->count);
@@ -234,17 +241,17 @@ static mgi_status_t run_reduce(mgi_crew_t *crew, const call_t *call)
     return MGI_OK;
 }
 
-mgi_status_t mgi_all_reduce(mgi_channel_t *channel, mgi_function_t function, mgi_number_t type,
-                            void *values, size_t count, const mgi_op_options_t *options)
+mgi_status_t mgi_op_all_reduce(mgi_channel_t *channel, mgi_function_t function, mgi_number_t type,
+                               void *values, size_t count, const mgi_op_options_t *options)
 {
     return with_crew(
-        "mgi_all_reduce", channel, options, run_reduce,
+        "mgi_op_all_reduce", channel, options, run_reduce,
         (call_t){.function = function, .type = type, .values = values, .count = count});
 }
 
-mgi_status_t mgi_prefix_sum(mgi_channel_t *channel, mgi_number_t type, void *values, size_t count,
-                            const mgi_op_options_t *options)
+mgi_status_t mgi_op_prefix_sum(mgi_channel_t *channel, mgi_number_t type, void *values,
+                               size_t count, const mgi_op_options_t *options)
 {
-    return with_crew("mgi_prefix_sum", channel, options, run_reduce,
+    return with_crew("mgi_op_prefix_sum", channel, options, run_reduce,
                      (call_t){.is_prefix = true, .type = type, .values = values, .count = count});
 }

@@ -154,7 +154,7 @@ mgi_status_t mgi_crew_combine(mgi_crew_t *crew, mgi_function_t function, uint64_
     const uint64_t *all = gathered;
     memset(values, 0, count * sizeof(*values));
     for (size_t i = 0; i < ranks * count; i++)
-        values[i % count] = function == MGI_SUM
+        values[i % count] = function == MGI_FUNCTION_SUM
                                 ? mgi_lesser(values[i % count] + all[i], MGI_HUGE_BYTES)
                                 : mgi_greater(values[i % count], all[i]);
     free(gathered);
@@ -168,7 +168,7 @@ mgi_status_t mgi_crew_afford(mgi_crew_t *crew, const uint64_t *needs, const char
         most = mgi_greater(most, desk->held_bytes + needs[desk->index]);
     const uint64_t budget = crew->options.budget_bytes;
     const bool fits = !budget || most <= budget;
-    MGI_TRY(mgi_crew_combine(crew, MGI_MAX, &most, 1));
+    MGI_TRY(mgi_crew_combine(crew, MGI_FUNCTION_MAX, &most, 1));
     return mgi_crew_agree(crew, fits ? MGI_OK
                                      : mgi_fail(MGI_ERR_NO_MEMORY,
                                                 "%s needs %" PRIu64 " bytes on an endpoint for %s, "

@@ -46,8 +46,7 @@ void mgi_desk_release(mgi_crew_t *crew, mgi_desk_t *desk, mgi_block_t *block)
         return;
     desk->held_bytes -= block->bytes;
     mgi_text_t error;
-    mgi_text_clear(&error);
-    mgi_text_add(&error, "%s", mgi_last_error());
+    mgi_error_save(&error);
     /* Memory that a stuck stream may yet write is lost, rather than handed on. */
     if (mgi_desk_settle(crew, desk) == MGI_OK)
         mgi_block_release(block);

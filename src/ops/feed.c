@@ -135,7 +135,7 @@ mgi_status_t mgi_feed_open(mgi_feed_t *feed, mgi_crew_t *crew, const mgi_input_t
     MGI_TRY(mgi_crew_agree(crew, find_schemas(feed, given, &input, schemas)));
     MGI_TRY_AT(mgi_schemas_compare(crew, schemas), "the %s", role);
     MGI_TRY(mgi_crew_agree(crew, find_columns(feed, &input, &nulls)));
-    MGI_TRY(mgi_crew_combine(crew, MGI_MAX, nulls, (size_t)feed->schema->n_children));
+    MGI_TRY(mgi_crew_combine(crew, MGI_FUNCTION_MAX, nulls, (size_t)feed->schema->n_children));
     for (int64_t i = 0; i < feed->schema->n_children; i++)
         feed->columns[i].may_be_null = nulls[i];
     return MGI_OK;
@@ -285,7 +285,7 @@ static mgi_status_t fill_places(mgi_feed_t *feed)
 mgi_status_t mgi_feed_fill(mgi_feed_t *feed)
 {
     MGI_TRY(mgi_crew_agree(feed->crew, fill_places(feed)));
-    return mgi_crew_combine(feed->crew, MGI_MAX, &feed->most_left, 1);
+    return mgi_crew_combine(feed->crew, MGI_FUNCTION_MAX, &feed->most_left, 1);
 }
 
 void mgi_feed_aim(const mgi_feed_t *feed, mgi_desk_t *desk, uint64_t quota)

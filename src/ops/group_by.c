@@ -37,7 +37,7 @@ static mgi_status_t aggregate_all(mgi_group_by_t *group_by)
         group_by->most_slots =
             mgi_greater(group_by->most_slots, it->all.count ? it->all.capacity + 1 : 0);
     group_by->is_aggregated = true;
-    return mgi_crew_combine(crew, MGI_MAX, &group_by->most_slots, 1);
+    return mgi_crew_combine(crew, MGI_FUNCTION_MAX, &group_by->most_slots, 1);
 }
 
 static mgi_status_t fill(mgi_result_t *result, uint64_t *most_left)
@@ -89,26 +89,27 @@ static void close_group_by(mgi_result_t *result)
     }
 }
 
-static const mgi_operator_t kind = {"mgi_group_by", sizeof(mgi_group_by_t), fill, aim, estimate,
-                                    advance,        close_group_by};
+static const mgi_operator_t kind = {"mgi_op_group_by", sizeof(mgi_group_by_t), fill, aim, estimate,
+                                    advance,           close_group_by};
 
 /* ---- Set-up -------------------------------------------------------------------------------- */
 
 static mgi_status_t use_column(mgi_feed_t *feed, const mgi_aggregate_t *aggregate, uint32_t *index)
 {
     *index = MGI_NONE;
-    if ((unsigned)aggregate->function > MGI_MEAN || !aggregate->name ||
-        (!aggregate->column && aggregate->function != MGI_COUNT))
+    if ((unsigned)aggregate->function > MGI_FUNCTION_MEAN || !aggregate->name ||
+        (!aggregate->column && aggregate->function != MGI_FUNCTION_COUNT))
         return mgi_fail(MGI_ERR_INVALID, "it needs an mgi_function_t, a name and, but for "
-                                         "MGI_COUNT, a column");
+                                         "MGI_FUNCTION_COUNT, a column");
     if (!aggregate->column)
         return MGI_OK;
     MGI_TRY(mgi_feed_find(feed, aggregate->column, index));
     const mgi_column_t *column = &feed->columns[*index];
-    if (aggregate->function == MGI_COUNT)
+    if (aggregate->function == MGI_FUNCTION_COUNT)
         return column->may_be_null ? mgi_feed_use(feed, *index, MGI_USE_NULLS) : MGI_OK;
     MGI_TRY(mgi_feed_use(feed, *index, MGI_USE_VALUE));
-    const bool sums = aggregate->function == MGI_SUM || aggregate->function == MGI_MEAN;
+    const bool sums =
+        aggregate->function == MGI_FUNCTION_SUM || aggregate->function == MGI_FUNCTION_MEAN;
     if (sums ? !column->type.can_sum : column->type.kind == MGI_VALUE_TEXT)
         return mgi_fail(
             MGI_ERR_UNSUPPORTED, "column '%s', of format '%s', has no %s; cast it to a number",
@@ -141,17 +142,17 @@ static mgi_status_t accumulate(mgi_group_by_t *group_by, mgi_accumulator_kind_t 
 static mgi_status_t add_aggregate(mgi_group_by_t *group_by, const mgi_aggregate_t *aggregate,
                                   uint32_t index)
 {
-    static const uint8_t origins[] = {[MGI_SUM] = MGI_FROM_SUM,
-                                      [MGI_MIN] = MGI_FROM_MINIMUM,
-                                      [MGI_MAX] = MGI_FROM_MAXIMUM,
-                                      [MGI_MEAN] = MGI_FROM_MEAN};
+    static const uint8_t origins[] = {[MGI_FUNCTION_SUM] = MGI_FROM_SUM,
+                                      [MGI_FUNCTION_MIN] = MGI_FROM_MINIMUM,
+                                      [MGI_FUNCTION_MAX] = MGI_FROM_MAXIMUM,
+                                      [MGI_FUNCTION_MEAN] = MGI_FROM_MEAN};
     mgi_result_t *result = &group_by->result;
     const mgi_feed_t *feed = &result->feed;
     const mgi_function_t function = aggregate->function;
     const bool has_nulls = index != MGI_NONE && feed->columns[index].may_be_null;
     mgi_output_t output = {.field = {.null_word = MGI_NO_WORD, .bits = 64},
                            .count_word = MGI_NO_WORD};
-    if (function == MGI_COUNT) {
+    if (function == MGI_FUNCTION_COUNT) {
         const mgi_field_t of =
             has_nulls ? mgi_feed_field(feed, index, MGI_USE_NULLS) : output.field;
         MGI_TRY(accumulate(group_by, MGI_ACCUMULATE_COUNT, of, &output.field.word));
@@ -165,17 +166,18 @@ static mgi_status_t add_aggregate(mgi_group_by_t *group_by, const mgi_aggregate_
     output.from = origins[function];
     output.scale = column->type.scale;
     MGI_TRY(accumulate(group_by,
-                       function == MGI_MIN   ? MGI_ACCUMULATE_MINIMUM
-                       : function == MGI_MAX ? MGI_ACCUMULATE_MAXIMUM
-                                             : MGI_ACCUMULATE_SUM,
+                       function == MGI_FUNCTION_MIN   ? MGI_ACCUMULATE_MINIMUM
+                       : function == MGI_FUNCTION_MAX ? MGI_ACCUMULATE_MAXIMUM
+                                                      : MGI_ACCUMULATE_SUM,
                        of, &output.field.word));
-    if (may_be_empty || function == MGI_MEAN)
+    if (may_be_empty || function == MGI_FUNCTION_MEAN)
         MGI_TRY(accumulate(group_by, MGI_ACCUMULATE_COUNT, of, &output.count_word));
     char decimal[16];
     snprintf(decimal, sizeof(decimal), "d:38,%d", column->type.scale);
-    const char *format = function == MGI_MIN || function == MGI_MAX ? column->schema->format
-                         : function == MGI_MEAN || of.kind == MGI_VALUE_FLOAT ? "g"
-                                                                              : decimal;
+    const char *format = function == MGI_FUNCTION_MIN || function == MGI_FUNCTION_MAX
+                             ? column->schema->format
+                         : function == MGI_FUNCTION_MEAN || of.kind == MGI_VALUE_FLOAT ? "g"
+                                                                                       : decimal;
     return mgi_result_add(result, aggregate->name, format, output, may_be_empty);
 }
 
@@ -187,7 +189,8 @@ static mgi_status_t set_up(mgi_group_by_t *group_by, const mgi_aggregate_t *aggr
     const uint64_t strategy = result->crew.options.strategy;
     uint32_t columns[MGI_MAX_AGGREGATES];
     if (count > MGI_MAX_AGGREGATES || (count && !aggregates) || feed->lists_outputs)
-        return mgi_fail(MGI_ERR_INVALID, "mgi_group_by takes 0 to %d aggregates, and no `columns`",
+        return mgi_fail(MGI_ERR_INVALID,
+                        "mgi_op_group_by takes 0 to %d aggregates, and no `columns`",
                         MGI_MAX_AGGREGATES);
     if (strategy == MGI_STRATEGY_BROADCAST || strategy > MGI_STRATEGY_PRE_AGGREGATE)
         return mgi_fail(MGI_ERR_INVALID, "a group-by's strategy is AUTO, SHUFFLE or PRE_AGGREGATE");
@@ -212,9 +215,9 @@ static mgi_status_t set_up(mgi_group_by_t *group_by, const mgi_aggregate_t *aggr
     return mgi_pool_new(&result->crew.pool, group_by->groupers, (size_t)result->crew.count);
 }
 
-mgi_status_t mgi_group_by(mgi_channel_t *channel, const mgi_input_t *input,
-                          const mgi_aggregate_t *aggregates, size_t aggregate_count,
-                          const mgi_op_options_t *options, mgi_result_t **out)
+mgi_status_t mgi_op_group_by(mgi_channel_t *channel, const mgi_input_t *input,
+                             const mgi_aggregate_t *aggregates, size_t aggregate_count,
+                             const mgi_op_options_t *options, mgi_result_t **out)
 {
     mgi_result_t *result = NULL;
     mgi_status_t status = mgi_result_open(&kind, channel, input, "input", options, out, &result);

@@ -121,13 +121,13 @@ static mgi_status_t run(mgi_crew_t *crew)
     uint64_t rows = 0, is_full = false;
     MGI_EACH_DESK (desk, crew)
         rows |= desk->task.job.count;
-    MGI_TRY(mgi_crew_combine(crew, MGI_MAX, &rows, 1));
+    MGI_TRY(mgi_crew_combine(crew, MGI_FUNCTION_MAX, &rows, 1));
     if (!rows)
         return MGI_OK;
     MGI_TRY(mgi_pass_run_whole(crew));
     MGI_EACH_DESK (desk, crew)
         is_full |= mgi_task_trouble(&desk->task) == MGI_TROUBLE_FULL;
-    MGI_TRY(mgi_crew_combine(crew, MGI_MAX, &is_full, 1));
+    MGI_TRY(mgi_crew_combine(crew, MGI_FUNCTION_MAX, &is_full, 1));
     return is_full ? MGI_AGAIN : MGI_OK;
 }
 
@@ -176,8 +176,8 @@ static mgi_status_t size_tables(mgi_group_by_t *group_by)
             ranks[i] = mgi_greater(ranks[i], sketch->ranks[i]);
         *longest_text = mgi_greater(*longest_text, sketch->longest_text);
     }
-    MGI_TRY(mgi_crew_combine(crew, MGI_MAX, ranks, MGI_SKETCH_PLACES + 1));
-    MGI_TRY(mgi_crew_combine(crew, MGI_SUM, totals, 2));
+    MGI_TRY(mgi_crew_combine(crew, MGI_FUNCTION_MAX, ranks, MGI_SKETCH_PLACES + 1));
+    MGI_TRY(mgi_crew_combine(crew, MGI_FUNCTION_SUM, totals, 2));
 
     const bool pays = crew->size > 1 && totals[0] * ROWS_THAT_PAY <= totals[1];
     crew->stats.strategy = crew->options.strategy ? crew->options.strategy

@@ -21,7 +21,7 @@ typedef struct mgi_grouper {
     mgi_share_t fresh_size, spare_size;
 } mgi_grouper_t;
 
-typedef struct mgi_group_by {
+typedef struct mgi_op_group_by {
     mgi_result_t result;
     MGI_LIST(mgi_accumulator_t) accumulators;
     uint32_t tail_words;

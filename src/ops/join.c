@@ -182,7 +182,7 @@ static mgi_status_t choose(join_t *join, mgi_share_t *shares)
     const uint64_t broadcast_bytes =
         mgi_bytes_for(sent_bytes(&join->build, whole), (uint64_t)crew->size);
     uint64_t is_too_large = budget && table_bytes(join, whole) > budget / 2;
-    MGI_TRY(mgi_crew_combine(crew, MGI_MAX, &is_too_large, 1));
+    MGI_TRY(mgi_crew_combine(crew, MGI_FUNCTION_MAX, &is_too_large, 1));
     const bool may_choose = crew->options.strategy == MGI_STRATEGY_AUTO && !is_too_large;
     bool broadcasts = crew->options.strategy == MGI_STRATEGY_BROADCAST ||
                       (may_choose && broadcast_bytes <= SMALL_BYTES);
@@ -277,8 +277,8 @@ static void close_join(mgi_result_t *result)
     mgi_feed_close(&join->build);
 }
 
-static const mgi_operator_t operator_kind = {"mgi_join", sizeof(join_t),          fill,      aim,
-                                             estimate,   mgi_result_advance_feed, close_join};
+static const mgi_operator_t operator_kind = {"mgi_op_join", sizeof(join_t),          fill,      aim,
+                                             estimate,      mgi_result_advance_feed, close_join};
 
 static uint32_t key_position(const mgi_feed_t *feed, uint32_t column)
 {
@@ -368,8 +368,9 @@ static mgi_status_t set_up(join_t *join)
     return mgi_pool_new(&result->crew.pool, join->tables, (size_t)result->crew.count);
 }
 
-mgi_status_t mgi_join(mgi_channel_t *channel, mgi_join_kind_t kind, const mgi_input_t *probe,
-                      const mgi_input_t *build, const mgi_op_options_t *options, mgi_result_t **out)
+mgi_status_t mgi_op_join(mgi_channel_t *channel, mgi_join_kind_t kind, const mgi_input_t *probe,
+                         const mgi_input_t *build, const mgi_op_options_t *options,
+                         mgi_result_t **out)
 {
     mgi_result_t *result = NULL;
     mgi_status_t status =

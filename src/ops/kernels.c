@@ -5,13 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#ifdef MGI_HAVE_KERNELS
-/* gpu/kernels.cu, as the build has compiled it. */
-extern const unsigned long long mgi_ops_image[];
-static mgi_image_t image = {mgi_ops_image, NULL};
-#else
-static mgi_image_t image;
-#endif
+MGI_IMAGE(image, mgi_ops_image);
 
 static const char *const sinks[] = {"survey", "columns", "group", "build",
                                     "probe",  "bins",    "bytes", "set_aside"};

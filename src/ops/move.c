@@ -225,7 +225,7 @@ mgi_status_t mgi_pass_run_whole(mgi_crew_t *crew)
     MGI_EACH_DESK (desk, crew)
         most = mgi_greater(most, desk->task.counters.oversize_bytes);
     if (!crew->desks->task.job.row_bytes)
-        MGI_TRY(mgi_crew_combine(crew, MGI_MAX, &most, 1));
+        MGI_TRY(mgi_crew_combine(crew, MGI_FUNCTION_MAX, &most, 1));
     if (!most)
         return MGI_OK;
 

@@ -164,9 +164,9 @@ static mgi_status_t launch_all(mgi_crew_t *crew, mgi_transfer_t *transfer)
         }
     }
     if (status == MGI_OK && has_cpu)
-        status = mgi_launch_cpu(transfer, mgi_pass_on_cpu, crew);
+        status = mgi_transfer_launch_cpu(transfer, mgi_pass_on_cpu, crew);
     if (status == MGI_OK && count)
-        status = mgi_launch_gpu(transfer, launches, count);
+        status = mgi_transfer_launch_gpu(transfer, launches, count);
     mgi_pool_release(&pool);
     return status;
 }
@@ -238,15 +238,12 @@ static mgi_status_t transfer_rows(mgi_crew_t *crew)
         status = count_sent(crew, transfer);
     set_transfer(crew, NULL);
 
-    mgi_text_t error;
-    mgi_text_clear(&error);
-    mgi_text_add(&error, "%s", status == MGI_OK ? "" : mgi_last_error());
-    mgi_transfer_destroy(transfer);
+    MGI_KEEPING_ERROR(mgi_transfer_destroy(transfer));
     /* CPU endpoints use the crew's memory until they stop, which they do at their next batch. */
     mgi_channel_await_threads(crew->channel);
     MGI_EACH_DESK (desk, crew)
         desk->has_queued_work = desk->device != MGI_CPU && status != MGI_OK;
-    return status == MGI_OK ? MGI_OK : mgi_fail(status, "%s", error.data);
+    return status;
 }
 
 static mgi_status_t collect(mgi_crew_t *crew, mgi_desk_t *desk)

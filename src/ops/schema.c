@@ -155,7 +155,7 @@ static mgi_status_t compare_all(mgi_crew_t *crew, mgi_pool_t *pool,
         status = describe(pool, schemas[i], &texts[i]);
         longest = mgi_greater(longest, texts[i].count);
     }
-    MGI_TRY(mgi_crew_combine(crew, MGI_MAX, &longest, 1));
+    MGI_TRY(mgi_crew_combine(crew, MGI_FUNCTION_MAX, &longest, 1));
     for (int i = 0; i < crew->count && status == MGI_OK; i++) {
         const size_t padding = longest + 2 - texts[i].count;
         status = mgi_list_reserve(pool, &texts[i], padding);

@@ -52,7 +52,7 @@ static void close_shuffle(mgi_result_t *result)
         mgi_desk_release(&result->crew, &result->crew.desks[i], &shuffle->copies[i]);
 }
 
-static const mgi_operator_t kind = {"mgi_shuffle",     sizeof(shuffle_t),       fill,         aim,
+static const mgi_operator_t kind = {"mgi_op_shuffle",  sizeof(shuffle_t),       fill,         aim,
                                     mgi_result_survey, mgi_result_advance_feed, close_shuffle};
 
 /* ---- Bounds: rows of the input's own form, with only their keys filled in ------------------- */
@@ -222,9 +222,9 @@ static mgi_status_t set_up(shuffle_t *shuffle, const mgi_routing_t *routing)
                : MGI_OK;
 }
 
-mgi_status_t mgi_shuffle(mgi_channel_t *channel, const mgi_input_t *input,
-                         const mgi_routing_t *routing, const mgi_op_options_t *options,
-                         mgi_result_t **out)
+mgi_status_t mgi_op_shuffle(mgi_channel_t *channel, const mgi_input_t *input,
+                            const mgi_routing_t *routing, const mgi_op_options_t *options,
+                            mgi_result_t **out)
 {
     mgi_result_t *result = NULL;
     mgi_status_t status = mgi_result_open(&kind, channel, input, "input", options, out, &result);

@@ -68,7 +68,7 @@ mgi_status_t mgi_survey(mgi_crew_t *crew, unsigned flags, mgi_share_t *shares)
                 (mgi_share_t){seen[to].rows + every.rows, seen[to].text_bytes + every.text_bytes},
                 mgi_pass_job(crew, desk->index)->skip);
     }
-    MGI_TRY(mgi_crew_combine(crew, MGI_SUM, (uint64_t *)found, 2 * (size_t)crew->size));
+    MGI_TRY(mgi_crew_combine(crew, MGI_FUNCTION_SUM, (uint64_t *)found, 2 * (size_t)crew->size));
     for (int to = 0; to < crew->size; to++)
         add_share(&shares[to], found[to], 1);
     return MGI_OK;

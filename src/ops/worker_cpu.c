@@ -163,8 +163,8 @@ static mgi_status_t send_piece(worker_t *worker)
                            ? (const void *)(worker->words + worker->sent * worker->stride)
                            : worker->spans + worker->sent;
     size_t taken = 0;
-    const mgi_status_t status = mgi_try_send(worker->port, rows, worker->to + worker->sent,
-                                             worker->packed - worker->sent, &taken);
+    const mgi_status_t status = mgi_port_try_send(worker->port, rows, worker->to + worker->sent,
+                                                  worker->packed - worker->sent, &taken);
     worker->sent += taken;
     return status;
 }
@@ -173,7 +173,7 @@ static mgi_status_t consume_all(const worker_t *worker)
 {
     const mgi_batch_t *batch = NULL;
     mgi_status_t status;
-    while ((status = mgi_receive(worker->port, &batch)) == MGI_OK) {
+    while ((status = mgi_port_receive(worker->port, &batch)) == MGI_OK) {
         for (size_t done = 0; done < batch->count; done += PIECE_ROWS) {
             mgi_row_t rows[PIECE_ROWS];
             const size_t count = mgi_lesser(batch->count - done, PIECE_ROWS);
@@ -194,7 +194,7 @@ static void work(worker_t *worker)
         if (status < 0 || consume_all(worker) < 0)
             return;
     }
-    mgi_status_t status = mgi_finish(worker->port) < 0 ? MGI_FAILED : MGI_AGAIN;
+    mgi_status_t status = mgi_port_finish(worker->port) < 0 ? MGI_FAILED : MGI_AGAIN;
     while (status == MGI_AGAIN)
         status = consume_all(worker);
     if (status == MGI_END)

@@ -58,7 +58,7 @@ mgi_status_t mgi_plan_edge(const mgi_plan_t *plan, size_t edge, mgi_edge_use_t *
 }
 
 static mgi_status_t check_visit(const mgi_plan_t *plan, size_t from, size_t to,
-                                mgi_path_visitor_t visit)
+                                mgi_plan_visitor_t visit)
 {
     if (!plan || !visit)
         return mgi_fail(MGI_ERR_INVALID, "the plan or the visitor is NULL");
@@ -69,7 +69,7 @@ static mgi_status_t check_visit(const mgi_plan_t *plan, size_t from, size_t to,
 }
 
 mgi_status_t mgi_plan_table(const mgi_plan_t *plan, size_t endpoint, size_t destination,
-                            unsigned hops_left, mgi_path_visitor_t visit, void *context)
+                            unsigned hops_left, mgi_plan_visitor_t visit, void *context)
 {
     MGI_TRY(check_visit(plan, endpoint, destination, visit));
     if (hops_left < 1 || hops_left > MGI_MAX_HOPS)
@@ -80,7 +80,7 @@ mgi_status_t mgi_plan_table(const mgi_plan_t *plan, size_t endpoint, size_t dest
     const mgi_row_key_t key = {traffic->station_of[endpoint], traffic->station_of[destination],
                                hops_left};
     size_t edges[MGI_MAX_HOP_EDGES] = {0};
-    mgi_path_t path = {sizeof(path), endpoint, destination, 1, edges, 0};
+    mgi_plan_path_t path = {sizeof(path), endpoint, destination, 1, edges, 0};
     if (key.at == key.to)
         return visit(context, &path);
 
@@ -97,20 +97,21 @@ mgi_status_t mgi_plan_table(const mgi_plan_t *plan, size_t endpoint, size_t dest
 typedef struct flow_visit {
     size_t from, to;
     double gb_per_s;
-    mgi_path_visitor_t visit;
+    mgi_plan_visitor_t visit;
     void *context;
 } flow_visit_t;
 
-static mgi_status_t visit_flow(void *context, const mgi_path_t *way)
+static mgi_status_t visit_flow(void *context, const mgi_plan_path_t *way)
 {
     const flow_visit_t *flow = context;
-    const mgi_path_t path = {sizeof(path), flow->from,     flow->to, way->weight * flow->gb_per_s,
-                             way->edges,   way->edge_count};
+    const mgi_plan_path_t path = {sizeof(path), flow->from,
+                                  flow->to,     way->weight * flow->gb_per_s,
+                                  way->edges,   way->edge_count};
     return flow->visit(flow->context, &path);
 }
 
 mgi_status_t mgi_plan_flows(const mgi_plan_t *plan, size_t source, size_t destination,
-                            mgi_path_visitor_t visit, void *context)
+                            mgi_plan_visitor_t visit, void *context)
 {
     MGI_TRY(check_visit(plan, source, destination, visit));
     const mgi_traffic_t *traffic = &plan->traffic;
@@ -120,7 +121,7 @@ mgi_status_t mgi_plan_flows(const mgi_plan_t *plan, size_t source, size_t destin
         return MGI_OK;
     flow_visit_t flow = {source, destination, demand * tables->rate, visit, context};
     const uint32_t from = traffic->station_of[source], to = traffic->station_of[destination];
-    return from == to ? visit_flow(&flow, &(mgi_path_t){.weight = 1})
+    return from == to ? visit_flow(&flow, &(mgi_plan_path_t){.weight = 1})
                       : mgi_tables_walk(tables, from, to, visit_flow, &flow);
 }
 

@@ -129,7 +129,7 @@ static mgi_status_t arrive(const mgi_tables_t *tables, step_t *steps, uint32_t d
 }
 
 mgi_status_t mgi_tables_walk(const mgi_tables_t *tables, uint32_t from, uint32_t to,
-                             mgi_path_visitor_t visit, void *context)
+                             mgi_plan_visitor_t visit, void *context)
 {
     size_t edges[MGI_MAX_PATH_EDGES] = {0};
     step_t steps[MGI_MAX_HOPS + 1];
@@ -146,8 +146,8 @@ mgi_status_t mgi_tables_walk(const mgi_tables_t *tables, uint32_t from, uint32_t
         next->edge_count = step->edge_count + step->row.bin->edge_count;
         next->share = step->share * step->row.bin++->weight;
         if (next->at == to)
-            MGI_TRY(visit(context, &(mgi_path_t){sizeof(mgi_path_t), 0, 0, next->share, edges,
-                                                 next->edge_count}));
+            MGI_TRY(visit(context, &(mgi_plan_path_t){sizeof(mgi_plan_path_t), 0, 0, next->share,
+                                                      edges, next->edge_count}));
         else
             MGI_TRY(arrive(tables, steps, ++depth, to));
     }
@@ -160,7 +160,7 @@ typedef struct meter {
 } meter_t;
 
 /* Every host of a shape carries a pair's path once for each host at its other end. */
-static mgi_status_t add_loads(void *context, const mgi_path_t *path)
+static mgi_status_t add_loads(void *context, const mgi_plan_path_t *path)
 {
     meter_t *meter = context;
     const mgi_hosts_t *hosts = meter->tables->hosts;

@@ -58,7 +58,7 @@ uint32_t mgi_row_read(const mgi_tables_t *tables, const mgi_row_t *row, size_t *
  * Fails on a loop or a dead end.
  */
 mgi_status_t mgi_tables_walk(const mgi_tables_t *tables, uint32_t from, uint32_t to,
-                             mgi_path_visitor_t visit, void *context);
+                             mgi_plan_visitor_t visit, void *context);
 
 /* Follows the tables for every pair, to find the loads and the rate that they deliver. */
 mgi_status_t mgi_tables_measure(mgi_tables_t *tables);

@@ -4,6 +4,7 @@
 
 #include <arpa/inet.h>
 #include <fnmatch.h>
+#include <limits.h>
 #include <net/if.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -130,16 +131,40 @@ static mgi_status_t add_port(finder_t *self, const port_t *port, bool is_wanted_
     return MGI_OK;
 }
 
-/* RoCE names its interface beside its addresses; IP over InfiniBand shares the PCI function. */
-static void find_netdev(const char *folder, long number, port_t *port)
+/*
+ * RoCE names an interface beside each of its addresses, and the one with an IP address may be a
+ * VLAN above the first. IP over InfiniBand shares the PCI function.
+ */
+static void find_netdev(const finder_t *self, const char *folder, long number, port_t *port)
 {
     port->netdev = mgi_sysfs_read("%s/gid_attrs/ndevs/0", folder);
-    glob_t found = mgi_sysfs_find("%s/../../device/net/*", folder);
+    glob_t found = mgi_sysfs_find("%s/gid_attrs/ndevs/*", folder);
+    port_t other = *port;
+    for (size_t i = 0; i < found.gl_pathc && !find_subnet(self, &other); i++)
+        other.netdev = mgi_sysfs_read("%s", found.gl_pathv[i]);
+    globfree(&found);
+    if (find_subnet(self, &other))
+        port->netdev = other.netdev;
+
+    found = mgi_sysfs_find("%s/../../device/net/*", folder);
     for (size_t i = 0; !*port->netdev.text && i < found.gl_pathc; i++) {
         if (strtol(mgi_sysfs_read("%s/dev_port", found.gl_pathv[i]).text, NULL, 10) + 1 == number)
             SET_LINE(port->netdev, "%s", basename(found.gl_pathv[i]));
     }
     globfree(&found);
+}
+
+/* Such a port manages a subnet, or a host's NVSwitches as its card's product data says. */
+static bool only_manages(const port_t *port, const char *folder)
+{
+    char path[PATH_MAX], data[4096];
+    snprintf(path, sizeof(path), "%s/../../device/vpd", folder);
+    FILE *file = fopen(path, "re");
+    const size_t bytes = file ? fread(data, 1, sizeof(data), file) : 0;
+    if (file)
+        fclose(file);
+    return strncmp(port->device.text, "smi", 3) == 0 ||
+           (bytes && memmem(data, bytes, "SW_MNG", strlen("SW_MNG")));
 }
 
 /* `folder` ends in DEVICE/ports/NUMBER. */
@@ -157,14 +182,14 @@ static mgi_status_t add_rdma_port(finder_t *self, const char *folder)
     const mgi_line_t rate = mgi_sysfs_read("%s/rate", folder);    /* "200 Gb/sec (4X HDR)" */
     if (mgi_parse_real(rate.text, &port.gb_per_s, &rest))
         port.gb_per_s /= 8;
-    find_netdev(folder, number, &port);
+    find_netdev(self, folder, number, &port);
 
     const mgi_line_t layer = mgi_sysfs_read("%s/link_layer", folder);
     if (strcmp(layer.text, "InfiniBand") == 0)
         SET_LINE(port.network, "ib-%.19s", mgi_sysfs_read("%s/gids/0", folder).text);
     else if (!find_subnet(self, &port) && strcmp(layer.text, "Ethernet") != 0)
         SET_LINE(port.network, "rdma"); /* EFA has no IP addresses, and one fabric. */
-    return add_port(self, &port, true);
+    return add_port(self, &port, !only_manages(&port, folder));
 }
 
 /* A bond, VLAN or bridge sits where the first device under it does. */

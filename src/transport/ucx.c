@@ -204,6 +204,7 @@ static void close_pipe(mgi_carrier_t *carrier, mgi_pipe_t *base)
         mgi_ucx.ucp_request_free(closing);
     release(&pipe->sends);
     release(&pipe->receives);
+    /* UCX asks for keys to go first, but a put in flight uses its key until the endpoint ends. */
     for (int i = 0; i < MGI_MAX_REACHES; i++)
         mgi_ucx_reach_release(&pipe->reaches[i]);
     if (pipe->worker == carrier->shared) {
@@ -337,12 +338,13 @@ static void receive_list(mgi_pipe_t *base, struct iovec *segments, size_t count)
     base->is_receiving = true;
 }
 
+/* A worker that could not be armed may never wake its descriptor. */
 static int arm(mgi_carrier_t *carrier)
 {
-    if (carrier->shared && mgi_ucx.ucp_worker_arm(carrier->shared) == UCS_ERR_BUSY)
+    if (carrier->shared && mgi_ucx.ucp_worker_arm(carrier->shared) != UCS_OK)
         return -1;
     EACH_PIPE (pipe, carrier) {
-        if (pipe->worker != carrier->shared && mgi_ucx.ucp_worker_arm(pipe->worker) == UCS_ERR_BUSY)
+        if (pipe->worker != carrier->shared && mgi_ucx.ucp_worker_arm(pipe->worker) != UCS_OK)
             return -1;
     }
     return carrier->epoll;

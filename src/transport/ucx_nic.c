@@ -4,8 +4,28 @@
 #include "transport/ucx_library.h"
 
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 #define PROBE_MS 5000
+
+/*
+ * Each rail has a worker of its own, whose receive queues would pin about 38 MB by default.
+ * UCX 1.13 takes a transport's setting by its bare name, and later versions with the transport's
+ * before it.
+ */
+static void shorten_queues(ucp_config_t *config)
+{
+    static const char *const names[] = {"RX_QUEUE_LEN",          "RC_MLX5_RX_QUEUE_LEN",
+                                        "RC_VERBS_RX_QUEUE_LEN", "DC_MLX5_RX_QUEUE_LEN",
+                                        "UD_MLX5_RX_QUEUE_LEN",  "UD_VERBS_RX_QUEUE_LEN"};
+    for (char **entry = environ; *entry; entry++) {
+        if (strncmp(*entry, "UCX_", 4) == 0 && strstr(*entry, "RX_QUEUE_LEN="))
+            return;
+    }
+    for (size_t i = 0; i < sizeof(names) / sizeof(names[0]); i++)
+        mgi_ucx.ucp_config_modify(config, names[i], "512");
+}
 
 static mgi_status_t start(mgi_ucx_nic_t *nic, const char *device, bool has_gpu)
 {
@@ -16,6 +36,8 @@ static mgi_status_t start(mgi_ucx_nic_t *nic, const char *device, bool has_gpu)
     MGI_TRY(mgi_ucx_check(mgi_ucx.ucp_config_read(NULL, NULL, &config), "read its settings"));
     /* Otherwise a rail that dies while UCX connects holds the thread for minutes. */
     mgi_ucx.ucp_config_modify(config, "CONN_NB", "y");
+    mgi_ucx.ucp_config_modify(config, "TCP_CONN_NB", "y");
+    shorten_queues(config);
     /* Two hosts may be containers on one machine, and must then not meet in shared memory. */
     ucs_status_t result =
         mgi_ucx.ucp_config_modify(config, "TLS", has_gpu ? "ib,tcp,cuda_copy" : "ib,tcp");
@@ -102,7 +124,7 @@ static mgi_status_t await_request(ucp_worker_h worker, void *request)
     return mgi_ucx_check(result, "move GPU memory");
 }
 
-/* A short message and a long one take different protocols. */
+/* A short message and a long one take different protocols. The mode is that of a pipe. */
 static mgi_status_t send_to_self(const mgi_ucx_nic_t *nic, ucp_worker_h worker)
 {
     const struct iovec memory = nic->regions[0].memory;
@@ -112,8 +134,10 @@ static mgi_status_t send_to_self(const mgi_ucx_nic_t *nic, ucp_worker_h worker)
     ucp_ep_h self;
     MGI_TRY(
         mgi_ucx_check(mgi_ucx.ucp_worker_get_address(worker, &address, &bytes), "give an address"));
-    const ucp_ep_params_t wanted = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
-                                    .address = address};
+    const ucp_ep_params_t wanted = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
+                                                  UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE,
+                                    .address = address,
+                                    .err_mode = UCP_ERR_HANDLING_MODE_PEER};
     const ucs_status_t result = mgi_ucx.ucp_ep_create(worker, &wanted, &self);
     mgi_ucx.ucp_worker_release_address(worker, address);
     MGI_TRY(mgi_ucx_check(result, "reach itself"));

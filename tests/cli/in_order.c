@@ -49,7 +49,7 @@ static void count(mgi_port_t *port, void *context)
     const bool speaks = mgi_port_endpoint(port) < ENDPOINTS;
     const mgi_exchange_t exchange = {sizeof(exchange), &self, speaks ? produce : NULL, route,
                                      consume};
-    mgi_exchange(port, &exchange);
+    mgi_port_exchange(port, &exchange);
 }
 
 int main(void)
@@ -64,7 +64,7 @@ int main(void)
     const bool ok = mgi_group_create(&on_cpu, &group) == MGI_OK &&
                     mgi_channel_create(group, &options, &channel) == MGI_OK &&
                     mgi_transfer_create(channel, sizeof(uint64_t), NULL, &transfer) == MGI_OK &&
-                    mgi_launch_cpu(transfer, count, NULL) == MGI_OK &&
+                    mgi_transfer_launch_cpu(transfer, count, NULL) == MGI_OK &&
                     mgi_transfer_wait(transfer, MGI_FOREVER) == MGI_OK;
     fputs(ok ? "{\"verified\": true}\n" : mgi_last_error(), ok ? stdout : stderr);
     mgi_transfer_destroy(transfer);

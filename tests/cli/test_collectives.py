@@ -48,9 +48,9 @@ def test_a_gather_joins_buffers_of_any_sizes(rig, seed):
     def run(rank):
         own, every = Memory(rig, rank, parts, seed), Memory(rig, rank, [before] * rig.size)
         offsets, channel = (c.c_uint64 * (rig.size + 1))(), rig.teams[rank].channel
-        LIBRARY.call("gather", channel, root, own.buffers, None, offsets, None)
+        LIBRARY.call("op_gather", channel, root, own.buffers, None, offsets, None)
         assert list(offsets) == [0, *itertools.accumulate(map(len, parts))]
-        LIBRARY.call("gather", channel, root, own.buffers, every.buffers, None, None)
+        LIBRARY.call("op_gather", channel, root, own.buffers, every.buffers, None, None)
         assert own.read() == rig.own(rank, parts)
         return every.read()
 
@@ -62,7 +62,7 @@ def broadcast(rig, root, contents):
     def run(rank):
         memory = Memory(rig, rank, contents)
         try:
-            LIBRARY.call("broadcast", rig.teams[rank].channel, root, memory.buffers, None)
+            LIBRARY.call("op_broadcast", rig.teams[rank].channel, root, memory.buffers, None)
         finally:
             after = memory.read()
         return after
@@ -87,7 +87,7 @@ def test_a_short_buffer_or_a_wrong_root_fails_everywhere(rig):
 def reduce(rig, kind, rows, *function):
     def run(rank):
         values = array_of(KINDS[kind], joined(rig.own(rank, rows)))
-        name = "all_reduce" if function else "prefix_sum"
+        name = "op_all_reduce" if function else "op_prefix_sum"
         numbers = *map(abi.FUNCTIONS.index, function), abi.NUMBERS.index(kind)
         LIBRARY.call(
             name, rig.teams[rank].channel, *numbers, values, c.c_size_t(len(rows[0])), None
@@ -121,7 +121,7 @@ def test_a_barrier_waits_for_the_last_rank(rig):
     def run(rank):
         time.sleep(0.05 * rank)
         arrived.add(rank)
-        LIBRARY.call("barrier", rig.teams[rank].channel, None)
+        LIBRARY.call("op_barrier", rig.teams[rank].channel, None)
         return len(arrived)
 
     assert rig.on_ranks(run) == [len(rig.teams)] * len(rig.teams)

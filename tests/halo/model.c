@@ -146,7 +146,7 @@ static void make_halo(void)
         *field = (mgi_halo_field_t){sizeof(*field), .components = draw(2) ? draw(2) : 2 + draw(3)};
         field->site_bytes = parts[draw(field->components > 1 ? 7 : 10)] *
                             (field->components ? field->components : 1);
-        field->parity = has_parity ? draw(3) : MGI_ALL_SITES;
+        field->parity = has_parity ? draw(3) : MGI_PARITY_ALL;
         field->layout =
             draw(2) * MGI_LAYOUT_APPENDED | (field->parity ? draw(2) * MGI_LAYOUT_HALF : 0);
         const bool has_stride = field->components > 1 && draw(2);
@@ -191,7 +191,7 @@ static void model_site(memory_t *memory, size_t field, mgi_site_t site, uint64_t
                  geometry->depths[i];
     }
     const bool is_of_parity =
-        !fields[field].parity || sum % 2 == (fields[field].parity == MGI_ODD_SITES);
+        !fields[field].parity || sum % 2 == (fields[field].parity == MGI_PARITY_ODD);
     if (!is_of_parity && (geometry->layout & MGI_LAYOUT_HALF))
         return;
     const int64_t index = mgi_site_index(geometry, site);

@@ -255,7 +255,7 @@ TEST(a_halo_that_cannot_be_is_refused_on_every_rank)
     REFUSES("multiple of its 3 components", 8, .components = 3);
     REFUSES("component_stride is 4", 8, 2, .component_stride = 4);
     REFUSES("set its parity", 8, .layout = MGI_LAYOUT_HALF);
-    REFUSES("periodic with 9 sites", 8, .parity = MGI_EVEN_SITES);
+    REFUSES("periodic with 9 sites", 8, .parity = MGI_PARITY_EVEN);
     segments[0] = (mgi_halo_options_t){0, 0, &(mgi_direction_t){{1}}, 1};
     REFUSES("disagree on the halo's segments", .site_bytes = 8);
     segments[0] = (mgi_halo_options_t){0, 0, &(mgi_direction_t){{0, 1}}, 1};

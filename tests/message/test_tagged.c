@@ -2,6 +2,8 @@
 #include "rig.h"
 
 #include "base/thread.h"
+#include "transport/transport.h"
+#include "transport/ucx_library.h"
 
 #include <signal.h>
 #include <sys/mman.h>
@@ -393,6 +395,39 @@ TEST(a_frozen_sender_that_wakes_does_not_write_a_buffer_that_was_given_back)
     free(before);
 }
 
+static __typeof__(mgi_ucx.ucp_mem_map) real_map;
+static const void *unwritable;
+
+static ucs_status_t map_as_a_nic_would(ucp_context_h context, const ucp_mem_map_params_t *wanted,
+                                       ucp_mem_h *handle)
+{
+    return wanted->address == unwritable ? UCS_ERR_IO_ERROR : real_map(context, wanted, handle);
+}
+
+TEST(a_buffer_that_a_nic_cannot_register_is_copied)
+{
+    char *sent = random_bytes(LARGE, 3), *got = malloc(LARGE);
+    assert_ok(mgi_ucx_probe());
+    unwritable = sent;
+    real_map = mgi_ucx.ucp_mem_map;
+    mgi_ucx.ucp_mem_map = map_as_a_nic_would;
+    rig_open(2, DEFAULTS);
+    for (int sender_is_first = 0; sender_is_first < 2; sender_is_first++) {
+        memset(got, 0, LARGE);
+        mgi_request_t *send = sender_is_first ? start_send(0, 1, sent, LARGE) : NULL;
+        synchronise(0);
+        mgi_request_t *receive = start_receive(0, 1, got, LARGE);
+        synchronise(1);
+        assert_ok(end(send ? send : start_send(0, 1, sent, LARGE)));
+        assert_ok(end(receive));
+        assert_memory_equal(got, sent, LARGE);
+    }
+    assert_int_equal(stats_of(0).put_bytes + stats_of(1).get_bytes, 0);
+    unwritable = NULL;
+    free(sent);
+    free(got);
+}
+
 int run_tagged_tests(void)
 {
     const struct CMUnitTest everywhere[] = {
@@ -411,6 +446,8 @@ int run_tagged_tests(void)
         RIGGED(ranks_that_disagree_are_all_told), RIGGED(messages_outlast_their_senders_messenger),
         RIGGED(a_death_ends_every_request_and_keeps_what_had_come),
         RIGGED(a_frozen_sender_that_wakes_does_not_write_a_buffer_that_was_given_back)};
+    const struct CMUnitTest by_puts[] = {RIGGED(a_buffer_that_a_nic_cannot_register_is_copied)};
     return cmocka_run_group_tests(everywhere, NULL, NULL) +
+           (rig_is("put") ? cmocka_run_group_tests(by_puts, NULL, NULL) : 0) +
            (rig_is("host") ? 0 : cmocka_run_group_tests(between_ranks, NULL, NULL));
 }

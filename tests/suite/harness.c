@@ -177,7 +177,7 @@ void rig_launch(rig_t *rig)
     mgi_status_t status = MGI_OK;
     for (int rank = rig->ranks; rank-- && status == MGI_OK;) {
         if (has_members_on(rig, rank, true))
-            status = mgi_launch_cpu(rig->transfers[rank], cpu_kernel, rig);
+            status = mgi_transfer_launch_cpu(rig->transfers[rank], cpu_kernel, rig);
     }
     if (status == MGI_OK)
         IF_GPU(rig, status = gpu_side_launch(rig, &rig->shape, 1));

@@ -62,7 +62,7 @@ static mgi_status_t consume_arrived(runner_t *self)
 {
     const mgi_batch_t *batch;
     mgi_status_t status = MGI_AGAIN;
-    while (!quirk_is(self, QUIRK_DEAF) && (status = mgi_receive(self->port, &batch)) == MGI_OK)
+    while (!quirk_is(self, QUIRK_DEAF) && (status = mgi_port_receive(self->port, &batch)) == MGI_OK)
         consume(self, batch);
     return status;
 }
@@ -76,9 +76,10 @@ static bool send_all(runner_t *self)
         source = produce(self, &rows, &count);
         route(self, rows, count, to);
         for (size_t done = 0, taken; done < count; done += taken) {
-            if (mgi_try_send(self->port, self->piece + done * self->stride, to + done, count - done,
-                             &taken) < 0 ||
-                (self->scenario->flushes && mgi_flush(self->port) < 0) || consume_arrived(self) < 0)
+            if (mgi_port_try_send(self->port, self->piece + done * self->stride, to + done,
+                                  count - done, &taken) < 0 ||
+                (self->scenario->flushes && mgi_port_flush(self->port) < 0) ||
+                consume_arrived(self) < 0)
                 return false;
         }
     }
@@ -94,10 +95,10 @@ static void run_low_level(runner_t *self)
     if (!send_all(self) || quirk_is(self, QUIRK_LEAVES_EARLY))
         return;
     if (!quirk_is(self, QUIRK_NEVER_FINISHES))
-        mgi_finish(self->port);
+        mgi_port_finish(self->port);
     if (quirk_is(self, QUIRK_SENDS_AFTER_FINISH)) {
         size_t taken;
-        mgi_try_send(self->port, self->piece, &self->endpoint, 1, &taken);
+        mgi_port_try_send(self->port, self->piece, &self->endpoint, 1, &taken);
     }
     while (consume_arrived(self) == MGI_AGAIN) {
     }
@@ -122,6 +123,6 @@ void cpu_kernel(mgi_port_t *port, void *context)
     if (scenario->low_level)
         run_low_level(&self);
     else
-        mgi_exchange(port, &exchange);
+        mgi_port_exchange(port, &exchange);
     free(self.piece);
 }

@@ -228,7 +228,7 @@ mgi_status_t gpu_side_launch(rig_t *rig, const mgi_launch_t *shapes, size_t coun
         launches[i].arguments = kernel.arguments;
         launches[i].argument_count = kernel.argument_count;
     }
-    return mgi_launch_gpu(rig->transfer, launches, count);
+    return mgi_transfer_launch_gpu(rig->transfer, launches, count);
 }
 
 void gpu_side_read(rig_t *rig)

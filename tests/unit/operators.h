@@ -53,13 +53,14 @@ static inline mgi_status_t start_operator(int which, mgi_channel_t *channel,
                                           const mgi_op_options_t *options, mgi_result_t **result)
 {
     static const char *const keys[] = {"key", NULL};
-    static const mgi_aggregate_t count = {MGI_COUNT, NULL, "rows"};
+    static const mgi_aggregate_t count = {MGI_FUNCTION_COUNT, NULL, "rows"};
     mgi_input_t input = MGI_INPUT_INIT;
     input.tables = tables;
     input.keys = keys;
-    return which == SHUFFLE    ? mgi_shuffle(channel, &input, NULL, options, result)
-           : which == GROUP_BY ? mgi_group_by(channel, &input, &count, 1, options, result)
-                               : mgi_join(channel, MGI_JOIN_INNER, &input, &input, options, result);
+    return which == SHUFFLE ? mgi_op_shuffle(channel, &input, NULL, options, result)
+           : which == GROUP_BY
+               ? mgi_op_group_by(channel, &input, &count, 1, options, result)
+               : mgi_op_join(channel, MGI_JOIN_INNER, &input, &input, options, result);
 }
 
 /* Adds up the keys of a table on any device, and releases it. */

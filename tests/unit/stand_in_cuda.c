@@ -24,6 +24,7 @@ static struct block {
     char *base;
     size_t bytes;
     int owner;
+    bool is_pooled;
 } blocks[256];
 
 static int current_gpu(void)
@@ -57,7 +58,7 @@ static void *allocate(size_t bytes, int owner)
     struct block *block = blocks;
     while (block->bytes)
         block++;
-    *block = (struct block){aligned_alloc(256, bytes), bytes, owner};
+    *block = (struct block){aligned_alloc(256, bytes), bytes, owner, stand_in.pools};
     stand_in.allocations++;
     return block->base;
 }
@@ -89,7 +90,6 @@ CUresult cuCtxSetLimit(CUlimit limit, size_t value) { return CUDA_SUCCESS; }
 CUresult cuMemAlloc(CUdeviceptr *out, size_t bytes) { return GIVE(out, (CUdeviceptr)allocate(bytes, current_gpu())); }
 CUresult cuMemHostAlloc(void **out, size_t bytes, unsigned flags) { return GIVE(out, allocate(bytes, STAND_IN_PINNED)); }
 CUresult cuMemFree(CUdeviceptr memory) { return cuMemFreeHost((void *)memory); }
-CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *names, void **values, CUdeviceptr at) { return CUDA_ERROR_NOT_SUPPORTED; }
 CUresult cuStreamCreate(CUstream *out, unsigned flags) { return GIVE(out, (CUstream)&own_streams[current_gpu()]); }
 CUresult cuStreamCreateWithPriority(CUstream *out, unsigned flags, int priority) { return CUDA_ERROR_NOT_SUPPORTED; }
 CUresult cuStreamSynchronize(CUstream stream) { return CUDA_SUCCESS; }
@@ -119,7 +119,7 @@ CUresult cuStreamDestroy(CUstream stream) { return CUDA_SUCCESS; }
 CUresult cuFlushGPUDirectRDMAWrites(CUflushGPUDirectRDMAWritesTarget target, CUflushGPUDirectRDMAWritesScope scope) { return GIVE(&stand_in.flushes, stand_in.flushes + 1); }
 CUresult cuLibraryLoadData(CUlibrary *out, const void *code, CUjit_option *options, void **values, unsigned count, CUlibraryOption *more, void **more_values, unsigned more_count) { return GIVE(out, (CUlibrary)contexts); }
 CUresult cuLibraryGetKernel(CUkernel *out, CUlibrary library, const char *name) { return GIVE(out, (CUkernel)contexts); }
-CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) { return memcpy((void *)to, (void *)from, bytes), CUDA_SUCCESS; }
+CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext target, CUdeviceptr from, CUcontext source, size_t bytes, CUstream stream) { return target->gpu == stand_in_owner((void *)to) && source->gpu == stand_in_owner((void *)from) ? memcpy((void *)to, (void *)from, bytes), CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE; }
 CUresult cuMemHostRegister(void *memory, size_t bytes, unsigned flags) { return CUDA_ERROR_NOT_SUPPORTED; }
 CUresult cuMemHostUnregister(void *memory) { return CUDA_ERROR_NOT_SUPPORTED; }
 CUresult cuMemGetAddressRange(CUdeviceptr *base, size_t *bytes, CUdeviceptr address) { return CUDA_ERROR_NOT_SUPPORTED; }
@@ -144,6 +144,38 @@ CUresult cuDeviceGetAttribute(int *out, CUdevice_attribute name, CUdevice device
     default:
         return GIVE(out, name == CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING);
     }
+}
+
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *names, void **values,
+                                CUdeviceptr at)
+{
+    const struct block *block = find_block((void *)at);
+    if (!block)
+        return CUDA_ERROR_INVALID_VALUE;
+    const int owner = block->owner, gpu = context_depth ? current_gpu() : owner;
+    const bool is_reached =
+        owner < 0 || owner == gpu || (stand_in.maps[gpu][owner] && !block->is_pooled);
+    for (unsigned i = 0; i < count; i++) {
+        if (names[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+            *(unsigned *)values[i] = owner < 0 ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+        else if (names[i] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
+            *(int *)values[i] = owner;
+        else if (names[i] == CU_POINTER_ATTRIBUTE_DEVICE_POINTER)
+            *(CUdeviceptr *)values[i] = is_reached ? at : 0;
+        else
+            *(CUcontext *)values[i] = owner < 0 || block->is_pooled ? NULL : &contexts[owner];
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream)
+{
+    const struct block *target = find_block((void *)to), *source = find_block((void *)from);
+    if (target && source && target->owner >= 0 && source->owner >= 0 &&
+        target->owner != source->owner && (target->is_pooled || source->is_pooled))
+        return CUDA_ERROR_INVALID_VALUE;
+    memcpy((void *)to, (void *)from, bytes);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream)

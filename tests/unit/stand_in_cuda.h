@@ -22,6 +22,7 @@ typedef struct stand_in {
     _Atomic int contexts_entered; /* And not left, on all threads. */
     bool kernels_run;             /* Until it is cleared, no event is reached. */
     int failing_gpu;              /* Its launches fail; -1 for none. */
+    bool pools;                   /* New GPU memory is as a pool's, which no peer reaches. */
     int flushes;
     int launch_count;
     struct {

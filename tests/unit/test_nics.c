@@ -143,6 +143,23 @@ TEST(a_port_can_be_chosen_by_its_interface)
     assert_on_network("h/mlx5_1", "10.9.8.0/24");
 }
 
+TEST(roce_on_a_vlan_is_on_the_vlans_subnet)
+{
+    put("class/infiniband/mlx5_1/ports/1", "gid_attrs/ndevs/0", "bare\n");
+    put("class/infiniband/mlx5_1/ports/1", "gid_attrs/ndevs/3", "ens1\n");
+    discover(NULL);
+    assert_on_network("h/mlx5_1", "10.9.8.0/24");
+}
+
+TEST(ports_that_only_manage_switches_are_left_out)
+{
+    put(FIRST_CARD, "vpd", "PN 692, SMDL=SW_MNG");
+    put_port("class/infiniband/smi0/ports/1", "4: ACTIVE\n", "InfiniBand\n", "fe80\n");
+    discover(NULL);
+    assert_int_equal(machine.kind_counts[MGI_VERTEX_NIC], 1);
+    assert_on_network("h/mlx5_1", "10.9.8.0/24");
+}
+
 TEST(gpudirect_needs_the_peer_memory_module)
 {
     discover(NULL);
@@ -169,6 +186,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         WITH_SYSFS(each_port_is_one_nic_on_its_own_plane_or_subnet),
         WITH_SYSFS(a_port_can_be_chosen_by_its_interface),
+        WITH_SYSFS(roce_on_a_vlan_is_on_the_vlans_subnet),
+        WITH_SYSFS(ports_that_only_manage_switches_are_left_out),
         WITH_SYSFS(gpudirect_needs_the_peer_memory_module),
         WITH_SYSFS(with_the_module_a_nic_reaches_the_gpus_under_its_switch),
     };

@@ -123,7 +123,7 @@ TEST(a_rank_that_never_comes_is_named_in_time)
 {
     const mgi_op_options_t options = {sizeof(options), .timeout_ms = 50};
     form(2);
-    assert_error(mgi_barrier(channels[0], &options), MGI_ERR_TIMEOUT, "rank 1");
+    assert_error(mgi_op_barrier(channels[0], &options), MGI_ERR_TIMEOUT, "rank 1");
 }
 
 TEST(a_rank_that_stops_taking_batches_is_named_in_time)
@@ -168,8 +168,9 @@ TEST(null_arguments_are_errors)
     mgi_result_t *result = NULL;
     mgi_path_stats_t path = MGI_PATH_STATS_INIT;
     form(1);
-    assert_error(mgi_shuffle(NULL, NULL, NULL, NULL, &result), MGI_ERR_INVALID, "needs a channel");
-    assert_error(mgi_shuffle(channels[0], NULL, NULL, NULL, &result), MGI_ERR_INVALID, "tables");
+    assert_error(mgi_op_shuffle(NULL, NULL, NULL, NULL, &result), MGI_ERR_INVALID,
+                 "needs a channel");
+    assert_error(mgi_op_shuffle(channels[0], NULL, NULL, NULL, &result), MGI_ERR_INVALID, "tables");
     assert_error(start_operator(JOIN, channels[0], tables, NULL, NULL), MGI_ERR_INVALID, "result");
     assert_null(result);
     assert_error(mgi_result_next(NULL, tables), MGI_ERR_INVALID, "NULL");

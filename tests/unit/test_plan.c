@@ -37,7 +37,7 @@ typedef struct batch {
     double *loads, *delivered;
 } batch_t;
 
-static mgi_status_t forward(void *context, const mgi_path_t *bin)
+static mgi_status_t forward(void *context, const mgi_plan_path_t *bin)
 {
     batch_t batch = *(batch_t *)context;
     size_t at, next;
@@ -126,7 +126,7 @@ TEST(endpoints_may_share_a_vertex_or_sit_on_a_cpu)
     mgi_plan_destroy(plan);
 }
 
-static mgi_status_t stop_at_once(void *context, const mgi_path_t *path __attribute__((unused)))
+static mgi_status_t stop_at_once(void *context, const mgi_plan_path_t *path __attribute__((unused)))
 {
     ++*(int *)context;
     return MGI_END;

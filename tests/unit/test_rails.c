@@ -66,6 +66,13 @@ TEST(with_no_network_in_common_the_system_routes)
     assert_string_equal(PAIR_UP(one, other), "any-any ");
 }
 
+TEST(roce_nics_on_subnets_of_their_own_pair_up_in_order)
+{
+    mgi_contact_t one[] = {NEAR("a", "10.0.0.0/31"), NEAR("b", "10.0.1.0/31"), NEAR("c", "ib-1")};
+    mgi_contact_t other[] = {NEAR("x", "10.0.0.2/31"), NEAR("y", "10.0.1.2/31"), NEAR("z", "ib-2")};
+    assert_string_equal(PAIR_UP(one, other), "a-x b-y ");
+}
+
 TEST(the_pci_tree_says_which_nic_is_near_a_gpu)
 {
     static const char *const gpus[] = {"h0/gpu0", "h0/gpu1", "h0/gpu2", "h0/gpu3"};
@@ -142,6 +149,7 @@ int main(void)
         cmocka_unit_test(near_nics_pair_with_each_other_and_far_ones_are_spare),
         cmocka_unit_test(one_nic_serves_several_at_the_other_end),
         cmocka_unit_test(with_no_network_in_common_the_system_routes),
+        cmocka_unit_test(roce_nics_on_subnets_of_their_own_pair_up_in_order),
         cmocka_unit_test(the_pci_tree_says_which_nic_is_near_a_gpu),
         cmocka_unit_test(a_forward_frame_must_make_its_first_hop_or_its_second),
     };

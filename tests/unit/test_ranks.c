@@ -58,8 +58,8 @@ static int disband(void **state __attribute__((unused)))
 static void send_nothing(mgi_port_t *port, void *context __attribute__((unused)))
 {
     const mgi_batch_t *batch;
-    mgi_finish(port);
-    while (mgi_receive(port, &batch) == MGI_AGAIN)
+    mgi_port_finish(port);
+    while (mgi_port_receive(port, &batch) == MGI_AGAIN)
         continue;
 }
 
@@ -71,7 +71,7 @@ static mgi_status_t run_transfer(int rank, void *context)
         channels[rank], context ? ((size_t *)context)[rank] : 8, NULL, &transfer);
     if (status != MGI_OK)
         return status;
-    mgi_launch_cpu(transfer, send_nothing, NULL);
+    mgi_transfer_launch_cpu(transfer, send_nothing, NULL);
     status = mgi_transfer_wait(transfer, MGI_FOREVER);
     return mgi_transfer_destroy(transfer) == MGI_OK ? status : MGI_ERR_BUSY;
 }
@@ -134,7 +134,7 @@ TEST(a_rank_that_is_behind_finds_that_its_transfers_have_failed)
     for (int i = 0; i < 3; i++) {
         assert_ok(mgi_transfer_create(channels[0], 8, NULL, &transfer));
         assert_error(mgi_port_open(transfer, 1, &port), MGI_ERR_INVALID, "belongs to rank 1");
-        assert_ok(mgi_launch_cpu(transfer, send_nothing, NULL));
+        assert_ok(mgi_transfer_launch_cpu(transfer, send_nothing, NULL));
         assert_ok(mgi_transfer_destroy(transfer));
     }
     for (int i = 0; i < 3; i++)
@@ -231,7 +231,7 @@ static void be_the_child(int from_parent)
     if (read(from_parent, id, sizeof(id)) == sizeof(id) && join(2, NULL) == MGI_OK &&
         make_channel(2, NULL) == MGI_OK &&
         mgi_transfer_create(channels[2], 8, NULL, &transfer) == MGI_OK &&
-        mgi_launch_cpu(transfer, send_nothing, NULL) == MGI_OK &&
+        mgi_transfer_launch_cpu(transfer, send_nothing, NULL) == MGI_OK &&
         mgi_transfer_wait(transfer, 300) == MGI_AGAIN)
         raise(SIGKILL);
     _exit(1);

@@ -50,13 +50,13 @@ static mgi_status_t end(void)
 static mgi_status_t send_one(const void *row)
 {
     size_t taken;
-    return mgi_try_send(sender, row, (const int[]){1}, 1, &taken);
+    return mgi_port_try_send(sender, row, (const int[]){1}, 1, &taken);
 }
 
 static mgi_status_t receive_any(void)
 {
     const mgi_batch_t *batch;
-    return mgi_receive(receiver, &batch);
+    return mgi_port_receive(receiver, &batch);
 }
 
 static void pass_one_row(uint64_t row)
@@ -64,8 +64,8 @@ static void pass_one_row(uint64_t row)
     const mgi_batch_t *batch;
     assert_ok(send_one(&row));
     assert_status(receive_any(), MGI_AGAIN);
-    assert_ok(mgi_flush(sender));
-    assert_ok(mgi_receive(receiver, &batch));
+    assert_ok(mgi_port_flush(sender));
+    assert_ok(mgi_port_receive(receiver, &batch));
     assert_true(batch->count == 1 && batch->source == 0);
     assert_memory_equal(batch->rows, &row, sizeof(row));
 }
@@ -83,18 +83,18 @@ TEST(a_full_ring_says_how_many_rows_it_took_and_credit_reopens_it)
         to[i] = 1;
     size_t taken;
     begin(8);
-    assert_status(mgi_try_send(sender, rows, to, COUNT_OF(rows), &taken), MGI_AGAIN);
+    assert_status(mgi_port_try_send(sender, rows, to, COUNT_OF(rows), &taken), MGI_AGAIN);
     assert_int_equal(taken, SLOTS * SLOT_ROWS);
 
     /* A batch is returned by the receive after the one that gave it. */
     assert_ok(receive_any());
-    assert_status(mgi_try_send(sender, rows, to, COUNT_OF(rows), &taken), MGI_AGAIN);
+    assert_status(mgi_port_try_send(sender, rows, to, COUNT_OF(rows), &taken), MGI_AGAIN);
     assert_int_equal(taken, 0);
     assert_ok(receive_any());
-    assert_status(mgi_try_send(sender, rows, to, COUNT_OF(rows), &taken), MGI_AGAIN);
+    assert_status(mgi_port_try_send(sender, rows, to, COUNT_OF(rows), &taken), MGI_AGAIN);
     assert_int_equal(taken, SLOT_ROWS);
 
-    assert_ok(mgi_finish(sender));
+    assert_ok(mgi_port_finish(sender));
     assert_ok(receive_any());
     assert_status(receive_any(), MGI_END);
     assert_ok(end());
@@ -109,7 +109,7 @@ TEST(the_counts_of_batches_and_rows_wrap_round)
     sender->worker.links_out[1].credits->consumed |= UINT32_MAX - 3;
     for (uint64_t row = 0; row < 10; row++)
         pass_one_row(row);
-    assert_ok(mgi_finish(sender));
+    assert_ok(mgi_port_finish(sender));
     assert_status(receive_any(), MGI_END);
     assert_ok(end());
 }
@@ -118,7 +118,7 @@ TEST(a_batch_that_claims_more_than_its_slot_is_not_delivered)
 {
     begin(8);
     assert_ok(send_one(&(uint64_t){7}));
-    assert_ok(mgi_flush(sender));
+    assert_ok(mgi_port_flush(sender));
     mgi_ring_header(ring_head(), 0)->label.rows = SLOT_ROWS + 1;
     assert_status(receive_any(), MGI_FAILED);
     assert_error(end(), MGI_ERR_CORRUPT, "from endpoint 0");
@@ -128,7 +128,7 @@ TEST(a_stream_that_lacks_a_row_does_not_look_ended)
 {
     begin(8);
     pass_one_row(7);
-    assert_ok(mgi_finish(sender));
+    assert_ok(mgi_port_finish(sender));
     ring_head()->end_rows++;
     assert_status(receive_any(), MGI_FAILED);
     assert_error(end(), MGI_ERR_CORRUPT, "row count");
@@ -138,7 +138,7 @@ TEST(what_a_cancelled_transfer_left_in_the_ring_is_never_delivered)
 {
     begin(8);
     assert_ok(send_one(&(uint64_t){7}));
-    assert_ok(mgi_finish(sender));
+    assert_ok(mgi_port_finish(sender));
     assert_ok(mgi_transfer_cancel(transfer));
     assert_status(end(), MGI_ERR_CANCELLED);
     assert_ok(mgi_transfer_destroy(transfer));
@@ -146,7 +146,7 @@ TEST(what_a_cancelled_transfer_left_in_the_ring_is_never_delivered)
     begin(8);
     assert_status(receive_any(), MGI_AGAIN);
     pass_one_row(8);
-    assert_ok(mgi_finish(sender));
+    assert_ok(mgi_port_finish(sender));
     assert_status(receive_any(), MGI_END);
     assert_ok(end());
 }
@@ -158,7 +158,7 @@ TEST(a_cell_that_was_granted_and_never_used_goes_back_to_the_pool)
     assert_status(send_one(&(mgi_span_t){large, sizeof(large)}), MGI_AGAIN);
     assert_status(receive_any(), MGI_AGAIN);
     assert_int_not_equal(receiver->worker.view->cell_users[0], 0);
-    assert_ok(mgi_finish(sender));
+    assert_ok(mgi_port_finish(sender));
     assert_status(receive_any(), MGI_END);
     assert_int_equal(receiver->worker.view->cell_users[0], 0);
     assert_ok(end());

@@ -24,7 +24,7 @@ static void open_on(size_t count, const int *devices)
 
 static int close_all(void **state __attribute__((unused)))
 {
-    stand_in.kernels_run = false;
+    stand_in.kernels_run = stand_in.pools = false;
     stand_in.failing_gpu = -1;
     channel_options = (mgi_channel_options_t)MGI_CHANNEL_OPTIONS_INIT;
     for (size_t i = 0; i < COUNT_OF(channels); i++) {
@@ -46,7 +46,7 @@ static mgi_status_t launch(mgi_transfer_t *transfer, int endpoint, void *stream,
                                  .endpoint_count = endpoint >= 0,
                                  .stream = stream,
                                  .sms = sms};
-    return mgi_launch_gpu(transfer, &wanted, 1);
+    return mgi_transfer_launch_gpu(transfer, &wanted, 1);
 }
 
 static bool can_reach(int gpu, const void *address)
@@ -193,6 +193,54 @@ TEST(a_nics_writes_are_flushed_where_the_gpu_needs_that)
     assert_error(gpu->flush_remote_writes(2), MGI_ERR_NO_ROUTE, "nor can flush");
 }
 
+static void *allocate(void *context, mgi_memory_kind_t kind, int device __attribute__((unused)),
+                      size_t bytes)
+{
+    void *memory = NULL;
+    assert_ok(((const mgi_gpu_ops_t *)context)->allocate(kind, bytes, &memory));
+    return memory;
+}
+
+static void release(void *context, mgi_memory_kind_t kind, int device __attribute__((unused)),
+                    void *memory, size_t bytes __attribute__((unused)))
+{
+    ((const mgi_gpu_ops_t *)context)->release(kind, memory);
+}
+
+TEST(a_callers_memory_that_a_peer_cannot_reach_is_refused)
+{
+    const mgi_gpu_ops_t *gpu;
+    mgi_channel_t *refused;
+    assert_ok(mgi_gpu_open(&gpu));
+    channel_options.allocate = allocate;
+    channel_options.release = release;
+    channel_options.allocator_context = (void *)gpu;
+    open_on(2, (const int[]){0, 1});
+    stand_in.pools = true;
+    assert_error(mgi_channel_create(group, &channel_options, &refused), MGI_ERR_INVALID,
+                 "cudaMemPoolSetAccess");
+}
+
+TEST(a_pools_memory_can_be_copied_to_another_gpu)
+{
+    const mgi_gpu_ops_t *gpu;
+    void *memory[2];
+    open_on(2, (const int[]){0, 1});
+    assert_ok(mgi_gpu_open(&gpu));
+    stand_in.pools = true;
+    for (int i = 0; i < 2; i++) {
+        assert_ok(gpu->enter(i));
+        assert_ok(gpu->allocate(MGI_MEMORY_GPU, 256, &memory[i]));
+        memset(memory[i], i, 256);
+        if (i)
+            assert_ok(gpu->copy(NULL, memory[0], memory[1], 256));
+        gpu->leave();
+    }
+    assert_memory_equal(memory[0], memory[1], 256);
+    for (int i = 0; i < 2; i++)
+        gpu->release(MGI_MEMORY_GPU, memory[i]);
+}
+
 #define GPU_TEST(name) cmocka_unit_test_teardown(name, close_all)
 
 int main(void)
@@ -206,6 +254,8 @@ int main(void)
         GPU_TEST(a_launch_that_fails_on_the_second_gpu_stops_the_first),
         GPU_TEST(memory_is_not_freed_while_a_kernel_may_spin),
         GPU_TEST(relays_are_the_last_blocks_of_a_grid_and_reach_their_rings),
+        GPU_TEST(a_callers_memory_that_a_peer_cannot_reach_is_refused),
+        GPU_TEST(a_pools_memory_can_be_copied_to_another_gpu),
         cmocka_unit_test(a_nics_writes_are_flushed_where_the_gpu_needs_that),
     };
     return cmocka_run_group_tests(several_gpus, NULL, NULL);

@@ -79,13 +79,13 @@ static bool check_part(const bench_t *bench, const mgi_table_t *part, uint64_t *
 static mgi_status_t start(const bench_t *bench, mgi_result_t **result)
 {
     static const char *const keys[] = {"key", NULL};
-    static const mgi_aggregate_t sum = {MGI_SUM, "value", "sum"};
+    static const mgi_aggregate_t sum = {MGI_FUNCTION_SUM, "value", "sum"};
     const mgi_input_t input = {sizeof(input), bench->inputs, .keys = keys};
     const mgi_input_t built = {sizeof(built), bench->built, .keys = keys};
     const mgi_op_options_t options = {sizeof(options), .sms = bench->arguments->sms};
     mgi_channel_t *channel = bench->team.channel;
-    return bench->joins ? mgi_join(channel, MGI_JOIN_INNER, &input, &built, &options, result)
-                        : mgi_group_by(channel, &input, &sum, 1, &options, result);
+    return bench->joins ? mgi_op_join(channel, MGI_JOIN_INNER, &input, &built, &options, result)
+                        : mgi_op_group_by(channel, &input, &sum, 1, &options, result);
 }
 
 static bool run_once(bench_t *bench, double *seconds)

@@ -14,7 +14,7 @@ typedef struct lister {
     size_t count;
 } lister_t;
 
-static mgi_status_t visit_flows(const mgi_plan_t *plan, mgi_path_visitor_t visit)
+static mgi_status_t visit_flows(const mgi_plan_t *plan, mgi_plan_visitor_t visit)
 {
     lister_t lister = {plan->graph, 0};
     for (size_t from = 0; from < plan->traffic.endpoint_count; from++) {
@@ -26,7 +26,7 @@ static mgi_status_t visit_flows(const mgi_plan_t *plan, mgi_path_visitor_t visit
     return MGI_OK;
 }
 
-static const char *id_on_path(const mgi_topology_t *graph, const mgi_path_t *path, size_t i)
+static const char *id_on_path(const mgi_topology_t *graph, const mgi_plan_path_t *path, size_t i)
 {
     const mgi_edge_t *edge = &graph->edges.items[path->edges[i ? i - 1 : 0]];
     return mgi_graph_id(graph, i ? edge->to : edge->from);
@@ -40,7 +40,7 @@ static bool is_bottleneck(const mgi_plan_t *plan, size_t edge)
 
 /* ---- Text ---------------------------------------------------------------------------------- */
 
-static mgi_status_t print_flow(void *context, const mgi_path_t *path)
+static mgi_status_t print_flow(void *context, const mgi_plan_path_t *path)
 {
     const lister_t *lister = context;
     printf("  %zu to %zu  %9.4g  ", path->from, path->to, path->weight);
@@ -124,7 +124,7 @@ void print_plan(const mgi_plan_t *plan, bool with_flows)
 /* ---- JSON ---------------------------------------------------------------------------------- */
 
 /* Flows can outnumber what memory holds, so each is printed as it is found. */
-static mgi_status_t print_flow_json(void *context, const mgi_path_t *path)
+static mgi_status_t print_flow_json(void *context, const mgi_plan_path_t *path)
 {
     lister_t *lister = context;
     json_t *ids = json_array();

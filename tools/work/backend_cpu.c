@@ -121,7 +121,7 @@ static mgi_status_t consume_arrived(exchanger_t *self)
 {
     const mgi_batch_t *batch;
     mgi_status_t status;
-    while ((status = mgi_receive(self->port, &batch)) == MGI_OK)
+    while ((status = mgi_port_receive(self->port, &batch)) == MGI_OK)
         consume_rows(self, batch);
     return status;
 }
@@ -136,13 +136,13 @@ static void exchange_by_hand(exchanger_t *self)
         source = produce_some(self, PIECE_ROWS, &rows, &count);
         route_rows(self, rows, count, to);
         for (size_t done = 0, taken; done < count; done += taken) {
-            if (mgi_try_send(self->port, (const char *)rows + done * stride, to + done,
-                             count - done, &taken) < 0 ||
+            if (mgi_port_try_send(self->port, (const char *)rows + done * stride, to + done,
+                                  count - done, &taken) < 0 ||
                 consume_arrived(self) < 0)
                 return;
         }
     }
-    mgi_finish(self->port);
+    mgi_port_finish(self->port);
     while (consume_arrived(self) == MGI_AGAIN) {
     }
 }
@@ -159,13 +159,13 @@ static void exchange_rows(mgi_port_t *port, void *context)
     if (job->low_level)
         exchange_by_hand(&self);
     else
-        mgi_exchange(port, &exchange);
+        mgi_port_exchange(port, &exchange);
     *self.table->received = self.received;
 }
 
 static mgi_status_t launch_exchange(mgi_transfer_t *transfer, exchange_job_t *job)
 {
-    return mgi_launch_cpu(transfer, exchange_rows, job);
+    return mgi_transfer_launch_cpu(transfer, exchange_rows, job);
 }
 
 typedef struct shuffler {
@@ -211,12 +211,12 @@ static void shuffle_lines(mgi_port_t *port, void *context)
                        .key_field = job->key_field};
     const mgi_exchange_t exchange = {sizeof(exchange), &self, produce_lines, route_lines,
                                      consume_lines};
-    mgi_exchange(port, &exchange);
+    mgi_port_exchange(port, &exchange);
 }
 
 static mgi_status_t launch_shuffle(mgi_transfer_t *transfer, shuffle_job_t *job)
 {
-    return mgi_launch_cpu(transfer, shuffle_lines, job);
+    return mgi_transfer_launch_cpu(transfer, shuffle_lines, job);
 }
 
 const backend_t backend_cpu = {

@@ -382,7 +382,8 @@ private:
         const uint32_t arrived = __ballot_sync(whole_warp, found);
         const bool any_ended = __any_sync(whole_warp, ended);
         const bool ready = (ready_ | arrived) >> lane() & 1;
-        own.run_ends[lane()] = warp_inclusive_sum(ready ? (delivery.rows + run_rows - 1) / run_rows : 0);
+        own.run_ends[lane()] =
+            warp_inclusive_sum(ready ? (delivery.rows + run_rows - 1) / run_rows : 0);
         if (lane() == 0) {
             own.ready = ready_ | arrived;
             own.received_some = arrived || any_ended;

@@ -1,4 +1,5 @@
-/* Typed wrappers around mgi_launch_gpu(). They run on the host, in the caller's CUDA runtime. */
+/* Typed wrappers around mgi_transfer_launch_gpu(). They run on the host, in the caller's CUDA
+ * runtime. */
 #ifndef MGI_DETAIL_LAUNCH_CUH
 #define MGI_DETAIL_LAUNCH_CUH
 
@@ -35,7 +36,7 @@ public:
 #endif
     }
 
-    /** For mgi_launch_gpu(). It points into this object. */
+    /** For mgi_transfer_launch_gpu(). It points into this object. */
     mgi_launch_t describe() const
     {
         std::apply([this](auto &...value) { addresses_ = {&value...}; }, values_);
@@ -60,7 +61,7 @@ template <class... Launches>
 mgi_status_t launch(mgi_transfer_t *transfer, const Launches &...launches)
 {
     const mgi_launch_t described[] = {launches.describe()...};
-    return mgi_launch_gpu(transfer, described, sizeof...(launches));
+    return mgi_transfer_launch_gpu(transfer, described, sizeof...(launches));
 }
 
 template <class... Parameters>

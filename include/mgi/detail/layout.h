@@ -10,7 +10,10 @@
 #include <mgi/batch.h>
 #include <mgi/mgi.h>
 
-/* Raise it with any change under detail/: a kernel built against another layout is refused. */
+/*
+ * A kernel that was built against another layout is refused. Raise it, and the soname with it, for
+ * a change here or in the protocol that a released kernel could not follow.
+ */
 #define MGI_LAYOUT_VERSION 1
 
 #define MGI_RECORD_ALIGNMENT 16U

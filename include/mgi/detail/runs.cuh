@@ -57,7 +57,8 @@ __device__ __forceinline__ void take_rows(const Block &block, const Run &run, Ro
             memcpy(&word, reinterpret_cast<const char *>(rows) + at, sizeof(word));
             loaded |= word;
         }
-        /* Always 0, but only once the loads are back: a discard that overtakes them halves speed. */
+        /* Always 0, but only once the loads are back: a discard that overtakes them halves speed.
+         */
         const uint32_t offset = lane() * line_bytes + (loaded & run.delivery->rows >> 31);
         __syncwarp();
         if (!block.shape().system_scope && offset < run.rows * row_bytes)

@@ -66,9 +66,22 @@ void mgi_courier_expect(mgi_courier_t *courier, mgi_haul_t *haul)
     pthread_mutex_unlock(&courier->lock);
 }
 
+/* UCX registers memory as writable, and so cannot send from a constant or a read-only mapping. */
+static void check_source(partner_t *partner, mgi_haul_t *haul)
+{
+    mgi_memory_key_t unused[MGI_MAX_DIRECT_RAILS];
+    if (!partner->can_reach || haul->is_get || haul->gpu != MGI_CPU || haul->exposures[0] ||
+        expose(partner, haul, unused) == MGI_OK)
+        return;
+    conceal(haul);
+    haul->keys = NULL;
+    haul->is_copied = true;
+}
+
 void mgi_courier_drive(mgi_courier_t *courier, mgi_haul_t *haul)
 {
     pthread_mutex_lock(&courier->lock);
+    check_source(courier->by_rank[haul->rank], haul);
     haul->state = MGI_HAUL_CUTTING;
     TAILQ_INSERT_TAIL(&courier->by_rank[haul->rank]->cutting, haul, entry);
     pthread_mutex_unlock(&courier->lock);

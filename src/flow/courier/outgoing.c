@@ -97,6 +97,8 @@ static bool load_chunk(road_t *road)
             return false;
         }
         from = road->out_body;
+    } else if (haul->is_copied) {
+        from = memcpy(road->out_body, from, chunk->bytes);
     }
     chunk->number++;
     road->leaving = chunk;

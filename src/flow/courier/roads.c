@@ -63,13 +63,9 @@ bool mgi_road_pump(road_t *road)
 
 void mgi_roads_drop(partner_t *partner)
 {
-    mgi_text_t cause;
-    mgi_text_clear(&cause);
-    mgi_text_add(&cause, "%s", mgi_last_error());
     partner->is_dropped = true;
     EACH_ROAD (road, partner)
-        mgi_road_close(road);
-    mgi_set_error("%s", cause.data);
+        MGI_KEEPING_ERROR(mgi_road_close(road));
 }
 
 static bool has_work(const partner_t *partner)
