@@ -1,5 +1,6 @@
 #include "base/json.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,8 +13,14 @@ mgi_status_t mgi_json_parse(const char *text, size_t bytes, size_t first_line, s
 {
     const size_t mark = bytes >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
     json_error_t error;
+    errno = 0;
     *out = json_loadb(text + mark, bytes - mark,
                       JSON_REJECT_DUPLICATES | (used ? JSON_DISABLE_EOF_CHECK : 0), &error);
+
+    /* Jansson reports most failures to allocate as faults of the text. */
+    if (!*out && errno == ENOMEM)
+        return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory to read %zu bytes of JSON",
+                        bytes);
     if (!*out)
         return mgi_fail(MGI_ERR_INVALID, "line %zu, column %d: %s%s",
                         first_line + (size_t)(error.line > 0 ? error.line - 1 : 0), error.column,

@@ -63,7 +63,7 @@ static json_t *next_request(mgi_agent_t *agent, mgi_opcode_t *opcode)
             free(at);
         } else {
             message = at->is_sent ? NULL : json_deep_copy(at->message);
-            at->is_sent = true;
+            at->is_sent |= message != NULL;
             link = &at->next;
         }
     }
@@ -74,6 +74,7 @@ static json_t *next_request(mgi_agent_t *agent, mgi_opcode_t *opcode)
 static mgi_status_t hear(mgi_agent_t *agent, mgi_frame_t frame)
 {
     json_t *message;
+    mgi_status_t status = MGI_OK;
     if (frame.opcode == MGI_OP_HEARTBEAT)
         return MGI_OK;
     MGI_TRY(mgi_frame_json(frame, &message));
@@ -85,14 +86,17 @@ static mgi_status_t hear(mgi_agent_t *agent, mgi_frame_t frame)
         call_back(agent, MGI_AGENT_JOINED, MGI_OK, NULL);
         agent->retry_ms = FIRST_RETRY_MS;
     } else if (frame.opcode == MGI_OP_ROSTER && agent->options.join) {
-        json_object_set_new(agent->options.join, "secret",
-                            json_copy(json_object_get(message, "secret")));
-        call_back(agent, MGI_AGENT_ROSTER, MGI_OK, message);
+        if (json_object_set_new(agent->options.join, "secret",
+                                json_copy(json_object_get(message, "secret"))) != 0)
+            status = mgi_fail(MGI_ERR_NO_MEMORY,
+                              "the roster has no secret, or there is no host memory for it");
+        else
+            call_back(agent, MGI_AGENT_ROSTER, MGI_OK, message);
     } else if (frame.opcode == MGI_OP_DELIVER_TABLES) {
         call_back(agent, MGI_AGENT_TABLES, MGI_OK, message);
     }
     json_decref(message);
-    return MGI_OK;
+    return status;
 }
 
 static mgi_status_t receive(mgi_agent_t *agent)

@@ -27,12 +27,14 @@ static json_t *describe_way(const mgi_way_t *way, bool is_shared)
 {
     json_t *hops = json_array();
     for (const mgi_leg_t *leg = way->legs; leg < way->legs + way->leg_count; leg++) {
-        if (!is_shared || leg->own_nic ||
-            (leg + 1 == way->legs + way->leg_count && !json_array_size(hops)))
-            mgi_json_append(&hops, json_pack("{s:o*, s:b, s:s*, s:s*}", "next",
-                                             is_shared ? NULL : json_integer(leg->to), "staged",
-                                             leg->is_staged, "own_nic", leg->own_nic, "far_nic",
-                                             leg->far_nic));
+        const bool is_the_only = leg + 1 == way->legs + way->leg_count && !json_array_size(hops);
+        if (is_shared && !leg->own_nic && !is_the_only)
+            continue;
+        json_t *hop = json_pack("{s:b, s:s*, s:s*}", "staged", leg->is_staged, "own_nic",
+                                leg->own_nic, "far_nic", leg->far_nic);
+        if (!is_shared)
+            mgi_json_set(&hop, "next", json_integer(leg->to));
+        mgi_json_append(&hops, hop);
     }
     return json_pack("{s:f, s:o}", "weight", way->share, "hops", hops);
 }
@@ -51,10 +53,11 @@ static void add_rows(const mgi_plan_t *plan, uint32_t at, uint32_t host, json_t 
         json_t *paths = json_array();
         for (uint32_t i = 0; i < ways.count; i++)
             mgi_json_append(&paths, describe_way(&ways.items[i], host != place.host));
-        mgi_json_append(
-            rows, json_pack("{s:i, s:o*, s:i, s:o}", "at", (int)place.index, "shape",
-                            host == place.host ? NULL : json_integer(hosts->hosts[host].shape),
-                            "to", (int)to, "paths", paths));
+        json_t *row =
+            json_pack("{s:i, s:i, s:o}", "at", (int)place.index, "to", (int)to, "paths", paths);
+        if (host != place.host)
+            mgi_json_set(&row, "shape", json_integer(hosts->hosts[host].shape));
+        mgi_json_append(rows, row);
     }
 }
 

@@ -42,7 +42,9 @@ static mgi_status_t add_contact(lister_t *self, const mgi_vertex_t *nic, mgi_add
         mgi_json_set(&contact, "network",
                      port ? json_string(mgi_graph_id(self->graph, port->to)) : json_null());
     }
-    json_array_insert_new(self->contacts, is_facing ? 0 : json_array_size(self->contacts), contact);
+    const size_t place = is_facing ? 0 : json_array_size(self->contacts);
+    if (json_array_insert_new(self->contacts, place, contact) != 0)
+        return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a group");
     self->has_rdma |= nic && nic->rdma;
     if (is_facing)
         self->facing = (mgi_address_t){0};

@@ -60,6 +60,8 @@ static mgi_status_t stand_alone(mgi_roster_t *roster, const mgi_placement_t *pla
                                 const char *id, json_t *card)
 {
     json_t *cards = json_pack("[o]", card);
+    if (!cards)
+        return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a group");
     mgi_status_t status = mgi_directory_read(&roster->directory, cards, 0);
     json_decref(cards);
     if (status == MGI_OK && id) { /* Its controller has nobody to wait for. */

@@ -42,6 +42,11 @@ static void on_agent(void *context, mgi_agent_event_t event, mgi_status_t status
              (!self->tables || json_integer_value(json_object_get(message, "channel")) >=
                                    json_integer_value(json_object_get(self->tables, "channel"))))
         keep(&self->tables, message);
+    if ((event == MGI_AGENT_ROSTER && !self->cards) ||
+        (event == MGI_AGENT_TABLES && !self->tables)) {
+        event = MGI_AGENT_REFUSED;
+        status = mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for the controller's answer");
+    }
     if (event == MGI_AGENT_DISCONNECTED && self->has_joined && self->venue.is_embedded &&
         !self->venue.hosted) {
         event = MGI_AGENT_REFUSED;
@@ -61,8 +66,8 @@ static void on_agent(void *context, mgi_agent_event_t event, mgi_status_t status
 
 /* ---- Channels ------------------------------------------------------------------------------ */
 
-/* NULL stands for every endpoint. */
-static json_t *list_ends(const mgi_role_t *roles, int size, bool sources)
+/* A list that is left out stands for every endpoint. */
+static void add_ends(json_t **request, const mgi_role_t *roles, int size, bool sources)
 {
     json_t *list = json_array();
     for (int endpoint = 0; endpoint < size; endpoint++) {
@@ -70,9 +75,9 @@ static json_t *list_ends(const mgi_role_t *roles, int size, bool sources)
             mgi_json_append(&list, json_integer(endpoint));
     }
     if (json_array_size(list) < (size_t)size)
-        return list;
-    json_decref(list);
-    return NULL;
+        mgi_json_set(request, sources ? "sources" : "destinations", list);
+    else
+        json_decref(list);
 }
 
 /* Under the lock. */
@@ -98,11 +103,11 @@ static mgi_status_t enrol(void *context, uint32_t channel, const mgi_role_t *rol
 {
     mgi_membership_t *self = context;
     const int size = self->roster->size;
-    MGI_TRY(mgi_agent_create_channel(self->agent, channel,
-                                     json_pack("{s:I, s:b, s:o*, s:o*}", "channel",
-                                               (json_int_t)channel, "wants_tables", routes != NULL,
-                                               "sources", list_ends(roles, size, true),
-                                               "destinations", list_ends(roles, size, false))));
+    json_t *request =
+        json_pack("{s:I, s:b}", "channel", (json_int_t)channel, "wants_tables", routes != NULL);
+    add_ends(&request, roles, size, true);
+    add_ends(&request, roles, size, false);
+    MGI_TRY(mgi_agent_create_channel(self->agent, channel, request));
     if (!routes)
         return MGI_OK;
     pthread_mutex_lock(&self->lock);
@@ -128,20 +133,22 @@ static mgi_status_t start_agent(mgi_membership_t *self, const mgi_placement_t *p
         return status;
     status = mgi_card_complete(card, self->roster, &self->venue, placement, graph);
     if (status == MGI_OK) {
+        json_error_t error;
         const mgi_agent_options_t options = {
             self->venue.controller,
             self->key,
             self->roster->settings.values[MGI_SETTING_HEARTBEAT_MS],
             json_string_value(json_object_get(*card, "host")),
             graph,
-            json_pack("{s:s, s:I, s:I, s:o}", "job", self->venue.job, "rank",
-                      (json_int_t)placement->rank, "size", (json_int_t)placement->size, "card",
-                      json_deep_copy(*card)),
+            json_pack_ex(&error, 0, "{s:s, s:I, s:I, s:o}", "job", self->venue.job, "rank",
+                         (json_int_t)placement->rank, "size", (json_int_t)placement->size, "card",
+                         json_deep_copy(*card)),
             on_agent,
             self};
-        status = options.join
-                     ? mgi_agent_start(&options, &self->agent)
-                     : mgi_fail(MGI_ERR_INVALID, "the job's name is not UTF-8; set MGI_JOB");
+        status = options.join ? mgi_agent_start(&options, &self->agent)
+                 : json_error_code(&error) == json_error_invalid_utf8
+                     ? mgi_fail(MGI_ERR_INVALID, "the job's name is not UTF-8; set MGI_JOB")
+                     : mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a group");
     }
     mgi_topology_destroy(graph);
     return status;
