@@ -258,11 +258,13 @@ TEST(a_stream_that_is_being_captured_is_refused)
     assert_error(status, MGI_ERR_UNSUPPORTED, "captured");
 }
 
-enum Mistake { no_port, some_threads_return, stale_layout };
+enum Mistake { no_port, a_warp_has_no_port, some_threads_return, stale_layout };
 
 __global__ void misbehave(mgi::Grid grid, Mistake mistake)
 {
     if (mistake == no_port && blockIdx.x == 1)
+        return;
+    if (mistake == a_warp_has_no_port && blockIdx.x == 1 && threadIdx.x / 32 == 6)
         return;
     grid.layout_version += mistake == stale_layout;
     mgi::Port port(grid);
@@ -275,9 +277,11 @@ __global__ void misbehave(mgi::Grid grid, Mistake mistake)
 TEST(a_kernel_that_breaks_the_rules_fails_the_transfer)
 {
     rig_t *rig = rig_open(2, nullptr);
-    begin(rig, 4);
-    assert_ok(mgi::launch(rig->transfer, mgi::bind(misbehave, some_threads_return)));
-    rig_expect_failure(rig, MGI_ERR_INVALID, "endpoint 0 left before");
+    for (const Mistake mistake : {some_threads_return, a_warp_has_no_port}) {
+        begin(rig, 4);
+        assert_ok(mgi::launch(rig->transfer, mgi::bind(misbehave, mistake)));
+        rig_expect_failure(rig, MGI_ERR_INVALID, "endpoint 0 left before");
+    }
 
     begin(rig, 4);
     assert_ok(mgi::launch(rig->transfer, mgi::bind(misbehave, stale_layout)));

@@ -43,6 +43,9 @@ struct BlockState {
     uint32_t stop;
     uint32_t worked;
 
+    /* Set by a thread that leaves, and so before a barrier that its leaving opens. */
+    uint32_t deserted;
+
     /* Written only between the barriers of a step. */
     uint32_t ready;
     uint32_t rings_open;
@@ -86,12 +89,16 @@ public:
             state().watch = {0, 0, 0, 0, mgi_worker_now(), false};
             mgi_pulse_set(&self, MGI_ACTIVITY_RUNNING);
         }
-        __syncthreads();
+        if (__syncthreads_count(true) != int(blockDim.x)) {
+            state().deserted = 1;
+            fault(MGI_FAULT_LEFT_EARLY, 1);
+        }
     }
 
     /* No barrier, and every thread checks: any of them may be the one that returns too early. */
     __device__ __forceinline__ ~Block()
     {
+        *static_cast<volatile uint32_t *>(&state().deserted) = 1;
         if (!complete())
             fault(MGI_FAULT_LEFT_EARLY, state().links_open != 0);
         if (threadIdx.x >= blockDim.x - 32) {
@@ -171,7 +178,9 @@ public:
     __device__ __forceinline__ bool begin_step(bool vote)
     {
         signal_and_poll<may_detour, run_rows>(publish_bytes, vote, true);
-        if (threadIdx.x / 32 < polling_warp())
+
+        /* A barrier that counts threads would wait for ever for those that have left. */
+        if (threadIdx.x / 32 < polling_warp() || state().deserted)
             return false;
         asm volatile("bar.sync 1, %0;" ::"r"(consumers() * 32) : "memory");
         return true;
@@ -296,6 +305,7 @@ private:
             own.nap_ns = 0;
             own.stop = 0;
             own.worked = 0;
+            own.deserted = 0;
         }
         __syncthreads();
     }
