@@ -12,25 +12,25 @@ struct Case {
     const char *name;
     int endpoints;
     uint32_t row_bytes;
-    bool low_level;
     double skew;
+    bool low_level;
     bool counts_sms = false;
 };
 
 const Case cases[] = {
-    {"16B", 4, 16, false, 0, true},
-    {"64B", 4, 64, false, 0, true},
-    {"16B-low-level", 4, 16, true, 0},
-    {"64B-low-level", 4, 64, true, 0},
-    {"8B", 4, 8, false, 0},
-    {"256B", 4, 256, false, 0},
-    {"variable", 4, 0, false, 0},
-    {"16B-2-endpoints", 2, 16, false, 0},
-    {"64B-2-endpoints", 2, 64, false, 0},
-    {"16B-8-endpoints", 8, 16, false, 0},
-    {"64B-8-endpoints", 8, 64, false, 0},
-    {"16B-zipf-1.2", 4, 16, false, 1.2},
-    {"64B-zipf-1.2", 4, 64, false, 1.2},
+    {"16B", 4, 16, 0, false, true},
+    {"64B", 4, 64, 0, false, true},
+    {"16B-low-level", 4, 16, 0, true},
+    {"64B-low-level", 4, 64, 0, true},
+    {"8B", 4, 8, 0, false},
+    {"256B", 4, 256, 0, false},
+    {"variable", 4, 0, 0, false},
+    {"16B-2-endpoints", 2, 16, 0, false},
+    {"64B-2-endpoints", 2, 64, 0, false},
+    {"16B-8-endpoints", 8, 16, 0, false},
+    {"64B-8-endpoints", 8, 64, 0, false},
+    {"16B-zipf-1.2", 4, 16, 1.2, false},
+    {"64B-zipf-1.2", 4, 64, 1.2, false},
 };
 
 /* Copies every table, each of which has an equal share of the bytes. */
@@ -109,6 +109,6 @@ int main(int argc, char **argv)
     bool ok = true;
     for (const Case &test : cases)
         ok = ok && (!wanted(test.name) || run_case(test, total_bytes));
-    ok = ok && (!wanted("empty") || run_case({"empty", 4, 16, false, 0}, 0));
+    ok = ok && (!wanted("empty") || run_case({"empty", 4, 16, 0, false}, 0));
     return ok ? 0 : 1;
 }

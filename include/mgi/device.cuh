@@ -11,6 +11,10 @@
 #ifndef MGI_DEVICE_CUH
 #define MGI_DEVICE_CUH
 
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+#error "MGI's kernels need sm_70 or later; give nvcc -arch, or set CMAKE_CUDA_ARCHITECTURES"
+#endif
+
 #include <mgi/detail/block.cuh>
 
 #include <cuda_runtime.h>
@@ -42,6 +46,7 @@ public:
     Port(const Port &) = delete;
     Port &operator=(const Port &) = delete;
 
+    /** The number of the endpoint that this block serves, below group_size(). */
     __device__ int endpoint() const { return block_.endpoint(); }
     __device__ int group_size() const { return (int)block_.shape().group_size; }
 

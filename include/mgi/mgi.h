@@ -264,8 +264,7 @@ typedef struct mgi_channel_options {
     void (*release)(void *context, mgi_memory_kind_t kind, int device, void *memory, size_t bytes);
     void *allocator_context;
 
-    /** From <mgi/plan.h>, for as many endpoints as the group has. Default: $MGI_PLAN_FILE, or
-     * MGI's. */
+    /** From <mgi/plan.h>, for all of the group's endpoints. Default: $MGI_PLAN_FILE, or MGI's. */
     const struct mgi_plan *plan;
     uint64_t paths;     /**< A mask of the mgi_path_kind_t that may be used. Default: $MGI_PATHS. */
     uint64_t scheduler; /**< An mgi_scheduler_t. */

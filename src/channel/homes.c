@@ -3,8 +3,7 @@
 
 #include <stdlib.h>
 
-/* Peer access covers cudaMalloc's memory alone, and a kernel that missed any would end its context.
- */
+/* Peer access covers cudaMalloc's memory alone, and a kernel's stray store ends its context. */
 static mgi_status_t check_reach(const mgi_blueprint_t *blueprint, int endpoint,
                                 const mgi_region_t *region)
 {

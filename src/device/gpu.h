@@ -38,7 +38,7 @@ typedef struct mgi_image {
 /* Defines `image` as the array that the build has made of a .cu file. */
 #ifdef MGI_HAVE_KERNELS
 #define MGI_IMAGE(image, array)                                                                    \
-    extern const unsigned long long array[];                                                       \
+    extern const unsigned long long(array)[];                                                      \
     static mgi_image_t image = {array, NULL}
 #else
 #define MGI_IMAGE(image, array) static mgi_image_t image

@@ -38,7 +38,8 @@ constexpr uint32_t line_bytes = 128;
  * memory for no reader. Only a channel that stays within one GPU is known to gain from that.
  */
 template <class Row, int N>
-__device__ __forceinline__ void take_rows(const Block &block, const Run &run, Row (&rows)[N])
+__device__ __forceinline__ void take_rows([[maybe_unused]] const Block &block, const Run &run,
+                                          Row (&rows)[N])
 {
     using Unit = UnitOf<sizeof(Row)>;
     constexpr uint32_t row_bytes = sizeof(Row);
@@ -57,8 +58,7 @@ __device__ __forceinline__ void take_rows(const Block &block, const Run &run, Ro
             memcpy(&word, reinterpret_cast<const char *>(rows) + at, sizeof(word));
             loaded |= word;
         }
-        /* Always 0, but only once the loads are back: a discard that overtakes them halves speed.
-         */
+        /* Adds 0, once the loads are back: a discard that overtakes them halves speed. */
         const uint32_t offset = lane() * line_bytes + (loaded & run.delivery->rows >> 31);
         __syncwarp();
         if (!block.shape().system_scope && offset < run.rows * row_bytes)
