@@ -7,18 +7,22 @@ add_compile_options(
     "$<$<COMPILE_LANGUAGE:C>:-Wall;-Wextra;-Wshadow;-Wconversion;-Wmissing-prototypes>"
     "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra>")
 add_compile_definitions($<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE>)
+# For a project that includes MGI, and has chosen no build type.
+add_compile_options($<$<CONFIG:>:-O3>)
 if(MGI_WERROR)
     add_compile_options($<$<COMPILE_LANGUAGE:C>:-Werror>
                         "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Werror;-Werror=all-warnings>")
 endif()
 if(MGI_SANITIZE)
     add_compile_options(
-        "$<$<COMPILE_LANGUAGE:C>:-g1;-fsanitize=${MGI_SANITIZE};-fno-sanitize-recover=all>")
+        "$<$<COMPILE_LANGUAGE:C>:-O1;-g1;-fsanitize=${MGI_SANITIZE};-fno-sanitize-recover=all>")
     add_link_options(-fsanitize=${MGI_SANITIZE})
 endif()
 
 set(MGI_HAVE_CUDA 0)
-if(MGI_CUDA STREQUAL "AUTO")
+if(NOT MGI_DATA_PLANE)
+    message(STATUS "No data plane, and so no need of CUDA")
+elseif(MGI_CUDA STREQUAL "AUTO")
     include(CheckLanguage)
     check_language(CUDA)
     find_package(CUDAToolkit 12.4 QUIET)
@@ -32,12 +36,19 @@ elseif(MGI_CUDA)
 endif()
 
 if(MGI_HAVE_CUDA)
-    # Machine code for Hopper; the driver compiles the PTX for any other GPU from Turing on.
+    find_package(CUDAToolkit 12.4 REQUIRED)
+    # Machine code for each family that the toolkit knows, and the newest one's PTX for later GPUs.
     if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-        set(CMAKE_CUDA_ARCHITECTURES 75-virtual 90-real CACHE STRING "")
+        if(CUDAToolkit_VERSION VERSION_LESS 12.8)
+            set(architectures 70-real 80-real 90)
+        elseif(CUDAToolkit_VERSION VERSION_LESS 13)
+            set(architectures 70-real 80-real 90-real 100)
+        else()
+            set(architectures 75-real 80-real 90-real 100)
+        endif()
+        set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "GPUs to build kernels for")
     endif()
     enable_language(CXX CUDA)
-    find_package(CUDAToolkit 12.4 REQUIRED)
     set(CMAKE_CUDA_STANDARD 17)
     set(CMAKE_CUDA_STANDARD_REQUIRED ON)
 endif()

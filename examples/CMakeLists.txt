@@ -10,12 +10,7 @@ if(MGI_HAVE_CUDA)
     mgi_use_suite_architectures(sum_by_key_gpu)
 endif()
 
-# `mgi tpch` runs these. They see only the public headers.
-add_library(tpch_queries OBJECT tpch/compute_cpu.c tpch/frame.c tpch/queries.c)
-target_include_directories(tpch_queries PRIVATE ../include INTERFACE .)
-if(MGI_HAVE_CUDA)
-    target_sources(tpch_queries PRIVATE tpch/compute_cuda.cu)
-endif()
+add_subdirectory(tutorial)
 
 foreach(name heat plaquette)
     add_executable(${name}_cpu lattice/${name}.c)

@@ -1,8 +1,5 @@
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(mgi_needs REQUIRED IMPORTED_TARGET GLOBAL expat hwloc>=2.5 jansson>=2.11
-                  libcrypto libevent_core>=2.1)
-# UCX is loaded at run time, so only its headers are needed.
-pkg_check_modules(mgi_ucx REQUIRED ucx>=1.13)
+set(needs expat hwloc>=2.5 jansson>=2.11)
 
 add_library(mgi_objects OBJECT
     base/file.c
@@ -16,161 +13,6 @@ add_library(mgi_objects OBJECT
     base/status.c
     base/thread.c
     base/timeline.c
-    channel/arena.c
-    channel/ballot.c
-    channel/blueprint.c
-    channel/budget.c
-    channel/channel.c
-    channel/detours.c
-    channel/emulation.c
-    channel/failure.c
-    channel/grid_size.c
-    channel/homes.c
-    channel/launch_cpu.c
-    channel/launch_gpu.c
-    channel/meeting.c
-    channel/network.c
-    channel/paths.c
-    channel/port.c
-    channel/port_exchange.c
-    channel/port_receive.c
-    channel/port_send.c
-    channel/proposals.c
-    channel/relays.c
-    channel/remotes.c
-    channel/roster.c
-    channel/simd.c
-    channel/stats.c
-    channel/steering.c
-    channel/steward.c
-    channel/swap.c
-    channel/transfer.c
-    channel/watchdog.c
-    control/agent.c
-    control/channels.c
-    control/controller.c
-    control/jobs.c
-    control/launcher.c
-    control/planner.c
-    control/registry.c
-    control/status.c
-    control/tables.c
-    device/copier.c
-    device/ledger.c
-    device/memory.c
-    device/nvtx.c
-    device/shared.c
-    flow/bypass.c
-    flow/calls.c
-    flow/courier/courier.c
-    flow/courier/hauls.c
-    flow/courier/incoming.c
-    flow/courier/outgoing.c
-    flow/courier/roads.c
-    flow/directory.c
-    flow/dispatch.c
-    flow/dock.c
-    flow/flow.c
-    flow/gather.c
-    flow/hotline.c
-    flow/inlet.c
-    flow/joint.c
-    flow/parcel.c
-    flow/peers.c
-    flow/rails.c
-    flow/receiver.c
-    flow/relay.c
-    flow/routes.c
-    flow/schedule.c
-    flow/sender.c
-    flow/stream.c
-    flow/track.c
-    flow/transmit.c
-    flow/tunnel.c
-    group/alone.c
-    group/devices.c
-    group/contacts.c
-    group/group.c
-    group/membership.c
-    group/venue.c
-    halo/copy_cpu.c
-    halo/copy_gpu.c
-    halo/distances.c
-    halo/fields.c
-    halo/geometry.c
-    halo/grid.c
-    halo/halo.c
-    halo/lattice.c
-    halo/placement.c
-    halo/strips.c
-    halo/update.c
-    halo/ways.c
-    message/active/admission.c
-    message/active/errands.c
-    message/active/frames.c
-    message/active/ports.c
-    message/active/serve.c
-    message/link.c
-    message/mailbox.c
-    message/meeting.c
-    message/messenger.c
-    message/move.c
-    message/neighbour.c
-    message/porter.c
-    message/receive.c
-    message/request.c
-    message/send.c
-    message/tagged.c
-    net/address.c
-    net/connection.c
-    net/frame.c
-    net/gate.c
-    net/handshake.c
-    net/loop.c
-    net/socket.c
-    ops/batch.c
-    ops/bins.c
-    ops/block.c
-    ops/collectives.c
-    ops/columns.c
-    ops/copy.c
-    ops/crew.c
-    ops/desk.c
-    ops/export.c
-    ops/feed.c
-    ops/group_by.c
-    ops/groups.c
-    ops/join.c
-    ops/kernels.c
-    ops/layout.c
-    ops/move.c
-    ops/pass.c
-    ops/result.c
-    ops/schema.c
-    ops/shuffle.c
-    ops/survey.c
-    ops/worker_cpu.c
-    plan/balance.c
-    plan/by_hosts.c
-    plan/exact.c
-    plan/fabric.c
-    plan/file.c
-    plan/hosts.c
-    plan/join.c
-    plan/layout.c
-    plan/maxflow.c
-    plan/pieces.c
-    plan/plan.c
-    plan/planes.c
-    plan/query.c
-    plan/router.c
-    plan/simplex.c
-    plan/solve.c
-    plan/solver.c
-    plan/tables.c
-    plan/traffic.c
-    plan/untangle.c
-    plan/ways.c
     topo/cluster.c
     topo/discover.c
     topo/discover_gpus.c
@@ -194,15 +36,184 @@ add_library(mgi_objects OBJECT
     topo/sysfs.c
     topo/topology.c
     topo/xml.c
-    transport/tcp.c
-    transport/transport.c
-    transport/ucx.c
-    transport/ucx_nic.c
-    transport/ucx_reach.c
-    transport/ucx_library.c)
+    plan/balance.c
+    plan/by_hosts.c
+    plan/exact.c
+    plan/fabric.c
+    plan/file.c
+    plan/hosts.c
+    plan/join.c
+    plan/layout.c
+    plan/maxflow.c
+    plan/pieces.c
+    plan/plan.c
+    plan/planes.c
+    plan/query.c
+    plan/router.c
+    plan/simplex.c
+    plan/solve.c
+    plan/solver.c
+    plan/tables.c
+    plan/traffic.c
+    plan/untangle.c
+    plan/ways.c)
+
+if(MGI_DATA_PLANE OR MGI_SERVICES)
+    list(APPEND needs libcrypto libevent_core>=2.1)
+    target_sources(mgi_objects PRIVATE
+        net/address.c
+        net/connection.c
+        net/frame.c
+        net/gate.c
+        net/handshake.c
+        net/loop.c
+        net/socket.c
+        control/agent.c
+        control/channels.c
+        control/controller.c
+        control/jobs.c
+        control/launcher.c
+        control/planner.c
+        control/registry.c
+        control/status.c
+        control/tables.c)
+endif()
+
+if(MGI_DATA_PLANE)
+    target_sources(mgi_objects PRIVATE
+        device/copier.c
+        device/ledger.c
+        device/memory.c
+        device/nvtx.c
+        device/shared.c
+        transport/tcp.c
+        transport/transport.c
+        transport/ucx.c
+        transport/ucx_nic.c
+        transport/ucx_reach.c
+        transport/ucx_library.c
+        flow/bypass.c
+        flow/calls.c
+        flow/courier/courier.c
+        flow/courier/hauls.c
+        flow/courier/incoming.c
+        flow/courier/outgoing.c
+        flow/courier/roads.c
+        flow/directory.c
+        flow/dispatch.c
+        flow/dock.c
+        flow/flow.c
+        flow/gather.c
+        flow/hotline.c
+        flow/inlet.c
+        flow/joint.c
+        flow/parcel.c
+        flow/peers.c
+        flow/rails.c
+        flow/receiver.c
+        flow/relay.c
+        flow/routes.c
+        flow/schedule.c
+        flow/sender.c
+        flow/stream.c
+        flow/track.c
+        flow/transmit.c
+        flow/tunnel.c
+        channel/arena.c
+        channel/ballot.c
+        channel/blueprint.c
+        channel/budget.c
+        channel/channel.c
+        channel/detours.c
+        channel/emulation.c
+        channel/failure.c
+        channel/grid_size.c
+        channel/homes.c
+        channel/launch_cpu.c
+        channel/launch_gpu.c
+        channel/meeting.c
+        channel/network.c
+        channel/paths.c
+        channel/port.c
+        channel/port_exchange.c
+        channel/port_receive.c
+        channel/port_send.c
+        channel/proposals.c
+        channel/relays.c
+        channel/remotes.c
+        channel/roster.c
+        channel/simd.c
+        channel/stats.c
+        channel/steering.c
+        channel/steward.c
+        channel/swap.c
+        channel/transfer.c
+        channel/watchdog.c
+        message/active/admission.c
+        message/active/errands.c
+        message/active/frames.c
+        message/active/ports.c
+        message/active/serve.c
+        message/link.c
+        message/mailbox.c
+        message/meeting.c
+        message/messenger.c
+        message/move.c
+        message/neighbour.c
+        message/porter.c
+        message/receive.c
+        message/request.c
+        message/send.c
+        message/tagged.c
+        group/alone.c
+        group/devices.c
+        group/contacts.c
+        group/group.c
+        group/membership.c
+        group/venue.c
+        ops/batch.c
+        ops/bins.c
+        ops/block.c
+        ops/collectives.c
+        ops/columns.c
+        ops/copy.c
+        ops/crew.c
+        ops/desk.c
+        ops/export.c
+        ops/feed.c
+        ops/group_by.c
+        ops/groups.c
+        ops/join.c
+        ops/kernels.c
+        ops/layout.c
+        ops/move.c
+        ops/pass.c
+        ops/result.c
+        ops/schema.c
+        ops/shuffle.c
+        ops/survey.c
+        ops/worker_cpu.c
+        halo/copy_cpu.c
+        halo/copy_gpu.c
+        halo/distances.c
+        halo/fields.c
+        halo/geometry.c
+        halo/grid.c
+        halo/halo.c
+        halo/lattice.c
+        halo/placement.c
+        halo/strips.c
+        halo/update.c
+        halo/ways.c)
+    # UCX is loaded at run time, so only its headers are needed.
+    pkg_check_modules(mgi_ucx REQUIRED ucx>=1.13)
+    target_include_directories(mgi_objects SYSTEM PRIVATE ${mgi_ucx_INCLUDE_DIRS})
+endif()
+
+pkg_check_modules(mgi_needs REQUIRED IMPORTED_TARGET GLOBAL ${needs})
+set(mgi_needed_modules ${needs} PARENT_SCOPE)
 target_link_libraries(mgi_objects PRIVATE PkgConfig::mgi_needs)
 target_include_directories(mgi_objects PRIVATE . ../include)
-target_include_directories(mgi_objects SYSTEM PRIVATE ${mgi_ucx_INCLUDE_DIRS})
 set_target_properties(mgi_objects PROPERTIES C_VISIBILITY_PRESET hidden POSITION_INDEPENDENT_CODE ON)
 if(MGI_HAVE_CUDA)
     target_sources(mgi_objects PRIVATE device/cuda_driver.c device/cuda_memory.c device/gpu_cuda.c
@@ -213,7 +224,7 @@ if(MGI_HAVE_CUDA)
     mgi_embed_kernel(halo/kernel.cu mgi_halo_image halo_image.c)
     mgi_embed_kernel(device/relay_kernel.cu mgi_relay_image relay_image.c)
     target_include_directories(mgi_objects SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
-else()
+elseif(MGI_DATA_PLANE)
     target_sources(mgi_objects PRIVATE device/gpu_absent.c)
 endif()
 
@@ -221,9 +232,17 @@ add_library(mgi_shared SHARED $<TARGET_OBJECTS:mgi_objects>)
 add_library(mgi_static STATIC $<TARGET_OBJECTS:mgi_objects>)
 foreach(library mgi_shared mgi_static)
     set_target_properties(${library} PROPERTIES OUTPUT_NAME mgi)
-    target_include_directories(${library} PUBLIC ../include)
+    target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
     target_link_libraries(${library} PRIVATE PkgConfig::mgi_needs Threads::Threads m ${CMAKE_DL_LIBS})
 endforeach()
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(mgi_shared PROPERTIES EXPORT_NAME mgi VERSION ${PROJECT_VERSION}
+                      SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
+set_target_properties(mgi_static PROPERTIES EXPORT_NAME static)
+target_link_options(mgi_shared PRIVATE LINKER:--version-script=${exports})
+if(NOT MGI_SANITIZE)
+    target_link_options(mgi_shared PRIVATE LINKER:--no-undefined)
+endif()
 add_library(mgi::mgi ALIAS mgi_shared)
 add_library(mgi::static ALIAS mgi_static)
 

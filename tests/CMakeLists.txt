@@ -1,9 +1,27 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 
-function(mgi_test name)
-    add_test(NAME ${name} COMMAND ${ARGN})
-    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+# The first pattern that matches a test's name gives its label.
+set(labels
+    "tpch" tpch
+    "^cli_(hosts|rails|controller|selftest|two_hosts)$" cluster
+    "^(cli_(shuffle|operator|collectives)|operator)" data
+    "^(cli_(project|install|commands)|example_|soak_|no_memory|machine_code)" integration
+    "^(suite_|messages_|halo|ranks|cli_(halo|messages|processes|scenarios|discovery))" node
+    "." unit)
+
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/logs)
+function(mgi_test name program)
+    if(TARGET ${program})
+        set(program $<TARGET_FILE:${program}>)
+    endif()
+    add_test(NAME ${name} COMMAND ${PROJECT_SOURCE_DIR}/scripts/logged.sh
+                                  ${PROJECT_BINARY_DIR}/logs/${name}.log ${program} ${ARGN})
+    set(pattern "^$")
+    while(NOT name MATCHES "${pattern}")
+        list(POP_FRONT labels pattern label)
+    endwhile()
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS ${label})
 endfunction()
 
 add_executable(suite
@@ -65,6 +83,17 @@ target_link_libraries(test_halo PRIVATE mgi_internal PkgConfig::cmocka)
 target_link_options(test_halo PRIVATE LINKER:--wrap=malloc,--wrap=calloc)
 mgi_test(halo test_halo)
 
+add_executable(test_no_memory soak/test_no_memory.c)
+target_link_libraries(test_no_memory PRIVATE mgi_internal PkgConfig::cmocka)
+target_compile_definitions(test_no_memory PRIVATE TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+foreach(name aligned_alloc calloc eventfd malloc memfd_create mmap munmap posix_memalign
+             pthread_create realloc strdup)
+    target_link_options(test_no_memory PRIVATE LINKER:--wrap=${name})
+endforeach()
+if(NOT MGI_SANITIZE STREQUAL "thread")
+    mgi_test(no_memory test_no_memory)
+endif()
+
 if(MGI_HAVE_CUDA)
     mgi_unit_test(operator_streams)
     target_link_libraries(test_operator_streams PRIVATE CUDA::cudart_static)
@@ -78,8 +107,7 @@ if(MGI_SANITIZE STREQUAL "thread")
                          ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:thread_locals>)
 endif()
 
-# The stand-in needs cuda.h and no kernels, so it also runs in the sanitizers' builds. It never
-# reads the relay kernel's image.
+# The stand-in needs cuda.h and no kernels, so it also runs in the sanitizers' builds.
 find_package(CUDAToolkit 12.4 QUIET)
 if(CUDAToolkit_FOUND)
     add_library(stand_in_cuda SHARED unit/stand_in_cuda.c)
@@ -92,7 +120,6 @@ if(CUDAToolkit_FOUND)
     if(NOT MGI_HAVE_CUDA)
         target_sources(test_several_gpus PRIVATE ../src/device/cuda_driver.c
                        ../src/device/cuda_memory.c ../src/device/gpu_cuda.c)
-        target_link_options(test_several_gpus PRIVATE LINKER:--defsym=mgi_relay_image=main)
     endif()
 else()
     mgi_test(several_gpus sh -c "echo 'skipped: the stand-in driver needs cuda.h' && exit 77")
@@ -114,10 +141,18 @@ if(MGI_NVML_INCLUDE)
     target_include_directories(stand_in_nvml SYSTEM PRIVATE ${MGI_NVML_INCLUDE})
 endif()
 
-if(MGI_TOOLS)
+if(MGI_TOOLS AND MGI_EXAMPLES)
     mgi_test(example_cpu sum_by_key_cpu)
     if(MGI_HAVE_CUDA)
         mgi_test(example_gpu sum_by_key_gpu)
+    endif()
+
+    # A sanitizer's own memory and threads would hide the library's.
+    if(NOT MGI_SANITIZE)
+        add_executable(soak soak/rounds.c soak/soak.c)
+        target_link_libraries(soak PRIVATE mgi_work)
+        mgi_test(soak_cpu soak 4 cpu)
+        mgi_test(soak_cuda soak 30 cuda)
     endif()
 
     add_executable(message_model message/model.c)
@@ -132,12 +167,12 @@ if(MGI_TOOLS)
     # A sanitizer has nothing to find where no code of MGI's runs, nor TSan with one thread.
     # Python cannot load a sanitized library by itself.
     if(MGI_SANITIZE)
-        list(FILTER command_tests EXCLUDE REGEX "test_(model|project|operator|collectives)")
+        list(FILTER command_tests EXCLUDE REGEX "test_(model|project|install|operator|collectives)")
     endif()
     if(MGI_SANITIZE STREQUAL "thread")
         list(FILTER command_tests EXCLUDE REGEX "test_(discovery|pictures|plan_|topo_)")
         # For time: test_operators.c and the scenarios run the same threads.
-        list(FILTER command_tests EXCLUDE REGEX "test_tpch")
+        list(FILTER command_tests EXCLUDE REGEX "test_(tpch|selftest|two_hosts)")
     endif()
     foreach(path ${command_tests})
         string(REGEX REPLACE ".*/test_(.*)\\.py" "cli_\\1" name ${path})

@@ -17,8 +17,9 @@ const char *__asan_default_options(void)
     return OPTIONS;
 }
 
+/* By default it sleeps for a second at exit, and the tests start hundreds of processes. */
 const char *__tsan_default_options(void)
 {
-    return OPTIONS;
+    return OPTIONS ":atexit_sleep_ms=0";
 }
 /* NOLINTEND(bugprone-reserved-identifier) */

@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-const char *transport;
+static const char *transport;
 mgi_group_t *groups[2];
 mgi_messenger_t *messengers[2];
 mgi_mailbox_t *boxes[MOST_BOXES];

@@ -13,7 +13,6 @@
 
 /* "host" is one process. With "shm", "copy" (no attach), "tcp", "ucx" and "put" (its puts and gets)
  * there are two ranks. */
-extern const char *transport;
 extern mgi_group_t *groups[2];
 extern mgi_messenger_t *messengers[2];
 extern mgi_mailbox_t *boxes[MOST_BOXES];

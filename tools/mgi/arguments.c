@@ -16,11 +16,7 @@
 /* getopt_long() returns an option's id plus this, clear of the characters that it also returns. */
 #define FIRST_CODE 256
 
-static const struct {
-    const char *name;
-    const char *value;
-    const char *help;
-} option_table[OPTION_COUNT] = {
+const option_text_t option_table[OPTION_COUNT] = {
     [OPTION_KEY] = {"key", "N", "the field to route by, counted from 1"},
     [OPTION_OUT] = {"out", "DIR", "write DIR/part-<endpoint>.tbl; without it, only count"},
     [OPTION_QUERY] = {"query", "N", "3, 5, 10, 12, 14 or 19"},
@@ -72,7 +68,7 @@ static const struct {
     [OPTION_HELP] = {"help", NULL, "print this"},
 };
 
-static const char letters[OPTION_COUNT] = {[OPTION_PROCESSES] = 'n',
+const char option_letters[OPTION_COUNT] = {[OPTION_PROCESSES] = 'n',
                                            [OPTION_ADDRESS] = 'a',
                                            [OPTION_PORT] = 'p',
                                            [OPTION_CONTROLLER] = 'c',
@@ -206,20 +202,14 @@ static bool read_option(option_id_t id, const char *text, arguments_t *arguments
     }
 }
 
-static bool takes(const command_t *command, option_id_t id)
-{
-    return id == OPTION_HELP || (command->options & OPTION_BIT(id)) ||
-           (id == OPTION_JSON && !command->takes_program && !command->has_no_result);
-}
-
 static bool read_options(const command_t *command, int argc, char **argv, arguments_t *arguments)
 {
     struct option accepted[OPTION_COUNT + 1] = {{0}};
     char shorts[2 * OPTION_COUNT + 3] = "+:";
     size_t count = 0;
     for (option_id_t id = 0; id < OPTION_COUNT; id++) {
-        if (takes(command, id) && letters[id])
-            snprintf(strchr(shorts, '\0'), 3, "%c%s", letters[id],
+        if (takes(command, id) && option_letters[id])
+            snprintf(strchr(shorts, '\0'), 3, "%c%s", option_letters[id],
                      option_table[id].value ? ":" : "");
         if (takes(command, id))
             accepted[count++] = (struct option){
@@ -236,9 +226,10 @@ static bool read_options(const command_t *command, int argc, char **argv, argume
             return say_error("%s has no option -%c", command->name, optopt);
         if (code == '?')
             return say_error("%s has no option %s", command->name, argv[optind - 1]);
-        const ptrdiff_t id = code < FIRST_CODE
-                                 ? (const char *)memchr(letters, code, OPTION_COUNT) - letters
-                                 : code - FIRST_CODE;
+        const ptrdiff_t id =
+            code < FIRST_CODE
+                ? (const char *)memchr(option_letters, code, OPTION_COUNT) - option_letters
+                : code - FIRST_CODE;
         if (!read_option((option_id_t)id, optarg ? optarg : "on", arguments))
             return false;
     }
@@ -268,21 +259,4 @@ bool parse_arguments(const command_t *command, int argc, char **argv, arguments_
                              option_table[id].value);
     }
     return true;
-}
-
-void print_help(const command_t *command)
-{
-    printf("Usage: mgi %s%s%s%s\n\n%s\n%s\nOptions:\n", command->name, command->operand ? " " : "",
-           command->operand ? command->operand : "", command->takes_program ? "" : " [options]",
-           command->summary, command->details);
-    for (option_id_t id = 0; id < OPTION_COUNT; id++) {
-        if (!takes(command, id))
-            continue;
-        int width = printf(letters[id] ? "  -%c, " : "  ", letters[id]);
-        width += printf("--%s %s", option_table[id].name,
-                        option_table[id].value ? option_table[id].value : "");
-        printf("%*s%s%s\n", width < 22 ? 22 - width : 2, "", option_table[id].help,
-               command->required & OPTION_BIT(id) ? " (required)" : "");
-    }
-    printf("\nExample:\n  %s\n", command->example);
 }

@@ -58,9 +58,7 @@ static bool prepare(bench_t *bench, stage_t *stage)
         return say_error("there is no memory for the timings");
     if (!workload_make(&stage->workload, &bench->team, recipe, bench->routing, stage->bytes))
         return false;
-    stage->workload.job.low_level = arguments->low_level;
-    stage->workload.job.sms = (uint32_t)arguments->sms;
-    stage->workload.job.block_threads = (uint32_t)arguments->block_threads;
+    bench_shape(arguments, &stage->workload.job);
     return true;
 }
 
@@ -200,8 +198,8 @@ static bool read_scenario(const arguments_t *arguments, scenario_t *scenario, ro
                : *scenario == SCENARIO_CHAIN ? ROUTE_TO_NEXT
                                              : ROUTE_BY_KEY;
     if (strcmp(arguments->operand, names[*scenario]) != 0 &&
-        strcmp(arguments->operand, "reuse") != 0)
-        return say_error("there is no scenario '%s'; choose exchange, reuse, p2p, chain, "
+        strcmp(arguments->operand, "reuse") != 0 && strcmp(arguments->operand, "pairs") != 0)
+        return say_error("there is no scenario '%s'; choose exchange, reuse, p2p, pairs, chain, "
                          "one-to-many, many-to-one, groupby, join, pingpong, overlap, am or halo",
                          arguments->operand);
     if (has_option(arguments, OPTION_KEYS))
@@ -250,6 +248,8 @@ static int run(const arguments_t *arguments)
         return bench_operator(arguments);
     if (!read_scenario(arguments, &scenario, &bench.routing))
         return EXIT_USAGE;
+    if (strcmp(arguments->operand, "pairs") == 0)
+        return bench_pairs(arguments);
     bench.arguments = arguments;
     bench.paths = json_array();
     bool ok = team_open(&bench.team, (int)arguments->endpoints, arguments->device, scenario);
@@ -281,6 +281,7 @@ const command_t command_bench = {
         "  exchange     every endpoint sends each of its rows to the owner of its key\n"
         "  reuse        one channel carries 64 B rows, then 256 B rows, then none, in turns\n"
         "  p2p          endpoint 0 sends to endpoint 1\n"
+        "  pairs        the same for each pair in turn, with the rate of each of its paths\n"
         "  chain        each endpoint sends to the next, all at once\n"
         "  one-to-many  endpoint 0 scatters its rows by key, or broadcasts them\n"
         "  many-to-one  endpoint 0 sums the rows of all others\n"

@@ -13,6 +13,13 @@ static inline uint64_t bench_bytes(const arguments_t *arguments, const team_t *t
                                                : UINT64_C(1) << 30;
 }
 
+static inline void bench_shape(const arguments_t *arguments, exchange_job_t *job)
+{
+    job->low_level = arguments->low_level;
+    job->sms = (uint32_t)arguments->sms;
+    job->block_threads = (uint32_t)arguments->block_threads;
+}
+
 /* What the links' rates are divided by, if they are emulated; or 0. */
 uint64_t bench_slowdown(void);
 
@@ -21,8 +28,12 @@ void bench_print_end(const json_t *paths, bool verified);
 /* Runs `groupby` or `join`, and gives the exit status. */
 int bench_operator(const arguments_t *arguments);
 
-/* The same for `pingpong`, `overlap` and `am`; and for `halo`. */
+/* The same for `pingpong`, `overlap` and `am`; for `halo`; and for `pairs`. */
 int bench_messages(const arguments_t *arguments);
 int bench_halo(const arguments_t *arguments);
+int bench_pairs(const arguments_t *arguments);
+
+/* Prints the member `pairs` of that scenario's JSON. */
+void bench_print_pairs(const json_t *pairs);
 
 #endif

@@ -59,6 +59,15 @@ typedef enum option_id {
 
 #define OPTION_BIT(id) (UINT64_C(1) << (id))
 
+typedef struct option_text {
+    const char *name;
+    const char *value; /* Its name in the help; NULL if it takes none. */
+    const char *help;
+} option_text_t;
+
+extern const option_text_t option_table[OPTION_COUNT];
+extern const char option_letters[OPTION_COUNT];
+
 /* The values of an option that may be given many times. */
 typedef struct repeated {
     const char *values[256];
@@ -109,6 +118,7 @@ extern const command_t command_info;
 extern const command_t command_config;
 extern const command_t command_shuffle;
 extern const command_t command_bench;
+extern const command_t command_selftest;
 extern const command_t command_tpch;
 extern const command_t command_topo;
 extern const command_t command_plan;
@@ -122,9 +132,18 @@ static inline bool has_option(const arguments_t *arguments, option_id_t id)
     return arguments->given & OPTION_BIT(id);
 }
 
+static inline bool takes(const command_t *command, option_id_t id)
+{
+    return id == OPTION_HELP || (command->options & OPTION_BIT(id)) ||
+           (id == OPTION_JSON && !command->takes_program && !command->has_no_result);
+}
+
 /* argv[0] is the command's name. Says what is wrong, if anything. */
 bool parse_arguments(const command_t *command, int argc, char **argv, arguments_t *arguments);
 void print_help(const command_t *command);
+
+/* The man page, in roff. `commands` ends with NULL. */
+void print_manual(const command_t *const *commands);
 
 /* Prints and releases `object`, which is NULL if building it failed. */
 bool print_json(json_t *object);
@@ -134,6 +153,7 @@ json_t *json_text(const char *text);
 
 /* A member of an object; "" or 0 if it is absent. */
 const char *text_at(const json_t *object, const char *key);
+double real_at(const json_t *object, const char *key);
 long long number_at(const json_t *object, const char *key);
 
 #endif

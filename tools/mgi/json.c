@@ -37,6 +37,11 @@ const char *text_at(const json_t *object, const char *key)
     return text ? text : "";
 }
 
+double real_at(const json_t *object, const char *key)
+{
+    return json_number_value(json_object_get(object, key));
+}
+
 long long number_at(const json_t *object, const char *key)
 {
     return json_integer_value(json_object_get(object, key));

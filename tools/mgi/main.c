@@ -6,19 +6,35 @@
 #include <stdio.h>
 #include <string.h>
 
-static const command_t *const commands[] = {&command_info,  &command_config, &command_shuffle,
-                                            &command_bench, &command_tpch,   &command_topo,
-                                            &command_plan,  &command_run,    &command_controller,
-                                            &command_agent, &command_status, NULL};
+static const command_t *const commands[] = {
+#if MGI_HAVE_DATA_PLANE
+    &command_info,
+    &command_selftest,
+    &command_shuffle,
+    &command_bench,
+    &command_tpch,
+    &command_run,
+#endif
+    &command_config,
+    &command_topo,
+    &command_plan,
+#if MGI_HAVE_SERVICES
+    &command_controller,
+    &command_agent,
+    &command_status,
+#endif
+    NULL};
 
 static void print_overview(FILE *to)
 {
     fputs("Usage: mgi COMMAND [options]\n\nMGI moves rows between GPUs.\n\nCommands:\n", to);
     for (const command_t *const *command = commands; *command; command++)
         fprintf(to, "  %-11s %s\n", (*command)->name, (*command)->summary);
-    fputs("\n`mgi COMMAND --help` describes each, and `mgi --version` prints the version.\n"
-          "\nExample:\n  mgi bench exchange --endpoints 4\n",
+    fputs("\n`mgi COMMAND --help` describes each. `mgi --version` prints the version, and\n"
+          "`mgi --manual` the man page.\n",
           to);
+    fprintf(to, "\nExample:\n  %s\n",
+            MGI_HAVE_DATA_PLANE ? "mgi bench exchange --endpoints 4" : "mgi topo");
 }
 
 static int run_command(const command_t *command, int argc, char **argv)
@@ -49,6 +65,10 @@ static int run(int argc, char **argv)
     }
     if (strcmp(argv[1], "--version") == 0) {
         printf("mgi %s\n", mgi_version());
+        return EXIT_DONE;
+    }
+    if (strcmp(argv[1], "--manual") == 0) {
+        print_manual(commands);
         return EXIT_DONE;
     }
     for (const command_t *const *command = commands; *command; command++) {

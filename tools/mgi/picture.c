@@ -1,63 +1,30 @@
 #include "graphs.h"
 
 #include "base/file.h"
+#include "child.h"
 #include "topo/graph.h"
 #include "work/say.h"
 
-#include <errno.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 /* Beyond this Graphviz takes minutes, and the picture cannot be read. */
 #define MOST_DRAWN_EDGES 4000
-
-static bool run_dot(FILE *input, FILE *output)
-{
-    char *const argv[] = {"dot", "-Tsvg", NULL};
-    posix_spawn_file_actions_t actions;
-    pid_t child = 0;
-    posix_spawn_file_actions_init(&actions);
-    int error = posix_spawn_file_actions_adddup2(&actions, fileno(input), STDIN_FILENO);
-    if (!error)
-        error = posix_spawn_file_actions_adddup2(&actions, fileno(output), STDOUT_FILENO);
-    if (!error)
-        error = posix_spawnp(&child, argv[0], &actions, NULL, argv, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    if (error)
-        return say_error("cannot run dot (%s); install Graphviz, or use --dot", strerror(error));
-
-    int status = -1;
-    while (waitpid(child, &status, 0) < 0 && errno == EINTR)
-        continue;
-    return status == 0 || say_error("Graphviz's dot failed; --dot prints what it was given");
-}
-
-static bool keep_output(FILE *output, const char *path)
-{
-    char *svg = NULL;
-    size_t capacity = 0;
-    rewind(output);
-    const bool ok = getdelim(&svg, &capacity, '\0', output) > 0
-                        ? succeeded(mgi_file_write(path, svg))
-                        : say_error("dot drew nothing");
-    free(svg);
-    return ok;
-}
+#define DRAWING_LIMIT_MS 600000
 
 static bool write_svg(const char *dot, const char *path)
 {
-    FILE *input = tmpfile(), *output = tmpfile();
-    bool ok = (input && output && fputs(dot, input) >= 0 && fseek(input, 0, SEEK_SET) == 0) ||
-              say_error("cannot write a temporary file: %s", strerror(errno));
-    ok = ok && run_dot(input, output) && keep_output(output, path);
-    if (input)
-        fclose(input);
-    if (output)
-        fclose(output);
+    child_t child = {.arguments = (const char *[]){"dot", "-Tsvg", NULL},
+                     .input = dot,
+                     .limit_ms = DRAWING_LIMIT_MS};
+    const int error = child_run(&child);
+    const bool ok =
+        error ? say_error("cannot run dot (%s); install Graphviz, or use --dot", strerror(error))
+        : child.status || !*child.output
+            ? say_error("Graphviz's dot failed; --dot prints what it was given\n%s", child.errors)
+            : succeeded(mgi_file_write(path, child.output));
+    child_free(&child);
     return ok;
 }
 

@@ -78,6 +78,38 @@ static mgi_plan_t *plan_chain(const team_t *team)
     return plan;
 }
 
+bool team_connect(team_t *team, run_t sources, run_t destinations, const mgi_plan_t *plan)
+{
+    int numbers[MGI_MAX_ENDPOINTS];
+    if (!succeeded(mgi_channel_destroy(team->channel)))
+        return false;
+    team->channel = NULL;
+    team->sources = sources;
+    team->destinations = destinations;
+    team->has_members = false;
+    for (int endpoint = 0; endpoint < team->size; endpoint++) {
+        numbers[endpoint] = endpoint;
+        team->has_members |= run_has((run_t){team->first, team->count}, endpoint) &&
+                             (run_has(sources, endpoint) || run_has(destinations, endpoint));
+    }
+    const mgi_channel_options_t options = {sizeof(options),
+                                           numbers + sources.first,
+                                           (size_t)sources.count,
+                                           numbers + destinations.first,
+                                           (size_t)destinations.count,
+                                           .plan = plan};
+    const double began = seconds_now();
+    const bool ok = succeeded(mgi_channel_create(team->group, &options, &team->channel));
+    team->channel_seconds = seconds_now() - began;
+    return ok;
+}
+
+bool team_has_two(const team_t *team)
+{
+    return team->size > 1 ||
+           say_error("this scenario needs two endpoints or more; raise --endpoints");
+}
+
 static bool open_channel(team_t *team, scenario_t scenario)
 {
     const run_t all = {0, team->size}, first = {0, 1}, rest = {1, team->size - 1};
@@ -86,44 +118,22 @@ static bool open_channel(team_t *team, scenario_t scenario)
                               [SCENARIO_CHAIN] = {{0, team->size - 1}, rest},
                               [SCENARIO_ONE_TO_MANY] = {first, rest},
                               [SCENARIO_MANY_TO_ONE] = {rest, first}};
-    int numbers[MGI_MAX_ENDPOINTS];
-    if (scenario != SCENARIO_EXCHANGE && team->size < 2)
-        return say_error("this scenario needs two endpoints or more; raise --endpoints");
-    team->sources = roles[scenario][0];
-    team->destinations = roles[scenario][1];
-    for (int endpoint = 0; endpoint < team->size; endpoint++) {
-        numbers[endpoint] = endpoint;
-        team->has_members |=
-            run_has((run_t){team->first, team->count}, endpoint) &&
-            (run_has(team->sources, endpoint) || run_has(team->destinations, endpoint));
-    }
+    if (scenario != SCENARIO_EXCHANGE && !team_has_two(team))
+        return false;
     mgi_plan_t *plan = scenario == SCENARIO_CHAIN ? plan_chain(team) : NULL;
-    const mgi_channel_options_t options = {sizeof(options),
-                                           numbers + team->sources.first,
-                                           (size_t)team->sources.count,
-                                           numbers + team->destinations.first,
-                                           (size_t)team->destinations.count,
-                                           .plan = plan};
-    const double began = seconds_now();
-    const bool ok = succeeded(mgi_channel_create(team->group, &options, &team->channel));
-    team->channel_seconds = seconds_now() - began;
+    const bool ok = team_connect(team, roles[scenario][0], roles[scenario][1], plan);
     mgi_plan_destroy(plan);
     return ok;
 }
 
-bool team_form(team_t *team, int endpoints, int usual, mgi_device_kind_t kind)
+bool team_adopt(team_t *team, mgi_group_t *group)
 {
-    *team = (team_t){.backend = &backend_cpu,
-                     .count = endpoints ? endpoints : default_endpoints(kind, usual)};
-    mgi_group_options_t options = MGI_GROUP_OPTIONS_INIT;
-    options.endpoint_count = (size_t)team->count;
-    options.device_kind = kind;
-    if (!succeeded(mgi_group_create(&options, &team->group)))
-        return false;
+    *team = (team_t){.group = group, .backend = &backend_cpu};
     mgi_rank_info_t own = MGI_RANK_INFO_INIT;
     mgi_group_rank_info(team->group, mgi_group_rank(team->group), &own);
     team->size = mgi_group_size(team->group);
     team->first = own.first_endpoint;
+    team->count = own.endpoint_count;
     for (int i = 0; i < team->count; i++)
         mgi_group_device(team->group, team->first + i, &team->devices[i]);
 #if MGI_HAVE_CUDA
@@ -131,6 +141,16 @@ bool team_form(team_t *team, int endpoints, int usual, mgi_device_kind_t kind)
         team->backend = &backend_cuda;
 #endif
     return find_sharing(team);
+}
+
+bool team_form(team_t *team, int endpoints, int usual, mgi_device_kind_t kind)
+{
+    mgi_group_options_t options = MGI_GROUP_OPTIONS_INIT;
+    mgi_group_t *group = NULL;
+    options.endpoint_count = (size_t)(endpoints ? endpoints : default_endpoints(kind, usual));
+    options.device_kind = kind;
+    *team = (team_t){.backend = &backend_cpu};
+    return succeeded(mgi_group_create(&options, &group)) && team_adopt(team, group);
 }
 
 bool team_open(team_t *team, int endpoints, mgi_device_kind_t kind, scenario_t scenario)

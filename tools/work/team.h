@@ -49,7 +49,16 @@ bool team_open(team_t *team, int endpoints, mgi_device_kind_t kind, scenario_t s
 
 /* The same with no channel, and `usual` in place of 4. */
 bool team_form(team_t *team, int endpoints, int usual, mgi_device_kind_t kind);
+
+/* The same of a group that the caller has made, and gives up. */
+bool team_adopt(team_t *team, mgi_group_t *group);
 void team_close(team_t *team);
+
+/* Replaces its channel, if it has one. `plan` may be NULL. */
+bool team_connect(team_t *team, run_t sources, run_t destinations, const struct mgi_plan *plan);
+
+/* Says so if it has not. */
+bool team_has_two(const team_t *team);
 
 /* Replaces each value with its sum over all processes. With none it only waits for them. */
 bool team_sum(const team_t *team, uint64_t *values, size_t count);

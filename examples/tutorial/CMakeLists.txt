@@ -1,0 +1,21 @@
+# A project of its own: copy this folder anywhere.
+cmake_minimum_required(VERSION 3.24)
+project(count LANGUAGES C)
+
+include(CheckLanguage)
+check_language(CUDA)
+if(CMAKE_CUDA_COMPILER AND NOT MGI_CUDA STREQUAL "OFF")
+    enable_language(CXX CUDA)
+    add_executable(count_gpu count.cu)
+    target_link_libraries(count_gpu PRIVATE mgi::mgi)
+endif()
+add_executable(count_cpu count.c)
+target_link_libraries(count_cpu PRIVATE mgi::mgi)
+
+if(MGI_URL)
+    include(FetchContent)
+    FetchContent_Declare(mgi GIT_REPOSITORY ${MGI_URL} GIT_TAG ${MGI_TAG})
+    FetchContent_MakeAvailable(mgi)
+elseif(NOT TARGET mgi::mgi)
+    find_package(mgi 1 REQUIRED)
+endif()

@@ -1,0 +1,23 @@
+/* Runs another program to its end, and keeps what it printed. */
+#ifndef MGI_TOOLS_CHILD_H
+#define MGI_TOOLS_CHILD_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct child {
+    const char *const *arguments; /* Both end with NULL. */
+    const char *const *settings;  /* NAME=VALUE, over this process's own; or NULL. */
+    const char *input;            /* Or NULL. */
+    uint64_t limit_ms;
+
+    char *output, *errors;
+    int status; /* As from waitpid(). */
+    bool is_late;
+} child_t;
+
+/* Gives 0 if it ran, however it ended; or else an errno. Free it either way. */
+int child_run(child_t *child);
+void child_free(child_t *child);
+
+#endif
