@@ -108,7 +108,7 @@ bool parts_open(const char *folder, int first, int count, int total)
         return false;
 
     for (int part = 0; part < count; part++) {
-        snprintf(parts.drafts[part], PATH_MAX, "%s/.part-%d.%d", parts.folder, first + part,
+        snprintf(parts.drafts[part], PATH_MAX, "%s/.part-%d.%d", folder, first + part,
                  (int)getpid());
         parts.files[part] = fopen(parts.drafts[part], "wbx");
         if (!parts.files[part])
