@@ -28,6 +28,12 @@ def test_the_api_reference_is_current_and_has_every_export():
     assert set(exports) <= set(re.findall(r"^\| `(\w+)`", page, re.MULTILINE))
 
 
+def test_the_charts_show_the_performance_pages_tables():
+    charts = runpy.run_path(str(ROOT / "scripts/charts.py"))["charts"]()
+    assert charts
+    assert {path: path.read_text() for path in (ROOT / "docs/charts").iterdir()} == charts
+
+
 def test_the_settings_page_has_the_librarys_table():
     assert mgi("config", "--markdown").stdout in (ROOT / "docs/settings.md").read_text()
 
