@@ -102,6 +102,14 @@ def test_without_the_data_plane_and_the_services_it_still_plans(tmp_path):
     assert not re.search("libevent|libcrypto", run("readelf", "-d", tmp_path / "lib/libmgi.so"))
 
 
+def test_it_configures_beside_an_mpi_that_has_no_headers(tmp_path):
+    wrapper = tmp_path / "mpicc"
+    wrapper.write_text(f"#!/bin/sh\necho -I{tmp_path}/absent -lmpi\n")
+    wrapper.chmod(0o755)
+    path = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    run("cmake", "-S", ROOT, "-B", tmp_path / "build", "-GNinja", "-DMGI_CUDA=OFF", env=path)
+
+
 def test_the_man_page_has_every_command_and_option(prefix):
     page = (prefix / "share/man/man1/mgi.1").read_text().replace("\\-", "-")
     for command in re.findall(r"^  (\w+)  ", mgi("--help").stdout, re.MULTILINE):
