@@ -8,17 +8,46 @@
 /* The most digits that survive a trip from text to a double and back. */
 #define DUMP_FLAGS (JSON_ENCODE_ANY | JSON_REAL_PRECISION(15))
 
+typedef struct feed {
+    const char *at, *end;
+    bool may_lack_memory;
+} feed_t;
+
+/* A byte at a time, so that errno is seen before Jansson clears it to read a number. */
+static size_t feed_byte(void *buffer, size_t room, void *context)
+{
+    feed_t *feed = context;
+    feed->may_lack_memory |= errno == ENOMEM;
+    if (!room || feed->at == feed->end)
+        return 0;
+    *(char *)buffer = *feed->at++;
+    return 1;
+}
+
 mgi_status_t mgi_json_parse(const char *text, size_t bytes, size_t first_line, size_t *used,
                             json_t **out)
 {
     const size_t mark = bytes >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    const size_t flags = JSON_REJECT_DUPLICATES | (used ? JSON_DISABLE_EOF_CHECK : 0);
+    feed_t feed = {text + mark, text + bytes, false};
     json_error_t error;
     errno = 0;
-    *out = json_loadb(text + mark, bytes - mark,
-                      JSON_REJECT_DUPLICATES | (used ? JSON_DISABLE_EOF_CHECK : 0), &error);
+    *out = json_load_callback(feed_byte, &feed, flags, &error);
+    feed.may_lack_memory |= errno == ENOMEM;
 
-    /* Jansson reports most failures to allocate as faults of the text. */
-    if (!*out && errno == ENOMEM)
+    /*
+     * Without memory, Jansson blames the text, or drops a character and goes on. malloc() may also
+     * set errno when it succeeds, so a value in doubt stands if a second reading agrees.
+     */
+    if (*out && feed.may_lack_memory) {
+        json_t *again = json_loadb(text + mark, bytes - mark, flags, NULL);
+        if (!json_equal(*out, again)) {
+            json_decref(*out);
+            *out = NULL;
+        }
+        json_decref(again);
+    }
+    if (!*out && feed.may_lack_memory)
         return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory to read %zu bytes of JSON",
                         bytes);
     if (!*out)

@@ -149,6 +149,8 @@ mgi_status_t mgi_card_complete(json_t **card, const mgi_roster_t *roster, const 
     pthread_once(&once, mark_program);
     mgi_json_set(card, "local", json_string(name));
     mgi_json_set(card, "process", json_sprintf("%d.%.8s", (int)getpid(), program_mark.text));
+    if (!*card)
+        return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a group");
 
     lister_t self = {.peers = roster->peers, .contacts = json_array(), .graph = graph};
     mgi_status_t status = graph ? find_near_nics(&self, *card, placement->local_rank) : MGI_OK;

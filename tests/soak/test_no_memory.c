@@ -4,6 +4,7 @@
  */
 #include "../ranks.h"
 #include "../unit/operators.h"
+#include "base/json.h"
 #include "usage.h"
 
 #include <mgi/active.h>
@@ -223,6 +224,44 @@ static void fail_each(const char *transports, int ranks, bool plans)
     countdown = 0;
 }
 
+TEST(json_loses_no_character)
+{
+    const char *text = "[0.0000000000000000001234, 1, \"a text so long that it outgrows the buffer"
+                       " twice, whose letters must all be kept\", 2]";
+    json_t *whole = NULL;
+    countdown = 0;
+    assert_ok(mgi_json_parse(text, strlen(text), 1, NULL, &whole));
+    const long count = -countdown;
+    assert_true(count > 5);
+    for (long victim = 1; victim <= count; victim++) {
+        json_t *value = NULL;
+        countdown = victim;
+        const mgi_status_t status = mgi_json_parse(text, strlen(text), 1, NULL, &value);
+        assert_true(status == MGI_OK ? json_equal(value, whole) : status == MGI_ERR_NO_MEMORY);
+        json_decref(value);
+    }
+    json_decref(whole);
+}
+
+/* With no other rank to wait for its time-out, none of these allocations need be skipped. */
+TEST(while_a_rank_introduces_itself)
+{
+    const mgi_group_options_t options = {sizeof(options), 1, MGI_DEVICE_CPU, NULL, 1, 2, id, 1};
+    mgi_group_t *group = NULL;
+    setenv("MGI_TRANSPORTS", "shm", 1);
+    snprintf(id, sizeof(id), "mgi1,s,@mgi/no-controller-%d,1,token", (int)getpid());
+    long victim = 0;
+    do {
+        has_refused = false;
+        countdown = ++victim;
+        assert_true(mgi_group_create(&options, &group) < 0);
+        assert_int_equal(mapped_bytes, 0);
+    } while (has_refused);
+    countdown = 0;
+    assert_true(victim > 50);
+    assert_non_null(strstr(mgi_last_error(), "no-controller"));
+}
+
 TEST(while_planning)
 {
     fail_each("host", 1, true);
@@ -246,6 +285,8 @@ TEST(between_ranks_over_tcp)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(json_loses_no_character),
+        cmocka_unit_test(while_a_rank_introduces_itself),
         cmocka_unit_test(while_planning),
         cmocka_unit_test(in_one_process),
         cmocka_unit_test(between_ranks_that_share_memory),
