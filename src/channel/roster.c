@@ -43,10 +43,16 @@ mgi_status_t mgi_roster_transport(const mgi_roster_t *roster, int source, int de
         if (usable >> *chosen & 1)
             return MGI_OK;
     }
+    mgi_text_t causes;
+    mgi_text_clear(&causes);
+    if (one->lacks)
+        mgi_text_add(&causes, "; rank %d lacks %s", a, one->lacks);
+    if (other->lacks)
+        mgi_text_add(&causes, "; rank %d lacks %s", b, other->lacks);
     return mgi_fail(MGI_ERR_NO_ROUTE,
-                    "rank %d (host %s) and rank %d (host %s) have none in common; add tcp to "
+                    "rank %d (host %s) and rank %d (host %s) have none in common%s; add tcp to "
                     "MGI_TRANSPORTS, and see `mgi info` on both",
-                    a, one->host, b, other->host);
+                    a, one->host, b, other->host, causes.data);
 }
 
 uint32_t mgi_roster_rails(const mgi_roster_t *roster, int rank, mgi_transport_t transport,

@@ -48,6 +48,9 @@ static mgi_status_t read_card(mgi_directory_t *directory, int number, const json
     MGI_TRY(read_name(pool, card, "process", MGI_OPTIONAL, &rank->process));
     MGI_TRY(mgi_json_index(card, "cores", MGI_OPTIONAL, INT32_MAX, &rank->cores));
     MGI_TRY(mgi_json_index(card, "transports", MGI_OPTIONAL, INT32_MAX, &rank->transports));
+    MGI_TRY(mgi_json_text(card, "lacks", MGI_OPTIONAL, &rank->lacks));
+    if (rank->lacks && !(rank->lacks = mgi_pool_format(pool, "%s", rank->lacks)))
+        return MGI_ERR_NO_MEMORY;
     MGI_TRY(mgi_json_flag(card, "follows_file", &rank->follows_file));
     MGI_TRY(read_address(card, "local", &rank->local));
     MGI_TRY(mgi_json_array(card, "contacts", MGI_OPTIONAL, &contacts));

@@ -25,6 +25,7 @@ typedef struct mgi_rank {
     uint32_t cores;
     bool follows_file;   /* Its endpoints stand for the GPUs of a topology file. */
     uint32_t transports; /* A mask of those that it can use. */
+    const char *lacks;   /* Why it cannot use others that it was allowed; or NULL. */
     mgi_address_t local; /* For ranks of its host. */
     MGI_LIST(mgi_contact_t) contacts;
 } mgi_rank_t;

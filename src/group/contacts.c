@@ -115,16 +115,28 @@ static int only_gpu(const json_t *card)
     return found;
 }
 
-static int usable_transports(const json_t *card, const mgi_roster_t *roster, bool has_rdma)
+static void add_transports(json_t **card, const mgi_roster_t *roster, bool has_rdma)
 {
     uint64_t allowed = roster->settings.values[MGI_SETTING_TRANSPORTS];
-    const int gpu = only_gpu(card);
+    const int gpu = only_gpu(*card);
     int usable = 0;
+    mgi_text_t lacks;
+    mgi_text_clear(&lacks);
     if ((allowed & MGI_TRANSPORT_BIT(TCP)) && !has_rdma) /* So that it is not even loaded. */
         allowed &= ~(uint64_t)MGI_TRANSPORT_BIT(UCX);
-    for (mgi_transport_t at = MGI_TRANSPORT_IPC; at < MGI_TRANSPORT_COUNT; at++)
-        usable |= (mgi_transport_connect(at, roster->gpu, allowed, gpu, gpu) == MGI_OK) << at;
-    return usable;
+    for (mgi_transport_t at = MGI_TRANSPORT_IPC; at < MGI_TRANSPORT_COUNT; at++) {
+        if (mgi_transport_connect(at, roster->gpu, allowed, gpu, gpu) == MGI_OK)
+            usable |= 1 << at;
+        else if ((allowed >> at & 1) && !mgi_transport_is_in_gpu(at))
+            mgi_text_add(&lacks, "%s%s: %s", lacks.length ? "; " : "", mgi_transport_name(at),
+                         mgi_last_error());
+    }
+    mgi_json_set(card, "transports", json_integer(usable));
+
+    /* The system's words may be no UTF-8, and a rank can join without them. */
+    json_t *words = lacks.length ? json_string(lacks.data) : NULL;
+    if (words)
+        mgi_json_set(card, "lacks", words);
 }
 
 /* Process ids repeat from one container to the next. */
@@ -159,6 +171,6 @@ mgi_status_t mgi_card_complete(json_t **card, const mgi_roster_t *roster, const 
     mgi_pool_release(&self.pool);
     mgi_json_set(card, "contacts", self.contacts);
     MGI_TRY(status);
-    mgi_json_set(card, "transports", json_integer(usable_transports(*card, roster, self.has_rdma)));
+    add_transports(card, roster, self.has_rdma);
     return *card ? MGI_OK : mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a group");
 }

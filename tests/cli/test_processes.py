@@ -139,6 +139,14 @@ def test_ranks_with_no_transport_in_common_say_so(here):
     assert all("none in common" in finish(rank, 1) for rank in ranks)
 
 
+def test_a_transport_that_is_missed_is_named_with_its_cause():
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+
+    result = run(2, BINARY, *ON_CPU, env={"MGI_TRANSPORTS": "shm"}, preexec_fn=limit, status=1)
+    assert all(f"rank {rank} lacks shm: `ulimit -f`" in result.stderr for rank in range(2))
+
+
 @pytest.mark.parametrize("most_bytes", [4096, 2 << 20], ids=["at the start", "for the channel"])
 def test_without_shared_memory_the_next_transport_is_used(most_bytes):
     def limit():
