@@ -236,6 +236,8 @@ static mgi_status_t join(mgi_membership_t *self, const mgi_placement_t *placemen
     MGI_TRY(mgi_key_derive(NULL, self->venue.token, strlen(self->venue.token), &self->key));
     MGI_TRY(mgi_peers_create(settings[MGI_SETTING_HEARTBEAT_MS], settings[MGI_SETTING_SILENCE_MS],
                              &roster->peers));
+    mgi_text_add(&self->trouble, "%s: no answer yet",
+                 mgi_address_format(&self->venue.controller).text);
     MGI_TRY(start_agent(self, placement, card));
     MGI_TRY(await_roster(self, options->timeout_ms ? options->timeout_ms
                                                    : settings[MGI_SETTING_JOIN_MS]));

@@ -111,6 +111,15 @@ def test_a_rank_that_never_comes_is_named(here):
     assert "rank 0 runs" in finish(here.start(*ON_CPU, MGI_RANK=1, MGI_JOIN_MS=100, **job), 1)
 
 
+def test_a_controller_that_never_answers_is_named(here):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        root = f"127.0.0.1:{silent.getsockname()[1]}"
+        job = {"MGI_JOB": "silent", "MGI_SIZE": 2, "MGI_ROOT": root, "MGI_JOIN_MS": 100}
+        error = finish(here.start(*ON_CPU, MGI_RANK=1, **job), 1)
+    assert "found no controller" in error
+    assert root in error
+
+
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
