@@ -163,6 +163,9 @@ int main(int argc, char **argv)
     if (argc > 3)
         return be_partner(argv[3], strtoull(argv[1], NULL, 10));
 
+    /* Left to itself, glibc raises this and keeps freed megabytes, which look like a slow leak. */
+    mallopt(M_MMAP_THRESHOLD, 128 << 10);
+
     const double half = strtod(argv[1], NULL) / 2;
     watch_t within = {.name = "within one group", .began = seconds_now(), .seconds = half};
     bool ok = live(0, &within, STOP);
