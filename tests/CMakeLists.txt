@@ -4,11 +4,21 @@ pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 # The first pattern that matches a test's name gives its label.
 set(labels
     "tpch" tpch
-    "^cli_(hosts|rails|controller|selftest|two_hosts)$" cluster
+    "^cli_(hosts|rails|failover|controller|selftest|two_hosts)$" cluster
     "^(cli_(shuffle|operator|collectives)|operator)" data
     "^(cli_(project|install|commands)|example_|soak_|no_memory|machine_code)" integration
     "^(suite_|messages_|halo|ranks|cli_(halo|messages|processes|scenarios|discovery))" node
     "." unit)
+
+# These are also labelled `long`, and left to `./dev test-long`. The optimised build always runs them,
+# and shorter tests take the sanitizer through the same parts of the library.
+set(long "^$")
+if(MGI_SANITIZE)
+    set(long "^(suite_cpu_ucx|cli_(hosts|plan_optimum|rails|selftest|tpch|two_hosts))$")
+endif()
+if(MGI_SANITIZE STREQUAL "thread")
+    string(APPEND long "|^cli_(commands|halo|messages|processes|scenarios|shuffle)$")
+endif()
 
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/logs)
 function(mgi_test name program)
@@ -21,7 +31,10 @@ function(mgi_test name program)
     while(NOT name MATCHES "${pattern}")
         list(POP_FRONT labels pattern label)
     endwhile()
-    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS ${label})
+    if(name MATCHES "${long}")
+        list(APPEND label long)
+    endif()
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS "${label}")
 endfunction()
 
 add_executable(suite
@@ -50,10 +63,7 @@ if(MGI_SANITIZE)
     set(light --light)
 endif()
 foreach(transport shm tcp ucx)
-    # For time: under TSan, the tests of pipes, rails and messages have UCX.
-    if(NOT (MGI_SANITIZE STREQUAL "thread" AND transport STREQUAL "ucx"))
-        mgi_test(suite_cpu_${transport} suite cpu --over ${transport} ${light})
-    endif()
+    mgi_test(suite_cpu_${transport} suite cpu --over ${transport} ${light})
     mgi_test(suite_cuda_${transport} suite cuda --over ${transport})
 endforeach()
 
@@ -171,8 +181,6 @@ if(MGI_TOOLS AND MGI_EXAMPLES)
     endif()
     if(MGI_SANITIZE STREQUAL "thread")
         list(FILTER command_tests EXCLUDE REGEX "test_(discovery|pictures|plan_|topo_)")
-        # For time: test_operators.c and the scenarios run the same threads.
-        list(FILTER command_tests EXCLUDE REGEX "test_(tpch|selftest|two_hosts)")
     endif()
     foreach(path ${command_tests})
         string(REGEX REPLACE ".*/test_(.*)\\.py" "cli_\\1" name ${path})
@@ -188,10 +196,11 @@ if(MGI_TOOLS AND MGI_EXAMPLES)
                  $<TARGET_FILE:mgi> $<TARGET_FILE:suite> ${PROJECT_BINARY_DIR}/src/ops_image.c.fatbin
                  ${PROJECT_BINARY_DIR}/src/halo_image.c.fatbin)
     endif()
-    # For time: the cases that are left run the same threads.
-    if(MGI_SANITIZE STREQUAL "thread")
-        set_property(TEST cli_messages cli_halo APPEND PROPERTY ENVIRONMENT
-                     "PYTEST_ADDOPTS=-k 'not (between_hosts or a_rail_that or every_size or outgrows or killed or copy or put)'")
+    # The part of cli_rails in which threads hand work to each other.
+    if(MGI_SANITIZE)
+        mgi_test(cli_failover ${MGI_PYTEST} ${CMAKE_CURRENT_SOURCE_DIR}/cli/test_rails.py
+                 -k "healed_rail or ordered_lanes or loss_of_every_rail or relay_stands_in")
+        set_tests_properties(cli_failover PROPERTIES ENVIRONMENT BINARY_UNDER_TEST=$<TARGET_FILE:mgi>)
     endif()
     # The longest start first.
     set_tests_properties(cli_rails cli_messages suite_cpu PROPERTIES COST 1000)
