@@ -12,6 +12,7 @@ option(MGI_DATA_PLANE "Build what moves data; without it, only topologies and pl
 option(MGI_SERVICES "Give the mgi command its controller, agent and status" ON)
 option(MGI_INSTALL "Add the rules that install and package MGI" ${PROJECT_IS_TOP_LEVEL})
 option(MGI_TESTS "Build the tests" OFF)
+option(MGI_QUICK_KERNELS "Build the kernels of tests, examples and benchmarks unoptimised" OFF)
 option(MGI_FUZZ "Build the libFuzzer targets, with clang" OFF)
 option(MGI_WERROR "Treat warnings as errors" OFF)
 

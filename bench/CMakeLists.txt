@@ -7,7 +7,7 @@ if(MGI_HAVE_CUDA)
     target_link_libraries(halo_gpu PRIVATE mgi_work)
     target_link_libraries(exchange_gpu PRIVATE mgi_work)
     target_link_libraries(bounce_gpu PRIVATE mgi_work)
-    mgi_use_suite_architectures(bounce_gpu bulk_columns exchange_gpu halo_gpu)
+    mgi_allow_quick_kernels(bounce_gpu bulk_columns exchange_gpu halo_gpu)
 endif()
 
 # Not FindMPI: it stops the whole configuration where mpicc is installed without its headers.

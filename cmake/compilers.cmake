@@ -54,9 +54,13 @@ if(MGI_HAVE_CUDA)
 endif()
 
 # For programs that only a GPU can run, which a machine with none need not spend time on.
-function(mgi_use_suite_architectures)
-    if(MGI_SUITE_ARCHITECTURES)
-        set_target_properties(${ARGN} PROPERTIES CUDA_ARCHITECTURES "${MGI_SUITE_ARCHITECTURES}")
+function(mgi_allow_quick_kernels)
+    if(MGI_QUICK_KERNELS)
+        set_target_properties(${ARGN} PROPERTIES CUDA_ARCHITECTURES 90-virtual)
+    endif()
+    if(MGI_QUICK_KERNELS AND CUDAToolkit_VERSION VERSION_GREATER_EQUAL 13)
+        set_property(TARGET ${ARGN} APPEND PROPERTY COMPILE_OPTIONS
+                     $<$<COMPILE_LANGUAGE:CUDA>:--Ofast-compile=max>)
     endif()
 endfunction()
 

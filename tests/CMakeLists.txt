@@ -14,10 +14,10 @@ set(labels
 # and shorter tests take the sanitizer through the same parts of the library.
 set(long "^$")
 if(MGI_SANITIZE)
-    set(long "^(suite_cpu_ucx|cli_(hosts|plan_optimum|rails|selftest|tpch|two_hosts))$")
+    set(long "^(suite_cpu_ucx|cli_(halo|hosts|messages|plan_optimum|rails|selftest|tpch|two_hosts))$")
 endif()
 if(MGI_SANITIZE STREQUAL "thread")
-    string(APPEND long "|^cli_(commands|halo|messages|processes|scenarios|shuffle)$")
+    string(APPEND long "|^(suite_cpu_tcp|cli_(commands|processes|scenarios|shuffle))$")
 endif()
 
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/logs)
@@ -48,7 +48,7 @@ add_executable(suite
 target_link_libraries(suite PRIVATE mgi_internal PkgConfig::cmocka m)
 if(MGI_HAVE_CUDA)
     target_sources(suite PRIVATE suite/runner_cuda.cu suite/test_launch.cu)
-    mgi_use_suite_architectures(suite)
+    mgi_allow_quick_kernels(suite)
 endif()
 # Under TSan the whole suite would take a tenth of CI's time.
 if(MGI_SANITIZE STREQUAL "thread")
