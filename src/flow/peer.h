@@ -7,6 +7,8 @@
 #include "flow/peers.h"
 #include "net/gate.h"
 
+#define LOSS_BYTES 256
+
 typedef enum peer_state { PEER_AWAITED, PEER_CONNECTED, PEER_LEFT, PEER_LOST } peer_state_t;
 
 typedef struct peer {
@@ -17,7 +19,8 @@ typedef struct peer {
     _Atomic peer_state_t state;
     atomic_bool is_cut_off;
     bool said_goodbye;
-    char why_gone[512]; /* Written once, before the state. */
+    char first_loss[LOSS_BYTES]; /* That it knew of: a likely cause of its own. */
+    char why_gone[512];          /* Written once, before the state. */
 
     /* Under the lock. */
     int dialled; /* A socket for the loop to take over; or -1. */
@@ -34,6 +37,7 @@ struct mgi_peers {
     uint64_t heartbeat_ms, silence_ms, beat_at;
     _Atomic uint64_t forwarded_at; /* When a frame between two other ranks last passed. */
     bool is_whole;
+    char first_loss[LOSS_BYTES]; /* The loop's. */
     atomic_bool is_leaving;
 
     pthread_mutex_t lock;

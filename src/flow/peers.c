@@ -16,12 +16,36 @@ static void set_state(peer_t *peer, peer_state_t state)
     pthread_mutex_unlock(&peer->owner->lock);
 }
 
+static void tell_of_loss(peer_t *peer)
+{
+    const char *loss = peer->owner->first_loss;
+    if (*loss && peer->state == PEER_CONNECTED)
+        mgi_hotline_send(&peer->line, (mgi_frame_t){MGI_OP_FIRST_LOSS, loss, strlen(loss)}, NULL,
+                         0);
+}
+
+/* Before the application learns of it, since that may exit at once and seem to be the cause. */
+static void spread_loss(mgi_peers_t *peers, const char *loss)
+{
+    if (*peers->first_loss)
+        return;
+    mgi_copy_printable(peers->first_loss, sizeof(peers->first_loss), loss, strlen(loss));
+    EACH_PEER (peer, peers)
+        tell_of_loss(peer);
+}
+
 void mgi_peer_end(peer_t *peer)
 {
     mgi_peers_t *peers = peer->owner;
     mgi_hotline_close(&peer->line);
     if (!peer->said_goodbye)
         mgi_blame_rank(peers->directory, peer->rank, "was lost");
+    if (*peer->first_loss) {
+        spread_loss(peers, peer->first_loss);
+        mgi_set_error("%s; then %s", peer->first_loss, mgi_last_error());
+    } else if (!peer->said_goodbye) {
+        spread_loss(peers, mgi_last_error());
+    }
     snprintf(peer->why_gone, sizeof(peer->why_gone), "%s", mgi_last_error());
     set_state(peer, peer->said_goodbye ? PEER_LEFT : PEER_LOST);
     pthread_mutex_lock(&peers->listeners_lock);
@@ -51,14 +75,17 @@ static mgi_status_t take_notice(const peer_t *peer, mgi_frame_t frame)
     return MGI_OK;
 }
 
-static mgi_status_t take_goodbye(peer_t *peer, mgi_frame_t frame)
+static mgi_status_t take_goodbye(peer_t *peer)
 {
-    char cause[sizeof(peer->why_gone)];
-    mgi_copy_printable(cause, sizeof(cause), frame.body, frame.bytes);
     peer->said_goodbye = true;
-    return mgi_fail(MGI_ERR_PEER, "%s%srank %d (host %s) has left the group", cause,
-                    *cause ? "; and so " : "", peer->rank,
+    return mgi_fail(MGI_ERR_PEER, "rank %d (host %s) has left the group", peer->rank,
                     peer->owner->directory->ranks[peer->rank].host);
+}
+
+static mgi_status_t take_first_loss(peer_t *peer, mgi_frame_t frame)
+{
+    mgi_copy_printable(peer->first_loss, sizeof(peer->first_loss), frame.body, frame.bytes);
+    return MGI_OK;
 }
 
 static mgi_status_t on_frame(void *context, mgi_frame_t frame)
@@ -69,7 +96,9 @@ static mgi_status_t on_frame(void *context, mgi_frame_t frame)
     case MGI_OP_GATHER:
         return mgi_peer_take_contribution(context, frame);
     case MGI_OP_GOODBYE:
-        return take_goodbye(context, frame);
+        return take_goodbye(context);
+    case MGI_OP_FIRST_LOSS:
+        return take_first_loss(context, frame);
     case MGI_OP_FORWARD:
         return mgi_bypass_take(context, frame);
     default:
@@ -79,12 +108,14 @@ static mgi_status_t on_frame(void *context, mgi_frame_t frame)
 
 static void adopt(peer_t *peer, int socket, bool is_own_call)
 {
-    if (peer->state >= PEER_LEFT)
+    if (peer->state >= PEER_LEFT) {
         mgi_close(&socket);
-    else if (mgi_hotline_adopt(&peer->line, socket, is_own_call) == MGI_OK)
+    } else if (mgi_hotline_adopt(&peer->line, socket, is_own_call) == MGI_OK) {
         set_state(peer, PEER_CONNECTED);
-    else
+        tell_of_loss(peer);
+    } else {
         mgi_peer_end(peer);
+    }
 }
 
 static mgi_status_t approve(void *context, mgi_greeting_t greeting)
@@ -242,12 +273,11 @@ static void linger(mgi_peers_t *peers)
 static void say_goodbye(mgi_peers_t *peers)
 {
     const peer_t *lost = first_in(peers, PEER_LOST);
-    const char *cause = lost ? lost->why_gone : "";
     if (!lost)
         linger(peers);
     peers->is_leaving = true;
     EACH_PEER (peer, peers)
-        mgi_hotline_send(&peer->line, (mgi_frame_t){MGI_OP_GOODBYE, cause, strlen(cause)}, NULL, 0);
+        mgi_hotline_send(&peer->line, (mgi_frame_t){MGI_OP_GOODBYE, "", 0}, NULL, 0);
     const uint64_t deadline = mgi_after_ms(mgi_now(), GOODBYE_MS);
     pthread_mutex_lock(&peers->lock);
     while (!lost && first_in(peers, PEER_CONNECTED) && mgi_now() < deadline)

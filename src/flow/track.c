@@ -134,9 +134,11 @@ void mgi_tracks_watch(stream_t *stream, partner_t *partner)
     }
     if (!stream->is_live)
         return;
+    /* The hotline gets time to speak first: it knows if another rank's loss closed the pipe. */
+    const uint64_t grace_ms = mgi_least(design->silence_ms, MGI_HANDSHAKE_MS);
     if (mgi_has_rails(partner)
             ? stream->now >= mgi_after_ms(partner->last_up_at, design->heartbeat_ms)
-            : !first->pipe)
+            : !first->pipe && stream->now >= mgi_after_ms(partner->last_up_at, grace_ms))
         mgi_set_error("%s%s",
                       mgi_has_rails(partner) ? "every rail to it is down; on the first, " : "",
                       first->why);

@@ -32,7 +32,8 @@ typedef enum mgi_opcode {
     MGI_OP_NOTICE,
     MGI_OP_GOODBYE,
     MGI_OP_RESUME,
-    MGI_OP_FORWARD
+    MGI_OP_FORWARD,
+    MGI_OP_FIRST_LOSS
 } mgi_opcode_t;
 
 typedef struct mgi_frame_header {
