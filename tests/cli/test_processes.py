@@ -191,7 +191,7 @@ def test_nothing_is_left_in_dev_shm_after_a_kill(here):
 def test_a_rank_that_looks_late_names_the_first_to_be_lost(here, scenario, transport):
     """Rank 0 has learnt of it and gone by then, with no goodbye."""
     arguments = ["bench", *scenario.split(), "--device", "cpu", "--repeat", 1000000]
-    ranks = start_job([here] * 4, arguments, MGI_TRANSPORTS=transport)
+    ranks = start_job([here] * 5, arguments, MGI_TRANSPORTS=transport)
     eventually(lambda: all(map(is_exchanging, ranks)))
     ranks[3].send_signal(signal.SIGSTOP)
     os.waitpid(ranks[3].pid, os.WUNTRACED)
@@ -203,18 +203,6 @@ def test_a_rank_that_looks_late_names_the_first_to_be_lost(here, scenario, trans
     ranks[3].send_signal(signal.SIGCONT)
     error = finish(ranks[3], status=1)
     assert re.search(r"rank (.) \(host \S+\) (was lost|has left)", error)[1] == "2", error
-
-
-def test_a_frozen_rank_is_named_though_the_first_to_notice_exits_at_once(here):
-    arguments = ["bench", "halo", "--device", "cpu", "--extent", 4, "--repeat", 1000000]
-    job = {"MGI_JOB": f"frozen-{os.getpid()}", "MGI_SIZE": 3}
-    ranks = [
-        here.start(*arguments, MGI_RANK=rank, MGI_HEARTBEAT_MS=heartbeat_ms, **job)
-        for rank, heartbeat_ms in enumerate([2500, 5000, 5000])
-    ]
-    eventually(lambda: all(map(is_exchanging, ranks)))
-    ranks[2].send_signal(signal.SIGSTOP)
-    assert re.search("rank 2 .* was lost: it has been silent", finish(ranks[1], status=1))
 
 
 def test_run_gives_each_process_its_place_and_the_first_its_input():

@@ -1,5 +1,9 @@
-/* Groups of several ranks, through the public API. */
+/* Groups of several ranks. */
 #include "../ranks.h"
+
+#include "channel/roster.h"
+#include "flow/peer.h"
+#include "group/group.h"
 
 #include <mgi/cpu.h>
 
@@ -263,6 +267,36 @@ TEST(survivors_form_a_smaller_group_from_a_fresh_id)
     on_all_ranks(2, join_and_run, NULL, MGI_OK, NULL);
 }
 
+static mgi_peers_t *peers_of(int rank)
+{
+    mgi_peers_t *peers = mgi_group_begin_collective(groups[rank])->peers;
+    mgi_group_end_collective(groups[rank]);
+    return peers;
+}
+
+/* Ends a connection as an exit would, and waits until both ranks have noticed. */
+static void hang_up(int rank, int other)
+{
+    const uint64_t deadline = mgi_after_ms(mgi_now(), 60000);
+    mgi_connection_t *connection = &peers_of(rank)->peers[other].line.speaking->connection;
+    pthread_mutex_lock(&connection->lock);
+    shutdown(connection->socket, SHUT_WR);
+    pthread_mutex_unlock(&connection->lock);
+    while (!mgi_peers_is_gone(peers_of(rank), other) || !mgi_peers_is_gone(peers_of(other), rank)) {
+        assert_true(mgi_now() < deadline);
+        usleep(1000);
+    }
+}
+
+TEST(the_loss_of_a_rank_names_the_loss_that_it_had_seen)
+{
+    form(3);
+    hang_up(0, 2);
+    hang_up(0, 1);
+    assert_error(mgi_peers_check(peers_of(1), 0), MGI_ERR_PEER, "closed; then rank 0 (host");
+    assert_ptr_equal(strstr(mgi_last_error(), "rank 2 (host"), mgi_last_error());
+}
+
 #define RANK_TEST(test) cmocka_unit_test_teardown(test, disband)
 
 int main(void)
@@ -282,6 +316,7 @@ int main(void)
         RANK_TEST(buffers_keep_to_the_budget_with_many_distant_endpoints),
         RANK_TEST(a_damaged_or_wrong_id_is_refused),
         RANK_TEST(survivors_form_a_smaller_group_from_a_fresh_id),
+        RANK_TEST(the_loss_of_a_rank_names_the_loss_that_it_had_seen),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
