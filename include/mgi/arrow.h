@@ -1,6 +1,6 @@
 /**
- * The structs of Apache Arrow's C Data, Device Data and Device Stream interfaces. Their layout and
- * guards are Arrow's, so this header may come before or after any other that defines them.
+ * The structs of Apache Arrow's C Data and Stream interfaces, for hosts and devices. Their layout
+ * and guards are Arrow's, so this header may come before or after any other that defines them.
  */
 #ifndef MGI_ARROW_H
 #define MGI_ARROW_H
@@ -62,6 +62,19 @@ struct ArrowDeviceArray {
     ArrowDeviceType device_type;
     void *sync_event;
     int64_t reserved[3];
+};
+
+#endif
+
+#ifndef ARROW_C_STREAM_INTERFACE
+#define ARROW_C_STREAM_INTERFACE
+
+struct ArrowArrayStream {
+    int (*get_schema)(struct ArrowArrayStream *, struct ArrowSchema *);
+    int (*get_next)(struct ArrowArrayStream *, struct ArrowArray *);
+    const char *(*get_last_error)(struct ArrowArrayStream *);
+    void (*release)(struct ArrowArrayStream *);
+    void *private_data;
 };
 
 #endif

@@ -20,15 +20,16 @@ extern "C" {
 
 /* ---- Tables -------------------------------------------------------------------------------- */
 
-/** A record batch: a struct array with a child for each column. docs/operators.md has the types. */
+/** A record batch: a struct array with a child for each column, of any Arrow type. */
 typedef struct mgi_table {
     struct ArrowSchema schema;
     struct ArrowDeviceArray array;
 } mgi_table_t;
 
-#define MGI_MAX_COLUMNS 256
+#define MGI_MAX_COLUMNS 4096
+#define MGI_MAX_DEPTH 64 /**< Of a column's type; one with no children has depth 1. */
 #define MGI_MAX_KEYS 16
-#define MGI_MAX_AGGREGATES 32
+#define MGI_MAX_AGGREGATES 256
 #define MGI_MAX_PARTITIONS 16777216
 
 /**
@@ -42,20 +43,21 @@ MGI_API void mgi_table_release(mgi_table_t *table);
 
 /**
  * An operator's input. Tables and streams stay the caller's, and must last as long as the result.
- * Lists of names end with NULL.
+ * A batch is in its endpoint's own memory or in the host's. Lists of names end with NULL.
  */
 typedef struct mgi_input {
     size_t struct_size;                     /**< Set by MGI_INPUT_INIT. */
-    const mgi_table_t *tables;              /**< For each endpoint, in its own memory. */
+    const mgi_table_t *tables;              /**< For each endpoint. */
     struct ArrowDeviceArrayStream *streams; /**< Or these. Their lengths may differ. */
     const char *const *keys;
-    const char *const *columns; /**< To put out. Default: all, but a join's build keys. */
+    const char *const *columns; /**< To put out. Default: all; but see mgi_op_join(). */
     const char *filter;         /**< A boolean column. Rows where it is not true are left out. */
+    struct ArrowArrayStream *host_streams; /**< For each endpoint, in place of `streams`. */
 } mgi_input_t;
 
 #define MGI_INPUT_INIT                                                                             \
     {                                                                                              \
-        sizeof(mgi_input_t), NULL, NULL, NULL, NULL, NULL                                          \
+        sizeof(mgi_input_t), NULL, NULL, NULL, NULL, NULL, NULL                                    \
     }
 
 /* ---- Options and results ------------------------------------------------------------------- */
@@ -81,15 +83,20 @@ typedef struct mgi_op_options {
      */
     uint64_t budget_bytes;
 
-    /** As in mgi_channel_options_t. It must last until every output has been released. */
+    /**
+     * As in mgi_channel_options_t. It must last until every output has been released. Threads of
+     * the operator may call it, one at a time.
+     */
     void *(*allocate)(void *context, mgi_memory_kind_t kind, int device, size_t bytes);
     void (*release)(void *context, mgi_memory_kind_t kind, int device, void *memory, size_t bytes);
     void *allocator_context;
+
+    uint64_t nulls_equal; /**< In a join, a NULL key matches a NULL key. The same on all ranks. */
 } mgi_op_options_t;
 
 #define MGI_OP_OPTIONS_INIT                                                                        \
     {                                                                                              \
-        sizeof(mgi_op_options_t), NULL, NULL, 0, 0, 0, 0, NULL, NULL, NULL                         \
+        sizeof(mgi_op_options_t), NULL, NULL, 0, 0, 0, 0, NULL, NULL, NULL, 0                      \
     }
 
 /**
@@ -101,13 +108,35 @@ typedef struct mgi_result mgi_result_t;
 /**
  * Makes the next batch for each endpoint. They are the caller's, and outlive the result. Rows are
  * in no order. There is at least one batch, which may be empty; and if the inputs are tables, no
- * second unless memory is short or a column's 32-bit offsets would overflow.
+ * second unless memory is short, or a column's offsets, run ends or indices would overflow.
  *
  * @retval MGI_END            There are no more.
  * @retval MGI_ERR_NO_MEMORY  mgi_last_error() says how much is needed. Like any failure, it ends
  *                            the result; the inputs are untouched and the channel stays usable.
  */
 MGI_API mgi_status_t mgi_result_next(mgi_result_t *result, mgi_table_t *tables);
+
+/** Where the partitions lie in one batch of a shuffle. */
+typedef struct mgi_partitions {
+    size_t struct_size; /**< Set by MGI_PARTITIONS_INIT. */
+    uint64_t first;     /**< The endpoint has partitions `first` to `first + count - 1`. */
+    uint64_t count;
+    const uint64_t *offsets; /**< In host memory: each one's first row, and then the row count. */
+} mgi_partitions_t;
+
+#define MGI_PARTITIONS_INIT                                                                        \
+    {                                                                                              \
+        sizeof(mgi_partitions_t), 0, 0, NULL                                                       \
+    }
+
+/**
+ * Gives the bounds of the partitions in the latest batch of a shuffle. Not collective. They last
+ * until the next mgi_result_next().
+ *
+ * @param index  The batch's place among those that mgi_result_next() gave.
+ */
+MGI_API mgi_status_t mgi_result_partitions(const mgi_result_t *result, size_t index,
+                                           mgi_partitions_t *partitions);
 
 /**
  * Makes mgi_result_next() fail with MGI_ERR_CANCELLED, now or when next called. Any thread may call
@@ -169,7 +198,7 @@ typedef struct mgi_routing {
         sizeof(mgi_routing_t), 0, 0, NULL, 0, NULL                                                 \
     }
 
-/** Sends each row to the endpoint that has its partition. */
+/** Sends each row to the endpoint that has its partition. A batch is ordered by partition. */
 MGI_API mgi_status_t mgi_op_shuffle(mgi_channel_t *channel, const mgi_input_t *input,
                                     const mgi_routing_t *routing, const mgi_op_options_t *options,
                                     mgi_result_t **out);
@@ -179,7 +208,12 @@ typedef enum mgi_function {
     MGI_FUNCTION_COUNT,
     MGI_FUNCTION_MIN,
     MGI_FUNCTION_MAX,
-    MGI_FUNCTION_MEAN
+    MGI_FUNCTION_MEAN,
+    MGI_FUNCTION_COUNT_DISTINCT,
+    MGI_FUNCTION_VARIANCE, /**< Of a sample: divided by n - 1, and NULL for one value. */
+    MGI_FUNCTION_STDDEV,
+    MGI_FUNCTION_VARIANCE_POP, /**< Of a population: divided by n. */
+    MGI_FUNCTION_STDDEV_POP
 } mgi_function_t;
 
 typedef struct mgi_aggregate {
@@ -198,14 +232,17 @@ MGI_API mgi_status_t mgi_op_group_by(mgi_channel_t *channel, const mgi_input_t *
 
 typedef enum mgi_join_kind {
     MGI_JOIN_INNER,
-    MGI_JOIN_LEFT, /**< Also each probe row that has no match, with NULLs for the build columns. */
-    MGI_JOIN_SEMI, /**< Each probe row that has a match, once. */
-    MGI_JOIN_ANTI  /**< Each probe row that has none. */
+    MGI_JOIN_LEFT,  /**< Also each probe row that has no match, with NULLs for the build columns. */
+    MGI_JOIN_SEMI,  /**< Each probe row that has a match, once. */
+    MGI_JOIN_ANTI,  /**< Each probe row that has none. */
+    MGI_JOIN_RIGHT, /**< Also each build row that has no match, with NULLs for the probe columns. */
+    MGI_JOIN_FULL   /**< Also the rows of either side that have no match. */
 } mgi_join_kind_t;
 
 /**
  * Joins rows whose keys are equal and not NULL, and gives the probe side's columns, then the build
- * side's. The build side is held in memory, so make it the smaller.
+ * side's. The build side is held in memory, so make it the smaller. Unless its `columns` are
+ * listed, only a right or full join gives its keys.
  */
 MGI_API mgi_status_t mgi_op_join(mgi_channel_t *channel, mgi_join_kind_t kind,
                                  const mgi_input_t *probe, const mgi_input_t *build,
