@@ -21,8 +21,9 @@ END = 2
 ARROW_CPU, ARROW_CUDA = 1, 2
 STRATEGIES = ["auto", "shuffle", "broadcast", "pre-aggregate"]
 ROUTES = ["hash", "range", "column", "endpoint"]
-FUNCTIONS = ["sum", "count", "min", "max", "mean"]
-JOINS = ["inner", "left", "semi", "anti"]
+FUNCTIONS = ["sum", "count", "min", "max", "mean", "count_distinct"]
+FUNCTIONS += ["variance", "stddev", "variance_pop", "stddev_pop"]
+JOINS = ["inner", "left", "semi", "anti", "right", "full"]
 NUMBERS = ["int64", "uint64", "double"]
 
 
@@ -78,6 +79,15 @@ class Stream(Structure):
     )
 
 
+class HostStream(Structure):
+    _fields_ = (
+        *fields(StreamCall, "get_schema get_next"),
+        ("get_last_error", c_void_p),
+        ("release", Release),
+        ("private_data", c_void_p),
+    )
+
+
 class GroupOptions(Sized):
     _fields_ = (
         *fields(c_size_t, "struct_size endpoint_count device_kind"),
@@ -94,6 +104,7 @@ class Input(Sized):
         ("streams", POINTER(Stream)),
         *fields(POINTER(c_char_p), "keys columns"),
         ("filter", c_char_p),
+        ("host_streams", POINTER(HostStream)),
     )
 
 
@@ -102,11 +113,17 @@ class Options(Sized):
         ("struct_size", c_size_t),
         *fields(c_void_p, "stream endpoint_streams"),
         *fields(c_uint64, "sms timeout_ms strategy budget_bytes"),
+        *fields(c_void_p, "allocate release allocator_context"),
+        ("nulls_equal", c_uint64),
     )
 
 
 class Stats(Sized):
     _fields_ = (*fields(c_uint64, "struct_size strategy peak_bytes sent_bytes hot_keys retries"),)
+
+
+class Partitions(Sized):
+    _fields_ = (*fields(c_uint64, "struct_size first count"), ("offsets", POINTER(c_uint64)))
 
 
 class Routing(Sized):

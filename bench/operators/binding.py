@@ -47,11 +47,14 @@ def names_of(names: Sequence[str] | None) -> object:
     return None if names is None else array_of(c.c_char_p, [*map(encode, names), None])
 
 
+INPUT_FIELDS = {abi.Table: "tables", abi.Stream: "streams", abi.HostStream: "host_streams"}
+
+
 @dataclass
 class Source:
     """A table or a stream for each of this process's endpoints."""
 
-    parts: Sequence[abi.Table] | Sequence[abi.Stream]
+    parts: Sequence[abi.Table] | Sequence[abi.Stream] | Sequence[abi.HostStream]
     keys: Sequence[str] = ()
     columns: Sequence[str] | None = None
     filter: str | None = None
@@ -59,7 +62,7 @@ class Source:
     def describe(self) -> abi.Input:
         kind = type(self.parts[0])
         return abi.Input(
-            **{"tables" if kind is abi.Table else "streams": array_of(kind, self.parts)},
+            **{INPUT_FIELDS[kind]: array_of(kind, self.parts)},
             keys=names_of(self.keys),
             columns=names_of(self.columns),
             filter=encode(self.filter),
@@ -79,6 +82,12 @@ class Result:
             if self.team.library.call("result_next", self.handle, tables) == abi.END:
                 return
             yield list(tables)
+
+    def partitions(self, index: int) -> tuple[int, list[int]]:
+        """The first partition in batch `index` of the latest round, and the bounds of all there."""
+        found = abi.Partitions()
+        self.team.library.call("result_partitions", self.handle, c.c_size_t(index), c.byref(found))
+        return found.first, found.offsets[: found.count + 1]
 
     def stats(self) -> dict[str, Any]:
         stats = abi.Stats()
