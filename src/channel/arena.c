@@ -212,6 +212,7 @@ static void lay_out_workers(const plot_t *plot)
     home->view.is_destination = plot->blueprint->roles[plot->endpoint].is_destination;
     home->abort = take(plot->host, sizeof(uint64_t));
     home->worker_memory = on_cpu ? take(plot->host, map.bytes) : NULL;
+    home->save_area = on_cpu ? NULL : take(plot->own, mgi_saved_lane_offset(shape, shape->lanes));
 }
 
 static void lay_out_payload(plot_t *plot)

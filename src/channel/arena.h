@@ -4,6 +4,7 @@
 
 #include "base/numbers.h"
 #include "channel/blueprint.h"
+#include "channel/resume.h"
 
 enum { MGI_ARENA_GPU, MGI_ARENA_HOST, MGI_ARENA_COUNT };
 
@@ -20,7 +21,8 @@ typedef struct mgi_home {
     mgi_view_t view;
     mgi_view_t *view_address; /* Where workers load it from, followed by the links. */
     uint64_t *abort;
-    char *worker_memory; /* CPU endpoints only. */
+    char *worker_memory;        /* CPU endpoints only. */
+    mgi_save_area_t *save_area; /* GPU endpoints only. */
 
     /* By the endpoint at the other end. Laying out fills in the parts that lie in this home. */
     mgi_link_t *links_in, *links_out;

@@ -36,6 +36,13 @@ typedef struct mgi_gpu_grid {
     uint32_t part_count;
     struct mgi_member *parts[MGI_MAX_ENDPOINTS_PER_GPU];
     void *event;
+    mgi_grid_t argument;
+
+    /* If the claim is resumable. Only the thread that waits for the transfer uses these. */
+    mgi_resume_t resume;
+    uint64_t moves;     /* Of all its blocks, when it last returned... */
+    uint64_t moved_at;  /* ...and when that last changed. */
+    uint64_t resume_at; /* 0 while it is queued. */
 } mgi_gpu_grid_t;
 
 typedef struct mgi_member {

@@ -3,6 +3,7 @@
  * launch; and events are recorded after the last, since one holds up a shared hardware queue.
  */
 #include "base/sized.h"
+#include "base/thread.h"
 #include "channel/failure.h"
 #include "channel/grid_size.h"
 #include "channel/transfer.h"
@@ -20,6 +21,7 @@ typedef struct call {
     const mgi_gpu_ops_t *gpu;
     mgi_grid_set_t set;
     bool whole; /* No member is left to join after this call. */
+    bool is_resumable;
 } call_t;
 
 static mgi_status_t read_launch(const mgi_launch_t *given, mgi_launch_t *launch)
@@ -86,7 +88,8 @@ static mgi_status_t enlist(call_t *call, const mgi_launch_t *launch, size_t firs
         led->claim = (mgi_claim_t){.transfer = call->transfer,
                                    .gpu = member->device,
                                    .gpu_sms = call->gpu->infos[member->device].sm_count,
-                                   .stream.handle = stream_of(launch, member)};
+                                   .stream.handle = stream_of(launch, member),
+                                   .is_resumable = call->is_resumable};
         set->grids[set->count++] = led;
     }
     mgi_gpu_grid_t *grid = set->grids[index];
@@ -176,6 +179,12 @@ static mgi_status_t check_environment(const call_t *call)
 static mgi_status_t prepare(const call_t *call, mgi_gpu_grid_t *grid)
 {
     mgi_claim_t *claim = &grid->claim;
+    const uint64_t saved_bytes =
+        (uint64_t)call->transfer->shape.group_size * MGI_SAVED_BYTES_EACH_PEER;
+    if (claim->is_resumable && grid->launch.shared_bytes > saved_bytes)
+        return mgi_fail(MGI_ERR_INVALID,
+                        "a resumable kernel can keep only %" PRIu64 " bytes of shared memory",
+                        saved_bytes);
     mgi_status_t status = call->gpu->enter(claim->gpu);
     if (status != MGI_OK)
         return status;
@@ -197,7 +206,22 @@ static mgi_status_t prepare(const call_t *call, mgi_gpu_grid_t *grid)
     return MGI_OK;
 }
 
-static mgi_status_t start_grid(const call_t *call, const mgi_gpu_grid_t *grid)
+static mgi_status_t queue_grid(const mgi_gpu_ops_t *gpu, mgi_gpu_grid_t *grid)
+{
+    void *arguments[MOST_ARGUMENTS + 2] = {&grid->argument, &grid->resume};
+    for (size_t i = 0; i < grid->launch.argument_count; i++)
+        arguments[i + 1 + grid->claim.is_resumable] = grid->launch.arguments[i];
+
+    MGI_TRY(gpu->enter(grid->claim.gpu));
+    const mgi_status_t status =
+        gpu->launch(&grid->kernel, grid->argument.relaying.first_block + grid->relay_blocks,
+                    (uint32_t)grid->launch.block_threads, grid->shared_bytes,
+                    grid->claim.stream.handle, arguments);
+    gpu->leave();
+    return status;
+}
+
+static mgi_status_t start_grid(const call_t *call, mgi_gpu_grid_t *grid)
 {
     mgi_grid_t argument = {
         .layout_version = MGI_LAYOUT_VERSION,
@@ -213,34 +237,35 @@ static mgi_status_t start_grid(const call_t *call, const mgi_gpu_grid_t *grid)
         blocks += call->set.blocks[grid->parts[part]->endpoint];
         argument.views[part] = grid->parts[part]->home->view_address;
         argument.block_ends[part] = blocks;
+        grid->resume.areas[part] = grid->parts[part]->home->save_area;
     }
     if (grid->relaying)
         argument.relaying = *grid->relaying;
     argument.relaying.first_block = blocks;
-    blocks += grid->relay_blocks;
-    void *arguments[MOST_ARGUMENTS + 1] = {&argument};
-    for (size_t i = 0; i < grid->launch.argument_count; i++)
-        arguments[i + 1] = grid->launch.arguments[i];
+    grid->argument = argument;
+    grid->resume.launch = 0;
+    grid->moves = grid->resume_at = 0;
+    grid->moved_at = mgi_now();
+    return queue_grid(call->gpu, grid);
+}
 
-    mgi_status_t status = call->gpu->enter(grid->claim.gpu);
-    if (status != MGI_OK)
-        return status;
-    status = call->gpu->launch(&grid->kernel, blocks, (uint32_t)grid->launch.block_threads,
-                               grid->shared_bytes, grid->claim.stream.handle, arguments);
-    call->gpu->leave();
+static mgi_status_t mark_end(const mgi_gpu_ops_t *gpu, mgi_gpu_grid_t *grid)
+{
+    MGI_TRY(gpu->enter(grid->claim.gpu));
+    const mgi_status_t status = gpu->record_event(grid->event, grid->claim.stream.handle);
+    gpu->leave();
+    /* A resumable grid keeps its claim between launches, so that none of them can be refused. */
+    if (status == MGI_OK && !grid->claim.is_resumable)
+        mgi_ledger_set_event(&grid->claim, grid->event);
     return status;
 }
 
-static mgi_status_t mark_end(const call_t *call, mgi_gpu_grid_t *grid)
+mgi_status_t mgi_grid_resume(const mgi_gpu_ops_t *gpu, mgi_gpu_grid_t *grid)
 {
-    mgi_status_t status = call->gpu->enter(grid->claim.gpu);
-    if (status != MGI_OK)
-        return status;
-    status = call->gpu->record_event(grid->event, grid->claim.stream.handle);
-    call->gpu->leave();
-    if (status == MGI_OK)
-        mgi_ledger_set_event(&grid->claim, grid->event);
-    return status;
+    if (++grid->resume.launch == MGI_BLOCK_ENDED - 1)
+        return mgi_fail(MGI_ERR_TIMEOUT, "the kernel has been resumed 2^32 times; set timeout_ms");
+    MGI_TRY(queue_grid(gpu, grid));
+    return mark_end(gpu, grid);
 }
 
 /* Under the lock. The first `started` grids are queued; the members of the rest are free again. */
@@ -279,7 +304,7 @@ static size_t start_all(call_t *call, mgi_status_t *status)
     while (started < set->count && (*status = start_grid(call, set->grids[started])) == MGI_OK)
         started++;
     for (size_t i = 0; i < set->count; i++) {
-        const mgi_status_t marked = i < started ? mark_end(call, set->grids[i]) : MGI_OK;
+        const mgi_status_t marked = i < started ? mark_end(call->gpu, set->grids[i]) : MGI_OK;
         *status = *status == MGI_OK ? marked : *status;
         if (i >= started)
             mgi_ledger_retire(&set->grids[i]->claim);
@@ -292,8 +317,8 @@ static size_t start_all(call_t *call, mgi_status_t *status)
     return started;
 }
 
-mgi_status_t mgi_transfer_launch_gpu(mgi_transfer_t *transfer, const mgi_launch_t *launches,
-                                     size_t count)
+static mgi_status_t launch_all(mgi_transfer_t *transfer, const mgi_launch_t *launches, size_t count,
+                               bool is_resumable)
 {
     if (!launches || count == 0)
         return mgi_fail(MGI_ERR_INVALID, "mgi_transfer_launch_gpu needs at least one launch");
@@ -305,6 +330,7 @@ mgi_status_t mgi_transfer_launch_gpu(mgi_transfer_t *transfer, const mgi_launch_
     call.transfer = transfer;
     call.gpu = transfer->channel->blueprint.roster->gpu;
     call.set.count = 0;
+    call.is_resumable = is_resumable;
     bool has_gpu_member = false;
     MGI_EACH_MEMBER (member, transfer->channel)
         has_gpu_member |= member->device != MGI_CPU;
@@ -328,4 +354,16 @@ mgi_status_t mgi_transfer_launch_gpu(mgi_transfer_t *transfer, const mgi_launch_
     give_back(&call, started);
     mgi_transfer_unlock(transfer);
     return status;
+}
+
+mgi_status_t mgi_transfer_launch_gpu(mgi_transfer_t *transfer, const mgi_launch_t *launches,
+                                     size_t count)
+{
+    return launch_all(transfer, launches, count, false);
+}
+
+mgi_status_t mgi_transfer_launch_resumable(mgi_transfer_t *transfer, const mgi_launch_t *launches,
+                                           size_t count)
+{
+    return launch_all(transfer, launches, count, true);
 }

@@ -195,3 +195,17 @@ size_t mgi_paths_count(const mgi_channel_t *channel, int source, int destination
     const split_t *split = mgi_origin_of(channel, source)->by_destination[destination];
     return split ? split->count : 1;
 }
+
+mgi_path_stats_t mgi_paths_describe(const mgi_channel_t *channel, int source, int destination,
+                                    size_t index)
+{
+    const split_t *split = mgi_origin_of(channel, source)->by_destination[destination];
+    if (!split)
+        return mgi_first_path(&channel->blueprint, source, destination);
+    pthread_mutex_lock(&channel->paths->lock);
+    mgi_path_stats_t path = split->paths[index];
+    pthread_mutex_unlock(&channel->paths->lock);
+    path.share = 0;
+    path.bytes = path.batches = path.batches_in_flight = path.stalled_ns = path.resent_bytes = 0;
+    return path;
+}

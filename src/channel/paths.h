@@ -26,6 +26,10 @@ void mgi_paths_steer(mgi_channel_t *channel, uint32_t transfer);
 /* How many paths a pair has. */
 size_t mgi_paths_count(const mgi_channel_t *channel, int source, int destination);
 
+/* Gives any path of a pair, with no counts. */
+mgi_path_stats_t mgi_paths_describe(const mgi_channel_t *channel, int source, int destination,
+                                    size_t index);
+
 /* Gives one of several, once the transfer has its result. */
 mgi_status_t mgi_paths_read(mgi_channel_t *channel, uint32_t transfer, int source, int destination,
                             size_t index, mgi_path_stats_t *stats);

@@ -46,6 +46,10 @@ mgi_status_t mgi_port_check(const mgi_port_t *port);
 void mgi_port_moved(mgi_port_t *port);
 mgi_status_t mgi_port_wait(mgi_port_t *port);
 
+/* Where a row of `bytes` goes in the batch for `to`, which has a link; NULL while it has no room.
+ */
+char *mgi_port_claim(mgi_port_t *port, uint32_t to, uint32_t bytes);
+
 /* Ends the stream on every link whose receiver has joined. Returns whether that is all of them. */
 bool mgi_port_end_links(mgi_port_t *port);
 

@@ -14,8 +14,7 @@ static void publish(mgi_port_t *port, uint32_t to)
     }
 }
 
-/* Where a row of `bytes` goes in the batch for `to`; NULL while there is no room. */
-static char *claim(mgi_port_t *port, uint32_t to, uint32_t bytes)
+char *mgi_port_claim(mgi_port_t *port, uint32_t to, uint32_t bytes)
 {
     const mgi_worker_t *worker = &port->worker;
     const bool is_record = worker->shape.row_bytes == 0;
@@ -46,7 +45,7 @@ static mgi_status_t send_to(mgi_port_t *port, mgi_span_t row, int to)
     const mgi_worker_t *worker = &port->worker;
     if ((uint32_t)to >= worker->shape.group_size || !worker->links_out[to].heads)
         return mgi_port_fault(port, MGI_FAULT_DESTINATION, to);
-    char *into = claim(port, (uint32_t)to, (uint32_t)row.bytes);
+    char *into = mgi_port_claim(port, (uint32_t)to, (uint32_t)row.bytes);
     if (!into)
         return MGI_AGAIN;
     if (row.bytes)

@@ -17,6 +17,11 @@
 #define NAP_DIVISOR 256
 #define LONGEST_NAP_NS (5 * MGI_NS_PER_MS)
 
+/* A resumable grid does nothing from its return until the host notices. */
+#define RESUMABLE_NAP_NS 100000U
+#define PAUSE_DIVISOR 8
+#define LONGEST_PAUSE_NS (4 * MGI_NS_PER_MS)
+
 mgi_status_t mgi_transfer_lock(mgi_transfer_t *transfer)
 {
     if (!transfer)
@@ -127,26 +132,66 @@ static void end_grid(mgi_transfer_t *transfer, mgi_gpu_grid_t *grid)
     grid->part_count = 0;
 }
 
-/* Asks CUDA whether the grid that `leader` leads has ended. Drops the lock meanwhile. */
+/* Whether a grid whose kernel has returned must run again. */
+static bool is_suspended(mgi_transfer_t *transfer, const mgi_gpu_grid_t *grid)
+{
+    if (!grid->claim.is_resumable)
+        return false;
+    mgi_transfer_collect_fault(transfer);
+    bool has_work = grid->relay_blocks && transfer->needs_relays;
+    for (uint32_t i = 0; i < grid->part_count; i++)
+        has_work |= !mgi_member_has_left(grid->parts[i]);
+    return has_work && transfer->result == MGI_OK;
+}
+
+/* A grid that got somewhere runs again at once. Others pause for a share of their idle time. */
+static uint64_t choose_resume_time(mgi_gpu_grid_t *grid)
+{
+    const uint64_t now = mgi_now();
+    uint64_t moves = 0;
+    for (uint32_t i = 0; i < grid->part_count; i++) {
+        for (uint32_t worker = 0; worker < grid->parts[i]->workers; worker++)
+            moves += mgi_signal_acquire(&grid->parts[i]->home->view.pulses[worker].moves);
+    }
+    if (moves != grid->moves)
+        grid->moved_at = now;
+    grid->moves = moves;
+    return now + mgi_least((now - grid->moved_at) / PAUSE_DIVISOR, LONGEST_PAUSE_NS);
+}
+
+static mgi_status_t query_grid(const mgi_gpu_ops_t *gpu, const mgi_gpu_grid_t *grid)
+{
+    MGI_TRY(gpu->enter(grid->claim.gpu));
+    const mgi_status_t status = gpu->query_event(grid->event);
+    gpu->leave();
+    return status;
+}
+
+/* Asks CUDA whether a grid has ended, and resumes it when that is due. Drops the lock meanwhile. */
 static void poll_grid(mgi_transfer_t *transfer, mgi_member_t *leader)
 {
     const mgi_gpu_ops_t *gpu = transfer->channel->blueprint.roster->gpu;
     mgi_gpu_grid_t *grid = leader->grid;
+    const bool is_due =
+        grid->resume_at && mgi_now() >= grid->resume_at && is_suspended(transfer, grid);
 
     mgi_transfer_unlock(transfer);
-    mgi_status_t status = gpu->enter(leader->device);
-    if (status == MGI_OK) {
-        status = gpu->query_event(grid->event);
-        gpu->leave();
-    }
-    if (status != MGI_AGAIN)
-        mgi_ledger_retire(&grid->claim);
+    const mgi_status_t status = is_due ? mgi_grid_resume(gpu, grid) : query_grid(gpu, grid);
     pthread_mutex_lock(&transfer->channel->lock);
 
-    if (status < 0)
+    if (status < 0) {
         mgi_transfer_fail(transfer, status, "GPU %d: %s", leader->device, mgi_last_error());
-    if (status != MGI_AGAIN)
-        end_grid(transfer, grid);
+    } else if (is_due || status == MGI_AGAIN) {
+        grid->resume_at = 0;
+        return;
+    } else if (is_suspended(transfer, grid)) {
+        grid->resume_at = grid->resume_at ? grid->resume_at : choose_resume_time(grid);
+        return;
+    }
+    mgi_transfer_unlock(transfer);
+    mgi_ledger_retire(&grid->claim);
+    pthread_mutex_lock(&transfer->channel->lock);
+    end_grid(transfer, grid);
 }
 
 static void settle(mgi_transfer_t *transfer)
@@ -169,18 +214,24 @@ typedef struct census {
     const mgi_member_t *running; /* One of them. */
     int awaited_rank;            /* One that has not reported its end; or -1. */
     bool only_grids;             /* Nothing that the condition variable announces is awaited. */
+    uint64_t poll_at;            /* When a resumable grid next needs the host. */
 } census_t;
 
 /* Brings the transfer up to date, and settles it once no endpoint runs or is expected. */
 static census_t take_census(mgi_transfer_t *transfer)
 {
+    census_t census = {NULL, -1, true, UINT64_MAX};
     MGI_EACH_MEMBER (member, transfer->channel) {
-        if (member->phase == MGI_PHASE_ACTIVE && member->grid && member->grid->part_count)
-            poll_grid(transfer, member);
+        const mgi_gpu_grid_t *grid = member->grid;
+        if (member->phase != MGI_PHASE_ACTIVE || !grid || !grid->part_count)
+            continue;
+        poll_grid(transfer, member);
+        if (grid->part_count && grid->claim.is_resumable)
+            census.poll_at = mgi_least(
+                census.poll_at, grid->resume_at ? grid->resume_at : mgi_now() + RESUMABLE_NAP_NS);
     }
     mgi_transfer_collect_fault(transfer);
 
-    census_t census = {NULL, -1, true};
     bool absent = false;
     MGI_EACH_MEMBER (member, transfer->channel) {
         absent |= member->phase == MGI_PHASE_ABSENT;
@@ -239,7 +290,7 @@ static mgi_status_t await(mgi_transfer_t *transfer, uint64_t timeout_ms)
                             stop_ms, transfer->error.data);
         if (now >= until)
             return MGI_AGAIN;
-        nap(transfer, census.only_grids, now - began, until);
+        nap(transfer, census.only_grids, now - began, mgi_least(until, census.poll_at));
     }
     return mgi_transfer_result(transfer);
 }

@@ -10,4 +10,15 @@ void mgi_transfer_unlock(mgi_transfer_t *transfer);
 /* Under the lock: whether `member` may join now, and if not, why. */
 mgi_status_t mgi_transfer_admits(mgi_transfer_t *transfer, const mgi_member_t *member);
 
+/*
+ * As mgi_transfer_launch_gpu(), for kernels that take an mgi_resume_t before their own arguments,
+ * and make a ResumableBlock. mgi_transfer_wait() launches them again, so only the calling thread
+ * may wait, and it must. The arguments are borrowed until the transfer has ended or failed.
+ */
+mgi_status_t mgi_transfer_launch_resumable(mgi_transfer_t *transfer, const mgi_launch_t *launches,
+                                           size_t count);
+
+/* Queues the next launch of a resumable grid. Not under the lock. */
+mgi_status_t mgi_grid_resume(const mgi_gpu_ops_t *gpu, mgi_gpu_grid_t *grid);
+
 #endif

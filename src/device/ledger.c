@@ -61,9 +61,11 @@ static bool waits_for_itself(const mgi_claim_t *claim)
     return claim->waited_for;
 }
 
+/* Whether two grids may need their SMs at the same time. */
 static bool may_overlap(const mgi_claim_t *a, const mgi_claim_t *b)
 {
-    return a == b || (a->gpu == b->gpu && !run_in_order(a, b));
+    const bool take_turns = a->is_resumable && b->is_resumable && a->transfer != b->transfer;
+    return a == b || (a->gpu == b->gpu && !run_in_order(a, b) && !take_turns);
 }
 
 /*

@@ -1,6 +1,8 @@
 /*
  * The ledger of grids that MGI has queued in this process. A grid spins until its peers run, so one
  * is admitted only if it can be resident beside every grid that may run at the same time.
+ * Resumable grids return when they wait, so they need no room beside each other. Their claims last
+ * from the first launch to the end of the last.
  */
 #ifndef MGI_DEVICE_LEDGER_H
 #define MGI_DEVICE_LEDGER_H
@@ -25,6 +27,7 @@ typedef struct mgi_claim {
     mgi_footprint_t footprint;
     mgi_stream_t stream;
     void *event; /* Reached when the grid has ended. */
+    bool is_resumable;
     bool waited_for;
 } mgi_claim_t;
 

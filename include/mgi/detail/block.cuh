@@ -75,24 +75,7 @@ public:
             asm volatile("exit;");
         }
         load_view();
-        const mgi_worker_t self = worker();
-        mgi_worker_join(&self, threadIdx.x, blockDim.x);
-        finishing_ = !self.view->is_source;
-        if (threadIdx.x < 32) {
-            state().next_ring[threadIdx.x] = threadIdx.x;
-            state().receipts[threadIdx.x].signal = nullptr;
-        }
-        if (keeps_time()) {
-            state().endpoint = self.view->endpoint;
-            state().rings_open = mgi_worker_open_rings(&self);
-            state().links_open = self.view->is_source;
-            state().watch = {0, 0, 0, 0, mgi_worker_now(), false};
-            mgi_pulse_set(&self, MGI_ACTIVITY_RUNNING);
-        }
-        if (__syncthreads_count(true) != int(blockDim.x)) {
-            state().deserted = 1;
-            fault(MGI_FAULT_LEFT_EARLY, 1);
-        }
+        join();
     }
 
     /* No barrier, and every thread checks: any of them may be the one that returns too early. */
@@ -235,7 +218,34 @@ public:
         return failed_ ? MGI_FAILED : state().links_open ? MGI_AGAIN : MGI_OK;
     }
 
-private:
+    /* The library's own kernels derive a block that can be resumed. */
+protected:
+    struct Unjoined {
+    };
+    __device__ __forceinline__ Block(const mgi_grid_t &grid, Unjoined) : grid_(grid) {}
+
+    __device__ __forceinline__ void join()
+    {
+        const mgi_worker_t self = worker();
+        mgi_worker_join(&self, threadIdx.x, blockDim.x);
+        finishing_ = !self.view->is_source;
+        if (threadIdx.x < 32) {
+            state().next_ring[threadIdx.x] = threadIdx.x;
+            state().receipts[threadIdx.x].signal = nullptr;
+        }
+        if (keeps_time()) {
+            state().endpoint = self.view->endpoint;
+            state().rings_open = mgi_worker_open_rings(&self);
+            state().links_open = self.view->is_source;
+            state().watch = {0, 0, 0, 0, mgi_worker_now(), false};
+            mgi_pulse_set(&self, MGI_ACTIVITY_RUNNING);
+        }
+        if (__syncthreads_count(true) != int(blockDim.x)) {
+            state().deserted = 1;
+            fault(MGI_FAULT_LEFT_EARLY, 1);
+        }
+    }
+
     __device__ __forceinline__ char *memory() const
     {
         extern __shared__ uint4 mgi_dynamic_shared[];
