@@ -1,0 +1,205 @@
+/* The host's part in mgi_move(): each endpoint's table, and the transfer. */
+#include "base/thread.h"
+#include "channel/transfer.h"
+#include "ops/exchange/mover.h"
+
+#include <string.h>
+
+/* A warp's place may pass the last fragment, and must not wrap round. */
+#define MOST_FRAGMENTS INT32_MAX
+
+MGI_IMAGE(image, mgi_move_image);
+
+/* ---- Tables -------------------------------------------------------------------------------- */
+
+static uint64_t count_fragments(uint64_t offset, uint64_t bytes)
+{
+    return (offset % MGI_RECORD_ALIGNMENT + bytes + MGI_FRAGMENT_BYTES - 1) / MGI_FRAGMENT_BYTES;
+}
+
+static mgi_status_t count_entries(const mgi_op_worker_t *worker, const mgi_move_t *move,
+                                  uint32_t *count)
+{
+    uint64_t fragments = 0;
+    *count = 0;
+    for (size_t i = 0; i < move->segment_count; i++) {
+        const mgi_segment_t *segment = &move->segments[i];
+        if (segment->bytes == 0)
+            continue;
+        if (segment->to < 0 || segment->to >= worker->context->size)
+            return mgi_fail(MGI_ERR_INVALID, "endpoint %d has bytes for %d, which is no endpoint",
+                            worker->endpoint, segment->to);
+        fragments += count_fragments(segment->offset, mgi_least(segment->bytes, MGI_HUGE_BYTES));
+        if (fragments > MOST_FRAGMENTS)
+            return mgi_fail(MGI_ERR_UNSUPPORTED,
+                            "endpoint %d has too much to send at once; use smaller batches",
+                            worker->endpoint);
+        (*count)++;
+    }
+    return MGI_OK;
+}
+
+/* A counting sort by destination. `routes` start as zeros. */
+static void sort_entries(const mgi_move_t *move, int size, mgi_move_entry_t *entries,
+                         mgi_move_route_t *routes)
+{
+    for (size_t i = 0; i < move->segment_count; i++) {
+        if (move->segments[i].bytes)
+            routes[move->segments[i].to].first_entry++;
+    }
+    for (int to = 0; to < size; to++)
+        routes[to + 1].first_entry += routes[to].first_entry;
+    for (size_t i = move->segment_count; i--;) {
+        const mgi_segment_t *it = &move->segments[i];
+        if (it->bytes)
+            entries[--routes[it->to].first_entry] =
+                (mgi_move_entry_t){it->data, it->bytes, it->offset, it->buffer, 0};
+    }
+
+    uint32_t fragments = 0;
+    for (int to = 0; to < size; to++) {
+        for (uint32_t i = routes[to].first_entry; i < routes[to + 1].first_entry; i++) {
+            entries[i].first_fragment = fragments;
+            fragments += (uint32_t)count_fragments(entries[i].offset, entries[i].bytes);
+        }
+        routes[to + 1].first_fragment = fragments;
+    }
+}
+
+static mgi_status_t make_mover(mgi_op_worker_t *worker, const mgi_move_t *move, mgi_mover_t *mover)
+{
+    const int size = worker->context->size;
+    mgi_move_table_t counts = {(uint32_t)move->buffer_count, 0};
+    MGI_TRY(count_entries(worker, move, &counts.entry_count));
+    const size_t bytes = sizeof(counts) + counts.buffer_count * sizeof(mgi_buffer_t) +
+                         counts.entry_count * sizeof(mgi_move_entry_t) +
+                         ((size_t)size + 1) * sizeof(mgi_move_route_t);
+    mgi_move_table_t *table = NULL;
+    MGI_TRY(mgi_host_allocate(worker, bytes, &table, NULL));
+    *table = counts;
+    if (counts.buffer_count)
+        memcpy(table + 1, move->buffers, counts.buffer_count * sizeof(mgi_buffer_t));
+    sort_entries(move, size, (mgi_move_entry_t *)mgi_move_entries(table),
+                 (mgi_move_route_t *)mgi_move_routes(table));
+
+    if (worker->device != MGI_CPU)
+        return mgi_scratch_copy(worker, table, bytes, (void *)&mover->table);
+    mover->table = table;
+    return mgi_host_new(worker, mover->cursors, (uint64_t)size);
+}
+
+/* ---- Launches ------------------------------------------------------------------------------ */
+
+/* What a GPU's launch points to. */
+typedef struct grid {
+    int endpoints[MGI_MAX_ENDPOINTS_PER_GPU];
+    mgi_move_tables_t tables;
+    void *argument;
+} grid_t;
+
+typedef struct call {
+    mgi_context_t *context;
+    mgi_movers_t movers;
+    bool has_cpu;
+    mgi_launch_t *launches; /* One for each GPU. */
+    size_t launch_count;
+} call_t;
+
+/* Loading can wait for the whole GPU, so it comes before any rank's kernel starts. */
+static mgi_status_t load_kernel(int device, void **handle)
+{
+    const mgi_gpu_ops_t *gpu = mgi_gpu_enter(device);
+    if (!gpu)
+        return MGI_ERR_DEVICE;
+    mgi_kernel_t kernel;
+    mgi_status_t status = gpu->find_kernel(&image, "mgi_move_kernel", handle);
+    if (status == MGI_OK)
+        status = gpu->load_kernel(*handle, sizeof(mgi_grid_t), &kernel);
+    gpu->leave();
+    return status;
+}
+
+static mgi_status_t add_launch(call_t *call, mgi_op_worker_t *leader)
+{
+    const mgi_context_t *context = call->context;
+    grid_t *grid = NULL;
+    MGI_TRY(mgi_host_new(leader, grid, 1));
+    grid->argument = &grid->tables;
+    mgi_launch_t *launch = &call->launches[call->launch_count++];
+    *launch = (mgi_launch_t){sizeof(*launch),
+                             .arguments = &grid->argument,
+                             .argument_count = 1,
+                             .endpoints = grid->endpoints,
+                             .stream = leader->stream,
+                             .block_threads = MGI_MOVE_THREADS,
+                             .shared_bytes = (uint64_t)context->size * MGI_SAVED_BYTES_EACH_PEER,
+                             .sms = context->options.sms};
+    MGI_EACH_WORKER (worker, context) {
+        if (worker->device != leader->device)
+            continue;
+        grid->tables.parts[launch->endpoint_count] = call->movers.items[worker->index].table;
+        grid->endpoints[launch->endpoint_count++] = worker->endpoint;
+    }
+    return load_kernel(leader->device, &launch->kernel);
+}
+
+static mgi_status_t prepare(call_t *call, const mgi_move_t *moves)
+{
+    mgi_context_t *context = call->context;
+    MGI_TRY(mgi_context_check(context));
+    MGI_TRY(mgi_host_new(context->workers, call->movers.items, (uint64_t)context->count));
+    MGI_TRY(mgi_host_new(context->workers, call->launches, (uint64_t)context->count));
+    MGI_EACH_WORKER (worker, context)
+        MGI_TRY(make_mover(worker, &moves[worker->index], &call->movers.items[worker->index]));
+    MGI_EACH_WORKER (worker, context) {
+        call->has_cpu |= worker->device == MGI_CPU;
+        if (worker->device != MGI_CPU && worker->leader == worker)
+            MGI_TRY(add_launch(call, worker));
+    }
+    return MGI_OK;
+}
+
+/* ---- The transfer -------------------------------------------------------------------------- */
+
+static void set_transfer(mgi_context_t *context, mgi_transfer_t *transfer)
+{
+    pthread_mutex_lock(&context->lock);
+    context->transfer = transfer;
+    if (transfer && context->is_cancelled)
+        mgi_transfer_cancel(transfer);
+    pthread_mutex_unlock(&context->lock);
+}
+
+static mgi_status_t run(call_t *call, mgi_transfer_t *transfer)
+{
+    if (call->has_cpu)
+        MGI_TRY(mgi_transfer_launch_cpu(transfer, mgi_move_on_cpu, &call->movers));
+    if (call->launch_count)
+        MGI_TRY(mgi_transfer_launch_resumable(transfer, call->launches, call->launch_count));
+    MGI_TRY(mgi_transfer_wait(transfer, MGI_FOREVER));
+    return mgi_count_transfer(call->context, transfer);
+}
+
+static mgi_status_t transfer_bytes(call_t *call)
+{
+    mgi_context_t *context = call->context;
+    const mgi_transfer_options_t options = {
+        sizeof(options), .timeout_ms = mgi_most(mgi_ms_until(context->deadline), 1)};
+    mgi_transfer_t *transfer = NULL;
+    MGI_TRY(mgi_transfer_create(context->channel, MGI_RECORDS, &options, &transfer));
+    set_transfer(context, transfer);
+    const mgi_status_t status = run(call, transfer);
+    set_transfer(context, NULL);
+
+    MGI_KEEPING_ERROR(mgi_transfer_destroy(transfer));
+    /* CPU endpoints use the caller's memory until they stop, which they do at their next batch. */
+    mgi_channel_await_threads(context->channel);
+    return status;
+}
+
+mgi_status_t mgi_move(mgi_context_t *context, const mgi_move_t *moves)
+{
+    call_t call = {context, .movers.first_endpoint = context->workers->endpoint};
+    MGI_TRY(mgi_agree(context, prepare(&call, moves)));
+    return mgi_agree(context, transfer_bytes(&call));
+}
