@@ -1,13 +1,11 @@
 if(MGI_HAVE_CUDA)
     add_executable(exchange_gpu bulk.cu exchange_gpu.cu fewest_sms.cu)
-    add_library(bulk_columns MODULE bulk_columns.cu)
-    target_include_directories(bulk_columns PRIVATE ../include)
     add_executable(bounce_gpu bounce_gpu.cu)
     add_executable(halo_gpu halo_gpu.cu)
     target_link_libraries(halo_gpu PRIVATE mgi_work)
     target_link_libraries(exchange_gpu PRIVATE mgi_work)
     target_link_libraries(bounce_gpu PRIVATE mgi_work)
-    mgi_allow_quick_kernels(bounce_gpu bulk_columns exchange_gpu halo_gpu)
+    mgi_allow_quick_kernels(bounce_gpu exchange_gpu halo_gpu)
 endif()
 
 # Not FindMPI: it stops the whole configuration where mpicc is installed without its headers.
