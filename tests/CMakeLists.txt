@@ -18,6 +18,7 @@ if(MGI_SANITIZE)
 endif()
 if(MGI_SANITIZE STREQUAL "thread")
     string(APPEND long "|^(suite_cpu_tcp|cli_(commands|processes|scenarios|shuffle))$")
+    string(APPEND long "|^cli_operator_")
 endif()
 
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/logs)
@@ -173,25 +174,44 @@ if(MGI_TOOLS AND MGI_EXAMPLES)
     target_link_libraries(in_order PRIVATE mgi_internal)
 
     find_program(MGI_PYTEST pytest HINTS ${PROJECT_SOURCE_DIR}/build/venv/bin REQUIRED)
+    find_program(MGI_PYTHON python3 HINTS ${PROJECT_SOURCE_DIR}/build/venv/bin REQUIRED)
+    # Python loads a sanitized library only if GCC's runtime for it came first. That must find the
+    # C++ library when it starts, to intercept the exceptions of pyarrow and DuckDB.
+    if(MGI_SANITIZE)
+        set(runtime libasan.so)
+        if(MGI_SANITIZE STREQUAL "thread")
+            set(runtime libtsan.so)
+        endif()
+        execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=${runtime}
+                        OUTPUT_VARIABLE runtime OUTPUT_STRIP_TRAILING_WHITESPACE)
+        set(preload LD_PRELOAD=${runtime}:libstdc++.so.6 ARROW_DEFAULT_MEMORY_POOL=system
+            ASAN_OPTIONS=detect_leaks=0:intercept_tls_get_addr=0
+            TSAN_OPTIONS=ignore_noninstrumented_modules=1:intercept_tls_get_addr=0)
+    endif()
     file(GLOB command_tests CONFIGURE_DEPENDS cli/test_*.py)
     # A sanitizer has nothing to find where no code of MGI's runs, nor TSan with one thread.
-    # Python cannot load a sanitized library by itself.
     if(MGI_SANITIZE)
-        list(FILTER command_tests EXCLUDE REGEX "test_(model|project|install|operator|collectives)")
+        list(FILTER command_tests EXCLUDE REGEX "test_(model|project|install)")
     endif()
+    # Polars crashes under TSan.
     if(MGI_SANITIZE STREQUAL "thread")
-        list(FILTER command_tests EXCLUDE REGEX "test_(discovery|pictures|plan_|topo_)")
+        list(FILTER command_tests EXCLUDE REGEX
+             "test_(discovery|pictures|plan_|topo_|operator_producers)")
     endif()
     foreach(path ${command_tests})
         string(REGEX REPLACE ".*/test_(.*)\\.py" "cli_\\1" name ${path})
-        mgi_test(${name} ${MGI_PYTEST} ${path})
+        if(MGI_SANITIZE AND name MATCHES "^cli_(operator|collectives)")
+            # Capturing Python's streams alone lets a sanitizer's last words through.
+            mgi_test(${name} env ${preload} ${MGI_PYTHON} -m pytest --capture=sys ${path})
+        else()
+            mgi_test(${name} ${MGI_PYTEST} ${path})
+        endif()
         set_tests_properties(${name} PROPERTIES ENVIRONMENT BINARY_UNDER_TEST=$<TARGET_FILE:mgi>)
         if(MGI_SANITIZE)
             set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT SEED_FACTOR=0.4)
         endif()
     endforeach()
     if(MGI_HAVE_CUDA)
-        find_program(MGI_PYTHON python3 HINTS ${PROJECT_SOURCE_DIR}/build/venv/bin REQUIRED)
         mgi_test(machine_code ${MGI_PYTHON} ${PROJECT_SOURCE_DIR}/scripts/check_sass.py
                  $<TARGET_FILE:mgi> $<TARGET_FILE:suite> ${PROJECT_BINARY_DIR}/src/ops_image.c.fatbin
                  ${PROJECT_BINARY_DIR}/src/halo_image.c.fatbin)
@@ -204,4 +224,8 @@ if(MGI_TOOLS AND MGI_EXAMPLES)
     endif()
     # The longest start first.
     set_tests_properties(cli_rails cli_messages suite_cpu PROPERTIES COST 1000)
+endif()
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/emulator/CMakeLists.txt)
+    add_subdirectory(emulator)
 endif()

@@ -31,7 +31,8 @@ def pytest_generate_tests(metafunc):
     if "rig" in metafunc.fixturenames:
         from operators_rig import SHAPES
 
-        metafunc.parametrize("rig", SHAPES, indirect=True, scope="module")
+        shapes = getattr(metafunc.module, "ONLY_SHAPES", SHAPES)
+        metafunc.parametrize("rig", shapes, indirect=True, scope="module")
 
 
 @pytest.fixture(scope="module")
@@ -41,3 +42,12 @@ def rig(request):
     rig = Rig(request.param)
     yield rig
     rig.close()
+
+
+@pytest.fixture
+def device(request):
+    from operators_rig import why_no_gpu
+
+    if request.param >= 0 and why_no_gpu():
+        pytest.skip(why_no_gpu())
+    return request.param

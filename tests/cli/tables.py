@@ -1,6 +1,7 @@
 """Random tables, and comparing results with DuckDB's."""
 
 import math
+import re
 import struct
 from collections import Counter
 from decimal import Decimal
@@ -8,7 +9,7 @@ from decimal import Decimal
 import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
-from operators_rig import Side
+from operators_rig import NO_MEMORY, Side, fails
 
 INTEGERS = [pa.int8(), pa.uint8(), pa.int16(), pa.uint16(), pa.int32(), pa.uint32()]
 INTEGERS += [pa.int64(), pa.uint64()]
@@ -102,8 +103,12 @@ def evenly(rig, keys, **columns):
     return Side([batch.slice(i * share, share) for i in range(rig.size)], keys)
 
 
+def connect():
+    return duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
+
+
 def sql(query, **tables):
-    with duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False}) as database:
+    with connect() as database:
         for name, table in tables.items():
             # DuckDB reads decimals as 128 bits.
             kinds = [
@@ -114,6 +119,17 @@ def sql(query, **tables):
             ]
             database.from_arrow(table.cast(pa.schema(kinds))).create(name)
         return database.execute(query).to_arrow_table()
+
+
+def term_of(function, column):
+    if function == "count_distinct":
+        return f"count(DISTINCT {column})"
+    return f"{function.replace('variance_pop', 'var_pop')}({column or '*'})"
+
+
+def matching_of(probe_keys, build_keys, nulls_equal):
+    equals = "IS NOT DISTINCT FROM" if nulls_equal else "="
+    return " AND ".join(f"({a} {equals} {b})" for a, b in zip(probe_keys, build_keys, strict=True))
 
 
 def rows_of(table, exact=True):
@@ -147,3 +163,24 @@ def assert_same_sorted(got, wanted):
     order = [(name, "ascending") for name in got.column_names]
     wanted = wanted.rename_columns(got.column_names).cast(got.schema)
     assert got.sort_by(order).equals(wanted.sort_by(order))
+
+
+def digest_of(table):
+    """The row count, and the sum of a hash of each row."""
+    names = [f"c{i}" for i in range(table.num_columns)]
+    with connect() as database:
+        rows = database.from_arrow(table.rename_columns(names))
+        return rows.aggregate(f"count(*), sum(hash(hash({', '.join(names)})))").fetchone()
+
+
+def assert_same_digest(got, wanted):
+    """For tables that would take long to sort."""
+    kinds = [it.value_type if pa.types.is_dictionary(it) else it for it in got.schema.types]
+    schema = pa.schema(zip(got.column_names, kinds, strict=True))
+    assert digest_of(got) == digest_of(wanted.rename_columns(schema.names).cast(schema))
+
+
+def budget_named_by(call):
+    """What `call`, which takes an operator's options, says that it needs."""
+    error = fails(NO_MEMORY, "budget_bytes is 1000;", call, budget_bytes=1000)
+    return int(re.search(r"needs (\d+) bytes", error)[1])

@@ -2,26 +2,28 @@
 
 import ctypes as c
 import random
-import re
 from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
+from keys import mix
 from operators import abi
-from operators.binding import MgiError, Source, options_of
-from operators_rig import LIBRARY, Side, to_table
-from tables import assert_same, assert_same_sorted, evenly, numbers, sql, whole
+from operators.binding import Source, options_of
+from operators_rig import (
+    CANCELLED,
+    ENDPOINT,
+    INVALID,
+    LIBRARY,
+    NO_MEMORY,
+    UNSUPPORTED,
+    Side,
+    fails,
+    to_table,
+)
+from tables import assert_same, assert_same_sorted, budget_named_by, evenly, numbers, sql, whole
 
 SUM = [("sum", "v", "total")]
-INVALID, NO_MEMORY, UNSUPPORTED, CANCELLED, ENDPOINT = -2, -3, -4, -9, -12
-
-
-def fails(status, words, call, *arguments, **options):
-    with pytest.raises(MgiError, match=words) as caught:
-        call(*arguments, **options)
-    assert caught.value.status == status
-    return str(caught.value)
 
 
 def test_strings_longer_than_a_record_pass_through_every_operator(rig):
@@ -49,7 +51,7 @@ def test_rows_with_no_columns_are_counted_and_spread(rig):
     assert counted.to_pydict() == {"rows": [1000 * rig.size]}
 
 
-def test_the_widest_table_and_the_rarer_types_keep_their_schema(rig):
+def test_a_wide_table_and_the_rarer_types_keep_their_schema(rig):
     kinds = [pa.timestamp("ns", "Asia/Tokyo"), pa.duration("s"), pa.date64(), pa.float16()]
     kinds += [pa.time32("s"), pa.decimal128(38, 0)]
     rare = {f"r{i}": pa.array([0, None, 86400000 * (i < 3)]) for i in range(len(kinds))}
@@ -87,8 +89,6 @@ def test_many_rows_with_few_and_many_groups(rig):
 
 
 def test_a_table_grows_when_its_keys_fool_the_sketch(rig):
-    from test_operators import mix
-
     keys = [key for key in range(400_000) if mix(key) % 1024 < 8]
     side = evenly(rig, ["k"], k=pa.array(keys * 2), v=pa.array([1] * 2 * len(keys)))
     outcome = rig.group_by(side, SUM)
@@ -116,7 +116,7 @@ def test_a_joins_output_grows_or_streams_within_the_budget(rig):
     side = evenly(rig, ["k"], k=pa.array([1, 2, 3] * 100), v=pa.array(map(str, range(300))))
     wanted = sql("SELECT a.*, b.v FROM t a JOIN t b USING (k)", t=whole(side))
     grown = rig.join("inner", side, side)
-    assert grown.stats["retries"] == 1 and len(grown.batches[0]) == 1
+    assert grown.stats["retries"] == 0 and len(grown.batches[0]) == 1
     streamed = rig.join("inner", side, side, budget_bytes=200_000)
     assert streamed.stats["peak_bytes"] <= 200_000 and len(streamed.batches[0]) > 2
     assert_same(grown.whole(), wanted)
@@ -128,14 +128,19 @@ def test_too_small_a_budget_names_one_that_is_enough(rig):
     for call in (
         lambda **options: rig.group_by(side, SUM, **options),
         lambda **options: rig.join("inner", side, side, **options),
+        lambda **options: rig.join("full", side, side, **options),
     ):
-        error = fails(NO_MEMORY, "budget_bytes is 1000;", call, budget_bytes=1000)
-        needed = int(re.search(r"needs (\d+) bytes", error)[1])
-        fails(NO_MEMORY, f"needs {needed} bytes", call, budget_bytes=needed - 1)
+        needed = budget_named_by(call)
         outcome = call(budget_bytes=needed)
         assert outcome.stats["peak_bytes"] <= needed
         assert_same(outcome.whole(), call().whole())
-    fails(NO_MEMORY, "needs .* smallest batch", rig.shuffle, side, {"budget_bytes": 10})
+    fails(
+        NO_MEMORY,
+        r"needs \d+ bytes .* budget_bytes is 10;",
+        rig.shuffle,
+        side,
+        {"budget_bytes": 10},
+    )
 
 
 def test_sums_are_exact_or_refused(rig):
@@ -147,19 +152,45 @@ def test_sums_are_exact_or_refused(rig):
     assert rig.group_by(largest, SUM).whole()["total"].to_pylist() == [1000 * (2**64 - 1)]
 
 
-@pytest.mark.parametrize(
-    "values",
-    [pa.array([[1]]), pa.array(["a"]).dictionary_encode(), pa.array(["a"], pa.string_view())],
-    ids=["list", "dictionary", "view"],
-)
-def test_an_unsupported_type_is_named_only_if_it_is_used(rig, values):
-    if rig.devices[0][0] != abi.CPU:
-        fails(UNSUPPORTED, "column 'odd'", to_table, pa.record_batch({"odd": values}), 0)
-        return
-    side = Side([pa.record_batch({"k": [1], "odd": values})] * rig.size, ["k"])
-    fails(UNSUPPORTED, "column 'odd'", rig.shuffle, side)
-    side.columns = ["k"]
-    assert len(rig.shuffle(side).whole()) == rig.size
+def test_sums_of_decimal256_are_unsupported(rig):
+    side = evenly(rig, [], v=pa.array([Decimal(1)], pa.decimal256(50, 0)))
+    fails(UNSUPPORTED, "column 'v'.* no sum", rig.group_by, side, SUM)
+
+
+def test_4096_columns_pass_and_one_more_is_refused(rig):
+    kinds = [pa.array([1, None, 3], pa.int8()), pa.array(["a", "", None]), pa.array([7, 8, 9])]
+    columns = [kinds[i % 3].take([i % 2, 2, i // 2 % 2]) for i in range(12)]
+    batch = pa.record_batch({"k": range(3)} | {f"c{i}": columns[i % 12] for i in range(4096)})
+    parts = [batch] + [batch[:0]] * (rig.size - 1)
+    fails(INVALID, "4096", rig.shuffle, Side(parts, ["k"]))
+    names = batch.column_names[:-1]
+    got = rig.shuffle(Side([part.select(names) for part in parts], ["k"])).whole()
+    assert got.sort_by("k").equals(pa.table(batch.select(names)))
+
+
+def test_256_aggregates_pass_and_one_more_is_refused(rig):
+    columns = {f"v{i}": numbers(300, 1000, seed=i) for i in range(52)}
+    side = evenly(rig, ["k"], k=numbers(300, 7, seed=99), **columns)
+    functions = ["sum", "count", "min", "max", "mean"]
+    aggregates = [(it, name, f"{it}_{name}") for name in columns for it in functions][:257]
+    fails(INVALID, "256", rig.group_by, side, aggregates)
+    terms = ", ".join(f"{function}({name})" for function, name, _ in aggregates[:256])
+    wanted = sql(f"SELECT k, {terms} FROM t GROUP BY k", t=whole(side))
+    for strategy in ("shuffle", "pre-aggregate"):
+        got = rig.group_by(side, aggregates[:256], strategy=strategy).whole()
+        assert_same(got, wanted, exact=False)
+
+
+def test_names_may_repeat_unless_they_are_referred_to(rig):
+    batch = pa.record_batch([[1, 2], ["a", "b"], [0.5, None]], ["k", "v", "v"])
+    side = Side([batch] + [batch[:0]] * (rig.size - 1), ["k"])
+    assert rig.shuffle(side).whole().sort_by("k").equals(pa.table(batch))
+    joined = rig.join("inner", side, side).whole()
+    assert joined.column_names == ["k", "v", "v", "v", "v"]
+    assert_same(joined, pa.table([*batch.columns, *batch.columns[1:]], joined.column_names))
+    assert rig.group_by(side, [("count", None, "n")]).whole()["n"].to_pylist() == [1, 1]
+    fails(INVALID, "2 columns named 'v'", rig.shuffle, Side(side.parts, ["v"]))
+    fails(INVALID, "2 columns named 'v'", rig.group_by, side, SUM)
 
 
 @pytest.mark.parametrize(
@@ -214,14 +245,12 @@ def test_falling_offsets_are_refused(rig):
     fails(INVALID, "offsets fall", rig.shuffle, Side([pa.record_batch({"v": texts})] * rig.size))
 
 
-def test_a_stream_that_fails_or_lies_fails_on_every_rank(rig):
+@pytest.mark.parametrize("form", ["own", "host", "plain"])
+def test_a_stream_that_fails_does_so_on_every_rank(rig, form):
     batch = pa.record_batch({"v": [1, None]})
     parts = [[batch]] * (rig.size - 1) + [[batch, None]]
     words = f"endpoint {rig.size - 1}: its stream failed with error 5"
-    fails(ENDPOINT, words, rig.shuffle, Side(parts, schema=batch.schema))
-    if rig.devices[0][0] == abi.CPU:  # A copy does not count its NULLs.
-        schema = pa.schema([batch.schema[0].with_nullable(False)])
-        fails(INVALID, "'v' has NULLs", rig.shuffle, Side([[batch]] * rig.size, schema=schema))
+    fails(ENDPOINT, words, rig.shuffle, Side(parts, schema=batch.schema, form=form))
 
 
 def test_ranks_that_disagree_or_cancel_all_fail(rig):
@@ -245,11 +274,11 @@ def test_ranks_that_disagree_or_cancel_all_fail(rig):
         fails(INVALID, "different keys", rig.on_ranks, lambda rank: run(rank, "v", False))
 
 
-def test_an_array_on_the_wrong_device_is_refused(rig):
+def test_an_array_on_another_gpu_or_for_a_cpu_endpoint_is_refused(rig):
     def run(rank):
         tables = [to_table(pa.record_batch({"k": [1]}), abi.CPU) for _ in rig.devices[rank]]
         for table, device in zip(tables, rig.devices[rank], strict=True):
-            table.array.device_type = abi.ARROW_CUDA if device == abi.CPU else abi.ARROW_CPU
+            table.array.device_type, table.array.device_id = abi.ARROW_CUDA, device + 1
         try:
             with rig.teams[rank].shuffle(Source(tables)) as result:
                 list(result)

@@ -7,6 +7,7 @@ import struct
 
 import pyarrow as pa
 import pytest
+from keys import MASK, mix
 from operators import abi
 from support import repeats
 from tables import (
@@ -15,25 +16,19 @@ from tables import (
     INTEGERS,
     TEXTS,
     assert_same,
+    assert_same_digest,
     column,
     cut,
+    matching_of,
     random_columns,
     random_kinds,
     random_rows,
     rows_of,
     spread,
     sql,
+    term_of,
     value,
 )
-
-MASK = 2**64 - 1
-
-
-def mix(key):
-    x = (key + 0x9E3779B97F4A7C15) & MASK
-    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 & MASK
-    x = (x ^ x >> 27) * 0x94D049BB133111EB & MASK
-    return x ^ x >> 31
 
 
 def words_of(scalar):
@@ -138,7 +133,7 @@ def test_a_group_by_agrees_with_duckdb(rig, seed):
     columns = keys | random_columns(rng, "v", kinds, rows)
     aggregates = [("count", None, "rows")][: rng.randint(0 if keys else 1, 1)]
     for name, values in columns.items():
-        functions = ["count"] + ["min", "max"] * (values.type not in TEXTS)
+        functions = ["count", "count_distinct", "min", "max"]
         functions += ["sum", "mean"] * (values.type in INTEGERS + DECIMALS + FLOATS)
         chosen = rng.sample(functions, rng.randint(0, min(3, len(functions))))
         aggregates += [(function, name, f"{function}_{name}") for function in chosen]
@@ -146,16 +141,16 @@ def test_a_group_by_agrees_with_duckdb(rig, seed):
     strategy = rng.choice(["auto", "shuffle", "pre-aggregate"])
     outcome = rig.group_by(side, aggregates, strategy=strategy)
 
-    terms = [*keys, *(f"{function}({name or '*'})" for function, name, _ in aggregates)]
+    terms = [*keys, *(term_of(function, name) for function, name, _ in aggregates)]
     wanted = sql(f"SELECT {', '.join(terms)} FROM t GROUP BY ({', '.join(keys)})", t=whole)
     assert outcome.whole().column_names == [*keys, *(name for *_, name in aggregates)]
     assert_same(outcome.whole(), wanted, exact=False)
 
 
-@pytest.mark.parametrize("seed", repeats(20))
+@pytest.mark.parametrize("seed", repeats(24))
 def test_a_join_agrees_with_duckdb(rig, seed):
     rng = random.Random(f"{seed} {rig.size}")
-    kind = abi.JOINS[seed % 4]
+    kind = abi.JOINS[seed % 6]
     key_kinds, kinds = random_kinds(rng, (1, 3), (0, 3))
     pools = [[value(rng, it) for _ in range(rng.choice([3, 30, 500]))] for it in key_kinds]
     sides = []
@@ -163,13 +158,14 @@ def test_a_join_agrees_with_duckdb(rig, seed):
         keys = random_columns(rng, f"{prefix}k", key_kinds, rows, pools)
         columns = keys | random_columns(rng, f"{prefix}v", kinds, rows)
         shown = [name for name in columns if rng.random() < 0.8]
-        shown = shown or list(keys) if prefix == "p" else shown if seed % 4 < 2 else []
+        shown = shown or list(keys) if prefix == "p" else [] if kind in ("semi", "anti") else shown
         sides += spread(rng, rig.size, columns, list(keys), columns=shown)
     probe, probed, build, built = sides
     strategy = rng.choice(["auto", "shuffle", "shuffle", "broadcast"])
-    outcome = rig.join(kind, probe, build, strategy=strategy)
+    nulls_equal = rng.random() < 0.25
+    outcome = rig.join(kind, probe, build, strategy=strategy, nulls_equal=nulls_equal)
 
-    matching = " AND ".join(map("{} = {}".format, probe.keys, build.keys))
+    matching = matching_of(probe.keys, build.keys, nulls_equal)
     query = f"SELECT {', '.join(probe.columns + build.columns)} FROM p {kind} JOIN b ON {matching}"
     assert_same(outcome.whole(), sql(query, p=probed, b=built), exact=False)
 
@@ -180,4 +176,8 @@ def test_the_comparison_notices_a_lost_or_changed_row():
         assert rows_of(table) != rows_of(other)
         with pytest.raises(AssertionError):
             assert_same(table, other)
+    pairs = pa.table({"k": ["a", "b"], "v": [1, 2]})
+    for other in (pairs[1:], pairs.set_column(1, "v", [[2, 1]])):
+        with pytest.raises(AssertionError):
+            assert_same_digest(pairs, other)
     assert sum(map(len, cut(random.Random(0), table, 5))) == len(table)
