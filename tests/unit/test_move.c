@@ -31,7 +31,7 @@ static mgi_channel_options_t channel_options;
 static uint64_t sms, timeout_ms = TIMEOUT_MS;
 static mgi_group_t *groups[MOST_ENDPOINTS];
 static mgi_channel_t *channels[MOST_ENDPOINTS];
-static mgi_context_t contexts[MOST_ENDPOINTS];
+static mgi_context_t *contexts; /* By rank. */
 static void *streams[MOST_ENDPOINTS];
 static const mgi_gpu_ops_t *gpu;
 
@@ -67,6 +67,7 @@ static void form(int ranks, int each)
     }
     on_all_ranks(ranks, join, NULL, MGI_OK, NULL);
     unsetenv("MGI_TRANSPORTS");
+    assert_non_null(contexts = calloc((size_t)ranks, sizeof(*contexts)));
     for (int rank = 0; rank < ranks; rank++) {
         const mgi_op_options_t options = {sizeof(options), streams[rank], .sms = sms,
                                           .timeout_ms = timeout_ms};
@@ -85,6 +86,7 @@ static int disband(void **state __attribute__((unused)))
 {
     on_all_ranks(rank_count, leave, NULL, MGI_OK, NULL);
     memset(&channel_options, 0, sizeof(channel_options));
+    free(contexts);
     free(pieces);
     pieces = NULL;
     sms = 0;
@@ -188,15 +190,17 @@ static mgi_status_t check_buffer(mgi_op_worker_t *worker, const mgi_move_t *move
 static mgi_status_t move_pieces(int rank, void *unused __attribute__((unused)))
 {
     mgi_context_t *context = &contexts[rank];
-    mgi_move_t moves[MOST_ENDPOINTS] = {{0}};
+    mgi_move_t *moves = NULL;
+    MGI_TRY(mgi_host_new(context->workers, moves, MOST_ENDPOINTS));
     MGI_EACH_WORKER (worker, context)
         MGI_TRY(make_move(worker, &moves[worker->index]));
     MGI_TRY(mgi_move(context, moves));
     MGI_EACH_WORKER (worker, context) {
         for (uint32_t buffer = 0; buffer < BUFFERS; buffer++)
             MGI_TRY(check_buffer(worker, &moves[worker->index], buffer));
-        mgi_sweep(worker, 0);
     }
+    MGI_EACH_WORKER (worker, context)
+        mgi_sweep(worker, 0);
     return MGI_OK;
 }
 
@@ -272,9 +276,9 @@ TEST(relays_and_bounces_carry_them)
 
 TEST(statistics_count_the_payload_to_others_with_direct_writes)
 {
-    mgi_context_t *context = &contexts[0];
     uint64_t sent[3][3] = {{0}}, total = 0;
     form(1, 3);
+    mgi_context_t *context = &contexts[0];
     assert_true(mgi_writes_directly(context->workers, 0));
     assert_true(mgi_writes_directly(context->workers, 2));
     assert_ok(mgi_count_direct_bytes(context, 1, 1, 5));

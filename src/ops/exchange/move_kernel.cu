@@ -78,8 +78,9 @@ __device__ __forceinline__ void copy_bytes(char *to, const char *from, uint32_t 
 /* The warp's next fragment for a destination. Only one lane ever touches it. */
 __device__ __forceinline__ uint32_t &next_fragment(const Block &block, uint32_t to)
 {
-    extern __shared__ uint32_t mgi_next_fragments[];
-    return mgi_next_fragments[threadIdx.x / 32 * block.shape().group_size + to];
+    extern __shared__ uint4 mgi_next_fragments[];
+    auto *places = reinterpret_cast<uint32_t *>(mgi_next_fragments);
+    return places[threadIdx.x / 32 * block.shape().group_size + to];
 }
 
 __device__ __forceinline__ void start(const Block &block, const mgi_move_table_t *table)
