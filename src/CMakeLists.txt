@@ -171,28 +171,46 @@ if(MGI_DATA_PLANE)
         group/group.c
         group/membership.c
         group/venue.c
-        ops/batch.c
-        ops/bins.c
+        ops/batches.c
         ops/block.c
         ops/collectives.c
-        ops/columns.c
-        ops/copy.c
-        ops/crew.c
-        ops/desk.c
-        ops/export.c
-        ops/feed.c
-        ops/group_by.c
-        ops/groups.c
-        ops/join.c
-        ops/kernels.c
-        ops/layout.c
-        ops/move.c
-        ops/pass.c
+        ops/compute/aggregate.c
+        ops/compute/cast.c
+        ops/compute/dictionary.c
+        ops/compute/keys.c
+        ops/compute/lookup.c
+        ops/compute/partition.c
+        ops/compute/survey.c
+        ops/compute/take.c
+        ops/context.c
+        ops/exchange/exchange.c
+        ops/exchange/layout.c
+        ops/exchange/move.c
+        ops/exchange/move_cpu.c
+        ops/exchange/paths.c
+        ops/exchange/send.c
+        ops/group_by/aggregation.c
+        ops/group_by/functions.c
+        ops/group_by/group_by.c
+        ops/input.c
+        ops/join/build.c
+        ops/join/join.c
+        ops/join/probe.c
+        ops/kernels/partition_cpu.c
+        ops/launch.c
+        ops/range_bounds.c
         ops/result.c
-        ops/schema.c
         ops/shuffle.c
-        ops/survey.c
-        ops/worker_cpu.c
+        ops/table/arrow.c
+        ops/table/column.c
+        ops/table/copy.c
+        ops/table/export.c
+        ops/table/import.c
+        ops/table/metadata.c
+        ops/table/schemas.c
+        ops/table/type.c
+        ops/threads.c
+        ops/worker.c
         halo/copy_cpu.c
         halo/copy_gpu.c
         halo/distances.c
@@ -218,9 +236,10 @@ set_target_properties(mgi_objects PROPERTIES C_VISIBILITY_PRESET hidden POSITION
 if(MGI_HAVE_CUDA)
     target_sources(mgi_objects PRIVATE device/cuda_driver.c device/cuda_memory.c device/gpu_cuda.c
                    ${CMAKE_CURRENT_BINARY_DIR}/relay_image.c ${CMAKE_CURRENT_BINARY_DIR}/ops_image.c
-                   ${CMAKE_CURRENT_BINARY_DIR}/halo_image.c)
+                   ${CMAKE_CURRENT_BINARY_DIR}/move_image.c ${CMAKE_CURRENT_BINARY_DIR}/halo_image.c)
     target_compile_definitions(mgi_objects PRIVATE MGI_HAVE_NVTX MGI_HAVE_KERNELS)
     mgi_embed_kernel(ops/gpu/kernels.cu mgi_ops_image ops_image.c)
+    mgi_embed_kernel(ops/exchange/move_kernel.cu mgi_move_image move_image.c)
     mgi_embed_kernel(halo/kernel.cu mgi_halo_image halo_image.c)
     mgi_embed_kernel(device/relay_kernel.cu mgi_relay_image relay_image.c)
     target_include_directories(mgi_objects SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})

@@ -1,5 +1,5 @@
 /* Buffers travel over the channel. Numbers are few, and take the ranks' control connections. */
-#include "ops/move.h"
+#include "ops/exchange/move.h"
 
 #include <mgi/hash.h>
 
@@ -19,59 +19,61 @@ typedef struct call {
     size_t count;
 } call_t;
 
-static mgi_status_t with_crew(const char *name, mgi_channel_t *channel,
-                              const mgi_op_options_t *options,
-                              mgi_status_t (*run)(mgi_crew_t *crew, const call_t *call),
-                              call_t call)
+static mgi_status_t with_context(const char *name, mgi_channel_t *channel,
+                                 const mgi_op_options_t *options,
+                                 mgi_status_t (*run)(mgi_context_t *context, const call_t *call),
+                                 call_t call)
 {
     if (!channel)
         return mgi_fail(MGI_ERR_INVALID, "%s needs a channel", name);
     const uint64_t facts[] = {(uint64_t)call.root, !call.all, call.function, call.type, call.count};
-    mgi_crew_t crew;
-    mgi_status_t status = mgi_crew_open(&crew, name, channel, options);
-    status = mgi_crew_agree(&crew, status);
+    mgi_context_t context;
+    mgi_status_t status = mgi_context_open(&context, name, channel, options);
     if (status == MGI_OK)
         status =
-            mgi_crew_compare(&crew, mgi_digest(facts, sizeof(facts) / sizeof(*facts)), "arguments");
+            mgi_compare(&context, mgi_digest(facts, sizeof(facts) / sizeof(*facts)), "arguments");
     if (status == MGI_OK)
-        status = run(&crew, &call);
-    mgi_crew_close(&crew);
+        status = run(&context, &call);
+    status = mgi_agree(&context, status);
+    mgi_context_close(&context);
     return status;
 }
 
-static mgi_status_t run_barrier(mgi_crew_t *crew, const call_t *call __attribute__((unused)))
+static mgi_status_t run_barrier(mgi_context_t *context, const call_t *call __attribute__((unused)))
 {
-    return mgi_crew_agree(crew, mgi_crew_await_streams(crew));
+    return mgi_context_sync(context);
 }
 
 mgi_status_t mgi_op_barrier(mgi_channel_t *channel, const mgi_op_options_t *options)
 {
-    return with_crew("mgi_op_barrier", channel, options, run_barrier, (call_t){0});
+    return with_context("mgi_op_barrier", channel, options, run_barrier, (call_t){0});
 }
 
 /* ---- Buffers ------------------------------------------------------------------------------- */
 
-static mgi_status_t check_buffer(const mgi_desk_t *desk, mgi_buffer_t buffer, uint64_t needed)
+static mgi_status_t check_buffer(const mgi_op_worker_t *worker, mgi_buffer_t buffer,
+                                 uint64_t needed)
 {
     if (buffer.bytes >= MGI_HUGE_BYTES || (buffer.bytes && !buffer.data))
         return mgi_fail(MGI_ERR_INVALID, "a buffer of endpoint %d is NULL, or has no real size",
-                        desk->endpoint);
+                        worker->endpoint);
     if (buffer.bytes < needed)
         return mgi_fail(MGI_ERR_INVALID,
                         "the buffer of endpoint %d has %" PRIu64 " bytes, and needs %" PRIu64,
-                        desk->endpoint, buffer.bytes, needed);
+                        worker->endpoint, buffer.bytes, needed);
     return MGI_OK;
 }
 
-static mgi_status_t check_call(const mgi_crew_t *crew, const call_t *call, bool may_be_every)
+static mgi_status_t check_call(const mgi_context_t *context, const call_t *call, bool may_be_every)
 {
-    if ((call->root < 0 || call->root >= crew->size) && !(may_be_every && call->root == MGI_EVERY))
+    if ((call->root < 0 || call->root >= context->size) &&
+        !(may_be_every && call->root == MGI_EVERY))
         return mgi_fail(MGI_ERR_INVALID, "the root is %d; the group has endpoints 0 to %d",
-                        call->root, crew->size - 1);
+                        call->root, context->size - 1);
     if (!call->own)
-        return mgi_fail(MGI_ERR_INVALID, "%s needs a buffer for each endpoint", crew->call);
-    MGI_EACH_DESK (desk, crew)
-        MGI_TRY(check_buffer(desk, call->own[desk->index], 0));
+        return mgi_fail(MGI_ERR_INVALID, "%s needs a buffer for each endpoint", context->call);
+    MGI_EACH_WORKER (worker, context)
+        MGI_TRY(check_buffer(worker, call->own[worker->index], 0));
     return MGI_OK;
 }
 
@@ -80,54 +82,67 @@ static bool sends(const call_t *call, bool is_gather, int endpoint)
     return is_gather || endpoint == call->root;
 }
 
+static mgi_status_t describe_move(mgi_op_worker_t *worker, const call_t *call, int to,
+                                  const uint64_t *offsets, mgi_move_t *move)
+{
+    const int size = worker->context->size;
+    const uint64_t *own = &offsets[worker->endpoint];
+    mgi_segment_t *segments = NULL;
+    MGI_TRY(mgi_host_new(worker, segments, (size_t)size));
+    *move = (mgi_move_t){.segments = segments};
+    for (int endpoint = 0; endpoint < size; endpoint++) {
+        const bool is_in_place = endpoint == worker->endpoint && call->own == call->all && !own[0];
+        if ((to == MGI_EVERY || to == endpoint) && !is_in_place)
+            segments[move->segment_count++] = (mgi_segment_t){call->own[worker->index].data,
+                                                              own[1] - own[0], own[0], 0, endpoint};
+    }
+    if (to != MGI_EVERY && to != worker->endpoint)
+        return MGI_OK;
+    move->buffers = &call->all[worker->index];
+    move->buffer_count = 1;
+    return check_buffer(worker, *move->buffers, offsets[size]);
+}
+
 /* A broadcast is an all-gather to which only the root brings anything. */
-static mgi_status_t spread(mgi_crew_t *crew, const call_t *call, bool is_gather)
+static mgi_status_t spread(mgi_context_t *context, const call_t *call, bool is_gather)
 {
     uint64_t offsets[MGI_MAX_ENDPOINTS + 1] = {0};
-    mgi_segment_t segments[MGI_MAX_ENDPOINTS];
-    mgi_buffer_t buffers[MGI_MAX_ENDPOINTS] = {{0}};
-    const int to = is_gather ? call->root : MGI_EVERY;
-    MGI_TRY(mgi_crew_agree(crew, check_call(crew, call, is_gather)));
-    MGI_EACH_DESK (desk, crew)
-        offsets[desk->endpoint + 1] =
-            sends(call, is_gather, desk->endpoint) ? call->own[desk->index].bytes : 0;
-    MGI_TRY(mgi_crew_combine(crew, MGI_FUNCTION_SUM, offsets + 1, (size_t)crew->size));
-    for (int endpoint = 0; endpoint < crew->size; endpoint++)
+    mgi_move_t *moves = NULL;
+    MGI_TRY(check_call(context, call, is_gather));
+    MGI_EACH_WORKER (worker, context)
+        offsets[worker->endpoint + 1] =
+            sends(call, is_gather, worker->endpoint) ? call->own[worker->index].bytes : 0;
+    MGI_TRY(mgi_combine(context, MGI_FUNCTION_SUM, offsets + 1, (size_t)context->size));
+    for (int endpoint = 0; endpoint < context->size; endpoint++)
         offsets[endpoint + 1] += offsets[endpoint];
     if (call->offsets)
-        memcpy(call->offsets, offsets, ((size_t)crew->size + 1) * sizeof(*offsets));
+        memcpy(call->offsets, offsets, ((size_t)context->size + 1) * sizeof(*offsets));
     if (!call->all)
         return MGI_OK;
 
-    mgi_status_t status = mgi_crew_await_streams(crew);
-    MGI_EACH_DESK (desk, crew) {
-        const uint64_t *own = &offsets[desk->endpoint];
-        segments[desk->index] =
-            (mgi_segment_t){call->own[desk->index].data, own[1] - own[0], own[0], desk->index, to};
-        if (status != MGI_OK || (to != MGI_EVERY && to != desk->endpoint))
-            continue;
-        buffers[desk->index] = call->all[desk->index];
-        status = check_buffer(desk, buffers[desk->index], offsets[crew->size]);
-    }
-    MGI_TRY(mgi_crew_agree(crew, status));
-    return mgi_move(crew, segments, (size_t)crew->count, to == MGI_EVERY, buffers);
+    MGI_TRY(mgi_context_sync(context));
+    MGI_TRY(mgi_pool_new(&context->pool, moves, (size_t)context->count));
+    MGI_EACH_WORKER (worker, context)
+        MGI_TRY(describe_move(worker, call, is_gather ? call->root : MGI_EVERY, offsets,
+                              &moves[worker->index]));
+    return offsets[context->size] ? mgi_move(context, moves) : MGI_OK;
 }
 
-static mgi_status_t run_broadcast(mgi_crew_t *crew, const call_t *call)
+static mgi_status_t run_broadcast(mgi_context_t *context, const call_t *call)
 {
-    return spread(crew, call, false);
+    return spread(context, call, false);
 }
 
-static mgi_status_t run_gather(mgi_crew_t *crew, const call_t *call)
+static mgi_status_t run_gather(mgi_context_t *context, const call_t *call)
 {
-    return spread(crew, call, true);
+    return spread(context, call, true);
 }
 
 mgi_status_t mgi_op_broadcast(mgi_channel_t *channel, int root, const mgi_buffer_t *buffers,
                               const mgi_op_options_t *options)
 {
-    return with_crew("mgi_op_broadcast", channel, options, run_broadcast,
-                     (call_t){.root = root, .own = buffers, .all = buffers});
+    return with_context("mgi_op_broadcast", channel, options, run_broadcast,
+                        (call_t){.root = root, .own = buffers, .all = buffers});
 }
 
 // NOLINTBEGIN(readability-non-const-parameter): the call writes through it
@@ -135,8 +150,8 @@ mgi_status_t mgi_op_gather(mgi_channel_t *channel, int root, const mgi_buffer_t 
                            const mgi_buffer_t *all, uint64_t *offsets,
                            const mgi_op_options_t *options)
 {
-    return with_crew("mgi_op_gather", channel, options, run_gather,
-                     (call_t){.root = root, .own = own, .all = all, .offsets = offsets});
+    return with_context("mgi_op_gather", channel, options, run_gather,
+                        (call_t){.root = root, .own = own, .all = all, .offsets = offsets});
 }
 // NOLINTEND(readability-non-const-parameter)
 
@@ -184,21 +199,21 @@ static mgi_status_t store(const call_t *call, total_t total, size_t index, numbe
 }
 
 /* `all` has `most` endpoints' values for each rank. The results take the place of `own`. */
-static mgi_status_t reduce(const mgi_crew_t *crew, const call_t *call, const number_t *all,
+static mgi_status_t reduce(const mgi_context_t *context, const call_t *call, const number_t *all,
                            size_t most, number_t *own)
 {
     for (size_t i = 0; i < call->count; i++) {
         total_t total = {0, 0};
         mgi_rank_info_t info = MGI_RANK_INFO_INIT;
-        for (int rank = 0; rank < mgi_group_rank_count(crew->group); rank++) {
-            MGI_TRY(mgi_group_rank_info(crew->group, rank, &info));
+        for (int rank = 0; rank < mgi_group_rank_count(context->group); rank++) {
+            MGI_TRY(mgi_group_rank_info(context->group, rank, &info));
             for (size_t at = 0; at < (size_t)info.endpoint_count; at++) {
-                if (call->is_prefix && rank == mgi_group_rank(crew->group))
+                if (call->is_prefix && rank == mgi_group_rank(context->group))
                     MGI_TRY(store(call, total, i, &own[at * call->count + i]));
                 fold(call, &total, all[((size_t)rank * most + at) * call->count + i], !rank && !at);
             }
         }
-        for (size_t at = 0; !call->is_prefix && at < (size_t)crew->count; at++)
+        for (size_t at = 0; !call->is_prefix && at < (size_t)context->count; at++)
             MGI_TRY(store(call, total, i, &own[at * call->count + i]));
     }
     return MGI_OK;
@@ -218,25 +233,23 @@ static mgi_status_t check_numbers(const call_t *call)
     return MGI_OK;
 }
 
-static mgi_status_t run_reduce(mgi_crew_t *crew, const call_t *call)
+static mgi_status_t run_reduce(mgi_context_t *context, const call_t *call)
 {
-    uint64_t most = (uint64_t)crew->count;
+    uint64_t most = (uint64_t)context->count;
     number_t *own = NULL;
-    MGI_TRY(mgi_crew_combine(crew, MGI_FUNCTION_MAX, &most, 1));
-    mgi_status_t status = check_numbers(call);
-    if (status == MGI_OK)
-        status = mgi_pool_new(&crew->pool, own, most * call->count);
-    MGI_TRY(mgi_crew_agree(crew, status));
-    const size_t bytes = (size_t)crew->count * call->count * sizeof(*own);
-    if (!bytes || !own)
+    MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, &most, 1));
+    MGI_TRY(check_numbers(call));
+    MGI_TRY(mgi_pool_new(&context->pool, own, most * call->count));
+    const size_t bytes = (size_t)context->count * call->count * sizeof(*own);
+    if (!bytes)
         return MGI_OK;
 
     void *all = NULL;
     memcpy(own, call->values, bytes);
-    MGI_TRY(mgi_crew_gather(crew, own, most * call->count * sizeof(*own), &all));
-    status = reduce(crew, call, all, most, own);
+    MGI_TRY(mgi_gather(context, own, most * call->count * sizeof(*own), &all));
+    const mgi_status_t status = reduce(context, call, all, most, own);
     free(all);
-    MGI_TRY(mgi_crew_agree(crew, status));
+    MGI_TRY(mgi_agree(context, status));
     memcpy(call->values, own, bytes);
     return MGI_OK;
 }
@@ -244,7 +257,7 @@ static mgi_status_t run_reduce(mgi_crew_t *crew, const call_t *call)
 mgi_status_t mgi_op_all_reduce(mgi_channel_t *channel, mgi_function_t function, mgi_number_t type,
                                void *values, size_t count, const mgi_op_options_t *options)
 {
-    return with_crew(
+    return with_context(
         "mgi_op_all_reduce", channel, options, run_reduce,
         (call_t){.function = function, .type = type, .values = values, .count = count});
 }
@@ -252,6 +265,7 @@ mgi_status_t mgi_op_all_reduce(mgi_channel_t *channel, mgi_function_t function, 
 mgi_status_t mgi_op_prefix_sum(mgi_channel_t *channel, mgi_number_t type, void *values,
                                size_t count, const mgi_op_options_t *options)
 {
-    return with_crew("mgi_op_prefix_sum", channel, options, run_reduce,
-                     (call_t){.is_prefix = true, .type = type, .values = values, .count = count});
+    return with_context(
+        "mgi_op_prefix_sum", channel, options, run_reduce,
+        (call_t){.is_prefix = true, .type = type, .values = values, .count = count});
 }

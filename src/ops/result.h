@@ -2,40 +2,44 @@
 #ifndef MGI_OPS_RESULT_H
 #define MGI_OPS_RESULT_H
 
-#include "ops/feed.h"
+#include "ops/input.h"
+#include "ops/table/metadata.h"
 
-typedef struct mgi_heading {
-    struct ArrowSchema schema; /* Only its texts and flags are used. */
-    mgi_output_t output;       /* With no buffers. */
-    bool may_be_null;
-} mgi_heading_t;
+/* The rows that one worker has ready. They live in what it has allocated since `mark`. */
+typedef struct mgi_pending {
+    mgi_column_t table;
+    uint64_t mark;
+    uint64_t done, first; /* Rows that have been given out: all, and before the latest batch. */
+    uint64_t window;      /* The most rows that a batch has been seen to hold. */
+} mgi_pending_t;
 
-/* All but `aim` and `close` are collective. */
 typedef struct mgi_operator {
     const char *call;
     size_t bytes; /* Of its own struct, which starts with an mgi_result_t. */
 
-    /* Before each batch: gives the most source rows that any endpoint has left. */
-    mgi_status_t (*fill)(mgi_result_t *result, uint64_t *most_left);
+    /* Collective. Does some work, and sets the pending tables; or gives MGI_END. */
+    mgi_status_t (*advance)(mgi_result_t *result);
 
-    /* Sets the task for up to `quota` of them, but for its outputs. */
-    void (*aim)(mgi_result_t *result, mgi_desk_t *desk, uint64_t quota);
-
-    /* Of the tasks: sets what each of the group's endpoints will probably put out. */
-    mgi_status_t (*estimate)(mgi_result_t *result, mgi_share_t *shares);
-
-    void (*advance)(mgi_result_t *result, uint64_t quota);
+    /* A task, or NULL. It may set a worker's pending table again once that is used up. */
+    mgi_task_t refill;
     void (*close)(mgi_result_t *result);
 } mgi_operator_t;
 
 struct mgi_result {
     const mgi_operator_t *kind;
-    mgi_crew_t crew;
-    mgi_feed_t feed;
-    MGI_LIST(mgi_heading_t) headings;
-    uint64_t quota;
-    uint64_t batches;
-    double fan_out; /* The most that an estimate has been too low by. */
+    mgi_context_t context;
+    mgi_reader_t reader;
+
+    /* The output's columns. */
+    MGI_LIST(mgi_import_t) columns;
+    MGI_LIST(struct ArrowSchema *) fields;
+    MGI_LIST(mgi_lineage_t) origins;
+    const char *metadata;
+
+    mgi_pending_t *pending; /* By worker. */
+    mgi_table_t *tables;
+    uint64_t quota, steps, batches;
+    bool has_ended;
     mgi_status_t status;
     mgi_text_t error;
 };
@@ -47,29 +51,35 @@ mgi_status_t mgi_result_open(const mgi_operator_t *kind, mgi_channel_t *channel,
                              mgi_result_t **result);
 
 /*
- * Collective, if the result was opened. `status` is that of this rank's own set-up, and `digest` of
- * the arguments that all must share. Gives the caller the result, or destroys it.
+ * Collective, if the result was opened. `status` is that of the set-up, and `digest` of the
+ * arguments that all must share. Gives the caller the result, or destroys it.
  */
-mgi_status_t mgi_result_confirm(mgi_result_t *result, mgi_status_t status, uint64_t digest);
-mgi_status_t mgi_result_hand_over(mgi_result_t *result, mgi_status_t status, mgi_result_t **out);
+mgi_status_t mgi_result_hand_over(mgi_result_t *result, mgi_status_t status, uint64_t digest,
+                                  mgi_result_t **out);
 
-/* Adds an output column like one of the feed's. */
-mgi_status_t mgi_result_add_copy(mgi_result_t *result, const mgi_feed_t *feed, uint32_t column,
-                                 mgi_output_t output, bool adds_nulls);
+/* Adds an output column like `schema`, but for its name. */
+mgi_status_t mgi_result_add(mgi_result_t *result, const struct ArrowSchema *schema,
+                            mgi_lineage_t origin, bool is_nullable);
 
 /* Adds one that the operator computes. */
-mgi_status_t mgi_result_add(mgi_result_t *result, const char *name, const char *format,
-                            mgi_output_t output, bool may_be_null);
+mgi_status_t mgi_result_add_computed(mgi_result_t *result, const char *name, const char *format);
 
-/* For an operator whose source is the feed. */
-mgi_status_t mgi_result_fill_feed(mgi_result_t *result, uint64_t *most_left);
-mgi_status_t mgi_result_survey(mgi_result_t *result, mgi_share_t *shares);
-void mgi_result_advance_feed(mgi_result_t *result, uint64_t quota);
+/* Adds one of a reader's, which is input 0 or 1. */
+mgi_status_t mgi_result_add_copy(mgi_result_t *result, const mgi_reader_t *reader, int input,
+                                 uint32_t column, bool adds_nulls);
 
-/* Collective. Runs the desks' tasks into a table for each. */
-mgi_status_t mgi_batch_make(mgi_result_t *result, mgi_table_t *tables);
+/* Sets the output's metadata from that of the inputs, once it has all its columns. */
+mgi_status_t mgi_result_merge_metadata(mgi_result_t *result, const mgi_reader_t *second);
 
-/* What a batch needs at the least, in the figure that is named when a table does not fit. */
-#define MGI_BATCH_HEADROOM 65536U
+/*
+ * Collective. Runs a collective step on the reader's next `quota` rows, and moves past them. A step
+ * that finds too little memory is run again on fewer, so it must keep nothing. With `runs_at_end`
+ * it also runs when there are no rows; otherwise that gives MGI_END.
+ */
+mgi_status_t mgi_result_step(mgi_result_t *result, mgi_reader_t *reader,
+                             mgi_status_t (*step)(mgi_result_t *result), bool runs_at_end);
+
+/* While it is on, a worker uses only half of what its budget has left. */
+void mgi_spare_budget(mgi_op_worker_t *worker, bool is_on);
 
 #endif

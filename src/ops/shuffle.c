@@ -1,150 +1,225 @@
 #include "base/sized.h"
+#include "ops/compute/keys.h"
+#include "ops/compute/take.h"
+#include "ops/exchange/exchange.h"
+#include "ops/range_bounds.h"
 #include "ops/result.h"
-#include "ops/work/route.h"
+#include "ops/table/arrow.h"
 
 #include <inttypes.h>
 
+/* A pass of the sort of many partitions takes so many bits of their numbers. */
+#define DIGIT_BITS 8U
+
+/* One worker's part. */
+typedef struct share {
+    mgi_source_t source;
+    uint32_t first, count; /* Its partitions. */
+    uint64_t *bounds;      /* Of those in its pending table... */
+    uint64_t *offsets;     /* ...and in its latest batch. */
+} share_t;
+
 typedef struct shuffle {
     mgi_result_t result;
-    mgi_job_t routing; /* Only its way, partitions, target and keys. */
-    uint64_t *bounds;
-    uint64_t bounds_bytes;
-    mgi_block_t *copies; /* Of the bounds, by desk. */
+    mgi_rule_t rule;
+    uint32_t partitions;
+    int target; /* Of MGI_RULE_CONSTANT. */
+    bool adds_column;
+    uint32_t keys[MGI_MAX_KEYS];
+    uint32_t *outputs; /* Positions in the reader's tables; with room for one more. */
+    mgi_range_bounds_t range;
+    share_t *shares;
+    mgi_party_t *parties;
 } shuffle_t;
 
-static mgi_status_t fill(mgi_result_t *result, uint64_t *most_left)
+/* Too many partitions for one pass are sorted by their receiver, and their numbers travel along. */
+static bool sorts(const shuffle_t *shuffle)
 {
-    shuffle_t *shuffle = (shuffle_t *)result;
-    mgi_crew_t *crew = &result->crew;
-    if (shuffle->bounds && !result->batches) {
-        mgi_status_t status = mgi_pool_new(&crew->pool, shuffle->copies, (size_t)crew->count);
-        for (int i = 0; i < crew->count && status == MGI_OK; i++) {
-            mgi_block_t *copy = &shuffle->copies[i];
-            status =
-                mgi_desk_take(crew, &crew->desks[i], copy, shuffle->bounds_bytes, MGI_UNFILLED);
-            if (status == MGI_OK)
-                status = mgi_desk_write(&crew->desks[i], copy->data, shuffle->bounds,
-                                        shuffle->bounds_bytes);
-        }
-        MGI_TRY(mgi_crew_agree(crew, status));
-    }
-    return mgi_result_fill_feed(result, most_left);
+    return shuffle->partitions > MGI_MOST_PARTS;
 }
 
-static void aim(mgi_result_t *result, mgi_desk_t *desk, uint64_t quota)
+static mgi_status_t route_rows(const shuffle_t *shuffle, mgi_op_worker_t *worker,
+                               const mgi_column_t *table, mgi_filter_t filter, mgi_ids_t *ids)
 {
-    const shuffle_t *shuffle = (const shuffle_t *)result;
-    mgi_feed_aim(&result->feed, desk, quota);
-    mgi_job_t *job = &desk->task.job;
-    job->course = shuffle->routing.course;
-    job->partitions = shuffle->routing.partitions;
-    job->target = shuffle->routing.target;
-    job->key_count = shuffle->routing.key_count;
-    memcpy(job->keys, shuffle->routing.keys, sizeof(job->keys));
-    job->bounds = shuffle->copies ? shuffle->copies[desk->index].data : NULL;
-    job->sink = MGI_SINK_COLUMNS;
+    mgi_route_args_t args = {
+        table->rows, filter, .rule = shuffle->rule, .partitions = shuffle->partitions,
+        .own = (uint32_t)(shuffle->rule == MGI_RULE_EVENLY ? worker->endpoint : shuffle->target)};
+    uint64_t fault = 0;
+    *ids = mgi_ids_passing(filter);
+    if (shuffle->target == MGI_EVERY ||
+        (shuffle->partitions == 1 && shuffle->rule != MGI_RULE_COLUMN))
+        return MGI_OK;
+    mgi_keys_of(table, shuffle->keys, shuffle->result.reader.keys.count, &args.keys);
+    if (shuffle->rule == MGI_RULE_RANGE)
+        MGI_TRY(mgi_range_bounds_import(&shuffle->range, worker, &args.bounds));
+    if (shuffle->rule == MGI_RULE_COLUMN) {
+        MGI_TRY(mgi_workspace(worker, sizeof(fault), &args.fault));
+        MGI_TRY(mgi_fill(worker, args.fault, 0, sizeof(fault)));
+    }
+    MGI_TRY(mgi_route(worker, &args, shuffle->partitions, ids));
+    if (args.fault)
+        MGI_TRY(mgi_read(worker, &fault, args.fault, sizeof(fault)));
+    return !fault ? MGI_OK
+                  : mgi_fail(MGI_ERR_INVALID,
+                             "endpoint %d has a row whose partition is NULL or not from 0 to %u; "
+                             "filter it out, or raise partitions",
+                             worker->endpoint, shuffle->partitions - 1);
+}
+
+static mgi_status_t prepare(mgi_op_worker_t *worker, void *argument)
+{
+    shuffle_t *shuffle = argument;
+    const uint32_t count = shuffle->result.reader.outputs.count,
+                   size = (uint32_t)worker->context->size;
+    mgi_source_t *source = &shuffle->shares[worker->index].source;
+    mgi_column_t table;
+    mgi_filter_t filter;
+    shuffle->parties[worker->index] = (mgi_party_t){source, .source_count = 1};
+    MGI_TRY(
+        mgi_reader_import(&shuffle->result.reader, worker, shuffle->result.quota, &table, &filter));
+    MGI_TRY(route_rows(shuffle, worker, &table, filter, &source->ids));
+    MGI_TRY(mgi_table_project(worker, &table, shuffle->outputs, count + sorts(shuffle),
+                              &source->table));
+    if (!sorts(shuffle))
+        return MGI_OK;
+    mgi_index_args_t args = {table.rows, MGI_INDEX_OWNER, size, shuffle->partitions,
+                             .in = (const uint32_t *)source->ids.data};
+    source->table.children[count] =
+        (mgi_column_t){.rows = table.rows, .values = mgi_numbers(args.in, 4)};
+    MGI_TRY(mgi_scratch(worker, table.rows * 4, &args.out));
+    source->ids =
+        (mgi_ids_t){(char *)args.out, .source = MGI_IDS_DIGIT, .parts = size, .high = UINT16_MAX};
+    return mgi_run_index(worker, &args);
+}
+
+/* Sorts rows by their last column, less the share's first partition; and finds the bounds. */
+static mgi_status_t sort_rows(mgi_op_worker_t *worker, share_t *share, mgi_column_t *table)
+{
+    const uint64_t rows = table->rows, mark = mgi_mark(worker);
+    const mgi_column_t *numbers = &table->children[table->child_count - 1];
+    mgi_parted_t sorted;
+    MGI_TRY(mgi_table_new(worker, rows, 2, &sorted.table));
+    for (int i = 0; i < 2; i++) {
+        mgi_column_t *column = &sorted.table.children[i];
+        MGI_TRY(mgi_column_new(worker, rows, 4, MGI_CLASS_UNSIGNED, column));
+        MGI_TRY(mgi_run_index(
+            worker, &(mgi_index_args_t){rows, MGI_INDEX_ADD, i ? 0 : -share->first,
+                                        .in = i ? NULL : (const uint32_t *)numbers->values.data,
+                                        .out = (uint32_t *)column->values.data}));
+    }
+    for (uint32_t bit = 0; (share->count - 1) >> bit; bit += DIGIT_BITS) {
+        const mgi_source_t source = {sorted.table,
+                                     {sorted.table.children->values.data, .source = MGI_IDS_DIGIT,
+                                      1U << DIGIT_BITS, bit, (1U << DIGIT_BITS) - 1}};
+        MGI_TRY(mgi_regroup(worker, &source, 1, &sorted));
+        mgi_sweep_except(worker, mark, &sorted.table);
+    }
+    mgi_index_args_t args = {share->count + 1, MGI_INDEX_BOUND, .limit = (uint32_t)rows,
+                             .in = (const uint32_t *)sorted.table.children->values.data};
+    uint32_t *bounds = NULL;
+    MGI_TRY(mgi_workspace(worker, args.count * 4, &args.out));
+    MGI_TRY(mgi_run_index(worker, &args));
+    MGI_TRY(mgi_host_new(worker, bounds, args.count));
+    MGI_TRY(mgi_read(worker, bounds, args.out, args.count * 4));
+    for (uint64_t i = 0; i < args.count; i++)
+        share->bounds[i] = bounds[i];
+    const uint32_t *order = (const uint32_t *)sorted.table.children[1].values.data;
+    return mgi_take_table(worker, table, mgi_rows_listed(order, rows, false), table);
+}
+
+static mgi_status_t add_partition_column(mgi_op_worker_t *worker, const share_t *share,
+                                         mgi_column_t *table)
+{
+    const mgi_column_t old = *table;
+    mgi_parents_args_t args = {.elements = old.rows,
+                               .lists = share->count,
+                               .offsets = {.width = 8, .layout = MGI_LAYOUT_OFFSETS},
+                               .out_width = 4};
+    MGI_TRY(mgi_table_new(worker, old.rows, old.child_count + 1, table));
+    for (uint32_t i = 0; i < old.child_count; i++)
+        table->children[i] = old.children[i];
+    mgi_column_t *column = &table->children[old.child_count];
+    MGI_TRY(mgi_column_new(worker, old.rows, 4, MGI_CLASS_SIGNED, column));
+    args.out = (char *)column->values.data;
+    MGI_TRY(mgi_workspace(worker, (share->count + 1) * sizeof(uint64_t), &args.offsets.data));
+    MGI_TRY(mgi_copy(worker, (void *)args.offsets.data, share->bounds,
+                     (share->count + 1) * sizeof(uint64_t)));
+    MGI_TRY(mgi_find_parents(worker, args));
+    return mgi_run_index(worker, &(mgi_index_args_t){old.rows, MGI_INDEX_ADD, share->first,
+                                                     .in = (uint32_t *)args.out,
+                                                     .out = (uint32_t *)args.out});
+}
+
+static mgi_status_t finish(mgi_op_worker_t *worker, void *argument)
+{
+    shuffle_t *shuffle = argument;
+    share_t *share = &shuffle->shares[worker->index];
+    mgi_pending_t *pending = &shuffle->result.pending[worker->index];
+    const mgi_parted_t *received = &shuffle->parties[worker->index].received;
+    mgi_column_t table = received->table;
+    if (!sorts(shuffle))
+        memcpy(share->bounds, received->bounds, (share->count + 1) * sizeof(*share->bounds));
+    mgi_sweep_except(worker, pending->mark, &table);
+    if (sorts(shuffle)) {
+        MGI_TRY(sort_rows(worker, share, &table));
+        table.child_count -= !shuffle->adds_column;
+    } else if (shuffle->adds_column) {
+        MGI_TRY(add_partition_column(worker, share, &table));
+    }
+    mgi_sweep_except(worker, pending->mark, &table);
+    pending->table = table;
+    return MGI_OK;
+}
+
+static mgi_status_t step(mgi_result_t *result)
+{
+    shuffle_t *shuffle = (shuffle_t *)result;
+    MGI_TRY(mgi_parallel(&result->context, prepare, shuffle));
+    MGI_TRY(shuffle->target == MGI_EVERY ? mgi_broadcast(&result->context, shuffle->parties)
+                                         : mgi_exchange(&result->context, shuffle->parties));
+    return mgi_parallel(&result->context, finish, shuffle);
+}
+
+static mgi_status_t advance(mgi_result_t *result)
+{
+    return mgi_result_step(result, &result->reader, step, false);
 }
 
 static void close_shuffle(mgi_result_t *result)
 {
-    shuffle_t *shuffle = (shuffle_t *)result;
-    for (int i = 0; shuffle->copies && i < result->crew.count; i++)
-        mgi_desk_release(&result->crew, &result->crew.desks[i], &shuffle->copies[i]);
+    mgi_range_bounds_close(&((shuffle_t *)result)->range);
 }
 
-static const mgi_operator_t kind = {"mgi_op_shuffle",  sizeof(shuffle_t),       fill,         aim,
-                                    mgi_result_survey, mgi_result_advance_feed, close_shuffle};
+static const mgi_operator_t kind = {"mgi_op_shuffle", sizeof(shuffle_t), advance, NULL,
+                                    close_shuffle};
 
-/* ---- Bounds: rows of the input's own form, with only their keys filled in ------------------- */
-
-static mgi_status_t check_bounds(const mgi_feed_t *feed, const mgi_table_t *bounds)
+mgi_status_t mgi_result_partitions(const mgi_result_t *result, size_t index,
+                                   mgi_partitions_t *partitions)
 {
-    MGI_TRY(mgi_schema_check(&bounds->schema));
-    MGI_TRY(mgi_array_check(&bounds->schema, &bounds->array.array));
-    if (bounds->array.device_type != ARROW_DEVICE_CPU)
-        return mgi_fail(MGI_ERR_INVALID, "they must be in host memory; use mgi_table_copy");
-    if (bounds->schema.n_children != feed->keys.count)
+    if (!result || result->kind != &kind || !result->batches || result->status != MGI_OK ||
+        index >= (size_t)result->context.count)
         return mgi_fail(MGI_ERR_INVALID,
-                        "they have %" PRId64 " columns; give one for each of %u keys",
-                        bounds->schema.n_children, feed->keys.count);
-    for (uint32_t i = 0; i < feed->keys.count; i++) {
-        const mgi_column_t *key = &feed->columns[feed->keys.items[i]];
-        const struct ArrowSchema *own = bounds->schema.children[i];
-        if (own->dictionary || strcmp(own->format, key->schema->format) != 0)
-            return mgi_fail(MGI_ERR_INVALID, "column '%s' must have the format of key '%s', '%s'",
-                            mgi_column_name(own), mgi_column_name(key->schema),
-                            key->schema->format);
-        MGI_TRY(mgi_array_check_column(&bounds->schema, &bounds->array.array, i, key->type));
-    }
-    return MGI_OK;
-}
-
-/* Reads the words of every bound. Their strings stay where they are. */
-static mgi_status_t read_bounds(const mgi_feed_t *feed, const struct ArrowArray *bounds,
-                                const mgi_job_t *job, uint64_t *words)
-{
-    for (uint32_t i = 0; i < feed->layout.stencils.count; i++) {
-        mgi_stencil_t stencil = feed->layout.stencils.items[i];
-        const mgi_column_t column = feed->columns[stencil.column];
-        uint32_t key = 0;
-        while (key < feed->keys.count && feed->keys.items[key] != stencil.column)
-            key++;
-        if (key == feed->keys.count)
-            continue;
-        struct ArrowArray alone = *bounds;
-        alone.children += key;
-        stencil.column = 0;
-        const mgi_piece_t piece = mgi_stencil_bind(&stencil, &column, &alone);
-        for (uint64_t row = 0; row < (uint64_t)bounds->length; row++)
-            words[row * job->form.words + piece.word] |= mgi_piece_read(job, &piece, row)
-                                                         << piece.shift;
-    }
-    return job->counters->trouble
-               ? mgi_fail(MGI_ERR_INVALID, "their offsets fall or lead nowhere; validate the array")
-               : MGI_OK;
-}
-
-static mgi_status_t pack_bounds(shuffle_t *shuffle, const struct ArrowArray *bounds)
-{
-    mgi_pool_t *pool = &shuffle->result.crew.pool;
-    mgi_counters_t counters = {0};
-    mgi_job_t job = shuffle->routing;
-    job.form = shuffle->result.feed.layout.form;
-    job.counters = &counters;
-    const uint64_t count = (uint64_t)bounds->length, width = job.form.words;
-    uint64_t *words = NULL, end = count * width * sizeof(uint64_t);
-    MGI_TRY(mgi_pool_new(pool, words, count * width));
-    MGI_TRY(read_bounds(&shuffle->result.feed, bounds, &job, words));
-
-    shuffle->bounds_bytes = end;
-    for (uint64_t i = 0; i < count; i++) {
-        const mgi_row_t row = {words + i * width, 0};
-        shuffle->bounds_bytes += mgi_row_text_bytes(&job, &row);
-        if (i && mgi_keys_order(&job, &(mgi_row_t){row.words - width, 0}, &row) > 0)
-            return mgi_fail(MGI_ERR_INVALID,
-                            "row %" PRIu64 " is below the one before; sort them, NULLs first", i);
-    }
-    MGI_TRY(mgi_pool_new(pool, shuffle->bounds, shuffle->bounds_bytes / 8));
-    for (uint64_t i = 0; i < count * width; i++) {
-        shuffle->bounds[i] = words[i];
-        if (i % width < job.form.values)
-            continue;
-        mgi_copy_alone((char *)shuffle->bounds + end, (const char *)words[i + 1], words[i]);
-        shuffle->bounds[i + 1] = end;
-        end += mgi_padded(words[i++]);
-    }
-    return MGI_OK;
+                        "mgi_result_partitions needs a shuffle that has just given "
+                        "batches, and the index of one of them");
+    const share_t *share = &((const shuffle_t *)result)->shares[index];
+    const mgi_pending_t *pending = &result->pending[index];
+    for (uint32_t i = 0; i <= share->count; i++)
+        share->offsets[i] =
+            mgi_most(mgi_least(share->bounds[i], pending->done), pending->first) - pending->first;
+    const mgi_partitions_t own = {sizeof(own), share->first, share->count, share->offsets};
+    return mgi_sized_write(partitions, &own, sizeof(own), "mgi_partitions_t");
 }
 
 /* ---- Set-up -------------------------------------------------------------------------------- */
 
 static mgi_status_t check_routing(const mgi_result_t *result, const mgi_routing_t *routing)
 {
-    const mgi_feed_t *feed = &result->feed;
-    const bool by_keys = feed->keys.count && routing->by != MGI_ROUTE_ENDPOINT;
-    if (routing->by > MGI_ROUTE_ENDPOINT || result->crew.options.strategy > MGI_STRATEGY_SHUFFLE)
+    const mgi_reader_t *reader = &result->reader;
+    const int size = result->context.size;
+    const bool by_keys = reader->keys.count && routing->by != MGI_ROUTE_ENDPOINT;
+    if (routing->by > MGI_ROUTE_ENDPOINT || result->context.options.strategy > MGI_STRATEGY_SHUFFLE)
         return mgi_fail(MGI_ERR_INVALID, "`by` must be an mgi_route_t, and `strategy` 0");
-    if (!by_keys && routing->partitions && routing->partitions != (uint64_t)result->crew.size)
+    if (!by_keys && routing->partitions && routing->partitions != (uint64_t)size)
         return mgi_fail(MGI_ERR_INVALID,
                         "partitions are made by keys; give some, or leave it at 0");
     if ((routing->by == MGI_ROUTE_RANGE) != (routing->bounds && by_keys) ||
@@ -152,74 +227,74 @@ static mgi_status_t check_routing(const mgi_result_t *result, const mgi_routing_
         return mgi_fail(MGI_ERR_INVALID,
                         "MGI_ROUTE_RANGE, and no other, takes bounds and needs keys");
     if (routing->by == MGI_ROUTE_ENDPOINT && routing->endpoint != MGI_EVERY &&
-        (routing->endpoint < 0 || routing->endpoint >= result->crew.size))
+        (routing->endpoint < 0 || routing->endpoint >= size))
         return mgi_fail(MGI_ERR_INVALID,
                         "there is no endpoint %" PRId64 "; use 0 to %d, or MGI_EVERY",
-                        routing->endpoint, result->crew.size - 1);
-    if (routing->by == MGI_ROUTE_COLUMN && feed->keys.count != 1)
+                        routing->endpoint, size - 1);
+    if (routing->by != MGI_ROUTE_COLUMN)
+        return MGI_OK;
+    if (reader->keys.count != 1)
         return mgi_fail(MGI_ERR_INVALID,
                         "MGI_ROUTE_COLUMN needs one key, which has the partitions");
-    const struct ArrowSchema *key = by_keys ? feed->columns[feed->keys.items[0]].schema : NULL;
-    if (routing->by == MGI_ROUTE_COLUMN && key && strspn(key->format, "cCsSiIlL") != 1)
-        return mgi_fail(MGI_ERR_INVALID,
-                        "column '%s' cannot hold partitions; cast it to an integer",
-                        mgi_column_name(key));
-    return MGI_OK;
+    const mgi_type_t *key = &reader->types[reader->keys.items[0]];
+    return mgi_type_values(key)->domain == MGI_DOMAIN_INTEGER
+               ? MGI_OK
+               : mgi_fail(MGI_ERR_INVALID,
+                          "column '%s' cannot hold partitions; cast it to an integer",
+                          mgi_column_name(key->schema));
 }
 
-static mgi_status_t choose_way(shuffle_t *shuffle, const mgi_routing_t *routing)
+static mgi_status_t divide_partitions(shuffle_t *shuffle, const mgi_routing_t *routing)
 {
-    static const mgi_course_t ways[] = {MGI_COURSE_BY_HASH, MGI_COURSE_BY_RANGE,
-                                        MGI_COURSE_BY_COLUMN, MGI_COURSE_TO_ENDPOINT};
-    mgi_feed_t *feed = &shuffle->result.feed;
-    const uint64_t usual = routing->bounds ? (uint64_t)routing->bounds->array.array.length + 1
-                                           : (uint64_t)shuffle->result.crew.size;
+    mgi_context_t *context = &shuffle->result.context;
+    const uint64_t size = (uint64_t)context->size;
+    const uint64_t usual =
+        routing->bounds ? (uint64_t)routing->bounds->array.array.length + 1 : size;
     const uint64_t partitions = routing->partitions ? routing->partitions : usual;
-    if (partitions > MGI_MAX_PARTITIONS || (routing->bounds && partitions != usual))
+    if (partitions - 1 >= MGI_MAX_PARTITIONS || (routing->bounds && partitions != usual))
         return mgi_fail(MGI_ERR_INVALID,
                         "there are %" PRIu64 " partitions; have at most %d, and with bounds one "
                         "more than those",
                         partitions, MGI_MAX_PARTITIONS);
-    mgi_job_t *job = &shuffle->routing;
-    job->course =
-        routing->by == MGI_ROUTE_HASH && !feed->keys.count ? MGI_COURSE_EVENLY : ways[routing->by];
-    job->partitions = (uint32_t)partitions;
-    job->target = routing->by == MGI_ROUTE_ENDPOINT ? (int32_t)routing->endpoint : 0;
-    job->key_count = (uint16_t)feed->keys.count;
-    for (uint32_t i = 0; i < feed->keys.count; i++)
-        job->keys[i] = mgi_feed_field(feed, feed->keys.items[i], MGI_USE_VALUE);
+    shuffle->partitions = (uint32_t)partitions;
+    MGI_TRY(mgi_pool_new(&context->pool, shuffle->shares, (size_t)context->count));
+    MGI_TRY(mgi_pool_new(&context->pool, shuffle->parties, (size_t)context->count));
+    MGI_EACH_WORKER (worker, context) {
+        share_t *share = &shuffle->shares[worker->index];
+        share->first = mgi_first_part(partitions, size, (uint64_t)worker->endpoint);
+        share->count =
+            mgi_first_part(partitions, size, (uint64_t)worker->endpoint + 1) - share->first;
+        MGI_TRY(mgi_pool_new(&context->pool, share->bounds, 2 * (share->count + 1)));
+        share->offsets = share->bounds + share->count + 1;
+    }
     return MGI_OK;
 }
 
-static mgi_status_t set_up(shuffle_t *shuffle, const mgi_routing_t *routing)
+static mgi_status_t set_up(shuffle_t *shuffle, const mgi_routing_t *given)
 {
     mgi_result_t *result = &shuffle->result;
-    mgi_feed_t *feed = &result->feed;
-    MGI_TRY(check_routing(result, routing));
-    for (uint32_t i = 0; i < feed->keys.count; i++)
-        MGI_TRY(mgi_feed_use(feed, feed->keys.items[i], MGI_USE_VALUE));
-    if (routing->bounds)
-        MGI_TRY_AT(check_bounds(feed, routing->bounds), "%s", "the bounds");
-    /* A bound may be NULL where no row is, and still needs its bit. */
-    for (uint32_t i = 0; routing->bounds && i < feed->keys.count; i++)
-        feed->columns[feed->keys.items[i]].may_be_null |=
-            mgi_array_validity(routing->bounds->array.array.children[i]) != NULL;
-    for (uint32_t i = 0; i < feed->outputs.count; i++)
-        MGI_TRY(mgi_feed_use(feed, feed->outputs.items[i], MGI_USE_VALUE));
-    MGI_TRY(mgi_feed_finish(feed, false));
-    MGI_TRY(choose_way(shuffle, routing));
-    if (routing->bounds)
-        MGI_TRY_AT(pack_bounds(shuffle, &routing->bounds->array.array), "%s", "the bounds");
+    mgi_reader_t *reader = &result->reader;
+    mgi_routing_t routing;
+    MGI_TRY(mgi_sized_read(&routing, sizeof(routing), given, "mgi_routing_t"));
+    MGI_TRY(mgi_reader_use_keys(reader, shuffle->keys));
+    MGI_TRY(check_routing(result, &routing));
+    MGI_TRY(divide_partitions(shuffle, &routing));
+    shuffle->rule = routing.by == MGI_ROUTE_HASH && !reader->keys.count ? MGI_RULE_EVENLY
+                                                                        : (mgi_rule_t)routing.by;
+    shuffle->target = routing.by == MGI_ROUTE_ENDPOINT ? (int)routing.endpoint : 0;
+    if (routing.bounds)
+        MGI_TRY_AT(mgi_range_bounds_open(&shuffle->range, reader, routing.bounds), "%s",
+                   "the bounds");
 
-    for (uint32_t i = 0; i < feed->outputs.count; i++) {
-        const uint32_t column = feed->outputs.items[i];
-        const mgi_output_t output = {.field = mgi_feed_field(feed, column, MGI_USE_VALUE)};
-        MGI_TRY(mgi_result_add_copy(result, feed, column, output, false));
+    MGI_TRY(mgi_pool_new(&result->context.pool, shuffle->outputs, reader->outputs.count + 1));
+    for (uint32_t i = 0; i < reader->outputs.count; i++) {
+        MGI_TRY(mgi_result_add_copy(result, reader, 0, reader->outputs.items[i], false));
+        MGI_TRY(mgi_reader_use(reader, reader->outputs.items[i], false, &shuffle->outputs[i]));
     }
-    const mgi_output_t partition = {.field.bits = 32, .from = MGI_FROM_PARTITION};
-    return routing->partition_column
-               ? mgi_result_add(result, routing->partition_column, "i", partition, false)
-               : MGI_OK;
+    result->metadata = reader->schema->metadata;
+    shuffle->adds_column = routing.partition_column != NULL;
+    return shuffle->adds_column ? mgi_result_add_computed(result, routing.partition_column, "i")
+                                : MGI_OK;
 }
 
 mgi_status_t mgi_op_shuffle(mgi_channel_t *channel, const mgi_input_t *input,
@@ -228,18 +303,13 @@ mgi_status_t mgi_op_shuffle(mgi_channel_t *channel, const mgi_input_t *input,
 {
     mgi_result_t *result = NULL;
     mgi_status_t status = mgi_result_open(&kind, channel, input, "input", options, out, &result);
+    uint64_t digest = 0;
     if (status == MGI_OK) {
         shuffle_t *shuffle = (shuffle_t *)result;
-        mgi_routing_t whole;
-        status = mgi_sized_read(&whole, sizeof(whole), routing, "mgi_routing_t");
-        if (status == MGI_OK)
-            status = set_up(shuffle, &whole);
-        const uint64_t facts[] = {
-            shuffle->routing.course, shuffle->routing.partitions, (uint64_t)shuffle->routing.target,
-            result->feed.layout.stencils.count,
-            status == MGI_OK ? mgi_hash_bytes(shuffle->bounds, shuffle->bounds_bytes) : 0};
-        status =
-            mgi_result_confirm(result, status, mgi_digest(facts, sizeof(facts) / sizeof(*facts)));
+        status = set_up(shuffle, routing);
+        const uint64_t facts[] = {shuffle->rule, shuffle->partitions, (uint64_t)shuffle->target,
+                                  shuffle->range.digest};
+        digest = mgi_digest(facts, sizeof(facts) / sizeof(*facts));
     }
-    return mgi_result_hand_over(result, status, out);
+    return mgi_result_hand_over(result, status, digest, out);
 }

@@ -1,0 +1,321 @@
+/* A table's parts take turns in one hash table, which so stays in the cache. */
+#include "ops/compute/aggregate.h"
+
+#include "ops/compute/take.h"
+
+/* At half load no search comes near this, so one that does has found the table full. */
+#define MOST_PROBES 256U
+
+/* A small table gets more room, since its estimate is from a sample. */
+#define ROOMY_SLOTS 65536U
+
+/* Four blocks of the usual size fit on an SM with this much shared memory each. */
+#define SMALL_CACHE_BYTES 49152U
+#define STATIC_SHARED_BYTES 1024U
+
+/* Copies of a cache are added until its threads have about so many slots to spread over. */
+#define SPREAD_SLOTS 256U
+#define MOST_COPIES 64U
+
+typedef struct job {
+    mgi_op_worker_t *worker;
+    const mgi_grouping_t *grouping;
+    mgi_parted_t rows;
+    mgi_estimate_t estimate;
+    mgi_accumulator_t *accumulators;
+    uint32_t slot_words;
+    mgi_group_args_t args;
+} job_t;
+
+static mgi_accumulator_t describe(const mgi_grouping_t *grouping, const mgi_column_t *table,
+                                  uint32_t index)
+{
+    const mgi_accumulation_t *item = &grouping->items[index];
+    const uint32_t column = grouping->merges ? grouping->key_count + index : item->column;
+    mgi_accumulator_t it = {.operation = (uint8_t)item->operation,
+                            .words = 1,
+                            .state_width = 8,
+                            .is_minimum = item->is_minimum,
+                            .merges = grouping->merges};
+    if (column != MGI_NONE)
+        it.input = table->children[column].values;
+    const uint32_t width = it.input.width;
+    if (item->operation == MGI_OPERATION_COUNT && grouping->merges) {
+        it.operation = MGI_OPERATION_SUM;
+    } else if (item->operation == MGI_OPERATION_COUNT) {
+        it.input = (mgi_values_t){.validity = it.input.validity};
+    } else if (item->operation == MGI_OPERATION_SUM) {
+        /* A word more than the input has; narrow values cannot fill one within a table. */
+        it.words = (uint8_t)(width / 8 + !grouping->merges);
+        it.state_width = (uint8_t)(8 * mgi_most(it.words, 2));
+    } else if (item->operation == MGI_OPERATION_BEST_ROW) {
+        it.state_width = 4;
+    } else if (item->operation == MGI_OPERATION_MOMENTS) {
+        it.words = 4;
+        it.state_width = 24;
+    }
+    return it;
+}
+
+static bool have_same_nulls(const mgi_accumulator_t *one, const mgi_accumulator_t *other)
+{
+    return one->input.validity.data == other->input.validity.data &&
+           one->input.validity.offset == other->input.validity.offset;
+}
+
+/* Gives the accumulators their words, from `words` on. Counts of the same rows share theirs. */
+static uint32_t place_words(mgi_accumulator_t *all, uint32_t count, uint32_t words)
+{
+    for (mgi_accumulator_t *it = all; it < all + count; it++) {
+        for (const mgi_accumulator_t *other = all; other < it && !it->is_copy; other++) {
+            it->is_copy = it->operation == MGI_OPERATION_COUNT &&
+                          other->operation == MGI_OPERATION_COUNT && have_same_nulls(it, other);
+            it->at = other->at;
+        }
+        it->at = it->is_copy ? it->at : words;
+        words += it->is_copy ? 0 : it->words;
+    }
+    for (mgi_accumulator_t *it = all; it < all + count; it++) {
+        if (!it->input.validity.data || it->operation == MGI_OPERATION_COUNT ||
+            it->operation > MGI_OPERATION_EXTREME)
+            continue;
+        for (const mgi_accumulator_t *other = all; other < all + count && !it->seen; other++) {
+            if (have_same_nulls(it, other))
+                it->seen = other->operation == MGI_OPERATION_COUNT ? other->at : other->seen;
+        }
+        it->sets_seen = !it->seen;
+        it->seen = it->seen ? it->seen : words++;
+    }
+    return words;
+}
+
+/* Where most keys come once, few are ever compared, and a wide normal form would only take room. */
+static void lay_out_keys(const mgi_grouping_t *grouping, const mgi_column_t *table,
+                         uint64_t distinct, mgi_keys_t *keys)
+{
+    mgi_keys_of(table, NULL, grouping->key_count, keys);
+    mgi_keys_lay_out(keys, MGI_NULLS_GROUPED, distinct > table->rows / 2 ? 2 : MGI_MOST_KEY_WORDS);
+}
+
+uint64_t mgi_group_bytes(const mgi_grouping_t *grouping, const mgi_column_t *table,
+                         uint64_t distinct)
+{
+    mgi_keys_t keys;
+    lay_out_keys(grouping, table, distinct, &keys);
+    uint64_t words = keys.words + 1;
+    for (uint32_t i = 0; i < grouping->count; i++) {
+        const mgi_accumulator_t it = describe(grouping, table, i);
+        words += it.words + (it.input.validity.data ? 1U : 0);
+    }
+    return 2 * mgi_round_up(words, 2) * sizeof(uint64_t);
+}
+
+static uint64_t with_margin(uint64_t groups, bool is_sketched)
+{
+    return groups + groups / (is_sketched ? 16 : 2) + 4 * (uint64_t)sqrt((double)groups) + 16;
+}
+
+static mgi_geometry_t plan_cache(job_t *job, uint64_t distinct, uint64_t rows)
+{
+    const mgi_gpu_info_t *gpu = mgi_worker_gpu(job->worker);
+    /* An odd stride spreads the slots over all banks. */
+    const uint32_t stride = job->slot_words | 1, slot_bytes = stride * 8;
+    if (!gpu)
+        return (mgi_geometry_t){0};
+    /* Each slot costs a block about as much as a few rows. */
+    const uint64_t most = mgi_least((gpu->block_shared_bytes - STATIC_SHARED_BYTES) / slot_bytes,
+                                    rows / gpu->sm_count / 8 + 32);
+    if (most < 4 || (distinct > 2 * most && job->estimate.repeated < 0.005))
+        return (mgi_geometry_t){0};
+    const uint32_t capacity = (uint32_t)mgi_least(4 * distinct + 2, most);
+    uint32_t copies = 1;
+    while (copies < MOST_COPIES && copies * distinct < SPREAD_SLOTS &&
+           2 * copies * capacity <= most && 2 * copies * capacity * slot_bytes <= SMALL_CACHE_BYTES)
+        copies *= 2;
+    job->args.cache = (mgi_hash_table_t){NULL, capacity, stride, capacity > distinct ? 16 : 2};
+    job->args.cache_copies = copies;
+    const uint32_t bytes = copies * capacity * slot_bytes;
+    return (mgi_geometry_t){0, bytes > SMALL_CACHE_BYTES ? MGI_MOST_BLOCK_THREADS : 0, bytes, true};
+}
+
+static mgi_status_t allocate_states(job_t *job, uint64_t groups, mgi_column_t *states)
+{
+    mgi_op_worker_t *worker = job->worker;
+    for (uint32_t i = 0; i < job->grouping->count; i++) {
+        mgi_accumulator_t *it = &job->accumulators[i];
+        const mgi_class_t class_of = it->operation == MGI_OPERATION_SUM_REAL  ? MGI_CLASS_FLOAT
+                                     : it->operation == MGI_OPERATION_EXTREME ? MGI_CLASS_UNSIGNED
+                                                                              : MGI_CLASS_SIGNED;
+        MGI_TRY(mgi_column_new(worker, groups, it->state_width, class_of, &states[i]));
+        it->states = (char *)states[i].values.data;
+        if (it->seen || (it->input.validity.data && it->operation == MGI_OPERATION_MOMENTS)) {
+            MGI_TRY(mgi_column_add_validity(worker, &states[i]));
+            it->state_validity = (uint8_t *)states[i].values.validity.data;
+            MGI_TRY(mgi_fill(worker, it->state_validity, 0xff, (groups + 7) / 8));
+        }
+    }
+    const uint64_t bytes = job->grouping->count * sizeof(*job->accumulators);
+    MGI_TRY(mgi_workspace(worker, bytes, &job->args.accumulators));
+    return mgi_copy(worker, (void *)job->args.accumulators, job->accumulators, bytes);
+}
+
+static mgi_status_t allocate_table(job_t *job, uint64_t longest_part)
+{
+    const mgi_estimate_t estimate = job->estimate;
+    const uint64_t expected =
+        with_margin(estimate.distinct / job->rows.parts, estimate.is_sketched);
+    const uint64_t roomy =
+        job->worker->context->options.budget_bytes ? 0 : mgi_least(8 * expected, ROOMY_SLOTS);
+    const uint64_t capacity = mgi_least(mgi_most(2 * expected, roomy), 2 * longest_part + 2);
+    const uint32_t stride = (uint32_t)mgi_round_up(job->slot_words, 2);
+    MGI_TRY(mgi_rows_check(2 * capacity));
+    job->args.table =
+        (mgi_hash_table_t){NULL, (uint32_t)capacity, stride,
+                           capacity > 2 * longest_part ? (uint32_t)capacity : MOST_PROBES};
+    const uint64_t bytes = capacity * stride * sizeof(uint64_t);
+    MGI_TRY(mgi_scratch_filled(job->worker, bytes + sizeof(mgi_group_counters_t), 0,
+                               &job->args.table.slots));
+    job->args.counters = (mgi_group_counters_t *)((char *)job->args.table.slots + bytes);
+    return MGI_OK;
+}
+
+/* MGI_AGAIN if the table was too small, and MGI_END if only the columns were. */
+static mgi_status_t fill_states(job_t *job, mgi_column_t *states, mgi_selection_t *owners)
+{
+    mgi_op_worker_t *worker = job->worker;
+    mgi_group_args_t *args = &job->args;
+    const uint64_t *bounds = job->rows.bounds, rows = job->rows.table.rows, parts = job->rows.parts;
+    uint64_t longest = 0;
+    for (uint32_t part = 0; part < parts; part++)
+        longest = mgi_most(longest, bounds[part + 1] - bounds[part]);
+    const uint64_t likely = with_margin(job->estimate.distinct, job->estimate.is_sketched);
+    mgi_extract_args_t extract = {.key_words = args->keys.words,
+                                  .accumulator_count = args->accumulator_count,
+                                  .most_groups = mgi_least(likely, rows)};
+    MGI_TRY(allocate_states(job, extract.most_groups, states));
+    MGI_TRY(mgi_scratch(worker, extract.most_groups * sizeof(uint32_t), &extract.owners));
+    const uint64_t mark = mgi_mark(worker);
+    MGI_TRY(allocate_table(job, longest));
+    extract.count = args->table.capacity;
+    extract.table = args->table;
+    extract.accumulators = args->accumulators;
+    extract.counters = args->counters;
+
+    args->cache_copies = 0;
+    const mgi_geometry_t geometry =
+        plan_cache(job, job->estimate.distinct / parts + 1, rows / parts);
+    for (uint32_t part = 0; part < parts; part++) {
+        args->first = bounds[part];
+        args->count = bounds[part + 1] - bounds[part];
+        if (!args->count)
+            continue;
+        MGI_TRY(mgi_launch_kernel(worker, mgi_kernel_for(MGI_KERNEL_group_1, &args->keys), args,
+                                  geometry));
+        MGI_TRY(mgi_run_extract(worker, &extract));
+    }
+    mgi_group_counters_t counters = {0};
+    if (rows)
+        MGI_TRY(mgi_read(worker, &counters, args->counters, sizeof(counters)));
+    mgi_sweep(worker, mark);
+    *owners = mgi_rows_listed(extract.owners, counters.groups, false);
+    return counters.is_full ? MGI_AGAIN : counters.groups > extract.most_groups ? MGI_END : MGI_OK;
+}
+
+/* The keys, and the best values, are taken from the rows that stand for them. */
+static mgi_status_t take_values(const job_t *job, mgi_selection_t owners, mgi_column_t *out)
+{
+    const mgi_grouping_t *grouping = job->grouping;
+    const mgi_column_t *table = &job->rows.table;
+    out->rows = owners.count;
+    MGI_TRY(mgi_take(job->worker, table->children, grouping->key_count, owners, out->children));
+    for (uint32_t i = 0; i < grouping->count; i++) {
+        mgi_column_t *state = &out->children[grouping->key_count + i];
+        state->rows = owners.count;
+        if (grouping->items[i].operation != MGI_OPERATION_BEST_ROW)
+            continue;
+        const mgi_column_t *input =
+            &table
+                 ->children[grouping->merges ? grouping->key_count + i : grouping->items[i].column];
+        MGI_TRY(mgi_take(job->worker, input, 1,
+                         mgi_rows_listed((const uint32_t *)state->values.data, owners.count,
+                                         input->values.validity.data != NULL),
+                         state));
+    }
+    return MGI_OK;
+}
+
+/* Common keys stay in the cache by themselves, so only the others pay for dividing the rows. */
+static mgi_status_t divide(job_t *job)
+{
+    const mgi_column_t *table = &job->rows.table;
+    const uint64_t distinct = job->estimate.distinct;
+    const uint64_t bytes = distinct * mgi_group_bytes(job->grouping, table, distinct);
+    const uint32_t radix = mgi_radix_for(job->worker, bytes, 1);
+    if (!mgi_outgrows_cache(job->worker, bytes / job->rows.parts) || radix < 2 * job->rows.parts ||
+        job->estimate.repeated > 0.5)
+        return MGI_OK;
+    mgi_route_args_t route;
+    mgi_source_t source = {.table = *table};
+    mgi_route_to_owners_of(table, NULL, job->grouping->key_count, 1, radix, &route);
+    route.filter = job->args.filter;
+    job->args.filter = (mgi_filter_t){0};
+    MGI_TRY(mgi_route(job->worker, &route, radix, &source.ids));
+    return mgi_regroup(job->worker, &source, 1, &job->rows);
+}
+
+/* After an attempt that found at least `groups`, and all of them unless the table was full. */
+static mgi_status_t raise_estimate(job_t *job, uint64_t groups, bool was_full)
+{
+    mgi_estimate_t *estimate = &job->estimate;
+    job->worker->retries++;
+    if (was_full && !estimate->is_sketched) {
+        uint64_t *ranks = NULL;
+        MGI_TRY(mgi_host_new(job->worker, ranks, MGI_SKETCH_PLACES));
+        MGI_TRY(mgi_sketch(job->worker, &job->args.keys, job->args.filter, job->rows.table.rows,
+                           ranks));
+        groups = mgi_most(groups, mgi_sketch_distinct(ranks));
+    }
+    estimate->distinct = mgi_most(groups, was_full ? 2 * estimate->distinct + 1 : 0);
+    estimate->is_sketched = true;
+    return MGI_OK;
+}
+
+static mgi_status_t attempt(job_t *job, mgi_column_t *out)
+{
+    const mgi_grouping_t *grouping = job->grouping;
+    mgi_selection_t owners = {0};
+    MGI_TRY(divide(job));
+    const uint64_t mark = mgi_mark(job->worker);
+    lay_out_keys(grouping, &job->rows.table, job->estimate.distinct, &job->args.keys);
+    for (uint32_t i = 0; i < grouping->count; i++)
+        job->accumulators[i] = describe(grouping, &job->rows.table, i);
+    job->slot_words = place_words(job->accumulators, grouping->count, job->args.keys.words + 1);
+    MGI_TRY(mgi_table_new(job->worker, 0, grouping->key_count + grouping->count, out));
+    const mgi_status_t status =
+        fill_states(job, out->children ? out->children + grouping->key_count : NULL, &owners);
+    if (status <= MGI_OK)
+        return status == MGI_OK ? take_values(job, owners, out) : status;
+    mgi_sweep(job->worker, mark);
+    MGI_TRY(raise_estimate(job, owners.count, status == MGI_AGAIN));
+    return MGI_AGAIN;
+}
+
+mgi_status_t mgi_aggregate(mgi_op_worker_t *worker, const mgi_grouping_t *grouping,
+                           mgi_parted_t rows, mgi_filter_t filter, mgi_estimate_t estimate,
+                           mgi_column_t *out)
+{
+    const uint64_t mark = mgi_mark(worker), whole[] = {0, rows.table.rows};
+    job_t job = {worker, grouping, rows, estimate,
+                 .args = {.accumulator_count = grouping->count, .filter = filter}};
+    if (!rows.bounds)
+        job.rows = (mgi_parted_t){rows.table, 1, whole};
+    job.estimate.distinct = mgi_least(estimate.distinct, rows.table.rows);
+    MGI_TRY(mgi_host_new(worker, job.accumulators, grouping->count));
+    mgi_status_t status;
+    do
+        status = attempt(&job, out);
+    while (status == MGI_AGAIN);
+    if (status == MGI_OK)
+        mgi_sweep_except(worker, mark, out);
+    return status;
+}

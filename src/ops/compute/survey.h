@@ -1,0 +1,50 @@
+/* Learning how many distinct keys a table has, and which are common. */
+#ifndef MGI_OPS_COMPUTE_SURVEY_H
+#define MGI_OPS_COMPUTE_SURVEY_H
+
+#include "ops/compute/keys.h"
+
+#define MGI_COMMON_KEYS 64U
+
+typedef struct mgi_frequency {
+    uint64_t mark, rows;
+} mgi_frequency_t;
+
+typedef struct mgi_estimate {
+    uint64_t distinct;
+    bool is_sketched; /* Otherwise a long tail of rare keys may be missing. */
+    double repeated;  /* The share of the rows whose keys came up again and again in a sample. */
+} mgi_estimate_t;
+
+typedef struct mgi_survey {
+    uint64_t rows; /* That pass the filter. */
+    mgi_estimate_t estimate;
+    bool needs_sketch;
+    mgi_frequency_t common[MGI_COMMON_KEYS]; /* Commonest first; then zeros. */
+} mgi_survey_t;
+
+/* Reads a few thousand rows. */
+mgi_status_t mgi_sample(mgi_op_worker_t *worker, const mgi_keys_t *keys, mgi_filter_t filter,
+                        uint64_t rows, mgi_survey_t *survey);
+
+/* Reads every row, and raises MGI_SKETCH_PLACES `ranks`. */
+mgi_status_t mgi_sketch(mgi_op_worker_t *worker, const mgi_keys_t *keys, mgi_filter_t filter,
+                        uint64_t rows, uint64_t *ranks);
+uint64_t mgi_sketch_distinct(const uint64_t *ranks);
+
+/*
+ * Collective, with a survey for each worker. Sets MGI_HOT_PLACES `marks`, for the keys that would
+ * swamp their owner among the group's `rows`.
+ */
+mgi_status_t mgi_find_hot_keys(mgi_context_t *context, const mgi_survey_t *surveys, uint64_t rows,
+                               uint32_t *marks, uint64_t *count);
+
+/* Divides the rows that pass the filter. `marks` is in host memory. */
+mgi_status_t mgi_split_hot(mgi_op_worker_t *worker, const mgi_keys_t *keys, uint64_t rows,
+                           const uint32_t *marks, mgi_filter_t *filter, mgi_filter_t *hot);
+
+/* Copies them to the worker's device. */
+mgi_status_t mgi_hot_marks_copy(mgi_op_worker_t *worker, const uint32_t *marks,
+                                const uint32_t **copy);
+
+#endif

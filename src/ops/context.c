@@ -1,0 +1,234 @@
+#include "ops/context.h"
+
+#include "base/sized.h"
+#include "base/thread.h"
+#include "channel/channel.h"
+#include "group/group.h"
+
+#include <assert.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The first round of every collective. A short contribution needs no second. */
+typedef struct round {
+    int64_t status;
+    char payload[248];
+} round_t;
+
+static mgi_status_t check(const mgi_context_t *context)
+{
+    const mgi_blueprint_t *blueprint = &context->channel->blueprint;
+    if (!context->options.allocate != !context->options.release)
+        return mgi_fail(MGI_ERR_INVALID, "set both allocate and release, or neither");
+    for (int endpoint = 0; endpoint < context->size; endpoint++) {
+        if (!mgi_blueprint_links(blueprint, endpoint, endpoint))
+            return mgi_fail(MGI_ERR_INVALID,
+                            "%s needs endpoint %d as a source and a destination; make the "
+                            "channel with neither list",
+                            context->call, endpoint);
+    }
+    MGI_EACH_WORKER (worker, context) {
+        if (worker->stream != worker->leader->stream)
+            return mgi_fail(MGI_ERR_INVALID,
+                            "endpoints %d and %d share a GPU; give them the same stream",
+                            worker->leader->endpoint, worker->endpoint);
+    }
+    return MGI_OK;
+}
+
+mgi_status_t mgi_context_open(mgi_context_t *context, const char *call, mgi_channel_t *channel,
+                              const mgi_op_options_t *options)
+{
+    const mgi_roster_t *roster = channel->blueprint.roster;
+    const mgi_rank_t *own = &roster->directory.ranks[roster->directory.rank];
+    *context = (mgi_context_t){.call = call,
+                               .purpose = "its smallest batch",
+                               .channel = channel,
+                               .group = mgi_channel_group(channel),
+                               .size = roster->size,
+                               .rank = roster->directory.rank,
+                               .ranks = roster->directory.rank_count};
+    pthread_mutex_init(&context->lock, NULL);
+    const mgi_status_t status =
+        mgi_sized_read(&context->options, sizeof(context->options), options, "mgi_op_options_t");
+    context->deadline = mgi_group_deadline(context->group, context->options.timeout_ms);
+    MGI_TRY(status);
+    MGI_TRY(mgi_pool_new(&context->pool, context->workers, (size_t)own->endpoint_count));
+    context->count = own->endpoint_count;
+    MGI_EACH_WORKER (worker, context) {
+        worker->context = context;
+        worker->index = (int)(worker - context->workers);
+        worker->endpoint = own->first_endpoint + worker->index;
+        worker->device = roster->devices[worker->endpoint];
+        worker->stream = worker->device == MGI_CPU ? NULL
+                         : context->options.endpoint_streams
+                             ? context->options.endpoint_streams[worker->endpoint]
+                             : context->options.stream;
+        worker->leader = worker->device == MGI_CPU ? worker : context->workers;
+        while (worker->leader->device != worker->device)
+            worker->leader++;
+    }
+    return check(context);
+}
+
+void mgi_context_stop(mgi_context_t *context)
+{
+    mgi_threads_stop(context);
+    context->deadline = mgi_group_deadline(context->group, context->options.timeout_ms);
+    MGI_EACH_WORKER (worker, context)
+        mgi_worker_close(worker);
+}
+
+void mgi_context_close(mgi_context_t *context)
+{
+    mgi_context_stop(context);
+    mgi_pool_release(&context->pool);
+    pthread_mutex_destroy(&context->lock);
+}
+
+static mgi_status_t check_cancelled(const mgi_context_t *context)
+{
+    return context->is_cancelled ? mgi_fail(MGI_ERR_CANCELLED, "the operator was cancelled")
+                                 : MGI_OK;
+}
+
+mgi_status_t mgi_context_check(const mgi_context_t *context)
+{
+    MGI_TRY(check_cancelled(context));
+    return mgi_now() < context->deadline
+               ? MGI_OK
+               : mgi_fail(MGI_ERR_TIMEOUT, "%s has not ended in time; raise timeout_ms",
+                          context->call);
+}
+
+mgi_status_t mgi_context_sync(mgi_context_t *context)
+{
+    MGI_EACH_WORKER (worker, context)
+        MGI_TRY(mgi_sync(worker));
+    return MGI_OK;
+}
+
+int mgi_status_weight(int status)
+{
+    return status == MGI_OK              ? 0
+           : status == MGI_ERR_CANCELLED ? 1
+           : status == MGI_ERR_NO_MEMORY ? 2
+                                         : 3;
+}
+
+/* After a rank was lost or late, another round would only fail again. */
+static mgi_status_t all_gather(mgi_context_t *context, const void *own, size_t bytes, void *all)
+{
+    const mgi_status_t status =
+        mgi_group_gather(context->group, context->call, own, bytes, all, context->deadline);
+    context->failure_is_agreed |= status != MGI_OK;
+    return status;
+}
+
+/* Spreads one rank's text a round at a time, since memory for all ranks' may be lacking. */
+static mgi_status_t share_text(mgi_context_t *context, int rank, char *text, round_t *rounds)
+{
+    for (size_t at = 0; at + sizeof(round_t) <= MGI_ERROR_BYTES; at += sizeof(round_t)) {
+        MGI_TRY(all_gather(context, text + at, sizeof(round_t), rounds));
+        memcpy(text + at, &rounds[rank], sizeof(round_t));
+        if (memchr(text + at, 0, sizeof(round_t)))
+            break;
+    }
+    text[MGI_ERROR_BYTES - 1] = 0;
+    return MGI_OK;
+}
+
+/* With `all`, each rank's payload of `bytes` goes there. */
+static mgi_status_t first_round(mgi_context_t *context, mgi_status_t status, const void *own,
+                                size_t bytes, char *all)
+{
+    static_assert(MGI_ERROR_BYTES % sizeof(round_t) == 0, "share_text() sends whole rounds");
+    status = status == MGI_OK ? check_cancelled(context) : status;
+    if (bytes && context->ranks == 1)
+        memcpy(all, own, bytes);
+    if (context->ranks == 1 || (status != MGI_OK && context->failure_is_agreed))
+        return status;
+
+    char text[MGI_ERROR_BYTES] = "";
+    round_t mine = {status, ""}, rounds[context->ranks];
+    if (bytes)
+        memcpy(mine.payload, own, bytes);
+    if (status != MGI_OK)
+        snprintf(text, sizeof(text), "%s", mgi_last_error());
+    const mgi_status_t met = all_gather(context, &mine, sizeof(mine), rounds);
+    if (met != MGI_OK)
+        return mgi_status_weight(status) == 3 ? mgi_fail(status, "%s", text) : met;
+    int worst = 0;
+    for (int rank = 0; rank < context->ranks; rank++) {
+        if (mgi_status_weight((int)rounds[rank].status) >
+            mgi_status_weight((int)rounds[worst].status))
+            worst = rank;
+        if (bytes)
+            memcpy(all + (size_t)rank * bytes, rounds[rank].payload, bytes);
+    }
+    const int found = (int)rounds[worst].status;
+    if (found == MGI_OK)
+        return MGI_OK;
+    context->failure_is_agreed = true;
+    MGI_TRY(share_text(context, worst, text, rounds));
+    return mgi_fail(found < 0 ? (mgi_status_t)found : MGI_ERR_CORRUPT, "rank %d: %s", worst, text);
+}
+
+mgi_status_t mgi_worst(mgi_context_t *context, mgi_status_t status)
+{
+    return first_round(context, status, NULL, 0, NULL);
+}
+
+mgi_status_t mgi_gather(mgi_context_t *context, const void *own, size_t bytes, void **all)
+{
+    const size_t ranks = (size_t)context->ranks, most = mgi_least(bytes, MGI_MAX_GATHER_BYTES);
+    const bool is_short = bytes <= sizeof(((round_t *)NULL)->payload) || ranks == 1;
+    char *whole = malloc(ranks * bytes + (is_short ? 0 : ranks * most) + 1);
+    if (!whole)
+        return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for the other ranks' values");
+    char *parts = whole + ranks * bytes;
+    mgi_status_t status = first_round(context, MGI_OK, own, is_short ? bytes : 0, whole);
+    for (size_t done = 0; !is_short && done < bytes && status == MGI_OK; done += most) {
+        const size_t piece = mgi_least(bytes - done, most);
+        status = all_gather(context, (const char *)own + done, piece, parts);
+        for (size_t rank = 0; rank < ranks && status == MGI_OK; rank++)
+            memcpy(whole + rank * bytes + done, parts + rank * piece, piece);
+    }
+    if (status == MGI_OK)
+        *all = whole;
+    else
+        free(whole);
+    return status;
+}
+
+mgi_status_t mgi_combine(mgi_context_t *context, mgi_function_t function, uint64_t *values,
+                         size_t count)
+{
+    void *gathered = NULL;
+    if (context->ranks == 1)
+        return MGI_OK;
+    MGI_TRY(mgi_gather(context, values, count * sizeof(*values), &gathered));
+    const uint64_t *all = gathered;
+    memset(values, 0, count * sizeof(*values));
+    for (size_t i = 0; i < (size_t)context->ranks * count; i++)
+        values[i % count] = function == MGI_FUNCTION_SUM
+                                ? mgi_least(values[i % count] + all[i], MGI_HUGE_BYTES)
+                                : mgi_most(values[i % count], all[i]);
+    free(gathered);
+    return MGI_OK;
+}
+
+mgi_status_t mgi_compare(mgi_context_t *context, uint64_t digest, const char *what)
+{
+    uint64_t digests[MGI_MAX_ENDPOINTS];
+    MGI_TRY(first_round(context, MGI_OK, &digest, sizeof(digest), (char *)digests));
+    for (int rank = 1; rank < context->ranks; rank++) {
+        context->failure_is_agreed = digests[rank] != digests[0];
+        if (context->failure_is_agreed)
+            return mgi_fail(MGI_ERR_INVALID,
+                            "rank %d and rank 0 gave %s different %s; give all the same", rank,
+                            context->call, what);
+    }
+    return MGI_OK;
+}

@@ -1,0 +1,254 @@
+/* Walking a table's levels. */
+#include "ops/exchange/level.h"
+
+#include "ops/compute/dictionary.h"
+#include "ops/compute/take.h"
+
+/* A fixed-size list of numbers moves as one wide value, and needs no level for its elements. */
+static bool is_wide(const mgi_column_t *column)
+{
+    const mgi_column_t *child = column->children;
+    return column->nesting == MGI_FIXED_LIST && column->values.width &&
+           child->nesting == MGI_LEAF && !mgi_column_has_runs(child) &&
+           (uint64_t)column->values.width * child->values.width <= INT32_MAX;
+}
+
+static bool holds_children(const mgi_column_t *column)
+{
+    return column->nesting == MGI_STRUCT || column->nesting == MGI_UNION || is_wide(column);
+}
+
+// NOLINTBEGIN(misc-no-recursion): columns are trees, of a bounded depth
+
+/* Numbers the level's nodes from `*next` on, and describes them in whichever arrays are given. */
+static void flatten(const mgi_column_t *column, uint32_t repeat, uint32_t *next, mgi_node_t *nodes,
+                    mgi_column_t *copies)
+{
+    if (nodes)
+        nodes[*next].repeat = repeat;
+    if (copies)
+        copies[*next] = *column;
+    ++*next;
+    for (uint32_t i = 0; holds_children(column) && i < column->child_count; i++)
+        flatten(&column->children[i], is_wide(column) ? column->values.width : 1, next, nodes,
+                copies);
+}
+
+static mgi_status_t shape_like(mgi_share_t *share, const mgi_column_t *like, uint32_t *next,
+                               mgi_column_t *out)
+{
+    share->nodes[(*next)++] = out;
+    MGI_TRY(mgi_column_like(share->worker, like, 0, out));
+    for (uint32_t i = 0; holds_children(like) && i < like->child_count; i++)
+        MGI_TRY(shape_like(share, &like->children[i], next, &out->children[i]));
+    return MGI_OK;
+}
+
+static mgi_status_t open_share(const mgi_level_t *level, mgi_share_t *share)
+{
+    mgi_op_worker_t *worker = share->worker;
+    mgi_party_t *party = share->party;
+    const size_t cells = (size_t)level->series_count * level->parts;
+    MGI_TRY(mgi_host_new(worker, share->senders, party->source_count));
+    for (uint32_t i = 0; i < party->source_count; i++) {
+        mgi_sender_t *sender = &share->senders[i];
+        sender->ids = party->sources[i].ids;
+        sender->rows = party->sources[i].table.rows;
+        MGI_TRY(mgi_host_new(worker, sender->nodes, level->node_count));
+        MGI_TRY(mgi_host_new(worker, sender->starts, level->series_count));
+        MGI_TRY(mgi_host_new(worker, sender->counts, 2 * cells));
+        sender->places = sender->counts + cells;
+        flatten(&party->sources[i].table, 1, &(uint32_t){0}, NULL, sender->nodes);
+    }
+    MGI_TRY(mgi_host_new(worker, share->nodes, level->node_count));
+    return shape_like(share, &party->sources->table, &(uint32_t){0}, &party->received.table);
+}
+
+static mgi_status_t open_level(mgi_level_t *level, mgi_op_worker_t *workers, mgi_party_t *parties)
+{
+    level->parts = parties->sources->ids.parts;
+    level->endpoints = level->is_local || level->is_broadcast ? 1 : (uint32_t)level->context->size;
+    const mgi_column_t *like = &parties->sources->table;
+    mgi_column_t *copies = NULL;
+    flatten(like, 1, &level->node_count, NULL, NULL);
+    MGI_TRY(mgi_host_new(workers, level->nodes, level->node_count));
+    MGI_TRY(mgi_host_new(workers, copies, level->node_count));
+    flatten(like, 1, &(uint32_t){0}, level->nodes, copies);
+    level->series_count = 1;
+    for (uint32_t i = 0; i < level->node_count; i++)
+        level->nodes[i].series = mgi_column_has_runs(&copies[i]) ? level->series_count++ : 0;
+
+    MGI_TRY(mgi_host_new(workers, level->shares, level->share_count));
+    for (uint32_t i = 0; i < level->share_count; i++) {
+        level->shares[i] = (mgi_share_t){&workers[i], .party = &parties[i]};
+        MGI_TRY(open_share(level, &level->shares[i]));
+    }
+    return MGI_OK;
+}
+
+static mgi_status_t each_share(const mgi_level_t *level, mgi_task_t task, void *argument)
+{
+    return level->is_local ? task(level->shares->worker, argument)
+                           : mgi_parallel(level->context, task, argument);
+}
+
+static mgi_status_t move_staged(const mgi_level_t *level)
+{
+    mgi_context_t *context = level->context;
+    mgi_move_t *moves = NULL;
+    uint64_t rows = 0;
+    bool has_segments = context->ranks > 1;
+    MGI_TRY(mgi_host_new(context->workers, moves, level->share_count));
+    for (uint32_t part = 0; part < level->parts; part++)
+        rows += level->totals[part];
+    MGI_EACH_SHARE (share, level) {
+        moves[share->worker->index] =
+            (mgi_move_t){share->segments, share->segment_count, share->buffers, level->array_count};
+        has_segments |= share->segment_count > 0;
+        MGI_EACH_WORKER (other, context) {
+            if (other != share->worker && share->direct_bytes[other->index])
+                MGI_TRY(mgi_count_direct_bytes(context, share->worker->endpoint, other->endpoint,
+                                               share->direct_bytes[other->index]));
+        }
+    }
+    return has_segments && rows && level->array_count ? mgi_move(context, moves) : MGI_OK;
+}
+
+/* The level below one node. */
+typedef struct descent {
+    const mgi_level_t *above;
+    uint32_t node;
+    mgi_party_t *parties;
+    mgi_level_t level;
+} descent_t;
+
+static mgi_status_t run_level(mgi_level_t *level, mgi_op_worker_t *workers, mgi_party_t *parties);
+
+/* Each element of a list goes where the list does. */
+static mgi_status_t route_elements(mgi_op_worker_t *worker, const mgi_column_t *list,
+                                   const mgi_ids_t *ids, mgi_ids_t *out)
+{
+    mgi_parents_args_t args = {.elements = list->children->rows,
+                               .first = list->base,
+                               .lists = list->rows,
+                               .offsets = list->values,
+                               .ids = *ids,
+                               .out_width = ids->parts <= UINT8_MAX ? 1 : 2};
+    MGI_TRY(mgi_scratch(worker, args.elements * args.out_width, &args.out));
+    *out = (mgi_ids_t){args.out, .source = args.out_width == 1 ? MGI_IDS_BYTES : MGI_IDS_SHORTS,
+                       .parts = ids->parts};
+    return mgi_find_parents(worker, args);
+}
+
+static mgi_status_t list_sources(mgi_op_worker_t *worker, void *argument)
+{
+    const descent_t *descent = argument;
+    const mgi_share_t *share = mgi_share_of(descent->above, worker);
+    const uint32_t count = share->party->source_count;
+    mgi_source_t *sources = NULL;
+    MGI_TRY(mgi_host_new(worker, sources, count));
+    for (uint32_t i = 0; i < count; i++) {
+        const mgi_column_t *node = &share->senders[i].nodes[descent->node];
+        sources[i] = (mgi_source_t){*node->children, MGI_ALL_IDS};
+        if (node->nesting != MGI_DICTIONARY && !mgi_ids_are_all(&share->senders[i].ids))
+            MGI_TRY(route_elements(worker, node, &share->senders[i].ids, &sources[i].ids));
+    }
+    descent->parties[share - descent->above->shares] =
+        (mgi_party_t){sources, .source_count = count};
+    return MGI_OK;
+}
+
+/* Every worker has all dictionaries in the same order, and so makes the same one of them. */
+static mgi_status_t adopt_child(mgi_op_worker_t *worker, void *argument)
+{
+    const descent_t *descent = argument;
+    const mgi_share_t *share = mgi_share_of(descent->above, worker);
+    const mgi_share_t *below = mgi_share_of(&descent->level, worker);
+    mgi_column_t *node = share->nodes[descent->node];
+    const uint32_t *positions = NULL;
+    *node->children = below->party->received.table;
+    if (node->nesting != MGI_DICTIONARY)
+        return MGI_OK;
+    MGI_TRY(mgi_dictionary_unify(worker, node->children, &positions));
+    for (uint32_t i = 0; i < share->party->source_count; i++)
+        MGI_TRY(mgi_dictionary_remap(worker, &share->senders[i].nodes[descent->node],
+                                     (uint32_t)below->senders[i].places[0], positions));
+    return MGI_OK;
+}
+
+static mgi_status_t descend(const mgi_level_t *level, uint32_t node)
+{
+    mgi_share_t *first = level->shares;
+    const bool is_dictionary = first->nodes[node]->nesting == MGI_DICTIONARY;
+    if (is_dictionary && level->is_local && first->party->source_count == 1) {
+        *first->nodes[node]->children = *first->senders->nodes[node].children;
+        return mgi_own(first->worker, first->nodes[node]->children);
+    }
+    descent_t descent = {level,
+                         node,
+                         NULL,
+                         {level->context, level->is_local,
+                          !level->is_local && (level->is_broadcast || is_dictionary),
+                          .share_count = level->share_count}};
+    MGI_TRY(mgi_host_new(first->worker, descent.parties, level->share_count));
+    MGI_TRY(each_share(level, list_sources, &descent));
+    MGI_TRY(run_level(&descent.level, first->worker, descent.parties));
+    return each_share(level, adopt_child, &descent);
+}
+
+static mgi_status_t run_level(mgi_level_t *level, mgi_op_worker_t *workers, mgi_party_t *parties)
+{
+    MGI_TRY(open_level(level, workers, parties));
+    const mgi_column_t *like = level->shares->senders->nodes;
+    for (uint32_t i = 0; i < level->node_count; i++) {
+        if (like[i].nesting == MGI_DICTIONARY)
+            MGI_TRY(descend(level, i));
+    }
+    MGI_TRY(each_share(level, mgi_level_count, level));
+    MGI_TRY(mgi_level_lay_out(level));
+    MGI_TRY(each_share(level, mgi_level_send, level));
+    if (!level->is_local)
+        MGI_TRY(move_staged(level));
+    if (level->bitmap_count)
+        MGI_TRY(each_share(level, mgi_level_finish, level));
+    for (uint32_t i = 0; i < level->node_count; i++) {
+        if (like[i].child_count && like[i].nesting != MGI_DICTIONARY && !holds_children(&like[i]))
+            MGI_TRY(descend(level, i));
+    }
+    return MGI_OK;
+}
+// NOLINTEND(misc-no-recursion)
+
+static mgi_status_t run(mgi_level_t level, mgi_op_worker_t *workers, mgi_party_t *parties)
+{
+    uint64_t marks[level.share_count];
+    for (uint32_t i = 0; i < level.share_count; i++)
+        marks[i] = mgi_mark(&workers[i]);
+    MGI_TRY(run_level(&level, workers, parties));
+    for (uint32_t i = 0; i < level.share_count; i++)
+        mgi_sweep_except(&workers[i], marks[i], &parties[i].received.table);
+    return MGI_OK;
+}
+
+mgi_status_t mgi_exchange(mgi_context_t *context, mgi_party_t *parties)
+{
+    return run((mgi_level_t){context, .share_count = (uint32_t)context->count}, context->workers,
+               parties);
+}
+
+mgi_status_t mgi_broadcast(mgi_context_t *context, mgi_party_t *parties)
+{
+    return run(
+        (mgi_level_t){context, .is_broadcast = true, .share_count = (uint32_t)context->count},
+        context->workers, parties);
+}
+
+mgi_status_t mgi_regroup(mgi_op_worker_t *worker, const mgi_source_t *sources, uint32_t count,
+                         mgi_parted_t *out)
+{
+    mgi_party_t party = {sources, .source_count = count};
+    MGI_TRY(
+        run((mgi_level_t){worker->context, .is_local = true, .share_count = 1}, worker, &party));
+    *out = party.received;
+    return MGI_OK;
+}

@@ -1,0 +1,85 @@
+/*
+ * One level of an exchange: the nodes of a column tree whose rows go together. A list's elements,
+ * and a dictionary, each get a level of their own.
+ */
+#ifndef MGI_OPS_EXCHANGE_LEVEL_H
+#define MGI_OPS_EXCHANGE_LEVEL_H
+
+#include "ops/exchange/exchange.h"
+#include "ops/exchange/move.h"
+
+typedef struct mgi_node {
+    uint32_t repeat; /* Its rows for each of the level's: above 1 within fixed-size lists. */
+    uint32_t series; /* That counts its runs; or 0. Series 0 counts rows. */
+    bool has_validity;
+    uint64_t longest;
+} mgi_node_t;
+
+typedef enum mgi_content { MGI_VALUES, MGI_FLAGS, MGI_ENDS, MGI_BYTES } mgi_content_t;
+
+/* A bitmap of a node: its validity, or its values. */
+typedef struct mgi_bitmap {
+    uint32_t node;
+    bool is_values;
+} mgi_bitmap_t;
+
+/* One array that every receiver gets. A node's ends are followed by its bytes, if it has any. */
+typedef struct mgi_array {
+    mgi_content_t content;
+    uint32_t node, series, width;
+    uint32_t first_bitmap, bitmap_count; /* Of flags. */
+} mgi_array_t;
+
+typedef struct mgi_sender {
+    mgi_ids_t ids;
+    uint64_t rows;
+    mgi_column_t *nodes;
+    mgi_starts_t *starts;       /* By series. */
+    uint64_t *counts_on_device; /* These three are by series, then part. */
+    uint64_t *counts;
+    uint64_t *places; /* In the receiver's arrays. */
+} mgi_sender_t;
+
+typedef struct mgi_share {
+    mgi_op_worker_t *worker;
+    mgi_party_t *party;
+    mgi_sender_t *senders;
+    mgi_column_t **nodes;  /* Of the table that it receives. */
+    mgi_buffer_t *buffers; /* By array. */
+    mgi_segment_t *segments;
+    size_t segment_count;
+    uint64_t *direct_bytes; /* By worker. */
+} mgi_share_t;
+
+typedef struct mgi_level {
+    mgi_context_t *context;
+    bool is_local, is_broadcast;
+    uint32_t parts, share_count;
+    uint32_t endpoints; /* That the parts are divided among; 1 if each receiver gets all. */
+    mgi_share_t *shares;
+    uint32_t node_count, series_count, bitmap_count, array_count;
+    mgi_node_t *nodes;
+    mgi_bitmap_t *bitmaps;
+    mgi_array_t *arrays;
+    uint64_t *totals; /* By series, then part, over the group. */
+} mgi_level_t;
+
+#define MGI_EACH_SHARE(share, level)                                                               \
+    for (mgi_share_t * (share) = (level)->shares;                                                  \
+         (share) < (level)->shares + (level)->share_count; (share)++)
+
+static inline mgi_share_t *mgi_share_of(const mgi_level_t *level, const mgi_op_worker_t *worker)
+{
+    return &level->shares[level->is_local ? 0 : worker->index];
+}
+
+/* These are tasks, for a level. The first sets each sender's counts. */
+mgi_status_t mgi_level_count(mgi_op_worker_t *worker, void *argument);
+mgi_status_t mgi_level_send(mgi_op_worker_t *worker, void *argument);
+mgi_status_t mgi_level_finish(mgi_op_worker_t *worker, void *argument);
+
+/* Collective, unless the level is local: sets every place, and allocates what each share receives.
+ */
+mgi_status_t mgi_level_lay_out(mgi_level_t *level);
+
+#endif

@@ -1,0 +1,73 @@
+/*
+ * A block's own table of groups. The first keys to come take its slots, and the commonest are
+ * likely to be among them; any other goes to the main table.
+ */
+#ifndef MGI_OPS_GPU_CACHE_CUH
+#define MGI_OPS_GPU_CACHE_CUH
+
+MGI_WORK mgi_hash_table_t mgi_cache_open(const mgi_group_args_t *args)
+{
+    mgi_hash_table_t cache = args->cache;
+    cache.slots = reinterpret_cast<uint64_t *>(mgi_shared_memory());
+    for (uint32_t i = threadIdx.x; i < args->cache_copies * cache.capacity * cache.stride;
+         i += blockDim.x)
+        cache.slots[i] = 0;
+    __syncthreads();
+    return cache;
+}
+
+/* As mgi_slots_take(). */
+MGI_WORK bool mgi_cache_take(uint32_t width, const mgi_group_args_t *args, mgi_hash_table_t cache,
+                             mgi_vector_t v, const mgi_normal_t *normal, bool *wanted,
+                             uint32_t *slots)
+{
+    const uint32_t first = (threadIdx.x & (args->cache_copies - 1)) * cache.capacity;
+    uint32_t cached[MGI_VECTOR];
+    bool misses = false, fits = true;
+    cache.slots += first * cache.stride;
+    MGI_EACH_ROW (r, v) {
+        cached[r] = slots[r] = MGI_NO_SLOT;
+        if (args->cache_copies && wanted[r]) {
+            const mgi_slot_key_t key = mgi_normal_row(width, normal, r);
+            const uint32_t home = mgi_home_slot(&cache, mgi_slot_hash(width, &key));
+            cached[r] = mgi_slot_take(width, &cache, true, &args->keys, mgi_row(v, r), key, home,
+                                      mgi_slot_read(width, mgi_slot_at(&cache, home), true, false));
+            wanted[r] = cached[r] == MGI_NO_SLOT;
+        }
+        misses |= wanted[r];
+    }
+    if (misses)
+        fits = mgi_slots_take(width, &args->table, &args->keys, v, normal, wanted, slots);
+    MGI_EACH_ROW (r, v)
+        slots[r] = cached[r] == MGI_NO_SLOT ? slots[r] : MGI_CACHED + first + cached[r];
+    return fits;
+}
+
+MGI_WORK bool mgi_cache_flush(uint32_t width, const mgi_group_args_t *args,
+                              const mgi_hash_table_t &cache, bool fits)
+{
+    const mgi_hash_table_t *table = &args->table;
+    __syncthreads();
+    for (uint32_t i = threadIdx.x; fits && i < args->cache_copies * cache.capacity;
+         i += blockDim.x) {
+        const uint64_t *own = mgi_slot_at(&cache, i);
+        if (!own[width])
+            continue;
+        const mgi_slot_key_t key = mgi_slot_read(width, own, true, false);
+        const uint32_t home = mgi_home_slot(table, mgi_slot_hash(width, &key));
+        const uint32_t slot =
+            mgi_slot_take(width, table, false, &args->keys, uint32_t(own[width] - 1), key, home,
+                          mgi_slot_read(width, mgi_slot_at(table, home), false, false));
+        fits = slot != MGI_NO_SLOT;
+#pragma unroll 1
+        for (uint32_t j = 0; fits && j < args->accumulator_count; j++) {
+            const mgi_accumulator_t *it = &args->accumulators[j];
+            mgi_state_t state;
+            if (!it->is_copy && mgi_state_read(it, own, &state))
+                mgi_state_add(it->operation, it, mgi_slot_at(table, slot), state, false);
+        }
+    }
+    return fits;
+}
+
+#endif

@@ -1,0 +1,258 @@
+/* The operations of ops/kernels/portable.h on a GPU. */
+#ifndef MGI_OPS_GPU_INTRINSICS_CUH
+#define MGI_OPS_GPU_INTRINSICS_CUH
+
+constexpr uint32_t whole_warp = 0xffffffffU;
+
+MGI_WORK uint32_t mgi_lane()
+{
+    return threadIdx.x % 32;
+}
+
+MGI_WORK char *mgi_shared_memory()
+{
+#ifdef MGI_EMULATED
+    return emulated_shared_memory();
+#else
+    extern __shared__ uint4 dynamic_shared[];
+    return reinterpret_cast<char *>(dynamic_shared);
+#endif
+}
+
+/* A load of memory that the kernel does not write. */
+#define mgi_load(type, pointer) __ldg(reinterpret_cast<const type *>(pointer))
+#define mgi_count_ones(word) uint32_t(__popcll(word))
+#define mgi_trailing_zeros(word) uint32_t(__ffsll(static_cast<long long>(word)) - 1)
+
+MGI_WORK void mgi_prefetch([[maybe_unused]] const void *address)
+{
+#ifdef __CUDA_ARCH__
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
+/* ---- Vectors: a warp has consecutive rows, 32 at a time ------------------------------------- */
+
+MGI_WORK mgi_vector_t mgi_vector_at(uint64_t tile, uint64_t end)
+{
+    return {uint32_t(tile) + (threadIdx.x - mgi_lane()) * MGI_VECTOR + mgi_lane(), uint32_t(end)};
+}
+
+MGI_WORK bool mgi_has_row(mgi_vector_t v, uint32_t r)
+{
+    return v.first + r * 32 < v.end;
+}
+
+/* Past the end it gives the last row, so that loads need no branch. */
+MGI_WORK uint32_t mgi_row(mgi_vector_t v, uint32_t r)
+{
+    return min(v.first + r * 32, v.end - 1);
+}
+
+/* Writes a bit for each row. The range starts at a multiple of 32. */
+MGI_WORK void mgi_put_bits(uint8_t *bits, mgi_vector_t v, const bool *values)
+{
+    MGI_EACH_ROW (r, v) {
+        const uint32_t word = __ballot_sync(whole_warp, values[r] && mgi_has_row(v, r));
+        if (mgi_lane() == 0 && mgi_has_row(v, r))
+            reinterpret_cast<uint32_t *>(bits)[v.first / 32 + r] = word;
+    }
+}
+
+/* Zeroes each row's `stride` words, an even number. The whole warp calls it. */
+MGI_WORK void mgi_clear_words(uint64_t *words, uint32_t stride, mgi_vector_t v)
+{
+    const uint64_t first = v.first - mgi_lane(),
+                   end = min(v.first - mgi_lane() + 32 * MGI_VECTOR, v.end);
+    __syncwarp();
+    for (uint64_t i = first * stride / 2 + mgi_lane(); i < end * stride / 2; i += 32)
+        reinterpret_cast<uint4 *>(words)[i] = make_uint4(0, 0, 0, 0);
+}
+
+/* ---- Words that threads share --------------------------------------------------------------- */
+
+/* Naming the address space saves the compiler a test before each access. */
+MGI_WORK unsigned long long *mgi_atom(const uint64_t *word, bool shared)
+{
+    __builtin_assume(shared ? __isShared(word) : __isGlobal(word));
+    return reinterpret_cast<unsigned long long *>(const_cast<uint64_t *>(word));
+}
+
+MGI_WORK void mgi_clear_bit(uint8_t *bits, uint64_t index)
+{
+    atomicAnd(reinterpret_cast<uint32_t *>(bits) + index / 32, ~(1U << index % 32));
+}
+
+MGI_WORK uint64_t mgi_peek(const uint64_t *word, bool shared)
+{
+    return shared ? *static_cast<volatile unsigned long long *>(mgi_atom(word, true))
+                  : __ldcg(mgi_atom(word, false));
+}
+
+MGI_WORK void mgi_poke(uint64_t *word, uint64_t value, bool shared)
+{
+    if (shared)
+        *static_cast<volatile unsigned long long *>(mgi_atom(word, true)) = value;
+    else
+        __stcg(mgi_atom(word, false), static_cast<unsigned long long>(value));
+}
+
+/* Two words of global memory, in one access. Only what is constant may stay in the L1 cache. */
+MGI_WORK void mgi_peek_pair(const uint64_t *words, uint64_t *pair, bool is_constant)
+{
+    const auto *both = reinterpret_cast<const ulonglong2 *>(words);
+    const ulonglong2 found = is_constant ? __ldg(both) : __ldcg(both);
+    pair[0] = found.x;
+    pair[1] = found.y;
+}
+
+/* Gives the old value. */
+MGI_WORK uint64_t mgi_swap_if(uint64_t *word, uint64_t expected, uint64_t value, bool shared)
+{
+    return atomicCAS(mgi_atom(word, shared), expected, value);
+}
+
+/*
+ * Gives the carry, as if the word had `bias` more: 0 or 2^63. Shared memory has no 64-bit addition
+ * but a loop, which hot keys would choke.
+ */
+MGI_WORK bool mgi_add_carry(uint64_t *word, uint64_t value, uint64_t bias, bool shared)
+{
+    if (!shared)
+        return (atomicAdd(mgi_atom(word, false), value) ^ bias) + value < value;
+    auto *halves = reinterpret_cast<uint32_t *>(mgi_atom(word, true));
+    const uint32_t low = uint32_t(value);
+    const uint64_t rest = (value >> 32) + (atomicAdd(halves, low) + low < low);
+    const uint32_t high = uint32_t(rest);
+    return high ? (atomicAdd(halves + 1, high) ^ uint32_t(bias >> 32)) + high < high : rest != 0;
+}
+
+MGI_WORK void mgi_add(uint64_t *word, uint64_t value, bool shared)
+{
+    mgi_add_carry(word, value, 0, shared);
+}
+
+/* For counts of rows, which fit in the low half. */
+MGI_WORK void mgi_increment(uint64_t *word, bool shared)
+{
+    atomicAdd(reinterpret_cast<uint32_t *>(mgi_atom(word, shared)), 1U);
+}
+
+MGI_WORK void mgi_add_real(uint64_t *word, double value, bool shared)
+{
+    atomicAdd(reinterpret_cast<double *>(mgi_atom(word, shared)), value);
+}
+
+MGI_WORK void mgi_raise(uint64_t *word, uint64_t value, bool shared)
+{
+    if (!shared || value > mgi_peek(word, true))
+        atomicMax(mgi_atom(word, shared), value);
+}
+
+MGI_WORK void mgi_raise32(uint32_t *word, uint32_t value)
+{
+    if (value > *static_cast<volatile uint32_t *>(word))
+        atomicMax(word, value);
+}
+
+MGI_WORK uint32_t mgi_next_number(uint32_t *counter)
+{
+    return atomicAdd(counter, 1U);
+}
+
+/* ---- What all threads call together --------------------------------------------------------- */
+
+MGI_WORK void mgi_reduce_add(uint64_t *sum, uint64_t own)
+{
+    for (int distance = 16; distance; distance /= 2)
+        own += __shfl_xor_sync(whole_warp, own, distance);
+    if (mgi_lane() == 0 && own)
+        mgi_add(sum, own, false);
+}
+
+MGI_WORK void mgi_reduce_max(uint64_t *most, uint64_t own)
+{
+    for (int distance = 16; distance; distance /= 2) {
+        const uint64_t other = __shfl_xor_sync(whole_warp, own, distance);
+        own = other > own ? other : own;
+    }
+    if (mgi_lane() == 0 && own && own > mgi_peek(most, false))
+        mgi_raise(most, own, false);
+}
+
+/* Gives the sum over the block's lower threads. It has barriers before and after its own work. */
+template <class Number>
+MGI_WORK Number mgi_block_scan(Number own, Number &total)
+{
+    __shared__ Number sums[32];
+    Number through = own;
+    for (uint32_t distance = 1; distance < 32; distance *= 2) {
+        const Number below = __shfl_up_sync(whole_warp, through, distance);
+        through += mgi_lane() >= distance ? below : 0;
+    }
+    __syncthreads();
+    if (mgi_lane() == 31)
+        sums[threadIdx.x / 32] = through;
+    __syncthreads();
+    total = 0;
+    for (uint32_t warp = 0; warp < blockDim.x / 32; warp++) {
+        through += warp < threadIdx.x / 32 ? sums[warp] : 0;
+        total += sums[warp];
+    }
+    return through - own;
+}
+
+/* Numbers the wanted rows from the counter on, neighbours in order, with one atomic a block. */
+MGI_WORK void mgi_reserve(uint64_t *counter, [[maybe_unused]] mgi_vector_t v, const bool *wanted,
+                          uint32_t *places)
+{
+    __shared__ uint32_t first;
+    uint32_t count = 0, total;
+    MGI_EACH_ROW (r, v) {
+        const uint32_t lanes = __ballot_sync(whole_warp, wanted[r]);
+        places[r] = count + __popc(lanes & ((1U << mgi_lane()) - 1));
+        count += __popc(lanes);
+    }
+    const uint32_t before = mgi_block_scan(mgi_lane() == 31 ? count : 0, total);
+    if (threadIdx.x == 0 && total)
+        first = uint32_t(atomicAdd(mgi_atom(counter, false), static_cast<uint64_t>(total)));
+    __syncthreads();
+    MGI_EACH_ROW (r, v)
+        places[r] += total ? first + before : 0;
+}
+
+/* ---- Strings. They are read as the aligned words that hold them. ---------------------------- */
+
+MGI_WORK uint64_t mgi_join_words(uint64_t low, uint64_t high, uint32_t skipped, uint64_t count)
+{
+    const uint64_t word = low >> skipped * 8 | high << 1 << (63 - skipped * 8);
+    return count < 8 ? word & ((uint64_t{1} << count * 8) - 1) : word;
+}
+
+/* Up to 8 of `count` bytes, padded with zeros. */
+MGI_WORK uint64_t mgi_load_bytes(const char *data, uint64_t count)
+{
+    const uint32_t skipped = uint32_t(uintptr_t(data) % 8);
+    const uint64_t low = count ? mgi_load(uint64_t, data - skipped) : 0;
+    const uint64_t high =
+        skipped && skipped + count > 8 ? mgi_load(uint64_t, data - skipped + 8) : 0;
+    return mgi_join_words(low, high, skipped, count);
+}
+
+/* mgi_hash_bytes(). */
+MGI_WORK uint64_t mgi_hash_string(const char *data, uint64_t bytes)
+{
+    const uint32_t skipped = uint32_t(uintptr_t(data) % 8);
+    const char *at = data - skipped;
+    uint64_t hash = mgi_hash(bytes), low = bytes ? mgi_load(uint64_t, at) : 0;
+#pragma unroll 1
+    for (auto left = int64_t(bytes); left > 0; left -= 8) {
+        at += 8;
+        const uint64_t high = skipped + left > 8 ? mgi_load(uint64_t, at) : 0;
+        hash = mgi_hash_more(hash, mgi_join_words(low, high, skipped, uint64_t(left)));
+        low = high;
+    }
+    return hash;
+}
+
+#endif

@@ -1,0 +1,355 @@
+/*
+ * A batch takes one of two ways. Where keys repeat, each worker groups its own rows, and sends the
+ * states to their owners. Otherwise it sends the rows; only those with hot keys take the first way.
+ */
+#include "ops/group_by/aggregation.h"
+
+/* Grouping first costs each group a second look-up, and pays once it has this many rows. */
+#define ROWS_THAT_PAY 4
+
+/* For what does not grow with the groups, in the figure that is named when a budget is too small.
+ */
+#define HEADROOM_BYTES (UINT64_C(1) << 17)
+
+typedef struct share {
+    mgi_filter_t hot;
+    mgi_source_t source;
+    mgi_column_t results[2]; /* Of the rows that were sent, and of the states. */
+    uint64_t *ranks;
+    uint64_t mark;
+} share_t;
+
+typedef struct batch {
+    mgi_aggregation_t *aggregation;
+    mgi_context_t *context;
+    share_t *shares;
+    mgi_survey_t *surveys;
+    mgi_party_t *parties;
+    uint64_t rows, local_groups; /* Sums over the group. */
+    uint64_t groups;             /* Of the whole group, if a sketch has told; or 0. */
+    uint64_t hot_keys;
+    uint32_t marks[MGI_HOT_PLACES];
+
+    /* Of the exchange that is under way. */
+    bool sends_states;
+    uint32_t radix;
+} batch_t;
+
+mgi_status_t mgi_aggregation_open(mgi_aggregation_t *aggregation, mgi_context_t *context,
+                                  mgi_grouping_t grouping)
+{
+    *aggregation = (mgi_aggregation_t){context, .grouping = grouping};
+    return mgi_pool_new(&context->pool, aggregation->groupers, (size_t)context->count);
+}
+
+static mgi_grouping_t merging(const mgi_aggregation_t *aggregation)
+{
+    mgi_grouping_t grouping = aggregation->grouping;
+    grouping.merges = true;
+    return grouping;
+}
+
+static const mgi_grouper_t *keys_of(const batch_t *batch, const mgi_op_worker_t *worker,
+                                    mgi_keys_t *keys)
+{
+    const mgi_grouper_t *grouper = &batch->aggregation->groupers[worker->index];
+    mgi_keys_of(&grouper->table, NULL, batch->aggregation->grouping.key_count, keys);
+    return grouper;
+}
+
+/* ---- Choosing the way ---------------------------------------------------------------------- */
+
+static mgi_status_t sample(mgi_op_worker_t *worker, void *argument)
+{
+    const batch_t *batch = argument;
+    mgi_survey_t *survey = &batch->surveys[worker->index];
+    mgi_keys_t keys;
+    const mgi_grouper_t *grouper = keys_of(batch, worker, &keys);
+    if (keys.count)
+        return mgi_sample(worker, &keys, grouper->filter, grouper->table.rows, survey);
+    *survey = (mgi_survey_t){grouper->table.rows, .estimate = {1, true, 1}};
+    return MGI_OK;
+}
+
+static mgi_status_t sketch(mgi_op_worker_t *worker, void *argument)
+{
+    const batch_t *batch = argument;
+    mgi_survey_t *survey = &batch->surveys[worker->index];
+    share_t *share = &batch->shares[worker->index];
+    mgi_keys_t keys;
+    const mgi_grouper_t *grouper = keys_of(batch, worker, &keys);
+    MGI_TRY(mgi_host_new(worker, share->ranks, MGI_SKETCH_PLACES));
+    MGI_TRY(mgi_sketch(worker, &keys, grouper->filter, grouper->table.rows, share->ranks));
+    survey->estimate.distinct = mgi_sketch_distinct(share->ranks);
+    survey->estimate.is_sketched = true;
+    survey->rows = mgi_most(survey->rows, survey->estimate.distinct);
+    return MGI_OK;
+}
+
+static mgi_status_t sum_surveys(batch_t *batch, bool *needs_sketch)
+{
+    uint64_t sums[3] = {0};
+    for (int i = 0; i < batch->context->count; i++) {
+        sums[0] += batch->surveys[i].rows;
+        sums[1] += batch->surveys[i].estimate.distinct;
+        sums[2] += batch->surveys[i].needs_sketch;
+    }
+    MGI_TRY(mgi_combine(batch->context, MGI_FUNCTION_SUM, sums, 3));
+    batch->rows = sums[0];
+    batch->local_groups = sums[1];
+    *needs_sketch = sums[2];
+    return MGI_OK;
+}
+
+static mgi_status_t survey_all(batch_t *batch)
+{
+    mgi_context_t *context = batch->context;
+    bool needs_sketch = false;
+    MGI_TRY(mgi_parallel(context, sample, batch));
+    MGI_TRY(sum_surveys(batch, &needs_sketch));
+    if (!needs_sketch)
+        return MGI_OK;
+    MGI_TRY(mgi_parallel(context, sketch, batch));
+    uint64_t *ranks = batch->shares->ranks;
+    for (int i = 1; i < context->count; i++) {
+        for (uint32_t place = 0; place < MGI_SKETCH_PLACES; place++)
+            ranks[place] = mgi_most(ranks[place], batch->shares[i].ranks[place]);
+    }
+    MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, ranks, MGI_SKETCH_PLACES));
+    batch->groups = mgi_sketch_distinct(ranks);
+    return sum_surveys(batch, &needs_sketch);
+}
+
+/* Merging holds the states up to four times, beside a table. */
+static void expect_bytes(const batch_t *batch)
+{
+    mgi_context_t *context = batch->context;
+    const mgi_grouping_t *grouping = &batch->aggregation->grouping;
+    const uint64_t groups =
+        (batch->groups ? batch->groups : batch->local_groups) / (uint64_t)context->size;
+    for (int i = 0; context->options.budget_bytes && i < context->count; i++) {
+        const mgi_column_t *table = &batch->aggregation->groupers[i].table;
+        const uint64_t slots = mgi_group_bytes(grouping, table, 0) + 32 * (uint64_t)grouping->count;
+        const uint64_t state = mgi_column_bytes(table) / (table->rows + !table->rows) + slots / 2;
+        context->expected_bytes =
+            mgi_most(context->expected_bytes,
+                     mgi_bytes_for(groups + groups / 4, 4 * state + slots) + HEADROOM_BYTES);
+    }
+    context->purpose = "its groups";
+}
+
+/* ---- Sending ------------------------------------------------------------------------------- */
+
+static mgi_status_t split_hot(mgi_op_worker_t *worker, void *argument)
+{
+    batch_t *batch = argument;
+    share_t *share = &batch->shares[worker->index];
+    mgi_keys_t keys;
+    const mgi_grouper_t *grouper = keys_of(batch, worker, &keys);
+    share->source.table = grouper->table;
+    share->source.ids.filter = share->hot = grouper->filter;
+    if (batch->hot_keys)
+        MGI_TRY(mgi_split_hot(worker, &keys, grouper->table.rows, batch->marks,
+                              &share->source.ids.filter, &share->hot));
+    share->mark = mgi_mark(worker);
+    return MGI_OK;
+}
+
+static mgi_status_t group_own_rows(mgi_op_worker_t *worker, void *argument)
+{
+    batch_t *batch = argument;
+    share_t *share = &batch->shares[worker->index];
+    const mgi_grouper_t *grouper = &batch->aggregation->groupers[worker->index];
+    share->mark = mgi_mark(worker);
+    share->source.ids = MGI_ALL_IDS;
+    return mgi_aggregate(worker, &batch->aggregation->grouping,
+                         (mgi_parted_t){.table = grouper->table},
+                         batch->hot_keys ? share->hot : grouper->filter,
+                         batch->hot_keys ? (mgi_estimate_t){batch->hot_keys, false, 1}
+                                         : batch->surveys[worker->index].estimate,
+                         &share->source.table);
+}
+
+static mgi_status_t route(mgi_op_worker_t *worker, void *argument)
+{
+    batch_t *batch = argument;
+    mgi_source_t *source = &batch->shares[worker->index].source;
+    const uint32_t size = (uint32_t)batch->context->size;
+    mgi_route_args_t args;
+    mgi_route_to_owners_of(&source->table, NULL, batch->aggregation->grouping.key_count, size,
+                           batch->radix, &args);
+    args.filter = source->ids.filter;
+    batch->parties[worker->index] = (mgi_party_t){source, .source_count = 1};
+    return mgi_route(worker, &args, size * batch->radix, &source->ids);
+}
+
+static mgi_status_t group_received(mgi_op_worker_t *worker, void *argument)
+{
+    batch_t *batch = argument;
+    share_t *share = &batch->shares[worker->index];
+    mgi_parted_t *received = &batch->parties[worker->index].received;
+    const mgi_grouping_t grouping =
+        batch->sends_states ? merging(batch->aggregation) : batch->aggregation->grouping;
+    const mgi_estimate_t estimate = {
+        batch->groups ? batch->groups / (uint64_t)batch->context->size + 1 : received->table.rows,
+        true, batch->sends_states ? 0 : fmin(batch->surveys[worker->index].estimate.repeated, 0.5)};
+    MGI_TRY(mgi_aggregate(worker, &grouping, *received, (mgi_filter_t){0}, estimate,
+                          &share->results[batch->sends_states]));
+    mgi_sweep_except(worker, share->mark, &share->results[batch->sends_states]);
+    return MGI_OK;
+}
+
+/* Sends each share's source to the owners of its keys, in parts whose tables fit the cache. */
+static mgi_status_t send_and_group(batch_t *batch, bool sends_states)
+{
+    mgi_context_t *context = batch->context;
+    const mgi_grouping_t grouping =
+        sends_states ? merging(batch->aggregation) : batch->aggregation->grouping;
+    uint64_t radix = 1;
+    MGI_EACH_WORKER (worker, context) {
+        const mgi_column_t *table = &batch->shares[worker->index].source.table;
+        const uint64_t groups =
+            batch->groups ? mgi_least(batch->groups / (uint64_t)context->size, table->rows)
+                          : table->rows;
+        radix = mgi_most(radix,
+                         mgi_radix_for(worker, groups * mgi_group_bytes(&grouping, table, groups),
+                                       (uint32_t)context->size));
+    }
+    MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, &radix, 1));
+    batch->sends_states = sends_states;
+    batch->radix = (uint32_t)radix;
+    MGI_TRY(mgi_parallel(context, route, batch));
+    MGI_TRY(mgi_exchange(context, batch->parties));
+    MGI_EACH_WORKER (worker, context) {
+        const mgi_party_t *party = &batch->parties[worker->index];
+        mgi_sweep_except(worker, batch->shares[worker->index].mark, &party->received.table);
+    }
+    return mgi_parallel(context, group_received, batch);
+}
+
+/* The two ways had no key in common. */
+static mgi_status_t join_results(mgi_op_worker_t *worker, void *argument)
+{
+    batch_t *batch = argument;
+    share_t *share = &batch->shares[worker->index];
+    const mgi_source_t both[] = {{share->results[0], MGI_ALL_IDS},
+                                 {share->results[1], MGI_ALL_IDS}};
+    mgi_parted_t joined = {.table = share->results[0]};
+    if (share->results[1].rows)
+        MGI_TRY(mgi_regroup(worker, both, 2, &joined));
+    share->results[0] = joined.table;
+    return MGI_OK;
+}
+
+static mgi_status_t shuffle_rows(batch_t *batch)
+{
+    mgi_context_t *context = batch->context;
+    MGI_TRY(
+        mgi_find_hot_keys(context, batch->surveys, batch->rows, batch->marks, &batch->hot_keys));
+    MGI_TRY(mgi_parallel(context, split_hot, batch));
+    MGI_TRY(send_and_group(batch, false));
+    if (!batch->hot_keys)
+        return MGI_OK;
+    batch->groups = 0;
+    MGI_TRY(mgi_parallel(context, group_own_rows, batch));
+    MGI_TRY(send_and_group(batch, true));
+    return mgi_parallel(context, join_results, batch);
+}
+
+mgi_status_t mgi_aggregation_add(mgi_aggregation_t *aggregation)
+{
+    mgi_context_t *context = aggregation->context;
+    batch_t batch = {aggregation, .context = context};
+    MGI_TRY(mgi_host_new(context->workers, batch.shares, (size_t)context->count));
+    MGI_TRY(mgi_host_new(context->workers, batch.surveys, (size_t)context->count));
+    MGI_TRY(mgi_host_new(context->workers, batch.parties, (size_t)context->count));
+    MGI_TRY(survey_all(&batch));
+    expect_bytes(&batch);
+
+    const bool pays = context->size > 1 && batch.local_groups * ROWS_THAT_PAY <= batch.rows;
+    if (batch.rows)
+        context->stats.strategy = context->options.strategy ? context->options.strategy
+                                  : pays                    ? MGI_STRATEGY_PRE_AGGREGATE
+                                                            : MGI_STRATEGY_SHUFFLE;
+    const bool shuffles = context->stats.strategy == MGI_STRATEGY_SHUFFLE && context->size > 1 &&
+                          aggregation->grouping.key_count;
+    MGI_TRY(shuffles ? shuffle_rows(&batch) : mgi_parallel(context, group_own_rows, &batch));
+    if (!shuffles && context->size > 1)
+        MGI_TRY(send_and_group(&batch, true));
+    for (int i = 0; i < context->count; i++)
+        aggregation->groupers[i].fresh =
+            context->size == 1 ? batch.shares[i].source.table : batch.shares[i].results[!shuffles];
+    return MGI_OK;
+}
+
+/* ---- Merging batches ----------------------------------------------------------------------- */
+
+void mgi_aggregation_keep(const mgi_aggregation_t *aggregation, const mgi_op_worker_t *worker)
+{
+    mgi_grouper_t *grouper = &aggregation->groupers[worker->index];
+    if (grouper->piece_count && !grouper->fresh.rows)
+        return;
+    if (grouper->piece_count == 1 && !grouper->pieces->table.rows)
+        mgi_column_drop(&grouper->pieces[--grouper->piece_count].table);
+    grouper->pieces[grouper->piece_count++] = (mgi_source_t){grouper->fresh, MGI_ALL_IDS};
+    mgi_column_keep(&grouper->fresh);
+}
+
+/* Merges the pieces from `first` on into that one. */
+static mgi_status_t merge_from(const mgi_aggregation_t *aggregation, mgi_op_worker_t *worker,
+                               uint32_t first, uint64_t rows)
+{
+    mgi_grouper_t *grouper = &aggregation->groupers[worker->index];
+    mgi_source_t *pieces = grouper->pieces + first;
+    const uint32_t count = grouper->piece_count - first;
+    const mgi_grouping_t grouping = merging(aggregation);
+    const uint32_t radix =
+        mgi_radix_for(worker, rows * mgi_group_bytes(&grouping, &pieces->table, rows), 1);
+    mgi_parted_t all;
+    for (uint32_t i = 0; i < count; i++) {
+        mgi_route_args_t args;
+        mgi_route_to_owners_of(&pieces[i].table, NULL, grouping.key_count, 1, radix, &args);
+        pieces[i].ids = MGI_ALL_IDS;
+        if (radix > 1)
+            MGI_TRY(mgi_route(worker, &args, radix, &pieces[i].ids));
+    }
+    MGI_TRY(mgi_regroup(worker, pieces, count, &all));
+    for (; grouper->piece_count > first; grouper->piece_count--)
+        mgi_column_drop(&grouper->pieces[grouper->piece_count - 1].table);
+    mgi_sweep_except(worker, 0, &all.table);
+    MGI_TRY(mgi_aggregate(worker, &grouping, all, (mgi_filter_t){0},
+                          (mgi_estimate_t){rows, true, 0}, &pieces->table));
+    mgi_column_keep(&grouper->pieces[grouper->piece_count++].table);
+    mgi_sweep(worker, 0);
+    return MGI_OK;
+}
+
+/* A piece joins a merge once the later ones have as many rows, so each row is merged seldom. */
+mgi_status_t mgi_aggregation_merge(const mgi_aggregation_t *aggregation, mgi_op_worker_t *worker,
+                                   bool is_final)
+{
+    const mgi_grouper_t *grouper = &aggregation->groupers[worker->index];
+    const bool merges_all = is_final || grouper->piece_count == MGI_MOST_PIECES;
+    uint64_t rows = 0, merged_rows = 0;
+    uint32_t first = grouper->piece_count;
+    for (uint32_t i = grouper->piece_count; i-- > 0;) {
+        const uint64_t own = grouper->pieces[i].table.rows;
+        const bool is_due =
+            merges_all || rows >= (worker->context->options.budget_bytes ? own / 4 : own);
+        rows += own;
+        first = is_due ? i : first;
+        merged_rows = is_due ? rows : merged_rows;
+    }
+    mgi_sweep(worker, 0);
+    return first + 1 < grouper->piece_count ? merge_from(aggregation, worker, first, merged_rows)
+                                            : MGI_OK;
+}
+
+mgi_column_t mgi_aggregation_take(const mgi_aggregation_t *aggregation,
+                                  const mgi_op_worker_t *worker)
+{
+    mgi_grouper_t *grouper = &aggregation->groupers[worker->index];
+    grouper->piece_count = 0;
+    mgi_column_drop(&grouper->pieces->table);
+    return grouper->pieces->table;
+}

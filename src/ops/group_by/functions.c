@@ -1,0 +1,154 @@
+/* An aggregate is one row of `functions`, and the planner that it names. */
+#include "ops/group_by/functions.h"
+
+#include <stdio.h>
+
+typedef struct function {
+    const char *noun;
+    bool (*plan)(const struct function *function, const mgi_type_t *type, mgi_recipe_t *recipe);
+    bool is_minimum, takes_root, is_sample;
+} function_t;
+
+static void add_state(mgi_recipe_t *recipe, mgi_operation_t operation, bool is_minimum)
+{
+    recipe->states[recipe->state_count++] = (mgi_accumulation_t){operation, MGI_NONE, is_minimum};
+}
+
+static void make(mgi_recipe_t *recipe, mgi_formula_t formula, const char *format, uint32_t width)
+{
+    snprintf(recipe->format, sizeof(recipe->format), "%s", format);
+    recipe->finish.formula = formula;
+    recipe->finish.out.width = width;
+}
+
+static bool is_summed(const mgi_type_t *type)
+{
+    return type->domain >= MGI_DOMAIN_BOOLEAN && type->domain <= MGI_DOMAIN_FLOAT &&
+           type->width <= 16;
+}
+
+// NOLINTBEGIN(misc-unused-parameters): the planners share one signature
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+static bool plan_count(const function_t *function, const mgi_type_t *type, mgi_recipe_t *recipe)
+{
+    add_state(recipe, MGI_OPERATION_COUNT, false);
+    make(recipe, MGI_FORMULA_COUNT, "l", 8);
+    recipe->reads_only_nulls = recipe->is_state = true;
+    return true;
+}
+
+static bool plan_distinct(const function_t *function, const mgi_type_t *type, mgi_recipe_t *recipe)
+{
+    plan_count(function, type, recipe);
+    recipe->reads_only_nulls = false;
+    recipe->takes_distinct_values = true;
+    return type->domain != MGI_DOMAIN_NESTED;
+}
+
+static bool plan_sum(const function_t *function, const mgi_type_t *type, mgi_recipe_t *recipe)
+{
+    const bool is_real = type->domain == MGI_DOMAIN_FLOAT;
+    add_state(recipe, is_real ? MGI_OPERATION_SUM_REAL : MGI_OPERATION_SUM, false);
+    make(recipe, MGI_FORMULA_DECIMAL, "g", 16);
+    if (!is_real)
+        snprintf(recipe->format, sizeof(recipe->format), "d:38,%d", type->scale);
+    recipe->is_state = type->width < 16;
+    return is_summed(type);
+}
+
+static bool plan_mean(const function_t *function, const mgi_type_t *type, mgi_recipe_t *recipe)
+{
+    add_state(recipe, type->domain == MGI_DOMAIN_FLOAT ? MGI_OPERATION_SUM_REAL : MGI_OPERATION_SUM,
+              false);
+    add_state(recipe, MGI_OPERATION_COUNT, false);
+    make(recipe, MGI_FORMULA_MEAN, "g", 8);
+    return is_summed(type);
+}
+
+static bool plan_variance(const function_t *function, const mgi_type_t *type, mgi_recipe_t *recipe)
+{
+    add_state(recipe, MGI_OPERATION_MOMENTS, false);
+    make(recipe, MGI_FORMULA_VARIANCE, "g", 8);
+    return type->domain >= MGI_DOMAIN_BOOLEAN && type->domain <= MGI_DOMAIN_FLOAT;
+}
+
+#pragma GCC diagnostic pop
+// NOLINTEND(misc-unused-parameters)
+
+static bool plan_extreme(const function_t *function, const mgi_type_t *type, mgi_recipe_t *recipe)
+{
+    recipe->is_state =
+        type->class_of > MGI_CLASS_FLOAT || type->width > 8 || type->domain == MGI_DOMAIN_NULL;
+    add_state(recipe, recipe->is_state ? MGI_OPERATION_BEST_ROW : MGI_OPERATION_EXTREME,
+              function->is_minimum);
+    make(recipe, MGI_FORMULA_EXTREME, "", type->width);
+    recipe->finish.out.class_of = (uint8_t)type->class_of;
+    return type->domain != MGI_DOMAIN_NESTED;
+}
+
+static const function_t functions[] = {
+    [MGI_FUNCTION_SUM] = {"sum", .plan = plan_sum},
+    [MGI_FUNCTION_COUNT] = {"count", .plan = plan_count},
+    [MGI_FUNCTION_MIN] = {"minimum", plan_extreme, .is_minimum = true},
+    [MGI_FUNCTION_MAX] = {"maximum", .plan = plan_extreme},
+    [MGI_FUNCTION_MEAN] = {"mean", .plan = plan_mean},
+    [MGI_FUNCTION_COUNT_DISTINCT] = {"count of distinct values", .plan = plan_distinct},
+    [MGI_FUNCTION_VARIANCE] = {"variance", plan_variance, .is_sample = true},
+    [MGI_FUNCTION_STDDEV] = {"standard deviation", plan_variance, .takes_root = true,
+                             .is_sample = true},
+    [MGI_FUNCTION_VARIANCE_POP] = {"variance", .plan = plan_variance},
+    [MGI_FUNCTION_STDDEV_POP] = {"standard deviation", plan_variance, .takes_root = true},
+};
+
+mgi_status_t mgi_recipe_for(const mgi_aggregate_t *aggregate, const mgi_type_t *type,
+                            mgi_recipe_t *recipe)
+{
+    if ((unsigned)aggregate->function >= sizeof(functions) / sizeof(*functions) ||
+        !aggregate->name || (!type && aggregate->function != MGI_FUNCTION_COUNT))
+        return mgi_fail(MGI_ERR_INVALID, "it needs an mgi_function_t, a name and, but for "
+                                         "MGI_FUNCTION_COUNT, a column");
+    const function_t *function = &functions[aggregate->function];
+    *recipe = (mgi_recipe_t){.finish = {.is_minimum = function->is_minimum,
+                                        .takes_root = function->takes_root,
+                                        .is_sample = function->is_sample,
+                                        .unit = type ? pow(10, type->scale) : 1}};
+    if (function->plan(function, type, recipe))
+        return MGI_OK;
+    return mgi_fail(MGI_ERR_UNSUPPORTED,
+                    "column '%s', of format '%s', has no %s; cast it to a number",
+                    aggregate->column, type ? type->schema->format : "", function->noun);
+}
+
+mgi_status_t mgi_recipe_finish(mgi_op_worker_t *worker, const mgi_recipe_t *recipe,
+                               const char *name, const mgi_column_t *const *states,
+                               mgi_column_t *out)
+{
+    mgi_finish_args_t args = recipe->finish;
+    const bool is_count = args.formula == MGI_FORMULA_COUNT,
+               has_nulls = states[0]->values.validity.data;
+    uint64_t overflow = 0;
+    *out = *states[0];
+    if (recipe->is_state && !(is_count && has_nulls))
+        return MGI_OK;
+    MGI_TRY(mgi_column_new(worker, states[0]->rows, args.out.width, args.out.class_of, out));
+    if ((has_nulls && !is_count) || args.is_sample)
+        MGI_TRY(mgi_column_add_validity(worker, out));
+    if (args.formula == MGI_FORMULA_DECIMAL) {
+        MGI_TRY(mgi_workspace(worker, sizeof(overflow), &args.overflow));
+        MGI_TRY(mgi_fill(worker, args.overflow, 0, sizeof(overflow)));
+    }
+    args.count = out->rows;
+    args.states = states[0]->values;
+    args.counts = states[recipe->state_count - 1]->values;
+    args.out = out->values;
+    MGI_TRY(mgi_run_finish(worker, &args));
+    if (args.overflow)
+        MGI_TRY(mgi_read(worker, &overflow, args.overflow, sizeof(overflow)));
+    return !overflow
+               ? MGI_OK
+               : mgi_fail(MGI_ERR_INVALID,
+                          "a sum in column '%s' has over 38 digits; cast its input to a float",
+                          name);
+}

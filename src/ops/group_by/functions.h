@@ -1,0 +1,29 @@
+/* The aggregate functions: what each accumulates, and how it makes its result of the states. */
+#ifndef MGI_OPS_GROUP_BY_FUNCTIONS_H
+#define MGI_OPS_GROUP_BY_FUNCTIONS_H
+
+#include "ops/compute/aggregate.h"
+#include "ops/table/type.h"
+
+#define MGI_MOST_STATES 2
+
+typedef struct mgi_recipe {
+    uint32_t state_count;
+    mgi_accumulation_t states[MGI_MOST_STATES]; /* With no column. */
+    bool reads_only_nulls;
+    bool takes_distinct_values;
+
+    char format[16];          /* Of the result; empty if it has the input's type. */
+    bool is_state;            /* The first state is the result as it stands... */
+    mgi_finish_args_t finish; /* ...or else this makes it. */
+} mgi_recipe_t;
+
+/* `type` is that of the column's values; NULL for a count of rows. */
+mgi_status_t mgi_recipe_for(const mgi_aggregate_t *aggregate, const mgi_type_t *type,
+                            mgi_recipe_t *recipe);
+
+mgi_status_t mgi_recipe_finish(mgi_op_worker_t *worker, const mgi_recipe_t *recipe,
+                               const char *name, const mgi_column_t *const *states,
+                               mgi_column_t *out);
+
+#endif

@@ -1,0 +1,286 @@
+/*
+ * The group-by operator. A count of distinct values has two aggregations of its own: one finds the
+ * distinct pairs of keys and value, and the other counts those by key.
+ */
+#include "ops/compute/lookup.h"
+#include "ops/compute/take.h"
+#include "ops/group_by/aggregation.h"
+#include "ops/group_by/functions.h"
+#include "ops/result.h"
+#include "ops/table/arrow.h"
+
+typedef struct output {
+    mgi_recipe_t recipe;
+    uint32_t states[MGI_MOST_STATES]; /* Among the main aggregation's. */
+    uint32_t position;                /* Of its input, in the reader's tables. */
+    mgi_aggregation_t pairs, counts;
+} output_t;
+
+typedef struct group_by {
+    mgi_result_t result;
+    uint32_t key_count, output_count;
+    output_t *outputs;
+    mgi_indexes_t positions; /* Of the main aggregation's columns, in the reader's tables. */
+    MGI_LIST(mgi_accumulation_t) accumulations;
+    mgi_accumulation_t count_of_values;
+    mgi_aggregation_t main;
+    MGI_LIST(mgi_aggregation_t *) running; /* Those that take the current batch. */
+    bool is_final, is_aggregated;
+} group_by_t;
+
+#define EACH_OUTPUT(output, group_by)                                                              \
+    for (output_t * (output) = (group_by)->outputs;                                                \
+         (output) < (group_by)->outputs + (group_by)->output_count; (output)++)
+
+static mgi_status_t prepare(mgi_op_worker_t *worker, void *argument)
+{
+    const group_by_t *group_by = argument;
+    const uint32_t keys = group_by->key_count;
+    mgi_grouper_t *main = &group_by->main.groupers[worker->index];
+    mgi_column_t table;
+    MGI_TRY(mgi_reader_import(&group_by->result.reader, worker, group_by->result.quota, &table,
+                              &main->filter));
+    MGI_TRY(mgi_table_project(worker, &table, group_by->positions.items, group_by->positions.count,
+                              &main->table));
+    for (uint32_t i = keys; i < main->table.child_count; i++)
+        MGI_TRY(mgi_decode(worker, &main->table.children[i]));
+    EACH_OUTPUT (output, group_by) {
+        if (!output->recipe.takes_distinct_values)
+            continue;
+        mgi_grouper_t *pairs = &output->pairs.groupers[worker->index];
+        uint32_t positions[MGI_MOST_KEYS];
+        for (uint32_t i = 0; i <= keys; i++)
+            positions[i] = i < keys ? group_by->positions.items[i] : output->position;
+        MGI_TRY(mgi_table_project(worker, &table, positions, keys + 1, &pairs->table));
+        if (!mgi_type_is_simple(group_by->result.reader.uses.items[output->position].type))
+            MGI_TRY(mgi_decode(worker, &pairs->table.children[keys]));
+        pairs->filter = main->filter;
+    }
+    return MGI_OK;
+}
+
+static mgi_status_t step(mgi_result_t *result)
+{
+    group_by_t *group_by = (group_by_t *)result;
+    MGI_TRY(mgi_parallel(&result->context, prepare, group_by));
+    for (uint32_t i = group_by->running.count; i-- > 0;)
+        MGI_TRY(mgi_aggregation_add(group_by->running.items[i]));
+    return MGI_OK;
+}
+
+static mgi_status_t keep_batch(mgi_op_worker_t *worker, void *argument)
+{
+    const group_by_t *group_by = argument;
+    for (uint32_t i = 0; !group_by->is_final && i < group_by->running.count; i++)
+        mgi_aggregation_keep(group_by->running.items[i], worker);
+    for (uint32_t i = 0; i < group_by->running.count; i++)
+        MGI_TRY(mgi_aggregation_merge(group_by->running.items[i], worker, group_by->is_final));
+    return MGI_OK;
+}
+
+static mgi_status_t prepare_counts(mgi_op_worker_t *worker, void *argument)
+{
+    const output_t *output = argument;
+    const mgi_column_t pairs = mgi_aggregation_take(&output->pairs, worker);
+    mgi_column_t *table = &output->counts.groupers[worker->index].table;
+    MGI_TRY(mgi_table_project(worker, &pairs, NULL, pairs.child_count, table));
+    return mgi_reduce_to_validity(worker, &table->children[pairs.child_count - 1]);
+}
+
+static mgi_status_t count_distinct(mgi_context_t *context, output_t *output)
+{
+    MGI_TRY(mgi_parallel(context, prepare_counts, output));
+    MGI_TRY(mgi_aggregation_add(&output->counts));
+    MGI_EACH_WORKER (worker, context) {
+        mgi_aggregation_keep(&output->counts, worker);
+        mgi_sweep(worker, 0);
+    }
+    return MGI_OK;
+}
+
+/* Both aggregations have the same keys on this worker, but in their own orders. */
+static mgi_status_t align_counts(mgi_op_worker_t *worker, const output_t *output,
+                                 const mgi_column_t *states, mgi_column_t *out)
+{
+    const mgi_column_t counts = mgi_aggregation_take(&output->counts, worker);
+    const uint32_t key_count = counts.child_count - 1;
+    mgi_probe_args_t args = {0};
+    mgi_keys_t keys;
+    mgi_lookup_t lookup;
+    mgi_keys_of(&counts, NULL, key_count, &keys);
+    mgi_keys_lay_out(&keys, MGI_NULLS_MATCHED, MGI_MOST_KEY_WORDS);
+    MGI_TRY(mgi_lookup_build(worker, &keys, 1, (const uint64_t[]){0, counts.rows}, &lookup));
+    mgi_keys_of(states, NULL, key_count, &args.keys);
+    MGI_TRY(mgi_lookup_probe(worker, &lookup, (const uint64_t[]){0, states->rows}, &args));
+    return mgi_take(worker, &counts.children[key_count], 1,
+                    mgi_rows_listed(args.matches, states->rows, !counts.rows), out);
+}
+
+/* With no keys, SQL gives a row even for no input. The hash of no keys is 0, which endpoint 0 owns.
+ */
+static mgi_status_t add_empty_group(mgi_op_worker_t *worker, mgi_column_t *states)
+{
+    uint32_t *none = NULL;
+    MGI_TRY(mgi_scratch_filled(worker, sizeof(*none), 0xff, &none));
+    return mgi_take_table(worker, states, mgi_rows_listed(none, 1, true), states);
+}
+
+static mgi_status_t finish(mgi_op_worker_t *worker, void *argument)
+{
+    const group_by_t *group_by = argument;
+    const mgi_result_t *result = &group_by->result;
+    const uint32_t keys = group_by->key_count;
+    mgi_column_t states = mgi_aggregation_take(&group_by->main, worker), table;
+    if (!keys && !states.rows && worker->endpoint == 0)
+        MGI_TRY(add_empty_group(worker, &states));
+    MGI_TRY(mgi_table_new(worker, states.rows, result->columns.count, &table));
+    for (uint32_t i = 0; i < keys; i++)
+        table.children[i] = states.children[i];
+    for (uint32_t i = 0; i < group_by->output_count; i++) {
+        const output_t *output = &group_by->outputs[i];
+        mgi_column_t counts;
+        const mgi_column_t *own[MGI_MOST_STATES] = {&counts};
+        if (output->recipe.takes_distinct_values)
+            MGI_TRY(align_counts(worker, output, &states, &counts));
+        for (uint32_t j = 0;
+             !output->recipe.takes_distinct_values && j < output->recipe.state_count; j++)
+            own[j] = &states.children[keys + output->states[j]];
+        MGI_TRY(mgi_recipe_finish(worker, &output->recipe, result->columns.items[keys + i].name,
+                                  own, &table.children[keys + i]));
+    }
+    mgi_sweep_except(worker, 0, &table);
+    result->pending[worker->index].table = table;
+    return MGI_OK;
+}
+
+static mgi_status_t advance(mgi_result_t *result)
+{
+    group_by_t *group_by = (group_by_t *)result;
+    mgi_context_t *context = &result->context;
+    if (group_by->is_aggregated)
+        return MGI_END;
+    while (!group_by->is_final) {
+        const mgi_status_t status = mgi_result_step(result, &result->reader, step, !result->steps);
+        if (status < 0)
+            return status;
+        group_by->is_final = status == MGI_END;
+        MGI_TRY(mgi_parallel(context, keep_batch, group_by));
+    }
+    const uint64_t strategy = context->stats.strategy;
+    EACH_OUTPUT (output, group_by) {
+        if (output->recipe.takes_distinct_values)
+            MGI_TRY(count_distinct(context, output));
+    }
+    context->stats.strategy = strategy;
+    group_by->is_aggregated = true;
+    return mgi_parallel(context, finish, group_by);
+}
+
+static const mgi_operator_t kind = {"mgi_op_group_by", sizeof(group_by_t), .advance = advance};
+
+/* ---- Set-up -------------------------------------------------------------------------------- */
+
+/* Aggregates share the inputs and the states that they have in common. */
+static mgi_status_t add_state(group_by_t *group_by, mgi_accumulation_t state, uint32_t position,
+                              uint32_t *index)
+{
+    mgi_pool_t *pool = &group_by->result.context.pool;
+    const mgi_indexes_t *positions = &group_by->positions;
+    for (state.column = position == MGI_NONE ? MGI_NONE : group_by->key_count;
+         state.column < positions->count && positions->items[state.column] != position;)
+        state.column++;
+    if (state.column == positions->count)
+        MGI_TRY(mgi_list_push(pool, &group_by->positions, position));
+    for (*index = 0; *index < group_by->accumulations.count; ++*index) {
+        const mgi_accumulation_t *other = &group_by->accumulations.items[*index];
+        if (other->operation == state.operation && other->column == state.column &&
+            other->is_minimum == state.is_minimum)
+            return MGI_OK;
+    }
+    return mgi_list_push(pool, &group_by->accumulations, state);
+}
+
+static mgi_status_t add_distinct(group_by_t *group_by, output_t *output)
+{
+    mgi_context_t *context = &group_by->result.context;
+    const uint32_t keys = group_by->key_count;
+    group_by->count_of_values = (mgi_accumulation_t){MGI_OPERATION_COUNT, keys, false};
+    MGI_TRY(mgi_aggregation_open(&output->pairs, context, (mgi_grouping_t){.key_count = keys + 1}));
+    MGI_TRY(mgi_aggregation_open(&output->counts, context,
+                                 (mgi_grouping_t){keys, 1, &group_by->count_of_values, false}));
+    return mgi_list_push(&context->pool, &group_by->running, &output->pairs);
+}
+
+static mgi_status_t add_output(group_by_t *group_by, const mgi_aggregate_t *aggregate,
+                               output_t *output, uint64_t *digest)
+{
+    mgi_result_t *result = &group_by->result;
+    mgi_reader_t *reader = &result->reader;
+    const mgi_recipe_t *recipe = &output->recipe;
+    const mgi_type_t *type = NULL;
+    uint32_t column = output->position = MGI_NONE;
+    if (aggregate->column) {
+        MGI_TRY(mgi_reader_find(reader, aggregate->column, &column));
+        MGI_TRY(mgi_reader_read_type(reader, column));
+        type = mgi_type_values(&reader->types[column]);
+    }
+    *digest = mgi_hash_more(*digest, (uint64_t)column << 8 | aggregate->function);
+    MGI_TRY(mgi_recipe_for(aggregate, type, &output->recipe));
+    if (type)
+        MGI_TRY(mgi_reader_use(reader, column, recipe->reads_only_nulls, &output->position));
+    if (recipe->takes_distinct_values)
+        MGI_TRY(add_distinct(group_by, output));
+    for (uint32_t i = 0; !recipe->takes_distinct_values && i < recipe->state_count; i++)
+        MGI_TRY(add_state(group_by, recipe->states[i], output->position, &output->states[i]));
+    if (*recipe->format || !type)
+        return mgi_result_add_computed(result, aggregate->name, recipe->format);
+    const bool is_plain = type == &reader->types[column];
+    return mgi_result_add(result, type->schema,
+                          (mgi_lineage_t){aggregate->name, is_plain ? 0 : -1,
+                                         mgi_column_name(reader->schema->children[column])},
+                          true);
+}
+
+static mgi_status_t set_up(group_by_t *group_by, const mgi_aggregate_t *aggregates, size_t count,
+                           uint64_t *digest)
+{
+    mgi_result_t *result = &group_by->result;
+    mgi_context_t *context = &result->context;
+    mgi_reader_t *reader = &result->reader;
+    const uint64_t strategy = context->options.strategy;
+    uint32_t keys[MGI_MAX_KEYS];
+    if (count > MGI_MAX_AGGREGATES || (count && !aggregates) || reader->given.columns)
+        return mgi_fail(MGI_ERR_INVALID,
+                        "mgi_op_group_by takes 0 to %d aggregates, and no `columns`",
+                        MGI_MAX_AGGREGATES);
+    if (strategy == MGI_STRATEGY_BROADCAST || strategy > MGI_STRATEGY_PRE_AGGREGATE)
+        return mgi_fail(MGI_ERR_INVALID, "a group-by's strategy is AUTO, SHUFFLE or PRE_AGGREGATE");
+    group_by->key_count = reader->keys.count;
+    MGI_TRY(mgi_reader_use_keys(reader, keys));
+    MGI_TRY(mgi_indexes_append(&context->pool, &group_by->positions, keys, reader->keys.count));
+    for (uint32_t i = 0; i < reader->keys.count; i++)
+        MGI_TRY(mgi_result_add_copy(result, reader, 0, reader->keys.items[i], false));
+
+    MGI_TRY(mgi_list_push(&context->pool, &group_by->running, &group_by->main));
+    MGI_TRY(mgi_pool_new(&context->pool, group_by->outputs, count));
+    group_by->output_count = (uint32_t)count;
+    for (size_t i = 0; i < count; i++)
+        MGI_TRY_AT(add_output(group_by, &aggregates[i], &group_by->outputs[i], digest),
+                   "aggregate %zu", i);
+    MGI_TRY(mgi_result_merge_metadata(result, NULL));
+    return mgi_aggregation_open(&group_by->main, context,
+                                (mgi_grouping_t){group_by->key_count, group_by->accumulations.count,
+                                                 group_by->accumulations.items, false});
+}
+
+mgi_status_t mgi_op_group_by(mgi_channel_t *channel, const mgi_input_t *input,
+                             const mgi_aggregate_t *aggregates, size_t aggregate_count,
+                             const mgi_op_options_t *options, mgi_result_t **out)
+{
+    mgi_result_t *result = NULL;
+    uint64_t digest = 0;
+    mgi_status_t status = mgi_result_open(&kind, channel, input, "input", options, out, &result);
+    if (status == MGI_OK)
+        status = set_up((group_by_t *)result, aggregates, aggregate_count, &digest);
+    return mgi_result_hand_over(result, status, digest, out);
+}

@@ -1,0 +1,136 @@
+/* An input's columns. */
+#include "ops/input.h"
+
+#include "base/sized.h"
+#include "ops/table/arrow.h"
+#include "ops/table/schemas.h"
+
+mgi_status_t mgi_reader_find(const mgi_reader_t *reader, const char *name, uint32_t *column)
+{
+    const struct ArrowSchema *schema = reader->schema;
+    int found = 0;
+    for (uint32_t i = 0; i < schema->n_children; i++) {
+        if (strcmp(mgi_column_name(schema->children[i]), name) == 0 && !found++)
+            *column = i;
+    }
+    if (found == 1)
+        return MGI_OK;
+    if (found)
+        return mgi_fail(MGI_ERR_INVALID, "the %s has %d columns named '%s'; rename all but one",
+                        reader->role, found, name);
+    mgi_text_t names;
+    mgi_text_clear(&names);
+    for (uint32_t i = 0; i < schema->n_children; i++)
+        mgi_text_add(&names, "%s'%s'", i ? ", " : "", mgi_column_name(schema->children[i]));
+    return mgi_fail(MGI_ERR_INVALID, "the %s has no column '%s'; it has %s", reader->role, name,
+                    names.length ? names.data : "none");
+}
+
+static mgi_status_t find_all(mgi_reader_t *reader, const char *const *names, uint32_t most,
+                             const char *what, mgi_indexes_t *list)
+{
+    for (uint32_t column = 0; names && *names; names++) {
+        if (list->count == most)
+            return mgi_fail(MGI_ERR_INVALID, "the %s has over %u %s; list fewer", reader->role,
+                            most, what);
+        MGI_TRY(mgi_reader_find(reader, *names, &column));
+        MGI_TRY(mgi_list_push(&reader->context->pool, list, column));
+    }
+    return MGI_OK;
+}
+
+mgi_status_t mgi_reader_read_type(mgi_reader_t *reader, uint32_t column)
+{
+    const struct ArrowSchema *schema = reader->schema->children[column];
+    if (!reader->types[column].schema)
+        MGI_TRY_AT(mgi_type_read(&reader->context->pool, schema, &reader->types[column]),
+                   "the %s: column '%s'", reader->role, mgi_column_name(schema));
+    return MGI_OK;
+}
+
+static mgi_status_t find_columns(mgi_reader_t *reader)
+{
+    const mgi_input_t *given = &reader->given;
+    for (uint32_t i = 0; !given->columns && i < reader->schema->n_children; i++)
+        MGI_TRY(mgi_list_push(&reader->context->pool, &reader->outputs, i));
+    MGI_TRY(find_all(reader, given->columns, MGI_MAX_COLUMNS, "columns", &reader->outputs));
+    MGI_TRY(find_all(reader, given->keys, MGI_MAX_KEYS, "keys", &reader->keys));
+    if (!given->filter)
+        return MGI_OK;
+    MGI_TRY(mgi_reader_find(reader, given->filter, &reader->filter));
+    if (strcmp(reader->schema->children[reader->filter]->format, "b") != 0)
+        return mgi_fail(MGI_ERR_INVALID, "column '%s' cannot be the filter; cast it to boolean",
+                        given->filter);
+    return mgi_reader_read_type(reader, reader->filter);
+}
+
+static bool is_nullable(const mgi_reader_t *reader, int worker, const struct ArrowSchema *schema,
+                        int64_t column)
+{
+    const mgi_table_t *tables = reader->given.tables;
+    const struct ArrowArray *array = tables ? tables[worker].array.array.children[column] : NULL;
+    return schema->children[column]->flags & ARROW_FLAG_NULLABLE ||
+           (array && array->null_count > 0);
+}
+
+mgi_status_t mgi_reader_open(mgi_reader_t *reader, mgi_context_t *context, const mgi_input_t *given,
+                             const char *role)
+{
+    const struct ArrowSchema *schemas[MGI_MAX_ENDPOINTS] = {NULL};
+    *reader = (mgi_reader_t){.context = context, .role = role, .filter = MGI_NONE};
+    MGI_TRY(mgi_sized_read(&reader->given, sizeof(reader->given), given, "mgi_input_t"));
+    if (!reader->given.tables + !reader->given.streams + !reader->given.host_streams != 2)
+        return mgi_fail(MGI_ERR_INVALID, "the %s needs one of tables, streams and host_streams",
+                        role);
+    MGI_TRY(mgi_reader_begin(reader, schemas));
+    MGI_TRY(mgi_schemas_compare(context, role, schemas));
+    reader->schema = schemas[0];
+
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a rank has at least one endpoint
+    const size_t count = (size_t)reader->schema->n_children;
+    MGI_TRY(mgi_pool_new(&context->pool, reader->types, count));
+    MGI_TRY(mgi_pool_new(&context->pool, reader->nullable, count));
+    for (int i = 0; i < context->count; i++) {
+        for (size_t column = 0; column < count; column++)
+            reader->nullable[column] |= is_nullable(reader, i, schemas[i], (int64_t)column);
+    }
+    MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, reader->nullable, count));
+    return find_columns(reader);
+}
+
+mgi_status_t mgi_reader_use(mgi_reader_t *reader, uint32_t column, bool wants_only_nulls,
+                            uint32_t *position)
+{
+    mgi_pool_t *pool = &reader->context->pool;
+    for (*position = 0; *position < reader->uses.count; ++*position) {
+        if (reader->used_columns.items[*position] == column &&
+            reader->uses.items[*position].wants_only_nulls == wants_only_nulls)
+            return MGI_OK;
+    }
+    MGI_TRY(mgi_reader_read_type(reader, column));
+    MGI_TRY(mgi_list_push(pool, &reader->used_columns, column));
+    return mgi_list_push(pool, &reader->uses,
+                         (mgi_import_t){mgi_column_name(reader->schema->children[column]),
+                                        &reader->types[column], NULL, wants_only_nulls});
+}
+
+mgi_status_t mgi_reader_use_keys(mgi_reader_t *reader, uint32_t *positions)
+{
+    for (uint32_t i = 0; i < reader->keys.count; i++) {
+        const uint32_t column = reader->keys.items[i];
+        MGI_TRY(mgi_reader_use(reader, column, false, &positions[i]));
+        if (!mgi_type_is_simple(&reader->types[column]))
+            return mgi_fail(MGI_ERR_UNSUPPORTED,
+                            "column '%s' of the %s is nested, and cannot be a key; flatten it",
+                            mgi_column_name(reader->schema->children[column]), reader->role);
+    }
+    return MGI_OK;
+}
+
+uint64_t mgi_reader_digest(const mgi_reader_t *reader)
+{
+    return mgi_hash_more(
+        mgi_hash_bytes(reader->keys.items, reader->keys.count * sizeof(uint32_t)),
+        mgi_hash_bytes(reader->outputs.items, reader->outputs.count * sizeof(uint32_t)) +
+            (reader->filter == MGI_NONE) + 2 * (uint64_t)!reader->given.tables);
+}

@@ -1,0 +1,267 @@
+/* A join's probe side: finding pairs of rows, and gathering their columns. */
+#include "ops/join/join.h"
+
+#include "ops/compute/take.h"
+
+/* A received column of this size is replaced as soon as it is gathered, to keep the peak low. */
+#define BYTES_WORTH_FREEING (UINT64_C(16) << 20)
+
+enum { PROBE, BUILD };
+
+static mgi_status_t prepare(mgi_op_worker_t *worker, void *argument)
+{
+    mgi_join_t *join = argument;
+    mgi_source_t *source = &join->joiners[worker->index].source;
+    const uint32_t owners = join->moves_probe ? (uint32_t)worker->context->size : 1;
+    mgi_route_args_t args;
+    join->parties[worker->index] = (mgi_party_t){source, .source_count = 1};
+    MGI_TRY(mgi_side_import(&join->probe, worker, join->result.quota, source));
+    if (owners * join->radix == 1)
+        return MGI_OK;
+    mgi_side_route(join, &join->probe, worker, source, !join->moves_probe, &args);
+    if (worker->context->stats.hot_keys) {
+        MGI_TRY(mgi_hot_marks_copy(worker, join->hot_marks, &args.hot_marks));
+        args.if_hot = MGI_STAYS;
+    }
+    return mgi_route(worker, &args, owners * join->radix, &source->ids);
+}
+
+static mgi_status_t list_pairs(const mgi_join_t *join, mgi_op_worker_t *worker,
+                               mgi_joiner_t *joiner)
+{
+    const uint64_t rows = joiner->probed.table.rows;
+    const bool keeps = join->probe.keeps_unmatched;
+    if (joiner->duplicates.rows) {
+        const mgi_selection_t matches = {{joiner->matches, .length_of_none = keeps}, rows, false};
+        joiner->lists = (mgi_column_t){0};
+        MGI_TRY(mgi_sum_lengths(worker, joiner->duplicates.counts, matches, &joiner->lists));
+        joiner->pairs = joiner->lists.total;
+        return MGI_OK;
+    }
+    /* A range that ends below its start wraps round. */
+    const mgi_ids_t ids =
+        mgi_ids_between(joiner->matches, keeps ? MGI_NO_ROW : 0,
+                        join->kind == MGI_JOIN_ANTI ? MGI_NO_ROW : MGI_SKIPPED_ROW - 1);
+    const uint32_t *matches = joiner->matches;
+    MGI_TRY(mgi_select(worker, ids, rows, join->build_reader.outputs.count ? &matches : NULL,
+                       &joiner->sides[PROBE]));
+    joiner->pairs = joiner->sides[PROBE].count;
+    joiner->sides[BUILD] = mgi_rows_listed(matches, joiner->pairs, keeps);
+    return MGI_OK;
+}
+
+static mgi_status_t list_unmatched(mgi_op_worker_t *worker, mgi_joiner_t *joiner)
+{
+    mgi_index_args_t args = {joiner->lookup.rows, MGI_INDEX_UNMATCHED, .in = joiner->lookup.owners,
+                             .other = (uint32_t *)(void *)joiner->is_matched};
+    MGI_TRY(mgi_scratch(worker, args.count * 4, &args.out));
+    MGI_TRY(mgi_run_index(worker, &args));
+    return mgi_select(worker, mgi_ids_between(args.out, 1, 1), args.count, NULL,
+                      &joiner->unmatched);
+}
+
+static mgi_status_t find_pairs(mgi_op_worker_t *worker, void *argument)
+{
+    const mgi_join_t *join = argument;
+    mgi_joiner_t *joiner = &join->joiners[worker->index];
+    mgi_parted_t *probed = &joiner->probed;
+    const uint64_t whole[] = {0, joiner->source.table.rows};
+    mgi_probe_args_t args = {.is_matched = joiner->is_matched};
+    if (join->moves_probe)
+        *probed = join->parties[worker->index].received;
+    else if (join->radix > 1)
+        MGI_TRY(mgi_regroup(worker, &joiner->source, 1, probed));
+    else
+        *probed = (mgi_parted_t){joiner->source.table, 1, NULL};
+    if (probed->bounds)
+        mgi_sweep_except(worker, joiner->built_mark, &probed->table);
+    else
+        args.filter = joiner->source.ids.filter;
+
+    mgi_keys_of(&probed->table, join->probe.keys, join->probe.key_count, &args.keys);
+    MGI_TRY(
+        mgi_lookup_probe(worker, &joiner->lookup, probed->bounds ? probed->bounds : whole, &args));
+    mgi_allocation_t *matches = worker->newest;
+    joiner->matches = args.matches;
+    MGI_TRY(list_pairs(join, worker, joiner));
+    if (!joiner->duplicates.rows && joiner->sides[BUILD].rows.index != args.matches)
+        mgi_free(worker, matches);
+    joiner->unmatched = (mgi_selection_t){0};
+    if (join->is_last && join->build.keeps_unmatched)
+        MGI_TRY(list_unmatched(worker, joiner));
+    MGI_TRY(mgi_host_new(worker, joiner->is_gathered, join->probe.column_count));
+    joiner->done = 0;
+    joiner->window = MGI_MOST_ROWS;
+    join->result.pending[worker->index].mark = mgi_mark(worker);
+    return MGI_OK;
+}
+
+mgi_status_t mgi_join_probe(mgi_result_t *result)
+{
+    mgi_join_t *join = (mgi_join_t *)result;
+    const mgi_reader_t *reader = &result->reader;
+    join->is_last = reader->most_left <= (reader->given.tables ? result->quota : 0);
+    MGI_TRY(mgi_parallel(&result->context, prepare, join));
+    if (join->moves_probe)
+        MGI_TRY(mgi_exchange(&result->context, join->parties));
+    return mgi_parallel(&result->context, find_pairs, join);
+}
+
+/* ---- Gathering ----------------------------------------------------------------------------- */
+
+static mgi_selection_t part_of(mgi_selection_t selection, uint64_t first, uint64_t count)
+{
+    if (selection.rows.index)
+        selection.rows.index += first;
+    else
+        selection.rows.first += (uint32_t)first;
+    selection.count = count;
+    return selection;
+}
+
+static mgi_status_t find_window(const mgi_join_t *join, mgi_op_worker_t *worker, uint64_t first,
+                                uint64_t count, mgi_selection_t *sides)
+{
+    const mgi_joiner_t *joiner = &join->joiners[worker->index];
+    if (!joiner->duplicates.rows) {
+        sides[PROBE] = part_of(joiner->sides[PROBE], first, count);
+        sides[BUILD] = part_of(joiner->sides[BUILD], first, count);
+        return MGI_OK;
+    }
+    const mgi_elements_args_t args = {count,
+                                      first,
+                                      .offsets = joiner->lists.values,
+                                      .starts = joiner->duplicates.lists.values,
+                                      .rows.index = joiner->matches,
+                                      .through = joiner->duplicates.rows};
+    sides[PROBE] = mgi_rows_from(0, count);
+    sides[BUILD] = mgi_rows_listed(NULL, count, join->probe.keeps_unmatched);
+    return mgi_list_elements(worker, args, joiner->lists.rows, &sides[PROBE].rows.index,
+                             &sides[BUILD].rows.index);
+}
+
+/* With no `more`, it appends `count` of MGI_NO_ROW. */
+static mgi_status_t append(mgi_op_worker_t *worker, mgi_selection_t *selection,
+                           const mgi_selection_t *more, uint64_t count)
+{
+    uint32_t *all = NULL;
+    MGI_TRY(mgi_scratch(worker, (selection->count + count) * 4, &all));
+    MGI_TRY(mgi_run_index(worker, &(mgi_index_args_t){selection->count, MGI_INDEX_ADD,
+                                                      selection->rows.first,
+                                                      .in = selection->rows.index, .out = all}));
+    MGI_TRY(more ? mgi_run_index(worker, &(mgi_index_args_t){count, MGI_INDEX_ADD, more->rows.first,
+                                                             .in = more->rows.index,
+                                                             .out = all + selection->count})
+                 : mgi_fill(worker, all + selection->count, 0xff, count * 4));
+    *selection = mgi_rows_listed(all, selection->count + count, selection->has_none || !more);
+    return MGI_OK;
+}
+
+/* Gathers the side's outputs that are, or are not, among `is_gathered`. */
+static mgi_status_t gather_side(mgi_op_worker_t *worker, const mgi_side_t *side,
+                                const mgi_column_t *table, const bool *is_gathered, bool wanted,
+                                mgi_selection_t rows, mgi_column_t *out)
+{
+    const uint32_t total = side->reader->outputs.count;
+    const bool is_whole = !rows.rows.index && !rows.rows.first;
+    mgi_column_t *columns = NULL;
+    uint32_t *places = NULL, count = 0;
+    MGI_TRY(mgi_host_new(worker, columns, 2 * total));
+    MGI_TRY(mgi_host_new(worker, places, total));
+    for (uint32_t i = 0; i < total; i++) {
+        const mgi_column_t *column = &table->children[side->outputs[i]];
+        if ((is_gathered && is_gathered[side->outputs[i]]) != wanted)
+            continue;
+        out[i] = columns[count] = *column;
+        places[count] = i;
+        count += !is_whole || rows.count != column->rows || !mgi_column_is_owned(column);
+    }
+    MGI_TRY(mgi_take(worker, columns, count, rows, columns + total));
+    for (uint32_t i = 0; i < count; i++)
+        out[places[i]] = columns[total + i];
+    return MGI_OK;
+}
+
+static mgi_status_t gather(const mgi_join_t *join, mgi_op_worker_t *worker, uint64_t count,
+                           mgi_column_t *out)
+{
+    const mgi_joiner_t *joiner = &join->joiners[worker->index];
+    const uint64_t first = mgi_least(joiner->done, joiner->pairs);
+    const uint64_t pairs = mgi_least(count, joiner->pairs - first);
+    mgi_selection_t sides[2];
+    MGI_TRY(find_window(join, worker, first, pairs, sides));
+    if (pairs < count) {
+        const mgi_selection_t more =
+            part_of(joiner->unmatched, joiner->done - first, count - pairs);
+        MGI_TRY(append(worker, &sides[PROBE], NULL, more.count));
+        MGI_TRY(append(worker, &sides[BUILD], &more, more.count));
+    }
+    MGI_TRY(mgi_table_new(worker, count, join->result.columns.count, out));
+    if (!out->children)
+        return MGI_OK;
+    const mgi_column_t *probed = &joiner->probed.table;
+    MGI_TRY(gather_side(worker, &join->probe, probed, joiner->is_gathered, true,
+                        mgi_rows_from(first, count), out->children));
+    MGI_TRY(gather_side(worker, &join->probe, probed, joiner->is_gathered, false, sides[PROBE],
+                        out->children));
+    return gather_side(worker, &join->build, &joiner->built.table, NULL, false, sides[BUILD],
+                       out->children + join->result.reader.outputs.count);
+}
+
+/* A lack of memory only ends this; the other columns are then gathered a window at a time. */
+static mgi_status_t gather_in_place(const mgi_join_t *join, mgi_op_worker_t *worker)
+{
+    mgi_joiner_t *joiner = &join->joiners[worker->index];
+    if (!joiner->probed.bounds || joiner->duplicates.rows || joiner->unmatched.count ||
+        !joiner->sides[PROBE].rows.index || worker->context->options.budget_bytes)
+        return MGI_OK;
+    for (uint32_t i = 0; i < join->result.reader.outputs.count; i++) {
+        const uint32_t position = join->probe.outputs[i];
+        mgi_column_t *column = &joiner->probed.table.children[position], gathered;
+        const uint64_t mark = mgi_mark(worker);
+        if (joiner->is_gathered[position] || mgi_column_bytes(column) < BYTES_WORTH_FREEING)
+            continue;
+        const mgi_status_t status = mgi_take(worker, column, 1, joiner->sides[PROBE], &gathered);
+        if (status != MGI_OK) {
+            mgi_sweep(worker, mark);
+            return status == MGI_ERR_NO_MEMORY ? MGI_OK : status;
+        }
+        mgi_column_free(worker, column);
+        *column = gathered;
+        joiner->is_gathered[position] = true;
+    }
+    return MGI_OK;
+}
+
+mgi_status_t mgi_join_refill(mgi_op_worker_t *worker, void *argument)
+{
+    const mgi_join_t *join = argument;
+    mgi_joiner_t *joiner = &join->joiners[worker->index];
+    mgi_pending_t *pending = &join->result.pending[worker->index];
+    const uint64_t left = joiner->pairs + joiner->unmatched.count - joiner->done;
+    if (pending->done < pending->table.rows || !left)
+        return MGI_OK;
+    if (!joiner->done)
+        MGI_TRY(gather_in_place(join, worker));
+    const uint64_t mark = mgi_mark(worker);
+    mgi_column_t table;
+    for (uint64_t count = mgi_least(left, joiner->window);; count = (count + 1) / 2) {
+        mgi_spare_budget(worker, count > 1);
+        const mgi_status_t status = gather(join, worker, count, &table);
+        mgi_spare_budget(worker, false);
+        if (status == MGI_OK)
+            break;
+        if (status != MGI_ERR_NO_MEMORY || count == 1)
+            return status;
+        mgi_sweep(worker, mark);
+        MGI_TRY(mgi_sync(worker));
+    }
+    joiner->done += table.rows;
+    joiner->window = mgi_least(table.rows + table.rows / 8 + 1, MGI_MOST_ROWS);
+    /* After the last pairs the probe rows may go, and after the last probe rows all else. */
+    *pending = (mgi_pending_t){table, .mark = table.rows < left ? mark
+                                              : join->is_last   ? 0
+                                                                : joiner->built_mark};
+    mgi_sweep_except(worker, pending->mark, &table);
+    return MGI_OK;
+}

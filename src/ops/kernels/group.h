@@ -1,0 +1,176 @@
+/*
+ * Grouping: rows find their slots, and then each accumulator takes its column. On a GPU a block may
+ * first try a table in its shared memory, which it adds to the main one at the end.
+ */
+#ifndef MGI_OPS_KERNELS_GROUP_H
+#define MGI_OPS_KERNELS_GROUP_H
+
+#include "ops/kernels/accumulate.h"
+#include "ops/kernels/hash_table.h"
+
+/* Marks a slot's number as one in shared memory. */
+#define MGI_CACHED 0x80000000U
+
+typedef struct mgi_group_counters {
+    uint64_t groups, is_full;
+} mgi_group_counters_t;
+
+typedef struct mgi_group_args {
+    uint64_t count, first;
+    mgi_hash_table_t table;
+    mgi_hash_table_t cache; /* Each of its copies, which keep threads apart; no slots. */
+    uint32_t cache_copies;  /* 0, or a power of 2. */
+    uint32_t accumulator_count;
+    const mgi_accumulator_t *accumulators;
+    mgi_group_counters_t *counters;
+    mgi_filter_t filter;
+    mgi_keys_t keys;
+} mgi_group_args_t;
+
+MGI_WORK void mgi_update_rows(uint32_t operation, const mgi_accumulator_t *it,
+                              const mgi_hash_table_t *table, const mgi_hash_table_t *cache,
+                              mgi_vector_t v, const uint32_t *slots)
+{
+    const bool has_word = operation != MGI_OPERATION_COUNT && operation != MGI_OPERATION_BEST_ROW;
+    uint64_t words[MGI_VECTOR];
+    bool is_valid[MGI_VECTOR];
+    if (has_word)
+        mgi_words_at(&it->input, v, words);
+    MGI_EACH_ROW (r, v)
+        is_valid[r] = slots[r] != MGI_NO_SLOT;
+    if (it->input.validity.data) {
+        MGI_EACH_ROW (r, v)
+            is_valid[r] &= mgi_is_set(it->input.validity, mgi_row(v, r));
+    }
+    MGI_EACH_ROW (r, v) {
+        if (!is_valid[r])
+            continue;
+        const mgi_state_t state =
+            mgi_state_of_row(operation, it, mgi_row(v, r), has_word ? words[r] : 0);
+        const bool is_cached = MGI_ON_GPU && slots[r] & MGI_CACHED;
+        if (is_cached && operation == MGI_OPERATION_COUNT)
+            mgi_increment(mgi_slot_at(cache, slots[r] - MGI_CACHED) + it->at, true);
+        else if (is_cached)
+            mgi_state_add(operation, it, mgi_slot_at(cache, slots[r] - MGI_CACHED), state, true);
+        else if (operation == MGI_OPERATION_COUNT)
+            mgi_increment(mgi_slot_at(table, slots[r]) + it->at, false);
+        else
+            mgi_state_add(operation, it, mgi_slot_at(table, slots[r]), state, false);
+    }
+}
+
+/* Each call has a constant operation, and so becomes a loop of its own. */
+MGI_WORK void mgi_update(const mgi_accumulator_t *given, const mgi_hash_table_t *table,
+                         const mgi_hash_table_t *cache, mgi_vector_t v, const uint32_t *slots)
+{
+    const mgi_accumulator_t it = *given;
+    if (it.is_copy || (it.operation == MGI_OPERATION_BEST_ROW && !it.input.layout))
+        return;
+    if (it.operation == MGI_OPERATION_COUNT)
+        mgi_update_rows(MGI_OPERATION_COUNT, &it, table, cache, v, slots);
+    else if (it.operation == MGI_OPERATION_SUM)
+        mgi_update_rows(MGI_OPERATION_SUM, &it, table, cache, v, slots);
+    else if (it.operation == MGI_OPERATION_SUM_REAL)
+        mgi_update_rows(MGI_OPERATION_SUM_REAL, &it, table, cache, v, slots);
+    else if (it.operation == MGI_OPERATION_EXTREME)
+        mgi_update_rows(MGI_OPERATION_EXTREME, &it, table, cache, v, slots);
+    else if (it.operation == MGI_OPERATION_BEST_ROW)
+        mgi_update_rows(MGI_OPERATION_BEST_ROW, &it, table, cache, v, slots);
+    else
+        mgi_update_rows(MGI_OPERATION_MOMENTS, &it, table, cache, v, slots);
+}
+
+#ifdef __CUDACC__
+#include "ops/gpu/cache.cuh"
+#endif
+
+MGI_WORK void mgi_group(uint32_t width, const mgi_group_args_t *args, mgi_range_t range)
+{
+    const mgi_range_t rows = {args->first + range.first, args->first + range.end};
+    const mgi_hash_table_t table = args->table;
+    uint64_t *is_full = &args->counters->is_full;
+#ifdef __CUDACC__
+    const mgi_hash_table_t cache = mgi_cache_open(args);
+#else
+    const mgi_hash_table_t cache = args->cache;
+#endif
+    /* A thread that finds the table full stops, and the host starts again with a larger one. */
+    bool fits = !mgi_peek(is_full, false);
+    MGI_EACH_VECTOR (v, rows) {
+        mgi_normal_t normal;
+        bool wanted[MGI_VECTOR];
+        uint32_t slots[MGI_VECTOR];
+        if (!fits)
+            break;
+        mgi_filter_rows(&args->filter, v, wanted);
+        mgi_normalise(width, &args->keys, v, &normal, wanted);
+#ifdef __CUDACC__
+        fits = mgi_cache_take(width, args, cache, v, &normal, wanted, slots);
+#else
+        fits = mgi_slots_take(width, &table, &args->keys, v, &normal, wanted, slots);
+#endif
+        MGI_NO_UNROLL
+        for (uint32_t i = 0; i < args->accumulator_count; i++)
+            mgi_update(&args->accumulators[i], &table, &cache, v, slots);
+    }
+#ifdef __CUDACC__
+    fits &= mgi_cache_flush(width, args, cache, fits);
+#endif
+    if (!fits)
+        mgi_poke(is_full, 1, false);
+}
+
+/* Appends the groups of `count` slots to the state columns, and empties the slots. */
+typedef struct mgi_extract_args {
+    uint64_t count;
+    mgi_hash_table_t table;
+    uint32_t key_words, accumulator_count;
+    const mgi_accumulator_t *accumulators;
+    mgi_group_counters_t *counters;
+    uint32_t *owners;
+    uint64_t most_groups; /* Further ones are only counted. */
+} mgi_extract_args_t;
+
+MGI_WORK void mgi_extract_state(const mgi_accumulator_t *it, const uint64_t *slot, uint64_t place)
+{
+    mgi_state_t state;
+    if (!mgi_state_read(it, slot, &state) && it->state_validity)
+        mgi_clear_bit(it->state_validity, place);
+    if (it->operation == MGI_OPERATION_BEST_ROW)
+        mgi_integer_put(it->states, 4, place, state.words[0]);
+    MGI_EACH_WORD (w, 3) {
+        if (w < it->state_width / 8U)
+            mgi_integer_put(it->states + place * it->state_width, 8, w, state.words[w]);
+    }
+}
+
+MGI_WORK void mgi_extract_work(const mgi_extract_args_t *args, mgi_range_t range)
+{
+    const mgi_hash_table_t table = args->table;
+    MGI_EACH_VECTOR (v, range) {
+        bool is_taken[MGI_VECTOR];
+        uint32_t owners[MGI_VECTOR], places[MGI_VECTOR];
+        MGI_EACH_ROW (r, v) {
+            const uint64_t *slot = mgi_slot_at(&table, (uint32_t)mgi_row(v, r));
+            owners[r] = mgi_has_row(v, r) ? (uint32_t)slot[args->key_words] : 0;
+            is_taken[r] = owners[r] != 0;
+        }
+        mgi_reserve(&args->counters->groups, v, is_taken, places);
+        MGI_EACH_ROW (r, v) {
+            is_taken[r] &= places[r] < args->most_groups;
+            if (is_taken[r])
+                args->owners[places[r]] = owners[r] - 1;
+        }
+        MGI_NO_UNROLL
+        for (uint32_t i = 0; i < args->accumulator_count; i++) {
+            const mgi_accumulator_t it = args->accumulators[i];
+            MGI_EACH_ROW (r, v) {
+                if (is_taken[r])
+                    mgi_extract_state(&it, mgi_slot_at(&table, (uint32_t)mgi_row(v, r)), places[r]);
+            }
+        }
+        mgi_clear_words(table.slots, table.stride, v);
+    }
+}
+
+#endif

@@ -1,0 +1,165 @@
+/* portable.h's operations on a CPU. ops/gpu/intrinsics.cuh describes them. */
+#ifndef MGI_OPS_KERNELS_INTRINSICS_CPU_H
+#define MGI_OPS_KERNELS_INTRINSICS_CPU_H
+
+// NOLINTBEGIN(misc-unused-parameters)
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+MGI_WORK mgi_vector_t mgi_vector_at(uint64_t first, uint64_t end)
+{
+    return (mgi_vector_t){(uint32_t)first,
+                          (uint32_t)(first + MGI_VECTOR < end ? first + MGI_VECTOR : end)};
+}
+
+MGI_WORK bool mgi_has_row(mgi_vector_t v, size_t r)
+{
+    return true;
+}
+
+MGI_WORK size_t mgi_row(mgi_vector_t v, size_t r)
+{
+    return v.first + r;
+}
+
+MGI_WORK void mgi_put_bits(uint8_t *bits, mgi_vector_t v, const bool *values)
+{
+    const uint32_t count = v.end - v.first;
+    for (uint32_t at = 0; at < count; at += 8) {
+        uint64_t bytes = 0;
+        if (count - at >= 8)
+            memcpy(&bytes, values + at, 8);
+        else
+            memcpy(&bytes, values + at, count - at);
+        bits[(v.first + at) / 8] = (uint8_t)(bytes * UINT64_C(0x0102040810204080) >> 56);
+    }
+}
+
+MGI_WORK void mgi_clear_words(uint64_t *words, uint32_t stride, mgi_vector_t v)
+{
+    memset(words + (size_t)v.first * stride, 0, (size_t)(v.end - v.first) * stride * 8);
+}
+
+MGI_WORK void mgi_clear_bit(uint8_t *bits, uint64_t index)
+{
+    bits[index / 8] &= (uint8_t) ~(1U << index % 8);
+}
+
+MGI_WORK uint64_t mgi_peek(const uint64_t *word, bool shared)
+{
+    return *word;
+}
+
+MGI_WORK void mgi_poke(uint64_t *word, uint64_t value, bool shared)
+{
+    *word = value;
+}
+
+MGI_WORK void mgi_peek_pair(const uint64_t *words, uint64_t *pair, bool is_constant)
+{
+    pair[0] = words[0];
+    pair[1] = words[1];
+}
+
+MGI_WORK uint64_t mgi_swap_if(uint64_t *word, uint64_t expected, uint64_t value, bool shared)
+{
+    const uint64_t old = *word;
+    if (old == expected)
+        *word = value;
+    return old;
+}
+
+MGI_WORK void mgi_add(uint64_t *word, uint64_t value, bool shared)
+{
+    *word += value;
+}
+
+MGI_WORK void mgi_increment(uint64_t *word, bool shared)
+{
+    ++*word;
+}
+
+MGI_WORK bool mgi_add_carry(uint64_t *word, uint64_t value, uint64_t bias, bool shared)
+{
+    return ((*word += value) ^ bias) < value;
+}
+
+MGI_WORK void mgi_add_real(uint64_t *word, double value, bool shared)
+{
+    double sum;
+    memcpy(&sum, word, sizeof(sum));
+    sum += value;
+    memcpy(word, &sum, sizeof(sum));
+}
+
+MGI_WORK void mgi_raise(uint64_t *word, uint64_t value, bool shared)
+{
+    *word = value > *word ? value : *word;
+}
+
+MGI_WORK void mgi_raise32(uint32_t *word, uint32_t value)
+{
+    if (value > *word)
+        *word = value;
+}
+
+MGI_WORK uint32_t mgi_next_number(uint32_t *counter)
+{
+    return (*counter)++;
+}
+
+MGI_WORK void mgi_reduce_add(uint64_t *sum, uint64_t own)
+{
+    *sum += own;
+}
+
+MGI_WORK void mgi_reduce_max(uint64_t *most, uint64_t own)
+{
+    mgi_raise(most, own, false);
+}
+
+MGI_WORK void mgi_reserve(uint64_t *counter, mgi_vector_t v, const bool *wanted, uint32_t *places)
+{
+    uint32_t next = (uint32_t)*counter;
+    for (uint32_t r = 0; r < v.end - v.first; r++) {
+        places[r] = next;
+        next += wanted[r];
+    }
+    *counter = next;
+}
+
+#pragma GCC diagnostic pop
+// NOLINTEND(misc-unused-parameters)
+
+MGI_WORK uint64_t mgi_load_bytes(const char *data, uint64_t count)
+{
+    uint64_t word = 0;
+    uint32_t low, high;
+    if (count >= 8) {
+        memcpy(&word, data, 8);
+    } else if (count >= 4) {
+        memcpy(&low, data, 4);
+        memcpy(&high, data + count - 4, 4);
+        word = low | (uint64_t)high << (count - 4) * 8;
+    } else if (count) {
+        const uint8_t *bytes = (const uint8_t *)data;
+        word = bytes[0] | (uint64_t)bytes[count / 2] << count / 2 * 8 |
+               (uint64_t)bytes[count - 1] << (count - 1) * 8;
+    }
+    return word;
+}
+
+MGI_WORK uint64_t mgi_hash_string(const char *data, uint64_t bytes)
+{
+    uint64_t hash = mgi_hash(bytes);
+    for (uint64_t done = 0; done < bytes; done += 8)
+        hash = mgi_hash_more(hash, mgi_load_bytes(data + done, bytes - done));
+    return hash;
+}
+
+#define mgi_load(type, pointer) (*(const type *)(pointer))
+#define mgi_prefetch __builtin_prefetch
+#define mgi_count_ones(word) ((uint32_t)__builtin_popcountll(word))
+#define mgi_trailing_zeros(word) ((uint32_t)__builtin_ctzll(word))
+
+#endif

@@ -1,0 +1,66 @@
+/*
+ * Every kernel of the operators, with its one argument. That starts with the count of its items.
+ * None waits for another block or endpoint.
+ */
+#ifndef MGI_OPS_KERNELS_LIST_H
+#define MGI_OPS_KERNELS_LIST_H
+
+#include "ops/kernels/convert.h"
+#include "ops/kernels/group.h"
+#include "ops/kernels/indexes.h"
+#include "ops/kernels/route.h"
+#include "ops/kernels/take.h"
+
+/* These are written once, as mgi_NAME_work(). */
+#define MGI_PORTABLE_KERNELS(X)                                                                    \
+    X(cast, mgi_cast_args_t)                                                                       \
+    X(check_offsets, mgi_check_offsets_args_t)                                                     \
+    X(check_views, mgi_check_views_args_t)                                                         \
+    X(convert, mgi_convert_args_t)                                                                 \
+    X(count_bits, mgi_count_bits_args_t)                                                           \
+    X(elements, mgi_elements_args_t)                                                               \
+    X(extract, mgi_extract_args_t)                                                                 \
+    X(finish, mgi_finish_args_t)                                                                   \
+    X(index, mgi_index_args_t)                                                                     \
+    X(make_views, mgi_make_views_args_t)                                                           \
+    X(pack_flags, mgi_flags_args_t)                                                                \
+    X(parents, mgi_parents_args_t)                                                                 \
+    X(route, mgi_route_args_t)                                                                     \
+    X(route_by_hash, mgi_route_args_t)                                                             \
+    X(run_starts, mgi_run_starts_args_t)                                                           \
+    X(sample, mgi_sample_args_t)                                                                   \
+    X(sketch, mgi_sketch_args_t)                                                                   \
+    X(split_hot, mgi_split_hot_args_t)                                                             \
+    X(take, mgi_take_args_t)                                                                       \
+    X(take_wide, mgi_take_wide_args_t)                                                             \
+    X(unpack_flags, mgi_flags_args_t)                                                              \
+    X(validity, mgi_validity_args_t)
+
+/* So are these, but each is compiled for keys of 1, 2 and 4 words. */
+#define MGI_WIDTHS(X, name, type) X(name##_1, type) X(name##_2, type) X(name##_4, type)
+#define MGI_GROUP_KERNELS(X) MGI_WIDTHS(X, group, mgi_group_args_t)
+#define MGI_JOIN_KERNELS(X)                                                                        \
+    MGI_WIDTHS(X, insert, mgi_insert_args_t) MGI_WIDTHS(X, probe, mgi_probe_args_t)
+
+/* These have code for each device. */
+#define MGI_PARTITION_KERNELS(X)                                                                   \
+    X(count, mgi_count_args_t)                                                                     \
+    X(scatter, mgi_scatter_args_t)                                                                 \
+    X(scatter_runs, mgi_scatter_runs_args_t)
+#define MGI_GPU_KERNELS(X) X(scan, mgi_count_args_t) X(scatter_long_runs, mgi_scatter_runs_args_t)
+
+#define MGI_CPU_KERNELS(X)                                                                         \
+    MGI_PORTABLE_KERNELS(X) MGI_GROUP_KERNELS(X) MGI_JOIN_KERNELS(X) MGI_PARTITION_KERNELS(X)
+#define MGI_KERNELS(X) MGI_CPU_KERNELS(X) MGI_GPU_KERNELS(X)
+
+#define MGI_FOR_WIDTH(name, width)                                                                 \
+    MGI_WORK void mgi_##name##_##width##_work(const mgi_##name##_args_t *args, mgi_range_t range)  \
+    {                                                                                              \
+        mgi_##name(width, args, range);                                                            \
+    }
+#define MGI_FOR_WIDTHS(name) MGI_FOR_WIDTH(name, 1) MGI_FOR_WIDTH(name, 2) MGI_FOR_WIDTH(name, 4)
+MGI_FOR_WIDTHS(group)
+MGI_FOR_WIDTHS(insert)
+MGI_FOR_WIDTHS(probe)
+
+#endif

@@ -1,0 +1,217 @@
+/* Choosing each row's part, and learning about keys before that. */
+#ifndef MGI_OPS_KERNELS_ROUTE_H
+#define MGI_OPS_KERNELS_ROUTE_H
+
+#include "ops/kernels/keys.h"
+
+#define MGI_HOT_PLACES 1024U
+#define MGI_SKETCH_PLACES 4096U
+
+typedef enum mgi_rule {
+    MGI_RULE_HASH, /* The four of mgi_route_t, and rows dealt out evenly. */
+    MGI_RULE_RANGE,
+    MGI_RULE_COLUMN,
+    MGI_RULE_CONSTANT,
+    MGI_RULE_EVENLY,
+    MGI_RULE_OWNER /* One of the `radix` parts of the endpoint that owns the key. */
+} mgi_rule_t;
+
+/* What MGI_RULE_OWNER does with some kind of row. */
+typedef enum mgi_exception { MGI_AS_USUAL, MGI_STAYS, MGI_IS_DROPPED } mgi_exception_t;
+
+typedef struct mgi_route_args {
+    uint64_t count;
+    mgi_filter_t filter;
+    char *ids; /* All ones for a row that is dropped. */
+    uint32_t id_width, rule;
+    uint32_t partitions; /* Or owners. */
+    uint32_t own;        /* The constant, the first of the even deal, or where a row stays. */
+    uint32_t radix;
+    uint8_t if_usual, if_null, if_hot;
+    const uint32_t *hot_marks;
+    uint64_t *fault; /* Set if a partition is out of range. */
+    mgi_keys_t keys, bounds;
+} mgi_route_args_t;
+
+/* Hot keys are known by these bits. Another key that shares them is only treated as hot too. */
+MGI_WORK uint32_t mgi_hot_mark(uint64_t hash)
+{
+    return (uint32_t)(hash >> 16) | 0x80000000U;
+}
+
+MGI_WORK bool mgi_is_hot(const uint32_t *marks, uint64_t hash)
+{
+    const uint32_t mark = mgi_hot_mark(hash);
+    return marks && mgi_load(uint32_t, marks + mark % MGI_HOT_PLACES) == mark;
+}
+
+MGI_WORK void mgi_route_to_owners(const mgi_route_args_t *args, mgi_vector_t v,
+                                  const uint64_t *hashes, bool *wanted, uint32_t *ids)
+{
+    const uint32_t owners = args->partitions, radix = args->radix, own = args->own;
+    const uint32_t if_usual = args->if_usual, if_null = args->if_null, if_hot = args->if_hot;
+    const uint32_t *marks = args->hot_marks;
+    bool is_valid[MGI_VECTOR];
+    MGI_EACH_ROW (r, v)
+        is_valid[r] = true;
+    if (if_null)
+        mgi_rows_without_nulls(&args->keys, v, is_valid);
+    MGI_EACH_ROW (r, v) {
+        const uint32_t exception = !is_valid[r]                   ? if_null
+                                   : mgi_is_hot(marks, hashes[r]) ? if_hot
+                                                                  : if_usual;
+        const uint32_t owner = exception ? own : mgi_hash_pick(hashes[r], owners);
+        ids[r] = owner * radix + mgi_hash_pick(hashes[r] << 32, radix);
+        wanted[r] &= exception != MGI_IS_DROPPED;
+    }
+}
+
+MGI_WORK uint32_t mgi_route_row(const mgi_route_args_t *args, uint64_t row)
+{
+    uint32_t low = 0;
+    uint64_t at;
+    if (args->rule == MGI_RULE_CONSTANT)
+        return args->own;
+    if (args->rule == MGI_RULE_EVENLY)
+        return ((uint32_t)row + args->own) % args->partitions;
+    if (args->rule == MGI_RULE_COLUMN) {
+        const mgi_key_view_t *key = &args->keys.items[0];
+        at = mgi_key_find(key, row, &at) ? mgi_word_at(&key->values, at, 0) : UINT64_MAX;
+        if (at < args->partitions)
+            return (uint32_t)at;
+        mgi_poke(args->fault, 1, false);
+        return 0;
+    }
+    MGI_NO_UNROLL
+    for (uint32_t high = args->partitions - 1; low < high;) {
+        const uint32_t middle = (low + high) / 2;
+        if (mgi_rows_order(&args->bounds, middle, &args->keys, row) <= 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+MGI_WORK void mgi_put_ids(char *to, uint32_t width, mgi_vector_t v, const bool *wanted,
+                          const uint32_t *ids)
+{
+    MGI_EACH_ROW (r, v) {
+        if (mgi_has_row(v, r))
+            mgi_integer_put(to, width, mgi_row(v, r), wanted[r] ? ids[r] : UINT32_MAX);
+    }
+}
+
+/* The rules that go by the hash. */
+MGI_WORK void mgi_route_by_hash_work(const mgi_route_args_t *args, mgi_range_t range)
+{
+    MGI_EACH_VECTOR (v, range) {
+        bool wanted[MGI_VECTOR];
+        uint64_t hashes[MGI_VECTOR];
+        uint32_t ids[MGI_VECTOR];
+        mgi_filter_rows(&args->filter, v, wanted);
+        mgi_rows_hash(&args->keys, v, hashes);
+        if (args->rule == MGI_RULE_OWNER) {
+            mgi_route_to_owners(args, v, hashes, wanted, ids);
+        } else {
+            MGI_EACH_ROW (r, v)
+                ids[r] = mgi_hash_pick(hashes[r], args->partitions);
+        }
+        if (args->id_width == 1)
+            mgi_put_ids(args->ids, 1, v, wanted, ids);
+        else
+            mgi_put_ids(args->ids, args->id_width, v, wanted, ids);
+    }
+}
+
+MGI_WORK void mgi_route_work(const mgi_route_args_t *args, mgi_range_t range)
+{
+    MGI_EACH_INDEX (row, range)
+        mgi_integer_put(args->ids, args->id_width, row,
+                        mgi_passes(&args->filter, row) ? mgi_route_row(args, row) : UINT32_MAX);
+}
+
+/* Divides the rows that pass into those with hot keys and the others. */
+typedef struct mgi_split_hot_args {
+    uint64_t count;
+    mgi_filter_t filter;
+    const uint32_t *hot_marks;
+    uint8_t *hot, *cold;
+    mgi_keys_t keys;
+} mgi_split_hot_args_t;
+
+MGI_WORK void mgi_split_hot_work(const mgi_split_hot_args_t *args, mgi_range_t range)
+{
+    MGI_EACH_VECTOR (v, range) {
+        bool cold[MGI_VECTOR], hot[MGI_VECTOR];
+        uint64_t hashes[MGI_VECTOR];
+        mgi_filter_rows(&args->filter, v, cold);
+        mgi_rows_hash(&args->keys, v, hashes);
+        MGI_EACH_ROW (r, v) {
+            hot[r] = cold[r] && mgi_is_hot(args->hot_marks, hashes[r]);
+            cold[r] &= !hot[r];
+        }
+        mgi_put_bits(args->hot, v, hot);
+        mgi_put_bits(args->cold, v, cold);
+    }
+}
+
+/* Hashes one row from each of `count` equal stretches; 0 stands for one that is left out. */
+typedef struct mgi_sample_args {
+    uint64_t count, rows;
+    mgi_filter_t filter;
+    uint64_t *hashes;
+    mgi_keys_t keys;
+} mgi_sample_args_t;
+
+MGI_WORK void mgi_sample_work(const mgi_sample_args_t *args, mgi_range_t range)
+{
+    MGI_EACH_INDEX (i, range) {
+        const uint64_t first = i * args->rows / args->count;
+        const uint64_t stretch = (i + 1) * args->rows / args->count - first;
+        const uint64_t row = first + mgi_hash_pick(mgi_hash(i), (uint32_t)stretch);
+        bool is_wanted = mgi_passes(&args->filter, row);
+        uint64_t at;
+        for (uint32_t key = 0; args->keys.skips_nulls && key < args->keys.count; key++)
+            is_wanted &= mgi_key_find(&args->keys.items[key], row, &at);
+        args->hashes[i] = is_wanted ? mgi_row_hash(&args->keys, row) | 1 : 0;
+    }
+}
+
+/* HyperLogLog's registers. They use the hash's low bits, since the high ones pick the endpoint. */
+typedef struct mgi_sketch_args {
+    uint64_t count;
+    mgi_filter_t filter;
+    uint32_t *ranks;
+    mgi_keys_t keys;
+} mgi_sketch_args_t;
+
+MGI_WORK void mgi_sketch_work(const mgi_sketch_args_t *args, mgi_range_t range)
+{
+#ifdef __CUDACC__
+    __shared__ uint32_t ranks[MGI_SKETCH_PLACES];
+    for (uint32_t i = threadIdx.x; i < MGI_SKETCH_PLACES; i += blockDim.x)
+        ranks[i] = 0;
+    __syncthreads();
+#else
+    uint32_t *ranks = args->ranks;
+#endif
+    MGI_EACH_VECTOR (v, range) {
+        bool wanted[MGI_VECTOR];
+        uint64_t hashes[MGI_VECTOR];
+        mgi_filter_rows(&args->filter, v, wanted);
+        mgi_rows_hash(&args->keys, v, hashes);
+        MGI_EACH_ROW (r, v) {
+            const uint32_t rest = (uint32_t)(hashes[r] / MGI_SKETCH_PLACES) | 0x80000000U;
+            if (wanted[r])
+                mgi_raise32(&ranks[hashes[r] % MGI_SKETCH_PLACES], mgi_trailing_zeros(rest) + 1);
+        }
+    }
+#ifdef __CUDACC__
+    __syncthreads();
+    for (uint32_t i = threadIdx.x; i < MGI_SKETCH_PLACES; i += blockDim.x)
+        mgi_raise32(&args->ranks[i], ranks[i]);
+#endif
+}
+
+#endif

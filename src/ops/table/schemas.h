@@ -1,0 +1,14 @@
+/* Making sure that all endpoints have the same schema. */
+#ifndef MGI_OPS_TABLE_SCHEMAS_H
+#define MGI_OPS_TABLE_SCHEMAS_H
+
+#include "ops/context.h"
+
+/*
+ * Collective, with a checked schema for each worker. Columns must have the same names and types.
+ * Nullability, metadata and the names of lists' children may differ.
+ */
+mgi_status_t mgi_schemas_compare(mgi_context_t *context, const char *role,
+                                 const struct ArrowSchema *const *schemas);
+
+#endif

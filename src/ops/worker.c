@@ -1,0 +1,313 @@
+#include "ops/context.h"
+
+#include "base/thread.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define SPIN_NS (20 * MGI_NS_PER_MS)
+#define NAP_NS 100000
+#define PINNED_BYTES 65536U
+
+/* Waiting for the stream to get less back would cost more time than the memory is worth. */
+#define RETIRED_BYTES_WORTH_A_WAIT (UINT64_C(32) << 20)
+
+/* ---- Memory -------------------------------------------------------------------------------- */
+
+static uint64_t padded(uint64_t bytes)
+{
+    return mgi_round_up(mgi_least(bytes, MGI_HUGE_BYTES) + !bytes, 16);
+}
+
+void mgi_allocation_release(mgi_allocation_t *allocation)
+{
+    if (!allocation || --allocation->references)
+        return;
+    if (allocation->has_block)
+        mgi_block_release(&allocation->block);
+    free(allocation);
+}
+
+static void release(mgi_op_worker_t *worker, mgi_allocation_t *allocation)
+{
+    const bool locks = allocation->block.allocator.release != NULL;
+    worker->held_bytes -= allocation->counted_bytes;
+    if (locks)
+        pthread_mutex_lock(&worker->context->lock);
+    mgi_allocation_release(allocation);
+    if (locks)
+        pthread_mutex_unlock(&worker->context->lock);
+}
+
+static void release_retired(mgi_op_worker_t *worker)
+{
+    while (worker->retired) {
+        mgi_allocation_t *allocation = worker->retired;
+        worker->retired = allocation->older;
+        release(worker, allocation);
+    }
+    worker->retired_bytes = 0;
+}
+
+void mgi_free(mgi_op_worker_t *worker, mgi_allocation_t *allocation)
+{
+    if (!allocation || allocation->keeps)
+        return;
+    *(allocation->newer ? &allocation->newer->older : &worker->newest) = allocation->older;
+    if (allocation->older)
+        allocation->older->newer = allocation->newer;
+    if (worker->device == MGI_CPU || !allocation->has_block) {
+        release(worker, allocation);
+        return;
+    }
+    allocation->older = worker->retired;
+    worker->retired = allocation;
+    worker->retired_bytes += allocation->block.bytes;
+}
+
+void mgi_sweep(mgi_op_worker_t *worker, uint64_t mark)
+{
+    for (mgi_allocation_t *it = worker->newest, *older; it && it->number > mark; it = older) {
+        older = it->older;
+        mgi_free(worker, it);
+    }
+}
+
+static void enlist(mgi_op_worker_t *worker, mgi_allocation_t *allocation)
+{
+    allocation->references = 1;
+    allocation->number = ++worker->allocations;
+    allocation->older = worker->newest;
+    if (worker->newest)
+        worker->newest->newer = allocation;
+    worker->newest = allocation;
+}
+
+/* Waits for the stream if that gives enough back, on the GPU that other workers may share. */
+static mgi_status_t make_room(mgi_op_worker_t *worker, uint64_t bytes)
+{
+    const mgi_context_t *context = worker->context;
+    const uint64_t budget = context->options.budget_bytes;
+    const uint64_t limit = worker->limit_bytes ? worker->limit_bytes : budget;
+    uint64_t retired = 0;
+    MGI_EACH_WORKER (other, context)
+        retired += other->leader == worker->leader ? other->retired_bytes : 0;
+    if ((retired >= RETIRED_BYTES_WORTH_A_WAIT && bytes >= RETIRED_BYTES_WORTH_A_WAIT / 8) ||
+        (limit && worker->retired_bytes && worker->held_bytes + bytes > limit))
+        MGI_TRY(mgi_sync(worker));
+    if (!limit || worker->held_bytes + bytes <= limit)
+        return MGI_OK;
+    return mgi_fail(MGI_ERR_NO_MEMORY,
+                    "%s needs %" PRIu64 " bytes on an endpoint for %s, and budget_bytes is %" PRIu64
+                    "; raise it, or use more endpoints",
+                    context->call,
+                    mgi_most(context->expected_bytes, 2 * (worker->held_bytes + bytes)),
+                    context->purpose, budget);
+}
+
+mgi_status_t mgi_allocation_create(int device, mgi_allocator_t allocator, uint64_t bytes,
+                                   mgi_allocation_t **out)
+{
+    mgi_allocation_t *made = calloc(1, sizeof(*made));
+    if (!made)
+        return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory to describe a buffer");
+    const mgi_status_t status = mgi_block_take(&made->block, device, allocator, padded(bytes));
+    made->has_block = true;
+    made->references = 1;
+    if (status == MGI_OK)
+        *out = made;
+    else
+        free(made);
+    return status;
+}
+
+static mgi_status_t allocate(mgi_op_worker_t *worker, uint64_t bytes, mgi_allocation_t **out)
+{
+    const mgi_allocator_t allocator = mgi_context_allocator(worker->context);
+    if (allocator.allocate)
+        pthread_mutex_lock(&worker->context->lock);
+    const mgi_status_t status = mgi_allocation_create(worker->device, allocator, bytes, out);
+    if (allocator.allocate)
+        pthread_mutex_unlock(&worker->context->lock);
+    MGI_TRY_AT(status, "endpoint %d", worker->endpoint);
+    enlist(worker, *out);
+    return MGI_OK;
+}
+
+mgi_status_t mgi_allocate(mgi_op_worker_t *worker, uint64_t bytes, mgi_allocation_t **out)
+{
+    MGI_TRY(make_room(worker, padded(bytes)));
+    MGI_TRY(allocate(worker, bytes, out));
+    (*out)->counted_bytes = padded(bytes);
+    worker->held_bytes += padded(bytes);
+    worker->peak_bytes = mgi_most(worker->peak_bytes, worker->held_bytes);
+    return MGI_OK;
+}
+
+mgi_status_t mgi_workspace(mgi_op_worker_t *worker, uint64_t bytes, void *pointer)
+{
+    mgi_allocation_t *made = NULL;
+    MGI_TRY(allocate(worker, bytes, &made));
+    memcpy(pointer, &made->block.data, sizeof(void *));
+    return MGI_OK;
+}
+
+mgi_status_t mgi_scratch(mgi_op_worker_t *worker, uint64_t bytes, void *pointer)
+{
+    mgi_allocation_t *made = NULL;
+    MGI_TRY(mgi_allocate(worker, bytes, &made));
+    memcpy(pointer, &made->block.data, sizeof(void *));
+    return MGI_OK;
+}
+
+mgi_status_t mgi_scratch_filled(mgi_op_worker_t *worker, uint64_t bytes, uint8_t byte,
+                                void *pointer)
+{
+    MGI_TRY(mgi_scratch(worker, bytes, pointer));
+    return mgi_fill(worker, worker->newest->block.data, byte, bytes);
+}
+
+mgi_status_t mgi_scratch_copy(mgi_op_worker_t *worker, const void *from, uint64_t bytes,
+                              void *pointer)
+{
+    MGI_TRY(mgi_scratch(worker, bytes, pointer));
+    return mgi_copy(worker, worker->newest->block.data, from, bytes);
+}
+
+mgi_status_t mgi_host_allocate(mgi_op_worker_t *worker, uint64_t bytes, void *pointer,
+                               mgi_allocation_t **out)
+{
+    const size_t head = mgi_round_up(sizeof(mgi_allocation_t), 16);
+    mgi_allocation_t *made = bytes < MGI_HUGE_BYTES ? calloc(1, head + bytes) : NULL;
+    if (!made)
+        return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for an operator's tables");
+    made->block = (mgi_block_t){(char *)made + head, bytes, MGI_CPU, {0}};
+    enlist(worker, made);
+    memcpy(pointer, &made->block.data, sizeof(void *));
+    if (out)
+        *out = made;
+    return MGI_OK;
+}
+
+/* ---- Pinned pages. Freeing one would wait for the whole GPU, so the process keeps them. ------ */
+
+static void *free_pages;
+static pthread_mutex_t pages_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static mgi_status_t take_page(const mgi_gpu_ops_t *gpu, void **page)
+{
+    pthread_mutex_lock(&pages_lock);
+    *page = free_pages;
+    if (*page)
+        free_pages = *(void **)*page;
+    pthread_mutex_unlock(&pages_lock);
+    return *page ? MGI_OK : gpu->allocate(MGI_MEMORY_PINNED, PINNED_BYTES, page);
+}
+
+static void return_page(void *page)
+{
+    pthread_mutex_lock(&pages_lock);
+    *(void **)page = free_pages;
+    free_pages = page;
+    pthread_mutex_unlock(&pages_lock);
+}
+
+void mgi_worker_close(mgi_op_worker_t *worker)
+{
+    for (mgi_allocation_t *it = worker->newest; it; it = it->older)
+        it->keeps = 0;
+    mgi_sweep(worker, 0);
+    if (!worker->retired && !worker->pinned)
+        return;
+    /* Memory that a stuck stream may yet write is lost, rather than handed on. */
+    mgi_status_t status;
+    MGI_KEEPING_ERROR(status = mgi_sync(worker));
+    if (status == MGI_OK && worker->pinned)
+        return_page(worker->pinned);
+    worker->pinned = NULL;
+    worker->retired = NULL;
+}
+
+/* ---- The stream ---------------------------------------------------------------------------- */
+
+mgi_status_t mgi_fill(mgi_op_worker_t *worker, void *to, uint8_t byte, uint64_t bytes)
+{
+    if (bytes && worker->device == MGI_CPU)
+        memset(to, byte, bytes);
+    if (!bytes || worker->device == MGI_CPU)
+        return MGI_OK;
+    const mgi_gpu_ops_t *gpu = mgi_gpu_enter(worker->device);
+    if (!gpu)
+        return MGI_ERR_DEVICE;
+    const mgi_status_t status = gpu->fill(worker->stream, to, byte, bytes);
+    gpu->leave();
+    return status;
+}
+
+mgi_status_t mgi_copy(mgi_op_worker_t *worker, void *to, const void *from, uint64_t bytes)
+{
+    if (bytes && worker->device == MGI_CPU)
+        memcpy(to, from, bytes);
+    if (!bytes || worker->device == MGI_CPU)
+        return MGI_OK;
+    const mgi_gpu_ops_t *gpu = mgi_gpu_enter(worker->device);
+    if (!gpu)
+        return MGI_ERR_DEVICE;
+    const mgi_status_t status = gpu->copy(worker->stream, to, from, bytes);
+    gpu->leave();
+    return status;
+}
+
+/* It goes through pinned memory: a copy to pageable memory would wait with no limit. */
+mgi_status_t mgi_read(mgi_op_worker_t *worker, void *to, const void *from, uint64_t bytes)
+{
+    if (worker->device == MGI_CPU)
+        return mgi_copy(worker, to, from, bytes);
+    if (bytes > PINNED_BYTES) {
+        MGI_TRY(mgi_sync(worker));
+        MGI_TRY(mgi_copy(worker, to, from, bytes));
+        return mgi_sync(worker);
+    }
+    mgi_op_worker_t *leader = worker->leader;
+    if (!leader->pinned) {
+        const mgi_gpu_ops_t *gpu = mgi_gpu_enter(worker->device);
+        if (!gpu)
+            return MGI_ERR_DEVICE;
+        const mgi_status_t status = take_page(gpu, &leader->pinned);
+        gpu->leave();
+        MGI_TRY(status);
+    }
+    MGI_TRY(mgi_copy(worker, leader->pinned, from, bytes));
+    MGI_TRY(mgi_sync(worker));
+    if (bytes)
+        memcpy(to, leader->pinned, bytes);
+    return MGI_OK;
+}
+
+mgi_status_t mgi_sync(mgi_op_worker_t *worker)
+{
+    if (worker->device == MGI_CPU)
+        return MGI_OK;
+    const mgi_gpu_ops_t *gpu = mgi_gpu_enter(worker->device);
+    if (!gpu)
+        return MGI_ERR_DEVICE;
+    const uint64_t began = mgi_now();
+    mgi_status_t status;
+    while ((status = gpu->query_queue(worker->stream)) == MGI_AGAIN &&
+           mgi_now() < worker->context->deadline) {
+        if (mgi_now() - began > SPIN_NS)
+            mgi_sleep(NAP_NS);
+    }
+    MGI_EACH_WORKER (other, worker->context) {
+        if (status == MGI_OK && other->leader == worker->leader)
+            release_retired(other);
+    }
+    gpu->leave();
+    if (status == MGI_AGAIN)
+        return mgi_fail(MGI_ERR_TIMEOUT,
+                        "the stream of endpoint %d is still busy; end the work that is queued on "
+                        "it, or raise timeout_ms",
+                        worker->endpoint);
+    return status;
+}
