@@ -107,7 +107,8 @@ def test_variances_agree_with_duckdb(rig, kind, strategy):
     terms = ", ".join(term_of(name, "v") for name in VARIANCES)
     wanted = variances_by_key(sql(f"SELECT k, {terms} FROM t GROUP BY k", t=whole(side)))
     assert got.schema.types[1:] == [pa.float64()] * 4 and len(got) == len(wanted)
-    assert variances_by_key(got) == {k: pytest.approx(it, rel=1e-9) for k, it in wanted.items()}
+    for key, own in variances_by_key(got).items():
+        assert own == [it if it is None else pytest.approx(it, rel=1e-9) for it in wanted.pop(key)]
 
 
 @each_strategy

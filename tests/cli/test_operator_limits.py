@@ -4,10 +4,11 @@ import ctypes as c
 import random
 from decimal import Decimal
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from keys import mix
+from keys import mix_all
 from operators import abi
 from operators.binding import Source, options_of
 from operators_rig import (
@@ -89,11 +90,12 @@ def test_many_rows_with_few_and_many_groups(rig):
 
 
 def test_a_table_grows_when_its_keys_fool_the_sketch(rig):
-    keys = [key for key in range(400_000) if mix(key) % 1024 < 8]
-    side = evenly(rig, ["k"], k=pa.array(keys * 2), v=pa.array([1] * 2 * len(keys)))
+    keys = np.arange(1_600_000 * rig.size)
+    keys = keys[mix_all(keys) % 1024 < 64]
+    side = evenly(rig, ["k"], k=pa.array(keys), v=pa.array(-keys))
     outcome = rig.group_by(side, SUM)
     assert outcome.stats["retries"] > 0
-    assert_same(outcome.whole(), pa.table([keys, [2] * len(keys)], ["k", "total"]))
+    assert_same_sorted(outcome.whole(), sql("SELECT k, sum(v) FROM t GROUP BY k", t=whole(side)))
 
 
 def test_a_join_chooses_by_size_and_spreads_a_hot_key(rig):

@@ -243,7 +243,8 @@ def test_pyarrow_finds_the_random_arrays_valid(seed):
     fields = [*key_types(rng, seed), *payload_types(rng, seed)]
     batch = batch_of([random_array(rng, it, 50) for it in fields])
     for level in batch.walk():
-        level.skew = 0
+        # pyarrow imports an empty slice without its buffers.
+        level.skew, level.offset = 0, level.offset * bool(level.length)
     assert len(validated(to_table(batch, abi.CPU), "full")) == len(values_of(batch)) == 50
 
 
