@@ -50,7 +50,7 @@ def main() -> int:
     prefixes = tuple(str(ROOT / prefix) for prefix in sys.argv[2:] or FOLDERS)
     sources = [
         path
-        for pattern in ("*.cu", "*.c")
+        for pattern in ("*.cu", "*.cpp", "*.c")
         for folder in FOLDERS
         for path in (ROOT / folder).rglob(pattern)
         if str(path).startswith(prefixes)
@@ -60,7 +60,7 @@ def main() -> int:
     has_cuda = any(path.suffix == ".cu" for path in commands)
     # The kernel that the library embeds has a rule of its own, and so no entry.
     kernels = next((command for path, command in commands.items() if path.suffix == ".cu"), [])
-    usual = {".c": library, ".cu": kernels}
+    usual = {".c": library, ".cpp": kernels, ".cu": kernels}
     jobs = {
         path: commands.get(path, usual[path.suffix])
         for path in sources
