@@ -34,10 +34,10 @@ MGI_PORTABLE_KERNELS(MGI_RUNNER)
 
 #define MGI_PERSISTENT ((mgi_geometry_t){.is_persistent = true})
 
-/* Of the three kernels that start at `narrowest`. */
-static inline mgi_kernel_id_t mgi_kernel_for(mgi_kernel_id_t narrowest, const mgi_keys_t *keys)
+/* Of the four kernels that start at `hashed`. */
+static inline mgi_kernel_id_t mgi_kernel_for(mgi_kernel_id_t hashed, const mgi_keys_t *keys)
 {
-    return (mgi_kernel_id_t)(narrowest + keys->words / 2);
+    return (mgi_kernel_id_t)(hashed + mgi_least(keys->form, 3));
 }
 
 /* NULL for a CPU endpoint. */

@@ -102,7 +102,7 @@ uint64_t mgi_group_bytes(const mgi_grouping_t *grouping, const mgi_column_t *tab
 {
     mgi_keys_t keys;
     lay_out_keys(grouping, table, distinct, &keys);
-    uint64_t words = keys.words + 1;
+    uint64_t words = mgi_form_words(keys.form) + 1;
     for (uint32_t i = 0; i < grouping->count; i++) {
         const mgi_accumulator_t it = describe(grouping, table, i);
         words += it.words + (it.input.validity.data ? 1U : 0);
@@ -138,8 +138,9 @@ static mgi_geometry_t plan_cache(job_t *job, uint64_t distinct, uint64_t rows)
     return (mgi_geometry_t){0, bytes > SMALL_CACHE_BYTES ? MGI_MOST_BLOCK_THREADS : 0, bytes, true};
 }
 
-static mgi_status_t allocate_states(job_t *job, uint64_t groups, mgi_column_t *states)
+static mgi_status_t allocate_states(job_t *job, mgi_extract_args_t *extract, mgi_column_t *states)
 {
+    const uint64_t groups = extract->most_groups;
     mgi_op_worker_t *worker = job->worker;
     for (uint32_t i = 0; i < job->grouping->count; i++) {
         mgi_accumulator_t *it = &job->accumulators[i];
@@ -155,8 +156,8 @@ static mgi_status_t allocate_states(job_t *job, uint64_t groups, mgi_column_t *s
         }
     }
     const uint64_t bytes = job->grouping->count * sizeof(*job->accumulators);
-    MGI_TRY(mgi_workspace(worker, bytes, &job->args.accumulators));
-    return mgi_copy(worker, (void *)job->args.accumulators, job->accumulators, bytes);
+    MGI_TRY(mgi_workspace(worker, bytes, &extract->accumulators));
+    return mgi_copy(worker, (void *)extract->accumulators, job->accumulators, bytes);
 }
 
 static mgi_status_t allocate_table(job_t *job, uint64_t longest_part)
@@ -179,6 +180,22 @@ static mgi_status_t allocate_table(job_t *job, uint64_t longest_part)
     return MGI_OK;
 }
 
+static mgi_status_t group_part(job_t *job, mgi_geometry_t geometry)
+{
+    mgi_group_args_t *args = &job->args;
+    uint32_t done = 0;
+    do {
+        args->accumulator_count =
+            (uint32_t)mgi_least(job->grouping->count - done, MGI_LAUNCH_ACCUMULATORS);
+        memcpy(args->accumulators, job->accumulators + done,
+               args->accumulator_count * sizeof(*args->accumulators));
+        done += args->accumulator_count;
+        MGI_TRY(mgi_launch_kernel(job->worker, mgi_kernel_for(MGI_KERNEL_group_0, &args->keys),
+                                  args, geometry));
+    } while (done < job->grouping->count);
+    return MGI_OK;
+}
+
 /* MGI_AGAIN if the table was too small, and MGI_END if only the columns were. */
 static mgi_status_t fill_states(job_t *job, mgi_column_t *states, mgi_selection_t *owners)
 {
@@ -189,16 +206,15 @@ static mgi_status_t fill_states(job_t *job, mgi_column_t *states, mgi_selection_
     for (uint32_t part = 0; part < parts; part++)
         longest = mgi_most(longest, bounds[part + 1] - bounds[part]);
     const uint64_t likely = with_margin(job->estimate.distinct, job->estimate.is_sketched);
-    mgi_extract_args_t extract = {.key_words = args->keys.words,
-                                  .accumulator_count = args->accumulator_count,
+    mgi_extract_args_t extract = {.key_words = mgi_form_words(args->keys.form),
+                                  .accumulator_count = job->grouping->count,
                                   .most_groups = mgi_least(likely, rows)};
-    MGI_TRY(allocate_states(job, extract.most_groups, states));
+    MGI_TRY(allocate_states(job, &extract, states));
     MGI_TRY(mgi_scratch(worker, extract.most_groups * sizeof(uint32_t), &extract.owners));
     const uint64_t mark = mgi_mark(worker);
     MGI_TRY(allocate_table(job, longest));
     extract.count = args->table.capacity;
     extract.table = args->table;
-    extract.accumulators = args->accumulators;
     extract.counters = args->counters;
 
     args->cache_copies = 0;
@@ -209,8 +225,7 @@ static mgi_status_t fill_states(job_t *job, mgi_column_t *states, mgi_selection_
         args->count = bounds[part + 1] - bounds[part];
         if (!args->count)
             continue;
-        MGI_TRY(mgi_launch_kernel(worker, mgi_kernel_for(MGI_KERNEL_group_1, &args->keys), args,
-                                  geometry));
+        MGI_TRY(group_part(job, geometry));
         MGI_TRY(mgi_run_extract(worker, &extract));
     }
     mgi_group_counters_t counters = {0};
@@ -289,7 +304,8 @@ static mgi_status_t attempt(job_t *job, mgi_column_t *out)
     lay_out_keys(grouping, &job->rows.table, job->estimate.distinct, &job->args.keys);
     for (uint32_t i = 0; i < grouping->count; i++)
         job->accumulators[i] = describe(grouping, &job->rows.table, i);
-    job->slot_words = place_words(job->accumulators, grouping->count, job->args.keys.words + 1);
+    job->slot_words =
+        place_words(job->accumulators, grouping->count, mgi_form_words(job->args.keys.form) + 1);
     MGI_TRY(mgi_table_new(job->worker, 0, grouping->key_count + grouping->count, out));
     const mgi_status_t status =
         fill_states(job, out->children ? out->children + grouping->key_count : NULL, &owners);
@@ -305,8 +321,7 @@ mgi_status_t mgi_aggregate(mgi_op_worker_t *worker, const mgi_grouping_t *groupi
                            mgi_column_t *out)
 {
     const uint64_t mark = mgi_mark(worker), whole[] = {0, rows.table.rows};
-    job_t job = {worker, grouping, rows, estimate,
-                 .args = {.accumulator_count = grouping->count, .filter = filter}};
+    job_t job = {worker, grouping, rows, estimate, .args = {.filter = filter}};
     if (!rows.bounds)
         job.rows = (mgi_parted_t){rows.table, 1, whole};
     job.estimate.distinct = mgi_least(estimate.distinct, rows.table.rows);

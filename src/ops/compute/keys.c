@@ -55,14 +55,12 @@ void mgi_keys_lay_out(mgi_keys_t *keys, mgi_null_keys_t nulls, uint32_t most_wor
         bits += (uint32_t)key->has_null_bit + key->length_bits + key->value_bits;
     }
     keys->skips_nulls = nulls == MGI_NULLS_SKIPPED;
-    keys->is_hashed = bits > most_words * 64;
-    keys->words = keys->is_hashed || bits <= 64 ? 1 : bits <= 128 ? 2 : 4;
+    keys->form = bits > most_words * 64 ? MGI_HASHED : bits <= 64 ? 1 : bits <= 128 ? 2 : 4;
 }
 
 void mgi_keys_lay_out_like(mgi_keys_t *keys, const mgi_keys_t *like)
 {
-    keys->words = like->words;
-    keys->is_hashed = like->is_hashed;
+    keys->form = like->form;
     keys->skips_nulls = like->skips_nulls;
     for (uint32_t i = 0; i < keys->count; i++) {
         mgi_key_view_t *key = &keys->items[i];

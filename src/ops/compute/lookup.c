@@ -5,7 +5,7 @@
 
 static uint32_t stride_for(const mgi_keys_t *keys)
 {
-    return keys->words == 1 ? 2 : keys->words + 2;
+    return keys->form <= 1 ? 2 : keys->form + 2;
 }
 
 static uint64_t capacity_for(const mgi_op_worker_t *worker, uint64_t rows, uint32_t parts)
@@ -47,7 +47,7 @@ mgi_status_t mgi_lookup_build(mgi_op_worker_t *worker, const mgi_keys_t *keys, u
         args.first = bounds[i];
         args.count = bounds[i + 1] - bounds[i];
         args.table = out->tables[i];
-        MGI_TRY(mgi_launch_kernel(worker, mgi_kernel_for(MGI_KERNEL_insert_1, keys), &args,
+        MGI_TRY(mgi_launch_kernel(worker, mgi_kernel_for(MGI_KERNEL_insert_0, keys), &args,
                                   (mgi_geometry_t){0}));
     }
     if (out->rows > 1)
@@ -66,7 +66,7 @@ mgi_status_t mgi_lookup_probe(mgi_op_worker_t *worker, const mgi_lookup_t *looku
         args->first = bounds[i];
         args->count = bounds[i + 1] - bounds[i];
         args->table = lookup->tables[i];
-        MGI_TRY(mgi_launch_kernel(worker, mgi_kernel_for(MGI_KERNEL_probe_1, &args->keys), args,
+        MGI_TRY(mgi_launch_kernel(worker, mgi_kernel_for(MGI_KERNEL_probe_0, &args->keys), args,
                                   (mgi_geometry_t){0}));
     }
     return MGI_OK;

@@ -17,10 +17,11 @@ MGI_WORK mgi_hash_table_t mgi_cache_open(const mgi_group_args_t *args)
 }
 
 /* As mgi_slots_take(). */
-MGI_WORK bool mgi_cache_take(uint32_t width, const mgi_group_args_t *args, mgi_hash_table_t cache,
+MGI_WORK bool mgi_cache_take(uint32_t form, const mgi_group_args_t *args, mgi_hash_table_t cache,
                              mgi_vector_t v, const mgi_normal_t *normal, bool *wanted,
                              uint32_t *slots)
 {
+    const uint32_t width = mgi_form_words(form);
     const uint32_t first = (threadIdx.x & (args->cache_copies - 1)) * cache.capacity;
     uint32_t cached[MGI_VECTOR];
     bool misses = false, fits = true;
@@ -30,22 +31,23 @@ MGI_WORK bool mgi_cache_take(uint32_t width, const mgi_group_args_t *args, mgi_h
         if (args->cache_copies && wanted[r]) {
             const mgi_slot_key_t key = mgi_normal_row(width, normal, r);
             const uint32_t home = mgi_home_slot(&cache, mgi_slot_hash(width, &key));
-            cached[r] = mgi_slot_take(width, &cache, true, &args->keys, mgi_row(v, r), key, home,
+            cached[r] = mgi_slot_take(form, &cache, true, &args->keys, mgi_row(v, r), key, home,
                                       mgi_slot_read(width, mgi_slot_at(&cache, home), true, false));
             wanted[r] = cached[r] == MGI_NO_SLOT;
         }
         misses |= wanted[r];
     }
     if (misses)
-        fits = mgi_slots_take(width, &args->table, &args->keys, v, normal, wanted, slots);
+        fits = mgi_slots_take(form, &args->table, &args->keys, v, normal, wanted, slots);
     MGI_EACH_ROW (r, v)
         slots[r] = cached[r] == MGI_NO_SLOT ? slots[r] : MGI_CACHED + first + cached[r];
     return fits;
 }
 
-MGI_WORK bool mgi_cache_flush(uint32_t width, const mgi_group_args_t *args,
+MGI_WORK bool mgi_cache_flush(uint32_t form, const mgi_group_args_t *args,
                               const mgi_hash_table_t &cache, bool fits)
 {
+    const uint32_t width = mgi_form_words(form);
     const mgi_hash_table_t *table = &args->table;
     __syncthreads();
     for (uint32_t i = threadIdx.x; fits && i < args->cache_copies * cache.capacity;
@@ -56,14 +58,15 @@ MGI_WORK bool mgi_cache_flush(uint32_t width, const mgi_group_args_t *args,
         const mgi_slot_key_t key = mgi_slot_read(width, own, true, false);
         const uint32_t home = mgi_home_slot(table, mgi_slot_hash(width, &key));
         const uint32_t slot =
-            mgi_slot_take(width, table, false, &args->keys, uint32_t(own[width] - 1), key, home,
+            mgi_slot_take(form, table, false, &args->keys, uint32_t(own[width] - 1), key, home,
                           mgi_slot_read(width, mgi_slot_at(table, home), false, false));
         fits = slot != MGI_NO_SLOT;
 #pragma unroll 1
         for (uint32_t j = 0; fits && j < args->accumulator_count; j++) {
             const mgi_accumulator_t *it = &args->accumulators[j];
             mgi_state_t state;
-            if (!it->is_copy && mgi_state_read(it, own, &state))
+            /* Another launch may be the one that notes whether there were values. */
+            if (!it->is_copy && (mgi_state_read(it, own, &state) || (it->seen && !it->sets_seen)))
                 mgi_state_add(it->operation, it, mgi_slot_at(table, slot), state, false);
         }
     }

@@ -21,6 +21,7 @@ MGI_WORK char *mgi_shared_memory()
 
 /* A load of memory that the kernel does not write. */
 #define mgi_load(type, pointer) __ldg(reinterpret_cast<const type *>(pointer))
+#define mgi_fence() __threadfence()
 #define mgi_count_ones(word) uint32_t(__popcll(word))
 #define mgi_trailing_zeros(word) uint32_t(__ffsll(static_cast<long long>(word)) - 1)
 
@@ -239,20 +240,48 @@ MGI_WORK uint64_t mgi_load_bytes(const char *data, uint64_t count)
     return mgi_join_words(low, high, skipped, count);
 }
 
+/* Gives a string's words in turn, and loads each aligned one once. */
+struct StringReader {
+    const char *at;
+    uint32_t skipped;
+    uint64_t low;
+
+    __device__ __forceinline__ StringReader(const char *data, uint64_t bytes)
+        : at(data - uintptr_t(data) % 8), skipped(uint32_t(uintptr_t(data) % 8)),
+          low(bytes ? mgi_load(uint64_t, at) : 0)
+    {
+    }
+
+    __device__ __forceinline__ uint64_t next(int64_t left)
+    {
+        at += 8;
+        const uint64_t high = skipped + left > 8 ? mgi_load(uint64_t, at) : 0;
+        const uint64_t word = mgi_join_words(low, high, skipped, uint64_t(left));
+        low = high;
+        return word;
+    }
+};
+
 /* mgi_hash_bytes(). */
 MGI_WORK uint64_t mgi_hash_string(const char *data, uint64_t bytes)
 {
-    const uint32_t skipped = uint32_t(uintptr_t(data) % 8);
-    const char *at = data - skipped;
-    uint64_t hash = mgi_hash(bytes), low = bytes ? mgi_load(uint64_t, at) : 0;
+    StringReader reader(data, bytes);
+    uint64_t hash = mgi_hash(bytes);
 #pragma unroll 1
-    for (auto left = int64_t(bytes); left > 0; left -= 8) {
-        at += 8;
-        const uint64_t high = skipped + left > 8 ? mgi_load(uint64_t, at) : 0;
-        hash = mgi_hash_more(hash, mgi_join_words(low, high, skipped, uint64_t(left)));
-        low = high;
-    }
+    for (auto left = int64_t(bytes); left > 0; left -= 8)
+        hash = mgi_hash_more(hash, reader.next(left));
     return hash;
+}
+
+/* Gives 0 if they are equal. */
+MGI_WORK uint64_t mgi_strings_differ(const char *one, const char *other, uint64_t bytes)
+{
+    StringReader first(one, bytes), second(other, bytes);
+    uint64_t difference = 0;
+#pragma unroll 1
+    for (auto left = int64_t(bytes); left > 0; left -= 8)
+        difference |= first.next(left) ^ second.next(left);
+    return difference;
 }
 
 #endif

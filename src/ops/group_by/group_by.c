@@ -237,7 +237,7 @@ static mgi_status_t add_output(group_by_t *group_by, const mgi_aggregate_t *aggr
     const bool is_plain = type == &reader->types[column];
     return mgi_result_add(result, type->schema,
                           (mgi_lineage_t){aggregate->name, is_plain ? 0 : -1,
-                                         mgi_column_name(reader->schema->children[column])},
+                                          mgi_column_name(reader->schema->children[column])},
                           true);
 }
 

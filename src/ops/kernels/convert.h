@@ -196,7 +196,7 @@ typedef struct mgi_run_starts_args {
 MGI_WORK void mgi_run_starts_work(const mgi_run_starts_args_t *args, mgi_range_t range)
 {
     MGI_EACH_INDEX (i, range)
-        args->out[i] = i == 0 || mgi_rows_order(&args->keys, i, &args->keys, i - 1) != 0;
+        args->out[i] = i == 0 || !mgi_rows_equal(&args->keys, i, &args->keys, i - 1);
 }
 
 /* Whether each row's key is not NULL. A row of another child of a union keeps its `earlier` bit. */

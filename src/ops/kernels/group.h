@@ -8,6 +8,9 @@
 #include "ops/kernels/accumulate.h"
 #include "ops/kernels/hash_table.h"
 
+/* More take further launches. */
+#define MGI_LAUNCH_ACCUMULATORS 24U
+
 /* Marks a slot's number as one in shared memory. */
 #define MGI_CACHED 0x80000000U
 
@@ -21,10 +24,10 @@ typedef struct mgi_group_args {
     mgi_hash_table_t cache; /* Each of its copies, which keep threads apart; no slots. */
     uint32_t cache_copies;  /* 0, or a power of 2. */
     uint32_t accumulator_count;
-    const mgi_accumulator_t *accumulators;
     mgi_group_counters_t *counters;
     mgi_filter_t filter;
     mgi_keys_t keys;
+    mgi_accumulator_t accumulators[MGI_LAUNCH_ACCUMULATORS];
 } mgi_group_args_t;
 
 MGI_WORK void mgi_update_rows(uint32_t operation, const mgi_accumulator_t *it,
@@ -63,28 +66,33 @@ MGI_WORK void mgi_update_rows(uint32_t operation, const mgi_accumulator_t *it,
 MGI_WORK void mgi_update(const mgi_accumulator_t *given, const mgi_hash_table_t *table,
                          const mgi_hash_table_t *cache, mgi_vector_t v, const uint32_t *slots)
 {
-    const mgi_accumulator_t it = *given;
-    if (it.is_copy || (it.operation == MGI_OPERATION_BEST_ROW && !it.input.layout))
+#ifdef __CUDACC__
+    const mgi_accumulator_t *it = given;
+#else
+    /* A copy cannot be aliased, and so stays in registers. */
+    const mgi_accumulator_t copy = *given, *it = &copy;
+#endif
+    if (it->is_copy || (it->operation == MGI_OPERATION_BEST_ROW && !it->input.layout))
         return;
-    if (it.operation == MGI_OPERATION_COUNT)
-        mgi_update_rows(MGI_OPERATION_COUNT, &it, table, cache, v, slots);
-    else if (it.operation == MGI_OPERATION_SUM)
-        mgi_update_rows(MGI_OPERATION_SUM, &it, table, cache, v, slots);
-    else if (it.operation == MGI_OPERATION_SUM_REAL)
-        mgi_update_rows(MGI_OPERATION_SUM_REAL, &it, table, cache, v, slots);
-    else if (it.operation == MGI_OPERATION_EXTREME)
-        mgi_update_rows(MGI_OPERATION_EXTREME, &it, table, cache, v, slots);
-    else if (it.operation == MGI_OPERATION_BEST_ROW)
-        mgi_update_rows(MGI_OPERATION_BEST_ROW, &it, table, cache, v, slots);
+    if (it->operation == MGI_OPERATION_COUNT)
+        mgi_update_rows(MGI_OPERATION_COUNT, it, table, cache, v, slots);
+    else if (it->operation == MGI_OPERATION_SUM)
+        mgi_update_rows(MGI_OPERATION_SUM, it, table, cache, v, slots);
+    else if (it->operation == MGI_OPERATION_SUM_REAL)
+        mgi_update_rows(MGI_OPERATION_SUM_REAL, it, table, cache, v, slots);
+    else if (it->operation == MGI_OPERATION_EXTREME)
+        mgi_update_rows(MGI_OPERATION_EXTREME, it, table, cache, v, slots);
+    else if (it->operation == MGI_OPERATION_BEST_ROW)
+        mgi_update_rows(MGI_OPERATION_BEST_ROW, it, table, cache, v, slots);
     else
-        mgi_update_rows(MGI_OPERATION_MOMENTS, &it, table, cache, v, slots);
+        mgi_update_rows(MGI_OPERATION_MOMENTS, it, table, cache, v, slots);
 }
 
 #ifdef __CUDACC__
 #include "ops/gpu/cache.cuh"
 #endif
 
-MGI_WORK void mgi_group(uint32_t width, const mgi_group_args_t *args, mgi_range_t range)
+MGI_WORK void mgi_group(uint32_t form, const mgi_group_args_t *args, mgi_range_t range)
 {
     const mgi_range_t rows = {args->first + range.first, args->first + range.end};
     const mgi_hash_table_t table = args->table;
@@ -103,18 +111,18 @@ MGI_WORK void mgi_group(uint32_t width, const mgi_group_args_t *args, mgi_range_
         if (!fits)
             break;
         mgi_filter_rows(&args->filter, v, wanted);
-        mgi_normalise(width, &args->keys, v, &normal, wanted);
+        mgi_normalise(form, &args->keys, v, &normal, wanted);
 #ifdef __CUDACC__
-        fits = mgi_cache_take(width, args, cache, v, &normal, wanted, slots);
+        fits = mgi_cache_take(form, args, cache, v, &normal, wanted, slots);
 #else
-        fits = mgi_slots_take(width, &table, &args->keys, v, &normal, wanted, slots);
+        fits = mgi_slots_take(form, &table, &args->keys, v, &normal, wanted, slots);
 #endif
         MGI_NO_UNROLL
         for (uint32_t i = 0; i < args->accumulator_count; i++)
             mgi_update(&args->accumulators[i], &table, &cache, v, slots);
     }
 #ifdef __CUDACC__
-    fits &= mgi_cache_flush(width, args, cache, fits);
+    fits &= mgi_cache_flush(form, args, cache, fits);
 #endif
     if (!fits)
         mgi_poke(is_full, 1, false);

@@ -2,8 +2,9 @@
  * Hash tables, with linear probing. A slot has a key's normal form; then its owner, which is 1 more
  * than the row that took it; then a group's accumulators. An empty slot is all zeros.
  *
- * A row takes a slot by swapping itself in as the owner, and only then writes the key. No thread
- * waits for that: one that finds the key unwritten compares its row with the owner's instead.
+ * A row takes a slot by swapping itself in as the owner, and then writes the key, with no fence: a
+ * key counts as written once none of its words is 0. The rare key that has such a word is followed
+ * by a fence, and a flag beside the owner.
  */
 #ifndef MGI_OPS_KERNELS_HASH_TABLE_H
 #define MGI_OPS_KERNELS_HASH_TABLE_H
@@ -11,6 +12,7 @@
 #include "ops/kernels/keys.h"
 
 #define MGI_NO_SLOT 0xffffffffU
+#define MGI_KEY_IS_WRITTEN (UINT64_C(1) << 32)
 
 typedef struct mgi_hash_table {
     uint64_t *slots;
@@ -83,34 +85,52 @@ MGI_WORK bool mgi_slot_key_is_written(uint32_t width, const mgi_slot_key_t *key)
     return is_written;
 }
 
+/* Gives whether the row got the slot. If not, `seen` becomes the key of the row that did. */
+MGI_WORK bool mgi_slot_claim(uint32_t width, uint64_t *slot, bool shared, uint32_t row,
+                             const mgi_slot_key_t *key, mgi_slot_key_t *seen)
+{
+    MGI_NO_UNROLL
+    for (;;) {
+        const uint64_t owner = mgi_swap_if(slot + width, 0, row + UINT64_C(1), shared);
+        if (!owner) {
+            MGI_EACH_WORD (w, width)
+                mgi_poke(slot + w, key->words[w], shared);
+            if (!mgi_slot_key_is_written(width, key)) {
+                mgi_fence();
+                mgi_poke(slot + width, MGI_KEY_IS_WRITTEN + row + 1, shared);
+            }
+            return true;
+        }
+        if (owner >= MGI_KEY_IS_WRITTEN)
+            mgi_fence();
+        *seen = mgi_slot_read(width, slot, shared, false);
+        if (owner >= MGI_KEY_IS_WRITTEN || mgi_slot_key_is_written(width, seen))
+            return false;
+    }
+}
+
 /*
  * Gives the slot of the row's key, which it takes if there is none; or MGI_NO_SLOT after too many
  * probes. `seen` was read from slot `index`.
  */
-MGI_WORK uint32_t mgi_slot_take(uint32_t width, const mgi_hash_table_t *table, bool shared,
+MGI_WORK uint32_t mgi_slot_take(uint32_t form, const mgi_hash_table_t *table, bool shared,
                                 const mgi_keys_t *keys, uint32_t row, mgi_slot_key_t key,
                                 uint32_t index, mgi_slot_key_t seen)
 {
+    const uint32_t width = mgi_form_words(form);
     MGI_NO_UNROLL
     for (uint32_t probes = table->most_probes;;) {
-        uint64_t *slot = mgi_slot_at(table, index), owner = 0;
-        if (!mgi_slot_key_is_written(width, &seen)) {
-            owner = mgi_swap_if(slot + width, 0, row + UINT64_C(1), shared);
-            if (!owner) {
-                MGI_EACH_WORD (w, width)
-                    mgi_poke(slot + w, key.words[w], shared);
-                return index;
-            }
-            seen = mgi_slot_read(width, slot, shared, false);
-        }
-        const bool is_written = mgi_slot_key_is_written(width, &seen);
-        if (!is_written || mgi_slot_keys_equal(width, &seen, &key)) {
-            if (is_written && (width > 1 || !keys->is_hashed))
+        uint64_t *slot = mgi_slot_at(table, index);
+        if (!mgi_slot_key_is_written(width, &seen) &&
+            mgi_slot_claim(width, slot, shared, row, &key, &seen))
+            return index;
+        if (mgi_slot_keys_equal(width, &seen, &key)) {
+            if (form != MGI_HASHED)
                 return index;
             /* The owner was there before the key; a swap that cannot succeed is sure to see it. */
-            owner = owner ? owner : shared ? mgi_peek(slot + width, true) : seen.words[1];
-            owner = owner ? owner : mgi_swap_if(slot + width, 0, 0, shared);
-            if (mgi_rows_order(keys, row, keys, owner - 1) == 0)
+            uint64_t owner = shared ? mgi_peek(slot + 1, true) : seen.words[1];
+            owner = owner ? owner : mgi_swap_if(slot + 1, 0, 0, shared);
+            if (mgi_rows_equal(keys, row, keys, (uint32_t)owner - 1))
                 return index;
         }
         if (--probes == 0)
@@ -118,6 +138,12 @@ MGI_WORK uint32_t mgi_slot_take(uint32_t width, const mgi_hash_table_t *table, b
         index = index + 1 == table->capacity ? 0 : index + 1;
         seen = mgi_slot_read(width, mgi_slot_at(table, index), shared, false);
     }
+}
+
+/* Wide keys would leave a GPU too few registers for their first slots. */
+MGI_WORK bool mgi_reads_ahead(uint32_t width)
+{
+    return MGI_ON_GPU && width <= 2;
 }
 
 /* Starts each wanted row's first access to the table. */
@@ -129,10 +155,10 @@ MGI_WORK void mgi_slots_fetch(uint32_t width, const mgi_hash_table_t *table, boo
     MGI_EACH_ROW (r, v) {
         const mgi_slot_key_t key = mgi_normal_row(width, normal, r), none = {{0}};
         slots[r] = mgi_home_slot(table, mgi_slot_hash(width, &key));
-        if (!MGI_ON_GPU) {
+        if (!MGI_ON_GPU)
             mgi_prefetch(mgi_slot_at(table, slots[r]));
+        if (!mgi_reads_ahead(width))
             continue;
-        }
         seen[r] = none;
         if (wanted[r])
             seen[r] = mgi_slot_read(width, mgi_slot_at(table, slots[r]), false, is_constant);
@@ -140,10 +166,11 @@ MGI_WORK void mgi_slots_fetch(uint32_t width, const mgi_hash_table_t *table, boo
 }
 
 /* Sets each row's slot; MGI_NO_SLOT if it is not wanted. Gives false if the table is full. */
-MGI_WORK bool mgi_slots_take(uint32_t width, const mgi_hash_table_t *table, const mgi_keys_t *keys,
+MGI_WORK bool mgi_slots_take(uint32_t form, const mgi_hash_table_t *table, const mgi_keys_t *keys,
                              mgi_vector_t v, const mgi_normal_t *normal, const bool *wanted,
                              uint32_t *slots)
 {
+    const uint32_t width = mgi_form_words(form);
     mgi_slot_key_t seen[MGI_ON_GPU ? MGI_VECTOR : 1];
     bool fits = true;
     mgi_slots_fetch(width, table, false, v, normal, wanted, slots, seen);
@@ -152,11 +179,12 @@ MGI_WORK bool mgi_slots_take(uint32_t width, const mgi_hash_table_t *table, cons
             slots[r] = MGI_NO_SLOT;
             continue;
         }
-        slots[r] = mgi_slot_take(
-            width, table, false, keys, (uint32_t)mgi_row(v, r), mgi_normal_row(width, normal, r),
-            slots[r],
-            MGI_ON_GPU ? seen[r]
-                       : mgi_slot_read(width, mgi_slot_at(table, slots[r]), false, false));
+        slots[r] =
+            mgi_slot_take(form, table, false, keys, (uint32_t)mgi_row(v, r),
+                          mgi_normal_row(width, normal, r), slots[r],
+                          mgi_reads_ahead(width)
+                              ? seen[r]
+                              : mgi_slot_read(width, mgi_slot_at(table, slots[r]), false, false));
         fits = slots[r] != MGI_NO_SLOT;
     }
     return fits;
@@ -173,8 +201,9 @@ typedef struct mgi_insert_args {
     mgi_keys_t keys;
 } mgi_insert_args_t;
 
-MGI_WORK void mgi_insert(uint32_t width, const mgi_insert_args_t *args, mgi_range_t range)
+MGI_WORK void mgi_insert(uint32_t form, const mgi_insert_args_t *args, mgi_range_t range)
 {
+    const uint32_t width = mgi_form_words(form);
     const mgi_range_t rows = {args->first + range.first, args->first + range.end};
     const mgi_hash_table_t table = args->table;
     uint64_t duplicates = 0;
@@ -184,8 +213,8 @@ MGI_WORK void mgi_insert(uint32_t width, const mgi_insert_args_t *args, mgi_rang
         uint32_t slots[MGI_VECTOR];
         MGI_EACH_ROW (r, v)
             wanted[r] = mgi_has_row(v, r);
-        mgi_normalise(width, &args->keys, v, &normal, wanted);
-        mgi_slots_take(width, &table, &args->keys, v, &normal, wanted, slots);
+        mgi_normalise(form, &args->keys, v, &normal, wanted);
+        mgi_slots_take(form, &table, &args->keys, v, &normal, wanted, slots);
         MGI_EACH_ROW (r, v) {
             uint32_t owner = MGI_NO_ROW;
             if (slots[r] != MGI_NO_SLOT) {
@@ -208,9 +237,10 @@ typedef struct mgi_probe_args {
     mgi_keys_t keys, built;
 } mgi_probe_args_t;
 
-MGI_WORK uint32_t mgi_slot_find(uint32_t width, const mgi_probe_args_t *args, uint32_t row,
+MGI_WORK uint32_t mgi_slot_find(uint32_t form, const mgi_probe_args_t *args, uint32_t row,
                                 mgi_slot_key_t key, uint32_t index, mgi_slot_key_t seen)
 {
+    const uint32_t width = mgi_form_words(form);
     const mgi_hash_table_t *table = &args->table;
     MGI_NO_UNROLL
     for (;;) {
@@ -219,8 +249,8 @@ MGI_WORK uint32_t mgi_slot_find(uint32_t width, const mgi_probe_args_t *args, ui
             const uint64_t owner =
                 width == 1 ? seen.words[1] : mgi_load(uint64_t, mgi_slot_at(table, index) + width);
             if (!owner ||
-                (is_equal && (width > 1 || !args->keys.is_hashed ||
-                              !mgi_rows_order(&args->keys, row, &args->built, owner - 1))))
+                (is_equal && (form != MGI_HASHED ||
+                              mgi_rows_equal(&args->keys, row, &args->built, (uint32_t)owner - 1))))
                 return (uint32_t)owner - 1;
         }
         index = index + 1 == table->capacity ? 0 : index + 1;
@@ -228,8 +258,9 @@ MGI_WORK uint32_t mgi_slot_find(uint32_t width, const mgi_probe_args_t *args, ui
     }
 }
 
-MGI_WORK void mgi_probe(uint32_t width, const mgi_probe_args_t *args, mgi_range_t range)
+MGI_WORK void mgi_probe(uint32_t form, const mgi_probe_args_t *args, mgi_range_t range)
 {
+    const uint32_t width = mgi_form_words(form);
     const mgi_range_t rows = {args->first + range.first, args->first + range.end};
     const mgi_hash_table_t *table = &args->table;
     MGI_EACH_VECTOR (v, rows) {
@@ -240,16 +271,17 @@ MGI_WORK void mgi_probe(uint32_t width, const mgi_probe_args_t *args, mgi_range_
         mgi_filter_rows(&args->filter, v, passes);
         MGI_EACH_ROW (r, v)
             wanted[r] = passes[r];
-        mgi_normalise(width, &args->keys, v, &normal, wanted);
+        mgi_normalise(form, &args->keys, v, &normal, wanted);
         mgi_slots_fetch(width, table, true, v, &normal, wanted, slots, seen);
         MGI_EACH_ROW (r, v) {
             uint32_t match = passes[r] ? MGI_NO_ROW : MGI_SKIPPED_ROW;
             if (wanted[r])
                 match = mgi_slot_find(
-                    width, args, (uint32_t)mgi_row(v, r), mgi_normal_row(width, &normal, r),
+                    form, args, (uint32_t)mgi_row(v, r), mgi_normal_row(width, &normal, r),
                     slots[r],
-                    MGI_ON_GPU ? seen[r]
-                               : mgi_slot_read(width, mgi_slot_at(table, slots[r]), false, true));
+                    mgi_reads_ahead(width)
+                        ? seen[r]
+                        : mgi_slot_read(width, mgi_slot_at(table, slots[r]), false, true));
             if (mgi_has_row(v, r))
                 args->matches[mgi_row(v, r)] = match;
             if (args->is_matched && match < MGI_SKIPPED_ROW && !args->is_matched[match])

@@ -157,6 +157,13 @@ MGI_WORK uint64_t mgi_hash_string(const char *data, uint64_t bytes)
     return hash;
 }
 
+MGI_WORK uint64_t mgi_strings_differ(const char *one, const char *other, uint64_t bytes)
+{
+    return bytes > 8 ? memcmp(one, other, bytes) != 0
+                     : mgi_load_bytes(one, bytes) ^ mgi_load_bytes(other, bytes);
+}
+
+#define mgi_fence() ((void)0)
 #define mgi_load(type, pointer) (*(const type *)(pointer))
 #define mgi_prefetch __builtin_prefetch
 #define mgi_count_ones(word) ((uint32_t)__builtin_popcountll(word))

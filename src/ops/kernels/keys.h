@@ -8,6 +8,9 @@
 #define MGI_MOST_KEYS 17U
 #define MGI_MOST_KEY_WORDS 4U
 
+/* A normal form is known by its number of words; or it is this one, whose word is only a hash. */
+#define MGI_HASHED 0U
+
 /* Hash tables take 0 for a word that is not yet written, so real words must seldom be 0. */
 #define MGI_KEY_MASK UINT64_C(0x9e3779b97f4a7c15)
 
@@ -23,8 +26,7 @@ typedef struct mgi_key_view {
 } mgi_key_view_t;
 
 typedef struct mgi_keys {
-    uint32_t count, words;
-    bool is_hashed;   /* The normal form is only a hash, so equal ones must be compared. */
+    uint32_t count, form;
     bool skips_nulls; /* A row with a NULL key equals no other. */
     mgi_key_view_t items[MGI_MOST_KEYS];
 } mgi_keys_t;
@@ -177,7 +179,38 @@ MGI_APART int mgi_rows_order(const mgi_keys_t *one, uint64_t row, const mgi_keys
     return order;
 }
 
-/* ---- The normal form. `width` is its number of words, and a constant. ----------------------- */
+/* As mgi_rows_order(), for rows that are nearly always equal: no load waits for a comparison. */
+MGI_WORK bool mgi_rows_equal(const mgi_keys_t *one, uint64_t row, const mgi_keys_t *other,
+                             uint64_t other_row)
+{
+    uint64_t difference = 0;
+    MGI_NO_UNROLL
+    for (uint32_t i = 0; i < one->count; i++) {
+        const mgi_values_t *left = &one->items[i].values, *right = &other->items[i].values;
+        uint64_t at, other_at;
+        const bool is_valid = mgi_key_find(&one->items[i], row, &at);
+        if (is_valid != mgi_key_find(&other->items[i], other_row, &other_at))
+            return false;
+        if (is_valid && left->class_of == MGI_CLASS_STRING) {
+            const mgi_run_t run = mgi_run_at(left, at), other_run = mgi_run_at(right, other_at);
+            if (run.length != other_run.length)
+                return false;
+            difference |= mgi_strings_differ(run.data, other_run.data, run.length);
+        } else if (is_valid) {
+            MGI_NO_UNROLL
+            for (uint32_t word = 0; word < mgi_word_count(left); word++)
+                difference |= mgi_key_word(left, at, word) ^ mgi_key_word(right, other_at, word);
+        }
+    }
+    return !difference;
+}
+
+/* ---- The normal form. It, and its `width` in words, are constants. -------------------------- */
+
+MGI_INLINE uint32_t mgi_form_words(uint32_t form)
+{
+    return form == MGI_HASHED ? 1 : form;
+}
 
 typedef struct mgi_normal {
     uint64_t words[MGI_MOST_KEY_WORDS][MGI_VECTOR];
@@ -252,12 +285,13 @@ MGI_WORK void mgi_normal_put_numbers(uint32_t width, mgi_normal_t *normal,
 }
 
 /* Clears `wanted` for the rows that can equal no other. */
-MGI_WORK void mgi_normalise(uint32_t width, const mgi_keys_t *keys, mgi_vector_t v,
+MGI_WORK void mgi_normalise(uint32_t form, const mgi_keys_t *keys, mgi_vector_t v,
                             mgi_normal_t *normal, bool *wanted)
 {
+    const uint32_t width = mgi_form_words(form);
     if (keys->skips_nulls)
         mgi_rows_without_nulls(keys, v, wanted);
-    if (width == 1 && keys->is_hashed) {
+    if (form == MGI_HASHED) {
         mgi_rows_hash(keys, v, normal->words[0]);
         return;
     }

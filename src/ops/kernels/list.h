@@ -36,11 +36,12 @@
     X(unpack_flags, mgi_flags_args_t)                                                              \
     X(validity, mgi_validity_args_t)
 
-/* So are these, but each is compiled for keys of 1, 2 and 4 words. */
-#define MGI_WIDTHS(X, name, type) X(name##_1, type) X(name##_2, type) X(name##_4, type)
-#define MGI_GROUP_KERNELS(X) MGI_WIDTHS(X, group, mgi_group_args_t)
+/* So are these, but each is compiled for every normal form. */
+#define MGI_FORMS(X, name, type)                                                                   \
+    X(name##_0, type) X(name##_1, type) X(name##_2, type) X(name##_4, type)
+#define MGI_GROUP_KERNELS(X) MGI_FORMS(X, group, mgi_group_args_t)
 #define MGI_JOIN_KERNELS(X)                                                                        \
-    MGI_WIDTHS(X, insert, mgi_insert_args_t) MGI_WIDTHS(X, probe, mgi_probe_args_t)
+    MGI_FORMS(X, insert, mgi_insert_args_t) MGI_FORMS(X, probe, mgi_probe_args_t)
 
 /* These have code for each device. */
 #define MGI_PARTITION_KERNELS(X)                                                                   \
@@ -53,14 +54,15 @@
     MGI_PORTABLE_KERNELS(X) MGI_GROUP_KERNELS(X) MGI_JOIN_KERNELS(X) MGI_PARTITION_KERNELS(X)
 #define MGI_KERNELS(X) MGI_CPU_KERNELS(X) MGI_GPU_KERNELS(X)
 
-#define MGI_FOR_WIDTH(name, width)                                                                 \
-    MGI_WORK void mgi_##name##_##width##_work(const mgi_##name##_args_t *args, mgi_range_t range)  \
+#define MGI_FOR_FORM(name, form)                                                                   \
+    MGI_WORK void mgi_##name##_##form##_work(const mgi_##name##_args_t *args, mgi_range_t range)   \
     {                                                                                              \
-        mgi_##name(width, args, range);                                                            \
+        mgi_##name(form, args, range);                                                             \
     }
-#define MGI_FOR_WIDTHS(name) MGI_FOR_WIDTH(name, 1) MGI_FOR_WIDTH(name, 2) MGI_FOR_WIDTH(name, 4)
-MGI_FOR_WIDTHS(group)
-MGI_FOR_WIDTHS(insert)
-MGI_FOR_WIDTHS(probe)
+#define MGI_FOR_FORMS(name)                                                                        \
+    MGI_FOR_FORM(name, 0) MGI_FOR_FORM(name, 1) MGI_FOR_FORM(name, 2) MGI_FOR_FORM(name, 4)
+MGI_FOR_FORMS(group)
+MGI_FOR_FORMS(insert)
+MGI_FOR_FORMS(probe)
 
 #endif
