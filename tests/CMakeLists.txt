@@ -176,7 +176,8 @@ if(MGI_TOOLS AND MGI_EXAMPLES)
     find_program(MGI_PYTEST pytest HINTS ${PROJECT_SOURCE_DIR}/build/venv/bin REQUIRED)
     find_program(MGI_PYTHON python3 HINTS ${PROJECT_SOURCE_DIR}/build/venv/bin REQUIRED)
     # Python loads a sanitized library only if GCC's runtime for it came first. That must find the
-    # C++ library when it starts, to intercept the exceptions of pyarrow and DuckDB.
+    # C++ library when it starts, to intercept the exceptions of pyarrow and DuckDB. At a fork,
+    # pyarrow's allocator holds more locks than TSan's deadlock detector can count.
     if(MGI_SANITIZE)
         set(runtime libasan.so)
         if(MGI_SANITIZE STREQUAL "thread")
@@ -186,7 +187,7 @@ if(MGI_TOOLS AND MGI_EXAMPLES)
                         OUTPUT_VARIABLE runtime OUTPUT_STRIP_TRAILING_WHITESPACE)
         set(preload LD_PRELOAD=${runtime}:libstdc++.so.6 ARROW_DEFAULT_MEMORY_POOL=system
             ASAN_OPTIONS=detect_leaks=0:intercept_tls_get_addr=0
-            TSAN_OPTIONS=ignore_noninstrumented_modules=1:intercept_tls_get_addr=0)
+            TSAN_OPTIONS=ignore_noninstrumented_modules=1:intercept_tls_get_addr=0:detect_deadlocks=0)
     endif()
     file(GLOB command_tests CONFIGURE_DEPENDS cli/test_*.py)
     # A sanitizer has nothing to find where no code of MGI's runs, nor TSan with one thread.
