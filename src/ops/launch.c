@@ -96,7 +96,8 @@ mgi_status_t mgi_launch_kernel(mgi_op_worker_t *worker, mgi_kernel_id_t id, cons
     const mgi_gpu_ops_t *gpu = mgi_gpu_enter(worker->device);
     if (!gpu)
         return MGI_ERR_DEVICE;
-    const mgi_status_t status = launch_on_gpu(gpu, worker, id, args, geometry);
+    mgi_status_t status;
+    TIMED(5, status = launch_on_gpu(gpu, worker, id, args, geometry));
     gpu->leave();
     return status;
 }

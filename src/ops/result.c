@@ -7,7 +7,9 @@
 #include "ops/table/arrow.h"
 #include "ops/table/export.h"
 
+#include <stdio.h> /* TUNING */
 #include <stdlib.h>
+uint64_t tune_ns[8], tune_n[8];
 
 /* A quota that one long row has forced down grows again after so many steps. */
 #define STEPS_BEFORE_GROWING 8
@@ -229,7 +231,8 @@ mgi_status_t mgi_result_next(mgi_result_t *result, mgi_table_t *tables)
     mgi_context_t *context = &result->context;
     context->deadline = mgi_group_deadline(context->group, context->options.timeout_ms);
     const uint64_t range = mgi_range_begin(context->call);
-    const mgi_status_t own = next(result, tables);
+    mgi_status_t own;
+    TIMED(6, own = next(result, tables));
     const mgi_status_t worst = mgi_worst(context, own == MGI_END ? MGI_OK : own);
     result->status = worst == MGI_OK ? own : worst;
     mgi_range_end(range);
@@ -291,4 +294,10 @@ void mgi_result_destroy(mgi_result_t *result)
     mgi_reader_close(&result->reader);
     mgi_context_close(context);
     free(result);
+    static const char *const names[] = {"alloc", "free", "fill", "copy", "wait", "launch", "next"};
+    for (int i = 0; i < 7 && knob("TIMES", 0); i++)
+        fprintf(stderr, "%s %.0f/%lu%s", names[i], (double)tune_ns[i] / 1e3, tune_n[i],
+                i < 6 ? " " : "\n");
+    memset(tune_ns, 0, sizeof(tune_ns));
+    memset(tune_n, 0, sizeof(tune_n));
 }

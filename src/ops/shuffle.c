@@ -35,7 +35,8 @@ typedef struct shuffle {
 /* Too many partitions for one pass are sorted by their receiver, and their numbers travel along. */
 static bool sorts(const shuffle_t *shuffle)
 {
-    return shuffle->partitions > MGI_MOST_PARTS;
+    return shuffle->partitions >
+           mgi_most(MGI_MOST_FAST_PARTS, (uint64_t)shuffle->result.context.size);
 }
 
 static mgi_status_t route_rows(const shuffle_t *shuffle, mgi_op_worker_t *worker,
@@ -56,7 +57,7 @@ static mgi_status_t route_rows(const shuffle_t *shuffle, mgi_op_worker_t *worker
         MGI_TRY(mgi_workspace(worker, sizeof(fault), &args.fault));
         MGI_TRY(mgi_fill(worker, args.fault, 0, sizeof(fault)));
     }
-    MGI_TRY(mgi_route(worker, &args, shuffle->partitions, ids));
+    MGI_TRY(mgi_route(worker, &args, sorts(shuffle) ? UINT32_MAX : shuffle->partitions, ids));
     if (args.fault)
         MGI_TRY(mgi_read(worker, &fault, args.fault, sizeof(fault)));
     return !fault ? MGI_OK

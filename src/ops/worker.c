@@ -35,7 +35,7 @@ static void release(mgi_op_worker_t *worker, mgi_allocation_t *allocation)
     worker->held_bytes -= allocation->counted_bytes;
     if (locks)
         pthread_mutex_lock(&worker->context->lock);
-    mgi_allocation_release(allocation);
+    TIMED(1, mgi_allocation_release(allocation));
     if (locks)
         pthread_mutex_unlock(&worker->context->lock);
 }
@@ -127,7 +127,8 @@ static mgi_status_t allocate(mgi_op_worker_t *worker, uint64_t bytes, mgi_alloca
     const mgi_allocator_t allocator = mgi_context_allocator(worker->context);
     if (allocator.allocate)
         pthread_mutex_lock(&worker->context->lock);
-    const mgi_status_t status = mgi_allocation_create(worker->device, allocator, bytes, out);
+    mgi_status_t status;
+    TIMED(0, status = mgi_allocation_create(worker->device, allocator, bytes, out)); /* TUNING */
     if (allocator.allocate)
         pthread_mutex_unlock(&worker->context->lock);
     MGI_TRY_AT(status, "endpoint %d", worker->endpoint);
@@ -240,7 +241,8 @@ mgi_status_t mgi_fill(mgi_op_worker_t *worker, void *to, uint8_t byte, uint64_t 
     const mgi_gpu_ops_t *gpu = mgi_gpu_enter(worker->device);
     if (!gpu)
         return MGI_ERR_DEVICE;
-    const mgi_status_t status = gpu->fill(worker->stream, to, byte, bytes);
+    mgi_status_t status;
+    TIMED(2, status = gpu->fill(worker->stream, to, byte, bytes));
     gpu->leave();
     return status;
 }
@@ -254,7 +256,8 @@ mgi_status_t mgi_copy(mgi_op_worker_t *worker, void *to, const void *from, uint6
     const mgi_gpu_ops_t *gpu = mgi_gpu_enter(worker->device);
     if (!gpu)
         return MGI_ERR_DEVICE;
-    const mgi_status_t status = gpu->copy(worker->stream, to, from, bytes);
+    mgi_status_t status;
+    TIMED(3, status = gpu->copy(worker->stream, to, from, bytes));
     gpu->leave();
     return status;
 }
@@ -299,6 +302,7 @@ mgi_status_t mgi_sync(mgi_op_worker_t *worker)
         if (mgi_now() - began > SPIN_NS)
             mgi_sleep(NAP_NS);
     }
+    tune_ns[4] += mgi_now() - began, tune_n[4]++;
     MGI_EACH_WORKER (other, worker->context) {
         if (status == MGI_OK && other->leader == worker->leader)
             release_retired(other);

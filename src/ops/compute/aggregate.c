@@ -4,7 +4,7 @@
 #include "ops/compute/take.h"
 
 /* At half load no search comes near this, so one that does has found the table full. */
-#define MOST_PROBES 256U
+#define MOST_PROBES 64U
 
 /* A small table gets more room, since its estimate is from a sample. */
 #define ROOMY_SLOTS 65536U
@@ -125,14 +125,19 @@ static mgi_geometry_t plan_cache(job_t *job, uint64_t distinct, uint64_t rows)
     /* Each slot costs a block about as much as a few rows. */
     const uint64_t most = mgi_least((gpu->block_shared_bytes - STATIC_SHARED_BYTES) / slot_bytes,
                                     rows / gpu->sm_count / 8 + 32);
-    if (most < 4 || (distinct > 2 * most && job->estimate.repeated < 0.005))
+    if (most < MGI_FEWEST_SLOTS || knob("NOCACHE", 0) ||
+        (distinct * 10 > knob("CACHEFILL", 7) * most && job->estimate.repeated < 0.005))
         return (mgi_geometry_t){0};
-    const uint32_t capacity = (uint32_t)mgi_least(4 * distinct + 2, most);
+    const uint32_t capacity =
+        (uint32_t)mgi_least(mgi_most(knob("CACHEROOM", 8) * distinct, MGI_FEWEST_SLOTS), most);
     uint32_t copies = 1;
-    while (copies < MOST_COPIES && copies * distinct < SPREAD_SLOTS &&
+    while (copies < MOST_COPIES && copies * distinct < knob("SPREAD", SPREAD_SLOTS) &&
            2 * copies * capacity <= most && 2 * copies * capacity * slot_bytes <= SMALL_CACHE_BYTES)
         copies *= 2;
-    job->args.cache = (mgi_hash_table_t){NULL, capacity, stride, capacity > distinct ? 16 : 2};
+    job->args.cache = (mgi_hash_table_t){
+        NULL, capacity, stride,
+        (uint32_t)(capacity > distinct && job->estimate.repeated < 2 ? knob("PROBES", 8)
+                                                                     : knob("HOTPROBES", 2))};
     job->args.cache_copies = copies;
     const uint32_t bytes = copies * capacity * slot_bytes;
     return (mgi_geometry_t){0, bytes > SMALL_CACHE_BYTES ? MGI_MOST_BLOCK_THREADS : 0, bytes, true};
@@ -167,12 +172,13 @@ static mgi_status_t allocate_table(job_t *job, uint64_t longest_part)
         with_margin(estimate.distinct / job->rows.parts, estimate.is_sketched);
     const uint64_t roomy =
         job->worker->context->options.budget_bytes ? 0 : mgi_least(8 * expected, ROOMY_SLOTS);
-    const uint64_t capacity = mgi_least(mgi_most(2 * expected, roomy), 2 * longest_part + 2);
+    const uint64_t capacity =
+        mgi_least(mgi_most(expected * knob("LOAD", 20) / 10, roomy), 2 * longest_part) +
+        MGI_FEWEST_SLOTS;
     const uint32_t stride = (uint32_t)mgi_round_up(job->slot_words, 2);
-    MGI_TRY(mgi_rows_check(2 * capacity));
-    job->args.table =
-        (mgi_hash_table_t){NULL, (uint32_t)capacity, stride,
-                           capacity > 2 * longest_part ? (uint32_t)capacity : MOST_PROBES};
+    MGI_TRY(mgi_rows_check(capacity));
+    job->args.table = (mgi_hash_table_t){NULL, (uint32_t)capacity, stride,
+                                         capacity > 2 * longest_part ? UINT32_MAX : MOST_PROBES};
     const uint64_t bytes = capacity * stride * sizeof(uint64_t);
     MGI_TRY(mgi_scratch_filled(job->worker, bytes + sizeof(mgi_group_counters_t), 0,
                                &job->args.table.slots));

@@ -1,8 +1,5 @@
 #include "ops/compute/keys.h"
 
-/* With more, a tile has too few rows of each part to store whole lines. */
-#define MOST_RADIX_PARTS 512U
-
 /* A CPU prefetches its slots, so a table is fast enough as long as it stays in the last cache. */
 #define CPU_PART_BYTES (UINT64_C(1) << 20)
 #define CPU_CACHE_BYTES (UINT64_C(64) << 20)
@@ -78,9 +75,9 @@ mgi_status_t mgi_route(mgi_op_worker_t *worker, mgi_route_args_t *args, uint32_t
     MGI_TRY(mgi_scratch(worker, args->count * args->id_width, &args->ids));
     *out = (mgi_ids_t){args->ids, .source = args->id_width == 1 ? MGI_IDS_BYTES : MGI_IDS_SHORTS,
                        .parts = parts};
-    return args->rule == MGI_RULE_HASH || args->rule == MGI_RULE_OWNER
-               ? mgi_run_route_by_hash(worker, args)
-               : mgi_run_route(worker, args);
+    return args->rule == MGI_RULE_HASH    ? mgi_run_route_by_hash(worker, args)
+           : args->rule == MGI_RULE_OWNER ? mgi_run_route_by_owner(worker, args)
+                                          : mgi_run_route(worker, args);
 }
 
 void mgi_route_to_owners_of(const mgi_column_t *table, const uint32_t *positions, uint32_t count,
@@ -95,13 +92,13 @@ void mgi_route_to_owners_of(const mgi_column_t *table, const uint32_t *positions
 uint32_t mgi_radix_for(const mgi_op_worker_t *worker, uint64_t table_bytes, uint32_t owners)
 {
     const mgi_gpu_info_t *gpu = mgi_worker_gpu(worker);
-    const uint64_t part_bytes = gpu ? gpu->l2_bytes / 5 * 2 + 1 : CPU_PART_BYTES;
-    const uint32_t most = gpu ? MOST_RADIX_PARTS : UINT8_MAX;
+    const uint64_t part_bytes = gpu ? gpu->l2_bytes / 100 * knob("L2", 40) + 1 : CPU_PART_BYTES;
+    const uint32_t most = gpu ? MGI_MOST_FAST_PARTS : UINT8_MAX;
     return (uint32_t)mgi_least(table_bytes / part_bytes + 1, mgi_most(most / owners, 1));
 }
 
 bool mgi_outgrows_cache(const mgi_op_worker_t *worker, uint64_t table_bytes)
 {
     const mgi_gpu_info_t *gpu = mgi_worker_gpu(worker);
-    return table_bytes > (gpu ? gpu->l2_bytes : CPU_CACHE_BYTES);
+    return table_bytes > (gpu ? gpu->l2_bytes * knob("OUT", 100) / 100 : CPU_CACHE_BYTES);
 }

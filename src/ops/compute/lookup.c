@@ -12,7 +12,8 @@ static uint64_t capacity_for(const mgi_op_worker_t *worker, uint64_t rows, uint3
 {
     const bool is_roomy = !worker->context->options.budget_bytes;
     const uint64_t roomy = is_roomy ? mgi_least(8 * rows, ROOMY_SLOTS / parts) : 0;
-    return mgi_least(mgi_most(2 * rows, roomy) + 2, MGI_NO_SLOT - 1);
+    return mgi_least(mgi_most(2 * rows, roomy) + MGI_FEWEST_SLOTS,
+                     MGI_MOST_ROWS + MGI_FEWEST_SLOTS);
 }
 
 uint64_t mgi_lookup_bytes(const mgi_keys_t *keys, uint64_t rows)
@@ -29,7 +30,7 @@ mgi_status_t mgi_lookup_build(mgi_op_worker_t *worker, const mgi_keys_t *keys, u
     MGI_TRY(mgi_host_new(worker, out->tables, parts));
     for (uint32_t i = 0; i < parts; i++) {
         const uint32_t capacity = (uint32_t)capacity_for(worker, bounds[i + 1] - bounds[i], parts);
-        out->tables[i] = (mgi_hash_table_t){NULL, capacity, stride_for(keys), capacity};
+        out->tables[i] = (mgi_hash_table_t){NULL, capacity, stride_for(keys), UINT32_MAX};
         words += (uint64_t)capacity * stride_for(keys);
     }
     uint64_t *slots = NULL;

@@ -24,12 +24,13 @@ mgi_status_t mgi_count(mgi_op_worker_t *worker, mgi_count_args_t *args)
         MGI_TRY(mgi_workspace(worker, parts * sizeof(uint64_t), &starts->tiles));
         return mgi_launch_kernel(worker, MGI_KERNEL_count, args, (mgi_geometry_t){0});
     }
-    starts->chunk_tiles = (uint32_t)((tiles - 1) / MGI_MOST_CHUNKS + 1);
-    const uint64_t chunks = (tiles - 1) / starts->chunk_tiles + 1;
-    MGI_TRY(mgi_scratch(worker, (tiles + chunks) * parts * sizeof(uint64_t), &starts->tiles));
-    starts->chunks = starts->tiles + tiles * parts;
-    MGI_TRY(mgi_launch_kernel(worker, MGI_KERNEL_count, args,
-                              (mgi_geometry_t){chunks, .threads = MGI_TILE_THREADS}));
+    const uint64_t chunks = starts->chunk_count = (uint32_t)((tiles - 1) / MGI_CHUNK_TILES + 1);
+    MGI_TRY(mgi_scratch(worker, chunks * (MGI_CHUNK_TILES + 1) * parts * sizeof(uint64_t),
+                        &starts->tiles));
+    starts->chunks = starts->tiles + chunks * MGI_CHUNK_TILES * parts;
+    MGI_TRY(mgi_launch_kernel(
+        worker, MGI_KERNEL_count, args,
+        (mgi_geometry_t){chunks, MGI_TILE_THREADS, mgi_count_bytes(args->ids.parts), false}));
     return mgi_launch_kernel(worker, MGI_KERNEL_scan, args,
                              (mgi_geometry_t){parts, .threads = MGI_TILE_THREADS});
 }
@@ -99,11 +100,13 @@ mgi_status_t mgi_sum_lengths(mgi_op_worker_t *worker, const uint32_t *lengths,
                              mgi_selection_t selection, mgi_column_t *out)
 {
     const mgi_values_t runs = {(const char *)lengths, .layout = MGI_LAYOUT_LENGTHS};
-    mgi_count_args_t count = {selection.count, MGI_ALL_IDS, runs, .rows = selection.rows};
+    mgi_count_args_t count = {selection.count, MGI_ALL_IDS, runs, .rows = selection.rows,
+                              .longest = UINT32_MAX};
     uint64_t total;
     MGI_TRY(count_one_part(worker, &count, &total));
     out->nesting = MGI_LIST;
     out->rows = selection.count;
+    out->longest = total;
     MGI_TRY(mgi_column_add_runs(worker, out, total, mgi_offset_width(out, total)));
     mgi_scatter_runs_args_t args = {count.count,
                                     count.ids,

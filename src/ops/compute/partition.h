@@ -33,11 +33,6 @@ static inline mgi_ids_t mgi_ids_between(const uint32_t *numbers, uint32_t low, u
 
 #define MGI_ALL_IDS ((mgi_ids_t){.source = MGI_IDS_FILTER, .parts = 1})
 
-static inline bool mgi_ids_are_all(const mgi_ids_t *ids)
-{
-    return ids->source == MGI_IDS_FILTER && !ids->filter.values.data;
-}
-
 /* Fills in `starts`. With no rows, it writes no totals. */
 mgi_status_t mgi_count(mgi_op_worker_t *worker, mgi_count_args_t *args);
 

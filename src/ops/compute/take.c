@@ -96,8 +96,12 @@ static mgi_status_t flush_runs(taker_t *taker)
     if (taker->run_count && selection.count) {
         MGI_TRY(mgi_workspace(worker, sizeof(totals), &on_device));
         for (uint32_t i = 0; i < taker->run_count; i++) {
-            mgi_count_args_t args = {selection.count, MGI_ALL_IDS, taker->runs[i].from->values,
-                                     selection.rows, .totals = on_device + i};
+            mgi_count_args_t args = {selection.count,
+                                     MGI_ALL_IDS,
+                                     taker->runs[i].from->values,
+                                     selection.rows,
+                                     .totals = on_device + i,
+                                     .longest = taker->runs[i].from->longest};
             MGI_TRY(mgi_count(worker, &args));
             taker->runs[i].starts = args.starts;
         }

@@ -18,6 +18,7 @@ static mgi_status_t count_sender(const mgi_level_t *level, mgi_op_worker_t *work
         if (!series)
             continue;
         args.runs = sender->nodes[i].values;
+        args.longest = sender->nodes[i].longest;
         args.totals = sender->counts_on_device + (size_t)series * level->parts;
         MGI_TRY(mgi_count(worker, &args));
         sender->starts[series] = args.starts;

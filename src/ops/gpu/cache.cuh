@@ -19,28 +19,28 @@ MGI_WORK mgi_hash_table_t mgi_cache_open(const mgi_group_args_t *args)
 /* As mgi_slots_take(). */
 MGI_WORK bool mgi_cache_take(uint32_t form, const mgi_group_args_t *args, mgi_hash_table_t cache,
                              mgi_vector_t v, const mgi_normal_t *normal, bool *wanted,
-                             uint32_t *slots)
+                             mgi_slots_t *slots)
 {
-    const uint32_t width = mgi_form_words(form);
     const uint32_t first = (threadIdx.x & (args->cache_copies - 1)) * cache.capacity;
-    uint32_t cached[MGI_VECTOR];
-    bool misses = false, fits = true;
-    cache.slots += first * cache.stride;
-    MGI_EACH_ROW (r, v) {
-        cached[r] = slots[r] = MGI_NO_SLOT;
-        if (args->cache_copies && wanted[r]) {
-            const mgi_slot_key_t key = mgi_normal_row(width, normal, r);
-            const uint32_t home = mgi_home_slot(&cache, mgi_slot_hash(width, &key));
-            cached[r] = mgi_slot_take(form, &cache, true, &args->keys, mgi_row(v, r), key, home,
-                                      mgi_slot_read(width, mgi_slot_at(&cache, home), true, false));
-            wanted[r] = cached[r] == MGI_NO_SLOT;
+    uint32_t cached[MGI_VECTOR] = {};
+    bool fits = true;
+    slots->cached = 0;
+    slots->any_cached = args->cache_copies != 0;
+    slots->any_in_table = true;
+    if (slots->any_cached) {
+        cache.slots += first * cache.stride;
+        slots->any_in_table =
+            !mgi_slots_take(form, &cache, true, &args->keys, v, normal, wanted, cached);
+        MGI_EACH_ROW (r, v) {
+            slots->cached |= uint32_t(cached[r] != MGI_NO_SLOT) << r;
+            slots->numbers[r] = MGI_NO_SLOT;
         }
-        misses |= wanted[r];
     }
-    if (misses)
-        fits = mgi_slots_take(form, &args->table, &args->keys, v, normal, wanted, slots);
+    if (slots->any_in_table)
+        fits = mgi_slots_take(form, &args->table, false, &args->keys, v, normal, wanted,
+                              slots->numbers);
     MGI_EACH_ROW (r, v)
-        slots[r] = cached[r] == MGI_NO_SLOT ? slots[r] : MGI_CACHED + first + cached[r];
+        slots->numbers[r] = slots->cached >> r & 1 ? first + cached[r] : slots->numbers[r];
     return fits;
 }
 
@@ -50,24 +50,28 @@ MGI_WORK bool mgi_cache_flush(uint32_t form, const mgi_group_args_t *args,
     const uint32_t width = mgi_form_words(form);
     const mgi_hash_table_t *table = &args->table;
     __syncthreads();
-    for (uint32_t i = threadIdx.x; fits && i < args->cache_copies * cache.capacity;
+    for (uint32_t i = threadIdx.x; i - mgi_lane() < args->cache_copies * cache.capacity;
          i += blockDim.x) {
-        const uint64_t *own = mgi_slot_at(&cache, i);
-        if (!own[width])
-            continue;
-        const mgi_slot_key_t key = mgi_slot_read(width, own, true, false);
-        const uint32_t home = mgi_home_slot(table, mgi_slot_hash(width, &key));
-        const uint32_t slot =
-            mgi_slot_take(form, table, false, &args->keys, uint32_t(own[width] - 1), key, home,
-                          mgi_slot_read(width, mgi_slot_at(table, home), false, false));
-        fits = slot != MGI_NO_SLOT;
+        const uint64_t *own = mgi_slot_at(&cache, min(i, args->cache_copies * cache.capacity - 1));
+        uint32_t slot = MGI_NO_SLOT;
+        if (fits && i < args->cache_copies * cache.capacity && own[width]) {
+            const mgi_slot_key_t key = mgi_slot_read(width, own, true, false);
+            slot = mgi_slot_take(form, table, false, &args->keys, uint32_t(own[width] - 1), key,
+                                 mgi_home_slot(table, mgi_slot_hash(width, &key)));
+            fits = slot != MGI_NO_SLOT;
+        }
 #pragma unroll 1
-        for (uint32_t j = 0; fits && j < args->accumulator_count; j++) {
+        for (uint32_t j = 0; j < args->accumulator_count; j++) {
             const mgi_accumulator_t *it = &args->accumulators[j];
             mgi_state_t state;
+            __syncwarp();
             /* Another launch may be the one that notes whether there were values. */
-            if (!it->is_copy && (mgi_state_read(it, own, &state) || (it->seen && !it->sets_seen)))
-                mgi_state_add(it->operation, it, mgi_slot_at(table, slot), state, false);
+            if (slot == MGI_NO_SLOT || it->is_copy ||
+                !(mgi_state_read(it, own, &state) || (it->seen && !it->sets_seen)))
+                continue;
+            mgi_state_add(it->operation, it, mgi_slot_at(table, slot), state, false);
+            if (it->sets_seen)
+                mgi_poke(mgi_slot_at(table, slot) + it->seen, 1, false);
         }
     }
     return fits;

@@ -21,6 +21,8 @@ MGI_WORK char *mgi_shared_memory()
 
 /* A load of memory that the kernel does not write. */
 #define mgi_load(type, pointer) __ldg(reinterpret_cast<const type *>(pointer))
+#define mgi_multiply_high __umul64hi
+#define mgi_converge() __syncwarp()
 #define mgi_fence() __threadfence()
 #define mgi_count_ones(word) uint32_t(__popcll(word))
 #define mgi_trailing_zeros(word) uint32_t(__ffsll(static_cast<long long>(word)) - 1)
@@ -163,6 +165,11 @@ MGI_WORK uint32_t mgi_next_number(uint32_t *counter)
 
 /* ---- What all threads call together --------------------------------------------------------- */
 
+MGI_WORK uint64_t mgi_peek_in_warp(const uint64_t *word)
+{
+    return __shfl_sync(whole_warp, mgi_peek(word, false), 0);
+}
+
 MGI_WORK void mgi_reduce_add(uint64_t *sum, uint64_t own)
 {
     for (int distance = 16; distance; distance /= 2)
@@ -181,22 +188,31 @@ MGI_WORK void mgi_reduce_max(uint64_t *most, uint64_t own)
         mgi_raise(most, own, false);
 }
 
-/* Gives the sum over the block's lower threads. It has barriers before and after its own work. */
+/* Gives the sum over this lane and the lower ones. */
 template <class Number>
+MGI_WORK Number mgi_warp_scan(Number own)
+{
+    MGI_UNROLL
+    for (uint32_t distance = 1; distance < 32; distance *= 2) {
+        const Number below = __shfl_up_sync(whole_warp, own, distance);
+        own += mgi_lane() >= distance ? below : 0;
+    }
+    return own;
+}
+
+/* Gives the sum over the block's lower threads. It has two barriers. */
+template <uint32_t warps, class Number>
 MGI_WORK Number mgi_block_scan(Number own, Number &total)
 {
-    __shared__ Number sums[32];
-    Number through = own;
-    for (uint32_t distance = 1; distance < 32; distance *= 2) {
-        const Number below = __shfl_up_sync(whole_warp, through, distance);
-        through += mgi_lane() >= distance ? below : 0;
-    }
+    __shared__ Number sums[warps];
+    Number through = mgi_warp_scan(own);
     __syncthreads();
     if (mgi_lane() == 31)
         sums[threadIdx.x / 32] = through;
     __syncthreads();
     total = 0;
-    for (uint32_t warp = 0; warp < blockDim.x / 32; warp++) {
+    MGI_UNROLL
+    for (uint32_t warp = 0; warp < warps; warp++) {
         through += warp < threadIdx.x / 32 ? sums[warp] : 0;
         total += sums[warp];
     }
@@ -214,74 +230,13 @@ MGI_WORK void mgi_reserve(uint64_t *counter, [[maybe_unused]] mgi_vector_t v, co
         places[r] = count + __popc(lanes & ((1U << mgi_lane()) - 1));
         count += __popc(lanes);
     }
-    const uint32_t before = mgi_block_scan(mgi_lane() == 31 ? count : 0, total);
+    const uint32_t before =
+        mgi_block_scan<MGI_BLOCK_THREADS / 32>(mgi_lane() == 31 ? count : 0, total);
     if (threadIdx.x == 0 && total)
         first = uint32_t(atomicAdd(mgi_atom(counter, false), static_cast<uint64_t>(total)));
     __syncthreads();
     MGI_EACH_ROW (r, v)
         places[r] += total ? first + before : 0;
-}
-
-/* ---- Strings. They are read as the aligned words that hold them. ---------------------------- */
-
-MGI_WORK uint64_t mgi_join_words(uint64_t low, uint64_t high, uint32_t skipped, uint64_t count)
-{
-    const uint64_t word = low >> skipped * 8 | high << 1 << (63 - skipped * 8);
-    return count < 8 ? word & ((uint64_t{1} << count * 8) - 1) : word;
-}
-
-/* Up to 8 of `count` bytes, padded with zeros. */
-MGI_WORK uint64_t mgi_load_bytes(const char *data, uint64_t count)
-{
-    const uint32_t skipped = uint32_t(uintptr_t(data) % 8);
-    const uint64_t low = count ? mgi_load(uint64_t, data - skipped) : 0;
-    const uint64_t high =
-        skipped && skipped + count > 8 ? mgi_load(uint64_t, data - skipped + 8) : 0;
-    return mgi_join_words(low, high, skipped, count);
-}
-
-/* Gives a string's words in turn, and loads each aligned one once. */
-struct StringReader {
-    const char *at;
-    uint32_t skipped;
-    uint64_t low;
-
-    __device__ __forceinline__ StringReader(const char *data, uint64_t bytes)
-        : at(data - uintptr_t(data) % 8), skipped(uint32_t(uintptr_t(data) % 8)),
-          low(bytes ? mgi_load(uint64_t, at) : 0)
-    {
-    }
-
-    __device__ __forceinline__ uint64_t next(int64_t left)
-    {
-        at += 8;
-        const uint64_t high = skipped + left > 8 ? mgi_load(uint64_t, at) : 0;
-        const uint64_t word = mgi_join_words(low, high, skipped, uint64_t(left));
-        low = high;
-        return word;
-    }
-};
-
-/* mgi_hash_bytes(). */
-MGI_WORK uint64_t mgi_hash_string(const char *data, uint64_t bytes)
-{
-    StringReader reader(data, bytes);
-    uint64_t hash = mgi_hash(bytes);
-#pragma unroll 1
-    for (auto left = int64_t(bytes); left > 0; left -= 8)
-        hash = mgi_hash_more(hash, reader.next(left));
-    return hash;
-}
-
-/* Gives 0 if they are equal. */
-MGI_WORK uint64_t mgi_strings_differ(const char *one, const char *other, uint64_t bytes)
-{
-    StringReader first(one, bytes), second(other, bytes);
-    uint64_t difference = 0;
-#pragma unroll 1
-    for (auto left = int64_t(bytes); left > 0; left -= 8)
-        difference |= first.next(left) ^ second.next(left);
-    return difference;
 }
 
 #endif

@@ -15,84 +15,122 @@ MGI_WORK uint32_t tiles_of(uint64_t rows)
     return uint32_t((rows + tile_rows - 1) / tile_rows);
 }
 
-/* Lanes add to copies of a part's sum, as many as there is room for. */
-MGI_WORK void count_tile(const mgi_count_args_t &args, uint32_t tile, uint32_t copies,
-                         uint64_t *sums)
+enum class Counted { rows, short_offsets, short_runs, long_runs };
+
+/* Adds 32 rows, a thread's worth of times, to the warp's sums. Each lane may have its own copy. */
+template <Counted what>
+MGI_WORK void count_rows(const mgi_count_args_t &args, uint64_t first, uint32_t rows,
+                         uint32_t copies, uint64_t *sums)
 {
-    const uint64_t first = uint64_t{tile} * tile_rows;
-    uint32_t ids[thread_rows];
+    uint32_t ids[thread_rows], sources[thread_rows];
     uint64_t lengths[thread_rows];
-    load_ids(args.ids, first, rows_in_tile(args.count, tile), ids);
-    if (args.runs.layout == MGI_LAYOUT_NONE) {
-        EACH (r) {
-            if (ids[r] < args.ids.parts)
-                mgi_increment(&sums[ids[r] * copies + (threadIdx.x & (copies - 1))], true);
-        }
-        return;
+    load_ids(args.ids, first, rows, mgi_lane(), ids);
+    if (what == Counted::short_offsets) {
+        const uint32_t *offsets =
+            reinterpret_cast<const uint32_t *>(args.runs.data) + args.rows.first;
+        EACH (r)
+            sources[r] = r * 32 + mgi_lane() >= rows ? MGI_NO_ROW
+                         : args.rows.index
+                             ? mgi_load(uint32_t, args.rows.index + first + r * 32 + mgi_lane())
+                             : uint32_t(first) + r * 32 + mgi_lane();
+        EACH (r)
+            lengths[r] = sources[r] == MGI_NO_ROW
+                             ? 0
+                             : __ldg(offsets + sources[r] + 1) - __ldg(offsets + sources[r]);
+    } else if (what != Counted::rows) {
+        EACH (r)
+            sources[r] = r * 32 + mgi_lane() < rows
+                             ? mgi_rows_at(&args.rows, first + r * 32 + mgi_lane())
+                             : MGI_SKIPPED_ROW;
+        EACH (r)
+            lengths[r] = mgi_run_of_row(&args.runs, &args.rows, sources[r]).length;
     }
-    uint32_t rows[thread_rows];
-    EACH (r)
-        rows[r] = first + own_row(r) < args.count ? mgi_rows_at(&args.rows, first + own_row(r))
-                                                  : MGI_SKIPPED_ROW;
-    EACH (r)
-        lengths[r] = mgi_run_of_row(&args.runs, &args.rows, rows[r]).length;
     EACH (r) {
-        if (ids[r] < args.ids.parts)
-            mgi_add(&sums[ids[r] * copies + (threadIdx.x & (copies - 1))], lengths[r], true);
+        uint64_t *sum = &sums[ids[r] * copies + (mgi_lane() & (copies - 1))];
+        if (ids[r] >= args.ids.parts)
+            continue;
+        if (what == Counted::rows)
+            mgi_increment(sum, true);
+        else if (what == Counted::long_runs)
+            mgi_add(sum, lengths[r], true);
+        else
+            atomicAdd(reinterpret_cast<uint32_t *>(mgi_atom(sum, true)), uint32_t(lengths[r]));
     }
 }
 
-/* A block takes a chunk's tiles in order, so its sums before a tile are that tile's starts. */
+template <Counted what>
+MGI_WORK void count_tile(const mgi_count_args_t &args, uint32_t tile, uint32_t copies,
+                         uint64_t *sums)
+{
+    const uint32_t rows = rows_in_tile(args.count, tile);
+#pragma unroll 1
+    for (uint32_t done = 0; done < rows; done += 32 * thread_rows)
+        count_rows<what>(args, uint64_t{tile} * tile_rows + done, rows - done, copies, sums);
+}
+
+/* A block takes a chunk, and each of its warps a tile. */
 MGI_WORK void count(const mgi_count_args_t &args)
 {
-    __shared__ uint64_t sums[MGI_MOST_PARTS];
     const uint32_t parts = args.ids.parts, tiles = tiles_of(args.count);
-    const uint32_t chunk_tiles = args.starts.chunk_tiles;
-    uint32_t copies = args.runs.layout == MGI_LAYOUT_NONE ? 1 : 32;
-    while (copies * parts > MGI_MOST_PARTS / 4 && copies > 1)
-        copies /= 2;
-    const auto save = [&](uint64_t *to) {
+    const uint32_t copies = mgi_count_copies(parts), words = copies * parts;
+    auto *all = reinterpret_cast<uint64_t *>(mgi_shared_memory());
+    uint64_t *sums = all + threadIdx.x / 32 * words;
+    for (uint32_t chunk = blockIdx.x; chunk * MGI_CHUNK_TILES < tiles; chunk += gridDim.x) {
+        const uint32_t tile = chunk * MGI_CHUNK_TILES + threadIdx.x / 32;
+        for (uint32_t i = mgi_lane(); i < words; i += 32)
+            sums[i] = 0;
+        __syncwarp();
+        if (tile < tiles && args.runs.layout == MGI_LAYOUT_NONE)
+            count_tile<Counted::rows>(args, tile, copies, sums);
+        else if (tile < tiles && args.longest > UINT32_MAX / tile_rows)
+            count_tile<Counted::long_runs>(args, tile, copies, sums);
+        else if (tile < tiles && has_short_offsets(args.runs))
+            count_tile<Counted::short_offsets>(args, tile, copies, sums);
+        else if (tile < tiles)
+            count_tile<Counted::short_runs>(args, tile, copies, sums);
+        __syncwarp();
+        for (uint32_t i = 0; copies > 1 && i < words; i += 32) {
+            uint64_t sum = i + mgi_lane() < words ? sums[i + mgi_lane()] : 0;
+            for (uint32_t distance = 1; distance < copies; distance *= 2)
+                sum += __shfl_xor_sync(whole_warp, sum, int(distance));
+            if (i + mgi_lane() < words)
+                sums[i + mgi_lane()] = sum;
+        }
         __syncthreads();
         for (uint32_t part = threadIdx.x; part < parts; part += threads) {
             uint64_t sum = 0;
-            for (uint32_t copy = 0; copy < copies; copy++)
-                sum += sums[part * copies + copy];
-            to[part] = sum;
+            for (uint32_t warp = 0; warp < MGI_CHUNK_TILES; warp++) {
+                args.starts.tiles[(uint64_t{chunk} * MGI_CHUNK_TILES + warp) * parts + part] = sum;
+                sum += all[warp * words + part * copies];
+            }
+            args.starts.chunks[uint64_t{part} * args.starts.chunk_count + chunk] = sum;
         }
         __syncthreads();
-    };
-    for (uint32_t chunk = blockIdx.x; chunk * chunk_tiles < tiles; chunk += gridDim.x) {
-        for (uint32_t i = threadIdx.x; i < copies * parts; i += threads)
-            sums[i] = 0;
-        for (uint32_t tile = chunk * chunk_tiles; tile < min((chunk + 1) * chunk_tiles, tiles);
-             tile++) {
-            save(args.starts.tiles + uint64_t{tile} * parts);
-            count_tile(args, tile, copies, sums);
-        }
-        save(args.starts.chunks + chunk * parts);
     }
 }
 
 /* Turns each chunk's sums into its starts. A block takes a part. */
 MGI_WORK void scan(const mgi_count_args_t &args)
 {
-    constexpr uint32_t each = MGI_MOST_CHUNKS / threads;
-    const uint32_t parts = args.ids.parts;
-    const uint32_t chunks = (tiles_of(args.count) - 1) / args.starts.chunk_tiles + 1;
-    for (uint32_t part = blockIdx.x; part < parts; part += gridDim.x) {
-        uint64_t *own = args.starts.chunks + threadIdx.x * each * parts + part;
-        uint64_t sums[each], sum = 0, total;
-        MGI_EACH_WORD (i, each) {
-            sums[i] = sum;
-            sum += threadIdx.x * each + i < chunks ? own[i * parts] : 0;
-        }
-        const uint64_t before = mgi_block_scan(sum, total);
-        MGI_EACH_WORD (i, each) {
-            if (threadIdx.x * each + i < chunks)
-                own[i * parts] = before + sums[i];
+    const uint32_t chunks = args.starts.chunk_count;
+    for (uint32_t part = blockIdx.x; part < args.ids.parts; part += gridDim.x) {
+        uint64_t *all = args.starts.chunks + uint64_t{part} * chunks, end = 0;
+        for (uint32_t done = 0; done < chunks; done += tile_rows) {
+            const uint32_t first = done + threadIdx.x * thread_rows;
+            uint64_t sums[thread_rows], sum = 0, total;
+            EACH (r) {
+                sums[r] = sum;
+                sum += first + r < chunks ? all[first + r] : 0;
+            }
+            const uint64_t before = end + tile_scan(sum, total);
+            EACH (r) {
+                if (first + r < chunks)
+                    all[first + r] = before + sums[r];
+            }
+            end += total;
         }
         if (threadIdx.x == 0)
-            args.totals[part] = total;
+            args.totals[part] = end;
     }
 }
 
@@ -109,6 +147,11 @@ struct Tile {
     uint64_t first;
     uint32_t kept;
     uint32_t places[thread_rows];
+
+    __device__ __forceinline__ uint32_t part_at(uint32_t place) const
+    {
+        return args.ids.parts > 1 ? ranking.part_at[place] : 0;
+    }
 
     __device__ __forceinline__ char *target(uint32_t column, uint32_t part) const
     {
@@ -137,7 +180,7 @@ struct Tile {
         EACH (r) {
             const uint32_t place = r * threads + threadIdx.x;
             if (place < kept) {
-                const uint32_t part = ranking.part_at[place];
+                const uint32_t part = part_at(place);
                 reinterpret_cast<Value *>(target(column, part))[place + ranking.shifts[part]] =
                     stage[place];
             }
@@ -160,7 +203,7 @@ struct Tile {
         const auto *from = reinterpret_cast<const Unit *>(args.columns[column].data);
 #pragma unroll 4
         for (uint32_t place = start / units, unit = start % units; place < kept;) {
-            const uint32_t part = ranking.part_at[place];
+            const uint32_t part = part_at(place);
             const uint64_t row = place + ranking.shifts[part];
             reinterpret_cast<Unit *>(target(column, part))[row * units + unit] =
                 __ldg(from + (first + rows[place]) * units + unit);

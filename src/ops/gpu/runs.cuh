@@ -13,103 +13,131 @@ namespace mgi::ops
 
 constexpr uint32_t cell_bytes = 16;
 
-/* The first of `first` to `end` - 1 whose entry is above `value`; there is one. */
-template <class Number>
-MGI_WORK uint32_t first_above(const Number *sorted, uint32_t first, uint32_t end, Number value)
+/* How many of `sorted` are at most `value`. It has `size` entries, a power of 2; not all are. */
+template <uint32_t size, class Number>
+MGI_WORK uint32_t count_up_to(const Number *sorted, Number value)
 {
-#pragma unroll 1
-    for (uint32_t last = end - 1; first < last;) {
-        const uint32_t middle = (first + last) / 2;
-        if (sorted[middle] > value)
-            last = middle;
-        else
-            first = middle + 1;
-    }
-    return first;
+    const Number *at = sorted;
+#pragma unroll
+    for (uint32_t step = size / 2; step; step /= 2)
+        at += at[step - 1] <= value ? step : 0;
+    return uint32_t(at - sorted);
 }
 
-/* Sets a cell's bytes from `from` on to those at `address`, of which only those before `to` exist.
- */
-MGI_WORK void fill_cell(uint32_t *cell, uint64_t address, uint32_t from, uint32_t to)
-{
-    const uint32_t skipped = uint32_t(address % 8);
-    const auto *aligned = reinterpret_cast<const uint2 *>(address - skipped);
-    uint32_t words[6];
-    MGI_EACH_WORD (i, 3) {
-        uint2 pair = make_uint2(0, 0);
-        if (skipped + from < 8 * i + 8 && skipped + to > 8 * i)
-            pair = __ldg(aligned + i);
-        words[2 * i] = pair.x;
-        words[2 * i + 1] = pair.y;
-    }
-    MGI_EACH_WORD (i, 5)
-        words[i] = skipped >= 4 ? words[i + 1] : words[i];
-    MGI_EACH_WORD (i, 4) {
-        const uint32_t word = __funnelshift_r(words[i], words[i + 1], skipped * 8);
-        const uint32_t mask = uint32_t(~uint64_t{0} << min(max(from, 4 * i) - 4 * i, 4U) * 8);
-        cell[i] = (cell[i] & ~mask) | (word & mask);
-    }
-}
+struct Cell {
+    uint32_t words[4] = {};
+    uint2 loaded[3] = {};
 
-MGI_WORK void store_cell(char *to, const uint32_t *cell, uint32_t first, uint32_t end)
-{
-    if (end - first == cell_bytes) {
-        *reinterpret_cast<uint4 *>(to) = make_uint4(cell[0], cell[1], cell[2], cell[3]);
-        return;
+    /* Sets the bytes from `from` on to those at `address`, of which only those before `to` exist.
+     */
+    __device__ __forceinline__ void fill(uint64_t address, uint32_t from, uint32_t to, uint4 mask)
+    {
+        const uint32_t skipped = uint32_t(address % 8);
+        const auto *aligned = reinterpret_cast<const uint2 *>(address - skipped);
+        if (skipped + from < 8)
+            loaded[0] = __ldg(aligned);
+        if (skipped + from < 16 && skipped + to > 8)
+            loaded[1] = __ldg(aligned + 1);
+        if (skipped + to > 16)
+            loaded[2] = __ldg(aligned + 2);
+        const uint32_t masks[] = {mask.x, mask.y, mask.z, mask.w};
+        uint32_t all[] = {loaded[0].x, loaded[0].y, loaded[1].x,
+                          loaded[1].y, loaded[2].x, loaded[2].y};
+        MGI_EACH_WORD (i, 5)
+            all[i] = skipped >= 4 ? all[i + 1] : all[i];
+        MGI_EACH_WORD (i, 4)
+            words[i] = (words[i] & ~masks[i]) |
+                       (__funnelshift_r(all[i], all[i + 1], skipped * 8) & masks[i]);
     }
-    MGI_EACH_WORD (i, cell_bytes) {
-        if (i >= first && i < end)
-            to[i] = char(cell[i / 4] >> i % 4 * 8);
+
+    /* Bytes `first` to `end` - 1. A part's first and last cells are shared with its neighbours. */
+    __device__ __forceinline__ void store(char *to, uint32_t first, uint32_t end) const
+    {
+        if (end - first == cell_bytes) {
+            *reinterpret_cast<uint4 *>(to) = make_uint4(words[0], words[1], words[2], words[3]);
+            return;
+        }
+        const uint32_t wanted = ((1U << end) - 1) >> first << first;
+        MGI_EACH_WORD (i, cell_bytes) {
+            if (wanted >> i & 1)
+                to[i] = char(words[i / 4] >> i % 4 * 8);
+        }
     }
-}
+};
 
 /* An Offset holds the sum of a tile's lengths. */
 template <class Offset>
 struct RunsTile {
+    /* Where one part of the tile goes. Places and positions among the bytes count within the tile.
+     */
+    struct alignas(16) Part {
+        char *ends;        /* For place 0. */
+        uint64_t offset;   /* For position 0. */
+        char *cells;       /* For cell 0. */
+        Offset start, end; /* Of its bytes. */
+        Offset position;   /* Of cell 0. */
+        Offset cell_end;
+    };
+    static_assert(sizeof(Part) <= MGI_RUNS_PART_BYTES(sizeof(Offset)),
+                  "the host sizes shared memory by it");
+
     const mgi_scatter_runs_args_t &args;
     const Ranking ranking;
-    uint64_t *sources; /* By place: its run's address, less its start. */
-    Offset *ends;      /* By place; a 0 comes before them. */
-    uint64_t *targets; /* By part: first its offset, then its address, less its start. */
-    Offset *cell_ends; /* By part. */
+    uint64_t *sources; /* By place: the address of its run's end. */
+    uint4 *masks;      /* Of a cell's bytes from each one on. The last is all zeros... */
+    Offset *ends;      /* ...and so a 0 comes before these, which are by place. */
+    Part *parts;
 
     __device__ __forceinline__ explicit RunsTile(const mgi_scatter_runs_args_t &given)
         : args(given), ranking(given.ids.parts)
     {
         sources = reinterpret_cast<uint64_t *>(ranking.rest);
-        ends = reinterpret_cast<Offset *>(ranking.rest + tile_rows * 8 + 16);
-        targets = reinterpret_cast<uint64_t *>(ends + tile_rows);
-        cell_ends = reinterpret_cast<Offset *>(targets + args.ids.parts);
+        masks = reinterpret_cast<uint4 *>(sources + tile_rows);
+        ends = reinterpret_cast<Offset *>(masks + cell_bytes + 1);
+        parts = reinterpret_cast<Part *>(ends + tile_rows);
+        for (uint32_t i = threadIdx.x; i < (cell_bytes + 1) * cell_bytes; i += threads)
+            reinterpret_cast<uint8_t *>(masks)[i] = i % cell_bytes >= i / cell_bytes ? 0xff : 0;
     }
 
-    __device__ __forceinline__ Offset start(uint32_t place) const { return (ends - 1)[place]; }
-
-    __device__ __forceinline__ mgi_runs_target_t target(uint32_t part) const
+    __device__ __forceinline__ void load_runs(uint32_t tile, mgi_run_t *runs) const
     {
-        return args.targets ? args.targets[part] : args.target;
+        const uint32_t count = rows_in_tile(args.count, tile), first = tile * tile_rows;
+        uint32_t rows[thread_rows];
+        EACH (r)
+            rows[r] = own_row(r) >= count ? MGI_SKIPPED_ROW : args.rows.first + first + own_row(r);
+        if (args.rows.index) {
+            EACH (r)
+                rows[r] =
+                    own_row(r) < count ? __ldg(args.rows.index + first + own_row(r)) : rows[r];
+        }
+        if (!has_short_offsets(args.runs)) {
+            EACH (r)
+                runs[r] = mgi_run_of_row(&args.runs, &args.rows, rows[r]);
+            return;
+        }
+        EACH (r) {
+            const uint32_t *offsets = reinterpret_cast<const uint32_t *>(args.runs.data) + rows[r];
+            const uint32_t start = rows[r] < MGI_SKIPPED_ROW ? __ldg(offsets) : 0;
+            const uint32_t end = rows[r] < MGI_SKIPPED_ROW ? __ldg(offsets + 1) : 0;
+            runs[r] = {reinterpret_cast<const char *>(uintptr_t(args.runs.bytes) + start),
+                       end - start};
+        }
     }
 
     __device__ __forceinline__ void measure(uint32_t tile) const
     {
         const uint32_t count = rows_in_tile(args.count, tile);
-        uint32_t places[thread_rows], rows[thread_rows];
-        EACH (r)
-            rows[r] = own_row(r) < count
-                          ? mgi_rows_at(&args.rows, uint64_t{tile} * tile_rows + own_row(r))
-                          : MGI_SKIPPED_ROW;
-        if (args.runs.layout == MGI_LAYOUT_OFFSETS && !args.rows.index)
-            prefetch_bytes(args.runs.data +
-                               (args.rows.first + uint64_t{tile} * tile_rows) * args.runs.width,
+        uint32_t places[thread_rows];
+        mgi_run_t runs[thread_rows];
+        if (args.ids.parts > 1)
+            prefetch_bytes(args.runs.data + uint64_t{tile} * tile_rows * args.runs.width,
                            count * args.runs.width);
         ranking.rank(args.ids, args.row_starts, tile, count, places);
-        mgi_run_t runs[thread_rows];
-        EACH (r)
-            runs[r] = mgi_run_of_row(&args.runs, &args.rows,
-                                     places[r] == dropped ? MGI_SKIPPED_ROW : rows[r]);
+        load_runs(tile, runs);
         EACH (r) {
             if (places[r] == dropped)
                 continue;
-            sources[places[r]] = uintptr_t(runs[r].data);
+            sources[places[r]] = uintptr_t(runs[r].data) + runs[r].length;
             ends[places[r]] = Offset(runs[r].length);
             if (args.has_bytes && runs[r].length)
                 mgi_prefetch(runs[r].data);
@@ -123,79 +151,108 @@ struct RunsTile {
         Offset sum = 0, total;
         EACH (r)
             own.sums[r] = sum += threadIdx.x * thread_rows + r < kept ? own.sums[r] : 0;
-        const Offset before = mgi_block_scan(sum, total);
+        const Offset before = tile_scan(sum, total);
         EACH (r)
             own.sums[r] += before;
         reinterpret_cast<Own *>(ends)[threadIdx.x] = own;
-        if (threadIdx.x == 0)
-            ends[-1] = 0;
         __syncthreads();
     }
 
-    /* Sets `targets` to offsets within each part, and gives the number of cells. */
-    __device__ __forceinline__ Offset place_parts(uint32_t tile) const
+    /* `known` is where the thread's first part starts among all of that part's bytes. */
+    __device__ __forceinline__ void place_parts(uint32_t tile, uint64_t known) const
     {
         const OwnParts own(args.ids.parts);
-        Offset sum = 0, total;
-        for (uint32_t part = own.first; part < own.end; part++) {
-            const uint64_t offset = start_of(args.run_starts, args.ids.parts, tile, part);
-            const Offset first = start(ranking.firsts[part]);
-            const Offset bytes = start(ranking.firsts[part + 1]) - first;
-            const uint32_t skipped =
-                uint32_t((uintptr_t(target(part).bytes) + offset) % cell_bytes);
-            targets[part] = offset - first;
-            cell_ends[part] = sum += bytes ? (skipped + bytes + cell_bytes - 1) / cell_bytes : 0;
+        Offset sum = 0;
+        for (uint32_t i = own.first; i < own.end; i++) {
+            const mgi_runs_target_t to = args.targets ? args.targets[i] : args.target;
+            const uint64_t offset =
+                i == own.first ? known : start_of(args.run_starts, args.ids.parts, tile, i);
+            const uint32_t first = ranking.firsts[i];
+            const uint32_t skipped = uint32_t((uintptr_t(to.bytes) + offset) % cell_bytes);
+            const Offset start = (ends - 1)[first], end = (ends - 1)[ranking.firsts[i + 1]];
+            const uint64_t row = uint64_t{first + ranking.shifts[i]} - first;
+            parts[i] = {reinterpret_cast<char *>(uintptr_t(to.ends) + row * args.end_width),
+                        to.first_offset + offset - start,
+                        reinterpret_cast<char *>(uintptr_t(to.bytes) + offset - skipped),
+                        start,
+                        end,
+                        start - skipped,
+                        end > start ? (skipped + end - start + cell_bytes - 1) / cell_bytes : 0};
+            sum += parts[i].cell_end;
         }
-        const Offset before = mgi_block_scan(sum, total);
-        for (uint32_t part = own.first; part < own.end; part++)
-            cell_ends[part] += before;
-        return total;
+        Offset before = parts_scan(args.ids.parts, sum);
+        for (uint32_t i = own.first; i < own.end; i++) {
+            parts[i].cells =
+                reinterpret_cast<char *>(uintptr_t(parts[i].cells) - uint64_t{before} * cell_bytes);
+            parts[i].position -= before * cell_bytes;
+            parts[i].cell_end = before += parts[i].cell_end;
+        }
+        __syncthreads();
     }
 
-    __device__ __forceinline__ void write_ends(bool stores) const
+    __device__ __forceinline__ void write_ends() const
     {
         const uint32_t kept = ranking.firsts[args.ids.parts];
         EACH (r) {
             const uint32_t place = r * threads + threadIdx.x;
             if (place >= kept)
                 continue;
-            const uint32_t part = ranking.part_at[place];
-            const mgi_runs_target_t to = target(part);
-            const uint64_t end = to.first_offset + targets[part] + ends[place];
-            sources[place] -= start(place);
-            if (stores)
-                mgi_integer_put(to.ends, args.end_width == 8 ? 8 : 4, place + ranking.shifts[part],
-                                end);
+            const Part &part = parts[args.ids.parts > 1 ? ranking.part_at[place] : 0];
+            const uint64_t address = uintptr_t(part.ends), end = part.offset + ends[place];
+            if (args.end_width == 8)
+                *reinterpret_cast<uint64_t *>(address + place * 8) = end;
+            else
+                *reinterpret_cast<uint32_t *>(address + place * 4) = uint32_t(end);
         }
     }
 
-    __device__ __forceinline__ void write_cell(Offset number) const
+    /* `part` is at or before the cell's. */
+    __device__ __forceinline__ void write_cell(Offset number, uint32_t &part) const
     {
-        const uint32_t part = first_above(cell_ends, 0, args.ids.parts, number);
-        const uint32_t last = ranking.firsts[part + 1];
-        const Offset part_start = start(ranking.firsts[part]);
-        const Offset own = number - (part ? cell_ends[part - 1] : 0);
-        const uint64_t address = uintptr_t(target(part).bytes) + targets[part] + part_start;
-        const uint32_t first = own ? 0 : uint32_t(address % cell_bytes);
-        Offset at = own ? part_start + own * cell_bytes - Offset(address % cell_bytes) : part_start;
-        const Offset left = start(last) - at;
-        const uint32_t end = left < cell_bytes - first ? first + uint32_t(left) : cell_bytes;
+        for (uint32_t last = args.ids.parts - 1; parts[part].cell_end <= number;) {
+            const uint32_t middle = (part + 1 + last) / 2;
+            if (parts[middle].cell_end <= number)
+                part = middle + 1;
+            else if (middle == part + 1)
+                part = middle;
+            else
+                last = middle;
+        }
+        const Part &own = parts[part];
+        Offset at = own.position + number * cell_bytes;
+        const uint32_t first = own.start - at < cell_bytes ? uint32_t(own.start - at) : 0;
+        const uint32_t end = own.end - at < cell_bytes ? uint32_t(own.end - at) : cell_bytes;
+        at += first;
 
-        uint32_t cell[4] = {}, place = first_above(ends, ranking.firsts[part], last, at);
+        Cell cell;
 #pragma unroll 1
-        for (uint32_t filled = first;;) {
-            const Offset rest = ends[place] - at;
+        for (uint32_t filled = first, place = count_up_to<tile_rows>(ends, at); filled < end;
+             place++) {
+            Offset rest = ends[place] - at;
+            if (rest == 0) {
+                place = count_up_to<tile_rows>(ends, at);
+                rest = ends[place] - at;
+            }
             const uint32_t bytes = rest < end - filled ? uint32_t(rest) : end - filled;
-            fill_cell(cell, sources[place] + at - filled, filled, filled + bytes);
+            cell.fill(sources[place] - rest - filled, filled, filled + bytes, masks[filled]);
             filled += bytes;
             at += bytes;
-            if (filled == end)
-                break;
-            place = ends[place + 1] > at ? place + 1 : first_above(ends, place + 1, last, at);
         }
-        store_cell(reinterpret_cast<char *>(address / cell_bytes * cell_bytes) +
-                       uint64_t{own} * cell_bytes,
-                   cell, first, end);
+        cell.store(reinterpret_cast<char *>(uintptr_t(own.cells) + uint64_t{number} * cell_bytes),
+                   first, end);
+    }
+
+    __device__ __forceinline__ void write_bytes(uint32_t split) const
+    {
+        const Offset cells = parts[args.ids.parts - 1].cell_end;
+        uint32_t part = 0;
+#pragma unroll 1
+        for (Offset cell = split * threads + threadIdx.x; cell - mgi_lane() < cells;
+             cell += args.splits * threads) {
+            if (cell < cells)
+                write_cell(cell, part);
+            __syncwarp();
+        }
     }
 };
 
@@ -203,16 +260,17 @@ template <class Offset>
 MGI_WORK void scatter_runs(const mgi_scatter_runs_args_t &args)
 {
     const RunsTile<Offset> tile(args);
+    const OwnParts own(args.ids.parts);
     for (uint32_t item = blockIdx.x; item < tiles_of(args.count) * args.splits; item += gridDim.x) {
-        const uint32_t split = item % args.splits;
-        tile.measure(item / args.splits);
-        const Offset cells = tile.place_parts(item / args.splits);
-        tile.write_ends(split == 0);
-        __syncthreads();
-#pragma unroll 1
-        for (Offset cell = split * threads + threadIdx.x; args.has_bytes && cell < cells;
-             cell += args.splits * threads)
-            tile.write_cell(cell);
+        const uint32_t number = item / args.splits, split = item % args.splits;
+        const uint64_t known =
+            own.first < own.end ? start_of(args.run_starts, args.ids.parts, number, own.first) : 0;
+        tile.measure(number);
+        tile.place_parts(number, known);
+        if (split == 0)
+            tile.write_ends();
+        if (args.has_bytes)
+            tile.write_bytes(split);
     }
 }
 

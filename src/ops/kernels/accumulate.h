@@ -122,8 +122,6 @@ MGI_WORK void mgi_state_add(uint32_t operation, const mgi_accumulator_t *it, uin
         mgi_best_row_add(words, it, state.words[0], shared);
     else
         mgi_moments_add(words, state, shared);
-    if (it->sets_seen)
-        mgi_poke(slot + it->seen, 1, shared);
 }
 
 /* Reads a slot that no thread updates any more. Gives false if it has had no value. */

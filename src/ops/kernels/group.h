@@ -11,8 +11,12 @@
 /* More take further launches. */
 #define MGI_LAUNCH_ACCUMULATORS 24U
 
-/* Marks a slot's number as one in shared memory. */
-#define MGI_CACHED 0x80000000U
+/* Of a vector's rows. The rest is for a GPU. */
+typedef struct mgi_slots {
+    uint32_t numbers[MGI_VECTOR];
+    uint32_t cached;               /* A bit for each row whose slot is in shared memory. */
+    bool any_cached, any_in_table; /* In the warp. */
+} mgi_slots_t;
 
 typedef struct mgi_group_counters {
     uint64_t groups, is_full;
@@ -30,41 +34,87 @@ typedef struct mgi_group_args {
     mgi_accumulator_t accumulators[MGI_LAUNCH_ACCUMULATORS];
 } mgi_group_args_t;
 
+/* Each row's carry is looked at only once all have been added, so that the additions overlap. */
+MGI_WORK void mgi_update_sums(const mgi_accumulator_t *it, const mgi_hash_table_t *table,
+                              bool shared, mgi_vector_t v, const uint32_t *slots, const bool *rows,
+                              const uint64_t *words)
+{
+    const bool is_signed = it->input.class_of == MGI_CLASS_SIGNED;
+    bool carries[MGI_VECTOR];
+    (void)v;
+    MGI_EACH_ROW (r, v)
+        carries[r] = rows[r] && mgi_add_carry(mgi_slot_at(table, slots[r]) + it->at, words[r],
+                                              MGI_SIGN_BIT, shared);
+    MGI_EACH_ROW (r, v) {
+        const uint64_t high = (is_signed ? mgi_sign_of(words[r]) : 0) + carries[r];
+        if (rows[r] && high)
+            mgi_add(mgi_slot_at(table, slots[r]) + it->at + 1, high, shared);
+    }
+}
+
+MGI_WORK void mgi_update_table(uint32_t operation, const mgi_accumulator_t *it,
+                               const mgi_hash_table_t *table, bool shared, mgi_vector_t v,
+                               const uint32_t *slots, const bool *rows, const uint64_t *words)
+{
+    if (operation == MGI_OPERATION_COUNT) {
+        MGI_EACH_ROW (r, v) {
+            if (rows[r])
+                mgi_increment(mgi_slot_at(table, slots[r]) + it->at, shared);
+        }
+    } else if (operation == MGI_OPERATION_SUM && it->words == 1) {
+        MGI_EACH_ROW (r, v) {
+            if (rows[r])
+                mgi_add(mgi_slot_at(table, slots[r]) + it->at, words[r], shared);
+        }
+    } else if (operation == MGI_OPERATION_SUM && it->input.width == 8) {
+        mgi_update_sums(it, table, shared, v, slots, rows, words);
+    } else {
+        MGI_EACH_ROW (r, v) {
+            if (rows[r])
+                mgi_state_add(operation, it, mgi_slot_at(table, slots[r]),
+                              mgi_state_of_row(operation, it, mgi_row(v, r),
+                                               operation == MGI_OPERATION_BEST_ROW ? 0 : words[r]),
+                              shared);
+            mgi_converge();
+        }
+    }
+    if (it->sets_seen) {
+        MGI_EACH_ROW (r, v) {
+            if (rows[r])
+                mgi_poke(mgi_slot_at(table, slots[r]) + it->seen, 1, shared);
+        }
+    }
+}
+
 MGI_WORK void mgi_update_rows(uint32_t operation, const mgi_accumulator_t *it,
                               const mgi_hash_table_t *table, const mgi_hash_table_t *cache,
-                              mgi_vector_t v, const uint32_t *slots)
+                              mgi_vector_t v, const mgi_slots_t *slots)
 {
-    const bool has_word = operation != MGI_OPERATION_COUNT && operation != MGI_OPERATION_BEST_ROW;
     uint64_t words[MGI_VECTOR];
     bool is_valid[MGI_VECTOR];
-    if (has_word)
+    if (operation != MGI_OPERATION_COUNT && operation != MGI_OPERATION_BEST_ROW)
         mgi_words_at(&it->input, v, words);
     MGI_EACH_ROW (r, v)
-        is_valid[r] = slots[r] != MGI_NO_SLOT;
+        is_valid[r] = slots->numbers[r] != MGI_NO_SLOT;
     if (it->input.validity.data) {
         MGI_EACH_ROW (r, v)
             is_valid[r] &= mgi_is_set(it->input.validity, mgi_row(v, r));
     }
-    MGI_EACH_ROW (r, v) {
-        if (!is_valid[r])
-            continue;
-        const mgi_state_t state =
-            mgi_state_of_row(operation, it, mgi_row(v, r), has_word ? words[r] : 0);
-        const bool is_cached = MGI_ON_GPU && slots[r] & MGI_CACHED;
-        if (is_cached && operation == MGI_OPERATION_COUNT)
-            mgi_increment(mgi_slot_at(cache, slots[r] - MGI_CACHED) + it->at, true);
-        else if (is_cached)
-            mgi_state_add(operation, it, mgi_slot_at(cache, slots[r] - MGI_CACHED), state, true);
-        else if (operation == MGI_OPERATION_COUNT)
-            mgi_increment(mgi_slot_at(table, slots[r]) + it->at, false);
-        else
-            mgi_state_add(operation, it, mgi_slot_at(table, slots[r]), state, false);
+    if (MGI_ON_GPU && slots->any_cached) {
+        bool is_cached[MGI_VECTOR];
+        MGI_EACH_ROW (r, v) {
+            is_cached[r] = is_valid[r] && slots->cached >> r & 1;
+            is_valid[r] &= !is_cached[r];
+        }
+        mgi_update_table(operation, it, cache, true, v, slots->numbers, is_cached, words);
     }
+    if (!MGI_ON_GPU || slots->any_in_table)
+        mgi_update_table(operation, it, table, false, v, slots->numbers, is_valid, words);
 }
 
 /* Each call has a constant operation, and so becomes a loop of its own. */
 MGI_WORK void mgi_update(const mgi_accumulator_t *given, const mgi_hash_table_t *table,
-                         const mgi_hash_table_t *cache, mgi_vector_t v, const uint32_t *slots)
+                         const mgi_hash_table_t *cache, mgi_vector_t v, const mgi_slots_t *slots)
 {
 #ifdef __CUDACC__
     const mgi_accumulator_t *it = given;
@@ -102,27 +152,28 @@ MGI_WORK void mgi_group(uint32_t form, const mgi_group_args_t *args, mgi_range_t
 #else
     const mgi_hash_table_t cache = args->cache;
 #endif
-    /* A thread that finds the table full stops, and the host starts again with a larger one. */
-    bool fits = !mgi_peek(is_full, false);
+    /* A warp that finds the table full stops, and the host starts again with a larger one. */
+    bool fits = !mgi_peek_in_warp(is_full);
     MGI_EACH_VECTOR (v, rows) {
         mgi_normal_t normal;
         bool wanted[MGI_VECTOR];
-        uint32_t slots[MGI_VECTOR];
+        mgi_slots_t slots;
         if (!fits)
             break;
         mgi_filter_rows(&args->filter, v, wanted);
         mgi_normalise(form, &args->keys, v, &normal, wanted);
 #ifdef __CUDACC__
-        fits = mgi_cache_take(form, args, cache, v, &normal, wanted, slots);
+        fits = mgi_cache_take(form, args, cache, v, &normal, wanted, &slots);
 #else
-        fits = mgi_slots_take(form, &table, &args->keys, v, &normal, wanted, slots);
+        fits = mgi_slots_take(form, &table, false, &args->keys, v, &normal, wanted, slots.numbers);
 #endif
         MGI_NO_UNROLL
         for (uint32_t i = 0; i < args->accumulator_count; i++)
-            mgi_update(&args->accumulators[i], &table, &cache, v, slots);
+            mgi_update(&args->accumulators[i], &table, &cache, v, &slots);
     }
 #ifdef __CUDACC__
-    fits &= mgi_cache_flush(form, args, cache, fits);
+    if (args->cache_copies)
+        fits = mgi_cache_flush(form, args, cache, fits);
 #endif
     if (!fits)
         mgi_poke(is_full, 1, false);

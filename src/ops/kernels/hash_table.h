@@ -1,6 +1,6 @@
 /*
- * Hash tables, with linear probing. A slot has a key's normal form; then its owner, which is 1 more
- * than the row that took it; then a group's accumulators. An empty slot is all zeros.
+ * Hash tables, with open addressing. A slot has a key's normal form; then its owner, which is 1
+ * more than the row that took it; then a group's accumulators. An empty slot is all zeros.
  *
  * A row takes a slot by swapping itself in as the owner, and then writes the key, with no fence: a
  * key counts as written once none of its words is 0. The rare key that has such a word is followed
@@ -12,6 +12,8 @@
 #include "ops/kernels/keys.h"
 
 #define MGI_NO_SLOT 0xffffffffU
+#define MGI_GROWING_STEPS 16U
+#define MGI_FEWEST_SLOTS (2 * MGI_GROWING_STEPS)
 #define MGI_KEY_IS_WRITTEN (UINT64_C(1) << 32)
 
 typedef struct mgi_hash_table {
@@ -47,6 +49,16 @@ MGI_WORK uint32_t mgi_slot_hash(uint32_t width, const mgi_slot_key_t *key)
 MGI_WORK uint32_t mgi_home_slot(const mgi_hash_table_t *table, uint32_t hash)
 {
     return (uint32_t)((uint64_t)hash * table->capacity >> 32);
+}
+
+/*
+ * A warp waits for its longest search. Steps that grow keep clusters from forming; later ones are
+ * single, and so reach every slot.
+ */
+MGI_WORK uint32_t mgi_next_slot(const mgi_hash_table_t *table, uint32_t index, uint32_t probe)
+{
+    const uint32_t step = probe < MGI_GROWING_STEPS ? probe + 1 : 1;
+    return index >= table->capacity - step ? index - (table->capacity - step) : index + step;
 }
 
 MGI_WORK uint64_t *mgi_slot_at(const mgi_hash_table_t *table, uint32_t index)
@@ -85,6 +97,25 @@ MGI_WORK bool mgi_slot_key_is_written(uint32_t width, const mgi_slot_key_t *key)
     return is_written;
 }
 
+/* Of a slot whose key has been seen. The owner came first; a swap that must fail is sure to see it.
+ */
+MGI_WORK uint32_t mgi_slot_owner(uint32_t width, uint64_t *slot, bool shared)
+{
+    const uint64_t owner = mgi_peek(slot + width, shared);
+    return (uint32_t)(owner ? owner : mgi_swap_if(slot + width, 0, 0, shared)) - 1;
+}
+
+MGI_WORK void mgi_slot_write(uint32_t width, uint64_t *slot, bool shared, uint32_t row,
+                             const mgi_slot_key_t *key)
+{
+    MGI_EACH_WORD (w, width)
+        mgi_poke(slot + w, key->words[w], shared);
+    if (!mgi_slot_key_is_written(width, key)) {
+        mgi_fence();
+        mgi_poke(slot + width, MGI_KEY_IS_WRITTEN + row + 1, shared);
+    }
+}
+
 /* Gives whether the row got the slot. If not, `seen` becomes the key of the row that did. */
 MGI_WORK bool mgi_slot_claim(uint32_t width, uint64_t *slot, bool shared, uint32_t row,
                              const mgi_slot_key_t *key, mgi_slot_key_t *seen)
@@ -93,12 +124,7 @@ MGI_WORK bool mgi_slot_claim(uint32_t width, uint64_t *slot, bool shared, uint32
     for (;;) {
         const uint64_t owner = mgi_swap_if(slot + width, 0, row + UINT64_C(1), shared);
         if (!owner) {
-            MGI_EACH_WORD (w, width)
-                mgi_poke(slot + w, key->words[w], shared);
-            if (!mgi_slot_key_is_written(width, key)) {
-                mgi_fence();
-                mgi_poke(slot + width, MGI_KEY_IS_WRITTEN + row + 1, shared);
-            }
+            mgi_slot_write(width, slot, shared, row, key);
             return true;
         }
         if (owner >= MGI_KEY_IS_WRITTEN)
@@ -109,86 +135,102 @@ MGI_WORK bool mgi_slot_claim(uint32_t width, uint64_t *slot, bool shared, uint32
     }
 }
 
-/*
- * Gives the slot of the row's key, which it takes if there is none; or MGI_NO_SLOT after too many
- * probes. `seen` was read from slot `index`.
+/* Gives the slot of the row's key, which it takes if there is none; or MGI_NO_SLOT if that is far.
  */
 MGI_WORK uint32_t mgi_slot_take(uint32_t form, const mgi_hash_table_t *table, bool shared,
                                 const mgi_keys_t *keys, uint32_t row, mgi_slot_key_t key,
-                                uint32_t index, mgi_slot_key_t seen)
+                                uint32_t index)
 {
     const uint32_t width = mgi_form_words(form);
     MGI_NO_UNROLL
-    for (uint32_t probes = table->most_probes;;) {
+    for (uint32_t probe = 0; probe < table->most_probes; probe++) {
         uint64_t *slot = mgi_slot_at(table, index);
+        mgi_slot_key_t seen = mgi_slot_read(width, slot, shared, false);
         if (!mgi_slot_key_is_written(width, &seen) &&
             mgi_slot_claim(width, slot, shared, row, &key, &seen))
             return index;
-        if (mgi_slot_keys_equal(width, &seen, &key)) {
-            if (form != MGI_HASHED)
-                return index;
-            /* The owner was there before the key; a swap that cannot succeed is sure to see it. */
-            uint64_t owner = shared ? mgi_peek(slot + 1, true) : seen.words[1];
-            owner = owner ? owner : mgi_swap_if(slot + 1, 0, 0, shared);
-            if (mgi_rows_equal(keys, row, keys, (uint32_t)owner - 1))
-                return index;
-        }
-        if (--probes == 0)
-            return MGI_NO_SLOT;
-        index = index + 1 == table->capacity ? 0 : index + 1;
-        seen = mgi_slot_read(width, mgi_slot_at(table, index), shared, false);
+        if (mgi_slot_keys_equal(width, &seen, &key) &&
+            (form != MGI_HASHED ||
+             mgi_rows_equal(keys, row, keys, mgi_slot_owner(1, slot, shared))))
+            return index;
+        index = mgi_next_slot(table, index, probe);
+    }
+    return MGI_NO_SLOT;
+}
+
+/* Gives the owner of the row's key in a finished table, whose keys are `built`; or MGI_NO_ROW. */
+MGI_WORK uint32_t mgi_slot_find(uint32_t form, const mgi_hash_table_t *table,
+                                const mgi_keys_t *keys, const mgi_keys_t *built, uint32_t row,
+                                mgi_slot_key_t key, uint32_t index)
+{
+    const uint32_t width = mgi_form_words(form);
+    MGI_NO_UNROLL
+    for (uint32_t probe = 0;; probe++) {
+        const uint64_t *slot = mgi_slot_at(table, index);
+        const mgi_slot_key_t seen = mgi_slot_read(width, slot, false, true);
+        const uint32_t owner = (uint32_t)mgi_load(uint64_t, slot + width) - 1;
+        if (owner == MGI_NO_ROW ||
+            (mgi_slot_keys_equal(width, &seen, &key) &&
+             (form != MGI_HASHED || mgi_rows_equal(keys, row, built, owner))))
+            return owner;
+        index = mgi_next_slot(table, index, probe);
     }
 }
 
-/* Wide keys would leave a GPU too few registers for their first slots. */
-MGI_WORK bool mgi_reads_ahead(uint32_t width)
-{
-    return MGI_ON_GPU && width <= 2;
-}
-
-/* Starts each wanted row's first access to the table. */
-MGI_WORK void mgi_slots_fetch(uint32_t width, const mgi_hash_table_t *table, bool is_constant,
-                              mgi_vector_t v, const mgi_normal_t *normal, const bool *wanted,
-                              uint32_t *slots, mgi_slot_key_t *seen)
+MGI_WORK void mgi_home_slots(uint32_t width, const mgi_hash_table_t *table, mgi_vector_t v,
+                             const mgi_normal_t *normal, uint32_t *slots)
 {
     (void)v;
     MGI_EACH_ROW (r, v) {
-        const mgi_slot_key_t key = mgi_normal_row(width, normal, r), none = {{0}};
+        const mgi_slot_key_t key = mgi_normal_row(width, normal, r);
         slots[r] = mgi_home_slot(table, mgi_slot_hash(width, &key));
         if (!MGI_ON_GPU)
             mgi_prefetch(mgi_slot_at(table, slots[r]));
-        if (!mgi_reads_ahead(width))
-            continue;
-        seen[r] = none;
-        if (wanted[r])
-            seen[r] = mgi_slot_read(width, mgi_slot_at(table, slots[r]), false, is_constant);
     }
 }
 
-/* Sets each row's slot; MGI_NO_SLOT if it is not wanted. Gives false if the table is full. */
-MGI_WORK bool mgi_slots_take(uint32_t form, const mgi_hash_table_t *table, const mgi_keys_t *keys,
-                             mgi_vector_t v, const mgi_normal_t *normal, const bool *wanted,
-                             uint32_t *slots)
+/*
+ * The same two for a vector. mgi_slots_take() clears `wanted` for each row that has got a slot,
+ * gives the others MGI_NO_SLOT, and returns whether all have. mgi_slots_find() sets only wanted
+ * rows' owners.
+ */
+#ifdef __CUDACC__
+#include "ops/gpu/probing.cuh"
+#else
+
+MGI_WORK bool mgi_slots_take(uint32_t form, const mgi_hash_table_t *table, bool shared,
+                             const mgi_keys_t *keys, mgi_vector_t v, const mgi_normal_t *normal,
+                             bool *wanted, uint32_t *slots)
 {
     const uint32_t width = mgi_form_words(form);
-    mgi_slot_key_t seen[MGI_ON_GPU ? MGI_VECTOR : 1];
     bool fits = true;
-    mgi_slots_fetch(width, table, false, v, normal, wanted, slots, seen);
+    mgi_home_slots(width, table, v, normal, slots);
     MGI_EACH_ROW (r, v) {
-        if (!wanted[r] || !fits) {
-            slots[r] = MGI_NO_SLOT;
-            continue;
-        }
-        slots[r] =
-            mgi_slot_take(form, table, false, keys, (uint32_t)mgi_row(v, r),
-                          mgi_normal_row(width, normal, r), slots[r],
-                          mgi_reads_ahead(width)
-                              ? seen[r]
-                              : mgi_slot_read(width, mgi_slot_at(table, slots[r]), false, false));
-        fits = slots[r] != MGI_NO_SLOT;
+        const bool takes = wanted[r] && fits;
+        slots[r] = takes ? mgi_slot_take(form, table, shared, keys, (uint32_t)mgi_row(v, r),
+                                         mgi_normal_row(width, normal, r), slots[r])
+                         : MGI_NO_SLOT;
+        wanted[r] &= slots[r] == MGI_NO_SLOT;
+        fits &= !wanted[r];
     }
     return fits;
 }
+
+MGI_WORK void mgi_slots_find(uint32_t form, const mgi_hash_table_t *table, const mgi_keys_t *keys,
+                             const mgi_keys_t *built, mgi_vector_t v, const mgi_normal_t *normal,
+                             const bool *wanted, uint32_t *owners)
+{
+    const uint32_t width = mgi_form_words(form);
+    uint32_t slots[MGI_VECTOR];
+    mgi_home_slots(width, table, v, normal, slots);
+    MGI_EACH_ROW (r, v) {
+        if (wanted[r])
+            owners[r] = mgi_slot_find(form, table, keys, built, (uint32_t)mgi_row(v, r),
+                                      mgi_normal_row(width, normal, r), slots[r]);
+    }
+}
+
+#endif
 
 /* ---- Joins --------------------------------------------------------------------------------- */
 
@@ -214,15 +256,15 @@ MGI_WORK void mgi_insert(uint32_t form, const mgi_insert_args_t *args, mgi_range
         MGI_EACH_ROW (r, v)
             wanted[r] = mgi_has_row(v, r);
         mgi_normalise(form, &args->keys, v, &normal, wanted);
-        mgi_slots_take(form, &table, &args->keys, v, &normal, wanted, slots);
+        mgi_slots_take(form, &table, false, &args->keys, v, &normal, wanted, slots);
         MGI_EACH_ROW (r, v) {
-            uint32_t owner = MGI_NO_ROW;
-            if (slots[r] != MGI_NO_SLOT) {
-                owner = (uint32_t)mgi_peek(mgi_slot_at(&table, slots[r]) + width, false) - 1;
-                duplicates |= owner != mgi_row(v, r);
-            }
-            if (mgi_has_row(v, r))
-                args->owners[mgi_row(v, r)] = owner;
+            if (slots[r] != MGI_NO_SLOT)
+                slots[r] = (uint32_t)mgi_peek(mgi_slot_at(&table, slots[r]) + width, false) - 1;
+        }
+        MGI_EACH_ROW (r, v) {
+            duplicates |= slots[r] != MGI_NO_ROW && slots[r] != mgi_row(v, r);
+            if (mgi_has_row(v, r) && args->owners)
+                args->owners[mgi_row(v, r)] = slots[r];
         }
     }
     mgi_reduce_max(args->duplicates, duplicates);
@@ -237,55 +279,28 @@ typedef struct mgi_probe_args {
     mgi_keys_t keys, built;
 } mgi_probe_args_t;
 
-MGI_WORK uint32_t mgi_slot_find(uint32_t form, const mgi_probe_args_t *args, uint32_t row,
-                                mgi_slot_key_t key, uint32_t index, mgi_slot_key_t seen)
-{
-    const uint32_t width = mgi_form_words(form);
-    const mgi_hash_table_t *table = &args->table;
-    MGI_NO_UNROLL
-    for (;;) {
-        const bool is_equal = mgi_slot_keys_equal(width, &seen, &key);
-        if (is_equal || !seen.words[0]) {
-            const uint64_t owner =
-                width == 1 ? seen.words[1] : mgi_load(uint64_t, mgi_slot_at(table, index) + width);
-            if (!owner ||
-                (is_equal && (form != MGI_HASHED ||
-                              mgi_rows_equal(&args->keys, row, &args->built, (uint32_t)owner - 1))))
-                return (uint32_t)owner - 1;
-        }
-        index = index + 1 == table->capacity ? 0 : index + 1;
-        seen = mgi_slot_read(width, mgi_slot_at(table, index), false, true);
-    }
-}
-
 MGI_WORK void mgi_probe(uint32_t form, const mgi_probe_args_t *args, mgi_range_t range)
 {
-    const uint32_t width = mgi_form_words(form);
     const mgi_range_t rows = {args->first + range.first, args->first + range.end};
-    const mgi_hash_table_t *table = &args->table;
+    const mgi_hash_table_t table = args->table;
     MGI_EACH_VECTOR (v, rows) {
         mgi_normal_t normal;
-        mgi_slot_key_t seen[MGI_ON_GPU ? MGI_VECTOR : 1];
-        bool wanted[MGI_VECTOR], passes[MGI_VECTOR];
-        uint32_t slots[MGI_VECTOR];
-        mgi_filter_rows(&args->filter, v, passes);
+        bool wanted[MGI_VECTOR];
+        uint32_t matches[MGI_VECTOR];
+        mgi_filter_rows(&args->filter, v, wanted);
         MGI_EACH_ROW (r, v)
-            wanted[r] = passes[r];
+            matches[r] = wanted[r] ? MGI_NO_ROW : MGI_SKIPPED_ROW;
         mgi_normalise(form, &args->keys, v, &normal, wanted);
-        mgi_slots_fetch(width, table, true, v, &normal, wanted, slots, seen);
+        mgi_slots_find(form, &table, &args->keys, &args->built, v, &normal, wanted, matches);
         MGI_EACH_ROW (r, v) {
-            uint32_t match = passes[r] ? MGI_NO_ROW : MGI_SKIPPED_ROW;
-            if (wanted[r])
-                match = mgi_slot_find(
-                    form, args, (uint32_t)mgi_row(v, r), mgi_normal_row(width, &normal, r),
-                    slots[r],
-                    mgi_reads_ahead(width)
-                        ? seen[r]
-                        : mgi_slot_read(width, mgi_slot_at(table, slots[r]), false, true));
             if (mgi_has_row(v, r))
-                args->matches[mgi_row(v, r)] = match;
-            if (args->is_matched && match < MGI_SKIPPED_ROW && !args->is_matched[match])
-                args->is_matched[match] = 1;
+                args->matches[mgi_row(v, r)] = matches[r];
+        }
+        if (args->is_matched) {
+            MGI_EACH_ROW (r, v) {
+                if (matches[r] < MGI_SKIPPED_ROW && !args->is_matched[matches[r]])
+                    args->is_matched[matches[r]] = 1;
+            }
         }
     }
 }

@@ -28,6 +28,7 @@ typedef struct mgi_index_args {
     mgi_values_t offsets;
 } mgi_index_args_t;
 
+// NOLINTBEGIN(clang-analyzer-core.NullDereference): only steps that may lack `in` are given none
 MGI_WORK uint32_t mgi_count_below(const uint32_t *sorted, uint32_t end, uint32_t value)
 {
     uint32_t low = 0;
@@ -42,9 +43,8 @@ MGI_WORK uint32_t mgi_count_below(const uint32_t *sorted, uint32_t end, uint32_t
     return low;
 }
 
-MGI_WORK void mgi_index_step(const mgi_index_args_t *args, uint32_t i)
+MGI_WORK void mgi_index_step(const mgi_index_args_t *args, uint32_t i, uint32_t in)
 {
-    const uint32_t in = args->in && args->step != MGI_INDEX_BOUND ? args->in[i] : i;
     uint32_t *out = args->out, *other = args->other;
     switch ((mgi_index_step_t)args->step) {
     case MGI_INDEX_ADD:
@@ -87,10 +87,13 @@ MGI_WORK void mgi_index_step(const mgi_index_args_t *args, uint32_t i)
     }
 }
 
+// NOLINTEND(clang-analyzer-core.NullDereference)
+
 MGI_WORK void mgi_index_work(const mgi_index_args_t *args, mgi_range_t range)
 {
     MGI_EACH_INDEX (i, range)
-        mgi_index_step(args, (uint32_t)i);
+        mgi_index_step(args, (uint32_t)i,
+                       args->in && args->step != MGI_INDEX_BOUND ? args->in[i] : (uint32_t)i);
 }
 
 #endif

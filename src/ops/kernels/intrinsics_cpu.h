@@ -131,38 +131,9 @@ MGI_WORK void mgi_reserve(uint64_t *counter, mgi_vector_t v, const bool *wanted,
 #pragma GCC diagnostic pop
 // NOLINTEND(misc-unused-parameters)
 
-MGI_WORK uint64_t mgi_load_bytes(const char *data, uint64_t count)
-{
-    uint64_t word = 0;
-    uint32_t low, high;
-    if (count >= 8) {
-        memcpy(&word, data, 8);
-    } else if (count >= 4) {
-        memcpy(&low, data, 4);
-        memcpy(&high, data + count - 4, 4);
-        word = low | (uint64_t)high << (count - 4) * 8;
-    } else if (count) {
-        const uint8_t *bytes = (const uint8_t *)data;
-        word = bytes[0] | (uint64_t)bytes[count / 2] << count / 2 * 8 |
-               (uint64_t)bytes[count - 1] << (count - 1) * 8;
-    }
-    return word;
-}
-
-MGI_WORK uint64_t mgi_hash_string(const char *data, uint64_t bytes)
-{
-    uint64_t hash = mgi_hash(bytes);
-    for (uint64_t done = 0; done < bytes; done += 8)
-        hash = mgi_hash_more(hash, mgi_load_bytes(data + done, bytes - done));
-    return hash;
-}
-
-MGI_WORK uint64_t mgi_strings_differ(const char *one, const char *other, uint64_t bytes)
-{
-    return bytes > 8 ? memcmp(one, other, bytes) != 0
-                     : mgi_load_bytes(one, bytes) ^ mgi_load_bytes(other, bytes);
-}
-
+#define mgi_multiply_high(one, other) ((uint64_t)((__uint128_t)(one) * (other) >> 64))
+#define mgi_peek_in_warp(word) (*(word))
+#define mgi_converge() ((void)0)
 #define mgi_fence() ((void)0)
 #define mgi_load(type, pointer) (*(const type *)(pointer))
 #define mgi_prefetch __builtin_prefetch

@@ -60,7 +60,10 @@ MGI_WORK uint64_t mgi_key_word(const mgi_values_t *values, uint64_t at, uint32_t
     return values->class_of == MGI_CLASS_FLOAT ? mgi_float_key(value, values->width) : value;
 }
 
-/* The hash that docs/operators.md promises. */
+/*
+ * Keys have two hashes. A shuffle's is the one that docs/operators.md promises. Joins and group-bys
+ * use their own, which differs in its strings: see mgi_mix_string().
+ */
 MGI_WORK uint64_t mgi_key_hash(const mgi_key_view_t *key, uint64_t row, uint64_t hash)
 {
     uint64_t at;
@@ -69,7 +72,7 @@ MGI_WORK uint64_t mgi_key_hash(const mgi_key_view_t *key, uint64_t row, uint64_t
         mgi_run_t run = {key->values.data, 0};
         if (is_valid)
             run = mgi_run_at(&key->values, at);
-        return mgi_hash_more(hash, mgi_hash_string(run.data, run.length));
+        return mgi_hash_more(hash, mgi_mix_string(run.data, run.length));
     }
     MGI_NO_UNROLL
     for (uint32_t word = 0; word < mgi_word_count(&key->values); word++)
@@ -119,8 +122,25 @@ MGI_WORK void mgi_key_strings(const mgi_key_view_t *key, mgi_vector_t v, mgi_run
     }
 }
 
-/* mgi_row_hash(), a column at a time. */
-MGI_WORK void mgi_rows_hash(const mgi_keys_t *keys, mgi_vector_t v, uint64_t *hashes)
+MGI_WORK void mgi_strings_hash(const mgi_key_view_t *key, bool is_promised, mgi_vector_t v,
+                               uint64_t *hashes)
+{
+    mgi_run_t runs[MGI_VECTOR];
+    mgi_key_strings(key, v, runs);
+    MGI_EACH_ROW (r, v) {
+        runs[r].length = mgi_has_row(v, r) ? runs[r].length : 0;
+        if (MGI_ON_GPU && runs[r].length)
+            mgi_prefetch(runs[r].data);
+    }
+    MGI_EACH_ROW (r, v)
+        hashes[r] = mgi_hash_more(
+            hashes[r], is_promised ? mgi_hash_string(runs[r].data, runs[r].length)
+                                   : mgi_mix_string_in_warp(runs[r].data, runs[r].length));
+}
+
+/* mgi_row_hash(), or the promised one, a column at a time. The whole warp calls it. */
+MGI_WORK void mgi_rows_hash(const mgi_keys_t *keys, bool is_promised, mgi_vector_t v,
+                            uint64_t *hashes)
 {
     MGI_EACH_ROW (r, v)
         hashes[r] = 0;
@@ -133,16 +153,7 @@ MGI_WORK void mgi_rows_hash(const mgi_keys_t *keys, mgi_vector_t v, uint64_t *ha
             MGI_EACH_ROW (r, v)
                 hashes[r] = mgi_hash_more(hashes[r], words[r]);
         } else if (key->values.class_of == MGI_CLASS_STRING) {
-            mgi_run_t runs[MGI_VECTOR];
-            mgi_key_strings(key, v, runs);
-            if (MGI_ON_GPU) {
-                MGI_EACH_ROW (r, v) {
-                    if (runs[r].length)
-                        mgi_prefetch(runs[r].data);
-                }
-            }
-            MGI_EACH_ROW (r, v)
-                hashes[r] = mgi_hash_more(hashes[r], mgi_hash_string(runs[r].data, runs[r].length));
+            mgi_strings_hash(key, is_promised, v, hashes);
         } else {
             MGI_EACH_ROW (r, v)
                 hashes[r] = mgi_key_hash(key, mgi_row(v, r), hashes[r]);
@@ -179,30 +190,33 @@ MGI_APART int mgi_rows_order(const mgi_keys_t *one, uint64_t row, const mgi_keys
     return order;
 }
 
-/* As mgi_rows_order(), for rows that are nearly always equal: no load waits for a comparison. */
+MGI_WORK bool mgi_keys_equal(const mgi_key_view_t *one, uint64_t row, const mgi_key_view_t *other,
+                             uint64_t other_row)
+{
+    const mgi_values_t *left = &one->values, *right = &other->values;
+    uint64_t at, other_at, difference = 0;
+    const bool is_valid = mgi_key_find(one, row, &at);
+    if (is_valid != mgi_key_find(other, other_row, &other_at))
+        return false;
+    if (is_valid && left->class_of == MGI_CLASS_STRING) {
+        const mgi_run_t run = mgi_run_at(left, at), other_run = mgi_run_at(right, other_at);
+        return run.length == other_run.length &&
+               !mgi_strings_differ(run.data, other_run.data, run.length);
+    }
+    MGI_NO_UNROLL
+    for (uint32_t word = 0; is_valid && word < mgi_word_count(left); word++)
+        difference |= mgi_key_word(left, at, word) ^ mgi_key_word(right, other_at, word);
+    return !difference;
+}
+
 MGI_WORK bool mgi_rows_equal(const mgi_keys_t *one, uint64_t row, const mgi_keys_t *other,
                              uint64_t other_row)
 {
-    uint64_t difference = 0;
+    bool is_equal = true;
     MGI_NO_UNROLL
-    for (uint32_t i = 0; i < one->count; i++) {
-        const mgi_values_t *left = &one->items[i].values, *right = &other->items[i].values;
-        uint64_t at, other_at;
-        const bool is_valid = mgi_key_find(&one->items[i], row, &at);
-        if (is_valid != mgi_key_find(&other->items[i], other_row, &other_at))
-            return false;
-        if (is_valid && left->class_of == MGI_CLASS_STRING) {
-            const mgi_run_t run = mgi_run_at(left, at), other_run = mgi_run_at(right, other_at);
-            if (run.length != other_run.length)
-                return false;
-            difference |= mgi_strings_differ(run.data, other_run.data, run.length);
-        } else if (is_valid) {
-            MGI_NO_UNROLL
-            for (uint32_t word = 0; word < mgi_word_count(left); word++)
-                difference |= mgi_key_word(left, at, word) ^ mgi_key_word(right, other_at, word);
-        }
-    }
-    return !difference;
+    for (uint32_t i = 0; i < one->count && is_equal; i++)
+        is_equal = mgi_keys_equal(&one->items[i], row, &other->items[i], other_row);
+    return is_equal;
 }
 
 /* ---- The normal form. It, and its `width` in words, are constants. -------------------------- */
@@ -292,7 +306,7 @@ MGI_WORK void mgi_normalise(uint32_t form, const mgi_keys_t *keys, mgi_vector_t 
     if (keys->skips_nulls)
         mgi_rows_without_nulls(keys, v, wanted);
     if (form == MGI_HASHED) {
-        mgi_rows_hash(keys, v, normal->words[0]);
+        mgi_rows_hash(keys, false, v, normal->words[0]);
         return;
     }
     MGI_EACH_WORD (w, width) {

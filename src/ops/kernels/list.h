@@ -27,6 +27,7 @@
     X(parents, mgi_parents_args_t)                                                                 \
     X(route, mgi_route_args_t)                                                                     \
     X(route_by_hash, mgi_route_args_t)                                                             \
+    X(route_by_owner, mgi_route_args_t)                                                            \
     X(run_starts, mgi_run_starts_args_t)                                                           \
     X(sample, mgi_sample_args_t)                                                                   \
     X(sketch, mgi_sketch_args_t)                                                                   \

@@ -11,10 +11,14 @@
 #include "ops/kernels/values.h"
 
 #define MGI_MOST_PARTS 1024U
+
+/* With more, a tile has too few rows of each part to store whole sectors. */
+#define MGI_MOST_FAST_PARTS 512U
 #define MGI_TILE_THREADS 256U
 #define MGI_TILE_ROWS (MGI_TILE_THREADS * 8U)
-#define MGI_MOST_CHUNKS (MGI_TILE_THREADS * 4U)
+#define MGI_CHUNK_TILES (MGI_TILE_THREADS / 32)
 #define MGI_SCATTER_COLUMNS 64U
+#define MGI_RUNS_PART_BYTES(offset_bytes) (32 + 4 * (offset_bytes))
 
 typedef enum mgi_id_source {
     MGI_IDS_FILTER, /* Part 0, if the row passes the filter. */
@@ -40,6 +44,11 @@ MGI_WORK uint32_t mgi_id_as(uint32_t source, const mgi_ids_t *ids, uint64_t row)
     const uint32_t number = mgi_load(uint32_t, ids->data + row * 4);
     return source == MGI_IDS_RANGE ? number - ids->low > ids->high - ids->low
                                    : number >> ids->low & ids->high;
+}
+
+MGI_INLINE bool mgi_ids_are_all(const mgi_ids_t *ids)
+{
+    return ids->source == MGI_IDS_FILTER && !ids->filter.values.data;
 }
 
 MGI_WORK uint32_t mgi_id_at(const mgi_ids_t *ids, uint64_t row)
@@ -70,8 +79,9 @@ MGI_WORK mgi_run_t mgi_run_of_row(const mgi_values_t *values, const mgi_rows_t *
  * has a cursor for each part instead.
  */
 typedef struct mgi_starts {
-    uint64_t *tiles, *chunks;
-    uint32_t chunk_tiles;
+    uint64_t *tiles;  /* By tile, then part. */
+    uint64_t *chunks; /* By part, then chunk. */
+    uint32_t chunk_count;
 } mgi_starts_t;
 
 typedef struct mgi_count_args {
@@ -81,6 +91,7 @@ typedef struct mgi_count_args {
     mgi_rows_t rows;
     mgi_starts_t starts;
     uint64_t *totals; /* By part. */
+    uint64_t longest; /* No run is longer. */
 } mgi_count_args_t;
 
 typedef struct mgi_scatter_column {
@@ -125,7 +136,21 @@ MGI_WORK uint32_t mgi_unit_for(uintptr_t bits)
     return 1U << mgi_trailing_zeros(bits | 16);
 }
 
+/* Lanes add to copies of a part's sum, so that they seldom meet. */
+MGI_INLINE uint32_t mgi_count_copies(uint32_t parts)
+{
+    uint32_t copies = 32;
+    while (copies > 1 && copies * parts > 128)
+        copies /= 2;
+    return copies;
+}
+
 /* Of a block's dynamic shared memory. */
+MGI_INLINE uint32_t mgi_count_bytes(uint32_t parts)
+{
+    return MGI_CHUNK_TILES * mgi_count_copies(parts) * parts * 8;
+}
+
 MGI_INLINE uint32_t mgi_ranking_bytes(uint32_t parts)
 {
     return MGI_TILE_ROWS * 2 + (parts + 4) / 4 * 32;
@@ -138,8 +163,8 @@ MGI_INLINE uint32_t mgi_scatter_bytes(uint32_t parts)
 
 MGI_INLINE uint32_t mgi_scatter_runs_bytes(uint32_t parts, uint32_t offset_bytes)
 {
-    return mgi_scatter_bytes(parts) + 16 + MGI_TILE_ROWS * offset_bytes +
-           (parts + 1) * (8 + offset_bytes);
+    return mgi_scatter_bytes(parts) + 17 * 16 + MGI_TILE_ROWS * offset_bytes +
+           parts * MGI_RUNS_PART_BYTES(offset_bytes);
 }
 
 #ifndef __CUDACC__

@@ -32,7 +32,7 @@ static bool next_tile(const mgi_ids_t *ids, mgi_range_t *range, tile_t *tile)
         load_ids_as(MGI_IDS_BYTES, ids, tile);
     else if (ids->source == MGI_IDS_RANGE)
         load_ids_as(MGI_IDS_RANGE, ids, tile);
-    else if (ids->source == MGI_IDS_FILTER && !ids->filter.values.data)
+    else if (mgi_ids_are_all(ids))
         memset(tile->ids, 0, tile->count * sizeof(*tile->ids));
     else
         load_ids_as(ids->source, ids, tile);

@@ -102,16 +102,15 @@ MGI_WORK void mgi_put_ids(char *to, uint32_t width, mgi_vector_t v, const bool *
     }
 }
 
-/* The rules that go by the hash. */
-MGI_WORK void mgi_route_by_hash_work(const mgi_route_args_t *args, mgi_range_t range)
+MGI_WORK void mgi_route_by_keys(uint32_t rule, const mgi_route_args_t *args, mgi_range_t range)
 {
     MGI_EACH_VECTOR (v, range) {
         bool wanted[MGI_VECTOR];
         uint64_t hashes[MGI_VECTOR];
         uint32_t ids[MGI_VECTOR];
         mgi_filter_rows(&args->filter, v, wanted);
-        mgi_rows_hash(&args->keys, v, hashes);
-        if (args->rule == MGI_RULE_OWNER) {
+        mgi_rows_hash(&args->keys, rule == MGI_RULE_HASH, v, hashes);
+        if (rule == MGI_RULE_OWNER) {
             mgi_route_to_owners(args, v, hashes, wanted, ids);
         } else {
             MGI_EACH_ROW (r, v)
@@ -122,6 +121,16 @@ MGI_WORK void mgi_route_by_hash_work(const mgi_route_args_t *args, mgi_range_t r
         else
             mgi_put_ids(args->ids, args->id_width, v, wanted, ids);
     }
+}
+
+MGI_WORK void mgi_route_by_hash_work(const mgi_route_args_t *args, mgi_range_t range)
+{
+    mgi_route_by_keys(MGI_RULE_HASH, args, range);
+}
+
+MGI_WORK void mgi_route_by_owner_work(const mgi_route_args_t *args, mgi_range_t range)
+{
+    mgi_route_by_keys(MGI_RULE_OWNER, args, range);
 }
 
 MGI_WORK void mgi_route_work(const mgi_route_args_t *args, mgi_range_t range)
@@ -146,7 +155,7 @@ MGI_WORK void mgi_split_hot_work(const mgi_split_hot_args_t *args, mgi_range_t r
         bool cold[MGI_VECTOR], hot[MGI_VECTOR];
         uint64_t hashes[MGI_VECTOR];
         mgi_filter_rows(&args->filter, v, cold);
-        mgi_rows_hash(&args->keys, v, hashes);
+        mgi_rows_hash(&args->keys, false, v, hashes);
         MGI_EACH_ROW (r, v) {
             hot[r] = cold[r] && mgi_is_hot(args->hot_marks, hashes[r]);
             cold[r] &= !hot[r];
@@ -200,7 +209,7 @@ MGI_WORK void mgi_sketch_work(const mgi_sketch_args_t *args, mgi_range_t range)
         bool wanted[MGI_VECTOR];
         uint64_t hashes[MGI_VECTOR];
         mgi_filter_rows(&args->filter, v, wanted);
-        mgi_rows_hash(&args->keys, v, hashes);
+        mgi_rows_hash(&args->keys, false, v, hashes);
         MGI_EACH_ROW (r, v) {
             const uint32_t rest = (uint32_t)(hashes[r] / MGI_SKETCH_PLACES) | 0x80000000U;
             if (wanted[r])

@@ -2,7 +2,7 @@
 #ifndef MGI_OPS_KERNELS_VALUES_H
 #define MGI_OPS_KERNELS_VALUES_H
 
-#include "ops/kernels/portable.h"
+#include "ops/kernels/strings.h"
 
 #define MGI_SIGN_BIT (UINT64_C(1) << 63)
 #define MGI_VIEW_BYTES 16U
