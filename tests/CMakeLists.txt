@@ -7,7 +7,7 @@ set(labels
     "^cli_(hosts|rails|failover|controller|selftest|two_hosts)$" cluster
     "^(cli_(shuffle|operator|collectives)|operator)" data
     "^(cli_(project|install|commands)|example_|soak_|no_memory|machine_code)" integration
-    "^(suite_|messages_|halo|ranks|cli_(halo|messages|processes|scenarios|discovery))" node
+    "^(suite_|messages_|halo|move|ranks|cli_(halo|messages|processes|scenarios|discovery))" node
     "." unit)
 
 # These are also labelled `long`, and left to `./dev test-long`. The optimised build always runs them,
@@ -75,8 +75,11 @@ function(mgi_unit_test name)
     mgi_test(${name} test_${name})
 endfunction()
 
-foreach(name hash launcher nics operators options pipes plan rails ranks ring schedule)
+foreach(name hash launcher move nics operators options pipes plan rails ranks ring schedule)
     mgi_unit_test(${name})
+endforeach()
+foreach(device cuda mixed)
+    mgi_test(move_${device} test_move ${device})
 endforeach()
 
 add_executable(message_tests message/rig.c message/test_active.c message/test_tagged.c)
@@ -215,6 +218,7 @@ if(MGI_TOOLS AND MGI_EXAMPLES)
     if(MGI_HAVE_CUDA)
         mgi_test(machine_code ${MGI_PYTHON} ${PROJECT_SOURCE_DIR}/scripts/check_sass.py
                  $<TARGET_FILE:mgi> $<TARGET_FILE:suite> ${PROJECT_BINARY_DIR}/src/ops_image.c.fatbin
+                 ${PROJECT_BINARY_DIR}/src/move_image.c.fatbin
                  ${PROJECT_BINARY_DIR}/src/halo_image.c.fatbin)
     endif()
     # The part of cli_rails in which threads hand work to each other.
@@ -227,6 +231,4 @@ if(MGI_TOOLS AND MGI_EXAMPLES)
     set_tests_properties(cli_rails cli_messages suite_cpu PROPERTIES COST 1000)
 endif()
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/emulator/CMakeLists.txt)
-    add_subdirectory(emulator)
-endif()
+add_subdirectory(emulator)
