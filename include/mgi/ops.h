@@ -111,7 +111,7 @@ typedef struct mgi_result mgi_result_t;
  * second unless memory is short, or a column's offsets, run ends or indices would overflow.
  *
  * @retval MGI_END            There are no more.
- * @retval MGI_ERR_NO_MEMORY  mgi_last_error() says how much is needed. Like any failure, it ends
+ * @retval MGI_ERR_NO_MEMORY  mgi_last_error() says how much is enough. Like any failure, it ends
  *                            the result; the inputs are untouched and the channel stays usable.
  */
 MGI_API mgi_status_t mgi_result_next(mgi_result_t *result, mgi_table_t *tables);
@@ -133,7 +133,7 @@ typedef struct mgi_partitions {
  * Gives the bounds of the partitions in the latest batch of a shuffle. Not collective. They last
  * until the next mgi_result_next().
  *
- * @param index  The batch's place among those that mgi_result_next() gave.
+ * @param index  The batch's place in the `tables` that mgi_result_next() filled.
  */
 MGI_API mgi_status_t mgi_result_partitions(const mgi_result_t *result, size_t index,
                                            mgi_partitions_t *partitions);
@@ -151,7 +151,7 @@ typedef struct mgi_result_stats {
     uint64_t peak_bytes; /**< Of budget_bytes, on the one of this process's that took most. */
     uint64_t sent_bytes; /**< From this process's endpoints to any other. */
     uint64_t hot_keys;   /**< That a join spread over all endpoints. */
-    uint64_t retries;    /**< How often a table or a batch had to grow. */
+    uint64_t retries;    /**< How often a group-by's hash table had to grow. */
 } mgi_result_stats_t;
 
 #define MGI_RESULT_STATS_INIT                                                                      \
@@ -240,9 +240,9 @@ typedef enum mgi_join_kind {
 } mgi_join_kind_t;
 
 /**
- * Joins rows whose keys are equal and not NULL, and gives the probe side's columns, then the build
- * side's. The build side is held in memory, so make it the smaller. Unless its `columns` are
- * listed, only a right or full join gives its keys.
+ * Joins rows whose keys are equal, and gives the probe side's columns, then the build side's. NULL
+ * keys match only with `nulls_equal`. The build side is held in memory, so make it the smaller.
+ * Unless its `columns` are listed, only a right or full join gives its keys.
  */
 MGI_API mgi_status_t mgi_op_join(mgi_channel_t *channel, mgi_join_kind_t kind,
                                  const mgi_input_t *probe, const mgi_input_t *build,
