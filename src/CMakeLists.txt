@@ -234,7 +234,8 @@ target_link_libraries(mgi_objects PRIVATE PkgConfig::mgi_needs)
 target_include_directories(mgi_objects PRIVATE . ../include)
 set_target_properties(mgi_objects PROPERTIES C_VISIBILITY_PRESET hidden POSITION_INDEPENDENT_CODE ON)
 if(MGI_HAVE_CUDA)
-    target_sources(mgi_objects PRIVATE device/cuda_driver.c device/cuda_memory.c device/gpu_cuda.c
+    target_sources(mgi_objects PRIVATE device/cuda_driver.c device/cuda_memory.c device/cuda_pool.c
+                                       device/gpu_cuda.c
                    ${CMAKE_CURRENT_BINARY_DIR}/relay_image.c ${CMAKE_CURRENT_BINARY_DIR}/ops_image.c
                    ${CMAKE_CURRENT_BINARY_DIR}/move_image.c ${CMAKE_CURRENT_BINARY_DIR}/halo_image.c)
     target_compile_definitions(mgi_objects PRIVATE MGI_HAVE_NVTX MGI_HAVE_KERNELS)

@@ -133,7 +133,8 @@ if(CUDAToolkit_FOUND)
     target_link_libraries(test_several_gpus PRIVATE stand_in_cuda)
     if(NOT MGI_HAVE_CUDA)
         target_sources(test_several_gpus PRIVATE ../src/device/cuda_driver.c
-                       ../src/device/cuda_memory.c ../src/device/gpu_cuda.c)
+                       ../src/device/cuda_memory.c ../src/device/cuda_pool.c
+                       ../src/device/gpu_cuda.c)
     endif()
 else()
     mgi_test(several_gpus sh -c "echo 'skipped: the stand-in driver needs cuda.h' && exit 77")

@@ -87,6 +87,7 @@ mgi_status_t mgi_cuda_load(void);
 mgi_status_t mgi_cuda_context(int gpu, CUcontext *context);
 
 void mgi_cuda_add_memory_ops(mgi_gpu_ops_t *ops);
+void mgi_cuda_add_pool_ops(mgi_gpu_ops_t *ops);
 
 /* Turns a driver's result into a status. `action` completes "CUDA could not ...". */
 mgi_status_t mgi_cuda_check(CUresult result, const char *action);

@@ -2,7 +2,6 @@
 #include "base/status.h"
 #include "device/cuda_driver.h"
 
-#include <pthread.h>
 #include <string.h>
 
 _Static_assert(sizeof(CUipcMemHandle) == sizeof(((mgi_gpu_handle_t *)0)->bytes), "it must fit");
@@ -166,65 +165,12 @@ static mgi_status_t follow_event(void *stream, void *event)
     return mgi_cuda_check(mgi_cuda.cuStreamWaitEvent(stream, event, 0), "wait for an event");
 }
 
-/* Each pool has a stream with no other work, so what it gives out is at once fit for any stream. */
-static struct {
-    CUmemoryPool pool;
-    void *stream;
-} pools[MOST_GPUS];
-
-static pthread_mutex_t pools_lock = PTHREAD_MUTEX_INITIALIZER;
-
-static mgi_status_t open_pool(int gpu)
-{
-    const CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                       .location = {CU_MEM_LOCATION_TYPE_DEVICE, gpu}};
-    cuuint64_t keep = UINT64_MAX;
-    if (!pools[gpu].stream)
-        MGI_TRY(create_queue(&pools[gpu].stream));
-    MGI_TRY(mgi_cuda_check(mgi_cuda.cuMemPoolCreate(&pools[gpu].pool, &properties),
-                           "make a memory pool (give the operator an allocator instead)"));
-    return mgi_cuda_check(
-        mgi_cuda.cuMemPoolSetAttribute(pools[gpu].pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keep),
-        "set up a memory pool");
-}
-
-static mgi_status_t pool_take(int gpu, size_t bytes, void **memory)
-{
-    pthread_mutex_lock(&pools_lock);
-    const mgi_status_t status = pools[gpu].pool ? MGI_OK : open_pool(gpu);
-    pthread_mutex_unlock(&pools_lock);
-    MGI_TRY(status);
-    CUdeviceptr address = 0;
-    CUresult result =
-        mgi_cuda.cuMemAllocFromPoolAsync(&address, bytes, pools[gpu].pool, pools[gpu].stream);
-    if (result == CUDA_SUCCESS)
-        result = mgi_cuda.cuStreamSynchronize(pools[gpu].stream);
-    *memory = (void *)address;
-    return mgi_cuda_check(result, "allocate GPU memory");
-}
-
-static void pool_return(int gpu, void *memory)
-{
-    mgi_cuda.cuMemFreeAsync((CUdeviceptr)memory, pools[gpu].stream);
-}
-
-static void pool_trim(int gpu)
-{
-    pthread_mutex_lock(&pools_lock);
-    if (pools[gpu].pool && mgi_cuda.cuStreamSynchronize(pools[gpu].stream) == CUDA_SUCCESS)
-        mgi_cuda.cuMemPoolTrimTo(pools[gpu].pool, 0);
-    pthread_mutex_unlock(&pools_lock);
-}
-
 void mgi_cuda_add_memory_ops(mgi_gpu_ops_t *ops)
 {
     has_several_gpus = ops->count > 1;
     ops->reaches = reaches;
     ops->fill = fill;
     ops->follow_event = follow_event;
-    ops->pool_take = pool_take;
-    ops->pool_return = pool_return;
-    ops->pool_trim = pool_trim;
     ops->allocate = allocate;
     ops->release = release;
     ops->is_of_kind = is_of_kind;

@@ -100,7 +100,7 @@ typedef struct mgi_gpu_ops {
 
     /* A pool that keeps what it is given back, so neither call waits for the GPU's other work. */
     mgi_status_t (*pool_take)(int gpu, size_t bytes, void **memory);
-    void (*pool_return)(int gpu, void *memory);
+    void (*pool_return)(int gpu, void *memory, size_t bytes);
     void (*pool_trim)(int gpu);
 
     /* Makes what a NIC has written visible to kernels that run; or says that the GPU cannot. */

@@ -84,7 +84,7 @@ void mgi_block_release(mgi_block_t *block)
         allocator->release(allocator->context, kind_of(block), block->device, block->data,
                            block->bytes);
     else if (gpu)
-        gpu->pool_return(block->device, block->data);
+        gpu->pool_return(block->device, block->data, block->bytes);
     else if (block->device == MGI_CPU)
         free(block->data);
     if (gpu)

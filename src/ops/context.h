@@ -22,6 +22,8 @@
 #include <stdlib.h>
 extern uint64_t tune_ns[8], tune_n[8];
 uint64_t mgi_now(void);
+extern uint64_t tune_k[64], tune_kn[64], tune_trace;
+extern const char *tune_names[64];
 #define TIMED(i, s)                                                                                \
     do {                                                                                           \
         const uint64_t t0_ = mgi_now();                                                            \

@@ -9,7 +9,8 @@
 
 #include <stdio.h> /* TUNING */
 #include <stdlib.h>
-uint64_t tune_ns[8], tune_n[8];
+uint64_t tune_ns[8], tune_n[8], tune_k[64], tune_kn[64], tune_trace;
+const char *tune_names[64];
 
 /* A quota that one long row has forced down grows again after so many steps. */
 #define STEPS_BEFORE_GROWING 8
@@ -298,6 +299,15 @@ void mgi_result_destroy(mgi_result_t *result)
     for (int i = 0; i < 7 && knob("TIMES", 0); i++)
         fprintf(stderr, "%s %.0f/%lu%s", names[i], (double)tune_ns[i] / 1e3, tune_n[i],
                 i < 6 ? " " : "\n");
+    for (int i = 0; i < 64 && tune_trace; i++) {
+        if (tune_kn[i])
+            fprintf(stderr, "%s %.0f/%lu ", tune_names[i], (double)tune_k[i] / 1e3, tune_kn[i]);
+        tune_k[i] = tune_kn[i] = 0;
+    }
+    if (tune_trace)
+        fprintf(stderr, "\n");
+    static uint64_t ops;
+    tune_trace = knob("TRACE", 0) && ++ops >= knob("TRACE", 0);
     memset(tune_ns, 0, sizeof(tune_ns));
     memset(tune_n, 0, sizeof(tune_n));
 }

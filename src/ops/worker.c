@@ -8,7 +8,8 @@
 
 #define SPIN_NS (20 * MGI_NS_PER_MS)
 #define NAP_NS 100000
-#define PINNED_BYTES 65536U
+#define COPIED_BYTES 65536U
+#define REPORT_BYTES 65536U
 
 /* Waiting for the stream to get less back would cost more time than the memory is worth. */
 #define RETIRED_BYTES_WORTH_A_WAIT (UINT64_C(32) << 20)
@@ -196,14 +197,39 @@ mgi_status_t mgi_host_allocate(mgi_op_worker_t *worker, uint64_t bytes, void *po
 static void *free_pages;
 static pthread_mutex_t pages_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static mgi_status_t take_page(const mgi_gpu_ops_t *gpu, void **page)
+static mgi_status_t take_page(mgi_op_worker_t *leader)
 {
+    if (leader->pinned)
+        return MGI_OK;
     pthread_mutex_lock(&pages_lock);
-    *page = free_pages;
-    if (*page)
-        free_pages = *(void **)*page;
+    leader->pinned = free_pages;
+    if (free_pages)
+        free_pages = *(void **)free_pages;
     pthread_mutex_unlock(&pages_lock);
-    return *page ? MGI_OK : gpu->allocate(MGI_MEMORY_PINNED, PINNED_BYTES, page);
+    if (leader->pinned)
+        return MGI_OK;
+    const mgi_gpu_ops_t *gpu = mgi_gpu_enter(leader->device);
+    if (!gpu)
+        return MGI_ERR_DEVICE;
+    const mgi_status_t status =
+        gpu->allocate(MGI_MEMORY_PINNED, COPIED_BYTES + REPORT_BYTES, &leader->pinned);
+    gpu->leave();
+    return status;
+}
+
+mgi_status_t mgi_report(mgi_op_worker_t *worker, uint64_t bytes, void *pointer)
+{
+    mgi_op_worker_t *leader = worker->leader;
+    if (!leader->unread_reports)
+        leader->report_bytes = 0;
+    if (worker->device == MGI_CPU || leader->report_bytes + padded(bytes) > REPORT_BYTES)
+        return mgi_workspace(worker, bytes, pointer);
+    MGI_TRY(take_page(leader));
+    const char *report = (char *)leader->pinned + COPIED_BYTES + leader->report_bytes;
+    memcpy(pointer, &report, sizeof(report));
+    leader->report_bytes += (uint32_t)padded(bytes);
+    leader->unread_reports++;
+    return MGI_OK;
 }
 
 static void return_page(void *page)
@@ -267,24 +293,21 @@ mgi_status_t mgi_read(mgi_op_worker_t *worker, void *to, const void *from, uint6
 {
     if (worker->device == MGI_CPU)
         return mgi_copy(worker, to, from, bytes);
-    if (bytes > PINNED_BYTES) {
+    if (bytes > COPIED_BYTES) {
         MGI_TRY(mgi_sync(worker));
         MGI_TRY(mgi_copy(worker, to, from, bytes));
         return mgi_sync(worker);
     }
     mgi_op_worker_t *leader = worker->leader;
-    if (!leader->pinned) {
-        const mgi_gpu_ops_t *gpu = mgi_gpu_enter(worker->device);
-        if (!gpu)
-            return MGI_ERR_DEVICE;
-        const mgi_status_t status = take_page(gpu, &leader->pinned);
-        gpu->leave();
-        MGI_TRY(status);
-    }
-    MGI_TRY(mgi_copy(worker, leader->pinned, from, bytes));
+    MGI_TRY(take_page(leader));
+    const bool is_report =
+        (uintptr_t)from - (uintptr_t)leader->pinned - COPIED_BYTES < REPORT_BYTES;
+    if (!is_report)
+        MGI_TRY(mgi_copy(worker, leader->pinned, from, bytes));
     MGI_TRY(mgi_sync(worker));
+    leader->unread_reports -= is_report;
     if (bytes)
-        memcpy(to, leader->pinned, bytes);
+        memcpy(to, is_report ? from : leader->pinned, bytes);
     return MGI_OK;
 }
 

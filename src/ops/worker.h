@@ -28,7 +28,11 @@ typedef struct mgi_op_worker {
     int index, endpoint, device;
     void *stream;
     struct mgi_op_worker *leader; /* The first that its thread serves. */
-    void *pinned;                 /* A leader's page for results from the GPU. */
+
+    /* Only a leader has these. */
+    void *pinned; /* A page for results from the GPU: one that is copied, and then reports. */
+    uint32_t report_bytes, unread_reports;
+    uint32_t *ticket; /* A word of the GPU that is 0 between kernels. */
 
     mgi_allocation_t *newest;
     mgi_allocation_t *retired; /* Swept, but queued work may still use them. */
@@ -49,6 +53,9 @@ mgi_status_t mgi_scratch_copy(mgi_op_worker_t *worker, const void *from, uint64_
 
 /* Outside the budget: for counters and samples, which do not grow with the input. */
 mgi_status_t mgi_workspace(mgi_op_worker_t *worker, uint64_t bytes, void *pointer);
+
+/* The same, for what kernels only store and one mgi_read() takes whole. That then needs no copy. */
+mgi_status_t mgi_report(mgi_op_worker_t *worker, uint64_t bytes, void *pointer);
 
 /* Zeroed host memory, outside the budget. `out` may be NULL. */
 mgi_status_t mgi_host_allocate(mgi_op_worker_t *worker, uint64_t bytes, void *pointer,

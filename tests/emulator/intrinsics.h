@@ -187,6 +187,18 @@ ATOMIC(atomicOr, old | value) ATOMIC(atomicAnd, old & value) ATOMIC(atomicXor, o
     return emulator::update(address, [=](T old) { return old == expected ? value : old; });
 }
 
+inline ulonglong2 atomicCAS(ulonglong2 *address, ulonglong2 expected, ulonglong2 value, HERE)
+{
+    ulonglong2 old;
+    emulator::check_global(address, sizeof(old), alignof(ulonglong2), "writes", site);
+    emulator::maybe_yield();
+    emulator::copy_whole(&old, address);
+    if (old.x == expected.x && old.y == expected.y)
+        emulator::copy_whole(address, &value);
+    emulator::maybe_yield();
+    return old;
+}
+
 template <class T>
 unsigned __match_any_sync(unsigned mask, T value, HERE)
 {

@@ -266,14 +266,29 @@ static mgi_status_t take_values(const job_t *job, mgi_selection_t owners, mgi_co
 }
 
 /* Common keys stay in the cache by themselves, so only the others pay for dividing the rows. */
+static uint32_t better_parts(const mgi_op_worker_t *worker, const mgi_grouping_t *grouping,
+                             const mgi_column_t *table, mgi_estimate_t estimate, uint32_t parts)
+{
+    const uint64_t bytes = estimate.distinct * mgi_group_bytes(grouping, table, estimate.distinct);
+    const uint32_t radix = mgi_radix_for(worker, bytes, 1);
+    return mgi_outgrows_cache(worker, bytes / parts) && radix >= 2 * parts &&
+                   estimate.repeated <= 0.5
+               ? radix
+               : parts;
+}
+
+bool mgi_aggregate_divides(const mgi_op_worker_t *worker, const mgi_grouping_t *grouping,
+                           const mgi_column_t *table, mgi_estimate_t estimate)
+{
+    return better_parts(worker, grouping, table, estimate, 1) > 1;
+}
+
 static mgi_status_t divide(job_t *job)
 {
     const mgi_column_t *table = &job->rows.table;
-    const uint64_t distinct = job->estimate.distinct;
-    const uint64_t bytes = distinct * mgi_group_bytes(job->grouping, table, distinct);
-    const uint32_t radix = mgi_radix_for(job->worker, bytes, 1);
-    if (!mgi_outgrows_cache(job->worker, bytes / job->rows.parts) || radix < 2 * job->rows.parts ||
-        job->estimate.repeated > 0.5)
+    const uint32_t radix =
+        better_parts(job->worker, job->grouping, table, job->estimate, job->rows.parts);
+    if (radix == job->rows.parts)
         return MGI_OK;
     mgi_route_args_t route;
     mgi_source_t source = {.table = *table};

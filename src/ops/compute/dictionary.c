@@ -27,7 +27,8 @@ mgi_status_t mgi_dictionary_unify(mgi_op_worker_t *worker, mgi_column_t *values,
         return MGI_OK;
     mgi_keys_of_bits(values, &keys);
     mgi_keys_lay_out(&keys, MGI_NULLS_GROUPED, 1);
-    MGI_TRY(mgi_lookup_build(worker, &keys, 1, (const uint64_t[]){0, rows}, &lookup));
+    const mgi_lookup_plan_t plan = {&keys, 1, (const uint64_t[]){0, rows}, .wants_owners = true};
+    MGI_TRY(mgi_lookup_build(worker, &plan, &lookup));
     if (!lookup.has_duplicates)
         return MGI_OK;
 

@@ -100,5 +100,5 @@ uint32_t mgi_radix_for(const mgi_op_worker_t *worker, uint64_t table_bytes, uint
 bool mgi_outgrows_cache(const mgi_op_worker_t *worker, uint64_t table_bytes)
 {
     const mgi_gpu_info_t *gpu = mgi_worker_gpu(worker);
-    return table_bytes > (gpu ? gpu->l2_bytes * knob("OUT", 100) / 100 : CPU_CACHE_BYTES);
+    return table_bytes > (gpu ? gpu->l2_bytes * knob("OUTG", 100) / 100 : CPU_CACHE_BYTES);
 }

@@ -11,65 +11,111 @@ static uint32_t stride_for(const mgi_keys_t *keys)
 static uint64_t capacity_for(const mgi_op_worker_t *worker, uint64_t rows, uint32_t parts)
 {
     const bool is_roomy = !worker->context->options.budget_bytes;
-    const uint64_t roomy = is_roomy ? mgi_least(8 * rows, ROOMY_SLOTS / parts) : 0;
-    return mgi_least(mgi_most(2 * rows, roomy) + MGI_FEWEST_SLOTS,
+    const uint64_t roomy =
+        is_roomy ? mgi_least(8 * rows, (knob("JROOM", 1) * ROOMY_SLOTS) / parts) : 0;
+    return mgi_least(mgi_most(knob("JLOAD", 20) * rows / 10, roomy) + MGI_FEWEST_SLOTS,
                      MGI_MOST_ROWS + MGI_FEWEST_SLOTS);
 }
 
 uint64_t mgi_lookup_bytes(const mgi_keys_t *keys, uint64_t rows)
 {
-    return mgi_bytes_for(2 * rows + 2, stride_for(keys) * sizeof(uint64_t));
+    return mgi_bytes_for(knob("JLOAD", 20) * rows / 10 + 2, stride_for(keys) * sizeof(uint64_t));
 }
 
-mgi_status_t mgi_lookup_build(mgi_op_worker_t *worker, const mgi_keys_t *keys, uint32_t parts,
-                              const uint64_t *bounds, mgi_lookup_t *out)
+/* If the parts take turns, they share the slots of the largest. */
+static mgi_status_t allocate_tables(mgi_op_worker_t *worker, const uint64_t *bounds,
+                                    bool take_turns, mgi_lookup_t *lookup)
 {
-    mgi_insert_args_t args = {.keys = *keys};
-    uint64_t words = 2, duplicates = 0;
-    *out = (mgi_lookup_t){*keys, bounds[parts], .parts = parts};
-    MGI_TRY(mgi_host_new(worker, out->tables, parts));
-    for (uint32_t i = 0; i < parts; i++) {
-        const uint32_t capacity = (uint32_t)capacity_for(worker, bounds[i + 1] - bounds[i], parts);
-        out->tables[i] = (mgi_hash_table_t){NULL, capacity, stride_for(keys), UINT32_MAX};
-        words += (uint64_t)capacity * stride_for(keys);
+    const uint32_t stride = stride_for(&lookup->keys), sharers = take_turns ? 1 : lookup->parts;
+    uint64_t words = 0, *slots = NULL;
+    MGI_TRY(mgi_host_new(worker, lookup->tables, lookup->parts));
+    for (uint32_t i = 0; i < lookup->parts; i++) {
+        const uint64_t capacity = capacity_for(worker, bounds[i + 1] - bounds[i], sharers);
+        lookup->tables[i] = (mgi_hash_table_t){NULL, (uint32_t)capacity, stride, UINT32_MAX};
+        words = take_turns ? mgi_most(words, capacity * stride) : words + capacity * stride;
     }
-    uint64_t *slots = NULL;
     MGI_TRY(mgi_scratch(worker, words * sizeof(*slots), &slots));
-    MGI_TRY(mgi_scratch(worker, out->rows * sizeof(*out->owners), &out->owners));
-    args.owners = out->owners;
-    args.duplicates = slots + words - 1;
-    MGI_TRY(mgi_fill(worker, args.duplicates, 0, sizeof(duplicates)));
-    /* Zeroing a part just before its turn also brings it to the cache. */
-    for (uint32_t i = 0; i < parts; i++) {
-        const uint64_t own = (uint64_t)out->tables[i].capacity * stride_for(keys);
-        out->tables[i].slots = slots;
-        MGI_TRY(mgi_fill(worker, slots, 0, own * sizeof(*slots)));
-        slots += own;
-        args.first = bounds[i];
-        args.count = bounds[i + 1] - bounds[i];
-        args.table = out->tables[i];
-        MGI_TRY(mgi_launch_kernel(worker, mgi_kernel_for(MGI_KERNEL_insert_0, keys), &args,
-                                  (mgi_geometry_t){0}));
+    for (uint32_t i = 0; i < lookup->parts; i++) {
+        lookup->tables[i].slots = slots;
+        slots += take_turns ? 0 : (uint64_t)lookup->tables[i].capacity * stride;
     }
-    if (out->rows > 1)
+    return MGI_OK;
+}
+
+/* Zeroing a part just before its turn also brings it to the cache. */
+static mgi_status_t insert_part(mgi_op_worker_t *worker, mgi_hash_table_t table,
+                                const uint64_t *bounds, mgi_insert_args_t *args)
+{
+    args->first = bounds[0];
+    args->count = bounds[1] - bounds[0];
+    args->table = table;
+    MGI_TRY(mgi_fill(worker, table.slots, 0,
+                     (uint64_t)table.capacity * table.stride * sizeof(*table.slots)));
+    return mgi_launch_kernel(worker, mgi_kernel_for(MGI_KERNEL_insert_0, &args->keys), args,
+                             (mgi_geometry_t){0});
+}
+
+static mgi_status_t begin_probe(mgi_op_worker_t *worker, const mgi_keys_t *built, uint64_t rows,
+                                mgi_probe_args_t *args)
+{
+    mgi_keys_lay_out_like(&args->keys, built);
+    args->built = *built;
+    return args->matches ? MGI_OK
+                         : mgi_scratch(worker, rows * sizeof(*args->matches), &args->matches);
+}
+
+static mgi_status_t probe_part(mgi_op_worker_t *worker, mgi_hash_table_t table,
+                               const uint64_t *bounds, mgi_probe_args_t *args)
+{
+    args->first = bounds[0];
+    args->count = bounds[1] - bounds[0];
+    args->table = table;
+    return mgi_launch_kernel(worker, mgi_kernel_for(MGI_KERNEL_probe_0, &args->keys), args,
+                             (mgi_geometry_t){0});
+}
+
+mgi_status_t mgi_lookup_build(mgi_op_worker_t *worker, const mgi_lookup_plan_t *plan,
+                              mgi_lookup_t *out)
+{
+    mgi_insert_args_t args = {.keys = *plan->keys};
+    mgi_allocation_t *owners = NULL;
+    uint64_t duplicates = 0;
+    *out = (mgi_lookup_t){*plan->keys, plan->bounds[plan->parts], .parts = plan->parts};
+    if (plan->probe)
+        MGI_TRY(begin_probe(worker, plan->keys, plan->probe_bounds[plan->parts], plan->probe));
+    if (plan->wants_owners) {
+        MGI_TRY(mgi_allocate(worker, out->rows * sizeof(*out->owners), &owners));
+        args.owners = out->owners = owners->block.data;
+    }
+    const uint64_t mark = mgi_mark(worker);
+    MGI_TRY(mgi_workspace(worker, sizeof(duplicates), &args.duplicates));
+    MGI_TRY(mgi_fill(worker, args.duplicates, 0, sizeof(duplicates)));
+    MGI_TRY(allocate_tables(worker, plan->bounds, plan->probe != NULL, out));
+    for (uint32_t i = 0; i < plan->parts; i++) {
+        MGI_TRY(insert_part(worker, out->tables[i], plan->bounds + i, &args));
+        if (plan->probe)
+            MGI_TRY(probe_part(worker, out->tables[i], plan->probe_bounds + i, plan->probe));
+    }
+    if (owners && out->rows > 1)
         MGI_TRY(mgi_read(worker, &duplicates, args.duplicates, sizeof(duplicates)));
     out->has_duplicates = duplicates;
+    if (plan->probe) {
+        out->tables = NULL;
+        mgi_sweep(worker, mark);
+    }
+    if (plan->probe && !duplicates) {
+        out->owners = NULL;
+        mgi_free(worker, owners);
+    }
     return MGI_OK;
 }
 
 mgi_status_t mgi_lookup_probe(mgi_op_worker_t *worker, const mgi_lookup_t *lookup,
                               const uint64_t *bounds, mgi_probe_args_t *args)
 {
-    mgi_keys_lay_out_like(&args->keys, &lookup->keys);
-    args->built = lookup->keys;
-    MGI_TRY(mgi_scratch(worker, bounds[lookup->parts] * sizeof(*args->matches), &args->matches));
-    for (uint32_t i = 0; i < lookup->parts; i++) {
-        args->first = bounds[i];
-        args->count = bounds[i + 1] - bounds[i];
-        args->table = lookup->tables[i];
-        MGI_TRY(mgi_launch_kernel(worker, mgi_kernel_for(MGI_KERNEL_probe_0, &args->keys), args,
-                                  (mgi_geometry_t){0}));
-    }
+    MGI_TRY(begin_probe(worker, &lookup->keys, bounds[lookup->parts], args));
+    for (uint32_t i = 0; i < lookup->parts; i++)
+        MGI_TRY(probe_part(worker, lookup->tables[i], bounds + i, args));
     return MGI_OK;
 }
 

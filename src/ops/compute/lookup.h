@@ -14,11 +14,26 @@ typedef struct mgi_lookup {
     bool has_duplicates;
 } mgi_lookup_t;
 
-/* The keys are laid out. `bounds` are those of mgi_parted_t. */
-mgi_status_t mgi_lookup_build(mgi_op_worker_t *worker, const mgi_keys_t *keys, uint32_t parts,
-                              const uint64_t *bounds, mgi_lookup_t *out);
+typedef struct mgi_lookup_plan {
+    const mgi_keys_t *keys; /* Laid out. */
+    uint32_t parts;
+    const uint64_t *bounds; /* As in mgi_parted_t. */
+    bool wants_owners;      /* Otherwise duplicates go unnoticed. */
 
-/* The rows are divided into the same parts. `args` needs its keys, filter and `is_matched`. */
+    /*
+     * If set, these are the arguments of the only mgi_lookup_probe(). Each part is then probed
+     * while it is in the cache, and gives its slots to the next. No tables are left, and owners
+     * only with duplicates.
+     */
+    const uint64_t *probe_bounds;
+    mgi_probe_args_t *probe;
+} mgi_lookup_plan_t;
+
+mgi_status_t mgi_lookup_build(mgi_op_worker_t *worker, const mgi_lookup_plan_t *plan,
+                              mgi_lookup_t *out);
+
+/* The rows are divided into the same parts. `args` needs its keys, filter and `is_matched`; it gets
+ * `matches` if it has none. */
 mgi_status_t mgi_lookup_probe(mgi_op_worker_t *worker, const mgi_lookup_t *lookup,
                               const uint64_t *bounds, mgi_probe_args_t *args);
 

@@ -4,6 +4,12 @@
 #define SPLIT_BYTES (UINT64_C(1) << 18)
 #define MOST_SPLITS 1024
 
+/* One block makes so many scans in the time that a launch takes. */
+#define MOST_SCANS_IN_COUNT 4
+
+/* With fewer threads than this, a GPU has some to spare. */
+#define THREADS_OF_A_GPU (UINT64_C(1) << 17)
+
 static uint64_t tiles_of(uint64_t rows)
 {
     return (rows + MGI_TILE_ROWS - 1) / MGI_TILE_ROWS;
@@ -12,6 +18,18 @@ static uint64_t tiles_of(uint64_t rows)
 static uint32_t splits_for(uint64_t rows, uint64_t bytes)
 {
     return (uint32_t)mgi_least(bytes / (tiles_of(rows) + !rows) / SPLIT_BYTES + 1, MOST_SPLITS);
+}
+
+static mgi_status_t find_ticket(mgi_op_worker_t *worker, uint32_t **ticket)
+{
+    *ticket = worker->leader->ticket;
+    if (*ticket)
+        return MGI_OK;
+    MGI_TRY(mgi_workspace(worker, sizeof(**ticket), ticket));
+    MGI_TRY(mgi_fill(worker, *ticket, 0, sizeof(**ticket)));
+    worker->newest->keeps++;
+    worker->leader->ticket = *ticket;
+    return MGI_OK;
 }
 
 mgi_status_t mgi_count(mgi_op_worker_t *worker, mgi_count_args_t *args)
@@ -28,11 +46,15 @@ mgi_status_t mgi_count(mgi_op_worker_t *worker, mgi_count_args_t *args)
     MGI_TRY(mgi_scratch(worker, chunks * (MGI_CHUNK_TILES + 1) * parts * sizeof(uint64_t),
                         &starts->tiles));
     starts->chunks = starts->tiles + chunks * MGI_CHUNK_TILES * parts;
+    args->ticket = NULL;
+    if (parts * tiles_of(chunks) <= MOST_SCANS_IN_COUNT)
+        MGI_TRY(find_ticket(worker, &args->ticket));
     MGI_TRY(mgi_launch_kernel(
         worker, MGI_KERNEL_count, args,
         (mgi_geometry_t){chunks, MGI_TILE_THREADS, mgi_count_bytes(args->ids.parts), false}));
-    return mgi_launch_kernel(worker, MGI_KERNEL_scan, args,
-                             (mgi_geometry_t){parts, .threads = MGI_TILE_THREADS});
+    return args->ticket ? MGI_OK
+                        : mgi_launch_kernel(worker, MGI_KERNEL_scan, args,
+                                            (mgi_geometry_t){parts, .threads = MGI_TILE_THREADS});
 }
 
 mgi_status_t mgi_scatter(mgi_op_worker_t *worker, mgi_scatter_args_t *args)
@@ -70,7 +92,7 @@ static mgi_status_t count_one_part(mgi_op_worker_t *worker, mgi_count_args_t *ar
     *total = 0;
     if (!args->count)
         return MGI_OK;
-    MGI_TRY(mgi_workspace(worker, sizeof(*total), &args->totals));
+    MGI_TRY(mgi_report(worker, sizeof(*total), &args->totals));
     MGI_TRY(mgi_count(worker, args));
     return mgi_read(worker, total, args->totals, sizeof(*total));
 }
@@ -121,7 +143,9 @@ mgi_status_t mgi_sum_lengths(mgi_op_worker_t *worker, const uint32_t *lengths,
 
 mgi_status_t mgi_find_parents(mgi_op_worker_t *worker, mgi_parents_args_t args)
 {
-    args.each = worker->device == MGI_CPU ? 1024 : 8;
+    const bool shares_searches = args.elements >= mgi_most(args.lists / 2, 8 * THREADS_OF_A_GPU);
+    args.each = worker->device == MGI_CPU ? 1024 : shares_searches ? 8 : 1;
     args.count = (args.elements + args.each - 1) / args.each;
-    return mgi_run_parents(worker, &args);
+    return mgi_launch_kernel(worker, MGI_KERNEL_parents, &args,
+                             (mgi_geometry_t){.blocks = args.count / MGI_BLOCK_THREADS + 1});
 }

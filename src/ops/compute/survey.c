@@ -103,7 +103,7 @@ mgi_status_t mgi_sample(mgi_op_worker_t *worker, const mgi_keys_t *keys, mgi_fil
     *survey = (mgi_survey_t){0};
     if (!rows)
         return MGI_OK;
-    MGI_TRY(mgi_workspace(worker, count * sizeof(*hashes), &args.hashes));
+    MGI_TRY(mgi_report(worker, count * sizeof(*hashes), &args.hashes));
     MGI_TRY(mgi_launch_kernel(worker, MGI_KERNEL_sample, &args,
                               (mgi_geometry_t){.blocks = count / MGI_BLOCK_THREADS + 1}));
     MGI_TRY(mgi_host_new(worker, hashes, count));

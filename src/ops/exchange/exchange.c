@@ -205,6 +205,7 @@ static mgi_status_t run_level(mgi_level_t *level, mgi_op_worker_t *workers, mgi_
             MGI_TRY(descend(level, i));
     }
     MGI_TRY(each_share(level, mgi_level_count, level));
+    MGI_TRY(mgi_level_read_counts(level));
     MGI_TRY(mgi_level_lay_out(level));
     MGI_TRY(each_share(level, mgi_level_send, level));
     if (!level->is_local)

@@ -73,10 +73,13 @@ static inline mgi_share_t *mgi_share_of(const mgi_level_t *level, const mgi_op_w
     return &level->shares[level->is_local ? 0 : worker->index];
 }
 
-/* These are tasks, for a level. The first sets each sender's counts. */
+/* These are tasks, for a level. */
 mgi_status_t mgi_level_count(mgi_op_worker_t *worker, void *argument);
 mgi_status_t mgi_level_send(mgi_op_worker_t *worker, void *argument);
 mgi_status_t mgi_level_finish(mgi_op_worker_t *worker, void *argument);
+
+/* Sets each sender's counts, once every share's count is under way. */
+mgi_status_t mgi_level_read_counts(const mgi_level_t *level);
 
 /* Collective, unless the level is local: sets every place, and allocates what each share receives.
  */

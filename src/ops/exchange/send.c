@@ -1,6 +1,9 @@
 /* One worker's part in a level: counting its rows, writing them out, and finishing what it gets. */
 #include "ops/exchange/level.h"
 
+/* A smaller copy takes a GPU less time than its call takes the host, so many share a launch. */
+#define MOST_BATCHED_BYTES (UINT64_C(16) << 20)
+
 static mgi_status_t count_sender(const mgi_level_t *level, mgi_op_worker_t *worker,
                                  mgi_sender_t *sender)
 {
@@ -8,7 +11,8 @@ static mgi_status_t count_sender(const mgi_level_t *level, mgi_op_worker_t *work
     const bool is_whole = mgi_ids_are_all(&sender->ids);
     if (!sender->rows || (is_whole && level->series_count == 1))
         return MGI_OK;
-    MGI_TRY(mgi_workspace(worker, bytes, &sender->counts_on_device));
+    MGI_TRY(is_whole ? mgi_workspace(worker, bytes, &sender->counts_on_device)
+                     : mgi_report(worker, bytes, &sender->counts_on_device));
     mgi_count_args_t args = {sender->rows, sender->ids, .totals = sender->counts_on_device};
     if (!is_whole)
         MGI_TRY(mgi_count(worker, &args));
@@ -45,8 +49,15 @@ mgi_status_t mgi_level_count(mgi_op_worker_t *worker, void *argument)
     const mgi_share_t *share = mgi_share_of(argument, worker);
     for (uint32_t i = 0; i < share->party->source_count; i++)
         MGI_TRY(count_sender(argument, worker, &share->senders[i]));
-    for (uint32_t i = 0; i < share->party->source_count; i++)
-        MGI_TRY(read_counts(argument, worker, &share->senders[i]));
+    return MGI_OK;
+}
+
+mgi_status_t mgi_level_read_counts(const mgi_level_t *level)
+{
+    MGI_EACH_SHARE (share, level) {
+        for (uint32_t i = 0; i < share->party->source_count; i++)
+            MGI_TRY(read_counts(level, share->worker, &share->senders[i]));
+    }
     return MGI_OK;
 }
 
@@ -106,11 +117,26 @@ static uint64_t aim(const mgi_level_t *level, mgi_share_t *share, const mgi_send
     return staged;
 }
 
+static mgi_status_t add_copy(mgi_op_worker_t *worker, mgi_copies_args_t *copies, char *to,
+                             mgi_segment_t piece)
+{
+    if (worker->device == MGI_CPU || piece.bytes > MOST_BATCHED_BYTES)
+        return mgi_copy(worker, to, piece.data, piece.bytes);
+    if (copies->copy_count == MGI_MOST_COPIES) {
+        MGI_TRY(mgi_run_copies(worker, copies));
+        copies->count = copies->copy_count = 0;
+    }
+    copies->copies[copies->copy_count++] = (mgi_copy_t){piece.data, to, piece.bytes};
+    copies->count = mgi_most(copies->count, piece.bytes / 8 + 2);
+    return MGI_OK;
+}
+
 /* A broadcast is written to the sender's own table, and copied from there. */
 static mgi_status_t repeat_for_others(const mgi_level_t *level, mgi_share_t *share,
                                       const mgi_sender_t *sender, char *const *targets)
 {
     mgi_op_worker_t *worker = share->worker;
+    mgi_copies_args_t copies = {0};
     for (int to = 0; to < level->context->size; to++) {
         const bool is_direct = mgi_writes_directly(worker, to);
         for (uint32_t i = 0; to != worker->endpoint && i < level->array_count; i++) {
@@ -118,13 +144,12 @@ static mgi_status_t repeat_for_others(const mgi_level_t *level, mgi_share_t *sha
             piece.data = targets[i];
             piece.to = to;
             if (is_direct)
-                MGI_TRY(
-                    mgi_copy(worker, write_directly(level, share, piece), piece.data, piece.bytes));
+                MGI_TRY(add_copy(worker, &copies, write_directly(level, share, piece), piece));
             else if (piece.bytes)
                 share->segments[share->segment_count++] = piece;
         }
     }
-    return MGI_OK;
+    return mgi_run_copies(worker, &copies);
 }
 
 /* ---- Writing ------------------------------------------------------------------------------- */

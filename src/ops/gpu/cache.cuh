@@ -22,34 +22,30 @@ MGI_WORK bool mgi_cache_take(uint32_t form, const mgi_group_args_t *args, mgi_ha
                              mgi_slots_t *slots)
 {
     const uint32_t first = (threadIdx.x & (args->cache_copies - 1)) * cache.capacity;
-    uint32_t cached[MGI_VECTOR] = {};
-    bool fits = true;
     slots->cached = 0;
     slots->any_cached = args->cache_copies != 0;
     slots->any_in_table = true;
     if (slots->any_cached) {
         cache.slots += first * cache.stride;
         slots->any_in_table =
-            !mgi_slots_take(form, &cache, true, &args->keys, v, normal, wanted, cached);
+            !mgi_slots_take(form, &cache, true, &args->keys, v, normal, wanted, slots->numbers);
         MGI_EACH_ROW (r, v) {
-            slots->cached |= uint32_t(cached[r] != MGI_NO_SLOT) << r;
-            slots->numbers[r] = MGI_NO_SLOT;
+            const bool is_cached = slots->numbers[r] != MGI_NO_SLOT;
+            slots->cached |= uint32_t(is_cached) << r;
+            slots->numbers[r] += is_cached ? first : 0;
         }
     }
-    if (slots->any_in_table)
-        fits = mgi_slots_take(form, &args->table, false, &args->keys, v, normal, wanted,
-                              slots->numbers);
-    MGI_EACH_ROW (r, v)
-        slots->numbers[r] = slots->cached >> r & 1 ? first + cached[r] : slots->numbers[r];
-    return fits;
+    return !slots->any_in_table || mgi_slots_take(form, &args->table, false, &args->keys, v, normal,
+                                                  wanted, slots->numbers);
 }
 
 MGI_WORK bool mgi_cache_flush(uint32_t form, const mgi_group_args_t *args,
-                              const mgi_hash_table_t &cache, bool fits)
+                              const mgi_hash_table_t &cache)
 {
     const uint32_t width = mgi_form_words(form);
     const mgi_hash_table_t *table = &args->table;
     __syncthreads();
+    bool fits = !mgi_peek_in_warp(&args->counters->is_full);
     for (uint32_t i = threadIdx.x; i - mgi_lane() < args->cache_copies * cache.capacity;
          i += blockDim.x) {
         const uint64_t *own = mgi_slot_at(&cache, min(i, args->cache_copies * cache.capacity - 1));

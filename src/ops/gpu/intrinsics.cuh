@@ -21,6 +21,11 @@ MGI_WORK char *mgi_shared_memory()
 
 /* A load of memory that the kernel does not write. */
 #define mgi_load(type, pointer) __ldg(reinterpret_cast<const type *>(pointer))
+
+/* The same, for what should not push a hash table out of the cache. */
+#define mgi_load_once(type, pointer) __ldcs(reinterpret_cast<const type *>(pointer))
+#define mgi_store_once __stcs
+
 #define mgi_multiply_high __umul64hi
 #define mgi_converge() __syncwarp()
 #define mgi_fence() __threadfence()
@@ -36,9 +41,15 @@ MGI_WORK void mgi_prefetch([[maybe_unused]] const void *address)
 
 /* ---- Vectors: a warp has consecutive rows, 32 at a time ------------------------------------- */
 
-MGI_WORK mgi_vector_t mgi_vector_at(uint64_t tile, uint64_t end)
+MGI_WORK uint32_t mgi_tile_after(uint64_t row, uint32_t tiles)
 {
-    return {uint32_t(tile) + (threadIdx.x - mgi_lane()) * MGI_VECTOR + mgi_lane(), uint32_t(end)};
+    const uint64_t next = row + uint64_t{tiles} * (blockDim.x * MGI_VECTOR);
+    return next >> 32 ? UINT32_MAX : uint32_t(next);
+}
+
+MGI_WORK mgi_vector_t mgi_vector_at(uint32_t tile, uint64_t end)
+{
+    return {tile + (threadIdx.x - mgi_lane()) * MGI_VECTOR + mgi_lane(), uint32_t(end)};
 }
 
 MGI_WORK bool mgi_has_row(mgi_vector_t v, uint32_t r)
@@ -50,6 +61,14 @@ MGI_WORK bool mgi_has_row(mgi_vector_t v, uint32_t r)
 MGI_WORK uint32_t mgi_row(mgi_vector_t v, uint32_t r)
 {
     return min(v.first + r * 32, v.end - 1);
+}
+
+/* Brings a column's rows to the cache, for the warp that follows this one on a full GPU. */
+MGI_WORK void mgi_prefetch_ahead(const char *data, uint32_t width, mgi_vector_t v)
+{
+    constexpr uint32_t distance = 1U << 19;
+    if (mgi_lane() < width && v.first < v.end && v.end - v.first > distance + 32 * MGI_VECTOR)
+        mgi_prefetch(data + uint64_t{v.first - mgi_lane() + distance} * width + mgi_lane() * 128);
 }
 
 /* Writes a bit for each row. The range starts at a multiple of 32. */
@@ -114,6 +133,17 @@ MGI_WORK uint64_t mgi_swap_if(uint64_t *word, uint64_t expected, uint64_t value,
 {
     return atomicCAS(mgi_atom(word, shared), expected, value);
 }
+
+#if __CUDA_ARCH__ >= 900 || defined(MGI_EMULATED)
+#define MGI_SWAPS_PAIRS 1
+
+/* The same for two words of global memory, if both are 0. */
+MGI_WORK ulonglong2 mgi_swap_pair_if_empty(uint64_t *words, ulonglong2 pair)
+{
+    return atomicCAS(reinterpret_cast<ulonglong2 *>(mgi_atom(words, false)), ulonglong2{0, 0},
+                     pair);
+}
+#endif
 
 /*
  * Gives the carry, as if the word had `bias` more: 0 or 2^63. Shared memory has no 64-bit addition

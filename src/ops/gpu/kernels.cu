@@ -27,7 +27,7 @@ ENTRY(count, mgi_count_args_t, MGI_TILE_THREADS, 4)
 
 ENTRY(scan, mgi_count_args_t, MGI_TILE_THREADS, 4)
 {
-    mgi::ops::scan(args);
+    mgi::ops::scan(args, blockIdx.x, gridDim.x);
 }
 
 ENTRY(scatter, mgi_scatter_args_t, MGI_TILE_THREADS, 4)

@@ -68,6 +68,47 @@ MGI_WORK void count_tile(const mgi_count_args_t &args, uint32_t tile, uint32_t c
         count_rows<what>(args, uint64_t{tile} * tile_rows + done, rows - done, copies, sums);
 }
 
+/* Turns each chunk's sums into its starts. */
+MGI_WORK void scan(const mgi_count_args_t &args, uint32_t first_part, uint32_t step)
+{
+    const uint32_t chunks = args.starts.chunk_count;
+    for (uint32_t part = first_part; part < args.ids.parts; part += step) {
+        uint64_t *all = args.starts.chunks + uint64_t{part} * chunks, end = 0;
+        for (uint32_t done = 0; done < chunks; done += tile_rows) {
+            const uint32_t first = done + threadIdx.x * thread_rows;
+            uint64_t sums[thread_rows], sum = 0, total;
+            EACH (r) {
+                sums[r] = sum;
+                sum += first + r < chunks ? mgi_peek(all + first + r, false) : 0;
+            }
+            const uint64_t before = end + tile_scan(sum, total);
+            EACH (r) {
+                if (first + r < chunks)
+                    all[first + r] = before + sums[r];
+            }
+            end += total;
+        }
+        if (threadIdx.x == 0)
+            args.totals[part] = end;
+    }
+}
+
+/* Whether every other block has come by, and its stores can be seen. */
+MGI_WORK bool is_last_block(uint32_t *ticket)
+{
+    __shared__ bool is_last;
+    mgi_fence();
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        is_last = atomicAdd(ticket, 1U) == gridDim.x - 1;
+        if (is_last)
+            *ticket = 0;
+        mgi_fence();
+    }
+    __syncthreads();
+    return is_last;
+}
+
 /* A block takes a chunk, and each of its warps a tile. */
 MGI_WORK void count(const mgi_count_args_t &args)
 {
@@ -107,31 +148,8 @@ MGI_WORK void count(const mgi_count_args_t &args)
         }
         __syncthreads();
     }
-}
-
-/* Turns each chunk's sums into its starts. A block takes a part. */
-MGI_WORK void scan(const mgi_count_args_t &args)
-{
-    const uint32_t chunks = args.starts.chunk_count;
-    for (uint32_t part = blockIdx.x; part < args.ids.parts; part += gridDim.x) {
-        uint64_t *all = args.starts.chunks + uint64_t{part} * chunks, end = 0;
-        for (uint32_t done = 0; done < chunks; done += tile_rows) {
-            const uint32_t first = done + threadIdx.x * thread_rows;
-            uint64_t sums[thread_rows], sum = 0, total;
-            EACH (r) {
-                sums[r] = sum;
-                sum += first + r < chunks ? all[first + r] : 0;
-            }
-            const uint64_t before = end + tile_scan(sum, total);
-            EACH (r) {
-                if (first + r < chunks)
-                    all[first + r] = before + sums[r];
-            }
-            end += total;
-        }
-        if (threadIdx.x == 0)
-            args.totals[part] = end;
-    }
+    if (args.ticket && is_last_block(args.ticket))
+        scan(args, 0, 1);
 }
 
 /* Brings bytes to the L2 cache, for a block that will soon want them. */

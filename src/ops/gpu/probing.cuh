@@ -9,59 +9,68 @@
 /* Wide keys leave registers for the slots of only half of the rows at a time. */
 #define MGI_EACH_HALF(half, width) MGI_EACH_WORD (half, (width) > 2 ? 2 : 1)
 
-MGI_WORK bool mgi_is_in_half(uint32_t width, uint32_t half, uint32_t r)
+MGI_WORK uint32_t mgi_half_mask(uint32_t width, uint32_t half)
 {
-    return width <= 2 || r / (MGI_VECTOR / 2) == half;
+    return width <= 2 ? UINT32_MAX : ((1U << MGI_VECTOR / 2) - 1) << half * MGI_VECTOR / 2;
+}
+
+/* A set of a vector's rows is a mask here: an array would take a register for each. */
+MGI_WORK uint32_t mgi_row_mask(const bool *rows)
+{
+    uint32_t mask = 0;
+    MGI_EACH_ROW (r, v)
+        mask |= uint32_t(rows[r]) << r;
+    return mask;
 }
 
 MGI_WORK bool mgi_any_row(const bool *rows)
 {
-    bool any = false;
-    MGI_EACH_ROW (r, v)
-        any |= rows[r];
-    return __any_sync(whole_warp, any);
+    return __any_sync(whole_warp, mgi_row_mask(rows));
 }
 
 MGI_WORK void mgi_slots_read(uint32_t width, const mgi_hash_table_t *table, bool shared,
-                             bool is_constant, const bool *rows, const uint32_t *slots,
+                             bool is_constant, uint32_t rows, const uint32_t *slots,
                              mgi_slot_key_t *seen)
 {
     MGI_EACH_ROW (r, v) {
-        if (rows[r])
+        if (rows >> r & 1)
             seen[r] = mgi_slot_read(width, mgi_slot_at(table, slots[r]), shared, is_constant);
     }
 }
 
 /* mgi_slot_claim() for each row that has seen no key. One that gets its slot then sees its own. */
 MGI_WORK void mgi_slots_claim(uint32_t width, const mgi_hash_table_t *table, bool shared,
-                              mgi_vector_t v, const mgi_normal_t *normal, const bool *searching,
+                              mgi_vector_t v, const mgi_normal_t *normal, uint32_t rows,
                               const uint32_t *slots, mgi_slot_key_t *seen)
 {
-    bool claims[MGI_VECTOR];
     MGI_EACH_ROW (r, v)
-        claims[r] = searching[r] && !mgi_slot_key_is_written(width, &seen[r]);
+        rows &= ~(uint32_t(mgi_slot_key_is_written(width, &seen[r])) << r);
 #pragma unroll 1
-    while (mgi_any_row(claims)) {
+    while (__any_sync(whole_warp, rows)) {
         uint64_t owners[MGI_VECTOR];
+        uint32_t flagged = 0;
+        /* Claims are rare, so nothing is to be worked out for them early, and take up registers. */
+        asm volatile("" : "+r"(v.first));
         MGI_EACH_ROW (r, v)
-            owners[r] = claims[r] ? mgi_swap_if(mgi_slot_at(table, slots[r]) + width, 0,
-                                                mgi_row(v, r) + UINT64_C(1), shared)
-                                  : 1;
+            owners[r] = rows >> r & 1 ? mgi_swap_if(mgi_slot_at(table, slots[r]) + width, 0,
+                                                    mgi_row(v, r) + UINT64_C(1), shared)
+                                      : 1;
         MGI_EACH_ROW (r, v) {
             if (!owners[r]) {
                 seen[r] = mgi_normal_row(width, normal, r);
                 mgi_slot_write(width, mgi_slot_at(table, slots[r]), shared, mgi_row(v, r),
                                &seen[r]);
-                claims[r] = false;
+                rows &= ~(1U << r);
             }
-            if (owners[r] >= MGI_KEY_IS_WRITTEN)
-                mgi_fence();
+            flagged |= uint32_t(owners[r] >= MGI_KEY_IS_WRITTEN) << r;
         }
+        if (flagged)
+            mgi_fence();
         __syncwarp();
-        mgi_slots_read(width, table, shared, false, claims, slots, seen);
+        mgi_slots_read(width, table, shared, false, rows, slots, seen);
+        rows &= ~flagged;
         MGI_EACH_ROW (r, v)
-            claims[r] &=
-                owners[r] < MGI_KEY_IS_WRITTEN && !mgi_slot_key_is_written(width, &seen[r]);
+            rows &= ~(uint32_t(mgi_slot_key_is_written(width, &seen[r])) << r);
     }
 }
 
@@ -98,15 +107,14 @@ MGI_WORK void mgi_rows_verify(const mgi_keys_t *keys, const mgi_keys_t *owned, m
 
 /* A row whose hash alone was equal, which hardly ever happens, searches again by itself. */
 MGI_WORK void mgi_slots_verify(const mgi_hash_table_t *table, bool shared, const mgi_keys_t *keys,
-                               mgi_vector_t v, const mgi_normal_t *normal, bool *wanted,
-                               uint32_t *slots)
+                               mgi_vector_t v, const mgi_normal_t *normal, uint32_t rows,
+                               bool *wanted, uint32_t *slots)
 {
     uint32_t owners[MGI_VECTOR];
     bool equal[MGI_VECTOR], is_compared[MGI_VECTOR];
     MGI_EACH_ROW (r, v)
-        owners[r] = slots[r] == MGI_NO_SLOT
-                        ? mgi_row(v, r)
-                        : mgi_slot_owner(1, mgi_slot_at(table, slots[r]), shared);
+        owners[r] =
+            rows >> r & 1 ? mgi_slot_owner(1, mgi_slot_at(table, slots[r]), shared) : mgi_row(v, r);
     MGI_EACH_ROW (r, v)
         equal[r] = is_compared[r] = owners[r] != mgi_row(v, r);
     if (mgi_any_row(is_compared))
@@ -126,33 +134,71 @@ MGI_WORK bool mgi_slots_take(uint32_t form, const mgi_hash_table_t *table, bool 
                              bool *wanted, uint32_t *slots)
 {
     const uint32_t width = mgi_form_words(form);
-    mgi_home_slots(width, table, v, normal, slots);
+    uint32_t homes[MGI_VECTOR];
+    mgi_home_slots(width, table, v, normal, homes);
+    MGI_EACH_ROW (r, v)
+        slots[r] = wanted[r] ? homes[r] : slots[r];
+    const uint32_t taking = mgi_row_mask(wanted);
+    uint32_t left = taking;
     MGI_EACH_HALF (half, width) {
-        bool searching[MGI_VECTOR];
-        MGI_EACH_ROW (r, v)
-            searching[r] = wanted[r] && mgi_is_in_half(width, half, r);
+        const uint32_t own = mgi_half_mask(width, half);
 #pragma unroll 1
-        for (uint32_t probe = 0; probe < table->most_probes && mgi_any_row(searching); probe++) {
+        for (uint32_t probe = 0; probe < table->most_probes && __any_sync(whole_warp, left & own);
+             probe++) {
             mgi_slot_key_t seen[MGI_VECTOR] = {};
-            mgi_slots_read(width, table, shared, false, searching, slots, seen);
-            mgi_slots_claim(width, table, shared, v, normal, searching, slots, seen);
+            mgi_slots_read(width, table, shared, false, left & own, slots, seen);
+            mgi_slots_claim(width, table, shared, v, normal, left & own, slots, seen);
             MGI_EACH_ROW (r, v) {
                 const mgi_slot_key_t key = mgi_normal_row(width, normal, r);
-                searching[r] &= !mgi_slot_keys_equal(width, &seen[r], &key);
-                slots[r] = searching[r] ? mgi_next_slot(table, slots[r], probe) : slots[r];
-            }
-        }
-        MGI_EACH_ROW (r, v) {
-            if (mgi_is_in_half(width, half, r)) {
-                slots[r] = wanted[r] && !searching[r] ? slots[r] : MGI_NO_SLOT;
-                wanted[r] = searching[r];
+                if (own >> r & 1 && mgi_slot_keys_equal(width, &seen[r], &key))
+                    left &= ~(1U << r);
+                slots[r] = (left & own) >> r & 1 ? mgi_next_slot(table, slots[r], probe) : slots[r];
             }
         }
     }
+    MGI_EACH_ROW (r, v) {
+        wanted[r] = left >> r & 1;
+        slots[r] = wanted[r] ? MGI_NO_SLOT : slots[r];
+    }
     if (form == MGI_HASHED)
-        mgi_slots_verify(table, shared, keys, v, normal, wanted, slots);
+        mgi_slots_verify(table, shared, keys, v, normal, taking & ~left, wanted, slots);
     return !mgi_any_row(wanted);
 }
+
+#ifdef MGI_SWAPS_PAIRS
+/*
+ * Enters keys of one word with one access a slot. It sets the owners of the rows that it has dealt
+ * with, and clears their `wanted`; it leaves those whose key, or a key on their way, looks
+ * unwritten.
+ */
+MGI_WORK void mgi_slots_swap_in(const mgi_hash_table_t *table, mgi_vector_t v,
+                                const mgi_normal_t *normal, bool *wanted, uint32_t *owners)
+{
+    const uint64_t *keys = normal->words[0];
+    uint32_t slots[MGI_VECTOR];
+    bool searching[MGI_VECTOR];
+    mgi_home_slots(1, table, v, normal, slots);
+    MGI_EACH_ROW (r, v)
+        searching[r] = wanted[r] && keys[r];
+#pragma unroll 1
+    for (uint32_t probe = 0; mgi_any_row(searching); probe++) {
+        ulonglong2 seen[MGI_VECTOR] = {};
+        MGI_EACH_ROW (r, v) {
+            if (searching[r])
+                seen[r] = mgi_swap_pair_if_empty(mgi_slot_at(table, slots[r]),
+                                                 {keys[r], mgi_row(v, r) + UINT64_C(1)});
+        }
+        MGI_EACH_ROW (r, v) {
+            if (searching[r] && (!seen[r].y || seen[r].x == keys[r])) {
+                owners[r] = seen[r].y ? uint32_t(seen[r].y) - 1 : mgi_row(v, r);
+                wanted[r] = false;
+            }
+            searching[r] &= wanted[r] && seen[r].x;
+            slots[r] = mgi_next_slot(table, slots[r], probe);
+        }
+    }
+}
+#endif
 
 MGI_WORK void mgi_slots_find(uint32_t form, const mgi_hash_table_t *table, const mgi_keys_t *keys,
                              const mgi_keys_t *built, mgi_vector_t v, const mgi_normal_t *normal,
@@ -162,24 +208,23 @@ MGI_WORK void mgi_slots_find(uint32_t form, const mgi_hash_table_t *table, const
     uint32_t slots[MGI_VECTOR];
     mgi_home_slots(width, table, v, normal, slots);
     MGI_EACH_HALF (half, width) {
-        bool searching[MGI_VECTOR];
-        MGI_EACH_ROW (r, v)
-            searching[r] = wanted[r] && mgi_is_in_half(width, half, r);
+        uint32_t left = mgi_row_mask(wanted) & mgi_half_mask(width, half);
 #pragma unroll 1
-        for (uint32_t probe = 0; mgi_any_row(searching); probe++) {
+        for (uint32_t probe = 0; __any_sync(whole_warp, left); probe++) {
             mgi_slot_key_t seen[MGI_VECTOR] = {};
-            mgi_slots_read(width, table, false, true, searching, slots, seen);
+            left &= mgi_half_mask(width, half);
+            mgi_slots_read(width, table, false, true, left, slots, seen);
             MGI_EACH_ROW (r, v) {
-                if (searching[r])
+                if (left >> r & 1)
                     owners[r] = width == 1
                                     ? uint32_t(seen[r].words[1]) - 1
                                     : mgi_load(uint32_t, mgi_slot_at(table, slots[r]) + width) - 1;
             }
             MGI_EACH_ROW (r, v) {
                 const mgi_slot_key_t key = mgi_normal_row(width, normal, r);
-                searching[r] &=
-                    owners[r] != MGI_NO_ROW && !mgi_slot_keys_equal(width, &seen[r], &key);
-                slots[r] = searching[r] ? mgi_next_slot(table, slots[r], probe) : slots[r];
+                if (owners[r] == MGI_NO_ROW || mgi_slot_keys_equal(width, &seen[r], &key))
+                    left &= ~(1U << r & mgi_half_mask(width, half));
+                slots[r] = left >> r & 1 ? mgi_next_slot(table, slots[r], probe) : slots[r];
             }
         }
     }

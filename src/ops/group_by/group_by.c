@@ -109,9 +109,10 @@ static mgi_status_t align_counts(mgi_op_worker_t *worker, const output_t *output
     mgi_lookup_t lookup;
     mgi_keys_of(&counts, NULL, key_count, &keys);
     mgi_keys_lay_out(&keys, MGI_NULLS_MATCHED, MGI_MOST_KEY_WORDS);
-    MGI_TRY(mgi_lookup_build(worker, &keys, 1, (const uint64_t[]){0, counts.rows}, &lookup));
     mgi_keys_of(states, NULL, key_count, &args.keys);
-    MGI_TRY(mgi_lookup_probe(worker, &lookup, (const uint64_t[]){0, states->rows}, &args));
+    const uint64_t bounds[] = {0, counts.rows}, probe_bounds[] = {0, states->rows};
+    MGI_TRY(mgi_lookup_build(
+        worker, &(mgi_lookup_plan_t){&keys, 1, bounds, false, probe_bounds, &args}, &lookup));
     return mgi_take(worker, &counts.children[key_count], 1,
                     mgi_rows_listed(args.matches, states->rows, !counts.rows), out);
 }

@@ -74,6 +74,15 @@ static mgi_status_t read_all(builder_t *builder)
 
 /* ---- Choosing how -------------------------------------------------------------------------- */
 
+static bool is_converted(const mgi_op_worker_t *worker, uint64_t mark)
+{
+    bool has_memory = false;
+    for (const mgi_allocation_t *it = worker->newest; it && it->number > mark; it = it->older)
+        has_memory |= it->counted_bytes != 0;
+    return has_memory;
+}
+
+/* The first step gets the imported rows too, unless they would hold memory until then. */
 static mgi_status_t sample_probe(mgi_op_worker_t *worker, void *argument)
 {
     const builder_t *builder = argument;
@@ -91,6 +100,12 @@ static mgi_status_t sample_probe(mgi_op_worker_t *worker, void *argument)
         builder->own[worker->index].probe_rows = survey->rows;
         builder->own[worker->index].probe_bytes =
             mgi_column_bytes(&source.table) / source.table.rows * survey->rows;
+    }
+    mgi_joiner_t *joiner = &join->joiners[worker->index];
+    joiner->has_source = status == MGI_OK && !is_converted(worker, mark);
+    if (joiner->has_source) {
+        joiner->source = source;
+        mgi_column_keep(&source.table);
     }
     mgi_sweep(worker, mark);
     /* A batch that is too large for now will be read in smaller steps. */
@@ -206,12 +221,46 @@ static mgi_status_t route_batches(mgi_op_worker_t *worker, void *argument)
     return MGI_OK;
 }
 
-static mgi_status_t make_table(mgi_op_worker_t *worker, void *argument)
+mgi_status_t mgi_join_make_table(const mgi_join_t *join, mgi_op_worker_t *worker,
+                                 const uint64_t *probe_bounds, mgi_probe_args_t *probe)
+{
+    mgi_joiner_t *joiner = &join->joiners[worker->index];
+    const mgi_parted_t *built = &joiner->built;
+    const bool gives_pairs = join->kind != MGI_JOIN_SEMI && join->kind != MGI_JOIN_ANTI;
+    mgi_keys_t keys;
+    keys_of(join, &join->build, &built->table, &keys);
+    joiner->duplicates = (mgi_duplicates_t){0};
+    MGI_TRY(mgi_lookup_build(
+        worker,
+        &(mgi_lookup_plan_t){&keys, built->parts, built->bounds, gives_pairs, probe_bounds, probe},
+        &joiner->lookup));
+    return joiner->lookup.has_duplicates
+               ? mgi_lookup_list_duplicates(worker, &joiner->lookup, &joiner->duplicates)
+               : MGI_OK;
+}
+
+static mgi_status_t keep_table(mgi_op_worker_t *worker, void *argument)
+{
+    const mgi_join_t *join = argument;
+    mgi_joiner_t *joiner = &join->joiners[worker->index];
+    MGI_TRY(mgi_join_make_table(join, worker, NULL, NULL));
+    if (join->build.keeps_unmatched)
+        MGI_TRY(mgi_scratch_filled(worker, joiner->built.table.rows, 0, &joiner->is_matched));
+    joiner->built_mark = join->result.pending[worker->index].mark = mgi_mark(worker);
+    return MGI_OK;
+}
+
+mgi_status_t mgi_join_keep_tables(mgi_join_t *join)
+{
+    join->has_tables = true;
+    return mgi_parallel(&join->result.context, keep_table, join);
+}
+
+static mgi_status_t divide_received(mgi_op_worker_t *worker, void *argument)
 {
     mgi_join_t *join = argument;
     mgi_joiner_t *joiner = &join->joiners[worker->index];
     mgi_parted_t *built = &joiner->built;
-    mgi_keys_t keys;
     *built = join->parties[worker->index].received;
     mgi_sweep_except(worker, 0, &built->table);
     if (built->parts < join->radix) {
@@ -222,12 +271,6 @@ static mgi_status_t make_table(mgi_op_worker_t *worker, void *argument)
         MGI_TRY(mgi_regroup(worker, &source, 1, built));
         mgi_sweep_except(worker, 0, &built->table);
     }
-    keys_of(join, &join->build, &built->table, &keys);
-    MGI_TRY(mgi_lookup_build(worker, &keys, built->parts, built->bounds, &joiner->lookup));
-    if (joiner->lookup.has_duplicates && join->kind != MGI_JOIN_SEMI && join->kind != MGI_JOIN_ANTI)
-        MGI_TRY(mgi_lookup_list_duplicates(worker, &joiner->lookup, &joiner->duplicates));
-    if (join->build.keeps_unmatched)
-        MGI_TRY(mgi_scratch_filled(worker, built->table.rows, 0, &joiner->is_matched));
     joiner->built_mark = join->result.pending[worker->index].mark = mgi_mark(worker);
     return MGI_OK;
 }
@@ -250,8 +293,9 @@ mgi_status_t mgi_join_build(mgi_join_t *join)
     MGI_TRY(mgi_parallel(context, route_batches, join));
     MGI_TRY(broadcasts ? mgi_broadcast(context, join->parties)
                        : mgi_exchange(context, join->parties));
-    MGI_TRY(mgi_parallel(context, make_table, join));
-    MGI_TRY(mgi_context_sync(context));
+    MGI_TRY(mgi_parallel(context, divide_received, join));
+    if (!join->build_reader.given.tables)
+        MGI_TRY(mgi_context_sync(context));
     mgi_reader_drop_batches(&join->build_reader);
     return MGI_OK;
 }

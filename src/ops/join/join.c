@@ -37,11 +37,16 @@ static mgi_status_t advance(mgi_result_t *result)
     mgi_join_t *join = (mgi_join_t *)result;
     if (join->is_last)
         return MGI_END;
+    /* Tables most likely take one step, which is faster with hash tables of its own. */
+    const bool is_one_step = !join->is_built && result->reader.given.tables &&
+                             !result->context.options.budget_bytes && !join->build.keeps_unmatched;
     if (!join->is_built)
         MGI_TRY(mgi_join_build(join));
     join->is_built = true;
     MGI_EACH_WORKER (worker, &result->context)
         mgi_sweep(worker, join->joiners[worker->index].built_mark);
+    if (!is_one_step && !join->has_tables)
+        MGI_TRY(mgi_join_keep_tables(join));
     return mgi_result_step(result, &result->reader, mgi_join_probe, join->build.keeps_unmatched);
 }
 

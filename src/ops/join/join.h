@@ -36,6 +36,7 @@ typedef struct mgi_joiner {
 
     /* The current probe rows, and their pairs. */
     mgi_source_t source;
+    bool has_source; /* From the sample, and kept. */
     mgi_parted_t probed;
     mgi_selection_t sides[2]; /* The pairs' probe and build rows; unless they are in `lists`. */
     const uint32_t *matches;
@@ -54,7 +55,7 @@ typedef struct mgi_join {
     mgi_party_t *parties;
     mgi_survey_t *surveys;
 
-    bool is_built, is_last;
+    bool is_built, has_tables, is_last;
     bool moves_probe; /* Between endpoints. */
     uint32_t radix;
     uint32_t hot_marks[MGI_HOT_PLACES];
@@ -68,8 +69,15 @@ mgi_status_t mgi_side_import(const mgi_side_t *side, mgi_op_worker_t *worker, ui
 void mgi_side_route(const mgi_join_t *join, const mgi_side_t *side, const mgi_op_worker_t *worker,
                     const mgi_source_t *source, bool stays, mgi_route_args_t *args);
 
-/* Collective: reads the whole build side, chooses a strategy, and makes each worker's table. */
+/* Collective: reads the whole build side, chooses a strategy, and sends the rows. */
 mgi_status_t mgi_join_build(mgi_join_t *join);
+
+/* Makes each worker's hash table, for all steps to come. */
+mgi_status_t mgi_join_keep_tables(mgi_join_t *join);
+
+/* Makes one worker's. The last two are as in mgi_lookup_plan_t. */
+mgi_status_t mgi_join_make_table(const mgi_join_t *join, mgi_op_worker_t *worker,
+                                 const uint64_t *probe_bounds, mgi_probe_args_t *probe);
 
 /* Collective: a step that finds the pairs of the next probe rows. */
 mgi_status_t mgi_join_probe(mgi_result_t *result);

@@ -11,11 +11,14 @@ enum { PROBE, BUILD };
 static mgi_status_t prepare(mgi_op_worker_t *worker, void *argument)
 {
     mgi_join_t *join = argument;
-    mgi_source_t *source = &join->joiners[worker->index].source;
+    mgi_joiner_t *joiner = &join->joiners[worker->index];
+    mgi_source_t *source = &joiner->source;
     const uint32_t owners = join->moves_probe ? (uint32_t)worker->context->size : 1;
     mgi_route_args_t args;
     join->parties[worker->index] = (mgi_party_t){source, .source_count = 1};
-    MGI_TRY(mgi_side_import(&join->probe, worker, join->result.quota, source));
+    if (!joiner->has_source || source->table.rows > join->result.quota)
+        MGI_TRY(mgi_side_import(&join->probe, worker, join->result.quota, source));
+    joiner->has_source = false;
     if (owners * join->radix == 1)
         return MGI_OK;
     mgi_side_route(join, &join->probe, worker, source, !join->moves_probe, &args);
@@ -79,9 +82,12 @@ static mgi_status_t find_pairs(mgi_op_worker_t *worker, void *argument)
         args.filter = joiner->source.ids.filter;
 
     mgi_keys_of(&probed->table, join->probe.keys, join->probe.key_count, &args.keys);
-    MGI_TRY(
-        mgi_lookup_probe(worker, &joiner->lookup, probed->bounds ? probed->bounds : whole, &args));
-    mgi_allocation_t *matches = worker->newest;
+    const uint64_t *bounds = probed->bounds ? probed->bounds : whole;
+    mgi_allocation_t *matches = NULL;
+    MGI_TRY(mgi_allocate(worker, probed->table.rows * sizeof(*args.matches), &matches));
+    args.matches = matches->block.data;
+    MGI_TRY(join->has_tables ? mgi_lookup_probe(worker, &joiner->lookup, bounds, &args)
+                             : mgi_join_make_table(join, worker, bounds, &args));
     joiner->matches = args.matches;
     MGI_TRY(list_pairs(join, worker, joiner));
     if (!joiner->duplicates.rows && joiner->sides[BUILD].rows.index != args.matches)

@@ -9,7 +9,7 @@
 
 typedef enum mgi_operation {
     MGI_OPERATION_COUNT,
-    MGI_OPERATION_SUM, /* Of integers, in 1 to 3 words. */
+    MGI_OPERATION_SUM, /* Of integers, in 1 to 3 words. See also mgi_sum_is_split(). */
     MGI_OPERATION_SUM_REAL,
     MGI_OPERATION_EXTREME,  /* The highest rank; for a minimum, of the inverted ranks. */
     MGI_OPERATION_BEST_ROW, /* 1 more than the row with the highest, or lowest, value of any type.
@@ -38,7 +38,25 @@ MGI_WORK uint64_t mgi_sign_of(uint64_t word)
     return (uint64_t)((int64_t)word >> 63);
 }
 
-/* A slot's lowest word counts as signed, so that a sum that stays near zero never carries. */
+/*
+ * A sum of 64-bit values has a word for their signed low halves, and one for the rest, in units of
+ * 2^32. Neither can overflow within a table, so no thread has to wait for a carry.
+ */
+MGI_WORK bool mgi_sum_is_split(const mgi_accumulator_t *it)
+{
+    return it->words == 2 && it->input.width == 8;
+}
+
+MGI_WORK void mgi_split_sum_add(uint64_t *sum, uint64_t low, uint64_t high, bool shared)
+{
+    const uint64_t rest = (high << 32 | low >> 32) + (low >> 31 & 1);
+    mgi_add(sum, (uint64_t)(int32_t)low, shared);
+    if (!MGI_ON_GPU || rest)
+        mgi_add(sum + 1, rest, shared);
+}
+
+/* In any other, a slot's lowest word counts as signed, so that a sum that stays near zero never
+ * carries. */
 MGI_WORK void mgi_sum_add(uint64_t *sum, uint32_t words, mgi_state_t value, bool shared)
 {
     const bool carry = mgi_add_carry(sum, value.words[0], MGI_SIGN_BIT, shared);
@@ -112,6 +130,8 @@ MGI_WORK void mgi_state_add(uint32_t operation, const mgi_accumulator_t *it, uin
     uint64_t *words = slot + it->at;
     if (operation == MGI_OPERATION_COUNT || (operation == MGI_OPERATION_SUM && it->words == 1))
         mgi_add(words, state.words[0], shared);
+    else if (operation == MGI_OPERATION_SUM && mgi_sum_is_split(it))
+        mgi_split_sum_add(words, state.words[0], state.words[1], shared);
     else if (operation == MGI_OPERATION_SUM)
         mgi_sum_add(words, it->words, state, shared);
     else if (operation == MGI_OPERATION_SUM_REAL)
@@ -132,6 +152,11 @@ MGI_WORK bool mgi_state_read(const mgi_accumulator_t *it, const uint64_t *slot, 
     state->words[1] = state->words[2] = 0;
     if (it->operation == MGI_OPERATION_SUM && it->words == 1) {
         state->words[1] = it->input.class_of == MGI_CLASS_SIGNED ? mgi_sign_of(low) : 0;
+    } else if (it->operation == MGI_OPERATION_SUM && mgi_sum_is_split(it)) {
+        const uint64_t rest = words[1];
+        const uint64_t sign = it->input.class_of == MGI_CLASS_SIGNED ? mgi_sign_of(rest) : 0;
+        state->words[0] = low + (rest << 32);
+        state->words[1] = (sign << 32 | rest >> 32) + mgi_sign_of(low) + (state->words[0] < low);
     } else if (it->operation == MGI_OPERATION_SUM) {
         const bool borrows = (int64_t)low < 0;
         state->words[1] = words[1] - borrows;

@@ -34,24 +34,6 @@ typedef struct mgi_group_args {
     mgi_accumulator_t accumulators[MGI_LAUNCH_ACCUMULATORS];
 } mgi_group_args_t;
 
-/* Each row's carry is looked at only once all have been added, so that the additions overlap. */
-MGI_WORK void mgi_update_sums(const mgi_accumulator_t *it, const mgi_hash_table_t *table,
-                              bool shared, mgi_vector_t v, const uint32_t *slots, const bool *rows,
-                              const uint64_t *words)
-{
-    const bool is_signed = it->input.class_of == MGI_CLASS_SIGNED;
-    bool carries[MGI_VECTOR];
-    (void)v;
-    MGI_EACH_ROW (r, v)
-        carries[r] = rows[r] && mgi_add_carry(mgi_slot_at(table, slots[r]) + it->at, words[r],
-                                              MGI_SIGN_BIT, shared);
-    MGI_EACH_ROW (r, v) {
-        const uint64_t high = (is_signed ? mgi_sign_of(words[r]) : 0) + carries[r];
-        if (rows[r] && high)
-            mgi_add(mgi_slot_at(table, slots[r]) + it->at + 1, high, shared);
-    }
-}
-
 MGI_WORK void mgi_update_table(uint32_t operation, const mgi_accumulator_t *it,
                                const mgi_hash_table_t *table, bool shared, mgi_vector_t v,
                                const uint32_t *slots, const bool *rows, const uint64_t *words)
@@ -66,8 +48,19 @@ MGI_WORK void mgi_update_table(uint32_t operation, const mgi_accumulator_t *it,
             if (rows[r])
                 mgi_add(mgi_slot_at(table, slots[r]) + it->at, words[r], shared);
         }
-    } else if (operation == MGI_OPERATION_SUM && it->input.width == 8) {
-        mgi_update_sums(it, table, shared, v, slots, rows, words);
+    } else if (operation == MGI_OPERATION_SUM && mgi_sum_is_split(it)) {
+        const uint64_t sign = it->input.class_of == MGI_CLASS_SIGNED ? UINT64_MAX : 0;
+        MGI_EACH_ROW (r, v) {
+            if (rows[r])
+                mgi_split_sum_add(mgi_slot_at(table, slots[r]) + it->at, words[r],
+                                  mgi_sign_of(words[r]) & sign, shared);
+        }
+    } else if (operation == MGI_OPERATION_SUM_REAL && it->input.width == 8) {
+        MGI_EACH_ROW (r, v) {
+            if (rows[r])
+                mgi_add_real(mgi_slot_at(table, slots[r]) + it->at, mgi_real_of_bits(words[r]),
+                             shared);
+        }
     } else {
         MGI_EACH_ROW (r, v) {
             if (rows[r])
@@ -144,7 +137,6 @@ MGI_WORK void mgi_update(const mgi_accumulator_t *given, const mgi_hash_table_t 
 
 MGI_WORK void mgi_group(uint32_t form, const mgi_group_args_t *args, mgi_range_t range)
 {
-    const mgi_range_t rows = {args->first + range.first, args->first + range.end};
     const mgi_hash_table_t table = args->table;
     uint64_t *is_full = &args->counters->is_full;
 #ifdef __CUDACC__
@@ -153,30 +145,34 @@ MGI_WORK void mgi_group(uint32_t form, const mgi_group_args_t *args, mgi_range_t
     const mgi_hash_table_t cache = args->cache;
 #endif
     /* A warp that finds the table full stops, and the host starts again with a larger one. */
-    bool fits = !mgi_peek_in_warp(is_full);
+    const mgi_range_t rows = {args->first + range.first,
+                              mgi_peek_in_warp(is_full) ? 0 : args->first + range.end};
     MGI_EACH_VECTOR (v, rows) {
         mgi_normal_t normal;
         bool wanted[MGI_VECTOR];
         mgi_slots_t slots;
-        if (!fits)
-            break;
+        MGI_EACH_ROW (r, v)
+            slots.numbers[r] = MGI_NO_SLOT;
         mgi_filter_rows(&args->filter, v, wanted);
         mgi_normalise(form, &args->keys, v, &normal, wanted);
 #ifdef __CUDACC__
-        fits = mgi_cache_take(form, args, cache, v, &normal, wanted, &slots);
+        const bool fits = mgi_cache_take(form, args, cache, v, &normal, wanted, &slots);
 #else
-        fits = mgi_slots_take(form, &table, false, &args->keys, v, &normal, wanted, slots.numbers);
+        const bool fits =
+            mgi_slots_take(form, &table, false, &args->keys, v, &normal, wanted, slots.numbers);
 #endif
+        if (!fits) {
+            mgi_poke(is_full, 1, false);
+            break;
+        }
         MGI_NO_UNROLL
         for (uint32_t i = 0; i < args->accumulator_count; i++)
             mgi_update(&args->accumulators[i], &table, &cache, v, &slots);
     }
 #ifdef __CUDACC__
-    if (args->cache_copies)
-        fits = mgi_cache_flush(form, args, cache, fits);
-#endif
-    if (!fits)
+    if (args->cache_copies && !mgi_cache_flush(form, args, cache))
         mgi_poke(is_full, 1, false);
+#endif
 }
 
 /* Appends the groups of `count` slots to the state columns, and empties the slots. */

@@ -191,8 +191,8 @@ MGI_WORK void mgi_home_slots(uint32_t width, const mgi_hash_table_t *table, mgi_
 
 /*
  * The same two for a vector. mgi_slots_take() clears `wanted` for each row that has got a slot,
- * gives the others MGI_NO_SLOT, and returns whether all have. mgi_slots_find() sets only wanted
- * rows' owners.
+ * and returns whether all have; `slots` starts as MGI_NO_SLOT, or with those from another table.
+ * mgi_slots_find() sets only wanted rows' owners.
  */
 #ifdef __CUDACC__
 #include "ops/gpu/probing.cuh"
@@ -238,7 +238,7 @@ MGI_WORK void mgi_slots_find(uint32_t form, const mgi_hash_table_t *table, const
 typedef struct mgi_insert_args {
     uint64_t count, first;
     mgi_hash_table_t table;
-    uint32_t *owners; /* For each row, the one that stands for its key; or MGI_NO_ROW. */
+    uint32_t *owners; /* NULL; or for each row, the one that stands for its key, or MGI_NO_ROW. */
     uint64_t *duplicates;
     mgi_keys_t keys;
 } mgi_insert_args_t;
@@ -248,26 +248,34 @@ MGI_WORK void mgi_insert(uint32_t form, const mgi_insert_args_t *args, mgi_range
     const uint32_t width = mgi_form_words(form);
     const mgi_range_t rows = {args->first + range.first, args->first + range.end};
     const mgi_hash_table_t table = args->table;
-    uint64_t duplicates = 0;
+    bool has_duplicates = false;
     MGI_EACH_VECTOR (v, rows) {
         mgi_normal_t normal;
         bool wanted[MGI_VECTOR];
-        uint32_t slots[MGI_VECTOR];
-        MGI_EACH_ROW (r, v)
+        uint32_t slots[MGI_VECTOR], owners[MGI_VECTOR];
+        MGI_EACH_ROW (r, v) {
             wanted[r] = mgi_has_row(v, r);
+            slots[r] = MGI_NO_SLOT;
+            owners[r] = MGI_NO_ROW;
+        }
         mgi_normalise(form, &args->keys, v, &normal, wanted);
+#ifdef MGI_SWAPS_PAIRS
+        /* The swaps of a common key would queue up, where loads do not. */
+        if (form == 1 && !mgi_peek_in_warp(args->duplicates))
+            mgi_slots_swap_in(&table, v, &normal, wanted, owners);
+#endif
         mgi_slots_take(form, &table, false, &args->keys, v, &normal, wanted, slots);
         MGI_EACH_ROW (r, v) {
             if (slots[r] != MGI_NO_SLOT)
-                slots[r] = (uint32_t)mgi_peek(mgi_slot_at(&table, slots[r]) + width, false) - 1;
+                owners[r] = (uint32_t)mgi_peek(mgi_slot_at(&table, slots[r]) + width, false) - 1;
         }
         MGI_EACH_ROW (r, v) {
-            duplicates |= slots[r] != MGI_NO_ROW && slots[r] != mgi_row(v, r);
+            has_duplicates |= owners[r] != MGI_NO_ROW && owners[r] != mgi_row(v, r);
             if (mgi_has_row(v, r) && args->owners)
-                args->owners[mgi_row(v, r)] = slots[r];
+                mgi_store_once(args->owners + mgi_row(v, r), owners[r]);
         }
     }
-    mgi_reduce_max(args->duplicates, duplicates);
+    mgi_reduce_max(args->duplicates, has_duplicates);
 }
 
 typedef struct mgi_probe_args {
@@ -294,7 +302,7 @@ MGI_WORK void mgi_probe(uint32_t form, const mgi_probe_args_t *args, mgi_range_t
         mgi_slots_find(form, &table, &args->keys, &args->built, v, &normal, wanted, matches);
         MGI_EACH_ROW (r, v) {
             if (mgi_has_row(v, r))
-                args->matches[mgi_row(v, r)] = matches[r];
+                mgi_store_once(args->matches + mgi_row(v, r), matches[r]);
         }
         if (args->is_matched) {
             MGI_EACH_ROW (r, v) {

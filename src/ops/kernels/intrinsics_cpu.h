@@ -133,9 +133,12 @@ MGI_WORK void mgi_reserve(uint64_t *counter, mgi_vector_t v, const bool *wanted,
 
 #define mgi_multiply_high(one, other) ((uint64_t)((__uint128_t)(one) * (other) >> 64))
 #define mgi_peek_in_warp(word) (*(word))
+#define mgi_prefetch_ahead(data, width, v) ((void)0)
 #define mgi_converge() ((void)0)
 #define mgi_fence() ((void)0)
 #define mgi_load(type, pointer) (*(const type *)(pointer))
+#define mgi_load_once mgi_load
+#define mgi_store_once(pointer, value) (*(pointer) = (value))
 #define mgi_prefetch __builtin_prefetch
 #define mgi_count_ones(word) ((uint32_t)__builtin_popcountll(word))
 #define mgi_trailing_zeros(word) ((uint32_t)__builtin_ctzll(word))

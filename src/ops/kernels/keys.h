@@ -105,6 +105,7 @@ MGI_WORK void mgi_key_strings(const mgi_key_view_t *key, mgi_vector_t v, mgi_run
     const mgi_values_t *values = &key->values;
     if (values->layout == MGI_LAYOUT_OFFSETS && values->width == 4 && !key->indices &&
         !values->validity.data) {
+        mgi_prefetch_ahead(values->data, 4, v);
         MGI_EACH_ROW (r, v) {
             const uint32_t *offsets = (const uint32_t *)values->data + mgi_row(v, r);
             const uint32_t first = mgi_load(uint32_t, offsets);

@@ -17,6 +17,7 @@
     X(check_offsets, mgi_check_offsets_args_t)                                                     \
     X(check_views, mgi_check_views_args_t)                                                         \
     X(convert, mgi_convert_args_t)                                                                 \
+    X(copies, mgi_copies_args_t)                                                                   \
     X(count_bits, mgi_count_bits_args_t)                                                           \
     X(elements, mgi_elements_args_t)                                                               \
     X(extract, mgi_extract_args_t)                                                                 \

@@ -92,6 +92,7 @@ typedef struct mgi_count_args {
     mgi_starts_t starts;
     uint64_t *totals; /* By part. */
     uint64_t longest; /* No run is longer. */
+    uint32_t *ticket; /* If set, blocks draw from it, and the last one does the scan. */
 } mgi_count_args_t;
 
 typedef struct mgi_scatter_column {

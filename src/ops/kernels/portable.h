@@ -45,8 +45,8 @@ typedef struct mgi_vector {
     for (uint64_t i = (range).first + uint64_t{blockIdx.x} * blockDim.x + threadIdx.x;             \
          i < (range).end; i += uint64_t{gridDim.x} * blockDim.x)
 #define MGI_EACH_VECTOR(v, range)                                                                  \
-    for (uint64_t v##_tile = (range).first + uint64_t{blockIdx.x} * blockDim.x * MGI_VECTOR;       \
-         v##_tile < (range).end; v##_tile += uint64_t{gridDim.x} * blockDim.x * MGI_VECTOR)        \
+    for (uint32_t v##_tile = mgi_tile_after((range).first, blockIdx.x);                            \
+         v##_tile < uint32_t((range).end); v##_tile = mgi_tile_after(v##_tile, gridDim.x))         \
         if (const mgi_vector_t v = mgi_vector_at(v##_tile, (range).end); true)
 #define MGI_EACH_ROW(r, v) MGI_UNROLL for (uint32_t r = 0; r < MGI_VECTOR; r++)
 

@@ -5,6 +5,7 @@
 #include "ops/kernels/partition.h"
 
 #define MGI_TAKE_COLUMNS 64U
+#define MGI_MOST_COPIES 64U
 
 typedef struct mgi_take_column {
     const char *data; /* For bits, NULL stands for all set. */
@@ -78,6 +79,35 @@ MGI_WORK void mgi_take_wide_work(const mgi_take_wide_args_t *args, mgi_range_t r
         const uint64_t row = mgi_rows_at(&args->rows, place), from = i + (row - place) * units;
         mgi_integer_put(args->out, unit, i,
                         row == MGI_NO_ROW ? 0 : mgi_integer_at(args->data, unit, false, from));
+    }
+}
+
+typedef struct mgi_copy {
+    const char *from;
+    char *to; /* Aligned like `from`. */
+    uint64_t bytes;
+} mgi_copy_t;
+
+/* It counts the aligned words that the longest copy may touch. */
+typedef struct mgi_copies_args {
+    uint64_t count;
+    uint32_t copy_count;
+    mgi_copy_t copies[MGI_MOST_COPIES];
+} mgi_copies_args_t;
+
+MGI_WORK void mgi_copies_work(const mgi_copies_args_t *args, mgi_range_t range)
+{
+    for (const mgi_copy_t *it = args->copies; it < args->copies + args->copy_count; it++) {
+        const uint64_t skipped = (uintptr_t)it->to % 8, bytes = it->bytes;
+        MGI_EACH_INDEX (word, range) {
+            const uint64_t first = word ? word * 8 - skipped : 0, end = word * 8 + 8 - skipped;
+            if (end - first == 8 && end <= bytes) {
+                mgi_integer_put(it->to + first, 8, 0, mgi_load(uint64_t, it->from + first));
+                continue;
+            }
+            for (uint64_t at = first; at < end && at < bytes; at++)
+                it->to[at] = it->from[at];
+        }
     }
 }
 

@@ -125,12 +125,13 @@ MGI_WORK uint64_t mgi_word_at(const mgi_values_t *values, uint64_t row, uint32_t
 MGI_WORK void mgi_words_at(const mgi_values_t *values, mgi_vector_t v, uint64_t *words)
 {
     const char *data = values->data;
+    mgi_prefetch_ahead(data, values->width, v);
     if (values->width == 8) {
         MGI_EACH_ROW (r, v)
-            words[r] = mgi_integer_at(data, 8, false, mgi_row(v, r));
+            words[r] = mgi_load_once(uint64_t, data + (size_t)mgi_row(v, r) * 8);
     } else if (values->width == 4 && values->class_of == MGI_CLASS_SIGNED) {
         MGI_EACH_ROW (r, v)
-            words[r] = mgi_integer_at(data, 4, true, mgi_row(v, r));
+            words[r] = (uint64_t)mgi_load_once(int32_t, data + (size_t)mgi_row(v, r) * 4);
     } else {
         MGI_EACH_ROW (r, v)
             words[r] = mgi_word_at(values, mgi_row(v, r), 0);
