@@ -81,7 +81,7 @@ function(mgi_embed_kernel source array output)
         endif()
     endforeach()
     add_custom_command(OUTPUT ${output}
-        COMMAND ${CMAKE_CUDA_COMPILER} -std=c++17 -lineinfo -fatbin ${targets} -I${PROJECT_SOURCE_DIR}/include
+        COMMAND ${CMAKE_CUDA_COMPILER} -std=c++17 -fatbin ${targets} -I${PROJECT_SOURCE_DIR}/include
                 -I${PROJECT_SOURCE_DIR}/src -Xfatbin=-compress-all --threads 2
                 -MD -MT ${CMAKE_CURRENT_BINARY_DIR}/${output} -MF ${output}.d
                 -o ${output}.fatbin ${CMAKE_CURRENT_SOURCE_DIR}/${source}

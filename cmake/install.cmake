@@ -25,7 +25,7 @@ list(JOIN mgi_needs_LIBRARIES " -l" private_libraries)
 configure_file(cmake/mgi.pc.in mgi.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/mgi.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
-install(FILES README.md LICENSE TYPE DOC)
+install(FILES README.md CHANGELOG.md LICENSE TYPE DOC)
 install(DIRECTORY docs examples TYPE DOC)
 
 if(MGI_TOOLS)

@@ -7,9 +7,11 @@ typedef long long i64;
 typedef unsigned char u8;
 
 #define KERNEL extern "C" __global__ void
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares a variable
 #define MGI_EACH_INDEX(i, count)                                                                   \
     for (u64 i = (u64)blockIdx.x * blockDim.x + threadIdx.x; i < (count);                          \
          i += (u64)gridDim.x * blockDim.x)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* mgi_hash(). */
 __device__ u64 mix(u64 key)
@@ -49,7 +51,7 @@ __device__ u64 permute(u64 x, u64 count, u64 seed)
 __device__ u64 zipf_rank(double uniform, u64 high, double skew)
 {
     const double first = pow(0.5, 1 - skew), last = pow((double)high + 0.5, 1 - skew);
-    const u64 rank = (u64)(pow(first + uniform * (last - first), 1 / (1 - skew)) + 0.5);
+    const u64 rank = (u64)round(pow(first + uniform * (last - first), 1 / (1 - skew)));
     return rank < 1 ? 1 : rank > high ? high : rank;
 }
 

@@ -6,3 +6,5 @@ template <class T> __device__ T __ldcs(const T *address);
 template <class T> __device__ void __stcs(T *address, T value);
 template <class T> __device__ void __stwb(T *address, T value);
 template <class T> __device__ T __ldcg(const T *address);
+template <class T> __device__ T __ldca(const T *address);
+template <class T> __device__ void __stcg(T *address, T value);

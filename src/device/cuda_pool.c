@@ -49,7 +49,8 @@ static mgi_status_t open_pool(pool_t *pool, int gpu)
         "set up a memory pool");
 }
 
-/* Gives the list for blocks of `*bytes`, and rounds those up to its size; or NULL for a large one. */
+/* Gives the list for blocks of `*bytes`, and rounds those up to its size; or NULL for a large one.
+ */
 static free_list_t *list_for(const pool_t *pool, size_t *bytes)
 {
     if (*bytes > (size_t)1 << LARGEST_SHIFT)

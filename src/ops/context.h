@@ -18,25 +18,6 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-/* TUNING */
-#include <stdlib.h>
-extern uint64_t tune_ns[8], tune_n[8];
-uint64_t mgi_now(void);
-extern uint64_t tune_k[64], tune_kn[64], tune_trace;
-extern const char *tune_names[64];
-#define TIMED(i, s)                                                                                \
-    do {                                                                                           \
-        const uint64_t t0_ = mgi_now();                                                            \
-        s;                                                                                         \
-        tune_ns[i] += mgi_now() - t0_;                                                             \
-        tune_n[i]++;                                                                               \
-    } while (0)
-static inline uint64_t knob(const char *name, uint64_t usual)
-{
-    const char *text = getenv(name);
-    return text ? strtoull(text, NULL, 10) : usual;
-}
-
 typedef struct mgi_context {
     const char *call;
     mgi_channel_t *channel;

@@ -70,7 +70,9 @@ static bool is_nullable(const mgi_reader_t *reader, int worker, const struct Arr
     const mgi_table_t *tables = reader->given.tables;
     const struct ArrowArray *array = tables ? tables[worker].array.array.children[column] : NULL;
     return schema->children[column]->flags & ARROW_FLAG_NULLABLE ||
-           (array && array->null_count > 0);
+           (array && array->null_count > 0) ||
+           (array && array->null_count < 0 && array->n_buffers > 0 && array->buffers &&
+            array->buffers[0] && strncmp(schema->children[column]->format, "+u", 2) != 0);
 }
 
 mgi_status_t mgi_reader_open(mgi_reader_t *reader, mgi_context_t *context, const mgi_input_t *given,

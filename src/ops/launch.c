@@ -96,19 +96,7 @@ mgi_status_t mgi_launch_kernel(mgi_op_worker_t *worker, mgi_kernel_id_t id, cons
     const mgi_gpu_ops_t *gpu = mgi_gpu_enter(worker->device);
     if (!gpu)
         return MGI_ERR_DEVICE;
-    mgi_status_t status;
-    if (tune_trace) { /* TUNING */
-        while (gpu->query_queue(worker->stream) == MGI_AGAIN)
-            ;
-    }
-    const uint64_t t0 = mgi_now();
-    TIMED(5, status = launch_on_gpu(gpu, worker, id, args, geometry));
-    if (tune_trace) {
-        while (gpu->query_queue(worker->stream) == MGI_AGAIN)
-            ;
-        tune_k[id] += mgi_now() - t0, tune_kn[id]++;
-        tune_names[id] = gpu_kernels[id].name + 4;
-    }
+    const mgi_status_t status = launch_on_gpu(gpu, worker, id, args, geometry);
     gpu->leave();
     return status;
 }

@@ -7,10 +7,7 @@
 #include "ops/table/arrow.h"
 #include "ops/table/export.h"
 
-#include <stdio.h> /* TUNING */
 #include <stdlib.h>
-uint64_t tune_ns[8], tune_n[8], tune_k[64], tune_kn[64], tune_trace;
-const char *tune_names[64];
 
 /* A quota that one long row has forced down grows again after so many steps. */
 #define STEPS_BEFORE_GROWING 8
@@ -232,8 +229,7 @@ mgi_status_t mgi_result_next(mgi_result_t *result, mgi_table_t *tables)
     mgi_context_t *context = &result->context;
     context->deadline = mgi_group_deadline(context->group, context->options.timeout_ms);
     const uint64_t range = mgi_range_begin(context->call);
-    mgi_status_t own;
-    TIMED(6, own = next(result, tables));
+    const mgi_status_t own = next(result, tables);
     const mgi_status_t worst = mgi_worst(context, own == MGI_END ? MGI_OK : own);
     result->status = worst == MGI_OK ? own : worst;
     mgi_range_end(range);
@@ -295,19 +291,4 @@ void mgi_result_destroy(mgi_result_t *result)
     mgi_reader_close(&result->reader);
     mgi_context_close(context);
     free(result);
-    static const char *const names[] = {"alloc", "free", "fill", "copy", "wait", "launch", "next"};
-    for (int i = 0; i < 7 && knob("TIMES", 0); i++)
-        fprintf(stderr, "%s %.0f/%lu%s", names[i], (double)tune_ns[i] / 1e3, tune_n[i],
-                i < 6 ? " " : "\n");
-    for (int i = 0; i < 64 && tune_trace; i++) {
-        if (tune_kn[i])
-            fprintf(stderr, "%s %.0f/%lu ", tune_names[i], (double)tune_k[i] / 1e3, tune_kn[i]);
-        tune_k[i] = tune_kn[i] = 0;
-    }
-    if (tune_trace)
-        fprintf(stderr, "\n");
-    static uint64_t ops;
-    tune_trace = knob("TRACE", 0) && ++ops >= knob("TRACE", 0);
-    memset(tune_ns, 0, sizeof(tune_ns));
-    memset(tune_n, 0, sizeof(tune_n));
 }

@@ -36,7 +36,7 @@ static void release(mgi_op_worker_t *worker, mgi_allocation_t *allocation)
     worker->held_bytes -= allocation->counted_bytes;
     if (locks)
         pthread_mutex_lock(&worker->context->lock);
-    TIMED(1, mgi_allocation_release(allocation));
+    mgi_allocation_release(allocation);
     if (locks)
         pthread_mutex_unlock(&worker->context->lock);
 }
@@ -128,8 +128,7 @@ static mgi_status_t allocate(mgi_op_worker_t *worker, uint64_t bytes, mgi_alloca
     const mgi_allocator_t allocator = mgi_context_allocator(worker->context);
     if (allocator.allocate)
         pthread_mutex_lock(&worker->context->lock);
-    mgi_status_t status;
-    TIMED(0, status = mgi_allocation_create(worker->device, allocator, bytes, out)); /* TUNING */
+    const mgi_status_t status = mgi_allocation_create(worker->device, allocator, bytes, out);
     if (allocator.allocate)
         pthread_mutex_unlock(&worker->context->lock);
     MGI_TRY_AT(status, "endpoint %d", worker->endpoint);
@@ -267,8 +266,7 @@ mgi_status_t mgi_fill(mgi_op_worker_t *worker, void *to, uint8_t byte, uint64_t 
     const mgi_gpu_ops_t *gpu = mgi_gpu_enter(worker->device);
     if (!gpu)
         return MGI_ERR_DEVICE;
-    mgi_status_t status;
-    TIMED(2, status = gpu->fill(worker->stream, to, byte, bytes));
+    const mgi_status_t status = gpu->fill(worker->stream, to, byte, bytes);
     gpu->leave();
     return status;
 }
@@ -282,8 +280,7 @@ mgi_status_t mgi_copy(mgi_op_worker_t *worker, void *to, const void *from, uint6
     const mgi_gpu_ops_t *gpu = mgi_gpu_enter(worker->device);
     if (!gpu)
         return MGI_ERR_DEVICE;
-    mgi_status_t status;
-    TIMED(3, status = gpu->copy(worker->stream, to, from, bytes));
+    const mgi_status_t status = gpu->copy(worker->stream, to, from, bytes);
     gpu->leave();
     return status;
 }
@@ -325,7 +322,6 @@ mgi_status_t mgi_sync(mgi_op_worker_t *worker)
         if (mgi_now() - began > SPIN_NS)
             mgi_sleep(NAP_NS);
     }
-    tune_ns[4] += mgi_now() - began, tune_n[4]++;
     MGI_EACH_WORKER (other, worker->context) {
         if (status == MGI_OK && other->leader == worker->leader)
             release_retired(other);

@@ -7,7 +7,7 @@ from fractions import Fraction
 
 import pyarrow as pa
 import pytest
-from c_data import Field, batch_of, rows_in, values_of
+from c_data import NULLABLE, Array, Field, batch_of, rows_in, values_of
 from layouts import (
     FLOATS,
     STRINGS,
@@ -200,6 +200,15 @@ def test_a_build_row_without_a_match_comes_once_after_a_whole_stream(rig, sides,
         got = rig.join(kind, Side(parts, ["k"], schema=schema), sides[1]).whole()
         given = pa.Table.from_batches(parts[0], schema)
         assert_same(got, sql(f"FROM p {kind} JOIN b ON k = j", p=given, b=whole(sides[1])))
+
+
+def test_a_field_whose_nulls_are_not_counted_becomes_nullable(rig):
+    def numbers(name, bitmap):
+        return Array(Field("c", name, flags=0), 2, [bitmap, bytes([1, 2])], null_count=-1)
+
+    batch = batch_of([numbers("k", None), numbers("v", bytes([1]))])
+    for part in rig.shuffle(Side([batch] * rig.size, ["k"])).every():
+        assert [it.flags for it in part.field.children] == [0, NULLABLE]
 
 
 def test_a_side_that_may_be_missing_becomes_nullable(rig):

@@ -116,6 +116,22 @@ def test_a_join_of_numbers(rig, rows, kind, columns, is_lopsided):
     assert_same_digest(rig.join(kind, probe, build).whole(), wanted)
 
 
+@pytest.mark.parametrize("kind", ["inner", "left"])
+def test_a_join_of_columns_that_are_freed_as_they_are_gathered(rig, kind):
+    """On each endpoint, the strings of both sides take over 16 MiB."""
+    rng = np.random.default_rng(3)
+    rows = 50_000 * rig.size
+
+    def side(name, first):
+        keys = first + rng.permutation(rows)
+        columns = {name: texts(holed(rng, keys), 400), f"{name}_number": pa.array(-keys)}
+        return evenly(rig, ["k"], k=pa.array(keys), **columns)
+
+    probe, build = side("v", 0), side("w", rows // 10)
+    wanted = sql(f"FROM p {kind} JOIN b USING (k)", p=whole(probe), b=whole(build))
+    assert_same_digest(rig.join(kind, probe, build).whole(), wanted)
+
+
 @pytest.mark.parametrize(
     ("name", "kind", "strategy"),
     [

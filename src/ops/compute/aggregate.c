@@ -13,9 +13,17 @@
 #define SMALL_CACHE_BYTES 49152U
 #define STATIC_SHARED_BYTES 1024U
 
+/* A cache that cannot hold every key gives up sooner. It needs keys that are common enough. */
+#define CACHE_PROBES 8U
+#define FULL_CACHE_PROBES 2U
+#define LEAST_REPEATED 0.005
+
 /* Copies of a cache are added until its threads have about so many slots to spread over. */
 #define SPREAD_SLOTS 256U
 #define MOST_COPIES 64U
+
+/* Dividing costs more for wider rows. Those of this size need a table twice as large to gain. */
+#define WIDE_ROW_BYTES 40
 
 typedef struct job {
     mgi_op_worker_t *worker;
@@ -125,25 +133,22 @@ static mgi_geometry_t plan_cache(job_t *job, uint64_t distinct, uint64_t rows)
     /* Each slot costs a block about as much as a few rows. */
     const uint64_t most = mgi_least((gpu->block_shared_bytes - STATIC_SHARED_BYTES) / slot_bytes,
                                     rows / gpu->sm_count / 8 + 32);
-    if (most < MGI_FEWEST_SLOTS || knob("NOCACHE", 0) ||
-        (distinct * 10 > knob("CACHEFILL", 7) * most && job->estimate.repeated < 0.005))
+    if (most < MGI_FEWEST_SLOTS ||
+        (distinct * 10 > 7 * most && job->estimate.repeated < LEAST_REPEATED))
         return (mgi_geometry_t){0};
-    const uint32_t capacity =
-        (uint32_t)mgi_least(mgi_most(knob("CACHEROOM", 8) * distinct, MGI_FEWEST_SLOTS), most);
+    const uint32_t capacity = (uint32_t)mgi_least(mgi_most(8 * distinct, MGI_FEWEST_SLOTS), most);
     uint32_t copies = 1;
-    while (copies < MOST_COPIES && copies * distinct < knob("SPREAD", SPREAD_SLOTS) &&
+    while (copies < MOST_COPIES && copies * distinct < SPREAD_SLOTS &&
            2 * copies * capacity <= most && 2 * copies * capacity * slot_bytes <= SMALL_CACHE_BYTES)
         copies *= 2;
-    job->args.cache = (mgi_hash_table_t){
-        NULL, capacity, stride,
-        (uint32_t)(capacity > distinct && job->estimate.repeated < 2 ? knob("PROBES", 8)
-                                                                     : knob("HOTPROBES", 2))};
+    job->args.cache = (mgi_hash_table_t){NULL, capacity, stride,
+                                         capacity > distinct ? CACHE_PROBES : FULL_CACHE_PROBES};
     job->args.cache_copies = copies;
     const uint32_t bytes = copies * capacity * slot_bytes;
     return (mgi_geometry_t){0, bytes > SMALL_CACHE_BYTES ? MGI_MOST_BLOCK_THREADS : 0, bytes, true};
 }
 
-static mgi_status_t allocate_states(job_t *job, mgi_extract_args_t *extract, mgi_column_t *states)
+static mgi_status_t allocate_states(job_t *job, mgi_extract_args_t *extract, mgi_column_t *out)
 {
     const uint64_t groups = extract->most_groups;
     mgi_op_worker_t *worker = job->worker;
@@ -152,11 +157,12 @@ static mgi_status_t allocate_states(job_t *job, mgi_extract_args_t *extract, mgi
         const mgi_class_t class_of = it->operation == MGI_OPERATION_SUM_REAL  ? MGI_CLASS_FLOAT
                                      : it->operation == MGI_OPERATION_EXTREME ? MGI_CLASS_UNSIGNED
                                                                               : MGI_CLASS_SIGNED;
-        MGI_TRY(mgi_column_new(worker, groups, it->state_width, class_of, &states[i]));
-        it->states = (char *)states[i].values.data;
+        mgi_column_t *state = &out->children[job->grouping->key_count + i];
+        MGI_TRY(mgi_column_new(worker, groups, it->state_width, class_of, state));
+        it->states = (char *)state->values.data;
         if (it->seen || (it->input.validity.data && it->operation == MGI_OPERATION_MOMENTS)) {
-            MGI_TRY(mgi_column_add_validity(worker, &states[i]));
-            it->state_validity = (uint8_t *)states[i].values.validity.data;
+            MGI_TRY(mgi_column_add_validity(worker, state));
+            it->state_validity = (uint8_t *)state->values.validity.data;
             MGI_TRY(mgi_fill(worker, it->state_validity, 0xff, (groups + 7) / 8));
         }
     }
@@ -165,16 +171,13 @@ static mgi_status_t allocate_states(job_t *job, mgi_extract_args_t *extract, mgi
     return mgi_copy(worker, (void *)extract->accumulators, job->accumulators, bytes);
 }
 
-static mgi_status_t allocate_table(job_t *job, uint64_t longest_part)
+static mgi_status_t allocate_table(job_t *job, uint64_t part_groups, uint64_t longest_part)
 {
-    const mgi_estimate_t estimate = job->estimate;
-    const uint64_t expected =
-        with_margin(estimate.distinct / job->rows.parts, estimate.is_sketched);
+    const uint64_t expected = with_margin(part_groups, job->estimate.is_sketched);
     const uint64_t roomy =
         job->worker->context->options.budget_bytes ? 0 : mgi_least(8 * expected, ROOMY_SLOTS);
     const uint64_t capacity =
-        mgi_least(mgi_most(expected * knob("LOAD", 20) / 10, roomy), 2 * longest_part) +
-        MGI_FEWEST_SLOTS;
+        mgi_least(mgi_most(2 * expected, roomy), 2 * longest_part) + MGI_FEWEST_SLOTS;
     const uint32_t stride = (uint32_t)mgi_round_up(job->slot_words, 2);
     MGI_TRY(mgi_rows_check(capacity));
     job->args.table = (mgi_hash_table_t){NULL, (uint32_t)capacity, stride,
@@ -203,11 +206,12 @@ static mgi_status_t group_part(job_t *job, mgi_geometry_t geometry)
 }
 
 /* MGI_AGAIN if the table was too small, and MGI_END if only the columns were. */
-static mgi_status_t fill_states(job_t *job, mgi_column_t *states, mgi_selection_t *owners)
+static mgi_status_t fill_states(job_t *job, mgi_column_t *out, mgi_selection_t *owners)
 {
     mgi_op_worker_t *worker = job->worker;
     mgi_group_args_t *args = &job->args;
-    const uint64_t *bounds = job->rows.bounds, rows = job->rows.table.rows, parts = job->rows.parts;
+    const uint64_t *bounds = job->rows.bounds, rows = job->rows.table.rows,
+                   parts = mgi_most(job->rows.parts, 1);
     uint64_t longest = 0;
     for (uint32_t part = 0; part < parts; part++)
         longest = mgi_most(longest, bounds[part + 1] - bounds[part]);
@@ -215,10 +219,10 @@ static mgi_status_t fill_states(job_t *job, mgi_column_t *states, mgi_selection_
     mgi_extract_args_t extract = {.key_words = mgi_form_words(args->keys.form),
                                   .accumulator_count = job->grouping->count,
                                   .most_groups = mgi_least(likely, rows)};
-    MGI_TRY(allocate_states(job, &extract, states));
+    MGI_TRY(allocate_states(job, &extract, out));
     MGI_TRY(mgi_scratch(worker, extract.most_groups * sizeof(uint32_t), &extract.owners));
     const uint64_t mark = mgi_mark(worker);
-    MGI_TRY(allocate_table(job, longest));
+    MGI_TRY(allocate_table(job, job->estimate.distinct / parts, longest));
     extract.count = args->table.capacity;
     extract.table = args->table;
     extract.counters = args->counters;
@@ -266,29 +270,17 @@ static mgi_status_t take_values(const job_t *job, mgi_selection_t owners, mgi_co
 }
 
 /* Common keys stay in the cache by themselves, so only the others pay for dividing the rows. */
-static uint32_t better_parts(const mgi_op_worker_t *worker, const mgi_grouping_t *grouping,
-                             const mgi_column_t *table, mgi_estimate_t estimate, uint32_t parts)
-{
-    const uint64_t bytes = estimate.distinct * mgi_group_bytes(grouping, table, estimate.distinct);
-    const uint32_t radix = mgi_radix_for(worker, bytes, 1);
-    return mgi_outgrows_cache(worker, bytes / parts) && radix >= 2 * parts &&
-                   estimate.repeated <= 0.5
-               ? radix
-               : parts;
-}
-
-bool mgi_aggregate_divides(const mgi_op_worker_t *worker, const mgi_grouping_t *grouping,
-                           const mgi_column_t *table, mgi_estimate_t estimate)
-{
-    return better_parts(worker, grouping, table, estimate, 1) > 1;
-}
-
 static mgi_status_t divide(job_t *job)
 {
     const mgi_column_t *table = &job->rows.table;
-    const uint32_t radix =
-        better_parts(job->worker, job->grouping, table, job->estimate, job->rows.parts);
-    if (radix == job->rows.parts)
+    const uint64_t distinct = job->estimate.distinct;
+    const uint64_t bytes = distinct * mgi_group_bytes(job->grouping, table, distinct);
+    const uint32_t radix = mgi_radix_for(job->worker, bytes, 1);
+    const uint64_t row_bytes = mgi_column_bytes(table) / (table->rows + !table->rows);
+    const uint64_t weighed =
+        bytes / job->rows.parts / (WIDE_ROW_BYTES + row_bytes) * WIDE_ROW_BYTES;
+    if (!mgi_outgrows_cache(job->worker, weighed) || radix < 2 * job->rows.parts ||
+        job->estimate.repeated > 0.5)
         return MGI_OK;
     mgi_route_args_t route;
     mgi_source_t source = {.table = *table};
@@ -328,8 +320,7 @@ static mgi_status_t attempt(job_t *job, mgi_column_t *out)
     job->slot_words =
         place_words(job->accumulators, grouping->count, mgi_form_words(job->args.keys.form) + 1);
     MGI_TRY(mgi_table_new(job->worker, 0, grouping->key_count + grouping->count, out));
-    const mgi_status_t status =
-        fill_states(job, out->children ? out->children + grouping->key_count : NULL, &owners);
+    const mgi_status_t status = fill_states(job, out, &owners);
     if (status <= MGI_OK)
         return status == MGI_OK ? take_values(job, owners, out) : status;
     mgi_sweep(job->worker, mark);

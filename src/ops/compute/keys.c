@@ -92,7 +92,7 @@ void mgi_route_to_owners_of(const mgi_column_t *table, const uint32_t *positions
 uint32_t mgi_radix_for(const mgi_op_worker_t *worker, uint64_t table_bytes, uint32_t owners)
 {
     const mgi_gpu_info_t *gpu = mgi_worker_gpu(worker);
-    const uint64_t part_bytes = gpu ? gpu->l2_bytes / 100 * knob("L2", 40) + 1 : CPU_PART_BYTES;
+    const uint64_t part_bytes = gpu ? gpu->l2_bytes / 5 * 2 + 1 : CPU_PART_BYTES;
     const uint32_t most = gpu ? MGI_MOST_FAST_PARTS : UINT8_MAX;
     return (uint32_t)mgi_least(table_bytes / part_bytes + 1, mgi_most(most / owners, 1));
 }
@@ -100,5 +100,5 @@ uint32_t mgi_radix_for(const mgi_op_worker_t *worker, uint64_t table_bytes, uint
 bool mgi_outgrows_cache(const mgi_op_worker_t *worker, uint64_t table_bytes)
 {
     const mgi_gpu_info_t *gpu = mgi_worker_gpu(worker);
-    return table_bytes > (gpu ? gpu->l2_bytes * knob("OUTG", 100) / 100 : CPU_CACHE_BYTES);
+    return table_bytes > (gpu ? gpu->l2_bytes : CPU_CACHE_BYTES);
 }

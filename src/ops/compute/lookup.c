@@ -11,15 +11,14 @@ static uint32_t stride_for(const mgi_keys_t *keys)
 static uint64_t capacity_for(const mgi_op_worker_t *worker, uint64_t rows, uint32_t parts)
 {
     const bool is_roomy = !worker->context->options.budget_bytes;
-    const uint64_t roomy =
-        is_roomy ? mgi_least(8 * rows, (knob("JROOM", 1) * ROOMY_SLOTS) / parts) : 0;
-    return mgi_least(mgi_most(knob("JLOAD", 20) * rows / 10, roomy) + MGI_FEWEST_SLOTS,
+    const uint64_t roomy = is_roomy ? mgi_least(8 * rows, ROOMY_SLOTS / parts) : 0;
+    return mgi_least(mgi_most(2 * rows, roomy) + MGI_FEWEST_SLOTS,
                      MGI_MOST_ROWS + MGI_FEWEST_SLOTS);
 }
 
 uint64_t mgi_lookup_bytes(const mgi_keys_t *keys, uint64_t rows)
 {
-    return mgi_bytes_for(knob("JLOAD", 20) * rows / 10 + 2, stride_for(keys) * sizeof(uint64_t));
+    return mgi_bytes_for(2 * rows + 2, stride_for(keys) * sizeof(uint64_t));
 }
 
 /* If the parts take turns, they share the slots of the largest. */

@@ -4,7 +4,7 @@
 #define SPLIT_BYTES (UINT64_C(1) << 18)
 #define MOST_SPLITS 1024
 
-/* One block makes so many scans in the time that a launch takes. */
+/* One block makes so many short scans in the time that a launch takes. */
 #define MOST_SCANS_IN_COUNT 4
 
 /* With fewer threads than this, a GPU has some to spare. */
@@ -47,7 +47,7 @@ mgi_status_t mgi_count(mgi_op_worker_t *worker, mgi_count_args_t *args)
                         &starts->tiles));
     starts->chunks = starts->tiles + chunks * MGI_CHUNK_TILES * parts;
     args->ticket = NULL;
-    if (parts * tiles_of(chunks) <= MOST_SCANS_IN_COUNT)
+    if (parts <= MOST_SCANS_IN_COUNT && chunks <= MGI_TILE_THREADS)
         MGI_TRY(find_ticket(worker, &args->ticket));
     MGI_TRY(mgi_launch_kernel(
         worker, MGI_KERNEL_count, args,
@@ -109,7 +109,7 @@ mgi_status_t mgi_select(mgi_op_worker_t *worker, mgi_ids_t ids, uint64_t rows,
 
     mgi_scatter_args_t args = {rows, ids, count.starts, .column_count = also ? 2 : 1};
     for (uint32_t i = 0; i < args.column_count; i++) {
-        args.columns[i] = (mgi_scatter_column_t){i ? (const char *)*also : NULL, NULL, 4};
+        args.columns[i] = (mgi_scatter_column_t){i && also ? (const char *)*also : NULL, NULL, 4};
         MGI_TRY(mgi_scratch(worker, out->count * 4, &args.columns[i].target));
     }
     out->rows.index = (const uint32_t *)args.columns[0].target;

@@ -222,11 +222,12 @@ static mgi_status_t run_level(mgi_level_t *level, mgi_op_worker_t *workers, mgi_
 
 static mgi_status_t run(mgi_level_t level, mgi_op_worker_t *workers, mgi_party_t *parties)
 {
-    uint64_t marks[level.share_count];
-    for (uint32_t i = 0; i < level.share_count; i++)
+    const uint32_t count = level.share_count;
+    uint64_t marks[count];
+    for (uint32_t i = 0; i < count; i++)
         marks[i] = mgi_mark(&workers[i]);
     MGI_TRY(run_level(&level, workers, parties));
-    for (uint32_t i = 0; i < level.share_count; i++)
+    for (uint32_t i = 0; i < count; i++)
         mgi_sweep_except(&workers[i], marks[i], &parties[i].received.table);
     return MGI_OK;
 }

@@ -119,11 +119,11 @@ MGI_WORK void mgi_poke(uint64_t *word, uint64_t value, bool shared)
         __stcg(mgi_atom(word, false), static_cast<unsigned long long>(value));
 }
 
-/* Two words of global memory, in one access. Only what is constant may stay in the L1 cache. */
-MGI_WORK void mgi_peek_pair(const uint64_t *words, uint64_t *pair, bool is_constant)
+/* Two words of global memory, in one access. The L1 cache may answer with older ones. */
+MGI_WORK void mgi_peek_pair(const uint64_t *words, uint64_t *pair, bool may_be_stale)
 {
     const auto *both = reinterpret_cast<const ulonglong2 *>(words);
-    const ulonglong2 found = is_constant ? __ldg(both) : __ldcg(both);
+    const ulonglong2 found = may_be_stale ? __ldca(both) : __ldcg(both);
     pair[0] = found.x;
     pair[1] = found.y;
 }

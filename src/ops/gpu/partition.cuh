@@ -97,9 +97,9 @@ MGI_WORK void scan(const mgi_count_args_t &args, uint32_t first_part, uint32_t s
 MGI_WORK bool is_last_block(uint32_t *ticket)
 {
     __shared__ bool is_last;
-    mgi_fence();
     __syncthreads();
     if (threadIdx.x == 0) {
+        mgi_fence();
         is_last = atomicAdd(ticket, 1U) == gridDim.x - 1;
         if (is_last)
             *ticket = 0;

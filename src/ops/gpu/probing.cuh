@@ -29,12 +29,12 @@ MGI_WORK bool mgi_any_row(const bool *rows)
 }
 
 MGI_WORK void mgi_slots_read(uint32_t width, const mgi_hash_table_t *table, bool shared,
-                             bool is_constant, uint32_t rows, const uint32_t *slots,
+                             bool may_be_stale, uint32_t rows, const uint32_t *slots,
                              mgi_slot_key_t *seen)
 {
     MGI_EACH_ROW (r, v) {
         if (rows >> r & 1)
-            seen[r] = mgi_slot_read(width, mgi_slot_at(table, slots[r]), shared, is_constant);
+            seen[r] = mgi_slot_read(width, mgi_slot_at(table, slots[r]), shared, may_be_stale);
     }
 }
 
@@ -146,7 +146,7 @@ MGI_WORK bool mgi_slots_take(uint32_t form, const mgi_hash_table_t *table, bool 
         for (uint32_t probe = 0; probe < table->most_probes && __any_sync(whole_warp, left & own);
              probe++) {
             mgi_slot_key_t seen[MGI_VECTOR] = {};
-            mgi_slots_read(width, table, shared, false, left & own, slots, seen);
+            mgi_slots_read(width, table, shared, true, left & own, slots, seen);
             mgi_slots_claim(width, table, shared, v, normal, left & own, slots, seen);
             MGI_EACH_ROW (r, v) {
                 const mgi_slot_key_t key = mgi_normal_row(width, normal, r);

@@ -4,8 +4,6 @@
  */
 #include "ops/group_by/aggregation.h"
 
-#include "ops/exchange/move.h"
-
 /* Grouping first costs each group a second look-up, and pays once it has this many rows. */
 #define ROWS_THAT_PAY 4
 
@@ -258,24 +256,6 @@ static mgi_status_t shuffle_rows(batch_t *batch)
     return mgi_parallel(context, join_results, batch);
 }
 
-/*
- * A worker that has too many groups for its cache must first divide its rows. Where it can write
- * to the keys' owners at the same cost, that pass may as well be the shuffle.
- */
-static bool pays_to_group_first(const batch_t *batch)
-{
-    const mgi_context_t *context = batch->context;
-    const mgi_op_worker_t *first = context->workers;
-    bool is_sent_for_nothing =
-        context->ranks == 1 &&
-        mgi_aggregate_divides(first, &batch->aggregation->grouping,
-                              &batch->aggregation->groupers->table, batch->surveys->estimate);
-    for (int to = 0; is_sent_for_nothing && to < context->size; to++)
-        is_sent_for_nothing = mgi_writes_directly(first, to);
-    return context->size > 1 && !is_sent_for_nothing &&
-           batch->local_groups * ROWS_THAT_PAY <= batch->rows;
-}
-
 mgi_status_t mgi_aggregation_add(mgi_aggregation_t *aggregation)
 {
     mgi_context_t *context = aggregation->context;
@@ -286,7 +266,7 @@ mgi_status_t mgi_aggregation_add(mgi_aggregation_t *aggregation)
     MGI_TRY(survey_all(&batch));
     expect_bytes(&batch);
 
-    const bool pays = pays_to_group_first(&batch);
+    const bool pays = context->size > 1 && batch.local_groups * ROWS_THAT_PAY <= batch.rows;
     if (batch.rows)
         context->stats.strategy = context->options.strategy ? context->options.strategy
                                   : pays                    ? MGI_STRATEGY_PRE_AGGREGATE

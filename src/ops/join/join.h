@@ -43,7 +43,7 @@ typedef struct mgi_joiner {
     mgi_column_t lists;        /* With duplicates: where each probe row's pairs start. */
     mgi_selection_t unmatched; /* Build rows, which follow the pairs. */
     uint64_t pairs, done, window;
-    bool *is_gathered; /* By probe column: it already has a row for each pair. */
+    bool *is_gathered[2]; /* By side and column: it already has a row for each pair. */
 } mgi_joiner_t;
 
 typedef struct mgi_join {

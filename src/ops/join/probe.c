@@ -95,7 +95,8 @@ static mgi_status_t find_pairs(mgi_op_worker_t *worker, void *argument)
     joiner->unmatched = (mgi_selection_t){0};
     if (join->is_last && join->build.keeps_unmatched)
         MGI_TRY(list_unmatched(worker, joiner));
-    MGI_TRY(mgi_host_new(worker, joiner->is_gathered, join->probe.column_count));
+    MGI_TRY(mgi_host_new(worker, joiner->is_gathered[PROBE], join->probe.column_count));
+    MGI_TRY(mgi_host_new(worker, joiner->is_gathered[BUILD], join->build.column_count));
     joiner->done = 0;
     joiner->window = MGI_MOST_ROWS;
     join->result.pending[worker->index].mark = mgi_mark(worker);
@@ -176,7 +177,7 @@ static mgi_status_t gather_side(mgi_op_worker_t *worker, const mgi_side_t *side,
     MGI_TRY(mgi_host_new(worker, places, total));
     for (uint32_t i = 0; i < total; i++) {
         const mgi_column_t *column = &table->children[side->outputs[i]];
-        if ((is_gathered && is_gathered[side->outputs[i]]) != wanted)
+        if (is_gathered[side->outputs[i]] != wanted)
             continue;
         out[i] = columns[count] = *column;
         places[count] = i;
@@ -205,38 +206,52 @@ static mgi_status_t gather(const mgi_join_t *join, mgi_op_worker_t *worker, uint
     MGI_TRY(mgi_table_new(worker, count, join->result.columns.count, out));
     if (!out->children)
         return MGI_OK;
-    const mgi_column_t *probed = &joiner->probed.table;
-    MGI_TRY(gather_side(worker, &join->probe, probed, joiner->is_gathered, true,
-                        mgi_rows_from(first, count), out->children));
-    MGI_TRY(gather_side(worker, &join->probe, probed, joiner->is_gathered, false, sides[PROBE],
-                        out->children));
-    return gather_side(worker, &join->build, &joiner->built.table, NULL, false, sides[BUILD],
-                       out->children + join->result.reader.outputs.count);
+    for (int side = PROBE; side <= BUILD; side++) {
+        const mgi_side_t *own = side == PROBE ? &join->probe : &join->build;
+        const mgi_column_t *table = side == PROBE ? &joiner->probed.table : &joiner->built.table;
+        mgi_column_t *columns =
+            out->children + (side == PROBE ? 0 : join->result.reader.outputs.count);
+        MGI_TRY(gather_side(worker, own, table, joiner->is_gathered[side], true,
+                            mgi_rows_from(first, count), columns));
+        MGI_TRY(gather_side(worker, own, table, joiner->is_gathered[side], false, sides[side],
+                            columns));
+    }
+    return MGI_OK;
 }
 
 /* A lack of memory only ends this; the other columns are then gathered a window at a time. */
-static mgi_status_t gather_in_place(const mgi_join_t *join, mgi_op_worker_t *worker)
+static mgi_status_t replace_columns(mgi_op_worker_t *worker, const mgi_side_t *side,
+                                    mgi_column_t *table, mgi_selection_t rows, bool *is_gathered)
 {
-    mgi_joiner_t *joiner = &join->joiners[worker->index];
-    if (!joiner->probed.bounds || joiner->duplicates.rows || joiner->unmatched.count ||
-        !joiner->sides[PROBE].rows.index || worker->context->options.budget_bytes)
-        return MGI_OK;
-    for (uint32_t i = 0; i < join->result.reader.outputs.count; i++) {
-        const uint32_t position = join->probe.outputs[i];
-        mgi_column_t *column = &joiner->probed.table.children[position], gathered;
+    for (uint32_t i = 0; rows.rows.index && i < side->reader->outputs.count; i++) {
+        mgi_column_t *column = &table->children[side->outputs[i]], gathered;
         const uint64_t mark = mgi_mark(worker);
-        if (joiner->is_gathered[position] || mgi_column_bytes(column) < BYTES_WORTH_FREEING)
+        if (is_gathered[side->outputs[i]] || mgi_column_bytes(column) < BYTES_WORTH_FREEING)
             continue;
-        const mgi_status_t status = mgi_take(worker, column, 1, joiner->sides[PROBE], &gathered);
+        const mgi_status_t status = mgi_take(worker, column, 1, rows, &gathered);
         if (status != MGI_OK) {
             mgi_sweep(worker, mark);
             return status == MGI_ERR_NO_MEMORY ? MGI_OK : status;
         }
         mgi_column_free(worker, column);
         *column = gathered;
-        joiner->is_gathered[position] = true;
+        is_gathered[side->outputs[i]] = true;
     }
     return MGI_OK;
+}
+
+static mgi_status_t gather_in_place(const mgi_join_t *join, mgi_op_worker_t *worker)
+{
+    mgi_joiner_t *joiner = &join->joiners[worker->index];
+    if (joiner->duplicates.rows || joiner->unmatched.count || worker->context->options.budget_bytes)
+        return MGI_OK;
+    if (joiner->probed.bounds)
+        MGI_TRY(replace_columns(worker, &join->probe, &joiner->probed.table, joiner->sides[PROBE],
+                                joiner->is_gathered[PROBE]));
+    return join->is_last && joiner->pairs <= 2 * joiner->built.table.rows
+               ? replace_columns(worker, &join->build, &joiner->built.table, joiner->sides[BUILD],
+                                 joiner->is_gathered[BUILD])
+               : MGI_OK;
 }
 
 mgi_status_t mgi_join_refill(mgi_op_worker_t *worker, void *argument)

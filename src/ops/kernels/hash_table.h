@@ -4,7 +4,8 @@
  *
  * A row takes a slot by swapping itself in as the owner, and then writes the key, with no fence: a
  * key counts as written once none of its words is 0. The rare key that has such a word is followed
- * by a fence, and a flag beside the owner.
+ * by a fence, and a flag beside the owner. A written key never changes, so a stale read of a slot
+ * only costs a swap that fails.
  */
 #ifndef MGI_OPS_KERNELS_HASH_TABLE_H
 #define MGI_OPS_KERNELS_HASH_TABLE_H
@@ -68,14 +69,14 @@ MGI_WORK uint64_t *mgi_slot_at(const mgi_hash_table_t *table, uint32_t index)
 
 /* With a width of 1, the second word is the owner. */
 MGI_WORK mgi_slot_key_t mgi_slot_read(uint32_t width, const uint64_t *slot, bool shared,
-                                      bool is_constant)
+                                      bool may_be_stale)
 {
     mgi_slot_key_t seen = {{0}};
     MGI_EACH_WORD (w, width) {
         if (shared)
             seen.words[w] = mgi_peek(slot + w, true);
         else if (w % 2 == 0)
-            mgi_peek_pair(slot + w, seen.words + w, is_constant);
+            mgi_peek_pair(slot + w, seen.words + w, may_be_stale);
     }
     return seen;
 }

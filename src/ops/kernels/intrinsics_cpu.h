@@ -55,7 +55,7 @@ MGI_WORK void mgi_poke(uint64_t *word, uint64_t value, bool shared)
     *word = value;
 }
 
-MGI_WORK void mgi_peek_pair(const uint64_t *words, uint64_t *pair, bool is_constant)
+MGI_WORK void mgi_peek_pair(const uint64_t *words, uint64_t *pair, bool may_be_stale)
 {
     pair[0] = words[0];
     pair[1] = words[1];

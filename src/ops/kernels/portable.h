@@ -36,7 +36,7 @@ typedef struct mgi_vector {
 #ifdef __CUDACC__
 
 #define MGI_WORK static __device__ __forceinline__
-#define MGI_APART static __device__ __noinline__
+#define MGI_APART static __device__ __attribute__((noinline))
 #define MGI_ON_GPU 1
 #define MGI_VECTOR MGI_THREAD_ROWS
 #define MGI_UNROLL _Pragma("unroll")

@@ -254,21 +254,25 @@ MGI_WORK void mgi_unpack_flags_work(const mgi_flags_args_t *args, mgi_range_t ra
     }
 }
 
-/* Counts the set bits of an aligned bitmap. It counts words of 64. */
+/* Counts the set bits of aligned bitmaps that are equally long. It counts words of 64. */
 typedef struct mgi_count_bits_args {
     uint64_t count, rows;
-    const uint64_t *bits;
-    uint64_t *total;
+    uint64_t *totals;
+    uint32_t bitmap_count;
+    const uint64_t *bitmaps[MGI_TAKE_COLUMNS];
 } mgi_count_bits_args_t;
 
 MGI_WORK void mgi_count_bits_work(const mgi_count_bits_args_t *args, mgi_range_t range)
 {
-    uint64_t total = 0;
-    MGI_EACH_INDEX (i, range) {
-        const uint64_t left = args->rows - i * 64, word = mgi_load(uint64_t, args->bits + i);
-        total += mgi_count_ones(left < 64 ? word & ((UINT64_C(1) << left) - 1) : word);
+    for (uint32_t bitmap = 0; bitmap < args->bitmap_count; bitmap++) {
+        uint64_t total = 0;
+        MGI_EACH_INDEX (i, range) {
+            const uint64_t left = args->rows - i * 64;
+            const uint64_t word = mgi_load(uint64_t, args->bitmaps[bitmap] + i);
+            total += mgi_count_ones(left < 64 ? word & ((UINT64_C(1) << left) - 1) : word);
+        }
+        mgi_reduce_add(args->totals + bitmap, total);
     }
-    mgi_reduce_add(args->total, total);
 }
 
 #endif

@@ -11,6 +11,7 @@ typedef struct exporter {
     uint64_t node_count, counted;
     uint64_t *valid_rows;       /* On the device, for each of... */
     struct ArrowArray **arrays; /* ...the arrays that have a bitmap. */
+    mgi_count_bits_args_t waiting;
 } exporter_t;
 
 static mgi_status_t check_fits(const exporter_t *exporter, const mgi_type_t *type, uint64_t value,
@@ -55,10 +56,15 @@ static mgi_status_t put_validity(exporter_t *exporter, const mgi_column_t *colum
         MGI_TRY(mgi_fill(worker, exporter->valid_rows, 0, exporter->node_count * 8));
     }
     mgi_array_set_buffer(array, 0, column->values.validity.data, column->owners[MGI_OWNS_VALIDITY]);
-    exporter->arrays[exporter->counted] = array;
-    const mgi_count_bits_args_t args = {(column->rows + 63) / 64, column->rows, array->buffers[0],
-                                        exporter->valid_rows + exporter->counted++};
-    return mgi_launch_kernel(worker, MGI_KERNEL_count_bits, &args, MGI_PERSISTENT);
+    mgi_count_bits_args_t *args = &exporter->waiting;
+    if (args->rows != column->rows || args->bitmap_count == MGI_TAKE_COLUMNS) {
+        MGI_TRY(mgi_run_count_bits(worker, args));
+        *args = (mgi_count_bits_args_t){(column->rows + 63) / 64, column->rows,
+                                        .totals = exporter->valid_rows + exporter->counted};
+    }
+    args->bitmaps[args->bitmap_count++] = array->buffers[0];
+    exporter->arrays[exporter->counted++] = array;
+    return MGI_OK;
 }
 
 static uint64_t view_buffers(const mgi_column_t *column)
@@ -250,6 +256,7 @@ mgi_status_t mgi_export(mgi_op_worker_t *worker, const mgi_import_t *columns,
     if (!exporter.counted)
         return MGI_OK;
     uint64_t *valid_rows = NULL;
+    MGI_TRY(mgi_run_count_bits(worker, &exporter.waiting));
     MGI_TRY(mgi_host_new(worker, valid_rows, exporter.counted));
     MGI_TRY(mgi_read(worker, valid_rows, exporter.valid_rows, exporter.counted * 8));
     for (uint64_t i = 0; i < exporter.counted; i++)

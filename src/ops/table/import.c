@@ -292,6 +292,7 @@ static mgi_status_t begin_node(importer_t *importer, slice_t *slice, mgi_column_
     MGI_TRY(mgi_column_like(importer->worker, &like, slice->rows, out));
     if (!slice->rows)
         return MGI_OK;
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the check refuses rows with no array
     slice->first += (uint64_t)slice->array->offset;
     out->values.validity = bits_from(mgi_array_validity(type, slice->array), slice->first);
     return MGI_OK;

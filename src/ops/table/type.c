@@ -173,6 +173,7 @@ static mgi_status_t read_tree(mgi_pool_t *pool, const struct ArrowSchema *schema
     for (uint32_t i = 0; i < type->child_count; i++)
         MGI_TRY(read_tree(pool, schema->dictionary ? schema->dictionary : schema->children[i],
                           depth + 1, &type->children[i]));
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): read_format() has found two children
     if (type->encoding == MGI_ENCODING_RUNS && (type->children->encoding != MGI_ENCODING_FIXED ||
                                                 type->children->domain != MGI_DOMAIN_INTEGER ||
                                                 type->children->class_of != MGI_CLASS_SIGNED))
