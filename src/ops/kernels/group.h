@@ -34,33 +34,62 @@ typedef struct mgi_group_args {
     mgi_accumulator_t accumulators[MGI_LAUNCH_ACCUMULATORS];
 } mgi_group_args_t;
 
+/* The commonest updates, which have loops of their own. */
+typedef enum mgi_addition { MGI_ADD_ONE, MGI_ADD_WORD, MGI_ADD_SPLIT, MGI_ADD_REAL } mgi_addition_t;
+
+MGI_WORK void mgi_add_as(uint32_t addition, uint64_t *sum, uint64_t word, uint64_t sign,
+                         bool shared)
+{
+    if (addition == MGI_ADD_ONE)
+        mgi_increment(sum, shared);
+    else if (addition == MGI_ADD_WORD)
+        mgi_add(sum, word, shared);
+    else if (addition == MGI_ADD_SPLIT)
+        mgi_split_sum_add(sum, word, mgi_sign_of(word) & sign, shared);
+    else
+        mgi_add_real(sum, mgi_real_of_bits(word), shared);
+}
+
+/* A CPU's load may have to wait for the addresses of earlier stores, so it loads a few rows first.
+ */
+MGI_WORK void mgi_add_rows(uint32_t addition, const mgi_accumulator_t *it,
+                           const mgi_hash_table_t *table, bool shared, mgi_vector_t v,
+                           const uint32_t *slots, const bool *rows, const uint64_t *words)
+{
+    const uint64_t sign = it->input.class_of == MGI_CLASS_SIGNED ? UINT64_MAX : 0;
+    size_t done = 0;
+#ifndef __CUDACC__
+    for (uint64_t unused[2] = {0}; done + 4 <= v.end - v.first; done += 4) {
+        uint64_t *sums[4], own[4];
+        MGI_EACH_WORD (i, 4) {
+            sums[i] = rows[done + i] ? mgi_slot_at(table, slots[done + i]) + it->at : unused;
+            own[i] = addition == MGI_ADD_ONE ? 0 : words[done + i];
+        }
+        MGI_EACH_WORD (i, 4)
+            mgi_add_as(addition, sums[i], own[i], sign, shared);
+    }
+#endif
+    if (!MGI_ON_GPU && done == v.end - v.first)
+        return;
+    MGI_EACH_ROW (r, v) {
+        if (r >= done && rows[r])
+            mgi_add_as(addition, mgi_slot_at(table, slots[r]) + it->at,
+                       addition == MGI_ADD_ONE ? 0 : words[r], sign, shared);
+    }
+}
+
 MGI_WORK void mgi_update_table(uint32_t operation, const mgi_accumulator_t *it,
                                const mgi_hash_table_t *table, bool shared, mgi_vector_t v,
                                const uint32_t *slots, const bool *rows, const uint64_t *words)
 {
     if (operation == MGI_OPERATION_COUNT) {
-        MGI_EACH_ROW (r, v) {
-            if (rows[r])
-                mgi_increment(mgi_slot_at(table, slots[r]) + it->at, shared);
-        }
+        mgi_add_rows(MGI_ADD_ONE, it, table, shared, v, slots, rows, words);
     } else if (operation == MGI_OPERATION_SUM && it->words == 1) {
-        MGI_EACH_ROW (r, v) {
-            if (rows[r])
-                mgi_add(mgi_slot_at(table, slots[r]) + it->at, words[r], shared);
-        }
+        mgi_add_rows(MGI_ADD_WORD, it, table, shared, v, slots, rows, words);
     } else if (operation == MGI_OPERATION_SUM && mgi_sum_is_split(it)) {
-        const uint64_t sign = it->input.class_of == MGI_CLASS_SIGNED ? UINT64_MAX : 0;
-        MGI_EACH_ROW (r, v) {
-            if (rows[r])
-                mgi_split_sum_add(mgi_slot_at(table, slots[r]) + it->at, words[r],
-                                  mgi_sign_of(words[r]) & sign, shared);
-        }
+        mgi_add_rows(MGI_ADD_SPLIT, it, table, shared, v, slots, rows, words);
     } else if (operation == MGI_OPERATION_SUM_REAL && it->input.width == 8) {
-        MGI_EACH_ROW (r, v) {
-            if (rows[r])
-                mgi_add_real(mgi_slot_at(table, slots[r]) + it->at, mgi_real_of_bits(words[r]),
-                             shared);
-        }
+        mgi_add_rows(MGI_ADD_REAL, it, table, shared, v, slots, rows, words);
     } else {
         MGI_EACH_ROW (r, v) {
             if (rows[r])
