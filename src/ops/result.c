@@ -5,7 +5,6 @@
 #include "group/group.h"
 #include "ops/compute/take.h"
 #include "ops/table/arrow.h"
-#include "ops/table/export.h"
 
 #include <stdlib.h>
 
@@ -150,13 +149,13 @@ mgi_status_t mgi_result_step(mgi_result_t *result, mgi_reader_t *reader,
 static mgi_status_t export_rows(mgi_op_worker_t *worker, const mgi_result_t *result, uint64_t rows,
                                 struct ArrowDeviceArray *out)
 {
-    const mgi_pending_t *pending = &result->pending[worker->index];
+    mgi_pending_t *pending = &result->pending[worker->index];
     mgi_column_t table = pending->table;
     if (!rows)
         MGI_TRY(mgi_import(worker, result->columns.items, result->columns.count, 0, 0, &table));
     else if (rows < table.rows)
         MGI_TRY(mgi_take_table(worker, &table, mgi_rows_from(pending->done, rows), &table));
-    return mgi_export(worker, result->columns.items, &table, out);
+    return mgi_export(worker, result->columns.items, &table, out, &pending->null_counts);
 }
 
 /* A batch has all pending rows, or else as many as its types and the memory allow. */
@@ -179,7 +178,9 @@ static mgi_status_t make_batch(mgi_op_worker_t *worker, void *argument)
     pending->first = pending->done;
     pending->done += rows;
     pending->window = rows;
-    mgi_sweep(worker, rows && rows == left ? pending->mark : mark);
+    pending->batch_mark = rows && rows == left ? pending->mark : mark;
+    if (!pending->null_counts.count)
+        mgi_sweep(worker, pending->batch_mark);
     const struct ArrowSchema schema = {"+s", "", result->metadata,
                                        .n_children = result->fields.count,
                                        .children = result->fields.items};
@@ -216,6 +217,11 @@ static mgi_status_t next(mgi_result_t *result, const mgi_table_t *tables)
         return mgi_fail(MGI_ERR_INVALID, "mgi_result_next needs tables to fill");
     MGI_TRY(find_rows(result));
     MGI_TRY(mgi_parallel(&result->context, make_batch, result));
+    MGI_EACH_WORKER (worker, &result->context) {
+        const mgi_pending_t *pending = &result->pending[worker->index];
+        MGI_TRY(mgi_export_null_counts(worker, &pending->null_counts));
+        mgi_sweep(worker, pending->batch_mark);
+    }
     result->batches++;
     return mgi_context_sync(&result->context);
 }

@@ -3,6 +3,7 @@
 #define MGI_OPS_RESULT_H
 
 #include "ops/input.h"
+#include "ops/table/export.h"
 #include "ops/table/metadata.h"
 
 /* The rows that one worker has ready. They live in what it has allocated since `mark`. */
@@ -11,6 +12,10 @@ typedef struct mgi_pending {
     uint64_t mark;
     uint64_t done, first; /* Rows that have been given out: all, and before the latest batch. */
     uint64_t window;      /* The most rows that a batch has been seen to hold. */
+
+    /* Of the batch that is being made. */
+    mgi_null_counts_t null_counts;
+    uint64_t batch_mark;
 } mgi_pending_t;
 
 typedef struct mgi_operator {

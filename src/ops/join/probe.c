@@ -219,10 +219,18 @@ static mgi_status_t gather(const mgi_join_t *join, mgi_op_worker_t *worker, uint
     return MGI_OK;
 }
 
-/* A lack of memory only ends this; the other columns are then gathered a window at a time. */
+/* It frees the keys first. A lack of memory only ends this; the other columns are then gathered a
+ * window at a time. */
 static mgi_status_t replace_columns(mgi_op_worker_t *worker, const mgi_side_t *side,
                                     mgi_column_t *table, mgi_selection_t rows, bool *is_gathered)
 {
+    for (uint32_t key = 0; key < side->key_count; key++) {
+        bool is_output = false;
+        for (uint32_t i = 0; i < side->reader->outputs.count; i++)
+            is_output |= side->outputs[i] == side->keys[key];
+        if (!is_output)
+            mgi_column_free(worker, &table->children[side->keys[key]]);
+    }
     for (uint32_t i = 0; rows.rows.index && i < side->reader->outputs.count; i++) {
         mgi_column_t *column = &table->children[side->outputs[i]], gathered;
         const uint64_t mark = mgi_mark(worker);

@@ -8,9 +8,8 @@
 typedef struct exporter {
     mgi_op_worker_t *worker;
     const char *name;
-    uint64_t node_count, counted;
-    uint64_t *valid_rows;       /* On the device, for each of... */
-    struct ArrowArray **arrays; /* ...the arrays that have a bitmap. */
+    uint64_t node_count;
+    mgi_null_counts_t *counts;
     mgi_count_bits_args_t waiting;
 } exporter_t;
 
@@ -48,22 +47,23 @@ static mgi_status_t put_validity(exporter_t *exporter, const mgi_column_t *colum
                                  struct ArrowArray *array)
 {
     mgi_op_worker_t *worker = exporter->worker;
+    mgi_null_counts_t *counts = exporter->counts;
     if (!column->values.validity.data || !column->rows)
         return MGI_OK;
-    if (!exporter->valid_rows) {
-        MGI_TRY(mgi_host_new(worker, exporter->arrays, exporter->node_count));
-        MGI_TRY(mgi_workspace(worker, exporter->node_count * 8, &exporter->valid_rows));
-        MGI_TRY(mgi_fill(worker, exporter->valid_rows, 0, exporter->node_count * 8));
+    if (!counts->valid_rows) {
+        MGI_TRY(mgi_host_new(worker, counts->arrays, exporter->node_count));
+        MGI_TRY(mgi_workspace(worker, exporter->node_count * 8, &counts->valid_rows));
+        MGI_TRY(mgi_fill(worker, counts->valid_rows, 0, exporter->node_count * 8));
     }
     mgi_array_set_buffer(array, 0, column->values.validity.data, column->owners[MGI_OWNS_VALIDITY]);
     mgi_count_bits_args_t *args = &exporter->waiting;
     if (args->rows != column->rows || args->bitmap_count == MGI_TAKE_COLUMNS) {
         MGI_TRY(mgi_run_count_bits(worker, args));
         *args = (mgi_count_bits_args_t){(column->rows + 63) / 64, column->rows,
-                                        .totals = exporter->valid_rows + exporter->counted};
+                                        .totals = counts->valid_rows + counts->count};
     }
     args->bitmaps[args->bitmap_count++] = array->buffers[0];
-    exporter->arrays[exporter->counted++] = array;
+    counts->arrays[counts->count++] = array;
     return MGI_OK;
 }
 
@@ -241,9 +241,11 @@ static mgi_status_t export_node(exporter_t *exporter, const mgi_type_t *type, mg
 // NOLINTEND(misc-no-recursion)
 
 mgi_status_t mgi_export(mgi_op_worker_t *worker, const mgi_import_t *columns,
-                        const mgi_column_t *table, struct ArrowDeviceArray *out)
+                        const mgi_column_t *table, struct ArrowDeviceArray *out,
+                        mgi_null_counts_t *counts)
 {
-    exporter_t exporter = {.worker = worker};
+    exporter_t exporter = {worker, .counts = counts};
+    *counts = (mgi_null_counts_t){0};
     for (uint32_t i = 0; i < table->child_count; i++)
         exporter.node_count += mgi_type_nodes(columns[i].type);
     MGI_TRY(mgi_batch_begin(out, table->child_count, table->rows, worker->device));
@@ -253,13 +255,17 @@ mgi_status_t mgi_export(mgi_op_worker_t *worker, const mgi_import_t *columns,
         MGI_TRY(mgi_own(worker, &column));
         MGI_TRY(export_node(&exporter, columns[i].type, column, out->array.children[i]));
     }
-    if (!exporter.counted)
-        return MGI_OK;
+    return mgi_run_count_bits(worker, &exporter.waiting);
+}
+
+mgi_status_t mgi_export_null_counts(mgi_op_worker_t *worker, const mgi_null_counts_t *counts)
+{
     uint64_t *valid_rows = NULL;
-    MGI_TRY(mgi_run_count_bits(worker, &exporter.waiting));
-    MGI_TRY(mgi_host_new(worker, valid_rows, exporter.counted));
-    MGI_TRY(mgi_read(worker, valid_rows, exporter.valid_rows, exporter.counted * 8));
-    for (uint64_t i = 0; i < exporter.counted; i++)
-        exporter.arrays[i]->null_count = exporter.arrays[i]->length - (int64_t)valid_rows[i];
+    if (!counts->count)
+        return MGI_OK;
+    MGI_TRY(mgi_host_new(worker, valid_rows, counts->count));
+    MGI_TRY(mgi_read(worker, valid_rows, counts->valid_rows, counts->count * 8));
+    for (uint64_t i = 0; i < counts->count; i++)
+        counts->arrays[i]->null_count = counts->arrays[i]->length - (int64_t)valid_rows[i];
     return MGI_OK;
 }
