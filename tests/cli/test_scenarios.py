@@ -132,7 +132,7 @@ def test_an_operator_is_timed_on_every_path(scenario, options, strategy, device)
     assert len(bytes_by(lambda path: (path["src"], path["dst"]), result)) == 12
     sent = sum(path["bytes"] for path in result["paths"])
     assert sent == pytest.approx(result["remote_gb_per_s"] * result["seconds"] * 1e9, 1e-3)
-    assert (sent > 4 << 20) == (strategy == "shuffle")
+    assert (sent > 2 << 20) == (strategy == "shuffle")
 
 
 def test_processes_time_an_operator_together(here):

@@ -118,9 +118,29 @@ uint64_t mgi_group_bytes(const mgi_grouping_t *grouping, const mgi_column_t *tab
     return 2 * mgi_round_up(words, 2) * sizeof(uint64_t);
 }
 
+double mgi_state_growth(const mgi_grouping_t *grouping, const mgi_column_t *table)
+{
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < grouping->key_count; i++)
+        bytes += mgi_column_bytes(&table->children[i]);
+    for (uint32_t i = 0; i < grouping->count; i++)
+        bytes += table->rows * describe(grouping, table, i).state_width;
+    return (double)bytes / (double)mgi_most(mgi_column_bytes(table), table->rows + 1);
+}
+
 static uint64_t with_margin(uint64_t groups, bool is_sketched)
 {
     return groups + groups / (is_sketched ? 16 : 2) + 4 * (uint64_t)sqrt((double)groups) + 16;
+}
+
+/* Shared memory adds floats in a loop, which lanes that have the same slot take in turns. */
+static double lanes_that_meet(const job_t *job)
+{
+    bool adds_floats = false;
+    for (uint32_t i = 0; i < job->grouping->count; i++)
+        adds_floats |= job->accumulators[i].operation == MGI_OPERATION_SUM_REAL ||
+                       job->accumulators[i].operation == MGI_OPERATION_MOMENTS;
+    return adds_floats ? 32 * job->estimate.commonest - 1 : 0;
 }
 
 static mgi_geometry_t plan_cache(job_t *job, uint64_t distinct, uint64_t rows)
@@ -132,12 +152,16 @@ static mgi_geometry_t plan_cache(job_t *job, uint64_t distinct, uint64_t rows)
         return (mgi_geometry_t){0};
     /* Each slot costs a block about as much as a few rows. */
     const uint64_t most = mgi_least((gpu->block_shared_bytes - STATIC_SHARED_BYTES) / slot_bytes,
-                                    rows / gpu->sm_count / 8 + 32);
-    if (most < MGI_FEWEST_SLOTS ||
+                                    rows / gpu->sm_count / 8 + MGI_FEWEST_SLOTS + 1);
+    if (most <= MGI_FEWEST_SLOTS ||
         (distinct * 10 > 7 * most && job->estimate.repeated < LEAST_REPEATED))
         return (mgi_geometry_t){0};
-    const uint32_t capacity = (uint32_t)mgi_least(mgi_most(8 * distinct, MGI_FEWEST_SLOTS), most);
     uint32_t copies = 1;
+    while (copies < lanes_that_meet(job) && 2 * copies * (MGI_FEWEST_SLOTS + 1) <= most)
+        copies *= 2;
+    /* An odd capacity puts each copy of a slot in a bank of its own. */
+    const uint32_t capacity =
+        (uint32_t)mgi_least(mgi_most(8 * distinct, MGI_FEWEST_SLOTS), most / copies - 1) | 1;
     while (copies < MOST_COPIES && copies * distinct < SPREAD_SLOTS &&
            2 * copies * capacity <= most && 2 * copies * capacity * slot_bytes <= SMALL_CACHE_BYTES)
         copies *= 2;

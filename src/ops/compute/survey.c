@@ -70,12 +70,13 @@ static void tally(const uint64_t *hashes, uint32_t count, uint16_t *places, uint
 static void estimate(const uint64_t *hashes, const uint16_t *counts, uint32_t count, uint64_t rows,
                      mgi_survey_t *survey)
 {
-    uint64_t sampled = 0, distinct = 0, singles = 0, pairs = 0;
+    uint64_t sampled = 0, distinct = 0, singles = 0, pairs = 0, most = 0;
     for (uint32_t i = 0; i < count; i++) {
         sampled += counts[i];
         distinct += counts[i] != 0;
         singles += counts[i] == 1;
         pairs += counts[i] == 2;
+        most = mgi_most(most, counts[i]);
         if (counts[i] >= HOT_IN_SAMPLE)
             note_common(survey->common,
                         (mgi_frequency_t){mgi_hot_mark(hashes[i]), rows * counts[i] / count});
@@ -88,7 +89,8 @@ static void estimate(const uint64_t *hashes, const uint16_t *counts, uint32_t co
         is_whole     ? distinct
         : is_telling ? mgi_least(distinct + singles * singles / (2 * pairs + 2), survey->rows)
                      : survey->rows,
-        is_whole, (double)(sampled - singles - 2 * pairs) / (double)(sampled + !sampled)};
+        is_whole, (double)(sampled - singles - 2 * pairs) / (double)(sampled + !sampled),
+        (double)most / (double)(sampled + !sampled)};
 }
 
 mgi_status_t mgi_sample(mgi_op_worker_t *worker, const mgi_keys_t *keys, mgi_filter_t filter,

@@ -14,6 +14,7 @@ typedef struct mgi_estimate {
     uint64_t distinct;
     bool is_sketched; /* Otherwise a long tail of rare keys may be missing. */
     double repeated;  /* The share of the rows whose keys came up again and again in a sample. */
+    double commonest; /* The share of the commonest key. */
 } mgi_estimate_t;
 
 typedef struct mgi_survey {

@@ -4,7 +4,10 @@
  */
 #include "ops/group_by/aggregation.h"
 
-/* Grouping first costs each group a second look-up, and pays once it has this many rows. */
+/*
+ * Grouping first costs each group a second look-up, and pays once it has this many rows; or more,
+ * if its state is over twice as wide as a row.
+ */
 #define ROWS_THAT_PAY 4
 
 /* For what does not grow with the groups, in the figure that is named when a budget is too small.
@@ -25,8 +28,8 @@ typedef struct batch {
     share_t *shares;
     mgi_survey_t *surveys;
     mgi_party_t *parties;
-    uint64_t rows, local_groups; /* Sums over the group. */
-    uint64_t groups;             /* Of the whole group, if a sketch has told; or 0. */
+    uint64_t rows, local_groups, rows_that_pay; /* Sums over the group. */
+    uint64_t groups; /* Of the whole group, if a sketch has told; or 0. */
     uint64_t hot_keys;
     uint32_t marks[MGI_HOT_PLACES];
 
@@ -67,7 +70,7 @@ static mgi_status_t sample(mgi_op_worker_t *worker, void *argument)
     const mgi_grouper_t *grouper = keys_of(batch, worker, &keys);
     if (keys.count)
         return mgi_sample(worker, &keys, grouper->filter, grouper->table.rows, survey);
-    *survey = (mgi_survey_t){grouper->table.rows, .estimate = {1, true, 1}};
+    *survey = (mgi_survey_t){grouper->table.rows, .estimate = {1, true, 1, 1}};
     return MGI_OK;
 }
 
@@ -88,13 +91,18 @@ static mgi_status_t sketch(mgi_op_worker_t *worker, void *argument)
 
 static mgi_status_t sum_surveys(batch_t *batch, bool *needs_sketch)
 {
-    uint64_t sums[3] = {0};
+    uint64_t sums[4] = {0};
     for (int i = 0; i < batch->context->count; i++) {
+        const double growth =
+            mgi_state_growth(&batch->aggregation->grouping, &batch->aggregation->groupers[i].table);
         sums[0] += batch->surveys[i].rows;
         sums[1] += batch->surveys[i].estimate.distinct;
         sums[2] += batch->surveys[i].needs_sketch;
+        sums[3] += (uint64_t)((double)batch->surveys[i].estimate.distinct * ROWS_THAT_PAY *
+                              fmax(growth / 2, 1));
     }
-    MGI_TRY(mgi_combine(batch->context, MGI_FUNCTION_SUM, sums, 3));
+    MGI_TRY(mgi_combine(batch->context, MGI_FUNCTION_SUM, sums, 4));
+    batch->rows_that_pay = sums[3];
     batch->rows = sums[0];
     batch->local_groups = sums[1];
     *needs_sketch = sums[2];
@@ -165,7 +173,7 @@ static mgi_status_t group_own_rows(mgi_op_worker_t *worker, void *argument)
     return mgi_aggregate(worker, &batch->aggregation->grouping,
                          (mgi_parted_t){.table = grouper->table},
                          batch->hot_keys ? share->hot : grouper->filter,
-                         batch->hot_keys ? (mgi_estimate_t){batch->hot_keys, false, 1}
+                         batch->hot_keys ? (mgi_estimate_t){batch->hot_keys, false, 1, 1}
                                          : batch->surveys[worker->index].estimate,
                          &share->source.table);
 }
@@ -192,7 +200,9 @@ static mgi_status_t group_received(mgi_op_worker_t *worker, void *argument)
         batch->sends_states ? merging(batch->aggregation) : batch->aggregation->grouping;
     const mgi_estimate_t estimate = {
         batch->groups ? batch->groups / (uint64_t)batch->context->size + 1 : received->table.rows,
-        true, batch->sends_states ? 0 : fmin(batch->surveys[worker->index].estimate.repeated, 0.5)};
+        true,
+        .repeated =
+            batch->sends_states ? 0 : fmin(batch->surveys[worker->index].estimate.repeated, 0.5)};
     MGI_TRY(mgi_aggregate(worker, &grouping, *received, (mgi_filter_t){0}, estimate,
                           &share->results[batch->sends_states]));
     mgi_sweep_except(worker, share->mark, &share->results[batch->sends_states]);
@@ -266,7 +276,7 @@ mgi_status_t mgi_aggregation_add(mgi_aggregation_t *aggregation)
     MGI_TRY(survey_all(&batch));
     expect_bytes(&batch);
 
-    const bool pays = context->size > 1 && batch.local_groups * ROWS_THAT_PAY <= batch.rows;
+    const bool pays = context->size > 1 && batch.rows_that_pay <= batch.rows;
     if (batch.rows)
         context->stats.strategy = context->options.strategy ? context->options.strategy
                                   : pays                    ? MGI_STRATEGY_PRE_AGGREGATE
@@ -318,7 +328,7 @@ static mgi_status_t merge_from(const mgi_aggregation_t *aggregation, mgi_op_work
         mgi_column_drop(&grouper->pieces[grouper->piece_count - 1].table);
     mgi_sweep_except(worker, 0, &all.table);
     MGI_TRY(mgi_aggregate(worker, &grouping, all, (mgi_filter_t){0},
-                          (mgi_estimate_t){rows, true, 0}, &pieces->table));
+                          (mgi_estimate_t){rows, .is_sketched = true}, &pieces->table));
     mgi_column_keep(&grouper->pieces[grouper->piece_count++].table);
     mgi_sweep(worker, 0);
     return MGI_OK;

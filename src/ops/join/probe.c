@@ -219,10 +219,7 @@ static mgi_status_t gather(const mgi_join_t *join, mgi_op_worker_t *worker, uint
     return MGI_OK;
 }
 
-/* It frees the keys first. A lack of memory only ends this; the other columns are then gathered a
- * window at a time. */
-static mgi_status_t replace_columns(mgi_op_worker_t *worker, const mgi_side_t *side,
-                                    mgi_column_t *table, mgi_selection_t rows, bool *is_gathered)
+static void free_keys(mgi_op_worker_t *worker, const mgi_side_t *side, mgi_column_t *table)
 {
     for (uint32_t key = 0; key < side->key_count; key++) {
         bool is_output = false;
@@ -231,6 +228,12 @@ static mgi_status_t replace_columns(mgi_op_worker_t *worker, const mgi_side_t *s
         if (!is_output)
             mgi_column_free(worker, &table->children[side->keys[key]]);
     }
+}
+
+/* A lack of memory only ends this; the other columns are then gathered a window at a time. */
+static mgi_status_t replace_columns(mgi_op_worker_t *worker, const mgi_side_t *side,
+                                    mgi_column_t *table, mgi_selection_t rows, bool *is_gathered)
+{
     for (uint32_t i = 0; rows.rows.index && i < side->reader->outputs.count; i++) {
         mgi_column_t *column = &table->children[side->outputs[i]], gathered;
         const uint64_t mark = mgi_mark(worker);
@@ -253,9 +256,13 @@ static mgi_status_t gather_in_place(const mgi_join_t *join, mgi_op_worker_t *wor
     mgi_joiner_t *joiner = &join->joiners[worker->index];
     if (joiner->duplicates.rows || joiner->unmatched.count || worker->context->options.budget_bytes)
         return MGI_OK;
-    if (joiner->probed.bounds)
+    if (join->is_last)
+        free_keys(worker, &join->build, &joiner->built.table);
+    if (joiner->probed.bounds) {
+        free_keys(worker, &join->probe, &joiner->probed.table);
         MGI_TRY(replace_columns(worker, &join->probe, &joiner->probed.table, joiner->sides[PROBE],
                                 joiner->is_gathered[PROBE]));
+    }
     return join->is_last && joiner->pairs <= 2 * joiner->built.table.rows
                ? replace_columns(worker, &join->build, &joiner->built.table, joiner->sides[BUILD],
                                  joiner->is_gathered[BUILD])
