@@ -7,7 +7,7 @@ from pathlib import Path
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 COLUMNS = {
     "exchange": ["MGI", "Bulk"],
-    "operators": ["MGI, ms", "Peer, ms"],
+    "operators": ["MGI, ms", "cuDF, ms"],
     "tpch": ["MGI, ms", "DuckDB, ms"],
     "rails": ["2, 1, 1 and 0.5 Gbit/s"],
 }

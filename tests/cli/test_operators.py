@@ -19,7 +19,9 @@ from tables import (
     assert_same_digest,
     column,
     cut,
+    evenly,
     matching_of,
+    numbers,
     random_columns,
     random_kinds,
     random_rows,
@@ -28,6 +30,7 @@ from tables import (
     sql,
     term_of,
     value,
+    whole,
 )
 
 
@@ -181,3 +184,20 @@ def test_the_comparison_notices_a_lost_or_changed_row():
         with pytest.raises(AssertionError):
             assert_same_digest(pairs, other)
     assert sum(map(len, cut(random.Random(0), table, 5))) == len(table)
+
+
+def test_few_sms_give_the_same_rows(rig):
+    """Each block then takes several tiles in turn."""
+    rows = 140_000 * rig.size
+    keys = numbers(rows, rows // 8)
+    side = evenly(rig, ["k"], k=keys, s=keys.cast(pa.string()))
+    build = evenly(rig, ["k"], k=pa.array(range(0, rows // 8, 2)))
+    tables = {"t": whole(side), "b": whole(build)}
+    assert_same_digest(rig.shuffle(side, {"sms": 1}).whole(), tables["t"])
+    assert_same_digest(
+        rig.group_by(side, [("max", "s", "most")], sms=1).whole(),
+        sql("SELECT k, max(s) most FROM t GROUP BY k", **tables),
+    )
+    assert_same_digest(
+        rig.join("inner", side, build, sms=1).whole(), sql("FROM t JOIN b USING (k)", **tables)
+    )
