@@ -294,8 +294,8 @@ mgi_status_t mgi_join_build(mgi_join_t *join)
     MGI_TRY(broadcasts ? mgi_broadcast(context, join->parties)
                        : mgi_exchange(context, join->parties));
     MGI_TRY(mgi_parallel(context, divide_received, join));
-    if (!join->build_reader.given.tables)
-        MGI_TRY(mgi_context_sync(context));
+    /* Queued kernels still read the batches, or the uploaded copies of tables in host memory. */
+    MGI_TRY(mgi_context_sync(context));
     mgi_reader_drop_batches(&join->build_reader);
     return MGI_OK;
 }
