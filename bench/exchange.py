@@ -11,6 +11,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+from network import jobs
+from network.namespaces import Network, UnavailableError
 from peers import loopback, open_mpi
 from peers.report import line, skip
 
@@ -90,6 +92,24 @@ def compare_on_network(binaries: Path) -> None:
         )
 
 
+def compare_encryption(binaries: Path, device: str, total: object) -> None:
+    """Loopback is never encrypted, so this takes two namespaces and a link that is not shaped."""
+    arguments = f"exchange --device {device} --bytes {total} --repeat 3"
+    rates: dict[str, list[float]] = {"on": [], "off": []}
+    try:
+        with Network(2) as network:
+            jobs.lay_rails(network, [0])
+            for setting in [*rates] * 5:
+                result = jobs.run(network, binaries / "mgi", arguments, MGI_ENCRYPT=setting)
+                rates[setting].append(result["remote_gb_per_s"])
+    except UnavailableError as error:
+        skip(f"the encrypted case: {error}")
+        return
+    on, off = map(statistics.median, rates.values())
+    hardware = f"2 {device} processes, over veth"
+    line(f"{device}-16B-2-hosts-tls", on, off, "MGI_ENCRYPT=off", hardware=hardware)
+
+
 def compare_on_gpu(binaries: Path) -> None:
     if not (binaries / "exchange_gpu").exists():
         skip("the GPU cases: the build has no CUDA toolkit")
@@ -97,6 +117,8 @@ def compare_on_gpu(binaries: Path) -> None:
     status = subprocess.call([binaries / "exchange_gpu"])
     if status not in (0, SKIPPED):
         sys.exit(1)
+    if status == 0:
+        compare_encryption(binaries, "cuda", NETWORK_BYTES)
     if status == 0 and importlib.util.find_spec("torch"):
         compare_on_network(binaries)
     else:
@@ -114,6 +136,8 @@ def main() -> int:
     try:
         if options.device != "cpu":
             compare_on_gpu(options.bin)
+        if options.device != "cuda":
+            compare_encryption(options.bin, "cpu", CPU_BYTES)
         if options.device != "cuda" and not has_mpi:
             skip("the CPU cases: they need Open MPI")
         elif options.device != "cuda":

@@ -60,6 +60,18 @@ def measure_spread(options: argparse.Namespace) -> None:
         compare_spread(options.bin, name, mbit)
 
 
+def measure_routed(options: argparse.Namespace) -> None:
+    for name, lan_mbit in [("routed", 0), ("routed-beside-a-lan", 100)]:
+        with Network(2) as network:
+            if lan_mbit:
+                network.wire("lan", range(2), lan_mbit)
+            for i, mbit in enumerate(RAILS["equal"]):
+                network.route(f"data{i}", mbit)
+            arguments = f"p2p --row-bytes 64 --bytes {FLOW_BYTES} --repeat 3"
+            own = jobs.run(network, options.bin / "mgi", arguments)["gb_per_s"]
+            line(name, own, sum(RAILS["equal"]) / 8000, "the sum of the rails", hardware=SHAPED)
+
+
 def measure_failover(options: argparse.Namespace) -> None:
     outcomes = []
     for seed in range(options.first_seed, options.first_seed + options.seeds):
@@ -142,6 +154,7 @@ def measure_gpu(options: argparse.Namespace) -> None:
 
 PARTS = {
     "spread": measure_spread,
+    "routed": measure_routed,
     "relay": measure_relay,
     "emulated": measure_emulated,
     "gpu": measure_gpu,

@@ -8,8 +8,9 @@ set(libraries
     jansson>=2.11 libjansson-dev jansson-devel)
 if(MGI_DATA_PLANE OR MGI_SERVICES)
     list(APPEND libraries
-         libcrypto libssl-dev openssl-devel
+         openssl>=1.1.1 libssl-dev openssl-devel
          libevent_core>=2.1 libevent-dev libevent-devel)
+    set(headers_only libxxhash>=0.8 libxxhash-dev xxhash-devel)
 endif()
 
 set(missing)
@@ -33,9 +34,12 @@ if(NOT PKG_CONFIG_FOUND)
     mgi_lacks("pkg-config (without which no library is found)" pkgconf pkgconf-pkg-config)
 endif()
 set(mgi_needed_modules)
+list(APPEND libraries ${headers_only})
 while(libraries)
     list(POP_FRONT libraries module apt_package dnf_package)
-    list(APPEND mgi_needed_modules ${module})
+    if(NOT module IN_LIST headers_only)
+        list(APPEND mgi_needed_modules ${module})
+    endif()
     string(MAKE_C_IDENTIFIER "mgi_${module}" name)
     pkg_check_modules(${name} QUIET ${module})
     if(NOT ${name}_FOUND)

@@ -27,6 +27,8 @@ configure_file(cmake/mgi.pc.in mgi.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/mgi.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
 install(FILES README.md CHANGELOG.md LICENSE TYPE DOC)
+# xxHash is compiled in, and its licence asks for a notice.
+install(FILES /usr/share/doc/libxxhash-dev/copyright TYPE DOC RENAME LICENSE.xxHash OPTIONAL)
 install(DIRECTORY docs examples TYPE DOC)
 
 if(MGI_TOOLS)

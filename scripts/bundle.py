@@ -56,11 +56,11 @@ def add_licences(bundled: list[Path], prefix: Path, folder: Path) -> None:
     packages = [json.loads(path.read_text()) for path in prefix.glob("conda-meta/*.json")]
     owners = {Path(file).name: package for package in packages for file in package["files"]}
     lines = [
-        "mgi.libs holds conda-forge's builds of these libraries, with their symbols renamed.\n"
+        "mgi.libs holds conda-forge's builds of these libraries, with their symbols renamed. "
+        "xxHash is compiled in.\n"
     ]
-    for library in bundled:
-        package = owners[re.sub(r"-[0-9a-f]{8}(?=\.)", "", library.name)]
-        name = package["name"]
+    files = [re.sub(r"-[0-9a-f]{8}(?=\.)", "", library.name) for library in bundled]
+    for name, package in {owners[f]["name"]: owners[f] for f in [*files, "xxhash.h"]}.items():
         shutil.copytree(Path(package["extracted_package_dir"]) / "info/licenses", folder / name)
         about = json.loads((Path(package["extracted_package_dir"]) / "info/about.json").read_text())
         lines.append(

@@ -11,7 +11,7 @@ from pathlib import Path
 # Lowest first. A folder may include itself and any before it.
 LAYERS = [
     *["base", "net", "topo", "plan", "device"],
-    *["transport", "flow", "channel", "message", "control", "group", "ops", "halo"],
+    *["transport", "rail", "bootstrap", "channel", "message", "control", "group", "ops", "halo"],
 ]
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)[>"]')
 

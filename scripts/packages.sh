@@ -2,8 +2,8 @@
 # What ./dev needs on a machine, and how it gets there.
 
 build_packages=(gcc g++ cmake ninja-build pkgconf libevent-dev libexpat1-dev libhwloc-dev
-    libjansson-dev libssl-dev libucx-dev)
-test_packages=(graphviz iproute2 libcmocka-dev mpich openmpi-bin python3 python3-dev
+    libjansson-dev libssl-dev libucx-dev libxxhash-dev)
+test_packages=(ethtool graphviz iproute2 libcmocka-dev libibverbs-dev mpich openmpi-bin python3 python3-dev
     python3-venv spin)
 bench_packages=(libopenmpi-dev openmpi-bin time)
 package_packages=(dpkg-dev file git)
@@ -11,7 +11,8 @@ wheel_packages=(binutils cmake ninja-build pkgconf)
 wheel_test_packages=(git python3-dev python3-venv util-linux)
 arm_packages=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross mount qemu-user util-linux)
 arm_libraries=(libc6-dev libcmocka-dev libevent-dev libexpat1-dev libhwloc-dev libjansson-dev
-    libssl-dev libucx-dev)
+    libssl-dev libucx-dev libxxhash-dev)
+rdma_packages=(busybox-static ibverbs-providers qemu-system-x86 util-linux)
 fuzz_packages=(clang libclang-rt-dev python3)
 lint_packages=(clang-format clang-tidy shellcheck python3-venv)
 

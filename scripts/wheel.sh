@@ -13,7 +13,8 @@ tools=(abi3audit==0.0.26 auditwheel==6.8.2 patchelf==0.19.3.0 scikit-build-core=
 # Each is named, and nothing else is taken. This libxml2, which hwloc needs, does without the 35 MB
 # of ICU. Of UCX only the headers are used, and they are the oldest that MGI supports.
 libraries=(expat=2.8.5 jansson=2.15.0 libevent=2.1.12 libexpat=2.8.5 'libhwloc=2.15.0=default*'
-    libiconv=1.18 libxml2-16=2.15.4=hbdfff7e_1 libzlib=1.3.2 openssl=3.6.5 ucx=1.13.1)
+    libiconv=1.18 libxml2-16=2.15.4=hbdfff7e_1 libzlib=1.3.2 openssl=3.6.5 ucx=1.13.1
+    xxhash=0.8.3)
 # OpenSSL reads its settings under the prefix, so that must be a path that only root can make.
 prefix=/opt/mgi
 sysroot=$work/libraries

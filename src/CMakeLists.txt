@@ -5,7 +5,7 @@ add_library(mgi_objects OBJECT
     base/draft.c
     base/file.c
     base/fork.c
-        base/host_pool.c
+    base/host_pool.c
     base/index.c
     base/json.c
     base/latch.c
@@ -44,6 +44,7 @@ add_subdirectory(topo)
 if(MGI_DATA_PLANE OR MGI_SERVICES)
     target_sources(mgi_objects PRIVATE
         net/address.c
+        net/checksum.c
         net/connection.c
         net/frame.c
         net/gate.c
@@ -51,7 +52,9 @@ if(MGI_DATA_PLANE OR MGI_SERVICES)
         net/interfaces.c
         net/loop.c
         net/owner.c
+        net/session.c
         net/socket.c
+        net/tls.c
         control/agent.c
         control/channels.c
         control/controller.c
@@ -74,36 +77,27 @@ if(MGI_DATA_PLANE)
         device/nvtx.c
         device/probe.c
         device/shared.c
-        transport/pipe_probe.c
+        transport/poller.c
         transport/tcp.c
         transport/transport.c
-        flow/bypass.c
-        flow/calls.c
-        flow/courier/courier.c
-        flow/courier/hauls.c
-        flow/courier/incoming.c
-        flow/courier/outgoing.c
-        flow/courier/roads.c
-        flow/directory.c
-        flow/dispatch.c
-        flow/dock.c
-        flow/flow.c
-        flow/gather.c
-        flow/hotline.c
-        flow/inlet.c
-        flow/joint.c
-        flow/parcel.c
-        flow/peers.c
-        flow/rails.c
-        flow/receiver.c
-        flow/relay.c
-        flow/routes.c
-        flow/schedule.c
-        flow/sender.c
-        flow/stream.c
-        flow/track.c
-        flow/transmit.c
-        flow/tunnel.c
+        rail/dial.c
+        rail/directory.c
+        rail/engine.c
+        rail/flow.c
+        rail/pairing.c
+        rail/path.c
+        rail/proxy.c
+        rail/rail.c
+        rail/receive.c
+        rail/relay.c
+        rail/schedule.c
+        rail/send.c
+        rail/thread.c
+        rail/watch.c
+        bootstrap/control.c
+        bootstrap/gather.c
+        bootstrap/local.c
+        bootstrap/peers.c
         channel/arena.c
         channel/ballot.c
         channel/blueprint.c
@@ -119,21 +113,31 @@ if(MGI_DATA_PLANE)
         channel/grid_size.c
         channel/handles.c
         channel/homes.c
+        channel/host_relay.c
         channel/ipc_probe.c
         channel/launch_cpu.c
         channel/launch_gpu.c
         channel/launch_watch.c
         channel/meeting.c
+        channel/net/inlet.c
+        channel/net/net.c
+        channel/net/receiver.c
+        channel/net/sender.c
+        channel/net/stream.c
         channel/network.c
+        channel/nic_direct.c
         channel/paths.c
         channel/port.c
         channel/port_exchange.c
         channel/port_receive.c
         channel/port_send.c
         channel/proposals.c
+        channel/rails.c
         channel/relays.c
         channel/remotes.c
         channel/roster.c
+        channel/routes.c
+        channel/schedule.c
         channel/simd.c
         channel/stats.c
         channel/steering.c
@@ -152,7 +156,11 @@ if(MGI_DATA_PLANE)
         message/messenger.c
         message/move.c
         message/neighbour.c
-        message/porter.c
+        message/net/net.c
+        message/net/rendezvous.c
+        message/net/spans.c
+        message/progress.c
+        message/rails.c
         message/receive.c
         message/request.c
         message/send.c
@@ -225,8 +233,9 @@ if(MGI_DATA_PLANE)
 endif()
 
 if(MGI_HAVE_UCX)
-    target_sources(mgi_objects PRIVATE transport/ucx.c transport/ucx_library.c transport/ucx_nic.c
-                                       transport/ucx_reach.c)
+    target_sources(mgi_objects PRIVATE transport/ucx.c transport/ucx_context.c
+                   transport/ucx_library.c transport/ucx_probe.c transport/ucx_rma.c
+                   transport/ucx_worker.c)
     target_include_directories(mgi_objects SYSTEM PRIVATE ${mgi_ucx_INCLUDE_DIRS})
 elseif(MGI_DATA_PLANE)
     target_sources(mgi_objects PRIVATE transport/ucx_absent.c)
@@ -234,6 +243,7 @@ endif()
 
 target_link_libraries(mgi_objects PRIVATE PkgConfig::mgi_needs)
 target_include_directories(mgi_objects PRIVATE . ../include)
+target_include_directories(mgi_objects SYSTEM PRIVATE ${mgi_libxxhash__0_8_INCLUDE_DIRS})
 set_target_properties(mgi_objects PROPERTIES C_VISIBILITY_PRESET hidden POSITION_INDEPENDENT_CODE ON)
 set(kernels)
 if(MGI_HAVE_CUDA)

@@ -4,10 +4,10 @@ pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 # The first pattern that matches a test's name gives its label.
 set(labels
     "tpch" tpch
-    "^cli_(hosts|rails|failover|controller|selftest|two_hosts|launchers|roots|users)$" cluster
+    "^cli_(hosts|rails|failover|faults|controller|selftest|two_hosts|launchers|roots|users)$" cluster
     "^(cli_(shuffle|drafts|operator|collectives)|operator)" data
     "^(cli_(project|install|commands)|example_|soak_|no_memory|machine_code)" integration
-    "^(suite_|messages_|halo|move|ranks|late_ranks|concurrent_calls|cli_(halo|messages|mps|processes|scenarios|discovery|fork|log|resources|timeline|run|unequal))" node
+    "^(suite_|messages_|halo|move|ranks|late_ranks|concurrent_calls|shared_rails|cli_(halo|messages|mps|processes|scenarios|discovery|fork|log|resources|timeline|run|unequal))" node
     "." unit)
 
 # These are also labelled `long`, and left to `./dev test-long`. The optimised build always runs them,
@@ -97,7 +97,8 @@ function(mgi_unit_test name)
     mgi_test(${name} test_${name})
 endfunction()
 
-foreach(name concurrent_calls gpu_shares hash late_ranks launcher move nics operators options pipes plan rails ranks ring schedule)
+foreach(name concurrent_calls conns gpu_shares hash late_ranks launcher move nics operators options plan
+             rails ranks ring schedule sessions shared_rails)
     mgi_unit_test(${name})
 endforeach()
 mgi_unit_test(host_pool)
@@ -222,6 +223,16 @@ if(MGI_TOOLS AND MGI_EXAMPLES)
     target_link_libraries(message_model PRIVATE mgi_work)
     add_executable(halo_model halo/model.c)
     target_link_libraries(halo_model PRIVATE mgi_internal)
+    foreach(name many_objects mixed_work)
+        add_executable(${name} network/${name}.c)
+        target_link_libraries(${name} PRIVATE mgi_work PkgConfig::cmocka)
+    endforeach()
+    # For `./dev test-rdma`.
+    find_path(MGI_VERBS_INCLUDE infiniband/verbs.h)
+    if(MGI_VERBS_INCLUDE)
+        add_library(last_event_once MODULE rdma/last_event_once.c)
+        target_link_libraries(last_event_once PRIVATE ${CMAKE_DL_LIBS})
+    endif()
     add_executable(in_order cli/in_order.c)
     target_link_libraries(in_order PRIVATE mgi_internal)
     add_executable(forks cli/forks.c)
@@ -280,7 +291,10 @@ if(MGI_TOOLS AND MGI_EXAMPLES)
         mgi_test(${name} env BINARY_UNDER_TEST=$<TARGET_FILE:mgi> ${with_package} ${path})
     endforeach()
     # The longest start first.
-    set_tests_properties(cli_rails cli_messages suite_cpu PROPERTIES COST 1000)
+    set_tests_properties(cli_rails cli_messages cli_faults suite_cpu PROPERTIES COST 1000)
+    if(NOT MGI_SANITIZE)
+        set_tests_properties(python_ray PROPERTIES COST 2000)
+    endif()
 endif()
 
 add_subdirectory(emulator)

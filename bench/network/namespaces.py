@@ -71,22 +71,46 @@ class Network:
         for namespace in [*self.hosts, self.switches]:
             namespace.close()
 
+    def plug(self, name: str, number: int, address: str, mbit: int) -> None:
+        """Gives a host a NIC, whose cable ends at the port NAME-NUMBER."""
+        host = self.hosts[number]
+        host.addresses[name] = address
+        self.switches.run(
+            f"ip link add {name}-{number} up type veth peer name {name} netns {host.holder.pid}"
+        )
+        host.run(f"ip address add {address}/24 dev {name}; ip link set {name} up")
+        if mbit:
+            host.run(f"tc qdisc add dev {name} root tbf rate {mbit}mbit burst 128kb latency 50ms")
+        deadline = time.monotonic() + 10
+        while "state UP" not in host.run(f"ip link show {name}"):
+            if time.monotonic() > deadline:
+                raise UnavailableError(f"the link {name} did not come up")
+
     def wire(self, name: str, hosts: Iterable[int], mbit: int = 0) -> None:
         self.switches.run(f"ip link add {name} up type bridge")
         for i in hosts:
-            host = self.hosts[i]
-            host.addresses[name] = f"10.77.{len(self.wires)}.{i + 1}"
-            peer = f"peer name {name} netns {host.holder.pid}"
-            self.switches.run(f"ip link add {name}-{i} up master {name} type veth {peer}")
-            host.run(f"ip address add {host.addresses[name]}/24 dev {name}; ip link set {name} up")
-            if mbit:
-                host.run(
-                    f"tc qdisc add dev {name} root tbf rate {mbit}mbit burst 128kb latency 50ms"
-                )
-            deadline = time.monotonic() + 10
-            while "state UP" not in host.run(f"ip link show {name}"):
-                if time.monotonic() > deadline:
-                    raise UnavailableError(f"the link {name} did not come up")
+            self.plug(name, i, f"10.77.{len(self.wires)}.{i + 1}", mbit)
+            self.switches.run(f"ip link set {name}-{i} master {name}")
+        self.wires.append(name)
+
+    def route(self, name: str, mbit: int = 0, by_source: bool = False) -> None:
+        """A wire with a subnet for each host, and a router between them.
+
+        Hosts have a route to the wire's subnets, or else a routing table for this NIC's address.
+        """
+        plane = f"10.{100 + len(self.wires)}"
+        self.switches.run("echo 1 >/proc/sys/net/ipv4/ip_forward")
+        for i, host in enumerate(self.hosts):
+            self.plug(name, i, f"{plane}.{i}.2", mbit)
+            self.switches.run(f"ip address add {plane}.{i}.1/24 dev {name}-{i}")
+            table = 100 + len(self.wires)
+            host.run(
+                f"ip rule add from {plane}.{i}.2 table {table};"
+                f"ip route add default via {plane}.{i}.1 table {table};"
+                f"ip route add default via {plane}.{i}.1 metric {table}"
+                if by_source
+                else f"ip route add {plane}.0.0/16 via {plane}.{i}.1"
+            )
         self.wires.append(name)
 
     def damage(self, wire: str, host: int, fault: str, heals: bool = False) -> None:

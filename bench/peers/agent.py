@@ -8,9 +8,10 @@ import socket
 import struct
 from typing import Any
 
-VERSION = 2
+VERSION = 3
 ERROR, CHALLENGE, PROOF, WELCOME, HEARTBEAT = range(1, 6)
 ACKNOWLEDGE, REPORT, JOIN, ROSTER, CREATE, TABLES, DELETE, STATUS = range(16, 24)
+PLAIN = 0  # The protection of a connection over loopback.
 HEADER = struct.Struct("<IHH")
 
 
@@ -55,15 +56,15 @@ class Agent:
         return json.loads(self.receive(wanted))
 
     def shake_hands(
-        self, token: str, secret: str = "", greeting: tuple[int, ...] = (0,) * 4
+        self, token: str, secret: str = "", greeting: tuple[int, ...] = (0,) * 3
     ) -> None:
         """With a job's secret, it calls one of its ranks and not the controller."""
         key = sign(bytes(32), token.encode())
         key = sign(key, secret.encode()) if secret else key
-        claim = os.urandom(32) + struct.pack("<4I", *greeting)
+        claim = os.urandom(32) + struct.pack("<3I56xI", *greeting, PLAIN)
         text = self.receive(CHALLENGE) + claim
         self.send(PROOF, claim + sign(key, b"C\0\0\0" + text))
-        if self.receive(WELCOME) != sign(key, b"L\0\0\0" + text):
+        if self.receive(WELCOME) != struct.pack("<I", PLAIN) + sign(key, b"L\0\0\0" + text):
             raise RefusedError("the listener does not have the token")
 
     def join(

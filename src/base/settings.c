@@ -90,16 +90,21 @@ const mgi_setting_t mgi_setting_table[MGI_SETTING_COUNT] = {
          "least 16 bytes."},
     [MGI_SETTING_TOKEN_FILE] = {"MGI_TOKEN_FILE", MGI_SETTING_TEXT, "", 0, 0, NULL,
                                 "A file whose first line is that secret."},
+    [MGI_SETTING_ENCRYPT] = {"MGI_ENCRYPT", MGI_SETTING_CHOICE, "on", 0, 0, "off,on",
+                             "Whether TCP between hosts is encrypted. Off keeps a checksum, and "
+                             "holds only if both ends have it."},
     [MGI_SETTING_JOIN_MS] = {"MGI_JOIN_MS", MGI_SETTING_DURATION, "120000", 1, UINT64_MAX, NULL,
                              "How long making a group waits for its other processes, and for its "
                              "root's name to resolve."},
-    [MGI_SETTING_HEARTBEAT_MS] =
-        {"MGI_HEARTBEAT_MS", MGI_SETTING_DURATION, "10000", 500, UINT64_MAX, NULL,
-         "A process that falls silent counts as lost within this time. Ranks take their longest."},
+    [MGI_SETTING_HEARTBEAT_MS] = {"MGI_HEARTBEAT_MS", MGI_SETTING_DURATION, "10000", 500,
+                                  UINT64_MAX, NULL,
+                                  "A process counts as lost once it has been silent for longer "
+                                  "than this. Ranks take their longest."},
     [MGI_SETTING_STREAMS] =
         {"MGI_STREAMS", MGI_SETTING_NUMBER, "auto", 1, 16, NULL,
-         "Threads that move a channel's rows over the network, each with its own connections. At "
-         "most one for each lane. Auto: up to 8, as cores allow."},
+         "Threads that move rows over the network, each with its own connections. A group's "
+         "channels "
+         "share them, and use at most one for each lane. Auto: up to 8, as cores allow."},
     [MGI_SETTING_PATHS] =
         {"MGI_PATHS", MGI_SETTING_SET, ALL_PATHS, 0, 0, ALL_PATHS,
          "The kinds of path that rows may take. Without rails, two ranks use one NIC."},

@@ -273,8 +273,6 @@ static void lay_out_payload(plot_t *plot)
         home->inlet.pool = pool;
         home->inlet.peer = MGI_MANY_SOURCES;
     }
-    if (plot->endpoint == blueprint->first_home && mgi_blueprint_has_flow(blueprint))
-        home->staging = take(plot->host, mgi_blueprint_staging(blueprint));
 }
 
 void mgi_home_lay_out(mgi_home_t *home, const mgi_blueprint_t *blueprint, int endpoint)

@@ -41,10 +41,9 @@ typedef struct mgi_home {
     /* If one of those stays in the GPU: pinned memory for each of the copy engine's queues. */
     char *bounce_buffers;
 
-    /* For staged links. The rank's first home also has the flow's buffers. */
+    /* For staged links. */
     mgi_link_t inlet;
     uint64_t *outlet_cell_users;
-    char *staging;
 
     /* The credits of pairs with several paths that lie in its GPU; and the host's copies. */
     char *meters, *meters_copy;

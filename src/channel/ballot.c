@@ -71,6 +71,25 @@ static int gravity(const vote_t *vote)
                                           : 3;
 }
 
+static void note_refusals(const mgi_ballot_t *ballot, int rank)
+{
+    mgi_roster_t *roster = ballot->roster;
+    const int count = roster->directory.rank_count;
+    const uint8_t *refusals = refusals_of(ballot, rank);
+    const vote_t *vote = vote_of(ballot, rank);
+    uint32_t all = 0;
+    for (int other = 0; other < count; other++) {
+        if (refusals[other]) {
+            roster->refusals[rank * count + other] |= refusals[other];
+            roster->refusals[other * count + rank] |= refusals[other];
+            all |= refusals[other];
+        }
+    }
+    if (all & MGI_TRANSPORT_BIT(UCX))
+        mgi_copy_printable(roster->why_no_ucx, sizeof(roster->why_no_ucx), vote->why,
+                           strnlen(vote->why, sizeof(vote->why)));
+}
+
 static mgi_status_t cast(const mgi_ballot_t *ballot, mgi_status_t status)
 {
     const mgi_roster_t *roster = ballot->roster;
@@ -87,14 +106,8 @@ static mgi_status_t cast(const mgi_ballot_t *ballot, mgi_status_t status)
         return status;
     int worst = roster->directory.rank;
     for (int rank = 0; rank < count; rank++) {
-        const uint8_t *refusals = refusals_of(ballot, rank);
         worst = gravity(vote_of(ballot, rank)) > gravity(vote_of(ballot, worst)) ? rank : worst;
-        for (int other = 0; other < count; other++) {
-            if (refusals[other]) {
-                roster->refusals[rank * count + other] |= refusals[other];
-                roster->refusals[other * count + rank] |= refusals[other];
-            }
-        }
+        note_refusals(ballot, rank);
     }
     const vote_t *verdict = vote_of(ballot, worst);
     if (verdict->status == MGI_OK)

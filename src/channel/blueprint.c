@@ -116,9 +116,7 @@ static void count_links(mgi_blueprint_t *blueprint, int endpoint)
 
 mgi_status_t mgi_blueprint_survey(mgi_blueprint_t *blueprint)
 {
-    blueprint->first_home = -1;
     MGI_EACH_OWN_HOME (endpoint, blueprint) {
-        blueprint->first_home = blueprint->first_home < 0 ? endpoint : blueprint->first_home;
         if (blueprint->any_gpu == MGI_CPU)
             blueprint->any_gpu = blueprint->roster->devices[endpoint];
         count_links(blueprint, endpoint);

@@ -4,9 +4,9 @@
 #define MGI_CHANNEL_BLUEPRINT_H
 
 #include "channel/detours.h"
+#include "channel/net/net.h"
 #include "channel/roster.h"
 #include "device/memory.h"
-#include "flow/flow.h"
 
 /* What earlier attempts at this channel have ruled out. */
 typedef struct mgi_caution {
@@ -34,12 +34,10 @@ typedef struct mgi_blueprint {
     MGI_LIST(mgi_detour_t) detours;
 
     /* Of this rank. */
-    int first_home; /* -1 if it has none. */
-    int any_gpu;    /* MGI_CPU if no home has one. */
+    int any_gpu; /* MGI_CPU if no home has one. */
     bool has_host_signals, has_staged_links;
     bool has_remote_stores; /* Its kernels may store rows outside their GPU. */
-    MGI_LIST(mgi_flow_partner_t) partners;
-    mgi_rails_t tunnels;    /* That it passes on. */
+    MGI_LIST(mgi_net_peer_t) net_peers;
     int direct_gpu;         /* Whose rings its NICs use; or MGI_CPU. */
     const char *why_staged; /* Why there is none. */
     const char *why_no_zero_copy;
@@ -100,16 +98,6 @@ static inline uint32_t mgi_outlet_cells(const mgi_shape_t *shape)
     for (mgi_detour_t * (detour) = (blueprint)->detours.items;                                     \
          (detour) && (detour) < (blueprint)->detours.items + (blueprint)->detours.count;           \
          (detour)++)
-
-static inline bool mgi_blueprint_has_flow(const mgi_blueprint_t *blueprint)
-{
-    return blueprint->has_staged_links || blueprint->tunnels.count;
-}
-
-static inline uint64_t mgi_blueprint_staging(const mgi_blueprint_t *blueprint)
-{
-    return blueprint->streams * mgi_staging_bytes(blueprint->tunnels.count);
-}
 
 static inline bool mgi_blueprint_has(const mgi_blueprint_t *blueprint, int endpoint)
 {

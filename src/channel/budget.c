@@ -14,7 +14,7 @@
 #define LANES_EACH_RAIL 4U
 #define PACED_SLOT_BYTES 16384U
 #define PACED_SLOT_COUNT 32U
-#define FEWEST_COPIED_LANES 32U
+#define FEWEST_LANES_FOR_SLOTS 32U
 #define MOST_CELLS 32U
 #define MOST_AUTO_STREAMS 8U
 #define MOST_SOCKETS 256U
@@ -88,18 +88,13 @@ void mgi_blueprint_measure(mgi_blueprint_t *blueprint)
 }
 
 /* Gives up whatever costs least speed. Returns false once the shape is down to `floor`. */
-static bool shrink(mgi_blueprint_t *blueprint, const mgi_shape_t *floor, uint64_t budget)
+static bool shrink(mgi_blueprint_t *blueprint, const mgi_shape_t *floor)
 {
     mgi_shape_t *shape = &blueprint->shape;
-    const bool is_at_floor = shape->slot_bytes <= floor->slot_bytes &&
-                             shape->slot_count <= floor->slot_count &&
-                             shape->lanes <= floor->lanes && shape->cell_count <= floor->cell_count;
-    const bool stages_too_much = mgi_blueprint_staging(blueprint) > budget / 4 || is_at_floor;
-    const bool keeps_slots =
-        blueprint->has_copies && shape->lanes > mgi_most(floor->lanes, FEWEST_COPIED_LANES);
-    if (stages_too_much && blueprint->streams > 1)
-        blueprint->streams--;
-    else if (shape->slot_bytes > floor->slot_bytes && !keeps_slots)
+    /* The copy engine pays for each batch, as does a NIC that reads the GPU. */
+    const bool keeps_slots = (blueprint->has_copies || blueprint->direct_gpu != MGI_CPU) &&
+                             shape->lanes > mgi_most(floor->lanes, FEWEST_LANES_FOR_SLOTS);
+    if (shape->slot_bytes > floor->slot_bytes && !keeps_slots)
         shape->slot_bytes /= 2;
     else if (shape->slot_count > floor->slot_count && shape->slot_count > GPU_SLOT_COUNT &&
              !keeps_slots)
@@ -182,6 +177,6 @@ mgi_status_t mgi_blueprint_fit(mgi_blueprint_t *blueprint)
 
     do
         mgi_blueprint_measure(blueprint);
-    while (blueprint->size.endpoint_bytes > budget && shrink(blueprint, &floor, budget));
+    while (blueprint->size.endpoint_bytes > budget && shrink(blueprint, &floor));
     return MGI_OK;
 }

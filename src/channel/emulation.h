@@ -3,7 +3,7 @@
 #define MGI_CHANNEL_EMULATION_H
 
 #include "channel/channel.h"
-#include "flow/relay.h"
+#include "channel/host_relay.h"
 
 mgi_status_t mgi_add_pacers(mgi_pool_t *pool, const mgi_channel_t *channel, const mgi_plan_t *plan,
                             mgi_host_relays_t *relays);

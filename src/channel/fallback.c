@@ -25,13 +25,19 @@ static const char *why_not(const mgi_roster_t *roster, int a, int b, mgi_transpo
     const mgi_directory_t *directory = &roster->directory;
     const int lacking = directory->ranks[a].transports >> transport & 1 ? b : a;
     const mgi_rank_t *rank = &directory->ranks[lacking];
+    const bool has_failed = roster->refusals[a * directory->rank_count + b] >> transport & 1;
     mgi_text_clear(text);
-    if (roster->refusals[a * directory->rank_count + b] >> transport & 1)
+    if (has_failed && transport == MGI_TRANSPORT_UCX)
+        mgi_text_add(text, "%s", roster->why_no_ucx);
+    else if (has_failed)
         mgi_text_add(text, "%s failed between them", mgi_transport_name(transport));
     else if (transport == MGI_TRANSPORT_UCX && !mgi_rank_has_rdma(&directory->ranks[b]))
         mgi_text_add(text, "rank %d has no RDMA NIC that is up and in MGI_NETWORK_IFACES", b);
     else if (transport == MGI_TRANSPORT_UCX && !mgi_rank_has_rdma(&directory->ranks[a]))
         mgi_text_add(text, "rank %d has no RDMA NIC that is up and in MGI_NETWORK_IFACES", a);
+    else if (transport == MGI_TRANSPORT_UCX &&
+             !mgi_ranks_share_rdma(&directory->ranks[a], &directory->ranks[b]))
+        mgi_text_add(text, "no network joins their RDMA NICs");
     else if (transport == MGI_TRANSPORT_IPC)
         mgi_text_add(text, "CUDA IPC needs two processes that each use one GPU");
     else
@@ -101,7 +107,7 @@ void mgi_channel_log(mgi_roster_t *roster, const mgi_channel_t *channel)
     mgi_info("channel %u: %" PRIu64 " lanes of %" PRIu64 " slots of %" PRIu64
              " bytes, %u network threads, and up to %" PRIu64 " bytes for an endpoint",
              channel->number, blueprint->size.lanes, blueprint->size.slot_count,
-             blueprint->size.slot_bytes, mgi_blueprint_has_flow(blueprint) ? blueprint->streams : 0,
+             blueprint->size.slot_bytes, blueprint->has_staged_links ? blueprint->streams : 0,
              blueprint->size.endpoint_bytes);
     MGI_EACH_OWN (source, blueprint) {
         int last_rank = -1;

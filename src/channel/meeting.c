@@ -1,6 +1,7 @@
 /* Steps that each end in a vote: agreeing on the options, planning, dialling, and connecting. */
 #include "channel/meeting.h"
 
+#include "base/numbers.h"
 #include "base/thread.h"
 #include "channel/ballot.h"
 #include "channel/fabric_swap.h"
@@ -19,9 +20,9 @@ enum { LANES, SLOT_BYTES, SLOT_COUNT, CELL_COUNT, STREAMS, SIZE_COUNT };
 typedef struct vote {
     uint64_t roles, paths; /* Digests. */
     uint32_t most_rails;
-    uint32_t sketches, tunnels; /* How many it proposes. */
+    uint32_t sketches; /* How many it proposes. */
     uint32_t is_cramped;
-    uint32_t has_flow, is_zero_copy;
+    uint32_t has_rails, mode;
     uint32_t sizes[SIZE_COUNT];
 } vote_t;
 
@@ -41,6 +42,7 @@ typedef struct meeting {
     /* By rank. */
     bool *is_mapped;
     int *sockets;
+    uint8_t *modes;
 } meeting_t;
 
 static const vote_t *vote_of(const meeting_t *self, int rank)
@@ -54,6 +56,13 @@ static mgi_status_t vote(meeting_t *self, mgi_status_t status)
     for (int rank = 0; rank < self->directory->rank_count; rank++)
         self->caution->is_cramped |= vote_of(self, rank)->is_cramped != 0;
     return status;
+}
+
+static void take_most_rails(const meeting_t *self)
+{
+    for (int rank = 0; rank < self->directory->rank_count; rank++)
+        self->blueprint->most_rails = (uint32_t)mgi_most(
+            self->blueprint->most_rails, mgi_least(vote_of(self, rank)->most_rails, MGI_MAX_RAILS));
 }
 
 static mgi_status_t agree(meeting_t *self, mgi_status_t status)
@@ -78,9 +87,8 @@ static mgi_status_t agree(meeting_t *self, mgi_status_t status)
                     ? "other sources or destinations"
                     : "another plan, paths, ordered or copy_engine (MGI_PLAN_FILE, MGI_PATHS, "
                       "MGI_ORDERED or MGI_COPY_ENGINE)");
-        if (theirs->most_rails > blueprint->most_rails && theirs->most_rails <= MGI_MAX_RAILS)
-            blueprint->most_rails = theirs->most_rails;
     }
+    take_most_rails(self);
     self->channel->number = mgi_ballot_take_number(&self->ballot);
     return MGI_OK;
 }
@@ -109,50 +117,46 @@ static mgi_status_t propose(meeting_t *self, mgi_proposals_t *own)
     if (!self->caution->is_cramped)
         MGI_TRY(mgi_propose(self->blueprint, self->routes, own));
     self->own->sketches = own->sketches.count;
-    self->own->tunnels = own->tunnels.count;
+    self->own->most_rails = self->blueprint->most_rails;
     return mgi_blueprint_fit(self->blueprint);
 }
 
-/* Every rank brings as many bytes: its sketches, and then its tunnels, each padded to the most. */
-static mgi_status_t pool_proposals(meeting_t *self, const mgi_proposals_t *own,
-                                   size_t most_sketches, size_t most_tunnels, mgi_proposals_t *all)
+/* Every rank brings as many bytes: its sketches, padded to the most. */
+static mgi_status_t pool_proposals(meeting_t *self, const mgi_proposals_t *own, size_t most,
+                                   mgi_proposals_t *all)
 {
-    const size_t count = (size_t)self->directory->rank_count,
-                 split = most_sketches * sizeof(mgi_sketch_t);
-    const size_t bytes = split + most_tunnels * sizeof(mgi_rail_t);
-    char *gathered;
-    MGI_TRY(mgi_pool_new(&self->pool, gathered, (count + 1) * bytes));
-    char *brought = gathered + count * bytes;
+    const size_t count = (size_t)self->directory->rank_count;
+    mgi_sketch_t *gathered;
+    MGI_TRY(mgi_pool_new(&self->pool, gathered, (count + 1) * most));
+    mgi_sketch_t *brought = gathered + count * most;
     if (own->sketches.count)
         memcpy(brought, own->sketches.items, own->sketches.count * sizeof(mgi_sketch_t));
-    if (own->tunnels.count)
-        memcpy(brought + split, own->tunnels.items, own->tunnels.count * sizeof(mgi_rail_t));
-    MGI_TRY(mgi_ballot_gather(&self->ballot, brought, bytes, gathered));
-    for (int rank = 0; rank < (int)count; rank++, gathered += bytes) {
+    MGI_TRY(mgi_ballot_gather(&self->ballot, brought, most * sizeof(mgi_sketch_t), gathered));
+    for (int rank = 0; rank < (int)count; rank++, gathered += most) {
         for (uint32_t i = 0; i < vote_of(self, rank)->sketches; i++)
-            MGI_TRY(
-                mgi_list_push(&self->pool, &all->sketches, ((const mgi_sketch_t *)gathered)[i]));
-        for (uint32_t i = 0; i < vote_of(self, rank)->tunnels; i++)
-            MGI_TRY(mgi_list_push(&self->pool, &all->tunnels,
-                                  ((const mgi_rail_t *)(gathered + split))[i]));
+            MGI_TRY(mgi_list_push(&self->pool, &all->sketches, gathered[i]));
     }
     return MGI_OK;
 }
 
-/* A source learns its paths from the plan, and the other ranks on them learn from the source. */
+/*
+ * A source learns its paths from the plan. Other ranks of its host that are on them learn from the
+ * source; one that relays over the network needs to know nothing.
+ */
 static mgi_status_t plan(meeting_t *self)
 {
+    const uint32_t rails_before = self->blueprint->most_rails;
     mgi_proposals_t own = {0}, all = {0};
-    uint32_t most_sketches = 0, most_tunnels = 0;
+    uint32_t most_sketches = 0;
     MGI_TRY(agree_on_sizes(self, propose(self, &own)));
-    for (int rank = 0; rank < self->directory->rank_count; rank++) {
-        const vote_t *theirs = vote_of(self, rank);
-        most_sketches = theirs->sketches > most_sketches ? theirs->sketches : most_sketches;
-        most_tunnels = theirs->tunnels > most_tunnels ? theirs->tunnels : most_tunnels;
-    }
-    if (most_sketches == 0 && most_tunnels == 0)
-        return MGI_OK;
-    MGI_TRY(pool_proposals(self, &own, most_sketches, most_tunnels, &all));
+    take_most_rails(self);
+    for (int rank = 0; rank < self->directory->rank_count; rank++)
+        most_sketches = (uint32_t)mgi_most(most_sketches, vote_of(self, rank)->sketches);
+    if (most_sketches == 0)
+        return self->blueprint->most_rails == rails_before
+                   ? MGI_OK
+                   : agree_on_sizes(self, mgi_blueprint_fit(self->blueprint));
+    MGI_TRY(pool_proposals(self, &own, most_sketches, &all));
     const mgi_status_t status = mgi_adopt(self->blueprint, &all);
     self->own->is_cramped = status == MGI_AGAIN;
     return agree_on_sizes(self, status);
@@ -191,15 +195,16 @@ static mgi_status_t dial(meeting_t *self)
 /* Ranks that use the network are all zero-copy, or none is. */
 static mgi_status_t dial_and_agree(meeting_t *self)
 {
-    self->own->has_flow = mgi_blueprint_has_flow(self->blueprint);
-    self->own->is_zero_copy = mgi_network_is_zero_copy(self->blueprint);
+    self->own->has_rails = self->blueprint->has_staged_links;
+    self->own->mode = mgi_network_mode(self->blueprint);
     MGI_TRY(vote(self, dial(self)));
     bool has_zero_copy = false;
     int other = -1;
     for (int rank = self->directory->rank_count; rank--;) {
         const vote_t *theirs = vote_of(self, rank);
-        has_zero_copy |= theirs->is_zero_copy != 0;
-        other = theirs->has_flow && !theirs->is_zero_copy ? rank : other;
+        self->modes[rank] = (uint8_t)(theirs->mode % MGI_MODE_COUNT);
+        has_zero_copy |= theirs->mode == MGI_MODE_ZERO_COPY;
+        other = theirs->has_rails && theirs->mode != MGI_MODE_ZERO_COPY ? rank : other;
     }
     return has_zero_copy && other >= 0 ? mgi_network_give_up_zero_copy(self->caution, other)
                                        : MGI_OK;
@@ -224,11 +229,10 @@ static mgi_status_t map_rank(meeting_t *self, int rank)
     return MGI_OK;
 }
 
-static mgi_status_t start_flow(meeting_t *self)
+static mgi_status_t connect_rails(meeting_t *self)
 {
-    int rank = -1;
-    const mgi_status_t status =
-        self->channel->remotes->flow ? mgi_flow_start(self->channel->remotes->flow, &rank) : MGI_OK;
+    int rank;
+    const mgi_status_t status = mgi_network_connect(self->channel, self->modes, &rank);
     if (status == MGI_OK || rank < 0)
         return status;
     MGI_TRY(mgi_peers_check(self->roster->peers, MGI_EVERY));
@@ -242,14 +246,13 @@ static mgi_status_t start_flow(meeting_t *self)
 }
 
 /*
- * All gather, and then start their streams, since other ranks' wait for them; those touch no ring
- * before a transfer. Then every rank goes through the others in rising order, so no ring of them
- * can wait for each other.
+ * All gather, and then connect their rails, which touch no ring before a transfer. Then every rank
+ * goes through the others in rising order, so no ring of them can wait for each other.
  */
 static mgi_status_t connect_all(meeting_t *self)
 {
     MGI_TRY(mgi_fabric_swap_gather(&self->fabric));
-    MGI_TRY(start_flow(self));
+    MGI_TRY(connect_rails(self));
     for (int rank = 0; rank < self->directory->rank_count; rank++) {
         if (self->is_mapped[rank])
             MGI_TRY(map_rank(self, rank));
@@ -266,6 +269,7 @@ static mgi_status_t meet(meeting_t *self, mgi_status_t drawn)
     MGI_TRY(mgi_ballot_open(&self->pool, &self->ballot, self->roster, sizeof(vote_t)));
     MGI_TRY(mgi_pool_new(&self->pool, self->is_mapped, count));
     MGI_TRY(mgi_pool_new(&self->pool, self->sockets, count));
+    MGI_TRY(mgi_pool_new(&self->pool, self->modes, count));
     memset(self->sockets, 0xff, count * sizeof(*self->sockets));
     self->own = mgi_ballot_facts(&self->ballot, MGI_EVERY);
 

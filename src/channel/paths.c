@@ -1,5 +1,6 @@
 /* Listing each pair's paths. */
 #include "channel/network.h"
+#include "channel/rails.h"
 #include "channel/split.h"
 
 #include <stdlib.h>
@@ -13,7 +14,7 @@ mgi_path_stats_t mgi_first_path(const mgi_blueprint_t *blueprint, int source, in
         .source = source,
         .destination = destination,
         .kind = is_staged ? MGI_PATH_RAIL : MGI_PATH_DIRECT,
-        .name = is_staged ? mgi_network_partner(blueprint, destination)->names[0]
+        .name = is_staged ? mgi_network_peer(blueprint, destination)->names[0]
                 : mgi_blueprint_copies(blueprint, source, destination) ? "copy engine"
                                                                        : "direct",
         .transport = mgi_transport_name(transport),
@@ -45,23 +46,25 @@ static mgi_status_t add_rails(mgi_channel_t *channel, origin_t *origin, int dest
                               const mgi_routes_t *routes)
 {
     const mgi_blueprint_t *blueprint = &channel->blueprint;
-    const mgi_flow_partner_t *partner = mgi_network_partner(blueprint, destination);
+    mgi_net_peer_t *peer = mgi_network_peer(blueprint, destination);
     double shares[MGI_MAX_RAILS];
     mgi_ways_t ways;
     split_t *split;
-    if (partner->rails.count == 1)
+    if (peer->rails.count == 1)
         return MGI_OK;
-    MGI_TRY(add_split(channel, origin, destination, partner->rails.count, &split));
-    MGI_TRY(mgi_pool_new(&channel->paths->pool, split->gauges, split->count));
-    split->partner = partner;
-    origin->gauges[destination] = split->gauges;
+    MGI_TRY(add_split(channel, origin, destination, peer->rails.count, &split));
+    MGI_TRY(mgi_pool_new(&channel->paths->pool, split->weights, split->count));
+    split->peer = peer;
+    origin->weights[destination] = split->weights;
     mgi_routes_find(routes, origin->member->endpoint, destination, &ways);
-    mgi_network_weigh(blueprint, origin->member->endpoint, destination, &ways, shares);
+    mgi_rails_share(blueprint->roster, origin->member->endpoint, destination, &ways, &peer->rails,
+                    shares);
     for (uint32_t i = 0; i < split->count; i++) {
         mgi_path_stats_t *path = &split->paths[i];
-        path->name = partner->names[i];
-        path->kind = partner->rails.items[i].crossing_count > 1 ? MGI_PATH_RELAY : MGI_PATH_RAIL;
+        path->name = peer->names[i];
+        path->kind = peer->rails.items[i].path.hop_count > 1 ? MGI_PATH_RELAY : MGI_PATH_RAIL;
         path->weight = path->planned_share = shares[i];
+        peer->planned_rails |= (uint32_t)(shares[i] > 0) << i;
     }
     return MGI_OK;
 }
@@ -124,7 +127,7 @@ static mgi_status_t add_origin(mgi_channel_t *channel, origin_t *origin, const m
     const int source = origin->member->endpoint;
     uint32_t next = 0, place = 0;
     MGI_TRY(mgi_pool_new(&channel->paths->pool, origin->by_destination, (size_t)roster->size));
-    MGI_TRY(mgi_pool_new(&channel->paths->pool, origin->gauges, (size_t)roster->size));
+    MGI_TRY(mgi_pool_new(&channel->paths->pool, origin->weights, (size_t)roster->size));
     while (next < blueprint->detours.count && blueprint->detours.items[next].sketch.source < source)
         next++;
     for (int destination = 0; destination < roster->size; destination++) {
@@ -187,9 +190,9 @@ origin_t *mgi_origin_of(const mgi_channel_t *channel, int source)
     return origin;
 }
 
-mgi_gauge_t *const *mgi_paths_gauges(const mgi_channel_t *channel, int source)
+_Atomic uint32_t *const *mgi_paths_weights(const mgi_channel_t *channel, int source)
 {
-    return mgi_origin_of(channel, source)->gauges;
+    return mgi_origin_of(channel, source)->weights;
 }
 
 size_t mgi_paths_count(const mgi_channel_t *channel, int source, int destination)

@@ -8,14 +8,11 @@
 mgi_status_t mgi_paths_create(mgi_channel_t *channel, const mgi_routes_t *routes);
 void mgi_paths_destroy(mgi_channel_t *channel);
 
-/* For mgi_flow_end_t. */
-mgi_gauge_t *const *mgi_paths_gauges(const mgi_channel_t *channel, int source);
+/* For mgi_net_endpoint_t. */
+_Atomic uint32_t *const *mgi_paths_weights(const mgi_channel_t *channel, int source);
 
 /* Publishes the first weights, once the homes are initialised. */
 mgi_status_t mgi_paths_start(mgi_channel_t *channel);
-
-/* Clears the counts, for a new transfer. */
-void mgi_paths_begin(mgi_channel_t *channel);
 
 /* Whether mgi_paths_steer() has anything to do. */
 bool mgi_paths_need_steering(const mgi_channel_t *channel);

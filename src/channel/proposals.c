@@ -163,7 +163,7 @@ mgi_status_t mgi_propose(mgi_blueprint_t *blueprint, const mgi_routes_t *routes,
         mgi_ways_t ways;
         mgi_routes_find(routes, source, destination, &ways);
         if (mgi_transport_is_staged(mgi_blueprint_transport(blueprint, source, destination)))
-            MGI_TRY(mgi_network_propose(blueprint, source, destination, &ways, &own->tunnels));
+            MGI_TRY(mgi_network_add_relayed(blueprint, source, destination, &ways));
         else if (ways.count)
             MGI_TRY(propose_detours(blueprint, source, destination, &ways, own));
     }
@@ -173,14 +173,13 @@ mgi_status_t mgi_propose(mgi_blueprint_t *blueprint, const mgi_routes_t *routes,
 mgi_status_t mgi_adopt(mgi_blueprint_t *blueprint, const mgi_proposals_t *all)
 {
     const mgi_directory_t *directory = &blueprint->roster->directory;
-    if (all->sketches.count == 0 && all->tunnels.count == 0)
+    if (all->sketches.count == 0)
         return MGI_OK;
     for (uint32_t i = 0; i < all->sketches.count; i++) {
         const mgi_sketch_t *sketch = &all->sketches.items[i];
         if (mgi_ranks_share_a_host(directory, directory->rank_of[sketch->source], directory->rank))
             MGI_TRY(mgi_add_detour(blueprint, sketch));
     }
-    MGI_TRY(mgi_network_adopt(blueprint, &all->tunnels));
     const mgi_status_t status = mgi_blueprint_survey(blueprint);
     return status == MGI_ERR_INVALID
                ? mgi_fail(MGI_AGAIN, "the budget had no room for relays and bounces")

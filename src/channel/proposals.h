@@ -6,7 +6,6 @@
 
 typedef struct mgi_proposals {
     MGI_LIST(mgi_sketch_t) sketches;
-    mgi_rails_t tunnels;
 } mgi_proposals_t;
 
 /* Takes the caller's plan or $MGI_PLAN_FILE, if there is one, and checks it against the group. */
@@ -23,7 +22,8 @@ uint64_t mgi_digest_paths(const mgi_blueprint_t *blueprint, const mgi_routes_t *
  */
 uint32_t mgi_direct_way(const mgi_ways_t *ways);
 
-/* Lists the detours and tunnels of this rank's sources, in the blueprint's pool. */
+/* Lists the detours of this rank's sources, in the blueprint's pool; and adds their relayed rails.
+ */
 mgi_status_t mgi_propose(mgi_blueprint_t *blueprint, const mgi_routes_t *routes,
                          mgi_proposals_t *own);
 

@@ -80,8 +80,8 @@ static void hear_failure(mgi_channel_t *channel, int rank, const notice_t *notic
     remotes->failure = status < 0 ? status : MGI_ERR_PEER;
     mgi_text_clear(&remotes->cause);
     mgi_text_add(&remotes->cause, "%s", mgi_last_error());
-    if (remotes->flow)
-        mgi_flow_abandon(remotes->flow, notice->transfer);
+    if (remotes->net)
+        mgi_channel_net_abandon(remotes->net, notice->transfer);
     if (notice->transfer == transfer->shape.transfer) {
         take_failure(transfer);
         mgi_remotes_report(transfer);
@@ -90,6 +90,14 @@ static void hear_failure(mgi_channel_t *channel, int rank, const notice_t *notic
         remotes->reported = notice->transfer;
         tell_all(channel, NOTICE_ENDED, notice->transfer, MGI_NONE, "");
     }
+}
+
+static void fail_for_closing(mgi_channel_t *channel, int rank)
+{
+    mgi_set_error("rank %d (host %s) has destroyed the channel", rank,
+                  directory_of(channel)->ranks[rank].host);
+    mgi_peers_blame_loss(channel->blueprint.roster->peers, rank);
+    mgi_transfer_fail(&channel->transfer, MGI_ERR_PEER, "%s", mgi_last_error());
 }
 
 /* Fails the transfer if a rank can no longer end it, or has ended it with other rows. */
@@ -108,8 +116,7 @@ static void check_remote(mgi_channel_t *channel, int rank)
              mgi_peers_check(channel->blueprint.roster->peers, rank) != MGI_OK)
         mgi_transfer_fail(transfer, MGI_ERR_PEER, "%s", mgi_last_error());
     else if (!has_ended && remote->has_closed)
-        mgi_transfer_fail(transfer, MGI_ERR_PEER, "rank %d (host %s) has destroyed the channel",
-                          rank, directory_of(channel)->ranks[rank].host);
+        fail_for_closing(channel, rank);
 }
 
 /* What a rank that only relays means to this one, or this one to it. */
@@ -180,26 +187,14 @@ static void lose(void *context, int rank)
     pthread_mutex_unlock(&channel->lock);
 }
 
-static void admit(void *context, int socket, mgi_greeting_t greeting)
-{
-    mgi_channel_t *channel = context;
-    pthread_mutex_lock(&channel->lock);
-    if (channel->remotes->flow)
-        mgi_flow_admit(channel->remotes->flow, socket, greeting);
-    else
-        mgi_close(&socket);
-    pthread_mutex_unlock(&channel->lock);
-}
-
-static void note_relay(const mgi_channel_t *channel, mgi_remotes_t *remotes, int source, int relay,
-                       bool is_mapped)
+static void note_relay(const mgi_channel_t *channel, mgi_remotes_t *remotes, int source, int relay)
 {
     const int own = directory_of(channel)->rank;
     if (relay == own && source != own && channel->member_count == 0)
         remotes->ranks[source].is_served = remotes->ranks[source].hears_of_closing = true;
     if (source == own && relay != own && !remotes->ranks[relay].takes_part) {
         remotes->ranks[relay].hears_of_closing = true;
-        remotes->ranks[relay].relays_for_us |= is_mapped;
+        remotes->ranks[relay].relays_for_us = true;
     }
 }
 
@@ -210,21 +205,7 @@ static void note_relays(const mgi_channel_t *channel, mgi_remotes_t *remotes)
     MGI_EACH_DETOUR (detour, blueprint) {
         for (uint32_t i = 0; i < detour->stop_count; i++)
             note_relay(channel, remotes, directory->rank_of[detour->sketch.source],
-                       directory->rank_of[detour->stops[i].endpoint], true);
-    }
-    for (uint32_t i = 0; i < blueprint->tunnels.count; i++) {
-        note_relay(channel, remotes, mgi_rail_caller(&blueprint->tunnels.items[i]), directory->rank,
-                   false);
-        note_relay(channel, remotes, mgi_rail_callee(&blueprint->tunnels.items[i]), directory->rank,
-                   false);
-    }
-    for (uint32_t i = 0; i < blueprint->partners.count; i++) {
-        const mgi_rails_t *rails = &blueprint->partners.items[i].rails;
-        for (const mgi_rail_t *rail = rails->items; rail < rails->items + rails->count; rail++) {
-            for (uint32_t crossing = 1; crossing < rail->crossing_count; crossing++)
-                note_relay(channel, remotes, directory->rank, rail->crossings[crossing].caller,
-                           false);
-        }
+                       directory->rank_of[detour->stops[i].endpoint]);
     }
 }
 
@@ -245,7 +226,7 @@ mgi_status_t mgi_remotes_open(mgi_channel_t *channel)
             (MGI_TRANSPORT_BIT(IPC) | MGI_TRANSPORT_BIT(FABRIC));
     }
     note_relays(channel, remotes);
-    remotes->listener = (mgi_listener_t){NULL, channel->number, hear, lose, admit, channel};
+    remotes->listener = (mgi_listener_t){NULL, channel->number, hear, lose, channel};
     channel->remotes = remotes;
     mgi_peers_add_listener(blueprint->roster->peers, &remotes->listener);
     mgi_peers_add_counter(blueprint->roster->peers, &channel->calls, channel->number);
@@ -302,10 +283,11 @@ void mgi_remotes_close(mgi_channel_t *channel)
     if (!remotes)
         return;
     pthread_mutex_lock(&channel->lock);
-    mgi_flow_t *flow = remotes->flow;
-    remotes->flow = NULL;
+    mgi_channel_net_t *net = remotes->net;
+    remotes->net = NULL;
     pthread_mutex_unlock(&channel->lock);
-    mgi_flow_destroy(flow);
+    mgi_channel_net_destroy(net);
+    mgi_nic_direct_release(&remotes->nic_direct);
     mgi_homes_free(channel->homes, roster, false);
 
     /* CUDA wants memory unmapped by other processes before it is freed. */
@@ -319,12 +301,12 @@ void mgi_remotes_close(mgi_channel_t *channel)
     channel->remotes = NULL;
 }
 
-void mgi_remotes_fail_flow(void *context, uint32_t number, mgi_status_t status)
+void mgi_remotes_fail_net(void *context, uint32_t number, mgi_status_t status)
 {
     mgi_channel_t *channel = context;
     mgi_transfer_t *transfer = &channel->transfer;
     pthread_mutex_lock(&channel->lock);
-    /* A rank that has everyone's report may close its pipes, before this one has everyone's. */
+    /* A rank that has everyone's report may close its rails, before this one has everyone's. */
     const bool may_be_closing = status == MGI_ERR_PEER && channel->remotes->reported >= number;
     if (number == transfer->shape.transfer && !may_be_closing)
         mgi_transfer_fail(transfer, status, "%s", mgi_last_error());
@@ -347,15 +329,16 @@ void mgi_remotes_begin(mgi_transfer_t *transfer)
          channel->remotes && channel->member_count && rank < directory_of(channel)->rank_count;
          rank++)
         check_relaying(channel, rank);
-    if (channel->remotes && channel->remotes->flow)
-        mgi_flow_begin(channel->remotes->flow, transfer->shape.transfer, transfer->shape.row_bytes);
+    if (channel->remotes && channel->remotes->net)
+        mgi_channel_net_begin(channel->remotes->net, transfer->shape.transfer,
+                              transfer->shape.row_bytes);
 }
 
 void mgi_remotes_spread_failure(mgi_transfer_t *transfer)
 {
     const mgi_remotes_t *remotes = transfer->channel->remotes;
-    if (remotes && remotes->flow)
-        mgi_flow_abandon(remotes->flow, transfer->shape.transfer);
+    if (remotes && remotes->net)
+        mgi_channel_net_abandon(remotes->net, transfer->shape.transfer);
     if (remotes && remotes->failed < transfer->shape.transfer)
         tell_all(transfer->channel, NOTICE_FAILED, transfer->shape.transfer, 0,
                  transfer->error.data);
@@ -422,6 +405,10 @@ bool mgi_remotes_are_stalled(mgi_transfer_t *transfer, uint64_t waited_ns, uint6
     const uint64_t stall_ms =
         transfer->stall_ms > SHORTEST_STALL_MS ? transfer->stall_ms : SHORTEST_STALL_MS;
     if (remotes && waited_ns < mgi_after_ms(0, stall_ms))
+        return false;
+    /* Endpoints that wait for the network are not to blame. */
+    if (remotes && remotes->net &&
+        now < mgi_after_ms(mgi_channel_net_troubled_at(remotes->net), stall_ms))
         return false;
     if (remotes && now >= mgi_after_ms(remotes->stall_told_at, STALL_NOTICE_MS)) {
         mgi_text_t report;

@@ -9,11 +9,12 @@
 #define MGI_CHANNEL_REMOTES_H
 
 #include "channel/channel.h"
+#include "channel/nic_direct.h"
 
 typedef struct mgi_remote {
     bool takes_part;
     bool relays_for_us;    /* It takes no part, but some of this rank's detours pass through it. */
-    bool is_served;        /* The same the other way round, or with a tunnel. */
+    bool is_served;        /* The same the other way round. */
     bool needs_serving;    /* Now. */
     bool hears_of_closing; /* Even if it takes no part. */
     bool maps_our_gpu;
@@ -29,7 +30,8 @@ typedef struct mgi_remote {
 typedef struct mgi_remotes {
     mgi_listener_t listener;
     bool is_open;
-    mgi_flow_t *flow;
+    mgi_channel_net_t *net;
+    mgi_nic_direct_t nic_direct;
     uint32_t reported;
     uint64_t stall_told_at;
     uint32_t staged, stage; /* What this rank last told. */
@@ -52,11 +54,11 @@ void mgi_remotes_outlast(mgi_channel_t *channel);
 /* Under the lock: it tells them that it can relay no more. */
 void mgi_remotes_resign(mgi_channel_t *channel);
 
-/* Ends the flow, unmaps the others' memory, and tells them. */
+/* Ends the streams, unmaps the others' memory, and tells them. */
 void mgi_remotes_close(mgi_channel_t *channel);
 
-/* For mgi_flow_design_t, with the channel as its context. */
-void mgi_remotes_fail_flow(void *context, uint32_t number, mgi_status_t status);
+/* For mgi_channel_net_config_t, with the channel as its context. */
+void mgi_remotes_fail_net(void *context, uint32_t number, mgi_status_t status);
 
 void mgi_remotes_begin(mgi_transfer_t *transfer);
 void mgi_remotes_spread_failure(mgi_transfer_t *transfer);

@@ -87,7 +87,8 @@ mgi_status_t mgi_roster_message_transport(const mgi_roster_t *roster, int source
         (!(usable & MGI_TRANSPORT_BIT(SHM)) &&
          !(is_all_gpus(roster, one) && is_all_gpus(roster, other))))
         usable &= ~MGI_TRANSPORT_BIT(IPC);
-    if ((usable & MGI_TRANSPORT_BIT(TCP)) && !(mgi_rank_has_rdma(one) && mgi_rank_has_rdma(other)))
+    /* UCX's own TCP has neither encryption nor a checksum. */
+    if ((usable & MGI_TRANSPORT_BIT(TCP)) && !mgi_ranks_share_rdma(one, other))
         usable &= ~MGI_TRANSPORT_BIT(UCX);
 
     for (*chosen = MGI_TRANSPORT_IPC; *chosen <= MGI_TRANSPORT_TCP; ++*chosen) {
@@ -104,50 +105,4 @@ mgi_status_t mgi_roster_message_transport(const mgi_roster_t *roster, int source
                     "rank %d (host %s) and rank %d (host %s) have none in common%s; add tcp to "
                     "MGI_TRANSPORTS, and see `mgi info` on both",
                     a, one->host, b, other->host, causes.data);
-}
-
-uint32_t mgi_roster_rails(const mgi_roster_t *roster, int rank, mgi_transport_t transport,
-                          uint64_t paths, mgi_crossing_t *crossings)
-{
-    const mgi_directory_t *directory = &roster->directory;
-    const int caller = rank > directory->rank ? rank : directory->rank,
-              callee = rank + directory->rank - caller;
-    const uint32_t count = mgi_rails_pair(directory, caller, callee,
-                                          transport == MGI_TRANSPORT_UCX &&
-                                              mgi_rank_has_rdma(&directory->ranks[caller]) &&
-                                              mgi_rank_has_rdma(&directory->ranks[callee]),
-                                          crossings);
-    for (uint32_t i = 0; i < count; i++)
-        crossings[i].transport = (uint8_t)transport;
-    return paths & MGI_PATH_RAIL ? count : 1;
-}
-
-const char *mgi_roster_why_staged(const mgi_roster_t *roster, bool has_several_devices,
-                                  const mgi_crossing_t *crossing)
-{
-    const uint64_t setting = roster->settings.values[MGI_SETTING_NIC_DIRECT];
-    const mgi_contact_t *nic =
-        mgi_crossing_nic(&roster->directory, crossing, roster->directory.rank);
-    if (setting == MGI_NIC_DIRECT_OFF)
-        return "MGI_NIC_DIRECT is off";
-    if (has_several_devices)
-        return "the process has endpoints on more than one device";
-    if (crossing->transport != MGI_TRANSPORT_UCX)
-        return "a rail is over TCP, and not UCX";
-    if (setting == MGI_NIC_DIRECT_AUTO && !(nic && nic->has_gpudirect))
-        return "its NIC has no GPUDirect to it; `mgi topo` says why";
-    return NULL;
-}
-
-mgi_status_t mgi_roster_probe_gpu(const mgi_roster_t *roster, const mgi_crossing_t *crossing,
-                                  int gpu, const struct iovec *memory, size_t count)
-{
-    char device[MGI_DEVICE_NAME_BYTES];
-    mgi_crossing_device(&roster->directory, crossing, -1, device);
-    MGI_TRY(roster->gpu->enter(gpu));
-    mgi_status_t status = roster->gpu->flush_remote_writes(gpu);
-    if (status == MGI_OK)
-        status = mgi_ucx_probe_gpu(device, memory, count);
-    roster->gpu->leave();
-    return status;
 }

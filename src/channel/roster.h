@@ -6,9 +6,9 @@
 #include "base/fork.h"
 #include "base/settings.h"
 #include "base/timeline.h"
-#include "flow/dock.h"
-#include "flow/routes.h"
-#include "transport/transport.h"
+#include "bootstrap/peers.h"
+#include "channel/routes.h"
+#include "rail/engine.h"
 
 #include <stdatomic.h>
 
@@ -45,11 +45,13 @@ typedef struct mgi_roster {
         collective;        /* Of the call that is making a channel, messenger, lattice or halo. */
     uint32_t last_channel; /* Messengers take such numbers too. */
     _Atomic uint32_t fallbacks; /* A mask of the kinds that the log has been told of. */
-    atomic_int dependents;      /* Messengers and lattices. */
+    struct mgi_message_thread *message_thread; /* Once there has been a messenger. */
+    atomic_int dependents;                     /* Messengers and lattices. */
 
     /* The rest is for groups of several ranks, and changes only while a channel is made. */
     mgi_peers_t *peers;
     _Atomic uint8_t *refusals; /* By rank, then rank: a mask of transports that have failed. */
+    char why_no_ucx[256];      /* Its latest failure. */
     bool has_probed_ipc;
     bool needs_legacy_ipc; /* Descriptor handles have failed the probe. */
 } mgi_roster_t;
@@ -92,18 +94,6 @@ bool mgi_roster_offers_fabric(const mgi_roster_t *roster, int a, int b);
 /* Whether two ranks could try CUDA IPC; and whether that has not failed either. */
 bool mgi_roster_offers_ipc(const mgi_roster_t *roster, int a, int b);
 bool mgi_roster_has_ipc(const mgi_roster_t *roster, int a, int b);
-
-/* Gives this rank's direct rails to another, and how many. `paths` is a mask of mgi_path_kind_t. */
-uint32_t mgi_roster_rails(const mgi_roster_t *roster, int rank, mgi_transport_t transport,
-                          uint64_t paths, mgi_crossing_t *crossings);
-
-/* Why a GPU's memory must be staged for that crossing; or NULL, if NIC-direct is worth a probe. */
-const char *mgi_roster_why_staged(const mgi_roster_t *roster, bool has_several_devices,
-                                  const mgi_crossing_t *crossing);
-
-/* Whether UCX can move that memory by that crossing's NIC. It writes the memory. */
-mgi_status_t mgi_roster_probe_gpu(const mgi_roster_t *roster, const mgi_crossing_t *crossing,
-                                  int gpu, const struct iovec *memory, size_t count);
 
 /* The transport between endpoints of two ranks, on which all ranks agree. */
 mgi_status_t mgi_roster_transport(const mgi_roster_t *roster, int source, int destination,

@@ -3,7 +3,7 @@
 #define MGI_CHANNEL_SPLIT_H
 
 #include "channel/paths.h"
-#include "flow/schedule.h"
+#include "channel/schedule.h"
 
 _Static_assert(MGI_MAX_WAYS < MGI_WHEEL_PATHS && MGI_WHEEL_PATHS <= MGI_MAX_RAILS,
                "arrays by path have that many");
@@ -16,8 +16,8 @@ typedef struct split {
     uint64_t *shown_bytes; /* When the timeline was last written. */
 
     /* Over the network. */
-    const mgi_flow_partner_t *partner;
-    mgi_gauge_t *gauges;
+    const mgi_net_peer_t *peer;
+    _Atomic uint32_t *weights;
 
     /* In mapped memory; the host's copies of these, if they lie in a GPU. */
     const mgi_ring_credit_t **meters;
@@ -31,7 +31,7 @@ typedef struct origin {
     const mgi_member_t *member;
     split_t *splits;
     split_t **by_destination;
-    mgi_gauge_t **gauges;
+    _Atomic uint32_t **weights;
     void *queue;            /* For copies to and from its GPU. */
     uint32_t read_transfer; /* Whose final counts the copies hold. */
     uint64_t shown_at;

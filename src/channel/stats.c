@@ -2,6 +2,7 @@
 #include "base/sized.h"
 #include "channel/failure.h"
 #include "channel/paths.h"
+#include "channel/remotes.h"
 #include "channel/transfer.h"
 
 static void add_tallies(mgi_tally_t *sum, const mgi_member_t *member, int destination)
@@ -79,6 +80,9 @@ mgi_status_t mgi_transfer_path(mgi_transfer_t *transfer, int source, int destina
         MGI_TRY(
             mgi_paths_read(channel, transfer->shape.transfer, source, destination, index, &found));
     } else {
+        if (found.kind == MGI_PATH_RAIL)
+            mgi_channel_net_count(channel->remotes->net, transfer->shape.transfer, 0, &found);
+        found.batches_in_flight = 0;
         found.bytes = sum.bytes;
         found.batches = sum.batches;
         found.share = sum.bytes != 0;

@@ -1,7 +1,8 @@
 /* Reading what each path has carried, and publishing weights. */
 #include "base/thread.h"
+#include "channel/remotes.h"
+#include "channel/schedule.h"
 #include "channel/split.h"
-#include "flow/schedule.h"
 
 #include <mgi/detail/signal.h>
 
@@ -29,19 +30,6 @@ static void read_meters(const mgi_ring_credit_t *meters, uint32_t lanes, uint32_
     }
 }
 
-static void read_gauge(const split_t *split, uint32_t index, uint32_t streams)
-{
-    const mgi_gauge_t *gauge = &split->gauges[index];
-    mgi_path_stats_t *path = &split->paths[index];
-    const uint64_t delivered = gauge->delivered_batches;
-    path->bytes = gauge->bytes;
-    path->batches = gauge->batches;
-    path->batches_in_flight = path->batches > delivered ? path->batches - delivered : 0;
-    path->stalled_ns = gauge->stalled_ns / streams;
-    path->resent_bytes = gauge->resent_bytes;
-    path->is_down = split->partner->streams_up[index] < streams;
-}
-
 /* Gives the pair's batches. */
 static uint64_t read_split(const mgi_blueprint_t *blueprint, const origin_t *origin,
                            const split_t *split, uint32_t transfer)
@@ -49,8 +37,10 @@ static uint64_t read_split(const mgi_blueprint_t *blueprint, const origin_t *ori
     const uint32_t workers = origin->member->workers;
     uint64_t bytes = 0, batches = 0;
     for (uint32_t i = 0; i < split->count; i++) {
-        if (split->gauges) {
-            read_gauge(split, i, blueprint->streams);
+        if (split->weights) {
+            mgi_channel_net_count(origin->member->channel->remotes->net, transfer, i,
+                                  &split->paths[i]);
+            split->paths[i].is_down = split->peer->streams_down[i] != 0;
         } else {
             read_meters(split->meters[i], blueprint->shape.lanes, transfer, &split->paths[i]);
             split->paths[i].stalled_ns /= workers ? workers : 1;
@@ -66,9 +56,9 @@ static uint64_t read_split(const mgi_blueprint_t *blueprint, const origin_t *ori
 static void publish(const split_t *split)
 {
     uint64_t wheel[MGI_WHEEL_WORDS];
-    for (uint32_t i = 0; split->gauges && i < split->count; i++)
-        split->gauges[i].weight = (uint32_t)(split->paths[i].weight * MGI_WHOLE_WEIGHT);
-    if (split->gauges)
+    for (uint32_t i = 0; split->weights && i < split->count; i++)
+        split->weights[i] = (uint32_t)(split->paths[i].weight * MGI_WHOLE_WEIGHT);
+    if (split->weights)
         return;
     mgi_wheel_fill(split->paths, split->count, wheel);
     for (uint32_t i = 0; i < MGI_WHEEL_WORDS; i++)
@@ -87,10 +77,10 @@ static bool ask_caller(const mgi_channel_options_t *options, const split_t *spli
     return mgi_weights_take(split->paths, weights, split->count);
 }
 
-/* Streams follow their rails' loads by themselves, parcel by parcel. */
+/* Streams follow their rails' loads by themselves, packet by packet. */
 static bool adapts(const mgi_channel_options_t *options, const split_t *split)
 {
-    return options->scheduler != MGI_SCHEDULER_WEIGHTED && !split->gauges;
+    return options->scheduler != MGI_SCHEDULER_WEIGHTED && !split->weights;
 }
 
 /* Gives whether the weights have changed. */
@@ -176,18 +166,6 @@ mgi_status_t mgi_paths_start(mgi_channel_t *channel)
         MGI_TRY(finish_errands(channel->blueprint.roster, origin, SEND_WHEELS));
     }
     return MGI_OK;
-}
-
-void mgi_paths_begin(mgi_channel_t *channel)
-{
-    EACH_ORIGIN (origin, channel) {
-        EACH_SPLIT (split, origin) {
-            for (mgi_gauge_t *gauge = split->gauges; gauge && gauge < split->gauges + split->count;
-                 gauge++)
-                gauge->bytes = gauge->batches = gauge->delivered_batches = gauge->stalled_ns =
-                    gauge->resent_bytes = 0;
-        }
-    }
 }
 
 bool mgi_paths_need_steering(const mgi_channel_t *channel)

@@ -74,7 +74,6 @@ static void start(mgi_transfer_t *transfer, size_t row_bytes, mgi_time_limit_t l
         member->workers = 0;
     }
     transfer->range = mgi_range_begin("MGI transfer");
-    mgi_paths_begin(transfer->channel);
     mgi_relays_engage(transfer);
     mgi_remotes_begin(transfer);
 }

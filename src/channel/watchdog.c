@@ -12,6 +12,7 @@
 #include <stdlib.h>
 
 #define TICK_MS 10
+#define LONGEST_TICK_MS 200
 
 struct mgi_watchdog {
     pthread_t thread;
@@ -69,7 +70,7 @@ static survey_t take_survey(mgi_channel_t *channel, bool restart)
  * A stall needs every worker to have spent stall_ms inside fruitless calls since anything last
  * moved. One that computes, or has not launched, adds no such time, and holds off the verdict.
  */
-static bool watch(mgi_transfer_t *transfer, uint64_t now)
+static bool watch(mgi_transfer_t *transfer, uint64_t now, bool was_suspended)
 {
     mgi_transfer_collect_fault(transfer);
     if (!transfer->exists || transfer->settled)
@@ -87,7 +88,7 @@ static bool watch(mgi_transfer_t *transfer, uint64_t now)
         return !has_reported;
     if (now >= transfer->deadline) {
         mgi_transfer_fail_late(transfer);
-    } else if (!survey.all_waiting || survey.all_left || is_copying) {
+    } else if (!survey.all_waiting || survey.all_left || is_copying || was_suspended) {
         transfer->moves_seen = 0;
     } else if (survey.moves != transfer->moves_seen) {
         transfer->moves_seen = take_survey(transfer->channel, true).moves;
@@ -101,14 +102,17 @@ static bool watch(mgi_transfer_t *transfer, uint64_t now)
 static void *run(void *argument)
 {
     mgi_watchdog_t *watchdog = argument;
+    uint64_t now = mgi_now();
     pthread_mutex_lock(&watchdog->lock);
     while (!watchdog->stopping) {
-        const uint64_t now = mgi_now();
+        /* Workers count the time for which their process was suspended as waiting. */
+        const uint64_t late_at = mgi_after_ms(now, LONGEST_TICK_MS);
+        now = mgi_now();
         bool busy = watchdog->wanted;
         for (mgi_channel_t *channel = watchdog->channels; channel;
              channel = channel->next_watched) {
             pthread_mutex_lock(&channel->lock);
-            busy |= watch(&channel->transfer, now);
+            busy |= watch(&channel->transfer, now, now > late_at);
             pthread_mutex_unlock(&channel->lock);
         }
         watchdog->wanted = false;

@@ -24,7 +24,7 @@ struct mgi_agent {
     int stop_bell, work_bell;
 
     /* The thread's own. */
-    int socket;
+    mgi_session_t session;
     uint64_t retry_ms;
     bool was_refused; /* The connection ended with an error frame. */
 
@@ -37,9 +37,9 @@ static mgi_patience_t patience_of(const mgi_agent_t *agent, uint64_t ms)
     return (mgi_patience_t){mgi_after_ms(mgi_now(), ms), agent->stop_bell};
 }
 
-static mgi_status_t send_json(const mgi_agent_t *agent, mgi_opcode_t opcode, json_t *message)
+static mgi_status_t send_json(mgi_agent_t *agent, mgi_opcode_t opcode, json_t *message)
 {
-    return mgi_frame_send_json(agent->socket, opcode, message,
+    return mgi_frame_send_json(&agent->session, opcode, message,
                                patience_of(agent, agent->options.heartbeat_ms));
 }
 
@@ -105,7 +105,7 @@ static mgi_status_t receive(mgi_agent_t *agent)
     mgi_pool_t pool = {0};
     mgi_frame_t frame = {0};
     mgi_status_t status =
-        mgi_frame_receive(agent->socket, &pool, MGI_MAX_FRAME_BYTES,
+        mgi_frame_receive(&agent->session, &pool, MGI_MAX_FRAME_BYTES,
                           patience_of(agent, agent->options.heartbeat_ms), &frame);
     agent->was_refused = frame.opcode == MGI_OP_ERROR;
     if (status == MGI_OK)
@@ -126,13 +126,16 @@ static mgi_status_t serve(mgi_agent_t *agent)
         for (json_t *message; (message = next_request(agent, &opcode));)
             MGI_TRY(send_json(agent, opcode, message));
         if (mgi_now() >= beat_at) {
-            MGI_TRY(mgi_frame_send(agent->socket, (mgi_frame_t){MGI_OP_HEARTBEAT, NULL, 0},
+            MGI_TRY(mgi_frame_send(&agent->session, (mgi_frame_t){MGI_OP_HEARTBEAT, NULL, 0},
                                    patience_of(agent, timeout_ms)));
             beat_at = mgi_after_ms(mgi_now(), mgi_heartbeat_period_ms(timeout_ms));
         }
         /* Stopping rings the work bell too. */
         const mgi_status_t status =
-            mgi_socket_wait(agent->socket, POLLIN, (mgi_patience_t){beat_at, agent->work_bell});
+            mgi_session_has_input(&agent->session)
+                ? MGI_OK
+                : mgi_socket_wait(agent->session.socket, POLLIN,
+                                  (mgi_patience_t){beat_at, agent->work_bell});
         if (status == MGI_OK) {
             MGI_TRY(receive(agent));
             heard_at = mgi_now();
@@ -158,11 +161,11 @@ static void *run(void *argument)
     const mgi_agent_options_t *options = &agent->options;
     do {
         mgi_status_t status =
-            mgi_dial(&options->controller, NULL, &options->key, (mgi_greeting_t){0},
-                     patience_of(agent, MGI_HANDSHAKE_MS), &agent->socket);
+            mgi_dial(&options->controller, &options->credentials, (mgi_greeting_t){0},
+                     patience_of(agent, MGI_HANDSHAKE_MS), &agent->session);
         if (status == MGI_OK && (status = introduce(agent)) == MGI_OK)
             status = serve(agent);
-        mgi_close(&agent->socket);
+        mgi_session_close(&agent->session);
         pthread_mutex_lock(&agent->lock);
         for (request_t *at = agent->requests; at; at = at->next)
             at->is_sent = false;
@@ -206,7 +209,7 @@ mgi_status_t mgi_agent_start(const mgi_agent_options_t *options, mgi_agent_t **o
     *agent = (mgi_agent_t){.options = *options,
                            .stop_bell = -1,
                            .work_bell = -1,
-                           .socket = -1,
+                           .session = MGI_NO_SESSION,
                            .retry_ms = FIRST_RETRY_MS};
     pthread_mutex_init(&agent->lock, NULL);
     agent->report =
@@ -259,20 +262,20 @@ void mgi_agent_delete_channel(mgi_agent_t *agent, uint32_t channel)
     mgi_bell_ring(agent->work_bell);
 }
 
-mgi_status_t mgi_ask_status(const mgi_address_t *controller, const mgi_key_t *key,
+mgi_status_t mgi_ask_status(const mgi_address_t *controller, const mgi_credentials_t *credentials,
                             uint64_t timeout_ms, json_t **answer)
 {
     const mgi_patience_t patience = {mgi_after_ms(mgi_now(), timeout_ms), -1};
     mgi_pool_t pool = {0};
     mgi_frame_t frame = {MGI_OP_STATUS, NULL, 0};
-    int socket;
-    MGI_TRY(mgi_dial(controller, NULL, key, (mgi_greeting_t){0}, patience, &socket));
-    mgi_status_t status = mgi_frame_send(socket, frame, patience);
+    mgi_session_t session;
+    MGI_TRY(mgi_dial(controller, credentials, (mgi_greeting_t){0}, patience, &session));
+    mgi_status_t status = mgi_frame_send(&session, frame, patience);
     if (status == MGI_OK)
-        status = mgi_frame_receive(socket, &pool, MGI_MAX_FRAME_BYTES, patience, &frame);
+        status = mgi_frame_receive(&session, &pool, MGI_MAX_FRAME_BYTES, patience, &frame);
     if (status == MGI_OK)
         status = mgi_frame_json(frame, answer);
-    mgi_close(&socket);
+    mgi_session_close(&session);
     mgi_pool_release(&pool);
     return status;
 }

@@ -19,7 +19,7 @@ typedef enum mgi_agent_event {
 
 typedef struct mgi_agent_options {
     mgi_address_t controller;
-    mgi_key_t key;
+    mgi_credentials_t credentials;
     uint64_t heartbeat_ms;
     const char *host;
     const mgi_topology_t *graph; /* Or NULL. */
@@ -40,7 +40,7 @@ mgi_status_t mgi_agent_create_channel(mgi_agent_t *agent, uint32_t channel, json
 void mgi_agent_delete_channel(mgi_agent_t *agent, uint32_t channel);
 
 /* Asks a controller for its view, on a connection of its own. */
-mgi_status_t mgi_ask_status(const mgi_address_t *controller, const mgi_key_t *key,
+mgi_status_t mgi_ask_status(const mgi_address_t *controller, const mgi_credentials_t *credentials,
                             uint64_t timeout_ms, json_t **answer);
 
 #endif

@@ -63,7 +63,7 @@ static void drop(void *context)
     caller_t *caller = context;
     caller->controller->caller_count--;
     mgi_registry_remove(&caller->controller->registry, &caller->client);
-    mgi_connection_free(&caller->connection);
+    mgi_connection_close(&caller->connection);
     free(caller);
 }
 
@@ -79,7 +79,7 @@ static mgi_status_t on_frame(void *context, mgi_frame_t frame)
 
 static void send_frame(void *context, mgi_frame_t frame)
 {
-    mgi_connection_send(&((caller_t *)context)->connection, frame, NULL, 0);
+    mgi_connection_send(&((caller_t *)context)->connection, frame);
 }
 
 static mgi_status_t approve(void *context, mgi_greeting_t greeting)
@@ -91,24 +91,23 @@ static mgi_status_t approve(void *context, mgi_greeting_t greeting)
                     MGI_MAX_CLIENTS);
 }
 
-static void admit(void *context, int socket, mgi_greeting_t greeting)
+static void admit(void *context, mgi_session_t session, mgi_greeting_t greeting)
 {
     (void)greeting;
     mgi_controller_t *controller = context;
     caller_t *caller = calloc(1, sizeof(*caller));
     if (!caller) {
-        mgi_close(&socket);
+        mgi_session_close(&session);
         return;
     }
     caller->controller = controller;
     caller->client.context = caller;
-    mgi_connection_init(&caller->connection);
     caller->connection.hear = on_frame;
     caller->connection.ended = drop;
     caller->connection.context = caller;
     controller->caller_count++;
     mgi_registry_add(&controller->registry, &caller->client);
-    if (mgi_connection_open(&caller->connection, &controller->loop, socket) != MGI_OK)
+    if (mgi_connection_open(&caller->connection, &controller->loop, session) != MGI_OK)
         drop(caller);
 }
 
@@ -149,7 +148,9 @@ static mgi_status_t start(mgi_controller_t *controller, mgi_controller_options_t
     MGI_TRY(mgi_loop_init(&controller->loop, tick, controller));
     if (!mgi_site_is_private(&options->site))
         MGI_TRY(mgi_token_require(options->token, mgi_address_format(&options->site.address).text));
-    MGI_TRY(mgi_key_derive(NULL, options->token, strlen(options->token), &controller->gate.key));
+    MGI_TRY(mgi_key_derive(NULL, options->token, strlen(options->token),
+                           &controller->gate.credentials.key));
+    controller->gate.credentials.encrypts = options->encrypts;
     MGI_TRY(mgi_site_listen(&options->site, &controller->gate));
     return mgi_loop_start(&controller->loop, "mgi-controller");
 }

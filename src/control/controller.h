@@ -12,6 +12,7 @@ typedef struct mgi_controller_options {
     mgi_site_t site;
     const char *token; /* Empty for none, which only a private site allows. */
     uint64_t heartbeat_ms;
+    bool encrypts;
     void (*log)(const char *text); /* Called on its thread; or NULL. */
 } mgi_controller_options_t;
 

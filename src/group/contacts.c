@@ -21,36 +21,59 @@ typedef struct lister {
     bool has_unseated_gpu;
 } lister_t;
 
-static mgi_status_t add_contact(lister_t *self, const mgi_vertex_t *nic, mgi_address_t address)
+/* Slingshot has no verbs, so UCX would only run its own TCP there, which nothing protects. */
+static bool has_verbs(const mgi_vertex_t *nic)
+{
+    return nic->rdma && strncmp(mgi_vertex_short_id(nic), "hsn", 3) != 0;
+}
+
+static json_t *describe_nic(const lister_t *self, const mgi_vertex_t *nic)
+{
+    const uint32_t vertex = (uint32_t)(nic - self->graph->vertices.items);
+    const mgi_edge_t *port = mgi_nic_port(self->graph, vertex);
+    bool has_gpudirect = false;
+    for (size_t i = 0; i < nic->gpudirect_count; i++)
+        has_gpudirect |= self->is_seat[nic->gpudirect[i]];
+    return json_pack("{s:s, s:b, s:b, s:s*, s:b, s:f, s:s*}", "nic", mgi_vertex_short_id(nic),
+                     "rdma", has_verbs(nic), "gpudirect", has_gpudirect, "interface",
+                     nic->rdma && nic->netdev && *nic->netdev ? nic->netdev : NULL, "near",
+                     self->is_near[vertex], "gb_per_s", port ? port->gb_per_s : 0, "network",
+                     port ? mgi_graph_id(self->graph, port->to) : NULL);
+}
+
+/* Where it sits is unknown, so it is near unless that sets others of its kind apart. */
+static json_t *describe_late_nic(const lister_t *self, const mgi_late_nic_t *nic)
+{
+    bool is_near = true;
+    for (uint32_t i = 0; i < self->graph->vertices.count; i++) {
+        const mgi_vertex_t *other = &self->graph->vertices.items[i];
+        is_near &= other->kind != MGI_VERTEX_NIC || other->down ||
+                   (other->rdma != 0) != nic->rdma || self->is_near[i];
+    }
+    return json_pack("{s:s, s:b, s:s*, s:b, s:s, s:b}", "nic", nic->name, "rdma", nic->rdma,
+                     "interface", nic->rdma && *nic->netdev ? nic->netdev : NULL, "near", is_near,
+                     "network", nic->network, "late", true);
+}
+
+/* It takes `contact`, which may be NULL for lack of memory. */
+static mgi_status_t add_contact(lister_t *self, json_t *contact, mgi_address_t address)
 {
     const bool is_facing = address.length && memcmp(&address, &self->facing, address.length) == 0;
     /* An address that cannot be used is as good as none, unless it is the one that must work. */
     if (address.length && mgi_peers_listen(self->peers, &address) != MGI_OK) {
-        if (is_facing)
+        if (is_facing) {
+            json_decref(contact);
             return MGI_ERR_SYSTEM;
+        }
         address.length = 0;
     }
     if (mgi_address_is_link_local(&address)) /* Each rank adds its own zone. */
         address.v6.sin6_scope_id = 0;
-    json_t *contact = json_pack("{s:s*, s:b, s:s*}", "nic", nic ? mgi_vertex_short_id(nic) : NULL,
-                                "rdma", nic && nic->rdma, "address",
-                                address.length ? mgi_address_format(&address).text : NULL);
-    if (nic) {
-        const uint32_t vertex = (uint32_t)(nic - self->graph->vertices.items);
-        const mgi_edge_t *port = mgi_nic_port(self->graph, vertex);
-        bool has_gpudirect = false;
-        for (size_t i = 0; i < nic->gpudirect_count; i++)
-            has_gpudirect |= self->is_seat[nic->gpudirect[i]];
-        mgi_json_set(&contact, "gpudirect", json_boolean(has_gpudirect));
-        mgi_json_set(&contact, "near", json_boolean(self->is_near[vertex]));
-        mgi_json_set(&contact, "gb_per_s", json_real(port ? port->gb_per_s : 0));
-        mgi_json_set(&contact, "network",
-                     port ? json_string(mgi_graph_id(self->graph, port->to)) : json_null());
-    }
+    if (address.length)
+        mgi_json_set(&contact, "address", json_string(mgi_address_format(&address).text));
     const size_t place = is_facing ? 0 : json_array_size(self->contacts);
     if (json_array_insert_new(self->contacts, place, contact) != 0)
         return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a group");
-    self->has_rdma |= nic && nic->rdma;
     if (is_facing)
         self->facing = (mgi_address_t){0};
     return MGI_OK;
@@ -101,7 +124,16 @@ static mgi_status_t add_contacts(lister_t *self, const mgi_venue_t *venue, const
             continue;
         has_address |= mgi_address_of_interface(
             nic->netdev ? nic->netdev : mgi_vertex_short_id(nic), &address);
-        MGI_TRY(add_contact(self, nic, address));
+        self->has_rdma |= has_verbs(nic);
+        MGI_TRY(add_contact(self, describe_nic(self, nic), address));
+    }
+    for (uint32_t i = 0; is_open && graph && i < graph->late_nics.count &&
+                         json_array_size(self->contacts) < MGI_MAX_CONTACTS - 1;
+         i++) {
+        const mgi_late_nic_t *nic = &graph->late_nics.items[i];
+        mgi_address_t address;
+        mgi_address_of_interface(nic->netdev, &address);
+        MGI_TRY(add_contact(self, describe_late_nic(self, nic), address));
     }
     /* The graph may come from a file, or have left out a NIC with only a link-local address. */
     size_t count = 1;
@@ -110,7 +142,7 @@ static mgi_status_t add_contacts(lister_t *self, const mgi_venue_t *venue, const
     if (!count)
         MGI_TRY(mgi_address_parse("127.0.0.1", 0, false, &self->facing));
     return self->facing.length && !(is_chosen && has_address)
-               ? add_contact(self, NULL, self->facing)
+               ? add_contact(self, json_object(), self->facing)
                : MGI_OK;
 }
 
@@ -139,7 +171,8 @@ static void add_transports(json_t **card, const mgi_roster_t *roster, bool has_r
     if ((allowed & MGI_TRANSPORT_BIT(TCP)) && !has_rdma) /* So that it is not even loaded. */
         allowed &= ~(uint64_t)MGI_TRANSPORT_BIT(UCX);
     for (mgi_transport_t at = MGI_TRANSPORT_IPC; at <= MGI_TRANSPORT_TCP; at++) {
-        if (mgi_transport_connect(at, roster->gpu, allowed, gpu, gpu) == MGI_OK)
+        if (mgi_transport_connect(at, roster->gpu, allowed, gpu, gpu) == MGI_OK &&
+            (at != MGI_TRANSPORT_UCX || !has_rdma || mgi_rdma_check_pinning() == MGI_OK))
             usable |= 1 << at;
         else if ((allowed >> at & 1) && !mgi_transport_is_in_gpu(at))
             mgi_text_add(&lacks, "%s%s: %s", lacks.length ? "; " : "", mgi_transport_name(at),

@@ -61,7 +61,7 @@ static mgi_status_t stand_alone(mgi_roster_t *roster, const mgi_placement_t *pla
     json_decref(cards);
     if (status == MGI_OK && id) { /* Its controller has nobody to wait for. */
         mgi_venue_t venue;
-        status = mgi_venue_find(&venue, placement, id, 0, 0);
+        status = mgi_venue_find(&venue, placement, id, &roster->settings, 0);
         mgi_venue_leave(&venue);
     }
     return status;
@@ -91,6 +91,7 @@ static mgi_status_t form(mgi_group_t *group, const mgi_group_options_t *options)
 
 static mgi_status_t free_group(mgi_group_t *group)
 {
+    mgi_message_thread_end(&group->roster);
     mgi_membership_end(group->membership);
     mgi_topology_destroy(group->alone.graph);
     const mgi_status_t status = mgi_timeline_close(group->roster.timeline);

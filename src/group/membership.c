@@ -15,12 +15,12 @@
 
 #define LOOK_MS 20
 #define LAST_WORD_MS 200
-#define AGENT_DESCRIPTORS 3
+#define OWN_DESCRIPTORS 5 /* The agent's, and those that drive control connections. */
 
 struct mgi_membership {
     mgi_roster_t *roster;
     mgi_venue_t venue;
-    mgi_key_t key;
+    mgi_credentials_t credentials;
     mgi_agent_t *agent;
 
     /* What the agent's thread has heard, under the lock. */
@@ -30,6 +30,7 @@ struct mgi_membership {
     mgi_status_t refusal;
     mgi_text_t trouble; /* Why there is no connection; empty while there is one. */
     json_t *cards, *tables;
+    json_t *whole_tables; /* Those for all endpoints to all, which most channels can use again. */
 };
 
 static void keep(json_t **place, const json_t *message)
@@ -86,8 +87,10 @@ static void add_ends(json_t **request, const mgi_role_t *roles, int size, bool s
         json_decref(list);
 }
 
-/* Under the lock. */
-static mgi_status_t await_tables(mgi_membership_t *self, uint32_t channel, mgi_routes_t *routes)
+/* Under the lock. The controller has one address, whose rail may be down. Its plan only adds speed.
+ */
+static mgi_status_t await_tables(mgi_membership_t *self, uint32_t channel, bool is_whole,
+                                 mgi_routes_t *routes)
 {
     const mgi_roster_t *roster = self->roster;
     const uint64_t deadline =
@@ -95,13 +98,17 @@ static mgi_status_t await_tables(mgi_membership_t *self, uint32_t channel, mgi_r
     while (json_integer_value(json_object_get(self->tables, "channel")) != channel) {
         MGI_TRY(mgi_peers_check(roster->peers, MGI_EVERY));
         MGI_TRY(mgi_cancel_check_under(&self->lock));
-        if (mgi_now() >= deadline)
-            return mgi_fail(MGI_ERR_TIMEOUT,
-                            "the controller at %s gave no tables (%s); start it, and try again",
-                            mgi_address_format(&self->venue.controller.address).text,
-                            self->trouble.length ? self->trouble.data : "it waits for other ranks");
+        if (mgi_now() >= deadline) {
+            mgi_warn(
+                "a channel has only direct paths, since the controller at %s gave no plan (%s)",
+                mgi_address_format(&self->venue.controller.address).text,
+                self->trouble.length ? self->trouble.data : "it has not answered");
+            return MGI_OK;
+        }
         mgi_cond_wait_until(&self->changed, &self->lock, mgi_after_ms(mgi_now(), LOOK_MS));
     }
+    if (is_whole)
+        self->whole_tables = json_incref(self->tables);
     return mgi_routes_read(routes, self->tables, roster->size);
 }
 
@@ -110,15 +117,17 @@ static mgi_status_t enrol(void *context, uint32_t channel, const mgi_role_t *rol
 {
     mgi_membership_t *self = context;
     const int size = self->roster->size;
-    json_t *request =
-        json_pack("{s:I, s:b}", "channel", (json_int_t)channel, "wants_tables", routes != NULL);
+    json_t *request = json_pack("{s:I}", "channel", (json_int_t)channel);
     add_ends(&request, roles, size, true);
     add_ends(&request, roles, size, false);
+    const bool is_whole = json_object_size(request) == 1, is_known = is_whole && self->whole_tables;
+    mgi_json_set(&request, "wants_tables", json_boolean(routes && !is_known));
     MGI_TRY(mgi_agent_create_channel(self->agent, channel, request));
     if (!routes)
         return MGI_OK;
     pthread_mutex_lock(&self->lock);
-    const mgi_status_t status = await_tables(self, channel, routes);
+    const mgi_status_t status = is_known ? mgi_routes_read(routes, self->whole_tables, size)
+                                         : await_tables(self, channel, is_whole, routes);
     pthread_mutex_unlock(&self->lock);
     return status;
 }
@@ -133,7 +142,7 @@ static void forget(void *context, uint32_t channel)
 /* A rank that could not connect to all others says so in its card, so that none waits for it. */
 static mgi_status_t note_shortage(const mgi_membership_t *self, uint64_t ranks, json_t **card)
 {
-    if (mgi_descriptors_require(AGENT_DESCRIPTORS + (self->venue.hosted ? 2 : 1) * ranks) != MGI_OK)
+    if (mgi_descriptors_require(OWN_DESCRIPTORS + (self->venue.hosted ? 2 : 1) * ranks) != MGI_OK)
         mgi_json_set(card, "failure", json_string(mgi_last_error()));
     return *card ? MGI_OK : mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a group");
 }
@@ -160,7 +169,7 @@ static mgi_status_t start_agent(mgi_membership_t *self, const mgi_placement_t *p
         snprintf(launch, sizeof(launch), "%" PRIx64, placement->launch);
         const mgi_agent_options_t options = {
             self->venue.controller.address,
-            self->key,
+            self->credentials,
             self->roster->settings.values[MGI_SETTING_HEARTBEAT_MS],
             json_string_value(json_object_get(*card, "host")),
             graph,
@@ -185,7 +194,7 @@ static void list_absent(const mgi_membership_t *self, mgi_text_t *text)
     const json_t *job, *rank;
     size_t i, j;
     mgi_text_clear(text);
-    mgi_ask_status(&self->venue.controller.address, &self->key, 1000, &status);
+    mgi_ask_status(&self->venue.controller.address, &self->credentials, 1000, &status);
     json_array_foreach (json_object_get(status, "jobs"), i, job) {
         const char *name = json_string_value(json_object_get(job, "name"));
         const char *state = json_string_value(json_object_get(job, "state"));
@@ -266,7 +275,7 @@ static mgi_status_t read_roster(mgi_membership_t *self, int rank, mgi_key_t *job
     mgi_timeouts_agree(json_object_get(self->cards, "cards"), &self->roster->settings);
     MGI_TRY(mgi_pool_new(&directory->pool, self->roster->refusals,
                          (size_t)directory->rank_count * (size_t)directory->rank_count));
-    return mgi_key_derive(&self->key, secret, strlen(secret), job_key);
+    return mgi_key_derive(&self->credentials.key, secret, strlen(secret), job_key);
 }
 
 static mgi_status_t join(mgi_membership_t *self, const mgi_placement_t *placement,
@@ -277,21 +286,22 @@ static mgi_status_t join(mgi_membership_t *self, const mgi_placement_t *placemen
     const uint64_t timeout_ms =
         options->timeout_ms ? options->timeout_ms : settings[MGI_SETTING_JOIN_MS];
     const uint64_t deadline = mgi_after_ms(mgi_now(), timeout_ms);
-    mgi_key_t job_key;
-    MGI_TRY(mgi_venue_find(&self->venue, placement, options->id, settings[MGI_SETTING_HEARTBEAT_MS],
-                           deadline));
-    MGI_TRY(mgi_key_derive(NULL, self->venue.token, strlen(self->venue.token), &self->key));
+    mgi_credentials_t job = {.encrypts = self->credentials.encrypts =
+                                 settings[MGI_SETTING_ENCRYPT]};
+    MGI_TRY(mgi_venue_find(&self->venue, placement, options->id, &roster->settings, deadline));
+    MGI_TRY(
+        mgi_key_derive(NULL, self->venue.token, strlen(self->venue.token), &self->credentials.key));
     MGI_TRY(mgi_peers_create(&roster->peers));
     mgi_text_add(&self->trouble, "%s: no answer yet",
                  mgi_address_format(&self->venue.controller.address).text);
     MGI_TRY(start_agent(self, placement, card));
     MGI_TRY(await_roster(self, timeout_ms, deadline));
     pthread_mutex_lock(&self->lock);
-    const mgi_status_t status = read_roster(self, (int)placement->rank, &job_key);
+    const mgi_status_t status = read_roster(self, (int)placement->rank, &job.key);
     pthread_mutex_unlock(&self->lock);
     MGI_TRY(status);
     roster->registrar = (mgi_registrar_t){enrol, forget, self};
-    MGI_TRY(mgi_peers_connect(roster->peers, &roster->directory, &job_key,
+    MGI_TRY(mgi_peers_connect(roster->peers, &roster->directory, &job, roster->gpu,
                               settings[MGI_SETTING_HEARTBEAT_MS],
                               settings[MGI_SETTING_SILENCE_MS]));
     mgi_info("joined job %s at %s as rank %" PRIu64 " of %" PRIu64 " (from %s)", self->venue.job,
@@ -328,6 +338,7 @@ void mgi_membership_end(mgi_membership_t *self)
     mgi_venue_leave(&self->venue);
     json_decref(self->cards);
     json_decref(self->tables);
+    json_decref(self->whole_tables);
     pthread_cond_destroy(&self->changed);
     pthread_mutex_destroy(&self->lock);
     free(self);

@@ -53,9 +53,11 @@ static bool take_hosted(mgi_venue_t *venue)
 }
 
 /* Under the lock. */
-static mgi_status_t start_hosting(mgi_venue_t *venue, uint64_t heartbeat_ms)
+static mgi_status_t start_hosting(mgi_venue_t *venue, const mgi_settings_t *settings)
 {
-    mgi_controller_options_t options = {venue->controller, venue->token, heartbeat_ms, NULL};
+    mgi_controller_options_t options = {venue->controller, venue->token,
+                                        settings->values[MGI_SETTING_HEARTBEAT_MS],
+                                        settings->values[MGI_SETTING_ENCRYPT], NULL};
     hosted_t *hosted = calloc(1, sizeof(*hosted));
     const mgi_status_t status =
         hosted ? mgi_controller_start(&options, &hosted->controller)
@@ -71,10 +73,10 @@ static mgi_status_t start_hosting(mgi_venue_t *venue, uint64_t heartbeat_ms)
     return MGI_OK;
 }
 
-static mgi_status_t host(mgi_venue_t *venue, uint64_t heartbeat_ms)
+static mgi_status_t host(mgi_venue_t *venue, const mgi_settings_t *settings)
 {
     pthread_mutex_lock(&lock);
-    const mgi_status_t status = take_hosted(venue) ? MGI_OK : start_hosting(venue, heartbeat_ms);
+    const mgi_status_t status = take_hosted(venue) ? MGI_OK : start_hosting(venue, settings);
     if (status == MGI_OK) {
         venue->hosted->holders++;
         mgi_controller_expect(venue->hosted->controller, venue->job);
@@ -126,7 +128,7 @@ static mgi_status_t derive_site(mgi_venue_t *venue, const mgi_placement_t *place
 }
 
 static mgi_status_t find_by_launcher(mgi_venue_t *venue, const mgi_placement_t *placement,
-                                     uint64_t heartbeat_ms, uint64_t deadline)
+                                     const mgi_settings_t *settings, uint64_t deadline)
 {
     /* Ranks make their groups in one order, so this tells a job's groups apart. */
     static atomic_uint groups_made;
@@ -144,7 +146,7 @@ static mgi_status_t find_by_launcher(mgi_venue_t *venue, const mgi_placement_t *
     MGI_TRY(setting(given) ? read_site(venue, given, deadline)
                            : derive_site(venue, placement, deadline));
     venue->spans_hosts = placement->spans_hosts || !mgi_site_is_private(&venue->controller);
-    return venue->is_embedded && placement->rank == 0 ? host(venue, heartbeat_ms) : MGI_OK;
+    return venue->is_embedded && placement->rank == 0 ? host(venue, settings) : MGI_OK;
 }
 
 /* A zone is named as on the host that made the id, and this one may have other names. */
@@ -179,10 +181,10 @@ static mgi_status_t find_by_id(mgi_venue_t *venue, const char *id)
 }
 
 mgi_status_t mgi_venue_find(mgi_venue_t *venue, const mgi_placement_t *placement, const char *id,
-                            uint64_t heartbeat_ms, uint64_t deadline)
+                            const mgi_settings_t *settings, uint64_t deadline)
 {
     *venue = (mgi_venue_t){0};
-    return id ? find_by_id(venue, id) : find_by_launcher(venue, placement, heartbeat_ms, deadline);
+    return id ? find_by_id(venue, id) : find_by_launcher(venue, placement, settings, deadline);
 }
 
 /* An id holds one address, and that of a host's name may be loopback on that host alone. */
@@ -198,7 +200,8 @@ static mgi_status_t choose_nic(mgi_site_t *site)
 }
 
 /* The controller has no holder until a group of this process takes it. */
-static mgi_status_t open_new_venue(mgi_venue_t *venue, const char *address, uint64_t heartbeat_ms)
+static mgi_status_t open_new_venue(mgi_venue_t *venue, const char *address,
+                                   const mgi_settings_t *settings)
 {
     mgi_secret_t token;
     MGI_TRY(mgi_secret_create(&token));
@@ -211,7 +214,7 @@ static mgi_status_t open_new_venue(mgi_venue_t *venue, const char *address, uint
                         "addresses",
                         address);
     pthread_mutex_lock(&lock);
-    const mgi_status_t status = start_hosting(venue, heartbeat_ms);
+    const mgi_status_t status = start_hosting(venue, settings);
     pthread_mutex_unlock(&lock);
     return status;
 }
@@ -226,7 +229,7 @@ mgi_status_t mgi_group_id_create(const char *address, char id[MGI_GROUP_ID_BYTES
     MGI_TRY(mgi_settings_read(&settings));
     MGI_TRY(mgi_secret_create(&job));
     if (venue.is_embedded) {
-        MGI_TRY(open_new_venue(&venue, address, settings.values[MGI_SETTING_HEARTBEAT_MS]));
+        MGI_TRY(open_new_venue(&venue, address, &settings));
     } else {
         MGI_TRY(mgi_token_read(venue.token));
         MGI_TRY(read_site(&venue, MGI_SETTING_CONTROLLER,

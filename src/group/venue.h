@@ -2,6 +2,7 @@
 #ifndef MGI_GROUP_VENUE_H
 #define MGI_GROUP_VENUE_H
 
+#include "base/settings.h"
 #include "control/launcher.h"
 #include "control/site.h"
 #include "control/token.h"
@@ -17,7 +18,7 @@ typedef struct mgi_venue {
 
 /* `id` may be NULL. The deadline is for a name to resolve. Leave the venue even on failure. */
 mgi_status_t mgi_venue_find(mgi_venue_t *venue, const mgi_placement_t *placement, const char *id,
-                            uint64_t heartbeat_ms, uint64_t deadline);
+                            const mgi_settings_t *settings, uint64_t deadline);
 void mgi_venue_leave(mgi_venue_t *venue);
 
 #endif

@@ -209,6 +209,7 @@ mgi_status_t mgi_halo_destroy(mgi_halo_t *halo)
     say_farewell(halo, stop_ms);
     MGI_TRY(mgi_halo_drop_requests(halo));
     const mgi_status_t status = mgi_messenger_destroy(halo->messenger);
+    mgi_nic_direct_release(&halo->nic_direct);
     EACH_SQUAD (squad, halo)
         close_squad(halo->roster->gpu, squad);
     EACH_HALO_MEMBER (member, halo) {

@@ -98,6 +98,7 @@ struct mgi_halo {
     int squad_count;
     mgi_messenger_t *messenger;
     mgi_messenger_needs_t needs;
+    mgi_nic_direct_t nic_direct;
     const char *why_not_direct;
 
     pthread_mutex_t lock; /* For failing. */

@@ -2,7 +2,7 @@
 #ifndef MGI_HALO_STORES_H
 #define MGI_HALO_STORES_H
 
-#include "flow/letters.h"
+#include "message/letters.h"
 
 #include <string.h>
 

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "channel/fallback.h"
 #include "channel/handles.h"
+#include "channel/rails.h"
 #include "halo/halo.h"
 
 static mgi_status_t add_neighbour(mgi_halo_t *halo, member_t *member, int far)
@@ -33,18 +34,24 @@ static mgi_status_t add_neighbour(mgi_halo_t *halo, member_t *member, int far)
                                  : MGI_OK;
 }
 
+static void list_rails(const mgi_roster_t *roster, const neighbour_t *neighbour,
+                       mgi_rail_list_t *rails)
+{
+    mgi_rails_list(roster, roster->directory.rank_of[neighbour->endpoint], neighbour->transport,
+                   roster->settings.values[MGI_SETTING_PATHS], rails);
+}
+
 static const char *find_why_not_direct(const mgi_halo_t *halo)
 {
     const mgi_roster_t *roster = halo->roster;
     const char *why = NULL;
     EACH_HALO_MEMBER (member, halo) {
         EACH_NEIGHBOUR (neighbour, member) {
-            mgi_crossing_t crossings[MGI_MAX_DIRECT_RAILS];
+            mgi_rail_list_t rails;
             if (why || !mgi_transport_is_staged(neighbour->transport))
                 continue;
-            mgi_roster_rails(roster, roster->directory.rank_of[neighbour->endpoint],
-                             neighbour->transport, 0, crossings);
-            why = mgi_roster_why_staged(roster, halo->squad_count > 1, crossings);
+            list_rails(roster, neighbour, &rails);
+            why = mgi_nic_direct_why_not(roster, &rails);
         }
     }
     return why;
@@ -141,22 +148,22 @@ static mgi_status_t allocate_on_gpus(mgi_halo_t *halo)
             memory[halo->needs.gpu_memory_count++] =
                 (struct iovec){member->gpu_memory->base, member->gpu_memory->bytes};
     }
-    halo->needs.direct_gpu = halo->members->device;
     return MGI_OK;
 }
 
-static mgi_status_t probe_nic_direct(const mgi_halo_t *halo)
+static mgi_status_t probe_nic_direct(mgi_halo_t *halo)
 {
-    const mgi_roster_t *roster = halo->roster;
+    if (halo->needs.gpu_memory_count == 0)
+        return MGI_OK;
+    MGI_TRY(mgi_nic_direct_register(&halo->nic_direct, &halo->pool, halo->roster, MGI_MODE_GPU,
+                                    halo->needs.gpu_memory, halo->needs.gpu_memory_count));
     EACH_HALO_MEMBER (member, halo) {
         EACH_NEIGHBOUR (neighbour, member) {
-            mgi_crossing_t crossings[MGI_MAX_DIRECT_RAILS];
+            mgi_rail_list_t rails;
             if (!is_nic_direct(halo, member, neighbour))
                 continue;
-            mgi_roster_rails(roster, roster->directory.rank_of[neighbour->endpoint],
-                             neighbour->transport, 0, crossings);
-            return mgi_roster_probe_gpu(roster, crossings, member->device, halo->needs.gpu_memory,
-                                        halo->needs.gpu_memory_count);
+            list_rails(halo->roster, neighbour, &rails);
+            MGI_TRY(mgi_nic_direct_probe(&halo->nic_direct, &rails));
         }
     }
     return MGI_OK;
@@ -164,6 +171,10 @@ static mgi_status_t probe_nic_direct(const mgi_halo_t *halo)
 
 mgi_status_t mgi_ways_prepare(mgi_halo_t *halo)
 {
+    const mgi_directory_t *directory = &halo->roster->directory;
+    bool *ranks;
+    MGI_TRY(mgi_pool_new(&halo->pool, ranks, (size_t)directory->rank_count));
+    halo->needs.ranks = ranks;
     EACH_HALO_MEMBER (member, halo) {
         uint64_t shared_bytes = 0;
         for (int code = 0; code < CODES; code++) {
@@ -172,6 +183,7 @@ mgi_status_t mgi_ways_prepare(mgi_halo_t *halo)
                 MGI_TRY(add_neighbour(halo, member, far));
         }
         EACH_NEIGHBOUR (neighbour, member) {
+            ranks[directory->rank_of[neighbour->endpoint]] = true;
             if (shares_inbox(halo, member, neighbour)) {
                 neighbour->deed = (deed_t){true, .address = shared_bytes};
                 shared_bytes += 2 * mgi_room_for(neighbour->in_bytes);
@@ -185,6 +197,7 @@ mgi_status_t mgi_ways_prepare(mgi_halo_t *halo)
         return MGI_OK;
     if (!(halo->why_not_direct = mgi_pool_format(&halo->pool, "%s", mgi_last_error())))
         return MGI_ERR_NO_MEMORY;
+    mgi_nic_direct_release(&halo->nic_direct);
     return allocate_on_gpus(halo);
 }
 

@@ -80,14 +80,14 @@ void mgi_link_nudge(const link_t *link)
     if (!link->far_porch || link->far_porch->present)
         return;
     if (link->contact->kind == CONTACT_SELF)
-        mgi_porter_rouse(link->box->messenger);
+        mgi_message_thread_wake(link->box->messenger->thread);
     else
-        mgi_bell_ring(link->contact->bell);
+        mgi_bell_ring(link->box->messenger->thread->neighbours[link->rank].doorbell);
 }
 
 static void post(link_t *link)
 {
-    mgi_courier_post(link->box->messenger->courier, link->rank);
+    mgi_message_net_post(link->box->messenger->net, link->rank);
     link->box->has_posted = true;
 }
 
@@ -207,9 +207,17 @@ static bool do_chores(link_t *link)
 
 mgi_status_t mgi_link_error(const link_t *link)
 {
+    const mgi_roster_t *roster = link->box->messenger->roster;
+    const int lost = link->got.lost_rank;
     MGI_TRY(mgi_contact_check(link->contact));
-    return mgi_fail(MGI_ERR_PEER, "rank %d, which has endpoint %d, has destroyed its messenger",
-                    link->rank, link->far);
+    mgi_set_error("rank %d, which has endpoint %d, has destroyed its messenger", link->rank,
+                  link->far);
+    /* Its letter may have overtaken the control frame that tells of the loss. */
+    if (!mgi_peers_blame_loss(roster->peers, link->rank) && link->got.is_closing && lost >= 0 &&
+        lost < roster->directory.rank_count)
+        mgi_set_error("rank %d (host %s) was lost; then %s", lost,
+                      roster->directory.ranks[lost].host, mgi_last_error());
+    return MGI_ERR_PEER;
 }
 
 void mgi_link_starve(link_t *link)
@@ -245,7 +253,7 @@ static bool finish_ending(link_t *link)
 {
     const doorway_t *doorway = (doorway_t *)link->in.ring;
     bool is_copying = false;
-    if (doorway->touching && !mgi_neighbour_is_dead(link->contact))
+    if (doorway->touching && !mgi_neighbour_is_dead(link))
         return false;
     for (mgi_request_t *request = TAILQ_FIRST(&link->box->moving), *next; request; request = next) {
         next = TAILQ_NEXT(request, entry);
@@ -266,7 +274,7 @@ static bool finish_ending(link_t *link)
 void mgi_link_end(link_t *link)
 {
     if (link->contact->kind == CONTACT_DISTANT)
-        mgi_courier_drop(link->box->messenger->courier, link->rank);
+        mgi_message_net_drop(link->box->messenger->net, link->rank);
     link->state = LINK_ENDING;
     link->has_chores = true;
     ((doorway_t *)link->in.ring)->is_closed = true;
@@ -396,7 +404,7 @@ static bool read_letter(link_t *link)
     }
     mgi_letter_consume(in, bytes);
 
-    /* Twice as often as the courier reports, so that no report is held up for good. */
+    /* Twice as often as the network reports, so that no report is held up for good. */
     if (in->is_copied &&
         in->position - link->posted_position >= mgi_longest_letter(in->bytes) / 2) {
         link->posted_position = in->position;

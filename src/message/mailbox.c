@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-/* A waiter spins, then yields its core, and then sleeps until the porter wakes it. */
+/* A waiter spins, then yields its core, and then sleeps until the thread wakes it. */
 #define SPIN_NS 20000
 #define YIELD_NS (2 * MGI_NS_PER_MS)
 #define AWAKE_NS 300000 /* After that: long enough for a sender that attaches to notice. */
@@ -108,12 +108,12 @@ bool mgi_mailbox_pump(mgi_mailbox_t *box)
     return moved;
 }
 
-/* The courier says when it has done its part. */
+/* The network says when it has done its part. */
 bool mgi_mailbox_has_chores(const mgi_mailbox_t *box)
 {
     const mgi_request_t *request;
     TAILQ_FOREACH (request, &box->moving, entry) {
-        if (request->way < WAY_HAUL)
+        if (request->way < WAY_DRIVING)
             return true;
     }
     EACH_LINK (link, box) {
@@ -123,13 +123,13 @@ bool mgi_mailbox_has_chores(const mgi_mailbox_t *box)
     return false;
 }
 
-static bool pump_courier(mgi_mailbox_t *box, bool insists)
+static bool drive_network(mgi_mailbox_t *box, bool insists)
 {
     mgi_messenger_t *messenger = box->messenger;
     box->has_posted &= !insists;
-    if (!atomic_load_explicit(&messenger->callers_pump, memory_order_relaxed))
-        messenger->callers_pump = true;
-    return mgi_courier_pump(messenger->courier, insists);
+    if (!atomic_load_explicit(&messenger->thread->callers_poll, memory_order_relaxed))
+        messenger->thread->callers_poll = true;
+    return mgi_message_net_progress(messenger->net, insists);
 }
 
 static bool read_links(mgi_mailbox_t *box, bool on_this_host_too)
@@ -151,7 +151,7 @@ static bool read_all(mgi_mailbox_t *box)
     bool moved = read_links(box, true);
     for (mgi_request_t *request = TAILQ_FIRST(&box->moving), *next; request; request = next) {
         next = TAILQ_NEXT(request, entry);
-        moved |= request->way >= WAY_HAUL && mgi_move_pump(request);
+        moved |= request->way >= WAY_DRIVING && mgi_move_pump(request);
     }
     return moved;
 }
@@ -159,7 +159,7 @@ static bool read_all(mgi_mailbox_t *box)
 void mgi_mailbox_catch_up(mgi_mailbox_t *box)
 {
     if (box->is_distant)
-        pump_courier(box, false);
+        drive_network(box, false);
     read_all(box);
     mgi_mailbox_pump(box);
 }
@@ -188,7 +188,7 @@ static void wake_sleepers(mgi_mailbox_t *box)
 }
 
 /*
- * A writer that saw a caller here has not rung for the porter, so the last to go reads what came
+ * A writer that saw a caller here has not rung for the thread, so the last to go reads what came
  * meanwhile. With nothing under way, letters from this host can wait for the next call, since a
  * writer that needs an answer rings again. One across the network cannot.
  */
@@ -201,17 +201,17 @@ static bool hand_over(mgi_mailbox_t *box)
     if (is_last && (is_expecting || (box->exchange && mgi_active_is_urgent(box)))) {
         mgi_store_fence();
         moved = read_all(box);
-    } else if (is_last && messenger->courier) {
+    } else if (is_last && messenger->net) {
         mgi_store_fence();
         moved = read_links(box, false);
     }
     if (box->has_posted)
-        pump_courier(box, true);
-    if (is_last &&
-        (mgi_mailbox_has_chores(box) ||
-         (messenger->courier &&
-          (messenger->is_deaf ? is_expecting : mgi_courier_is_busy(messenger->courier)))))
-        mgi_porter_rouse(messenger);
+        drive_network(box, true);
+    if (is_last && (mgi_mailbox_has_chores(box) ||
+                    (messenger->net && (messenger->thread->leaves_polling
+                                            ? is_expecting
+                                            : mgi_message_net_needs_thread(messenger->net)))))
+        mgi_message_thread_wake(messenger->thread);
     return moved;
 }
 
@@ -224,7 +224,7 @@ void mgi_mailbox_leave(mgi_mailbox_t *box)
 
 void mgi_mailbox_leave_briefly(mgi_mailbox_t *box)
 {
-    if (box->requests.taken || box->porch->sleepers || box->messenger->courier) {
+    if (box->requests.taken || box->porch->sleepers || box->messenger->net) {
         mgi_mailbox_leave(box);
         return;
     }
@@ -260,7 +260,7 @@ static void sleep_until(mgi_mailbox_t *box, bool (*is_done)(void *context), void
 
 static bool pump_all(mgi_mailbox_t *box, bool looks_far)
 {
-    const bool has_carried = box->messenger->courier && looks_far && pump_courier(box, false);
+    const bool has_carried = box->messenger->net && looks_far && drive_network(box, false);
     const bool moved = mgi_mailbox_pump(box) || has_carried;
     if (moved)
         wake_sleepers(box);

@@ -35,6 +35,7 @@ static const char *const compared[] = {"eager_bytes or MGI_EAGER_BYTES",
 typedef struct facts {
     uint64_t values[COMPARED_COUNT];
     uint64_t shared_bytes; /* Each gets the most that any needs. */
+    uint64_t mode;
 } facts_t;
 
 static mgi_status_t read_options(mgi_messenger_t *self, const mgi_messenger_options_t *given)
@@ -70,7 +71,7 @@ static mgi_status_t choose_transports(mgi_messenger_t *self)
     const mgi_rank_t *own = &directory->ranks[directory->rank];
     MGI_TRY(mgi_pool_new(&self->pool, self->contacts, (size_t)directory->rank_count));
     for (int rank = 0; rank < directory->rank_count; rank++)
-        self->contacts[rank].bell = self->contacts[rank].socket = -1;
+        self->contacts[rank].socket = -1;
     for (int rank = 0; rank < directory->rank_count; rank++) {
         const mgi_rank_t *far = &directory->ranks[rank];
         contact_t *contact = &self->contacts[rank];
@@ -82,6 +83,7 @@ static mgi_status_t choose_transports(mgi_messenger_t *self)
                    "%s", "no transport can carry messages");
         contact->kind =
             mgi_transport_is_staged(contact->transport) ? CONTACT_DISTANT : CONTACT_NEIGHBOUR;
+        contact->is_unused = self->needs.ranks && !self->needs.ranks[rank];
         contact->has_ipc = mgi_roster_has_ipc(self->roster, directory->rank, rank);
     }
     return MGI_OK;
@@ -98,7 +100,8 @@ static mgi_status_t agree(mgi_messenger_t *self, const mgi_ballot_t *ballot,
         (facts_t){{self->options.eager_bytes, self->options.hybrid_bytes, self->eager_buffer_bytes,
                    self->copy_count, self->roster->settings.values[MGI_SETTING_PUT_AND_GET],
                    self->roster->settings.values[MGI_SETTING_PATHS] & MGI_PATH_RAIL},
-                  self->needs.shared_bytes};
+                  self->needs.shared_bytes,
+                  status == MGI_OK ? mgi_messenger_try_nic_direct(self) : MGI_MODE_HOST};
     MGI_TRY(mgi_ballot_vote(ballot, status));
     for (int rank = 0; rank < self->roster->directory.rank_count; rank++) {
         const facts_t *theirs = mgi_ballot_facts(ballot, rank);
@@ -147,66 +150,26 @@ static mgi_status_t make_homes(mgi_messenger_t *self)
     return MGI_OK;
 }
 
-static mgi_letter_ring_t *find_ring(void *context, int source, int destination)
-{
-    return &mgi_doorway(context, source, destination)->ring;
-}
-
-static void hear_news(void *context, int own_endpoint, int far_endpoint)
-{
-    mgi_messenger_t *self = context;
-    porch_t *porch = (porch_t *)mgi_home_of(self, own_endpoint);
-    mgi_porch_introduce(porch, far_endpoint);
-    if (!porch->present)
-        mgi_porter_rouse(self);
-}
-
-static void lose(void *context, int rank)
-{
-    mgi_messenger_sever(context, rank);
-}
-
-static mgi_status_t add_rails(mgi_messenger_t *self, const mgi_routes_t *routes)
-{
-    const mgi_roster_t *roster = self->roster;
-    const mgi_directory_t *directory = &roster->directory;
-    const uint64_t *settings = roster->settings.values;
-    const mgi_rank_t *own = &directory->ranks[directory->rank];
-    MGI_TRY(mgi_courier_create(
-        &(mgi_courier_design_t){
-            directory, roster->peers, roster->gpu, self->number, settings[MGI_SETTING_SILENCE_MS],
-            settings[MGI_SETTING_HEARTBEAT_MS], self->ring_bytes, settings[MGI_SETTING_PUT_AND_GET],
-            self->needs.direct_gpu, self->needs.gpu_memory, self->needs.gpu_memory_count, find_ring,
-            hear_news, lose, self},
-        &self->courier));
-    for (int rank = 0; rank < directory->rank_count; rank++) {
-        const mgi_rank_t *far = &directory->ranks[rank];
-        mgi_crossing_t crossings[MGI_MAX_DIRECT_RAILS];
-        mgi_ways_t ways;
-        if (self->contacts[rank].kind != CONTACT_DISTANT)
-            continue;
-        const uint32_t count = mgi_roster_rails(roster, rank, self->contacts[rank].transport,
-                                                settings[MGI_SETTING_PATHS], crossings);
-        mgi_routes_find(routes, own->first_endpoint, far->first_endpoint, &ways);
-        MGI_TRY(mgi_courier_add(self->courier, rank, crossings, count, &ways));
-    }
-    return MGI_OK;
-}
-
 /* The planner is asked about traffic from all to all, by every rank. */
-static mgi_status_t plan(mgi_messenger_t *self)
+static mgi_status_t plan(mgi_messenger_t *self, const mgi_ballot_t *ballot)
 {
     const mgi_roster_t *roster = self->roster;
     const bool has_rails = has_contact(self, CONTACT_DISTANT);
     mgi_routes_t routes = {0};
     mgi_role_t *roles;
+    uint8_t *modes;
+    MGI_TRY(mgi_pool_new(&self->pool, modes, (size_t)roster->directory.rank_count));
+    for (int rank = 0; rank < roster->directory.rank_count; rank++)
+        modes[rank] = ((const facts_t *)mgi_ballot_facts(ballot, rank))->mode == MGI_MODE_GPU
+                          ? MGI_MODE_GPU
+                          : MGI_MODE_HOST;
     MGI_TRY(mgi_pool_new(&self->pool, roles, (size_t)roster->size));
     for (int i = 0; i < roster->size; i++)
         roles[i] = (mgi_role_t){.is_source = true, .is_destination = true};
     mgi_status_t status = roster->registrar.enrol(roster->registrar.context, self->number, roles,
                                                   has_rails ? &routes : NULL);
     if (status == MGI_OK && has_rails && self->boxes)
-        status = add_rails(self, &routes);
+        status = mgi_messenger_add_rails(self, &routes, modes);
     mgi_routes_release(&routes);
     return status;
 }
@@ -215,7 +178,8 @@ static mgi_status_t add_mailboxes(mgi_messenger_t *self)
 {
     const mgi_roster_t *roster = self->roster;
     const int first = roster->directory.ranks[roster->directory.rank].first_endpoint;
-    MGI_TRY(mgi_bell_create(&self->bell));
+    MGI_TRY(mgi_message_thread_start(self->roster));
+    self->thread = roster->message_thread;
     MGI_TRY(mgi_random(&self->token, sizeof(self->token)));
     MGI_TRY(make_homes(self));
     MGI_TRY(mgi_pool_new(&self->pool, self->boxes, (size_t)self->box_count));
@@ -239,64 +203,43 @@ static mgi_status_t allocate(mgi_messenger_t *self, const mgi_ballot_t *ballot)
     mgi_error_save(&cause);
     for (int rank = 0; rank < directory->rank_count; rank++) {
         contact_t *contact = &self->contacts[rank];
-        if (contact->kind == CONTACT_NEIGHBOUR &&
+        if (contact->kind == CONTACT_NEIGHBOUR && !contact->is_unused &&
             (status == MGI_ERR_NO_ROUTE ||
              (status == MGI_OK && rank < directory->rank &&
               mgi_peers_dial(self->roster->peers, rank, self->number, &contact->socket) != MGI_OK)))
             mgi_ballot_refuse(ballot, rank, MAPPED);
     }
-    MGI_TRY(plan(self));
+    MGI_TRY(plan(self, ballot));
     if (status != MGI_OK)
         return mgi_ballot_has_refused(ballot) ? MGI_OK : mgi_fail(status, "%s", cause.data);
     mgi_messenger_listen(self);
     return MGI_OK;
 }
 
-static mgi_status_t reach(mgi_messenger_t *self, const mgi_ballot_t *ballot, int rank)
-{
-    mgi_status_t status;
-    while ((status = mgi_courier_reached(self->courier, rank)) == MGI_AGAIN) {
-        MGI_TRY(mgi_peers_check(self->roster->peers, MGI_EVERY));
-        mgi_sleep(MGI_NS_PER_MS / 4);
-    }
-    if (status == MGI_ERR_NO_ROUTE)
-        mgi_ballot_refuse(ballot, rank, MGI_TRANSPORT_BIT(UCX));
-    if (status == MGI_OK || status == MGI_ERR_NO_ROUTE)
-        return MGI_OK;
-    mgi_set_error("%s; check that it runs, and MGI_NETWORK_IFACES and firewalls", mgi_last_error());
-    mgi_blame_rank(&self->roster->directory, rank, "cannot be reached");
-    return status;
-}
-
-/* Each shows its memory to all before it waits for any. */
-static mgi_status_t connect_all(mgi_messenger_t *self, const mgi_ballot_t *ballot)
+/* Every rank goes through the others in rising order, so no ring of them can wait for each other.
+ */
+static mgi_status_t map_neighbours(mgi_messenger_t *self, const mgi_ballot_t *ballot)
 {
     const mgi_roster_t *roster = self->roster;
-    const mgi_directory_t *directory = &roster->directory;
-    const mgi_patience_t patience = {
-        mgi_after_ms(mgi_now(), roster->settings.values[MGI_SETTING_HEARTBEAT_MS]), -1};
-    MGI_TRY(mgi_thread_start(&self->porter, "mgi-porter", mgi_porter_run, self));
-    self->has_porter = true;
-    for (int rank = 0; rank < directory->rank_count; rank++) {
+    for (int rank = 0; rank < roster->directory.rank_count; rank++) {
         contact_t *contact = &self->contacts[rank];
-        if (contact->kind != CONTACT_NEIGHBOUR)
+        if (contact->kind != CONTACT_NEIGHBOUR || contact->is_unused)
             continue;
-        if (rank > directory->rank)
+        if (rank > roster->directory.rank)
             MGI_TRY(mgi_peers_answer(roster->peers, rank, self->number, &contact->socket));
-        MGI_TRY_AT(mgi_neighbour_show(self, rank, patience), "rank %d was lost", rank);
-    }
-    for (int rank = 0; rank < directory->rank_count; rank++) {
-        const unsigned kind = self->contacts[rank].kind;
-        const mgi_status_t status =
-            kind == CONTACT_NEIGHBOUR ? mgi_neighbour_map(self, rank, patience) : MGI_OK;
+        const mgi_status_t status = mgi_neighbour_map(self, rank);
         if (status == MGI_ERR_NO_ROUTE)
             mgi_ballot_refuse(ballot, rank, MAPPED);
         else
             MGI_TRY_AT(status, "rank %d was lost", rank);
-        if (kind == CONTACT_DISTANT && rank < directory->rank)
-            MGI_TRY(reach(self, ballot, rank));
     }
-    self->is_connected = !mgi_ballot_has_refused(ballot);
+    /* Rails connect on first use. A layer that names its ranks is sure to use them all. */
+    const uint32_t unconnected =
+        self->net && self->needs.ranks ? mgi_message_net_count_unconnected(self->net) : 0;
+    if (unconnected)
+        MGI_TRY(mgi_descriptors_require(unconnected + 1));
+    if (!mgi_ballot_has_refused(ballot))
+        mgi_message_thread_serve(self, true);
     return MGI_OK;
 }
 
@@ -308,7 +251,9 @@ static mgi_status_t meet(mgi_messenger_t *self, const mgi_messenger_options_t *o
     mgi_status_t status = mgi_ballot_vote(&ballot, allocate(self, &ballot));
     const bool connects = status == MGI_OK;
     if (connects)
-        status = connect_all(self, &ballot);
+        status = map_neighbours(self, &ballot);
+    for (int rank = 0; self->contacts && rank < self->roster->directory.rank_count; rank++)
+        mgi_close(&self->contacts[rank].socket);
     if (self->roster->peers)
         mgi_peers_hang_up(self->roster->peers);
     return connects ? mgi_ballot_vote(&ballot, status) : status;
@@ -319,7 +264,7 @@ static void log_transports(const mgi_messenger_t *self)
     const mgi_directory_t *directory = &self->roster->directory;
     for (int rank = 0; rank < directory->rank_count; rank++) {
         const contact_t *contact = &self->contacts[rank];
-        if (rank == directory->rank)
+        if (rank == directory->rank || contact->is_unused)
             continue;
         mgi_warn_of_fallback(self->roster, directory->ranks[directory->rank].first_endpoint,
                              directory->ranks[rank].first_endpoint, contact->transport);
@@ -345,7 +290,7 @@ mgi_status_t mgi_messenger_open(mgi_roster_t *roster, const mgi_messenger_option
         self->roster = roster;
         pthread_mutex_init(&self->fate_lock, NULL);
         self->needs = needs ? *needs : (mgi_messenger_needs_t){0};
-        self->descriptor = self->bell = -1;
+        self->descriptor = -1;
         self->box_count = roster->directory.ranks[roster->directory.rank].endpoint_count;
         roster->dependents++;
         if ((status = meet(self, options)) == MGI_OK) {

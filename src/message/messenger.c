@@ -62,7 +62,7 @@ static void seal_fate(mgi_messenger_t *self, int rank, mgi_status_t fate, const 
         self->fates++;
     }
     pthread_mutex_unlock(&self->fate_lock);
-    mgi_porter_rouse(self);
+    mgi_message_thread_wake(self->thread);
 }
 
 void mgi_messenger_sever(mgi_messenger_t *self, int rank)
@@ -109,19 +109,9 @@ static void lose(void *context, int rank)
         seal_fate(self, rank, MGI_ERR_PEER, mgi_last_error());
 }
 
-static void admit(void *context, int socket, mgi_greeting_t greeting)
-{
-    mgi_messenger_t *self = context;
-    if (self->courier)
-        mgi_courier_admit(self->courier, socket, greeting);
-    else
-        mgi_close(&socket);
-    mgi_bell_ring(self->bell);
-}
-
 void mgi_messenger_listen(mgi_messenger_t *self)
 {
-    self->listener = (mgi_listener_t){NULL, self->number, hear, lose, admit, self};
+    self->listener = (mgi_listener_t){NULL, self->number, hear, lose, self};
     if (self->roster->peers)
         mgi_peers_add_listener(self->roster->peers, &self->listener);
 }
@@ -132,36 +122,30 @@ static void stop(mgi_messenger_t *self)
 {
     if (self->roster->peers)
         mgi_peers_remove_listener(self->roster->peers, &self->listener);
-    self->is_stopping = true;
-    if (self->has_porter) {
-        mgi_bell_ring(self->bell);
-        pthread_join(self->porter, NULL);
-    }
-    self->has_porter = false;
+    if (self->thread)
+        mgi_message_thread_serve(self, false);
 }
 
 void mgi_messenger_free(mgi_messenger_t *self)
 {
     mgi_roster_t *roster = self->roster;
     stop(self);
-    for (int rank = 0; self->courier && rank < roster->directory.rank_count; rank++) {
+    for (int rank = 0; self->net && rank < roster->directory.rank_count; rank++) {
         if (self->contacts[rank].kind == CONTACT_DISTANT)
-            mgi_courier_drop(self->courier, rank);
+            mgi_message_net_drop(self->net, rank);
     }
     EACH_MAILBOX (box, self)
         mgi_mailbox_free(box);
-    mgi_courier_destroy(self->courier);
+    mgi_message_net_destroy(self->net);
     for (int rank = 0; self->contacts && rank < roster->directory.rank_count; rank++) {
         contact_t *contact = &self->contacts[rank];
         if (contact->memory)
             mgi_shared_unmap(contact->memory, (size_t)roster->directory.ranks[rank].endpoint_count *
                                                   self->home_bytes);
-        mgi_close(&contact->bell);
         mgi_close(&contact->socket);
         free(contact->why_gone);
     }
     mgi_close(&self->descriptor);
-    mgi_close(&self->bell);
     if (self->number && roster->registrar.forget)
         roster->registrar.forget(roster->registrar.context, self->number);
     mgi_pool_release(&self->pool);
@@ -177,6 +161,7 @@ static bool holds_messages(link_t *link)
         return false;
     if (!link->owed.is_closing) {
         link->owed.is_closing = true;
+        link->owed.lost_rank = mgi_peers_first_lost(link->box->messenger->roster->peers);
         mgi_link_credit(link, true);
     }
     if (link->has_chores)
@@ -189,7 +174,7 @@ static bool holds_messages(link_t *link)
             return true;
     }
     return !TAILQ_EMPTY(&link->waiting) ||
-           !mgi_courier_has_delivered(link->box->messenger->courier, link->rank);
+           !mgi_message_net_has_delivered(link->box->messenger->net, link->rank);
 }
 
 static const link_t *first_late(const mgi_mailbox_t *box)

@@ -2,7 +2,7 @@
  * The inside of a messenger.
  *
  * All of a mailbox, with its links, requests and ports, is under its lock. That is taken before the
- * courier's. Functions that fail a request or a link take the cause from the last error.
+ * net's. Functions that fail a request or a link take the cause from the last error.
  */
 #ifndef MGI_MESSAGE_MESSENGER_H
 #define MGI_MESSAGE_MESSENGER_H
@@ -10,7 +10,7 @@
 #include "base/latch.h"
 #include "base/scraps.h"
 #include "base/slab.h"
-#include "channel/roster.h"
+#include "channel/nic_direct.h"
 #include "device/copier.h"
 #include "device/memory.h"
 #include "message/wire.h"
@@ -36,14 +36,14 @@ typedef enum request_state {
 
 /* How a request that is moving gets on. */
 typedef enum way {
-    WAY_EVENT,  /* A send that has not left, and waits for the event in `gpu_copy`. */
-    WAY_COPY,   /* From the sender's copy. */
-    WAY_DIRECT, /* Inside this process. */
-    WAY_GPU,    /* From GPU to GPU. */
-    WAY_ATTACH, /* By reading another process. */
-    WAY_PUSH,   /* Into another process, by attach or through the ring. */
-    WAY_HAUL,   /* This end drives the courier. */
-    WAY_LANDING /* The far end does. */
+    WAY_EVENT,   /* A send that has not left, and waits for the event in `gpu_copy`. */
+    WAY_COPY,    /* From the sender's copy. */
+    WAY_DIRECT,  /* Inside this process. */
+    WAY_GPU,     /* From GPU to GPU. */
+    WAY_ATTACH,  /* By reading another process. */
+    WAY_PUSH,    /* Into another process, by attach or through the ring. */
+    WAY_DRIVING, /* This end drives the network. */
+    WAY_LANDING  /* The far end does. */
 } way_t;
 
 struct mgi_request {
@@ -70,11 +70,11 @@ struct mgi_request {
     place_t own, far;
     void *own_extra, *far_extra;
     uint64_t done_bytes;
-    bool has_haul, has_attached, cannot_attach;
+    bool is_remote, has_attached, cannot_attach;
     bool is_taken; /* The receiver has said that it has all of it. */
     mgi_gpu_copy_t gpu_copy;
     struct mapping *mapping;
-    mgi_haul_t haul;
+    mgi_rendezvous_t rendezvous;
 };
 
 /* A message that has no receive yet. */
@@ -103,7 +103,8 @@ typedef struct contact {
 
     /* On this host. */
     char *memory;
-    int bell, socket;
+    bool is_unused; /* It is neither mapped nor connected. */
+    int socket;     /* While the messenger is made. */
     pid_t process;
     bool has_ipc;
     atomic_bool can_attach;
@@ -170,7 +171,7 @@ struct mgi_mailbox {
     link_t *first_link;
     bool has_ended_one; /* In this pump; its caller may be done. */
     bool is_distant;    /* Its latest letter was to or from another host. */
-    bool has_posted;    /* The courier has not been pumped since. */
+    bool has_posted;    /* The network has not been pumped since. */
 
     mgi_slab_t requests;
     mgi_scraps_t scraps;
@@ -191,11 +192,33 @@ struct mgi_mailbox {
 typedef struct mgi_messenger_needs {
     uint64_t shared_bytes; /* For each endpoint, which its host's other ranks map. */
 
-    /* Memory of one GPU that UCX has been found to move by itself. It outlives the messenger. */
-    int direct_gpu;
+    const bool *ranks; /* Those that it speaks with, which must say the same of this one. */
+
+    /* Memory of the rank's GPU that is registered for NIC-direct. It outlives the messenger. */
     const struct iovec *gpu_memory;
     size_t gpu_memory_count;
 } mgi_messenger_needs_t;
+
+/* Another process of this host. Its descriptors are passed once, and serve every messenger. */
+typedef struct neighbour_link {
+    int doorbell;
+    int lifeline; /* A pipe that hangs up when its process ends. */
+} neighbour_link_t;
+
+/* It does a mailbox's work while no caller does. A group has one. */
+typedef struct mgi_message_thread {
+    mgi_engine_t *engine; /* NULL in a group of one rank. */
+    pthread_mutex_t lock; /* For the list. It is taken before any mailbox's. */
+    atomic_int contenders;
+    mgi_messenger_t *messengers;
+    pthread_t thread;
+    bool is_running;
+    int doorbell, lifeline[2];
+    atomic_bool is_stopping, is_woken;
+    atomic_bool leaves_polling; /* It leaves the network to callers, and looks again soon. */
+    atomic_bool callers_poll;
+    neighbour_link_t neighbours[]; /* By rank. */
+} mgi_message_thread_t;
 
 struct mgi_messenger {
     mgi_pool_t pool;
@@ -216,16 +239,11 @@ struct mgi_messenger {
     pthread_mutex_t fate_lock;
     mgi_mailbox_t **boxes;
     int box_count;
-    mgi_courier_t *courier; /* Or NULL. */
+    mgi_message_net_t *net; /* Or NULL. */
     mgi_listener_t listener;
 
-    /* The porter does a mailbox's work while no caller does. */
-    pthread_t porter;
-    bool has_porter;
-    int bell;
-    atomic_bool is_connected, is_stopping, is_roused;
-    atomic_bool is_deaf; /* It leaves the network to callers, and looks again soon. */
-    atomic_bool callers_pump;
+    mgi_message_thread_t *thread;
+    mgi_messenger_t *next; /* That it serves. */
 };
 
 #define EACH_MAILBOX(box, messenger)                                                               \
@@ -282,6 +300,11 @@ typedef struct mgi_message {
 mgi_status_t mgi_message_start(mgi_mailbox_t *box, const mgi_message_t *message,
                                mgi_request_t **out);
 
+/* rails.c. `modes` are by rank. */
+mgi_memory_mode_t mgi_messenger_try_nic_direct(mgi_messenger_t *self);
+mgi_status_t mgi_messenger_add_rails(mgi_messenger_t *self, const mgi_routes_t *routes,
+                                     const uint8_t *modes);
+
 /* messenger.c */
 void mgi_messenger_free(mgi_messenger_t *self);
 void mgi_messenger_listen(mgi_messenger_t *self);
@@ -295,16 +318,17 @@ doorway_t *mgi_doorway(const mgi_messenger_t *self, int source, int destination)
 void mgi_porch_introduce(porch_t *porch, int writer);
 
 /* neighbour.c */
-mgi_status_t mgi_neighbour_show(const mgi_messenger_t *self, int rank, mgi_patience_t patience);
-mgi_status_t mgi_neighbour_map(mgi_messenger_t *self, int rank, mgi_patience_t patience);
-bool mgi_neighbour_is_dead(const contact_t *contact);
+mgi_status_t mgi_neighbour_map(mgi_messenger_t *self, int rank);
+bool mgi_neighbour_is_dead(const link_t *link);
 bool mgi_neighbour_attach(link_t *link, bool writes, void *own, uint64_t far, size_t bytes);
 char *mgi_mapping_take(mgi_request_t *request);          /* The far buffer; or NULL. */
 void mgi_mappings_release(mgi_mailbox_t *box, int rank); /* Or MGI_EVERY. */
 
-/* porter.c */
-void *mgi_porter_run(void *argument);
-void mgi_porter_rouse(mgi_messenger_t *self);
+/* progress.c. Starting it again does nothing. It ends with the group. */
+mgi_status_t mgi_message_thread_start(mgi_roster_t *roster);
+void mgi_message_thread_end(mgi_roster_t *roster);
+void mgi_message_thread_serve(mgi_messenger_t *messenger, bool serves);
+void mgi_message_thread_wake(mgi_message_thread_t *self);
 
 /* mailbox.c */
 mgi_status_t mgi_mailbox_create(mgi_messenger_t *messenger, int endpoint, mgi_mailbox_t **out);
@@ -341,7 +365,7 @@ static inline mgi_letter_t *mgi_link_begin(link_t *link, uint64_t bytes)
     return STAILQ_EMPTY(&link->backlog) ? mgi_letter_begin(&link->out, bytes) : NULL;
 }
 
-/* An urgent letter wakes the far end's porter, if no caller is there to read it. */
+/* An urgent letter wakes the far end's thread, if no caller is there to read it. */
 void mgi_link_seal(link_t *link, mgi_letter_t *letter, letter_kind_t kind, uint64_t bytes,
                    bool is_urgent);
 void mgi_link_nudge(const link_t *link);

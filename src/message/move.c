@@ -12,26 +12,31 @@ static uint64_t total_bytes(const mgi_request_t *request)
     return request->envelope.bytes;
 }
 
-static mgi_courier_t *courier_of(const mgi_request_t *request)
+static mgi_message_net_t *net_of(const mgi_request_t *request)
 {
-    return request->box->messenger->courier;
+    return request->box->messenger->net;
 }
 
 /* ---- Places -------------------------------------------------------------------------------- */
+
+static void begin_rendezvous(mgi_request_t *request)
+{
+    const link_t *link = request->link;
+    request->rendezvous = (mgi_rendezvous_t){
+        link->rank,        request->box->endpoint,  link->far, request->buffer, request->gpu,
+        request->capacity, .name = request->item.id};
+}
 
 void mgi_move_begin(mgi_request_t *request)
 {
     if (request->has_move)
         return;
-    memset(&request->way, 0, offsetof(mgi_request_t, haul) - offsetof(mgi_request_t, way));
+    memset(&request->way, 0, offsetof(mgi_request_t, rendezvous) - offsetof(mgi_request_t, way));
     request->has_move = true;
     request->own = (place_t){request->item.id, (uintptr_t)request->buffer, request->capacity,
                              .gpu = (int16_t)request->gpu};
-    const link_t *link = request->link;
-    if ((request->has_haul = !link->far_porch))
-        request->haul = (mgi_haul_t){
-            link->rank,        request->box->endpoint,  link->far, request->buffer, request->gpu,
-            request->capacity, .name = request->item.id};
+    if ((request->is_remote = !request->link->far_porch))
+        begin_rendezvous(request);
 }
 
 static mgi_status_t share(const mgi_request_t *request, mgi_gpu_handle_t *handle)
@@ -50,23 +55,23 @@ void mgi_move_describe(mgi_request_t *request)
     mgi_move_begin(request);
     const size_t bytes =
         request->gpu != MGI_CPU ? mgi_request_may_use_ipc(request) * sizeof(mgi_gpu_handle_t)
-        : request->has_haul && request->capacity
-            ? mgi_courier_key_count(courier_of(request), link->rank) * sizeof(mgi_memory_key_t)
+        : request->is_remote && request->capacity
+            ? mgi_rendezvous_key_count(net_of(request), link->rank) * sizeof(mgi_memory_key_t)
             : 0;
     if (bytes && !request->own_extra &&
         (request->own_extra = mgi_scrap_take(&request->box->scraps, bytes)) &&
         memset(request->own_extra, 0, bytes) &&
-        (request->has_haul
-             ? mgi_courier_expose(courier_of(request), &request->haul, request->own_extra)
-             : share(request, request->own_extra)) == MGI_OK)
+        (request->is_remote
+             ? mgi_rendezvous_expose(net_of(request), &request->rendezvous, request->own_extra)
+             : share(request, request->own_extra) == MGI_OK))
         request->own.extra_bytes = (uint16_t)bytes;
 }
 
 void mgi_move_offer(mgi_request_t *receive)
 {
     mgi_move_describe(receive);
-    if (receive->has_haul)
-        mgi_courier_expect(courier_of(receive), &receive->haul);
+    if (receive->is_remote)
+        mgi_rendezvous_expect(net_of(receive), &receive->rendezvous);
 }
 
 bool mgi_place_is_sound(const link_t *link, const place_t *place)
@@ -75,7 +80,7 @@ bool mgi_place_is_sound(const link_t *link, const place_t *place)
     if (!link->far_porch)
         return !place->copy &&
                (!place->extra_bytes ||
-                place->extra_bytes == mgi_courier_key_count(messenger->courier, link->rank) *
+                place->extra_bytes == mgi_rendezvous_key_count(messenger->net, link->rank) *
                                           sizeof(mgi_memory_key_t));
     return !place->copy || (place->copy <= messenger->copy_count &&
                             place->bytes <= messenger->options.hybrid_bytes);
@@ -96,8 +101,8 @@ void mgi_move_release(mgi_request_t *request)
 {
     if (!request->has_move)
         return;
-    if (request->has_haul)
-        mgi_courier_release(courier_of(request), &request->haul, NULL);
+    if (request->is_remote)
+        mgi_rendezvous_release(net_of(request), &request->rendezvous, NULL);
     if (request->mapping)
         request->mapping->users--;
     mgi_scrap_give(&request->box->scraps, request->own_extra);
@@ -129,17 +134,17 @@ static void send_receipt(mgi_request_t *request, mgi_status_t status)
 {
     const receipt_t receipt = {request->far.id, status};
     mgi_link_send(request->link, request->is_send ? LETTER_WRITTEN : LETTER_READ, &receipt,
-                  sizeof(receipt), &request->haul.abandoned,
-                  request->has_haul ? sizeof(mgi_abandoned_t) : 0);
+                  sizeof(receipt), &request->rendezvous.abandoned,
+                  request->is_remote ? sizeof(mgi_abandoned_t) : 0);
 }
 
-/* The far end may let go of its buffer on the receipt, so the courier must have done so first. */
+/* The far end may let go of its buffer on the receipt, so the network must have done so first. */
 static void conclude(mgi_request_t *request, mgi_status_t status, bool needs_receipt)
 {
     if (status != MGI_OK && !request->error)
         request->error = strdup(mgi_last_error());
-    if (request->has_haul && status != MGI_OK)
-        mgi_courier_release(courier_of(request), &request->haul, NULL);
+    if (request->is_remote && status != MGI_OK)
+        mgi_rendezvous_release(net_of(request), &request->rendezvous, NULL);
     if (needs_receipt || status != MGI_OK)
         send_receipt(request, status);
     mgi_request_end(request, status);
@@ -147,9 +152,10 @@ static void conclude(mgi_request_t *request, mgi_status_t status, bool needs_rec
 
 static mgi_status_t own_result(const mgi_request_t *request)
 {
-    if (request->has_haul && request->haul.failure != MGI_OK)
-        return mgi_fail(request->haul.failure, "CUDA could not copy the buffer; check that it is "
-                                               "valid, and as long as was said");
+    if (request->is_remote && request->rendezvous.failure != MGI_OK)
+        return mgi_fail(request->rendezvous.failure,
+                        "CUDA could not copy the buffer; check that it is "
+                        "valid, and as long as was said");
     return request->status;
 }
 
@@ -163,9 +169,9 @@ void mgi_move_take_receipt(link_t *link, const receipt_t *receipt, bool is_for_s
         request->is_taken = receipt->status == MGI_OK;
         return;
     }
-    if (request->has_haul)
-        mgi_courier_release(courier_of(request), &request->haul, abandoned);
-    if (!is_for_send && request->has_haul)
+    if (request->is_remote)
+        mgi_rendezvous_release(net_of(request), &request->rendezvous, abandoned);
+    if (!is_for_send && request->is_remote)
         send_receipt(request, MGI_OK);
     mgi_request_end(request,
                     receipt->status == MGI_OK
@@ -184,14 +190,15 @@ static void start(mgi_request_t *request, way_t way)
 
 static void drive(mgi_request_t *request)
 {
-    mgi_haul_t *haul = &request->haul;
-    haul->bytes = total_bytes(request);
-    haul->name = request->far.id;
-    haul->is_get = !request->is_send;
-    haul->far_address = request->far.address;
-    haul->keys = request->gpu == MGI_CPU && request->far.extra_bytes ? request->far_extra : NULL;
-    start(request, WAY_HAUL);
-    mgi_courier_drive(courier_of(request), haul);
+    mgi_rendezvous_t *rendezvous = &request->rendezvous;
+    rendezvous->bytes = total_bytes(request);
+    rendezvous->name = request->far.id;
+    rendezvous->is_get = !request->is_send;
+    rendezvous->far_address = request->far.address;
+    rendezvous->keys =
+        request->gpu == MGI_CPU && request->far.extra_bytes ? request->far_extra : NULL;
+    start(request, WAY_DRIVING);
+    mgi_rendezvous_drive(net_of(request), rendezvous);
     request->box->has_posted = true;
 }
 
@@ -230,7 +237,7 @@ void mgi_move_push(mgi_request_t *send, const place_t *place, const void *extra)
     learn(send, place, extra);
     if (total_bytes(send) == 0)
         conclude(send, MGI_OK, true);
-    else if (send->has_haul)
+    else if (send->is_remote)
         drive(send);
     else if (!copy_between_gpus(send))
         start(send, send->link->contact->kind == CONTACT_SELF ? WAY_DIRECT : WAY_PUSH);
@@ -240,7 +247,7 @@ void mgi_move_await(mgi_request_t *receive, const place_t *place)
 {
     receive->far = *place;
     receive->done_bytes = 0;
-    if (receive->has_haul)
+    if (receive->is_remote)
         start(receive, WAY_LANDING);
     else
         mgi_request_put(receive, REQUEST_WAITING, &receive->link->waiting);
@@ -266,13 +273,13 @@ void mgi_move_pull(mgi_request_t *receive, const place_t *place, const void *ext
         conclude(receive, MGI_OK, true);
     else if (link->state == LINK_ENDED)
         mgi_request_end(receive, mgi_link_error(link));
-    else if (receive->has_haul && receive->gpu == MGI_CPU && receive->far.extra_bytes)
+    else if (receive->is_remote && receive->gpu == MGI_CPU && receive->far.extra_bytes)
         drive(receive);
-    else if (!receive->has_haul && copy_between_gpus(receive))
+    else if (!receive->is_remote && copy_between_gpus(receive))
         return;
     else if (link->contact->kind == CONTACT_SELF)
         start(receive, WAY_DIRECT);
-    else if (!receive->has_haul && may_attach(receive) && !link->far_porch->present)
+    else if (!receive->is_remote && may_attach(receive) && !link->far_porch->present)
         start(receive, WAY_ATTACH);
     else
         ask_sender(receive);
@@ -409,15 +416,24 @@ bool mgi_move_take_data(link_t *link, const data_t *data, const char *payload, u
     return true;
 }
 
-static bool watch_haul(mgi_request_t *request)
+static bool watch_rendezvous(mgi_request_t *request)
 {
-    const mgi_haul_t *haul = &request->haul;
+    mgi_rendezvous_t *rendezvous = &request->rendezvous;
     mgi_mailbox_stats_t *stats = &request->box->stats;
-    if (haul->done_bytes != total_bytes(request) && (request->way == WAY_LANDING || !haul->failure))
+    if (rendezvous->is_stranded) {
+        mgi_rendezvous_release(net_of(request), rendezvous, NULL);
+        const mgi_abandoned_t abandoned = rendezvous->abandoned;
+        begin_rendezvous(request);
+        rendezvous->abandoned = abandoned;
+        ask_sender(request);
+        return true;
+    }
+    if (rendezvous->done_bytes != total_bytes(request) &&
+        (request->way == WAY_LANDING || !rendezvous->failure))
         return false;
-    if (haul->keys)
-        *(haul->is_get ? &stats->get_bytes : &stats->put_bytes) += haul->bytes;
-    conclude(request, own_result(request), !request->is_send || haul->keys || haul->was_resent);
+    if (rendezvous->rma_rails)
+        *(rendezvous->is_get ? &stats->get_bytes : &stats->put_bytes) += rendezvous->bytes;
+    conclude(request, own_result(request), !request->is_send || rendezvous->keys);
     return true;
 }
 
@@ -437,6 +453,6 @@ bool mgi_move_pump(mgi_request_t *request)
     case WAY_PUSH:
         return push(request);
     default:
-        return watch_haul(request);
+        return watch_rendezvous(request);
     }
 }

@@ -4,20 +4,13 @@
 #include "message/messenger.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <signal.h>
 #include <sys/mman.h>
 
 typedef struct card {
     uint64_t token_address, token;
 } card_t;
-
-mgi_status_t mgi_neighbour_show(const mgi_messenger_t *self, int rank, mgi_patience_t patience)
-{
-    const int socket = self->contacts[rank].socket;
-    const card_t card = {(uintptr_t)&self->token, self->token};
-    MGI_TRY(mgi_socket_send(socket, &card, sizeof(card), self->descriptor, patience));
-    return mgi_socket_send(socket, "", 1, self->bell, patience);
-}
 
 // NOLINTNEXTLINE(readability-non-const-parameter): it is written when reading
 static bool copy_across(pid_t process, bool writes, void *own, uint64_t far, size_t bytes)
@@ -28,24 +21,63 @@ static bool copy_across(pid_t process, bool writes, void *own, uint64_t far, siz
            (ssize_t)bytes;
 }
 
-mgi_status_t mgi_neighbour_map(mgi_messenger_t *self, int rank, mgi_patience_t patience)
+static mgi_status_t send_card(const mgi_messenger_t *self, int socket, mgi_patience_t patience)
 {
+    const card_t card = {(uintptr_t)&self->token, self->token};
+    MGI_TRY(mgi_socket_send(socket, &card, sizeof(card), self->descriptor, patience));
+    MGI_TRY(mgi_socket_send(socket, "", 1, self->thread->doorbell, patience));
+    return mgi_socket_send(socket, "", 1, self->thread->lifeline[0], patience);
+}
+
+static mgi_status_t receive_once(int socket, mgi_patience_t patience, int *kept)
+{
+    int descriptor;
+    MGI_TRY(mgi_socket_receive(socket, &(char){0}, 1, &descriptor, patience));
+    if (*kept < 0)
+        *kept = descriptor;
+    else
+        mgi_close(&descriptor);
+    return MGI_OK;
+}
+
+static mgi_status_t receive_card(const mgi_messenger_t *self, int rank, mgi_patience_t patience,
+                                 card_t *card, int *memory)
+{
+    neighbour_link_t *neighbour = &self->thread->neighbours[rank];
+    const int socket = self->contacts[rank].socket;
+    MGI_TRY(mgi_socket_receive(socket, card, sizeof(*card), memory, patience));
+    MGI_TRY(receive_once(socket, patience, &neighbour->doorbell));
+    return receive_once(socket, patience, &neighbour->lifeline);
+}
+
+/*
+ * The two take turns, and each serves one neighbour at a time: a user's descriptors in flight count
+ * against `ulimit -n`, in all processes together.
+ */
+mgi_status_t mgi_neighbour_map(mgi_messenger_t *self, int rank)
+{
+    const mgi_directory_t *directory = &self->roster->directory;
+    const mgi_patience_t patience = {
+        mgi_after_ms(mgi_now(), self->roster->settings.values[MGI_SETTING_HEARTBEAT_MS]), -1};
     contact_t *contact = &self->contacts[rank];
-    const size_t bytes =
-        (size_t)self->roster->directory.ranks[rank].endpoint_count * self->home_bytes;
+    const size_t bytes = (size_t)directory->ranks[rank].endpoint_count * self->home_bytes;
     card_t card;
     uint64_t token = 0;
-    int descriptor;
+    int descriptor = -1;
     mgi_status_t status =
-        mgi_socket_receive(contact->socket, &card, sizeof(card), &descriptor, patience);
+        directory->rank < rank ? send_card(self, contact->socket, patience) : MGI_OK;
     if (status == MGI_OK)
-        status = mgi_socket_receive(contact->socket, &token, 1, &contact->bell, patience);
+        status = receive_card(self, rank, patience, &card, &descriptor);
+    if (status == MGI_OK && directory->rank > rank)
+        status = send_card(self, contact->socket, patience);
     if (status == MGI_OK)
-        status = mgi_shared_map(contact->bell < 0 ? -1 : descriptor, bytes, &contact->memory);
+        status = mgi_shared_map(self->thread->neighbours[rank].lifeline < 0 ? -1 : descriptor,
+                                bytes, &contact->memory);
+    contact->process = mgi_socket_process(contact->socket);
+    mgi_close(&contact->socket);
     mgi_close(&descriptor);
     MGI_TRY(status);
     madvise(contact->memory, bytes, MADV_NOHUGEPAGE);
-    contact->process = mgi_socket_process(contact->socket);
     contact->can_attach =
         self->roster->settings.values[MGI_SETTING_ATTACH] && contact->process > 0 &&
         copy_across(contact->process, false, &token, card.token_address, sizeof(token)) &&
@@ -53,10 +85,12 @@ mgi_status_t mgi_neighbour_map(mgi_messenger_t *self, int rank, mgi_patience_t p
     return MGI_OK;
 }
 
-/* A child that it has started by vfork() or clone() may keep its socket open. */
-bool mgi_neighbour_is_dead(const contact_t *contact)
+/* A child that it has started by vfork() or clone() may keep its lifeline open. */
+bool mgi_neighbour_is_dead(const link_t *link)
 {
-    struct pollfd watched = {contact->socket, POLLIN, 0};
+    const contact_t *contact = link->contact;
+    struct pollfd watched = {link->box->messenger->thread->neighbours[link->rank].lifeline, POLLIN,
+                             0};
     return contact->kind == CONTACT_NEIGHBOUR &&
            (poll(&watched, 1, 0) > 0 ||
             (contact->process > 0 && kill(contact->process, 0) != 0 && errno == ESRCH));

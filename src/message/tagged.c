@@ -191,7 +191,7 @@ mgi_status_t mgi_message_start(mgi_mailbox_t *box, const mgi_message_t *message,
     const mgi_status_t status = message->is_send ? start_send(box, message, true, &request)
                                                  : start_receive(box, message, &request);
     if (status == MGI_OK) {
-        /* A short copy takes less time than waking the porter for it. */
+        /* A short copy takes less time than waking the thread for it. */
         if (request->state == REQUEST_MOVING && request->way == WAY_COPY)
             mgi_move_pump(request);
         *out = request;
@@ -321,7 +321,7 @@ mgi_status_t mgi_mailbox_path(mgi_mailbox_t *box, int destination, size_t index,
         mgi_mailbox_leave(box);
     }
     if (contact->kind == CONTACT_DISTANT
-            ? !mgi_courier_describe(messenger->courier, rank, index, &found)
+            ? !mgi_message_net_describe(messenger->net, rank, index, &found)
             : index > 0)
         return MGI_END;
     return mgi_sized_write(stats, &found, sizeof(found), "mgi_path_stats_t");

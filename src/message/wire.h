@@ -2,7 +2,7 @@
 #ifndef MGI_MESSAGE_WIRE_H
 #define MGI_MESSAGE_WIRE_H
 
-#include "flow/courier.h"
+#include "message/net/net.h"
 
 /* The most tagged messages that a sender may be ahead of what its receiver says it has seen. */
 #define HISTORY 256U
@@ -67,7 +67,8 @@ typedef struct receipt {
 /* Counts, from the start. */
 typedef struct credit {
     uint64_t seen, eager_bytes, replies;
-    uint64_t is_closing;
+    uint32_t is_closing;
+    int32_t lost_rank; /* If it is closing: one that it has lost, or -1. */
 } credit_t;
 
 enum { CALL_IS_REPLY = 1, CALL_IS_BULK = 2, CALL_IS_GRANTED = 4 };

@@ -1,4 +1,4 @@
-/* Frames on a socket that a loop serves. Any thread may send; all else is the loop's. */
+/* Frames on a session that a loop serves. Only the loop's thread uses it. */
 #ifndef MGI_NET_CONNECTION_H
 #define MGI_NET_CONNECTION_H
 
@@ -8,29 +8,22 @@
 typedef struct mgi_connection {
     /* A failure from `hear` is sent to the other side, and ends the connection. */
     mgi_status_t (*hear)(void *context, mgi_frame_t frame);
-    void (*ended)(void *context); /* With the last error. It may free the connection. */
+    void (*ended)(void *context); /* With the last error. It closes the connection. */
     void *context;
 
-    uint64_t heard_at;
+    mgi_session_t session;
     struct event *event;
-    struct evbuffer *input;
-
-    pthread_mutex_t lock;
-    int socket; /* -1 unless it is open. */
-    struct evbuffer *output;
+    struct evbuffer *input, *output;
 } mgi_connection_t;
 
-void mgi_connection_init(mgi_connection_t *connection);
+/* Takes the session. Close it even on failure. */
+mgi_status_t mgi_connection_open(mgi_connection_t *connection, mgi_loop_t *loop,
+                                 mgi_session_t session);
 
-/* Takes the socket, even on failure. */
-mgi_status_t mgi_connection_open(mgi_connection_t *connection, mgi_loop_t *loop, int socket);
+/* Queues a frame. A fault shows as the connection's end. */
+void mgi_connection_send(mgi_connection_t *connection, mgi_frame_t frame);
 
-/* Queues a frame whose body is `frame`'s and then `more`. A fault shows as the connection's end. */
-void mgi_connection_send(mgi_connection_t *connection, mgi_frame_t frame, const void *more,
-                         size_t more_bytes);
-
-/* Neither calls `ended`. Both accept a connection that is closed. */
+/* It does not call `ended`. */
 void mgi_connection_close(mgi_connection_t *connection);
-void mgi_connection_free(mgi_connection_t *connection);
 
 #endif

@@ -78,33 +78,33 @@ mgi_status_t mgi_frame_of_json(mgi_opcode_t opcode, json_t *object, mgi_frame_t 
                : mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a message");
 }
 
-mgi_status_t mgi_frame_send(int socket, mgi_frame_t frame, mgi_patience_t patience)
+mgi_status_t mgi_frame_send(mgi_session_t *session, mgi_frame_t frame, mgi_patience_t patience)
 {
     const mgi_frame_header_t header = {(uint32_t)frame.bytes, MGI_PROTOCOL_VERSION, frame.opcode};
-    MGI_TRY(mgi_socket_send(socket, &header, sizeof(header), -1, patience));
-    return mgi_socket_send(socket, frame.body, frame.bytes, -1, patience);
+    MGI_TRY(mgi_session_write(session, &header, sizeof(header), patience));
+    return frame.bytes ? mgi_session_write(session, frame.body, frame.bytes, patience) : MGI_OK;
 }
 
-mgi_status_t mgi_frame_send_json(int socket, mgi_opcode_t opcode, json_t *object,
+mgi_status_t mgi_frame_send_json(mgi_session_t *session, mgi_opcode_t opcode, json_t *object,
                                  mgi_patience_t patience)
 {
     mgi_frame_t frame;
     MGI_TRY(mgi_frame_of_json(opcode, object, &frame));
-    const mgi_status_t status = mgi_frame_send(socket, frame, patience);
+    const mgi_status_t status = mgi_frame_send(session, frame, patience);
     free((void *)frame.body);
     return status;
 }
 
-mgi_status_t mgi_frame_receive(int socket, mgi_pool_t *pool, size_t most_bytes,
+mgi_status_t mgi_frame_receive(mgi_session_t *session, mgi_pool_t *pool, size_t most_bytes,
                                mgi_patience_t patience, mgi_frame_t *frame)
 {
     mgi_frame_header_t header;
     char *body;
-    MGI_TRY(mgi_socket_receive(socket, &header, sizeof(header), NULL, patience));
+    MGI_TRY(mgi_session_read(session, &header, sizeof(header), patience));
     MGI_TRY(mgi_frame_check(header,
                             header.opcode == MGI_OP_ERROR ? sizeof(mgi_error_body_t) : most_bytes));
     MGI_TRY(mgi_pool_new(pool, body, header.bytes));
-    MGI_TRY(mgi_socket_receive(socket, body, header.bytes, NULL, patience));
+    MGI_TRY(mgi_session_read(session, body, header.bytes, patience));
     *frame = (mgi_frame_t){header.opcode, body, header.bytes};
     return header.opcode == MGI_OP_ERROR ? mgi_frame_error(*frame) : MGI_OK;
 }

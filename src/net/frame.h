@@ -3,11 +3,11 @@
 #define MGI_NET_FRAME_H
 
 #include "base/json.h"
-#include "net/socket.h"
+#include "net/session.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "structs go on the wire as they are");
 
-#define MGI_PROTOCOL_VERSION 2
+#define MGI_PROTOCOL_VERSION 3
 #define MGI_MAX_FRAME_BYTES (UINT32_C(16) << 20)
 
 typedef enum mgi_opcode {
@@ -31,8 +31,6 @@ typedef enum mgi_opcode {
     MGI_OP_GATHER = 32,
     MGI_OP_NOTICE,
     MGI_OP_GOODBYE,
-    MGI_OP_RESUME,
-    MGI_OP_FORWARD,
     MGI_OP_FIRST_LOSS
 } mgi_opcode_t;
 
@@ -73,10 +71,10 @@ mgi_status_t mgi_frame_json(mgi_frame_t frame, json_t **object);
 mgi_status_t mgi_frame_of_json(mgi_opcode_t opcode, json_t *object, mgi_frame_t *frame);
 
 /* These wait. A body that is received lives in the pool; an error frame gives its error. */
-mgi_status_t mgi_frame_send(int socket, mgi_frame_t frame, mgi_patience_t patience);
-mgi_status_t mgi_frame_send_json(int socket, mgi_opcode_t opcode, json_t *object,
+mgi_status_t mgi_frame_send(mgi_session_t *session, mgi_frame_t frame, mgi_patience_t patience);
+mgi_status_t mgi_frame_send_json(mgi_session_t *session, mgi_opcode_t opcode, json_t *object,
                                  mgi_patience_t patience);
-mgi_status_t mgi_frame_receive(int socket, mgi_pool_t *pool, size_t most_bytes,
+mgi_status_t mgi_frame_receive(mgi_session_t *session, mgi_pool_t *pool, size_t most_bytes,
                                mgi_patience_t patience, mgi_frame_t *frame);
 
 #endif

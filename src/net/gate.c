@@ -10,7 +10,7 @@ typedef struct mgi_stranger {
     struct mgi_stranger *newer;
     mgi_gate_t *gate;
     struct event *event;
-    int socket;
+    mgi_session_t session;
     mgi_address_t from;
     uint64_t deadline;
     mgi_key_t challenge;
@@ -21,9 +21,6 @@ typedef struct mgi_stranger {
     } frame;
 } stranger_t;
 
-/* A new socket has room for the handshake's frames, so they never wait. */
-static const mgi_patience_t at_once = {0, -1};
-
 static void dismiss(stranger_t *stranger)
 {
     stranger_t **link = &stranger->gate->oldest;
@@ -33,7 +30,7 @@ static void dismiss(stranger_t *stranger)
     stranger->gate->stranger_count--;
     if (stranger->event)
         event_free(stranger->event);
-    mgi_close(&stranger->socket);
+    mgi_session_close(&stranger->session);
     free(stranger);
 }
 
@@ -44,15 +41,17 @@ static void refuse(stranger_t *stranger, mgi_status_t status)
     const mgi_frame_t frame = mgi_frame_of_error(status, &body);
     if (gate->refused)
         gate->refused(gate->context, &stranger->from);
-    mgi_frame_send(stranger->socket, frame, at_once);
+    if (!stranger->session.records)
+        mgi_frame_send(&stranger->session, frame, MGI_AT_ONCE);
     dismiss(stranger);
 }
 
 static mgi_status_t read_proof(stranger_t *stranger)
 {
     const mgi_frame_header_t *header = &stranger->frame.header;
-    const ssize_t got = recv(stranger->socket, (char *)&stranger->frame + stranger->received,
-                             sizeof(stranger->frame) - stranger->received, 0);
+    const ssize_t got =
+        recv(stranger->session.socket, (char *)&stranger->frame + stranger->received,
+             sizeof(stranger->frame) - stranger->received, 0);
     if (got <= 0)
         return mgi_socket_verdict(got);
     stranger->received += (size_t)got;
@@ -67,26 +66,26 @@ static mgi_status_t read_proof(stranger_t *stranger)
 static mgi_status_t examine(stranger_t *stranger)
 {
     const mgi_gate_t *gate = stranger->gate;
-    mgi_key_t welcome;
     MGI_TRY(read_proof(stranger));
-    MGI_TRY(mgi_proof_check(&gate->key, &stranger->challenge, &stranger->frame.proof, &welcome));
+    MGI_TRY(mgi_proof_check(&gate->credentials.key, &stranger->challenge, &stranger->frame.proof));
     MGI_TRY(gate->approve(gate->context, stranger->frame.proof.greeting));
-    return mgi_frame_send(stranger->socket,
-                          (mgi_frame_t){MGI_OP_WELCOME, (char *)&welcome, sizeof(welcome)},
-                          at_once);
+    return mgi_welcome_send(&stranger->session, &gate->credentials, &stranger->challenge,
+                            &stranger->frame.proof);
 }
 
 static void on_readable(evutil_socket_t socket, short what, void *context)
 {
+    (void)socket;
     (void)what;
     stranger_t *stranger = context;
     const mgi_gate_t *gate = stranger->gate;
     const mgi_status_t status = examine(stranger);
     if (status == MGI_OK) {
         const mgi_greeting_t greeting = stranger->frame.proof.greeting;
-        stranger->socket = -1;
+        const mgi_session_t session = stranger->session;
+        stranger->session = MGI_NO_SESSION;
         dismiss(stranger);
-        gate->admit(gate->context, socket, greeting);
+        gate->admit(gate->context, session, greeting);
     } else if (status != MGI_AGAIN) {
         refuse(stranger, status);
     }
@@ -94,15 +93,16 @@ static void on_readable(evutil_socket_t socket, short what, void *context)
 
 static mgi_status_t challenge(stranger_t *stranger)
 {
-    MGI_TRY(mgi_check_user(stranger->socket, &stranger->gate->key));
-    stranger->event = event_new(stranger->gate->loop->base, stranger->socket, EV_READ | EV_PERSIST,
-                                on_readable, stranger);
+    MGI_TRY(mgi_check_user(stranger->session.socket, &stranger->gate->credentials.key));
+    stranger->event = event_new(stranger->gate->loop->base, stranger->session.socket,
+                                EV_READ | EV_PERSIST, on_readable, stranger);
     if (!stranger->event || event_add(stranger->event, NULL) != 0)
         return mgi_fail(MGI_AGAIN, "the listener has no memory for a connection");
     MGI_TRY(mgi_random(&stranger->challenge, sizeof(mgi_key_t)));
     return mgi_frame_send(
-        stranger->socket,
-        (mgi_frame_t){MGI_OP_CHALLENGE, (char *)&stranger->challenge, sizeof(mgi_key_t)}, at_once);
+        &stranger->session,
+        (mgi_frame_t){MGI_OP_CHALLENGE, (char *)&stranger->challenge, sizeof(mgi_key_t)},
+        MGI_AT_ONCE);
 }
 
 static void make_room(const mgi_gate_t *gate)
@@ -128,7 +128,7 @@ static void turn_away(mgi_gate_t *gate, int listener, int error)
         gate->starved(gate->context);
     mgi_close(&gate->spare);
     if (mgi_socket_accept(listener, &socket, &from) == MGI_OK) {
-        mgi_frame_send(socket, frame, at_once);
+        mgi_frame_send(&(mgi_session_t){socket, NULL}, frame, MGI_AT_ONCE);
         mgi_close(&socket);
     }
     mgi_bell_create(&gate->spare);
@@ -139,8 +139,9 @@ static void on_caller(evutil_socket_t listener, short what, void *context)
     (void)what;
     mgi_gate_t *gate = context;
     stranger_t *stranger = calloc(1, sizeof(*stranger)), **link = &gate->oldest;
-    mgi_status_t status = stranger ? mgi_socket_accept(listener, &stranger->socket, &stranger->from)
-                                   : MGI_ERR_NO_MEMORY;
+    mgi_status_t status =
+        stranger ? mgi_socket_accept(listener, &stranger->session.socket, &stranger->from)
+                 : MGI_ERR_NO_MEMORY;
     if (status != MGI_OK) {
         const int error = errno;
         free(stranger);

@@ -12,10 +12,11 @@
 
 typedef struct mgi_gate {
     mgi_loop_t *loop;
-    mgi_key_t key;
+    mgi_credentials_t credentials;
     void *context;
     mgi_status_t (*approve)(void *context, mgi_greeting_t greeting);
-    void (*admit)(void *context, int socket, mgi_greeting_t greeting); /* It takes the socket. */
+    void (*admit)(void *context, mgi_session_t session,
+                  mgi_greeting_t greeting);                    /* It takes that. */
     void (*refused)(void *context, const mgi_address_t *from); /* With the last error; or NULL. */
     void (*starved)(void *context); /* Descriptors have run out, says the last error; or NULL. */
 

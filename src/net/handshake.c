@@ -12,11 +12,13 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-typedef enum signer { BY_CALLER = 'C', BY_LISTENER = 'L' } signer_t;
+typedef enum purpose { FOR_PROOF = 'C', FOR_WELCOME = 'L', FOR_SESSION = 'S' } purpose_t;
 
 mgi_status_t mgi_key_derive(const mgi_key_t *key, const void *data, size_t bytes, mgi_key_t *out)
 {
     static const mgi_key_t none;
+    /* This is MGI's first use of it. Its clean-up at exit would free what network threads use. */
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
     if (HMAC(EVP_sha256(), key ? key : &none, sizeof(none), data, bytes, out->bytes, NULL))
         return MGI_OK;
     return mgi_fail(MGI_ERR_SYSTEM, "OpenSSL cannot compute HMAC-SHA-256; check its configuration");
@@ -38,32 +40,66 @@ mgi_status_t mgi_secret_create(mgi_secret_t *secret)
     return MGI_OK;
 }
 
-static mgi_status_t sign(const mgi_key_t *key, signer_t signer, const mgi_key_t *challenge,
-                         const mgi_proof_t *proof, mgi_key_t *signature)
+static mgi_status_t sign(const mgi_key_t *key, purpose_t purpose, const mgi_key_t *challenge,
+                         const mgi_proof_t *proof, uint32_t protection, mgi_key_t *signature)
 {
     const struct {
-        uint32_t signer;
+        uint32_t purpose;
         mgi_key_t challenge, nonce;
         mgi_greeting_t greeting;
-    } text = {signer, *challenge, proof->nonce, proof->greeting};
+        uint32_t protection;
+    } text = {purpose, *challenge, proof->nonce, proof->greeting, protection};
     return mgi_key_derive(key, &text, sizeof(text), signature);
 }
 
-static mgi_status_t verify(const mgi_key_t *key, signer_t signer, const mgi_key_t *challenge,
-                           const mgi_proof_t *proof, const mgi_key_t *signature)
+static mgi_status_t verify(const mgi_key_t *key, purpose_t purpose, const mgi_key_t *challenge,
+                           const mgi_proof_t *proof, uint32_t protection,
+                           const mgi_key_t *signature)
 {
     mgi_key_t expected;
-    MGI_TRY(sign(key, signer, challenge, proof, &expected));
-    if (CRYPTO_memcmp(&expected, signature, sizeof(expected)) == 0)
+    MGI_TRY(sign(key, purpose, challenge, proof, protection, &expected));
+    if (CRYPTO_memcmp(&expected, signature, sizeof(expected)) == 0 &&
+        protection >= proof->protection && protection <= MGI_TLS)
         return MGI_OK;
     return mgi_fail(MGI_ERR_DENIED, "the token is wrong; give both sides the same MGI_TOKEN");
 }
 
-mgi_status_t mgi_proof_check(const mgi_key_t *key, const mgi_key_t *challenge,
-                             const mgi_proof_t *proof, mgi_key_t *welcome)
+static mgi_protection_t least_protection(int socket, const mgi_credentials_t *credentials)
 {
-    MGI_TRY(verify(key, BY_CALLER, challenge, proof, &proof->signature));
-    return sign(key, BY_LISTENER, challenge, proof, welcome);
+    mgi_address_t far = {.length = sizeof(far.local)};
+    if (getpeername(socket, &far.any, &far.length) == 0 && mgi_address_is_private(&far))
+        return MGI_PLAIN;
+    return credentials->encrypts ? MGI_TLS : MGI_CHECKSUM;
+}
+
+static mgi_status_t protect(mgi_session_t *session, const mgi_key_t *key,
+                            const mgi_key_t *challenge, const mgi_proof_t *proof,
+                            uint32_t protection, bool is_caller)
+{
+    mgi_key_t own_key = {{0}};
+    if (protection == MGI_TLS)
+        MGI_TRY(sign(key, FOR_SESSION, challenge, proof, protection, &own_key));
+    const mgi_status_t status = mgi_session_protect(session, protection, is_caller, &own_key);
+    OPENSSL_cleanse(&own_key, sizeof(own_key));
+    return status;
+}
+
+mgi_status_t mgi_proof_check(const mgi_key_t *key, const mgi_key_t *challenge,
+                             const mgi_proof_t *proof)
+{
+    return verify(key, FOR_PROOF, challenge, proof, proof->protection, &proof->signature);
+}
+
+mgi_status_t mgi_welcome_send(mgi_session_t *session, const mgi_credentials_t *credentials,
+                              const mgi_key_t *challenge, const mgi_proof_t *proof)
+{
+    const uint32_t own = least_protection(session->socket, credentials);
+    mgi_welcome_t welcome = {own > proof->protection ? own : proof->protection, {{0}}};
+    MGI_TRY(sign(&credentials->key, FOR_WELCOME, challenge, proof, welcome.protection,
+                 &welcome.signature));
+    MGI_TRY(mgi_frame_send(
+        session, (mgi_frame_t){MGI_OP_WELCOME, (char *)&welcome, sizeof(welcome)}, MGI_AT_ONCE));
+    return protect(session, &credentials->key, challenge, proof, welcome.protection, false);
 }
 
 mgi_status_t mgi_check_user(int socket, const mgi_key_t *key)
@@ -87,16 +123,17 @@ mgi_status_t mgi_check_user(int socket, const mgi_key_t *key)
                           "or give both the same MGI_TOKEN");
 }
 
-static mgi_status_t receive_key(int socket, mgi_opcode_t opcode, mgi_patience_t patience,
-                                mgi_key_t *key)
+static mgi_status_t receive_step(mgi_dialling_t *self, mgi_opcode_t opcode, mgi_patience_t patience,
+                                 void *body, size_t bytes)
 {
     mgi_pool_t pool = {0};
-    mgi_frame_t frame;
-    mgi_status_t status = mgi_frame_receive(socket, &pool, sizeof(*key), patience, &frame);
-    if (status == MGI_OK && (frame.opcode != opcode || frame.bytes != sizeof(*key)))
+    mgi_frame_t frame = {0};
+    mgi_status_t status = mgi_frame_receive(&self->session, &pool, bytes, patience, &frame);
+    self->was_refused = frame.opcode == MGI_OP_ERROR && status == MGI_ERR_PEER;
+    if (status == MGI_OK && (frame.opcode != opcode || frame.bytes != bytes))
         status = mgi_fail(MGI_ERR_UNSUPPORTED, "it does not speak MGI's protocol; check the port");
     if (status == MGI_OK)
-        memcpy(key, frame.body, sizeof(*key));
+        memcpy(body, frame.body, bytes);
     mgi_pool_release(&pool);
     return status;
 }
@@ -107,41 +144,53 @@ static mgi_status_t give_up(mgi_dialling_t *self, mgi_status_t status)
     return mgi_fail(status, "%s: %s", mgi_address_format(self->to).text, mgi_last_error());
 }
 
-mgi_status_t mgi_dialling_begin(mgi_dialling_t *self, const mgi_address_t *to,
-                                const mgi_address_t *from, const mgi_key_t *key,
-                                mgi_greeting_t greeting, uint64_t deadline)
+static mgi_status_t begin(mgi_dialling_t *self, const mgi_address_t *to, const mgi_address_t *from,
+                          const mgi_credentials_t *credentials, mgi_greeting_t greeting,
+                          uint64_t deadline, mgi_patience_t patience)
 {
     int error = 0;
-    *self = (mgi_dialling_t){MGI_AWAITS_CONNECTION,     -1, false, deadline, to, key,
-                             .proof.greeting = greeting};
+    *self = (mgi_dialling_t){
+        MGI_AWAITS_CONNECTION,     MGI_NO_SESSION, false, deadline, to, credentials,
+        .proof.greeting = greeting};
     mgi_status_t status = mgi_random(&self->proof.nonce, sizeof(self->proof.nonce));
     if (status == MGI_OK)
-        status = mgi_socket_begin(to, from, (mgi_patience_t){deadline, -1}, &self->socket, &error);
+        status = mgi_socket_begin(to, from, patience, &self->session.socket, &error);
     self->was_refused = error == ECONNREFUSED;
     return status == MGI_OK ? MGI_OK : give_up(self, status);
 }
 
+mgi_status_t mgi_dialling_begin(mgi_dialling_t *self, const mgi_address_t *to,
+                                const mgi_address_t *from, const mgi_credentials_t *credentials,
+                                mgi_greeting_t greeting, uint64_t deadline)
+{
+    return begin(self, to, from, credentials, greeting, deadline, MGI_AT_ONCE);
+}
+
 static mgi_status_t check_connection(mgi_dialling_t *self)
 {
-    const int error = mgi_socket_error(self->socket);
+    const int error = mgi_socket_error(self->session.socket);
     self->was_refused = error == ECONNREFUSED;
     return error ? mgi_fail(MGI_ERR_PEER, "%s", strerror(error)) : MGI_OK;
 }
 
 static mgi_status_t answer(mgi_dialling_t *self, mgi_patience_t patience)
 {
+    const mgi_key_t *key = &self->credentials->key;
     mgi_proof_t *proof = &self->proof;
-    mgi_key_t welcome;
+    mgi_welcome_t welcome;
     if (self->step == MGI_AWAITS_WELCOME) {
-        MGI_TRY(receive_key(self->socket, MGI_OP_WELCOME, patience, &welcome));
-        return verify(self->key, BY_LISTENER, &self->challenge, proof, &welcome);
+        MGI_TRY(receive_step(self, MGI_OP_WELCOME, patience, &welcome, sizeof(welcome)));
+        MGI_TRY(verify(key, FOR_WELCOME, &self->challenge, proof, welcome.protection,
+                       &welcome.signature));
+        return protect(&self->session, key, &self->challenge, proof, welcome.protection, true);
     }
-    MGI_TRY(receive_key(self->socket, MGI_OP_CHALLENGE, patience, &self->challenge));
+    MGI_TRY(receive_step(self, MGI_OP_CHALLENGE, patience, &self->challenge, sizeof(mgi_key_t)));
     /* Not sooner: a connection has no owner until it is accepted. */
-    MGI_TRY(mgi_check_user(self->socket, self->key));
-    MGI_TRY(sign(self->key, BY_CALLER, &self->challenge, proof, &proof->signature));
-    return mgi_frame_send(self->socket, (mgi_frame_t){MGI_OP_PROOF, (char *)proof, sizeof(*proof)},
-                          patience);
+    MGI_TRY(mgi_check_user(self->session.socket, key));
+    proof->protection = least_protection(self->session.socket, self->credentials);
+    MGI_TRY(sign(key, FOR_PROOF, &self->challenge, proof, proof->protection, &proof->signature));
+    return mgi_frame_send(&self->session,
+                          (mgi_frame_t){MGI_OP_PROOF, (char *)proof, sizeof(*proof)}, patience);
 }
 
 /* Reading half a frame with no patience would lose it. */
@@ -158,20 +207,19 @@ static bool has_half_a_frame(int socket)
 }
 
 /* Takes every step that can be taken with that much patience. */
-static mgi_status_t go_on(mgi_dialling_t *self, mgi_patience_t patience, int *socket)
+static mgi_status_t go_on(mgi_dialling_t *self, mgi_patience_t patience, mgi_session_t *session)
 {
-    for (*socket = -1; self->step <= MGI_AWAITS_WELCOME; self->step++) {
+    for (*session = MGI_NO_SESSION; self->step <= MGI_AWAITS_WELCOME; self->step++) {
         const bool is_connected = self->step != MGI_AWAITS_CONNECTION;
         mgi_status_t status =
-            mgi_socket_wait(self->socket, is_connected ? POLLIN : POLLOUT, patience);
+            mgi_socket_wait(self->session.socket, is_connected ? POLLIN : POLLOUT, patience);
         if (status == MGI_OK && is_connected && !patience.deadline &&
-            has_half_a_frame(self->socket))
+            has_half_a_frame(self->session.socket))
             status = mgi_fail(MGI_ERR_TIMEOUT, "it did not answer in time");
         if (status == MGI_ERR_TIMEOUT && mgi_now() < self->deadline)
             return MGI_OK;
         if (status == MGI_OK)
             status = is_connected ? answer(self, patience) : check_connection(self);
-        self->was_refused |= is_connected && status == MGI_ERR_PEER;
         if (self->step == MGI_AWAITS_CHALLENGE && status == MGI_ERR_SYSTEM) {
             give_up(self, status); /* The listener has no descriptor for the call. */
             return mgi_shortage_record();
@@ -179,28 +227,28 @@ static mgi_status_t go_on(mgi_dialling_t *self, mgi_patience_t patience, int *so
         if (status != MGI_OK)
             return give_up(self, status);
     }
-    *socket = self->socket;
+    *session = self->session;
     self->step = MGI_NOT_DIALLING;
     return MGI_OK;
 }
 
-mgi_status_t mgi_dialling_poll(mgi_dialling_t *self, int *socket)
+mgi_status_t mgi_dialling_poll(mgi_dialling_t *self, mgi_session_t *session)
 {
-    return go_on(self, (mgi_patience_t){0, -1}, socket);
+    return go_on(self, MGI_AT_ONCE, session);
 }
 
 void mgi_dialling_cancel(mgi_dialling_t *self)
 {
     if (self->step != MGI_NOT_DIALLING)
-        mgi_close(&self->socket);
+        mgi_session_close(&self->session);
     self->step = MGI_NOT_DIALLING;
 }
 
-mgi_status_t mgi_dial(const mgi_address_t *to, const mgi_address_t *from, const mgi_key_t *key,
-                      mgi_greeting_t greeting, mgi_patience_t patience, int *socket)
+mgi_status_t mgi_dial(const mgi_address_t *to, const mgi_credentials_t *credentials,
+                      mgi_greeting_t greeting, mgi_patience_t patience, mgi_session_t *session)
 {
     mgi_dialling_t dialling;
-    *socket = -1;
-    MGI_TRY(mgi_dialling_begin(&dialling, to, from, key, greeting, patience.deadline));
-    return go_on(&dialling, patience, socket);
+    *session = MGI_NO_SESSION;
+    MGI_TRY(begin(&dialling, to, NULL, credentials, greeting, patience.deadline, patience));
+    return go_on(&dialling, patience, session);
 }

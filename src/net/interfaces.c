@@ -1,6 +1,7 @@
 #include "net/interfaces.h"
 
 #include <ifaddrs.h>
+#include <linux/rtnetlink.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -105,4 +106,48 @@ bool mgi_address_facing(const mgi_address_t *target, mgi_address_t *own)
     close(probe);
     mgi_address_set_port(own, 0);
     return ok;
+}
+
+typedef struct route_message {
+    struct nlmsghdr header;
+    struct rtmsg route;
+    char attributes[1024];
+} route_message_t;
+
+static void add_address(route_message_t *message, unsigned short type, const mgi_address_t *address)
+{
+    const bool is_v4 = address->any.sa_family == AF_INET;
+    const size_t bytes = is_v4 ? sizeof(address->v4.sin_addr) : sizeof(address->v6.sin6_addr);
+    const struct rtattr attribute = {(unsigned short)RTA_LENGTH(bytes), type};
+    char *end = (char *)message + message->header.nlmsg_len;
+    memcpy(mempcpy(end, &attribute, sizeof(attribute)),
+           is_v4 ? (const void *)&address->v4.sin_addr : &address->v6.sin6_addr, bytes);
+    message->header.nlmsg_len += attribute.rta_len;
+    message->route.rtm_dst_len = message->route.rtm_src_len = (unsigned char)(8 * bytes);
+}
+
+/* As `ip route get TO from FROM`. */
+bool mgi_route_leaves_by(const mgi_address_t *from, const mgi_address_t *to)
+{
+    char name[IF_NAMESIZE];
+    route_message_t message = {
+        {NLMSG_LENGTH(sizeof(struct rtmsg)), RTM_GETROUTE, NLM_F_REQUEST, 0, 0},
+        .route.rtm_family = (unsigned char)to->any.sa_family};
+    if (from->any.sa_family != to->any.sa_family || !mgi_interface_of_address(from, name))
+        return false;
+    add_address(&message, RTA_DST, to);
+    add_address(&message, RTA_SRC, from);
+    const int kernel = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
+    const bool has_route = kernel >= 0 && send(kernel, &message, message.header.nlmsg_len, 0) > 0 &&
+                           recv(kernel, &message, sizeof(message), MSG_DONTWAIT) > 0 &&
+                           message.header.nlmsg_type == RTM_NEWROUTE &&
+                           message.header.nlmsg_len <= sizeof(message);
+    if (kernel >= 0)
+        close(kernel);
+    long left = has_route ? (long)RTM_PAYLOAD(&message.header) : 0;
+    for (struct rtattr *at = RTM_RTA(&message.route); RTA_OK(at, left); at = RTA_NEXT(at, left)) {
+        if (at->rta_type == RTA_OIF)
+            return *(const unsigned *)RTA_DATA(at) == if_nametoindex(name);
+    }
+    return false;
 }

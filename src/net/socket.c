@@ -120,19 +120,6 @@ int mgi_socket_error(int socket)
     return error;
 }
 
-mgi_status_t mgi_socket_connect(const mgi_address_t *to, const mgi_address_t *from,
-                                mgi_patience_t patience, int *socket)
-{
-    int error;
-    MGI_TRY(mgi_socket_begin(to, from, patience, socket, &error));
-    mgi_status_t status = mgi_socket_wait(*socket, POLLOUT, patience);
-    if (status == MGI_OK && (error = mgi_socket_error(*socket)))
-        status = mgi_fail(MGI_ERR_PEER, "%s", strerror(error));
-    if (status != MGI_OK)
-        mgi_close(socket);
-    return status;
-}
-
 void mgi_socket_abort(int socket)
 {
     const struct linger at_once = {1, 0};
@@ -195,6 +182,9 @@ mgi_status_t mgi_socket_send(int socket, const void *data, size_t bytes, int pas
         const ssize_t sent = sendmsg(socket, &message, MSG_NOSIGNAL);
         if (sent > 0)
             done += (size_t)sent;
+        /* A user's descriptors in flight count against `ulimit -n`, until they are received. */
+        else if (sent < 0 && errno == ETOOMANYREFS && mgi_now() < patience.deadline)
+            mgi_sleep(MGI_NS_PER_MS);
         else
             MGI_TRY(wait_after(sent, socket, POLLOUT, patience));
     }

@@ -16,6 +16,9 @@ typedef struct mgi_patience {
     int bell; /* Or -1. */
 } mgi_patience_t;
 
+/* For what needs no wait, such as the first frames on a new socket. */
+#define MGI_AT_ONCE ((mgi_patience_t){0, -1})
+
 /* With a socket of -1 it only sleeps. */
 mgi_status_t mgi_socket_wait(int socket, short events, mgi_patience_t patience);
 
@@ -25,11 +28,10 @@ mgi_status_t mgi_socket_listen(mgi_address_t *address, int *listener);
 /* MGI_AGAIN if nobody is waiting. A failure leaves its cause in errno alone. */
 mgi_status_t mgi_socket_accept(int listener, int *socket, mgi_address_t *from);
 
-/* From here on, MGI_ERR_PEER means that the other side is gone. `from` may be NULL. */
-mgi_status_t mgi_socket_connect(const mgi_address_t *to, const mgi_address_t *from,
-                                mgi_patience_t patience, int *socket);
-
-/* Its two halves, which give errno's values. The second is for once the socket can be written. */
+/*
+ * From here on, MGI_ERR_PEER means that the other side is gone. These two connect, and give errno's
+ * values. `from` may be NULL. The second is for once the socket can be written.
+ */
 mgi_status_t mgi_socket_begin(const mgi_address_t *to, const mgi_address_t *from,
                               mgi_patience_t patience, int *socket, int *error);
 int mgi_socket_error(int socket);

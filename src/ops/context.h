@@ -12,7 +12,7 @@
 #include "base/fork.h"
 #include "base/numbers.h"
 #include "base/pool.h"
-#include "flow/peers.h"
+#include "bootstrap/peers.h"
 #include "ops/worker.h"
 
 #include <mgi/hash.h>

@@ -3,12 +3,15 @@
 #include "topo/sysfs.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <limits.h>
-#include <net/if.h>
+#include <linux/if.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define MOST_LOWER_DEVICES 4
 
@@ -94,6 +97,28 @@ static bool find_subnet(const finder_t *self, port_t *port)
            name_subnet(self, port->netdev.text, AF_INET6, &port->network);
 }
 
+static bool is_enabled(const finder_t *self, const char *netdev)
+{
+    const struct ifaddrs *entry = self->interfaces;
+    while (entry && !is_of(entry, netdev))
+        entry = entry->ifa_next;
+    return entry && (entry->ifa_flags & IFF_UP);
+}
+
+static mgi_status_t add_late_nic(mgi_topology_t *graph, const port_t *port)
+{
+    const mgi_late_nic_t nic = {mgi_pool_format(&graph->pool, "%s", port->name.text),
+                                mgi_pool_format(&graph->pool, "%s", port->netdev.text),
+                                mgi_pool_format(&graph->pool, "%s", port->network.text),
+                                port->rdma};
+    if (!nic.name || !nic.netdev || !nic.network)
+        return MGI_ERR_NO_MEMORY;
+    if (mgi_check_name("a name", nic.name) != MGI_OK ||
+        (*nic.netdev && mgi_check_name("a name", nic.netdev) != MGI_OK))
+        return MGI_OK;
+    return mgi_list_push(&graph->pool, &graph->late_nics, nic);
+}
+
 static mgi_status_t add_port(finder_t *self, const port_t *port, bool is_wanted_by_default)
 {
     mgi_machine_t *machine = self->machine;
@@ -110,6 +135,11 @@ static mgi_status_t add_port(finder_t *self, const port_t *port, bool is_wanted_
                                               matches_any(self->wanted, port->device.text) ||
                                               matches_any(self->wanted, netdev)
                                         : is_wanted_by_default && is_usable;
+    /* An IP address on an enabled interface shows that somebody means a port to work. */
+    if (!port->is_up && *network &&
+        (self->wanted ? is_wanted
+                      : is_wanted_by_default && strchr(network, '/') && is_enabled(self, netdev)))
+        MGI_TRY(add_late_nic(machine->graph, port));
     if (!is_usable && (is_wanted || (port->rdma && !self->wanted)))
         MGI_TRY(mgi_graph_note(machine->graph, "%s %s", name,
                                port->is_up ? "has no address" : "is down"));
@@ -167,6 +197,24 @@ static bool only_manages(const port_t *port, const char *folder)
            (bytes && memmem(data, bytes, "SW_MNG", strlen("SW_MNG")));
 }
 
+/* A container sees every device in sysfs, and is given only some. Gives 0, or an errno. */
+static int try_to_open(const finder_t *self, const char *device)
+{
+    int error = ENODEV;
+    glob_t found = mgi_sysfs_find("%s/class/infiniband_verbs/uverbs*", self->sysfs);
+    for (size_t i = 0; i < found.gl_pathc && error == ENODEV; i++) {
+        char path[PATH_MAX];
+        if (strcmp(mgi_sysfs_read("%s/ibdev", found.gl_pathv[i]).text, device) != 0)
+            continue;
+        snprintf(path, sizeof(path), "%s/../dev/infiniband/%s", self->sysfs,
+                 basename(found.gl_pathv[i]));
+        const int descriptor = open(path, O_RDWR | O_CLOEXEC);
+        error = descriptor < 0 ? errno : close(descriptor);
+    }
+    globfree(&found);
+    return error;
+}
+
 /* `folder` ends in DEVICE/ports/NUMBER. */
 static mgi_status_t add_rdma_port(finder_t *self, const char *folder)
 {
@@ -178,6 +226,12 @@ static mgi_status_t add_rdma_port(finder_t *self, const char *folder)
         SET_LINE(port.name, "%.200s:%ld", port.device.text, number);
     else
         port.name = port.device;
+    const int error = try_to_open(self, port.device.text);
+    if (error)
+        return mgi_graph_note(self->machine->graph,
+                              "%s is left out, since this process cannot open it (%s); give it the "
+                              "device's file in /dev/infiniband",
+                              port.device.text, strerror(error));
     port.is_up = *mgi_sysfs_read("%s/state", folder).text == '4'; /* "4: ACTIVE" */
     const mgi_line_t rate = mgi_sysfs_read("%s/rate", folder);    /* "200 Gb/sec (4X HDR)" */
     if (mgi_parse_real(rate.text, &port.gb_per_s, &rest))
@@ -208,7 +262,10 @@ static mgi_line_t find_card(const finder_t *self, const char *netdev)
 
 static mgi_status_t add_interface(finder_t *self, const struct ifaddrs *entry)
 {
-    port_t port = {.is_up = (entry->ifa_flags & IFF_UP) && (entry->ifa_flags & IFF_RUNNING)};
+    /* The kernel sets IFF_RUNNING up to a second after the link has come up. */
+    port_t port = {.is_up = (entry->ifa_flags & IFF_UP) &&
+                            ((entry->ifa_flags & IFF_RUNNING) ||
+                             (entry->ifa_flags & (IFF_LOWER_UP | IFF_DORMANT)) == IFF_LOWER_UP)};
     SET_LINE(port.name, "%.*s", (int)strcspn(entry->ifa_name, ":"), entry->ifa_name);
     const char *name = port.name.text;
     if (mgi_names_find(&self->netdevs, name) != MGI_NONE)

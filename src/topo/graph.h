@@ -22,6 +22,12 @@
 extern const char *const mgi_vertex_kind_names[MGI_VERTEX_KINDS];
 extern const char *const mgi_edge_kind_names[MGI_EDGE_KINDS];
 
+/* A NIC of this host that is set up, but has no link yet. */
+typedef struct mgi_late_nic {
+    const char *name, *netdev, *network;
+    bool rdma;
+} mgi_late_nic_t;
+
 struct mgi_topology {
     atomic_size_t holders;
     mgi_pool_t pool;
@@ -32,6 +38,7 @@ struct mgi_topology {
     mgi_names_t hosts;
     mgi_names_t notes;
     mgi_index_t edge_index;
+    MGI_LIST(mgi_late_nic_t) late_nics; /* Discovery's. No plan or file has them. */
 };
 
 mgi_status_t mgi_graph_create(mgi_topology_t **out);

@@ -1,156 +1,166 @@
-#include "transport/pipe.h"
+/* A connection on a stream socket. */
+#include "base/numbers.h"
+#include "transport/conn.h"
 
-#include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/epoll.h>
 
-#define EVENTS_EACH_CALL 64
+/* A short packet then takes one system call. */
+#define READ_AHEAD_BYTES 4096
 
-typedef struct direction {
+typedef struct list {
     struct iovec *segments;
     size_t count;
-    bool is_ready; /* No call has found the socket full, or empty, since its last event. */
-} direction_t;
+} list_t;
 
-typedef struct tcp_pipe {
-    mgi_pipe_t base;
-    int socket;
-    direction_t out, in;
-} tcp_pipe_t;
+typedef struct tcp_conn {
+    mgi_conn_t base;
+    mgi_poller_t *poller;
+    mgi_session_t session;
+    mgi_readiness_t readiness;
+    list_t out, in;
+    char ending[sizeof(((mgi_conn_t *)NULL)->fault)]; /* The fault, once all is read. */
+    size_t ahead_start, ahead_end;
+    char ahead[READ_AHEAD_BYTES];
+} tcp_conn_t;
 
-struct mgi_carrier {
-    int epoll;
-    mgi_pipe_t *pipes;
-};
-
-static mgi_status_t create(const char *device, const struct iovec *gpu_memory, size_t gpu_count,
-                           mgi_carrier_t **out)
+/* Gives the bytes beyond the list's end. */
+static size_t advance(list_t *list, size_t bytes)
 {
-    (void)device;
-    (void)gpu_memory;
-    if (gpu_count)
-        return mgi_fail(MGI_ERR_NO_ROUTE, "TCP cannot reach GPU memory");
-    mgi_carrier_t *carrier = calloc(1, sizeof(*carrier));
-    if (!carrier)
-        return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory to watch sockets");
-    if ((carrier->epoll = MGI_OPEN(epoll_create1(EPOLL_CLOEXEC))) < 0) {
-        const mgi_status_t status = mgi_descriptor_failure(errno);
-        free(carrier);
-        return status;
+    for (; list->count && bytes; list->count--, list->segments++) {
+        const size_t taken = mgi_least(bytes, list->segments->iov_len);
+        list->segments->iov_base = (char *)list->segments->iov_base + taken;
+        bytes -= taken;
+        if ((list->segments->iov_len -= taken))
+            break;
     }
-    *out = carrier;
-    return MGI_OK;
+    return bytes;
 }
 
-static void destroy(mgi_carrier_t *carrier)
+/* A failure here is left for reading to find, since the peer's last bytes may be unread. */
+static bool push(tcp_conn_t *self)
 {
-    for (mgi_pipe_t *pipe = carrier->pipes, *next; pipe; pipe = next) {
-        next = pipe->next;
-        mgi_close(&((tcp_pipe_t *)pipe)->socket);
-        free(pipe);
-    }
-    mgi_close(&carrier->epoll);
-    free(carrier);
-}
-
-static mgi_status_t connect_pipe(mgi_carrier_t *carrier, int socket, bool is_expendable,
-                                 mgi_pipe_t **out)
-{
-    (void)is_expendable;
-    tcp_pipe_t *pipe = calloc(1, sizeof(*pipe));
-    struct epoll_event event = {EPOLLIN | EPOLLOUT | EPOLLET, {.ptr = pipe}};
-    if (!pipe || epoll_ctl(carrier->epoll, EPOLL_CTL_ADD, socket, &event) != 0) {
-        mgi_set_error("cannot watch a socket: %s", strerror(errno));
-        mgi_close(&socket);
-        free(pipe);
-        return MGI_ERR_SYSTEM;
-    }
-    pipe->base.next = carrier->pipes;
-    pipe->base.is_open = true;
-    pipe->socket = socket;
-    *out = carrier->pipes = &pipe->base;
-    return MGI_OK;
-}
-
-static void close_pipe(mgi_carrier_t *carrier, mgi_pipe_t *base)
-{
-    tcp_pipe_t *pipe = (tcp_pipe_t *)base;
-    mgi_pipe_unlink(&carrier->pipes, base);
-    /* A child that the application has forked would keep the socket, and so its events, alive. */
-    epoll_ctl(carrier->epoll, EPOLL_CTL_DEL, pipe->socket, NULL);
-    mgi_socket_abort(pipe->socket);
-    mgi_close(&pipe->socket);
-    free(pipe);
-}
-
-/* Makes one call, so that the two directions take turns. Gives whether anything happened. */
-static bool step(tcp_pipe_t *pipe, direction_t *way, bool *is_busy)
-{
-    if (!*is_busy || !way->is_ready)
+    size_t sent;
+    if (!self->readiness.can_write || (!self->out.count && !mgi_session_has_output(&self->session)))
         return false;
-    struct msghdr message = {.msg_iov = way->segments, .msg_iovlen = way->count};
-    const ssize_t result = way == &pipe->out ? sendmsg(pipe->socket, &message, MSG_NOSIGNAL)
-                                             : recvmsg(pipe->socket, &message, 0);
-    if (result <= 0) {
-        way->is_ready = false;
-        if (mgi_socket_verdict(result) == MGI_AGAIN)
-            return false;
-        mgi_pipe_break(&pipe->base);
-        return true;
+    mgi_session_send(&self->session, self->out.segments, self->out.count, &sent);
+    advance(&self->out, sent);
+    if (self->out.count || mgi_session_has_output(&self->session))
+        mgi_poller_await_room(self->poller, self->session.socket, &self->readiness);
+    self->base.is_sending = self->out.count;
+    return sent;
+}
+
+static void read_socket(tcp_conn_t *self)
+{
+    const struct iovec with_more[] = {*self->in.segments, {self->ahead, sizeof(self->ahead)}};
+    const bool reads_ahead = self->in.count == 1;
+    size_t got;
+    if (mgi_session_receive(&self->session, reads_ahead ? with_more : self->in.segments,
+                            self->in.count + reads_ahead, &got) != MGI_OK)
+        snprintf(self->ending, sizeof(self->ending), "%s", mgi_last_error());
+    self->base.arrivals += got != 0;
+    self->ahead_start = 0;
+    self->ahead_end = advance(&self->in, got);
+    const bool is_drained =
+        self->in.count || (reads_ahead && self->ahead_end < sizeof(self->ahead));
+    self->readiness.can_read = !is_drained || (got && self->readiness.has_hung_up);
+}
+
+static bool pull(tcp_conn_t *self)
+{
+    if (!self->in.count || *self->base.fault ||
+        (self->ahead_start == self->ahead_end && !self->readiness.can_read && !*self->ending))
+        return false;
+    while (self->in.count && self->ahead_start < self->ahead_end) {
+        const size_t bytes =
+            mgi_least(self->in.segments->iov_len, self->ahead_end - self->ahead_start);
+        memcpy(self->in.segments->iov_base, self->ahead + self->ahead_start, bytes);
+        self->ahead_start += bytes;
+        advance(&self->in, bytes);
     }
-    size_t bytes = (size_t)result;
-    pipe->base.arrivals += way == &pipe->in;
-    for (; way->count && bytes >= way->segments->iov_len; way->count--)
-        bytes -= way->segments++->iov_len;
-    if (way->count)
-        *way->segments =
-            (struct iovec){(char *)way->segments->iov_base + bytes, way->segments->iov_len - bytes};
-    *is_busy = way->count != 0;
+    if (self->in.count && self->readiness.can_read && !*self->ending)
+        read_socket(self);
+    if (self->in.count && *self->ending)
+        memcpy(self->base.fault, self->ending, sizeof(self->ending));
+    self->base.is_receiving = self->in.count;
     return true;
 }
 
-static void send_list(mgi_pipe_t *base, struct iovec *segments, size_t count)
+static void send_list(mgi_conn_t *base, struct iovec *segments, size_t count)
 {
-    tcp_pipe_t *pipe = (tcp_pipe_t *)base;
-    pipe->out = (direction_t){segments, count, pipe->out.is_ready};
-    base->is_sending = !*base->fault;
+    tcp_conn_t *self = (tcp_conn_t *)base;
+    self->out = (list_t){segments, count};
+    base->is_sending = true;
+    push(self);
 }
 
-static void receive_list(mgi_pipe_t *base, struct iovec *segments, size_t count)
+static void receive_list(mgi_conn_t *base, struct iovec *segments, size_t count)
 {
-    tcp_pipe_t *pipe = (tcp_pipe_t *)base;
-    pipe->in = (direction_t){segments, count, pipe->in.is_ready};
-    base->is_receiving = !*base->fault;
+    tcp_conn_t *self = (tcp_conn_t *)base;
+    self->in = (list_t){segments, count};
+    base->is_receiving = true;
+    pull(self);
 }
 
-static bool progress(mgi_carrier_t *carrier)
+static bool shake_hands(tcp_conn_t *self)
 {
-    struct epoll_event events[EVENTS_EACH_CALL];
-    const int count = epoll_wait(carrier->epoll, events, EVENTS_EACH_CALL, 0);
-    for (int i = 0; i < count; i++) {
-        tcp_pipe_t *pipe = events[i].data.ptr;
-        pipe->in.is_ready |= (events[i].events & ~(uint32_t)EPOLLOUT) != 0;
-        pipe->out.is_ready |= (events[i].events & ~(uint32_t)EPOLLIN) != 0;
+    size_t none;
+    if (*self->base.fault || (!self->readiness.can_read && !self->readiness.can_write))
+        return false;
+    if (mgi_session_send(&self->session, NULL, 0, &none) != MGI_OK)
+        mgi_conn_break(&self->base);
+    self->readiness.can_read = self->readiness.can_write = self->base.is_open =
+        mgi_session_is_open(&self->session);
+    if (mgi_session_has_output(&self->session))
+        mgi_poller_await_room(self->poller, self->session.socket, &self->readiness);
+    return true;
+}
+
+static bool progress(mgi_conn_t *base)
+{
+    tcp_conn_t *self = (tcp_conn_t *)base;
+    if (!base->is_open)
+        return shake_hands(self);
+    const bool has_pulled = pull(self);
+    return push(self) || has_pulled;
+}
+
+static bool is_stuck(const mgi_conn_t *base, uint64_t ms)
+{
+    return mgi_socket_is_stuck(((const tcp_conn_t *)base)->session.socket, ms);
+}
+
+static void close_conn(mgi_conn_t *base)
+{
+    tcp_conn_t *self = (tcp_conn_t *)base;
+    mgi_poller_forget(self->poller, self->session.socket);
+    /* A child that was started by vfork() or clone() may still have the socket. */
+    if (base->is_sending)
+        mgi_socket_abort(self->session.socket);
+    else
+        shutdown(self->session.socket, SHUT_RDWR);
+    mgi_session_close(&self->session);
+    free(self);
+}
+
+mgi_status_t mgi_tcp_open(mgi_poller_t *poller, mgi_session_t session, mgi_conn_t **out)
+{
+    static const mgi_conn_ops_t ops = {close_conn, send_list, receive_list,
+                                       progress,   true,      .is_stuck = is_stuck};
+    tcp_conn_t *self = calloc(1, sizeof(*self));
+    const mgi_status_t status =
+        self ? mgi_poller_watch(poller, session.socket, &self->readiness)
+             : mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a connection");
+    if (status != MGI_OK) {
+        mgi_session_close(&session);
+        free(self);
+        return status;
     }
-    bool moved = false;
-    for (mgi_pipe_t *base = carrier->pipes; base; base = base->next) {
-        tcp_pipe_t *pipe = (tcp_pipe_t *)base;
-        moved |= step(pipe, &pipe->in, &base->is_receiving);
-        moved |= step(pipe, &pipe->out, &base->is_sending);
-    }
-    return moved;
+    self->base.ops = &ops;
+    self->poller = poller;
+    self->session = session;
+    *out = &self->base;
+    return MGI_OK;
 }
-
-static int arm(mgi_carrier_t *carrier)
-{
-    for (const mgi_pipe_t *base = carrier->pipes; base; base = base->next) {
-        const tcp_pipe_t *pipe = (const tcp_pipe_t *)base;
-        if ((base->is_sending && pipe->out.is_ready) || (base->is_receiving && pipe->in.is_ready))
-            return -1;
-    }
-    return carrier->epoll;
-}
-
-const mgi_pipe_ops_t mgi_pipe_tcp = {create,    destroy,      connect_pipe, close_pipe,
-                                     send_list, receive_list, progress,     .arm = arm};

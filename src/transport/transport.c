@@ -2,7 +2,13 @@
 
 #include "device/probe.h"
 #include "device/shared.h"
-#include "transport/pipe.h"
+#include "transport/ucx.h"
+
+#include <inttypes.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#define LEAST_PINNED_MIB 512U
 
 #define INSIDE_A_PROCESS (MGI_TRANSPORT_BIT(PEER) | MGI_TRANSPORT_BIT(HOST))
 
@@ -35,6 +41,24 @@ mgi_status_t mgi_transport_connect(mgi_transport_t transport, const mgi_gpu_ops_
 
     /* Rows go one way and credit the other, so each GPU maps the other. */
     return mgi_peer_access_open(ops, a, b);
+}
+
+/* Some capabilities lift the limit, so the kernel is asked. No page is touched. */
+mgi_status_t mgi_rdma_check_pinning(void)
+{
+    const size_t bytes = (size_t)LEAST_PINNED_MIB << 20;
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur >= bytes)
+        return MGI_OK;
+    void *memory = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    const bool is_exempt = memory != MAP_FAILED && mlock2(memory, bytes, MLOCK_ONFAULT) == 0;
+    if (memory != MAP_FAILED)
+        munmap(memory, bytes);
+    return is_exempt ? MGI_OK
+                     : mgi_fail(MGI_ERR_NO_ROUTE,
+                                "`ulimit -l` lets it pin %" PRIu64 " KiB, and RDMA needs %u MiB or "
+                                "more; set it to unlimited (in Docker: --ulimit memlock=-1)",
+                                (uint64_t)limit.rlim_cur >> 10, LEAST_PINNED_MIB);
 }
 
 mgi_status_t mgi_transport_choose(const mgi_gpu_ops_t *ops, uint64_t allowed, int a, int b,

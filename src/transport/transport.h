@@ -10,7 +10,7 @@ typedef enum mgi_transport {
     MGI_TRANSPORT_HOST, /* Rings in host memory, pinned if a GPU uses them. */
     MGI_TRANSPORT_IPC,  /* The same two, between processes of one host. */
     MGI_TRANSPORT_SHM,
-    MGI_TRANSPORT_UCX, /* Staged: a thread takes batches from rings, and sends them down a pipe. */
+    MGI_TRANSPORT_UCX, /* Staged: a thread takes batches from rings, and sends them on. */
     MGI_TRANSPORT_TCP,
     MGI_TRANSPORT_FABRIC, /* Rings in the receiving GPU's memory, over NVLink between hosts. */
     MGI_TRANSPORT_COUNT
@@ -38,6 +38,9 @@ const char *mgi_transport_name(mgi_transport_t transport);
  */
 mgi_status_t mgi_transport_connect(mgi_transport_t transport, const mgi_gpu_ops_t *ops,
                                    uint64_t allowed, int a, int b);
+
+/* Whether this process may pin enough memory for RDMA. With too little, UCX waits for good. */
+mgi_status_t mgi_rdma_check_pinning(void);
 
 /* Readies the fastest transport inside this process. It serves both directions. */
 mgi_status_t mgi_transport_choose(const mgi_gpu_ops_t *ops, uint64_t allowed, int a, int b,

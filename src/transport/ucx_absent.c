@@ -1,12 +1,8 @@
-/* Takes the place of the UCX files in a build without its headers. */
-#include "transport/pipe.h"
+/* Takes the place of the UCX files in a build without its headers. No context ever opens. */
+#include "transport/ucx.h"
 
-#include "base/status.h"
-
-/* No pipe is opened on a transport whose probe fails. */
-const mgi_pipe_ops_t mgi_pipe_ucx = {0};
-const mgi_pipe_ops_t mgi_pipe_ucx_reaching = {0};
-const mgi_pipe_ops_t mgi_pipe_ucx_zero_copy = {0};
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+// NOLINTBEGIN(misc-unused-parameters)
 
 mgi_status_t mgi_ucx_probe(void)
 {
@@ -14,10 +10,47 @@ mgi_status_t mgi_ucx_probe(void)
                                       "or later (libucx-dev), and rebuild it");
 }
 
-mgi_status_t mgi_ucx_probe_gpu(const char *device, const struct iovec *gpu_memory, size_t gpu_count)
+mgi_status_t mgi_ucx_context(mgi_ucx_contexts_t *contexts, const mgi_ucx_config_t *config,
+                             mgi_ucx_context_t **out)
 {
-    (void)device;
-    (void)gpu_memory;
-    (void)gpu_count;
     return mgi_ucx_probe();
 }
+
+mgi_status_t mgi_ucx_register(mgi_ucx_contexts_t *contexts, mgi_gpu_region_t *region)
+{
+    return mgi_ucx_probe();
+}
+
+mgi_status_t mgi_ucx_expose(const mgi_ucx_context_t *context, void *memory, size_t bytes,
+                            void **exposure, mgi_memory_key_t *key)
+{
+    return mgi_ucx_probe();
+}
+
+mgi_status_t mgi_ucx_open(mgi_poller_t *poller, mgi_ucx_context_t *context, bool packs,
+                          mgi_session_t session, mgi_conn_t **out)
+{
+    mgi_session_close(&session);
+    return mgi_ucx_probe();
+}
+
+mgi_status_t mgi_ucx_probe_gpu(mgi_ucx_context_t *context, struct iovec memory)
+{
+    return mgi_ucx_probe();
+}
+
+bool mgi_ucx_progress(const mgi_poller_t *poller)
+{
+    return false;
+}
+
+uint64_t mgi_ucx_arm(const mgi_poller_t *poller)
+{
+    return UINT64_MAX;
+}
+
+void mgi_ucx_contexts_close(mgi_ucx_contexts_t *contexts) {}
+void mgi_ucx_deregister(mgi_ucx_contexts_t *contexts, mgi_gpu_region_t *region) {}
+void mgi_ucx_conceal(const mgi_ucx_context_t *context, void *exposure) {}
+
+// NOLINTEND(misc-unused-parameters)

@@ -1,7 +1,5 @@
 #include "transport/ucx_library.h"
 
-#include "transport/pipe.h"
-
 #include <dlfcn.h>
 #include <glob.h>
 #include <pthread.h>

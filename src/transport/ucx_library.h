@@ -2,7 +2,7 @@
 #ifndef MGI_TRANSPORT_UCX_LIBRARY_H
 #define MGI_TRANSPORT_UCX_LIBRARY_H
 
-#include "transport/pipe.h"
+#include "transport/ucx.h"
 
 #include <ucp/api/ucp.h>
 
@@ -27,8 +27,8 @@
     X(ucp_ep_create)                                                                               \
     X(ucp_ep_close_nbx)                                                                            \
     X(ucp_tag_send_nbx)                                                                            \
-    X(ucp_tag_send_sync_nbx)                                                                       \
     X(ucp_tag_recv_nbx)                                                                            \
+    X(ucp_tag_recv_request_test)                                                                   \
     X(ucp_put_nbx)                                                                                 \
     X(ucp_get_nbx)                                                                                 \
     X(ucp_ep_flush_nbx)                                                                            \
@@ -52,53 +52,82 @@ extern mgi_ucx_t mgi_ucx;
 /* `action` completes "UCX could not ...". */
 mgi_status_t mgi_ucx_check(ucs_status_t result, const char *action);
 
-/* UCX on one NIC, with the GPU memory that is registered there. Zero is closed. */
-typedef struct mgi_ucx_nic {
-    bool is_reaching, is_zero_copy; /* Set before it is opened. */
-    ucp_context_h context;
-    size_t region_count;
-    struct mgi_ucx_region {
-        struct iovec memory;
-        ucp_mem_h handle;
-    } * regions;
-    mgi_memory_key_t first_key; /* Of the first region, if it is zero-copy. */
-} mgi_ucx_nic_t;
-
-/* Close it even on failure. */
-mgi_status_t mgi_ucx_nic_open(mgi_ucx_nic_t *nic, const char *device,
-                              const struct iovec *gpu_memory, size_t gpu_count);
-void mgi_ucx_nic_close(mgi_ucx_nic_t *nic);
-
-mgi_status_t mgi_ucx_worker_create(const mgi_ucx_nic_t *nic, ucp_worker_h *worker);
-
-/* Says what memory that is. It spares UCX a question to CUDA, which could wait for a kernel. */
-ucp_request_param_t mgi_ucx_memory(const mgi_ucx_nic_t *nic, const void *address);
-
-/* ---- Puts and gets (ucx_reach.c) ----------------------------------------------------------- */
-
-typedef struct mgi_ucx_reach {
-    ucp_rkey_h key;
-    void *requests[2];
-} mgi_ucx_reach_t;
-
-mgi_status_t mgi_ucx_pack_key(const mgi_ucx_nic_t *nic, ucp_mem_h memory, mgi_memory_key_t *key);
-mgi_status_t mgi_ucx_expose(const mgi_ucx_nic_t *nic, void *memory, size_t bytes, void **exposure,
-                            mgi_memory_key_t *key);
-
-/* Release it even on failure. */
-mgi_status_t mgi_ucx_reach_begin(mgi_ucx_reach_t *self, ucp_ep_h endpoint,
-                                 const mgi_reach_t *reach);
-
-/* MGI_AGAIN until the bytes are in place. */
-mgi_status_t mgi_ucx_reach_poll(const mgi_ucx_reach_t *self);
-
-/* Once it has ended or its endpoint has, and before its worker does. */
-void mgi_ucx_reach_release(mgi_ucx_reach_t *self);
+/* Shorter segments may be packed. */
+#define MGI_UCX_LONG_SEGMENT_BYTES 32768U
+#define MGI_UCX_LONG_SEGMENT_TEXT "32k"
 
 static inline ucs_status_t mgi_ucx_request_status(void *request)
 {
     return UCS_PTR_IS_PTR(request) ? mgi_ucx.ucp_request_check_status(request)
                                    : UCS_PTR_STATUS(request);
 }
+
+static inline void mgi_ucx_request_free(void *request)
+{
+    if (UCS_PTR_IS_PTR(request))
+        mgi_ucx.ucp_request_free(request);
+}
+
+/* ---- ucx_context.c ------------------------------------------------------------------------- */
+
+typedef struct mgi_ucx_mapping {
+    struct mgi_ucx_mapping *next;
+    const mgi_gpu_region_t *region;
+    ucp_mem_h handle;
+    mgi_memory_key_t key; /* If it is zero-copy. */
+} mgi_ucx_mapping_t;
+
+struct mgi_ucx_context {
+    mgi_ucx_context_t *next;
+    mgi_ucx_config_t config;
+    ucp_context_h handle;
+    pthread_mutex_t lock; /* For the list below, and never held over a call. */
+    mgi_ucx_mapping_t *mappings;
+};
+
+/*
+ * Says what memory that is, which spares UCX a question to CUDA that could wait for a kernel. Gives
+ * NULL for the host's.
+ */
+const mgi_ucx_mapping_t *mgi_ucx_locate(mgi_ucx_context_t *context, struct iovec segment,
+                                        ucp_request_param_t *param);
+
+/* ---- ucx_worker.c -------------------------------------------------------------------------- */
+
+typedef struct mgi_ucx_worker {
+    struct mgi_ucx_worker *next;
+    mgi_poller_t *poller;
+    mgi_ucx_context_t *context;
+    ucp_worker_h handle;
+    int events;
+    bool runs;
+    bool takes_more;
+    struct ucx_conn *conns;
+} mgi_ucx_worker_t;
+
+/* Gives the worker for a new connection, which must join its list. */
+mgi_status_t mgi_ucx_worker_find(mgi_poller_t *poller, mgi_ucx_context_t *context,
+                                 mgi_ucx_worker_t **out);
+void mgi_ucx_worker_destroy(mgi_ucx_worker_t *worker);
+
+/* ---- ucx_rma.c ----------------------------------------------------------------------------- */
+
+typedef struct mgi_ucx_rma {
+    ucp_rkey_h key;
+    void *requests[2];
+} mgi_ucx_rma_t;
+
+mgi_status_t mgi_ucx_pack_key(const mgi_ucx_context_t *context, ucp_mem_h memory,
+                              mgi_memory_key_t *key);
+
+/* Release it even on failure. */
+mgi_status_t mgi_ucx_rma_begin(mgi_ucx_rma_t *self, ucp_ep_h endpoint, const mgi_rma_t *rma);
+
+/* MGI_AGAIN until the bytes are in place. */
+mgi_status_t mgi_ucx_rma_poll(const mgi_ucx_rma_t *self);
+bool mgi_ucx_rma_is_pending(const mgi_ucx_rma_t *self);
+
+/* Once it has ended or its endpoint has, and before its worker does. */
+void mgi_ucx_rma_release(mgi_ucx_rma_t *self);
 
 #endif

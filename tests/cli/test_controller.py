@@ -142,7 +142,7 @@ def test_strangers_are_refused_while_a_job_runs_on(here, address):
     first_words = {
         "protocol version 1": agent.frame(agent.PROOF, bytes(80), version=1),
         "protocol version": random.Random(1).randbytes(64),
-        "the limit is 80": struct.pack("<IHH", 1 << 31, agent.VERSION, agent.PROOF),
+        "the limit is 136": struct.pack("<IHH", 1 << 31, agent.VERSION, agent.PROOF),
         "must be a proof": agent.frame(agent.STATUS),
     }
     for door in doors:
@@ -198,4 +198,4 @@ def test_one_job_cannot_reach_anothers_channels_even_with_its_name(here, address
     assert job in json.loads(namesake.receive(agent.STATUS))["jobs"]
     for secret in ["", roster["secret"]]:
         with pytest.raises(RefusedError, match="token is wrong"):
-            Agent(listeners_of(ranks[0])[0]).shake_hands(TOKEN, secret, (1, 0, 1, 0))
+            Agent(listeners_of(ranks[0])[0]).shake_hands(TOKEN, secret, (1, 0, 1))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from hosts import eventually, finish, result_of, start_job
-from network import failover, jobs
+from network import failover, jobs, triangle
 from network.namespaces import Network
 from support import BINARY, environment, mgi, mgi_json, need, repeats, skip_under_qemu
 
@@ -101,6 +101,21 @@ def test_a_rail_that_fails_in_a_long_message_loses_nothing(namespaces, seed):
     assert outcome.saw_the_fault, outcome
 
 
+@pytest.mark.parametrize("transport", ["tcp", "ucx"])
+def test_long_messages_go_through_a_third_host_by_the_plans_weights(
+    namespaces, tmp_path, transport
+):
+    with Network(3) as network:
+        settings, _ = triangle.lay(network, MGI, tmp_path)
+        settings = [each | {"MGI_TRANSPORTS": transport} for each in settings]
+        arguments = "pingpong --row-bytes 8MiB --bytes 16MiB --repeat 1 --scheduler weighted"
+        with jobs.start(network, MGI, arguments, settings) as ranks:
+            paths = [path for path in jobs.result_of(ranks)["paths"] if path["src"] == 0]
+        assert [path["name"] for path in paths] == ["slow to slow", "left to right via rank 2"]
+        assert paths[1]["share"] == pytest.approx(paths[1]["planned_share"], abs=0.1)
+        assert network.hosts[1].bytes_received("right") > paths[1]["bytes"] > 4 << 20
+
+
 def test_messages_fail_when_every_rail_is_lost(namespaces):
     with Network(2) as network:
         wires = jobs.lay_rails(network, [400] * 2)
@@ -133,7 +148,7 @@ def test_a_rank_that_is_killed_in_mid_message_is_named(here, size):
 
     def has_a_messenger():
         names = Path(f"/proc/{second.pid}/task").glob("*/comm")
-        return any(name.read_text() == "mgi-porter\n" for name in names)
+        return any(name.read_text() == "mgi-messages\n" for name in names)
 
     eventually(has_a_messenger)
     with pytest.raises(subprocess.TimeoutExpired):

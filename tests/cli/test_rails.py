@@ -66,6 +66,30 @@ def test_nics_on_one_subnet_spread_with_a_routing_table_each(pair):
     assert min(shares_received(pair)) > 0.2
 
 
+@pytest.mark.parametrize("by_source", [False, True])
+@pytest.mark.parametrize("has_lan", [False, True])
+def test_every_routed_nic_carries_its_share(namespaces, has_lan, by_source):
+    with Network(2) as network:
+        if has_lan:
+            network.wire("lan", range(2), 20)
+        for i in range(3):
+            network.route(f"data{i}", 400, by_source)
+        flow(network)
+        assert min(shares_received(network)[-3:]) > 0.2
+        jobs.run(network, MGI, f"pingpong --row-bytes {BYTES} --bytes {2 * BYTES} --repeat 1")
+        assert min(shares_received(network)[-3:]) > 0.2
+
+
+@pytest.mark.parametrize("settings", [{}, {"MGI_NETWORK_IFACES": "rail*"}])
+def test_nics_that_get_their_links_late_join(pair, settings):
+    pair.switches.run("ip link set rail1-0 down; ip link set rail2-1 down")
+    with jobs.start(pair, MGI, f"{FLOW} --repeat 1000000", [settings] * 2) as ranks:
+        watcher = failover.Watcher(pair, ranks)
+        assert watcher.await_bytes(BYTES // 4)
+        pair.switches.run("ip link set rail1-0 up; ip link set rail2-1 up")
+        assert watcher.await_bytes(BYTES // 2, "rail1") and watcher.await_bytes(BYTES // 2, "rail2")
+
+
 @both_transports
 def test_a_rail_that_is_dead_from_the_start_is_left_out(pair, transport):
     pair.damage("rail2", 1, "drop")
@@ -173,7 +197,7 @@ def triangle_job(namespaces, tmp_path):
 def test_a_relay_stands_in_for_the_only_direct_rail(triangle_job):
     watcher = triangle_job()
     watcher.network.damage("slow", 1, "drop")
-    until = time.monotonic() + 1.5 * HEARTBEAT_MS / 1000
+    until = time.monotonic() + 2 * HEARTBEAT_MS / 1000
     while time.monotonic() < until:
         assert watcher.await_bytes(2 * BYTES, "right"), jobs.result_of(watcher.ranks)
     watcher.network.heal("slow", 1, "drop")
@@ -183,11 +207,13 @@ def test_a_relay_stands_in_for_the_only_direct_rail(triangle_job):
 def test_heartbeats_through_a_third_rank_do_not_hide_the_loss_of_every_path(triangle_job):
     watcher = triangle_job("--paths direct")
     watcher.network.damage("slow", 1, "drop")
-    with pytest.raises(RuntimeError, match=r"rank . \(host host.\) was lost: other ranks still"):
+    with pytest.raises(
+        RuntimeError, match=r"rank . \(host host.\) was lost: its heartbeats arrive"
+    ):
         jobs.result_of(watcher.ranks)
 
 
-def test_a_bypass_finds_the_one_rank_that_reaches_both_ends(namespaces):
+def test_control_frames_find_the_one_rank_that_reaches_both_ends(namespaces):
     """Rank 1 loses its wires to ranks 2 and 3, each of which asks the other first."""
     with Network(4) as network:
         network.wire("admin", range(4))
@@ -200,6 +226,6 @@ def test_a_bypass_finds_the_one_rank_that_reaches_both_ends(namespaces):
             assert watcher.await_bytes(2 << 20, "w01")
             network.damage("w12", 1, "drop")
             network.damage("w13", 1, "drop")
-            until = time.monotonic() + 1.5 * HEARTBEAT_MS / 1000
+            until = time.monotonic() + 2 * HEARTBEAT_MS / 1000
             while time.monotonic() < until:
                 assert watcher.await_bytes(3 << 20, "w01"), jobs.result_of(ranks)

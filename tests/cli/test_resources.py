@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from hosts import ENDLESS, eventually, is_exchanging, start_job
+from network import scale
 from support import BINARY, as_user, environment, public_folder
 
 STAND_IN = Path(BINARY).parents[1] / "lib/libstand_in_affinity.so"
@@ -74,13 +75,24 @@ def test_a_controller_without_descriptors_tells_the_jobs_that_wait(public_binary
         assert f"`ulimit -n` at {limit};" in rank.communicate(timeout=30)[1]
 
 
+def is_sanitized():
+    return b"san.so" in Path(BINARY).read_bytes()
+
+
+@pytest.mark.parametrize(("transport", "ranks"), [("shm", 32), ("tcp", 12)])
+def test_only_an_endpoints_own_threads_grow_with_the_objects(transport, ranks):
+    held = scale.measure(Path(BINARY).parent, 4 if is_sanitized() else ranks, transport, (3, 3, 4))
+    assert held["all"]["threads"] <= held["one"]["threads"] + 2
+    assert held["all"]["descriptors"] <= held["one"]["descriptors"] + 16
+
+
 # ---- Cores ------------------------------------------------------------------------------------
 
 
 @pytest.fixture
 def bound():
     """Gives the settings that bind a process to some of 64 cores."""
-    if b"san.so" in Path(BINARY).read_bytes():
+    if is_sanitized():
         pytest.skip("a sanitizer's runtime must be loaded first")
     return lambda cores: {"LD_PRELOAD": STAND_IN, "STAND_IN_CORES": cores}
 

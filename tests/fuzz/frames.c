@@ -2,9 +2,9 @@
  * Frames from several agents, each after a byte that says whose it is. What the controller answers
  * goes on to the readers that a rank has for it.
  */
+#include "channel/routes.h"
 #include "control/registry.h"
-#include "flow/rails.h"
-#include "flow/routes.h"
+#include "rail/path.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -27,9 +27,10 @@ static void read_as_a_rank(void *context, mgi_frame_t frame)
         *directory = (mgi_directory_t){0};
         if (mgi_directory_read(directory, json_object_get(message, "cards"), 0) != MGI_OK)
             directory->rank_count = 0;
-        mgi_crossing_t crossings[MGI_MAX_DIRECT_RAILS];
+        mgi_rail_list_t rails;
         for (int rank = 1; rank < directory->rank_count; rank++)
-            mgi_rails_pair(directory, rank, 0, rank % 2, crossings);
+            mgi_rails_pair(directory, rank, 0, rank % 2 ? MGI_TRANSPORT_UCX : MGI_TRANSPORT_TCP,
+                           MGI_MAX_DIRECT_RAILS, &rails);
     }
     if (frame.opcode == MGI_OP_DELIVER_TABLES &&
         mgi_routes_read(&routes, message, directory->size) == MGI_OK) {

@@ -32,7 +32,7 @@ def configure(folder, *options, status=0, **settings):
 
 
 def test_all_that_is_missing_is_named_at_once(tmp_path):
-    libraries = "libexpat1-dev libhwloc-dev libjansson-dev libssl-dev libevent-dev"
+    libraries = "libexpat1-dev libhwloc-dev libjansson-dev libssl-dev libevent-dev libxxhash-dev"
     text = configure(tmp_path, "-DMGI_UCX=AUTO", status=1, PKG_CONFIG_LIBDIR=str(tmp_path))
     assert f"sudo apt install {libraries} On" in text
     bare = [

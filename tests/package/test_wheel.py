@@ -26,6 +26,7 @@ TRAPS = [
     "event_add",
     "HMAC",
     "CRYPTO_malloc",
+    "SSL_new",
 ]
 
 
@@ -62,7 +63,7 @@ def test_it_names_no_folder_of_the_build(wheel):
 
 
 def test_the_examples_run_where_its_dependencies_are_not_installed(user):
-    names = "libhwloc|libevent|libjansson|libxml2|libexpat|libcrypto|libucp"
+    names = "libhwloc|libevent|libjansson|libxml2|libexpat|libcrypto|libssl|libucp"
     listing = subprocess.check_output(["/sbin/ldconfig", "-p"], text=True)
     prefix = hiding(re.findall(rf"=> (\S*/(?:{names})\S*)", listing))
     user.run(*prefix, "python", "-c", "import ctypes; ctypes.CDLL('libhwloc.so.15')", status=1)

@@ -2,7 +2,7 @@
 #include "harness.h"
 
 #include "device/gpu.h"
-#include "transport/pipe.h"
+#include "transport/ucx.h"
 
 #include <stdio.h>
 

@@ -17,6 +17,7 @@ static struct stand_in_ucx {
     bool cannot_send_gpu_memory, cannot_read;
     bool holds_reads; /* They do not end while it is set. */
     _Atomic int contexts, contexts_without_copies, reads;
+    _Atomic uint64_t gpu_bytes_sent;
     void *_Atomic last_read;
 } stand_in_ucx;
 
@@ -68,14 +69,8 @@ static void *stand_in_send(ucp_ep_h endpoint, const void *data, size_t bytes, uc
     const ucp_request_param_t wanted = as_host_memory(given);
     if (stand_in_ucx.cannot_send_gpu_memory && given->memory_type == UCS_MEMORY_TYPE_CUDA)
         return UCS_STATUS_PTR(UCS_ERR_UNSUPPORTED);
+    stand_in_ucx.gpu_bytes_sent += given->memory_type == UCS_MEMORY_TYPE_CUDA ? bytes : 0;
     return real_ucx.ucp_tag_send_nbx(endpoint, data, bytes, tag, &wanted);
-}
-
-static void *stand_in_send_sync(ucp_ep_h endpoint, const void *data, size_t bytes, ucp_tag_t tag,
-                                const ucp_request_param_t *given)
-{
-    const ucp_request_param_t wanted = as_host_memory(given);
-    return real_ucx.ucp_tag_send_sync_nbx(endpoint, data, bytes, tag, &wanted);
 }
 
 static void *stand_in_receive(ucp_worker_h worker, void *data, size_t bytes, ucp_tag_t tag,
@@ -112,7 +107,6 @@ static void stand_in_for_ucx(void)
     mgi_ucx.ucp_context_query = stand_in_context_query;
     mgi_ucx.ucp_mem_map = stand_in_mem_map;
     mgi_ucx.ucp_tag_send_nbx = stand_in_send;
-    mgi_ucx.ucp_tag_send_sync_nbx = stand_in_send_sync;
     mgi_ucx.ucp_tag_recv_nbx = stand_in_receive;
     mgi_ucx.ucp_get_nbx = stand_in_get;
     mgi_ucx.ucp_request_check_status = stand_in_check_status;

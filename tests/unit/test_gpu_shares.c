@@ -1,7 +1,7 @@
 /* Ranks whose kernels run on one GPU at the same time divide it. */
 #include "../check.h"
 
-#include "flow/directory.h"
+#include "rail/directory.h"
 
 static mgi_directory_t directory;
 

@@ -4,6 +4,9 @@
 #include "stand_in_cuda.h"
 #include "stand_in_ucx.h"
 
+#include <mgi/hash.h>
+#include <mgi/message.h>
+
 #include "base/thread.h"
 #include "channel/network.h"
 #include "group/group.h"
@@ -13,18 +16,22 @@
 #define FLUSHING_GPU 1
 #define UNFLUSHABLE_GPU 2
 
-static const mgi_pipe_ops_t *const ops = &mgi_pipe_ucx_zero_copy;
-static mgi_carrier_t *carrier;
-static mgi_pipe_t *pipes[2];
+static mgi_ucx_contexts_t contexts = {.lock = PTHREAD_MUTEX_INITIALIZER};
+static mgi_ucx_context_t *zero_copy;
+static mgi_gpu_region_t region;
+static mgi_poller_t poller;
+static mgi_conn_t *conns[2];
 static char sent[SEGMENT_BYTES], in_host[SEGMENT_BYTES], in_gpu[SEGMENT_BYTES];
 
 static char id[MGI_GROUP_ID_BYTES];
 static int devices[RANKS];
 static mgi_group_t *groups[RANKS];
 static mgi_channel_t *channels[RANKS];
+static mgi_channel_options_t channel_options;
 
 static int reset(void **state __attribute__((unused)))
 {
+    channel_options = (mgi_channel_options_t){sizeof(channel_options), .lanes = 1};
     stand_in_ucx = (struct stand_in_ucx){.minor_version = 19};
     stand_in.has_c2c = false;
     stand_in.flushes = 0;
@@ -32,30 +39,47 @@ static int reset(void **state __attribute__((unused)))
     return 0;
 }
 
-/* ---- Pipes --------------------------------------------------------------------------------- */
+/* ---- Connections --------------------------------------------------------------------------- */
+
+static void progress(void)
+{
+    mgi_poller_poll(&poller);
+    for (int end = 0; end < 2; end++)
+        conns[end]->ops->progress(conns[end]);
+}
 
 #define PROGRESS_UNTIL(condition)                                                                  \
-    for (const uint64_t deadline = mgi_after_ms(mgi_now(), 30000); !(condition);                   \
-         ops->progress(carrier))                                                                   \
+    for (const uint64_t deadline = mgi_after_ms(mgi_now(), 30000); !(condition); progress())       \
     assert_true(mgi_now() < deadline)
 
-static int open_pipes(void **state)
+static int open_conns(void **state)
 {
+    const mgi_ucx_config_t config = {"lo", MGI_MODE_ZERO_COPY, .has_gpu = true};
     int sockets[2];
     reset(state);
     memset(sent, 7, sizeof(sent));
     memset(in_gpu, 0, sizeof(in_gpu));
+    region = (mgi_gpu_region_t){NULL, {in_gpu, sizeof(in_gpu)}, MGI_MODE_ZERO_COPY};
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, sockets), 0);
-    assert_ok(ops->create("lo", &(struct iovec){in_gpu, sizeof(in_gpu)}, 1, &carrier));
+    assert_ok(mgi_poller_open(&poller));
+    assert_ok(mgi_ucx_register(&contexts, &region));
+    assert_ok(mgi_ucx_context(&contexts, &config, &zero_copy));
     for (int end = 0; end < 2; end++)
-        assert_ok(ops->connect(carrier, sockets[end], true, &pipes[end]));
-    PROGRESS_UNTIL(pipes[0]->is_open && pipes[1]->is_open);
+        assert_ok(mgi_ucx_open(&poller, zero_copy, false, (mgi_session_t){sockets[end], NULL},
+                               &conns[end]));
+    PROGRESS_UNTIL(conns[0]->is_open && conns[1]->is_open);
     return 0;
 }
 
-static int close_pipes(void **state __attribute__((unused)))
+static int close_conns(void **state __attribute__((unused)))
 {
-    ops->destroy(carrier);
+    for (int end = 0; end < 2; end++) {
+        if (conns[end])
+            conns[end]->ops->close(conns[end]);
+    }
+    mgi_poller_close(&poller);
+    mgi_ucx_deregister(&contexts, &region);
+    mgi_ucx_contexts_close(&contexts);
     return 0;
 }
 
@@ -64,8 +88,8 @@ static void start_list(void *target)
     static struct iovec out, in;
     out = (struct iovec){sent, SEGMENT_BYTES};
     in = (struct iovec){target, SEGMENT_BYTES};
-    ops->receive(pipes[1], &in, 1);
-    ops->send(pipes[0], &out, 1);
+    conns[1]->ops->receive(conns[1], &in, 1);
+    conns[0]->ops->send(conns[0], &out, 1);
 }
 
 TEST(a_list_in_gpu_memory_ends_only_after_the_nic_has_read_the_gpu)
@@ -77,41 +101,43 @@ TEST(a_list_in_gpu_memory_ends_only_after_the_nic_has_read_the_gpu)
         start_list(in_gpu);
         PROGRESS_UNTIL(stand_in_ucx.reads == list);
         assert_memory_equal(in_gpu, sent, SEGMENT_BYTES);
-        PROGRESS_UNTIL(!pipes[0]->is_sending &&
+        PROGRESS_UNTIL(!conns[0]->is_sending &&
                        real_ucx.ucp_request_check_status(stand_in_ucx.last_read) == UCS_OK);
-        assert_true(pipes[1]->is_receiving);
+        assert_true(conns[1]->is_receiving);
 
         stand_in_ucx.holds_reads = false;
-        PROGRESS_UNTIL(!pipes[1]->is_receiving);
+        PROGRESS_UNTIL(!conns[1]->is_receiving);
         assert_int_equal(stand_in_ucx.reads, list);
     }
-    assert_string_equal(pipes[1]->fault, "");
+    assert_string_equal(conns[1]->fault, "");
 }
 
 TEST(a_list_in_host_memory_needs_no_read)
 {
     start_list(in_host);
-    PROGRESS_UNTIL(!pipes[1]->is_receiving);
+    PROGRESS_UNTIL(!conns[1]->is_receiving);
     assert_memory_equal(in_host, sent, SEGMENT_BYTES);
     assert_int_equal(stand_in_ucx.reads, 0);
 }
 
-TEST(a_read_that_fails_breaks_the_pipe)
+TEST(a_read_that_fails_breaks_the_connection)
 {
     stand_in_ucx.cannot_read = true;
     start_list(in_gpu);
-    PROGRESS_UNTIL(!pipes[1]->is_receiving);
-    assert_non_null(strstr(pipes[1]->fault, "UCX could not"));
+    PROGRESS_UNTIL(*conns[1]->fault);
+    assert_true(conns[1]->is_receiving);
+    assert_non_null(strstr(conns[1]->fault, "UCX could not"));
 }
 
-TEST(a_pipe_that_closes_while_it_reads_leaves_the_carrier_usable)
+TEST(a_connection_that_closes_while_it_reads_leaves_the_context_usable)
 {
     stand_in_ucx.holds_reads = true;
     start_list(in_gpu);
     PROGRESS_UNTIL(stand_in_ucx.reads == 1);
     stand_in_ucx.holds_reads = false;
-    ops->close(carrier, pipes[1]);
-    assert_ok(mgi_pipe_probe(ops, carrier, (struct iovec){in_gpu, sizeof(in_gpu)}));
+    conns[1]->ops->close(conns[1]);
+    conns[1] = NULL;
+    assert_ok(mgi_ucx_probe_gpu(zero_copy, region.memory));
 }
 
 /* ---- Channels ------------------------------------------------------------------------------ */
@@ -120,12 +146,13 @@ static mgi_status_t open_rank(int rank, void *has_gpudirect)
 {
     const mgi_group_options_t options = {sizeof(options), 1,     .devices = &devices[rank],
                                          (uint64_t)rank,  RANKS, id};
-    const mgi_channel_options_t small = {sizeof(small), .lanes = 1};
     MGI_TRY(mgi_group_create(&options, &groups[rank]));
+    for (int endpoint = 0; endpoint < RANKS; endpoint++)
+        mgi_group_roster(groups[rank])->directory.shares[endpoint].rank_sms = 132;
     const mgi_rank_t *own = &mgi_group_roster(groups[rank])->directory.ranks[rank];
     for (uint32_t i = 0; i < own->contacts.count; i++)
         own->contacts.items[i].has_gpudirect = ((const bool *)has_gpudirect)[rank];
-    return mgi_channel_create(groups[rank], &small, &channels[rank]);
+    return mgi_channel_create(groups[rank], &channel_options, &channels[rank]);
 }
 
 static void open_channel(int first_device, int second_device, bool second_has_gpudirect)
@@ -164,7 +191,7 @@ static void assert_zero_copy(void)
 {
     for (int rank = 0; rank < RANKS; rank++) {
         assert_null(channels[rank]->blueprint.why_staged);
-        assert_true(mgi_network_is_zero_copy(&channels[rank]->blueprint));
+        assert_int_equal(mgi_network_mode(&channels[rank]->blueprint), MGI_MODE_ZERO_COPY);
     }
     assert_int_equal(stand_in_ucx.contexts_without_copies, stand_in_ucx.contexts);
     assert_true(stand_in_ucx.reads > 0);
@@ -225,27 +252,87 @@ TEST(if_it_is_asked_for_an_old_ucx_takes_the_drivers_flush)
     stand_in_ucx.minor_version = 18;
     open_channel(FLUSHING_GPU, UNFLUSHABLE_GPU, false);
     assert_int_equal(channels[0]->blueprint.direct_gpu, FLUSHING_GPU);
-    assert_false(mgi_network_is_zero_copy(&channels[0]->blueprint));
+    assert_int_equal(mgi_network_mode(&channels[0]->blueprint), MGI_MODE_GPU);
     assert_true(stand_in.flushes > 0);
     assert_staged(1, "nor can flush");
 }
 
-#define PIPE_TEST(test) cmocka_unit_test_setup_teardown(test, open_pipes, close_pipes)
+TEST(a_tight_budget_costs_lanes_and_leaves_batches_long)
+{
+    channel_options = (mgi_channel_options_t){sizeof(channel_options), .budget_bytes = 16 << 20};
+    open_channel(0, FLUSHING_GPU, true);
+    assert_zero_copy();
+    assert_int_equal(channels[0]->blueprint.shape.slot_bytes, 32768);
+    assert_in_range(channels[0]->blueprint.shape.lanes, 32, 64);
+}
+
+#define MESSAGE_BYTES ((1 << 20) + 24)
+
+static mgi_status_t pass_gpu_message(int rank, void *buffers)
+{
+    mgi_messenger_t *messenger;
+    mgi_mailbox_t *box;
+    MGI_TRY(mgi_messenger_create(groups[rank], NULL, &messenger));
+    MGI_TRY(mgi_messenger_mailbox(messenger, rank, &box));
+    stand_in_ucx.gpu_bytes_sent = 0; /* Not the probe's. */
+    MGI_TRY(mgi_group_all_gather(groups[rank], NULL, 0, NULL, 0));
+    char *buffer = ((mgi_region_t **)buffers)[rank]->base;
+    MGI_TRY(rank ? mgi_message_receive(box, 0, 1, buffer, MESSAGE_BYTES, NULL)
+                 : mgi_message_send(box, 1, 1, buffer, MESSAGE_BYTES));
+    return mgi_messenger_destroy(messenger);
+}
+
+static uint64_t gpu_bytes_of_a_message(bool has_gpudirect)
+{
+    mgi_region_t *buffers[RANKS];
+    open_channel(0, FLUSHING_GPU, has_gpudirect);
+    for (int rank = 0; rank < RANKS; rank++) {
+        const mgi_region_t wanted = {.bytes = MESSAGE_BYTES,
+                                     .kind = MGI_MEMORY_GPU,
+                                     .gpu = devices[rank],
+                                     .ops = mgi_group_roster(groups[rank])->gpu};
+        assert_ok(mgi_region_create(&wanted, &buffers[rank]));
+    }
+    for (uint64_t at = 0; at < MESSAGE_BYTES; at++)
+        buffers[0]->base[at] = (char)mgi_hash(at);
+    on_all_ranks(RANKS, pass_gpu_message, buffers, MGI_OK, NULL);
+    assert_memory_equal(buffers[1]->base, buffers[0]->base, MESSAGE_BYTES);
+    for (int rank = 0; rank < RANKS; rank++)
+        mgi_region_destroy(buffers[rank]);
+    return stand_in_ucx.gpu_bytes_sent;
+}
+
+TEST(a_long_message_goes_from_gpu_to_gpu_and_is_flushed)
+{
+    assert_int_equal(gpu_bytes_of_a_message(true), MESSAGE_BYTES);
+    assert_true(stand_in.flushes > 0);
+}
+
+TEST(a_receiver_without_gpudirect_stages_that_message_alone)
+{
+    assert_int_equal(gpu_bytes_of_a_message(false), MESSAGE_BYTES);
+    assert_int_equal(stand_in.flushes, 0);
+}
+
+#define CONN_TEST(test) cmocka_unit_test_setup_teardown(test, open_conns, close_conns)
 #define CHANNEL_TEST(test) cmocka_unit_test_setup_teardown(test, reset, close_channel)
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        PIPE_TEST(a_list_in_gpu_memory_ends_only_after_the_nic_has_read_the_gpu),
-        PIPE_TEST(a_list_in_host_memory_needs_no_read),
-        PIPE_TEST(a_read_that_fails_breaks_the_pipe),
-        PIPE_TEST(a_pipe_that_closes_while_it_reads_leaves_the_carrier_usable),
+        CONN_TEST(a_list_in_gpu_memory_ends_only_after_the_nic_has_read_the_gpu),
+        CONN_TEST(a_list_in_host_memory_needs_no_read),
+        CONN_TEST(a_read_that_fails_breaks_the_connection),
+        CONN_TEST(a_connection_that_closes_while_it_reads_leaves_the_context_usable),
         CHANNEL_TEST(it_is_automatic_and_needs_no_flush_of_the_drivers),
         CHANNEL_TEST(it_is_automatic_beside_grace),
         CHANNEL_TEST(an_old_ucx_stages),
         CHANNEL_TEST(a_nic_that_cannot_reach_the_gpu_stages),
         CHANNEL_TEST(a_nic_that_cannot_flush_stages),
         CHANNEL_TEST(a_rank_without_gpudirect_makes_all_stage),
+        CHANNEL_TEST(a_tight_budget_costs_lanes_and_leaves_batches_long),
+        CHANNEL_TEST(a_long_message_goes_from_gpu_to_gpu_and_is_flushed),
+        CHANNEL_TEST(a_receiver_without_gpudirect_stages_that_message_alone),
         CHANNEL_TEST(a_rank_of_cpus_makes_all_stage),
         CHANNEL_TEST(if_it_is_asked_for_an_old_ucx_takes_the_drivers_flush),
     };

@@ -17,7 +17,7 @@
 #define FIRST_CARD "devices/pci0000:10/0000:10:00.0/0000:14:00.0"
 #define SECOND_CARD "devices/pci0000:80/0000:80:00.0/0000:84:00.0"
 
-static char sysfs[64];
+static char top[32], sysfs[64];
 static mgi_machine_t machine;
 
 /* Makes the folders above it. */
@@ -52,11 +52,22 @@ static void put_port(const char *folder, const char *state, const char *layer, c
     put(folder, "gids/0", gid);
 }
 
+static void put_device(const char *name, const char *file)
+{
+    char folder[64];
+    snprintf(folder, sizeof(folder), "class/infiniband_verbs/%s", file);
+    put(folder, "ibdev", name);
+    put("../dev/infiniband", file, "");
+}
+
 /* A card with two InfiniBand planes and a port that is down, and one with RoCE. */
 static int make_sysfs(void **state __attribute__((unused)))
 {
-    snprintf(sysfs, sizeof(sysfs), "/tmp/mgi-sysfs-XXXXXX");
-    assert_non_null(mkdtemp(sysfs));
+    snprintf(top, sizeof(top), "/tmp/mgi-root-XXXXXX");
+    assert_non_null(mkdtemp(top));
+    snprintf(sysfs, sizeof(sysfs), "%s/sys", top);
+    put_device("mlx5_0", "uverbs1");
+    put_device("mlx5_1", "uverbs0");
     link_to(FIRST_CARD, "class/infiniband/mlx5_0");
     put_port("class/infiniband/mlx5_0/ports/1", "4: ACTIVE\n", "InfiniBand\n",
              "fe80:0000:0000:0001:aaaa:bbbb:cccc:0001\n");
@@ -79,7 +90,7 @@ static int clean_up(void **state __attribute__((unused)))
 {
     mgi_pool_release(&machine.pool);
     mgi_topology_destroy(machine.graph);
-    return nftw(sysfs, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    return nftw(top, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 }
 
 static void discover(const char *wanted)
@@ -155,10 +166,30 @@ TEST(roce_on_a_vlan_is_on_the_vlans_subnet)
 TEST(ports_that_only_manage_switches_are_left_out)
 {
     put(FIRST_CARD, "vpd", "PN 692, SMDL=SW_MNG");
+    put_device("smi0", "uverbs2");
     put_port("class/infiniband/smi0/ports/1", "4: ACTIVE\n", "InfiniBand\n", "fe80\n");
     discover(NULL);
     assert_int_equal(machine.kind_counts[MGI_VERTEX_NIC], 1);
     assert_on_network("h/mlx5_1", "10.9.8.0/24");
+}
+
+TEST(a_device_that_cannot_be_opened_leaves_only_its_interface)
+{
+    assert_int_equal(unlink(path_of("../dev/infiniband", "uverbs0")), 0);
+    discover(NULL);
+    assert_int_equal(machine.kind_counts[MGI_VERTEX_NIC], 3);
+    assert_false(vertex_of("h/ens1")->rdma);
+    assert_non_null(strstr(mgi_topology_note(machine.graph, 1), "mlx5_1 is left out"));
+}
+
+TEST(a_port_with_an_address_and_no_link_is_late)
+{
+    put("class/infiniband/mlx5_1/ports/1", "state", "1: DOWN\n");
+    discover(NULL);
+    assert_int_equal(machine.kind_counts[MGI_VERTEX_NIC], 2);
+    assert_int_equal(machine.graph->late_nics.count, 1);
+    assert_string_equal(machine.graph->late_nics.items->name, "mlx5_1");
+    assert_string_equal(machine.graph->late_nics.items->network, "10.9.8.0/24");
 }
 
 TEST(gpudirect_needs_the_peer_memory_module)
@@ -189,6 +220,8 @@ int main(void)
         WITH_SYSFS(a_port_can_be_chosen_by_its_interface),
         WITH_SYSFS(roce_on_a_vlan_is_on_the_vlans_subnet),
         WITH_SYSFS(ports_that_only_manage_switches_are_left_out),
+        WITH_SYSFS(a_device_that_cannot_be_opened_leaves_only_its_interface),
+        WITH_SYSFS(a_port_with_an_address_and_no_link_is_late),
         WITH_SYSFS(gpudirect_needs_the_peer_memory_module),
         WITH_SYSFS(with_the_module_a_nic_reaches_the_gpus_under_its_switch),
     };

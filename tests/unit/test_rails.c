@@ -1,8 +1,9 @@
 /* Which NICs two ranks pair up, on hardware that no test machine has. */
 #include "../check.h"
 
-#include "flow/peer.h"
-#include "flow/rails.h"
+#include "base/thread.h"
+#include "net/handshake.h"
+#include "rail/path.h"
 #include "topo/seats.h"
 
 #include <poll.h>
@@ -10,14 +11,14 @@
 
 #define NEAR(name, plane)                                                                          \
     {                                                                                              \
-        name, plane, 50, .rdma = true, .is_near = true                                             \
+        name, plane, NULL, 50, .rdma = true, .is_near = true                                       \
     }
 #define FAR(name, plane)                                                                           \
     {                                                                                              \
-        name, plane, 50, .rdma = true                                                              \
+        name, plane, NULL, 50, .rdma = true                                                        \
     }
 
-/* Lists the crossings; those that are spare in brackets. */
+/* Lists the rails; those that are spare in brackets. */
 static const char *pair_up(mgi_contact_t *callers, uint32_t caller_count, mgi_contact_t *callees,
                            uint32_t callee_count)
 {
@@ -25,13 +26,17 @@ static const char *pair_up(mgi_contact_t *callers, uint32_t caller_count, mgi_co
     mgi_rank_t ranks[2] = {{"a", .contacts = {.items = callees, .count = callee_count}},
                            {"b", .contacts = {.items = callers, .count = caller_count}}};
     const mgi_directory_t directory = {.rank_count = 2, .ranks = ranks};
-    mgi_crossing_t crossings[MGI_MAX_DIRECT_RAILS];
-    const uint32_t count = mgi_rails_pair(&directory, 1, 0, true, crossings);
+    mgi_rail_list_t rails, back;
+    mgi_rails_pair(&directory, 1, 0, MGI_TRANSPORT_UCX, MGI_MAX_DIRECT_RAILS, &rails);
+    mgi_rails_pair(&directory, 0, 1, MGI_TRANSPORT_UCX, MGI_MAX_DIRECT_RAILS, &back);
+    assert_int_equal(rails.count, back.count);
     mgi_text_clear(&text);
-    for (const mgi_crossing_t *each = crossings; each < crossings + count; each++) {
-        const mgi_contact_t *own = mgi_crossing_nic(&directory, each, 1);
-        const mgi_contact_t *far = mgi_crossing_nic(&directory, each, 0);
-        mgi_text_add(&text, each->is_spare ? "(%s-%s) " : "%s-%s ", own ? own->nic : "any",
+    for (uint32_t i = 0; i < rails.count; i++) {
+        const mgi_rail_path_t reversed = mgi_rail_reversed(&back.items[i].path);
+        const mgi_contact_t *own = mgi_rail_nic(&directory, reversed.hops->from);
+        const mgi_contact_t *far = mgi_rail_nic(&directory, reversed.hops->to);
+        assert_memory_equal(&reversed, &rails.items[i].path, sizeof(reversed));
+        mgi_text_add(&text, rails.items[i].is_spare ? "(%s-%s) " : "%s-%s ", own ? own->nic : "any",
                      far ? far->nic : "any");
     }
     return text.data;
@@ -73,6 +78,31 @@ TEST(roce_nics_on_subnets_of_their_own_pair_up_in_order)
     assert_string_equal(PAIR_UP(one, other), "a-x b-y ");
 }
 
+TEST(a_shared_front_end_subnet_leaves_routed_roce_in_use)
+{
+    mgi_contact_t one[] = {NEAR("a", "10.0.0.0/31"), NEAR("lan", "10.9.0.0/24")};
+    mgi_contact_t other[] = {NEAR("x", "10.0.0.2/31"), NEAR("lan", "10.9.0.0/24")};
+    assert_string_equal(PAIR_UP(one, other), "a-x lan-lan ");
+}
+
+TEST(a_late_nic_is_never_the_first_rail)
+{
+    mgi_contact_t one[] = {NEAR("a", "0"), NEAR("b", "1")};
+    mgi_contact_t other[] = {NEAR("x", "0"), NEAR("y", "1")};
+    other[0].is_late = true;
+    assert_string_equal(PAIR_UP(one, other), "b-y a-x ");
+}
+
+TEST(rdma_needs_a_pair_of_nics_that_is_up_and_that_something_joins)
+{
+    mgi_contact_t one[] = {NEAR("a", "ib-1")}, other[] = {NEAR("x", "ib-2"), NEAR("y", "ib-1")};
+    mgi_rank_t ranks[2] = {{"a", .contacts = {.items = one, .count = 1}},
+                           {"b", .contacts = {.items = other, .count = 2}}};
+    assert_true(mgi_ranks_share_rdma(&ranks[0], &ranks[1]));
+    other[1].is_late = true;
+    assert_false(mgi_ranks_share_rdma(&ranks[0], &ranks[1]));
+}
+
 TEST(the_pci_tree_says_which_nic_is_near_a_gpu)
 {
     static const char *const gpus[] = {"h0/gpu0", "h0/gpu1", "h0/gpu2", "h0/gpu3"};
@@ -92,37 +122,61 @@ TEST(the_pci_tree_says_which_nic_is_near_a_gpu)
     mgi_topology_destroy(graph);
 }
 
-TEST(a_forward_frame_must_make_its_first_hop_or_its_second)
+TEST(a_shared_subnet_leaves_routed_roce_in_use)
 {
-    enum { RANKS = 4, OWN = 0, VIA = 1 };
-    const mgi_directory_t directory = {.rank = OWN, .rank_count = RANKS};
-    peer_t ranks[RANKS] = {0};
-    mgi_peers_t peers = {.directory = &directory, .peers = ranks};
-    ranks[VIA].owner = &peers;
-    ranks[VIA].rank = VIA;
-    for (uint32_t pair = 0; pair < (RANKS + 1) * (RANKS + 1); pair++) {
-        const uint32_t from = pair / (RANKS + 1), to = pair % (RANKS + 1), body[6] = {from, to};
-        mgi_frame_t frame = {MGI_OP_FORWARD, (const char *)body, sizeof(body)};
-        const bool is_first = from == VIA && to > VIA && to < RANKS;
-        const bool is_second = to == OWN && from > VIA && from < RANKS;
-        assert_status(mgi_bypass_take(&ranks[VIA], frame),
-                      is_first || is_second ? MGI_OK : MGI_ERR_CORRUPT);
-        frame.bytes--;
-        assert_error(mgi_bypass_take(&ranks[VIA], frame), MGI_ERR_CORRUPT, "cut short");
+    mgi_contact_t one[] = {FAR("f", "10.9.0.0/16"), NEAR("a", "10.0.0.0/31"),
+                           NEAR("b", "10.0.1.0/31")};
+    mgi_contact_t other[] = {NEAR("x", "10.0.0.2/31"), NEAR("y", "10.0.1.2/31"),
+                             FAR("g", "10.9.0.0/16")};
+    assert_string_equal(PAIR_UP(one, other), "a-x b-y (f-g) ");
+}
+
+TEST(a_rail_over_tcp_has_its_interfaces_names)
+{
+    mgi_contact_t nics[] = {{"mlx5_0", "net", "eth2", .rdma = true},
+                            {"mlx5_1", "net", "eth3", .rdma = true}};
+    mgi_rank_t ranks[2] = {{"a", .contacts = {nics, .count = 1}},
+                           {"b", .contacts = {nics + 1, .count = 1}}};
+    const mgi_directory_t directory = {.rank_count = 2, .ranks = ranks};
+    mgi_rail_path_t path = {1, MGI_NIC_ADDRESS, {{{0, 0, 0}, {1, 0, 0}, MGI_TRANSPORT_UCX, 0}}};
+    mgi_text_t name;
+    mgi_rail_name(&directory, &path, &name);
+    assert_string_equal(name.data, "mlx5_0 to mlx5_1");
+    path.hops->transport = MGI_TRANSPORT_TCP;
+    mgi_rail_name(&directory, &path, &name);
+    assert_string_equal(name.data, "eth2 to eth3");
+}
+
+TEST(a_path_must_name_each_rank_once)
+{
+    enum { RANKS = 3, CHOICES = RANKS + 1 };
+    const mgi_directory_t directory = {.rank_count = RANKS};
+    for (uint32_t code = 0; code < CHOICES * CHOICES * CHOICES * CHOICES; code++) {
+        const uint16_t a = code % CHOICES, b = code / CHOICES % CHOICES,
+                       c = code / CHOICES / CHOICES % CHOICES,
+                       d = (uint16_t)(code / CHOICES / CHOICES / CHOICES);
+        const mgi_rail_path_t path = {2,
+                                      MGI_ANY_ADDRESS,
+                                      {{{a, 0, 0}, {b, 0, 0}, MGI_TRANSPORT_TCP, 0},
+                                       {{c, 0, 0}, {d, 0, 0}, MGI_TRANSPORT_UCX, 0}}};
+        assert_int_equal(mgi_rail_is_sound(&directory, &path), b == c && a != b && b != d &&
+                                                                   a != d && a < RANKS &&
+                                                                   b < RANKS && d < RANKS);
     }
 }
 
 TEST(a_call_that_is_polled_waits_for_the_rest_of_a_frame)
 {
     const mgi_patience_t patience = {mgi_after_ms(mgi_now(), 30000), -1};
-    const mgi_key_t key = {{0}};
+    const mgi_credentials_t key = {.encrypts = true};
     const struct {
         mgi_frame_header_t header;
         mgi_key_t challenge;
     } frame = {{sizeof(mgi_key_t), MGI_PROTOCOL_VERSION, MGI_OP_CHALLENGE}, {{0}}};
     mgi_address_t address, from;
     mgi_dialling_t dialling;
-    int listener, called, socket;
+    mgi_session_t session;
+    int listener, called;
     assert_ok(mgi_address_parse("127.0.0.1", 0, false, &address));
     assert_ok(mgi_socket_listen(&address, &listener));
     assert_ok(mgi_dialling_begin(&dialling, &address, NULL, &key, (mgi_greeting_t){0},
@@ -131,11 +185,11 @@ TEST(a_call_that_is_polled_waits_for_the_rest_of_a_frame)
     assert_ok(mgi_socket_accept(listener, &called, &from));
     for (size_t at = 0; at < sizeof(frame); at += 4) {
         assert_ok(mgi_socket_send(called, (const char *)&frame + at, 4, -1, patience));
-        assert_ok(mgi_socket_wait(dialling.socket, POLLIN, patience));
-        assert_ok(mgi_dialling_poll(&dialling, &socket));
+        assert_ok(mgi_socket_wait(dialling.session.socket, POLLIN, patience));
+        assert_ok(mgi_dialling_poll(&dialling, &session));
     }
     while (dialling.step != MGI_AWAITS_WELCOME)
-        assert_ok(mgi_dialling_poll(&dialling, &socket));
+        assert_ok(mgi_dialling_poll(&dialling, &session));
     mgi_dialling_cancel(&dialling);
     mgi_close(&called);
     mgi_close(&listener);
@@ -150,8 +204,13 @@ int main(void)
         cmocka_unit_test(one_nic_serves_several_at_the_other_end),
         cmocka_unit_test(with_no_network_in_common_the_system_routes),
         cmocka_unit_test(roce_nics_on_subnets_of_their_own_pair_up_in_order),
+        cmocka_unit_test(a_shared_front_end_subnet_leaves_routed_roce_in_use),
+        cmocka_unit_test(a_late_nic_is_never_the_first_rail),
+        cmocka_unit_test(rdma_needs_a_pair_of_nics_that_is_up_and_that_something_joins),
         cmocka_unit_test(the_pci_tree_says_which_nic_is_near_a_gpu),
-        cmocka_unit_test(a_forward_frame_must_make_its_first_hop_or_its_second),
+        cmocka_unit_test(a_path_must_name_each_rank_once),
+        cmocka_unit_test(a_shared_subnet_leaves_routed_roce_in_use),
+        cmocka_unit_test(a_rail_over_tcp_has_its_interfaces_names),
     };
     return cmocka_run_group_tests(rails, NULL, NULL);
 }

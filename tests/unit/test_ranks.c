@@ -1,8 +1,8 @@
 /* Groups of several ranks. */
 #include "../ranks.h"
 
+#include "bootstrap/peer.h"
 #include "channel/roster.h"
-#include "flow/peer.h"
 #include "group/group.h"
 
 #include <mgi/cpu.h>
@@ -272,14 +272,15 @@ static mgi_peers_t *peers_of(int rank)
     return mgi_group_roster(groups[rank])->peers;
 }
 
-/* Ends a connection as an exit would, and waits until both ranks have noticed. */
+/* One rank gives the other up, which then finds itself refused as after an exit. */
 static void hang_up(int rank, int other)
 {
     const uint64_t deadline = mgi_after_ms(mgi_now(), 60000);
-    mgi_connection_t *connection = &peers_of(rank)->peers[other].line.speaking->connection;
-    pthread_mutex_lock(&connection->lock);
-    shutdown(connection->socket, SHUT_WR);
-    pthread_mutex_unlock(&connection->lock);
+    mgi_service_t *control = &peers_of(rank)->service;
+    mgi_proxy_lock(control->proxy);
+    mgi_set_error("its connection closed");
+    control->ops->lose(control->flows[other]);
+    mgi_proxy_unlock(control->proxy);
     while (!mgi_peers_is_gone(peers_of(rank), other) || !mgi_peers_is_gone(peers_of(other), rank)) {
         assert_true(mgi_now() < deadline);
         usleep(1000);

@@ -54,11 +54,23 @@ static json_t *describe_nics(const mgi_topology_t *topology)
     return list;
 }
 
+static bool has_rdma(const mgi_topology_t *topology)
+{
+    mgi_vertex_t nic = MGI_VERTEX_INIT;
+    for (size_t i = 0; mgi_topology_vertex(topology, i, &nic) == MGI_OK; i++) {
+        if (nic.rdma && !nic.down)
+            return true;
+    }
+    return false;
+}
+
 static json_t *describe_transport(mgi_transport_t transport, const mgi_gpu_ops_t *ops,
-                                  uint64_t allowed)
+                                  uint64_t allowed, bool pins)
 {
     const int device = ops ? 0 : MGI_CPU;
-    const bool usable = mgi_transport_connect(transport, ops, allowed, device, device) == MGI_OK;
+    const bool usable =
+        mgi_transport_connect(transport, ops, allowed, device, device) == MGI_OK &&
+        (transport != MGI_TRANSPORT_UCX || !pins || mgi_rdma_check_pinning() == MGI_OK);
     json_t *object = judged(json_pack("{s:s}", "name", mgi_transport_name(transport)),
                             usable ? NULL : mgi_last_error());
 
@@ -87,8 +99,8 @@ static json_t *describe(const mgi_settings_t *settings, const mgi_topology_t *to
     json_t *transports = json_array();
     for (mgi_transport_t transport = 0; transport < MGI_TRANSPORT_COUNT; transport++)
         json_array_append_new(
-            transports,
-            describe_transport(transport, ops, settings->values[MGI_SETTING_TRANSPORTS]));
+            transports, describe_transport(transport, ops, settings->values[MGI_SETTING_TRANSPORTS],
+                                           has_rdma(topology)));
     return json_pack("{s:s, s:{s:i, s:s}, s:o, s:o, s:o, s:o}", "version", mgi_version(), "cpu",
                      "cores", mgi_core_count(), "simd",
                      mgi_simd_choose(settings->values[MGI_SETTING_SIMD])->name, "cuda", cuda,

@@ -21,12 +21,14 @@ bool find_service(const char *address, bool waits, service_t *service)
     if (!succeeded(mgi_settings_read(&settings)))
         return false;
     service->heartbeat_ms = settings.values[MGI_SETTING_HEARTBEAT_MS];
+    service->credentials.encrypts = settings.values[MGI_SETTING_ENCRYPT];
     const uint64_t deadline =
         waits ? mgi_after_ms(mgi_now(), settings.values[MGI_SETTING_JOIN_MS]) : 0;
     return succeeded(mgi_token_read(service->token)) &&
            succeeded(mgi_site_find(address ? address : "127.0.0.1", MGI_DEFAULT_PORT,
                                    service->token, deadline, &service->site)) &&
-           succeeded(mgi_key_derive(NULL, service->token, strlen(service->token), &service->key));
+           succeeded(mgi_key_derive(NULL, service->token, strlen(service->token),
+                                    &service->credentials.key));
 }
 
 /* Call it before starting threads. */
@@ -61,7 +63,7 @@ static int run_controller(const arguments_t *arguments)
 
     const sigset_t ending = hold_signals();
     mgi_controller_options_t options = {service.site, service.token, service.heartbeat_ms,
-                                        log_line};
+                                        service.credentials.encrypts, log_line};
     mgi_controller_t *controller;
     if (!succeeded(mgi_controller_start(&options, &controller)))
         return EXIT_FAILED;
@@ -114,7 +116,7 @@ static int run_agent(const arguments_t *arguments)
         return EXIT_FAILED;
     watcher_t watcher = {mgi_address_format(&service.site.address), MGI_AGENT_ROSTER, false, false};
     const mgi_agent_options_t options = {service.site.address,
-                                         service.key,
+                                         service.credentials,
                                          service.heartbeat_ms,
                                          host,
                                          graph,

@@ -10,7 +10,7 @@
 typedef struct service {
     mgi_site_t site; /* The controller's. */
     char token[MGI_TOKEN_BYTES];
-    mgi_key_t key;
+    mgi_credentials_t credentials;
     uint64_t heartbeat_ms;
 } service_t;
 

@@ -47,7 +47,7 @@ static int run(const arguments_t *arguments)
     if (!find_service(arguments->texts[OPTION_CONTROLLER], false, &service))
         return EXIT_FAILED;
     const mgi_status_t status =
-        mgi_ask_status(&service.site.address, &service.key, MGI_HANDSHAKE_MS, &view);
+        mgi_ask_status(&service.site.address, &service.credentials, MGI_HANDSHAKE_MS, &view);
     if (status != MGI_OK) {
         say("no status from the controller: %s%s", mgi_last_error(),
             status == MGI_ERR_PEER ? "; start `mgi controller`, or name one with -c" : "");

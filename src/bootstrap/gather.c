@@ -1,0 +1,310 @@
+/*
+ * All-gather: each rank sends its contribution straight to every other.
+ *
+ * A contribution names its channel, its call on that, and its step. A rank that gives a call up
+ * says so, and drops what still comes for it. So ranks that left one call at different steps meet
+ * again in the channel's next.
+ */
+#include "base/cancel.h"
+#include "bootstrap/peer.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Added to a step: the rank has given the call up there, and brings an mgi_error_body_t. */
+#define ABANDONED 0x80000000U
+
+typedef struct heading {
+    uint32_t channel, number, step;
+    char call[32];
+} heading_t;
+
+typedef struct contribution {
+    struct contribution *next;
+    size_t bytes;
+    heading_t heading;
+    char data[];
+} contribution_t;
+
+/* ---- Contributions, under the lock ----------------------------------------------------------- */
+
+/* NULL if the channel has been destroyed. */
+static const mgi_call_counter_t *counter_of(const mgi_peers_t *peers, uint32_t channel)
+{
+    const mgi_call_counter_t *counter = &peers->counter;
+    while (counter && counter->channel != channel)
+        counter = counter->next;
+    return counter;
+}
+
+/* Numbers and steps wrap. */
+static bool is_wanted(const mgi_peers_t *peers, const heading_t *heading)
+{
+    for (const mgi_collective_t *at = peers->collectives; at; at = at->next) {
+        if (at->channel == heading->channel && at->number == heading->number)
+            return heading->step >= ABANDONED ||
+                   (heading->step - at->step) % ABANDONED < ABANDONED / 2;
+    }
+    const mgi_call_counter_t *counter = counter_of(peers, heading->channel);
+    return counter && (int32_t)(heading->number - counter->last) > 0;
+}
+
+static void send_step(peer_t *peer, const heading_t *heading, const void *data, size_t bytes)
+{
+    mgi_control_send(peer, (mgi_frame_t){MGI_OP_GATHER, (const char *)heading, sizeof(*heading)},
+                     data, bytes);
+}
+
+/* Its sender would wait in vain on a channel that this rank has destroyed, and so is told. */
+static void drop(peer_t *peer, contribution_t *contribution)
+{
+    heading_t *heading = &contribution->heading;
+    if (heading->step < ABANDONED && !counter_of(peer->owner, heading->channel)) {
+        const mgi_directory_t *directory = peer->owner->directory;
+        mgi_error_body_t body = {MGI_ERR_PEER, ""};
+        snprintf(body.text, sizeof(body.text),
+                 "rank %d (host %s) has destroyed the channel; every rank must call %s before that",
+                 directory->rank, directory->ranks[directory->rank].host, heading->call);
+        heading->step += ABANDONED;
+        send_step(peer, heading, &body, sizeof(body.status) + strlen(body.text));
+    }
+    free(contribution);
+}
+
+static void drop_unwanted(mgi_peers_t *peers, uint32_t channel)
+{
+    EACH_PEER (peer, peers) {
+        for (contribution_t **link = &peer->contributions, *at; (at = *link);) {
+            if (at->heading.channel != channel || is_wanted(peers, &at->heading)) {
+                link = &at->next;
+            } else {
+                *link = at->next;
+                drop(peer, at);
+            }
+        }
+    }
+}
+
+mgi_status_t mgi_peer_take_contribution(peer_t *peer, mgi_frame_t frame)
+{
+    if (frame.bytes < sizeof(heading_t))
+        return mgi_fail(MGI_ERR_CORRUPT, "a contribution is cut short");
+    const size_t bytes = frame.bytes - sizeof(heading_t);
+    contribution_t *taken = calloc(1, sizeof(*taken) + bytes), **link = &peer->contributions;
+    if (!taken)
+        return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a contribution");
+    taken->bytes = bytes;
+    memcpy(&taken->heading, frame.body, offsetof(heading_t, call));
+    mgi_copy_printable(taken->heading.call, sizeof(taken->heading.call),
+                       frame.body + offsetof(heading_t, call), sizeof(taken->heading.call));
+    memcpy(taken->data, frame.body + sizeof(heading_t), bytes);
+    pthread_mutex_lock(&peer->owner->lock);
+    while (*link)
+        link = &(*link)->next;
+    if (is_wanted(peer->owner, &taken->heading))
+        *link = taken;
+    else
+        drop(peer, taken);
+    pthread_cond_broadcast(&peer->owner->changed);
+    pthread_mutex_unlock(&peer->owner->lock);
+    return MGI_OK;
+}
+
+void mgi_peer_drop_contributions(peer_t *peer)
+{
+    for (contribution_t *at = peer->contributions, *next; at; at = next) {
+        next = at->next;
+        free(at);
+    }
+}
+
+/*
+ * What a rank has sent for this step, or its first reason for giving up at it. Else a step of
+ * another call on the channel, where it then waits. That it gave up at a later step must not fail
+ * this one.
+ */
+static const contribution_t *find(const peer_t *peer, const mgi_collective_t *collective)
+{
+    const contribution_t *first = NULL, *other = NULL;
+    for (const contribution_t *at = peer->contributions; at; at = at->next) {
+        if (at->heading.channel != collective->channel)
+            continue;
+        if (at->heading.number != collective->number)
+            other = other || at->heading.step >= ABANDONED ? other : at;
+        else if (!first || (first->heading.step < ABANDONED &&
+                            at->heading.step == ABANDONED + collective->step))
+            first = at;
+    }
+    return first ? first : other;
+}
+
+bool mgi_peers_is_ahead(mgi_peers_t *peers, int rank)
+{
+    bool is_ahead = false;
+    pthread_mutex_lock(&peers->lock);
+    for (const contribution_t *at = peers->peers[rank].contributions; at; at = at->next)
+        is_ahead |= at->heading.step < ABANDONED;
+    pthread_mutex_unlock(&peers->lock);
+    return is_ahead;
+}
+
+/* ---- Calls --------------------------------------------------------------------------------- */
+
+void mgi_peers_add_counter(mgi_peers_t *peers, mgi_call_counter_t *counter, uint32_t channel)
+{
+    pthread_mutex_lock(&peers->lock);
+    *counter = (mgi_call_counter_t){peers->counter.next, channel, 0};
+    peers->counter.next = counter;
+    pthread_mutex_unlock(&peers->lock);
+}
+
+void mgi_peers_remove_counter(mgi_peers_t *peers, mgi_call_counter_t *counter)
+{
+    pthread_mutex_lock(&peers->lock);
+    mgi_call_counter_t *before = &peers->counter;
+    while (before->next != counter)
+        before = before->next;
+    before->next = counter->next;
+    drop_unwanted(peers, counter->channel);
+    pthread_mutex_unlock(&peers->lock);
+}
+
+static void tell_all(mgi_peers_t *peers, const mgi_collective_t *collective, uint32_t step,
+                     const void *data, size_t bytes)
+{
+    heading_t heading = {collective->channel, collective->number, step, ""};
+    snprintf(heading.call, sizeof(heading.call), "%s", collective->call);
+    EACH_PEER (peer, peers)
+        send_step(peer, &heading, data, bytes);
+}
+
+void mgi_collective_begin(mgi_collective_t *collective, mgi_peers_t *peers,
+                          mgi_call_counter_t *counter, const char *call)
+{
+    *collective = (mgi_collective_t){.peers = peers, .call = call};
+    if (!peers)
+        return;
+    counter = counter ? counter : &peers->counter;
+    pthread_mutex_lock(&peers->lock);
+    collective->channel = counter->channel;
+    collective->number = ++counter->last;
+    collective->next = peers->collectives;
+    peers->collectives = collective;
+    pthread_mutex_unlock(&peers->lock);
+}
+
+void mgi_collective_end(mgi_collective_t *collective)
+{
+    mgi_peers_t *peers = collective->peers;
+    if (!peers || collective->has_ended)
+        return;
+    pthread_mutex_lock(&peers->lock);
+    mgi_collective_t **link = &peers->collectives;
+    while (*link != collective)
+        link = &(*link)->next;
+    *link = collective->next;
+    drop_unwanted(peers, collective->channel);
+    pthread_mutex_unlock(&peers->lock);
+    collective->has_ended = true;
+}
+
+mgi_status_t mgi_collective_abandon(mgi_collective_t *collective, mgi_status_t status)
+{
+    mgi_error_body_t body;
+    if (!collective->peers || collective->has_ended)
+        return status;
+    const mgi_frame_t frame = mgi_frame_of_error(status, &body);
+    tell_all(collective->peers, collective, ABANDONED + collective->step, frame.body, frame.bytes);
+    mgi_collective_end(collective);
+    return status;
+}
+
+/* Under the lock. MGI_AGAIN while a rank that lives has not contributed. */
+static mgi_status_t survey(const mgi_collective_t *collective, size_t bytes, int *awaited)
+{
+    mgi_status_t status = MGI_OK;
+    EACH_PEER (peer, collective->peers) {
+        const contribution_t *theirs = find(peer, collective);
+        if (!theirs && peer->state >= PEER_LEFT)
+            return mgi_peers_check(collective->peers, MGI_EVERY);
+        if (!theirs) {
+            *awaited = status == MGI_OK ? peer->rank : *awaited;
+            status = MGI_AGAIN;
+        } else if (theirs->heading.step >= ABANDONED) {
+            status =
+                mgi_frame_error((mgi_frame_t){MGI_OP_ERROR, theirs->data, (uint32_t)theirs->bytes});
+            return status < 0 ? status : MGI_ERR_CORRUPT;
+        } else if (theirs->heading.number != collective->number ||
+                   theirs->heading.step != collective->step || theirs->bytes != bytes ||
+                   strcmp(theirs->heading.call, collective->call) != 0) {
+            return mgi_fail(MGI_ERR_INVALID,
+                            "rank %d is in %s with %zu bytes, and this rank in %s with %zu; all "
+                            "must make the same collective calls in the same order",
+                            peer->rank, theirs->heading.call, theirs->bytes, collective->call,
+                            bytes);
+        }
+    }
+    return status;
+}
+
+/* Under the lock. A cancelled call still completes a step that others are ready for. */
+static mgi_status_t await_all(const mgi_collective_t *collective, size_t bytes)
+{
+    mgi_peers_t *peers = collective->peers;
+    const uint64_t deadline = collective->deadline;
+    const uint64_t patient_until = mgi_after_ms(mgi_now(), MGI_CANCEL_MS);
+    bool is_cancelled = false;
+    int awaited = 0;
+    mgi_status_t status;
+    while ((status = survey(collective, bytes, &awaited)) == MGI_AGAIN && !is_cancelled &&
+           mgi_now() < deadline) {
+        mgi_cancel_wait(&peers->changed, &peers->lock, deadline);
+        is_cancelled = mgi_now() >= patient_until && mgi_cancel_check_under(&peers->lock) != MGI_OK;
+    }
+    if (status != MGI_AGAIN)
+        return status;
+    if (is_cancelled)
+        return mgi_fail(MGI_ERR_CANCELLED, "rank %d: %s", peers->directory->rank, mgi_last_error());
+    mgi_set_error("%s did not end within %" PRIu64 " ms; every rank must call it%s, or raise "
+                  "timeout_ms or MGI_TIMEOUT_MS",
+                  collective->call, collective->timeout_ms,
+                  collective->channel ? " on the same channel" : "");
+    mgi_blame_rank(peers->directory, awaited, "is late");
+    return MGI_ERR_TIMEOUT;
+}
+
+mgi_status_t mgi_collective_gather(mgi_collective_t *collective, const void *own, size_t bytes,
+                                   void *all)
+{
+    mgi_peers_t *peers = collective->peers;
+    if (collective->has_ended)
+        return mgi_fail(MGI_ERR_INVALID, "%s has already failed", collective->call);
+    if (!peers && bytes)
+        memmove(all, own, bytes);
+    if (!peers)
+        return MGI_OK;
+    tell_all(peers, collective, collective->step, own, bytes);
+    pthread_mutex_lock(&peers->lock);
+    const mgi_status_t status = await_all(collective, bytes);
+    if (status == MGI_OK) {
+        if (bytes)
+            memmove((char *)all + (size_t)peers->directory->rank * bytes, own, bytes);
+        EACH_PEER (peer, peers) {
+            const contribution_t *theirs = find(peer, collective);
+            if (theirs && bytes)
+                memcpy((char *)all + (size_t)peer->rank * bytes, theirs->data, bytes);
+        }
+        collective->step = (collective->step + 1) % ABANDONED;
+        drop_unwanted(peers, collective->channel);
+    }
+    pthread_mutex_unlock(&peers->lock);
+    return status == MGI_OK ? MGI_OK : mgi_collective_abandon(collective, status);
+}
+
+void mgi_collective_set_timeout(mgi_collective_t *collective, uint64_t timeout_ms)
+{
+    collective->timeout_ms = timeout_ms;
+    collective->deadline = mgi_after_ms(mgi_now(), timeout_ms);
+}

@@ -1,0 +1,80 @@
+/* Local sockets between two ranks of one host, which pass memory and then close. */
+#include "base/numbers.h"
+#include "bootstrap/peer.h"
+
+#include <stdlib.h>
+
+typedef struct arrival {
+    struct arrival *next;
+    int socket;
+    uint32_t from, channel;
+} arrival_t;
+
+mgi_status_t mgi_peers_dial(mgi_peers_t *peers, int rank, uint32_t channel, int *socket)
+{
+    const mgi_greeting_t greeting = {(uint32_t)peers->directory->rank, (uint32_t)rank, channel, ""};
+    const mgi_patience_t patience = {
+        mgi_after_ms(mgi_now(), mgi_least(peers->engine.heartbeat_ms, 6 * MGI_HANDSHAKE_MS)), -1};
+    mgi_session_t session;
+    mgi_status_t status;
+    while ((status = mgi_dial(&peers->directory->ranks[rank].local, &peers->gate.credentials,
+                              greeting, patience, &session)) == MGI_AGAIN &&
+           mgi_now() < patience.deadline)
+        mgi_sleep(MGI_NS_PER_MS);
+    *socket = session.socket;
+    return status;
+}
+
+void mgi_peers_take_arrival(mgi_peers_t *peers, int socket, const mgi_greeting_t *greeting)
+{
+    arrival_t *arrival = malloc(sizeof(*arrival));
+    if (!arrival) {
+        mgi_close(&socket);
+        return;
+    }
+    pthread_mutex_lock(&peers->lock);
+    *arrival = (arrival_t){peers->arrivals, socket, greeting->from, greeting->channel};
+    peers->arrivals = arrival;
+    pthread_cond_broadcast(&peers->changed);
+    pthread_mutex_unlock(&peers->lock);
+}
+
+/* The newest wins: an older one is of an attempt that its caller gave up. */
+static arrival_t *take(mgi_peers_t *peers, int rank, uint32_t channel)
+{
+    for (arrival_t **link = &peers->arrivals; *link; link = &(*link)->next) {
+        arrival_t *at = *link;
+        if (at->from == (uint32_t)rank && at->channel == channel) {
+            *link = at->next;
+            return at;
+        }
+    }
+    return NULL;
+}
+
+mgi_status_t mgi_peers_answer(mgi_peers_t *peers, int rank, uint32_t channel, int *socket)
+{
+    const uint64_t deadline = mgi_after_ms(mgi_now(), MGI_HANDSHAKE_MS);
+    arrival_t *arrival;
+    pthread_mutex_lock(&peers->lock);
+    while (!(arrival = take(peers, rank, channel)) && mgi_now() < deadline)
+        mgi_cond_wait_until(&peers->changed, &peers->lock, deadline);
+    pthread_mutex_unlock(&peers->lock);
+    if (!arrival)
+        return mgi_fail(MGI_ERR_PEER, "the call of rank %d did not arrive", rank);
+    *socket = arrival->socket;
+    free(arrival);
+    return MGI_OK;
+}
+
+void mgi_peers_hang_up(mgi_peers_t *peers)
+{
+    pthread_mutex_lock(&peers->lock);
+    for (arrival_t *at = peers->arrivals, *next; at; at = next) {
+        next = at->next;
+        mgi_close(&at->socket);
+        free(at);
+    }
+    peers->arrivals = NULL;
+    pthread_mutex_unlock(&peers->lock);
+}

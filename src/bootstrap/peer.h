@@ -1,0 +1,92 @@
+/* The inside of mgi_peers_t. Lock order: the listeners', a channel's, the peers', the proxy's. */
+#ifndef MGI_BOOTSTRAP_PEER_H
+#define MGI_BOOTSTRAP_PEER_H
+
+#include "bootstrap/peers.h"
+#include "net/gate.h"
+#include "rail/flow.h"
+
+#include <sys/queue.h>
+
+#define LOSS_BYTES 256
+
+typedef enum peer_state { PEER_AWAITED, PEER_CONNECTED, PEER_LEFT, PEER_LOST } peer_state_t;
+
+typedef STAILQ_HEAD(, queued_frame) frames_t;
+
+typedef struct peer {
+    mgi_flow_t flow;
+    mgi_peers_t *owner;
+    int rank;
+    _Atomic peer_state_t state;
+    bool said_goodbye;
+    char first_loss[LOSS_BYTES]; /* That it knew of: a likely cause of its own. */
+    char why_gone[512];          /* Written once, before the state. */
+
+    struct contribution *contributions; /* Under the lock. */
+
+    /* Under the proxy's lock. */
+    mgi_order_t order;
+    frames_t unsent;
+    char why_lost[LOSS_BYTES];      /* For the loop to act on; or empty. */
+    uint32_t relay, relay_failures; /* Which of its rails goes through a third rank; or 0. */
+} peer_t;
+
+struct mgi_peers {
+    mgi_service_t service;
+    mgi_engine_t engine;
+    mgi_loop_t loop;
+    mgi_gate_t gate;
+    const mgi_directory_t *directory;
+    peer_t *peers; /* By rank. */
+    bool is_whole;
+
+    /* The loop's. */
+    struct event *events[3];
+    frames_t received;
+    uint32_t changes_seen;
+    char first_loss[LOSS_BYTES];
+
+    /* Under the proxy's lock. */
+    bool has_unsent, has_losses;
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    struct arrival *arrivals;
+    mgi_collective_t *collectives; /* That have not ended. */
+    mgi_call_counter_t counter;    /* The group's. Those of its channels follow. */
+
+    pthread_mutex_t listeners_lock;
+    mgi_listener_t *listeners;
+};
+
+#define EACH_PEER(peer, self)                                                                      \
+    for (peer_t * (peer) = (self)->peers;                                                          \
+         (peer) && (peer) < (self)->peers + (self)->directory->rank_count; (peer)++)               \
+        if ((peer)->rank != (self)->directory->rank)
+
+/* peers.c, on the loop's thread. */
+void mgi_peer_note_connected(peer_t *peer);
+mgi_status_t mgi_peer_hear(peer_t *peer, mgi_frame_t frame);
+void mgi_peer_end(peer_t *peer); /* The last error says why. */
+
+/* control.c. Close it even on failure, once the loop has stopped. */
+mgi_status_t mgi_control_open(mgi_peers_t *peers);
+void mgi_control_close(mgi_peers_t *peers);
+void mgi_control_tick(mgi_peers_t *peers);
+void mgi_control_disconnect(peer_t *peer);
+
+/* Never waits. The frame's body is `frame`'s and then `more`. */
+void mgi_control_send(peer_t *peer, mgi_frame_t frame, const void *more, size_t more_bytes);
+
+/* Whether every rank that is still there has all of this one's frames. */
+bool mgi_control_has_delivered(mgi_peers_t *peers);
+
+/* gather.c */
+mgi_status_t mgi_peer_take_contribution(peer_t *peer, mgi_frame_t frame);
+void mgi_peer_drop_contributions(peer_t *peer);
+
+/* local.c */
+void mgi_peers_take_arrival(mgi_peers_t *peers, int socket, const mgi_greeting_t *greeting);
+
+#endif

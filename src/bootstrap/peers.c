@@ -1,0 +1,338 @@
+/* Other ranks' lives: their joining, their notices, their loss and their leaving. */
+#include "base/cancel.h"
+#include "base/log.h"
+#include "base/numbers.h"
+#include "bootstrap/peer.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define GOODBYE_MS 1000
+#define LONGEST_GOODBYE_MS 10000
+
+static void set_state(peer_t *peer, peer_state_t state)
+{
+    pthread_mutex_lock(&peer->owner->lock);
+    peer->state = state;
+    pthread_cond_broadcast(&peer->owner->changed);
+    pthread_mutex_unlock(&peer->owner->lock);
+}
+
+static const peer_t *first_in(const mgi_peers_t *peers, peer_state_t state)
+{
+    EACH_PEER (peer, peers) {
+        if (peer->state == state)
+            return peer;
+    }
+    return NULL;
+}
+
+static void tell_of_loss(peer_t *peer)
+{
+    const char *loss = peer->owner->first_loss;
+    if (*loss)
+        mgi_control_send(peer, (mgi_frame_t){MGI_OP_FIRST_LOSS, loss, strlen(loss)}, NULL, 0);
+}
+
+/* Before the application learns of it, since that may exit at once and seem to be the cause. */
+static void spread_loss(mgi_peers_t *peers, const char *loss)
+{
+    if (*peers->first_loss)
+        return;
+    mgi_copy_printable(peers->first_loss, sizeof(peers->first_loss), loss, strlen(loss));
+    EACH_PEER (peer, peers)
+        tell_of_loss(peer);
+}
+
+void mgi_peer_end(peer_t *peer)
+{
+    mgi_peers_t *peers = peer->owner;
+    mgi_control_disconnect(peer);
+    if (peer->state == PEER_AWAITED && !peer->said_goodbye)
+        mgi_set_error("%s; check that it runs, and MGI_NETWORK_IFACES and firewalls",
+                      mgi_last_error());
+    if (!peer->said_goodbye)
+        mgi_blame_rank(peers->directory, peer->rank,
+                       peer->state == PEER_AWAITED ? "cannot be reached" : "was lost");
+    if (*peer->first_loss) {
+        spread_loss(peers, peer->first_loss);
+        mgi_set_error("%s; then %s", peer->first_loss, mgi_last_error());
+    } else if (!peer->said_goodbye) {
+        spread_loss(peers, mgi_last_error());
+    }
+    mgi_info("%s", mgi_last_error());
+    snprintf(peer->why_gone, sizeof(peer->why_gone), "%s", mgi_last_error());
+    set_state(peer, peer->said_goodbye ? PEER_LEFT : PEER_LOST);
+    pthread_mutex_lock(&peers->listeners_lock);
+    for (const mgi_listener_t *at = peers->listeners; at; at = at->next)
+        at->lose(at->context, peer->rank);
+    pthread_mutex_unlock(&peers->listeners_lock);
+}
+
+void mgi_peer_note_connected(peer_t *peer)
+{
+    set_state(peer, PEER_CONNECTED);
+}
+
+static mgi_status_t take_notice(const peer_t *peer, mgi_frame_t frame)
+{
+    uint32_t channel;
+    if (frame.bytes < sizeof(channel))
+        return mgi_fail(MGI_ERR_CORRUPT, "a notice is cut short");
+    memcpy(&channel, frame.body, sizeof(channel));
+    pthread_mutex_lock(&peer->owner->listeners_lock);
+    for (const mgi_listener_t *at = peer->owner->listeners; at; at = at->next) {
+        if (at->channel == channel)
+            at->hear(at->context, peer->rank, frame.body + sizeof(channel),
+                     frame.bytes - sizeof(channel));
+    }
+    pthread_mutex_unlock(&peer->owner->listeners_lock);
+    return MGI_OK;
+}
+
+static mgi_status_t take_goodbye(peer_t *peer)
+{
+    peer->said_goodbye = true;
+    return mgi_fail(MGI_ERR_PEER, "rank %d (host %s) has left the group", peer->rank,
+                    peer->owner->directory->ranks[peer->rank].host);
+}
+
+static mgi_status_t take_first_loss(peer_t *peer, mgi_frame_t frame)
+{
+    pthread_mutex_lock(&peer->owner->lock);
+    mgi_copy_printable(peer->first_loss, sizeof(peer->first_loss), frame.body, frame.bytes);
+    pthread_mutex_unlock(&peer->owner->lock);
+    return MGI_OK;
+}
+
+int mgi_peers_first_lost(const mgi_peers_t *peers)
+{
+    const peer_t *lost = peers ? first_in(peers, PEER_LOST) : NULL;
+    return lost ? lost->rank : -1;
+}
+
+bool mgi_peers_blame_loss(mgi_peers_t *peers, int rank)
+{
+    if (!peers)
+        return false;
+    pthread_mutex_lock(&peers->lock);
+    const peer_t *lost = first_in(peers, PEER_LOST);
+    const char *loss = lost ? lost->why_gone : peers->peers[rank].first_loss;
+    const bool is_known = *loss;
+    if (is_known)
+        mgi_set_error("%s; then %s", loss, mgi_last_error());
+    pthread_mutex_unlock(&peers->lock);
+    return is_known;
+}
+
+mgi_status_t mgi_peer_hear(peer_t *peer, mgi_frame_t frame)
+{
+    switch (frame.opcode) {
+    case MGI_OP_NOTICE:
+        return take_notice(peer, frame);
+    case MGI_OP_GATHER:
+        return mgi_peer_take_contribution(peer, frame);
+    case MGI_OP_GOODBYE:
+        return take_goodbye(peer);
+    case MGI_OP_FIRST_LOSS:
+        return take_first_loss(peer, frame);
+    default:
+        return mgi_fail(MGI_ERR_UNSUPPORTED, "a frame has the unknown opcode %u", frame.opcode);
+    }
+}
+
+static mgi_status_t approve(void *context, mgi_greeting_t greeting)
+{
+    const mgi_peers_t *peers = context;
+    const mgi_directory_t *directory = peers->directory;
+    if (greeting.to == (uint32_t)directory->rank && greeting.from != greeting.to &&
+        greeting.from < (uint32_t)directory->rank_count)
+        return mgi_peers_check(peers, (int)greeting.from);
+    return mgi_fail(MGI_ERR_PEER, "rank %d is at that address", directory->rank);
+}
+
+static void admit(void *context, mgi_session_t session, mgi_greeting_t greeting)
+{
+    mgi_peers_t *peers = context;
+    if (greeting.channel == 0)
+        mgi_engine_admit(&peers->engine, session, &greeting);
+    else if (!session.records)
+        mgi_peers_take_arrival(peers, session.socket, &greeting);
+    else
+        mgi_session_close(&session);
+}
+
+static void tick(void *context)
+{
+    mgi_peers_t *peers = context;
+    mgi_gate_tick(&peers->gate);
+    mgi_control_tick(peers);
+}
+
+mgi_status_t mgi_peers_create(mgi_peers_t **out)
+{
+    mgi_peers_t *peers = *out = calloc(1, sizeof(*peers));
+    if (!peers)
+        return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a group");
+    peers->gate =
+        (mgi_gate_t){.loop = &peers->loop, .context = peers, .approve = approve, .admit = admit};
+    pthread_mutex_init(&peers->lock, NULL);
+    pthread_mutex_init(&peers->listeners_lock, NULL);
+    mgi_cond_init(&peers->changed);
+    return mgi_loop_init(&peers->loop, tick, peers);
+}
+
+mgi_status_t mgi_peers_listen(mgi_peers_t *peers, mgi_address_t *address)
+{
+    return mgi_gate_listen(&peers->gate, address);
+}
+
+/* The engine gives up on a rank that it cannot reach for a whole time-out. */
+static mgi_status_t await_all(mgi_peers_t *peers, uint64_t shortages)
+{
+    mgi_status_t status = MGI_OK;
+    pthread_mutex_lock(&peers->lock);
+    while (first_in(peers, PEER_AWAITED) && !first_in(peers, PEER_LOST) && status == MGI_OK) {
+        mgi_cond_wait_until(&peers->changed, &peers->lock, mgi_after_ms(mgi_now(), MGI_CANCEL_MS));
+        if ((status = mgi_cancel_check_under(&peers->lock)) == MGI_OK &&
+            first_in(peers, PEER_AWAITED))
+            status = mgi_shortage_check(shortages);
+    }
+    pthread_mutex_unlock(&peers->lock);
+    if (status == MGI_OK && first_in(peers, PEER_LOST) &&
+        (status = mgi_shortage_check(shortages)) == MGI_OK)
+        return mgi_peers_check(peers, MGI_EVERY);
+    return status;
+}
+
+mgi_status_t mgi_peers_connect(mgi_peers_t *peers, const mgi_directory_t *directory,
+                               const mgi_credentials_t *credentials, const mgi_gpu_ops_t *gpu,
+                               uint64_t heartbeat_ms, uint64_t silence_ms)
+{
+    const uint64_t shortages = mgi_shortage_count();
+    peers->directory = directory;
+    peers->gate.credentials = *credentials;
+    peers->engine = (mgi_engine_t){directory, &peers->gate.credentials, gpu, heartbeat_ms,
+                                   .silence_ms = silence_ms};
+    MGI_TRY(mgi_engine_open(&peers->engine));
+    if (!(peers->peers = calloc((size_t)directory->rank_count, sizeof(peer_t))))
+        return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a group");
+    for (int rank = 0; rank < directory->rank_count; rank++) {
+        peers->peers[rank].owner = peers;
+        peers->peers[rank].rank = rank;
+    }
+    MGI_TRY(mgi_control_open(peers));
+    MGI_TRY(mgi_loop_start(&peers->loop, "mgi-peers"));
+    MGI_TRY(await_all(peers, shortages));
+    peers->is_whole = true;
+    return MGI_OK;
+}
+
+mgi_engine_t *mgi_peers_engine(mgi_peers_t *peers)
+{
+    return &peers->engine;
+}
+
+/* Two ranks that speak through this one may still owe each other the end of a collective. */
+static bool is_relaying(mgi_peers_t *peers)
+{
+    mgi_proxy_lock(peers->service.proxy);
+    const bool is_relaying = mgi_proxy_is_relaying(peers->service.proxy);
+    mgi_proxy_unlock(peers->service.proxy);
+    return is_relaying && first_in(peers, PEER_CONNECTED);
+}
+
+static bool has_undelivered(mgi_peers_t *peers)
+{
+    return !mgi_control_has_delivered(peers);
+}
+
+static void wait_while(mgi_peers_t *peers, bool (*holds)(mgi_peers_t *peers), uint64_t ms)
+{
+    const uint64_t deadline = mgi_after_ms(mgi_now(), ms);
+    for (uint64_t nap = MGI_NS_PER_MS / 16; holds(peers) && mgi_now() < deadline;
+         nap = mgi_least(2 * nap, 16 * MGI_NS_PER_MS))
+        mgi_sleep(nap);
+}
+
+/*
+ * Its last frames may be the end of a collective, and must outlast an outage like any others. A
+ * peer that is lost meanwhile is no longer waited for.
+ */
+static void say_goodbye(mgi_peers_t *peers)
+{
+    const bool has_lost_one = first_in(peers, PEER_LOST);
+    if (!has_lost_one)
+        wait_while(peers, is_relaying, GOODBYE_MS);
+    EACH_PEER (peer, peers)
+        mgi_control_send(peer, (mgi_frame_t){MGI_OP_GOODBYE, "", 0}, NULL, 0);
+    wait_while(peers, has_undelivered,
+               has_lost_one ? GOODBYE_MS / 10
+                            : mgi_least(peers->engine.heartbeat_ms, LONGEST_GOODBYE_MS));
+}
+
+void mgi_peers_destroy(mgi_peers_t *peers)
+{
+    if (!peers)
+        return;
+    if (peers->is_whole || first_in(peers, PEER_LOST))
+        say_goodbye(peers);
+    mgi_loop_stop(&peers->loop);
+    mgi_gate_close(&peers->gate);
+    mgi_peers_hang_up(peers);
+    mgi_control_close(peers);
+    if (peers->directory) {
+        mgi_engine_close(&peers->engine);
+        EACH_PEER (peer, peers)
+            mgi_peer_drop_contributions(peer);
+    }
+    mgi_loop_free(&peers->loop);
+    pthread_cond_destroy(&peers->changed);
+    pthread_mutex_destroy(&peers->listeners_lock);
+    pthread_mutex_destroy(&peers->lock);
+    free(peers->peers);
+    free(peers);
+}
+
+bool mgi_peers_is_gone(const mgi_peers_t *peers, int rank)
+{
+    return peers->peers[rank].state >= PEER_LEFT;
+}
+
+mgi_status_t mgi_peers_check(const mgi_peers_t *peers, int rank)
+{
+    const peer_t *gone = rank == MGI_EVERY                ? first_in(peers, PEER_LOST)
+                         : mgi_peers_is_gone(peers, rank) ? &peers->peers[rank]
+                                                          : NULL;
+    if (!gone && rank == MGI_EVERY)
+        gone = first_in(peers, PEER_LEFT);
+    return gone ? mgi_fail(MGI_ERR_PEER, "%s", gone->why_gone) : MGI_OK;
+}
+
+void mgi_peers_add_listener(mgi_peers_t *peers, mgi_listener_t *listener)
+{
+    pthread_mutex_lock(&peers->listeners_lock);
+    listener->next = peers->listeners;
+    peers->listeners = listener;
+    pthread_mutex_unlock(&peers->listeners_lock);
+}
+
+void mgi_peers_remove_listener(mgi_peers_t *peers, mgi_listener_t *listener)
+{
+    pthread_mutex_lock(&peers->listeners_lock);
+    mgi_listener_t **link = &peers->listeners;
+    while (*link && *link != listener)
+        link = &(*link)->next;
+    if (*link)
+        *link = listener->next;
+    pthread_mutex_unlock(&peers->listeners_lock);
+}
+
+void mgi_peers_notify(mgi_peers_t *peers, int rank, uint32_t channel, const void *notice,
+                      size_t bytes)
+{
+    mgi_control_send(&peers->peers[rank],
+                     (mgi_frame_t){MGI_OP_NOTICE, (char *)&channel, sizeof(channel)}, notice,
+                     bytes);
+}

@@ -1,0 +1,160 @@
+/* From a rail straight into the slots of inlets. */
+#include "channel/net/stream.h"
+
+typedef struct claims {
+    uint32_t count;
+    claim_t items[PACKET_BATCHES];
+} claims_t;
+
+_Static_assert(sizeof(claims_t) <= MGI_INCOMING_STATE_BYTES, "the engine keeps them");
+
+static claims_t *claims_of(const mgi_incoming_t *incoming)
+{
+    return (claims_t *)incoming->state;
+}
+
+static bool is_stale(const stream_t *stream, uint32_t transfer)
+{
+    return transfer < stream->shape.transfer || transfer <= stream->abandoned;
+}
+
+static bool label_fits(const stream_t *stream, const mgi_incoming_t *incoming,
+                       const mgi_batch_label_t *label)
+{
+    const mgi_directory_t *directory = stream->net->config.engine->directory;
+    const uint64_t row_bytes = ((const row_header_t *)incoming->meta)->row_bytes;
+    return label->rows && label->kind == (row_bytes ? MGI_BATCH_ROWS : MGI_BATCH_RECORDS) &&
+           (!row_bytes || label->bytes == label->rows * row_bytes) &&
+           label->lane < stream->shape.lanes &&
+           label->bytes + mgi_batch_index_bytes(label) <= mgi_batch_room(&stream->shape, label) &&
+           mgi_inlet_of(stream, label->destination) && label->source < directory->size &&
+           directory->rank_of[label->source] == incoming->flow->rank;
+}
+
+/* Gives the batch that starts at the first segment with no place; or MGI_NONE, if any is wrong. */
+static uint32_t find_next_batch(const stream_t *stream, const mgi_incoming_t *incoming)
+{
+    const row_header_t *header = (const row_header_t *)incoming->meta;
+    uint32_t next = header->count, segment = 0;
+    if (incoming->meta_bytes < offsetof(row_header_t, labels) || header->count > PACKET_BATCHES ||
+        incoming->meta_bytes !=
+            offsetof(row_header_t, labels) + header->count * sizeof(mgi_batch_label_t))
+        return MGI_NONE;
+    for (uint32_t i = 0; i < header->count; i++) {
+        struct iovec cuts[2 + MGI_CELL_BYTES / MGI_MAX_SEGMENT_BYTES];
+        if (!label_fits(stream, incoming, &header->labels[i]))
+            return MGI_NONE;
+        next = segment == incoming->placed ? i : next;
+        const uint32_t count = mgi_batch_segments(&stream->shape, &header->labels[i], 0, cuts);
+        for (const struct iovec *cut = cuts; cut < cuts + count; cut++, segment++) {
+            if (segment == incoming->segment_count ||
+                incoming->segments[segment].iov_len != cut->iov_len)
+                return MGI_NONE;
+        }
+    }
+    return segment == incoming->segment_count && (next < header->count || segment == 0) ? next
+                                                                                        : MGI_NONE;
+}
+
+/* It takes as many batches as there is room for. */
+mgi_status_t mgi_receiver_place(mgi_incoming_t *incoming)
+{
+    stream_t *stream = mgi_stream_of(incoming->flow);
+    peer_t *peer = (peer_t *)incoming->flow;
+    const row_header_t *header = (const row_header_t *)incoming->meta;
+    claims_t *claims = claims_of(incoming);
+    uint32_t next = find_next_batch(stream, incoming);
+    if (next == MGI_NONE)
+        return MGI_ERR_CORRUPT;
+    if (!is_stale(stream, header->transfer) && header->transfer == stream->shape.transfer &&
+        header->row_bytes != stream->shape.row_bytes)
+        mgi_stream_fail(stream, mgi_fail(MGI_ERR_INVALID,
+                                         "rank %d made the transfer with another row size; give "
+                                         "all ranks the same",
+                                         incoming->flow->rank));
+    if (is_stale(stream, header->transfer)) {
+        incoming->placed = incoming->segment_count;
+        return MGI_OK;
+    }
+    for (; next < header->count && header->transfer == stream->shape.transfer; next++) {
+        const mgi_batch_label_t *label = &header->labels[next];
+        const char *data = mgi_inlet_claim(stream, incoming, *label, &claims->items[claims->count]);
+        if (!data)
+            break;
+        claims->count++;
+        incoming->placed += mgi_batch_segments(&stream->shape, label, (uintptr_t)data,
+                                               incoming->segments + incoming->placed);
+    }
+    if (claims->count || (header->count == 0 && header->transfer == stream->shape.transfer))
+        return MGI_OK;
+    peer->held_transfer = header->transfer;
+    peer->held_label = next < header->count ? header->labels[next] : (mgi_batch_label_t){0};
+    return MGI_AGAIN;
+}
+
+bool mgi_receiver_has_room(mgi_flow_t *flow)
+{
+    const stream_t *stream = mgi_stream_of(flow);
+    const peer_t *peer = (const peer_t *)flow;
+    return is_stale(stream, peer->held_transfer) ||
+           (peer->held_transfer == stream->shape.transfer &&
+            (!peer->held_label.rows || mgi_inlet_has_room(stream, &peer->held_label)));
+}
+
+void mgi_receiver_commit(mgi_incoming_t *incoming)
+{
+    stream_t *stream = mgi_stream_of(incoming->flow);
+    const mgi_engine_t *engine = stream->net->config.engine;
+    peer_t *peer = (peer_t *)incoming->flow;
+    const row_header_t *header = (const row_header_t *)incoming->meta;
+    claims_t *claims = claims_of(incoming);
+    /* A kernel that runs may see a NIC's writes late, and the signal in host memory before them. */
+    const mgi_status_t status =
+        claims->count && stream->net->config.mode == MGI_MODE_GPU
+            ? engine->gpu->flush_remote_writes(mgi_directory_only_gpu(engine->directory))
+            : MGI_OK;
+    if (status != MGI_OK)
+        mgi_stream_fail(stream, status);
+    for (const claim_t *claim = claims->items;
+         claim < claims->items + claims->count && status == MGI_OK; claim++) {
+        peer->rows_received += claim->header->label.rows;
+        mgi_signal_set(&claim->header->stamp, claim->stamp);
+    }
+    claims->count = 0;
+    if (is_stale(stream, header->transfer))
+        return;
+    if (header->is_last) {
+        peer->has_last = true;
+        peer->rows_expected = header->rows;
+    }
+    /* The last packet may overtake others. */
+    if (peer->has_last && peer->rows_received > peer->rows_expected)
+        mgi_stream_fail(stream, mgi_fail(MGI_ERR_CORRUPT, "the rows from rank %d do not add up",
+                                         incoming->flow->rank));
+}
+
+void mgi_receiver_abort(mgi_incoming_t *incoming)
+{
+    const stream_t *stream = mgi_stream_of(incoming->flow);
+    claims_t *claims = claims_of(incoming);
+    for (uint32_t i = 0; i < claims->count; i++)
+        mgi_claim_void(&claims->items[i]);
+    claims->count = 0;
+    for (int i = 0; i < mgi_stream_rank(stream)->endpoint_count; i++) {
+        if (stream->inlets[i].asker == incoming)
+            stream->inlets[i].asker = NULL;
+    }
+}
+
+static bool holds_slots(const mgi_incoming_t *incoming, const void *context)
+{
+    (void)context;
+    return claims_of(incoming)->count;
+}
+
+void mgi_receiver_begin(peer_t *peer)
+{
+    mgi_flow_cancel_incoming(&peer->flow, holds_slots, NULL);
+    peer->rows_received = peer->rows_expected = 0;
+    peer->has_last = !peer->shared->has_source;
+}

@@ -1,0 +1,174 @@
+/* The inside of a stream. It is under its proxy's lock, unless it is atomic. */
+#ifndef MGI_CHANNEL_NET_STREAM_H
+#define MGI_CHANNEL_NET_STREAM_H
+
+#include "base/numbers.h"
+#include "channel/net/net.h"
+#include "rail/flow.h"
+
+#include <mgi/detail/inbox.h>
+
+#define PACKET_BATCHES 64
+
+/* A packet's metadata. Only `count` labels are sent, and each batch's segments follow. */
+typedef struct row_header {
+    uint32_t transfer, row_bytes;
+    uint32_t count;
+    uint32_t is_last;
+    uint64_t rows; /* In the last: of the whole transfer, on this stream. */
+    mgi_batch_label_t labels[PACKET_BATCHES];
+} row_header_t;
+
+_Static_assert(sizeof(row_header_t) <= MGI_MAX_META_BYTES &&
+                   2 * PACKET_BATCHES + MGI_CELL_BYTES / MGI_MAX_SEGMENT_BYTES <=
+                       MGI_MAX_BODY_SEGMENTS,
+               "a packet must hold them");
+
+typedef struct inlet {
+    mgi_link_t link;
+    mgi_cursor_t *cursors; /* By lane. */
+    uint32_t next_lane, lanes_ended;
+
+    /* One cell is asked for at a time. If its packet has gone since, the next takes it over. */
+    bool is_asking;
+    const mgi_incoming_t *asker;
+    uint32_t asking_lane;
+} inlet_t;
+
+/* A slot that is being filled. */
+typedef struct claim {
+    mgi_batch_header_t *header;
+    mgi_cursor_t *cursor;
+    uint64_t stamp;
+} claim_t;
+
+/* Batches go back to a ring in order, and are acknowledged in any. */
+typedef struct returns {
+    uint32_t count;
+    uint64_t early; /* Bit i: batch count + i has been acknowledged. */
+} returns_t;
+
+typedef struct outlet {
+    mgi_worker_t worker;
+    mgi_view_t view;
+    mgi_link_t link;
+    returns_t *returns; /* By lane. */
+    uint32_t next_ring, rings_open;
+    mgi_schedule_t schedule;
+
+    /* In ordered mode, one for each main rail. A lane belongs to one. */
+    mgi_order_t *orders;
+    uint32_t next_order;
+} outlet_t;
+
+/* Batches of one outlet. They stay in their slots until it is released. */
+typedef struct row_packet {
+    mgi_packet_t base;
+    outlet_t *outlet; /* NULL if it has no batches. */
+    bool is_last;     /* Of its transfer. */
+    mgi_batch_label_t labels[PACKET_BATCHES];
+    uint32_t sequences[PACKET_BATCHES];
+    uint8_t slots[PACKET_BATCHES];
+} row_packet_t;
+
+typedef struct peer {
+    mgi_flow_t flow;
+    mgi_net_peer_t *shared;
+    uint32_t rails_down; /* A mask. */
+    uint64_t troubled_at;
+
+    MGI_LIST(outlet_t) outlets;
+    uint32_t next_outlet;
+    uint64_t rings_open, rows_sent;
+    bool has_sent_last;
+
+    uint64_t rows_received, rows_expected;
+    bool has_last;
+    uint32_t held_transfer;       /* Of the latest batch for which there was no room, */
+    mgi_batch_label_t held_label; /* and that. */
+} peer_t;
+
+typedef struct stream {
+    mgi_service_t service;
+    mgi_channel_net_t *net;
+    uint32_t index, first_lane;
+    mgi_shape_t shape;        /* With its own lanes, and the transfer that its rings are set for. */
+    _Atomic uint32_t counted; /* The transfer that its outlets' counters are of. */
+    bool is_live;             /* That transfer has not failed. */
+    uint32_t abandoned, changes_seen;
+
+    inlet_t *inlets; /* By this rank's endpoint. */
+    peer_t *peers;
+
+    /* While it connects: the first peer that was lost, or -1. */
+    int lost_rank;
+    char why_lost[300];
+} stream_t;
+
+struct mgi_channel_net {
+    mgi_pool_t pool;
+    mgi_channel_net_config_t config;
+    _Atomic uint64_t newest; /* A stamp of the transfer and its row size. */
+    _Atomic uint32_t abandoned;
+    _Atomic uint64_t troubled_at;
+    stream_t *streams;
+};
+
+#define EACH_PEER(peer, stream)                                                                    \
+    for (peer_t * (peer) = (stream)->peers;                                                        \
+         (peer) < (stream)->peers + (stream)->net->config.peer_count; (peer)++)
+
+static inline stream_t *mgi_stream_of(const mgi_flow_t *flow)
+{
+    return (stream_t *)flow->service;
+}
+
+static inline const mgi_rank_t *mgi_stream_rank(const stream_t *stream)
+{
+    const mgi_directory_t *directory = stream->net->config.engine->directory;
+    return &directory->ranks[directory->rank];
+}
+
+/* A packet's batches come from no more than MGI_CELL_BYTES of slots and cells. */
+static inline uint32_t mgi_batch_room(const mgi_shape_t *shape, const mgi_batch_label_t *label)
+{
+    return label->cell == MGI_NO_CELL ? shape->slot_bytes : MGI_CELL_BYTES;
+}
+
+static inline uint64_t mgi_batch_index_bytes(const mgi_batch_label_t *label)
+{
+    return label->kind == MGI_BATCH_RECORDS ? (uint64_t)label->rows * sizeof(mgi_record_entry_t)
+                                            : 0;
+}
+
+/* stream.c */
+extern const mgi_service_ops_t mgi_stream_ops;
+void mgi_stream_fail(stream_t *stream, mgi_status_t status); /* With the last error. */
+
+/* sender.c */
+void mgi_sender_begin(const stream_t *stream, peer_t *peer);
+bool mgi_sender_progress(stream_t *stream, peer_t *peer);
+void mgi_sender_load(mgi_packet_t *base, mgi_outgoing_t *outgoing);
+void mgi_sender_release(mgi_packet_t *base);
+
+/* Appends the parts of a batch at `data` that hold something, and gives how many. */
+uint32_t mgi_batch_segments(const mgi_shape_t *shape, const mgi_batch_label_t *label,
+                            uintptr_t data, struct iovec *segments);
+
+/* receiver.c */
+mgi_status_t mgi_receiver_place(mgi_incoming_t *incoming);
+bool mgi_receiver_has_room(mgi_flow_t *flow);
+void mgi_receiver_commit(mgi_incoming_t *incoming);
+void mgi_receiver_abort(mgi_incoming_t *incoming);
+void mgi_receiver_begin(peer_t *peer);
+
+/* inlet.c */
+inlet_t *mgi_inlet_of(const stream_t *stream, int endpoint);
+void mgi_inlet_begin(const stream_t *stream, inlet_t *inlet);
+bool mgi_inlet_has_room(const stream_t *stream, const mgi_batch_label_t *label);
+char *mgi_inlet_claim(const stream_t *stream, const mgi_incoming_t *incoming,
+                      mgi_batch_label_t label, claim_t *claim);
+void mgi_claim_void(const claim_t *claim);
+bool mgi_inlet_end(const stream_t *stream, inlet_t *inlet); /* Whether it has, on every lane. */
+
+#endif

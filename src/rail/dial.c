@@ -1,0 +1,122 @@
+/* Calling the next rank of a path, and turning the session into a connection. */
+#include "rail/proxy.h"
+
+/* A new call is sooner than TCP's second try, which takes a second. */
+#define LEAST_CONNECT_MS 400
+#define LOOK_MS 50
+
+/* Where RDMA carries a rail, the socket only introduces its two ends, and may take any NIC. */
+static bool has_one_address(const mgi_directory_t *directory, const mgi_rail_call_t *call)
+{
+    const mgi_rail_hop_t *hop = &call->path.hops[call->hop];
+    const mgi_contact_t *nic = mgi_rail_nic(directory, hop->to);
+    return call->path.addressing == MGI_LOCAL_SOCKET ||
+           (call->path.addressing == MGI_NIC_ADDRESS && nic &&
+            !(nic->rdma && hop->transport == MGI_TRANSPORT_UCX));
+}
+
+uint32_t mgi_dial_turns(const mgi_proxy_t *proxy, const mgi_rail_call_t *call)
+{
+    const mgi_directory_t *directory = proxy->engine->directory;
+    return has_one_address(directory, call)
+               ? 1
+               : 2 + directory->ranks[call->path.hops[call->hop].to.rank].contacts.count;
+}
+
+/* The hop's own NIC, then where the rank last answered, and then each of its NICs. */
+static const mgi_address_t *address_at(const mgi_engine_t *engine, const mgi_rail_call_t *call,
+                                       uint32_t turn)
+{
+    const mgi_rail_end_t end = call->path.hops[call->hop].to;
+    const mgi_rank_t *rank = &engine->directory->ranks[end.rank];
+    const mgi_contact_t *nic = mgi_rail_nic(engine->directory, end);
+    if (call->path.addressing == MGI_LOCAL_SOCKET)
+        return &rank->local;
+    if (turn == 0)
+        return nic ? &nic->address : NULL;
+    return turn == 1 ? engine->peers[end.rank].answered_at
+                     : &rank->contacts.items[turn - 2].address;
+}
+
+mgi_status_t mgi_dialler_begin(mgi_proxy_t *proxy, mgi_dialler_t *dialler,
+                               const mgi_rail_call_t *call, uint32_t *turn)
+{
+    const mgi_engine_t *engine = proxy->engine;
+    const mgi_rail_hop_t *hop = &call->path.hops[call->hop];
+    const mgi_contact_t *own = mgi_rail_nic(engine->directory, hop->from);
+    const uint32_t turns = mgi_dial_turns(proxy, call);
+    mgi_greeting_t greeting = {hop->from.rank, hop->to.rank, 0, ""};
+    const mgi_address_t *to = NULL;
+    dialler->dialling.was_refused = false;
+    for (uint32_t tried = 0; !to && tried < turns; tried++) {
+        to = address_at(engine, call, *turn % turns);
+        to = to && mgi_rank_may_answer_at(engine->directory, hop->to.rank, to) ? to : NULL;
+        *turn += !to;
+    }
+    if (!to)
+        return mgi_fail(MGI_ERR_PEER, "it listens on loopback only");
+    memcpy(greeting.rail, call, sizeof(*call));
+    MGI_TRY(mgi_dialling_begin(
+        &dialler->dialling, to,
+        *turn % turns == 0 && own && own->address.length ? &own->address : NULL,
+        engine->credentials, greeting,
+        mgi_after_ms(mgi_now(), mgi_least(engine->heartbeat_ms / 2, MGI_HANDSHAKE_MS))));
+    dialler->connect_by = mgi_after_ms(proxy->now, mgi_most(engine->silence_ms, LEAST_CONNECT_MS));
+    dialler->look_at = mgi_after_ms(proxy->now, LOOK_MS);
+    mgi_proxy_look_by(proxy, dialler->look_at);
+    const mgi_status_t status = mgi_poller_watch_for(
+        &proxy->poller, dialler->dialling.session.socket, true, &dialler->readiness);
+    if (status != MGI_OK)
+        mgi_dialling_cancel(&dialler->dialling);
+    return status;
+}
+
+void mgi_dialler_cancel(mgi_proxy_t *proxy, mgi_dialler_t *dialler)
+{
+    if (mgi_dialler_is_busy(dialler))
+        mgi_poller_forget(&proxy->poller, dialler->dialling.session.socket);
+    mgi_dialling_cancel(&dialler->dialling);
+}
+
+/* MGI_AGAIN while it goes on. */
+mgi_status_t mgi_dialler_poll(mgi_proxy_t *proxy, mgi_dialler_t *dialler, mgi_session_t *session)
+{
+    mgi_dialling_t *dialling = &dialler->dialling;
+    mgi_readiness_t *readiness = &dialler->readiness;
+    if (readiness->can_read || readiness->can_write || proxy->now >= dialler->look_at) {
+        dialler->look_at = mgi_after_ms(proxy->now, LOOK_MS);
+        mgi_poller_forget(&proxy->poller, dialling->session.socket); /* A failure closes it. */
+        mgi_status_t status = mgi_dialling_poll(dialling, session);
+        if (status != MGI_OK || session->socket >= 0)
+            return status == MGI_AGAIN ? MGI_ERR_PEER : status;
+        status = dialling->step == MGI_AWAITS_CONNECTION && proxy->now >= dialler->connect_by
+                     ? mgi_fail(MGI_ERR_PEER, "%s: it did not answer in time",
+                                mgi_address_format(dialling->to).text)
+                     : mgi_poller_watch_for(&proxy->poller, dialling->session.socket,
+                                            dialling->step == MGI_AWAITS_CONNECTION, readiness);
+        if (status != MGI_OK) {
+            mgi_dialling_cancel(dialling);
+            return status;
+        }
+    }
+    mgi_proxy_look_by(proxy, dialler->look_at);
+    return MGI_AGAIN;
+}
+
+mgi_status_t mgi_hop_open(mgi_proxy_t *proxy, const mgi_rail_hop_t *hop, bool is_from,
+                          mgi_session_t session, mgi_conn_t **out, mgi_ucx_context_t **context)
+{
+    mgi_ucx_config_t config;
+    if (hop->transport == MGI_TRANSPORT_TCP)
+        return mgi_tcp_open(&proxy->poller, session, out);
+    mgi_rail_ucx_config(proxy->engine->directory, hop, is_from, session.socket, &config);
+    if (config.has_gpu)
+        mgi_proxy_enter_gpu(proxy);
+    const mgi_status_t status = mgi_ucx_context(&proxy->engine->ucx, &config, context);
+    if (status == MGI_OK)
+        return mgi_ucx_open(&proxy->poller, *context,
+                            hop->from.mode == MGI_MODE_HOST && hop->to.mode == MGI_MODE_HOST,
+                            session, out);
+    mgi_session_close(&session);
+    return status;
+}

@@ -1,0 +1,95 @@
+/* The ways over the network between two ranks: pairs of NICs, and chains of them through others. */
+#ifndef MGI_RAIL_PATH_H
+#define MGI_RAIL_PATH_H
+
+#include "plan/ways.h"
+#include "rail/directory.h"
+#include "transport/transport.h"
+#include "transport/ucx.h"
+
+#define MGI_MAX_RAILS 24
+#define MGI_MAX_DIRECT_RAILS 16
+
+/* It leaves the choice to the system's routes. */
+#define MGI_ANY_NIC 0xff
+
+typedef struct mgi_rail_end {
+    uint16_t rank;
+    uint8_t nic;  /* An index of the rank's contacts. */
+    uint8_t mode; /* An mgi_memory_mode_t. */
+} mgi_rail_end_t;
+
+typedef struct mgi_rail_hop {
+    mgi_rail_end_t from, to;
+    uint8_t transport;
+    uint8_t has_rma;
+} mgi_rail_hop_t;
+
+typedef enum mgi_addressing {
+    MGI_ANY_ADDRESS, /* Its NICs' first, and then whichever answers. */
+    MGI_NIC_ADDRESS,
+    MGI_LOCAL_SOCKET
+} mgi_addressing_t;
+
+/* From this rank to a peer. Equal bytes mean one rail, which every user of a proxy then shares. */
+typedef struct mgi_rail_path {
+    uint8_t hop_count, addressing;
+    mgi_rail_hop_t hops[MGI_MAX_HOPS];
+} mgi_rail_path_t;
+
+/* The main rails come first: direct, and not spare. */
+typedef struct mgi_rail_list {
+    uint32_t count;
+    struct mgi_listed_rail {
+        mgi_rail_path_t path;
+        bool is_spare;     /* It is used only if it is given weight, or the others fail. */
+        bool is_unplanned; /* Its NICs share no network, or one is late. */
+    } items[MGI_MAX_RAILS];
+} mgi_rail_list_t;
+
+static inline const mgi_rail_end_t *mgi_rail_far_end(const mgi_rail_path_t *path)
+{
+    return &path->hops[path->hop_count - 1].to;
+}
+
+/* Or NULL. */
+const mgi_contact_t *mgi_rail_nic(const mgi_directory_t *directory, mgi_rail_end_t end);
+
+/* Whether a NIC of its first hop had no link when its rank joined. */
+bool mgi_rail_is_late(const mgi_directory_t *directory, const mgi_rail_path_t *path);
+
+mgi_rail_path_t mgi_rail_reversed(const mgi_rail_path_t *path);
+
+/* Whether another rank's path names real ranks, each once. */
+bool mgi_rail_is_sound(const mgi_directory_t *directory, const mgi_rail_path_t *path);
+
+/* As in "ib0 to ib1 via rank 2". */
+void mgi_rail_name(const mgi_directory_t *directory, const mgi_rail_path_t *path, mgi_text_t *name);
+
+/* What UCX needs for one end of a hop. Without a NIC it goes by the socket, if that is not -1. */
+void mgi_rail_ucx_config(const mgi_directory_t *directory, const mgi_rail_hop_t *hop, bool is_from,
+                         int socket, mgi_ucx_config_t *config);
+
+/*
+ * Pairs two ranks' NICs on each network that they share, and then those that are left through
+ * routers; the nearest and fastest first. There is always one rail, and never over `most`. Over
+ * UCX, both ranks make the same list.
+ */
+void mgi_rails_pair(const mgi_directory_t *directory, int from, int to, mgi_transport_t transport,
+                    uint32_t most, mgi_rail_list_t *rails);
+
+/* Sets what each end of every rail moves. */
+void mgi_rails_set_modes(mgi_rail_list_t *rails, mgi_memory_mode_t own, mgi_memory_mode_t far);
+
+/* Adds it as a spare, unless it is listed or there is no room. */
+void mgi_rails_add(mgi_rail_list_t *rails, const mgi_rail_path_t *path);
+
+/*
+ * Gives each rail the share of the `wanted` paths that leave by its NIC, or take its relays. With
+ * none, or beside unplanned rails, the main rails share by their NICs' rates.
+ */
+void mgi_rails_weigh(const mgi_directory_t *directory, const mgi_rail_list_t *rails,
+                     const mgi_rail_path_t *wanted, const double *wanted_shares, uint32_t count,
+                     double *shares);
+
+#endif

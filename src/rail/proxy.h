@@ -1,0 +1,222 @@
+/* The inside of a proxy. Instants are by its own clock. Each `progress` gives whether any moved. */
+#ifndef MGI_RAIL_PROXY_H
+#define MGI_RAIL_PROXY_H
+
+#include "rail/flow.h"
+#include "rail/window.h"
+
+/* One bit of a header's `refused` for each. */
+#define MGI_MAX_IN_FLIGHT 64U
+
+#define MGI_PINGS_EACH_SILENCE 8
+
+/* What a greeting says of the rail that its call is for. */
+typedef struct mgi_rail_call {
+    uint32_t generation;
+    uint8_t proxy, hop;
+    mgi_rail_path_t path; /* From the rank that began the call. */
+} mgi_rail_call_t;
+
+_Static_assert(sizeof(mgi_rail_call_t) <= sizeof(((mgi_greeting_t *)NULL)->rail), "it must fit");
+
+typedef struct mgi_dialler {
+    mgi_dialling_t dialling;
+    mgi_readiness_t readiness;
+    uint64_t connect_by, look_at;
+} mgi_dialler_t;
+
+/* A packet on a connection. */
+typedef struct mgi_sent {
+    mgi_packet_t *packet; /* NULL if it was cancelled. */
+    uint64_t bytes, sent_at;
+    bool had_little_room, is_refused;
+} mgi_sent_t;
+
+/* The peer's latest packet in one slot. */
+typedef struct mgi_slot {
+    uint64_t serial;
+    mgi_rail_t *rail; /* That brings it now. */
+    uint32_t delivered;
+    bool is_complete;
+} mgi_slot_t;
+
+/* What lasts only as long as one connection of a rail. */
+typedef struct mgi_rail_io {
+    mgi_conn_t *conn;
+    uint64_t arrivals;
+    char *buffers[2], *spill;
+    bool has_started, owes_ack, owes_ping;
+
+    /* Packets are counted from its start. */
+    uint32_t sent, acked, retired;
+    uint32_t rma_mask, out_segment_count;
+    mgi_sent_t in_flight[MGI_MAX_IN_FLIGHT], rmas[MGI_MAX_RMAS];
+    mgi_window_t window;
+    uint64_t full_since, stalled_ns;
+    mgi_packet_header_t out_header;
+    mgi_packet_table_t out_table;
+    struct iovec out_segments[MGI_MAX_SEGMENTS];
+
+    enum { MGI_AT_HEADER, MGI_AT_TABLE, MGI_AT_SEGMENTS, MGI_AT_PLACING } step;
+    uint32_t read, in_segment_count;
+    bool is_refusing;
+    bool is_repeat; /* The segments that are being read were delivered by an earlier attempt. */
+    uint64_t refused, blocked_since;
+    mgi_packet_header_t in_header;
+    mgi_packet_table_t in_table;
+    mgi_incoming_t incoming;
+    struct iovec in_segments[MGI_MAX_BODY_SEGMENTS];
+} mgi_rail_io_t;
+
+struct mgi_rail {
+    mgi_rail_t *next;
+    mgi_proxy_t *proxy;
+    mgi_rail_path_t path;
+    int rank;
+    uint32_t users;
+    mgi_ucx_context_t *context; /* Of its latest connection; or NULL. */
+
+    mgi_rail_io_t *io; /* NULL while it has no connection. */
+    bool is_up;        /* The peer has been heard on that. */
+    bool is_remote;    /* It leaves this host. */
+    bool has_been_up, is_wanted, is_suspect, is_logged_as_down;
+    bool has_been_refused; /* Its peer's process has ended, or takes this one for lost. */
+
+    /* Of two connections, both ends keep the one with the greater number. */
+    uint32_t generation, dialled_generation;
+    mgi_dialler_t dialler;
+    uint32_t turn, failures, refusals; /* The last two are in a row. */
+    const mgi_address_t *answered_at;
+    uint64_t redial_at, back_off_ms;
+
+    uint64_t heard_at, reached_at, said_at;
+    uint64_t asked_at; /* Since when it owes an answer; or 0. */
+    uint64_t doubted_at, down_at;
+    mgi_status_t failure; /* The latest. */
+    char why[200];
+};
+
+/* What the latest look found of one rank. */
+typedef struct mgi_peer_watch {
+    bool is_watched, is_busy;
+    uint64_t heard_at;
+} mgi_peer_watch_t;
+
+struct mgi_proxy {
+    mgi_engine_t *engine;
+    uint32_t index;
+    pthread_mutex_t lock;
+    atomic_int contenders;
+    bool needs_gpu, is_in_gpu;
+
+    mgi_poller_t poller;
+    int doorbell;
+    _Atomic(struct mgi_call *) calls; /* Newest first. */
+    char *drain;
+
+    mgi_service_t *services;
+    mgi_rail_t *rails;
+    struct mgi_relay_pair *relays;
+    mgi_peer_watch_t *peers;   /* By rank. */
+    uint32_t changes, waiting; /* The second counts packets. */
+
+    uint64_t now, suspended_ns, busy_at;
+    _Atomic uint64_t look_at, driver_wakes_at;
+    atomic_bool may_have_work; /* Whose events have been taken already. */
+
+    pthread_t thread;
+    bool has_thread;
+    atomic_bool is_stopping;
+};
+
+#define MGI_EACH_RAIL(rail, proxy)                                                                 \
+    for (mgi_rail_t * (rail) = (proxy)->rails; (rail); (rail) = (rail)->next)
+
+#define MGI_EACH_FLOW_RAIL(entry, flow)                                                            \
+    for (mgi_flow_rail_t * (entry) = (flow)->rails;                                                \
+         (entry) && (entry) < (flow)->rails + (flow)->rail_count; (entry)++)
+
+static inline void mgi_proxy_look_by(mgi_proxy_t *proxy, uint64_t instant)
+{
+    if (instant < atomic_load_explicit(&proxy->look_at, memory_order_relaxed))
+        proxy->look_at = instant;
+}
+
+static inline bool mgi_has_passed(const mgi_proxy_t *proxy, uint64_t since, uint64_t ms)
+{
+    return since && proxy->now >= mgi_after_ms(since, ms);
+}
+
+/* A silence that may be "forever" still needs a rate of pings. */
+static inline uint64_t mgi_ping_ms(const mgi_engine_t *engine)
+{
+    return mgi_least(mgi_least(engine->silence_ms, engine->heartbeat_ms), MGI_HANDSHAKE_MS) /
+           MGI_PINGS_EACH_SILENCE;
+}
+
+static inline bool mgi_dialler_is_busy(const mgi_dialler_t *dialler)
+{
+    return dialler->dialling.step != MGI_NOT_DIALLING;
+}
+
+static inline bool mgi_rail_is_failing(const mgi_rail_t *rail)
+{
+    return rail->is_suspect || (!rail->is_up && rail->failures);
+}
+
+/* proxy.c */
+mgi_status_t mgi_proxy_create(mgi_engine_t *engine, uint32_t index, mgi_proxy_t **out);
+void mgi_proxy_destroy(mgi_proxy_t *proxy);
+void mgi_proxy_admit(mgi_proxy_t *proxy, mgi_session_t session, const mgi_rail_call_t *rail);
+void mgi_proxy_enter_gpu(mgi_proxy_t *proxy);
+void mgi_proxy_begin_turn(mgi_proxy_t *proxy); /* Just after taking the lock. */
+
+/* thread.c */
+void *mgi_proxy_run(void *argument);
+
+/* dial.c. `turn` picks among the peer's addresses, and is moved on to the one that was taken. */
+uint32_t mgi_dial_turns(const mgi_proxy_t *proxy, const mgi_rail_call_t *call);
+mgi_status_t mgi_dialler_begin(mgi_proxy_t *proxy, mgi_dialler_t *dialler,
+                               const mgi_rail_call_t *call, uint32_t *turn);
+mgi_status_t mgi_dialler_poll(mgi_proxy_t *proxy, mgi_dialler_t *dialler, mgi_session_t *session);
+void mgi_dialler_cancel(mgi_proxy_t *proxy, mgi_dialler_t *dialler);
+mgi_status_t mgi_hop_open(mgi_proxy_t *proxy, const mgi_rail_hop_t *hop, bool is_from,
+                          mgi_session_t session, mgi_conn_t **out, mgi_ucx_context_t **context);
+
+/* rail.c */
+mgi_rail_t *mgi_rail_find(mgi_proxy_t *proxy, const mgi_rail_path_t *path); /* Or makes; or NULL. */
+void mgi_rail_adopt(mgi_rail_t *rail, mgi_session_t session, uint32_t generation);
+void mgi_rail_hear(mgi_rail_t *rail);
+bool mgi_rail_progress(mgi_rail_t *rail);
+void mgi_rail_free(mgi_rail_t *rail);
+
+/* Gives whether the condition came true within a moment, and else closes the rail. */
+bool mgi_rail_await(mgi_rail_t *rail, bool (*has_ended)(const mgi_rail_io_t *io));
+
+/* watch.c */
+void mgi_proxy_look(mgi_proxy_t *proxy);
+void mgi_rail_note_failure(mgi_rail_t *rail, mgi_status_t failure); /* With the last error. */
+void mgi_rail_note_failed_dial(mgi_rail_t *rail, mgi_status_t failure);
+
+/* send.c */
+bool mgi_rail_has_room(const mgi_packet_t *packet, const mgi_rail_t *rail);
+bool mgi_rail_take_acks(mgi_rail_t *rail);
+bool mgi_rail_retire(mgi_rail_t *rail);
+void mgi_rail_requeue(mgi_rail_t *rail);
+bool mgi_rail_answer(mgi_rail_t *rail);
+bool mgi_flow_resend(mgi_flow_t *flow);
+
+/* schedule.c */
+void mgi_schedule_count(mgi_packet_t *packet, uint32_t rail);
+
+/* receive.c */
+void mgi_rail_listen(mgi_rail_t *rail);
+bool mgi_rail_receive(mgi_rail_t *rail);
+void mgi_rail_drop_incoming(mgi_rail_t *rail);
+
+/* relay.c */
+void mgi_relay_admit(mgi_proxy_t *proxy, mgi_session_t session, const mgi_rail_call_t *call);
+bool mgi_relays_progress(mgi_proxy_t *proxy);
+void mgi_relays_close(mgi_proxy_t *proxy);
+
+#endif

@@ -1,0 +1,129 @@
+/* Which rail a packet takes. */
+#include "rail/proxy.h"
+
+#include <mgi/detail/layout.h>
+
+#include <math.h>
+
+/* The least of each in turn wins. */
+typedef struct score {
+    int class;
+    double cost;
+} score_t;
+
+enum { WEIGHTED, UNWEIGHTED, FULL, SPARE, DOWN };
+
+static double weight_of(const mgi_schedule_t *schedule, uint32_t rail)
+{
+    return schedule && schedule->weights
+               ? atomic_load_explicit(&schedule->weights[rail], memory_order_relaxed)
+               : 0;
+}
+
+static bool is_allowed(const mgi_packet_t *packet, uint32_t index)
+{
+    const mgi_flow_rail_t *entry = &packet->flow->rails[index];
+    return entry->rail->is_up && (packet->allowed_rails >> index & 1) &&
+           (!packet->is_rma || entry->accepted_generation == entry->rail->generation);
+}
+
+static void probe_for_rma(const mgi_packet_t *packet)
+{
+    mgi_flow_t *flow = packet->flow;
+    for (uint32_t i = 0; i < flow->rail_count && flow->probe.state == MGI_PACKET_FREE; i++) {
+        if ((packet->allowed_rails >> i & 1) && !is_allowed(packet, i) &&
+            mgi_rail_has_room(&flow->probe, flow->rails[i].rail))
+            mgi_packet_send(&flow->probe, i);
+    }
+}
+
+static score_t score_of(const mgi_packet_t *packet, uint32_t index)
+{
+    const mgi_schedule_t *schedule = packet->schedule;
+    mgi_flow_rail_t *entry = &packet->flow->rails[index];
+    const mgi_rail_t *rail = entry->rail;
+    const double weight = weight_of(schedule, index);
+    entry->is_wanted |= weight > 0;
+    if (!is_allowed(packet, index))
+        return (score_t){DOWN, 0};
+    const double load = (double)rail->io->window.in_flight_bytes;
+    if (!schedule || schedule->bytes < MGI_DIRECT_BYTES)
+        return (score_t){rail->path.hop_count == 1 && (!entry->is_spare || weight > 0) ? WEIGHTED
+                                                                                       : SPARE,
+                         schedule ? -weight : load};
+    if (weight == 0 && (entry->is_spare || schedule->scheduler == MGI_SCHEDULER_WEIGHTED))
+        return (score_t){SPARE, load};
+    if (schedule->scheduler != MGI_SCHEDULER_WEIGHTED && !mgi_rail_has_room(packet, rail))
+        return (score_t){FULL, 0};
+    if (schedule->scheduler == MGI_SCHEDULER_LEAST_LOADED || weight == 0)
+        return (score_t){UNWEIGHTED, load + ldexp(rail->io->sent, -32)}; /* Equals take turns. */
+    return (score_t){WEIGHTED, fmax(schedule->due[index], schedule->clock)};
+}
+
+static uint32_t choose_freely(const mgi_packet_t *packet)
+{
+    score_t least = {DOWN, 0};
+    uint32_t best = MGI_NONE;
+    for (uint32_t i = 0; i < packet->flow->rail_count; i++) {
+        const score_t score = score_of(packet, i);
+        if (score.class < least.class || (score.class == least.class && score.cost < least.cost)) {
+            least = score;
+            best = i;
+        }
+    }
+    return best;
+}
+
+/* Packets change rails only with none in flight: back to their own if that is up, else on. */
+static uint32_t choose_in_order(mgi_flow_t *flow, const mgi_order_t *order)
+{
+    const bool home_is_up = flow->rails[order->home].rail->is_up;
+    if (order->in_flight && order->current != order->home && home_is_up) {
+        mgi_flow_ping(flow);
+        return MGI_NONE;
+    }
+    if (order->in_flight || home_is_up)
+        return order->in_flight ? order->current : order->home;
+    for (uint32_t i = 0; i < flow->rail_count; i++) {
+        const uint32_t index = i < flow->main_count ? (order->home + i) % flow->main_count : i;
+        if (flow->rails[index].rail->is_up)
+            return index;
+    }
+    return MGI_NONE;
+}
+
+uint32_t mgi_packet_choose_rail(const mgi_packet_t *packet)
+{
+    mgi_flow_t *flow = packet->flow;
+    if (packet->order && packet->order->waiting && packet->state == MGI_PACKET_FREE)
+        return MGI_NONE;
+    if (packet->is_rma)
+        probe_for_rma(packet);
+    const uint32_t best = flow->rail_count == 1 ? (is_allowed(packet, 0) ? 0 : MGI_NONE)
+                          : packet->order       ? choose_in_order(flow, packet->order)
+                                                : choose_freely(packet);
+    return best != MGI_NONE && mgi_rail_has_room(packet, flow->rails[best].rail) ? best : MGI_NONE;
+}
+
+/* A packet that goes again moves its counts along, so that they always add up to what was sent. */
+void mgi_schedule_count(mgi_packet_t *packet, uint32_t rail)
+{
+    mgi_schedule_t *schedule = packet->schedule;
+    mgi_rail_io_t *io = packet->flow->rails[rail].rail->io;
+    mgi_rail_counters_t *counters = schedule->counters;
+    const double weight = weight_of(schedule, rail);
+    if (packet->attempt) {
+        counters[packet->rail].bytes -= packet->payload_bytes;
+        counters[packet->rail].batches -= packet->batches;
+        counters[packet->rail].resent_bytes += packet->was_lost ? packet->payload_bytes : 0;
+    }
+    counters[rail].bytes += packet->payload_bytes;
+    if (packet->is_urgent)
+        return;
+    counters[rail].batches += packet->batches;
+    counters[rail].stalled_ns += io->stalled_ns;
+    io->stalled_ns = 0;
+    schedule->clock = fmax(schedule->due[rail], schedule->clock);
+    schedule->due[rail] = schedule->clock + (weight > 0 ? (double)packet->bytes / weight : 0);
+    schedule->bytes += packet->bytes;
+}
