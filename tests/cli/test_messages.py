@@ -78,6 +78,19 @@ def test_connections_that_break_lose_and_repeat_nothing(device, transport):
     assert run_model(device, transport, 300, BREAK_RAILS=1)["resent_bytes"]
 
 
+@pytest.mark.parametrize("breaks", [{}, {"BREAK_RAILS": 1}])
+def test_a_gpus_buffers_go_straight_to_the_nic(here, breaks):
+    need("cuda")
+    settings = {"MGI_TRANSPORTS": "ucx", "MGI_NIC_DIRECT": "on"}
+    bench = ["bench", "exchange", "--device", "cuda", "--bytes", "1MiB", "--repeat", 1, "--json"]
+    for path in result_of(start_job([here] * 2, bench, **settings))["paths"]:
+        if path["kind"] == "rail" and path["why_staged"]:
+            pytest.skip(path["why_staged"])
+    # A messenger that stages all the same would warn.
+    counts = run_model("cuda", "ucx", 400, MGI_NIC_DIRECT="on", MGI_LOG="warn", **breaks)
+    assert all(counts[name] for name in PROTOCOLS), counts
+
+
 @pytest.mark.parametrize("transport", ["tcp", "ucx"])
 def test_long_messages_between_hosts_use_every_rail(namespaces, transport):
     with Network(2) as network:

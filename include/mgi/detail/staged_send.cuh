@@ -219,6 +219,8 @@ private:
             return nullptr;
         const uint32_t phase = low_bits(first) % 16, reach = phase + total;
         char *into = reinterpret_cast<char *>(list()) + list_bytes;
+        /* A vote orders no memory, and other lanes have read the last tile from here. */
+        __syncwarp();
         start_run(into, first - phase, reach / 16);
         if (const uint32_t at = reach / 16 * 16 + lane(); at < reach)
             into[at] = (first - phase)[at];
