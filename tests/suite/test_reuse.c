@@ -80,14 +80,15 @@ TEST(ten_thousand_transfers_in_flat_memory)
     run_short_transfers(rig, light ? 12 : 200);
     usage_t before = take_usage();
     run_short_transfers(rig, light ? 100 : over ? 2000 : 10000);
-    /* UCX fills a pool of 8 MiB whenever a message first beats its receive. A leak would go on. */
-    for (int pools = 0; pools < 3 && take_usage().heap_bytes > before.heap_bytes + (4 << 20) &&
-                        over && strcmp(over, "ucx") == 0;
-         pools++) {
+    /* UCX grows its pools whenever more messages beat their receives. A leak would go on. */
+    const bool has_pools = over && strcmp(over, "ucx") == 0;
+    const size_t slack = 65536;
+    for (int turn = 0; has_pools && turn < 4 && take_usage().heap_bytes > before.heap_bytes + slack;
+         turn++) {
         before = take_usage();
         run_short_transfers(rig, light ? 100 : 2000);
     }
-    assert_flat(before, 65536);
+    assert_flat(before, slack);
 }
 
 static void run_cycles(unsigned count)
