@@ -1,5 +1,6 @@
 add_library(mgi_objects OBJECT
     base/cancel.c
+    base/cgroup.c
     base/cores.c
     base/descriptor.c
     base/draft.c
@@ -74,6 +75,7 @@ if(MGI_DATA_PLANE)
         device/copier.c
         device/ledger.c
         device/memory.c
+        device/pinned_pool.c
         device/nvtx.c
         device/probe.c
         device/shared.c
@@ -171,9 +173,9 @@ if(MGI_DATA_PLANE)
         group/domain.c
         group/group.c
         group/membership.c
+        group/survivors.c
         group/timeouts.c
         group/venue.c
-        ops/batches.c
         ops/block.c
         ops/collectives.c
         ops/compute/aggregate.c
@@ -186,26 +188,46 @@ if(MGI_DATA_PLANE)
         ops/compute/take.c
         ops/context.c
         ops/direct_copies.c
+        ops/driver/calls.c
+        ops/driver/delivery.c
+        ops/driver/driver.c
         ops/exchange/exchange.c
         ops/exchange/layout.c
         ops/exchange/move.c
         ops/exchange/move_cpu.c
         ops/exchange/paths.c
         ops/exchange/send.c
+        ops/fields.c
         ops/group_by/aggregation.c
         ops/group_by/functions.c
         ops/group_by/group_by.c
-        ops/input.c
+        ops/group_by/merging.c
+        ops/input/import.c
+        ops/input/queue.c
+        ops/input/reader.c
+        ops/input/streams.c
+        ops/input/upload.c
+        ops/input/window.c
+        ops/join/bloom.c
         ops/join/build.c
         ops/join/join.c
         ops/join/outputs.c
+        ops/join/parts.c
+        ops/join/plan.c
         ops/join/probe.c
         ops/kernels/partition_cpu.c
         ops/launch.c
         ops/loans.c
+        ops/memory/budget.c
+        ops/memory/spill_parts.c
+        ops/memory/spill_space.c
+        ops/memory/spillable.c
+        ops/output.c
         ops/range_bounds.c
+        ops/range_sample.c
         ops/result.c
         ops/shuffle.c
+        ops/steps.c
         ops/table/arrow.c
         ops/table/column.c
         ops/table/concat.c

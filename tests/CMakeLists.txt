@@ -102,6 +102,7 @@ foreach(name concurrent_calls conns gpu_shares hash late_ranks launcher move nic
     mgi_unit_test(${name})
 endforeach()
 mgi_unit_test(host_pool)
+mgi_unit_test(operator_push)
 foreach(device cuda mixed)
     mgi_test(move_${device} test_move ${device})
 endforeach()

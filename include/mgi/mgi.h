@@ -179,6 +179,18 @@ MGI_API mgi_status_t mgi_group_id_create(const char *address, char id[MGI_GROUP_
 MGI_API mgi_status_t mgi_group_create(const mgi_group_options_t *options, mgi_group_t **out);
 
 /**
+ * Makes a new group of the ranks that are neither lost nor have left, in their order and with their
+ * endpoints. Every one of them calls it. The old group stays valid; destroy it when it suits.
+ *
+ * @param options  NULL, or the new group's `is_cancelled` with its context, and `timeout_ms` for
+ * the others to call it, and again for them to join. The other fields stay zero.
+ * @retval MGI_ERR_PEER  Another rank takes this one for lost, so it cannot be in the new group. Or
+ *                       one was lost during the call, which all may then make again.
+ */
+MGI_API mgi_status_t mgi_group_shrink(mgi_group_t *group, const mgi_group_options_t *options,
+                                      mgi_group_t **out);
+
+/**
  * Leaves the group, and frees it.
  *
  * @retval MGI_ERR_BUSY    It still has channels, messengers or lattices, and stays valid.

@@ -7,6 +7,9 @@
  * join every endpoint to every other, and serves one call at a time. Calls on different channels
  * may overlap, and start in any order on each rank.
  *
+ * An operator with an `id` is apart from that order. It runs on threads of its own, beside any
+ * others on its channel, and no call on it waits for another rank.
+ *
  * On a GPU the work is queued on the caller's stream, and has ended when the call returns.
  */
 #ifndef MGI_OPS_H
@@ -57,15 +60,16 @@ MGI_API void mgi_table_release(mgi_table_t *table);
 MGI_API void mgi_table_retire(mgi_table_t *table);
 
 /**
- * Frees the GPU and host memory that operators keep for reuse. It first waits for the work on any
- * GPU that has retired tables. Thread-safe.
+ * Frees the GPU, pinned and host memory that operators keep for reuse. It first waits for the work
+ * on any GPU that has retired tables. Thread-safe.
  *
  * @param timeout_ms  For that wait. After it, those tables stay retired.
  */
 MGI_API mgi_status_t mgi_memory_trim(uint64_t timeout_ms);
 
 /**
- * An operator's input. Tables and streams stay the caller's, and must last as long as the result.
+ * An operator's input. Tables, streams and the schema stay the caller's, and must last as long as
+ * the result.
  * A batch is in its endpoint's own memory or in the host's. Lists of names end with NULL.
  */
 typedef struct mgi_input {
@@ -76,11 +80,18 @@ typedef struct mgi_input {
     const char *const *columns; /**< To put out. Default: all; but see mgi_op_join(). */
     const char *filter;         /**< A boolean or bool8 column. Only rows where it is true count. */
     struct ArrowArrayStream *host_streams; /**< For each endpoint, in place of `streams`. */
+    const struct ArrowSchema *schema;      /**< Or, with an id, that of batches to be inserted. */
+
+    /**
+     * Each stream is read by a thread of its own, as it always is with an id. Otherwise all are
+     * read by the thread that is in mgi_result_next().
+     */
+    uint64_t has_threads;
 } mgi_input_t;
 
 #define MGI_INPUT_INIT                                                                             \
     {                                                                                              \
-        sizeof(mgi_input_t), NULL, NULL, NULL, NULL, NULL, NULL                                    \
+        sizeof(mgi_input_t), NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0                           \
     }
 
 /* ---- Options and results ------------------------------------------------------------------- */
@@ -102,7 +113,7 @@ typedef struct mgi_op_options {
 
     /**
      * The most memory that one endpoint holds for hash tables and for the batch that is being made.
-     * Batches shrink to fit. Default: no limit.
+     * Batches shrink to fit, and the rest is spilled. Default: its share of $MGI_OPERATOR_BYTES.
      */
     uint64_t budget_bytes;
 
@@ -118,16 +129,33 @@ typedef struct mgi_op_options {
     uint64_t nulls_equal; /**< A NULL key matches a NULL key. */
     uint64_t merge_keys;  /**< As SQL's USING: a build row with no match fills the probe's keys. */
     const char *suffix;   /**< If set, it is added to a build column's name while that is taken. */
+
+    uint64_t
+        never_spills; /**< What does not fit gives MGI_ERR_NO_MEMORY. One rank decides for all. */
+
+    /**
+     * If not 0, ranks match the operator by this number, which is below 2^63, and not by the order
+     * of their calls. It is free again once the result is destroyed.
+     */
+    uint64_t id;
+
+    /**
+     * With an id: a thread of the operator calls this whenever mgi_result_descriptor() would become
+     * readable, until the result is destroyed. It must not wait, or call MGI.
+     */
+    void (*notify)(void *context);
+    void *notify_context;
 } mgi_op_options_t;
 
 #define MGI_OP_OPTIONS_INIT                                                                        \
     {                                                                                              \
-        sizeof(mgi_op_options_t), NULL, NULL, 0, 0, 0, 0, NULL, NULL, NULL, 0, 0, NULL             \
+        sizeof(mgi_op_options_t), NULL, NULL, 0, 0, 0, 0, NULL, NULL, NULL, 0, 0, NULL, 0, 0,      \
+            NULL, NULL                                                                             \
     }
 
 /**
  * An operator's output. Making it checks the schemas; mgi_result_next() does the work. One thread
- * at a time may use it, but for mgi_result_cancel().
+ * at a time may use it, but for mgi_result_cancel() and the calls for operators with an id.
  */
 typedef struct mgi_result mgi_result_t;
 
@@ -165,39 +193,107 @@ MGI_API mgi_status_t mgi_result_partitions(const mgi_result_t *result, size_t in
                                            mgi_partitions_t *partitions);
 
 /**
+ * Copies the bounds of a range shuffle to host memory, so that another table can be divided alike.
+ * Not collective. Free the copy with mgi_table_release().
+ *
+ * @retval MGI_AGAIN  They come from a sample, and the shuffle has not read all of its input yet.
+ */
+MGI_API mgi_status_t mgi_result_bounds(const mgi_result_t *result, mgi_table_t *bounds);
+
+/**
  * Makes mgi_result_next() fail with MGI_ERR_CANCELLED, now or when next called. Any thread may call
  * it. A wait for the caller's own work on a stream ends only by timeout_ms.
  */
 MGI_API mgi_status_t mgi_result_cancel(mgi_result_t *result);
 
 typedef struct mgi_result_stats {
-    size_t struct_size;  /**< Set by MGI_RESULT_STATS_INIT. */
-    uint64_t strategy;   /**< The mgi_strategy_t that was used last. */
-    uint64_t peak_bytes; /**< Of budget_bytes, on the one of this process's that took most. */
-    uint64_t sent_bytes; /**< From this process's endpoints to any other. */
-    uint64_t hot_keys;   /**< That a join spread over all endpoints. */
-    uint64_t retries;    /**< How often a group-by's hash table had to grow. */
+    size_t struct_size;     /**< Set by MGI_RESULT_STATS_INIT. */
+    uint64_t strategy;      /**< The mgi_strategy_t that was used last. */
+    uint64_t peak_bytes;    /**< Of budget_bytes, on the one of this process's that took most. */
+    uint64_t sent_bytes;    /**< From this process's endpoints to any other. */
+    uint64_t hot_keys;      /**< That a join spread over all endpoints. */
+    uint64_t retries;       /**< How often a group-by's hash table had to grow. */
+    uint64_t spilled_bytes; /**< By this process's endpoints, to pinned memory or to disk. */
+    uint64_t disk_bytes;    /**< Those of them that went to disk. */
 } mgi_result_stats_t;
 
 #define MGI_RESULT_STATS_INIT                                                                      \
     {                                                                                              \
-        sizeof(mgi_result_stats_t), 0, 0, 0, 0, 0                                                  \
+        sizeof(mgi_result_stats_t), 0, 0, 0, 0, 0, 0, 0                                            \
     }
 
-/** Counts what the operator has done so far. It must not overlap mgi_result_next(). */
+/** Counts what the operator has done so far. Without an id, it must not overlap another call. */
 MGI_API mgi_status_t mgi_result_stats(const mgi_result_t *result, mgi_result_stats_t *stats);
 
 /**
  * Describes path number `index` from this process's endpoints to others, with its sums so far. It
  * must not overlap mgi_result_next().
  *
- * @retval MGI_END  There are no more.
+ * @retval MGI_END       There are no more.
+ * @retval MGI_ERR_BUSY  The operator has an id, and has not ended.
  */
 MGI_API mgi_status_t mgi_result_path(const mgi_result_t *result, size_t index,
                                      mgi_path_stats_t *stats);
 
-/** Frees a result, but not the batches that it gave. Call it before destroying the channel. */
+/**
+ * Asks the operator to spill all that it can. mgi_memory_trim() then gives the memory back to the
+ * system. Not collective. Without an id, it must not overlap another call on the result.
+ *
+ * @param wait_ms  For an operator with an id, which spills between two of its steps.
+ * @retval MGI_AGAIN  It has not done so yet, and still will.
+ */
+MGI_API mgi_status_t mgi_result_spill(mgi_result_t *result, uint64_t wait_ms);
+
+/**
+ * Frees a result, but not the batches that it gave. Before its end, that fails it on the other
+ * ranks. It waits for a stream that a thread of its own is reading. Call it before destroying the
+ * channel.
+ */
 MGI_API void mgi_result_destroy(mgi_result_t *result);
+
+/* ---- Operators with an id. Any thread may make these calls, and none is collective. --------- */
+
+/** Which input of an operator. Only a join has a second. */
+typedef enum mgi_input_side { MGI_INPUT_MAIN, MGI_INPUT_BUILD } mgi_input_side_t;
+
+/**
+ * Gives a batch to an input that was made with a `schema`. On success it takes the table over, and
+ * any thread may release it. The table's schema is checked, unless it is released already.
+ *
+ * @param index    The endpoint's place among this process's.
+ * @param wait_ms  For room. With 0 the call never waits.
+ * @retval MGI_AGAIN        There is no room yet. A join makes none for its probe side before every
+ *                          rank has finished the build side.
+ * @retval MGI_ERR_INVALID  The batch does not fit the input, or comes after its end. The operator
+ *                          goes on. Any other error is the operator's own.
+ */
+MGI_API mgi_status_t mgi_result_insert(mgi_result_t *result, mgi_input_side_t side, size_t index,
+                                       mgi_table_t *table, uint64_t wait_ms);
+
+/** Says that this process inserts no more batches there. */
+MGI_API mgi_status_t mgi_result_finish(mgi_result_t *result, mgi_input_side_t side);
+
+/**
+ * Takes a batch for each endpoint, as mgi_result_next() does, if they are ready within `wait_ms`.
+ * Ranks may get differing numbers of batches. Those that wait to be taken hold up no rank: they are
+ * spilled if need be.
+ *
+ * @retval MGI_AGAIN  None is ready yet.
+ */
+MGI_API mgi_status_t mgi_result_poll(mgi_result_t *result, mgi_table_t *tables, uint64_t wait_ms);
+
+/**
+ * Gives a descriptor for poll() or epoll, which stays the result's. It becomes readable when there
+ * are batches, an end, or room after a refused insert. mgi_result_poll() clears it, so call that
+ * and then insert again.
+ */
+MGI_API mgi_status_t mgi_result_descriptor(mgi_result_t *result, int *descriptor);
+
+/**
+ * Takes the place of an operator that this rank cannot start. On the other ranks it fails with
+ * MGI_ERR_CANCELLED and the reason.
+ */
+MGI_API mgi_status_t mgi_op_abandon(mgi_channel_t *channel, uint64_t id, const char *reason);
 
 /* ---- Operators ----------------------------------------------------------------------------- */
 
@@ -216,14 +312,23 @@ typedef struct mgi_routing {
     const mgi_table_t *bounds; /**< Ascending keys, in host memory; the same on all ranks. */
     int64_t endpoint;
     const char *partition_column; /**< If set, an int32 column of this name is added. */
+
+    /**
+     * Rows are held until every rank's input has ended. Partitions then come in order, and each in
+     * one batch unless memory is short. The same on all ranks.
+     */
+    uint64_t whole_partitions;
 } mgi_routing_t;
 
 #define MGI_ROUTING_INIT                                                                           \
     {                                                                                              \
-        sizeof(mgi_routing_t), 0, 0, NULL, 0, NULL                                                 \
+        sizeof(mgi_routing_t), 0, 0, NULL, 0, NULL, 0                                              \
     }
 
-/** Sends each row to the endpoint that has its partition. A batch is ordered by partition. */
+/**
+ * Sends each row to the endpoint that has its partition. A batch is ordered by partition.
+ * MGI_ROUTE_RANGE with no `bounds` takes them from a sample of the whole input.
+ */
 MGI_API mgi_status_t mgi_op_shuffle(mgi_channel_t *channel, const mgi_input_t *input,
                                     const mgi_routing_t *routing, const mgi_op_options_t *options,
                                     mgi_result_t **out);
@@ -267,7 +372,7 @@ typedef enum mgi_join_kind {
 
 /**
  * Joins rows whose keys are equal, and gives the probe side's columns, then the build side's. NULL
- * keys match only with `nulls_equal`. The build side is held in memory, so make it the smaller.
+ * keys match only with `nulls_equal`. The build side is hashed, so make it the smaller.
  * Unless its `columns` are listed, only a right or full join gives its keys.
  */
 MGI_API mgi_status_t mgi_op_join(mgi_channel_t *channel, mgi_join_kind_t kind,

@@ -22,11 +22,13 @@ from mgi.errors import (
     UnsupportedError,
 )
 from mgi.group import Group, group_id
+from mgi.inputs import Schema
 from mgi.loading import table
 from mgi.paths import get_cmake_dir, get_include, get_library_dir
 from mgi.plan import Bin, EdgeUse, Flow, Plan
 from mgi.process import set_log_level, trim_memory
 from mgi.results import Result, ResultStream, Stats
+from mgi.running import Operator
 from mgi.tables import Column, Table
 from mgi.topology import Edge, Topology, Vertex
 
@@ -46,11 +48,13 @@ __all__ = [
     "MissingColumnError",
     "NoRouteError",
     "OperatingSystemError",
+    "Operator",
     "OutOfMemoryError",
     "PeerError",
     "Plan",
     "Result",
     "ResultStream",
+    "Schema",
     "Stats",
     "SumOverflowError",
     "Table",

@@ -1,7 +1,7 @@
 """The C extension. Devices are CUDA ordinals, or -1 for the host."""
 
 from collections.abc import Iterable, Iterator
-from typing import TypeAlias, final
+from typing import Literal, TypeAlias, final
 
 version: str
 Capsule: TypeAlias = object
@@ -64,6 +64,7 @@ def export_tensor(
 @final
 class Group:
     def close(self) -> None: ...
+    def shrink(self, timeout_ms: int, /) -> Group: ...
     def rank_and_size(self) -> tuple[int, int]: ...
     def endpoints_of(self, rank: int, /) -> tuple[int, int]: ...
     def device_of(self, endpoint: int, /) -> int: ...
@@ -89,9 +90,9 @@ def create_group(
 ) -> Group: ...
 def create_id(address: str | None, /) -> str: ...
 
-# budget_bytes, timeout_ms, stream, sms and strategy.
-_Options: TypeAlias = tuple[int, int, int, int, int]
-# Each endpoint's schema, and its table or stream; then keys, columns and filter.
+# budget_bytes, timeout_ms, stream, sms, strategy, never_spills and id.
+_Options: TypeAlias = tuple[int, int, int, int, int, bool, int]
+# A schema and a table or stream for each endpoint, or one schema; then keys, columns and filter.
 _Input: TypeAlias = tuple[
     tuple[Field, ...],
     tuple[Batch, ...] | tuple[Iterator[Batch], ...],
@@ -102,12 +103,24 @@ _Input: TypeAlias = tuple[
 
 @final
 class Operation:
-    def next(self) -> tuple[Field, list[tuple[Batch, int, bytes]]] | None:
-        """Each endpoint's batch, its first partition, and their bounds as 64-bit words."""
+    def next(
+        self, wait_ms: int = 0, /
+    ) -> tuple[Field, list[tuple[Batch, int, bytes]]] | Literal[False] | None:
+        """Each endpoint's batch, its first partition, and their bounds as 64-bit words.
 
-    def stats(self) -> tuple[int, int, int, int, int]: ...
+        None is the end. With an id it waits only so long, and then gives False.
+        """
+
+    def stats(self) -> tuple[int, ...]: ...
+    def bounds(self) -> tuple[Field, Batch] | None: ...
+    def insert(self, side: int, index: int, batch: Batch, wait_ms: int, /) -> bool: ...
+    def finish(self, side: int, /) -> None: ...
+    def spill(self, wait_ms: int, /) -> bool: ...
+    def descriptor(self) -> int: ...
+    def cancel(self) -> None: ...
     def close(self) -> None: ...
 
+def abandon(group: Group, id: int, reason: str, /) -> None: ...
 def shuffle(
     group: Group,
     options: _Options,
@@ -116,6 +129,7 @@ def shuffle(
     partitions: int,
     endpoint: int,
     partition_column: str | None,
+    whole_partitions: bool,
     bounds_schema: Field = ...,
     bounds: Batch = ...,
     /,

@@ -48,7 +48,7 @@ def spread(
     timeout: float | None,
 ) -> Any:
     """Moves the data of one rank or of all, to one rank or to all. None stands for all."""
-    options = operators.options(None, timeout, None, None)
+    options = operators.options(None, timeout, None, None, True, 0)
     rank, _ = group.rank_and_size()
     header: dict[str, Any] = {"call": call}
     batches: tuple[Batch, ...] = ()
@@ -75,7 +75,7 @@ def spread(
     own = [Table(schema, list(batches)), *[Table(schema, [])] * (len(devices) - 1)]
     given = inputs.read("data", own, producers.Target(devices, 0), ())
     endpoint = operators.EVERY if receiver is None else group.endpoints_of(receiver)[0]
-    operation = _native.shuffle(group, options, given, operators.ENDPOINT, 0, endpoint, None)
+    operation = _native.shuffle(group, options, given, operators.ENDPOINT, 0, endpoint, None, False)
     table = results.collect(operation).parts[0]
     if receiver not in (None, rank):
         return None

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from typing import Protocol, TypeVar
 
 from mgi import _native
-from mgi.errors import InvalidError, TimedOutError
+from mgi.errors import Error, InvalidError, TimedOutError
 
 Value = TypeVar("Value")
 
@@ -18,8 +18,20 @@ CLOSING_SECONDS = 10
 IDLE_MS = 1000
 
 
+class _Reading(threading.local):
+    for_thread: int | None = None
+
+
+# On a thread that reads one input of a list, for the thread whose call waits for it.
+reading = _Reading()
+
+
 class Closable(Protocol):
     def close(self) -> None: ...
+
+
+def _reason_for(error: BaseException) -> str:
+    return ascii(f"{type(error).__name__}: {error}".removesuffix(": "))[1:-1][:800]
 
 
 class Connection:
@@ -30,9 +42,18 @@ class Connection:
         # Reentrant, since an operator's input may be another's lazy result.
         self._lock = threading.RLock()
         self._depth = 0
+        self._caller: int | None = None
+
+    def is_inherited(self) -> bool:
+        return os.getpid() != self._process
 
     def lock(self, may_be_inherited: bool = False) -> AbstractContextManager[object]:
-        if os.getpid() == self._process:
+        if self._depth and reading.for_thread == self._caller:
+            raise InvalidError(
+                "the streams of a list are read at the same time, so they cannot use the group that"
+                " reads them; chain them into one iterator"
+            )
+        if not self.is_inherited():
             return self._lock
         if may_be_inherited:  # The thread that held the lock is not in this process.
             return contextlib.nullcontext()
@@ -43,6 +64,7 @@ class Connection:
 
     def run_step(self, step: Callable[[], Value]) -> Value:
         """Under the lock."""
+        self._caller = threading.get_ident()
         self._depth += 1
         try:
             return step()
@@ -61,13 +83,23 @@ class Connection:
             try:
                 return self.run_step(function)
             except BaseException as error:
-                reason = f"{type(error).__name__}: {error}".removesuffix(": ")
+                reason = _reason_for(error)
                 raise
             finally:
-                self.native.abandon_until(end, ascii(reason)[1:-1][:800])
+                self.native.abandon_until(end, reason)
+
+    def start(self, function: Callable[[], Value], id: int) -> Value:
+        """The same for the arguments of an operator with an id. It waits for no other call."""
+        self.lock()
+        try:
+            return function()
+        except BaseException as error:
+            with contextlib.suppress(Error):
+                _native.abandon(self.native, id, _reason_for(error))
+            raise
 
     def close(self) -> None:
-        if os.getpid() != self._process:
+        if self.is_inherited():
             return
         if not self._lock.acquire(blocking=False):
             self.native.cancel()

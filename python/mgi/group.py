@@ -1,8 +1,9 @@
 """Groups, and the calls that their processes make together."""
 
+import functools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, overload
+from typing import Any, Literal, NamedTuple, overload
 
 from mgi import _native, arguments, collectives, inputs, operators, results
 from mgi.arguments import Names
@@ -11,6 +12,7 @@ from mgi.errors import InvalidError, UnsupportedError
 from mgi.operators import Aggregate
 from mgi.producers import Target
 from mgi.results import Result, ResultStream
+from mgi.running import Operator
 
 MOST_ENDPOINTS = 1024
 _KINDS = {"None": 0, "auto": 0, "cpu": 1, "cuda": 2, "gpu": 2}
@@ -36,6 +38,14 @@ def _choose_devices(endpoints: int | None, device: object) -> tuple[int, int, li
     if len(device) != (count or len(device)) or not 0 < len(device) <= MOST_ENDPOINTS:
         raise InvalidError(f"device lists {len(device)} devices; give one for each endpoint")
     return count, 0, [arguments.device("an entry of device", it) for it in device]
+
+
+class _Call(NamedTuple):
+    """An operator whose arguments have been checked."""
+
+    start: Callable[[], _native.Operation]
+    options: operators.Options
+    inputs: tuple[inputs.Input, ...]
 
 
 class Group:
@@ -85,6 +95,9 @@ class Group:
             arguments.milliseconds(timeout),
             (None, False, True).index(copy_engine),
         )
+        self._adopt(native)
+
+    def _adopt(self, native: _native.Group) -> None:
         self._native = native
         self._connection = Connection(native)
         # At exit too, so that the others get all that was sent to them.
@@ -104,6 +117,17 @@ class Group:
         """Leaves the group, and cancels any call that is in progress. Results stay valid."""
         self._connection.close()
         self._finalizer.detach()
+
+    def shrink(self, *, timeout: float | None = None) -> "Group":
+        """Gives a new group of the processes that are neither lost nor have left, in their order.
+
+        Every one of them calls it. Close this group when it suits.
+        """
+        wait_ms = arguments.milliseconds(timeout)
+        survivors = object.__new__(type(self))
+        with self._connection.lock():
+            survivors._adopt(self._connection.run_step(lambda: self._native.shrink(wait_ms)))
+        return survivors
 
     def cancel(self) -> None:
         """Makes another thread's call raise CancelledError, as it does in all processes."""
@@ -129,11 +153,24 @@ class Group:
     # ---- Operators -------------------------------------------------------------------------
 
     def _run(
-        self, start: Callable[[], _native.Operation], lazy: bool, timeout: float | None
-    ) -> Result | ResultStream:
+        self,
+        prepare: Callable[[int], _Call],
+        lazy: bool,
+        id: int | str | None,
+        timeout: float | None,
+        has_bounds: bool = False,
+    ) -> Result | ResultStream | Operator:
+        connection = self._connection
+        if id is not None:
+            number = operators.number_of(id)
+            call = connection.start(lambda: prepare(number), number)
+            target = Target(self._devices, call.options.stream)
+            return Operator(connection, call.start(), call.inputs, target, self, has_bounds)
         if lazy:
-            return self._connection.call(lambda: ResultStream(self._connection, start(), self))
-        return self._connection.call(lambda: results.collect(start(), timeout))
+            return connection.call(
+                lambda: ResultStream(connection, prepare(0).start(), self, has_bounds)
+            )
+        return connection.call(lambda: results.collect(prepare(0).start(), timeout, has_bounds))
 
     @overload
     def shuffle(
@@ -146,10 +183,12 @@ class Group:
         destination: str | None = None,
         to: int | Literal["all"] | None = None,
         partition_column: str | None = None,
+        whole_partitions: bool = False,
         columns: Names | None = None,
         filter: str | None = None,
         memory_limit: int | None = None,
         timeout: float | None = None,
+        spill: bool = True,
         lazy: Literal[False] = False,
         stream: object = None,
         sms: int | None = None,
@@ -158,6 +197,10 @@ class Group:
     def shuffle(
         self, table: object, by: Names | None = None, *, lazy: Literal[True], **options: Any
     ) -> ResultStream: ...
+    @overload
+    def shuffle(
+        self, table: object, by: Names | None = None, *, id: int | str, **options: Any
+    ) -> Operator: ...
     def shuffle(  # type: ignore[misc]
         self,
         table: object,
@@ -168,33 +211,41 @@ class Group:
         destination: str | None = None,
         to: int | Literal["all"] | None = None,
         partition_column: str | None = None,
+        whole_partitions: bool = False,
         columns: Names | None = None,
         filter: str | None = None,
         memory_limit: int | None = None,
         timeout: float | None = None,
+        spill: bool = True,
         lazy: bool = False,
+        id: int | str | None = None,
         stream: object = None,
         sms: int | None = None,
-    ) -> Result | ResultStream:
+    ) -> Result | ResultStream | Operator:
         """Sends each row to the endpoint that has its partition.
 
         Args:
             by: The keys, whose hash picks the partition. With none, rows are dealt out evenly.
             partitions: How many. Default: one for each endpoint.
             bounds: A table of ascending keys. A row's partition is how many are at or below its.
+                Or "sample", for partitions of about equal size.
             destination: An integer column that has each row's partition.
             to: One endpoint for all rows, or "all" for a copy on each.
             partition_column: The name of a column to add, with each row's partition.
+            whole_partitions: Holds rows until the input ends, so that each partition comes at once.
             columns: Those to keep.
             filter: A boolean column that rows must pass.
             memory_limit: The most bytes that one endpoint holds for its work.
             timeout: Seconds. Default: MGI_TIMEOUT_MS.
+            spill: Whether what does not fit goes to host memory and disk, or is an error.
             lazy: Gives a ResultStream, which does the work as it is read.
+            id: Gives an Operator, which runs by itself. Processes match it by this number or
+                text, and not by order. `table` may then be a schema, whose batches are inserted.
             stream, sms: The CUDA stream to work on, and the most SMs to take.
         """
 
-        def start() -> _native.Operation:
-            options = operators.options(memory_limit, timeout, stream, sms)
+        def prepare(id: int) -> _Call:
+            options = operators.options(memory_limit, timeout, stream, sms, spill, id)
             route, keys, count, endpoint = operators.routing(
                 by, partitions, bounds is not None, destination, to, self.endpoint_count
             )
@@ -205,14 +256,19 @@ class Group:
                 keys,
                 operators.columns("columns", columns),
                 arguments.optional_text("filter", filter),
+                bool(id),
             )
             added = operators.partition_column(partition_column, given)
-            start = self._native, options, given, route, count, endpoint, added
-            if bounds is None:
-                return _native.shuffle(*start)
-            return _native.shuffle(*start, *operators.bounds(bounds, keys))
+            start = functools.partial(
+                _native.shuffle,
+                *(self._native, options, given, route, count, endpoint, added),
+                bool(whole_partitions),
+                *(() if bounds is None or samples else operators.bounds(bounds, keys)),
+            )
+            return _Call(start, options, (given,))
 
-        return self._run(start, lazy, timeout)
+        samples = isinstance(bounds, str) and bounds == "sample"
+        return self._run(prepare, lazy, id, timeout, samples)
 
     @overload
     def group_by(
@@ -225,6 +281,7 @@ class Group:
         strategy: str | None = None,
         memory_limit: int | None = None,
         timeout: float | None = None,
+        spill: bool = True,
         lazy: Literal[False] = False,
         stream: object = None,
         sms: int | None = None,
@@ -239,6 +296,16 @@ class Group:
         lazy: Literal[True],
         **options: Any,
     ) -> ResultStream: ...
+    @overload
+    def group_by(
+        self,
+        table: object,
+        by: Names | None = None,
+        aggregates: Mapping[str, Aggregate] | None = None,
+        *,
+        id: int | str,
+        **options: Any,
+    ) -> Operator: ...
     def group_by(  # type: ignore[misc]
         self,
         table: object,
@@ -249,10 +316,12 @@ class Group:
         strategy: str | None = None,
         memory_limit: int | None = None,
         timeout: float | None = None,
+        spill: bool = True,
         lazy: bool = False,
+        id: int | str | None = None,
         stream: object = None,
         sms: int | None = None,
-    ) -> Result | ResultStream:
+    ) -> Result | ResultStream | Operator:
         """Gives one row for each distinct key: the keys, and then the aggregates.
 
         Args:
@@ -265,17 +334,18 @@ class Group:
         The other arguments are those of `shuffle`.
         """
 
-        def start() -> _native.Operation:
+        def prepare(id: int) -> _Call:
             chosen = arguments.choice("strategy", strategy, operators.GROUP_BY_STRATEGIES)
-            options = operators.options(memory_limit, timeout, stream, sms, chosen)
+            options = operators.options(memory_limit, timeout, stream, sms, spill, id, chosen)
             keys = arguments.names("by", by)
             target = Target(self._devices, options.stream)
             passing = arguments.optional_text("filter", filter)
-            given = inputs.read("the table", table, target, keys, None, passing)
+            given = inputs.read("the table", table, target, keys, None, passing, bool(id))
             functions = operators.aggregates(aggregates, given.schemas[0], keys)
-            return _native.group_by(self._native, options, given, functions)
+            start = functools.partial(_native.group_by, self._native, options, given, functions)
+            return _Call(start, options, (given,))
 
-        return self._run(start, lazy, timeout)
+        return self._run(prepare, lazy, id, timeout)
 
     @overload
     def join(
@@ -296,6 +366,7 @@ class Group:
         strategy: str | None = None,
         memory_limit: int | None = None,
         timeout: float | None = None,
+        spill: bool = True,
         lazy: Literal[False] = False,
         stream: object = None,
         sms: int | None = None,
@@ -311,6 +382,17 @@ class Group:
         lazy: Literal[True],
         **options: Any,
     ) -> ResultStream: ...
+    @overload
+    def join(
+        self,
+        left: object,
+        right: object,
+        on: Names | None = None,
+        how: str = "inner",
+        *,
+        id: int | str,
+        **options: Any,
+    ) -> Operator: ...
     def join(  # type: ignore[misc]
         self,
         left: object,
@@ -329,11 +411,13 @@ class Group:
         strategy: str | None = None,
         memory_limit: int | None = None,
         timeout: float | None = None,
+        spill: bool = True,
         lazy: bool = False,
+        id: int | str | None = None,
         stream: object = None,
         sms: int | None = None,
-    ) -> Result | ResultStream:
-        """Joins rows whose keys are equal. `right` is held in memory, so make it the smaller.
+    ) -> Result | ResultStream | Operator:
+        """Joins rows whose keys are equal. `right` is hashed, so make it the smaller.
 
         Args:
             on: Keys of both sides. Each comes out once, as with SQL's USING.
@@ -347,10 +431,10 @@ class Group:
         The other arguments are those of `shuffle`, some of them for each side.
         """
 
-        def start() -> _native.Operation:
+        def prepare(id: int) -> _Call:
             kind = arguments.choice("how", how, operators.JOINS)
             chosen = arguments.choice("strategy", strategy, operators.JOIN_STRATEGIES)
-            options = operators.options(memory_limit, timeout, stream, sms, chosen)
+            options = operators.options(memory_limit, timeout, stream, sms, spill, id, chosen)
             left_keys, right_keys = operators.join_keys(on, left_on, right_on)
             if not arguments.text("suffix", suffix):
                 raise InvalidError("suffix is empty; give one, to keep the columns' names apart")
@@ -363,6 +447,7 @@ class Group:
                     keys,
                     operators.columns(f"{side}_columns", columns),
                     arguments.optional_text(f"{side}_filter", filter),
+                    bool(id),
                 )
                 for side, table, keys, columns, filter in (
                     ("left", left, left_keys, left_columns, left_filter),
@@ -370,9 +455,12 @@ class Group:
                 )
             )
             flags = bool(nulls_equal), on is not None
-            return _native.join(self._native, options, probe, build, kind, *flags, suffix)
+            start = functools.partial(
+                _native.join, self._native, options, probe, build, kind, *flags, suffix
+            )
+            return _Call(start, options, (probe, build))
 
-        return self._run(start, lazy, timeout)
+        return self._run(prepare, lazy, id, timeout)
 
     # ---- Collectives -----------------------------------------------------------------------
 

@@ -1,10 +1,11 @@
 """An operator's input: dividing a table among a process's endpoints."""
 
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from mgi import dlpack, producers, schemas
+from mgi import _native, dlpack, prefetch, producers, schemas
 from mgi._native import Batch, Field
 from mgi.arguments import HOST
 from mgi.errors import Error, InvalidError
@@ -14,8 +15,28 @@ from mgi.tables import move
 
 # Slices start at a multiple of this, so that their values and bitmaps stay aligned.
 ALIGNED_ROWS = 64
-# A stream's batch is not cut into smaller slices, since each costs its endpoint a step.
-FEWEST_SLICE_ROWS = 16384
+
+
+def fewest_slice_rows(devices: tuple[int, ...]) -> int:
+    """A stream's batch is not cut into smaller slices, since each has a cost of its own."""
+    return 16384 if HOST in devices else 1 << 20
+
+
+class Schema:
+    """A table's columns, with no rows. Any Arrow schema serves as well."""
+
+    def __init__(self, table: object) -> None:
+        self._field = producers.read(table, producers.NOWHERE).schema
+
+    def __arrow_c_schema__(self) -> object:
+        return _native.export_schema(self._field)
+
+
+def _is_schema(data: object) -> bool:
+    return hasattr(data, "__arrow_c_schema__") and not any(
+        hasattr(data, f"__arrow_c_{kind}__")
+        for kind in ("stream", "array", "device_array", "device_stream")
+    )
 
 
 class Input(NamedTuple):
@@ -37,12 +58,12 @@ def _cut(batch: Batch, count: int) -> list[Batch]:
     return list(map(batch.slice, starts, [*starts[1:], rows]))
 
 
-def _place(schema: Field, batch: Batch, device: int) -> Batch:
+def place(schema: Field, batch: Batch, device: int) -> Batch:
     """The library uploads host batches by itself, and only the columns that it uses."""
     return batch if batch.device == HOST else move(schema, batch, device)
 
 
-def _divide(schema: Field, batch: Batch, devices: tuple[int, ...]) -> list[Batch]:
+def divide(schema: Field, batch: Batch, devices: tuple[int, ...]) -> list[Batch]:
     sharers = devices.count(batch.device)
     if sharers == len(devices) or batch.device == HOST:
         return _cut(batch, len(devices))
@@ -59,28 +80,35 @@ def _deal(source: Source, devices: tuple[int, ...]) -> tuple[Iterator[Batch], ..
     """A stream for each endpoint. Whichever runs dry reads the next batch, for all."""
     schema, batches = source.schema, iter(source.batches)
     queues: list[deque[Batch]] = [deque() for _ in devices]
+    fewest = fewest_slice_rows(devices)
+    lock = threading.Lock()  # With an id, each stream has a thread.
 
-    def refill(first: int) -> bool:
-        batch = next((batch for batch in batches if batch.rows), None)
-        if not batch:
-            return False
-        count = min(max(batch.rows // FEWEST_SLICE_ROWS, 1), len(devices))
+    def share_out(batch: Batch, first: int) -> Batch:
+        count = min(batch.rows // fewest, len(devices))
         takers = sorted(
             range(len(devices)), key=lambda i: (len(queues[i]), (i - first) % len(devices))
         )
         for taker, piece in zip(takers, _cut(batch, count), strict=False):
             queues[taker].append(piece)
-        return True
+        return queues[first].popleft()
 
     def stream(index: int) -> Iterator[Batch]:
-        while queues[index] or refill(index):
-            yield _place(schema, queues[index].popleft(), devices[index])
+        own, device = queues[index], devices[index]
+        while True:
+            with lock:
+                is_new = not own
+                batch = next(batches, None) if is_new else own.popleft()
+                if batch is None:
+                    return
+                if is_new and batch.rows >= 2 * fewest:
+                    batch = share_out(batch, index)
+            yield place(schema, batch, device)
 
     return tuple(map(stream, range(len(devices))))
 
 
 def _placed(schema: Field, batches: Iterable[Batch], device: int) -> Iterator[Batch]:
-    return (_place(schema, batch, device) for batch in batches)
+    return (place(schema, batch, device) for batch in batches)
 
 
 def _one_batch(source: Source) -> Batch | None:
@@ -97,14 +125,11 @@ def _read_each(
             f"it is a list of {len(parts)}, and this process has {len(devices)} endpoints; give"
             " a table for each, or pass iter() of the list to have it divided"
         )
-    sources = [
-        producers.read(part, Target((device,), target.stream))
-        for part, device in zip(parts, devices, strict=True)
-    ]
+    sources = prefetch.read_all(parts, [Target((device,), target.stream) for device in devices])
     fields = tuple([source.schema for source in sources])
     tables = [batch for batch in map(_one_batch, sources) if batch]
     if len(tables) == len(sources):
-        return fields, tuple(map(_place, fields, tables, devices))
+        return fields, tuple(map(place, fields, tables, devices))
     return fields, tuple(map(_placed, fields, [source.batches for source in sources], devices))
 
 
@@ -115,8 +140,16 @@ def _read_whole(
     fields = (source.schema,) * len(target.devices)
     batch = _one_batch(source)
     if batch:
-        return fields, tuple(_divide(source.schema, batch, target.devices))
+        return fields, tuple(divide(source.schema, batch, target.devices))
     return fields, _deal(source, target.devices)
+
+
+def _read_schema(
+    data: producers.Foreign, has_id: bool
+) -> tuple[tuple[Field, ...], tuple[Batch, ...] | tuple[Iterator[Batch], ...]]:
+    if not has_id:
+        raise InvalidError("it is a schema; pass a table, or give an `id` and insert its batches")
+    return (_native.import_schema(data.__arrow_c_schema__()),), ()
 
 
 def read(
@@ -126,12 +159,16 @@ def read(
     keys: tuple[str, ...],
     columns: tuple[str, ...] | None = None,
     filter: str | None = None,
+    has_id: bool = False,
 ) -> Input:
     if isinstance(data, Result) and len(data.parts) == len(target.devices):
         data = data.parts
     try:
         is_list = isinstance(data, list | tuple)
-        fields, sources = _read_each(data, target) if is_list else _read_whole(data, target)  # type: ignore[arg-type]
+        if _is_schema(data):
+            fields, sources = _read_schema(data, has_id)
+        else:
+            fields, sources = _read_each(data, target) if is_list else _read_whole(data, target)  # type: ignore[arg-type]
     except Error as error:
         error.args = (f"{argument}: {error}",)
         raise

@@ -1,5 +1,6 @@
 """From the operators' arguments to the library's."""
 
+import hashlib
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
@@ -39,6 +40,8 @@ class Options(NamedTuple):
     stream: int
     sms: int
     strategy: int
+    never_spills: bool
+    id: int
 
 
 def options(
@@ -46,6 +49,8 @@ def options(
     timeout: float | None,
     stream: object,
     sms: int | None,
+    spill: bool,
+    id: int,
     strategy: int = 0,
 ) -> Options:
     return Options(
@@ -54,7 +59,17 @@ def options(
         arguments.stream_handle(stream),
         0 if sms is None else arguments.integer("sms", sms, most=2**16),
         strategy,
+        not spill,
+        id,
     )
+
+
+def number_of(id: int | str) -> int:
+    """Numbers take the lower half of the library's ids, and the hashes of texts the upper."""
+    if not isinstance(id, str):
+        return arguments.integer("id", id, 0, 2**62 - 2) + 1
+    digest = hashlib.blake2b(id.encode(errors="surrogatepass"), digest_size=8).digest()
+    return int.from_bytes(digest, "little") >> 2 | 2**62
 
 
 def columns(argument: str, names: Names | None) -> tuple[str, ...] | None:

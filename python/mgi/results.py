@@ -25,16 +25,27 @@ class Stats(NamedTuple):
     sent_bytes: int  # From this process's endpoints to any other.
     hot_keys: int  # That a join spread over all endpoints.
     retries: int  # How often a group-by's hash table had to grow.
+    spilled_bytes: int  # To pinned memory or to disk.
+    disk_bytes: int  # Those of them that went to disk.
+
+
+def stats_of(counts: tuple[int, ...]) -> Stats:
+    return Stats(_STRATEGIES[counts[0]], *counts[1:])
 
 
 class Result(BaseTable):
     """This process's rows of an operator's output. They outlive the group."""
 
     def __init__(
-        self, schema: Field, steps: list[list[Piece]], counts: tuple[int, int, int, int, int]
+        self,
+        schema: Field,
+        steps: list[list[Piece]],
+        operation: _native.Operation,
+        has_bounds: bool,
     ) -> None:
         self._by_endpoint = list(zip(*steps, strict=True))
-        self._counts = counts
+        self._counts = operation.stats()
+        self._bounds = operation.bounds() if has_bounds else None
         super().__init__(schema, [piece[0] for own in self._by_endpoint for piece in own])
 
     @functools.cached_property
@@ -56,14 +67,23 @@ class Result(BaseTable):
 
     @property
     def stats(self) -> Stats:
-        return Stats(_STRATEGIES[self._counts[0]], *self._counts[1:])
+        return stats_of(self._counts)
+
+    @property
+    def bounds(self) -> Table:
+        """Those that a shuffle took from its sample. Pass them on to divide another table alike."""
+        if not self._bounds:
+            raise InvalidError('only a shuffle with bounds="sample" has bounds of its own')
+        return Table(self._bounds[0], [self._bounds[1]])
 
     def _where(self) -> str:
         count = len(self._by_endpoint)
         return f"{count} endpoint{'s' * (count != 1)} ({super()._where()})"
 
 
-def collect(operation: _native.Operation, timeout: float | None = None) -> Result:
+def collect(
+    operation: _native.Operation, timeout: float | None = None, has_bounds: bool = False
+) -> Result:
     """Runs an operator to its end. The caller holds the group's lock."""
     try:
         steps, began = [], time.monotonic()
@@ -73,7 +93,7 @@ def collect(operation: _native.Operation, timeout: float | None = None) -> Resul
             # The library's own time-out is for each step.
             if timeout and len(steps) > 1 and time.monotonic() - began > timeout:
                 raise TimedOutError(f"the call did not end within {timeout} s; raise timeout")
-        return Result(schema, steps, operation.stats())
+        return Result(schema, steps, operation, has_bounds)
     finally:
         operation.close()
 
@@ -84,7 +104,10 @@ class ResultStream(Iterator[Result]):
     Closing it before its end cancels it in the other processes.
     """
 
-    def __init__(self, connection: Connection, operation: _native.Operation, group: object) -> None:
+    def __init__(
+        self, connection: Connection, operation: _native.Operation, group: object, has_bounds: bool
+    ) -> None:
+        self._has_bounds = has_bounds
         self._connection = connection
         self._group = group  # Collecting it would close the connection.
         self._operation: _native.Operation | None = operation
@@ -110,7 +133,7 @@ class ResultStream(Iterator[Result]):
                 self._stop(None)
                 raise StopIteration
             self._schema = step[0]
-            return Result(step[0], [step[1]], self._operation.stats())
+            return Result(step[0], [step[1]], self._operation, self._has_bounds)
 
     def _stop(self, failure: BaseException | None) -> None:
         if self._operation:

@@ -48,26 +48,35 @@ static PyObject *close_group(group_t *self, PyObject *nothing UNUSED)
     return none_or_raise(self->operation_count ? MGI_OK : destroy(self));
 }
 
-static mgi_status_t form(group_t *self, const mgi_group_options_t *options,
-                         const mgi_channel_options_t *channel)
+static mgi_status_t make_channel(group_t *self)
 {
     mgi_rank_info_t own = MGI_RANK_INFO_INIT;
-    mgi_status_t status = mgi_group_create(options, &self->group);
-    if (status == MGI_OK)
-        status = mgi_group_rank_info(self->group, mgi_group_rank(self->group), &own);
+    mgi_channel_options_t options = MGI_CHANNEL_OPTIONS_INIT;
+    const mgi_status_t status = mgi_group_rank_info(self->group, mgi_group_rank(self->group), &own);
     self->endpoint_count = (size_t)own.endpoint_count;
-    return status == MGI_OK ? mgi_channel_create(self->group, channel, &self->channel) : status;
+    options.copy_engine = self->copy_engine;
+    return status == MGI_OK ? mgi_channel_create(self->group, &options, &self->channel) : status;
+}
+
+static PyObject *complete(group_t *self, mgi_status_t status)
+{
+    if (status == MGI_OK)
+        WITHOUT_GIL(status = make_channel(self));
+    if (check_call(&self->kept, status))
+        return &self->ob_base;
+    Py_DECREF(self);
+    return NULL;
 }
 
 static PyObject *create_group(PyObject *module UNUSED, PyObject *arguments)
 {
     mgi_group_options_t options = MGI_GROUP_OPTIONS_INIT;
-    mgi_channel_options_t channel = MGI_CHANNEL_OPTIONS_INIT;
+    unsigned long long copy_engine = 0;
     int devices[MGI_MAX_ENDPOINTS];
     PyObject *list = NULL;
     if (!PyArg_ParseTuple(arguments, "nKO!KKzKK", &options.endpoint_count, &options.device_kind,
                           &PyList_Type, &list, &options.rank, &options.rank_count, &options.id,
-                          &options.timeout_ms, &channel.copy_engine))
+                          &options.timeout_ms, &copy_engine))
         return NULL;
     for (Py_ssize_t i = 0; i < PyList_Size(list) && i < MGI_MAX_ENDPOINTS; i++) {
         devices[i] = (int)PyLong_AsLong(PyList_GetItem(list, i));
@@ -80,11 +89,26 @@ static PyObject *create_group(PyObject *module UNUSED, PyObject *arguments)
     mgi_status_t status;
     options.is_cancelled = is_cancelled;
     options.cancel_context = self;
-    WITHOUT_GIL(status = form(self, &options, &channel));
-    if (check_call(&self->kept, status))
-        return &self->ob_base;
-    Py_DECREF(self);
-    return NULL;
+    self->copy_engine = copy_engine;
+    WITHOUT_GIL(status = mgi_group_create(&options, &self->group));
+    return complete(self, status);
+}
+
+static PyObject *shrink(PyObject *object, PyObject *arguments)
+{
+    const group_t *old = as_group(object);
+    mgi_group_options_t options = MGI_GROUP_OPTIONS_INIT;
+    mgi_status_t status;
+    group_t *self = old && PyArg_ParseTuple(arguments, "K", &options.timeout_ms)
+                        ? new_object(group_type)
+                        : NULL;
+    if (!self)
+        return NULL;
+    options.is_cancelled = is_cancelled;
+    options.cancel_context = self;
+    self->copy_engine = old->copy_engine;
+    WITHOUT_GIL(status = mgi_group_shrink(old->group, &options, &self->group));
+    return complete(self, status);
 }
 
 static PyObject *create_id(PyObject *module UNUSED, PyObject *arguments)
@@ -219,6 +243,7 @@ bool add_groups(PyObject *module)
 {
     static PyMethodDef methods[] = {
         {"close", (PyCFunction)close_group, METH_NOARGS, NULL},
+        {"shrink", shrink, METH_VARARGS, NULL},
         {"rank_and_size", get_rank, METH_NOARGS, NULL},
         {"endpoints_of", rank_info, METH_VARARGS, NULL},
         {"device_of", device_of, METH_VARARGS, NULL},

@@ -149,7 +149,8 @@ typedef struct group {
     PyObject ob_base;
     mgi_group_t *group;
     mgi_channel_t *channel; /* NULL once it is closed. */
-    size_t endpoint_count;  /* In this process. */
+    uint64_t copy_engine;
+    size_t endpoint_count; /* In this process. */
     size_t operation_count;
     uint64_t call_count; /* Of the collective calls that it has begun. */
     atomic_bool is_cancelled;

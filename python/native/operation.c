@@ -15,7 +15,7 @@ typedef struct operation {
     input_t inputs[2];
     mgi_result_t *result;
     kept_exception_t stream_error;
-    bool has_partitions;
+    bool has_partitions, has_id;
 } operation_t;
 
 static PyTypeObject *operation_type;
@@ -58,10 +58,13 @@ static bool read_input(operation_t *self, PyObject *tuple, input_t *input)
                           &columns, &input->given.filter) ||
         !read_names(keys, &input->keys) || !read_names(columns, &input->columns))
         return false;
-    if ((size_t)PyTuple_Size(fields) != count || (size_t)PyTuple_Size(sources) != count)
-        return raise_text(MGI_ERR_INVALID, "an input needs a part for each endpoint");
     input->given.keys = input->keys;
     input->given.columns = input->columns;
+    if (PyTuple_Size(fields) == 1 && !PyTuple_Size(sources))
+        return (input->given.schema = input->schemas = new_items(count, sizeof(*input->schemas))) &&
+               schema_from_field(PyTuple_GetItem(fields, 0), input->schemas);
+    if ((size_t)PyTuple_Size(fields) != count || (size_t)PyTuple_Size(sources) != count)
+        return raise_text(MGI_ERR_INVALID, "an input needs a part for each endpoint");
     if (Py_TYPE(PyTuple_GetItem(sources, 0)) == batch_type)
         return read_tables(input, fields, sources, count);
     struct ArrowDeviceArrayStream *streams = input->given.streams =
@@ -95,8 +98,8 @@ static bool read_options(PyObject *tuple, mgi_op_options_t *options)
     unsigned long long stream = 0;
     *options = (mgi_op_options_t)MGI_OP_OPTIONS_INIT;
     const bool is_read =
-        PyArg_ParseTuple(tuple, "KKKKK", &options->budget_bytes, &options->timeout_ms, &stream,
-                         &options->sms, &options->strategy);
+        PyArg_ParseTuple(tuple, "KKKKKKK", &options->budget_bytes, &options->timeout_ms, &stream,
+                         &options->sms, &options->strategy, &options->never_spills, &options->id);
     options->stream = (void *)(uintptr_t)stream;
     return is_read;
 }
@@ -133,7 +136,8 @@ static PyObject *close_operation(operation_t *self, PyObject *nothing UNUSED)
 }
 
 /* The arguments of each operator start with the group, the options and an input. */
-static operation_t *begin(PyObject *arguments, PyObject *group, PyObject *input, PyObject *second)
+static operation_t *begin(PyObject *arguments, const mgi_op_options_t *options, PyObject *group,
+                          PyObject *input, PyObject *second)
 {
     operation_t *self = as_group(group) ? new_object(operation_type) : NULL;
     if (!self)
@@ -143,7 +147,8 @@ static operation_t *begin(PyObject *arguments, PyObject *group, PyObject *input,
     self->arguments = Py_NewRef(arguments);
     if (read_input(self, input, &self->inputs[0]) &&
         (!second || read_input(self, second, &self->inputs[1]))) {
-        self->group->call_count++;
+        self->has_id = options->id;
+        self->group->call_count += !self->has_id;
         return self;
     }
     Py_DECREF(self);
@@ -151,12 +156,14 @@ static operation_t *begin(PyObject *arguments, PyObject *group, PyObject *input,
 }
 
 /*
- * MGI reads a host stream ahead of a GPU. An error there waits for the step that fails by it, which
+ * MGI reads streams ahead. An error there waits for the step that fails by it, which
  * tells the other processes why. An interrupt does not wait.
  */
 static bool check_step(operation_t *self, mgi_status_t status)
 {
     kept_exception_t *error = &self->stream_error;
+    if (self->has_id) /* The group's exception is of another thread's call. */
+        return status >= 0 || check_call(error, status);
     if (error->type && (status < 0 || !PyErr_GivenExceptionMatches(error->type, PyExc_Exception))) {
         PyErr_Restore(error->type, error->value, error->traceback);
         *error = (kept_exception_t){0};
@@ -180,16 +187,16 @@ static PyObject *shuffle(PyObject *module UNUSED, PyObject *arguments)
     mgi_op_options_t options;
     batch_t *batch = NULL;
     mgi_table_t bounds = {0};
-    if (!PyArg_ParseTuple(arguments, "OOOKKLz|OO!", &group, &given, &input, &routing.by,
-                          &routing.partitions, &routing.endpoint, &routing.partition_column, &field,
-                          batch_type, &batch) ||
+    if (!PyArg_ParseTuple(arguments, "OOOKKLzK|OO!", &group, &given, &input, &routing.by,
+                          &routing.partitions, &routing.endpoint, &routing.partition_column,
+                          &routing.whole_partitions, &field, batch_type, &batch) ||
         !read_options(given, &options) || (batch && !schema_from_field(field, &bounds.schema)))
         return NULL;
     if (batch) {
         bounds.array = batch_borrow(batch);
         routing.bounds = &bounds;
     }
-    operation_t *self = begin(arguments, group, input, NULL);
+    operation_t *self = begin(arguments, &options, group, input, NULL);
     if (self) {
         mgi_status_t status;
         self->has_partitions = true;
@@ -221,7 +228,7 @@ static PyObject *group_by(PyObject *module UNUSED, PyObject *arguments)
             return NULL;
         aggregates[i].function = (mgi_function_t)function;
     }
-    operation_t *self = begin(arguments, group, input, NULL);
+    operation_t *self = begin(arguments, &options, group, input, NULL);
     if (!self)
         return NULL;
     mgi_status_t status;
@@ -243,7 +250,7 @@ static PyObject *join(PyObject *module UNUSED, PyObject *arguments)
     options.nulls_equal = nulls_equal != 0;
     options.merge_keys = merge_keys != 0;
     options.suffix = suffix;
-    operation_t *self = begin(arguments, group, probe, build);
+    operation_t *self = begin(arguments, &options, group, probe, build);
     if (!self)
         return NULL;
     mgi_status_t status;
@@ -286,19 +293,23 @@ static bool is_open(const operation_t *self)
            raise_text(MGI_ERR_INVALID, "the stream of results, or its group, has been closed");
 }
 
-static PyObject *next_parts(operation_t *self, PyObject *nothing UNUSED)
+/* With `wait_ms` it polls, and gives False if no batches are ready. */
+static PyObject *next_parts(operation_t *self, PyObject *arguments)
 {
-    mgi_table_t *tables =
-        is_open(self) ? new_items(self->group->endpoint_count, sizeof(*tables)) : NULL;
+    unsigned long long wait_ms = 0;
+    if (!is_open(self) || !PyArg_ParseTuple(arguments, "|K", &wait_ms))
+        return NULL;
+    mgi_table_t *tables = new_items(self->group->endpoint_count, sizeof(*tables));
     if (!tables)
         return NULL;
     mgi_status_t status;
-    if (self->group->is_cancelled)
+    if (self->group->is_cancelled && !self->has_id)
         mgi_result_cancel(self->result);
-    WITHOUT_GIL(status = mgi_result_next(self->result, tables));
+    WITHOUT_GIL(status = self->has_id ? mgi_result_poll(self->result, tables, wait_ms)
+                                      : mgi_result_next(self->result, tables));
     PyObject *parts = !check_step(self, status) ? NULL
-                      : status == MGI_END       ? Py_NewRef(Py_None)
-                                                : describe_parts(self, tables);
+                      : status == MGI_OK        ? describe_parts(self, tables)
+                                                : Py_NewRef(status == MGI_END ? Py_None : Py_False);
     for (size_t i = 0; i < self->group->endpoint_count; i++)
         mgi_table_release(&tables[i]);
     free(tables);
@@ -311,20 +322,109 @@ static PyObject *get_stats(operation_t *self, PyObject *nothing UNUSED)
     if (!is_open(self))
         return NULL;
     const mgi_status_t status = mgi_result_stats(self->result, &stats);
-    return status == MGI_OK ? Py_BuildValue("KKKKK", stats.strategy, stats.peak_bytes,
-                                            stats.sent_bytes, stats.hot_keys, stats.retries)
-                            : raise_status(status);
+    return status == MGI_OK
+               ? Py_BuildValue("KKKKKKK", stats.strategy, stats.peak_bytes, stats.sent_bytes,
+                               stats.hot_keys, stats.retries, stats.spilled_bytes, stats.disk_bytes)
+               : raise_status(status);
+}
+
+static PyObject *get_bounds(operation_t *self, PyObject *nothing UNUSED)
+{
+    mgi_table_t table = {0};
+    if (!is_open(self))
+        return NULL;
+    const mgi_status_t status = mgi_result_bounds(self->result, &table);
+    PyObject *pair = status == MGI_OK ? Py_BuildValue("NN", schema_to_field(&table.schema),
+                                                      batch_adopt(&table.array))
+                                      : none_or_raise(status == MGI_AGAIN ? MGI_OK : status);
+    mgi_table_release(&table);
+    return pair;
+}
+
+/* ---- With an id ---------------------------------------------------------------------------- */
+
+/* True for MGI_OK, and False for MGI_AGAIN. */
+static PyObject *is_done(operation_t *self, mgi_status_t status)
+{
+    return check_step(self, status) ? PyBool_FromLong(status == MGI_OK) : NULL;
+}
+
+static PyObject *insert(operation_t *self, PyObject *arguments)
+{
+    unsigned long long wait_ms = 0;
+    batch_t *batch = NULL;
+    mgi_table_t table = {0};
+    Py_ssize_t index = 0;
+    int side = 0;
+    mgi_status_t status;
+    if (!is_open(self) ||
+        !PyArg_ParseTuple(arguments, "inO!K", &side, &index, batch_type, &batch, &wait_ms) ||
+        !batch_export(batch, &table.array))
+        return NULL;
+    WITHOUT_GIL(status = mgi_result_insert(self->result, (mgi_input_side_t)side, (size_t)index,
+                                           &table, wait_ms));
+    mgi_table_release(&table);
+    return is_done(self, status);
+}
+
+static PyObject *finish(operation_t *self, PyObject *arguments)
+{
+    int side = 0;
+    return is_open(self) && PyArg_ParseTuple(arguments, "i", &side)
+               ? none_or_raise(mgi_result_finish(self->result, (mgi_input_side_t)side))
+               : NULL;
+}
+
+static PyObject *spill(operation_t *self, PyObject *arguments)
+{
+    unsigned long long wait_ms = 0;
+    mgi_status_t status;
+    if (!is_open(self) || !PyArg_ParseTuple(arguments, "K", &wait_ms))
+        return NULL;
+    WITHOUT_GIL(status = mgi_result_spill(self->result, wait_ms));
+    return is_done(self, status);
+}
+
+static PyObject *get_descriptor(operation_t *self, PyObject *nothing UNUSED)
+{
+    int descriptor = -1;
+    if (!is_open(self))
+        return NULL;
+    const mgi_status_t status = mgi_result_descriptor(self->result, &descriptor);
+    return status == MGI_OK ? PyLong_FromLong(descriptor) : raise_status(status);
+}
+
+static PyObject *cancel(operation_t *self, PyObject *nothing UNUSED)
+{
+    return is_open(self) ? none_or_raise(mgi_result_cancel(self->result)) : NULL;
+}
+
+static PyObject *abandon(PyObject *module UNUSED, PyObject *arguments)
+{
+    PyObject *group = NULL;
+    unsigned long long id = 0;
+    const char *reason = NULL;
+    return PyArg_ParseTuple(arguments, "OKs", &group, &id, &reason) && as_group(group)
+               ? none_or_raise(mgi_op_abandon(((group_t *)group)->channel, id, reason))
+               : NULL;
 }
 
 bool add_operations(PyObject *module)
 {
-    static PyMethodDef methods[] = {{"next", (PyCFunction)next_parts, METH_NOARGS, NULL},
+    static PyMethodDef methods[] = {{"next", (PyCFunction)next_parts, METH_VARARGS, NULL},
+                                    {"bounds", (PyCFunction)get_bounds, METH_NOARGS, NULL},
+                                    {"insert", (PyCFunction)insert, METH_VARARGS, NULL},
+                                    {"finish", (PyCFunction)finish, METH_VARARGS, NULL},
+                                    {"spill", (PyCFunction)spill, METH_VARARGS, NULL},
+                                    {"descriptor", (PyCFunction)get_descriptor, METH_NOARGS, NULL},
+                                    {"cancel", (PyCFunction)cancel, METH_NOARGS, NULL},
                                     {"stats", (PyCFunction)get_stats, METH_NOARGS, NULL},
                                     {"close", (PyCFunction)close_operation, METH_NOARGS, NULL},
                                     {NULL, NULL, 0, NULL}};
     static PyMethodDef functions[] = {{"shuffle", shuffle, METH_VARARGS, NULL},
                                       {"group_by", group_by, METH_VARARGS, NULL},
                                       {"join", join, METH_VARARGS, NULL},
+                                      {"abandon", abandon, METH_VARARGS, NULL},
                                       {NULL, NULL, 0, NULL}};
     PyType_Slot slots[] = {{Py_tp_dealloc, (void *)dealloc}, {Py_tp_methods, methods}, {0, NULL}};
     return add_type(module, "mgi._native.Operation", sizeof(operation_t), slots, &operation_type) &&

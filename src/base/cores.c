@@ -1,98 +1,25 @@
 #include "base/cores.h"
 
+#include "base/cgroup.h"
 #include "base/numbers.h"
 
 #include <limits.h>
 #include <stdbool.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
-/* ---- The quota of a cgroup, of version 1 or 2 ------------------------------------------------ */
-
-static bool has_cpu_controller(const char *list)
-{
-    const size_t length = strlen("cpu");
-    for (const char *at = list; (at = strstr(at, "cpu")); at += length) {
-        if ((at == list || at[-1] == ',') && strchr(",\n", at[length]))
-            return true;
-    }
-    return false;
-}
-
-/* A line is "NUMBER:CONTROLLERS:PATH". Version 2 lists none, and serves if version 1 does not. */
-static bool find_cgroup(char path[PATH_MAX], bool *is_version_1)
-{
-    FILE *file = fopen("/proc/self/cgroup", "re");
-    char line[PATH_MAX];
-    *path = '\0';
-    *is_version_1 = false;
-    while (file && !*is_version_1 && fgets(line, sizeof(line), file)) {
-        char *rest = line;
-        strsep(&rest, ":");
-        const char *controllers = strsep(&rest, ":");
-        *is_version_1 = rest && has_cpu_controller(controllers);
-        if (*is_version_1 || (rest && !*controllers))
-            snprintf(path, PATH_MAX, "%s", strsep(&rest, "\n"));
-    }
-    if (file)
-        fclose(file);
-    return *path;
-}
-
-/*
- * Gives the cgroup's folder, and the length of its mount point. A line is
- * "ID PARENT DEVICE ROOT POINT ... - TYPE SOURCE OPTIONS", and a container's root is its own
- * cgroup.
- */
-static size_t find_folder(const char *cgroup, bool is_version_1, char folder[PATH_MAX])
-{
-    FILE *file = fopen("/proc/self/mountinfo", "re");
-    char line[PATH_MAX], root[1024], point[1024], type[16], options[1024];
-    size_t point_length = 0;
-    while (file && fgets(line, sizeof(line), file)) {
-        const char *tail = strstr(line, " - ");
-        if (!tail || sscanf(line, "%*s %*s %*s %1023s %1023s", root, point) != 2 ||
-            sscanf(tail, " - %15s %*s %1023s", type, options) != 2 ||
-            strcmp(type, is_version_1 ? "cgroup" : "cgroup2") != 0 ||
-            (is_version_1 && !has_cpu_controller(options)))
-            continue;
-        const size_t skipped = strcmp(root, "/") == 0 ? 0 : strlen(root);
-        if (strncmp(cgroup, root, skipped) == 0 && strchr("/", cgroup[skipped]) &&
-            snprintf(folder, PATH_MAX, "%s%s", point, cgroup + skipped) < PATH_MAX)
-            point_length = strlen(point);
-    }
-    if (file)
-        fclose(file);
-    return point_length;
-}
-
-/* Gives word `index` of a file as a number; or 0, as for "max" and -1. */
-static uint64_t read_number(const char *folder, const char *name, int index)
-{
-    char path[PATH_MAX + 32], words[2][32] = {"", ""};
-    snprintf(path, sizeof(path), "%s/%s", folder, name);
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return 0;
-    const long long value =
-        fscanf(file, "%31s %31s", words[0], words[1]) > index ? strtoll(words[index], NULL, 10) : 0;
-    fclose(file);
-    return value > 0 ? (uint64_t)value : 0;
-}
-
 /* Every ancestor's quota holds too. */
 static void read_quota(mgi_cores_t *cores)
 {
-    char cgroup[PATH_MAX], folder[PATH_MAX];
+    char folder[PATH_MAX];
     bool is_version_1;
-    const size_t top =
-        find_cgroup(cgroup, &is_version_1) ? find_folder(cgroup, is_version_1, folder) : 0;
+    const size_t top = mgi_cgroup_find("cpu", folder, &is_version_1);
     for (; top && strlen(folder) >= top; *strrchr(folder, '/') = '\0') {
-        const uint64_t time = read_number(folder, is_version_1 ? "cpu.cfs_quota_us" : "cpu.max", 0);
-        const uint64_t period = is_version_1 ? read_number(folder, "cpu.cfs_period_us", 0)
-                                             : read_number(folder, "cpu.max", 1);
+        const uint64_t time =
+            mgi_cgroup_number(folder, is_version_1 ? "cpu.cfs_quota_us" : "cpu.max", 0);
+        const uint64_t period = is_version_1 ? mgi_cgroup_number(folder, "cpu.cfs_period_us", 0)
+                                             : mgi_cgroup_number(folder, "cpu.max", 1);
         const uint64_t quota = time && period ? (time - 1) / period + 1 : 0;
         struct stat facts;
         if (quota && (!cores->quota || quota <= cores->quota) && stat(folder, &facts) == 0) {

@@ -135,6 +135,16 @@ const mgi_setting_t mgi_setting_table[MGI_SETTING_COUNT] = {
     [MGI_SETTING_TIMELINE] =
         {"MGI_TIMELINE", MGI_SETTING_TEXT, "", 0, 0, NULL,
          "A file for a timeline that Perfetto opens. Ranks above 0 add .RANK to the name."},
+    [MGI_SETTING_OPERATOR_BYTES] =
+        {"MGI_OPERATOR_BYTES", MGI_SETTING_SIZE, "auto", 65536, UINT64_MAX, NULL,
+         "Most memory that a group's operators hold together for one endpoint. Auto: what its GPU "
+         "has free, or its share of half the host's memory."},
+    [MGI_SETTING_SPILL_HOST_BYTES] =
+        {"MGI_SPILL_HOST_BYTES", MGI_SETTING_SIZE, "auto", 1, UINT64_MAX, NULL,
+         "Most pinned memory that a process spills to from its GPUs, in blocks of 64 MiB. Auto: "
+         "its share of half the host's memory."},
+    [MGI_SETTING_SPILL_DIR] = {"MGI_SPILL_DIR", MGI_SETTING_TEXT, "", 0, 0, NULL,
+                               "The folder to which operators spill. Unset: TMPDIR, or /tmp."},
     [MGI_SETTING_EAGER_BYTES] = {"MGI_EAGER_BYTES", MGI_SETTING_SIZE, "16KiB", 0, 1 << 20, NULL,
                                  "The longest message that is copied to its receiver at once."},
     [MGI_SETTING_EAGER_BUFFER_BYTES] =

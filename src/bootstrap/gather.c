@@ -4,6 +4,9 @@
  * A contribution names its channel, its call on that, and its step. A rank that gives a call up
  * says so, and drops what still comes for it. So ranks that left one call at different steps meet
  * again in the channel's next.
+ *
+ * A call with an id has no number. Every rank ends it by giving it up, which parts its
+ * contributions from those of a later call with that id.
  */
 #include "base/cancel.h"
 #include "bootstrap/peer.h"
@@ -17,13 +20,15 @@
 #define ABANDONED 0x80000000U
 
 typedef struct heading {
+    uint64_t id;
     uint32_t channel, number, step;
-    char call[32];
+    char call[36];
 } heading_t;
 
 typedef struct contribution {
     struct contribution *next;
     size_t bytes;
+    bool is_marker; /* The call with its id has ended here, and not yet on the peer. */
     heading_t heading;
     char data[];
 } contribution_t;
@@ -42,8 +47,10 @@ static const mgi_call_counter_t *counter_of(const mgi_peers_t *peers, uint32_t c
 /* Numbers and steps wrap. */
 static bool is_wanted(const mgi_peers_t *peers, const heading_t *heading)
 {
+    if (heading->id)
+        return counter_of(peers, heading->channel);
     for (const mgi_collective_t *at = peers->collectives; at; at = at->next) {
-        if (at->channel == heading->channel && at->number == heading->number)
+        if (!at->id && at->channel == heading->channel && at->number == heading->number)
             return heading->step >= ABANDONED ||
                    (heading->step - at->step) % ABANDONED < ABANDONED / 2;
     }
@@ -87,12 +94,49 @@ static void drop_unwanted(mgi_peers_t *peers, uint32_t channel)
     }
 }
 
+/* Gives the link to the first contribution, or the first marker, of a call with an id. */
+static contribution_t **find_named(contribution_t **link, uint32_t channel, uint64_t id,
+                                   bool is_marker)
+{
+    while (*link && ((*link)->heading.channel != channel || (*link)->heading.id != id ||
+                     (*link)->is_marker != is_marker))
+        link = &(*link)->next;
+    return link;
+}
+
+/* Gives whether it was the last of its call. */
+static bool remove_at(contribution_t **link)
+{
+    contribution_t *removed = *link;
+    const bool is_last = removed->heading.step >= ABANDONED;
+    *link = removed->next;
+    free(removed);
+    return is_last;
+}
+
+static void keep(peer_t *peer, contribution_t *taken)
+{
+    const heading_t *heading = &taken->heading;
+    contribution_t **link = find_named(&peer->contributions, heading->channel, heading->id, true);
+    if (*link || !is_wanted(peer->owner, heading)) {
+        if (*link && heading->step >= ABANDONED)
+            remove_at(link);
+        drop(peer, taken);
+        return;
+    }
+    *link = taken;
+    for (const mgi_collective_t *at = peer->owner->collectives; at; at = at->next) {
+        if (at->id == heading->id && at->channel == heading->channel)
+            mgi_signal_raise(at->arrivals);
+    }
+}
+
 mgi_status_t mgi_peer_take_contribution(peer_t *peer, mgi_frame_t frame)
 {
     if (frame.bytes < sizeof(heading_t))
         return mgi_fail(MGI_ERR_CORRUPT, "a contribution is cut short");
     const size_t bytes = frame.bytes - sizeof(heading_t);
-    contribution_t *taken = calloc(1, sizeof(*taken) + bytes), **link = &peer->contributions;
+    contribution_t *taken = calloc(1, sizeof(*taken) + bytes);
     if (!taken)
         return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a contribution");
     taken->bytes = bytes;
@@ -101,12 +145,7 @@ mgi_status_t mgi_peer_take_contribution(peer_t *peer, mgi_frame_t frame)
                        frame.body + offsetof(heading_t, call), sizeof(taken->heading.call));
     memcpy(taken->data, frame.body + sizeof(heading_t), bytes);
     pthread_mutex_lock(&peer->owner->lock);
-    while (*link)
-        link = &(*link)->next;
-    if (is_wanted(peer->owner, &taken->heading))
-        *link = taken;
-    else
-        drop(peer, taken);
+    keep(peer, taken);
     pthread_cond_broadcast(&peer->owner->changed);
     pthread_mutex_unlock(&peer->owner->lock);
     return MGI_OK;
@@ -129,13 +168,16 @@ static const contribution_t *find(const peer_t *peer, const mgi_collective_t *co
 {
     const contribution_t *first = NULL, *other = NULL;
     for (const contribution_t *at = peer->contributions; at; at = at->next) {
-        if (at->heading.channel != collective->channel)
+        if (at->heading.channel != collective->channel || at->heading.id != collective->id ||
+            at->is_marker)
             continue;
         if (at->heading.number != collective->number)
             other = other || at->heading.step >= ABANDONED ? other : at;
         else if (!first || (first->heading.step < ABANDONED &&
                             at->heading.step == ABANDONED + collective->step))
             first = at;
+        if (collective->id && at->heading.step >= ABANDONED)
+            break;
     }
     return first ? first : other;
 }
@@ -145,7 +187,7 @@ bool mgi_peers_is_ahead(mgi_peers_t *peers, int rank)
     bool is_ahead = false;
     pthread_mutex_lock(&peers->lock);
     for (const contribution_t *at = peers->peers[rank].contributions; at; at = at->next)
-        is_ahead |= at->heading.step < ABANDONED;
+        is_ahead |= !at->heading.id && at->heading.step < ABANDONED;
     pthread_mutex_unlock(&peers->lock);
     return is_ahead;
 }
@@ -174,7 +216,7 @@ void mgi_peers_remove_counter(mgi_peers_t *peers, mgi_call_counter_t *counter)
 static void tell_all(mgi_peers_t *peers, const mgi_collective_t *collective, uint32_t step,
                      const void *data, size_t bytes)
 {
-    heading_t heading = {collective->channel, collective->number, step, ""};
+    heading_t heading = {collective->id, collective->channel, collective->number, step, ""};
     snprintf(heading.call, sizeof(heading.call), "%s", collective->call);
     EACH_PEER (peer, peers)
         send_step(peer, &heading, data, bytes);
@@ -195,18 +237,61 @@ void mgi_collective_begin(mgi_collective_t *collective, mgi_peers_t *peers,
     pthread_mutex_unlock(&peers->lock);
 }
 
-void mgi_collective_end(mgi_collective_t *collective)
+mgi_status_t mgi_collective_begin_named(mgi_collective_t *collective, mgi_peers_t *peers,
+                                        const mgi_call_counter_t *counter, const char *call,
+                                        uint64_t id, mgi_signal_t *arrivals)
+{
+    *collective = (mgi_collective_t){.call = call, .id = id, .arrivals = arrivals};
+    if (!peers)
+        return MGI_OK;
+    collective->peers = peers;
+    collective->channel = counter ? counter->channel : 0;
+    pthread_mutex_lock(&peers->lock);
+    collective->next = peers->collectives;
+    peers->collectives = collective;
+    pthread_mutex_unlock(&peers->lock);
+    for (int rank = 1; rank < peers->directory->rank_count; rank++) {
+        contribution_t *marker = malloc(sizeof(*marker));
+        if (!marker)
+            return mgi_collective_abandon(
+                collective, mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for %s", call));
+        *marker = (contribution_t){
+            collective->markers, .is_marker = true, {id, collective->channel, .step = ABANDONED}};
+        collective->markers = marker;
+    }
+    return MGI_OK;
+}
+
+/* Under the lock. It drops the peer's contributions to the call, or marks those yet to come. */
+static void forget_named(peer_t *peer, mgi_collective_t *collective)
+{
+    contribution_t **link = &peer->contributions, *marker = collective->markers;
+    bool has_ended = false;
+    while (!has_ended && *(link = find_named(link, collective->channel, collective->id, false)))
+        has_ended = remove_at(link);
+    if (has_ended || peer->state >= PEER_LEFT || !marker)
+        return;
+    collective->markers = marker->next;
+    marker->next = NULL;
+    *link = marker;
+}
+
+static void leave(mgi_collective_t *collective)
 {
     mgi_peers_t *peers = collective->peers;
-    if (!peers || collective->has_ended)
-        return;
     pthread_mutex_lock(&peers->lock);
     mgi_collective_t **link = &peers->collectives;
     while (*link != collective)
         link = &(*link)->next;
     *link = collective->next;
+    EACH_PEER (peer, peers) {
+        if (collective->id)
+            forget_named(peer, collective);
+    }
     drop_unwanted(peers, collective->channel);
     pthread_mutex_unlock(&peers->lock);
+    while (collective->markers)
+        remove_at(&collective->markers);
     collective->has_ended = true;
 }
 
@@ -217,8 +302,32 @@ mgi_status_t mgi_collective_abandon(mgi_collective_t *collective, mgi_status_t s
         return status;
     const mgi_frame_t frame = mgi_frame_of_error(status, &body);
     tell_all(collective->peers, collective, ABANDONED + collective->step, frame.body, frame.bytes);
-    mgi_collective_end(collective);
+    leave(collective);
     return status;
+}
+
+void mgi_collective_end(mgi_collective_t *collective)
+{
+    if (!collective->peers || collective->has_ended)
+        return;
+    if (collective->id)
+        MGI_KEEPING_ERROR(mgi_collective_abandon(
+            collective, mgi_fail(MGI_ERR_CANCELLED, "rank %d has ended its %s",
+                                 collective->peers->directory->rank, collective->call)));
+    else
+        leave(collective);
+}
+
+bool mgi_collective_is_awaited(const mgi_collective_t *collective)
+{
+    bool is_awaited = false;
+    if (!collective->peers || collective->has_ended)
+        return false;
+    pthread_mutex_lock(&collective->peers->lock);
+    EACH_PEER (peer, collective->peers)
+        is_awaited |= peer->state >= PEER_LEFT || find(peer, collective);
+    pthread_mutex_unlock(&collective->peers->lock);
+    return is_awaited;
 }
 
 /* Under the lock. MGI_AGAIN while a rank that lives has not contributed. */
@@ -227,7 +336,10 @@ static mgi_status_t survey(const mgi_collective_t *collective, size_t bytes, int
     mgi_status_t status = MGI_OK;
     EACH_PEER (peer, collective->peers) {
         const contribution_t *theirs = find(peer, collective);
-        if (!theirs && peer->state >= PEER_LEFT)
+        const bool is_gone = !theirs && peer->state >= PEER_LEFT;
+        if (collective->absent && (collective->absent[peer->rank] || is_gone))
+            continue;
+        if (is_gone)
             return mgi_peers_check(collective->peers, MGI_EVERY);
         if (!theirs) {
             *awaited = status == MGI_OK ? peer->rank : *awaited;
@@ -241,9 +353,11 @@ static mgi_status_t survey(const mgi_collective_t *collective, size_t bytes, int
                    strcmp(theirs->heading.call, collective->call) != 0) {
             return mgi_fail(MGI_ERR_INVALID,
                             "rank %d is in %s with %zu bytes, and this rank in %s with %zu; all "
-                            "must make the same collective calls in the same order",
+                            "must %s",
                             peer->rank, theirs->heading.call, theirs->bytes, collective->call,
-                            bytes);
+                            bytes,
+                            collective->id ? "give an id to the same operator"
+                                           : "make the same collective calls in the same order");
         }
     }
     return status;
@@ -270,7 +384,9 @@ static mgi_status_t await_all(const mgi_collective_t *collective, size_t bytes)
     mgi_set_error("%s did not end within %" PRIu64 " ms; every rank must call it%s, or raise "
                   "timeout_ms or MGI_TIMEOUT_MS",
                   collective->call, collective->timeout_ms,
-                  collective->channel ? " on the same channel" : "");
+                  !collective->channel ? ""
+                  : collective->id     ? " with the same id"
+                                       : " on the same channel");
     mgi_blame_rank(peers->directory, awaited, "is late");
     return MGI_ERR_TIMEOUT;
 }
@@ -293,8 +409,13 @@ mgi_status_t mgi_collective_gather(mgi_collective_t *collective, const void *own
             memmove((char *)all + (size_t)peers->directory->rank * bytes, own, bytes);
         EACH_PEER (peer, peers) {
             const contribution_t *theirs = find(peer, collective);
-            if (theirs && bytes)
+            if (!theirs || (collective->absent && collective->absent[peer->rank]))
+                continue;
+            if (bytes)
                 memcpy((char *)all + (size_t)peer->rank * bytes, theirs->data, bytes);
+            if (collective->id)
+                remove_at(
+                    find_named(&peer->contributions, collective->channel, collective->id, false));
         }
         collective->step = (collective->step + 1) % ABANDONED;
         drop_unwanted(peers, collective->channel);

@@ -16,6 +16,8 @@ static void set_state(peer_t *peer, peer_state_t state)
     pthread_mutex_lock(&peer->owner->lock);
     peer->state = state;
     pthread_cond_broadcast(&peer->owner->changed);
+    for (const mgi_collective_t *at = peer->owner->collectives; at; at = at->next)
+        mgi_signal_raise(at->arrivals);
     pthread_mutex_unlock(&peer->owner->lock);
 }
 

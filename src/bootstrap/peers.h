@@ -5,6 +5,7 @@
 #ifndef MGI_BOOTSTRAP_PEERS_H
 #define MGI_BOOTSTRAP_PEERS_H
 
+#include "base/signal.h"
 #include "net/handshake.h"
 #include "rail/directory.h"
 
@@ -79,7 +80,7 @@ void mgi_peers_remove_counter(mgi_peers_t *peers, mgi_call_counter_t *counter);
 
 /*
  * One public call, or all calls on one operator. Ranks begin those of one channel in the same
- * order. Those of different channels may run at once.
+ * order. Those of different channels may run at once, and so may any that have an id.
  */
 typedef struct mgi_collective {
     struct mgi_collective *next;
@@ -88,6 +89,11 @@ typedef struct mgi_collective {
     uint32_t channel, number, step;
     uint64_t timeout_ms, deadline;
     bool has_ended;
+
+    uint64_t id;                  /* Or 0, if it has a number. */
+    struct contribution *markers; /* One for each peer, so that ending it cannot fail. */
+    mgi_signal_t *arrivals;       /* If set, it is raised when a rank contributes or is gone. */
+    const bool *absent;           /* If set, these ranks take no part, nor do any that are gone. */
 } mgi_collective_t;
 
 /*
@@ -98,13 +104,24 @@ void mgi_collective_begin(mgi_collective_t *collective, mgi_peers_t *peers,
                           mgi_call_counter_t *counter, const char *call);
 void mgi_collective_end(mgi_collective_t *collective);
 
+/*
+ * Begins one that is matched by its id, in any order. The id is free again once it has ended here.
+ * A failure abandons it.
+ */
+mgi_status_t mgi_collective_begin_named(mgi_collective_t *collective, mgi_peers_t *peers,
+                                        const mgi_call_counter_t *counter, const char *call,
+                                        uint64_t id, mgi_signal_t *arrivals);
+
+/* Whether another rank waits in its next step, has given it up, or is gone. */
+bool mgi_collective_is_awaited(const mgi_collective_t *collective);
+
 /* The deadline counts from now. */
 void mgi_collective_set_timeout(mgi_collective_t *collective, uint64_t timeout_ms);
 
 /* Ends it, and gives `status` and the last error to each rank that waits for a later step. */
 mgi_status_t mgi_collective_abandon(mgi_collective_t *collective, mgi_status_t status);
 
-/* A failure abandons it. */
+/* A failure abandons it. The place in `all` of a rank that takes no part is left as it is. */
 mgi_status_t mgi_collective_gather(mgi_collective_t *collective, const void *own, size_t bytes,
                                    void *all);
 

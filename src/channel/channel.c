@@ -198,6 +198,8 @@ mgi_status_t mgi_channel_destroy(mgi_channel_t *channel)
 {
     if (!channel || mgi_roster_is_inherited(channel->blueprint.roster))
         return MGI_OK;
+    if (channel->operators)
+        return mgi_fail(MGI_ERR_BUSY, "the channel has operators; destroy their results first");
     pthread_mutex_lock(&channel->lock);
     const bool in_use = channel->transfer.exists;
     channel->closing = !in_use;

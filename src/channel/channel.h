@@ -111,6 +111,8 @@ struct mgi_channel {
     pthread_cond_t changed; /* The transfer failed, or a member's phase changed. */
     pthread_cond_t work;    /* A member has a kernel, or the channel is closing. */
     bool closing;
+    bool has_turn;        /* An operator has it, from before its transfer until after. */
+    atomic_int operators; /* That have an id, and so may start a transfer at any time. */
     mgi_transfer_t transfer;
     mgi_launch_watch_t launch_watch;
 };

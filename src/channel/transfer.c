@@ -120,6 +120,9 @@ mgi_status_t mgi_transfer_create(mgi_channel_t *channel, size_t row_bytes,
     if (!channel || !out)
         return mgi_fail(MGI_ERR_INVALID, "mgi_transfer_create needs a channel and a result");
     MGI_TRY(mgi_roster_check(channel->blueprint.roster));
+    if (channel->operators)
+        return mgi_fail(MGI_ERR_BUSY, "operators with an id are using the channel; destroy their "
+                                      "results, or make another channel");
     if (row_bytes != MGI_RECORDS &&
         (row_bytes < MGI_MIN_ROW_BYTES || row_bytes > MGI_MAX_ROW_BYTES))
         return mgi_fail(MGI_ERR_INVALID,

@@ -34,6 +34,8 @@
     X(cuMemsetD8Async)                                                                             \
     X(cuMemPoolCreate)                                                                             \
     X(cuMemPoolSetAttribute)                                                                       \
+    X(cuMemPoolGetAttribute)                                                                       \
+    X(cuMemGetInfo)                                                                                \
     X(cuMemPoolTrimTo)                                                                             \
     X(cuMemAllocFromPoolAsync)                                                                     \
     X(cuMemFreeAsync)                                                                              \

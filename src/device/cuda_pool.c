@@ -134,8 +134,26 @@ static void pool_trim(int gpu)
     pthread_mutex_unlock(&lock);
 }
 
+static mgi_status_t pool_room(int gpu, uint64_t *bytes)
+{
+    const pool_t *pool = &pools[gpu];
+    size_t unused = 0, total = 0;
+    cuuint64_t reserved = 0, used = 0;
+    MGI_TRY(mgi_cuda_check(mgi_cuda.cuMemGetInfo(&unused, &total), "tell its free memory"));
+    pthread_mutex_lock(&lock);
+    if (pool->handle) {
+        mgi_cuda.cuMemPoolGetAttribute(pool->handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
+                                       &reserved);
+        mgi_cuda.cuMemPoolGetAttribute(pool->handle, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used);
+    }
+    *bytes = unused + pool->listed_bytes + (reserved > used ? reserved - used : 0);
+    pthread_mutex_unlock(&lock);
+    return MGI_OK;
+}
+
 void mgi_cuda_add_pool_ops(mgi_gpu_ops_t *ops)
 {
+    ops->pool_room = pool_room;
     ops->pool_take = pool_take;
     ops->pool_return = pool_return;
     ops->pool_trim = pool_trim;

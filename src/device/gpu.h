@@ -143,6 +143,7 @@ typedef struct mgi_gpu_ops {
     mgi_status_t (*pool_take)(int gpu, size_t bytes, void **memory);
     void (*pool_return)(int gpu, void *memory, size_t bytes);
     void (*pool_trim)(int gpu);
+    mgi_status_t (*pool_room)(int gpu, uint64_t *bytes); /* What it has unused, or could get. */
 
     /* Makes what a NIC has written visible to kernels that run; or says that the GPU cannot. */
     mgi_status_t (*flush_remote_writes)(int gpu);

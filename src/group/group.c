@@ -7,9 +7,11 @@
 #include "channel/channel.h"
 #include "channel/watchdog.h"
 #include "device/nvtx.h"
+#include "device/pinned_pool.h"
 #include "group/alone.h"
 #include "group/card.h"
 #include "group/membership.h"
+#include "group/survivors.h"
 #include "message/messenger.h"
 
 #include <inttypes.h>
@@ -125,9 +127,34 @@ mgi_status_t mgi_group_create(const mgi_group_options_t *given, mgi_group_t **ou
     return status;
 }
 
+mgi_status_t mgi_group_shrink(mgi_group_t *group, const mgi_group_options_t *given,
+                              mgi_group_t **out)
+{
+    if (!group || !out)
+        return mgi_fail(MGI_ERR_INVALID, "mgi_group_shrink needs a group and a result");
+    const mgi_roster_t *roster = &group->roster;
+    const mgi_rank_t *own = &roster->directory.ranks[roster->directory.rank];
+    char id[MGI_GROUP_ID_BYTES];
+    mgi_group_options_t options;
+    MGI_TRY(mgi_roster_check(roster));
+    MGI_TRY(mgi_sized_read(&options, sizeof(options), given, "mgi_group_options_t"));
+    if (options.endpoint_count || options.device_kind || options.devices || options.rank ||
+        options.rank_count || options.id)
+        return mgi_fail(MGI_ERR_INVALID, "mgi_group_shrink keeps each rank's endpoints and order; "
+                                         "set only timeout_ms and is_cancelled");
+    options.struct_size = sizeof(options);
+    options.endpoint_count = (size_t)own->endpoint_count;
+    options.devices = roster->devices + own->first_endpoint;
+    options.rank_count = 1;
+    if (group->membership)
+        MGI_TRY(mgi_survivors_meet(roster, mgi_membership_venue(group->membership), &options, id));
+    return mgi_group_create(&options, out);
+}
+
 static void trim_pools(const mgi_roster_t *roster)
 {
     mgi_host_pool_trim();
+    mgi_pinned_pool_trim();
     for (int endpoint = 0; endpoint < roster->size; endpoint++) {
         const int gpu = roster->devices[endpoint];
         if (gpu != MGI_CPU && mgi_roster_owns(roster, endpoint) &&

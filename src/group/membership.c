@@ -329,6 +329,11 @@ mgi_status_t mgi_membership_join(mgi_roster_t *roster, const mgi_placement_t *pl
     return status;
 }
 
+const mgi_venue_t *mgi_membership_venue(const mgi_membership_t *self)
+{
+    return &self->venue;
+}
+
 void mgi_membership_end(mgi_membership_t *self)
 {
     if (!self)

@@ -4,6 +4,7 @@
 
 #include "channel/roster.h"
 #include "control/launcher.h"
+#include "group/venue.h"
 
 typedef struct mgi_membership mgi_membership_t;
 
@@ -14,5 +15,7 @@ mgi_status_t mgi_membership_join(mgi_roster_t *roster, const mgi_placement_t *pl
 
 /* Accepts NULL. */
 void mgi_membership_end(mgi_membership_t *self);
+
+const mgi_venue_t *mgi_membership_venue(const mgi_membership_t *self);
 
 #endif

@@ -1,15 +1,21 @@
 #include "ops/context.h"
 
+#include "base/descriptor.h"
 #include "base/sized.h"
 #include "base/thread.h"
 #include "channel/channel.h"
 #include "group/group.h"
+#include "ops/memory/budget.h"
 
 #include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
+
+/* cudaStreamPerThread */
+#define STREAM_PER_THREAD 2U
 
 /* The first round of every collective. A short contribution needs no second. */
 typedef struct round {
@@ -38,29 +44,26 @@ static mgi_status_t check(const mgi_context_t *context)
     return MGI_OK;
 }
 
-mgi_status_t mgi_context_open(mgi_context_t *context, const char *call, mgi_channel_t *channel,
-                              const mgi_op_options_t *options)
+static mgi_status_t begin_collective(mgi_context_t *context, bool is_operator)
 {
-    const mgi_roster_t *roster = channel->blueprint.roster;
+    mgi_channel_t *channel = context->channel;
+    mgi_peers_t *peers = channel->blueprint.roster->peers;
+    const uint64_t id = context->options.id = is_operator ? context->options.id : 0;
+    if (id > INT64_MAX)
+        return mgi_fail(MGI_ERR_INVALID, "the id is %" PRIu64 "; give one below 2^63", id);
+    if (id) {
+        MGI_TRY(mgi_budget_join(context));
+        return mgi_collective_begin_named(&context->collective, peers, &channel->calls,
+                                          context->call, id, &context->events.wakes);
+    }
+    mgi_collective_begin(&context->collective, peers, &channel->calls, context->call);
+    return is_operator ? mgi_budget_join(context) : MGI_OK;
+}
+
+static mgi_status_t add_workers(mgi_context_t *context)
+{
+    const mgi_roster_t *roster = context->channel->blueprint.roster;
     const mgi_rank_t *own = &roster->directory.ranks[roster->directory.rank];
-    *context = (mgi_context_t){.call = call,
-                               .purpose = "its smallest batch",
-                               .channel = channel,
-                               .group = mgi_channel_group(channel),
-                               .fork_depth = mgi_fork_depth,
-                               .size = roster->size,
-                               .rank = roster->directory.rank,
-                               .ranks = roster->directory.rank_count};
-    pthread_mutex_init(&context->lock, NULL);
-    const mgi_status_t status =
-        mgi_sized_read(&context->options, sizeof(context->options), options, "mgi_op_options_t");
-    if (!context->options.timeout_ms)
-        context->options.timeout_ms = roster->settings.values[MGI_SETTING_TIMEOUT_MS];
-    mgi_collective_begin(&context->collective, roster->peers, &channel->calls, call);
-    mgi_collective_set_timeout(&context->collective, context->options.timeout_ms);
-    context->cancel.hook = roster->cancel_hook;
-    mgi_cancel_enter(&context->cancel);
-    MGI_TRY(status);
     MGI_TRY(mgi_pool_new(&context->pool, context->workers, (size_t)own->endpoint_count));
     context->count = own->endpoint_count;
     MGI_EACH_WORKER (worker, context) {
@@ -72,11 +75,102 @@ mgi_status_t mgi_context_open(mgi_context_t *context, const char *call, mgi_chan
                          : context->options.endpoint_streams
                              ? context->options.endpoint_streams[worker->endpoint]
                              : context->options.stream;
+        worker->caller_stream = worker->stream;
         worker->leader = worker->device == MGI_CPU ? worker : context->workers;
         while (worker->leader->device != worker->device)
             worker->leader++;
     }
     return check(context);
+}
+
+static mgi_status_t open_context(mgi_context_t *context, const char *call, mgi_channel_t *channel,
+                                 const mgi_op_options_t *given, bool is_operator)
+{
+    const mgi_roster_t *roster = channel->blueprint.roster;
+    mgi_op_options_t *options = &context->options;
+    *context = (mgi_context_t){.call = call,
+                               .purpose = "its smallest batch",
+                               .channel = channel,
+                               .group = mgi_channel_group(channel),
+                               .fork_depth = mgi_fork_depth,
+                               .size = roster->size,
+                               .rank = roster->directory.rank,
+                               .ranks = roster->directory.rank_count,
+                               .events.descriptor = -1};
+    pthread_mutex_init(&context->lock, NULL);
+    mgi_signal_init(&context->events.wakes);
+    mgi_signal_init(&context->events.news);
+    mgi_status_t status = mgi_sized_read(options, sizeof(*options), given, "mgi_op_options_t");
+    if (!options->timeout_ms)
+        options->timeout_ms = roster->settings.values[MGI_SETTING_TIMEOUT_MS];
+    context->has_budget =
+        options->budget_bytes || roster->settings.values[MGI_SETTING_OPERATOR_BYTES];
+    if (status == MGI_OK)
+        status = add_workers(context);
+    const mgi_status_t begun = begin_collective(context, is_operator);
+    mgi_collective_set_timeout(&context->collective, options->timeout_ms);
+    context->cancel.hook = roster->cancel_hook;
+    mgi_cancel_enter(&context->cancel);
+    return begun == MGI_OK ? status : begun;
+}
+
+mgi_status_t mgi_context_open(mgi_context_t *context, const char *call, mgi_channel_t *channel,
+                              const mgi_op_options_t *options)
+{
+    return open_context(context, call, channel, options, false);
+}
+
+mgi_status_t mgi_context_open_operator(mgi_context_t *context, const char *call,
+                                       mgi_channel_t *channel, const mgi_op_options_t *options)
+{
+    return open_context(context, call, channel, options, true);
+}
+
+/*
+ * Operators that share a stream would wait for each other's kernels. But the caller's allocator may
+ * count on the order of the caller's stream, if another thread can name that.
+ */
+mgi_status_t mgi_context_make_streams(mgi_context_t *context)
+{
+    const bool is_wanted = context->options.id && !context->options.allocate;
+    MGI_EACH_WORKER (worker, context) {
+        if (worker->leader != worker || worker->device == MGI_CPU ||
+            (!is_wanted && (uintptr_t)worker->stream != STREAM_PER_THREAD)) {
+            worker->stream = worker->leader->stream;
+            continue;
+        }
+        const mgi_gpu_ops_t *gpu = mgi_gpu_enter(worker->device);
+        if (!gpu)
+            return MGI_ERR_DEVICE;
+        void *made = NULL;
+        const mgi_status_t status = gpu->create_queue(&made);
+        gpu->leave();
+        MGI_TRY(status);
+        worker->stream = made;
+    }
+    return MGI_OK;
+}
+
+static void destroy_stream(const mgi_op_worker_t *worker)
+{
+    const bool has_one = worker->leader == worker && worker->stream != worker->caller_stream;
+    const mgi_gpu_ops_t *gpu = has_one ? mgi_gpu_enter(worker->device) : NULL;
+    if (!gpu)
+        return;
+    /* One that is stuck behind the caller's work is lost, since this would wait for it. */
+    if (gpu->query_queue(worker->stream) != MGI_AGAIN)
+        gpu->destroy_queue(worker->stream);
+    gpu->leave();
+}
+
+void mgi_context_notify(mgi_context_t *context)
+{
+    const int descriptor = context->events.descriptor;
+    mgi_signal_raise(&context->events.news);
+    if (descriptor >= 0)
+        eventfd_write(descriptor, 1);
+    if (context->options.id && context->options.notify)
+        context->options.notify(context->options.notify_context);
 }
 
 void mgi_context_stop(mgi_context_t *context)
@@ -85,12 +179,23 @@ void mgi_context_stop(mgi_context_t *context)
     mgi_collective_set_timeout(&context->collective, context->options.timeout_ms);
     MGI_EACH_WORKER (worker, context)
         mgi_worker_close(worker);
+    mgi_budget_stop(context);
 }
 
 void mgi_context_close(mgi_context_t *context)
 {
     mgi_context_stop(context);
     mgi_collective_end(&context->collective);
+    mgi_budget_leave(context);
+    MGI_EACH_WORKER (worker, context) {
+        destroy_stream(worker);
+        mgi_pool_release(&worker->pool);
+    }
+    if (context->channel) {
+        mgi_close(&(int){context->events.descriptor});
+        mgi_signal_destroy(&context->events.wakes);
+        mgi_signal_destroy(&context->events.news);
+    }
     mgi_pool_release(&context->pool);
     pthread_mutex_destroy(&context->lock);
 }

@@ -21,6 +21,19 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+struct mgi_context;
+
+/* Of an operator that runs on a thread of its own, its driver. */
+typedef struct mgi_events {
+    mgi_signal_t wakes; /* For the driver. */
+    mgi_signal_t news;  /* For the application's threads, and those that read its streams. */
+    atomic_int descriptor;
+    atomic_bool wants_spill;
+
+    /* The driver calls this between steps, and while it waits for input. */
+    mgi_status_t (*attend)(struct mgi_context *context);
+} mgi_events_t;
+
 typedef struct mgi_context {
     const char *call;
     mgi_channel_t *channel;
@@ -37,6 +50,10 @@ typedef struct mgi_context {
     const char *purpose;     /* What the budget must have room for, in an error's words... */
     uint64_t expected_bytes; /* ...and how much is enough, if that is known. */
     bool failure_is_agreed;  /* Every rank has it already. */
+    bool has_budget;         /* It has one, or has had to spill, so tables take no spare room. */
+    mgi_events_t events;
+    LIST_ENTRY(mgi_context) link; /* Among the process's operators, if it is listed. */
+    bool is_listed, shares_memory;
     mgi_result_stats_t stats;
     MGI_LIST(mgi_path_stats_t) paths; /* By source, destination and path; summed over exchanges. */
 
@@ -55,6 +72,16 @@ typedef struct mgi_context {
 mgi_status_t mgi_context_open(mgi_context_t *context, const char *call, mgi_channel_t *channel,
                               const mgi_op_options_t *options);
 void mgi_context_close(mgi_context_t *context);
+
+/* The same for an operator, which shares the group's memory and may have an id. */
+mgi_status_t mgi_context_open_operator(mgi_context_t *context, const char *call,
+                                       mgi_channel_t *channel, const mgi_op_options_t *options);
+
+/* Gives the workers of each GPU a stream of their own, where the caller's will not do. */
+mgi_status_t mgi_context_make_streams(mgi_context_t *context);
+
+/* Tells the application that an operator has batches, room or an end. */
+void mgi_context_notify(mgi_context_t *context);
 
 /* The first half of closing: it ends the threads, and frees what the workers hold. */
 void mgi_context_stop(mgi_context_t *context);

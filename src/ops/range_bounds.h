@@ -2,7 +2,7 @@
 #ifndef MGI_OPS_RANGE_BOUNDS_H
 #define MGI_OPS_RANGE_BOUNDS_H
 
-#include "ops/input.h"
+#include "ops/input/reader.h"
 
 /* Zero is none. */
 typedef struct mgi_range_bounds {

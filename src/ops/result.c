@@ -1,16 +1,15 @@
+/* The life of an operator, and the calls that any result takes. */
 #include "ops/result.h"
 
 #include "base/sized.h"
-#include "device/nvtx.h"
+#include "channel/channel.h"
 #include "group/group.h"
-#include "ops/compute/take.h"
-#include "ops/table/arrow.h"
-#include "ops/table/retire.h"
+#include "ops/driver/driver.h"
 
 #include <stdlib.h>
 
-/* A quota that one long row has forced down grows again after so many steps. */
-#define STEPS_BEFORE_GROWING 8
+/* With a smaller budget, parts would have a few rows each, and take hours. */
+#define LEAST_TO_SPILL 65536U
 
 mgi_status_t mgi_result_open(const mgi_operator_t *kind, mgi_channel_t *channel,
                              const mgi_input_t *input, const char *role,
@@ -26,13 +25,61 @@ mgi_status_t mgi_result_open(const mgi_operator_t *kind, mgi_channel_t *channel,
     mgi_context_t *context = &made->context;
     made->kind = kind;
     made->quota = MGI_MOST_ROWS;
-    MGI_TRY(mgi_context_open(context, kind->call, channel, options));
+    MGI_TRY(mgi_context_open_operator(context, kind->call, channel, options));
     if (!out)
         return mgi_fail(MGI_ERR_INVALID, "%s needs somewhere to put its result", kind->call);
     context->stats.strategy = MGI_STRATEGY_SHUFFLE;
     MGI_TRY(mgi_pool_new(&context->pool, made->pending, (size_t)context->count));
-    MGI_TRY(mgi_pool_new(&context->pool, made->tables, (size_t)context->count));
     return mgi_reader_open(&made->reader, context, input, role);
+}
+
+mgi_status_t mgi_result_meet(mgi_result_t *result)
+{
+    MGI_TRY(mgi_reader_meet(&result->reader));
+    if (result->build_reader)
+        MGI_TRY(mgi_reader_meet(result->build_reader));
+    for (uint32_t i = 0; i < result->fields.count; i++) {
+        if (result->nullable.items[i] && *result->nullable.items[i])
+            result->fields.items[i]->flags |= ARROW_FLAG_NULLABLE;
+    }
+    mgi_op_options_t *options = &result->context.options;
+    uint32_t never_spills =
+        options->never_spills || (options->budget_bytes && options->budget_bytes < LEAST_TO_SPILL);
+    MGI_TRY(mgi_agree_on_highest(&result->context, MGI_OK, &never_spills));
+    options->never_spills = never_spills;
+    return mgi_compare(&result->context, result->digest, "keys, columns or options");
+}
+
+static uint64_t digest_of(const mgi_result_t *result, uint64_t digest)
+{
+    const mgi_op_options_t *options = &result->context.options;
+    const char *suffix = options->suffix ? options->suffix : "";
+    const uint64_t facts[] = {digest,
+                              mgi_reader_digest(&result->reader),
+                              options->strategy,
+                              options->nulls_equal != 0,
+                              options->merge_keys != 0,
+                              mgi_hash_bytes(suffix, strlen(suffix))};
+    return mgi_digest(facts, sizeof(facts) / sizeof(*facts));
+}
+
+/* The caller's thread works on tables itself. It is needed to read streams. */
+static mgi_status_t start(mgi_result_t *result, mgi_status_t status)
+{
+    mgi_context_t *context = &result->context;
+    bool needs_driver = context->options.id;
+    if (!needs_driver) {
+        status = status == MGI_OK ? mgi_result_meet(result) : status;
+        MGI_TRY(status == MGI_OK ? MGI_OK : mgi_agree(context, status));
+        MGI_EACH_READER (reader, result)
+            needs_driver |= reader->has_streams;
+    }
+    if (status == MGI_OK && needs_driver)
+        status = mgi_driver_start(result);
+    if (status == MGI_OK || context->ranks == 1)
+        return status;
+    return mgi_collective_abandon(&context->collective,
+                                  mgi_fail(status, "rank %d: %s", context->rank, mgi_last_error()));
 }
 
 mgi_status_t mgi_result_hand_over(mgi_result_t *result, mgi_status_t status, uint64_t digest,
@@ -40,20 +87,10 @@ mgi_status_t mgi_result_hand_over(mgi_result_t *result, mgi_status_t status, uin
 {
     if (!result)
         return status;
-    mgi_context_t *context = &result->context;
-    if (status == MGI_OK) {
-        const char *suffix = context->options.suffix ? context->options.suffix : "";
-        const uint64_t facts[] = {digest,
-                                  mgi_reader_digest(&result->reader),
-                                  context->options.strategy,
-                                  context->options.nulls_equal != 0,
-                                  context->options.merge_keys != 0,
-                                  mgi_hash_bytes(suffix, strlen(suffix))};
-        status = mgi_compare(context, mgi_digest(facts, sizeof(facts) / sizeof(*facts)),
-                             "keys, columns or options");
-    }
-    status = status == MGI_OK ? MGI_OK : mgi_agree(context, status);
-    mgi_cancel_leave(&context->cancel);
+    if (status == MGI_OK)
+        result->digest = digest_of(result, digest);
+    status = start(result, status);
+    mgi_cancel_leave(&result->context.cancel);
     if (status == MGI_OK) {
         *out = result;
         return MGI_OK;
@@ -63,234 +100,147 @@ mgi_status_t mgi_result_hand_over(mgi_result_t *result, mgi_status_t status, uin
     return status;
 }
 
-/* ---- The output's schema ------------------------------------------------------------------- */
-
-mgi_status_t mgi_result_add(mgi_result_t *result, const struct ArrowSchema *schema,
-                            mgi_lineage_t origin, bool is_nullable)
+mgi_status_t mgi_op_abandon(mgi_channel_t *channel, uint64_t id, const char *reason)
 {
-    mgi_pool_t *pool = &result->context.pool;
-    if (result->columns.count == MGI_MAX_COLUMNS)
-        return mgi_fail(MGI_ERR_INVALID, "the output has over %d columns; list fewer",
-                        MGI_MAX_COLUMNS);
-    struct ArrowSchema *field = mgi_pool_copy(pool, schema, 1, sizeof(*schema));
-    mgi_type_t *type = NULL;
-    origin.name = mgi_pool_copy(pool, origin.name, strlen(origin.name) + 1, 1);
-    if (!field || !origin.name)
-        return MGI_ERR_NO_MEMORY;
-    field->name = origin.name;
-    field->flags |= is_nullable ? ARROW_FLAG_NULLABLE : 0;
-    MGI_TRY(mgi_pool_new(pool, type, 1));
-    MGI_TRY_AT(mgi_type_read(pool, field, type), "column '%s'", origin.name);
-    MGI_TRY(mgi_list_push(pool, &result->fields, field));
-    MGI_TRY(mgi_list_push(pool, &result->origins, origin));
-    return mgi_list_push(pool, &result->columns, (mgi_import_t){origin.name, .type = type});
+    if (!channel || !id || !reason)
+        return mgi_fail(MGI_ERR_INVALID, "mgi_op_abandon needs a channel, an id and a reason");
+    MGI_TRY(mgi_roster_check(channel->blueprint.roster));
+    mgi_op_options_t options = MGI_OP_OPTIONS_INIT;
+    mgi_context_t context;
+    options.id = id;
+    const mgi_status_t status = mgi_context_open_operator(&context, __func__, channel, &options);
+    if (status == MGI_OK)
+        mgi_collective_abandon(&context.collective,
+                               mgi_fail(MGI_ERR_CANCELLED, "rank %d: %s", context.rank, reason));
+    mgi_cancel_leave(&context.cancel);
+    mgi_context_close(&context);
+    return status;
 }
 
-mgi_status_t mgi_result_add_computed(mgi_result_t *result, const char *name, const char *format)
+static mgi_status_t check(const mgi_result_t *result)
 {
-    const struct ArrowSchema schema = {.format =
-                                           mgi_pool_format(&result->context.pool, "%s", format)};
-    return schema.format ? mgi_result_add(result, &schema, (mgi_lineage_t){name, -1, NULL}, true)
-                         : MGI_ERR_NO_MEMORY;
+    return result ? mgi_check_not_inherited(result->context.fork_depth)
+                  : mgi_fail(MGI_ERR_INVALID, "the result is NULL");
 }
 
-mgi_status_t mgi_result_add_copy(mgi_result_t *result, const mgi_reader_t *reader, int input,
-                                 uint32_t column, bool adds_nulls)
+void mgi_result_give(mgi_result_t *result, mgi_batches_t *batches, mgi_table_t *tables)
 {
-    const struct ArrowSchema *schema = reader->schema->children[column];
-    const char *name = mgi_column_name(schema);
-    return mgi_result_add(result, schema, (mgi_lineage_t){name, input, name},
-                          adds_nulls || reader->nullable[column]);
-}
-
-mgi_status_t mgi_result_merge_metadata(mgi_result_t *result, const mgi_reader_t *second)
-{
-    const char *inputs[] = {result->reader.schema->metadata,
-                            second ? second->schema->metadata : NULL};
-    return mgi_metadata_merge(&result->context.pool, inputs, result->origins.items,
-                              result->origins.count, &result->metadata);
-}
-
-/* ---- Steps --------------------------------------------------------------------------------- */
-
-void mgi_spare_budget(mgi_op_worker_t *worker, bool is_on)
-{
-    const uint64_t budget = worker->context->options.budget_bytes;
-    const uint64_t held = worker->held_bytes - mgi_least(worker->retired_bytes, worker->held_bytes);
-    worker->limit_bytes = is_on && held < budget ? held + (budget - held + 1) / 2 : 0;
-}
-
-mgi_status_t mgi_result_step(mgi_result_t *result, mgi_reader_t *reader,
-                             mgi_status_t (*step)(mgi_result_t *result), bool runs_at_end)
-{
-    mgi_context_t *context = &result->context;
-    uint64_t marks[MGI_MAX_ENDPOINTS];
-    MGI_TRY(mgi_reader_fill(reader));
-    if (!reader->most_left && !runs_at_end)
-        return MGI_END;
-    if (++result->steps % STEPS_BEFORE_GROWING == 0)
-        result->quota = mgi_least(2 * result->quota, MGI_MOST_ROWS);
-    for (;;) {
-        const uint64_t rows = mgi_least(result->quota, reader->most_left);
-        MGI_EACH_WORKER (worker, context) {
-            marks[worker->index] = mgi_mark(worker);
-            mgi_spare_budget(worker, rows > 1);
-        }
-        const mgi_status_t status = mgi_agree(context, step(result));
-        MGI_EACH_WORKER (worker, context)
-            mgi_spare_budget(worker, false);
-        if (status == MGI_OK)
-            mgi_reader_advance(reader, result->quota);
-        if (status != MGI_ERR_NO_MEMORY || rows <= 1)
-            return status;
-        context->failure_is_agreed = false;
-        result->quota = (rows + 1) / 2;
-        MGI_EACH_WORKER (worker, context) {
-            mgi_sweep(worker, marks[worker->index]);
-            result->pending[worker->index].table.rows = 0;
-        }
-        MGI_TRY(mgi_agree(context, mgi_context_sync(context)));
+    for (int i = 0; i < result->context.count; i++) {
+        tables[i] = batches->items[i].table;
+        batches->items[i].table = (mgi_table_t){0};
     }
-}
-
-/* ---- Batches ------------------------------------------------------------------------------- */
-
-static mgi_status_t export_rows(mgi_op_worker_t *worker, const mgi_result_t *result, uint64_t rows,
-                                struct ArrowDeviceArray *out)
-{
-    mgi_pending_t *pending = &result->pending[worker->index];
-    mgi_column_t table = pending->table;
-    if (!rows)
-        MGI_TRY(mgi_import(worker, result->columns.items, result->columns.count, 0, 0, &table));
-    else if (rows < table.rows)
-        MGI_TRY(mgi_take_table(worker, &table, mgi_rows_from(pending->done, rows), &table));
-    return mgi_export(worker, result->columns.items, &table, out, &pending->null_counts);
-}
-
-/* A batch has all pending rows, or else as many as its types and the memory allow. */
-static mgi_status_t make_batch(mgi_op_worker_t *worker, void *argument)
-{
-    mgi_result_t *result = argument;
-    mgi_pending_t *pending = &result->pending[worker->index];
-    struct ArrowDeviceArray *out = &result->tables[worker->index].array;
-    const uint64_t mark = mgi_mark(worker), left = pending->table.rows - pending->done;
-    uint64_t rows = pending->done ? mgi_least(left, 2 * pending->window) : left;
-    mgi_status_t status;
-    while ((status = export_rows(worker, result, rows, out)) == MGI_ERR_NO_MEMORY && rows > 1) {
-        if (out->array.release)
-            out->array.release(&out->array);
-        mgi_sweep(worker, mark);
-        MGI_TRY(mgi_sync(worker));
-        rows = (rows + 1) / 2;
-    }
-    MGI_TRY(status);
-    pending->first = pending->done;
-    pending->done += rows;
-    pending->window = rows;
-    pending->batch_mark = rows && rows == left ? pending->mark : mark;
-    if (!pending->null_counts.count)
-        mgi_sweep(worker, pending->batch_mark);
-    const struct ArrowSchema schema = {"+s", "", result->metadata,
-                                       .n_children = result->fields.count,
-                                       .children = result->fields.items};
-    return mgi_schema_copy(&schema, &result->tables[worker->index].schema);
-}
-
-static mgi_status_t find_rows(mgi_result_t *result)
-{
-    mgi_context_t *context = &result->context;
-    for (;;) {
-        uint64_t has_rows = 0;
-        if (result->kind->refill)
-            MGI_TRY(mgi_parallel(context, result->kind->refill, result));
-        for (int i = 0; i < context->count; i++)
-            has_rows |= result->pending[i].done < result->pending[i].table.rows;
-        MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, &has_rows, 1));
-        if (has_rows || result->has_ended)
-            return has_rows || !result->batches ? MGI_OK : MGI_END;
-        MGI_EACH_WORKER (worker, context) {
-            mgi_pending_t *pending = &result->pending[worker->index];
-            mgi_sweep(worker, pending->mark);
-            *pending = (mgi_pending_t){.mark = pending->mark};
-        }
-        const mgi_status_t status = result->kind->advance(result);
-        result->has_ended = status == MGI_END;
-        if (status < 0)
-            return status;
-    }
-}
-
-static mgi_status_t next(mgi_result_t *result, const mgi_table_t *tables)
-{
-    if (!tables)
-        return mgi_fail(MGI_ERR_INVALID, "mgi_result_next needs tables to fill");
-    MGI_TRY(mgi_retired_collect(&result->context));
-    MGI_TRY(find_rows(result));
-    MGI_TRY(mgi_parallel(&result->context, make_batch, result));
-    MGI_EACH_WORKER (worker, &result->context) {
-        const mgi_pending_t *pending = &result->pending[worker->index];
-        MGI_TRY(mgi_export_null_counts(worker, &pending->null_counts));
-        mgi_sweep(worker, pending->batch_mark);
-    }
-    result->batches++;
-    return mgi_context_sync(&result->context);
+    mgi_batches_release(result, result->given);
+    batches->next = NULL;
+    result->given = batches;
 }
 
 mgi_status_t mgi_result_next(mgi_result_t *result, mgi_table_t *tables)
 {
-    if (!result)
-        return mgi_fail(MGI_ERR_INVALID, "the result is NULL");
-    MGI_TRY(mgi_check_not_inherited(result->context.fork_depth));
+    MGI_TRY(check(result));
+    if (result->driver)
+        return mgi_driver_next(result, tables);
     if (result->status != MGI_OK)
         return result->status < 0 ? mgi_fail(result->status, "%s", result->error.data) : MGI_END;
-    mgi_context_t *context = &result->context;
-    mgi_collective_set_timeout(&context->collective, context->options.timeout_ms);
-    mgi_cancel_enter(&context->cancel);
-    const uint64_t range = mgi_range_begin(context->call);
-    const mgi_status_t own = next(result, tables);
-    const mgi_status_t worst = mgi_worst(context, own == MGI_END ? MGI_OK : own);
-    result->status = worst == MGI_OK ? own : worst;
-    mgi_range_end(range);
-    mgi_cancel_leave(&context->cancel);
+    mgi_batches_t *batches = NULL;
+    mgi_cancel_enter(&result->context.cancel);
+    result->status = mgi_result_produce(result, tables ? &batches : NULL);
+    mgi_cancel_leave(&result->context.cancel);
     if (result->status < 0)
-        mgi_text_add(&result->error, "%s", mgi_last_error());
-    for (int i = 0; tables && result->status == MGI_OK && i < context->count; i++) {
-        tables[i] = result->tables[i];
-        result->tables[i] = (mgi_table_t){0};
-    }
+        mgi_error_save(&result->error);
+    if (batches)
+        mgi_result_give(result, batches, tables);
     return result->status;
+}
+
+mgi_status_t mgi_result_partitions(const mgi_result_t *result, size_t index,
+                                   mgi_partitions_t *partitions)
+{
+    if (!result || !result->given || (!result->context.options.id && result->status != MGI_OK) ||
+        index >= (size_t)result->context.count || !result->given->items[index].offsets)
+        return mgi_fail(MGI_ERR_INVALID,
+                        "mgi_result_partitions needs a shuffle that has just given "
+                        "batches, and the index of one of them");
+    const mgi_pending_t *pending = &result->pending[index];
+    const mgi_partitions_t own = {sizeof(own), pending->first_partition, pending->partition_count,
+                                  result->given->items[index].offsets};
+    return mgi_sized_write(partitions, &own, sizeof(own), "mgi_partitions_t");
 }
 
 mgi_status_t mgi_result_cancel(mgi_result_t *result)
 {
-    if (!result)
-        return mgi_fail(MGI_ERR_INVALID, "the result is NULL");
-    MGI_TRY(mgi_check_not_inherited(result->context.fork_depth));
+    MGI_TRY(check(result));
     mgi_context_t *context = &result->context;
     pthread_mutex_lock(&context->lock);
     context->cancel.is_set = true;
     if (context->transfer)
         mgi_transfer_cancel(context->transfer);
     pthread_mutex_unlock(&context->lock);
+    mgi_signal_raise(&context->events.wakes);
     return MGI_OK;
+}
+
+static mgi_status_t spill_all(mgi_op_worker_t *worker, void *argument)
+{
+    const mgi_result_t *result = argument;
+    const bool may_spill = !result->context.options.never_spills;
+    if (result->kind->put_aside && may_spill)
+        MGI_TRY(result->kind->put_aside(worker, argument));
+    MGI_TRY(mgi_spill_down_to(worker, 0));
+    return mgi_sync(worker);
+}
+
+mgi_status_t mgi_result_put_aside(mgi_result_t *result)
+{
+    MGI_TRY(mgi_parallel(&result->context, spill_all, result));
+    return mgi_budget_settle(&result->context);
+}
+
+mgi_status_t mgi_result_spill(mgi_result_t *result, uint64_t wait_ms)
+{
+    MGI_TRY(check(result));
+    if (result->context.options.id)
+        return mgi_driver_spill(result, wait_ms);
+    mgi_collective_set_timeout(&result->context.collective, result->context.options.timeout_ms);
+    const mgi_status_t status = result->status == MGI_OK ? mgi_result_put_aside(result) : MGI_OK;
+    /* Some of its rows may be lost, so it must not go on. */
+    if (status != MGI_OK)
+        mgi_result_cancel(result);
+    return status;
+}
+
+void mgi_result_count(const mgi_result_t *result, mgi_result_stats_t *stats)
+{
+    *stats = result->context.stats;
+    MGI_EACH_WORKER (worker, &result->context) {
+        stats->peak_bytes = mgi_most(stats->peak_bytes, worker->peak_bytes);
+        stats->retries += worker->retries;
+        stats->spilled_bytes += worker->spilled_bytes;
+        stats->disk_bytes += worker->disk_bytes;
+    }
 }
 
 mgi_status_t mgi_result_stats(const mgi_result_t *result, mgi_result_stats_t *stats)
 {
+    mgi_result_stats_t own;
     if (!result)
         return mgi_fail(MGI_ERR_INVALID, "the result is NULL");
-    mgi_result_stats_t own = result->context.stats;
-    MGI_EACH_WORKER (worker, &result->context) {
-        own.peak_bytes = mgi_most(own.peak_bytes, worker->peak_bytes);
-        own.retries += worker->retries;
-    }
+    if (result->context.options.id)
+        MGI_TRY(mgi_driver_count(result, &own, NULL));
+    else
+        mgi_result_count(result, &own);
     return mgi_sized_write(stats, &own, sizeof(*stats), "mgi_result_stats_t");
 }
 
 mgi_status_t mgi_result_path(const mgi_result_t *result, size_t index, mgi_path_stats_t *stats)
 {
+    mgi_result_stats_t unused;
+    bool has_ended = true;
     if (!result)
         return mgi_fail(MGI_ERR_INVALID, "the result is NULL");
+    if (result->context.options.id)
+        MGI_TRY(mgi_driver_count(result, &unused, &has_ended));
+    if (!has_ended)
+        return mgi_fail(MGI_ERR_BUSY, "the operator is running; ask for its paths after its end");
     if (index >= result->context.paths.count)
         return MGI_END;
     return mgi_sized_write(stats, &result->context.paths.items[index], sizeof(*stats),
@@ -302,18 +252,20 @@ void mgi_result_destroy(mgi_result_t *result)
     if (!result || mgi_is_inherited(result->context.fork_depth))
         return;
     mgi_context_t *context = &result->context;
+    mgi_driver_stop(result);
     if (result->status == MGI_OK)
         MGI_KEEPING_ERROR(mgi_collective_abandon(
             &context->collective,
             mgi_fail(MGI_ERR_CANCELLED, "rank %d destroyed the result of %s before its end",
                      context->rank, context->call)));
-    for (int i = 0; result->tables && i < context->count; i++)
-        mgi_table_release(&result->tables[i]);
     /* Closing the workers waits for their kernels, which may read the inputs' batches. */
     mgi_context_stop(context);
+    mgi_batches_release(result, result->made);
+    mgi_batches_release(result, result->given);
     if (result->kind->close)
         result->kind->close(result);
-    mgi_reader_close(&result->reader);
+    MGI_EACH_READER (reader, result)
+        mgi_reader_close(reader);
     mgi_context_close(context);
     free(result);
 }

@@ -2,7 +2,9 @@
 #include "ops/compute/keys.h"
 #include "ops/compute/take.h"
 #include "ops/exchange/exchange.h"
+#include "ops/memory/spill_parts.h"
 #include "ops/range_bounds.h"
+#include "ops/range_sample.h"
 #include "ops/result.h"
 #include "ops/table/arrow.h"
 
@@ -11,12 +13,16 @@
 /* A pass of the sort of many partitions takes so many bits of their numbers. */
 #define DIGIT_BITS 8U
 
+/* Small whole partitions share a batch of up to this size. */
+#define BATCH_BYTES (UINT64_C(256) << 20)
+
 /* One worker's part. */
 typedef struct share {
     mgi_source_t source;
-    uint32_t first, count; /* Its partitions. */
-    uint64_t *bounds;      /* Of those in its pending table... */
-    uint64_t *offsets;     /* ...and in its latest batch. */
+    uint32_t first, count;  /* Its partitions. */
+    uint64_t *bounds;       /* Of those in its pending table. */
+    mgi_spill_list_t *held; /* By partition, if they are to be whole. */
+    uint32_t next_held;
 } share_t;
 
 typedef struct shuffle {
@@ -24,10 +30,13 @@ typedef struct shuffle {
     mgi_rule_t rule;
     uint32_t partitions;
     int target; /* Of MGI_RULE_CONSTANT. */
-    bool adds_column;
+    bool adds_column, holds_rows;
+    bool is_read;
     uint32_t keys[MGI_MAX_KEYS];
     uint32_t *outputs; /* Positions in the reader's tables; with room for one more. */
     mgi_range_bounds_t range;
+    mgi_table_t bounds; /* In host memory. */
+    atomic_bool has_bounds;
     share_t *shares;
     mgi_party_t *parties;
 } shuffle_t;
@@ -182,34 +191,114 @@ static mgi_status_t step(mgi_result_t *result)
     return mgi_parallel(&result->context, finish, shuffle);
 }
 
+/* ---- Whole partitions ---------------------------------------------------------------------- */
+
+static mgi_status_t hold_rows(mgi_op_worker_t *worker, void *argument)
+{
+    shuffle_t *shuffle = argument;
+    share_t *share = &shuffle->shares[worker->index];
+    mgi_pending_t *pending = &shuffle->result.pending[worker->index];
+    if (!share->held)
+        MGI_TRY(mgi_pool_new(&worker->pool, share->held, share->count));
+    for (uint32_t i = 0; i < share->count; i++)
+        MGI_TRY(mgi_spill_rows(worker, &pending->table, share->bounds[i],
+                               share->bounds[i + 1] - share->bounds[i], &share->held[i]));
+    pending->table = (mgi_column_t){0};
+    mgi_sweep(worker, pending->mark);
+    return MGI_OK;
+}
+
+/* The rest of a partition that has not fitted stays in front of those after it. */
+static mgi_status_t give_held_rows(mgi_op_worker_t *worker, void *argument)
+{
+    shuffle_t *shuffle = argument;
+    share_t *share = &shuffle->shares[worker->index];
+    mgi_column_t *table = &shuffle->result.pending[worker->index].table;
+    const uint64_t room = mgi_budget_room(worker, 3 * BATCH_BYTES) / 3;
+    mgi_spill_list_t chosen = {0};
+    uint32_t end = share->next_held;
+    memset(share->bounds, 0, (share->count + 1) * sizeof(*share->bounds));
+    for (; end < share->count &&
+           (!chosen.first || chosen.bytes + share->held[end].bytes <= mgi_least(room, BATCH_BYTES));
+         end++) {
+        mgi_spill_list_append(&chosen, &share->held[end]);
+        share->bounds[end + 1] = chosen.rows;
+    }
+    if (chosen.first)
+        MGI_TRY(mgi_spill_take(
+            worker, &chosen,
+            mgi_rows_in(mgi_budget_room(worker, 3 * chosen.bytes) / 3, chosen.rows, chosen.bytes),
+            table));
+    for (uint32_t i = share->next_held; i < share->count; i++) {
+        const uint64_t bound = i < end ? share->bounds[i + 1] : 0;
+        for (uint64_t rows = mgi_most(share->bounds[i], table->rows); rows < bound;) {
+            mgi_spillable_t *piece = mgi_spill_list_pop(&chosen);
+            mgi_spill_list_append(&share->held[i],
+                                  &(mgi_spill_list_t){piece, piece, piece->rows, piece->bytes});
+            rows += piece->rows;
+        }
+    }
+    for (uint32_t i = share->next_held; i < share->count; i++)
+        share->bounds[i + 1] = i < end ? mgi_least(share->bounds[i + 1], table->rows) : table->rows;
+    while (share->next_held < share->count && !share->held[share->next_held].first)
+        share->next_held++;
+    return MGI_OK;
+}
+
+/* The rows of an input that takes one step are whole as they are. */
+static mgi_status_t advance_whole(shuffle_t *shuffle)
+{
+    mgi_result_t *result = &shuffle->result;
+    mgi_context_t *context = &result->context;
+    while (!shuffle->is_read) {
+        const mgi_status_t status = mgi_result_step(result, &result->reader, step, false);
+        if (status < 0)
+            return status;
+        shuffle->is_read = status == MGI_END || mgi_is_last_step(result, &result->reader);
+        if (shuffle->is_read && !shuffle->shares->held)
+            return status;
+        if (status == MGI_OK)
+            MGI_TRY(mgi_parallel(context, hold_rows, shuffle));
+    }
+    uint64_t has_more = false;
+    for (int i = 0; i < context->count; i++)
+        has_more |=
+            shuffle->shares[i].held && shuffle->shares[i].next_held < shuffle->shares[i].count;
+    MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, &has_more, 1));
+    mgi_budget_renew(context);
+    return has_more ? mgi_parallel(context, give_held_rows, shuffle) : MGI_END;
+}
+
+/* ---- Running ------------------------------------------------------------------------------- */
+
 static mgi_status_t advance(mgi_result_t *result)
 {
-    return mgi_result_step(result, &result->reader, step, false);
+    shuffle_t *shuffle = (shuffle_t *)result;
+    if (shuffle->rule == MGI_RULE_RANGE && !shuffle->has_bounds) {
+        MGI_TRY(mgi_range_sample(result, shuffle->keys, shuffle->partitions, &shuffle->bounds));
+        MGI_TRY(mgi_range_bounds_open(&shuffle->range, &result->reader, &shuffle->bounds));
+        shuffle->has_bounds = true;
+    }
+    result->reader.is_prompt = !shuffle->holds_rows;
+    return shuffle->holds_rows ? advance_whole(shuffle)
+                               : mgi_result_step(result, &result->reader, step, false);
 }
 
 static void close_shuffle(mgi_result_t *result)
 {
     mgi_range_bounds_close(&((shuffle_t *)result)->range);
+    mgi_table_release(&((shuffle_t *)result)->bounds);
 }
 
-static const mgi_operator_t kind = {"mgi_op_shuffle", sizeof(shuffle_t), advance, NULL,
-                                    close_shuffle};
+static const mgi_operator_t kind = {"mgi_op_shuffle", sizeof(shuffle_t), advance,
+                                    .close = close_shuffle};
 
-mgi_status_t mgi_result_partitions(const mgi_result_t *result, size_t index,
-                                   mgi_partitions_t *partitions)
+mgi_status_t mgi_result_bounds(const mgi_result_t *result, mgi_table_t *bounds)
 {
-    if (!result || result->kind != &kind || !result->batches || result->status != MGI_OK ||
-        index >= (size_t)result->context.count)
-        return mgi_fail(MGI_ERR_INVALID,
-                        "mgi_result_partitions needs a shuffle that has just given "
-                        "batches, and the index of one of them");
-    const share_t *share = &((const shuffle_t *)result)->shares[index];
-    const mgi_pending_t *pending = &result->pending[index];
-    for (uint32_t i = 0; i <= share->count; i++)
-        share->offsets[i] =
-            mgi_most(mgi_least(share->bounds[i], pending->done), pending->first) - pending->first;
-    const mgi_partitions_t own = {sizeof(own), share->first, share->count, share->offsets};
-    return mgi_sized_write(partitions, &own, sizeof(own), "mgi_partitions_t");
+    const shuffle_t *shuffle = (const shuffle_t *)result;
+    if (!result || result->kind != &kind || shuffle->rule != MGI_RULE_RANGE)
+        return mgi_fail(MGI_ERR_INVALID, "mgi_result_bounds needs a shuffle by MGI_ROUTE_RANGE");
+    return shuffle->has_bounds ? mgi_table_copy(&shuffle->bounds, MGI_CPU, bounds) : MGI_AGAIN;
 }
 
 /* ---- Set-up -------------------------------------------------------------------------------- */
@@ -224,8 +313,7 @@ static mgi_status_t check_routing(const mgi_result_t *result, const mgi_routing_
     if (!by_keys && routing->partitions && routing->partitions != (uint64_t)size)
         return mgi_fail(MGI_ERR_INVALID,
                         "partitions are made by keys; give some, or leave it at 0");
-    if ((routing->by == MGI_ROUTE_RANGE) != (routing->bounds && by_keys) ||
-        (routing->bounds && routing->by != MGI_ROUTE_RANGE))
+    if (routing->by == MGI_ROUTE_RANGE ? !by_keys : routing->bounds != NULL)
         return mgi_fail(MGI_ERR_INVALID,
                         "MGI_ROUTE_RANGE, and no other, takes bounds and needs keys");
     if (routing->by == MGI_ROUTE_ENDPOINT && routing->endpoint != MGI_EVERY &&
@@ -266,8 +354,10 @@ static mgi_status_t divide_partitions(shuffle_t *shuffle, const mgi_routing_t *r
         share->first = mgi_first_part(partitions, size, (uint64_t)worker->endpoint);
         share->count =
             mgi_first_part(partitions, size, (uint64_t)worker->endpoint + 1) - share->first;
-        MGI_TRY(mgi_pool_new(&context->pool, share->bounds, 2 * (share->count + 1)));
-        share->offsets = share->bounds + share->count + 1;
+        MGI_TRY(mgi_pool_new(&context->pool, share->bounds, share->count + 1));
+        shuffle->result.pending[worker->index] = (mgi_pending_t){.first_partition = share->first,
+                                                                 .partition_count = share->count,
+                                                                 .bounds = share->bounds};
     }
     return MGI_OK;
 }
@@ -284,9 +374,13 @@ static mgi_status_t set_up(shuffle_t *shuffle, const mgi_routing_t *given)
     shuffle->rule = routing.by == MGI_ROUTE_HASH && !reader->keys.count ? MGI_RULE_EVENLY
                                                                         : (mgi_rule_t)routing.by;
     shuffle->target = routing.by == MGI_ROUTE_ENDPOINT ? (int)routing.endpoint : 0;
-    if (routing.bounds)
+    shuffle->holds_rows = routing.whole_partitions;
+    if (routing.bounds) {
         MGI_TRY_AT(mgi_range_bounds_open(&shuffle->range, reader, routing.bounds), "%s",
                    "the bounds");
+        MGI_TRY(mgi_table_copy(routing.bounds, MGI_CPU, &shuffle->bounds));
+        shuffle->has_bounds = true;
+    }
 
     MGI_TRY(mgi_pool_new(&result->context.pool, shuffle->outputs, reader->outputs.count + 1));
     for (uint32_t i = 0; i < reader->outputs.count; i++) {
@@ -309,8 +403,9 @@ mgi_status_t mgi_op_shuffle(mgi_channel_t *channel, const mgi_input_t *input,
     if (status == MGI_OK) {
         shuffle_t *shuffle = (shuffle_t *)result;
         status = set_up(shuffle, routing);
-        const uint64_t facts[] = {shuffle->rule, shuffle->partitions, (uint64_t)shuffle->target,
-                                  shuffle->range.digest};
+        const uint64_t facts[] = {
+            shuffle->rule,         shuffle->partitions, (uint64_t)shuffle->target,
+            shuffle->range.digest, shuffle->holds_rows, shuffle->has_bounds};
         digest = mgi_digest(facts, sizeof(facts) / sizeof(*facts));
     }
     return mgi_result_hand_over(result, status, digest, out);

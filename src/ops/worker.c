@@ -1,8 +1,9 @@
 #include "ops/context.h"
 
 #include "base/thread.h"
+#include "ops/memory/budget.h"
+#include "ops/memory/spillable.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -30,10 +31,9 @@ void mgi_allocation_release(mgi_allocation_t *allocation)
     free(allocation);
 }
 
-static void release(mgi_op_worker_t *worker, mgi_allocation_t *allocation)
+void mgi_worker_release(mgi_op_worker_t *worker, mgi_allocation_t *allocation)
 {
     const bool locks = allocation->block.allocator.release != NULL;
-    worker->held_bytes -= allocation->counted_bytes;
     if (locks)
         pthread_mutex_lock(&worker->context->lock);
     mgi_allocation_release(allocation);
@@ -41,14 +41,36 @@ static void release(mgi_op_worker_t *worker, mgi_allocation_t *allocation)
         pthread_mutex_unlock(&worker->context->lock);
 }
 
+static void release(mgi_op_worker_t *worker, mgi_allocation_t *allocation)
+{
+    worker->held_bytes -= allocation->counted_bytes;
+    mgi_worker_release(worker, allocation);
+}
+
 static void release_retired(mgi_op_worker_t *worker)
 {
+    while (worker->deferred) {
+        mgi_deferred_t *deferred = worker->deferred;
+        worker->deferred = deferred->next;
+        worker->held_bytes -= deferred->bytes;
+        deferred->run(worker, deferred);
+    }
     while (worker->retired) {
         mgi_allocation_t *allocation = worker->retired;
         worker->retired = allocation->older;
         release(worker, allocation);
     }
     worker->retired_bytes = 0;
+}
+
+void mgi_defer(mgi_op_worker_t *worker, mgi_deferred_t *deferred)
+{
+    deferred->next = worker->deferred;
+    worker->deferred = deferred;
+    worker->held_bytes += deferred->bytes;
+    worker->retired_bytes += deferred->bytes;
+    if (worker->device == MGI_CPU)
+        release_retired(worker);
 }
 
 void mgi_free(mgi_op_worker_t *worker, mgi_allocation_t *allocation)
@@ -88,23 +110,24 @@ static void enlist(mgi_op_worker_t *worker, mgi_allocation_t *allocation)
 /* Waits for the stream if that gives enough back, on the GPU that other workers may share. */
 static mgi_status_t make_room(mgi_op_worker_t *worker, uint64_t bytes)
 {
-    const mgi_context_t *context = worker->context;
-    const uint64_t budget = context->options.budget_bytes;
-    const uint64_t limit = worker->limit_bytes ? worker->limit_bytes : budget;
+    const uint64_t budget =
+        mgi_budget_limit(worker, worker->held_bytes + worker->resident_bytes + bytes);
+    const uint64_t limit = worker->limit_bytes ? mgi_least(worker->limit_bytes, budget) : budget;
     uint64_t retired = 0;
-    MGI_EACH_WORKER (other, context)
+    MGI_EACH_WORKER (other, worker->context)
         retired += other->leader == worker->leader ? other->retired_bytes : 0;
     if ((retired >= RETIRED_BYTES_WORTH_A_WAIT && bytes >= RETIRED_BYTES_WORTH_A_WAIT / 8) ||
-        (limit && worker->retired_bytes && worker->held_bytes + bytes > limit))
+        (worker->retired_bytes && (worker->held_bytes + bytes > limit ||
+                                   worker->held_bytes + worker->resident_bytes + bytes > budget)))
         MGI_TRY(mgi_sync(worker));
-    if (!limit || worker->held_bytes + bytes <= limit)
-        return MGI_OK;
-    return mgi_fail(MGI_ERR_NO_MEMORY,
-                    "%s needs %" PRIu64 " bytes on an endpoint for %s, and budget_bytes is %" PRIu64
-                    "; raise it, or use more endpoints",
-                    context->call,
-                    mgi_most(context->expected_bytes, 2 * (worker->held_bytes + bytes)),
-                    context->purpose, budget);
+    const uint64_t held = worker->held_bytes + bytes;
+    const bool fits = held <= limit || worker->ignores_budget;
+    /* Spilling a little more than it must spares the next allocations their waits. */
+    if (fits && held + worker->resident_bytes > budget)
+        MGI_TRY(mgi_spill_down_to(worker, budget - mgi_least(held + budget / 8, budget)));
+    return (fits && held + worker->resident_bytes <= budget) || worker->ignores_budget
+               ? MGI_OK
+               : mgi_budget_exceeded(worker, held + worker->resident_bytes, budget);
 }
 
 mgi_status_t mgi_allocation_create(int device, mgi_allocator_t allocator, uint64_t bytes,
@@ -123,7 +146,7 @@ mgi_status_t mgi_allocation_create(int device, mgi_allocator_t allocator, uint64
     return status;
 }
 
-static mgi_status_t allocate(mgi_op_worker_t *worker, uint64_t bytes, mgi_allocation_t **out)
+static mgi_status_t ask_allocator(mgi_op_worker_t *worker, uint64_t bytes, mgi_allocation_t **out)
 {
     const mgi_allocator_t allocator = mgi_context_allocator(worker->context);
     if (allocator.allocate)
@@ -131,6 +154,34 @@ static mgi_status_t allocate(mgi_op_worker_t *worker, uint64_t bytes, mgi_alloca
     const mgi_status_t status = mgi_allocation_create(worker->device, allocator, bytes, out);
     if (allocator.allocate)
         pthread_mutex_unlock(&worker->context->lock);
+    return status;
+}
+
+/* All workers of the device spill a part of what they can. MGI_END: they have nothing to give. */
+static mgi_status_t give_back(mgi_op_worker_t *worker, uint64_t bytes)
+{
+    uint64_t given = 0;
+    MGI_EACH_WORKER (other, worker->context) {
+        const uint64_t resident = other->leader == worker->leader ? other->resident_bytes : 0;
+        given += other->leader == worker->leader ? other->retired_bytes : 0;
+        if (resident)
+            MGI_TRY(mgi_spill_down_to(
+                other, resident - mgi_least(mgi_most(resident / 4, bytes), resident)));
+        given += resident ? resident - other->resident_bytes : 0;
+    }
+    return given ? mgi_sync(worker) : MGI_END;
+}
+
+static mgi_status_t allocate(mgi_op_worker_t *worker, uint64_t bytes, mgi_allocation_t **out)
+{
+    mgi_status_t status;
+    while ((status = ask_allocator(worker, bytes, out)) == MGI_ERR_NO_MEMORY) {
+        mgi_budget_note_refusal(worker, bytes);
+        const mgi_status_t given = give_back(worker, bytes);
+        if (given == MGI_END)
+            break;
+        MGI_TRY(given);
+    }
     MGI_TRY_AT(status, "endpoint %d", worker->endpoint);
     enlist(worker, *out);
     return MGI_OK;
@@ -142,7 +193,7 @@ mgi_status_t mgi_allocate(mgi_op_worker_t *worker, uint64_t bytes, mgi_allocatio
     MGI_TRY(allocate(worker, bytes, out));
     (*out)->counted_bytes = padded(bytes);
     worker->held_bytes += padded(bytes);
-    worker->peak_bytes = mgi_most(worker->peak_bytes, worker->held_bytes);
+    worker->peak_bytes = mgi_most(worker->peak_bytes, worker->held_bytes + worker->resident_bytes);
     return MGI_OK;
 }
 
@@ -244,7 +295,8 @@ void mgi_worker_close(mgi_op_worker_t *worker)
     for (mgi_allocation_t *it = worker->newest; it; it = it->older)
         it->keeps = 0;
     mgi_sweep(worker, 0);
-    if (!worker->retired && !worker->pinned)
+    mgi_spillables_close(worker);
+    if (!worker->retired && !worker->deferred && !worker->pinned)
         return;
     /* Memory that a stuck stream may yet write is lost, rather than handed on. */
     mgi_status_t status;
@@ -253,6 +305,7 @@ void mgi_worker_close(mgi_op_worker_t *worker)
         return_page(worker->pinned);
     worker->pinned = NULL;
     worker->retired = NULL;
+    worker->deferred = NULL;
 }
 
 /* ---- The stream ---------------------------------------------------------------------------- */

@@ -7,10 +7,14 @@
 #ifndef MGI_OPS_WORKER_H
 #define MGI_OPS_WORKER_H
 
-#include "base/status.h"
+#include "base/numbers.h"
+#include "base/pool.h"
 #include "ops/block.h"
 
 #include <stdatomic.h>
+#include <sys/queue.h>
+
+struct mgi_op_worker;
 
 /* A block of a worker's. Exported arrays share it, and may outlive the worker. */
 typedef struct mgi_allocation {
@@ -23,10 +27,23 @@ typedef struct mgi_allocation {
     atomic_int references;
 } mgi_allocation_t;
 
+/* Clean-up that waits for the work that is queued on a worker's stream. */
+typedef struct mgi_deferred {
+    struct mgi_deferred *next;
+    void (*run)(struct mgi_op_worker *worker, struct mgi_deferred *self);
+    uint64_t bytes; /* That count as held until then. */
+} mgi_deferred_t;
+
+typedef struct mgi_spill_file {
+    bool is_open;
+    int descriptor;
+    uint64_t end;
+} mgi_spill_file_t;
+
 typedef struct mgi_op_worker {
     struct mgi_context *context;
     int index, endpoint, device;
-    void *stream;
+    void *stream, *caller_stream; /* They differ if the operator has made one. */
     struct mgi_op_worker *leader; /* The first that its thread serves. */
 
     /* Only a leader has these. */
@@ -39,6 +56,18 @@ typedef struct mgi_op_worker {
     uint64_t allocations, held_bytes, retired_bytes, peak_bytes;
     uint64_t limit_bytes; /* If set, it is below the budget, and leaves room for later steps. */
     uint64_t retries;
+    mgi_deferred_t *deferred;
+    mgi_pool_t pool; /* Host memory that lasts as long as the operator. */
+
+    /* memory/budget.c */
+    uint64_t granted_bytes; /* Others read it, under that file's lock. */
+    uint64_t refused_bytes; /* What it would have held when an allocator last refused; or 0. */
+    bool is_granted, has_had_grant, ignores_budget;
+
+    /* memory/spillable.c. Tables that may be spilled at any time are not among `held_bytes`. */
+    LIST_HEAD(, mgi_spillable) resident, others;
+    uint64_t resident_bytes, spilled_bytes, disk_bytes;
+    mgi_spill_file_t file;
 } mgi_op_worker_t;
 
 /* Memory of the worker's device, with room to read up to the next multiple of 16 bytes. */
@@ -74,6 +103,17 @@ void mgi_sweep(mgi_op_worker_t *worker, uint64_t mark);
 
 /* Frees one allocation, unless it is kept. */
 void mgi_free(mgi_op_worker_t *worker, mgi_allocation_t *allocation);
+
+void mgi_defer(mgi_op_worker_t *worker, mgi_deferred_t *deferred);
+
+/* Drops a reference, under the lock that the caller's allocator needs. */
+void mgi_worker_release(mgi_op_worker_t *worker, mgi_allocation_t *allocation);
+
+/* What it holds, but for what only waits for the stream. */
+static inline uint64_t mgi_live_bytes(const mgi_op_worker_t *worker)
+{
+    return worker->held_bytes - mgi_least(worker->retired_bytes, worker->held_bytes);
+}
 
 /* One that belongs to no worker. It has one reference. */
 mgi_status_t mgi_allocation_create(int device, mgi_allocator_t allocator, uint64_t bytes,

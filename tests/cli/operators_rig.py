@@ -174,8 +174,8 @@ def most_of(results):
 class Rig:
     """Its operators take the package's options, and `check` as to_array does."""
 
-    def __init__(self, shape):
-        ranks, settings = SHAPES[shape]
+    def __init__(self, shape, ranks=None, **more):
+        ranks, settings = (ranks, more) if ranks else (SHAPES[shape][0], SHAPES[shape][1] | more)
         if "cuda" in shape and why_no_gpu():
             pytest.skip(why_no_gpu())
         self.size, self.has_gpu = sum(map(len, ranks)), "cuda" in shape

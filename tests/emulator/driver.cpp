@@ -243,6 +243,8 @@ CUresult cuMemHostRegister(void *memory, size_t bytes, unsigned flags) { return 
 CUresult cuMemHostUnregister(void *memory) { return on_device([&] { finish_all(); return valid_if(unpin(uintptr_t(memory))); }); }
 CUresult cuMemPoolCreate(CUmemoryPool *out, const CUmemPoolProps *properties) { return give(out, token<CUmemoryPool>()); }
 CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute name, void *value) { return CUDA_SUCCESS; }
+CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute name, void *value) { return give(static_cast<cuuint64_t *>(value), 0); }
+CUresult cuMemGetInfo(size_t *unused, size_t *total) { give(total, memory_bytes); return give(unused, memory_bytes); }
 CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t bytes) { return CUDA_SUCCESS; }
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr *out, size_t bytes, CUmemoryPool pool, CUstream stream) { return on_stream(stream, [&](auto &) { return give_memory(out, Memory::device, bytes); }); }
 CUresult cuMemFreeAsync(CUdeviceptr memory, CUstream stream) { return on_stream(stream, [&](auto &own) { own.queue->finish(); return free_now(Memory::device, memory); }); }

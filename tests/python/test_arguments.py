@@ -118,7 +118,7 @@ MISTAKES = [
         "'m' of the table is nested",
     ),
     (
-        lambda g: g.group_by({"k": np.arange(10**6)}, "k", memory_limit=10**5),
+        lambda g: g.group_by({"k": np.arange(10**6)}, "k", memory_limit=10**5, spill=False),
         MemoryError,
         "and memory_limit is 100000",
     ),

@@ -132,23 +132,24 @@ def test_a_stream_is_read_as_it_is_needed_and_let_go(group):
 
     def produce():
         nonlocal most_alive
-        for _ in range(60):
-            block = np.arange(1000).view(Block)
+        for _ in range(200):
+            block = np.arange(20_000).view(Block)
             alive.add(block)
             most_alive = max(most_alive, len(alive))
             yield {"k": block}
 
-    counts = group.group_by(produce(), "k", {"n": "count"})
-    assert set(np.asarray(counts["n"])) == {60}
-    assert most_alive <= 2 * len(group.endpoints) + 2 and not alive
+    counts = group.group_by(produce(), "k", {"n": "count"}, memory_limit=4 << 20)
+    assert set(np.asarray(counts["n"])) == {200}
+    # A window, the next one's upload, and the queue each have an eighth of the limit.
+    assert most_alive <= 12 * len(group.endpoints) + 2 and not alive
 
 
 def test_a_lazy_result_works_as_it_is_read(group):
     pulled = []
     batches = (pulled.append(batch) or batch for batch in chunks(2000))
-    stream = group.shuffle(batches, "shop", lazy=True)
+    stream = group.shuffle(batches, "shop", lazy=True, memory_limit=400_000)
     first = next(stream)
-    assert len(pulled) <= 2 * len(group.endpoints)
+    assert len(pulled) <= 4 * len(group.endpoints) + 1
     assert rows_of(pa.concat_tables([pa.table(first), pa.table(stream)])) == rows_of(SALES)
     with pytest.raises(mgi.InvalidError, match="has been read"):
         pa.table(stream)

@@ -154,6 +154,34 @@ def test_a_lost_process_is_named():
     assert run(code, 2) == [[True]]
 
 
+@pytest.mark.parametrize(
+    ("lost", "transports"), [([0], "tcp"), ([1, 3], "shm"), ([0, 1, 2], "shm")]
+)
+def test_survivors_regroup_in_one_call(lost, transports):
+    """Rank 0 runs the controller. The survivors fail in differing calls."""
+    code = f"""
+        group = mgi.Group(2, "cpu")
+        running = group.shuffle(mgi.Schema({{"x": np.ones(3)}}), id=1)
+        group.barrier()
+        if group.rank in {lost}:
+            time.sleep(0.2)
+            os._exit(0)
+        for call in [running.collect] + [group.barrier] * group.rank:
+            try:
+                call()
+                sys.exit("a call went on without its ranks")
+            except mgi.PeerError:
+                pass
+        with group, group.shrink() as survivors:
+            ranks = survivors.all_gather(bytes([group.rank]))
+            rows = survivors.all_reduce(len(survivors.shuffle({{"x": np.arange(50)}}, "x")))
+            say(survivors.rank, survivors.endpoint_count, [it[0] for it in ranks], rows)
+    """
+    left = [rank for rank in range(4) if rank not in lost]
+    wanted = [[rank, 2 * len(left), left, 50 * len(left)] for rank in range(len(left))]
+    assert run(code, 4, MGI_TRANSPORTS=transports) == wanted
+
+
 # ---- Ctrl-C --------------------------------------------------------------------------------
 
 

@@ -391,6 +391,8 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) { ret
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t bytes, CUstream stream) { return CUDA_ERROR_NOT_SUPPORTED; }
 CUresult cuMemPoolCreate(CUmemoryPool *out, const CUmemPoolProps *properties) { return CUDA_ERROR_NOT_SUPPORTED; }
 CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute name, void *value) { return CUDA_ERROR_NOT_SUPPORTED; }
+CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute name, void *value) { return CUDA_ERROR_NOT_SUPPORTED; }
+CUresult cuMemGetInfo(size_t *unused, size_t *total) { return CUDA_ERROR_NOT_SUPPORTED; }
 CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t bytes) { return CUDA_ERROR_NOT_SUPPORTED; }
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr *out, size_t bytes, CUmemoryPool pool, CUstream stream) { return CUDA_ERROR_NOT_SUPPORTED; }
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) { return CUDA_ERROR_NOT_SUPPORTED; }

@@ -235,7 +235,7 @@ TEST(bad_arguments_name_their_cause_and_leave_the_channel_usable)
     assert_refused((call_t){.keys = NAMES("z")}, "no column 'z'; it has 'key'");
     assert_refused((call_t){.routing = {.by = MGI_ROUTE_ENDPOINT, .endpoint = 77}},
                    "no endpoint 77");
-    assert_refused((call_t){.keys = keys, .routing.by = MGI_ROUTE_RANGE}, "takes bounds");
+    assert_refused((call_t){.routing.by = MGI_ROUTE_RANGE}, "needs keys");
     assert_refused((call_t){.which = JOIN}, "at least one");
     assert_refused((call_t){.partitions_of = 100}, "the index of one");
     assert_refused((call_t){JOIN, .keys = keys, .partitions_of = 1}, "shuffle");

@@ -199,7 +199,7 @@ static mgi_status_t allocate_table(job_t *job, uint64_t part_groups, uint64_t lo
 {
     const uint64_t expected = with_margin(part_groups, job->estimate.is_sketched);
     const uint64_t roomy =
-        job->worker->context->options.budget_bytes ? 0 : mgi_least(8 * expected, ROOMY_SLOTS);
+        job->worker->context->has_budget ? 0 : mgi_least(8 * expected, ROOMY_SLOTS);
     const uint64_t capacity =
         mgi_least(mgi_most(2 * expected, roomy), 2 * longest_part) + MGI_FEWEST_SLOTS;
     const uint32_t stride = (uint32_t)mgi_round_up(job->slot_words, 2);

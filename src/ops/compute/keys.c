@@ -75,6 +75,8 @@ mgi_status_t mgi_route(mgi_op_worker_t *worker, mgi_route_args_t *args, uint32_t
     MGI_TRY(mgi_scratch(worker, args->count * args->id_width, &args->ids));
     *out = (mgi_ids_t){args->ids, .source = args->id_width == 1 ? MGI_IDS_BYTES : MGI_IDS_SHORTS,
                        .parts = parts};
+    if (args->bloom.data || args->salt)
+        return mgi_run_route_with_extras(worker, args);
     return args->rule == MGI_RULE_HASH    ? mgi_run_route_by_hash(worker, args)
            : args->rule == MGI_RULE_OWNER ? mgi_run_route_by_owner(worker, args)
                                           : mgi_run_route(worker, args);

@@ -10,7 +10,7 @@ static uint32_t stride_for(const mgi_keys_t *keys)
 
 static uint64_t capacity_for(const mgi_op_worker_t *worker, uint64_t rows, uint32_t parts)
 {
-    const bool is_roomy = !worker->context->options.budget_bytes;
+    const bool is_roomy = !worker->context->has_budget;
     const uint64_t roomy = is_roomy ? mgi_least(8 * rows, ROOMY_SLOTS / parts) : 0;
     return mgi_least(mgi_most(2 * rows, roomy) + MGI_FEWEST_SLOTS,
                      MGI_MOST_ROWS + MGI_FEWEST_SLOTS);

@@ -93,28 +93,50 @@ static void estimate(const uint64_t *hashes, const uint16_t *counts, uint32_t co
         (double)most / (double)(sampled + !sampled)};
 }
 
+mgi_status_t mgi_sample_hashes(mgi_op_worker_t *worker, mgi_sample_args_t args, uint64_t *hashes)
+{
+    MGI_TRY(mgi_report(worker, args.count * sizeof(*hashes), &args.hashes));
+    MGI_TRY(mgi_launch_kernel(worker, MGI_KERNEL_sample, &args,
+                              (mgi_geometry_t){.blocks = args.count / MGI_BLOCK_THREADS + 1}));
+    return mgi_read(worker, hashes, args.hashes, args.count * sizeof(*hashes));
+}
+
+/* A sampled row costs as much as several that are grouped. */
+static uint64_t cpu_samples(uint64_t rows)
+{
+    return rows <= CPU_SAMPLES ? rows : mgi_least(mgi_most(rows / 128, GPU_SAMPLES), CPU_SAMPLES);
+}
+
 mgi_status_t mgi_sample(mgi_op_worker_t *worker, const mgi_keys_t *keys, mgi_filter_t filter,
                         uint64_t rows, mgi_survey_t *survey)
 {
     const uint32_t count =
-        (uint32_t)mgi_least(rows, worker->device == MGI_CPU ? CPU_SAMPLES : GPU_SAMPLES);
+        (uint32_t)mgi_least(rows, worker->device == MGI_CPU ? cpu_samples(rows) : GPU_SAMPLES);
     const uint64_t mark = mgi_mark(worker);
-    mgi_sample_args_t args = {count, rows, filter, NULL, *keys};
+    mgi_sample_args_t args = {count, rows, filter, .keys = *keys};
     uint64_t *hashes = NULL;
     uint16_t *numbers = NULL;
     *survey = (mgi_survey_t){0};
     if (!rows)
         return MGI_OK;
-    MGI_TRY(mgi_report(worker, count * sizeof(*hashes), &args.hashes));
-    MGI_TRY(mgi_launch_kernel(worker, MGI_KERNEL_sample, &args,
-                              (mgi_geometry_t){.blocks = count / MGI_BLOCK_THREADS + 1}));
     MGI_TRY(mgi_host_new(worker, hashes, count));
     MGI_TRY(mgi_host_new(worker, numbers, 5 * count));
-    MGI_TRY(mgi_read(worker, hashes, args.hashes, count * sizeof(*hashes)));
+    MGI_TRY(mgi_sample_hashes(worker, args, hashes));
     tally(hashes, count, numbers + count, numbers);
     estimate(hashes, numbers, count, rows, survey);
     mgi_sweep(worker, mark);
     return MGI_OK;
+}
+
+void mgi_survey_add(mgi_survey_t *survey, const mgi_survey_t *other)
+{
+    mgi_frequency_t both[2 * MGI_COMMON_KEYS];
+    if (!other->common->rows)
+        return;
+    memcpy(both, survey->common, sizeof(survey->common));
+    memcpy(both + MGI_COMMON_KEYS, other->common, sizeof(other->common));
+    merge(both, 2 * MGI_COMMON_KEYS);
+    memcpy(survey->common, both, sizeof(survey->common));
 }
 
 mgi_status_t mgi_sketch(mgi_op_worker_t *worker, const mgi_keys_t *keys, mgi_filter_t filter,
@@ -149,14 +171,11 @@ uint64_t mgi_sketch_distinct(const uint64_t *ranks)
 mgi_status_t mgi_find_hot_keys(mgi_context_t *context, const mgi_survey_t *surveys, uint64_t rows,
                                uint32_t *marks, uint64_t *count)
 {
-    mgi_frequency_t own[2 * MGI_COMMON_KEYS] = {{0}};
-    for (int i = 0; i < context->count; i++) {
-        memcpy(own + MGI_COMMON_KEYS, surveys[i].common, sizeof(surveys[i].common));
-        if (surveys[i].common->rows)
-            merge(own, 2 * MGI_COMMON_KEYS);
-    }
+    mgi_survey_t own = {0};
+    for (int i = 0; i < context->count; i++)
+        mgi_survey_add(&own, &surveys[i]);
     void *gathered = NULL;
-    MGI_TRY(mgi_gather(context, own, sizeof(own) / 2, &gathered));
+    MGI_TRY(mgi_gather(context, own.common, sizeof(own.common), &gathered));
     mgi_frequency_t *all = gathered;
     const size_t total = (size_t)context->ranks * MGI_COMMON_KEYS;
     if (context->ranks > 1)

@@ -28,6 +28,12 @@ typedef struct mgi_survey {
 mgi_status_t mgi_sample(mgi_op_worker_t *worker, const mgi_keys_t *keys, mgi_filter_t filter,
                         uint64_t rows, mgi_survey_t *survey);
 
+/* Gives the hashes of the rows of a sample that pass both filters, and 0 for the others. */
+mgi_status_t mgi_sample_hashes(mgi_op_worker_t *worker, mgi_sample_args_t args, uint64_t *hashes);
+
+/* Adds another table's common keys. */
+void mgi_survey_add(mgi_survey_t *survey, const mgi_survey_t *other);
+
 /* Reads every row, and raises MGI_SKETCH_PLACES `ranks`. */
 mgi_status_t mgi_sketch(mgi_op_worker_t *worker, const mgi_keys_t *keys, mgi_filter_t filter,
                         uint64_t rows, uint64_t *ranks);

@@ -254,3 +254,13 @@ mgi_status_t mgi_regroup(mgi_op_worker_t *worker, const mgi_source_t *sources, u
     *out = party.received;
     return MGI_OK;
 }
+
+mgi_status_t mgi_concat(mgi_op_worker_t *worker, const mgi_source_t *sources, uint32_t count,
+                        mgi_column_t *out)
+{
+    mgi_parted_t whole = {.table = sources->table};
+    MGI_TRY(count == 1 ? mgi_own(worker, &whole.table)
+                       : mgi_regroup(worker, sources, count, &whole));
+    *out = whole.table;
+    return MGI_OK;
+}

@@ -43,4 +43,8 @@ mgi_status_t mgi_broadcast(mgi_context_t *context, mgi_party_t *parties);
 mgi_status_t mgi_regroup(mgi_op_worker_t *worker, const mgi_source_t *sources, uint32_t count,
                          mgi_parted_t *out);
 
+/* Joins whole tables end to end. The result is owned; `out` may be one of them. */
+mgi_status_t mgi_concat(mgi_op_worker_t *worker, const mgi_source_t *sources, uint32_t count,
+                        mgi_column_t *out);
+
 #endif

@@ -203,12 +203,12 @@ static mgi_status_t skip_transfer(const mgi_context_t *context, mgi_status_t cau
  * A rank that gives up waiting here cannot know whether the others go on, so it fails the transfer
  * for them. Any that had given up before then catch up with the channel's count the next time.
  */
-static mgi_status_t agree_to_start(mgi_context_t *context, mgi_status_t status)
+static mgi_status_t agree_to_start(mgi_context_t *context)
 {
     const uint32_t *own = &context->channel->transfer.shape.transfer;
     const bool was_open = !context->collective.has_ended;
     uint32_t highest = *own;
-    status = mgi_agree_on_highest(context, status, &highest);
+    mgi_status_t status = mgi_agree_on_highest(context, MGI_OK, &highest);
     if (status != MGI_OK && was_open && context->collective.has_ended)
         MGI_KEEPING_ERROR(skip_transfer(context, status));
     while (status == MGI_OK && *own < highest)
@@ -231,9 +231,46 @@ static mgi_status_t transfer_bytes(call_t *call)
     return status;
 }
 
+static mgi_status_t take_turn(mgi_context_t *context)
+{
+    mgi_channel_t *channel = context->channel;
+    mgi_status_t status = MGI_OK;
+    pthread_mutex_lock(&channel->lock);
+    while (channel->has_turn && status == MGI_OK) {
+        mgi_cancel_wait(&channel->changed, &channel->lock, context->collective.deadline);
+        pthread_mutex_unlock(&channel->lock);
+        status = mgi_context_check(context);
+        pthread_mutex_lock(&channel->lock);
+    }
+    channel->has_turn |= status == MGI_OK;
+    pthread_mutex_unlock(&channel->lock);
+    return status;
+}
+
+static void end_turn(mgi_channel_t *channel)
+{
+    pthread_mutex_lock(&channel->lock);
+    channel->has_turn = false;
+    pthread_cond_broadcast(&channel->changed);
+    pthread_mutex_unlock(&channel->lock);
+}
+
+/*
+ * Operators take turns on their channel, in the order in which rank 0 gets them. The other ranks
+ * ask only once they know that it has, so none can hold the channel for another operator.
+ */
 mgi_status_t mgi_move(mgi_context_t *context, const mgi_move_t *moves)
 {
     call_t call = {context, .movers.first_endpoint = context->workers->endpoint};
-    MGI_TRY(agree_to_start(context, prepare(&call, moves)));
-    return mgi_agree(context, transfer_bytes(&call));
+    MGI_TRY(prepare(&call, moves));
+    if (context->rank != 0)
+        MGI_TRY(mgi_agree(context, MGI_OK));
+    MGI_TRY(take_turn(context));
+    mgi_status_t status = context->rank == 0 ? mgi_agree(context, MGI_OK) : MGI_OK;
+    if (status == MGI_OK)
+        status = agree_to_start(context);
+    if (status == MGI_OK)
+        status = mgi_agree(context, transfer_bytes(&call));
+    end_turn(context->channel);
+    return status;
 }

@@ -117,13 +117,20 @@ static uint64_t aim(const mgi_level_t *level, mgi_share_t *share, const mgi_send
     return staged;
 }
 
+/* A word for each thread keeps enough loads in flight, also from pinned memory. */
+static mgi_status_t run_copies(mgi_op_worker_t *worker, const mgi_copies_args_t *copies)
+{
+    return mgi_launch_kernel(worker, MGI_KERNEL_copies, copies,
+                             (mgi_geometry_t){.blocks = copies->count / MGI_BLOCK_THREADS + 1});
+}
+
 static mgi_status_t add_copy(mgi_op_worker_t *worker, mgi_copies_args_t *copies, char *to,
                              mgi_segment_t piece)
 {
     if (worker->device == MGI_CPU || piece.bytes > MOST_BATCHED_BYTES)
         return mgi_copy(worker, to, piece.data, piece.bytes);
     if (copies->copy_count == MGI_MOST_COPIES) {
-        MGI_TRY(mgi_run_copies(worker, copies));
+        MGI_TRY(run_copies(worker, copies));
         copies->count = copies->copy_count = 0;
     }
     copies->copies[copies->copy_count++] = (mgi_copy_t){piece.data, to, piece.bytes};
@@ -149,7 +156,7 @@ static mgi_status_t repeat_for_others(const mgi_level_t *level, mgi_share_t *sha
                 share->segments[share->segment_count++] = piece;
         }
     }
-    return mgi_run_copies(worker, &copies);
+    return run_copies(worker, &copies);
 }
 
 /* ---- Writing ------------------------------------------------------------------------------- */
@@ -237,8 +244,22 @@ static mgi_status_t scatter_runs(const mgi_level_t *level, mgi_op_worker_t *work
     return mgi_scatter_runs(worker, &args, node->total);
 }
 
+/* Tables that are only joined end to end need no scatter, if a GPU can copy them by words. */
+static mgi_status_t send_fixed(const mgi_level_t *level, mgi_op_worker_t *worker,
+                               const mgi_sender_t *sender, char *const *targets, uint32_t *next,
+                               mgi_copies_args_t *copies)
+{
+    const mgi_array_t *array = &level->arrays[*next];
+    const mgi_segment_t piece = {.data = sender->nodes[array->node].values.data,
+                                 .bytes = sender->rows * array->width};
+    if (!level->is_local || !mgi_ids_are_all(&sender->ids) || array->content != MGI_VALUES ||
+        (worker->device != MGI_CPU && ((uintptr_t)piece.data - (uintptr_t)targets[*next]) % 8))
+        return scatter_fixed(level, worker, sender, targets, next);
+    return add_copy(worker, copies, targets[(*next)++], piece);
+}
+
 static mgi_status_t send_rows(const mgi_level_t *level, mgi_share_t *share,
-                              const mgi_sender_t *sender)
+                              const mgi_sender_t *sender, mgi_copies_args_t *copies)
 {
     mgi_op_worker_t *worker = share->worker;
     const uint64_t staged = aim(level, share, sender, NULL, NULL);
@@ -250,7 +271,7 @@ static mgi_status_t send_rows(const mgi_level_t *level, mgi_share_t *share,
     aim(level, share, sender, staging, targets);
     for (uint32_t next = 0; next < level->array_count;)
         MGI_TRY(level->arrays[next].content <= MGI_FLAGS
-                    ? scatter_fixed(level, worker, sender, targets, &next)
+                    ? send_fixed(level, worker, sender, targets, &next, copies)
                     : scatter_runs(level, worker, sender, targets, &next));
     if (level->is_broadcast)
         MGI_TRY(repeat_for_others(level, share, sender, targets));
@@ -265,14 +286,15 @@ mgi_status_t mgi_level_send(mgi_op_worker_t *worker, void *argument)
     const uint64_t pieces = level->is_local       ? 0
                             : level->is_broadcast ? (uint64_t)level->context->size
                                                   : level->parts;
+    mgi_copies_args_t copies = {0};
     MGI_TRY(mgi_host_new(worker, share->direct_bytes, level->share_count));
     MGI_TRY(mgi_host_new(worker, share->segments,
                          pieces * level->array_count * share->party->source_count));
     for (uint32_t i = 0; i < share->party->source_count; i++) {
         if (share->senders[i].rows)
-            MGI_TRY(send_rows(level, share, &share->senders[i]));
+            MGI_TRY(send_rows(level, share, &share->senders[i], &copies));
     }
-    return MGI_OK;
+    return run_copies(worker, &copies);
 }
 
 mgi_status_t mgi_level_finish(mgi_op_worker_t *worker, void *argument)

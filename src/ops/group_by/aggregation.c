@@ -10,6 +10,9 @@
  */
 #define ROWS_THAT_PAY 4
 
+/* With fewer rows for each group, merging a batch's states with others adds much to its cost. */
+#define ROWS_WORTH_A_MERGE 8
+
 /* For what does not grow with the groups, in the figure that is named when a budget is too small.
  */
 #define HEADROOM_BYTES (UINT64_C(1) << 17)
@@ -43,13 +46,6 @@ mgi_status_t mgi_aggregation_open(mgi_aggregation_t *aggregation, mgi_context_t 
 {
     *aggregation = (mgi_aggregation_t){context, .grouping = grouping};
     return mgi_pool_new(&context->pool, aggregation->groupers, (size_t)context->count);
-}
-
-static mgi_grouping_t merging(const mgi_aggregation_t *aggregation)
-{
-    mgi_grouping_t grouping = aggregation->grouping;
-    grouping.merges = true;
-    return grouping;
 }
 
 static const mgi_grouper_t *keys_of(const batch_t *batch, const mgi_op_worker_t *worker,
@@ -135,7 +131,7 @@ static void expect_bytes(const batch_t *batch)
     const mgi_grouping_t *grouping = &batch->aggregation->grouping;
     const uint64_t groups =
         (batch->groups ? batch->groups : batch->local_groups) / (uint64_t)context->size;
-    for (int i = 0; context->options.budget_bytes && i < context->count; i++) {
+    for (int i = 0; context->has_budget && i < context->count; i++) {
         const mgi_column_t *table = &batch->aggregation->groupers[i].table;
         const uint64_t slots = mgi_group_bytes(grouping, table, 0) + 32 * (uint64_t)grouping->count;
         const uint64_t state = mgi_column_bytes(table) / (table->rows + !table->rows) + slots / 2;
@@ -197,7 +193,7 @@ static mgi_status_t group_received(mgi_op_worker_t *worker, void *argument)
     share_t *share = &batch->shares[worker->index];
     mgi_parted_t *received = &batch->parties[worker->index].received;
     const mgi_grouping_t grouping =
-        batch->sends_states ? merging(batch->aggregation) : batch->aggregation->grouping;
+        batch->sends_states ? mgi_merging(batch->aggregation) : batch->aggregation->grouping;
     const mgi_estimate_t estimate = {
         batch->groups ? batch->groups / (uint64_t)batch->context->size + 1 : received->table.rows,
         true,
@@ -214,7 +210,7 @@ static mgi_status_t send_and_group(batch_t *batch, bool sends_states)
 {
     mgi_context_t *context = batch->context;
     const mgi_grouping_t grouping =
-        sends_states ? merging(batch->aggregation) : batch->aggregation->grouping;
+        sends_states ? mgi_merging(batch->aggregation) : batch->aggregation->grouping;
     uint64_t radix = 1;
     MGI_EACH_WORKER (worker, context) {
         const mgi_column_t *table = &batch->shares[worker->index].source.table;
@@ -266,7 +262,7 @@ static mgi_status_t shuffle_rows(batch_t *batch)
     return mgi_parallel(context, join_results, batch);
 }
 
-mgi_status_t mgi_aggregation_add(mgi_aggregation_t *aggregation)
+mgi_status_t mgi_aggregation_add(mgi_aggregation_t *aggregation, bool *waits)
 {
     mgi_context_t *context = aggregation->context;
     batch_t batch = {aggregation, .context = context};
@@ -274,6 +270,8 @@ mgi_status_t mgi_aggregation_add(mgi_aggregation_t *aggregation)
     MGI_TRY(mgi_host_new(context->workers, batch.surveys, (size_t)context->count));
     MGI_TRY(mgi_host_new(context->workers, batch.parties, (size_t)context->count));
     MGI_TRY(survey_all(&batch));
+    if (waits && (*waits = batch.local_groups * ROWS_WORTH_A_MERGE > batch.rows))
+        return MGI_OK;
     expect_bytes(&batch);
 
     const bool pays = context->size > 1 && batch.rows_that_pay <= batch.rows;
@@ -290,76 +288,4 @@ mgi_status_t mgi_aggregation_add(mgi_aggregation_t *aggregation)
         aggregation->groupers[i].fresh =
             context->size == 1 ? batch.shares[i].source.table : batch.shares[i].results[!shuffles];
     return MGI_OK;
-}
-
-/* ---- Merging batches ----------------------------------------------------------------------- */
-
-void mgi_aggregation_keep(const mgi_aggregation_t *aggregation, const mgi_op_worker_t *worker)
-{
-    mgi_grouper_t *grouper = &aggregation->groupers[worker->index];
-    if (grouper->piece_count && !grouper->fresh.rows)
-        return;
-    if (grouper->piece_count == 1 && !grouper->pieces->table.rows)
-        mgi_column_drop(&grouper->pieces[--grouper->piece_count].table);
-    grouper->pieces[grouper->piece_count++] = (mgi_source_t){grouper->fresh, MGI_ALL_IDS};
-    mgi_column_keep(&grouper->fresh);
-}
-
-/* Merges the pieces from `first` on into that one. */
-static mgi_status_t merge_from(const mgi_aggregation_t *aggregation, mgi_op_worker_t *worker,
-                               uint32_t first, uint64_t rows)
-{
-    mgi_grouper_t *grouper = &aggregation->groupers[worker->index];
-    mgi_source_t *pieces = grouper->pieces + first;
-    const uint32_t count = grouper->piece_count - first;
-    const mgi_grouping_t grouping = merging(aggregation);
-    const uint32_t radix =
-        mgi_radix_for(worker, rows * mgi_group_bytes(&grouping, &pieces->table, rows), 1);
-    mgi_parted_t all;
-    for (uint32_t i = 0; i < count; i++) {
-        mgi_route_args_t args;
-        mgi_route_to_owners_of(&pieces[i].table, NULL, grouping.key_count, 1, radix, &args);
-        pieces[i].ids = MGI_ALL_IDS;
-        if (radix > 1)
-            MGI_TRY(mgi_route(worker, &args, radix, &pieces[i].ids));
-    }
-    MGI_TRY(mgi_regroup(worker, pieces, count, &all));
-    for (; grouper->piece_count > first; grouper->piece_count--)
-        mgi_column_drop(&grouper->pieces[grouper->piece_count - 1].table);
-    mgi_sweep_except(worker, 0, &all.table);
-    MGI_TRY(mgi_aggregate(worker, &grouping, all, (mgi_filter_t){0},
-                          (mgi_estimate_t){rows, .is_sketched = true}, &pieces->table));
-    mgi_column_keep(&grouper->pieces[grouper->piece_count++].table);
-    mgi_sweep(worker, 0);
-    return MGI_OK;
-}
-
-/* A piece joins a merge once the later ones have as many rows, so each row is merged seldom. */
-mgi_status_t mgi_aggregation_merge(const mgi_aggregation_t *aggregation, mgi_op_worker_t *worker,
-                                   bool is_final)
-{
-    const mgi_grouper_t *grouper = &aggregation->groupers[worker->index];
-    const bool merges_all = is_final || grouper->piece_count == MGI_MOST_PIECES;
-    uint64_t rows = 0, merged_rows = 0;
-    uint32_t first = grouper->piece_count;
-    for (uint32_t i = grouper->piece_count; i-- > 0;) {
-        const uint64_t own = grouper->pieces[i].table.rows;
-        const bool is_due =
-            merges_all || rows >= (worker->context->options.budget_bytes ? own / 4 : own);
-        rows += own;
-        first = is_due ? i : first;
-        merged_rows = is_due ? rows : merged_rows;
-    }
-    mgi_sweep(worker, 0);
-    return first + 1 < grouper->piece_count ? merge_from(aggregation, worker, first, merged_rows)
-                                            : MGI_OK;
-}
-
-mgi_column_t mgi_aggregation_take(const mgi_aggregation_t *aggregation,
-                                  const mgi_op_worker_t *worker)
-{
-    mgi_grouper_t *grouper = &aggregation->groupers[worker->index];
-    grouper->piece_count = 0;
-    mgi_column_drop(&grouper->pieces->table);
-    return grouper->pieces->table;
 }

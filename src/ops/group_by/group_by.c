@@ -25,8 +25,11 @@ typedef struct group_by {
     mgi_accumulation_t count_of_values;
     mgi_aggregation_t main;
     MGI_LIST(mgi_aggregation_t *) running; /* Those that take the current batch. */
+    MGI_LIST(mgi_aggregation_t *) by_key;  /* The main one, and the counts of distinct values. */
+    output_t *counting;                    /* Whose pairs are being counted. */
+    uint64_t *counted;                     /* By worker: how many of its merged pairs have been. */
     uint64_t **overflows; /* By worker: a word for each output. NULL if none can overflow. */
-    bool is_final, is_aggregated;
+    bool is_read, is_aggregated;
 } group_by_t;
 
 #define EACH_OUTPUT(output, group_by)                                                              \
@@ -64,46 +67,145 @@ static mgi_status_t step(mgi_result_t *result)
 {
     group_by_t *group_by = (group_by_t *)result;
     MGI_TRY(mgi_parallel(&result->context, prepare, group_by));
-    for (uint32_t i = group_by->running.count; i-- > 0;)
-        MGI_TRY(mgi_aggregation_add(group_by->running.items[i]));
+    for (uint32_t i = group_by->running.count; i-- > 0 && !result->skips_step;)
+        MGI_TRY(mgi_aggregation_add(group_by->running.items[i],
+                                    result->reader.may_widen ? &result->skips_step : NULL));
     return MGI_OK;
 }
 
 static mgi_status_t keep_batch(mgi_op_worker_t *worker, void *argument)
 {
     const group_by_t *group_by = argument;
-    for (uint32_t i = 0; !group_by->is_final && i < group_by->running.count; i++)
-        mgi_aggregation_keep(group_by->running.items[i], worker);
     for (uint32_t i = 0; i < group_by->running.count; i++)
-        MGI_TRY(mgi_aggregation_merge(group_by->running.items[i], worker, group_by->is_final));
+        mgi_aggregation_keep(group_by->running.items[i], worker);
+    for (uint32_t i = 0; !group_by->is_read && i < group_by->running.count; i++)
+        MGI_TRY(mgi_aggregation_compact(group_by->running.items[i], worker));
     return MGI_OK;
+}
+
+static mgi_status_t put_aside(mgi_op_worker_t *worker, void *argument)
+{
+    const group_by_t *group_by = argument;
+    for (uint32_t i = 0; !group_by->is_read && i < group_by->running.count; i++)
+        MGI_TRY(mgi_aggregation_put_aside(group_by->running.items[i], worker));
+    return MGI_OK;
+}
+
+/* If not even one row has room beside the states, they are put aside. */
+static mgi_status_t read_all(group_by_t *group_by)
+{
+    mgi_result_t *result = &group_by->result;
+    mgi_context_t *context = &result->context;
+    for (bool has_states = false, is_first = true; !group_by->is_read;) {
+        const mgi_status_t status = mgi_result_step(result, &result->reader, step, is_first);
+        if (status == MGI_ERR_NO_MEMORY && has_states && !context->options.never_spills) {
+            MGI_TRY(mgi_result_recover(result));
+            MGI_TRY(mgi_parallel(context, put_aside, group_by));
+            result->quota = MGI_MOST_ROWS;
+            has_states = false;
+        } else if (status != MGI_OK) {
+            group_by->is_read = true;
+            return status == MGI_END ? MGI_OK : status;
+        } else if (result->skips_step) {
+            mgi_reader_widen(&result->reader);
+        } else {
+            group_by->is_read = mgi_is_last_step(result, &result->reader);
+            MGI_TRY(mgi_parallel(context, keep_batch, group_by));
+            has_states = true;
+            is_first = false;
+        }
+    }
+    return MGI_OK;
+}
+
+/* ---- Distinct values ----------------------------------------------------------------------- */
+
+/* The last pairs stay, since a worker needs a table even for a step in which it has no rows. */
+static mgi_status_t merge_pairs(mgi_op_worker_t *worker, void *argument)
+{
+    const group_by_t *group_by = argument;
+    mgi_aggregation_t *pairs = &group_by->counting->pairs;
+    uint64_t *counted = &group_by->counted[worker->index];
+    if (*counted != UINT64_MAX) {
+        if (*counted < mgi_aggregation_states(pairs, worker)->rows ||
+            !pairs->groupers[worker->index].waiting.count)
+            return MGI_OK;
+        mgi_aggregation_drop(pairs, worker);
+    }
+    *counted = 0;
+    return mgi_aggregations_merge(&pairs, 1, worker);
 }
 
 static mgi_status_t prepare_counts(mgi_op_worker_t *worker, void *argument)
 {
-    const output_t *output = argument;
-    const mgi_column_t pairs = mgi_aggregation_take(&output->pairs, worker);
-    mgi_column_t *table = &output->counts.groupers[worker->index].table;
+    const group_by_t *group_by = argument;
+    mgi_column_t pairs = *mgi_aggregation_states(&group_by->counting->pairs, worker);
+    mgi_column_t *table = &group_by->counting->counts.groupers[worker->index].table;
+    const uint64_t first = group_by->counted[worker->index];
+    const uint64_t rows = mgi_least(pairs.rows - first, group_by->result.quota);
+    if (rows < pairs.rows)
+        MGI_TRY(mgi_take_table(worker, &pairs, mgi_rows_from(first, rows), &pairs));
     MGI_TRY(mgi_table_project(worker, &pairs, NULL, pairs.child_count, table));
     return mgi_reduce_to_validity(worker, &table->children[pairs.child_count - 1]);
 }
 
-static mgi_status_t count_distinct(mgi_context_t *context, output_t *output)
+static mgi_status_t count_step(mgi_result_t *result)
 {
-    MGI_TRY(mgi_parallel(context, prepare_counts, output));
-    MGI_TRY(mgi_aggregation_add(&output->counts));
-    MGI_EACH_WORKER (worker, context) {
-        mgi_aggregation_keep(&output->counts, worker);
-        mgi_sweep(worker, 0);
-    }
+    group_by_t *group_by = (group_by_t *)result;
+    MGI_TRY(mgi_parallel(&result->context, prepare_counts, group_by));
+    return mgi_aggregation_add(&group_by->counting->counts, NULL);
+}
+
+static mgi_status_t keep_counts(mgi_op_worker_t *worker, void *argument)
+{
+    const group_by_t *group_by = argument;
+    const output_t *output = group_by->counting;
+    group_by->counted[worker->index] += output->counts.groupers[worker->index].table.rows;
+    mgi_aggregation_keep(&output->counts, worker);
+    return mgi_aggregation_compact(&output->counts, worker);
+}
+
+/* The others' states would otherwise leave no room to merge these. */
+static mgi_status_t make_room(mgi_op_worker_t *worker, void *argument)
+{
+    const group_by_t *group_by = argument;
+    for (uint32_t i = 0; i < group_by->running.count; i++)
+        MGI_TRY(mgi_aggregation_compact(group_by->running.items[i], worker));
     return MGI_OK;
 }
+
+static mgi_status_t count_distinct(group_by_t *group_by, output_t *output)
+{
+    mgi_result_t *result = &group_by->result;
+    mgi_context_t *context = &result->context;
+    group_by->counting = output;
+    result->quota = MGI_MOST_ROWS;
+    memset(group_by->counted, 0xff, (size_t)context->count * sizeof(*group_by->counted));
+    MGI_TRY(mgi_parallel(context, make_room, group_by));
+    for (bool is_first = true;; is_first = false) {
+        uint64_t most_left = 0;
+        MGI_TRY(mgi_parallel(context, merge_pairs, group_by));
+        MGI_EACH_WORKER (worker, context)
+            most_left = mgi_most(most_left, mgi_aggregation_states(&output->pairs, worker)->rows -
+                                                group_by->counted[worker->index]);
+        MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, &most_left, 1));
+        if (!most_left && !is_first)
+            break;
+        MGI_TRY(mgi_result_attempt(result, most_left, count_step));
+        MGI_TRY(mgi_parallel(context, keep_counts, group_by));
+    }
+    MGI_EACH_WORKER (worker, context)
+        mgi_aggregation_drop(&output->pairs, worker);
+    return MGI_OK;
+}
+
+/* ---- The output ---------------------------------------------------------------------------- */
 
 /* Both aggregations have the same keys on this worker, but in their own orders. */
 static mgi_status_t align_counts(mgi_op_worker_t *worker, const output_t *output,
                                  const mgi_column_t *states, mgi_column_t *out)
 {
-    const mgi_column_t counts = mgi_aggregation_take(&output->counts, worker);
+    const mgi_column_t counts = *mgi_aggregation_states(&output->counts, worker);
     const uint32_t key_count = counts.child_count - 1;
     mgi_probe_args_t args = {0};
     mgi_keys_t keys;
@@ -127,12 +229,11 @@ static mgi_status_t add_empty_group(mgi_op_worker_t *worker, mgi_column_t *state
     return mgi_take_table(worker, states, mgi_rows_listed(none, 1, true), states);
 }
 
-static mgi_status_t finish(mgi_op_worker_t *worker, void *argument)
+static mgi_status_t finish_states(mgi_op_worker_t *worker, const group_by_t *group_by)
 {
-    const group_by_t *group_by = argument;
     const mgi_result_t *result = &group_by->result;
     const uint32_t keys = group_by->key_count;
-    mgi_column_t states = mgi_aggregation_take(&group_by->main, worker), table;
+    mgi_column_t states = *mgi_aggregation_states(&group_by->main, worker), table;
     if (!keys && !states.rows && worker->endpoint == 0)
         MGI_TRY(add_empty_group(worker, &states));
     MGI_TRY(mgi_table_new(worker, states.rows, result->columns.count, &table));
@@ -161,6 +262,25 @@ static mgi_status_t finish(mgi_op_worker_t *worker, void *argument)
     return MGI_OK;
 }
 
+/* States that leave no room for their output are divided further. */
+static mgi_status_t finish(mgi_op_worker_t *worker, void *argument)
+{
+    const group_by_t *group_by = argument;
+    mgi_aggregation_t *const *all = group_by->by_key.items;
+    mgi_status_t status;
+    while ((status = mgi_aggregations_merge(all, group_by->by_key.count, worker)) == MGI_OK &&
+           (status = finish_states(worker, group_by)) == MGI_ERR_NO_MEMORY) {
+        MGI_TRY(mgi_aggregation_put_aside(*all, worker));
+        if ((*all)->groupers[worker->index].piece_count)
+            return status;
+    }
+    for (uint32_t i = 0; i < group_by->by_key.count; i++)
+        mgi_aggregation_drop(all[i], worker);
+    if (status == MGI_END && group_by->overflows)
+        group_by->overflows[worker->index] = NULL;
+    return status == MGI_END ? MGI_OK : status;
+}
+
 /* A step of its own, so that a GPU's endpoints share one wait. */
 static mgi_status_t check_overflows(mgi_op_worker_t *worker, const group_by_t *group_by)
 {
@@ -176,36 +296,43 @@ static mgi_status_t check_overflows(mgi_op_worker_t *worker, const group_by_t *g
     return MGI_OK;
 }
 
+static mgi_status_t aggregate(group_by_t *group_by)
+{
+    mgi_context_t *context = &group_by->result.context;
+    MGI_TRY(read_all(group_by));
+    const uint64_t strategy = context->stats.strategy;
+    EACH_OUTPUT (output, group_by) {
+        if (output->recipe.takes_distinct_values)
+            MGI_TRY(count_distinct(group_by, output));
+    }
+    context->stats.strategy = strategy;
+    return MGI_OK;
+}
+
 static mgi_status_t advance(mgi_result_t *result)
 {
     group_by_t *group_by = (group_by_t *)result;
     mgi_context_t *context = &result->context;
-    if (group_by->is_aggregated)
+    uint64_t has_more = false;
+    MGI_EACH_WORKER (worker, context)
+        has_more |= mgi_aggregation_has_more(&group_by->main, worker);
+    MGI_TRY(group_by->is_aggregated ? mgi_combine(context, MGI_FUNCTION_MAX, &has_more, 1)
+                                    : aggregate(group_by));
+    if (group_by->is_aggregated && !has_more)
         return MGI_END;
-    while (!group_by->is_final) {
-        const mgi_status_t status = mgi_result_step(result, &result->reader, step, !result->steps);
-        if (status < 0)
-            return status;
-        group_by->is_final = status == MGI_END;
-        MGI_TRY(mgi_parallel(context, keep_batch, group_by));
-    }
-    const uint64_t strategy = context->stats.strategy;
-    EACH_OUTPUT (output, group_by) {
-        if (output->recipe.takes_distinct_values)
-            MGI_TRY(count_distinct(context, output));
-    }
-    context->stats.strategy = strategy;
     group_by->is_aggregated = true;
+    mgi_budget_renew(context);
     MGI_TRY(mgi_parallel(context, finish, group_by));
     MGI_EACH_WORKER (worker, context) {
-        if (group_by->overflows)
+        if (group_by->overflows && group_by->overflows[worker->index])
             MGI_TRY(check_overflows(worker, group_by));
         mgi_sweep_except(worker, 0, &result->pending[worker->index].table);
     }
     return MGI_OK;
 }
 
-static const mgi_operator_t kind = {"mgi_op_group_by", sizeof(group_by_t), .advance = advance};
+static const mgi_operator_t kind = {"mgi_op_group_by", sizeof(group_by_t), advance,
+                                    .put_aside = put_aside};
 
 /* ---- Set-up -------------------------------------------------------------------------------- */
 
@@ -237,6 +364,9 @@ static mgi_status_t add_distinct(group_by_t *group_by, output_t *output)
     MGI_TRY(mgi_aggregation_open(&output->pairs, context, (mgi_grouping_t){.key_count = keys + 1}));
     MGI_TRY(mgi_aggregation_open(&output->counts, context,
                                  (mgi_grouping_t){keys, 1, &group_by->count_of_values, false}));
+    output->counts.leader = &group_by->main;
+    MGI_TRY(mgi_pool_new(&context->pool, group_by->counted, (size_t)context->count));
+    MGI_TRY(mgi_list_push(&context->pool, &group_by->by_key, &output->counts));
     return mgi_list_push(&context->pool, &group_by->running, &output->pairs);
 }
 
@@ -294,6 +424,7 @@ static mgi_status_t set_up(group_by_t *group_by, const mgi_aggregate_t *aggregat
         MGI_TRY(mgi_result_add_copy(result, reader, 0, reader->keys.items[i], false));
 
     MGI_TRY(mgi_list_push(&context->pool, &group_by->running, &group_by->main));
+    MGI_TRY(mgi_list_push(&context->pool, &group_by->by_key, &group_by->main));
     MGI_TRY(mgi_pool_new(&context->pool, group_by->outputs, count));
     group_by->output_count = (uint32_t)count;
     for (size_t i = 0; i < count; i++)

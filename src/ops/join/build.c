@@ -1,224 +1,91 @@
 /* A join's build side. */
 #include "ops/join/join.h"
 
-#include "ops/compute/take.h"
+/* Each step passes over all of a table that is divided, so it should have as many rows. */
+#define WIDTH_FOR_PARTS 8
 
-/* Building a row costs about as much as sending this many. */
-#define BUILD_COST 4
-
-/* Up to this size a build side is broadcast, to spare the probe side its pass over the links. */
-#define SMALL_BYTES (UINT64_C(1) << 20)
-
-/* A miss of the cache costs about as much as partitioning a probe row of this size. */
-#define BYTES_OF_A_MISS 48
-
-/* For what does not grow with the rows, in the figure that is named when a budget is too small. */
-#define HEADROOM_BYTES (UINT64_C(1) << 17)
-#define INDEX_BYTES_A_ROW 24
-
-/* Over the whole group. The probe side's are those of its first batch. */
-typedef struct sizes {
-    uint64_t build_rows, build_bytes, table_bytes, probe_rows, probe_bytes;
-} sizes_t;
-
-#define SIZE_COUNT (sizeof(sizes_t) / sizeof(uint64_t))
-
-typedef struct builder {
-    mgi_join_t *join;
-    sizes_t *own; /* By worker. */
-} builder_t;
-
-static void keys_of(const mgi_join_t *join, const mgi_side_t *side, const mgi_column_t *table,
-                    mgi_keys_t *keys)
-{
-    mgi_keys_of(table, side->keys, side->key_count, keys);
-    mgi_keys_lay_out(
-        keys, join->result.context.options.nulls_equal ? MGI_NULLS_MATCHED : MGI_NULLS_SKIPPED,
-        MGI_MOST_KEY_WORDS);
-}
+/* ---- Reading ------------------------------------------------------------------------------- */
 
 /* The filter is applied at once, since the strategy depends on what it leaves. */
-static mgi_status_t read_batch(mgi_op_worker_t *worker, void *argument)
+static mgi_status_t import_batch(mgi_op_worker_t *worker, void *argument)
 {
-    const builder_t *builder = argument;
-    mgi_joiner_t *joiner = &builder->join->joiners[worker->index];
-    sizes_t *own = &builder->own[worker->index];
-    mgi_source_t source;
-    mgi_selection_t kept;
-    mgi_keys_t keys;
-    MGI_TRY(mgi_side_import(&builder->join->build, worker, MGI_MOST_ROWS, &source));
-    MGI_TRY(mgi_select(worker, source.ids, source.table.rows, NULL, &kept));
-    if (kept.count < source.table.rows)
-        MGI_TRY(mgi_take_table(worker, &source.table, kept, &source.table));
-    source.ids = MGI_ALL_IDS;
-    keys_of(builder->join, &builder->join->build, &source.table, &keys);
-    own->build_rows += kept.count;
-    own->build_bytes += mgi_column_bytes(&source.table);
-    own->table_bytes += mgi_lookup_bytes(&keys, kept.count);
-    return kept.count || !joiner->batches.count
-               ? mgi_list_push(&joiner->pool, &joiner->batches, source)
-               : MGI_OK;
+    mgi_join_t *join = argument;
+    mgi_source_t *source = &join->joiners[worker->index].source;
+    MGI_TRY(mgi_side_import(&join->build, worker, join->result.quota, source));
+    return mgi_source_filter(worker, source);
 }
 
-static mgi_status_t read_all(builder_t *builder)
+static mgi_status_t import_step(mgi_result_t *result)
 {
-    mgi_reader_t *reader = &builder->join->build_reader;
-    for (bool is_first = true;; is_first = false) {
-        MGI_TRY(mgi_reader_fill(reader));
-        if (!reader->most_left && !is_first)
+    return mgi_parallel(&result->context, import_batch, result);
+}
+
+static mgi_status_t keep_batches(mgi_join_t *join)
+{
+    MGI_EACH_WORKER (worker, &join->result.context) {
+        mgi_joiner_t *joiner = &join->joiners[worker->index];
+        const mgi_column_t *table = &joiner->source.table;
+        mgi_keys_t keys;
+        mgi_side_keys(join, &join->build, table, &keys);
+        joiner->sizes.build_rows += table->rows;
+        joiner->sizes.build_bytes += mgi_column_bytes(table);
+        joiner->sizes.table_bytes += mgi_lookup_bytes(&keys, table->rows);
+        if (table->rows || !joiner->batches.count)
+            MGI_TRY(mgi_list_push(&worker->pool, &joiner->batches, joiner->source));
+    }
+    return mgi_join_sum_sizes(join);
+}
+
+/* The reader stays where it is, in case these rows prove too many. */
+static mgi_status_t read_some(mgi_join_t *join)
+{
+    mgi_result_t *result = &join->result;
+    MGI_TRY(mgi_result_fill(&join->build_reader));
+    result->quota = join->most_build_rows;
+    result->steps = 0;
+    MGI_TRY(mgi_result_attempt(result, join->build_reader.most_left, import_step));
+    join->most_build_rows = result->quota;
+    return keep_batches(join);
+}
+
+static mgi_status_t read_all(mgi_join_t *join)
+{
+    mgi_result_t *result = &join->result;
+    mgi_context_t *context = &result->context;
+    mgi_reader_t *reader = &join->build_reader;
+    reader->keeps_batches = true;
+    for (bool is_first = true, has_room = true;; is_first = false) {
+        const mgi_status_t status = mgi_result_step(result, reader, import_step, is_first);
+        if (status != MGI_OK)
+            return status == MGI_END ? MGI_OK : status;
+        MGI_TRY(keep_batches(join));
+        const uint64_t bytes = mgi_join_build_bytes(&join->sizes, (uint64_t)context->size);
+        context->expected_bytes = bytes;
+        if (!context->options.never_spills)
+            MGI_TRY(mgi_join_has_room(join, bytes, &has_room));
+        if (!has_room)
+            return mgi_fail(MGI_ERR_NO_MEMORY, "the build side does not fit");
+        if (mgi_is_last_step(result, reader))
             return MGI_OK;
-        MGI_TRY(mgi_parallel(reader->context, read_batch, builder));
-        mgi_reader_advance(reader, MGI_MOST_ROWS);
     }
 }
 
-/* ---- Choosing how -------------------------------------------------------------------------- */
-
-static bool is_converted(const mgi_op_worker_t *worker, uint64_t mark)
-{
-    bool has_memory = false;
-    for (const mgi_allocation_t *it = worker->newest; it && it->number > mark; it = it->older)
-        has_memory |= it->counted_bytes != 0;
-    return has_memory;
-}
-
-/* The first step gets the imported rows too, unless they would hold memory until then. */
-static mgi_status_t sample_probe(mgi_op_worker_t *worker, void *argument)
-{
-    const builder_t *builder = argument;
-    mgi_join_t *join = builder->join;
-    mgi_survey_t *survey = &join->surveys[worker->index];
-    const uint64_t mark = mgi_mark(worker);
-    mgi_source_t source;
-    mgi_keys_t keys;
-    mgi_status_t status = mgi_side_import(&join->probe, worker, MGI_MOST_ROWS, &source);
-    if (status == MGI_OK) {
-        keys_of(join, &join->probe, &source.table, &keys);
-        status = mgi_sample(worker, &keys, source.ids.filter, source.table.rows, survey);
-    }
-    if (status == MGI_OK && source.table.rows) {
-        builder->own[worker->index].probe_rows = survey->rows;
-        builder->own[worker->index].probe_bytes =
-            mgi_column_bytes(&source.table) / source.table.rows * survey->rows;
-    }
-    mgi_joiner_t *joiner = &join->joiners[worker->index];
-    joiner->has_source = status == MGI_OK && !is_converted(worker, mark);
-    if (joiner->has_source) {
-        joiner->source = source;
-        mgi_column_keep(&source.table);
-    }
-    mgi_sweep(worker, mark);
-    /* A batch that is too large for now will be read in smaller steps. */
-    return status == MGI_ERR_NO_MEMORY ? MGI_OK : status;
-}
-
-static mgi_status_t sum_sizes(const builder_t *builder, sizes_t *sizes)
-{
-    mgi_context_t *context = &builder->join->result.context;
-    uint64_t sums[SIZE_COUNT] = {0}, own[SIZE_COUNT];
-    for (int i = 0; i < context->count; i++) {
-        memcpy(own, &builder->own[i], sizeof(own));
-        for (size_t j = 0; j < SIZE_COUNT; j++)
-            sums[j] += own[j];
-    }
-    MGI_TRY(mgi_combine(context, MGI_FUNCTION_SUM, sums, SIZE_COUNT));
-    memcpy(sizes, sums, sizeof(sums));
-    return MGI_OK;
-}
-
-/* The rows may be staged, received, and divided into parts. */
-static uint64_t bytes_to_build(const sizes_t *sizes, uint64_t sharers)
-{
-    const uint64_t whole =
-        3 * sizes->build_bytes + sizes->table_bytes + INDEX_BYTES_A_ROW * sizes->build_rows;
-    return whole / sharers + whole / sharers / 4 + HEADROOM_BYTES;
-}
-
-/* Which build rows have a match could not be known on one endpoint, if several had them. */
-static mgi_status_t choose_strategy(builder_t *builder, sizes_t *sizes, bool *broadcasts)
-{
-    mgi_join_t *join = builder->join;
-    mgi_context_t *context = &join->result.context;
-    const uint64_t size = (uint64_t)context->size, budget = context->options.budget_bytes;
-    const bool may_copy = size > 1 && !join->build.keeps_unmatched;
-    MGI_TRY(sum_sizes(builder, sizes));
-    uint64_t is_too_large = budget && bytes_to_build(sizes, 1) > budget + HEADROOM_BYTES / 2;
-    MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, &is_too_large, 1));
-    const bool may_choose = may_copy && !context->options.strategy && !is_too_large;
-    const uint64_t copied = mgi_bytes_for(sizes->build_bytes, size);
-    *broadcasts = (may_copy && context->options.strategy == MGI_STRATEGY_BROADCAST) ||
-                  (may_choose && copied <= SMALL_BYTES);
-    if (copied <= SMALL_BYTES && (*broadcasts || !may_copy))
-        return MGI_OK;
-    MGI_TRY(mgi_reader_fill(&join->result.reader));
-    MGI_TRY(mgi_parallel(context, sample_probe, builder));
-    MGI_TRY(sum_sizes(builder, sizes));
-    *broadcasts |= may_choose && copied * BUILD_COST <= sizes->probe_bytes;
-    return may_copy && !*broadcasts ? mgi_find_hot_keys(context, join->surveys, sizes->probe_rows,
-                                                        join->hot_marks, &context->stats.hot_keys)
-                                    : MGI_OK;
-}
-
-/* Rows that are sent anyway are divided for nothing; others only if their misses would cost more.
- */
-static mgi_status_t choose_radix(mgi_join_t *join, const sizes_t *sizes)
-{
-    mgi_context_t *context = &join->result.context;
-    const uint32_t owners = join->moves_probe ? (uint32_t)context->size : 1;
-    const uint64_t bytes = sizes->table_bytes / owners;
-    uint64_t radix = 1;
-    MGI_EACH_WORKER (worker, context) {
-        if (join->moves_probe || (mgi_outgrows_cache(worker, bytes / 2) &&
-                                  sizes->probe_bytes <= sizes->probe_rows * BYTES_OF_A_MISS &&
-                                  join->surveys[worker->index].estimate.repeated < 0.5))
-            radix = mgi_most(radix, mgi_radix_for(worker, bytes, owners));
-    }
-    MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, &radix, 1));
-    join->radix = (uint32_t)radix;
-    return MGI_OK;
-}
-
-/* ---- Sending and building ------------------------------------------------------------------ */
-
-/* Adds the batch's hot rows once for each endpoint, and leaves them out of the batch itself. */
-static mgi_status_t spread_hot_rows(mgi_join_t *join, mgi_op_worker_t *worker, uint32_t batch)
-{
-    mgi_joiner_t *joiner = &join->joiners[worker->index];
-    mgi_source_t *source = &joiner->batches.items[batch], hot = {.ids = MGI_ALL_IDS};
-    const uint32_t size = (uint32_t)worker->context->size;
-    mgi_route_args_t args;
-    mgi_selection_t rows;
-    mgi_filter_t is_hot;
-    mgi_keys_of(&source->table, join->build.keys, join->build.key_count, &args.keys);
-    MGI_TRY(mgi_split_hot(worker, &args.keys, source->table.rows, join->hot_marks,
-                          &source->ids.filter, &is_hot));
-    MGI_TRY(mgi_select(worker, mgi_ids_passing(is_hot), source->table.rows, NULL, &rows));
-    MGI_TRY(mgi_take_table(worker, &source->table, rows, &hot.table));
-    mgi_side_route(join, &join->build, worker, &hot, false, &args);
-    args.if_usual = MGI_STAYS;
-    for (args.own = 0; rows.count && args.own < size; args.own++) {
-        MGI_TRY(mgi_route(worker, &args, size * join->radix, &hot.ids));
-        MGI_TRY(mgi_list_push(&joiner->pool, &joiner->batches, hot));
-    }
-    return MGI_OK;
-}
+/* ---- Sending and hashing ------------------------------------------------------------------- */
 
 static mgi_status_t route_batches(mgi_op_worker_t *worker, void *argument)
 {
     mgi_join_t *join = argument;
-    mgi_joiner_t *joiner = &join->joiners[worker->index];
-    const uint32_t parts = (uint32_t)worker->context->size * join->radix;
-    const bool is_routed = worker->context->stats.strategy == MGI_STRATEGY_SHUFFLE && parts > 1;
-    for (uint32_t i = 0, count = joiner->batches.count; is_routed && i < count; i++) {
-        mgi_route_args_t args;
-        if (worker->context->stats.hot_keys)
-            MGI_TRY(spread_hot_rows(join, worker, i));
-        mgi_side_route(join, &join->build, worker, &joiner->batches.items[i], false, &args);
-        MGI_TRY(mgi_route(worker, &args, parts, &joiner->batches.items[i].ids));
-    }
-    join->parties[worker->index] =
-        (mgi_party_t){joiner->batches.items, .source_count = joiner->batches.count};
+    mgi_sources_t *batches = &join->joiners[worker->index].batches;
+    if (worker->context->stats.strategy == MGI_STRATEGY_SHUFFLE)
+        MGI_TRY(mgi_join_route(join, &join->build, worker, (mgi_bloom_t){0}, batches));
+    join->parties[worker->index] = (mgi_party_t){batches->items, .source_count = batches->count};
     return MGI_OK;
+}
+
+static void mark_built(mgi_join_t *join, const mgi_op_worker_t *worker)
+{
+    join->joiners[worker->index].built_mark = join->result.pending[worker->index].mark =
+        mgi_mark(worker);
 }
 
 mgi_status_t mgi_join_make_table(const mgi_join_t *join, mgi_op_worker_t *worker,
@@ -228,7 +95,7 @@ mgi_status_t mgi_join_make_table(const mgi_join_t *join, mgi_op_worker_t *worker
     const mgi_parted_t *built = &joiner->built;
     const bool gives_pairs = join->kind != MGI_JOIN_SEMI && join->kind != MGI_JOIN_ANTI;
     mgi_keys_t keys;
-    keys_of(join, &join->build, &built->table, &keys);
+    mgi_side_keys(join, &join->build, &built->table, &keys);
     joiner->duplicates = (mgi_duplicates_t){0};
     MGI_TRY(mgi_lookup_build(
         worker,
@@ -241,13 +108,17 @@ mgi_status_t mgi_join_make_table(const mgi_join_t *join, mgi_op_worker_t *worker
 
 static mgi_status_t keep_table(mgi_op_worker_t *worker, void *argument)
 {
-    const mgi_join_t *join = argument;
+    mgi_join_t *join = argument;
     mgi_joiner_t *joiner = &join->joiners[worker->index];
     MGI_TRY(mgi_join_make_table(join, worker, NULL, NULL));
     if (join->build.keeps_unmatched)
         MGI_TRY(mgi_scratch_filled(worker, joiner->built.table.rows, 0, &joiner->is_matched));
-    joiner->built_mark = join->result.pending[worker->index].mark = mgi_mark(worker);
-    return MGI_OK;
+    mark_built(join, worker);
+    /* Tables that leave the probe side no room would make its steps tiny. */
+    const uint64_t held = mgi_live_bytes(worker), room = mgi_budget_room(worker, held / 3 * 4);
+    return join->can_rebuild && !worker->context->options.never_spills && held > room / 4 * 3
+               ? mgi_budget_exceeded(worker, held, room)
+               : MGI_OK;
 }
 
 mgi_status_t mgi_join_keep_tables(mgi_join_t *join)
@@ -271,31 +142,68 @@ static mgi_status_t divide_received(mgi_op_worker_t *worker, void *argument)
         MGI_TRY(mgi_regroup(worker, &source, 1, built));
         mgi_sweep_except(worker, 0, &built->table);
     }
-    joiner->built_mark = join->result.pending[worker->index].mark = mgi_mark(worker);
+    mark_built(join, worker);
+    return MGI_OK;
+}
+
+/* ---- The whole ----------------------------------------------------------------------------- */
+
+/* Tables and replays can be read again at no cost, but a stream only if its batches are kept. */
+static mgi_status_t release_batches(mgi_join_t *join)
+{
+    mgi_reader_t *reader = &join->build_reader;
+    const bool is_stream = reader->has_streams && !reader->is_replaying;
+    if (join->most_build_rows ||
+        (is_stream && join->result.reader.has_more && !join->build.keeps_unmatched))
+        return MGI_OK;
+    /* Queued kernels still read the batches, or the uploaded copies of tables in host memory. */
+    MGI_TRY(mgi_agree(&join->result.context, mgi_context_sync(&join->result.context)));
+    mgi_reader_drop_batches(reader);
+    join->can_rebuild = !is_stream;
+    join->result.reader.may_give_way &= join->can_rebuild;
     return MGI_OK;
 }
 
 mgi_status_t mgi_join_build(mgi_join_t *join)
 {
-    mgi_context_t *context = &join->result.context;
-    builder_t builder = {.join = join};
-    sizes_t sizes;
-    bool broadcasts = false;
+    mgi_result_t *result = &join->result;
+    mgi_context_t *context = &result->context;
+    /* Tables most likely take one step, which is faster with hash tables of its own. */
+    const bool is_one_step = !result->reader.has_streams && !join->build_reader.has_streams &&
+                             !context->has_budget && !join->build.keeps_unmatched && !join->parts;
     context->purpose = "its build side";
-    MGI_TRY(mgi_pool_new(&context->pool, builder.own, (size_t)context->count));
-    MGI_TRY(read_all(&builder));
-    MGI_TRY(choose_strategy(&builder, &sizes, &broadcasts));
-    context->stats.strategy = broadcasts ? MGI_STRATEGY_BROADCAST : MGI_STRATEGY_SHUFFLE;
-    context->expected_bytes = bytes_to_build(&sizes, broadcasts ? 1 : (uint64_t)context->size);
-    join->moves_probe = !broadcasts && context->size > 1;
-    MGI_TRY(choose_radix(join, &sizes));
+    join->can_rebuild = true;
+    join->build_reader.may_give_way = result->reader.may_give_way =
+        !join->parts && !context->options.never_spills;
+    result->quota = MGI_MOST_ROWS;
+    MGI_TRY(join->most_build_rows ? read_some(join) : read_all(join));
+    result->quota = MGI_MOST_ROWS;
+    MGI_TRY(mgi_join_plan(join));
 
     MGI_TRY(mgi_parallel(context, route_batches, join));
-    MGI_TRY(broadcasts ? mgi_broadcast(context, join->parties)
-                       : mgi_exchange(context, join->parties));
+    MGI_TRY(context->stats.strategy == MGI_STRATEGY_BROADCAST
+                ? mgi_broadcast(context, join->parties)
+                : mgi_exchange(context, join->parties));
     MGI_TRY(mgi_parallel(context, divide_received, join));
-    /* Queued kernels still read the batches, or the uploaded copies of tables in host memory. */
-    MGI_TRY(mgi_context_sync(context));
-    mgi_reader_drop_batches(&join->build_reader);
-    return MGI_OK;
+    MGI_TRY(mgi_join_make_bloom(join));
+    MGI_EACH_WORKER (worker, context)
+        mark_built(join, worker);
+    if (!is_one_step)
+        MGI_TRY(mgi_join_keep_tables(join));
+    result->reader.width = join->radix > 1 ? WIDTH_FOR_PARTS : 1;
+    return release_batches(join);
+}
+
+void mgi_join_unbuild(mgi_join_t *join)
+{
+    MGI_EACH_WORKER (worker, &join->result.context) {
+        mgi_joiner_t *joiner = &join->joiners[worker->index];
+        mgi_pending_t *pending = &join->result.pending[worker->index];
+        if (joiner->has_source)
+            mgi_column_drop(&joiner->source.table);
+        *joiner = (mgi_joiner_t){.batches = {joiner->batches.items, 0, joiner->batches.capacity}};
+        pending->mark = 0;
+        mgi_sweep(worker, 0);
+    }
+    join->is_built = join->has_tables = join->has_stepped = join->is_last = false;
 }

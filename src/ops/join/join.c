@@ -1,6 +1,7 @@
-/* Setting a join up. */
+/* Setting a join up, and the order of its phases. */
 #include "ops/join/join.h"
 
+#include "ops/compute/take.h"
 #include "ops/table/arrow.h"
 
 mgi_status_t mgi_side_import(const mgi_side_t *side, mgi_op_worker_t *worker, uint64_t quota,
@@ -32,34 +33,77 @@ void mgi_side_route(const mgi_join_t *join, const mgi_side_t *side, const mgi_op
         args->if_null = side->keeps_unmatched ? MGI_STAYS : MGI_IS_DROPPED;
 }
 
+mgi_status_t mgi_source_filter(mgi_op_worker_t *worker, mgi_source_t *source)
+{
+    mgi_selection_t kept;
+    MGI_TRY(mgi_select(worker, source->ids, source->table.rows, NULL, &kept));
+    source->ids = MGI_ALL_IDS;
+    return kept.count < source->table.rows
+               ? mgi_take_table(worker, &source->table, kept, &source->table)
+               : MGI_OK;
+}
+
+void mgi_side_keys(const mgi_join_t *join, const mgi_side_t *side, const mgi_column_t *table,
+                   mgi_keys_t *keys)
+{
+    mgi_keys_of(table, side->keys, side->key_count, keys);
+    mgi_keys_lay_out(
+        keys, join->result.context.options.nulls_equal ? MGI_NULLS_MATCHED : MGI_NULLS_SKIPPED,
+        MGI_MOST_KEY_WORDS);
+}
+
+/* ---- Running ------------------------------------------------------------------------------- */
+
+static mgi_status_t probe(mgi_join_t *join)
+{
+    mgi_result_t *result = &join->result;
+    mgi_context_t *context = &result->context;
+    const bool is_first = !join->is_built;
+    if (is_first)
+        MGI_TRY(mgi_agree(context, mgi_join_build(join)));
+    join->is_built = true;
+    MGI_EACH_WORKER (worker, context)
+        mgi_sweep(worker, join->joiners[worker->index].built_mark);
+    if (!is_first && !join->has_tables)
+        MGI_TRY(mgi_agree(context, mgi_join_keep_tables(join)));
+    MGI_TRY(mgi_result_step(result, &result->reader, mgi_join_probe, join->build.keeps_unmatched));
+    if (result->skips_step) {
+        mgi_join_unbuild(join);
+        mgi_reader_rewind(&join->build_reader);
+        return MGI_OK;
+    }
+    join->has_stepped = true;
+    join->probed_rows += join->sizes.probe_rows;
+    join->probed_bytes += join->sizes.probe_bytes;
+    /* A new table would not know which rows have met. */
+    if (join->build.keeps_unmatched || mgi_join_is_uniform(join))
+        join->can_rebuild = result->reader.may_give_way = false;
+    return MGI_OK;
+}
+
 static mgi_status_t advance(mgi_result_t *result)
 {
     mgi_join_t *join = (mgi_join_t *)result;
-    if (join->is_last)
-        return MGI_END;
-    /* Tables most likely take one step, which is faster with hash tables of its own. */
-    const bool is_one_step = !join->is_built && !result->reader.has_streams &&
-                             !result->context.options.budget_bytes && !join->build.keeps_unmatched;
-    if (!join->is_built)
-        MGI_TRY(mgi_join_build(join));
-    join->is_built = true;
-    MGI_EACH_WORKER (worker, &result->context)
-        mgi_sweep(worker, join->joiners[worker->index].built_mark);
-    if (!is_one_step && !join->has_tables)
-        MGI_TRY(mgi_join_keep_tables(join));
-    return mgi_result_step(result, &result->reader, mgi_join_probe, join->build.keeps_unmatched);
-}
-
-static void close_join(mgi_result_t *result)
-{
-    mgi_join_t *join = (mgi_join_t *)result;
-    for (int i = 0; join->joiners && i < result->context.count; i++)
-        mgi_pool_release(&join->joiners[i].pool);
-    mgi_reader_close(&join->build_reader);
+    for (;;) {
+        const mgi_status_t status = join->is_last ? MGI_END : probe(join);
+        if (status == MGI_ERR_NO_MEMORY && join->can_rebuild &&
+            !result->context.options.never_spills) {
+            mgi_join_unbuild(join);
+            MGI_TRY(mgi_result_recover(result));
+            MGI_TRY(mgi_join_divide(join));
+        } else if (status == MGI_END && join->parts) {
+            mgi_join_unbuild(join);
+            MGI_TRY(mgi_join_next_part(join));
+        } else {
+            return status;
+        }
+    }
 }
 
 static const mgi_operator_t operator_kind = {"mgi_op_join", sizeof(mgi_join_t), advance,
-                                             mgi_join_refill, close_join};
+                                             .refill = mgi_join_refill};
+
+/* ---- Set-up -------------------------------------------------------------------------------- */
 
 static mgi_status_t use_keys(mgi_side_t *probe, mgi_side_t *build)
 {
@@ -92,6 +136,7 @@ static mgi_status_t set_up(mgi_join_t *join, mgi_join_kind_t kind, const mgi_inp
 {
     mgi_result_t *result = &join->result;
     mgi_context_t *context = &result->context;
+    result->build_reader = &join->build_reader;
     MGI_TRY(mgi_reader_open(&join->build_reader, context, build, "build side"));
     if ((unsigned)kind > MGI_JOIN_FULL || context->options.strategy > MGI_STRATEGY_BROADCAST)
         return mgi_fail(MGI_ERR_INVALID, "a join's kind is an mgi_join_kind_t, and its strategy is "
@@ -102,7 +147,7 @@ static mgi_status_t set_up(mgi_join_t *join, mgi_join_kind_t kind, const mgi_inp
     join->probe.keeps_unmatched = is_left || kind == MGI_JOIN_ANTI;
     join->build.reader = &join->build_reader;
     join->build.keeps_unmatched = kind >= MGI_JOIN_RIGHT;
-    join->build_reader.keeps_batches = true;
+    result->reader.is_prompt = true;
     MGI_TRY(use_keys(&join->probe, &join->build));
     MGI_TRY(mgi_join_choose_outputs(join));
     MGI_TRY(mgi_result_merge_metadata(result, &join->build_reader));

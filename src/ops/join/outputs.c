@@ -218,8 +218,8 @@ static mgi_status_t add_build_column(mgi_join_t *join, uint32_t column, uint32_t
     while (name && suffix && *suffix &&
            (is_output(result, name) || (name != own && is_among(build, count, name))))
         name = mgi_pool_format(&result->context.pool, "%s%s", name, suffix);
-    return name ? mgi_result_add(result, schema, (mgi_lineage_t){name, 1, own},
-                                 join->probe.keeps_unmatched || build->nullable[column])
+    return name ? mgi_result_add_renamed(result, build, column, (mgi_lineage_t){name, 1, own},
+                                         join->probe.keeps_unmatched)
                 : MGI_ERR_NO_MEMORY;
 }
 

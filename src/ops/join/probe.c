@@ -8,25 +8,38 @@
 
 enum { PROBE, BUILD };
 
-static mgi_status_t prepare(mgi_op_worker_t *worker, void *argument)
+static mgi_status_t import_rows(mgi_op_worker_t *worker, void *argument)
 {
     mgi_join_t *join = argument;
     mgi_joiner_t *joiner = &join->joiners[worker->index];
-    mgi_source_t *source = &joiner->source;
-    const uint32_t owners = join->moves_probe ? (uint32_t)worker->context->size : 1;
-    mgi_route_args_t args;
-    join->parties[worker->index] = (mgi_party_t){source, .source_count = 1};
-    if (!joiner->has_source || source->table.rows > join->result.quota)
-        MGI_TRY(mgi_side_import(&join->probe, worker, join->result.quota, source));
+    const bool is_imported = joiner->has_source && joiner->source.table.rows <= join->result.quota;
+    if (joiner->has_source)
+        mgi_column_drop(&joiner->source.table);
     joiner->has_source = false;
-    if (owners * join->radix == 1)
-        return MGI_OK;
-    mgi_side_route(join, &join->probe, worker, source, !join->moves_probe, &args);
-    if (worker->context->stats.hot_keys) {
-        MGI_TRY(mgi_hot_marks_copy(worker, join->hot_marks, &args.hot_marks));
-        args.if_hot = MGI_STAYS;
-    }
-    return mgi_route(worker, &args, owners * join->radix, &source->ids);
+    return is_imported ? MGI_OK
+                       : mgi_side_import(&join->probe, worker, join->result.quota, &joiner->source);
+}
+
+static mgi_status_t route_rows(mgi_op_worker_t *worker, void *argument)
+{
+    mgi_join_t *join = argument;
+    mgi_joiner_t *joiner = &join->joiners[worker->index];
+    const mgi_source_t *source = &joiner->source;
+    mgi_sources_t *sources = &joiner->batches;
+    mgi_bloom_t bloom;
+    MGI_TRY(mgi_join_choose_bloom(join, worker, &bloom));
+    sources->count = 0;
+    MGI_TRY(mgi_list_push(&worker->pool, sources, *source));
+    MGI_TRY(mgi_join_route(join, &join->probe, worker, bloom, sources));
+    joiner->source = *sources->items;
+    join->parties[worker->index] = (mgi_party_t){sources->items, .source_count = sources->count};
+    return MGI_OK;
+}
+
+static mgi_status_t prepare(mgi_op_worker_t *worker, void *argument)
+{
+    MGI_TRY(import_rows(worker, argument));
+    return route_rows(worker, argument);
 }
 
 static mgi_status_t list_pairs(const mgi_join_t *join, mgi_op_worker_t *worker,
@@ -106,9 +119,15 @@ static mgi_status_t find_pairs(mgi_op_worker_t *worker, void *argument)
 mgi_status_t mgi_join_probe(mgi_result_t *result)
 {
     mgi_join_t *join = (mgi_join_t *)result;
-    const mgi_reader_t *reader = &result->reader;
-    join->is_last = reader->most_left <= (reader->has_streams ? 0 : result->quota);
-    MGI_TRY(mgi_parallel(&result->context, prepare, join));
+    const bool may_revise = mgi_join_may_revise(join);
+    join->is_last = mgi_is_last_step(result, &result->reader);
+    if (may_revise) {
+        MGI_TRY(mgi_parallel(&result->context, import_rows, join));
+        MGI_TRY(mgi_join_review(join, &result->skips_step));
+    }
+    if (result->skips_step)
+        return MGI_OK;
+    MGI_TRY(mgi_parallel(&result->context, may_revise ? route_rows : prepare, join));
     if (join->moves_probe)
         MGI_TRY(mgi_exchange(&result->context, join->parties));
     return mgi_parallel(&result->context, find_pairs, join);
@@ -255,7 +274,7 @@ static mgi_status_t replace_columns(mgi_op_worker_t *worker, const mgi_side_t *s
 static mgi_status_t gather_in_place(const mgi_join_t *join, mgi_op_worker_t *worker)
 {
     mgi_joiner_t *joiner = &join->joiners[worker->index];
-    if (joiner->duplicates.rows || joiner->unmatched.count || worker->context->options.budget_bytes)
+    if (joiner->duplicates.rows || joiner->unmatched.count || worker->context->has_budget)
         return MGI_OK;
     if (join->is_last)
         free_keys(worker, &join->build, &joiner->built.table);
@@ -283,9 +302,9 @@ mgi_status_t mgi_join_refill(mgi_op_worker_t *worker, void *argument)
     const uint64_t mark = mgi_mark(worker);
     mgi_column_t table;
     for (uint64_t count = mgi_least(left, joiner->window);; count = (count + 1) / 2) {
-        mgi_spare_budget(worker, count > 1);
+        mgi_spare_budget(worker, count > 1 ? 2 : 0);
         const mgi_status_t status = gather(join, worker, count, &table);
-        mgi_spare_budget(worker, false);
+        mgi_spare_budget(worker, 0);
         if (status == MGI_OK)
             break;
         if (status != MGI_ERR_NO_MEMORY || count == 1)

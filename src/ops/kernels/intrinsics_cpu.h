@@ -103,6 +103,11 @@ MGI_WORK void mgi_raise32(uint32_t *word, uint32_t value)
         *word = value;
 }
 
+MGI_WORK void mgi_set_bits32(uint32_t *word, uint32_t bits)
+{
+    *word |= bits;
+}
+
 MGI_WORK uint32_t mgi_next_number(uint32_t *counter)
 {
     return (*counter)++;

@@ -13,6 +13,7 @@
 
 /* These are written once, as mgi_NAME_work(). */
 #define MGI_PORTABLE_KERNELS(X)                                                                    \
+    X(bloom_add, mgi_bloom_add_args_t)                                                             \
     X(cast, mgi_cast_args_t)                                                                       \
     X(check_offsets, mgi_check_offsets_args_t)                                                     \
     X(check_views, mgi_check_views_args_t)                                                         \
@@ -29,6 +30,7 @@
     X(route, mgi_route_args_t)                                                                     \
     X(route_by_hash, mgi_route_args_t)                                                             \
     X(route_by_owner, mgi_route_args_t)                                                            \
+    X(route_with_extras, mgi_route_args_t)                                                         \
     X(run_starts, mgi_run_starts_args_t)                                                           \
     X(sample, mgi_sample_args_t)                                                                   \
     X(sketch, mgi_sketch_args_t)                                                                   \

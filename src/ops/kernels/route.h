@@ -19,6 +19,49 @@ typedef enum mgi_rule {
 /* What MGI_RULE_OWNER does with some kind of row. */
 typedef enum mgi_exception { MGI_AS_USUAL, MGI_STAYS, MGI_IS_DROPPED } mgi_exception_t;
 
+/* A blocked Bloom filter of keys: `words` for each owner, with a key's bits all in one word. */
+typedef struct mgi_bloom {
+    uint32_t *data; /* Or NULL, for one that has every key. */
+    uint32_t owners, words;
+} mgi_bloom_t;
+
+MGI_WORK uint32_t mgi_bloom_bits(uint64_t hash)
+{
+    const uint32_t mixed = (uint32_t)(hash * UINT64_C(0x9e3779b97f4a7c15) >> 44);
+    return 1U << (mixed & 31) | 1U << (mixed >> 5 & 31) | 1U << (mixed >> 10 & 31) |
+           1U << (mixed >> 15);
+}
+
+MGI_WORK uint32_t *mgi_bloom_word(const mgi_bloom_t *bloom, uint64_t hash)
+{
+    return bloom->data + (uint64_t)mgi_hash_pick(hash, bloom->owners) * bloom->words +
+           mgi_hash_pick(hash << 32, bloom->words);
+}
+
+MGI_WORK bool mgi_bloom_has(const mgi_bloom_t *bloom, uint64_t hash)
+{
+    return !bloom->data ||
+           !(~mgi_load(uint32_t, mgi_bloom_word(bloom, hash)) & mgi_bloom_bits(hash));
+}
+
+typedef struct mgi_bloom_add_args {
+    uint64_t count;
+    mgi_bloom_t bloom;
+    mgi_keys_t keys;
+} mgi_bloom_add_args_t;
+
+MGI_WORK void mgi_bloom_add_work(const mgi_bloom_add_args_t *args, mgi_range_t range)
+{
+    MGI_EACH_VECTOR (v, range) {
+        uint64_t hashes[MGI_VECTOR];
+        mgi_rows_hash(&args->keys, false, v, hashes);
+        MGI_EACH_ROW (r, v) {
+            if (mgi_has_row(v, r))
+                mgi_set_bits32(mgi_bloom_word(&args->bloom, hashes[r]), mgi_bloom_bits(hashes[r]));
+        }
+    }
+}
+
 typedef struct mgi_route_args {
     uint64_t count;
     mgi_filter_t filter;
@@ -27,7 +70,9 @@ typedef struct mgi_route_args {
     uint32_t partitions; /* Or owners. */
     uint32_t own;        /* The constant, the first of the even deal, or where a row stays. */
     uint32_t radix;
-    uint8_t if_usual, if_null, if_hot;
+    uint32_t salt; /* If not 0, keys are divided in a way of their own. */
+    uint8_t if_usual, if_null, if_hot, if_absent;
+    mgi_bloom_t bloom; /* Says which keys are absent. */
     const uint32_t *hot_marks;
     uint64_t *fault; /* Set if a partition is out of range. */
     mgi_keys_t keys, bounds;
@@ -45,21 +90,32 @@ MGI_WORK bool mgi_is_hot(const uint32_t *marks, uint64_t hash)
     return marks && mgi_load(uint32_t, marks + mark % MGI_HOT_PLACES) == mark;
 }
 
-MGI_WORK void mgi_route_to_owners(const mgi_route_args_t *args, mgi_vector_t v,
-                                  const uint64_t *hashes, bool *wanted, uint32_t *ids)
+MGI_WORK void mgi_route_to_owners(bool has_extras, const mgi_route_args_t *args, mgi_vector_t v,
+                                  uint64_t *hashes, bool *wanted, uint32_t *ids)
 {
     const uint32_t owners = args->partitions, radix = args->radix, own = args->own;
     const uint32_t if_usual = args->if_usual, if_null = args->if_null, if_hot = args->if_hot;
     const uint32_t *marks = args->hot_marks;
     bool is_valid[MGI_VECTOR];
-    MGI_EACH_ROW (r, v)
+    uint8_t usual[MGI_VECTOR];
+    MGI_EACH_ROW (r, v) {
         is_valid[r] = true;
+        usual[r] = (uint8_t)if_usual;
+    }
     if (if_null)
         mgi_rows_without_nulls(&args->keys, v, is_valid);
+    if (has_extras && args->bloom.data) {
+        MGI_EACH_ROW (r, v)
+            usual[r] = mgi_bloom_has(&args->bloom, hashes[r]) ? usual[r] : args->if_absent;
+    }
+    if (has_extras && args->salt) {
+        MGI_EACH_ROW (r, v)
+            hashes[r] = mgi_hash_more(hashes[r], args->salt);
+    }
     MGI_EACH_ROW (r, v) {
         const uint32_t exception = !is_valid[r]                   ? if_null
                                    : mgi_is_hot(marks, hashes[r]) ? if_hot
-                                                                  : if_usual;
+                                                                  : usual[r];
         const uint32_t owner = exception ? own : mgi_hash_pick(hashes[r], owners);
         ids[r] = owner * radix + mgi_hash_pick(hashes[r] << 32, radix);
         wanted[r] &= exception != MGI_IS_DROPPED;
@@ -102,7 +158,8 @@ MGI_WORK void mgi_put_ids(char *to, uint32_t width, mgi_vector_t v, const bool *
     }
 }
 
-MGI_WORK void mgi_route_by_keys(uint32_t rule, const mgi_route_args_t *args, mgi_range_t range)
+MGI_WORK void mgi_route_by_keys(uint32_t rule, bool has_extras, const mgi_route_args_t *args,
+                                mgi_range_t range)
 {
     MGI_EACH_VECTOR (v, range) {
         bool wanted[MGI_VECTOR];
@@ -111,7 +168,7 @@ MGI_WORK void mgi_route_by_keys(uint32_t rule, const mgi_route_args_t *args, mgi
         mgi_filter_rows(&args->filter, v, wanted);
         mgi_rows_hash(&args->keys, rule == MGI_RULE_HASH, v, hashes);
         if (rule == MGI_RULE_OWNER) {
-            mgi_route_to_owners(args, v, hashes, wanted, ids);
+            mgi_route_to_owners(has_extras, args, v, hashes, wanted, ids);
         } else {
             MGI_EACH_ROW (r, v)
                 ids[r] = mgi_hash_pick(hashes[r], args->partitions);
@@ -125,12 +182,18 @@ MGI_WORK void mgi_route_by_keys(uint32_t rule, const mgi_route_args_t *args, mgi
 
 MGI_WORK void mgi_route_by_hash_work(const mgi_route_args_t *args, mgi_range_t range)
 {
-    mgi_route_by_keys(MGI_RULE_HASH, args, range);
+    mgi_route_by_keys(MGI_RULE_HASH, false, args, range);
 }
 
 MGI_WORK void mgi_route_by_owner_work(const mgi_route_args_t *args, mgi_range_t range)
 {
-    mgi_route_by_keys(MGI_RULE_OWNER, args, range);
+    mgi_route_by_keys(MGI_RULE_OWNER, false, args, range);
+}
+
+/* With a Bloom filter or a salt, which would cost the others registers. */
+MGI_WORK void mgi_route_with_extras_work(const mgi_route_args_t *args, mgi_range_t range)
+{
+    mgi_route_by_keys(MGI_RULE_OWNER, true, args, range);
 }
 
 MGI_WORK void mgi_route_work(const mgi_route_args_t *args, mgi_range_t range)
@@ -171,6 +234,7 @@ typedef struct mgi_sample_args {
     mgi_filter_t filter;
     uint64_t *hashes;
     mgi_keys_t keys;
+    mgi_bloom_t bloom;
 } mgi_sample_args_t;
 
 MGI_WORK void mgi_sample_work(const mgi_sample_args_t *args, mgi_range_t range)
@@ -183,7 +247,8 @@ MGI_WORK void mgi_sample_work(const mgi_sample_args_t *args, mgi_range_t range)
         uint64_t at;
         for (uint32_t key = 0; args->keys.skips_nulls && key < args->keys.count; key++)
             is_wanted &= mgi_key_find(&args->keys.items[key], row, &at);
-        args->hashes[i] = is_wanted ? mgi_row_hash(&args->keys, row) | 1 : 0;
+        const uint64_t hash = is_wanted ? mgi_row_hash(&args->keys, row) : 0;
+        args->hashes[i] = is_wanted && mgi_bloom_has(&args->bloom, hash) ? hash | 1 : 0;
     }
 }
 

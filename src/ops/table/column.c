@@ -78,6 +78,64 @@ mgi_status_t mgi_column_add_runs(mgi_op_worker_t *worker, mgi_column_t *column, 
     return mgi_fill(worker, (void *)column->values.data, 0, offset_width);
 }
 
+const void *mgi_column_buffer(const mgi_column_t *node, int which, uint64_t *bytes)
+{
+    const mgi_values_t *values = &node->values;
+    const bool has_runs = mgi_column_has_runs(node);
+    if (which == MGI_OWNS_VALIDITY) {
+        *bytes = (values->validity.offset + node->rows + 7) / 8;
+        return values->validity.data;
+    }
+    if (which == MGI_OWNS_BYTES) {
+        *bytes = node->total;
+        return has_runs && node->nesting == MGI_LEAF ? values->bytes : NULL;
+    }
+    *bytes = values->layout == MGI_LAYOUT_BITS ? (values->bit_offset + node->rows + 7) / 8
+                                               : (node->rows + has_runs) * values->width;
+    return values->layout ? values->data : NULL;
+}
+
+void mgi_column_set_buffer(mgi_column_t *node, int which, const void *data, mgi_allocation_t *owner)
+{
+    node->owners[which] = owner;
+    if (which == MGI_OWNS_VALIDITY)
+        node->values.validity.data = data;
+    else if (which == MGI_OWNS_DATA)
+        node->values.data = data;
+    else
+        node->values.bytes = data;
+}
+
+bool mgi_table_is_flat(const mgi_column_t *table)
+{
+    bool is_flat = true;
+    for (uint32_t i = 0; i < table->child_count; i++)
+        is_flat &=
+            table->children[i].nesting == MGI_LEAF && !mgi_column_has_runs(&table->children[i]);
+    return is_flat;
+}
+
+mgi_status_t mgi_table_view(mgi_op_worker_t *worker, uint64_t first, uint64_t rows,
+                            mgi_column_t *table)
+{
+    MGI_TRY(mgi_table_project(worker, table, NULL, table->child_count, table));
+    table->rows = rows;
+    for (mgi_column_t *leaf = table->children; leaf < table->children + table->child_count;
+         leaf++) {
+        mgi_values_t *values = &leaf->values;
+        const uint64_t valid = values->validity.offset + first, bit = values->bit_offset + first;
+        leaf->rows = rows;
+        memset(leaf->owners, 0, sizeof(leaf->owners));
+        if (values->validity.data)
+            values->validity = (mgi_bits_t){values->validity.data + valid / 8, valid % 8};
+        if (values->layout == MGI_LAYOUT_BITS)
+            values->bit_offset = bit % 8;
+        if (values->data)
+            values->data += values->layout == MGI_LAYOUT_BITS ? bit / 8 : first * values->width;
+    }
+    return MGI_OK;
+}
+
 mgi_status_t mgi_rows_check(uint64_t rows)
 {
     return rows <= MGI_MOST_ROWS
@@ -117,6 +175,7 @@ bool mgi_column_is_owned(const mgi_column_t *column)
 {
     const mgi_values_t *values = &column->values;
     bool is_owned =
+        !(values->validity.data && values->validity.offset) && !values->bit_offset &&
         (!values->validity.data || starts(column, MGI_OWNS_VALIDITY, values->validity.data)) &&
         (!values->layout || starts(column, MGI_OWNS_DATA, values->data));
     if (mgi_column_has_runs(column))

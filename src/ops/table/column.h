@@ -79,6 +79,21 @@ void mgi_column_free(mgi_op_worker_t *worker, mgi_column_t *column);
 /* Whether every buffer is a worker's, starts at row 0, and has the layout that a new one would. */
 bool mgi_column_is_owned(const mgi_column_t *column);
 
+/* One of the buffers of a node that is owned or flat, by its place among the owners. It may have
+ * none there. */
+const void *mgi_column_buffer(const mgi_column_t *node, int which, uint64_t *bytes);
+
+/* Gives the node a buffer in that place, which `owner` may be NULL for. */
+void mgi_column_set_buffer(mgi_column_t *node, int which, const void *data,
+                           mgi_allocation_t *owner);
+
+/* Whether all of its columns are leaves with values of one width. */
+bool mgi_table_is_flat(const mgi_column_t *table);
+
+/* Narrows a flat table to some of its rows, with no copy. It then owns nothing. */
+mgi_status_t mgi_table_view(mgi_op_worker_t *worker, uint64_t first, uint64_t rows,
+                            mgi_column_t *table);
+
 uint64_t mgi_column_bytes(const mgi_column_t *column);
 
 static inline mgi_values_t mgi_numbers(const void *data, uint32_t width)

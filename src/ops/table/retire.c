@@ -1,6 +1,7 @@
 #include "ops/table/retire.h"
 
 #include "base/host_pool.h"
+#include "device/pinned_pool.h"
 
 #include <stdlib.h>
 
@@ -115,6 +116,7 @@ mgi_status_t mgi_memory_trim(uint64_t timeout_ms)
     const uint64_t deadline = mgi_after_ms(mgi_now(), timeout_ms);
     mgi_status_t worst = MGI_OK;
     mgi_host_pool_trim();
+    mgi_pinned_pool_trim();
     for (int device = 0; (device = mgi_block_next_gpu(device)) != MGI_CPU; device++) {
         const mgi_status_t status = collect(device, deadline);
         worst = status == MGI_OK ? worst : status;

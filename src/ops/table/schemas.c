@@ -50,7 +50,7 @@ static mgi_status_t describe(mgi_pool_t *pool, const struct ArrowSchema *schema,
     return add(pool, text, "", true);
 }
 
-static mgi_status_t compare(const char *first, const char *own, int endpoint)
+static mgi_status_t compare(const char *first, int first_endpoint, const char *own, int endpoint)
 {
     for (;;) {
         const char *first_format = strchr(first, 0) + 1, *own_format = strchr(own, 0) + 1;
@@ -60,48 +60,64 @@ static mgi_status_t compare(const char *first, const char *own, int endpoint)
             return mgi_fail(MGI_ERR_INVALID,
                             "endpoint %d has a column '%s', which endpoint %d lacks; give all the "
                             "same schema",
-                            *own_format ? endpoint : 0, *own_format ? own : first,
-                            *own_format ? 0 : endpoint);
+                            *own_format ? endpoint : first_endpoint, *own_format ? own : first,
+                            *own_format ? first_endpoint : endpoint);
         if (strcmp(first, own) != 0 || strcmp(first_format, own_format) != 0)
             return mgi_fail(MGI_ERR_INVALID,
-                            "endpoint %d has column '%s' of format '%s' where endpoint 0 has "
+                            "endpoint %d has column '%s' of format '%s' where endpoint %d has "
                             "column '%s' of format '%s'; give all the same schema",
-                            endpoint, own, own_format, first, first_format);
+                            endpoint, own, own_format, first_endpoint, first, first_format);
         first = strchr(first_format, 0) + 1;
         own = strchr(own_format, 0) + 1;
     }
 }
 
-static mgi_status_t compare_all(mgi_context_t *context, const char *role, mgi_pool_t *pool,
-                                const struct ArrowSchema *const *schemas)
+mgi_status_t mgi_schemas_compare_own(mgi_context_t *context,
+                                     const struct ArrowSchema *const *schemas)
 {
-    description_t *texts = NULL;
+    mgi_pool_t pool = {0};
+    description_t first = {0};
+    mgi_status_t status = context->count > 1 ? describe(&pool, schemas[0], &first) : MGI_OK;
+    for (int i = 1; status == MGI_OK && i < context->count; i++) {
+        description_t own = {0};
+        if (schemas[i]->children != schemas[0]->children ||
+            schemas[i]->n_children != schemas[0]->n_children) {
+            status = describe(&pool, schemas[i], &own);
+            status = status != MGI_OK ? status
+                                      : compare(first.items, context->workers->endpoint, own.items,
+                                                context->workers[i].endpoint);
+        }
+    }
+    mgi_pool_release(&pool);
+    return status;
+}
+
+static mgi_status_t compare_ranks(mgi_context_t *context, const char *role, mgi_pool_t *pool,
+                                  const struct ArrowSchema *schema)
+{
+    description_t text = {0};
     char *own = NULL;
     void *all = NULL;
-    MGI_TRY(mgi_pool_new(pool, texts, (size_t)context->count));
-    for (int i = 0; i < context->count; i++)
-        MGI_TRY(describe(pool, schemas[i], &texts[i]));
-    uint64_t longest = texts->count;
+    MGI_TRY(describe(pool, schema, &text));
+    uint64_t longest = text.count;
     MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, &longest, 1));
     MGI_TRY(mgi_pool_new(pool, own, longest + 3));
-    if (texts->count)
-        memcpy(own, texts->items, texts->count);
+    if (text.count)
+        memcpy(own, text.items, text.count);
     MGI_TRY(mgi_gather(context, own, longest + 3, &all));
     memset((char *)all + longest, 0, 3);
-    mgi_status_t status = MGI_OK;
-    MGI_EACH_WORKER (worker, context)
-        status =
-            status == MGI_OK ? compare(all, texts[worker->index].items, worker->endpoint) : status;
+    const mgi_status_t status = compare(all, 0, own, context->workers->endpoint);
     free(all);
     MGI_TRY_AT(status, "the %s", role);
     return MGI_OK;
 }
 
 mgi_status_t mgi_schemas_compare(mgi_context_t *context, const char *role,
-                                 const struct ArrowSchema *const *schemas)
+                                 const struct ArrowSchema *schema)
 {
     mgi_pool_t pool = {0};
-    const mgi_status_t status = compare_all(context, role, &pool, schemas);
+    const mgi_status_t status =
+        context->ranks > 1 ? compare_ranks(context, role, &pool, schema) : MGI_OK;
     mgi_pool_release(&pool);
     return status;
 }

@@ -5,11 +5,13 @@
 #include "ops/context.h"
 
 /*
- * Collective, with a checked schema for each worker. Columns must have the same names and types.
- * Nullability, metadata and the names of lists' children may differ.
+ * These take checked schemas: one for each worker; and collectively, the first one's. Columns must
+ * have the same names and types. Nullability, metadata and the names of lists' children may differ.
  */
+mgi_status_t mgi_schemas_compare_own(mgi_context_t *context,
+                                     const struct ArrowSchema *const *schemas);
 mgi_status_t mgi_schemas_compare(mgi_context_t *context, const char *role,
-                                 const struct ArrowSchema *const *schemas);
+                                 const struct ArrowSchema *schema);
 
 /* Fails unless the two have the same names and types. Not collective. */
 mgi_status_t mgi_schemas_match(const struct ArrowSchema *one, const struct ArrowSchema *other);

@@ -1,5 +1,5 @@
 /* An input's columns. */
-#include "ops/input.h"
+#include "ops/input/cursor.h"
 
 #include "base/sized.h"
 #include "ops/table/arrow.h"
@@ -85,17 +85,45 @@ static bool is_nullable(const mgi_reader_t *reader, int worker, const struct Arr
             array->buffers[0] && strncmp(schema->children[column]->format, "+u", 2) != 0);
 }
 
+static mgi_status_t find_schema(mgi_reader_t *reader, int worker, const struct ArrowSchema **schema)
+{
+    const mgi_input_t *given = &reader->given;
+    *schema = given->tables   ? &given->tables[worker].schema
+              : given->schema ? given->schema
+                              : &reader->cursors[worker].schema;
+    if (!given->tables && !given->schema)
+        MGI_TRY(mgi_stream_read_schema(reader, worker));
+    MGI_TRY(mgi_schema_check(*schema));
+    return given->tables ? mgi_batch_check(*schema, &given->tables[worker].array.array) : MGI_OK;
+}
+
 mgi_status_t mgi_reader_open(mgi_reader_t *reader, mgi_context_t *context, const mgi_input_t *given,
                              const char *role)
 {
     const struct ArrowSchema *schemas[MGI_MAX_ENDPOINTS] = {NULL};
-    *reader = (mgi_reader_t){.context = context, .role = role, .filter = MGI_NONE};
+    const mgi_input_t *own = &reader->given;
+    *reader = (mgi_reader_t){.context = context,
+                             .role = role,
+                             .filter = MGI_NONE,
+                             .lock = PTHREAD_MUTEX_INITIALIZER,
+                             .has_more = true,
+                             .width = 1};
     MGI_TRY(mgi_sized_read(&reader->given, sizeof(reader->given), given, "mgi_input_t"));
-    if (!reader->given.tables + !reader->given.streams + !reader->given.host_streams != 2)
-        return mgi_fail(MGI_ERR_INVALID, "the %s needs one of tables, streams and host_streams",
+    if (!own->tables + !own->streams + !own->host_streams + !own->schema != 3)
+        return mgi_fail(MGI_ERR_INVALID,
+                        "the %s needs one of tables, streams, host_streams and schema", role);
+    if (own->schema && !context->options.id)
+        return mgi_fail(MGI_ERR_INVALID, "the %s is to be inserted, so the operator needs an id",
                         role);
-    MGI_TRY(mgi_reader_begin(reader, schemas));
-    MGI_TRY(mgi_schemas_compare(context, role, schemas));
+    MGI_TRY(mgi_pool_new(&context->pool, reader->cursors, (size_t)context->count));
+    MGI_EACH_WORKER (worker, context) {
+        reader->cursors[worker->index].reader = reader;
+        reader->cursors[worker->index].worker = worker;
+    }
+    MGI_EACH_WORKER (worker, context)
+        MGI_TRY_AT(find_schema(reader, worker->index, &schemas[worker->index]),
+                   "the %s of endpoint %d", reader->role, worker->endpoint);
+    MGI_TRY_AT(mgi_schemas_compare_own(context, schemas), "the %s", role);
     reader->schema = schemas[0];
 
     // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a rank has at least one endpoint
@@ -106,10 +134,17 @@ mgi_status_t mgi_reader_open(mgi_reader_t *reader, mgi_context_t *context, const
         for (size_t column = 0; column < count; column++)
             reader->nullable[column] |= is_nullable(reader, i, schemas[i], (int64_t)column);
     }
-    reader->nullable[count] = !reader->given.tables; /* It shares the round. */
-    MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, reader->nullable, count + 1));
-    reader->has_streams = reader->nullable[count];
+    reader->nullable[count] = !own->tables; /* It shares their round. */
     return find_columns(reader);
+}
+
+mgi_status_t mgi_reader_meet(mgi_reader_t *reader)
+{
+    const size_t count = (size_t)reader->schema->n_children;
+    MGI_TRY(mgi_schemas_compare(reader->context, reader->role, reader->schema));
+    MGI_TRY(mgi_combine(reader->context, MGI_FUNCTION_MAX, reader->nullable, count + 1));
+    reader->has_streams = reader->nullable[count];
+    return MGI_OK;
 }
 
 mgi_status_t mgi_reader_use(mgi_reader_t *reader, uint32_t column, bool wants_only_nulls,

@@ -1,0 +1,257 @@
+"""Operators with an id, which take and give batches when the application has time."""
+
+import contextlib
+import itertools
+import math
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Literal, Protocol, TypeVar
+
+from mgi import _native, arguments, inputs, producers, results, schemas
+from mgi._native import Batch, Field
+from mgi.connection import Connection
+from mgi.errors import InvalidError, TimedOutError
+from mgi.producers import Target
+from mgi.results import Piece, Result, Stats
+
+Value = TypeVar("Value")
+Side = Literal["left", "right"] | None
+
+# A wait returns this often, so that signals are handled and close() is noticed.
+WAIT_MS = 50
+
+
+class Owner(Protocol):
+    endpoints: range
+
+
+def _deadline(timeout: float | None) -> float:
+    if timeout is None or timeout == 0:
+        return math.inf if timeout is None else 0
+    return time.monotonic() + arguments.milliseconds(timeout) / 1000
+
+
+class Operator(Iterator[Result]):
+    """An operator that runs on threads of its own. Any thread may call its methods.
+
+    A `timeout` is in seconds: 0 does not wait, and None has no limit. Closing the operator before
+    its end cancels it in the other processes.
+    """
+
+    def __init__(
+        self,
+        connection: Connection,
+        operation: _native.Operation,
+        given: tuple[inputs.Input, ...],
+        target: Target,
+        group: Owner,
+        has_bounds: bool,
+    ) -> None:
+        self._connection = connection
+        self._operation: _native.Operation | None = operation
+        self._schemas = [None if it.sources else it.schemas[0] for it in given]
+        self._target = target
+        self._group = group  # Collecting it would close the connection.
+        self._has_bounds = has_bounds
+        self._turns = itertools.count()
+        self._taking = threading.Lock()
+        self._idle = threading.Condition()
+        self._callers = 0
+        self._has_ended = False
+        connection.streams.add(self)
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[_native.Operation]:
+        with self._idle:
+            operation = self._operation
+            if not operation:
+                raise InvalidError("the operator, or its group, has been closed")
+            self._callers += 1
+        try:
+            yield operation
+        finally:
+            with self._idle:
+                self._callers -= 1
+                self._idle.notify_all()
+
+    def _wait(self, attempt: Callable[[_native.Operation, int], Value], deadline: float) -> Value:
+        """Until `attempt` gives other than False."""
+        while True:
+            left_ms = max(deadline - time.monotonic(), 0) * 1000
+            with self._open() as operation:
+                outcome = attempt(operation, math.ceil(min(left_ms, WAIT_MS)))
+            if outcome is not False or left_ms <= WAIT_MS:
+                return outcome
+
+    # ---- Input -----------------------------------------------------------------------------
+
+    def _find_side(self, side: Side) -> tuple[int, Field]:
+        waiting = [i for i, schema in enumerate(self._schemas) if schema]
+        if side is None and len(waiting) == 2:
+            raise InvalidError('both sides of the join are inserted; give side="left" or "right"')
+        if side is None:
+            number = max(waiting, default=0)
+        else:
+            number = arguments.choice("side", side, {"left": 0, "right": 1})
+        schema = self._schemas[number] if number < len(self._schemas) else None
+        if not schema:
+            raise InvalidError(
+                "that input takes no batches; start the operator with a schema there"
+            )
+        return number, schema
+
+    def _deal(self, schema: Field, batch: Batch, endpoint: int | None) -> list[tuple[int, Batch]]:
+        devices = self._target.devices
+        if endpoint is not None:
+            own = self._group.endpoints
+            index = arguments.integer("endpoint", endpoint, own[0], own[-1]) - own[0]
+        elif batch.rows >= len(devices) * inputs.fewest_slice_rows(devices):
+            return list(enumerate(inputs.divide(schema, batch, devices)))
+        else:
+            near = [i for i, device in enumerate(devices) if device == batch.device]
+            choices = near or range(len(devices))
+            index = choices[next(self._turns) % len(choices)]
+        return [(index, inputs.place(schema, batch, devices[index]))]
+
+    def insert(
+        self,
+        table: object,
+        side: Side = None,
+        *,
+        endpoint: int | None = None,
+        timeout: float | None = None,
+    ) -> bool:
+        """Adds rows, which must not change until the operator ends.
+
+        Gives False, with nothing added, if there was no room in time. Once a part of the table is
+        in, it waits for the rest. A join takes little of its left side before its right has been
+        finished in every process.
+        """
+        deadline = _deadline(timeout)
+        number, schema = self._find_side(side)
+        source = producers.read(table, self._target)
+        schemas.check_alike(schema, source.schema, "the table")
+        for batch in source.batches:
+            for index, piece in self._deal(schema, batch, endpoint) if batch.rows else ():
+                if not self._insert(number, index, piece, deadline):
+                    return False
+                deadline = math.inf
+        return True
+
+    def _insert(self, side: int, index: int, batch: Batch, deadline: float) -> bool:
+        return self._wait(lambda it, wait_ms: it.insert(side, index, batch, wait_ms), deadline)
+
+    def finish(self, side: Side = None) -> None:
+        """Says that this process inserts no more; with no `side`, on any."""
+        numbers = [self._find_side(side)[0]] if side else range(len(self._schemas))
+        with self._open() as operation:
+            for number in numbers:
+                if self._schemas[number]:
+                    operation.finish(number)
+
+    # ---- Output ----------------------------------------------------------------------------
+
+    def _take(self, deadline: float) -> tuple[Field, list[Piece]] | None:
+        def take(
+            operation: _native.Operation, wait_ms: int
+        ) -> tuple[Field, list[Piece]] | Literal[False] | None:
+            # A batch's partitions are read after it is taken, so takers go one at a time.
+            if not self._taking.acquire(timeout=wait_ms / 1000):
+                return False
+            try:
+                return operation.next(wait_ms)
+            finally:
+                self._taking.release()
+
+        step = self._wait(take, deadline)
+        self._has_ended |= step is None
+        return step or None
+
+    def _result_of(self, steps: list[tuple[Field, list[Piece]]]) -> Result:
+        with self._open() as operation:
+            return Result(steps[0][0], [it[1] for it in steps], operation, self._has_bounds)
+
+    def poll(self, timeout: float | None = 0) -> Result | None:
+        """Gives the next rows; or None if none are ready in time, or it is `done`."""
+        step = self._take(_deadline(timeout))
+        return self._result_of([step]) if step else None
+
+    @property
+    def done(self) -> bool:
+        """Whether its end has been polled."""
+        return self._has_ended
+
+    def __next__(self) -> Result:
+        result = self.poll(None)
+        if result is None:
+            raise StopIteration
+        return result
+
+    def collect(self, timeout: float | None = None) -> Result:
+        """Waits for all rows that have not been taken yet. A time-out cancels the operator."""
+        deadline, steps = _deadline(timeout), []
+        while step := self._take(deadline):
+            steps.append(step)
+        if not self._has_ended:
+            self.cancel()
+            raise TimedOutError(f"it did not end within {timeout} s; finish it in every process")
+        if not steps:
+            raise InvalidError("all of its rows have been taken already")
+        return self._result_of(steps)
+
+    def fileno(self) -> int:
+        """For select() or an event loop: readable with rows, an end, or room. poll() clears it."""
+        with self._open() as operation:
+            return operation.descriptor()
+
+    async def __aiter__(self) -> AsyncIterator[Result]:
+        import asyncio  # It would double the time that importing mgi takes.
+
+        loop, descriptor, news = asyncio.get_running_loop(), self.fileno(), asyncio.Event()
+        while not self._has_ended:
+            result = self.poll()
+            if result is not None:
+                yield result
+            elif not self._has_ended:
+                loop.add_reader(descriptor, news.set)
+                try:
+                    await news.wait()
+                finally:
+                    loop.remove_reader(descriptor)
+                    news.clear()
+
+    # ---- The rest --------------------------------------------------------------------------
+
+    @property
+    def stats(self) -> Stats:
+        with self._open() as operation:
+            return results.stats_of(operation.stats())
+
+    def spill(self, timeout: float | None = None) -> bool:
+        """Has it spill all that it can, and gives whether it did in time. See `trim_memory`."""
+        return self._wait(lambda it, wait_ms: it.spill(wait_ms), _deadline(timeout))
+
+    def cancel(self) -> None:
+        """Makes it raise CancelledError, in all processes. Other operators go on."""
+        with self._open() as operation:
+            operation.cancel()
+
+    def close(self) -> None:
+        if self._connection.is_inherited():
+            return
+        with self._idle:
+            operation, self._operation = self._operation, None
+            self._idle.wait_for(lambda: not self._callers)
+        if operation:
+            operation.close()
+
+    def __enter__(self) -> "Operator":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        state = "closed" if not self._operation else "done" if self._has_ended else "running"
+        return f"<mgi.Operator, {state}>"

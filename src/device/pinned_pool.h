@@ -1,0 +1,29 @@
+/*
+ * Pinned host memory for rows that leave a GPU. Pinning is far slower than copying, and unpinning
+ * waits for every kernel, so the process keeps its blocks until they are trimmed. Thread-safe.
+ */
+#ifndef MGI_DEVICE_PINNED_POOL_H
+#define MGI_DEVICE_PINNED_POOL_H
+
+#include "device/gpu.h"
+
+typedef struct mgi_pinned_run {
+    struct mgi_pinned_block *block;
+    char *data;
+    uint64_t bytes;
+} mgi_pinned_run_t;
+
+/*
+ * Gives a run of whole pages, of up to `bytes` rounded up; or false if the pool has `most_bytes`
+ * and is full, or cannot pin more.
+ */
+bool mgi_pinned_pool_take(const mgi_gpu_ops_t *ops, int gpu, uint64_t bytes, uint64_t most_bytes,
+                          mgi_pinned_run_t *run);
+
+/* No queued copy may still use it. */
+void mgi_pinned_pool_return(mgi_pinned_run_t run);
+
+/* Frees every block that is not in use. */
+void mgi_pinned_pool_trim(void);
+
+#endif

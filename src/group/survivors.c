@@ -1,0 +1,119 @@
+#include "group/survivors.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Survivors may have failed in differing calls, so this one takes no place in their order. */
+#define CALL_ID 1
+
+typedef struct view {
+    uint8_t is_sent;
+    bool is_absent[MGI_MAX_ENDPOINTS];
+} view_t;
+
+typedef struct invitation {
+    int32_t status;
+    char text[MGI_GROUP_ID_BYTES]; /* The id, or why there is none. */
+} invitation_t;
+
+/* Ranks pool the losses that they know of, until a round brings no news. */
+static mgi_status_t agree_on_losses(const mgi_roster_t *roster, mgi_collective_t *collective,
+                                    view_t *own, view_t *views)
+{
+    const int ranks = roster->directory.rank_count;
+    for (bool has_news = true; has_news;) {
+        memset(views, 0, (size_t)ranks * sizeof(*views));
+        MGI_TRY(mgi_collective_gather(collective, own, sizeof(*own), views));
+        const view_t sent = *own;
+        has_news = false;
+        for (int rank = 0; rank < ranks; rank++) {
+            if (sent.is_absent[rank])
+                continue;
+            has_news |= memcmp(&views[rank], &sent, sizeof(sent)) != 0;
+            own->is_absent[rank] |= !views[rank].is_sent;
+            for (int other = 0; other < ranks; other++)
+                own->is_absent[other] |= ((const char *)views[rank].is_absent)[other] != 0;
+        }
+        if (own->is_absent[roster->directory.rank])
+            return mgi_fail(MGI_ERR_PEER, "another rank takes this one for lost, and the others go "
+                                          "on without it; end this process");
+    }
+    return MGI_OK;
+}
+
+/* The address that faced the old controller comes last, and is the likeliest to serve all. */
+static mgi_status_t create_id(const mgi_roster_t *roster, const mgi_venue_t *venue, char *id)
+{
+    const mgi_rank_t *own = &roster->directory.ranks[roster->directory.rank];
+    mgi_address_t address = {0};
+    if (!venue->is_embedded || !venue->spans_hosts)
+        return mgi_group_id_create(venue->is_embedded ? "127.0.0.1" : NULL, id);
+    for (uint32_t i = 0; i < own->contacts.count; i++) {
+        const mgi_contact_t *contact = &own->contacts.items[i];
+        if (contact->address.length && !contact->is_late && (!address.length || !contact->nic))
+            address = contact->address;
+    }
+    mgi_address_set_port(&address, 0);
+    return mgi_group_id_create(mgi_address_format(&address).text, id);
+}
+
+static mgi_status_t invite(const mgi_roster_t *roster, const mgi_venue_t *venue,
+                           mgi_collective_t *collective, int leader, invitation_t *all, char *id)
+{
+    invitation_t own = {MGI_OK, ""};
+    if (leader == roster->directory.rank && (own.status = create_id(roster, venue, own.text)))
+        snprintf(own.text, sizeof(own.text), "%.*s", (int)sizeof(own.text) - 1, mgi_last_error());
+    all[leader] = (invitation_t){MGI_ERR_PEER, "it was lost too; call mgi_group_shrink again"};
+    MGI_TRY(mgi_collective_gather(collective, &own, sizeof(own), all));
+    snprintf(id, MGI_GROUP_ID_BYTES, "%.*s", MGI_GROUP_ID_BYTES - 1, all[leader].text);
+    return all[leader].status < 0
+               ? mgi_fail((mgi_status_t)all[leader].status, "rank %d: %s", leader, id)
+               : MGI_OK;
+}
+
+static mgi_status_t meet(const mgi_roster_t *roster, const mgi_venue_t *venue,
+                         mgi_collective_t *collective, mgi_group_options_t *options, char *id,
+                         mgi_pool_t *pool)
+{
+    const int ranks = roster->directory.rank_count;
+    view_t *own = NULL, *views = NULL;
+    invitation_t *invitations = NULL;
+    MGI_TRY(mgi_pool_new(pool, own, 1));
+    MGI_TRY(mgi_pool_new(pool, views, (size_t)ranks));
+    MGI_TRY(mgi_pool_new(pool, invitations, (size_t)ranks));
+    own->is_sent = true;
+    collective->absent = own->is_absent;
+    MGI_TRY(agree_on_losses(roster, collective, own, views));
+
+    int leader = 0;
+    options->rank_count = 0;
+    for (int rank = ranks; rank-- > 0;) {
+        leader = own->is_absent[rank] ? leader : rank;
+        options->rank_count += !own->is_absent[rank];
+        options->rank += !own->is_absent[rank] && rank < roster->directory.rank;
+    }
+    if (options->rank_count == 1)
+        return MGI_OK;
+    options->id = id;
+    return invite(roster, venue, collective, leader, invitations, id);
+}
+
+mgi_status_t mgi_survivors_meet(const mgi_roster_t *roster, const mgi_venue_t *venue,
+                                mgi_group_options_t *options, char id[MGI_GROUP_ID_BYTES])
+{
+    mgi_cancel_t cancel = {.hook = {options->is_cancelled, options->cancel_context}};
+    mgi_collective_t collective;
+    mgi_pool_t pool = {0};
+    MGI_TRY(mgi_collective_begin_named(&collective, roster->peers, NULL, "mgi_group_shrink",
+                                       CALL_ID, NULL));
+    mgi_collective_set_timeout(&collective, options->timeout_ms
+                                                ? options->timeout_ms
+                                                : roster->settings.values[MGI_SETTING_JOIN_MS]);
+    mgi_cancel_enter(&cancel);
+    const mgi_status_t status = meet(roster, venue, &collective, options, id, &pool);
+    mgi_cancel_leave(&cancel);
+    mgi_collective_end(&collective);
+    mgi_pool_release(&pool);
+    return status;
+}

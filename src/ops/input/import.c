@@ -1,0 +1,109 @@
+/* From the pieces of a window to one table. */
+#include "ops/compute/keys.h"
+#include "ops/compute/take.h"
+#include "ops/exchange/exchange.h"
+#include "ops/input/cursor.h"
+#include "ops/table/arrow.h"
+
+static mgi_status_t make_filter(mgi_op_worker_t *worker, const mgi_column_t *column,
+                                mgi_filter_t *filter)
+{
+    const mgi_values_t *values = &column->values;
+    if (values->layout != MGI_LAYOUT_FIXED) {
+        *filter =
+            (mgi_filter_t){{(const uint8_t *)values->data, values->bit_offset}, values->validity};
+        return MGI_OK;
+    }
+    mgi_column_t bits;
+    MGI_TRY(mgi_column_new(worker, column->rows, 0, MGI_CLASS_UNSIGNED, &bits));
+    filter->values.data = (const uint8_t *)bits.values.data;
+    return mgi_run_validity(worker, &(mgi_validity_args_t){column->rows, mgi_key_of(column),
+                                                           .needs_true = true,
+                                                           .out = (uint8_t *)bits.values.data});
+}
+
+/* With no piece, the table is empty. */
+static mgi_status_t import_piece(const mgi_cursor_t *cursor, mgi_import_t *columns, uint32_t count,
+                                 const mgi_piece_t *piece, uint64_t first, uint64_t rows,
+                                 bool is_copied, mgi_column_t *table)
+{
+    const mgi_reader_t *reader = cursor->reader;
+    mgi_op_worker_t *worker = cursor->worker;
+    if (piece && piece->stored) {
+        MGI_TRY(is_copied ? mgi_spillable_lend(worker, piece->stored, table)
+                          : mgi_spillable_load(worker, piece->stored, table));
+        return rows < table->rows ? mgi_take_table(worker, table, mgi_rows_from(first, rows), table)
+                                  : MGI_OK;
+    }
+    const bool is_uploaded = piece && piece->uploaded.array.release;
+    const struct ArrowArray *array = !piece        ? NULL
+                                     : is_uploaded ? &piece->uploaded.array
+                                                   : &piece->given.array;
+    for (uint32_t i = 0; array && i < count; i++)
+        columns[i].array =
+            array
+                ->children[i < reader->uses.count ? reader->used_columns.items[i] : reader->filter];
+    first += array ? (uint64_t)array->offset + (is_uploaded ? 0 : piece->first) : 0;
+    MGI_TRY_AT(mgi_import(worker, columns, count, first, rows, table), "the %s of endpoint %d",
+               reader->role, worker->endpoint);
+    return MGI_OK;
+}
+
+static void unpin_window(const mgi_cursor_t *cursor)
+{
+    EACH_PIECE (piece, &cursor->window) {
+        if (piece->stored)
+            mgi_spillable_unpin(cursor->worker, piece->stored);
+    }
+}
+
+static mgi_status_t import_rows(const mgi_cursor_t *cursor, mgi_import_t *columns, uint32_t count,
+                                uint64_t rows, mgi_column_t *table)
+{
+    mgi_op_worker_t *worker = cursor->worker;
+    const mgi_piece_t *piece = rows ? cursor->window.first : NULL;
+    const uint64_t mark = mgi_mark(worker);
+    uint64_t first = cursor->position;
+    unpin_window(cursor);
+    for (; piece && first >= piece->rows; piece = piece->next)
+        first -= piece->rows;
+    if (!piece || first + rows <= piece->rows)
+        return import_piece(cursor, columns, count, piece, piece ? first : 0, rows, false, table);
+
+    mgi_source_t *sources = NULL;
+    uint32_t source_count = 0;
+    for (const mgi_piece_t *it = piece; it; it = it->next)
+        source_count++;
+    MGI_TRY(mgi_host_new(worker, sources, source_count));
+    for (source_count = 0; rows && piece; piece = piece->next, first = 0) {
+        const uint64_t own = mgi_least(piece->rows - first, rows);
+        sources[source_count].ids = MGI_ALL_IDS;
+        MGI_TRY(import_piece(cursor, columns, count, piece, first, own, true,
+                             &sources[source_count++].table));
+        rows -= own;
+    }
+    MGI_TRY(mgi_concat(worker, sources, source_count, table));
+    mgi_sweep_except(worker, mark, table);
+    unpin_window(cursor);
+    return MGI_OK;
+}
+
+mgi_status_t mgi_reader_import(const mgi_reader_t *reader, mgi_op_worker_t *worker, uint64_t quota,
+                               mgi_column_t *table, mgi_filter_t *filter)
+{
+    const mgi_cursor_t *cursor = &reader->cursors[worker->index];
+    const uint32_t count = reader->uses.count;
+    const uint32_t filters = reader->filter != MGI_NONE && !reader->is_replaying;
+    mgi_import_t *columns = NULL;
+    MGI_TRY(mgi_host_new(worker, columns, count + filters));
+    for (uint32_t i = 0; i < count; i++)
+        columns[i] = reader->uses.items[i];
+    if (filters)
+        columns[count] = (mgi_import_t){mgi_column_name(reader->schema->children[reader->filter]),
+                                        .type = &reader->types[reader->filter]};
+    MGI_TRY(import_rows(cursor, columns, count + filters,
+                        mgi_least(cursor->window.rows - cursor->position, quota), table));
+    table->child_count = count;
+    *filter = (mgi_filter_t){0};
+    return filters ? make_filter(worker, &table->children[count], filter) : MGI_OK;
+}

@@ -1,0 +1,313 @@
+/* How a join's rows travel: its strategy, and the keys that are spread. */
+#include "ops/join/join.h"
+
+#include "ops/compute/take.h"
+
+/* Building a row costs about as much as sending this many. */
+#define BUILD_COST 4
+
+/*
+ * Up to this size a build side is broadcast, to spare the probe side its pass over the links; and
+ * up to that, if the probe side's size is not known yet.
+ */
+#define SMALL_BYTES (UINT64_C(1) << 20)
+#define MODEST_BYTES (UINT64_C(16) << 20)
+
+/* A build side with fewer rows cannot swamp an endpoint. */
+#define FEW_ROWS 65536U
+
+/* A miss of the cache costs about as much as partitioning a probe row of this size. */
+#define BYTES_OF_A_MISS 48
+
+/* For what does not grow with the rows, in the figure that is named when a budget is too small. */
+#define HEADROOM_BYTES (UINT64_C(1) << 17)
+#define INDEX_BYTES_A_ROW 24
+
+#define SIZE_COUNT (sizeof(mgi_join_sizes_t) / sizeof(uint64_t))
+
+/* ---- Sizes --------------------------------------------------------------------------------- */
+
+mgi_status_t mgi_join_sum_sizes(mgi_join_t *join)
+{
+    mgi_context_t *context = &join->result.context;
+    uint64_t sums[SIZE_COUNT] = {0}, own[SIZE_COUNT];
+    for (int i = 0; i < context->count; i++) {
+        memcpy(own, &join->joiners[i].sizes, sizeof(own));
+        for (size_t j = 0; j < SIZE_COUNT; j++)
+            sums[j] += own[j];
+    }
+    MGI_TRY(mgi_combine(context, MGI_FUNCTION_SUM, sums, SIZE_COUNT));
+    memcpy(&join->sizes, sums, sizeof(sums));
+    return MGI_OK;
+}
+
+/* The rows may be staged, received, and divided into parts. */
+uint64_t mgi_join_build_bytes(const mgi_join_sizes_t *sizes, uint64_t sharers)
+{
+    const uint64_t whole =
+        3 * sizes->build_bytes + sizes->table_bytes + INDEX_BYTES_A_ROW * sizes->build_rows;
+    return whole / sharers + whole / sharers / 4 + HEADROOM_BYTES;
+}
+
+mgi_status_t mgi_join_has_room(mgi_join_t *join, uint64_t bytes, bool *has_room)
+{
+    uint64_t is_short = false;
+    MGI_EACH_WORKER (worker, &join->result.context)
+        is_short |= bytes - HEADROOM_BYTES / 4 * 3 > mgi_budget_room(worker, bytes);
+    MGI_TRY(mgi_combine(&join->result.context, MGI_FUNCTION_MAX, &is_short, 1));
+    *has_room = !is_short;
+    return MGI_OK;
+}
+
+/* ---- Samples ------------------------------------------------------------------------------- */
+
+static bool is_converted(const mgi_op_worker_t *worker, uint64_t mark)
+{
+    bool has_memory = false;
+    for (const mgi_allocation_t *it = worker->newest; it && it->number > mark; it = it->older)
+        has_memory |= it->counted_bytes != 0;
+    return has_memory;
+}
+
+static mgi_status_t sample_source(mgi_op_worker_t *worker, mgi_join_t *join,
+                                  const mgi_source_t *source)
+{
+    mgi_join_sizes_t *sizes = &join->joiners[worker->index].sizes;
+    mgi_survey_t *survey = &join->surveys[worker->index];
+    const uint64_t rows = source->table.rows;
+    mgi_keys_t keys;
+    mgi_side_keys(join, &join->probe, &source->table, &keys);
+    MGI_TRY(mgi_sample(worker, &keys, source->ids.filter, rows, survey));
+    sizes->probe_rows = survey->rows;
+    sizes->probe_bytes = mgi_column_bytes(&source->table) / (rows + !rows) * survey->rows;
+    return MGI_OK;
+}
+
+/* The first step gets the imported rows too, unless they would hold memory until then. */
+static mgi_status_t sample_probe(mgi_op_worker_t *worker, void *argument)
+{
+    mgi_join_t *join = argument;
+    const mgi_reader_t *reader = &join->result.reader;
+    mgi_joiner_t *joiner = &join->joiners[worker->index];
+    const uint64_t mark = mgi_mark(worker);
+    mgi_status_t status = mgi_side_import(&join->probe, worker, MGI_MOST_ROWS, &joiner->source);
+    if (status == MGI_OK)
+        status = sample_source(worker, join, &joiner->source);
+    joiner->has_source = status == MGI_OK && !is_converted(worker, mark) && !reader->has_more &&
+                         !reader->is_replaying;
+    if (joiner->has_source)
+        mgi_column_keep(&joiner->source.table);
+    mgi_sweep(worker, mark);
+    /* A batch that is too large for now will be read in smaller steps. */
+    return status == MGI_ERR_NO_MEMORY ? MGI_OK : status;
+}
+
+static mgi_status_t sample_step(mgi_op_worker_t *worker, void *argument)
+{
+    mgi_join_t *join = argument;
+    return sample_source(worker, join, &join->joiners[worker->index].source);
+}
+
+static mgi_status_t sample_build(mgi_op_worker_t *worker, void *argument)
+{
+    mgi_join_t *join = argument;
+    const mgi_sources_t *batches = &join->joiners[worker->index].batches;
+    mgi_survey_t *all = &join->surveys[worker->index], one;
+    memset(all->common, 0, sizeof(all->common));
+    for (uint32_t i = 0; i < batches->count; i++) {
+        const mgi_column_t *table = &batches->items[i].table;
+        mgi_keys_t keys;
+        mgi_side_keys(join, &join->build, table, &keys);
+        MGI_TRY(mgi_sample(worker, &keys, (mgi_filter_t){0}, table->rows, &one));
+        mgi_survey_add(all, &one);
+    }
+    return MGI_OK;
+}
+
+/* ---- Choosing ------------------------------------------------------------------------------ */
+
+/* Which build rows have a match could not be known on one endpoint, if several had them. */
+static bool may_copy_build(const mgi_join_t *join)
+{
+    return join->result.context.size > 1 && !join->build.keeps_unmatched;
+}
+
+/* Nor which probe rows have; and a semi join would give them several times. */
+static bool may_copy_probe(const mgi_join_t *join)
+{
+    return join->result.context.size > 1 && !join->probe.keeps_unmatched &&
+           join->kind != MGI_JOIN_SEMI;
+}
+
+static uint64_t copied_bytes(const mgi_join_t *join)
+{
+    return mgi_bytes_for(join->sizes.build_bytes, (uint64_t)join->result.context.size);
+}
+
+static bool broadcast_pays(const mgi_join_t *join)
+{
+    return copied_bytes(join) * BUILD_COST <= join->probed_bytes + join->sizes.probe_bytes ||
+           (copied_bytes(join) <= MODEST_BYTES && join->result.reader.has_more && !join->parts);
+}
+
+/* Keys that were hot in earlier steps stay so, unless a new one needs their place. */
+static mgi_status_t find_hot_keys(mgi_join_t *join)
+{
+    mgi_context_t *context = &join->result.context;
+    mgi_side_t *probe = &join->probe, *build = &join->build;
+    uint32_t marks[MGI_HOT_PLACES];
+    uint64_t count = 0;
+    if (may_copy_build(join))
+        MGI_TRY(mgi_find_hot_keys(context, join->surveys, join->sizes.probe_rows, marks, &count));
+    for (uint32_t i = 0; count && i < MGI_HOT_PLACES; i++) {
+        probe->hot_count += marks[i] && !probe->hot_marks[i];
+        probe->hot_marks[i] = marks[i] ? marks[i] : probe->hot_marks[i];
+    }
+    if (!may_copy_probe(join) || (join->sizes.build_rows < FEW_ROWS && !join->most_build_rows))
+        return MGI_OK;
+    MGI_TRY(mgi_parallel(context, sample_build, join));
+    MGI_TRY(mgi_find_hot_keys(context, join->surveys, join->sizes.build_rows, build->hot_marks,
+                              &build->hot_count));
+    for (uint32_t i = 0; build->hot_count && i < MGI_HOT_PLACES; i++) {
+        if (build->hot_marks[i] && build->hot_marks[i] == probe->hot_marks[i]) {
+            build->hot_marks[i] = 0;
+            build->hot_count--;
+        }
+    }
+    return MGI_OK;
+}
+
+static mgi_status_t choose_strategy(mgi_join_t *join, bool *broadcasts)
+{
+    mgi_context_t *context = &join->result.context;
+    const bool is_small = copied_bytes(join) <= SMALL_BYTES;
+    bool may_choose = may_copy_build(join) && !context->options.strategy;
+    if (may_choose)
+        MGI_TRY(mgi_join_has_room(join, mgi_join_build_bytes(&join->sizes, 1), &may_choose));
+    join->may_broadcast = may_choose;
+    *broadcasts = (may_copy_build(join) && context->options.strategy == MGI_STRATEGY_BROADCAST) ||
+                  (may_choose && is_small);
+    if (is_small && (*broadcasts || !may_copy_build(join)))
+        return MGI_OK;
+    MGI_TRY(mgi_result_fill(&join->result.reader));
+    MGI_TRY(mgi_parallel(context, sample_probe, join));
+    MGI_TRY(mgi_join_sum_sizes(join));
+    *broadcasts |= may_choose && broadcast_pays(join);
+    return *broadcasts ? MGI_OK : find_hot_keys(join);
+}
+
+/* Rows that are sent anyway are divided for nothing; others only if their misses would cost more.
+ */
+static mgi_status_t choose_radix(mgi_join_t *join)
+{
+    const mgi_join_sizes_t *sizes = &join->sizes;
+    mgi_context_t *context = &join->result.context;
+    const uint32_t owners = join->moves_probe ? (uint32_t)context->size : 1;
+    const uint64_t bytes = sizes->table_bytes / owners;
+    uint64_t radix = 1;
+    MGI_EACH_WORKER (worker, context) {
+        if (join->moves_probe || (mgi_outgrows_cache(worker, bytes / 2) &&
+                                  sizes->probe_bytes <= sizes->probe_rows * BYTES_OF_A_MISS &&
+                                  join->surveys[worker->index].estimate.repeated < 0.5))
+            radix = mgi_most(radix, mgi_radix_for(worker, bytes, owners));
+    }
+    MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, &radix, 1));
+    join->radix = (uint32_t)radix;
+    return MGI_OK;
+}
+
+mgi_status_t mgi_join_plan(mgi_join_t *join)
+{
+    mgi_context_t *context = &join->result.context;
+    bool broadcasts = false;
+    join->build.hot_count = join->missed_hot_rows = 0;
+    MGI_TRY(choose_strategy(join, &broadcasts));
+    join->moves_probe = !broadcasts && context->size > 1;
+    if (!join->moves_probe)
+        join->probe.hot_count = 0;
+    context->stats.strategy = broadcasts ? MGI_STRATEGY_BROADCAST : MGI_STRATEGY_SHUFFLE;
+    context->stats.hot_keys =
+        mgi_most(context->stats.hot_keys, join->probe.hot_count + join->build.hot_count);
+    context->expected_bytes =
+        mgi_join_build_bytes(&join->sizes, broadcasts ? 1 : (uint64_t)context->size);
+    return choose_radix(join);
+}
+
+bool mgi_join_may_revise(const mgi_join_t *join)
+{
+    return join->result.reader.has_streams && join->can_rebuild && !join->parts &&
+           join->has_stepped && join->moves_probe && may_copy_build(join);
+}
+
+/* A new plan costs a build, so it is made once the old one has wasted about as much. */
+mgi_status_t mgi_join_review(mgi_join_t *join, bool *is_outdated)
+{
+    mgi_context_t *context = &join->result.context;
+    uint32_t marks[MGI_HOT_PLACES];
+    uint64_t count = 0, missed = 0;
+    MGI_TRY(mgi_parallel(context, sample_step, join));
+    MGI_TRY(mgi_join_sum_sizes(join));
+    MGI_TRY(mgi_find_hot_keys(context, join->surveys, join->sizes.probe_rows, marks, &count));
+    for (int i = 0; count && i < context->count; i++) {
+        for (const mgi_frequency_t *key = join->surveys[i].common;
+             key < join->surveys[i].common + MGI_COMMON_KEYS; key++) {
+            const uint32_t place = key->mark % MGI_HOT_PLACES;
+            if (marks[place] == key->mark && join->probe.hot_marks[place] != key->mark &&
+                !(join->build.hot_count && join->build.hot_marks[place] == key->mark))
+                missed += key->rows;
+        }
+    }
+    if (count)
+        MGI_TRY(mgi_combine(context, MGI_FUNCTION_SUM, &missed, 1));
+    join->missed_hot_rows += missed;
+    *is_outdated =
+        (join->may_broadcast && broadcast_pays(join)) ||
+        (missed && join->missed_hot_rows > join->sizes.build_rows / (uint64_t)context->size);
+    return MGI_OK;
+}
+
+/* ---- Routes -------------------------------------------------------------------------------- */
+
+/* Adds the source's hot rows once for each endpoint, and leaves them out of the source itself. */
+static mgi_status_t spread_hot_rows(const mgi_join_t *join, const mgi_side_t *side,
+                                    const uint32_t *marks, mgi_op_worker_t *worker,
+                                    mgi_sources_t *sources, uint32_t index)
+{
+    mgi_source_t *source = &sources->items[index], hot = {.ids = MGI_ALL_IDS};
+    const uint32_t size = (uint32_t)worker->context->size;
+    mgi_route_args_t args;
+    mgi_selection_t rows;
+    mgi_filter_t is_hot;
+    mgi_keys_of(&source->table, side->keys, side->key_count, &args.keys);
+    MGI_TRY(
+        mgi_split_hot(worker, &args.keys, source->table.rows, marks, &source->ids.filter, &is_hot));
+    MGI_TRY(mgi_select(worker, mgi_ids_passing(is_hot), source->table.rows, NULL, &rows));
+    MGI_TRY(mgi_take_table(worker, &source->table, rows, &hot.table));
+    mgi_side_route(join, side, worker, &hot, false, &args);
+    args.if_usual = MGI_STAYS;
+    for (args.own = 0; rows.count && args.own < size; args.own++) {
+        MGI_TRY(mgi_route(worker, &args, size * join->radix, &hot.ids));
+        MGI_TRY(mgi_list_push(&worker->pool, sources, hot));
+    }
+    return MGI_OK;
+}
+
+mgi_status_t mgi_join_route(const mgi_join_t *join, const mgi_side_t *side, mgi_op_worker_t *worker,
+                            mgi_bloom_t bloom, mgi_sources_t *sources)
+{
+    const mgi_side_t *other = side == &join->probe ? &join->build : &join->probe;
+    const uint32_t parts = (join->moves_probe ? (uint32_t)worker->context->size : 1) * join->radix;
+    for (uint32_t i = 0, count = sources->count; parts > 1 && i < count; i++) {
+        mgi_route_args_t args;
+        if (other->hot_count)
+            MGI_TRY(spread_hot_rows(join, side, other->hot_marks, worker, sources, i));
+        mgi_side_route(join, side, worker, &sources->items[i], !join->moves_probe, &args);
+        args.bloom = bloom;
+        args.if_absent = side->keeps_unmatched ? MGI_STAYS : MGI_IS_DROPPED;
+        args.if_hot = MGI_STAYS;
+        if (side->hot_count)
+            MGI_TRY(mgi_hot_marks_copy(worker, side->hot_marks, &args.hot_marks));
+        MGI_TRY(mgi_route(worker, &args, parts, &sources->items[i].ids));
+    }
+    return MGI_OK;
+}
