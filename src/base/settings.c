@@ -139,6 +139,10 @@ const mgi_setting_t mgi_setting_table[MGI_SETTING_COUNT] = {
         {"MGI_OPERATOR_BYTES", MGI_SETTING_SIZE, "auto", 65536, UINT64_MAX, NULL,
          "Most memory that a group's operators hold together for one endpoint. Auto: what its GPU "
          "has free, or its share of half the host's memory."},
+    [MGI_SETTING_SMALL_ROWS] =
+        {"MGI_SMALL_ROWS", MGI_SETTING_NUMBER, "65536", 0, 1U << 30, NULL,
+         "Where one GPU has all of a group's endpoints, the first does an operator's work on "
+         "tables with fewer rows than this."},
     [MGI_SETTING_SPILL_HOST_BYTES] =
         {"MGI_SPILL_HOST_BYTES", MGI_SETTING_SIZE, "auto", 1, UINT64_MAX, NULL,
          "Most pinned memory that a process spills to from its GPUs, in blocks of 64 MiB. Auto: "

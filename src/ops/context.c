@@ -65,7 +65,7 @@ static mgi_status_t add_workers(mgi_context_t *context)
     const mgi_roster_t *roster = context->channel->blueprint.roster;
     const mgi_rank_t *own = &roster->directory.ranks[roster->directory.rank];
     MGI_TRY(mgi_pool_new(&context->pool, context->workers, (size_t)own->endpoint_count));
-    context->count = own->endpoint_count;
+    context->count = context->table_count = own->endpoint_count;
     MGI_EACH_WORKER (worker, context) {
         worker->context = context;
         worker->index = (int)(worker - context->workers);
@@ -83,8 +83,22 @@ static mgi_status_t add_workers(mgi_context_t *context)
     return check(context);
 }
 
+/* Few rows cost less than their launches, which the endpoints of a GPU make in turns. */
+static void concentrate(mgi_context_t *context, const mgi_workload_t *workload)
+{
+    const mgi_settings_t *settings = &context->channel->blueprint.roster->settings;
+    context->is_small = workload->rows < settings->values[MGI_SETTING_SMALL_ROWS] &&
+                        context->ranks == 1 && context->count > 1 && !context->has_budget &&
+                        !context->options.id && !context->options.strategy;
+    MGI_EACH_WORKER (worker, context)
+        context->is_small &= worker->leader == context->workers;
+    if (context->is_small && workload->has_free_output)
+        context->count = context->size = 1;
+}
+
+/* A collective has no workload. */
 static mgi_status_t open_context(mgi_context_t *context, const char *call, mgi_channel_t *channel,
-                                 const mgi_op_options_t *given, bool is_operator)
+                                 const mgi_op_options_t *given, const mgi_workload_t *workload)
 {
     const mgi_roster_t *roster = channel->blueprint.roster;
     mgi_op_options_t *options = &context->options;
@@ -107,7 +121,9 @@ static mgi_status_t open_context(mgi_context_t *context, const char *call, mgi_c
         options->budget_bytes || roster->settings.values[MGI_SETTING_OPERATOR_BYTES];
     if (status == MGI_OK)
         status = add_workers(context);
-    const mgi_status_t begun = begin_collective(context, is_operator);
+    if (status == MGI_OK && workload)
+        concentrate(context, workload);
+    const mgi_status_t begun = begin_collective(context, workload != NULL);
     mgi_collective_set_timeout(&context->collective, options->timeout_ms);
     context->cancel.hook = roster->cancel_hook;
     mgi_cancel_enter(&context->cancel);
@@ -117,13 +133,14 @@ static mgi_status_t open_context(mgi_context_t *context, const char *call, mgi_c
 mgi_status_t mgi_context_open(mgi_context_t *context, const char *call, mgi_channel_t *channel,
                               const mgi_op_options_t *options)
 {
-    return open_context(context, call, channel, options, false);
+    return open_context(context, call, channel, options, NULL);
 }
 
 mgi_status_t mgi_context_open_operator(mgi_context_t *context, const char *call,
-                                       mgi_channel_t *channel, const mgi_op_options_t *options)
+                                       mgi_channel_t *channel, const mgi_op_options_t *options,
+                                       mgi_workload_t workload)
 {
-    return open_context(context, call, channel, options, true);
+    return open_context(context, call, channel, options, &workload);
 }
 
 /*

@@ -40,7 +40,9 @@ typedef struct mgi_context {
     mgi_group_t *group;
     mgi_op_options_t options;
     uint32_t fork_depth;
-    int size, count; /* Of endpoints: the group's, and this process's. */
+    int size, count; /* Of the endpoints that work: the group's, and this process's. */
+    int table_count; /* Of this process's endpoints, which each give and get a table. */
+    bool is_small;   /* The first worker takes every endpoint's rows. */
     int rank, ranks;
     mgi_op_worker_t *workers;
     struct mgi_threads *threads;
@@ -73,9 +75,15 @@ mgi_status_t mgi_context_open(mgi_context_t *context, const char *call, mgi_chan
                               const mgi_op_options_t *options);
 void mgi_context_close(mgi_context_t *context);
 
+typedef struct mgi_workload {
+    uint64_t rows;        /* Of all its tables; UINT64_MAX if it has other inputs. */
+    bool has_free_output; /* Any endpoint may get any row of the output. */
+} mgi_workload_t;
+
 /* The same for an operator, which shares the group's memory and may have an id. */
 mgi_status_t mgi_context_open_operator(mgi_context_t *context, const char *call,
-                                       mgi_channel_t *channel, const mgi_op_options_t *options);
+                                       mgi_channel_t *channel, const mgi_op_options_t *options,
+                                       mgi_workload_t workload);
 
 /* Gives the workers of each GPU a stream of their own, where the caller's will not do. */
 mgi_status_t mgi_context_make_streams(mgi_context_t *context);

@@ -36,6 +36,28 @@ static mgi_status_t list_offsets(const mgi_pending_t *pending, uint64_t **out)
     return MGI_OK;
 }
 
+static mgi_status_t copy_schema(const mgi_result_t *result, mgi_table_t *table)
+{
+    const struct ArrowSchema schema = {"+s", "", result->metadata,
+                                       .n_children = result->fields.count,
+                                       .children = result->fields.items};
+    return mgi_schema_copy(&schema, &table->schema);
+}
+
+/* For the endpoints that have left their work to the first. */
+static mgi_status_t make_empty_batches(const mgi_result_t *result, mgi_batches_t *batches)
+{
+    const mgi_context_t *context = &result->context;
+    const uint64_t mark = mgi_mark(context->workers);
+    for (int i = context->count; i < context->table_count; i++) {
+        mgi_table_t *table = &batches->items[i].table;
+        MGI_TRY(export_rows(context->workers, result, &(mgi_pending_t){0}, 0, &table->array));
+        MGI_TRY(copy_schema(result, table));
+    }
+    mgi_sweep(context->workers, mark);
+    return MGI_OK;
+}
+
 /* A batch has all pending rows, or else as many as its types and the memory allow. */
 static mgi_status_t make_batch(mgi_op_worker_t *worker, void *argument)
 {
@@ -62,10 +84,7 @@ static mgi_status_t make_batch(mgi_op_worker_t *worker, void *argument)
     pending->batch_mark = rows && rows == left ? pending->mark : mark;
     if (!pending->null_counts.count)
         mgi_sweep(worker, pending->batch_mark);
-    const struct ArrowSchema schema = {"+s", "", result->metadata,
-                                       .n_children = result->fields.count,
-                                       .children = result->fields.items};
-    MGI_TRY(mgi_schema_copy(&schema, &table->schema));
+    MGI_TRY(copy_schema(result, table));
     return pending->bounds ? list_offsets(pending, &job->batches->items[worker->index].offsets)
                            : MGI_OK;
 }
@@ -100,10 +119,11 @@ mgi_status_t mgi_result_export(mgi_result_t *result, mgi_pending_t *pending, mgi
 {
     mgi_context_t *context = &result->context;
     job_t job = {result, pending,
-                 calloc(1, sizeof(**out) + (size_t)context->count * sizeof(*(*out)->items))};
+                 calloc(1, sizeof(**out) + (size_t)context->table_count * sizeof(*(*out)->items))};
     if (!(*out = job.batches))
         return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for batches");
     MGI_TRY(mgi_parallel(context, make_batch, &job));
+    MGI_TRY(make_empty_batches(result, job.batches));
     MGI_EACH_WORKER (worker, context) {
         MGI_TRY(mgi_export_null_counts(worker, &pending[worker->index].null_counts));
         mgi_sweep(worker, pending[worker->index].batch_mark);
@@ -115,7 +135,7 @@ void mgi_batches_release(const mgi_result_t *result, mgi_batches_t *batches)
 {
     for (mgi_batches_t *next; batches; batches = next) {
         next = batches->next;
-        for (int i = 0; i < result->context.count; i++) {
+        for (int i = 0; i < result->context.table_count; i++) {
             mgi_table_release(&batches->items[i].table);
             free(batches->items[i].offsets);
         }

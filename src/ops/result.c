@@ -11,8 +11,24 @@
 /* With a smaller budget, parts would have a few rows each, and take hours. */
 #define LEAST_TO_SPILL 65536U
 
+/* A fault in an input is reported when its reader is opened. */
+static uint64_t count_rows(const mgi_roster_t *roster, const mgi_input_t *const *inputs, int count)
+{
+    const int tables = roster->directory.ranks[roster->directory.rank].endpoint_count;
+    uint64_t rows = 0;
+    for (int i = 0; i < count; i++) {
+        mgi_input_t input;
+        if (mgi_sized_read(&input, sizeof(input), inputs[i], "mgi_input_t") != MGI_OK ||
+            !input.tables)
+            return UINT64_MAX;
+        for (int j = 0; j < tables; j++)
+            rows += mgi_least((uint64_t)input.tables[j].array.array.length, UINT32_MAX);
+    }
+    return rows;
+}
+
 mgi_status_t mgi_result_open(const mgi_operator_t *kind, mgi_channel_t *channel,
-                             const mgi_input_t *input, const char *role,
+                             const mgi_input_t *const *inputs, int input_count,
                              const mgi_op_options_t *options, mgi_result_t **out,
                              mgi_result_t **result)
 {
@@ -25,12 +41,15 @@ mgi_status_t mgi_result_open(const mgi_operator_t *kind, mgi_channel_t *channel,
     mgi_context_t *context = &made->context;
     made->kind = kind;
     made->quota = MGI_MOST_ROWS;
-    MGI_TRY(mgi_context_open_operator(context, kind->call, channel, options));
+    const mgi_workload_t workload = {count_rows(channel->blueprint.roster, inputs, input_count),
+                                     kind->has_free_output};
+    MGI_TRY(mgi_context_open_operator(context, kind->call, channel, options, workload));
     if (!out)
         return mgi_fail(MGI_ERR_INVALID, "%s needs somewhere to put its result", kind->call);
     context->stats.strategy = MGI_STRATEGY_SHUFFLE;
     MGI_TRY(mgi_pool_new(&context->pool, made->pending, (size_t)context->count));
-    return mgi_reader_open(&made->reader, context, input, role);
+    return mgi_reader_open(&made->reader, context, *inputs,
+                           input_count > 1 ? "probe side" : "input");
 }
 
 mgi_status_t mgi_result_meet(mgi_result_t *result)
@@ -108,7 +127,8 @@ mgi_status_t mgi_op_abandon(mgi_channel_t *channel, uint64_t id, const char *rea
     mgi_op_options_t options = MGI_OP_OPTIONS_INIT;
     mgi_context_t context;
     options.id = id;
-    const mgi_status_t status = mgi_context_open_operator(&context, __func__, channel, &options);
+    const mgi_status_t status = mgi_context_open_operator(&context, __func__, channel, &options,
+                                                          (mgi_workload_t){.rows = UINT64_MAX});
     if (status == MGI_OK)
         mgi_collective_abandon(&context.collective,
                                mgi_fail(MGI_ERR_CANCELLED, "rank %d: %s", context.rank, reason));
@@ -125,7 +145,7 @@ static mgi_status_t check(const mgi_result_t *result)
 
 void mgi_result_give(mgi_result_t *result, mgi_batches_t *batches, mgi_table_t *tables)
 {
-    for (int i = 0; i < result->context.count; i++) {
+    for (int i = 0; i < result->context.table_count; i++) {
         tables[i] = batches->items[i].table;
         batches->items[i].table = (mgi_table_t){0};
     }

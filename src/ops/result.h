@@ -23,7 +23,7 @@ typedef struct mgi_pending {
     uint64_t batch_mark;
 } mgi_pending_t;
 
-/* A batch for each worker. */
+/* A batch for each of the process's endpoints. */
 typedef struct mgi_batches {
     struct mgi_batches *next;
     struct {
@@ -45,6 +45,7 @@ typedef struct mgi_operator {
 
     /* A task, or NULL. Between steps, it puts aside what the worker keeps. */
     mgi_task_t put_aside;
+    bool has_free_output; /* As in mgi_workload_t. */
 } mgi_operator_t;
 
 struct mgi_result {
@@ -80,9 +81,12 @@ struct mgi_result {
                                                       : &(result)->reader;                         \
          (it); (it) = (it) == &(result)->reader ? NULL : &(result)->reader)
 
-/* It gives the result even on most failures: pass that to mgi_result_hand_over(). */
+/*
+ * It opens the reader of the first input. It gives the result even on most failures: pass that to
+ * mgi_result_hand_over().
+ */
 mgi_status_t mgi_result_open(const mgi_operator_t *kind, mgi_channel_t *channel,
-                             const mgi_input_t *input, const char *role,
+                             const mgi_input_t *const *inputs, int input_count,
                              const mgi_op_options_t *options, mgi_result_t **out,
                              mgi_result_t **result);
 

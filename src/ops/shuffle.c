@@ -373,6 +373,8 @@ static mgi_status_t set_up(shuffle_t *shuffle, const mgi_routing_t *given)
     MGI_TRY(divide_partitions(shuffle, &routing));
     shuffle->rule = routing.by == MGI_ROUTE_HASH && !reader->keys.count ? MGI_RULE_EVENLY
                                                                         : (mgi_rule_t)routing.by;
+    /* Its error names the endpoint of a row that has no partition. */
+    result->context.is_small &= routing.by != MGI_ROUTE_COLUMN;
     shuffle->target = routing.by == MGI_ROUTE_ENDPOINT ? (int)routing.endpoint : 0;
     shuffle->holds_rows = routing.whole_partitions;
     if (routing.bounds) {
@@ -398,7 +400,7 @@ mgi_status_t mgi_op_shuffle(mgi_channel_t *channel, const mgi_input_t *input,
                             mgi_result_t **out)
 {
     mgi_result_t *result = NULL;
-    mgi_status_t status = mgi_result_open(&kind, channel, input, "input", options, out, &result);
+    mgi_status_t status = mgi_result_open(&kind, channel, &input, 1, options, out, &result);
     uint64_t digest = 0;
     if (status == MGI_OK) {
         shuffle_t *shuffle = (shuffle_t *)result;

@@ -282,6 +282,23 @@ mgi_status_t mgi_report(mgi_op_worker_t *worker, uint64_t bytes, void *pointer)
     return MGI_OK;
 }
 
+static bool is_report(const mgi_op_worker_t *leader, const void *memory)
+{
+    return leader->pinned &&
+           (uintptr_t)memory - (uintptr_t)leader->pinned - COPIED_BYTES < REPORT_BYTES;
+}
+
+mgi_status_t mgi_report_zeroed(mgi_op_worker_t *worker, uint64_t bytes, void *pointer)
+{
+    void *report = NULL;
+    MGI_TRY(mgi_report(worker, bytes, &report));
+    memcpy(pointer, &report, sizeof(report));
+    if (!is_report(worker->leader, report))
+        return mgi_fill(worker, report, 0, bytes);
+    memset(report, 0, bytes);
+    return MGI_OK;
+}
+
 static void return_page(void *page)
 {
     pthread_mutex_lock(&pages_lock);
@@ -360,14 +377,13 @@ mgi_status_t mgi_read(mgi_op_worker_t *worker, void *to, const void *from, uint6
     }
     mgi_op_worker_t *leader = worker->leader;
     MGI_TRY(take_page(leader));
-    const bool is_report =
-        (uintptr_t)from - (uintptr_t)leader->pinned - COPIED_BYTES < REPORT_BYTES;
-    if (!is_report)
+    const bool is_pinned = is_report(leader, from);
+    if (!is_pinned)
         MGI_TRY(mgi_copy(worker, leader->pinned, from, bytes));
     MGI_TRY(mgi_sync(worker));
-    leader->unread_reports -= is_report;
+    leader->unread_reports -= is_pinned;
     if (bytes)
-        memcpy(to, is_report ? from : leader->pinned, bytes);
+        memcpy(to, is_pinned ? from : leader->pinned, bytes);
     return MGI_OK;
 }
 

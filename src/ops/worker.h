@@ -85,6 +85,7 @@ mgi_status_t mgi_workspace(mgi_op_worker_t *worker, uint64_t bytes, void *pointe
 
 /* The same, for what kernels only store and one mgi_read() takes whole. That then needs no copy. */
 mgi_status_t mgi_report(mgi_op_worker_t *worker, uint64_t bytes, void *pointer);
+mgi_status_t mgi_report_zeroed(mgi_op_worker_t *worker, uint64_t bytes, void *pointer);
 
 /* Zeroed host memory, outside the budget. `out` may be NULL. */
 mgi_status_t mgi_host_allocate(mgi_op_worker_t *worker, uint64_t bytes, void *pointer,

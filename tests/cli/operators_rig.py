@@ -19,6 +19,7 @@ import mgi
 
 JOINS = ["inner", "left", "semi", "anti", "right", "full"]
 TINY_RINGS = {"MGI_SLOT_BYTES": "4096", "MGI_SLOT_COUNT": "2", "MGI_LANES": "3"}
+ALL_WORK = {"MGI_SMALL_ROWS": "0"}
 DEVICES = {"C": "cpu", "G": "cuda:0"}
 
 # Each rank's endpoints, where G is a GPU; and settings.
@@ -28,8 +29,9 @@ SHAPES = {
     "cpu-4-tiny": (["CCCC"], TINY_RINGS),
     "cpu-tcp": (["CC", "C"], {"MGI_TRANSPORTS": "tcp"}),
     "cuda-1": (["G"], {}),
-    "cuda-4": (["GGGG"], {}),
-    "cuda-3-tiny": (["GGG"], TINY_RINGS),
+    "cuda-4": (["GGGG"], ALL_WORK),
+    "cuda-3-tiny": (["GGG"], TINY_RINGS | ALL_WORK),
+    "cuda-3-small": (["GGG"], {}),
     "cuda-mixed-tcp": (["GCG", "C"], {"MGI_TRANSPORTS": "tcp", "MGI_LANES": "8"}),
 }
 each_device = pytest.mark.parametrize(

@@ -46,15 +46,15 @@ mgi_status_t mgi_count(mgi_op_worker_t *worker, mgi_count_args_t *args)
     MGI_TRY(mgi_scratch(worker, chunks * (MGI_CHUNK_TILES + 1) * parts * sizeof(uint64_t),
                         &starts->tiles));
     starts->chunks = starts->tiles + chunks * MGI_CHUNK_TILES * parts;
-    args->ticket = NULL;
-    if (parts <= MOST_SCANS_IN_COUNT && chunks <= MGI_TILE_THREADS)
+    args->scans = parts <= MOST_SCANS_IN_COUNT && chunks <= MGI_TILE_THREADS;
+    if (args->scans && chunks > 1)
         MGI_TRY(find_ticket(worker, &args->ticket));
     MGI_TRY(mgi_launch_kernel(
         worker, MGI_KERNEL_count, args,
         (mgi_geometry_t){chunks, MGI_TILE_THREADS, mgi_count_bytes(args->ids.parts), false}));
-    return args->ticket ? MGI_OK
-                        : mgi_launch_kernel(worker, MGI_KERNEL_scan, args,
-                                            (mgi_geometry_t){parts, .threads = MGI_TILE_THREADS});
+    return args->scans ? MGI_OK
+                       : mgi_launch_kernel(worker, MGI_KERNEL_scan, args,
+                                           (mgi_geometry_t){parts, .threads = MGI_TILE_THREADS});
 }
 
 mgi_status_t mgi_scatter(mgi_op_worker_t *worker, mgi_scatter_args_t *args)

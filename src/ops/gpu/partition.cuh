@@ -148,7 +148,7 @@ MGI_WORK void count(const mgi_count_args_t &args)
         }
         __syncthreads();
     }
-    if (args.ticket && is_last_block(args.ticket))
+    if (args.scans && (gridDim.x == 1 || is_last_block(args.ticket)))
         scan(args, 0, 1);
 }
 

@@ -13,6 +13,9 @@
 /* With fewer rows for each group, merging a batch's states with others adds much to its cost. */
 #define ROWS_WORTH_A_MERGE 8
 
+/* One endpoint groups so many rows in less time than a sample takes, with room for each. */
+#define UNSAMPLED_ROWS 16384U
+
 /* For what does not grow with the groups, in the figure that is named when a budget is too small.
  */
 #define HEADROOM_BYTES (UINT64_C(1) << 17)
@@ -34,6 +37,7 @@ typedef struct batch {
     uint64_t rows, local_groups, rows_that_pay; /* Sums over the group. */
     uint64_t groups; /* Of the whole group, if a sketch has told; or 0. */
     uint64_t hot_keys;
+    bool may_wait;
     uint32_t marks[MGI_HOT_PLACES];
 
     /* Of the exchange that is under way. */
@@ -64,9 +68,11 @@ static mgi_status_t sample(mgi_op_worker_t *worker, void *argument)
     mgi_survey_t *survey = &batch->surveys[worker->index];
     mgi_keys_t keys;
     const mgi_grouper_t *grouper = keys_of(batch, worker, &keys);
-    if (keys.count)
-        return mgi_sample(worker, &keys, grouper->filter, grouper->table.rows, survey);
-    *survey = (mgi_survey_t){grouper->table.rows, .estimate = {1, true, 1, 1}};
+    const uint64_t rows = grouper->table.rows;
+    if (keys.count && (rows > UNSAMPLED_ROWS || batch->context->size > 1 || batch->may_wait ||
+                       batch->context->has_budget))
+        return mgi_sample(worker, &keys, grouper->filter, rows, survey);
+    *survey = (mgi_survey_t){rows, .estimate = {keys.count ? rows : 1, true, 1, 1}};
     return MGI_OK;
 }
 
@@ -265,7 +271,7 @@ static mgi_status_t shuffle_rows(batch_t *batch)
 mgi_status_t mgi_aggregation_add(mgi_aggregation_t *aggregation, bool *waits)
 {
     mgi_context_t *context = aggregation->context;
-    batch_t batch = {aggregation, .context = context};
+    batch_t batch = {aggregation, .context = context, .may_wait = waits};
     MGI_TRY(mgi_host_new(context->workers, batch.shares, (size_t)context->count));
     MGI_TRY(mgi_host_new(context->workers, batch.surveys, (size_t)context->count));
     MGI_TRY(mgi_host_new(context->workers, batch.parties, (size_t)context->count));

@@ -241,9 +241,7 @@ static mgi_status_t finish_states(mgi_op_worker_t *worker, const group_by_t *gro
         table.children[i] = states.children[i];
     uint64_t *overflows = NULL;
     if (group_by->overflows) {
-        const uint64_t bytes = group_by->output_count * sizeof(*overflows);
-        MGI_TRY(mgi_report(worker, bytes, &overflows));
-        MGI_TRY(mgi_fill(worker, overflows, 0, bytes));
+        MGI_TRY(mgi_report_zeroed(worker, group_by->output_count * sizeof(*overflows), &overflows));
         group_by->overflows[worker->index] = overflows;
     }
     for (uint32_t i = 0; i < group_by->output_count; i++) {
@@ -332,7 +330,7 @@ static mgi_status_t advance(mgi_result_t *result)
 }
 
 static const mgi_operator_t kind = {"mgi_op_group_by", sizeof(group_by_t), advance,
-                                    .put_aside = put_aside};
+                                    .put_aside = put_aside, .has_free_output = true};
 
 /* ---- Set-up -------------------------------------------------------------------------------- */
 
@@ -442,7 +440,7 @@ mgi_status_t mgi_op_group_by(mgi_channel_t *channel, const mgi_input_t *input,
 {
     mgi_result_t *result = NULL;
     uint64_t digest = 0;
-    mgi_status_t status = mgi_result_open(&kind, channel, input, "input", options, out, &result);
+    mgi_status_t status = mgi_result_open(&kind, channel, &input, 1, options, out, &result);
     if (status == MGI_OK)
         status = set_up((group_by_t *)result, aggregates, aggregate_count, &digest);
     return mgi_result_hand_over(result, status, digest, out);

@@ -9,6 +9,7 @@
 typedef struct mgi_piece {
     struct mgi_piece *next;
     uint64_t first, rows, bytes;
+    int endpoint;                  /* That gave it. */
     struct ArrowDeviceArray given; /* It has no `release` if it is borrowed. */
     struct ArrowDeviceArray uploaded;
     void *event; /* Of the caller's stream, when the batch was inserted; or NULL. */
@@ -27,6 +28,7 @@ typedef struct mgi_pieces {
 typedef struct mgi_cursor {
     mgi_reader_t *reader;
     mgi_op_worker_t *worker;
+    atomic_int endpoint;       /* Whose batch is being added, or has failed. */
     struct ArrowSchema schema; /* Of a stream. */
     pthread_t puller;
     bool has_puller;

@@ -45,7 +45,7 @@ static mgi_status_t import_piece(const mgi_cursor_t *cursor, mgi_import_t *colum
                 ->children[i < reader->uses.count ? reader->used_columns.items[i] : reader->filter];
     first += array ? (uint64_t)array->offset + (is_uploaded ? 0 : piece->first) : 0;
     MGI_TRY_AT(mgi_import(worker, columns, count, first, rows, table), "the %s of endpoint %d",
-               reader->role, worker->endpoint);
+               reader->role, piece ? piece->endpoint : worker->endpoint);
     return MGI_OK;
 }
 

@@ -202,6 +202,7 @@ mgi_status_t mgi_queue_add(mgi_cursor_t *cursor, struct ArrowDeviceArray *batch,
         return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory to queue a batch");
     *piece = (mgi_piece_t){.rows = (uint64_t)batch->array.length,
                            .bytes = batch_bytes(cursor->reader, batch),
+                           .endpoint = cursor->endpoint,
                            .given = *batch};
     piece->given.array.release = is_borrowed ? NULL : batch->array.release;
     mgi_status_t status = mark_stream(cursor->worker, piece);

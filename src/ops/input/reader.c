@@ -119,10 +119,11 @@ mgi_status_t mgi_reader_open(mgi_reader_t *reader, mgi_context_t *context, const
     MGI_EACH_WORKER (worker, context) {
         reader->cursors[worker->index].reader = reader;
         reader->cursors[worker->index].worker = worker;
+        reader->cursors[worker->index].endpoint = worker->endpoint;
     }
-    MGI_EACH_WORKER (worker, context)
-        MGI_TRY_AT(find_schema(reader, worker->index, &schemas[worker->index]),
-                   "the %s of endpoint %d", reader->role, worker->endpoint);
+    for (int i = 0; i < context->table_count; i++)
+        MGI_TRY_AT(find_schema(reader, i, &schemas[i]), "the %s of endpoint %d", reader->role,
+                   context->workers[i].endpoint);
     MGI_TRY_AT(mgi_schemas_compare_own(context, schemas), "the %s", role);
     reader->schema = schemas[0];
 
@@ -130,7 +131,7 @@ mgi_status_t mgi_reader_open(mgi_reader_t *reader, mgi_context_t *context, const
     const size_t count = (size_t)reader->schema->n_children;
     MGI_TRY(mgi_pool_new(&context->pool, reader->types, count));
     MGI_TRY(mgi_pool_new(&context->pool, reader->nullable, count + 1));
-    for (int i = 0; i < context->count; i++) {
+    for (int i = 0; i < context->table_count; i++) {
         for (size_t column = 0; column < count; column++)
             reader->nullable[column] |= is_nullable(reader, i, schemas[i], (int64_t)column);
     }

@@ -38,10 +38,19 @@ void mgi_reader_queue_tables(mgi_reader_t *reader)
     if (!reader->given.tables || reader->has_queued_tables)
         return;
     reader->has_queued_tables = true;
-    EACH_CURSOR (cursor, reader) {
-        struct ArrowDeviceArray batch = reader->given.tables[cursor->worker->index].array;
-        mgi_queue_end(cursor, mgi_queue_add(cursor, &batch, true));
+    const mgi_context_t *context = reader->context;
+    for (int i = 0; i < context->table_count; i++) {
+        mgi_cursor_t *cursor = &reader->cursors[context->is_small ? 0 : i];
+        struct ArrowDeviceArray batch = reader->given.tables[i].array;
+        if (cursor->is_finished)
+            continue;
+        cursor->endpoint = context->workers[i].endpoint;
+        const mgi_status_t status = mgi_queue_add(cursor, &batch, true);
+        if (status != MGI_OK)
+            mgi_queue_end(cursor, status);
     }
+    EACH_CURSOR (cursor, reader)
+        mgi_queue_end(cursor, MGI_OK);
 }
 
 static void pull(mgi_cursor_t *cursor)

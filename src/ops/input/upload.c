@@ -15,11 +15,13 @@ static void *upload(void *argument)
 {
     mgi_cursor_t *cursor = argument;
     EACH_PIECE (piece, &cursor->staged) {
-        if (cursor->upload_status == MGI_OK && mgi_needs_upload(cursor, piece))
-            cursor->upload_status = upload_piece(cursor, piece);
+        if (mgi_needs_upload(cursor, piece) &&
+            (cursor->upload_status = upload_piece(cursor, piece)) != MGI_OK) {
+            cursor->endpoint = piece->endpoint;
+            mgi_error_save(&cursor->upload_error);
+            break;
+        }
     }
-    if (cursor->upload_status != MGI_OK)
-        mgi_error_save(&cursor->upload_error);
     return NULL;
 }
 

@@ -100,9 +100,10 @@ static bool set_capacity(mgi_cursor_t *cursor)
     mgi_reader_t *reader = cursor->reader;
     const bool is_table = !reader->has_streams && !reader->is_replaying;
     uint64_t wanted = mgi_bytes_for(mgi_window_bytes(cursor), reader->width);
-    if (is_table) { /* Its capacity only matters for an upload. */
+    if (is_table) { /* Its capacity only matters for an upload, and to take several at once. */
         const mgi_piece_t *table = cursor->queue.first;
-        wanted = table && mgi_needs_upload(cursor, table) ? table->bytes : 1;
+        const bool matters = table && (table->next || mgi_needs_upload(cursor, table));
+        wanted = matters ? cursor->queue.bytes + MGI_MAX_ENDPOINTS : 1;
     }
     const uint64_t part = is_table ? TABLE_PART : WINDOW_PART;
     const uint64_t most = mgi_budget_room(cursor->worker, wanted * part) / part + 1;
@@ -211,7 +212,8 @@ static mgi_status_t begin_top_up(mgi_cursor_t *cursor, uint64_t *facts)
     facts[IS_WIDEST] |= reader->has_streams && is_full && is_widest;
     const bool has_failed =
         cursor->status == MGI_ERR_CANCELLED ||
-        (cursor->status != MGI_OK && !taken_bytes(cursor) && !cursor->queue.first);
+        (cursor->status != MGI_OK &&
+         (reader->given.tables || (!taken_bytes(cursor) && !cursor->queue.first)));
     pthread_mutex_unlock(&reader->lock);
     if (has_failed)
         return mgi_fail(cursor->status, "%s", cursor->error.data);
@@ -240,11 +242,11 @@ static mgi_status_t top_up(mgi_reader_t *reader, uint64_t *facts)
     EACH_CURSOR (cursor, reader)
         MGI_TRY_AT(reader->is_replaying ? top_up_replay(cursor, facts)
                                         : begin_top_up(cursor, facts),
-                   "the %s of endpoint %d", reader->role, cursor->worker->endpoint);
+                   "the %s of endpoint %d", reader->role, cursor->endpoint);
     EACH_CURSOR (cursor, reader) {
         if (!reader->is_replaying)
             MGI_TRY_AT(end_top_up(cursor, facts), "the %s of endpoint %d", reader->role,
-                       cursor->worker->endpoint);
+                       cursor->endpoint);
         facts[MOST_LEFT] = mgi_most(facts[MOST_LEFT], cursor->window.rows - cursor->position);
     }
     facts[IS_DUE] |= reader->is_midway;

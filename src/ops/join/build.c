@@ -146,6 +146,22 @@ static mgi_status_t divide_received(mgi_op_worker_t *worker, void *argument)
     return MGI_OK;
 }
 
+/* Rows that the only worker has gathered need no second copy, unless casts share their bitmaps. */
+static mgi_status_t send_batches(mgi_join_t *join)
+{
+    mgi_context_t *context = &join->result.context;
+    mgi_party_t *party = join->parties;
+    if (context->stats.strategy == MGI_STRATEGY_BROADCAST)
+        return mgi_broadcast(context, party);
+    if (!context->is_small || join->radix > 1 || party->source_count > 1 ||
+        join->build.column_count > join->build_reader.uses.count ||
+        !mgi_column_is_owned(&party->sources->table))
+        return mgi_exchange(context, party);
+    join->whole_bounds[1] = party->sources->table.rows;
+    party->received = (mgi_parted_t){party->sources->table, 1, join->whole_bounds};
+    return MGI_OK;
+}
+
 /* ---- The whole ----------------------------------------------------------------------------- */
 
 /* Tables and replays can be read again at no cost, but a stream only if its batches are kept. */
@@ -181,9 +197,7 @@ mgi_status_t mgi_join_build(mgi_join_t *join)
     MGI_TRY(mgi_join_plan(join));
 
     MGI_TRY(mgi_parallel(context, route_batches, join));
-    MGI_TRY(context->stats.strategy == MGI_STRATEGY_BROADCAST
-                ? mgi_broadcast(context, join->parties)
-                : mgi_exchange(context, join->parties));
+    MGI_TRY(send_batches(join));
     MGI_TRY(mgi_parallel(context, divide_received, join));
     MGI_TRY(mgi_join_make_bloom(join));
     MGI_EACH_WORKER (worker, context)

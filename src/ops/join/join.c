@@ -101,7 +101,7 @@ static mgi_status_t advance(mgi_result_t *result)
 }
 
 static const mgi_operator_t operator_kind = {"mgi_op_join", sizeof(mgi_join_t), advance,
-                                             .refill = mgi_join_refill};
+                                             .refill = mgi_join_refill, .has_free_output = true};
 
 /* ---- Set-up -------------------------------------------------------------------------------- */
 
@@ -161,8 +161,8 @@ mgi_status_t mgi_op_join(mgi_channel_t *channel, mgi_join_kind_t kind, const mgi
                          mgi_result_t **out)
 {
     mgi_result_t *result = NULL;
-    mgi_status_t status =
-        mgi_result_open(&operator_kind, channel, probe, "probe side", options, out, &result);
+    mgi_status_t status = mgi_result_open(
+        &operator_kind, channel, (const mgi_input_t *[]){probe, build}, 2, options, out, &result);
     mgi_join_t *join = (mgi_join_t *)result;
     if (status == MGI_OK)
         status = set_up(join, kind, build);

@@ -78,6 +78,7 @@ typedef struct mgi_join {
     bool moves_probe; /* Between endpoints. */
     uint32_t radix;
     mgi_join_sizes_t sizes;
+    uint64_t whole_bounds[2]; /* Of a build side that has not moved. */
 
     /* While the build side can be read again, the join can be built anew, or divided. */
     bool can_rebuild, may_broadcast;

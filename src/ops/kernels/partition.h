@@ -92,7 +92,8 @@ typedef struct mgi_count_args {
     mgi_starts_t starts;
     uint64_t *totals; /* By part. */
     uint64_t longest; /* No run is longer. */
-    uint32_t *ticket; /* If set, blocks draw from it, and the last one does the scan. */
+    bool scans;       /* The last block does the scan too. */
+    uint32_t *ticket; /* From which several blocks then draw. */
 } mgi_count_args_t;
 
 typedef struct mgi_scatter_column {

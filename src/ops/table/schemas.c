@@ -77,8 +77,8 @@ mgi_status_t mgi_schemas_compare_own(mgi_context_t *context,
 {
     mgi_pool_t pool = {0};
     description_t first = {0};
-    mgi_status_t status = context->count > 1 ? describe(&pool, schemas[0], &first) : MGI_OK;
-    for (int i = 1; status == MGI_OK && i < context->count; i++) {
+    mgi_status_t status = context->table_count > 1 ? describe(&pool, schemas[0], &first) : MGI_OK;
+    for (int i = 1; status == MGI_OK && i < context->table_count; i++) {
         description_t own = {0};
         if (schemas[i]->children != schemas[0]->children ||
             schemas[i]->n_children != schemas[0]->n_children) {

@@ -5,7 +5,7 @@
 #include "ops/context.h"
 
 /*
- * These take checked schemas: one for each worker; and collectively, the first one's. Columns must
+ * These take checked schemas: one for each table; and collectively, the first one's. Columns must
  * have the same names and types. Nullability, metadata and the names of lists' children may differ.
  */
 mgi_status_t mgi_schemas_compare_own(mgi_context_t *context,
