@@ -13,8 +13,13 @@
 #define SIZE_CLASSES 96
 #define BLOCKS_EACH_CLASS 64
 
-static _Atomic(void *) kept[SIZE_CLASSES][BLOCKS_EACH_CLASS];
+/* Added to the address of a kept block that the kernel may not take back yet. */
+#define IS_WARM 1U
+
+static _Atomic uintptr_t kept[SIZE_CLASSES][BLOCKS_EACH_CLASS];
 static _Atomic uint64_t kept_bytes;
+static atomic_int users;
+static atomic_bool has_warm_blocks;
 
 static uint64_t bytes_of(int size_class)
 {
@@ -35,10 +40,10 @@ static int class_of(uint64_t bytes)
 static void *take_kept(int size_class)
 {
     for (int i = 0; i < BLOCKS_EACH_CLASS; i++) {
-        void *block = kept[size_class][i] ? atomic_exchange(&kept[size_class][i], NULL) : NULL;
+        const uintptr_t block = kept[size_class][i] ? atomic_exchange(&kept[size_class][i], 0) : 0;
         if (block) {
             kept_bytes -= bytes_of(size_class);
-            return block;
+            return (void *)(block & ~(uintptr_t)IS_WARM);
         }
     }
     return NULL;
@@ -74,17 +79,21 @@ void *mgi_host_pool_take(uint64_t bytes)
     return take(bytes);
 }
 
-static bool keep(void *block, int size_class)
+static bool keep(void *block, int size_class, bool is_warm)
 {
     const uint64_t bytes = bytes_of(size_class), limit = mgi_host_pool_limit();
     if (kept_bytes + bytes > limit)
         mgi_host_pool_trim(); /* Or sizes that are no longer wanted would fill it for good. */
     if (atomic_fetch_add(&kept_bytes, bytes) + bytes <= limit) {
-        madvise(block, bytes, MADV_FREE);
+        if (!is_warm)
+            madvise(block, bytes, MADV_FREE);
         for (int i = 0; i < BLOCKS_EACH_CLASS; i++) {
-            void *none = NULL;
-            if (atomic_compare_exchange_strong(&kept[size_class][i], &none, block))
-                return true;
+            uintptr_t none = 0;
+            if (!atomic_compare_exchange_strong(&kept[size_class][i], &none,
+                                                (uintptr_t)block + is_warm))
+                continue;
+            has_warm_blocks |= is_warm;
+            return true;
         }
     }
     kept_bytes -= bytes;
@@ -94,8 +103,31 @@ static bool keep(void *block, int size_class)
 void mgi_host_pool_return(void *block, uint64_t bytes)
 {
     const int size_class = block ? class_of(bytes) : SIZE_CLASSES;
-    if (size_class == SIZE_CLASSES || !keep(block, size_class))
+    if (size_class == SIZE_CLASSES || !keep(block, size_class, users > 0))
         free(block);
+}
+
+void mgi_host_pool_enter(void)
+{
+    users++;
+}
+
+void mgi_host_pool_leave(void)
+{
+    users--;
+    if (!atomic_exchange(&has_warm_blocks, false))
+        return;
+    for (int size_class = 0; size_class < SIZE_CLASSES; size_class++) {
+        for (int i = 0; i < BLOCKS_EACH_CLASS; i++) {
+            uintptr_t block = kept[size_class][i];
+            if (!(block & IS_WARM) ||
+                !atomic_compare_exchange_strong(&kept[size_class][i], &block, 0))
+                continue;
+            kept_bytes -= bytes_of(size_class);
+            if (!keep((void *)(block - IS_WARM), size_class, false))
+                free((void *)(block - IS_WARM));
+        }
+    }
 }
 
 void mgi_host_pool_trim(void)

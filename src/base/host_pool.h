@@ -17,6 +17,13 @@ void mgi_host_pool_return(void *block, uint64_t bytes);
 /* Frees every block that is kept. */
 void mgi_host_pool_trim(void);
 
+/*
+ * Telling the kernel that it may take a block back makes the block slow to use again. So for those
+ * that are returned between these two calls, it is told by the next mgi_host_pool_leave().
+ */
+void mgi_host_pool_enter(void);
+void mgi_host_pool_leave(void);
+
 uint64_t mgi_host_pool_kept_bytes(void);
 
 /* The most that is kept: a sixteenth of the host's memory, or none under ASan. */

@@ -1,6 +1,7 @@
 #include "ops/context.h"
 
 #include "base/descriptor.h"
+#include "base/host_pool.h"
 #include "base/sized.h"
 #include "base/thread.h"
 #include "channel/channel.h"
@@ -111,6 +112,7 @@ static mgi_status_t open_context(mgi_context_t *context, const char *call, mgi_c
                                .rank = roster->directory.rank,
                                .ranks = roster->directory.rank_count,
                                .events.descriptor = -1};
+    mgi_host_pool_enter();
     pthread_mutex_init(&context->lock, NULL);
     mgi_signal_init(&context->events.wakes);
     mgi_signal_init(&context->events.news);
@@ -212,6 +214,7 @@ void mgi_context_close(mgi_context_t *context)
         mgi_close(&(int){context->events.descriptor});
         mgi_signal_destroy(&context->events.wakes);
         mgi_signal_destroy(&context->events.news);
+        mgi_host_pool_leave();
     }
     mgi_pool_release(&context->pool);
     pthread_mutex_destroy(&context->lock);

@@ -3,6 +3,8 @@
 #include "base/host_pool.h"
 
 #include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define MIB (UINT64_C(1) << 20)
@@ -33,6 +35,46 @@ static void no_more_than_the_limit_is_kept(void **state)
         mgi_host_pool_return(blocks[i], bytes);
         assert_true(mgi_host_pool_kept_bytes() <= mgi_host_pool_limit());
     }
+    mgi_host_pool_trim();
+}
+
+/* What the kernel may take back from this process. */
+static uint64_t lazily_freed_bytes(void)
+{
+    static const char name[] = "LazyFree:";
+    char line[128];
+    uint64_t kib = 0;
+    FILE *file = fopen("/proc/self/smaps_rollup", "re");
+    while (file && fgets(line, sizeof(line), file)) {
+        if (strncmp(line, name, strlen(name)) == 0)
+            kib = strtoull(line + strlen(name), NULL, 10);
+    }
+    if (file)
+        fclose(file);
+    return kib << 10;
+}
+
+static void *take_and_touch(uint64_t bytes)
+{
+    return memset(mgi_host_pool_take(bytes), 1, bytes);
+}
+
+static void the_kernel_may_take_blocks_back_once_their_user_has_left(void **state)
+{
+    (void)state;
+    mgi_host_pool_return(take_and_touch(64 * MIB), 64 * MIB);
+    if (lazily_freed_bytes() < 32 * MIB)
+        skip(); /* No block is kept, or this kernel does not tell. */
+    mgi_host_pool_trim();
+    mgi_host_pool_enter();
+    void *block = take_and_touch(64 * MIB);
+    mgi_host_pool_return(block, 64 * MIB);
+    assert_true(lazily_freed_bytes() < 32 * MIB);
+    mgi_host_pool_leave();
+    assert_true(lazily_freed_bytes() >= 32 * MIB);
+    assert_int_equal(mgi_host_pool_kept_bytes(), 64 * MIB);
+    assert_ptr_equal(mgi_host_pool_take(64 * MIB), block);
+    mgi_host_pool_return(block, 64 * MIB);
     mgi_host_pool_trim();
 }
 
@@ -77,6 +119,7 @@ int main(void)
     const struct CMUnitTest host_pool[] = {
         cmocka_unit_test(a_block_is_reused_for_a_like_size),
         cmocka_unit_test(no_more_than_the_limit_is_kept),
+        cmocka_unit_test(the_kernel_may_take_blocks_back_once_their_user_has_left),
         cmocka_unit_test(threads_never_share_a_block),
     };
     return cmocka_run_group_tests(host_pool, NULL, NULL);
