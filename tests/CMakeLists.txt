@@ -310,9 +310,9 @@ foreach(name operator_calls operator_collectives operator_retire)
     endif()
 endforeach()
 if(TARGET emulator AND TARGET mgi AND MGI_PYTEST)
-    set(sample concat inputs merged_keys)
+    set(sample concat inputs merged_keys small_tables)
     list(TRANSFORM sample REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/cli/test_operator_\\0.py")
-    mgi_test(operator_tables_emulated ${MGI_PYTEST} -x -k cuda-1 ${sample})
+    mgi_test(operator_tables_emulated ${MGI_PYTEST} -x -k "cuda-1 or small_tables" ${sample})
     set_tests_properties(operator_tables_emulated PROPERTIES
         ENVIRONMENT "BINARY_UNDER_TEST=$<TARGET_FILE:mgi>;SEED_FACTOR=0.25"
         ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:$<TARGET_FILE_DIR:emulator>)

@@ -205,7 +205,8 @@ static void set_pinned(mgi_op_worker_t *worker, mgi_spillable_t *self, bool is_p
         LIST_INSERT_HEAD(&worker->resident, self, link);
 }
 
-mgi_status_t mgi_spillable_load(mgi_op_worker_t *worker, mgi_spillable_t *spillable, mgi_column_t *table)
+mgi_status_t mgi_spillable_load(mgi_op_worker_t *worker, mgi_spillable_t *spillable,
+                                mgi_column_t *table)
 {
     mgi_column_t *copies = NULL;
     MGI_TRY(copy_tree(worker, spillable, &copies));
@@ -217,18 +218,20 @@ mgi_status_t mgi_spillable_load(mgi_op_worker_t *worker, mgi_spillable_t *spilla
     return MGI_OK;
 }
 
-mgi_status_t mgi_spillable_lend(mgi_op_worker_t *worker, mgi_spillable_t *spillable, mgi_column_t *table)
+mgi_status_t mgi_spillable_lend(mgi_op_worker_t *worker, mgi_spillable_t *spillable,
+                                mgi_column_t *table)
 {
     mgi_column_t *copies = NULL;
     uint64_t at = 0, bytes;
-    if (spillable->buffers || spillable->extent.run_count != 1 || !mgi_table_is_flat(spillable->nodes))
+    if (spillable->buffers || spillable->extent.run_count != 1 ||
+        !mgi_table_is_flat(spillable->nodes))
         return mgi_spillable_load(worker, spillable, table);
     MGI_TRY(copy_tree(worker, spillable, &copies));
     EACH_BUFFER (node, which, spillable) {
         if (!mgi_column_buffer(node, which, &bytes))
             continue;
-        mgi_column_set_buffer(&copies[node - spillable->nodes], which, spillable->extent.runs->data + at,
-                              NULL);
+        mgi_column_set_buffer(&copies[node - spillable->nodes], which,
+                              spillable->extent.runs->data + at, NULL);
         at += mgi_round_up(bytes, BUFFER_ALIGNMENT);
     }
     *table = *copies;
