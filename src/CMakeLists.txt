@@ -180,6 +180,7 @@ if(MGI_DATA_PLANE)
         ops/collectives.c
         ops/compute/aggregate.c
         ops/compute/cast.c
+        ops/compute/chunks.c
         ops/compute/dictionary.c
         ops/compute/keys.c
         ops/compute/lookup.c

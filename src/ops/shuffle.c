@@ -13,12 +13,14 @@
 /* A pass of the sort of many partitions takes so many bits of their numbers. */
 #define DIGIT_BITS 8U
 
+/* A chunk is sent by itself if it has so many rows for each partition. */
+#define CHUNK_ROWS_A_PARTITION 64U
+
 /* Small whole partitions share a batch of up to this size. */
 #define BATCH_BYTES (UINT64_C(256) << 20)
 
 /* One worker's part. */
 typedef struct share {
-    mgi_source_t source;
     uint32_t first, count;  /* Its partitions. */
     uint64_t *bounds;       /* Of those in its pending table. */
     mgi_spill_list_t *held; /* By partition, if they are to be whole. */
@@ -77,18 +79,13 @@ static mgi_status_t route_rows(const shuffle_t *shuffle, mgi_op_worker_t *worker
                              shuffle->result.reader.uses.items[shuffle->keys[0]].name);
 }
 
-static mgi_status_t prepare(mgi_op_worker_t *worker, void *argument)
+static mgi_status_t prepare_source(const shuffle_t *shuffle, mgi_op_worker_t *worker,
+                                   mgi_source_t *source)
 {
-    shuffle_t *shuffle = argument;
     const uint32_t count = shuffle->result.reader.outputs.count,
                    size = (uint32_t)worker->context->size;
-    mgi_source_t *source = &shuffle->shares[worker->index].source;
-    mgi_column_t table;
-    mgi_filter_t filter;
-    shuffle->parties[worker->index] = (mgi_party_t){source, .source_count = 1};
-    MGI_TRY(
-        mgi_reader_import(&shuffle->result.reader, worker, shuffle->result.quota, &table, &filter));
-    MGI_TRY(route_rows(shuffle, worker, &table, filter, &source->ids));
+    const mgi_column_t table = source->table;
+    MGI_TRY(route_rows(shuffle, worker, &table, source->ids.filter, &source->ids));
     MGI_TRY(mgi_table_project(worker, &table, shuffle->outputs, count + sorts(shuffle),
                               &source->table));
     if (!sorts(shuffle))
@@ -101,6 +98,20 @@ static mgi_status_t prepare(mgi_op_worker_t *worker, void *argument)
     source->ids =
         (mgi_ids_t){(char *)args.out, .source = MGI_IDS_DIGIT, .parts = size, .high = UINT16_MAX};
     return mgi_run_index(worker, &args);
+}
+
+static mgi_status_t prepare(mgi_op_worker_t *worker, void *argument)
+{
+    const shuffle_t *shuffle = argument;
+    const uint64_t least_rows =
+        mgi_most(MGI_LEAST_CHUNK_ROWS, (uint64_t)shuffle->partitions * CHUNK_ROWS_A_PARTITION);
+    mgi_chunks_t chunks;
+    MGI_TRY(mgi_reader_import_chunks(&shuffle->result.reader, worker, shuffle->result.quota,
+                                     least_rows, &chunks));
+    shuffle->parties[worker->index] = (mgi_party_t){chunks.items, .source_count = chunks.count};
+    for (uint32_t i = 0; i < chunks.count; i++)
+        MGI_TRY(prepare_source(shuffle, worker, &chunks.items[i]));
+    return MGI_OK;
 }
 
 /* Sorts rows by their last column, less the share's first partition; and finds the bounds. */

@@ -30,6 +30,7 @@ typedef struct job {
     const mgi_grouping_t *grouping;
     mgi_parted_t rows;
     mgi_estimate_t estimate;
+    const mgi_chunks_t *chunks; /* If set, `rows` only describes them. */
     mgi_accumulator_t *accumulators;
     uint32_t slot_words;
     mgi_group_args_t args;
@@ -165,8 +166,9 @@ static mgi_geometry_t plan_cache(job_t *job, uint64_t distinct, uint64_t rows)
     while (copies < MOST_COPIES && copies * distinct < SPREAD_SLOTS &&
            2 * copies * capacity <= most && 2 * copies * capacity * slot_bytes <= SMALL_CACHE_BYTES)
         copies *= 2;
-    job->args.cache = (mgi_hash_table_t){NULL, capacity, stride,
-                                         capacity > distinct ? CACHE_PROBES : FULL_CACHE_PROBES};
+    job->args.cache =
+        (mgi_hash_table_t){NULL, capacity, stride,
+                           .most_probes = capacity > distinct ? CACHE_PROBES : FULL_CACHE_PROBES};
     job->args.cache_copies = copies;
     const uint32_t bytes = copies * capacity * slot_bytes;
     return (mgi_geometry_t){0, bytes > SMALL_CACHE_BYTES ? MGI_MOST_BLOCK_THREADS : 0, bytes, true};
@@ -204,8 +206,9 @@ static mgi_status_t allocate_table(job_t *job, uint64_t part_groups, uint64_t lo
         mgi_least(mgi_most(2 * expected, roomy), 2 * longest_part) + MGI_FEWEST_SLOTS;
     const uint32_t stride = (uint32_t)mgi_round_up(job->slot_words, 2);
     MGI_TRY(mgi_rows_check(capacity));
-    job->args.table = (mgi_hash_table_t){NULL, (uint32_t)capacity, stride,
-                                         capacity > 2 * longest_part ? UINT32_MAX : MOST_PROBES};
+    job->args.table =
+        (mgi_hash_table_t){NULL, (uint32_t)capacity, stride,
+                           .most_probes = capacity > 2 * longest_part ? UINT32_MAX : MOST_PROBES};
     const uint64_t bytes = capacity * stride * sizeof(uint64_t);
     MGI_TRY(mgi_scratch_filled(job->worker, bytes + sizeof(mgi_group_counters_t), 0,
                                &job->args.table.slots));
@@ -226,6 +229,25 @@ static mgi_status_t group_part(job_t *job, mgi_geometry_t geometry)
         MGI_TRY(mgi_launch_kernel(job->worker, mgi_kernel_for(MGI_KERNEL_group_0, &args->keys),
                                   args, geometry));
     } while (done < job->grouping->count);
+    return MGI_OK;
+}
+
+/* Their keys and accumulators are laid out alike, so all enter one table. */
+static mgi_status_t group_chunks(job_t *job)
+{
+    mgi_group_args_t *args = &job->args;
+    const mgi_keys_t like = args->keys;
+    for (uint32_t chunk = 0; chunk < job->chunks->count; chunk++) {
+        const mgi_source_t *source = &job->chunks->items[chunk];
+        mgi_keys_of(&source->table, NULL, like.count, &args->keys);
+        mgi_keys_lay_out_like(&args->keys, &like);
+        for (uint32_t i = 0; i < job->grouping->count; i++)
+            job->accumulators[i].input = describe(job->grouping, &source->table, i).input;
+        args->filter = source->ids.filter;
+        args->count = source->table.rows;
+        MGI_TRY(group_part(job, (mgi_geometry_t){0}));
+        args->table.rows_before += (uint32_t)args->count;
+    }
     return MGI_OK;
 }
 
@@ -259,7 +281,7 @@ static mgi_status_t fill_states(job_t *job, mgi_column_t *out, mgi_selection_t *
         args->count = bounds[part + 1] - bounds[part];
         if (!args->count)
             continue;
-        MGI_TRY(group_part(job, geometry));
+        MGI_TRY(job->chunks ? group_chunks(job) : group_part(job, geometry));
         MGI_TRY(mgi_run_extract(worker, &extract));
     }
     mgi_group_counters_t counters = {0};
@@ -276,7 +298,10 @@ static mgi_status_t take_values(const job_t *job, mgi_selection_t owners, mgi_co
     const mgi_grouping_t *grouping = job->grouping;
     const mgi_column_t *table = &job->rows.table;
     out->rows = owners.count;
-    MGI_TRY(mgi_take(job->worker, table->children, grouping->key_count, owners, out->children));
+    MGI_TRY(
+        job->chunks
+            ? mgi_chunks_take(job->worker, job->chunks, grouping->key_count, owners, out->children)
+            : mgi_take(job->worker, table->children, grouping->key_count, owners, out->children));
     for (uint32_t i = 0; i < grouping->count; i++) {
         mgi_column_t *state = &out->children[grouping->key_count + i];
         state->rows = owners.count;
@@ -294,7 +319,7 @@ static mgi_status_t take_values(const job_t *job, mgi_selection_t owners, mgi_co
 }
 
 /* Common keys stay in the cache by themselves, so only the others pay for dividing the rows. */
-static mgi_status_t divide(job_t *job)
+static uint32_t radix_for(const job_t *job)
 {
     const mgi_column_t *table = &job->rows.table;
     const uint64_t distinct = job->estimate.distinct;
@@ -303,8 +328,16 @@ static mgi_status_t divide(job_t *job)
     const uint64_t row_bytes = mgi_column_bytes(table) / (table->rows + !table->rows);
     const uint64_t weighed =
         bytes / job->rows.parts / (WIDE_ROW_BYTES + row_bytes) * WIDE_ROW_BYTES;
-    if (!mgi_outgrows_cache(job->worker, weighed) || radix < 2 * job->rows.parts ||
-        job->estimate.repeated > 0.5)
+    const bool pays = mgi_outgrows_cache(job->worker, weighed) && radix >= 2 * job->rows.parts &&
+                      job->estimate.repeated <= 0.5;
+    return pays ? radix : 1;
+}
+
+static mgi_status_t divide(job_t *job)
+{
+    const mgi_column_t *table = &job->rows.table;
+    const uint32_t radix = radix_for(job);
+    if (radix == 1)
         return MGI_OK;
     mgi_route_args_t route;
     mgi_source_t source = {.table = *table};
@@ -320,6 +353,10 @@ static mgi_status_t raise_estimate(job_t *job, uint64_t groups, bool was_full)
 {
     mgi_estimate_t *estimate = &job->estimate;
     job->worker->retries++;
+    if (job->chunks) { /* Their next attempt is as one table. */
+        estimate->distinct = mgi_most(groups, 2 * estimate->distinct);
+        return MGI_OK;
+    }
     if (was_full && !estimate->is_sketched) {
         uint64_t *ranks = NULL;
         MGI_TRY(mgi_host_new(job->worker, ranks, MGI_SKETCH_PLACES));
@@ -366,6 +403,37 @@ mgi_status_t mgi_aggregate(mgi_op_worker_t *worker, const mgi_grouping_t *groupi
     do
         status = attempt(&job, out);
     while (status == MGI_AGAIN);
+    if (status == MGI_OK)
+        mgi_sweep_except(worker, mark, out);
+    return status;
+}
+
+/* Hashed keys and best values are compared with those of earlier rows, which one table must have.
+ */
+static bool can_take_chunks(const job_t *job)
+{
+    mgi_keys_t keys;
+    lay_out_keys(job->grouping, &job->rows.table, job->estimate.distinct, &keys);
+    bool compares_rows = keys.form == MGI_HASHED;
+    for (uint32_t i = 0; i < job->grouping->count; i++)
+        compares_rows |= job->grouping->items[i].operation == MGI_OPERATION_BEST_ROW;
+    return !compares_rows && radix_for(job) == 1;
+}
+
+mgi_status_t mgi_aggregate_chunks(mgi_op_worker_t *worker, const mgi_grouping_t *grouping,
+                                  mgi_chunks_t *chunks, mgi_estimate_t estimate, mgi_column_t *out)
+{
+    const uint64_t mark = mgi_mark(worker), whole[] = {0, chunks->rows};
+    job_t job = {worker, grouping, {.parts = 1, .bounds = whole}, estimate, .chunks = chunks};
+    job.estimate.distinct = mgi_least(estimate.distinct, chunks->rows);
+    MGI_TRY(mgi_host_new(worker, job.accumulators, grouping->count));
+    MGI_TRY(mgi_chunks_describe(worker, chunks, &job.rows.table));
+    mgi_status_t status = can_take_chunks(&job) ? attempt(&job, out) : MGI_AGAIN;
+    if (status == MGI_AGAIN) {
+        MGI_TRY(mgi_chunks_concat(worker, chunks));
+        status = mgi_aggregate(worker, grouping, (mgi_parted_t){.table = chunks->items->table},
+                               chunks->items->ids.filter, job.estimate, out);
+    }
     if (status == MGI_OK)
         mgi_sweep_except(worker, mark, out);
     return status;

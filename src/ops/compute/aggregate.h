@@ -27,6 +27,10 @@ mgi_status_t mgi_aggregate(mgi_op_worker_t *worker, const mgi_grouping_t *groupi
                            mgi_parted_t rows, mgi_filter_t filter, mgi_estimate_t estimate,
                            mgi_column_t *out);
 
+/* The same for several chunks, which it uses up. */
+mgi_status_t mgi_aggregate_chunks(mgi_op_worker_t *worker, const mgi_grouping_t *grouping,
+                                  mgi_chunks_t *chunks, mgi_estimate_t estimate, mgi_column_t *out);
+
 /* How many times as wide as a row of the table a state is. */
 double mgi_state_growth(const mgi_grouping_t *grouping, const mgi_column_t *table);
 

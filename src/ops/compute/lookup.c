@@ -30,7 +30,8 @@ static mgi_status_t allocate_tables(mgi_op_worker_t *worker, const uint64_t *bou
     MGI_TRY(mgi_host_new(worker, lookup->tables, lookup->parts));
     for (uint32_t i = 0; i < lookup->parts; i++) {
         const uint64_t capacity = capacity_for(worker, bounds[i + 1] - bounds[i], sharers);
-        lookup->tables[i] = (mgi_hash_table_t){NULL, (uint32_t)capacity, stride, UINT32_MAX};
+        lookup->tables[i] =
+            (mgi_hash_table_t){NULL, (uint32_t)capacity, stride, .most_probes = UINT32_MAX};
         words = take_turns ? mgi_most(words, capacity * stride) : words + capacity * stride;
     }
     MGI_TRY(mgi_scratch(worker, words * sizeof(*slots), &slots));

@@ -107,6 +107,16 @@ static uint64_t cpu_samples(uint64_t rows)
     return rows <= CPU_SAMPLES ? rows : mgi_least(mgi_most(rows / 128, GPU_SAMPLES), CPU_SAMPLES);
 }
 
+static mgi_status_t evaluate(mgi_op_worker_t *worker, const uint64_t *hashes, uint32_t count,
+                             uint64_t rows, mgi_survey_t *survey)
+{
+    uint16_t *numbers = NULL;
+    MGI_TRY(mgi_host_new(worker, numbers, 5 * count));
+    tally(hashes, count, numbers + count, numbers);
+    estimate(hashes, numbers, count, rows, survey);
+    return MGI_OK;
+}
+
 mgi_status_t mgi_sample(mgi_op_worker_t *worker, const mgi_keys_t *keys, mgi_filter_t filter,
                         uint64_t rows, mgi_survey_t *survey)
 {
@@ -115,15 +125,33 @@ mgi_status_t mgi_sample(mgi_op_worker_t *worker, const mgi_keys_t *keys, mgi_fil
     const uint64_t mark = mgi_mark(worker);
     mgi_sample_args_t args = {count, rows, filter, .keys = *keys};
     uint64_t *hashes = NULL;
-    uint16_t *numbers = NULL;
     *survey = (mgi_survey_t){0};
     if (!rows)
         return MGI_OK;
     MGI_TRY(mgi_host_new(worker, hashes, count));
-    MGI_TRY(mgi_host_new(worker, numbers, 5 * count));
     MGI_TRY(mgi_sample_hashes(worker, args, hashes));
-    tally(hashes, count, numbers + count, numbers);
-    estimate(hashes, numbers, count, rows, survey);
+    MGI_TRY(evaluate(worker, hashes, count, rows, survey));
+    mgi_sweep(worker, mark);
+    return MGI_OK;
+}
+
+mgi_status_t mgi_sample_chunks(mgi_op_worker_t *worker, const mgi_chunks_t *chunks,
+                               uint32_t key_count, mgi_survey_t *survey)
+{
+    const uint64_t count = cpu_samples(chunks->rows), mark = mgi_mark(worker);
+    uint64_t *hashes = NULL, rows = 0, done = 0;
+    *survey = (mgi_survey_t){0};
+    MGI_TRY(mgi_host_new(worker, hashes, count));
+    for (const mgi_source_t *it = chunks->items; it < chunks->items + chunks->count; it++) {
+        rows += it->table.rows;
+        mgi_sample_args_t args = {count * rows / chunks->rows - done, it->table.rows,
+                                  .filter = it->ids.filter};
+        mgi_keys_of(&it->table, NULL, key_count, &args.keys);
+        if (args.count)
+            MGI_TRY(mgi_sample_hashes(worker, args, hashes + done));
+        done += args.count;
+    }
+    MGI_TRY(evaluate(worker, hashes, (uint32_t)count, rows, survey));
     mgi_sweep(worker, mark);
     return MGI_OK;
 }

@@ -2,6 +2,7 @@
 #ifndef MGI_OPS_COMPUTE_SURVEY_H
 #define MGI_OPS_COMPUTE_SURVEY_H
 
+#include "ops/compute/chunks.h"
 #include "ops/compute/keys.h"
 
 #define MGI_COMMON_KEYS 64U
@@ -27,6 +28,10 @@ typedef struct mgi_survey {
 /* Reads a few thousand rows. */
 mgi_status_t mgi_sample(mgi_op_worker_t *worker, const mgi_keys_t *keys, mgi_filter_t filter,
                         uint64_t rows, mgi_survey_t *survey);
+
+/* The same for chunks, whose first columns are the keys. */
+mgi_status_t mgi_sample_chunks(mgi_op_worker_t *worker, const mgi_chunks_t *chunks,
+                               uint32_t key_count, mgi_survey_t *survey);
 
 /* Gives the hashes of the rows of a sample that pass both filters, and 0 for the others. */
 mgi_status_t mgi_sample_hashes(mgi_op_worker_t *worker, mgi_sample_args_t args, uint64_t *hashes);

@@ -10,8 +10,12 @@
  */
 #define ROWS_THAT_PAY 4
 
-/* With fewer rows for each group, merging a batch's states with others adds much to its cost. */
+/*
+ * With fewer rows for each group, merging a batch's states with others adds much to its cost.
+ * Chunks wait for more, since they are not copied meanwhile.
+ */
 #define ROWS_WORTH_A_MERGE 8
+#define CHUNK_ROWS_WORTH_A_MERGE 128
 
 /* One endpoint groups so many rows in less time than a sample takes, with room for each. */
 #define UNSAMPLED_ROWS 16384U
@@ -34,7 +38,7 @@ typedef struct batch {
     share_t *shares;
     mgi_survey_t *surveys;
     mgi_party_t *parties;
-    uint64_t rows, local_groups, rows_that_pay; /* Sums over the group. */
+    uint64_t rows, local_groups, rows_that_pay, rows_worth_a_merge; /* Sums over the group. */
     uint64_t groups; /* Of the whole group, if a sketch has told; or 0. */
     uint64_t hot_keys;
     bool may_wait;
@@ -60,6 +64,22 @@ static const mgi_grouper_t *keys_of(const batch_t *batch, const mgi_op_worker_t 
     return grouper;
 }
 
+static bool has_chunks(const mgi_grouper_t *grouper)
+{
+    return grouper->chunks.count > 1;
+}
+
+static mgi_status_t concat_chunks(const batch_t *batch, mgi_op_worker_t *worker)
+{
+    mgi_grouper_t *grouper = &batch->aggregation->groupers[worker->index];
+    if (!has_chunks(grouper))
+        return MGI_OK;
+    MGI_TRY(mgi_chunks_concat(worker, &grouper->chunks));
+    grouper->table = grouper->chunks.items->table;
+    grouper->filter = grouper->chunks.items->ids.filter;
+    return MGI_OK;
+}
+
 /* ---- Choosing the way ---------------------------------------------------------------------- */
 
 static mgi_status_t sample(mgi_op_worker_t *worker, void *argument)
@@ -68,7 +88,9 @@ static mgi_status_t sample(mgi_op_worker_t *worker, void *argument)
     mgi_survey_t *survey = &batch->surveys[worker->index];
     mgi_keys_t keys;
     const mgi_grouper_t *grouper = keys_of(batch, worker, &keys);
-    const uint64_t rows = grouper->table.rows;
+    const uint64_t rows = has_chunks(grouper) ? grouper->chunks.rows : grouper->table.rows;
+    if (keys.count && has_chunks(grouper))
+        return mgi_sample_chunks(worker, &grouper->chunks, keys.count, survey);
     if (keys.count && (rows > UNSAMPLED_ROWS || batch->context->size > 1 || batch->may_wait ||
                        batch->context->has_budget))
         return mgi_sample(worker, &keys, grouper->filter, rows, survey);
@@ -82,6 +104,7 @@ static mgi_status_t sketch(mgi_op_worker_t *worker, void *argument)
     mgi_survey_t *survey = &batch->surveys[worker->index];
     share_t *share = &batch->shares[worker->index];
     mgi_keys_t keys;
+    MGI_TRY(concat_chunks(batch, worker));
     const mgi_grouper_t *grouper = keys_of(batch, worker, &keys);
     MGI_TRY(mgi_host_new(worker, share->ranks, MGI_SKETCH_PLACES));
     MGI_TRY(mgi_sketch(worker, &keys, grouper->filter, grouper->table.rows, share->ranks));
@@ -93,17 +116,20 @@ static mgi_status_t sketch(mgi_op_worker_t *worker, void *argument)
 
 static mgi_status_t sum_surveys(batch_t *batch, bool *needs_sketch)
 {
-    uint64_t sums[4] = {0};
+    uint64_t sums[5] = {0};
     for (int i = 0; i < batch->context->count; i++) {
-        const double growth =
-            mgi_state_growth(&batch->aggregation->grouping, &batch->aggregation->groupers[i].table);
+        const mgi_grouper_t *grouper = &batch->aggregation->groupers[i];
+        const double growth = mgi_state_growth(&batch->aggregation->grouping, &grouper->table);
         sums[0] += batch->surveys[i].rows;
         sums[1] += batch->surveys[i].estimate.distinct;
         sums[2] += batch->surveys[i].needs_sketch;
         sums[3] += (uint64_t)((double)batch->surveys[i].estimate.distinct * ROWS_THAT_PAY *
                               fmax(growth / 2, 1));
+        sums[4] += batch->surveys[i].estimate.distinct *
+                   (has_chunks(grouper) ? CHUNK_ROWS_WORTH_A_MERGE : ROWS_WORTH_A_MERGE);
     }
-    MGI_TRY(mgi_combine(batch->context, MGI_FUNCTION_SUM, sums, 4));
+    MGI_TRY(mgi_combine(batch->context, MGI_FUNCTION_SUM, sums, 5));
+    batch->rows_worth_a_merge = sums[4];
     batch->rows_that_pay = sums[3];
     batch->rows = sums[0];
     batch->local_groups = sums[1];
@@ -155,6 +181,7 @@ static mgi_status_t split_hot(mgi_op_worker_t *worker, void *argument)
     batch_t *batch = argument;
     share_t *share = &batch->shares[worker->index];
     mgi_keys_t keys;
+    MGI_TRY(concat_chunks(batch, worker));
     const mgi_grouper_t *grouper = keys_of(batch, worker, &keys);
     share->source.table = grouper->table;
     share->source.ids.filter = share->hot = grouper->filter;
@@ -169,9 +196,12 @@ static mgi_status_t group_own_rows(mgi_op_worker_t *worker, void *argument)
 {
     batch_t *batch = argument;
     share_t *share = &batch->shares[worker->index];
-    const mgi_grouper_t *grouper = &batch->aggregation->groupers[worker->index];
+    mgi_grouper_t *grouper = &batch->aggregation->groupers[worker->index];
     share->mark = mgi_mark(worker);
     share->source.ids = MGI_ALL_IDS;
+    if (has_chunks(grouper))
+        return mgi_aggregate_chunks(worker, &batch->aggregation->grouping, &grouper->chunks,
+                                    batch->surveys[worker->index].estimate, &share->source.table);
     return mgi_aggregate(worker, &batch->aggregation->grouping,
                          (mgi_parted_t){.table = grouper->table},
                          batch->hot_keys ? share->hot : grouper->filter,
@@ -276,7 +306,7 @@ mgi_status_t mgi_aggregation_add(mgi_aggregation_t *aggregation, bool *waits)
     MGI_TRY(mgi_host_new(context->workers, batch.surveys, (size_t)context->count));
     MGI_TRY(mgi_host_new(context->workers, batch.parties, (size_t)context->count));
     MGI_TRY(survey_all(&batch));
-    if (waits && (*waits = batch.local_groups * ROWS_WORTH_A_MERGE > batch.rows))
+    if (waits && (*waits = batch.rows_worth_a_merge > batch.rows))
         return MGI_OK;
     expect_bytes(&batch);
 

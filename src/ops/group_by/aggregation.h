@@ -14,9 +14,10 @@ typedef struct mgi_waiting_states {
 
 /* One worker's part. */
 typedef struct mgi_grouper {
-    /* The caller sets these two for each batch. */
+    /* The caller sets these for each batch. Of several chunks, `table` is the first. */
     mgi_column_t table;
     mgi_filter_t filter;
+    mgi_chunks_t chunks;
 
     mgi_column_t fresh; /* The batch's states of the keys that it owns. */
 

@@ -41,11 +41,17 @@ static mgi_status_t prepare(mgi_op_worker_t *worker, void *argument)
     const group_by_t *group_by = argument;
     const uint32_t keys = group_by->key_count;
     mgi_grouper_t *main = &group_by->main.groupers[worker->index];
-    mgi_column_t table;
-    MGI_TRY(mgi_reader_import(&group_by->result.reader, worker, group_by->result.quota, &table,
-                              &main->filter));
-    MGI_TRY(mgi_table_project(worker, &table, group_by->positions.items, group_by->positions.count,
-                              &main->table));
+    MGI_TRY(mgi_reader_import_chunks(
+        &group_by->result.reader, worker, group_by->result.quota,
+        group_by->running.count == 1 ? MGI_LEAST_CHUNK_ROWS : UINT64_MAX, &main->chunks));
+    const mgi_column_t table = main->chunks.items->table;
+    for (uint32_t i = 0; i < main->chunks.count; i++) {
+        const mgi_column_t own = main->chunks.items[i].table;
+        MGI_TRY(mgi_table_project(worker, &own, group_by->positions.items,
+                                  group_by->positions.count, &main->chunks.items[i].table));
+    }
+    main->table = main->chunks.items->table;
+    main->filter = main->chunks.items->ids.filter;
     for (uint32_t i = keys; i < main->table.child_count; i++)
         MGI_TRY(mgi_decode(worker, &main->table.children[i]));
     EACH_OUTPUT (output, group_by) {

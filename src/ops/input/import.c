@@ -1,4 +1,4 @@
-/* From the pieces of a window to one table. */
+/* From the pieces of a window to one table, or to chunks. */
 #include "ops/compute/keys.h"
 #include "ops/compute/take.h"
 #include "ops/exchange/exchange.h"
@@ -57,43 +57,47 @@ static void unpin_window(const mgi_cursor_t *cursor)
     }
 }
 
-static mgi_status_t import_rows(const mgi_cursor_t *cursor, mgi_import_t *columns, uint32_t count,
-                                uint64_t rows, mgi_column_t *table)
+/* Gives a table for each piece that has some of the rows, and at least one. */
+static mgi_status_t import_pieces(const mgi_cursor_t *cursor, mgi_import_t *columns, uint32_t count,
+                                  mgi_chunks_t *chunks)
 {
-    mgi_op_worker_t *worker = cursor->worker;
+    uint64_t first = cursor->position, rows = chunks->rows;
     const mgi_piece_t *piece = rows ? cursor->window.first : NULL;
-    const uint64_t mark = mgi_mark(worker);
-    uint64_t first = cursor->position;
-    unpin_window(cursor);
+    uint32_t most = 1;
     for (; piece && first >= piece->rows; piece = piece->next)
         first -= piece->rows;
-    if (!piece || first + rows <= piece->rows)
-        return import_piece(cursor, columns, count, piece, piece ? first : 0, rows, false, table);
-
-    mgi_source_t *sources = NULL;
-    uint32_t source_count = 0;
-    for (const mgi_piece_t *it = piece; it; it = it->next)
-        source_count++;
-    MGI_TRY(mgi_host_new(worker, sources, source_count));
-    for (source_count = 0; rows && piece; piece = piece->next, first = 0) {
-        const uint64_t own = mgi_least(piece->rows - first, rows);
-        sources[source_count].ids = MGI_ALL_IDS;
-        MGI_TRY(import_piece(cursor, columns, count, piece, first, own, true,
-                             &sources[source_count++].table));
+    const bool are_several = piece && first + rows > piece->rows;
+    for (const mgi_piece_t *it = piece; are_several && it->next; it = it->next)
+        most++;
+    MGI_TRY(mgi_host_new(cursor->worker, chunks->items, most));
+    do {
+        const uint64_t own = piece ? mgi_least(piece->rows - first, rows) : 0;
+        mgi_source_t *source = &chunks->items[chunks->count++];
+        source->ids = MGI_ALL_IDS;
+        MGI_TRY(import_piece(cursor, columns, count, piece, piece ? first : 0, own, are_several,
+                             &source->table));
         rows -= own;
-    }
-    MGI_TRY(mgi_concat(worker, sources, source_count, table));
-    mgi_sweep_except(worker, mark, table);
-    unpin_window(cursor);
+        first = 0;
+    } while (rows && piece && (piece = piece->next));
     return MGI_OK;
 }
 
-mgi_status_t mgi_reader_import(const mgi_reader_t *reader, mgi_op_worker_t *worker, uint64_t quota,
-                               mgi_column_t *table, mgi_filter_t *filter)
+// NOLINTNEXTLINE(misc-no-recursion): columns are trees, of a bounded depth
+static bool has_dictionary(const mgi_column_t *column)
+{
+    bool is_found = column->nesting == MGI_DICTIONARY;
+    for (uint32_t i = 0; i < column->child_count; i++)
+        is_found |= has_dictionary(&column->children[i]);
+    return is_found;
+}
+
+mgi_status_t mgi_reader_import_chunks(const mgi_reader_t *reader, mgi_op_worker_t *worker,
+                                      uint64_t quota, uint64_t least_rows, mgi_chunks_t *chunks)
 {
     const mgi_cursor_t *cursor = &reader->cursors[worker->index];
     const uint32_t count = reader->uses.count;
     const uint32_t filters = reader->filter != MGI_NONE && !reader->is_replaying;
+    const uint64_t mark = mgi_mark(worker);
     mgi_import_t *columns = NULL;
     MGI_TRY(mgi_host_new(worker, columns, count + filters));
     for (uint32_t i = 0; i < count; i++)
@@ -101,9 +105,33 @@ mgi_status_t mgi_reader_import(const mgi_reader_t *reader, mgi_op_worker_t *work
     if (filters)
         columns[count] = (mgi_import_t){mgi_column_name(reader->schema->children[reader->filter]),
                                         .type = &reader->types[reader->filter]};
-    MGI_TRY(import_rows(cursor, columns, count + filters,
-                        mgi_least(cursor->window.rows - cursor->position, quota), table));
-    table->child_count = count;
-    *filter = (mgi_filter_t){0};
-    return filters ? make_filter(worker, &table->children[count], filter) : MGI_OK;
+    *chunks = (mgi_chunks_t){.rows = mgi_least(cursor->window.rows - cursor->position, quota)};
+    unpin_window(cursor);
+    MGI_TRY(import_pieces(cursor, columns, count + filters, chunks));
+    if (chunks->count > 1 &&
+        (worker->device != MGI_CPU || reader->is_replaying ||
+         chunks->rows / chunks->count < least_rows || has_dictionary(&chunks->items->table))) {
+        MGI_TRY(mgi_chunks_concat(worker, chunks));
+        const mgi_source_t whole = *chunks->items;
+        mgi_sweep_except(worker, mark, &whole.table);
+        unpin_window(cursor);
+        MGI_TRY(mgi_host_new(worker, chunks->items, 1));
+        *chunks->items = whole;
+    }
+    for (mgi_source_t *it = chunks->items; it < chunks->items + chunks->count; it++) {
+        it->table.child_count = count;
+        if (filters)
+            MGI_TRY(make_filter(worker, &it->table.children[count], &it->ids.filter));
+    }
+    return MGI_OK;
+}
+
+mgi_status_t mgi_reader_import(const mgi_reader_t *reader, mgi_op_worker_t *worker, uint64_t quota,
+                               mgi_column_t *table, mgi_filter_t *filter)
+{
+    mgi_chunks_t chunks;
+    MGI_TRY(mgi_reader_import_chunks(reader, worker, quota, UINT64_MAX, &chunks));
+    *table = chunks.items->table;
+    *filter = chunks.items->ids.filter;
+    return MGI_OK;
 }

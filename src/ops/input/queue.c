@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 /* A step's fixed costs are then small. */
-#define CPU_WINDOW_BYTES (UINT64_C(16) << 20)
+#define CPU_WINDOW_BYTES (UINT64_C(32) << 20)
 #define GPU_WINDOW_BYTES (UINT64_C(512) << 20)
 
 /* What a batch costs however few its rows. */

@@ -7,6 +7,7 @@
 #ifndef MGI_OPS_INPUT_READER_H
 #define MGI_OPS_INPUT_READER_H
 
+#include "ops/compute/chunks.h"
 #include "ops/memory/spillable.h"
 #include "ops/table/import.h"
 
@@ -100,10 +101,17 @@ mgi_status_t mgi_reader_fill(mgi_reader_t *reader);
 /* Up to `quota` rows, from the worker's position on. */
 mgi_status_t mgi_reader_import(const mgi_reader_t *reader, mgi_op_worker_t *worker, uint64_t quota,
                                mgi_column_t *table, mgi_filter_t *filter);
+
+/* The same. A CPU leaves batches apart if they have `least_rows` on average. */
+mgi_status_t mgi_reader_import_chunks(const mgi_reader_t *reader, mgi_op_worker_t *worker,
+                                      uint64_t quota, uint64_t least_rows, mgi_chunks_t *chunks);
 void mgi_reader_advance(mgi_reader_t *reader, uint64_t quota);
 
 /* The next fill adds to the windows, and waits for that. */
 void mgi_reader_widen(mgi_reader_t *reader);
+
+/* Later windows may take so many bytes, if memory allows. */
+void mgi_reader_widen_to(mgi_reader_t *reader, uint64_t bytes);
 
 /*
  * From now on it gives the tables in `lists`, by worker, which have its columns and no filter. If

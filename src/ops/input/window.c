@@ -11,7 +11,7 @@
 /* A window takes this part of the budget at most, and one of tables that. */
 #define WINDOW_PART 8
 #define TABLE_PART 4
-#define WIDENING 8
+#define WIDENING 4
 
 /* What the ranks combine in each fill. */
 enum { MOST_LEFT, HAS_MORE, IS_DUE, IS_FULL, IS_WIDEST, GIVES_WAY, FACT_COUNT };
@@ -268,6 +268,8 @@ mgi_status_t mgi_reader_fill(mgi_reader_t *reader)
         pass_pieces(cursor);
     if (!reader->has_driver)
         mgi_reader_queue_tables(reader);
+    if (reader->has_streams && !reader->stepped_at)
+        reader->stepped_at = mgi_now();
     do {
         memset(facts, 0, sizeof(facts));
         if (reader->has_streams && !reader->is_replaying && reader->has_more &&
@@ -306,6 +308,12 @@ void mgi_reader_widen(mgi_reader_t *reader)
 {
     reader->width = mgi_bytes_for(reader->width, WIDENING);
     reader->is_midway = false;
+}
+
+void mgi_reader_widen_to(mgi_reader_t *reader, uint64_t bytes)
+{
+    EACH_CURSOR (cursor, reader)
+        reader->width = mgi_most(reader->width, bytes / mgi_window_bytes(cursor) + 1);
 }
 
 void mgi_reader_clear(mgi_reader_t *reader)

@@ -184,9 +184,6 @@ mgi_status_t mgi_join_build(mgi_join_t *join)
 {
     mgi_result_t *result = &join->result;
     mgi_context_t *context = &result->context;
-    /* Tables most likely take one step, which is faster with hash tables of its own. */
-    const bool is_one_step = !result->reader.has_streams && !join->build_reader.has_streams &&
-                             !context->has_budget && !join->build.keeps_unmatched && !join->parts;
     context->purpose = "its build side";
     join->can_rebuild = true;
     join->build_reader.may_give_way = result->reader.may_give_way =
@@ -202,6 +199,10 @@ mgi_status_t mgi_join_build(mgi_join_t *join)
     MGI_TRY(mgi_join_make_bloom(join));
     MGI_EACH_WORKER (worker, context)
         mark_built(join, worker);
+    /* Rows that have all come most likely take one step, which is faster with tables of its own. */
+    const bool is_one_step = (!result->reader.has_streams || !result->reader.has_more) &&
+                             !join->build_reader.has_streams && !context->has_budget &&
+                             !join->build.keeps_unmatched && !join->parts;
     if (!is_one_step)
         MGI_TRY(mgi_join_keep_tables(join));
     result->reader.width = join->radix > 1 ? WIDTH_FOR_PARTS : 1;

@@ -83,7 +83,7 @@ static mgi_status_t sample_source(mgi_op_worker_t *worker, mgi_join_t *join,
     return MGI_OK;
 }
 
-/* The first step gets the imported rows too, unless they would hold memory until then. */
+/* The first step gets the imported rows too, unless a table's would hold memory until then. */
 static mgi_status_t sample_probe(mgi_op_worker_t *worker, void *argument)
 {
     mgi_join_t *join = argument;
@@ -93,8 +93,11 @@ static mgi_status_t sample_probe(mgi_op_worker_t *worker, void *argument)
     mgi_status_t status = mgi_side_import(&join->probe, worker, MGI_MOST_ROWS, &joiner->source);
     if (status == MGI_OK)
         status = sample_source(worker, join, &joiner->source);
-    joiner->has_source = status == MGI_OK && !is_converted(worker, mark) && !reader->has_more &&
-                         !reader->is_replaying;
+    /* Keeping a table would not keep its filter. */
+    const bool may_hold =
+        reader->has_streams && !worker->context->has_budget && reader->filter == MGI_NONE;
+    joiner->has_source = status == MGI_OK && (may_hold || !is_converted(worker, mark)) &&
+                         !reader->has_more && !reader->is_replaying;
     if (joiner->has_source)
         mgi_column_keep(&joiner->source.table);
     mgi_sweep(worker, mark);
@@ -189,6 +192,10 @@ static mgi_status_t choose_strategy(mgi_join_t *join, bool *broadcasts)
                   (may_choose && is_small);
     if (is_small && (*broadcasts || !may_copy_build(join)))
         return MGI_OK;
+    /* A first window of this size tells whether a broadcast pays. */
+    if (!join->parts)
+        mgi_reader_widen_to(&join->result.reader,
+                            mgi_bytes_for(join->sizes.build_bytes, BUILD_COST));
     MGI_TRY(mgi_result_fill(&join->result.reader));
     MGI_TRY(mgi_parallel(context, sample_probe, join));
     MGI_TRY(mgi_join_sum_sizes(join));

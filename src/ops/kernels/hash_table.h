@@ -22,6 +22,7 @@ typedef struct mgi_hash_table {
     uint32_t capacity;
     uint32_t stride; /* In words. In global memory it is even, so that two load at once. */
     uint32_t most_probes;
+    uint32_t rows_before; /* A CPU adds it to the rows that take slots, unless keys are hashed. */
 } mgi_hash_table_t;
 
 /* One row's normal form, or the start of a slot. */
@@ -208,7 +209,8 @@ MGI_WORK bool mgi_slots_take(uint32_t form, const mgi_hash_table_t *table, bool 
     mgi_home_slots(width, table, v, normal, slots);
     MGI_EACH_ROW (r, v) {
         const bool takes = wanted[r] && fits;
-        slots[r] = takes ? mgi_slot_take(form, table, shared, keys, (uint32_t)mgi_row(v, r),
+        slots[r] = takes ? mgi_slot_take(form, table, shared, keys,
+                                         table->rows_before + (uint32_t)mgi_row(v, r),
                                          mgi_normal_row(width, normal, r), slots[r])
                          : MGI_NO_SLOT;
         wanted[r] &= slots[r] == MGI_NO_SLOT;
