@@ -240,8 +240,10 @@ mgi_status_t mgi_context_check(const mgi_context_t *context)
 
 mgi_status_t mgi_context_sync(mgi_context_t *context)
 {
-    MGI_EACH_WORKER (worker, context)
-        MGI_TRY(mgi_sync(worker));
+    MGI_EACH_WORKER (worker, context) {
+        if (worker->leader == worker)
+            MGI_TRY(mgi_sync(worker));
+    }
     return MGI_OK;
 }
 
