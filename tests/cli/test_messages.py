@@ -121,7 +121,8 @@ def test_long_messages_go_through_a_third_host_by_the_plans_weights(
     with Network(3) as network:
         settings, _ = triangle.lay(network, MGI, tmp_path)
         settings = [each | {"MGI_TRANSPORTS": transport} for each in settings]
-        arguments = "pingpong --row-bytes 8MiB --bytes 16MiB --repeat 1 --scheduler weighted"
+        # Long enough to outweigh what the direct rail carries while the relay is being connected.
+        arguments = "pingpong --row-bytes 8MiB --bytes 96MiB --repeat 1 --scheduler weighted"
         with jobs.start(network, MGI, arguments, settings) as ranks:
             paths = [path for path in jobs.result_of(ranks)["paths"] if path["src"] == 0]
         assert [path["name"] for path in paths] == ["slow to slow", "left to right via rank 2"]
