@@ -122,14 +122,21 @@ def test_flat_columns_come_back_whole_from_any_bit(rig, seed):
     )
 
 
-@pytest.mark.parametrize("limit", [None, LIMIT])
-def test_whole_partitions_come_once_and_in_order(rig, limit):
+def with_pauses(batches, every):
+    for number, batch in enumerate(batches, 1):
+        time.sleep(0.012 * (number % every == 0))
+        yield batch
+
+
+@pytest.mark.parametrize("limit, pause_every", [(None, 999), (LIMIT, 999), (LIMIT, 5)])
+def test_whole_partitions_come_once_and_in_order(rig, limit, pause_every):
     rng = np.random.default_rng(1)
-    table = cases.table_of(rng, cases.keys_of(rng, 60_000, 2**30, "wide"))
+    table = cases.table_of(rng, cases.keys_of(rng, 60_000, 2**30, "wide", hot_share=0.1))
 
     def shuffle(group):
         batches = cases.batches_of(rng_of(group), cases.share_of(table, group), 500)
-        options = {"partitions": 90, "whole_partitions": True, "partition_column": "p"}
+        batches = with_pauses(batches, pause_every)
+        options = {"partitions": 250, "whole_partitions": True, "partition_column": "p"}
         return list(group.shuffle(batches, "k", **options, memory_limit=limit, lazy=True))
 
     def rng_of(group):
@@ -144,11 +151,13 @@ def test_whole_partitions_come_once_and_in_order(rig, limit):
         for endpoint in range(len(results[0].parts)):
             order = [p for it in results for p in pa.table(it.parts[endpoint])["p"].to_pylist()]
             assert order == sorted(order)
-    # The partition of the NULLs is larger than the others, and may not fit.
-    assert set(seen) == set(range(90)) and len(seen) <= 90 + 2 * bool(limit)
     assert bool(spilled(own[-1] for own in by_rank)) == bool(limit)
     got = pa.concat_tables(pa.table(it) for own in by_rank for it in own)
     assert_same_digest(got.drop(["p"]), table)
+    # The hot key's partition takes over a third of the limit.
+    large = got["p"][got["k"].index(7).as_py()].as_py()
+    assert (seen.count(large) > 1) == bool(limit)
+    assert sorted(p for p in seen if p != large) == [p for p in range(250) if p != large]
 
 
 # ---- Where rows are spilled ----------------------------------------------------------------

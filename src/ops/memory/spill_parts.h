@@ -39,7 +39,9 @@ mgi_status_t mgi_spill_take(mgi_op_worker_t *worker, mgi_spill_list_t *list, uin
 /* How many rows of that width make `bytes`. At least 1. */
 static inline uint64_t mgi_rows_in(uint64_t bytes, uint64_t of_rows, uint64_t of_bytes)
 {
-    return mgi_most(mgi_least(bytes / (of_bytes / (of_rows + !of_rows) + 1), MGI_MOST_ROWS), 1);
+    const uint64_t rounded_down = bytes / (of_bytes / (of_rows + !of_rows) + 1);
+    return mgi_least(mgi_most(rounded_down, mgi_most(bytes >= of_bytes ? of_rows : 0, 1)),
+                     MGI_MOST_ROWS);
 }
 
 #endif
