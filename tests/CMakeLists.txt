@@ -15,6 +15,7 @@ set(labels
 set(long "^$")
 if(MGI_SANITIZE)
     set(long "^(suite_cpu_ucx|cli_(halo|hosts|messages|plan_optimum|rails|selftest|tpch|two_hosts))$")
+    string(APPEND long "|^cli_operator_(large_tables|limits|spilling)$")
 endif()
 if(MGI_SANITIZE STREQUAL "thread")
     string(APPEND long "|^(suite_cpu_tcp|cli_(commands|processes|scenarios|shuffle))$")
