@@ -86,6 +86,19 @@ static void lose(mgi_flow_t *flow)
 
 /* ---- Its life ------------------------------------------------------------------------------ */
 
+static mgi_status_t attach(mgi_message_net_t *net)
+{
+    const size_t rank_count = (size_t)net->config.engine->directory->rank_count;
+    mgi_proxy_t *proxy;
+    MGI_TRY(mgi_pool_new(&net->pool, net->service.flows, rank_count));
+    MGI_TRY(mgi_pool_new(&net->pool, net->peers, rank_count));
+    MGI_TRY(mgi_engine_proxy(net->config.engine, MGI_MESSAGE_PROXY, &proxy));
+    mgi_proxy_lock(proxy);
+    mgi_service_attach(&net->service, proxy);
+    mgi_proxy_unlock(proxy);
+    return MGI_OK;
+}
+
 mgi_status_t mgi_message_net_create(const mgi_message_net_config_t *config, mgi_message_net_t **out)
 {
     static const mgi_service_ops_t ops = {sizeof(message_packet_t),
@@ -97,21 +110,18 @@ mgi_status_t mgi_message_net_create(const mgi_message_net_config_t *config, mgi_
                                           .commit = commit,
                                           .abort = mgi_fragment_abort,
                                           .lose = lose};
-    const size_t rank_count = (size_t)config->engine->directory->rank_count;
-    mgi_message_net_t *net = *out = calloc(1, sizeof(*net));
-    mgi_proxy_t *proxy;
+    mgi_message_net_t *net = calloc(1, sizeof(*net));
     if (!net)
         return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a messenger");
     net->service = (mgi_service_t){&ops, .number = config->number};
     net->config = *config;
     net->copier.ops = config->engine->gpu;
-    MGI_TRY(mgi_pool_new(&net->pool, net->service.flows, rank_count));
-    MGI_TRY(mgi_pool_new(&net->pool, net->peers, rank_count));
-    MGI_TRY(mgi_engine_proxy(config->engine, MGI_MESSAGE_PROXY, &proxy));
-    mgi_proxy_lock(proxy);
-    mgi_service_attach(&net->service, proxy);
-    mgi_proxy_unlock(proxy);
-    return MGI_OK;
+    const mgi_status_t status = attach(net);
+    if (status == MGI_OK)
+        *out = net;
+    else
+        mgi_message_net_destroy(net);
+    return status;
 }
 
 void mgi_message_net_destroy(mgi_message_net_t *net)

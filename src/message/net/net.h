@@ -36,7 +36,6 @@ typedef struct mgi_message_net_config {
     void *context;
 } mgi_message_net_config_t;
 
-/* Destroy it even on failure. */
 mgi_status_t mgi_message_net_create(const mgi_message_net_config_t *config,
                                     mgi_message_net_t **out);
 void mgi_message_net_destroy(mgi_message_net_t *net); /* Accepts NULL. */
