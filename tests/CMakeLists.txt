@@ -231,7 +231,7 @@ if(MGI_TOOLS AND MGI_EXAMPLES)
     endforeach()
     # For `./dev test-rdma`.
     find_path(MGI_VERBS_INCLUDE infiniband/verbs.h)
-    if(MGI_VERBS_INCLUDE)
+    if(MGI_VERBS_INCLUDE AND NOT CMAKE_CROSSCOMPILING)
         add_library(last_event_once MODULE rdma/last_event_once.c)
         target_link_libraries(last_event_once PRIVATE ${CMAKE_DL_LIBS})
     endif()
