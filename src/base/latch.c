@@ -35,6 +35,17 @@ void mgi_latch_contend(mgi_latch_t *latch)
     latch->contenders--;
 }
 
+bool mgi_latch_take_unless(mgi_latch_t *latch, const _Atomic uint32_t *give_up)
+{
+    int turns = 0;
+    bool is_taken = false;
+    latch->contenders++;
+    while (!*give_up && !(is_taken = !latch->is_held && !atomic_exchange(&latch->is_held, true)))
+        give_way(&turns);
+    latch->contenders--;
+    return is_taken;
+}
+
 void mgi_latch_step_aside(mgi_latch_t *latch)
 {
     int turns = 0;

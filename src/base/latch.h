@@ -30,6 +30,9 @@ static inline void mgi_latch_take(mgi_latch_t *latch)
         mgi_latch_contend(latch);
 }
 
+/* Stops waiting, and returns false, once `*give_up` is not zero. */
+bool mgi_latch_take_unless(mgi_latch_t *latch, const _Atomic uint32_t *give_up);
+
 static inline void mgi_latch_release(mgi_latch_t *latch)
 {
     atomic_store_explicit(&latch->is_held, false, memory_order_release);

@@ -19,12 +19,14 @@ void mgi_message_thread_wake(mgi_message_thread_t *self)
         mgi_bell_ring(self->doorbell);
 }
 
-/* A caller that is in the mailbox does this itself, and sees to what is left when it goes. */
+/*
+ * A caller that is in the mailbox does this itself, and finishes what is left on its way out. The
+ * thread never waits for such a caller, since it also serves the other mailboxes and the network.
+ */
 static bool tend(mgi_mailbox_t *box, bool *has_chores)
 {
-    if (box->porch->present)
+    if (box->porch->present || !mgi_latch_take_unless(&box->lock, &box->porch->present))
         return false;
-    mgi_latch_take(&box->lock);
     const bool moved = mgi_mailbox_pump(box);
     *has_chores |= mgi_mailbox_has_chores(box);
     if (moved && box->porch->sleepers)

@@ -2,6 +2,7 @@
 #include "rig.h"
 
 #include "base/thread.h"
+#include "message/messenger.h"
 #include "transport/transport.h"
 #include "transport/ucx_library.h"
 
@@ -431,6 +432,28 @@ TEST(a_buffer_that_a_nic_cannot_register_is_copied)
     free(got);
 }
 
+static void await_contenders(const mgi_mailbox_t *box, int count)
+{
+    const uint64_t deadline = mgi_after_ms(mgi_now(), PATIENCE_MS);
+    while (box->lock.contenders != count) {
+        assert_true(mgi_now() < deadline);
+        mgi_message_thread_wake(box->messenger->thread);
+        mgi_sleep(100000);
+    }
+}
+
+/* The thread looks at the mailbox between the two steps of mgi_mailbox_enter(). */
+TEST(the_progress_thread_does_not_wait_for_a_caller_that_got_in_first)
+{
+    rig_open(2, DEFAULTS);
+    mgi_latch_take(&boxes[0]->lock);
+    await_contenders(boxes[0], 1);
+    boxes[0]->porch->present++;
+    await_contenders(boxes[0], 0);
+    mgi_mailbox_leave(boxes[0]);
+    synchronise(0);
+}
+
 int run_tagged_tests(void)
 {
     const struct CMUnitTest everywhere[] = {
@@ -442,6 +465,7 @@ int run_tagged_tests(void)
         RIGGED(waits_time_out_and_leave_nothing_behind),
         RIGGED(another_thread_can_cancel_a_wait),
         RIGGED(threads_share_a_mailbox),
+        RIGGED(the_progress_thread_does_not_wait_for_a_caller_that_got_in_first),
         RIGGED(a_message_may_have_over_4_gib),
         RIGGED(bad_arguments_are_named),
         RIGGED(two_that_hold_messages_for_each_other_can_both_leave)};
