@@ -49,6 +49,16 @@ static void copy_over_tcp(ucp_config_t *config)
     mgi_ucx.ucp_config_modify(config, "TX_SEG_SIZE", "64k");
 }
 
+/*
+ * While both ends connect, one socket's event can free another socket whose event is later in the
+ * same batch, and UCX then aborts. A worker has one TCP connection, so batches of one cost nothing.
+ */
+static void poll_sockets_singly(ucp_config_t *config)
+{
+    mgi_ucx.ucp_config_modify(config, "MAX_POLL", "1");
+    mgi_ucx.ucp_config_modify(config, "TCP_MAX_POLL", "1");
+}
+
 /* An older UCX would accept the settings of forbid_copies(), and ignore them. */
 static mgi_status_t check_version_for_zero_copy(void)
 {
@@ -94,6 +104,8 @@ static mgi_status_t start(mgi_ucx_context_t *self)
          */
         mgi_ucx.ucp_config_modify(config, "KEEPALIVE_INTERVAL", "inf");
     }
+    if (!own->is_rdma)
+        poll_sockets_singly(config);
     if (!own->is_rdma && !is_at_least(1, 22))
         copy_over_tcp(config);
     /* Closing an endpoint ends a rendezvous, but not an eager message that has half arrived. */

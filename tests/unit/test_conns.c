@@ -39,7 +39,7 @@ static bool drive(int quiet_ms)
     return is_busy || (is_polled && quiet_ms > 1000) || poll(watched, 2, quiet_ms) > 0;
 }
 
-static void open_pair(mgi_conn_t **pair)
+static void begin_pair(mgi_conn_t **pair)
 {
     const mgi_patience_t patience = {mgi_after_ms(mgi_now(), 30000), -1};
     const mgi_ucx_config_t config = {"lo", .is_rdma = shares_workers, .is_polled = kind.is_polled};
@@ -62,6 +62,11 @@ static void open_pair(mgi_conn_t **pair)
                       ? mgi_ucx_open(&pollers[end], context, kind.packs, sessions[end], &pair[end])
                       : mgi_tcp_open(&pollers[end], sessions[end], &pair[end]));
     }
+}
+
+static void open_pair(mgi_conn_t **pair)
+{
+    begin_pair(pair);
     while (!pair[0]->is_open || !pair[1]->is_open)
         assert_true(drive(30000));
 }
@@ -199,6 +204,41 @@ TEST(connections_on_one_rdma_nic_share_a_worker_that_outlives_each)
     cross(conns, 5);
 }
 
+/* Once an end is open, it sends a byte, and closes after a random number of steps. */
+static void step_towards_closing(int end, uint64_t random)
+{
+    static struct iovec segments[2];
+    mgi_conn_t *conn = conns[end];
+    const bool was_open = conn->is_open;
+    mgi_poller_poll(&pollers[end]);
+    conn->ops->progress(conn);
+    if (conn->is_open && !was_open) {
+        segments[end] = (struct iovec){sent, 1};
+        conn->ops->send(conn, &segments[end], 1);
+    }
+    if (*conn->fault || (conn->is_open && random % (conns[!end] ? 8 : 20) == 0))
+        close_end(&conns[end]);
+}
+
+TEST(an_end_may_close_while_ucx_connects_both_ways)
+{
+    close_end(&conns[0]);
+    close_end(&conns[1]);
+    for (uint64_t seed = 1; seed <= 150; seed++) {
+        begin_pair(conns);
+        for (uint64_t step = 0; conns[0] || conns[1]; step++) {
+            const uint64_t random = mgi_hash_more(seed, step);
+            assert_in_range(step, 0, 1000000);
+            if (random % 3 == 0)
+                mgi_sleep(50000);
+            if (conns[random >> 63])
+                step_towards_closing((int)(random >> 63), random >> 8);
+        }
+    }
+    open_pair(conns);
+    cross(conns, 1);
+}
+
 #define WITH_CONNS(test) cmocka_unit_test_setup_teardown(test, open_conns, close_conns)
 
 int main(void)
@@ -217,7 +257,8 @@ int main(void)
     const struct CMUnitTest of_tcp[] = {
         WITH_CONNS(what_a_peer_sent_before_it_closed_can_still_be_read)};
     const struct CMUnitTest of_ucx[] = {
-        WITH_CONNS(connections_on_one_rdma_nic_share_a_worker_that_outlives_each)};
+        WITH_CONNS(connections_on_one_rdma_nic_share_a_worker_that_outlives_each),
+        WITH_CONNS(an_end_may_close_while_ucx_connects_both_ways)};
     int failed = 0;
     for (size_t i = 0; i < MOST_BYTES; i++)
         sent[i] = (char)(mgi_hash(i) | 1);
