@@ -70,7 +70,7 @@ bool takes_the_bounce(workload_t &workload)
     const bool has_run = workload_run(&workload, &outcome, paths);
     const double share = json_number_value(json_object_get(json_array_get(paths, 1), "share"));
     json_decref(paths);
-    return has_run && (share > 0.985 || say_error("the bounce carried only %.3f of all", share));
+    return has_run && (share > 0.985 || print_error("the bounce carried only %.3f of all", share));
 }
 
 bool compare_rates(const char *name, workload_t &workload)
@@ -83,14 +83,14 @@ bool compare_rates(const char *name, workload_t &workload)
 
 bool run_case(const char *name, uint32_t row_bytes)
 {
-    team_t team;
+    world_t world;
     workload_t workload{};
     const bool ok =
-        team_open(&team, 2, MGI_DEVICE_CUDA, SCENARIO_P2P) &&
-        workload_make(&workload, &team, {row_bytes, mgi_hash(2), 0}, ROUTE_BY_KEY, total_bytes) &&
+        world_open(&world, 2, MGI_DEVICE_CUDA, SCENARIO_P2P) &&
+        workload_make(&workload, &world, {row_bytes, mgi_hash(2), 0}, ROUTE_BY_KEY, total_bytes) &&
         compare_rates(name, workload);
     workload_free(&workload);
-    return team_close(&team) && ok;
+    return world_close(&world) && ok;
 }
 
 } // namespace
@@ -98,7 +98,7 @@ bool run_case(const char *name, uint32_t row_bytes)
 int main(int argc, char **argv)
 {
     if (argc < 2) {
-        say("usage: bounce_gpu TOPOLOGY [CASE]");
+        print_message("usage: bounce_gpu TOPOLOGY [CASE]");
         return 2;
     }
     if (!choose_gpu(3 * total_bytes))

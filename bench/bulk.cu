@@ -10,7 +10,7 @@ constexpr int units_per_thread = 8;
 constexpr int tile_units = block_threads * units_per_thread;
 
 struct Starts {
-    uint64_t rows[MOST_ENDPOINTS + 1];
+    uint64_t rows[MAX_ENDPOINTS + 1];
 };
 
 __device__ uint64_t first_word(uint64_t unit)
@@ -29,8 +29,8 @@ __global__ void __launch_bounds__(block_threads)
     partition_rows(const Unit *input, uint64_t units, unsigned row_units, unsigned endpoints,
                    Starts starts, Unit *output, unsigned long long *counts)
 {
-    __shared__ unsigned in_tile[MOST_ENDPOINTS];
-    __shared__ Unit *targets[MOST_ENDPOINTS];
+    __shared__ unsigned in_tile[MAX_ENDPOINTS];
+    __shared__ Unit *targets[MAX_ENDPOINTS];
     if (threadIdx.x < endpoints)
         in_tile[threadIdx.x] = 0;
 
@@ -86,7 +86,7 @@ __global__ void consume_words(const uint64_t *words, uint64_t count, uint64_t ro
 
 std::vector<uint64_t> partition_starts(const workload_t &workload)
 {
-    const unsigned size = unsigned(workload.team->size);
+    const unsigned size = unsigned(workload.world->size);
     std::vector<uint64_t> starts{0};
     for (unsigned destination = 0; destination < size; destination++) {
         const uint64_t rows = workload.expected[destination].rows / size;
@@ -123,13 +123,13 @@ void consume_partition(const char *rows, uint64_t count, uint32_t row_bytes, dig
 }
 
 Bulk::Bulk(const workload_t &workload)
-    : workload_(workload), size_(workload.team->size), starts_(partition_starts(workload))
+    : workload_(workload), size_(workload.world->size), starts_(partition_starts(workload))
 {
     const size_t bytes = starts_.back() * unsigned(size_) * workload.job.row_bytes;
     outgoing_ = static_cast<char *>(backend_cuda.allocate(0, bytes));
     incoming_ = static_cast<char *>(backend_cuda.allocate(0, bytes));
     counts_ = static_cast<unsigned long long *>(
-        backend_cuda.allocate(0, sizeof(*counts_) * MOST_ENDPOINTS * MOST_ENDPOINTS));
+        backend_cuda.allocate(0, sizeof(*counts_) * MAX_ENDPOINTS * MAX_ENDPOINTS));
 }
 
 Bulk::~Bulk()
@@ -157,7 +157,7 @@ bool Bulk::run()
         const size_t source = pair / size;
         const size_t destination = pair % size;
         if (counts[pair] > starts_[destination + 1] - starts_[destination])
-            return say_error("a partition of the baseline overflowed");
+            return print_error("a partition of the baseline overflowed");
         const size_t offset = (starts_.back() * source + starts_[destination]) * row_bytes;
         const size_t bytes = counts[pair] * row_bytes;
         const char *rows = (source == destination ? outgoing_ : incoming_) + offset;

@@ -11,7 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define MOST_ENDPOINTS 64
+#define MAX_ENDPOINTS 64
 
 enum { SHUFFLE, GROUP_BY, JOIN, OPERATORS };
 
@@ -58,7 +58,7 @@ static int64_t call(mgi_channel_t *channel, int which, const mgi_table_t *tables
     const mgi_input_t input = {sizeof(input), tables, .keys = (const char *[]){"k", NULL}};
     const mgi_aggregate_t total = {MGI_FUNCTION_SUM_INT64, "v", "total"};
     mgi_result_t *result = NULL;
-    mgi_table_t out[MOST_ENDPOINTS];
+    mgi_table_t out[MAX_ENDPOINTS];
     int64_t rows = 0;
     mgi_status_t status = which == SHUFFLE ? mgi_op_shuffle(channel, &input, NULL, NULL, &result)
                           : which == GROUP_BY
@@ -88,12 +88,12 @@ int main(int count, char **words)
         numbers[i] = strtol(words[i + 1], NULL, 10);
     const int device = (int)numbers[0], endpoints = (int)numbers[1];
     const int64_t rows = numbers[2], calls = numbers[3];
-    if (endpoints < 1 || endpoints > MOST_ENDPOINTS || rows < 1 || calls < 1) {
+    if (endpoints < 1 || endpoints > MAX_ENDPOINTS || rows < 1 || calls < 1) {
         fputs("usage: calls_c DEVICE ENDPOINTS ROWS CALLS\n", stderr);
         return 2;
     }
-    int devices[MOST_ENDPOINTS];
-    mgi_table_t tables[MOST_ENDPOINTS];
+    int devices[MAX_ENDPOINTS];
+    mgi_table_t tables[MAX_ENDPOINTS];
     for (int i = 0; i < endpoints; i++) {
         devices[i] = device;
         make_table(rows * i / endpoints, rows * (i + 1) / endpoints - rows * i / endpoints, device,

@@ -25,7 +25,8 @@ inline bool choose_gpu(uint64_t needed_bytes)
     size_t all_bytes = 0;
     if (cudaMemGetInfo(&free_bytes, &all_bytes) == cudaSuccess && free_bytes >= needed_bytes)
         return true;
-    say("skipped the GPU cases: they need a GPU with %d GiB free", int(needed_bytes >> 30));
+    print_message("skipped the GPU cases: they need a GPU with %d GiB free",
+                  int(needed_bytes >> 30));
     return false;
 }
 
@@ -57,7 +58,7 @@ inline bool compare(const char *name, workload_t &workload, std::vector<Peer> pe
         for (size_t i = 0; i < peers.size(); i++) {
             seconds[i].push_back(peers[i].run());
             if (seconds[i].back() == 0)
-                return say_error("%s failed in the case %s", peers[i].name, name);
+                return print_error("%s failed in the case %s", peers[i].name, name);
         }
     }
 
@@ -73,7 +74,7 @@ inline bool compare(const char *name, workload_t &workload, std::vector<Peer> pe
                R"("speedup": %.3f, "hardware": "%d endpoints sharing one %s"})"
                "\n",
                name, workload.bytes ? "GB/s" : "us", figure(own), figure(theirs), peers[i].name,
-               theirs / own, workload.team->size, gpu.name);
+               theirs / own, workload.world->size, gpu.name);
     }
     fflush(stdout);
     return true;

@@ -51,7 +51,7 @@ def measure(binary: Path, count: int) -> dict[str, float]:
                 one.shake_hands(settings["MGI_TOKEN"])
                 one.join("job", rank, count, f"host{rank}", graph, uuids)
             for one in agents:
-                one.receive(agent.ROSTER)
+                one.receive(agent.RANK_LIST)
             figures = {"form": (time.perf_counter() - began) * 1e3}
             for number, name in enumerate(["channel", "cached-channel"], 1):
                 began = time.perf_counter()

@@ -38,7 +38,7 @@ const Case cases[] = {
 double time_copy(const workload_t &workload, char *target)
 {
     const table_t *tables = workload.job.tables;
-    const int size = workload.team->size;
+    const int size = workload.world->size;
     const uint64_t share = workload.bytes / unsigned(size);
     cudaMemset(target, 0, workload.bytes);
     if (!cuda_succeeded(cudaStreamSynchronize(nullptr), "clear"))
@@ -88,36 +88,36 @@ bool compare_latency(const Case &test, workload_t &workload)
 
 bool run_case(const Case &test, uint64_t bytes)
 {
-    team_t team;
+    world_t world;
     workload_t workload{};
     const recipe_t recipe = {test.row_bytes, mgi_hash(2), test.skew};
-    const bool ok = team_open(&team, test.endpoints, MGI_DEVICE_CUDA, SCENARIO_EXCHANGE) &&
-                    workload_make(&workload, &team, recipe, ROUTE_BY_KEY, bytes) &&
+    const bool ok = world_open(&world, test.endpoints, MGI_DEVICE_CUDA, SCENARIO_EXCHANGE) &&
+                    workload_make(&workload, &world, recipe, ROUTE_BY_KEY, bytes) &&
                     (bytes ? compare_rates(test, workload) : compare_latency(test, workload));
     workload_free(&workload);
-    return team_close(&team) && ok;
+    return world_close(&world) && ok;
 }
 
 /* Against a copy alone. */
 bool run_row_type(const RowType &type)
 {
-    team_t team;
+    world_t world;
     workload_t workload{};
     backend_t backend = backend_cuda;
     backend.launch_exchange = type.launch;
     const std::unique_ptr<char, void (*)(void *)> target(
         static_cast<char *>(backend.allocate(0, total_bytes + MGI_MAX_ROW_BYTES)), backend.release);
-    bool ok = team_open(&team, 4, MGI_DEVICE_CUDA, SCENARIO_EXCHANGE) && target;
-    team.backend = &backend;
+    bool ok = world_open(&world, 4, MGI_DEVICE_CUDA, SCENARIO_EXCHANGE) && target;
+    world.backend = &backend;
     /* The copy is slower where an endpoint's share is not aligned. */
     const uint64_t unit = 4 * MGI_ALIGNMENT * uint64_t{type.bytes ? type.bytes : MEAN_RECORD_BYTES};
     ok = ok &&
-         workload_make(&workload, &team, {type.bytes, mgi_hash(2), 0}, ROUTE_BY_KEY,
+         workload_make(&workload, &world, {type.bytes, mgi_hash(2), 0}, ROUTE_BY_KEY,
                        total_bytes / unit * unit) &&
          compare(("size-" + type.name).c_str(), workload,
                  {{"copy", [&] { return time_copy(workload, target.get()); }}}, 5);
     workload_free(&workload);
-    return team_close(&team) && ok;
+    return world_close(&world) && ok;
 }
 
 } // namespace

@@ -8,7 +8,7 @@
  */
 #include "base/settings.h"
 #include "channel/simd.h"
-#include "work/say.h"
+#include "work/print.h"
 #include "work/workload.h"
 
 #include <inttypes.h>
@@ -74,8 +74,8 @@ partition(const char *rows, size_t count, size_t row_bytes, uint32_t size, char 
 static void exchange_batch(const rank_t *rank, const char *rows, size_t count, size_t batch_bytes,
                            digest_t *received)
 {
-    char *ends[MOST_ENDPOINTS];
-    int sent[MOST_ENDPOINTS], got[MOST_ENDPOINTS], offsets[MOST_ENDPOINTS];
+    char *ends[MAX_ENDPOINTS];
+    int sent[MAX_ENDPOINTS], got[MAX_ENDPOINTS], offsets[MAX_ENDPOINTS];
     for (int peer = 0; peer < rank->size; peer++) {
         offsets[peer] = peer * (int)batch_bytes;
         ends[peer] = rank->outgoing + offsets[peer];
@@ -113,7 +113,7 @@ static double time_exchange(const rank_t *rank, size_t batch_bytes, digest_t exp
     MPI_Barrier(MPI_COMM_WORLD);
     const double seconds = seconds_now() - began;
     if (received.rows != expected.rows || received.sum != expected.sum) {
-        say("rank %d received the wrong rows", rank->self);
+        print_message("rank %d received the wrong rows", rank->self);
         MPI_Abort(MPI_COMM_WORLD, 1);
     }
     return seconds;
@@ -124,7 +124,7 @@ static uint64_t size_argument(int argc, char **argv, int index, uint64_t lowest,
     uint64_t value = 0;
     if (index >= argc || !mgi_parse_size(argv[index], &value) || value < lowest ||
         value > highest) {
-        say("usage: exchange_mpi 16|64 TOTAL_BYTES BATCH_BYTES...");
+        print_message("usage: exchange_mpi 16|64 TOTAL_BYTES BATCH_BYTES...");
         MPI_Abort(MPI_COMM_WORLD, 2);
     }
     return value < lowest ? lowest : value;
@@ -145,12 +145,12 @@ int main(int argc, char **argv)
         backend_cpu.allocate(MGI_CPU, rank.table.rows * rank.row_bytes + READ_AHEAD_BYTES);
     rank.outgoing = backend_cpu.allocate(MGI_CPU, size * LARGEST_BATCH);
     rank.incoming = backend_cpu.allocate(MGI_CPU, size * LARGEST_BATCH);
-    if (rank.size > MOST_ENDPOINTS || (rank.row_bytes != 16 && rank.row_bytes != 64) ||
+    if (rank.size > MAX_ENDPOINTS || (rank.row_bytes != 16 && rank.row_bytes != 64) ||
         !rank.table.data || !rank.outgoing || !rank.incoming)
         return MPI_Abort(MPI_COMM_WORLD, 1);
 
     const recipe_t recipe = {rank.row_bytes, mgi_hash_more(mgi_hash(2), (uint64_t)rank.self), 0};
-    digest_t expected[MOST_ENDPOINTS] = {{0, 0}};
+    digest_t expected[MAX_ENDPOINTS] = {{0, 0}};
     backend_cpu.make_table(MGI_CPU, &rank.table, &recipe, rank.size, expected);
     MPI_Allreduce(MPI_IN_PLACE, expected, 2 * rank.size, MPI_UNSIGNED_LONG_LONG, MPI_SUM,
                   MPI_COMM_WORLD);

@@ -15,19 +15,19 @@ namespace
 bool nccl_succeeded(ncclResult_t result, const char *action)
 {
     return result == ncclSuccess ||
-           say_error("NCCL could not %s: %s", action, ncclGetLastError(nullptr));
+           print_error("NCCL could not %s: %s", action, ncclGetLastError(nullptr));
 }
 
 class Nccl
 {
 public:
-    bool open(const team_t &team)
+    bool open(const world_t &world)
     {
-        for (size_t i = 0; i < most_communicators; i++) {
+        for (size_t i = 0; i < max_communicators; i++) {
             ncclUniqueId id{};
-            if ((team.first == 0 && !nccl_succeeded(ncclGetUniqueId(&id), "make an id")) ||
-                !share_from_rank_0(team, id) ||
-                !nccl_succeeded(ncclCommInitRank(&communicators_[i], team.size, id, team.first),
+            if ((world.first == 0 && !nccl_succeeded(ncclGetUniqueId(&id), "make an id")) ||
+                !share_from_rank_0(world, id) ||
+                !nccl_succeeded(ncclCommInitRank(&communicators_[i], world.size, id, world.first),
                                 "start") ||
                 !cuda_succeeded(cudaStreamCreate(&streams_[i]), "make a stream"))
                 return false;
@@ -37,18 +37,18 @@ public:
 
     bool run(const workload_t &workload)
     {
-        const team_t &team = *workload.team;
+        const world_t &world = *workload.world;
         starts_ = partition_starts(workload);
         const size_t row_bytes = workload.job.row_bytes;
-        const size_t own_rows = starts_[size_t(team.first) + 1] - starts_[size_t(team.first)];
+        const size_t own_rows = starts_[size_t(world.first) + 1] - starts_[size_t(world.first)];
         const auto allocate = [&](size_t bytes) {
-            return backend_cuda.allocate(team.devices[0], bytes);
+            return backend_cuda.allocate(world.devices[0], bytes);
         };
         outgoing_ = static_cast<char *>(allocate(starts_.back() * row_bytes));
-        incoming_ = static_cast<char *>(allocate(own_rows * size_t(team.size) * row_bytes));
-        counts_ = static_cast<unsigned long long *>(allocate(sizeof(*counts_) * MOST_ENDPOINTS));
+        incoming_ = static_cast<char *>(allocate(own_rows * size_t(world.size) * row_bytes));
+        counts_ = static_cast<unsigned long long *>(allocate(sizeof(*counts_) * MAX_ENDPOINTS));
         bool ok = outgoing_ && incoming_ && counts_;
-        for (used_ = 1; ok && used_ <= most_communicators; used_ *= 2)
+        for (used_ = 1; ok && used_ <= max_communicators; used_ *= 2)
             ok = measure(workload, "sends and receives\tcommunicators: " + std::to_string(used_),
                          [&] { return exchange(workload); });
         backend_cuda.release(outgoing_);
@@ -59,7 +59,7 @@ public:
 
     void close()
     {
-        for (size_t i = 0; i < most_communicators; i++) {
+        for (size_t i = 0; i < max_communicators; i++) {
             ncclCommDestroy(communicators_[i]);
             cudaStreamDestroy(streams_[i]);
         }
@@ -67,7 +67,7 @@ public:
 
 private:
     /* With 8 channels each, of one SM, four ranks then fill an H100. */
-    static constexpr size_t most_communicators = 4;
+    static constexpr size_t max_communicators = 4;
 
     /* Where a communicator's slice of `bytes` starts. */
     size_t slice(size_t bytes, size_t i) const
@@ -77,18 +77,18 @@ private:
 
     bool exchange(const workload_t &workload)
     {
-        const size_t size = size_t(workload.team->size), rank = size_t(workload.team->first);
+        const size_t size = size_t(workload.world->size), rank = size_t(workload.world->first);
         const uint32_t row_bytes = workload.job.row_bytes;
         const table_t &table = workload.job.tables[0];
         std::vector<uint64_t> counts(size * size); /* By source, then destination. */
         if (!cuda_succeeded(cudaMemsetAsync(counts_, 0, size * sizeof(*counts_)), "clear counts") ||
             !partition_table(table, row_bytes, starts_, outgoing_, counts_) ||
             !backend_cuda.copy(&counts[rank * size], counts_, size * sizeof(*counts_)) ||
-            !team_sum(workload.team, counts.data(), counts.size()))
+            !world_sum(workload.world, counts.data(), counts.size()))
             return false;
         for (size_t pair = 0; pair < counts.size(); pair++) {
             if (counts[pair] > starts_[pair % size + 1] - starts_[pair % size])
-                return say_error("a partition of the baseline overflowed");
+                return print_error("a partition of the baseline overflowed");
         }
 
         /* The streams wait for the default one, and it for them. */
@@ -118,20 +118,20 @@ private:
 
     bool wait()
     {
-        const double deadline = seconds_now() + patience_seconds;
+        const double deadline = seconds_now() + wait_limit_seconds;
         cudaError_t status;
         while ((status = cudaStreamQuery(nullptr)) == cudaErrorNotReady) {
             if (seconds_now() > deadline) {
                 for (ncclComm_t communicator : communicators_)
                     ncclCommAbort(communicator);
-                return say_error("NCCL did not end within %d s", patience_seconds);
+                return print_error("NCCL did not end within %d s", wait_limit_seconds);
             }
         }
         return cuda_succeeded(status, "exchange");
     }
 
-    ncclComm_t communicators_[most_communicators] = {};
-    cudaStream_t streams_[most_communicators] = {};
+    ncclComm_t communicators_[max_communicators] = {};
+    cudaStream_t streams_[max_communicators] = {};
     size_t used_ = 1;
     std::vector<uint64_t> starts_;
     char *outgoing_ = nullptr;

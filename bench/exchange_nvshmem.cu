@@ -20,7 +20,7 @@ using Unit = ulonglong2;
 using Signal = cuda::atomic_ref<uint64_t, cuda::thread_scope_system>;
 
 constexpr unsigned block_threads = 256;
-constexpr unsigned most_ranks = 8;
+constexpr unsigned max_ranks = 8;
 constexpr unsigned count_bits = 16; /* A signal is a stamp, and below it the batch's rows. */
 
 enum Method { stores, puts, puts_with_signals };
@@ -57,9 +57,9 @@ public:
 
     struct Shared {
         Unit staged[method == stores ? 1 : tile_units];
-        Unit *targets[most_ranks];
-        unsigned sent[2][most_ranks]; /* Steps take turns, which saves a barrier. */
-        unsigned arrived[most_ranks];
+        Unit *targets[max_ranks];
+        unsigned sent[2][max_ranks]; /* Steps take turns, which saves a barrier. */
+        unsigned arrived[max_ranks];
     };
 
     __device__ Block(const Job &job, Shared &shared) : job_(job), shared_(shared) {}
@@ -222,7 +222,7 @@ private:
 
     const Job &job_;
     Shared &shared_;
-    const uint64_t deadline_ = now_ns() + patience_seconds * 1000000000ULL;
+    const uint64_t deadline_ = now_ns() + wait_limit_seconds * 1000000000ULL;
     Unit units_[per_thread];
     digest_t received_ = {0, 0};
 };
@@ -251,38 +251,38 @@ const Kernel kernels[] = {
 class Nvshmem
 {
 public:
-    bool open(const team_t &team)
+    bool open(const world_t &world)
     {
-        if (team.size > int(most_ranks))
-            return say_error("there are %d ranks; start at most %u", team.size, most_ranks);
+        if (world.size > int(max_ranks))
+            return print_error("there are %d ranks; start at most %u", world.size, max_ranks);
         nvshmemx_uniqueid_t id = NVSHMEMX_UNIQUEID_INITIALIZER;
         nvshmemx_init_attr_t attributes = NVSHMEMX_INIT_ATTR_INITIALIZER;
-        if (team.first != 0)
+        if (world.first != 0)
             memset(&id, 0, sizeof(id));
         else if (nvshmemx_get_uniqueid(&id) != 0)
-            return say_error("NVSHMEM could not make an id");
-        if (!share_from_rank_0(team, id) ||
-            nvshmemx_set_attr_uniqueid_args(team.first, team.size, &id, &attributes) != 0 ||
+            return print_error("NVSHMEM could not make an id");
+        if (!share_from_rank_0(world, id) ||
+            nvshmemx_set_attr_uniqueid_args(world.first, world.size, &id, &attributes) != 0 ||
             nvshmemx_init_attr(NVSHMEMX_INIT_WITH_UNIQUEID, &attributes) != 0 ||
             !cuda_succeeded(
-                cudaDeviceGetAttribute(&sms_, cudaDevAttrMultiProcessorCount, team.devices[0]),
+                cudaDeviceGetAttribute(&sms_, cudaDevAttrMultiProcessorCount, world.devices[0]),
                 "count the SMs"))
-            return say_error("NVSHMEM could not start");
+            return print_error("NVSHMEM could not start");
         /* With that variable, the count is this process's share already. */
         if (!getenv("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"))
-            sms_ /= team.size;
+            sms_ /= world.size;
 
-        const size_t slots = size_t(sms_) * most_per_sm * size_t(team.size) * ring_slots(1);
+        const size_t slots = size_t(sms_) * max_per_sm * size_t(world.size) * ring_slots(1);
         job_.slots = static_cast<Unit *>(nvshmem_malloc(slots * block_threads * 8 * sizeof(Unit)));
         job_.signals = static_cast<uint64_t *>(nvshmem_calloc(slots, sizeof(uint64_t)));
-        job_.rank = unsigned(team.first);
-        job_.ranks = unsigned(team.size);
-        for (int rank = 0; job_.slots && rank < team.size; rank++) {
+        job_.rank = unsigned(world.first);
+        job_.ranks = unsigned(world.size);
+        for (int rank = 0; job_.slots && rank < world.size; rank++) {
             if (!nvshmem_ptr(job_.slots, rank))
-                return say_error("NVSHMEM has not mapped rank %d; run all on one GPU", rank);
+                return print_error("NVSHMEM has not mapped rank %d; run all on one GPU", rank);
         }
         return (job_.slots && job_.signals) ||
-               say_error("NVSHMEM's heap has no room for the rings");
+               print_error("NVSHMEM's heap has no room for the rings");
     }
 
     bool run(const workload_t &workload)
@@ -295,7 +295,7 @@ public:
             ok = ok && cuda_succeeded(cudaOccupancyMaxActiveBlocksPerMultiprocessor(
                                           &fitting, kernel.function, block_threads, 0),
                                       "size a grid");
-            for (int per_sm = 3; per_sm <= std::min(fitting, most_per_sm); per_sm++) {
+            for (int per_sm = 3; per_sm <= std::min(fitting, max_per_sm); per_sm++) {
                 for (job_.lag = 0; ok && job_.lag < 2; job_.lag++)
                     ok = try_setting(workload, kernel, per_sm);
             }
@@ -311,14 +311,14 @@ public:
     }
 
 private:
-    static constexpr int most_per_sm = 4;
+    static constexpr int max_per_sm = 4;
 
     bool try_setting(const workload_t &workload, const Kernel &kernel, int per_sm)
     {
         const unsigned blocks = unsigned(sms_ * per_sm);
         const uint64_t tile_units = uint64_t{block_threads} * kernel.per_thread;
-        const uint64_t most_units = (workload.rows / job_.ranks + 1) * job_.row_units;
-        job_.steps = unsigned(most_units / (blocks * tile_units) + 1);
+        const uint64_t max_units = (workload.rows / job_.ranks + 1) * job_.row_units;
+        job_.steps = unsigned(max_units / (blocks * tile_units) + 1);
         const std::string name = std::string(kernel.method) + "\t" + std::to_string(blocks) +
                                  " blocks, tiles of " +
                                  std::to_string(tile_units * sizeof(Unit) >> 10) + " KiB, " +

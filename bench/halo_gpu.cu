@@ -63,7 +63,7 @@ public:
         size_t count = 0;
         check(cudaGraphCreate(&graph_, 0));
         for (size_t i = 0; mgi_lattice_segment(field.lattice, 0, i, &segment) == MGI_OK; i++) {
-            for (int endpoint = 0; endpoint < field.team->size; endpoint++) {
+            for (int endpoint = 0; endpoint < field.world->size; endpoint++) {
                 mgi_lattice_segment(field.lattice, endpoint, i, &segment);
                 add_segment(tails_[count++ % branches], endpoint, segment);
             }
@@ -143,13 +143,13 @@ void verify(const site_field_t &field, const Contestant &contestant, cudaStream_
             uint64_t seed)
 {
     bool is_right = true;
-    for (int i = 0; i < field.team->size; i++)
+    for (int i = 0; i < field.world->size; i++)
         insist(field_fill(&field, i, seed));
     contestant.update();
     check(cudaStreamSynchronize(stream));
-    for (int i = 0; i < field.team->size; i++)
+    for (int i = 0; i < field.world->size; i++)
         insist(field_check(&field, i, seed, &is_right));
-    insist(is_right || say_error("%s left a wrong site", contestant.name));
+    insist(is_right || print_error("%s left a wrong site", contestant.name));
 }
 
 void race(const site_field_t &field, std::vector<Contestant> &contestants, cudaStream_t stream)
@@ -176,20 +176,20 @@ void race(const site_field_t &field, std::vector<Contestant> &contestants, cudaS
 
 int main(int argc, char **argv)
 {
-    static team_t team;
+    static world_t world;
     static site_field_t field;
     const auto number = [&](int i) { return argc == 4 ? std::strtoull(argv[i], nullptr, 10) : 0; };
     insist((number(3) && number(3) % 8 == 0) ||
-           say_error("usage: halo_gpu ENDPOINTS EXTENT SITE_BYTES"));
-    if (!team_form(&team, static_cast<int>(number(1)), 1, MGI_DEVICE_CUDA))
+           print_error("usage: halo_gpu ENDPOINTS EXTENT SITE_BYTES"));
+    if (!world_form(&world, static_cast<int>(number(1)), 1, MGI_DEVICE_CUDA))
         return 77;
-    insist(team.devices[0] == team.devices[team.count - 1] ||
-           say_error("set CUDA_VISIBLE_DEVICES to one GPU"));
-    insist(field_open(&field, &team, number(2), number(3)));
+    insist(world.devices[0] == world.devices[world.count - 1] ||
+           print_error("set CUDA_VISIBLE_DEVICES to one GPU"));
+    insist(field_open(&field, &world, number(2), number(3)));
 
-    const size_t bytes = field.halo_bytes * static_cast<size_t>(team.size);
+    const size_t bytes = field.halo_bytes * static_cast<size_t>(world.size);
     const Graph chain(field, 1), eight(field, 8), wide(field, 32),
-        free(field, 80 * static_cast<size_t>(team.size));
+        free(field, 80 * static_cast<size_t>(world.size));
     cudaStream_t stream = nullptr;
     char *plain = nullptr;
     check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
@@ -211,5 +211,5 @@ int main(int argc, char **argv)
          false}};
     race(field, contestants, stream);
     field_close(&field);
-    return team_close(&team) ? 0 : 1;
+    return world_close(&world) ? 0 : 1;
 }

@@ -7,7 +7,7 @@
  */
 #include "base/settings.h"
 #include "work/field.h"
-#include "work/say.h"
+#include "work/print.h"
 #include "work/workload.h"
 
 #include <mpi.h>
@@ -16,8 +16,8 @@
 
 #define SEGMENTS 80
 #define UPDATES 20
-#define MOST_ROUNDS 200
-#define MOST_RANKS 64
+#define MAX_ROUNDS 200
+#define MAX_RANKS 64
 
 /* The last is one dimension at a time, each face with the halo of those before. */
 enum { MGI, TYPES, TYPES_AND_COPIES, PACKED, SWEEPS, METHODS };
@@ -33,7 +33,7 @@ typedef struct box {
 static site_field_t field;
 static box_t segments[SEGMENTS], slabs[8];
 static int rank, size, width;
-static char *buffers[MOST_RANKS][2];
+static char *buffers[MAX_RANKS][2];
 
 static char *site_at(const int *first, int y, int z, int t)
 {
@@ -118,8 +118,8 @@ static void update_by_types(box_t *boxes, int count, bool copies_own)
 /* One message for each neighbour. */
 static void update_packed(void)
 {
-    MPI_Request requests[2 * MOST_RANKS];
-    char *ends[MOST_RANKS];
+    MPI_Request requests[2 * MAX_RANKS];
+    char *ends[MAX_RANKS];
     int started = 0;
     for (int far = 0; far < size; far++) {
         if (far != rank)
@@ -183,7 +183,7 @@ static bool prepare(void)
 static bool compare(uint64_t rounds)
 {
     static const char *const names[] = {"", "types", "types-and-copies", "packed", "sweeps"};
-    static double seconds[METHODS][MOST_ROUNDS], ratios[METHODS][MOST_ROUNDS];
+    static double seconds[METHODS][MAX_ROUNDS], ratios[METHODS][MAX_ROUNDS];
     bool ok = true;
     for (uint64_t round = 0; round < rounds; round++) {
         for (int method = 0; method < METHODS; method++) {
@@ -204,20 +204,20 @@ static bool compare(uint64_t rounds)
 
 int main(int argc, char **argv)
 {
-    static team_t team;
+    static world_t world;
     uint64_t extent = 0, site_bytes = 0, rounds = 0;
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     const bool is_understood =
         argc == 4 && mgi_parse_number(argv[1], &extent) && mgi_parse_size(argv[2], &site_bytes) &&
-        mgi_parse_number(argv[3], &rounds) && rounds <= MOST_ROUNDS && size <= MOST_RANKS;
+        mgi_parse_number(argv[3], &rounds) && rounds <= MAX_ROUNDS && size <= MAX_RANKS;
     width = (int)extent + 2;
-    if (!is_understood || !team_form(&team, 1, 1, MGI_DEVICE_CPU) ||
-        !field_open(&field, &team, extent, site_bytes) || !prepare() || !compare(rounds))
+    if (!is_understood || !world_form(&world, 1, 1, MGI_DEVICE_CPU) ||
+        !field_open(&field, &world, extent, site_bytes) || !prepare() || !compare(rounds))
         MPI_Abort(MPI_COMM_WORLD, 1);
     field_close(&field);
-    const bool is_closed = team_close(&team);
+    const bool is_closed = world_close(&world);
     MPI_Finalize();
     return is_closed ? 0 : 1;
 }

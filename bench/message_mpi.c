@@ -7,15 +7,15 @@
  * It fails if a message is wrong.
  */
 #include "base/settings.h"
-#include "work/say.h"
-#include "work/talk.h"
-#include "work/team.h"
+#include "work/msg_timing.h"
+#include "work/print.h"
 #include "work/workload.h"
+#include "work/world.h"
 
 #include <mpi.h>
 #include <stdio.h>
 
-#define MOST_ROUNDS 1000
+#define MAX_ROUNDS 1000
 
 static int other;
 
@@ -45,17 +45,18 @@ static bool end_receive(void *context)
 }
 // NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker)
 
-static bool compare(talker_t *talkers, const char *kind, uint64_t bytes, uint64_t rounds)
+static bool compare(msg_peer_t *msg_peers, const char *kind, uint64_t bytes, uint64_t rounds)
 {
-    static double seconds[2][MOST_ROUNDS], ratios[MOST_ROUNDS];
+    static double seconds[2][MAX_ROUNDS], ratios[MAX_ROUNDS];
     uint64_t trips[2] = {0, 0};
     for (uint64_t round = 0; round < rounds; round++) {
         for (uint64_t turn = 0, i = round % 2; turn < 2; turn++, i = !i) {
             double *time = &seconds[i][round];
             if (!(strcmp(kind, "pingpong") == 0
-                      ? talk_pingpong(&talkers[i], bytes, &trips[i], 1, time)
-                      : talk_overlap(&talkers[i], bytes, strcmp(kind, "late") == 0, 1, time)) ||
-                talkers[i].is_wrong)
+                      ? msg_time_pingpong(&msg_peers[i], bytes, &trips[i], 1, time)
+                      : msg_time_overlap(&msg_peers[i], bytes, strcmp(kind, "late") == 0, 1,
+                                         time)) ||
+                msg_peers[i].is_wrong)
                 return false;
         }
         ratios[round] = seconds[1][round] / seconds[0][round];
@@ -68,27 +69,27 @@ static bool compare(talker_t *talkers, const char *kind, uint64_t bytes, uint64_
 
 int main(int argc, char **argv)
 {
-    static team_t team;
+    static world_t world;
     MPI_Request request;
     mgi_messenger_t *messenger = NULL;
     mailbox_side_t side = {0};
     uint64_t rounds = 0, bytes = 0;
     MPI_Init(&argc, &argv);
-    bool ok = argc > 1 && mgi_parse_number(argv[1], &rounds) && rounds && rounds <= MOST_ROUNDS &&
-              team_form(&team, 1, 1, MGI_DEVICE_CPU) &&
-              succeeded(mgi_messenger_create(team.group, NULL, &messenger)) &&
-              succeeded(mgi_messenger_mailbox(messenger, team.first, &side.box));
-    side.far = other = !team.first;
-    talker_t talkers[] = {talker_on_mailbox(&side, &backend_cpu, MGI_CPU),
-                          {team.first, &backend_cpu, MGI_CPU, (void *)&request, send_bytes,
-                           receive_bytes, start_receive, .end_receive = end_receive}};
+    bool ok = argc > 1 && mgi_parse_number(argv[1], &rounds) && rounds && rounds <= MAX_ROUNDS &&
+              world_form(&world, 1, 1, MGI_DEVICE_CPU) &&
+              succeeded(mgi_messenger_create(world.group, NULL, &messenger)) &&
+              succeeded(mgi_messenger_mailbox(messenger, world.first, &side.box));
+    side.far = other = !world.first;
+    msg_peer_t msg_peers[] = {msg_peer_on_mailbox(&side, &backend_cpu, MGI_CPU),
+                              {world.first, &backend_cpu, MGI_CPU, (void *)&request, send_bytes,
+                               receive_bytes, start_receive, .end_receive = end_receive}};
     for (int i = 2; ok && i + 1 < argc; i += 2)
         ok = mgi_parse_size(argv[i + 1], &bytes) && bytes <= INT32_MAX &&
-             compare(talkers, argv[i], bytes, rounds);
+             compare(msg_peers, argv[i], bytes, rounds);
     if (!ok)
         MPI_Abort(MPI_COMM_WORLD, 1);
     mgi_messenger_destroy(messenger);
-    const bool is_closed = team_close(&team);
+    const bool is_closed = world_close(&world);
     MPI_Finalize();
     return is_closed ? 0 : 1;
 }

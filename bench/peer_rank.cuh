@@ -19,15 +19,15 @@ extern "C" {
 #include <vector>
 
 /* No rank waits longer than this for the others in one exchange. */
-constexpr int patience_seconds = 5;
+constexpr int wait_limit_seconds = 5;
 
 /* Gives every rank the `value` of rank 0, which must be 0 in all others. */
 template <class Value>
-bool share_from_rank_0(const team_t &team, Value &value)
+bool share_from_rank_0(const world_t &world, Value &value)
 {
     uint64_t words[(sizeof(Value) + 7) / 8] = {};
     memcpy(words, &value, sizeof(value));
-    const bool ok = team_sum(&team, words, std::size(words));
+    const bool ok = world_sum(&world, words, std::size(words));
     memcpy(&value, words, sizeof(value));
     return ok;
 }
@@ -38,40 +38,40 @@ inline bool measure(const workload_t &workload, const std::string &name,
 {
     double seconds[6];
     for (double &time : seconds) {
-        if (!workload_reset(&workload) || !team_sum(workload.team, nullptr, 0))
+        if (!workload_reset(&workload) || !world_sum(workload.world, nullptr, 0))
             return false;
         const double began = seconds_now();
         const bool has_run = exchange();
         time = seconds_now() - began;
         uint64_t failures = !has_run || !workload_matches(&workload);
-        if (!team_sum(workload.team, &failures, 1) || failures)
-            return say_error("the exchange failed with %s", name.c_str());
+        if (!world_sum(workload.world, &failures, 1) || failures)
+            return print_error("the exchange failed with %s", name.c_str());
     }
     /* The first round warms up. */
     const double rate = double(workload.bytes) / median(seconds + 1, std::size(seconds) - 1) / 1e9;
-    if (workload.team->first == 0)
+    if (workload.world->first == 0)
         printf("rate\t%u\t%.1f\t%s\n", workload.job.row_bytes, rate, name.c_str());
     return fflush(stdout) == 0;
 }
 
-/* `Peer` has open(team), run(workload) and close(), which every rank calls. */
+/* `Peer` has open(world), run(workload) and close(), which every rank calls. */
 template <class Peer>
 int run_peer(int argc, char **argv)
 {
     uint64_t bytes = 0;
     if (argc != 2 || !mgi_parse_size(argv[1], &bytes) || bytes == 0) {
-        say("usage: mgi run -n RANKS -- %s BYTES", argv[0]);
+        print_message("usage: mgi run -n RANKS -- %s BYTES", argv[0]);
         return 2;
     }
-    team_t team;
+    world_t world;
     Peer peer;
-    bool ok = team_form(&team, 1, 1, MGI_DEVICE_CUDA) &&
-              cuda_succeeded(cudaSetDevice(team.devices[0]), "select a GPU") && peer.open(team);
-    team.sources = team.destinations = {0, team.size};
+    bool ok = world_form(&world, 1, 1, MGI_DEVICE_CUDA) &&
+              cuda_succeeded(cudaSetDevice(world.devices[0]), "select a GPU") && peer.open(world);
+    world.sources = world.destinations = {0, world.size};
     for (const uint32_t row_bytes : {16U, 64U}) {
         const auto workload = std::make_unique<workload_t>();
         ok = ok &&
-             workload_make(workload.get(), &team, {row_bytes, mgi_hash(2), 0}, ROUTE_BY_KEY,
+             workload_make(workload.get(), &world, {row_bytes, mgi_hash(2), 0}, ROUTE_BY_KEY,
                            bytes) &&
              peer.run(*workload);
         workload_free(workload.get());
@@ -79,7 +79,7 @@ int run_peer(int argc, char **argv)
     /* Closing is collective, and would wait for a rank that has failed. */
     if (ok)
         peer.close();
-    return team_close(&team) && ok ? 0 : 1;
+    return world_close(&world) && ok ? 0 : 1;
 }
 
 #endif

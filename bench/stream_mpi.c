@@ -5,7 +5,7 @@
  * Prints each message size with its median GB/s.
  */
 #include "base/settings.h"
-#include "work/say.h"
+#include "work/print.h"
 #include "work/workload.h"
 
 #include <inttypes.h>
@@ -19,7 +19,7 @@ static uint64_t size_argument(const char *text)
 {
     uint64_t value = 0;
     if (!text || !mgi_parse_size(text, &value) || value < 64 || value > INT32_MAX) {
-        say("usage: stream_mpi TOTAL_BYTES MESSAGE_BYTES...");
+        print_message("usage: stream_mpi TOTAL_BYTES MESSAGE_BYTES...");
         MPI_Abort(MPI_COMM_WORLD, 2);
     }
     return value < 64 ? 64 : value;
@@ -69,7 +69,7 @@ int main(int argc, char **argv)
         for (int round = 0; round <= ROUNDS; round++) {
             seconds[round] = time_stream(rank, table.data, total, message);
             if (sum_words(table.data, total) != expected.sum) {
-                say("rank %d has the wrong bytes", rank);
+                print_message("rank %d has the wrong bytes", rank);
                 MPI_Abort(MPI_COMM_WORLD, 1);
             }
         }

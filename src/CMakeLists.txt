@@ -9,11 +9,11 @@ add_library(mgi_objects OBJECT
     base/host_pool.c
     base/index.c
     base/json.c
-    base/latch.c
+    base/spinlock.c
     base/log.c
     base/pool.c
     base/process.c
-    base/scraps.c
+    base/block_cache.c
     base/settings.c
     base/sized.c
     base/status.c
@@ -28,7 +28,7 @@ add_library(mgi_objects OBJECT
     plan/join.c
     plan/layout.c
     plan/maxflow.c
-    plan/pieces.c
+    plan/subproblems.c
     plan/plan.c
     plan/planes.c
     plan/query.c
@@ -38,8 +38,8 @@ add_library(mgi_objects OBJECT
     plan/solver.c
     plan/tables.c
     plan/traffic.c
-    plan/untangle.c
-    plan/ways.c)
+    plan/cycles.c
+    plan/paths.c)
 add_subdirectory(topo)
 
 if(MGI_DATA_PLANE OR MGI_SERVICES)
@@ -48,7 +48,7 @@ if(MGI_DATA_PLANE OR MGI_SERVICES)
         net/checksum.c
         net/connection.c
         net/frame.c
-        net/gate.c
+        net/acceptor.c
         net/handshake.c
         net/interfaces.c
         net/loop.c
@@ -64,7 +64,7 @@ if(MGI_DATA_PLANE OR MGI_SERVICES)
         control/launcher.c
         control/planner.c
         control/registry.c
-        control/site.c
+        control/location.c
         control/status.c
         control/tables.c
         control/token.c)
@@ -73,7 +73,7 @@ endif()
 if(MGI_DATA_PLANE)
     target_sources(mgi_objects PRIVATE
         device/copier.c
-        device/ledger.c
+        device/admission.c
         device/memory.c
         device/pinned_pool.c
         device/nvtx.c
@@ -83,7 +83,7 @@ if(MGI_DATA_PLANE)
         transport/tcp.c
         transport/transport.c
         rail/dial.c
-        rail/directory.c
+        rail/peer_table.c
         rail/engine.c
         rail/flow.c
         rail/pairing.c
@@ -101,27 +101,27 @@ if(MGI_DATA_PLANE)
         bootstrap/local.c
         bootstrap/peers.c
         channel/arena.c
-        channel/ballot.c
-        channel/blueprint.c
+        channel/agreement.c
+        channel/config.c
         channel/budget.c
         channel/channel.c
         channel/copy_link.c
         channel/copy_thread.c
-        channel/detours.c
+        channel/indirect_paths.c
         channel/emulation.c
-        channel/fabric_swap.c
+        channel/fabric_exchange.c
         channel/failure.c
         channel/fallback.c
         channel/grid_size.c
         channel/handles.c
-        channel/homes.c
+        channel/workspaces.c
         channel/host_relay.c
         channel/ipc_probe.c
         channel/launch_cpu.c
         channel/launch_gpu.c
         channel/launch_watch.c
-        channel/meeting.c
-        channel/net/inlet.c
+        channel/setup.c
+        channel/net/receive_ring.c
         channel/net/net.c
         channel/net/receiver.c
         channel/net/sender.c
@@ -133,28 +133,28 @@ if(MGI_DATA_PLANE)
         channel/port_exchange.c
         channel/port_receive.c
         channel/port_send.c
-        channel/proposals.c
+        channel/path_requests.c
         channel/rails.c
         channel/relays.c
         channel/remotes.c
-        channel/roster.c
+        channel/comm.c
         channel/routes.c
         channel/schedule.c
         channel/simd.c
         channel/stats.c
-        channel/steering.c
-        channel/steward.c
-        channel/swap.c
+        channel/balancing.c
+        channel/path_thread.c
+        channel/handle_exchange.c
         channel/transfer.c
         channel/watchdog.c
         message/active/admission.c
-        message/active/errands.c
+        message/active/send.c
         message/active/frames.c
         message/active/ports.c
         message/active/serve.c
         message/link.c
         message/mailbox.c
-        message/meeting.c
+        message/setup.c
         message/messenger.c
         message/move.c
         message/neighbour.c
@@ -167,15 +167,15 @@ if(MGI_DATA_PLANE)
         message/request.c
         message/send.c
         message/tagged.c
-        group/alone.c
+        group/local_group.c
         group/devices.c
-        group/contacts.c
+        group/addresses.c
         group/domain.c
         group/group.c
         group/membership.c
         group/survivors.c
         group/timeouts.c
-        group/venue.c
+        group/root.c
         ops/block.c
         ops/collectives.c
         ops/compute/aggregate.c
@@ -185,7 +185,7 @@ if(MGI_DATA_PLANE)
         ops/compute/keys.c
         ops/compute/lookup.c
         ops/compute/partition.c
-        ops/compute/survey.c
+        ops/compute/key_stats.c
         ops/compute/take.c
         ops/context.c
         ops/direct_copies.c
@@ -250,7 +250,7 @@ if(MGI_DATA_PLANE)
         halo/halo.c
         halo/lattice.c
         halo/placement.c
-        halo/strips.c
+        halo/strided_copies.c
         halo/update.c
         halo/ways.c)
 endif()

@@ -7,7 +7,7 @@
 #include <pthread.h>
 #include <stdio.h>
 
-#define MOST_TEST_RANKS 4
+#define MAX_TEST_RANKS 4
 
 typedef struct rank_call {
     void *context;
@@ -29,8 +29,8 @@ static inline void *make_rank_call(void *argument)
 static inline void on_all_ranks(int count, mgi_status_t (*function)(int rank, void *context),
                                 void *context, mgi_status_t wanted, const char *words)
 {
-    rank_call_t calls[MOST_TEST_RANKS];
-    pthread_t threads[MOST_TEST_RANKS];
+    rank_call_t calls[MAX_TEST_RANKS];
+    pthread_t threads[MAX_TEST_RANKS];
     for (int rank = count; rank--;) {
         calls[rank].rank = rank;
         calls[rank].context = context;

@@ -1,4 +1,4 @@
-add_library(mgi_say STATIC work/say.c)
+add_library(mgi_say STATIC work/print.c)
 target_include_directories(mgi_say PUBLIC .)
 target_link_libraries(mgi_say PUBLIC mgi_internal)
 
@@ -28,9 +28,9 @@ add_library(mgi_work STATIC
     work/backend_cpu.c
     work/field.c
     work/paths.c
-    work/talk.c
-    work/talk_mgi.c
-    work/team.c
+    work/msg_timing.c
+    work/msg_mailbox.c
+    work/world.c
     work/workload.c)
 target_link_libraries(mgi_work PUBLIC mgi_say m)
 

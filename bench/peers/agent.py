@@ -10,7 +10,7 @@ from typing import Any
 
 VERSION = 3
 ERROR, CHALLENGE, PROOF, WELCOME, HEARTBEAT = range(1, 6)
-ACKNOWLEDGE, REPORT, JOIN, ROSTER, CREATE, TABLES, DELETE, STATUS = range(16, 24)
+ACKNOWLEDGE, REPORT, JOIN, RANK_LIST, CREATE, TABLES, DELETE, STATUS = range(16, 24)
 PLAIN = 0  # The protection of a connection over loopback.
 HEADER = struct.Struct("<IHH")
 
@@ -70,9 +70,9 @@ class Agent:
     def join(
         self, job: str, rank: int, size: int, host: str, graph: object, gpus: list[str]
     ) -> None:
-        card = {
+        peer_info = {
             "host": host,
             "endpoints": [{"gpu": i, "uuid": uuid} for i, uuid in enumerate(gpus)],
         }
         self.send(REPORT, {"host": host, "graph": graph})
-        self.send(JOIN, {"job": job, "rank": rank, "size": size, "card": card})
+        self.send(JOIN, {"job": job, "rank": rank, "size": size, "peer_info": peer_info})

@@ -15,7 +15,7 @@ from scipy.sparse import coo_matrix
 
 Graph = dict[str, Any]
 Demand = dict[tuple[str, str], float]
-MOST_HOPS = 4
+MAX_HOPS = 4
 
 # Where a batch is: a vertex, and the host from which it took to the network in this hop, if it has.
 State = tuple[str, str | None]
@@ -130,7 +130,7 @@ class Programme:
             self.balance.add((destination, source, "start", 0), 0, amount)
         moves = self.rules.moves(endpoints, exact)
         for destination in dict.fromkeys(destination for _, destination in demand):
-            for layer in range(MOST_HOPS if exact else 1):
+            for layer in range(MAX_HOPS if exact else 1):
                 self.add_layer(moves, set(endpoints), destination, layer, layer + exact)
 
     def add_layer(

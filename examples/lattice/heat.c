@@ -58,7 +58,7 @@ MGI_INLINE void compare(const job_t *job, int64_t n)
 
 static void step(mgi_halo_t *halo, job_t *jobs, int count)
 {
-    void *fields[MOST_PARTS];
+    void *fields[MAX_PARTS];
     for (int i = 0; i < count; i++)
         fields[i] = jobs[i].now;
     check(mgi_halo_start(halo, MGI_EVERY, fields, NULL));
@@ -78,7 +78,7 @@ static void step(mgi_halo_t *halo, job_t *jobs, int count)
 
 int main(int argc, char **argv)
 {
-    static job_t jobs[MOST_PARTS];
+    static job_t jobs[MAX_PARTS];
     const place_t place = take_place(argc, argv);
     mgi_lattice_options_t shape = MGI_LATTICE_OPTIONS_INIT;
     mgi_halo_field_t field = MGI_HALO_FIELD_INIT;

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MOST_PARTS 64
+#define MAX_PARTS 64
 
 /* This process's endpoints, all on the CPU or on its own GPU. */
 typedef struct place {
@@ -96,10 +96,10 @@ static inline place_t take_place(int argc, char **argv)
     const long count = argc > 1 ? strtol(argv[1], NULL, 10) : 1;
     mgi_group_options_t options = MGI_GROUP_OPTIONS_INIT;
     mgi_rank_info_t own = MGI_RANK_INFO_INIT;
-    int devices[MOST_PARTS];
+    int devices[MAX_PARTS];
     place_t place;
-    if (count < 1 || count > MOST_PARTS) {
-        fprintf(stderr, "usage: %s [ENDPOINTS], with 1 to %d\n", argv[0], MOST_PARTS);
+    if (count < 1 || count > MAX_PARTS) {
+        fprintf(stderr, "usage: %s [ENDPOINTS], with 1 to %d\n", argv[0], MAX_PARTS);
         exit(2);
     }
     const int device = own_device();
@@ -107,7 +107,7 @@ static inline place_t take_place(int argc, char **argv)
         fprintf(stderr, "cannot use GPU %d\n", device);
         exit(1);
     }
-    for (int i = 0; i < MOST_PARTS; i++)
+    for (int i = 0; i < MAX_PARTS; i++)
         devices[i] = device;
     options.endpoint_count = (size_t)count;
     options.devices = devices;

@@ -61,12 +61,12 @@ MGI_INLINE void sum_loops(const job_t *job, int64_t n)
     }
 }
 
-static job_t jobs[MOST_PARTS];
+static job_t jobs[MAX_PARTS];
 
 /* One update carries both fields. */
 static double measure(const place_t *place, mgi_halo_t *halo)
 {
-    void *fields[2 * MOST_PARTS];
+    void *fields[2 * MAX_PARTS];
     long double sum = 0;
     for (size_t i = 0; i < (size_t)place->count; i++) {
         fields[2 * i] = jobs[i].links;

@@ -140,7 +140,7 @@ static mgi_input_t input_of(side_t side)
 static const frame_t *take(query_t *query, frame_t *frame, mgi_status_t status,
                            mgi_result_t *result)
 {
-    mgi_table_t more[MOST_PARTS];
+    mgi_table_t more[MAX_PARTS];
     if (status == MGI_OK)
         status = mgi_result_next(result, frame->parts);
     if (status == MGI_OK)

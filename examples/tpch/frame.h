@@ -11,12 +11,12 @@
 
 #include <mgi/ops.h>
 
-#define MOST_PARTS 64
+#define MAX_PARTS 64
 #define MOST_FRAME_COLUMNS 20
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 typedef struct frame {
-    mgi_table_t parts[MOST_PARTS]; /* For each of this process's endpoints. */
+    mgi_table_t parts[MAX_PARTS]; /* For each of this process's endpoints. */
     const char *filter;
     struct addition *additions;
     struct frame *older;

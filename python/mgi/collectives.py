@@ -16,7 +16,7 @@ SPREAD_STEPS, REDUCE_STEPS = 3, 2
 
 REDUCTIONS = {"sum": 0, "min": 2, "max": 3}
 PREFIX_SUM = -1
-MOST_VALUES = 1024
+MAX_VALUES = 1024
 INT64, DOUBLE = 0, 2
 _BYTES = schemas.table_of([schemas.field("C")])
 
@@ -97,9 +97,9 @@ def _numbers(values: Any) -> tuple[list[int | float], bool]:
     numbers = [it.item() if hasattr(it, "item") else it for it in numbers]
     if not all(isinstance(number, int | float) for number in numbers):
         raise InvalidTypeError("values must be an int, a float, or a flat list or array of them")
-    if len(numbers) > MOST_VALUES:
+    if len(numbers) > MAX_VALUES:
         raise InvalidError(
-            f"there are {len(numbers)} values; give at most {MOST_VALUES}, or use group_by"
+            f"there are {len(numbers)} values; give at most {MAX_VALUES}, or use group_by"
         )
     if any(isinstance(it, int) and not -(2**63) <= it < 2**63 for it in numbers):
         raise InvalidError("one of the values does not fit an int64; pass it as a float")

@@ -14,7 +14,7 @@ from mgi.producers import Target
 from mgi.results import Result, ResultStream
 from mgi.running import Operator
 
-MOST_ENDPOINTS = 1024
+MAX_ENDPOINTS = 1024
 _KINDS = {"None": 0, "auto": 0, "cpu": 1, "cuda": 2, "gpu": 2}
 
 
@@ -29,13 +29,13 @@ def group_id(address: str | None = None) -> str:
 
 def _choose_devices(endpoints: int | None, device: object) -> tuple[int, int, list[int]]:
     count = (
-        0 if endpoints is None else arguments.integer("endpoints", endpoints, most=MOST_ENDPOINTS)
+        0 if endpoints is None else arguments.integer("endpoints", endpoints, most=MAX_ENDPOINTS)
     )
     if str(device) in _KINDS:
         return count, _KINDS[str(device)], []
     if not isinstance(device, list | tuple):
         return count, 0, [arguments.device("device", device)] * (count or 1)
-    if len(device) != (count or len(device)) or not 0 < len(device) <= MOST_ENDPOINTS:
+    if len(device) != (count or len(device)) or not 0 < len(device) <= MAX_ENDPOINTS:
         raise InvalidError(f"device lists {len(device)} devices; give one for each endpoint")
     return count, 0, [arguments.device("an entry of device", it) for it in device]
 
@@ -86,7 +86,7 @@ class Group:
             raise InvalidError(f"copy_engine is {copy_engine!r}; give True, False or None")
         if (rank is None) != (size is None) and size != 1:
             raise InvalidError("give both `rank` and `size`, or leave both to the launcher")
-        size = 0 if size is None else arguments.integer("size", size, most=MOST_ENDPOINTS)
+        size = 0 if size is None else arguments.integer("size", size, most=MAX_ENDPOINTS)
         native = _native.create_group(
             *_choose_devices(endpoints, device),
             0 if rank is None else arguments.integer("rank", rank, 0, size - 1),

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
 # From the top. PCIe switches take a row for each level.
 KINDS = ("nvswitch", "gpu", "pcie_switch", "cpu", "nic", "network")
-MOST_OF_A_KIND = 16
-MOST_SWITCH_ROWS = 3
+MAX_OF_A_KIND = 16
+MAX_SWITCH_ROWS = 3
 GAP = 14.0
 BEND_WIDTH = 8.0
 
@@ -43,7 +43,7 @@ def distances(starts: Iterable[str], neighbours: Neighbours, among: set[str]) ->
 
 
 def fits(vertices: Sequence[Vertex]) -> bool:
-    return all(sum(v.kind == kind for v in vertices) <= MOST_OF_A_KIND for kind in KINDS)
+    return all(sum(v.kind == kind for v in vertices) <= MAX_OF_A_KIND for kind in KINDS)
 
 
 def around_host(vertices: Sequence[Vertex], neighbours: Neighbours, host: str) -> list[Vertex]:
@@ -61,7 +61,7 @@ def thin_out(
 ) -> list[Vertex]:
     """Keeps the GPUs of most interest, and of the other kinds also those nearest to them."""
     gpus = sorted((v.id for v in vertices if v.kind == "gpu"), key=lambda id: -interest[id])
-    near = distances(gpus[:MOST_OF_A_KIND], neighbours, {v.id for v in vertices})
+    near = distances(gpus[:MAX_OF_A_KIND], neighbours, {v.id for v in vertices})
     kept: set[str] = set()
     for kind in KINDS:
         ids = [v.id for v in sorted(vertices, key=lambda v: not v.rdma) if v.kind == kind]
@@ -69,7 +69,7 @@ def thin_out(
         counters: dict[tuple[str, ...], Iterator[int]] = defaultdict(count)
         turns = {id: next(counters[tuple(neighbours[id][:1])]) * (kind != "gpu") for id in ids}
         ids.sort(key=lambda id: (-interest[id], near.get(id, len(vertices)), turns[id]))
-        kept.update(ids[:MOST_OF_A_KIND])
+        kept.update(ids[:MAX_OF_A_KIND])
     return [v for v in vertices if v.id in kept]
 
 
@@ -149,7 +149,7 @@ def _rows_of(vertices: Sequence[Vertex], edges: Sequence[Edge]) -> dict[str, int
     cpus = [v.id for v in vertices if v.kind == "cpu"]
     depths = distances(cpus, neighbours_of(edges), switches)
     levels = {
-        v.id: (KINDS.index(v.kind), -min(depths.get(v.id, v.id in switches), MOST_SWITCH_ROWS))
+        v.id: (KINDS.index(v.kind), -min(depths.get(v.id, v.id in switches), MAX_SWITCH_ROWS))
         for v in vertices
     }
     order = sorted(set(levels.values()))

@@ -15,7 +15,7 @@ Aggregate: TypeAlias = str | tuple[str | None, str]
 
 EVERY = 0x7FFF0000
 HASH, RANGE, COLUMN, ENDPOINT = range(4)
-MOST_PARTITIONS = 1 << 24
+MAX_PARTITIONS = 1 << 24
 COUNT = 1
 FUNCTIONS = {
     "sum": 10, "count": COUNT, "min": 2, "max": 3, "mean": 4, "count_distinct": 5, "variance": 6,
@@ -95,7 +95,7 @@ def routing(
     count = (
         0
         if partitions is None
-        else arguments.integer("partitions", partitions, most=MOST_PARTITIONS)
+        else arguments.integer("partitions", partitions, most=MAX_PARTITIONS)
     )
     if bool(keys) + (destination is not None) + (to is not None) > 1:
         raise InvalidError("give only one of `by`, `destination` and `to`")

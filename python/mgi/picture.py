@@ -34,7 +34,7 @@ BANDS = (
 MARGIN, BOX_HEIGHT, ROW_HEIGHT, LINE_HEIGHT = 16, 22, 76, 17
 # SVG cannot measure text. This is a little over a letter's usual width, as a share of its size.
 LETTER_WIDTH = 0.62
-MOST_LETTERS = 18
+MAX_LETTERS = 18
 
 Point = tuple[float, float]
 Box = tuple[float, float, float, float]
@@ -151,7 +151,7 @@ def _load_line(uses: Sequence[EdgeUse]) -> Line:
 
 def _short(name: str) -> str:
     """Names differ most at their ends. The whole one is in the tooltip."""
-    return name if len(name) <= MOST_LETTERS else f"{name[:6]}…{name[7 - MOST_LETTERS :]}"
+    return name if len(name) <= MAX_LETTERS else f"{name[:6]}…{name[7 - MAX_LETTERS :]}"
 
 
 def _text_width(text: str, size: int) -> float:

@@ -33,8 +33,8 @@ Endpoint: TypeAlias = int | str | Vertex
 # A kind of edge, all edges of a vertex, both ways between two vertices, or one way of a link.
 Edges: TypeAlias = str | Vertex | tuple[str, str] | Edge
 
-MOST_HOPS = 4
-MOST_DEMAND_ROWS = 1024
+MAX_HOPS = 4
+MAX_DEMAND_ROWS = 1024
 # The arguments that each takes, in the order of mgi_pattern_t.
 PATTERNS: dict[Pattern, tuple[str, ...]] = {
     "all-to-all": (),
@@ -127,8 +127,8 @@ def _pack(indexes: Sequence[int]) -> bytes:
 
 def _pack_demand(demand: Any) -> tuple[bytes, int]:
     rows = _listed("demand", demand.to_numpy() if hasattr(demand, "to_numpy") else demand)
-    if len(rows) > MOST_DEMAND_ROWS:
-        raise UnsupportedError(f"demand has over {MOST_DEMAND_ROWS} rows; use a named pattern")
+    if len(rows) > MAX_DEMAND_ROWS:
+        raise UnsupportedError(f"demand has over {MAX_DEMAND_ROWS} rows; use a named pattern")
     numbers = array.array("d")
     for i, given in enumerate(rows):
         row = _listed(f"demand[{i}]", given.tolist() if hasattr(given, "tolist") else given)
@@ -339,13 +339,13 @@ class Plan:
         )
 
     def table(
-        self, endpoint: Endpoint, destination: Endpoint, hops_left: int = MOST_HOPS
+        self, endpoint: Endpoint, destination: Endpoint, hops_left: int = MAX_HOPS
     ) -> list[Bin]:
         """A row of an endpoint's forwarding table. A batch starts with 4 hops left."""
         bins = self._native.bins(
             self._number("endpoint", endpoint),
             self._number("destination", destination),
-            arguments.integer("hops_left", hops_left, 1, MOST_HOPS),
+            arguments.integer("hops_left", hops_left, 1, MAX_HOPS),
         )
         return [Bin(to, weight, self._edges(edges)) for to, weight, edges in bins]
 

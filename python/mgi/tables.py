@@ -8,7 +8,7 @@ from mgi._native import Batch, Field
 from mgi.arguments import HOST
 from mgi.errors import InvalidError, UnsupportedError
 
-MOST_COLUMNS_SHOWN = 30
+MAX_COLUMNS_SHOWN = 30
 
 
 def move(schema: Field, batch: Batch, device: int) -> Batch:
@@ -155,8 +155,8 @@ class BaseTable(Rows):
 
     def __repr__(self) -> str:
         columns = schemas.describe(self._schema)
-        if len(columns) > MOST_COLUMNS_SHOWN:
-            columns[MOST_COLUMNS_SHOWN:] = [f"and {len(columns) - MOST_COLUMNS_SHOWN} more columns"]
+        if len(columns) > MAX_COLUMNS_SHOWN:
+            columns[MAX_COLUMNS_SHOWN:] = [f"and {len(columns) - MAX_COLUMNS_SHOWN} more columns"]
         rows = f"{self.num_rows:,} row{'s' * (self.num_rows != 1)}"
         return "\n  ".join([f"mgi.{type(self).__name__} of {rows} on {self._where()}", *columns])
 

@@ -21,7 +21,7 @@ VERTEX_KINDS: tuple[VertexKind, ...] = get_args(VertexKind)
 EDGE_KINDS: tuple[EdgeKind, ...] = get_args(EdgeKind)
 JSON, DOT = 0, 1
 # Beyond this, a search for a name like a mistaken one takes too long.
-MOST_HINTED = 5000
+MAX_HINTED = 5000
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -231,7 +231,7 @@ class Topology:
         id = name.id if isinstance(name, Vertex) else arguments.text(argument, name)
         index = self._native.find(id)
         if index is None:
-            ids = [vertex.id for vertex in self.vertices[:MOST_HINTED]]
+            ids = [vertex.id for vertex in self.vertices[:MAX_HINTED]]
             like = arguments.hint(id, ids) or f", such as {ids[0]!r}"
             raise InvalidError(f"{argument} is {id!r}, which is no vertex's id or UUID{like}")
         return index

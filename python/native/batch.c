@@ -1,7 +1,7 @@
 /* Batches: Arrow's arrays with shared ownership, so that they can be sliced and exported often. */
 #include "native.h"
 
-#define MOST_DEPTH 200
+#define MAX_DEPTH 200
 
 PyTypeObject *batch_type;
 
@@ -64,7 +64,7 @@ static bool share(shared_t *owner, const struct ArrowArray *array, int depth,
                   struct ArrowArray *out)
 {
     if (!array || array->n_children < 0 || (array->n_children && !array->children) ||
-        depth > MOST_DEPTH)
+        depth > MAX_DEPTH)
         return raise_text(MGI_ERR_INVALID, "an Arrow array lacks a part; export it anew");
     node_t *node = begin_node(array->length, array->n_children, out);
     if (!node)

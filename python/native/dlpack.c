@@ -5,7 +5,7 @@
 #define PLAIN "dltensor"
 #define VERSIONED "dltensor_versioned"
 #define EXCHANGE "dlpack_exchange_api"
-#define MOST_AXES 64
+#define MAX_AXES 64
 
 /* The layouts of DLPack's ABI, version 1. */
 typedef struct tensor {
@@ -176,7 +176,7 @@ typedef struct exported {
     plain_t plain;
     versioned_t versioned;
     struct ArrowArray column;
-    int64_t shape[MOST_AXES], strides[MOST_AXES];
+    int64_t shape[MAX_AXES], strides[MAX_AXES];
 } exported_t;
 
 static void free_exported(exported_t *self)
@@ -198,8 +198,8 @@ static void delete_versioned(versioned_t *versioned)
 
 static bool set_shape(exported_t *self, PyObject *row_shape, tensor_t *tensor)
 {
-    if (PyTuple_Size(row_shape) >= MOST_AXES)
-        return raise_text(MGI_ERR_UNSUPPORTED, "it has over %d axes", MOST_AXES);
+    if (PyTuple_Size(row_shape) >= MAX_AXES)
+        return raise_text(MGI_ERR_UNSUPPORTED, "it has over %d axes", MAX_AXES);
     tensor->axes = 1 + (int32_t)PyTuple_Size(row_shape);
     tensor->shape = self->shape;
     tensor->strides = self->strides;

@@ -2,7 +2,7 @@
 #include "native.h"
 
 /* The library has a lower limit, and names the column that is past it. */
-#define MOST_DEPTH 200
+#define MAX_DEPTH 200
 
 enum { FORMAT, NAME, METADATA, FLAGS, CHILDREN, DICTIONARY, FIELD_ITEMS };
 
@@ -47,7 +47,7 @@ static PyObject *describe(const struct ArrowSchema *schema, int depth)
     if (!schema || !schema->format || schema->n_children < 0 ||
         (schema->n_children && !schema->children))
         return raise_text(MGI_ERR_INVALID, "an Arrow schema lacks a part; export it anew");
-    if (depth > MOST_DEPTH)
+    if (depth > MAX_DEPTH)
         return raise_text(MGI_ERR_UNSUPPORTED, "a column is nested over %d deep; flatten it",
                           MGI_MAX_DEPTH);
     const char *metadata = schema->metadata;

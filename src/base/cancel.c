@@ -41,5 +41,5 @@ mgi_status_t mgi_cancel_check(void)
 
 void mgi_cancel_wait(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t deadline)
 {
-    mgi_cond_wait_until(cond, mutex, mgi_least(deadline, mgi_after_ms(mgi_now(), MGI_CANCEL_MS)));
+    mgi_cond_wait_until(cond, mutex, mgi_min(deadline, mgi_after_ms(mgi_now(), MGI_CANCEL_MS)));
 }

@@ -98,7 +98,7 @@ uint64_t mgi_host_memory_bytes(void)
     for (; top && strlen(folder) >= top; *strrchr(folder, '/') = '\0') {
         const uint64_t limit =
             mgi_cgroup_number(folder, is_version_1 ? "memory.limit_in_bytes" : "memory.max", 0);
-        bytes = limit ? mgi_least(bytes, limit) : bytes;
+        bytes = limit ? mgi_min(bytes, limit) : bytes;
     }
     known = bytes;
     return bytes;

@@ -61,6 +61,6 @@ uint32_t mgi_cores_share(const mgi_cores_t *own, const mgi_cores_t *const *all, 
     for (uint32_t i = 0; i < count; i++)
         members += all[i]->quota && all[i]->cgroup == own->cgroup;
     const uint64_t share =
-        members ? mgi_least((uint64_t)cores, own->quota / members) : (uint64_t)cores;
-    return (uint32_t)mgi_most(share, 1);
+        members ? mgi_min((uint64_t)cores, own->quota / members) : (uint64_t)cores;
+    return (uint32_t)mgi_max(share, 1);
 }

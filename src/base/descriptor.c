@@ -11,11 +11,11 @@
 #include <unistd.h>
 
 /* Linux gives the lowest free number, and by default allows no process more than this. */
-#define MOST_DESCRIPTORS (1 << 20)
+#define MAX_DESCRIPTORS (1 << 20)
 
 /* Over all that follows. fork() takes it too. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static uint64_t open_bits[MOST_DESCRIPTORS / 64];
+static uint64_t open_bits[MAX_DESCRIPTORS / 64];
 static int highest = -1;
 static mgi_text_t last_shortage;
 static _Atomic uint64_t shortages;
@@ -32,7 +32,7 @@ static void unlock(void)
 
 int mgi_descriptor_end(int descriptor)
 {
-    if (descriptor >= 0 && descriptor < MOST_DESCRIPTORS) {
+    if (descriptor >= 0 && descriptor < MAX_DESCRIPTORS) {
         open_bits[descriptor / 64] |= UINT64_C(1) << descriptor % 64;
         highest = descriptor > highest ? descriptor : highest;
     }
@@ -46,7 +46,7 @@ void mgi_close(int *descriptor)
         return;
     const int saved_errno = errno;
     mgi_descriptor_begin();
-    if (*descriptor < MOST_DESCRIPTORS)
+    if (*descriptor < MAX_DESCRIPTORS)
         open_bits[*descriptor / 64] &= ~(UINT64_C(1) << *descriptor % 64);
     close(*descriptor);
     unlock();

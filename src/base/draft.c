@@ -19,8 +19,8 @@
 #define RANDOM_DIGITS 16
 #define KEPT_NAME_BYTES 200
 
-#define MOST_LINKS 40
-#define MOST_TRIES 8
+#define MAX_LINKS 40
+#define MAX_TRIES 8
 #define ABANDONED_AFTER_S ((time_t)24 * 60 * 60)
 
 static mgi_status_t cannot_write(const char *path)
@@ -50,7 +50,7 @@ static bool names_a_descriptor(const char *path)
 /* A symbolic link stays one, even if its file does not exist yet. */
 static bool follow_links(char *path)
 {
-    for (int i = 0; i < MOST_LINKS && !names_a_descriptor(path); i++) {
+    for (int i = 0; i < MAX_LINKS && !names_a_descriptor(path); i++) {
         char link[PATH_MAX];
         const ssize_t bytes = readlink(path, link, sizeof(link));
         if (bytes <= 0)
@@ -111,7 +111,7 @@ static void remove_abandoned(const char *folder, const char *own_name)
 
 static int create_named(mgi_draft_t *draft, mode_t mode)
 {
-    for (int i = 0; i < MOST_TRIES && choose_hidden_name(draft); i++) {
+    for (int i = 0; i < MAX_TRIES && choose_hidden_name(draft); i++) {
         const int descriptor = open(draft->hidden, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
         draft->is_named = descriptor >= 0;
         if (descriptor < 0)

@@ -8,10 +8,11 @@
 #include <stdio.h>
 #include <string.h>
 
-/* The largest roster has 2^20 endpoints, and a full frame of tables has fewer hops and paths. */
-#define MOST_CONTAINERS (UINT32_C(3) << 19)
+/* The largest communicator has 2^20 endpoints, and a full frame of tables has fewer hops and paths.
+ */
+#define MAX_CONTAINERS (UINT32_C(3) << 19)
 
-#define MOST_EXPLAINED_ITEMS (UINT32_C(1) << 22)
+#define MAX_EXPLAINED_ITEMS (UINT32_C(1) << 22)
 
 /* Follows strings and brackets. The rest of the syntax is Jansson's to check. */
 typedef struct shape {
@@ -73,7 +74,7 @@ bool mgi_json_skip(const char **at, const char *end, size_t *count)
 
 typedef struct feed {
     const char *at, *end;
-    size_t most_bytes, most_values, most_containers, flags;
+    size_t max_bytes, max_values, max_containers, flags;
     const char *origin; /* If set, an array is given as [its offset from here, its length]. */
 
     shape_t shape;
@@ -117,9 +118,9 @@ static size_t feed_byte(void *buffer, size_t room, void *context)
     if (feed->origin && *byte == '[' && !shape->in_string && !skip_array(feed))
         return 0;
     follow(shape, *byte);
-    feed->is_too_large = shape->depth > MGI_MAX_JSON_DEPTH || ++feed->fed > feed->most_bytes ||
-                         shape->containers > feed->most_containers ||
-                         shape->containers + shape->commas > feed->most_values;
+    feed->is_too_large = shape->depth > MGI_MAX_JSON_DEPTH || ++feed->fed > feed->max_bytes ||
+                         shape->containers > feed->max_containers ||
+                         shape->containers + shape->commas > feed->max_values;
     return !feed->is_too_large;
 }
 
@@ -138,11 +139,11 @@ static mgi_status_t explain(const mgi_json_file_t *file, const feed_t *feed,
     const bool is_cut = json_error_code(error) == json_error_premature_end_of_input;
     if (feed->shape.depth > MGI_MAX_JSON_DEPTH)
         mgi_set_error("JSON is nested at most %d deep", MGI_MAX_JSON_DEPTH);
-    else if (feed->shape.containers > feed->most_containers)
-        mgi_set_error("a message has at most %zu objects and arrays", feed->most_containers);
+    else if (feed->shape.containers > feed->max_containers)
+        mgi_set_error("a message has at most %zu objects and arrays", feed->max_containers);
     else if (feed->is_too_large)
         mgi_set_error("an item has at most %zu values and %zu MiB; is it the right file?",
-                      feed->most_values, feed->most_bytes >> 20);
+                      feed->max_values, feed->max_bytes >> 20);
     else
         mgi_set_error("%s%s", error->text, is_cut ? "; is the file truncated?" : "");
     return fail_at(file, feed->at - (feed->at > file->text), mgi_last_error());
@@ -192,9 +193,9 @@ mgi_status_t mgi_json_parse(const char *text, size_t bytes, size_t first_line, s
     const mgi_json_file_t file = file_of(text, bytes, first_line);
     feed_t feed = {.at = file.text,
                    .end = file.end,
-                   .most_bytes = SIZE_MAX,
-                   .most_values = SIZE_MAX,
-                   .most_containers = MOST_CONTAINERS,
+                   .max_bytes = SIZE_MAX,
+                   .max_values = SIZE_MAX,
+                   .max_containers = MAX_CONTAINERS,
                    .flags = used ? JSON_DISABLE_EOF_CHECK : 0};
     MGI_TRY(load(&file, &feed, out));
     if (used)
@@ -206,9 +207,9 @@ static feed_t feed_item(const mgi_json_file_t *file, const char *at, size_t flag
 {
     return (feed_t){.at = at,
                     .end = file->end,
-                    .most_bytes = MGI_MAX_JSON_ITEM_BYTES,
-                    .most_values = MGI_MAX_JSON_ITEM_VALUES,
-                    .most_containers = SIZE_MAX,
+                    .max_bytes = MGI_MAX_JSON_ITEM_BYTES,
+                    .max_values = MGI_MAX_JSON_ITEM_VALUES,
+                    .max_containers = SIZE_MAX,
                     .flags = flags};
 }
 
@@ -230,7 +231,7 @@ static mgi_status_t next_item(const mgi_json_file_t *file, const char **at, json
 static mgi_status_t explain_array(const mgi_json_file_t *file, const char *at, const char *stop)
 {
     size_t count;
-    for (size_t i = 0; i < MOST_EXPLAINED_ITEMS && *at != ']'; i++) {
+    for (size_t i = 0; i < MAX_EXPLAINED_ITEMS && *at != ']'; i++) {
         /* An item whose brackets match is not the cause, and there may be millions. */
         const char *end = skip_spaces(at + 1, stop);
         if (end < stop && (*end == '{' || *end == '[') && mgi_json_skip(&end, stop, &count) &&

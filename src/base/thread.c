@@ -76,7 +76,7 @@ mgi_status_t mgi_thread_start(pthread_t *thread, const char *name, void *(*run)(
 }
 
 /* Linux 6.12 and later take a short time slice as that wish. Earlier ones ignore it. */
-void mgi_thread_hurry(void)
+void mgi_thread_shorten_slack(void)
 {
     struct {
         uint32_t size, policy;

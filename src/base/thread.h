@@ -27,6 +27,6 @@ mgi_status_t mgi_thread_start(pthread_t *thread, const char *name, void *(*run)(
                               void *argument);
 
 /* Asks that this thread, which works in short bursts, gets a busy core as soon as it wakes. */
-void mgi_thread_hurry(void);
+void mgi_thread_shorten_slack(void);
 
 #endif

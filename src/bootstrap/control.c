@@ -87,7 +87,7 @@ static void load(mgi_packet_t *packet, mgi_outgoing_t *outgoing)
     memcpy(outgoing->meta, &frame->opcode, outgoing->meta_bytes = sizeof(frame->opcode));
     for (size_t at = 0; at < frame->bytes; at += MGI_MAX_SEGMENT_BYTES)
         outgoing->segments[outgoing->segment_count++] =
-            (struct iovec){frame->body + at, mgi_least(frame->bytes - at, MGI_MAX_SEGMENT_BYTES)};
+            (struct iovec){frame->body + at, mgi_min(frame->bytes - at, MGI_MAX_SEGMENT_BYTES)};
 }
 
 static void release(mgi_packet_t *packet)
@@ -215,7 +215,7 @@ static void drive(evutil_socket_t descriptor, short what, void *context)
     mgi_proxy_t *proxy = peers->service.proxy;
     uint64_t ns = 0;
     if ((what & EV_READ) && descriptor == mgi_proxy_doorbell(proxy))
-        mgi_bell_clear(descriptor);
+        mgi_doorbell_clear(descriptor);
     for (int round = 0; round < ROUNDS_EACH_TURN && ns == 0; round++) {
         mgi_proxy_lock(proxy);
         ns = mgi_proxy_progress(proxy) ? 0 : mgi_proxy_arm(proxy);
@@ -236,14 +236,14 @@ static void drive(evutil_socket_t descriptor, short what, void *context)
 static bool choose_relay(const peer_t *peer, mgi_rail_path_t *path)
 {
     const mgi_peers_t *peers = peer->owner;
-    const int count = peers->directory->rank_count;
+    const int count = peers->peer_table->rank_count;
     const int last =
         peer->relay ? mgi_flow_rail(&peer->flow, peer->relay).path->hops->to.rank : peer->rank;
     if (mgi_proxy_find_relay(peers->service.proxy, peer->rank, path))
         return true;
     for (int step = 1; step <= count; step++) {
         const peer_t *via = &peers->peers[(last + step) % count];
-        const mgi_rail_end_t ends[] = {{(uint16_t)peers->directory->rank, MGI_ANY_NIC, 0},
+        const mgi_rail_end_t ends[] = {{(uint16_t)peers->peer_table->rank, MGI_ANY_NIC, 0},
                                        {(uint16_t)via->rank, MGI_ANY_NIC, 0},
                                        {(uint16_t)peer->rank, MGI_ANY_NIC, 0}};
         *path = (mgi_rail_path_t){
@@ -264,7 +264,7 @@ static void find_relay(peer_t *peer)
     mgi_rail_path_t path;
     if (!flow->failing_since || peer->state != PEER_CONNECTED ||
         mgi_proxy_now(peers->service.proxy) < mgi_after_ms(flow->failing_since, 2 * MGI_TICK_MS) ||
-        mgi_ranks_share_a_host(peers->directory, peers->directory->rank, peer->rank) ||
+        mgi_ranks_share_a_host(peers->peer_table, peers->peer_table->rank, peer->rank) ||
         has_rail_up(flow, flow->rail_count) ||
         (peer->relay && mgi_flow_rail(flow, peer->relay).failures == peer->relay_failures) ||
         !choose_relay(peer, &path))
@@ -293,12 +293,12 @@ void mgi_control_tick(mgi_peers_t *peers)
 /* One rail is enough while it works. */
 static mgi_status_t open_flow(peer_t *peer)
 {
-    const mgi_directory_t *directory = peer->owner->directory;
-    const bool is_local = mgi_ranks_share_a_host(directory, directory->rank, peer->rank);
+    const mgi_peer_table_t *peer_table = peer->owner->peer_table;
+    const bool is_local = mgi_ranks_share_a_host(peer_table, peer_table->rank, peer->rank);
     mgi_rail_list_t rails;
     mgi_rail_path_t any = {1,
                            MGI_ANY_ADDRESS,
-                           {{{(uint16_t)directory->rank, MGI_ANY_NIC, 0},
+                           {{{(uint16_t)peer_table->rank, MGI_ANY_NIC, 0},
                              {(uint16_t)peer->rank, MGI_ANY_NIC, 0},
                              MGI_TRANSPORT_TCP,
                              0}}};
@@ -306,7 +306,7 @@ static mgi_status_t open_flow(peer_t *peer)
         rails = (mgi_rail_list_t){2, {{.path = any}, {.path = any}}};
         rails.items->path.addressing = MGI_LOCAL_SOCKET;
     } else {
-        mgi_rails_pair(directory, directory->rank, peer->rank, MGI_TRANSPORT_TCP,
+        mgi_rails_pair(peer_table, peer_table->rank, peer->rank, MGI_TRANSPORT_TCP,
                        MGI_MAX_DIRECT_RAILS, &rails);
     }
     if (!is_local && rails.count > 1)
@@ -335,9 +335,9 @@ mgi_status_t mgi_control_open(mgi_peers_t *peers)
     STAILQ_INIT(&peers->received);
     EACH_PEER (peer, peers)
         STAILQ_INIT(&peer->unsent);
-    peers->service =
-        (mgi_service_t){&ops, 0, calloc((size_t)peers->directory->rank_count, sizeof(mgi_flow_t *)),
-                        .keeps_alive = true};
+    peers->service = (mgi_service_t){
+        &ops, 0, calloc((size_t)peers->peer_table->rank_count, sizeof(mgi_flow_t *)),
+        .keeps_alive = true};
     if (!peers->service.flows)
         return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a group");
     MGI_TRY(mgi_engine_proxy(&peers->engine, MGI_CONTROL_PROXY, &proxy));

@@ -19,17 +19,17 @@
 /* Added to a step: the rank has given the call up there, and brings an mgi_error_body_t. */
 #define ABANDONED 0x80000000U
 
-typedef struct heading {
+typedef struct header {
     uint64_t id;
     uint32_t channel, number, step;
     char call[36];
-} heading_t;
+} gather_header_t;
 
 typedef struct contribution {
     struct contribution *next;
     size_t bytes;
     bool is_marker; /* The call with its id has ended here, and not yet on the peer. */
-    heading_t heading;
+    gather_header_t header;
     char data[];
 } contribution_t;
 
@@ -45,37 +45,37 @@ static const mgi_call_counter_t *counter_of(const mgi_peers_t *peers, uint32_t c
 }
 
 /* Numbers and steps wrap. */
-static bool is_wanted(const mgi_peers_t *peers, const heading_t *heading)
+static bool is_wanted(const mgi_peers_t *peers, const gather_header_t *header)
 {
-    if (heading->id)
-        return counter_of(peers, heading->channel);
+    if (header->id)
+        return counter_of(peers, header->channel);
     for (const mgi_collective_t *at = peers->collectives; at; at = at->next) {
-        if (!at->id && at->channel == heading->channel && at->number == heading->number)
-            return heading->step >= ABANDONED ||
-                   (heading->step - at->step) % ABANDONED < ABANDONED / 2;
+        if (!at->id && at->channel == header->channel && at->number == header->number)
+            return header->step >= ABANDONED ||
+                   (header->step - at->step) % ABANDONED < ABANDONED / 2;
     }
-    const mgi_call_counter_t *counter = counter_of(peers, heading->channel);
-    return counter && (int32_t)(heading->number - counter->last) > 0;
+    const mgi_call_counter_t *counter = counter_of(peers, header->channel);
+    return counter && (int32_t)(header->number - counter->last) > 0;
 }
 
-static void send_step(peer_t *peer, const heading_t *heading, const void *data, size_t bytes)
+static void send_step(peer_t *peer, const gather_header_t *header, const void *data, size_t bytes)
 {
-    mgi_control_send(peer, (mgi_frame_t){MGI_OP_GATHER, (const char *)heading, sizeof(*heading)},
+    mgi_control_send(peer, (mgi_frame_t){MGI_OP_GATHER, (const char *)header, sizeof(*header)},
                      data, bytes);
 }
 
 /* Its sender would wait in vain on a channel that this rank has destroyed, and so is told. */
 static void drop(peer_t *peer, contribution_t *contribution)
 {
-    heading_t *heading = &contribution->heading;
-    if (heading->step < ABANDONED && !counter_of(peer->owner, heading->channel)) {
-        const mgi_directory_t *directory = peer->owner->directory;
+    gather_header_t *header = &contribution->header;
+    if (header->step < ABANDONED && !counter_of(peer->owner, header->channel)) {
+        const mgi_peer_table_t *peer_table = peer->owner->peer_table;
         mgi_error_body_t body = {MGI_ERR_PEER, ""};
         snprintf(body.text, sizeof(body.text),
                  "rank %d (host %s) has destroyed the channel; every rank must call %s before that",
-                 directory->rank, directory->ranks[directory->rank].host, heading->call);
-        heading->step += ABANDONED;
-        send_step(peer, heading, &body, sizeof(body.status) + strlen(body.text));
+                 peer_table->rank, peer_table->ranks[peer_table->rank].host, header->call);
+        header->step += ABANDONED;
+        send_step(peer, header, &body, sizeof(body.status) + strlen(body.text));
     }
     free(contribution);
 }
@@ -84,7 +84,7 @@ static void drop_unwanted(mgi_peers_t *peers, uint32_t channel)
 {
     EACH_PEER (peer, peers) {
         for (contribution_t **link = &peer->contributions, *at; (at = *link);) {
-            if (at->heading.channel != channel || is_wanted(peers, &at->heading)) {
+            if (at->header.channel != channel || is_wanted(peers, &at->header)) {
                 link = &at->next;
             } else {
                 *link = at->next;
@@ -98,7 +98,7 @@ static void drop_unwanted(mgi_peers_t *peers, uint32_t channel)
 static contribution_t **find_named(contribution_t **link, uint32_t channel, uint64_t id,
                                    bool is_marker)
 {
-    while (*link && ((*link)->heading.channel != channel || (*link)->heading.id != id ||
+    while (*link && ((*link)->header.channel != channel || (*link)->header.id != id ||
                      (*link)->is_marker != is_marker))
         link = &(*link)->next;
     return link;
@@ -108,7 +108,7 @@ static contribution_t **find_named(contribution_t **link, uint32_t channel, uint
 static bool remove_at(contribution_t **link)
 {
     contribution_t *removed = *link;
-    const bool is_last = removed->heading.step >= ABANDONED;
+    const bool is_last = removed->header.step >= ABANDONED;
     *link = removed->next;
     free(removed);
     return is_last;
@@ -116,34 +116,34 @@ static bool remove_at(contribution_t **link)
 
 static void keep(peer_t *peer, contribution_t *taken)
 {
-    const heading_t *heading = &taken->heading;
-    contribution_t **link = find_named(&peer->contributions, heading->channel, heading->id, true);
-    if (*link || !is_wanted(peer->owner, heading)) {
-        if (*link && heading->step >= ABANDONED)
+    const gather_header_t *header = &taken->header;
+    contribution_t **link = find_named(&peer->contributions, header->channel, header->id, true);
+    if (*link || !is_wanted(peer->owner, header)) {
+        if (*link && header->step >= ABANDONED)
             remove_at(link);
         drop(peer, taken);
         return;
     }
     *link = taken;
     for (const mgi_collective_t *at = peer->owner->collectives; at; at = at->next) {
-        if (at->id == heading->id && at->channel == heading->channel)
+        if (at->id == header->id && at->channel == header->channel)
             mgi_signal_raise(at->arrivals);
     }
 }
 
 mgi_status_t mgi_peer_take_contribution(peer_t *peer, mgi_frame_t frame)
 {
-    if (frame.bytes < sizeof(heading_t))
+    if (frame.bytes < sizeof(gather_header_t))
         return mgi_fail(MGI_ERR_CORRUPT, "a contribution is cut short");
-    const size_t bytes = frame.bytes - sizeof(heading_t);
+    const size_t bytes = frame.bytes - sizeof(gather_header_t);
     contribution_t *taken = calloc(1, sizeof(*taken) + bytes);
     if (!taken)
         return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a contribution");
     taken->bytes = bytes;
-    memcpy(&taken->heading, frame.body, offsetof(heading_t, call));
-    mgi_copy_printable(taken->heading.call, sizeof(taken->heading.call),
-                       frame.body + offsetof(heading_t, call), sizeof(taken->heading.call));
-    memcpy(taken->data, frame.body + sizeof(heading_t), bytes);
+    memcpy(&taken->header, frame.body, offsetof(gather_header_t, call));
+    mgi_copy_printable(taken->header.call, sizeof(taken->header.call),
+                       frame.body + offsetof(gather_header_t, call), sizeof(taken->header.call));
+    memcpy(taken->data, frame.body + sizeof(gather_header_t), bytes);
     pthread_mutex_lock(&peer->owner->lock);
     keep(peer, taken);
     pthread_cond_broadcast(&peer->owner->changed);
@@ -168,15 +168,15 @@ static const contribution_t *find(const peer_t *peer, const mgi_collective_t *co
 {
     const contribution_t *first = NULL, *other = NULL;
     for (const contribution_t *at = peer->contributions; at; at = at->next) {
-        if (at->heading.channel != collective->channel || at->heading.id != collective->id ||
+        if (at->header.channel != collective->channel || at->header.id != collective->id ||
             at->is_marker)
             continue;
-        if (at->heading.number != collective->number)
-            other = other || at->heading.step >= ABANDONED ? other : at;
-        else if (!first || (first->heading.step < ABANDONED &&
-                            at->heading.step == ABANDONED + collective->step))
+        if (at->header.number != collective->number)
+            other = other || at->header.step >= ABANDONED ? other : at;
+        else if (!first || (first->header.step < ABANDONED &&
+                            at->header.step == ABANDONED + collective->step))
             first = at;
-        if (collective->id && at->heading.step >= ABANDONED)
+        if (collective->id && at->header.step >= ABANDONED)
             break;
     }
     return first ? first : other;
@@ -187,7 +187,7 @@ bool mgi_peers_is_ahead(mgi_peers_t *peers, int rank)
     bool is_ahead = false;
     pthread_mutex_lock(&peers->lock);
     for (const contribution_t *at = peers->peers[rank].contributions; at; at = at->next)
-        is_ahead |= !at->heading.id && at->heading.step < ABANDONED;
+        is_ahead |= !at->header.id && at->header.step < ABANDONED;
     pthread_mutex_unlock(&peers->lock);
     return is_ahead;
 }
@@ -216,10 +216,10 @@ void mgi_peers_remove_counter(mgi_peers_t *peers, mgi_call_counter_t *counter)
 static void tell_all(mgi_peers_t *peers, const mgi_collective_t *collective, uint32_t step,
                      const void *data, size_t bytes)
 {
-    heading_t heading = {collective->id, collective->channel, collective->number, step, ""};
-    snprintf(heading.call, sizeof(heading.call), "%s", collective->call);
+    gather_header_t header = {collective->id, collective->channel, collective->number, step, ""};
+    snprintf(header.call, sizeof(header.call), "%s", collective->call);
     EACH_PEER (peer, peers)
-        send_step(peer, &heading, data, bytes);
+        send_step(peer, &header, data, bytes);
 }
 
 void mgi_collective_begin(mgi_collective_t *collective, mgi_peers_t *peers,
@@ -250,7 +250,7 @@ mgi_status_t mgi_collective_begin_named(mgi_collective_t *collective, mgi_peers_
     collective->next = peers->collectives;
     peers->collectives = collective;
     pthread_mutex_unlock(&peers->lock);
-    for (int rank = 1; rank < peers->directory->rank_count; rank++) {
+    for (int rank = 1; rank < peers->peer_table->rank_count; rank++) {
         contribution_t *marker = malloc(sizeof(*marker));
         if (!marker)
             return mgi_collective_abandon(
@@ -313,7 +313,7 @@ void mgi_collective_end(mgi_collective_t *collective)
     if (collective->id)
         MGI_KEEPING_ERROR(mgi_collective_abandon(
             collective, mgi_fail(MGI_ERR_CANCELLED, "rank %d has ended its %s",
-                                 collective->peers->directory->rank, collective->call)));
+                                 collective->peers->peer_table->rank, collective->call)));
     else
         leave(collective);
 }
@@ -344,18 +344,17 @@ static mgi_status_t survey(const mgi_collective_t *collective, size_t bytes, int
         if (!theirs) {
             *awaited = status == MGI_OK ? peer->rank : *awaited;
             status = MGI_AGAIN;
-        } else if (theirs->heading.step >= ABANDONED) {
+        } else if (theirs->header.step >= ABANDONED) {
             status =
                 mgi_frame_error((mgi_frame_t){MGI_OP_ERROR, theirs->data, (uint32_t)theirs->bytes});
             return status < 0 ? status : MGI_ERR_CORRUPT;
-        } else if (theirs->heading.number != collective->number ||
-                   theirs->heading.step != collective->step || theirs->bytes != bytes ||
-                   strcmp(theirs->heading.call, collective->call) != 0) {
+        } else if (theirs->header.number != collective->number ||
+                   theirs->header.step != collective->step || theirs->bytes != bytes ||
+                   strcmp(theirs->header.call, collective->call) != 0) {
             return mgi_fail(MGI_ERR_INVALID,
                             "rank %d is in %s with %zu bytes, and this rank in %s with %zu; all "
                             "must %s",
-                            peer->rank, theirs->heading.call, theirs->bytes, collective->call,
-                            bytes,
+                            peer->rank, theirs->header.call, theirs->bytes, collective->call, bytes,
                             collective->id ? "give an id to the same operator"
                                            : "make the same collective calls in the same order");
         }
@@ -380,14 +379,15 @@ static mgi_status_t await_all(const mgi_collective_t *collective, size_t bytes)
     if (status != MGI_AGAIN)
         return status;
     if (is_cancelled)
-        return mgi_fail(MGI_ERR_CANCELLED, "rank %d: %s", peers->directory->rank, mgi_last_error());
+        return mgi_fail(MGI_ERR_CANCELLED, "rank %d: %s", peers->peer_table->rank,
+                        mgi_last_error());
     mgi_set_error("%s did not end within %" PRIu64 " ms; every rank must call it%s, or raise "
                   "timeout_ms or MGI_TIMEOUT_MS",
                   collective->call, collective->timeout_ms,
                   !collective->channel ? ""
                   : collective->id     ? " with the same id"
                                        : " on the same channel");
-    mgi_blame_rank(peers->directory, awaited, "is late");
+    mgi_blame_rank(peers->peer_table, awaited, "is late");
     return MGI_ERR_TIMEOUT;
 }
 
@@ -406,7 +406,7 @@ mgi_status_t mgi_collective_gather(mgi_collective_t *collective, const void *own
     const mgi_status_t status = await_all(collective, bytes);
     if (status == MGI_OK) {
         if (bytes)
-            memmove((char *)all + (size_t)peers->directory->rank * bytes, own, bytes);
+            memmove((char *)all + (size_t)peers->peer_table->rank * bytes, own, bytes);
         EACH_PEER (peer, peers) {
             const contribution_t *theirs = find(peer, collective);
             if (!theirs || (collective->absent && collective->absent[peer->rank]))

@@ -12,20 +12,20 @@ typedef struct arrival {
 
 mgi_status_t mgi_peers_dial(mgi_peers_t *peers, int rank, uint32_t channel, int *socket)
 {
-    const mgi_greeting_t greeting = {(uint32_t)peers->directory->rank, (uint32_t)rank, channel, ""};
-    const mgi_patience_t patience = {
-        mgi_after_ms(mgi_now(), mgi_least(peers->engine.heartbeat_ms, 6 * MGI_HANDSHAKE_MS)), -1};
+    const mgi_hello_t hello = {(uint32_t)peers->peer_table->rank, (uint32_t)rank, channel, ""};
+    const mgi_wait_limit_t wait_limit = {
+        mgi_after_ms(mgi_now(), mgi_min(peers->engine.heartbeat_ms, 6 * MGI_HANDSHAKE_MS)), -1};
     mgi_session_t session;
     mgi_status_t status;
-    while ((status = mgi_dial(&peers->directory->ranks[rank].local, &peers->gate.credentials,
-                              greeting, patience, &session)) == MGI_AGAIN &&
-           mgi_now() < patience.deadline)
+    while ((status = mgi_dial(&peers->peer_table->ranks[rank].local, &peers->acceptor.credentials,
+                              hello, wait_limit, &session)) == MGI_AGAIN &&
+           mgi_now() < wait_limit.deadline)
         mgi_sleep(MGI_NS_PER_MS);
     *socket = session.socket;
     return status;
 }
 
-void mgi_peers_take_arrival(mgi_peers_t *peers, int socket, const mgi_greeting_t *greeting)
+void mgi_peers_take_arrival(mgi_peers_t *peers, int socket, const mgi_hello_t *hello)
 {
     arrival_t *arrival = malloc(sizeof(*arrival));
     if (!arrival) {
@@ -33,7 +33,7 @@ void mgi_peers_take_arrival(mgi_peers_t *peers, int socket, const mgi_greeting_t
         return;
     }
     pthread_mutex_lock(&peers->lock);
-    *arrival = (arrival_t){peers->arrivals, socket, greeting->from, greeting->channel};
+    *arrival = (arrival_t){peers->arrivals, socket, hello->from, hello->channel};
     peers->arrivals = arrival;
     pthread_cond_broadcast(&peers->changed);
     pthread_mutex_unlock(&peers->lock);

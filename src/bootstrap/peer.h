@@ -3,7 +3,7 @@
 #define MGI_BOOTSTRAP_PEER_H
 
 #include "bootstrap/peers.h"
-#include "net/gate.h"
+#include "net/acceptor.h"
 #include "rail/flow.h"
 
 #include <sys/queue.h>
@@ -36,8 +36,8 @@ struct mgi_peers {
     mgi_service_t service;
     mgi_engine_t engine;
     mgi_loop_t loop;
-    mgi_gate_t gate;
-    const mgi_directory_t *directory;
+    mgi_acceptor_t acceptor;
+    const mgi_peer_table_t *peer_table;
     peer_t *peers; /* By rank. */
     bool is_whole;
 
@@ -62,8 +62,8 @@ struct mgi_peers {
 
 #define EACH_PEER(peer, self)                                                                      \
     for (peer_t * (peer) = (self)->peers;                                                          \
-         (peer) && (peer) < (self)->peers + (self)->directory->rank_count; (peer)++)               \
-        if ((peer)->rank != (self)->directory->rank)
+         (peer) && (peer) < (self)->peers + (self)->peer_table->rank_count; (peer)++)              \
+        if ((peer)->rank != (self)->peer_table->rank)
 
 /* peers.c, on the loop's thread. */
 void mgi_peer_note_connected(peer_t *peer);
@@ -87,6 +87,6 @@ mgi_status_t mgi_peer_take_contribution(peer_t *peer, mgi_frame_t frame);
 void mgi_peer_drop_contributions(peer_t *peer);
 
 /* local.c */
-void mgi_peers_take_arrival(mgi_peers_t *peers, int socket, const mgi_greeting_t *greeting);
+void mgi_peers_take_arrival(mgi_peers_t *peers, int socket, const mgi_hello_t *hello);
 
 #endif

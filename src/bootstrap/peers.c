@@ -55,7 +55,7 @@ void mgi_peer_end(peer_t *peer)
         mgi_set_error("%s; check that it runs, and MGI_NETWORK_IFACES and firewalls",
                       mgi_last_error());
     if (!peer->said_goodbye)
-        mgi_blame_rank(peers->directory, peer->rank,
+        mgi_blame_rank(peers->peer_table, peer->rank,
                        peer->state == PEER_AWAITED ? "cannot be reached" : "was lost");
     if (*peer->first_loss) {
         spread_loss(peers, peer->first_loss);
@@ -97,7 +97,7 @@ static mgi_status_t take_goodbye(peer_t *peer)
 {
     peer->said_goodbye = true;
     return mgi_fail(MGI_ERR_PEER, "rank %d (host %s) has left the group", peer->rank,
-                    peer->owner->directory->ranks[peer->rank].host);
+                    peer->owner->peer_table->ranks[peer->rank].host);
 }
 
 static mgi_status_t take_first_loss(peer_t *peer, mgi_frame_t frame)
@@ -144,23 +144,23 @@ mgi_status_t mgi_peer_hear(peer_t *peer, mgi_frame_t frame)
     }
 }
 
-static mgi_status_t approve(void *context, mgi_greeting_t greeting)
+static mgi_status_t approve(void *context, mgi_hello_t hello)
 {
     const mgi_peers_t *peers = context;
-    const mgi_directory_t *directory = peers->directory;
-    if (greeting.to == (uint32_t)directory->rank && greeting.from != greeting.to &&
-        greeting.from < (uint32_t)directory->rank_count)
-        return mgi_peers_check(peers, (int)greeting.from);
-    return mgi_fail(MGI_ERR_PEER, "rank %d is at that address", directory->rank);
+    const mgi_peer_table_t *peer_table = peers->peer_table;
+    if (hello.to == (uint32_t)peer_table->rank && hello.from != hello.to &&
+        hello.from < (uint32_t)peer_table->rank_count)
+        return mgi_peers_check(peers, (int)hello.from);
+    return mgi_fail(MGI_ERR_PEER, "rank %d is at that address", peer_table->rank);
 }
 
-static void admit(void *context, mgi_session_t session, mgi_greeting_t greeting)
+static void admit(void *context, mgi_session_t session, mgi_hello_t hello)
 {
     mgi_peers_t *peers = context;
-    if (greeting.channel == 0)
-        mgi_engine_admit(&peers->engine, session, &greeting);
+    if (hello.channel == 0)
+        mgi_engine_admit(&peers->engine, session, &hello);
     else if (!session.records)
-        mgi_peers_take_arrival(peers, session.socket, &greeting);
+        mgi_peers_take_arrival(peers, session.socket, &hello);
     else
         mgi_session_close(&session);
 }
@@ -168,7 +168,7 @@ static void admit(void *context, mgi_session_t session, mgi_greeting_t greeting)
 static void tick(void *context)
 {
     mgi_peers_t *peers = context;
-    mgi_gate_tick(&peers->gate);
+    mgi_acceptor_tick(&peers->acceptor);
     mgi_control_tick(peers);
 }
 
@@ -177,8 +177,8 @@ mgi_status_t mgi_peers_create(mgi_peers_t **out)
     mgi_peers_t *peers = *out = calloc(1, sizeof(*peers));
     if (!peers)
         return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a group");
-    peers->gate =
-        (mgi_gate_t){.loop = &peers->loop, .context = peers, .approve = approve, .admit = admit};
+    peers->acceptor = (mgi_acceptor_t){
+        .loop = &peers->loop, .context = peers, .approve = approve, .admit = admit};
     pthread_mutex_init(&peers->lock, NULL);
     pthread_mutex_init(&peers->listeners_lock, NULL);
     mgi_cond_init(&peers->changed);
@@ -187,7 +187,7 @@ mgi_status_t mgi_peers_create(mgi_peers_t **out)
 
 mgi_status_t mgi_peers_listen(mgi_peers_t *peers, mgi_address_t *address)
 {
-    return mgi_gate_listen(&peers->gate, address);
+    return mgi_acceptor_listen(&peers->acceptor, address);
 }
 
 /* The engine gives up on a rank that it cannot reach for a whole time-out. */
@@ -208,19 +208,19 @@ static mgi_status_t await_all(mgi_peers_t *peers, uint64_t shortages)
     return status;
 }
 
-mgi_status_t mgi_peers_connect(mgi_peers_t *peers, const mgi_directory_t *directory,
+mgi_status_t mgi_peers_connect(mgi_peers_t *peers, const mgi_peer_table_t *peer_table,
                                const mgi_credentials_t *credentials, const mgi_gpu_ops_t *gpu,
                                uint64_t heartbeat_ms, uint64_t silence_ms)
 {
     const uint64_t shortages = mgi_shortage_count();
-    peers->directory = directory;
-    peers->gate.credentials = *credentials;
-    peers->engine = (mgi_engine_t){directory, &peers->gate.credentials, gpu, heartbeat_ms,
+    peers->peer_table = peer_table;
+    peers->acceptor.credentials = *credentials;
+    peers->engine = (mgi_engine_t){peer_table, &peers->acceptor.credentials, gpu, heartbeat_ms,
                                    .silence_ms = silence_ms};
     MGI_TRY(mgi_engine_open(&peers->engine));
-    if (!(peers->peers = calloc((size_t)directory->rank_count, sizeof(peer_t))))
+    if (!(peers->peers = calloc((size_t)peer_table->rank_count, sizeof(peer_t))))
         return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a group");
-    for (int rank = 0; rank < directory->rank_count; rank++) {
+    for (int rank = 0; rank < peer_table->rank_count; rank++) {
         peers->peers[rank].owner = peers;
         peers->peers[rank].rank = rank;
     }
@@ -254,7 +254,7 @@ static void wait_while(mgi_peers_t *peers, bool (*holds)(mgi_peers_t *peers), ui
 {
     const uint64_t deadline = mgi_after_ms(mgi_now(), ms);
     for (uint64_t nap = MGI_NS_PER_MS / 16; holds(peers) && mgi_now() < deadline;
-         nap = mgi_least(2 * nap, 16 * MGI_NS_PER_MS))
+         nap = mgi_min(2 * nap, 16 * MGI_NS_PER_MS))
         mgi_sleep(nap);
 }
 
@@ -271,7 +271,7 @@ static void say_goodbye(mgi_peers_t *peers)
         mgi_control_send(peer, (mgi_frame_t){MGI_OP_GOODBYE, "", 0}, NULL, 0);
     wait_while(peers, has_undelivered,
                has_lost_one ? GOODBYE_MS / 10
-                            : mgi_least(peers->engine.heartbeat_ms, LONGEST_GOODBYE_MS));
+                            : mgi_min(peers->engine.heartbeat_ms, LONGEST_GOODBYE_MS));
 }
 
 void mgi_peers_destroy(mgi_peers_t *peers)
@@ -281,10 +281,10 @@ void mgi_peers_destroy(mgi_peers_t *peers)
     if (peers->is_whole || first_in(peers, PEER_LOST))
         say_goodbye(peers);
     mgi_loop_stop(&peers->loop);
-    mgi_gate_close(&peers->gate);
+    mgi_acceptor_close(&peers->acceptor);
     mgi_peers_hang_up(peers);
     mgi_control_close(peers);
-    if (peers->directory) {
+    if (peers->peer_table) {
         mgi_engine_close(&peers->engine);
         EACH_PEER (peer, peers)
             mgi_peer_drop_contributions(peer);

@@ -7,7 +7,7 @@
 
 #include "base/signal.h"
 #include "net/handshake.h"
-#include "rail/directory.h"
+#include "rail/peer_table.h"
 
 typedef struct mgi_peers mgi_peers_t;
 struct mgi_engine;
@@ -19,8 +19,8 @@ mgi_status_t mgi_peers_create(mgi_peers_t **out);
 /* A port of 0 becomes the one that was chosen. */
 mgi_status_t mgi_peers_listen(mgi_peers_t *peers, mgi_address_t *address);
 
-/* Collective. The directory must outlive the peers, and all ranks give the same times. */
-mgi_status_t mgi_peers_connect(mgi_peers_t *peers, const mgi_directory_t *directory,
+/* Collective. The peer table must outlive the peers, and all ranks give the same times. */
+mgi_status_t mgi_peers_connect(mgi_peers_t *peers, const mgi_peer_table_t *peer_table,
                                const mgi_credentials_t *credentials, const struct mgi_gpu_ops *gpu,
                                uint64_t heartbeat_ms, uint64_t silence_ms);
 

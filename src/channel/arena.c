@@ -26,274 +26,288 @@ static void *take(mgi_arena_t *arena, uint64_t bytes)
 }
 
 /* What is being laid out. */
-typedef struct plot {
-    mgi_home_t *home;
-    const mgi_blueprint_t *blueprint;
+typedef struct layout {
+    mgi_workspace_t *workspace;
+    const mgi_channel_config_t *config;
     int endpoint;
     mgi_arena_t *own, *host; /* For a CPU endpoint they are the same. */
     mgi_arena_t *pool;       /* Where every source that is not over the fabric can reach it. */
-    mgi_arena_t *network;    /* For the slots of its inlet and outlets. */
-    bool has_inlet, has_outlets, has_fabric_source;
+    mgi_arena_t *network;    /* For the slots of its receive ring and send rings. */
+    bool has_receive_ring, has_send_rings, has_fabric_source;
     uint64_t head_bytes, credit_bytes, slot_bytes; /* Of all lanes of a link. */
     mgi_link_t unused;
-} plot_t;
+} layout_t;
 
 /* Each of these gives NULL unless there is such a link. */
-static mgi_link_t *link_in(plot_t *plot, int peer, mgi_transport_t *transport)
+static mgi_link_t *link_in(layout_t *layout, int peer, mgi_transport_t *transport)
 {
-    if (!mgi_blueprint_links(plot->blueprint, peer, plot->endpoint))
+    if (!mgi_config_links(layout->config, peer, layout->endpoint))
         return NULL;
-    *transport = mgi_blueprint_transport(plot->blueprint, peer, plot->endpoint);
-    return plot->home->links_in ? &plot->home->links_in[peer] : &plot->unused;
+    *transport = mgi_config_transport(layout->config, peer, layout->endpoint);
+    return layout->workspace->links_in ? &layout->workspace->links_in[peer] : &layout->unused;
 }
 
-static mgi_link_t *link_out(plot_t *plot, int peer, mgi_transport_t *transport)
+static mgi_link_t *link_out(layout_t *layout, int peer, mgi_transport_t *transport)
 {
-    if (!mgi_blueprint_links(plot->blueprint, plot->endpoint, peer))
+    if (!mgi_config_links(layout->config, layout->endpoint, peer))
         return NULL;
-    *transport = mgi_blueprint_transport(plot->blueprint, plot->endpoint, peer);
-    return plot->home->links_out ? &plot->home->links_out[peer] : &plot->unused;
+    *transport = mgi_config_transport(layout->config, layout->endpoint, peer);
+    return layout->workspace->links_out ? &layout->workspace->links_out[peer] : &layout->unused;
 }
 
-static mgi_arena_t *arena_of(const plot_t *plot, mgi_transport_t transport)
+static mgi_arena_t *arena_of(const layout_t *layout, mgi_transport_t transport)
 {
-    return mgi_transport_is_in_gpu(transport) ? plot->own : plot->host;
+    return mgi_transport_is_in_gpu(transport) ? layout->own : layout->host;
 }
 
 /* A host thread paces emulated links, and so must reach their heads. */
-static char *take_heads(const plot_t *plot, mgi_transport_t transport)
+static char *take_heads(const layout_t *layout, mgi_transport_t transport)
 {
-    const uint64_t gates = mgi_gate_offset(plot->blueprint);
-    return take(gates ? plot->host : arena_of(plot, transport), plot->head_bytes + gates);
+    const uint64_t gates = mgi_paced_heads_offset(layout->config);
+    return take(gates ? layout->host : arena_of(layout, transport), layout->head_bytes + gates);
 }
 
-static void survey(plot_t *plot)
+static void scan(layout_t *layout)
 {
-    const mgi_shape_t *shape = &plot->blueprint->shape;
+    const mgi_shape_t *shape = &layout->config->shape;
     bool has_ipc_source = false;
-    plot->head_bytes = (uint64_t)shape->lanes * shape->head_bytes;
-    plot->credit_bytes = shape->lanes * sizeof(mgi_ring_credit_t);
-    plot->slot_bytes = (uint64_t)shape->lanes * shape->slot_count * shape->slot_bytes;
-    plot->network = plot->blueprint->direct_gpu == MGI_CPU ? plot->host : plot->own;
-    plot->pool = plot->own;
-    plot->home->is_shared = false;
-    for (int peer = 0; peer < plot->blueprint->roster->size; peer++) {
+    layout->head_bytes = (uint64_t)shape->lanes * shape->head_bytes;
+    layout->credit_bytes = shape->lanes * sizeof(mgi_ring_credit_t);
+    layout->slot_bytes = (uint64_t)shape->lanes * shape->slot_count * shape->slot_bytes;
+    layout->network = layout->config->direct_gpu == MGI_CPU ? layout->host : layout->own;
+    layout->pool = layout->own;
+    layout->workspace->is_shared = false;
+    for (int peer = 0; peer < layout->config->comm->size; peer++) {
         mgi_transport_t transport;
-        if (link_in(plot, peer, &transport)) {
-            if ((mgi_transport_is_staged(transport) ? plot->network : arena_of(plot, transport)) !=
-                plot->own)
-                plot->pool = plot->host;
-            plot->has_inlet |= mgi_transport_is_staged(transport);
-            plot->home->is_shared |= transport == MGI_TRANSPORT_SHM;
+        if (link_in(layout, peer, &transport)) {
+            if ((mgi_transport_is_staged(transport) ? layout->network
+                                                    : arena_of(layout, transport)) != layout->own)
+                layout->pool = layout->host;
+            layout->has_receive_ring |= mgi_transport_is_staged(transport);
+            layout->workspace->is_shared |= transport == MGI_TRANSPORT_SHM;
             has_ipc_source |= transport == MGI_TRANSPORT_IPC;
-            plot->has_fabric_source |= transport == MGI_TRANSPORT_FABRIC;
+            layout->has_fabric_source |= transport == MGI_TRANSPORT_FABRIC;
         }
-        if (link_out(plot, peer, &transport)) {
-            plot->has_outlets |= mgi_transport_is_staged(transport);
-            plot->home->is_shared |= transport == MGI_TRANSPORT_SHM;
+        if (link_out(layout, peer, &transport)) {
+            layout->has_send_rings |= mgi_transport_is_staged(transport);
+            layout->workspace->is_shared |= transport == MGI_TRANSPORT_SHM;
         }
     }
-    plot->home->is_shared |= has_ipc_source && plot->pool == plot->host;
+    layout->workspace->is_shared |= has_ipc_source && layout->pool == layout->host;
 }
 
-static bool has_detours(const plot_t *plot, int destination)
+static bool has_indirect_paths(const layout_t *layout, int destination)
 {
-    MGI_EACH_DETOUR (detour, plot->blueprint) {
-        if (detour->sketch.source == plot->endpoint && detour->sketch.destination == destination)
+    MGI_EACH_INDIRECT_PATH (indirect_path, layout->config) {
+        if (indirect_path->path_desc.source == layout->endpoint &&
+            indirect_path->path_desc.destination == destination)
             return true;
     }
     return false;
 }
 
-/* The credits of pairs with detours lie together, so that the scheduler reads them with one copy.
+/* The credits of pairs with indirect paths lie together, so that the scheduler reads them with one
+ * copy.
  */
-static void lay_out_meters(plot_t *plot)
+static void lay_out_path_counters(layout_t *layout)
 {
-    mgi_home_t *home = plot->home;
-    mgi_arena_t *gpu = &home->arenas[MGI_ARENA_GPU];
+    mgi_workspace_t *workspace = layout->workspace;
+    mgi_arena_t *gpu = &workspace->arenas[MGI_ARENA_GPU];
     const uint64_t start = gpu->bytes;
     int last = -1;
-    home->meters = take(gpu, 0);
-    home->wheel_bytes = 0;
-    MGI_EACH_DETOUR (detour, plot->blueprint) {
+    workspace->path_counters = take(gpu, 0);
+    workspace->path_table_bytes = 0;
+    MGI_EACH_INDIRECT_PATH (indirect_path, layout->config) {
         mgi_transport_t transport;
         mgi_link_t *link;
-        if (detour->sketch.source != plot->endpoint ||
-            !(link = link_out(plot, detour->sketch.destination, &transport)))
+        if (indirect_path->path_desc.source != layout->endpoint ||
+            !(link = link_out(layout, indirect_path->path_desc.destination, &transport)))
             continue;
-        if (last != detour->sketch.destination)
-            link->credits = take(arena_of(plot, transport), plot->credit_bytes);
-        last = detour->sketch.destination;
-        detour->credits = take(arena_of(plot, transport), plot->credit_bytes);
-        home->wheel_bytes += MGI_WHEEL_WORDS * sizeof(uint64_t);
+        if (last != indirect_path->path_desc.destination)
+            link->credits = take(arena_of(layout, transport), layout->credit_bytes);
+        last = indirect_path->path_desc.destination;
+        indirect_path->credits = take(arena_of(layout, transport), layout->credit_bytes);
+        workspace->path_table_bytes += MGI_PATH_TABLE_WORDS * sizeof(uint64_t);
     }
-    home->meter_bytes = gpu->bytes - start;
-    home->meters_copy = take(plot->host, home->meter_bytes);
-    home->view.wheels = take(plot->own, home->wheel_bytes);
-    home->wheels_copy =
-        plot->own == plot->host ? home->view.wheels : take(plot->host, home->wheel_bytes);
+    workspace->path_counter_bytes = gpu->bytes - start;
+    workspace->path_counters_copy = take(layout->host, workspace->path_counter_bytes);
+    workspace->view.path_tables = take(layout->own, workspace->path_table_bytes);
+    workspace->path_tables_copy = layout->own == layout->host
+                                      ? workspace->view.path_tables
+                                      : take(layout->host, workspace->path_table_bytes);
 }
 
-/* Lays out the signals of the detours' rings that lie in this home, or else their slots. */
-static void lay_out_stops(plot_t *plot, bool are_signals)
+/* Lays out the signals of the indirect paths' rings that lie in this workspace, or else their
+ * slots. */
+static void lay_out_hop_buffers(layout_t *layout, bool are_signals)
 {
-    const mgi_blueprint_t *blueprint = plot->blueprint;
-    MGI_EACH_DETOUR (detour, blueprint) {
-        if (are_signals && detour->sketch.destination == plot->endpoint)
-            detour->ends =
-                take(arena_of(plot, mgi_blueprint_transport(blueprint, detour->sketch.source,
-                                                            plot->endpoint)),
-                     plot->head_bytes);
-        for (mgi_stop_t *stop = detour->stops; stop < detour->stops + detour->stop_count; stop++) {
-            if (stop->endpoint != plot->endpoint)
+    const mgi_channel_config_t *config = layout->config;
+    MGI_EACH_INDIRECT_PATH (indirect_path, config) {
+        if (are_signals && indirect_path->path_desc.destination == layout->endpoint)
+            indirect_path->ends =
+                take(arena_of(layout, mgi_config_transport(config, indirect_path->path_desc.source,
+                                                           layout->endpoint)),
+                     layout->head_bytes);
+        for (mgi_hop_buffer_t *stop = indirect_path->hop_buffers;
+             stop < indirect_path->hop_buffers + indirect_path->hop_buffer_count; stop++) {
+            if (stop->endpoint != layout->endpoint)
                 continue;
             const mgi_transport_t transport =
-                mgi_blueprint_transport(blueprint, stop->writer, stop->endpoint);
-            mgi_arena_t *arena = stop->is_staged ? plot->host : arena_of(plot, transport);
-            plot->home->is_shared |=
-                arena == plot->host && !mgi_roster_owns(blueprint->roster, stop->writer);
+                mgi_config_transport(config, stop->writer, stop->endpoint);
+            mgi_arena_t *arena = stop->is_staged ? layout->host : arena_of(layout, transport);
+            layout->workspace->is_shared |=
+                arena == layout->host && !mgi_comm_owns(config->comm, stop->writer);
             if (are_signals)
-                stop->heads = take_heads(plot, transport);
+                stop->heads = take_heads(layout, transport);
             else
-                stop->slots = take(arena, plot->slot_bytes);
+                stop->slots = take(arena, layout->slot_bytes);
         }
     }
 }
 
-static void lay_out_relays(const plot_t *plot)
+static void lay_out_relays(const layout_t *layout)
 {
-    mgi_relaying_t *relaying = &plot->home->relaying;
-    const int device = plot->blueprint->roster->devices[plot->endpoint];
+    mgi_relaying_t *relaying = &layout->workspace->relaying;
+    const int device = layout->config->comm->devices[layout->endpoint];
     *relaying = (mgi_relaying_t){0};
-    if (device == MGI_CPU || mgi_relay_home(plot->blueprint, device) != plot->endpoint ||
-        !(relaying->count = mgi_list_relays(plot->blueprint, device, NULL)))
+    if (device == MGI_CPU || mgi_relay_workspace(layout->config, device) != layout->endpoint ||
+        !(relaying->count = mgi_list_relays(layout->config, device, NULL)))
         return;
-    relaying->relays = take(plot->own, relaying->count * sizeof(mgi_relay_t));
-    relaying->stop_copy = take(plot->own, sizeof(uint64_t));
-    relaying->stop = take(plot->host, sizeof(uint64_t));
+    relaying->relays = take(layout->own, relaying->count * sizeof(mgi_relay_t));
+    relaying->stop_copy = take(layout->own, sizeof(uint64_t));
+    relaying->stop = take(layout->host, sizeof(uint64_t));
 }
 
 /* Each signal lies with the endpoint that polls it; those of staged links, in host memory. */
-static void lay_out_signals(plot_t *plot)
+static void lay_out_signals(layout_t *layout)
 {
-    const mgi_shape_t *shape = &plot->blueprint->shape;
-    for (int peer = 0; peer < plot->blueprint->roster->size; peer++) {
+    const mgi_shape_t *shape = &layout->config->shape;
+    for (int peer = 0; peer < layout->config->comm->size; peer++) {
         mgi_transport_t transport;
-        mgi_link_t *link = link_in(plot, peer, &transport);
+        mgi_link_t *link = link_in(layout, peer, &transport);
         if (link && !mgi_transport_is_staged(transport))
-            link->heads = take_heads(plot, transport);
-        if ((link = link_out(plot, peer, &transport)) && !has_detours(plot, peer))
-            link->credits = take(arena_of(plot, transport), plot->credit_bytes);
+            link->heads = take_heads(layout, transport);
+        if ((link = link_out(layout, peer, &transport)) && !has_indirect_paths(layout, peer))
+            link->credits = take(arena_of(layout, transport), layout->credit_bytes);
         if (link && mgi_transport_is_staged(transport))
-            link->heads = take(plot->host, plot->head_bytes);
+            link->heads = take(layout->host, layout->head_bytes);
     }
-    if (plot->has_inlet) {
-        plot->home->inlet.heads = take(plot->host, plot->head_bytes);
-        plot->home->inlet.credits = take(plot->host, plot->credit_bytes);
+    if (layout->has_receive_ring) {
+        layout->workspace->receive_ring.heads = take(layout->host, layout->head_bytes);
+        layout->workspace->receive_ring.credits = take(layout->host, layout->credit_bytes);
     }
-    if (plot->has_outlets)
-        plot->home->outlet_cell_users =
-            take(plot->host, mgi_outlet_cells(shape) * sizeof(uint64_t));
+    if (layout->has_send_rings)
+        layout->workspace->send_ring_large_slot_users =
+            take(layout->host, mgi_send_ring_large_slots(shape) * sizeof(uint64_t));
 }
 
 /* Lays out the signals of the rings that the copy engine empties, or else their slots. */
-static void lay_out_local_rings(const plot_t *plot, bool are_signals)
+static void lay_out_local_rings(const layout_t *layout, bool are_signals)
 {
-    const mgi_blueprint_t *blueprint = plot->blueprint;
+    const mgi_channel_config_t *config = layout->config;
     bool bounces = false;
-    for (int peer = 0; peer < blueprint->roster->size; peer++) {
+    for (int peer = 0; peer < config->comm->size; peer++) {
         mgi_local_ring_t unused;
-        mgi_local_ring_t *ring = plot->home->local_rings ? &plot->home->local_rings[peer] : &unused;
-        if (!mgi_blueprint_copies(blueprint, plot->endpoint, peer))
+        mgi_local_ring_t *ring =
+            layout->workspace->local_rings ? &layout->workspace->local_rings[peer] : &unused;
+        if (!mgi_config_copies(config, layout->endpoint, peer))
             continue;
         if (!are_signals) {
-            bounces |= mgi_blueprint_stays_in_gpu(blueprint, plot->endpoint, peer);
-            ring->link.slots = take(plot->own, plot->slot_bytes);
+            bounces |= mgi_config_stays_in_gpu(config, layout->endpoint, peer);
+            ring->link.slots = take(layout->own, layout->slot_bytes);
             ring->link.pool =
-                take(plot->own, (uint64_t)blueprint->shape.cell_count * MGI_CELL_BYTES);
+                take(layout->own, (uint64_t)config->shape.large_slot_count * MGI_LARGE_SLOT_BYTES);
             continue;
         }
-        ring->link.heads = take(plot->host, plot->head_bytes);
-        if (mgi_transport_is_in_gpu(mgi_blueprint_transport(blueprint, plot->endpoint, peer)) &&
-            !blueprint->slowdown)
-            ring->mirror = take(plot->host, plot->head_bytes);
+        ring->link.heads = take(layout->host, layout->head_bytes);
+        if (mgi_transport_is_in_gpu(mgi_config_transport(config, layout->endpoint, peer)) &&
+            !config->slowdown)
+            ring->mirror = take(layout->host, layout->head_bytes);
     }
     if (bounces)
-        plot->home->bounce_buffers = take(plot->host, (uint64_t)MGI_COPY_QUEUES * MGI_BOUNCE_BYTES);
+        layout->workspace->bounce_buffers =
+            take(layout->host, (uint64_t)MGI_COPY_QUEUES * MGI_BOUNCE_BYTES);
 }
 
-static void lay_out_workers(const plot_t *plot)
+static void lay_out_workers(const layout_t *layout)
 {
-    mgi_home_t *home = plot->home;
-    const mgi_shape_t *shape = &plot->blueprint->shape;
+    mgi_workspace_t *workspace = layout->workspace;
+    const mgi_shape_t *shape = &layout->config->shape;
     const mgi_worker_map_t map = mgi_worker_map(shape, shape->lanes);
-    const bool on_cpu = plot->own == plot->host;
+    const bool on_cpu = layout->own == layout->host;
     const uint64_t workers = on_cpu ? 1 : shape->lanes;
-    home->view_address = take(plot->own, map.send_cursors - map.view);
-    home->view.cell_users = take(plot->own, shape->cell_count * sizeof(uint64_t));
-    home->view.abort_copy = take(plot->own, sizeof(mgi_abort_copy_t));
-    home->view.pulses = take(plot->host, workers * sizeof(mgi_pulse_t));
-    home->view.tallies = take(plot->host, workers * shape->group_size * sizeof(mgi_tally_t));
-    home->view.endpoint = (uint16_t)plot->endpoint;
-    home->view.is_source = plot->blueprint->roles[plot->endpoint].is_source;
-    home->view.is_destination = plot->blueprint->roles[plot->endpoint].is_destination;
-    home->abort = take(plot->host, sizeof(uint64_t));
-    home->worker_memory = on_cpu ? take(plot->host, map.bytes) : NULL;
-    home->save_area = on_cpu ? NULL : take(plot->own, mgi_saved_lane_offset(shape, shape->lanes));
+    workspace->view_address = take(layout->own, map.send_cursors - map.view);
+    workspace->view.large_slot_users =
+        take(layout->own, shape->large_slot_count * sizeof(uint64_t));
+    workspace->view.abort_copy = take(layout->own, sizeof(mgi_abort_copy_t));
+    workspace->view.worker_statuses = take(layout->host, workers * sizeof(mgi_worker_status_t));
+    workspace->view.send_counts =
+        take(layout->host, workers * shape->group_size * sizeof(mgi_send_counts_t));
+    workspace->view.endpoint = (uint16_t)layout->endpoint;
+    workspace->view.is_source = layout->config->roles[layout->endpoint].is_source;
+    workspace->view.is_destination = layout->config->roles[layout->endpoint].is_destination;
+    workspace->abort = take(layout->host, sizeof(uint64_t));
+    workspace->worker_memory = on_cpu ? take(layout->host, map.bytes) : NULL;
+    workspace->save_area =
+        on_cpu ? NULL : take(layout->own, mgi_saved_lane_offset(shape, shape->lanes));
 }
 
-static void lay_out_payload(plot_t *plot)
+static void lay_out_payload(layout_t *layout)
 {
-    mgi_home_t *home = plot->home;
-    const mgi_blueprint_t *blueprint = plot->blueprint;
-    const mgi_shape_t *shape = &blueprint->shape;
-    const uint64_t slots = plot->slot_bytes;
-    const uint64_t cell = MGI_CELL_BYTES;
-    char *pool = take(plot->pool, home->view.is_destination ? shape->cell_count * cell : 0);
-    /* Another host maps no host memory, so the same cells lie in the GPU as well. */
-    char *fabric_pool = plot->has_fabric_source && plot->pool != plot->own
-                            ? take(plot->own, shape->cell_count * cell)
+    mgi_workspace_t *workspace = layout->workspace;
+    const mgi_channel_config_t *config = layout->config;
+    const mgi_shape_t *shape = &config->shape;
+    const uint64_t slots = layout->slot_bytes;
+    const uint64_t large_slot = MGI_LARGE_SLOT_BYTES;
+    char *pool = take(layout->pool,
+                      workspace->view.is_destination ? shape->large_slot_count * large_slot : 0);
+    /* Another host maps no host memory, so the same large slots lie in the GPU as well. */
+    char *fabric_pool = layout->has_fabric_source && layout->pool != layout->own
+                            ? take(layout->own, shape->large_slot_count * large_slot)
                             : pool;
-    char *outlet_pool = take(plot->network, plot->has_outlets ? mgi_outlet_cells(shape) * cell : 0);
-    for (int peer = 0; peer < blueprint->roster->size; peer++) {
+    char *send_ring_pool =
+        take(layout->network,
+             layout->has_send_rings ? mgi_send_ring_large_slots(shape) * large_slot : 0);
+    for (int peer = 0; peer < config->comm->size; peer++) {
         mgi_transport_t transport;
-        mgi_link_t *link = link_in(plot, peer, &transport);
+        mgi_link_t *link = link_in(layout, peer, &transport);
         if (link && !mgi_transport_is_staged(transport)) {
-            link->slots = take(arena_of(plot, transport), slots);
+            link->slots = take(arena_of(layout, transport), slots);
             link->pool = transport == MGI_TRANSPORT_FABRIC ? fabric_pool : pool;
         }
-        if ((link = link_out(plot, peer, &transport)) && mgi_transport_is_staged(transport)) {
-            link->slots = take(plot->network, slots);
-            link->pool = outlet_pool;
-            link->least_bytes = shape->slot_bytes; /* Full batches make for long sends. */
+        if ((link = link_out(layout, peer, &transport)) && mgi_transport_is_staged(transport)) {
+            link->slots = take(layout->network, slots);
+            link->pool = send_ring_pool;
+            link->min_bytes = shape->slot_bytes; /* Full batches make for long sends. */
         }
     }
-    if (plot->has_inlet) {
-        home->inlet.slots = take(plot->network, slots);
-        home->inlet.pool = pool;
-        home->inlet.peer = MGI_MANY_SOURCES;
+    if (layout->has_receive_ring) {
+        workspace->receive_ring.slots = take(layout->network, slots);
+        workspace->receive_ring.pool = pool;
+        workspace->receive_ring.peer = MGI_MANY_SOURCES;
     }
 }
 
-void mgi_home_lay_out(mgi_home_t *home, const mgi_blueprint_t *blueprint, int endpoint)
+void mgi_workspace_lay_out(mgi_workspace_t *workspace, const mgi_channel_config_t *config,
+                           int endpoint)
 {
-    const bool on_cpu = blueprint->roster->devices[endpoint] == MGI_CPU;
-    plot_t plot = {home, blueprint, endpoint,
-                   &home->arenas[on_cpu ? MGI_ARENA_HOST : MGI_ARENA_GPU],
-                   .host = &home->arenas[MGI_ARENA_HOST]};
+    const bool on_cpu = config->comm->devices[endpoint] == MGI_CPU;
+    layout_t layout = {workspace, config, endpoint,
+                       &workspace->arenas[on_cpu ? MGI_ARENA_HOST : MGI_ARENA_GPU],
+                       .host = &workspace->arenas[MGI_ARENA_HOST]};
     for (int i = 0; i < MGI_ARENA_COUNT; i++)
-        home->arenas[i].bytes = 0;
-    survey(&plot);
-    if (mgi_blueprint_has(blueprint, endpoint))
-        lay_out_workers(&plot);
-    lay_out_signals(&plot);
-    lay_out_local_rings(&plot, true);
-    lay_out_meters(&plot);
-    lay_out_stops(&plot, true);
-    lay_out_relays(&plot);
+        workspace->arenas[i].bytes = 0;
+    scan(&layout);
+    if (mgi_config_has(config, endpoint))
+        lay_out_workers(&layout);
+    lay_out_signals(&layout);
+    lay_out_local_rings(&layout, true);
+    lay_out_path_counters(&layout);
+    lay_out_hop_buffers(&layout, true);
+    lay_out_relays(&layout);
     for (int i = 0; i < MGI_ARENA_COUNT; i++)
-        home->arenas[i].control_bytes = home->arenas[i].bytes;
-    lay_out_payload(&plot);
-    lay_out_local_rings(&plot, false);
-    lay_out_stops(&plot, false);
+        workspace->arenas[i].control_bytes = workspace->arenas[i].bytes;
+    lay_out_payload(&layout);
+    lay_out_local_rings(&layout, false);
+    lay_out_hop_buffers(&layout, false);
 }

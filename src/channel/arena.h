@@ -3,7 +3,7 @@
 #define MGI_CHANNEL_ARENA_H
 
 #include "base/numbers.h"
-#include "channel/blueprint.h"
+#include "channel/config.h"
 #include "channel/resume.h"
 
 enum { MGI_ARENA_GPU, MGI_ARENA_HOST, MGI_ARENA_COUNT };
@@ -25,7 +25,7 @@ typedef struct mgi_local_ring {
 } mgi_local_ring_t;
 
 /* One endpoint's memory. Of another rank's it has only the regions that this one maps. */
-typedef struct mgi_home {
+typedef struct mgi_workspace {
     mgi_arena_t arenas[MGI_ARENA_COUNT];
     bool is_shared; /* Another rank needs its host arena. */
     mgi_view_t view;
@@ -34,7 +34,8 @@ typedef struct mgi_home {
     char *worker_memory;        /* CPU endpoints only. */
     mgi_save_area_t *save_area; /* GPU endpoints only. */
 
-    /* By the endpoint at the other end. Laying out fills in the parts that lie in this home. */
+    /* By the endpoint at the other end. Laying out fills in the parts that lie in this workspace.
+     */
     mgi_link_t *links_in, *links_out;
     mgi_local_ring_t *local_rings;
 
@@ -42,40 +43,43 @@ typedef struct mgi_home {
     char *bounce_buffers;
 
     /* For staged links. */
-    mgi_link_t inlet;
-    uint64_t *outlet_cell_users;
+    mgi_link_t receive_ring;
+    uint64_t *send_ring_large_slot_users;
 
     /* The credits of pairs with several paths that lie in its GPU; and the host's copies. */
-    char *meters, *meters_copy;
-    uint64_t meter_bytes;
-    uint64_t *wheels_copy, wheel_bytes;
+    char *path_counters, *path_counters_copy;
+    uint64_t path_counter_bytes;
+    uint64_t *path_tables_copy, path_table_bytes;
 
-    /* In the rank's first home on a GPU: all that this GPU relays. */
+    /* In the rank's first workspace on a GPU: all that this GPU relays. */
     mgi_relaying_t relaying;
-} mgi_home_t;
+} mgi_workspace_t;
 
 /* With emulation a ring's sender writes a second set of heads, this far behind the first. */
-static inline uint64_t mgi_gate_offset(const mgi_blueprint_t *blueprint)
+static inline uint64_t mgi_paced_heads_offset(const mgi_channel_config_t *config)
 {
-    return blueprint->slowdown ? (uint64_t)blueprint->shape.lanes * blueprint->shape.head_bytes : 0;
+    return config->slowdown ? (uint64_t)config->shape.lanes * config->shape.head_bytes : 0;
 }
 
 /* Lays out the private memory of a worker that holds up to `lanes_held` lanes. */
 mgi_worker_map_t mgi_worker_map(const mgi_shape_t *shape, uint32_t lanes_held);
 
-/* Sizes the arenas. Once they have regions it also sets the pointers in `home`. */
-void mgi_home_lay_out(mgi_home_t *home, const mgi_blueprint_t *blueprint, int endpoint);
+/* Sizes the arenas. Once they have regions it also sets the pointers in `workspace`. */
+void mgi_workspace_lay_out(mgi_workspace_t *workspace, const mgi_channel_config_t *config,
+                           int endpoint);
 
-/* `homes` is by endpoint, and starts as zeros. This allocates and links this rank's. */
-mgi_status_t mgi_homes_allocate(mgi_home_t *homes, const mgi_blueprint_t *blueprint);
+/* `workspaces` is by endpoint, and starts as zeros. This allocates and links this rank's. */
+mgi_status_t mgi_workspaces_allocate(mgi_workspace_t *workspaces,
+                                     const mgi_channel_config_t *config);
 
-/* Completes the links between `own` and `peer`, from the parts that lie in the peer's home. */
-void mgi_home_link(mgi_home_t *own, int peer, mgi_link_t from_own, mgi_link_t to_own);
+/* Completes the links between `own` and `peer`, from the parts that lie in the peer's workspace. */
+void mgi_workspace_link(mgi_workspace_t *own, int peer, mgi_link_t from_own, mgi_link_t to_own);
 
 /* Writes the views and the lists of relays, once every link is complete. */
-mgi_status_t mgi_homes_initialise(const mgi_home_t *homes, const mgi_blueprint_t *blueprint);
+mgi_status_t mgi_workspaces_initialise(const mgi_workspace_t *workspaces,
+                                       const mgi_channel_config_t *config);
 
-/* Frees this rank's homes, or else unmaps the others. It also undoes a build that failed. */
-void mgi_homes_free(mgi_home_t *homes, const mgi_roster_t *roster, bool own);
+/* Frees this rank's workspaces, or else unmaps the others. It also undoes a build that failed. */
+void mgi_workspaces_free(mgi_workspace_t *workspaces, const mgi_comm_t *comm, bool own);
 
 #endif

@@ -5,12 +5,12 @@
 #include "channel/copy_thread.h"
 #include "channel/fallback.h"
 #include "channel/ipc_probe.h"
-#include "channel/meeting.h"
+#include "channel/path_requests.h"
+#include "channel/path_thread.h"
 #include "channel/paths.h"
 #include "channel/port.h"
-#include "channel/proposals.h"
 #include "channel/remotes.h"
-#include "channel/steward.h"
+#include "channel/setup.h"
 #include "channel/watchdog.h"
 
 #include <stdlib.h>
@@ -22,8 +22,8 @@ static mgi_status_t no_memory(void)
 
 static mgi_status_t equip(mgi_member_t *member)
 {
-    const mgi_blueprint_t *blueprint = &member->channel->blueprint;
-    member->waited_before = calloc(blueprint->shape.lanes, sizeof(uint64_t));
+    const mgi_channel_config_t *config = &member->channel->config;
+    member->waited_before = calloc(config->shape.lanes, sizeof(uint64_t));
     if (member->device == MGI_CPU) {
         /* Aligned, so that no two threads' ports share a cache line. */
         member->port =
@@ -34,7 +34,7 @@ static mgi_status_t equip(mgi_member_t *member)
     member->grid = calloc(1, sizeof(*member->grid));
     if (!member->waited_before || !member->grid)
         return no_memory();
-    const mgi_gpu_ops_t *gpu = blueprint->roster->gpu;
+    const mgi_gpu_ops_t *gpu = config->comm->gpu;
     mgi_status_t status = gpu->enter(member->device);
     if (status == MGI_OK) {
         status = gpu->create_event(&member->grid->event);
@@ -45,39 +45,39 @@ static mgi_status_t equip(mgi_member_t *member)
 
 mgi_status_t mgi_channel_add_members(mgi_channel_t *channel, const mgi_routes_t *routes)
 {
-    const mgi_blueprint_t *blueprint = &channel->blueprint;
-    const mgi_roster_t *roster = blueprint->roster;
-    channel->members = calloc((size_t)roster->size, sizeof(mgi_member_t));
-    channel->homes = calloc((size_t)roster->size, sizeof(mgi_home_t));
-    if (!channel->members || !channel->homes)
+    const mgi_channel_config_t *config = &channel->config;
+    const mgi_comm_t *comm = config->comm;
+    channel->members = calloc((size_t)comm->size, sizeof(mgi_member_t));
+    channel->workspaces = calloc((size_t)comm->size, sizeof(mgi_workspace_t));
+    if (!channel->members || !channel->workspaces)
         return no_memory();
 
-    MGI_TRY(mgi_homes_allocate(channel->homes, blueprint));
-    MGI_EACH_OWN (endpoint, blueprint) {
+    MGI_TRY(mgi_workspaces_allocate(channel->workspaces, config));
+    MGI_EACH_OWN (endpoint, config) {
         mgi_member_t *member = &channel->members[channel->member_count++];
         member->channel = channel;
         member->endpoint = endpoint;
-        member->device = roster->devices[endpoint];
-        member->home = &channel->homes[endpoint];
+        member->device = comm->devices[endpoint];
+        member->workspace = &channel->workspaces[endpoint];
         MGI_TRY(equip(member));
     }
-    channel->transfer.shape = blueprint->shape;
+    channel->transfer.shape = config->shape;
     channel->transfer.shape.abort =
-        channel->member_count ? channel->members[0].home->abort : &channel->own_abort;
+        channel->member_count ? channel->members[0].workspace->abort : &channel->own_abort;
     return mgi_paths_create(channel, routes);
 }
 
 mgi_status_t mgi_channel_complete(mgi_channel_t *channel, const mgi_routes_t *routes)
 {
-    MGI_TRY(mgi_homes_initialise(channel->homes, &channel->blueprint));
+    MGI_TRY(mgi_workspaces_initialise(channel->workspaces, &channel->config));
     MGI_TRY(mgi_paths_start(channel));
     MGI_TRY(mgi_copy_threads_create(channel));
-    return mgi_steward_create(channel, routes);
+    return mgi_path_thread_create(channel, routes);
 }
 
 static void free_member(mgi_member_t *member)
 {
-    const mgi_gpu_ops_t *gpu = member->channel->blueprint.roster->gpu;
+    const mgi_gpu_ops_t *gpu = member->channel->config.comm->gpu;
     if (member->has_thread)
         pthread_join(member->thread, NULL);
     if (member->grid && member->grid->event && gpu->enter(member->device) == MGI_OK) {
@@ -95,17 +95,17 @@ static void free_channel(mgi_channel_t *channel)
     for (int i = 0; i < channel->member_count; i++)
         free_member(&channel->members[i]);
     mgi_copy_threads_destroy(channel);
-    mgi_remotes_outlast(channel);
-    mgi_steward_destroy(channel);
+    mgi_remotes_await_served(channel);
+    mgi_path_thread_destroy(channel);
     mgi_remotes_close(channel);
     mgi_paths_destroy(channel);
-    const mgi_registrar_t *registrar = &channel->blueprint.roster->registrar;
-    if (channel->number && registrar->forget)
-        registrar->forget(registrar->context, channel->number);
-    mgi_homes_free(channel->homes, channel->blueprint.roster, true);
-    free(channel->homes);
+    const mgi_control_ops_t *control_ops = &channel->config.comm->control_ops;
+    if (channel->number && control_ops->forget)
+        control_ops->forget(control_ops->context, channel->number);
+    mgi_workspaces_free(channel->workspaces, channel->config.comm, true);
+    free(channel->workspaces);
     free(channel->members);
-    mgi_blueprint_free(&channel->blueprint);
+    mgi_config_free(&channel->config);
     pthread_cond_destroy(&channel->work);
     pthread_cond_destroy(&channel->changed);
     pthread_mutex_destroy(&channel->lock);
@@ -113,55 +113,55 @@ static void free_channel(mgi_channel_t *channel)
 }
 
 /* MGI_AGAIN if the plan's paths do not fit the budget. */
-static mgi_status_t plan_alone(mgi_blueprint_t *blueprint, mgi_routes_t *routes,
-                               mgi_caution_t *caution)
+static mgi_status_t plan_alone(mgi_channel_config_t *config, mgi_routes_t *routes,
+                               mgi_retry_state_t *retry_state)
 {
-    const uint64_t lowest_budget = blueprint->size.lowest_budget_bytes;
-    mgi_proposals_t proposals = {0};
-    MGI_TRY(mgi_routes_take_given(routes, blueprint));
-    MGI_TRY(mgi_routes_ask(routes, blueprint, 0));
-    if (!caution->is_cramped)
-        MGI_TRY(mgi_propose(blueprint, routes, &proposals));
-    const mgi_status_t status = mgi_adopt(blueprint, &proposals);
-    blueprint->size.lowest_budget_bytes = lowest_budget;
-    caution->is_cramped = status == MGI_AGAIN;
+    const uint64_t lowest_budget = config->size.lowest_budget_bytes;
+    mgi_path_requests_t proposals = {0};
+    MGI_TRY(mgi_routes_take_given(routes, config));
+    MGI_TRY(mgi_routes_ask(routes, config, 0));
+    if (!retry_state->is_over_budget)
+        MGI_TRY(mgi_request_paths(config, routes, &proposals));
+    const mgi_status_t status = mgi_add_requested_paths(config, &proposals);
+    config->size.lowest_budget_bytes = lowest_budget;
+    retry_state->is_over_budget = status == MGI_AGAIN;
     return status;
 }
 
 static mgi_status_t build_alone(mgi_channel_t *channel, mgi_routes_t *routes,
-                                mgi_caution_t *caution)
+                                mgi_retry_state_t *retry_state)
 {
-    MGI_TRY(plan_alone(&channel->blueprint, routes, caution));
+    MGI_TRY(plan_alone(&channel->config, routes, retry_state));
     MGI_TRY(mgi_channel_add_members(channel, routes));
     return mgi_channel_complete(channel, routes);
 }
 
-mgi_status_t mgi_channel_size(const mgi_roster_t *roster, const mgi_channel_options_t *options,
+mgi_status_t mgi_channel_size(const mgi_comm_t *comm, const mgi_channel_options_t *options,
                               mgi_channel_size_t *size)
 {
-    mgi_caution_t caution = {0};
+    mgi_retry_state_t retry_state = {0};
     mgi_status_t status = MGI_AGAIN;
     while (status == MGI_AGAIN) {
-        mgi_blueprint_t blueprint;
+        mgi_channel_config_t config;
         mgi_routes_t routes = {0};
-        status = mgi_blueprint_draw(&blueprint, roster, options, &caution);
-        if (status == MGI_OK && !roster->peers)
-            status = plan_alone(&blueprint, &routes, &caution);
-        *size = blueprint.size;
+        status = mgi_config_resolve(&config, comm, options, &retry_state);
+        if (status == MGI_OK && !comm->peers)
+            status = plan_alone(&config, &routes, &retry_state);
+        *size = config.size;
         mgi_routes_release(&routes);
-        mgi_blueprint_free(&blueprint);
+        mgi_config_free(&config);
     }
     return status;
 }
 
-mgi_status_t mgi_channel_open(mgi_roster_t *roster, mgi_watchdog_t *watchdog,
+mgi_status_t mgi_channel_open(mgi_comm_t *comm, mgi_watchdog_t *watchdog,
                               const mgi_channel_options_t *options, mgi_channel_t **out)
 {
-    mgi_caution_t caution = {0};
+    mgi_retry_state_t retry_state = {0};
     mgi_status_t status = MGI_AGAIN;
     mgi_text_t refusal;
     mgi_text_clear(&refusal);
-    MGI_TRY(mgi_probe_ipc(roster));
+    MGI_TRY(mgi_probe_ipc(comm));
     while (status == MGI_AGAIN) {
         mgi_channel_t *channel = calloc(1, sizeof(*channel));
         if (!channel)
@@ -172,17 +172,17 @@ mgi_status_t mgi_channel_open(mgi_roster_t *roster, mgi_watchdog_t *watchdog,
         channel->transfer.channel = channel;
         channel->watchdog = watchdog;
         mgi_routes_t routes = {0};
-        status = mgi_blueprint_draw(&channel->blueprint, roster, options, &caution);
-        if (roster->peers) {
-            status = mgi_meet(channel, roster, &routes, &caution, status);
+        status = mgi_config_resolve(&channel->config, comm, options, &retry_state);
+        if (comm->peers) {
+            status = mgi_channel_set_up(channel, comm, &routes, &retry_state, status);
         } else if (status == MGI_OK) {
-            channel->number = ++roster->last_channel;
-            status = build_alone(channel, &routes, &caution);
+            channel->number = ++comm->last_channel;
+            status = build_alone(channel, &routes, &retry_state);
         }
         mgi_routes_release(&routes);
         if (status == MGI_OK) {
             mgi_watchdog_add(watchdog, channel);
-            mgi_channel_log(roster, channel);
+            mgi_channel_log(comm, channel);
             *out = channel;
             return MGI_OK;
         }
@@ -196,7 +196,7 @@ mgi_status_t mgi_channel_open(mgi_roster_t *roster, mgi_watchdog_t *watchdog,
 
 mgi_status_t mgi_channel_destroy(mgi_channel_t *channel)
 {
-    if (!channel || mgi_roster_is_inherited(channel->blueprint.roster))
+    if (!channel || mgi_comm_is_inherited(channel->config.comm))
         return MGI_OK;
     if (channel->operators)
         return mgi_fail(MGI_ERR_BUSY, "the channel has operators; destroy their results first");
@@ -221,9 +221,9 @@ mgi_status_t mgi_channel_member(const mgi_channel_t *channel, int endpoint, mgi_
             return MGI_OK;
         }
     }
-    if (mgi_blueprint_has(&channel->blueprint, endpoint))
+    if (mgi_config_has(&channel->config, endpoint))
         return mgi_fail(MGI_ERR_INVALID, "endpoint %d belongs to rank %d; make this call there",
-                        endpoint, channel->blueprint.roster->directory.rank_of[endpoint]);
+                        endpoint, channel->config.comm->peer_table.rank_of[endpoint]);
     return mgi_fail(MGI_ERR_INVALID,
                     "endpoint %d is neither a source nor a destination of the channel", endpoint);
 }
@@ -233,11 +233,11 @@ mgi_status_t mgi_channel_transport(const mgi_channel_t *channel, int source, int
 {
     if (!channel || !name)
         return mgi_fail(MGI_ERR_INVALID, "mgi_channel_transport needs a channel and a result");
-    const mgi_blueprint_t *blueprint = &channel->blueprint;
-    if (!mgi_blueprint_has(blueprint, source) || !mgi_blueprint_has(blueprint, destination) ||
-        !mgi_blueprint_links(blueprint, source, destination))
+    const mgi_channel_config_t *config = &channel->config;
+    if (!mgi_config_has(config, source) || !mgi_config_has(config, destination) ||
+        !mgi_config_links(config, source, destination))
         return mgi_fail(MGI_ERR_INVALID, "the channel does not join source %d to destination %d",
                         source, destination);
-    *name = mgi_transport_name(mgi_blueprint_transport(blueprint, source, destination));
+    *name = mgi_transport_name(mgi_config_transport(config, source, destination));
     return MGI_OK;
 }

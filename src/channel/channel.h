@@ -1,8 +1,8 @@
 /*
  * A channel, its members and its one transfer.
  *
- * Locks are taken in the order watchdog or peers' listeners, then channel, then steward. No CUDA
- * call is made under any of them. Members are this rank's endpoints.
+ * Locks are taken in the order watchdog or peers' listeners, then channel, then path thread. No
+ * CUDA call is made under any of them. Members are this rank's endpoints.
  */
 #ifndef MGI_CHANNEL_CHANNEL_H
 #define MGI_CHANNEL_CHANNEL_H
@@ -10,7 +10,7 @@
 #include "base/status.h"
 #include "channel/arena.h"
 #include "channel/launch_watch.h"
-#include "device/ledger.h"
+#include "device/admission.h"
 
 #include <mgi/cpu.h>
 
@@ -27,7 +27,7 @@ typedef enum mgi_phase {
 
 /* The endpoints that run as one kernel launch. It belongs to the first of them. */
 typedef struct mgi_gpu_grid {
-    mgi_claim_t claim;
+    mgi_reservation_t reservation;
     mgi_launch_t launch;
     mgi_kernel_t kernel;
     mgi_worker_map_t map;
@@ -40,7 +40,7 @@ typedef struct mgi_gpu_grid {
     void *event;
     mgi_grid_t argument;
 
-    /* If the claim is resumable. Only the thread that waits for the transfer uses these. */
+    /* If the reservation is resumable. Only the thread that waits for the transfer uses these. */
     mgi_resume_t resume;
     uint64_t moves;     /* Of all its blocks, when it last returned... */
     uint64_t moved_at;  /* ...and when that last changed. */
@@ -51,7 +51,7 @@ typedef struct mgi_member {
     mgi_channel_t *channel;
     int endpoint;
     int device;
-    const mgi_home_t *home;
+    const mgi_workspace_t *workspace;
 
     /* Under the channel's lock, unless the member is joining. */
     mgi_phase_t phase;
@@ -93,11 +93,11 @@ struct mgi_transfer {
 };
 
 struct mgi_channel {
-    mgi_blueprint_t blueprint;
-    uint32_t number;   /* 0 until the group knows of it. */
-    mgi_home_t *homes; /* By endpoint. */
+    mgi_channel_config_t config;
+    uint32_t number;             /* 0 until the group knows of it. */
+    mgi_workspace_t *workspaces; /* By endpoint. */
     struct mgi_paths *paths;
-    struct mgi_steward *steward; /* NULL if it would have nothing to do. */
+    struct mgi_path_thread *path_thread; /* NULL if it would have nothing to do. */
     struct mgi_copy_thread *copy_threads;
     mgi_member_t *members;
     int member_count;
@@ -118,10 +118,10 @@ struct mgi_channel {
 };
 
 /* Collective. */
-mgi_status_t mgi_channel_open(mgi_roster_t *roster, mgi_watchdog_t *watchdog,
+mgi_status_t mgi_channel_open(mgi_comm_t *comm, mgi_watchdog_t *watchdog,
                               const mgi_channel_options_t *options, mgi_channel_t **out);
 
-mgi_status_t mgi_channel_size(const mgi_roster_t *roster, const mgi_channel_options_t *options,
+mgi_status_t mgi_channel_size(const mgi_comm_t *comm, const mgi_channel_options_t *options,
                               mgi_channel_size_t *size);
 
 /* Its two last steps, between which other ranks' memory is mapped. */

@@ -11,23 +11,23 @@ static uint32_t count_places(const mgi_shape_t *shape)
 }
 
 mgi_status_t mgi_copy_link_open(mgi_copy_link_t *link, mgi_pool_t *pool,
-                                const mgi_blueprint_t *blueprint, const mgi_home_t *home,
-                                int destination)
+                                const mgi_channel_config_t *config,
+                                const mgi_workspace_t *workspace, int destination)
 {
-    const mgi_local_ring_t *local = &home->local_rings[destination];
+    const mgi_local_ring_t *local = &workspace->local_rings[destination];
     *link = (mgi_copy_link_t){
         .from = local->link,
-        .to = home->links_out[destination],
+        .to = workspace->links_out[destination],
     };
-    if (mgi_blueprint_stays_in_gpu(blueprint, home->view.endpoint, destination))
-        link->bounce_buffers = home->bounce_buffers;
+    if (mgi_config_stays_in_gpu(config, workspace->view.endpoint, destination))
+        link->bounce_buffers = workspace->bounce_buffers;
     if (local->mirror) {
         link->gpu_heads = link->to.heads;
         link->to.heads = local->mirror;
     }
     link->to.ends = link->to.heads;
-    link->to.heads += mgi_gate_offset(blueprint);
-    return mgi_pool_new(pool, link->arrivals, local->mirror ? count_places(&blueprint->shape) : 0);
+    link->to.heads += mgi_paced_heads_offset(config);
+    return mgi_pool_new(pool, link->arrivals, local->mirror ? count_places(&config->shape) : 0);
 }
 
 void mgi_copy_link_begin(mgi_copy_link_t *link)
@@ -40,8 +40,8 @@ void mgi_copy_link_begin(mgi_copy_link_t *link)
 
 static void note_change(mgi_copy_link_t *link, uint32_t lane)
 {
-    link->first_changed = (uint32_t)mgi_least(link->first_changed, lane);
-    link->end_changed = (uint32_t)mgi_most(link->end_changed, lane + 1);
+    link->first_changed = (uint32_t)mgi_min(link->first_changed, lane);
+    link->end_changed = (uint32_t)mgi_max(link->end_changed, lane + 1);
 }
 
 /* An end may overtake its batches: the receiver counts them. */
@@ -73,7 +73,7 @@ static void add_copy(mgi_copy_list_t *copies, char *to, const char *from, size_t
     const size_t gap = copies->count
                            ? (uintptr_t)from - (uintptr_t)copies->from[last] - copies->bytes[last]
                            : SIZE_MAX;
-    if (gap <= mgi_least(unused, LONGEST_GAP_BYTES) &&
+    if (gap <= mgi_min(unused, LONGEST_GAP_BYTES) &&
         (uintptr_t)to - (uintptr_t)copies->to[last] == copies->bytes[last] + gap)
         copies->bytes[last] += gap + bytes;
     else if (bytes)
@@ -84,18 +84,19 @@ static void add_copy(mgi_copy_list_t *copies, char *to, const char *from, size_t
 static size_t add_batch(const mgi_copy_link_t *link, const mgi_shape_t *shape, uint32_t place,
                         const mgi_batch_label_t *label, mgi_copy_list_t *copies, size_t *unused)
 {
-    const uint32_t cell = label->cell < shape->cell_count ? label->cell : MGI_NO_CELL;
-    const mgi_shape_t room = {.slot_bytes =
-                                  cell == MGI_NO_CELL ? shape->slot_bytes : MGI_CELL_BYTES};
-    const mgi_cargo_t cargo = mgi_relay_cargo(&room, label);
-    const size_t back = room.slot_bytes - cargo.back_bytes;
-    char *to = mgi_ring_payload(shape, &link->to, 0, place, cell);
-    const char *from = mgi_ring_payload(shape, &link->from, 0, place, cell);
-    add_copy(copies, to, from, cargo.front_bytes, *unused);
-    if (cargo.back_bytes)
-        add_copy(copies, to + back, from + back, cargo.back_bytes, back);
-    *unused = cargo.back_bytes ? 0 : back - cargo.front_bytes;
-    return cargo.front_bytes + cargo.back_bytes;
+    const uint32_t large_slot =
+        label->large_slot < shape->large_slot_count ? label->large_slot : MGI_NO_LARGE_SLOT;
+    const mgi_shape_t room = {.slot_bytes = large_slot == MGI_NO_LARGE_SLOT ? shape->slot_bytes
+                                                                            : MGI_LARGE_SLOT_BYTES};
+    const mgi_payload_extent_t extent = mgi_relay_extent(&room, label);
+    const size_t back = room.slot_bytes - extent.back_bytes;
+    char *to = mgi_ring_payload(shape, &link->to, 0, place, large_slot);
+    const char *from = mgi_ring_payload(shape, &link->from, 0, place, large_slot);
+    add_copy(copies, to, from, extent.front_bytes, *unused);
+    if (extent.back_bytes)
+        add_copy(copies, to + back, from + back, extent.back_bytes, back);
+    *unused = extent.back_bytes ? 0 : back - extent.front_bytes;
+    return extent.front_bytes + extent.back_bytes;
 }
 
 /*

@@ -1,7 +1,7 @@
 /*
  * A link that the copy engine carries. Its source fills a ring in its own GPU, with headers in host
- * memory, and each slot is copied to the same slot of the destination's ring. As on a detour,
- * credit goes straight from end to end, so a published slot is free in both rings.
+ * memory, and each slot is copied to the same slot of the destination's ring. As on an indirect
+ * path, credit goes straight from end to end, so a published slot is free in both rings.
  *
  * These functions list the copies, and make no CUDA call. One thread uses a link.
  */
@@ -11,7 +11,7 @@
 #include "channel/arena.h"
 #include "device/copier.h"
 
-#define MGI_ROUND_BATCHES (MGI_MOST_LISTED_COPIES / 2)
+#define MGI_ROUND_BATCHES (MGI_MAX_LISTED_COPIES / 2)
 
 typedef struct mgi_copy_link {
     mgi_link_t from;
@@ -38,15 +38,15 @@ typedef struct mgi_copy_round {
 
 /* `pool` outlives the link. */
 mgi_status_t mgi_copy_link_open(mgi_copy_link_t *link, mgi_pool_t *pool,
-                                const mgi_blueprint_t *blueprint, const mgi_home_t *home,
-                                int destination);
+                                const mgi_channel_config_t *config,
+                                const mgi_workspace_t *workspace, int destination);
 
 /* Forgets the last transfer, which may have failed at any point. */
 void mgi_copy_link_begin(mgi_copy_link_t *link);
 
 /*
  * Fills a round with published batches, until it has `enough_bytes`, and adds their copies. It also
- * passes on asks for cells, and ends of streams.
+ * passes on asks for large slots, and ends of streams.
  */
 void mgi_copy_link_take(mgi_copy_link_t *link, const mgi_shape_t *shape, uint64_t enough_bytes,
                         mgi_copy_round_t *round, mgi_copy_list_t *copies);

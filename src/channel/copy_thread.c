@@ -5,7 +5,7 @@
 #include "channel/failure.h"
 #include "channel/remotes.h"
 
-#include <mgi/detail/pulse.h>
+#include <mgi/detail/worker_status.h>
 
 #include <inttypes.h>
 #include <sched.h>
@@ -89,7 +89,7 @@ static void poll_queue(mgi_copy_thread_t *self, queue_t *queue)
     const mgi_status_t status = self->ops->query_queue(queue->handle);
     if (status == MGI_AGAIN)
         return;
-    if (check(self, status) && !mgi_pulse_aborted(&self->shape))
+    if (check(self, status) && !mgi_worker_status_aborted(&self->shape))
         mgi_copy_link_publish(&queue->round, &self->shape);
     queue->is_busy = false;
     self->rounds_ended++;
@@ -114,7 +114,7 @@ static void upload_heads(mgi_copy_thread_t *self, queue_t *queue)
 {
     EACH_LINK (link, self) {
         mgi_copy_link_upload(link, &self->shape, &self->copies);
-        if (self->copies.count == MGI_MOST_LISTED_COPIES)
+        if (self->copies.count == MGI_MAX_LISTED_COPIES)
             submit(self, queue);
     }
     submit(self, queue);
@@ -127,7 +127,7 @@ static bool pass(mgi_copy_thread_t *self)
     for (queue_t *queue = self->queues; queue <= self->queues + MGI_COPY_QUEUES; queue++) {
         if (queue->is_busy)
             poll_queue(self, queue);
-        if (!queue->is_busy && !mgi_pulse_aborted(&self->shape)) {
+        if (!queue->is_busy && !mgi_worker_status_aborted(&self->shape)) {
             if (queue == self->queues + MGI_COPY_QUEUES)
                 upload_heads(self, queue);
             else if (may_have_batches)
@@ -142,7 +142,7 @@ static bool has_ended(const mgi_copy_thread_t *self)
 {
     EACH_LINK (link, self) {
         if (!mgi_copy_link_has_ended(link, &self->shape))
-            return mgi_pulse_aborted(&self->shape);
+            return mgi_worker_status_aborted(&self->shape);
     }
     return true;
 }
@@ -236,12 +236,12 @@ static void fail_stuck(const mgi_copy_thread_t *self, uint64_t stall_ms, uint64_
 
 bool mgi_copy_threads_watch(mgi_transfer_t *transfer, uint64_t now)
 {
-    const uint64_t stall_ms = mgi_most(transfer->stall_ms, MGI_SHORTEST_CUDA_STALL_MS);
+    const uint64_t stall_ms = mgi_max(transfer->stall_ms, MGI_SHORTEST_CUDA_STALL_MS);
     bool is_any_busy = false;
     for (mgi_copy_thread_t *self = transfer->channel->copy_threads; self; self = self->next) {
         const uint64_t rounds = self->rounds_ended;
         const bool is_busy = self->runs && self->is_busy;
-        const uint64_t looked_ns = mgi_least(now - mgi_least(self->seen_at, now), LONGEST_LOOK_NS);
+        const uint64_t looked_ns = mgi_min(now - mgi_min(self->seen_at, now), LONGEST_LOOK_NS);
         self->stuck_ns = is_busy && rounds == self->rounds_seen ? self->stuck_ns + looked_ns : 0;
         self->rounds_seen = rounds;
         self->seen_at = now;
@@ -266,7 +266,7 @@ static mgi_status_t find_thread(mgi_channel_t *channel, int gpu, mgi_copy_thread
         return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a channel");
     self->next = channel->copy_threads;
     self->channel = channel;
-    self->ops = channel->blueprint.roster->gpu;
+    self->ops = channel->config.comm->gpu;
     self->gpu = gpu;
     mgi_cond_init(&self->wake);
     pthread_mutex_lock(&channel->lock);
@@ -280,7 +280,7 @@ static mgi_status_t add_link(const mgi_member_t *member, int destination)
     mgi_copy_thread_t *self;
     mgi_copy_link_t link;
     MGI_TRY(find_thread(member->channel, member->device, &self));
-    MGI_TRY(mgi_copy_link_open(&link, &self->pool, &member->channel->blueprint, member->home,
+    MGI_TRY(mgi_copy_link_open(&link, &self->pool, &member->channel->config, member->workspace,
                                destination));
     return mgi_list_push(&self->pool, &self->links, link);
 }
@@ -295,8 +295,8 @@ static mgi_status_t create_queues(mgi_copy_thread_t *self)
 mgi_status_t mgi_copy_threads_create(mgi_channel_t *channel)
 {
     MGI_EACH_MEMBER (member, channel) {
-        for (int to = 0; to < channel->blueprint.roster->size; to++) {
-            if (mgi_blueprint_copies(&channel->blueprint, member->endpoint, to))
+        for (int to = 0; to < channel->config.comm->size; to++) {
+            if (mgi_config_copies(&channel->config, member->endpoint, to))
                 MGI_TRY(add_link(member, to));
         }
     }

@@ -4,7 +4,7 @@
 #include "channel/relays.h"
 #include "channel/remotes.h"
 
-#include <mgi/detail/pulse.h>
+#include <mgi/detail/worker_status.h>
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -28,7 +28,7 @@ static mgi_status_t describe_fault(mgi_text_t *text, const mgi_member_t *member,
                                    int64_t value)
 {
     const uint32_t row_bytes = member->channel->transfer.shape.row_bytes;
-    const bool is_source = member->home->view.is_source;
+    const bool is_source = member->workspace->view.is_source;
     mgi_text_add(text, "endpoint %d ", member->endpoint);
     if (!is_source && (fault == MGI_FAULT_DESTINATION || fault == MGI_FAULT_SENT_AFTER_FINISH)) {
         mgi_text_add(text, "sent rows, but is not a source of the channel");
@@ -77,7 +77,7 @@ static mgi_status_t describe_fault(mgi_text_t *text, const mgi_member_t *member,
 
 void mgi_transfer_collect_fault(mgi_transfer_t *transfer)
 {
-    if (!can_fail(transfer) || !mgi_pulse_aborted(&transfer->shape))
+    if (!can_fail(transfer) || !mgi_worker_status_aborted(&transfer->shape))
         return;
 
     /* A worker that leaves may only be answering another's fault, so any other cause comes first.
@@ -86,15 +86,15 @@ void mgi_transfer_collect_fault(mgi_transfer_t *transfer)
     mgi_fault_t cause = MGI_FAULT_NONE;
     int64_t value = 0;
     MGI_EACH_MEMBER (member, transfer->channel) {
-        const uint32_t pulses = member->device == MGI_CPU ? 1 : transfer->shape.lanes;
-        for (uint32_t i = 0; i < pulses; i++) {
-            const mgi_pulse_t *pulse = &member->home->view.pulses[i];
-            const uint64_t fault = mgi_signal_acquire(&pulse->fault);
+        const uint32_t worker_statuses = member->device == MGI_CPU ? 1 : transfer->shape.lanes;
+        for (uint32_t i = 0; i < worker_statuses; i++) {
+            const mgi_worker_status_t *worker_status = &member->workspace->view.worker_statuses[i];
+            const uint64_t fault = mgi_signal_acquire(&worker_status->fault);
             if (mgi_stamp_is_of(fault, transfer->shape.transfer) &&
                 (!culprit || (cause == MGI_FAULT_LEFT_EARLY && (uint32_t)fault != cause))) {
                 culprit = member;
                 cause = (mgi_fault_t)(uint32_t)fault;
-                value = (int64_t)mgi_signal_acquire(&pulse->fault_value);
+                value = (int64_t)mgi_signal_acquire(&worker_status->fault_value);
             }
         }
     }
@@ -124,7 +124,8 @@ mgi_status_t mgi_transfer_result(const mgi_transfer_t *transfer)
 bool mgi_member_activity(const mgi_member_t *member, uint32_t worker, mgi_activity_t *activity,
                          int *peer)
 {
-    const uint64_t stamp = mgi_signal_acquire(&member->home->view.pulses[worker].activity);
+    const uint64_t stamp =
+        mgi_signal_acquire(&member->workspace->view.worker_statuses[worker].activity);
     *activity = (mgi_activity_t)(stamp & 0xff);
     *peer = (int)((uint32_t)stamp >> 8);
     return mgi_stamp_is_of(stamp, member->channel->transfer.shape.transfer);

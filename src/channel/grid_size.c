@@ -33,18 +33,18 @@ static uint64_t sms_asked(const mgi_gpu_grid_t *grid, const mgi_member_t *member
 typedef struct wants {
     uint32_t open_ended; /* Endpoints that asked for no number of SMs. */
     uint64_t sms, relay_sms;
-} wants_t;
+} demand_t;
 
-static wants_t find_wants(const mgi_grid_set_t *set, int gpu)
+static demand_t find_demand(const mgi_grid_set_t *set, int gpu)
 {
-    wants_t wants = {0};
+    demand_t wants = {0};
     for (size_t i = 0; i < set->count; i++) {
         const mgi_gpu_grid_t *grid = set->grids[i];
-        for (uint32_t part = 0; grid->claim.gpu == gpu && part < grid->part_count; part++) {
+        for (uint32_t part = 0; grid->reservation.gpu == gpu && part < grid->part_count; part++) {
             wants.open_ended += sms_asked(grid, grid->parts[part]) == 0;
             wants.sms += sms_asked(grid, grid->parts[part]);
             if (grid->relaying)
-                wants.relay_sms = mgi_relay_sms(grid->parts[part]->channel->blueprint.roster, gpu);
+                wants.relay_sms = mgi_relay_sms(grid->parts[part]->channel->config.comm, gpu);
         }
     }
     return wants;
@@ -57,41 +57,41 @@ static wants_t find_wants(const mgi_grid_set_t *set, int gpu)
 static uint32_t share_blocks(mgi_grid_set_t *set, mgi_gpu_grid_t *grid, uint32_t lanes,
                              uint32_t free_sms)
 {
-    const uint64_t per_sm = grid->claim.footprint.per_sm;
-    const wants_t wants = find_wants(set, grid->claim.gpu);
-    const uint64_t room = grid->claim.gpu_sms - mgi_least(wants.relay_sms, grid->claim.gpu_sms);
+    const uint64_t per_sm = grid->reservation.footprint.per_sm;
+    const demand_t wants = find_demand(set, grid->reservation.gpu);
+    const uint64_t room =
+        grid->reservation.gpu_sms - mgi_min(wants.relay_sms, grid->reservation.gpu_sms);
     const uint64_t spare = free_sms > wants.relay_sms ? free_sms - wants.relay_sms : 0;
     uint32_t fewest = UINT32_MAX;
-    grid->claim.blocks = grid->relay_blocks =
+    grid->reservation.blocks = grid->relay_blocks =
         grid->relaying ? (uint32_t)(wants.relay_sms * per_sm) : 0;
     for (uint32_t part = 0; part < grid->part_count; part++) {
         const uint64_t sms = sms_asked(grid, grid->parts[part]);
         uint64_t blocks =
             sms ? sms * per_sm : spare * per_sm / (wants.open_ended ? wants.open_ended : 1);
-        if (sms && wants.sms > room && wants.sms <= grid->claim.gpu_sms)
+        if (sms && wants.sms > room && wants.sms <= grid->reservation.gpu_sms)
             blocks = blocks * room / wants.sms;
         blocks = blocks > lanes ? lanes : blocks;
         blocks = blocks < 1 ? 1 : blocks;
         set->blocks[grid->parts[part]->endpoint] = (uint32_t)blocks;
-        grid->claim.blocks += (uint32_t)blocks;
+        grid->reservation.blocks += (uint32_t)blocks;
         fewest = blocks < fewest ? (uint32_t)blocks : fewest;
     }
     return fewest;
 }
 
 /* The stage holds at least one row, aligned and padded: see <mgi/detail/stage.cuh>. */
-static uint64_t least_stage_bytes(uint64_t threads, uint32_t row_bytes)
+static uint64_t min_stage_bytes(uint64_t threads, uint32_t row_bytes)
 {
     if (!mgi_row_needs_stage(row_bytes))
         return 0;
-    return mgi_round_up(mgi_most(threads * MGI_STAGE_BYTES, row_bytes + 4 * MGI_GPU_LINE_BYTES),
-                        16);
+    return mgi_round_up(mgi_max(threads * MGI_STAGE_BYTES, row_bytes + 4 * MGI_GPU_LINE_BYTES), 16);
 }
 
 /* Room for a wide row or a record of each thread. The one resumable kernel has no use for it. */
 static uint64_t wanted_stage_bytes(const mgi_gpu_grid_t *grid, uint32_t row_bytes)
 {
-    if (row_bytes ? !MGI_ROW_IS_WIDE(row_bytes) : grid->claim.is_resumable)
+    if (row_bytes ? !MGI_ROW_IS_WIDE(row_bytes) : grid->reservation.is_resumable)
         return 0;
     return grid->launch.block_threads *
            ((row_bytes ? row_bytes : STAGED_RECORD_BYTES) + STAGE_BYTES_BESIDE_ROW);
@@ -101,8 +101,8 @@ static uint64_t wanted_stage_bytes(const mgi_gpu_grid_t *grid, uint32_t row_byte
 static uint64_t fair_shared_bytes(const mgi_gpu_grid_t *grid, uint32_t sm_bytes)
 {
     const uint64_t registers =
-        mgi_round_up(mgi_most(grid->kernel.registers, SM_REGISTERS / SM_THREADS), 8);
-    return sm_bytes / 10 * 9 / mgi_most(SM_REGISTERS / registers / grid->launch.block_threads, 1);
+        mgi_round_up(mgi_max(grid->kernel.registers, SM_REGISTERS / SM_THREADS), 8);
+    return sm_bytes / 10 * 9 / mgi_max(SM_REGISTERS / registers / grid->launch.block_threads, 1);
 }
 
 /*
@@ -112,9 +112,10 @@ static uint64_t fair_shared_bytes(const mgi_gpu_grid_t *grid, uint32_t sm_bytes)
 static bool wants_buffers(const mgi_gpu_grid_t *grid, const mgi_transfer_t *transfer)
 {
     const uint32_t row = transfer->shape.row_bytes;
-    if (!transfer->channel->blueprint.has_remote_stores)
+    if (!transfer->channel->config.has_remote_stores)
         return row % 4 != 0 && !MGI_ROW_IS_WIDE(row);
-    return !grid->claim.is_resumable && (row < 4 * MGI_GPU_LINE_BYTES || row % MGI_GPU_LINE_BYTES);
+    return !grid->reservation.is_resumable &&
+           (row < 4 * MGI_GPU_LINE_BYTES || row % MGI_GPU_LINE_BYTES);
 }
 
 /* The size of each write buffer, given the shared memory that is left; or 0 for none. */
@@ -126,10 +127,10 @@ static uint32_t choose_buffer_bytes(const mgi_gpu_grid_t *grid, const mgi_transf
     if (!wants_buffers(grid, transfer) || room < heads)
         return 0;
     const uint64_t wanted =
-        mgi_most(grid->launch.block_threads * BUFFER_BYTES_EACH_THREAD / shape->destination_count,
-                 BUFFER_ROWS * row + MGI_GPU_LINE_BYTES);
+        mgi_max(grid->launch.block_threads * BUFFER_BYTES_EACH_THREAD / shape->destination_count,
+                BUFFER_ROWS * row + MGI_GPU_LINE_BYTES);
     const uint64_t each =
-        mgi_least(mgi_least(wanted, (room - heads) / shape->destination_count), shape->slot_bytes) /
+        mgi_min(mgi_min(wanted, (room - heads) / shape->destination_count), shape->slot_bytes) /
         MGI_GPU_LINE_BYTES * MGI_GPU_LINE_BYTES;
     return each >= FEWEST_BUFFER_BYTES && each >= 3 * row ? (uint32_t)each : 0;
 }
@@ -137,23 +138,22 @@ static uint32_t choose_buffer_bytes(const mgi_gpu_grid_t *grid, const mgi_transf
 static mgi_status_t find_occupancy(mgi_gpu_grid_t *grid, const mgi_transfer_t *transfer,
                                    uint32_t lanes_held)
 {
-    const mgi_gpu_ops_t *gpu = transfer->channel->blueprint.roster->gpu;
+    const mgi_gpu_ops_t *gpu = transfer->channel->config.comm->gpu;
     const uint32_t threads = (uint32_t)grid->launch.block_threads;
-    const uint32_t limit = gpu->infos[grid->claim.gpu].block_shared_bytes;
+    const uint32_t limit = gpu->infos[grid->reservation.gpu].block_shared_bytes;
     grid->map = mgi_worker_map(&transfer->shape, lanes_held);
-    const uint64_t least_stage = least_stage_bytes(threads, transfer->shape.row_bytes);
-    uint64_t own_bytes = grid->map.bytes + least_stage;
+    const uint64_t min_stage = min_stage_bytes(threads, transfer->shape.row_bytes);
+    uint64_t own_bytes = grid->map.bytes + min_stage;
     uint64_t total = grid->kernel.static_shared_bytes + mgi_grid_shared_offset(grid) + own_bytes;
     if (total > limit)
         return mgi_fail(MGI_ERR_REFUSED,
                         "a block needs %" PRIu64 " bytes of shared memory, %" PRIu64 " of them for "
                         "its %u lanes and wide rows, and GPU %d allows %u; lower shared_bytes, "
                         "block_threads or lanes, or raise sms",
-                        total, own_bytes, lanes_held, grid->claim.gpu, limit);
-    const uint64_t wanted =
-        total - least_stage + wanted_stage_bytes(grid, transfer->shape.row_bytes);
+                        total, own_bytes, lanes_held, grid->reservation.gpu, limit);
+    const uint64_t wanted = total - min_stage + wanted_stage_bytes(grid, transfer->shape.row_bytes);
     const uint64_t more_stage =
-        (mgi_most(mgi_least(wanted, fair_shared_bytes(grid, limit)), total) - total) / 16 * 16;
+        (mgi_max(mgi_min(wanted, fair_shared_bytes(grid, limit)), total) - total) / 16 * 16;
     own_bytes += more_stage;
     total += more_stage;
     grid->buffers_offset = (uint32_t)own_bytes;
@@ -163,9 +163,9 @@ static mgi_status_t find_occupancy(mgi_gpu_grid_t *grid, const mgi_transfer_t *t
                  (uint64_t)transfer->shape.destination_count * grid->buffer_bytes;
     grid->shared_bytes = (uint32_t)total - grid->kernel.static_shared_bytes;
 
-    mgi_footprint_t *footprint = &grid->claim.footprint;
+    mgi_footprint_t *footprint = &grid->reservation.footprint;
     *footprint = (mgi_footprint_t){threads, grid->kernel.registers, (uint32_t)total, 0};
-    mgi_status_t status = gpu->enter(grid->claim.gpu);
+    mgi_status_t status = gpu->enter(grid->reservation.gpu);
     if (status != MGI_OK)
         return status;
     status = gpu->blocks_per_sm(&grid->kernel, threads, grid->shared_bytes, &footprint->per_sm);
@@ -198,11 +198,11 @@ static mgi_status_t check_asked(const mgi_gpu_grid_t *grid)
 {
     for (uint32_t part = 0; part < grid->part_count; part++) {
         const uint64_t sms = sms_asked(grid, grid->parts[part]);
-        if (sms > grid->claim.gpu_sms)
+        if (sms > grid->reservation.gpu_sms)
             return mgi_fail(
                 MGI_ERR_REFUSED,
                 "endpoint %d asks for %" PRIu64 " SMs, and GPU %d has %u%s; lower sms",
-                grid->parts[part]->endpoint, sms, grid->claim.gpu, grid->claim.gpu_sms,
+                grid->parts[part]->endpoint, sms, grid->reservation.gpu, grid->reservation.gpu_sms,
                 mgi_member_share(grid->parts[part])->has_mps ? " for this process under MPS" : "");
     }
     return MGI_OK;
@@ -210,29 +210,29 @@ static mgi_status_t check_asked(const mgi_gpu_grid_t *grid)
 
 mgi_status_t mgi_grid_set_admit(mgi_grid_set_t *set, const mgi_transfer_t *transfer)
 {
-    mgi_claim_t *claims[MGI_MAX_ENDPOINTS];
-    uint32_t most_sms = 0;
+    mgi_reservation_t *reservations[MGI_MAX_ENDPOINTS];
+    uint32_t max_sms = 0;
     bool can_shrink = false;
     for (size_t i = 0; i < set->count; i++) {
-        claims[i] = &set->grids[i]->claim;
-        most_sms = claims[i]->gpu_sms > most_sms ? claims[i]->gpu_sms : most_sms;
-        can_shrink |= find_wants(set, claims[i]->gpu).open_ended > 0;
+        reservations[i] = &set->grids[i]->reservation;
+        max_sms = reservations[i]->gpu_sms > max_sms ? reservations[i]->gpu_sms : max_sms;
+        can_shrink |= find_demand(set, reservations[i]->gpu).open_ended > 0;
         if (check_asked(set->grids[i]) != MGI_OK)
             return MGI_ERR_REFUSED;
     }
 
     mgi_status_t status = MGI_AGAIN;
-    for (uint32_t given_up = 0; status == MGI_AGAIN && given_up <= (can_shrink ? most_sms : 0);
+    for (uint32_t given_up = 0; status == MGI_AGAIN && given_up <= (can_shrink ? max_sms : 0);
          given_up++) {
         for (size_t i = 0; i < set->count; i++) {
             const uint32_t sms = set->grids[i]->part_count
                                      ? mgi_member_share(set->grids[i]->parts[0])->rank_sms
-                                     : set->grids[i]->claim.gpu_sms;
+                                     : set->grids[i]->reservation.gpu_sms;
             status = size_grid(set, set->grids[i], transfer, sms > given_up ? sms - given_up : 0);
             if (status != MGI_OK)
                 return status;
         }
-        status = mgi_ledger_admit(transfer->channel->blueprint.roster->gpu, claims, set->count);
+        status = mgi_admission_admit(transfer->channel->config.comm->gpu, reservations, set->count);
     }
     return status == MGI_AGAIN ? MGI_ERR_REFUSED : status;
 }
@@ -242,8 +242,10 @@ uint32_t mgi_grid_step_bytes(const mgi_grid_set_t *set, const mgi_gpu_grid_t *gr
 {
     uint64_t blocks = 0;
     for (size_t i = 0; i < set->count; i++)
-        blocks += set->grids[i]->claim.gpu == grid->claim.gpu ? set->grids[i]->claim.blocks : 0;
-    const mgi_gpu_info_t *gpu = &transfer->channel->blueprint.roster->gpu->infos[grid->claim.gpu];
+        blocks += set->grids[i]->reservation.gpu == grid->reservation.gpu
+                      ? set->grids[i]->reservation.blocks
+                      : 0;
+    const mgi_gpu_info_t *gpu = &transfer->channel->config.comm->gpu->infos[grid->reservation.gpu];
     /* Ranks that divide a GPU's SMs share its cache too, and `set` has only this rank's blocks. */
     const mgi_gpu_share_t *share = grid->part_count ? mgi_member_share(grid->parts[0]) : NULL;
     const uint64_t l2_bytes =

@@ -13,10 +13,10 @@ typedef struct mgi_grid_set {
 
 static inline const mgi_gpu_share_t *mgi_member_share(const mgi_member_t *member)
 {
-    return &member->channel->blueprint.roster->directory.shares[member->endpoint];
+    return &member->channel->config.comm->peer_table.shares[member->endpoint];
 }
 
-/* Sizes the grids, whose kernels are loaded, and enters them in the ledger. */
+/* Sizes the grids, whose kernels are loaded, and enters them in the admission control. */
 mgi_status_t mgi_grid_set_admit(mgi_grid_set_t *set, const mgi_transfer_t *transfer);
 
 /* Where the worker's memory starts in a block's dynamic shared memory: after the kernel's own. */

@@ -28,15 +28,15 @@ static bool pass_on(const mgi_host_relay_t *relay, const mgi_shape_t *shape, uin
     mgi_batch_header_t *from = mgi_relay_header(shape, rings->from_heads, place);
     mgi_batch_header_t *to = mgi_relay_header(shape, rings->to_heads, place);
     const mgi_batch_label_t label = from->label;
-    const mgi_cargo_t cargo = mgi_relay_cargo(shape, &label);
+    const mgi_payload_extent_t extent = mgi_relay_extent(shape, &label);
     if (relay->edge_count &&
-        !is_due(relay, place, stamp, (uint64_t)label.bytes + cargo.back_bytes, now))
+        !is_due(relay, place, stamp, (uint64_t)label.bytes + extent.back_bytes, now))
         return false;
     if (rings->from_slots) {
         const size_t front = (size_t)place * shape->slot_bytes,
-                     back = front + shape->slot_bytes - cargo.back_bytes;
-        memcpy(rings->to_slots + front, rings->from_slots + front, cargo.front_bytes);
-        memcpy(rings->to_slots + back, rings->from_slots + back, cargo.back_bytes);
+                     back = front + shape->slot_bytes - extent.back_bytes;
+        memcpy(rings->to_slots + front, rings->from_slots + front, extent.front_bytes);
+        memcpy(rings->to_slots + back, rings->from_slots + back, extent.back_bytes);
     }
     to->label = label;
     mgi_relay_publish(from, to, stamp);
@@ -58,8 +58,8 @@ static uint32_t oldest_slot(const mgi_shape_t *shape, mgi_ring_head_t *head)
     return oldest;
 }
 
-bool mgi_host_relay_pump(const mgi_host_relay_t *relay, const mgi_shape_t *shape, uint32_t transfer,
-                         uint64_t now)
+bool mgi_host_relay_progress(const mgi_host_relay_t *relay, const mgi_shape_t *shape,
+                             uint32_t transfer, uint64_t now)
 {
     bool moved = false;
     for (uint32_t lane = 0; lane < shape->lanes; lane++) {

@@ -28,7 +28,7 @@ typedef MGI_LIST(mgi_host_relay_t) mgi_host_relays_t;
  * Looks at every slot once, and passes on what is due, unless it is of a transfer before
  * `transfer`. Gives whether anything moved.
  */
-bool mgi_host_relay_pump(const mgi_host_relay_t *relay, const mgi_shape_t *shape, uint32_t transfer,
-                         uint64_t now);
+bool mgi_host_relay_progress(const mgi_host_relay_t *relay, const mgi_shape_t *shape,
+                             uint32_t transfer, uint64_t now);
 
 #endif

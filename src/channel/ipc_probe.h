@@ -2,13 +2,13 @@
 #ifndef MGI_CHANNEL_IPC_PROBE_H
 #define MGI_CHANNEL_IPC_PROBE_H
 
-#include "channel/roster.h"
+#include "channel/comm.h"
 
 /*
  * Collective: call it before transports are chosen. On its first call in a group it rules ipc and
  * fabric out, on all ranks alike, between those that cannot map each other or whose writes do not
  * arrive. It also finds out whether descriptor handles work.
  */
-mgi_status_t mgi_probe_ipc(mgi_roster_t *roster);
+mgi_status_t mgi_probe_ipc(mgi_comm_t *comm);
 
 #endif

@@ -7,7 +7,7 @@
 #include "channel/copy_thread.h"
 #include "channel/failure.h"
 #include "channel/grid_size.h"
-#include "channel/steward.h"
+#include "channel/path_thread.h"
 #include "channel/transfer.h"
 
 #include <inttypes.h>
@@ -16,7 +16,7 @@
 
 #define DEFAULT_BLOCK_THREADS 256
 #define LONGEST_NAP_NS 100000U
-#define MOST_ARGUMENTS 255
+#define MAX_ARGUMENTS 255
 
 typedef struct call {
     mgi_transfer_t *transfer;
@@ -36,9 +36,9 @@ static mgi_status_t read_launch(const mgi_launch_t *given, mgi_launch_t *launch)
     if (!launch->endpoints != !launch->endpoint_count)
         return mgi_fail(MGI_ERR_INVALID, "endpoints and endpoint_count disagree; set both, or "
                                          "neither for every GPU endpoint");
-    if (launch->argument_count > MOST_ARGUMENTS || (launch->argument_count && !launch->arguments))
+    if (launch->argument_count > MAX_ARGUMENTS || (launch->argument_count && !launch->arguments))
         return mgi_fail(MGI_ERR_INVALID, "a launch needs the addresses of its 0 to %d arguments",
-                        MOST_ARGUMENTS);
+                        MAX_ARGUMENTS);
     if (launch->block_threads % 32 != 0 || launch->block_threads > 1024)
         return mgi_fail(MGI_ERR_INVALID,
                         "block_threads is %" PRIu64 "; it must be a multiple of 32, up to 1024",
@@ -55,7 +55,7 @@ static size_t grids_on(const mgi_grid_set_t *set, int gpu)
 {
     size_t count = 0;
     for (size_t i = 0; i < set->count; i++)
-        count += set->grids[i]->claim.gpu == gpu;
+        count += set->grids[i]->reservation.gpu == gpu;
     return count;
 }
 
@@ -78,24 +78,24 @@ static mgi_status_t enlist(call_t *call, const mgi_launch_t *launch, size_t firs
 
     mgi_grid_set_t *set = &call->set;
     size_t index = first_grid;
-    while (index < set->count && set->grids[index]->claim.gpu != member->device)
+    while (index < set->count && set->grids[index]->reservation.gpu != member->device)
         index++;
     if (index == set->count) {
         mgi_gpu_grid_t *led = member->grid;
         const mgi_channel_t *channel = member->channel;
         const mgi_relaying_t *relaying =
-            &channel->homes[mgi_relay_home(&channel->blueprint, member->device)].relaying;
+            &channel->workspaces[mgi_relay_workspace(&channel->config, member->device)].relaying;
         led->relaying = relaying->count && grids_on(set, member->device) == 0 ? relaying : NULL;
         led->launch = *launch;
-        led->claim = (mgi_claim_t){.transfer = call->transfer,
-                                   .gpu = member->device,
-                                   .gpu_sms = mgi_member_share(member)->process_sms,
-                                   .stream.handle = stream_of(launch, member),
-                                   .is_resumable = call->is_resumable};
+        led->reservation = (mgi_reservation_t){.transfer = call->transfer,
+                                               .gpu = member->device,
+                                               .gpu_sms = mgi_member_share(member)->process_sms,
+                                               .stream.handle = stream_of(launch, member),
+                                               .is_resumable = call->is_resumable};
         set->grids[set->count++] = led;
     }
     mgi_gpu_grid_t *grid = set->grids[index];
-    if (stream_of(launch, member) != grid->claim.stream.handle)
+    if (stream_of(launch, member) != grid->reservation.stream.handle)
         return mgi_fail(MGI_ERR_INVALID,
                         "endpoints %d and %d share a GPU and a kernel, so they run as one grid; "
                         "give them the same stream",
@@ -164,7 +164,7 @@ static mgi_status_t check_environment(const call_t *call)
             "start; unset it, or start CPU endpoints first and the rest as one kernel "
             "on one GPU");
     for (size_t i = 0; i < call->set.count; i++) {
-        if (grids_on(&call->set, call->set.grids[i]->claim.gpu) > 1 &&
+        if (grids_on(&call->set, call->set.grids[i]->reservation.gpu) > 1 &&
             is_one("CUDA_DEVICE_MAX_CONNECTIONS"))
             return mgi_fail(
                 MGI_ERR_REFUSED,
@@ -176,24 +176,25 @@ static mgi_status_t check_environment(const call_t *call)
 
 static mgi_status_t prepare(const call_t *call, mgi_gpu_grid_t *grid)
 {
-    mgi_claim_t *claim = &grid->claim;
+    mgi_reservation_t *reservation = &grid->reservation;
     const uint64_t saved_bytes =
         (uint64_t)call->transfer->shape.group_size * MGI_SAVED_BYTES_EACH_PEER;
-    if (claim->is_resumable && grid->launch.shared_bytes > saved_bytes)
+    if (reservation->is_resumable && grid->launch.shared_bytes > saved_bytes)
         return mgi_fail(MGI_ERR_INVALID,
                         "a resumable kernel can keep only %" PRIu64 " bytes of shared memory",
                         saved_bytes);
-    mgi_status_t status = call->gpu->enter(claim->gpu);
+    mgi_status_t status = call->gpu->enter(reservation->gpu);
     if (status != MGI_OK)
         return status;
-    status = call->gpu->inspect_stream(claim->gpu, claim->stream.handle, &claim->stream);
+    status = call->gpu->inspect_stream(reservation->gpu, reservation->stream.handle,
+                                       &reservation->stream);
     if (status == MGI_OK)
         status = call->gpu->load_kernel(grid->launch.kernel, sizeof(mgi_grid_t), &grid->kernel);
     call->gpu->leave();
     if (status != MGI_OK)
         return status;
 
-    const uint32_t most = grid->kernel.most_threads;
+    const uint32_t most = grid->kernel.max_threads;
     if (grid->launch.block_threads == 0)
         grid->launch.block_threads = most < DEFAULT_BLOCK_THREADS ? most : DEFAULT_BLOCK_THREADS;
     if (grid->launch.block_threads > most)
@@ -206,15 +207,15 @@ static mgi_status_t prepare(const call_t *call, mgi_gpu_grid_t *grid)
 
 static mgi_status_t queue_grid(const mgi_gpu_ops_t *gpu, mgi_gpu_grid_t *grid)
 {
-    void *arguments[MOST_ARGUMENTS + 2] = {&grid->argument, &grid->resume};
+    void *arguments[MAX_ARGUMENTS + 2] = {&grid->argument, &grid->resume};
     for (size_t i = 0; i < grid->launch.argument_count; i++)
-        arguments[i + 1 + grid->claim.is_resumable] = grid->launch.arguments[i];
+        arguments[i + 1 + grid->reservation.is_resumable] = grid->launch.arguments[i];
 
-    MGI_TRY(gpu->enter(grid->claim.gpu));
+    MGI_TRY(gpu->enter(grid->reservation.gpu));
     const mgi_status_t status =
         gpu->launch(&grid->kernel, grid->argument.relaying.first_block + grid->relay_blocks,
                     (uint32_t)grid->launch.block_threads, grid->shared_bytes,
-                    grid->claim.stream.handle, arguments);
+                    grid->reservation.stream.handle, arguments);
     gpu->leave();
     return status;
 }
@@ -224,10 +225,10 @@ static mgi_status_t start_grid(const call_t *call, mgi_gpu_grid_t *grid)
     mgi_grid_t argument = {
         .layout_version = MGI_LAYOUT_VERSION,
         .part_count = grid->part_count,
-        .first_pulse = grid->parts[0]->home->view.pulses,
+        .first_worker_status = grid->parts[0]->workspace->view.worker_statuses,
         .shape = call->transfer->shape,
         .map = grid->map,
-        .longest_nap_ns = call->transfer->channel->blueprint.has_host_signals ? LONGEST_NAP_NS : 0,
+        .longest_nap_ns = call->transfer->channel->config.has_host_signals ? LONGEST_NAP_NS : 0,
         .step_bytes = mgi_grid_step_bytes(&call->set, grid, call->transfer),
         .buffer_lines = (uint16_t)(grid->buffer_bytes / MGI_GPU_LINE_BYTES),
         .buffers_at = (uint16_t)(grid->buffers_offset / 16),
@@ -235,9 +236,9 @@ static mgi_status_t start_grid(const call_t *call, mgi_gpu_grid_t *grid)
     uint32_t blocks = 0;
     for (uint32_t part = 0; part < grid->part_count; part++) {
         blocks += call->set.blocks[grid->parts[part]->endpoint];
-        argument.views[part] = grid->parts[part]->home->view_address;
+        argument.views[part] = grid->parts[part]->workspace->view_address;
         argument.block_ends[part] = blocks;
-        grid->resume.areas[part] = grid->parts[part]->home->save_area;
+        grid->resume.areas[part] = grid->parts[part]->workspace->save_area;
     }
     if (grid->relaying)
         argument.relaying = *grid->relaying;
@@ -251,12 +252,13 @@ static mgi_status_t start_grid(const call_t *call, mgi_gpu_grid_t *grid)
 
 static mgi_status_t mark_end(const mgi_gpu_ops_t *gpu, mgi_gpu_grid_t *grid)
 {
-    MGI_TRY(gpu->enter(grid->claim.gpu));
-    const mgi_status_t status = gpu->record_event(grid->event, grid->claim.stream.handle);
+    MGI_TRY(gpu->enter(grid->reservation.gpu));
+    const mgi_status_t status = gpu->record_event(grid->event, grid->reservation.stream.handle);
     gpu->leave();
-    /* A resumable grid keeps its claim between launches, so that none of them can be refused. */
-    if (status == MGI_OK && !grid->claim.is_resumable)
-        mgi_ledger_set_event(&grid->claim, grid->event);
+    /* A resumable grid keeps its reservation between launches, so that none of them can be refused.
+     */
+    if (status == MGI_OK && !grid->reservation.is_resumable)
+        mgi_admission_set_event(&grid->reservation, grid->event);
     return status;
 }
 
@@ -297,14 +299,14 @@ static size_t start_all(call_t *call, mgi_status_t *status)
             mgi_member_t *member = set->grids[i]->parts[part];
             member->workers = set->blocks[member->endpoint];
         }
-        mgi_copy_threads_start(call->transfer, set->grids[i]->claim.gpu);
+        mgi_copy_threads_start(call->transfer, set->grids[i]->reservation.gpu);
     }
     if (!call->is_resumable)
         call->transfer->channel->launch_watch.spinning_transfer = call->transfer->shape.transfer;
     pthread_mutex_unlock(lock);
 
     size_t started = 0;
-    *status = call->is_resumable ? MGI_OK : mgi_steward_hold(call->transfer);
+    *status = call->is_resumable ? MGI_OK : mgi_path_thread_hold(call->transfer);
     while (*status == MGI_OK && started < set->count &&
            (*status = start_grid(call, set->grids[started])) == MGI_OK)
         started++;
@@ -312,7 +314,7 @@ static size_t start_all(call_t *call, mgi_status_t *status)
         const mgi_status_t marked = i < started ? mark_end(call->gpu, set->grids[i]) : MGI_OK;
         *status = *status == MGI_OK ? marked : *status;
         if (i >= started)
-            mgi_ledger_retire(&set->grids[i]->claim);
+            mgi_admission_retire(&set->grids[i]->reservation);
     }
     if (*status != MGI_OK) {
         pthread_mutex_lock(lock);
@@ -333,7 +335,7 @@ static mgi_status_t launch_all(mgi_transfer_t *transfer, const mgi_launch_t *lau
 
     call_t call;
     call.transfer = transfer;
-    call.gpu = transfer->channel->blueprint.roster->gpu;
+    call.gpu = transfer->channel->config.comm->gpu;
     call.set.count = 0;
     call.is_resumable = is_resumable;
     bool has_gpu_member = false;

@@ -3,17 +3,17 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "channel/failure.h"
+#include "channel/path_thread.h"
 #include "channel/remotes.h"
-#include "channel/steward.h"
 
 #include <inttypes.h>
 
 #define CALLS_EACH_STALL 8
 
-typedef struct laggard {
+typedef struct straggler {
     int endpoint;
     mgi_launch_stage_t stage;
-} laggard_t;
+} straggler_t;
 
 static bool has_started(const mgi_member_t *member)
 {
@@ -22,36 +22,36 @@ static bool has_started(const mgi_member_t *member)
     return member->workers && mgi_member_activity(member, 0, &activity, &peer);
 }
 
-static laggard_t find_own_laggard(const mgi_channel_t *channel)
+static straggler_t find_own_straggler(const mgi_channel_t *channel)
 {
-    laggard_t laggard = {-1, MGI_STAGE_LAUNCHED};
+    straggler_t straggler = {-1, MGI_STAGE_LAUNCHED};
     MGI_EACH_MEMBER (member, channel) {
         if (member->device == MGI_CPU || member->phase > MGI_PHASE_JOINING || has_started(member))
             continue;
         const mgi_launch_stage_t stage =
             member->phase == MGI_PHASE_JOINING ? MGI_STAGE_LAUNCHING : MGI_STAGE_ABSENT;
-        if (stage < laggard.stage)
-            laggard = (laggard_t){member->endpoint, stage};
+        if (stage < straggler.stage)
+            straggler = (straggler_t){member->endpoint, stage};
     }
-    return laggard;
+    return straggler;
 }
 
 /* One that is inside its launch comes first, since that it is blocked needs no other proof. */
-static laggard_t find_laggard(const mgi_transfer_t *transfer, laggard_t laggard)
+static straggler_t find_straggler(const mgi_transfer_t *transfer, straggler_t straggler)
 {
-    const mgi_blueprint_t *blueprint = &transfer->channel->blueprint;
-    const mgi_directory_t *directory = &blueprint->roster->directory;
-    for (int rank = 0; rank < directory->rank_count; rank++) {
-        if (laggard.stage == MGI_STAGE_LAUNCHING || !mgi_roster_is_sibling(blueprint->roster, rank))
+    const mgi_channel_config_t *config = &transfer->channel->config;
+    const mgi_peer_table_t *peer_table = &config->comm->peer_table;
+    for (int rank = 0; rank < peer_table->rank_count; rank++) {
+        if (straggler.stage == MGI_STAGE_LAUNCHING || !mgi_comm_is_sibling(config->comm, rank))
             continue;
         const mgi_launch_stage_t stage = mgi_remotes_stage(transfer, rank);
-        MGI_EACH_OF_RANK (endpoint, blueprint, rank) {
-            if (directory->devices[endpoint] != MGI_CPU && stage != MGI_STAGE_LAUNCHED &&
-                stage != laggard.stage)
-                laggard = (laggard_t){endpoint, stage};
+        MGI_EACH_OF_RANK (endpoint, config, rank) {
+            if (peer_table->devices[endpoint] != MGI_CPU && stage != MGI_STAGE_LAUNCHED &&
+                stage != straggler.stage)
+                straggler = (straggler_t){endpoint, stage};
         }
     }
-    return laggard;
+    return straggler;
 }
 
 static bool spins(const mgi_transfer_t *transfer)
@@ -63,7 +63,7 @@ static bool spins(const mgi_transfer_t *transfer)
         if (member->device != MGI_CPU && has_started(member) && !mgi_member_has_left(member))
             return true;
     }
-    return mgi_steward_holds(channel, transfer->shape.transfer);
+    return mgi_path_thread_holds(channel, transfer->shape.transfer);
 }
 
 /* It queues nothing: that could wait behind the kernel, in a hardware queue that they share. */
@@ -91,16 +91,16 @@ void mgi_launch_watch_end(mgi_launch_watch_t *watch)
 }
 
 /* Gives how long a call has been under way, and makes another every `period_ns`. */
-static uint64_t blocked_ns(mgi_launch_watch_t *watch, const mgi_roster_t *roster,
-                           uint64_t period_ns, uint64_t now)
+static uint64_t blocked_ns(mgi_launch_watch_t *watch, const mgi_comm_t *comm, uint64_t period_ns,
+                           uint64_t now)
 {
     if (watch->called_at && !watch->has_returned)
         return now - watch->called_at;
-    if (now - mgi_most(watch->called_at, watch->since) < period_ns)
+    if (now - mgi_max(watch->called_at, watch->since) < period_ns)
         return 0;
     mgi_launch_watch_end(watch);
-    watch->ops = roster->gpu;
-    watch->gpu = roster->devices[watch->endpoint];
+    watch->ops = comm->gpu;
+    watch->gpu = comm->devices[watch->endpoint];
     watch->has_returned = false;
     if (mgi_thread_start(&watch->caller, "mgi-cuda-check", call_cuda, watch) == MGI_OK)
         watch->called_at = now;
@@ -110,30 +110,30 @@ static uint64_t blocked_ns(mgi_launch_watch_t *watch, const mgi_roster_t *roster
 void mgi_launch_watch(mgi_transfer_t *transfer, uint64_t now)
 {
     mgi_channel_t *channel = transfer->channel;
-    const mgi_roster_t *roster = channel->blueprint.roster;
+    const mgi_comm_t *comm = channel->config.comm;
     mgi_launch_watch_t *watch = &channel->launch_watch;
-    if (!roster->gpu)
+    if (!comm->gpu)
         return;
-    laggard_t laggard = find_own_laggard(channel);
-    mgi_remotes_tell_stage(transfer, laggard.stage);
-    laggard =
-        spins(transfer) ? find_laggard(transfer, laggard) : (laggard_t){-1, MGI_STAGE_LAUNCHED};
-    if (watch->transfer != transfer->shape.transfer || watch->endpoint != laggard.endpoint ||
-        watch->stage != laggard.stage) {
+    straggler_t straggler = find_own_straggler(channel);
+    mgi_remotes_tell_stage(transfer, straggler.stage);
+    straggler = spins(transfer) ? find_straggler(transfer, straggler)
+                                : (straggler_t){-1, MGI_STAGE_LAUNCHED};
+    if (watch->transfer != transfer->shape.transfer || watch->endpoint != straggler.endpoint ||
+        watch->stage != straggler.stage) {
         watch->transfer = transfer->shape.transfer;
-        watch->endpoint = laggard.endpoint;
-        watch->stage = laggard.stage;
+        watch->endpoint = straggler.endpoint;
+        watch->stage = straggler.stage;
         watch->since = now;
         watch->has_warned = false;
     }
-    if (laggard.stage == MGI_STAGE_LAUNCHED)
+    if (straggler.stage == MGI_STAGE_LAUNCHED)
         return;
 
-    const uint64_t stall_ms = mgi_most(transfer->stall_ms, MGI_SHORTEST_CUDA_STALL_MS);
+    const uint64_t stall_ms = mgi_max(transfer->stall_ms, MGI_SHORTEST_CUDA_STALL_MS);
     const uint64_t stall_ns = mgi_after_ms(0, stall_ms);
     const bool is_blocked =
-        laggard.stage == MGI_STAGE_LAUNCHING ||
-        blocked_ns(watch, roster, stall_ns / CALLS_EACH_STALL, now) >= stall_ns / 2;
+        straggler.stage == MGI_STAGE_LAUNCHING ||
+        blocked_ns(watch, comm, stall_ns / CALLS_EACH_STALL, now) >= stall_ns / 2;
     if (now - watch->since < stall_ns)
         return;
     if (is_blocked)
@@ -142,11 +142,11 @@ void mgi_launch_watch(mgi_transfer_t *transfer, uint64_t now)
                           "has waited for it, and CUDA calls are blocked. A cudaFree, or loading a "
                           "kernel, waits for that kernel; do neither until all of the process's "
                           "endpoints are launched, or give each GPU a process",
-                          laggard.endpoint, stall_ms);
+                          straggler.endpoint, stall_ms);
     else if (!watch->has_warned)
         mgi_warn("endpoint %d has not launched, and for %" PRIu64 " ms a kernel of this process "
                  "has waited for it; if its thread waits for the GPU, as in cudaDeviceSynchronize, "
                  "the transfer will time out",
-                 laggard.endpoint, stall_ms);
+                 straggler.endpoint, stall_ms);
     watch->has_warned = true;
 }

@@ -1,12 +1,12 @@
 #include "channel/nic_direct.h"
 
-const char *mgi_nic_direct_why_not(const mgi_roster_t *roster, const mgi_rail_list_t *rails)
+const char *mgi_nic_direct_why_not(const mgi_comm_t *comm, const mgi_rail_list_t *rails)
 {
-    const uint64_t setting = roster->settings.values[MGI_SETTING_NIC_DIRECT];
-    const mgi_contact_t *nic = mgi_rail_nic(&roster->directory, rails->items->path.hops->from);
+    const uint64_t setting = comm->settings.values[MGI_SETTING_NIC_DIRECT];
+    const mgi_nic_info_t *nic = mgi_rail_nic(&comm->peer_table, rails->items->path.hops->from);
     if (setting == MGI_NIC_DIRECT_OFF)
         return "MGI_NIC_DIRECT is off";
-    if (mgi_directory_only_gpu(&roster->directory) == MGI_CPU)
+    if (mgi_peer_table_only_gpu(&comm->peer_table) == MGI_CPU)
         return "the process has endpoints on more than one device";
     if (rails->items->path.hops->transport != MGI_TRANSPORT_UCX)
         return "a rail is over TCP, and not UCX";
@@ -18,46 +18,46 @@ const char *mgi_nic_direct_why_not(const mgi_roster_t *roster, const mgi_rail_li
 static mgi_status_t register_all(mgi_nic_direct_t *self, int gpu, mgi_memory_mode_t mode,
                                  const struct iovec *memory, size_t count)
 {
-    const mgi_roster_t *roster = self->roster;
+    const mgi_comm_t *comm = self->comm;
     if (mode == MGI_MODE_GPU)
-        MGI_TRY(roster->gpu->flush_remote_writes(gpu));
+        MGI_TRY(comm->gpu->flush_remote_writes(gpu));
     while (self->count < count) {
         mgi_gpu_region_t *region = &self->regions[self->count];
         *region = (mgi_gpu_region_t){NULL, memory[self->count++], (uint8_t)mode};
-        MGI_TRY(mgi_ucx_register(&mgi_peers_engine(roster->peers)->ucx, region));
+        MGI_TRY(mgi_ucx_register(&mgi_peers_engine(comm->peers)->ucx, region));
     }
     return MGI_OK;
 }
 
 mgi_status_t mgi_nic_direct_register(mgi_nic_direct_t *self, mgi_pool_t *pool,
-                                     const mgi_roster_t *roster, mgi_memory_mode_t mode,
+                                     const mgi_comm_t *comm, mgi_memory_mode_t mode,
                                      const struct iovec *memory, size_t count)
 {
-    const int gpu = mgi_directory_only_gpu(&roster->directory);
-    *self = (mgi_nic_direct_t){.roster = roster};
+    const int gpu = mgi_peer_table_only_gpu(&comm->peer_table);
+    *self = (mgi_nic_direct_t){.comm = comm};
     MGI_TRY(mgi_pool_new(pool, self->regions, count));
-    MGI_TRY(roster->gpu->enter(gpu));
+    MGI_TRY(comm->gpu->enter(gpu));
     const mgi_status_t status = register_all(self, gpu, mode, memory, count);
-    roster->gpu->leave();
+    comm->gpu->leave();
     return status;
 }
 
 void mgi_nic_direct_release(mgi_nic_direct_t *self)
 {
-    const mgi_roster_t *roster = self->roster;
+    const mgi_comm_t *comm = self->comm;
     const bool has_entered =
-        self->count && roster->gpu->enter(mgi_directory_only_gpu(&roster->directory)) == MGI_OK;
+        self->count && comm->gpu->enter(mgi_peer_table_only_gpu(&comm->peer_table)) == MGI_OK;
     while (self->count)
-        mgi_ucx_deregister(&mgi_peers_engine(roster->peers)->ucx, &self->regions[--self->count]);
+        mgi_ucx_deregister(&mgi_peers_engine(comm->peers)->ucx, &self->regions[--self->count]);
     if (has_entered)
-        roster->gpu->leave();
+        comm->gpu->leave();
 }
 
 static mgi_status_t probe_rail(mgi_nic_direct_t *self, mgi_rail_path_t path)
 {
     mgi_ucx_context_t *context;
     path.hops->from.mode = self->regions->mode;
-    MGI_TRY(mgi_engine_ucx_context(mgi_peers_engine(self->roster->peers), &path, &context));
+    MGI_TRY(mgi_engine_ucx_context(mgi_peers_engine(self->comm->peers), &path, &context));
     for (uint32_t i = 0; i < self->probed_count; i++) {
         if (self->probed[i] == context)
             return MGI_OK;
@@ -72,11 +72,11 @@ mgi_status_t mgi_nic_direct_probe(mgi_nic_direct_t *self, const mgi_rail_list_t 
     mgi_status_t status = MGI_OK;
     if (self->count == 0)
         return MGI_OK;
-    MGI_TRY(self->roster->gpu->enter(mgi_directory_only_gpu(&self->roster->directory)));
+    MGI_TRY(self->comm->gpu->enter(mgi_peer_table_only_gpu(&self->comm->peer_table)));
     for (uint32_t i = 0; i < rails->count && status == MGI_OK; i++) {
         if (rails->items[i].path.hops->transport == MGI_TRANSPORT_UCX)
             status = probe_rail(self, rails->items[i].path);
     }
-    self->roster->gpu->leave();
+    self->comm->gpu->leave();
     return status;
 }

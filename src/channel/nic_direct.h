@@ -2,23 +2,23 @@
 #ifndef MGI_CHANNEL_NIC_DIRECT_H
 #define MGI_CHANNEL_NIC_DIRECT_H
 
-#include "channel/roster.h"
+#include "channel/comm.h"
 
 /* Zero has nothing registered. */
 typedef struct mgi_nic_direct {
-    const mgi_roster_t *roster;
+    const mgi_comm_t *comm;
     mgi_gpu_region_t *regions;
     size_t count;
-    const mgi_ucx_context_t *probed[MGI_MAX_CONTACTS + 1];
+    const mgi_ucx_context_t *probed[MGI_MAX_RANK_NICS + 1];
     uint32_t probed_count;
 } mgi_nic_direct_t;
 
 /* Why the rank's GPU memory must be staged on those rails; or NULL, if a probe is worth making. */
-const char *mgi_nic_direct_why_not(const mgi_roster_t *roster, const mgi_rail_list_t *rails);
+const char *mgi_nic_direct_why_not(const mgi_comm_t *comm, const mgi_rail_list_t *rails);
 
 /* Release it even on failure, once no rail uses the memory. */
 mgi_status_t mgi_nic_direct_register(mgi_nic_direct_t *self, mgi_pool_t *pool,
-                                     const mgi_roster_t *roster, mgi_memory_mode_t mode,
+                                     const mgi_comm_t *comm, mgi_memory_mode_t mode,
                                      const struct iovec *memory, size_t count);
 void mgi_nic_direct_release(mgi_nic_direct_t *self);
 

@@ -11,14 +11,14 @@ void mgi_paths_destroy(mgi_channel_t *channel);
 /* For mgi_net_endpoint_t. */
 _Atomic uint32_t *const *mgi_paths_weights(const mgi_channel_t *channel, int source);
 
-/* Publishes the first weights, once the homes are initialised. */
+/* Publishes the first weights, once the workspaces are initialised. */
 mgi_status_t mgi_paths_start(mgi_channel_t *channel);
 
-/* Whether mgi_paths_steer() has anything to do. */
-bool mgi_paths_need_steering(const mgi_channel_t *channel);
+/* Whether mgi_paths_rebalance() has anything to do. */
+bool mgi_paths_need_balancing(const mgi_channel_t *channel);
 
 /* Reads the counts, and publishes new weights. It never waits for a GPU. */
-void mgi_paths_steer(mgi_channel_t *channel, uint32_t transfer);
+void mgi_paths_rebalance(mgi_channel_t *channel, uint32_t transfer);
 
 /* How many paths a pair has. */
 size_t mgi_paths_count(const mgi_channel_t *channel, int source, int destination);
@@ -32,6 +32,6 @@ mgi_status_t mgi_paths_read(mgi_channel_t *channel, uint32_t transfer, int sourc
                             size_t index, mgi_path_stats_t *stats);
 
 /* All that is known of a pair's first path before any transfer. */
-mgi_path_stats_t mgi_first_path(const mgi_blueprint_t *blueprint, int source, int destination);
+mgi_path_stats_t mgi_first_path(const mgi_channel_config_t *config, int source, int destination);
 
 #endif

@@ -17,10 +17,10 @@
 void mgi_port_start(mgi_member_t *member)
 {
     const mgi_shape_t *shape = &member->channel->transfer.shape;
-    const mgi_settings_t *settings = &member->channel->blueprint.roster->settings;
+    const mgi_settings_t *settings = &member->channel->config.comm->settings;
     const mgi_worker_map_t map = mgi_worker_map(shape, shape->lanes);
-    char *memory = member->home->worker_memory;
-    memcpy(memory + map.view, member->home->view_address, map.send_cursors - map.view);
+    char *memory = member->workspace->worker_memory;
+    memcpy(memory + map.view, member->workspace->view_address, map.send_cursors - map.view);
 
     mgi_port_t *port = member->port;
     *port = (mgi_port_t){
@@ -32,13 +32,13 @@ void mgi_port_start(mgi_member_t *member)
         .simd = mgi_simd_choose(settings->values[MGI_SETTING_SIMD]),
         .fork_depth = mgi_fork_depth,
         .is_open = true,
-        .finishing = !member->home->view.is_source,
-        .finished = !member->home->view.is_source,
+        .finishing = !member->workspace->view.is_source,
+        .finished = !member->workspace->view.is_source,
     };
     mgi_worker_point(&port->worker, &map, memory);
     mgi_worker_join(&port->worker, 0, 1);
     port->rings_open = mgi_worker_open_rings(&port->worker);
-    mgi_pulse_set(&port->worker, MGI_ACTIVITY_RUNNING);
+    mgi_worker_status_set(&port->worker, MGI_ACTIVITY_RUNNING);
 }
 
 void mgi_port_stop(mgi_port_t *port)
@@ -46,14 +46,15 @@ void mgi_port_stop(mgi_port_t *port)
     if (!port->finished || port->rings_open)
         mgi_port_fault(port, MGI_FAULT_LEFT_EARLY, !port->finished);
     port->is_open = false;
-    mgi_pulse_leave(&port->worker, 0, 1);
+    mgi_worker_status_leave(&port->worker, 0, 1);
 }
 
 mgi_status_t mgi_port_fault(mgi_port_t *port, mgi_fault_t fault, int64_t value)
 {
     const mgi_shape_t *shape = &port->worker.shape;
-    if (!mgi_pulse_aborted(shape))
-        mgi_pulse_fault(mgi_pulse_of(&port->worker), shape->abort, shape->transfer, fault, value);
+    if (!mgi_worker_status_aborted(shape))
+        mgi_worker_status_fault(mgi_worker_status_of(&port->worker), shape->abort, shape->transfer,
+                                fault, value);
     return MGI_FAILED;
 }
 
@@ -78,7 +79,7 @@ mgi_status_t mgi_port_check(const mgi_port_t *port)
     if (!port || !port->is_open)
         return mgi_fail(MGI_ERR_INVALID, "the port is not open; get one from mgi_port_open");
     MGI_TRY(mgi_check_not_inherited(port->fork_depth));
-    if (mgi_pulse_aborted(&port->worker.shape))
+    if (mgi_worker_status_aborted(&port->worker.shape))
         return mgi_fail(MGI_FAILED, "%s", mgi_status_text(MGI_FAILED));
     return MGI_OK;
 }
@@ -88,7 +89,7 @@ void mgi_port_moved(mgi_port_t *port)
     port->watch.moves++;
     if (port->watch.reported_idle) {
         port->watch.reported_idle = false;
-        mgi_pulse_set(&port->worker, MGI_ACTIVITY_RUNNING);
+        mgi_worker_status_set(&port->worker, MGI_ACTIVITY_RUNNING);
     }
 }
 
@@ -112,8 +113,8 @@ mgi_status_t mgi_port_wait(mgi_port_t *port)
         sched_yield();
 
     const uint64_t now = polled > SPIN_NS ? mgi_now() : entered_at;
-    if (now - watch->reported_at >= MGI_PULSE_NS)
-        mgi_pulse_report(&port->worker, watch, now, port->finishing);
+    if (now - watch->reported_at >= MGI_WORKER_STATUS_NS)
+        mgi_worker_status_report(&port->worker, watch, now, port->finishing);
     const uint64_t waited_before = watch->waited_ns;
     mgi_stopwatch_wait(watch, entered_at, now);
     mgi_outboxes_note_stall(&port->worker, watch->waited_ns - waited_before);

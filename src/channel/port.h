@@ -6,7 +6,7 @@
 #include "channel/simd.h"
 
 #include <mgi/detail/inbox.h>
-#include <mgi/detail/pulse.h>
+#include <mgi/detail/worker_status.h>
 
 struct mgi_port {
     mgi_worker_t worker;
@@ -49,7 +49,7 @@ mgi_status_t mgi_port_wait(mgi_port_t *port);
 
 /* Where a row of `bytes` goes in the batch for `to`, which has a link; NULL while it has no room.
  */
-char *mgi_port_claim(mgi_port_t *port, uint32_t to, uint32_t bytes);
+char *mgi_port_reservation(mgi_port_t *port, uint32_t to, uint32_t bytes);
 
 /* Ends the stream on every link whose receiver has joined. Returns whether that is all of them. */
 bool mgi_port_end_links(mgi_port_t *port);

@@ -14,7 +14,7 @@ static void publish(mgi_port_t *port, uint32_t to)
     }
 }
 
-char *mgi_port_claim(mgi_port_t *port, uint32_t to, uint32_t bytes)
+char *mgi_port_reservation(mgi_port_t *port, uint32_t to, uint32_t bytes)
 {
     const mgi_worker_t *worker = &port->worker;
     const bool is_record = worker->shape.row_bytes == 0;
@@ -22,7 +22,7 @@ char *mgi_port_claim(mgi_port_t *port, uint32_t to, uint32_t bytes)
     mgi_outbox_t *box = &worker->outboxes[to];
 
     if (box->claimed + cost > box->capacity) {
-        box->needs_cell = cost > worker->shape.slot_bytes;
+        box->needs_large_slot = cost > worker->shape.slot_bytes;
         publish(port, to);
         if (!mgi_outbox_is_open(box))
             mgi_outbox_open(worker, to, mgi_outbox_peek(worker, to));
@@ -45,13 +45,14 @@ static mgi_status_t send_to(mgi_port_t *port, mgi_span_t row, int to)
     const mgi_worker_t *worker = &port->worker;
     if ((uint32_t)to >= worker->shape.group_size || !worker->links_out[to].heads)
         return mgi_port_fault(port, MGI_FAULT_DESTINATION, to);
-    char *into = mgi_port_claim(port, (uint32_t)to, (uint32_t)row.bytes);
+    char *into = mgi_port_reservation(port, (uint32_t)to, (uint32_t)row.bytes);
     if (!into)
         return MGI_AGAIN;
     if (row.bytes)
         memcpy(into, row.data, row.bytes);
-    /* A cell goes at once: a port that kept one while it waited for another could deadlock. */
-    if (worker->outboxes[to].state == MGI_OUTBOX_CELL)
+    /* A large slot goes at once: a port that kept one while it waited for another could deadlock.
+     */
+    if (worker->outboxes[to].state == MGI_OUTBOX_LARGE_SLOT)
         publish(port, (uint32_t)to);
     return MGI_OK;
 }

@@ -1,67 +1,67 @@
 #include "channel/rails.h"
 
-void mgi_rails_list(const mgi_roster_t *roster, int rank, mgi_transport_t transport, uint64_t paths,
+void mgi_rails_list(const mgi_comm_t *comm, int rank, mgi_transport_t transport, uint64_t paths,
                     mgi_rail_list_t *rails)
 {
-    mgi_rails_pair(&roster->directory, roster->directory.rank, rank, transport,
+    mgi_rails_pair(&comm->peer_table, comm->peer_table.rank, rank, transport,
                    paths & MGI_PATH_RAIL ? MGI_MAX_DIRECT_RAILS : 1, rails);
 }
 
-static bool find_end(const mgi_directory_t *directory, uint32_t endpoint, const char *name,
+static bool find_end(const mgi_peer_table_t *peer_table, uint32_t endpoint, const char *name,
                      mgi_rail_end_t *end)
 {
-    const mgi_rank_t *rank = &directory->ranks[directory->rank_of[endpoint]];
-    const mgi_contact_t *nic = mgi_rank_contact(rank, name);
-    *end =
-        (mgi_rail_end_t){(uint16_t)directory->rank_of[endpoint],
-                         nic ? (uint8_t)(nic - rank->contacts.items) : MGI_ANY_NIC, MGI_MODE_HOST};
+    const mgi_rank_t *rank = &peer_table->ranks[peer_table->rank_of[endpoint]];
+    const mgi_nic_info_t *nic = mgi_rank_nic(rank, name);
+    *end = (mgi_rail_end_t){(uint16_t)peer_table->rank_of[endpoint],
+                            nic ? (uint8_t)(nic - rank->nics.items) : MGI_ANY_NIC, MGI_MODE_HOST};
     return nic;
 }
 
 /*
- * Keeps a way's legs over the network. Those inside a host only bring rows to a NIC, which a proxy
+ * Keeps a way's hops over the network. Those inside a host only bring rows to a NIC, which a proxy
  * reaches by itself. Gives false if some rank lacks what the way needs.
  */
-static bool path_of_way(const mgi_roster_t *roster, int source, int destination,
-                        const mgi_way_t *way, mgi_rail_path_t *path)
+static bool path_of_way(const mgi_comm_t *comm, int source, int destination,
+                        const mgi_planned_path_t *planned_path, mgi_rail_path_t *path)
 {
-    const mgi_directory_t *directory = &roster->directory;
-    const mgi_leg_t *legs[MGI_MAX_HOPS];
+    const mgi_peer_table_t *peer_table = &comm->peer_table;
+    const mgi_planned_hop_t *hops[MGI_MAX_HOPS];
     *path = (mgi_rail_path_t){.addressing = MGI_NIC_ADDRESS};
-    for (uint32_t i = 0; i < way->leg_count; i++) {
-        if (way->legs[i].own_nic)
-            legs[path->hop_count++] = &way->legs[i];
+    for (uint32_t i = 0; i < planned_path->hop_count; i++) {
+        if (planned_path->hops[i].own_nic)
+            hops[path->hop_count++] = &planned_path->hops[i];
     }
     for (uint32_t i = 0, from = (uint32_t)source, to; i < path->hop_count; i++, from = to) {
         mgi_rail_hop_t *hop = &path->hops[i];
         mgi_transport_t transport;
-        to = i + 1 == path->hop_count ? (uint32_t)destination : legs[i]->to;
-        if (!find_end(directory, from, legs[i]->own_nic, &hop->from) ||
-            !find_end(directory, to, legs[i]->far_nic, &hop->to) ||
+        to = i + 1 == path->hop_count ? (uint32_t)destination : hops[i]->to;
+        if (!find_end(peer_table, from, hops[i]->own_nic, &hop->from) ||
+            !find_end(peer_table, to, hops[i]->far_nic, &hop->to) ||
             hop->from.rank == hop->to.rank ||
-            mgi_roster_message_transport(roster, (int)from, (int)to, &transport) != MGI_OK)
+            mgi_comm_message_transport(comm, (int)from, (int)to, &transport) != MGI_OK)
             return false;
         /* A plan may take plain Ethernet between ranks that also have RDMA. */
-        const uint32_t common =
-            directory->ranks[hop->from.rank].transports & directory->ranks[hop->to.rank].transports;
+        const uint32_t common = peer_table->ranks[hop->from.rank].transports &
+                                peer_table->ranks[hop->to.rank].transports;
         const bool is_rdma =
-            mgi_rail_nic(directory, hop->from)->rdma && mgi_rail_nic(directory, hop->to)->rdma;
+            mgi_rail_nic(peer_table, hop->from)->rdma && mgi_rail_nic(peer_table, hop->to)->rdma;
         hop->transport = (uint8_t)(transport == MGI_TRANSPORT_UCX && !is_rdma &&
                                            (common & MGI_TRANSPORT_BIT(TCP))
                                        ? MGI_TRANSPORT_TCP
                                        : transport);
     }
-    return mgi_rail_is_sound(directory, path);
+    return mgi_rail_is_sound(peer_table, path);
 }
 
 /* GPU memory may be sent and received on any rail of a list whose first is over UCX. */
-void mgi_rails_add_relayed(const mgi_roster_t *roster, int source, int destination,
-                           const mgi_ways_t *ways, mgi_rail_list_t *rails)
+void mgi_rails_add_relayed(const mgi_comm_t *comm, int source, int destination,
+                           const mgi_planned_paths_t *planned_paths, mgi_rail_list_t *rails)
 {
     const uint8_t transport = rails->items->path.hops->transport;
-    for (const mgi_way_t *way = ways->items; way < ways->items + ways->count; way++) {
+    for (const mgi_planned_path_t *planned_path = planned_paths->items;
+         planned_path < planned_paths->items + planned_paths->count; planned_path++) {
         mgi_rail_path_t path;
-        if (path_of_way(roster, source, destination, way, &path) && path.hop_count > 1 &&
+        if (path_of_way(comm, source, destination, planned_path, &path) && path.hop_count > 1 &&
             (transport == MGI_TRANSPORT_TCP ||
              (path.hops[0].transport == transport &&
               path.hops[path.hop_count - 1].transport == transport)))
@@ -69,15 +69,17 @@ void mgi_rails_add_relayed(const mgi_roster_t *roster, int source, int destinati
     }
 }
 
-void mgi_rails_share(const mgi_roster_t *roster, int source, int destination,
-                     const mgi_ways_t *ways, const mgi_rail_list_t *rails, double *shares)
+void mgi_rails_share(const mgi_comm_t *comm, int source, int destination,
+                     const mgi_planned_paths_t *planned_paths, const mgi_rail_list_t *rails,
+                     double *shares)
 {
-    mgi_rail_path_t wanted[MGI_MAX_WAYS];
-    double wanted_shares[MGI_MAX_WAYS];
+    mgi_rail_path_t wanted[MGI_MAX_PLANNED_PATHS];
+    double wanted_shares[MGI_MAX_PLANNED_PATHS];
     uint32_t count = 0;
-    for (const mgi_way_t *way = ways->items; way < ways->items + ways->count; way++) {
-        wanted_shares[count] = way->share;
-        count += path_of_way(roster, source, destination, way, &wanted[count]);
+    for (const mgi_planned_path_t *planned_path = planned_paths->items;
+         planned_path < planned_paths->items + planned_paths->count; planned_path++) {
+        wanted_shares[count] = planned_path->share;
+        count += path_of_way(comm, source, destination, planned_path, &wanted[count]);
     }
-    mgi_rails_weigh(&roster->directory, rails, wanted, wanted_shares, count, shares);
+    mgi_rails_weigh(&comm->peer_table, rails, wanted, wanted_shares, count, shares);
 }

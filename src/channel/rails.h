@@ -2,18 +2,19 @@
 #ifndef MGI_CHANNEL_RAILS_H
 #define MGI_CHANNEL_RAILS_H
 
-#include "channel/roster.h"
+#include "channel/comm.h"
 
 /* `paths` is a mask of mgi_path_kind_t. */
-void mgi_rails_list(const mgi_roster_t *roster, int rank, mgi_transport_t transport, uint64_t paths,
+void mgi_rails_list(const mgi_comm_t *comm, int rank, mgi_transport_t transport, uint64_t paths,
                     mgi_rail_list_t *rails);
 
 /* Adds those of a pair's ways that go through other ranks, with the transport of the first rail. */
-void mgi_rails_add_relayed(const mgi_roster_t *roster, int source, int destination,
-                           const mgi_ways_t *ways, mgi_rail_list_t *rails);
+void mgi_rails_add_relayed(const mgi_comm_t *comm, int source, int destination,
+                           const mgi_planned_paths_t *planned_paths, mgi_rail_list_t *rails);
 
 /* Gives each rail its share of the ways. */
-void mgi_rails_share(const mgi_roster_t *roster, int source, int destination,
-                     const mgi_ways_t *ways, const mgi_rail_list_t *rails, double *shares);
+void mgi_rails_share(const mgi_comm_t *comm, int source, int destination,
+                     const mgi_planned_paths_t *planned_paths, const mgi_rail_list_t *rails,
+                     double *shares);
 
 #endif

@@ -1,19 +1,19 @@
 #include "channel/relays.h"
 
 #include "channel/failure.h"
+#include "channel/path_thread.h"
 #include "channel/remotes.h"
-#include "channel/steward.h"
 
 #include <mgi/detail/signal.h>
 
 /* Endpoints keep at least this much of a small GPU for each SM that relays. */
 #define SMS_EACH_RELAY_SM 4
 
-uint32_t mgi_relay_sms(const mgi_roster_t *roster, int gpu)
+uint32_t mgi_relay_sms(const mgi_comm_t *comm, int gpu)
 {
-    const uint32_t wanted = (uint32_t)roster->settings.values[MGI_SETTING_RELAY_SMS];
+    const uint32_t wanted = (uint32_t)comm->settings.values[MGI_SETTING_RELAY_SMS];
     const uint32_t most =
-        (roster->gpu->infos[gpu].sm_count + SMS_EACH_RELAY_SM - 1) / SMS_EACH_RELAY_SM;
+        (comm->gpu->infos[gpu].sm_count + SMS_EACH_RELAY_SM - 1) / SMS_EACH_RELAY_SM;
     return wanted < most ? wanted : most;
 }
 
@@ -22,10 +22,10 @@ void mgi_relays_engage(mgi_transfer_t *transfer)
 {
     mgi_channel_t *channel = transfer->channel;
     transfer->needs_relays =
-        channel->member_count && (channel->steward || channel->blueprint.detours.count);
+        channel->member_count && (channel->path_thread || channel->config.indirect_paths.count);
     if (!transfer->needs_relays)
         return;
-    mgi_steward_set(channel, true, transfer->shape.transfer);
+    mgi_path_thread_set(channel, true, transfer->shape.transfer);
     mgi_remotes_call_relays(transfer);
 }
 
@@ -34,7 +34,7 @@ void mgi_relays_fail(mgi_channel_t *channel, mgi_status_t status)
     if (channel->member_count)
         mgi_transfer_fail(&channel->transfer, status, "a relay failed: %s", mgi_last_error());
     else
-        mgi_remotes_resign(channel);
+        mgi_remotes_stop_relaying(channel);
 }
 
 static bool has_ended(mgi_transfer_t *transfer)
@@ -54,10 +54,10 @@ void mgi_relays_release(mgi_transfer_t *transfer)
         !transfer->needs_relays)
         return;
     transfer->needs_relays = false;
-    MGI_EACH_OWN_HOME (endpoint, &channel->blueprint) {
-        if (channel->homes[endpoint].relaying.count)
-            mgi_signal_set(channel->homes[endpoint].relaying.stop, transfer->shape.transfer);
+    MGI_EACH_OWN_WORKSPACE (endpoint, &channel->config) {
+        if (channel->workspaces[endpoint].relaying.count)
+            mgi_signal_set(channel->workspaces[endpoint].relaying.stop, transfer->shape.transfer);
     }
-    mgi_steward_set(channel, false, transfer->shape.transfer);
+    mgi_path_thread_set(channel, false, transfer->shape.transfer);
     mgi_remotes_call_relays(transfer);
 }

@@ -4,7 +4,7 @@
 
 #include "channel/channel.h"
 
-uint32_t mgi_relay_sms(const mgi_roster_t *roster, int gpu);
+uint32_t mgi_relay_sms(const mgi_comm_t *comm, int gpu);
 
 void mgi_relays_engage(mgi_transfer_t *transfer);
 

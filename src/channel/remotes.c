@@ -3,7 +3,7 @@
 #include "base/thread.h"
 #include "channel/copy_thread.h"
 #include "channel/failure.h"
-#include "channel/steward.h"
+#include "channel/path_thread.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -33,13 +33,13 @@ typedef struct notice {
 #define NOTICE_HEAD offsetof(notice_t, error.text)
 
 #define EACH_REMOTE(rank, channel)                                                                 \
-    for (int(rank) = 0; (channel)->remotes && (rank) < directory_of(channel)->rank_count;          \
+    for (int(rank) = 0; (channel)->remotes && (rank) < peer_table_of(channel)->rank_count;         \
          (rank)++)                                                                                 \
         if ((channel)->remotes->ranks[rank].takes_part)
 
-static const mgi_directory_t *directory_of(const mgi_channel_t *channel)
+static const mgi_peer_table_t *peer_table_of(const mgi_channel_t *channel)
 {
-    return &channel->blueprint.roster->directory;
+    return &channel->config.comm->peer_table;
 }
 
 static void tell_all(const mgi_channel_t *channel, notice_kind_t kind, uint32_t transfer,
@@ -47,14 +47,14 @@ static void tell_all(const mgi_channel_t *channel, notice_kind_t kind, uint32_t 
 {
     notice_t notice = {kind, transfer, row_bytes, {channel->transfer.result, ""}};
     snprintf(notice.error.text, sizeof(notice.error.text), "%s", text);
-    for (int rank = 0; rank < directory_of(channel)->rank_count; rank++) {
+    for (int rank = 0; rank < peer_table_of(channel)->rank_count; rank++) {
         const mgi_remote_t *remote = &channel->remotes->ranks[rank];
-        if (kind == NOTICE_STAGE && !mgi_roster_is_sibling(channel->blueprint.roster, rank))
+        if (kind == NOTICE_STAGE && !mgi_comm_is_sibling(channel->config.comm, rank))
             continue;
         if (kind > NOTICE_CLOSED
                 ? remote->relays_for_us
                 : remote->takes_part || (kind == NOTICE_CLOSED && remote->hears_of_closing))
-            mgi_peers_notify(channel->blueprint.roster->peers, rank, channel->number, &notice,
+            mgi_peers_notify(channel->config.comm->peers, rank, channel->number, &notice,
                              NOTICE_HEAD + strlen(notice.error.text));
     }
 }
@@ -75,7 +75,7 @@ static void hear_failure(mgi_channel_t *channel, int rank, const notice_t *notic
         MGI_OP_ERROR, (const char *)&notice->error, bytes - offsetof(notice_t, error)});
     /* The text of a loss names its rank already, and one name is clearer than two. */
     if (status != MGI_ERR_PEER)
-        mgi_blame_rank(directory_of(channel), rank, "");
+        mgi_blame_rank(peer_table_of(channel), rank, "");
     remotes->failed = notice->transfer;
     remotes->failure = status < 0 ? status : MGI_ERR_PEER;
     mgi_text_clear(&remotes->cause);
@@ -95,8 +95,8 @@ static void hear_failure(mgi_channel_t *channel, int rank, const notice_t *notic
 static void fail_for_closing(mgi_channel_t *channel, int rank)
 {
     mgi_set_error("rank %d (host %s) has destroyed the channel", rank,
-                  directory_of(channel)->ranks[rank].host);
-    mgi_peers_blame_loss(channel->blueprint.roster->peers, rank);
+                  peer_table_of(channel)->ranks[rank].host);
+    mgi_peers_blame_loss(channel->config.comm->peers, rank);
     mgi_transfer_fail(&channel->transfer, MGI_ERR_PEER, "%s", mgi_last_error());
 }
 
@@ -113,7 +113,7 @@ static void check_remote(mgi_channel_t *channel, int rank)
             transfer, MGI_ERR_INVALID,
             "rank %d made the transfer with another row size; give all ranks the same", rank);
     else if ((!has_ended || may_owe_rows) &&
-             mgi_peers_check(channel->blueprint.roster->peers, rank) != MGI_OK)
+             mgi_peers_check(channel->config.comm->peers, rank) != MGI_OK)
         mgi_transfer_fail(transfer, MGI_ERR_PEER, "%s", mgi_last_error());
     else if (!has_ended && remote->has_closed)
         fail_for_closing(channel, rank);
@@ -123,12 +123,12 @@ static void check_remote(mgi_channel_t *channel, int rank)
 static void check_relaying(mgi_channel_t *channel, int rank)
 {
     mgi_remote_t *remote = &channel->remotes->ranks[rank];
-    const bool is_gone = mgi_peers_is_gone(channel->blueprint.roster->peers, rank);
+    const bool is_gone = mgi_peers_is_gone(channel->config.comm->peers, rank);
     if (remote->relays_for_us && channel->transfer.needs_relays &&
         (is_gone || remote->has_closed)) {
-        if (mgi_peers_check(channel->blueprint.roster->peers, rank) == MGI_OK)
+        if (mgi_peers_check(channel->config.comm->peers, rank) == MGI_OK)
             mgi_set_error("rank %d (host %s) has destroyed the channel, or its GPU has failed",
-                          rank, directory_of(channel)->ranks[rank].host);
+                          rank, peer_table_of(channel)->ranks[rank].host);
         mgi_transfer_fail(&channel->transfer, MGI_ERR_PEER,
                           "%s; rows were relayed through its memory", mgi_last_error());
     }
@@ -136,9 +136,9 @@ static void check_relaying(mgi_channel_t *channel, int rank)
         return;
     bool is_needed = false;
     remote->needs_serving &= !is_gone && !remote->has_closed;
-    for (int other = 0; other < directory_of(channel)->rank_count; other++)
+    for (int other = 0; other < peer_table_of(channel)->rank_count; other++)
         is_needed |= channel->remotes->ranks[other].needs_serving;
-    mgi_steward_set(channel, is_needed, 0);
+    mgi_path_thread_set(channel, is_needed, 0);
 }
 
 static void hear(void *context, int rank, const void *body, size_t bytes)
@@ -189,7 +189,7 @@ static void lose(void *context, int rank)
 
 static void note_relay(const mgi_channel_t *channel, mgi_remotes_t *remotes, int source, int relay)
 {
-    const int own = directory_of(channel)->rank;
+    const int own = peer_table_of(channel)->rank;
     if (relay == own && source != own && channel->member_count == 0)
         remotes->ranks[source].is_served = remotes->ranks[source].hears_of_closing = true;
     if (source == own && relay != own && !remotes->ranks[relay].takes_part) {
@@ -200,36 +200,36 @@ static void note_relay(const mgi_channel_t *channel, mgi_remotes_t *remotes, int
 
 static void note_relays(const mgi_channel_t *channel, mgi_remotes_t *remotes)
 {
-    const mgi_blueprint_t *blueprint = &channel->blueprint;
-    const mgi_directory_t *directory = directory_of(channel);
-    MGI_EACH_DETOUR (detour, blueprint) {
-        for (uint32_t i = 0; i < detour->stop_count; i++)
-            note_relay(channel, remotes, directory->rank_of[detour->sketch.source],
-                       directory->rank_of[detour->stops[i].endpoint]);
+    const mgi_channel_config_t *config = &channel->config;
+    const mgi_peer_table_t *peer_table = peer_table_of(channel);
+    MGI_EACH_INDIRECT_PATH (indirect_path, config) {
+        for (uint32_t i = 0; i < indirect_path->hop_buffer_count; i++)
+            note_relay(channel, remotes, peer_table->rank_of[indirect_path->path_desc.source],
+                       peer_table->rank_of[indirect_path->hop_buffers[i].endpoint]);
     }
 }
 
 mgi_status_t mgi_remotes_open(mgi_channel_t *channel)
 {
-    const mgi_blueprint_t *blueprint = &channel->blueprint;
-    const mgi_directory_t *directory = directory_of(channel);
+    const mgi_channel_config_t *config = &channel->config;
+    const mgi_peer_table_t *peer_table = peer_table_of(channel);
     mgi_remotes_t *remotes =
-        calloc(1, sizeof(*remotes) + (size_t)directory->rank_count * sizeof(mgi_remote_t));
+        calloc(1, sizeof(*remotes) + (size_t)peer_table->rank_count * sizeof(mgi_remote_t));
     if (!remotes)
         return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a channel");
-    for (int rank = 0; rank < directory->rank_count; rank++) {
+    for (int rank = 0; rank < peer_table->rank_count; rank++) {
         mgi_remote_t *remote = &remotes->ranks[rank];
-        MGI_EACH_OF_RANK (endpoint, blueprint, rank)
-            remote->takes_part = rank != directory->rank && channel->member_count;
+        MGI_EACH_OF_RANK (endpoint, config, rank)
+            remote->takes_part = rank != peer_table->rank && channel->member_count;
         remote->hears_of_closing = remote->maps_our_gpu =
-            mgi_blueprint_transports_to(blueprint, rank) &
+            mgi_config_transports_to(config, rank) &
             (MGI_TRANSPORT_BIT(IPC) | MGI_TRANSPORT_BIT(FABRIC));
     }
     note_relays(channel, remotes);
     remotes->listener = (mgi_listener_t){NULL, channel->number, hear, lose, channel};
     channel->remotes = remotes;
-    mgi_peers_add_listener(blueprint->roster->peers, &remotes->listener);
-    mgi_peers_add_counter(blueprint->roster->peers, &channel->calls, channel->number);
+    mgi_peers_add_listener(config->comm->peers, &remotes->listener);
+    mgi_peers_add_counter(config->comm->peers, &channel->calls, channel->number);
     return MGI_OK;
 }
 
@@ -238,31 +238,31 @@ static bool may_need_serving(const mgi_channel_t *channel, int rank)
 {
     const mgi_remote_t *remote = &channel->remotes->ranks[rank];
     return remote->is_served &&
-           (remote->needs_serving || !mgi_peers_is_ahead(channel->blueprint.roster->peers, rank));
+           (remote->needs_serving || !mgi_peers_is_ahead(channel->config.comm->peers, rank));
 }
 
 /* Nor would such a rank unmap it, however long this one waited. */
 static bool maps_our_gpu(const mgi_channel_t *channel, int rank)
 {
     return channel->remotes->ranks[rank].maps_our_gpu &&
-           !mgi_peers_is_ahead(channel->blueprint.roster->peers, rank);
+           !mgi_peers_is_ahead(channel->config.comm->peers, rank);
 }
 
 /* Under the lock. */
 static void await_closing(mgi_channel_t *channel, bool (*matters)(const mgi_channel_t *, int),
                           mgi_setting_id_t limit)
 {
-    const mgi_roster_t *roster = channel->blueprint.roster;
-    const uint64_t deadline = mgi_after_ms(mgi_now(), roster->settings.values[limit]);
-    for (int rank = 0; rank < roster->directory.rank_count && channel->remotes->is_open; rank++) {
+    const mgi_comm_t *comm = channel->config.comm;
+    const uint64_t deadline = mgi_after_ms(mgi_now(), comm->settings.values[limit]);
+    for (int rank = 0; rank < comm->peer_table.rank_count && channel->remotes->is_open; rank++) {
         while (matters(channel, rank) && !channel->remotes->ranks[rank].has_closed &&
-               !mgi_peers_is_gone(roster->peers, rank) && mgi_now() < deadline)
+               !mgi_peers_is_gone(comm->peers, rank) && mgi_now() < deadline)
             mgi_cond_wait_until(&channel->changed, &channel->lock,
                                 mgi_after_ms(mgi_now(), CLOSING_LOOK_MS));
     }
 }
 
-void mgi_remotes_outlast(mgi_channel_t *channel)
+void mgi_remotes_await_served(mgi_channel_t *channel)
 {
     pthread_mutex_lock(&channel->lock);
     if (channel->remotes)
@@ -270,15 +270,15 @@ void mgi_remotes_outlast(mgi_channel_t *channel)
     pthread_mutex_unlock(&channel->lock);
 }
 
-void mgi_remotes_resign(mgi_channel_t *channel)
+void mgi_remotes_stop_relaying(mgi_channel_t *channel)
 {
     tell_all(channel, NOTICE_CLOSED, 0, 0, "");
-    mgi_steward_set(channel, false, 0);
+    mgi_path_thread_set(channel, false, 0);
 }
 
 void mgi_remotes_close(mgi_channel_t *channel)
 {
-    const mgi_roster_t *roster = channel->blueprint.roster;
+    const mgi_comm_t *comm = channel->config.comm;
     mgi_remotes_t *remotes = channel->remotes;
     if (!remotes)
         return;
@@ -288,15 +288,15 @@ void mgi_remotes_close(mgi_channel_t *channel)
     pthread_mutex_unlock(&channel->lock);
     mgi_channel_net_destroy(net);
     mgi_nic_direct_release(&remotes->nic_direct);
-    mgi_homes_free(channel->homes, roster, false);
+    mgi_workspaces_free(channel->workspaces, comm, false);
 
     /* CUDA wants memory unmapped by other processes before it is freed. */
     pthread_mutex_lock(&channel->lock);
     tell_all(channel, NOTICE_CLOSED, 0, 0, "");
     await_closing(channel, maps_our_gpu, MGI_SETTING_STOP_MS);
     pthread_mutex_unlock(&channel->lock);
-    mgi_peers_remove_counter(roster->peers, &channel->calls);
-    mgi_peers_remove_listener(roster->peers, &remotes->listener);
+    mgi_peers_remove_counter(comm->peers, &channel->calls);
+    mgi_peers_remove_listener(comm->peers, &remotes->listener);
     free(remotes);
     channel->remotes = NULL;
 }
@@ -326,7 +326,7 @@ void mgi_remotes_begin(mgi_transfer_t *transfer)
         }
     }
     for (int rank = 0;
-         channel->remotes && channel->member_count && rank < directory_of(channel)->rank_count;
+         channel->remotes && channel->member_count && rank < peer_table_of(channel)->rank_count;
          rank++)
         check_relaying(channel, rank);
     if (channel->remotes && channel->remotes->net)
@@ -384,7 +384,7 @@ int mgi_remotes_awaited(mgi_transfer_t *transfer)
         const mgi_remote_t *remote = &channel->remotes->ranks[rank];
         if (remote->ended >= transfer->shape.transfer)
             continue;
-        if (!remote->has_closed && !mgi_peers_is_gone(channel->blueprint.roster->peers, rank))
+        if (!remote->has_closed && !mgi_peers_is_gone(channel->config.comm->peers, rank))
             return rank;
         check_remote(channel, rank); /* Its loss may show here before the listener is told. */
     }
@@ -457,7 +457,7 @@ void mgi_remotes_describe(mgi_text_t *text, const mgi_transfer_t *transfer)
             if (remote->ended < transfer->shape.transfer &&
                 is_stalled(remote, transfer, now) == stalled)
                 mgi_text_add(text, "; rank %d (host %s): %s", rank,
-                             directory_of(channel)->ranks[rank].host,
+                             peer_table_of(channel)->ranks[rank].host,
                              stalled ? remote->report : "it lives, and has not ended");
         }
     }

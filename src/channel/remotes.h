@@ -13,9 +13,10 @@
 
 typedef struct mgi_remote {
     bool takes_part;
-    bool relays_for_us;    /* It takes no part, but some of this rank's detours pass through it. */
-    bool is_served;        /* The same the other way round. */
-    bool needs_serving;    /* Now. */
+    bool relays_for_us; /* It takes no part, but some of this rank's indirect paths pass through it.
+                         */
+    bool is_served;     /* The same the other way round. */
+    bool needs_serving; /* Now. */
     bool hears_of_closing; /* Even if it takes no part. */
     bool maps_our_gpu;
     bool has_closed;
@@ -49,10 +50,10 @@ typedef struct mgi_remotes {
 mgi_status_t mgi_remotes_open(mgi_channel_t *channel);
 
 /* A rank that only relays waits here until those that it serves have closed. */
-void mgi_remotes_outlast(mgi_channel_t *channel);
+void mgi_remotes_await_served(mgi_channel_t *channel);
 
 /* Under the lock: it tells them that it can relay no more. */
-void mgi_remotes_resign(mgi_channel_t *channel);
+void mgi_remotes_stop_relaying(mgi_channel_t *channel);
 
 /* Ends the streams, unmaps the others' memory, and tells them. */
 void mgi_remotes_close(mgi_channel_t *channel);

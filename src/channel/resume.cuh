@@ -77,16 +77,17 @@ __device__ __forceinline__ void relay_until_idle(const mgi_grid_t &grid, const m
     const bool is_first = blockIdx.x == job.first_block && threadIdx.x == 0;
     IdleTimer timer;
     timer.start();
-    for (bool stops = false; !stops;) {
+    for (bool hop_buffers = false; !hop_buffers;) {
         const bool moved = relay_once(grid);
         if (!moved) {
             __nanosleep(relay_nap_ns);
             if (is_first && mgi_signal_peek(job.stop) == grid.shape.transfer)
                 mgi_signal_set(job.stop_copy, grid.shape.transfer);
         }
-        stops = __any_sync(whole_warp, lane() == 0 && (timer.has_expired(grid, resume, moved) ||
-                                                       (!moved && mgi_signal_peek(job.stop_copy) ==
-                                                                      grid.shape.transfer)));
+        hop_buffers = __any_sync(
+            whole_warp,
+            lane() == 0 && (timer.has_expired(grid, resume, moved) ||
+                            (!moved && mgi_signal_peek(job.stop_copy) == grid.shape.transfer)));
     }
 }
 
@@ -201,7 +202,7 @@ private:
         *saved(0) = {mgi_stamp(self.shape.transfer, resume_.launch + 1), mgi_worker_now(),
                      state().watch, state().rings_open};
         /* From this the host learns whether to pause before the next launch. */
-        mgi_signal_set(&mgi_pulse_of(&self)->moves, state().watch.moves);
+        mgi_signal_set(&mgi_worker_status_of(&self)->moves, state().watch.moves);
     }
 
     __device__ __forceinline__ void restore()

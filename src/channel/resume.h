@@ -5,7 +5,7 @@
 #ifndef MGI_CHANNEL_RESUME_H
 #define MGI_CHANNEL_RESUME_H
 
-#include <mgi/detail/pulse.h>
+#include <mgi/detail/worker_status.h>
 
 /* The most dynamic shared memory of the kernel's own, for each endpoint of the group. */
 #define MGI_SAVED_BYTES_EACH_PEER 32U

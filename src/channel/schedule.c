@@ -1,7 +1,7 @@
 /*
- * A wheel is followed strictly, so the path with too much weight fills up and the others drain. By
- * Little's law, batches in flight over weight is how long a path keeps a batch. Moving weight until
- * that is the same on all keeps each busy, and lets them end together.
+ * A path table is followed strictly, so the path with too much weight fills up and the others
+ * drain. By Little's law, batches in flight over weight is how long a path keeps a batch. Moving
+ * weight until that is the same on all keeps each busy, and lets them end together.
  */
 #include "channel/schedule.h"
 
@@ -14,19 +14,19 @@
  */
 #define ANSWER 0.15
 #define LEARNING 0.02
-#define MOST_RATIO 3.0
+#define MAX_RATIO 3.0
 
 /* When the receiver is what holds all paths up, this keeps the weights near the plan's. */
 #define PULL_TO_PLAN 0.002
 
-/* A planned path keeps one place on the wheel, so that it shows when it has got faster. */
-#define LEAST_WEIGHT (1.0 / MGI_WHEEL_PLACES)
+/* A planned path keeps one place on the path table, so that it shows when it has got faster. */
+#define MIN_WEIGHT (1.0 / MGI_PATH_TABLE_ENTRIES)
 
 void mgi_reweigh(mgi_scheduler_t scheduler, mgi_path_stats_t *paths, mgi_path_memory_t *memories,
                  size_t count)
 {
     const bool is_adaptive = scheduler == MGI_SCHEDULER_ADAPTIVE;
-    double load = 0, used = 0, trends = 0, weights[MGI_WHEEL_PATHS] = {0};
+    double load = 0, used = 0, trends = 0, weights[MGI_PATH_TABLE_PATHS] = {0};
     for (size_t i = 0; i < count; i++) {
         memories[i].trend = memories[i].trend > 0 ? memories[i].trend : paths[i].weight;
         load += memories[i].trend > 0 ? memories[i].load : 0;
@@ -38,9 +38,9 @@ void mgi_reweigh(mgi_scheduler_t scheduler, mgi_path_stats_t *paths, mgi_path_me
         if (path->trend > 0 && load > 0) {
             const double trend = path->trend / trends,
                          fair = load * (is_adaptive ? trend : 1 / used);
-            const double ratio = fmax(fair / fmax(path->load, fair / MOST_RATIO), 1 / MOST_RATIO);
+            const double ratio = fmax(fair / fmax(path->load, fair / MAX_RATIO), 1 / MAX_RATIO);
             const double pull = is_adaptive ? pow(paths[i].planned_share / trend, PULL_TO_PLAN) : 1;
-            path->trend = fmax(trend * pow(ratio, LEARNING) * pull, LEAST_WEIGHT);
+            path->trend = fmax(trend * pow(ratio, LEARNING) * pull, MIN_WEIGHT);
             weights[i] = path->trend * pow(ratio, ANSWER);
         }
         path->load = 0;
@@ -60,17 +60,18 @@ bool mgi_weights_take(mgi_path_stats_t *paths, const double *weights, size_t cou
     return true;
 }
 
-void mgi_wheel_fill(const mgi_path_stats_t *paths, size_t count, uint64_t wheel[MGI_WHEEL_WORDS])
+void mgi_path_table_fill(const mgi_path_stats_t *paths, size_t count,
+                         uint64_t path_table[MGI_PATH_TABLE_WORDS])
 {
-    double owed[MGI_WHEEL_PATHS] = {0};
-    memset(wheel, 0, MGI_WHEEL_WORDS * sizeof(uint64_t));
-    for (uint32_t place = 0; place < MGI_WHEEL_PLACES; place++) {
+    double owed[MGI_PATH_TABLE_PATHS] = {0};
+    memset(path_table, 0, MGI_PATH_TABLE_WORDS * sizeof(uint64_t));
+    for (uint32_t place = 0; place < MGI_PATH_TABLE_ENTRIES; place++) {
         size_t next = 0;
         for (size_t i = 0; i < count; i++) {
             owed[i] += paths[i].weight;
             next = paths[next].weight == 0 || owed[i] > owed[next] ? i : next;
         }
         owed[next]--;
-        wheel[place / 16] |= (uint64_t)next << place % 16 * 4;
+        path_table[place / 16] |= (uint64_t)next << place % 16 * 4;
     }
 }

@@ -22,7 +22,8 @@ void mgi_reweigh(mgi_scheduler_t scheduler, mgi_path_stats_t *paths, mgi_path_me
 /* Takes a caller's weights, unless one is negative or not finite, or all are 0. */
 bool mgi_weights_take(mgi_path_stats_t *paths, const double *weights, size_t count);
 
-/* Spreads the paths round a wheel, each as evenly as its weight allows. */
-void mgi_wheel_fill(const mgi_path_stats_t *paths, size_t count, uint64_t wheel[MGI_WHEEL_WORDS]);
+/* Spreads the paths round a path table, each as evenly as its weight allows. */
+void mgi_path_table_fill(const mgi_path_stats_t *paths, size_t count,
+                         uint64_t path_table[MGI_PATH_TABLE_WORDS]);
 
 #endif

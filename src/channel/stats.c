@@ -5,7 +5,7 @@
 #include "channel/remotes.h"
 #include "channel/transfer.h"
 
-static void add_tallies(mgi_tally_t *sum, const mgi_member_t *member, int destination)
+static void add_tallies(mgi_send_counts_t *sum, const mgi_member_t *member, int destination)
 {
     const uint32_t size = member->channel->transfer.shape.group_size;
     for (uint32_t worker = 0; worker < member->workers; worker++) {
@@ -13,31 +13,31 @@ static void add_tallies(mgi_tally_t *sum, const mgi_member_t *member, int destin
         int peer;
         if (!mgi_member_activity(member, worker, &activity, &peer) || activity != MGI_ACTIVITY_LEFT)
             continue;
-        const mgi_tally_t *tallies = member->home->view.tallies + (size_t)worker * size;
+        const mgi_send_counts_t *send_counts =
+            member->workspace->view.send_counts + (size_t)worker * size;
         for (uint32_t to = 0; to < size; to++) {
             if (destination != MGI_EVERY && to != (uint32_t)destination)
                 continue;
-            sum->rows += tallies[to].rows;
-            sum->bytes += tallies[to].bytes;
-            sum->batches += tallies[to].batches;
-            sum->stalled_ns += tallies[to].stalled_ns;
+            sum->rows += send_counts[to].rows;
+            sum->bytes += send_counts[to].bytes;
+            sum->batches += send_counts[to].batches;
+            sum->stalled_ns += send_counts[to].stalled_ns;
         }
     }
 }
 
 static mgi_status_t count(const mgi_transfer_t *transfer, int source, int destination,
-                          mgi_tally_t *sum, uint64_t *workers)
+                          mgi_send_counts_t *sum, uint64_t *workers)
 {
     mgi_member_t *named;
     if ((source != MGI_EVERY && mgi_channel_member(transfer->channel, source, &named) != MGI_OK) ||
-        (destination != MGI_EVERY &&
-         !mgi_blueprint_has(&transfer->channel->blueprint, destination) &&
+        (destination != MGI_EVERY && !mgi_config_has(&transfer->channel->config, destination) &&
          mgi_channel_member(transfer->channel, destination, &named) != MGI_OK))
         return MGI_ERR_INVALID;
     if (!transfer->settled)
         return mgi_fail(MGI_ERR_BUSY, "the transfer has no result yet; wait on it first");
     MGI_EACH_MEMBER (member, transfer->channel) {
-        if (source == MGI_EVERY ? member->home->view.is_source : member->endpoint == source) {
+        if (source == MGI_EVERY ? member->workspace->view.is_source : member->endpoint == source) {
             add_tallies(sum, member, destination);
             *workers += member->workers;
         }
@@ -48,7 +48,7 @@ static mgi_status_t count(const mgi_transfer_t *transfer, int source, int destin
 mgi_status_t mgi_transfer_stats(mgi_transfer_t *transfer, int source, int destination,
                                 mgi_stats_t *stats)
 {
-    mgi_tally_t sum = {0};
+    mgi_send_counts_t sum = {0};
     uint64_t workers = 0;
     MGI_TRY(mgi_transfer_lock(transfer));
     const mgi_status_t status = count(transfer, source, destination, &sum, &workers);
@@ -61,7 +61,7 @@ mgi_status_t mgi_transfer_stats(mgi_transfer_t *transfer, int source, int destin
 mgi_status_t mgi_transfer_path(mgi_transfer_t *transfer, int source, int destination, size_t index,
                                mgi_path_stats_t *stats)
 {
-    mgi_tally_t sum = {0};
+    mgi_send_counts_t sum = {0};
     uint64_t workers = 0;
     const char *transport;
     MGI_TRY(mgi_transfer_lock(transfer));
@@ -73,7 +73,7 @@ mgi_status_t mgi_transfer_path(mgi_transfer_t *transfer, int source, int destina
     MGI_TRY(status);
 
     const size_t paths = mgi_paths_count(channel, source, destination);
-    mgi_path_stats_t found = mgi_first_path(&channel->blueprint, source, destination);
+    mgi_path_stats_t found = mgi_first_path(&channel->config, source, destination);
     if (index >= paths)
         return MGI_END;
     if (paths > 1) {

@@ -28,7 +28,7 @@ mgi_status_t mgi_transfer_lock(mgi_transfer_t *transfer)
 {
     if (!transfer)
         return mgi_fail(MGI_ERR_INVALID, "the transfer is NULL");
-    MGI_TRY(mgi_roster_check(transfer->channel->blueprint.roster));
+    MGI_TRY(mgi_comm_check(transfer->channel->config.comm));
     pthread_mutex_lock(&transfer->channel->lock);
     if (transfer->exists)
         return MGI_OK;
@@ -54,7 +54,7 @@ mgi_status_t mgi_transfer_admits(mgi_transfer_t *transfer, const mgi_member_t *m
 static void start(mgi_transfer_t *transfer, size_t row_bytes, mgi_time_limit_t limit,
                   uint64_t deadline, uint64_t stall_ms)
 {
-    const uint64_t *settings = transfer->channel->blueprint.roster->settings.values;
+    const uint64_t *settings = transfer->channel->config.comm->settings.values;
     mgi_shape_t *shape = &transfer->shape;
     shape->transfer++;
     shape->row_bytes = row_bytes == MGI_RECORDS ? 0 : (uint32_t)row_bytes;
@@ -119,7 +119,7 @@ mgi_status_t mgi_transfer_create(mgi_channel_t *channel, size_t row_bytes,
 {
     if (!channel || !out)
         return mgi_fail(MGI_ERR_INVALID, "mgi_transfer_create needs a channel and a result");
-    MGI_TRY(mgi_roster_check(channel->blueprint.roster));
+    MGI_TRY(mgi_comm_check(channel->config.comm));
     if (channel->operators)
         return mgi_fail(MGI_ERR_BUSY, "operators with an id are using the channel; destroy their "
                                       "results, or make another channel");
@@ -131,7 +131,7 @@ mgi_status_t mgi_transfer_create(mgi_channel_t *channel, size_t row_bytes,
                         row_bytes, MGI_MIN_ROW_BYTES, MGI_MAX_ROW_BYTES, MGI_MAX_RECORD_BYTES);
     mgi_transfer_options_t options;
     MGI_TRY(mgi_sized_read(&options, sizeof(options), given, "mgi_transfer_options_t"));
-    const uint64_t *settings = channel->blueprint.roster->settings.values;
+    const uint64_t *settings = channel->config.comm->settings.values;
     const mgi_time_limit_t limit = {
         "the transfer", options.timeout_ms ? options.timeout_ms : settings[MGI_SETTING_TIMEOUT_MS]};
     return mgi_transfer_begin(channel, row_bytes, limit, mgi_after_ms(mgi_now(), limit.ms),
@@ -162,7 +162,7 @@ static void end_grid(mgi_transfer_t *transfer, mgi_gpu_grid_t *grid)
 /* Whether a grid whose kernel has returned must run again. */
 static bool is_suspended(mgi_transfer_t *transfer, const mgi_gpu_grid_t *grid)
 {
-    if (!grid->claim.is_resumable)
+    if (!grid->reservation.is_resumable)
         return false;
     mgi_transfer_collect_fault(transfer);
     bool has_work = grid->relay_blocks && transfer->needs_relays;
@@ -178,17 +178,18 @@ static uint64_t choose_resume_time(mgi_gpu_grid_t *grid)
     uint64_t moves = 0;
     for (uint32_t i = 0; i < grid->part_count; i++) {
         for (uint32_t worker = 0; worker < grid->parts[i]->workers; worker++)
-            moves += mgi_signal_acquire(&grid->parts[i]->home->view.pulses[worker].moves);
+            moves +=
+                mgi_signal_acquire(&grid->parts[i]->workspace->view.worker_statuses[worker].moves);
     }
     if (moves != grid->moves)
         grid->moved_at = now;
     grid->moves = moves;
-    return now + mgi_least((now - grid->moved_at) / PAUSE_DIVISOR, LONGEST_PAUSE_NS);
+    return now + mgi_min((now - grid->moved_at) / PAUSE_DIVISOR, LONGEST_PAUSE_NS);
 }
 
 static mgi_status_t query_grid(const mgi_gpu_ops_t *gpu, const mgi_gpu_grid_t *grid)
 {
-    MGI_TRY(gpu->enter(grid->claim.gpu));
+    MGI_TRY(gpu->enter(grid->reservation.gpu));
     const mgi_status_t status = gpu->query_event(grid->event);
     gpu->leave();
     return status;
@@ -197,7 +198,7 @@ static mgi_status_t query_grid(const mgi_gpu_ops_t *gpu, const mgi_gpu_grid_t *g
 /* Asks CUDA whether a grid has ended, and resumes it when that is due. Drops the lock meanwhile. */
 static void poll_grid(mgi_transfer_t *transfer, mgi_member_t *leader)
 {
-    const mgi_gpu_ops_t *gpu = transfer->channel->blueprint.roster->gpu;
+    const mgi_gpu_ops_t *gpu = transfer->channel->config.comm->gpu;
     mgi_gpu_grid_t *grid = leader->grid;
     const bool is_due =
         grid->resume_at && mgi_now() >= grid->resume_at && is_suspended(transfer, grid);
@@ -216,7 +217,7 @@ static void poll_grid(mgi_transfer_t *transfer, mgi_member_t *leader)
         return;
     }
     mgi_transfer_unlock(transfer);
-    mgi_ledger_retire(&grid->claim);
+    mgi_admission_retire(&grid->reservation);
     pthread_mutex_lock(&transfer->channel->lock);
     end_grid(transfer, grid);
 }
@@ -224,7 +225,7 @@ static void poll_grid(mgi_transfer_t *transfer, mgi_member_t *leader)
 static void settle(mgi_transfer_t *transfer)
 {
     const mgi_channel_t *channel = transfer->channel;
-    mgi_timeline_t *timeline = channel->blueprint.roster->timeline;
+    mgi_timeline_t *timeline = channel->config.comm->timeline;
     if (transfer->settled)
         return;
     transfer->settled = true;
@@ -240,25 +241,26 @@ static void settle(mgi_transfer_t *transfer)
                                     mgi_status_text(transfer->result)));
 }
 
-typedef struct census {
+typedef struct members_scan {
     const mgi_member_t *running; /* One of them. */
     int awaited_rank;            /* One that has not reported its end; or -1. */
     bool only_grids;             /* Nothing that the condition variable announces is awaited. */
     uint64_t poll_at;            /* When a resumable grid next needs the host. */
-} census_t;
+} member_scan_t;
 
 /* Brings the transfer up to date, and settles it once no endpoint runs or is expected. */
-static census_t take_census(mgi_transfer_t *transfer)
+static member_scan_t scan_members(mgi_transfer_t *transfer)
 {
-    census_t census = {NULL, -1, true, UINT64_MAX};
+    member_scan_t members_scan = {NULL, -1, true, UINT64_MAX};
     MGI_EACH_MEMBER (member, transfer->channel) {
         const mgi_gpu_grid_t *grid = member->grid;
         if (member->phase != MGI_PHASE_ACTIVE || !grid || !grid->part_count)
             continue;
         poll_grid(transfer, member);
-        if (grid->part_count && grid->claim.is_resumable)
-            census.poll_at = mgi_least(
-                census.poll_at, grid->resume_at ? grid->resume_at : mgi_now() + RESUMABLE_NAP_NS);
+        if (grid->part_count && grid->reservation.is_resumable)
+            members_scan.poll_at =
+                mgi_min(members_scan.poll_at,
+                        grid->resume_at ? grid->resume_at : mgi_now() + RESUMABLE_NAP_NS);
     }
     mgi_transfer_collect_fault(transfer);
 
@@ -266,19 +268,19 @@ static census_t take_census(mgi_transfer_t *transfer)
     MGI_EACH_MEMBER (member, transfer->channel) {
         absent |= member->phase == MGI_PHASE_ABSENT;
         if (member->phase == MGI_PHASE_JOINING || member->phase == MGI_PHASE_ACTIVE)
-            census.running = member;
+            members_scan.running = member;
         if (member->phase != MGI_PHASE_ENDED &&
             !(member->phase == MGI_PHASE_ACTIVE && member->grid))
-            census.only_grids = false;
+            members_scan.only_grids = false;
     }
-    census.only_grids &= census.running != NULL;
+    members_scan.only_grids &= members_scan.running != NULL;
     mgi_remotes_report(transfer);
-    census.awaited_rank = mgi_remotes_awaited(transfer);
-    if (!census.running && census.awaited_rank < 0 && (!absent || transfer->result != MGI_OK) &&
-        !mgi_copy_threads_run(transfer->channel))
+    members_scan.awaited_rank = mgi_remotes_awaited(transfer);
+    if (!members_scan.running && members_scan.awaited_rank < 0 &&
+        (!absent || transfer->result != MGI_OK) && !mgi_copy_threads_run(transfer->channel))
         settle(transfer);
     mgi_relays_release(transfer);
-    return census;
+    return members_scan;
 }
 
 static void nap(mgi_transfer_t *transfer, bool only_grids, uint64_t waited, uint64_t until)
@@ -292,30 +294,30 @@ static void nap(mgi_transfer_t *transfer, bool only_grids, uint64_t waited, uint
                         wake < until ? wake : until);
 }
 
-static mgi_status_t fail_to_stop(const mgi_transfer_t *transfer, const census_t *census,
+static mgi_status_t fail_to_stop(const mgi_transfer_t *transfer, const member_scan_t *members_scan,
                                  uint64_t stop_ms)
 {
-    if (!census->running && mgi_copy_threads_run(transfer->channel))
+    if (!members_scan->running && mgi_copy_threads_run(transfer->channel))
         return mgi_fail(transfer->result,
                         "the copy engine has not stopped within %" PRIu64 " ms, after: %s", stop_ms,
                         transfer->error.data);
     return mgi_fail(transfer->result,
                     "%s %d has not stopped within %" PRIu64 " ms (it must return on "
                     "MGI_FAILED), after: %s",
-                    census->running ? "endpoint" : "rank",
-                    census->running ? census->running->endpoint : census->awaited_rank, stop_ms,
-                    transfer->error.data);
+                    members_scan->running ? "endpoint" : "rank",
+                    members_scan->running ? members_scan->running->endpoint
+                                          : members_scan->awaited_rank,
+                    stop_ms, transfer->error.data);
 }
 
 /* Under the lock. A failed transfer whose endpoints will not stop is reported all the same. */
 static mgi_status_t await(mgi_transfer_t *transfer, uint64_t timeout_ms)
 {
-    const uint64_t stop_ms =
-        transfer->channel->blueprint.roster->settings.values[MGI_SETTING_STOP_MS];
+    const uint64_t stop_ms = transfer->channel->config.comm->settings.values[MGI_SETTING_STOP_MS];
     const uint64_t began = mgi_now();
     const uint64_t until = mgi_after_ms(began, timeout_ms);
     while (!transfer->settled) {
-        const census_t census = take_census(transfer);
+        const member_scan_t members_scan = scan_members(transfer);
         if (transfer->settled)
             break;
 
@@ -332,10 +334,10 @@ static mgi_status_t await(mgi_transfer_t *transfer, uint64_t timeout_ms)
         }
         if (transfer->result != MGI_OK &&
             now >= mgi_after_ms(transfer->failed_at > began ? transfer->failed_at : began, stop_ms))
-            return fail_to_stop(transfer, &census, stop_ms);
+            return fail_to_stop(transfer, &members_scan, stop_ms);
         if (now >= until)
             return MGI_AGAIN;
-        nap(transfer, census.only_grids, now - began, mgi_least(until, census.poll_at));
+        nap(transfer, members_scan.only_grids, now - began, mgi_min(until, members_scan.poll_at));
     }
     return mgi_transfer_result(transfer);
 }
@@ -362,7 +364,7 @@ mgi_status_t mgi_transfer_cancel(mgi_transfer_t *transfer)
 
 mgi_status_t mgi_transfer_destroy(mgi_transfer_t *transfer)
 {
-    if (!transfer || mgi_roster_is_inherited(transfer->channel->blueprint.roster))
+    if (!transfer || mgi_comm_is_inherited(transfer->channel->config.comm))
         return MGI_OK;
     const mgi_status_t status = mgi_transfer_lock(transfer);
     if (status != MGI_OK)

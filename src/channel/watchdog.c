@@ -24,46 +24,46 @@ struct mgi_watchdog {
     bool stopping;
 };
 
-typedef struct survey {
+typedef struct scan {
     uint64_t moves; /* A digest that changes whenever any worker gets anywhere. */
-    uint64_t least_waited_ns;
+    uint64_t min_waited_ns;
     bool all_left;
     bool all_waiting; /* Among those that have not left. */
-} survey_t;
+} worker_scan_t;
 
-static void survey_worker(survey_t *survey, mgi_member_t *member, uint32_t worker, bool restart)
+static void scan_worker(worker_scan_t *scan, mgi_member_t *member, uint32_t worker, bool restart)
 {
-    const mgi_pulse_t *pulse = &member->home->view.pulses[worker];
+    const mgi_worker_status_t *worker_status = &member->workspace->view.worker_statuses[worker];
     mgi_activity_t activity;
     int peer;
     const bool started = mgi_member_activity(member, worker, &activity, &peer);
     if (started && activity == MGI_ACTIVITY_LEFT)
         return;
-    survey->all_left = false;
+    scan->all_left = false;
     if (!started || activity == MGI_ACTIVITY_RUNNING) {
-        survey->all_waiting = false;
+        scan->all_waiting = false;
         return;
     }
 
-    const uint64_t waited = mgi_signal_acquire(&pulse->waited_ns);
+    const uint64_t waited = mgi_signal_acquire(&worker_status->waited_ns);
     uint64_t *before = &member->waited_before[worker];
     if (restart || waited < *before)
         *before = waited;
-    if (waited - *before < survey->least_waited_ns)
-        survey->least_waited_ns = waited - *before;
-    survey->moves = mgi_hash_more(survey->moves, mgi_signal_acquire(&pulse->moves));
+    if (waited - *before < scan->min_waited_ns)
+        scan->min_waited_ns = waited - *before;
+    scan->moves = mgi_hash_more(scan->moves, mgi_signal_acquire(&worker_status->moves));
 }
 
-static survey_t take_survey(mgi_channel_t *channel, bool restart)
+static worker_scan_t scan_workers(mgi_channel_t *channel, bool restart)
 {
-    survey_t survey = {.least_waited_ns = UINT64_MAX, .all_left = true, .all_waiting = true};
+    worker_scan_t scan = {.min_waited_ns = UINT64_MAX, .all_left = true, .all_waiting = true};
     MGI_EACH_MEMBER (member, channel) {
         if (member->workers == 0)
-            survey.all_left = survey.all_waiting = false;
+            scan.all_left = scan.all_waiting = false;
         for (uint32_t worker = 0; worker < member->workers; worker++)
-            survey_worker(&survey, member, worker, restart);
+            scan_worker(&scan, member, worker, restart);
     }
-    return survey;
+    return scan;
 }
 
 /*
@@ -82,18 +82,18 @@ static bool watch(mgi_transfer_t *transfer, uint64_t now, bool was_suspended)
 
     mgi_launch_watch(transfer, now);
     const bool is_copying = mgi_copy_threads_watch(transfer, now);
-    const survey_t survey = take_survey(transfer->channel, false);
+    const worker_scan_t scan = scan_workers(transfer->channel, false);
     mgi_relays_release(transfer);
-    if (survey.all_left && !transfer->needs_relays && !mgi_copy_threads_run(transfer->channel))
+    if (scan.all_left && !transfer->needs_relays && !mgi_copy_threads_run(transfer->channel))
         return !has_reported;
     if (now >= transfer->deadline) {
         mgi_transfer_fail_late(transfer);
-    } else if (!survey.all_waiting || survey.all_left || is_copying || was_suspended) {
+    } else if (!scan.all_waiting || scan.all_left || is_copying || was_suspended) {
         transfer->moves_seen = 0;
-    } else if (survey.moves != transfer->moves_seen) {
-        transfer->moves_seen = take_survey(transfer->channel, true).moves;
-    } else if (survey.least_waited_ns >= mgi_after_ms(0, transfer->stall_ms) &&
-               mgi_remotes_are_stalled(transfer, survey.least_waited_ns, now)) {
+    } else if (scan.moves != transfer->moves_seen) {
+        transfer->moves_seen = scan_workers(transfer->channel, true).moves;
+    } else if (scan.min_waited_ns >= mgi_after_ms(0, transfer->stall_ms) &&
+               mgi_remotes_are_stalled(transfer, scan.min_waited_ns, now)) {
         mgi_transfer_fail_stalled(transfer);
     }
     return true;

@@ -21,7 +21,7 @@ struct mgi_agent {
     mgi_agent_options_t options;
     json_t *report;
     pthread_t thread;
-    int stop_bell, work_bell;
+    int stop_doorbell, work_doorbell;
 
     /* The thread's own. */
     mgi_session_t session;
@@ -32,15 +32,15 @@ struct mgi_agent {
     request_t *requests;
 };
 
-static mgi_patience_t patience_of(const mgi_agent_t *agent, uint64_t ms)
+static mgi_wait_limit_t wait_limit_of(const mgi_agent_t *agent, uint64_t ms)
 {
-    return (mgi_patience_t){mgi_after_ms(mgi_now(), ms), agent->stop_bell};
+    return (mgi_wait_limit_t){mgi_after_ms(mgi_now(), ms), agent->stop_doorbell};
 }
 
 static mgi_status_t send_json(mgi_agent_t *agent, mgi_opcode_t opcode, json_t *message)
 {
     return mgi_frame_send_json(&agent->session, opcode, message,
-                               patience_of(agent, agent->options.heartbeat_ms));
+                               wait_limit_of(agent, agent->options.heartbeat_ms));
 }
 
 static void call_back(const mgi_agent_t *agent, mgi_agent_event_t event, mgi_status_t status,
@@ -86,13 +86,13 @@ static mgi_status_t hear(mgi_agent_t *agent, mgi_frame_t frame)
     } else if (frame.opcode == MGI_OP_ACKNOWLEDGE && acknowledged == MGI_OP_JOIN) {
         call_back(agent, MGI_AGENT_JOINED, MGI_OK, NULL);
         agent->retry_ms = FIRST_RETRY_MS;
-    } else if (frame.opcode == MGI_OP_ROSTER && agent->options.join) {
+    } else if (frame.opcode == MGI_OP_RANK_LIST && agent->options.join) {
         if (json_object_set_new(agent->options.join, "secret",
                                 json_copy(json_object_get(message, "secret"))) != 0)
             status = mgi_fail(MGI_ERR_NO_MEMORY,
-                              "the roster has no secret, or there is no host memory for it");
+                              "the rank list has no secret, or there is no host memory for it");
         else
-            call_back(agent, MGI_AGENT_ROSTER, MGI_OK, message);
+            call_back(agent, MGI_AGENT_RANK_LIST, MGI_OK, message);
     } else if (frame.opcode == MGI_OP_DELIVER_TABLES) {
         call_back(agent, MGI_AGENT_TABLES, MGI_OK, message);
     }
@@ -106,7 +106,7 @@ static mgi_status_t receive(mgi_agent_t *agent)
     mgi_frame_t frame = {0};
     mgi_status_t status =
         mgi_frame_receive(&agent->session, &pool, MGI_MAX_FRAME_BYTES,
-                          patience_of(agent, agent->options.heartbeat_ms), &frame);
+                          wait_limit_of(agent, agent->options.heartbeat_ms), &frame);
     agent->was_refused = frame.opcode == MGI_OP_ERROR;
     if (status == MGI_OK)
         status = hear(agent, frame);
@@ -122,24 +122,24 @@ static mgi_status_t serve(mgi_agent_t *agent)
              beat_at = mgi_after_ms(heard_at, mgi_heartbeat_period_ms(timeout_ms));
     for (;;) {
         mgi_opcode_t opcode;
-        mgi_bell_clear(agent->work_bell);
+        mgi_doorbell_clear(agent->work_doorbell);
         for (json_t *message; (message = next_request(agent, &opcode));)
             MGI_TRY(send_json(agent, opcode, message));
         if (mgi_now() >= beat_at) {
             MGI_TRY(mgi_frame_send(&agent->session, (mgi_frame_t){MGI_OP_HEARTBEAT, NULL, 0},
-                                   patience_of(agent, timeout_ms)));
+                                   wait_limit_of(agent, timeout_ms)));
             beat_at = mgi_after_ms(mgi_now(), mgi_heartbeat_period_ms(timeout_ms));
         }
-        /* Stopping rings the work bell too. */
+        /* Stopping rings the work doorbell too. */
         const mgi_status_t status =
             mgi_session_has_input(&agent->session)
                 ? MGI_OK
                 : mgi_socket_wait(agent->session.socket, POLLIN,
-                                  (mgi_patience_t){beat_at, agent->work_bell});
+                                  (mgi_wait_limit_t){beat_at, agent->work_doorbell});
         if (status == MGI_OK) {
             MGI_TRY(receive(agent));
             heard_at = mgi_now();
-        } else if (mgi_socket_wait(-1, 0, (mgi_patience_t){0, agent->stop_bell}) ==
+        } else if (mgi_socket_wait(-1, 0, (mgi_wait_limit_t){0, agent->stop_doorbell}) ==
                    MGI_ERR_CANCELLED) {
             return MGI_ERR_CANCELLED;
         } else if (status == MGI_ERR_TIMEOUT && mgi_now() >= mgi_after_ms(heard_at, timeout_ms)) {
@@ -161,8 +161,8 @@ static void *run(void *argument)
     const mgi_agent_options_t *options = &agent->options;
     do {
         mgi_status_t status =
-            mgi_dial(&options->controller, &options->credentials, (mgi_greeting_t){0},
-                     patience_of(agent, MGI_HANDSHAKE_MS), &agent->session);
+            mgi_dial(&options->controller, &options->credentials, (mgi_hello_t){0},
+                     wait_limit_of(agent, MGI_HANDSHAKE_MS), &agent->session);
         if (status == MGI_OK && (status = introduce(agent)) == MGI_OK)
             status = serve(agent);
         mgi_session_close(&agent->session);
@@ -180,7 +180,7 @@ static void *run(void *argument)
             call_back(agent, may_pass ? MGI_AGENT_DISCONNECTED : MGI_AGENT_REFUSED, status, NULL);
         agent->retry_ms = !may_pass || 2 * agent->retry_ms > LONGEST_RETRY_MS ? LONGEST_RETRY_MS
                                                                               : 2 * agent->retry_ms;
-    } while (mgi_socket_wait(-1, 0, patience_of(agent, agent->retry_ms)) != MGI_ERR_CANCELLED);
+    } while (mgi_socket_wait(-1, 0, wait_limit_of(agent, agent->retry_ms)) != MGI_ERR_CANCELLED);
     return NULL;
 }
 
@@ -193,8 +193,8 @@ static void free_agent(mgi_agent_t *agent)
     }
     json_decref(agent->report);
     json_decref(agent->options.join);
-    mgi_close(&agent->stop_bell);
-    mgi_close(&agent->work_bell);
+    mgi_close(&agent->stop_doorbell);
+    mgi_close(&agent->work_doorbell);
     pthread_mutex_destroy(&agent->lock);
     free(agent);
 }
@@ -207,8 +207,8 @@ mgi_status_t mgi_agent_start(const mgi_agent_options_t *options, mgi_agent_t **o
         return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for an agent");
     }
     *agent = (mgi_agent_t){.options = *options,
-                           .stop_bell = -1,
-                           .work_bell = -1,
+                           .stop_doorbell = -1,
+                           .work_doorbell = -1,
                            .session = MGI_NO_SESSION,
                            .retry_ms = FIRST_RETRY_MS};
     pthread_mutex_init(&agent->lock, NULL);
@@ -216,9 +216,9 @@ mgi_status_t mgi_agent_start(const mgi_agent_options_t *options, mgi_agent_t **o
         json_pack("{s:s, s:b, s:i, s:o?}", "host", options->host, "stands_alone", !options->join,
                   "period_ms", (int)mgi_heartbeat_period_ms(options->heartbeat_ms), "graph",
                   options->graph ? mgi_graph_to_json(options->graph) : NULL);
-    mgi_status_t status = mgi_bell_create(&agent->stop_bell);
+    mgi_status_t status = mgi_doorbell_create(&agent->stop_doorbell);
     if (status == MGI_OK)
-        status = mgi_bell_create(&agent->work_bell);
+        status = mgi_doorbell_create(&agent->work_doorbell);
     if (status == MGI_OK)
         status = mgi_thread_start(&agent->thread, "mgi-agent", run, agent);
     if (status == MGI_OK)
@@ -232,8 +232,8 @@ void mgi_agent_stop(mgi_agent_t *agent)
 {
     if (!agent)
         return;
-    mgi_bell_ring(agent->stop_bell);
-    mgi_bell_ring(agent->work_bell);
+    mgi_doorbell_ring(agent->stop_doorbell);
+    mgi_doorbell_ring(agent->work_doorbell);
     pthread_join(agent->thread, NULL);
     free_agent(agent);
 }
@@ -249,7 +249,7 @@ mgi_status_t mgi_agent_create_channel(mgi_agent_t *agent, uint32_t channel, json
     *request = (request_t){.next = agent->requests, .channel = channel, .message = message};
     agent->requests = request;
     pthread_mutex_unlock(&agent->lock);
-    mgi_bell_ring(agent->work_bell);
+    mgi_doorbell_ring(agent->work_doorbell);
     return MGI_OK;
 }
 
@@ -259,20 +259,20 @@ void mgi_agent_delete_channel(mgi_agent_t *agent, uint32_t channel)
     for (request_t *at = agent->requests; at; at = at->next)
         at->is_deleted |= at->channel == channel;
     pthread_mutex_unlock(&agent->lock);
-    mgi_bell_ring(agent->work_bell);
+    mgi_doorbell_ring(agent->work_doorbell);
 }
 
 mgi_status_t mgi_ask_status(const mgi_address_t *controller, const mgi_credentials_t *credentials,
                             uint64_t timeout_ms, json_t **answer)
 {
-    const mgi_patience_t patience = {mgi_after_ms(mgi_now(), timeout_ms), -1};
+    const mgi_wait_limit_t wait_limit = {mgi_after_ms(mgi_now(), timeout_ms), -1};
     mgi_pool_t pool = {0};
     mgi_frame_t frame = {MGI_OP_STATUS, NULL, 0};
     mgi_session_t session;
-    MGI_TRY(mgi_dial(controller, credentials, (mgi_greeting_t){0}, patience, &session));
-    mgi_status_t status = mgi_frame_send(&session, frame, patience);
+    MGI_TRY(mgi_dial(controller, credentials, (mgi_hello_t){0}, wait_limit, &session));
+    mgi_status_t status = mgi_frame_send(&session, frame, wait_limit);
     if (status == MGI_OK)
-        status = mgi_frame_receive(&session, &pool, MGI_MAX_FRAME_BYTES, patience, &frame);
+        status = mgi_frame_receive(&session, &pool, MGI_MAX_FRAME_BYTES, wait_limit, &frame);
     if (status == MGI_OK)
         status = mgi_frame_json(frame, answer);
     mgi_session_close(&session);

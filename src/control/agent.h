@@ -11,7 +11,7 @@ typedef struct mgi_agent mgi_agent_t;
 typedef enum mgi_agent_event {
     MGI_AGENT_CONNECTED,
     MGI_AGENT_JOINED,       /* The controller has taken this rank; others may be missing. */
-    MGI_AGENT_ROSTER,       /* With its message. */
+    MGI_AGENT_RANK_LIST,    /* With its message. */
     MGI_AGENT_TABLES,       /* The same. */
     MGI_AGENT_DISCONNECTED, /* With the last error. It tries again. */
     MGI_AGENT_REFUSED       /* The same, but trying again is unlikely to help. */

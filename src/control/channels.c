@@ -67,7 +67,7 @@ static uint32_t size_of(const report_t *report)
 /* A rank may see only its own share of a host, so a stand-alone agent's view wins, or the widest.
  */
 static mgi_status_t list_hosts(mgi_pool_t *pool, const mgi_registry_t *registry, const job_t *job,
-                               mgi_brief_t *brief)
+                               mgi_plan_request_t *request)
 {
     mgi_names_t names = {0};
     MGI_LIST(const report_t *) best = {0};
@@ -82,13 +82,14 @@ static mgi_status_t list_hosts(mgi_pool_t *pool, const mgi_registry_t *registry,
         }
         const json_t *endpoint;
         size_t i;
-        json_array_foreach (json_object_get(member->card, "endpoints"), i, endpoint)
+        json_array_foreach (json_object_get(member->peer_info, "endpoints"), i, endpoint)
             MGI_TRY(mgi_list_push(
-                pool, &brief->endpoints,
-                (mgi_seat_t){host, json_string_value(json_object_get(endpoint, "uuid")),
-                             json_is_true(json_object_get(member->card, "follows_file")),
-                             json_integer_value(json_object_get(member->card, "transports")) &
-                                 MGI_TRANSPORT_BIT(FABRIC)}));
+                pool, &request->endpoints,
+                (mgi_endpoint_place_t){
+                    host, json_string_value(json_object_get(endpoint, "uuid")),
+                    json_is_true(json_object_get(member->peer_info, "follows_file")),
+                    json_integer_value(json_object_get(member->peer_info, "transports")) &
+                        MGI_TRANSPORT_BIT(FABRIC)}));
     }
     for (const report_t *report = registry->hosts; report && best.items; report = report->next) {
         const uint32_t host = mgi_names_find(&names, report->host);
@@ -96,7 +97,7 @@ static mgi_status_t list_hosts(mgi_pool_t *pool, const mgi_registry_t *registry,
             best.items[host] = report;
     }
     for (uint32_t host = 0; host < best.count; host++)
-        MGI_TRY(mgi_list_push(pool, &brief->hosts,
+        MGI_TRY(mgi_list_push(pool, &request->hosts,
                               (mgi_host_view_t){best.items[host]->host, best.items[host]->graph,
                                                 best.items[host]->digest}));
     return MGI_OK;
@@ -109,10 +110,11 @@ static mgi_status_t find_plan(mgi_registry_t *registry, const job_t *job, channe
         (*planned = mgi_planner_recall(&registry->planner, &channel->plan_key)))
         return MGI_OK;
     mgi_pool_t pool = {0};
-    mgi_brief_t brief = {.sources = channel->sources, .destinations = channel->destinations};
-    mgi_status_t status = list_hosts(&pool, registry, job, &brief);
+    mgi_plan_request_t request = {.sources = channel->sources,
+                                  .destinations = channel->destinations};
+    mgi_status_t status = list_hosts(&pool, registry, job, &request);
     if (status == MGI_OK)
-        status = mgi_planner_plan(&registry->planner, &brief, planned);
+        status = mgi_planner_plan(&registry->planner, &request, planned);
     mgi_pool_release(&pool);
     MGI_TRY(status);
     channel->is_planned = true;
@@ -138,8 +140,8 @@ void mgi_job_deliver(mgi_registry_t *registry, job_t *job)
         if (!memchr(channel->interests, AWAITS_TABLES, job->size))
             continue;
         for (uint32_t rank = 0, first = 0, count; rank < job->size; rank++, first += count) {
-            count =
-                (uint32_t)json_array_size(json_object_get(job->members[rank].card, "endpoints"));
+            count = (uint32_t)json_array_size(
+                json_object_get(job->members[rank].peer_info, "endpoints"));
             if (channel->interests[rank] != AWAITS_TABLES)
                 continue;
             channel->interests[rank] = HOLDS_CHANNEL;

@@ -2,8 +2,8 @@
 
 #include "control/registry.h"
 #include "control/token.h"
+#include "net/acceptor.h"
 #include "net/connection.h"
-#include "net/gate.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,7 +17,7 @@ typedef struct caller {
 
 struct mgi_controller {
     mgi_loop_t loop;
-    mgi_gate_t gate;
+    mgi_acceptor_t acceptor;
     mgi_registry_t registry;
     uint32_t caller_count;
     void (*log)(const char *text);
@@ -82,18 +82,18 @@ static void send_frame(void *context, mgi_frame_t frame)
     mgi_connection_send(&((caller_t *)context)->connection, frame);
 }
 
-static mgi_status_t approve(void *context, mgi_greeting_t greeting)
+static mgi_status_t approve(void *context, mgi_hello_t hello)
 {
-    (void)greeting;
+    (void)hello;
     if (((const mgi_controller_t *)context)->caller_count < MGI_MAX_CLIENTS)
         return MGI_OK;
     return mgi_fail(MGI_ERR_BUSY, "the controller has %d agents, which is its limit",
                     MGI_MAX_CLIENTS);
 }
 
-static void admit(void *context, mgi_session_t session, mgi_greeting_t greeting)
+static void admit(void *context, mgi_session_t session, mgi_hello_t hello)
 {
-    (void)greeting;
+    (void)hello;
     mgi_controller_t *controller = context;
     caller_t *caller = calloc(1, sizeof(*caller));
     if (!caller) {
@@ -114,7 +114,7 @@ static void admit(void *context, mgi_session_t session, mgi_greeting_t greeting)
 static void tick(void *context)
 {
     mgi_controller_t *controller = context;
-    mgi_gate_tick(&controller->gate);
+    mgi_acceptor_tick(&controller->acceptor);
     for (mgi_client_t *client = controller->registry.clients, *next; client; client = next) {
         mgi_error_body_t body;
         next = client->next;
@@ -146,12 +146,13 @@ void mgi_controller_expect(mgi_controller_t *controller, const char *job)
 static mgi_status_t start(mgi_controller_t *controller, mgi_controller_options_t *options)
 {
     MGI_TRY(mgi_loop_init(&controller->loop, tick, controller));
-    if (!mgi_site_is_private(&options->site))
-        MGI_TRY(mgi_token_require(options->token, mgi_address_format(&options->site.address).text));
+    if (!mgi_location_is_private(&options->location))
+        MGI_TRY(
+            mgi_token_require(options->token, mgi_address_format(&options->location.address).text));
     MGI_TRY(mgi_key_derive(NULL, options->token, strlen(options->token),
-                           &controller->gate.credentials.key));
-    controller->gate.credentials.encrypts = options->encrypts;
-    MGI_TRY(mgi_site_listen(&options->site, &controller->gate));
+                           &controller->acceptor.credentials.key));
+    controller->acceptor.credentials.encrypts = options->encrypts;
+    MGI_TRY(mgi_location_listen(&options->location, &controller->acceptor));
     return mgi_loop_start(&controller->loop, "mgi-controller");
 }
 
@@ -160,12 +161,12 @@ mgi_status_t mgi_controller_start(mgi_controller_options_t *options, mgi_control
     mgi_controller_t *controller = calloc(1, sizeof(*controller));
     if (!controller)
         return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a controller");
-    controller->gate = (mgi_gate_t){.loop = &controller->loop,
-                                    .context = controller,
-                                    .approve = approve,
-                                    .admit = admit,
-                                    .refused = on_refusal,
-                                    .starved = on_starved};
+    controller->acceptor = (mgi_acceptor_t){.loop = &controller->loop,
+                                            .context = controller,
+                                            .approve = approve,
+                                            .admit = admit,
+                                            .refused = on_refusal,
+                                            .starved = on_starved};
     controller->registry = (mgi_registry_t){.send = send_frame,
                                             .welcomes = welcomes,
                                             .context = controller,
@@ -189,7 +190,7 @@ static void send_nothing(void *context, mgi_frame_t frame)
 void mgi_controller_stop(mgi_controller_t *controller)
 {
     mgi_loop_stop(&controller->loop);
-    mgi_gate_close(&controller->gate);
+    mgi_acceptor_close(&controller->acceptor);
     /* Ranks that wait for their group must not hear that the others left: they will all be back. */
     controller->registry.send = send_nothing;
     for (mgi_client_t *client = controller->registry.clients, *next; client; client = next) {

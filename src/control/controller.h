@@ -2,14 +2,14 @@
 #ifndef MGI_CONTROL_CONTROLLER_H
 #define MGI_CONTROL_CONTROLLER_H
 
-#include "control/site.h"
+#include "control/location.h"
 
 #define MGI_MAX_CLIENTS 16384
 
 typedef struct mgi_controller mgi_controller_t;
 
 typedef struct mgi_controller_options {
-    mgi_site_t site;
+    mgi_location_t location;
     const char *token; /* Empty for none, which only a private site allows. */
     uint64_t heartbeat_ms;
     bool encrypts;

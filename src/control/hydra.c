@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define MOST_ANCESTORS 64
+#define MAX_ANCESTORS 64
 
 static const char *argument_after(const char *words, size_t bytes, const char *option)
 {
@@ -25,7 +25,7 @@ void mgi_hydra_name_job(bool spans_hosts, mgi_text_t *job)
 {
     char words[4096];
     pid_t process = getppid();
-    for (int i = 0; process > 0 && i < MOST_ANCESTORS; i++, process = mgi_process_parent(process)) {
+    for (int i = 0; process > 0 && i < MAX_ANCESTORS; i++, process = mgi_process_parent(process)) {
         const size_t bytes = mgi_process_read(process, "cmdline", words, sizeof(words));
         if (!strstr(basename(words), "pmi_proxy"))
             continue;

@@ -37,7 +37,7 @@ static mgi_status_t find_job(mgi_registry_t *registry, const char *name, uint64_
 static void clear_member(member_t *member)
 {
     mgi_report_release(member->report);
-    json_decref(member->card);
+    json_decref(member->peer_info);
     *member = (member_t){0};
 }
 
@@ -49,28 +49,28 @@ static void tell_ranks(const mgi_registry_t *registry, const job_t *job, mgi_fra
     }
 }
 
-static mgi_status_t send_roster(const mgi_registry_t *registry, job_t *job)
+static mgi_status_t send_rank_list(const mgi_registry_t *registry, job_t *job)
 {
     mgi_frame_t frame;
-    json_t *cards = json_array();
+    json_t *peer_infos = json_array();
     for (uint32_t rank = 0; rank < job->size; rank++)
-        mgi_json_append(&cards, json_incref(job->members[rank].card));
+        mgi_json_append(&peer_infos, json_incref(job->members[rank].peer_info));
     const mgi_status_t status = mgi_secret_create(&job->secret);
-    MGI_TRY(mgi_frame_of_json(MGI_OP_ROSTER,
-                              json_pack("{s:s, s:o}", "secret", job->secret.text, "cards", cards),
-                              &frame));
+    MGI_TRY(mgi_frame_of_json(
+        MGI_OP_RANK_LIST,
+        json_pack("{s:s, s:o}", "secret", job->secret.text, "peer_infos", peer_infos), &frame));
     if (status == MGI_OK)
         tell_ranks(registry, job, frame);
     free((void *)frame.body);
     return status;
 }
 
-static mgi_status_t check_card(const json_t *card)
+static mgi_status_t check_peer_info(const json_t *peer_info)
 {
     const json_t *endpoints = NULL;
-    if (!json_is_object(card))
-        return mgi_fail(MGI_ERR_INVALID, "\"card\" must be an object");
-    MGI_TRY(mgi_json_array(card, "endpoints", MGI_REQUIRED, &endpoints));
+    if (!json_is_object(peer_info))
+        return mgi_fail(MGI_ERR_INVALID, "\"peer_info\" must be an object");
+    MGI_TRY(mgi_json_array(peer_info, "endpoints", MGI_REQUIRED, &endpoints));
     if (json_array_size(endpoints) - 1 >= MGI_MAX_ENDPOINTS)
         return mgi_fail(MGI_ERR_INVALID, "a rank has 1 to %d endpoints", MGI_MAX_ENDPOINTS);
     return MGI_OK;
@@ -81,7 +81,7 @@ mgi_status_t mgi_job_join(mgi_registry_t *registry, mgi_client_t *client, const 
     const char *name = "", *launch = "", *secret_text = "";
     mgi_secret_t secret = {""};
     uint32_t size = 0, rank = 0;
-    json_t *card = json_object_get(request, "card");
+    json_t *peer_info = json_object_get(request, "peer_info");
     job_t *job;
     if (!client->report || client->job)
         return mgi_fail(MGI_ERR_INVALID, "an agent reports its host, and then joins one job");
@@ -91,7 +91,7 @@ mgi_status_t mgi_job_join(mgi_registry_t *registry, mgi_client_t *client, const 
     MGI_TRY(mgi_json_text(request, "secret", MGI_OPTIONAL, &secret_text));
     MGI_TRY(mgi_json_index(request, "size", MGI_REQUIRED, MGI_MAX_RANKS + 1, &size));
     MGI_TRY(mgi_json_index(request, "rank", MGI_REQUIRED, size, &rank));
-    MGI_TRY(check_card(card));
+    MGI_TRY(check_peer_info(peer_info));
     snprintf(secret.text, sizeof(secret.text), "%s", secret_text);
     if (!*secret.text && registry->welcomes && !registry->welcomes(registry->context, name))
         return mgi_fail(MGI_AGAIN, "rank 0 there is not making group %s; check MGI_JOB", name);
@@ -108,12 +108,12 @@ mgi_status_t mgi_job_join(mgi_registry_t *registry, mgi_client_t *client, const 
     job->connected += !member->client;
     job->joined += !member->report;
     clear_member(member);
-    *member = (member_t){client, client->report, json_incref(card)};
+    *member = (member_t){client, client->report, json_incref(peer_info)};
     client->report->holders++;
     client->job = job;
     client->rank = rank;
     if (job->joined == job->size && !*secret.text)
-        return send_roster(registry, job);
+        return send_rank_list(registry, job);
     mgi_job_deliver(registry, job);
     return MGI_OK;
 }

@@ -2,7 +2,7 @@
 
 #include "plan/traffic.h"
 #include "topo/cluster.h"
-#include "topo/seats.h"
+#include "topo/locality.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -16,67 +16,68 @@ static mgi_status_t add_to_key(mgi_key_t *key, const void *data, size_t bytes)
     return mgi_key_derive(&before, data, bytes, key);
 }
 
-static mgi_status_t key_of(const mgi_brief_t *brief, mgi_key_t *key)
+static mgi_status_t key_of(const mgi_plan_request_t *request, mgi_key_t *key)
 {
     mgi_frame_t ends;
     *key = (mgi_key_t){{0}};
-    for (uint32_t i = 0; i < brief->hosts.count; i++)
-        MGI_TRY(add_to_key(key, &brief->hosts.items[i].digest, sizeof(mgi_key_t)));
-    json_t *seats = json_array();
-    for (uint32_t i = 0; i < brief->endpoints.count; i++)
-        mgi_json_append(&seats, json_pack("[i, s?, b, b]", (int)brief->endpoints.items[i].host,
-                                          brief->endpoints.items[i].uuid,
-                                          brief->endpoints.items[i].follows_file,
-                                          brief->endpoints.items[i].has_fabric));
-    MGI_TRY(mgi_frame_of_json(MGI_OP_CREATE_CHANNEL,
-                              json_pack("[o, O?, O?]", seats, brief->sources, brief->destinations),
-                              &ends));
+    for (uint32_t i = 0; i < request->hosts.count; i++)
+        MGI_TRY(add_to_key(key, &request->hosts.items[i].digest, sizeof(mgi_key_t)));
+    json_t *places = json_array();
+    for (uint32_t i = 0; i < request->endpoints.count; i++)
+        mgi_json_append(&places, json_pack("[i, s?, b, b]", (int)request->endpoints.items[i].host,
+                                           request->endpoints.items[i].uuid,
+                                           request->endpoints.items[i].follows_file,
+                                           request->endpoints.items[i].has_fabric));
+    MGI_TRY(mgi_frame_of_json(
+        MGI_OP_CREATE_CHANNEL,
+        json_pack("[o, O?, O?]", places, request->sources, request->destinations), &ends));
     const mgi_status_t status = add_to_key(key, ends.body, ends.bytes);
     free((void *)ends.body);
     return status;
 }
 
 /* If some of a host's GPUs must take the network, all are planned so. */
-static bool uses_domain(const mgi_brief_t *brief, uint32_t host)
+static bool uses_domain(const mgi_plan_request_t *request, uint32_t host)
 {
     bool has_any = false;
-    for (uint32_t i = 0; i < brief->endpoints.count; i++) {
-        const mgi_seat_t *seat = &brief->endpoints.items[i];
-        if (seat->host == host && seat->uuid && !seat->has_fabric)
+    for (uint32_t i = 0; i < request->endpoints.count; i++) {
+        const mgi_endpoint_place_t *place = &request->endpoints.items[i];
+        if (place->host == host && place->uuid && !place->has_fabric)
             return false;
-        has_any |= seat->host == host && seat->has_fabric;
+        has_any |= place->host == host && place->has_fabric;
     }
     return has_any;
 }
 
-static mgi_status_t merge(mgi_pool_t *pool, const mgi_brief_t *brief, mgi_topology_t *cluster,
-                          mgi_plan_options_t *options)
+static mgi_status_t merge(mgi_pool_t *pool, const mgi_plan_request_t *request,
+                          mgi_topology_t *cluster, mgi_plan_options_t *options)
 {
-    uint32_t **copies, *seated;
+    uint32_t **copies, *placed;
     size_t *vertices;
-    MGI_TRY(mgi_pool_new(pool, copies, brief->hosts.count));
-    MGI_TRY(mgi_pool_new(pool, seated, brief->hosts.count));
-    MGI_TRY(mgi_pool_new(pool, vertices, brief->endpoints.count));
-    for (uint32_t i = 0; i < brief->hosts.count; i++) {
-        const mgi_host_view_t *host = &brief->hosts.items[i];
+    MGI_TRY(mgi_pool_new(pool, copies, request->hosts.count));
+    MGI_TRY(mgi_pool_new(pool, placed, request->hosts.count));
+    MGI_TRY(mgi_pool_new(pool, vertices, request->endpoints.count));
+    for (uint32_t i = 0; i < request->hosts.count; i++) {
+        const mgi_host_view_t *host = &request->hosts.items[i];
         if (!host->graph)
             return mgi_fail(MGI_ERR_NO_ROUTE, "host %s has no graph", host->name);
         MGI_TRY(mgi_pool_new(pool, copies[i], host->graph->vertices.count));
         MGI_TRY(
-            mgi_cluster_add(cluster, host->graph, host->name, uses_domain(brief, i), copies[i]));
+            mgi_cluster_add(cluster, host->graph, host->name, uses_domain(request, i), copies[i]));
     }
-    for (uint32_t i = 0; i < brief->endpoints.count; i++) {
-        const mgi_seat_t seat = brief->endpoints.items[i];
-        const mgi_host_view_t *host = &brief->hosts.items[seat.host];
-        const uint32_t vertex = mgi_seat_vertex(host->graph, host->name, seat.uuid,
-                                                seat.follows_file ? seated[seat.host] : MGI_NONE);
+    for (uint32_t i = 0; i < request->endpoints.count; i++) {
+        const mgi_endpoint_place_t place = request->endpoints.items[i];
+        const mgi_host_view_t *host = &request->hosts.items[place.host];
+        const uint32_t vertex =
+            mgi_endpoint_vertex(host->graph, host->name, place.uuid,
+                                place.follows_file ? placed[place.host] : MGI_NONE);
         if (vertex == MGI_NONE)
             return mgi_fail(MGI_ERR_NO_ROUTE, "the graph of host %s has no CPU", host->name);
-        vertices[i] = copies[seat.host][vertex];
-        seated[seat.host]++;
+        vertices[i] = copies[place.host][vertex];
+        placed[place.host]++;
     }
     options->endpoints = vertices;
-    options->endpoint_count = brief->endpoints.count;
+    options->endpoint_count = request->endpoints.count;
     return MGI_OK;
 }
 
@@ -94,24 +95,24 @@ static mgi_status_t mark(mgi_pool_t *pool, const json_t *list, size_t count, boo
     return MGI_OK;
 }
 
-static mgi_status_t set_demand(mgi_pool_t *pool, const mgi_brief_t *brief,
+static mgi_status_t set_demand(mgi_pool_t *pool, const mgi_plan_request_t *request,
                                mgi_plan_options_t *options)
 {
     bool *sends, *receives;
-    MGI_TRY(mark(pool, brief->sources, brief->endpoints.count, &sends));
-    MGI_TRY(mark(pool, brief->destinations, brief->endpoints.count, &receives));
-    return mgi_demand_of_roles(pool, sends, receives, brief->endpoints.count, options);
+    MGI_TRY(mark(pool, request->sources, request->endpoints.count, &sends));
+    MGI_TRY(mark(pool, request->destinations, request->endpoints.count, &receives));
+    return mgi_demand_of_roles(pool, sends, receives, request->endpoints.count, options);
 }
 
-static mgi_status_t make_plan(const mgi_brief_t *brief, mgi_plan_t **plan)
+static mgi_status_t make_plan(const mgi_plan_request_t *request, mgi_plan_t **plan)
 {
     mgi_plan_options_t options = {sizeof(options), .timeout_ms = PLANNING_MS};
     mgi_pool_t pool = {0};
     mgi_topology_t *cluster;
     MGI_TRY(mgi_graph_create(&cluster));
-    mgi_status_t status = merge(&pool, brief, cluster, &options);
+    mgi_status_t status = merge(&pool, request, cluster, &options);
     if (status == MGI_OK)
-        status = set_demand(&pool, brief, &options);
+        status = set_demand(&pool, request, &options);
     if (status == MGI_OK)
         status = mgi_plan_create(cluster, &options, plan);
     mgi_topology_destroy(cluster);
@@ -137,11 +138,11 @@ const mgi_planned_t *mgi_planner_recall(mgi_planner_t *planner, const mgi_key_t 
     return NULL;
 }
 
-mgi_status_t mgi_planner_plan(mgi_planner_t *planner, const mgi_brief_t *brief,
+mgi_status_t mgi_planner_plan(mgi_planner_t *planner, const mgi_plan_request_t *request,
                               const mgi_planned_t **planned)
 {
     mgi_key_t key;
-    MGI_TRY(key_of(brief, &key));
+    MGI_TRY(key_of(request, &key));
     if ((*planned = mgi_planner_recall(planner, &key))) {
         planner->reused++;
         return MGI_OK;
@@ -154,7 +155,7 @@ mgi_status_t mgi_planner_plan(mgi_planner_t *planner, const mgi_brief_t *brief,
     *planned = oldest;
 
     mgi_plan_summary_t summary = MGI_PLAN_SUMMARY_INIT;
-    if (make_plan(brief, &oldest->plan) != MGI_OK) {
+    if (make_plan(request, &oldest->plan) != MGI_OK) {
         oldest->common = json_pack("{s:s}", "note", mgi_last_error());
         return MGI_OK;
     }

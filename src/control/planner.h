@@ -14,18 +14,18 @@ typedef struct mgi_host_view {
     mgi_key_t digest;
 } mgi_host_view_t;
 
-typedef struct mgi_seat {
+typedef struct mgi_endpoint_place {
     uint32_t host;
     const char *uuid; /* NULL for a CPU thread. */
     bool follows_file;
     bool has_fabric; /* Its rank can map the memory of its NVLink domain. */
-} mgi_seat_t;
+} mgi_endpoint_place_t;
 
-typedef struct mgi_brief {
+typedef struct mgi_plan_request {
     MGI_LIST(mgi_host_view_t) hosts;
-    MGI_LIST(mgi_seat_t) endpoints;
+    MGI_LIST(mgi_endpoint_place_t) endpoints;
     const json_t *sources, *destinations; /* NULL for every endpoint. */
-} mgi_brief_t;
+} mgi_plan_request_t;
 
 typedef struct mgi_planned {
     mgi_key_t key;
@@ -42,7 +42,7 @@ typedef struct mgi_planner {
 } mgi_planner_t;
 
 /* What these two give is valid until the next plan is made. */
-mgi_status_t mgi_planner_plan(mgi_planner_t *planner, const mgi_brief_t *brief,
+mgi_status_t mgi_planner_plan(mgi_planner_t *planner, const mgi_plan_request_t *request,
                               const mgi_planned_t **planned);
 const mgi_planned_t *mgi_planner_recall(mgi_planner_t *planner, const mgi_key_t *key);
 

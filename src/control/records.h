@@ -18,7 +18,7 @@ typedef struct mgi_report {
 typedef struct member {
     mgi_client_t *client; /* NULL once it is gone. */
     report_t *report;     /* NULL until it has joined. */
-    json_t *card;
+    json_t *peer_info;
 } member_t;
 
 typedef enum interest { UNINTERESTED, AWAITS_TABLES, HOLDS_CHANNEL } interest_t;

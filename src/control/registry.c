@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MOST_HOSTS 16384
+#define MAX_HOSTS 16384
 
 void mgi_report_release(report_t *report)
 {
@@ -50,7 +50,7 @@ static void list_host(mgi_registry_t *registry, report_t *report)
     uint32_t count = 0;
     for (report_t **link = &registry->hosts; *link;) {
         report_t *at = *link;
-        if (strcmp(at->host, report->host) == 0 || ++count >= MOST_HOSTS) {
+        if (strcmp(at->host, report->host) == 0 || ++count >= MAX_HOSTS) {
             *link = at->next;
             mgi_report_release(at);
         } else {
@@ -81,7 +81,7 @@ static mgi_status_t take_report(mgi_registry_t *registry, mgi_client_t *client, 
     MGI_TRY(
         mgi_json_index(request, "period_ms", MGI_OPTIONAL, MGI_LONGEST_PERIOD_MS + 1, &period_ms));
     client->heartbeat_ms =
-        mgi_most(client->heartbeat_ms, (uint64_t)MGI_BEATS_EACH_TIMEOUT * period_ms);
+        mgi_max(client->heartbeat_ms, (uint64_t)MGI_BEATS_EACH_TIMEOUT * period_ms);
     if (stands_alone)
         list_host(registry, report);
     return MGI_OK;

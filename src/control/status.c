@@ -53,7 +53,7 @@ static json_t *describe_job(const job_t *job)
     for (uint32_t rank = 0; rank < job->size; rank++) {
         const member_t *member = &job->members[rank];
         const json_int_t count =
-            (json_int_t)json_array_size(json_object_get(member->card, "endpoints"));
+            (json_int_t)json_array_size(json_object_get(member->peer_info, "endpoints"));
         endpoints += count;
         mgi_json_append(&ranks,
                         json_pack("{s:i, s:s?, s:I, s:s}", "rank", (int)rank, "host",

@@ -4,55 +4,59 @@
  */
 #include "control/planner.h"
 
+#include "plan/paths.h"
 #include "plan/plan.h"
-#include "plan/ways.h"
 
 json_t *mgi_plan_places(const mgi_plan_t *plan)
 {
     const mgi_hosts_t *hosts = &plan->chosen->hosts;
     const uint32_t host_count = hosts->is_cut ? plan->graph->hosts.texts.count : 1;
-    json_t *shapes = json_array(), *places = json_array(), *stations = json_array();
+    json_t *shapes = json_array(), *places = json_array(), *terminals = json_array();
     for (uint32_t host = 0; host < host_count; host++)
         mgi_json_append(&shapes, json_integer(hosts->hosts[host].shape));
     for (uint32_t endpoint = 0; endpoint < plan->traffic.endpoint_count; endpoint++) {
-        const mgi_place_t place = hosts->station_places[plan->traffic.station_of[endpoint]];
+        const mgi_host_position_t place =
+            hosts->terminal_places[plan->traffic.terminal_of[endpoint]];
         mgi_json_append(&places, json_integer(place.host));
-        mgi_json_append(&stations, json_integer(place.index));
+        mgi_json_append(&terminals, json_integer(place.index));
     }
-    return json_pack("{s:o, s:o, s:o}", "shapes", shapes, "hosts", places, "stations", stations);
+    return json_pack("{s:o, s:o, s:o}", "shapes", shapes, "hosts", places, "terminals", terminals);
 }
 
 /* Another host's endpoints mean nothing in a row that all hosts of its shape share. */
-static json_t *describe_way(const mgi_way_t *way, bool is_shared)
+static json_t *describe_way(const mgi_planned_path_t *planned_path, bool is_shared)
 {
-    json_t *hops = json_array();
-    for (const mgi_leg_t *leg = way->legs; leg < way->legs + way->leg_count; leg++) {
-        const bool is_the_only = leg + 1 == way->legs + way->leg_count && !json_array_size(hops);
-        if (is_shared && !leg->own_nic && !is_the_only)
+    json_t *hops_json = json_array();
+    for (const mgi_planned_hop_t *hop = planned_path->hops;
+         hop < planned_path->hops + planned_path->hop_count; hop++) {
+        const bool is_the_only =
+            hop + 1 == planned_path->hops + planned_path->hop_count && !json_array_size(hops_json);
+        if (is_shared && !hop->own_nic && !is_the_only)
             continue;
-        json_t *hop = json_pack("{s:b, s:s*, s:s*}", "staged", leg->is_staged, "own_nic",
-                                leg->own_nic, "far_nic", leg->far_nic);
+        json_t *hop_json = json_pack("{s:b, s:s*, s:s*}", "staged", hop->is_staged, "own_nic",
+                                     hop->own_nic, "far_nic", hop->far_nic);
         if (!is_shared)
-            mgi_json_set(&hop, "next", json_integer(leg->to));
-        mgi_json_append(&hops, hop);
+            mgi_json_set(&hop_json, "next", json_integer(hop->to));
+        mgi_json_append(&hops_json, hop_json);
     }
-    return json_pack("{s:f, s:o}", "weight", way->share, "hops", hops);
+    return json_pack("{s:f, s:o}", "weight", planned_path->share, "hops", hops_json);
 }
 
 static void add_rows(const mgi_plan_t *plan, uint32_t at, uint32_t host, json_t **rows)
 {
     const mgi_hosts_t *hosts = &plan->chosen->hosts;
-    const mgi_place_t place = hosts->station_places[at];
-    for (uint32_t to = 0; to < mgi_shape_of(hosts, host)->stations.count; to++) {
-        mgi_ways_t ways;
-        mgi_plan_ways(plan, mgi_station_endpoint(&plan->traffic, at),
-                      mgi_station_endpoint(&plan->traffic, mgi_host_station(hosts, host, to)),
-                      &ways);
-        if (ways.count == 0)
+    const mgi_host_position_t place = hosts->terminal_places[at];
+    for (uint32_t to = 0; to < mgi_shape_of(hosts, host)->terminals.count; to++) {
+        mgi_planned_paths_t planned_paths;
+        mgi_plan_list_paths(
+            plan, mgi_terminal_endpoint(&plan->traffic, at),
+            mgi_terminal_endpoint(&plan->traffic, mgi_host_terminal(hosts, host, to)),
+            &planned_paths);
+        if (planned_paths.count == 0)
             continue;
         json_t *paths = json_array();
-        for (uint32_t i = 0; i < ways.count; i++)
-            mgi_json_append(&paths, describe_way(&ways.items[i], host != place.host));
+        for (uint32_t i = 0; i < planned_paths.count; i++)
+            mgi_json_append(&paths, describe_way(&planned_paths.items[i], host != place.host));
         json_t *row =
             json_pack("{s:i, s:i, s:o}", "at", (int)place.index, "to", (int)to, "paths", paths);
         if (host != place.host)
@@ -67,11 +71,11 @@ json_t *mgi_planned_tables(const mgi_planned_t *planned, uint32_t first, uint32_
     json_t *tables = json_copy(planned->common), *rows = json_array();
     for (uint32_t endpoint = first; plan && endpoint < first + count; endpoint++) {
         const mgi_hosts_t *hosts = &plan->chosen->hosts;
-        const uint32_t at = plan->traffic.station_of[endpoint],
-                       own = hosts->station_places[at].host;
+        const uint32_t at = plan->traffic.terminal_of[endpoint],
+                       own = hosts->terminal_places[at].host;
         bool is_new = true;
         for (uint32_t earlier = first; earlier < endpoint; earlier++)
-            is_new &= plan->traffic.station_of[earlier] != at;
+            is_new &= plan->traffic.terminal_of[earlier] != at;
         if (is_new)
             add_rows(plan, at, own, &rows);
         for (uint32_t i = 0; is_new && i < hosts->shapes.count; i++) {

@@ -7,7 +7,7 @@
 #include <string.h>
 
 /* One recorded handshake lets a shorter token be guessed at leisure. */
-#define LEAST_STRONG_BYTES 16
+#define MIN_STRONG_BYTES 16
 
 /* Blanks that a paste leaves around a token cannot be seen, and so are no part of it. */
 static const char *trim(const char *text, size_t *bytes)
@@ -54,7 +54,7 @@ mgi_status_t mgi_token_read(char token[MGI_TOKEN_BYTES])
 
 bool mgi_token_is_strong(const char *token)
 {
-    return strlen(token) >= LEAST_STRONG_BYTES;
+    return strlen(token) >= MIN_STRONG_BYTES;
 }
 
 mgi_status_t mgi_token_require(const char *token, const char *what)
@@ -65,5 +65,5 @@ mgi_status_t mgi_token_require(const char *token, const char *what)
                     "%s goes beyond loopback, so it needs a token of at least %d bytes%s; set "
                     "MGI_TOKEN or MGI_TOKEN_FILE to one secret on every host, such as the output "
                     "of `openssl rand -hex 32`",
-                    what, LEAST_STRONG_BYTES, *token ? ", and this one is shorter" : "");
+                    what, MIN_STRONG_BYTES, *token ? ", and this one is shorter" : "");
 }

@@ -64,7 +64,7 @@ mgi_status_t mgi_copy_list_bounce(const mgi_gpu_ops_t *ops, void *queue, mgi_cop
     list->count = 0;
     for (uint32_t i = 0; i < count; i++) {
         for (size_t at = 0; at < list->bytes[i]; at += buffer_bytes) {
-            const size_t bytes = mgi_least(list->bytes[i] - at, buffer_bytes);
+            const size_t bytes = mgi_min(list->bytes[i] - at, buffer_bytes);
             MGI_TRY(ops->copy_as_mapped(queue, buffer, (const char *)list->from[i] + at, bytes));
             MGI_TRY(ops->copy_as_mapped(queue, (char *)list->to[i] + at, buffer, bytes));
         }

@@ -28,14 +28,14 @@ static inline mgi_status_t mgi_copier_copy(mgi_copier_t *copier, int gpu, void *
     return MGI_OK;
 }
 
-#define MGI_MOST_LISTED_COPIES 512U
+#define MGI_MAX_LISTED_COPIES 512U
 
 /* Copies that may run in any order. */
 typedef struct mgi_copy_list {
     uint32_t count;
-    void *to[MGI_MOST_LISTED_COPIES];
-    const void *from[MGI_MOST_LISTED_COPIES];
-    size_t bytes[MGI_MOST_LISTED_COPIES];
+    void *to[MGI_MAX_LISTED_COPIES];
+    const void *from[MGI_MAX_LISTED_COPIES];
+    size_t bytes[MGI_MAX_LISTED_COPIES];
 } mgi_copy_list_t;
 
 static inline void mgi_copy_list_add(mgi_copy_list_t *list, void *to, const void *from,

@@ -13,7 +13,7 @@
 #define LARGEST_SHIFT 24U
 #define SIZES (4 * (LARGEST_SHIFT - SMALLEST_SHIFT) + 1)
 #define LIST_BLOCKS 256U
-#define MOST_LISTED_BYTES (UINT64_C(256) << 20)
+#define MAX_LISTED_BYTES (UINT64_C(256) << 20)
 
 typedef struct free_list {
     uint32_t count;
@@ -28,7 +28,7 @@ typedef struct pool {
     uint64_t listed_bytes;
 } pool_t;
 
-static pool_t pools[MGI_MOST_GPUS];
+static pool_t pools[MGI_MAX_GPUS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static mgi_status_t open_pool(pool_t *pool, int gpu)
@@ -111,7 +111,7 @@ static void pool_return(int gpu, void *memory, size_t bytes)
     pool_t *pool = &pools[gpu];
     pthread_mutex_lock(&lock);
     free_list_t *list = list_for(pool, &bytes);
-    if (list && pool->listed_bytes + bytes > MOST_LISTED_BYTES)
+    if (list && pool->listed_bytes + bytes > MAX_LISTED_BYTES)
         empty_lists(pool);
     const bool is_listed = list && list->count < LIST_BLOCKS;
     if (is_listed) {

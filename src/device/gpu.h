@@ -11,7 +11,7 @@
 
 #include <stdbool.h>
 
-#define MGI_MOST_GPUS 256
+#define MGI_MAX_GPUS 256
 
 typedef struct mgi_gpu_info {
     char name[128];
@@ -27,7 +27,7 @@ typedef struct mgi_gpu_info {
 
 typedef struct mgi_kernel {
     void *function;
-    uint32_t most_threads;
+    uint32_t max_threads;
     uint32_t registers;
     uint32_t static_shared_bytes;
 } mgi_kernel_t;

@@ -12,11 +12,11 @@ static struct {
     CUdevice device;
     _Atomic(CUcontext) context;
     CUstream uploads;
-    atomic_bool maps[MGI_MOST_GPUS];
-    bool has_enabled[MGI_MOST_GPUS]; /* MGI has, and not the program. */
-} gpus[MGI_MOST_GPUS];
+    atomic_bool maps[MGI_MAX_GPUS];
+    bool has_enabled[MGI_MAX_GPUS]; /* MGI has, and not the program. */
+} gpus[MGI_MAX_GPUS];
 
-static mgi_gpu_info_t infos[MGI_MOST_GPUS];
+static mgi_gpu_info_t infos[MGI_MAX_GPUS];
 static pthread_mutex_t first_use = PTHREAD_MUTEX_INITIALIZER;
 
 static void leave(void)
@@ -146,7 +146,7 @@ static mgi_status_t load_kernel(void *handle, size_t first_parameter_bytes, mgi_
                                          "mgi::Grid; declare it so, and rebuild the kernel");
     *kernel = (mgi_kernel_t){
         .function = function,
-        .most_threads = function_attribute(function, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
+        .max_threads = function_attribute(function, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
         .registers = function_attribute(function, CU_FUNC_ATTRIBUTE_NUM_REGS),
         .static_shared_bytes = function_attribute(function, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES),
     };
@@ -358,7 +358,7 @@ static void discover(void)
     int count = 0;
     mgi_cuda.cuDriverGetVersion(&cuda_ops.driver_version);
     mgi_cuda.cuDeviceGetCount(&count);
-    cuda_ops.count = count < MGI_MOST_GPUS ? count : MGI_MOST_GPUS;
+    cuda_ops.count = count < MGI_MAX_GPUS ? count : MGI_MAX_GPUS;
     mgi_cuda_add_memory_ops(&cuda_ops);
     mgi_cuda_add_pool_ops(&cuda_ops);
     mgi_cuda_add_shareable_ops(&cuda_ops);

@@ -2,7 +2,7 @@
 
 #include "base/descriptor.h"
 #include "base/fork.h"
-#include "device/ledger.h"
+#include "device/admission.h"
 #include "device/shared.h"
 
 #include <stdatomic.h>
@@ -168,7 +168,7 @@ static void free_all_deferred(void *context __attribute__((unused)))
 void mgi_region_free_deferred(void)
 {
     if (deferred)
-        mgi_ledger_when_idle(free_all_deferred, NULL);
+        mgi_admission_when_idle(free_all_deferred, NULL);
 }
 
 void mgi_region_destroy(mgi_region_t *region)

@@ -53,14 +53,14 @@ static block_t *pin_block(const mgi_gpu_ops_t *ops, int gpu)
     return NULL;
 }
 
-bool mgi_pinned_pool_take(const mgi_gpu_ops_t *ops, int gpu, uint64_t bytes, uint64_t most_bytes,
+bool mgi_pinned_pool_take(const mgi_gpu_ops_t *ops, int gpu, uint64_t bytes, uint64_t max_bytes,
                           mgi_pinned_run_t *run)
 {
     pthread_mutex_lock(&lock);
     block_t *block = blocks;
     while (block && block->used_pages == BLOCK_PAGES)
         block = block->next;
-    if (!block && pinned_bytes + BLOCK_BYTES <= most_bytes) {
+    if (!block && pinned_bytes + BLOCK_BYTES <= max_bytes) {
         pinned_bytes += BLOCK_BYTES;
         pthread_mutex_unlock(&lock);
         block = pin_block(ops, gpu);

@@ -14,10 +14,10 @@ typedef struct mgi_pinned_run {
 } mgi_pinned_run_t;
 
 /*
- * Gives a run of whole pages, of up to `bytes` rounded up; or false if the pool has `most_bytes`
+ * Gives a run of whole pages, of up to `bytes` rounded up; or false if the pool has `max_bytes`
  * and is full, or cannot pin more.
  */
-bool mgi_pinned_pool_take(const mgi_gpu_ops_t *ops, int gpu, uint64_t bytes, uint64_t most_bytes,
+bool mgi_pinned_pool_take(const mgi_gpu_ops_t *ops, int gpu, uint64_t bytes, uint64_t max_bytes,
                           mgi_pinned_run_t *run);
 
 /* No queued copy may still use it. */

@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "base/thread.h"
-#include "device/ledger.h"
+#include "device/admission.h"
 #include "device/probe_job.h"
 
 #include <mgi/hash.h>
@@ -31,7 +31,7 @@ typedef struct prober {
     mgi_kernel_t kernel;
 } prober_t;
 
-static prober_t probers[MGI_MOST_GPUS];
+static prober_t probers[MGI_MAX_GPUS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static place_t *place_at(char *memory, uint64_t number)
@@ -127,7 +127,7 @@ static mgi_status_t write_place(const mgi_gpu_ops_t *ops, int gpu, place_t *far,
     /* Loading a kernel waits for one that spins, and running it needs a free SM. */
     storing_t storing = {ops, self, {far->stored, own->stored}, false};
     if (ways & MGI_PROBE_STORES)
-        mgi_ledger_when_idle(launch_stores, &storing);
+        mgi_admission_when_idle(launch_stores, &storing);
     if (!storing.is_launched)
         return MGI_OK;
     const mgi_status_t status = await_queue(ops, self->stores, STORES_MS);
@@ -175,7 +175,7 @@ mgi_status_t mgi_probe_read(const mgi_gpu_ops_t *ops, int gpu, const mgi_probe_t
 /* A probe that could not be made, as for lack of memory, is tried again. */
 enum { LINK_UNKNOWN, LINK_WORKS, LINK_UNPROVEN, LINK_DROPS };
 
-static _Atomic uint8_t links[MGI_MOST_GPUS][MGI_MOST_GPUS]; /* By writer, then owner. */
+static _Atomic uint8_t links[MGI_MAX_GPUS][MGI_MAX_GPUS]; /* By writer, then owner. */
 static pthread_mutex_t pair_lock = PTHREAD_MUTEX_INITIALIZER;
 
 bool mgi_peer_access_has_failed(int a, int b)
@@ -222,7 +222,7 @@ static mgi_status_t probe_link(const mgi_gpu_ops_t *ops, int writer, int owner)
         return MGI_OK;
     }
     if (status == MGI_ERR_NO_ROUTE && !write.is_pending)
-        mgi_ledger_when_idle(disconnect, &(pair_t){ops, writer, owner});
+        mgi_admission_when_idle(disconnect, &(pair_t){ops, writer, owner});
     status =
         status == MGI_ERR_NO_ROUTE
             ? refuse(writer, owner)

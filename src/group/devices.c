@@ -1,7 +1,7 @@
 /* Which device each of this process's endpoints is on. */
 #include "base/cores.h"
 #include "base/log.h"
-#include "group/card.h"
+#include "group/peer_info.h"
 #include "topo/discover.h"
 
 #include <stdlib.h>
@@ -17,15 +17,15 @@ static bool wants_gpu(const mgi_group_options_t *options)
     return !options->devices && options->device_kind != MGI_DEVICE_CPU;
 }
 
-static mgi_status_t check_gpu(const mgi_roster_t *roster, const int *devices, int endpoint)
+static mgi_status_t check_gpu(const mgi_comm_t *comm, const int *devices, int endpoint)
 {
     const int gpu = devices[endpoint];
-    if (gpu < 0 || gpu >= roster->gpu->count)
+    if (gpu < 0 || gpu >= comm->gpu->count)
         return mgi_fail(MGI_ERR_INVALID, "endpoint %d is on device %d; use MGI_CPU or GPU 0 to %d",
-                        endpoint, gpu, roster->gpu->count - 1);
-    if (roster->gpu->infos[gpu].unusable)
+                        endpoint, gpu, comm->gpu->count - 1);
+    if (comm->gpu->infos[gpu].unusable)
         return mgi_fail(MGI_ERR_NO_DEVICE, "GPU %d is unusable: %s; choose another", gpu,
-                        roster->gpu->infos[gpu].unusable);
+                        comm->gpu->infos[gpu].unusable);
     int sharing = 0;
     for (int other = 0; other <= endpoint; other++)
         sharing += devices[other] == gpu;
@@ -45,11 +45,11 @@ static int list_usable_gpus(const mgi_gpu_ops_t *ops, int *usable)
     return count;
 }
 
-static json_t *describe_endpoint(const mgi_roster_t *roster, int device)
+static json_t *describe_endpoint(const mgi_comm_t *comm, int device)
 {
     if (device == MGI_CPU)
         return json_object();
-    const mgi_gpu_info_t *info = &roster->gpu->infos[device];
+    const mgi_gpu_info_t *info = &comm->gpu->infos[device];
     return json_pack("{s:i, s:i, s:s, s:b}", "gpu", device, "sms", (int)info->sm_count, "uuid",
                      info->uuid, "mps", info->has_mps);
 }
@@ -77,18 +77,18 @@ static void log_lack_of_gpus(const mgi_gpu_ops_t *gpu)
                gpu ? gpu->infos[0].unusable : mgi_last_error());
 }
 
-mgi_status_t mgi_card_begin(mgi_roster_t *roster, const mgi_group_options_t *options,
-                            const mgi_placement_t *placement, json_t **card)
+mgi_status_t mgi_peer_info_begin(mgi_comm_t *comm, const mgi_group_options_t *options,
+                                 const mgi_placement_t *placement, json_t **peer_info)
 {
     const bool automatic = !options->devices && options->device_kind == MGI_DEVICE_AUTO;
-    if (wants_gpu(options) && mgi_gpu_open(&roster->gpu) != MGI_OK && !automatic)
+    if (wants_gpu(options) && mgi_gpu_open(&comm->gpu) != MGI_OK && !automatic)
         return MGI_ERR_NO_DEVICE;
 
     int usable[MGI_MAX_ENDPOINTS], devices[MGI_MAX_ENDPOINTS];
-    const int gpus = list_usable_gpus(roster->gpu, usable), cores = mgi_core_count();
+    const int gpus = list_usable_gpus(comm->gpu, usable), cores = mgi_core_count();
     if (gpus == 0 && automatic) {
-        log_lack_of_gpus(roster->gpu);
-        roster->gpu = NULL;
+        log_lack_of_gpus(comm->gpu);
+        comm->gpu = NULL;
     }
     const int count = options->endpoint_count     ? (int)options->endpoint_count
                       : placement->size > 1       ? 1
@@ -100,10 +100,10 @@ mgi_status_t mgi_card_begin(mgi_roster_t *roster, const mgi_group_options_t *opt
         /* With GPUs required and none usable, GPU 0 is chosen so that its fault is reported. */
         devices[endpoint] = options->devices ? options->devices[endpoint]
                             : gpus           ? usable[turn % (uint64_t)gpus]
-                            : roster->gpu    ? 0
+                            : comm->gpu      ? 0
                                              : MGI_CPU;
-        if (roster->gpu && devices[endpoint] != MGI_CPU)
-            MGI_TRY(check_gpu(roster, devices, endpoint));
+        if (comm->gpu && devices[endpoint] != MGI_CPU)
+            MGI_TRY(check_gpu(comm, devices, endpoint));
     }
 
     char host[MGI_MAX_NAME_BYTES + 1];
@@ -111,10 +111,10 @@ mgi_status_t mgi_card_begin(mgi_roster_t *roster, const mgi_group_options_t *opt
     json_t *endpoints = json_array();
     for (int endpoint = 0; endpoint < count; endpoint++)
         mgi_json_append(&endpoints,
-                        describe_endpoint(roster, roster->gpu ? devices[endpoint] : MGI_CPU));
-    *card =
+                        describe_endpoint(comm, comm->gpu ? devices[endpoint] : MGI_CPU));
+    *peer_info =
         json_pack("{s:s, s:o, s:b, s:o}", "host", host, "cores", describe_cores(), "follows_file",
                   mgi_setting_text(&mgi_setting_table[MGI_SETTING_TOPO_FILE]) != NULL, "endpoints",
                   endpoints);
-    return *card ? MGI_OK : mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a group");
+    return *peer_info ? MGI_OK : mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a group");
 }

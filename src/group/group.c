@@ -8,9 +8,9 @@
 #include "channel/watchdog.h"
 #include "device/nvtx.h"
 #include "device/pinned_pool.h"
-#include "group/alone.h"
-#include "group/card.h"
+#include "group/local_group.h"
 #include "group/membership.h"
+#include "group/peer_info.h"
 #include "group/survivors.h"
 #include "message/messenger.h"
 
@@ -19,10 +19,10 @@
 #include <string.h>
 
 struct mgi_group {
-    mgi_roster_t roster;
+    mgi_comm_t comm;
     mgi_watchdog_t *watchdog;
     mgi_membership_t *membership; /* NULL in a group of one process. */
-    mgi_alone_t alone;
+    mgi_local_group_t local_group;
     pthread_mutex_t collective;
     mgi_cancel_t cancel; /* Of the call that holds that. */
 };
@@ -53,51 +53,51 @@ static mgi_status_t find_place(const mgi_group_options_t *options, mgi_placement
     return MGI_OK;
 }
 
-static mgi_status_t stand_alone(mgi_roster_t *roster, const mgi_placement_t *placement,
-                                const char *id, json_t *card)
+static mgi_status_t stand_alone(mgi_comm_t *comm, const mgi_placement_t *placement, const char *id,
+                                json_t *peer_info)
 {
-    json_t *cards = json_pack("[o]", card);
-    if (!cards)
+    json_t *peer_infos = json_pack("[o]", peer_info);
+    if (!peer_infos)
         return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a group");
-    mgi_status_t status = mgi_directory_read(&roster->directory, cards, 0);
-    json_decref(cards);
+    mgi_status_t status = mgi_peer_table_read(&comm->peer_table, peer_infos, 0);
+    json_decref(peer_infos);
     if (status == MGI_OK && id) { /* Its controller has nobody to wait for. */
-        mgi_venue_t venue;
-        status = mgi_venue_find(&venue, placement, id, &roster->settings, 0);
-        mgi_venue_leave(&venue);
+        mgi_root_t root;
+        status = mgi_root_find(&root, placement, id, &comm->settings, 0);
+        mgi_root_leave(&root);
     }
     return status;
 }
 
 static mgi_status_t form(mgi_group_t *group, const mgi_group_options_t *options)
 {
-    mgi_roster_t *roster = &group->roster;
+    mgi_comm_t *comm = &group->comm;
     mgi_placement_t placement;
-    json_t *card;
-    roster->fork_depth = mgi_fork_depth;
-    MGI_TRY(mgi_settings_read(&roster->settings));
+    json_t *peer_info;
+    comm->fork_depth = mgi_fork_depth;
+    MGI_TRY(mgi_settings_read(&comm->settings));
     MGI_TRY(find_place(options, &placement));
-    MGI_TRY(mgi_card_begin(roster, options, &placement, &card));
+    MGI_TRY(mgi_peer_info_begin(comm, options, &placement, &peer_info));
     MGI_TRY(placement.size == 1
-                ? stand_alone(roster, &placement, options->id, card)
-                : mgi_membership_join(roster, &placement, options, card, &group->membership));
-    roster->size = roster->directory.size;
-    roster->devices = roster->directory.devices;
+                ? stand_alone(comm, &placement, options->id, peer_info)
+                : mgi_membership_join(comm, &placement, options, peer_info, &group->membership));
+    comm->size = comm->peer_table.size;
+    comm->devices = comm->peer_table.devices;
     if (placement.size == 1)
-        MGI_TRY(mgi_alone_init(&group->alone, roster));
+        MGI_TRY(mgi_local_group_init(&group->local_group, comm));
     const char *timeline = mgi_setting_text(&mgi_setting_table[MGI_SETTING_TIMELINE]);
     if (timeline)
-        MGI_TRY(mgi_timeline_open(timeline, roster->directory.rank, &roster->timeline));
+        MGI_TRY(mgi_timeline_open(timeline, comm->peer_table.rank, &comm->timeline));
     return mgi_watchdog_create(&group->watchdog);
 }
 
 static mgi_status_t free_group(mgi_group_t *group)
 {
-    mgi_message_thread_end(&group->roster);
+    mgi_message_thread_end(&group->comm);
     mgi_membership_end(group->membership);
-    mgi_topology_destroy(group->alone.graph);
-    const mgi_status_t status = mgi_timeline_close(group->roster.timeline);
-    mgi_pool_release(&group->roster.directory.pool);
+    mgi_topology_destroy(group->local_group.graph);
+    const mgi_status_t status = mgi_timeline_close(group->comm.timeline);
+    mgi_pool_release(&group->comm.peer_table.pool);
     pthread_mutex_destroy(&group->collective);
     free(group);
     return status;
@@ -114,8 +114,8 @@ mgi_status_t mgi_group_create(const mgi_group_options_t *given, mgi_group_t **ou
     if (!group)
         return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a group");
     pthread_mutex_init(&group->collective, NULL);
-    group->roster.cancel_hook = (mgi_cancel_hook_t){options.is_cancelled, options.cancel_context};
-    group->cancel.hook = group->roster.cancel_hook;
+    group->comm.cancel_hook = (mgi_cancel_hook_t){options.is_cancelled, options.cancel_context};
+    group->cancel.hook = group->comm.cancel_hook;
     mgi_cancel_enter(&group->cancel);
     const mgi_status_t status = form(group, &options);
     mgi_cancel_leave(&group->cancel);
@@ -132,11 +132,11 @@ mgi_status_t mgi_group_shrink(mgi_group_t *group, const mgi_group_options_t *giv
 {
     if (!group || !out)
         return mgi_fail(MGI_ERR_INVALID, "mgi_group_shrink needs a group and a result");
-    const mgi_roster_t *roster = &group->roster;
-    const mgi_rank_t *own = &roster->directory.ranks[roster->directory.rank];
+    const mgi_comm_t *comm = &group->comm;
+    const mgi_rank_t *own = &comm->peer_table.ranks[comm->peer_table.rank];
     char id[MGI_GROUP_ID_BYTES];
     mgi_group_options_t options;
-    MGI_TRY(mgi_roster_check(roster));
+    MGI_TRY(mgi_comm_check(comm));
     MGI_TRY(mgi_sized_read(&options, sizeof(options), given, "mgi_group_options_t"));
     if (options.endpoint_count || options.device_kind || options.devices || options.rank ||
         options.rank_count || options.id)
@@ -144,47 +144,46 @@ mgi_status_t mgi_group_shrink(mgi_group_t *group, const mgi_group_options_t *giv
                                          "set only timeout_ms and is_cancelled");
     options.struct_size = sizeof(options);
     options.endpoint_count = (size_t)own->endpoint_count;
-    options.devices = roster->devices + own->first_endpoint;
+    options.devices = comm->devices + own->first_endpoint;
     options.rank_count = 1;
     if (group->membership)
-        MGI_TRY(mgi_survivors_meet(roster, mgi_membership_venue(group->membership), &options, id));
+        MGI_TRY(mgi_survivors_meet(comm, mgi_membership_root(group->membership), &options, id));
     return mgi_group_create(&options, out);
 }
 
-static void trim_pools(const mgi_roster_t *roster)
+static void trim_pools(const mgi_comm_t *comm)
 {
     mgi_host_pool_trim();
     mgi_pinned_pool_trim();
-    for (int endpoint = 0; endpoint < roster->size; endpoint++) {
-        const int gpu = roster->devices[endpoint];
-        if (gpu != MGI_CPU && mgi_roster_owns(roster, endpoint) &&
-            roster->gpu->enter(gpu) == MGI_OK) {
-            roster->gpu->pool_trim(gpu);
-            roster->gpu->leave();
+    for (int endpoint = 0; endpoint < comm->size; endpoint++) {
+        const int gpu = comm->devices[endpoint];
+        if (gpu != MGI_CPU && mgi_comm_owns(comm, endpoint) && comm->gpu->enter(gpu) == MGI_OK) {
+            comm->gpu->pool_trim(gpu);
+            comm->gpu->leave();
         }
     }
 }
 
 mgi_status_t mgi_group_destroy(mgi_group_t *group)
 {
-    if (!group || mgi_roster_is_inherited(&group->roster))
+    if (!group || mgi_comm_is_inherited(&group->comm))
         return MGI_OK;
-    if (group->roster.dependents)
+    if (group->comm.dependents)
         return mgi_fail(MGI_ERR_BUSY,
                         "the group still has messengers or lattices; destroy them first");
     MGI_TRY(mgi_watchdog_destroy(group->watchdog));
-    trim_pools(&group->roster);
+    trim_pools(&group->comm);
     return free_group(group);
 }
 
 int mgi_group_rank(const mgi_group_t *group)
 {
-    return group ? group->roster.directory.rank : 0;
+    return group ? group->comm.peer_table.rank : 0;
 }
 
 int mgi_group_rank_count(const mgi_group_t *group)
 {
-    return group ? group->roster.directory.rank_count : 0;
+    return group ? group->comm.peer_table.rank_count : 0;
 }
 
 mgi_status_t mgi_group_rank_info(const mgi_group_t *group, int rank, mgi_rank_info_t *info)
@@ -192,40 +191,39 @@ mgi_status_t mgi_group_rank_info(const mgi_group_t *group, int rank, mgi_rank_in
     if (rank < 0 || rank >= mgi_group_rank_count(group))
         return mgi_fail(MGI_ERR_INVALID, "there is no rank %d; the group has %d", rank,
                         mgi_group_rank_count(group));
-    const mgi_roster_t *roster = &group->roster;
-    const mgi_rank_t *known = &roster->directory.ranks[rank];
+    const mgi_comm_t *comm = &group->comm;
+    const mgi_rank_t *known = &comm->peer_table.ranks[rank];
     const mgi_rank_info_t found = {sizeof(found), known->host, known->first_endpoint,
                                    known->endpoint_count,
-                                   roster->peers && mgi_peers_is_gone(roster->peers, rank)};
+                                   comm->peers && mgi_peers_is_gone(comm->peers, rank)};
     return mgi_sized_write(info, &found, sizeof(found), "mgi_rank_info_t");
 }
 
 mgi_group_t *mgi_channel_group(const mgi_channel_t *channel)
 {
-    return (mgi_group_t *)((char *)channel->blueprint.roster - offsetof(mgi_group_t, roster));
+    return (mgi_group_t *)((char *)channel->config.comm - offsetof(mgi_group_t, comm));
 }
 
-const mgi_roster_t *mgi_group_roster(const mgi_group_t *group)
+const mgi_comm_t *mgi_group_comm(const mgi_group_t *group)
 {
-    return &group->roster;
+    return &group->comm;
 }
 
-mgi_roster_t *mgi_group_begin_collective(mgi_group_t *group, const char *call)
+mgi_comm_t *mgi_group_begin_collective(mgi_group_t *group, const char *call)
 {
-    mgi_roster_t *roster = &group->roster;
+    mgi_comm_t *comm = &group->comm;
     pthread_mutex_lock(&group->collective);
-    mgi_collective_begin(&roster->collective, roster->peers, NULL, call);
-    mgi_collective_set_timeout(&roster->collective,
-                               roster->settings.values[MGI_SETTING_TIMEOUT_MS]);
+    mgi_collective_begin(&comm->collective, comm->peers, NULL, call);
+    mgi_collective_set_timeout(&comm->collective, comm->settings.values[MGI_SETTING_TIMEOUT_MS]);
     group->cancel.is_set = false;
     mgi_cancel_enter(&group->cancel);
-    return roster;
+    return comm;
 }
 
 void mgi_group_end_collective(mgi_group_t *group)
 {
     mgi_cancel_leave(&group->cancel);
-    mgi_collective_end(&group->roster.collective);
+    mgi_collective_end(&group->comm.collective);
     pthread_mutex_unlock(&group->collective);
 }
 
@@ -243,7 +241,7 @@ mgi_status_t mgi_group_all_gather(mgi_group_t *group, const void *own, size_t by
     if (!group)
         return mgi_fail(MGI_ERR_INVALID, "mgi_group_all_gather needs a group");
     MGI_TRY(check_gather(__func__, own, bytes, all));
-    MGI_TRY(mgi_roster_check(&group->roster));
+    MGI_TRY(mgi_comm_check(&group->comm));
     mgi_collective_t *collective = &mgi_group_begin_collective(group, __func__)->collective;
     if (timeout_ms)
         mgi_collective_set_timeout(collective, timeout_ms);
@@ -257,14 +255,14 @@ mgi_status_t mgi_channel_all_gather(mgi_channel_t *channel, const void *own, siz
 {
     if (!channel)
         return mgi_fail(MGI_ERR_INVALID, "mgi_channel_all_gather needs a channel");
-    const mgi_roster_t *roster = channel->blueprint.roster;
+    const mgi_comm_t *comm = channel->config.comm;
     MGI_TRY(check_gather(__func__, own, bytes, all));
-    MGI_TRY(mgi_roster_check(roster));
+    MGI_TRY(mgi_comm_check(comm));
     mgi_collective_t collective;
-    mgi_cancel_t cancel = {.hook = roster->cancel_hook};
-    mgi_collective_begin(&collective, roster->peers, &channel->calls, __func__);
+    mgi_cancel_t cancel = {.hook = comm->cancel_hook};
+    mgi_collective_begin(&collective, comm->peers, &channel->calls, __func__);
     mgi_collective_set_timeout(
-        &collective, timeout_ms ? timeout_ms : roster->settings.values[MGI_SETTING_TIMEOUT_MS]);
+        &collective, timeout_ms ? timeout_ms : comm->settings.values[MGI_SETTING_TIMEOUT_MS]);
     mgi_cancel_enter(&cancel);
     const mgi_status_t status = mgi_collective_gather(&collective, own, bytes, all);
     mgi_cancel_leave(&cancel);
@@ -273,14 +271,14 @@ mgi_status_t mgi_channel_all_gather(mgi_channel_t *channel, const void *own, siz
 }
 
 /* `counter` is NULL for the group's next call. */
-static mgi_status_t abandon_call(const mgi_roster_t *roster, mgi_call_counter_t *counter,
+static mgi_status_t abandon_call(const mgi_comm_t *comm, mgi_call_counter_t *counter,
                                  const char *reason)
 {
     mgi_collective_t collective;
-    MGI_TRY(mgi_roster_check(roster));
-    mgi_collective_begin(&collective, roster->peers, counter, "an abandoned call");
+    MGI_TRY(mgi_comm_check(comm));
+    mgi_collective_begin(&collective, comm->peers, counter, "an abandoned call");
     mgi_collective_abandon(
-        &collective, mgi_fail(MGI_ERR_CANCELLED, "rank %d: %s", roster->directory.rank, reason));
+        &collective, mgi_fail(MGI_ERR_CANCELLED, "rank %d: %s", comm->peer_table.rank, reason));
     return MGI_OK;
 }
 
@@ -288,29 +286,29 @@ mgi_status_t mgi_group_abandon_call(mgi_group_t *group, const char *reason)
 {
     if (!group || !reason)
         return mgi_fail(MGI_ERR_INVALID, "mgi_group_abandon_call needs a group and a reason");
-    return abandon_call(&group->roster, NULL, reason);
+    return abandon_call(&group->comm, NULL, reason);
 }
 
 mgi_status_t mgi_channel_abandon_call(mgi_channel_t *channel, const char *reason)
 {
     if (!channel || !reason)
         return mgi_fail(MGI_ERR_INVALID, "mgi_channel_abandon_call needs a channel and a reason");
-    return abandon_call(channel->blueprint.roster, &channel->calls, reason);
+    return abandon_call(channel->config.comm, &channel->calls, reason);
 }
 
 int mgi_group_size(const mgi_group_t *group)
 {
-    return group ? group->roster.size : 0;
+    return group ? group->comm.size : 0;
 }
 
 mgi_status_t mgi_group_device(const mgi_group_t *group, int endpoint, int *device)
 {
     if (!group || !device)
         return mgi_fail(MGI_ERR_INVALID, "mgi_group_device needs a group and a result");
-    if (endpoint < 0 || endpoint >= group->roster.size)
+    if (endpoint < 0 || endpoint >= group->comm.size)
         return mgi_fail(MGI_ERR_INVALID, "there is no endpoint %d; the group has 0 to %d", endpoint,
-                        group->roster.size - 1);
-    *device = group->roster.devices[endpoint];
+                        group->comm.size - 1);
+    *device = group->comm.devices[endpoint];
     return MGI_OK;
 }
 
@@ -318,17 +316,17 @@ mgi_status_t mgi_group_load_kernel(mgi_group_t *group, void *kernel)
 {
     if (!group || !kernel)
         return mgi_fail(MGI_ERR_INVALID, "mgi_group_load_kernel needs a group and a kernel");
-    MGI_TRY(mgi_roster_check(&group->roster));
-    const mgi_roster_t *roster = &group->roster;
+    MGI_TRY(mgi_comm_check(&group->comm));
+    const mgi_comm_t *comm = &group->comm;
     mgi_status_t status = MGI_OK;
-    for (int endpoint = 0; endpoint < roster->size && status == MGI_OK; endpoint++) {
-        if (roster->devices[endpoint] == MGI_CPU || !mgi_roster_owns(roster, endpoint))
+    for (int endpoint = 0; endpoint < comm->size && status == MGI_OK; endpoint++) {
+        if (comm->devices[endpoint] == MGI_CPU || !mgi_comm_owns(comm, endpoint))
             continue;
-        status = roster->gpu->enter(roster->devices[endpoint]);
+        status = comm->gpu->enter(comm->devices[endpoint]);
         if (status == MGI_OK) {
             mgi_kernel_t loaded;
-            status = roster->gpu->load_kernel(kernel, sizeof(mgi_grid_t), &loaded);
-            roster->gpu->leave();
+            status = comm->gpu->load_kernel(kernel, sizeof(mgi_grid_t), &loaded);
+            comm->gpu->leave();
         }
     }
     return status;
@@ -339,9 +337,9 @@ mgi_status_t mgi_channel_measure(const mgi_group_t *group, const mgi_channel_opt
 {
     if (!group)
         return mgi_fail(MGI_ERR_INVALID, "mgi_channel_measure needs a group");
-    MGI_TRY(mgi_roster_check(&group->roster));
+    MGI_TRY(mgi_comm_check(&group->comm));
     mgi_channel_size_t found;
-    MGI_TRY(mgi_channel_size(&group->roster, options, &found));
+    MGI_TRY(mgi_channel_size(&group->comm, options, &found));
     return mgi_sized_write(size, &found, sizeof(found), "mgi_channel_size_t");
 }
 
@@ -350,10 +348,10 @@ mgi_status_t mgi_channel_create(mgi_group_t *group, const mgi_channel_options_t 
 {
     if (!group || !out)
         return mgi_fail(MGI_ERR_INVALID, "mgi_channel_create needs a group and a result");
-    MGI_TRY(mgi_roster_check(&group->roster));
+    MGI_TRY(mgi_comm_check(&group->comm));
     mgi_group_begin_collective(group, __func__);
     const uint64_t range = mgi_range_begin("mgi_channel_create");
-    const mgi_status_t status = mgi_channel_open(&group->roster, group->watchdog, options, out);
+    const mgi_status_t status = mgi_channel_open(&group->comm, group->watchdog, options, out);
     mgi_range_end(range);
     mgi_group_end_collective(group);
     return status;
@@ -364,7 +362,7 @@ mgi_status_t mgi_messenger_create(mgi_group_t *group, const mgi_messenger_option
 {
     if (!group || !out)
         return mgi_fail(MGI_ERR_INVALID, "mgi_messenger_create needs a group and a result");
-    MGI_TRY(mgi_roster_check(&group->roster));
+    MGI_TRY(mgi_comm_check(&group->comm));
     const mgi_status_t status =
         mgi_messenger_open(mgi_group_begin_collective(group, __func__), options, NULL, out);
     mgi_group_end_collective(group);

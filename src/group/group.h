@@ -2,17 +2,17 @@
 #ifndef MGI_GROUP_GROUP_H
 #define MGI_GROUP_GROUP_H
 
-#include "channel/roster.h"
+#include "channel/comm.h"
 
 mgi_group_t *mgi_channel_group(const mgi_channel_t *channel);
 
-const mgi_roster_t *mgi_group_roster(const mgi_group_t *group);
+const mgi_comm_t *mgi_group_comm(const mgi_group_t *group);
 
 /*
- * Begins the roster's collective for the public function `call`, and keeps the group's others out.
- * Calls on channels go on beside it.
+ * Begins the communicator's collective for the public function `call`, and keeps the group's others
+ * out. Calls on channels go on beside it.
  */
-mgi_roster_t *mgi_group_begin_collective(mgi_group_t *group, const char *call);
+mgi_comm_t *mgi_group_begin_collective(mgi_group_t *group, const char *call);
 void mgi_group_end_collective(mgi_group_t *group);
 
 #endif

@@ -3,8 +3,8 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "control/agent.h"
-#include "group/card.h"
 #include "group/domain.h"
+#include "group/peer_info.h"
 #include "group/timeouts.h"
 #include "net/interfaces.h"
 
@@ -18,8 +18,8 @@
 #define OWN_DESCRIPTORS 5 /* The agent's, and those that drive control connections. */
 
 struct mgi_membership {
-    mgi_roster_t *roster;
-    mgi_venue_t venue;
+    mgi_comm_t *comm;
+    mgi_root_t root;
     mgi_credentials_t credentials;
     mgi_agent_t *agent;
 
@@ -29,7 +29,7 @@ struct mgi_membership {
     bool has_joined;
     mgi_status_t refusal;
     mgi_text_t trouble; /* Why there is no connection; empty while there is one. */
-    json_t *cards, *tables;
+    json_t *peer_infos, *tables;
     json_t *whole_tables; /* Those for all endpoints to all, which most channels can use again. */
 };
 
@@ -43,19 +43,19 @@ static void on_agent(void *context, mgi_agent_event_t event, mgi_status_t status
 {
     mgi_membership_t *self = context;
     pthread_mutex_lock(&self->lock);
-    if (event == MGI_AGENT_ROSTER)
-        keep(&self->cards, message);
+    if (event == MGI_AGENT_RANK_LIST)
+        keep(&self->peer_infos, message);
     else if (event == MGI_AGENT_TABLES &&
              (!self->tables || json_integer_value(json_object_get(message, "channel")) >=
                                    json_integer_value(json_object_get(self->tables, "channel"))))
         keep(&self->tables, message);
-    if ((event == MGI_AGENT_ROSTER && !self->cards) ||
+    if ((event == MGI_AGENT_RANK_LIST && !self->peer_infos) ||
         (event == MGI_AGENT_TABLES && !self->tables)) {
         event = MGI_AGENT_REFUSED;
         status = mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for the controller's answer");
     }
-    if (event == MGI_AGENT_DISCONNECTED && self->has_joined && self->venue.is_embedded &&
-        !self->venue.hosted) {
+    if (event == MGI_AGENT_DISCONNECTED && self->has_joined && self->root.is_embedded &&
+        !self->root.hosted) {
         event = MGI_AGENT_REFUSED;
         status = mgi_fail(MGI_ERR_PEER, "rank 0, or whichever made the id, was lost or gave up: %s",
                           mgi_last_error());
@@ -64,7 +64,7 @@ static void on_agent(void *context, mgi_agent_event_t event, mgi_status_t status
         mgi_text_clear(&self->trouble);
         if (event >= MGI_AGENT_DISCONNECTED)
             mgi_text_add(&self->trouble, "%s", mgi_last_error());
-        self->refusal = event == MGI_AGENT_REFUSED && !self->cards ? status : MGI_OK;
+        self->refusal = event == MGI_AGENT_REFUSED && !self->peer_infos ? status : MGI_OK;
     }
     self->has_joined |= event == MGI_AGENT_JOINED;
     pthread_cond_broadcast(&self->changed);
@@ -92,16 +92,16 @@ static void add_ends(json_t **request, const mgi_role_t *roles, int size, bool s
 static mgi_status_t await_tables(mgi_membership_t *self, uint32_t channel, bool is_whole,
                                  mgi_routes_t *routes)
 {
-    const mgi_roster_t *roster = self->roster;
+    const mgi_comm_t *comm = self->comm;
     const uint64_t deadline =
-        mgi_after_ms(mgi_now(), roster->settings.values[MGI_SETTING_HEARTBEAT_MS]);
+        mgi_after_ms(mgi_now(), comm->settings.values[MGI_SETTING_HEARTBEAT_MS]);
     while (json_integer_value(json_object_get(self->tables, "channel")) != channel) {
-        MGI_TRY(mgi_peers_check(roster->peers, MGI_EVERY));
+        MGI_TRY(mgi_peers_check(comm->peers, MGI_EVERY));
         MGI_TRY(mgi_cancel_check_under(&self->lock));
         if (mgi_now() >= deadline) {
             mgi_warn(
                 "a channel has only direct paths, since the controller at %s gave no plan (%s)",
-                mgi_address_format(&self->venue.controller.address).text,
+                mgi_address_format(&self->root.controller.address).text,
                 self->trouble.length ? self->trouble.data : "it has not answered");
             return MGI_OK;
         }
@@ -109,14 +109,14 @@ static mgi_status_t await_tables(mgi_membership_t *self, uint32_t channel, bool 
     }
     if (is_whole)
         self->whole_tables = json_incref(self->tables);
-    return mgi_routes_read(routes, self->tables, roster->size);
+    return mgi_routes_read(routes, self->tables, comm->size);
 }
 
-static mgi_status_t enrol(void *context, uint32_t channel, const mgi_role_t *roles,
-                          mgi_routes_t *routes)
+static mgi_status_t add_channel(void *context, uint32_t channel, const mgi_role_t *roles,
+                                mgi_routes_t *routes)
 {
     mgi_membership_t *self = context;
-    const int size = self->roster->size;
+    const int size = self->comm->size;
     json_t *request = json_pack("{s:I}", "channel", (json_int_t)channel);
     add_ends(&request, roles, size, true);
     add_ends(&request, roles, size, false);
@@ -139,17 +139,18 @@ static void forget(void *context, uint32_t channel)
 
 /* ---- Joining ------------------------------------------------------------------------------- */
 
-/* A rank that could not connect to all others says so in its card, so that none waits for it. */
-static mgi_status_t note_shortage(const mgi_membership_t *self, uint64_t ranks, json_t **card)
+/* A rank that could not connect to all others says so in its peer info, so that none waits for it.
+ */
+static mgi_status_t note_shortage(const mgi_membership_t *self, uint64_t ranks, json_t **peer_info)
 {
-    if (mgi_descriptors_require(OWN_DESCRIPTORS + (self->venue.hosted ? 2 : 1) * ranks) != MGI_OK)
-        mgi_json_set(card, "failure", json_string(mgi_last_error()));
-    return *card ? MGI_OK : mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a group");
+    if (mgi_descriptors_require(OWN_DESCRIPTORS + (self->root.hosted ? 2 : 1) * ranks) != MGI_OK)
+        mgi_json_set(peer_info, "failure", json_string(mgi_last_error()));
+    return *peer_info ? MGI_OK : mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a group");
 }
 
 /* A host whose hardware cannot be discovered still joins, and gets no plan. */
 static mgi_status_t start_agent(mgi_membership_t *self, const mgi_placement_t *placement,
-                                json_t **card)
+                                json_t **peer_info)
 {
     mgi_topology_t *graph = NULL;
     const uint64_t shortages = mgi_shortage_count();
@@ -159,23 +160,23 @@ static mgi_status_t start_agent(mgi_membership_t *self, const mgi_placement_t *p
     MGI_TRY(status == MGI_OK ? MGI_OK : mgi_shortage_check(shortages));
     if (status != MGI_OK)
         mgi_warn("%s; this rank has no plan, and only one NIC", mgi_last_error());
-    mgi_timeouts_offer(card, &self->roster->settings);
-    status = mgi_card_complete(card, self->roster, &self->venue, placement, graph);
+    mgi_timeouts_offer(peer_info, &self->comm->settings);
+    status = mgi_peer_info_complete(peer_info, self->comm, &self->root, placement, graph);
     if (status == MGI_OK)
-        status = note_shortage(self, placement->size, card);
+        status = note_shortage(self, placement->size, peer_info);
     if (status == MGI_OK) {
         json_error_t error;
         char launch[17];
         snprintf(launch, sizeof(launch), "%" PRIx64, placement->launch);
         const mgi_agent_options_t options = {
-            self->venue.controller.address,
+            self->root.controller.address,
             self->credentials,
-            self->roster->settings.values[MGI_SETTING_HEARTBEAT_MS],
-            json_string_value(json_object_get(*card, "host")),
+            self->comm->settings.values[MGI_SETTING_HEARTBEAT_MS],
+            json_string_value(json_object_get(*peer_info, "host")),
             graph,
-            json_pack_ex(&error, 0, "{s:s, s:s, s:I, s:I, s:o}", "job", self->venue.job, "launch",
+            json_pack_ex(&error, 0, "{s:s, s:s, s:I, s:I, s:o}", "job", self->root.job, "launch",
                          launch, "rank", (json_int_t)placement->rank, "size",
-                         (json_int_t)placement->size, "card", json_deep_copy(*card)),
+                         (json_int_t)placement->size, "peer_info", json_deep_copy(*peer_info)),
             on_agent,
             self};
         status = options.join ? mgi_agent_start(&options, &self->agent)
@@ -194,11 +195,11 @@ static void list_absent(const mgi_membership_t *self, mgi_text_t *text)
     const json_t *job, *rank;
     size_t i, j;
     mgi_text_clear(text);
-    mgi_ask_status(&self->venue.controller.address, &self->credentials, 1000, &status);
+    mgi_ask_status(&self->root.controller.address, &self->credentials, 1000, &status);
     json_array_foreach (json_object_get(status, "jobs"), i, job) {
         const char *name = json_string_value(json_object_get(job, "name"));
         const char *state = json_string_value(json_object_get(job, "state"));
-        if (!name || !state || strcmp(name, self->venue.job) != 0 || strcmp(state, "forming") != 0)
+        if (!name || !state || strcmp(name, self->root.job) != 0 || strcmp(state, "forming") != 0)
             continue;
         json_array_foreach (json_object_get(job, "ranks"), j, rank) {
             if (json_is_null(json_object_get(rank, "host")) && text->length < 200)
@@ -212,7 +213,7 @@ static void list_absent(const mgi_membership_t *self, mgi_text_t *text)
 static mgi_status_t await_verdict(mgi_membership_t *self, uint64_t deadline, mgi_text_t *trouble)
 {
     pthread_mutex_lock(&self->lock);
-    while (!self->cards && self->refusal == MGI_OK && mgi_now() < deadline) {
+    while (!self->peer_infos && self->refusal == MGI_OK && mgi_now() < deadline) {
         mgi_cancel_wait(&self->changed, &self->lock, deadline);
         if (mgi_cancel_check_under(&self->lock) != MGI_OK && self->refusal == MGI_OK) {
             self->refusal = MGI_ERR_CANCELLED;
@@ -220,15 +221,15 @@ static mgi_status_t await_verdict(mgi_membership_t *self, uint64_t deadline, mgi
         }
     }
     const mgi_status_t status = self->refusal != MGI_OK ? self->refusal
-                                : self->cards           ? MGI_OK
+                                : self->peer_infos      ? MGI_OK
                                                         : MGI_AGAIN;
     *trouble = self->trouble;
     pthread_mutex_unlock(&self->lock);
-    return status < 0 ? mgi_fail(status, "cannot join job %s: %s", self->venue.job, trouble->data)
+    return status < 0 ? mgi_fail(status, "cannot join job %s: %s", self->root.job, trouble->data)
                       : status;
 }
 
-static mgi_status_t await_roster(mgi_membership_t *self, uint64_t timeout_ms, uint64_t deadline)
+static mgi_status_t await_comm(mgi_membership_t *self, uint64_t timeout_ms, uint64_t deadline)
 {
     mgi_text_t trouble, absent;
     mgi_status_t status = await_verdict(self, deadline, &trouble);
@@ -238,8 +239,8 @@ static mgi_status_t await_roster(mgi_membership_t *self, uint64_t timeout_ms, ui
         return mgi_fail(
             MGI_ERR_TIMEOUT,
             "job %s found no controller in %" PRIu64 " ms (%s); %s, or raise MGI_JOIN_MS",
-            self->venue.job, timeout_ms, trouble.data,
-            self->venue.is_embedded
+            self->root.job, timeout_ms, trouble.data,
+            self->root.is_embedded
                 ? "check that rank 0 runs, and that ranks on other hosts have its MGI_ROOT"
                 : "start `mgi controller` there");
     list_absent(self, &absent);
@@ -249,15 +250,15 @@ static mgi_status_t await_roster(mgi_membership_t *self, uint64_t timeout_ms, ui
         return status;
     return mgi_fail(MGI_ERR_TIMEOUT,
                     "job %s waited %" PRIu64 " ms for %s; start every rank, or raise MGI_JOIN_MS",
-                    self->venue.job, timeout_ms, absent.length ? absent.data : "its other ranks");
+                    self->root.job, timeout_ms, absent.length ? absent.data : "its other ranks");
 }
 
 /* Ranks give link-local addresses on the link by which they reach the controller. */
-static void add_zones(const mgi_directory_t *directory, const mgi_address_t *controller)
+static void add_zones(const mgi_peer_table_t *peer_table, const mgi_address_t *controller)
 {
-    for (int rank = 0; rank < directory->rank_count; rank++) {
-        for (uint32_t i = 0; i < directory->ranks[rank].contacts.count; i++) {
-            mgi_address_t *address = &directory->ranks[rank].contacts.items[i].address;
+    for (int rank = 0; rank < peer_table->rank_count; rank++) {
+        for (uint32_t i = 0; i < peer_table->ranks[rank].nics.count; i++) {
+            mgi_address_t *address = &peer_table->ranks[rank].nics.items[i].address;
             if (mgi_address_is_link_local(address) && mgi_address_is_link_local(controller))
                 address->v6.sin6_scope_id = controller->v6.sin6_scope_id;
             mgi_address_choose_zone(address); /* If it cannot, calls to that address fail. */
@@ -265,83 +266,83 @@ static void add_zones(const mgi_directory_t *directory, const mgi_address_t *con
     }
 }
 
-static mgi_status_t read_roster(mgi_membership_t *self, int rank, mgi_key_t *job_key)
+static mgi_status_t read_comm(mgi_membership_t *self, int rank, mgi_key_t *job_key)
 {
     const char *secret = "";
-    mgi_directory_t *directory = &self->roster->directory;
-    MGI_TRY(mgi_json_text(self->cards, "secret", MGI_REQUIRED, &secret));
-    MGI_TRY(mgi_directory_read(directory, json_object_get(self->cards, "cards"), rank));
-    add_zones(directory, &self->venue.controller.address);
-    mgi_timeouts_agree(json_object_get(self->cards, "cards"), &self->roster->settings);
-    MGI_TRY(mgi_pool_new(&directory->pool, self->roster->refusals,
-                         (size_t)directory->rank_count * (size_t)directory->rank_count));
+    mgi_peer_table_t *peer_table = &self->comm->peer_table;
+    MGI_TRY(mgi_json_text(self->peer_infos, "secret", MGI_REQUIRED, &secret));
+    MGI_TRY(mgi_peer_table_read(peer_table, json_object_get(self->peer_infos, "peer_infos"), rank));
+    add_zones(peer_table, &self->root.controller.address);
+    mgi_timeouts_agree(json_object_get(self->peer_infos, "peer_infos"), &self->comm->settings);
+    MGI_TRY(mgi_pool_new(&peer_table->pool, self->comm->refusals,
+                         (size_t)peer_table->rank_count * (size_t)peer_table->rank_count));
     return mgi_key_derive(&self->credentials.key, secret, strlen(secret), job_key);
 }
 
 static mgi_status_t join(mgi_membership_t *self, const mgi_placement_t *placement,
-                         const mgi_group_options_t *options, json_t **card)
+                         const mgi_group_options_t *options, json_t **peer_info)
 {
-    mgi_roster_t *roster = self->roster;
-    const uint64_t *settings = roster->settings.values;
+    mgi_comm_t *comm = self->comm;
+    const uint64_t *settings = comm->settings.values;
     const uint64_t timeout_ms =
         options->timeout_ms ? options->timeout_ms : settings[MGI_SETTING_JOIN_MS];
     const uint64_t deadline = mgi_after_ms(mgi_now(), timeout_ms);
     mgi_credentials_t job = {.encrypts = self->credentials.encrypts =
                                  settings[MGI_SETTING_ENCRYPT]};
-    MGI_TRY(mgi_venue_find(&self->venue, placement, options->id, &roster->settings, deadline));
+    MGI_TRY(mgi_root_find(&self->root, placement, options->id, &comm->settings, deadline));
     MGI_TRY(
-        mgi_key_derive(NULL, self->venue.token, strlen(self->venue.token), &self->credentials.key));
-    MGI_TRY(mgi_peers_create(&roster->peers));
+        mgi_key_derive(NULL, self->root.token, strlen(self->root.token), &self->credentials.key));
+    MGI_TRY(mgi_peers_create(&comm->peers));
     mgi_text_add(&self->trouble, "%s: no answer yet",
-                 mgi_address_format(&self->venue.controller.address).text);
-    MGI_TRY(start_agent(self, placement, card));
-    MGI_TRY(await_roster(self, timeout_ms, deadline));
+                 mgi_address_format(&self->root.controller.address).text);
+    MGI_TRY(start_agent(self, placement, peer_info));
+    MGI_TRY(await_comm(self, timeout_ms, deadline));
     pthread_mutex_lock(&self->lock);
-    const mgi_status_t status = read_roster(self, (int)placement->rank, &job.key);
+    const mgi_status_t status = read_comm(self, (int)placement->rank, &job.key);
     pthread_mutex_unlock(&self->lock);
     MGI_TRY(status);
-    roster->registrar = (mgi_registrar_t){enrol, forget, self};
-    MGI_TRY(mgi_peers_connect(roster->peers, &roster->directory, &job, roster->gpu,
+    comm->control_ops = (mgi_control_ops_t){add_channel, forget, self};
+    MGI_TRY(mgi_peers_connect(comm->peers, &comm->peer_table, &job, comm->gpu,
                               settings[MGI_SETTING_HEARTBEAT_MS],
                               settings[MGI_SETTING_SILENCE_MS]));
-    mgi_info("joined job %s at %s as rank %" PRIu64 " of %" PRIu64 " (from %s)", self->venue.job,
-             mgi_address_format(&self->venue.controller.address).text, placement->rank,
+    mgi_info("joined job %s at %s as rank %" PRIu64 " of %" PRIu64 " (from %s)", self->root.job,
+             mgi_address_format(&self->root.controller.address).text, placement->rank,
              placement->size, placement->source);
-    mgi_domain_warn(roster);
+    mgi_domain_warn(comm);
     return MGI_OK;
 }
 
-mgi_status_t mgi_membership_join(mgi_roster_t *roster, const mgi_placement_t *placement,
-                                 const mgi_group_options_t *options, json_t *card,
+mgi_status_t mgi_membership_join(mgi_comm_t *comm, const mgi_placement_t *placement,
+                                 const mgi_group_options_t *options, json_t *peer_info,
                                  mgi_membership_t **out)
 {
     mgi_membership_t *self = *out = calloc(1, sizeof(*self));
     mgi_status_t status;
     if (self) {
-        self->roster = roster;
+        self->comm = comm;
         pthread_mutex_init(&self->lock, NULL);
         mgi_cond_init(&self->changed);
-        status = join(self, placement, options, &card);
+        status = join(self, placement, options, &peer_info);
     } else {
         status = mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a group");
     }
-    json_decref(card);
+    json_decref(peer_info);
     return status;
 }
 
-const mgi_venue_t *mgi_membership_venue(const mgi_membership_t *self)
+const mgi_root_t *mgi_membership_root(const mgi_membership_t *self)
 {
-    return &self->venue;
+    return &self->root;
 }
 
 void mgi_membership_end(mgi_membership_t *self)
 {
     if (!self)
         return;
-    mgi_peers_destroy(self->roster->peers);
+    mgi_peers_destroy(self->comm->peers);
     mgi_agent_stop(self->agent);
-    mgi_venue_leave(&self->venue);
-    json_decref(self->cards);
+    mgi_root_leave(&self->root);
+    json_decref(self->peer_infos);
     json_decref(self->tables);
     json_decref(self->whole_tables);
     pthread_cond_destroy(&self->changed);

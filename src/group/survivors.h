@@ -2,11 +2,11 @@
 #ifndef MGI_GROUP_SURVIVORS_H
 #define MGI_GROUP_SURVIVORS_H
 
-#include "channel/roster.h"
-#include "group/venue.h"
+#include "channel/comm.h"
+#include "group/root.h"
 
 /* Collective among them. It sets the options' rank, rank count and id, which it writes to `id`. */
-mgi_status_t mgi_survivors_meet(const mgi_roster_t *roster, const mgi_venue_t *venue,
+mgi_status_t mgi_survivors_meet(const mgi_comm_t *comm, const mgi_root_t *root,
                                 mgi_group_options_t *options, char id[MGI_GROUP_ID_BYTES]);
 
 #endif

@@ -10,20 +10,20 @@ static const struct timeout {
 
 #define TIMEOUT_COUNT (sizeof(timeouts) / sizeof(timeouts[0]))
 
-void mgi_timeouts_offer(json_t **card, const mgi_settings_t *settings)
+void mgi_timeouts_offer(json_t **peer_info, const mgi_settings_t *settings)
 {
     for (const struct timeout *at = timeouts; at < timeouts + TIMEOUT_COUNT; at++)
-        mgi_json_set(card, at->member,
-                     json_integer((json_int_t)mgi_least(settings->values[at->id], INT64_MAX)));
+        mgi_json_set(peer_info, at->member,
+                     json_integer((json_int_t)mgi_min(settings->values[at->id], INT64_MAX)));
 }
 
-void mgi_timeouts_agree(const json_t *cards, mgi_settings_t *settings)
+void mgi_timeouts_agree(const json_t *peer_infos, mgi_settings_t *settings)
 {
     for (const struct timeout *at = timeouts; at < timeouts + TIMEOUT_COUNT; at++) {
-        const json_t *card;
+        const json_t *peer_info;
         size_t rank, slowest = SIZE_MAX;
-        json_array_foreach (cards, rank, card) {
-            const json_int_t offered = json_integer_value(json_object_get(card, at->member));
+        json_array_foreach (peer_infos, rank, peer_info) {
+            const json_int_t offered = json_integer_value(json_object_get(peer_info, at->member));
             const uint64_t ms = offered == INT64_MAX ? MGI_FOREVER : (uint64_t)offered;
             if (offered > 0 && ms > settings->values[at->id]) {
                 settings->values[at->id] = ms;

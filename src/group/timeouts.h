@@ -5,9 +5,9 @@
 #include "base/json.h"
 #include "base/settings.h"
 
-void mgi_timeouts_offer(json_t **card, const mgi_settings_t *settings);
+void mgi_timeouts_offer(json_t **peer_info, const mgi_settings_t *settings);
 
 /* All take the longest, so that no rank is given up sooner than it expects. */
-void mgi_timeouts_agree(const json_t *cards, mgi_settings_t *settings);
+void mgi_timeouts_agree(const json_t *peer_infos, mgi_settings_t *settings);
 
 #endif

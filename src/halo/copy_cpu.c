@@ -1,12 +1,12 @@
-/* Copying strips on a CPU. */
+/* Copying strided copies on a CPU. */
 #include "halo/halo.h"
 #include "halo/stores.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 
-#define MOST_SLICES 32U
-#define MOST_CACHE_BYTES (UINT64_C(32) << 20) /* That one core can count on. */
+#define MAX_SLICES 32U
+#define MAX_CACHE_BYTES (UINT64_C(32) << 20) /* That one core can count on. */
 
 /* Runs from this length are written in whole lines, which are then not fetched first. */
 #define LONG_RUN_BYTES 1024U
@@ -15,49 +15,50 @@
 
 /* ---- Their order --------------------------------------------------------------------------- */
 
-static const mgi_strip_end_t *field_end(const mgi_strip_t *strip)
+static const mgi_strided_copy_end_t *field_end(const mgi_strided_copy_t *strided_copy)
 {
-    return strip->from.base < 0 ? &strip->to : &strip->from;
+    return strided_copy->from.base < 0 ? &strided_copy->to : &strided_copy->from;
 }
 
 static int by_place(const void *one, const void *other)
 {
-    const mgi_strip_end_t *a = field_end(one), *b = field_end(other);
+    const mgi_strided_copy_end_t *a = field_end(one), *b = field_end(other);
     return a->base != b->base ? a->base - b->base
                               : (a->offset > b->offset) - (a->offset < b->offset);
 }
 
 /*
- * Segments that touch share cache lines: the ends of a row lie beside those of the next. So strips
- * are cut into slices, and the field is gone through once, from its start to its end.
+ * Segments that touch share cache lines: the ends of a row lie beside those of the next. So strided
+ * copies are cut into slices, and the field is gone through once, from its start to its end.
  */
 static mgi_status_t interleave(mgi_pool_t *pool, batch_t *batch)
 {
-    for (uint32_t i = 0, count = batch->strips.count; i < count; i++) {
-        mgi_strip_t rest = batch->strips.items[i];
+    for (uint32_t i = 0, count = batch->strided_copies.count; i < count; i++) {
+        mgi_strided_copy_t rest = batch->strided_copies.items[i];
         if (rest.loops < 2)
             continue;
-        const uint32_t outer = rest.loops - 1, turns = (rest.counts[outer] - 1) / MOST_SLICES + 1;
+        const uint32_t outer = rest.loops - 1, turns = (rest.counts[outer] - 1) / MAX_SLICES + 1;
         while (rest.counts[outer] > turns) {
-            mgi_strip_t slice = rest;
+            mgi_strided_copy_t slice = rest;
             slice.counts[outer] = turns;
-            MGI_TRY(mgi_list_push(pool, &batch->strips, slice));
+            MGI_TRY(mgi_list_push(pool, &batch->strided_copies, slice));
             rest.counts[outer] -= turns;
             rest.from.offset += turns * (uint64_t)rest.from.strides[outer];
             rest.to.offset += turns * (uint64_t)rest.to.strides[outer];
         }
-        batch->strips.items[i] = rest;
+        batch->strided_copies.items[i] = rest;
     }
-    if (batch->strips.count)
-        qsort(batch->strips.items, batch->strips.count, sizeof(mgi_strip_t), by_place);
+    if (batch->strided_copies.count)
+        qsort(batch->strided_copies.items, batch->strided_copies.count, sizeof(mgi_strided_copy_t),
+              by_place);
     return MGI_OK;
 }
 
 /* An update that moves over a quarter of the cache finds little of itself there the next time. */
-mgi_status_t mgi_squad_arrange(mgi_pool_t *pool, squad_t *squad)
+mgi_status_t mgi_device_group_arrange(mgi_pool_t *pool, device_group_t *device_group)
 {
-    member_t *member = squad->members.items[0];
-    batch_t *batches[] = {&squad->pack, &squad->copy, &member->unpack};
+    member_t *member = device_group->members.items[0];
+    batch_t *batches[] = {&device_group->pack, &device_group->copy, &member->unpack};
     const long cache_bytes = sysconf(_SC_LEVEL3_CACHE_SIZE);
     uint64_t bytes = 0;
     EACH_NEIGHBOUR (neighbour, member)
@@ -65,7 +66,7 @@ mgi_status_t mgi_squad_arrange(mgi_pool_t *pool, squad_t *squad)
     for (size_t i = 0; i < sizeof(batches) / sizeof(batches[0]); i++) {
         batches[i]->is_cold =
             bytes >
-            mgi_least(cache_bytes > 0 ? (uint64_t)cache_bytes : UINT64_MAX, MOST_CACHE_BYTES) / 4;
+            mgi_min(cache_bytes > 0 ? (uint64_t)cache_bytes : UINT64_MAX, MAX_CACHE_BYTES) / 4;
         MGI_TRY(interleave(pool, batches[i]));
     }
     return MGI_OK;
@@ -136,28 +137,29 @@ static void copy_row(row_t row, size_t bytes, bool is_cold)
     }
 }
 
-static void copy_strip(const mgi_strip_t *strip, row_t row, bool is_cold)
+static void run_strided_copy(const mgi_strided_copy_t *strided_copy, row_t row, bool is_cold)
 {
-    uint32_t turns[MGI_STRIP_LOOPS] = {0}, loop;
+    uint32_t turns[MGI_STRIDED_COPY_LOOPS] = {0}, loop;
     do {
-        copy_row(row, strip->run_bytes, is_cold);
-        for (loop = 1; loop < strip->loops && ++turns[loop] == strip->counts[loop]; loop++) {
+        copy_row(row, strided_copy->run_bytes, is_cold);
+        for (loop = 1; loop < strided_copy->loops && ++turns[loop] == strided_copy->counts[loop];
+             loop++) {
             turns[loop] = 0;
-            row.from -= (strip->counts[loop] - 1) * strip->from.strides[loop];
-            row.to -= (strip->counts[loop] - 1) * strip->to.strides[loop];
+            row.from -= (strided_copy->counts[loop] - 1) * strided_copy->from.strides[loop];
+            row.to -= (strided_copy->counts[loop] - 1) * strided_copy->to.strides[loop];
         }
-        if (loop < strip->loops) {
-            row.from += strip->from.strides[loop];
-            row.to += strip->to.strides[loop];
+        if (loop < strided_copy->loops) {
+            row.from += strided_copy->from.strides[loop];
+            row.to += strided_copy->to.strides[loop];
         }
-    } while (loop < strip->loops);
+    } while (loop < strided_copy->loops);
 }
 
-static uint64_t bytes_of(const mgi_strip_t *strip)
+static uint64_t bytes_of(const mgi_strided_copy_t *strided_copy)
 {
-    uint64_t bytes = strip->run_bytes;
-    for (uint32_t i = 0; i < strip->loops; i++)
-        bytes *= strip->counts[i];
+    uint64_t bytes = strided_copy->run_bytes;
+    for (uint32_t i = 0; i < strided_copy->loops; i++)
+        bytes *= strided_copy->counts[i];
     return bytes;
 }
 
@@ -165,28 +167,29 @@ static uint64_t bytes_of(const mgi_strip_t *strip)
  * A neighbour's core still holds the lines of its inbox, and gives them up far faster for one long
  * copy than for many short ones. A packed slice is contiguous.
  */
-static void pack_through_cache(const mgi_strip_t *strip, row_t row, uint64_t bytes)
+static void pack_through_cache(const mgi_strided_copy_t *strided_copy, row_t row, uint64_t bytes)
 {
     alignas(MGI_LINE_BYTES) char room[STAGED_BYTES + MGI_LINE_BYTES];
     char *to = row.to;
     row.to = room + (uintptr_t)to % MGI_LINE_BYTES;
-    copy_strip(strip, row, false);
+    run_strided_copy(strided_copy, row, false);
     copy_long_run(to, row.to, bytes);
 }
 
-void mgi_strips_copy(const batch_t *batch, char *const *bases, bool is_odd)
+void mgi_strided_copies_run(const batch_t *batch, char *const *bases, bool is_odd)
 {
-    for (uint32_t i = 0; i < batch->strips.count; i++) {
-        const mgi_strip_t *strip = &batch->strips.items[i];
-        const row_t row = {mgi_strip_start(&strip->to, bases, is_odd),
-                           mgi_strip_start(&strip->from, bases, is_odd), strip->to.strides[0],
-                           strip->from.strides[0], strip->loops ? strip->counts[0] : 1};
-        const uint64_t bytes = bytes_of(strip);
-        if (!batch->is_cold && strip->loops && strip->to.base < 0 && bytes <= STAGED_BYTES &&
-            bytes >= LONG_RUN_BYTES)
-            pack_through_cache(strip, row, bytes);
+    for (uint32_t i = 0; i < batch->strided_copies.count; i++) {
+        const mgi_strided_copy_t *strided_copy = &batch->strided_copies.items[i];
+        const row_t row = {mgi_strided_copy_start(&strided_copy->to, bases, is_odd),
+                           mgi_strided_copy_start(&strided_copy->from, bases, is_odd),
+                           strided_copy->to.strides[0], strided_copy->from.strides[0],
+                           strided_copy->loops ? strided_copy->counts[0] : 1};
+        const uint64_t bytes = bytes_of(strided_copy);
+        if (!batch->is_cold && strided_copy->loops && strided_copy->to.base < 0 &&
+            bytes <= STAGED_BYTES && bytes >= LONG_RUN_BYTES)
+            pack_through_cache(strided_copy, row, bytes);
         else
-            copy_strip(strip, row, batch->is_cold);
+            run_strided_copy(strided_copy, row, batch->is_cold);
     }
     if (batch->is_cold)
         finish_streaming();

@@ -6,8 +6,8 @@
 
 #include <inttypes.h>
 
-#define MOST_SITE_BYTES (UINT64_C(1) << 30)
-#define MOST_FIELD_BYTES (UINT64_C(1) << 50)
+#define MAX_SITE_BYTES (UINT64_C(1) << 30)
+#define MAX_FIELD_BYTES (UINT64_C(1) << 50)
 
 static mgi_status_t check_parity(const lattice_shape_t *shape, const mgi_halo_field_t *field)
 {
@@ -35,7 +35,7 @@ static mgi_status_t check_size(const mgi_halo_t *halo, const mgi_halo_field_t *f
 {
     mgi_geometry_t geometry;
     uint64_t bytes;
-    if (field->site_bytes == 0 || field->site_bytes > MOST_SITE_BYTES ||
+    if (field->site_bytes == 0 || field->site_bytes > MAX_SITE_BYTES ||
         field->site_bytes % field->components)
         return mgi_fail(MGI_ERR_INVALID,
                         "site_bytes is %" PRIu64 "; it must be from 1 to 2^30, and a "
@@ -43,7 +43,7 @@ static mgi_status_t check_size(const mgi_halo_t *halo, const mgi_halo_field_t *f
                         field->site_bytes, field->components);
     mgi_geometry_of(halo->lattice, halo->lattice->endpoint_at[0], field->layout, &geometry);
     if (__builtin_mul_overflow((uint64_t)geometry.stored_sites, field->site_bytes, &bytes) ||
-        bytes > MOST_FIELD_BYTES || field->component_stride > MOST_FIELD_BYTES / field->components)
+        bytes > MAX_FIELD_BYTES || field->component_stride > MAX_FIELD_BYTES / field->components)
         return mgi_fail(MGI_ERR_INVALID, "it would have over 2^50 bytes on one endpoint; use more");
     EACH_HALO_MEMBER (member, halo) {
         mgi_geometry_of(halo->lattice, member->endpoint, field->layout, &geometry);
@@ -67,7 +67,7 @@ mgi_status_t mgi_halo_read_fields(mgi_halo_t *halo, const mgi_halo_field_t *fiel
         mgi_halo_field_t *field = &halo->fields[halo->field_count++];
         MGI_TRY(mgi_sized_read(field, sizeof(*field),
                                (const char *)fields + i * fields->struct_size, "mgi_halo_field_t"));
-        field->components = mgi_most(field->components, 1);
+        field->components = mgi_max(field->components, 1);
         MGI_TRY_AT(check_parity(&halo->lattice->shape, field), "field %zu", i);
         MGI_TRY_AT(check_size(halo, field), "field %zu", i);
         *digest = mgi_hash_more(mgi_hash_more(*digest, field->site_bytes),

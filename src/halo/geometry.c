@@ -86,9 +86,9 @@ static mgi_status_t check_endpoint(const mgi_lattice_t *lattice, const char *cal
 {
     if (!lattice)
         return mgi_fail(MGI_ERR_INVALID, "%s needs a lattice", call);
-    if (endpoint < 0 || endpoint >= lattice->roster->size)
+    if (endpoint < 0 || endpoint >= lattice->comm->size)
         return mgi_fail(MGI_ERR_INVALID, "%s: there is no endpoint %d; the group has 0 to %d", call,
-                        endpoint, lattice->roster->size - 1);
+                        endpoint, lattice->comm->size - 1);
     return MGI_OK;
 }
 
@@ -126,15 +126,15 @@ mgi_status_t mgi_lattice_segment(const mgi_lattice_t *lattice, int endpoint, siz
     MGI_TRY(check_endpoint(lattice, __func__, endpoint));
     if (index >= lattice->segment_count)
         return MGI_END;
-    const mgi_directory_t *directory = &lattice->roster->directory;
+    const mgi_peer_table_t *peer_table = &lattice->comm->peer_table;
     const int code = lattice->codes[index];
     mgi_geometry_of(lattice, endpoint, MGI_LAYOUT_APPENDED, &geometry);
     mgi_segment_t found = mgi_segment_of(&geometry, code);
     found.offset = geometry.starts[code] - geometry.own_sites;
     found.neighbour = mgi_endpoint_beside(lattice, endpoint, code);
-    found.rank = found.neighbour < 0 ? -1 : directory->rank_of[found.neighbour];
+    found.rank = found.neighbour < 0 ? -1 : peer_table->rank_of[found.neighbour];
     found.is_same_host =
         found.rank >= 0 &&
-        mgi_ranks_share_a_host(directory, directory->rank_of[endpoint], found.rank);
+        mgi_ranks_share_a_host(peer_table, peer_table->rank_of[endpoint], found.rank);
     return mgi_sized_write(segment, &found, sizeof(found), "mgi_segment_t");
 }

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-static int64_t most_parts(const lattice_shape_t *shape, int i)
+static int64_t max_parts(const lattice_shape_t *shape, int i)
 {
     return shape->extents[i] / (shape->depths[i] ? shape->depths[i] : 1);
 }
@@ -25,7 +25,7 @@ static double cost_of(const lattice_shape_t *shape, const int *grid)
 static bool fits(const lattice_shape_t *shape, const int *grid)
 {
     EACH_DIMENSION (i) {
-        if ((shape->grid[i] && grid[i] != shape->grid[i]) || grid[i] > most_parts(shape, i))
+        if ((shape->grid[i] && grid[i] != shape->grid[i]) || grid[i] > max_parts(shape, i))
             return false;
     }
     return true;
@@ -44,7 +44,7 @@ static mgi_status_t check_given(const lattice_shape_t *shape, int endpoints)
                             "the grid has %d parts along dimension %d, which has %" PRId64
                             " sites; use fewer",
                             parts, i, shape->extents[i]);
-        if (parts > most_parts(shape, i))
+        if (parts > max_parts(shape, i))
             return mgi_fail(MGI_ERR_INVALID,
                             "the halo is %" PRId64
                             " deep along dimension %d, where a sub-lattice has "

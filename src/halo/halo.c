@@ -9,69 +9,70 @@
 
 #include <stdlib.h>
 
-typedef struct facts {
+typedef struct vote_data {
     uint64_t lattice, fields, options; /* Digests. */
-} facts_t;
+} vote_data_t;
 
 static mgi_status_t add_members(mgi_halo_t *halo)
 {
-    const mgi_directory_t *directory = &halo->roster->directory;
-    const mgi_rank_t *own = &directory->ranks[directory->rank];
+    const mgi_peer_table_t *peer_table = &halo->comm->peer_table;
+    const mgi_rank_t *own = &peer_table->ranks[peer_table->rank];
     MGI_TRY(mgi_pool_new(&halo->pool, halo->members, (size_t)own->endpoint_count));
-    MGI_TRY(mgi_pool_new(&halo->pool, halo->squads, (size_t)own->endpoint_count));
+    MGI_TRY(mgi_pool_new(&halo->pool, halo->device_groups, (size_t)own->endpoint_count));
     for (; halo->member_count < own->endpoint_count; halo->member_count++) {
         member_t *member = &halo->members[halo->member_count];
         member->endpoint = own->first_endpoint + halo->member_count;
-        member->device = halo->roster->devices[member->endpoint];
-        EACH_SQUAD (squad, halo)
-            member->squad =
-                squad->device == member->device && squad->device != MGI_CPU ? squad : member->squad;
-        if (!member->squad) {
-            member->squad = &halo->squads[halo->squad_count++];
-            member->squad->device = member->device;
-            pthread_mutex_init(&member->squad->lock, NULL);
-            mgi_cond_init(&member->squad->changed);
+        member->device = halo->comm->devices[member->endpoint];
+        EACH_DEVICE_GROUP (device_group, halo)
+            member->device_group =
+                device_group->device == member->device && device_group->device != MGI_CPU
+                    ? device_group
+                    : member->device_group;
+        if (!member->device_group) {
+            member->device_group = &halo->device_groups[halo->device_group_count++];
+            member->device_group->device = member->device;
+            pthread_mutex_init(&member->device_group->lock, NULL);
+            mgi_cond_init(&member->device_group->changed);
         }
-        MGI_TRY(mgi_list_push(&halo->pool, &member->squad->members, member));
+        MGI_TRY(mgi_list_push(&halo->pool, &member->device_group->members, member));
     }
     return MGI_OK;
 }
 
 static mgi_status_t read_request(mgi_halo_t *halo, const mgi_halo_field_t *fields,
                                  size_t field_count, const mgi_halo_options_t *options,
-                                 facts_t *facts)
+                                 vote_data_t *data)
 {
     const lattice_shape_t *shape = &halo->lattice->shape;
-    facts->lattice =
-        mgi_hash_bytes(halo->lattice->cell_of, (size_t)halo->roster->size * sizeof(int)) +
-        shape->open_edges;
+    data->lattice = mgi_hash_bytes(halo->lattice->cell_of, (size_t)halo->comm->size * sizeof(int)) +
+                    shape->open_edges;
     EACH_DIMENSION (i)
-        facts->lattice = mgi_hash_more(mgi_hash_more(facts->lattice, (uint64_t)shape->extents[i]),
-                                       (uint64_t)(shape->depths[i] << 16 | shape->grid[i]));
+        data->lattice = mgi_hash_more(mgi_hash_more(data->lattice, (uint64_t)shape->extents[i]),
+                                      (uint64_t)(shape->depths[i] << 16 | shape->grid[i]));
     MGI_TRY(add_members(halo));
-    MGI_TRY(mgi_halo_read_fields(halo, fields, field_count, &facts->fields));
-    EACH_SQUAD (squad, halo) {
-        if (squad->members.count * halo->field_count > MGI_MOST_BASES)
+    MGI_TRY(mgi_halo_read_fields(halo, fields, field_count, &data->fields));
+    EACH_DEVICE_GROUP (device_group, halo) {
+        if (device_group->members.count * halo->field_count > MGI_MAX_BASES)
             return mgi_fail(MGI_ERR_UNSUPPORTED,
                             "the %u endpoints of GPU %d have over %d fields in all; "
                             "update fewer at once",
-                            squad->members.count, squad->device, MGI_MOST_BASES);
-        for (uint32_t i = 0; i < squad->members.count; i++)
-            squad->members.items[i]->first_base = i * halo->field_count;
+                            device_group->members.count, device_group->device, MGI_MAX_BASES);
+        for (uint32_t i = 0; i < device_group->members.count; i++)
+            device_group->members.items[i]->first_base = i * halo->field_count;
     }
-    return mgi_halo_read_options(halo, options, &facts->options);
+    return mgi_halo_read_options(halo, options, &data->options);
 }
 
-static mgi_status_t compare(const mgi_ballot_t *ballot)
+static mgi_status_t compare(const mgi_agreement_t *agreement)
 {
-    const mgi_directory_t *directory = &ballot->roster->directory;
-    const facts_t *own = mgi_ballot_facts(ballot, MGI_EVERY);
-    for (int rank = 0; rank < directory->rank_count; rank++) {
-        const facts_t *theirs = mgi_ballot_facts(ballot, rank);
+    const mgi_peer_table_t *peer_table = &agreement->comm->peer_table;
+    const vote_data_t *own = mgi_agreement_data(agreement, MGI_EVERY);
+    for (int rank = 0; rank < peer_table->rank_count; rank++) {
+        const vote_data_t *theirs = mgi_agreement_data(agreement, rank);
         if (memcmp(own, theirs, sizeof(*own)) != 0)
             return mgi_fail(MGI_ERR_INVALID,
                             "ranks %d and %d disagree on the halo's %s; give all ranks the same",
-                            directory->rank, rank,
+                            peer_table->rank, rank,
                             own->lattice != theirs->lattice ? "lattice"
                             : own->fields != theirs->fields ? "fields"
                                                             : "segments");
@@ -79,61 +80,63 @@ static mgi_status_t compare(const mgi_ballot_t *ballot)
     return MGI_OK;
 }
 
-static mgi_status_t equip(const mgi_halo_t *halo, squad_t *squad)
+static mgi_status_t equip(const mgi_halo_t *halo, device_group_t *device_group)
 {
-    MGI_TRY(mgi_squad_open(halo, squad));
-    for (uint32_t i = 0; i < squad->members.count; i++)
-        MGI_TRY(mgi_strips_upload(halo, squad, &squad->members.items[i]->unpack));
-    return mgi_strips_upload(halo, squad, &squad->pack);
+    MGI_TRY(mgi_device_group_open(halo, device_group));
+    for (uint32_t i = 0; i < device_group->members.count; i++)
+        MGI_TRY(
+            mgi_strided_copies_upload(halo, device_group, &device_group->members.items[i]->unpack));
+    return mgi_strided_copies_upload(halo, device_group, &device_group->pack);
 }
 
 static mgi_status_t connect_all(mgi_halo_t *halo)
 {
     MGI_TRY(mgi_ways_connect(halo));
-    EACH_SQUAD (squad, halo) {
-        if (squad->device == MGI_CPU) {
-            MGI_TRY(mgi_squad_arrange(&halo->pool, squad));
+    EACH_DEVICE_GROUP (device_group, halo) {
+        if (device_group->device == MGI_CPU) {
+            MGI_TRY(mgi_device_group_arrange(&halo->pool, device_group));
             continue;
         }
-        MGI_TRY(halo->roster->gpu->enter(squad->device));
-        const mgi_status_t status = equip(halo, squad);
-        halo->roster->gpu->leave();
+        MGI_TRY(halo->comm->gpu->enter(device_group->device));
+        const mgi_status_t status = equip(halo, device_group);
+        halo->comm->gpu->leave();
         MGI_TRY(status);
     }
     return MGI_OK;
 }
 
-static mgi_status_t form(mgi_halo_t *halo, mgi_roster_t *roster, const mgi_halo_field_t *fields,
+static mgi_status_t form(mgi_halo_t *halo, mgi_comm_t *comm, const mgi_halo_field_t *fields,
                          size_t field_count, const mgi_halo_options_t *options)
 {
-    mgi_ballot_t ballot;
-    MGI_TRY(mgi_probe_ipc(roster));
-    MGI_TRY(mgi_ballot_open(&halo->pool, &ballot, roster, sizeof(facts_t)));
+    mgi_agreement_t agreement;
+    MGI_TRY(mgi_probe_ipc(comm));
+    MGI_TRY(mgi_agreement_open(&halo->pool, &agreement, comm, sizeof(vote_data_t)));
     mgi_status_t status =
-        read_request(halo, fields, field_count, options, mgi_ballot_facts(&ballot, MGI_EVERY));
+        read_request(halo, fields, field_count, options, mgi_agreement_data(&agreement, MGI_EVERY));
     if (status == MGI_OK)
         status = mgi_ways_prepare(halo);
-    MGI_TRY(mgi_ballot_vote(&ballot, status));
-    MGI_TRY(compare(&ballot));
-    MGI_TRY(mgi_messenger_open(roster, NULL, &halo->needs, &halo->messenger));
+    MGI_TRY(mgi_agreement_vote(&agreement, status));
+    MGI_TRY(compare(&agreement));
+    MGI_TRY(mgi_messenger_open(comm, NULL, &halo->needs, &halo->messenger));
     if ((status = connect_all(halo)) != MGI_OK)
         mgi_halo_fail(halo, status);
-    return mgi_ballot_vote(&ballot, status);
+    return mgi_agreement_vote(&agreement, status);
 }
 
 /* ---- Ending -------------------------------------------------------------------------------- */
 
 /* `ready` was last recorded after the member's unpacking. */
-static mgi_status_t await_squad(const mgi_gpu_ops_t *gpu, const squad_t *squad, uint64_t deadline)
+static mgi_status_t await_device_group(const mgi_gpu_ops_t *gpu, const device_group_t *device_group,
+                                       uint64_t deadline)
 {
-    for (uint32_t i = 0; i <= squad->members.count; i++) {
-        void *event = i ? squad->members.items[i - 1]->ready : squad->packed;
+    for (uint32_t i = 0; i <= device_group->members.count; i++) {
+        void *event = i ? device_group->members.items[i - 1]->ready : device_group->packed;
         while (event && gpu->query_event(event) == MGI_AGAIN) {
             if (mgi_now() >= deadline)
                 return mgi_fail(MGI_ERR_BUSY,
                                 "GPU %d has not yet run the halo's last update; destroy it "
                                 "once its streams have",
-                                squad->device);
+                                device_group->device);
             mgi_sleep(MGI_NS_PER_MS / 16);
         }
     }
@@ -142,11 +145,11 @@ static mgi_status_t await_squad(const mgi_gpu_ops_t *gpu, const squad_t *squad, 
 
 static mgi_status_t await_gpus(const mgi_halo_t *halo, uint64_t deadline)
 {
-    const mgi_gpu_ops_t *gpu = halo->roster->gpu;
-    EACH_SQUAD (squad, halo) {
-        if (squad->device == MGI_CPU || gpu->enter(squad->device) != MGI_OK)
+    const mgi_gpu_ops_t *gpu = halo->comm->gpu;
+    EACH_DEVICE_GROUP (device_group, halo) {
+        if (device_group->device == MGI_CPU || gpu->enter(device_group->device) != MGI_OK)
             continue;
-        const mgi_status_t status = await_squad(gpu, squad, deadline);
+        const mgi_status_t status = await_device_group(gpu, device_group, deadline);
         gpu->leave();
         MGI_TRY(status);
     }
@@ -154,14 +157,14 @@ static mgi_status_t await_gpus(const mgi_halo_t *halo, uint64_t deadline)
 }
 
 /* CUDA wants memory unmapped everywhere before it is freed. */
-static void say_farewell(const mgi_halo_t *halo, uint64_t timeout_ms)
+static void exchange_teardown(const mgi_halo_t *halo, uint64_t timeout_ms)
 {
     const uint64_t deadline = mgi_after_ms(mgi_now(), timeout_ms);
     EACH_HALO_MEMBER (member, halo) {
         EACH_NEIGHBOUR (neighbour, member) {
             mgi_region_destroy(neighbour->mapping);
             if (neighbour->mapping && halo->failure == MGI_OK)
-                mgi_message_start_send(member->box, neighbour->endpoint, FAREWELL_TAG, NULL, 0,
+                mgi_message_start_send(member->box, neighbour->endpoint, TEARDOWN_TAG, NULL, 0,
                                        &neighbour->send);
             neighbour->mapping = NULL;
         }
@@ -171,34 +174,34 @@ static void say_farewell(const mgi_halo_t *halo, uint64_t timeout_ms)
             if ((neighbour->transport == MGI_TRANSPORT_IPC ||
                  neighbour->transport == MGI_TRANSPORT_FABRIC) &&
                 neighbour->far_way == HALO_STORES && halo->failure == MGI_OK)
-                mgi_message_probe(member->box, neighbour->endpoint, FAREWELL_TAG,
+                mgi_message_probe(member->box, neighbour->endpoint, TEARDOWN_TAG,
                                   mgi_ms_until(deadline), NULL);
         }
     }
 }
 
-static void close_squad(const mgi_gpu_ops_t *gpu, squad_t *squad)
+static void close_device_group(const mgi_gpu_ops_t *gpu, device_group_t *device_group)
 {
-    if (squad->device != MGI_CPU && gpu->enter(squad->device) == MGI_OK) {
-        for (uint32_t i = 0; i <= squad->members.count; i++) {
-            void *event = i ? squad->members.items[i - 1]->ready : squad->packed;
+    if (device_group->device != MGI_CPU && gpu->enter(device_group->device) == MGI_OK) {
+        for (uint32_t i = 0; i <= device_group->members.count; i++) {
+            void *event = i ? device_group->members.items[i - 1]->ready : device_group->packed;
             if (event)
                 gpu->destroy_event(event);
         }
-        if (squad->queue)
-            gpu->destroy_queue(squad->queue);
+        if (device_group->queue)
+            gpu->destroy_queue(device_group->queue);
         gpu->leave();
     }
-    mgi_region_destroy(squad->pack.tables);
-    pthread_cond_destroy(&squad->changed);
-    pthread_mutex_destroy(&squad->lock);
+    mgi_region_destroy(device_group->pack.tables);
+    pthread_cond_destroy(&device_group->changed);
+    pthread_mutex_destroy(&device_group->lock);
 }
 
 mgi_status_t mgi_halo_destroy(mgi_halo_t *halo)
 {
-    if (!halo || mgi_roster_is_inherited(halo->roster))
+    if (!halo || mgi_comm_is_inherited(halo->comm))
         return MGI_OK;
-    const uint64_t stop_ms = halo->roster->settings.values[MGI_SETTING_STOP_MS];
+    const uint64_t stop_ms = halo->comm->settings.values[MGI_SETTING_STOP_MS];
     EACH_HALO_MEMBER (member, halo) {
         if (member->is_started)
             mgi_halo_fail(halo,
@@ -206,12 +209,12 @@ mgi_status_t mgi_halo_destroy(mgi_halo_t *halo)
     }
     MGI_TRY(await_gpus(halo, mgi_after_ms(mgi_now(), stop_ms)));
     MGI_TRY(mgi_halo_drop_requests(halo));
-    say_farewell(halo, stop_ms);
+    exchange_teardown(halo, stop_ms);
     MGI_TRY(mgi_halo_drop_requests(halo));
     const mgi_status_t status = mgi_messenger_destroy(halo->messenger);
     mgi_nic_direct_release(&halo->nic_direct);
-    EACH_SQUAD (squad, halo)
-        close_squad(halo->roster->gpu, squad);
+    EACH_DEVICE_GROUP (device_group, halo)
+        close_device_group(halo->comm->gpu, device_group);
     EACH_HALO_MEMBER (member, halo) {
         mgi_region_destroy(member->unpack.tables);
         mgi_region_destroy(member->gpu_memory);
@@ -230,12 +233,12 @@ mgi_status_t mgi_halo_create(mgi_lattice_t *lattice, const mgi_halo_field_t *fie
 {
     if (!lattice || !out)
         return mgi_fail(MGI_ERR_INVALID, "mgi_halo_create needs a lattice and a result");
-    MGI_TRY(mgi_roster_check(lattice->roster));
+    MGI_TRY(mgi_comm_check(lattice->comm));
     mgi_halo_t *halo = calloc(1, sizeof(*halo));
     if (!halo)
         return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a halo");
     halo->lattice = lattice;
-    halo->roster = lattice->roster;
+    halo->comm = lattice->comm;
     lattice->halos++;
     pthread_mutex_init(&halo->lock, NULL);
     const mgi_status_t status = form(halo, mgi_group_begin_collective(lattice->group, __func__),

@@ -3,11 +3,11 @@
 #define MGI_HALO_HALO_H
 
 #include "halo/lattice.h"
-#include "halo/strip.h"
+#include "halo/strided_copy.h"
 #include "message/messenger.h"
 
 /* Updates take the tags from FIRST_UPDATE_TAG on. */
-enum { DEED_TAG, WAY_TAG, FAREWELL_TAG, FIRST_UPDATE_TAG };
+enum { INBOX_HANDLE_TAG, WAY_TAG, TEARDOWN_TAG, FIRST_UPDATE_TAG };
 
 typedef enum halo_way {
     HALO_COPY,   /* From field to field. */
@@ -16,20 +16,20 @@ typedef enum halo_way {
     HALO_STAGED
 } halo_way_t;
 
-/* Strips that run together. */
+/* Strided copies that run together. */
 typedef struct batch {
-    MGI_LIST(mgi_strip_t) strips;
-    mgi_region_t *tables; /* On a GPU: the strips, and then each tile's. */
+    MGI_LIST(mgi_strided_copy_t) strided_copies;
+    mgi_region_t *tables; /* On a GPU: the strided copies, and then each tile's. */
     uint32_t tiles;
     bool is_cold; /* On a CPU: it does not fit the cache. */
 } batch_t;
 
 /* What a receiver says of its inbox. */
-typedef struct deed {
+typedef struct inbox_handle {
     uint64_t can_be_mapped;
     uint64_t address; /* For a CPU endpoint, from the start of its shared memory. */
     mgi_gpu_handle_t handle;
-} deed_t;
+} inbox_handle_t;
 
 /*
  * Another endpoint that a member exchanges anything with. Both send in each update, even with
@@ -45,19 +45,19 @@ typedef struct neighbour {
     uint64_t payload_bytes;
     char *outbox, *inbox;
     bool has_inbox_on_gpu;
-    deed_t deed, far_deed;
+    inbox_handle_t inbox_handle, far_inbox_handle;
     mgi_region_t *mapping;
     mgi_request_t *send, *receive;
 } neighbour_t;
 
-typedef struct squad squad_t;
+typedef struct device_group device_group_t;
 
 /* One of this rank's endpoints. */
 typedef struct member {
     int endpoint, device;
     mgi_mailbox_t *box;
-    squad_t *squad;
-    uint32_t first_base; /* Of its fields, among its squad's. */
+    device_group_t *device_group;
+    uint32_t first_base; /* Of its fields, among its device group's. */
     MGI_LIST(neighbour_t) neighbours;
     mgi_region_t *gpu_memory, *host_memory;
     batch_t unpack;
@@ -70,7 +70,7 @@ typedef struct member {
 } member_t;
 
 /* The members of one GPU, which pack in one launch once the last has started; or a CPU endpoint. */
-struct squad {
+struct device_group {
     int device;
     MGI_LIST(member_t *) members;
     batch_t pack;
@@ -87,15 +87,15 @@ struct squad {
 struct mgi_halo {
     mgi_pool_t pool;
     mgi_lattice_t *lattice;
-    const mgi_roster_t *roster;
+    const mgi_comm_t *comm;
     mgi_halo_field_t fields[MGI_MAX_HALO_FIELDS];
     uint32_t field_count;
     bool is_wanted[CODES];
 
     member_t *members;
     int member_count;
-    squad_t *squads;
-    int squad_count;
+    device_group_t *device_groups;
+    int device_group_count;
     mgi_messenger_t *messenger;
     mgi_messenger_needs_t needs;
     mgi_nic_direct_t nic_direct;
@@ -110,9 +110,10 @@ struct mgi_halo {
     for (member_t * (member) = (halo)->members;                                                    \
          (member) && (member) < (halo)->members + (halo)->member_count; (member)++)
 
-#define EACH_SQUAD(squad, halo)                                                                    \
-    for (squad_t * (squad) = (halo)->squads;                                                       \
-         (squad) && (squad) < (halo)->squads + (halo)->squad_count; (squad)++)
+#define EACH_DEVICE_GROUP(device_group, halo)                                                      \
+    for (device_group_t * (device_group) = (halo)->device_groups;                                  \
+         (device_group) && (device_group) < (halo)->device_groups + (halo)->device_group_count;    \
+         (device_group)++)
 
 #define EACH_NEIGHBOUR(neighbour, member)                                                          \
     for (neighbour_t * (neighbour) = (member)->neighbours.items;                                   \
@@ -122,7 +123,7 @@ struct mgi_halo {
 /* An outbox, or one half of an inbox. */
 static inline uint64_t mgi_room_for(uint64_t bytes)
 {
-    return mgi_round_up(mgi_most(bytes, 1), MGI_ALIGNMENT);
+    return mgi_round_up(mgi_max(bytes, 1), MGI_ALIGNMENT);
 }
 
 /* Gives NULL if the endpoint is not this rank's. */
@@ -152,20 +153,21 @@ typedef struct volume {
     uint64_t bytes, payload_bytes;
 } volume_t;
 
-/* strips.c. With no `batch` it only measures. */
-mgi_status_t mgi_strips_add(mgi_halo_t *halo, int source, int destination, side_t from, side_t to,
-                            batch_t *batch, volume_t *volume);
+/* strided_copies.c. With no `batch` it only measures. */
+mgi_status_t mgi_strided_copies_add(mgi_halo_t *halo, int source, int destination, side_t from,
+                                    side_t to, batch_t *batch, volume_t *volume);
 
 /* copy_cpu.c */
-mgi_status_t mgi_squad_arrange(mgi_pool_t *pool, squad_t *squad);
-void mgi_strips_copy(const batch_t *batch, char *const *bases, bool is_odd);
+mgi_status_t mgi_device_group_arrange(mgi_pool_t *pool, device_group_t *device_group);
+void mgi_strided_copies_run(const batch_t *batch, char *const *bases, bool is_odd);
 
-/* copy_gpu.c. The squad's GPU must be entered. */
-mgi_status_t mgi_squad_open(const mgi_halo_t *halo, squad_t *squad);
-mgi_status_t mgi_strips_upload(const mgi_halo_t *halo, const squad_t *squad, batch_t *batch);
-mgi_status_t mgi_strips_launch(const mgi_gpu_ops_t *gpu, const squad_t *squad, const batch_t *batch,
-                               mgi_strip_job_t *job,
-                               void *stream); /* It fills in the job's tables. */
+/* copy_gpu.c. The device group's GPU must be entered. */
+mgi_status_t mgi_device_group_open(const mgi_halo_t *halo, device_group_t *device_group);
+mgi_status_t mgi_strided_copies_upload(const mgi_halo_t *halo, const device_group_t *device_group,
+                                       batch_t *batch);
+mgi_status_t mgi_strided_copies_launch(const mgi_gpu_ops_t *gpu, const device_group_t *device_group,
+                                       const batch_t *batch, mgi_strided_copy_job_t *job,
+                                       void *stream); /* It fills in the job's tables. */
 
 /* ways.c. In order, with the messenger made after the first. */
 mgi_status_t mgi_ways_prepare(mgi_halo_t *halo);
@@ -175,8 +177,8 @@ mgi_status_t mgi_ways_connect(mgi_halo_t *halo);
 mgi_status_t mgi_halo_fail(mgi_halo_t *halo, mgi_status_t status); /* With the last error. */
 
 /* Sends each neighbour that field of its neighbour_t, and takes its in return. */
-mgi_status_t mgi_halo_swap(mgi_halo_t *halo, uint64_t tag, size_t own_offset, size_t far_offset,
-                           size_t bytes);
+mgi_status_t mgi_halo_exchange_field(mgi_halo_t *halo, uint64_t tag, size_t own_offset,
+                                     size_t far_offset, size_t bytes);
 mgi_status_t mgi_halo_drop_requests(mgi_halo_t *halo);
 
 #endif

@@ -1,48 +1,49 @@
-/* Copies any number of strips in one launch. It waits for nothing. */
-#include "halo/strip.h"
+/* Copies any number of strided copies in one launch. It waits for nothing. */
+#include "halo/strided_copy.h"
 
 namespace
 {
 
 template <typename Word>
-__device__ void copy_tile(const mgi_strip_t &strip, const char *from, char *to)
+__device__ void copy_tile(const mgi_strided_copy_t &strided_copy, const char *from, char *to)
 {
-    const uint32_t first = (blockIdx.x - strip.first_tile) * MGI_TILE_WORDS + threadIdx.x;
-    uint32_t rests[MGI_STRIP_WORDS_EACH_THREAD];
-    int64_t sources[MGI_STRIP_WORDS_EACH_THREAD], targets[MGI_STRIP_WORDS_EACH_THREAD];
+    const uint32_t first = (blockIdx.x - strided_copy.first_tile) * MGI_TILE_WORDS + threadIdx.x;
+    uint32_t rests[MGI_STRIDED_COPY_WORDS_EACH_THREAD];
+    int64_t sources[MGI_STRIDED_COPY_WORDS_EACH_THREAD],
+        targets[MGI_STRIDED_COPY_WORDS_EACH_THREAD];
 #pragma unroll
-    for (int i = 0; i < MGI_STRIP_WORDS_EACH_THREAD; i++) {
-        rests[i] = min(first + i * MGI_STRIP_THREADS, strip.words - 1);
+    for (int i = 0; i < MGI_STRIDED_COPY_WORDS_EACH_THREAD; i++) {
+        rests[i] = min(first + i * MGI_STRIDED_COPY_THREADS, strided_copy.words - 1);
         sources[i] = targets[i] = 0;
     }
     int64_t from_stride = sizeof(Word), to_stride = sizeof(Word);
-    for (uint32_t loop = 0; loop < strip.loops; loop++) {
-        const mgi_divisor_t by = strip.divisors[loop];
+    for (uint32_t loop = 0; loop < strided_copy.loops; loop++) {
+        const mgi_divisor_t by = strided_copy.divisors[loop];
 #pragma unroll
-        for (int i = 0; i < MGI_STRIP_WORDS_EACH_THREAD; i++) {
+        for (int i = 0; i < MGI_STRIDED_COPY_WORDS_EACH_THREAD; i++) {
             const uint32_t quotient = (__umulhi(rests[i], by.multiplier) + rests[i]) >> by.shift;
             const uint32_t step = rests[i] - quotient * by.divisor;
             sources[i] += step * from_stride;
             targets[i] += step * to_stride;
             rests[i] = quotient;
         }
-        from_stride = strip.from.strides[loop];
-        to_stride = strip.to.strides[loop];
+        from_stride = strided_copy.from.strides[loop];
+        to_stride = strided_copy.to.strides[loop];
     }
 
     /* A field may be less aligned than its sites' size allows. */
     const bool is_aligned = ((uintptr_t)from | (uintptr_t)to) % sizeof(Word) == 0;
-    Word words[MGI_STRIP_WORDS_EACH_THREAD];
+    Word words[MGI_STRIDED_COPY_WORDS_EACH_THREAD];
 #pragma unroll
-    for (int i = 0; i < MGI_STRIP_WORDS_EACH_THREAD; i++) {
+    for (int i = 0; i < MGI_STRIDED_COPY_WORDS_EACH_THREAD; i++) {
         sources[i] += rests[i] * from_stride;
         targets[i] += rests[i] * to_stride;
         if (is_aligned)
             words[i] = *reinterpret_cast<const Word *>(from + sources[i]);
     }
 #pragma unroll
-    for (int i = 0; i < MGI_STRIP_WORDS_EACH_THREAD; i++) {
-        if (first + i * MGI_STRIP_THREADS >= strip.words)
+    for (int i = 0; i < MGI_STRIDED_COPY_WORDS_EACH_THREAD; i++) {
+        if (first + i * MGI_STRIDED_COPY_THREADS >= strided_copy.words)
             break;
         if (is_aligned)
             *reinterpret_cast<Word *>(to + targets[i]) = words[i];
@@ -53,20 +54,21 @@ __device__ void copy_tile(const mgi_strip_t &strip, const char *from, char *to)
 
 } // namespace
 
-extern "C" __global__ void __launch_bounds__(MGI_STRIP_THREADS)
-    mgi_copy_strips(const __grid_constant__ mgi_strip_job_t job)
+extern "C" __global__ void __launch_bounds__(MGI_STRIDED_COPY_THREADS)
+    mgi_halo_copy(const __grid_constant__ mgi_strided_copy_job_t job)
 {
-    const mgi_strip_t &strip = job.strips[job.strip_of_tile[blockIdx.x]];
-    const char *from = mgi_strip_start(&strip.from, job.bases, job.is_odd);
-    char *to = mgi_strip_start(&strip.to, job.bases, job.is_odd);
-    switch (strip.word_bytes) {
+    const mgi_strided_copy_t &strided_copy =
+        job.strided_copies[job.strided_copy_of_tile[blockIdx.x]];
+    const char *from = mgi_strided_copy_start(&strided_copy.from, job.bases, job.is_odd);
+    char *to = mgi_strided_copy_start(&strided_copy.to, job.bases, job.is_odd);
+    switch (strided_copy.word_bytes) {
     case 16:
-        return copy_tile<uint4>(strip, from, to);
+        return copy_tile<uint4>(strided_copy, from, to);
     case 8:
-        return copy_tile<uint64_t>(strip, from, to);
+        return copy_tile<uint64_t>(strided_copy, from, to);
     case 4:
-        return copy_tile<uint32_t>(strip, from, to);
+        return copy_tile<uint32_t>(strided_copy, from, to);
     default:
-        return copy_tile<uint8_t>(strip, from, to);
+        return copy_tile<uint8_t>(strided_copy, from, to);
     }
 }

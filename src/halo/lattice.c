@@ -9,7 +9,7 @@
 #include <string.h>
 
 /* With any halo, a count of sites then fits 63 bits, and an extent 32. */
-#define MOST_SITES (UINT64_C(1) << 54)
+#define MAX_SITES (UINT64_C(1) << 54)
 #define LONGEST_EXTENT (UINT64_C(1) << 31)
 
 static mgi_status_t read_shape(const mgi_lattice_options_t *options, int endpoints,
@@ -26,7 +26,7 @@ static mgi_status_t read_shape(const mgi_lattice_options_t *options, int endpoin
                 "dimension %d has no extent; give one to each dimension that is used, from 0",
                 extent ? i - 1 : i);
         if (extent > LONGEST_EXTENT || __builtin_mul_overflow(sites, extent ? extent : 1, &sites) ||
-            sites > MOST_SITES || options->depths[i] > LONGEST_EXTENT)
+            sites > MAX_SITES || options->depths[i] > LONGEST_EXTENT)
             return mgi_fail(MGI_ERR_INVALID,
                             "the lattice is too large; it may have 2^31 sites along "
                             "a dimension, and 2^54 in all");
@@ -55,24 +55,24 @@ static const char *first_difference(const mgi_lattice_options_t *a, const mgi_la
 #undef DIFFERS
 }
 
-static mgi_status_t agree(mgi_lattice_t *self, const mgi_ballot_t *ballot,
+static mgi_status_t agree(mgi_lattice_t *self, const mgi_agreement_t *agreement,
                           const mgi_lattice_options_t *given)
 {
-    const mgi_roster_t *roster = self->roster;
-    mgi_lattice_options_t *options = mgi_ballot_facts(ballot, MGI_EVERY);
+    const mgi_comm_t *comm = self->comm;
+    mgi_lattice_options_t *options = mgi_agreement_data(agreement, MGI_EVERY);
     mgi_status_t status = mgi_sized_read(options, sizeof(*options), given, "mgi_lattice_options_t");
     if (status == MGI_OK)
-        status = read_shape(options, roster->size, &self->shape);
+        status = read_shape(options, comm->size, &self->shape);
     if (status == MGI_OK)
-        status = mgi_pool_new(&self->pool, self->cell_of, 2 * (size_t)roster->size);
-    MGI_TRY(mgi_ballot_vote(ballot, status));
-    for (int rank = 0; rank < roster->directory.rank_count; rank++) {
-        const char *field = first_difference(options, mgi_ballot_facts(ballot, rank));
+        status = mgi_pool_new(&self->pool, self->cell_of, 2 * (size_t)comm->size);
+    MGI_TRY(mgi_agreement_vote(agreement, status));
+    for (int rank = 0; rank < comm->peer_table.rank_count; rank++) {
+        const char *field = first_difference(options, mgi_agreement_data(agreement, rank));
         if (field)
             return mgi_fail(MGI_ERR_INVALID,
                             "ranks %d and %d disagree on the lattice's %s; give all "
                             "ranks the same",
-                            roster->directory.rank, rank, field);
+                            comm->peer_table.rank, rank, field);
     }
     return status;
 }
@@ -93,18 +93,19 @@ static void list_segments(mgi_lattice_t *self)
 static mgi_status_t form(mgi_lattice_t *self, mgi_pool_t *scratch,
                          const mgi_lattice_options_t *given)
 {
-    const int size = self->roster->size;
-    mgi_ballot_t ballot;
+    const int size = self->comm->size;
+    mgi_agreement_t agreement;
     uint8_t *distances;
-    MGI_TRY(mgi_ballot_open(scratch, &ballot, self->roster, sizeof(*given)));
-    MGI_TRY(agree(self, &ballot, given));
+    MGI_TRY(mgi_agreement_open(scratch, &agreement, self->comm, sizeof(*given)));
+    MGI_TRY(agree(self, &agreement, given));
     self->endpoint_at = self->cell_of + size;
     for (int cell = 0; cell < size; cell++)
         self->endpoint_at[cell] = cell;
-    if (size > 2 && !((mgi_lattice_options_t *)mgi_ballot_facts(&ballot, MGI_EVERY))->keeps_order) {
-        MGI_TRY(mgi_distances_find(scratch, &ballot, &distances));
-        MGI_TRY(mgi_ballot_vote(
-            &ballot, mgi_place_endpoints(&self->shape, size, distances, self->endpoint_at)));
+    if (size > 2 &&
+        !((mgi_lattice_options_t *)mgi_agreement_data(&agreement, MGI_EVERY))->keeps_order) {
+        MGI_TRY(mgi_distances_find(scratch, &agreement, &distances));
+        MGI_TRY(mgi_agreement_vote(
+            &agreement, mgi_place_endpoints(&self->shape, size, distances, self->endpoint_at)));
     }
     for (int cell = 0; cell < size; cell++)
         self->cell_of[self->endpoint_at[cell]] = cell;
@@ -114,7 +115,7 @@ static mgi_status_t form(mgi_lattice_t *self, mgi_pool_t *scratch,
 
 static void free_lattice(mgi_lattice_t *lattice)
 {
-    lattice->roster->dependents--;
+    lattice->comm->dependents--;
     mgi_pool_release(&lattice->pool);
     free(lattice);
 }
@@ -124,14 +125,14 @@ mgi_status_t mgi_lattice_create(mgi_group_t *group, const mgi_lattice_options_t 
 {
     if (!group || !out)
         return mgi_fail(MGI_ERR_INVALID, "mgi_lattice_create needs a group and a result");
-    MGI_TRY(mgi_roster_check(mgi_group_roster(group)));
+    MGI_TRY(mgi_comm_check(mgi_group_comm(group)));
     mgi_lattice_t *self = calloc(1, sizeof(*self));
     if (!self)
         return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a lattice");
     mgi_pool_t scratch = {0};
     self->group = group;
-    self->roster = mgi_group_begin_collective(group, __func__);
-    self->roster->dependents++;
+    self->comm = mgi_group_begin_collective(group, __func__);
+    self->comm->dependents++;
     const mgi_status_t status = form(self, &scratch, options);
     mgi_group_end_collective(group);
     mgi_pool_release(&scratch);
@@ -144,7 +145,7 @@ mgi_status_t mgi_lattice_create(mgi_group_t *group, const mgi_lattice_options_t 
 
 mgi_status_t mgi_lattice_destroy(mgi_lattice_t *lattice)
 {
-    if (!lattice || mgi_roster_is_inherited(lattice->roster))
+    if (!lattice || mgi_comm_is_inherited(lattice->comm))
         return MGI_OK;
     if (lattice->halos)
         return mgi_fail(MGI_ERR_BUSY, "the lattice still has halos; destroy them first");

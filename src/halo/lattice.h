@@ -3,7 +3,7 @@
 #ifndef MGI_HALO_LATTICE_H
 #define MGI_HALO_LATTICE_H
 
-#include "channel/ballot.h"
+#include "channel/agreement.h"
 
 #include <mgi/halo.h>
 
@@ -24,7 +24,7 @@ typedef struct mgi_shape_of_lattice {
 struct mgi_lattice {
     mgi_pool_t pool;
     mgi_group_t *group;
-    mgi_roster_t *roster;
+    mgi_comm_t *comm;
     lattice_shape_t shape;
     int *cell_of, *endpoint_at;
     uint8_t codes[CODES]; /* Of its segments, in their order. */
@@ -46,7 +46,8 @@ mgi_status_t mgi_grid_choose(lattice_shape_t *shape, int endpoints);
 
 /* distances.c. Collective. Gives what a byte costs from each endpoint to each, in equal steps of
  * its logarithm. */
-mgi_status_t mgi_distances_find(mgi_pool_t *pool, const mgi_ballot_t *ballot, uint8_t **distances);
+mgi_status_t mgi_distances_find(mgi_pool_t *pool, const mgi_agreement_t *agreement,
+                                uint8_t **distances);
 
 #define DISTANCE_STEPS_EACH_DOUBLING 8
 

@@ -11,7 +11,7 @@
 #include <string.h>
 
 #define FACES (2 * DIMENSIONS)
-#define MOST_PASSES 8
+#define MAX_PASSES 8
 
 /* Groups up to this size also start from random placements, since a cube mesh has no near runs. */
 #define SMALL_GROUP 32
@@ -51,7 +51,7 @@ static void swap(int *endpoint_at, int a, int b)
 
 static void descend(const search_t *self, int *endpoint_at)
 {
-    for (int pass = 0, swaps = 1; swaps && pass < MOST_PASSES; pass++) {
+    for (int pass = 0, swaps = 1; swaps && pass < MAX_PASSES; pass++) {
         swaps = 0;
         for (int a = 0; a < self->count; a++) {
             for (int b = 0; b < a; b++) {

@@ -1,8 +1,8 @@
-/* What copying strips needs of each instruction set. */
+/* What copying strided copies needs of each instruction set. */
 #ifndef MGI_HALO_STORES_H
 #define MGI_HALO_STORES_H
 
-#include "message/letters.h"
+#include "message/ring.h"
 
 #include <string.h>
 

@@ -8,13 +8,13 @@
 
 mgi_status_t mgi_halo_fail(mgi_halo_t *halo, mgi_status_t status)
 {
-    const mgi_directory_t *directory = &halo->roster->directory;
+    const mgi_peer_table_t *peer_table = &halo->comm->peer_table;
     pthread_mutex_lock(&halo->lock);
     if (halo->failure == MGI_OK) {
         mgi_text_add(&halo->error, "%s", mgi_last_error());
         halo->failure = status;
-        for (int rank = 0; halo->messenger && rank < directory->rank_count; rank++)
-            mgi_messenger_sever(halo->messenger, rank);
+        for (int rank = 0; halo->messenger && rank < peer_table->rank_count; rank++)
+            mgi_messenger_disconnect(halo->messenger, rank);
     }
     pthread_mutex_unlock(&halo->lock);
     return mgi_fail(halo->failure, "%s", halo->error.data);
@@ -30,7 +30,7 @@ mgi_status_t mgi_halo_cancel(mgi_halo_t *halo)
 {
     if (!halo)
         return mgi_fail(MGI_ERR_INVALID, "mgi_halo_cancel needs a halo");
-    MGI_TRY(mgi_roster_check(halo->roster));
+    MGI_TRY(mgi_comm_check(halo->comm));
     mgi_halo_fail(halo, mgi_fail(MGI_ERR_CANCELLED, "the halo was cancelled"));
     return MGI_OK;
 }
@@ -61,7 +61,7 @@ static mgi_status_t await(const mgi_messenger_t *messenger, mgi_request_t **requ
 {
     mgi_status_t status = MGI_OK;
     for (uint64_t ms; *request && (status = mgi_request_wait(
-                                       *request, ms = mgi_least(mgi_ms_until(deadline), LOOK_MS),
+                                       *request, ms = mgi_min(mgi_ms_until(deadline), LOOK_MS),
                                                  NULL)) == MGI_AGAIN;) {
         MGI_TRY(mgi_messenger_check(messenger));
         if (ms == 0)
@@ -81,8 +81,8 @@ static mgi_status_t await_neighbours(const member_t *member, uint64_t deadline, 
     return MGI_OK;
 }
 
-mgi_status_t mgi_halo_swap(mgi_halo_t *halo, uint64_t tag, size_t own_offset, size_t far_offset,
-                           size_t bytes)
+mgi_status_t mgi_halo_exchange_field(mgi_halo_t *halo, uint64_t tag, size_t own_offset,
+                                     size_t far_offset, size_t bytes)
 {
     const uint64_t deadline = mgi_after_ms(mgi_now(), halo->messenger->options.timeout_ms);
     EACH_HALO_MEMBER (member, halo) {
@@ -110,21 +110,21 @@ mgi_status_t mgi_halo_swap(mgi_halo_t *halo, uint64_t tag, size_t own_offset, si
 
 /* ---- Starting ------------------------------------------------------------------------------ */
 
-/* With `only`, the squad's other members may be in another update. */
-static mgi_status_t run(const mgi_halo_t *halo, const squad_t *squad, const batch_t *batch,
-                        const member_t *only, uint64_t update, void *stream)
+/* With `only`, the device group's other members may be in another update. */
+static mgi_status_t run(const mgi_halo_t *halo, const device_group_t *device_group,
+                        const batch_t *batch, const member_t *only, uint64_t update, void *stream)
 {
-    mgi_strip_job_t job;
+    mgi_strided_copy_job_t job;
     job.is_odd = update % 2;
-    for (uint32_t i = 0; i < squad->members.count; i++) {
-        const member_t *member = squad->members.items[i];
+    for (uint32_t i = 0; i < device_group->members.count; i++) {
+        const member_t *member = device_group->members.items[i];
         if (!only || member == only)
             memcpy((void *)(job.bases + member->first_base), (const void *)member->data,
                    halo->field_count * sizeof(char *));
     }
-    if (squad->device != MGI_CPU)
-        return mgi_strips_launch(halo->roster->gpu, squad, batch, &job, stream);
-    mgi_strips_copy(batch, job.bases, job.is_odd);
+    if (device_group->device != MGI_CPU)
+        return mgi_strided_copies_launch(halo->comm->gpu, device_group, batch, &job, stream);
+    mgi_strided_copies_run(batch, job.bases, job.is_odd);
     return MGI_OK;
 }
 
@@ -149,62 +149,64 @@ static mgi_status_t post_sends(const member_t *member)
     EACH_NEIGHBOUR (neighbour, member) {
         const uint64_t bytes = neighbour->way == HALO_STORES ? 0 : neighbour->out_bytes;
         if (neighbour->way != HALO_COPY)
-            MGI_TRY(mgi_message_start(member->box,
-                                      &(mgi_message_t){true,
-                                                       neighbour->endpoint,
-                                                       FIRST_UPDATE_TAG + member->update,
-                                                       neighbour->outbox,
-                                                       bytes,
-                                                       bytes && neighbour->way == HALO_NIC_DIRECT
-                                                           ? member->device
-                                                           : MGI_CPU,
-                                                       {member->device, member->squad->packed}},
-                                      &neighbour->send));
+            MGI_TRY(mgi_message_start(
+                member->box,
+                &(mgi_message_t){true,
+                                 neighbour->endpoint,
+                                 FIRST_UPDATE_TAG + member->update,
+                                 neighbour->outbox,
+                                 bytes,
+                                 bytes && neighbour->way == HALO_NIC_DIRECT ? member->device
+                                                                            : MGI_CPU,
+                                 {member->device, member->device_group->packed}},
+                &neighbour->send));
     }
     return MGI_OK;
 }
 
-static mgi_status_t launch(const mgi_halo_t *halo, const squad_t *squad, uint64_t update)
+static mgi_status_t launch(const mgi_halo_t *halo, const device_group_t *device_group,
+                           uint64_t update)
 {
-    const bool is_gpu = squad->device != MGI_CPU;
-    MGI_TRY(run(halo, squad, &squad->pack, NULL, update, squad->queue));
+    const bool is_gpu = device_group->device != MGI_CPU;
+    MGI_TRY(run(halo, device_group, &device_group->pack, NULL, update, device_group->queue));
     if (is_gpu)
-        MGI_TRY(halo->roster->gpu->record_event(squad->packed, squad->queue));
-    for (uint32_t i = 0; i < squad->members.count; i++)
-        MGI_TRY(post_sends(squad->members.items[i]));
-    return run(halo, squad, &squad->copy, NULL, update, NULL);
+        MGI_TRY(halo->comm->gpu->record_event(device_group->packed, device_group->queue));
+    for (uint32_t i = 0; i < device_group->members.count; i++)
+        MGI_TRY(post_sends(device_group->members.items[i]));
+    return run(halo, device_group, &device_group->copy, NULL, update, NULL);
 }
 
-/* The GPU is entered. `follows` is whether the squad's queue must be told to wait for the stream.
+/* The GPU is entered. `follows` is whether the device group's queue must be told to wait for the
+ * stream.
  */
 static mgi_status_t join(const mgi_halo_t *halo, member_t *member, bool follows)
 {
-    const mgi_gpu_ops_t *gpu = halo->roster->gpu;
-    squad_t *squad = member->squad;
+    const mgi_gpu_ops_t *gpu = halo->comm->gpu;
+    device_group_t *device_group = member->device_group;
     if (follows) {
         MGI_TRY(gpu->record_event(member->ready, member->stream));
-        MGI_TRY(gpu->follow_event(squad->queue, member->ready));
+        MGI_TRY(gpu->follow_event(device_group->queue, member->ready));
     }
     MGI_TRY(post_receives(member));
-    pthread_mutex_lock(&squad->lock);
-    const bool is_last = ++squad->started == squad->members.count;
-    squad->started = is_last ? 0 : squad->started;
-    pthread_mutex_unlock(&squad->lock);
+    pthread_mutex_lock(&device_group->lock);
+    const bool is_last = ++device_group->started == device_group->members.count;
+    device_group->started = is_last ? 0 : device_group->started;
+    pthread_mutex_unlock(&device_group->lock);
     if (!is_last)
         return MGI_OK;
-    MGI_TRY(launch(halo, squad, member->update));
-    pthread_mutex_lock(&squad->lock);
-    squad->launched = member->update;
-    pthread_cond_broadcast(&squad->changed);
-    pthread_mutex_unlock(&squad->lock);
+    MGI_TRY(launch(halo, device_group, member->update));
+    pthread_mutex_lock(&device_group->lock);
+    device_group->launched = member->update;
+    pthread_cond_broadcast(&device_group->changed);
+    pthread_mutex_unlock(&device_group->lock);
     return MGI_OK;
 }
 
 static mgi_status_t check_start(const mgi_halo_t *halo, const member_t *member, void *const *data,
                                 void *stream, bool is_alone)
 {
-    const mgi_gpu_ops_t *gpu = halo->roster->gpu;
-    mgi_stream_t facts;
+    const mgi_gpu_ops_t *gpu = halo->comm->gpu;
+    mgi_stream_t stream_info;
     if (member->is_started)
         return mgi_fail(MGI_ERR_BUSY, "endpoint %d has an update under way; finish it first",
                         member->endpoint);
@@ -217,10 +219,10 @@ static mgi_status_t check_start(const mgi_halo_t *halo, const member_t *member, 
                             i, member->endpoint, member->device == MGI_CPU ? "host" : "its GPU's");
     }
     if (member->device == MGI_CPU || !gpu ||
-        !(is_alone || member == member->squad->members.items[0]))
+        !(is_alone || member == member->device_group->members.items[0]))
         return MGI_OK;
     MGI_TRY(gpu->enter(member->device));
-    const mgi_status_t status = gpu->inspect_stream(member->device, stream, &facts);
+    const mgi_status_t status = gpu->inspect_stream(member->device, stream, &stream_info);
     gpu->leave();
     return status;
 }
@@ -235,10 +237,10 @@ static mgi_status_t start(const mgi_halo_t *halo, member_t *member, void *const 
     memcpy((void *)member->data, (const void *)data, halo->field_count * sizeof(char *));
     if (member->device == MGI_CPU)
         return join(halo, member, false);
-    MGI_TRY(halo->roster->gpu->enter(member->device));
+    MGI_TRY(halo->comm->gpu->enter(member->device));
     const mgi_status_t status =
-        join(halo, member, is_alone || member == member->squad->members.items[0]);
-    halo->roster->gpu->leave();
+        join(halo, member, is_alone || member == member->device_group->members.items[0]);
+    halo->comm->gpu->leave();
     return status;
 }
 
@@ -247,7 +249,7 @@ static mgi_status_t choose(const mgi_halo_t *halo, const char *call, int endpoin
 {
     if (!halo || !halo->members)
         return mgi_fail(MGI_ERR_INVALID, "%s needs a halo", call);
-    MGI_TRY(mgi_roster_check(halo->roster));
+    MGI_TRY(mgi_comm_check(halo->comm));
     *first = endpoint == MGI_EVERY ? halo->members : mgi_halo_member(halo, endpoint);
     *count = endpoint == MGI_EVERY ? halo->member_count : 1;
     if (!*first)
@@ -280,46 +282,47 @@ mgi_status_t mgi_halo_start(mgi_halo_t *halo, int endpoint, void *const *data, v
 
 static mgi_status_t await_launch(const mgi_halo_t *halo, const member_t *member, uint64_t deadline)
 {
-    squad_t *squad = member->squad;
-    while (squad->launched < member->update) {
+    device_group_t *device_group = member->device_group;
+    while (device_group->launched < member->update) {
         const uint64_t now = mgi_now();
         MGI_TRY(check_failure(halo));
         if (now >= deadline)
             return MGI_AGAIN;
-        pthread_mutex_lock(&squad->lock);
-        if (squad->launched < member->update)
-            mgi_cond_wait_until(&squad->changed, &squad->lock,
-                                mgi_least(deadline, mgi_after_ms(now, LOOK_MS)));
-        pthread_mutex_unlock(&squad->lock);
+        pthread_mutex_lock(&device_group->lock);
+        if (device_group->launched < member->update)
+            mgi_cond_wait_until(&device_group->changed, &device_group->lock,
+                                mgi_min(deadline, mgi_after_ms(now, LOOK_MS)));
+        pthread_mutex_unlock(&device_group->lock);
     }
     return MGI_OK;
 }
 
 static mgi_status_t unpack_on_gpu(const mgi_halo_t *halo, const member_t *member, bool follows)
 {
-    const mgi_gpu_ops_t *gpu = halo->roster->gpu;
+    const mgi_gpu_ops_t *gpu = halo->comm->gpu;
     if (follows)
-        MGI_TRY(gpu->follow_event(member->stream, member->squad->packed));
+        MGI_TRY(gpu->follow_event(member->stream, member->device_group->packed));
     if (!member->unpack.tiles)
         return MGI_OK;
-    MGI_TRY(run(halo, member->squad, &member->unpack, member, member->update, member->stream));
+    MGI_TRY(
+        run(halo, member->device_group, &member->unpack, member, member->update, member->stream));
     return gpu->record_event(member->ready, member->stream);
 }
 
 static mgi_status_t unpack(const mgi_halo_t *halo, const member_t *member, bool follows)
 {
     if (member->device == MGI_CPU)
-        return run(halo, member->squad, &member->unpack, member, member->update, NULL);
-    MGI_TRY(halo->roster->gpu->enter(member->device));
+        return run(halo, member->device_group, &member->unpack, member, member->update, NULL);
+    MGI_TRY(halo->comm->gpu->enter(member->device));
     const mgi_status_t status = unpack_on_gpu(halo, member, follows);
-    halo->roster->gpu->leave();
+    halo->comm->gpu->leave();
     return status;
 }
 
 static mgi_status_t await_all(const mgi_halo_t *halo, const member_t *member, uint64_t deadline)
 {
     int late = -1;
-    deadline = mgi_least(deadline, member->deadline);
+    deadline = mgi_min(deadline, member->deadline);
     mgi_status_t status = await_launch(halo, member, deadline);
     if (status == MGI_OK)
         status = await_neighbours(member, deadline, &late);
@@ -352,7 +355,7 @@ mgi_status_t mgi_halo_finish(mgi_halo_t *halo, int endpoint, uint64_t timeout_ms
     for (int i = 0; status == MGI_OK && i < count; i++) {
         member_t *member = &members[i];
         status = unpack(halo, member,
-                        i == 0 || member[-1].squad != member->squad ||
+                        i == 0 || member[-1].device_group != member->device_group ||
                             member[-1].stream != member->stream);
         member->is_started = false;
     }

@@ -11,47 +11,47 @@
 
 static mgi_status_t add_neighbour(mgi_halo_t *halo, member_t *member, int far)
 {
-    const mgi_roster_t *roster = halo->roster;
+    const mgi_comm_t *comm = halo->comm;
     const member_t *local = mgi_halo_member(halo, far);
-    neighbour_t neighbour = {far, .way = local && local->squad == member->squad ? HALO_COPY
-                                                                                : HALO_STAGED};
+    neighbour_t neighbour = {
+        far, .way = local && local->device_group == member->device_group ? HALO_COPY : HALO_STAGED};
     volume_t out, in;
     EACH_NEIGHBOUR (known, member) {
         if (known->endpoint == far)
             return MGI_OK;
     }
-    MGI_TRY(mgi_strips_add(halo, member->endpoint, far, (side_t){0}, (side_t){0}, NULL, &out));
-    MGI_TRY(mgi_strips_add(halo, far, member->endpoint, (side_t){0}, (side_t){0}, NULL, &in));
+    MGI_TRY(
+        mgi_strided_copies_add(halo, member->endpoint, far, (side_t){0}, (side_t){0}, NULL, &out));
+    MGI_TRY(
+        mgi_strided_copies_add(halo, far, member->endpoint, (side_t){0}, (side_t){0}, NULL, &in));
     neighbour.far_way = neighbour.way;
     neighbour.out_bytes = out.bytes;
     neighbour.payload_bytes = out.payload_bytes;
     neighbour.in_bytes = in.bytes;
-    MGI_TRY(local
-                ? mgi_transport_choose(roster->gpu, roster->settings.values[MGI_SETTING_TRANSPORTS],
-                                       member->device, local->device, &neighbour.transport)
-                : mgi_roster_transport(roster, member->endpoint, far, &neighbour.transport));
+    MGI_TRY(local ? mgi_transport_choose(comm->gpu, comm->settings.values[MGI_SETTING_TRANSPORTS],
+                                         member->device, local->device, &neighbour.transport)
+                  : mgi_comm_transport(comm, member->endpoint, far, &neighbour.transport));
     return out.bytes || in.bytes ? mgi_list_push(&halo->pool, &member->neighbours, neighbour)
                                  : MGI_OK;
 }
 
-static void list_rails(const mgi_roster_t *roster, const neighbour_t *neighbour,
-                       mgi_rail_list_t *rails)
+static void list_rails(const mgi_comm_t *comm, const neighbour_t *neighbour, mgi_rail_list_t *rails)
 {
-    mgi_rails_list(roster, roster->directory.rank_of[neighbour->endpoint], neighbour->transport,
-                   roster->settings.values[MGI_SETTING_PATHS], rails);
+    mgi_rails_list(comm, comm->peer_table.rank_of[neighbour->endpoint], neighbour->transport,
+                   comm->settings.values[MGI_SETTING_PATHS], rails);
 }
 
 static const char *find_why_not_direct(const mgi_halo_t *halo)
 {
-    const mgi_roster_t *roster = halo->roster;
+    const mgi_comm_t *comm = halo->comm;
     const char *why = NULL;
     EACH_HALO_MEMBER (member, halo) {
         EACH_NEIGHBOUR (neighbour, member) {
             mgi_rail_list_t rails;
             if (why || !mgi_transport_is_staged(neighbour->transport))
                 continue;
-            list_rails(roster, neighbour, &rails);
-            why = mgi_nic_direct_why_not(roster, &rails);
+            list_rails(comm, neighbour, &rails);
+            why = mgi_nic_direct_why_not(comm, &rails);
         }
     }
     return why;
@@ -65,26 +65,29 @@ static bool is_nic_direct(const mgi_halo_t *halo, const member_t *member,
 }
 
 /* Hands out buffers one after another. With no region it only counts. */
-typedef struct shelf {
+typedef struct bump_allocator {
     char *base;
     uint64_t bytes;
-} shelf_t;
+} bump_allocator_t;
 
-static char *take(shelf_t *shelf, uint64_t bytes)
+static char *take(bump_allocator_t *bump_allocator, uint64_t bytes)
 {
-    shelf->bytes += bytes;
-    return shelf->base ? shelf->base + shelf->bytes - bytes : NULL;
+    bump_allocator->bytes += bytes;
+    return bump_allocator->base ? bump_allocator->base + bump_allocator->bytes - bytes : NULL;
 }
 
-static void lay_out_on_gpu(const mgi_halo_t *halo, const member_t *member, shelf_t *shelf)
+static void lay_out_on_gpu(const mgi_halo_t *halo, const member_t *member,
+                           bump_allocator_t *bump_allocator)
 {
     EACH_NEIGHBOUR (neighbour, member) {
         const bool is_direct = is_nic_direct(halo, member, neighbour);
         neighbour->has_inbox_on_gpu = neighbour->way != HALO_COPY && member->device != MGI_CPU &&
                                       (is_direct || mgi_transport_is_in_gpu(neighbour->transport));
-        neighbour->inbox =
-            neighbour->has_inbox_on_gpu ? take(shelf, 2 * mgi_room_for(neighbour->in_bytes)) : NULL;
-        neighbour->outbox = is_direct ? take(shelf, mgi_room_for(neighbour->out_bytes)) : NULL;
+        neighbour->inbox = neighbour->has_inbox_on_gpu
+                               ? take(bump_allocator, 2 * mgi_room_for(neighbour->in_bytes))
+                               : NULL;
+        neighbour->outbox =
+            is_direct ? take(bump_allocator, mgi_room_for(neighbour->out_bytes)) : NULL;
     }
 }
 
@@ -92,42 +95,43 @@ static bool shares_inbox(const mgi_halo_t *halo, const member_t *member,
                          const neighbour_t *neighbour)
 {
     return neighbour->way != HALO_COPY && member->device == MGI_CPU &&
-           halo->roster->devices[neighbour->endpoint] == MGI_CPU &&
+           halo->comm->devices[neighbour->endpoint] == MGI_CPU &&
            !mgi_transport_is_staged(neighbour->transport);
 }
 
-static void lay_out_on_host(const mgi_halo_t *halo, const member_t *member, shelf_t *shelf)
+static void lay_out_on_host(const mgi_halo_t *halo, const member_t *member,
+                            bump_allocator_t *bump_allocator)
 {
     (void)halo;
     EACH_NEIGHBOUR (neighbour, member) {
         if (neighbour->way != HALO_COPY && !neighbour->has_inbox_on_gpu &&
-            !neighbour->deed.can_be_mapped)
-            neighbour->inbox = take(shelf, 2 * mgi_room_for(neighbour->in_bytes));
+            !neighbour->inbox_handle.can_be_mapped)
+            neighbour->inbox = take(bump_allocator, 2 * mgi_room_for(neighbour->in_bytes));
         if (neighbour->way == HALO_STAGED)
-            neighbour->outbox = take(shelf, mgi_room_for(neighbour->out_bytes));
+            neighbour->outbox = take(bump_allocator, mgi_room_for(neighbour->out_bytes));
     }
 }
 
 static mgi_status_t allocate(const mgi_halo_t *halo, const member_t *member, mgi_memory_kind_t kind,
                              mgi_region_t **region)
 {
-    void (*lay_out)(const mgi_halo_t *, const member_t *, shelf_t *) =
+    void (*lay_out)(const mgi_halo_t *, const member_t *, bump_allocator_t *) =
         kind == MGI_MEMORY_GPU ? lay_out_on_gpu : lay_out_on_host;
-    shelf_t shelf = {0};
-    lay_out(halo, member, &shelf);
-    if (shelf.bytes == 0)
+    bump_allocator_t bump_allocator = {0};
+    lay_out(halo, member, &bump_allocator);
+    if (bump_allocator.bytes == 0)
         return MGI_OK;
     const mgi_region_t wanted = {
-        .bytes = shelf.bytes, .kind = kind, .gpu = member->device, .ops = halo->roster->gpu};
+        .bytes = bump_allocator.bytes, .kind = kind, .gpu = member->device, .ops = halo->comm->gpu};
     uint32_t transports = 0;
     EACH_NEIGHBOUR (neighbour, member)
         transports |= kind == MGI_MEMORY_GPU ? 1U << neighbour->transport : 0;
-    if (mgi_handles_allocate(halo->roster, transports, &wanted, region) != MGI_OK)
+    if (mgi_handles_allocate(halo->comm, transports, &wanted, region) != MGI_OK)
         return mgi_fail(MGI_ERR_NO_MEMORY,
                         "endpoint %d has no room for %zu bytes of halo buffers; update "
                         "fewer fields at once",
-                        member->endpoint, (size_t)shelf.bytes);
-    lay_out(halo, member, &(shelf_t){(*region)->base, 0});
+                        member->endpoint, (size_t)bump_allocator.bytes);
+    lay_out(halo, member, &(bump_allocator_t){(*region)->base, 0});
     return MGI_OK;
 }
 
@@ -155,14 +159,14 @@ static mgi_status_t probe_nic_direct(mgi_halo_t *halo)
 {
     if (halo->needs.gpu_memory_count == 0)
         return MGI_OK;
-    MGI_TRY(mgi_nic_direct_register(&halo->nic_direct, &halo->pool, halo->roster, MGI_MODE_GPU,
+    MGI_TRY(mgi_nic_direct_register(&halo->nic_direct, &halo->pool, halo->comm, MGI_MODE_GPU,
                                     halo->needs.gpu_memory, halo->needs.gpu_memory_count));
     EACH_HALO_MEMBER (member, halo) {
         EACH_NEIGHBOUR (neighbour, member) {
             mgi_rail_list_t rails;
             if (!is_nic_direct(halo, member, neighbour))
                 continue;
-            list_rails(halo->roster, neighbour, &rails);
+            list_rails(halo->comm, neighbour, &rails);
             MGI_TRY(mgi_nic_direct_probe(&halo->nic_direct, &rails));
         }
     }
@@ -171,9 +175,9 @@ static mgi_status_t probe_nic_direct(mgi_halo_t *halo)
 
 mgi_status_t mgi_ways_prepare(mgi_halo_t *halo)
 {
-    const mgi_directory_t *directory = &halo->roster->directory;
+    const mgi_peer_table_t *peer_table = &halo->comm->peer_table;
     bool *ranks;
-    MGI_TRY(mgi_pool_new(&halo->pool, ranks, (size_t)directory->rank_count));
+    MGI_TRY(mgi_pool_new(&halo->pool, ranks, (size_t)peer_table->rank_count));
     halo->needs.ranks = ranks;
     EACH_HALO_MEMBER (member, halo) {
         uint64_t shared_bytes = 0;
@@ -183,13 +187,13 @@ mgi_status_t mgi_ways_prepare(mgi_halo_t *halo)
                 MGI_TRY(add_neighbour(halo, member, far));
         }
         EACH_NEIGHBOUR (neighbour, member) {
-            ranks[directory->rank_of[neighbour->endpoint]] = true;
+            ranks[peer_table->rank_of[neighbour->endpoint]] = true;
             if (shares_inbox(halo, member, neighbour)) {
-                neighbour->deed = (deed_t){true, .address = shared_bytes};
+                neighbour->inbox_handle = (inbox_handle_t){true, .address = shared_bytes};
                 shared_bytes += 2 * mgi_room_for(neighbour->in_bytes);
             }
         }
-        halo->needs.shared_bytes = mgi_most(halo->needs.shared_bytes, shared_bytes);
+        halo->needs.shared_bytes = mgi_max(halo->needs.shared_bytes, shared_bytes);
     }
     halo->why_not_direct = find_why_not_direct(halo);
     MGI_TRY(allocate_on_gpus(halo));
@@ -202,22 +206,23 @@ mgi_status_t mgi_ways_prepare(mgi_halo_t *halo)
 }
 
 /* A member's one descriptor serves all its neighbours. */
-static void write_deed(const mgi_halo_t *halo, const member_t *member, neighbour_t *neighbour,
-                       int *descriptor)
+static void write_inbox_handle(const mgi_halo_t *halo, const member_t *member,
+                               neighbour_t *neighbour, int *descriptor)
 {
-    deed_t *deed = &neighbour->deed;
-    if (deed->can_be_mapped) {
-        neighbour->inbox = mgi_shared_of(halo->messenger, member->endpoint) + deed->address;
+    inbox_handle_t *inbox_handle = &neighbour->inbox_handle;
+    if (inbox_handle->can_be_mapped) {
+        neighbour->inbox = mgi_shared_of(halo->messenger, member->endpoint) + inbox_handle->address;
     } else if (neighbour->inbox && neighbour->transport == MGI_TRANSPORT_PEER) {
-        *deed = (deed_t){true, .address = (uintptr_t)neighbour->inbox};
+        *inbox_handle = (inbox_handle_t){true, .address = (uintptr_t)neighbour->inbox};
     } else if (neighbour->inbox && mgi_transport_is_in_gpu(neighbour->transport)) {
         int made = -1;
-        deed->can_be_mapped =
+        inbox_handle->can_be_mapped =
             (neighbour->transport == MGI_TRANSPORT_IPC
-                 ? mgi_region_export(member->gpu_memory, &deed->handle, &made)
-                 : mgi_region_export_to_fabric(member->gpu_memory, &deed->handle)) == MGI_OK;
-        deed->handle.offset += (uint64_t)(neighbour->inbox - member->gpu_memory->base);
-        if (!deed->can_be_mapped)
+                 ? mgi_region_export(member->gpu_memory, &inbox_handle->handle, &made)
+                 : mgi_region_export_to_fabric(member->gpu_memory, &inbox_handle->handle)) ==
+            MGI_OK;
+        inbox_handle->handle.offset += (uint64_t)(neighbour->inbox - member->gpu_memory->base);
+        if (!inbox_handle->can_be_mapped)
             mgi_warn("endpoint %d cannot share its halo buffers, since %s", member->endpoint,
                      mgi_last_error());
         if (*descriptor < 0)
@@ -230,47 +235,47 @@ static void write_deed(const mgi_halo_t *halo, const member_t *member, neighbour
 /* A message cannot carry a descriptor. One that does not arrive shows when it is mapped. */
 static void swap_descriptors(const mgi_halo_t *halo, int *descriptors)
 {
-    const mgi_roster_t *roster = halo->roster;
-    for (int rank = 0; rank < roster->directory.rank_count; rank++) {
+    const mgi_comm_t *comm = halo->comm;
+    for (int rank = 0; rank < comm->peer_table.rank_count; rank++) {
         bool is_needed = false;
         EACH_HALO_MEMBER (member, halo) {
             EACH_NEIGHBOUR (neighbour, member)
-                is_needed |= roster->directory.rank_of[neighbour->endpoint] == rank &&
-                             (neighbour->deed.handle.kind == MGI_HANDLE_DESCRIPTOR ||
-                              neighbour->far_deed.handle.kind == MGI_HANDLE_DESCRIPTOR);
+                is_needed |= comm->peer_table.rank_of[neighbour->endpoint] == rank &&
+                             (neighbour->inbox_handle.handle.kind == MGI_HANDLE_DESCRIPTOR ||
+                              neighbour->far_inbox_handle.handle.kind == MGI_HANDLE_DESCRIPTOR);
         }
-        if (is_needed && halo->messenger->contacts[rank].kind == CONTACT_NEIGHBOUR)
-            mgi_descriptors_swap(roster, rank, halo->messenger->number, descriptors);
+        if (is_needed && halo->messenger->peers[rank].kind == PEER_ON_HOST)
+            mgi_descriptors_swap(comm, rank, halo->messenger->number, descriptors);
     }
-    if (roster->peers)
-        mgi_peers_hang_up(roster->peers);
+    if (comm->peers)
+        mgi_peers_hang_up(comm->peers);
 }
 
-static const contact_t *contact_of(const mgi_halo_t *halo, const neighbour_t *neighbour)
+static const peer_t *peer_of(const mgi_halo_t *halo, const neighbour_t *neighbour)
 {
-    return &halo->messenger->contacts[halo->roster->directory.rank_of[neighbour->endpoint]];
+    return &halo->messenger->peers[halo->comm->peer_table.rank_of[neighbour->endpoint]];
 }
 
 /* Gives the neighbour's inbox; or NULL, with the reason as the last error. */
 static char *map_inbox(const mgi_halo_t *halo, const member_t *member, neighbour_t *neighbour,
                        int descriptor)
 {
-    const deed_t *deed = &neighbour->far_deed;
-    const contact_t *contact = contact_of(halo, neighbour);
-    if (contact->kind == CONTACT_DISTANT && neighbour->transport != MGI_TRANSPORT_FABRIC) {
-        neighbour->transport = contact->transport;
+    const inbox_handle_t *inbox_handle = &neighbour->far_inbox_handle;
+    const peer_t *peer = peer_of(halo, neighbour);
+    if (peer->kind == PEER_REMOTE && neighbour->transport != MGI_TRANSPORT_FABRIC) {
+        neighbour->transport = peer->transport;
         mgi_set_error("%s", halo->why_not_direct ? halo->why_not_direct
                                                  : "it shares no memory with the other");
         return NULL;
     }
     mgi_set_error("the other endpoint has no GPU memory that this one may map");
-    if (!deed->can_be_mapped)
+    if (!inbox_handle->can_be_mapped)
         return NULL;
     if (member->device == MGI_CPU)
-        return mgi_shared_of(halo->messenger, neighbour->endpoint) + deed->address;
-    if (contact->kind == CONTACT_SELF)
-        return (char *)(uintptr_t)deed->address;
-    return mgi_handles_map(halo->roster, member->device, &deed->handle, descriptor,
+        return mgi_shared_of(halo->messenger, neighbour->endpoint) + inbox_handle->address;
+    if (peer->kind == PEER_SELF)
+        return (char *)(uintptr_t)inbox_handle->address;
+    return mgi_handles_map(halo->comm, member->device, &inbox_handle->handle, descriptor,
                            &neighbour->mapping) == MGI_OK
                ? neighbour->mapping->base
                : NULL;
@@ -287,29 +292,32 @@ static void choose_way(mgi_halo_t *halo, const member_t *member, neighbour_t *ne
     if (neighbour->way == HALO_STAGED && member->device != MGI_CPU)
         neighbour->why_staged = mgi_pool_format(&halo->pool, "%s", mgi_last_error());
     if (neighbour->why_staged && neighbour->transport == MGI_TRANSPORT_UCX)
-        mgi_warn_of_staging(halo->lattice->roster, member->endpoint, neighbour->why_staged);
+        mgi_warn_of_staging(halo->lattice->comm, member->endpoint, neighbour->why_staged);
     else if (neighbour->why_staged && mgi_transport_is_in_gpu(neighbour->transport))
         mgi_warn("the halo from endpoint %d to %d goes through host memory, since %s",
                  member->endpoint, neighbour->endpoint, neighbour->why_staged);
     if (!inbox && neighbour->transport == MGI_TRANSPORT_FABRIC)
-        neighbour->transport = contact_of(halo, neighbour)->transport;
+        neighbour->transport = peer_of(halo, neighbour)->transport;
 }
 
-static mgi_status_t add_strips(mgi_halo_t *halo, member_t *member, const neighbour_t *neighbour)
+static mgi_status_t add_strided_copies(mgi_halo_t *halo, member_t *member,
+                                       const neighbour_t *neighbour)
 {
     const side_t own = {.member = member};
     const int far = neighbour->endpoint;
-    squad_t *squad = member->squad;
+    device_group_t *device_group = member->device_group;
     if (neighbour->way == HALO_COPY)
-        return mgi_strips_add(halo, member->endpoint, far, own,
-                              (side_t){.member = mgi_halo_member(halo, far)},
-                              squad->device == MGI_CPU ? &squad->copy : &squad->pack, NULL);
+        return mgi_strided_copies_add(
+            halo, member->endpoint, far, own, (side_t){.member = mgi_halo_member(halo, far)},
+            device_group->device == MGI_CPU ? &device_group->copy : &device_group->pack, NULL);
     const side_t out = {NULL, neighbour->outbox,
                         neighbour->way == HALO_STORES ? mgi_room_for(neighbour->out_bytes) : 0};
-    MGI_TRY(mgi_strips_add(halo, member->endpoint, far, own, out, &squad->pack, NULL));
-    return mgi_strips_add(halo, far, member->endpoint,
-                          (side_t){NULL, neighbour->inbox, mgi_room_for(neighbour->in_bytes)}, own,
-                          &member->unpack, NULL);
+    MGI_TRY(
+        mgi_strided_copies_add(halo, member->endpoint, far, own, out, &device_group->pack, NULL));
+    return mgi_strided_copies_add(
+        halo, far, member->endpoint,
+        (side_t){NULL, neighbour->inbox, mgi_room_for(neighbour->in_bytes)}, own, &member->unpack,
+        NULL);
 }
 
 static mgi_status_t choose_ways(mgi_halo_t *halo, int *descriptors)
@@ -317,10 +325,11 @@ static mgi_status_t choose_ways(mgi_halo_t *halo, int *descriptors)
     EACH_HALO_MEMBER (member, halo) {
         MGI_TRY(mgi_messenger_mailbox(halo->messenger, member->endpoint, &member->box));
         EACH_NEIGHBOUR (neighbour, member)
-            write_deed(halo, member, neighbour, &descriptors[member->endpoint]);
+            write_inbox_handle(halo, member, neighbour, &descriptors[member->endpoint]);
     }
-    MGI_TRY(mgi_halo_swap(halo, DEED_TAG, offsetof(neighbour_t, deed),
-                          offsetof(neighbour_t, far_deed), sizeof(deed_t)));
+    MGI_TRY(mgi_halo_exchange_field(halo, INBOX_HANDLE_TAG, offsetof(neighbour_t, inbox_handle),
+                                    offsetof(neighbour_t, far_inbox_handle),
+                                    sizeof(inbox_handle_t)));
     swap_descriptors(halo, descriptors);
     EACH_HALO_MEMBER (member, halo) {
         EACH_NEIGHBOUR (neighbour, member) {
@@ -334,18 +343,18 @@ static mgi_status_t choose_ways(mgi_halo_t *halo, int *descriptors)
 mgi_status_t mgi_ways_connect(mgi_halo_t *halo)
 {
     int *descriptors;
-    MGI_TRY(mgi_descriptors_create(&halo->pool, halo->roster, &descriptors));
+    MGI_TRY(mgi_descriptors_create(&halo->pool, halo->comm, &descriptors));
     const mgi_status_t status = choose_ways(halo, descriptors);
-    mgi_descriptors_close(halo->roster, descriptors);
+    mgi_descriptors_close(halo->comm, descriptors);
     MGI_TRY(status);
-    MGI_TRY(mgi_halo_swap(halo, WAY_TAG, offsetof(neighbour_t, way), offsetof(neighbour_t, far_way),
-                          sizeof(uint64_t)));
+    MGI_TRY(mgi_halo_exchange_field(halo, WAY_TAG, offsetof(neighbour_t, way),
+                                    offsetof(neighbour_t, far_way), sizeof(uint64_t)));
     EACH_HALO_MEMBER (member, halo) {
         MGI_TRY(allocate(halo, member,
                          member->device == MGI_CPU ? MGI_MEMORY_HOST : MGI_MEMORY_PINNED,
                          &member->host_memory));
         EACH_NEIGHBOUR (neighbour, member)
-            MGI_TRY(add_strips(halo, member, neighbour));
+            MGI_TRY(add_strided_copies(halo, member, neighbour));
     }
     return MGI_OK;
 }

@@ -11,21 +11,21 @@
 
 mgi_status_t mgi_mailbox_create(mgi_messenger_t *messenger, int endpoint, mgi_mailbox_t **out)
 {
-    const mgi_roster_t *roster = messenger->roster;
+    const mgi_comm_t *comm = messenger->comm;
     mgi_mailbox_t *box = *out = aligned_alloc(128, mgi_round_up(sizeof(*box), 128));
     if (!box)
         return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a mailbox");
-    *box = (mgi_mailbox_t){.messenger = messenger,
-                           .endpoint = endpoint,
-                           .porch = (porch_t *)mgi_home_of(messenger, endpoint),
-                           .copier.ops = roster->gpu};
-    mgi_latch_init(&box->lock);
-    TAILQ_INIT(&box->wild);
+    *box =
+        (mgi_mailbox_t){.messenger = messenger,
+                        .endpoint = endpoint,
+                        .control_block = (control_block_t *)mgi_workspace_of(messenger, endpoint),
+                        .copier.ops = comm->gpu};
+    mgi_spinlock_init(&box->lock);
+    TAILQ_INIT(&box->wildcards);
     TAILQ_INIT(&box->moving);
-    TAILQ_INIT(&box->arrivals);
-    MGI_TRY(mgi_pool_new(&messenger->pool, box->links, (size_t)roster->size));
-    MGI_TRY(
-        mgi_pool_new(&messenger->pool, box->has_reported, (size_t)roster->directory.rank_count));
+    TAILQ_INIT(&box->unexpected_list);
+    MGI_TRY(mgi_pool_new(&messenger->pool, box->links, (size_t)comm->size));
+    MGI_TRY(mgi_pool_new(&messenger->pool, box->has_reported, (size_t)comm->peer_table.rank_count));
     MGI_TRY(mgi_pool_new(&messenger->pool, box->free_copies, messenger->copy_count));
     for (uint32_t copy = (uint32_t)messenger->copy_count; copy; copy--)
         box->free_copies[box->free_copy_count++] = copy;
@@ -49,75 +49,77 @@ void mgi_mailbox_free(mgi_mailbox_t *box)
     mgi_mappings_release(box, MGI_EVERY);
     mgi_copier_release(&box->copier);
     mgi_pool_release(&box->requests.pool);
-    mgi_scraps_release(&box->scraps);
-    mgi_latch_destroy(&box->lock);
+    mgi_block_cache_release(&box->block_cache);
+    mgi_spinlock_destroy(&box->lock);
     free(box);
 }
 
 /* ---- Work ---------------------------------------------------------------------------------- */
 
-static void greet_writers(mgi_mailbox_t *box)
+static void open_new_links(mgi_mailbox_t *box)
 {
-    const mgi_roster_t *roster = box->messenger->roster;
-    box->news_seen = box->porch->news;
-    for (int far = 0; far < roster->size; far++) {
+    const mgi_comm_t *comm = box->messenger->comm;
+    box->news_seen = box->control_block->news;
+    for (int far = 0; far < comm->size; far++) {
         link_t *link;
-        if ((box->porch->writers[far / 64] >> far % 64 & 1) && !box->links[far] &&
+        if ((box->control_block->writers[far / 64] >> far % 64 & 1) && !box->links[far] &&
             mgi_link_open(box, far, &link) != MGI_OK)
-            mgi_messenger_sever(box->messenger, roster->directory.rank_of[far]);
+            mgi_messenger_disconnect(box->messenger, comm->peer_table.rank_of[far]);
     }
 }
 
-/* Letters are read first: a rank that has gone may have sent what is waited for. */
-static void mourn(mgi_mailbox_t *box)
+/* Entries are read first: a rank that has gone may have sent what is waited for. */
+static void end_lost_links(mgi_mailbox_t *box)
 {
-    box->fates_seen = box->messenger->fates;
-    greet_writers(box);
+    box->status_changes_seen = box->messenger->status_changes;
+    open_new_links(box);
     EACH_LINK (link, box) {
-        if (link->contact->fate != MGI_OK && link->state < LINK_ENDING)
+        if (link->peer->status != MGI_OK && link->state < LINK_ENDING)
             mgi_link_end(link);
     }
-    const mgi_status_t status = TAILQ_EMPTY(&box->wild) ? MGI_OK : mgi_wild_check(box);
-    while (status != MGI_OK && !TAILQ_EMPTY(&box->wild))
-        mgi_request_end(TAILQ_FIRST(&box->wild), status);
+    const mgi_status_t status = TAILQ_EMPTY(&box->wildcards) ? MGI_OK : mgi_wildcard_check(box);
+    while (status != MGI_OK && !TAILQ_EMPTY(&box->wildcards))
+        mgi_request_end(TAILQ_FIRST(&box->wildcards), status);
 }
 
-static bool hear_news(mgi_mailbox_t *box)
+static bool check_events(mgi_mailbox_t *box)
 {
-    if (box->fates_seen != atomic_load_explicit(&box->messenger->fates, memory_order_acquire))
-        mourn(box);
-    else if (box->news_seen != atomic_load_explicit(&box->porch->news, memory_order_acquire))
-        greet_writers(box);
+    if (box->status_changes_seen !=
+        atomic_load_explicit(&box->messenger->status_changes, memory_order_acquire))
+        end_lost_links(box);
+    else if (box->news_seen !=
+             atomic_load_explicit(&box->control_block->news, memory_order_acquire))
+        open_new_links(box);
     else
         return false;
     return true;
 }
 
-bool mgi_mailbox_pump(mgi_mailbox_t *box)
+bool mgi_mailbox_progress(mgi_mailbox_t *box)
 {
-    bool moved = hear_news(box);
+    bool moved = check_events(box);
     box->has_ended_one = false;
     EACH_LINK (link, box) {
-        if (link->has_chores || mgi_letter_peek(&link->in))
-            moved |= mgi_link_pump(link);
+        if (link->has_pending_work || mgi_entry_peek(&link->in))
+            moved |= mgi_link_progress(link);
     }
     for (mgi_request_t *request = TAILQ_FIRST(&box->moving), *next; request; request = next) {
         next = TAILQ_NEXT(request, entry);
-        moved |= mgi_move_pump(request);
+        moved |= mgi_move_progress(request);
     }
     return moved;
 }
 
 /* The network says when it has done its part. */
-bool mgi_mailbox_has_chores(const mgi_mailbox_t *box)
+bool mgi_mailbox_has_pending_work(const mgi_mailbox_t *box)
 {
     const mgi_request_t *request;
     TAILQ_FOREACH (request, &box->moving, entry) {
-        if (request->way < WAY_DRIVING)
+        if (request->way < WAY_NET_INITIATOR)
             return true;
     }
     EACH_LINK (link, box) {
-        if (link->has_chores)
+        if (link->has_pending_work)
             return true;
     }
     return false;
@@ -134,10 +136,10 @@ static bool drive_network(mgi_mailbox_t *box, bool insists)
 
 static bool read_links(mgi_mailbox_t *box, bool on_this_host_too)
 {
-    bool moved = hear_news(box);
+    bool moved = check_events(box);
     EACH_LINK (link, box) {
-        if ((on_this_host_too || !link->far_porch) && link->state < LINK_ENDING &&
-            mgi_letter_peek(&link->in)) {
+        if ((on_this_host_too || !link->far_control_block) && link->state < LINK_ENDING &&
+            mgi_entry_peek(&link->in)) {
             mgi_link_drain(link);
             moved = true;
         }
@@ -151,7 +153,7 @@ static bool read_all(mgi_mailbox_t *box)
     bool moved = read_links(box, true);
     for (mgi_request_t *request = TAILQ_FIRST(&box->moving), *next; request; request = next) {
         next = TAILQ_NEXT(request, entry);
-        moved |= request->way >= WAY_DRIVING && mgi_move_pump(request);
+        moved |= request->way >= WAY_NET_INITIATOR && mgi_move_progress(request);
     }
     return moved;
 }
@@ -161,7 +163,7 @@ void mgi_mailbox_catch_up(mgi_mailbox_t *box)
     if (box->is_distant)
         drive_network(box, false);
     read_all(box);
-    mgi_mailbox_pump(box);
+    mgi_mailbox_progress(box);
 }
 
 /* ---- Coming and going ---------------------------------------------------------------------- */
@@ -170,26 +172,26 @@ void mgi_mailbox_catch_up(mgi_mailbox_t *box)
 static uint32_t count_present(const mgi_mailbox_t *box, int change)
 {
     const uint32_t count =
-        atomic_load_explicit(&box->porch->present, memory_order_relaxed) + (uint32_t)change;
-    atomic_store_explicit(&box->porch->present, count, memory_order_release);
+        atomic_load_explicit(&box->control_block->present, memory_order_relaxed) + (uint32_t)change;
+    atomic_store_explicit(&box->control_block->present, count, memory_order_release);
     return count;
 }
 
 void mgi_mailbox_enter(mgi_mailbox_t *box)
 {
-    mgi_latch_take(&box->lock);
+    mgi_spinlock_take(&box->lock);
     count_present(box, 1);
 }
 
 static void wake_sleepers(mgi_mailbox_t *box)
 {
-    if (atomic_load_explicit(&box->porch->sleepers, memory_order_relaxed))
-        mgi_latch_wake_all(&box->lock);
+    if (atomic_load_explicit(&box->control_block->sleepers, memory_order_relaxed))
+        mgi_spinlock_wake_all(&box->lock);
 }
 
 /*
  * A writer that saw a caller here has not rung for the thread, so the last to go reads what came
- * meanwhile. With nothing under way, letters from this host can wait for the next call, since a
+ * meanwhile. With nothing under way, entries from this host can wait for the next call, since a
  * writer that needs an answer rings again. One across the network cannot.
  */
 static bool hand_over(mgi_mailbox_t *box)
@@ -197,7 +199,7 @@ static bool hand_over(mgi_mailbox_t *box)
     bool moved = false;
     mgi_messenger_t *messenger = box->messenger;
     const bool is_last = count_present(box, -1) == 0;
-    const bool is_expecting = box->requests.taken || box->porch->sleepers;
+    const bool is_expecting = box->requests.taken || box->control_block->sleepers;
     if (is_last && (is_expecting || (box->exchange && mgi_active_is_urgent(box)))) {
         mgi_store_fence();
         moved = read_all(box);
@@ -207,7 +209,7 @@ static bool hand_over(mgi_mailbox_t *box)
     }
     if (box->has_posted)
         drive_network(box, true);
-    if (is_last && (mgi_mailbox_has_chores(box) ||
+    if (is_last && (mgi_mailbox_has_pending_work(box) ||
                     (messenger->net && (messenger->thread->leaves_polling
                                             ? is_expecting
                                             : mgi_message_net_needs_thread(messenger->net)))))
@@ -219,17 +221,17 @@ void mgi_mailbox_leave(mgi_mailbox_t *box)
 {
     hand_over(box);
     wake_sleepers(box);
-    mgi_latch_release(&box->lock);
+    mgi_spinlock_release(&box->lock);
 }
 
 void mgi_mailbox_leave_briefly(mgi_mailbox_t *box)
 {
-    if (box->requests.taken || box->porch->sleepers || box->messenger->net) {
+    if (box->requests.taken || box->control_block->sleepers || box->messenger->net) {
         mgi_mailbox_leave(box);
         return;
     }
     count_present(box, -1);
-    mgi_latch_release(&box->lock);
+    mgi_spinlock_release(&box->lock);
 }
 
 /* What is done for other requests on the way out may fail too. */
@@ -249,19 +251,19 @@ mgi_status_t mgi_mailbox_leave_with(mgi_mailbox_t *box, mgi_status_t status)
 static void sleep_until(mgi_mailbox_t *box, bool (*is_done)(void *context), void *context,
                         uint64_t deadline)
 {
-    box->porch->sleepers++;
+    box->control_block->sleepers++;
     if (hand_over(box))
         wake_sleepers(box);
     if (!is_done(context))
-        mgi_latch_sleep(&box->lock, deadline);
-    box->porch->sleepers--;
+        mgi_spinlock_sleep(&box->lock, deadline);
+    box->control_block->sleepers--;
     count_present(box, 1);
 }
 
-static bool pump_all(mgi_mailbox_t *box, bool looks_far)
+static bool progress_all(mgi_mailbox_t *box, bool looks_far)
 {
     const bool has_carried = box->messenger->net && looks_far && drive_network(box, false);
-    const bool moved = mgi_mailbox_pump(box) || has_carried;
+    const bool moved = mgi_mailbox_progress(box) || has_carried;
     if (moved)
         wake_sleepers(box);
     return moved;
@@ -274,7 +276,7 @@ mgi_status_t mgi_mailbox_await(mgi_mailbox_t *box, bool (*is_done)(void *context
     bool moved = false;
     for (uint32_t round = 1; !is_done(context); round++) {
         const bool looks = timeout_ms == 0 || box->is_distant || round % ROUNDS_EACH_LOOK == 0;
-        const bool has_moved = pump_all(box, looks);
+        const bool has_moved = progress_all(box, looks);
         moved |= has_moved;
         if (is_done(context))
             break;
@@ -294,7 +296,7 @@ mgi_status_t mgi_mailbox_await(mgi_mailbox_t *box, bool (*is_done)(void *context
             sleep_until(box, is_done, context, deadline);
             moved_at = mgi_now() - YIELD_NS + AWAKE_NS;
         } else if (now - moved_at >= SPIN_NS || box->lock.contenders) {
-            mgi_latch_step_aside(&box->lock);
+            mgi_spinlock_step_aside(&box->lock);
         }
     }
     return MGI_OK;

@@ -7,9 +7,9 @@
 #ifndef MGI_MESSAGE_MESSENGER_H
 #define MGI_MESSAGE_MESSENGER_H
 
-#include "base/latch.h"
-#include "base/scraps.h"
+#include "base/block_cache.h"
 #include "base/slab.h"
+#include "base/spinlock.h"
 #include "channel/nic_direct.h"
 #include "device/copier.h"
 #include "device/memory.h"
@@ -17,12 +17,12 @@
 
 #include <mgi/message.h>
 
-#define MOST_MAPPINGS 16
+#define MAX_MAPPINGS 16
 
 typedef struct link link_t;
 typedef TAILQ_HEAD(requests, mgi_request) requests_t;
-typedef TAILQ_HEAD(arrivals, arrival) arrivals_t;
-typedef TAILQ_HEAD(errands, errand) errands_t;
+typedef TAILQ_HEAD(unexpected_list, unexpected) unexpected_list_t;
+typedef TAILQ_HEAD(am_ops, am_op) am_ops_t;
 
 /* ---- Requests ------------------------------------------------------------------------------ */
 
@@ -36,14 +36,14 @@ typedef enum request_state {
 
 /* How a request that is moving gets on. */
 typedef enum way {
-    WAY_EVENT,   /* A send that has not left, and waits for the event in `gpu_copy`. */
-    WAY_COPY,    /* From the sender's copy. */
-    WAY_DIRECT,  /* Inside this process. */
-    WAY_GPU,     /* From GPU to GPU. */
-    WAY_ATTACH,  /* By reading another process. */
-    WAY_PUSH,    /* Into another process, by attach or through the ring. */
-    WAY_DRIVING, /* This end drives the network. */
-    WAY_LANDING  /* The far end does. */
+    WAY_EVENT,         /* A send that has not left, and waits for the event in `gpu_copy`. */
+    WAY_COPY,          /* From the sender's copy. */
+    WAY_DIRECT,        /* Inside this process. */
+    WAY_GPU,           /* From GPU to GPU. */
+    WAY_ATTACH,        /* By reading another process. */
+    WAY_PUSH,          /* Into another process, by attach or through the ring. */
+    WAY_NET_INITIATOR, /* This end drives the network. */
+    WAY_NET_TARGET     /* The far end does. */
 } way_t;
 
 struct mgi_request {
@@ -54,7 +54,7 @@ struct mgi_request {
     TAILQ_ENTRY(mgi_request) entry;
     request_state_t state;
     mgi_status_t status;
-    bool is_send, is_offered, is_cancelled;
+    bool is_send, has_sent_rtr, is_cancelled;
     bool has_move; /* The fields from `way` on are in use. */
     int gpu;
     char *buffer;
@@ -67,7 +67,7 @@ struct mgi_request {
     void *owner;
 
     way_t way;
-    place_t own, far;
+    buffer_desc_t own, far;
     void *own_extra, *far_extra;
     uint64_t done_bytes;
     bool is_remote, has_attached, cannot_attach;
@@ -78,14 +78,14 @@ struct mgi_request {
 };
 
 /* A message that has no receive yet. */
-typedef struct arrival {
-    TAILQ_ENTRY(arrival) in_link, in_box;
+typedef struct unexpected {
+    TAILQ_ENTRY(unexpected) in_link, in_box;
     link_t *link;
     uint64_t tag;
     bool is_eager;
-    place_t place;
+    buffer_desc_t desc;
     alignas(16) char bytes[]; /* The payload, or what the place needs. */
-} arrival_t;
+} unexpected_t;
 
 /* ---- Links --------------------------------------------------------------------------------- */
 
@@ -97,8 +97,8 @@ typedef enum link_state {
 } link_state_t;
 
 /* A rank, as this one reaches it. */
-typedef struct contact {
-    enum { CONTACT_SELF, CONTACT_NEIGHBOUR, CONTACT_DISTANT } kind;
+typedef struct peer {
+    enum { PEER_SELF, PEER_ON_HOST, PEER_REMOTE } kind;
     mgi_transport_t transport;
 
     /* On this host. */
@@ -110,10 +110,10 @@ typedef struct contact {
     atomic_bool can_attach;
     atomic_bool has_failed_to_map; /* Some buffer in its GPU. */
 
-    /* Written once, before `fate`. MGI_END means that it destroyed its messenger. */
+    /* Written once, before `status`. MGI_END means that it destroyed its messenger. */
     char *why_gone;
-    _Atomic mgi_status_t fate;
-} contact_t;
+    _Atomic mgi_status_t status;
+} peer_t;
 
 /* Both directions between a mailbox and one endpoint. */
 struct link {
@@ -121,33 +121,33 @@ struct link {
     link_t *next;
     int far, rank;
     link_state_t state;
-    bool has_chores;     /* Something waits for room in the ring, for credit, or for an answer. */
-    bool is_cancelling;  /* A far end on this host may have a cancel to answer. */
-    bool is_deaf;        /* It has read a damaged letter. */
-    bool has_introduced; /* The far end knows to read this link. */
+    bool has_pending_work; /* Something waits for room in the ring, for credit, or for an answer. */
+    bool is_cancelling;    /* A far end on this host may have a cancel to answer. */
+    bool is_corrupt;       /* It has read a damaged entry. */
+    bool has_introduced;   /* The far end knows to read this link. */
     mgi_ring_end_t out, in;
-    contact_t *contact;
-    porch_t *far_porch; /* NULL if it is distant. */
+    peer_t *peer;
+    control_block_t *far_control_block; /* NULL if it is distant. */
     uint64_t posted_position;
-    STAILQ_HEAD(, held_letter) backlog;
+    STAILQ_HEAD(, held_entry) backlog;
     credit_t got, owed, told;
 
-    /* Sending. `offers` mirrors the receiver's queue, as far as that has been announced. */
+    /* Sending. `rtrs` mirrors the receiver's queue, as far as that has been announced. */
     uint64_t sent, eager_bytes, sent_bytes;
     requests_t unsent, waiting;
-    TAILQ_HEAD(, held_offer) offers;
+    TAILQ_HEAD(, held_rtr) rtrs;
     struct sent_message {
         uint64_t tag, bytes;
         uint64_t id; /* Of its request, if that waits for the receiver. */
-        bool has_offer;
+        bool has_rtr;
     } history[HISTORY];
 
     /* Receiving. */
     requests_t posted;
-    arrivals_t arrivals;
+    unexpected_list_t unexpected_list;
 
     /* Active messages: those that wait for the ring, for an outcome, and for credit_t.replies. */
-    errands_t errands_unsent, errands_sent, replies;
+    am_ops_t am_ops_unsent, am_ops_sent, replies;
     uint64_t replies_sent;
 };
 
@@ -162,28 +162,28 @@ typedef struct mapping {
 } mapping_t;
 
 struct mgi_mailbox {
-    mgi_latch_t lock;
+    mgi_spinlock_t lock;
     mgi_messenger_t *messenger;
     int endpoint;
-    porch_t *porch;
-    uint32_t news_seen, fates_seen;
+    control_block_t *control_block;
+    uint32_t news_seen, status_changes_seen;
     link_t **links; /* By endpoint; NULL until it is used. */
     link_t *first_link;
     bool has_ended_one; /* In this pump; its caller may be done. */
-    bool is_distant;    /* Its latest letter was to or from another host. */
+    bool is_distant;    /* Its latest entry was to or from another host. */
     bool has_posted;    /* The network has not been pumped since. */
 
     mgi_slab_t requests;
-    mgi_scraps_t scraps;
+    mgi_block_cache_t block_cache;
     uint64_t serial, own_requests; /* The second are MGI's, and not the caller's. */
-    requests_t wild, moving;
-    arrivals_t arrivals;
+    requests_t wildcards, moving;
+    unexpected_list_t unexpected_list;
     uint64_t eager_bytes;
     bool *has_reported; /* By rank: a receive from any source has failed for it. */
 
     uint32_t *free_copies, free_copy_count;
     mgi_copier_t copier;
-    mapping_t mappings[MOST_MAPPINGS];
+    mapping_t mappings[MAX_MAPPINGS];
     struct exchange *exchange; /* Active messages; NULL until they are used. */
     mgi_mailbox_stats_t stats;
 };
@@ -222,21 +222,21 @@ typedef struct mgi_message_thread {
 
 struct mgi_messenger {
     mgi_pool_t pool;
-    mgi_roster_t *roster;
+    mgi_comm_t *comm;
     mgi_messenger_options_t options;
     mgi_messenger_needs_t needs;
     uint32_t number;
     uint64_t eager_buffer_bytes, copy_count;
 
-    /* One home for each of this rank's endpoints: its porch, copies, rings in, rings out, and
-     * `shared_bytes`. */
-    uint64_t ring_bytes, copy_bytes, home_bytes;
-    int descriptor; /* Of the homes, if they are shared; or -1. */
+    /* One workspace for each of this rank's endpoints: its control block, copies, rings in, rings
+     * out, and `shared_bytes`. */
+    uint64_t ring_bytes, copy_bytes, workspace_bytes;
+    int descriptor; /* Of the workspaces, if they are shared; or -1. */
     uint64_t token; /* Neighbours read it, to see whether they may attach. */
 
-    contact_t *contacts; /* By rank. */
-    _Atomic uint32_t fates;
-    pthread_mutex_t fate_lock;
+    peer_t *peers; /* By rank. */
+    _Atomic uint32_t status_changes;
+    pthread_mutex_t status_lock;
     mgi_mailbox_t **boxes;
     int box_count;
     mgi_message_net_t *net; /* Or NULL. */
@@ -258,10 +258,10 @@ struct mgi_messenger {
 /* Only the link between the two ranks' own GPUs has been probed, and a buffer may be on another. */
 static inline bool mgi_request_may_use_ipc(const mgi_request_t *request)
 {
-    const mgi_roster_t *roster = request->box->messenger->roster;
-    const contact_t *contact = request->link->contact;
-    return contact->kind == CONTACT_NEIGHBOUR && contact->has_ipc &&
-           request->gpu == mgi_roster_first_gpu(roster, roster->directory.rank);
+    const mgi_comm_t *comm = request->box->messenger->comm;
+    const peer_t *peer = request->link->peer;
+    return peer->kind == PEER_ON_HOST && peer->has_ipc &&
+           request->gpu == mgi_comm_first_gpu(comm, comm->peer_table.rank);
 }
 
 /* Orders a store before a later load. Two ends that each do so cannot both miss the other's. */
@@ -280,10 +280,10 @@ static inline void mgi_load_fence(void)
 #endif
 }
 
-/* Each `pump` gives whether anything moved. Each `take` gives false if its letter is damaged. */
+/* Each `pump` gives whether anything moved. Each `take` gives false if its entry is damaged. */
 
-/* meeting.c. Collective. `needs` may be NULL. */
-mgi_status_t mgi_messenger_open(mgi_roster_t *roster, const mgi_messenger_options_t *options,
+/* setup.c. Collective. `needs` may be NULL. */
+mgi_status_t mgi_messenger_open(mgi_comm_t *comm, const mgi_messenger_options_t *options,
                                 const mgi_messenger_needs_t *needs, mgi_messenger_t **out);
 
 typedef struct mgi_message {
@@ -308,14 +308,14 @@ mgi_status_t mgi_messenger_add_rails(mgi_messenger_t *self, const mgi_routes_t *
 /* messenger.c */
 void mgi_messenger_free(mgi_messenger_t *self);
 void mgi_messenger_listen(mgi_messenger_t *self);
-void mgi_messenger_sever(mgi_messenger_t *self, int rank);     /* It tells that rank. */
-mgi_status_t mgi_contact_check(const contact_t *contact);      /* Fails if it is lost. */
-mgi_status_t mgi_messenger_check(const mgi_messenger_t *self); /* If any is. */
-char *mgi_home_of(const mgi_messenger_t *self, int endpoint);
+void mgi_messenger_disconnect(mgi_messenger_t *self, int rank); /* It tells that rank. */
+mgi_status_t mgi_messenger_check_peer(const peer_t *peer);      /* Fails if it is lost. */
+mgi_status_t mgi_messenger_check(const mgi_messenger_t *self);  /* If any is. */
+char *mgi_workspace_of(const mgi_messenger_t *self, int endpoint);
 char *mgi_shared_of(const mgi_messenger_t *self, int endpoint);
 copy_t *mgi_copy_of(const mgi_messenger_t *self, int endpoint, uint32_t copy);
-doorway_t *mgi_doorway(const mgi_messenger_t *self, int source, int destination);
-void mgi_porch_introduce(porch_t *porch, int writer);
+ring_header_t *mgi_ring_header_of(const mgi_messenger_t *self, int source, int destination);
+void mgi_control_block_introduce(control_block_t *control_block, int writer);
 
 /* neighbour.c */
 mgi_status_t mgi_neighbour_map(mgi_messenger_t *self, int rank);
@@ -325,8 +325,8 @@ char *mgi_mapping_take(mgi_request_t *request);          /* The far buffer; or N
 void mgi_mappings_release(mgi_mailbox_t *box, int rank); /* Or MGI_EVERY. */
 
 /* progress.c. Starting it again does nothing. It ends with the group. */
-mgi_status_t mgi_message_thread_start(mgi_roster_t *roster);
-void mgi_message_thread_end(mgi_roster_t *roster);
+mgi_status_t mgi_message_thread_start(mgi_comm_t *comm);
+void mgi_message_thread_end(mgi_comm_t *comm);
 void mgi_message_thread_serve(mgi_messenger_t *messenger, bool serves);
 void mgi_message_thread_wake(mgi_message_thread_t *self);
 
@@ -337,9 +337,9 @@ void mgi_mailbox_enter(mgi_mailbox_t *box);
 void mgi_mailbox_leave(mgi_mailbox_t *box);
 void mgi_mailbox_leave_briefly(mgi_mailbox_t *box); /* Active messages wait for its return. */
 mgi_status_t mgi_mailbox_leave_with(mgi_mailbox_t *box, mgi_status_t status); /* Keeps its error. */
-bool mgi_mailbox_pump(mgi_mailbox_t *box);
-void mgi_mailbox_catch_up(mgi_mailbox_t *box); /* Reads every letter that has come. */
-bool mgi_mailbox_has_chores(const mgi_mailbox_t *box);
+bool mgi_mailbox_progress(mgi_mailbox_t *box);
+void mgi_mailbox_catch_up(mgi_mailbox_t *box); /* Reads every entry that has come. */
+bool mgi_mailbox_has_pending_work(const mgi_mailbox_t *box);
 
 /* Between entering and leaving. MGI_AGAIN if time runs out. Others may enter meanwhile. */
 mgi_status_t mgi_mailbox_await(mgi_mailbox_t *box, bool (*is_done)(void *context), void *context,
@@ -353,25 +353,25 @@ static inline int mgi_locate(const mgi_mailbox_t *box, const void *buffer, uint6
 /* link.c */
 mgi_status_t mgi_link_open(mgi_mailbox_t *box, int far, link_t **out);
 void mgi_link_free(link_t *link);
-bool mgi_link_pump(link_t *link);
-void mgi_link_drain(link_t *link);               /* Reads every letter that has come. */
+bool mgi_link_progress(link_t *link);
+void mgi_link_drain(link_t *link);               /* Reads every entry that has come. */
 mgi_status_t mgi_link_error(const link_t *link); /* Of one that is not open. */
-void mgi_link_starve(link_t *link);              /* Ends it, for lack of memory. */
+void mgi_link_fail_no_memory(link_t *link);      /* Ends it, for lack of memory. */
 void mgi_link_end(link_t *link);                 /* Its rank has met its fate. */
 
-/* Room in the ring, or NULL; there is none while letters are held back. */
-static inline mgi_letter_t *mgi_link_begin(link_t *link, uint64_t bytes)
+/* Room in the ring, or NULL; there is none while entries are held back. */
+static inline mgi_ring_entry_t *mgi_link_begin(link_t *link, uint64_t bytes)
 {
-    return STAILQ_EMPTY(&link->backlog) ? mgi_letter_begin(&link->out, bytes) : NULL;
+    return STAILQ_EMPTY(&link->backlog) ? mgi_entry_begin(&link->out, bytes) : NULL;
 }
 
-/* An urgent letter wakes the far end's thread, if no caller is there to read it. */
-void mgi_link_seal(link_t *link, mgi_letter_t *letter, letter_kind_t kind, uint64_t bytes,
+/* An urgent entry wakes the far end's thread, if no caller is there to read it. */
+void mgi_link_seal(link_t *link, mgi_ring_entry_t *entry, entry_kind_t kind, uint64_t bytes,
                    bool is_urgent);
-void mgi_link_nudge(const link_t *link);
+void mgi_link_wake(const link_t *link);
 
-/* Holds the letter back if there is no room. */
-void mgi_link_send(link_t *link, letter_kind_t kind, const void *body, size_t bytes,
+/* Holds the entry back if there is no room. */
+void mgi_link_send(link_t *link, entry_kind_t kind, const void *body, size_t bytes,
                    const void *extra, size_t extra_bytes);
 
 /* Asks the far end to give a request up. */
@@ -394,43 +394,44 @@ mgi_request_t *mgi_request_find(const link_t *link, uint64_t id, bool is_send); 
 bool mgi_send_eagerly(link_t *link, uint64_t tag, const void *buffer, uint64_t bytes, int gpu,
                       mgi_status_t *status); /* Gives whether it has tried. */
 void mgi_send_start(mgi_request_t *send);
-bool mgi_sends_pump(link_t *link);
-bool mgi_send_take_offer(link_t *link, const offer_t *offer);
-void mgi_send_take_withdrawal(link_t *link, uint64_t id);
+bool mgi_sends_progress(link_t *link);
+bool mgi_send_take_rtr(link_t *link, const rtr_t *rtr);
+void mgi_send_take_rtr_cancel(link_t *link, uint64_t id);
 void mgi_send_cancel(mgi_request_t *send);
-void mgi_offers_drop(link_t *link);
+void mgi_rtrs_drop(link_t *link);
 
 /* receive.c */
 void mgi_receive_start(mgi_request_t *receive);
-arrival_t *mgi_arrival_find(const mgi_mailbox_t *box, const link_t *link, uint64_t tag);
+unexpected_t *mgi_unexpected_find(const mgi_mailbox_t *box, const link_t *link, uint64_t tag);
 void mgi_receive_take_eager(link_t *link, uint64_t tag, const char *payload, uint64_t bytes);
-void mgi_receive_take_notice(link_t *link, const notice_t *notice);
-void mgi_receive_take_retraction(link_t *link, uint64_t id);
+void mgi_receive_take_rts(link_t *link, const rts_t *rts);
+void mgi_receive_take_rts_cancel(link_t *link, uint64_t id);
 void mgi_receive_cancel(mgi_request_t *receive);
-mgi_status_t mgi_wild_check(mgi_mailbox_t *box); /* Whether it is worth waiting for any source. */
+mgi_status_t
+mgi_wildcard_check(mgi_mailbox_t *box); /* Whether it is worth waiting for any source. */
 
 /* move.c. `extra` is what the place needs. */
-bool mgi_place_is_sound(const link_t *link, const place_t *place);
-void mgi_move_begin(mgi_request_t *request);    /* Fills in `own`. */
-void mgi_move_describe(mgi_request_t *request); /* The same, and `own_extra`. */
-void mgi_move_offer(mgi_request_t *receive);    /* The same, and is ready for the sender. */
-void mgi_move_push(mgi_request_t *send, const place_t *place, const void *extra);
-void mgi_move_pull(mgi_request_t *receive, const place_t *place, const void *extra);
-void mgi_move_await(mgi_request_t *receive, const place_t *place);
-bool mgi_move_pump(mgi_request_t *request);
+bool mgi_buffer_desc_is_valid(const link_t *link, const buffer_desc_t *desc);
+void mgi_move_begin(mgi_request_t *request);       /* Fills in `own`. */
+void mgi_move_describe(mgi_request_t *request);    /* The same, and `own_extra`. */
+void mgi_move_prepare_rtr(mgi_request_t *receive); /* The same, and is ready for the sender. */
+void mgi_move_push(mgi_request_t *send, const buffer_desc_t *desc, const void *extra);
+void mgi_move_pull(mgi_request_t *receive, const buffer_desc_t *desc, const void *extra);
+void mgi_move_await(mgi_request_t *receive, const buffer_desc_t *desc);
+bool mgi_move_progress(mgi_request_t *request);
 bool mgi_move_take_data(link_t *link, const data_t *data, const char *payload, uint64_t bytes);
-void mgi_move_take_receipt(link_t *link, const receipt_t *receipt, bool is_for_send,
-                           const mgi_abandoned_t *abandoned);
+void mgi_move_take_fin(link_t *link, const fin_t *fin, bool is_for_send,
+                       const mgi_abandoned_t *abandoned);
 void mgi_move_release(mgi_request_t *request);
 
 /* active/ */
-bool mgi_active_take_call(link_t *link, const mgi_letter_t *letter, uint64_t bytes);
+bool mgi_active_take_message(link_t *link, const mgi_ring_entry_t *entry, uint64_t bytes);
 void mgi_active_take_outcome(link_t *link, const outcome_t *outcome);
 void mgi_active_take_grant(link_t *link, uint64_t id);
 void mgi_active_take_credit(link_t *link);
-bool mgi_active_pump(link_t *link);
+bool mgi_active_progress(link_t *link);
 void mgi_active_abandon(link_t *link, bool is_known); /* Whether all that ran has been heard of. */
-bool mgi_active_is_urgent(const mgi_mailbox_t *box);  /* Whether an urgent letter could come. */
+bool mgi_active_is_urgent(const mgi_mailbox_t *box);  /* Whether an urgent entry could come. */
 uint64_t mgi_active_port_count(const mgi_mailbox_t *box);
 void mgi_active_free(mgi_mailbox_t *box);
 

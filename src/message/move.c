@@ -1,4 +1,4 @@
-/* Moving a message that has been matched. Whichever end does it sends the other a receipt. */
+/* Moving a message that has been matched. Whichever end does it sends the other a FIN. */
 #include "message/messenger.h"
 
 #include <stdlib.h>
@@ -33,9 +33,9 @@ void mgi_move_begin(mgi_request_t *request)
         return;
     memset(&request->way, 0, offsetof(mgi_request_t, rendezvous) - offsetof(mgi_request_t, way));
     request->has_move = true;
-    request->own = (place_t){request->item.id, (uintptr_t)request->buffer, request->capacity,
-                             .gpu = (int16_t)request->gpu};
-    if ((request->is_remote = !request->link->far_porch))
+    request->own = (buffer_desc_t){request->item.id, (uintptr_t)request->buffer, request->capacity,
+                                   .gpu = (int16_t)request->gpu};
+    if ((request->is_remote = !request->link->far_control_block))
         begin_rendezvous(request);
 }
 
@@ -59,40 +59,40 @@ void mgi_move_describe(mgi_request_t *request)
             ? mgi_rendezvous_key_count(net_of(request), link->rank) * sizeof(mgi_memory_key_t)
             : 0;
     if (bytes && !request->own_extra &&
-        (request->own_extra = mgi_scrap_take(&request->box->scraps, bytes)) &&
+        (request->own_extra = mgi_block_cache_alloc(&request->box->block_cache, bytes)) &&
         memset(request->own_extra, 0, bytes) &&
         (request->is_remote
-             ? mgi_rendezvous_expose(net_of(request), &request->rendezvous, request->own_extra)
+             ? mgi_rendezvous_register(net_of(request), &request->rendezvous, request->own_extra)
              : share(request, request->own_extra) == MGI_OK))
         request->own.extra_bytes = (uint16_t)bytes;
 }
 
-void mgi_move_offer(mgi_request_t *receive)
+void mgi_move_prepare_rtr(mgi_request_t *receive)
 {
     mgi_move_describe(receive);
     if (receive->is_remote)
         mgi_rendezvous_expect(net_of(receive), &receive->rendezvous);
 }
 
-bool mgi_place_is_sound(const link_t *link, const place_t *place)
+bool mgi_buffer_desc_is_valid(const link_t *link, const buffer_desc_t *desc)
 {
     const mgi_messenger_t *messenger = link->box->messenger;
-    if (!link->far_porch)
-        return !place->copy &&
-               (!place->extra_bytes ||
-                place->extra_bytes == mgi_rendezvous_key_count(messenger->net, link->rank) *
-                                          sizeof(mgi_memory_key_t));
-    return !place->copy || (place->copy <= messenger->copy_count &&
-                            place->bytes <= messenger->options.hybrid_bytes);
+    if (!link->far_control_block)
+        return !desc->copy &&
+               (!desc->extra_bytes ||
+                desc->extra_bytes == mgi_rendezvous_key_count(messenger->net, link->rank) *
+                                         sizeof(mgi_memory_key_t));
+    return !desc->copy ||
+           (desc->copy <= messenger->copy_count && desc->bytes <= messenger->options.hybrid_bytes);
 }
 
-static void learn(mgi_request_t *request, const place_t *place, const void *extra)
+static void learn(mgi_request_t *request, const buffer_desc_t *desc, const void *extra)
 {
     mgi_move_begin(request);
-    request->far = *place;
-    if (place->extra_bytes && extra &&
-        (request->far_extra = mgi_scrap_take(&request->box->scraps, place->extra_bytes)))
-        memcpy(request->far_extra, extra, place->extra_bytes);
+    request->far = *desc;
+    if (desc->extra_bytes && extra &&
+        (request->far_extra = mgi_block_cache_alloc(&request->box->block_cache, desc->extra_bytes)))
+        memcpy(request->far_extra, extra, desc->extra_bytes);
     else
         request->far.extra_bytes = 0;
 }
@@ -105,48 +105,48 @@ void mgi_move_release(mgi_request_t *request)
         mgi_rendezvous_release(net_of(request), &request->rendezvous, NULL);
     if (request->mapping)
         request->mapping->users--;
-    mgi_scrap_give(&request->box->scraps, request->own_extra);
-    mgi_scrap_give(&request->box->scraps, request->far_extra);
+    mgi_block_cache_free(&request->box->block_cache, request->own_extra);
+    mgi_block_cache_free(&request->box->block_cache, request->far_extra);
     request->has_move = false;
 }
 
 /* ---- The gate ------------------------------------------------------------------------------ */
 
 /* An end that gives the other up closes the gate, and then waits until nobody is inside. */
-static bool enter_gate(const link_t *link)
+static bool enter_guard(const link_t *link)
 {
-    doorway_t *doorway = (doorway_t *)link->out.ring;
-    doorway->touching++;
-    if (!doorway->is_closed && link->state < LINK_ENDING)
+    ring_header_t *ring_header = (ring_header_t *)link->out.ring;
+    ring_header->touching++;
+    if (!ring_header->is_closed && link->state < LINK_ENDING)
         return true;
-    doorway->touching--;
+    ring_header->touching--;
     return false;
 }
 
-static void leave_gate(const link_t *link)
+static void leave_guard(const link_t *link)
 {
-    ((doorway_t *)link->out.ring)->touching--;
+    ((ring_header_t *)link->out.ring)->touching--;
 }
 
 /* ---- Ending -------------------------------------------------------------------------------- */
 
-static void send_receipt(mgi_request_t *request, mgi_status_t status)
+static void send_fin(mgi_request_t *request, mgi_status_t status)
 {
-    const receipt_t receipt = {request->far.id, status};
-    mgi_link_send(request->link, request->is_send ? LETTER_WRITTEN : LETTER_READ, &receipt,
-                  sizeof(receipt), &request->rendezvous.abandoned,
+    const fin_t fin = {request->far.id, status};
+    mgi_link_send(request->link, request->is_send ? ENTRY_PUT_FIN : ENTRY_GET_FIN, &fin,
+                  sizeof(fin), &request->rendezvous.abandoned,
                   request->is_remote ? sizeof(mgi_abandoned_t) : 0);
 }
 
-/* The far end may let go of its buffer on the receipt, so the network must have done so first. */
-static void conclude(mgi_request_t *request, mgi_status_t status, bool needs_receipt)
+/* The far end may let go of its buffer on the FIN, so the network must have done so first. */
+static void conclude(mgi_request_t *request, mgi_status_t status, bool needs_fin)
 {
     if (status != MGI_OK && !request->error)
         request->error = strdup(mgi_last_error());
     if (request->is_remote && status != MGI_OK)
         mgi_rendezvous_release(net_of(request), &request->rendezvous, NULL);
-    if (needs_receipt || status != MGI_OK)
-        send_receipt(request, status);
+    if (needs_fin || status != MGI_OK)
+        send_fin(request, status);
     mgi_request_end(request, status);
 }
 
@@ -159,25 +159,25 @@ static mgi_status_t own_result(const mgi_request_t *request)
     return request->status;
 }
 
-void mgi_move_take_receipt(link_t *link, const receipt_t *receipt, bool is_for_send,
-                           const mgi_abandoned_t *abandoned)
+void mgi_move_take_fin(link_t *link, const fin_t *fin, bool is_for_send,
+                       const mgi_abandoned_t *abandoned)
 {
-    mgi_request_t *request = mgi_request_find(link, receipt->id, is_for_send);
+    mgi_request_t *request = mgi_request_find(link, fin->id, is_for_send);
     if (!request || request->state == REQUEST_QUEUED)
         return;
     if (is_for_send && request->state == REQUEST_MOVING) {
-        request->is_taken = receipt->status == MGI_OK;
+        request->is_taken = fin->status == MGI_OK;
         return;
     }
     if (request->is_remote)
         mgi_rendezvous_release(net_of(request), &request->rendezvous, abandoned);
     if (!is_for_send && request->is_remote)
-        send_receipt(request, MGI_OK);
+        send_fin(request, MGI_OK);
     mgi_request_end(request,
-                    receipt->status == MGI_OK
+                    fin->status == MGI_OK
                         ? own_result(request)
                         : mgi_fail(MGI_ERR_DEVICE, "endpoint %d could not copy its buffer (%s)",
-                                   link->far, mgi_status_text((mgi_status_t)receipt->status)));
+                                   link->far, mgi_status_text((mgi_status_t)fin->status)));
 }
 
 /* ---- Starting ------------------------------------------------------------------------------ */
@@ -197,7 +197,7 @@ static void drive(mgi_request_t *request)
     rendezvous->far_address = request->far.address;
     rendezvous->keys =
         request->gpu == MGI_CPU && request->far.extra_bytes ? request->far_extra : NULL;
-    start(request, WAY_DRIVING);
+    start(request, WAY_NET_INITIATOR);
     mgi_rendezvous_drive(net_of(request), rendezvous);
     request->box->has_posted = true;
 }
@@ -206,12 +206,12 @@ static void drive(mgi_request_t *request)
 static bool copy_between_gpus(mgi_request_t *request)
 {
     link_t *link = request->link;
-    if (request->gpu == MGI_CPU || request->far.gpu == MGI_CPU || !enter_gate(link))
+    if (request->gpu == MGI_CPU || request->far.gpu == MGI_CPU || !enter_guard(link))
         return false;
-    char *far = link->contact->kind == CONTACT_SELF ? (char *)(uintptr_t)request->far.address
-                                                    : mgi_mapping_take(request);
+    char *far = link->peer->kind == PEER_SELF ? (char *)(uintptr_t)request->far.address
+                                              : mgi_mapping_take(request);
     if (!far) {
-        leave_gate(link);
+        leave_guard(link);
         return false;
     }
     const mgi_status_t status = mgi_copier_start(
@@ -220,7 +220,7 @@ static bool copy_between_gpus(mgi_request_t *request)
     if (status == MGI_OK) {
         start(request, WAY_GPU);
     } else {
-        leave_gate(link);
+        leave_guard(link);
         conclude(request, status, true);
     }
     return true;
@@ -229,45 +229,45 @@ static bool copy_between_gpus(mgi_request_t *request)
 static bool may_attach(const mgi_request_t *request)
 {
     return request->gpu == MGI_CPU && request->far.gpu == MGI_CPU && !request->cannot_attach &&
-           request->link->contact->can_attach;
+           request->link->peer->can_attach;
 }
 
-void mgi_move_push(mgi_request_t *send, const place_t *place, const void *extra)
+void mgi_move_push(mgi_request_t *send, const buffer_desc_t *desc, const void *extra)
 {
-    learn(send, place, extra);
+    learn(send, desc, extra);
     if (total_bytes(send) == 0)
         conclude(send, MGI_OK, true);
     else if (send->is_remote)
         drive(send);
     else if (!copy_between_gpus(send))
-        start(send, send->link->contact->kind == CONTACT_SELF ? WAY_DIRECT : WAY_PUSH);
+        start(send, send->link->peer->kind == PEER_SELF ? WAY_DIRECT : WAY_PUSH);
 }
 
-void mgi_move_await(mgi_request_t *receive, const place_t *place)
+void mgi_move_await(mgi_request_t *receive, const buffer_desc_t *desc)
 {
-    receive->far = *place;
+    receive->far = *desc;
     receive->done_bytes = 0;
     if (receive->is_remote)
-        start(receive, WAY_LANDING);
+        start(receive, WAY_NET_TARGET);
     else
         mgi_request_put(receive, REQUEST_WAITING, &receive->link->waiting);
 }
 
 static void ask_sender(mgi_request_t *receive)
 {
-    mgi_move_offer(receive);
+    mgi_move_prepare_rtr(receive);
     mgi_move_await(receive, &receive->far);
-    const accept_t accept = {receive->own, receive->far.id};
-    mgi_link_send(receive->link, LETTER_ACCEPT, &accept, sizeof(accept), receive->own_extra,
+    const cts_t cts = {receive->own, receive->far.id};
+    mgi_link_send(receive->link, ENTRY_CTS, &cts, sizeof(cts), receive->own_extra,
                   receive->own.extra_bytes);
 }
 
 /* A sender that is waiting anyway fills the ring while the receiver empties it, which is faster. */
-void mgi_move_pull(mgi_request_t *receive, const place_t *place, const void *extra)
+void mgi_move_pull(mgi_request_t *receive, const buffer_desc_t *desc, const void *extra)
 {
     const link_t *link = receive->link;
-    learn(receive, place, extra);
-    if (place->copy)
+    learn(receive, desc, extra);
+    if (desc->copy)
         start(receive, WAY_COPY);
     else if (total_bytes(receive) == 0)
         conclude(receive, MGI_OK, true);
@@ -277,9 +277,9 @@ void mgi_move_pull(mgi_request_t *receive, const place_t *place, const void *ext
         drive(receive);
     else if (!receive->is_remote && copy_between_gpus(receive))
         return;
-    else if (link->contact->kind == CONTACT_SELF)
+    else if (link->peer->kind == PEER_SELF)
         start(receive, WAY_DIRECT);
-    else if (!receive->is_remote && may_attach(receive) && !link->far_porch->present)
+    else if (!receive->is_remote && may_attach(receive) && !link->far_control_block->present)
         start(receive, WAY_ATTACH);
     else
         ask_sender(receive);
@@ -287,11 +287,11 @@ void mgi_move_pull(mgi_request_t *receive, const place_t *place, const void *ext
 
 /* ---- Steps --------------------------------------------------------------------------------- */
 
-static bool advance(mgi_request_t *request, uint64_t bytes, mgi_status_t status, bool needs_receipt)
+static bool advance(mgi_request_t *request, uint64_t bytes, mgi_status_t status, bool needs_fin)
 {
     request->done_bytes += bytes;
     if (status != MGI_OK || request->done_bytes == total_bytes(request))
-        conclude(request, status, needs_receipt);
+        conclude(request, status, needs_fin);
     return true;
 }
 
@@ -300,7 +300,7 @@ static bool read_copy(mgi_request_t *receive)
     const link_t *link = receive->link;
     copy_t *copy = mgi_copy_of(receive->box->messenger, link->far, receive->far.copy);
     const uint64_t ready =
-        mgi_least(atomic_load_explicit(&copy->ready, memory_order_acquire), total_bytes(receive));
+        mgi_min(atomic_load_explicit(&copy->ready, memory_order_acquire), total_bytes(receive));
     const uint64_t at = receive->done_bytes;
     if (ready == at && ready < total_bytes(receive)) {
         if (link->state == LINK_ENDED)
@@ -312,22 +312,21 @@ static bool read_copy(mgi_request_t *receive)
 
     /* A sender that has given this end up uses its copies for others. Ask only after reading. */
     mgi_load_fence();
-    if (((doorway_t *)link->out.ring)->is_closed || ready < at)
+    if (((ring_header_t *)link->out.ring)->is_closed || ready < at)
         status = mgi_fail(MGI_ERR_PEER, "rank %d has given this one up", link->rank);
     return advance(receive, ready - at, status, true);
 }
 
 static bool copy_directly(mgi_request_t *request)
 {
-    const uint64_t at = request->done_bytes,
-                   bytes = mgi_least(total_bytes(request) - at, STEP_BYTES);
+    const uint64_t at = request->done_bytes, bytes = mgi_min(total_bytes(request) - at, STEP_BYTES);
     char *own = request->buffer + at, *far = (char *)(uintptr_t)request->far.address + at;
-    if (!enter_gate(request->link))
+    if (!enter_guard(request->link))
         return false;
     const mgi_status_t status = mgi_copier_copy(
         &request->box->copier, request->gpu == MGI_CPU ? request->far.gpu : request->gpu,
         request->is_send ? far : own, request->is_send ? own : far, bytes);
-    leave_gate(request->link);
+    leave_guard(request->link);
     return advance(request, bytes, status, true);
 }
 
@@ -336,7 +335,7 @@ static bool poll_gpu(mgi_request_t *request)
     const mgi_status_t status = mgi_copier_poll(&request->box->copier, &request->gpu_copy);
     if (status == MGI_AGAIN)
         return false;
-    leave_gate(request->link);
+    leave_guard(request->link);
     request->box->stats.ipc_bytes += request->mapping ? total_bytes(request) : 0;
     conclude(request, status, true);
     return true;
@@ -359,13 +358,12 @@ static bool poll_event(mgi_request_t *send)
 
 static bool attach(mgi_request_t *request)
 {
-    const uint64_t at = request->done_bytes,
-                   bytes = mgi_least(total_bytes(request) - at, STEP_BYTES);
-    if (!enter_gate(request->link))
+    const uint64_t at = request->done_bytes, bytes = mgi_min(total_bytes(request) - at, STEP_BYTES);
+    if (!enter_guard(request->link))
         return false;
     request->cannot_attach = !mgi_neighbour_attach(
         request->link, request->is_send, request->buffer + at, request->far.address + at, bytes);
-    leave_gate(request->link);
+    leave_guard(request->link);
     request->has_attached = true;
     if (!request->cannot_attach)
         return advance(request, bytes, MGI_OK, true);
@@ -377,24 +375,24 @@ static bool attach(mgi_request_t *request)
 static bool push(mgi_request_t *send)
 {
     link_t *link = send->link;
-    if (may_attach(send) && !link->far_porch->present)
+    if (may_attach(send) && !link->far_control_block->present)
         return attach(send);
     const data_t data = {send->far.id, send->done_bytes};
-    const uint64_t bytes = mgi_least(
-        total_bytes(send) - data.offset,
-        mgi_least(send->gpu == MGI_CPU && send->far.gpu == MGI_CPU ? DATA_BYTES : STEP_BYTES,
-                  mgi_longest_letter(link->out.bytes) - MGI_LINE_BYTES));
+    const uint64_t bytes =
+        mgi_min(total_bytes(send) - data.offset,
+                mgi_min(send->gpu == MGI_CPU && send->far.gpu == MGI_CPU ? DATA_BYTES : STEP_BYTES,
+                        mgi_longest_entry(link->out.bytes) - MGI_LINE_BYTES));
     const uint64_t at = mgi_payload_offset(sizeof(data), bytes);
-    mgi_letter_t *letter = link->state < LINK_ENDING ? mgi_link_begin(link, at + bytes) : NULL;
-    if (!letter) {
-        mgi_link_nudge(link);
+    mgi_ring_entry_t *entry = link->state < LINK_ENDING ? mgi_link_begin(link, at + bytes) : NULL;
+    if (!entry) {
+        mgi_link_wake(link);
         return false;
     }
-    const mgi_status_t status = mgi_copier_copy(&send->box->copier, send->gpu, (char *)letter + at,
+    const mgi_status_t status = mgi_copier_copy(&send->box->copier, send->gpu, (char *)entry + at,
                                                 send->buffer + data.offset, bytes);
     if (status == MGI_OK) {
-        *(data_t *)(letter + 1) = data;
-        mgi_link_seal(link, letter, LETTER_DATA, at + bytes, false);
+        *(data_t *)(entry + 1) = data;
+        mgi_link_seal(link, entry, ENTRY_DATA, at + bytes, false);
     }
     return advance(send, bytes, status, send->has_attached);
 }
@@ -429,7 +427,7 @@ static bool watch_rendezvous(mgi_request_t *request)
         return true;
     }
     if (rendezvous->done_bytes != total_bytes(request) &&
-        (request->way == WAY_LANDING || !rendezvous->failure))
+        (request->way == WAY_NET_TARGET || !rendezvous->failure))
         return false;
     if (rendezvous->rma_rails)
         *(rendezvous->is_get ? &stats->get_bytes : &stats->put_bytes) += rendezvous->bytes;
@@ -437,7 +435,7 @@ static bool watch_rendezvous(mgi_request_t *request)
     return true;
 }
 
-bool mgi_move_pump(mgi_request_t *request)
+bool mgi_move_progress(mgi_request_t *request)
 {
     switch (request->way) {
     case WAY_EVENT:

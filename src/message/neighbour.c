@@ -8,9 +8,9 @@
 #include <signal.h>
 #include <sys/mman.h>
 
-typedef struct card {
+typedef struct info {
     uint64_t token_address, token;
-} card_t;
+} memory_info_t;
 
 // NOLINTNEXTLINE(readability-non-const-parameter): it is written when reading
 static bool copy_across(pid_t process, bool writes, void *own, uint64_t far, size_t bytes)
@@ -21,18 +21,19 @@ static bool copy_across(pid_t process, bool writes, void *own, uint64_t far, siz
            (ssize_t)bytes;
 }
 
-static mgi_status_t send_card(const mgi_messenger_t *self, int socket, mgi_patience_t patience)
+static mgi_status_t send_memory_info(const mgi_messenger_t *self, int socket,
+                                     mgi_wait_limit_t wait_limit)
 {
-    const card_t card = {(uintptr_t)&self->token, self->token};
-    MGI_TRY(mgi_socket_send(socket, &card, sizeof(card), self->descriptor, patience));
-    MGI_TRY(mgi_socket_send(socket, "", 1, self->thread->doorbell, patience));
-    return mgi_socket_send(socket, "", 1, self->thread->lifeline[0], patience);
+    const memory_info_t info = {(uintptr_t)&self->token, self->token};
+    MGI_TRY(mgi_socket_send(socket, &info, sizeof(info), self->descriptor, wait_limit));
+    MGI_TRY(mgi_socket_send(socket, "", 1, self->thread->doorbell, wait_limit));
+    return mgi_socket_send(socket, "", 1, self->thread->lifeline[0], wait_limit);
 }
 
-static mgi_status_t receive_once(int socket, mgi_patience_t patience, int *kept)
+static mgi_status_t receive_once(int socket, mgi_wait_limit_t wait_limit, int *kept)
 {
     int descriptor;
-    MGI_TRY(mgi_socket_receive(socket, &(char){0}, 1, &descriptor, patience));
+    MGI_TRY(mgi_socket_receive(socket, &(char){0}, 1, &descriptor, wait_limit));
     if (*kept < 0)
         *kept = descriptor;
     else
@@ -40,14 +41,15 @@ static mgi_status_t receive_once(int socket, mgi_patience_t patience, int *kept)
     return MGI_OK;
 }
 
-static mgi_status_t receive_card(const mgi_messenger_t *self, int rank, mgi_patience_t patience,
-                                 card_t *card, int *memory)
+static mgi_status_t receive_memory_info(const mgi_messenger_t *self, int rank,
+                                        mgi_wait_limit_t wait_limit, memory_info_t *info,
+                                        int *memory)
 {
     neighbour_link_t *neighbour = &self->thread->neighbours[rank];
-    const int socket = self->contacts[rank].socket;
-    MGI_TRY(mgi_socket_receive(socket, card, sizeof(*card), memory, patience));
-    MGI_TRY(receive_once(socket, patience, &neighbour->doorbell));
-    return receive_once(socket, patience, &neighbour->lifeline);
+    const int socket = self->peers[rank].socket;
+    MGI_TRY(mgi_socket_receive(socket, info, sizeof(*info), memory, wait_limit));
+    MGI_TRY(receive_once(socket, wait_limit, &neighbour->doorbell));
+    return receive_once(socket, wait_limit, &neighbour->lifeline);
 }
 
 /*
@@ -56,54 +58,54 @@ static mgi_status_t receive_card(const mgi_messenger_t *self, int rank, mgi_pati
  */
 mgi_status_t mgi_neighbour_map(mgi_messenger_t *self, int rank)
 {
-    const mgi_directory_t *directory = &self->roster->directory;
-    const mgi_patience_t patience = {
-        mgi_after_ms(mgi_now(), self->roster->settings.values[MGI_SETTING_HEARTBEAT_MS]), -1};
-    contact_t *contact = &self->contacts[rank];
-    const size_t bytes = (size_t)directory->ranks[rank].endpoint_count * self->home_bytes;
-    card_t card;
+    const mgi_peer_table_t *peer_table = &self->comm->peer_table;
+    const mgi_wait_limit_t wait_limit = {
+        mgi_after_ms(mgi_now(), self->comm->settings.values[MGI_SETTING_HEARTBEAT_MS]), -1};
+    peer_t *peer = &self->peers[rank];
+    const size_t bytes = (size_t)peer_table->ranks[rank].endpoint_count * self->workspace_bytes;
+    memory_info_t info;
     uint64_t token = 0;
     int descriptor = -1;
     mgi_status_t status =
-        directory->rank < rank ? send_card(self, contact->socket, patience) : MGI_OK;
+        peer_table->rank < rank ? send_memory_info(self, peer->socket, wait_limit) : MGI_OK;
     if (status == MGI_OK)
-        status = receive_card(self, rank, patience, &card, &descriptor);
-    if (status == MGI_OK && directory->rank > rank)
-        status = send_card(self, contact->socket, patience);
+        status = receive_memory_info(self, rank, wait_limit, &info, &descriptor);
+    if (status == MGI_OK && peer_table->rank > rank)
+        status = send_memory_info(self, peer->socket, wait_limit);
     if (status == MGI_OK)
         status = mgi_shared_map(self->thread->neighbours[rank].lifeline < 0 ? -1 : descriptor,
-                                bytes, &contact->memory);
-    contact->process = mgi_socket_process(contact->socket);
-    mgi_close(&contact->socket);
+                                bytes, &peer->memory);
+    peer->process = mgi_socket_process(peer->socket);
+    mgi_close(&peer->socket);
     mgi_close(&descriptor);
     MGI_TRY(status);
-    madvise(contact->memory, bytes, MADV_NOHUGEPAGE);
-    contact->can_attach =
-        self->roster->settings.values[MGI_SETTING_ATTACH] && contact->process > 0 &&
-        copy_across(contact->process, false, &token, card.token_address, sizeof(token)) &&
-        token == card.token;
+    madvise(peer->memory, bytes, MADV_NOHUGEPAGE);
+    peer->can_attach =
+        self->comm->settings.values[MGI_SETTING_ATTACH] && peer->process > 0 &&
+        copy_across(peer->process, false, &token, info.token_address, sizeof(token)) &&
+        token == info.token;
     return MGI_OK;
 }
 
 /* A child that it has started by vfork() or clone() may keep its lifeline open. */
 bool mgi_neighbour_is_dead(const link_t *link)
 {
-    const contact_t *contact = link->contact;
+    const peer_t *peer = link->peer;
     struct pollfd watched = {link->box->messenger->thread->neighbours[link->rank].lifeline, POLLIN,
                              0};
-    return contact->kind == CONTACT_NEIGHBOUR &&
+    return peer->kind == PEER_ON_HOST &&
            (poll(&watched, 1, 0) > 0 ||
-            (contact->process > 0 && kill(contact->process, 0) != 0 && errno == ESRCH));
+            (peer->process > 0 && kill(peer->process, 0) != 0 && errno == ESRCH));
 }
 
 /* Some kinds of memory cannot be attached, which says nothing of the next buffer. */
 bool mgi_neighbour_attach(link_t *link, bool writes, void *own, uint64_t far, size_t bytes)
 {
-    const bool has_copied = copy_across(link->contact->process, writes, own, far, bytes);
+    const bool has_copied = copy_across(link->peer->process, writes, own, far, bytes);
     if (has_copied)
         link->box->stats.attach_bytes += bytes;
     else if (errno != EFAULT)
-        link->contact->can_attach = false;
+        link->peer->can_attach = false;
     return has_copied;
 }
 
@@ -117,7 +119,7 @@ static void unmap(mapping_t *mapping)
 
 void mgi_mappings_release(mgi_mailbox_t *box, int rank)
 {
-    for (mapping_t *at = box->mappings; at < box->mappings + MOST_MAPPINGS; at++) {
+    for (mapping_t *at = box->mappings; at < box->mappings + MAX_MAPPINGS; at++) {
         if (at->region && !at->users && (rank == MGI_EVERY || at->rank == rank))
             unmap(at);
     }
@@ -130,7 +132,7 @@ static mapping_t *find_mapping(const mgi_request_t *request, const mgi_gpu_handl
     mgi_mailbox_t *box = request->box;
     const uint64_t far_base = request->far.address - handle->offset;
     mapping_t *oldest = NULL;
-    for (mapping_t *at = box->mappings; at < box->mappings + MOST_MAPPINGS; at++) {
+    for (mapping_t *at = box->mappings; at < box->mappings + MAX_MAPPINGS; at++) {
         if (at->region && at->rank == request->link->rank && at->far_base == far_base &&
             at->region->gpu == request->gpu) {
             if (memcmp(at->region->handle.bytes, handle->bytes, sizeof(handle->bytes)) == 0)
@@ -154,7 +156,7 @@ static mapping_t *find_mapping(const mgi_request_t *request, const mgi_gpu_handl
     if (mgi_region_create(&wanted, &oldest->region) != MGI_OK) {
         mgi_mappings_release(box, request->link->rank);
         if (mgi_region_create(&wanted, &oldest->region) != MGI_OK) {
-            if (!atomic_exchange(&request->link->contact->has_failed_to_map, true))
+            if (!atomic_exchange(&request->link->peer->has_failed_to_map, true))
                 mgi_warn(
                     "a message between this GPU and rank %d's goes through host memory, since %s",
                     request->link->rank, mgi_last_error());

@@ -16,24 +16,25 @@
 void mgi_message_thread_wake(mgi_message_thread_t *self)
 {
     if (!self->is_woken && !atomic_exchange(&self->is_woken, true))
-        mgi_bell_ring(self->doorbell);
+        mgi_doorbell_ring(self->doorbell);
 }
 
 /*
  * A caller that is in the mailbox does this itself, and finishes what is left on its way out. The
  * thread never waits for such a caller, since it also serves the other mailboxes and the network.
  */
-static bool tend(mgi_mailbox_t *box, bool *has_chores)
+static bool progress_mailbox(mgi_mailbox_t *box, bool *has_pending_work)
 {
-    if (box->porch->present || !mgi_latch_take_unless(&box->lock, &box->porch->present))
+    if (box->control_block->present ||
+        !mgi_spinlock_take_unless(&box->lock, &box->control_block->present))
         return false;
-    const bool moved = mgi_mailbox_pump(box);
-    *has_chores |= mgi_mailbox_has_chores(box);
-    if (moved && box->porch->sleepers)
-        mgi_latch_wake_all(&box->lock);
+    const bool moved = mgi_mailbox_progress(box);
+    *has_pending_work |= mgi_mailbox_has_pending_work(box);
+    if (moved && box->control_block->sleepers)
+        mgi_spinlock_wake_all(&box->lock);
     if (box->lock.contenders)
-        mgi_latch_step_aside(&box->lock);
-    mgi_latch_release(&box->lock);
+        mgi_spinlock_step_aside(&box->lock);
+    mgi_spinlock_release(&box->lock);
     return moved;
 }
 
@@ -44,7 +45,7 @@ static bool leaves_network_to_callers(mgi_message_thread_t *self)
     self->leaves_polling = true;
     for (const mgi_messenger_t *at = self->messengers; at; at = at->next) {
         EACH_MAILBOX (box, at)
-            has_caller |= at->net && box->porch->present != 0;
+            has_caller |= at->net && box->control_block->present != 0;
     }
     const bool leaves = atomic_exchange(&self->callers_poll, false) && has_caller;
     self->leaves_polling = leaves;
@@ -67,7 +68,7 @@ static void rest(const mgi_message_thread_t *self, mgi_proxy_t *proxy, uint64_t 
                                {proxy ? mgi_proxy_events(proxy) : -1, POLLIN, 0}};
     if (proxy) {
         mgi_proxy_lock(proxy);
-        ns = mgi_least(ns, mgi_proxy_arm(proxy));
+        ns = mgi_min(ns, mgi_proxy_arm(proxy));
         mgi_proxy_unlock(proxy);
     }
     const struct timespec limit = {(time_t)(ns / NS_PER_S), (long)(ns % NS_PER_S)};
@@ -75,7 +76,7 @@ static void rest(const mgi_message_thread_t *self, mgi_proxy_t *proxy, uint64_t 
         return;
     for (int i = 0; i < 2; i++) {
         if (watched[i].revents)
-            mgi_bell_clear(watched[i].fd);
+            mgi_doorbell_clear(watched[i].fd);
     }
 }
 
@@ -83,10 +84,10 @@ static void *run(void *argument)
 {
     mgi_message_thread_t *self = argument;
     uint64_t moved_at = mgi_now();
-    mgi_thread_hurry();
+    mgi_thread_shorten_slack();
     while (!self->is_stopping) {
         mgi_proxy_t *proxy = self->engine ? self->engine->proxies[MGI_MESSAGE_PROXY] : NULL;
-        bool has_chores = false;
+        bool has_pending_work = false;
         pthread_mutex_lock(&self->lock);
         const bool leaves = proxy && leaves_network_to_callers(self);
 
@@ -96,7 +97,7 @@ static void *run(void *argument)
         self->is_woken = false;
         for (const mgi_messenger_t *at = self->messengers; at; at = at->next) {
             EACH_MAILBOX (box, at)
-                moved |= tend(box, &has_chores);
+                moved |= progress_mailbox(box, &has_pending_work);
         }
         pthread_mutex_unlock(&self->lock);
         while (self->contenders)
@@ -106,9 +107,9 @@ static void *run(void *argument)
             moved_at = now;
         else
             rest(self, leaves ? NULL : proxy,
-                 has_chores ? mgi_least(SHORTEST_NAP_NS + (now - moved_at) / 8, MGI_NS_PER_MS)
-                 : leaves   ? MGI_NS_PER_MS
-                            : UINT64_MAX);
+                 has_pending_work ? mgi_min(SHORTEST_NAP_NS + (now - moved_at) / 8, MGI_NS_PER_MS)
+                 : leaves         ? MGI_NS_PER_MS
+                                  : UINT64_MAX);
     }
     return NULL;
 }
@@ -125,7 +126,7 @@ void mgi_message_thread_serve(mgi_messenger_t *messenger, bool serves)
     if (serves || *link)
         *link = serves ? messenger : messenger->next;
     pthread_mutex_unlock(&self->lock);
-    mgi_bell_ring(self->doorbell);
+    mgi_doorbell_ring(self->doorbell);
 }
 
 static mgi_status_t open_lifeline(int *ends)
@@ -138,40 +139,40 @@ static mgi_status_t open_lifeline(int *ends)
     return MGI_OK;
 }
 
-mgi_status_t mgi_message_thread_start(mgi_roster_t *roster)
+mgi_status_t mgi_message_thread_start(mgi_comm_t *comm)
 {
-    const int rank_count = roster->directory.rank_count;
-    if (roster->message_thread)
+    const int rank_count = comm->peer_table.rank_count;
+    if (comm->message_thread)
         return MGI_OK;
-    mgi_message_thread_t *self = roster->message_thread =
+    mgi_message_thread_t *self = comm->message_thread =
         malloc(sizeof(*self) + (size_t)rank_count * sizeof(neighbour_link_t));
     if (!self)
         return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a messenger");
-    *self = (mgi_message_thread_t){roster->peers ? mgi_peers_engine(roster->peers) : NULL,
+    *self = (mgi_message_thread_t){comm->peers ? mgi_peers_engine(comm->peers) : NULL,
                                    PTHREAD_MUTEX_INITIALIZER, .doorbell = -1, .lifeline = {-1, -1}};
     for (int rank = 0; rank < rank_count; rank++)
         self->neighbours[rank] = (neighbour_link_t){-1, -1};
-    mgi_status_t status = mgi_bell_create(&self->doorbell);
-    if (status == MGI_OK && roster->peers)
+    mgi_status_t status = mgi_doorbell_create(&self->doorbell);
+    if (status == MGI_OK && comm->peers)
         status = open_lifeline(self->lifeline);
     if (status == MGI_OK)
         status = mgi_thread_start(&self->thread, "mgi-messages", run, self);
     if (!(self->is_running = status == MGI_OK))
-        mgi_message_thread_end(roster);
+        mgi_message_thread_end(comm);
     return status;
 }
 
-void mgi_message_thread_end(mgi_roster_t *roster)
+void mgi_message_thread_end(mgi_comm_t *comm)
 {
-    mgi_message_thread_t *self = roster->message_thread;
+    mgi_message_thread_t *self = comm->message_thread;
     if (!self)
         return;
     self->is_stopping = true;
     if (self->is_running) {
-        mgi_bell_ring(self->doorbell);
+        mgi_doorbell_ring(self->doorbell);
         pthread_join(self->thread, NULL);
     }
-    for (int rank = 0; rank < roster->directory.rank_count; rank++) {
+    for (int rank = 0; rank < comm->peer_table.rank_count; rank++) {
         mgi_close(&self->neighbours[rank].doorbell);
         mgi_close(&self->neighbours[rank].lifeline);
     }
@@ -180,5 +181,5 @@ void mgi_message_thread_end(mgi_roster_t *roster)
     mgi_close(&self->lifeline[1]);
     pthread_mutex_destroy(&self->lock);
     free(self);
-    roster->message_thread = NULL;
+    comm->message_thread = NULL;
 }

@@ -39,8 +39,9 @@ static mgi_request_t *match(link_t *link, uint64_t tag, uint64_t bytes)
     link->owed.seen++;
     for (;;) {
         mgi_request_t *named = first_in(&link->posted, tag),
-                      *wild = first_in(&link->box->wild, tag);
-        mgi_request_t *receive = wild && (!named || wild->serial < named->serial) ? wild : named;
+                      *wildcards = first_in(&link->box->wildcards, tag);
+        mgi_request_t *receive =
+            wildcards && (!named || wildcards->serial < named->serial) ? wildcards : named;
         if (!receive || pair(receive, link, tag, bytes))
             return receive;
     }
@@ -56,38 +57,40 @@ static void deliver(mgi_request_t *receive, const char *payload)
 
 /* ---- Messages that come first -------------------------------------------------------------- */
 
-static void keep(link_t *link, uint64_t tag, bool is_eager, const place_t *place, const void *bytes)
+static void keep(link_t *link, uint64_t tag, bool is_eager, const buffer_desc_t *desc,
+                 const void *bytes)
 {
     mgi_mailbox_t *box = link->box;
-    const uint64_t length = is_eager ? place->bytes : place->extra_bytes;
-    arrival_t *arrival = mgi_scrap_take(&box->scraps, sizeof(*arrival) + length);
-    if (!arrival) {
-        mgi_link_starve(link);
+    const uint64_t length = is_eager ? desc->bytes : desc->extra_bytes;
+    unexpected_t *unexpected =
+        mgi_block_cache_alloc(&box->block_cache, sizeof(*unexpected) + length);
+    if (!unexpected) {
+        mgi_link_fail_no_memory(link);
         return;
     }
-    *arrival = (arrival_t){.link = link, .tag = tag, .is_eager = is_eager, .place = *place};
-    memcpy(arrival->bytes, bytes, length);
-    TAILQ_INSERT_TAIL(&link->arrivals, arrival, in_link);
-    TAILQ_INSERT_TAIL(&box->arrivals, arrival, in_box);
+    *unexpected = (unexpected_t){.link = link, .tag = tag, .is_eager = is_eager, .desc = *desc};
+    memcpy(unexpected->bytes, bytes, length);
+    TAILQ_INSERT_TAIL(&link->unexpected_list, unexpected, in_link);
+    TAILQ_INSERT_TAIL(&box->unexpected_list, unexpected, in_box);
     box->eager_bytes += is_eager ? length : 0;
-    box->stats.most_eager_bytes = mgi_most(box->stats.most_eager_bytes, box->eager_bytes);
+    box->stats.most_eager_bytes = mgi_max(box->stats.most_eager_bytes, box->eager_bytes);
 }
 
-static void forget(arrival_t *arrival)
+static void forget(unexpected_t *unexpected)
 {
-    mgi_mailbox_t *box = arrival->link->box;
-    TAILQ_REMOVE(&arrival->link->arrivals, arrival, in_link);
-    TAILQ_REMOVE(&box->arrivals, arrival, in_box);
-    box->eager_bytes -= arrival->is_eager ? arrival->place.bytes : 0;
-    mgi_scrap_give(&box->scraps, arrival);
+    mgi_mailbox_t *box = unexpected->link->box;
+    TAILQ_REMOVE(&unexpected->link->unexpected_list, unexpected, in_link);
+    TAILQ_REMOVE(&box->unexpected_list, unexpected, in_box);
+    box->eager_bytes -= unexpected->is_eager ? unexpected->desc.bytes : 0;
+    mgi_block_cache_free(&box->block_cache, unexpected);
 }
 
-arrival_t *mgi_arrival_find(const mgi_mailbox_t *box, const link_t *link, uint64_t tag)
+unexpected_t *mgi_unexpected_find(const mgi_mailbox_t *box, const link_t *link, uint64_t tag)
 {
-    arrival_t *arrival = TAILQ_FIRST(link ? &link->arrivals : &box->arrivals);
-    while (arrival && !overlap(arrival->tag, tag))
-        arrival = link ? TAILQ_NEXT(arrival, in_link) : TAILQ_NEXT(arrival, in_box);
-    return arrival;
+    unexpected_t *unexpected = TAILQ_FIRST(link ? &link->unexpected_list : &box->unexpected_list);
+    while (unexpected && !overlap(unexpected->tag, tag))
+        unexpected = link ? TAILQ_NEXT(unexpected, in_link) : TAILQ_NEXT(unexpected, in_box);
+    return unexpected;
 }
 
 void mgi_receive_take_eager(link_t *link, uint64_t tag, const char *payload, uint64_t bytes)
@@ -96,32 +99,32 @@ void mgi_receive_take_eager(link_t *link, uint64_t tag, const char *payload, uin
     if (receive)
         deliver(receive, payload);
     else
-        keep(link, tag, true, &(place_t){.bytes = bytes}, payload);
+        keep(link, tag, true, &(buffer_desc_t){.bytes = bytes}, payload);
 }
 
-void mgi_receive_take_notice(link_t *link, const notice_t *notice)
+void mgi_receive_take_rts(link_t *link, const rts_t *rts)
 {
-    mgi_request_t *receive = match(link, notice->tag, notice->place.bytes);
+    mgi_request_t *receive = match(link, rts->tag, rts->desc.bytes);
     if (!receive) {
-        keep(link, notice->tag, false, &notice->place, notice + 1);
-    } else if (!receive->is_offered || notice->place.copy) {
-        mgi_move_pull(receive, &notice->place, notice + 1);
+        keep(link, rts->tag, false, &rts->desc, rts + 1);
+    } else if (!receive->has_sent_rtr || rts->desc.copy) {
+        mgi_move_pull(receive, &rts->desc, rts + 1);
     } else {
         /* In a tie, the sender has yet to read the offer. */
-        if (!notice->is_writing)
-            mgi_link_nudge(link);
-        mgi_move_await(receive, &notice->place);
+        if (!rts->is_writing)
+            mgi_link_wake(link);
+        mgi_move_await(receive, &rts->desc);
     }
 }
 
 /* If it has been matched, it goes on. */
-void mgi_receive_take_retraction(link_t *link, uint64_t id)
+void mgi_receive_take_rts_cancel(link_t *link, uint64_t id)
 {
-    arrival_t *arrival;
-    TAILQ_FOREACH (arrival, &link->arrivals, in_link) {
-        if (!arrival->is_eager && arrival->place.id == id) {
-            forget(arrival);
-            mgi_link_send(link, LETTER_RETRACTED, &id, sizeof(id), NULL, 0);
+    unexpected_t *unexpected;
+    TAILQ_FOREACH (unexpected, &link->unexpected_list, in_link) {
+        if (!unexpected->is_eager && unexpected->desc.id == id) {
+            forget(unexpected);
+            mgi_link_send(link, ENTRY_RTS_CANCELLED, &id, sizeof(id), NULL, 0);
             return;
         }
     }
@@ -133,40 +136,40 @@ static bool is_long(const mgi_request_t *receive)
 {
     const mgi_messenger_options_t *options = &receive->box->messenger->options;
     return receive->link && receive->capacity > options->eager_bytes &&
-           (receive->capacity > options->hybrid_bytes || !receive->link->far_porch ||
+           (receive->capacity > options->hybrid_bytes || !receive->link->far_control_block ||
             receive->gpu != MGI_CPU);
 }
 
 /* The sender must know of every receive that could take a message before this one. */
-static bool may_offer(const mgi_request_t *receive)
+static bool may_send_rtr(const mgi_request_t *receive)
 {
     const mgi_request_t *earlier;
     TAILQ_FOREACH (earlier, &receive->link->posted, entry) {
-        if (!earlier->is_offered && overlap(earlier->envelope.tag, receive->envelope.tag))
+        if (!earlier->has_sent_rtr && overlap(earlier->envelope.tag, receive->envelope.tag))
             return false;
     }
-    return !first_in(&receive->box->wild, receive->envelope.tag);
+    return !first_in(&receive->box->wildcards, receive->envelope.tag);
 }
 
-mgi_status_t mgi_wild_check(mgi_mailbox_t *box)
+mgi_status_t mgi_wildcard_check(mgi_mailbox_t *box)
 {
     const mgi_messenger_t *messenger = box->messenger;
-    const mgi_directory_t *directory = &messenger->roster->directory;
-    int left = directory->size;
-    for (int rank = 0; box->fates_seen && rank < directory->rank_count; rank++) {
-        const contact_t *contact = &messenger->contacts[rank];
-        const mgi_status_t fate = contact->fate;
+    const mgi_peer_table_t *peer_table = &messenger->comm->peer_table;
+    int left = peer_table->size;
+    for (int rank = 0; box->status_changes_seen && rank < peer_table->rank_count; rank++) {
+        const peer_t *peer = &messenger->peers[rank];
+        const mgi_status_t status = peer->status;
 
-        /* Its last letters may not have been read yet. */
-        if (fate == MGI_OK || box->fates_seen != messenger->fates)
+        /* Its last entries may not have been read yet. */
+        if (status == MGI_OK || box->status_changes_seen != messenger->status_changes)
             continue;
-        left -= directory->ranks[rank].endpoint_count;
-        if (fate < 0 && !box->has_reported[rank]) {
+        left -= peer_table->ranks[rank].endpoint_count;
+        if (status < 0 && !box->has_reported[rank]) {
             box->has_reported[rank] = true;
-            return mgi_contact_check(contact);
+            return mgi_messenger_check_peer(peer);
         }
     }
-    if (left > 1 || directory->size == 1)
+    if (left > 1 || peer_table->size == 1)
         return MGI_OK;
     return mgi_fail(MGI_ERR_PEER, "every other rank is lost, or has destroyed its messenger");
 }
@@ -175,36 +178,36 @@ void mgi_receive_start(mgi_request_t *receive)
 {
     mgi_mailbox_t *box = receive->box;
     link_t *link = receive->link;
-    const bool wants_to_offer = is_long(receive);
-    if (wants_to_offer && link->state < LINK_ENDING)
+    const bool wants_rtr = is_long(receive);
+    if (wants_rtr && link->state < LINK_ENDING)
         mgi_link_drain(link);
-    arrival_t *arrival = mgi_arrival_find(box, link, receive->envelope.tag);
-    if (arrival) {
-        link = arrival->link;
-        if (!pair(receive, link, arrival->tag, arrival->place.bytes))
+    unexpected_t *unexpected = mgi_unexpected_find(box, link, receive->envelope.tag);
+    if (unexpected) {
+        link = unexpected->link;
+        if (!pair(receive, link, unexpected->tag, unexpected->desc.bytes))
             return;
-        if (arrival->is_eager)
-            deliver(receive, arrival->bytes);
+        if (unexpected->is_eager)
+            deliver(receive, unexpected->bytes);
         else
-            mgi_move_pull(receive, &arrival->place, arrival->bytes);
-        forget(arrival);
+            mgi_move_pull(receive, &unexpected->desc, unexpected->bytes);
+        forget(unexpected);
         mgi_link_credit(link, false);
         return;
     }
-    const mgi_status_t status = !link                      ? mgi_wild_check(box)
+    const mgi_status_t status = !link                      ? mgi_wildcard_check(box)
                                 : link->state == LINK_OPEN ? MGI_OK
                                                            : mgi_link_error(link);
     if (status != MGI_OK) {
         mgi_request_end(receive, status);
         return;
     }
-    receive->is_offered = wants_to_offer && may_offer(receive);
+    receive->has_sent_rtr = wants_rtr && may_send_rtr(receive);
     receive->serial = ++box->serial;
-    mgi_request_put(receive, REQUEST_QUEUED, link ? &link->posted : &box->wild);
-    if (receive->is_offered) {
-        mgi_move_offer(receive);
-        const offer_t offer = {receive->own, receive->envelope.tag, link->owed.seen};
-        mgi_link_send(link, LETTER_OFFER, &offer, sizeof(offer), receive->own_extra,
+    mgi_request_put(receive, REQUEST_QUEUED, link ? &link->posted : &box->wildcards);
+    if (receive->has_sent_rtr) {
+        mgi_move_prepare_rtr(receive);
+        const rtr_t rtr = {receive->own, receive->envelope.tag, link->owed.seen};
+        mgi_link_send(link, ENTRY_RTR, &rtr, sizeof(rtr), receive->own_extra,
                       receive->own.extra_bytes);
     }
 }
@@ -214,7 +217,7 @@ void mgi_receive_cancel(mgi_request_t *receive)
 {
     if (receive->state != REQUEST_QUEUED)
         return;
-    if (receive->is_offered)
+    if (receive->has_sent_rtr)
         mgi_link_cancel(receive);
     else
         mgi_request_end(receive, mgi_fail(MGI_ERR_CANCELLED, "the request was cancelled"));

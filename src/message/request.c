@@ -15,7 +15,7 @@ mgi_request_t *mgi_request_make(mgi_mailbox_t *box, link_t *link, bool is_send, 
     request->state = REQUEST_QUEUED;
     request->status = MGI_OK;
     request->is_send = is_send;
-    request->is_offered = request->is_cancelled = request->has_move = false;
+    request->has_sent_rtr = request->is_cancelled = request->has_move = false;
     request->gpu = gpu;
     request->buffer = (char *)buffer;
     request->capacity = bytes;

@@ -10,30 +10,30 @@
 /* A neighbour reads a copy while it is being made. */
 #define PIECE_BYTES 8192U
 
-typedef struct held_offer {
-    TAILQ_ENTRY(held_offer) entry;
-    offer_t offer;
+typedef struct held_rtr {
+    TAILQ_ENTRY(held_rtr) entry;
+    rtr_t rtr;
     char extra[];
-} held_offer_t;
+} held_rtr_t;
 
-static bool fits_tag(const offer_t *offer, uint64_t tag)
+static bool fits_tag(const rtr_t *rtr, uint64_t tag)
 {
-    return offer->tag == MGI_ANY_TAG || offer->tag == tag;
+    return rtr->tag == MGI_ANY_TAG || rtr->tag == tag;
 }
 
 /* Counts a message as sent, and gives its offer or NULL. Offers that are too small end on the way.
  */
-static held_offer_t *record(link_t *link, uint64_t tag, uint64_t bytes)
+static held_rtr_t *record(link_t *link, uint64_t tag, uint64_t bytes)
 {
-    held_offer_t *held = TAILQ_FIRST(&link->offers);
-    for (held_offer_t *next; held; held = next) {
+    held_rtr_t *held = TAILQ_FIRST(&link->rtrs);
+    for (held_rtr_t *next; held; held = next) {
         next = TAILQ_NEXT(held, entry);
-        if (!fits_tag(&held->offer, tag))
+        if (!fits_tag(&held->rtr, tag))
             continue;
-        TAILQ_REMOVE(&link->offers, held, entry);
-        if (held->offer.place.bytes >= bytes)
+        TAILQ_REMOVE(&link->rtrs, held, entry);
+        if (held->rtr.desc.bytes >= bytes)
             break;
-        mgi_scrap_give(&link->box->scraps, held);
+        mgi_block_cache_free(&link->box->block_cache, held);
     }
     link->history[link->sent++ % HISTORY] = (struct sent_message){tag, bytes, 0, held};
     link->sent_bytes += bytes;
@@ -57,17 +57,16 @@ bool mgi_send_eagerly(link_t *link, uint64_t tag, const void *buffer, uint64_t b
                       mgi_status_t *status)
 {
     const uint64_t at = mgi_payload_offset(sizeof(tag), bytes);
-    mgi_letter_t *letter;
-    if (!has_window(link) || !is_eager(link, bytes) || !(letter = mgi_link_begin(link, at + bytes)))
+    mgi_ring_entry_t *entry;
+    if (!has_window(link) || !is_eager(link, bytes) || !(entry = mgi_link_begin(link, at + bytes)))
         return false;
-    if ((*status = mgi_copier_copy(&link->box->copier, gpu, (char *)letter + at, buffer, bytes)) <
-        0)
+    if ((*status = mgi_copier_copy(&link->box->copier, gpu, (char *)entry + at, buffer, bytes)) < 0)
         return true;
-    *(uint64_t *)(letter + 1) = tag;
-    mgi_link_seal(link, letter, LETTER_EAGER, at + bytes, false);
-    held_offer_t *held = record(link, tag, bytes);
+    *(uint64_t *)(entry + 1) = tag;
+    mgi_link_seal(link, entry, ENTRY_EAGER, at + bytes, false);
+    held_rtr_t *held = record(link, tag, bytes);
     if (held)
-        mgi_scrap_give(&link->box->scraps, held);
+        mgi_block_cache_free(&link->box->block_cache, held);
     link->eager_bytes += bytes + EAGER_OVERHEAD;
     link->box->stats.eager++;
     return true;
@@ -75,10 +74,9 @@ bool mgi_send_eagerly(link_t *link, uint64_t tag, const void *buffer, uint64_t b
 
 static void announce(mgi_request_t *send, bool is_writing)
 {
-    const notice_t notice = {send->own, send->envelope.tag, is_writing};
+    const rts_t rts = {send->own, send->envelope.tag, is_writing};
     mgi_request_put(send, REQUEST_WAITING, &send->link->waiting);
-    mgi_link_send(send->link, LETTER_NOTICE, &notice, sizeof(notice), send->own_extra,
-                  send->own.extra_bytes);
+    mgi_link_send(send->link, ENTRY_RTS, &rts, sizeof(rts), send->own_extra, send->own.extra_bytes);
 }
 
 static void release_copy(mgi_request_t *request)
@@ -114,23 +112,23 @@ static mgi_status_t send_a_copy(mgi_request_t *send)
     stand_in->envelope.tag = send->envelope.tag;
     mgi_request_disown(stand_in, release_copy, NULL);
     mgi_move_describe(stand_in);
-    stand_in->own.copy = link->far_porch ? number : 0;
+    stand_in->own.copy = link->far_control_block ? number : 0;
 
-    uint64_t done = link->far_porch && send->gpu == MGI_CPU ? 0 : bytes;
+    uint64_t done = link->far_control_block && send->gpu == MGI_CPU ? 0 : bytes;
     fill_copy(send, copy, 0, done);
     announce(stand_in, false);
     for (uint64_t to; done < bytes; done = to)
-        fill_copy(send, copy, done, to = mgi_least(bytes, done + PIECE_BYTES));
-    mgi_scrap_give(&link->box->scraps, record(link, send->envelope.tag, bytes));
-    link->history[(link->sent - 1) % HISTORY].id = link->far_porch ? 0 : stand_in->item.id;
+        fill_copy(send, copy, done, to = mgi_min(bytes, done + PIECE_BYTES));
+    mgi_block_cache_free(&link->box->block_cache, record(link, send->envelope.tag, bytes));
+    link->history[(link->sent - 1) % HISTORY].id = link->far_control_block ? 0 : stand_in->item.id;
     return MGI_OK;
 }
 
-static bool has_offer(const link_t *link, const mgi_request_t *send)
+static bool has_rtr(const link_t *link, const mgi_request_t *send)
 {
-    const held_offer_t *held;
-    TAILQ_FOREACH (held, &link->offers, entry) {
-        if (fits_tag(&held->offer, send->envelope.tag) && held->offer.place.bytes >= send->capacity)
+    const held_rtr_t *held;
+    TAILQ_FOREACH (held, &link->rtrs, entry) {
+        if (fits_tag(&held->rtr, send->envelope.tag) && held->rtr.desc.bytes >= send->capacity)
             return true;
     }
     return false;
@@ -142,7 +140,7 @@ static bool is_hybrid(const mgi_request_t *send)
     const link_t *link = send->link;
     return send->capacity <= send->box->messenger->options.hybrid_bytes &&
            send->box->free_copy_count &&
-           ((link->far_porch && send->gpu == MGI_CPU) || !has_offer(link, send));
+           ((link->far_control_block && send->gpu == MGI_CPU) || !has_rtr(link, send));
 }
 
 static bool dispatch(mgi_request_t *send)
@@ -160,13 +158,13 @@ static bool dispatch(mgi_request_t *send)
         mgi_request_end(send, send_a_copy(send));
         return true;
     }
-    held_offer_t *held = record(link, send->envelope.tag, send->capacity);
+    held_rtr_t *held = record(link, send->envelope.tag, send->capacity);
     if (held) {
         link->box->stats.receiver_initiated++;
         mgi_move_begin(send);
         announce(send, true);
-        mgi_move_push(send, &held->offer.place, held->extra);
-        mgi_scrap_give(&link->box->scraps, held);
+        mgi_move_push(send, &held->rtr.desc, held->extra);
+        mgi_block_cache_free(&link->box->block_cache, held);
     } else {
         link->box->stats.sender_initiated++;
         link->history[(link->sent - 1) % HISTORY].id = send->item.id;
@@ -176,29 +174,29 @@ static bool dispatch(mgi_request_t *send)
     return true;
 }
 
-bool mgi_sends_pump(link_t *link)
+bool mgi_sends_progress(link_t *link)
 {
     bool moved = false;
     while (link->state == LINK_OPEN && !TAILQ_EMPTY(&link->unsent) &&
            dispatch(TAILQ_FIRST(&link->unsent)))
         moved = true;
-    link->has_chores |= !TAILQ_EMPTY(&link->unsent);
+    link->has_pending_work |= !TAILQ_EMPTY(&link->unsent);
     return moved;
 }
 
 void mgi_send_start(mgi_request_t *send)
 {
     link_t *link = send->link;
-    if (link->state != LINK_OPEN || link->contact->fate != MGI_OK) {
+    if (link->state != LINK_OPEN || link->peer->status != MGI_OK) {
         mgi_request_end(send, mgi_link_error(link));
         return;
     }
     mgi_request_put(send, REQUEST_QUEUED, &link->unsent);
-    mgi_sends_pump(link);
+    mgi_sends_progress(link);
 }
 
 /* The receiver will drop the notice, so the sender goes on as if it had come second. */
-static void break_tie(link_t *link, uint64_t id, const offer_t *offer)
+static void break_tie(link_t *link, uint64_t id, const rtr_t *rtr)
 {
     mgi_mailbox_stats_t *stats = &link->box->stats;
     mgi_request_t *send = mgi_request_find(link, id, true);
@@ -207,42 +205,42 @@ static void break_tie(link_t *link, uint64_t id, const offer_t *offer)
     stats->ties++;
     stats->sender_initiated -= send->on_end != release_copy;
     stats->receiver_initiated += send->on_end != release_copy;
-    mgi_move_push(send, &offer->place, offer + 1);
+    mgi_move_push(send, &rtr->desc, rtr + 1);
 }
 
-bool mgi_send_take_offer(link_t *link, const offer_t *offer)
+bool mgi_send_take_rtr(link_t *link, const rtr_t *rtr)
 {
-    if (offer->seen > link->sent || link->sent - offer->seen > HISTORY)
+    if (rtr->seen > link->sent || link->sent - rtr->seen > HISTORY)
         return false;
-    for (uint64_t number = offer->seen; number < link->sent; number++) {
+    for (uint64_t number = rtr->seen; number < link->sent; number++) {
         struct sent_message *sent = &link->history[number % HISTORY];
-        if (sent->has_offer || !fits_tag(offer, sent->tag))
+        if (sent->has_rtr || !fits_tag(rtr, sent->tag))
             continue;
-        if ((sent->has_offer = sent->bytes <= offer->place.bytes) && sent->id)
-            break_tie(link, sent->id, offer);
+        if ((sent->has_rtr = sent->bytes <= rtr->desc.bytes) && sent->id)
+            break_tie(link, sent->id, rtr);
         return true;
     }
-    held_offer_t *held =
-        mgi_scrap_take(&link->box->scraps, sizeof(*held) + offer->place.extra_bytes);
+    held_rtr_t *held =
+        mgi_block_cache_alloc(&link->box->block_cache, sizeof(*held) + rtr->desc.extra_bytes);
     if (!held) {
-        mgi_link_starve(link);
+        mgi_link_fail_no_memory(link);
         return true;
     }
-    held->offer = *offer;
-    memcpy(held->extra, offer + 1, offer->place.extra_bytes);
-    TAILQ_INSERT_TAIL(&link->offers, held, entry);
+    held->rtr = *rtr;
+    memcpy(held->extra, rtr + 1, rtr->desc.extra_bytes);
+    TAILQ_INSERT_TAIL(&link->rtrs, held, entry);
     return true;
 }
 
 /* If the offer has been used, its message is on its way, and is the answer. */
-void mgi_send_take_withdrawal(link_t *link, uint64_t id)
+void mgi_send_take_rtr_cancel(link_t *link, uint64_t id)
 {
-    held_offer_t *held;
-    TAILQ_FOREACH (held, &link->offers, entry) {
-        if (held->offer.place.id == id) {
-            TAILQ_REMOVE(&link->offers, held, entry);
-            mgi_scrap_give(&link->box->scraps, held);
-            mgi_link_send(link, LETTER_WITHDRAWN, &id, sizeof(id), NULL, 0);
+    held_rtr_t *held;
+    TAILQ_FOREACH (held, &link->rtrs, entry) {
+        if (held->rtr.desc.id == id) {
+            TAILQ_REMOVE(&link->rtrs, held, entry);
+            mgi_block_cache_free(&link->box->block_cache, held);
+            mgi_link_send(link, ENTRY_RTR_CANCELLED, &id, sizeof(id), NULL, 0);
             return;
         }
     }
@@ -256,11 +254,11 @@ void mgi_send_cancel(mgi_request_t *send)
         mgi_link_cancel(send);
 }
 
-void mgi_offers_drop(link_t *link)
+void mgi_rtrs_drop(link_t *link)
 {
-    for (held_offer_t *held = TAILQ_FIRST(&link->offers), *next; held; held = next) {
+    for (held_rtr_t *held = TAILQ_FIRST(&link->rtrs), *next; held; held = next) {
         next = TAILQ_NEXT(held, entry);
-        mgi_scrap_give(&link->box->scraps, held);
+        mgi_block_cache_free(&link->box->block_cache, held);
     }
-    TAILQ_INIT(&link->offers);
+    TAILQ_INIT(&link->rtrs);
 }

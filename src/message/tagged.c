@@ -10,10 +10,10 @@ static mgi_status_t check(const mgi_mailbox_t *box, const char *call, bool is_se
     if (!box || (bytes && !buffer))
         return mgi_fail(MGI_ERR_INVALID, "%s needs a mailbox, and a buffer unless it is empty",
                         call);
-    MGI_TRY(mgi_roster_check(box->messenger->roster));
-    if (endpoint >= box->messenger->roster->size || endpoint < (is_send ? 0 : MGI_ANY_SOURCE))
+    MGI_TRY(mgi_comm_check(box->messenger->comm));
+    if (endpoint >= box->messenger->comm->size || endpoint < (is_send ? 0 : MGI_ANY_SOURCE))
         return mgi_fail(MGI_ERR_INVALID, "%s: there is no endpoint %d; the group has 0 to %d", call,
-                        endpoint, box->messenger->roster->size - 1);
+                        endpoint, box->messenger->comm->size - 1);
     if (is_send && tag == MGI_ANY_TAG)
         return mgi_fail(MGI_ERR_INVALID, "%s: MGI_ANY_TAG is for receives; give another tag", call);
     if (bytes > INT64_MAX || bytes > UINTPTR_MAX - (uintptr_t)buffer)
@@ -30,7 +30,7 @@ static inline mgi_status_t start_send(mgi_mailbox_t *box, const mgi_message_t *m
     mgi_status_t status;
     if (!link)
         MGI_TRY(mgi_link_open(box, message->far, &link));
-    if (!needs_request && link->state == LINK_OPEN && link->contact->fate == MGI_OK &&
+    if (!needs_request && link->state == LINK_OPEN && link->peer->status == MGI_OK &&
         TAILQ_EMPTY(&link->unsent) &&
         mgi_send_eagerly(link, message->tag, message->buffer, message->bytes, message->gpu,
                          &status))
@@ -105,14 +105,14 @@ static bool has_ended_or_is_stuck(void *context)
 static mgi_status_t settle(mgi_request_t *request)
 {
     mgi_mailbox_t *box = request->box;
-    const uint64_t *settings = box->messenger->roster->settings.values;
+    const uint64_t *settings = box->messenger->comm->settings.values;
     cancel(request);
     if (mgi_mailbox_await(box, has_ended_or_is_stuck, request, settings[MGI_SETTING_TIMEOUT_MS]) ==
         MGI_AGAIN) {
         mgi_set_error("a message between endpoints %d and %d neither ended nor was cancelled in "
                       "%" PRIu64 " ms; if it is only slow, raise MGI_TIMEOUT_MS",
                       box->endpoint, request->link->far, settings[MGI_SETTING_TIMEOUT_MS]);
-        mgi_messenger_sever(box->messenger, request->link->rank);
+        mgi_messenger_disconnect(box->messenger, request->link->rank);
     }
     if (mgi_mailbox_await(box, has_ended, request, settings[MGI_SETTING_STOP_MS]) == MGI_OK)
         return MGI_OK;
@@ -193,7 +193,7 @@ mgi_status_t mgi_message_start(mgi_mailbox_t *box, const mgi_message_t *message,
     if (status == MGI_OK) {
         /* A short copy takes less time than waking the thread for it. */
         if (request->state == REQUEST_MOVING && request->way == WAY_COPY)
-            mgi_move_pump(request);
+            mgi_move_progress(request);
         *out = request;
     }
     return mgi_mailbox_leave_with(box, status);
@@ -228,12 +228,13 @@ static bool has_verdict(void *context)
     probe_t *probe = context;
     if (probe->status != MGI_AGAIN)
         return true;
-    const arrival_t *arrival = mgi_arrival_find(probe->box, probe->link, probe->tag);
-    if (arrival) {
-        probe->envelope = (mgi_envelope_t){arrival->link->far, arrival->tag, arrival->place.bytes};
+    const unexpected_t *unexpected = mgi_unexpected_find(probe->box, probe->link, probe->tag);
+    if (unexpected) {
+        probe->envelope =
+            (mgi_envelope_t){unexpected->link->far, unexpected->tag, unexpected->desc.bytes};
         probe->status = MGI_OK;
     } else if (probe->link ? probe->link->state != LINK_OPEN
-                           : mgi_wild_check(probe->box) != MGI_OK) {
+                           : mgi_wildcard_check(probe->box) != MGI_OK) {
         probe->status = probe->link ? mgi_link_error(probe->link) : MGI_ERR_PEER;
     }
     return probe->status != MGI_AGAIN;
@@ -257,7 +258,7 @@ mgi_status_t mgi_request_wait(mgi_request_t *request, uint64_t timeout_ms, mgi_e
 {
     if (!request)
         return mgi_fail(MGI_ERR_INVALID, "mgi_request_wait needs a request");
-    MGI_TRY(mgi_roster_check(request->box->messenger->roster));
+    MGI_TRY(mgi_comm_check(request->box->messenger->comm));
     mgi_mailbox_t *box = request->box;
     mgi_mailbox_enter(box);
     const mgi_status_t status = mgi_mailbox_await(box, has_ended, request, timeout_ms);
@@ -268,7 +269,7 @@ mgi_status_t mgi_request_cancel(mgi_request_t *request)
 {
     if (!request)
         return mgi_fail(MGI_ERR_INVALID, "mgi_request_cancel needs a request");
-    MGI_TRY(mgi_roster_check(request->box->messenger->roster));
+    MGI_TRY(mgi_comm_check(request->box->messenger->comm));
     mgi_mailbox_enter(request->box);
     cancel(request);
     return mgi_mailbox_leave_with(request->box, MGI_OK);
@@ -276,7 +277,7 @@ mgi_status_t mgi_request_cancel(mgi_request_t *request)
 
 mgi_status_t mgi_request_destroy(mgi_request_t *request)
 {
-    if (!request || mgi_roster_is_inherited(request->box->messenger->roster))
+    if (!request || mgi_comm_is_inherited(request->box->messenger->comm))
         return MGI_OK;
     mgi_mailbox_t *box = request->box;
     mgi_mailbox_enter(box);
@@ -290,7 +291,7 @@ mgi_status_t mgi_mailbox_stats(mgi_mailbox_t *box, mgi_mailbox_stats_t *stats)
 {
     if (!box)
         return mgi_fail(MGI_ERR_INVALID, "mgi_mailbox_stats needs a mailbox");
-    MGI_TRY(mgi_roster_check(box->messenger->roster));
+    MGI_TRY(mgi_comm_check(box->messenger->comm));
     mgi_mailbox_enter(box);
     const mgi_mailbox_stats_t found = box->stats;
     mgi_mailbox_leave(box);
@@ -302,27 +303,26 @@ mgi_status_t mgi_mailbox_path(mgi_mailbox_t *box, int destination, size_t index,
 {
     MGI_TRY(check(box, __func__, true, destination, 0, NULL, 0));
     const mgi_messenger_t *messenger = box->messenger;
-    const int rank = messenger->roster->directory.rank_of[destination];
-    const contact_t *contact = &messenger->contacts[rank];
+    const int rank = messenger->comm->peer_table.rank_of[destination];
+    const peer_t *peer = &messenger->peers[rank];
     mgi_path_stats_t found = {sizeof(found),
                               box->endpoint,
                               destination,
                               MGI_PATH_DIRECT,
                               "direct",
-                              mgi_transport_name(contact->transport),
+                              mgi_transport_name(peer->transport),
                               1,
                               1,
                               .share = 1};
-    if (contact->kind != CONTACT_DISTANT) {
+    if (peer->kind != PEER_REMOTE) {
         mgi_mailbox_enter(box);
         const link_t *link = box->links[destination];
         found.bytes = link ? link->sent_bytes : 0;
         found.batches = link ? link->sent : 0;
         mgi_mailbox_leave(box);
     }
-    if (contact->kind == CONTACT_DISTANT
-            ? !mgi_message_net_describe(messenger->net, rank, index, &found)
-            : index > 0)
+    if (peer->kind == PEER_REMOTE ? !mgi_message_net_describe(messenger->net, rank, index, &found)
+                                  : index > 0)
         return MGI_END;
     return mgi_sized_write(stats, &found, sizeof(found), "mgi_path_stats_t");
 }

@@ -1,4 +1,4 @@
-/* The letters that mailboxes send each other. docs/protocol.md says when. */
+/* The entries that mailboxes send each other. docs/protocol.md says when. */
 #ifndef MGI_MESSAGE_WIRE_H
 #define MGI_MESSAGE_WIRE_H
 
@@ -10,59 +10,59 @@
 /* An eager message counts against its receiver's buffer with this much more. */
 #define EAGER_OVERHEAD 128U
 
-typedef enum letter_kind {
-    LETTER_EAGER = MGI_FILLER + 1, /* A tag, and the payload. */
-    LETTER_CREDIT,                 /* credit_t */
-    LETTER_WRITTEN,                /* receipt_t, for a receive. */
-    LETTER_READ,                   /* receipt_t, for a send. */
-    LETTER_WITHDRAWN,              /* A receive's id. */
-    LETTER_RETRACTED,              /* A send's id. */
-    LETTER_OFFER,                  /* offer_t, and what its place needs. */
-    LETTER_NOTICE,                 /* notice_t, and the same. */
-    LETTER_ACCEPT,                 /* accept_t, and the same. */
-    LETTER_DATA,                   /* data_t, and the payload. */
-    LETTER_WITHDRAW,               /* A receive's id. */
-    LETTER_RETRACT,                /* A send's id. */
-    LETTER_CALL,                   /* call_t: an active message. */
-    LETTER_OUTCOME,                /* outcome_t */
-    LETTER_GRANT                   /* An errand's id. */
-} letter_kind_t;
+typedef enum entry_kind {
+    ENTRY_EAGER = MGI_FILLER + 1, /* A tag, and the payload. */
+    ENTRY_CREDIT,                 /* credit_t */
+    ENTRY_PUT_FIN,                /* fin_t, for a receive. */
+    ENTRY_GET_FIN,                /* fin_t, for a send. */
+    ENTRY_RTR_CANCELLED,          /* A receive's id. */
+    ENTRY_RTS_CANCELLED,          /* A send's id. */
+    ENTRY_RTR,                    /* rtr_t, and what its place needs. */
+    ENTRY_RTS,                    /* rts_t, and the same. */
+    ENTRY_CTS,                    /* cts_t, and the same. */
+    ENTRY_DATA,                   /* data_t, and the payload. */
+    ENTRY_CANCEL_RTR,             /* A receive's id. */
+    ENTRY_CANCEL_RTS,             /* A send's id. */
+    ENTRY_ACTIVE,                 /* am_header_t: an active message. */
+    ENTRY_OUTCOME,                /* outcome_t */
+    ENTRY_GRANT                   /* An operation's id. */
+} entry_kind_t;
 
 /* A buffer. It is followed by a mgi_gpu_handle_t, a mgi_memory_key_t for each rail, or nothing. */
-typedef struct place {
+typedef struct desc {
     uint64_t id; /* Of its request. */
     uint64_t address, bytes;
     int16_t gpu;
     uint16_t extra_bytes;
     uint32_t copy; /* From 1: the sender's copy in shared memory that holds the message. */
-} place_t;
+} buffer_desc_t;
 
-typedef struct notice {
-    place_t place;
+typedef struct rts {
+    buffer_desc_t desc;
     uint64_t tag;
     uint64_t is_writing; /* The sender has the receiver's offer already. */
-} notice_t;
+} rts_t;
 
-typedef struct offer {
-    place_t place;
+typedef struct rtr {
+    buffer_desc_t desc;
     uint64_t tag;
     uint64_t seen; /* Messages that had arrived when it was made. */
-} offer_t;
+} rtr_t;
 
-typedef struct accept {
-    place_t place;
+typedef struct cts {
+    buffer_desc_t desc;
     uint64_t send;
-} accept_t;
+} cts_t;
 
 typedef struct data {
     uint64_t receive, offset;
 } data_t;
 
 /* A mgi_abandoned_t follows it between hosts. */
-typedef struct receipt {
+typedef struct fin {
     uint64_t id;
     int64_t status;
-} receipt_t;
+} fin_t;
 
 /* Counts, from the start. */
 typedef struct credit {
@@ -75,55 +75,55 @@ enum { CALL_IS_REPLY = 1, CALL_IS_BULK = 2, CALL_IS_GRANTED = 4 };
 
 /* Its words follow, and then a medium payload, or a bulk_t and what its place needs. */
 typedef struct call {
-    uint64_t errand;
-    uint64_t key; /* In a reply: the errand that it answers. */
+    uint64_t am_op;
+    uint64_t key; /* In a reply: the operation that it answers. */
     uint32_t to_port, from_port;
     uint16_t handler, bytes;
     uint8_t word_count, flags;
     uint16_t replies; /* The low bits of credit_t's. */
-} call_t;
+} am_header_t;
 
 typedef struct bulk {
-    place_t place;
+    buffer_desc_t desc;
     uint64_t offset;
 } bulk_t;
 
 /* Of a request with no reply, of a bulk reply, or of any message that is refused. */
 typedef struct outcome {
-    uint64_t errand;
+    uint64_t am_op;
     int64_t status;
     uint64_t limit; /* The handlers or bytes that the port has, if those were too few. */
 } outcome_t;
 
-/* Where a payload starts in its letter. A long one starts on a cache line, to be copied faster. */
+/* Where a payload starts in its entry. A long one starts on a cache line, to be copied faster. */
 static inline uint64_t mgi_payload_offset(uint64_t body_bytes, uint64_t payload_bytes)
 {
-    const uint64_t offset = sizeof(mgi_letter_t) + body_bytes;
+    const uint64_t offset = sizeof(mgi_ring_entry_t) + body_bytes;
     return payload_bytes < 1024 ? offset : mgi_round_up(offset, MGI_LINE_BYTES);
 }
 
-/* The same, from the letter's length. */
-static inline uint64_t mgi_payload_offset_in(uint64_t body_bytes, uint64_t letter_bytes)
+/* The same, from the entry's length. */
+static inline uint64_t mgi_payload_offset_in(uint64_t body_bytes, uint64_t entry_bytes)
 {
-    return mgi_payload_offset(body_bytes, letter_bytes - sizeof(mgi_letter_t) - body_bytes);
+    return mgi_payload_offset(body_bytes, entry_bytes - sizeof(mgi_ring_entry_t) - body_bytes);
 }
 
 /* ---- Shared memory ------------------------------------------------------------------------- */
 
 /* What an endpoint shows the others of its host. */
-typedef struct porch {
-    alignas(128) _Atomic uint32_t present; /* Threads that are in a call, and so read letters. */
+typedef struct control_block {
+    alignas(128) _Atomic uint32_t present; /* Threads that are in a call, and so read entries. */
     alignas(128) _Atomic uint32_t sleepers;
     _Atomic uint32_t news; /* It grows after `writers` has. */
     _Atomic uint64_t writers[MGI_MAX_ENDPOINTS / 64];
-} porch_t;
+} control_block_t;
 
 /* The head of a ring, and the gate by which its writer touches its reader's buffers. */
-typedef struct doorway {
-    mgi_letter_ring_t ring;
+typedef struct ring_header {
+    mgi_message_ring_t ring;
     alignas(128) _Atomic uint32_t touching;
     atomic_bool is_closed;
-} doorway_t;
+} ring_header_t;
 
 /* A hybrid message. Its receiver may read it while it is being written. */
 typedef struct copy {

@@ -8,7 +8,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#define MOST_RECORD_BYTES 32768U
+#define MAX_RECORD_BYTES 32768U
 
 /* The length has a check of its own, or a damaged one would be waited for. */
 typedef struct record_header {
@@ -33,12 +33,12 @@ static mgi_status_t seal(mgi_records_t *records, mgi_segment_cursor_t *from)
     checked_t *self = (checked_t *)records;
     mgi_record_buffer_t *output = &records->output;
     record_header_t header = {0};
-    if (sizeof(output->bytes) - output->end < sizeof(header) + MOST_RECORD_BYTES)
+    if (sizeof(output->bytes) - output->end < sizeof(header) + MAX_RECORD_BYTES)
         return MGI_AGAIN;
     char *payload = output->bytes + output->end + sizeof(header);
-    while (from->at != from->end && header.bytes < MOST_RECORD_BYTES) {
+    while (from->at != from->end && header.bytes < MAX_RECORD_BYTES) {
         const struct iovec rest = mgi_segment_rest(from);
-        const size_t bytes = mgi_least(rest.iov_len, MOST_RECORD_BYTES - header.bytes);
+        const size_t bytes = mgi_min(rest.iov_len, MAX_RECORD_BYTES - header.bytes);
         memcpy(payload + header.bytes, rest.iov_base, bytes);
         header.bytes += (uint32_t)bytes;
         mgi_segment_advance(from, bytes);
@@ -72,7 +72,7 @@ static mgi_status_t verify_next(checked_t *self)
     record_header_t header;
     MGI_TRY(fill(self, sizeof(header)));
     memcpy(&header, input->bytes + input->start, sizeof(header));
-    if (header.bytes - 1 >= MOST_RECORD_BYTES ||
+    if (header.bytes - 1 >= MAX_RECORD_BYTES ||
         header.bytes_check != check_of(header.bytes, self->unsealed))
         return mgi_records_damaged(&self->base, "a length is wrong");
     MGI_TRY(fill(self, sizeof(header) + header.bytes));
@@ -91,7 +91,7 @@ static mgi_status_t unseal(mgi_records_t *records, mgi_segment_cursor_t *to)
     if (self->verified_bytes == 0)
         MGI_TRY(verify_next(self));
     const struct iovec rest = mgi_segment_rest(to);
-    const size_t bytes = mgi_least(rest.iov_len, self->verified_bytes);
+    const size_t bytes = mgi_min(rest.iov_len, self->verified_bytes);
     memcpy(rest.iov_base, self->input.bytes + self->input.start, bytes);
     self->input.start += bytes;
     self->verified_bytes -= bytes;

@@ -4,7 +4,7 @@
 
 #define READ_BYTES 65536
 #define READS_EACH_TURN 16
-#define MOST_QUEUED_BYTES ((size_t)8 * MGI_MAX_FRAME_BYTES)
+#define MAX_QUEUED_BYTES ((size_t)8 * MGI_MAX_FRAME_BYTES)
 
 static void flush(mgi_connection_t *connection)
 {
@@ -23,7 +23,7 @@ void mgi_connection_send(mgi_connection_t *connection, mgi_frame_t frame)
 {
     const mgi_frame_header_t header = {(uint32_t)frame.bytes, MGI_PROTOCOL_VERSION, frame.opcode};
     struct evbuffer *output = connection->output;
-    if (output && evbuffer_get_length(output) < MOST_QUEUED_BYTES &&
+    if (output && evbuffer_get_length(output) < MAX_QUEUED_BYTES &&
         evbuffer_expand(output, sizeof(header) + header.bytes) == 0) {
         evbuffer_add(output, &header, sizeof(header));
         if (frame.bytes)

@@ -4,16 +4,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-mgi_status_t mgi_frame_check(mgi_frame_header_t header, size_t most_bytes)
+mgi_status_t mgi_frame_check(mgi_frame_header_t header, size_t max_bytes)
 {
     if (header.version != MGI_PROTOCOL_VERSION && header.opcode != MGI_OP_ERROR)
         return mgi_fail(MGI_ERR_UNSUPPORTED,
                         "a frame has protocol version %u, and this side has version %d; use one "
                         "release of MGI on both, and check the port",
                         header.version, MGI_PROTOCOL_VERSION);
-    if (header.bytes > most_bytes)
+    if (header.bytes > max_bytes)
         return mgi_fail(MGI_ERR_INVALID, "a frame has %u bytes, and the limit is %zu", header.bytes,
-                        most_bytes);
+                        max_bytes);
     return MGI_OK;
 }
 
@@ -78,33 +78,33 @@ mgi_status_t mgi_frame_of_json(mgi_opcode_t opcode, json_t *object, mgi_frame_t 
                : mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a message");
 }
 
-mgi_status_t mgi_frame_send(mgi_session_t *session, mgi_frame_t frame, mgi_patience_t patience)
+mgi_status_t mgi_frame_send(mgi_session_t *session, mgi_frame_t frame, mgi_wait_limit_t wait_limit)
 {
     const mgi_frame_header_t header = {(uint32_t)frame.bytes, MGI_PROTOCOL_VERSION, frame.opcode};
-    MGI_TRY(mgi_session_write(session, &header, sizeof(header), patience));
-    return frame.bytes ? mgi_session_write(session, frame.body, frame.bytes, patience) : MGI_OK;
+    MGI_TRY(mgi_session_write(session, &header, sizeof(header), wait_limit));
+    return frame.bytes ? mgi_session_write(session, frame.body, frame.bytes, wait_limit) : MGI_OK;
 }
 
 mgi_status_t mgi_frame_send_json(mgi_session_t *session, mgi_opcode_t opcode, json_t *object,
-                                 mgi_patience_t patience)
+                                 mgi_wait_limit_t wait_limit)
 {
     mgi_frame_t frame;
     MGI_TRY(mgi_frame_of_json(opcode, object, &frame));
-    const mgi_status_t status = mgi_frame_send(session, frame, patience);
+    const mgi_status_t status = mgi_frame_send(session, frame, wait_limit);
     free((void *)frame.body);
     return status;
 }
 
-mgi_status_t mgi_frame_receive(mgi_session_t *session, mgi_pool_t *pool, size_t most_bytes,
-                               mgi_patience_t patience, mgi_frame_t *frame)
+mgi_status_t mgi_frame_receive(mgi_session_t *session, mgi_pool_t *pool, size_t max_bytes,
+                               mgi_wait_limit_t wait_limit, mgi_frame_t *frame)
 {
     mgi_frame_header_t header;
     char *body;
-    MGI_TRY(mgi_session_read(session, &header, sizeof(header), patience));
+    MGI_TRY(mgi_session_read(session, &header, sizeof(header), wait_limit));
     MGI_TRY(mgi_frame_check(header,
-                            header.opcode == MGI_OP_ERROR ? sizeof(mgi_error_body_t) : most_bytes));
+                            header.opcode == MGI_OP_ERROR ? sizeof(mgi_error_body_t) : max_bytes));
     MGI_TRY(mgi_pool_new(pool, body, header.bytes));
-    MGI_TRY(mgi_session_read(session, body, header.bytes, patience));
+    MGI_TRY(mgi_session_read(session, body, header.bytes, wait_limit));
     *frame = (mgi_frame_t){header.opcode, body, header.bytes};
     return header.opcode == MGI_OP_ERROR ? mgi_frame_error(*frame) : MGI_OK;
 }

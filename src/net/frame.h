@@ -21,7 +21,7 @@ typedef enum mgi_opcode {
     MGI_OP_ACKNOWLEDGE = 16,
     MGI_OP_REPORT_GRAPH,
     MGI_OP_JOIN,
-    MGI_OP_ROSTER,
+    MGI_OP_RANK_LIST,
     MGI_OP_CREATE_CHANNEL,
     MGI_OP_DELIVER_TABLES,
     MGI_OP_DELETE_CHANNEL,
@@ -46,8 +46,8 @@ typedef struct mgi_frame {
     size_t bytes;
 } mgi_frame_t;
 
-/* Refuses another version, or a body of over `most_bytes`. */
-mgi_status_t mgi_frame_check(mgi_frame_header_t header, size_t most_bytes);
+/* Refuses another version, or a body of over `max_bytes`. */
+mgi_status_t mgi_frame_check(mgi_frame_header_t header, size_t max_bytes);
 
 /* An error frame holds a status as 4 bytes, and then text. */
 typedef struct mgi_error_body {
@@ -71,10 +71,10 @@ mgi_status_t mgi_frame_json(mgi_frame_t frame, json_t **object);
 mgi_status_t mgi_frame_of_json(mgi_opcode_t opcode, json_t *object, mgi_frame_t *frame);
 
 /* These wait. A body that is received lives in the pool; an error frame gives its error. */
-mgi_status_t mgi_frame_send(mgi_session_t *session, mgi_frame_t frame, mgi_patience_t patience);
+mgi_status_t mgi_frame_send(mgi_session_t *session, mgi_frame_t frame, mgi_wait_limit_t wait_limit);
 mgi_status_t mgi_frame_send_json(mgi_session_t *session, mgi_opcode_t opcode, json_t *object,
-                                 mgi_patience_t patience);
-mgi_status_t mgi_frame_receive(mgi_session_t *session, mgi_pool_t *pool, size_t most_bytes,
-                               mgi_patience_t patience, mgi_frame_t *frame);
+                                 mgi_wait_limit_t wait_limit);
+mgi_status_t mgi_frame_receive(mgi_session_t *session, mgi_pool_t *pool, size_t max_bytes,
+                               mgi_wait_limit_t wait_limit, mgi_frame_t *frame);
 
 #endif

@@ -46,9 +46,9 @@ static mgi_status_t sign(const mgi_key_t *key, purpose_t purpose, const mgi_key_
     const struct {
         uint32_t purpose;
         mgi_key_t challenge, nonce;
-        mgi_greeting_t greeting;
+        mgi_hello_t hello;
         uint32_t protection;
-    } text = {purpose, *challenge, proof->nonce, proof->greeting, protection};
+    } text = {purpose, *challenge, proof->nonce, proof->hello, protection};
     return mgi_key_derive(key, &text, sizeof(text), signature);
 }
 
@@ -64,7 +64,7 @@ static mgi_status_t verify(const mgi_key_t *key, purpose_t purpose, const mgi_ke
     return mgi_fail(MGI_ERR_DENIED, "the token is wrong; give both sides the same MGI_TOKEN");
 }
 
-static mgi_protection_t least_protection(int socket, const mgi_credentials_t *credentials)
+static mgi_protection_t min_protection(int socket, const mgi_credentials_t *credentials)
 {
     mgi_address_t far = {.length = sizeof(far.local)};
     if (getpeername(socket, &far.any, &far.length) == 0 && mgi_address_is_private(&far))
@@ -93,7 +93,7 @@ mgi_status_t mgi_proof_check(const mgi_key_t *key, const mgi_key_t *challenge,
 mgi_status_t mgi_welcome_send(mgi_session_t *session, const mgi_credentials_t *credentials,
                               const mgi_key_t *challenge, const mgi_proof_t *proof)
 {
-    const uint32_t own = least_protection(session->socket, credentials);
+    const uint32_t own = min_protection(session->socket, credentials);
     mgi_welcome_t welcome = {own > proof->protection ? own : proof->protection, {{0}}};
     MGI_TRY(sign(&credentials->key, FOR_WELCOME, challenge, proof, welcome.protection,
                  &welcome.signature));
@@ -123,12 +123,12 @@ mgi_status_t mgi_check_user(int socket, const mgi_key_t *key)
                           "or give both the same MGI_TOKEN");
 }
 
-static mgi_status_t receive_step(mgi_dialling_t *self, mgi_opcode_t opcode, mgi_patience_t patience,
-                                 void *body, size_t bytes)
+static mgi_status_t receive_step(mgi_dialling_t *self, mgi_opcode_t opcode,
+                                 mgi_wait_limit_t wait_limit, void *body, size_t bytes)
 {
     mgi_pool_t pool = {0};
     mgi_frame_t frame = {0};
-    mgi_status_t status = mgi_frame_receive(&self->session, &pool, bytes, patience, &frame);
+    mgi_status_t status = mgi_frame_receive(&self->session, &pool, bytes, wait_limit, &frame);
     self->was_refused = frame.opcode == MGI_OP_ERROR && status == MGI_ERR_PEER;
     if (status == MGI_OK && (frame.opcode != opcode || frame.bytes != bytes))
         status = mgi_fail(MGI_ERR_UNSUPPORTED, "it does not speak MGI's protocol; check the port");
@@ -145,25 +145,24 @@ static mgi_status_t give_up(mgi_dialling_t *self, mgi_status_t status)
 }
 
 static mgi_status_t begin(mgi_dialling_t *self, const mgi_address_t *to, const mgi_address_t *from,
-                          const mgi_credentials_t *credentials, mgi_greeting_t greeting,
-                          uint64_t deadline, mgi_patience_t patience)
+                          const mgi_credentials_t *credentials, mgi_hello_t hello,
+                          uint64_t deadline, mgi_wait_limit_t wait_limit)
 {
     int error = 0;
-    *self = (mgi_dialling_t){
-        MGI_AWAITS_CONNECTION,     MGI_NO_SESSION, false, deadline, to, credentials,
-        .proof.greeting = greeting};
+    *self = (mgi_dialling_t){MGI_AWAITS_CONNECTION, MGI_NO_SESSION,      false, deadline, to,
+                             credentials,           .proof.hello = hello};
     mgi_status_t status = mgi_random(&self->proof.nonce, sizeof(self->proof.nonce));
     if (status == MGI_OK)
-        status = mgi_socket_begin(to, from, patience, &self->session.socket, &error);
+        status = mgi_socket_begin(to, from, wait_limit, &self->session.socket, &error);
     self->was_refused = error == ECONNREFUSED;
     return status == MGI_OK ? MGI_OK : give_up(self, status);
 }
 
 mgi_status_t mgi_dialling_begin(mgi_dialling_t *self, const mgi_address_t *to,
                                 const mgi_address_t *from, const mgi_credentials_t *credentials,
-                                mgi_greeting_t greeting, uint64_t deadline)
+                                mgi_hello_t hello, uint64_t deadline)
 {
-    return begin(self, to, from, credentials, greeting, deadline, MGI_AT_ONCE);
+    return begin(self, to, from, credentials, hello, deadline, MGI_AT_ONCE);
 }
 
 static mgi_status_t check_connection(mgi_dialling_t *self)
@@ -173,27 +172,27 @@ static mgi_status_t check_connection(mgi_dialling_t *self)
     return error ? mgi_fail(MGI_ERR_PEER, "%s", strerror(error)) : MGI_OK;
 }
 
-static mgi_status_t answer(mgi_dialling_t *self, mgi_patience_t patience)
+static mgi_status_t answer(mgi_dialling_t *self, mgi_wait_limit_t wait_limit)
 {
     const mgi_key_t *key = &self->credentials->key;
     mgi_proof_t *proof = &self->proof;
     mgi_welcome_t welcome;
     if (self->step == MGI_AWAITS_WELCOME) {
-        MGI_TRY(receive_step(self, MGI_OP_WELCOME, patience, &welcome, sizeof(welcome)));
+        MGI_TRY(receive_step(self, MGI_OP_WELCOME, wait_limit, &welcome, sizeof(welcome)));
         MGI_TRY(verify(key, FOR_WELCOME, &self->challenge, proof, welcome.protection,
                        &welcome.signature));
         return protect(&self->session, key, &self->challenge, proof, welcome.protection, true);
     }
-    MGI_TRY(receive_step(self, MGI_OP_CHALLENGE, patience, &self->challenge, sizeof(mgi_key_t)));
+    MGI_TRY(receive_step(self, MGI_OP_CHALLENGE, wait_limit, &self->challenge, sizeof(mgi_key_t)));
     /* Not sooner: a connection has no owner until it is accepted. */
     MGI_TRY(mgi_check_user(self->session.socket, key));
-    proof->protection = least_protection(self->session.socket, self->credentials);
+    proof->protection = min_protection(self->session.socket, self->credentials);
     MGI_TRY(sign(key, FOR_PROOF, &self->challenge, proof, proof->protection, &proof->signature));
     return mgi_frame_send(&self->session,
-                          (mgi_frame_t){MGI_OP_PROOF, (char *)proof, sizeof(*proof)}, patience);
+                          (mgi_frame_t){MGI_OP_PROOF, (char *)proof, sizeof(*proof)}, wait_limit);
 }
 
-/* Reading half a frame with no patience would lose it. */
+/* Reading half a frame with no wait limit would lose it. */
 static bool has_half_a_frame(int socket)
 {
     struct {
@@ -206,20 +205,20 @@ static bool has_half_a_frame(int socket)
                         (size_t)got < sizeof(frame.header) + frame.header.bytes));
 }
 
-/* Takes every step that can be taken with that much patience. */
-static mgi_status_t go_on(mgi_dialling_t *self, mgi_patience_t patience, mgi_session_t *session)
+/* Takes every step that can be taken with that much wait limit. */
+static mgi_status_t go_on(mgi_dialling_t *self, mgi_wait_limit_t wait_limit, mgi_session_t *session)
 {
     for (*session = MGI_NO_SESSION; self->step <= MGI_AWAITS_WELCOME; self->step++) {
         const bool is_connected = self->step != MGI_AWAITS_CONNECTION;
         mgi_status_t status =
-            mgi_socket_wait(self->session.socket, is_connected ? POLLIN : POLLOUT, patience);
-        if (status == MGI_OK && is_connected && !patience.deadline &&
+            mgi_socket_wait(self->session.socket, is_connected ? POLLIN : POLLOUT, wait_limit);
+        if (status == MGI_OK && is_connected && !wait_limit.deadline &&
             has_half_a_frame(self->session.socket))
             status = mgi_fail(MGI_ERR_TIMEOUT, "it did not answer in time");
         if (status == MGI_ERR_TIMEOUT && mgi_now() < self->deadline)
             return MGI_OK;
         if (status == MGI_OK)
-            status = is_connected ? answer(self, patience) : check_connection(self);
+            status = is_connected ? answer(self, wait_limit) : check_connection(self);
         if (self->step == MGI_AWAITS_CHALLENGE && status == MGI_ERR_SYSTEM) {
             give_up(self, status); /* The listener has no descriptor for the call. */
             return mgi_shortage_record();
@@ -245,10 +244,10 @@ void mgi_dialling_cancel(mgi_dialling_t *self)
 }
 
 mgi_status_t mgi_dial(const mgi_address_t *to, const mgi_credentials_t *credentials,
-                      mgi_greeting_t greeting, mgi_patience_t patience, mgi_session_t *session)
+                      mgi_hello_t hello, mgi_wait_limit_t wait_limit, mgi_session_t *session)
 {
     mgi_dialling_t dialling;
     *session = MGI_NO_SESSION;
-    MGI_TRY(begin(&dialling, to, NULL, credentials, greeting, patience.deadline, patience));
-    return go_on(&dialling, patience, session);
+    MGI_TRY(begin(&dialling, to, NULL, credentials, hello, wait_limit.deadline, wait_limit));
+    return go_on(&dialling, wait_limit, session);
 }

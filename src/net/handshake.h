@@ -25,15 +25,15 @@ typedef struct mgi_credentials {
 } mgi_credentials_t;
 
 /* What a connection is for. It is all zeros for the controller. */
-typedef struct mgi_greeting {
+typedef struct mgi_hello {
     uint32_t from, to; /* Ranks. */
     uint32_t channel;  /* Whose memory a local socket passes; 0 for a rail. */
     char rail[56];     /* The network engine's to read. */
-} mgi_greeting_t;
+} mgi_hello_t;
 
 typedef struct mgi_proof {
     mgi_key_t nonce;
-    mgi_greeting_t greeting;
+    mgi_hello_t hello;
     uint32_t protection; /* The least that the caller accepts. */
     mgi_key_t signature;
 } mgi_proof_t;
@@ -57,7 +57,7 @@ mgi_status_t mgi_welcome_send(mgi_session_t *session, const mgi_credentials_t *c
 
 /* Connects and shakes hands. MGI_ERR_DENIED if the keys differ. */
 mgi_status_t mgi_dial(const mgi_address_t *to, const mgi_credentials_t *credentials,
-                      mgi_greeting_t greeting, mgi_patience_t patience, mgi_session_t *session);
+                      mgi_hello_t hello, mgi_wait_limit_t wait_limit, mgi_session_t *session);
 
 /* The same, for a thread that cannot wait. Zero is one that is not under way. */
 typedef struct mgi_dialling {
@@ -74,7 +74,7 @@ typedef struct mgi_dialling {
 /* `to` and `credentials` must last until it has ended. */
 mgi_status_t mgi_dialling_begin(mgi_dialling_t *self, const mgi_address_t *to,
                                 const mgi_address_t *from, const mgi_credentials_t *credentials,
-                                mgi_greeting_t greeting, uint64_t deadline);
+                                mgi_hello_t hello, uint64_t deadline);
 
 /* The session is closed while it goes on. Any other result ends it. */
 mgi_status_t mgi_dialling_poll(mgi_dialling_t *self, mgi_session_t *session);

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define MOST_ADDRESSES 256
+#define MAX_ADDRESSES 256
 
 static bool read_entry(const struct ifaddrs *entry, mgi_address_t *address)
 {
@@ -71,8 +71,8 @@ mgi_status_t mgi_address_choose_zone(mgi_address_t *address)
 {
     if (!mgi_address_is_link_local(address) || address->v6.sin6_scope_id)
         return MGI_OK;
-    mgi_address_t own[MOST_ADDRESSES];
-    const size_t count = mgi_interface_addresses(NULL, own, MOST_ADDRESSES);
+    mgi_address_t own[MAX_ADDRESSES];
+    const size_t count = mgi_interface_addresses(NULL, own, MAX_ADDRESSES);
     uint32_t zone = 0;
     bool is_ambiguous = false;
     for (const mgi_address_t *at = own; at < own + count; at++) {

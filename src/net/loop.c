@@ -4,12 +4,12 @@
 
 #define PAUSE_MS (UINT64_C(8) * MGI_TICK_MS)
 
-static void on_tick(evutil_socket_t bell, short what, void *context)
+static void on_tick(evutil_socket_t doorbell, short what, void *context)
 {
     mgi_loop_t *loop = context;
     const uint64_t now = mgi_now();
     if (what & EV_READ)
-        mgi_bell_clear(bell);
+        mgi_doorbell_clear(doorbell);
     if (now > mgi_after_ms(loop->ticked_at, PAUSE_MS))
         loop->woke_at = now;
     loop->ticked_at = now;
@@ -21,8 +21,8 @@ static void on_tick(evutil_socket_t bell, short what, void *context)
 
 mgi_status_t mgi_loop_init(mgi_loop_t *loop, void (*tick)(void *context), void *context)
 {
-    *loop = (mgi_loop_t){.bell = -1, .tick = tick, .context = context};
-    MGI_TRY(mgi_bell_create(&loop->bell));
+    *loop = (mgi_loop_t){.doorbell = -1, .tick = tick, .context = context};
+    MGI_TRY(mgi_doorbell_create(&loop->doorbell));
     /* libevent would end the process if it could not open its three descriptors. */
     MGI_TRY(mgi_descriptors_require(4));
     struct event_config *config = event_config_new();
@@ -33,7 +33,7 @@ mgi_status_t mgi_loop_init(mgi_loop_t *loop, void (*tick)(void *context), void *
         event_config_free(config);
     }
     if (loop->base)
-        loop->ticker = event_new(loop->base, loop->bell, EV_READ | EV_PERSIST, on_tick, loop);
+        loop->ticker = event_new(loop->base, loop->doorbell, EV_READ | EV_PERSIST, on_tick, loop);
     if (!loop->ticker || event_add(loop->ticker, &(struct timeval){0, MGI_TICK_MS * 1000L}) != 0)
         return mgi_fail(MGI_ERR_SYSTEM, "libevent does not start; check `ulimit -n`");
     return MGI_OK;
@@ -57,7 +57,7 @@ void mgi_loop_stop(mgi_loop_t *loop)
     if (!loop->is_running)
         return;
     loop->is_stopping = true;
-    mgi_bell_ring(loop->bell);
+    mgi_doorbell_ring(loop->doorbell);
     pthread_join(loop->thread, NULL);
     loop->is_running = false;
 }
@@ -68,7 +68,7 @@ void mgi_loop_free(mgi_loop_t *loop)
         event_free(loop->ticker);
     if (loop->base)
         event_base_free(loop->base);
-    mgi_close(&loop->bell);
+    mgi_close(&loop->doorbell);
 }
 
 /* It gives up a little early, so that the verdict is out within the time-out. */

@@ -15,12 +15,12 @@
 typedef struct mgi_loop {
     struct event_base *base;
     struct event *ticker;
-    int bell;
+    int doorbell;
     pthread_t thread;
     bool is_running;
     atomic_bool is_stopping;
 
-    /* Called every MGI_TICK_MS, and after each ring of the bell. */
+    /* Called every MGI_TICK_MS, and after each ring of the doorbell. */
     void (*tick)(void *context);
     void *context;
     uint64_t ticked_at;

@@ -134,7 +134,7 @@ mgi_status_t mgi_session_receive(mgi_session_t *session, const struct iovec *seg
 }
 
 mgi_status_t mgi_session_write(mgi_session_t *session, const void *data, size_t bytes,
-                               mgi_patience_t patience)
+                               mgi_wait_limit_t wait_limit)
 {
     for (size_t done = 0, sent;;) {
         const struct iovec rest = {(char *)data + done, bytes - done};
@@ -142,18 +142,19 @@ mgi_status_t mgi_session_write(mgi_session_t *session, const void *data, size_t 
         if ((done += sent) == bytes && !mgi_session_has_output(session))
             return MGI_OK;
         const bool must_read = !mgi_session_is_open(session) && !mgi_session_has_output(session);
-        MGI_TRY(mgi_socket_wait(session->socket, must_read ? POLLIN : POLLOUT, patience));
+        MGI_TRY(mgi_socket_wait(session->socket, must_read ? POLLIN : POLLOUT, wait_limit));
     }
 }
 
 mgi_status_t mgi_session_read(mgi_session_t *session, void *data, size_t bytes,
-                              mgi_patience_t patience)
+                              mgi_wait_limit_t wait_limit)
 {
     for (size_t done = 0, received; done < bytes;) {
         const struct iovec rest = {(char *)data + done, bytes - done};
         const mgi_status_t status = mgi_session_receive(session, &rest, 1, &received);
         if ((done += received) < bytes)
-            MGI_TRY(status == MGI_OK ? mgi_socket_wait(session->socket, POLLIN, patience) : status);
+            MGI_TRY(status == MGI_OK ? mgi_socket_wait(session->socket, POLLIN, wait_limit)
+                                     : status);
     }
     return MGI_OK;
 }

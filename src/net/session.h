@@ -48,8 +48,8 @@ bool mgi_session_has_input(const mgi_session_t *session);
 
 /* These wait. */
 mgi_status_t mgi_session_write(mgi_session_t *session, const void *data, size_t bytes,
-                               mgi_patience_t patience);
+                               mgi_wait_limit_t wait_limit);
 mgi_status_t mgi_session_read(mgi_session_t *session, void *data, size_t bytes,
-                              mgi_patience_t patience);
+                              mgi_wait_limit_t wait_limit);
 
 #endif

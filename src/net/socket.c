@@ -13,36 +13,37 @@
 
 #define LONGEST_POLL_MS 60000
 
-mgi_status_t mgi_bell_create(int *bell)
+mgi_status_t mgi_doorbell_create(int *doorbell)
 {
-    *bell = MGI_OPEN(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-    return *bell < 0 ? mgi_descriptor_failure(errno) : MGI_OK;
+    *doorbell = MGI_OPEN(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    return *doorbell < 0 ? mgi_descriptor_failure(errno) : MGI_OK;
 }
 
-void mgi_bell_ring(int bell)
+void mgi_doorbell_ring(int doorbell)
 {
-    eventfd_write(bell, 1);
+    eventfd_write(doorbell, 1);
 }
 
-void mgi_bell_clear(int bell)
+void mgi_doorbell_clear(int doorbell)
 {
     eventfd_t count;
-    eventfd_read(bell, &count);
+    eventfd_read(doorbell, &count);
 }
 
-mgi_status_t mgi_socket_wait(int socket, short events, mgi_patience_t patience)
+mgi_status_t mgi_socket_wait(int socket, short events, mgi_wait_limit_t wait_limit)
 {
     for (;;) {
         const uint64_t now = mgi_now();
-        const uint64_t ms = now < patience.deadline ? (patience.deadline - now) / MGI_NS_PER_MS : 0;
-        struct pollfd watched[] = {{socket, events, 0}, {patience.bell, POLLIN, 0}};
+        const uint64_t ms =
+            now < wait_limit.deadline ? (wait_limit.deadline - now) / MGI_NS_PER_MS : 0;
+        struct pollfd watched[] = {{socket, events, 0}, {wait_limit.doorbell, POLLIN, 0}};
         poll(watched, 2,
-             ms < LONGEST_POLL_MS ? (int)ms + (now < patience.deadline) : LONGEST_POLL_MS);
+             ms < LONGEST_POLL_MS ? (int)ms + (now < wait_limit.deadline) : LONGEST_POLL_MS);
         if (watched[1].revents)
             return mgi_fail(MGI_ERR_CANCELLED, "the wait was cancelled");
         if (watched[0].revents)
             return MGI_OK;
-        if (now >= patience.deadline)
+        if (now >= wait_limit.deadline)
             return mgi_fail(MGI_ERR_TIMEOUT, "it did not answer in time");
     }
 }
@@ -89,7 +90,7 @@ mgi_status_t mgi_socket_accept(int listener, int *socket, mgi_address_t *from)
 }
 
 mgi_status_t mgi_socket_begin(const mgi_address_t *to, const mgi_address_t *from,
-                              mgi_patience_t patience, int *socket, int *error)
+                              mgi_wait_limit_t wait_limit, int *socket, int *error)
 {
     *error = 0;
     MGI_TRY(open_socket(to, socket));
@@ -104,7 +105,7 @@ mgi_status_t mgi_socket_begin(const mgi_address_t *to, const mgi_address_t *from
     }
     /* A local socket whose listener is behind refuses at once, where TCP would try again. */
     while ((*error = connect(*socket, &to->any, to->length) == 0 ? 0 : errno) == EAGAIN &&
-           mgi_now() < patience.deadline)
+           mgi_now() < wait_limit.deadline)
         mgi_sleep(MGI_NS_PER_MS);
     if (*error == 0 || *error == EINPROGRESS)
         return MGI_OK;
@@ -155,10 +156,11 @@ mgi_status_t mgi_socket_verdict(ssize_t result)
     return mgi_fail(MGI_ERR_PEER, "its connection failed (%s)", strerror(errno));
 }
 
-static mgi_status_t wait_after(ssize_t result, int socket, short events, mgi_patience_t patience)
+static mgi_status_t wait_after(ssize_t result, int socket, short events,
+                               mgi_wait_limit_t wait_limit)
 {
     const mgi_status_t status = mgi_socket_verdict(result);
-    return status == MGI_AGAIN ? mgi_socket_wait(socket, events, patience) : status;
+    return status == MGI_AGAIN ? mgi_socket_wait(socket, events, wait_limit) : status;
 }
 
 typedef union one_descriptor {
@@ -167,7 +169,7 @@ typedef union one_descriptor {
 } one_descriptor_t;
 
 mgi_status_t mgi_socket_send(int socket, const void *data, size_t bytes, int passed,
-                             mgi_patience_t patience)
+                             mgi_wait_limit_t wait_limit)
 {
     one_descriptor_t extra = {{0}};
     extra.header = (struct cmsghdr){CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
@@ -183,16 +185,16 @@ mgi_status_t mgi_socket_send(int socket, const void *data, size_t bytes, int pas
         if (sent > 0)
             done += (size_t)sent;
         /* A user's descriptors in flight count against `ulimit -n`, until they are received. */
-        else if (sent < 0 && errno == ETOOMANYREFS && mgi_now() < patience.deadline)
+        else if (sent < 0 && errno == ETOOMANYREFS && mgi_now() < wait_limit.deadline)
             mgi_sleep(MGI_NS_PER_MS);
         else
-            MGI_TRY(wait_after(sent, socket, POLLOUT, patience));
+            MGI_TRY(wait_after(sent, socket, POLLOUT, wait_limit));
     }
     return MGI_OK;
 }
 
 mgi_status_t mgi_socket_receive(int socket, void *data, size_t bytes, int *passed,
-                                mgi_patience_t patience)
+                                mgi_wait_limit_t wait_limit)
 {
     if (passed)
         *passed = -1;
@@ -216,7 +218,7 @@ mgi_status_t mgi_socket_receive(int socket, void *data, size_t bytes, int *passe
         if (received > 0)
             done += (size_t)received;
         else
-            MGI_TRY(wait_after(received, socket, POLLIN, patience));
+            MGI_TRY(wait_after(received, socket, POLLIN, wait_limit));
     }
     return MGI_OK;
 }

@@ -5,22 +5,23 @@
 #include "base/descriptor.h"
 #include "net/address.h"
 
-/* A bell is a descriptor by which one thread wakes another. */
-mgi_status_t mgi_bell_create(int *bell);
-void mgi_bell_ring(int bell);
-void mgi_bell_clear(int bell);
+/* A doorbell is a descriptor by which one thread wakes another. */
+mgi_status_t mgi_doorbell_create(int *doorbell);
+void mgi_doorbell_ring(int doorbell);
+void mgi_doorbell_clear(int doorbell);
 
-/* A wait ends with MGI_ERR_TIMEOUT at the deadline, or MGI_ERR_CANCELLED while the bell rings. */
-typedef struct mgi_patience {
+/* A wait ends with MGI_ERR_TIMEOUT at the deadline, or MGI_ERR_CANCELLED while the doorbell rings.
+ */
+typedef struct mgi_wait_limit {
     uint64_t deadline;
-    int bell; /* Or -1. */
-} mgi_patience_t;
+    int doorbell; /* Or -1. */
+} mgi_wait_limit_t;
 
 /* For what needs no wait, such as the first frames on a new socket. */
-#define MGI_AT_ONCE ((mgi_patience_t){0, -1})
+#define MGI_AT_ONCE ((mgi_wait_limit_t){0, -1})
 
 /* With a socket of -1 it only sleeps. */
-mgi_status_t mgi_socket_wait(int socket, short events, mgi_patience_t patience);
+mgi_status_t mgi_socket_wait(int socket, short events, mgi_wait_limit_t wait_limit);
 
 /* A port of 0 becomes the one that was chosen. */
 mgi_status_t mgi_socket_listen(mgi_address_t *address, int *listener);
@@ -33,7 +34,7 @@ mgi_status_t mgi_socket_accept(int listener, int *socket, mgi_address_t *from);
  * values. `from` may be NULL. The second is for once the socket can be written.
  */
 mgi_status_t mgi_socket_begin(const mgi_address_t *to, const mgi_address_t *from,
-                              mgi_patience_t patience, int *socket, int *error);
+                              mgi_wait_limit_t wait_limit, int *socket, int *error);
 int mgi_socket_error(int socket);
 
 /* Makes closing drop what has not been sent. */
@@ -47,9 +48,9 @@ pid_t mgi_socket_process(int socket);
 
 /* On a local socket, a descriptor other than -1 travels with the bytes. `passed` may be NULL. */
 mgi_status_t mgi_socket_send(int socket, const void *data, size_t bytes, int passed,
-                             mgi_patience_t patience);
+                             mgi_wait_limit_t wait_limit);
 mgi_status_t mgi_socket_receive(int socket, void *data, size_t bytes, int *passed,
-                                mgi_patience_t patience);
+                                mgi_wait_limit_t wait_limit);
 
 /* What it means that a call on a connected socket gave `result`, which is 0 or -1. */
 mgi_status_t mgi_socket_verdict(ssize_t result);

@@ -143,7 +143,7 @@ static mgi_status_t seal(mgi_records_t *records, mgi_segment_cursor_t *from)
 {
     tls_t *self = (tls_t *)records;
     const struct iovec rest = mgi_segment_rest(from);
-    size_t bytes = mgi_least(rest.iov_len, SSL3_RT_MAX_PLAIN_LENGTH);
+    size_t bytes = mgi_min(rest.iov_len, SSL3_RT_MAX_PLAIN_LENGTH);
     if (sizeof(records->output.bytes) - records->output.end < bytes + RECORD_OVERHEAD_BYTES)
         return MGI_AGAIN;
     forget_errors();

@@ -8,11 +8,11 @@
 #include <stdatomic.h>
 
 /* A bit for each GPU. A forked child cannot use those of its parent. */
-static _Atomic uint64_t used_gpus[MGI_MOST_GPUS / 64];
+static _Atomic uint64_t used_gpus[MGI_MAX_GPUS / 64];
 
 static void forget_gpus(void)
 {
-    for (int i = 0; i < MGI_MOST_GPUS / 64; i++)
+    for (int i = 0; i < MGI_MAX_GPUS / 64; i++)
         used_gpus[i] = 0;
 }
 MGI_AFTER_FORK(forget_gpus);
@@ -24,9 +24,9 @@ void mgi_block_note_gpu(int gpu)
 
 int mgi_block_next_gpu(int gpu)
 {
-    while (gpu < MGI_MOST_GPUS && !(used_gpus[gpu / 64] >> gpu % 64 & 1))
+    while (gpu < MGI_MAX_GPUS && !(used_gpus[gpu / 64] >> gpu % 64 & 1))
         gpu++;
-    return gpu < MGI_MOST_GPUS ? gpu : MGI_CPU;
+    return gpu < MGI_MAX_GPUS ? gpu : MGI_CPU;
 }
 
 uint64_t mgi_bytes_for(uint64_t count, uint64_t item_bytes)

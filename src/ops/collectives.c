@@ -28,7 +28,7 @@ static mgi_status_t with_context(const char *name, mgi_channel_t *channel,
 {
     if (!channel)
         return mgi_fail(MGI_ERR_INVALID, "%s needs a channel", name);
-    MGI_TRY(mgi_roster_check(mgi_group_roster(mgi_channel_group(channel))));
+    MGI_TRY(mgi_comm_check(mgi_group_comm(mgi_channel_group(channel))));
     const uint64_t facts[] = {(uint64_t)call.root, !call.all, call.function, call.type, call.count};
     mgi_context_t context;
     mgi_status_t status = mgi_context_open(&context, name, channel, options);

@@ -26,11 +26,11 @@ typedef struct round {
 
 static mgi_status_t check(const mgi_context_t *context)
 {
-    const mgi_blueprint_t *blueprint = &context->channel->blueprint;
+    const mgi_channel_config_t *config = &context->channel->config;
     if (!context->options.allocate != !context->options.release)
         return mgi_fail(MGI_ERR_INVALID, "set both allocate and release, or neither");
     for (int endpoint = 0; endpoint < context->size; endpoint++) {
-        if (!mgi_blueprint_links(blueprint, endpoint, endpoint))
+        if (!mgi_config_links(config, endpoint, endpoint))
             return mgi_fail(MGI_ERR_INVALID,
                             "%s needs endpoint %d as a source and a destination; make the "
                             "channel with neither list",
@@ -48,7 +48,7 @@ static mgi_status_t check(const mgi_context_t *context)
 static mgi_status_t begin_collective(mgi_context_t *context, bool is_operator)
 {
     mgi_channel_t *channel = context->channel;
-    mgi_peers_t *peers = channel->blueprint.roster->peers;
+    mgi_peers_t *peers = channel->config.comm->peers;
     const uint64_t id = context->options.id = is_operator ? context->options.id : 0;
     if (id > INT64_MAX)
         return mgi_fail(MGI_ERR_INVALID, "the id is %" PRIu64 "; give one below 2^63", id);
@@ -63,15 +63,15 @@ static mgi_status_t begin_collective(mgi_context_t *context, bool is_operator)
 
 static mgi_status_t add_workers(mgi_context_t *context)
 {
-    const mgi_roster_t *roster = context->channel->blueprint.roster;
-    const mgi_rank_t *own = &roster->directory.ranks[roster->directory.rank];
+    const mgi_comm_t *comm = context->channel->config.comm;
+    const mgi_rank_t *own = &comm->peer_table.ranks[comm->peer_table.rank];
     MGI_TRY(mgi_pool_new(&context->pool, context->workers, (size_t)own->endpoint_count));
     context->count = context->table_count = own->endpoint_count;
     MGI_EACH_WORKER (worker, context) {
         worker->context = context;
         worker->index = (int)(worker - context->workers);
         worker->endpoint = own->first_endpoint + worker->index;
-        worker->device = roster->devices[worker->endpoint];
+        worker->device = comm->devices[worker->endpoint];
         worker->stream = worker->device == MGI_CPU ? NULL
                          : context->options.endpoint_streams
                              ? context->options.endpoint_streams[worker->endpoint]
@@ -87,7 +87,7 @@ static mgi_status_t add_workers(mgi_context_t *context)
 /* Few rows cost less than their launches, which the endpoints of a GPU make in turns. */
 static void concentrate(mgi_context_t *context, const mgi_workload_t *workload)
 {
-    const mgi_settings_t *settings = &context->channel->blueprint.roster->settings;
+    const mgi_settings_t *settings = &context->channel->config.comm->settings;
     context->is_small = workload->rows < settings->values[MGI_SETTING_SMALL_ROWS] &&
                         context->ranks == 1 && context->count > 1 && !context->has_budget &&
                         !context->options.id && !context->options.strategy;
@@ -101,16 +101,16 @@ static void concentrate(mgi_context_t *context, const mgi_workload_t *workload)
 static mgi_status_t open_context(mgi_context_t *context, const char *call, mgi_channel_t *channel,
                                  const mgi_op_options_t *given, const mgi_workload_t *workload)
 {
-    const mgi_roster_t *roster = channel->blueprint.roster;
+    const mgi_comm_t *comm = channel->config.comm;
     mgi_op_options_t *options = &context->options;
     *context = (mgi_context_t){.call = call,
                                .purpose = "its smallest batch",
                                .channel = channel,
                                .group = mgi_channel_group(channel),
                                .fork_depth = mgi_fork_depth,
-                               .size = roster->size,
-                               .rank = roster->directory.rank,
-                               .ranks = roster->directory.rank_count,
+                               .size = comm->size,
+                               .rank = comm->peer_table.rank,
+                               .ranks = comm->peer_table.rank_count,
                                .events.descriptor = -1};
     mgi_host_pool_enter();
     pthread_mutex_init(&context->lock, NULL);
@@ -118,16 +118,16 @@ static mgi_status_t open_context(mgi_context_t *context, const char *call, mgi_c
     mgi_signal_init(&context->events.news);
     mgi_status_t status = mgi_sized_read(options, sizeof(*options), given, "mgi_op_options_t");
     if (!options->timeout_ms)
-        options->timeout_ms = roster->settings.values[MGI_SETTING_TIMEOUT_MS];
+        options->timeout_ms = comm->settings.values[MGI_SETTING_TIMEOUT_MS];
     context->has_budget =
-        options->budget_bytes || roster->settings.values[MGI_SETTING_OPERATOR_BYTES];
+        options->budget_bytes || comm->settings.values[MGI_SETTING_OPERATOR_BYTES];
     if (status == MGI_OK)
         status = add_workers(context);
     if (status == MGI_OK && workload)
         concentrate(context, workload);
     const mgi_status_t begun = begin_collective(context, workload != NULL);
     mgi_collective_set_timeout(&context->collective, options->timeout_ms);
-    context->cancel.hook = roster->cancel_hook;
+    context->cancel.hook = comm->cancel_hook;
     mgi_cancel_enter(&context->cancel);
     return begun == MGI_OK ? status : begun;
 }
@@ -328,7 +328,7 @@ mgi_status_t mgi_agree_on_highest(mgi_context_t *context, mgi_status_t status, u
 
 mgi_status_t mgi_gather(mgi_context_t *context, const void *own, size_t bytes, void **all)
 {
-    const size_t ranks = (size_t)context->ranks, most = mgi_least(bytes, MGI_MAX_GATHER_BYTES);
+    const size_t ranks = (size_t)context->ranks, most = mgi_min(bytes, MGI_MAX_GATHER_BYTES);
     const bool is_short = bytes <= sizeof(((round_t *)NULL)->payload) || ranks == 1;
     char *whole = malloc(ranks * bytes + (is_short ? 0 : ranks * most) + 1);
     if (!whole)
@@ -336,7 +336,7 @@ mgi_status_t mgi_gather(mgi_context_t *context, const void *own, size_t bytes, v
     char *parts = whole + ranks * bytes;
     mgi_status_t status = first_round(context, MGI_OK, own, is_short ? bytes : 0, whole);
     for (size_t done = 0; !is_short && done < bytes && status == MGI_OK; done += most) {
-        const size_t piece = mgi_least(bytes - done, most);
+        const size_t piece = mgi_min(bytes - done, most);
         status = all_gather(context, (const char *)own + done, piece, parts);
         for (size_t rank = 0; rank < ranks && status == MGI_OK; rank++)
             memcpy(whole + rank * bytes + done, parts + rank * piece, piece);
@@ -359,8 +359,8 @@ mgi_status_t mgi_combine(mgi_context_t *context, mgi_function_t function, uint64
     memset(values, 0, count * sizeof(*values));
     for (size_t i = 0; i < (size_t)context->ranks * count; i++)
         values[i % count] = function == MGI_FUNCTION_SUM
-                                ? mgi_least(values[i % count] + all[i], MGI_HUGE_BYTES)
-                                : mgi_most(values[i % count], all[i]);
+                                ? mgi_min(values[i % count] + all[i], MGI_HUGE_BYTES)
+                                : mgi_max(values[i % count], all[i]);
     free(gathered);
     return MGI_OK;
 }

@@ -33,7 +33,7 @@ typedef struct cursor {
 
 typedef struct call {
     mgi_context_t *context;
-    const mgi_blueprint_t *blueprint;
+    const mgi_channel_config_t *config;
     mgi_spread_t *spread;
     offer_t *offers;            /* By endpoint... */
     mgi_region_t **mappings;    /* ...as these are. */
@@ -73,11 +73,10 @@ static offer_t make_offer(const call_t *call, const mgi_op_worker_t *worker)
     offer_t offer = {call->spread->own[worker->index].data, .loan = call->loan.number};
     bool is_wanted = false;
     for (int to = 0; to < call->context->size; to++)
-        is_wanted |=
-            mgi_spread_awaits(call->spread, call->context->size, worker->endpoint, to) &&
-            mgi_blueprint_transport(call->blueprint, worker->endpoint, to) == MGI_TRANSPORT_IPC;
+        is_wanted |= mgi_spread_awaits(call->spread, call->context->size, worker->endpoint, to) &&
+                     mgi_config_transport(call->config, worker->endpoint, to) == MGI_TRANSPORT_IPC;
     const mgi_region_t buffer = {offer.data, .kind = MGI_MEMORY_GPU, .gpu = worker->device,
-                                 .ops = call->blueprint->roster->gpu};
+                                 .ops = call->config->comm->gpu};
     if (is_wanted && bytes_of(call->spread, worker->endpoint) >= FEWEST_MAPPED_BYTES)
         offer.has_handle = mgi_region_share(&buffer, &offer.handle) == MGI_OK;
     return offer;
@@ -87,12 +86,12 @@ static offer_t make_offer(const call_t *call, const mgi_op_worker_t *worker)
 static mgi_status_t share_items(const call_t *call, void *items, size_t bytes)
 {
     mgi_context_t *context = call->context;
-    const mgi_rank_t *ranks = call->blueprint->roster->directory.ranks;
+    const mgi_rank_t *ranks = call->config->comm->peer_table.ranks;
     size_t most = 0;
     char *own = NULL;
     void *all = NULL;
     for (int rank = 0; rank < context->ranks; rank++)
-        most = mgi_most(most, (size_t)ranks[rank].endpoint_count * bytes);
+        most = mgi_max(most, (size_t)ranks[rank].endpoint_count * bytes);
     MGI_TRY(mgi_pool_new(&context->pool, own, most));
     memcpy(own, (char *)items + (size_t)context->workers->endpoint * bytes,
            (size_t)context->count * bytes);
@@ -104,38 +103,38 @@ static mgi_status_t share_items(const call_t *call, void *items, size_t bytes)
     return MGI_OK;
 }
 
-static bool is_mostly_direct(const mgi_blueprint_t *blueprint, int source, int destination)
+static bool is_mostly_direct(const mgi_channel_config_t *config, int source, int destination)
 {
     double share = 1;
-    MGI_EACH_DETOUR (detour, blueprint) {
-        if (detour->sketch.source == source && detour->sketch.destination == destination)
-            share -= detour->sketch.share;
+    MGI_EACH_INDIRECT_PATH (indirect_path, config) {
+        if (indirect_path->path_desc.source == source &&
+            indirect_path->path_desc.destination == destination)
+            share -= indirect_path->path_desc.share;
     }
-    return share > 0.5 && (!blueprint->slowdown || source == destination);
+    return share > 0.5 && (!config->slowdown || source == destination);
 }
 
 /* It maps the buffer, if it is another process's. Whatever fails is left to the rings. */
 static bool can_read(const call_t *call, const mgi_op_worker_t *worker, int from)
 {
-    const mgi_roster_t *roster = call->blueprint->roster;
-    const mgi_transport_t transport =
-        mgi_blueprint_transport(call->blueprint, from, worker->endpoint);
+    const mgi_comm_t *comm = call->config->comm;
+    const mgi_transport_t transport = mgi_config_transport(call->config, from, worker->endpoint);
     offer_t *offer = &call->offers[from];
-    if (worker->device == MGI_CPU || roster->devices[from] == MGI_CPU ||
-        !is_mostly_direct(call->blueprint, from, worker->endpoint))
+    if (worker->device == MGI_CPU || comm->devices[from] == MGI_CPU ||
+        !is_mostly_direct(call->config, from, worker->endpoint))
         return false;
     if (transport == MGI_TRANSPORT_SHM)
-        return mgi_roster_is_sibling(roster, roster->directory.rank_of[from]) &&
-               mgi_transport_connect(MGI_TRANSPORT_PEER, roster->gpu,
-                                     roster->settings.values[MGI_SETTING_TRANSPORTS],
-                                     roster->devices[from], worker->device) == MGI_OK;
+        return mgi_comm_is_sibling(comm, comm->peer_table.rank_of[from]) &&
+               mgi_transport_connect(MGI_TRANSPORT_PEER, comm->gpu,
+                                     comm->settings.values[MGI_SETTING_TRANSPORTS],
+                                     comm->devices[from], worker->device) == MGI_OK;
     if (transport != MGI_TRANSPORT_IPC)
         return transport == MGI_TRANSPORT_PEER || from == worker->endpoint;
 
     /* A rank that has CUDA IPC has one GPU, so its workers share the mapping. */
     const mgi_region_t wanted = {.kind = MGI_MEMORY_GPU,
                                  .gpu = worker->device,
-                                 .ops = roster->gpu,
+                                 .ops = comm->gpu,
                                  .origin = MGI_ORIGIN_FOREIGN,
                                  .handle = offer->handle};
     if (offer->has_handle && mgi_region_create(&wanted, &call->mappings[from]) == MGI_OK)
@@ -167,9 +166,9 @@ static mgi_status_t choose_pairs(const call_t *call)
 
 static mgi_status_t borrow(const call_t *call, int from)
 {
-    const mgi_roster_t *roster = call->blueprint->roster;
-    const int rank = roster->directory.rank_of[from];
-    if (!mgi_roster_is_sibling(roster, rank) ||
+    const mgi_comm_t *comm = call->config->comm;
+    const int rank = comm->peer_table.rank_of[from];
+    if (!mgi_comm_is_sibling(comm, rank) ||
         mgi_loan_borrow(&call->borrowed[rank], call->offers[from].loan))
         return MGI_OK;
     return mgi_fail(MGI_ERR_CANCELLED, "rank %d has given %s up", rank, call->context->call);
@@ -187,7 +186,7 @@ static mgi_status_t queue_step(call_t *call, mgi_op_worker_t *worker)
             *cursor = (cursor_t){cursor->turn + 1, 0};
             continue;
         }
-        const uint64_t bytes = mgi_least(bytes_of(spread, from) - cursor->done, room);
+        const uint64_t bytes = mgi_min(bytes_of(spread, from) - cursor->done, room);
         const char *data = call->offers[from].data + cursor->done;
         char *into = (char *)spread->all[worker->index].data + spread->offsets[from] + cursor->done;
         cursor->done += bytes;
@@ -221,7 +220,7 @@ static mgi_status_t query_streams(const mgi_context_t *context)
 /* After a failure it waits for what is queued, as long as a transfer would for its kernels. */
 static mgi_status_t await_step(call_t *call, mgi_status_t status)
 {
-    const uint64_t stop_ms = call->blueprint->roster->settings.values[MGI_SETTING_STOP_MS];
+    const uint64_t stop_ms = call->config->comm->settings.values[MGI_SETTING_STOP_MS];
     const uint64_t began = mgi_now();
     for (uint64_t well_at = began; call->is_reading;) {
         const mgi_status_t streams = query_streams(call->context);
@@ -257,8 +256,8 @@ static mgi_status_t copy_all(call_t *call)
 
 mgi_status_t mgi_copy_directly(mgi_context_t *context, mgi_spread_t *spread)
 {
-    call_t call = {context, &context->channel->blueprint, .spread = spread};
-    if (!call.blueprint->has_gpu)
+    call_t call = {context, &context->channel->config, .spread = spread};
+    if (!call.config->has_gpu)
         return MGI_OK;
     MGI_TRY(mgi_channel_check_idle(context->channel));
     MGI_TRY(mgi_pool_new(&context->pool, call.offers, (size_t)context->size));
@@ -274,6 +273,6 @@ mgi_status_t mgi_copy_directly(mgi_context_t *context, mgi_spread_t *spread)
     for (int from = 0; from < context->size && !call.is_reading; from++)
         MGI_KEEPING_ERROR(mgi_region_destroy(call.mappings[from]));
     status = mgi_agree(context, status);
-    mgi_loan_close(&call.loan, call.blueprint->roster->settings.values[MGI_SETTING_STOP_MS]);
+    mgi_loan_close(&call.loan, call.config->comm->settings.values[MGI_SETTING_STOP_MS]);
     return status;
 }

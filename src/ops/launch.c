@@ -7,8 +7,8 @@
 
 /* A kernel may have this much dynamic shared memory without asking, beside its static share. */
 #define USUAL_SHARED_BYTES 32768U
-#define MOST_BLOCKS INT32_MAX
-#define MOST_CACHED_GPUS 64
+#define MAX_BLOCKS INT32_MAX
+#define MAX_CACHED_GPUS 64
 
 MGI_IMAGE(image, mgi_ops_image);
 
@@ -34,21 +34,21 @@ const mgi_gpu_info_t *mgi_worker_gpu(const mgi_op_worker_t *worker)
 {
     return worker->device == MGI_CPU
                ? NULL
-               : &worker->context->channel->blueprint.roster->gpu->infos[worker->device];
+               : &worker->context->channel->config.comm->gpu->infos[worker->device];
 }
 
 /* Contexts last as long as the process, and so do their kernels. */
 static mgi_status_t load(const mgi_gpu_ops_t *gpu, int device, mgi_kernel_id_t id,
                          mgi_kernel_t *kernel)
 {
-    static _Atomic(void *) loaded[MOST_CACHED_GPUS][MGI_KERNEL_COUNT];
+    static _Atomic(void *) loaded[MAX_CACHED_GPUS][MGI_KERNEL_COUNT];
     void *handle = NULL;
-    *kernel = (mgi_kernel_t){.function = device < MOST_CACHED_GPUS ? loaded[device][id] : NULL};
+    *kernel = (mgi_kernel_t){.function = device < MAX_CACHED_GPUS ? loaded[device][id] : NULL};
     if (kernel->function)
         return MGI_OK;
     MGI_TRY(gpu->find_kernel(&image, gpu_kernels[id].name, &handle));
     MGI_TRY(gpu->load_kernel(handle, gpu_kernels[id].argument_bytes, kernel));
-    if (device < MOST_CACHED_GPUS)
+    if (device < MAX_CACHED_GPUS)
         loaded[device][id] = kernel->function;
     return MGI_OK;
 }
@@ -75,10 +75,10 @@ static mgi_status_t launch_on_gpu(const mgi_gpu_ops_t *gpu, mgi_op_worker_t *wor
         uint32_t resident = 0;
         MGI_TRY(gpu->blocks_per_sm(&kernel, threads, geometry.shared_bytes, &resident));
         if (sms || geometry.is_persistent)
-            blocks = mgi_least(blocks, mgi_most(resident, 1) *
-                                           (sms ? sms : gpu->infos[worker->device].sm_count));
+            blocks = mgi_min(blocks, mgi_max(resident, 1) *
+                                         (sms ? sms : gpu->infos[worker->device].sm_count));
     }
-    return gpu->launch(&kernel, (uint32_t)mgi_least(blocks, MOST_BLOCKS), threads,
+    return gpu->launch(&kernel, (uint32_t)mgi_min(blocks, MAX_BLOCKS), threads,
                        geometry.shared_bytes, worker->stream, (void *[]){(void *)args});
 }
 
@@ -88,7 +88,7 @@ mgi_status_t mgi_launch_kernel(mgi_op_worker_t *worker, mgi_kernel_id_t id, cons
     const uint64_t count = *(const uint64_t *)args;
     for (uint64_t first = 0; worker->device == MGI_CPU && first < count; first += SLICE_ITEMS) {
         MGI_TRY(mgi_context_check(worker->context));
-        cpu_kernels[id](args, (mgi_range_t){first, mgi_least(first + SLICE_ITEMS, count)});
+        cpu_kernels[id](args, (mgi_range_t){first, mgi_min(first + SLICE_ITEMS, count)});
     }
     if (worker->device == MGI_CPU || !count)
         return MGI_OK;

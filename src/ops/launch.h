@@ -37,7 +37,7 @@ MGI_PORTABLE_KERNELS(MGI_RUNNER)
 /* Of the four kernels that start at `hashed`. */
 static inline mgi_kernel_id_t mgi_kernel_for(mgi_kernel_id_t hashed, const mgi_keys_t *keys)
 {
-    return (mgi_kernel_id_t)(hashed + mgi_least(keys->form, 3));
+    return (mgi_kernel_id_t)(hashed + mgi_min(keys->form, 3));
 }
 
 /* NULL for a CPU endpoint. */

@@ -32,7 +32,7 @@ static mgi_status_t list_offsets(const mgi_pending_t *pending, uint64_t **out)
         return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for the bounds of partitions");
     for (uint32_t i = 0; i <= pending->partition_count; i++)
         offsets[i] =
-            mgi_most(mgi_least(pending->bounds[i], pending->done), pending->first) - pending->first;
+            mgi_max(mgi_min(pending->bounds[i], pending->done), pending->first) - pending->first;
     return MGI_OK;
 }
 
@@ -67,7 +67,7 @@ static mgi_status_t make_batch(mgi_op_worker_t *worker, void *argument)
     mgi_table_t *table = &job->batches->items[worker->index].table;
     struct ArrowDeviceArray *out = &table->array;
     const uint64_t mark = mgi_mark(worker), left = pending->table.rows - pending->done;
-    uint64_t rows = pending->done ? mgi_least(left, 2 * pending->window) : left;
+    uint64_t rows = pending->done ? mgi_min(left, 2 * pending->window) : left;
     mgi_status_t status;
     while ((status = export_rows(worker, result, pending, rows, out)) == MGI_ERR_NO_MEMORY &&
            rows > 1) {

@@ -9,7 +9,7 @@
 
 /* A partition's size is then off by about a thirtieth. */
 #define SAMPLES_A_PARTITION 1024U
-#define MOST_SAMPLES (UINT64_C(1) << 18)
+#define MAX_SAMPLES (UINT64_C(1) << 18)
 
 /* Of the budget, since every worker gets all samples, and a stream's steps add more. */
 #define SAMPLE_PART 32
@@ -18,14 +18,14 @@
 typedef struct share {
     mgi_column_t table; /* The rows of the step. */
     MGI_LIST(mgi_source_t) samples;
-} share_t;
+} local_state_t;
 
 typedef struct sampler {
     mgi_result_t *result;
     const uint32_t *keys;
     uint32_t key_count;
     double rate; /* In the current step. */
-    share_t *shares;
+    local_state_t *shares;
     mgi_spill_list_t *held; /* By worker: the rows of streams. */
 } sampler_t;
 
@@ -53,7 +53,7 @@ static mgi_status_t take_sample(mgi_op_worker_t *worker, const sampler_t *sample
                                 const mgi_column_t *table, mgi_column_t *out)
 {
     const uint64_t rows = table->rows;
-    const uint64_t count = mgi_least((uint64_t)ceil((double)rows * sampler->rate), rows);
+    const uint64_t count = mgi_min((uint64_t)ceil((double)rows * sampler->rate), rows);
     uint32_t *places = NULL, *copy = NULL;
     double *weights = NULL;
     mgi_column_t keys;
@@ -79,7 +79,7 @@ static mgi_status_t take_sample(mgi_op_worker_t *worker, const sampler_t *sample
 static mgi_status_t keep_rows(mgi_op_worker_t *worker, void *argument)
 {
     const sampler_t *sampler = argument;
-    share_t *share = &sampler->shares[worker->index];
+    local_state_t *share = &sampler->shares[worker->index];
     mgi_source_t sample = {.ids = MGI_ALL_IDS};
     if (share->table.rows || !share->samples.count) {
         MGI_TRY(take_sample(worker, sampler, &share->table, &sample.table));
@@ -101,7 +101,7 @@ static mgi_status_t read_all(sampler_t *sampler, uint64_t wanted)
     mgi_status_t status;
     uint64_t total = 0, lacking = 0;
     MGI_EACH_WORKER (worker, context)
-        lacking = mgi_most(lacking, ~mgi_budget_room(worker, MOST_SAMPLES * 256));
+        lacking = mgi_max(lacking, ~mgi_budget_room(worker, MAX_SAMPLES * 256));
     MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, &lacking, 1));
     result->step_argument = sampler;
     for (bool is_first = true;
@@ -118,7 +118,7 @@ static mgi_status_t read_all(sampler_t *sampler, uint64_t wanted)
         MGI_TRY(mgi_combine(context, MGI_FUNCTION_SUM, sums, 2));
         total += sums[0];
         sampler->rate =
-            (double)mgi_least(wanted, mgi_rows_in(~lacking / SAMPLE_PART, sums[0], sums[1])) /
+            (double)mgi_min(wanted, mgi_rows_in(~lacking / SAMPLE_PART, sums[0], sums[1])) /
             (double)(total + !total);
         MGI_TRY(mgi_parallel(context, keep_rows, sampler));
     }
@@ -224,24 +224,23 @@ mgi_status_t mgi_range_sample(mgi_result_t *result, const uint32_t *keys, uint32
     mgi_context_t *context = &result->context;
     mgi_reader_t *reader = &result->reader;
     sampler_t sampler = {result, keys, .key_count = reader->keys.count};
-    mgi_party_t *parties = NULL;
+    mgi_exchange_io_t *ios = NULL;
     MGI_TRY(mgi_pool_new(&context->pool, sampler.shares, (size_t)context->count));
-    MGI_TRY(mgi_pool_new(&context->pool, parties, (size_t)context->count));
+    MGI_TRY(mgi_pool_new(&context->pool, ios, (size_t)context->count));
     if (reader->has_streams)
         MGI_TRY(mgi_pool_new(&context->pool, sampler.held, (size_t)context->count));
-    MGI_TRY(
-        read_all(&sampler, mgi_least((uint64_t)partitions * SAMPLES_A_PARTITION, MOST_SAMPLES)));
+    MGI_TRY(read_all(&sampler, mgi_min((uint64_t)partitions * SAMPLES_A_PARTITION, MAX_SAMPLES)));
     for (int i = 0; i < context->count; i++)
-        parties[i] = (mgi_party_t){sampler.shares[i].samples.items,
-                                   .source_count = sampler.shares[i].samples.count};
-    MGI_TRY(mgi_broadcast(context, parties));
-    MGI_TRY(choose(reader, parties->received.table, partitions, bounds));
+        ios[i] = (mgi_exchange_io_t){sampler.shares[i].samples.items,
+                                     .source_count = sampler.shares[i].samples.count};
+    MGI_TRY(mgi_broadcast(context, ios));
+    MGI_TRY(choose(reader, ios->received.table, partitions, bounds));
     MGI_EACH_WORKER (worker, context) {
-        for (uint32_t i = 0; i < parties[worker->index].source_count; i++)
-            mgi_column_drop(&parties[worker->index].sources[i].table);
+        for (uint32_t i = 0; i < ios[worker->index].source_count; i++)
+            mgi_column_drop(&ios[worker->index].sources[i].table);
         mgi_sweep(worker, 0);
     }
-    result->quota = MGI_MOST_ROWS;
+    result->quota = MGI_MAX_ROWS;
     if (sampler.held)
         mgi_reader_replay(reader, sampler.held, true);
     else

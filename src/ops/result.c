@@ -9,12 +9,12 @@
 #include <stdlib.h>
 
 /* With a smaller budget, parts would have a few rows each, and take hours. */
-#define LEAST_TO_SPILL 65536U
+#define MIN_TO_SPILL 65536U
 
 /* A fault in an input is reported when its reader is opened. */
-static uint64_t count_rows(const mgi_roster_t *roster, const mgi_input_t *const *inputs, int count)
+static uint64_t count_rows(const mgi_comm_t *comm, const mgi_input_t *const *inputs, int count)
 {
-    const int tables = roster->directory.ranks[roster->directory.rank].endpoint_count;
+    const int tables = comm->peer_table.ranks[comm->peer_table.rank].endpoint_count;
     uint64_t rows = 0;
     for (int i = 0; i < count; i++) {
         mgi_input_t input;
@@ -22,7 +22,7 @@ static uint64_t count_rows(const mgi_roster_t *roster, const mgi_input_t *const 
             !input.tables)
             return UINT64_MAX;
         for (int j = 0; j < tables; j++)
-            rows += mgi_least((uint64_t)input.tables[j].array.array.length, UINT32_MAX);
+            rows += mgi_min((uint64_t)input.tables[j].array.array.length, UINT32_MAX);
     }
     return rows;
 }
@@ -34,14 +34,14 @@ mgi_status_t mgi_result_open(const mgi_operator_t *kind, mgi_channel_t *channel,
 {
     if (!channel)
         return mgi_fail(MGI_ERR_INVALID, "%s needs a channel", kind->call);
-    MGI_TRY(mgi_roster_check(mgi_group_roster(mgi_channel_group(channel))));
+    MGI_TRY(mgi_comm_check(mgi_group_comm(mgi_channel_group(channel))));
     mgi_result_t *made = *result = calloc(1, kind->bytes);
     if (!made)
         return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for an operator");
     mgi_context_t *context = &made->context;
     made->kind = kind;
-    made->quota = MGI_MOST_ROWS;
-    const mgi_workload_t workload = {count_rows(channel->blueprint.roster, inputs, input_count),
+    made->quota = MGI_MAX_ROWS;
+    const mgi_workload_t workload = {count_rows(channel->config.comm, inputs, input_count),
                                      kind->has_free_output};
     MGI_TRY(mgi_context_open_operator(context, kind->call, channel, options, workload));
     if (!out)
@@ -63,7 +63,7 @@ mgi_status_t mgi_result_meet(mgi_result_t *result)
     }
     mgi_op_options_t *options = &result->context.options;
     uint32_t never_spills =
-        options->never_spills || (options->budget_bytes && options->budget_bytes < LEAST_TO_SPILL);
+        options->never_spills || (options->budget_bytes && options->budget_bytes < MIN_TO_SPILL);
     MGI_TRY(mgi_agree_on_highest(&result->context, MGI_OK, &never_spills));
     options->never_spills = never_spills;
     return mgi_compare(&result->context, result->digest, "keys, columns or options");
@@ -123,7 +123,7 @@ mgi_status_t mgi_op_abandon(mgi_channel_t *channel, uint64_t id, const char *rea
 {
     if (!channel || !id || !reason)
         return mgi_fail(MGI_ERR_INVALID, "mgi_op_abandon needs a channel, an id and a reason");
-    MGI_TRY(mgi_roster_check(channel->blueprint.roster));
+    MGI_TRY(mgi_comm_check(channel->config.comm));
     mgi_op_options_t options = MGI_OP_OPTIONS_INIT;
     mgi_context_t context;
     options.id = id;
@@ -232,7 +232,7 @@ void mgi_result_count(const mgi_result_t *result, mgi_result_stats_t *stats)
 {
     *stats = result->context.stats;
     MGI_EACH_WORKER (worker, &result->context) {
-        stats->peak_bytes = mgi_most(stats->peak_bytes, worker->peak_bytes);
+        stats->peak_bytes = mgi_max(stats->peak_bytes, worker->peak_bytes);
         stats->retries += worker->retries;
         stats->spilled_bytes += worker->spilled_bytes;
         stats->disk_bytes += worker->disk_bytes;

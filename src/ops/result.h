@@ -151,7 +151,7 @@ mgi_status_t mgi_result_fill(mgi_reader_t *reader);
 /* Whether the step that is running, or has just run, takes the reader's last rows. */
 static inline bool mgi_is_last_step(const mgi_result_t *result, const mgi_reader_t *reader)
 {
-    return !reader->has_more && reader->most_left <= result->quota;
+    return !reader->has_more && reader->max_left <= result->quota;
 }
 
 /* Collective: goes on after the ranks have agreed on a lack of memory. */

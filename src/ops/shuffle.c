@@ -25,7 +25,7 @@ typedef struct share {
     uint64_t *bounds;       /* Of those in its pending table. */
     mgi_spill_list_t *held; /* By partition, if they are to be whole. */
     uint32_t next_held;
-} share_t;
+} local_state_t;
 
 typedef struct shuffle {
     mgi_result_t result;
@@ -39,15 +39,15 @@ typedef struct shuffle {
     mgi_range_bounds_t range;
     mgi_table_t bounds; /* In host memory. */
     atomic_bool has_bounds;
-    share_t *shares;
-    mgi_party_t *parties;
+    local_state_t *shares;
+    mgi_exchange_io_t *ios;
 } shuffle_t;
 
 /* Too many partitions for one pass are sorted by their receiver, and their numbers travel along. */
 static bool sorts(const shuffle_t *shuffle)
 {
     return shuffle->partitions >
-           mgi_most(MGI_MOST_FAST_PARTS, (uint64_t)shuffle->result.context.size);
+           mgi_max(MGI_MAX_FAST_PARTS, (uint64_t)shuffle->result.context.size);
 }
 
 static mgi_status_t route_rows(const shuffle_t *shuffle, mgi_op_worker_t *worker,
@@ -103,19 +103,19 @@ static mgi_status_t prepare_source(const shuffle_t *shuffle, mgi_op_worker_t *wo
 static mgi_status_t prepare(mgi_op_worker_t *worker, void *argument)
 {
     const shuffle_t *shuffle = argument;
-    const uint64_t least_rows =
-        mgi_most(MGI_LEAST_CHUNK_ROWS, (uint64_t)shuffle->partitions * CHUNK_ROWS_A_PARTITION);
+    const uint64_t min_rows =
+        mgi_max(MGI_MIN_CHUNK_ROWS, (uint64_t)shuffle->partitions * CHUNK_ROWS_A_PARTITION);
     mgi_chunks_t chunks;
     MGI_TRY(mgi_reader_import_chunks(&shuffle->result.reader, worker, shuffle->result.quota,
-                                     least_rows, &chunks));
-    shuffle->parties[worker->index] = (mgi_party_t){chunks.items, .source_count = chunks.count};
+                                     min_rows, &chunks));
+    shuffle->ios[worker->index] = (mgi_exchange_io_t){chunks.items, .source_count = chunks.count};
     for (uint32_t i = 0; i < chunks.count; i++)
         MGI_TRY(prepare_source(shuffle, worker, &chunks.items[i]));
     return MGI_OK;
 }
 
 /* Sorts rows by their last column, less the share's first partition; and finds the bounds. */
-static mgi_status_t sort_rows(mgi_op_worker_t *worker, share_t *share, mgi_column_t *table)
+static mgi_status_t sort_rows(mgi_op_worker_t *worker, local_state_t *share, mgi_column_t *table)
 {
     const uint64_t rows = table->rows, mark = mgi_mark(worker);
     const mgi_column_t *numbers = &table->children[table->child_count - 1];
@@ -149,7 +149,7 @@ static mgi_status_t sort_rows(mgi_op_worker_t *worker, share_t *share, mgi_colum
     return mgi_take_table(worker, table, mgi_rows_listed(order, rows, false), table);
 }
 
-static mgi_status_t add_partition_column(mgi_op_worker_t *worker, const share_t *share,
+static mgi_status_t add_partition_column(mgi_op_worker_t *worker, const local_state_t *share,
                                          mgi_column_t *table)
 {
     const mgi_column_t old = *table;
@@ -175,9 +175,9 @@ static mgi_status_t add_partition_column(mgi_op_worker_t *worker, const share_t 
 static mgi_status_t finish(mgi_op_worker_t *worker, void *argument)
 {
     shuffle_t *shuffle = argument;
-    share_t *share = &shuffle->shares[worker->index];
+    local_state_t *share = &shuffle->shares[worker->index];
     mgi_pending_t *pending = &shuffle->result.pending[worker->index];
-    const mgi_parted_t *received = &shuffle->parties[worker->index].received;
+    const mgi_parted_t *received = &shuffle->ios[worker->index].received;
     mgi_column_t table = received->table;
     if (!sorts(shuffle))
         memcpy(share->bounds, received->bounds, (share->count + 1) * sizeof(*share->bounds));
@@ -197,8 +197,8 @@ static mgi_status_t step(mgi_result_t *result)
 {
     shuffle_t *shuffle = (shuffle_t *)result;
     MGI_TRY(mgi_parallel(&result->context, prepare, shuffle));
-    MGI_TRY(shuffle->target == MGI_EVERY ? mgi_broadcast(&result->context, shuffle->parties)
-                                         : mgi_exchange(&result->context, shuffle->parties));
+    MGI_TRY(shuffle->target == MGI_EVERY ? mgi_broadcast(&result->context, shuffle->ios)
+                                         : mgi_exchange(&result->context, shuffle->ios));
     return mgi_parallel(&result->context, finish, shuffle);
 }
 
@@ -207,7 +207,7 @@ static mgi_status_t step(mgi_result_t *result)
 static mgi_status_t hold_rows(mgi_op_worker_t *worker, void *argument)
 {
     shuffle_t *shuffle = argument;
-    share_t *share = &shuffle->shares[worker->index];
+    local_state_t *share = &shuffle->shares[worker->index];
     mgi_pending_t *pending = &shuffle->result.pending[worker->index];
     if (!share->held)
         MGI_TRY(mgi_pool_new(&worker->pool, share->held, share->count));
@@ -223,14 +223,14 @@ static mgi_status_t hold_rows(mgi_op_worker_t *worker, void *argument)
 static mgi_status_t give_held_rows(mgi_op_worker_t *worker, void *argument)
 {
     shuffle_t *shuffle = argument;
-    share_t *share = &shuffle->shares[worker->index];
+    local_state_t *share = &shuffle->shares[worker->index];
     mgi_column_t *table = &shuffle->result.pending[worker->index].table;
     const uint64_t room = mgi_budget_room(worker, 3 * BATCH_BYTES) / 3;
     mgi_spill_list_t chosen = {0};
     uint32_t end = share->next_held;
     memset(share->bounds, 0, (share->count + 1) * sizeof(*share->bounds));
     for (; end < share->count &&
-           (!chosen.first || chosen.bytes + share->held[end].bytes <= mgi_least(room, BATCH_BYTES));
+           (!chosen.first || chosen.bytes + share->held[end].bytes <= mgi_min(room, BATCH_BYTES));
          end++) {
         mgi_spill_list_append(&chosen, &share->held[end]);
         share->bounds[end + 1] = chosen.rows;
@@ -242,7 +242,7 @@ static mgi_status_t give_held_rows(mgi_op_worker_t *worker, void *argument)
             table));
     for (uint32_t i = share->next_held; i < share->count; i++) {
         const uint64_t bound = i < end ? share->bounds[i + 1] : 0;
-        for (uint64_t rows = mgi_most(share->bounds[i], table->rows); rows < bound;) {
+        for (uint64_t rows = mgi_max(share->bounds[i], table->rows); rows < bound;) {
             mgi_spillable_t *piece = mgi_spill_list_pop(&chosen);
             mgi_spill_list_append(&share->held[i],
                                   &(mgi_spill_list_t){piece, piece, piece->rows, piece->bytes});
@@ -250,7 +250,7 @@ static mgi_status_t give_held_rows(mgi_op_worker_t *worker, void *argument)
         }
     }
     for (uint32_t i = share->next_held; i < share->count; i++)
-        share->bounds[i + 1] = i < end ? mgi_least(share->bounds[i + 1], table->rows) : table->rows;
+        share->bounds[i + 1] = i < end ? mgi_min(share->bounds[i + 1], table->rows) : table->rows;
     while (share->next_held < share->count && !share->held[share->next_held].first)
         share->next_held++;
     return MGI_OK;
@@ -359,9 +359,9 @@ static mgi_status_t divide_partitions(shuffle_t *shuffle, const mgi_routing_t *r
                         partitions, MGI_MAX_PARTITIONS);
     shuffle->partitions = (uint32_t)partitions;
     MGI_TRY(mgi_pool_new(&context->pool, shuffle->shares, (size_t)context->count));
-    MGI_TRY(mgi_pool_new(&context->pool, shuffle->parties, (size_t)context->count));
+    MGI_TRY(mgi_pool_new(&context->pool, shuffle->ios, (size_t)context->count));
     MGI_EACH_WORKER (worker, context) {
-        share_t *share = &shuffle->shares[worker->index];
+        local_state_t *share = &shuffle->shares[worker->index];
         share->first = mgi_first_part(partitions, size, (uint64_t)worker->endpoint);
         share->count =
             mgi_first_part(partitions, size, (uint64_t)worker->endpoint + 1) - share->first;

@@ -12,14 +12,14 @@ mgi_status_t mgi_result_recover(mgi_result_t *result)
     return mgi_agree(context, mgi_context_sync(context));
 }
 
-mgi_status_t mgi_result_attempt(mgi_result_t *result, uint64_t most_rows, mgi_step_t step)
+mgi_status_t mgi_result_attempt(mgi_result_t *result, uint64_t max_rows, mgi_step_t step)
 {
     mgi_context_t *context = &result->context;
     uint64_t marks[MGI_MAX_ENDPOINTS];
     if (++result->steps % STEPS_BEFORE_GROWING == 0)
-        result->quota = mgi_least(2 * result->quota, MGI_MOST_ROWS);
+        result->quota = mgi_min(2 * result->quota, MGI_MAX_ROWS);
     for (const uint64_t first_quota = result->quota;;) {
-        const uint64_t rows = mgi_least(result->quota, most_rows);
+        const uint64_t rows = mgi_min(result->quota, max_rows);
         result->skips_step = false;
         MGI_EACH_WORKER (worker, context) {
             marks[worker->index] = mgi_mark(worker);
@@ -36,7 +36,7 @@ mgi_status_t mgi_result_attempt(mgi_result_t *result, uint64_t most_rows, mgi_st
         if (status != MGI_ERR_NO_MEMORY || rows <= 1)
             return status;
         /* What every step needs, such as a dictionary, may be over half of the budget. */
-        const bool starts_again = rows == 2 && most_rows > 2 && !result->is_tight;
+        const bool starts_again = rows == 2 && max_rows > 2 && !result->is_tight;
         result->quota = starts_again ? first_quota : (rows + 1) / 2;
         result->is_tight |= starts_again;
         MGI_TRY(mgi_result_recover(result));
@@ -55,9 +55,9 @@ mgi_status_t mgi_result_step(mgi_result_t *result, mgi_reader_t *reader, mgi_ste
                              bool runs_at_end)
 {
     MGI_TRY(mgi_result_fill(reader));
-    if (!reader->most_left && !runs_at_end)
+    if (!reader->max_left && !runs_at_end)
         return MGI_END;
-    MGI_TRY(mgi_result_attempt(result, reader->most_left, step));
+    MGI_TRY(mgi_result_attempt(result, reader->max_left, step));
     if (!result->skips_step)
         mgi_reader_advance(reader, result->quota);
     return MGI_OK;

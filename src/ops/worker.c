@@ -19,7 +19,7 @@
 
 static uint64_t padded(uint64_t bytes)
 {
-    return mgi_round_up(mgi_least(bytes, MGI_HUGE_BYTES) + !bytes, 16);
+    return mgi_round_up(mgi_min(bytes, MGI_HUGE_BYTES) + !bytes, 16);
 }
 
 void mgi_allocation_release(mgi_allocation_t *allocation)
@@ -112,7 +112,7 @@ static mgi_status_t make_room(mgi_op_worker_t *worker, uint64_t bytes)
 {
     const uint64_t budget =
         mgi_budget_limit(worker, worker->held_bytes + worker->resident_bytes + bytes);
-    const uint64_t limit = worker->limit_bytes ? mgi_least(worker->limit_bytes, budget) : budget;
+    const uint64_t limit = worker->limit_bytes ? mgi_min(worker->limit_bytes, budget) : budget;
     uint64_t retired = 0;
     MGI_EACH_WORKER (other, worker->context)
         retired += other->leader == worker->leader ? other->retired_bytes : 0;
@@ -124,7 +124,7 @@ static mgi_status_t make_room(mgi_op_worker_t *worker, uint64_t bytes)
     const bool fits = held <= limit || worker->ignores_budget;
     /* Spilling a little more than it must spares the next allocations their waits. */
     if (fits && held + worker->resident_bytes > budget)
-        MGI_TRY(mgi_spill_down_to(worker, budget - mgi_least(held + budget / 8, budget)));
+        MGI_TRY(mgi_spill_down_to(worker, budget - mgi_min(held + budget / 8, budget)));
     return (fits && held + worker->resident_bytes <= budget) || worker->ignores_budget
                ? MGI_OK
                : mgi_budget_exceeded(worker, held + worker->resident_bytes, budget);
@@ -165,8 +165,8 @@ static mgi_status_t give_back(mgi_op_worker_t *worker, uint64_t bytes)
         const uint64_t resident = other->leader == worker->leader ? other->resident_bytes : 0;
         given += other->leader == worker->leader ? other->retired_bytes : 0;
         if (resident)
-            MGI_TRY(mgi_spill_down_to(
-                other, resident - mgi_least(mgi_most(resident / 4, bytes), resident)));
+            MGI_TRY(mgi_spill_down_to(other,
+                                      resident - mgi_min(mgi_max(resident / 4, bytes), resident)));
         given += resident ? resident - other->resident_bytes : 0;
     }
     return given ? mgi_sync(worker) : MGI_END;
@@ -193,7 +193,7 @@ mgi_status_t mgi_allocate(mgi_op_worker_t *worker, uint64_t bytes, mgi_allocatio
     MGI_TRY(allocate(worker, bytes, out));
     (*out)->counted_bytes = padded(bytes);
     worker->held_bytes += padded(bytes);
-    worker->peak_bytes = mgi_most(worker->peak_bytes, worker->held_bytes + worker->resident_bytes);
+    worker->peak_bytes = mgi_max(worker->peak_bytes, worker->held_bytes + worker->resident_bytes);
     return MGI_OK;
 }
 

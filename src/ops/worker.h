@@ -113,7 +113,7 @@ void mgi_worker_release(mgi_op_worker_t *worker, mgi_allocation_t *allocation);
 /* What it holds, but for what only waits for the stream. */
 static inline uint64_t mgi_live_bytes(const mgi_op_worker_t *worker)
 {
-    return worker->held_bytes - mgi_least(worker->retired_bytes, worker->held_bytes);
+    return worker->held_bytes - mgi_min(worker->retired_bytes, worker->held_bytes);
 }
 
 /* One that belongs to no worker. It has one reference. */

@@ -1,5 +1,5 @@
 /*
- * For problems with too many full wires for the simplex method. A wire's price grows exponentially
+ * For problems with too many full links for the simplex method. A link's price grows exponentially
  * with its load, and each commodity in turn moves flow to its cheapest path. The steeper the
  * prices, the closer their equilibrium is to the optimum, and the longer it takes to settle.
  */
@@ -9,28 +9,28 @@
 #include <string.h>
 
 #define WANTED_GAP 0.004
-#define MOST_ROUNDS 400
+#define MAX_ROUNDS 400
 #define SWEEPS_EACH_ROUND 4
-#define MOST_ATTEMPTS 3
+#define MAX_ATTEMPTS 3
 #define FIRST_STEEPNESS 4
 #define STEEPER 1.5
 
 typedef struct balancer {
     solver_t *solver;
     mgi_simplex_t *lp;
-    double steepness;        /* Prices grow by this many powers of e from idle to full. */
-    double slope, scale;     /* For the present congestion. */
-    double *best_prices;     /* By wire: those that proved the most, */
-    double least_congestion; /* which is this. */
+    double steepness;      /* Prices grow by this many powers of e from idle to full. */
+    double slope, scale;   /* For the present congestion. */
+    double *best_prices;   /* By link: those that proved the most, */
+    double min_congestion; /* which is this. */
 
-    /* The wires that gain or lose while flow moves from one path to another. */
-    int *gains; /* By wire. */
+    /* The links that gain or lose while flow moves from one path to another. */
+    int *gains; /* By link. */
     uint32_t touched[2 * MGI_MAX_PATH_EDGES], touched_count;
 } balancer_t;
 
-static double price_at(const balancer_t *self, uint32_t wire, double load)
+static double price_at(const balancer_t *self, uint32_t link, double load)
 {
-    const double capacity = self->lp->capacities[wire];
+    const double capacity = self->lp->capacities[link];
     if (capacity == 0)
         return 0;
     return self->scale / capacity * exp(self->slope * (load / capacity - self->lp->congestion));
@@ -40,30 +40,30 @@ static double price_at(const balancer_t *self, uint32_t wire, double load)
 static void set_prices(balancer_t *self)
 {
     mgi_simplex_t *lp = self->lp;
-    double *loads = memset(self->solver->loads, 0, lp->wire_count * sizeof(double));
+    double *loads = memset(self->solver->loads, 0, lp->link_count * sizeof(double));
     for (uint32_t commodity = 0; commodity < lp->commodity_count; commodity++) {
         EACH_COLUMN (column, self->solver, commodity) {
             column->is_basic = column->flow > 0;
-            const uint32_t *wires = mgi_column_wires(lp, column);
+            const uint32_t *links = mgi_column_links(lp, column);
             for (uint32_t i = mgi_route_length(&column->route); column->is_basic && i--;)
-                loads[wires[i]] += column->flow;
+                loads[links[i]] += column->flow;
         }
     }
     lp->congestion = 0;
-    for (uint32_t wire = 0; wire < lp->wire_count; wire++) {
-        if (loads[wire] > 0)
-            lp->congestion = fmax(lp->congestion, loads[wire] / lp->capacities[wire]);
+    for (uint32_t link = 0; link < lp->link_count; link++) {
+        if (loads[link] > 0)
+            lp->congestion = fmax(lp->congestion, loads[link] / lp->capacities[link]);
     }
     self->slope = self->steepness / lp->congestion;
     self->scale = 1;
     double worth = 0;
-    for (uint32_t wire = 0; wire < lp->wire_count; wire++) {
-        lp->prices[wire] = price_at(self, wire, loads[wire]);
-        worth += lp->prices[wire] * lp->capacities[wire] * lp->congestion;
+    for (uint32_t link = 0; link < lp->link_count; link++) {
+        lp->prices[link] = price_at(self, link, loads[link]);
+        worth += lp->prices[link] * lp->capacities[link] * lp->congestion;
     }
     self->scale = self->solver->total_demand / worth;
-    for (uint32_t wire = 0; wire < lp->wire_count; wire++)
-        lp->prices[wire] *= self->scale;
+    for (uint32_t link = 0; link < lp->link_count; link++)
+        lp->prices[link] *= self->scale;
 }
 
 /* ---- Moving flow between known paths ------------------------------------------------------- */
@@ -73,19 +73,19 @@ static void find_touched(balancer_t *self, const mgi_column_t *from, const mgi_c
     for (uint32_t i = 0; i < self->touched_count; i++)
         self->gains[self->touched[i]] = 0;
     self->touched_count = 0;
-    const uint32_t *wires = mgi_column_wires(self->lp, to);
+    const uint32_t *links = mgi_column_links(self->lp, to);
     for (uint32_t i = mgi_route_length(&to->route); i--;) {
-        if (self->gains[wires[i]]++ == 0)
-            self->touched[self->touched_count++] = wires[i];
+        if (self->gains[links[i]]++ == 0)
+            self->touched[self->touched_count++] = links[i];
     }
     const uint32_t gaining = self->touched_count;
-    wires = mgi_column_wires(self->lp, from);
+    links = mgi_column_links(self->lp, from);
     for (uint32_t i = mgi_route_length(&from->route); i--;) {
-        bool is_known = self->gains[wires[i]]-- != 0;
+        bool is_known = self->gains[links[i]]-- != 0;
         for (uint32_t j = 0; j < gaining && !is_known; j++)
-            is_known = self->touched[j] == wires[i];
+            is_known = self->touched[j] == links[i];
         if (!is_known)
-            self->touched[self->touched_count++] = wires[i];
+            self->touched[self->touched_count++] = links[i];
     }
 }
 
@@ -94,12 +94,12 @@ static double try_move(balancer_t *self, double amount)
 {
     double change = 0;
     for (uint32_t i = 0; i < self->touched_count; i++) {
-        const uint32_t wire = self->touched[i];
-        const int gain = self->gains[wire];
+        const uint32_t link = self->touched[i];
+        const int gain = self->gains[link];
         if (gain)
-            self->lp->prices[wire] =
-                price_at(self, wire, self->solver->loads[wire] + gain * amount);
-        change += gain * self->lp->prices[wire];
+            self->lp->prices[link] =
+                price_at(self, link, self->solver->loads[link] + gain * amount);
+        change += gain * self->lp->prices[link];
     }
     return change;
 }
@@ -109,14 +109,14 @@ static void move_flow(balancer_t *self, mgi_column_t *from, mgi_column_t *to)
 {
     const mgi_simplex_t *lp = self->lp;
     const double saving = mgi_simplex_price(lp, from) - mgi_simplex_price(lp, to);
-    if (saving <= LEAST_GAIN)
+    if (saving <= MIN_GAIN)
         return;
     find_touched(self, from, to);
     double curvature = 0;
     for (uint32_t i = 0; i < self->touched_count; i++) {
-        const uint32_t wire = self->touched[i];
-        const double gain = self->gains[wire];
-        curvature += gain * gain * self->slope * lp->prices[wire] / lp->capacities[wire];
+        const uint32_t link = self->touched[i];
+        const double gain = self->gains[link];
+        curvature += gain * gain * self->slope * lp->prices[link] / lp->capacities[link];
     }
     double amount = saving >= from->flow * curvature ? from->flow : saving / curvature;
     while (try_move(self, amount) + to->cost - from->cost > saving / 2 && amount > 0)
@@ -161,7 +161,7 @@ static mgi_status_t settle(balancer_t *self, int sweeps)
 
 /* ---- Finding paths ------------------------------------------------------------------------- */
 
-/* Gives the share of the wires' worth that the cheapest paths would cost. */
+/* Gives the share of the links' worth that the cheapest paths would cost. */
 static mgi_status_t find_new_paths(balancer_t *self, double *share)
 {
     solver_t *solver = self->solver;
@@ -183,8 +183,8 @@ static mgi_status_t find_new_paths(balancer_t *self, double *share)
 static double share_spent(const balancer_t *self)
 {
     double spent = 0;
-    for (uint32_t wire = 0; wire < self->lp->wire_count; wire++)
-        spent += self->lp->prices[wire] * self->solver->loads[wire];
+    for (uint32_t link = 0; link < self->lp->link_count; link++)
+        spent += self->lp->prices[link] * self->solver->loads[link];
     return spent / self->solver->total_demand;
 }
 
@@ -205,19 +205,19 @@ static void mend_flows(const balancer_t *self)
 
 static bool is_within(const balancer_t *self, double gap)
 {
-    return self->least_congestion > self->lp->congestion * (1 - gap);
+    return self->min_congestion > self->lp->congestion * (1 - gap);
 }
 
 static mgi_status_t converge(balancer_t *self)
 {
     const mgi_simplex_t *lp = self->lp;
-    for (int round = 0; round < MOST_ROUNDS; round++) {
+    for (int round = 0; round < MAX_ROUNDS; round++) {
         double cheapest;
         MGI_TRY(settle(self, SWEEPS_EACH_ROUND));
         MGI_TRY(find_new_paths(self, &cheapest));
-        if (cheapest * lp->congestion > self->least_congestion) {
-            self->least_congestion = cheapest * lp->congestion;
-            memcpy(self->best_prices, lp->prices, lp->wire_count * sizeof(double));
+        if (cheapest * lp->congestion > self->min_congestion) {
+            self->min_congestion = cheapest * lp->congestion;
+            memcpy(self->best_prices, lp->prices, lp->link_count * sizeof(double));
         }
         if (is_within(self, WANTED_GAP))
             break;
@@ -248,16 +248,16 @@ mgi_status_t mgi_solve_by_balancing(solver_t *solver)
 {
     mgi_simplex_t *lp = &solver->lp;
     balancer_t self = {solver, lp, .steepness = FIRST_STEEPNESS};
-    MGI_TRY(mgi_pool_new(solver->pool, self.gains, lp->wire_count));
-    MGI_TRY(mgi_pool_new(solver->pool, self.best_prices, lp->wire_count));
+    MGI_TRY(mgi_pool_new(solver->pool, self.gains, lp->link_count));
+    MGI_TRY(mgi_pool_new(solver->pool, self.best_prices, lp->link_count));
     mend_flows(&self);
     set_prices(&self);
-    for (int attempt = 0; attempt < MOST_ATTEMPTS && !is_within(&self, 3 * WANTED_GAP); attempt++) {
+    for (int attempt = 0; attempt < MAX_ATTEMPTS && !is_within(&self, 3 * WANTED_GAP); attempt++) {
         self.steepness = FIRST_STEEPNESS;
         MGI_TRY(converge(&self));
-        MGI_TRY(mgi_solver_untangle(solver));
+        MGI_TRY(mgi_solver_remove_cycles(solver));
         MGI_TRY(recover(&self));
     }
-    memcpy(lp->prices, self.best_prices, lp->wire_count * sizeof(double));
+    memcpy(lp->prices, self.best_prices, lp->link_count * sizeof(double));
     return MGI_OK;
 }

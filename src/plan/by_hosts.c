@@ -1,5 +1,5 @@
-/* Tries ways to make pieces that join, until one reaches the bound. */
-#include "plan/pieces.h"
+/* Tries ways to make subproblems that join, until one reaches the bound. */
+#include "plan/subproblems.h"
 
 #include <math.h>
 #include <string.h>
@@ -14,14 +14,14 @@ static mgi_status_t try_budgets(const joiner_t *self)
     static const budget_t budgets[] = {{4, 4}, {3, 2}, {2, 3}, {2, 2}};
     for (uint32_t i = 0; i < sizeof(budgets) / sizeof(budgets[0]) && !is_done(self); i++) {
         mgi_pool_t pool = {0};
-        piece_t *pieces;
-        mgi_status_t status = mgi_pool_new(&pool, pieces, self->hosts->shapes.count);
+        subproblem_t *subproblems;
+        mgi_status_t status = mgi_pool_new(&pool, subproblems, self->hosts->shapes.count);
         if (status == MGI_OK)
-            status = mgi_solve_pieces(&pool, self, pieces, budgets[i]);
+            status = mgi_solve_subproblems(&pool, self, subproblems, budgets[i]);
         if (status == MGI_OK)
-            status = mgi_join_pieces(self, pieces);
+            status = mgi_join_subproblems(self, subproblems);
         mgi_pool_release(&pool);
-        /* Fewer hops cannot beat pieces that had all they wanted. */
+        /* Fewer hops cannot beat subproblems that had all they wanted. */
         if (status != MGI_ERR_NO_ROUTE && (status != MGI_OK || i == 0))
             return status;
     }
@@ -32,19 +32,21 @@ static void take_bounds(const joiner_t *self)
 {
     mgi_layout_t *layout = self->layout;
     const uint32_t count = self->hosts->shapes.count;
-    for (const piece_t *piece = self->relaxed; piece < self->relaxed + count; piece++) {
-        if (!piece->is_idle) {
-            layout->upper_bound = fmin(layout->upper_bound, piece->solution.upper_bound);
+    for (const subproblem_t *subproblem = self->relaxed; subproblem < self->relaxed + count;
+         subproblem++) {
+        if (!subproblem->is_idle) {
+            layout->upper_bound = fmin(layout->upper_bound, subproblem->solution.upper_bound);
             layout->single_path_rate =
-                fmin(layout->single_path_rate, piece->solution.single_path_rate);
+                fmin(layout->single_path_rate, subproblem->solution.single_path_rate);
         }
     }
     for (uint32_t index = 0; index < count; index++) {
         const mgi_host_shape_t *shape = &self->hosts->shapes.items[index];
-        const piece_t *piece = &self->relaxed[index];
-        if (!piece->is_idle && piece->solution.upper_bound * CLOSE_ENOUGH <= layout->upper_bound)
-            memcpy(layout->is_bottleneck + shape->first_wire, piece->solution.is_bottleneck,
-                   shape->fabric.wires.count * sizeof(bool));
+        const subproblem_t *subproblem = &self->relaxed[index];
+        if (!subproblem->is_idle &&
+            subproblem->solution.upper_bound * CLOSE_ENOUGH <= layout->upper_bound)
+            memcpy(layout->is_bottleneck + shape->first_link, subproblem->solution.is_bottleneck,
+                   shape->fabric.links.count * sizeof(bool));
     }
 }
 
@@ -69,9 +71,9 @@ static bool crosses_network(const mgi_hosts_t *hosts)
 
 static bool is_one_domain(const mgi_hosts_t *hosts)
 {
-    const uint32_t domain = mgi_station_domain(hosts, 0);
-    for (uint32_t station = 1; station < hosts->traffic->stations.count; station++) {
-        if (mgi_station_domain(hosts, station) != domain)
+    const uint32_t domain = mgi_terminal_domain(hosts, 0);
+    for (uint32_t terminal = 1; terminal < hosts->traffic->terminals.count; terminal++) {
+        if (mgi_terminal_domain(hosts, terminal) != domain)
             return false;
     }
     return domain != MGI_NONE;
@@ -81,8 +83,8 @@ static mgi_status_t plan(joiner_t *self)
 {
     self->is_one_domain = is_one_domain(self->hosts);
     MGI_TRY(mgi_pool_new(&self->pool, self->relaxed, self->hosts->shapes.count));
-    MGI_TRY(
-        mgi_solve_pieces(&self->pool, self, self->relaxed, (budget_t){MGI_MAX_HOPS, MGI_MAX_HOPS}));
+    MGI_TRY(mgi_solve_subproblems(&self->pool, self, self->relaxed,
+                                  (budget_t){MGI_MAX_HOPS, MGI_MAX_HOPS}));
     take_bounds(self);
     if (crosses_network(self->hosts)) {
         MGI_TRY(mgi_find_planes(self));
@@ -90,7 +92,7 @@ static mgi_status_t plan(joiner_t *self)
             return MGI_OK;
     }
     if (self->planes.count == 0 || has_one_network(self)) {
-        const mgi_status_t status = mgi_join_pieces(self, self->relaxed);
+        const mgi_status_t status = mgi_join_subproblems(self, self->relaxed);
         if (status != MGI_ERR_NO_ROUTE)
             return status;
     }
@@ -105,7 +107,7 @@ mgi_status_t mgi_plan_by_hosts(mgi_layout_t *layout, uint64_t deadline)
 {
     joiner_t self = {.layout = layout, .hosts = &layout->hosts, .deadline = deadline};
     const mgi_status_t status = plan(&self);
-    /* Single paths were found piece by piece, and may not join. */
+    /* Single paths were found subproblem by subproblem, and may not join. */
     layout->single_path_rate = fmin(layout->single_path_rate, layout->tables.rate);
     mgi_pool_release(&self.pool);
     return status;

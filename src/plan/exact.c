@@ -7,8 +7,8 @@
 #include <math.h>
 
 /* Roughly in multiplications. It is no time limit, so that every machine finds the same plan. */
-#define MOST_WORK UINT64_C(300000000)
-#define MOST_FULL_WIRES 4096
+#define MAX_WORK UINT64_C(300000000)
+#define MAX_FULL_LINKS 4096
 
 static double key_price(const solver_t *self, uint32_t commodity)
 {
@@ -18,27 +18,27 @@ static double key_price(const solver_t *self, uint32_t commodity)
 static mgi_status_t count_pivot(solver_t *self)
 {
     mgi_simplex_t *lp = &self->lp;
-    self->work += (uint64_t)lp->size * lp->size + 4 * (uint64_t)lp->wire_count;
+    self->work += (uint64_t)lp->size * lp->size + 4 * (uint64_t)lp->link_count;
     /* Balancing finds one path a round for each commodity, which is slow if few need many. */
     const bool suits_balancing = lp->size <= 8 * (uint64_t)lp->commodity_count;
-    lp->is_stuck |= (self->work > MOST_WORK && suits_balancing) || lp->size >= MOST_FULL_WIRES ||
-                    self->pivots > 1000 * ((uint64_t)lp->wire_count + lp->commodity_count);
+    lp->is_stuck |= (self->work > MAX_WORK && suits_balancing) || lp->size >= MAX_FULL_LINKS ||
+                    self->pivots > 1000 * ((uint64_t)lp->link_count + lp->commodity_count);
     return ++self->pivots % 256 ? MGI_OK : mgi_problem_check_time(self->problem);
 }
 
-/* Brings a column in, and then releases wires until no price is negative. */
+/* Brings a column in, and then releases links until no price is negative. */
 static mgi_status_t enter(solver_t *self, uint32_t column)
 {
     mgi_simplex_t *lp = &self->lp;
     if (column != MGI_NONE)
         MGI_TRY(mgi_simplex_enter(lp, column));
     while (!lp->is_stuck) {
-        uint32_t lowest = lp->full_wires[0];
+        uint32_t lowest = lp->full_links[0];
         for (uint32_t row = 1; row < lp->size; row++)
             lowest =
-                lp->prices[lp->full_wires[row]] < lp->prices[lowest] ? lp->full_wires[row] : lowest;
+                lp->prices[lp->full_links[row]] < lp->prices[lowest] ? lp->full_links[row] : lowest;
         MGI_TRY(count_pivot(self));
-        if (lp->prices[lowest] >= -LEAST_GAIN / MGI_MAX_PATH_EDGES - 1e-13 * lp->congestion_cost)
+        if (lp->prices[lowest] >= -MIN_GAIN / MGI_MAX_PATH_EDGES - 1e-13 * lp->congestion_cost)
             break;
         MGI_TRY(mgi_simplex_release(lp, lowest));
     }
@@ -75,12 +75,12 @@ static mgi_status_t use_known_paths(solver_t *self)
 static mgi_status_t find_new_paths(solver_t *self, bool *found)
 {
     mgi_simplex_t *lp = &self->lp;
-    const uint64_t stations = self->router.station_count;
-    self->work += stations * lp->commodity_count;
+    const uint64_t terminals = self->router.terminal_count;
+    self->work += terminals * lp->commodity_count;
     MGI_TRY(mgi_solver_search_prices(self));
     *found = false;
     for (uint32_t commodity = 0; commodity < lp->commodity_count; commodity++) {
-        if (!is_cheaper(mgi_solver_cheapest(self, commodity) + LEAST_GAIN,
+        if (!is_cheaper(mgi_solver_cheapest(self, commodity) + MIN_GAIN,
                         key_price(self, commodity)))
             continue;
         MGI_TRY(mgi_solver_add_cheapest(self, commodity));

@@ -14,16 +14,16 @@ void mgi_fabric_sort_directs(mgi_fabric_t *fabric)
         qsort(fabric->directs.items, fabric->directs.count, sizeof(uint64_t), compare_pairs);
 }
 
-static bool is_domain(const mgi_fabric_t *fabric, uint32_t site)
+static bool is_domain(const mgi_fabric_t *fabric, uint32_t node)
 {
-    const mgi_plan_site_t *at = &fabric->sites.items[site];
+    const mgi_plan_node_t *at = &fabric->nodes.items[node];
     return at->kind == MGI_VERTEX_NVSWITCH && at->host == MGI_NONE;
 }
 
-static bool has_wire(const mgi_fabric_t *fabric, uint32_t from, uint32_t to)
+static bool has_link(const mgi_fabric_t *fabric, uint32_t from, uint32_t to)
 {
     for (uint32_t i = fabric->first_out[from]; i < fabric->first_out[from + 1]; i++) {
-        if (fabric->wires.items[fabric->out[i]].to == to)
+        if (fabric->links.items[fabric->out[i]].to == to)
             return true;
     }
     return false;
@@ -31,31 +31,31 @@ static bool has_wire(const mgi_fabric_t *fabric, uint32_t from, uint32_t to)
 
 static mgi_status_t find_domains(mgi_pool_t *pool, mgi_fabric_t *fabric)
 {
-    MGI_TRY(mgi_pool_new(pool, fabric->domains, fabric->sites.count));
-    for (uint32_t site = 0; site < fabric->sites.count; site++)
-        fabric->domains[site] = MGI_NONE;
-    for (uint32_t i = 0; i < fabric->wires.count; i++) {
-        const mgi_wire_t *wire = &fabric->wires.items[i];
-        if (wire->gb_per_s > 0 && is_domain(fabric, wire->from) &&
-            fabric->sites.items[wire->to].kind == MGI_VERTEX_GPU &&
-            has_wire(fabric, wire->to, wire->from))
-            fabric->domains[wire->to] = wire->from;
+    MGI_TRY(mgi_pool_new(pool, fabric->domains, fabric->nodes.count));
+    for (uint32_t node = 0; node < fabric->nodes.count; node++)
+        fabric->domains[node] = MGI_NONE;
+    for (uint32_t i = 0; i < fabric->links.count; i++) {
+        const mgi_plan_link_t *link = &fabric->links.items[i];
+        if (link->gb_per_s > 0 && is_domain(fabric, link->from) &&
+            fabric->nodes.items[link->to].kind == MGI_VERTEX_GPU &&
+            has_link(fabric, link->to, link->from))
+            fabric->domains[link->to] = link->from;
     }
     return MGI_OK;
 }
 
 mgi_status_t mgi_fabric_index(mgi_pool_t *pool, mgi_fabric_t *fabric)
 {
-    const mgi_wire_t *wires = fabric->wires.items;
-    MGI_TRY(mgi_pool_new(pool, fabric->first_out, fabric->sites.count + 2));
-    MGI_TRY(mgi_pool_new(pool, fabric->out, fabric->wires.count));
-    for (uint32_t wire = 0; wire < fabric->wires.count; wire++)
-        fabric->first_out[wires[wire].from + 2] += wires[wire].gb_per_s > 0;
-    for (uint32_t site = 0; site < fabric->sites.count; site++)
-        fabric->first_out[site + 2] += fabric->first_out[site + 1];
-    for (uint32_t wire = 0; wire < fabric->wires.count; wire++) {
-        if (wires[wire].gb_per_s > 0)
-            fabric->out[fabric->first_out[wires[wire].from + 1]++] = wire;
+    const mgi_plan_link_t *links = fabric->links.items;
+    MGI_TRY(mgi_pool_new(pool, fabric->first_out, fabric->nodes.count + 2));
+    MGI_TRY(mgi_pool_new(pool, fabric->out, fabric->links.count));
+    for (uint32_t link = 0; link < fabric->links.count; link++)
+        fabric->first_out[links[link].from + 2] += links[link].gb_per_s > 0;
+    for (uint32_t node = 0; node < fabric->nodes.count; node++)
+        fabric->first_out[node + 2] += fabric->first_out[node + 1];
+    for (uint32_t link = 0; link < fabric->links.count; link++) {
+        if (links[link].gb_per_s > 0)
+            fabric->out[fabric->first_out[links[link].from + 1]++] = link;
     }
     return find_domains(pool, fabric);
 }
@@ -71,9 +71,9 @@ static bool is_direct(const mgi_fabric_t *fabric, uint32_t nic, uint32_t gpu)
 static bool has_nvlink(const mgi_fabric_t *fabric, uint32_t gpu, uint32_t peer)
 {
     for (uint32_t i = fabric->first_out[gpu]; i < fabric->first_out[gpu + 1]; i++) {
-        const mgi_wire_t *wire = &fabric->wires.items[fabric->out[i]];
-        if (peer == MGI_NONE ? fabric->sites.items[wire->to].kind == MGI_VERTEX_NVSWITCH
-                             : wire->to == peer && wire->kind == MGI_EDGE_NVLINK)
+        const mgi_plan_link_t *link = &fabric->links.items[fabric->out[i]];
+        if (peer == MGI_NONE ? fabric->nodes.items[link->to].kind == MGI_VERTEX_NVSWITCH
+                             : link->to == peer && link->kind == MGI_EDGE_NVLINK)
             return true;
     }
     return false;
@@ -90,9 +90,9 @@ static bool peers_over_pcie(const mgi_fabric_t *fabric, uint32_t from, uint32_t 
 
 mgi_side_t mgi_arc_side(const mgi_fabric_t *fabric, mgi_side_t side, uint32_t first, uint32_t last)
 {
-    const uint32_t from = fabric->wires.items[first].from, to = fabric->wires.items[last].to;
+    const uint32_t from = fabric->links.items[first].from, to = fabric->links.items[last].to;
     const bool is_near = side == MGI_NEAR;
-    switch (fabric->sites.items[from].kind * 8 + fabric->sites.items[to].kind) {
+    switch (fabric->nodes.items[from].kind * 8 + fabric->nodes.items[to].kind) {
     case ARC(GPU, GPU):
         return first == last || peers_over_pcie(fabric, from, to) ? side : MGI_BARRED;
     case ARC(GPU, NVSWITCH):
@@ -112,7 +112,7 @@ mgi_side_t mgi_arc_side(const mgi_fabric_t *fabric, mgi_side_t side, uint32_t fi
     case ARC(CPU, NIC):
         return is_near ? MGI_NEAR : MGI_BARRED;
     case ARC(NIC, NIC):
-        return is_near && fabric->wires.items[first].kind == MGI_EDGE_NETWORK ? MGI_FAR
+        return is_near && fabric->links.items[first].kind == MGI_EDGE_NETWORK ? MGI_FAR
                                                                               : MGI_BARRED;
     case ARC(GPU, NETWORK):
     case ARC(CPU, NETWORK):
@@ -133,29 +133,29 @@ mgi_side_t mgi_arc_side(const mgi_fabric_t *fabric, mgi_side_t side, uint32_t fi
 
 bool mgi_hop_may_end(const mgi_fabric_t *fabric, uint32_t from, uint32_t to, mgi_side_t side)
 {
-    /* An operating system sends to its own address without touching the wire, and GPUs that map
+    /* An operating system sends to its own address without touching the link, and GPUs that map
      * each other open no connection. */
     return from != to &&
-           (side == MGI_NEAR || (fabric->sites.items[from].host != fabric->sites.items[to].host &&
+           (side == MGI_NEAR || (fabric->nodes.items[from].host != fabric->nodes.items[to].host &&
                                  !mgi_is_across_domain(fabric, from, to)));
 }
 
-bool mgi_hop_is_runnable(const mgi_fabric_t *fabric, const uint32_t *wires, uint32_t count)
+bool mgi_hop_is_runnable(const mgi_fabric_t *fabric, const uint32_t *links, uint32_t count)
 {
     if (count == 0 || count > MGI_MAX_HOP_EDGES)
         return false;
-    const uint32_t start = fabric->wires.items[wires[0]].from;
+    const uint32_t start = fabric->links.items[links[0]].from;
     mgi_side_t side = mgi_first_side(fabric, start);
     uint32_t at = start, arc_start = 0;
     for (uint32_t i = 0; i < count; i++) {
-        const mgi_wire_t *wire = &fabric->wires.items[wires[i]];
-        if (wire->from != at || wire->gb_per_s == 0 ||
-            (i > 0 && fabric->sites.items[at].kind == MGI_VERTEX_GPU))
+        const mgi_plan_link_t *link = &fabric->links.items[links[i]];
+        if (link->from != at || link->gb_per_s == 0 ||
+            (i > 0 && fabric->nodes.items[at].kind == MGI_VERTEX_GPU))
             return false;
-        at = wire->to;
+        at = link->to;
         if (mgi_is_switch(fabric, at))
             continue;
-        if ((side = mgi_arc_side(fabric, side, wires[arc_start], wires[i])) == MGI_BARRED)
+        if ((side = mgi_arc_side(fabric, side, links[arc_start], links[i])) == MGI_BARRED)
             return false;
         arc_start = i + 1;
     }

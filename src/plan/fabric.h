@@ -14,27 +14,27 @@
 #define MGI_MAX_HOP_EDGES 64
 #define MGI_MAX_PATH_EDGES (MGI_MAX_HOPS * MGI_MAX_HOP_EDGES)
 
-typedef struct mgi_plan_site {
+typedef struct mgi_plan_node {
     uint32_t kind;
     uint32_t host; /* MGI_NONE for a network, or for the NVSwitch of a domain. */
-} mgi_plan_site_t;
+} mgi_plan_node_t;
 
 /* It has no padding, so that fabrics compare as bytes. */
-typedef struct mgi_wire {
+typedef struct mgi_plan_link {
     uint32_t from, to;
     uint64_t kind;
     double gb_per_s; /* 0 if it has failed. */
-} mgi_wire_t;
+} mgi_plan_link_t;
 
 typedef struct mgi_fabric {
-    MGI_LIST(mgi_plan_site_t) sites;
-    MGI_LIST(mgi_wire_t) wires;
+    MGI_LIST(mgi_plan_node_t) nodes;
+    MGI_LIST(mgi_plan_link_t) links;
     MGI_LIST(uint64_t) directs; /* GPUDirect pairs, from mgi_direct_pair(), in order. */
 
     /* From mgi_fabric_index(). */
-    uint32_t *first_out; /* By site, into `out`; one more ends the last. */
-    uint32_t *out;       /* The wires that have not failed. */
-    uint32_t *domains;   /* By site: the domain that a GPU has NVLink to and from; or MGI_NONE. */
+    uint32_t *first_out; /* By node, into `out`; one more ends the last. */
+    uint32_t *out;       /* The links that have not failed. */
+    uint32_t *domains;   /* By node: the domain that a GPU has NVLink to and from; or MGI_NONE. */
 } mgi_fabric_t;
 
 static inline uint64_t mgi_direct_pair(uint32_t nic, uint32_t gpu)
@@ -45,20 +45,20 @@ static inline uint64_t mgi_direct_pair(uint32_t nic, uint32_t gpu)
 void mgi_fabric_sort_directs(mgi_fabric_t *fabric);
 mgi_status_t mgi_fabric_index(mgi_pool_t *pool, mgi_fabric_t *fabric);
 
-static inline bool mgi_is_switch(const mgi_fabric_t *fabric, uint32_t site)
+static inline bool mgi_is_switch(const mgi_fabric_t *fabric, uint32_t node)
 {
-    return fabric->sites.items[site].kind == MGI_VERTEX_PCIE_SWITCH;
+    return fabric->nodes.items[node].kind == MGI_VERTEX_PCIE_SWITCH;
 }
 
-/* Whether two sites are GPUs on different hosts of one NVLink domain. */
+/* Whether two nodes are GPUs on different hosts of one NVLink domain. */
 static inline bool mgi_is_across_domain(const mgi_fabric_t *fabric, uint32_t a, uint32_t b)
 {
     return fabric->domains[a] != MGI_NONE && fabric->domains[a] == fabric->domains[b] &&
-           fabric->sites.items[a].host != fabric->sites.items[b].host;
+           fabric->nodes.items[a].host != fabric->nodes.items[b].host;
 }
 
 /*
- * Whether rows at one site may go to `relay` on their way to `to`. Relays run on mapped memory in
+ * Whether rows at one node may go to `relay` on their way to `to`. Relays run on mapped memory in
  * one host, or from NIC to NIC, so a hop across a domain is always a whole path.
  */
 static inline bool mgi_may_relay(const mgi_fabric_t *fabric, uint32_t at, uint32_t relay,
@@ -71,19 +71,19 @@ static inline bool mgi_may_relay(const mgi_fabric_t *fabric, uint32_t at, uint32
 /* A hop crosses the network at most once. */
 typedef enum mgi_side { MGI_NEAR, MGI_FAR, MGI_BARRED } mgi_side_t;
 
-/* The side on which a hop is after the arc that begins with wire `first` and ends with `last`. */
+/* The side on which a hop is after the arc that begins with link `first` and ends with `last`. */
 mgi_side_t mgi_arc_side(const mgi_fabric_t *fabric, mgi_side_t side, uint32_t first, uint32_t last);
 
-/* Whether a hop from the site `from` may end at the site `to`, on that side. */
+/* Whether a hop from the node `from` may end at the node `to`, on that side. */
 bool mgi_hop_may_end(const mgi_fabric_t *fabric, uint32_t from, uint32_t to, mgi_side_t side);
 
-/* A network, as the end of a host's piece, is on the far side already. */
-static inline mgi_side_t mgi_first_side(const mgi_fabric_t *fabric, uint32_t site)
+/* A network, as the end of a host's subproblem, is on the far side already. */
+static inline mgi_side_t mgi_first_side(const mgi_fabric_t *fabric, uint32_t node)
 {
-    return fabric->sites.items[site].kind == MGI_VERTEX_NETWORK ? MGI_FAR : MGI_NEAR;
+    return fabric->nodes.items[node].kind == MGI_VERTEX_NETWORK ? MGI_FAR : MGI_NEAR;
 }
 
-/* Whether the wires join up into a hop that can run. */
-bool mgi_hop_is_runnable(const mgi_fabric_t *fabric, const uint32_t *wires, uint32_t count);
+/* Whether the links join up into a hop that can run. */
+bool mgi_hop_is_runnable(const mgi_fabric_t *fabric, const uint32_t *links, uint32_t count);
 
 #endif

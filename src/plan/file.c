@@ -31,7 +31,7 @@ static void write_traffic(const mgi_plan_t *plan, json_t **object)
     json_t *endpoints = json_array(), *demand = json_array();
     for (size_t from = 0; from < count; from++) {
         mgi_json_append(&endpoints,
-                        json_integer(traffic->stations.items[traffic->station_of[from]].vertex));
+                        json_integer(traffic->terminals.items[traffic->terminal_of[from]].vertex));
         json_t *row = json_array();
         for (size_t to = 0; traffic->demand && to < count; to++)
             mgi_json_append(&row, json_real(traffic->demand[from * count + to]));
@@ -52,7 +52,7 @@ static void write_edge_lists(const mgi_plan_t *plan, json_t **object)
         const uint32_t host = layout->hosts.edge_places[edge].host;
         if (plan->traffic.has_failed[edge])
             mgi_json_append(&failed, json_integer(edge));
-        if (layout->is_bottleneck[mgi_wire_of(&layout->hosts, edge)] &&
+        if (layout->is_bottleneck[mgi_link_of(&layout->hosts, edge)] &&
             mgi_shape_of(&layout->hosts, host)->hosts[0] == host)
             mgi_json_append(&bottleneck, json_integer(edge));
     }
@@ -78,7 +78,7 @@ static json_t *write_tables(const mgi_plan_t *plan)
         json_t *bins = json_array();
         for (mgi_row_t row = mgi_tables_find(tables, key); row.bin != row.end; row.bin++, first++) {
             json_t *bin =
-                json_pack("{s:i, s:f}", "next", mgi_station_endpoint(traffic, row.bin->next),
+                json_pack("{s:i, s:f}", "next", mgi_terminal_endpoint(traffic, row.bin->next),
                           "weight", row.bin->weight);
             mgi_json_set(&bin, "edges",
                          mgi_json_of_indexes(tables->edges.items + row.bin->first_edge,
@@ -86,8 +86,8 @@ static json_t *write_tables(const mgi_plan_t *plan)
             mgi_json_append(&bins, bin);
         }
         json_t *row =
-            json_pack("{s:i, s:i, s:i}", "at", mgi_station_endpoint(traffic, key.at), "to",
-                      mgi_station_endpoint(traffic, key.to), "hops_left", key.hops_left);
+            json_pack("{s:i, s:i, s:i}", "at", mgi_terminal_endpoint(traffic, key.at), "to",
+                      mgi_terminal_endpoint(traffic, key.to), "hops_left", key.hops_left);
         mgi_json_set(&row, "bins", bins);
         mgi_json_append(&rows, row);
     }
@@ -210,43 +210,43 @@ static mgi_status_t read_shapes(reader_t *self)
     return MGI_OK;
 }
 
-static mgi_status_t read_station(const reader_t *self, const json_t *object, const char *key,
-                                 uint32_t *station)
+static mgi_status_t read_terminal(const reader_t *self, const json_t *object, const char *key,
+                                  uint32_t *terminal)
 {
     const mgi_traffic_t *traffic = &self->plan->traffic;
     uint32_t endpoint = 0;
     MGI_TRY(mgi_json_index(object, key, MGI_REQUIRED, traffic->endpoint_count, &endpoint));
-    *station = traffic->station_of[endpoint];
+    *terminal = traffic->terminal_of[endpoint];
     return MGI_OK;
 }
 
 static mgi_status_t read_bin(reader_t *self, mgi_row_key_t key, const json_t *object)
 {
     const mgi_hosts_t *hosts = &self->plan->chosen->hosts;
-    const mgi_station_t *stations = self->plan->traffic.stations.items;
-    const mgi_wire_t *wires = self->fabric->wires.items;
+    const mgi_terminal_t *terminals = self->plan->traffic.terminals.items;
+    const mgi_plan_link_t *links = self->fabric->links.items;
     uint32_t next;
     double weight = 0;
     self->edges.count = 0;
-    MGI_TRY(read_station(self, object, "next", &next));
+    MGI_TRY(read_terminal(self, object, "next", &next));
     MGI_TRY(mgi_json_number(object, "weight", MGI_REQUIRED, &weight));
-    MGI_TRY(mgi_json_indexes(&self->pool, object, "edges", MGI_REQUIRED, self->fabric->wires.count,
+    MGI_TRY(mgi_json_indexes(&self->pool, object, "edges", MGI_REQUIRED, self->fabric->links.count,
                              &self->edges));
     const mgi_hop_t hop = {next, self->edges.count, self->edges.items};
     if (!(weight > 0 && weight <= 1 + 1e-9))
         return mgi_fail(MGI_ERR_INVALID, "\"weight\" is %g; it must be above 0, and at most 1",
                         weight);
     if (!mgi_hop_is_runnable(self->fabric, hop.edges, hop.edge_count) ||
-        wires[hop.edges[0]].from != stations[key.at].vertex ||
-        wires[hop.edges[hop.edge_count - 1]].to != stations[next].vertex)
+        links[hop.edges[0]].from != terminals[key.at].vertex ||
+        links[hop.edges[hop.edge_count - 1]].to != terminals[next].vertex)
         return mgi_fail(MGI_ERR_INVALID, "\"edges\" is no hop that can run from %s to %s",
-                        mgi_station_id(hosts->traffic, key.at),
-                        mgi_station_id(hosts->traffic, next));
-    if (next != key.to && !mgi_may_relay(self->fabric, stations[key.at].vertex,
-                                         stations[next].vertex, stations[key.to].vertex))
+                        mgi_terminal_id(hosts->traffic, key.at),
+                        mgi_terminal_id(hosts->traffic, next));
+    if (next != key.to && !mgi_may_relay(self->fabric, terminals[key.at].vertex,
+                                         terminals[next].vertex, terminals[key.to].vertex))
         return mgi_fail(MGI_ERR_INVALID, "a path with NVLink between hosts cannot have a relay");
-    const uint32_t host = hosts->station_places[next].host;
-    if (host != hosts->station_places[key.at].host && host != hosts->station_places[key.to].host)
+    const uint32_t host = hosts->terminal_places[next].host;
+    if (host != hosts->terminal_places[key.at].host && host != hosts->terminal_places[key.to].host)
         return mgi_fail(MGI_ERR_INVALID, "shared tables cannot relay through a third host");
     return mgi_tables_add(&self->plan->chosen->tables, key, hop, weight);
 }
@@ -256,14 +256,15 @@ static mgi_status_t read_row(reader_t *self, const json_t *object)
     mgi_row_key_t key = {0};
     const json_t *bins = NULL, *bin;
     size_t i;
-    MGI_TRY(read_station(self, object, "at", &key.at));
-    MGI_TRY(read_station(self, object, "to", &key.to));
+    MGI_TRY(read_terminal(self, object, "at", &key.at));
+    MGI_TRY(read_terminal(self, object, "to", &key.to));
     MGI_TRY(mgi_json_index(object, "hops_left", MGI_REQUIRED, MGI_MAX_HOPS + 1, &key.hops_left));
     MGI_TRY(mgi_json_array(object, "bins", MGI_REQUIRED, &bins));
-    const mgi_mirror_t mirror = mgi_mirror_to_model(&self->plan->chosen->hosts, key.at, key.to);
+    const mgi_symmetry_t symmetry =
+        mgi_symmetry_to_model(&self->plan->chosen->hosts, key.at, key.to);
     if (key.at == key.to || key.hops_left == 0)
         return mgi_fail(MGI_ERR_INVALID, "a row needs a hop left, and a destination elsewhere");
-    if (mirror.from[0] != mirror.to[0] || mirror.from[1] != mirror.to[1])
+    if (symmetry.from[0] != symmetry.to[0] || symmetry.from[1] != symmetry.to[1])
         return mgi_fail(MGI_ERR_INVALID,
                         "shared tables have rows for the first hosts of a shape only");
     json_array_foreach (bins, i, bin)
@@ -298,7 +299,7 @@ static mgi_status_t read_figures(reader_t *self)
     mgi_indexes_t edges = {0};
     MGI_TRY(read_list(self, "bottleneck", MGI_OPTIONAL, self->plan->graph->edges.count, &edges));
     for (uint32_t i = 0; i < edges.count; i++)
-        layout->is_bottleneck[mgi_wire_of(&layout->hosts, edges.items[i])] = true;
+        layout->is_bottleneck[mgi_link_of(&layout->hosts, edges.items[i])] = true;
     return MGI_OK;
 }
 

@@ -9,13 +9,13 @@
 typedef struct grouping {
     uint32_t *items;
     uint32_t *firsts; /* By host; one more ends the last. */
-    mgi_place_t *places;
+    mgi_host_position_t *places;
 } grouping_t;
 
-typedef struct sorted_wire {
-    mgi_wire_t wire;
+typedef struct sorted_link {
+    mgi_plan_link_t link;
     uint32_t edge;
-} sorted_wire_t;
+} sorted_link_t;
 
 typedef struct cutter {
     mgi_pool_t *pool, scratch;
@@ -23,10 +23,10 @@ typedef struct cutter {
     const mgi_traffic_t *traffic;
     const mgi_topology_t *graph;
     uint32_t host_count;
-    grouping_t vertices, edges, stations;
+    grouping_t vertices, edges, terminals;
     mgi_index_t shape_index;
     mgi_host_shape_t draft; /* Of the host in hand. */
-    MGI_LIST(sorted_wire_t) sorted;
+    MGI_LIST(sorted_link_t) sorted;
 } cutter_t;
 
 static bool is_domain(const mgi_topology_t *graph, size_t vertex)
@@ -78,14 +78,14 @@ static mgi_status_t group(mgi_pool_t *pool, grouping_t *grouping, uint32_t count
 {
     MGI_TRY(mgi_pool_new(pool, grouping->items, count));
     MGI_TRY(mgi_pool_new(pool, grouping->firsts, host_count + 1));
-    for (mgi_place_t *place = grouping->places; place < grouping->places + count; place++) {
+    for (mgi_host_position_t *place = grouping->places; place < grouping->places + count; place++) {
         if (place->host != MGI_NONE)
             place->index = grouping->firsts[place->host + 1]++;
     }
     for (uint32_t host = 0; host < host_count; host++)
         grouping->firsts[host + 1] += grouping->firsts[host];
     for (uint32_t i = 0; i < count; i++) {
-        const mgi_place_t place = grouping->places[i];
+        const mgi_host_position_t place = grouping->places[i];
         if (place.host != MGI_NONE)
             grouping->items[grouping->firsts[place.host] + place.index] = i;
     }
@@ -95,11 +95,11 @@ static mgi_status_t group(mgi_pool_t *pool, grouping_t *grouping, uint32_t count
 static mgi_status_t group_by_host(cutter_t *self)
 {
     const mgi_topology_t *graph = self->graph;
-    const uint32_t station_count = self->traffic->stations.count;
+    const uint32_t terminal_count = self->traffic->terminals.count;
     MGI_TRY(mgi_pool_new(&self->scratch, self->vertices.places, graph->vertices.count));
     MGI_TRY(mgi_pool_new(self->pool, self->edges.places, graph->edges.count));
-    MGI_TRY(mgi_pool_new(self->pool, self->stations.places, station_count));
-    const mgi_place_t *places = self->vertices.places;
+    MGI_TRY(mgi_pool_new(self->pool, self->terminals.places, terminal_count));
+    const mgi_host_position_t *places = self->vertices.places;
     for (uint32_t i = 0; self->hosts->is_cut && i < graph->vertices.count; i++)
         self->vertices.places[i].host = graph->vertex_hosts.items[i];
     for (uint32_t i = 0; i < graph->edges.count; i++) {
@@ -107,16 +107,16 @@ static mgi_status_t group_by_host(cutter_t *self)
         self->edges.places[i].host =
             from != MGI_NONE ? from : places[graph->edges.items[i].to].host;
     }
-    for (uint32_t i = 0; i < station_count; i++)
-        self->stations.places[i].host = places[self->traffic->stations.items[i].vertex].host;
+    for (uint32_t i = 0; i < terminal_count; i++)
+        self->terminals.places[i].host = places[self->traffic->terminals.items[i].vertex].host;
     MGI_TRY(group(&self->scratch, &self->vertices, graph->vertices.count, self->host_count));
     MGI_TRY(group(self->pool, &self->edges, graph->edges.count, self->host_count));
-    return group(self->pool, &self->stations, station_count, self->host_count);
+    return group(self->pool, &self->terminals, terminal_count, self->host_count);
 }
 
-static int compare_wires(const void *a, const void *b)
+static int compare_links(const void *a, const void *b)
 {
-    const mgi_wire_t *one = a, *other = b;
+    const mgi_plan_link_t *one = a, *other = b;
     if (one->from != other->from)
         return one->from < other->from ? -1 : 1;
     if (one->to != other->to)
@@ -124,48 +124,49 @@ static int compare_wires(const void *a, const void *b)
     return (one->kind > other->kind) - (one->kind < other->kind);
 }
 
-/* A network becomes a site of the host when it is first met. */
-static mgi_status_t find_site(cutter_t *self, size_t vertex, uint32_t *site)
+/* A network becomes a node of the host when it is first met. */
+static mgi_status_t find_node(cutter_t *self, size_t vertex, uint32_t *node)
 {
     mgi_host_shape_t *draft = &self->draft;
-    *site = self->vertices.places[vertex].index;
+    *node = self->vertices.places[vertex].index;
     if (self->vertices.places[vertex].host != MGI_NONE)
         return MGI_OK;
     if (vertex == draft->domain) {
-        *site = draft->fabric.sites.count - draft->networks.count - 1;
+        *node = draft->fabric.nodes.count - draft->networks.count - 1;
         return MGI_OK;
     }
     uint32_t known = 0;
     while (known < draft->networks.count && draft->networks.items[known] != vertex)
         known++;
-    *site = draft->fabric.sites.count - draft->networks.count + known;
+    *node = draft->fabric.nodes.count - draft->networks.count + known;
     if (known < draft->networks.count)
         return MGI_OK;
     MGI_TRY(mgi_list_push(&self->scratch, &draft->networks, (uint32_t)vertex));
-    return mgi_list_push(&self->scratch, &draft->fabric.sites,
-                         (mgi_plan_site_t){MGI_VERTEX_NETWORK, MGI_NONE});
+    return mgi_list_push(&self->scratch, &draft->fabric.nodes,
+                         (mgi_plan_node_t){MGI_VERTEX_NETWORK, MGI_NONE});
 }
 
 /* The order of a host's edges in the file must not change its shape, so they are sorted. */
-static mgi_status_t draft_wires(cutter_t *self, uint32_t host)
+static mgi_status_t draft_links(cutter_t *self, uint32_t host)
 {
     const uint32_t first = self->edges.firsts[host], count = self->edges.firsts[host + 1] - first;
     self->sorted.count = 0;
     for (uint32_t i = 0; i < count; i++) {
         const uint32_t index = self->edges.items[first + i];
         const mgi_edge_t *edge = &self->graph->edges.items[index];
-        mgi_wire_t wire = {0, 0, edge->kind, self->traffic->has_failed[index] ? 0 : edge->gb_per_s};
-        MGI_TRY(find_site(self, edge->from, &wire.from));
-        MGI_TRY(find_site(self, edge->to, &wire.to));
-        MGI_TRY(mgi_list_push(&self->scratch, &self->sorted, (sorted_wire_t){wire, index}));
+        mgi_plan_link_t link = {0, 0, edge->kind,
+                                self->traffic->has_failed[index] ? 0 : edge->gb_per_s};
+        MGI_TRY(find_node(self, edge->from, &link.from));
+        MGI_TRY(find_node(self, edge->to, &link.to));
+        MGI_TRY(mgi_list_push(&self->scratch, &self->sorted, (sorted_link_t){link, index}));
     }
     if (count && self->hosts->is_cut)
-        qsort(self->sorted.items, count, sizeof(sorted_wire_t), compare_wires);
+        qsort(self->sorted.items, count, sizeof(sorted_link_t), compare_links);
     for (uint32_t i = 0; i < count; i++) {
         self->edges.items[first + i] = self->sorted.items[i].edge;
         self->edges.places[self->sorted.items[i].edge].index = i;
         MGI_TRY(
-            mgi_list_push(&self->scratch, &self->draft.fabric.wires, self->sorted.items[i].wire));
+            mgi_list_push(&self->scratch, &self->draft.fabric.links, self->sorted.items[i].link));
     }
     return MGI_OK;
 }
@@ -180,8 +181,8 @@ static mgi_status_t draft_domain(cutter_t *self, uint32_t host)
         const size_t end = is_domain(self->graph, edge->to) ? edge->to : edge->from;
         if (is_domain(self->graph, end)) {
             draft->domain = (uint32_t)end;
-            return mgi_list_push(&self->scratch, &draft->fabric.sites,
-                                 (mgi_plan_site_t){MGI_VERTEX_NVSWITCH, MGI_NONE});
+            return mgi_list_push(&self->scratch, &draft->fabric.nodes,
+                                 (mgi_plan_node_t){MGI_VERTEX_NVSWITCH, MGI_NONE});
         }
     }
     return MGI_OK;
@@ -191,27 +192,27 @@ static mgi_status_t draft_shape(cutter_t *self, uint32_t host)
 {
     mgi_host_shape_t *draft = &self->draft;
     mgi_fabric_t *fabric = &draft->fabric;
-    const mgi_place_t *places = self->vertices.places;
-    fabric->sites.count = fabric->wires.count = fabric->directs.count = 0;
-    draft->stations.count = draft->networks.count = 0;
+    const mgi_host_position_t *places = self->vertices.places;
+    fabric->nodes.count = fabric->links.count = fabric->directs.count = 0;
+    draft->terminals.count = draft->networks.count = 0;
     for (uint32_t i = self->vertices.firsts[host]; i < self->vertices.firsts[host + 1]; i++) {
         const uint32_t index = self->vertices.items[i];
         const mgi_vertex_t *vertex = &self->graph->vertices.items[index];
         const uint32_t own_host = self->hosts->is_cut ? 0 : self->graph->vertex_hosts.items[index];
-        MGI_TRY(mgi_list_push(&self->scratch, &fabric->sites,
-                              (mgi_plan_site_t){vertex->kind, own_host}));
+        MGI_TRY(mgi_list_push(&self->scratch, &fabric->nodes,
+                              (mgi_plan_node_t){vertex->kind, own_host}));
         for (size_t j = 0; j < vertex->gpudirect_count; j++)
             MGI_TRY(mgi_list_push(
                 &self->scratch, &fabric->directs,
                 mgi_direct_pair(places[index].index, places[vertex->gpudirect[j]].index)));
     }
     mgi_fabric_sort_directs(fabric);
-    for (uint32_t i = self->stations.firsts[host]; i < self->stations.firsts[host + 1]; i++) {
-        const uint32_t vertex = self->traffic->stations.items[self->stations.items[i]].vertex;
-        MGI_TRY(mgi_list_push(&self->scratch, &draft->stations, places[vertex].index));
+    for (uint32_t i = self->terminals.firsts[host]; i < self->terminals.firsts[host + 1]; i++) {
+        const uint32_t vertex = self->traffic->terminals.items[self->terminals.items[i]].vertex;
+        MGI_TRY(mgi_list_push(&self->scratch, &draft->terminals, places[vertex].index));
     }
     MGI_TRY(draft_domain(self, host));
-    return draft_wires(self, host);
+    return draft_links(self, host);
 }
 
 #define SAME_LIST(a, b)                                                                            \
@@ -222,16 +223,16 @@ static bool has_shape(const cutter_t *self, uint32_t host, const mgi_host_shape_
 {
     const mgi_host_shape_t *draft = &self->draft;
     // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-*): no rate is -0 or a NaN
-    if (!SAME_LIST(draft->fabric.wires, shape->fabric.wires) ||
-        !SAME_LIST(draft->fabric.sites, shape->fabric.sites) ||
+    if (!SAME_LIST(draft->fabric.links, shape->fabric.links) ||
+        !SAME_LIST(draft->fabric.nodes, shape->fabric.nodes) ||
         !SAME_LIST(draft->fabric.directs, shape->fabric.directs) ||
-        !SAME_LIST(draft->stations, shape->stations) ||
+        !SAME_LIST(draft->terminals, shape->terminals) ||
         !SAME_LIST(draft->networks, shape->networks) || draft->domain != shape->domain)
         return false;
-    const mgi_station_t *stations = self->traffic->stations.items;
-    for (uint32_t i = 0; i < draft->stations.count; i++) {
-        if (stations[mgi_host_station(self->hosts, host, i)].member_count !=
-            stations[mgi_host_station(self->hosts, shape->hosts[0], i)].member_count)
+    const mgi_terminal_t *terminals = self->traffic->terminals.items;
+    for (uint32_t i = 0; i < draft->terminals.count; i++) {
+        if (terminals[mgi_host_terminal(self->hosts, host, i)].member_count !=
+            terminals[mgi_host_terminal(self->hosts, shape->hosts[0], i)].member_count)
             return false;
     }
     return true;
@@ -240,7 +241,7 @@ static bool has_shape(const cutter_t *self, uint32_t host, const mgi_host_shape_
 static bool holds(const cutter_t *self, uint32_t host, uint32_t endpoint)
 {
     return endpoint != MGI_NONE &&
-           self->stations.places[self->traffic->station_of[endpoint]].host == host;
+           self->terminals.places[self->traffic->terminal_of[endpoint]].host == host;
 }
 
 static bool is_singled_out(const cutter_t *self, uint32_t host)
@@ -259,23 +260,23 @@ static mgi_status_t add_shape(cutter_t *self, uint32_t host)
     shape.hosts[0] = host;
     shape.hosts[1] = MGI_NONE;
     shape.host_count = 1;
-    shape.first_wire = self->hosts->wire_count;
-    if (!KEEP_LIST(self->pool, shape.fabric.sites) || !KEEP_LIST(self->pool, shape.fabric.wires) ||
-        !KEEP_LIST(self->pool, shape.fabric.directs) || !KEEP_LIST(self->pool, shape.stations) ||
+    shape.first_link = self->hosts->link_count;
+    if (!KEEP_LIST(self->pool, shape.fabric.nodes) || !KEEP_LIST(self->pool, shape.fabric.links) ||
+        !KEEP_LIST(self->pool, shape.fabric.directs) || !KEEP_LIST(self->pool, shape.terminals) ||
         !KEEP_LIST(self->pool, shape.networks))
         return MGI_ERR_NO_MEMORY;
     MGI_TRY(mgi_fabric_index(self->pool, &shape.fabric));
-    self->hosts->wire_count += shape.fabric.wires.count;
+    self->hosts->link_count += shape.fabric.links.count;
     return mgi_list_push(self->pool, &self->hosts->shapes, shape);
 }
 
 static uint64_t hash_draft(const mgi_host_shape_t *draft)
 {
     uint64_t hash = draft->domain;
-    for (uint32_t i = 0; i < draft->fabric.wires.count; i++) {
+    for (uint32_t i = 0; i < draft->fabric.links.count; i++) {
         uint64_t rate;
-        memcpy(&rate, &draft->fabric.wires.items[i].gb_per_s, sizeof(rate));
-        hash = mgi_hash_more(hash, rate + draft->fabric.wires.items[i].to);
+        memcpy(&rate, &draft->fabric.links.items[i].gb_per_s, sizeof(rate));
+        hash = mgi_hash_more(hash, rate + draft->fabric.links.items[i].to);
     }
     for (uint32_t i = 0; i < draft->networks.count; i++)
         hash = mgi_hash_more(hash, draft->networks.items[i]);
@@ -286,7 +287,7 @@ static mgi_status_t sort_host(cutter_t *self, uint32_t host)
 {
     mgi_hosts_t *hosts = self->hosts;
     hosts->hosts[host] =
-        (mgi_host_t){hosts->shapes.count, self->edges.firsts[host], self->stations.firsts[host]};
+        (mgi_host_t){hosts->shapes.count, self->edges.firsts[host], self->terminals.firsts[host]};
     MGI_TRY(draft_shape(self, host));
     const bool is_alone = is_singled_out(self, host);
     const uint64_t hash = is_alone ? mgi_hash(host) : hash_draft(&self->draft);
@@ -310,8 +311,8 @@ static mgi_status_t cut_graph(cutter_t *self)
     MGI_TRY(mgi_pool_new(self->pool, hosts->hosts, self->host_count));
     hosts->edges = self->edges.items;
     hosts->edge_places = self->edges.places;
-    hosts->stations = self->stations.items;
-    hosts->station_places = self->stations.places;
+    hosts->terminals = self->terminals.items;
+    hosts->terminal_places = self->terminals.places;
     for (uint32_t host = 0; host < self->host_count; host++)
         MGI_TRY(sort_host(self, host));
     return MGI_OK;
@@ -331,45 +332,45 @@ mgi_status_t mgi_hosts_init(mgi_pool_t *pool, mgi_hosts_t *hosts, const mgi_traf
     return status;
 }
 
-mgi_mirror_t mgi_mirror_to_model(const mgi_hosts_t *hosts, uint32_t sender, uint32_t receiver)
+mgi_symmetry_t mgi_symmetry_to_model(const mgi_hosts_t *hosts, uint32_t sender, uint32_t receiver)
 {
-    const uint32_t from = hosts->station_places[sender].host,
-                   to = hosts->station_places[receiver].host;
+    const uint32_t from = hosts->terminal_places[sender].host,
+                   to = hosts->terminal_places[receiver].host;
     const mgi_host_shape_t *sending = mgi_shape_of(hosts, from),
                            *receiving = mgi_shape_of(hosts, to);
-    return (mgi_mirror_t){
+    return (mgi_symmetry_t){
         {from, to}, {sending->hosts[0], receiving->hosts[from != to && sending == receiving]}};
 }
 
-uint32_t mgi_station_domain(const mgi_hosts_t *hosts, uint32_t station)
+uint32_t mgi_terminal_domain(const mgi_hosts_t *hosts, uint32_t terminal)
 {
-    const mgi_place_t place = hosts->station_places[station];
+    const mgi_host_position_t place = hosts->terminal_places[terminal];
     const mgi_host_shape_t *shape = mgi_shape_of(hosts, place.host);
-    return shape->fabric.domains[shape->stations.items[place.index]] == MGI_NONE ? MGI_NONE
-                                                                                 : shape->domain;
+    return shape->fabric.domains[shape->terminals.items[place.index]] == MGI_NONE ? MGI_NONE
+                                                                                  : shape->domain;
 }
 
 bool mgi_pair_is_across_domain(const mgi_hosts_t *hosts, const mgi_pair_t *pair)
 {
-    const uint32_t domain = mgi_station_domain(hosts, pair->from);
-    return domain != MGI_NONE && domain == mgi_station_domain(hosts, pair->to) &&
-           hosts->station_places[pair->from].host != hosts->station_places[pair->to].host;
+    const uint32_t domain = mgi_terminal_domain(hosts, pair->from);
+    return domain != MGI_NONE && domain == mgi_terminal_domain(hosts, pair->to) &&
+           hosts->terminal_places[pair->from].host != hosts->terminal_places[pair->to].host;
 }
 
-/* Adds the pairs that end at one station of a shape's first or second host. */
+/* Adds the pairs that end at one terminal of a shape's first or second host. */
 static mgi_status_t add_pairs(mgi_pool_t *pool, mgi_hosts_t *hosts, const mgi_indexes_t *senders,
                               uint32_t to)
 {
-    const uint32_t host = hosts->station_places[to].host;
+    const uint32_t host = hosts->terminal_places[to].host;
     const mgi_host_shape_t *receiving = mgi_shape_of(hosts, host);
     const bool is_second = host != receiving->hosts[0];
     for (uint32_t i = 0; i < senders->count; i++) {
         const uint32_t from = senders->items[i];
-        const mgi_host_shape_t *sending = mgi_shape_of(hosts, hosts->station_places[from].host);
+        const mgi_host_shape_t *sending = mgi_shape_of(hosts, hosts->terminal_places[from].host);
         const bool is_local = sending == receiving && !is_second;
         const mgi_pair_t pair = {from, to, is_local ? 1 : receiving->host_count - is_second,
                                  is_local ? 1 : sending->host_count - is_second,
-                                 mgi_station_demand(hosts->traffic, from, to)};
+                                 mgi_terminal_demand(hosts->traffic, from, to)};
         if (pair.demand == 0 || (is_second && sending != receiving))
             continue;
         if (hosts->pairs.count == MGI_MAX_PAIRS)
@@ -386,16 +387,16 @@ mgi_status_t mgi_hosts_pair_up(mgi_pool_t *pool, mgi_hosts_t *hosts)
 {
     const mgi_traffic_t *traffic = hosts->traffic;
     mgi_indexes_t senders = {0};
-    for (uint32_t station = 0; station < traffic->stations.count; station++) {
-        const uint32_t host = hosts->station_places[station].host;
-        if (host == mgi_shape_of(hosts, host)->hosts[0] && mgi_station_sends(traffic, station))
-            MGI_TRY(mgi_list_push(pool, &senders, station));
+    for (uint32_t terminal = 0; terminal < traffic->terminals.count; terminal++) {
+        const uint32_t host = hosts->terminal_places[terminal].host;
+        if (host == mgi_shape_of(hosts, host)->hosts[0] && mgi_terminal_sends(traffic, terminal))
+            MGI_TRY(mgi_list_push(pool, &senders, terminal));
     }
-    for (uint32_t station = 0; station < traffic->stations.count; station++) {
-        const uint32_t host = hosts->station_places[station].host;
+    for (uint32_t terminal = 0; terminal < traffic->terminals.count; terminal++) {
+        const uint32_t host = hosts->terminal_places[terminal].host;
         const uint32_t *models = mgi_shape_of(hosts, host)->hosts;
-        if ((host == models[0] || host == models[1]) && mgi_station_receives(traffic, station))
-            MGI_TRY(add_pairs(pool, hosts, &senders, station));
+        if ((host == models[0] || host == models[1]) && mgi_terminal_receives(traffic, terminal))
+            MGI_TRY(add_pairs(pool, hosts, &senders, terminal));
     }
     return MGI_OK;
 }

@@ -16,24 +16,24 @@
 
 typedef struct mgi_host {
     uint32_t shape;
-    uint32_t first_edge, first_station;
+    uint32_t first_edge, first_terminal;
 } mgi_host_t;
 
 typedef struct mgi_host_shape {
     uint32_t hosts[2], host_count;
-    mgi_fabric_t fabric;    /* Its networks are the last sites. */
-    mgi_indexes_t stations; /* Sites. */
-    mgi_indexes_t networks; /* Vertices. */
-    uint32_t domain;        /* A vertex, whose site is just before the networks; or MGI_NONE. */
-    uint32_t first_wire;    /* In a row of all shapes' wires. */
+    mgi_fabric_t fabric;     /* Its networks are the last nodes. */
+    mgi_indexes_t terminals; /* Nodes. */
+    mgi_indexes_t networks;  /* Vertices. */
+    uint32_t domain;         /* A vertex, whose node is just before the networks; or MGI_NONE. */
+    uint32_t first_link;     /* In a row of all shapes' links. */
 } mgi_host_shape_t;
 
-/* Where an edge or a station is: in which host, and at which position there. */
-typedef struct mgi_place {
+/* Where an edge or a terminal is: in which host, and at which position there. */
+typedef struct mgi_host_position {
     uint32_t host, index;
-} mgi_place_t;
+} mgi_host_position_t;
 
-/* Two stations that stand for all pairs like them. */
+/* Two terminals that stand for all pairs like them. */
 typedef struct mgi_pair {
     uint32_t from, to;
     uint32_t receivers; /* How many hosts each sending host has such a pair with, */
@@ -46,9 +46,9 @@ typedef struct mgi_hosts {
     bool is_cut;
     mgi_host_t *hosts;
     MGI_LIST(mgi_host_shape_t) shapes;
-    uint32_t wire_count;        /* Of all shapes. */
-    uint32_t *edges, *stations; /* Host after host. */
-    mgi_place_t *edge_places, *station_places;
+    uint32_t link_count;         /* Of all shapes. */
+    uint32_t *edges, *terminals; /* Host after host. */
+    mgi_host_position_t *edge_places, *terminal_places;
     MGI_LIST(mgi_pair_t) pairs; /* Those with one destination are together. */
 } mgi_hosts_t;
 
@@ -66,53 +66,54 @@ static inline const mgi_host_shape_t *mgi_shape_of(const mgi_hosts_t *hosts, uin
     return &hosts->shapes.items[hosts->hosts[host].shape];
 }
 
-static inline uint32_t mgi_host_station(const mgi_hosts_t *hosts, uint32_t host, uint32_t index)
+static inline uint32_t mgi_host_terminal(const mgi_hosts_t *hosts, uint32_t host, uint32_t index)
 {
-    return hosts->stations[hosts->hosts[host].first_station + index];
+    return hosts->terminals[hosts->hosts[host].first_terminal + index];
 }
 
-static inline uint32_t mgi_host_edge(const mgi_hosts_t *hosts, uint32_t host, uint32_t wire)
+static inline uint32_t mgi_host_edge(const mgi_hosts_t *hosts, uint32_t host, uint32_t link)
 {
-    return hosts->edges[hosts->hosts[host].first_edge + wire];
+    return hosts->edges[hosts->hosts[host].first_edge + link];
 }
 
-/* In a graph that is cut: a station's NVLink domain, as a vertex; or MGI_NONE. */
-uint32_t mgi_station_domain(const mgi_hosts_t *hosts, uint32_t station);
+/* In a graph that is cut: a terminal's NVLink domain, as a vertex; or MGI_NONE. */
+uint32_t mgi_terminal_domain(const mgi_hosts_t *hosts, uint32_t terminal);
 
-/* Whether its stations are on different hosts of one domain. */
+/* Whether its terminals are on different hosts of one domain. */
 bool mgi_pair_is_across_domain(const mgi_hosts_t *hosts, const mgi_pair_t *pair);
 
-/* An edge's position among all shapes' wires. */
-static inline uint32_t mgi_wire_of(const mgi_hosts_t *hosts, uint32_t edge)
+/* An edge's position among all shapes' links. */
+static inline uint32_t mgi_link_of(const mgi_hosts_t *hosts, uint32_t edge)
 {
-    const mgi_place_t place = hosts->edge_places[edge];
-    return mgi_shape_of(hosts, place.host)->first_wire + place.index;
+    const mgi_host_position_t place = hosts->edge_places[edge];
+    return mgi_shape_of(hosts, place.host)->first_link + place.index;
 }
 
 /* Takes what is in one sending and one receiving host to its like in two others. */
-typedef struct mgi_mirror {
+typedef struct mgi_symmetry {
     uint32_t from[2], to[2];
-} mgi_mirror_t;
+} mgi_symmetry_t;
 
-/* From the hosts of two stations to those that stand for them. */
-mgi_mirror_t mgi_mirror_to_model(const mgi_hosts_t *hosts, uint32_t sender, uint32_t receiver);
+/* From the hosts of two terminals to those that stand for them. */
+mgi_symmetry_t mgi_symmetry_to_model(const mgi_hosts_t *hosts, uint32_t sender, uint32_t receiver);
 
-static inline mgi_mirror_t mgi_mirror_reversed(mgi_mirror_t mirror)
+static inline mgi_symmetry_t mgi_symmetry_reversed(mgi_symmetry_t symmetry)
 {
-    return (mgi_mirror_t){{mirror.to[0], mirror.to[1]}, {mirror.from[0], mirror.from[1]}};
+    return (mgi_symmetry_t){{symmetry.to[0], symmetry.to[1]}, {symmetry.from[0], symmetry.from[1]}};
 }
 
-static inline uint32_t mgi_mirror_station(const mgi_hosts_t *hosts, mgi_mirror_t mirror,
-                                          uint32_t station)
+static inline uint32_t mgi_symmetry_terminal(const mgi_hosts_t *hosts, mgi_symmetry_t symmetry,
+                                             uint32_t terminal)
 {
-    const mgi_place_t place = hosts->station_places[station];
-    return mgi_host_station(hosts, mirror.to[place.host != mirror.from[0]], place.index);
+    const mgi_host_position_t place = hosts->terminal_places[terminal];
+    return mgi_host_terminal(hosts, symmetry.to[place.host != symmetry.from[0]], place.index);
 }
 
-static inline uint32_t mgi_mirror_edge(const mgi_hosts_t *hosts, mgi_mirror_t mirror, uint32_t edge)
+static inline uint32_t mgi_symmetry_edge(const mgi_hosts_t *hosts, mgi_symmetry_t symmetry,
+                                         uint32_t edge)
 {
-    const mgi_place_t place = hosts->edge_places[edge];
-    return mgi_host_edge(hosts, mirror.to[place.host != mirror.from[0]], place.index);
+    const mgi_host_position_t place = hosts->edge_places[edge];
+    return mgi_host_edge(hosts, symmetry.to[place.host != symmetry.from[0]], place.index);
 }
 
 #endif

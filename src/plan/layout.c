@@ -8,7 +8,7 @@ mgi_status_t mgi_layout_init(mgi_layout_t *layout, const mgi_traffic_t *traffic,
         .tables = {.hosts = &layout->hosts}, .upper_bound = INFINITY, .single_path_rate = INFINITY};
     MGI_TRY(mgi_hosts_init(&layout->pool, &layout->hosts, traffic, cut));
     MGI_TRY(mgi_hosts_pair_up(&layout->pool, &layout->hosts));
-    return mgi_pool_new(&layout->pool, layout->is_bottleneck, layout->hosts.wire_count);
+    return mgi_pool_new(&layout->pool, layout->is_bottleneck, layout->hosts.link_count);
 }
 
 void mgi_layout_release(mgi_layout_t *layout)
@@ -24,34 +24,34 @@ mgi_status_t mgi_fail_no_route(const mgi_traffic_t *traffic, uint32_t from, uint
                     "%s is unreachable from %s: no path with up to %d relays can run there; look "
                     "for a missing or failed edge, a host with no NIC that is up, or a NIC that "
                     "has neither a CPU nor \"gpudirect\"",
-                    to == MGI_NONE ? "the network" : mgi_station_id(traffic, to),
-                    from == MGI_NONE ? "the network" : mgi_station_id(traffic, from),
+                    to == MGI_NONE ? "the network" : mgi_terminal_id(traffic, to),
+                    from == MGI_NONE ? "the network" : mgi_terminal_id(traffic, from),
                     MGI_MAX_HOPS - 1);
 }
 
-void mgi_journey_extend(mgi_journey_t *journey, const mgi_hosts_t *hosts, uint32_t host,
-                        const mgi_solution_t *solution, const mgi_route_t *route)
+void mgi_edge_path_extend(mgi_edge_path_t *edge_path, const mgi_hosts_t *hosts, uint32_t host,
+                          const mgi_solution_t *solution, const mgi_route_t *route)
 {
-    const uint32_t station_count = mgi_shape_of(hosts, host)->stations.count;
-    const uint32_t start = journey->hops ? journey->ends[--journey->hops] : 0;
+    const uint32_t terminal_count = mgi_shape_of(hosts, host)->terminals.count;
+    const uint32_t start = edge_path->hops ? edge_path->ends[--edge_path->hops] : 0;
     for (uint32_t i = 0; i < mgi_route_length(route); i++)
-        journey->edges[start + i] =
-            mgi_host_edge(hosts, host, solution->wires.items[route->first_wire + i]);
+        edge_path->edges[start + i] =
+            mgi_host_edge(hosts, host, solution->links.items[route->first_link + i]);
     for (uint32_t hop = 0; hop < route->hops; hop++) {
-        const uint32_t station = route->stations[hop];
-        journey->ends[journey->hops] = start + route->ends[hop];
-        journey->stations[journey->hops++] =
-            station < station_count ? mgi_host_station(hosts, host, station) : MGI_NONE;
+        const uint32_t terminal = route->terminals[hop];
+        edge_path->ends[edge_path->hops] = start + route->ends[hop];
+        edge_path->terminals[edge_path->hops++] =
+            terminal < terminal_count ? mgi_host_terminal(hosts, host, terminal) : MGI_NONE;
     }
 }
 
-mgi_status_t mgi_journey_merge(const mgi_journey_t *journey, mgi_tables_t *tables,
-                               const mgi_pair_t *pair, double share)
+mgi_status_t mgi_edge_path_merge(const mgi_edge_path_t *edge_path, mgi_tables_t *tables,
+                                 const mgi_pair_t *pair, double share)
 {
-    const mgi_place_t *places = tables->hosts->station_places;
-    for (uint32_t i = 0, at = pair->from, start = 0; i < journey->hops; i++) {
-        const mgi_hop_t hop = {journey->stations[i], journey->ends[i] - start,
-                               journey->edges + start};
+    const mgi_host_position_t *places = tables->hosts->terminal_places;
+    for (uint32_t i = 0, at = pair->from, start = 0; i < edge_path->hops; i++) {
+        const mgi_hop_t hop = {edge_path->terminals[i], edge_path->ends[i] - start,
+                               edge_path->edges + start};
         if (hop.edge_count > MGI_MAX_HOP_EDGES)
             return mgi_fail(MGI_ERR_UNSUPPORTED, "a hop has over %d edges", MGI_MAX_HOP_EDGES);
         /* A row in the receiving host serves every host that sends there. */
@@ -59,7 +59,7 @@ mgi_status_t mgi_journey_merge(const mgi_journey_t *journey, mgi_tables_t *table
         MGI_TRY(mgi_tables_add(tables, (mgi_row_key_t){at, pair->to, MGI_MAX_HOPS - i}, hop,
                                share * pair->demand * copies));
         at = hop.next;
-        start = journey->ends[i];
+        start = edge_path->ends[i];
     }
     return MGI_OK;
 }
@@ -69,7 +69,8 @@ static mgi_status_t solve_whole(mgi_pool_t *scratch, mgi_layout_t *layout, uint6
     const mgi_hosts_t *hosts = &layout->hosts;
     const mgi_host_shape_t *shape = mgi_shape_of(hosts, 0);
     const mgi_pair_t *pairs = hosts->pairs.items;
-    mgi_problem_t problem = {&shape->fabric, shape->stations, shape->stations.count, {0}, deadline};
+    mgi_problem_t problem = {
+        &shape->fabric, shape->terminals, shape->terminals.count, {0}, deadline};
     for (uint32_t i = 0; i < hosts->pairs.count; i++)
         MGI_TRY(mgi_list_push(
             scratch, &problem.commodities,
@@ -83,16 +84,16 @@ static mgi_status_t solve_whole(mgi_pool_t *scratch, mgi_layout_t *layout, uint6
     MGI_TRY(status);
     layout->upper_bound = solution.upper_bound;
     layout->single_path_rate = solution.single_path_rate;
-    for (uint32_t wire = 0; wire < hosts->wire_count; wire++)
-        layout->is_bottleneck[wire] = solution.is_bottleneck[wire];
+    for (uint32_t link = 0; link < hosts->link_count; link++)
+        layout->is_bottleneck[link] = solution.is_bottleneck[link];
 
-    mgi_journey_t journey;
+    mgi_edge_path_t edge_path;
     for (uint32_t i = 0; i < hosts->pairs.count; i++) {
         for (uint32_t j = solution.first_route[i]; j < solution.first_route[i + 1]; j++) {
             const mgi_route_t *route = &solution.routes.items[j];
-            journey.hops = 0;
-            mgi_journey_extend(&journey, hosts, 0, &solution, route);
-            MGI_TRY(mgi_journey_merge(&journey, &layout->tables, &pairs[i], route->share));
+            edge_path.hops = 0;
+            mgi_edge_path_extend(&edge_path, hosts, 0, &solution, route);
+            MGI_TRY(mgi_edge_path_merge(&edge_path, &layout->tables, &pairs[i], route->share));
         }
     }
     return MGI_OK;

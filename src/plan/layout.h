@@ -11,7 +11,7 @@ typedef struct mgi_layout {
     mgi_hosts_t hosts;
     mgi_tables_t tables; /* With no loads until a plan is found. */
     double upper_bound, single_path_rate;
-    bool *is_bottleneck; /* By the shapes' wires. */
+    bool *is_bottleneck; /* By the shapes' links. */
 } mgi_layout_t;
 
 mgi_status_t mgi_layout_init(mgi_layout_t *layout, const mgi_traffic_t *traffic, bool cut);
@@ -21,27 +21,27 @@ void mgi_layout_release(mgi_layout_t *layout);
 mgi_status_t mgi_plan_whole(mgi_layout_t *layout, uint64_t deadline);
 
 /*
- * Solves one for each shape of host, and joins the pieces at the networks. It always proves an
+ * Solves one for each shape of host, and joins the subproblems at the networks. It always proves an
  * upper bound, but may fall short of it, or find no plan at all.
  */
 mgi_status_t mgi_plan_by_hosts(mgi_layout_t *layout, uint64_t deadline);
 
-/* Says that no path joins two stations. Either may be MGI_NONE, for the network. */
+/* Says that no path joins two terminals. Either may be MGI_NONE, for the network. */
 mgi_status_t mgi_fail_no_route(const mgi_traffic_t *traffic, uint32_t from, uint32_t to);
 
-/* A path between two stations, as the graph's edges. */
-typedef struct mgi_journey {
+/* A path between two terminals, as the graph's edges. */
+typedef struct mgi_edge_path {
     uint32_t hops;
-    uint32_t stations[2 * MGI_MAX_HOPS], ends[2 * MGI_MAX_HOPS];
+    uint32_t terminals[2 * MGI_MAX_HOPS], ends[2 * MGI_MAX_HOPS];
     uint32_t edges[2 * MGI_MAX_PATH_EDGES];
-} mgi_journey_t;
+} mgi_edge_path_t;
 
 /* Appends a route in one host. One that starts at a network continues the last hop. */
-void mgi_journey_extend(mgi_journey_t *journey, const mgi_hosts_t *hosts, uint32_t host,
-                        const mgi_solution_t *solution, const mgi_route_t *route);
+void mgi_edge_path_extend(mgi_edge_path_t *edge_path, const mgi_hosts_t *hosts, uint32_t host,
+                          const mgi_solution_t *solution, const mgi_route_t *route);
 
 /* Merges a journey of at most MGI_MAX_HOPS into the tables, for that share of a pair. */
-mgi_status_t mgi_journey_merge(const mgi_journey_t *journey, mgi_tables_t *tables,
-                               const mgi_pair_t *pair, double share);
+mgi_status_t mgi_edge_path_merge(const mgi_edge_path_t *edge_path, mgi_tables_t *tables,
+                                 const mgi_pair_t *pair, double share);
 
 #endif

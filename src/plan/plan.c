@@ -34,7 +34,7 @@ static bool is_worth_planning_whole(const mgi_plan_t *plan)
     const mgi_traffic_t *traffic = &plan->traffic;
     const double share = plan->by_hosts.tables.rate / plan->by_hosts.upper_bound;
     const bool has_many_pairs = traffic->source == MGI_NONE && traffic->destination == MGI_NONE;
-    const uint32_t size = traffic->stations.count / (has_many_pairs ? 1 : 2);
+    const uint32_t size = traffic->terminals.count / (has_many_pairs ? 1 : 2);
     return share < (size <= 16 ? 0.9999 : size <= 64 ? 0.99 : size <= 256 ? 0.97 : 0);
 }
 

@@ -1,15 +1,15 @@
-/* Which network each station's traffic arrives by. */
-#include "plan/pieces.h"
+/* Which network each terminal's traffic arrives by. */
+#include "plan/subproblems.h"
 
 #include <math.h>
 
 static bool has_demand(const joiner_t *self, uint32_t shape, bool is_out)
 {
-    const piece_t *piece = &self->relaxed[shape];
-    const size_t network = self->hosts->shapes.items[shape].stations.count;
-    for (size_t station = 0; station < network; station++) {
-        if (piece->demands[is_out ? station * piece->width + network
-                                  : network * piece->width + station] > 0)
+    const subproblem_t *subproblem = &self->relaxed[shape];
+    const size_t network = self->hosts->shapes.items[shape].terminals.count;
+    for (size_t terminal = 0; terminal < network; terminal++) {
+        if (subproblem->demands[is_out ? terminal * subproblem->width + network
+                                       : network * subproblem->width + terminal] > 0)
             return true;
     }
     return false;
@@ -18,22 +18,22 @@ static bool has_demand(const joiner_t *self, uint32_t shape, bool is_out)
 /* What a shape's NICs can carry to or from a network, with their own links to the host. */
 static double capacity_at(const mgi_host_shape_t *shape, uint32_t network, bool is_out)
 {
-    const mgi_wire_t *wires = shape->fabric.wires.items;
-    const uint32_t count = shape->fabric.wires.count;
+    const mgi_plan_link_t *links = shape->fabric.links.items;
+    const uint32_t count = shape->fabric.links.count;
     const uint32_t own = first_network(shape);
     double total = 0;
     for (uint32_t i = 0; i < count; i++) {
-        const uint32_t far = is_out ? wires[i].to : wires[i].from;
-        const uint32_t near = is_out ? wires[i].from : wires[i].to;
+        const uint32_t far = is_out ? links[i].to : links[i].from;
+        const uint32_t near = is_out ? links[i].from : links[i].to;
         if (far < own || shape->networks.items[far - own] != network)
             continue;
-        double inside = shape->fabric.sites.items[near].kind == MGI_VERTEX_NIC ? 0 : INFINITY;
+        double inside = shape->fabric.nodes.items[near].kind == MGI_VERTEX_NIC ? 0 : INFINITY;
         for (uint32_t j = 0; j < count; j++) {
-            if ((is_out ? wires[j].to : wires[j].from) == near && wires[j].from < own &&
-                wires[j].to < own)
-                inside += wires[j].gb_per_s;
+            if ((is_out ? links[j].to : links[j].from) == near && links[j].from < own &&
+                links[j].to < own)
+                inside += links[j].gb_per_s;
         }
-        total += fmin(inside, wires[i].gb_per_s);
+        total += fmin(inside, links[i].gb_per_s);
     }
     return total;
 }
@@ -63,20 +63,21 @@ mgi_status_t mgi_find_planes(joiner_t *self)
     return MGI_OK;
 }
 
-/* Splits a station's traffic as its relaxed piece would have it arrive. Gives the sum. */
-static double split_as_wished(const joiner_t *self, uint32_t index, uint32_t station, double *split)
+/* Splits a terminal's traffic as its relaxed subproblem would have it arrive. Gives the sum. */
+static double split_as_wished(const joiner_t *self, uint32_t index, uint32_t terminal,
+                              double *split)
 {
     const mgi_host_shape_t *shape = &self->hosts->shapes.items[index];
-    const piece_t *piece = &self->relaxed[index];
-    const size_t cell = (size_t)shape->stations.count * piece->width + station;
+    const subproblem_t *subproblem = &self->relaxed[index];
+    const size_t cell = (size_t)shape->terminals.count * subproblem->width + terminal;
     const uint32_t own = first_network(shape);
     double total = 0;
-    if (piece->demands[cell] == 0)
+    if (subproblem->demands[cell] == 0)
         return 0;
-    const routes_t routes = routes_of(piece, cell);
+    const routes_t routes = routes_of(subproblem, cell);
     for (const mgi_route_t *route = routes.first; route <= routes.last; route++) {
-        const uint32_t wire = routes.solution->wires.items[route->first_wire];
-        const uint32_t network = shape->networks.items[shape->fabric.wires.items[wire].from - own];
+        const uint32_t link = routes.solution->links.items[route->first_link];
+        const uint32_t network = shape->networks.items[shape->fabric.links.items[link].from - own];
         for (uint32_t plane = 0; plane < self->planes.count; plane++) {
             split[plane] += self->planes.items[plane] == network ? route->share : 0;
             total += self->planes.items[plane] == network ? route->share : 0;
@@ -90,11 +91,11 @@ mgi_status_t mgi_choose_splits(joiner_t *self, bool as_wished)
     const uint32_t planes = self->planes.count;
     MGI_TRY(mgi_pool_new(&self->pool, self->splits, self->hosts->shapes.count));
     for (uint32_t shape = 0; shape < self->hosts->shapes.count; shape++) {
-        const size_t stations = self->hosts->shapes.items[shape].stations.count;
-        MGI_TRY(mgi_pool_new(&self->pool, self->splits[shape], stations * planes));
-        for (uint32_t station = 0; station < stations; station++) {
-            double *split = self->splits[shape] + (size_t)station * planes;
-            const double total = as_wished ? split_as_wished(self, shape, station, split) : 0;
+        const size_t terminals = self->hosts->shapes.items[shape].terminals.count;
+        MGI_TRY(mgi_pool_new(&self->pool, self->splits[shape], terminals * planes));
+        for (uint32_t terminal = 0; terminal < terminals; terminal++) {
+            double *split = self->splits[shape] + (size_t)terminal * planes;
+            const double total = as_wished ? split_as_wished(self, shape, terminal, split) : 0;
             for (uint32_t plane = 0; plane < planes; plane++)
                 split[plane] = total > 0 ? split[plane] / total : self->even_split[plane];
         }

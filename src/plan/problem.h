@@ -5,29 +5,29 @@
 #include "base/thread.h"
 #include "plan/fabric.h"
 
-/* A station is a site at which hops begin and end. */
-#define MGI_MAX_STATIONS 1024
+/* A terminal is a node at which hops begin and end. */
+#define MGI_MAX_TERMINALS 1024
 
 typedef struct mgi_commodity {
-    uint32_t from, to; /* Stations. */
-    uint32_t most_hops;
+    uint32_t from, to; /* Terminals. */
+    uint32_t max_hops;
     double demand;
 } mgi_commodity_t;
 
 typedef struct mgi_problem {
     const mgi_fabric_t *fabric;
-    mgi_indexes_t stations;
-    uint32_t relay_count;                  /* The first stations may relay. */
+    mgi_indexes_t terminals;
+    uint32_t relay_count;                  /* The first terminals may relay. */
     MGI_LIST(mgi_commodity_t) commodities; /* Fastest if those with one destination are together. */
     uint64_t deadline;
 } mgi_problem_t;
 
 typedef struct mgi_route {
-    uint32_t first_wire; /* In a list that goes with the route. */
+    uint32_t first_link; /* In a list that goes with the route. */
     uint32_t hops;
-    uint16_t ends[MGI_MAX_HOPS];     /* How many wires the path has after each hop, */
-    uint16_t stations[MGI_MAX_HOPS]; /* and where it is. */
-    double share;                    /* Of its commodity. */
+    uint16_t ends[MGI_MAX_HOPS];      /* How many links the path has after each hop, */
+    uint16_t terminals[MGI_MAX_HOPS]; /* and where it is. */
+    double share;                     /* Of its commodity. */
 } mgi_route_t;
 
 static inline uint32_t mgi_route_length(const mgi_route_t *route)
@@ -39,9 +39,9 @@ static inline uint32_t mgi_route_length(const mgi_route_t *route)
 typedef struct mgi_solution {
     uint32_t *first_route; /* By commodity; one more ends the last. Fewest hops first. */
     MGI_LIST(mgi_route_t) routes;
-    mgi_indexes_t wires;
+    mgi_indexes_t links;
     double rate, upper_bound, single_path_rate;
-    bool *is_bottleneck;  /* By wire. */
+    bool *is_bottleneck;  /* By link. */
     uint32_t unreachable; /* The commodity behind MGI_ERR_NO_ROUTE, which sets no error text. */
 } mgi_solution_t;
 

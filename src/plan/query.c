@@ -1,4 +1,4 @@
-/* The public calls that read a plan. They speak of endpoints, where the tables have stations. */
+/* The public calls that read a plan. They speak of endpoints, where the tables have terminals. */
 #include "base/sized.h"
 #include "plan/plan.h"
 #include "topo/dot.h"
@@ -17,7 +17,7 @@ mgi_status_t mgi_plan_endpoint(const mgi_plan_t *plan, size_t endpoint, size_t *
         return mgi_fail(MGI_ERR_INVALID, "the plan or the place for the vertex is NULL");
     if (endpoint >= plan->traffic.endpoint_count)
         return MGI_END;
-    *vertex = plan->traffic.stations.items[plan->traffic.station_of[endpoint]].vertex;
+    *vertex = plan->traffic.terminals.items[plan->traffic.terminal_of[endpoint]].vertex;
     return MGI_OK;
 }
 
@@ -40,10 +40,10 @@ mgi_status_t mgi_plan_summarize(const mgi_plan_t *plan, mgi_plan_summary_t *summ
 static mgi_edge_use_t use_of(const mgi_plan_t *plan, uint32_t edge)
 {
     const mgi_layout_t *layout = plan->chosen;
-    const uint32_t wire = mgi_wire_of(&layout->hosts, edge);
-    const double load = layout->tables.loads[wire];
+    const uint32_t link = mgi_link_of(&layout->hosts, edge);
+    const double load = layout->tables.loads[link];
     return (mgi_edge_use_t){.gb_per_s = load > 0 ? load * layout->tables.rate : 0,
-                            .is_bottleneck = layout->is_bottleneck[wire],
+                            .is_bottleneck = layout->is_bottleneck[link],
                             .has_failed = plan->traffic.has_failed[edge]};
 }
 
@@ -77,7 +77,7 @@ mgi_status_t mgi_plan_table(const mgi_plan_t *plan, size_t endpoint, size_t dest
                         MGI_MAX_HOPS);
     const mgi_traffic_t *traffic = &plan->traffic;
     const mgi_tables_t *tables = &plan->chosen->tables;
-    const mgi_row_key_t key = {traffic->station_of[endpoint], traffic->station_of[destination],
+    const mgi_row_key_t key = {traffic->terminal_of[endpoint], traffic->terminal_of[destination],
                                hops_left};
     size_t edges[MGI_MAX_HOP_EDGES] = {0};
     mgi_plan_path_t path = {sizeof(path), endpoint, destination, 1, edges, 0};
@@ -86,7 +86,7 @@ mgi_status_t mgi_plan_table(const mgi_plan_t *plan, size_t endpoint, size_t dest
 
     for (mgi_row_t row = mgi_tables_find(tables, key); row.bin != row.end; row.bin++) {
         const uint32_t next = mgi_row_read(tables, &row, edges);
-        path.to = mgi_station_relay(traffic, next, (uint32_t)destination);
+        path.to = mgi_terminal_relay(traffic, next, (uint32_t)destination);
         path.weight = row.bin->weight;
         path.edge_count = row.bin->edge_count;
         MGI_TRY(visit(context, &path));
@@ -120,7 +120,7 @@ mgi_status_t mgi_plan_flows(const mgi_plan_t *plan, size_t source, size_t destin
     if (demand == 0)
         return MGI_OK;
     flow_visit_t flow = {source, destination, demand * tables->rate, visit, context};
-    const uint32_t from = traffic->station_of[source], to = traffic->station_of[destination];
+    const uint32_t from = traffic->terminal_of[source], to = traffic->terminal_of[destination];
     return from == to ? visit_flow(&flow, &(mgi_plan_path_t){.weight = 1})
                       : mgi_tables_walk(tables, from, to, visit_flow, &flow);
 }

@@ -3,68 +3,68 @@
 #include <math.h>
 #include <string.h>
 
-#define MOST_ARC_WIRES (UINT32_C(1) << 24)
-#define MOST_ARRIVALS (UINT64_C(1) << 27)
+#define MAX_ARC_LINKS (UINT32_C(1) << 24)
+#define MAX_ARRIVALS (UINT64_C(1) << 27)
 
 struct mgi_queued {
     double distance;
-    uint32_t node;
+    uint32_t state;
 };
 
 /* A breadth-first search through PCIe switches. Entries refer to each other by position. */
 typedef MGI_LIST(struct reach) trail_t;
 
 struct reach {
-    uint32_t wire, previous, length;
+    uint32_t link, previous, length;
 };
 
-static mgi_status_t add_arc(mgi_pool_t *pool, mgi_router_t *router, uint32_t node,
+static mgi_status_t add_arc(mgi_pool_t *pool, mgi_router_t *router, uint32_t state,
                             const trail_t *trail, uint32_t end)
 {
     const mgi_fabric_t *fabric = router->problem->fabric;
     const struct reach *last = &trail->items[end];
-    const uint32_t site = fabric->wires.items[last->wire].to;
-    if (site == node / 2)
+    const uint32_t node = fabric->links.items[last->link].to;
+    if (node == state / 2)
         return MGI_OK;
-    const mgi_side_t side = mgi_arc_side(fabric, node % 2, trail->items[0].wire, last->wire);
+    const mgi_side_t side = mgi_arc_side(fabric, state % 2, trail->items[0].link, last->link);
     if (side == MGI_BARRED)
         return MGI_OK;
 
-    const mgi_arc_t arc = {node, 2 * site + side, router->arc_wires.count, last->length};
-    if (arc.first_wire > MOST_ARC_WIRES)
+    const mgi_arc_t arc = {state, 2 * node + side, router->arc_links.count, last->length};
+    if (arc.first_link > MAX_ARC_LINKS)
         return mgi_fail(MGI_ERR_UNSUPPORTED, "too many devices share one tree of PCIe switches");
-    MGI_TRY(mgi_list_reserve(pool, &router->arc_wires, arc.length));
+    MGI_TRY(mgi_list_reserve(pool, &router->arc_links, arc.length));
     for (uint32_t i = arc.length; i--; end = trail->items[end].previous)
-        router->arc_wires.items[arc.first_wire + i] = trail->items[end].wire;
-    router->arc_wires.count += arc.length;
+        router->arc_links.items[arc.first_link + i] = trail->items[end].link;
+    router->arc_links.count += arc.length;
     return mgi_list_push(pool, &router->arcs, arc);
 }
 
-/* Adds the arcs that begin with wire `first`. A switch is marked once `seen` has this visit. */
-static mgi_status_t add_arcs(mgi_pool_t *pool, mgi_router_t *router, uint32_t node, uint32_t first,
+/* Adds the arcs that begin with link `first`. A switch is marked once `seen` has this visit. */
+static mgi_status_t add_arcs(mgi_pool_t *pool, mgi_router_t *router, uint32_t state, uint32_t first,
                              trail_t *trail, uint32_t *seen)
 {
     const mgi_fabric_t *fabric = router->problem->fabric;
-    const uint32_t visit = 2 * first + node % 2 + 1;
+    const uint32_t visit = 2 * first + state % 2 + 1;
     trail->count = 0;
     MGI_TRY(mgi_list_push(pool, trail, (struct reach){first, 0, 1}));
     for (uint32_t at = 0; at < trail->count; at++) {
-        const uint32_t site = fabric->wires.items[trail->items[at].wire].to;
+        const uint32_t node = fabric->links.items[trail->items[at].link].to;
         const uint32_t length = trail->items[at].length + 1;
-        if (!mgi_is_switch(fabric, site)) {
-            MGI_TRY(add_arc(pool, router, node, trail, at));
-        } else if (seen[site] != visit) {
-            seen[site] = visit;
-            for (uint32_t i = fabric->first_out[site]; i < fabric->first_out[site + 1]; i++)
+        if (!mgi_is_switch(fabric, node)) {
+            MGI_TRY(add_arc(pool, router, state, trail, at));
+        } else if (seen[node] != visit) {
+            seen[node] = visit;
+            for (uint32_t i = fabric->first_out[node]; i < fabric->first_out[node + 1]; i++)
                 MGI_TRY(mgi_list_push(pool, trail, (struct reach){fabric->out[i], at, length}));
         }
     }
     return MGI_OK;
 }
 
-static bool is_gpu(const mgi_router_t *router, uint32_t node)
+static bool is_gpu(const mgi_router_t *router, uint32_t state)
 {
-    return router->problem->fabric->sites.items[node / 2].kind == MGI_VERTEX_GPU;
+    return router->problem->fabric->nodes.items[state / 2].kind == MGI_VERTEX_GPU;
 }
 
 static mgi_status_t find_arcs(mgi_pool_t *pool, mgi_router_t *router)
@@ -72,22 +72,22 @@ static mgi_status_t find_arcs(mgi_pool_t *pool, mgi_router_t *router)
     const mgi_fabric_t *fabric = router->problem->fabric;
     trail_t trail = {0};
     uint32_t *seen;
-    MGI_TRY(mgi_pool_new(pool, seen, fabric->sites.count));
-    MGI_TRY(mgi_pool_new(pool, router->first_arc, router->node_count + 1));
-    for (uint32_t node = 0; node < router->node_count; node++) {
-        const uint32_t site = node / 2;
-        const bool has_arcs = !mgi_is_switch(fabric, site) && !(is_gpu(router, node) && node % 2);
-        for (uint32_t i = fabric->first_out[site]; has_arcs && i < fabric->first_out[site + 1]; i++)
-            MGI_TRY(add_arcs(pool, router, node, fabric->out[i], &trail, seen));
-        router->first_arc[node + 1] = router->arcs.count;
+    MGI_TRY(mgi_pool_new(pool, seen, fabric->nodes.count));
+    MGI_TRY(mgi_pool_new(pool, router->first_arc, router->state_count + 1));
+    for (uint32_t state = 0; state < router->state_count; state++) {
+        const uint32_t node = state / 2;
+        const bool has_arcs = !mgi_is_switch(fabric, node) && !(is_gpu(router, state) && state % 2);
+        for (uint32_t i = fabric->first_out[node]; has_arcs && i < fabric->first_out[node + 1]; i++)
+            MGI_TRY(add_arcs(pool, router, state, fabric->out[i], &trail, seen));
+        router->first_arc[state + 1] = router->arcs.count;
     }
     return MGI_OK;
 }
 
 static bool has_domains(const mgi_problem_t *problem)
 {
-    for (uint32_t i = 0; i < problem->stations.count; i++) {
-        if (problem->fabric->domains[problem->stations.items[i]] != MGI_NONE)
+    for (uint32_t i = 0; i < problem->terminals.count; i++) {
+        if (problem->fabric->domains[problem->terminals.items[i]] != MGI_NONE)
             return true;
     }
     return false;
@@ -95,45 +95,45 @@ static bool has_domains(const mgi_problem_t *problem)
 
 static bool is_across_domain(const mgi_router_t *router, size_t a, size_t b)
 {
-    const uint32_t *sites = router->problem->stations.items;
+    const uint32_t *nodes = router->problem->terminals.items;
     return router->domain_costs &&
-           mgi_is_across_domain(router->problem->fabric, sites[a], sites[b]);
+           mgi_is_across_domain(router->problem->fabric, nodes[a], nodes[b]);
 }
 
 mgi_status_t mgi_router_init(mgi_pool_t *pool, mgi_router_t *router, const mgi_problem_t *problem)
 {
-    const size_t stations = problem->stations.count, nodes = 2 * problem->fabric->sites.count;
-    if (stations > MGI_MAX_STATIONS || stations * nodes > MOST_ARRIVALS)
+    const size_t terminals = problem->terminals.count, states = 2 * problem->fabric->nodes.count;
+    if (terminals > MGI_MAX_TERMINALS || terminals * states > MAX_ARRIVALS)
         return mgi_fail(MGI_ERR_UNSUPPORTED,
                         "%zu devices with endpoints, among %zu vertices, are too many to plan as "
                         "one piece (the limit is %d); join hosts through network vertices alone, "
                         "with no edges between networks",
-                        stations, nodes / 2, MGI_MAX_STATIONS);
-    *router = (mgi_router_t){problem, (uint32_t)stations, (uint32_t)nodes, .hop_cost = 0};
+                        terminals, states / 2, MGI_MAX_TERMINALS);
+    *router = (mgi_router_t){problem, (uint32_t)terminals, (uint32_t)states, .hop_cost = 0};
     MGI_TRY(find_arcs(pool, router));
     MGI_TRY(mgi_pool_new(pool, router->arc_costs, router->arcs.count));
-    MGI_TRY(mgi_pool_new(pool, router->distances, nodes));
+    MGI_TRY(mgi_pool_new(pool, router->distances, states));
     MGI_TRY(mgi_pool_new(pool, router->queue, router->arcs.count + 1));
-    MGI_TRY(mgi_pool_new(pool, router->arrivals, stations * nodes));
-    MGI_TRY(mgi_pool_new(pool, router->hop_costs, stations * stations));
+    MGI_TRY(mgi_pool_new(pool, router->arrivals, terminals * states));
+    MGI_TRY(mgi_pool_new(pool, router->hop_costs, terminals * terminals));
     if (has_domains(problem))
-        MGI_TRY(mgi_pool_new(pool, router->domain_costs, stations * stations));
-    MGI_TRY(mgi_pool_new(pool, router->hop_sides, stations * stations));
+        MGI_TRY(mgi_pool_new(pool, router->domain_costs, terminals * terminals));
+    MGI_TRY(mgi_pool_new(pool, router->hop_sides, terminals * terminals));
     for (int hops = 0; hops < MGI_MAX_HOPS; hops++) {
-        MGI_TRY(mgi_pool_new(pool, router->path_costs[hops], stations));
-        MGI_TRY(mgi_pool_new(pool, router->next[hops], stations));
+        MGI_TRY(mgi_pool_new(pool, router->path_costs[hops], terminals));
+        MGI_TRY(mgi_pool_new(pool, router->next[hops], terminals));
     }
     return MGI_OK;
 }
 
-void mgi_router_weigh(mgi_router_t *router, const double *wire_costs, double hop_cost)
+void mgi_router_weigh(mgi_router_t *router, const double *link_costs, double hop_cost)
 {
     router->hop_cost = hop_cost;
     for (uint32_t i = 0; i < router->arcs.count; i++) {
         const mgi_arc_t *arc = &router->arcs.items[i];
         double cost = 0;
         for (uint32_t j = 0; j < arc->length; j++)
-            cost += wire_costs[router->arc_wires.items[arc->first_wire + j]];
+            cost += link_costs[router->arc_links.items[arc->first_link + j]];
         router->arc_costs[i] = cost;
     }
 }
@@ -160,73 +160,74 @@ static struct mgi_queued pop(struct mgi_queued *heap, uint32_t *size)
     return top;
 }
 
-static uint32_t first_node(const mgi_router_t *router, uint32_t station)
+static uint32_t first_state(const mgi_router_t *router, uint32_t terminal)
 {
-    const uint32_t site = router->problem->stations.items[station];
-    return 2 * site + mgi_first_side(router->problem->fabric, site);
+    const uint32_t node = router->problem->terminals.items[terminal];
+    return 2 * node + mgi_first_side(router->problem->fabric, node);
 }
 
 void mgi_router_search(mgi_router_t *router, uint32_t source)
 {
     double *distances = router->distances;
-    uint32_t *arrivals = router->arrivals + (size_t)source * router->node_count, size = 0;
-    const uint32_t start = first_node(router, source);
-    for (uint32_t node = 0; node < router->node_count; node++)
-        distances[node] = INFINITY;
+    uint32_t *arrivals = router->arrivals + (size_t)source * router->state_count, size = 0;
+    const uint32_t start = first_state(router, source);
+    for (uint32_t state = 0; state < router->state_count; state++)
+        distances[state] = INFINITY;
     distances[start] = 0;
     push(router->queue, &size, (struct mgi_queued){0, start});
     while (size) {
         const struct mgi_queued at = pop(router->queue, &size);
-        if (at.distance > distances[at.node])
+        if (at.distance > distances[at.state])
             continue;
-        for (uint32_t arc = router->first_arc[at.node]; arc < router->first_arc[at.node + 1];
+        for (uint32_t arc = router->first_arc[at.state]; arc < router->first_arc[at.state + 1];
              arc++) {
             const struct mgi_queued reached = {at.distance + router->arc_costs[arc],
                                                router->arcs.items[arc].to};
-            if (reached.distance >= distances[reached.node])
+            if (reached.distance >= distances[reached.state])
                 continue;
-            distances[reached.node] = reached.distance;
-            arrivals[reached.node] = arc;
-            if (!is_gpu(router, reached.node))
+            distances[reached.state] = reached.distance;
+            arrivals[reached.state] = arc;
+            if (!is_gpu(router, reached.state))
                 push(router->queue, &size, reached);
         }
     }
 
-    for (uint32_t station = 0; station < router->station_count; station++) {
-        const uint32_t site = router->problem->stations.items[station];
-        const size_t pair = (size_t)station * router->station_count + source;
-        const bool is_far = distances[2 * site + MGI_FAR] < distances[2 * site + MGI_NEAR] &&
-                            mgi_hop_may_end(router->problem->fabric, start / 2, site, MGI_FAR);
+    for (uint32_t terminal = 0; terminal < router->terminal_count; terminal++) {
+        const uint32_t node = router->problem->terminals.items[terminal];
+        const size_t pair = (size_t)terminal * router->terminal_count + source;
+        const bool is_far = distances[2 * node + MGI_FAR] < distances[2 * node + MGI_NEAR] &&
+                            mgi_hop_may_end(router->problem->fabric, start / 2, node, MGI_FAR);
         router->hop_sides[pair] = is_far;
         router->hop_costs[pair] =
-            station == source ? INFINITY : distances[2 * site + is_far] + router->hop_cost;
-        if (is_across_domain(router, source, station)) {
+            terminal == source ? INFINITY : distances[2 * node + is_far] + router->hop_cost;
+        if (is_across_domain(router, source, terminal)) {
             router->domain_costs[pair] = router->hop_costs[pair];
             router->hop_costs[pair] = INFINITY;
         }
     }
 }
 
-/* Stations across a domain from the destination are no relays, and take none. */
+/* Terminals across a domain from the destination are no relays, and take none. */
 static void aim_across_domain(mgi_router_t *router)
 {
-    const size_t count = router->station_count, destination = router->destination;
-    for (size_t station = 0; station < count; station++) {
-        for (int hops = 0; hops < MGI_MAX_HOPS && is_across_domain(router, station, destination);
+    const size_t count = router->terminal_count, destination = router->destination;
+    for (size_t terminal = 0; terminal < count; terminal++) {
+        for (int hops = 0; hops < MGI_MAX_HOPS && is_across_domain(router, terminal, destination);
              hops++) {
-            router->path_costs[hops][station] = router->domain_costs[destination * count + station];
-            router->next[hops][station] = (uint16_t)destination;
+            router->path_costs[hops][terminal] =
+                router->domain_costs[destination * count + terminal];
+            router->next[hops][terminal] = (uint16_t)destination;
         }
     }
 }
 
-void mgi_router_aim(mgi_router_t *router, uint32_t destination)
+void mgi_router_set_target(mgi_router_t *router, uint32_t destination)
 {
-    const size_t count = router->station_count;
+    const size_t count = router->terminal_count;
     router->destination = destination;
-    for (size_t station = 0; station < count; station++) {
-        router->path_costs[0][station] = router->hop_costs[destination * count + station];
-        router->next[0][station] = (uint16_t)destination;
+    for (size_t terminal = 0; terminal < count; terminal++) {
+        router->path_costs[0][terminal] = router->hop_costs[destination * count + terminal];
+        router->next[0][terminal] = (uint16_t)destination;
     }
     for (int hops = 1; hops < MGI_MAX_HOPS; hops++) {
         const double *onward = router->path_costs[hops - 1];
@@ -238,11 +239,11 @@ void mgi_router_aim(mgi_router_t *router, uint32_t destination)
             if (relay == destination || is_across_domain(router, relay, destination) ||
                 (hops > 1 && onward[relay] == router->path_costs[hops - 2][relay]))
                 continue;
-            for (size_t station = 0; station < count; station++) {
-                const double cost = router->hop_costs[relay * count + station] + onward[relay];
-                if (cost < costs[station]) {
-                    costs[station] = cost;
-                    next[station] = (uint16_t)relay;
+            for (size_t terminal = 0; terminal < count; terminal++) {
+                const double cost = router->hop_costs[relay * count + terminal] + onward[relay];
+                if (cost < costs[terminal]) {
+                    costs[terminal] = cost;
+                    next[terminal] = (uint16_t)relay;
                 }
             }
         }
@@ -251,39 +252,39 @@ void mgi_router_aim(mgi_router_t *router, uint32_t destination)
 }
 
 static mgi_status_t trace_hop(const mgi_router_t *router, uint32_t from, uint32_t to,
-                              uint32_t *wires, uint32_t *count)
+                              uint32_t *links, uint32_t *count)
 {
-    const uint32_t *arrivals = router->arrivals + (size_t)from * router->node_count;
-    const uint32_t start = first_node(router, from);
+    const uint32_t *arrivals = router->arrivals + (size_t)from * router->state_count;
+    const uint32_t start = first_state(router, from);
     uint32_t backwards[MGI_MAX_HOP_EDGES], length = 0;
-    uint32_t node = 2 * router->problem->stations.items[to] +
-                    router->hop_sides[(size_t)to * router->station_count + from];
-    while (node != start) {
-        const mgi_arc_t *arc = &router->arcs.items[arrivals[node]];
+    uint32_t state = 2 * router->problem->terminals.items[to] +
+                     router->hop_sides[(size_t)to * router->terminal_count + from];
+    while (state != start) {
+        const mgi_arc_t *arc = &router->arcs.items[arrivals[state]];
         if (length + arc->length > MGI_MAX_HOP_EDGES)
             return mgi_fail(MGI_ERR_UNSUPPORTED,
                             "the way from one endpoint to the next has over %d edges; shorten the "
                             "chain of switches",
                             MGI_MAX_HOP_EDGES);
         for (uint32_t i = arc->length; i--;)
-            backwards[length++] = router->arc_wires.items[arc->first_wire + i];
-        node = arc->from;
+            backwards[length++] = router->arc_links.items[arc->first_link + i];
+        state = arc->from;
     }
     while (length)
-        wires[(*count)++] = backwards[--length];
+        links[(*count)++] = backwards[--length];
     return MGI_OK;
 }
 
 mgi_status_t mgi_router_trace(const mgi_router_t *router, const mgi_commodity_t *commodity,
-                              mgi_route_t *route, uint32_t *wires)
+                              mgi_route_t *route, uint32_t *links)
 {
     *route = (mgi_route_t){0};
     uint32_t at = commodity->from, count = 0;
     do {
-        const uint16_t next = router->next[commodity->most_hops - 1 - route->hops][at];
-        MGI_TRY(trace_hop(router, at, next, wires, &count));
+        const uint16_t next = router->next[commodity->max_hops - 1 - route->hops][at];
+        MGI_TRY(trace_hop(router, at, next, links, &count));
         route->ends[route->hops] = (uint16_t)count;
-        route->stations[route->hops++] = next;
+        route->terminals[route->hops++] = next;
         at = next;
     } while (at != router->destination);
     return MGI_OK;

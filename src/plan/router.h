@@ -4,29 +4,29 @@
 
 #include "plan/problem.h"
 
-/* A node is twice a site, plus its side. */
+/* A state is twice a node, plus its side. */
 typedef struct mgi_arc {
     uint32_t from, to;
-    uint32_t first_wire, length;
+    uint32_t first_link, length;
 } mgi_arc_t;
 
 typedef struct mgi_router {
     const mgi_problem_t *problem;
-    uint32_t station_count, node_count;
+    uint32_t terminal_count, state_count;
     MGI_LIST(mgi_arc_t) arcs; /* In the order of `from`. */
-    uint32_t *first_arc;      /* By node; one more ends the last. */
-    mgi_indexes_t arc_wires;
+    uint32_t *first_arc;      /* By state; one more ends the last. */
+    mgi_indexes_t arc_links;
 
     double *arc_costs;
     double hop_cost;
-    double *distances; /* By node, during a search. */
+    double *distances; /* By state, during a search. */
     struct mgi_queued *queue;
-    uint32_t *arrivals; /* By source, then node: the last arc of the cheapest way there. */
-    double *hop_costs;  /* By station, then source. */
+    uint32_t *arrivals; /* By source, then state: the last arc of the cheapest way there. */
+    double *hop_costs;  /* By terminal, then source. */
     uint8_t *hop_sides;
     double *domain_costs; /* The same, for hops across a domain; `hop_costs` has INFINITY there. */
 
-    /* Towards the destination that was last aimed at; by hops allowed less 1, then station. */
+    /* Towards the destination that was last aimed at; by hops allowed less 1, then terminal. */
     uint32_t destination;
     double *path_costs[MGI_MAX_HOPS];
     uint16_t *next[MGI_MAX_HOPS];
@@ -34,23 +34,23 @@ typedef struct mgi_router {
 
 mgi_status_t mgi_router_init(mgi_pool_t *pool, mgi_router_t *router, const mgi_problem_t *problem);
 
-/* Sets what each wire and each hop costs; none may be negative. Searches must then be redone. */
-void mgi_router_weigh(mgi_router_t *router, const double *wire_costs, double hop_cost);
+/* Sets what each link and each hop costs; none may be negative. Searches must then be redone. */
+void mgi_router_weigh(mgi_router_t *router, const double *link_costs, double hop_cost);
 
-/* Finds the cheapest hop from `source` to every station. */
+/* Finds the cheapest hop from `source` to every terminal. */
 void mgi_router_search(mgi_router_t *router, uint32_t source);
 
-/* Finds the cheapest paths to `destination`, once every station has been searched from. */
-void mgi_router_aim(mgi_router_t *router, uint32_t destination);
+/* Finds the cheapest paths to `destination`, once every terminal has been searched from. */
+void mgi_router_set_target(mgi_router_t *router, uint32_t destination);
 
 /* INFINITY if there is no path. */
 static inline double mgi_router_cost(const mgi_router_t *router, const mgi_commodity_t *commodity)
 {
-    return router->path_costs[commodity->most_hops - 1][commodity->from];
+    return router->path_costs[commodity->max_hops - 1][commodity->from];
 }
 
-/* Writes out that path. `wires` holds MGI_MAX_PATH_EDGES. */
+/* Writes out that path. `links` holds MGI_MAX_PATH_EDGES. */
 mgi_status_t mgi_router_trace(const mgi_router_t *router, const mgi_commodity_t *commodity,
-                              mgi_route_t *route, uint32_t *wires);
+                              mgi_route_t *route, uint32_t *links);
 
 #endif

@@ -6,9 +6,9 @@
 #define SMALLEST_PIVOT 1e-9
 #define NEGLIGIBLE 1e-14
 
-/* What enters or leaves the basis: a column, or else the slack of a wire. */
+/* What enters or leaves the basis: a column, or else the slack of a link. */
 typedef struct variable {
-    uint32_t column, wire;
+    uint32_t column, link;
 } variable_t;
 
 static double *inverse_row(const mgi_simplex_t *lp, uint32_t position)
@@ -40,51 +40,51 @@ static void scale(double *values, double factor, uint32_t count)
 }
 
 static void add_load(const mgi_simplex_t *lp, const mgi_column_t *column, double flow,
-                     double *by_wire)
+                     double *by_link)
 {
-    const uint32_t *wires = mgi_column_wires(lp, column);
+    const uint32_t *links = mgi_column_links(lp, column);
     for (uint32_t i = mgi_route_length(&column->route); i--;)
-        by_wire[wires[i]] += flow;
+        by_link[links[i]] += flow;
 }
 
-/* Adds a column less its key, on the full wires. */
+/* Adds a column less its key, on the full links. */
 static void add_shift(const mgi_simplex_t *lp, const mgi_column_t *column, double *by_row)
 {
     for (int sign = 1; sign >= -1; sign -= 2, column = key_of(lp, column)) {
-        const uint32_t *wires = mgi_column_wires(lp, column);
+        const uint32_t *links = mgi_column_links(lp, column);
         for (uint32_t i = mgi_route_length(&column->route); i--;) {
-            if (lp->rows[wires[i]] != MGI_NONE)
-                by_row[lp->rows[wires[i]]] += sign;
+            if (lp->rows[links[i]] != MGI_NONE)
+                by_row[lp->rows[links[i]]] += sign;
         }
     }
 }
 
 double mgi_simplex_price(const mgi_simplex_t *lp, const mgi_column_t *column)
 {
-    const uint32_t *wires = mgi_column_wires(lp, column);
+    const uint32_t *links = mgi_column_links(lp, column);
     double price = column->cost;
     for (uint32_t i = mgi_route_length(&column->route); i--;)
-        price += lp->prices[wires[i]];
+        price += lp->prices[links[i]];
     return price;
 }
 
-mgi_status_t mgi_simplex_init(mgi_simplex_t *lp, mgi_pool_t *pool, uint32_t wire_count,
+mgi_status_t mgi_simplex_init(mgi_simplex_t *lp, mgi_pool_t *pool, uint32_t link_count,
                               uint32_t commodity_count)
 {
-    *lp = (mgi_simplex_t){pool, wire_count, commodity_count, .size = 0};
+    *lp = (mgi_simplex_t){pool, link_count, commodity_count, .size = 0};
     MGI_TRY(mgi_pool_new(pool, lp->demands, commodity_count));
     MGI_TRY(mgi_pool_new(pool, lp->keys, commodity_count));
     MGI_TRY(mgi_pool_new(pool, lp->key_steps, commodity_count));
-    MGI_TRY(mgi_pool_new(pool, lp->capacities, wire_count));
-    MGI_TRY(mgi_pool_new(pool, lp->slacks, wire_count));
-    MGI_TRY(mgi_pool_new(pool, lp->prices, wire_count));
-    MGI_TRY(mgi_pool_new(pool, lp->slack_steps, wire_count));
-    MGI_TRY(mgi_pool_new(pool, lp->rows, wire_count));
-    MGI_TRY(mgi_pool_new(pool, lp->full_wires, wire_count + 1));
-    MGI_TRY(mgi_pool_new(pool, lp->members, wire_count + 1));
-    MGI_TRY(mgi_pool_new(pool, lp->steps, wire_count + 1));
-    MGI_TRY(mgi_pool_new(pool, lp->scratch, wire_count + 1));
-    memset(lp->rows, 0xff, wire_count * sizeof(*lp->rows));
+    MGI_TRY(mgi_pool_new(pool, lp->capacities, link_count));
+    MGI_TRY(mgi_pool_new(pool, lp->slacks, link_count));
+    MGI_TRY(mgi_pool_new(pool, lp->prices, link_count));
+    MGI_TRY(mgi_pool_new(pool, lp->slack_steps, link_count));
+    MGI_TRY(mgi_pool_new(pool, lp->rows, link_count));
+    MGI_TRY(mgi_pool_new(pool, lp->full_links, link_count + 1));
+    MGI_TRY(mgi_pool_new(pool, lp->members, link_count + 1));
+    MGI_TRY(mgi_pool_new(pool, lp->steps, link_count + 1));
+    MGI_TRY(mgi_pool_new(pool, lp->scratch, link_count + 1));
+    memset(lp->rows, 0xff, link_count * sizeof(*lp->rows));
     return MGI_OK;
 }
 
@@ -112,13 +112,13 @@ mgi_status_t mgi_simplex_start(mgi_simplex_t *lp)
         key->is_basic = true;
         add_load(lp, key, lp->demands[commodity], lp->slacks);
     }
-    for (uint32_t wire = 0; wire < lp->wire_count; wire++) {
-        if (lp->slacks[wire] > lp->congestion * lp->capacities[wire]) {
-            lp->congestion = lp->slacks[wire] / lp->capacities[wire];
-            lp->full_wires[0] = wire;
+    for (uint32_t link = 0; link < lp->link_count; link++) {
+        if (lp->slacks[link] > lp->congestion * lp->capacities[link]) {
+            lp->congestion = lp->slacks[link] / lp->capacities[link];
+            lp->full_links[0] = link;
         }
     }
-    lp->rows[lp->full_wires[0]] = 0;
+    lp->rows[lp->full_links[0]] = 0;
     lp->size = 1;
     mgi_simplex_refresh(lp);
     return MGI_OK;
@@ -168,7 +168,7 @@ static bool invert(mgi_simplex_t *lp)
     }
     for (uint32_t position = lp->size; position--;) {
         for (uint32_t row = 0; row < lp->size; row++)
-            lp->scratch[row] = position ? 0 : -lp->capacities[lp->full_wires[row]];
+            lp->scratch[row] = position ? 0 : -lp->capacities[lp->full_links[row]];
         if (position)
             add_shift(lp, member(lp, position), lp->scratch);
         multiply(lp);
@@ -185,14 +185,14 @@ static bool invert(mgi_simplex_t *lp)
 
 static void find_flows(mgi_simplex_t *lp)
 {
-    memset(lp->slacks, 0, lp->wire_count * sizeof(double));
+    memset(lp->slacks, 0, lp->link_count * sizeof(double));
     for (uint32_t commodity = 0; commodity < lp->commodity_count; commodity++) {
         mgi_column_t *key = &lp->columns.items[lp->keys[commodity]];
         key->flow = lp->demands[commodity];
         add_load(lp, key, -key->flow, lp->slacks);
     }
     for (uint32_t row = 0; row < lp->size; row++)
-        lp->scratch[row] = lp->slacks[lp->full_wires[row]];
+        lp->scratch[row] = lp->slacks[lp->full_links[row]];
     multiply(lp);
     lp->congestion = lp->steps[0];
     for (uint32_t position = 1; position < lp->size; position++) {
@@ -202,7 +202,7 @@ static void find_flows(mgi_simplex_t *lp)
         add_load(lp, column, -column->flow, lp->slacks);
         add_load(lp, key, column->flow, lp->slacks);
     }
-    add_multiple(lp->slacks, lp->capacities, lp->congestion, lp->wire_count);
+    add_multiple(lp->slacks, lp->capacities, lp->congestion, lp->link_count);
 }
 
 static void find_prices(mgi_simplex_t *lp)
@@ -214,7 +214,7 @@ static void find_prices(mgi_simplex_t *lp)
         add_multiple(lp->scratch, inverse_row(lp, position), -cost, lp->size);
     }
     for (uint32_t row = 0; row < lp->size; row++)
-        lp->prices[lp->full_wires[row]] = lp->scratch[row];
+        lp->prices[lp->full_links[row]] = lp->scratch[row];
 }
 
 void mgi_simplex_refresh(mgi_simplex_t *lp)
@@ -239,7 +239,7 @@ static void find_steps(mgi_simplex_t *lp, variable_t entering)
 {
     memset(lp->scratch, 0, lp->size * sizeof(double));
     if (entering.column == MGI_NONE)
-        lp->scratch[lp->rows[entering.wire]] = 1;
+        lp->scratch[lp->rows[entering.link]] = 1;
     else
         add_shift(lp, &lp->columns.items[entering.column], lp->scratch);
     multiply(lp);
@@ -255,8 +255,8 @@ static void shift_from_key(mgi_simplex_t *lp, const mgi_column_t *column, double
 /* So do the keys and the slacks, which the matrix leaves out. */
 static void find_other_steps(mgi_simplex_t *lp, variable_t entering)
 {
-    for (uint32_t wire = 0; wire < lp->wire_count; wire++)
-        lp->slack_steps[wire] = lp->steps[0] * lp->capacities[wire];
+    for (uint32_t link = 0; link < lp->link_count; link++)
+        lp->slack_steps[link] = lp->steps[0] * lp->capacities[link];
     if (entering.column != MGI_NONE)
         shift_from_key(lp, &lp->columns.items[entering.column], 1);
     for (uint32_t position = 1; position < lp->size; position++) {
@@ -296,9 +296,9 @@ static blocker_t find_blocker(const mgi_simplex_t *lp, variable_t entering)
                  lp->steps[position]);
         consider_key(lp, &first, column);
     }
-    for (uint32_t wire = 0; wire < lp->wire_count; wire++) {
-        if (lp->rows[wire] == MGI_NONE)
-            consider(&first, (variable_t){MGI_NONE, wire}, lp->slacks[wire], lp->slack_steps[wire]);
+    for (uint32_t link = 0; link < lp->link_count; link++) {
+        if (lp->rows[link] == MGI_NONE)
+            consider(&first, (variable_t){MGI_NONE, link}, lp->slacks[link], lp->slack_steps[link]);
     }
     return first;
 }
@@ -313,55 +313,55 @@ static void move_flow(mgi_simplex_t *lp, mgi_column_t *column, double amount)
 static void advance(mgi_simplex_t *lp, variable_t entering, double distance)
 {
     lp->congestion -= distance * lp->steps[0];
-    add_multiple(lp->slacks, lp->slack_steps, -distance, lp->wire_count);
+    add_multiple(lp->slacks, lp->slack_steps, -distance, lp->link_count);
     for (uint32_t position = 1; position < lp->size; position++)
         move_flow(lp, member(lp, position), -distance * lp->steps[position]);
     if (entering.column != MGI_NONE)
         move_flow(lp, &lp->columns.items[entering.column], distance);
 }
 
-static int crossings(const mgi_simplex_t *lp, const mgi_column_t *column, uint32_t wire)
+static int crossings(const mgi_simplex_t *lp, const mgi_column_t *column, uint32_t link)
 {
-    const uint32_t *wires = mgi_column_wires(lp, column);
+    const uint32_t *links = mgi_column_links(lp, column);
     int count = 0;
     for (uint32_t i = mgi_route_length(&column->route); i--;)
-        count += wires[i] == wire;
+        count += links[i] == link;
     return count;
 }
 
-/* Borders the matrix with a wire's row and its slack, and gives the slack's position. */
-static uint32_t add_row(mgi_simplex_t *lp, uint32_t wire)
+/* Borders the matrix with a link's row and its slack, and gives the slack's position. */
+static uint32_t add_row(mgi_simplex_t *lp, uint32_t link)
 {
     const uint32_t last = lp->size++;
     double *row = memset(inverse_row(lp, last), 0, last * sizeof(double));
     for (uint32_t position = 0; position < last; position++) {
         const mgi_column_t *column = position ? member(lp, position) : NULL;
         const double entry =
-            column ? crossings(lp, column, wire) - crossings(lp, key_of(lp, column), wire)
-                   : -lp->capacities[wire];
+            column ? crossings(lp, column, link) - crossings(lp, key_of(lp, column), link)
+                   : -lp->capacities[link];
         if (entry != 0)
             add_multiple(row, inverse_row(lp, position), -entry, last);
         inverse_row(lp, position)[last] = 0;
     }
     row[last] = 1;
-    lp->steps[last] = lp->slack_steps[wire];
-    lp->full_wires[last] = wire;
-    lp->rows[wire] = last;
+    lp->steps[last] = lp->slack_steps[link];
+    lp->full_links[last] = link;
+    lp->rows[link] = last;
     return last;
 }
 
-/* Undoes that for a wire whose slack is at `position`. */
-static void drop_row(mgi_simplex_t *lp, uint32_t wire, uint32_t position)
+/* Undoes that for a link whose slack is at `position`. */
+static void drop_row(mgi_simplex_t *lp, uint32_t link, uint32_t position)
 {
-    const uint32_t row = lp->rows[wire], last = lp->size - 1;
+    const uint32_t row = lp->rows[link], last = lp->size - 1;
     memmove(inverse_row(lp, position), inverse_row(lp, last), lp->size * sizeof(double));
     lp->members[position] = lp->members[last];
     for (uint32_t other = 0; other < last; other++)
         inverse_row(lp, other)[row] = inverse_row(lp, other)[last];
-    lp->full_wires[row] = lp->full_wires[last];
-    lp->rows[lp->full_wires[row]] = row;
-    lp->rows[wire] = MGI_NONE;
-    lp->prices[wire] = 0;
+    lp->full_links[row] = lp->full_links[last];
+    lp->rows[lp->full_links[row]] = row;
+    lp->rows[link] = MGI_NONE;
+    lp->prices[link] = 0;
     lp->size = last;
 }
 
@@ -404,7 +404,7 @@ static mgi_status_t pivot(mgi_simplex_t *lp, variable_t entering, double reduced
     advance(lp, entering, blocker.distance);
 
     const uint32_t position = leaving.column == MGI_NONE
-                                  ? add_row(lp, leaving.wire)
+                                  ? add_row(lp, leaving.link)
                                   : bring_into_matrix(lp, leaving.column, entering);
     if (leaving.column != MGI_NONE) {
         lp->columns.items[leaving.column].is_basic = false;
@@ -420,9 +420,9 @@ static mgi_status_t pivot(mgi_simplex_t *lp, variable_t entering, double reduced
     eliminate(lp, position);
     lp->members[position] = entering.column;
     for (uint32_t row = 0; row < lp->size; row++)
-        lp->prices[lp->full_wires[row]] -= reduced_cost * inverse_row(lp, position)[row];
+        lp->prices[lp->full_links[row]] -= reduced_cost * inverse_row(lp, position)[row];
     if (entering.column == MGI_NONE)
-        drop_row(lp, entering.wire, position);
+        drop_row(lp, entering.link, position);
     if (++lp->pivots_since_refresh > 100 + 2 * lp->size)
         mgi_simplex_refresh(lp);
     return MGI_OK;
@@ -435,7 +435,7 @@ mgi_status_t mgi_simplex_enter(mgi_simplex_t *lp, uint32_t column)
                  mgi_simplex_price(lp, entering) - mgi_simplex_price(lp, key_of(lp, entering)));
 }
 
-mgi_status_t mgi_simplex_release(mgi_simplex_t *lp, uint32_t wire)
+mgi_status_t mgi_simplex_release(mgi_simplex_t *lp, uint32_t link)
 {
-    return pivot(lp, (variable_t){MGI_NONE, wire}, lp->prices[wire]);
+    return pivot(lp, (variable_t){MGI_NONE, link}, lp->prices[link]);
 }

@@ -2,11 +2,11 @@
  * The simplex method for
  *
  *     minimise    congestion_cost * congestion + sum of cost * flow, over paths
- *     subject to  load of each wire + its slack = its capacity * congestion
+ *     subject to  load of each link + its slack = its capacity * congestion
  *                 sum of each commodity's flows = its demand.
  *
- * One path of each commodity, its key, takes whatever the others leave, and a wire with slack
- * constrains nothing. So the matrix that is inverted has a row only for each full wire, however
+ * One path of each commodity, its key, takes whatever the others leave, and a link with slack
+ * constrains nothing. So the matrix that is inverted has a row only for each full link, however
  * many commodities there are. Its columns are the congestion, then each other path in use less its
  * key.
  */
@@ -25,9 +25,9 @@ typedef struct mgi_column {
 
 typedef struct mgi_simplex {
     mgi_pool_t *pool;
-    uint32_t wire_count, commodity_count;
+    uint32_t link_count, commodity_count;
     MGI_LIST(mgi_column_t) columns;
-    mgi_indexes_t wires; /* Of the columns. */
+    mgi_indexes_t links; /* Of the columns. */
     double congestion, congestion_cost;
 
     /* By commodity. */
@@ -35,13 +35,13 @@ typedef struct mgi_simplex {
     uint32_t *keys;
     double *key_steps;
 
-    /* By wire. */
+    /* By link. */
     double *capacities, *slacks, *prices, *slack_steps;
     uint32_t *rows; /* MGI_NONE unless it is full. */
 
     /* By position in the matrix. */
     uint32_t size, stride;
-    uint32_t *full_wires;
+    uint32_t *full_links;
     uint32_t *members; /* Columns, from position 1. */
     double *steps, *scratch;
     double *inverse; /* By member, then row. */
@@ -51,7 +51,7 @@ typedef struct mgi_simplex {
     bool is_stuck; /* It cannot go on. The flows are still usable. */
 } mgi_simplex_t;
 
-mgi_status_t mgi_simplex_init(mgi_simplex_t *lp, mgi_pool_t *pool, uint32_t wire_count,
+mgi_status_t mgi_simplex_init(mgi_simplex_t *lp, mgi_pool_t *pool, uint32_t link_count,
                               uint32_t commodity_count);
 
 /* Call it once the capacities, the demands and a key for each commodity are set. */
@@ -60,18 +60,18 @@ mgi_status_t mgi_simplex_start(mgi_simplex_t *lp);
 /* Recomputes everything from the choice of members, after drift or a change in the data. */
 void mgi_simplex_refresh(mgi_simplex_t *lp);
 
-static inline const uint32_t *mgi_column_wires(const mgi_simplex_t *lp, const mgi_column_t *column)
+static inline const uint32_t *mgi_column_links(const mgi_simplex_t *lp, const mgi_column_t *column)
 {
-    return lp->wires.items + column->route.first_wire;
+    return lp->links.items + column->route.first_link;
 }
 
-/* Its cost, with the price of every wire that it crosses. */
+/* Its cost, with the price of every link that it crosses. */
 double mgi_simplex_price(const mgi_simplex_t *lp, const mgi_column_t *column);
 
 /* Moves flow to a column that is cheaper than its key. */
 mgi_status_t mgi_simplex_enter(mgi_simplex_t *lp, uint32_t column);
 
-/* Gives slack to a full wire whose price is negative. */
-mgi_status_t mgi_simplex_release(mgi_simplex_t *lp, uint32_t wire);
+/* Gives slack to a full link whose price is negative. */
+mgi_status_t mgi_simplex_release(mgi_simplex_t *lp, uint32_t link);
 
 #endif

@@ -11,18 +11,18 @@
  */
 #define HOP_COST 1e-4
 #define STAGING_COST (HOP_COST / 4)
-#define WIRE_COST (HOP_COST / 100)
-#define LEAST_GAIN (WIRE_COST / 50)
+#define LINK_COST (HOP_COST / 100)
+#define MIN_GAIN (LINK_COST / 50)
 
 typedef struct solver {
     mgi_pool_t *pool;
     const mgi_problem_t *problem;
     const mgi_commodity_t *commodities;
-    const mgi_wire_t *wires;
+    const mgi_plan_link_t *links;
     mgi_router_t router;
     mgi_simplex_t lp;
     double capacity_unit, demand_unit, total_demand;
-    double *wire_costs, *weights, *loads; /* By wire. */
+    double *link_costs, *weights, *loads; /* By link. */
     uint32_t *first_columns;              /* By commodity. */
     uint64_t pivots, work;
 } solver_t;
@@ -38,12 +38,12 @@ static inline mgi_column_t *column_at(const solver_t *self, uint32_t index)
 
 static inline bool is_cheaper(double price, double than)
 {
-    return price < than - LEAST_GAIN - 1e-11 * (than < 0 ? -than : than);
+    return price < than - MIN_GAIN - 1e-11 * (than < 0 ? -than : than);
 }
 
 /* The new column is its commodity's first. */
 mgi_status_t mgi_solver_add(solver_t *self, uint32_t commodity, mgi_route_t route,
-                            const uint32_t *wires);
+                            const uint32_t *links);
 
 /* Sets the router to work with the weights. */
 mgi_status_t mgi_solver_search(solver_t *self, double hop_cost);
@@ -56,7 +56,7 @@ double mgi_solver_cheapest(solver_t *self, uint32_t commodity);
 mgi_status_t mgi_solver_add_cheapest(solver_t *self, uint32_t commodity);
 
 /* Drops unused paths and those that would loop once merged into tables; their flow moves over. */
-mgi_status_t mgi_solver_untangle(solver_t *solver);
+mgi_status_t mgi_solver_remove_cycles(solver_t *solver);
 
 /* Reaches the optimum, unless the simplex method gets stuck or it takes too much work. */
 mgi_status_t mgi_solve_exactly(solver_t *self);

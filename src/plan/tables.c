@@ -7,15 +7,16 @@
 #include <string.h>
 
 /* Rows multiply along a path, so a small file could describe more ways than can be followed. */
-#define MOST_WAYS_EACH_BIN 4096
+#define MAX_WAYS_EACH_BIN 4096
 
-static mgi_row_key_t mirror_key(const mgi_hosts_t *hosts, mgi_mirror_t mirror, mgi_row_key_t key)
+static mgi_row_key_t symmetry_key(const mgi_hosts_t *hosts, mgi_symmetry_t symmetry,
+                                  mgi_row_key_t key)
 {
-    return (mgi_row_key_t){mgi_mirror_station(hosts, mirror, key.at),
-                           mgi_mirror_station(hosts, mirror, key.to), key.hops_left};
+    return (mgi_row_key_t){mgi_symmetry_terminal(hosts, symmetry, key.at),
+                           mgi_symmetry_terminal(hosts, symmetry, key.to), key.hops_left};
 }
 
-/* Stations are fewer than 2^20. */
+/* Terminals are fewer than 2^20. */
 static uint64_t rank(mgi_row_key_t key)
 {
     return (uint64_t)key.at << 32 | (uint64_t)key.to << 8 | (MGI_MAX_HOPS - key.hops_left);
@@ -24,14 +25,14 @@ static uint64_t rank(mgi_row_key_t key)
 mgi_status_t mgi_tables_add(mgi_tables_t *tables, mgi_row_key_t key, mgi_hop_t hop, double weight)
 {
     const mgi_hosts_t *hosts = tables->hosts;
-    const mgi_mirror_t mirror = mgi_mirror_to_model(hosts, key.at, key.to);
-    const mgi_bin_t bin = {mirror_key(hosts, mirror, key),
-                           mgi_mirror_station(hosts, mirror, hop.next), tables->edges.count,
+    const mgi_symmetry_t symmetry = mgi_symmetry_to_model(hosts, key.at, key.to);
+    const mgi_bin_t bin = {symmetry_key(hosts, symmetry, key),
+                           mgi_symmetry_terminal(hosts, symmetry, hop.next), tables->edges.count,
                            hop.edge_count, weight};
     uint32_t edges[MGI_MAX_HOP_EDGES];
     uint64_t hash = rank(bin.key);
     for (uint32_t i = 0; i < hop.edge_count; i++) {
-        edges[i] = mgi_mirror_edge(hosts, mirror, hop.edges[i]);
+        edges[i] = mgi_symmetry_edge(hosts, symmetry, hop.edges[i]);
         hash = hash * 0x9e3779b1U + edges[i];
     }
     hash = mgi_hash(hash);
@@ -77,8 +78,8 @@ void mgi_tables_seal(mgi_tables_t *tables)
 
 mgi_row_t mgi_tables_find(const mgi_tables_t *tables, mgi_row_key_t key)
 {
-    const mgi_mirror_t mirror = mgi_mirror_to_model(tables->hosts, key.at, key.to);
-    const uint64_t wanted = rank(mirror_key(tables->hosts, mirror, key));
+    const mgi_symmetry_t symmetry = mgi_symmetry_to_model(tables->hosts, key.at, key.to);
+    const uint64_t wanted = rank(symmetry_key(tables->hosts, symmetry, key));
     const mgi_bin_t *bins = tables->bins.items;
     uint32_t first = 0, end = tables->bins.count;
     while (first < end) {
@@ -91,15 +92,15 @@ mgi_row_t mgi_tables_find(const mgi_tables_t *tables, mgi_row_key_t key)
     while (end < tables->bins.count && rank(bins[end].key) == wanted)
         end++;
     return first == end ? (mgi_row_t){0}
-                        : (mgi_row_t){bins + first, bins + end, mgi_mirror_reversed(mirror)};
+                        : (mgi_row_t){bins + first, bins + end, mgi_symmetry_reversed(symmetry)};
 }
 
 uint32_t mgi_row_read(const mgi_tables_t *tables, const mgi_row_t *row, size_t *edges)
 {
     const uint32_t *stored = tables->edges.items + row->bin->first_edge;
     for (uint32_t i = 0; i < row->bin->edge_count; i++)
-        edges[i] = mgi_mirror_edge(tables->hosts, row->mirror, stored[i]);
-    return mgi_mirror_station(tables->hosts, row->mirror, row->bin->next);
+        edges[i] = mgi_symmetry_edge(tables->hosts, row->symmetry, stored[i]);
+    return mgi_symmetry_terminal(tables->hosts, row->symmetry, row->bin->next);
 }
 
 typedef struct step {
@@ -123,8 +124,8 @@ static mgi_status_t arrive(const mgi_tables_t *tables, step_t *steps, uint32_t d
     if (!fault && step->row.bin)
         return MGI_OK;
     return mgi_fail(MGI_ERR_INVALID, "the tables from %s to %s %s %s, with %u hops left",
-                    mgi_station_id(traffic, steps[0].at), mgi_station_id(traffic, to),
-                    fault ? fault : "have no row at", mgi_station_id(traffic, step->at),
+                    mgi_terminal_id(traffic, steps[0].at), mgi_terminal_id(traffic, to),
+                    fault ? fault : "have no row at", mgi_terminal_id(traffic, step->at),
                     MGI_MAX_HOPS - depth);
 }
 
@@ -171,8 +172,8 @@ static mgi_status_t add_loads(void *context, const mgi_plan_path_t *path)
     for (size_t i = 0; i < path->edge_count; i++) {
         const uint32_t edge = (uint32_t)path->edges[i];
         const bool is_near =
-            hosts->edge_places[edge].host == hosts->station_places[pair->from].host;
-        meter->tables->loads[mgi_wire_of(hosts, edge)] +=
+            hosts->edge_places[edge].host == hosts->terminal_places[pair->from].host;
+        meter->tables->loads[mgi_link_of(hosts, edge)] +=
             path->weight * pair->demand * (is_near ? pair->receivers : pair->senders);
     }
     return MGI_OK;
@@ -181,8 +182,8 @@ static mgi_status_t add_loads(void *context, const mgi_plan_path_t *path)
 mgi_status_t mgi_tables_measure(mgi_tables_t *tables)
 {
     const mgi_hosts_t *hosts = tables->hosts;
-    meter_t meter = {tables, NULL, (uint64_t)MOST_WAYS_EACH_BIN * tables->bins.count};
-    MGI_TRY(mgi_pool_new(&tables->pool, tables->loads, hosts->wire_count));
+    meter_t meter = {tables, NULL, (uint64_t)MAX_WAYS_EACH_BIN * tables->bins.count};
+    MGI_TRY(mgi_pool_new(&tables->pool, tables->loads, hosts->link_count));
     for (uint32_t i = 0; i < hosts->pairs.count; i++) {
         meter.pair = &hosts->pairs.items[i];
         MGI_TRY(mgi_tables_walk(tables, meter.pair->from, meter.pair->to, add_loads, &meter));
@@ -190,10 +191,10 @@ mgi_status_t mgi_tables_measure(mgi_tables_t *tables)
     tables->rate = INFINITY;
     for (uint32_t i = 0; i < hosts->shapes.count; i++) {
         const mgi_host_shape_t *shape = &hosts->shapes.items[i];
-        for (uint32_t wire = 0; wire < shape->fabric.wires.count; wire++) {
-            const double load = tables->loads[shape->first_wire + wire];
+        for (uint32_t link = 0; link < shape->fabric.links.count; link++) {
+            const double load = tables->loads[shape->first_link + link];
             if (load > 0)
-                tables->rate = fmin(tables->rate, shape->fabric.wires.items[wire].gb_per_s / load);
+                tables->rate = fmin(tables->rate, shape->fabric.links.items[link].gb_per_s / load);
         }
     }
     return MGI_OK;

@@ -1,5 +1,5 @@
 /*
- * Forwarding tables between stations. They are stored for the hosts that stand for their shapes,
+ * Forwarding tables between terminals. They are stored for the hosts that stand for their shapes,
  * and mirrored for the rest.
  */
 #ifndef MGI_PLAN_TABLES_H
@@ -27,17 +27,17 @@ typedef struct mgi_tables {
     mgi_index_t index; /* Until then. */
 
     /* From mgi_tables_measure(). */
-    double *loads; /* By the shapes' wires, at a rate of 1. */
+    double *loads; /* By the shapes' links, at a rate of 1. */
     double rate;
 } mgi_tables_t;
 
-/* A sub-path from one station to `next`. */
+/* A sub-path from one terminal to `next`. */
 typedef struct mgi_hop {
     uint32_t next, edge_count;
     const uint32_t *edges;
 } mgi_hop_t;
 
-/* Adds to a bin's weight. The hop must lie in the hosts of the key's two stations. */
+/* Adds to a bin's weight. The hop must lie in the hosts of the key's two terminals. */
 mgi_status_t mgi_tables_add(mgi_tables_t *tables, mgi_row_key_t key, mgi_hop_t hop, double weight);
 
 /* Sorts the bins, and makes each row's weights add up to 1. */
@@ -45,16 +45,16 @@ void mgi_tables_seal(mgi_tables_t *tables);
 
 typedef struct mgi_row {
     const mgi_bin_t *bin, *end;
-    mgi_mirror_t mirror; /* From the stored hosts to those that were asked for. */
+    mgi_symmetry_t symmetry; /* From the stored hosts to those that were asked for. */
 } mgi_row_t;
 
 mgi_row_t mgi_tables_find(const mgi_tables_t *tables, mgi_row_key_t key);
 
-/* Writes out the row's current bin, and gives its next station. */
+/* Writes out the row's current bin, and gives its next terminal. */
 uint32_t mgi_row_read(const mgi_tables_t *tables, const mgi_row_t *row, size_t *edges);
 
 /*
- * Visits every way from one station to another, with its share as the weight and no endpoints.
+ * Visits every way from one terminal to another, with its share as the weight and no endpoints.
  * Fails on a loop or a dead end.
  */
 mgi_status_t mgi_tables_walk(const mgi_tables_t *tables, uint32_t from, uint32_t to,

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#define LEAST_DEMAND 1e-30
-#define MOST_DEMAND 1e30
+#define MIN_DEMAND 1e-30
+#define MAX_DEMAND 1e30
 
 const char *const mgi_pattern_names[MGI_PATTERN_MATRIX + 1] = {"all-to-all", "pair", "one-to-all",
                                                                "all-to-one", "matrix"};
@@ -51,27 +51,28 @@ static mgi_status_t list_vertices(mgi_pool_t *pool, const mgi_topology_t *graph,
     return MGI_OK;
 }
 
-static mgi_status_t form_stations(mgi_pool_t *pool, mgi_traffic_t *traffic,
-                                  const mgi_indexes_t *vertices)
+static mgi_status_t form_terminals(mgi_pool_t *pool, mgi_traffic_t *traffic,
+                                   const mgi_indexes_t *vertices)
 {
     uint32_t *by_vertex, first = 0;
     traffic->endpoint_count = vertices->count;
-    traffic->station_of = vertices->items;
+    traffic->terminal_of = vertices->items;
     MGI_TRY(mgi_pool_new(pool, traffic->members, vertices->count));
     MGI_TRY(mgi_pool_new(pool, by_vertex, traffic->graph->vertices.count));
     for (uint32_t endpoint = 0; endpoint < vertices->count; endpoint++)
         by_vertex[vertices->items[endpoint]]++;
     for (uint32_t vertex = 0; vertex < traffic->graph->vertices.count; vertex++) {
         const uint32_t count = by_vertex[vertex];
-        by_vertex[vertex] = traffic->stations.count;
+        by_vertex[vertex] = traffic->terminals.count;
         if (count)
-            MGI_TRY(mgi_list_push(pool, &traffic->stations, (mgi_station_t){vertex, first, 0}));
+            MGI_TRY(mgi_list_push(pool, &traffic->terminals, (mgi_terminal_t){vertex, first, 0}));
         first += count;
     }
-    for (uint32_t endpoint = 0; traffic->stations.items && endpoint < vertices->count; endpoint++) {
-        traffic->station_of[endpoint] = by_vertex[vertices->items[endpoint]];
-        mgi_station_t *station = &traffic->stations.items[traffic->station_of[endpoint]];
-        traffic->members[station->first_member + station->member_count++] = endpoint;
+    for (uint32_t endpoint = 0; traffic->terminals.items && endpoint < vertices->count;
+         endpoint++) {
+        traffic->terminal_of[endpoint] = by_vertex[vertices->items[endpoint]];
+        mgi_terminal_t *terminal = &traffic->terminals.items[traffic->terminal_of[endpoint]];
+        traffic->members[terminal->first_member + terminal->member_count++] = endpoint;
     }
     return MGI_OK;
 }
@@ -79,7 +80,7 @@ static mgi_status_t form_stations(mgi_pool_t *pool, mgi_traffic_t *traffic,
 static mgi_status_t read_demand(mgi_pool_t *pool, mgi_traffic_t *traffic,
                                 const mgi_plan_options_t *options)
 {
-    const size_t count = traffic->endpoint_count, stations = traffic->stations.count;
+    const size_t count = traffic->endpoint_count, terminals = traffic->terminals.count;
     if (!options->demand || options->demand_rows != count || count == 0)
         return mgi_fail(MGI_ERR_INVALID, "the demand has %zu rows, and there are %zu endpoints",
                         options->demand ? options->demand_rows : 0, count);
@@ -87,16 +88,17 @@ static mgi_status_t read_demand(mgi_pool_t *pool, mgi_traffic_t *traffic,
         return mgi_fail(MGI_ERR_UNSUPPORTED, "a demand has at most %d rows; use a named pattern",
                         MGI_MAX_DEMAND_ROWS);
     MGI_TRY(mgi_pool_new(pool, traffic->demand, count * count));
-    MGI_TRY(mgi_pool_new(pool, traffic->station_demand, stations * stations));
+    MGI_TRY(mgi_pool_new(pool, traffic->terminal_demand, terminals * terminals));
     for (size_t i = 0; i < count * count; i++) {
         const size_t from = i / count, to = i % count;
         const double demand = options->demand[i];
-        if (demand != 0 && !(demand >= LEAST_DEMAND && demand <= MOST_DEMAND))
+        if (demand != 0 && !(demand >= MIN_DEMAND && demand <= MAX_DEMAND))
             return mgi_fail(MGI_ERR_INVALID,
                             "demand[%zu][%zu] is %g; it must be 0, or from %g to %g", from, to,
-                            demand, LEAST_DEMAND, MOST_DEMAND);
+                            demand, MIN_DEMAND, MAX_DEMAND);
         traffic->demand[i] = from == to ? 0 : demand;
-        traffic->station_demand[traffic->station_of[from] * stations + traffic->station_of[to]] +=
+        traffic
+            ->terminal_demand[traffic->terminal_of[from] * terminals + traffic->terminal_of[to]] +=
             traffic->demand[i];
     }
     return MGI_OK;
@@ -140,7 +142,7 @@ mgi_status_t mgi_traffic_init(mgi_pool_t *pool, mgi_traffic_t *traffic, const mg
     mgi_indexes_t vertices = {0};
     *traffic = (mgi_traffic_t){.graph = graph, .source = MGI_NONE, .destination = MGI_NONE};
     MGI_TRY(list_vertices(pool, graph, options, &vertices));
-    MGI_TRY(form_stations(pool, traffic, &vertices));
+    MGI_TRY(form_terminals(pool, traffic, &vertices));
     MGI_TRY(read_pattern(pool, traffic, options));
     MGI_TRY(mgi_pool_new(pool, traffic->has_failed, graph->edges.count));
     for (size_t i = 0; i < options->failed_edge_count; i++) {
@@ -208,31 +210,31 @@ double mgi_endpoint_demand(const mgi_traffic_t *traffic, uint32_t from, uint32_t
            (traffic->destination == MGI_NONE || traffic->destination == to);
 }
 
-/* How many of a station's endpoints are `end`. */
-static uint32_t count_ends(const mgi_traffic_t *traffic, uint32_t station, uint32_t end)
+/* How many of a terminal's endpoints are `end`. */
+static uint32_t count_ends(const mgi_traffic_t *traffic, uint32_t terminal, uint32_t end)
 {
-    return end == MGI_NONE ? traffic->stations.items[station].member_count
-                           : traffic->station_of[end] == station;
+    return end == MGI_NONE ? traffic->terminals.items[terminal].member_count
+                           : traffic->terminal_of[end] == terminal;
 }
 
-double mgi_station_demand(const mgi_traffic_t *traffic, uint32_t from, uint32_t to)
+double mgi_terminal_demand(const mgi_traffic_t *traffic, uint32_t from, uint32_t to)
 {
     if (from == to)
         return 0;
     if (traffic->demand)
-        return traffic->station_demand[(size_t)from * traffic->stations.count + to];
+        return traffic->terminal_demand[(size_t)from * traffic->terminals.count + to];
     return (double)count_ends(traffic, from, traffic->source) *
            count_ends(traffic, to, traffic->destination);
 }
 
-bool mgi_station_sends(const mgi_traffic_t *traffic, uint32_t station)
+bool mgi_terminal_sends(const mgi_traffic_t *traffic, uint32_t terminal)
 {
-    return count_ends(traffic, station, traffic->source);
+    return count_ends(traffic, terminal, traffic->source);
 }
 
-bool mgi_station_receives(const mgi_traffic_t *traffic, uint32_t station)
+bool mgi_terminal_receives(const mgi_traffic_t *traffic, uint32_t terminal)
 {
-    return count_ends(traffic, station, traffic->destination);
+    return count_ends(traffic, terminal, traffic->destination);
 }
 
 mgi_status_t mgi_demand_of_roles(mgi_pool_t *pool, const bool *sends, const bool *receives,

@@ -1,4 +1,4 @@
-/* What a plan is asked for. Endpoints on one vertex form a station, and are planned together. */
+/* What a plan is asked for. Endpoints on one vertex form a terminal, and are planned together. */
 #ifndef MGI_PLAN_TRAFFIC_H
 #define MGI_PLAN_TRAFFIC_H
 
@@ -12,21 +12,21 @@
 
 extern const char *const mgi_pattern_names[MGI_PATTERN_MATRIX + 1];
 
-typedef struct mgi_station {
+typedef struct mgi_terminal {
     uint32_t vertex;
     uint32_t first_member, member_count;
-} mgi_station_t;
+} mgi_terminal_t;
 
 typedef struct mgi_traffic {
     const mgi_topology_t *graph;
     mgi_pattern_t pattern;
     uint32_t source, destination; /* Endpoints; MGI_NONE for all. */
     uint32_t endpoint_count;
-    uint32_t *station_of;             /* By endpoint. */
-    uint32_t *members;                /* Endpoints, station after station. */
-    MGI_LIST(mgi_station_t) stations; /* In the order of their vertices. */
-    double *demand, *station_demand;  /* Of a matrix. */
-    bool *has_failed;                 /* By edge. */
+    uint32_t *terminal_of;              /* By endpoint. */
+    uint32_t *members;                  /* Endpoints, terminal after terminal. */
+    MGI_LIST(mgi_terminal_t) terminals; /* In the order of their vertices. */
+    double *demand, *terminal_demand;   /* Of a matrix. */
+    bool *has_failed;                   /* By edge. */
 } mgi_traffic_t;
 
 /* Checks and copies the options. */
@@ -46,30 +46,30 @@ mgi_status_t mgi_demand_of_roles(mgi_pool_t *pool, const bool *sends, const bool
                                  size_t count, mgi_plan_options_t *options);
 
 double mgi_endpoint_demand(const mgi_traffic_t *traffic, uint32_t from, uint32_t to);
-double mgi_station_demand(const mgi_traffic_t *traffic, uint32_t from, uint32_t to);
+double mgi_terminal_demand(const mgi_traffic_t *traffic, uint32_t from, uint32_t to);
 
-/* Whether a station may have traffic in that direction. */
-bool mgi_station_sends(const mgi_traffic_t *traffic, uint32_t station);
-bool mgi_station_receives(const mgi_traffic_t *traffic, uint32_t station);
+/* Whether a terminal may have traffic in that direction. */
+bool mgi_terminal_sends(const mgi_traffic_t *traffic, uint32_t terminal);
+bool mgi_terminal_receives(const mgi_traffic_t *traffic, uint32_t terminal);
 
-static inline uint32_t mgi_station_endpoint(const mgi_traffic_t *traffic, uint32_t station)
+static inline uint32_t mgi_terminal_endpoint(const mgi_traffic_t *traffic, uint32_t terminal)
 {
-    return traffic->members[traffic->stations.items[station].first_member];
+    return traffic->members[traffic->terminals.items[terminal].first_member];
 }
 
-/* A station's endpoints share its relaying, by destination. */
-static inline uint32_t mgi_station_relay(const mgi_traffic_t *traffic, uint32_t station,
-                                         uint32_t destination)
+/* A terminal's endpoints share its relaying, by destination. */
+static inline uint32_t mgi_terminal_relay(const mgi_traffic_t *traffic, uint32_t terminal,
+                                          uint32_t destination)
 {
-    const mgi_station_t *relay = &traffic->stations.items[station];
-    return station == traffic->station_of[destination]
+    const mgi_terminal_t *relay = &traffic->terminals.items[terminal];
+    return terminal == traffic->terminal_of[destination]
                ? destination
                : traffic->members[relay->first_member + destination % relay->member_count];
 }
 
-static inline const char *mgi_station_id(const mgi_traffic_t *traffic, uint32_t station)
+static inline const char *mgi_terminal_id(const mgi_traffic_t *traffic, uint32_t terminal)
 {
-    return mgi_graph_id(traffic->graph, traffic->stations.items[station].vertex);
+    return mgi_graph_id(traffic->graph, traffic->terminals.items[terminal].vertex);
 }
 
 #endif

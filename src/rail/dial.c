@@ -2,66 +2,66 @@
 #include "rail/proxy.h"
 
 /* A new call is sooner than TCP's second try, which takes a second. */
-#define LEAST_CONNECT_MS 400
+#define MIN_CONNECT_MS 400
 #define LOOK_MS 50
 
 /* Where RDMA carries a rail, the socket only introduces its two ends, and may take any NIC. */
-static bool has_one_address(const mgi_directory_t *directory, const mgi_rail_call_t *call)
+static bool has_one_address(const mgi_peer_table_t *peer_table,
+                            const mgi_connect_request_t *request)
 {
-    const mgi_rail_hop_t *hop = &call->path.hops[call->hop];
-    const mgi_contact_t *nic = mgi_rail_nic(directory, hop->to);
-    return call->path.addressing == MGI_LOCAL_SOCKET ||
-           (call->path.addressing == MGI_NIC_ADDRESS && nic &&
+    const mgi_rail_hop_t *hop = &request->path.hops[request->hop];
+    const mgi_nic_info_t *nic = mgi_rail_nic(peer_table, hop->to);
+    return request->path.addressing == MGI_LOCAL_SOCKET ||
+           (request->path.addressing == MGI_NIC_ADDRESS && nic &&
             !(nic->rdma && hop->transport == MGI_TRANSPORT_UCX));
 }
 
-uint32_t mgi_dial_turns(const mgi_proxy_t *proxy, const mgi_rail_call_t *call)
+uint32_t mgi_dial_turns(const mgi_proxy_t *proxy, const mgi_connect_request_t *request)
 {
-    const mgi_directory_t *directory = proxy->engine->directory;
-    return has_one_address(directory, call)
+    const mgi_peer_table_t *peer_table = proxy->engine->peer_table;
+    return has_one_address(peer_table, request)
                ? 1
-               : 2 + directory->ranks[call->path.hops[call->hop].to.rank].contacts.count;
+               : 2 + peer_table->ranks[request->path.hops[request->hop].to.rank].nics.count;
 }
 
 /* The hop's own NIC, then where the rank last answered, and then each of its NICs. */
-static const mgi_address_t *address_at(const mgi_engine_t *engine, const mgi_rail_call_t *call,
-                                       uint32_t turn)
+static const mgi_address_t *address_at(const mgi_engine_t *engine,
+                                       const mgi_connect_request_t *request, uint32_t turn)
 {
-    const mgi_rail_end_t end = call->path.hops[call->hop].to;
-    const mgi_rank_t *rank = &engine->directory->ranks[end.rank];
-    const mgi_contact_t *nic = mgi_rail_nic(engine->directory, end);
-    if (call->path.addressing == MGI_LOCAL_SOCKET)
+    const mgi_rail_end_t end = request->path.hops[request->hop].to;
+    const mgi_rank_t *rank = &engine->peer_table->ranks[end.rank];
+    const mgi_nic_info_t *nic = mgi_rail_nic(engine->peer_table, end);
+    if (request->path.addressing == MGI_LOCAL_SOCKET)
         return &rank->local;
     if (turn == 0)
         return nic ? &nic->address : NULL;
-    return turn == 1 ? engine->peers[end.rank].answered_at
-                     : &rank->contacts.items[turn - 2].address;
+    return turn == 1 ? engine->peers[end.rank].answered_at : &rank->nics.items[turn - 2].address;
 }
 
 mgi_status_t mgi_dialler_begin(mgi_proxy_t *proxy, mgi_dialler_t *dialler,
-                               const mgi_rail_call_t *call, uint32_t *turn)
+                               const mgi_connect_request_t *request, uint32_t *turn)
 {
     const mgi_engine_t *engine = proxy->engine;
-    const mgi_rail_hop_t *hop = &call->path.hops[call->hop];
-    const mgi_contact_t *own = mgi_rail_nic(engine->directory, hop->from);
-    const uint32_t turns = mgi_dial_turns(proxy, call);
-    mgi_greeting_t greeting = {hop->from.rank, hop->to.rank, 0, ""};
+    const mgi_rail_hop_t *hop = &request->path.hops[request->hop];
+    const mgi_nic_info_t *own = mgi_rail_nic(engine->peer_table, hop->from);
+    const uint32_t turns = mgi_dial_turns(proxy, request);
+    mgi_hello_t hello = {hop->from.rank, hop->to.rank, 0, ""};
     const mgi_address_t *to = NULL;
     dialler->dialling.was_refused = false;
     for (uint32_t tried = 0; !to && tried < turns; tried++) {
-        to = address_at(engine, call, *turn % turns);
-        to = to && mgi_rank_may_answer_at(engine->directory, hop->to.rank, to) ? to : NULL;
+        to = address_at(engine, request, *turn % turns);
+        to = to && mgi_rank_may_answer_at(engine->peer_table, hop->to.rank, to) ? to : NULL;
         *turn += !to;
     }
     if (!to)
         return mgi_fail(MGI_ERR_PEER, "it listens on loopback only");
-    memcpy(greeting.rail, call, sizeof(*call));
+    memcpy(hello.rail, request, sizeof(*request));
     MGI_TRY(mgi_dialling_begin(
         &dialler->dialling, to,
         *turn % turns == 0 && own && own->address.length ? &own->address : NULL,
-        engine->credentials, greeting,
-        mgi_after_ms(mgi_now(), mgi_least(engine->heartbeat_ms / 2, MGI_HANDSHAKE_MS))));
-    dialler->connect_by = mgi_after_ms(proxy->now, mgi_most(engine->silence_ms, LEAST_CONNECT_MS));
+        engine->credentials, hello,
+        mgi_after_ms(mgi_now(), mgi_min(engine->heartbeat_ms / 2, MGI_HANDSHAKE_MS))));
+    dialler->connect_by = mgi_after_ms(proxy->now, mgi_max(engine->silence_ms, MIN_CONNECT_MS));
     dialler->look_at = mgi_after_ms(proxy->now, LOOK_MS);
     mgi_proxy_look_by(proxy, dialler->look_at);
     const mgi_status_t status = mgi_poller_watch_for(
@@ -109,7 +109,7 @@ mgi_status_t mgi_hop_open(mgi_proxy_t *proxy, const mgi_rail_hop_t *hop, bool is
     mgi_ucx_config_t config;
     if (hop->transport == MGI_TRANSPORT_TCP)
         return mgi_tcp_open(&proxy->poller, session, out);
-    mgi_rail_ucx_config(proxy->engine->directory, hop, is_from, session.socket, &config);
+    mgi_rail_ucx_config(proxy->engine->peer_table, hop, is_from, session.socket, &config);
     if (config.has_gpu)
         mgi_proxy_enter_gpu(proxy);
     const mgi_status_t status = mgi_ucx_context(&proxy->engine->ucx, &config, context);

@@ -6,14 +6,14 @@ mgi_status_t mgi_engine_open(mgi_engine_t *engine)
 {
     engine->ucx = MGI_NO_UCX_CONTEXTS;
     pthread_mutex_init(&engine->lock, NULL);
-    engine->peers = calloc((size_t)engine->directory->rank_count, sizeof(*engine->peers));
+    engine->peers = calloc((size_t)engine->peer_table->rank_count, sizeof(*engine->peers));
     return engine->peers ? MGI_OK
                          : mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a group");
 }
 
 void mgi_engine_close(mgi_engine_t *engine)
 {
-    const int gpu = mgi_directory_only_gpu(engine->directory);
+    const int gpu = mgi_peer_table_only_gpu(engine->peer_table);
     for (uint32_t index = 0; index < MGI_PROXY_COUNT; index++) {
         if (engine->proxies[index])
             mgi_proxy_destroy(engine->proxies[index]);
@@ -38,16 +38,17 @@ mgi_status_t mgi_engine_proxy(mgi_engine_t *engine, uint32_t index, mgi_proxy_t 
     return status;
 }
 
-void mgi_engine_admit(mgi_engine_t *engine, mgi_session_t session, const mgi_greeting_t *greeting)
+void mgi_engine_admit(mgi_engine_t *engine, mgi_session_t session, const mgi_hello_t *hello)
 {
-    mgi_rail_call_t call;
+    mgi_connect_request_t request;
     mgi_proxy_t *proxy;
-    memcpy(&call, greeting->rail, sizeof(call));
-    if (call.proxy < MGI_PROXY_COUNT && mgi_rail_is_sound(engine->directory, &call.path) &&
-        call.hop < call.path.hop_count && call.path.hops[call.hop].from.rank == greeting->from &&
-        call.path.hops[call.hop].to.rank == engine->directory->rank &&
-        mgi_engine_proxy(engine, call.proxy, &proxy) == MGI_OK)
-        mgi_proxy_admit(proxy, session, &call);
+    memcpy(&request, hello->rail, sizeof(request));
+    if (request.proxy < MGI_PROXY_COUNT && mgi_rail_is_sound(engine->peer_table, &request.path) &&
+        request.hop < request.path.hop_count &&
+        request.path.hops[request.hop].from.rank == hello->from &&
+        request.path.hops[request.hop].to.rank == engine->peer_table->rank &&
+        mgi_engine_proxy(engine, request.proxy, &proxy) == MGI_OK)
+        mgi_proxy_admit(proxy, session, &request);
     else
         mgi_session_close(&session);
 }
@@ -56,6 +57,6 @@ mgi_status_t mgi_engine_ucx_context(mgi_engine_t *engine, const mgi_rail_path_t 
                                     mgi_ucx_context_t **out)
 {
     mgi_ucx_config_t config;
-    mgi_rail_ucx_config(engine->directory, path->hops, true, -1, &config);
+    mgi_rail_ucx_config(engine->peer_table, path->hops, true, -1, &config);
     return mgi_ucx_context(&engine->ucx, &config, out);
 }

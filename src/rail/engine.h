@@ -22,7 +22,7 @@ typedef struct mgi_proxy mgi_proxy_t;
 
 /* Its owner fills in the first part, which must outlive it. */
 typedef struct mgi_engine {
-    const mgi_directory_t *directory;
+    const mgi_peer_table_t *peer_table;
     const mgi_credentials_t *credentials;
     const mgi_gpu_ops_t *gpu;
     uint64_t heartbeat_ms, silence_ms;
@@ -44,7 +44,7 @@ void mgi_engine_close(mgi_engine_t *engine);
 mgi_status_t mgi_engine_proxy(mgi_engine_t *engine, uint32_t index, mgi_proxy_t **out);
 
 /* Takes the session of another rank's call for a rail. It never waits. */
-void mgi_engine_admit(mgi_engine_t *engine, mgi_session_t session, const mgi_greeting_t *greeting);
+void mgi_engine_admit(mgi_engine_t *engine, mgi_session_t session, const mgi_hello_t *hello);
 
 /* The UCX context for this rank's end of a path. If that has a GPU, it must be entered. */
 mgi_status_t mgi_engine_ucx_context(mgi_engine_t *engine, const mgi_rail_path_t *path,

@@ -18,7 +18,7 @@ void mgi_service_attach(mgi_service_t *service, mgi_proxy_t *proxy)
 void mgi_service_detach(mgi_service_t *service)
 {
     mgi_service_t **link = &service->proxy->services;
-    for (int rank = 0; rank < service->proxy->engine->directory->rank_count; rank++) {
+    for (int rank = 0; rank < service->proxy->engine->peer_table->rank_count; rank++) {
         if (service->flows[rank])
             mgi_flow_close(service->flows[rank]);
     }
@@ -105,9 +105,9 @@ void mgi_flow_connect(mgi_flow_t *flow)
     MGI_EACH_FLOW_RAIL (entry, flow) {
         mgi_rail_t *rail = entry->rail;
         if (!rail->generation && !rail->failures && rail->path.hop_count == 1 && !entry->is_spare &&
-            proxy->engine->directory->rank < flow->rank)
-            rail->redial_at = mgi_after_ms(
-                proxy->now, mgi_least(CALLERS_LEAD_MS, proxy->engine->heartbeat_ms / 4));
+            proxy->engine->peer_table->rank < flow->rank)
+            rail->redial_at =
+                mgi_after_ms(proxy->now, mgi_min(CALLERS_LEAD_MS, proxy->engine->heartbeat_ms / 4));
     }
     mgi_flow_need(flow, true);
     mgi_proxy_look_by(flow->service->proxy, proxy->now);
@@ -121,7 +121,7 @@ mgi_status_t mgi_flow_check_connected(mgi_flow_t *flow)
         const mgi_rail_t *rail = entry->rail;
         has_any |= rail->is_up;
         is_settled &= rail->is_up || rail->failures || (entry->is_spare && !entry->is_wanted) ||
-                      mgi_rail_is_late(proxy->engine->directory, &rail->path);
+                      mgi_rail_is_late(proxy->engine->peer_table, &rail->path);
         is_hopeless &= entry->is_spare ||
                        (rail->failure == MGI_ERR_NO_ROUTE && rail->failures >= UCX_ATTEMPTS);
     }
@@ -129,7 +129,7 @@ mgi_status_t mgi_flow_check_connected(mgi_flow_t *flow)
         return is_hopeless ? mgi_fail(MGI_ERR_NO_ROUTE, "%s", flow->rails->rail->why) : MGI_AGAIN;
     flow->first_up_at = flow->first_up_at ? flow->first_up_at : proxy->now;
     return is_settled || mgi_has_passed(proxy, flow->first_up_at,
-                                        mgi_least(proxy->engine->silence_ms, LONGEST_GRACE_MS))
+                                        mgi_min(proxy->engine->silence_ms, LONGEST_GRACE_MS))
                ? MGI_OK
                : MGI_AGAIN;
 }

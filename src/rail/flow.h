@@ -30,7 +30,7 @@ typedef struct mgi_schedule {
 
 /* Packets that must arrive in order. They keep to one rail, and take another if that fails. */
 typedef struct mgi_order {
-    uint32_t home, current;
+    uint32_t preferred, current;
     uint32_t in_flight, waiting;
 } mgi_order_t;
 
@@ -151,7 +151,7 @@ struct mgi_flow {
     mgi_packet_t probe;
 
     struct mgi_slot *slots; /* The peer's packets. */
-    uint32_t slot_count, least_epoch, refusals;
+    uint32_t slot_count, min_epoch, refusals;
 };
 
 /* Detaching closes its flows. After that no rail touches the service's memory. */

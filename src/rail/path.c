@@ -6,16 +6,16 @@
 #include <stdio.h>
 #include <string.h>
 
-const mgi_contact_t *mgi_rail_nic(const mgi_directory_t *directory, mgi_rail_end_t end)
+const mgi_nic_info_t *mgi_rail_nic(const mgi_peer_table_t *peer_table, mgi_rail_end_t end)
 {
-    const mgi_rank_t *rank = &directory->ranks[end.rank];
-    return end.nic < rank->contacts.count ? &rank->contacts.items[end.nic] : NULL;
+    const mgi_rank_t *rank = &peer_table->ranks[end.rank];
+    return end.nic < rank->nics.count ? &rank->nics.items[end.nic] : NULL;
 }
 
-bool mgi_rail_is_late(const mgi_directory_t *directory, const mgi_rail_path_t *path)
+bool mgi_rail_is_late(const mgi_peer_table_t *peer_table, const mgi_rail_path_t *path)
 {
-    const mgi_contact_t *own = mgi_rail_nic(directory, path->hops->from);
-    const mgi_contact_t *far = mgi_rail_nic(directory, path->hops->to);
+    const mgi_nic_info_t *own = mgi_rail_nic(peer_table, path->hops->from);
+    const mgi_nic_info_t *far = mgi_rail_nic(peer_table, path->hops->to);
     return (own && own->is_late) || (far && far->is_late);
 }
 
@@ -29,14 +29,14 @@ mgi_rail_path_t mgi_rail_reversed(const mgi_rail_path_t *path)
     return reversed;
 }
 
-bool mgi_rail_is_sound(const mgi_directory_t *directory, const mgi_rail_path_t *path)
+bool mgi_rail_is_sound(const mgi_peer_table_t *peer_table, const mgi_rail_path_t *path)
 {
     bool is_sound = path->hop_count - 1U < MGI_MAX_HOPS && path->addressing <= MGI_LOCAL_SOCKET;
     for (uint32_t i = 0; is_sound && i < path->hop_count; i++) {
         const mgi_rail_hop_t *hop = &path->hops[i];
-        is_sound = hop->from.rank < directory->rank_count && hop->to.rank < directory->rank_count &&
-                   hop->from.mode < MGI_MODE_COUNT && hop->to.mode < MGI_MODE_COUNT &&
-                   mgi_transport_is_staged(hop->transport) &&
+        is_sound = hop->from.rank < peer_table->rank_count &&
+                   hop->to.rank < peer_table->rank_count && hop->from.mode < MGI_MODE_COUNT &&
+                   hop->to.mode < MGI_MODE_COUNT && mgi_transport_is_staged(hop->transport) &&
                    (i == 0 || hop->from.rank == hop[-1].to.rank);
         for (uint32_t earlier = 0; earlier <= i; earlier++)
             is_sound &= path->hops[earlier].from.rank != hop->to.rank;
@@ -44,35 +44,37 @@ bool mgi_rail_is_sound(const mgi_directory_t *directory, const mgi_rail_path_t *
     return is_sound;
 }
 
-static const char *name_of(const mgi_directory_t *directory, mgi_rail_end_t end, uint8_t transport)
+static const char *name_of(const mgi_peer_table_t *peer_table, mgi_rail_end_t end,
+                           uint8_t transport)
 {
-    const mgi_contact_t *nic = mgi_rail_nic(directory, end);
+    const mgi_nic_info_t *nic = mgi_rail_nic(peer_table, end);
     if (nic && nic->rdma && nic->interface && transport == MGI_TRANSPORT_TCP)
         return nic->interface;
     return nic && nic->nic ? nic->nic : "";
 }
 
-void mgi_rail_name(const mgi_directory_t *directory, const mgi_rail_path_t *path, mgi_text_t *name)
+void mgi_rail_name(const mgi_peer_table_t *peer_table, const mgi_rail_path_t *path,
+                   mgi_text_t *name)
 {
     const mgi_rail_hop_t *first = path->hops, *last = first + path->hop_count - 1;
-    const char *own = name_of(directory, first->from, first->transport);
+    const char *own = name_of(peer_table, first->from, first->transport);
     mgi_text_clear(name);
     mgi_text_add(name, *own ? "%s to %s" : "network", own,
-                 name_of(directory, last->to, last->transport));
+                 name_of(peer_table, last->to, last->transport));
     for (const mgi_rail_hop_t *hop = first; hop < last; hop++)
         mgi_text_add(name, "%s rank %d", hop > first ? "," : " via", hop->to.rank);
 }
 
-void mgi_rail_ucx_config(const mgi_directory_t *directory, const mgi_rail_hop_t *hop, bool is_from,
-                         int socket, mgi_ucx_config_t *config)
+void mgi_rail_ucx_config(const mgi_peer_table_t *peer_table, const mgi_rail_hop_t *hop,
+                         bool is_from, int socket, mgi_ucx_config_t *config)
 {
     const mgi_rail_end_t end = is_from ? hop->from : hop->to;
-    const mgi_contact_t *nic = mgi_rail_nic(directory, end);
-    const mgi_rank_t *own = &directory->ranks[end.rank];
+    const mgi_nic_info_t *nic = mgi_rail_nic(peer_table, end);
+    const mgi_rank_t *own = &peer_table->ranks[end.rank];
     mgi_address_t near = {.length = sizeof(near.local)};
     *config = (mgi_ucx_config_t){.mode = end.mode,
                                  .has_gpu = end.mode != MGI_MODE_HOST &&
-                                            mgi_directory_only_gpu(directory) != MGI_CPU,
+                                            mgi_peer_table_only_gpu(peer_table) != MGI_CPU,
                                  .has_rma = hop->has_rma != 0};
     if (nic && nic->nic && nic->rdma) {
         snprintf(config->device, sizeof(config->device), "%s%s", nic->nic,
@@ -81,7 +83,7 @@ void mgi_rail_ucx_config(const mgi_directory_t *directory, const mgi_rail_hop_t 
         config->is_polled = nic->network && strcmp(nic->network, "rdma") == 0; /* EFA */
         return;
     }
-    nic = nic ? nic : own->contacts.items;
+    nic = nic ? nic : own->nics.items;
     if ((getsockname(socket, &near.any, &near.length) != 0 || near.any.sa_family == AF_UNIX) && nic)
         near = nic->address;
     if (!mgi_interface_of_address(&near, config->device))
@@ -127,7 +129,7 @@ void mgi_rails_add(mgi_rail_list_t *rails, const mgi_rail_path_t *path)
 
 /* NICs on one network pair up in their own way, so a path goes to the rails that leave by its NIC.
  */
-static uint32_t find_carriers(const mgi_rail_list_t *rails, const mgi_rail_path_t *wanted)
+static uint32_t find_matching_rails(const mgi_rail_list_t *rails, const mgi_rail_path_t *wanted)
 {
     uint32_t leaving = 0;
     for (uint32_t i = 0; i < rails->count; i++) {
@@ -142,14 +144,14 @@ static uint32_t find_carriers(const mgi_rail_list_t *rails, const mgi_rail_path_
     return leaving;
 }
 
-static double rate_of(const mgi_directory_t *directory, const mgi_rail_path_t *path)
+static double rate_of(const mgi_peer_table_t *peer_table, const mgi_rail_path_t *path)
 {
-    const mgi_contact_t *own = mgi_rail_nic(directory, path->hops->from);
-    const mgi_contact_t *far = mgi_rail_nic(directory, path->hops->to);
+    const mgi_nic_info_t *own = mgi_rail_nic(peer_table, path->hops->from);
+    const mgi_nic_info_t *far = mgi_rail_nic(peer_table, path->hops->to);
     return own && far ? fmin(own->gb_per_s, far->gb_per_s) : 0;
 }
 
-void mgi_rails_weigh(const mgi_directory_t *directory, const mgi_rail_list_t *rails,
+void mgi_rails_weigh(const mgi_peer_table_t *peer_table, const mgi_rail_list_t *rails,
                      const mgi_rail_path_t *wanted, const double *wanted_shares, uint32_t count,
                      double *shares)
 {
@@ -158,18 +160,19 @@ void mgi_rails_weigh(const mgi_directory_t *directory, const mgi_rail_list_t *ra
     for (uint32_t i = 0; i < rails->count; i++) {
         const struct mgi_listed_rail *rail = &rails->items[i];
         has_unplanned |= rail->is_unplanned && !rail->is_spare;
-        has_rates &= rail->is_spare || rate_of(directory, &rail->path) > 0;
+        has_rates &= rail->is_spare || rate_of(peer_table, &rail->path) > 0;
         shares[i] = 0;
     }
-    for (uint32_t way = 0; way < count && !has_unplanned; way++) {
-        const uint32_t carriers = find_carriers(rails, &wanted[way]);
-        for (uint32_t left = carriers; left; left &= left - 1)
-            shares[__builtin_ctz(left)] += wanted_shares[way] / __builtin_popcount(carriers);
-        total += carriers ? wanted_shares[way] : 0;
+    for (uint32_t planned_path = 0; planned_path < count && !has_unplanned; planned_path++) {
+        const uint32_t matching = find_matching_rails(rails, &wanted[planned_path]);
+        for (uint32_t left = matching; left; left &= left - 1)
+            shares[__builtin_ctz(left)] +=
+                wanted_shares[planned_path] / __builtin_popcount(matching);
+        total += matching ? wanted_shares[planned_path] : 0;
     }
     for (uint32_t i = 0, is_planned = total > 0; !is_planned && i < rails->count; i++) {
         if (!rails->items[i].is_spare)
-            total += shares[i] = has_rates ? rate_of(directory, &rails->items[i].path) : 1;
+            total += shares[i] = has_rates ? rate_of(peer_table, &rails->items[i].path) : 1;
     }
     for (uint32_t i = 0; i < rails->count; i++)
         shares[i] /= total;

@@ -2,8 +2,8 @@
 #ifndef MGI_RAIL_PATH_H
 #define MGI_RAIL_PATH_H
 
-#include "plan/ways.h"
-#include "rail/directory.h"
+#include "plan/paths.h"
+#include "rail/peer_table.h"
 #include "transport/transport.h"
 #include "transport/ucx.h"
 
@@ -53,29 +53,30 @@ static inline const mgi_rail_end_t *mgi_rail_far_end(const mgi_rail_path_t *path
 }
 
 /* Or NULL. */
-const mgi_contact_t *mgi_rail_nic(const mgi_directory_t *directory, mgi_rail_end_t end);
+const mgi_nic_info_t *mgi_rail_nic(const mgi_peer_table_t *peer_table, mgi_rail_end_t end);
 
 /* Whether a NIC of its first hop had no link when its rank joined. */
-bool mgi_rail_is_late(const mgi_directory_t *directory, const mgi_rail_path_t *path);
+bool mgi_rail_is_late(const mgi_peer_table_t *peer_table, const mgi_rail_path_t *path);
 
 mgi_rail_path_t mgi_rail_reversed(const mgi_rail_path_t *path);
 
 /* Whether another rank's path names real ranks, each once. */
-bool mgi_rail_is_sound(const mgi_directory_t *directory, const mgi_rail_path_t *path);
+bool mgi_rail_is_sound(const mgi_peer_table_t *peer_table, const mgi_rail_path_t *path);
 
 /* As in "ib0 to ib1 via rank 2". */
-void mgi_rail_name(const mgi_directory_t *directory, const mgi_rail_path_t *path, mgi_text_t *name);
+void mgi_rail_name(const mgi_peer_table_t *peer_table, const mgi_rail_path_t *path,
+                   mgi_text_t *name);
 
 /* What UCX needs for one end of a hop. Without a NIC it goes by the socket, if that is not -1. */
-void mgi_rail_ucx_config(const mgi_directory_t *directory, const mgi_rail_hop_t *hop, bool is_from,
-                         int socket, mgi_ucx_config_t *config);
+void mgi_rail_ucx_config(const mgi_peer_table_t *peer_table, const mgi_rail_hop_t *hop,
+                         bool is_from, int socket, mgi_ucx_config_t *config);
 
 /*
  * Pairs two ranks' NICs on each network that they share, and then those that are left through
  * routers; the nearest and fastest first. There is always one rail, and never over `most`. Over
  * UCX, both ranks make the same list.
  */
-void mgi_rails_pair(const mgi_directory_t *directory, int from, int to, mgi_transport_t transport,
+void mgi_rails_pair(const mgi_peer_table_t *peer_table, int from, int to, mgi_transport_t transport,
                     uint32_t most, mgi_rail_list_t *rails);
 
 /* Sets what each end of every rail moves. */
@@ -88,7 +89,7 @@ void mgi_rails_add(mgi_rail_list_t *rails, const mgi_rail_path_t *path);
  * Gives each rail the share of the `wanted` paths that leave by its NIC, or take its relays. With
  * none, or beside unplanned rails, the main rails share by their NICs' rates.
  */
-void mgi_rails_weigh(const mgi_directory_t *directory, const mgi_rail_list_t *rails,
+void mgi_rails_weigh(const mgi_peer_table_t *peer_table, const mgi_rail_list_t *rails,
                      const mgi_rail_path_t *wanted, const double *wanted_shares, uint32_t count,
                      double *shares);
 

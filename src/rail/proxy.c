@@ -6,11 +6,11 @@
 /* A driver that is later than this was suspended, or starved, and so could hear nothing. */
 #define LATE_NS (100 * MGI_NS_PER_MS)
 
-typedef struct mgi_call {
-    struct mgi_call *next;
+typedef struct mgi_accepted {
+    struct mgi_accepted *next;
     mgi_session_t session;
-    mgi_rail_call_t rail;
-} call_t;
+    mgi_connect_request_t rail;
+} accepted_t;
 
 /* ---- The lock ------------------------------------------------------------------------------ */
 
@@ -20,13 +20,14 @@ void mgi_proxy_enter_gpu(mgi_proxy_t *proxy)
     const mgi_engine_t *engine = proxy->engine;
     proxy->needs_gpu = true;
     if (!proxy->is_in_gpu)
-        proxy->is_in_gpu = engine->gpu->enter(mgi_directory_only_gpu(engine->directory)) == MGI_OK;
+        proxy->is_in_gpu =
+            engine->gpu->enter(mgi_peer_table_only_gpu(engine->peer_table)) == MGI_OK;
 }
 
 void mgi_proxy_begin_turn(mgi_proxy_t *proxy)
 {
     const uint64_t now = mgi_now() - proxy->suspended_ns;
-    const uint64_t due_at = mgi_most(proxy->look_at, proxy->now);
+    const uint64_t due_at = mgi_max(proxy->look_at, proxy->now);
     const uint64_t late_ns = now > due_at && now - due_at > LATE_NS ? now - due_at - LATE_NS : 0;
     proxy->suspended_ns += late_ns;
     proxy->now = now - late_ns;
@@ -62,43 +63,44 @@ void mgi_proxy_unlock(mgi_proxy_t *proxy)
 
 /* ---- Calls --------------------------------------------------------------------------------- */
 
-void mgi_proxy_admit(mgi_proxy_t *proxy, mgi_session_t session, const mgi_rail_call_t *rail)
+void mgi_proxy_admit(mgi_proxy_t *proxy, mgi_session_t session, const mgi_connect_request_t *rail)
 {
-    call_t *call = malloc(sizeof(*call));
-    if (!call) {
+    accepted_t *request = malloc(sizeof(*request));
+    if (!request) {
         mgi_session_close(&session);
         return;
     }
-    *call = (call_t){proxy->calls, session, *rail};
-    while (!atomic_compare_exchange_weak(&proxy->calls, &call->next, call))
+    *request = (accepted_t){proxy->accepted, session, *rail};
+    while (!atomic_compare_exchange_weak(&proxy->accepted, &request->next, request))
         continue;
-    mgi_bell_ring(proxy->doorbell);
+    mgi_doorbell_ring(proxy->doorbell);
 }
 
-static void answer(mgi_proxy_t *proxy, call_t *call)
+static void answer(mgi_proxy_t *proxy, accepted_t *request)
 {
-    const mgi_rail_path_t path = mgi_rail_reversed(&call->rail.path);
+    const mgi_rail_path_t path = mgi_rail_reversed(&request->rail.path);
     mgi_rail_t *rail;
-    if (!proxy->is_stopping && call->rail.hop + 1 < path.hop_count)
-        mgi_relay_admit(proxy, call->session, &call->rail);
+    if (!proxy->is_stopping && request->rail.hop + 1 < path.hop_count)
+        mgi_relay_admit(proxy, request->session, &request->rail);
     else if (!proxy->is_stopping && (rail = mgi_rail_find(proxy, &path)))
-        mgi_rail_adopt(rail, call->session, call->rail.generation);
+        mgi_rail_adopt(rail, request->session, request->rail.generation);
     else
-        mgi_session_close(&call->session);
-    free(call);
+        mgi_session_close(&request->session);
+    free(request);
 }
 
-static bool answer_calls(mgi_proxy_t *proxy)
+static bool take_accepted(mgi_proxy_t *proxy)
 {
-    call_t *oldest = NULL;
-    if (!atomic_load_explicit(&proxy->calls, memory_order_relaxed))
+    accepted_t *oldest = NULL;
+    if (!atomic_load_explicit(&proxy->accepted, memory_order_relaxed))
         return false;
-    for (call_t *call = atomic_exchange(&proxy->calls, NULL), *next; call; call = next) {
-        next = call->next;
-        call->next = oldest;
-        oldest = call;
+    for (accepted_t *request = atomic_exchange(&proxy->accepted, NULL), *next; request;
+         request = next) {
+        next = request->next;
+        request->next = oldest;
+        oldest = request;
     }
-    for (call_t *next; oldest; oldest = next) {
+    for (accepted_t *next; oldest; oldest = next) {
         next = oldest->next;
         answer(proxy, oldest);
     }
@@ -112,7 +114,7 @@ static bool serve(mgi_proxy_t *proxy)
 {
     bool moved = false;
     for (const mgi_service_t *at = proxy->services; at && proxy->waiting; at = at->next) {
-        for (int rank = 0; rank < proxy->engine->directory->rank_count; rank++)
+        for (int rank = 0; rank < proxy->engine->peer_table->rank_count; rank++)
             moved |=
                 at->flows[rank] && at->flows[rank]->waiting && mgi_flow_resend(at->flows[rank]);
     }
@@ -129,7 +131,7 @@ static bool serve(mgi_proxy_t *proxy)
 
 bool mgi_proxy_progress(mgi_proxy_t *proxy)
 {
-    bool moved = answer_calls(proxy);
+    bool moved = take_accepted(proxy);
     moved |= serve(proxy);
     bool has_news = mgi_poller_poll(&proxy->poller);
     MGI_EACH_RAIL (rail, proxy)
@@ -155,10 +157,10 @@ uint64_t mgi_proxy_arm(mgi_proxy_t *proxy)
 {
     const uint64_t look_at = proxy->look_at;
     proxy->driver_wakes_at = look_at;
-    if (look_at <= proxy->now || proxy->calls || proxy->may_have_work)
+    if (look_at <= proxy->now || proxy->accepted || proxy->may_have_work)
         return 0;
-    return mgi_least(look_at == UINT64_MAX ? look_at : look_at - proxy->now,
-                     mgi_poller_arm(&proxy->poller));
+    return mgi_min(look_at == UINT64_MAX ? look_at : look_at - proxy->now,
+                   mgi_poller_arm(&proxy->poller));
 }
 
 bool mgi_proxy_needs_driver(const mgi_proxy_t *proxy)
@@ -173,19 +175,19 @@ mgi_status_t mgi_proxy_create(mgi_engine_t *engine, uint32_t index, mgi_proxy_t 
     mgi_proxy_t *proxy = malloc(sizeof(*proxy));
     if (!proxy)
         return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a network thread");
-    *proxy =
-        (mgi_proxy_t){engine,
-                      index,
-                      PTHREAD_MUTEX_INITIALIZER,
-                      .doorbell = -1,
-                      .drain = malloc(MGI_MAX_SEGMENT_BYTES),
-                      .peers = calloc((size_t)engine->directory->rank_count, sizeof(*proxy->peers)),
-                      .look_at = UINT64_MAX,
-                      .driver_wakes_at = UINT64_MAX};
+    *proxy = (mgi_proxy_t){
+        engine,
+        index,
+        PTHREAD_MUTEX_INITIALIZER,
+        .doorbell = -1,
+        .drain = malloc(MGI_MAX_SEGMENT_BYTES),
+        .peers = calloc((size_t)engine->peer_table->rank_count, sizeof(*proxy->peers)),
+        .look_at = UINT64_MAX,
+        .driver_wakes_at = UINT64_MAX};
     mgi_status_t status = mgi_poller_open(&proxy->poller);
     if (status == MGI_OK)
         status = proxy->drain && proxy->peers
-                     ? mgi_bell_create(&proxy->doorbell)
+                     ? mgi_doorbell_create(&proxy->doorbell)
                      : mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a network thread");
     if (status == MGI_OK && index < MGI_MAX_STREAMS)
         status = mgi_thread_start(&proxy->thread, "mgi-stream", mgi_proxy_run, proxy);
@@ -201,11 +203,11 @@ void mgi_proxy_destroy(mgi_proxy_t *proxy)
 {
     proxy->is_stopping = true;
     if (proxy->has_thread) {
-        mgi_bell_ring(proxy->doorbell);
+        mgi_doorbell_ring(proxy->doorbell);
         pthread_join(proxy->thread, NULL);
     }
     mgi_proxy_lock(proxy);
-    answer_calls(proxy);
+    take_accepted(proxy);
     mgi_relays_close(proxy);
     while (proxy->rails)
         mgi_rail_free(proxy->rails);

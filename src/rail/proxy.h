@@ -10,14 +10,14 @@
 
 #define MGI_PINGS_EACH_SILENCE 8
 
-/* What a greeting says of the rail that its call is for. */
-typedef struct mgi_rail_call {
+/* What a hello says of the rail that its call is for. */
+typedef struct mgi_connect_request {
     uint32_t generation;
     uint8_t proxy, hop;
     mgi_rail_path_t path; /* From the rank that began the call. */
-} mgi_rail_call_t;
+} mgi_connect_request_t;
 
-_Static_assert(sizeof(mgi_rail_call_t) <= sizeof(((mgi_greeting_t *)NULL)->rail), "it must fit");
+_Static_assert(sizeof(mgi_connect_request_t) <= sizeof(((mgi_hello_t *)NULL)->rail), "it must fit");
 
 typedef struct mgi_dialler {
     mgi_dialling_t dialling;
@@ -91,7 +91,7 @@ struct mgi_rail {
 
     uint64_t heard_at, reached_at, said_at;
     uint64_t asked_at; /* Since when it owes an answer; or 0. */
-    uint64_t doubted_at, down_at;
+    uint64_t suspected_at, down_at;
     mgi_status_t failure; /* The latest. */
     char why[200];
 };
@@ -111,7 +111,7 @@ struct mgi_proxy {
 
     mgi_poller_t poller;
     int doorbell;
-    _Atomic(struct mgi_call *) calls; /* Newest first. */
+    _Atomic(struct mgi_accepted *) accepted; /* Newest first. */
     char *drain;
 
     mgi_service_t *services;
@@ -150,7 +150,7 @@ static inline bool mgi_has_passed(const mgi_proxy_t *proxy, uint64_t since, uint
 /* A silence that may be "forever" still needs a rate of pings. */
 static inline uint64_t mgi_ping_ms(const mgi_engine_t *engine)
 {
-    return mgi_least(mgi_least(engine->silence_ms, engine->heartbeat_ms), MGI_HANDSHAKE_MS) /
+    return mgi_min(mgi_min(engine->silence_ms, engine->heartbeat_ms), MGI_HANDSHAKE_MS) /
            MGI_PINGS_EACH_SILENCE;
 }
 
@@ -167,7 +167,7 @@ static inline bool mgi_rail_is_failing(const mgi_rail_t *rail)
 /* proxy.c */
 mgi_status_t mgi_proxy_create(mgi_engine_t *engine, uint32_t index, mgi_proxy_t **out);
 void mgi_proxy_destroy(mgi_proxy_t *proxy);
-void mgi_proxy_admit(mgi_proxy_t *proxy, mgi_session_t session, const mgi_rail_call_t *rail);
+void mgi_proxy_admit(mgi_proxy_t *proxy, mgi_session_t session, const mgi_connect_request_t *rail);
 void mgi_proxy_enter_gpu(mgi_proxy_t *proxy);
 void mgi_proxy_begin_turn(mgi_proxy_t *proxy); /* Just after taking the lock. */
 
@@ -175,9 +175,9 @@ void mgi_proxy_begin_turn(mgi_proxy_t *proxy); /* Just after taking the lock. */
 void *mgi_proxy_run(void *argument);
 
 /* dial.c. `turn` picks among the peer's addresses, and is moved on to the one that was taken. */
-uint32_t mgi_dial_turns(const mgi_proxy_t *proxy, const mgi_rail_call_t *call);
+uint32_t mgi_dial_turns(const mgi_proxy_t *proxy, const mgi_connect_request_t *request);
 mgi_status_t mgi_dialler_begin(mgi_proxy_t *proxy, mgi_dialler_t *dialler,
-                               const mgi_rail_call_t *call, uint32_t *turn);
+                               const mgi_connect_request_t *request, uint32_t *turn);
 mgi_status_t mgi_dialler_poll(mgi_proxy_t *proxy, mgi_dialler_t *dialler, mgi_session_t *session);
 void mgi_dialler_cancel(mgi_proxy_t *proxy, mgi_dialler_t *dialler);
 mgi_status_t mgi_hop_open(mgi_proxy_t *proxy, const mgi_rail_hop_t *hop, bool is_from,
@@ -215,7 +215,8 @@ bool mgi_rail_receive(mgi_rail_t *rail);
 void mgi_rail_drop_incoming(mgi_rail_t *rail);
 
 /* relay.c */
-void mgi_relay_admit(mgi_proxy_t *proxy, mgi_session_t session, const mgi_rail_call_t *call);
+void mgi_relay_admit(mgi_proxy_t *proxy, mgi_session_t session,
+                     const mgi_connect_request_t *request);
 bool mgi_relays_progress(mgi_proxy_t *proxy);
 void mgi_relays_close(mgi_proxy_t *proxy);
 

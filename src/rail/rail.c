@@ -33,7 +33,7 @@ static void disconnect(mgi_rail_t *rail)
     rail->io = NULL;
     rail->proxy->changes++;
     rail->is_up = rail->is_suspect = false;
-    rail->asked_at = rail->doubted_at = 0;
+    rail->asked_at = rail->suspected_at = 0;
 }
 
 void mgi_rail_free(mgi_rail_t *rail)
@@ -62,13 +62,13 @@ static void note_address(mgi_rail_t *rail, int socket)
 {
     mgi_engine_t *engine = rail->proxy->engine;
     const int rank = rail->path.hops->to.rank;
-    const mgi_rank_t *peer = &engine->directory->ranks[rank];
+    const mgi_rank_t *peer = &engine->peer_table->ranks[rank];
     mgi_address_t far = {.length = sizeof(far.local)};
     if (getpeername(socket, &far.any, &far.length) != 0)
         return;
     rail->is_remote = !mgi_address_is_private(&far) || rail->path.hop_count > 1;
-    for (uint32_t i = 0; i < peer->contacts.count && far.any.sa_family != AF_UNIX; i++) {
-        const mgi_address_t *known = &peer->contacts.items[i].address;
+    for (uint32_t i = 0; i < peer->nics.count && far.any.sa_family != AF_UNIX; i++) {
+        const mgi_address_t *known = &peer->nics.items[i].address;
         mgi_address_set_port(&far, known->length ? mgi_address_port(known) : 0);
         if (known->length == far.length && memcmp(known, &far, far.length) == 0)
             engine->peers[rank].answered_at = rail->answered_at = known;

@@ -12,9 +12,9 @@
 #define PACKETS_EACH_TURN 16
 
 /* Beside another service that is active; and beside acknowledgements that lie behind it. */
-#define PATIENCE_MS 4
-#define PATIENCE_FOR_ACKS_MS 100
-#define MOST_DOUBLINGS 10
+#define WAIT_LIMIT_MS 4
+#define WAIT_LIMIT_FOR_ACKS_MS 100
+#define MAX_DOUBLINGS 10
 
 static void receive_one(mgi_rail_io_t *io, void *to, size_t bytes)
 {
@@ -100,7 +100,7 @@ static bool open_packet(mgi_rail_t *rail)
     io->is_refusing =
         !flow || (header->flags & MGI_IS_PROBE
                       ? flow->service->ops->has_room && !flow->service->ops->has_room(flow)
-                      : (int32_t)(header->epoch - flow->least_epoch) < 0);
+                      : (int32_t)(header->epoch - flow->min_epoch) < 0);
     if (io->is_refusing || (header->flags & MGI_IS_PROBE))
         return true;
     if (!has_slot(flow, header->slot)) {
@@ -138,8 +138,8 @@ static bool holds_others_up(const mgi_rail_t *rail)
     /* A refusal that was no help doubles it, so that even the slowest consumer gets somewhere. */
     return (other || (flow->service->is_active && io->sent != io->acked)) &&
            mgi_has_passed(proxy, io->blocked_since,
-                          (uint64_t)(other ? PATIENCE_MS : PATIENCE_FOR_ACKS_MS)
-                              << mgi_least(flow->refusals, MOST_DOUBLINGS));
+                          (uint64_t)(other ? WAIT_LIMIT_MS : WAIT_LIMIT_FOR_ACKS_MS)
+                              << mgi_min(flow->refusals, MAX_DOUBLINGS));
 }
 
 /* Gives false while the rail must wait, or if it has closed. */
@@ -156,7 +156,7 @@ static bool ask_service(mgi_rail_t *rail)
     io->blocked_since = io->blocked_since ? io->blocked_since : rail->proxy->now;
     if (!holds_others_up(rail))
         return false;
-    flow->least_epoch = io->in_header.epoch + 1;
+    flow->min_epoch = io->in_header.epoch + 1;
     flow->refusals++;
     io->is_refusing = true;
     mgi_rail_drop_incoming(rail);

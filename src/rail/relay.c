@@ -30,7 +30,7 @@ typedef struct direction {
 /* Side 0 faces the rank that called. Direction i takes from side i. */
 typedef struct mgi_relay_pair {
     struct mgi_relay_pair *next;
-    mgi_rail_call_t call; /* For the next hop. */
+    mgi_connect_request_t request; /* For the next hop. */
     mgi_dialler_t dialler;
     uint32_t turn;
     mgi_conn_t *sides[2];
@@ -56,10 +56,11 @@ void mgi_relays_close(mgi_proxy_t *proxy)
         end_pair(proxy, &proxy->relays);
 }
 
-void mgi_relay_admit(mgi_proxy_t *proxy, mgi_session_t session, const mgi_rail_call_t *call)
+void mgi_relay_admit(mgi_proxy_t *proxy, mgi_session_t session,
+                     const mgi_connect_request_t *request)
 {
     for (pair_t **link = &proxy->relays; *link; link = &(*link)->next) {
-        if (memcmp(&(*link)->call.path, &call->path, sizeof(call->path)) == 0) {
+        if (memcmp(&(*link)->request.path, &request->path, sizeof(request->path)) == 0) {
             end_pair(proxy, link);
             break;
         }
@@ -71,11 +72,11 @@ void mgi_relay_admit(mgi_proxy_t *proxy, mgi_session_t session, const mgi_rail_c
     }
     pair->next = proxy->relays;
     proxy->relays = pair;
-    pair->call = *call;
-    pair->call.hop++;
-    if (mgi_hop_open(proxy, &call->path.hops[call->hop], false, session, &pair->sides[0],
+    pair->request = *request;
+    pair->request.hop++;
+    if (mgi_hop_open(proxy, &request->path.hops[request->hop], false, session, &pair->sides[0],
                      &pair->context) != MGI_OK ||
-        mgi_dialler_begin(proxy, &pair->dialler, &pair->call, &pair->turn) != MGI_OK)
+        mgi_dialler_begin(proxy, &pair->dialler, &pair->request, &pair->turn) != MGI_OK)
         end_pair(proxy, &proxy->relays);
 }
 
@@ -87,62 +88,65 @@ static struct iovec extend(fragment_t *fragment, size_t bytes)
 }
 
 /* Once a list has come: gives the length of the next, or -1 if the packet makes no sense. */
-static int read_on(direction_t *way)
+static int read_on(direction_t *planned_path)
 {
-    fragment_t *fragment = &way->fragments[(way->oldest + way->full) % FRAGMENTS];
-    const mgi_packet_header_t *header = &way->header;
+    fragment_t *fragment =
+        &planned_path->fragments[(planned_path->oldest + planned_path->full) % FRAGMENTS];
+    const mgi_packet_header_t *header = &planned_path->header;
     int count = 0;
-    if (way->step == AT_START)
+    if (planned_path->step == AT_START)
         fragment->count = fragment->bytes = 0;
-    if (way->step == AT_START && way->next_segment == header->segment_count) {
-        way->step = AT_HEADER;
-        way->receiving[0] = extend(fragment, sizeof(*header));
+    if (planned_path->step == AT_START && planned_path->next_segment == header->segment_count) {
+        planned_path->step = AT_HEADER;
+        planned_path->receiving[0] = extend(fragment, sizeof(*header));
         return 1;
     }
-    if (way->step == AT_HEADER) {
-        memcpy(&way->header, fragment->buffer, sizeof(*header));
-        way->next_segment = 0;
+    if (planned_path->step == AT_HEADER) {
+        memcpy(&planned_path->header, fragment->buffer, sizeof(*header));
+        planned_path->next_segment = 0;
         if (!mgi_header_is_sound(header))
             return -1;
-        way->step = AT_TABLE;
+        planned_path->step = AT_TABLE;
         if (mgi_table_bytes(header))
-            way->receiving[count++] = extend(fragment, mgi_table_bytes(header));
+            planned_path->receiving[count++] = extend(fragment, mgi_table_bytes(header));
         return count;
     }
-    if (way->step == AT_SEGMENTS) {
-        way->step = AT_START;
-        way->full++;
+    if (planned_path->step == AT_SEGMENTS) {
+        planned_path->step = AT_START;
+        planned_path->full++;
         return 0;
     }
-    if (way->step == AT_TABLE &&
-        !mgi_table_read(header, fragment->buffer + sizeof(*header), NULL, way->lengths))
+    if (planned_path->step == AT_TABLE &&
+        !mgi_table_read(header, fragment->buffer + sizeof(*header), NULL, planned_path->lengths))
         return -1;
-    for (way->step = AT_SEGMENTS;
-         way->next_segment < header->segment_count &&
-         way->lengths[way->next_segment].iov_len <= FRAGMENT_BYTES - fragment->bytes;)
-        way->receiving[count++] = extend(fragment, way->lengths[way->next_segment++].iov_len);
+    for (planned_path->step = AT_SEGMENTS;
+         planned_path->next_segment < header->segment_count &&
+         planned_path->lengths[planned_path->next_segment].iov_len <=
+             FRAGMENT_BYTES - fragment->bytes;)
+        planned_path->receiving[count++] =
+            extend(fragment, planned_path->lengths[planned_path->next_segment++].iov_len);
     return count;
 }
 
-static bool pass_on(direction_t *way, mgi_conn_t *from, mgi_conn_t *to)
+static bool pass_on(direction_t *planned_path, mgi_conn_t *from, mgi_conn_t *to)
 {
     bool moved = false;
-    for (; !from->is_receiving && !*from->fault && way->full < FRAGMENTS; moved = true) {
-        const int count = read_on(way);
+    for (; !from->is_receiving && !*from->fault && planned_path->full < FRAGMENTS; moved = true) {
+        const int count = read_on(planned_path);
         if (count < 0) {
             mgi_set_error("it sent a packet that makes no sense");
             mgi_conn_break(from);
         } else if (count) {
-            from->ops->receive(from, way->receiving, (size_t)count);
+            from->ops->receive(from, planned_path->receiving, (size_t)count);
         }
     }
-    for (; way->full && !to->is_sending; moved = true) {
-        fragment_t *oldest = &way->fragments[way->oldest];
-        if ((way->is_sending = !way->is_sending)) {
+    for (; planned_path->full && !to->is_sending; moved = true) {
+        fragment_t *oldest = &planned_path->fragments[planned_path->oldest];
+        if ((planned_path->is_sending = !planned_path->is_sending)) {
             to->ops->send(to, oldest->segments, oldest->count);
         } else {
-            way->oldest = (way->oldest + 1) % FRAGMENTS;
-            way->full--;
+            planned_path->oldest = (planned_path->oldest + 1) % FRAGMENTS;
+            planned_path->full--;
         }
     }
     return moved;
@@ -156,8 +160,8 @@ static mgi_status_t progress(mgi_proxy_t *proxy, pair_t *pair)
     bool moved = sides[0]->ops->progress(sides[0]);
     if (!sides[1] && !*sides[0]->fault) {
         MGI_TRY(mgi_dialler_poll(proxy, &pair->dialler, &session));
-        return mgi_hop_open(proxy, &pair->call.path.hops[pair->call.hop], true, session, &sides[1],
-                            &pair->context);
+        return mgi_hop_open(proxy, &pair->request.path.hops[pair->request.hop], true, session,
+                            &sides[1], &pair->context);
     }
     if (!sides[1])
         return MGI_ERR_PEER;

@@ -77,15 +77,15 @@ static uint32_t choose_freely(const mgi_packet_t *packet)
 /* Packets change rails only with none in flight: back to their own if that is up, else on. */
 static uint32_t choose_in_order(mgi_flow_t *flow, const mgi_order_t *order)
 {
-    const bool home_is_up = flow->rails[order->home].rail->is_up;
-    if (order->in_flight && order->current != order->home && home_is_up) {
+    const bool preferred_is_up = flow->rails[order->preferred].rail->is_up;
+    if (order->in_flight && order->current != order->preferred && preferred_is_up) {
         mgi_flow_ping(flow);
         return MGI_NONE;
     }
-    if (order->in_flight || home_is_up)
-        return order->in_flight ? order->current : order->home;
+    if (order->in_flight || preferred_is_up)
+        return order->in_flight ? order->current : order->preferred;
     for (uint32_t i = 0; i < flow->rail_count; i++) {
-        const uint32_t index = i < flow->main_count ? (order->home + i) % flow->main_count : i;
+        const uint32_t index = i < flow->main_count ? (order->preferred + i) % flow->main_count : i;
         if (flow->rails[index].rail->is_up)
             return index;
     }

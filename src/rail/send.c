@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 /* The rest is kept for urgent ones. */
-#define MOST_BULK_IN_FLIGHT 48U
+#define MAX_BULK_IN_FLIGHT 48U
 
 /* With this many unanswered, even an urgent packet asks for an acknowledgement. */
 #define PACKETS_EACH_ACK 16U
@@ -25,7 +25,7 @@ bool mgi_rail_has_room(const mgi_packet_t *packet, const mgi_rail_t *rail)
         return false;
     if (packet->is_urgent)
         return io->sent - io->retired < MGI_MAX_IN_FLIGHT;
-    return io->sent - io->retired < MOST_BULK_IN_FLIGHT && io->rma_mask != UINT32_MAX &&
+    return io->sent - io->retired < MAX_BULK_IN_FLIGHT && io->rma_mask != UINT32_MAX &&
            (packet->flow->rail_count == 1 || mgi_window_has_room(&io->window));
 }
 
@@ -245,8 +245,8 @@ static void pause_flow(mgi_flow_t *flow)
 {
     const uint64_t now = flow->service->proxy->now;
     flow->paused_at = flow->paused_at ? flow->paused_at : now;
-    flow->probe_at = now + mgi_least(SHORTEST_PROBE_NS + (now - flow->paused_at) / PROBE_DIVISOR,
-                                     LONGEST_PROBE_NS);
+    flow->probe_at = now + mgi_min(SHORTEST_PROBE_NS + (now - flow->paused_at) / PROBE_DIVISOR,
+                                   LONGEST_PROBE_NS);
     flow->limit = 1;
 }
 

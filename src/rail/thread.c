@@ -25,8 +25,8 @@ static uint64_t choose_sleep(mgi_proxy_t *proxy, uint64_t idle_ns)
         return mgi_proxy_arm(proxy);
     if (idle_ns < YIELD_NS)
         return 0;
-    return mgi_least(mgi_proxy_arm(proxy),
-                     mgi_least(SHORTEST_NAP_NS + idle_ns / NAP_DIVISOR, LONGEST_NAP_NS));
+    return mgi_min(mgi_proxy_arm(proxy),
+                   mgi_min(SHORTEST_NAP_NS + idle_ns / NAP_DIVISOR, LONGEST_NAP_NS));
 }
 
 static void sleep_for(const mgi_proxy_t *proxy, uint64_t ns)
@@ -34,7 +34,7 @@ static void sleep_for(const mgi_proxy_t *proxy, uint64_t ns)
     struct pollfd watched[] = {{proxy->doorbell, POLLIN, 0}, {proxy->poller.epoll, POLLIN, 0}};
     const struct timespec limit = {(time_t)(ns / NS_PER_S), (long)(ns % NS_PER_S)};
     if (ppoll(watched, 2, ns == UINT64_MAX ? NULL : &limit, NULL) > 0 && watched[0].revents)
-        mgi_bell_clear(proxy->doorbell);
+        mgi_doorbell_clear(proxy->doorbell);
 }
 
 void *mgi_proxy_run(void *argument)

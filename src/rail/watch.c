@@ -29,14 +29,15 @@
 
 /* ---- Calling ------------------------------------------------------------------------------- */
 
-static mgi_rail_call_t call_of(const mgi_rail_t *rail)
+static mgi_connect_request_t request_of(const mgi_rail_t *rail)
 {
-    return (mgi_rail_call_t){rail->dialled_generation, (uint8_t)rail->proxy->index, 0, rail->path};
+    return (mgi_connect_request_t){rail->dialled_generation, (uint8_t)rail->proxy->index, 0,
+                                   rail->path};
 }
 
 static bool is_higher(const mgi_rail_t *rail)
 {
-    return rail->proxy->engine->directory->rank > rail->rank;
+    return rail->proxy->engine->peer_table->rank > rail->rank;
 }
 
 void mgi_rail_note_failure(mgi_rail_t *rail, mgi_status_t failure)
@@ -46,8 +47,8 @@ void mgi_rail_note_failure(mgi_rail_t *rail, mgi_status_t failure)
     rail->failures++;
     snprintf(rail->why, sizeof(rail->why), "%s", mgi_last_error());
     /* Both ends see a connection close, and one call is enough. */
-    rail->redial_at = mgi_most(rail->redial_at,
-                               mgi_after_ms(proxy->now, is_higher(rail) ? 0 : FIRST_BACK_OFF_MS));
+    rail->redial_at =
+        mgi_max(rail->redial_at, mgi_after_ms(proxy->now, is_higher(rail) ? 0 : FIRST_BACK_OFF_MS));
     proxy->changes++;
     mgi_proxy_look_by(proxy, proxy->now);
 }
@@ -55,13 +56,13 @@ void mgi_rail_note_failure(mgi_rail_t *rail, mgi_status_t failure)
 void mgi_rail_note_failed_dial(mgi_rail_t *rail, mgi_status_t failure)
 {
     const mgi_dialling_t *dialling = &rail->dialler.dialling;
-    const mgi_rail_call_t call = call_of(rail);
+    const mgi_connect_request_t request = request_of(rail);
     rail->turn++;
     rail->refusals = dialling->was_refused ? rail->refusals + 1 : 0;
     /* Another host may have the peer's address, unless the peer has answered there. */
     if (dialling->was_refused && rail->path.hop_count == 1 && rail->has_been_up &&
         (dialling->to == rail->answered_at ||
-         rail->refusals >= mgi_dial_turns(rail->proxy, &call))) {
+         rail->refusals >= mgi_dial_turns(rail->proxy, &request))) {
         rail->has_been_refused = true;
         mgi_set_error("its connection closed");
     }
@@ -79,15 +80,15 @@ static void dial(mgi_rail_t *rail)
         return;
     }
     rail->back_off_ms =
-        mgi_least(mgi_most(2 * rail->back_off_ms, FIRST_BACK_OFF_MS),
-                  rail->has_been_up ? LONGEST_BACK_OFF_MS : LONGEST_BACK_OFF_IF_NEVER_UP_MS);
+        mgi_min(mgi_max(2 * rail->back_off_ms, FIRST_BACK_OFF_MS),
+                rail->has_been_up ? LONGEST_BACK_OFF_MS : LONGEST_BACK_OFF_IF_NEVER_UP_MS);
     rail->redial_at = mgi_after_ms(proxy->now, rail->back_off_ms);
 
     /* The lower rank's numbers are even, so the higher wins if both call at once. */
     rail->dialled_generation =
-        ((uint32_t)mgi_most(rail->generation, rail->dialled_generation) | 1) + 1 + is_higher(rail);
-    const mgi_rail_call_t call = call_of(rail);
-    const mgi_status_t status = mgi_dialler_begin(proxy, &rail->dialler, &call, &rail->turn);
+        ((uint32_t)mgi_max(rail->generation, rail->dialled_generation) | 1) + 1 + is_higher(rail);
+    const mgi_connect_request_t request = request_of(rail);
+    const mgi_status_t status = mgi_dialler_begin(proxy, &rail->dialler, &request, &rail->turn);
     if (status != MGI_OK)
         mgi_rail_note_failed_dial(rail, status);
 }
@@ -96,7 +97,7 @@ static void dial(mgi_rail_t *rail)
 
 static uint64_t long_silence_ms(const mgi_engine_t *engine)
 {
-    return mgi_most(mgi_least(engine->heartbeat_ms / 3, MGI_HANDSHAKE_MS), engine->silence_ms);
+    return mgi_max(mgi_min(engine->heartbeat_ms / 3, MGI_HANDSHAKE_MS), engine->silence_ms);
 }
 
 /*
@@ -108,10 +109,10 @@ static bool is_dead(mgi_rail_t *rail, const mgi_peer_watch_t *peer)
     const mgi_proxy_t *proxy = rail->proxy;
     if (!rail->is_up || !rail->asked_at ||
         peer->heard_at < mgi_after_ms(rail->asked_at, proxy->engine->silence_ms))
-        rail->doubted_at = 0;
-    else if (!rail->doubted_at)
-        rail->doubted_at = proxy->now;
-    return mgi_has_passed(proxy, rail->doubted_at, mgi_ping_ms(proxy->engine));
+        rail->suspected_at = 0;
+    else if (!rail->suspected_at)
+        rail->suspected_at = proxy->now;
+    return mgi_has_passed(proxy, rail->suspected_at, mgi_ping_ms(proxy->engine));
 }
 
 /* TCP waits ever longer between its tries, and a damaged length can make TLS wait for good. */
@@ -119,7 +120,7 @@ static bool is_suspect(const mgi_rail_t *rail)
 {
     const mgi_proxy_t *proxy = rail->proxy;
     const mgi_conn_t *conn = rail->io->conn;
-    const uint64_t ms = mgi_least(proxy->engine->silence_ms / 2, long_silence_ms(proxy->engine));
+    const uint64_t ms = mgi_min(proxy->engine->silence_ms / 2, long_silence_ms(proxy->engine));
     return rail->is_remote && mgi_has_passed(proxy, rail->asked_at, ms) &&
            (mgi_has_passed(proxy, rail->asked_at, long_silence_ms(proxy->engine)) ||
             (conn->ops->is_stuck && conn->ops->is_stuck(conn, ms)));
@@ -165,7 +166,7 @@ static void log_change(mgi_rail_t *rail, const mgi_peer_watch_t *peer)
     if ((rail->is_logged_as_down ? !rail->is_up : !is_down) ||
         (proxy->index != 0 && proxy->index != MGI_MESSAGE_PROXY))
         return;
-    mgi_rail_name(proxy->engine->directory, &rail->path, &name);
+    mgi_rail_name(proxy->engine->peer_table, &rail->path, &name);
     if (is_down)
         mgi_warn("the rail %s to rank %d is down, and the others carry its share: %s", name.data,
                  rail->rank, rail->why);
@@ -200,13 +201,13 @@ static bool has_been_refused(const mgi_flow_t *flow, const mgi_rail_t **culprit)
     bool all_refuse = true;
     MGI_EACH_FLOW_RAIL (entry, flow) {
         const mgi_rail_t *rail = entry->rail;
-        const mgi_rail_call_t call = call_of(rail);
+        const mgi_connect_request_t request = request_of(rail);
         if (rail->has_been_refused) {
             *culprit = rail;
             return true;
         }
         all_refuse &=
-            rail->path.hop_count > 1 || rail->refusals >= mgi_dial_turns(rail->proxy, &call);
+            rail->path.hop_count > 1 || rail->refusals >= mgi_dial_turns(rail->proxy, &request);
     }
     return all_refuse;
 }
@@ -217,7 +218,7 @@ static bool is_lost(const mgi_flow_t *flow, uint64_t alive_at)
     const mgi_proxy_t *proxy = flow->service->proxy;
     const uint64_t heartbeat_ms = proxy->engine->heartbeat_ms;
     const uint64_t grace_ms = mgi_heartbeat_period_ms(heartbeat_ms) +
-                              mgi_least(heartbeat_ms / 4, RECONNECTING_MS) +
+                              mgi_min(heartbeat_ms / 4, RECONNECTING_MS) +
                               (flow->service->keeps_alive ? 0 : 4 * mgi_ping_ms(proxy->engine));
     const mgi_rail_t *first = flow->rails->rail;
     if (flow->service->keeps_alive && has_been_refused(flow, &first))
@@ -248,14 +249,14 @@ static void watch_flow(mgi_flow_t *flow)
     }
     flow->active_since = flow->active_since ? flow->active_since : proxy->now;
     uint64_t alive_at =
-        mgi_most(flow->active_since,
-                 flow->only_listens && !flow->in_use ? proxy->peers[flow->rank].heard_at : 0);
+        mgi_max(flow->active_since,
+                flow->only_listens && !flow->in_use ? proxy->peers[flow->rank].heard_at : 0);
     bool all_fail = true, is_troubled = false;
     MGI_EACH_FLOW_RAIL (entry, flow) {
         const mgi_rail_t *rail = entry->rail;
         const bool is_slow_to_open =
             !rail->is_up && mgi_has_passed(proxy, flow->active_since, long_silence_ms(engine));
-        alive_at = mgi_most(alive_at, mgi_most(rail->heard_at, rail->reached_at));
+        alive_at = mgi_max(alive_at, mgi_max(rail->heard_at, rail->reached_at));
         all_fail &= entry->is_spare || mgi_rail_is_failing(rail) || is_slow_to_open;
         is_troubled |=
             rail->is_up && mgi_has_passed(proxy, rail->asked_at, 4 * mgi_ping_ms(engine));
@@ -280,14 +281,14 @@ static void watch_flow(mgi_flow_t *flow)
 
 void mgi_proxy_look(mgi_proxy_t *proxy)
 {
-    const int rank_count = proxy->engine->directory->rank_count;
+    const int rank_count = proxy->engine->peer_table->rank_count;
     bool is_watching = false;
     proxy->look_at = UINT64_MAX;
     memset(proxy->peers, 0, (size_t)rank_count * sizeof(*proxy->peers));
     MGI_EACH_RAIL (rail, proxy) {
         mgi_peer_watch_t *peer = &proxy->peers[rail->rank];
         rail->is_wanted = false;
-        peer->heard_at = mgi_most(peer->heard_at, rail->is_up ? rail->heard_at : 0);
+        peer->heard_at = mgi_max(peer->heard_at, rail->is_up ? rail->heard_at : 0);
         /* A rail that dies in mid-packet holds its receiver's memory. */
         if (rail->io && rail->io->step != MGI_AT_HEADER)
             peer->is_watched = peer->is_busy = true;

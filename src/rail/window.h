@@ -13,10 +13,10 @@
 /* It covers the time for which a thread may be kept off its core. */
 #define MGI_TARGET_LATENCY_NS (8 * MGI_NS_PER_MS)
 #define MGI_FIRST_WINDOW_BYTES 131072U
-#define MGI_LEAST_WINDOW_BYTES 32768U
+#define MGI_MIN_WINDOW_BYTES 32768U
 
 typedef struct mgi_window {
-    uint64_t bytes, in_flight_bytes, least_latency_ns;
+    uint64_t bytes, in_flight_bytes, min_latency_ns;
 } mgi_window_t;
 
 #define MGI_FIRST_WINDOW ((mgi_window_t){MGI_FIRST_WINDOW_BYTES, 0, UINT32_MAX})
@@ -36,10 +36,10 @@ static inline bool mgi_window_add(mgi_window_t *window, uint64_t bytes)
 static inline void mgi_window_fit(mgi_window_t *window, uint64_t bytes, bool had_little_room,
                                   uint64_t latency_ns)
 {
-    window->least_latency_ns = mgi_least(window->least_latency_ns, latency_ns);
-    if (latency_ns < MGI_TARGET_LATENCY_NS + window->least_latency_ns)
+    window->min_latency_ns = mgi_min(window->min_latency_ns, latency_ns);
+    if (latency_ns < MGI_TARGET_LATENCY_NS + window->min_latency_ns)
         window->bytes += had_little_room ? bytes / 2 : 0;
-    else if (window->bytes > MGI_LEAST_WINDOW_BYTES + bytes / 4)
+    else if (window->bytes > MGI_MIN_WINDOW_BYTES + bytes / 4)
         window->bytes -= bytes / 4;
 }
 

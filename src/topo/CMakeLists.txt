@@ -19,7 +19,7 @@ target_sources(mgi_objects PRIVATE
     read_hwloc.c
     read_nccl.c
     read_smi.c
-    seats.c
+    locality.c
     select.c
     smi_table.c
     sysfs.c

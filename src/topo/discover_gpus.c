@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#define MOST_SLICES 64
+#define MAX_SLICES 64
 #define NODE_WORDS 16
 #define WORD_BITS (CHAR_BIT * sizeof(unsigned long))
 
@@ -70,9 +70,9 @@ static mgi_status_t list_slices(finder_t *self, mgi_nvml_device_t device, mgi_ve
     const char **slices;
     if (!mgi_nvml_ask(&self->nvml, GetMaxMigDeviceCount, device, &most))
         return MGI_OK;
-    MGI_TRY(mgi_pool_new(&self->machine->pool, slices, MOST_SLICES));
+    MGI_TRY(mgi_pool_new(&self->machine->pool, slices, MAX_SLICES));
     gpu->slices = slices;
-    for (unsigned i = 0; i < most && i < MOST_SLICES; i++) {
+    for (unsigned i = 0; i < most && i < MAX_SLICES; i++) {
         mgi_nvml_device_t slice;
         if (mgi_nvml_ask(&self->nvml, GetMigDeviceHandleByIndex, device, i, &slice))
             MGI_TRY(ask_text(self, self->nvml.GetUUID, slice, &slices[gpu->slice_count]));

@@ -13,7 +13,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define MOST_LOWER_DEVICES 4
+#define MAX_LOWER_DEVICES 4
 
 typedef struct port {
     mgi_line_t name, device, netdev, bus_id, network;
@@ -251,7 +251,7 @@ static mgi_line_t find_card(const finder_t *self, const char *netdev)
 {
     mgi_line_t name, bus_id = {""};
     SET_LINE(name, "%s", netdev);
-    for (int depth = 0; depth < MOST_LOWER_DEVICES && *name.text && !*bus_id.text; depth++) {
+    for (int depth = 0; depth < MAX_LOWER_DEVICES && *name.text && !*bus_id.text; depth++) {
         bus_id = mgi_sysfs_bus_id("%s/class/net/%s/device", self->sysfs, name.text);
         glob_t lower = mgi_sysfs_find("%s/class/net/%s/lower_*", self->sysfs, name.text);
         SET_LINE(name, "%s", lower.gl_pathc ? basename(lower.gl_pathv[0]) + strlen("lower_") : "");

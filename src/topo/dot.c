@@ -18,7 +18,7 @@ static const struct {
 };
 
 static const struct {
-    double least_share;
+    double min_share;
     const char *colour, *name;
     int width;
 } bands[] = {{0.995, "#c81e1e", "full", 3},
@@ -71,7 +71,7 @@ static void write_load(FILE *to, const mgi_edge_t *edge, double load)
         fputs("label=\" failed\" style=dotted color=black", to);
         return;
     }
-    while (load / edge->gb_per_s < bands[band].least_share)
+    while (load / edge->gb_per_s < bands[band].min_share)
         band++;
     fprintf(to, "color=\"%s\" fontcolor=\"%s\" penwidth=%d", bands[band].colour, bands[band].colour,
             bands[band].width);

@@ -61,7 +61,7 @@ static size_t character_bytes(const unsigned char *at)
     return code < lowest[bytes] || is_reserved ? 0 : bytes;
 }
 
-static mgi_status_t check_text(const char *what, const char *text, size_t most_bytes)
+static mgi_status_t check_text(const char *what, const char *text, size_t max_bytes)
 {
     size_t length = 0;
     for (size_t step; text[length]; length += step) {
@@ -70,9 +70,9 @@ static mgi_status_t check_text(const char *what, const char *text, size_t most_b
                             "%s has a control character or bad UTF-8 at byte %zu; remove it", what,
                             length + 1);
     }
-    if (length == 0 || length > most_bytes)
+    if (length == 0 || length > max_bytes)
         return mgi_fail(MGI_ERR_INVALID, "%s has %zu bytes; it must have 1 to %zu", what, length,
-                        most_bytes);
+                        max_bytes);
     return MGI_OK;
 }
 

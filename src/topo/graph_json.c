@@ -4,7 +4,7 @@
 
 #define FORMAT "mgi-topology"
 #define VERSION 1
-#define MOST_NOTES 65536
+#define MAX_NOTES 65536
 
 static mgi_status_t read_kind(const json_t *object, const char *const *names, unsigned count,
                               unsigned *kind)
@@ -185,7 +185,7 @@ mgi_status_t mgi_graph_from_file(mgi_topology_t *graph, const mgi_json_file_t *f
     MGI_TRY(
         mgi_json_file_array(file, object, "vertices", MGI_REQUIRED, MGI_MAX_VERTICES, &vertices));
     MGI_TRY(mgi_json_file_array(file, object, "edges", MGI_REQUIRED, MGI_MAX_EDGES, &edges));
-    MGI_TRY(mgi_json_file_array(file, object, "notes", MGI_OPTIONAL, MOST_NOTES, &notes));
+    MGI_TRY(mgi_json_file_array(file, object, "notes", MGI_OPTIONAL, MAX_NOTES, &notes));
     if (mgi_json_length(file, vertices) == 0)
         return mgi_fail(MGI_ERR_INVALID, "\"vertices\" is empty; a graph needs at least one");
     MGI_TRY(mgi_json_each(file, vertices, visit_vertex, graph));

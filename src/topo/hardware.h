@@ -11,7 +11,7 @@
 #define MGI_ASSUMED_ETHERNET_RATE 1.25
 
 /* No GPU has more. One that seems to reaches its peers through an NVSwitch. */
-#define MGI_MOST_NVLINKS 18
+#define MGI_MAX_NVLINKS 18
 
 /* Zero where the source does not say. */
 typedef struct mgi_pci_id {

@@ -20,7 +20,7 @@ typedef struct mgi_part {
     uint32_t parent;        /* An earlier part, or a CPU; MGI_NONE for a CPU or an NVSwitch. */
     double pcie_gb_per_s;   /* Towards the parent; 0 if unknown. */
     double nvlink_gb_per_s; /* Of one of a GPU's links; 0 if unknown. */
-    uint32_t most_nvlinks;  /* Of a GPU's card; 0 if unknown. */
+    uint32_t max_nvlinks;   /* Of a GPU's card; 0 if unknown. */
     bool is_pcie_highest;   /* The rate is not that of the moment, so not that of an idle link. */
     bool is_pcie_assumed;
     bool gpudirect_works; /* Both the GPU and the NIC must say so. */

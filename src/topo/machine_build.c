@@ -104,8 +104,8 @@ static mgi_status_t find_hidden_switches(builder_t *self)
         self->places[bonds[i].from].nvlinks += joins_gpus(self, &bonds[i]) ? bonds[i].links : 0;
     for (uint32_t i = 0; i < count; i++) {
         place_t *from = &self->places[bonds[i].from], *to = &self->places[bonds[i].to];
-        const uint32_t most = mgi_machine_part(self->machine, bonds[i].from)->most_nvlinks;
-        if (!joins_gpus(self, &bonds[i]) || from->nvlinks <= (most ? most : MGI_MOST_NVLINKS) ||
+        const uint32_t most = mgi_machine_part(self->machine, bonds[i].from)->max_nvlinks;
+        if (!joins_gpus(self, &bonds[i]) || from->nvlinks <= (most ? most : MGI_MAX_NVLINKS) ||
             from->nvlinks == bonds[i].links)
             continue;
         if (from->fabric == MGI_NONE && (from->fabric = to->fabric) == MGI_NONE)
@@ -163,13 +163,13 @@ static mgi_status_t add_bond(builder_t *self, const mgi_bond_t *bond)
     return MGI_OK;
 }
 
-static mgi_status_t assume_card(builder_t *self, uint32_t most_links)
+static mgi_status_t assume_card(builder_t *self, uint32_t max_links)
 {
     mgi_machine_t *machine = self->machine;
     const uint32_t widest = mgi_machine_widest_bond(machine);
     const mgi_card_t *card = machine->card;
     if (!card)
-        card = mgi_card_assumed(widest > most_links ? widest : most_links);
+        card = mgi_card_assumed(widest > max_links ? widest : max_links);
     self->assumed_pcie = mgi_pcie_rate_of_generation(card->pcie_generation, 16);
     if (!widest)
         return MGI_OK;
@@ -188,16 +188,16 @@ static mgi_status_t add_nvlinks(builder_t *self)
     for (uint32_t i = 0; i < self->machine->bonds.count; i++)
         MGI_TRY(add_bond(self, &self->machine->bonds.items[i]));
 
-    uint32_t most_links = 0;
+    uint32_t max_links = 0;
     for (uint32_t part = 0; part < self->machine->parts.count; part++) {
         const place_t *place = &self->places[part];
         const uint32_t switched = (uint32_t)place->to_fabric.links;
         const uint32_t links = switched ? switched : place->nvlinks;
-        most_links = links > most_links ? links : most_links;
+        max_links = links > max_links ? links : max_links;
         if (switched)
             MGI_TRY(mgi_graph_join(self->graph, place->to_fabric));
     }
-    MGI_TRY(assume_card(self, most_links));
+    MGI_TRY(assume_card(self, max_links));
     if (self->machine->lists_nvlinks || self->numbers[MGI_VERTEX_GPU] < 2)
         return MGI_OK;
     return mgi_graph_note(self->graph, "the source does not say whether the GPUs have NVLink, so "

@@ -38,7 +38,7 @@ mgi_status_t mgi_machine_apply_card(mgi_machine_t *machine)
         if (is_unidentified(part)) {
             part->nvlink_gb_per_s = rate;
             part->vertex.model = part->vertex.model ? part->vertex.model : card->name;
-            part->most_nvlinks = card->nvlinks;
+            part->max_nvlinks = card->nvlinks;
         } else if (part->vertex.kind == MGI_VERTEX_GPU && card->nvlinks &&
                    part->nvlink_gb_per_s != rate) {
             machine->card = NULL;

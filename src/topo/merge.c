@@ -1,6 +1,6 @@
 #include "topo/cluster.h"
 
-#include "topo/seats.h"
+#include "topo/locality.h"
 
 #include <stdio.h>
 

@@ -5,10 +5,10 @@
 
 #include <string.h>
 
-#define MOST_TEXT_BYTES (UINT32_C(16) << 20)
+#define MAX_TEXT_BYTES (UINT32_C(16) << 20)
 
 /* The largest graph, as MGI writes it. */
-#define MOST_OWN_BYTES (UINT32_C(1) << 30)
+#define MAX_OWN_BYTES (UINT32_C(1) << 30)
 
 typedef enum syntax { NO_DOCUMENT, JSON, XML } syntax_t;
 
@@ -35,8 +35,8 @@ uint32_t mgi_topology_limit(const char *head, size_t bytes)
 {
     static const char own[] = "{\"format\": \"mgi-topology\",\n";
     if (bytes >= strlen(own) && memcmp(head, own, strlen(own)) == 0)
-        return MOST_OWN_BYTES;
-    return memchr(head, '{', bytes) ? MGI_MAX_JSON_FILE_BYTES : MOST_TEXT_BYTES;
+        return MAX_OWN_BYTES;
+    return memchr(head, '{', bytes) ? MGI_MAX_JSON_FILE_BYTES : MAX_TEXT_BYTES;
 }
 
 static void advance(cursor_t *cursor, const char *to)
@@ -210,15 +210,15 @@ mgi_status_t mgi_read_any(mgi_machine_t *machine, const char *text, size_t bytes
     const bool is_doubtful = document.syntax == NO_DOCUMENT;
     if (is_doubtful) {
         const mgi_status_t status =
-            bytes <= MOST_TEXT_BYTES ? read_table(machine, text, bytes) : MGI_END;
+            bytes <= MAX_TEXT_BYTES ? read_table(machine, text, bytes) : MGI_END;
         if (status != MGI_END)
             return status;
         document = cursor.doubtful;
     }
-    if (document.syntax != JSON && bytes > MOST_TEXT_BYTES)
+    if (document.syntax != JSON && bytes > MAX_TEXT_BYTES)
         return mgi_fail(MGI_ERR_INVALID,
                         "it is larger than the limit of %u MiB, and is not MGI's JSON",
-                        MOST_TEXT_BYTES >> 20);
+                        MAX_TEXT_BYTES >> 20);
     if (document.syntax == NO_DOCUMENT)
         return mgi_fail(MGI_ERR_INVALID,
                         "line 1: %s; give MGI's JSON, hwloc XML, NCCL XML or the output of "

@@ -12,9 +12,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MOST_MATRIX_OBJECTS 1024
+#define MAX_MATRIX_OBJECTS 1024
 
-enum { PORT_ACTIVE = 4, MOST_PORTS = 8 };
+enum { PORT_ACTIVE = 4, MAX_PORTS = 8 };
 
 typedef struct reader {
     mgi_machine_t *machine;
@@ -108,7 +108,7 @@ static const char *netdev_of(const reader_t *self, const mgi_element_t *device, 
 static mgi_status_t read_rdma_device(reader_t *self, const mgi_element_t *object, uint32_t card)
 {
     const char *name = mgi_xml_get(object, "name");
-    for (int port = 1; port <= MOST_PORTS; port++) {
+    for (int port = 1; port <= MAX_PORTS; port++) {
         char key[32];
         snprintf(key, sizeof(key), "Port%dState", port);
         const char *state = info(object, key), *id = name;
@@ -298,7 +298,7 @@ static mgi_status_t find_numbered(reader_t *self, int gp_index, uint32_t *part)
 static mgi_status_t read_nvlinks(reader_t *self, const mgi_element_t *matrix, uint32_t count)
 {
     numbers_t indexes = {0}, values = {0};
-    uint32_t parts[MOST_MATRIX_OBJECTS];
+    uint32_t parts[MAX_MATRIX_OBJECTS];
     MGI_TRY(read_numbers(self, matrix, "indexes", count, &indexes));
     MGI_TRY(read_numbers(self, matrix, "u64values", count * count, &values));
     for (uint32_t i = 0; i < indexes.count; i++)
@@ -332,9 +332,9 @@ static mgi_status_t read_matrix(reader_t *self, const mgi_element_t *matrix)
     int count = 0, kind = MEANS_LATENCY;
     MGI_TRY(mgi_xml_integer(matrix, "nbobjs", 10, &count));
     MGI_TRY(mgi_xml_integer(matrix, "kind", 10, &kind));
-    if (count < 1 || count > MOST_MATRIX_OBJECTS)
+    if (count < 1 || count > MAX_MATRIX_OBJECTS)
         return mgi_fail(MGI_ERR_INVALID, "nbobjs is %d; it must be 1 to %d", count,
-                        MOST_MATRIX_OBJECTS);
+                        MAX_MATRIX_OBJECTS);
     if (mgi_xml_has(matrix, "name", "NVLinkBandwidth") && !self->machine->lists_nvlinks)
         return read_nvlinks(self, matrix, (uint32_t)count);
     if ((kind & MEANS_LATENCY) &&

@@ -29,7 +29,7 @@ typedef struct tcp_conn {
 static size_t advance(list_t *list, size_t bytes)
 {
     for (; list->count && bytes; list->count--, list->segments++) {
-        const size_t taken = mgi_least(bytes, list->segments->iov_len);
+        const size_t taken = mgi_min(bytes, list->segments->iov_len);
         list->segments->iov_base = (char *)list->segments->iov_base + taken;
         bytes -= taken;
         if ((list->segments->iov_len -= taken))
@@ -75,7 +75,7 @@ static bool pull(tcp_conn_t *self)
         return false;
     while (self->in.count && self->ahead_start < self->ahead_end) {
         const size_t bytes =
-            mgi_least(self->in.segments->iov_len, self->ahead_end - self->ahead_start);
+            mgi_min(self->in.segments->iov_len, self->ahead_end - self->ahead_start);
         memcpy(self->in.segments->iov_base, self->ahead + self->ahead_start, bytes);
         self->ahead_start += bytes;
         advance(&self->in, bytes);

@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
-#define LEAST_PINNED_MIB 512U
+#define MIN_PINNED_MIB 512U
 
 #define INSIDE_A_PROCESS (MGI_TRANSPORT_BIT(PEER) | MGI_TRANSPORT_BIT(HOST))
 
@@ -46,7 +46,7 @@ mgi_status_t mgi_transport_connect(mgi_transport_t transport, const mgi_gpu_ops_
 /* Some capabilities lift the limit, so the kernel is asked. No page is touched. */
 mgi_status_t mgi_rdma_check_pinning(void)
 {
-    const size_t bytes = (size_t)LEAST_PINNED_MIB << 20;
+    const size_t bytes = (size_t)MIN_PINNED_MIB << 20;
     struct rlimit limit;
     if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur >= bytes)
         return MGI_OK;
@@ -58,7 +58,7 @@ mgi_status_t mgi_rdma_check_pinning(void)
                      : mgi_fail(MGI_ERR_NO_ROUTE,
                                 "`ulimit -l` lets it pin %" PRIu64 " KiB, and RDMA needs %u MiB or "
                                 "more; set it to unlimited (in Docker: --ulimit memlock=-1)",
-                                (uint64_t)limit.rlim_cur >> 10, LEAST_PINNED_MIB);
+                                (uint64_t)limit.rlim_cur >> 10, MIN_PINNED_MIB);
 }
 
 mgi_status_t mgi_transport_choose(const mgi_gpu_ops_t *ops, uint64_t allowed, int a, int b,

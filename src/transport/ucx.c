@@ -16,7 +16,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MOST_ADDRESS_BYTES 8192
+#define MAX_ADDRESS_BYTES 8192
 #define CLOSING_MS 50
 #define PACK_BYTES 262144U
 #define PACKED_TAG_BIT 1U
@@ -31,7 +31,7 @@ typedef struct requests {
 
 typedef struct introduction {
     uint64_t tag;
-    char address[MOST_ADDRESS_BYTES];
+    char address[MAX_ADDRESS_BYTES];
 } introduction_t;
 
 typedef struct ucx_conn {
@@ -43,7 +43,7 @@ typedef struct ucx_conn {
     requests_t sends, receives;
     mgi_ucx_rma_t rmas[MGI_MAX_RMAS];
 
-    size_t least_long_bytes; /* 0 if nothing is packed. */
+    size_t min_long_bytes; /* 0 if nothing is packed. */
     char *packed_out, *packed_in;
     size_t out_room, in_start, in_end;
     void *packed_receive;
@@ -97,7 +97,7 @@ static bool pack(ucx_conn_t *self, const struct iovec *segments, size_t count)
 {
     size_t bytes = 0;
     for (const struct iovec *at = segments; at < segments + count; at++)
-        bytes += at->iov_len < self->least_long_bytes ? at->iov_len : 0;
+        bytes += at->iov_len < self->min_long_bytes ? at->iov_len : 0;
     if (bytes > self->out_room) {
         free(self->packed_out);
         if (!(self->packed_out = malloc(self->out_room = mgi_round_up(bytes, PACK_BYTES))))
@@ -105,11 +105,11 @@ static bool pack(ucx_conn_t *self, const struct iovec *segments, size_t count)
     }
     char *to = self->packed_out;
     for (const struct iovec *at = segments; at < segments + count; at++) {
-        if (at->iov_len < self->least_long_bytes)
+        if (at->iov_len < self->min_long_bytes)
             to = mempcpy(to, at->iov_base, at->iov_len);
     }
     for (size_t at = 0; at < bytes; at += PACK_BYTES)
-        post_send(self, (struct iovec){self->packed_out + at, mgi_least(bytes - at, PACK_BYTES)},
+        post_send(self, (struct iovec){self->packed_out + at, mgi_min(bytes - at, PACK_BYTES)},
                   self->far_tag | PACKED_TAG_BIT);
     return true;
 }
@@ -124,7 +124,7 @@ static void send_list(mgi_conn_t *base, struct iovec *segments, size_t count)
     if (!pack(self, segments, count))
         return;
     for (size_t i = 0; i < count; i++) {
-        if (segments[i].iov_len >= self->least_long_bytes)
+        if (segments[i].iov_len >= self->min_long_bytes)
             post_send(self, segments[i], self->far_tag);
     }
     retire(self, &self->sends);
@@ -161,11 +161,11 @@ static bool unpack(ucx_conn_t *self)
     bool moved = false;
     for (; self->unpacking < self->unpacking_end; self->unpacking++, self->unpacked_bytes = 0) {
         const struct iovec segment = *self->unpacking;
-        while (segment.iov_len < self->least_long_bytes && self->unpacked_bytes < segment.iov_len) {
+        while (segment.iov_len < self->min_long_bytes && self->unpacked_bytes < segment.iov_len) {
             if (!refill(self))
                 return moved;
             const size_t bytes =
-                mgi_least(segment.iov_len - self->unpacked_bytes, self->in_end - self->in_start);
+                mgi_min(segment.iov_len - self->unpacked_bytes, self->in_end - self->in_start);
             memcpy((char *)segment.iov_base + self->unpacked_bytes,
                    self->packed_in + self->in_start, bytes);
             self->in_start += bytes;
@@ -216,7 +216,7 @@ static void receive_list(mgi_conn_t *base, struct iovec *segments, size_t count)
     self->unpacking_end = segments + count;
     for (const struct iovec *at = segments; at < segments + count; at++) {
         ucp_request_param_t memory;
-        if (at->iov_len < self->least_long_bytes)
+        if (at->iov_len < self->min_long_bytes)
             continue;
         const mgi_ucx_mapping_t *mapping = mgi_ucx_locate(self->worker->context, *at, &memory);
         self->unflushed = mapping && self->loopback ? mapping : self->unflushed;
@@ -403,7 +403,7 @@ static mgi_status_t prepare(ucx_conn_t *self, mgi_poller_t *poller, mgi_ucx_cont
     ucp_address_t *address;
     size_t bytes;
     if (!(self->introductions = calloc(2, sizeof(introduction_t))) ||
-        (self->least_long_bytes && !(self->packed_in = malloc(PACK_BYTES))))
+        (self->min_long_bytes && !(self->packed_in = malloc(PACK_BYTES))))
         return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a UCX endpoint");
     MGI_TRY(mgi_random(&self->own_tag, sizeof(self->own_tag)));
     self->introductions->tag = self->own_tag &= ~(ucp_tag_t)PACKED_TAG_BIT;
@@ -417,10 +417,10 @@ static mgi_status_t prepare(ucx_conn_t *self, mgi_poller_t *poller, mgi_ucx_cont
     worker->conns = self;
     MGI_TRY(mgi_ucx_check(mgi_ucx.ucp_worker_get_address(worker->handle, &address, &bytes),
                           "give an address"));
-    memcpy(self->introductions->address, address, mgi_least(bytes, MOST_ADDRESS_BYTES));
+    memcpy(self->introductions->address, address, mgi_min(bytes, MAX_ADDRESS_BYTES));
     const mgi_status_t status =
-        bytes > MOST_ADDRESS_BYTES
-            ? mgi_fail(MGI_ERR_NO_ROUTE, "UCX's address has over %d bytes", MOST_ADDRESS_BYTES)
+        bytes > MAX_ADDRESS_BYTES
+            ? mgi_fail(MGI_ERR_NO_ROUTE, "UCX's address has over %d bytes", MAX_ADDRESS_BYTES)
         : context->config.mode == MGI_MODE_ZERO_COPY && context->config.has_gpu
             ? open_endpoint(self, address, &self->loopback)
             : MGI_OK;
@@ -439,7 +439,7 @@ mgi_status_t mgi_ucx_open(mgi_poller_t *poller, mgi_ucx_context_t *context, bool
         return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a UCX endpoint");
     }
     self->base.ops = &ops;
-    self->least_long_bytes = packs ? MGI_UCX_LONG_SEGMENT_BYTES : 0;
+    self->min_long_bytes = packs ? MGI_UCX_LONG_SEGMENT_BYTES : 0;
     mgi_status_t status = mgi_tcp_open(poller, session, &self->socket);
     if (status == MGI_OK)
         status = prepare(self, poller, context);

@@ -61,9 +61,9 @@ mgi_status_t mgi_ucx_register(mgi_ucx_contexts_t *contexts, mgi_gpu_region_t *re
 void mgi_ucx_deregister(mgi_ucx_contexts_t *contexts, mgi_gpu_region_t *region);
 
 /* Lets the far ends of a context's connections put to host memory, and get from it. */
-mgi_status_t mgi_ucx_expose(const mgi_ucx_context_t *context, void *memory, size_t bytes,
-                            void **exposure, mgi_memory_key_t *key);
-void mgi_ucx_conceal(const mgi_ucx_context_t *context, void *exposure);
+mgi_status_t mgi_ucx_register_memory(const mgi_ucx_context_t *context, void *memory, size_t bytes,
+                                     void **registration, mgi_memory_key_t *key);
+void mgi_ucx_deregister_memory(const mgi_ucx_context_t *context, void *registration);
 
 /*
  * As mgi_tcp_open(); the session only introduces the two ends. With `packs`, which both must give,

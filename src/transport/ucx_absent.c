@@ -21,8 +21,8 @@ mgi_status_t mgi_ucx_register(mgi_ucx_contexts_t *contexts, mgi_gpu_region_t *re
     return mgi_ucx_probe();
 }
 
-mgi_status_t mgi_ucx_expose(const mgi_ucx_context_t *context, void *memory, size_t bytes,
-                            void **exposure, mgi_memory_key_t *key)
+mgi_status_t mgi_ucx_register_memory(const mgi_ucx_context_t *context, void *memory, size_t bytes,
+                                     void **registration, mgi_memory_key_t *key)
 {
     return mgi_ucx_probe();
 }
@@ -51,6 +51,6 @@ uint64_t mgi_ucx_arm(const mgi_poller_t *poller)
 
 void mgi_ucx_contexts_close(mgi_ucx_contexts_t *contexts) {}
 void mgi_ucx_deregister(mgi_ucx_contexts_t *contexts, mgi_gpu_region_t *region) {}
-void mgi_ucx_conceal(const mgi_ucx_context_t *context, void *exposure) {}
+void mgi_ucx_deregister_memory(const mgi_ucx_context_t *context, void *registration) {}
 
 // NOLINTEND(misc-unused-parameters)

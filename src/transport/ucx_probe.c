@@ -32,7 +32,7 @@ static mgi_status_t send_segments(mgi_poller_t *poller, mgi_conn_t *const *conns
 {
     char *const halves[] = {memory.iov_base, (char *)memory.iov_base + memory.iov_len / 2};
     MGI_TRY(settle(poller, conns));
-    for (size_t bytes = 1; bytes <= mgi_least(memory.iov_len / 2, LONGEST_BYTES); bytes *= 64) {
+    for (size_t bytes = 1; bytes <= mgi_min(memory.iov_len / 2, LONGEST_BYTES); bytes *= 64) {
         struct iovec sent = {halves[0], bytes}, received = {halves[1], bytes};
         conns[1]->ops->receive(conns[1], &received, 1);
         conns[0]->ops->send(conns[0], &sent, 1);

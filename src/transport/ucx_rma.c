@@ -17,8 +17,8 @@ mgi_status_t mgi_ucx_pack_key(const mgi_ucx_context_t *context, ucp_mem_h memory
     return fits ? MGI_OK : mgi_fail(MGI_ERR_NO_ROUTE, "UCX's key has %zu bytes", length);
 }
 
-mgi_status_t mgi_ucx_expose(const mgi_ucx_context_t *context, void *memory, size_t bytes,
-                            void **exposure, mgi_memory_key_t *key)
+mgi_status_t mgi_ucx_register_memory(const mgi_ucx_context_t *context, void *memory, size_t bytes,
+                                     void **registration, mgi_memory_key_t *key)
 {
     const ucp_mem_map_params_t wanted = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
                                                        UCP_MEM_MAP_PARAM_FIELD_LENGTH |
@@ -31,15 +31,15 @@ mgi_status_t mgi_ucx_expose(const mgi_ucx_context_t *context, void *memory, size
         mgi_ucx_check(mgi_ucx.ucp_mem_map(context->handle, &wanted, &handle), "register memory"));
     const mgi_status_t status = mgi_ucx_pack_key(context, handle, key);
     if (status == MGI_OK)
-        *exposure = handle;
+        *registration = handle;
     else
         mgi_ucx.ucp_mem_unmap(context->handle, handle);
     return status;
 }
 
-void mgi_ucx_conceal(const mgi_ucx_context_t *context, void *exposure)
+void mgi_ucx_deregister_memory(const mgi_ucx_context_t *context, void *registration)
 {
-    mgi_ucx.ucp_mem_unmap(context->handle, exposure);
+    mgi_ucx.ucp_mem_unmap(context->handle, registration);
 }
 
 mgi_status_t mgi_ucx_rma_begin(mgi_ucx_rma_t *self, ucp_ep_h endpoint, const mgi_rma_t *rma)

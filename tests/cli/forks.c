@@ -21,7 +21,7 @@
 #define OK(call) EXPECT(MGI_OK, call)
 #define INERT(call) EXPECT(MGI_ERR_INVALID, call)
 #define SITES 8
-#define PATIENCE_S 20
+#define WAIT_LIMIT_S 20
 
 static const mgi_halo_field_t field = {sizeof(field), .site_bytes = sizeof(int64_t)};
 static const mgi_lattice_options_t shape = {sizeof(shape), {2UL * SITES}, {1}, .keeps_order = 1};
@@ -175,7 +175,7 @@ static void work_alone(void)
 static void be_child(int sockets_before, int lifeline)
 {
     char byte;
-    alarm(PATIENCE_S);
+    alarm(WAIT_LIMIT_S);
     if (lifeline >= 0) {
         alarm(0);
         _exit(read(lifeline, &byte, 1) != 0);
@@ -201,7 +201,7 @@ int main(int count, char **words)
     if (kills && rank == 1)
         raise(SIGKILL);
     if (kills) {
-        EXPECT(MGI_ERR_PEER, mgi_group_all_gather(own.group, NULL, 0, NULL, PATIENCE_S * 1000UL));
+        EXPECT(MGI_ERR_PEER, mgi_group_all_gather(own.group, NULL, 0, NULL, WAIT_LIMIT_S * 1000UL));
         puts(mgi_last_error());
         fflush(stdout);
         _exit(0);

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 from planning.machines import Builder
-from planning.optimum import MOST_HOPS, Programme, Rules
+from planning.optimum import MAX_HOPS, Programme, Rules
 from support import mgi_json
 
 
@@ -124,7 +124,7 @@ def check_flows(graph, plan, demand):
         stops = [i for i, vertex in enumerate(path) if kinds[vertex] != "pcie_switch"]
         assert all(tuple(flow["edges"][a:b]) in ways for a, b in pairwise(stops))
         visited = [path[0], *relays(flow, endpoints), path[-1]]
-        assert len(set(visited)) == len(visited) <= MOST_HOPS + 1
+        assert len(set(visited)) == len(visited) <= MAX_HOPS + 1
         delivered[flow["src"], flow["dst"]] += flow["gb_per_s"]
         for edge in flow["edges"]:
             loads[edge] += flow["gb_per_s"]
@@ -145,7 +145,7 @@ def follow_tables(saved, demand):
     for visited, destination, rate in batches:
         if visited[-1] == destination:
             continue
-        for way in rows[visited[-1], destination, MOST_HOPS + 1 - len(visited)]:
+        for way in rows[visited[-1], destination, MAX_HOPS + 1 - len(visited)]:
             assert way["next"] not in visited
             batches.append(([*visited, way["next"]], destination, rate * way["weight"]))
             for edge in way["edges"]:

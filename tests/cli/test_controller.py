@@ -191,11 +191,11 @@ def test_one_job_cannot_reach_anothers_channels_even_with_its_name(here, address
 
     namesake = admitted(address)
     namesake.join(job["name"], 0, 1, "other", None, ["GPU-0"])
-    roster = namesake.receive_json(agent.ROSTER)
-    assert len(roster["cards"]) == 1
+    rank_list = namesake.receive_json(agent.RANK_LIST)
+    assert len(rank_list["peer_infos"]) == 1
     namesake.send(agent.DELETE, {"channel": 1})
     namesake.send(agent.STATUS)
     assert job in json.loads(namesake.receive(agent.STATUS))["jobs"]
-    for secret in ["", roster["secret"]]:
+    for secret in ["", rank_list["secret"]]:
         with pytest.raises(RefusedError, match="token is wrong"):
             Agent(listeners_of(ranks[0])[0]).shake_hands(TOKEN, secret, (1, 0, 1))

@@ -267,7 +267,7 @@ CUresult cuLibraryLoadData(CUlibrary *out, const void *code, CUjit_option *optio
 CUresult cuKernelGetFunction(CUfunction *out, CUkernel kernel) { return in_context([&] { return give(out, kernel); }); }
 CUresult cuFuncLoad(CUfunction function) { return CUDA_SUCCESS; }
 CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, size_t *bytes) { give(offset, 0); return give(bytes, function->kernel->argument_bytes); }
-CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *out, CUfunction function, int threads, size_t shared) { return on_device([&] { return give(out, shared > size_t(function->shared_limit) ? 0 : shared > most_shared_bytes / blocks_per_sm ? 1 : blocks_per_sm); }); }
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *out, CUfunction function, int threads, size_t shared) { return on_device([&] { return give(out, shared > size_t(function->shared_limit) ? 0 : shared > max_shared_bytes / blocks_per_sm ? 1 : blocks_per_sm); }); }
 
 /* There is no other GPU, and no other process sees this one. */
 CUresult cuCtxDisablePeerAccess(CUcontext peer) { return CUDA_ERROR_NOT_SUPPORTED; }
@@ -317,7 +317,7 @@ CUresult cuDeviceGetAttribute(int *out, CUdevice_attribute name, CUdevice device
     case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:
         return give(out, setting("EMULATOR_L2_BYTES", 50 << 20));
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
-        return give(out, most_shared_bytes);
+        return give(out, max_shared_bytes);
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
         return give(out, 9);
     default:
@@ -391,7 +391,7 @@ CUresult cuLibraryGetKernel(CUkernel *out, CUlibrary library, const char *name)
 {
     return on_device([&] {
         const Kernel *kernel = find_kernel(name);
-        if (!kernel || kernel->argument_bytes > most_argument_bytes)
+        if (!kernel || kernel->argument_bytes > max_argument_bytes)
             return kernel ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_NOT_FOUND;
         const CUfunc_st fresh{kernel, default_shared_bytes};
         return give(out, &functions.emplace(kernel, fresh).first->second);
@@ -403,14 +403,14 @@ CUresult cuFuncGetAttribute(int *out, CUfunction_attribute name, CUfunction func
     return on_device([&] {
         if (name == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
             return give(out, function->shared_limit);
-        return give(out, name == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? most_threads : 0);
+        return give(out, name == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? max_threads : 0);
     });
 }
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute name, int value)
 {
     if (name != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES ||
-        unsigned(value) > most_shared_bytes)
+        unsigned(value) > max_shared_bytes)
         return CUDA_ERROR_INVALID_VALUE;
     return on_device([&] { return give(&function->shared_limit, value); });
 }
@@ -422,7 +422,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned y, unsign
     if (y != 1 || z != 1 || threads_y != 1 || threads_z != 1)
         return CUDA_ERROR_NOT_SUPPORTED;
     return on_stream(stream, [&](auto &own) {
-        if (blocks == 0 || blocks > INT32_MAX || threads == 0 || threads > most_threads ||
+        if (blocks == 0 || blocks > INT32_MAX || threads == 0 || threads > max_threads ||
             shared > unsigned(function->shared_limit))
             return CUDA_ERROR_INVALID_VALUE;
         const Kernel *kernel = function->kernel;

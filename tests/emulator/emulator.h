@@ -15,9 +15,9 @@
 namespace emulator
 {
 
-constexpr unsigned most_threads = 1024;
-constexpr unsigned most_shared_bytes = 227 * 1024;
-constexpr size_t most_argument_bytes = 4096;
+constexpr unsigned max_threads = 1024;
+constexpr unsigned max_shared_bytes = 227 * 1024;
+constexpr size_t max_argument_bytes = 4096;
 constexpr size_t memory_bytes = size_t{8} << 30;
 constexpr int poison = 0xa5;
 

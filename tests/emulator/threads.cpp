@@ -22,7 +22,7 @@ namespace
 {
 
 constexpr size_t stack_bytes = 256 << 10, guard_bytes = 64 << 10;
-constexpr unsigned most_accesses_in_a_turn = 512;
+constexpr unsigned max_accesses_in_a_turn = 512;
 
 struct Range {
     uintptr_t start;
@@ -45,27 +45,27 @@ struct Barrier {
     unsigned live, waiting, phase;
     const char *file;
     int line;
-    uint16_t waiters[most_threads];
+    uint16_t waiters[max_threads];
 };
 
 /* Results alternate between two places: a thread may reach the next barrier before others read. */
 struct Warp {
     Exchange exchanges[2];
     Barrier barrier;
-} warps[most_threads / 32];
+} warps[max_threads / 32];
 Barrier block;
 int votes[2];
 
-Fiber fibers[most_threads];
+Fiber fibers[max_threads];
 Context host;
-uint16_t ready[most_threads];
+uint16_t ready[max_threads];
 unsigned ready_count, accesses_left;
 uint64_t random_state;
 bool has_trapped;
 
 const Kernel *running;
-alignas(64) char parameter[most_argument_bytes];
-alignas(128) char shared_space[2 * most_shared_bytes];
+alignas(64) char parameter[max_argument_bytes];
+alignas(128) char shared_space[2 * max_shared_bytes];
 Range image, static_shared, dynamic_shared;
 Range own_stack;
 
@@ -122,7 +122,7 @@ void schedule(Context from)
     ready[place] = ready[--ready_count];
     Fiber &next = fibers[threadIdx.x];
     own_stack = next.stack;
-    accesses_left = 1 + random_below(most_accesses_in_a_turn);
+    accesses_left = 1 + random_below(max_accesses_in_a_turn);
     if (next.context != from)
         switch_context(from, next.context);
 }

@@ -15,27 +15,27 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes);
 
 static void read_as_a_rank(void *context, mgi_frame_t frame)
 {
-    mgi_directory_t *directory = context;
+    mgi_peer_table_t *peer_table = context;
     mgi_routes_t routes = {0};
     json_t *message;
     if (frame.opcode == MGI_OP_ERROR)
         mgi_frame_error(frame);
     if (mgi_frame_json(frame, &message) != MGI_OK)
         return;
-    if (frame.opcode == MGI_OP_ROSTER) {
-        mgi_pool_release(&directory->pool);
-        *directory = (mgi_directory_t){0};
-        if (mgi_directory_read(directory, json_object_get(message, "cards"), 0) != MGI_OK)
-            directory->rank_count = 0;
+    if (frame.opcode == MGI_OP_RANK_LIST) {
+        mgi_pool_release(&peer_table->pool);
+        *peer_table = (mgi_peer_table_t){0};
+        if (mgi_peer_table_read(peer_table, json_object_get(message, "peer_infos"), 0) != MGI_OK)
+            peer_table->rank_count = 0;
         mgi_rail_list_t rails;
-        for (int rank = 1; rank < directory->rank_count; rank++)
-            mgi_rails_pair(directory, rank, 0, rank % 2 ? MGI_TRANSPORT_UCX : MGI_TRANSPORT_TCP,
+        for (int rank = 1; rank < peer_table->rank_count; rank++)
+            mgi_rails_pair(peer_table, rank, 0, rank % 2 ? MGI_TRANSPORT_UCX : MGI_TRANSPORT_TCP,
                            MGI_MAX_DIRECT_RAILS, &rails);
     }
     if (frame.opcode == MGI_OP_DELIVER_TABLES &&
-        mgi_routes_read(&routes, message, directory->size) == MGI_OK) {
-        mgi_ways_t ways;
-        for (int endpoint = 0; endpoint < directory->size; endpoint++)
+        mgi_routes_read(&routes, message, peer_table->size) == MGI_OK) {
+        mgi_planned_paths_t ways;
+        for (int endpoint = 0; endpoint < peer_table->size; endpoint++)
             mgi_routes_find(&routes, 0, endpoint, &ways);
     }
     mgi_pool_release(&routes.pool);
@@ -45,11 +45,11 @@ static void read_as_a_rank(void *context, mgi_frame_t frame)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
 {
     mgi_registry_t registry = {.send = read_as_a_rank, .heartbeat_ms = 1000};
-    mgi_directory_t directories[CLIENTS] = {{.rank = 0}};
+    mgi_peer_table_t peer_tables[CLIENTS] = {{.rank = 0}};
     mgi_client_t clients[CLIENTS];
     mgi_frame_header_t header;
     for (int i = 0; i < CLIENTS; i++) {
-        clients[i] = (mgi_client_t){.context = &directories[i]};
+        clients[i] = (mgi_client_t){.context = &peer_tables[i]};
         mgi_registry_add(&registry, &clients[i]);
     }
     for (size_t at = 0; bytes - at > sizeof(header); at += header.bytes) {
@@ -69,7 +69,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
     for (int i = 0; i < CLIENTS; i++)
         mgi_registry_remove(&registry, &clients[i]);
     for (int i = 0; i < CLIENTS; i++)
-        mgi_pool_release(&directories[i].pool);
+        mgi_pool_release(&peer_tables[i].pool);
     mgi_registry_free(&registry);
     return 0;
 }

@@ -23,11 +23,15 @@ def send(client, opcode, body):
 
 
 for rank in range(2):
-    contact = {"nic": "eth0", "rdma": True, "address": "[::1]:9", "network": "net", "near": True}
+    nic = {"nic": "eth0", "rdma": True, "address": "[::1]:9", "network": "net", "near": True}
     endpoints = [{"gpu": 0, "sms": 9, "uuid": "1"}, {}]
-    card = {"host": f"h{rank}", "local": "@x", "contacts": [contact], "endpoints": endpoints}
+    peer_info = {"host": f"h{rank}", "local": "@x", "nics": [nic], "endpoints": endpoints}
     send(rank, agent.REPORT, {"host": f"h{rank}", "graph": GRAPH, "stands_alone": rank == 1})
-    send(rank, agent.JOIN, {"job": "j", "rank": rank, "size": 2, "card": card, "secret": ""})
+    send(
+        rank,
+        agent.JOIN,
+        {"job": "j", "rank": rank, "size": 2, "peer_info": peer_info, "secret": ""},
+    )
 send(0, agent.CREATE, {"channel": 1, "wants_tables": True})
 send(1, agent.CREATE, {"channel": 2, "wants_tables": True, "sources": [0], "destinations": [1, 2]})
 for opcode in (agent.HEARTBEAT, agent.STATUS, agent.DELETE, agent.ERROR):

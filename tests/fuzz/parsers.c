@@ -9,7 +9,7 @@
 #define TARGET "json"
 #endif
 
-#define MOST_PLANNED_EDGES 300
+#define MAX_PLANNED_EDGES 300
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes);
 
@@ -59,7 +59,7 @@ static void fuzz_topology(const char *text, size_t bytes)
     require(mgi_topology_parse(json, strlen(json), NULL, &copy) == MGI_OK, "no round trip");
     require(mgi_topology_format(copy, MGI_FORMAT_JSON, &again) == MGI_OK, "no JSON again");
     require(strcmp(json, again) == 0, "the round trip differs");
-    if (topology->edges.count <= MOST_PLANNED_EDGES)
+    if (topology->edges.count <= MAX_PLANNED_EDGES)
         try_planning(topology, (mgi_plan_options_t){sizeof(mgi_plan_options_t), .destination = 1,
                                                     .pattern = bytes / 4 % MGI_PATTERN_MATRIX});
     free(json);

@@ -32,7 +32,7 @@
 
 #define RANKS 3
 #define LONG_BYTES 12000
-#define MOST_INPUT_BYTES 65536
+#define MAX_INPUT_BYTES 65536
 #define IS(name) (strcmp(TARGET, name) == 0)
 
 int LLVMFuzzerInitialize(const int *count, char ***arguments);
@@ -104,7 +104,7 @@ mgi_status_t __wrap_mgi_collective_gather(mgi_collective_t *collective, const vo
                                           size_t bytes, void *all)
 {
     static _Thread_local uint8_t step;
-    if (!IS("votes") || !input || !bytes || collective->peers != mgi_group_roster(groups[1])->peers)
+    if (!IS("votes") || !input || !bytes || collective->peers != mgi_group_comm(groups[1])->peers)
         return __real_mgi_collective_gather(collective, own, bytes, all);
     uint8_t *changed = memcpy(malloc(bytes), own, bytes);
     for (const uint8_t *at = input; at + 4 <= input + input_bytes; at += 4) {
@@ -148,27 +148,27 @@ static void readdress(char *stream, size_t bytes, uint32_t service)
  */
 static int inject(uint32_t proxy, uint32_t service)
 {
-    static char stream[MOST_INPUT_BYTES];
+    static char stream[MAX_INPUT_BYTES];
     static uint32_t generation;
     const mgi_rail_end_t ends[] = {{1, 100, 0}, {0, 100, 0}, {2, MGI_ANY_NIC, 0}};
     const mgi_rail_hop_t last = {ends[1], ends[2], MGI_TRANSPORT_TCP, 0};
-    const mgi_rail_call_t call = {
+    const mgi_connect_request_t call = {
         ++generation,
         (uint8_t)proxy,
         0,
         {IS("relay") ? 2 : 1, MGI_ANY_ADDRESS, {{ends[0], ends[1], MGI_TRANSPORT_TCP, 0}, last}}};
-    mgi_greeting_t greeting = {1, 0, 0, ""};
+    mgi_hello_t hello = {1, 0, 0, ""};
     int sockets[2];
     if (seeds)
         return -1;
-    memcpy(greeting.rail, &call, sizeof(call));
+    memcpy(hello.rail, &call, sizeof(call));
     readdress(memcpy(stream, input, input_bytes), input_bytes, service);
     require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, sockets) == 0 &&
                 write(sockets[1], stream, input_bytes) == (ssize_t)input_bytes &&
                 shutdown(sockets[1], SHUT_WR) == 0,
             "a socket");
-    mgi_engine_admit(mgi_peers_engine(mgi_group_roster(groups[0])->peers),
-                     (mgi_session_t){sockets[0], NULL}, &greeting);
+    mgi_engine_admit(mgi_peers_engine(mgi_group_comm(groups[0])->peers),
+                     (mgi_session_t){sockets[0], NULL}, &hello);
     return sockets[1];
 }
 
@@ -263,7 +263,7 @@ static void play_messages(int rank)
         mgi_am_poll(box, 0);
     mgi_am_poll(box, 0);
     mgi_set_error("the input has ended");
-    mgi_messenger_sever(messengers[rank], !rank);
+    mgi_messenger_disconnect(messengers[rank], !rank);
     for (int i = 0; i < 2 * COUNT; i++)
         MUST(mgi_request_destroy(requests[i]));
     mgi_am_port_close(port);
@@ -275,7 +275,7 @@ static void play_messages(int rank)
 static void forget_packets(void)
 {
     mgi_proxy_t *proxy =
-        mgi_peers_engine(mgi_group_roster(groups[0])->peers)->proxies[MGI_CONTROL_PROXY];
+        mgi_peers_engine(mgi_group_comm(groups[0])->peers)->proxies[MGI_CONTROL_PROXY];
     mgi_proxy_lock(proxy);
     const mgi_flow_t *flow = proxy->services->flows[1];
     for (uint32_t i = 0; flow && i < flow->slot_count; i++)
@@ -357,7 +357,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
         on_all_ranks(join);
     }
     input = data;
-    input_bytes = mgi_least(bytes, MOST_INPUT_BYTES);
+    input_bytes = mgi_min(bytes, MAX_INPUT_BYTES);
     if (IS("votes")) {
         on_all_ranks(play_votes);
         return 0;
@@ -365,7 +365,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
     if (!has_objects)
         on_all_ranks(make_objects);
     seeds ? on_all_ranks(play) : play(0);
-    const bool ends = seeds || mgi_peers_check(mgi_group_roster(groups[0])->peers, MGI_EVERY);
+    const bool ends = seeds || mgi_peers_check(mgi_group_comm(groups[0])->peers, MGI_EVERY);
     if (!(has_objects = !ends && play == play_others))
         on_all_ranks(destroy_objects);
     if (ends)

@@ -2,7 +2,7 @@
  * What anyone who reaches a port can send. The first byte picks the reader: either end of the
  * handshake, or of a session with checksums or TLS. Nothing of it may be let in, or received.
  */
-#include "net/gate.h"
+#include "net/acceptor.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -35,30 +35,30 @@ static mgi_address_t address_named(const char *role)
     return address;
 }
 
-static mgi_status_t approve(void *context, mgi_greeting_t greeting)
+static mgi_status_t approve(void *context, mgi_hello_t hello)
 {
     (void)context;
-    (void)greeting;
+    (void)hello;
     require(false, "a stranger has proved the key");
     return MGI_OK;
 }
 
-static void call_a_gate(const uint8_t *data, size_t bytes)
+static void call_a_acceptor(const uint8_t *data, size_t bytes)
 {
     static mgi_loop_t loop;
-    static mgi_gate_t gate = {&loop, .approve = approve};
+    static mgi_acceptor_t acceptor = {&loop, .approve = approve};
     mgi_address_t address = address_named("gate");
     int socket;
-    gate.credentials = credentials;
+    acceptor.credentials = credentials;
     if (!loop.base)
-        require(mgi_loop_init(&loop, (void (*)(void *))mgi_gate_tick, &gate) == MGI_OK &&
-                    mgi_gate_listen(&gate, &address) == MGI_OK,
+        require(mgi_loop_init(&loop, (void (*)(void *))mgi_acceptor_tick, &acceptor) == MGI_OK &&
+                    mgi_acceptor_listen(&acceptor, &address) == MGI_OK,
                 "listen");
     require(mgi_socket_begin(&address, NULL, MGI_AT_ONCE, &socket, &(int){0}) == MGI_OK, "connect");
     say_all(socket, data, bytes);
     do
         event_base_loop(loop.base, EVLOOP_NONBLOCK);
-    while (gate.oldest);
+    while (acceptor.oldest);
     mgi_close(&socket);
 }
 
@@ -70,8 +70,8 @@ static void answer_a_call(const uint8_t *data, size_t bytes)
     mgi_session_t session;
     int socket = -1;
     require((listener >= 0 || mgi_socket_listen(&address, &listener) == MGI_OK) &&
-                mgi_dialling_begin(&dialling, &address, NULL, &credentials, (mgi_greeting_t){0},
-                                   0) == MGI_OK &&
+                mgi_dialling_begin(&dialling, &address, NULL, &credentials, (mgi_hello_t){0}, 0) ==
+                    MGI_OK &&
                 mgi_socket_accept(listener, &socket, &from) == MGI_OK,
             "connect");
     say_all(socket, data, bytes);
@@ -105,7 +105,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
         return 0;
     const int reader = *data++ % 5;
     if (reader < 2)
-        (reader ? answer_a_call : call_a_gate)(data, bytes);
+        (reader ? answer_a_call : call_a_acceptor)(data, bytes);
     else
         read_records(reader == 2 ? MGI_CHECKSUM : MGI_TLS, reader == 3, data, bytes);
     return 0;

@@ -17,8 +17,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MOST_PARTIES 8
-#define MOST_FIELDS 3
+#define MAX_THREADS 8
+#define MAX_FIELDS 3
 #define UPDATES 3
 #define GUARD_BYTES 64
 #define DELAY_BYTES (256 << 20)
@@ -36,24 +36,24 @@ typedef struct memory {
     char *before, *after, *found, *on_gpu;
 } memory_t;
 
-typedef struct party {
+typedef struct endpoint_thread {
     int endpoint, device;
     void *stream, *delay;
-    memory_t fields[MOST_FIELDS];
-    void *data[MOST_FIELDS];
-} party_t;
+    memory_t fields[MAX_FIELDS];
+    void *data[MAX_FIELDS];
+} endpoint_thread_t;
 
 static uint64_t seed, draws, halo_sites, refusals;
 static const mgi_gpu_ops_t *gpu;
 static mgi_group_t *group;
-static party_t parties[MOST_PARTIES];
-static int party_count;
+static endpoint_thread_t endpoint_threads[MAX_THREADS];
+static int own_count;
 static char ways[200];
 
 static mgi_lattice_options_t shape;
 static mgi_lattice_t *lattice;
 static mgi_halo_t *halo;
-static mgi_halo_field_t fields[MOST_FIELDS];
+static mgi_halo_field_t fields[MAX_FIELDS];
 static size_t field_count, skew;
 static bool is_wanted[81];
 
@@ -94,7 +94,7 @@ static bool make_lattice(void)
 /* The sub-lattices lie inside the lattice, do not overlap, and have all of its sites. */
 static void check_tiling(void)
 {
-    static mgi_geometry_t parts[MOST_PARTIES];
+    static mgi_geometry_t parts[MAX_THREADS];
     int64_t left = 1;
     EACH (i)
         left *= shape.extents[i] ? (int64_t)shape.extents[i] : 1;
@@ -140,7 +140,7 @@ static void make_halo(void)
         is_wanted[code] &= !options.highest_order || order <= options.highest_order;
     }
     options.directions = options.direction_count ? directions : NULL;
-    field_count = 1 + draw(MOST_FIELDS);
+    field_count = 1 + draw(MAX_FIELDS);
     skew = draw(4) ? 0 : draw(16);
     for (mgi_halo_field_t *field = fields; field < fields + field_count; field++) {
         *field = (mgi_halo_field_t){sizeof(*field), .components = draw(2) ? draw(2) : 2 + draw(3)};
@@ -195,7 +195,7 @@ static void model_site(memory_t *memory, size_t field, mgi_site_t site, uint64_t
     if (!is_of_parity && (geometry->layout & MGI_LAYOUT_HALF))
         return;
     const int64_t index = mgi_site_index(geometry, site);
-    const uint64_t value = mgi_hash_more(mgi_hash(update * MOST_FIELDS + field), (uint64_t)global);
+    const uint64_t value = mgi_hash_more(mgi_hash(update * MAX_FIELDS + field), (uint64_t)global);
     REQUIRE(index >= 0 && index < geometry->stored_sites && !is_used[index]);
     REQUIRE(geometry->layout || index == padded);
     REQUIRE(mgi_site_global(geometry, site) == global &&
@@ -230,14 +230,14 @@ static void model(memory_t *memory, size_t field, uint64_t update)
 
 /* ---- Doing it ------------------------------------------------------------------------------ */
 
-static void *allocate(const party_t *self, mgi_memory_kind_t kind, size_t bytes)
+static void *allocate(const endpoint_thread_t *self, mgi_memory_kind_t kind, size_t bytes)
 {
     void *memory = self->device == MGI_CPU ? malloc(bytes) : NULL;
     REQUIRE(memory || (self->device != MGI_CPU && gpu->allocate(kind, bytes, &memory) == MGI_OK));
     return memory;
 }
 
-static void release(const party_t *self, mgi_memory_kind_t kind, void *memory)
+static void release(const endpoint_thread_t *self, mgi_memory_kind_t kind, void *memory)
 {
     if (self->device == MGI_CPU)
         free(memory);
@@ -245,7 +245,7 @@ static void release(const party_t *self, mgi_memory_kind_t kind, void *memory)
         gpu->release(kind, memory);
 }
 
-static void equip(party_t *self)
+static void equip(endpoint_thread_t *self)
 {
     for (size_t i = 0; i < field_count; i++) {
         const uint64_t components = fields[i].components ? fields[i].components : 1;
@@ -265,7 +265,8 @@ static void equip(party_t *self)
     }
 }
 
-static void copy(const party_t *self, void *stream, void *to, const void *from, size_t bytes)
+static void copy(const endpoint_thread_t *self, void *stream, void *to, const void *from,
+                 size_t bytes)
 {
     if (self->device == MGI_CPU)
         memcpy(to, from, bytes);
@@ -274,7 +275,7 @@ static void copy(const party_t *self, void *stream, void *to, const void *from, 
 }
 
 /* On a GPU the fields are written and read on the stream alone, behind other work. */
-static void write_fields(party_t *self, void *stream, uint64_t update)
+static void write_fields(endpoint_thread_t *self, void *stream, uint64_t update)
 {
     for (size_t i = 0; i < field_count; i++)
         model(&self->fields[i], i, update);
@@ -284,7 +285,7 @@ static void write_fields(party_t *self, void *stream, uint64_t update)
         copy(self, stream, self->fields[i].on_gpu, self->fields[i].before, self->fields[i].bytes);
 }
 
-static void check_fields(const party_t *self, void *stream)
+static void check_fields(const endpoint_thread_t *self, void *stream)
 {
     mgi_status_t status = MGI_OK;
     for (const memory_t *at = self->fields; at < self->fields + field_count; at++)
@@ -305,7 +306,7 @@ static void finish(int endpoint)
 
 static void *run_one(void *argument)
 {
-    party_t *self = argument;
+    endpoint_thread_t *self = argument;
     REQUIRE(!gpu || gpu->enter(0) == MGI_OK);
     for (uint64_t update = 0; update < UPDATES; update++) {
         write_fields(self, self->stream, update);
@@ -320,21 +321,21 @@ static void *run_one(void *argument)
 
 static void run_together(void)
 {
-    void *data[MOST_PARTIES * MOST_FIELDS], *stream = parties->stream;
+    void *data[MAX_THREADS * MAX_FIELDS], *stream = endpoint_threads->stream;
     for (uint64_t update = 0; update < UPDATES; update++) {
-        for (int i = 0; i < party_count; i++) {
-            write_fields(&parties[i], stream, update);
-            memcpy((void *)(data + (size_t)i * field_count), (void *)parties[i].data,
+        for (int i = 0; i < own_count; i++) {
+            write_fields(&endpoint_threads[i], stream, update);
+            memcpy((void *)(data + (size_t)i * field_count), (void *)endpoint_threads[i].data,
                    field_count * sizeof(void *));
         }
         REQUIRE(mgi_halo_start(halo, MGI_EVERY, data, stream) == MGI_OK);
         finish(MGI_EVERY);
-        for (int i = 0; i < party_count; i++)
-            check_fields(&parties[i], stream);
+        for (int i = 0; i < own_count; i++)
+            check_fields(&endpoint_threads[i], stream);
     }
 }
 
-static void note_ways(const party_t *self)
+static void note_ways(const endpoint_thread_t *self)
 {
     mgi_halo_path_t path = MGI_HALO_PATH_INIT;
     for (int far = 0; far < mgi_group_size(group); far++) {
@@ -349,19 +350,20 @@ static void note_ways(const party_t *self)
 
 static void run_round(void)
 {
-    pthread_t threads[MOST_PARTIES];
-    const int count = party_count, thread_count = draw(2) ? count : 0;
+    pthread_t threads[MAX_THREADS];
+    const int count = own_count, thread_count = draw(2) ? count : 0;
     check_tiling();
     make_halo();
     for (int i = 0; i < count; i++)
-        equip(&parties[i]);
+        equip(&endpoint_threads[i]);
     for (int i = 0; i < thread_count; i++)
-        REQUIRE(mgi_thread_start(&threads[i], "party", run_one, &parties[i]) == MGI_OK);
+        REQUIRE(mgi_thread_start(&threads[i], "party", run_one, &endpoint_threads[i]) == MGI_OK);
     for (int i = 0; i < thread_count; i++)
         pthread_join(threads[i], NULL);
     if (!thread_count)
         run_together();
-    for (const party_t *self = parties; self < parties + count; self++) {
+    for (const endpoint_thread_t *self = endpoint_threads; self < endpoint_threads + count;
+         self++) {
         note_ways(self);
         for (const memory_t *at = self->fields; at < self->fields + field_count; at++) {
             release(self, MGI_MEMORY_PINNED, at->before);
@@ -374,21 +376,21 @@ static void run_round(void)
 int main(int argc, char **argv)
 {
     uint64_t endpoints = 0, first_seed = 0, rounds = 0;
-    int devices[MOST_PARTIES];
+    int devices[MAX_THREADS];
     REQUIRE(argc == 5 && mgi_parse_number(argv[2], &endpoints) &&
             mgi_parse_number(argv[3], &first_seed) && mgi_parse_number(argv[4], &rounds));
-    for (int i = 0; i < MOST_PARTIES; i++)
+    for (int i = 0; i < MAX_THREADS; i++)
         devices[i] =
             strcmp(argv[1], "cpu") == 0 || (strcmp(argv[1], "mixed") == 0 && i % 2) ? MGI_CPU : 0;
     const mgi_group_options_t options = {sizeof(options), endpoints, .devices = devices};
     mgi_rank_info_t own = MGI_RANK_INFO_INIT;
-    REQUIRE(endpoints <= MOST_PARTIES && mgi_group_create(&options, &group) == MGI_OK &&
-            mgi_group_size(group) <= MOST_PARTIES);
+    REQUIRE(endpoints <= MAX_THREADS && mgi_group_create(&options, &group) == MGI_OK &&
+            mgi_group_size(group) <= MAX_THREADS);
     REQUIRE(devices[0] == MGI_CPU || (mgi_gpu_open(&gpu) == MGI_OK && gpu->enter(0) == MGI_OK));
     mgi_group_rank_info(group, mgi_group_rank(group), &own);
-    for (; party_count < own.endpoint_count; party_count++) {
-        party_t *self = &parties[party_count];
-        *self = (party_t){own.first_endpoint + party_count, .device = devices[party_count]};
+    for (; own_count < own.endpoint_count; own_count++) {
+        endpoint_thread_t *self = &endpoint_threads[own_count];
+        *self = (endpoint_thread_t){own.first_endpoint + own_count, .device = devices[own_count]};
         REQUIRE(self->device == MGI_CPU ||
                 (gpu && gpu->create_queue(&self->stream) == MGI_OK &&
                  gpu->allocate(MGI_MEMORY_GPU, DELAY_BYTES, &self->delay) == MGI_OK));

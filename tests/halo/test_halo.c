@@ -329,8 +329,8 @@ TEST(updates_allocate_nothing)
     }
 }
 
-/* The strips are only listed, so the field need not exist. */
-TEST(a_face_of_many_gigabytes_is_cut_into_strips_that_a_gpu_can_count)
+/* The strided copies are only listed, so the field need not exist. */
+TEST(a_face_of_many_gigabytes_is_cut_into_strided_copies_that_a_gpu_can_count)
 {
     const uint64_t row = 3 * 8 * 2, plane = row * 100000, cube = plane * 3000;
     uint64_t bytes = 0, sum_of_starts = 0, wanted = 0;
@@ -340,20 +340,21 @@ TEST(a_face_of_many_gigabytes_is_cut_into_strips_that_a_gpu_can_count)
     segments[0] = (mgi_halo_options_t){0, 0, &(mgi_direction_t){{1}}, 1};
     assert_ok(make_lattice(0, NULL));
     assert_ok(make_halo(0, NULL));
-    const batch_t *batch = &halos[0]->squads->copy;
-    for (const mgi_strip_t *strip = batch->strips.items;
-         strip < batch->strips.items + batch->strips.count; strip++) {
+    const batch_t *batch = &halos[0]->device_groups->copy;
+    for (const mgi_strided_copy_t *strided_copy = batch->strided_copies.items;
+         strided_copy < batch->strided_copies.items + batch->strided_copies.count; strided_copy++) {
         uint64_t runs = 1;
-        for (uint32_t i = 0; i < strip->loops; i++)
-            runs *= strip->counts[i];
-        assert_in_range(runs * strip->run_bytes, 1, 1 << 30);
-        assert_int_equal(strip->to.offset, strip->from.offset + 4 * 8);
-        bytes += runs * strip->run_bytes;
-        sum_of_starts += runs * strip->from.offset;
-        for (uint32_t i = 0; i < strip->loops; i++)
-            sum_of_starts += runs / strip->counts[i] *
-                             ((uint64_t)strip->counts[i] * (strip->counts[i] - 1) / 2) *
-                             (uint64_t)strip->from.strides[i];
+        for (uint32_t i = 0; i < strided_copy->loops; i++)
+            runs *= strided_copy->counts[i];
+        assert_in_range(runs * strided_copy->run_bytes, 1, 1 << 30);
+        assert_int_equal(strided_copy->to.offset, strided_copy->from.offset + 4 * 8);
+        bytes += runs * strided_copy->run_bytes;
+        sum_of_starts += runs * strided_copy->from.offset;
+        for (uint32_t i = 0; i < strided_copy->loops; i++)
+            sum_of_starts +=
+                runs / strided_copy->counts[i] *
+                ((uint64_t)strided_copy->counts[i] * (strided_copy->counts[i] - 1) / 2) *
+                (uint64_t)strided_copy->from.strides[i];
     }
     const uint64_t rows = 5 * cube / row;
     wanted = 8 * rows + rows * (rows - 1) / 2 * row;
@@ -374,7 +375,7 @@ int main(void)
         FORMED(an_endpoint_that_never_starts_fails_the_update_everywhere),
         FORMED(another_thread_can_cancel_an_update),
         FORMED(updates_allocate_nothing),
-        FORMED(a_face_of_many_gigabytes_is_cut_into_strips_that_a_gpu_can_count)};
+        FORMED(a_face_of_many_gigabytes_is_cut_into_strided_copies_that_a_gpu_can_count)};
     setenv("MGI_NETWORK_IFACES", "lo", 1);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -9,8 +9,8 @@
 static inline bool break_a_rail(mgi_messenger_t *messenger, uint64_t random)
 {
     const mgi_message_net_t *net = messenger->net;
-    const uint64_t count = (uint64_t)messenger->roster->directory.rank_count;
-    const peer_t *peer = NULL;
+    const uint64_t count = (uint64_t)messenger->comm->peer_table.rank_count;
+    const net_peer_t *peer = NULL;
     for (uint64_t i = 0; net && !peer && i < count; i++)
         peer = net->peers[(random + i) % count];
     if (!peer)

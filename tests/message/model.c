@@ -8,23 +8,23 @@
 #include "breaker.h"
 
 #include "base/settings.h"
-#include "work/say.h"
-#include "work/talk.h"
-#include "work/team.h"
+#include "work/msg_timing.h"
+#include "work/print.h"
+#include "work/world.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
-#define MOST_PARTIES 8
-#define MOST_SENDS 10 /* From one endpoint to one, in a round. */
-#define MOST_RECEIVES (4 * MOST_PARTIES * MOST_SENDS)
+#define MAX_THREADS 8
+#define MAX_SENDS 10 /* From one endpoint to one, in a round. */
+#define MAX_RECEIVES (4 * MAX_THREADS * MAX_SENDS)
 #define TAGS 3
 #define GUARD_BYTES 64
 
 #define REQUIRE(condition)                                                                         \
     ((condition) ? (void)0                                                                         \
-                 : (say("line %d, seed %" PRIu64 ", endpoint %d: not %s (%s)", __LINE__,           \
-                        self->seed, self->endpoint, #condition, mgi_last_error()),                 \
+                 : (print_message("line %d, seed %" PRIu64 ", endpoint %d: not %s (%s)", __LINE__, \
+                                  self->seed, self->endpoint, #condition, mgi_last_error()),       \
                     _Exit(1)))
 
 enum { RECEIVERS_FIRST, SENDERS_FIRST, CROSSING, RACING, ORDER_COUNT };
@@ -32,28 +32,28 @@ enum { RECEIVERS_FIRST, SENDERS_FIRST, CROSSING, RACING, ORDER_COUNT };
 typedef struct operation {
     int far;
     uint64_t tag, bytes;
-    talker_t memory;
+    msg_peer_t memory;
     char *buffer;
     mgi_request_t *request;
     mgi_status_t status;
     mgi_envelope_t envelope;
 } operation_t;
 
-typedef struct party {
+typedef struct endpoint_thread {
     int endpoint, receive_count;
     uint64_t seed, draws;
     mgi_mailbox_t *box, *control;
-    operation_t sends[MOST_PARTIES][MOST_SENDS], receives[MOST_RECEIVES];
-    uint32_t cancelled[MOST_PARTIES]; /* By source: a mask of its sends to this endpoint. */
-    uint32_t told[MOST_PARTIES];      /* The same, by destination. */
-    mgi_request_t *tellings[MOST_PARTIES];
+    operation_t sends[MAX_THREADS][MAX_SENDS], receives[MAX_RECEIVES];
+    uint32_t cancelled[MAX_THREADS]; /* By source: a mask of its sends to this endpoint. */
+    uint32_t told[MAX_THREADS];      /* The same, by destination. */
+    mgi_request_t *tellings[MAX_THREADS];
     uint64_t too_small, cancelled_receives, cancelled_sends;
-} party_t;
+} endpoint_thread_t;
 
-static team_t team;
+static world_t world;
 static uint64_t first_seed, rounds, longest = 300000;
 
-static uint64_t draw(party_t *self, uint64_t below)
+static uint64_t draw(endpoint_thread_t *self, uint64_t below)
 {
     return mgi_hash_more(mgi_hash_more(self->seed, (uint64_t)self->endpoint), self->draws++) %
            below;
@@ -68,7 +68,7 @@ static uint64_t name_of(uint64_t seed, int source, int destination, int index)
 
 static int send_count(uint64_t seed, int source, int destination)
 {
-    return (int)(name_of(seed, source, destination, 255) / 2 % (MOST_SENDS + 1));
+    return (int)(name_of(seed, source, destination, 255) / 2 % (MAX_SENDS + 1));
 }
 
 static uint64_t size_from(uint64_t random)
@@ -86,50 +86,50 @@ static mgi_envelope_t message_of(uint64_t seed, int source, int destination, int
 
 /* ---- Doing it ------------------------------------------------------------------------------ */
 
-static void allocate(party_t *self, operation_t *operation, uint64_t seed)
+static void allocate(endpoint_thread_t *self, operation_t *operation, uint64_t seed)
 {
     const bool is_on_host = draw(self, 3) == 0;
-    talker_t *memory = &operation->memory;
-    *memory = (talker_t){.backend = is_on_host ? &backend_cpu : team.backend};
-    operation->buffer = memory->backend->allocate(team.devices[self->endpoint - team.first],
+    msg_peer_t *memory = &operation->memory;
+    *memory = (msg_peer_t){.backend = is_on_host ? &backend_cpu : world.backend};
+    operation->buffer = memory->backend->allocate(world.devices[self->endpoint - world.first],
                                                   operation->bytes + GUARD_BYTES);
     operation->status = MGI_AGAIN;
     REQUIRE(operation->buffer &&
-            talk_fill(memory, operation->buffer, operation->bytes + GUARD_BYTES, seed));
+            msg_fill(memory, operation->buffer, operation->bytes + GUARD_BYTES, seed));
 }
 
 /* With no room for copies, even an empty send waits for its receive. */
-static void end_telling(party_t *self)
+static void end_telling(endpoint_thread_t *self)
 {
-    for (int far = 0; far < team.size; far++) {
+    for (int far = 0; far < world.size; far++) {
         REQUIRE(mgi_request_wait(self->tellings[far], 100000, NULL) == MGI_OK);
         REQUIRE(mgi_request_destroy(self->tellings[far]) == MGI_OK);
     }
 }
 
-static void meet(party_t *self)
+static void meet(endpoint_thread_t *self)
 {
-    for (int far = 0; far < team.size; far++)
+    for (int far = 0; far < world.size; far++)
         REQUIRE(mgi_message_start_send(self->control, far, 0, NULL, 0, &self->tellings[far]) ==
                 MGI_OK);
-    for (int far = 0; far < team.size; far++)
+    for (int far = 0; far < world.size; far++)
         REQUIRE(mgi_message_receive(self->control, far, 0, NULL, 0, NULL) == MGI_OK);
     end_telling(self);
 }
 
-/* Letters then stay in their rings, as if they were still on their way. */
-static void set_deaf(party_t *self, bool is_deaf)
+/* Entries then stay in their rings, as if they were still on their way. */
+static void hold_back(endpoint_thread_t *self, bool is_corrupt)
 {
     mgi_mailbox_enter(self->box);
-    for (int far = 0; far < team.size; far++) {
+    for (int far = 0; far < world.size; far++) {
         link_t *link;
         REQUIRE(mgi_link_open(self->box, far, &link) == MGI_OK);
-        link->is_deaf = is_deaf;
+        link->is_corrupt = is_corrupt;
     }
     mgi_mailbox_leave(self->box);
 }
 
-static void start_send(party_t *self, int far, int index)
+static void start_send(endpoint_thread_t *self, int far, int index)
 {
     operation_t *send = &self->sends[far][index];
     const mgi_envelope_t message = message_of(self->seed, self->endpoint, far, index);
@@ -141,9 +141,9 @@ static void start_send(party_t *self, int far, int index)
         REQUIRE(mgi_request_cancel(send->request) == MGI_OK);
 }
 
-static void start_receive(party_t *self, int far, uint64_t tag, uint64_t bytes)
+static void start_receive(endpoint_thread_t *self, int far, uint64_t tag, uint64_t bytes)
 {
-    REQUIRE(self->receive_count < MOST_RECEIVES);
+    REQUIRE(self->receive_count < MAX_RECEIVES);
     operation_t *receive = &self->receives[self->receive_count++];
     *receive = (operation_t){far, tag, .bytes = bytes};
     allocate(self, receive, 0);
@@ -152,25 +152,25 @@ static void start_receive(party_t *self, int far, uint64_t tag, uint64_t bytes)
 }
 
 /* Some rounds have no wildcard or short buffer, since those keep later ones from being offered. */
-static void start_any_receive(party_t *self)
+static void start_any_receive(endpoint_thread_t *self)
 {
-    const bool is_wild = self->seed / ORDER_COUNT % 2;
-    const int far =
-        is_wild && draw(self, 6) == 0 ? MGI_ANY_SOURCE : (int)draw(self, (uint64_t)team.size);
+    const bool has_wildcards = self->seed / ORDER_COUNT % 2;
+    const int far = has_wildcards && draw(self, 6) == 0 ? MGI_ANY_SOURCE
+                                                        : (int)draw(self, (uint64_t)world.size);
     const uint64_t tag = draw(self, 5) == 0 ? MGI_ANY_TAG : draw(self, TAGS) << 40;
-    const uint64_t bytes = draw(self, 5) ? mgi_most(longest, 65537)
-                           : is_wild     ? size_from(draw(self, UINT64_MAX))
-                                         : 65537 + draw(self, longest);
+    const uint64_t bytes = draw(self, 5)   ? mgi_max(longest, 65537)
+                           : has_wildcards ? size_from(draw(self, UINT64_MAX))
+                                           : 65537 + draw(self, longest);
     start_receive(self, far, tag, bytes);
     if (draw(self, 10) == 0)
         REQUIRE(mgi_request_cancel(
                     self->receives[draw(self, (uint64_t)self->receive_count)].request) == MGI_OK);
 }
 
-static void start_all(party_t *self, bool sends, bool receives)
+static void start_all(endpoint_thread_t *self, bool sends, bool receives)
 {
-    for (int index = 0; index < MOST_SENDS; index++) {
-        for (int far = 0; far < team.size; far++) {
+    for (int index = 0; index < MAX_SENDS; index++) {
+        for (int far = 0; far < world.size; far++) {
             if (sends && index < send_count(self->seed, self->endpoint, far))
                 start_send(self, far, index);
             if (receives && draw(self, 2))
@@ -179,7 +179,7 @@ static void start_all(party_t *self, bool sends, bool receives)
     }
 }
 
-static bool has_ended(party_t *self, operation_t *operation, uint64_t timeout_ms)
+static bool has_ended(endpoint_thread_t *self, operation_t *operation, uint64_t timeout_ms)
 {
     if (operation->status == MGI_AGAIN)
         operation->status = mgi_request_wait(operation->request, timeout_ms, &operation->envelope);
@@ -189,7 +189,7 @@ static bool has_ended(party_t *self, operation_t *operation, uint64_t timeout_ms
 }
 
 /* A buffer that is given back is overwritten at once. Gives whether all sends have ended. */
-static bool tend_sends(party_t *self, int far)
+static bool progress_sends(endpoint_thread_t *self, int far)
 {
     uint32_t cancelled = 0;
     for (int index = 0; index < send_count(self->seed, self->endpoint, far); index++) {
@@ -197,7 +197,7 @@ static bool tend_sends(party_t *self, int far)
         if (send->request && !has_ended(self, send, 0))
             return false;
         if (send->request) {
-            REQUIRE(talk_fill(&send->memory, send->buffer, send->bytes, 0));
+            REQUIRE(msg_fill(&send->memory, send->buffer, send->bytes, 0));
             REQUIRE(mgi_request_destroy(send->request) == MGI_OK);
             send->memory.backend->release(send->buffer);
             self->cancelled_sends += send->status == MGI_ERR_CANCELLED;
@@ -212,20 +212,20 @@ static bool tend_sends(party_t *self, int far)
 }
 
 /* Takes what the scripted receives leave, until every message has been taken or cancelled. */
-static void take_the_rest(party_t *self)
+static void take_the_rest(endpoint_thread_t *self)
 {
-    bool has_told[MOST_PARTIES] = {0};
+    bool has_told[MAX_THREADS] = {0};
     int breaks = 0;
     const uint64_t deadline = mgi_after_ms(mgi_now(), 100000);
     for (int told = 0, heard = 0, due = 0, taken = 0;
-         told < team.size || heard < team.size || taken < due;) {
+         told < world.size || heard < world.size || taken < due;) {
         mgi_envelope_t found;
         REQUIRE(mgi_now() < deadline);
-        for (int far = 0; far < team.size; far++) {
-            if (!has_told[far] && (has_told[far] = tend_sends(self, far)))
+        for (int far = 0; far < world.size; far++) {
+            if (!has_told[far] && (has_told[far] = progress_sends(self, far)))
                 told++;
         }
-        while (heard < team.size &&
+        while (heard < world.size &&
                mgi_message_probe(self->control, MGI_ANY_SOURCE, 1, 0, &found) == MGI_OK) {
             uint32_t *mask = &self->cancelled[found.source];
             REQUIRE(mgi_message_receive(self->control, found.source, 1, mask, 4, NULL) == MGI_OK);
@@ -248,7 +248,7 @@ static void take_the_rest(party_t *self)
  * In the order of their starts, each receive meets the first message left from its source that has
  * its tag. For any source, that is the one it says. One that was cancelled may still have been met.
  */
-static void check_receive(party_t *self, operation_t *receive, uint32_t *gone)
+static void check_receive(endpoint_thread_t *self, operation_t *receive, uint32_t *gone)
 {
     const mgi_envelope_t got = receive->envelope;
     uint64_t written = 0;
@@ -266,21 +266,21 @@ static void check_receive(party_t *self, operation_t *receive, uint32_t *gone)
         REQUIRE(receive->status == (wanted.bytes > receive->bytes ? MGI_ERR_TOO_SMALL : MGI_OK));
         if (receive->status == MGI_OK) {
             gone[got.source] |= 1U << index;
-            REQUIRE(talk_check(&receive->memory, receive->buffer, written = got.bytes,
-                               name_of(self->seed, got.source, self->endpoint, index)));
+            REQUIRE(msg_check(&receive->memory, receive->buffer, written = got.bytes,
+                              name_of(self->seed, got.source, self->endpoint, index)));
         }
         break;
     }
-    REQUIRE(talk_check(&receive->memory, receive->buffer + written,
-                       receive->bytes - written + GUARD_BYTES, 0));
+    REQUIRE(msg_check(&receive->memory, receive->buffer + written,
+                      receive->bytes - written + GUARD_BYTES, 0));
     REQUIRE(!receive->memory.is_wrong);
     self->too_small += receive->status == MGI_ERR_TOO_SMALL;
     self->cancelled_receives += receive->status == MGI_ERR_CANCELLED;
 }
 
-static void check_all(party_t *self)
+static void check_all(endpoint_thread_t *self)
 {
-    uint32_t gone[MOST_PARTIES] = {0};
+    uint32_t gone[MAX_THREADS] = {0};
     for (operation_t *at = self->receives; at < self->receives + self->receive_count; at++)
         REQUIRE(mgi_request_cancel(at->request) == MGI_OK);
     for (operation_t *at = self->receives; at < self->receives + self->receive_count; at++) {
@@ -289,7 +289,7 @@ static void check_all(party_t *self)
         REQUIRE(mgi_request_destroy(at->request) == MGI_OK);
         at->memory.backend->release(at->buffer);
     }
-    for (int far = 0; far < team.size; far++)
+    for (int far = 0; far < world.size; far++)
         REQUIRE((gone[far] | self->cancelled[far]) + 1 ==
                 1U << send_count(self->seed, far, self->endpoint));
     REQUIRE(mgi_message_probe(self->box, MGI_ANY_SOURCE, MGI_ANY_TAG, 0, NULL) == MGI_AGAIN);
@@ -297,9 +297,9 @@ static void check_all(party_t *self)
 }
 
 /* Endpoint 0 is inside a call while the last one cancels, and makes no call afterwards. */
-static void cancel_during_a_call(party_t *self, bool is_send)
+static void cancel_during_a_call(endpoint_thread_t *self, bool is_send)
 {
-    const bool cancels = self->endpoint == team.size - 1;
+    const bool cancels = self->endpoint == world.size - 1;
     operation_t it = {.bytes = 4 << 20};
     if (self->endpoint == 0)
         mgi_mailbox_enter(self->box);
@@ -325,20 +325,20 @@ static void cancel_during_a_call(party_t *self, bool is_send)
 
 static void *run(void *argument)
 {
-    party_t *self = argument;
+    endpoint_thread_t *self = argument;
     cancel_during_a_call(self, false);
     cancel_during_a_call(self, true);
     for (self->seed = first_seed; self->seed < first_seed + rounds; self->seed++) {
         const uint64_t order = self->seed % ORDER_COUNT;
         self->draws = 0;
-        set_deaf(self, order == CROSSING);
+        hold_back(self, order == CROSSING);
         meet(self);
         start_all(self, order != RECEIVERS_FIRST, order == RECEIVERS_FIRST || order == RACING);
         if (order != RACING) {
             meet(self);
             start_all(self, order == RECEIVERS_FIRST, order != RECEIVERS_FIRST);
         }
-        set_deaf(self, false);
+        hold_back(self, false);
         take_the_rest(self);
         end_telling(self);
         check_all(self);
@@ -347,7 +347,7 @@ static void *run(void *argument)
     return NULL;
 }
 
-static bool report(const party_t *parties)
+static bool report(const endpoint_thread_t *endpoint_threads)
 {
     static const char *const names[] = {
         "eager",       "hybrid",       "sender_initiated",   "receiver_initiated",
@@ -357,7 +357,8 @@ static bool report(const party_t *parties)
     enum { COUNT = sizeof(names) / sizeof(names[0]) };
     uint64_t sums[COUNT] = {0};
     mgi_path_stats_t path = MGI_PATH_STATS_INIT;
-    for (const party_t *at = parties; at < parties + team.count; at++) {
+    for (const endpoint_thread_t *at = endpoint_threads; at < endpoint_threads + world.count;
+         at++) {
         mgi_mailbox_stats_t s = MGI_MAILBOX_STATS_INIT;
         mgi_mailbox_stats(at->box, &s);
         const uint64_t counts[COUNT] = {s.eager,
@@ -375,47 +376,47 @@ static bool report(const party_t *parties)
         for (int i = 0; i < COUNT; i++)
             sums[i] += counts[i];
     }
-    for (int far = 0; far < team.size; far++) {
-        for (size_t i = 0; mgi_mailbox_path(parties->box, far, i, &path) == MGI_OK; i++)
+    for (int far = 0; far < world.size; far++) {
+        for (size_t i = 0; mgi_mailbox_path(endpoint_threads->box, far, i, &path) == MGI_OK; i++)
             sums[COUNT - 1] += path.resent_bytes;
     }
-    if (!team_sum(&team, sums, COUNT))
+    if (!world_sum(&world, sums, COUNT))
         return false;
-    for (int i = 0; team.first == 0 && i < COUNT; i++)
+    for (int i = 0; world.first == 0 && i < COUNT; i++)
         printf("%s\"%s\": %" PRIu64, i ? ", " : "{", names[i], sums[i]);
-    if (team.first == 0)
+    if (world.first == 0)
         printf(", \"transport\": \"%s\"}\n", path.transport);
     return true;
 }
 
 int main(int argc, char **argv)
 {
-    static party_t parties[MOST_PARTIES];
-    pthread_t threads[MOST_PARTIES];
+    static endpoint_thread_t endpoint_threads[MAX_THREADS];
+    pthread_t threads[MAX_THREADS];
     mgi_messenger_t *messengers[2] = {NULL, NULL};
     uint64_t endpoints = 0;
     if (argc < 5 || !mgi_parse_number(argv[2], &endpoints) ||
         !mgi_parse_number(argv[3], &first_seed) || !mgi_parse_number(argv[4], &rounds) ||
         (argc > 5 && !mgi_parse_size(argv[5], &longest)))
         return 2;
-    if (!team_form(&team, (int)endpoints, 1,
-                   strcmp(argv[1], "cpu") == 0 ? MGI_DEVICE_CPU : MGI_DEVICE_CUDA) ||
-        team.size > MOST_PARTIES ||
-        !succeeded(mgi_messenger_create(team.group, NULL, &messengers[0])) ||
-        !succeeded(mgi_messenger_create(team.group, NULL, &messengers[1])))
+    if (!world_form(&world, (int)endpoints, 1,
+                    strcmp(argv[1], "cpu") == 0 ? MGI_DEVICE_CPU : MGI_DEVICE_CUDA) ||
+        world.size > MAX_THREADS ||
+        !succeeded(mgi_messenger_create(world.group, NULL, &messengers[0])) ||
+        !succeeded(mgi_messenger_create(world.group, NULL, &messengers[1])))
         _Exit(1);
-    const int count = team.count;
+    const int count = world.count;
     for (int i = 0; i < count; i++) {
-        party_t *self = &parties[i];
-        self->endpoint = team.first + i;
+        endpoint_thread_t *self = &endpoint_threads[i];
+        self->endpoint = world.first + i;
         REQUIRE(mgi_messenger_mailbox(messengers[0], self->endpoint, &self->box) == MGI_OK);
         REQUIRE(mgi_messenger_mailbox(messengers[1], self->endpoint, &self->control) == MGI_OK);
         REQUIRE(mgi_thread_start(&threads[i], "party", run, self) == MGI_OK);
     }
     for (int i = 0; i < count; i++)
         pthread_join(threads[i], NULL);
-    const bool ok = report(parties) && succeeded(mgi_messenger_destroy(messengers[0])) &&
+    const bool ok = report(endpoint_threads) && succeeded(mgi_messenger_destroy(messengers[0])) &&
                     succeeded(mgi_messenger_destroy(messengers[1]));
-    team_close(&team);
+    world_close(&world);
     return !ok;
 }

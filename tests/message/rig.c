@@ -12,7 +12,7 @@
 static const char *transport;
 mgi_group_t *groups[2];
 mgi_messenger_t *messengers[2];
-mgi_mailbox_t *boxes[MOST_BOXES];
+mgi_mailbox_t *boxes[MAX_BOXES];
 
 static char id[MGI_GROUP_ID_BYTES];
 static int endpoint_count;
@@ -50,7 +50,7 @@ static mgi_status_t join(int rank, void *context __attribute__((unused)))
                                          (uint64_t)rank,
                                          (uint64_t)rank_count(),
                                          rig_is("host") ? NULL : id,
-                                         .timeout_ms = PATIENCE_MS};
+                                         .timeout_ms = WAIT_LIMIT_MS};
     return mgi_group_create(&options, &groups[rank]);
 }
 

@@ -8,14 +8,14 @@
 
 #include <stdbool.h>
 
-#define PATIENCE_MS 60000
-#define MOST_BOXES 9
+#define WAIT_LIMIT_MS 60000
+#define MAX_BOXES 9
 
 /* "host" is one process. With "shm", "copy" (no attach), "tcp", "ucx" and "put" (its puts and gets)
  * there are two ranks. */
 extern mgi_group_t *groups[2];
 extern mgi_messenger_t *messengers[2];
-extern mgi_mailbox_t *boxes[MOST_BOXES];
+extern mgi_mailbox_t *boxes[MAX_BOXES];
 
 /* Rank 0 has endpoint 0, and rank 1 the rest. */
 void rig_open(int endpoints, mgi_messenger_options_t options);

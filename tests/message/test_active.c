@@ -10,7 +10,7 @@
 
 #define KEY 0x1234567812345678
 #define SEGMENT_BYTES (2 << 20)
-#define MOST_NOTES 20000
+#define MAX_NOTES 20000
 
 enum { NOTE, ECHO, ABSENT, MISBEHAVE };
 
@@ -23,16 +23,16 @@ typedef struct note {
     mgi_am_return_t why;
 } note_t;
 
-static note_t notes[MOST_NOTES];
+static note_t notes[MAX_NOTES];
 static size_t note_count, return_count;
 static char reason[300];
-static mgi_am_port_t *ports[MOST_NOTES];
+static mgi_am_port_t *ports[MAX_NOTES];
 static size_t port_count;
 static int box_count;
 
 static void note(void *context, mgi_am_port_t *port, const mgi_am_t *message)
 {
-    assert_in_range(note_count, 0, MOST_NOTES - 1);
+    assert_in_range(note_count, 0, MAX_NOTES - 1);
     note_t *at = &notes[note_count++];
     *at = (note_t){(int)(intptr_t)context, port, *message, .digest = 0};
     memcpy(at->words, message->words, message->word_count * sizeof(uint64_t));
@@ -104,7 +104,7 @@ static void poll_all(uint64_t began)
     }
     if (is_idle)
         sched_yield();
-    assert_true(mgi_now() < mgi_after_ms(began, PATIENCE_MS));
+    assert_true(mgi_now() < mgi_after_ms(began, WAIT_LIMIT_MS));
 }
 
 static void await_notes(size_t count)
@@ -297,7 +297,7 @@ TEST(eight_senders_get_equal_shares_of_a_slow_receiver_in_flat_memory)
 {
     enum { SENDERS = 8, CREDITS = 8, EACH = 300 };
     static char payload[4096];
-    uint64_t sent[MOST_BOXES] = {0}, handled[MOST_BOXES] = {0};
+    uint64_t sent[MAX_BOXES] = {0}, handled[MAX_BOXES] = {0};
     size_t heap_at_first = 0;
     begin(SENDERS + 1, (mgi_messenger_options_t){.am_credits = CREDITS});
     for (int i = 0; i <= SENDERS; i++)
@@ -311,7 +311,7 @@ TEST(eight_senders_get_equal_shares_of_a_slow_receiver_in_flat_memory)
             if (sent[i] > before)
                 synchronise(i, 0);
         }
-        assert_ok(mgi_am_poll(boxes[0], PATIENCE_MS));
+        assert_ok(mgi_am_poll(boxes[0], WAIT_LIMIT_MS));
         const int sender = notes[turn].message.endpoint;
         assert_int_equal(notes[turn].words[0], handled[sender]++);
         heap_at_first = turn == 300 ? mallinfo2().uordblks : heap_at_first;
@@ -370,7 +370,7 @@ TEST(a_port_that_stays_busy_does_not_keep_another_out)
     request(ports[1], (mgi_am_t){.endpoint = 1, .port = 1});
     for (int i = 0; i < 4; i++) {
         synchronise(0, 1);
-        assert_ok(mgi_am_poll(boxes[1], PATIENCE_MS));
+        assert_ok(mgi_am_poll(boxes[1], WAIT_LIMIT_MS));
         request(ports[0], (mgi_am_t){.endpoint = 1});
     }
     await_notes(9);
@@ -382,10 +382,10 @@ TEST(a_dead_peer_sends_requests_back_and_says_which_may_have_run)
     const pid_t victim = rig_open_with_victim();
     box_count = 1;
     open_port(0, (mgi_am_port_options_t){0});
-    assert_ok(mgi_message_probe(boxes[0], 1, 1, PATIENCE_MS, NULL));
+    assert_ok(mgi_message_probe(boxes[0], 1, 1, WAIT_LIMIT_MS, NULL));
     request(ports[0], (mgi_am_t){.endpoint = 1});
     rig_kill(victim);
-    assert_ok(mgi_am_flush(ports[0], PATIENCE_MS));
+    assert_ok(mgi_am_flush(ports[0], WAIT_LIMIT_MS));
     assert_true(return_count == 1 && notes[0].why.status == MGI_ERR_PEER &&
                 notes[0].why.may_have_arrived);
     assert_true(strstr(reason, "rank 1") && strstr(reason, "not known whether"));

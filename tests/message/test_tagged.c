@@ -32,7 +32,7 @@ static mgi_request_t *start_receive(int source, uint64_t tag, void *buffer, uint
 
 static mgi_status_t end(mgi_request_t *request)
 {
-    const mgi_status_t status = mgi_request_wait(request, PATIENCE_MS, NULL);
+    const mgi_status_t status = mgi_request_wait(request, WAIT_LIMIT_MS, NULL);
     assert_int_equal(mgi_request_destroy(request), MGI_OK);
     return status;
 }
@@ -59,7 +59,7 @@ TEST(a_short_buffer_is_told_the_size_and_the_message_stays)
         mgi_request_t *send = start_send(0, 5, sent, bytes);
         synchronise(0);
         receive = receive ? receive : start_receive(0, 5, got, bytes - 1);
-        assert_error(mgi_request_wait(receive, PATIENCE_MS, &envelope), MGI_ERR_TOO_SMALL, words);
+        assert_error(mgi_request_wait(receive, WAIT_LIMIT_MS, &envelope), MGI_ERR_TOO_SMALL, words);
         assert_int_equal(envelope.bytes, bytes);
         assert_ok(mgi_request_destroy(receive));
         memset(got, 0, bytes);
@@ -138,8 +138,8 @@ TEST(a_flood_is_held_in_bounds_and_keeps_no_later_message_out)
     free(sent);
 }
 
-/* A payload that holds the stamp of every later letter. */
-TEST(no_payload_passes_for_a_letter)
+/* A payload that holds the stamp of every later entry. */
+TEST(no_payload_passes_for_a_entry)
 {
     enum { RING = 256 << 10, WORDS = 1024 };
     uint64_t words[WORDS], position = 0;
@@ -371,7 +371,7 @@ TEST(a_death_ends_every_request_and_keeps_what_had_come)
     mgi_request_t *requests[] = {start_receive(1, 5, buffer, LARGE),
                                  start_receive(MGI_ANY_SOURCE, 6, NULL, 0),
                                  start_send(0, 7, buffer + LARGE, LARGE)};
-    assert_ok(mgi_message_probe(boxes[0], 1, 1, PATIENCE_MS, NULL));
+    assert_ok(mgi_message_probe(boxes[0], 1, 1, WAIT_LIMIT_MS, NULL));
     rig_kill(victim);
     for (size_t i = 0; i < COUNT_OF(requests); i++)
         assert_error(end(requests[i]), MGI_ERR_PEER, "rank 1");
@@ -434,7 +434,7 @@ TEST(a_buffer_that_a_nic_cannot_register_is_copied)
 
 static void await_contenders(const mgi_mailbox_t *box, int count)
 {
-    const uint64_t deadline = mgi_after_ms(mgi_now(), PATIENCE_MS);
+    const uint64_t deadline = mgi_after_ms(mgi_now(), WAIT_LIMIT_MS);
     while (box->lock.contenders != count) {
         assert_true(mgi_now() < deadline);
         mgi_message_thread_wake(box->messenger->thread);
@@ -446,9 +446,9 @@ static void await_contenders(const mgi_mailbox_t *box, int count)
 TEST(the_progress_thread_does_not_wait_for_a_caller_that_got_in_first)
 {
     rig_open(2, DEFAULTS);
-    mgi_latch_take(&boxes[0]->lock);
+    mgi_spinlock_take(&boxes[0]->lock);
     await_contenders(boxes[0], 1);
-    boxes[0]->porch->present++;
+    boxes[0]->control_block->present++;
     await_contenders(boxes[0], 0);
     mgi_mailbox_leave(boxes[0]);
     synchronise(0);
@@ -461,7 +461,7 @@ int run_tagged_tests(void)
         RIGGED(a_medium_send_does_not_wait_for_its_receiver),
         RIGGED(long_messages_move_while_the_other_end_computes),
         RIGGED(a_flood_is_held_in_bounds_and_keeps_no_later_message_out),
-        RIGGED(no_payload_passes_for_a_letter),
+        RIGGED(no_payload_passes_for_a_entry),
         RIGGED(waits_time_out_and_leave_nothing_behind),
         RIGGED(another_thread_can_cancel_a_wait),
         RIGGED(threads_share_a_mailbox),

@@ -8,7 +8,7 @@
  * Each name in capitals that an #ifdef asks for is a fault, which Spin must find.
  */
 #define SLOTS 2
-#define MOST_BATCHES 3
+#define MAX_BATCHES 3
 #define TRANSFERS 2
 
 #define STAMP(transfer, count) ((transfer) * 8 + (count))
@@ -45,7 +45,7 @@ active proctype sender()
     byte transfer, sequence, count;
     for (transfer : 1 .. TRANSFERS) {
         atomic {
-            select (count : 0 .. MOST_BATCHES);
+            select (count : 0 .. MAX_BATCHES);
             batches_meant[transfer] = count;
             sequence = 0
         }

@@ -8,38 +8,38 @@
 #include "../soak/usage.h"
 
 #include "work/field.h"
-#include "work/say.h"
+#include "work/print.h"
 #include "work/workload.h"
 
 #include <mgi/message.h>
 
 #include <inttypes.h>
 
-#define MOST_OBJECTS 32
+#define MAX_OBJECTS 32
 
 typedef struct holdings {
     int64_t descriptors, threads, address_space_mib, resident_mib;
 } holdings_t;
 
-static team_t team;
-static mgi_channel_t *channels[MOST_OBJECTS];
-static mgi_messenger_t *messengers[MOST_OBJECTS];
-static site_field_t fields[MOST_OBJECTS];
+static world_t world;
+static mgi_channel_t *channels[MAX_OBJECTS];
+static mgi_messenger_t *messengers[MAX_OBJECTS];
+static site_field_t fields[MAX_OBJECTS];
 
 static bool add_channel(mgi_channel_t **channel)
 {
     static workload_t workload;
     outcome_t outcome;
-    if (!succeeded(mgi_channel_create(team.group, NULL, channel)))
+    if (!succeeded(mgi_channel_create(world.group, NULL, channel)))
         return false;
-    team_t with_channel = team;
+    world_t with_channel = world;
     with_channel.channel = *channel;
-    with_channel.sources = with_channel.destinations = (run_t){0, team.size};
+    with_channel.sources = with_channel.destinations = (run_t){0, world.size};
     with_channel.has_members = true;
     const bool ok = workload_make(&workload, &with_channel, (recipe_t){16, 1, 0}, ROUTE_BY_KEY,
-                                  (uint64_t)team.size * (uint64_t)team.size * 64) &&
+                                  (uint64_t)world.size * (uint64_t)world.size * 64) &&
                     workload_run(&workload, &outcome, NULL) &&
-                    (outcome.verified || say_error("rows were wrong"));
+                    (outcome.verified || print_error("rows were wrong"));
     workload_free(&workload);
     return ok;
 }
@@ -48,25 +48,25 @@ static bool add_channel(mgi_channel_t **channel)
 static bool add_messenger(mgi_messenger_t **messenger)
 {
     mgi_mailbox_t *box;
-    bool ok = succeeded(mgi_messenger_create(team.group, NULL, messenger)) &&
-              succeeded(mgi_messenger_mailbox(*messenger, team.first, &box));
-    for (int far = 0; ok && far < team.size; far++)
-        ok = far == team.first ||
-             succeeded(mgi_message_send(box, far, 0, &team.first, sizeof(team.first)));
-    for (int far = 0, got = 0; ok && far < team.size; far++)
-        ok = far == team.first ||
+    bool ok = succeeded(mgi_messenger_create(world.group, NULL, messenger)) &&
+              succeeded(mgi_messenger_mailbox(*messenger, world.first, &box));
+    for (int far = 0; ok && far < world.size; far++)
+        ok = far == world.first ||
+             succeeded(mgi_message_send(box, far, 0, &world.first, sizeof(world.first)));
+    for (int far = 0, got = 0; ok && far < world.size; far++)
+        ok = far == world.first ||
              (succeeded(mgi_message_receive(box, far, 0, &got, sizeof(got), NULL)) &&
-              (got == far || say_error("a message was wrong")));
+              (got == far || print_error("a message was wrong")));
     return ok;
 }
 
 static bool add_halo(site_field_t *field)
 {
     bool is_right = true;
-    return field_open(field, &team, 2, 8) && field_fill(field, 0, 1) &&
+    return field_open(field, &world, 2, 8) && field_fill(field, 0, 1) &&
            succeeded(mgi_halo_start(field->halo, MGI_EVERY, field->data, NULL)) &&
            succeeded(mgi_halo_finish(field->halo, MGI_EVERY, MGI_FOREVER)) &&
-           field_check(field, 0, 1, &is_right) && (is_right || say_error("a halo was wrong"));
+           field_check(field, 0, 1, &is_right) && (is_right || print_error("a halo was wrong"));
 }
 
 static int64_t address_space_mib(void)
@@ -82,21 +82,21 @@ static int64_t address_space_mib(void)
 static bool report(const char *name, const char *end)
 {
     static holdings_t all[MGI_MAX_ENDPOINTS];
-    if (!team_sum(&team, NULL, 0))
+    if (!world_sum(&world, NULL, 0))
         return false;
     const usage_t usage = usage_now();
     holdings_t most = {usage.of[DESCRIPTORS], usage.of[THREADS], address_space_mib(),
                        usage.of[RESIDENT_KIB] >> 10};
-    if (!succeeded(mgi_group_all_gather(team.group, &most, sizeof(most), all, 0)))
+    if (!succeeded(mgi_group_all_gather(world.group, &most, sizeof(most), all, 0)))
         return false;
-    for (const holdings_t *at = all; at < all + team.size; at++) {
+    for (const holdings_t *at = all; at < all + world.size; at++) {
 #define RAISE(field) (most.field = at->field > most.field ? at->field : most.field)
         RAISE(descriptors);
         RAISE(threads);
         RAISE(address_space_mib);
         RAISE(resident_mib);
     }
-    if (team.first == 0)
+    if (world.first == 0)
         printf("%s: {\"descriptors\": %" PRId64 ", \"threads\": %" PRId64
                ", \"address_space_mib\": %" PRId64 ", \"resident_mib\": %" PRId64 "}%s",
                name, most.descriptors, most.threads, most.address_space_mib, most.resident_mib,
@@ -108,22 +108,23 @@ int main(int count, char **arguments)
 {
     long wanted[3];
     for (int i = 0; i < 3; i++) {
-        if (count != 4 || (wanted[i] = strtol(arguments[i + 1], NULL, 10)) > MOST_OBJECTS) {
-            say("usage: many_objects CHANNELS MESSENGERS HALOS, each up to %d", MOST_OBJECTS);
+        if (count != 4 || (wanted[i] = strtol(arguments[i + 1], NULL, 10)) > MAX_OBJECTS) {
+            print_message("usage: many_objects CHANNELS MESSENGERS HALOS, each up to %d",
+                          MAX_OBJECTS);
             return 2;
         }
     }
-    bool ok = team_form(&team, 1, 1, MGI_DEVICE_CPU);
-    for (int i = 0; ok && i < MOST_OBJECTS; i++) {
+    bool ok = world_form(&world, 1, 1, MGI_DEVICE_CPU);
+    for (int i = 0; ok && i < MAX_OBJECTS; i++) {
         ok = (i >= wanted[0] || add_channel(&channels[i])) &&
              (i >= wanted[1] || add_messenger(&messengers[i])) &&
              (i >= wanted[2] || add_halo(&fields[i])) && (i || report("{\"one\"", ", "));
     }
     ok = ok && report("\"all\"", "}\n");
-    for (int i = 0; i < MOST_OBJECTS; i++) {
+    for (int i = 0; i < MAX_OBJECTS; i++) {
         field_close(&fields[i]);
         mgi_messenger_destroy(messengers[i]);
         mgi_channel_destroy(channels[i]);
     }
-    return !(team_close(&team) && ok);
+    return !(world_close(&world) && ok);
 }

@@ -1,13 +1,13 @@
 #include "rounds.h"
 
 #include "work/field.h"
-#include "work/say.h"
+#include "work/print.h"
 #include "work/workload.h"
 
 #include <stdlib.h>
 
 #define ENDPOINTS_EACH 2
-#define MOST_WORDS (1U << 18)
+#define MAX_WORDS (1U << 18)
 
 static uint64_t draw(era_t *era, uint64_t limit)
 {
@@ -18,7 +18,7 @@ static bool make_rows(era_t *era, workload_t *workload)
 {
     static const uint32_t sizes[] = {0, 4, 16, 64, 100, 4096};
     const recipe_t recipe = {sizes[draw(era, 6)], mgi_hash(era->random), (double)draw(era, 2)};
-    return workload_make(workload, &era->team, recipe, ROUTE_BY_KEY, draw(era, 4 << 20));
+    return workload_make(workload, &era->world, recipe, ROUTE_BY_KEY, draw(era, 4 << 20));
 }
 
 static bool exchange(era_t *era)
@@ -35,21 +35,21 @@ static bool exchange(era_t *era)
 static bool spoil(era_t *era, mgi_status_t fault)
 {
     static workload_t workload;
-    const team_t *team = &era->team;
-    const bool is_culprit = draw(era, 2) == (uint64_t)mgi_group_rank(team->group);
+    const world_t *world = &era->world;
+    const bool is_culprit = draw(era, 2) == (uint64_t)mgi_group_rank(world->group);
     const mgi_transfer_options_t options = {sizeof(options),
                                             fault == MGI_ERR_TIMEOUT ? 1 + draw(era, 5) : 0, 0};
     mgi_transfer_t *transfer = NULL;
     bool ok = make_rows(era, &workload) &&
               succeeded(mgi_transfer_create(
-                  team->channel, workload.job.row_bytes ? workload.job.row_bytes : MGI_RECORDS,
+                  world->channel, workload.job.row_bytes ? workload.job.row_bytes : MGI_RECORDS,
                   &options, &transfer));
     if (ok && !is_culprit)
-        team->backend->launch_exchange(transfer, &workload.job);
+        world->backend->launch_exchange(transfer, &workload.job);
     if (ok && is_culprit && fault == MGI_ERR_CANCELLED)
         ok = succeeded(mgi_transfer_cancel(transfer));
     ok = ok && (mgi_transfer_wait(transfer, MGI_FOREVER) == fault ||
-                say_error("wanted \"%s\": %s", mgi_status_text(fault), mgi_last_error()));
+                print_error("wanted \"%s\": %s", mgi_status_text(fault), mgi_last_error()));
     ok &= succeeded(mgi_transfer_destroy(transfer));
     workload_free(&workload);
     return ok;
@@ -67,9 +67,9 @@ static bool miss_a_deadline(era_t *era)
 
 static bool swap(era_t *era, bool breaks)
 {
-    static uint64_t out[MOST_WORDS], in[MOST_WORDS];
-    const int own = era->team.first, other = ENDPOINTS_EACH - own;
-    const uint64_t words = draw(era, (MOST_WORDS >> draw(era, 18)) + 1), tag = draw(era, 1U << 30);
+    static uint64_t out[MAX_WORDS], in[MAX_WORDS];
+    const int own = era->world.first, other = ENDPOINTS_EACH - own;
+    const uint64_t words = draw(era, (MAX_WORDS >> draw(era, 18)) + 1), tag = draw(era, 1U << 30);
     mgi_request_t *send = NULL;
     for (uint64_t i = 0; i < words; i++)
         out[i] = mgi_hash(tag + i + (uint64_t)own);
@@ -79,7 +79,7 @@ static bool swap(era_t *era, bool breaks)
     ok = ok && succeeded(mgi_message_receive(era->mailbox, other, tag, in, 8 * words, NULL)) &&
          succeeded(mgi_request_wait(send, MGI_FOREVER, NULL));
     for (uint64_t i = 0; ok && i < words; i++)
-        ok = in[i] == mgi_hash(tag + i + (uint64_t)other) || say_error("a message was damaged");
+        ok = in[i] == mgi_hash(tag + i + (uint64_t)other) || print_error("a message was damaged");
     return succeeded(mgi_request_destroy(send)) && ok;
 }
 
@@ -99,14 +99,14 @@ static bool break_a_connection(era_t *era)
 static bool update_halos(era_t *era)
 {
     static site_field_t field;
-    const team_t *team = &era->team;
-    bool is_right = true, ok = field_open(&field, team, 2 + draw(era, 5), 8 + 8 * draw(era, 9));
-    for (int i = 0; ok && i < team->count; i++)
+    const world_t *world = &era->world;
+    bool is_right = true, ok = field_open(&field, world, 2 + draw(era, 5), 8 + 8 * draw(era, 9));
+    for (int i = 0; ok && i < world->count; i++)
         ok = field_fill(&field, i, era->random);
     ok = ok && succeeded(mgi_halo_start(field.halo, MGI_EVERY, field.data, NULL)) &&
          succeeded(mgi_halo_finish(field.halo, MGI_EVERY, MGI_FOREVER));
-    for (int i = 0; ok && i < team->count; i++)
-        ok = team->backend->finish(team->devices[i]) &&
+    for (int i = 0; ok && i < world->count; i++)
+        ok = world->backend->finish(world->devices[i]) &&
              field_check(&field, i, era->random, &is_right);
     field_close(&field);
     return ok && is_right;
@@ -114,8 +114,8 @@ static bool update_halos(era_t *era)
 
 static bool connect_all(era_t *era)
 {
-    const run_t all = {0, era->team.size};
-    return team_connect(&era->team, all, all, NULL);
+    const run_t all = {0, era->world.size};
+    return world_connect(&era->world, all, all, NULL);
 }
 
 kind_of_round_t kinds_of_round[] = {
@@ -132,7 +132,7 @@ bool era_play(era_t *era)
     kind_of_round_t *kind =
         &kinds_of_round[draw(era, sizeof(kinds_of_round) / sizeof(*kinds_of_round) - 1)];
     kind->played++;
-    return kind->play(era) || say_error("that was among the %s", kind->name);
+    return kind->play(era) || print_error("that was among the %s", kind->name);
 }
 
 bool era_open(era_t *era, const char *id, int rank, mgi_device_kind_t kind, uint64_t seed)
@@ -141,14 +141,14 @@ bool era_open(era_t *era, const char *id, int rank, mgi_device_kind_t kind, uint
         sizeof(options), ENDPOINTS_EACH, kind, NULL, (uint64_t)rank, 2, id, .timeout_ms = 60000};
     mgi_group_t *group = NULL;
     *era = (era_t){.random = mgi_hash(seed), .break_a_rail = era->break_a_rail};
-    return succeeded(mgi_group_create(&options, &group)) && team_adopt(&era->team, group) &&
+    return succeeded(mgi_group_create(&options, &group)) && world_adopt(&era->world, group) &&
            connect_all(era) && succeeded(mgi_messenger_create(group, NULL, &era->messenger)) &&
-           succeeded(mgi_messenger_mailbox(era->messenger, era->team.first, &era->mailbox));
+           succeeded(mgi_messenger_mailbox(era->messenger, era->world.first, &era->mailbox));
 }
 
 bool era_close(era_t *era)
 {
     return succeeded(mgi_messenger_destroy(era->messenger)) &&
-           succeeded(mgi_channel_destroy(era->team.channel)) &&
-           succeeded(mgi_group_destroy(era->team.group));
+           succeeded(mgi_channel_destroy(era->world.channel)) &&
+           succeeded(mgi_group_destroy(era->world.group));
 }

@@ -2,12 +2,12 @@
 #ifndef MGI_TESTS_ROUNDS_H
 #define MGI_TESTS_ROUNDS_H
 
-#include "work/team.h"
+#include "work/world.h"
 
 #include <mgi/message.h>
 
 typedef struct era {
-    team_t team;
+    world_t world;
     mgi_messenger_t *messenger;
     mgi_mailbox_t *mailbox; /* Of this rank's first endpoint. */
     uint64_t random;

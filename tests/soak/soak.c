@@ -9,7 +9,7 @@
 
 #include "../message/breaker.h"
 #include "device/gpu.h"
-#include "work/say.h"
+#include "work/print.h"
 
 #include <inttypes.h>
 #include <signal.h>
@@ -20,7 +20,7 @@
 #include <sys/wait.h>
 
 #define ROUNDS_EACH_LOOK 12
-#define MOST_IDLE_SHARE 0.02
+#define MAX_IDLE_SHARE 0.02
 #define EXIT_SKIPPED 77
 
 /* The least in each third of a phase. After the first, only a leak raises it. */
@@ -76,7 +76,7 @@ static bool play_some(uint64_t *order)
     bool ok = true;
     for (int round = 0; ok && round < ROUNDS_EACH_LOOK; round++)
         ok = era_play(&era);
-    return ok && team_sum(&era.team, order, 1);
+    return ok && world_sum(&era.world, order, 1);
 }
 
 static int be_partner(const char *id, uint64_t seed)
@@ -102,16 +102,16 @@ static bool sleeps(const char *transports)
     getrusage(RUSAGE_SELF, &after);
     printf("idle over %s: %.2f%% of a core, and %ld wake-ups in a second\n", transports,
            100 * share, after.ru_nvcsw - before.ru_nvcsw);
-    return share < MOST_IDLE_SHARE || say_error("an idle group uses the CPU");
+    return share < MAX_IDLE_SHARE || print_error("an idle group uses the CPU");
 }
 
 static bool survive(void)
 {
     mgi_transfer_t *transfer = NULL;
-    mgi_status_t status = mgi_transfer_create(era.team.channel, 16, NULL, &transfer);
+    mgi_status_t status = mgi_transfer_create(era.world.channel, 16, NULL, &transfer);
     if (status == MGI_OK)
         status = mgi_transfer_wait(transfer, MGI_FOREVER);
-    return (status == MGI_ERR_PEER || say_error("a death gave: %s", mgi_last_error())) &&
+    return (status == MGI_ERR_PEER || print_error("a death gave: %s", mgi_last_error())) &&
            succeeded(mgi_transfer_destroy(transfer));
 }
 
@@ -126,7 +126,7 @@ static bool live(uint64_t seed, watch_t *watch, uint64_t ending)
     setenv("MGI_TRANSPORTS", transports[seed % 3], 1);
     if (!succeeded(mgi_group_id_create(NULL, id)) ||
         posix_spawn(&partner, "/proc/self/exe", NULL, NULL, arguments, environ) != 0)
-        return say_error("cannot start rank 1");
+        return print_error("cannot start rank 1");
 
     bool ok = era_open(&era, id, 0, device_kind, seed);
     for (uint64_t order = PLAY; ok && order == PLAY;) {
@@ -143,14 +143,14 @@ static bool live(uint64_t seed, watch_t *watch, uint64_t ending)
         kill(partner, SIGKILL);
     waitpid(partner, &status, 0);
     return (ok && status == (ending == DIE ? SIGKILL : 0)) ||
-           say_error("group %" PRIu64 " failed; rank 1 had status %d", seed, status);
+           print_error("group %" PRIu64 " failed; rank 1 had status %d", seed, status);
 }
 
 int main(int argc, char **argv)
 {
     const mgi_gpu_ops_t *gpus;
     if (argc < 3)
-        return !say_error("usage: soak SECONDS auto|cpu|cuda");
+        return !print_error("usage: soak SECONDS auto|cpu|cuda");
     device_name = argv[2];
     device_kind = strcmp(device_name, "cpu") == 0 ? MGI_DEVICE_CPU : MGI_DEVICE_AUTO;
     if (strcmp(device_name, "cuda") == 0 && mgi_gpu_open(&gpus) != MGI_OK) {

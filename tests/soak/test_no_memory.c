@@ -181,10 +181,10 @@ static mgi_status_t attempt(int rank, void *plans)
 static void try_with(long victim, bool plans)
 {
     /* The other rank often has to wait for its time-out. */
-    const char *patience = victim && rank_count > 1 ? "200" : "60000";
-    setenv("MGI_HEARTBEAT_MS", victim ? "500" : patience, 1);
-    setenv("MGI_JOIN_MS", patience, 1);
-    setenv("MGI_TIMEOUT_MS", patience, 1);
+    const char *wait_limit = victim && rank_count > 1 ? "200" : "60000";
+    setenv("MGI_HEARTBEAT_MS", victim ? "500" : wait_limit, 1);
+    setenv("MGI_JOIN_MS", wait_limit, 1);
+    setenv("MGI_TIMEOUT_MS", wait_limit, 1);
     countdown = 0;
     if (rank_count > 1)
         assert_ok(mgi_group_id_create(NULL, id));

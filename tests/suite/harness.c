@@ -5,7 +5,7 @@
 
 #include <unistd.h>
 
-#define MOST_RIGS 3
+#define MAX_RIGS 3
 
 #if MGI_HAVE_CUDA
 #define IF_GPU(rig, rank, call) ((rig)->gpus[rank] ? (void)(call) : (void)0)
@@ -22,7 +22,7 @@ static rig_t *rigs;
 
 void harness_prepare(void)
 {
-    rigs = map_shared(MOST_RIGS * sizeof(*rigs));
+    rigs = map_shared(MAX_RIGS * sizeof(*rigs));
     noise = map_shared(NOISE_BYTES);
     for (size_t i = 0; i < NOISE_BYTES; i++)
         noise[i] = (char)mgi_hash(i);
@@ -115,7 +115,7 @@ rig_t *rig_open(int size, const mgi_channel_options_t *given)
 {
     rig_t *rig = rigs;
     while (rig->group)
-        assert_true(++rig < rigs + MOST_RIGS);
+        assert_true(++rig < rigs + MAX_RIGS);
 
     mgi_channel_options_t options = MGI_CHANNEL_OPTIONS_INIT;
     options = given ? *given : options;
@@ -181,9 +181,9 @@ int rig_close_all(void **state)
 {
     (void)state;
     /* All transfers first: freeing GPU memory waits for any kernel that still spins. */
-    for (size_t i = 0; i < MOST_RIGS; i++)
+    for (size_t i = 0; i < MAX_RIGS; i++)
         rig_end(&rigs[i]);
-    for (size_t i = 0; i < MOST_RIGS; i++)
+    for (size_t i = 0; i < MAX_RIGS; i++)
         rig_close(&rigs[i]);
     return 0;
 }
@@ -269,15 +269,15 @@ bool rig_has_heard(const rig_t *rig)
 static void check_source(const rig_t *rig, int source, digest_t *expected)
 {
     const scenario_t *scenario = &rig->scenario;
-    int destinations[MOST_TEST_ENDPOINTS] = {0};
+    int destinations[MAX_TEST_ENDPOINTS] = {0};
     uint32_t count = 0;
     for (int endpoint = 0; endpoint < rig->size; endpoint++) {
         if (rig->destinations >> endpoint & 1)
             destinations[count++] = endpoint;
     }
 
-    uint64_t rows[MOST_TEST_ENDPOINTS] = {0};
-    uint64_t bytes[MOST_TEST_ENDPOINTS] = {0};
+    uint64_t rows[MAX_TEST_ENDPOINTS] = {0};
+    uint64_t bytes[MAX_TEST_ENDPOINTS] = {0};
     for (uint64_t i = 0; i < scenario_rows(scenario, source); i++) {
         const mgi_span_t row = scenario_row(scenario, noise, source, i);
         const int owner =
@@ -326,7 +326,7 @@ void rig_check(rig_t *rig)
     for (int rank = 0; rank < rig->ranks; rank++)
         assert_ok(rig_wait(rig, rank));
     on_each_rank(rig, read_digests);
-    digest_t expected[MOST_TEST_ENDPOINTS] = {{0, 0}};
+    digest_t expected[MAX_TEST_ENDPOINTS] = {{0, 0}};
     for (int source = 0; source < rig->size; source++) {
         if (rig->sources >> source & 1)
             check_source(rig, source, expected);
@@ -379,6 +379,6 @@ void rig_expect_failure(rig_t *rig, mgi_status_t status, const char *words)
     const mgi_transfer_options_t options = rig->options;
     rig->options.timeout_ms = 60000;
     rig->options.stall_ms = 0;
-    rig_run(rig, (scenario_t){.rows = 300, .most_bytes = 70000, .large_every = 100});
+    rig_run(rig, (scenario_t){.rows = 300, .max_bytes = 70000, .large_every = 100});
     rig->options = options;
 }

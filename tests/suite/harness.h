@@ -39,32 +39,32 @@ extern char *noise;
 typedef struct rig {
     /* By rank; the singular is rank 0's. */
     union {
-        mgi_group_t *group, *groups[MOST_TEST_RANKS];
+        mgi_group_t *group, *groups[MAX_TEST_RANKS];
     };
     union {
-        mgi_channel_t *channel, *channels[MOST_TEST_RANKS];
+        mgi_channel_t *channel, *channels[MAX_TEST_RANKS];
     };
     union {
-        mgi_transfer_t *transfer, *transfers[MOST_TEST_RANKS];
+        mgi_transfer_t *transfer, *transfers[MAX_TEST_RANKS];
     };
     int ranks;
     char id[MGI_GROUP_ID_BYTES];
     int size;
-    int devices[MOST_TEST_ENDPOINTS];
+    int devices[MAX_TEST_ENDPOINTS];
     uint64_t sources, destinations; /* Masks. */
     mgi_transfer_options_t options;
     mgi_launch_t shape; /* For GPU endpoints. */
 
     scenario_t scenario;
-    digest_t received[MOST_TEST_ENDPOINTS];
+    digest_t received[MAX_TEST_ENDPOINTS];
     int heard; /* Atomic. */
-    struct gpu_side *gpus[MOST_TEST_RANKS];
+    struct gpu_side *gpus[MAX_TEST_RANKS];
 
     /* Copies of what a test gave by address, for other processes to read. */
     mgi_channel_options_t channel_options;
-    int source_list[MOST_TEST_ENDPOINTS], destination_list[MOST_TEST_ENDPOINTS];
+    int source_list[MAX_TEST_ENDPOINTS], destination_list[MAX_TEST_ENDPOINTS];
     char plan_file[32];
-    uint32_t endpoint_sms[MOST_TEST_ENDPOINTS];
+    uint32_t endpoint_sms[MAX_TEST_ENDPOINTS];
 } rig_t;
 
 /* Maps the rigs and the noise. It comes before processes_start(). */

@@ -36,7 +36,7 @@ void rig_on_all_ranks(rig_t *rig, rank_function_t *function, mgi_status_t wanted
 
 static const int *keep_list(int *kept, const int *list, size_t count)
 {
-    assert_in_range(count, 0, MOST_TEST_ENDPOINTS);
+    assert_in_range(count, 0, MAX_TEST_ENDPOINTS);
     return list ? memcpy(kept, list, count * sizeof(*list)) : NULL;
 }
 

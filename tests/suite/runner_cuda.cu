@@ -222,7 +222,7 @@ mgi_status_t gpu_side_launch(rig_t *rig, const mgi_launch_t *shapes, size_t coun
 {
     const auto bound = mgi::bind(kernel_for(rig->scenario), rig->scenario, *rig->gpus[own_rank]);
     const mgi_launch_t kernel = bound.describe();
-    mgi_launch_t launches[MOST_TEST_ENDPOINTS];
+    mgi_launch_t launches[MAX_TEST_ENDPOINTS];
     for (size_t i = 0; i < count; i++) {
         launches[i] = shapes[i];
         /* The test's streams belong to its own process. */
@@ -237,7 +237,7 @@ mgi_status_t gpu_side_launch(rig_t *rig, const mgi_launch_t *shapes, size_t coun
 
 void gpu_side_read(rig_t *rig)
 {
-    digest_t received[MOST_TEST_ENDPOINTS];
+    digest_t received[MAX_TEST_ENDPOINTS];
     copy(*rig->gpus[own_rank], received, rig->gpus[own_rank]->received, sizeof(received));
     for (int endpoint = 0; endpoint < rig->size; endpoint++) {
         if (rig->devices[endpoint] != MGI_CPU && rig_rank_of(rig, endpoint) == own_rank)

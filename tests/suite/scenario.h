@@ -11,7 +11,7 @@
 #include <mgi/hash.h>
 #include <mgi/mgi.h>
 
-#define MOST_TEST_ENDPOINTS 40
+#define MAX_TEST_ENDPOINTS 40
 #define NOISE_STARTS (1U << 20)
 #define NOISE_BYTES (NOISE_STARTS + MGI_MAX_RECORD_BYTES + 16)
 #define ENDLESS (UINT64_C(1) << 62)
@@ -44,10 +44,10 @@ typedef enum quirk {
 
 typedef struct scenario {
     uint64_t seed;
-    uint64_t rows;                    /* For each source. */
-    uint64_t sources;                 /* A mask; the harness sets it. */
-    uint32_t row_bytes;               /* 0 for records... */
-    uint32_t least_bytes, most_bytes; /* ...of these sizes. */
+    uint64_t rows;                 /* For each source. */
+    uint64_t sources;              /* A mask; the harness sets it. */
+    uint32_t row_bytes;            /* 0 for records... */
+    uint32_t min_bytes, max_bytes; /* ...of these sizes. */
     uint32_t large_every; /* If not 0, all records but one in so many have under 200 bytes. */
     keys_t keys;
     routing_t routing;
@@ -99,7 +99,7 @@ MGI_INLINE mgi_span_t scenario_row(const scenario_t *scenario, const char *noise
         row.bytes =
             scenario->large_every && i % scenario->large_every != 0
                 ? draw % 200
-                : scenario->least_bytes + draw % (scenario->most_bytes - scenario->least_bytes + 1);
+                : scenario->min_bytes + draw % (scenario->max_bytes - scenario->min_bytes + 1);
     if (is_quirky_row(scenario, source, i, QUIRK_OVERSIZED))
         row.bytes = MGI_MAX_RECORD_BYTES + 1;
     return row;

@@ -32,7 +32,7 @@ TEST(more_endpoints_than_a_warp_has_threads)
     mgi_channel_options_t options = tiny_rings();
     options.budget_bytes = copies ? 64 << 20 : over ? 10 << 20 : 2 << 20;
     rig_run_both_levels(
-        rig_open(MOST_TEST_ENDPOINTS, &options),
+        rig_open(MAX_TEST_ENDPOINTS, &options),
         (scenario_t){.rows = light ? 200 : 5000, .row_bytes = 64, .routing = ROUTE_MIXED});
 }
 
@@ -113,22 +113,22 @@ TEST(rows_of_all_zeros_or_all_ones_are_ordinary)
 
 TEST(short_and_empty_records)
 {
-    deliver(4, (scenario_t){.rows = many_rows() / 4, .most_bytes = 300});
-    deliver(2, (scenario_t){.rows = many_rows() / 4, .most_bytes = 0});
+    deliver(4, (scenario_t){.rows = many_rows() / 4, .max_bytes = 300});
+    deliver(2, (scenario_t){.rows = many_rows() / 4, .max_bytes = 0});
 }
 
 TEST(records_at_the_edge_of_a_slot)
 {
     const mgi_channel_options_t tiny = tiny_rings();
     rig_run_both_levels(rig_open(2, &tiny), (scenario_t){.rows = light ? 60 : 700,
-                                                         .least_bytes = MGI_MAX_ROW_BYTES - 24,
-                                                         .most_bytes = MGI_MAX_ROW_BYTES + 8});
+                                                         .min_bytes = MGI_MAX_ROW_BYTES - 24,
+                                                         .max_bytes = MGI_MAX_ROW_BYTES + 8});
 }
 
 TEST(large_records_among_small_ones)
 {
     deliver(4, (scenario_t){.rows = light ? 200 : 2000,
-                            .most_bytes = light ? 70000 : MGI_MAX_RECORD_BYTES,
+                            .max_bytes = light ? 70000 : MGI_MAX_RECORD_BYTES,
                             .large_every = 150});
 }
 
@@ -159,18 +159,18 @@ static rig_t *rig_with_lowest_budget(int size, uint64_t lanes)
 TEST(everyone_sends_the_largest_records_to_one_endpoint_on_the_lowest_budget)
 {
     const scenario_t scenario = {.rows = light ? 1 : 3,
-                                 .least_bytes = MGI_MAX_RECORD_BYTES,
-                                 .most_bytes = MGI_MAX_RECORD_BYTES,
+                                 .min_bytes = MGI_MAX_RECORD_BYTES,
+                                 .max_bytes = MGI_MAX_RECORD_BYTES,
                                  .keys = KEYS_ALL_EQUAL};
     rig_run_both_levels(rig_with_lowest_budget(light ? 3 : 8, 0), scenario);
 }
 
-TEST(many_lanes_share_one_cell)
+TEST(many_lanes_share_one_large_slot)
 {
     rig_t *rig = rig_with_lowest_budget(3, 4);
     rig->shape.block_threads = 32;
     rig_run_both_levels(rig, (scenario_t){.rows = light ? 130 : 600,
-                                          .most_bytes = 9000,
+                                          .max_bytes = 9000,
                                           .routing = ROUTE_MIXED,
                                           .flushes = true});
 }
@@ -179,7 +179,7 @@ TEST(a_broadcast_reaches_every_destination_once)
 {
     deliver(4, (scenario_t){.rows = many_rows() / 4, .row_bytes = 24, .routing = ROUTE_TO_EVERY});
     deliver(3, (scenario_t){
-                   .rows = 200, .most_bytes = 70000, .large_every = 50, .routing = ROUTE_TO_EVERY});
+                   .rows = 200, .max_bytes = 70000, .large_every = 50, .routing = ROUTE_TO_EVERY});
 }
 
 TEST(rows_are_routed_broadcast_and_dropped_in_one_transfer)
@@ -225,13 +225,13 @@ TEST(random_shapes_and_scenarios)
         options.budget_bytes = 16 << 20;
         rig_t *rig = rig_open(1 + (int)draw(&seed, 6), &options);
 
-        uint32_t sms[MOST_TEST_ENDPOINTS];
+        uint32_t sms[MAX_TEST_ENDPOINTS];
         for (int endpoint = 0; endpoint < rig->size; endpoint++)
             sms[endpoint] = 1 + draw(&seed, 4);
         rig->shape.endpoint_sms = sms;
         rig->shape.block_threads = (uint64_t)32 * (1 + draw(&seed, 32));
 
-        scenario_t scenario = {.seed = round, .most_bytes = 20000, .large_every = 200};
+        scenario_t scenario = {.seed = round, .max_bytes = 20000, .large_every = 200};
         scenario.rows = draw(&seed, light ? 2000 : 20000);
         scenario.row_bytes = sizes[draw(&seed, COUNT_OF(sizes))];
         scenario.keys = (keys_t)draw(&seed, 4);
@@ -260,7 +260,7 @@ int run_delivery_tests(void)
         RIG_TEST(records_at_the_edge_of_a_slot),
         RIG_TEST(large_records_among_small_ones),
         RIG_TEST(everyone_sends_the_largest_records_to_one_endpoint_on_the_lowest_budget),
-        RIG_TEST(many_lanes_share_one_cell),
+        RIG_TEST(many_lanes_share_one_large_slot),
         RIG_TEST(a_broadcast_reaches_every_destination_once),
         RIG_TEST(rows_are_routed_broadcast_and_dropped_in_one_transfer),
         RIG_TEST(a_channel_joins_any_sources_to_any_destinations),

@@ -48,7 +48,7 @@ TEST(cancel_in_mid_flight)
     const scenario_t scenarios[] = {
         {.rows = ENDLESS, .row_bytes = 16},
         {.rows = ENDLESS, .row_bytes = 64, .low_level = true},
-        {.rows = ENDLESS, .most_bytes = 60000, .large_every = 40},
+        {.rows = ENDLESS, .max_bytes = 60000, .large_every = 40},
     };
     rig_t *rig = rig_open(4, NULL);
     for (size_t i = 0; i < COUNT_OF(scenarios); i++) {
@@ -113,7 +113,7 @@ TEST(a_row_for_an_endpoint_that_only_sends_is_an_error)
 
 TEST(an_oversized_record_is_an_error)
 {
-    expect_quirk_to_fail((scenario_t){.rows = 5000, .most_bytes = 50, .quirk = QUIRK_OVERSIZED},
+    expect_quirk_to_fail((scenario_t){.rows = 5000, .max_bytes = 50, .quirk = QUIRK_OVERSIZED},
                          MGI_ERR_INVALID, "a row of 1048577 bytes");
 }
 

@@ -223,7 +223,7 @@ TEST(two_different_grids_share_a_gpu_on_their_own_streams)
     rig_check(rig);
 }
 
-TEST(the_ledger_counts_every_channels_grids)
+TEST(admission_control_counts_every_channels_grids)
 {
     skip_unless_kernels_overlap();
     rig_t *greedy = rig_open(2, nullptr);
@@ -427,7 +427,7 @@ TEST(gpus_without_peer_access_use_rings_in_host_memory)
 
     scenario_t records = plain(4000);
     records.row_bytes = 0;
-    records.most_bytes = 50000;
+    records.max_bytes = 50000;
     records.large_every = 100;
     rig_run_both_levels(rig, plain(100000));
     rig_run_both_levels(rig, records);
@@ -445,7 +445,7 @@ int run_launch_tests(void)
         RIG_TEST(a_launch_that_cannot_be_resident_is_refused_and_the_transfer_goes_on),
         RIG_TEST(an_endpoint_is_never_queued_behind_one_that_waits_for_it),
         RIG_TEST(two_different_grids_share_a_gpu_on_their_own_streams),
-        RIG_TEST(the_ledger_counts_every_channels_grids),
+        RIG_TEST(admission_control_counts_every_channels_grids),
         RIG_TEST(a_stream_that_is_being_captured_is_refused),
         RIG_TEST(a_kernel_that_breaks_the_rules_fails_the_transfer),
         RIG_TEST(records_may_lie_in_local_and_shared_memory),

@@ -60,7 +60,7 @@ static scenario_t rows_of(uint32_t row_bytes)
 {
     return (scenario_t){.rows = (light ? 1000000 : 3000000) / (row_bytes ? row_bytes : 300),
                         .row_bytes = row_bytes,
-                        .most_bytes = 50000,
+                        .max_bytes = 50000,
                         .large_every = 200};
 }
 
@@ -273,7 +273,7 @@ TEST(a_plan_for_another_group_is_refused)
     rig_run(rig, rows_of(64));
 }
 
-TEST(a_budget_with_no_room_for_detours_leaves_the_direct_paths)
+TEST(a_budget_with_no_room_for_indirect_paths_leaves_the_direct_paths)
 {
     mgi_channel_options_t options = tiny_rings();
     rig_t *rig = rig_open(PLANNED_ENDPOINTS, &options);
@@ -302,7 +302,7 @@ int run_path_tests(void)
         RIG_TEST(the_caller_sets_the_weights),
         RIG_TEST(a_stored_plan_is_followed),
         RIG_TEST(a_plan_for_another_group_is_refused),
-        RIG_TEST(a_budget_with_no_room_for_detours_leaves_the_direct_paths),
+        RIG_TEST(a_budget_with_no_room_for_indirect_paths_leaves_the_direct_paths),
     };
     return cmocka_run_group_tests(paths, NULL, NULL);
 }

@@ -61,7 +61,7 @@ TEST(one_channel_carries_rows_of_one_type_after_another)
     rig_t *rig = rig_open(4, NULL);
     for (size_t i = 0; i < COUNT_OF(sizes); i++)
         rig_run(rig, (scenario_t){
-                         .rows = light ? 1000 : 20000, .row_bytes = sizes[i], .most_bytes = 500});
+                         .rows = light ? 1000 : 20000, .row_bytes = sizes[i], .max_bytes = 500});
 }
 
 static void run_short_transfers(rig_t *rig, unsigned count)
@@ -70,7 +70,7 @@ static void run_short_transfers(rig_t *rig, unsigned count)
     for (unsigned i = 0; i < count; i++)
         rig_run(rig, (scenario_t){.rows = i % 7 * 3ULL,
                                   .row_bytes = sizes[i % 3],
-                                  .most_bytes = 99,
+                                  .max_bytes = 99,
                                   .low_level = i % 2});
 }
 

@@ -1,7 +1,7 @@
 #include "stand_in_cuda.h"
 
 #include "../../src/device/probe_job.h"
-#include "../../src/halo/strip.h"
+#include "../../src/halo/strided_copy.h"
 
 #include <cuda.h>
 #include <fcntl.h>
@@ -23,7 +23,7 @@
 #define GRANULARITY ((size_t)2 << 20)
 #define SHARED_BYTES ((size_t)2 << 30)
 
-enum { ENDPOINTS, PROBE, RELAYS, STRIPS, KERNEL_KINDS };
+enum { ENDPOINTS, PROBE, RELAYS, STRIDED_COPIES, KERNEL_KINDS };
 
 struct CUctx_st {
     int gpu;
@@ -39,7 +39,7 @@ static struct CUkern_st {
 } kernels[KERNEL_KINDS] = {{"", sizeof(mgi_grid_t)},
                            {"mgi_probe_kernel", sizeof(mgi_probe_job_t)},
                            {"mgi_relay_kernel", sizeof(mgi_grid_t)},
-                           {"mgi_copy_strips", sizeof(mgi_strip_job_t)}};
+                           {"mgi_halo_copy", sizeof(mgi_strided_copy_job_t)}};
 
 static struct {
     _Atomic size_t used;
@@ -474,20 +474,23 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstr
     return CUDA_SUCCESS;
 }
 
-static void copy_strips(const mgi_strip_job_t *job, unsigned tiles)
+static void run_strided_copies(const mgi_strided_copy_job_t *job, unsigned tiles)
 {
-    for (const mgi_strip_t *strip = job->strips;
-         strip <= job->strips + job->strip_of_tile[tiles - 1]; strip++) {
-        for (uint64_t run = 0; run * strip->run_bytes < (uint64_t)strip->words * strip->word_bytes;
+    for (const mgi_strided_copy_t *strided_copy = job->strided_copies;
+         strided_copy <= job->strided_copies + job->strided_copy_of_tile[tiles - 1];
+         strided_copy++) {
+        for (uint64_t run = 0; run * strided_copy->run_bytes <
+                               (uint64_t)strided_copy->words * strided_copy->word_bytes;
              run++) {
-            const char *from = mgi_strip_start(&strip->from, job->bases, job->is_odd);
-            char *to = mgi_strip_start(&strip->to, job->bases, job->is_odd);
-            for (uint64_t loop = 0, rest = run; loop < strip->loops;
-                 rest /= strip->counts[loop++]) {
-                from += (int64_t)(rest % strip->counts[loop]) * strip->from.strides[loop];
-                to += (int64_t)(rest % strip->counts[loop]) * strip->to.strides[loop];
+            const char *from = mgi_strided_copy_start(&strided_copy->from, job->bases, job->is_odd);
+            char *to = mgi_strided_copy_start(&strided_copy->to, job->bases, job->is_odd);
+            for (uint64_t loop = 0, rest = run; loop < strided_copy->loops;
+                 rest /= strided_copy->counts[loop++]) {
+                from +=
+                    (int64_t)(rest % strided_copy->counts[loop]) * strided_copy->from.strides[loop];
+                to += (int64_t)(rest % strided_copy->counts[loop]) * strided_copy->to.strides[loop];
             }
-            store(to, from, strip->run_bytes);
+            store(to, from, strided_copy->run_bytes);
         }
     }
 }
@@ -518,8 +521,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z,
     if (function->kind == PROBE) {
         const mgi_probe_job_t *job = arguments[0];
         store(job->to, job->from, MGI_PROBE_BYTES);
-    } else if (function->kind == STRIPS) {
-        copy_strips(arguments[0], x);
+    } else if (function->kind == STRIDED_COPIES) {
+        run_strided_copies(arguments[0], x);
     } else if (function->kind == RELAYS) {
         stand_in.lease = *(const mgi_relay_lease_t *)arguments[1];
         stand_in.relay_stop = ((const mgi_grid_t *)arguments[0])->relaying.stop;

@@ -1,6 +1,6 @@
 /* Runs tests on groups of several shapes, whose ranks are threads. */
-#ifndef MGI_TESTS_TEAM_H
-#define MGI_TESTS_TEAM_H
+#ifndef MGI_TESTS_WORLD_H
+#define MGI_TESTS_WORLD_H
 
 #include "operators.h"
 
@@ -9,7 +9,7 @@
 
 #include <stdbool.h>
 
-#define MOST_ENDPOINTS 4
+#define MAX_ENDPOINTS 4
 
 typedef struct shape {
     const char *name;
@@ -22,37 +22,37 @@ static struct {
     const shape_t *shape;
     int ranks, size;
     int firsts[3]; /* Each rank's first endpoint, and then the size. */
-    int devices[MOST_ENDPOINTS];
+    int devices[MAX_ENDPOINTS];
     char id[MGI_GROUP_ID_BYTES];
     mgi_group_t *groups[2];
     mgi_channel_t *channels[2];
-} team;
+} world;
 
 static inline int endpoints_of(int rank)
 {
-    return team.firsts[rank + 1] - team.firsts[rank];
+    return world.firsts[rank + 1] - world.firsts[rank];
 }
 
-static inline void on_team(mgi_status_t (*function)(int rank, void *context), void *context,
-                           mgi_status_t wanted, const char *words)
+static inline void on_world(mgi_status_t (*function)(int rank, void *context), void *context,
+                            mgi_status_t wanted, const char *words)
 {
-    on_all_ranks(team.ranks, function, context, wanted, words);
+    on_all_ranks(world.ranks, function, context, wanted, words);
 }
 
-static inline mgi_status_t join_team(int rank, void *context __attribute__((unused)))
+static inline mgi_status_t join_world(int rank, void *context __attribute__((unused)))
 {
     const mgi_group_options_t options = {
-        sizeof(options), (size_t)endpoints_of(rank), .devices = team.devices + team.firsts[rank],
-        (uint64_t)rank,  (uint64_t)team.ranks,       team.id};
-    const mgi_status_t status = mgi_group_create(&options, &team.groups[rank]);
-    return status == MGI_OK ? mgi_channel_create(team.groups[rank], NULL, &team.channels[rank])
+        sizeof(options), (size_t)endpoints_of(rank), .devices = world.devices + world.firsts[rank],
+        (uint64_t)rank,  (uint64_t)world.ranks,      world.id};
+    const mgi_status_t status = mgi_group_create(&options, &world.groups[rank]);
+    return status == MGI_OK ? mgi_channel_create(world.groups[rank], NULL, &world.channels[rank])
                             : status;
 }
 
-static inline mgi_status_t leave_team(int rank, void *context __attribute__((unused)))
+static inline mgi_status_t leave_world(int rank, void *context __attribute__((unused)))
 {
-    const mgi_status_t status = mgi_channel_destroy(team.channels[rank]);
-    return status == MGI_OK ? mgi_group_destroy(team.groups[rank]) : status;
+    const mgi_status_t status = mgi_channel_destroy(world.channels[rank]);
+    return status == MGI_OK ? mgi_group_destroy(world.groups[rank]) : status;
 }
 
 static inline void set_variable(const char *name, const char *value)
@@ -60,32 +60,32 @@ static inline void set_variable(const char *name, const char *value)
     assert_int_equal(value ? setenv(name, value, 1) : unsetenv(name), 0);
 }
 
-static inline int form_team(void **state __attribute__((unused)))
+static inline int form_world(void **state __attribute__((unused)))
 {
-    const shape_t *shape = team.shape;
-    for (team.ranks = team.size = 0; team.ranks < 2 && shape->ranks[team.ranks];) {
-        for (const char *kind = shape->ranks[team.ranks]; *kind; kind++)
-            team.devices[team.size++] = *kind == 'G' ? 0 : MGI_CPU;
-        team.firsts[++team.ranks] = team.size;
+    const shape_t *shape = world.shape;
+    for (world.ranks = world.size = 0; world.ranks < 2 && shape->ranks[world.ranks];) {
+        for (const char *kind = shape->ranks[world.ranks]; *kind; kind++)
+            world.devices[world.size++] = *kind == 'G' ? 0 : MGI_CPU;
+        world.firsts[++world.ranks] = world.size;
     }
     set_variable("MGI_NETWORK_IFACES", "lo");
     set_variable("MGI_TRANSPORTS", shape->transports);
     set_variable("MGI_SLOT_BYTES", shape->has_tiny_rings ? "4096" : NULL);
     set_variable("MGI_SLOT_COUNT", shape->has_tiny_rings ? "2" : NULL);
     set_variable("MGI_LANES", shape->has_tiny_rings ? "3" : "8");
-    assert_ok(mgi_group_id_create(NULL, team.id));
-    on_team(join_team, NULL, MGI_OK, NULL);
+    assert_ok(mgi_group_id_create(NULL, world.id));
+    on_world(join_world, NULL, MGI_OK, NULL);
     return 0;
 }
 
-static inline int disband_team(void **state __attribute__((unused)))
+static inline int disband_world(void **state __attribute__((unused)))
 {
-    on_team(leave_team, NULL, MGI_OK, NULL);
+    on_world(leave_world, NULL, MGI_OK, NULL);
     return 0;
 }
 
 /* The program's argument is how the shapes' names start. Gives its exit status. */
-static inline int run_on_teams(const struct CMUnitTest *tests, size_t count, int argc, char **argv)
+static inline int run_on_worlds(const struct CMUnitTest *tests, size_t count, int argc, char **argv)
 {
     static const shape_t shapes[] = {
         {"cpu-1", .ranks = {"C"}},
@@ -104,12 +104,12 @@ static inline int run_on_teams(const struct CMUnitTest *tests, size_t count, int
         return EXIT_SKIPPED;
     }
     int failures = 0, runs = 0;
-    for (team.shape = shapes; team.shape < shapes + COUNT_OF(shapes); team.shape++) {
-        if (strncmp(team.shape->name, start, strlen(start)) != 0)
+    for (world.shape = shapes; world.shape < shapes + COUNT_OF(shapes); world.shape++) {
+        if (strncmp(world.shape->name, start, strlen(start)) != 0)
             continue;
-        printf("On %s:\n", team.shape->name);
+        printf("On %s:\n", world.shape->name);
         failures +=
-            _cmocka_run_group_tests(team.shape->name, tests, count, form_team, disband_team);
+            _cmocka_run_group_tests(world.shape->name, tests, count, form_world, disband_world);
         runs++;
     }
     return failures || !runs;

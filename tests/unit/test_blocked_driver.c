@@ -14,7 +14,7 @@
 
 #include <stdatomic.h>
 
-enum { STALL_MS = 1000, PATIENCE_MS = 30000 };
+enum { STALL_MS = 1000, WAIT_LIMIT_MS = 30000 };
 
 static char id[MGI_GROUP_ID_BYTES];
 static int rank_count, endpoints_each;
@@ -27,7 +27,7 @@ static pthread_t launchers[2];
 static int launcher_count;
 
 #define AWAIT(condition)                                                                           \
-    for (const uint64_t end = mgi_after_ms(mgi_now(), PATIENCE_MS); !(condition);                  \
+    for (const uint64_t end = mgi_after_ms(mgi_now(), WAIT_LIMIT_MS); !(condition);                \
          mgi_sleep(MGI_NS_PER_MS))                                                                 \
     assert_true(mgi_now() < end)
 
@@ -110,7 +110,7 @@ static const mgi_grid_t *play(int index, mgi_activity_t activity)
     const mgi_grid_t *grid = &stand_in.launches[index].grid;
     for (uint32_t part = 0, block = 0; part < grid->part_count; part++) {
         for (uint32_t worker = 0; block < grid->block_ends[part]; block++)
-            mgi_signal_set(&grid->views[part]->pulses[worker++].activity,
+            mgi_signal_set(&grid->views[part]->worker_statuses[worker++].activity,
                            mgi_stamp(grid->shape.transfer, activity));
     }
     return grid;

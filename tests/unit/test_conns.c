@@ -9,7 +9,7 @@
 #include <poll.h>
 #include <stdio.h>
 
-#define MOST_BYTES (4 << 20)
+#define MAX_BYTES (4 << 20)
 
 static struct kind {
     const char *name;
@@ -21,7 +21,7 @@ static mgi_ucx_contexts_t contexts = {.lock = PTHREAD_MUTEX_INITIALIZER};
 static bool shares_workers;
 static mgi_poller_t pollers[2];
 static mgi_conn_t *conns[2], *others[2];
-static char sent[MOST_BYTES], received[2][MOST_BYTES];
+static char sent[MAX_BYTES], received[2][MAX_BYTES];
 
 /* Sleeps as a proxy would. Gives false once nothing has happened for `quiet_ms`. */
 static bool drive(int quiet_ms)
@@ -41,7 +41,7 @@ static bool drive(int quiet_ms)
 
 static void begin_pair(mgi_conn_t **pair)
 {
-    const mgi_patience_t patience = {mgi_after_ms(mgi_now(), 30000), -1};
+    const mgi_wait_limit_t wait_limit = {mgi_after_ms(mgi_now(), 30000), -1};
     const mgi_ucx_config_t config = {"lo", .is_rdma = shares_workers, .is_polled = kind.is_polled};
     mgi_session_t sessions[2] = {MGI_NO_SESSION, MGI_NO_SESSION};
     mgi_ucx_context_t *context = NULL;
@@ -49,8 +49,8 @@ static void begin_pair(mgi_conn_t **pair)
     int listener;
     assert_ok(mgi_address_parse("127.0.0.1", 0, false, &address));
     assert_ok(mgi_socket_listen(&address, &listener));
-    assert_ok(mgi_socket_begin(&address, NULL, patience, &sessions[0].socket, &(int){0}));
-    assert_ok(mgi_socket_wait(listener, POLLIN, patience));
+    assert_ok(mgi_socket_begin(&address, NULL, wait_limit, &sessions[0].socket, &(int){0}));
+    assert_ok(mgi_socket_wait(listener, POLLIN, wait_limit));
     assert_ok(mgi_socket_accept(listener, &sessions[1].socket, &from));
     mgi_close(&listener);
     if (kind.is_ucx)
@@ -101,7 +101,7 @@ static int close_conns(void **state __attribute__((unused)))
 
 static size_t cut(uint64_t seed, const char *memory, struct iovec *segments)
 {
-    const size_t count = 1 + mgi_hash(seed) % MGI_MAX_SEGMENTS, most = MOST_BYTES / count;
+    const size_t count = 1 + mgi_hash(seed) % MGI_MAX_SEGMENTS, most = MAX_BYTES / count;
     for (size_t i = 0; i < count; memory += segments[i++].iov_len)
         segments[i] =
             (struct iovec){(char *)memory, 1 + mgi_hash_more(seed, i) % (i % 3 ? 100 : most)};
@@ -148,7 +148,7 @@ TEST(a_connection_whose_other_end_is_gone_breaks)
     conns[0]->ops->receive(conns[0], segments + 1, 1);
     for (int round = 0; !*conns[0]->fault; round++) {
         assert_in_range(round, 0, 100);
-        segments[0] = (struct iovec){sent, MOST_BYTES};
+        segments[0] = (struct iovec){sent, MAX_BYTES};
         conns[0]->ops->send(conns[0], segments, 1);
         while (conns[0]->is_sending && !*conns[0]->fault)
             assert_true(drive(30000));
@@ -160,8 +160,8 @@ TEST(a_connection_that_is_closed_writes_nothing_more)
 {
     static struct iovec segments[2];
     memset(received, 0, sizeof(received));
-    segments[0] = (struct iovec){sent, MOST_BYTES};
-    segments[1] = (struct iovec){received[1], MOST_BYTES};
+    segments[0] = (struct iovec){sent, MAX_BYTES};
+    segments[1] = (struct iovec){received[1], MAX_BYTES};
     conns[0]->ops->send(conns[0], segments, 1);
     conns[1]->ops->receive(conns[1], segments + 1, 1);
     while (!received[1][0])
@@ -171,7 +171,7 @@ TEST(a_connection_that_is_closed_writes_nothing_more)
     memset(received, 0, sizeof(received));
     while (!*conns[0]->fault && drive(200))
         continue;
-    assert_memory_equal(received[0], received[1], MOST_BYTES);
+    assert_memory_equal(received[0], received[1], MAX_BYTES);
 }
 
 TEST(what_a_peer_sent_before_it_closed_can_still_be_read)
@@ -260,7 +260,7 @@ int main(void)
         WITH_CONNS(connections_on_one_rdma_nic_share_a_worker_that_outlives_each),
         WITH_CONNS(an_end_may_close_while_ucx_connects_both_ways)};
     int failed = 0;
-    for (size_t i = 0; i < MOST_BYTES; i++)
+    for (size_t i = 0; i < MAX_BYTES; i++)
         sent[i] = (char)(mgi_hash(i) | 1);
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
         kind = kinds[i];

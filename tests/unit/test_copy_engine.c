@@ -14,10 +14,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { MOST_ENDPOINTS = 4, STALL_MS = 1000, PATIENCE_MS = 30000 };
+enum { MAX_ENDPOINTS = 4, STALL_MS = 1000, WAIT_LIMIT_MS = 30000 };
 
 #define AWAIT(condition)                                                                           \
-    for (const uint64_t end = mgi_after_ms(mgi_now(), PATIENCE_MS); !(condition);                  \
+    for (const uint64_t end = mgi_after_ms(mgi_now(), WAIT_LIMIT_MS); !(condition);                \
          mgi_sleep(MGI_NS_PER_MS))                                                                 \
     assert_true(mgi_now() < end)
 
@@ -108,14 +108,14 @@ static void slow_down(bool is_slow)
 
 static char noise[NOISE_BYTES], id[MGI_GROUP_ID_BYTES];
 static int size, rank_count, first_rank, end_rank; /* The last two are of this process. */
-static int devices[MOST_ENDPOINTS];
+static int devices[MAX_ENDPOINTS];
 static mgi_channel_options_t options;
 static mgi_group_t *groups[2];
 static mgi_channel_t *channels[2];
 static mgi_transfer_t *transfers[2];
 static scenario_t scenario;
-static digest_t received[MOST_ENDPOINTS];
-static pthread_t players[MOST_ENDPOINTS];
+static digest_t received[MAX_ENDPOINTS];
+static pthread_t players[MAX_ENDPOINTS];
 static int player_count;
 
 static mgi_status_t drain(mgi_port_t *port)
@@ -155,7 +155,7 @@ static void *play_grid(void *argument)
     mgi_member_t *member = argument;
     mgi_port_start(member);
     for (uint32_t block = 1; block < member->workers; block++)
-        mgi_signal_set(&member->home->view.pulses[block].activity,
+        mgi_signal_set(&member->workspace->view.worker_statuses[block].activity,
                        mgi_stamp(member->port->worker.shape.transfer, MGI_ACTIVITY_LEFT));
     exchange(member->port, NULL);
     mgi_port_stop(member->port);
@@ -203,13 +203,13 @@ static void connect_slowly(void)
     slow_down(true);
     on_all_ranks(end_rank - first_rank, connect_rank, NULL, MGI_OK, NULL);
     EACH (rank) {
-        const mgi_shape_t *shape = &channels[rank]->blueprint.shape;
+        const mgi_shape_t *shape = &channels[rank]->config.shape;
         MGI_EACH_MEMBER (member, channels[rank]) {
             if (member->device == MGI_CPU)
                 continue;
             /* The channel frees its members' ports. */
             member->port = malloc(sizeof(mgi_port_t) + mgi_worker_map(shape, shape->lanes).bytes);
-            channels[rank]->homes[member->endpoint].worker_memory = (char *)(member->port + 1);
+            channels[rank]->workspaces[member->endpoint].worker_memory = (char *)(member->port + 1);
         }
     }
 }
@@ -222,7 +222,7 @@ static void form(int ranks, int endpoints, const int *on)
 
 static void begin(scenario_t wanted)
 {
-    const mgi_transfer_options_t limits = {sizeof(limits), PATIENCE_MS, STALL_MS};
+    const mgi_transfer_options_t limits = {sizeof(limits), WAIT_LIMIT_MS, STALL_MS};
     const mgi_launch_t launch = {.struct_size = sizeof(launch), .kernel = &stand_in, .sms = 1};
     static uint64_t seed;
     scenario = wanted;
@@ -235,7 +235,7 @@ static void begin(scenario_t wanted)
                                       scenario.row_bytes ? scenario.row_bytes : MGI_RECORDS,
                                       &limits, &transfers[rank]));
     EACH (rank) {
-        if (channels[rank]->blueprint.any_gpu != MGI_CPU)
+        if (channels[rank]->config.any_gpu != MGI_CPU)
             assert_ok(mgi_transfer_launch_gpu(transfers[rank], &launch, 1));
     }
 }
@@ -279,7 +279,7 @@ static void finish(mgi_status_t wanted, const char *words)
 
 static void run(scenario_t wanted)
 {
-    digest_t expected[MOST_ENDPOINTS] = {{0, 0}};
+    digest_t expected[MAX_ENDPOINTS] = {{0, 0}};
     uint64_t leaving_bytes = 0;
     copied_bytes = 0;
     begin(wanted);
@@ -308,9 +308,9 @@ static void run_each_kind_of_row(void)
     run((scenario_t){.rows = 8000, .row_bytes = 16});
     run((scenario_t){.rows = 0, .row_bytes = 8});
     run((scenario_t){.rows = 600, .row_bytes = 1001});
-    run((scenario_t){.rows = 3000, .most_bytes = 300});
-    run((scenario_t){.rows = 2000, .most_bytes = 0});
-    run((scenario_t){.rows = 120, .most_bytes = MGI_MAX_RECORD_BYTES, .large_every = 30});
+    run((scenario_t){.rows = 3000, .max_bytes = 300});
+    run((scenario_t){.rows = 2000, .max_bytes = 0});
+    run((scenario_t){.rows = 120, .max_bytes = MGI_MAX_RECORD_BYTES, .large_every = 30});
 }
 
 static int reset(void **state __attribute__((unused)))
@@ -381,7 +381,7 @@ static void run_as_processes(void (*body)(int rank))
         const char *transport;
         setenv("MGI_JOB", job, 1);
         setenv("CMOCKA_TEST_ABORT", "1", 1);
-        alarm(2 * PATIENCE_MS / 1000);
+        alarm(2 * WAIT_LIMIT_MS / 1000);
         form_ranks(rank, rank + 1, 2, 2, (const int[]){0, 1});
         assert_ok(mgi_channel_transport(channels[rank], 0, 1, &transport));
         assert_string_equal(transport, "ipc");
@@ -445,7 +445,7 @@ TEST(a_blocked_cuda_call_stalls_every_rank_and_is_named)
     begin((scenario_t){.rows = 100, .row_bytes = 16});
     stand_in.is_blocked = true;
     play();
-    AWAIT(mgi_pulse_aborted(&transfers[0]->shape));
+    AWAIT(mgi_worker_status_aborted(&transfers[0]->shape));
     stand_in.is_blocked = false;
     finish(MGI_ERR_STALLED, "a CUDA call has been blocked for 1000 ms. A cudaFree");
     skip_under_tsan();
@@ -456,13 +456,13 @@ TEST(copies_that_do_not_end_stall_the_transfer_and_hold_its_result_back)
 {
     form(1, 2, (const int[]){0, 1});
     is_stuck = true;
-    begin((scenario_t){.rows = ENDLESS, .most_bytes = 9000});
+    begin((scenario_t){.rows = ENDLESS, .max_bytes = 9000});
     play();
     await_kernels();
     assert_status(mgi_transfer_wait(transfers[0], 50), MGI_AGAIN);
     is_stuck = false;
     finish(MGI_ERR_STALLED, "has ended no copy for 1000 ms");
-    run((scenario_t){.rows = 500, .most_bytes = 9000});
+    run((scenario_t){.rows = 500, .max_bytes = 9000});
 }
 
 TEST(a_copy_that_fails_fails_the_transfer)
@@ -480,18 +480,18 @@ TEST(the_channel_carries_on_after_cancelling_at_any_moment)
 {
     form(1, 3, (const int[]){0, 1, MGI_CPU});
     for (uint64_t round = 0; round < 10; round++) {
-        begin((scenario_t){.rows = ENDLESS, .most_bytes = 70000, .large_every = 50});
+        begin((scenario_t){.rows = ENDLESS, .max_bytes = 70000, .large_every = 50});
         play();
         mgi_sleep(round * 500000);
         assert_ok(mgi_transfer_cancel(transfers[0]));
         finish(MGI_ERR_CANCELLED, "cancelled");
-        run((scenario_t){.rows = 300, .most_bytes = 70000, .large_every = 50});
+        run((scenario_t){.rows = 300, .max_bytes = 70000, .large_every = 50});
     }
 }
 
 /* ---- Broadcast and gather ------------------------------------------------------------------ */
 
-static mgi_buffer_t own[MOST_ENDPOINTS], all[MOST_ENDPOINTS];
+static mgi_buffer_t own[MAX_ENDPOINTS], all[MAX_ENDPOINTS];
 static int root;
 
 static void fill_buffer(mgi_buffer_t *buffer, int endpoint, uint64_t first_word, uint64_t words)
@@ -587,7 +587,7 @@ static mgi_status_t copy_late(void *queue, void *to, const void *from, size_t by
 
 static mgi_status_t broadcast_to_a_late_rank(int rank, void *context __attribute__((unused)))
 {
-    mgi_op_options_t limits = {sizeof(limits), .timeout_ms = rank ? PATIENCE_MS : 100};
+    mgi_op_options_t limits = {sizeof(limits), .timeout_ms = rank ? WAIT_LIMIT_MS : 100};
     is_late = rank;
     const mgi_status_t status = broadcast(rank, &limits);
     has_returned = true;

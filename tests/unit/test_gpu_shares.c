@@ -1,11 +1,11 @@
 /* Ranks whose kernels run on one GPU at the same time divide it. */
 #include "../check.h"
 
-#include "rail/directory.h"
+#include "rail/peer_table.h"
 
-static mgi_directory_t directory;
+static mgi_peer_table_t peer_table;
 
-static json_t *card(const char *process, const char *uuid, bool has_mps, int endpoints)
+static json_t *peer_info(const char *process, const char *uuid, bool has_mps, int endpoints)
 {
     json_t *list = json_array();
     while (endpoints--)
@@ -14,31 +14,32 @@ static json_t *card(const char *process, const char *uuid, bool has_mps, int end
     return json_pack("{s:s, s:s, s:o}", "host", process, "process", process, "endpoints", list);
 }
 
-static void read_cards(json_t *cards)
+static void read_peer_infos(json_t *peer_infos)
 {
-    mgi_pool_release(&directory.pool);
-    directory = (mgi_directory_t){0};
-    assert_ok(mgi_directory_read(&directory, cards, 0));
-    json_decref(cards);
+    mgi_pool_release(&peer_table.pool);
+    peer_table = (mgi_peer_table_t){0};
+    assert_ok(mgi_peer_table_read(&peer_table, peer_infos, 0));
+    json_decref(peer_infos);
 }
 
 static void assert_share(int endpoint, uint32_t process_sms, uint32_t rank_sms)
 {
-    assert_int_equal(directory.shares[endpoint].process_sms, process_sms);
-    assert_int_equal(directory.shares[endpoint].rank_sms, rank_sms);
+    assert_int_equal(peer_table.shares[endpoint].process_sms, process_sms);
+    assert_int_equal(peer_table.shares[endpoint].rank_sms, rank_sms);
 }
 
 TEST(processes_that_take_turns_each_have_the_whole_gpu)
 {
-    read_cards(json_pack("[oo]", card("a", "one", false, 1), card("b", "one", false, 2)));
+    read_peer_infos(
+        json_pack("[oo]", peer_info("a", "one", false, 1), peer_info("b", "one", false, 2)));
     assert_share(0, 120, 120);
     assert_share(2, 120, 120);
 }
 
 TEST(under_mps_a_gpu_is_divided_by_endpoints)
 {
-    read_cards(json_pack("[ooo]", card("a", "one", true, 1), card("b", "one", true, 3),
-                         card("c", "other", true, 1)));
+    read_peer_infos(json_pack("[ooo]", peer_info("a", "one", true, 1),
+                              peer_info("b", "one", true, 3), peer_info("c", "other", true, 1)));
     assert_share(0, 30, 30);
     assert_share(3, 90, 90);
     assert_share(4, 120, 120);
@@ -46,10 +47,11 @@ TEST(under_mps_a_gpu_is_divided_by_endpoints)
 
 TEST(ranks_of_one_process_divide_its_share)
 {
-    read_cards(json_pack("[ooo]", card("a", "one", true, 1), card("a", "one", true, 1),
-                         card("b", "one", true, 1)));
+    read_peer_infos(json_pack("[ooo]", peer_info("a", "one", true, 1),
+                              peer_info("a", "one", true, 1), peer_info("b", "one", true, 1)));
     assert_share(0, 80, 40);
-    read_cards(json_pack("[oo]", card("a", "one", false, 1), card("a", "one", false, 1)));
+    read_peer_infos(
+        json_pack("[oo]", peer_info("a", "one", false, 1), peer_info("a", "one", false, 1)));
     assert_share(1, 120, 60);
 }
 
@@ -61,6 +63,6 @@ int main(void)
         cmocka_unit_test(ranks_of_one_process_divide_its_share),
     };
     const int failed = cmocka_run_group_tests(gpu_shares, NULL, NULL);
-    mgi_pool_release(&directory.pool);
+    mgi_pool_release(&peer_table.pool);
     return failed;
 }

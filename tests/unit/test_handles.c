@@ -13,7 +13,7 @@
 
 #include <dirent.h>
 
-enum { MOST_RANKS = STAND_IN_GPUS };
+enum { MAX_RANKS = STAND_IN_GPUS };
 
 typedef struct job {
     const char *hosts;     /* Of each rank, a letter each. */
@@ -36,7 +36,7 @@ static void note_warning(void *context __attribute__((unused)), mgi_log_level_t 
 
 static int sum_over_ranks(int own)
 {
-    int all[MOST_RANKS] = {0};
+    int all[MAX_RANKS] = {0};
     assert_ok(mgi_group_all_gather(group, &own, sizeof(own), all, 0));
     return all[0] + all[1] + all[2];
 }
@@ -134,12 +134,13 @@ static const mgi_link_t *link_in(int own, int peer)
     return link;
 }
 
-/* The last byte of each part. Sources share the cells, so each has a byte of its own there. */
+/* The last byte of each part. Sources share the large slots, so each has a byte of its own there.
+ */
 static void find_parts(const mgi_link_t *link, const mgi_shape_t *shape, int source, char **parts)
 {
     parts[0] = link->heads + (size_t)shape->lanes * shape->head_bytes - 1;
     parts[1] = link->slots + (size_t)shape->lanes * shape->slot_count * shape->slot_bytes - 1;
-    parts[2] = link->pool + (size_t)shape->cell_count * MGI_CELL_BYTES - 1 - source;
+    parts[2] = link->pool + (size_t)shape->large_slot_count * MGI_LARGE_SLOT_BYTES - 1 - source;
     parts[3] = (char *)(link->credits + shape->lanes) - 1;
 }
 
@@ -173,7 +174,7 @@ static void check_links(mgi_channel_t *channel)
         EACH (own) {
             for (int peer = 0; peer < size; peer++) {
                 if (strcmp(transport_of(channel, own, peer), "fabric") == 0)
-                    assert_int_equal(link_out(own, peer)->detour_count, 0);
+                    assert_int_equal(link_out(own, peer)->indirect_path_count, 0);
                 if (peer != own && is_mapped(channel, own, peer))
                     visit_link(own, own, peer, writes);
                 if (peer != own && is_mapped(channel, peer, own))
@@ -445,25 +446,25 @@ TEST(a_rank_with_a_cpu_endpoint_takes_the_network)
 
 /* ---- Plans --------------------------------------------------------------------------------- */
 
-static void check_planned_legs(void)
+static void check_planned_hops(void)
 {
     const mgi_role_t roles[] = {{true, true, false}, {true, true, false}};
     mgi_routes_t routes = {0};
-    mgi_ways_t ways;
-    const mgi_roster_t *roster = mgi_group_begin_collective(group, __func__);
-    assert_ok(roster->registrar.enrol(roster->registrar.context, 1, roles, &routes));
+    mgi_planned_paths_t ways;
+    const mgi_comm_t *comm = mgi_group_begin_collective(group, __func__);
+    assert_ok(comm->control_ops.add_channel(comm->control_ops.context, 1, roles, &routes));
     mgi_group_end_collective(group);
     mgi_routes_find(&routes, rank, !rank, &ways);
     assert_int_equal(ways.count, 1);
-    assert_int_equal(ways.items[0].legs[0].own_nic != NULL, strcmp(job.transport, "tcp") == 0);
+    assert_int_equal(ways.items[0].hops[0].own_nic != NULL, strcmp(job.transport, "tcp") == 0);
     mgi_routes_release(&routes);
 }
 
 TEST(the_controller_joins_the_nvswitches_of_hosts_that_can_use_their_domain)
 {
-    run((job_t){"ab", .transport = "fabric"}, check_planned_legs);
-    run((job_t){"ac", .transport = "tcp"}, check_planned_legs);
-    run((job_t){"ab", 0, leave_fabric_out, .transport = "tcp"}, check_planned_legs);
+    run((job_t){"ab", .transport = "fabric"}, check_planned_hops);
+    run((job_t){"ac", .transport = "tcp"}, check_planned_hops);
+    run((job_t){"ab", 0, leave_fabric_out, .transport = "tcp"}, check_planned_hops);
 }
 
 static void run_given_plans(void)

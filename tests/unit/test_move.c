@@ -12,7 +12,7 @@
 
 #include <inttypes.h>
 
-#define MOST_ENDPOINTS 4
+#define MAX_ENDPOINTS 4
 #define BUFFERS 3
 #define UNTOUCHED 0xa5
 #define TIMEOUT_MS 60000
@@ -29,22 +29,22 @@ static char id[MGI_GROUP_ID_BYTES];
 static int rank_count, endpoints_each;
 static mgi_channel_options_t channel_options;
 static uint64_t sms, timeout_ms = TIMEOUT_MS;
-static mgi_group_t *groups[MOST_ENDPOINTS];
-static mgi_channel_t *channels[MOST_ENDPOINTS];
+static mgi_group_t *groups[MAX_ENDPOINTS];
+static mgi_channel_t *channels[MAX_ENDPOINTS];
 static mgi_context_t *contexts; /* By rank. */
-static void *streams[MOST_ENDPOINTS];
+static void *streams[MAX_ENDPOINTS];
 static const mgi_gpu_ops_t *gpu;
 
 static piece_t *pieces;
 static size_t piece_count;
-static uint64_t source_bytes[MOST_ENDPOINTS], buffer_bytes[MOST_ENDPOINTS][BUFFERS];
+static uint64_t source_bytes[MAX_ENDPOINTS], buffer_bytes[MAX_ENDPOINTS][BUFFERS];
 static uint64_t seed = 1;
 
 /* ---- The rig ------------------------------------------------------------------------------- */
 
 static mgi_status_t join(int rank, void *context __attribute__((unused)))
 {
-    int devices[MOST_ENDPOINTS];
+    int devices[MAX_ENDPOINTS];
     for (int i = 0; i < endpoints_each; i++) {
         const bool is_odd = (rank * endpoints_each + i) % 2;
         devices[i] = !gpu || (strcmp(device_kind, "mixed") == 0 && is_odd) ? MGI_CPU : 0;
@@ -114,7 +114,7 @@ static uint64_t draw(uint64_t below)
 }
 
 /* Half are congruent modulo 16 with their offsets. Some touch their neighbours, and some do not. */
-static void draw_pieces(size_t count, uint64_t most_bytes)
+static void draw_pieces(size_t count, uint64_t max_bytes)
 {
     const uint64_t size = (uint64_t)rank_count * (uint64_t)endpoints_each;
     free(pieces);
@@ -124,7 +124,7 @@ static void draw_pieces(size_t count, uint64_t most_bytes)
     memset(buffer_bytes, 0, sizeof(buffer_bytes));
     for (piece_t *it = pieces; it < pieces + count; it++) {
         *it = (piece_t){(int)draw(size), (int)draw(size), (uint32_t)draw(BUFFERS),
-                        .bytes = draw(draw(4) ? most_bytes : 40)};
+                        .bytes = draw(draw(4) ? max_bytes : 40)};
         it->offset = buffer_bytes[it->to][it->buffer] + (draw(2) ? draw(20) : 0);
         it->from = mgi_round_up(source_bytes[it->source], 16) + (draw(2) ? it->offset : seed) % 16;
         buffer_bytes[it->to][it->buffer] = it->offset + it->bytes;
@@ -196,7 +196,7 @@ static mgi_status_t move_pieces(int rank, void *unused __attribute__((unused)))
 {
     mgi_context_t *context = &contexts[rank];
     mgi_move_t *moves = NULL;
-    MGI_TRY(mgi_host_new(context->workers, moves, MOST_ENDPOINTS));
+    MGI_TRY(mgi_host_new(context->workers, moves, MAX_ENDPOINTS));
     MGI_EACH_WORKER (worker, context)
         MGI_TRY(make_move(worker, &moves[worker->index]));
     MGI_TRY(mgi_move(context, moves));
@@ -329,7 +329,8 @@ TEST(bytes_for_a_place_outside_the_buffers_are_refused)
 
 static bool has_started(const mgi_channel_t *channel)
 {
-    const uint64_t activity = mgi_signal_acquire(&channel->members->home->view.pulses->activity);
+    const uint64_t activity =
+        mgi_signal_acquire(&channel->members->workspace->view.worker_statuses->activity);
     return activity != 0 && (activity & 0xff) != MGI_ACTIVITY_RUNNING;
 }
 
@@ -405,7 +406,7 @@ static mgi_status_t make_streams(void)
     mgi_status_t status = gpu->enter(0);
     if (status != MGI_OK)
         return status;
-    for (int rank = 0; rank < MOST_ENDPOINTS && status == MGI_OK; rank++)
+    for (int rank = 0; rank < MAX_ENDPOINTS && status == MGI_OK; rank++)
         status = gpu->create_queue(&streams[rank]);
     gpu->leave();
     return status;

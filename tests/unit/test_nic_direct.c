@@ -148,10 +148,10 @@ static mgi_status_t open_rank(int rank, void *has_gpudirect)
                                          (uint64_t)rank,  RANKS, id};
     MGI_TRY(mgi_group_create(&options, &groups[rank]));
     for (int endpoint = 0; endpoint < RANKS; endpoint++)
-        mgi_group_roster(groups[rank])->directory.shares[endpoint].rank_sms = 132;
-    const mgi_rank_t *own = &mgi_group_roster(groups[rank])->directory.ranks[rank];
-    for (uint32_t i = 0; i < own->contacts.count; i++)
-        own->contacts.items[i].has_gpudirect = ((const bool *)has_gpudirect)[rank];
+        mgi_group_comm(groups[rank])->peer_table.shares[endpoint].rank_sms = 132;
+    const mgi_rank_t *own = &mgi_group_comm(groups[rank])->peer_table.ranks[rank];
+    for (uint32_t i = 0; i < own->nics.count; i++)
+        own->nics.items[i].has_gpudirect = ((const bool *)has_gpudirect)[rank];
     return mgi_channel_create(groups[rank], &channel_options, &channels[rank]);
 }
 
@@ -181,17 +181,17 @@ static int close_channel(void **state __attribute__((unused)))
 
 static void assert_staged(int rank, const char *words)
 {
-    const mgi_blueprint_t *blueprint = &channels[rank]->blueprint;
-    assert_int_equal(blueprint->direct_gpu, MGI_CPU);
-    if (!strstr(blueprint->why_staged, words))
-        fail_msg("rank %d is staged, since %s", rank, blueprint->why_staged);
+    const mgi_channel_config_t *config = &channels[rank]->config;
+    assert_int_equal(config->direct_gpu, MGI_CPU);
+    if (!strstr(config->why_staged, words))
+        fail_msg("rank %d is staged, since %s", rank, config->why_staged);
 }
 
 static void assert_zero_copy(void)
 {
     for (int rank = 0; rank < RANKS; rank++) {
-        assert_null(channels[rank]->blueprint.why_staged);
-        assert_int_equal(mgi_network_mode(&channels[rank]->blueprint), MGI_MODE_ZERO_COPY);
+        assert_null(channels[rank]->config.why_staged);
+        assert_int_equal(mgi_network_mode(&channels[rank]->config), MGI_MODE_ZERO_COPY);
     }
     assert_int_equal(stand_in_ucx.contexts_without_copies, stand_in_ucx.contexts);
     assert_true(stand_in_ucx.reads > 0);
@@ -251,8 +251,8 @@ TEST(if_it_is_asked_for_an_old_ucx_takes_the_drivers_flush)
     setenv("MGI_NIC_DIRECT", "on", 1);
     stand_in_ucx.minor_version = 18;
     open_channel(FLUSHING_GPU, UNFLUSHABLE_GPU, false);
-    assert_int_equal(channels[0]->blueprint.direct_gpu, FLUSHING_GPU);
-    assert_int_equal(mgi_network_mode(&channels[0]->blueprint), MGI_MODE_GPU);
+    assert_int_equal(channels[0]->config.direct_gpu, FLUSHING_GPU);
+    assert_int_equal(mgi_network_mode(&channels[0]->config), MGI_MODE_GPU);
     assert_true(stand_in.flushes > 0);
     assert_staged(1, "nor can flush");
 }
@@ -262,8 +262,8 @@ TEST(a_tight_budget_costs_lanes_and_leaves_batches_long)
     channel_options = (mgi_channel_options_t){sizeof(channel_options), .budget_bytes = 16 << 20};
     open_channel(0, FLUSHING_GPU, true);
     assert_zero_copy();
-    assert_int_equal(channels[0]->blueprint.shape.slot_bytes, 32768);
-    assert_in_range(channels[0]->blueprint.shape.lanes, 32, 64);
+    assert_int_equal(channels[0]->config.shape.slot_bytes, 32768);
+    assert_in_range(channels[0]->config.shape.lanes, 32, 64);
 }
 
 #define MESSAGE_BYTES ((1 << 20) + 24)
@@ -290,7 +290,7 @@ static uint64_t gpu_bytes_of_a_message(bool has_gpudirect)
         const mgi_region_t wanted = {.bytes = MESSAGE_BYTES,
                                      .kind = MGI_MEMORY_GPU,
                                      .gpu = devices[rank],
-                                     .ops = mgi_group_roster(groups[rank])->gpu};
+                                     .ops = mgi_group_comm(groups[rank])->gpu};
         assert_ok(mgi_region_create(&wanted, &buffers[rank]));
     }
     for (uint64_t at = 0; at < MESSAGE_BYTES; at++)

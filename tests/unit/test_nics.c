@@ -14,8 +14,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define FIRST_CARD "devices/pci0000:10/0000:10:00.0/0000:14:00.0"
-#define SECOND_CARD "devices/pci0000:80/0000:80:00.0/0000:84:00.0"
+#define FIRST_PEER_INFO "devices/pci0000:10/0000:10:00.0/0000:14:00.0"
+#define SECOND_PEER_INFO "devices/pci0000:80/0000:80:00.0/0000:84:00.0"
 
 static char top[32], sysfs[64];
 static mgi_machine_t machine;
@@ -37,10 +37,10 @@ static void put(const char *folder, const char *name, const char *text)
     assert_ok(mgi_file_write(path_of(folder, name), text));
 }
 
-static void link_to(const char *card, const char *folder)
+static void link_to(const char *peer_info, const char *folder)
 {
     char target[PATH_MAX];
-    snprintf(target, sizeof(target), "%s", path_of(card, "."));
+    snprintf(target, sizeof(target), "%s", path_of(peer_info, "."));
     assert_int_equal(symlink(target, path_of(folder, "device")), 0);
 }
 
@@ -60,7 +60,7 @@ static void put_device(const char *name, const char *file)
     put("../dev/infiniband", file, "");
 }
 
-/* A card with two InfiniBand planes and a port that is down, and one with RoCE. */
+/* A peer info with two InfiniBand planes and a port that is down, and one with RoCE. */
 static int make_sysfs(void **state __attribute__((unused)))
 {
     snprintf(top, sizeof(top), "/tmp/mgi-root-XXXXXX");
@@ -68,13 +68,13 @@ static int make_sysfs(void **state __attribute__((unused)))
     snprintf(sysfs, sizeof(sysfs), "%s/sys", top);
     put_device("mlx5_0", "uverbs1");
     put_device("mlx5_1", "uverbs0");
-    link_to(FIRST_CARD, "class/infiniband/mlx5_0");
+    link_to(FIRST_PEER_INFO, "class/infiniband/mlx5_0");
     put_port("class/infiniband/mlx5_0/ports/1", "4: ACTIVE\n", "InfiniBand\n",
              "fe80:0000:0000:0001:aaaa:bbbb:cccc:0001\n");
     put_port("class/infiniband/mlx5_0/ports/2", "4: ACTIVE\n", "InfiniBand\n",
              "fe80:0000:0000:0002:aaaa:bbbb:cccc:0002\n");
     put_port("class/infiniband/mlx5_0/ports/3", "1: DOWN\n", "InfiniBand\n", "fe80\n");
-    link_to(SECOND_CARD, "class/infiniband/mlx5_1");
+    link_to(SECOND_PEER_INFO, "class/infiniband/mlx5_1");
     put_port("class/infiniband/mlx5_1/ports/1", "4: ACTIVE\n", "Ethernet\n", "fe80\n");
     put("class/infiniband/mlx5_1/ports/1", "gid_attrs/ndevs/0", "ens1\n");
     return 0;
@@ -165,7 +165,7 @@ TEST(roce_on_a_vlan_is_on_the_vlans_subnet)
 
 TEST(ports_that_only_manage_switches_are_left_out)
 {
-    put(FIRST_CARD, "vpd", "PN 692, SMDL=SW_MNG");
+    put(FIRST_PEER_INFO, "vpd", "PN 692, SMDL=SW_MNG");
     put_device("smi0", "uverbs2");
     put_port("class/infiniband/smi0/ports/1", "4: ACTIVE\n", "InfiniBand\n", "fe80\n");
     discover(NULL);

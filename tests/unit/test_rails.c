@@ -4,7 +4,7 @@
 #include "base/thread.h"
 #include "net/handshake.h"
 #include "rail/path.h"
-#include "topo/seats.h"
+#include "topo/locality.h"
 
 #include <poll.h>
 #include <stdio.h>
@@ -19,22 +19,22 @@
     }
 
 /* Lists the rails; those that are spare in brackets. */
-static const char *pair_up(mgi_contact_t *callers, uint32_t caller_count, mgi_contact_t *callees,
+static const char *pair_up(mgi_nic_info_t *callers, uint32_t caller_count, mgi_nic_info_t *callees,
                            uint32_t callee_count)
 {
     static mgi_text_t text;
-    mgi_rank_t ranks[2] = {{"a", .contacts = {.items = callees, .count = callee_count}},
-                           {"b", .contacts = {.items = callers, .count = caller_count}}};
-    const mgi_directory_t directory = {.rank_count = 2, .ranks = ranks};
+    mgi_rank_t ranks[2] = {{"a", .nics = {.items = callees, .count = callee_count}},
+                           {"b", .nics = {.items = callers, .count = caller_count}}};
+    const mgi_peer_table_t peer_table = {.rank_count = 2, .ranks = ranks};
     mgi_rail_list_t rails, back;
-    mgi_rails_pair(&directory, 1, 0, MGI_TRANSPORT_UCX, MGI_MAX_DIRECT_RAILS, &rails);
-    mgi_rails_pair(&directory, 0, 1, MGI_TRANSPORT_UCX, MGI_MAX_DIRECT_RAILS, &back);
+    mgi_rails_pair(&peer_table, 1, 0, MGI_TRANSPORT_UCX, MGI_MAX_DIRECT_RAILS, &rails);
+    mgi_rails_pair(&peer_table, 0, 1, MGI_TRANSPORT_UCX, MGI_MAX_DIRECT_RAILS, &back);
     assert_int_equal(rails.count, back.count);
     mgi_text_clear(&text);
     for (uint32_t i = 0; i < rails.count; i++) {
         const mgi_rail_path_t reversed = mgi_rail_reversed(&back.items[i].path);
-        const mgi_contact_t *own = mgi_rail_nic(&directory, reversed.hops->from);
-        const mgi_contact_t *far = mgi_rail_nic(&directory, reversed.hops->to);
+        const mgi_nic_info_t *own = mgi_rail_nic(&peer_table, reversed.hops->from);
+        const mgi_nic_info_t *far = mgi_rail_nic(&peer_table, reversed.hops->to);
         assert_memory_equal(&reversed, &rails.items[i].path, sizeof(reversed));
         mgi_text_add(&text, rails.items[i].is_spare ? "(%s-%s) " : "%s-%s ", own ? own->nic : "any",
                      far ? far->nic : "any");
@@ -46,58 +46,59 @@ static const char *pair_up(mgi_contact_t *callers, uint32_t caller_count, mgi_co
 
 TEST(each_plane_is_a_rail_and_no_rail_leaves_its_plane)
 {
-    mgi_contact_t one[] = {NEAR("a", "0"), NEAR("b", "1"), NEAR("c", "2")};
-    mgi_contact_t other[] = {NEAR("x", "1"), NEAR("y", "0"), NEAR("z", "3")};
+    mgi_nic_info_t one[] = {NEAR("a", "0"), NEAR("b", "1"), NEAR("c", "2")};
+    mgi_nic_info_t other[] = {NEAR("x", "1"), NEAR("y", "0"), NEAR("z", "3")};
     assert_string_equal(PAIR_UP(one, other), "a-y b-x ");
 }
 
 TEST(near_nics_pair_with_each_other_and_far_ones_are_spare)
 {
-    mgi_contact_t one[] = {FAR("a", "0"), NEAR("b", "0")};
-    mgi_contact_t other[] = {NEAR("x", "0"), FAR("y", "0")};
+    mgi_nic_info_t one[] = {FAR("a", "0"), NEAR("b", "0")};
+    mgi_nic_info_t other[] = {NEAR("x", "0"), FAR("y", "0")};
     assert_string_equal(PAIR_UP(one, other), "b-x (a-y) ");
 }
 
 TEST(one_nic_serves_several_at_the_other_end)
 {
-    mgi_contact_t one[] = {NEAR("a", "0")};
-    mgi_contact_t other[] = {NEAR("x", "0"), NEAR("y", "0")};
+    mgi_nic_info_t one[] = {NEAR("a", "0")};
+    mgi_nic_info_t other[] = {NEAR("x", "0"), NEAR("y", "0")};
     assert_string_equal(PAIR_UP(one, other), "a-x a-y ");
 }
 
 TEST(with_no_network_in_common_the_system_routes)
 {
-    mgi_contact_t one[] = {NEAR("a", "0")}, other[] = {NEAR("x", "1")};
+    mgi_nic_info_t one[] = {NEAR("a", "0")}, other[] = {NEAR("x", "1")};
     assert_string_equal(PAIR_UP(one, other), "any-any ");
 }
 
 TEST(roce_nics_on_subnets_of_their_own_pair_up_in_order)
 {
-    mgi_contact_t one[] = {NEAR("a", "10.0.0.0/31"), NEAR("b", "10.0.1.0/31"), NEAR("c", "ib-1")};
-    mgi_contact_t other[] = {NEAR("x", "10.0.0.2/31"), NEAR("y", "10.0.1.2/31"), NEAR("z", "ib-2")};
+    mgi_nic_info_t one[] = {NEAR("a", "10.0.0.0/31"), NEAR("b", "10.0.1.0/31"), NEAR("c", "ib-1")};
+    mgi_nic_info_t other[] = {NEAR("x", "10.0.0.2/31"), NEAR("y", "10.0.1.2/31"),
+                              NEAR("z", "ib-2")};
     assert_string_equal(PAIR_UP(one, other), "a-x b-y ");
 }
 
 TEST(a_shared_front_end_subnet_leaves_routed_roce_in_use)
 {
-    mgi_contact_t one[] = {NEAR("a", "10.0.0.0/31"), NEAR("lan", "10.9.0.0/24")};
-    mgi_contact_t other[] = {NEAR("x", "10.0.0.2/31"), NEAR("lan", "10.9.0.0/24")};
+    mgi_nic_info_t one[] = {NEAR("a", "10.0.0.0/31"), NEAR("lan", "10.9.0.0/24")};
+    mgi_nic_info_t other[] = {NEAR("x", "10.0.0.2/31"), NEAR("lan", "10.9.0.0/24")};
     assert_string_equal(PAIR_UP(one, other), "a-x lan-lan ");
 }
 
 TEST(a_late_nic_is_never_the_first_rail)
 {
-    mgi_contact_t one[] = {NEAR("a", "0"), NEAR("b", "1")};
-    mgi_contact_t other[] = {NEAR("x", "0"), NEAR("y", "1")};
+    mgi_nic_info_t one[] = {NEAR("a", "0"), NEAR("b", "1")};
+    mgi_nic_info_t other[] = {NEAR("x", "0"), NEAR("y", "1")};
     other[0].is_late = true;
     assert_string_equal(PAIR_UP(one, other), "b-y a-x ");
 }
 
 TEST(rdma_needs_a_pair_of_nics_that_is_up_and_that_something_joins)
 {
-    mgi_contact_t one[] = {NEAR("a", "ib-1")}, other[] = {NEAR("x", "ib-2"), NEAR("y", "ib-1")};
-    mgi_rank_t ranks[2] = {{"a", .contacts = {.items = one, .count = 1}},
-                           {"b", .contacts = {.items = other, .count = 2}}};
+    mgi_nic_info_t one[] = {NEAR("a", "ib-1")}, other[] = {NEAR("x", "ib-2"), NEAR("y", "ib-1")};
+    mgi_rank_t ranks[2] = {{"a", .nics = {.items = one, .count = 1}},
+                           {"b", .nics = {.items = other, .count = 2}}};
     assert_true(mgi_ranks_share_rdma(&ranks[0], &ranks[1]));
     other[1].is_late = true;
     assert_false(mgi_ranks_share_rdma(&ranks[0], &ranks[1]));
@@ -124,33 +125,33 @@ TEST(the_pci_tree_says_which_nic_is_near_a_gpu)
 
 TEST(a_shared_subnet_leaves_routed_roce_in_use)
 {
-    mgi_contact_t one[] = {FAR("f", "10.9.0.0/16"), NEAR("a", "10.0.0.0/31"),
-                           NEAR("b", "10.0.1.0/31")};
-    mgi_contact_t other[] = {NEAR("x", "10.0.0.2/31"), NEAR("y", "10.0.1.2/31"),
-                             FAR("g", "10.9.0.0/16")};
+    mgi_nic_info_t one[] = {FAR("f", "10.9.0.0/16"), NEAR("a", "10.0.0.0/31"),
+                            NEAR("b", "10.0.1.0/31")};
+    mgi_nic_info_t other[] = {NEAR("x", "10.0.0.2/31"), NEAR("y", "10.0.1.2/31"),
+                              FAR("g", "10.9.0.0/16")};
     assert_string_equal(PAIR_UP(one, other), "a-x b-y (f-g) ");
 }
 
 TEST(a_rail_over_tcp_has_its_interfaces_names)
 {
-    mgi_contact_t nics[] = {{"mlx5_0", "net", "eth2", .rdma = true},
-                            {"mlx5_1", "net", "eth3", .rdma = true}};
-    mgi_rank_t ranks[2] = {{"a", .contacts = {nics, .count = 1}},
-                           {"b", .contacts = {nics + 1, .count = 1}}};
-    const mgi_directory_t directory = {.rank_count = 2, .ranks = ranks};
+    mgi_nic_info_t nics[] = {{"mlx5_0", "net", "eth2", .rdma = true},
+                             {"mlx5_1", "net", "eth3", .rdma = true}};
+    mgi_rank_t ranks[2] = {{"a", .nics = {nics, .count = 1}},
+                           {"b", .nics = {nics + 1, .count = 1}}};
+    const mgi_peer_table_t peer_table = {.rank_count = 2, .ranks = ranks};
     mgi_rail_path_t path = {1, MGI_NIC_ADDRESS, {{{0, 0, 0}, {1, 0, 0}, MGI_TRANSPORT_UCX, 0}}};
     mgi_text_t name;
-    mgi_rail_name(&directory, &path, &name);
+    mgi_rail_name(&peer_table, &path, &name);
     assert_string_equal(name.data, "mlx5_0 to mlx5_1");
     path.hops->transport = MGI_TRANSPORT_TCP;
-    mgi_rail_name(&directory, &path, &name);
+    mgi_rail_name(&peer_table, &path, &name);
     assert_string_equal(name.data, "eth2 to eth3");
 }
 
 TEST(a_path_must_name_each_rank_once)
 {
     enum { RANKS = 3, CHOICES = RANKS + 1 };
-    const mgi_directory_t directory = {.rank_count = RANKS};
+    const mgi_peer_table_t peer_table = {.rank_count = RANKS};
     for (uint32_t code = 0; code < CHOICES * CHOICES * CHOICES * CHOICES; code++) {
         const uint16_t a = code % CHOICES, b = code / CHOICES % CHOICES,
                        c = code / CHOICES / CHOICES % CHOICES,
@@ -159,15 +160,15 @@ TEST(a_path_must_name_each_rank_once)
                                       MGI_ANY_ADDRESS,
                                       {{{a, 0, 0}, {b, 0, 0}, MGI_TRANSPORT_TCP, 0},
                                        {{c, 0, 0}, {d, 0, 0}, MGI_TRANSPORT_UCX, 0}}};
-        assert_int_equal(mgi_rail_is_sound(&directory, &path), b == c && a != b && b != d &&
-                                                                   a != d && a < RANKS &&
-                                                                   b < RANKS && d < RANKS);
+        assert_int_equal(mgi_rail_is_sound(&peer_table, &path), b == c && a != b && b != d &&
+                                                                    a != d && a < RANKS &&
+                                                                    b < RANKS && d < RANKS);
     }
 }
 
 TEST(a_call_that_is_polled_waits_for_the_rest_of_a_frame)
 {
-    const mgi_patience_t patience = {mgi_after_ms(mgi_now(), 30000), -1};
+    const mgi_wait_limit_t wait_limit = {mgi_after_ms(mgi_now(), 30000), -1};
     const mgi_credentials_t key = {.encrypts = true};
     const struct {
         mgi_frame_header_t header;
@@ -179,13 +180,13 @@ TEST(a_call_that_is_polled_waits_for_the_rest_of_a_frame)
     int listener, called;
     assert_ok(mgi_address_parse("127.0.0.1", 0, false, &address));
     assert_ok(mgi_socket_listen(&address, &listener));
-    assert_ok(mgi_dialling_begin(&dialling, &address, NULL, &key, (mgi_greeting_t){0},
-                                 patience.deadline));
-    assert_ok(mgi_socket_wait(listener, POLLIN, patience));
+    assert_ok(
+        mgi_dialling_begin(&dialling, &address, NULL, &key, (mgi_hello_t){0}, wait_limit.deadline));
+    assert_ok(mgi_socket_wait(listener, POLLIN, wait_limit));
     assert_ok(mgi_socket_accept(listener, &called, &from));
     for (size_t at = 0; at < sizeof(frame); at += 4) {
-        assert_ok(mgi_socket_send(called, (const char *)&frame + at, 4, -1, patience));
-        assert_ok(mgi_socket_wait(dialling.session.socket, POLLIN, patience));
+        assert_ok(mgi_socket_send(called, (const char *)&frame + at, 4, -1, wait_limit));
+        assert_ok(mgi_socket_wait(dialling.session.socket, POLLIN, wait_limit));
         assert_ok(mgi_dialling_poll(&dialling, &session));
     }
     while (dialling.step != MGI_AWAITS_WELCOME)

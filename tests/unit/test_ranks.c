@@ -2,7 +2,7 @@
 #include "../ranks.h"
 
 #include "bootstrap/peer.h"
-#include "channel/roster.h"
+#include "channel/comm.h"
 #include "group/group.h"
 
 #include <mgi/cpu.h>
@@ -269,7 +269,7 @@ TEST(survivors_form_a_smaller_group_from_a_fresh_id)
 
 static mgi_peers_t *peers_of(int rank)
 {
-    return mgi_group_roster(groups[rank])->peers;
+    return mgi_group_comm(groups[rank])->peers;
 }
 
 /* One rank gives the other up, which then finds itself refused as after an exit. */

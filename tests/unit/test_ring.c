@@ -151,16 +151,16 @@ TEST(what_a_cancelled_transfer_left_in_the_ring_is_never_delivered)
     assert_ok(end());
 }
 
-TEST(a_cell_that_was_granted_and_never_used_goes_back_to_the_pool)
+TEST(a_large_slot_that_was_granted_and_never_used_goes_back_to_the_pool)
 {
     static const char large[2 * MGI_MAX_ROW_BYTES];
     begin(MGI_RECORDS);
     assert_status(send_one(&(mgi_span_t){large, sizeof(large)}), MGI_AGAIN);
     assert_status(receive_any(), MGI_AGAIN);
-    assert_int_not_equal(receiver->worker.view->cell_users[0], 0);
+    assert_int_not_equal(receiver->worker.view->large_slot_users[0], 0);
     assert_ok(mgi_port_finish(sender));
     assert_status(receive_any(), MGI_END);
-    assert_int_equal(receiver->worker.view->cell_users[0], 0);
+    assert_int_equal(receiver->worker.view->large_slot_users[0], 0);
     assert_ok(end());
 }
 
@@ -185,7 +185,7 @@ int main(void)
         RING_TEST(a_batch_that_claims_more_than_its_slot_is_not_delivered),
         RING_TEST(a_stream_that_lacks_a_row_does_not_look_ended),
         RING_TEST(what_a_cancelled_transfer_left_in_the_ring_is_never_delivered),
-        RING_TEST(a_cell_that_was_granted_and_never_used_goes_back_to_the_pool),
+        RING_TEST(a_large_slot_that_was_granted_and_never_used_goes_back_to_the_pool),
         RING_TEST(an_endpoint_that_will_not_stop_is_reported_and_its_memory_is_kept),
     };
     return cmocka_run_group_tests(ring, NULL, NULL);

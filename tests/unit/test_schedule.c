@@ -10,25 +10,26 @@
 #define PATHS 4
 #define SLOTS 24
 
-static uint32_t path_at(const uint64_t *wheel, uint32_t place)
+static uint32_t path_at(const uint64_t *path_table, uint32_t place)
 {
-    return wheel[place % MGI_WHEEL_PLACES / 16] >> place % 16 * 4 & 15;
+    return path_table[place % MGI_PATH_TABLE_ENTRIES / 16] >> place % 16 * 4 & 15;
 }
 
-TEST(any_run_of_a_wheel_is_near_the_weights)
+TEST(any_run_of_a_path_table_is_near_the_weights)
 {
     for (uint64_t seed = 0; seed < 200; seed++) {
-        const size_t count = 1 + seed % MGI_WHEEL_PATHS;
-        mgi_path_stats_t paths[MGI_WHEEL_PATHS];
-        double weights[MGI_WHEEL_PATHS], seen[MGI_WHEEL_PATHS] = {0};
-        uint64_t wheel[MGI_WHEEL_WORDS];
+        const size_t count = 1 + seed % MGI_PATH_TABLE_PATHS;
+        mgi_path_stats_t paths[MGI_PATH_TABLE_PATHS];
+        double weights[MGI_PATH_TABLE_PATHS], seen[MGI_PATH_TABLE_PATHS] = {0};
+        uint64_t path_table[MGI_PATH_TABLE_WORDS];
         for (size_t i = 0; i < count; i++)
             weights[i] = (double)(mgi_hash_more(seed, i) % 5 + (i == seed % count));
         assert_true(mgi_weights_take(paths, weights, count));
-        mgi_wheel_fill(paths, count, wheel);
-        for (uint32_t place = 0; place < MGI_WHEEL_PLACES; place++) {
-            assert_true(path_at(wheel, place) < count && weights[path_at(wheel, place)] > 0);
-            seen[path_at(wheel, place)]++;
+        mgi_path_table_fill(paths, count, path_table);
+        for (uint32_t place = 0; place < MGI_PATH_TABLE_ENTRIES; place++) {
+            assert_true(path_at(path_table, place) < count &&
+                        weights[path_at(path_table, place)] > 0);
+            seen[path_at(path_table, place)]++;
             for (size_t i = 0; i < count; i++)
                 assert_true(fabs(seen[i] - paths[i].weight * (place + 1)) < 2);
         }
@@ -51,14 +52,14 @@ static double simulate(mgi_scheduler_t scheduler, const double *planned, const d
     mgi_path_stats_t paths[PATHS];
     mgi_path_memory_t memories[PATHS] = {0};
     double queued[PATHS] = {0}, delivered = 0, capacity = 0;
-    uint64_t wheel[MGI_WHEEL_WORDS];
+    uint64_t path_table[MGI_PATH_TABLE_WORDS];
     mgi_weights_take(paths, planned, PATHS);
     for (size_t i = 0; i < PATHS; i++)
         paths[i].planned_share = paths[i].weight;
     for (uint32_t tick = 0, place = 0; tick < 1000; tick++) {
-        mgi_wheel_fill(paths, PATHS, wheel);
-        while (queued[path_at(wheel, place)] < SLOTS)
-            queued[path_at(wheel, place++)]++;
+        mgi_path_table_fill(paths, PATHS, path_table);
+        while (queued[path_at(path_table, place)] < SLOTS)
+            queued[path_at(path_table, place++)]++;
         for (size_t i = 0; i < PATHS; i++) {
             memories[i].load = queued[i];
             delivered += tick < 500 ? 0 : fmin(queued[i], rates[i]);
@@ -88,7 +89,7 @@ TEST(wrong_rates_correct_themselves)
 int main(void)
 {
     const struct CMUnitTest schedule[] = {
-        cmocka_unit_test(any_run_of_a_wheel_is_near_the_weights),
+        cmocka_unit_test(any_run_of_a_path_table_is_near_the_weights),
         cmocka_unit_test(weights_that_make_no_sense_change_nothing),
         cmocka_unit_test(wrong_rates_correct_themselves),
     };

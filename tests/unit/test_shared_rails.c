@@ -10,15 +10,15 @@
 #include <mgi/halo.h>
 #include <mgi/hash.h>
 
-#define PATIENCE_MS 60000
+#define WAIT_LIMIT_MS 60000
 #define ROWS (4 << 20)
 #define LONG_BYTES (64 << 20)
 
 static int rank_count;
 static char id[MGI_GROUP_ID_BYTES];
-static mgi_group_t *groups[MOST_TEST_RANKS];
-static mgi_channel_t *channels[MOST_TEST_RANKS][2];
-static mgi_messenger_t *messengers[MOST_TEST_RANKS][2];
+static mgi_group_t *groups[MAX_TEST_RANKS];
+static mgi_channel_t *channels[MAX_TEST_RANKS][2];
+static mgi_messenger_t *messengers[MAX_TEST_RANKS][2];
 
 static mgi_status_t join(int rank, void *context __attribute__((unused)))
 {
@@ -118,7 +118,7 @@ static void start_counting(counting_t *self, int channel)
 static void end_counting(counting_t *self)
 {
     for (int rank = 0; rank < 2; rank++)
-        assert_ok(mgi_transfer_wait(self->transfers[rank], PATIENCE_MS));
+        assert_ok(mgi_transfer_wait(self->transfers[rank], WAIT_LIMIT_MS));
     for (int rank = 0; rank < 2; rank++)
         assert_ok(mgi_transfer_destroy(self->transfers[rank]));
     assert_int_equal(self->sum_received, self->sum_sent);
@@ -155,7 +155,7 @@ static mgi_mailbox_t *box_of(int rank, int messenger)
 
 static mgi_rail_state_t rail_of(const mgi_messenger_t *messenger, uint64_t *sent_bytes)
 {
-    const peer_t *peer = messenger->net->peers[1];
+    const net_peer_t *peer = messenger->net->peers[1];
     mgi_proxy_lock(messenger->net->service.proxy);
     const mgi_rail_state_t rail = mgi_flow_rail(&peer->flow, 0);
     *sent_bytes = peer->schedule.counters->bytes;
@@ -196,7 +196,7 @@ TEST(a_long_message_that_is_given_up_leaves_the_rail_open)
     while (rail_of(messengers[0][0], &bytes).is_up && bytes < (1 << 20))
         mgi_sleep(1000);
     mgi_set_error("the test gave it up");
-    mgi_messenger_sever(messengers[0][0], 1);
+    mgi_messenger_disconnect(messengers[0][0], 1);
     assert_ok(mgi_request_destroy(send));
     assert_ok(mgi_request_destroy(receive));
     free(out);
@@ -217,7 +217,7 @@ static mgi_status_t update_a_ring(int rank, void *context __attribute__((unused)
     MGI_TRY(mgi_lattice_create(groups[rank], &ring, &lattice));
     MGI_TRY(mgi_halo_create(lattice, &field, 1, NULL, &halo));
     MGI_TRY(mgi_halo_start(halo, MGI_EVERY, (void *[]){sites}, NULL));
-    MGI_TRY(mgi_halo_finish(halo, MGI_EVERY, PATIENCE_MS));
+    MGI_TRY(mgi_halo_finish(halo, MGI_EVERY, WAIT_LIMIT_MS));
     MGI_TRY(mgi_halo_destroy(halo));
     return mgi_lattice_destroy(lattice);
 }
@@ -227,7 +227,7 @@ TEST(a_halo_takes_descriptors_for_its_neighbours_alone)
 {
     form("shm", 4);
     on_all_ranks(4, update_a_ring, NULL, MGI_OK, NULL);
-    const neighbour_link_t *links = mgi_group_roster(groups[0])->message_thread->neighbours;
+    const neighbour_link_t *links = mgi_group_comm(groups[0])->message_thread->neighbours;
     assert_true(links[1].doorbell >= 0 && links[3].doorbell >= 0);
     assert_true(links[2].doorbell < 0 && links[2].lifeline < 0);
 }

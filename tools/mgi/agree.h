@@ -6,13 +6,13 @@
 #define MGI_TOOLS_AGREE_H
 
 #include "command.h"
-#include "work/team.h"
+#include "work/world.h"
 
 /* If values differ, it says "ranks 0 and N", and then `complaint`. */
-bool ranks_agree(const team_t *team, bool ok, uint64_t value, const char *complaint);
-bool ranks_succeeded(const team_t *team, bool ok);
+bool ranks_agree(const world_t *world, bool ok, uint64_t value, const char *complaint);
+bool ranks_succeeded(const world_t *world, bool ok);
 
 /* `options` is a mask of OPTION_BIT. Hosts may give --out different folders. */
-bool ranks_share_options(const team_t *team, const arguments_t *arguments, uint64_t options);
+bool ranks_share_options(const world_t *world, const arguments_t *arguments, uint64_t options);
 
 #endif

@@ -3,7 +3,7 @@
 
 #include "base/settings.h"
 #include "work/backend.h"
-#include "work/say.h"
+#include "work/print.h"
 
 #include <ctype.h>
 #include <getopt.h>
@@ -13,7 +13,7 @@
 #include <sys/stat.h>
 
 /* Keeps sums of sizes far from overflowing. */
-#define MOST_BYTES (UINT64_C(1) << 50)
+#define MAX_BYTES (UINT64_C(1) << 50)
 
 /* getopt_long() returns an option's id plus this, clear of the characters that it also returns. */
 #define FIRST_CODE 256
@@ -94,7 +94,7 @@ static const char *const setting_names[OPTION_COUNT] = {
 
 static bool refuse(option_id_t id, const char *text, const char *expected)
 {
-    return say_error("--%s is '%s'; it must be %s", option_table[id].name, text, expected);
+    return print_error("--%s is '%s'; it must be %s", option_table[id].name, text, expected);
 }
 
 static bool read_number(option_id_t id, const char *text, uint64_t lowest, uint64_t highest,
@@ -111,7 +111,7 @@ static bool read_number(option_id_t id, const char *text, uint64_t lowest, uint6
 static bool read_row_bytes(const char *text, uint64_t *bytes)
 {
     *bytes = 0;
-    return strcmp(text, "variable") == 0 || (mgi_parse_size(text, bytes) && *bytes <= MOST_BYTES) ||
+    return strcmp(text, "variable") == 0 || (mgi_parse_size(text, bytes) && *bytes <= MAX_BYTES) ||
            refuse(OPTION_ROW_BYTES, text, "4 to 4096, or variable; or for a message any size");
 }
 
@@ -148,7 +148,8 @@ static bool read_separator(const char *text, char *separator)
 static bool read_repeated(option_id_t id, const char *text, repeated_t *list)
 {
     if (list->count == sizeof(list->values) / sizeof(list->values[0]))
-        return say_error("--%s may be given at most %zu times", option_table[id].name, list->count);
+        return print_error("--%s may be given at most %zu times", option_table[id].name,
+                           list->count);
     list->values[list->count++] = text;
     return true;
 }
@@ -161,7 +162,7 @@ static bool apply_setting(option_id_t id, const char *text)
     setenv(name, text, 1);
     return mgi_settings_read(&settings) == MGI_OK ||
            strncmp(mgi_last_error(), name, strlen(name)) != 0 ||
-           say_error("--%s%s", option_table[id].name, mgi_last_error() + strlen(name));
+           print_error("--%s%s", option_table[id].name, mgi_last_error() + strlen(name));
 }
 
 static bool read_option(option_id_t id, const char *text, arguments_t *arguments)
@@ -183,7 +184,7 @@ static bool read_option(option_id_t id, const char *text, arguments_t *arguments
     case OPTION_ROW_BYTES:
         return read_row_bytes(text, &arguments->row_bytes);
     case OPTION_BYTES:
-        return (mgi_parse_size(text, &arguments->bytes) && arguments->bytes <= MOST_BYTES) ||
+        return (mgi_parse_size(text, &arguments->bytes) && arguments->bytes <= MAX_BYTES) ||
                refuse(id, text, "a size such as 4096, 512MiB or 8GiB, up to 1024TiB");
     case OPTION_SKEW:
         return read_real(id, text, 0, 10, &arguments->skew);
@@ -194,7 +195,7 @@ static bool read_option(option_id_t id, const char *text, arguments_t *arguments
     case OPTION_EXTENT:
         return read_number(id, text, 1, 1024, &arguments->extent);
     case OPTION_KEYS:
-        return read_number(id, text, 1, MOST_BYTES, &arguments->keys);
+        return read_number(id, text, 1, MAX_BYTES, &arguments->keys);
     case OPTION_API:
         arguments->low_level = strcmp(text, "low") == 0;
         return arguments->low_level || strcmp(text, "simple") == 0 ||
@@ -207,7 +208,7 @@ static bool read_option(option_id_t id, const char *text, arguments_t *arguments
     case OPTION_REPEAT:
         return read_number(id, text, 1, 1000000, &arguments->repeat);
     case OPTION_ENDPOINTS:
-        return read_number(id, text, 1, MOST_ENDPOINTS, &arguments->endpoints);
+        return read_number(id, text, 1, MAX_ENDPOINTS, &arguments->endpoints);
     case OPTION_DEVICE:
         return read_device(text, &arguments->device);
     case OPTION_HOSTS:
@@ -248,11 +249,11 @@ static bool read_options(const command_t *command, int argc, char **argv, argume
     for (int code; (code = getopt_long(argc, argv, shorts + !command->takes_program, accepted,
                                        NULL)) != -1;) {
         if (code == ':')
-            return say_error("%s needs a value", argv[optind - 1]);
+            return print_error("%s needs a value", argv[optind - 1]);
         if (code == '?' && optopt > 0 && optopt < FIRST_CODE)
-            return say_error("%s has no option -%c", command->name, optopt);
+            return print_error("%s has no option -%c", command->name, optopt);
         if (code == '?')
-            return say_error("%s has no option %s", command->name, argv[optind - 1]);
+            return print_error("%s has no option %s", command->name, argv[optind - 1]);
         const ptrdiff_t id =
             code < FIRST_CODE
                 ? (const char *)memchr(option_letters, code, OPTION_COUNT) - option_letters
@@ -279,8 +280,8 @@ static bool keeps_its_input(const arguments_t *arguments, option_id_t output)
                                   output == OPTION_SAVE ? NULL : texts[OPTION_LOAD]};
     for (size_t i = 0; i < sizeof(inputs) / sizeof(inputs[0]); i++) {
         if (is_same_file(texts[output], inputs[i]))
-            return say_error("--%s would replace %s, which this command reads; name another file",
-                             option_table[output].name, inputs[i]);
+            return print_error("--%s would replace %s, which this command reads; name another file",
+                               option_table[output].name, inputs[i]);
     }
     return true;
 }
@@ -294,18 +295,18 @@ bool parse_arguments(const command_t *command, int argc, char **argv, arguments_
         return true;
 
     if (command->operand && *command->operand != '[' && optind == argc)
-        return say_error("%s needs %s", command->name, command->operand);
+        return print_error("%s needs %s", command->name, command->operand);
     arguments->rest = argv + optind;
     if (command->takes_program)
         optind = argc;
     if (command->operand && optind < argc)
         arguments->operand = argv[optind++];
     if (optind < argc)
-        return say_error("%s does not expect '%s'", command->name, argv[optind]);
+        return print_error("%s does not expect '%s'", command->name, argv[optind]);
     for (option_id_t id = 0; id < OPTION_COUNT; id++) {
         if ((command->required & OPTION_BIT(id)) && !has_option(arguments, id))
-            return say_error("%s needs --%s %s", command->name, option_table[id].name,
-                             option_table[id].value);
+            return print_error("%s needs --%s %s", command->name, option_table[id].name,
+                               option_table[id].value);
     }
     return keeps_its_input(arguments, OPTION_SAVE) && keeps_its_input(arguments, OPTION_SVG) &&
            keeps_its_input(arguments, OPTION_TIMELINE);

@@ -2,7 +2,7 @@
 
 #include "base/settings.h"
 #include "work/paths.h"
-#include "work/say.h"
+#include "work/print.h"
 #include "work/workload.h"
 
 #include <mgi/active.h>
@@ -11,7 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define MOST_STAGES 3
+#define MAX_STAGES 3
 #define SEED 2
 
 /* One workload of a scenario. A round runs each stage once, all on one channel. */
@@ -26,8 +26,8 @@ typedef struct stage {
 
 typedef struct bench {
     const arguments_t *arguments;
-    team_t team;
-    stage_t stages[MOST_STAGES];
+    world_t world;
+    stage_t stages[MAX_STAGES];
     size_t stage_count;
     bool verified;
     routing_t routing;
@@ -39,7 +39,7 @@ typedef struct bench {
 static void plan_stages(bench_t *bench, bool reuse)
 {
     const arguments_t *arguments = bench->arguments;
-    const uint64_t bytes = bench_bytes(arguments, &bench->team);
+    const uint64_t bytes = bench_bytes(arguments, &bench->world);
     bench->stage_count = reuse ? 3 : 1;
     bench->stages[0].row_bytes =
         reuse && !has_option(arguments, OPTION_ROW_BYTES) ? 64 : (uint32_t)arguments->row_bytes;
@@ -55,8 +55,8 @@ static bool prepare(bench_t *bench, stage_t *stage)
     const recipe_t recipe = {stage->row_bytes, mgi_hash(SEED), arguments->skew};
     stage->timings = calloc(arguments->repeat, sizeof(double));
     if (!stage->timings)
-        return say_error("there is no memory for the timings");
-    if (!workload_make(&stage->workload, &bench->team, recipe, bench->routing, stage->bytes))
+        return print_error("there is no memory for the timings");
+    if (!workload_make(&stage->workload, &bench->world, recipe, bench->routing, stage->bytes))
         return false;
     bench_shape(arguments, &stage->workload.job);
     return true;
@@ -137,13 +137,14 @@ static json_t *describe(const bench_t *bench)
     return json_pack(
         "{s:s, s:s, s:i, s:i, s:b, s:s, s:b, s:I, s:I, s:f, s:f, s:f, s:f, s:f, s:I, s:I, s:o, "
         "s:O}",
-        "scenario", bench->arguments->operand, "device", bench->team.backend->name, "endpoints",
-        bench->team.size, "processes", mgi_group_rank_count(bench->team.group), "shared_gpu",
-        bench->team.shares_a_gpu, "api", bench->arguments->low_level ? "low" : "simple", "verified",
-        bench->verified, "rows", (json_int_t)totals.rows, "bytes", (json_int_t)totals.bytes,
-        "seconds", totals.seconds, "gb_per_s", gb_per_s(totals.bytes, totals.seconds),
-        "remote_gb_per_s", gb_per_s(totals.remote_bytes, totals.seconds), "channel_seconds",
-        bench->team.channel_seconds, "slowest_seconds", bench->slowest_seconds, "resent_bytes",
+        "scenario", bench->arguments->operand, "device", bench->world.backend->name, "endpoints",
+        bench->world.size, "processes", mgi_group_rank_count(bench->world.group), "shared_gpu",
+        bench->world.shares_a_gpu, "api", bench->arguments->low_level ? "low" : "simple",
+        "verified", bench->verified, "rows", (json_int_t)totals.rows, "bytes",
+        (json_int_t)totals.bytes, "seconds", totals.seconds, "gb_per_s",
+        gb_per_s(totals.bytes, totals.seconds), "remote_gb_per_s",
+        gb_per_s(totals.remote_bytes, totals.seconds), "channel_seconds",
+        bench->world.channel_seconds, "slowest_seconds", bench->slowest_seconds, "resent_bytes",
         (json_int_t)bench->resent_bytes, "emulated", (json_int_t)bench_slowdown(), "transfers",
         transfers, "paths", bench->paths);
 }
@@ -158,16 +159,16 @@ void bench_print_end(const json_t *paths, bool verified)
 
 static void print_text(const bench_t *bench)
 {
-    const team_t *team = &bench->team;
+    const world_t *world = &bench->world;
     const char *transport = "";
-    mgi_channel_transport(team->channel, team->sources.first,
-                          team->destinations.first + team->destinations.count - 1, &transport);
-    printf("%s: %d %s endpoint%s", bench->arguments->operand, team->size, team->backend->name,
-           team->size == 1 ? "" : "s");
-    if (team->count < team->size)
-        printf(" in %d processes over %s", mgi_group_rank_count(team->group), transport);
+    mgi_channel_transport(world->channel, world->sources.first,
+                          world->destinations.first + world->destinations.count - 1, &transport);
+    printf("%s: %d %s endpoint%s", bench->arguments->operand, world->size, world->backend->name,
+           world->size == 1 ? "" : "s");
+    if (world->count < world->size)
+        printf(" in %d processes over %s", mgi_group_rank_count(world->group), transport);
     printf("%s, channel made in %.1f ms, median of %" PRIu64 "\n",
-           team->shares_a_gpu ? " (sharing a GPU)" : "", team->channel_seconds * 1e3,
+           world->shares_a_gpu ? " (sharing a GPU)" : "", world->channel_seconds * 1e3,
            bench->arguments->repeat);
     for (size_t i = 0; i < bench->stage_count; i++) {
         const stage_t *stage = &bench->stages[i];
@@ -199,15 +200,15 @@ static bool read_scenario(const arguments_t *arguments, scenario_t *scenario, ro
                                              : ROUTE_BY_KEY;
     if (strcmp(arguments->operand, names[*scenario]) != 0 &&
         strcmp(arguments->operand, "reuse") != 0 && strcmp(arguments->operand, "pairs") != 0)
-        return say_error("there is no scenario '%s'; choose exchange, reuse, p2p, pairs, chain, "
-                         "one-to-many, many-to-one, groupby, join, pingpong, overlap, am or halo",
-                         arguments->operand);
+        return print_error("there is no scenario '%s'; choose exchange, reuse, p2p, pairs, chain, "
+                           "one-to-many, many-to-one, groupby, join, pingpong, overlap, am or halo",
+                           arguments->operand);
     if (has_option(arguments, OPTION_KEYS))
-        return say_error("--keys is for groupby and join");
+        return print_error("--keys is for groupby and join");
     if (broadcasts && *scenario != SCENARIO_ONE_TO_MANY)
-        return say_error("--broadcast is for one-to-many");
+        return print_error("--broadcast is for one-to-many");
     return *routing == ROUTE_BY_KEY || !arguments->low_level ||
-           say_error("--api low is for rows that are routed by key");
+           print_error("--api low is for rows that are routed by key");
 }
 
 static bool sends_messages(const arguments_t *arguments)
@@ -222,16 +223,16 @@ static bool check_sizes(const arguments_t *arguments)
     const uint64_t bytes = arguments->row_bytes;
     const bool is_variable = text && strcmp(text, "variable") == 0;
     if (strcmp(arguments->operand, "halo") == 0)
-        return bytes || say_error("--row-bytes is '%s'; for halo it must be a site's size", text);
+        return bytes || print_error("--row-bytes is '%s'; for halo it must be a site's size", text);
     if (has_option(arguments, OPTION_EXTENT) || has_option(arguments, OPTION_OVERLAP))
-        return say_error("--extent and --overlap are for halo");
+        return print_error("--extent and --overlap are for halo");
     if (!sends_messages(arguments))
         return is_variable || (bytes >= MGI_MIN_ROW_BYTES && bytes <= MGI_MAX_ROW_BYTES) ||
-               say_error("--row-bytes is '%s'; it must be 4 to 4096, or variable", text);
+               print_error("--row-bytes is '%s'; it must be 4 to 4096, or variable", text);
     if (strcmp(arguments->operand, "am") == 0 && bytes > MGI_AM_MAX_MEDIUM_BYTES)
-        return say_error("--row-bytes is '%s'; for am it must be at most %d", text,
-                         MGI_AM_MAX_MEDIUM_BYTES);
-    return !is_variable || say_error("--row-bytes is 'variable'; for messages it must be a size");
+        return print_error("--row-bytes is '%s'; for am it must be at most %d", text,
+                           MGI_AM_MAX_MEDIUM_BYTES);
+    return !is_variable || print_error("--row-bytes is 'variable'; for messages it must be a size");
 }
 
 static int run(const arguments_t *arguments)
@@ -252,12 +253,12 @@ static int run(const arguments_t *arguments)
         return bench_pairs(arguments);
     bench.arguments = arguments;
     bench.paths = json_array();
-    bool ok = team_open(&bench.team, (int)arguments->endpoints, arguments->device, scenario);
+    bool ok = world_open(&bench.world, (int)arguments->endpoints, arguments->device, scenario);
     if (ok) {
         plan_stages(&bench, strcmp(arguments->operand, "reuse") == 0);
-        ok = measure(&bench) && team_join(&bench.team, &bench.paths);
+        ok = measure(&bench) && world_join(&bench.world, &bench.paths);
     }
-    const bool prints = ok && mgi_group_rank(bench.team.group) == 0;
+    const bool prints = ok && mgi_group_rank(bench.world.group) == 0;
     if (prints && has_option(arguments, OPTION_JSON))
         ok = print_json(describe(&bench));
     else if (prints)
@@ -268,7 +269,7 @@ static int run(const arguments_t *arguments)
         free(bench.stages[i].timings);
     }
     json_decref(bench.paths);
-    return team_close(&bench.team) && ok && bench.verified ? EXIT_DONE : EXIT_FAILED;
+    return world_close(&bench.world) && ok && bench.verified ? EXIT_DONE : EXIT_FAILED;
 }
 
 const command_t command_bench = {

@@ -4,12 +4,12 @@
 
 #include "command.h"
 
-#include "work/team.h"
+#include "work/world.h"
 
-static inline uint64_t bench_bytes(const arguments_t *arguments, const team_t *team)
+static inline uint64_t bench_bytes(const arguments_t *arguments, const world_t *world)
 {
     return has_option(arguments, OPTION_BYTES) ? arguments->bytes
-           : team->backend == &backend_cpu     ? UINT64_C(256) << 20
+           : world->backend == &backend_cpu    ? UINT64_C(256) << 20
                                                : UINT64_C(1) << 30;
 }
 

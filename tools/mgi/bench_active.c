@@ -1,7 +1,7 @@
 /* `mgi bench am`: a round trip beside a tagged one, bulk payloads, and many senders to one. */
 #include "bench_messages.h"
 
-#include "work/say.h"
+#include "work/print.h"
 #include "work/workload.h"
 
 #include <mgi/active.h>
@@ -16,7 +16,7 @@
 enum { ECHO, ECHOED, LANDED, SLOW, DONE };
 
 typedef struct active {
-    party_t *party;
+    endpoint_thread_t *endpoint_thread;
     mgi_am_port_t *port;
     bool ok;
     uint64_t echoes, dones, landed_bytes;
@@ -37,7 +37,7 @@ static void on_echoed(void *context, mgi_am_port_t *port, const mgi_am_t *messag
     active_t *self = context;
     (void)port;
     self->echoes++;
-    self->party->talker.is_wrong |=
+    self->endpoint_thread->msg_peer.is_wrong |=
         message->word_count != self->ping.word_count || message->bytes != self->ping.bytes ||
         memcmp(message->bytes ? message->payload : message->words, self->data,
                message->bytes + message->word_count * sizeof(uint64_t)) != 0;
@@ -53,11 +53,12 @@ static void on_landed(void *context, mgi_am_port_t *port, const mgi_am_t *messag
 static void on_slow(void *context, mgi_am_port_t *port, const mgi_am_t *message)
 {
     active_t *self = context;
-    const uint64_t all = (uint64_t)(self->party->team->size - 1) * CROWD_REQUESTS;
+    const uint64_t all = (uint64_t)(self->endpoint_thread->world->size - 1) * CROWD_REQUESTS;
     (void)port;
-    self->party->talker.is_wrong |= message->words[0] != self->counts[message->endpoint]++;
+    self->endpoint_thread->msg_peer.is_wrong |=
+        message->words[0] != self->counts[message->endpoint]++;
     self->early_counts[message->endpoint] += 4 * self->crowd_count++ / all == 1;
-    talk_compute(SLOW_HANDLER_SECONDS);
+    msg_compute(SLOW_HANDLER_SECONDS);
 }
 
 static void on_done(void *context, mgi_am_port_t *port, const mgi_am_t *message)
@@ -73,18 +74,18 @@ static void on_return(void *context, mgi_am_port_t *port, const mgi_am_t *messag
     (void)port;
     (void)message;
     if (((active_t *)context)->ok)
-        say("%s", why->reason);
+        print_message("%s", why->reason);
     ((active_t *)context)->ok = false;
 }
 
 /* A port that only listens would not hear that its sender has died. */
 static bool poll_until(active_t *self, const uint64_t *count, uint64_t wanted)
 {
-    const party_t *party = self->party;
+    const endpoint_thread_t *endpoint_thread = self->endpoint_thread;
     while (self->ok && *count < wanted) {
-        mgi_status_t status = mgi_am_poll(party->box, 100);
+        mgi_status_t status = mgi_am_poll(endpoint_thread->box, 100);
         if (status == MGI_AGAIN)
-            status = mgi_message_probe(party->box, MGI_ANY_SOURCE, MGI_ANY_TAG, 0, NULL);
+            status = mgi_message_probe(endpoint_thread->box, MGI_ANY_SOURCE, MGI_ANY_TAG, 0, NULL);
         self->ok &= status >= 0 || succeeded(status);
     }
     return self->ok;
@@ -99,7 +100,7 @@ static bool flush(active_t *self)
 static bool end_phase(active_t *self)
 {
     const mgi_am_t done = {sizeof(done), 1, .handler = DONE};
-    if (self->party->endpoint)
+    if (self->endpoint_thread->endpoint)
         return poll_until(self, &self->dones, self->dones + 1);
     return succeeded(mgi_am_request(self->port, &done)) && flush(self);
 }
@@ -107,7 +108,7 @@ static bool end_phase(active_t *self)
 static bool time_echoes(active_t *self, uint64_t trips, double *seconds)
 {
     const double began = seconds_now();
-    for (uint64_t trip = 0; self->party->endpoint == 0 && trip < trips; trip++) {
+    for (uint64_t trip = 0; self->endpoint_thread->endpoint == 0 && trip < trips; trip++) {
         self->data[0]++;
         if (!succeeded(mgi_am_request(self->port, &self->ping)) ||
             !poll_until(self, &self->echoes, self->echoes + 1))
@@ -119,10 +120,11 @@ static bool time_echoes(active_t *self, uint64_t trips, double *seconds)
 
 static bool time_round_trips(active_t *self)
 {
-    party_t *party = self->party;
-    const uint64_t bytes = message_bytes(party, 8), repeat = party->arguments->repeat;
+    endpoint_thread_t *endpoint_thread = self->endpoint_thread;
+    const uint64_t bytes = message_bytes(endpoint_thread, 8),
+                   repeat = endpoint_thread->arguments->repeat;
     const bool is_short = bytes % 8 == 0 && bytes <= 8 * MGI_AM_MAX_WORDS;
-    talker_t on_host = party->talker;
+    msg_peer_t on_host = endpoint_thread->msg_peer;
     on_host.backend = &backend_cpu;
     on_host.device = MGI_CPU;
     self->ping = (mgi_am_t){sizeof(mgi_am_t),
@@ -135,18 +137,19 @@ static bool time_round_trips(active_t *self)
                             .bytes = is_short ? 0 : bytes};
     uint64_t trips = 0;
     double *timings = calloc(3 * repeat, sizeof(double));
-    bool ok = timings && talk_fill(&on_host, self->data, sizeof(self->data), 1);
+    bool ok = timings && msg_fill(&on_host, self->data, sizeof(self->data), 1);
     for (uint64_t round = 0; ok && round < repeat; round++)
-        ok = talk_pingpong(&on_host, bytes, &trips, 1, &timings[repeat + round]) &&
+        ok = msg_time_pingpong(&on_host, bytes, &trips, 1, &timings[repeat + round]) &&
              time_echoes(self, trips, &timings[round]);
-    party->talker.is_wrong |= on_host.is_wrong;
+    endpoint_thread->msg_peer.is_wrong |= on_host.is_wrong;
     for (uint64_t round = 0; ok && round < repeat; round++)
         timings[2 * repeat + round] = timings[round] / (2 * timings[repeat + round]);
     if (ok) {
-        add_figure(party, "round_trip_ratio", json_real(median(timings + 2 * repeat, repeat)));
-        add_figure(party, "message_bytes", json_integer((json_int_t)bytes));
-        add_figure(party, "round_trip_us", json_real(median(timings, repeat) * 1e6));
-        add_figure(party, "tagged_round_trip_us",
+        add_figure(endpoint_thread, "round_trip_ratio",
+                   json_real(median(timings + 2 * repeat, repeat)));
+        add_figure(endpoint_thread, "message_bytes", json_integer((json_int_t)bytes));
+        add_figure(endpoint_thread, "round_trip_us", json_real(median(timings, repeat) * 1e6));
+        add_figure(endpoint_thread, "tagged_round_trip_us",
                    json_real(median(timings + repeat, repeat) * 2e6));
     }
     free(timings);
@@ -155,14 +158,14 @@ static bool time_round_trips(active_t *self)
 
 static bool time_bulk(active_t *self, char *memory, uint64_t bytes, uint64_t seed, double *seconds)
 {
-    talker_t *talker = &self->party->talker;
+    msg_peer_t *msg_peer = &self->endpoint_thread->msg_peer;
     self->landed_bytes = 0;
-    if (!talk_fill(talker, memory, bytes, talker->side ? 0 : seed) ||
-        !(talker->side ? talker->send(talker->context, NULL, 0)
-                       : talker->receive(talker->context, NULL, 0)))
+    if (!msg_fill(msg_peer, memory, bytes, msg_peer->side ? 0 : seed) ||
+        !(msg_peer->side ? msg_peer->send(msg_peer->context, NULL, 0)
+                         : msg_peer->receive(msg_peer->context, NULL, 0)))
         return false;
     const double began = seconds_now();
-    for (uint64_t at = 0; !talker->side && at < bytes; at += BULK_BYTES) {
+    for (uint64_t at = 0; !msg_peer->side && at < bytes; at += BULK_BYTES) {
         const mgi_am_t piece = {sizeof(piece),
                                 1,
                                 0,
@@ -181,19 +184,19 @@ static bool time_bulk(active_t *self, char *memory, uint64_t bytes, uint64_t see
     *seconds = seconds_now() - began;
     if (!end_phase(self))
         return false;
-    talker->is_wrong |= talker->side && self->landed_bytes != bytes;
-    return talk_check(talker, memory, bytes, seed);
+    msg_peer->is_wrong |= msg_peer->side && self->landed_bytes != bytes;
+    return msg_check(msg_peer, memory, bytes, seed);
 }
 
 static bool time_bulks(active_t *self, char *memory, uint64_t bytes)
 {
-    const uint64_t repeat = self->party->arguments->repeat;
+    const uint64_t repeat = self->endpoint_thread->arguments->repeat;
     double *timings = calloc(repeat, sizeof(double));
     bool ok = timings;
     for (uint64_t round = 0; ok && round <= repeat; round++)
         ok = time_bulk(self, memory, bytes, round + 1, &timings[round ? round - 1 : 0]);
     if (ok)
-        add_figure(self->party, "gb_per_s",
+        add_figure(self->endpoint_thread, "gb_per_s",
                    json_real((double)bytes / median(timings, repeat) / 1e9));
     free(timings);
     return ok;
@@ -201,39 +204,41 @@ static bool time_bulks(active_t *self, char *memory, uint64_t bytes)
 
 static bool crowd_in(active_t *self)
 {
-    const party_t *party = self->party;
-    const int senders = party->team->size - 1;
-    if (party->endpoint) {
-        bool ok = succeeded(mgi_message_receive(party->box, 0, 1, NULL, 0, NULL));
+    const endpoint_thread_t *endpoint_thread = self->endpoint_thread;
+    const int senders = endpoint_thread->world->size - 1;
+    if (endpoint_thread->endpoint) {
+        bool ok = succeeded(mgi_message_receive(endpoint_thread->box, 0, 1, NULL, 0, NULL));
         for (uint64_t i = 0; ok && i < CROWD_REQUESTS; i++)
             ok = succeeded(mgi_am_request(self->port, &(mgi_am_t){sizeof(mgi_am_t), 0, 0, SLOW, 1,
                                                                   &i, self->data, .bytes = 1024}));
         return ok && flush(self);
     }
     for (int sender = 1; sender <= senders; sender++)
-        self->ok &= succeeded(mgi_message_send(party->box, sender, 1, NULL, 0));
+        self->ok &= succeeded(mgi_message_send(endpoint_thread->box, sender, 1, NULL, 0));
     if (!poll_until(self, &self->crowd_count, (uint64_t)senders * CROWD_REQUESTS))
         return false;
     mgi_mailbox_stats_t stats = MGI_MAILBOX_STATS_INIT;
     double least = INFINITY, most = 0;
-    mgi_mailbox_stats(party->box, &stats);
+    mgi_mailbox_stats(endpoint_thread->box, &stats);
     for (int sender = 1; sender <= senders; sender++) {
         least = fmin(least, (double)self->early_counts[sender] * 4 / CROWD_REQUESTS);
         most = fmax(most, (double)self->early_counts[sender] * 4 / CROWD_REQUESTS);
     }
-    add_figure(party, "least_share", json_real(least));
-    add_figure(party, "most_share", json_real(most));
-    add_figure(party, "most_held", json_integer((json_int_t)stats.am_most_held));
+    add_figure(endpoint_thread, "least_share", json_real(least));
+    add_figure(endpoint_thread, "most_share", json_real(most));
+    add_figure(endpoint_thread, "most_held", json_integer((json_int_t)stats.am_most_held));
     return true;
 }
 
-bool run_active_messages(party_t *party)
+bool run_active_messages(endpoint_thread_t *endpoint_thread)
 {
     static const mgi_am_handler_t handlers[] = {on_echo, on_echoed, on_landed, on_slow, on_done};
-    const backend_t *backend = party->talker.backend;
-    const uint64_t bytes = party->endpoint > 1 ? 0 : bench_bytes(party->arguments, party->team);
+    const backend_t *backend = endpoint_thread->msg_peer.backend;
+    const uint64_t bytes = endpoint_thread->endpoint > 1
+                               ? 0
+                               : bench_bytes(endpoint_thread->arguments, endpoint_thread->world);
     active_t *self = calloc(1, sizeof(*self));
-    char *memory = backend->allocate(party->talker.device, bytes);
+    char *memory = backend->allocate(endpoint_thread->msg_peer.device, bytes);
     bool ok = self && memory;
     if (ok) {
         const mgi_am_port_options_t options = {sizeof(options),
@@ -244,12 +249,14 @@ bool run_active_messages(party_t *party)
                                                on_return,
                                                self,
                                                memory,
-                                               .segment_bytes = party->endpoint == 1 ? bytes : 0};
-        self->party = party;
+                                               .segment_bytes =
+                                                   endpoint_thread->endpoint == 1 ? bytes : 0};
+        self->endpoint_thread = endpoint_thread;
         self->ok = true;
-        ok = succeeded(mgi_am_port_open(party->box, &options, &self->port)) &&
-             (party->endpoint > 1 || (time_round_trips(self) && time_bulks(self, memory, bytes))) &&
-             (party->team->size < 3 || crowd_in(self));
+        ok = succeeded(mgi_am_port_open(endpoint_thread->box, &options, &self->port)) &&
+             (endpoint_thread->endpoint > 1 ||
+              (time_round_trips(self) && time_bulks(self, memory, bytes))) &&
+             (endpoint_thread->world->size < 3 || crowd_in(self));
         if (!succeeded(mgi_am_port_close(self->port)))
             _Exit(EXIT_FAILED);
     }

@@ -3,7 +3,7 @@
 
 #include "base/thread.h"
 #include "work/field.h"
-#include "work/say.h"
+#include "work/print.h"
 #include "work/workload.h"
 
 #include <inttypes.h>
@@ -30,9 +30,9 @@ typedef struct driver {
 
 struct bench {
     const arguments_t *arguments;
-    team_t team;
+    world_t world;
     site_field_t field;
-    driver_t drivers[MOST_ENDPOINTS];
+    driver_t drivers[MAX_ENDPOINTS];
     int driver_count;
     pthread_barrier_t barrier;
     uint64_t work_steps;
@@ -56,7 +56,7 @@ static void work(driver_t *self, uint64_t steps)
 static void meet(const driver_t *self)
 {
     pthread_barrier_wait(&self->bench->barrier);
-    insist(self->index || team_sum(&self->bench->team, NULL, 0));
+    insist(self->index || world_sum(&self->bench->world, NULL, 0));
     pthread_barrier_wait(&self->bench->barrier);
 }
 
@@ -64,8 +64,8 @@ static double time_round(driver_t *self, int phase)
 {
     const bench_t *bench = self->bench;
     const site_field_t *field = &bench->field;
-    const bool is_cpu = bench->team.backend == &backend_cpu;
-    const int endpoint = is_cpu ? bench->team.first + self->index : MGI_EVERY;
+    const bool is_cpu = bench->world.backend == &backend_cpu;
+    const int endpoint = is_cpu ? bench->world.first + self->index : MGI_EVERY;
     meet(self);
     const double began = seconds_now();
     for (int update = 0; update < UPDATES_EACH_ROUND; update++) {
@@ -74,9 +74,9 @@ static double time_round(driver_t *self, int phase)
         work(self, phase == ALONE ? 0 : bench->work_steps);
         insist(phase == WORK || succeeded(mgi_halo_finish(field->halo, endpoint, MGI_FOREVER)));
     }
-    for (int i = 0; !is_cpu && i < bench->team.count; i++)
-        insist((i && bench->team.devices[i] == bench->team.devices[i - 1]) ||
-               bench->team.backend->finish(bench->team.devices[i]));
+    for (int i = 0; !is_cpu && i < bench->world.count; i++)
+        insist((i && bench->world.devices[i] == bench->world.devices[i - 1]) ||
+               bench->world.backend->finish(bench->world.devices[i]));
 
     /* Updates go at the pace of the slowest endpoint, so work alone must too. */
     if (phase == WORK)
@@ -89,7 +89,7 @@ static void time_phases(driver_t *self, int first, int last)
 {
     bench_t *bench = self->bench;
     const uint64_t repeat = bench->arguments->repeat;
-    const int end = bench->driver_count == 1 ? bench->team.count : self->index + 1;
+    const int end = bench->driver_count == 1 ? bench->world.count : self->index + 1;
     for (int i = self->index; i < end; i++)
         insist(field_fill(&bench->field, i, (uint64_t)last + 1));
     for (uint64_t round = 0; round <= repeat; round++) {
@@ -113,10 +113,10 @@ static void measure_out_work(driver_t *self)
     const double began = seconds_now();
     work(self, STEPS);
     bench->work_steps =
-        bench->team.first
+        bench->world.first
             ? 0
             : (uint64_t)(STEPS * WORK_FACTOR * bench->seconds[ALONE] / (seconds_now() - began));
-    insist(team_sum(&bench->team, &bench->work_steps, 1));
+    insist(world_sum(&bench->world, &bench->work_steps, 1));
 }
 
 static void *drive(void *argument)
@@ -134,7 +134,7 @@ static void *drive(void *argument)
 static bool measure(bench_t *bench)
 {
     const int count = bench->driver_count =
-        bench->team.backend == &backend_cpu ? bench->team.count : 1;
+        bench->world.backend == &backend_cpu ? bench->world.count : 1;
     uint64_t wrong = 0;
     insist((bench->timings = calloc(PHASES * bench->arguments->repeat, sizeof(double))));
     pthread_barrier_init(&bench->barrier, NULL, (unsigned)count);
@@ -149,17 +149,17 @@ static bool measure(bench_t *bench)
     }
     pthread_barrier_destroy(&bench->barrier);
     free(bench->timings);
-    insist(team_sum(&bench->team, &wrong, 1));
+    insist(world_sum(&bench->world, &wrong, 1));
     return wrong == 0;
 }
 
 static json_t *list_paths(const bench_t *bench)
 {
-    const team_t *team = &bench->team;
+    const world_t *world = &bench->world;
     json_t *paths = json_array();
     mgi_halo_path_t path = MGI_HALO_PATH_INIT;
-    for (int source = team->first; source < team->first + team->count; source++) {
-        for (int far = 0; far < team->size; far++) {
+    for (int source = world->first; source < world->first + world->count; source++) {
+        for (int far = 0; far < world->size; far++) {
             if (mgi_halo_path(bench->field.halo, source, far, &path) == MGI_OK)
                 json_array_append_new(
                     paths, json_pack("{s:i, s:i, s:s, s:s, s:I, s:s?}", "src", source, "dst", far,
@@ -167,13 +167,13 @@ static json_t *list_paths(const bench_t *bench)
                                      (json_int_t)path.bytes, "why_staged", path.why_staged));
         }
     }
-    insist(team_join(team, &paths));
+    insist(world_join(world, &paths));
     return paths;
 }
 
 static json_t *describe(const bench_t *bench, bool is_right)
 {
-    const team_t *team = &bench->team;
+    const world_t *world = &bench->world;
     const int *grid = bench->field.grid;
     const double *seconds = bench->seconds;
     json_t *paths = list_paths(bench), *path;
@@ -186,10 +186,10 @@ static json_t *describe(const bench_t *bench, bool is_right)
     }
     json_t *result =
         json_pack("{s:s, s:s, s:i, s:i, s:b, s:b, s:[iiii], s:I, s:I, s:I, s:f, s:f, s:f, s:o}",
-                  "scenario", "halo", "device", team->backend->name, "endpoints", team->size,
-                  "processes", mgi_group_rank_count(team->group), "shared_gpu", team->shares_a_gpu,
-                  "verified", is_right, "grid", grid[0], grid[1], grid[2], grid[3], "extent",
-                  (json_int_t)bench->field.geometries->extents[0], "site_bytes",
+                  "scenario", "halo", "device", world->backend->name, "endpoints", world->size,
+                  "processes", mgi_group_rank_count(world->group), "shared_gpu",
+                  world->shares_a_gpu, "verified", is_right, "grid", grid[0], grid[1], grid[2],
+                  grid[3], "extent", (json_int_t)bench->field.geometries->extents[0], "site_bytes",
                   (json_int_t)bench->field.site_bytes, "bytes", (json_int_t)bytes, "seconds",
                   seconds[ALONE], "gb_per_s", bytes / seconds[ALONE] / 1e9, "remote_gb_per_s",
                   remote / seconds[ALONE] / 1e9, "paths", paths);
@@ -208,8 +208,8 @@ static void print_text(const bench_t *bench, const json_t *result)
     const json_t *hidden = json_object_get(result, "hidden_share");
     printf("halo: %d %s endpoints%s as %d x %d x %d x %d, each with %lld^4 sites of %" PRIu64
            " B\n",
-           bench->team.size, bench->team.backend->name,
-           bench->team.shares_a_gpu ? " (sharing a GPU)" : "", grid[0], grid[1], grid[2], grid[3],
+           bench->world.size, bench->world.backend->name,
+           bench->world.shares_a_gpu ? " (sharing a GPU)" : "", grid[0], grid[1], grid[2], grid[3],
            number_at(result, "extent"), bench->field.site_bytes);
     printf("  %.1f us an update; %.3f GB/s, of which %.3f GB/s between endpoints\n",
            bench->seconds[ALONE] * 1e6, json_real_value(json_object_get(result, "gb_per_s")),
@@ -223,22 +223,22 @@ static void print_text(const bench_t *bench, const json_t *result)
 int bench_halo(const arguments_t *arguments)
 {
     static bench_t bench;
-    team_t *team = &bench.team;
+    world_t *world = &bench.world;
     bench.arguments = arguments;
-    bool ok = team_form(team, (int)arguments->endpoints, 4, arguments->device) &&
-              field_open(&bench.field, team,
+    bool ok = world_form(world, (int)arguments->endpoints, 4, arguments->device) &&
+              field_open(&bench.field, world,
                          has_option(arguments, OPTION_EXTENT) ? arguments->extent
-                         : team->backend == &backend_cpu      ? 16
+                         : world->backend == &backend_cpu     ? 16
                                                               : 32,
                          has_option(arguments, OPTION_ROW_BYTES) ? arguments->row_bytes : 72);
     if (ok) {
         json_t *result = describe(&bench, ok = measure(&bench));
-        if (team->first == 0 && has_option(arguments, OPTION_JSON))
+        if (world->first == 0 && has_option(arguments, OPTION_JSON))
             ok &= print_json(json_incref(result));
-        else if (team->first == 0)
+        else if (world->first == 0)
             print_text(&bench, result);
         json_decref(result);
     }
     field_close(&bench.field);
-    return team_close(team) && ok ? EXIT_DONE : EXIT_FAILED;
+    return world_close(world) && ok ? EXIT_DONE : EXIT_FAILED;
 }

@@ -3,34 +3,37 @@
 #define MGI_TOOLS_BENCH_MESSAGES_H
 
 #include "bench.h"
-#include "work/talk.h"
+#include "work/msg_timing.h"
 
 #include <mgi/message.h>
 
 /* One endpoint, on a thread of its own. Endpoints 0 and 1 talk to each other. */
-typedef struct party {
+typedef struct endpoint_thread {
     const arguments_t *arguments;
-    const team_t *team;
+    const world_t *world;
     int endpoint;
     mgi_mailbox_t *box;
     mailbox_side_t side;
-    talker_t talker;
+    msg_peer_t msg_peer;
     json_t *figures; /* Endpoint 0 adds its own. */
-} party_t;
+} endpoint_thread_t;
 
-static inline uint64_t message_bytes(const party_t *party, uint64_t usual)
+static inline uint64_t message_bytes(const endpoint_thread_t *endpoint_thread, uint64_t usual)
 {
-    return has_option(party->arguments, OPTION_ROW_BYTES) ? party->arguments->row_bytes : usual;
+    return has_option(endpoint_thread->arguments, OPTION_ROW_BYTES)
+               ? endpoint_thread->arguments->row_bytes
+               : usual;
 }
 
-static inline void add_figure(const party_t *party, const char *name, json_t *value)
+static inline void add_figure(const endpoint_thread_t *endpoint_thread, const char *name,
+                              json_t *value)
 {
-    if (party->endpoint == 0)
-        json_object_set_new(party->figures, name, value);
+    if (endpoint_thread->endpoint == 0)
+        json_object_set_new(endpoint_thread->figures, name, value);
     else
         json_decref(value);
 }
 
-bool run_active_messages(party_t *party);
+bool run_active_messages(endpoint_thread_t *endpoint_thread);
 
 #endif

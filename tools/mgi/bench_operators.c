@@ -8,7 +8,7 @@
 
 #include "tpch/tables.h"
 #include "work/paths.h"
-#include "work/say.h"
+#include "work/print.h"
 #include "work/workload.h"
 
 #include <inttypes.h>
@@ -19,10 +19,10 @@
 
 typedef struct bench {
     const arguments_t *arguments;
-    team_t team;
+    world_t world;
     bool joins;
     uint64_t rows, keys;
-    mgi_table_t inputs[MOST_ENDPOINTS], built[MOST_ENDPOINTS];
+    mgi_table_t inputs[MAX_ENDPOINTS], built[MAX_ENDPOINTS];
     uint64_t wanted[2]; /* Rows, and their sum. */
     mgi_result_stats_t stats;
     json_t *paths; /* Of the last round. */
@@ -37,22 +37,22 @@ static uint64_t built_value(uint64_t key)
 static bool make_part(bench_t *bench, int index, bool is_build_side)
 {
     static const table_kind_t kind = {"bench", {{"key", KEY}, {"value", KEY}}};
-    const team_t *team = &bench->team;
+    const world_t *world = &bench->world;
     const double skew = bench->arguments->skew;
     builder_t builder = {.kind = &kind, .wanted = 3};
     bool ok = true;
-    for (uint64_t row = (uint64_t)team->first + (uint64_t)index;
-         ok && row < (is_build_side ? bench->keys : bench->rows); row += (uint64_t)team->size) {
+    for (uint64_t row = (uint64_t)world->first + (uint64_t)index;
+         ok && row < (is_build_side ? bench->keys : bench->rows); row += (uint64_t)world->size) {
         const uint64_t random = mgi_hash(row << 1),
                        drawn = skew > 0 ? zipf_key(random, skew) : random;
         const uint64_t key = mgi_hash(row < bench->keys ? row : drawn % bench->keys);
         const uint64_t value = is_build_side ? built_value(key) : mgi_hash(random);
         ok = builder_add(
-            &builder, (field_t[MOST_FIELDS]){{.number = (int64_t)key}, {.number = (int64_t)value}});
+            &builder, (field_t[MAX_FIELDS]){{.number = (int64_t)key}, {.number = (int64_t)value}});
         bench->wanted[0] += !is_build_side && (bench->joins || row < bench->keys);
         bench->wanted[1] += is_build_side ? 0 : value * mgi_hash(key);
     }
-    ok = ok && builder_copy(&builder, team->devices[index],
+    ok = ok && builder_copy(&builder, world->devices[index],
                             is_build_side ? &bench->built[index] : &bench->inputs[index]);
     builder_free(&builder);
     return ok;
@@ -83,24 +83,24 @@ static mgi_status_t start(const bench_t *bench, mgi_result_t **result)
     const mgi_input_t input = {sizeof(input), bench->inputs, .keys = keys};
     const mgi_input_t built = {sizeof(built), bench->built, .keys = keys};
     const mgi_op_options_t options = {sizeof(options), .sms = bench->arguments->sms};
-    mgi_channel_t *channel = bench->team.channel;
+    mgi_channel_t *channel = bench->world.channel;
     return bench->joins ? mgi_op_join(channel, MGI_JOIN_INNER, &input, &built, &options, result)
                         : mgi_op_group_by(channel, &input, &sum, 1, &options, result);
 }
 
 static bool run_once(bench_t *bench, double *seconds)
 {
-    mgi_table_t parts[MOST_ENDPOINTS];
+    mgi_table_t parts[MAX_ENDPOINTS];
     mgi_result_t *result = NULL;
     uint64_t found[3] = {0};
-    bool ok = team_sum(&bench->team, NULL, 0);
+    bool ok = world_sum(&bench->world, NULL, 0);
     double began = seconds_now();
     mgi_status_t status = ok ? start(bench, &result) : MGI_END;
     *seconds = 0;
     while (status == MGI_OK) {
         status = mgi_result_next(result, parts);
         *seconds += seconds_now() - began;
-        for (int i = 0; status == MGI_OK && i < bench->team.count; i++) {
+        for (int i = 0; status == MGI_OK && i < bench->world.count; i++) {
             ok = ok && check_part(bench, &parts[i], found);
             mgi_table_release(&parts[i]);
         }
@@ -110,8 +110,8 @@ static bool run_once(bench_t *bench, double *seconds)
     json_decref(bench->paths);
     bench->paths = ok ? paths_of_result(result) : NULL;
     mgi_result_destroy(result);
-    ok = ok && team_sum(&bench->team, found, 3) &&
-         team_sum(&bench->team, &bench->stats.sent_bytes, 1);
+    ok = ok && world_sum(&bench->world, found, 3) &&
+         world_sum(&bench->world, &bench->stats.sent_bytes, 1);
     bench->verified &= found[0] == bench->wanted[0] && found[1] == bench->wanted[1] && !found[2];
     return ok;
 }
@@ -119,7 +119,7 @@ static bool run_once(bench_t *bench, double *seconds)
 static bool print(const bench_t *bench, double seconds)
 {
     static const char *const strategies[] = {"auto", "shuffle", "broadcast", "pre-aggregate"};
-    const team_t *team = &bench->team;
+    const world_t *world = &bench->world;
     const char *scenario = bench->arguments->operand,
                *strategy = strategies[bench->stats.strategy % 4];
     const uint64_t rows = bench->rows + (bench->joins ? bench->keys : 0);
@@ -127,8 +127,8 @@ static bool print(const bench_t *bench, double seconds)
     if (has_option(bench->arguments, OPTION_JSON))
         return print_json(json_pack(
             "{s:s, s:s, s:i, s:i, s:b, s:b, s:I, s:I, s:I, s:s, s:I, s:I, s:f, s:f, s:f, s:I, s:O}",
-            "scenario", scenario, "device", team->backend->name, "endpoints", team->size,
-            "processes", mgi_group_rank_count(team->group), "shared_gpu", team->shares_a_gpu,
+            "scenario", scenario, "device", world->backend->name, "endpoints", world->size,
+            "processes", mgi_group_rank_count(world->group), "shared_gpu", world->shares_a_gpu,
             "verified", bench->verified, "rows", (json_int_t)rows, "bytes",
             (json_int_t)rows * ROW_BYTES, "keys", (json_int_t)bench->keys, "strategy", strategy,
             "hot_keys", (json_int_t)bench->stats.hot_keys, "peak_bytes",
@@ -137,8 +137,8 @@ static bool print(const bench_t *bench, double seconds)
             (json_int_t)bench_slowdown(), "paths", bench->paths));
     printf("%s: %d %s endpoint%s%s, median of %" PRIu64 "\n  %" PRIu64 " rows with %" PRIu64
            " keys in %.3f ms, by %s\n  %.1f GB/s; an endpoint held up to %.1f MB\n",
-           scenario, team->size, team->backend->name, team->size == 1 ? "" : "s",
-           team->shares_a_gpu ? " (sharing a GPU)" : "", bench->arguments->repeat, rows,
+           scenario, world->size, world->backend->name, world->size == 1 ? "" : "s",
+           world->shares_a_gpu ? " (sharing a GPU)" : "", bench->arguments->repeat, rows,
            bench->keys, seconds * 1e3, strategy, rate, (double)bench->stats.peak_bytes / 1e6);
     bench_print_end(bench->paths, bench->verified);
     return true;
@@ -147,23 +147,23 @@ static bool print(const bench_t *bench, double seconds)
 static bool measure(bench_t *bench)
 {
     const arguments_t *arguments = bench->arguments;
-    const uint64_t rows = bench_bytes(arguments, &bench->team) / ROW_BYTES;
+    const uint64_t rows = bench_bytes(arguments, &bench->world) / ROW_BYTES;
     const uint64_t most = bench->joins ? rows / 2 : rows;
     const uint64_t keys = has_option(arguments, OPTION_KEYS) ? arguments->keys : rows / 10 + 1;
     bench->keys = keys < most ? keys : most;
     bench->rows = !bench->keys ? 0 : bench->joins ? rows - bench->keys : rows;
     double *timings = calloc(arguments->repeat + 1, sizeof(double));
-    bool ok = timings || say_error("there is no memory for the timings");
-    for (int i = 0; ok && i < bench->team.count; i++)
+    bool ok = timings || print_error("there is no memory for the timings");
+    for (int i = 0; ok && i < bench->world.count; i++)
         ok = make_part(bench, i, false) && (!bench->joins || make_part(bench, i, true));
-    ok = ok && team_sum(&bench->team, bench->wanted, 2);
+    ok = ok && world_sum(&bench->world, bench->wanted, 2);
     for (uint64_t round = 0; ok && round <= arguments->repeat; round++) {
         progress_show(arguments->operand, round, arguments->repeat + 1);
         ok = run_once(bench, &timings[round]);
     }
     progress_clear();
-    ok = ok && team_join(&bench->team, &bench->paths) &&
-         (mgi_group_rank(bench->team.group) != 0 ||
+    ok = ok && world_join(&bench->world, &bench->paths) &&
+         (mgi_group_rank(bench->world.group) != 0 ||
           print(bench, median(timings + 1, arguments->repeat)));
     free(timings);
     return ok;
@@ -175,19 +175,19 @@ int bench_operator(const arguments_t *arguments)
     if (arguments->row_bytes != ROW_BYTES ||
         arguments->given & (OPTION_BIT(OPTION_API) | OPTION_BIT(OPTION_BROADCAST) |
                             OPTION_BIT(OPTION_BLOCK_THREADS))) {
-        say("%s has rows of 16 bytes, and takes no --api, --broadcast or --block-threads",
-            arguments->operand);
+        print_message("%s has rows of 16 bytes, and takes no --api, --broadcast or --block-threads",
+                      arguments->operand);
         return EXIT_USAGE;
     }
     bench.arguments = arguments;
     bench.joins = strcmp(arguments->operand, "join") == 0;
     const bool ok =
-        team_open(&bench.team, (int)arguments->endpoints, arguments->device, SCENARIO_EXCHANGE) &&
+        world_open(&bench.world, (int)arguments->endpoints, arguments->device, SCENARIO_EXCHANGE) &&
         measure(&bench);
-    for (int i = 0; i < bench.team.count; i++) {
+    for (int i = 0; i < bench.world.count; i++) {
         mgi_table_release(&bench.inputs[i]);
         mgi_table_release(&bench.built[i]);
     }
     json_decref(bench.paths);
-    return team_close(&bench.team) && ok && bench.verified ? EXIT_DONE : EXIT_FAILED;
+    return world_close(&bench.world) && ok && bench.verified ? EXIT_DONE : EXIT_FAILED;
 }

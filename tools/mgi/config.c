@@ -1,7 +1,7 @@
 #include "command.h"
 
 #include "base/settings.h"
-#include "work/say.h"
+#include "work/print.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define MOST_GENERATIONS 1024
+#define MAX_GENERATIONS 1024
 
 /* A /proc that was mounted in another PID namespace has other processes under the same numbers. */
 static bool is_own_proc(void)
@@ -20,7 +20,7 @@ static bool is_own_proc(void)
 
 static bool is_descendant(pid_t process)
 {
-    for (int i = 0; process > 0 && i < MOST_GENERATIONS; i++) {
+    for (int i = 0; process > 0 && i < MAX_GENERATIONS; i++) {
         if ((process = mgi_process_parent(process)) == getpid())
             return true;
     }

@@ -1,14 +1,14 @@
 #include "dialect.h"
 
 #include "cells.h"
-#include "work/say.h"
+#include "work/print.h"
 
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 
 /* Looking at more columns for a header would take long on very wide rows. */
-#define MOST_HEADER_FIELDS 64
+#define MAX_HEADER_FIELDS 64
 
 enum { BAR, TAB, COMMA, SEMICOLON, CANDIDATE_COUNT };
 
@@ -77,7 +77,7 @@ static bool check_one_column(const sample_t *sample)
     for (size_t i = 0; i < sample->count; i++)
         words += is_one_word(sample->rows[i]);
     return 2 * words > sample->count || !sample->count ||
-           say_error(
+           print_error(
                "%s:%" PRIu64 ": no |, tab, comma or semicolon separates the fields; name "
                "what does with --separator, or give --separator '|' if each line is one field",
                sample->path, sample->lines[0]);
@@ -126,9 +126,9 @@ static bool choose(const sample_t *sample, const candidate_t *candidates, char *
     if (!best) /* Rows with a | among rows without are refused as they are read. */
         return bar->rows || check_one_column(sample);
     if (best != bar && has_control_character(sample->rows[0]))
-        return say_error("%s:%" PRIu64 ": either %s or a control character may separate the "
-                         "fields; say which with --separator",
-                         sample->path, sample->lines[0], dialect_name(best->separator));
+        return print_error("%s:%" PRIu64 ": either %s or a control character may separate the "
+                           "fields; say which with --separator",
+                           sample->path, sample->lines[0], dialect_name(best->separator));
     if (is_common(sample, tab) && is_named(sample, ".tsv") && !is_common(sample, bar)) {
         *separator = '\t';
         return true;
@@ -138,9 +138,10 @@ static bool choose(const sample_t *sample, const candidate_t *candidates, char *
             continue;
         char name[16];
         snprintf(name, sizeof(name), "%s", dialect_name(best->separator));
-        return say_error("%s:%" PRIu64 ": either %s or %s may separate the fields; say which with "
-                         "--separator",
-                         sample->path, sample->lines[0], name, dialect_name(rival->separator));
+        return print_error("%s:%" PRIu64
+                           ": either %s or %s may separate the fields; say which with "
+                           "--separator",
+                           sample->path, sample->lines[0], name, dialect_name(rival->separator));
     }
     *separator = best->separator;
     return true;
@@ -177,11 +178,11 @@ static content_t content_of(const cell_t *cell)
 
 bool dialect_is_header(const sample_t *sample, size_t first, char separator)
 {
-    size_t numbers[MOST_HEADER_FIELDS] = {0}, words[MOST_HEADER_FIELDS] = {0};
-    bool is_titled[MOST_HEADER_FIELDS] = {false};
+    size_t numbers[MAX_HEADER_FIELDS] = {0}, words[MAX_HEADER_FIELDS] = {0};
+    bool is_titled[MAX_HEADER_FIELDS] = {false};
     for (size_t row = first; row < sample->count; row++) {
         const char *at = sample->rows[row].data, *const end = at + sample->rows[row].bytes;
-        for (size_t column = 0; column < MOST_HEADER_FIELDS && at < end; column++) {
+        for (size_t column = 0; column < MAX_HEADER_FIELDS && at < end; column++) {
             cell_t cell;
             at = cell_read(at, end, separator, &cell);
             at += at < end;
@@ -194,7 +195,7 @@ bool dialect_is_header(const sample_t *sample, size_t first, char separator)
         }
     }
     /* A few words may be marks for NULL, or the headers of files that were joined. */
-    for (size_t column = 0; column < MOST_HEADER_FIELDS; column++) {
+    for (size_t column = 0; column < MAX_HEADER_FIELDS; column++) {
         if (is_titled[column] && numbers[column] > 4 * words[column])
             return true;
     }

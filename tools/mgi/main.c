@@ -1,6 +1,6 @@
 #include "command.h"
 
-#include "work/say.h"
+#include "work/print.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -49,7 +49,7 @@ static int run_command(const command_t *command, int argc, char **argv)
     else
         status = command->run(&arguments);
     if (status == EXIT_USAGE)
-        say("see `mgi %s --help`", command->name);
+        print_message("see `mgi %s --help`", command->name);
     return status;
 }
 
@@ -76,7 +76,7 @@ static int run(int argc, char **argv)
         if (strcmp(argv[1], (*command)->name) == 0)
             return run_command(*command, argc - 1, argv + 1);
     }
-    say("there is no command '%s'; see `mgi --help`", argv[1]);
+    print_message("there is no command '%s'; see `mgi --help`", argv[1]);
     return EXIT_USAGE;
 }
 
@@ -96,7 +96,7 @@ int main(int argc, char **argv)
     mgi_log_set(MGI_LOG_DEFAULT, show_log, NULL);
     const int status = run(argc, argv);
     if (fflush(stdout) != 0 || ferror(stdout)) {
-        say("cannot write the results: %s", strerror(errno));
+        print_message("cannot write the results: %s", strerror(errno));
         return EXIT_FAILED;
     }
     return status;

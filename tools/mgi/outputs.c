@@ -2,7 +2,7 @@
 
 #include "base/draft.h"
 #include "work/backend.h"
-#include "work/say.h"
+#include "work/print.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -18,7 +18,7 @@ static struct {
     atomic_int count;
     atomic_bool is_committing;
     atomic_int put_off; /* A signal that came meanwhile. */
-    mgi_draft_t drafts[MOST_ENDPOINTS];
+    mgi_draft_t drafts[MAX_ENDPOINTS];
 } outputs;
 
 /* It uses only calls that a signal handler may. */
@@ -72,7 +72,7 @@ static bool make_folders(void)
         if (mkdir(path, 0777) == 0)
             outputs.first_made = outputs.first_made ? outputs.first_made : end;
         else if (errno != EEXIST)
-            return say_error("cannot make the folder %s: %s", path, strerror(errno));
+            return print_error("cannot make the folder %s: %s", path, strerror(errno));
     }
     return true;
 }
@@ -80,7 +80,7 @@ static bool make_folders(void)
 bool outputs_begin(const char *folder)
 {
     if (strlen(folder) >= sizeof(outputs.folder))
-        return say_error("the path of --out is too long");
+        return print_error("the path of --out is too long");
     snprintf(outputs.folder, sizeof(outputs.folder), "%s", folder);
     catch_signals();
     return make_folders();
@@ -97,7 +97,7 @@ bool outputs_write(int file, const void *data, size_t bytes)
 {
     const mgi_draft_t *draft = &outputs.drafts[file];
     return fwrite_unlocked(data, 1, bytes, draft->file) == bytes ||
-           say_error("cannot write %s: %s", draft->path, strerror(errno));
+           print_error("cannot write %s: %s", draft->path, strerror(errno));
 }
 
 bool outputs_flush(void)
@@ -115,7 +115,7 @@ bool outputs_commit(void)
     for (int file = 0; ok && file < outputs.count; file++) {
         ok = succeeded(mgi_draft_commit(&outputs.drafts[file]));
         if (!ok && file)
-            say("only some files in %s are of this run; run it again", outputs.folder);
+            print_message("only some files in %s are of this run; run it again", outputs.folder);
     }
     outputs.is_committing = false;
     if (outputs.put_off)

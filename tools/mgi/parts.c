@@ -1,7 +1,7 @@
 #include "parts.h"
 
 #include "outputs.h"
-#include "work/say.h"
+#include "work/print.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -22,16 +22,16 @@ static bool check_older_part(const char *folder, DIR *list, const char *name, in
     const bool exists = fstatat(dirfd(list), name, &part, 0) == 0;
     if (exists && fstat(fileno(table->file), &input) == 0 && S_ISREG(input.st_mode) &&
         part.st_dev == input.st_dev && part.st_ino == input.st_ino)
-        return say_error("the table is %s/%s, and its rows would replace those of every part "
-                         "there; choose another --out",
-                         folder, name);
+        return print_error("the table is %s/%s, and its rows would replace those of every part "
+                           "there; choose another --out",
+                           folder, name);
 
     /* Beside the new parts, one from a run with more endpoints would look like repeated rows. */
     snprintf(written, sizeof(written), "part-%ld.tbl", number);
     if (number < 0 || number >= count || strcmp(name, written) != 0 ||
         (exists && S_ISDIR(part.st_mode)))
-        return say_error("%s/%s would not be replaced; remove it, or choose another --out", folder,
-                         name);
+        return print_error("%s/%s would not be replaced; remove it, or choose another --out",
+                           folder, name);
     return true;
 }
 
@@ -39,7 +39,7 @@ static bool check_older_parts(const char *folder, int count, const tbl_reader_t 
 {
     DIR *list = opendir(folder);
     if (!list)
-        return say_error("cannot use %s as a folder: %s", folder, strerror(errno));
+        return print_error("cannot use %s as a folder: %s", folder, strerror(errno));
     bool ok = true;
     for (const struct dirent *entry; ok && (entry = readdir(list));)
         ok = check_older_part(folder, list, entry->d_name, count, table);
@@ -47,12 +47,12 @@ static bool check_older_parts(const char *folder, int count, const tbl_reader_t 
     return ok;
 }
 
-bool parts_open(const char *folder, const team_t *team, const tbl_reader_t *table)
+bool parts_open(const char *folder, const world_t *world, const tbl_reader_t *table)
 {
-    bool ok = outputs_begin(folder) && check_older_parts(folder, team->size, table);
-    for (int part = 0; ok && part < team->count; part++) {
+    bool ok = outputs_begin(folder) && check_older_parts(folder, world->size, table);
+    for (int part = 0; ok && part < world->count; part++) {
         char name[32];
-        snprintf(name, sizeof(name), "part-%d.tbl", team->first + part);
+        snprintf(name, sizeof(name), "part-%d.tbl", world->first + part);
         ok = outputs_add(name) &&
              (!table->header || parts_write_line(part, table->header, strlen(table->header)));
     }

@@ -3,14 +3,14 @@
 #include "base/draft.h"
 #include "child.h"
 #include "topo/graph.h"
-#include "work/say.h"
+#include "work/print.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* Beyond this Graphviz takes minutes, and the picture cannot be read. */
-#define MOST_DRAWN_EDGES 4000
+#define MAX_DRAWN_EDGES 4000
 #define DRAWING_LIMIT_MS 600000
 
 static bool write_svg(const char *dot, const char *path)
@@ -20,9 +20,9 @@ static bool write_svg(const char *dot, const char *path)
                      .limit_ms = DRAWING_LIMIT_MS};
     const int error = child_run(&child);
     const bool ok =
-        error ? say_error("cannot run dot (%s); install Graphviz, or use --dot", strerror(error))
+        error ? print_error("cannot run dot (%s); install Graphviz, or use --dot", strerror(error))
         : child.status || !*child.output
-            ? say_error("Graphviz's dot failed; --dot prints what it was given\n%s", child.errors)
+            ? print_error("Graphviz's dot failed; --dot prints what it was given\n%s", child.errors)
             : succeeded(mgi_file_write(path, child.output));
     child_free(&child);
     return ok;
@@ -35,10 +35,11 @@ bool show_picture(const arguments_t *arguments, const mgi_topology_t *topology,
     char *dot;
     if (!(arguments->given & PICTURE_OPTIONS))
         return true;
-    if (path && topology->edges.count > MOST_DRAWN_EDGES)
-        return say_error("the graph has %u edges, and --svg draws at most %d; use fewer hosts, or "
-                         "--dot",
-                         topology->edges.count, MOST_DRAWN_EDGES);
+    if (path && topology->edges.count > MAX_DRAWN_EDGES)
+        return print_error(
+            "the graph has %u edges, and --svg draws at most %d; use fewer hosts, or "
+            "--dot",
+            topology->edges.count, MAX_DRAWN_EDGES);
     if (!succeeded(plan ? mgi_plan_format(plan, MGI_FORMAT_DOT, &dot)
                         : mgi_topology_format(topology, MGI_FORMAT_DOT, &dot)))
         return false;

@@ -2,11 +2,11 @@
 #include "graphs.h"
 
 #include "plan/plan.h"
-#include "work/say.h"
+#include "work/print.h"
 
 #include <stdio.h>
 
-#define MOST_LISTED_EDGES 8
+#define MAX_LISTED_EDGES 8
 #define DUMP_FLAGS JSON_REAL_PRECISION(12)
 
 typedef struct lister {
@@ -18,7 +18,7 @@ static mgi_status_t visit_flows(const mgi_plan_t *plan, mgi_plan_visitor_t visit
 {
     lister_t lister = {plan->graph, 0};
     for (size_t from = 0; from < plan->traffic.endpoint_count; from++) {
-        if (!mgi_station_sends(&plan->traffic, plan->traffic.station_of[from]))
+        if (!mgi_terminal_sends(&plan->traffic, plan->traffic.terminal_of[from]))
             continue;
         for (size_t to = 0; to < plan->traffic.endpoint_count; to++)
             MGI_TRY(mgi_plan_flows(plan, from, to, visit, &lister));
@@ -65,7 +65,7 @@ static void print_bottleneck(const mgi_plan_t *plan)
 
     /* Taking the kinds in turns shows each of them. */
     uint32_t next[MGI_EDGE_KINDS] = {0};
-    for (unsigned kind = 0; listed < total && listed < MOST_LISTED_EDGES;
+    for (unsigned kind = 0; listed < total && listed < MAX_LISTED_EDGES;
          kind = (kind + 1) % MGI_EDGE_KINDS) {
         uint32_t *at = &next[kind];
         while (*at < graph->edges.count &&
@@ -89,7 +89,7 @@ static double total_demand(const mgi_hosts_t *hosts)
     for (uint32_t i = 0; i < hosts->pairs.count; i++) {
         const mgi_pair_t *pair = &hosts->pairs.items[i];
         total += pair->demand * pair->receivers *
-                 mgi_shape_of(hosts, hosts->station_places[pair->from].host)->host_count;
+                 mgi_shape_of(hosts, hosts->terminal_places[pair->from].host)->host_count;
     }
     return total;
 }
@@ -174,7 +174,7 @@ bool print_plan_json(const mgi_plan_t *plan, bool with_flows)
         mgi_json_append(&notes, json_string(mgi_topology_note(plan->graph, i)));
     mgi_json_set(&object, "notes", notes);
     if (!object)
-        return say_error("there is no memory for the JSON output");
+        return print_error("there is no memory for the JSON output");
     putchar('{');
     json_dumpf(object, stdout, DUMP_FLAGS | JSON_EMBED);
     json_decref(object);

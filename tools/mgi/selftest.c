@@ -6,7 +6,7 @@
 
 #include "child.h"
 #include "control/launcher.h"
-#include "work/say.h"
+#include "work/print.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -18,7 +18,7 @@
 #include <unistd.h>
 
 #define LIMIT_MS 600000
-#define MOST_WORDS 32
+#define MAX_WORDS 32
 
 typedef enum reach {
     ANY_JOB,
@@ -72,11 +72,11 @@ typedef struct selftest {
 static int run_self(const selftest_t *test, const char *line, const char *const *settings,
                     child_t *child)
 {
-    const char *words[MOST_WORDS] = {test->program};
+    const char *words[MAX_WORDS] = {test->program};
     char text[512], *rest = NULL;
     size_t count = 1;
     snprintf(text, sizeof(text), "%s", line);
-    for (char *word = strtok_r(text, " ", &rest); word && count + 1 < MOST_WORDS;
+    for (char *word = strtok_r(text, " ", &rest); word && count + 1 < MAX_WORDS;
          word = strtok_r(NULL, " ", &rest))
         words[count++] = strcmp(word, "mgi") == 0 ? test->program : word;
     *child = (child_t){.arguments = words, .settings = settings, .limit_ms = LIMIT_MS};
@@ -245,7 +245,7 @@ static int run(const arguments_t *arguments)
     if (!succeeded(mgi_placement_read(&test.placement)))
         return EXIT_FAILED;
     if (readlink("/proc/self/exe", test.program, sizeof(test.program) - 1) < 0) {
-        say("cannot find this program (%s); mount /proc", strerror(errno));
+        print_message("cannot find this program (%s); mount /proc", strerror(errno));
         return EXIT_FAILED;
     }
     test.info = ask(&test, "info --json");
@@ -268,8 +268,8 @@ static int run(const arguments_t *arguments)
         if (leads && !as_json)
             selftest_print_check(entry);
         else if (!leads && failed)
-            say("rank %d, %s: %s\n%s", (int)test.placement.rank, check->name,
-                text_at(entry, "reason"), text_at(entry, "errors"));
+            print_message("rank %d, %s: %s\n%s", (int)test.placement.rank, check->name,
+                          text_at(entry, "reason"), text_at(entry, "errors"));
         json_array_append_new(json_object_get(report, "checks"), entry);
     }
     json_object_set_new(report, "verified", json_boolean(passed));

@@ -5,7 +5,7 @@
 #include "control/agent.h"
 #include "control/controller.h"
 #include "topo/discover.h"
-#include "work/say.h"
+#include "work/print.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -25,8 +25,8 @@ bool find_service(const char *address, bool waits, service_t *service)
     const uint64_t deadline =
         waits ? mgi_after_ms(mgi_now(), settings.values[MGI_SETTING_JOIN_MS]) : 0;
     return succeeded(mgi_token_read(service->token)) &&
-           succeeded(mgi_site_find(address ? address : "127.0.0.1", MGI_DEFAULT_PORT,
-                                   service->token, deadline, &service->site)) &&
+           succeeded(mgi_location_find(address ? address : "127.0.0.1", MGI_DEFAULT_PORT,
+                                       service->token, deadline, &service->location)) &&
            succeeded(mgi_key_derive(NULL, service->token, strlen(service->token),
                                     &service->credentials.key));
 }
@@ -46,7 +46,7 @@ static sigset_t hold_signals(void)
 
 static void log_line(const char *text)
 {
-    say("%s", text);
+    print_message("%s", text);
 }
 
 static int run_controller(const arguments_t *arguments)
@@ -56,18 +56,18 @@ static int run_controller(const arguments_t *arguments)
     if (!find_service(address ? address : "127.0.0.1", true, &service))
         return EXIT_FAILED;
     if (has_option(arguments, OPTION_PORT))
-        mgi_address_set_port(&service.site.address, (uint16_t)arguments->port);
+        mgi_address_set_port(&service.location.address, (uint16_t)arguments->port);
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
 
     const sigset_t ending = hold_signals();
-    mgi_controller_options_t options = {service.site, service.token, service.heartbeat_ms,
+    mgi_controller_options_t options = {service.location, service.token, service.heartbeat_ms,
                                         service.credentials.encrypts, log_line};
     mgi_controller_t *controller;
     if (!succeeded(mgi_controller_start(&options, &controller)))
         return EXIT_FAILED;
-    const mgi_address_text_t at = mgi_address_format(&options.site.address);
+    const mgi_address_text_t at = mgi_address_format(&options.location.address);
     if (has_option(arguments, OPTION_JSON))
         print_json(json_pack("{s:s}", "address", at.text));
     else
@@ -93,10 +93,10 @@ static void on_agent(void *context, mgi_agent_event_t event, mgi_status_t status
     watcher_t *watcher = context;
     const bool gives_up = event == MGI_AGENT_REFUSED && !watcher->has_connected;
     if (event != watcher->last && event == MGI_AGENT_CONNECTED)
-        say("connected to the controller at %s", watcher->controller.text);
+        print_message("connected to the controller at %s", watcher->controller.text);
     else if (event != watcher->last)
-        say("%s: %s", gives_up ? "the controller refused" : "waiting for the controller",
-            mgi_last_error());
+        print_message("%s: %s", gives_up ? "the controller refused" : "waiting for the controller",
+                      mgi_last_error());
     watcher->last = event;
     watcher->has_connected |= event == MGI_AGENT_CONNECTED;
     watcher->has_failed |= gives_up;
@@ -114,8 +114,9 @@ static int run_agent(const arguments_t *arguments)
     const sigset_t ending = hold_signals();
     if (!succeeded(mgi_host_name(host)) || !succeeded(mgi_topology_discover(NULL, &graph)))
         return EXIT_FAILED;
-    watcher_t watcher = {mgi_address_format(&service.site.address), MGI_AGENT_ROSTER, false, false};
-    const mgi_agent_options_t options = {service.site.address,
+    watcher_t watcher = {mgi_address_format(&service.location.address), MGI_AGENT_RANK_LIST, false,
+                         false};
+    const mgi_agent_options_t options = {service.location.address,
                                          service.credentials,
                                          service.heartbeat_ms,
                                          host,

@@ -4,11 +4,11 @@
 
 #include "command.h"
 
-#include "control/site.h"
+#include "control/location.h"
 #include "control/token.h"
 
 typedef struct service {
-    mgi_site_t site; /* The controller's. */
+    mgi_location_t location; /* The controller's. */
     char token[MGI_TOKEN_BYTES];
     mgi_credentials_t credentials;
     uint64_t heartbeat_ms;

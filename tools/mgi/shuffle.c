@@ -10,8 +10,8 @@
 #include "outputs.h"
 #include "parts.h"
 #include "tbl.h"
-#include "work/say.h"
-#include "work/team.h"
+#include "work/print.h"
+#include "work/world.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -19,12 +19,12 @@
 /* Every endpoint has room for a whole chunk, since all of it may have one key. */
 #define CHUNK_BYTES (UINT32_C(16) << 20)
 #define DISCARD_MS 500
-#define MOST_LINES (CHUNK_BYTES / line_record_bytes(1))
+#define MAX_LINES (CHUNK_BYTES / line_record_bytes(1))
 
 typedef struct shuffle {
     const arguments_t *arguments;
     tbl_reader_t reader;
-    team_t team;
+    world_t world;
     shuffle_job_t job;
 
     char *chunk;
@@ -44,25 +44,25 @@ static bool allocate(shuffle_t *self)
 {
     self->chunk = malloc(CHUNK_BYTES);
     self->returned = malloc(CHUNK_BYTES);
-    self->offsets = calloc(MOST_LINES + 1, sizeof(uint32_t));
-    self->labels = calloc(MOST_LINES, sizeof(uint32_t));
-    self->in_order = calloc(MOST_LINES, sizeof(line_t *));
-    self->arrived = calloc(MOST_LINES, sizeof(bool));
+    self->offsets = calloc(MAX_LINES + 1, sizeof(uint32_t));
+    self->labels = calloc(MAX_LINES, sizeof(uint32_t));
+    self->in_order = calloc(MAX_LINES, sizeof(line_t *));
+    self->arrived = calloc(MAX_LINES, sizeof(bool));
     if (!self->chunk || !self->returned || !self->offsets || !self->labels || !self->in_order ||
         !self->arrived)
-        return say_error("there is no host memory for a chunk of the table");
+        return print_error("there is no host memory for a chunk of the table");
 
-    const backend_t *backend = self->team.backend;
-    const size_t most_lines = MOST_LINES / (size_t)self->team.size + 1;
-    for (int endpoint = 0; endpoint < self->team.count; endpoint++) {
-        const int device = self->team.devices[endpoint];
-        mailbag_t *bag = &self->job.bags[endpoint];
-        bag->lines = backend->allocate(device, CHUNK_BYTES);
-        bag->offsets = backend->allocate(device, most_lines * sizeof(uint32_t));
-        bag->inbox = backend->allocate(device, CHUNK_BYTES);
-        bag->inbox_bytes = CHUNK_BYTES;
-        bag->inbox_used = backend->allocate(device, sizeof(uint32_t));
-        if (!bag->lines || !bag->offsets || !bag->inbox || !bag->inbox_used)
+    const backend_t *backend = self->world.backend;
+    const size_t max_lines = MAX_LINES / (size_t)self->world.size + 1;
+    for (int endpoint = 0; endpoint < self->world.count; endpoint++) {
+        const int device = self->world.devices[endpoint];
+        line_buffers_t *buffers = &self->job.line_buffers[endpoint];
+        buffers->lines = backend->allocate(device, CHUNK_BYTES);
+        buffers->offsets = backend->allocate(device, max_lines * sizeof(uint32_t));
+        buffers->inbox = backend->allocate(device, CHUNK_BYTES);
+        buffers->inbox_bytes = CHUNK_BYTES;
+        buffers->inbox_used = backend->allocate(device, sizeof(uint32_t));
+        if (!buffers->lines || !buffers->offsets || !buffers->inbox || !buffers->inbox_used)
             return false;
     }
     return true;
@@ -70,12 +70,12 @@ static bool allocate(shuffle_t *self)
 
 static void release(shuffle_t *self)
 {
-    for (int endpoint = 0; endpoint < self->team.count; endpoint++) {
-        const mailbag_t *bag = &self->job.bags[endpoint];
-        self->team.backend->release(bag->lines);
-        self->team.backend->release(bag->offsets);
-        self->team.backend->release(bag->inbox);
-        self->team.backend->release(bag->inbox_used);
+    for (int endpoint = 0; endpoint < self->world.count; endpoint++) {
+        const line_buffers_t *buffers = &self->job.line_buffers[endpoint];
+        self->world.backend->release(buffers->lines);
+        self->world.backend->release(buffers->offsets);
+        self->world.backend->release(buffers->inbox);
+        self->world.backend->release(buffers->inbox_used);
     }
     free(self->chunk);
     free(self->returned);
@@ -100,9 +100,10 @@ static bool write_label(const shuffle_t *self, mgi_span_t row, char *label, uint
         return true;
     const mgi_span_t key = cell_value(&cell, reader->scratch);
     if (field + key.bytes + row.bytes > LONGEST_LINE)
-        return say_error("%s:%" PRIu64 ": the row and a copy of its key are longer than %zu bytes, "
-                         "the most that one record carries",
-                         reader->path, reader->line, LONGEST_LINE);
+        return print_error("%s:%" PRIu64
+                           ": the row and a copy of its key are longer than %zu bytes, "
+                           "the most that one record carries",
+                           reader->path, reader->line, LONGEST_LINE);
     *bytes = field + (uint32_t)key.bytes;
     memset(label, '|', *bytes);
     for (size_t i = 0; i < key.bytes; i++) {
@@ -123,7 +124,8 @@ static mgi_status_t read_chunk(shuffle_t *self)
         if (status != MGI_OK)
             return status;
         if (reader->fields < self->job.key_field) {
-            say("%s:%" PRIu64 ": the row has %" PRIu64 " field%s, and --key is %u; choose a field "
+            print_message(
+                "%s:%" PRIu64 ": the row has %" PRIu64 " field%s, and --key is %u; choose a field "
                 "that it has, or give --separator if that is not %s",
                 reader->path, reader->line, reader->fields, reader->fields == 1 ? "" : "s",
                 self->job.key_field, dialect_name(reader->separator));
@@ -146,19 +148,19 @@ static mgi_status_t read_chunk(shuffle_t *self)
 /* Each endpoint starts with a run of the chunk's lines, whatever their keys. */
 static bool deal(shuffle_t *self)
 {
-    const backend_t *backend = self->team.backend;
-    const uint64_t size = (uint64_t)self->team.size;
+    const backend_t *backend = self->world.backend;
+    const uint64_t size = (uint64_t)self->world.size;
     const uint32_t empty = 0;
-    self->job.first = self->team.first;
-    for (int i = 0; i < self->team.count; i++) {
-        mailbag_t *bag = &self->job.bags[i];
-        const uint64_t endpoint = (uint64_t)self->team.first + (uint64_t)i;
+    self->job.first = self->world.first;
+    for (int i = 0; i < self->world.count; i++) {
+        line_buffers_t *buffers = &self->job.line_buffers[i];
+        const uint64_t endpoint = (uint64_t)self->world.first + (uint64_t)i;
         const uint32_t *first = self->offsets + self->count * endpoint / size;
         const uint32_t *end = self->offsets + self->count * (endpoint + 1) / size;
-        bag->count = (uint32_t)(end - first);
-        if (!backend->copy(bag->lines, self->chunk + *first, *end - *first) ||
-            !backend->copy(bag->offsets, first, bag->count * sizeof(uint32_t)) ||
-            !backend->copy(bag->inbox_used, &empty, sizeof(empty)))
+        buffers->count = (uint32_t)(end - first);
+        if (!backend->copy(buffers->lines, self->chunk + *first, *end - *first) ||
+            !backend->copy(buffers->offsets, first, buffers->count * sizeof(uint32_t)) ||
+            !backend->copy(buffers->inbox_used, &empty, sizeof(empty)))
             return false;
     }
     return true;
@@ -169,8 +171,8 @@ static bool exchange(shuffle_t *self)
     const double began = seconds_now();
     mgi_transfer_t *transfer = NULL;
     const bool ok =
-        succeeded(mgi_transfer_create(self->team.channel, MGI_RECORDS, NULL, &transfer)) &&
-        succeeded(self->team.backend->launch_shuffle(transfer, &self->job)) &&
+        succeeded(mgi_transfer_create(self->world.channel, MGI_RECORDS, NULL, &transfer)) &&
+        succeeded(self->world.backend->launch_shuffle(transfer, &self->job)) &&
         succeeded(mgi_transfer_wait(transfer, MGI_FOREVER));
     self->exchange_seconds += seconds_now() - began;
     return succeeded(mgi_transfer_destroy(transfer)) && ok;
@@ -184,25 +186,26 @@ static bool is_sound(const shuffle_t *self, const line_t *line, uint32_t room, i
     const uint32_t *offset = &self->offsets[line->number];
     const mgi_span_t sent = {self->chunk + offset[0], offset[1] - offset[0]};
     return sent.bytes <= room && memcmp(line, sent.data, sent.bytes) == 0 &&
-           mgi_hash_pick(line_key_hash(sent, self->job.key_field), (uint32_t)self->team.size) ==
+           mgi_hash_pick(line_key_hash(sent, self->job.key_field), (uint32_t)self->world.size) ==
                (uint32_t)endpoint;
 }
 
 static bool collect(shuffle_t *self, int endpoint)
 {
-    const mailbag_t *bag = &self->job.bags[endpoint - self->team.first];
+    const line_buffers_t *buffers = &self->job.line_buffers[endpoint - self->world.first];
     uint32_t used;
-    if (!self->team.backend->copy(&used, bag->inbox_used, sizeof(used)))
+    if (!self->world.backend->copy(&used, buffers->inbox_used, sizeof(used)))
         return false;
-    if (used > bag->inbox_bytes)
-        return say_error("endpoint %d received more than was sent", endpoint);
-    if (!self->team.backend->copy(self->returned, bag->inbox, used))
+    if (used > buffers->inbox_bytes)
+        return print_error("endpoint %d received more than was sent", endpoint);
+    if (!self->world.backend->copy(self->returned, buffers->inbox, used))
         return false;
 
     for (uint32_t at = 0; at < used;) {
         const line_t *line = (const line_t *)(self->returned + at);
         if (!is_sound(self, line, used - at, endpoint))
-            return say_error("endpoint %d received a damaged, repeated or misrouted row", endpoint);
+            return print_error("endpoint %d received a damaged, repeated or misrouted row",
+                               endpoint);
         self->arrived[line->number] = true;
         self->in_order[line->number] = line;
         at += line_record_bytes(line->bytes);
@@ -216,7 +219,8 @@ static bool collect(shuffle_t *self, int endpoint)
         const uint32_t label = self->labels[number], bytes = line->bytes - label;
         self->part_bytes[endpoint] += bytes + 1;
         if (self->arguments->texts[OPTION_OUT] &&
-            !parts_write_line(endpoint - self->team.first, (const char *)(line + 1) + label, bytes))
+            !parts_write_line(endpoint - self->world.first, (const char *)(line + 1) + label,
+                              bytes))
             return false;
     }
     return true;
@@ -229,75 +233,75 @@ static bool shuffle_table(shuffle_t *self, bool ok)
     for (mgi_status_t status = MGI_OK; status != MGI_END;) {
         progress_show("shuffling", reader->bytes_read, reader->file_bytes);
         status = ok ? read_chunk(self) : MGI_ERR_INVALID;
-        if (!ranks_agree(&self->team, status >= 0,
+        if (!ranks_agree(&self->world, status >= 0,
                          mgi_hash_more(reader->digest, (uint64_t)reader->separator),
                          "read tables that differ; every rank must see the whole table, so join "
                          "shards and copy the result to each host") ||
             !deal(self) || !exchange(self))
             return false;
         memset(self->arrived, false, self->count);
-        for (int endpoint = 0; ok && endpoint < self->team.count; endpoint++)
-            ok = collect(self, self->team.first + endpoint);
+        for (int endpoint = 0; ok && endpoint < self->world.count; endpoint++)
+            ok = collect(self, self->world.first + endpoint);
     }
     progress_clear();
-    return ranks_succeeded(&self->team, ok && outputs_flush());
+    return ranks_succeeded(&self->world, ok && outputs_flush());
 }
 
 /* No process names its parts until all have whole ones. No row came twice, so a count suffices. */
 static bool check_totals(shuffle_t *self)
 {
-    const size_t size = (size_t)self->team.size;
+    const size_t size = (size_t)self->world.size;
     uint64_t rows = 0;
-    if (!team_sum(&self->team, self->part_rows, size) ||
-        !team_sum(&self->team, self->part_bytes, size))
+    if (!world_sum(&self->world, self->part_rows, size) ||
+        !world_sum(&self->world, self->part_bytes, size))
         return false;
     for (size_t endpoint = 0; endpoint < size; endpoint++)
         rows += self->part_rows[endpoint];
     return rows == self->reader.rows ||
-           say_error("%" PRIu64 " of %" PRIu64 " rows arrived", rows, self->reader.rows);
+           print_error("%" PRIu64 " of %" PRIu64 " rows arrived", rows, self->reader.rows);
 }
 
 static bool report(const shuffle_t *self)
 {
-    const team_t *team = &self->team;
+    const world_t *world = &self->world;
     if (!has_option(self->arguments, OPTION_JSON)) {
         printf("%" PRIu64 " rows shuffled by field %u over %d %s endpoint%s, verified\n",
-               self->reader.rows, self->job.key_field, team->size, team->backend->name,
-               team->size == 1 ? "" : "s");
-        for (int endpoint = 0; endpoint < team->size; endpoint++)
+               self->reader.rows, self->job.key_field, world->size, world->backend->name,
+               world->size == 1 ? "" : "s");
+        for (int endpoint = 0; endpoint < world->size; endpoint++)
             printf("  part-%d: %" PRIu64 " rows, %" PRIu64 " bytes\n", endpoint,
                    self->part_rows[endpoint], self->part_bytes[endpoint]);
         return true;
     }
     json_t *parts = json_array();
-    for (int endpoint = 0; endpoint < team->size; endpoint++)
+    for (int endpoint = 0; endpoint < world->size; endpoint++)
         json_array_append_new(parts, json_pack("{s:i, s:I, s:I}", "endpoint", endpoint, "rows",
                                                (json_int_t)self->part_rows[endpoint], "bytes",
                                                (json_int_t)self->part_bytes[endpoint]));
     /* A check that fails ends the command before this, so a report is of a verified shuffle. */
-    return print_json(json_pack("{s:s, s:i, s:I, s:b, s:f, s:o}", "device", team->backend->name,
-                                "endpoints", team->size, "rows", (json_int_t)self->reader.rows,
+    return print_json(json_pack("{s:s, s:i, s:I, s:b, s:f, s:o}", "device", world->backend->name,
+                                "endpoints", world->size, "rows", (json_int_t)self->reader.rows,
                                 "verified", true, "exchange_seconds", self->exchange_seconds,
                                 "parts", parts));
 }
 
 static bool write_parts(shuffle_t *self, bool is_open)
 {
-    const team_t *team = &self->team;
+    const world_t *world = &self->world;
     const char *folder = self->arguments->texts[OPTION_OUT];
     const uint64_t shared = OPTION_BIT(OPTION_KEY) | OPTION_BIT(OPTION_HEADER) |
                             OPTION_BIT(OPTION_EMPTY_ROWS) | OPTION_BIT(OPTION_OUT);
-    self->reader.wants_digest = team->count < team->size;
-    if (ranks_share_options(team, self->arguments, shared) &&
+    self->reader.wants_digest = world->count < world->size;
+    if (ranks_share_options(world, self->arguments, shared) &&
         shuffle_table(self, is_open && allocate(self) &&
-                                (!folder || parts_open(folder, team, &self->reader))) &&
-        check_totals(self) && ranks_succeeded(team, outputs_commit())) {
+                                (!folder || parts_open(folder, world, &self->reader))) &&
+        check_totals(self) && ranks_succeeded(world, outputs_commit())) {
         outputs_close();
         return true;
     }
     /* A folder goes only once it is empty, so others get a moment to remove their drafts. */
     outputs_close();
-    mgi_group_all_gather(team->group, NULL, 0, NULL, DISCARD_MS);
+    mgi_group_all_gather(world->group, NULL, 0, NULL, DISCARD_MS);
     outputs_remove_folders();
     return false;
 }
@@ -305,7 +309,7 @@ static bool write_parts(shuffle_t *self, bool is_open)
 static int run(const arguments_t *arguments)
 {
     if (has_option(arguments, OPTION_HEADER) && has_option(arguments, OPTION_NO_HEADER)) {
-        say("give either --header or --no-header");
+        print_message("give either --header or --no-header");
         return EXIT_USAGE;
     }
     const char *empty_rows = arguments->texts[OPTION_EMPTY_ROWS];
@@ -322,11 +326,11 @@ static int run(const arguments_t *arguments)
     /* A process that has no table joins all the same, so that the others do not wait for it. */
     const bool is_open = tbl_open(&self.reader, arguments->operand, &options);
     const bool ok =
-        team_open(&self.team, (int)arguments->endpoints, arguments->device, SCENARIO_EXCHANGE) &&
-        write_parts(&self, is_open) && (mgi_group_rank(self.team.group) != 0 || report(&self));
+        world_open(&self.world, (int)arguments->endpoints, arguments->device, SCENARIO_EXCHANGE) &&
+        write_parts(&self, is_open) && (mgi_group_rank(self.world.group) != 0 || report(&self));
     release(&self);
     tbl_close(&self.reader);
-    return team_close(&self.team) && ok ? EXIT_DONE : EXIT_FAILED;
+    return world_close(&self.world) && ok ? EXIT_DONE : EXIT_FAILED;
 }
 
 const command_t command_shuffle = {

@@ -1,7 +1,7 @@
 #include "services.h"
 
 #include "control/agent.h"
-#include "work/say.h"
+#include "work/print.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -47,17 +47,18 @@ static int run(const arguments_t *arguments)
     if (!find_service(arguments->texts[OPTION_CONTROLLER], false, &service))
         return EXIT_FAILED;
     const mgi_status_t status =
-        mgi_ask_status(&service.site.address, &service.credentials, MGI_HANDSHAKE_MS, &view);
+        mgi_ask_status(&service.location.address, &service.credentials, MGI_HANDSHAKE_MS, &view);
     if (status != MGI_OK) {
-        say("no status from the controller: %s%s", mgi_last_error(),
-            status == MGI_ERR_PEER ? "; start `mgi controller`, or name one with -c" : "");
+        print_message("no status from the controller: %s%s", mgi_last_error(),
+                      status == MGI_ERR_PEER ? "; start `mgi controller`, or name one with -c"
+                                             : "");
         return EXIT_FAILED;
     }
     if (has_option(arguments, OPTION_JSON))
         return print_json(view) ? EXIT_DONE : EXIT_FAILED;
     const json_t *jobs = json_object_get(view, "jobs");
     printf("Controller %s, MGI %s; plans made: %lld, reused: %lld\n",
-           mgi_address_format(&service.site.address).text, text_at(view, "version"),
+           mgi_address_format(&service.location.address).text, text_at(view, "version"),
            number_at(view, "plans_made"), number_at(view, "plans_reused"));
     print_hosts(json_object_get(view, "hosts"));
     printf("Jobs%s\n", json_array_size(jobs) ? "" : ": none");

@@ -4,7 +4,7 @@
 #include "tpch/answer.h"
 #include "tpch/generate.h"
 #include "tpch/load.h"
-#include "work/say.h"
+#include "work/print.h"
 #include "work/workload.h"
 
 #include <stdlib.h>
@@ -12,7 +12,7 @@
 typedef struct tpch {
     const arguments_t *arguments;
     const plan_t *plan;
-    team_t team;
+    world_t world;
     frame_t tables[TABLE_COUNT];
     json_t *answer;
     double seconds;
@@ -21,10 +21,10 @@ typedef struct tpch {
 static bool load(tpch_t *tpch)
 {
     const arguments_t *arguments = tpch->arguments;
-    loader_t loader = {.team = &tpch->team,
+    loader_t loader = {.world = &tpch->world,
                        .folder = arguments->texts[OPTION_DATA],
                        .separator = arguments->separator};
-    bool ok = ranks_share_options(&tpch->team, arguments,
+    bool ok = ranks_share_options(&tpch->world, arguments,
                                   OPTION_BIT(OPTION_QUERY) | OPTION_BIT(OPTION_SCALE) |
                                       OPTION_BIT(OPTION_REPEAT) | OPTION_BIT(OPTION_ANY_SIZE));
     for (table_id_t table = 0; ok && table < TABLE_COUNT; table++) {
@@ -32,7 +32,7 @@ static bool load(tpch_t *tpch)
         mgi_table_t *parts = tpch->tables[table].parts;
         ok = !wanted ||
              (loader.folder ? load_files(&loader, table, wanted, parts)
-                            : load_generated(&tpch->team, table, wanted, arguments->scale, parts));
+                            : load_generated(&tpch->world, table, wanted, arguments->scale, parts));
     }
     return ok &&
            (!loader.folder || has_option(arguments, OPTION_ANY_SIZE) || load_check_sizes(&loader));
@@ -40,14 +40,14 @@ static bool load(tpch_t *tpch)
 
 static bool ask(tpch_t *tpch, double *seconds)
 {
-    const team_t *team = &tpch->team;
+    const world_t *world = &tpch->world;
     const frame_t *tables = tpch->tables;
-    query_t query = {team->group,       team->channel,   &cpu_computer,   team->count,
-                     team->devices,     &tables[REGION], &tables[NATION], &tables[SUPPLIER],
+    query_t query = {world->group,      world->channel,  &cpu_computer,   world->count,
+                     world->devices,    &tables[REGION], &tables[NATION], &tables[SUPPLIER],
                      &tables[CUSTOMER], &tables[PART],   &tables[ORDERS], &tables[LINEITEM],
                      .newest = NULL};
 #if MGI_HAVE_CUDA
-    if (team->devices[0] != MGI_CPU)
+    if (world->devices[0] != MGI_CPU)
         query.computer = &cuda_computer;
 #endif
     json_decref(tpch->answer);
@@ -57,7 +57,7 @@ static bool ask(tpch_t *tpch, double *seconds)
     query_end(&query);
     *seconds = seconds_now() - began;
     return tpch->answer ||
-           say_error("%s", rows ? "there is no host memory for the answer" : query.error);
+           print_error("%s", rows ? "there is no host memory for the answer" : query.error);
 }
 
 /* With --repeat, a first run warms up. */
@@ -66,7 +66,7 @@ static bool measure(tpch_t *tpch)
     const uint64_t repeat =
         has_option(tpch->arguments, OPTION_REPEAT) ? tpch->arguments->repeat : 0;
     double *timings = calloc(repeat + 1, sizeof(double));
-    bool ok = timings || say_error("there is no memory for the timings");
+    bool ok = timings || print_error("there is no memory for the timings");
     for (uint64_t round = 0; ok && round <= repeat; round++)
         ok = ask(tpch, &timings[round]);
     if (ok)
@@ -80,7 +80,7 @@ static bool print(const tpch_t *tpch)
     if (!has_option(tpch->arguments, OPTION_JSON)) {
         answer_print(tpch->answer);
         if (has_option(tpch->arguments, OPTION_REPEAT))
-            say("the median run took %.3f ms", tpch->seconds * 1e3);
+            print_message("the median run took %.3f ms", tpch->seconds * 1e3);
         return true;
     }
     json_t *rows = json_array(), *cells, *cell;
@@ -92,20 +92,20 @@ static bool print(const tpch_t *tpch)
             json_array_append(rows, cells);
     }
     return print_json(json_pack("{s:i, s:s, s:i, s:b, s:f, s:O, s:o}", "query",
-                                (int)tpch->plan->number, "device", tpch->team.backend->name,
-                                "endpoints", tpch->team.size, "shared_gpu", tpch->team.shares_a_gpu,
-                                "seconds", tpch->seconds, "columns",
+                                (int)tpch->plan->number, "device", tpch->world.backend->name,
+                                "endpoints", tpch->world.size, "shared_gpu",
+                                tpch->world.shares_a_gpu, "seconds", tpch->seconds, "columns",
                                 json_array_get(tpch->answer, 0), "rows", rows));
 }
 
 static bool check(const arguments_t *arguments)
 {
     if (has_option(arguments, OPTION_DATA) == has_option(arguments, OPTION_SCALE))
-        return say_error("tpch needs either --data DIR or --scale SF");
+        return print_error("tpch needs either --data DIR or --scale SF");
     if (has_option(arguments, OPTION_WRITE))
         return (has_option(arguments, OPTION_SCALE) && !has_option(arguments, OPTION_QUERY)) ||
-               say_error("--out goes with --scale, and without --query");
-    return plan_of(arguments->query) || say_error("--query must be 3, 5, 10, 12, 14 or 19");
+               print_error("--out goes with --scale, and without --query");
+    return plan_of(arguments->query) || print_error("--query must be 3, 5, 10, 12, 14 or 19");
 }
 
 static int run(const arguments_t *arguments)
@@ -124,12 +124,12 @@ static int run(const arguments_t *arguments)
     tpch.arguments = arguments;
     tpch.plan = plan_of(arguments->query);
     const bool ok =
-        team_open(&tpch.team, (int)arguments->endpoints, arguments->device, SCENARIO_EXCHANGE) &&
-        load(&tpch) && measure(&tpch) && (mgi_group_rank(tpch.team.group) != 0 || print(&tpch));
-    for (int i = 0; i < TABLE_COUNT * MOST_PARTS; i++)
-        mgi_table_release(&tpch.tables[i / MOST_PARTS].parts[i % MOST_PARTS]);
+        world_open(&tpch.world, (int)arguments->endpoints, arguments->device, SCENARIO_EXCHANGE) &&
+        load(&tpch) && measure(&tpch) && (mgi_group_rank(tpch.world.group) != 0 || print(&tpch));
+    for (int i = 0; i < TABLE_COUNT * MAX_PARTS; i++)
+        mgi_table_release(&tpch.tables[i / MAX_PARTS].parts[i % MAX_PARTS]);
     json_decref(tpch.answer);
-    return team_close(&tpch.team) && ok ? EXIT_DONE : EXIT_FAILED;
+    return world_close(&tpch.world) && ok ? EXIT_DONE : EXIT_FAILED;
 }
 
 const command_t command_tpch = {

@@ -2,7 +2,7 @@
 
 #include "mgi/outputs.h"
 #include "tpch/view.h"
-#include "work/say.h"
+#include "work/print.h"
 
 #include <mgi/hash.h>
 
@@ -12,7 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define MOST_LINES 7
+#define MAX_LINES 7
 #define TEXT_BYTES 256
 #define ONE_OF(maker, ...)                                                                         \
     ((const char *[]){                                                                             \
@@ -34,8 +34,8 @@ typedef struct maker {
     int64_t counts[TABLE_COUNT];
     uint64_t state;
     uint32_t wanted;
-    field_t fields[MOST_FIELDS];
-    char texts[MOST_FIELDS][TEXT_BYTES];
+    field_t fields[MAX_FIELDS];
+    char texts[MAX_FIELDS][TEXT_BYTES];
 } maker_t;
 
 static int64_t between(maker_t *maker, int64_t low, int64_t high)
@@ -155,7 +155,7 @@ static bool make_order(maker_t *maker, table_id_t table, int64_t index, row_take
 {
     field_t *fields = maker->fields;
     const int64_t ordered = between(maker, day_of(1992, 1, 1), day_of(1998, 8, 2));
-    const int64_t lines = between(maker, 1, MOST_LINES);
+    const int64_t lines = between(maker, 1, MAX_LINES);
     int64_t total = 0, open = 0;
     fields[0].number = (index + 1) / 8 * 32 + (index + 1) % 8;
     for (int64_t line = 1; line <= lines; line++) {
@@ -203,7 +203,7 @@ static bool write_row(void *context, const field_t *fields)
 {
     const table_id_t table = *(const table_id_t *)context;
     const table_kind_t *kind = &table_kinds[table];
-    char line[MOST_FIELDS * TEXT_BYTES], *end = line;
+    char line[MAX_FIELDS * TEXT_BYTES], *end = line;
     for (int i = 0; kind->columns[i].name; i++) {
         const field_type_t type = kind->columns[i].type;
         end = type >= TEXT   ? mempcpy(end, fields[i].text, (size_t)fields[i].number)
@@ -221,7 +221,7 @@ static bool replaces_nothing(const char *folder)
         char path[PATH_MAX];
         snprintf(path, sizeof(path), "%s/%s.tbl", folder, table_kinds[table].name);
         if (access(path, F_OK) == 0)
-            return say_error("%s exists; remove it, or name another folder", path);
+            return print_error("%s exists; remove it, or name another folder", path);
     }
     return true;
 }

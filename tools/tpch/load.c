@@ -5,7 +5,7 @@
 #include "tpch/generate.h"
 #include "tpch/row.h"
 #include "tpch/shards.h"
-#include "work/say.h"
+#include "work/print.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -13,8 +13,8 @@
 enum { L_PARTKEY = 1, L_LINENUMBER = 3 };
 
 /* The scales at which TPC-H's tables are made. Keys that imply another are not dbgen's. */
-#define LEAST_SCALE 0.00099
-#define MOST_SCALE 100000
+#define MIN_SCALE 0.00099
+#define MAX_SCALE 100000
 
 /* The greatest key in use may fall short of the greatest key. */
 #define SIZE_MARGIN 1.01
@@ -37,9 +37,9 @@ static bool read_rows(loader_t *loader, table_id_t table, tbl_reader_t *reader, 
         turn = turn + 1 < turns.count ? turn + 1 : 0;
         if (reader->rows % 65536 == 0)
             progress_show(builders->kind->name, reader->bytes_read, reader->file_bytes);
-        if (endpoint < 0 || endpoint >= loader->team->count)
+        if (endpoint < 0 || endpoint >= loader->world->count)
             continue;
-        field_t fields[MOST_FIELDS];
+        field_t fields[MAX_FIELDS];
         if (!row_read(reader, builders->kind, builders->wanted, row, fields) ||
             !builder_add(&builders[endpoint], fields))
             return false;
@@ -52,17 +52,17 @@ static bool read_rows(loader_t *loader, table_id_t table, tbl_reader_t *reader, 
 static bool read_file(loader_t *loader, table_id_t table, shards_t *shards, size_t file,
                       builder_t *builders)
 {
-    const char *names[MOST_FIELDS + 1] = {NULL};
+    const char *names[MAX_FIELDS + 1] = {NULL};
     char path[PATH_MAX];
     if (!shards_path(shards, file, path))
         return true;
-    for (int i = 0; i < MOST_FIELDS; i++)
+    for (int i = 0; i < MAX_FIELDS; i++)
         names[i] = table_kinds[table].columns[i].name;
     const tbl_options_t options = {.separator = loader->separator,
                                    .empty_rows = EMPTY_ROWS_SKIP,
                                    .names = names,
                                    .wants_digest = shards->count > 1 ||
-                                                   loader->team->count < loader->team->size};
+                                                   loader->world->count < loader->world->size};
     tbl_reader_t reader;
     const bool ok = tbl_open(&reader, path, &options) &&
                     read_rows(loader, table, &reader, shards_turns(shards, file), builders);
@@ -71,10 +71,10 @@ static bool read_file(loader_t *loader, table_id_t table, shards_t *shards, size
     return ok;
 }
 
-static bool hand_out(const team_t *team, builder_t *builders, bool ok, mgi_table_t *parts)
+static bool hand_out(const world_t *world, builder_t *builders, bool ok, mgi_table_t *parts)
 {
-    for (int i = 0; i < team->count; i++) {
-        ok = ok && builder_copy(&builders[i], team->devices[i], &parts[i]);
+    for (int i = 0; i < world->count; i++) {
+        ok = ok && builder_copy(&builders[i], world->devices[i], &parts[i]);
         builder_free(&builders[i]);
     }
     return ok;
@@ -82,35 +82,35 @@ static bool hand_out(const team_t *team, builder_t *builders, bool ok, mgi_table
 
 bool load_files(loader_t *loader, table_id_t table, uint32_t wanted, mgi_table_t *parts)
 {
-    const team_t *team = loader->team;
-    builder_t builders[MOST_ENDPOINTS] = {{.kind = &table_kinds[table]}};
+    const world_t *world = loader->world;
+    builder_t builders[MAX_ENDPOINTS] = {{.kind = &table_kinds[table]}};
     shards_t shards;
-    for (int i = 0; i < team->count; i++)
+    for (int i = 0; i < world->count; i++)
         builders[i] = (builder_t){.kind = &table_kinds[table], .wanted = wanted};
-    bool ok = shards_find(&shards, team, loader->folder, table);
+    bool ok = shards_find(&shards, world, loader->folder, table);
     if (ok) {
         for (size_t file = 0; ok && file < shards.count; file++)
             ok = read_file(loader, table, &shards, file, builders);
-        ok = ranks_succeeded(team, ok) && shards_compare(&shards);
+        ok = ranks_succeeded(world, ok) && shards_compare(&shards);
         loader->next_shard[table] = shards.count - 1;
     }
     shards_free(&shards);
-    return ranks_succeeded(team, hand_out(team, builders, ok, parts));
+    return ranks_succeeded(world, hand_out(world, builders, ok, parts));
 }
 
 bool load_check_sizes(loader_t *loader)
 {
-    const team_t *team = loader->team;
+    const world_t *world = loader->world;
     int64_t greatest[MGI_MAX_ENDPOINTS];
     double parts = 0;
-    if (!team_sum(team, loader->counts, TABLE_COUNT) ||
-        !succeeded(mgi_group_all_gather(team->group, &loader->greatest_part, sizeof(int64_t),
+    if (!world_sum(world, loader->counts, TABLE_COUNT) ||
+        !succeeded(mgi_group_all_gather(world->group, &loader->greatest_part, sizeof(int64_t),
                                         greatest, 0)))
         return false;
-    for (int rank = 0; rank < mgi_group_rank_count(team->group); rank++)
+    for (int rank = 0; rank < mgi_group_rank_count(world->group); rank++)
         parts = (double)greatest[rank] > parts ? (double)greatest[rank] : parts;
     const double scale = parts / count_at_scale_1[PART], step = 1 / count_at_scale_1[PART];
-    if (scale < LEAST_SCALE || scale > MOST_SCALE)
+    if (scale < MIN_SCALE || scale > MAX_SCALE)
         return true;
 
     for (table_id_t table = SUPPLIER; table < TABLE_COUNT; table++) {
@@ -124,10 +124,10 @@ bool load_check_sizes(loader_t *loader)
         if (is_short)
             snprintf(cause, sizeof(cause), "is the shard %s.tbl.%zu missing, or one cut short?",
                      name, loader->next_shard[table]);
-        return say_error("the shards of %s hold %.0f %s, but l_partkey shows scale %.3g, which has "
-                         "%.0f; %s If they are as you meant, add --any-size",
-                         name, count, table == LINEITEM ? "orders" : "rows", scale, scale * unit,
-                         cause);
+        return print_error(
+            "the shards of %s hold %.0f %s, but l_partkey shows scale %.3g, which has "
+            "%.0f; %s If they are as you meant, add --any-size",
+            name, count, table == LINEITEM ? "orders" : "rows", scale, scale * unit, cause);
     }
     return true;
 }
@@ -154,22 +154,22 @@ static void *make_share(void *argument)
     return NULL;
 }
 
-bool load_generated(const team_t *team, table_id_t table, uint32_t wanted, double scale,
+bool load_generated(const world_t *world, table_id_t table, uint32_t wanted, double scale,
                     mgi_table_t *parts)
 {
-    builder_t builders[MOST_ENDPOINTS];
-    share_t shares[MOST_ENDPOINTS];
+    builder_t builders[MAX_ENDPOINTS];
+    share_t shares[MAX_ENDPOINTS];
     int started = 0;
-    for (int i = 0; i < team->count; i++) {
+    for (int i = 0; i < world->count; i++) {
         builders[i] = (builder_t){.kind = &table_kinds[table], .wanted = wanted};
-        shares[i] = (share_t){0, &builders[i], scale, table, team->first + i, team->size, false};
+        shares[i] = (share_t){0, &builders[i], scale, table, world->first + i, world->size, false};
         started += started == i && succeeded(mgi_thread_start(&shares[i].thread, "mgi-tpch",
                                                               make_share, &shares[i]));
     }
-    bool ok = started == team->count;
+    bool ok = started == world->count;
     for (int i = 0; i < started; i++) {
         pthread_join(shares[i].thread, NULL);
         ok &= shares[i].ok;
     }
-    return ranks_succeeded(team, hand_out(team, builders, ok, parts));
+    return ranks_succeeded(world, hand_out(world, builders, ok, parts));
 }

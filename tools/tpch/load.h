@@ -3,11 +3,11 @@
 #define MGI_TOOLS_TPCH_LOAD_H
 
 #include "tpch/tables.h"
-#include "work/team.h"
+#include "work/world.h"
 
 /* Start it with the first three, and zeros. */
 typedef struct loader {
-    const team_t *team;
+    const world_t *world;
     const char *folder;
     char separator;                 /* Or 0. */
     size_t next_shard[TABLE_COUNT]; /* The number after the last; 0 for a whole table. */
@@ -24,7 +24,7 @@ bool load_files(loader_t *loader, table_id_t table, uint32_t wanted, mgi_table_t
  */
 bool load_check_sizes(loader_t *loader);
 
-bool load_generated(const team_t *team, table_id_t table, uint32_t wanted, double scale,
+bool load_generated(const world_t *world, table_id_t table, uint32_t wanted, double scale,
                     mgi_table_t *parts);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include "mgi/cells.h"
 #include "tpch/view.h"
-#include "work/say.h"
+#include "work/print.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -77,10 +77,10 @@ static bool read_field(field_type_t type, mgi_span_t value, field_t *field)
 static bool refuse_field(const tbl_reader_t *reader, const table_kind_t *kind, int column,
                          const cell_t *cell, const char *problem)
 {
-    return say_error("%s:%" PRIu64 ": column %d, %s, is '%.*s'; %s", reader->path, reader->line,
-                     column + 1, kind->columns[column].name,
-                     (int)(cell->bytes < SHOWN_BYTES ? cell->bytes : SHOWN_BYTES), cell->text,
-                     problem);
+    return print_error("%s:%" PRIu64 ": column %d, %s, is '%.*s'; %s", reader->path, reader->line,
+                       column + 1, kind->columns[column].name,
+                       (int)(cell->bytes < SHOWN_BYTES ? cell->bytes : SHOWN_BYTES), cell->text,
+                       problem);
 }
 
 /* How a row writes its names and numbers, which tells how it writes its prose. */
@@ -143,7 +143,7 @@ bool row_read(const tbl_reader_t *reader, const table_kind_t *kind, uint32_t wan
         [DATE] = "it must be a date such as 1995-03-15",
         [TEXT] = "it must be bare, or in one pair of plain double quotes"};
     const char *const start = row.data, *const end = start + row.bytes, *at = start;
-    cell_t cells[MOST_FIELDS];
+    cell_t cells[MAX_FIELDS];
     uint32_t prose = 0;
     for (int i = 0; kind->columns[i].name; i++) {
         const field_type_t type = kind->columns[i].type;

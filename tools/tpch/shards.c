@@ -1,7 +1,7 @@
 #include "tpch/shards.h"
 
 #include "mgi/agree.h"
-#include "work/say.h"
+#include "work/print.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -11,13 +11,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MOST_FILES (MGI_MAX_GATHER_BYTES / sizeof(contents_t))
+#define MAX_FILES (MGI_MAX_GATHER_BYTES / sizeof(contents_t))
 
 /* A longer number, such as a date, marks a backup and not a shard. */
-#define MOST_DIGITS 5
+#define MAX_DIGITS 5
 
 typedef struct listing {
-    uint8_t digits[MOST_FILES];
+    uint8_t digits[MAX_FILES];
     uint64_t count;
     char packed[NAME_MAX + 1]; /* A compressed file of the table, to explain one that is missing. */
 } listing_t;
@@ -29,7 +29,7 @@ static const char *name_of(const shards_t *shards)
 
 static int ranks_of(const shards_t *shards)
 {
-    return mgi_group_rank_count(shards->team->group);
+    return mgi_group_rank_count(shards->world->group);
 }
 
 static uint8_t digits_at(const shards_t *shards, int rank, size_t file)
@@ -68,15 +68,15 @@ static bool list_entry(const shards_t *shards, const char *name, listing_t *list
     const char *number = name + bytes + 1;
     const bool is_whole = !name[bytes];
     const size_t digits = is_whole ? 1 : strspn(number, "0123456789");
-    if (!is_whole && (name[bytes] != '.' || !digits || digits > MOST_DIGITS || number[digits]))
+    if (!is_whole && (name[bytes] != '.' || !digits || digits > MAX_DIGITS || number[digits]))
         return true;
     const size_t file = is_whole ? 0 : strtoul(number, NULL, 10) + 1;
-    if (file >= MOST_FILES)
-        return say_error("%s/%s: shards are numbered up to %zu; join some", shards->folder, name,
-                         MOST_FILES - 2);
+    if (file >= MAX_FILES)
+        return print_error("%s/%s: shards are numbered up to %zu; join some", shards->folder, name,
+                           MAX_FILES - 2);
     if (listing->digits[file])
-        return say_error("%s has shard %zu twice, as %s and %s.%0*zu; remove one", shards->folder,
-                         file - 1, name, whole, listing->digits[file], file - 1);
+        return print_error("%s has shard %zu twice, as %s and %s.%0*zu; remove one", shards->folder,
+                           file - 1, name, whole, listing->digits[file], file - 1);
     listing->digits[file] = (uint8_t)digits;
     listing->count = file < listing->count ? listing->count : file + 1;
     return true;
@@ -89,8 +89,8 @@ static bool list_folder(const shards_t *shards, listing_t *listing)
     if (!list && errno == EACCES) /* A folder that cannot be listed may let a file be opened. */
         listing->digits[0] = 1;
     if (!list)
-        return errno == EACCES || say_error("cannot open %s/%s.tbl: %s", shards->folder,
-                                            name_of(shards), strerror(errno));
+        return errno == EACCES || print_error("cannot open %s/%s.tbl: %s", shards->folder,
+                                              name_of(shards), strerror(errno));
     bool ok = true;
     for (const struct dirent *entry; ok && (entry = readdir(list));)
         ok = list_entry(shards, entry->d_name, listing);
@@ -100,7 +100,7 @@ static bool list_folder(const shards_t *shards, listing_t *listing)
 
 static bool gather_listings(shards_t *shards, const listing_t *listing)
 {
-    mgi_group_t *group = shards->team->group;
+    mgi_group_t *group = shards->world->group;
     uint64_t counts[MGI_MAX_ENDPOINTS];
     if (!succeeded(mgi_group_all_gather(group, &listing->count, sizeof(uint64_t), counts, 0)))
         return false;
@@ -108,8 +108,9 @@ static bool gather_listings(shards_t *shards, const listing_t *listing)
         shards->count = counts[rank] > shards->count ? counts[rank] : shards->count;
     shards->digits = calloc((size_t)ranks_of(shards), shards->count);
     shards->contents = calloc(shards->count, sizeof(contents_t));
-    return ranks_succeeded(shards->team, (shards->digits && shards->contents) ||
-                                             say_error("there is no memory to list the shards")) &&
+    return ranks_succeeded(shards->world,
+                           (shards->digits && shards->contents) ||
+                               print_error("there is no memory to list the shards")) &&
            succeeded(
                mgi_group_all_gather(group, listing->digits, shards->count, shards->digits, 0));
 }
@@ -120,11 +121,11 @@ static bool check_whole(const shards_t *shards, const listing_t *listing, const 
     const int holder = holder_of(shards, 0);
     if (listing->digits[0] || (holder >= 0 && shards->table <= NATION))
         return true;
-    return say_error("cannot open %s/%s.tbl: %s%s%s", shards->folder, name_of(shards),
-                     strerror(ENOENT), hint,
-                     holder < 0 ? ""
-                                : "; every rank must see a whole table, while a shard, whose name "
-                                  "ends in .tbl.1, .tbl.2 and so on, may be on one host");
+    return print_error(
+        "cannot open %s/%s.tbl: %s%s%s", shards->folder, name_of(shards), strerror(ENOENT), hint,
+        holder < 0 ? ""
+                   : "; every rank must see a whole table, while a shard, whose name "
+                     "ends in .tbl.1, .tbl.2 and so on, may be on one host");
 }
 
 static bool check_names(const shards_t *shards, const listing_t *listing)
@@ -136,27 +137,28 @@ static bool check_names(const shards_t *shards, const listing_t *listing)
     if (shards->count == 1)
         return check_whole(shards, listing, hint);
     if (holder_of(shards, 0) >= 0)
-        return say_error("%s has both the whole table %s.tbl (at rank %d) and shards such as "
-                         "%s.tbl.%zu (at rank %d); remove the one or the others",
-                         shards->folder, name, holder_of(shards, 0), name, shards->count - 2,
-                         holder_of(shards, shards->count - 1));
+        return print_error("%s has both the whole table %s.tbl (at rank %d) and shards such as "
+                           "%s.tbl.%zu (at rank %d); remove the one or the others",
+                           shards->folder, name, holder_of(shards, 0), name, shards->count - 2,
+                           holder_of(shards, shards->count - 1));
     for (size_t file = 2; file < shards->count; file++) { /* They may count from 0 or from 1. */
         if (holder_of(shards, file) < 0)
-            return say_error("the shard %s/%s.tbl.%zu is missing%s: no rank sees it, though there "
-                             "is a %s.tbl.%zu; copy it to one of the hosts",
-                             shards->folder, name, file - 1, hint, name, shards->count - 2);
+            return print_error(
+                "the shard %s/%s.tbl.%zu is missing%s: no rank sees it, though there "
+                "is a %s.tbl.%zu; copy it to one of the hosts",
+                shards->folder, name, file - 1, hint, name, shards->count - 2);
     }
     return true;
 }
 
-bool shards_find(shards_t *shards, const team_t *team, const char *folder, table_id_t table)
+bool shards_find(shards_t *shards, const world_t *world, const char *folder, table_id_t table)
 {
     static listing_t listing;
     memset(&listing, 0, sizeof(listing));
-    *shards = (shards_t){.team = team, .folder = folder, .table = table, .count = 1};
-    return ranks_succeeded(team, list_folder(shards, &listing)) &&
+    *shards = (shards_t){.world = world, .folder = folder, .table = table, .count = 1};
+    return ranks_succeeded(world, list_folder(shards, &listing)) &&
            gather_listings(shards, &listing) &&
-           ranks_succeeded(team, check_names(shards, &listing));
+           ranks_succeeded(world, check_names(shards, &listing));
 }
 
 void shards_free(shards_t *shards)
@@ -176,7 +178,7 @@ static void path_at(const shards_t *shards, int rank, size_t file, char *path)
 
 bool shards_path(const shards_t *shards, size_t file, char *path)
 {
-    const int rank = mgi_group_rank(shards->team->group);
+    const int rank = mgi_group_rank(shards->world->group);
     path_at(shards, rank, file, path);
     return digits_at(shards, rank, file) != 0;
 }
@@ -186,10 +188,10 @@ run_t shards_turns(const shards_t *shards, size_t file)
     run_t turns = {0, 0};
     for (int rank = 0; rank < ranks_of(shards); rank++) {
         mgi_rank_info_t info = MGI_RANK_INFO_INIT;
-        if (rank == mgi_group_rank(shards->team->group))
+        if (rank == mgi_group_rank(shards->world->group))
             turns.first = turns.count;
         if (digits_at(shards, rank, file) &&
-            mgi_group_rank_info(shards->team->group, rank, &info) == MGI_OK)
+            mgi_group_rank_info(shards->world->group, rank, &info) == MGI_OK)
             turns.count += info.endpoint_count;
     }
     return turns;
@@ -212,17 +214,17 @@ static bool compare_file(const shards_t *shards, size_t file, contents_t *all)
     for (int rank = holder + 1; rank < ranks_of(shards); rank++) {
         const contents_t other = all[(size_t)rank * shards->count + file];
         if (digits_at(shards, rank, file) && !is_same(all[file], other))
-            return say_error("%s differs between ranks %d and %d (%" PRIu64 " and %" PRIu64
-                             " rows); give them the same file, or if each has a shard, number "
-                             "those %s.tbl.1, %s.tbl.2 and so on",
-                             path, holder, rank, all[file].rows, other.rows, name_of(shards),
-                             name_of(shards));
+            return print_error("%s differs between ranks %d and %d (%" PRIu64 " and %" PRIu64
+                               " rows); give them the same file, or if each has a shard, number "
+                               "those %s.tbl.1, %s.tbl.2 and so on",
+                               path, holder, rank, all[file].rows, other.rows, name_of(shards),
+                               name_of(shards));
     }
     for (size_t earlier = 1; all[file].rows && earlier < file; earlier++) {
         if (is_same(all[earlier], all[file]))
-            return say_error("the shard %s has the same rows as shard %zu, and they would count "
-                             "twice; replace the duplicate with the right shard",
-                             path, earlier - 1);
+            return print_error("the shard %s has the same rows as shard %zu, and they would count "
+                               "twice; replace the duplicate with the right shard",
+                               path, earlier - 1);
     }
     return true;
 }
@@ -231,10 +233,11 @@ bool shards_compare(const shards_t *shards)
 {
     const size_t bytes = shards->count * sizeof(contents_t);
     contents_t *all = calloc((size_t)ranks_of(shards), bytes);
-    bool ok = ranks_succeeded(shards->team,
-                              all || say_error("there is no memory to compare the shards")) &&
-              all &&
-              succeeded(mgi_group_all_gather(shards->team->group, shards->contents, bytes, all, 0));
+    bool ok =
+        ranks_succeeded(shards->world,
+                        all || print_error("there is no memory to compare the shards")) &&
+        all &&
+        succeeded(mgi_group_all_gather(shards->world->group, shards->contents, bytes, all, 0));
     for (size_t file = 0; ok && file < shards->count; file++)
         ok = compare_file(shards, file, all);
     free(all);

@@ -6,14 +6,14 @@
 #define MGI_TOOLS_TPCH_SHARDS_H
 
 #include "tpch/tables.h"
-#include "work/team.h"
+#include "work/world.h"
 
 typedef struct contents {
     uint64_t rows, digest;
 } contents_t;
 
 typedef struct shards {
-    const team_t *team;
+    const world_t *world;
     const char *folder;
     table_id_t table;
     size_t count;         /* 1 for a whole table. */
@@ -23,7 +23,7 @@ typedef struct shards {
 
 /* Collective. Refuses a gap in the numbers, and a whole table beside shards. Free it in any case.
  */
-bool shards_find(shards_t *shards, const team_t *team, const char *folder, table_id_t table);
+bool shards_find(shards_t *shards, const world_t *world, const char *folder, table_id_t table);
 void shards_free(shards_t *shards);
 
 /* False if this rank lacks the file. `path` has PATH_MAX bytes. */

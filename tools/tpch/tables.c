@@ -1,7 +1,7 @@
 #include "tpch/tables.h"
 
 #include "tpch/view.h"
-#include "work/say.h"
+#include "work/print.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -52,7 +52,7 @@ static bool append(bytes_t *bytes, const void *data, size_t count)
         const size_t room = 2 * (bytes->used + count) + 4096;
         char *grown = realloc(bytes->data, room);
         if (!grown)
-            return say_error(
+            return print_error(
                 "there is no host memory for the tables; use less data, or more hosts");
         bytes->data = grown;
         bytes->room = room;
@@ -66,8 +66,8 @@ static bool append_text(builder_t *builder, int column, field_t field)
 {
     const size_t end = builder->texts[column].used + (size_t)field.number;
     if (end > INT32_MAX)
-        return say_error("an endpoint's share of %s is over 2 GiB; use more endpoints",
-                         builder->kind->columns[column].name);
+        return print_error("an endpoint's share of %s is over 2 GiB; use more endpoints",
+                           builder->kind->columns[column].name);
     return (builder->rows || append(&builder->values[column], &(int32_t){0}, sizeof(int32_t))) &&
            append(&builder->texts[column], field.text, (size_t)field.number) &&
            append(&builder->values[column], &(int32_t){(int32_t)end}, sizeof(int32_t));
@@ -94,9 +94,9 @@ static void keep_array(struct ArrowArray *array __attribute__((unused))) {}
 bool builder_copy(const builder_t *builder, int device, mgi_table_t *table)
 {
     static const char *const formats[] = {"l", "i", "d:15,2,64", "d:15,2,64", "tdD", "u", "u"};
-    struct ArrowSchema schemas[MOST_FIELDS], *schema_list[MOST_FIELDS];
-    struct ArrowArray arrays[MOST_FIELDS], *array_list[MOST_FIELDS];
-    const void *buffers[MOST_FIELDS][3];
+    struct ArrowSchema schemas[MAX_FIELDS], *schema_list[MAX_FIELDS];
+    struct ArrowArray arrays[MAX_FIELDS], *array_list[MAX_FIELDS];
+    const void *buffers[MAX_FIELDS][3];
     int count = 0;
     for (uint32_t left = builder->wanted; left; left &= left - 1, count++) {
         const int i = __builtin_ctz(left);
@@ -120,7 +120,7 @@ bool builder_copy(const builder_t *builder, int device, mgi_table_t *table)
 
 void builder_free(builder_t *builder)
 {
-    for (int i = 0; i < MOST_FIELDS; i++) {
+    for (int i = 0; i < MAX_FIELDS; i++) {
         free(builder->values[i].data);
         free(builder->texts[i].data);
     }

@@ -6,7 +6,7 @@
 
 #include <stdbool.h>
 
-#define MOST_FIELDS 16
+#define MAX_FIELDS 16
 
 typedef enum table_id {
     REGION,
@@ -30,7 +30,7 @@ typedef struct table_kind {
     struct {
         const char *name; /* NULL after the last. */
         field_type_t type;
-    } columns[MOST_FIELDS + 1];
+    } columns[MAX_FIELDS + 1];
 } table_kind_t;
 
 extern const table_kind_t table_kinds[TABLE_COUNT];
@@ -56,7 +56,7 @@ typedef struct builder {
     const table_kind_t *kind;
     uint32_t wanted;
     int64_t rows;
-    bytes_t values[MOST_FIELDS], texts[MOST_FIELDS];
+    bytes_t values[MAX_FIELDS], texts[MAX_FIELDS];
 } builder_t;
 
 bool builder_add(builder_t *builder, const field_t *fields);

@@ -10,7 +10,7 @@ extern "C" {
 #endif
 
 /* In one process. All their parts of a job travel in one kernel argument, of under 4 KiB. */
-#define MOST_ENDPOINTS 64
+#define MAX_ENDPOINTS 64
 
 typedef enum routing { ROUTE_BY_KEY, ROUTE_TO_NEXT, ROUTE_TO_EVERY } routing_t;
 
@@ -21,7 +21,7 @@ MGI_INLINE int fixed_destination(routing_t routing, int source)
 }
 
 typedef struct exchange_job {
-    table_t tables[MOST_ENDPOINTS];
+    table_t tables[MAX_ENDPOINTS];
     int first;          /* The endpoint of the first table. */
     uint32_t row_bytes; /* 0 for records. */
     routing_t routing;
@@ -31,7 +31,7 @@ typedef struct exchange_job {
 } exchange_job_t;
 
 typedef struct shuffle_job {
-    mailbag_t bags[MOST_ENDPOINTS];
+    line_buffers_t line_buffers[MAX_ENDPOINTS];
     int first;
     uint32_t key_field;
 } shuffle_job_t;

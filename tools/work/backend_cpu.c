@@ -1,6 +1,6 @@
 #include "work/backend.h"
 
-#include "work/say.h"
+#include "work/print.h"
 
 #include <mgi/cpu.h>
 
@@ -13,7 +13,7 @@ static void *allocate(int device, size_t bytes)
     (void)device;
     void *memory = NULL;
     if (posix_memalign(&memory, MGI_ALIGNMENT, bytes ? bytes : 1) != 0)
-        say("there is no room for %zu bytes in host memory; use less data", bytes);
+        print_message("there is no room for %zu bytes in host memory; use less data", bytes);
     return memory;
 }
 
@@ -170,7 +170,7 @@ static mgi_status_t launch_exchange(mgi_transfer_t *transfer, exchange_job_t *jo
 
 typedef struct shuffler {
     mgi_port_t *port;
-    const mailbag_t *bag;
+    const line_buffers_t *buffers;
     uint32_t key_field;
     uint32_t produced;
     mgi_span_t records[PIECE_ROWS];
@@ -179,10 +179,10 @@ typedef struct shuffler {
 static mgi_status_t produce_lines(void *context, const void **rows, size_t *count)
 {
     shuffler_t *self = context;
-    for (*count = 0; *count < PIECE_ROWS && self->produced < self->bag->count; ++*count)
-        self->records[*count] = mailbag_line(self->bag, self->produced++);
+    for (*count = 0; *count < PIECE_ROWS && self->produced < self->buffers->count; ++*count)
+        self->records[*count] = line_buffers_line(self->buffers, self->produced++);
     *rows = self->records;
-    return self->produced == self->bag->count ? MGI_END : MGI_OK;
+    return self->produced == self->buffers->count ? MGI_END : MGI_OK;
 }
 
 static void route_lines(void *context, const void *rows, size_t count, int *to)
@@ -195,11 +195,11 @@ static void route_lines(void *context, const void *rows, size_t count, int *to)
 
 static void consume_lines(void *context, const mgi_batch_t *batch)
 {
-    const mailbag_t *bag = ((const shuffler_t *)context)->bag;
+    const line_buffers_t *buffers = ((const shuffler_t *)context)->buffers;
     for (size_t i = 0; i < batch->count; i++) {
         const mgi_span_t record = mgi_batch_row(batch, i);
-        mailbag_store(bag, *bag->inbox_used, record);
-        *bag->inbox_used += (uint32_t)record.bytes;
+        line_buffers_store(buffers, *buffers->inbox_used, record);
+        *buffers->inbox_used += (uint32_t)record.bytes;
     }
 }
 
@@ -207,7 +207,7 @@ static void shuffle_lines(mgi_port_t *port, void *context)
 {
     const shuffle_job_t *job = context;
     shuffler_t self = {.port = port,
-                       .bag = &job->bags[mgi_port_endpoint(port) - job->first],
+                       .buffers = &job->line_buffers[mgi_port_endpoint(port) - job->first],
                        .key_field = job->key_field};
     const mgi_exchange_t exchange = {sizeof(exchange), &self, produce_lines, route_lines,
                                      consume_lines};

@@ -12,7 +12,7 @@ void *allocate(int device, size_t bytes)
     void *memory = nullptr;
     if (cuda_succeeded(cudaSetDevice(device), "select a GPU") &&
         cudaMalloc(&memory, (bytes / MGI_ALIGNMENT + 1) * MGI_ALIGNMENT) != cudaSuccess)
-        say("there is no room for %zu bytes on GPU %d; use less data", bytes, device);
+        print_message("there is no room for %zu bytes on GPU %d; use less data", bytes, device);
     return memory;
 }
 
@@ -229,12 +229,12 @@ mgi_status_t launch_exchange(mgi_transfer_t *transfer, exchange_job_t *job)
 __global__ void shuffle_lines(mgi::Grid grid, shuffle_job_t job)
 {
     mgi::Port port(grid);
-    const mailbag_t &bag = job.bags[port.endpoint() - job.first];
+    const line_buffers_t &buffers = job.line_buffers[port.endpoint() - job.first];
     port.exchange(
-        bag.count, [&](uint64_t i) { return mailbag_line(&bag, i); },
+        buffers.count, [&](uint64_t i) { return line_buffers_line(&buffers, i); },
         [&](mgi::Span line) { return port.owner(line_key_hash(line, job.key_field)); },
         [&](mgi::Span line) {
-            mailbag_store(&bag, atomicAdd(bag.inbox_used, uint32_t(line.bytes)), line);
+            line_buffers_store(&buffers, atomicAdd(buffers.inbox_used, uint32_t(line.bytes)), line);
         });
 }
 

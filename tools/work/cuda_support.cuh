@@ -2,15 +2,15 @@
 #ifndef MGI_TOOLS_CUDA_SUPPORT_CUH
 #define MGI_TOOLS_CUDA_SUPPORT_CUH
 
+#include "work/print.h"
 #include "work/rows.h"
-#include "work/say.h"
 
 #include <cuda_runtime.h>
 
 inline bool cuda_succeeded(cudaError_t error, const char *action)
 {
     return error == cudaSuccess ||
-           say_error("CUDA could not %s: %s", action, cudaGetErrorString(error));
+           print_error("CUDA could not %s: %s", action, cudaGetErrorString(error));
 }
 
 /* Adds a warp's digests to `total`. The whole warp calls it. */

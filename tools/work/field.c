@@ -1,6 +1,6 @@
 #include "work/field.h"
 
-#include "work/say.h"
+#include "work/print.h"
 
 #include <stdlib.h>
 
@@ -25,26 +25,26 @@ static uint64_t bytes_of(const site_field_t *field, int index)
     return (uint64_t)field->geometries[index].stored_sites * field->site_bytes;
 }
 
-bool field_open(site_field_t *field, const team_t *team, uint64_t extent, uint64_t site_bytes)
+bool field_open(site_field_t *field, const world_t *world, uint64_t extent, uint64_t site_bytes)
 {
     mgi_lattice_options_t options = MGI_LATTICE_OPTIONS_INIT;
     const mgi_halo_field_t form = {sizeof(form), .site_bytes = site_bytes};
-    *field = (site_field_t){team, .site_bytes = site_bytes};
-    make_grid(team->size, field->grid);
+    *field = (site_field_t){world, .site_bytes = site_bytes};
+    make_grid(world->size, field->grid);
     for (int i = 0; i < MGI_MAX_DIMENSIONS; i++) {
         options.grid[i] = (uint64_t)field->grid[i];
         options.extents[i] = extent * options.grid[i];
         options.depths[i] = 1;
     }
-    if (!succeeded(mgi_lattice_create(team->group, &options, &field->lattice)) ||
+    if (!succeeded(mgi_lattice_create(world->group, &options, &field->lattice)) ||
         !succeeded(mgi_halo_create(field->lattice, &form, 1, NULL, &field->halo)))
         return false;
-    for (int i = 0; i < team->count; i++) {
+    for (int i = 0; i < world->count; i++) {
         mgi_geometry_t *geometry = &field->geometries[i];
         geometry->struct_size = sizeof(*geometry);
-        mgi_lattice_geometry(field->lattice, team->first + i, 0, geometry);
+        mgi_lattice_geometry(field->lattice, world->first + i, 0, geometry);
         field->halo_bytes = (uint64_t)(geometry->stored_sites - geometry->own_sites) * site_bytes;
-        if (!(field->data[i] = team->backend->allocate(team->devices[i], bytes_of(field, i))))
+        if (!(field->data[i] = world->backend->allocate(world->devices[i], bytes_of(field, i))))
             return false;
     }
     return true;
@@ -54,8 +54,8 @@ void field_close(site_field_t *field)
 {
     mgi_halo_destroy(field->halo);
     mgi_lattice_destroy(field->lattice);
-    for (int i = 0; field->team && i < field->team->count; i++)
-        field->team->backend->release(field->data[i]);
+    for (int i = 0; field->world && i < field->world->count; i++)
+        field->world->backend->release(field->data[i]);
 }
 
 /* Writes one slice of the last dimension. */
@@ -81,10 +81,10 @@ static void make_slice(const site_field_t *field, const mgi_geometry_t *geometry
 static bool visit(const site_field_t *field, int index, uint64_t seed, bool *is_right)
 {
     const mgi_geometry_t *geometry = &field->geometries[index];
-    const backend_t *backend = field->team->backend;
+    const backend_t *backend = field->world->backend;
     const uint64_t bytes = bytes_of(field, index) / (uint64_t)(geometry->extents[3] + 2);
     char *slice = malloc(2 * bytes), *at = field->data[index];
-    bool ok = slice || say_error("there is no host memory for a slice of the lattice");
+    bool ok = slice || print_error("there is no host memory for a slice of the lattice");
     for (int64_t t = -1; ok && t <= geometry->extents[3]; t++, at += bytes) {
         make_slice(field, geometry, t, seed, is_right, slice);
         ok = is_right ? backend->copy(slice + bytes, at, bytes) : backend->copy(at, slice, bytes);

@@ -2,7 +2,7 @@
 #ifndef MGI_TOOLS_FIELD_H
 #define MGI_TOOLS_FIELD_H
 
-#include "work/team.h"
+#include "work/world.h"
 
 #include <mgi/halo.h>
 
@@ -11,7 +11,7 @@ extern "C" {
 #endif
 
 typedef struct site_field {
-    const team_t *team;
+    const world_t *world;
     uint64_t site_bytes;
     mgi_lattice_t *lattice;
     mgi_halo_t *halo;
@@ -19,13 +19,13 @@ typedef struct site_field {
     uint64_t halo_bytes; /* Of one endpoint. */
 
     /* By this process's endpoint. */
-    mgi_geometry_t geometries[MOST_ENDPOINTS];
-    void *data[MOST_ENDPOINTS];
+    mgi_geometry_t geometries[MAX_ENDPOINTS];
+    void *data[MAX_ENDPOINTS];
 } site_field_t;
 
 /* Each endpoint has `extent` sites along each dimension, and a halo 1 deep. Close it even on
  * failure. */
-bool field_open(site_field_t *field, const team_t *team, uint64_t extent, uint64_t site_bytes);
+bool field_open(site_field_t *field, const world_t *world, uint64_t extent, uint64_t site_bytes);
 void field_close(site_field_t *field);
 
 /* These take one of this process's endpoints, from 0. Filling clears the halo. */

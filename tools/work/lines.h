@@ -15,23 +15,24 @@ typedef struct line {
 #define LONGEST_LINE (MGI_MAX_RECORD_BYTES - sizeof(line_t))
 
 /* What one endpoint sends of a chunk, and where it collects what it gets. In its own memory. */
-typedef struct mailbag {
+typedef struct line_buffers {
     char *lines;
     uint32_t *offsets; /* Of each line in the whole chunk; `lines` starts at the first. */
     uint32_t count;
     uint32_t inbox_bytes;
     char *inbox;
     uint32_t *inbox_used;
-} mailbag_t;
+} line_buffers_t;
 
 MGI_INLINE uint32_t line_record_bytes(uint32_t text_bytes)
 {
     return (uint32_t)sizeof(line_t) + (text_bytes + 3) / 4 * 4;
 }
 
-MGI_INLINE mgi_span_t mailbag_line(const mailbag_t *bag, uint64_t i)
+MGI_INLINE mgi_span_t line_buffers_line(const line_buffers_t *buffers, uint64_t i)
 {
-    const line_t *line = (const line_t *)(bag->lines + (bag->offsets[i] - bag->offsets[0]));
+    const line_t *line =
+        (const line_t *)(buffers->lines + (buffers->offsets[i] - buffers->offsets[0]));
     const mgi_span_t record = {line, line_record_bytes(line->bytes)};
     return record;
 }
@@ -51,12 +52,13 @@ MGI_INLINE uint64_t line_key_hash(mgi_span_t record, uint32_t field)
 }
 
 /* Stores a record at the offset that was reserved for it. The host checks for an overflow. */
-MGI_INLINE void mailbag_store(const mailbag_t *bag, uint32_t offset, mgi_span_t record)
+MGI_INLINE void line_buffers_store(const line_buffers_t *buffers, uint32_t offset,
+                                   mgi_span_t record)
 {
-    if (offset > bag->inbox_bytes || record.bytes > bag->inbox_bytes - offset)
+    if (offset > buffers->inbox_bytes || record.bytes > buffers->inbox_bytes - offset)
         return;
     for (size_t i = 0; i < record.bytes / 4; i++)
-        ((uint32_t *)(bag->inbox + offset))[i] = ((const uint32_t *)record.data)[i];
+        ((uint32_t *)(buffers->inbox + offset))[i] = ((const uint32_t *)record.data)[i];
 }
 
 #endif

@@ -1,10 +1,10 @@
 #include "work/paths.h"
 
-#include "work/say.h"
+#include "work/print.h"
 
 #include <stdio.h>
 
-#define MOST_LINES 24
+#define MAX_LINES 24
 
 static json_int_t integer_at(const json_t *path, const char *key)
 {
@@ -38,13 +38,14 @@ static json_t *describe(const mgi_path_stats_t *path, const json_t *before)
                      (json_int_t)path->resent_bytes + integer_at(before, "resent_bytes"));
 }
 
-bool paths_count(const team_t *team, mgi_transfer_t *transfer, json_t *paths, path_totals_t *totals)
+bool paths_count(const world_t *world, mgi_transfer_t *transfer, json_t *paths,
+                 path_totals_t *totals)
 {
-    const run_t to = team->destinations;
+    const run_t to = world->destinations;
     size_t place = 0;
-    for (int source = team->first; source < team->first + team->count; source++) {
-        for (int destination = to.first; run_has(team->sources, source) && run_has(to, destination);
-             destination++) {
+    for (int source = world->first; source < world->first + world->count; source++) {
+        for (int destination = to.first;
+             run_has(world->sources, source) && run_has(to, destination); destination++) {
             mgi_path_stats_t path = MGI_PATH_STATS_INIT;
             mgi_status_t status;
             for (size_t i = 0;
@@ -97,7 +98,7 @@ void paths_print(const json_t *paths)
         if (lines++ == 0)
             printf("  %-10s %12s %7s %8s %10s  path\n", "pair", "MB", "share", "planned",
                    "stall ms");
-        if (lines <= MOST_LINES)
+        if (lines <= MAX_LINES)
             printf("  %3lld to %-3lld %12.1f %6.1f%% %7.1f%% %10.1f  %s%s\n",
                    integer_at(path, "src"), integer_at(path, "dst"),
                    (double)integer_at(path, "bytes") / 1e6, 100 * real_at(path, "share"),
@@ -105,6 +106,6 @@ void paths_print(const json_t *paths)
                    json_string_value(json_object_get(path, "name")),
                    json_is_true(json_object_get(path, "down")) ? " (down)" : "");
     }
-    if (lines > MOST_LINES)
-        printf("  and %zu more, which --json lists\n", lines - MOST_LINES);
+    if (lines > MAX_LINES)
+        printf("  and %zu more, which --json lists\n", lines - MAX_LINES);
 }

@@ -2,7 +2,7 @@
 #ifndef MGI_TOOLS_PATHS_H
 #define MGI_TOOLS_PATHS_H
 
-#include "work/team.h"
+#include "work/world.h"
 
 #include <mgi/message.h>
 #include <mgi/ops.h>
@@ -12,7 +12,7 @@ typedef struct path_totals {
 } path_totals_t;
 
 /* Adds a transfer's counts for this process's sources to both. `paths` may be NULL. */
-bool paths_count(const team_t *team, mgi_transfer_t *transfer, json_t *paths,
+bool paths_count(const world_t *world, mgi_transfer_t *transfer, json_t *paths,
                  path_totals_t *totals);
 
 /* Gives those of an operator. NULL on failure. */

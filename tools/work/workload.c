@@ -1,20 +1,20 @@
 #include "work/workload.h"
 
 #include "work/paths.h"
-#include "work/say.h"
+#include "work/print.h"
 
 #include <stdlib.h>
 
 static bool expect(workload_t *workload, int source, const table_t *table, const recipe_t *recipe)
 {
-    const team_t *team = workload->team;
-    const run_t to = team->destinations;
-    const int device = team->devices[source - team->first];
+    const world_t *world = workload->world;
+    const run_t to = world->destinations;
+    const int device = world->devices[source - world->first];
     digest_t whole = {0, 0};
     if (workload->job.routing == ROUTE_BY_KEY)
-        return team->backend->make_table(device, table, recipe, to.count,
-                                         workload->expected + to.first);
-    if (!team->backend->make_table(device, table, recipe, 1, &whole))
+        return world->backend->make_table(device, table, recipe, to.count,
+                                          workload->expected + to.first);
+    if (!world->backend->make_table(device, table, recipe, 1, &whole))
         return false;
     for (int endpoint = to.first; endpoint < to.first + to.count; endpoint++) {
         if (workload->job.routing == ROUTE_TO_EVERY || endpoint == source + 1) {
@@ -27,10 +27,10 @@ static bool expect(workload_t *workload, int source, const table_t *table, const
 
 static bool make_table(workload_t *workload, int endpoint, recipe_t recipe, uint64_t rows)
 {
-    const team_t *team = workload->team;
-    const backend_t *backend = team->backend;
-    const int device = team->devices[endpoint - team->first];
-    table_t *table = &workload->job.tables[endpoint - team->first];
+    const world_t *world = workload->world;
+    const backend_t *backend = world->backend;
+    const int device = world->devices[endpoint - world->first];
+    table_t *table = &workload->job.tables[endpoint - world->first];
     recipe.seed = mgi_hash_more(recipe.seed, (uint64_t)endpoint);
     const uint64_t bytes =
         recipe.row_bytes ? rows * recipe.row_bytes : record_offset(recipe.seed, rows);
@@ -46,29 +46,29 @@ static bool make_table(workload_t *workload, int endpoint, recipe_t recipe, uint
     return table->offsets && table->received && expect(workload, endpoint, table, &recipe);
 }
 
-bool workload_make(workload_t *workload, const team_t *team, recipe_t recipe, routing_t routing,
+bool workload_make(workload_t *workload, const world_t *world, recipe_t recipe, routing_t routing,
                    uint64_t bytes)
 {
     const uint64_t row_bytes = recipe.row_bytes ? recipe.row_bytes : MEAN_RECORD_BYTES;
-    const uint64_t size = (uint64_t)team->size, sources = (uint64_t)team->sources.count;
-    const uint64_t copies = routing == ROUTE_TO_EVERY ? (uint64_t)team->destinations.count : 1;
-    *workload = (workload_t){.team = team,
-                             .job.first = team->first,
+    const uint64_t size = (uint64_t)world->size, sources = (uint64_t)world->sources.count;
+    const uint64_t copies = routing == ROUTE_TO_EVERY ? (uint64_t)world->destinations.count : 1;
+    *workload = (workload_t){.world = world,
+                             .job.first = world->first,
                              .job.row_bytes = recipe.row_bytes,
                              .job.routing = routing,
                              .rows = bytes / row_bytes + (bytes % row_bytes != 0)};
-    for (int i = 0; i < team->count; i++) {
-        const int endpoint = team->first + i;
-        progress_show("making rows", (uint64_t)i, (uint64_t)team->count);
+    for (int i = 0; i < world->count; i++) {
+        const int endpoint = world->first + i;
+        progress_show("making rows", (uint64_t)i, (uint64_t)world->count);
         const uint64_t rows =
             workload->rows / sources +
-            ((uint64_t)(endpoint - team->sources.first) < workload->rows % sources);
-        if (!make_table(workload, endpoint, recipe, run_has(team->sources, endpoint) ? rows : 0))
+            ((uint64_t)(endpoint - world->sources.first) < workload->rows % sources);
+        if (!make_table(workload, endpoint, recipe, run_has(world->sources, endpoint) ? rows : 0))
             return false;
     }
     uint64_t sums[2 * MGI_MAX_ENDPOINTS];
     memcpy(sums, workload->expected, sizeof(sums));
-    const bool ok = team_sum(team, sums, 2 * size) && team_sum(team, &workload->bytes, 1);
+    const bool ok = world_sum(world, sums, 2 * size) && world_sum(world, &workload->bytes, 1);
     memcpy(workload->expected, sums, sizeof(sums));
     workload->rows *= copies;
     workload->bytes *= copies;
@@ -77,20 +77,20 @@ bool workload_make(workload_t *workload, const team_t *team, recipe_t recipe, ro
 
 void workload_free(workload_t *workload)
 {
-    for (int endpoint = 0; workload->team && endpoint < workload->team->count; endpoint++) {
+    for (int endpoint = 0; workload->world && endpoint < workload->world->count; endpoint++) {
         const table_t *table = &workload->job.tables[endpoint];
-        workload->team->backend->release(table->data);
-        workload->team->backend->release(table->offsets);
-        workload->team->backend->release(table->received);
+        workload->world->backend->release(table->data);
+        workload->world->backend->release(table->offsets);
+        workload->world->backend->release(table->received);
     }
 }
 
 bool workload_reset(const workload_t *workload)
 {
     const digest_t nothing = {0, 0};
-    for (int endpoint = 0; endpoint < workload->team->count; endpoint++) {
-        if (!workload->team->backend->copy(workload->job.tables[endpoint].received, &nothing,
-                                           sizeof(nothing)))
+    for (int endpoint = 0; endpoint < workload->world->count; endpoint++) {
+        if (!workload->world->backend->copy(workload->job.tables[endpoint].received, &nothing,
+                                            sizeof(nothing)))
             return false;
     }
     return true;
@@ -98,16 +98,16 @@ bool workload_reset(const workload_t *workload)
 
 bool workload_matches(const workload_t *workload)
 {
-    for (int endpoint = 0; endpoint < workload->team->count; endpoint++) {
-        const digest_t expected = workload->expected[workload->team->first + endpoint];
+    for (int endpoint = 0; endpoint < workload->world->count; endpoint++) {
+        const digest_t expected = workload->expected[workload->world->first + endpoint];
         digest_t received;
-        if (!workload->team->backend->copy(&received, workload->job.tables[endpoint].received,
-                                           sizeof(received)))
+        if (!workload->world->backend->copy(&received, workload->job.tables[endpoint].received,
+                                            sizeof(received)))
             return false;
         if (received.rows != expected.rows || received.sum != expected.sum)
-            return say_error(
+            return print_error(
                 "endpoint %d got %llu rows that sum to %llx, not %llu that sum to %llx",
-                workload->team->first + endpoint, received.rows, received.sum, expected.rows,
+                workload->world->first + endpoint, received.rows, received.sum, expected.rows,
                 expected.sum);
     }
     return true;
@@ -118,35 +118,35 @@ static bool read_counts(const workload_t *workload, mgi_transfer_t *transfer, ou
 {
     mgi_stats_t stats = MGI_STATS_INIT;
     path_totals_t totals = {0};
-    if (!paths_count(workload->team, transfer, paths, &totals) ||
+    if (!paths_count(workload->world, transfer, paths, &totals) ||
         !succeeded(mgi_transfer_stats(transfer, MGI_EVERY, MGI_EVERY, &stats)))
         return false;
     uint64_t sums[] = {stats.rows,        stats.bytes,
                        stats.blocks,      !workload_matches(workload),
                        totals.kept_bytes, totals.resent_bytes};
-    if (!team_sum(workload->team, sums, sizeof(sums) / sizeof(sums[0])))
+    if (!world_sum(workload->world, sums, sizeof(sums) / sizeof(sums[0])))
         return false;
     outcome->blocks = sums[2];
     outcome->kept_bytes = sums[4];
     outcome->resent_bytes = sums[5];
     outcome->verified =
         sums[3] == 0 && ((sums[0] == workload->rows && sums[1] == workload->bytes) ||
-                         say_error("the transfer's statistics do not match the rows sent"));
+                         print_error("the transfer's statistics do not match the rows sent"));
     return true;
 }
 
 bool workload_run(workload_t *workload, outcome_t *outcome, json_t *paths)
 {
-    const team_t *team = workload->team;
+    const world_t *world = workload->world;
     const size_t row_bytes = workload->job.row_bytes ? workload->job.row_bytes : MGI_RECORDS;
-    if (!workload_reset(workload) || !team_sum(team, NULL, 0))
+    if (!workload_reset(workload) || !world_sum(world, NULL, 0))
         return false;
 
     mgi_transfer_t *transfer = NULL;
     const double began = seconds_now();
-    bool ok = succeeded(mgi_transfer_create(team->channel, row_bytes, NULL, &transfer)) &&
-              (!team->has_members ||
-               succeeded(team->backend->launch_exchange(transfer, &workload->job))) &&
+    bool ok = succeeded(mgi_transfer_create(world->channel, row_bytes, NULL, &transfer)) &&
+              (!world->has_members ||
+               succeeded(world->backend->launch_exchange(transfer, &workload->job))) &&
               succeeded(mgi_transfer_wait(transfer, MGI_FOREVER));
     outcome->seconds = seconds_now() - began;
     ok = ok && read_counts(workload, transfer, outcome, paths);

@@ -2,14 +2,14 @@
 #ifndef MGI_TOOLS_WORKLOAD_H
 #define MGI_TOOLS_WORKLOAD_H
 
-#include "work/team.h"
+#include "work/world.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
 typedef struct workload {
-    const team_t *team;
+    const world_t *world;
     exchange_job_t job;
     uint64_t rows; /* These two count each copy of a broadcast. */
     uint64_t bytes;
@@ -24,7 +24,7 @@ typedef struct outcome {
 } outcome_t;
 
 /* Makes at least `bytes` in all, in whole rows. Free it even on failure. */
-bool workload_make(workload_t *workload, const team_t *team, recipe_t recipe, routing_t routing,
+bool workload_make(workload_t *workload, const world_t *world, recipe_t recipe, routing_t routing,
                    uint64_t bytes);
 void workload_free(workload_t *workload);
 

@@ -7,8 +7,8 @@
 
 #include <mgi/detail/inbox.h>
 #include <mgi/detail/outbox.h>
-#include <mgi/detail/pulse.h>
 #include <mgi/detail/relay.cuh>
+#include <mgi/detail/worker_status.h>
 #include <mgi/detail/write_buffer.cuh>
 
 namespace mgi::detail
@@ -26,7 +26,7 @@ constexpr int no_endpoint = -1;
 constexpr uint64_t longest_deferral_ns = 50000;
 
 /* What a loop has code for. Each kind serves the grids of those before it too. */
-enum class Loop { plain, detours, buffers };
+enum class Loop { plain, indirect_paths, buffers };
 
 struct BlockState {
     /* Entry i holds at most one batch, from ring i, i + 32, and so on. */
@@ -68,8 +68,8 @@ public:
     __device__ __forceinline__ explicit Block(const mgi_grid_t &grid) : grid_(grid)
     {
         if (grid.layout_version != MGI_LAYOUT_VERSION) {
-            mgi_pulse_fault(grid.first_pulse, grid.shape.abort, grid.shape.transfer,
-                            MGI_FAULT_LAYOUT, MGI_LAYOUT_VERSION);
+            mgi_worker_status_fault(grid.first_worker_status, grid.shape.abort, grid.shape.transfer,
+                                    MGI_FAULT_LAYOUT, MGI_LAYOUT_VERSION);
             asm volatile("exit;");
         }
         if (blockIdx.x >= grid.relaying.first_block) {
@@ -88,17 +88,17 @@ public:
             fault(MGI_FAULT_LEFT_EARLY, state().links_open != 0);
         if (threadIdx.x >= blockDim.x - 32) {
             const mgi_worker_t self = worker();
-            mgi_pulse_leave(&self, lane(), 32);
+            mgi_worker_status_leave(&self, lane(), 32);
         }
     }
 
     /* Built at each use, from constant and shared memory, so that it holds no registers. */
-    template <bool may_detour = true>
+    template <bool may_indirect_path = true>
     __device__ __forceinline__ mgi_worker_t worker() const
     {
         mgi_worker_t self;
         self.shape = grid_.shape;
-        if (!may_detour)
+        if (!may_indirect_path)
             self.shape.outbound_count = self.shape.group_size;
         self.index = state().index;
         self.count = state().count;
@@ -139,7 +139,8 @@ public:
         if (atomicExch(&state().stop, 1) != 0)
             return;
         const mgi_worker_t self = worker();
-        mgi_pulse_fault(mgi_pulse_of(&self), self.shape.abort, self.shape.transfer, fault, value);
+        mgi_worker_status_fault(mgi_worker_status_of(&self), self.shape.abort, self.shape.transfer,
+                                fault, value);
     }
 
     /* Tells the watchdog that the block is not waiting, even if no batch leaves it. */
@@ -270,7 +271,7 @@ protected:
             state().links_open = self.view->is_source;
             state().watch = {0, 0, 0, 0, mgi_worker_now(), false};
             state().entered_at = state().placed_bytes = 0;
-            mgi_pulse_set(&self, MGI_ACTIVITY_RUNNING);
+            mgi_worker_status_set(&self, MGI_ACTIVITY_RUNNING);
         }
         if (__syncthreads_count(true) != int(blockDim.x)) {
             state().deserted = 1;
@@ -313,14 +314,14 @@ protected:
         return all;
     }
 
-    template <bool may_detour>
+    template <bool may_indirect_path>
     __device__ __forceinline__ void conclude()
     {
         failed_ = __syncthreads_or(stopped());
         ready_ = state().ready;
         polled_ = true;
         if (keeps_time())
-            keep_time<may_detour>(state().entered_at);
+            keep_time<may_indirect_path>(state().entered_at);
     }
 
     __device__ __forceinline__ static bool stopped()
@@ -382,7 +383,7 @@ protected:
                 if (opening)
                     seen = mgi_outbox_peek(&self, to);
             } else if (to < self.shape.group_size &&
-                       (self.outboxes[to].claimed || self.outboxes[to].needs_cell)) {
+                       (self.outboxes[to].claimed || self.outboxes[to].needs_large_slot)) {
                 fault(MGI_FAULT_DESTINATION, to);
             }
 
@@ -453,7 +454,7 @@ protected:
         }
     }
 
-    template <bool may_detour>
+    template <bool may_indirect_path>
     __device__ __forceinline__ void keep_time(uint64_t entered_at) const
     {
         mgi_stopwatch_t &watch = state().watch;
@@ -469,11 +470,11 @@ protected:
             state().nap_ns = polling ? min(nap + nap / 4 + 256, grid_.longest_nap_ns) : 0;
         }
 
-        if (entered_at - watch.reported_at < MGI_PULSE_NS)
+        if (entered_at - watch.reported_at < MGI_WORKER_STATUS_NS)
             return;
-        const mgi_worker_t self = worker<may_detour>();
+        const mgi_worker_t self = worker<may_indirect_path>();
         mgi_outboxes_note_stall(&self, entered_at - watch.reported_at);
-        mgi_pulse_report(&self, &watch, entered_at, finishing_);
+        mgi_worker_status_report(&self, &watch, entered_at, finishing_);
         if (aborted(self, entered_at))
             atomicExch(&state().stop, 1);
     }
@@ -482,12 +483,12 @@ protected:
     __device__ __forceinline__ static bool aborted(const mgi_worker_t &self, uint64_t now)
     {
         mgi_abort_copy_t *copy = self.view->abort_copy;
-        const uint64_t period = now / MGI_PULSE_NS;
+        const uint64_t period = now / MGI_WORKER_STATUS_NS;
         const uint64_t refreshed = mgi_signal_peek(&copy->period);
         if (mgi_signal_peek(&copy->transfer) == self.shape.transfer)
             return true;
         if (refreshed == period || !mgi_signal_claim(&copy->period, period) ||
-            !mgi_pulse_aborted(&self.shape))
+            !mgi_worker_status_aborted(&self.shape))
             return false;
         mgi_signal_set(&copy->transfer, self.shape.transfer);
         return true;

@@ -42,7 +42,7 @@ public:
     }
 
     /* Adds them to the statistics. The whole block calls it. */
-    __device__ __forceinline__ void tally()
+    __device__ __forceinline__ void counts()
     {
         const uint32_t row_bytes = block_.shape().row_bytes;
         uint64_t rows = rows_, bytes = row_bytes ? rows * row_bytes : span_bytes_;
@@ -52,7 +52,7 @@ public:
                 rows += __shfl_xor_sync(whole_warp, rows, distance);
                 bytes += __shfl_xor_sync(whole_warp, bytes, distance);
             }
-            mgi_tally_t &sent = block_.worker().outboxes[block_.endpoint()].sent;
+            mgi_send_counts_t &sent = block_.worker().outboxes[block_.endpoint()].sent;
             if (lane() == 0) {
                 atomicAdd(reinterpret_cast<unsigned long long *>(&sent.rows), rows);
                 atomicAdd(reinterpret_cast<unsigned long long *>(&sent.bytes), bytes);

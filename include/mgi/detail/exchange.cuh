@@ -111,7 +111,7 @@ __device__ __forceinline__ void exchange(Block &block, uint64_t count, Produce &
             break;
     }
 
-    keeper.tally();
+    keeper.counts();
 }
 
 /* For rows that are passed by address. */
@@ -135,7 +135,7 @@ __device__ __forceinline__ void exchange_staged(Block &block, uint64_t count, Pr
         }
         block.end_step<Loop::buffers>();
     } while (!block.failed() && !(block.finishing() && block.complete()));
-    keeper.tally();
+    keeper.counts();
 }
 
 } // namespace mgi::detail
@@ -154,7 +154,7 @@ __device__ __forceinline__ mgi_status_t mgi::Port::exchange(uint64_t count, Prod
     /* In one loop for both, the code for links would cost a channel without any 2 to 5%. */
     if constexpr (detail::is_span<Row> || detail::is_wide<Row>)
         detail::exchange_staged<Row>(block_, count, produce, route, consume);
-    else if (!mgi_has_detours(&block_.shape()) && !block_.has_buffers())
+    else if (!mgi_has_indirect_paths(&block_.shape()) && !block_.has_buffers())
         detail::exchange<detail::Loop::plain, Row>(block_, count, produce, route, consume);
     else
         detail::exchange<detail::Loop::buffers, Row>(block_, count, produce, route, consume);

@@ -8,7 +8,7 @@
 typedef struct mgi_receipt {
     uint64_t *signal;
     uint32_t consumed;
-    uint32_t cell;
+    uint32_t large_slot;
 } mgi_receipt_t;
 
 typedef struct mgi_delivery {
@@ -25,21 +25,21 @@ typedef enum mgi_poll {
     MGI_POLL_CORRUPT
 } mgi_poll_t;
 
-/* Answers the sender's ask, if a cell of the pool is free. */
+/* Answers the sender's ask, if a large slot of the pool is free. */
 MGI_INLINE void mgi_inbox_grant(const mgi_worker_t *worker, mgi_cursor_t *cursor,
                                 mgi_ring_credit_t *credit)
 {
     const mgi_shape_t *shape = &worker->shape;
-    for (uint32_t cell = 0; cell < shape->cell_count; cell++) {
-        uint64_t *user = &worker->view->cell_users[cell];
+    for (uint32_t large_slot = 0; large_slot < shape->large_slot_count; large_slot++) {
+        uint64_t *user = &worker->view->large_slot_users[large_slot];
         if (mgi_signal_peek(user) == shape->transfer || !mgi_signal_claim(user, shape->transfer))
             continue;
-        cursor->cell = (uint8_t)cell;
+        cursor->large_slot = (uint8_t)large_slot;
         cursor->asks++;
-        /* The cell's last reader must be done before its next writer starts. */
+        /* The large slot's last reader must be done before its next writer starts. */
         mgi_signal_fence(shape->system_scope);
         mgi_signal_set(&credit->grant,
-                       mgi_stamp(shape->transfer, (uint32_t)cursor->asks << 8 | cell));
+                       mgi_stamp(shape->transfer, (uint32_t)cursor->asks << 8 | large_slot));
         return;
     }
 }
@@ -49,14 +49,14 @@ MGI_INLINE bool mgi_inbox_accepts(const mgi_worker_t *worker, const mgi_cursor_t
                                   const mgi_batch_label_t *label)
 {
     const mgi_shape_t *shape = &worker->shape;
-    const bool in_slot = label->cell == MGI_NO_CELL;
+    const bool in_slot = label->large_slot == MGI_NO_LARGE_SLOT;
     const uint64_t needed = shape->row_bytes
                                 ? (uint64_t)label->rows * shape->row_bytes
                                 : label->bytes + (uint64_t)label->rows * sizeof(mgi_record_entry_t);
     return (label->rows == 0) == (label->kind == MGI_BATCH_VOID) &&
            label->destination == worker->view->endpoint &&
-           (in_slot || label->cell == cursor->cell) &&
-           needed <= (in_slot ? shape->slot_bytes : MGI_CELL_BYTES);
+           (in_slot || label->large_slot == cursor->large_slot) &&
+           needed <= (in_slot ? shape->slot_bytes : MGI_LARGE_SLOT_BYTES);
 }
 
 /* Looks at one ring. Its deliveries must be returned in the order in which they came. */
@@ -85,25 +85,25 @@ MGI_INLINE mgi_poll_t mgi_inbox_poll(const mgi_worker_t *worker, uint32_t ring,
         delivery->source = link->peer == MGI_MANY_SOURCES ? label.source : link->peer;
         if (label.source != delivery->source || !mgi_inbox_accepts(worker, cursor, &label))
             return MGI_POLL_CORRUPT;
-        delivery->data = mgi_ring_payload(shape, link, lane, cursor->slot, label.cell);
+        delivery->data = mgi_ring_payload(shape, link, lane, cursor->slot, label.large_slot);
         delivery->rows = label.rows;
         mgi_cursor_advance(cursor, shape, label.rows);
-        if (label.cell != MGI_NO_CELL)
-            cursor->cell = MGI_NO_CELL;
+        if (label.large_slot != MGI_NO_LARGE_SLOT)
+            cursor->large_slot = MGI_NO_LARGE_SLOT;
         delivery->receipt.signal = &link->credits[lane].consumed;
         delivery->receipt.consumed = cursor->sequence;
-        delivery->receipt.cell = label.cell;
+        delivery->receipt.large_slot = label.large_slot;
         return MGI_POLL_BATCH;
     }
 
     if (end_batches == expected && mgi_stamp_is_of(end_rows, shape->transfer)) {
         cursor->ended = 1;
-        if (cursor->cell != MGI_NO_CELL)
-            mgi_signal_set(&worker->view->cell_users[cursor->cell], 0);
+        if (cursor->large_slot != MGI_NO_LARGE_SLOT)
+            mgi_signal_set(&worker->view->large_slot_users[cursor->large_slot], 0);
         delivery->source = link->peer;
         return (uint32_t)end_rows == cursor->rows ? MGI_POLL_ENDED : MGI_POLL_CORRUPT;
     }
-    if (cursor->cell == MGI_NO_CELL &&
+    if (cursor->large_slot == MGI_NO_LARGE_SLOT &&
         ask == mgi_stamp(shape->transfer, (uint8_t)(cursor->asks + 1)))
         mgi_inbox_grant(worker, cursor, &link->credits[lane]);
     return MGI_POLL_NOTHING;
@@ -112,14 +112,15 @@ MGI_INLINE mgi_poll_t mgi_inbox_poll(const mgi_worker_t *worker, uint32_t ring,
 /* Returns a batch. On a GPU a fence must lie between its last read and this call. */
 MGI_INLINE void mgi_inbox_return(const mgi_worker_t *worker, mgi_receipt_t receipt)
 {
-    if (receipt.cell != MGI_NO_CELL)
-        mgi_signal_set(&worker->view->cell_users[receipt.cell], 0);
+    if (receipt.large_slot != MGI_NO_LARGE_SLOT)
+        mgi_signal_set(&worker->view->large_slot_users[receipt.large_slot], 0);
     mgi_signal_set(receipt.signal, mgi_stamp(worker->shape.transfer, receipt.consumed));
 }
 
 MGI_INLINE mgi_batch_t mgi_inbox_batch(const mgi_shape_t *shape, const mgi_delivery_t *delivery)
 {
-    const size_t room = delivery->receipt.cell == MGI_NO_CELL ? shape->slot_bytes : MGI_CELL_BYTES;
+    const size_t room = delivery->receipt.large_slot == MGI_NO_LARGE_SLOT ? shape->slot_bytes
+                                                                          : MGI_LARGE_SLOT_BYTES;
     const mgi_batch_t batch = {delivery->data, delivery->rows, shape->row_bytes,
                                (const mgi_record_entry_t *)(delivery->data + room),
                                delivery->source};

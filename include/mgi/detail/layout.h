@@ -18,9 +18,10 @@
 
 #define MGI_RECORD_ALIGNMENT 16U
 
-/* A cell of a receiver's pool takes the place of a slot, for a record that no slot can hold. */
-#define MGI_CELL_BYTES (MGI_MAX_RECORD_BYTES + 256U)
-#define MGI_NO_CELL 0xffU
+/* A large slot of a receiver's pool takes the place of a slot, for a record that no slot can hold.
+ */
+#define MGI_LARGE_SLOT_BYTES (MGI_MAX_RECORD_BYTES + 256U)
+#define MGI_NO_LARGE_SLOT 0xffU
 
 /* ---- One ring: written by the sender, in memory near the receiver -------------------------- */
 
@@ -31,7 +32,7 @@ typedef struct __attribute__((aligned(16))) mgi_batch_label {
     uint16_t source;
     uint16_t destination;
     uint16_t lane; /* Only on the network. */
-    uint8_t cell;
+    uint8_t large_slot;
     uint8_t kind; /* An mgi_batch_kind_t. */
 } mgi_batch_label_t;
 
@@ -51,7 +52,7 @@ typedef struct mgi_batch_header {
 typedef struct mgi_ring_head {
     uint64_t end_batches; /* End of stream: how many batches and rows were sent, modulo 2^32. */
     uint64_t end_rows;
-    uint64_t ask; /* How many times the sender has asked for a cell. */
+    uint64_t ask; /* How many times the sender has asked for a large slot. */
     uint64_t unused;
 } mgi_ring_head_t;
 
@@ -59,7 +60,7 @@ typedef struct mgi_ring_head {
 
 typedef struct mgi_ring_credit {
     uint64_t consumed; /* Batches returned. Stamping it with 0 says that the receiver has joined. */
-    uint64_t grant;    /* The number of the ask that it answers, times 256, plus the cell. */
+    uint64_t grant;    /* The number of the ask that it answers, times 256, plus the large slot. */
     uint64_t unused[2];
 
     /* The sender's own counts, for the scheduler. Only a pair with several paths keeps them. */
@@ -81,18 +82,19 @@ typedef struct mgi_link {
     mgi_ring_credit_t *credits;
     char *pool;
     int32_t peer;
-    uint32_t least_bytes; /* Added to the size at which a block publishes a batch. */
+    uint32_t min_bytes; /* Added to the size at which a block publishes a batch. */
 
     /* On a sender's direct link: its other links to that peer. */
-    uint32_t first_detour;
-    uint32_t detour_count;
+    uint32_t first_indirect_path;
+    uint32_t indirect_path_count;
 } mgi_link_t;
 
-/* A pair's batches take their paths from a wheel of 256 places, each 4 bits: 0 is the direct one.
+/* A pair's batches take their paths from a path table of 256 places, each 4 bits: 0 is the direct
+ * one.
  */
-#define MGI_WHEEL_PLACES 256U
-#define MGI_WHEEL_WORDS 16U
-#define MGI_WHEEL_PATHS 16U
+#define MGI_PATH_TABLE_ENTRIES 256U
+#define MGI_PATH_TABLE_WORDS 16U
+#define MGI_PATH_TABLE_PATHS 16U
 
 /* A worker sends at least this much to a destination on the direct path, before any other. */
 #define MGI_DIRECT_BYTES 32768U
@@ -113,7 +115,8 @@ typedef enum mgi_activity {
 
 typedef enum mgi_fault {
     MGI_FAULT_NONE,
-    MGI_FAULT_LAYOUT, /* Keeps its number, as the pulse keeps its layout, in every version. */
+    MGI_FAULT_LAYOUT, /* Keeps its number, as the worker status keeps its layout, in every version.
+                       */
     MGI_FAULT_RAISED,
     MGI_FAULT_DESTINATION,
     MGI_FAULT_ROW_SIZE,
@@ -122,21 +125,21 @@ typedef enum mgi_fault {
     MGI_FAULT_CORRUPT
 } mgi_fault_t;
 
-typedef struct mgi_pulse {
+typedef struct mgi_worker_status {
     uint64_t activity; /* The peer that it concerns, times 256, plus an mgi_activity_t. */
     uint64_t moves;
     uint64_t waited_ns;
     uint64_t fault; /* An mgi_fault_t. */
     uint64_t fault_value;
     uint64_t unused[3];
-} mgi_pulse_t;
+} mgi_worker_status_t;
 
-typedef struct mgi_tally {
+typedef struct mgi_send_counts {
     uint64_t rows;
     uint64_t bytes;
     uint64_t batches;
     uint64_t stalled_ns;
-} mgi_tally_t;
+} mgi_send_counts_t;
 
 /* ---- Written by the host ------------------------------------------------------------------- */
 
@@ -146,7 +149,7 @@ typedef struct mgi_shape {
     uint32_t transfer;
     uint32_t row_bytes; /* 0 for records. */
     uint32_t group_size;
-    uint32_t outbound_count; /* Links: one for each endpoint, and then detours. */
+    uint32_t outbound_count; /* Links: one for each endpoint, and then indirect paths. */
     uint32_t inbound_count;  /* The most links that any of this process's destinations has. */
     uint32_t destination_count;
     uint32_t lanes;
@@ -154,7 +157,7 @@ typedef struct mgi_shape {
     uint32_t slot_bytes;
     uint32_t slot_capacity; /* In rows; for records, in bytes. */
     uint32_t head_bytes;
-    uint32_t cell_count;
+    uint32_t large_slot_count;
     uint32_t system_scope; /* Some link leaves the GPU. */
     uint32_t is_ordered;   /* Each worker sends on one lane. */
 } mgi_shape_t;
@@ -170,11 +173,11 @@ typedef struct mgi_abort_copy {
  * numbers.
  */
 typedef struct mgi_view {
-    mgi_pulse_t *pulses;  /* By worker. */
-    mgi_tally_t *tallies; /* By worker, then destination. */
-    uint64_t *cell_users; /* By cell: the transfer that is using it. */
+    mgi_worker_status_t *worker_statuses; /* By worker. */
+    mgi_send_counts_t *send_counts;       /* By worker, then destination. */
+    uint64_t *large_slot_users;           /* By large slot: the transfer that is using it. */
     mgi_abort_copy_t *abort_copy;
-    uint64_t *wheels; /* By detour; a pair has that of its first. */
+    uint64_t *path_tables; /* By indirect path; a pair has that of its first. */
     uint16_t endpoint;
     uint16_t inbound_count; /* The links beyond these have no heads. */
     uint16_t is_source;
@@ -210,7 +213,7 @@ typedef struct mgi_worker_map {
 typedef struct mgi_grid {
     uint32_t layout_version;
     uint32_t part_count;
-    mgi_pulse_t *first_pulse;
+    mgi_worker_status_t *first_worker_status;
     mgi_shape_t shape;
     mgi_worker_map_t map;
     uint32_t shared_offset;  /* Of the worker's memory, in the block's dynamic shared memory. */

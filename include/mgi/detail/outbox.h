@@ -17,19 +17,19 @@ MGI_INLINE mgi_cursor_t *mgi_outbox_cursor(const mgi_worker_t *worker, uint32_t 
 
 MGI_INLINE uint32_t mgi_outbox_link(const mgi_worker_t *worker, uint32_t to, uint32_t path)
 {
-    return path ? worker->links_out[to].first_detour + path - 1 : to;
+    return path ? worker->links_out[to].first_indirect_path + path - 1 : to;
 }
 
 MGI_INLINE uint32_t mgi_outbox_chosen(const mgi_worker_t *worker, uint32_t to)
 {
-    return mgi_has_detours(&worker->shape) ? worker->outboxes[to].link : to;
+    return mgi_has_indirect_paths(&worker->shape) ? worker->outboxes[to].link : to;
 }
 
 /*
- * The counts of the ring that the outbox has chosen. Only a pair with detours keeps them. Testing
- * this for NULL instead would meet the fault of ptxas that scripts/check_sass.py describes.
+ * The counts of the ring that the outbox has chosen. Only a pair with indirect paths keeps them.
+ * Testing this for NULL instead would meet the fault of ptxas that scripts/check_sass.py describes.
  */
-MGI_INLINE mgi_ring_credit_t *mgi_outbox_meter(const mgi_worker_t *worker, uint32_t to)
+MGI_INLINE mgi_ring_credit_t *mgi_outbox_path_counter(const mgi_worker_t *worker, uint32_t to)
 {
     const mgi_outbox_t *box = &worker->outboxes[to];
     return &worker->links_out[box->link].credits[mgi_worker_lane(worker, box->turn)];
@@ -66,11 +66,10 @@ MGI_INLINE uint32_t mgi_outbox_bytes(const mgi_shape_t *shape, const mgi_outbox_
 MGI_INLINE bool mgi_outbox_is_due(const mgi_worker_t *worker, uint32_t to, uint32_t enough_bytes)
 {
     const mgi_outbox_t *box = &worker->outboxes[to];
-    /* Other senders may be waiting for a cell, so one is never kept to be filled further. */
-    return box->claimed > box->capacity || box->needs_cell || !enough_bytes ||
-           box->state == MGI_OUTBOX_CELL ||
-           mgi_outbox_bytes(&worker->shape, box) >=
-               enough_bytes + worker->links_out[to].least_bytes;
+    /* Other senders may be waiting for a large slot, so one is never kept to be filled further. */
+    return box->claimed > box->capacity || box->needs_large_slot || !enough_bytes ||
+           box->state == MGI_OUTBOX_LARGE_SLOT ||
+           mgi_outbox_bytes(&worker->shape, box) >= enough_bytes + worker->links_out[to].min_bytes;
 }
 
 /* Seals the open batch if it is due. */
@@ -82,14 +81,14 @@ MGI_INLINE mgi_sealed_t mgi_outbox_seal(const mgi_worker_t *worker, uint32_t to,
     mgi_sealed_t sealed = {NULL, 0};
 
     const bool is_due = mgi_outbox_is_due(worker, to, enough_bytes);
-    if (box->claimed > box->capacity || box->needs_cell) {
+    if (box->claimed > box->capacity || box->needs_large_slot) {
         box->blocked = 1;
         box->claimed = box->claimed < box->capacity ? box->claimed : box->capacity;
     }
     const uint32_t rows = shape->row_bytes ? box->claimed : box->records;
     const uint32_t bytes = shape->row_bytes ? rows * shape->row_bytes : box->records_end;
     if (rows == 0) {
-        if (box->needs_cell && box->state == MGI_OUTBOX_SLOT)
+        if (box->needs_large_slot && box->state == MGI_OUTBOX_SLOT)
             mgi_outbox_close(box);
         return sealed;
     }
@@ -104,8 +103,8 @@ MGI_INLINE mgi_sealed_t mgi_outbox_seal(const mgi_worker_t *worker, uint32_t to,
     sealed.signal = &header->stamp;
     sealed.stamp = mgi_stamp(shape->transfer, cursor->sequence);
     const uint8_t kind = shape->row_bytes ? MGI_BATCH_ROWS : MGI_BATCH_RECORDS;
-    const mgi_batch_label_t label = {rows,      bytes, worker->view->endpoint, (uint16_t)to, 0,
-                                     box->cell, kind};
+    const mgi_batch_label_t label = {
+        rows, bytes, worker->view->endpoint, (uint16_t)to, 0, box->large_slot, kind};
     header->label = label;
 
     mgi_cursor_advance(cursor, shape, rows);
@@ -113,26 +112,30 @@ MGI_INLINE mgi_sealed_t mgi_outbox_seal(const mgi_worker_t *worker, uint32_t to,
     box->sent.rows += rows;
     box->sent.bytes += payload_bytes;
     box->sent.batches++;
-    if (mgi_worker_detours(worker, to)) {
-        mgi_ring_credit_t *meter = mgi_outbox_meter(worker, to);
-        mgi_signal_set(&meter->sent_bytes, mgi_signal_peek(&meter->sent_bytes) + payload_bytes);
-        mgi_signal_set(&meter->sent, mgi_stamp(shape->transfer, cursor->sequence));
+    if (mgi_worker_indirect_paths(worker, to)) {
+        mgi_ring_credit_t *path_counter = mgi_outbox_path_counter(worker, to);
+        mgi_signal_set(&path_counter->sent_bytes,
+                       mgi_signal_peek(&path_counter->sent_bytes) + payload_bytes);
+        mgi_signal_set(&path_counter->sent, mgi_stamp(shape->transfer, cursor->sequence));
     }
     mgi_outbox_close(box);
     mgi_outbox_turn(worker, box);
     return sealed;
 }
 
-/* Workers start at different places of the wheel, so that even their first batches spread. */
+/* Workers start at different places of the path table, so that even their first batches spread. */
 MGI_INLINE uint32_t mgi_outbox_path(const mgi_worker_t *worker, uint32_t to)
 {
     const mgi_outbox_t *box = &worker->outboxes[to];
-    if (box->needs_cell || box->state == MGI_OUTBOX_ASKED || box->sent.bytes < MGI_DIRECT_BYTES)
+    if (box->needs_large_slot || box->state == MGI_OUTBOX_ASKED ||
+        box->sent.bytes < MGI_DIRECT_BYTES)
         return 0;
-    const uint32_t wheel = worker->links_out[to].first_detour - worker->shape.group_size;
-    const uint32_t place = ((uint32_t)box->sent.batches + worker->index * 97) % MGI_WHEEL_PLACES;
+    const uint32_t path_table =
+        worker->links_out[to].first_indirect_path - worker->shape.group_size;
+    const uint32_t place =
+        ((uint32_t)box->sent.batches + worker->index * 97) % MGI_PATH_TABLE_ENTRIES;
     const uint64_t word =
-        mgi_signal_peek(&worker->view->wheels[wheel * MGI_WHEEL_WORDS + place / 16]);
+        mgi_signal_peek(&worker->view->path_tables[path_table * MGI_PATH_TABLE_WORDS + place / 16]);
     return (uint32_t)(word >> place % 16 * 4) % 16;
 }
 
@@ -140,14 +143,14 @@ MGI_INLINE uint32_t mgi_outbox_path(const mgi_worker_t *worker, uint32_t to)
 MGI_INLINE uint64_t mgi_outbox_peek(const mgi_worker_t *worker, uint32_t to)
 {
     mgi_outbox_t *box = &worker->outboxes[to];
-    if (mgi_worker_detours(worker, to))
+    if (mgi_worker_indirect_paths(worker, to))
         box->link = (uint16_t)mgi_outbox_link(worker, to, mgi_outbox_path(worker, to));
     const mgi_ring_credit_t *credit = &worker->links_out[mgi_outbox_chosen(worker, to)]
                                            .credits[mgi_worker_lane(worker, box->turn)];
     return mgi_signal_peek(box->state == MGI_OUTBOX_ASKED ? &credit->grant : &credit->consumed);
 }
 
-/* Opens a batch, or asks for a cell, if `seen` from mgi_outbox_peek() allows it. */
+/* Opens a batch, or asks for a large slot, if `seen` from mgi_outbox_peek() allows it. */
 MGI_INLINE void mgi_outbox_open(const mgi_worker_t *worker, uint32_t to, uint64_t seen)
 {
     const mgi_shape_t *shape = &worker->shape;
@@ -160,16 +163,17 @@ MGI_INLINE void mgi_outbox_open(const mgi_worker_t *worker, uint32_t to, uint64_
     if (box->state == MGI_OUTBOX_ASKED) {
         if (seen >> 8 != mgi_stamp(shape->transfer, (uint32_t)cursor->asks << 8) >> 8)
             return;
-        box->state = MGI_OUTBOX_CELL;
-        box->cell = (uint8_t)seen;
-        box->capacity = MGI_CELL_BYTES;
-        box->needs_cell = 0;
+        box->state = MGI_OUTBOX_LARGE_SLOT;
+        box->large_slot = (uint8_t)seen;
+        box->capacity = MGI_LARGE_SLOT_BYTES;
+        box->needs_large_slot = 0;
     } else if (!mgi_stamp_is_of(seen, shape->transfer) ||
                cursor->sequence - (uint32_t)seen >= shape->slot_count) {
         mgi_outbox_turn(worker, box);
         return;
-    } else if (box->needs_cell) {
-        /* The slot's header is ours by now, so a granted cell can be sent with no more waiting. */
+    } else if (box->needs_large_slot) {
+        /* The slot's header is ours by now, so a granted large slot can be sent with no more
+         * waiting. */
         box->state = MGI_OUTBOX_ASKED;
         cursor->asks++;
         mgi_signal_set(&mgi_ring_head(shape, link->ends, lane)->ask,
@@ -177,10 +181,10 @@ MGI_INLINE void mgi_outbox_open(const mgi_worker_t *worker, uint32_t to, uint64_
         return;
     } else {
         box->state = MGI_OUTBOX_SLOT;
-        box->cell = MGI_NO_CELL;
+        box->large_slot = MGI_NO_LARGE_SLOT;
         box->capacity = shape->slot_capacity;
     }
-    box->data = mgi_ring_payload(shape, link, lane, cursor->slot, box->cell);
+    box->data = mgi_ring_payload(shape, link, lane, cursor->slot, box->large_slot);
     box->blocked = 0;
 }
 
@@ -192,8 +196,8 @@ MGI_INLINE void mgi_outboxes_note_stall(const mgi_worker_t *worker, uint64_t ns)
         if (!worker->outboxes[to].blocked)
             continue;
         worker->outboxes[to].sent.stalled_ns += ns;
-        if (mgi_worker_detours(worker, to)) {
-            uint64_t *stalled_ns = &mgi_outbox_meter(worker, to)->stalled_ns;
+        if (mgi_worker_indirect_paths(worker, to)) {
+            uint64_t *stalled_ns = &mgi_outbox_path_counter(worker, to)->stalled_ns;
             mgi_signal_set(stalled_ns, mgi_signal_peek(stalled_ns) + ns);
         }
     }
@@ -210,10 +214,11 @@ MGI_INLINE bool mgi_outbox_end(const mgi_worker_t *worker, uint32_t to)
     mgi_outbox_t *box = &worker->outboxes[to];
 
     mgi_outbox_close(box);
-    box->needs_cell = 0;
+    box->needs_large_slot = 0;
     box->blocked = 0;
     for (; box->rings_ended < mgi_worker_rings_to(worker, to); box->rings_ended++) {
-        const uint32_t path = mgi_has_detours(shape) ? box->rings_ended / worker->lanes_held : 0;
+        const uint32_t path =
+            mgi_has_indirect_paths(shape) ? box->rings_ended / worker->lanes_held : 0;
         const uint32_t held = box->rings_ended - path * worker->lanes_held;
         const uint32_t lane = mgi_worker_lane(worker, held),
                        index = mgi_outbox_link(worker, to, path);

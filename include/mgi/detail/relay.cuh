@@ -35,15 +35,15 @@ __device__ __forceinline__ void pass_on(const mgi_shape_t &shape, const mgi_rela
                                         uint32_t place, uint64_t stamp)
 {
     const mgi_batch_label_t label = mgi_relay_header(&shape, relay.from_heads, place)->label;
-    const mgi_cargo_t cargo = mgi_relay_cargo(&shape, &label);
+    const mgi_payload_extent_t extent = mgi_relay_extent(&shape, &label);
     if (lane() == 0)
         mgi_relay_header(&shape, relay.to_heads, place)->label = label;
 #pragma unroll 1
     for (int is_back = 0; is_back < 2; is_back++) {
         const size_t at =
-            size_t{place} * shape.slot_bytes + (is_back ? shape.slot_bytes - cargo.back_bytes : 0);
+            size_t{place} * shape.slot_bytes + (is_back ? shape.slot_bytes - extent.back_bytes : 0);
         copy_as_warp(relay.to_slots + at, relay.from_slots + at,
-                     is_back ? cargo.back_bytes : cargo.front_bytes);
+                     is_back ? extent.back_bytes : extent.front_bytes);
     }
     __syncwarp();
     mgi_signal_fence(true);

@@ -24,19 +24,21 @@ MGI_INLINE uint64_t mgi_relay_peek(const mgi_batch_header_t *header)
 }
 
 /* The parts of a slot that hold something, in whole units of 16 bytes. */
-typedef struct mgi_cargo {
+typedef struct mgi_payload_extent {
     uint32_t front_bytes, back_bytes;
-} mgi_cargo_t;
+} mgi_payload_extent_t;
 
 /* The label of a failed transfer may be torn by the next, so it is kept within the slot. */
-MGI_INLINE mgi_cargo_t mgi_relay_cargo(const mgi_shape_t *shape, const mgi_batch_label_t *label)
+MGI_INLINE mgi_payload_extent_t mgi_relay_extent(const mgi_shape_t *shape,
+                                                 const mgi_batch_label_t *label)
 {
     const uint32_t most = shape->slot_bytes;
     const uint32_t index =
         label->kind == MGI_BATCH_RECORDS ? label->rows * (uint32_t)sizeof(mgi_record_entry_t) : 0;
-    const mgi_cargo_t cargo = {mgi_record_padded(label->bytes < most ? label->bytes : most),
-                               mgi_record_padded(index < most ? index : most)};
-    return cargo;
+    const mgi_payload_extent_t extent = {
+        mgi_record_padded(label->bytes < most ? label->bytes : most),
+        mgi_record_padded(index < most ? index : most)};
+    return extent;
 }
 
 /* On a GPU a fence must lie between the copy, with its label, and this call. */

@@ -76,7 +76,7 @@ __device__ __forceinline__ char *claim_record(mgi_outbox_t &box, uint32_t bytes,
 {
     const uint32_t cost = mgi_record_cost(bytes);
     /* Claiming only while there is room keeps the sum of refused claims within 32 bits. */
-    if ((cost <= slot_bytes || box.state == MGI_OUTBOX_CELL) &&
+    if ((cost <= slot_bytes || box.state == MGI_OUTBOX_LARGE_SLOT) &&
         *static_cast<volatile uint32_t *>(&box.claimed) <= box.capacity &&
         atomicAdd(&box.claimed, cost) + cost <= box.capacity) {
         atomicAdd(&box.record_bytes, bytes);
@@ -84,7 +84,7 @@ __device__ __forceinline__ char *claim_record(mgi_outbox_t &box, uint32_t bytes,
                                 atomicAdd(&box.records_end, mgi_record_padded(bytes)), bytes);
     }
     if (cost > slot_bytes)
-        box.needs_cell = 1;
+        box.needs_large_slot = 1;
     return nullptr;
 }
 

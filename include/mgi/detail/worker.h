@@ -14,7 +14,7 @@ typedef struct mgi_cursor {
     uint32_t rows;
     uint8_t slot;
     uint8_t asks;
-    uint8_t cell; /* Receiver: granted, and not yet seen in a batch. */
+    uint8_t large_slot; /* Receiver: granted, and not yet seen in a batch. */
     uint8_t ended;
 } mgi_cursor_t;
 
@@ -22,7 +22,7 @@ typedef enum mgi_outbox_state {
     MGI_OUTBOX_CLOSED,
     MGI_OUTBOX_ASKED,
     MGI_OUTBOX_SLOT,
-    MGI_OUTBOX_CELL
+    MGI_OUTBOX_LARGE_SLOT
 } mgi_outbox_state_t;
 
 /*
@@ -40,10 +40,11 @@ typedef struct mgi_outbox {
     uint16_t link;
     uint32_t rings_ended;
     uint8_t state;
-    uint8_t cell;
-    uint8_t needs_cell; /* A record was refused that no slot can hold. */
-    uint8_t blocked;    /* Rows were refused, and no room has come since. */
-    mgi_tally_t sent;   /* A size of 72 in all spreads `claimed` over the banks of shared memory. */
+    uint8_t large_slot;
+    uint8_t needs_large_slot; /* A record was refused that no slot can hold. */
+    uint8_t blocked;          /* Rows were refused, and no room has come since. */
+    mgi_send_counts_t
+        sent; /* A size of 72 in all spreads `claimed` over the banks of shared memory. */
 } mgi_outbox_t;
 
 typedef struct mgi_worker {
@@ -61,7 +62,7 @@ typedef struct mgi_worker {
     mgi_cursor_t *receive_cursors; /* The same. */
 } mgi_worker_t;
 
-MGI_INLINE bool mgi_has_detours(const mgi_shape_t *shape)
+MGI_INLINE bool mgi_has_indirect_paths(const mgi_shape_t *shape)
 {
     return shape->outbound_count != shape->group_size;
 }
@@ -80,10 +81,10 @@ MGI_INLINE uint64_t mgi_worker_now(void)
 #endif
 }
 
-/* The first test is on a constant, which spares a channel with no detours a load. */
-MGI_INLINE uint32_t mgi_worker_detours(const mgi_worker_t *worker, uint32_t to)
+/* The first test is on a constant, which spares a channel with no indirect paths a load. */
+MGI_INLINE uint32_t mgi_worker_indirect_paths(const mgi_worker_t *worker, uint32_t to)
 {
-    return mgi_has_detours(&worker->shape) ? worker->links_out[to].detour_count : 0;
+    return mgi_has_indirect_paths(&worker->shape) ? worker->links_out[to].indirect_path_count : 0;
 }
 
 /* Sets the pointers into the worker's memory. */
@@ -118,7 +119,7 @@ MGI_INLINE uint32_t mgi_worker_open_rings(const mgi_worker_t *worker)
 /* How many rings the worker sends on to one destination. */
 MGI_INLINE uint32_t mgi_worker_rings_to(const mgi_worker_t *worker, uint32_t to)
 {
-    return worker->lanes_held * (1 + mgi_worker_detours(worker, to));
+    return worker->lanes_held * (1 + mgi_worker_indirect_paths(worker, to));
 }
 
 MGI_INLINE uint32_t mgi_lanes_used(const mgi_shape_t *shape, uint32_t workers)
@@ -134,16 +135,16 @@ MGI_INLINE int mgi_worker_owner(const mgi_worker_t *worker, uint64_t hash)
     return worker->destinations[position];
 }
 
-MGI_INLINE void mgi_worker_clear_meter(const mgi_worker_t *worker, uint32_t ring)
+MGI_INLINE void mgi_worker_clear_path_counter(const mgi_worker_t *worker, uint32_t ring)
 {
     const mgi_link_t *link = &worker->links_out[ring % worker->shape.outbound_count];
     if (!link->heads)
         return;
-    mgi_ring_credit_t *meter =
+    mgi_ring_credit_t *path_counter =
         &link->credits[mgi_worker_lane(worker, ring / worker->shape.outbound_count)];
-    mgi_signal_set(&meter->sent_bytes, 0);
-    mgi_signal_set(&meter->stalled_ns, 0);
-    mgi_signal_set(&meter->sent, mgi_stamp(worker->shape.transfer, 0));
+    mgi_signal_set(&path_counter->sent_bytes, 0);
+    mgi_signal_set(&path_counter->stalled_ns, 0);
+    mgi_signal_set(&path_counter->sent, mgi_stamp(worker->shape.transfer, 0));
 }
 
 /*
@@ -153,7 +154,7 @@ MGI_INLINE void mgi_worker_clear_meter(const mgi_worker_t *worker, uint32_t ring
 MGI_INLINE void mgi_worker_join(const mgi_worker_t *worker, uint32_t first, uint32_t stride)
 {
     const mgi_shape_t *shape = &worker->shape;
-    const mgi_cursor_t start = {0, 0, 0, 0, MGI_NO_CELL, 0};
+    const mgi_cursor_t start = {0, 0, 0, 0, MGI_NO_LARGE_SLOT, 0};
     const mgi_outbox_t closed = {NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, {0, 0, 0, 0}};
 
     for (uint32_t ring = first; ring < mgi_worker_rings(worker); ring += stride) {
@@ -166,8 +167,8 @@ MGI_INLINE void mgi_worker_join(const mgi_worker_t *worker, uint32_t first, uint
     }
     for (uint32_t ring = first; ring < worker->lanes_held * shape->outbound_count; ring += stride) {
         worker->send_cursors[ring] = start;
-        if (mgi_has_detours(shape))
-            mgi_worker_clear_meter(worker, ring);
+        if (mgi_has_indirect_paths(shape))
+            mgi_worker_clear_path_counter(worker, ring);
     }
     for (uint32_t to = first; to < shape->group_size; to += stride) {
         worker->outboxes[to] = closed;
@@ -187,10 +188,10 @@ MGI_INLINE mgi_batch_header_t *mgi_ring_header(mgi_ring_head_t *head, uint32_t s
 }
 
 MGI_INLINE char *mgi_ring_payload(const mgi_shape_t *shape, const mgi_link_t *link, uint32_t lane,
-                                  uint32_t slot, uint32_t cell)
+                                  uint32_t slot, uint32_t large_slot)
 {
-    if (cell != MGI_NO_CELL)
-        return link->pool + (size_t)cell * MGI_CELL_BYTES;
+    if (large_slot != MGI_NO_LARGE_SLOT)
+        return link->pool + (size_t)large_slot * MGI_LARGE_SLOT_BYTES;
     return link->slots + (size_t)(lane * shape->slot_count + slot) * shape->slot_bytes;
 }
 

@@ -154,7 +154,7 @@ private:
         const bool bypasses = reopen(box, buffer, bytes, is_used, threads);
         if (!is_used)
             return;
-        const bool is_last = bypasses || box.needs_cell ||
+        const bool is_last = bypasses || box.needs_large_slot ||
                              ((bytes || box.records) && mgi_outbox_is_due(&self, to, enough_bytes));
         const uint32_t index = index_bytes(box);
         const auto lines = [&](uint32_t some) {

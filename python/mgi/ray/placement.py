@@ -10,7 +10,7 @@ import mgi
 # Each is a process, with buffers for every other.
 DEFAULT_CPU_WORKERS_ON_A_NODE = 16
 DEFAULT_CPU_WORKERS = 256
-MOST_WORKERS_FOR_A_CPU = 4
+MAX_WORKERS_FOR_A_CPU = 4
 
 
 class Placement(NamedTuple):
@@ -49,10 +49,10 @@ def place(workers: int | None, device: str | None) -> Placement:
 def spread(workers: int | None, cpus: dict[str, int]) -> dict[str, int]:
     """Every node gets a worker before any gets a second, and then they go by the nodes' CPUs."""
     total = sum(cpus.values())
-    if (workers or 1) > MOST_WORKERS_FOR_A_CPU * total:
+    if (workers or 1) > MAX_WORKERS_FOR_A_CPU * total:
         raise mgi.InvalidError(
             f"{workers or 1} workers were asked for, and Ray's cluster has {total} CPUs, each of "
-            f"which takes at most {MOST_WORKERS_FOR_A_CPU}; lower workers, or add nodes"
+            f"which takes at most {MAX_WORKERS_FOR_A_CPU}; lower workers, or add nodes"
         )
     if workers is None:
         cpus = {node: min(count, DEFAULT_CPU_WORKERS_ON_A_NODE) for node, count in cpus.items()}

@@ -18,45 +18,46 @@ static mgi_link_t share_of(const stream_t *stream, mgi_link_t link)
     return link;
 }
 
-/* The stream receives from an outlet as its destination would. */
-static mgi_status_t add_outlet(stream_t *stream, peer_t *peer, const mgi_net_endpoint_t *source,
-                               int to)
+/* The stream receives from a send ring as its destination would. */
+static mgi_status_t add_send_ring(stream_t *stream, peer_t *peer, const mgi_net_endpoint_t *source,
+                                  int to)
 {
     mgi_channel_net_t *net = stream->net;
     const uint32_t rails = peer->shared->rails.count;
-    outlet_t outlet = {
+    send_ring_t send_ring = {
         .worker = {.shape = stream->shape, .count = 1, .lanes_held = stream->shape.lanes},
-        .view = {.cell_users = source->cell_users,
+        .view = {.large_slot_users = source->large_slot_users,
                  .endpoint = (uint16_t)to,
                  .is_destination = true},
-        .link = share_of(stream, source->outlets[to]),
+        .link = share_of(stream, source->send_rings[to]),
         .schedule = {net->config.scheduler, .weights = source->weights[to]}};
-    outlet.link.peer = source->endpoint;
-    outlet.worker.shape.group_size = outlet.worker.shape.outbound_count = 0;
-    outlet.worker.shape.inbound_count = 1;
-    outlet.worker.shape.cell_count = net->config.outlet_cells;
-    MGI_TRY(mgi_pool_new(&net->pool, outlet.worker.receive_cursors, stream->shape.lanes));
-    MGI_TRY(mgi_pool_new(&net->pool, outlet.returns, stream->shape.lanes));
-    MGI_TRY(mgi_pool_new(&net->pool, outlet.schedule.counters, rails));
-    MGI_TRY(mgi_pool_new(&net->pool, outlet.schedule.due, rails));
-    MGI_TRY(mgi_pool_new(&net->pool, outlet.orders, rails));
+    send_ring.link.peer = source->endpoint;
+    send_ring.worker.shape.group_size = send_ring.worker.shape.outbound_count = 0;
+    send_ring.worker.shape.inbound_count = 1;
+    send_ring.worker.shape.large_slot_count = net->config.send_ring_large_slots;
+    MGI_TRY(mgi_pool_new(&net->pool, send_ring.worker.receive_cursors, stream->shape.lanes));
+    MGI_TRY(mgi_pool_new(&net->pool, send_ring.returns, stream->shape.lanes));
+    MGI_TRY(mgi_pool_new(&net->pool, send_ring.schedule.counters, rails));
+    MGI_TRY(mgi_pool_new(&net->pool, send_ring.schedule.due, rails));
+    MGI_TRY(mgi_pool_new(&net->pool, send_ring.orders, rails));
     for (uint32_t i = 0; i < rails; i++)
-        outlet.orders[i].home = i;
-    return mgi_list_push(&net->pool, &peer->outlets, outlet);
+        send_ring.orders[i].preferred = i;
+    return mgi_list_push(&net->pool, &peer->send_rings, send_ring);
 }
 
 static mgi_status_t add_endpoint(stream_t *stream, const mgi_net_endpoint_t *own)
 {
-    const mgi_directory_t *directory = stream->net->config.engine->directory;
-    inlet_t *inlet = &stream->inlets[own->endpoint - mgi_stream_rank(stream)->first_endpoint];
-    inlet->link = share_of(stream, own->inlet);
-    MGI_TRY(mgi_pool_new(&stream->net->pool, inlet->cursors, stream->shape.lanes));
+    const mgi_peer_table_t *peer_table = stream->net->config.engine->peer_table;
+    receive_ring_t *receive_ring =
+        &stream->receive_rings[own->endpoint - mgi_stream_rank(stream)->first_endpoint];
+    receive_ring->link = share_of(stream, own->receive_ring);
+    MGI_TRY(mgi_pool_new(&stream->net->pool, receive_ring->cursors, stream->shape.lanes));
     EACH_PEER (peer, stream) {
-        const mgi_rank_t *rank = &directory->ranks[peer->shared->rank];
+        const mgi_rank_t *rank = &peer_table->ranks[peer->shared->rank];
         for (int to = rank->first_endpoint; to < rank->first_endpoint + rank->endpoint_count;
              to++) {
-            if (own->outlets[to].heads)
-                MGI_TRY(add_outlet(stream, peer, own, to));
+            if (own->send_rings[to].heads)
+                MGI_TRY(add_send_ring(stream, peer, own, to));
         }
     }
     return MGI_OK;
@@ -71,9 +72,9 @@ static mgi_status_t add_stream(mgi_channel_net_t *net, uint32_t index)
                    config->shape.lanes * index / config->streams, config->shape, .lost_rank = -1};
     stream->shape.lanes = config->shape.lanes * (index + 1) / config->streams - stream->first_lane;
     MGI_TRY(mgi_pool_new(&net->pool, stream->service.flows,
-                         (size_t)config->engine->directory->rank_count));
-    MGI_TRY(
-        mgi_pool_new(&net->pool, stream->inlets, (size_t)mgi_stream_rank(stream)->endpoint_count));
+                         (size_t)config->engine->peer_table->rank_count));
+    MGI_TRY(mgi_pool_new(&net->pool, stream->receive_rings,
+                         (size_t)mgi_stream_rank(stream)->endpoint_count));
     MGI_TRY(mgi_pool_new(&net->pool, stream->peers, config->peer_count));
     for (uint32_t i = 0; i < config->peer_count; i++)
         stream->peers[i].shared = &config->peers[i];
@@ -111,7 +112,7 @@ static void wake(const mgi_channel_net_t *net)
 {
     for (uint32_t index = 0; index < net->config.streams && net->config.engine->proxies[index];
          index++)
-        mgi_bell_ring(mgi_proxy_doorbell(net->config.engine->proxies[index]));
+        mgi_doorbell_ring(mgi_proxy_doorbell(net->config.engine->proxies[index]));
 }
 
 mgi_status_t mgi_channel_net_start(mgi_channel_net_t *net)
@@ -174,13 +175,13 @@ uint64_t mgi_channel_net_troubled_at(const mgi_channel_net_t *net)
     return net->troubled_at;
 }
 
-static const outlet_t *find_outlet(const stream_t *stream, int source, int destination)
+static const send_ring_t *find_send_ring(const stream_t *stream, int source, int destination)
 {
     EACH_PEER (peer, stream) {
-        for (uint32_t i = 0; i < peer->outlets.count; i++) {
-            const outlet_t *outlet = &peer->outlets.items[i];
-            if (outlet->link.peer == source && outlet->view.endpoint == destination)
-                return outlet;
+        for (uint32_t i = 0; i < peer->send_rings.count; i++) {
+            const send_ring_t *send_ring = &peer->send_rings.items[i];
+            if (send_ring->link.peer == source && send_ring->view.endpoint == destination)
+                return send_ring;
         }
     }
     return NULL;
@@ -192,10 +193,10 @@ void mgi_channel_net_count(const mgi_channel_net_t *net, uint32_t transfer, uint
     uint64_t delivered = 0;
     stats->bytes = stats->batches = stats->stalled_ns = stats->resent_bytes = 0;
     EACH_STREAM (stream, net) {
-        const outlet_t *outlet = find_outlet(stream, stats->source, stats->destination);
-        if (!outlet || stream->counted != transfer)
+        const send_ring_t *send_ring = find_send_ring(stream, stats->source, stats->destination);
+        if (!send_ring || stream->counted != transfer)
             continue;
-        const mgi_rail_counters_t *counters = &outlet->schedule.counters[rail];
+        const mgi_rail_counters_t *counters = &send_ring->schedule.counters[rail];
         delivered += counters->delivered_batches;
         stats->bytes += counters->bytes;
         stats->batches += counters->batches;
@@ -216,7 +217,7 @@ void mgi_channel_net_destroy(mgi_channel_net_t *net)
         mgi_proxy_lock(proxy);
         mgi_service_detach(&stream->service);
         mgi_proxy_unlock(proxy);
-        mgi_bell_ring(mgi_proxy_doorbell(proxy));
+        mgi_doorbell_ring(mgi_proxy_doorbell(proxy));
     }
     mgi_pool_release(&net->pool);
     free(net);

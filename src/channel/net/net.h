@@ -2,8 +2,8 @@
  * Moves a channel's batches between ranks that share no memory, as a service of the network engine.
  *
  * To an endpoint it looks like any other: it receives from a ring to each distant destination, the
- * *outlets*, and sends what comes from all distant sources through one ring, the *inlet*. Each
- * *stream* is a share of the lanes, on one of the engine's threads.
+ * *send rings*, and sends what comes from all distant sources through one ring, the *receive ring*.
+ * Each *stream* is a share of the lanes, on one of the engine's threads.
  */
 #ifndef MGI_CHANNEL_NET_NET_H
 #define MGI_CHANNEL_NET_NET_H
@@ -26,9 +26,9 @@ typedef struct mgi_net_peer {
 /* One of this rank's endpoints. */
 typedef struct mgi_net_endpoint {
     int endpoint;
-    mgi_link_t inlet;
-    const mgi_link_t *outlets;        /* By destination; with no heads where there is none. */
-    uint64_t *cell_users;             /* Of the outlets' pool. */
+    mgi_link_t receive_ring;
+    const mgi_link_t *send_rings;     /* By destination; with no heads where there is none. */
+    uint64_t *large_slot_users;       /* Of the send rings' pool. */
     _Atomic uint32_t *const *weights; /* By destination, then rail; NULL where there is one rail. */
 } mgi_net_endpoint_t;
 
@@ -37,10 +37,11 @@ typedef struct mgi_channel_net_config {
     mgi_timeline_t *timeline;
     uint32_t channel;
     mgi_shape_t shape;
-    uint32_t outlet_cells;
+    uint32_t send_ring_large_slots;
     uint32_t streams;
     mgi_scheduler_t scheduler; /* A caller's weights are followed as MGI_SCHEDULER_WEIGHTED's. */
-    mgi_memory_mode_t mode;    /* Unless it is the host's, outlets and inlets lie in the GPU. */
+    mgi_memory_mode_t
+        mode; /* Unless it is the host's, send rings and receive rings lie in the GPU. */
 
     const mgi_net_endpoint_t *endpoints;
     int endpoint_count;

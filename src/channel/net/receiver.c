@@ -1,4 +1,4 @@
-/* From a rail straight into the slots of inlets. */
+/* From a rail straight into the slots of receive rings. */
 #include "channel/net/stream.h"
 
 typedef struct claims {
@@ -21,14 +21,14 @@ static bool is_stale(const stream_t *stream, uint32_t transfer)
 static bool label_fits(const stream_t *stream, const mgi_incoming_t *incoming,
                        const mgi_batch_label_t *label)
 {
-    const mgi_directory_t *directory = stream->net->config.engine->directory;
+    const mgi_peer_table_t *peer_table = stream->net->config.engine->peer_table;
     const uint64_t row_bytes = ((const row_header_t *)incoming->meta)->row_bytes;
     return label->rows && label->kind == (row_bytes ? MGI_BATCH_ROWS : MGI_BATCH_RECORDS) &&
            (!row_bytes || label->bytes == label->rows * row_bytes) &&
            label->lane < stream->shape.lanes &&
            label->bytes + mgi_batch_index_bytes(label) <= mgi_batch_room(&stream->shape, label) &&
-           mgi_inlet_of(stream, label->destination) && label->source < directory->size &&
-           directory->rank_of[label->source] == incoming->flow->rank;
+           mgi_receive_ring_of(stream, label->destination) && label->source < peer_table->size &&
+           peer_table->rank_of[label->source] == incoming->flow->rank;
 }
 
 /* Gives the batch that starts at the first segment with no place; or MGI_NONE, if any is wrong. */
@@ -41,7 +41,7 @@ static uint32_t find_next_batch(const stream_t *stream, const mgi_incoming_t *in
             offsetof(row_header_t, labels) + header->count * sizeof(mgi_batch_label_t))
         return MGI_NONE;
     for (uint32_t i = 0; i < header->count; i++) {
-        struct iovec cuts[2 + MGI_CELL_BYTES / MGI_MAX_SEGMENT_BYTES];
+        struct iovec cuts[2 + MGI_LARGE_SLOT_BYTES / MGI_MAX_SEGMENT_BYTES];
         if (!label_fits(stream, incoming, &header->labels[i]))
             return MGI_NONE;
         next = segment == incoming->placed ? i : next;
@@ -78,7 +78,8 @@ mgi_status_t mgi_receiver_place(mgi_incoming_t *incoming)
     }
     for (; next < header->count && header->transfer == stream->shape.transfer; next++) {
         const mgi_batch_label_t *label = &header->labels[next];
-        const char *data = mgi_inlet_claim(stream, incoming, *label, &claims->items[claims->count]);
+        const char *data =
+            mgi_receive_ring_claim(stream, incoming, *label, &claims->items[claims->count]);
         if (!data)
             break;
         claims->count++;
@@ -98,7 +99,7 @@ bool mgi_receiver_has_room(mgi_flow_t *flow)
     const peer_t *peer = (const peer_t *)flow;
     return is_stale(stream, peer->held_transfer) ||
            (peer->held_transfer == stream->shape.transfer &&
-            (!peer->held_label.rows || mgi_inlet_has_room(stream, &peer->held_label)));
+            (!peer->held_label.rows || mgi_receive_ring_has_room(stream, &peer->held_label)));
 }
 
 void mgi_receiver_commit(mgi_incoming_t *incoming)
@@ -111,7 +112,7 @@ void mgi_receiver_commit(mgi_incoming_t *incoming)
     /* A kernel that runs may see a NIC's writes late, and the signal in host memory before them. */
     const mgi_status_t status =
         claims->count && stream->net->config.mode == MGI_MODE_GPU
-            ? engine->gpu->flush_remote_writes(mgi_directory_only_gpu(engine->directory))
+            ? engine->gpu->flush_remote_writes(mgi_peer_table_only_gpu(engine->peer_table))
             : MGI_OK;
     if (status != MGI_OK)
         mgi_stream_fail(stream, status);
@@ -141,8 +142,8 @@ void mgi_receiver_abort(mgi_incoming_t *incoming)
         mgi_claim_void(&claims->items[i]);
     claims->count = 0;
     for (int i = 0; i < mgi_stream_rank(stream)->endpoint_count; i++) {
-        if (stream->inlets[i].asker == incoming)
-            stream->inlets[i].asker = NULL;
+        if (stream->receive_rings[i].asker == incoming)
+            stream->receive_rings[i].asker = NULL;
     }
 }
 

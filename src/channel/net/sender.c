@@ -1,30 +1,30 @@
-/* From outlets to packets, whose batches are sent where they lie; and their slots back again. */
+/* From send rings to packets, whose batches are sent where they lie; and their slots back again. */
 #include "channel/net/stream.h"
 
-/* Enough packets fit a window, or an outlet, to keep its rail busy. */
+/* Enough packets fit a window, or a send ring, to keep its rail busy. */
 #define PACKETS_EACH_WINDOW 4
 
 void mgi_sender_begin(const stream_t *stream, peer_t *peer)
 {
     peer->rows_sent = 0;
-    peer->has_sent_last = peer->outlets.count == 0;
-    peer->rings_open = (uint64_t)peer->outlets.count * stream->shape.lanes;
-    for (outlet_t *outlet = peer->outlets.items;
-         outlet && outlet < peer->outlets.items + peer->outlets.count; outlet++) {
-        outlet->worker.view = &outlet->view;
-        outlet->worker.links_in = &outlet->link;
-        outlet->worker.shape.transfer = stream->shape.transfer;
-        outlet->worker.shape.row_bytes = stream->shape.row_bytes;
-        outlet->rings_open = stream->shape.lanes;
-        outlet->schedule.bytes = 0;
+    peer->has_sent_last = peer->send_rings.count == 0;
+    peer->rings_open = (uint64_t)peer->send_rings.count * stream->shape.lanes;
+    for (send_ring_t *send_ring = peer->send_rings.items;
+         send_ring && send_ring < peer->send_rings.items + peer->send_rings.count; send_ring++) {
+        send_ring->worker.view = &send_ring->view;
+        send_ring->worker.links_in = &send_ring->link;
+        send_ring->worker.shape.transfer = stream->shape.transfer;
+        send_ring->worker.shape.row_bytes = stream->shape.row_bytes;
+        send_ring->rings_open = stream->shape.lanes;
+        send_ring->schedule.bytes = 0;
         for (uint32_t lane = 0; lane < stream->shape.lanes; lane++)
-            outlet->returns[lane] = (returns_t){0};
+            send_ring->returns[lane] = (returns_t){0};
         for (uint32_t i = 0; i < peer->flow.rail_count; i++) {
-            mgi_rail_counters_t *counters = &outlet->schedule.counters[i];
+            mgi_rail_counters_t *counters = &send_ring->schedule.counters[i];
             counters->bytes = counters->batches = counters->delivered_batches =
                 counters->stalled_ns = counters->resent_bytes = 0;
         }
-        mgi_worker_join(&outlet->worker, 0, 1);
+        mgi_worker_join(&send_ring->worker, 0, 1);
     }
 }
 
@@ -33,7 +33,7 @@ static uint32_t cut(uintptr_t data, size_t bytes, struct iovec *segments)
     uint32_t count = 0;
     for (size_t at = 0; at < bytes; at += MGI_MAX_SEGMENT_BYTES)
         segments[count++] =
-            (struct iovec){(void *)(data + at), mgi_least(bytes - at, MGI_MAX_SEGMENT_BYTES)};
+            (struct iovec){(void *)(data + at), mgi_min(bytes - at, MGI_MAX_SEGMENT_BYTES)};
     return count;
 }
 
@@ -56,10 +56,10 @@ void mgi_sender_load(mgi_packet_t *base, mgi_outgoing_t *outgoing)
     header->row_bytes = shape->row_bytes;
     header->is_last = packet->is_last;
     header->rows = ((const peer_t *)base->flow)->rows_sent;
-    for (; packet->outlet && header->count < base->batches; header->count++) {
+    for (; packet->send_ring && header->count < base->batches; header->count++) {
         const mgi_batch_label_t *label = &packet->labels[header->count];
-        const char *data = mgi_ring_payload(shape, &packet->outlet->link, label->lane,
-                                            packet->slots[header->count], label->cell);
+        const char *data = mgi_ring_payload(shape, &packet->send_ring->link, label->lane,
+                                            packet->slots[header->count], label->large_slot);
         header->labels[header->count] = *label;
         outgoing->segment_count += mgi_batch_segments(shape, label, (uintptr_t)data,
                                                       outgoing->segments + outgoing->segment_count);
@@ -70,16 +70,16 @@ void mgi_sender_load(mgi_packet_t *base, mgi_outgoing_t *outgoing)
 void mgi_sender_release(mgi_packet_t *base)
 {
     const row_packet_t *packet = (const row_packet_t *)base;
-    outlet_t *outlet = packet->outlet;
+    send_ring_t *send_ring = packet->send_ring;
     for (uint32_t i = 0; i < base->batches; i++) {
         const mgi_batch_label_t *label = &packet->labels[i];
-        returns_t *returns = &outlet->returns[label->lane];
+        returns_t *returns = &send_ring->returns[label->lane];
         returns->early |= UINT64_C(1) << (packet->sequences[i] - returns->count);
         for (; returns->early & 1; returns->early >>= 1)
             returns->count++;
-        mgi_inbox_return(&outlet->worker,
-                         (mgi_receipt_t){&outlet->link.credits[label->lane].consumed,
-                                         returns->count, label->cell});
+        mgi_inbox_return(&send_ring->worker,
+                         (mgi_receipt_t){&send_ring->link.credits[label->lane].consumed,
+                                         returns->count, label->large_slot});
     }
 }
 
@@ -92,29 +92,29 @@ typedef struct packing {
 } packing_t;
 
 /* Takes a ring's batches. Gives false if one is left for lack of room. */
-static bool take_from_ring(packing_t *self, outlet_t *outlet, uint32_t lane)
+static bool take_from_ring(packing_t *self, send_ring_t *send_ring, uint32_t lane)
 {
     const mgi_shape_t *shape = &self->stream->shape;
     row_packet_t *packet = self->packet;
     mgi_packet_t *base = &packet->base;
-    mgi_cursor_t *cursor = &outlet->worker.receive_cursors[lane];
+    mgi_cursor_t *cursor = &send_ring->worker.receive_cursors[lane];
     for (;;) {
         const mgi_cursor_t before = *cursor;
         mgi_delivery_t delivery;
-        const mgi_poll_t found = mgi_inbox_poll(&outlet->worker, lane, &delivery);
-        outlet->rings_open -= found == MGI_POLL_ENDED;
+        const mgi_poll_t found = mgi_inbox_poll(&send_ring->worker, lane, &delivery);
+        send_ring->rings_open -= found == MGI_POLL_ENDED;
         self->peer->rings_open -= found == MGI_POLL_ENDED;
         if (found == MGI_POLL_CORRUPT)
             mgi_stream_fail(self->stream,
                             mgi_fail(MGI_ERR_CORRUPT,
                                      "endpoint %d sent a damaged batch or row count; look "
                                      "for a stray write into the channel's memory",
-                                     outlet->link.peer));
+                                     send_ring->link.peer));
         if (found != MGI_POLL_BATCH)
             return true;
 
         mgi_batch_label_t label =
-            mgi_ring_header(mgi_ring_head(shape, outlet->link.heads, lane), before.slot)->label;
+            mgi_ring_header(mgi_ring_head(shape, send_ring->link.heads, lane), before.slot)->label;
         if (mgi_batch_room(shape, &label) > self->room || base->batches == PACKET_BATCHES ||
             (base->batches && base->bytes >= self->enough_bytes)) {
             *cursor = before;
@@ -131,51 +131,52 @@ static bool take_from_ring(packing_t *self, outlet_t *outlet, uint32_t lane)
     }
 }
 
-static const mgi_order_t *order_of(const packing_t *self, const outlet_t *outlet, uint32_t lane)
+static const mgi_order_t *order_of(const packing_t *self, const send_ring_t *send_ring,
+                                   uint32_t lane)
 {
     const uint32_t turn =
-        self->stream->first_lane + lane + (uint32_t)outlet->link.peer + outlet->view.endpoint;
-    return self->stream->shape.is_ordered ? &outlet->orders[turn % self->peer->flow.main_count]
+        self->stream->first_lane + lane + (uint32_t)send_ring->link.peer + send_ring->view.endpoint;
+    return self->stream->shape.is_ordered ? &send_ring->orders[turn % self->peer->flow.main_count]
                                           : NULL;
 }
 
-static void take_from_outlet(packing_t *self, outlet_t *outlet)
+static void take_from_send_ring(packing_t *self, send_ring_t *send_ring)
 {
     const uint32_t lanes = self->stream->shape.lanes;
     const mgi_packet_t *base = &self->packet->base;
-    for (uint32_t i = 0, lane = outlet->next_ring; i < lanes && outlet->rings_open;
+    for (uint32_t i = 0, lane = send_ring->next_ring; i < lanes && send_ring->rings_open;
          i++, lane = (lane + 1) % lanes) {
         const uint32_t taken = base->batches;
-        if (order_of(self, outlet, lane) != base->order || take_from_ring(self, outlet, lane))
+        if (order_of(self, send_ring, lane) != base->order || take_from_ring(self, send_ring, lane))
             continue;
         /* A batch that did not fit goes first in the next packet. */
-        outlet->next_ring = base->batches == taken ? lane : (lane + 1) % lanes;
+        send_ring->next_ring = base->batches == taken ? lane : (lane + 1) % lanes;
         return;
     }
 }
 
-static bool send_from(stream_t *stream, peer_t *peer, outlet_t *outlet)
+static bool send_from(stream_t *stream, peer_t *peer, send_ring_t *send_ring)
 {
     const mgi_shape_t *shape = &stream->shape;
     mgi_flow_t *flow = &peer->flow;
     const uint32_t orders = shape->is_ordered ? flow->main_count : 1;
-    for (uint32_t turn = 0; turn < orders && outlet->rings_open; turn++) {
+    for (uint32_t turn = 0; turn < orders && send_ring->rings_open; turn++) {
         row_packet_t *packet = (row_packet_t *)mgi_packet_prepare(flow);
         if (!packet)
             return false;
-        outlet->next_order = (outlet->next_order + 1) % orders;
-        packet->outlet = outlet;
-        packet->base.schedule = &outlet->schedule;
-        packet->base.order = shape->is_ordered ? &outlet->orders[outlet->next_order] : NULL;
+        send_ring->next_order = (send_ring->next_order + 1) % orders;
+        packet->send_ring = send_ring;
+        packet->base.schedule = &send_ring->schedule;
+        packet->base.order = shape->is_ordered ? &send_ring->orders[send_ring->next_order] : NULL;
         const uint32_t rail = mgi_packet_choose_rail(&packet->base);
         if (rail == MGI_NONE)
             continue;
         const uint64_t window =
             flow->rail_count > 1 ? mgi_flow_rail(flow, rail).window_bytes
                                  : (uint64_t)shape->lanes * shape->slot_count * shape->slot_bytes;
-        take_from_outlet(
-            &(packing_t){stream, peer, packet, MGI_CELL_BYTES, window / PACKETS_EACH_WINDOW},
-            outlet);
+        take_from_send_ring(
+            &(packing_t){stream, peer, packet, MGI_LARGE_SLOT_BYTES, window / PACKETS_EACH_WINDOW},
+            send_ring);
         if (packet->base.batches) {
             peer->has_sent_last = packet->is_last = peer->rings_open == 0 && stream->is_live;
             mgi_packet_send(&packet->base, rail);
@@ -189,10 +190,11 @@ bool mgi_sender_progress(stream_t *stream, peer_t *peer)
 {
     if (peer->has_sent_last)
         return false;
-    for (uint32_t turn = 0; turn < peer->outlets.count; turn++) {
-        outlet_t *outlet = &peer->outlets.items[(peer->next_outlet + turn) % peer->outlets.count];
-        if (send_from(stream, peer, outlet)) {
-            peer->next_outlet = (uint32_t)(outlet - peer->outlets.items) + 1;
+    for (uint32_t turn = 0; turn < peer->send_rings.count; turn++) {
+        send_ring_t *send_ring =
+            &peer->send_rings.items[(peer->next_send_ring + turn) % peer->send_rings.count];
+        if (send_from(stream, peer, send_ring)) {
+            peer->next_send_ring = (uint32_t)(send_ring - peer->send_rings.items) + 1;
             return true;
         }
     }
@@ -201,7 +203,7 @@ bool mgi_sender_progress(stream_t *stream, peer_t *peer)
     const uint32_t rail = last ? mgi_packet_choose_rail(last) : MGI_NONE;
     if (rail == MGI_NONE)
         return false;
-    ((row_packet_t *)last)->outlet = NULL;
+    ((row_packet_t *)last)->send_ring = NULL;
     ((row_packet_t *)last)->is_last = true;
     mgi_packet_send(last, rail);
     return peer->has_sent_last = true;

@@ -9,7 +9,7 @@ void mgi_stream_fail(stream_t *stream, mgi_status_t status)
 {
     const mgi_channel_net_config_t *config = &stream->net->config;
     config->fail(config->context, stream->shape.transfer, status);
-    stream->abandoned = (uint32_t)mgi_most(stream->abandoned, stream->shape.transfer);
+    stream->abandoned = (uint32_t)mgi_max(stream->abandoned, stream->shape.transfer);
     stream->is_live = false;
 }
 
@@ -18,7 +18,7 @@ static bool follow_transfers(stream_t *stream)
 {
     const uint64_t newest = stream->net->newest;
     const bool has_begun = newest >> 32 != stream->shape.transfer;
-    stream->abandoned = (uint32_t)mgi_most(stream->abandoned, stream->net->abandoned);
+    stream->abandoned = (uint32_t)mgi_max(stream->abandoned, stream->net->abandoned);
     if (has_begun) {
         /* The rings pass to the new one only once no rail reads or writes them for the old. */
         EACH_PEER (peer, stream) {
@@ -31,7 +31,7 @@ static bool follow_transfers(stream_t *stream)
         EACH_PEER (peer, stream)
             mgi_sender_begin(stream, peer);
         for (int i = 0; i < mgi_stream_rank(stream)->endpoint_count; i++)
-            mgi_inlet_begin(stream, &stream->inlets[i]);
+            mgi_receive_ring_begin(stream, &stream->receive_rings[i]);
         stream->counted = stream->shape.transfer;
         stream->service.is_active = true;
     }
@@ -83,7 +83,7 @@ static bool progress(mgi_service_t *service)
     }
     for (int i = 0; stream->is_live && all_received && i < mgi_stream_rank(stream)->endpoint_count;
          i++)
-        is_busy |= !mgi_inlet_end(stream, &stream->inlets[i]);
+        is_busy |= !mgi_receive_ring_end(stream, &stream->receive_rings[i]);
     service->is_active = stream->is_live && (is_busy || !all_received);
     EACH_PEER (peer, stream) {
         if (!service->is_active)
@@ -99,7 +99,7 @@ static void lose(mgi_flow_t *flow)
         stream->lost_rank = flow->rank;
         snprintf(stream->why_lost, sizeof(stream->why_lost), "%s", mgi_last_error());
     } else if (stream->is_live) {
-        mgi_blame_rank(stream->net->config.engine->directory, flow->rank, "was lost");
+        mgi_blame_rank(stream->net->config.engine->peer_table, flow->rank, "was lost");
         mgi_stream_fail(stream, MGI_ERR_PEER);
     }
 }

@@ -20,20 +20,21 @@ typedef struct row_header {
 } row_header_t;
 
 _Static_assert(sizeof(row_header_t) <= MGI_MAX_META_BYTES &&
-                   2 * PACKET_BATCHES + MGI_CELL_BYTES / MGI_MAX_SEGMENT_BYTES <=
+                   2 * PACKET_BATCHES + MGI_LARGE_SLOT_BYTES / MGI_MAX_SEGMENT_BYTES <=
                        MGI_MAX_BODY_SEGMENTS,
                "a packet must hold them");
 
-typedef struct inlet {
+typedef struct receive_ring {
     mgi_link_t link;
     mgi_cursor_t *cursors; /* By lane. */
     uint32_t next_lane, lanes_ended;
 
-    /* One cell is asked for at a time. If its packet has gone since, the next takes it over. */
+    /* One large slot is asked for at a time. If its packet has gone since, the next takes it over.
+     */
     bool is_asking;
     const mgi_incoming_t *asker;
     uint32_t asking_lane;
-} inlet_t;
+} receive_ring_t;
 
 /* A slot that is being filled. */
 typedef struct claim {
@@ -48,7 +49,7 @@ typedef struct returns {
     uint64_t early; /* Bit i: batch count + i has been acknowledged. */
 } returns_t;
 
-typedef struct outlet {
+typedef struct send_ring {
     mgi_worker_t worker;
     mgi_view_t view;
     mgi_link_t link;
@@ -59,13 +60,13 @@ typedef struct outlet {
     /* In ordered mode, one for each main rail. A lane belongs to one. */
     mgi_order_t *orders;
     uint32_t next_order;
-} outlet_t;
+} send_ring_t;
 
-/* Batches of one outlet. They stay in their slots until it is released. */
+/* Batches of one send ring. They stay in their slots until it is released. */
 typedef struct row_packet {
     mgi_packet_t base;
-    outlet_t *outlet; /* NULL if it has no batches. */
-    bool is_last;     /* Of its transfer. */
+    send_ring_t *send_ring; /* NULL if it has no batches. */
+    bool is_last;           /* Of its transfer. */
     mgi_batch_label_t labels[PACKET_BATCHES];
     uint32_t sequences[PACKET_BATCHES];
     uint8_t slots[PACKET_BATCHES];
@@ -77,8 +78,8 @@ typedef struct peer {
     uint32_t rails_down; /* A mask. */
     uint64_t troubled_at;
 
-    MGI_LIST(outlet_t) outlets;
-    uint32_t next_outlet;
+    MGI_LIST(send_ring_t) send_rings;
+    uint32_t next_send_ring;
     uint64_t rings_open, rows_sent;
     bool has_sent_last;
 
@@ -93,11 +94,11 @@ typedef struct stream {
     mgi_channel_net_t *net;
     uint32_t index, first_lane;
     mgi_shape_t shape;        /* With its own lanes, and the transfer that its rings are set for. */
-    _Atomic uint32_t counted; /* The transfer that its outlets' counters are of. */
+    _Atomic uint32_t counted; /* The transfer that its send rings' counters are of. */
     bool is_live;             /* That transfer has not failed. */
     uint32_t abandoned, changes_seen;
 
-    inlet_t *inlets; /* By this rank's endpoint. */
+    receive_ring_t *receive_rings; /* By this rank's endpoint. */
     peer_t *peers;
 
     /* While it connects: the first peer that was lost, or -1. */
@@ -125,14 +126,14 @@ static inline stream_t *mgi_stream_of(const mgi_flow_t *flow)
 
 static inline const mgi_rank_t *mgi_stream_rank(const stream_t *stream)
 {
-    const mgi_directory_t *directory = stream->net->config.engine->directory;
-    return &directory->ranks[directory->rank];
+    const mgi_peer_table_t *peer_table = stream->net->config.engine->peer_table;
+    return &peer_table->ranks[peer_table->rank];
 }
 
-/* A packet's batches come from no more than MGI_CELL_BYTES of slots and cells. */
+/* A packet's batches come from no more than MGI_LARGE_SLOT_BYTES of slots and large slots. */
 static inline uint32_t mgi_batch_room(const mgi_shape_t *shape, const mgi_batch_label_t *label)
 {
-    return label->cell == MGI_NO_CELL ? shape->slot_bytes : MGI_CELL_BYTES;
+    return label->large_slot == MGI_NO_LARGE_SLOT ? shape->slot_bytes : MGI_LARGE_SLOT_BYTES;
 }
 
 static inline uint64_t mgi_batch_index_bytes(const mgi_batch_label_t *label)
@@ -162,13 +163,14 @@ void mgi_receiver_commit(mgi_incoming_t *incoming);
 void mgi_receiver_abort(mgi_incoming_t *incoming);
 void mgi_receiver_begin(peer_t *peer);
 
-/* inlet.c */
-inlet_t *mgi_inlet_of(const stream_t *stream, int endpoint);
-void mgi_inlet_begin(const stream_t *stream, inlet_t *inlet);
-bool mgi_inlet_has_room(const stream_t *stream, const mgi_batch_label_t *label);
-char *mgi_inlet_claim(const stream_t *stream, const mgi_incoming_t *incoming,
-                      mgi_batch_label_t label, claim_t *claim);
+/* receive_ring.c */
+receive_ring_t *mgi_receive_ring_of(const stream_t *stream, int endpoint);
+void mgi_receive_ring_begin(const stream_t *stream, receive_ring_t *receive_ring);
+bool mgi_receive_ring_has_room(const stream_t *stream, const mgi_batch_label_t *label);
+char *mgi_receive_ring_claim(const stream_t *stream, const mgi_incoming_t *incoming,
+                             mgi_batch_label_t label, claim_t *claim);
 void mgi_claim_void(const claim_t *claim);
-bool mgi_inlet_end(const stream_t *stream, inlet_t *inlet); /* Whether it has, on every lane. */
+bool mgi_receive_ring_end(const stream_t *stream,
+                          receive_ring_t *receive_ring); /* Whether it has, on every lane. */
 
 #endif

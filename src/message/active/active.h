@@ -1,8 +1,9 @@
 /*
  * The inside of active messages.
  *
- * A sender keeps each message as an *errand* until it has heard what became of it. A receiver with
- * no room for a request keeps only a *ticket*, and grants it a slot later; it is then sent again.
+ * A sender keeps each message as an *operation* until it has heard what became of it. A receiver
+ * with no room for a request keeps only a *waiter*, and grants it a slot later; it is then sent
+ * again.
  */
 #ifndef MGI_MESSAGE_ACTIVE_ACTIVE_H
 #define MGI_MESSAGE_ACTIVE_ACTIVE_H
@@ -11,9 +12,9 @@
 
 #include <mgi/active.h>
 
-typedef struct errand errand_t;
+typedef struct am_op am_op_t;
 typedef TAILQ_HEAD(slots, slot) slots_t;
-typedef TAILQ_HEAD(tickets, ticket) tickets_t;
+typedef TAILQ_HEAD(waiters, waiter) waiters_t;
 typedef TAILQ_HEAD(ports, mgi_am_port) ports_t;
 
 /* A message for a handler. */
@@ -24,15 +25,15 @@ typedef struct slot {
     uint64_t words[MGI_AM_MAX_WORDS];
     mgi_am_port_t *port;
     link_t *link;
-    uint64_t far_errand;
-    errand_t *errand; /* That holds it, unless it is a request. */
-    char *room;       /* For a request's medium payload. */
+    uint64_t far_am_op;
+    am_op_t *am_op; /* That holds it, unless it is a request. */
+    char *room;     /* For a request's medium payload. */
 } slot_t;
 
-struct errand {
+struct am_op {
     mgi_slab_item_t item;
-    errands_t *list; /* One of its link's, until it is settled. */
-    TAILQ_ENTRY(errand) entry, in_port;
+    am_ops_t *list; /* One of its link's, until it is settled. */
+    TAILQ_ENTRY(am_op) entry, in_port;
     mgi_am_port_t *port; /* NULL once that is closed. */
     link_t *link;
     uint64_t key, reply_number;
@@ -43,15 +44,15 @@ struct errand {
     mgi_request_t *bulk; /* While its payload is borrowed. */
     slot_t sent, answer;
     mgi_am_return_t why;
-    char *room; /* It outlasts the errand. */
+    char *room; /* It outlasts the operation. */
     uint64_t room_bytes;
 };
 
-typedef struct ticket {
-    TAILQ_ENTRY(ticket) entry;
+typedef struct waiter {
+    TAILQ_ENTRY(waiter) entry;
     link_t *link;
-    uint64_t errand;
-} ticket_t;
+    uint64_t am_op;
+} waiter_t;
 
 /* The buffers of a resident port. */
 typedef struct frame {
@@ -72,28 +73,28 @@ struct mgi_am_port {
     uint64_t turn_left;
 
     frame_t *frame;
-    tickets_t waiting, granted;
+    waiters_t waiting, granted;
     uint64_t granted_count;
     ports_t *queue; /* The idle or the hungry, if it is either. */
     TAILQ_ENTRY(mgi_am_port) in_queue;
 
-    errands_t errands;
-    uint64_t requests;           /* That have taken a credit. */
-    uint64_t returns;            /* That wait for its handler. */
-    uint64_t borrowed, landings; /* Bulk payloads. */
+    am_ops_t am_ops;
+    uint64_t requests;                 /* That have taken a credit. */
+    uint64_t returns;                  /* That wait for its handler. */
+    uint64_t borrowed, incoming_bulks; /* Bulk payloads. */
     mgi_am_handler_t handlers[];
 };
 
 typedef struct exchange {
     mgi_am_port_t **ports; /* By number. */
     uint64_t port_capacity, port_count, segment_count;
-    mgi_slab_t errands;
+    mgi_slab_t am_ops;
     uint64_t awaited; /* Requests that may yet be granted. */
 
     frame_t *spare_frames;
     uint64_t frame_count, held;
-    ports_t idle;   /* With an empty frame; the least recently used first. */
-    ports_t hungry; /* With tickets, and no frame. */
+    ports_t idle;      /* With an empty frame; the least recently used first. */
+    ports_t frameless; /* With waiters, and no frame. */
 
     ports_t busy;
     uint64_t busy_count;
@@ -111,24 +112,24 @@ static inline bool mgi_is_in_handler(const exchange_t *exchange)
 mgi_status_t mgi_exchange_open(mgi_mailbox_t *box);
 mgi_am_port_t *mgi_port_find(const mgi_mailbox_t *box, uint32_t number); /* Or NULL. */
 
-/* errands.c */
-mgi_status_t mgi_errand_send(mgi_am_port_t *port, link_t *link, const mgi_am_t *message,
-                             const slot_t *answered); /* That is NULL for a request. */
-void mgi_errand_leave_list(errand_t *errand);
-void mgi_errand_settle(errand_t *errand, slot_t *result);
-void mgi_errand_return(errand_t *errand, mgi_status_t status, bool may_have_arrived);
-void mgi_errand_free(errand_t *errand);
-errand_t *mgi_errand_find(const link_t *link, uint64_t id); /* Or NULL. */
-mgi_status_t mgi_errand_make_room(errand_t *errand, uint64_t bytes);
+/* send.c */
+mgi_status_t mgi_am_op_send(mgi_am_port_t *port, link_t *link, const mgi_am_t *message,
+                            const slot_t *answered); /* That is NULL for a request. */
+void mgi_am_op_leave_list(am_op_t *am_op);
+void mgi_am_op_settle(am_op_t *am_op, slot_t *result);
+void mgi_am_op_return(am_op_t *am_op, mgi_status_t status, bool may_have_arrived);
+void mgi_am_op_free(am_op_t *am_op);
+am_op_t *mgi_am_op_find(const link_t *link, uint64_t id); /* Or NULL. */
+mgi_status_t mgi_am_op_make_room(am_op_t *am_op, uint64_t bytes);
 
 /* admission.c */
-void mgi_send_outcome(link_t *link, uint64_t errand, mgi_status_t status, uint64_t limit);
+void mgi_send_outcome(link_t *link, uint64_t am_op, mgi_status_t status, uint64_t limit);
 
 /* frames.c */
-slot_t *mgi_slot_take(mgi_am_port_t *port, link_t *link, uint64_t errand, bool is_granted);
+slot_t *mgi_slot_take(mgi_am_port_t *port, link_t *link, uint64_t am_op, bool is_granted);
 void mgi_slot_release(slot_t *slot);
-void mgi_tickets_drop(mgi_am_port_t *port, const link_t *link); /* With NULL, those of all. */
-void mgi_frame_surrender(mgi_am_port_t *port);
+void mgi_waiters_drop(mgi_am_port_t *port, const link_t *link); /* With NULL, those of all. */
+void mgi_frame_release(mgi_am_port_t *port);
 
 /* serve.c */
 void mgi_slot_ready(slot_t *slot);

@@ -1,66 +1,66 @@
 /* Active messages that arrive: checking them, and bringing their payloads in. */
 #include "message/active/active.h"
 
-/* A letter, taken apart. */
+/* An entry, taken apart. */
 typedef struct parts {
-    call_t call;
+    am_header_t call;
     const uint64_t *words;
     const void *payload;
     const bulk_t *bulk; /* Or NULL. */
 } parts_t;
 
-void mgi_send_outcome(link_t *link, uint64_t errand, mgi_status_t status, uint64_t limit)
+void mgi_send_outcome(link_t *link, uint64_t am_op, mgi_status_t status, uint64_t limit)
 {
-    const outcome_t outcome = {errand, status, limit};
-    mgi_link_send(link, LETTER_OUTCOME, &outcome, sizeof(outcome), NULL, 0);
+    const outcome_t outcome = {am_op, status, limit};
+    mgi_link_send(link, ENTRY_OUTCOME, &outcome, sizeof(outcome), NULL, 0);
 }
 
-static bool take_apart(const link_t *link, const mgi_letter_t *letter, uint64_t bytes,
+static bool take_apart(const link_t *link, const mgi_ring_entry_t *entry, uint64_t bytes,
                        parts_t *parts)
 {
-    if (bytes < sizeof(*letter) + sizeof(call_t))
+    if (bytes < sizeof(*entry) + sizeof(am_header_t))
         return false;
-    const call_t *call = (const call_t *)(letter + 1);
+    const am_header_t *call = (const am_header_t *)(entry + 1);
     const uint64_t body = sizeof(*call) + call->word_count * sizeof(uint64_t);
     const uint64_t at = mgi_payload_offset(body, call->bytes);
-    *parts = (parts_t){*call, (const uint64_t *)(call + 1), (const char *)letter + at, NULL};
+    *parts = (parts_t){*call, (const uint64_t *)(call + 1), (const char *)entry + at, NULL};
     if (call->word_count > MGI_AM_MAX_WORDS || call->bytes > MGI_AM_MAX_MEDIUM_BYTES)
         return false;
     if (!(call->flags & CALL_IS_BULK))
         return bytes == at + call->bytes;
     parts->bulk = parts->payload;
     return bytes >= at + sizeof(bulk_t) &&
-           bytes == at + sizeof(bulk_t) + parts->bulk->place.extra_bytes &&
-           !parts->bulk->place.copy && mgi_place_is_sound(link, &parts->bulk->place);
+           bytes == at + sizeof(bulk_t) + parts->bulk->desc.extra_bytes &&
+           !parts->bulk->desc.copy && mgi_buffer_desc_is_valid(link, &parts->bulk->desc);
 }
 
 /* A stranger learns nothing of a port but that it is there. */
 static bool is_refused(const mgi_am_port_t *port, link_t *link, const parts_t *parts)
 {
-    const call_t *call = &parts->call;
+    const am_header_t *call = &parts->call;
     const bulk_t *bulk = parts->bulk;
-    outcome_t outcome = {call->errand, MGI_OK, 0};
+    outcome_t outcome = {call->am_op, MGI_OK, 0};
     if (!port || port->is_closing)
         outcome.status = MGI_ERR_NO_ROUTE;
     else if (!(call->flags & CALL_IS_REPLY) && call->key != port->options.key)
         outcome.status = MGI_ERR_DENIED;
     else if (call->handler >= port->options.handler_count || !port->handlers[call->handler])
-        outcome = (outcome_t){call->errand, MGI_ERR_INVALID, port->options.handler_count};
+        outcome = (outcome_t){call->am_op, MGI_ERR_INVALID, port->options.handler_count};
     else if (bulk && (bulk->offset > port->options.segment_bytes ||
-                      bulk->place.bytes > port->options.segment_bytes - bulk->offset))
-        outcome = (outcome_t){call->errand, MGI_ERR_TOO_SMALL, port->options.segment_bytes};
+                      bulk->desc.bytes > port->options.segment_bytes - bulk->offset))
+        outcome = (outcome_t){call->am_op, MGI_ERR_TOO_SMALL, port->options.segment_bytes};
     if (outcome.status != MGI_OK)
-        mgi_send_outcome(link, outcome.errand, (mgi_status_t)outcome.status, outcome.limit);
+        mgi_send_outcome(link, outcome.am_op, (mgi_status_t)outcome.status, outcome.limit);
     return outcome.status != MGI_OK;
 }
 
 static void fill(slot_t *slot, mgi_am_port_t *port, link_t *link, const parts_t *parts, char *room)
 {
-    const call_t *call = &parts->call;
+    const am_header_t *call = &parts->call;
     const bulk_t *bulk = parts->bulk;
     slot->port = port;
     slot->link = link;
-    slot->far_errand = call->errand;
+    slot->far_am_op = call->am_op;
     slot->message = (mgi_am_t){sizeof(mgi_am_t), link->far,        call->from_port,
                                call->handler,    call->word_count, .words = slot->words};
     for (uint32_t i = 0; i < call->word_count; i++)
@@ -68,7 +68,7 @@ static void fill(slot_t *slot, mgi_am_port_t *port, link_t *link, const parts_t 
     if (bulk) {
         slot->message.is_bulk = true;
         slot->message.offset = bulk->offset;
-        slot->message.bytes = bulk->place.bytes;
+        slot->message.bytes = bulk->desc.bytes;
         slot->message.payload =
             port->options.segment ? (char *)port->options.segment + bulk->offset : NULL;
     } else if (call->bytes) {
@@ -77,19 +77,19 @@ static void fill(slot_t *slot, mgi_am_port_t *port, link_t *link, const parts_t 
     }
 }
 
-static void end_landing(slot_t *slot, mgi_status_t status)
+static void end_incoming_bulk(slot_t *slot, mgi_status_t status)
 {
-    slot->port->landings--;
+    slot->port->incoming_bulks--;
     if (status == MGI_OK && slot->port->is_closing)
         status = MGI_ERR_NO_ROUTE;
     if (status != MGI_OK || slot->kind == SLOT_REPLY)
-        mgi_send_outcome(slot->link, slot->far_errand, status, 0);
+        mgi_send_outcome(slot->link, slot->far_am_op, status, 0);
     if (slot->kind == SLOT_REQUEST)
         (status == MGI_OK ? mgi_slot_ready : mgi_slot_release)(slot);
     else if (status == MGI_ERR_PEER)
-        mgi_errand_return(slot->errand, mgi_link_error(slot->link), true);
+        mgi_am_op_return(slot->am_op, mgi_link_error(slot->link), true);
     else
-        mgi_errand_settle(slot->errand, status == MGI_OK ? slot : NULL);
+        mgi_am_op_settle(slot->am_op, status == MGI_OK ? slot : NULL);
 }
 
 static void on_landed(mgi_request_t *receive)
@@ -97,7 +97,7 @@ static void on_landed(mgi_request_t *receive)
     slot_t *slot = receive->owner;
     const mgi_status_t status = receive->status;
     mgi_request_free(receive);
-    end_landing(slot, status);
+    end_incoming_bulk(slot, status);
 }
 
 /* It is received as a long message whose sender came first. */
@@ -106,22 +106,22 @@ static void land(slot_t *slot, const bulk_t *bulk)
     mgi_am_port_t *port = slot->port;
     mgi_request_t *receive = mgi_request_make(port->box, slot->link, false, slot->message.payload,
                                               slot->message.bytes, port->segment_gpu);
-    port->landings++;
+    port->incoming_bulks++;
     if (!receive) {
-        end_landing(slot, MGI_ERR_NO_MEMORY);
+        end_incoming_bulk(slot, MGI_ERR_NO_MEMORY);
         return;
     }
     mgi_request_disown(receive, on_landed, slot);
-    mgi_move_pull(receive, &bulk->place, bulk + 1);
+    mgi_move_pull(receive, &bulk->desc, bulk + 1);
 }
 
 static void take_request(link_t *link, const parts_t *parts)
 {
-    const call_t *call = &parts->call;
+    const am_header_t *call = &parts->call;
     mgi_am_port_t *port = mgi_port_find(link->box, call->to_port);
     slot_t *slot = is_refused(port, link, parts)
                        ? NULL
-                       : mgi_slot_take(port, link, call->errand, call->flags & CALL_IS_GRANTED);
+                       : mgi_slot_take(port, link, call->am_op, call->flags & CALL_IS_GRANTED);
     if (!slot)
         return;
     fill(slot, port, link, parts, slot->room);
@@ -134,31 +134,31 @@ static void take_request(link_t *link, const parts_t *parts)
 /* A reply takes its request's place, so it never waits for room. */
 static bool take_reply(link_t *link, const parts_t *parts)
 {
-    errand_t *errand = mgi_errand_find(link, parts->call.key);
-    if (!errand || errand->is_reply)
+    am_op_t *am_op = mgi_am_op_find(link, parts->call.key);
+    if (!am_op || am_op->is_reply)
         return false;
-    bool is_taken = !is_refused(errand->port, link, parts);
-    if (is_taken && !(is_taken = mgi_errand_make_room(errand, parts->call.bytes) == MGI_OK))
-        mgi_send_outcome(link, parts->call.errand, MGI_ERR_NO_MEMORY, 0);
+    bool is_taken = !is_refused(am_op->port, link, parts);
+    if (is_taken && !(is_taken = mgi_am_op_make_room(am_op, parts->call.bytes) == MGI_OK))
+        mgi_send_outcome(link, parts->call.am_op, MGI_ERR_NO_MEMORY, 0);
     link->owed.replies += !parts->bulk;
     if (is_taken) {
-        errand->answer.kind = SLOT_REPLY;
-        errand->answer.errand = errand;
-        fill(&errand->answer, errand->port, link, parts, errand->room);
+        am_op->answer.kind = SLOT_REPLY;
+        am_op->answer.am_op = am_op;
+        fill(&am_op->answer, am_op->port, link, parts, am_op->room);
     }
     if (is_taken && parts->bulk) {
-        mgi_errand_leave_list(errand);
-        land(&errand->answer, parts->bulk);
+        mgi_am_op_leave_list(am_op);
+        land(&am_op->answer, parts->bulk);
     } else {
-        mgi_errand_settle(errand, is_taken ? &errand->answer : NULL);
+        mgi_am_op_settle(am_op, is_taken ? &am_op->answer : NULL);
     }
     return true;
 }
 
-bool mgi_active_take_call(link_t *link, const mgi_letter_t *letter, uint64_t bytes)
+bool mgi_active_take_message(link_t *link, const mgi_ring_entry_t *entry, uint64_t bytes)
 {
     parts_t parts;
-    if (!take_apart(link, letter, bytes, &parts))
+    if (!take_apart(link, entry, bytes, &parts))
         return false;
 
     /* Those replies are let go of after the handler, when nobody waits. */

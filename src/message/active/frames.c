@@ -44,7 +44,7 @@ static void vacate(mgi_am_port_t *port)
     exchange->spare_frames = port->frame;
     port->frame = NULL;
     port->box->stats.am_resident--;
-    enqueue(port, TAILQ_EMPTY(&port->waiting) ? NULL : &exchange->hungry);
+    enqueue(port, TAILQ_EMPTY(&port->waiting) ? NULL : &exchange->frameless);
 }
 
 static void evict(mgi_am_port_t *port)
@@ -74,18 +74,18 @@ static bool house(mgi_am_port_t *port)
 
 static void grant(mgi_am_port_t *port)
 {
-    for (ticket_t *ticket;
-         port->granted_count < port->frame->free_count && (ticket = TAILQ_FIRST(&port->waiting));) {
-        TAILQ_REMOVE(&port->waiting, ticket, entry);
-        TAILQ_INSERT_TAIL(&port->granted, ticket, entry);
+    for (waiter_t *waiter;
+         port->granted_count < port->frame->free_count && (waiter = TAILQ_FIRST(&port->waiting));) {
+        TAILQ_REMOVE(&port->waiting, waiter, entry);
+        TAILQ_INSERT_TAIL(&port->granted, waiter, entry);
         port->granted_count++;
-        mgi_link_send(ticket->link, LETTER_GRANT, &ticket->errand, sizeof(ticket->errand), NULL, 0);
+        mgi_link_send(waiter->link, ENTRY_GRANT, &waiter->am_op, sizeof(waiter->am_op), NULL, 0);
     }
 }
 
-static void feed_the_hungry(exchange_t *exchange)
+static void assign_frames(exchange_t *exchange)
 {
-    for (mgi_am_port_t *port; (port = TAILQ_FIRST(&exchange->hungry)) && house(port);)
+    for (mgi_am_port_t *port; (port = TAILQ_FIRST(&exchange->frameless)) && house(port);)
         grant(port);
 }
 
@@ -93,10 +93,10 @@ static void feed_the_hungry(exchange_t *exchange)
 static void review(mgi_am_port_t *port)
 {
     exchange_t *exchange = exchange_of(port);
-    const bool is_wanted = !TAILQ_EMPTY(&exchange->hungry);
+    const bool is_wanted = !TAILQ_EMPTY(&exchange->frameless);
     if (!port->frame) {
         if (TAILQ_EMPTY(&port->waiting) || !port->queue)
-            enqueue(port, TAILQ_EMPTY(&port->waiting) ? NULL : &exchange->hungry);
+            enqueue(port, TAILQ_EMPTY(&port->waiting) ? NULL : &exchange->frameless);
     } else {
         if (!is_wanted)
             grant(port);
@@ -107,50 +107,50 @@ static void review(mgi_am_port_t *port)
         else
             enqueue(port, &exchange->idle);
     }
-    feed_the_hungry(exchange);
+    assign_frames(exchange);
 }
 
-static bool redeem(mgi_am_port_t *port, const link_t *link, uint64_t errand)
+static bool redeem(mgi_am_port_t *port, const link_t *link, uint64_t am_op)
 {
-    ticket_t *ticket;
-    TAILQ_FOREACH (ticket, &port->granted, entry) {
-        if (ticket->link == link && ticket->errand == errand) {
-            TAILQ_REMOVE(&port->granted, ticket, entry);
+    waiter_t *waiter;
+    TAILQ_FOREACH (waiter, &port->granted, entry) {
+        if (waiter->link == link && waiter->am_op == am_op) {
+            TAILQ_REMOVE(&port->granted, waiter, entry);
             port->granted_count--;
-            free(ticket);
+            free(waiter);
             return true;
         }
     }
     return false;
 }
 
-/* Nothing overtakes a ticket, so senders get equal turns and keep their order. */
+/* Nothing overtakes a waiter, so senders get equal turns and keep their order. */
 static bool has_room(mgi_am_port_t *port)
 {
     return TAILQ_EMPTY(&port->waiting) && !port->granted_count &&
-           TAILQ_EMPTY(&exchange_of(port)->hungry) && (port->frame || house(port)) &&
+           TAILQ_EMPTY(&exchange_of(port)->frameless) && (port->frame || house(port)) &&
            port->frame->free_count;
 }
 
-static void defer(mgi_am_port_t *port, link_t *link, uint64_t errand)
+static void defer(mgi_am_port_t *port, link_t *link, uint64_t am_op)
 {
-    ticket_t *ticket = malloc(sizeof(*ticket));
-    if (!ticket || (!port->frame && !exchange_of(port)->frame_count)) {
-        free(ticket);
-        mgi_send_outcome(link, errand, MGI_ERR_NO_MEMORY, 0);
+    waiter_t *waiter = malloc(sizeof(*waiter));
+    if (!waiter || (!port->frame && !exchange_of(port)->frame_count)) {
+        free(waiter);
+        mgi_send_outcome(link, am_op, MGI_ERR_NO_MEMORY, 0);
         return;
     }
-    *ticket = (ticket_t){.link = link, .errand = errand};
-    TAILQ_INSERT_TAIL(&port->waiting, ticket, entry);
+    *waiter = (waiter_t){.link = link, .am_op = am_op};
+    TAILQ_INSERT_TAIL(&port->waiting, waiter, entry);
     port->box->stats.am_deferred++;
     review(port);
 }
 
 /* Gives NULL if the request has to wait. */
-slot_t *mgi_slot_take(mgi_am_port_t *port, link_t *link, uint64_t errand, bool is_granted)
+slot_t *mgi_slot_take(mgi_am_port_t *port, link_t *link, uint64_t am_op, bool is_granted)
 {
-    if (!(is_granted && redeem(port, link, errand)) && !has_room(port)) {
-        defer(port, link, errand);
+    if (!(is_granted && redeem(port, link, am_op)) && !has_room(port)) {
+        defer(port, link, am_op);
         return NULL;
     }
     mgi_mailbox_stats_t *stats = &port->box->stats;
@@ -158,7 +158,7 @@ slot_t *mgi_slot_take(mgi_am_port_t *port, link_t *link, uint64_t errand, bool i
     TAILQ_REMOVE(&port->frame->free, slot, entry);
     port->frame->free_count--;
     enqueue(port, NULL);
-    stats->am_most_held = mgi_most(stats->am_most_held, ++exchange_of(port)->held);
+    stats->am_most_held = mgi_max(stats->am_most_held, ++exchange_of(port)->held);
     return slot;
 }
 
@@ -171,24 +171,24 @@ void mgi_slot_release(slot_t *slot)
     review(port);
 }
 
-static uint64_t drop_from(tickets_t *tickets, const link_t *link, bool refuses)
+static uint64_t drop_from(waiters_t *waiters, const link_t *link, bool refuses)
 {
     uint64_t count = 0;
-    for (ticket_t *ticket = TAILQ_FIRST(tickets), *next; ticket; ticket = next) {
-        next = TAILQ_NEXT(ticket, entry);
-        if (link && ticket->link != link)
+    for (waiter_t *waiter = TAILQ_FIRST(waiters), *next; waiter; waiter = next) {
+        next = TAILQ_NEXT(waiter, entry);
+        if (link && waiter->link != link)
             continue;
         if (refuses)
-            mgi_send_outcome(ticket->link, ticket->errand, MGI_ERR_NO_ROUTE, 0);
-        TAILQ_REMOVE(tickets, ticket, entry);
-        free(ticket);
+            mgi_send_outcome(waiter->link, waiter->am_op, MGI_ERR_NO_ROUTE, 0);
+        TAILQ_REMOVE(waiters, waiter, entry);
+        free(waiter);
         count++;
     }
     return count;
 }
 
 /* Requests that have been granted come again, and are refused then. */
-void mgi_tickets_drop(mgi_am_port_t *port, const link_t *link)
+void mgi_waiters_drop(mgi_am_port_t *port, const link_t *link)
 {
     const uint64_t granted = drop_from(&port->granted, link, false);
     port->granted_count -= granted;
@@ -196,9 +196,9 @@ void mgi_tickets_drop(mgi_am_port_t *port, const link_t *link)
         review(port);
 }
 
-void mgi_frame_surrender(mgi_am_port_t *port)
+void mgi_frame_release(mgi_am_port_t *port)
 {
     if (port->frame)
         vacate(port);
-    feed_the_hungry(exchange_of(port));
+    assign_frames(exchange_of(port));
 }

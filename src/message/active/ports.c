@@ -17,7 +17,7 @@ mgi_status_t mgi_exchange_open(mgi_mailbox_t *box)
     if (!(box->exchange = calloc(1, sizeof(exchange_t))))
         return no_memory();
     TAILQ_INIT(&box->exchange->idle);
-    TAILQ_INIT(&box->exchange->hungry);
+    TAILQ_INIT(&box->exchange->frameless);
     TAILQ_INIT(&box->exchange->busy);
     return MGI_OK;
 }
@@ -27,13 +27,13 @@ void mgi_active_free(mgi_mailbox_t *box)
     exchange_t *exchange = box->exchange;
     if (!exchange)
         return;
-    for (uint32_t i = 0; i < exchange->errands.items.count; i++)
-        free(((errand_t *)exchange->errands.items.items[i])->room);
+    for (uint32_t i = 0; i < exchange->am_ops.items.count; i++)
+        free(((am_op_t *)exchange->am_ops.items.items[i])->room);
     for (frame_t *frame = exchange->spare_frames, *next; frame; frame = next) {
         next = frame->next_spare;
         free(frame);
     }
-    mgi_pool_release(&exchange->errands.pool);
+    mgi_pool_release(&exchange->am_ops.pool);
     free((void *)exchange->ports);
     free(exchange);
 }
@@ -76,7 +76,7 @@ static mgi_status_t make_place(exchange_t *exchange, uint64_t number)
 {
     if (number < exchange->port_capacity)
         return MGI_OK;
-    const uint64_t capacity = mgi_most(number + 1, 2 * exchange->port_capacity);
+    const uint64_t capacity = mgi_max(number + 1, 2 * exchange->port_capacity);
     mgi_am_port_t **ports = realloc((void *)exchange->ports, capacity * sizeof(mgi_am_port_t *));
     if (!ports)
         return no_memory();
@@ -102,14 +102,14 @@ static mgi_status_t open_port(mgi_mailbox_t *box, const mgi_am_port_options_t *o
         return no_memory();
     port->box = box;
     port->options = *options;
-    port->options.weight = mgi_most(options->weight, 1);
+    port->options.weight = mgi_max(options->weight, 1);
     port->segment_gpu = mgi_locate(box, options->segment, options->segment_bytes);
     for (size_t i = 0; i < options->handler_count; i++)
         port->handlers[i] = options->handlers[i];
     TAILQ_INIT(&port->ready);
     TAILQ_INIT(&port->waiting);
     TAILQ_INIT(&port->granted);
-    TAILQ_INIT(&port->errands);
+    TAILQ_INIT(&port->am_ops);
     exchange->port_count++;
     exchange->segment_count += options->segment_bytes != 0;
     *out = exchange->ports[options->number] = port;
@@ -122,7 +122,7 @@ mgi_status_t mgi_am_port_open(mgi_mailbox_t *box, const mgi_am_port_options_t *g
     mgi_am_port_options_t options;
     if (!box || !out)
         return mgi_fail(MGI_ERR_INVALID, "mgi_am_port_open needs a mailbox and a result");
-    MGI_TRY(mgi_roster_check(box->messenger->roster));
+    MGI_TRY(mgi_comm_check(box->messenger->comm));
     MGI_TRY(mgi_sized_read(&options, sizeof(options), given, "mgi_am_port_options_t"));
     MGI_TRY(check_options(&options));
     mgi_mailbox_enter(box);
@@ -133,12 +133,12 @@ static void empty_queue(mgi_am_port_t *port)
 {
     for (slot_t *slot; (slot = mgi_slot_next(port));) {
         if (slot->kind == SLOT_REQUEST) {
-            mgi_send_outcome(slot->link, slot->far_errand, MGI_ERR_NO_ROUTE, 0);
+            mgi_send_outcome(slot->link, slot->far_am_op, MGI_ERR_NO_ROUTE, 0);
             mgi_slot_release(slot);
         } else {
-            port->requests -= !slot->errand->is_reply;
+            port->requests -= !slot->am_op->is_reply;
             port->returns -= slot->kind == SLOT_RETURN;
-            mgi_errand_free(slot->errand);
+            mgi_am_op_free(slot->am_op);
         }
     }
 }
@@ -147,7 +147,7 @@ static bool is_quiet(void *context)
 {
     const mgi_am_port_t *port = context;
     const slot_t *serving = port->box->exchange->serving;
-    return !port->borrowed && !port->landings && !(serving && serving->port == port);
+    return !port->borrowed && !port->incoming_bulks && !(serving && serving->port == port);
 }
 
 static mgi_status_t close_port(mgi_am_port_t *port)
@@ -157,19 +157,19 @@ static mgi_status_t close_port(mgi_am_port_t *port)
     if (mgi_is_in_handler(exchange) && exchange->serving->port == port)
         return mgi_fail(MGI_ERR_BUSY, "a port's own handler cannot close it; do so afterwards");
     port->is_closing = true;
-    mgi_tickets_drop(port, NULL);
+    mgi_waiters_drop(port, NULL);
     empty_queue(port);
     if (mgi_mailbox_await(box, is_quiet, port,
-                          box->messenger->roster->settings.values[MGI_SETTING_STOP_MS]) != MGI_OK)
+                          box->messenger->comm->settings.values[MGI_SETTING_STOP_MS]) != MGI_OK)
         return mgi_fail(MGI_ERR_BUSY,
                         "port %" PRIu64 " still has a handler running, or bulk payloads under way; "
                         "close it again later",
                         port->options.number);
     empty_queue(port);
-    mgi_frame_surrender(port);
-    errand_t *errand;
-    TAILQ_FOREACH (errand, &port->errands, in_port)
-        errand->port = NULL;
+    mgi_frame_release(port);
+    am_op_t *am_op;
+    TAILQ_FOREACH (am_op, &port->am_ops, in_port)
+        am_op->port = NULL;
     exchange->ports[port->options.number] = NULL;
     exchange->port_count--;
     exchange->segment_count -= port->options.segment_bytes != 0;
@@ -179,7 +179,7 @@ static mgi_status_t close_port(mgi_am_port_t *port)
 
 mgi_status_t mgi_am_port_close(mgi_am_port_t *port)
 {
-    if (!port || mgi_roster_is_inherited(port->box->messenger->roster))
+    if (!port || mgi_comm_is_inherited(port->box->messenger->comm))
         return MGI_OK;
     mgi_mailbox_t *box = port->box;
     mgi_mailbox_enter(box);

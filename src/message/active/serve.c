@@ -45,10 +45,10 @@ static void run_handler(mgi_mailbox_t *box, slot_t *slot)
 
     /* The credit comes back first, so that the handler can use it. */
     if (slot->kind != SLOT_REQUEST)
-        port->requests -= !slot->errand->is_reply;
+        port->requests -= !slot->am_op->is_reply;
     mgi_mailbox_leave_briefly(box);
     if (slot->kind == SLOT_RETURN) {
-        mgi_am_return_t why = slot->errand->why;
+        mgi_am_return_t why = slot->am_op->why;
         why.reason = why.reason ? why.reason : mgi_status_text(why.status);
         port->options.on_return(port->options.context, port, &slot->message, &why);
     } else {
@@ -59,11 +59,11 @@ static void run_handler(mgi_mailbox_t *box, slot_t *slot)
     port->returns -= slot->kind == SLOT_RETURN;
     box->stats.am_handled += slot->kind != SLOT_RETURN;
     if (slot->kind != SLOT_REQUEST) {
-        mgi_errand_free(slot->errand);
+        mgi_am_op_free(slot->am_op);
         return;
     }
     if (!exchange->has_replied)
-        mgi_send_outcome(slot->link, slot->far_errand, MGI_OK, 0);
+        mgi_send_outcome(slot->link, slot->far_am_op, MGI_OK, 0);
     mgi_active_take_credit(slot->link);
     mgi_slot_release(slot);
 }
@@ -100,7 +100,7 @@ static mgi_status_t check_not_in_handler(const mgi_mailbox_t *box, const char *c
                     call);
 }
 
-/* Letters are read even with work in hand, or a port that stays busy would keep the others out. */
+/* Entries are read even with work in hand, or a port that stays busy would keep the others out. */
 static mgi_status_t poll_once(mgi_mailbox_t *box, uint64_t timeout_ms)
 {
     MGI_TRY(mgi_exchange_open(box));
@@ -116,7 +116,7 @@ mgi_status_t mgi_am_poll(mgi_mailbox_t *box, uint64_t timeout_ms)
 {
     if (!box)
         return mgi_fail(MGI_ERR_INVALID, "mgi_am_poll needs a mailbox");
-    MGI_TRY(mgi_roster_check(box->messenger->roster));
+    MGI_TRY(mgi_comm_check(box->messenger->comm));
     mgi_mailbox_enter(box);
     return mgi_mailbox_leave_with(box, poll_once(box, timeout_ms));
 }
@@ -158,7 +158,7 @@ mgi_status_t mgi_am_flush(mgi_am_port_t *port, uint64_t timeout_ms)
 {
     if (!port)
         return mgi_fail(MGI_ERR_INVALID, "mgi_am_flush needs a port");
-    MGI_TRY(mgi_roster_check(port->box->messenger->roster));
+    MGI_TRY(mgi_comm_check(port->box->messenger->comm));
     mgi_mailbox_t *box = port->box;
     mgi_mailbox_enter(box);
     const mgi_status_t status = check_not_in_handler(box, __func__);
@@ -172,7 +172,7 @@ static mgi_status_t read_message(const mgi_am_port_t *port, const char *call,
 {
     if (!port || !*given)
         return mgi_fail(MGI_ERR_INVALID, "%s needs a port and a message", call);
-    MGI_TRY(mgi_roster_check(port->box->messenger->roster));
+    MGI_TRY(mgi_comm_check(port->box->messenger->comm));
     if ((*given)->struct_size != sizeof(*copy)) {
         MGI_TRY(mgi_sized_read(copy, sizeof(*copy), *given, "mgi_am_t"));
         copy->struct_size = sizeof(*copy);
@@ -212,7 +212,7 @@ static mgi_status_t request(mgi_am_port_t *port, const mgi_am_t *message)
                         "none of port %" PRIu64 "'s requests was handled in %" PRIu64
                         " ms; check that their receivers poll, or raise MGI_TIMEOUT_MS",
                         port->options.number, timeout_ms);
-    return mgi_errand_send(port, link, message, NULL);
+    return mgi_am_op_send(port, link, message, NULL);
 }
 
 mgi_status_t mgi_am_request(mgi_am_port_t *port, const mgi_am_t *message)
@@ -220,7 +220,7 @@ mgi_status_t mgi_am_request(mgi_am_port_t *port, const mgi_am_t *message)
     mgi_am_t copy;
     MGI_TRY(read_message(port, __func__, &message, &copy));
     mgi_mailbox_t *box = port->box;
-    const int size = box->messenger->roster->size;
+    const int size = box->messenger->comm->size;
     if (message->endpoint < 0 || message->endpoint >= size)
         return mgi_fail(MGI_ERR_INVALID, "%s: there is no endpoint %d; the group has 0 to %d",
                         __func__, message->endpoint, size - 1);
@@ -237,7 +237,7 @@ static mgi_status_t reply(mgi_am_port_t *port, const mgi_am_t *message)
         return mgi_fail(MGI_ERR_INVALID,
                         "mgi_am_reply is for the handler of a request to this port, "
                         "once; send a request instead");
-    MGI_TRY(mgi_errand_send(port, slot->link, message, slot));
+    MGI_TRY(mgi_am_op_send(port, slot->link, message, slot));
     exchange->has_replied = true;
     return MGI_OK;
 }

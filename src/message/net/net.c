@@ -8,7 +8,7 @@
 
 /* ---- The service --------------------------------------------------------------------------- */
 
-static void note_fallback(peer_t *peer)
+static void note_fallback(net_peer_t *peer)
 {
     for (uint32_t i = peer->fallback; i < peer->rail_count && !peer->has_fallen_back; i++) {
         if ((peer->has_fallen_back = peer->schedule.counters[i].bytes != 0))
@@ -19,7 +19,7 @@ static void note_fallback(peer_t *peer)
     }
 }
 
-static bool serve(peer_t *peer)
+static bool serve(net_peer_t *peer)
 {
     if (!peer->flow.rails)
         return false;
@@ -38,7 +38,7 @@ static bool progress(mgi_service_t *service)
 {
     mgi_message_net_t *net = (mgi_message_net_t *)service;
     bool moved = false;
-    for (int word = 0; word * 64 < net->config.engine->directory->rank_count; word++) {
+    for (int word = 0; word * 64 < net->config.engine->peer_table->rank_count; word++) {
         if (!atomic_load_explicit(&net->pending[word], memory_order_relaxed))
             continue;
         for (uint64_t left = atomic_exchange(&net->pending[word], 0); left; left &= left - 1)
@@ -65,22 +65,22 @@ static mgi_status_t place(mgi_incoming_t *incoming)
     const message_header_t *header = (const message_header_t *)incoming->meta;
     if (incoming->meta_bytes < offsetof(message_header_t, spans) || incoming->placed)
         return MGI_ERR_CORRUPT;
-    return (header->span_count ? mgi_spans_place : mgi_fragment_place)((peer_t *)incoming->flow,
+    return (header->span_count ? mgi_spans_place : mgi_fragment_place)((net_peer_t *)incoming->flow,
                                                                        incoming);
 }
 
 static void commit(mgi_incoming_t *incoming)
 {
     if (((const message_header_t *)incoming->meta)->span_count)
-        mgi_spans_commit((peer_t *)incoming->flow, incoming);
+        mgi_spans_commit((net_peer_t *)incoming->flow, incoming);
     else
-        mgi_fragment_commit((peer_t *)incoming->flow, incoming);
+        mgi_fragment_commit((net_peer_t *)incoming->flow, incoming);
 }
 
 static void lose(mgi_flow_t *flow)
 {
-    const mgi_message_net_config_t *config = &((peer_t *)flow)->net->config;
-    mgi_blame_rank(config->engine->directory, flow->rank, "was lost");
+    const mgi_message_net_config_t *config = &((net_peer_t *)flow)->net->config;
+    mgi_blame_rank(config->engine->peer_table, flow->rank, "was lost");
     config->lose(config->context, flow->rank);
 }
 
@@ -88,7 +88,7 @@ static void lose(mgi_flow_t *flow)
 
 static mgi_status_t attach(mgi_message_net_t *net)
 {
-    const size_t rank_count = (size_t)net->config.engine->directory->rank_count;
+    const size_t rank_count = (size_t)net->config.engine->peer_table->rank_count;
     mgi_proxy_t *proxy;
     MGI_TRY(mgi_pool_new(&net->pool, net->service.flows, rank_count));
     MGI_TRY(mgi_pool_new(&net->pool, net->peers, rank_count));
@@ -138,11 +138,11 @@ void mgi_message_net_destroy(mgi_message_net_t *net)
     free(net);
 }
 
-static mgi_status_t add_replicas(peer_t *peer, int rank)
+static mgi_status_t add_replicas(net_peer_t *peer, int rank)
 {
     const mgi_message_net_config_t *config = &peer->net->config;
-    const mgi_directory_t *directory = config->engine->directory;
-    const mgi_rank_t *own = &directory->ranks[directory->rank], *far = &directory->ranks[rank];
+    const mgi_peer_table_t *peer_table = config->engine->peer_table;
+    const mgi_rank_t *own = &peer_table->ranks[peer_table->rank], *far = &peer_table->ranks[rank];
     MGI_TRY(mgi_pool_new(&peer->net->pool, peer->replicas,
                          (size_t)(own->endpoint_count * far->endpoint_count)));
     for (int a = own->first_endpoint; a < own->first_endpoint + own->endpoint_count; a++) {
@@ -157,12 +157,12 @@ static mgi_status_t add_replicas(peer_t *peer, int rank)
  * Over TCP, UCX only emulates puts and gets. That is slower than sending, is open to anyone who can
  * reach its port, and in 1.13 and 1.22 aborts the process when a connection is reset.
  */
-static void choose_rma(peer_t *peer, mgi_rail_list_t *rails)
+static void choose_rma(net_peer_t *peer, mgi_rail_list_t *rails)
 {
     const mgi_message_net_config_t *config = &peer->net->config;
     const mgi_rail_hop_t *first = rails->items->path.hops;
-    const mgi_contact_t *own = mgi_rail_nic(config->engine->directory, first->from);
-    const mgi_contact_t *far = mgi_rail_nic(config->engine->directory, first->to);
+    const mgi_nic_info_t *own = mgi_rail_nic(config->engine->peer_table, first->from);
+    const mgi_nic_info_t *far = mgi_rail_nic(config->engine->peer_table, first->to);
     const bool is_rdma = own && own->rdma && far && far->rdma;
     const bool has_rma = config->rma == MGI_RMA_BY_RDMA ? is_rdma : config->rma == MGI_RMA_ALWAYS;
     peer->registers_sources = first->transport == MGI_TRANSPORT_UCX && (is_rdma || has_rma);
@@ -174,7 +174,7 @@ static void choose_rma(peer_t *peer, mgi_rail_list_t *rails)
     }
 }
 
-static mgi_status_t list_paths(peer_t *peer, const mgi_rail_list_t *rails, const double *shares)
+static mgi_status_t list_paths(net_peer_t *peer, const mgi_rail_list_t *rails, const double *shares)
 {
     mgi_message_net_t *net = peer->net;
     _Atomic uint32_t *weights;
@@ -187,15 +187,15 @@ static mgi_status_t list_paths(peer_t *peer, const mgi_rail_list_t *rails, const
     for (uint32_t i = 0; i < rails->count; i++) {
         const mgi_rail_path_t *path = &rails->items[i].path;
         mgi_text_t name;
-        mgi_rail_name(net->config.engine->directory, path, &name);
+        mgi_rail_name(net->config.engine->peer_table, path, &name);
         peer->paths[i] = (struct listed_path){mgi_pool_format(&net->pool, "%s", name.data),
                                               path->hop_count > 1 ? MGI_PATH_RELAY : MGI_PATH_RAIL,
                                               path->hops->transport, shares[i]};
         if (!peer->paths[i].name)
             return MGI_ERR_NO_MEMORY;
         weights[i] = (uint32_t)(shares[i] * WHOLE_WEIGHT);
-        if (!rails->items[i].is_spare && shares[i] > 1.01 * shares[peer->order.home])
-            peer->order.home = i;
+        if (!rails->items[i].is_spare && shares[i] > 1.01 * shares[peer->order.preferred])
+            peer->order.preferred = i;
     }
     return MGI_OK;
 }
@@ -204,7 +204,7 @@ mgi_status_t mgi_message_net_add(mgi_message_net_t *net, int rank, const mgi_rai
                                  const double *shares, uint32_t fallback)
 {
     mgi_rail_list_t rails = *given;
-    peer_t *peer;
+    net_peer_t *peer;
     MGI_TRY(mgi_pool_new(&net->pool, peer, 1));
     peer->net = net;
     peer->rail_count = rails.count;
@@ -225,7 +225,7 @@ uint32_t mgi_message_net_count_unconnected(mgi_message_net_t *net)
 {
     uint32_t count = 0;
     mgi_proxy_lock(net->service.proxy);
-    for (int rank = 0; rank < net->config.engine->directory->rank_count; rank++) {
+    for (int rank = 0; rank < net->config.engine->peer_table->rank_count; rank++) {
         const mgi_flow_t *flow = net->service.flows[rank];
         for (uint32_t i = 0; flow && i < flow->main_count; i++)
             count += !mgi_flow_rail(flow, i).is_up;
@@ -237,11 +237,11 @@ uint32_t mgi_message_net_count_unconnected(mgi_message_net_t *net)
 /* A peer that has keys to this rank's memory could use them until its connection ends. */
 void mgi_message_net_drop(mgi_message_net_t *net, int rank)
 {
-    peer_t *peer = net->peers[rank];
+    net_peer_t *peer = net->peers[rank];
     if (!peer)
         return;
     mgi_proxy_lock(net->service.proxy);
-    for (uint32_t i = 0; peer->flow.rails && peer->exposed_count && i < peer->key_count; i++)
+    for (uint32_t i = 0; peer->flow.rails && peer->registered_count && i < peer->key_count; i++)
         MGI_KEEPING_ERROR(mgi_set_error("it could still write to a message that has failed");
                           mgi_rail_close(peer->flow.rails[i].rail));
     mgi_flow_close(&peer->flow);
@@ -252,7 +252,7 @@ void mgi_message_net_drop(mgi_message_net_t *net, int rank)
 
 void mgi_message_net_post(mgi_message_net_t *net, int rank)
 {
-    peer_t *peer = net->peers[rank];
+    net_peer_t *peer = net->peers[rank];
     peer->has_post = true;
     net->pending[rank / 64] |= UINT64_C(1) << rank % 64;
 }
@@ -276,7 +276,7 @@ bool mgi_message_net_needs_thread(const mgi_message_net_t *net)
 
 bool mgi_message_net_has_delivered(mgi_message_net_t *net, int rank)
 {
-    peer_t *peer = net->peers[rank];
+    net_peer_t *peer = net->peers[rank];
     mgi_proxy_lock(net->service.proxy);
     bool has_delivered = peer->order.in_flight + peer->order.waiting == 0;
     for (uint32_t i = 0; i < peer->replica_count; i++)
@@ -291,7 +291,7 @@ bool mgi_message_net_has_delivered(mgi_message_net_t *net, int rank)
 bool mgi_message_net_describe(mgi_message_net_t *net, int rank, size_t index,
                               mgi_path_stats_t *stats)
 {
-    peer_t *peer = net->peers[rank];
+    net_peer_t *peer = net->peers[rank];
     double bytes = 0, windows = 0;
     mgi_proxy_lock(net->service.proxy);
     if (peer->flow.rails)
@@ -314,7 +314,7 @@ bool mgi_message_net_describe(mgi_message_net_t *net, int rank, size_t index,
         stats->share = stats->bytes ? (double)stats->bytes / bytes : 0;
         stats->batches = counters->batches;
         stats->batches_in_flight =
-            counters->batches - mgi_least(counters->delivered_batches, counters->batches);
+            counters->batches - mgi_min(counters->delivered_batches, counters->batches);
         stats->resent_bytes = counters->resent_bytes;
         stats->is_down = !rail.is_up && rail.is_failing;
     }

@@ -1,6 +1,6 @@
 /*
  * Carries messages between ranks that share no memory, as a service of the network engine: copies
- * of rings of letters, and large buffers over every rail.
+ * of rings of entries, and large buffers over every rail.
  *
  * All messengers of a group share one proxy. A caller that waits drives it, and otherwise their
  * thread does.
@@ -8,7 +8,7 @@
 #ifndef MGI_MESSAGE_NET_NET_H
 #define MGI_MESSAGE_NET_NET_H
 
-#include "message/letters.h"
+#include "message/ring.h"
 #include "rail/engine.h"
 
 #include <sys/queue.h>
@@ -28,7 +28,7 @@ typedef struct mgi_message_net_config {
     size_t gpu_memory_count;
 
     /* This process's copy of the ring between one of its endpoints and a distant one. */
-    mgi_letter_ring_t *(*ring)(void *context, int source, int destination);
+    mgi_message_ring_t *(*ring)(void *context, int source, int destination);
 
     /* These two run under the proxy's lock, on any thread. `lose` comes with the last error. */
     void (*news)(void *context, int own_endpoint, int far_endpoint);
@@ -54,7 +54,7 @@ bool mgi_message_net_progress(mgi_message_net_t *net, bool insists);
 /* Whether the thread must be woken to go on with it. It takes no lock. */
 bool mgi_message_net_needs_thread(const mgi_message_net_t *net);
 
-/* Whether every letter to that rank has arrived, or never will. */
+/* Whether every entry to that rank has arrived, or never will. */
 bool mgi_message_net_has_delivered(mgi_message_net_t *net, int rank);
 
 /* How many rails its first messages to all ranks would still have to connect. */
@@ -97,20 +97,21 @@ typedef struct mgi_rendezvous {
     TAILQ_ENTRY(mgi_rendezvous) entry;
     enum { MGI_RENDEZVOUS_IDLE, MGI_RENDEZVOUS_DRIVEN, MGI_RENDEZVOUS_EXPECTED } state;
     uint64_t cut_bytes;
-    uint32_t rma_rails;         /* A mask. With none it is sent. */
-    uint32_t packets, landings; /* That are under way. */
-    bool is_copied;             /* No NIC can read it in place. */
-    bool is_direct, is_exposed;
+    uint32_t rma_rails;               /* A mask. With none it is sent. */
+    uint32_t packets, incoming_bulks; /* That are under way. */
+    bool is_copied;                   /* No NIC can read it in place. */
+    bool is_direct, is_registered;
     mgi_gpu_region_t region; /* If it has registered its own GPU memory. */
-    void *exposures[MGI_MAX_DIRECT_RAILS];
-    const mgi_ucx_context_t *exposed_on[MGI_MAX_DIRECT_RAILS];
+    void *registrations[MGI_MAX_DIRECT_RAILS];
+    const mgi_ucx_context_t *registered_on[MGI_MAX_DIRECT_RAILS];
 } mgi_rendezvous_t;
 
 /* How many keys a buffer needs for that rank; 0 if it cannot put and get. */
 uint32_t mgi_rendezvous_key_count(const mgi_message_net_t *net, int rank);
 
 /* Lets the far end put or get, and writes the keys. Gives false if it must be sent. */
-bool mgi_rendezvous_expose(mgi_message_net_t *net, mgi_rendezvous_t *self, mgi_memory_key_t *keys);
+bool mgi_rendezvous_register(mgi_message_net_t *net, mgi_rendezvous_t *self,
+                             mgi_memory_key_t *keys);
 
 void mgi_rendezvous_expect(mgi_message_net_t *net,
                            mgi_rendezvous_t *self); /* Takes what is sent. */

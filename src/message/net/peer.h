@@ -38,13 +38,13 @@ typedef struct message_packet {
 
 /* The two rings between an endpoint of this rank and one of a peer's. */
 typedef struct replica {
-    mgi_letter_ring_t *out, *in;
+    mgi_message_ring_t *out, *in;
     uint64_t sent, reported;
 } replica_t;
 
 typedef TAILQ_HEAD(rendezvous_list, mgi_rendezvous) rendezvous_list_t;
 
-typedef struct peer {
+typedef struct net_peer {
     mgi_flow_t flow; /* It has no rails once it is dropped. */
     mgi_message_net_t *net;
     mgi_schedule_t schedule;
@@ -65,36 +65,36 @@ typedef struct peer {
     atomic_bool has_post;
 
     rendezvous_list_t driven, expected;
-    uint32_t exposed_count;
-} peer_t;
+    uint32_t registered_count;
+} net_peer_t;
 
 struct mgi_message_net {
     mgi_service_t service;
     mgi_pool_t pool;
     mgi_message_net_config_t config;
     mgi_copier_t copier;
-    peer_t **peers;                                   /* By rank. */
+    net_peer_t **peers;                               /* By rank. */
     _Atomic uint64_t pending[MGI_MAX_ENDPOINTS / 64]; /* The ranks that it may have work for. */
 };
 
 /* Each `progress` gives whether anything moved. */
 
 /* spans.c */
-bool mgi_spans_progress(peer_t *peer);
+bool mgi_spans_progress(net_peer_t *peer);
 void mgi_spans_load(message_packet_t *packet, mgi_outgoing_t *outgoing);
-mgi_status_t mgi_spans_place(peer_t *peer, mgi_incoming_t *incoming);
-void mgi_spans_commit(const peer_t *peer, const mgi_incoming_t *incoming);
+mgi_status_t mgi_spans_place(net_peer_t *peer, mgi_incoming_t *incoming);
+void mgi_spans_commit(const net_peer_t *peer, const mgi_incoming_t *incoming);
 
 /* rendezvous.c */
-bool mgi_fragments_progress(peer_t *peer);
+bool mgi_fragments_progress(net_peer_t *peer);
 void mgi_fragment_load(message_packet_t *packet, mgi_outgoing_t *outgoing);
 void mgi_fragment_release(const message_packet_t *packet);
 void mgi_fragment_abandon_rma(mgi_packet_t *packet, uint32_t generation);
-mgi_status_t mgi_fragment_place(peer_t *peer, mgi_incoming_t *incoming);
-void mgi_fragment_commit(peer_t *peer, mgi_incoming_t *incoming);
+mgi_status_t mgi_fragment_place(net_peer_t *peer, mgi_incoming_t *incoming);
+void mgi_fragment_commit(net_peer_t *peer, mgi_incoming_t *incoming);
 void mgi_fragment_abort(mgi_incoming_t *incoming);
 
-static inline void mgi_peer_note_work(peer_t *peer)
+static inline void mgi_peer_note_work(net_peer_t *peer)
 {
     peer->net->pending[peer->flow.rank / 64] |= UINT64_C(1) << peer->flow.rank % 64;
 }

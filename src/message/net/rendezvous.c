@@ -3,7 +3,7 @@
 
 /* Buffers take turns by this much, so that a short one does not wait for the end of a long one. */
 #define TURN_BYTES (UINT64_C(4) << 20)
-#define LEAST_FRAGMENT_BYTES 16384U
+#define MIN_FRAGMENT_BYTES 16384U
 
 /* Less than this is not worth sharing among rails, nor registering with them. */
 #define SHARED_BYTES 65536U
@@ -13,7 +13,7 @@ static bool is_staged(const mgi_rendezvous_t *self, const mgi_rail_path_t *path)
     return self->gpu != MGI_CPU && !(self->is_direct && path->hops->from.mode == MGI_MODE_GPU);
 }
 
-static void tell_of(const peer_t *peer, const mgi_rendezvous_t *self)
+static void tell_of(const net_peer_t *peer, const mgi_rendezvous_t *self)
 {
     peer->net->config.news(peer->net->config.context, self->own_endpoint, self->far_endpoint);
 }
@@ -26,7 +26,7 @@ static void register_gpu_memory(const mgi_message_net_t *net, mgi_rendezvous_t *
     const mgi_message_net_config_t *config = &net->config;
     mgi_engine_t *engine = config->engine;
     if (self->gpu == MGI_CPU || self->is_direct || !config->is_nic_direct ||
-        self->gpu != mgi_directory_only_gpu(engine->directory))
+        self->gpu != mgi_peer_table_only_gpu(engine->peer_table))
         return;
     for (size_t i = 0; i < config->gpu_memory_count; i++)
         self->is_direct |= (uintptr_t)self->buffer - (uintptr_t)config->gpu_memory[i].iov_base <
@@ -58,45 +58,45 @@ uint32_t mgi_rendezvous_key_count(const mgi_message_net_t *net, int rank)
     return net->peers[rank]->key_count;
 }
 
-static void conceal(mgi_rendezvous_t *self)
+static void deregister(mgi_rendezvous_t *self)
 {
     for (uint32_t i = 0; i < MGI_MAX_DIRECT_RAILS; i++) {
-        if (self->exposures[i])
-            mgi_ucx_conceal(self->exposed_on[i], self->exposures[i]);
-        self->exposures[i] = NULL;
+        if (self->registrations[i])
+            mgi_ucx_deregister_memory(self->registered_on[i], self->registrations[i]);
+        self->registrations[i] = NULL;
     }
 }
 
 /* A rail that has never connected gets no key. */
-bool mgi_rendezvous_expose(mgi_message_net_t *net, mgi_rendezvous_t *self, mgi_memory_key_t *keys)
+bool mgi_rendezvous_register(mgi_message_net_t *net, mgi_rendezvous_t *self, mgi_memory_key_t *keys)
 {
-    peer_t *peer = net->peers[self->rank];
+    net_peer_t *peer = net->peers[self->rank];
     mgi_status_t status = MGI_OK;
     mgi_proxy_lock(net->service.proxy);
     for (uint32_t i = 0; peer->flow.rails && i < peer->key_count && status == MGI_OK; i++) {
-        if (!(self->exposed_on[i] = mgi_flow_rail(&peer->flow, i).context))
+        if (!(self->registered_on[i] = mgi_flow_rail(&peer->flow, i).context))
             continue;
-        status = mgi_ucx_expose(self->exposed_on[i], self->buffer, self->bytes, &self->exposures[i],
-                                &keys[i]);
-        self->is_exposed = status == MGI_OK;
+        status = mgi_ucx_register_memory(self->registered_on[i], self->buffer, self->bytes,
+                                         &self->registrations[i], &keys[i]);
+        self->is_registered = status == MGI_OK;
     }
-    if (!self->is_exposed)
-        conceal(self);
-    peer->exposed_count += self->is_exposed;
+    if (!self->is_registered)
+        deregister(self);
+    peer->registered_count += self->is_registered;
     mgi_proxy_unlock(net->service.proxy);
-    return self->is_exposed;
+    return self->is_registered;
 }
 
 /* UCX registers memory as writable, and so cannot send from a constant or a read-only mapping. */
 static void check_source(mgi_rendezvous_t *self, const mgi_ucx_context_t *context)
 {
     mgi_memory_key_t unused;
-    if (self->is_get || self->gpu != MGI_CPU || self->is_exposed || self->exposures[0] ||
+    if (self->is_get || self->gpu != MGI_CPU || self->is_registered || self->registrations[0] ||
         self->is_copied || !context)
         return;
-    self->exposed_on[0] = context;
-    if ((self->is_copied = mgi_ucx_expose(context, self->buffer, self->bytes, &self->exposures[0],
-                                          &unused) != MGI_OK))
+    self->registered_on[0] = context;
+    if ((self->is_copied = mgi_ucx_register_memory(context, self->buffer, self->bytes,
+                                                   &self->registrations[0], &unused) != MGI_OK))
         self->rma_rails = 0;
 }
 
@@ -113,7 +113,7 @@ void mgi_rendezvous_expect(mgi_message_net_t *net, mgi_rendezvous_t *self)
 
 void mgi_rendezvous_drive(mgi_message_net_t *net, mgi_rendezvous_t *self)
 {
-    peer_t *peer = net->peers[self->rank];
+    net_peer_t *peer = net->peers[self->rank];
     register_gpu_memory(net, self);
     for (uint32_t i = 0; self->keys && i < peer->key_count; i++)
         self->rma_rails |= (uint32_t)(self->keys[i].length != 0) << i;
@@ -126,14 +126,14 @@ void mgi_rendezvous_drive(mgi_message_net_t *net, mgi_rendezvous_t *self)
     mgi_proxy_unlock(net->service.proxy);
 }
 
-static mgi_rendezvous_t **landing_of(const mgi_incoming_t *incoming)
+static mgi_rendezvous_t **incoming_bulk_of(const mgi_incoming_t *incoming)
 {
     return (mgi_rendezvous_t **)incoming->state;
 }
 
 static bool lands_in(const mgi_incoming_t *incoming, const void *rendezvous)
 {
-    return *landing_of(incoming) == rendezvous;
+    return *incoming_bulk_of(incoming) == rendezvous;
 }
 
 static void cancel_packets(mgi_flow_t *flow, const mgi_rendezvous_t *self)
@@ -147,7 +147,7 @@ static void cancel_packets(mgi_flow_t *flow, const mgi_rendezvous_t *self)
 void mgi_rendezvous_release(mgi_message_net_t *net, mgi_rendezvous_t *self,
                             const mgi_abandoned_t *abandoned)
 {
-    peer_t *peer = net->peers[self->rank];
+    net_peer_t *peer = net->peers[self->rank];
     mgi_flow_t *flow = &peer->flow;
     mgi_proxy_lock(net->service.proxy);
     for (uint32_t i = 0; abandoned && flow->rails && i < peer->key_count; i++) {
@@ -156,16 +156,16 @@ void mgi_rendezvous_release(mgi_message_net_t *net, mgi_rendezvous_t *self,
                               mgi_rail_close(flow->rails[i].rail));
     }
     cancel_packets(flow, self);
-    if (self->landings)
+    if (self->incoming_bulks)
         mgi_flow_cancel_incoming(flow, lands_in, self);
     if (self->state != MGI_RENDEZVOUS_IDLE)
         TAILQ_REMOVE(self->state == MGI_RENDEZVOUS_DRIVEN ? &peer->driven : &peer->expected, self,
                      entry);
     self->state = MGI_RENDEZVOUS_IDLE;
     self->packets = 0;
-    peer->exposed_count -= self->is_exposed;
-    self->is_exposed = false;
-    conceal(self);
+    peer->registered_count -= self->is_registered;
+    self->is_registered = false;
+    deregister(self);
     mgi_proxy_unlock(net->service.proxy);
     deregister_gpu_memory(net->config.engine, self);
 }
@@ -173,7 +173,7 @@ void mgi_rendezvous_release(mgi_message_net_t *net, mgi_rendezvous_t *self,
 /* ---- Sending ------------------------------------------------------------------------------- */
 
 /* If only rails that cannot put and get are left, a put is sent, and a get is given back. */
-static void check_rma_rails(peer_t *peer, mgi_rendezvous_t *self)
+static void check_rma_rails(net_peer_t *peer, mgi_rendezvous_t *self)
 {
     mgi_flow_t *flow = &peer->flow;
     bool has_other = false;
@@ -212,14 +212,13 @@ static uint64_t fragment_bytes(const mgi_flow_t *flow, uint32_t rail, const mgi_
     }
     if (windows > window && self->bytes > SHARED_BYTES) {
         const double share = (double)window / (double)windows;
-        bytes = mgi_least(window / 4, (uint64_t)((double)self->bytes * share / 2));
-        bytes = mgi_least(mgi_round_up(mgi_most(bytes, 1), LEAST_FRAGMENT_BYTES),
-                          MGI_MAX_SEGMENT_BYTES);
+        bytes = mgi_min(window / 4, (uint64_t)((double)self->bytes * share / 2));
+        bytes = mgi_min(mgi_round_up(mgi_max(bytes, 1), MIN_FRAGMENT_BYTES), MGI_MAX_SEGMENT_BYTES);
     }
-    return mgi_least(bytes, self->bytes - self->cut_bytes);
+    return mgi_min(bytes, self->bytes - self->cut_bytes);
 }
 
-static bool send_fragment(peer_t *peer, mgi_rendezvous_t *self)
+static bool send_fragment(net_peer_t *peer, mgi_rendezvous_t *self)
 {
     message_packet_t *packet = (message_packet_t *)mgi_packet_prepare(&peer->flow);
     if (!packet)
@@ -249,7 +248,7 @@ static bool send_fragment(peer_t *peer, mgi_rendezvous_t *self)
     return true;
 }
 
-bool mgi_fragments_progress(peer_t *peer)
+bool mgi_fragments_progress(net_peer_t *peer)
 {
     mgi_rendezvous_t *self;
     TAILQ_FOREACH (self, &peer->driven, entry) {
@@ -264,7 +263,7 @@ bool mgi_fragments_progress(peer_t *peer)
 void mgi_fragment_load(message_packet_t *packet, mgi_outgoing_t *outgoing)
 {
     const mgi_packet_t *base = &packet->base;
-    peer_t *peer = (peer_t *)base->flow;
+    net_peer_t *peer = (net_peer_t *)base->flow;
     mgi_rendezvous_t *self = packet->rendezvous;
     const uint64_t offset = packet->header.fragment.offset;
     char *from = self->buffer + offset;
@@ -293,7 +292,7 @@ void mgi_fragment_load(message_packet_t *packet, mgi_outgoing_t *outgoing)
 
 void mgi_fragment_release(const message_packet_t *packet)
 {
-    peer_t *peer = (peer_t *)packet->base.flow;
+    net_peer_t *peer = (net_peer_t *)packet->base.flow;
     mgi_rendezvous_t *self = packet->rendezvous;
     self->packets--;
     if (self->failure != MGI_OK || self->done_bytes + packet->base.bytes < self->bytes) {
@@ -314,7 +313,7 @@ void mgi_fragment_abandon_rma(mgi_packet_t *packet, uint32_t generation)
 /* ---- Receiving ----------------------------------------------------------------------------- */
 
 /* A fragment that nobody expects is of a message that has failed here, and is dropped. */
-mgi_status_t mgi_fragment_place(peer_t *peer, mgi_incoming_t *incoming)
+mgi_status_t mgi_fragment_place(net_peer_t *peer, mgi_incoming_t *incoming)
 {
     const fragment_t *fragment = &((const message_header_t *)incoming->meta)->fragment;
     struct iovec *segment = incoming->segments;
@@ -336,16 +335,16 @@ mgi_status_t mgi_fragment_place(peer_t *peer, mgi_incoming_t *incoming)
                                   ? mgi_rail_buffer(incoming->rail, false)
                                   : self->buffer + fragment->offset))
         return MGI_ERR_NO_MEMORY;
-    *landing_of(incoming) = self;
-    self->landings++;
+    *incoming_bulk_of(incoming) = self;
+    self->incoming_bulks++;
     return MGI_OK;
 }
 
-void mgi_fragment_commit(peer_t *peer, mgi_incoming_t *incoming)
+void mgi_fragment_commit(net_peer_t *peer, mgi_incoming_t *incoming)
 {
     const fragment_t *fragment = &((const message_header_t *)incoming->meta)->fragment;
     const struct iovec segment = incoming->segments[0];
-    mgi_rendezvous_t *self = *landing_of(incoming);
+    mgi_rendezvous_t *self = *incoming_bulk_of(incoming);
     if (!self)
         return;
     mgi_fragment_abort(incoming);
@@ -363,7 +362,7 @@ void mgi_fragment_commit(peer_t *peer, mgi_incoming_t *incoming)
 
 void mgi_fragment_abort(mgi_incoming_t *incoming)
 {
-    if (*landing_of(incoming))
-        (*landing_of(incoming))->landings--;
-    *landing_of(incoming) = NULL;
+    if (*incoming_bulk_of(incoming))
+        (*incoming_bulk_of(incoming))->incoming_bulks--;
+    *incoming_bulk_of(incoming) = NULL;
 }

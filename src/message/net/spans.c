@@ -1,14 +1,14 @@
 /* Keeping a distant ring a copy of this one. Bytes stay in their ring until they are consumed. */
 #include "message/net/peer.h"
 
-static const mgi_rank_t *rank_of(const peer_t *peer, bool is_own)
+static const mgi_rank_t *rank_of(const net_peer_t *peer, bool is_own)
 {
-    const mgi_directory_t *directory = peer->net->config.engine->directory;
-    return &directory->ranks[is_own ? directory->rank : peer->flow.rank];
+    const mgi_peer_table_t *peer_table = peer->net->config.engine->peer_table;
+    return &peer_table->ranks[is_own ? peer_table->rank : peer->flow.rank];
 }
 
 /* Gives NULL if the endpoints are not this pair's. */
-static replica_t *replica_of(const peer_t *peer, int own_endpoint, int far_endpoint)
+static replica_t *replica_of(const net_peer_t *peer, int own_endpoint, int far_endpoint)
 {
     const mgi_rank_t *own = rank_of(peer, true), *far = rank_of(peer, false);
     const int a = own_endpoint - own->first_endpoint, b = far_endpoint - far->first_endpoint;
@@ -20,16 +20,16 @@ static replica_t *replica_of(const peer_t *peer, int own_endpoint, int far_endpo
 /* ---- Sending ------------------------------------------------------------------------------- */
 
 /* Gives whether the replica had anything to tell. */
-static bool add_span(const peer_t *peer, uint32_t index, message_packet_t *packet)
+static bool add_span(const net_peer_t *peer, uint32_t index, message_packet_t *packet)
 {
     const uint64_t ring_bytes = peer->net->config.ring_bytes;
     const mgi_rank_t *far = rank_of(peer, false);
     replica_t *replica = &peer->replicas[index];
     const uint64_t consumed = replica->in->consumed;
-    const uint64_t bytes = mgi_least(
-        mgi_least(replica->out->filled - replica->sent, ring_bytes - replica->sent % ring_bytes),
+    const uint64_t bytes = mgi_min(
+        mgi_min(replica->out->filled - replica->sent, ring_bytes - replica->sent % ring_bytes),
         MGI_MAX_SEGMENT_BYTES - packet->base.payload_bytes);
-    if (bytes == 0 && consumed - replica->reported < mgi_longest_letter(ring_bytes))
+    if (bytes == 0 && consumed - replica->reported < mgi_longest_entry(ring_bytes))
         return false;
     packet->header.spans[packet->header.span_count++] =
         (span_t){(uint16_t)(rank_of(peer, true)->first_endpoint + (int)index / far->endpoint_count),
@@ -41,7 +41,7 @@ static bool add_span(const peer_t *peer, uint32_t index, message_packet_t *packe
     return true;
 }
 
-bool mgi_spans_progress(peer_t *peer)
+bool mgi_spans_progress(net_peer_t *peer)
 {
     message_packet_t *packet =
         peer->has_post ? (message_packet_t *)mgi_packet_prepare(&peer->flow) : NULL;
@@ -76,7 +76,7 @@ bool mgi_spans_progress(peer_t *peer)
  */
 void mgi_spans_load(message_packet_t *packet, mgi_outgoing_t *outgoing)
 {
-    const peer_t *peer = (const peer_t *)packet->base.flow;
+    const net_peer_t *peer = (const net_peer_t *)packet->base.flow;
     const span_t *end = packet->header.spans + packet->header.span_count;
     char *copy = packet->base.attempt > 1
                      ? mgi_rail_buffer(peer->flow.rails[packet->base.rail].rail, true)
@@ -84,7 +84,7 @@ void mgi_spans_load(message_packet_t *packet, mgi_outgoing_t *outgoing)
     outgoing->meta_bytes = (uint32_t)((const char *)end - (char *)&packet->header);
     memcpy(outgoing->meta, &packet->header, outgoing->meta_bytes);
     for (const span_t *span = packet->header.spans; span < end; span++) {
-        mgi_letter_ring_t *ring = replica_of(peer, span->source, span->destination)->out;
+        mgi_message_ring_t *ring = replica_of(peer, span->source, span->destination)->out;
         char *from = mgi_ring_at(ring, peer->net->config.ring_bytes, span->position);
         if (copy && span->position >= ring->consumed)
             memcpy(copy, from, span->bytes);
@@ -99,7 +99,7 @@ void mgi_spans_load(message_packet_t *packet, mgi_outgoing_t *outgoing)
 
 /* ---- Receiving ----------------------------------------------------------------------------- */
 
-mgi_status_t mgi_spans_place(peer_t *peer, mgi_incoming_t *incoming)
+mgi_status_t mgi_spans_place(net_peer_t *peer, mgi_incoming_t *incoming)
 {
     const message_header_t *header = (const message_header_t *)incoming->meta;
     const uint64_t ring_bytes = peer->net->config.ring_bytes;
@@ -128,7 +128,7 @@ mgi_status_t mgi_spans_place(peer_t *peer, mgi_incoming_t *incoming)
     return incoming->placed == incoming->segment_count ? MGI_OK : MGI_ERR_CORRUPT;
 }
 
-void mgi_spans_commit(const peer_t *peer, const mgi_incoming_t *incoming)
+void mgi_spans_commit(const net_peer_t *peer, const mgi_incoming_t *incoming)
 {
     const message_header_t *header = (const message_header_t *)incoming->meta;
     const mgi_message_net_config_t *config = &peer->net->config;

@@ -4,7 +4,7 @@
 #include "ops/compute/take.h"
 
 /* At half load no search comes near this, so one that does has found the table full. */
-#define MOST_PROBES 64U
+#define MAX_PROBES 64U
 
 /* A small table gets more room, since its estimate is from a sample. */
 #define ROOMY_SLOTS 65536U
@@ -16,11 +16,11 @@
 /* A cache that cannot hold every key gives up sooner. It needs keys that are common enough. */
 #define CACHE_PROBES 8U
 #define FULL_CACHE_PROBES 2U
-#define LEAST_REPEATED 0.005
+#define MIN_REPEATED 0.005
 
 /* Copies of a cache are added until its threads have about so many slots to spread over. */
 #define SPREAD_SLOTS 256U
-#define MOST_COPIES 64U
+#define MAX_COPIES 64U
 
 /* Dividing costs more for wider rows. Those of this size need a table twice as large to gain. */
 #define WIDE_ROW_BYTES 40
@@ -56,7 +56,7 @@ static mgi_accumulator_t describe(const mgi_grouping_t *grouping, const mgi_colu
     } else if (item->operation == MGI_OPERATION_SUM) {
         /* A word more than the input has; narrow values cannot fill one within a table. */
         it.words = (uint8_t)(width / 8 + !grouping->merges);
-        it.state_width = (uint8_t)(8 * mgi_most(it.words, 2));
+        it.state_width = (uint8_t)(8 * mgi_max(it.words, 2));
     } else if (item->operation == MGI_OPERATION_BEST_ROW) {
         it.state_width = 4;
     } else if (item->operation == MGI_OPERATION_MOMENTS) {
@@ -103,7 +103,7 @@ static void lay_out_keys(const mgi_grouping_t *grouping, const mgi_column_t *tab
                          uint64_t distinct, mgi_keys_t *keys)
 {
     mgi_keys_of(table, NULL, grouping->key_count, keys);
-    mgi_keys_lay_out(keys, MGI_NULLS_GROUPED, distinct > table->rows / 2 ? 2 : MGI_MOST_KEY_WORDS);
+    mgi_keys_lay_out(keys, MGI_NULLS_GROUPED, distinct > table->rows / 2 ? 2 : MGI_MAX_KEY_WORDS);
 }
 
 uint64_t mgi_group_bytes(const mgi_grouping_t *grouping, const mgi_column_t *table,
@@ -126,7 +126,7 @@ double mgi_state_growth(const mgi_grouping_t *grouping, const mgi_column_t *tabl
         bytes += mgi_column_bytes(&table->children[i]);
     for (uint32_t i = 0; i < grouping->count; i++)
         bytes += table->rows * describe(grouping, table, i).state_width;
-    return (double)bytes / (double)mgi_most(mgi_column_bytes(table), table->rows + 1);
+    return (double)bytes / (double)mgi_max(mgi_column_bytes(table), table->rows + 1);
 }
 
 static uint64_t with_margin(uint64_t groups, bool is_sketched)
@@ -152,31 +152,31 @@ static mgi_geometry_t plan_cache(job_t *job, uint64_t distinct, uint64_t rows)
     if (!gpu)
         return (mgi_geometry_t){0};
     /* Each slot costs a block about as much as a few rows. */
-    const uint64_t most = mgi_least((gpu->block_shared_bytes - STATIC_SHARED_BYTES) / slot_bytes,
-                                    rows / gpu->sm_count / 8 + MGI_FEWEST_SLOTS + 1);
+    const uint64_t most = mgi_min((gpu->block_shared_bytes - STATIC_SHARED_BYTES) / slot_bytes,
+                                  rows / gpu->sm_count / 8 + MGI_FEWEST_SLOTS + 1);
     if (most <= MGI_FEWEST_SLOTS ||
-        (distinct * 10 > 7 * most && job->estimate.repeated < LEAST_REPEATED))
+        (distinct * 10 > 7 * most && job->estimate.repeated < MIN_REPEATED))
         return (mgi_geometry_t){0};
     uint32_t copies = 1;
     while (copies < lanes_that_meet(job) && 2 * copies * (MGI_FEWEST_SLOTS + 1) <= most)
         copies *= 2;
     /* An odd capacity puts each copy of a slot in a bank of its own. */
     const uint32_t capacity =
-        (uint32_t)mgi_least(mgi_most(8 * distinct, MGI_FEWEST_SLOTS), most / copies - 1) | 1;
-    while (copies < MOST_COPIES && copies * distinct < SPREAD_SLOTS &&
+        (uint32_t)mgi_min(mgi_max(8 * distinct, MGI_FEWEST_SLOTS), most / copies - 1) | 1;
+    while (copies < MAX_COPIES && copies * distinct < SPREAD_SLOTS &&
            2 * copies * capacity <= most && 2 * copies * capacity * slot_bytes <= SMALL_CACHE_BYTES)
         copies *= 2;
     job->args.cache =
         (mgi_hash_table_t){NULL, capacity, stride,
-                           .most_probes = capacity > distinct ? CACHE_PROBES : FULL_CACHE_PROBES};
+                           .max_probes = capacity > distinct ? CACHE_PROBES : FULL_CACHE_PROBES};
     job->args.cache_copies = copies;
     const uint32_t bytes = copies * capacity * slot_bytes;
-    return (mgi_geometry_t){0, bytes > SMALL_CACHE_BYTES ? MGI_MOST_BLOCK_THREADS : 0, bytes, true};
+    return (mgi_geometry_t){0, bytes > SMALL_CACHE_BYTES ? MGI_MAX_BLOCK_THREADS : 0, bytes, true};
 }
 
 static mgi_status_t allocate_states(job_t *job, mgi_extract_args_t *extract, mgi_column_t *out)
 {
-    const uint64_t groups = extract->most_groups;
+    const uint64_t groups = extract->max_groups;
     mgi_op_worker_t *worker = job->worker;
     for (uint32_t i = 0; i < job->grouping->count; i++) {
         mgi_accumulator_t *it = &job->accumulators[i];
@@ -201,14 +201,14 @@ static mgi_status_t allocate_table(job_t *job, uint64_t part_groups, uint64_t lo
 {
     const uint64_t expected = with_margin(part_groups, job->estimate.is_sketched);
     const uint64_t roomy =
-        job->worker->context->has_budget ? 0 : mgi_least(8 * expected, ROOMY_SLOTS);
+        job->worker->context->has_budget ? 0 : mgi_min(8 * expected, ROOMY_SLOTS);
     const uint64_t capacity =
-        mgi_least(mgi_most(2 * expected, roomy), 2 * longest_part) + MGI_FEWEST_SLOTS;
+        mgi_min(mgi_max(2 * expected, roomy), 2 * longest_part) + MGI_FEWEST_SLOTS;
     const uint32_t stride = (uint32_t)mgi_round_up(job->slot_words, 2);
     MGI_TRY(mgi_rows_check(capacity));
     job->args.table =
         (mgi_hash_table_t){NULL, (uint32_t)capacity, stride,
-                           .most_probes = capacity > 2 * longest_part ? UINT32_MAX : MOST_PROBES};
+                           .max_probes = capacity > 2 * longest_part ? UINT32_MAX : MAX_PROBES};
     const uint64_t bytes = capacity * stride * sizeof(uint64_t);
     MGI_TRY(mgi_scratch_filled(job->worker, bytes + sizeof(mgi_group_counters_t), 0,
                                &job->args.table.slots));
@@ -222,7 +222,7 @@ static mgi_status_t group_part(job_t *job, mgi_geometry_t geometry)
     uint32_t done = 0;
     do {
         args->accumulator_count =
-            (uint32_t)mgi_least(job->grouping->count - done, MGI_LAUNCH_ACCUMULATORS);
+            (uint32_t)mgi_min(job->grouping->count - done, MGI_LAUNCH_ACCUMULATORS);
         memcpy(args->accumulators, job->accumulators + done,
                args->accumulator_count * sizeof(*args->accumulators));
         done += args->accumulator_count;
@@ -257,16 +257,16 @@ static mgi_status_t fill_states(job_t *job, mgi_column_t *out, mgi_selection_t *
     mgi_op_worker_t *worker = job->worker;
     mgi_group_args_t *args = &job->args;
     const uint64_t *bounds = job->rows.bounds, rows = job->rows.table.rows,
-                   parts = mgi_most(job->rows.parts, 1);
+                   parts = mgi_max(job->rows.parts, 1);
     uint64_t longest = 0;
     for (uint32_t part = 0; part < parts; part++)
-        longest = mgi_most(longest, bounds[part + 1] - bounds[part]);
+        longest = mgi_max(longest, bounds[part + 1] - bounds[part]);
     const uint64_t likely = with_margin(job->estimate.distinct, job->estimate.is_sketched);
     mgi_extract_args_t extract = {.key_words = mgi_form_words(args->keys.form),
                                   .accumulator_count = job->grouping->count,
-                                  .most_groups = mgi_least(likely, rows)};
+                                  .max_groups = mgi_min(likely, rows)};
     MGI_TRY(allocate_states(job, &extract, out));
-    MGI_TRY(mgi_scratch(worker, extract.most_groups * sizeof(uint32_t), &extract.owners));
+    MGI_TRY(mgi_scratch(worker, extract.max_groups * sizeof(uint32_t), &extract.owners));
     const uint64_t mark = mgi_mark(worker);
     MGI_TRY(allocate_table(job, job->estimate.distinct / parts, longest));
     extract.count = args->table.capacity;
@@ -289,7 +289,7 @@ static mgi_status_t fill_states(job_t *job, mgi_column_t *out, mgi_selection_t *
         MGI_TRY(mgi_read(worker, &counters, args->counters, sizeof(counters)));
     mgi_sweep(worker, mark);
     *owners = mgi_rows_listed(extract.owners, counters.groups, false);
-    return counters.is_full ? MGI_AGAIN : counters.groups > extract.most_groups ? MGI_END : MGI_OK;
+    return counters.is_full ? MGI_AGAIN : counters.groups > extract.max_groups ? MGI_END : MGI_OK;
 }
 
 /* The keys, and the best values, are taken from the rows that stand for them. */
@@ -354,7 +354,7 @@ static mgi_status_t raise_estimate(job_t *job, uint64_t groups, bool was_full)
     mgi_estimate_t *estimate = &job->estimate;
     job->worker->retries++;
     if (job->chunks) { /* Their next attempt is as one table. */
-        estimate->distinct = mgi_most(groups, 2 * estimate->distinct);
+        estimate->distinct = mgi_max(groups, 2 * estimate->distinct);
         return MGI_OK;
     }
     if (was_full && !estimate->is_sketched) {
@@ -362,9 +362,9 @@ static mgi_status_t raise_estimate(job_t *job, uint64_t groups, bool was_full)
         MGI_TRY(mgi_host_new(job->worker, ranks, MGI_SKETCH_PLACES));
         MGI_TRY(mgi_sketch(job->worker, &job->args.keys, job->args.filter, job->rows.table.rows,
                            ranks));
-        groups = mgi_most(groups, mgi_sketch_distinct(ranks));
+        groups = mgi_max(groups, mgi_sketch_distinct(ranks));
     }
-    estimate->distinct = mgi_most(groups, was_full ? 2 * estimate->distinct + 1 : 0);
+    estimate->distinct = mgi_max(groups, was_full ? 2 * estimate->distinct + 1 : 0);
     estimate->is_sketched = true;
     return MGI_OK;
 }
@@ -397,7 +397,7 @@ mgi_status_t mgi_aggregate(mgi_op_worker_t *worker, const mgi_grouping_t *groupi
     job_t job = {worker, grouping, rows, estimate, .args = {.filter = filter}};
     if (!rows.bounds)
         job.rows = (mgi_parted_t){rows.table, 1, whole};
-    job.estimate.distinct = mgi_least(estimate.distinct, rows.table.rows);
+    job.estimate.distinct = mgi_min(estimate.distinct, rows.table.rows);
     MGI_TRY(mgi_host_new(worker, job.accumulators, grouping->count));
     mgi_status_t status;
     do
@@ -425,7 +425,7 @@ mgi_status_t mgi_aggregate_chunks(mgi_op_worker_t *worker, const mgi_grouping_t 
 {
     const uint64_t mark = mgi_mark(worker), whole[] = {0, chunks->rows};
     job_t job = {worker, grouping, {.parts = 1, .bounds = whole}, estimate, .chunks = chunks};
-    job.estimate.distinct = mgi_least(estimate.distinct, chunks->rows);
+    job.estimate.distinct = mgi_min(estimate.distinct, chunks->rows);
     MGI_TRY(mgi_host_new(worker, job.accumulators, grouping->count));
     MGI_TRY(mgi_chunks_describe(worker, chunks, &job.rows.table));
     mgi_status_t status = can_take_chunks(&job) ? attempt(&job, out) : MGI_AGAIN;

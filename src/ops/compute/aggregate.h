@@ -6,7 +6,7 @@
 #ifndef MGI_OPS_COMPUTE_AGGREGATE_H
 #define MGI_OPS_COMPUTE_AGGREGATE_H
 
-#include "ops/compute/survey.h"
+#include "ops/compute/key_stats.h"
 #include "ops/exchange/exchange.h"
 
 typedef struct mgi_accumulation {

@@ -33,7 +33,7 @@ static bool plan_integers(const mgi_type_t *const *types, mgi_cast_t *casts)
         casts[i].args.out_width = width;
         casts[i].is_needed = width != types[i]->width;
     }
-    return width <= 8 * MGI_MOST_CAST_WORDS;
+    return width <= 8 * MGI_MAX_CAST_WORDS;
 }
 
 static void plan_reals(const mgi_type_t *const *types, mgi_cast_t *casts)

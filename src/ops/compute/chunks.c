@@ -27,7 +27,7 @@ mgi_status_t mgi_chunks_describe(mgi_op_worker_t *worker, const mgi_chunks_t *ch
         for (uint32_t chunk = 0; chunk < chunks->count; chunk++) {
             const mgi_column_t *own = &chunks->items[chunk].table.children[i];
             column->total += own->total;
-            column->longest = mgi_most(column->longest, own->longest);
+            column->longest = mgi_max(column->longest, own->longest);
             /* Columns that share a bitmap in one chunk may not in another. */
             if (own->values.validity.data)
                 column->values.validity = (mgi_bits_t){.data = (const uint8_t *)column};

@@ -5,7 +5,7 @@
 #include "ops/exchange/exchange.h"
 
 /* The work on a chunk with fewer rows is less than its set-up. */
-#define MGI_LEAST_CHUNK_ROWS 1024U
+#define MGI_MIN_CHUNK_ROWS 1024U
 
 /* Several are on a CPU, and have no dictionaries. Their ids are filters. */
 typedef struct mgi_chunks {

@@ -5,7 +5,7 @@
 #define CPU_CACHE_BYTES (UINT64_C(64) << 20)
 
 /* Any string longer than this is hashed. */
-#define LONGEST_NORMAL (MGI_MOST_KEY_WORDS * 8)
+#define LONGEST_NORMAL (MGI_MAX_KEY_WORDS * 8)
 
 mgi_key_view_t mgi_key_of(const mgi_column_t *column)
 {
@@ -20,7 +20,7 @@ mgi_key_view_t mgi_key_of(const mgi_column_t *column)
         key.value_bits = (uint16_t)(leaf->values.width ? leaf->values.width * 8 : 1);
         return key;
     }
-    const uint64_t longest = mgi_least(leaf->longest, LONGEST_NORMAL);
+    const uint64_t longest = mgi_min(leaf->longest, LONGEST_NORMAL);
     key.value_bits = (uint16_t)(longest * 8);
     while (longest >> key.length_bits)
         key.length_bits++;
@@ -42,7 +42,7 @@ void mgi_keys_of_bits(const mgi_column_t *column, mgi_keys_t *keys)
         keys->items->values.class_of = MGI_CLASS_UNSIGNED;
 }
 
-void mgi_keys_lay_out(mgi_keys_t *keys, mgi_null_keys_t nulls, uint32_t most_words)
+void mgi_keys_lay_out(mgi_keys_t *keys, mgi_null_keys_t nulls, uint32_t max_words)
 {
     uint32_t bits = 0;
     for (mgi_key_view_t *key = keys->items; key < keys->items + keys->count; key++) {
@@ -52,7 +52,7 @@ void mgi_keys_lay_out(mgi_keys_t *keys, mgi_null_keys_t nulls, uint32_t most_wor
         bits += (uint32_t)key->has_null_bit + key->length_bits + key->value_bits;
     }
     keys->skips_nulls = nulls == MGI_NULLS_SKIPPED;
-    keys->form = bits > most_words * 64 ? MGI_HASHED : bits <= 64 ? 1 : bits <= 128 ? 2 : 4;
+    keys->form = bits > max_words * 64 ? MGI_HASHED : bits <= 64 ? 1 : bits <= 128 ? 2 : 4;
 }
 
 void mgi_keys_lay_out_like(mgi_keys_t *keys, const mgi_keys_t *like)
@@ -71,7 +71,7 @@ void mgi_keys_lay_out_like(mgi_keys_t *keys, const mgi_keys_t *like)
 mgi_status_t mgi_route(mgi_op_worker_t *worker, mgi_route_args_t *args, uint32_t parts,
                        mgi_ids_t *out)
 {
-    args->id_width = parts <= UINT8_MAX ? 1 : parts <= MGI_MOST_PARTS ? 2 : 4;
+    args->id_width = parts <= UINT8_MAX ? 1 : parts <= MGI_MAX_ROUTED_PARTS ? 2 : 4;
     MGI_TRY(mgi_scratch(worker, args->count * args->id_width, &args->ids));
     *out = (mgi_ids_t){args->ids, .source = args->id_width == 1 ? MGI_IDS_BYTES : MGI_IDS_SHORTS,
                        .parts = parts};
@@ -95,8 +95,8 @@ uint32_t mgi_radix_for(const mgi_op_worker_t *worker, uint64_t table_bytes, uint
 {
     const mgi_gpu_info_t *gpu = mgi_worker_gpu(worker);
     const uint64_t part_bytes = gpu ? gpu->l2_bytes / 5 * 2 + 1 : CPU_PART_BYTES;
-    const uint32_t most = gpu ? MGI_MOST_FAST_PARTS : UINT8_MAX;
-    return (uint32_t)mgi_least(table_bytes / part_bytes + 1, mgi_most(most / owners, 1));
+    const uint32_t most = gpu ? MGI_MAX_FAST_PARTS : UINT8_MAX;
+    return (uint32_t)mgi_min(table_bytes / part_bytes + 1, mgi_max(most / owners, 1));
 }
 
 bool mgi_outgrows_cache(const mgi_op_worker_t *worker, uint64_t table_bytes)

@@ -20,14 +20,14 @@ typedef enum mgi_null_keys {
     MGI_NULLS_MATCHED /* Also those of other tables, so every key needs its NULL bit. */
 } mgi_null_keys_t;
 
-/* Chooses the normal form: the keys themselves if they fit in `most_words`, and else their hash. */
-void mgi_keys_lay_out(mgi_keys_t *keys, mgi_null_keys_t nulls, uint32_t most_words);
+/* Chooses the normal form: the keys themselves if they fit in `max_words`, and else their hash. */
+void mgi_keys_lay_out(mgi_keys_t *keys, mgi_null_keys_t nulls, uint32_t max_words);
 
 /* Gives keys of the same classes and widths that form too. */
 void mgi_keys_lay_out_like(mgi_keys_t *keys, const mgi_keys_t *like);
 
-/* Runs the route for `parts` ids, filling in `ids` and `id_width`. Above MGI_MOST_PARTS they have
- * 32 bits. */
+/* Runs the route for `parts` ids, filling in `ids` and `id_width`. Above MGI_MAX_ROUTED_PARTS they
+ * have 32 bits. */
 mgi_status_t mgi_route(mgi_op_worker_t *worker, mgi_route_args_t *args, uint32_t parts,
                        mgi_ids_t *out);
 

@@ -11,9 +11,8 @@ static uint32_t stride_for(const mgi_keys_t *keys)
 static uint64_t capacity_for(const mgi_op_worker_t *worker, uint64_t rows, uint32_t parts)
 {
     const bool is_roomy = !worker->context->has_budget;
-    const uint64_t roomy = is_roomy ? mgi_least(8 * rows, ROOMY_SLOTS / parts) : 0;
-    return mgi_least(mgi_most(2 * rows, roomy) + MGI_FEWEST_SLOTS,
-                     MGI_MOST_ROWS + MGI_FEWEST_SLOTS);
+    const uint64_t roomy = is_roomy ? mgi_min(8 * rows, ROOMY_SLOTS / parts) : 0;
+    return mgi_min(mgi_max(2 * rows, roomy) + MGI_FEWEST_SLOTS, MGI_MAX_ROWS + MGI_FEWEST_SLOTS);
 }
 
 uint64_t mgi_lookup_bytes(const mgi_keys_t *keys, uint64_t rows)
@@ -31,8 +30,8 @@ static mgi_status_t allocate_tables(mgi_op_worker_t *worker, const uint64_t *bou
     for (uint32_t i = 0; i < lookup->parts; i++) {
         const uint64_t capacity = capacity_for(worker, bounds[i + 1] - bounds[i], sharers);
         lookup->tables[i] =
-            (mgi_hash_table_t){NULL, (uint32_t)capacity, stride, .most_probes = UINT32_MAX};
-        words = take_turns ? mgi_most(words, capacity * stride) : words + capacity * stride;
+            (mgi_hash_table_t){NULL, (uint32_t)capacity, stride, .max_probes = UINT32_MAX};
+        words = take_turns ? mgi_max(words, capacity * stride) : words + capacity * stride;
     }
     MGI_TRY(mgi_scratch(worker, words * sizeof(*slots), &slots));
     for (uint32_t i = 0; i < lookup->parts; i++) {

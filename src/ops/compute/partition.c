@@ -2,10 +2,10 @@
 
 /* A tile with more bytes than this is shared by several blocks. */
 #define SPLIT_BYTES (UINT64_C(1) << 18)
-#define MOST_SPLITS 1024
+#define MAX_SPLITS 1024
 
 /* One block makes so many short scans in the time that a launch takes. */
-#define MOST_SCANS_IN_COUNT 4
+#define MAX_SCANS_IN_COUNT 4
 
 /* With fewer threads than this, a GPU has some to spare. */
 #define THREADS_OF_A_GPU (UINT64_C(1) << 17)
@@ -17,7 +17,7 @@ static uint64_t tiles_of(uint64_t rows)
 
 static uint32_t splits_for(uint64_t rows, uint64_t bytes)
 {
-    return (uint32_t)mgi_least(bytes / (tiles_of(rows) + !rows) / SPLIT_BYTES + 1, MOST_SPLITS);
+    return (uint32_t)mgi_min(bytes / (tiles_of(rows) + !rows) / SPLIT_BYTES + 1, MAX_SPLITS);
 }
 
 static mgi_status_t find_ticket(mgi_op_worker_t *worker, uint32_t **ticket)
@@ -46,7 +46,7 @@ mgi_status_t mgi_count(mgi_op_worker_t *worker, mgi_count_args_t *args)
     MGI_TRY(mgi_scratch(worker, chunks * (MGI_CHUNK_TILES + 1) * parts * sizeof(uint64_t),
                         &starts->tiles));
     starts->chunks = starts->tiles + chunks * MGI_CHUNK_TILES * parts;
-    args->scans = parts <= MOST_SCANS_IN_COUNT && chunks <= MGI_TILE_THREADS;
+    args->scans = parts <= MAX_SCANS_IN_COUNT && chunks <= MGI_TILE_THREADS;
     if (args->scans && chunks > 1)
         MGI_TRY(find_ticket(worker, &args->ticket));
     MGI_TRY(mgi_launch_kernel(
@@ -61,7 +61,7 @@ mgi_status_t mgi_scatter(mgi_op_worker_t *worker, mgi_scatter_args_t *args)
 {
     uint64_t widest = 0;
     for (uint32_t i = 0; i < args->column_count; i++)
-        widest = mgi_most(widest, args->columns[i].width);
+        widest = mgi_max(widest, args->columns[i].width);
     args->splits = splits_for(args->count, args->count * widest);
     return mgi_launch_kernel(worker, MGI_KERNEL_scatter, args,
                              (mgi_geometry_t){tiles_of(args->count) * args->splits,
@@ -72,7 +72,7 @@ mgi_status_t mgi_scatter(mgi_op_worker_t *worker, mgi_scatter_args_t *args)
 mgi_status_t mgi_scatter_runs(mgi_op_worker_t *worker, mgi_scatter_runs_args_t *args,
                               uint64_t total)
 {
-    const bool is_long = worker->device != MGI_CPU && total > MGI_MOST_ROWS;
+    const bool is_long = worker->device != MGI_CPU && total > MGI_MAX_ROWS;
     args->splits = splits_for(args->count, args->has_bytes ? total : 0);
     return mgi_launch_kernel(
         worker, is_long ? MGI_KERNEL_scatter_long_runs : MGI_KERNEL_scatter_runs, args,
@@ -143,7 +143,7 @@ mgi_status_t mgi_sum_lengths(mgi_op_worker_t *worker, const uint32_t *lengths,
 
 mgi_status_t mgi_find_parents(mgi_op_worker_t *worker, mgi_parents_args_t args)
 {
-    const bool shares_searches = args.elements >= mgi_most(args.lists / 2, 8 * THREADS_OF_A_GPU);
+    const bool shares_searches = args.elements >= mgi_max(args.lists / 2, 8 * THREADS_OF_A_GPU);
     args.each = worker->device == MGI_CPU ? 1024 : shares_searches ? 8 : 1;
     args.count = (args.elements + args.each - 1) / args.each;
     return mgi_launch_kernel(worker, MGI_KERNEL_parents, &args,

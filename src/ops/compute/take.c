@@ -1,6 +1,6 @@
 #include "ops/compute/take.h"
 
-#define MOST_WAITING_RUNS 16
+#define MAX_WAITING_RUNS 16
 
 /* Buffers wait here, so that many share a launch, and many runs one wait for their totals. */
 typedef struct taker {
@@ -12,7 +12,7 @@ typedef struct taker {
         const mgi_column_t *from;
         mgi_column_t *to;
         mgi_starts_t starts;
-    } runs[MOST_WAITING_RUNS];
+    } runs[MAX_WAITING_RUNS];
 } taker_t;
 
 static mgi_status_t flush_fixed(taker_t *taker)
@@ -92,7 +92,7 @@ static mgi_status_t flush_runs(taker_t *taker)
 {
     mgi_op_worker_t *worker = taker->worker;
     const mgi_selection_t selection = taker->selection;
-    uint64_t totals[MOST_WAITING_RUNS] = {0}, *on_device = NULL;
+    uint64_t totals[MAX_WAITING_RUNS] = {0}, *on_device = NULL;
     if (taker->run_count && selection.count) {
         MGI_TRY(mgi_report(worker, sizeof(totals), &on_device));
         for (uint32_t i = 0; i < taker->run_count; i++) {
@@ -143,7 +143,7 @@ static mgi_status_t take_node(taker_t *taker, const mgi_column_t *from, mgi_colu
                           to->values.validity.data));
     }
     if (mgi_column_has_runs(from)) {
-        if (taker->run_count == MOST_WAITING_RUNS)
+        if (taker->run_count == MAX_WAITING_RUNS)
             MGI_TRY(flush_runs(taker));
         taker->runs[taker->run_count].from = from;
         taker->runs[taker->run_count++].to = to;

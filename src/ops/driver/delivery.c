@@ -62,7 +62,7 @@ static mgi_status_t put_aside(mgi_op_worker_t *worker, void *argument)
             return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for the bounds of partitions");
         for (uint32_t i = 0; i <= pending->partition_count; i++)
             own->bounds[i] =
-                mgi_most(mgi_least(pending->bounds[i], pending->table.rows), first) - first;
+                mgi_max(mgi_min(pending->bounds[i], pending->table.rows), first) - first;
     }
     if (first == pending->table.rows)
         return MGI_OK;
@@ -127,7 +127,7 @@ static mgi_status_t serve_first(mgi_result_t *result)
     MGI_EACH_WORKER (worker, &result->context) {
         const mgi_pending_t *served = &driver->served[worker->index];
         for (uint32_t i = 0; served->bounds && i <= served->partition_count; i++)
-            served->bounds[i] -= mgi_least(served->bounds[i], served->table.rows);
+            served->bounds[i] -= mgi_min(served->bounds[i], served->table.rows);
         has_more |= driver->first_waiting->items[worker->index].rows.first != NULL;
         mgi_sweep(worker, served->mark);
     }

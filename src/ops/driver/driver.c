@@ -157,9 +157,9 @@ static mgi_status_t leave_order(mgi_context_t *context)
 {
     const uint64_t id = OWN_ID | context->collective.number;
     mgi_collective_end(&context->collective);
-    return mgi_collective_begin_named(
-        &context->collective, context->channel->blueprint.roster->peers, &context->channel->calls,
-        context->call, id, &context->events.wakes);
+    return mgi_collective_begin_named(&context->collective, context->channel->config.comm->peers,
+                                      &context->channel->calls, context->call, id,
+                                      &context->events.wakes);
 }
 
 mgi_status_t mgi_driver_start(mgi_result_t *result)

@@ -34,7 +34,7 @@ static void flatten(const mgi_column_t *column, uint32_t repeat, uint32_t *next,
                 copies);
 }
 
-static mgi_status_t shape_like(mgi_share_t *share, const mgi_column_t *like, uint32_t *next,
+static mgi_status_t shape_like(mgi_level_state_t *share, const mgi_column_t *like, uint32_t *next,
                                mgi_column_t *out)
 {
     share->nodes[(*next)++] = out;
@@ -44,31 +44,31 @@ static mgi_status_t shape_like(mgi_share_t *share, const mgi_column_t *like, uin
     return MGI_OK;
 }
 
-static mgi_status_t open_share(const mgi_level_t *level, mgi_share_t *share)
+static mgi_status_t open_share(const mgi_level_t *level, mgi_level_state_t *share)
 {
     mgi_op_worker_t *worker = share->worker;
-    mgi_party_t *party = share->party;
+    mgi_exchange_io_t *io = share->io;
     const size_t cells = (size_t)level->series_count * level->parts;
-    MGI_TRY(mgi_host_new(worker, share->senders, party->source_count));
-    for (uint32_t i = 0; i < party->source_count; i++) {
+    MGI_TRY(mgi_host_new(worker, share->senders, io->source_count));
+    for (uint32_t i = 0; i < io->source_count; i++) {
         mgi_sender_t *sender = &share->senders[i];
-        sender->ids = party->sources[i].ids;
-        sender->rows = party->sources[i].table.rows;
+        sender->ids = io->sources[i].ids;
+        sender->rows = io->sources[i].table.rows;
         MGI_TRY(mgi_host_new(worker, sender->nodes, level->node_count));
         MGI_TRY(mgi_host_new(worker, sender->starts, level->series_count));
         MGI_TRY(mgi_host_new(worker, sender->counts, 2 * cells));
         sender->places = sender->counts + cells;
-        flatten(&party->sources[i].table, 1, &(uint32_t){0}, NULL, sender->nodes);
+        flatten(&io->sources[i].table, 1, &(uint32_t){0}, NULL, sender->nodes);
     }
     MGI_TRY(mgi_host_new(worker, share->nodes, level->node_count));
-    return shape_like(share, &party->sources->table, &(uint32_t){0}, &party->received.table);
+    return shape_like(share, &io->sources->table, &(uint32_t){0}, &io->received.table);
 }
 
-static mgi_status_t open_level(mgi_level_t *level, mgi_op_worker_t *workers, mgi_party_t *parties)
+static mgi_status_t open_level(mgi_level_t *level, mgi_op_worker_t *workers, mgi_exchange_io_t *ios)
 {
-    level->parts = parties->sources->ids.parts;
+    level->parts = ios->sources->ids.parts;
     level->endpoints = level->is_local || level->is_broadcast ? 1 : (uint32_t)level->context->size;
-    const mgi_column_t *like = &parties->sources->table;
+    const mgi_column_t *like = &ios->sources->table;
     mgi_column_t *copies = NULL;
     flatten(like, 1, &level->node_count, NULL, NULL);
     MGI_TRY(mgi_host_new(workers, level->nodes, level->node_count));
@@ -80,7 +80,7 @@ static mgi_status_t open_level(mgi_level_t *level, mgi_op_worker_t *workers, mgi
 
     MGI_TRY(mgi_host_new(workers, level->shares, level->share_count));
     for (uint32_t i = 0; i < level->share_count; i++) {
-        level->shares[i] = (mgi_share_t){&workers[i], .party = &parties[i]};
+        level->shares[i] = (mgi_level_state_t){&workers[i], .io = &ios[i]};
         MGI_TRY(open_share(level, &level->shares[i]));
     }
     return MGI_OK;
@@ -115,14 +115,14 @@ static mgi_status_t move_staged(const mgi_level_t *level)
 }
 
 /* The level below one node. */
-typedef struct descent {
+typedef struct child_level {
     const mgi_level_t *above;
     uint32_t node;
-    mgi_party_t *parties;
+    mgi_exchange_io_t *ios;
     mgi_level_t level;
-} descent_t;
+} child_level_t;
 
-static mgi_status_t run_level(mgi_level_t *level, mgi_op_worker_t *workers, mgi_party_t *parties);
+static mgi_status_t run_level(mgi_level_t *level, mgi_op_worker_t *workers, mgi_exchange_io_t *ios);
 
 /* Each element of a list goes where the list does. */
 static mgi_status_t route_elements(mgi_op_worker_t *worker, const mgi_column_t *list,
@@ -142,63 +142,63 @@ static mgi_status_t route_elements(mgi_op_worker_t *worker, const mgi_column_t *
 
 static mgi_status_t list_sources(mgi_op_worker_t *worker, void *argument)
 {
-    const descent_t *descent = argument;
-    const mgi_share_t *share = mgi_share_of(descent->above, worker);
-    const uint32_t count = share->party->source_count;
+    const child_level_t *child_level = argument;
+    const mgi_level_state_t *share = mgi_share_of(child_level->above, worker);
+    const uint32_t count = share->io->source_count;
     mgi_source_t *sources = NULL;
     MGI_TRY(mgi_host_new(worker, sources, count));
     for (uint32_t i = 0; i < count; i++) {
-        const mgi_column_t *node = &share->senders[i].nodes[descent->node];
+        const mgi_column_t *node = &share->senders[i].nodes[child_level->node];
         sources[i] = (mgi_source_t){*node->children, MGI_ALL_IDS};
         if (node->nesting != MGI_DICTIONARY && !mgi_ids_are_all(&share->senders[i].ids))
             MGI_TRY(route_elements(worker, node, &share->senders[i].ids, &sources[i].ids));
     }
-    descent->parties[share - descent->above->shares] =
-        (mgi_party_t){sources, .source_count = count};
+    child_level->ios[share - child_level->above->shares] =
+        (mgi_exchange_io_t){sources, .source_count = count};
     return MGI_OK;
 }
 
 /* Every worker has all dictionaries in the same order, and so makes the same one of them. */
 static mgi_status_t adopt_child(mgi_op_worker_t *worker, void *argument)
 {
-    const descent_t *descent = argument;
-    const mgi_share_t *share = mgi_share_of(descent->above, worker);
-    const mgi_share_t *below = mgi_share_of(&descent->level, worker);
-    mgi_column_t *node = share->nodes[descent->node];
+    const child_level_t *child_level = argument;
+    const mgi_level_state_t *share = mgi_share_of(child_level->above, worker);
+    const mgi_level_state_t *below = mgi_share_of(&child_level->level, worker);
+    mgi_column_t *node = share->nodes[child_level->node];
     const uint32_t *positions = NULL;
-    *node->children = below->party->received.table;
+    *node->children = below->io->received.table;
     if (node->nesting != MGI_DICTIONARY)
         return MGI_OK;
     MGI_TRY(mgi_dictionary_unify(worker, node->children, &positions));
-    for (uint32_t i = 0; i < share->party->source_count; i++)
-        MGI_TRY(mgi_dictionary_remap(worker, &share->senders[i].nodes[descent->node],
+    for (uint32_t i = 0; i < share->io->source_count; i++)
+        MGI_TRY(mgi_dictionary_remap(worker, &share->senders[i].nodes[child_level->node],
                                      (uint32_t)below->senders[i].places[0], positions));
     return MGI_OK;
 }
 
 static mgi_status_t descend(const mgi_level_t *level, uint32_t node)
 {
-    mgi_share_t *first = level->shares;
+    mgi_level_state_t *first = level->shares;
     const bool is_dictionary = first->nodes[node]->nesting == MGI_DICTIONARY;
-    if (is_dictionary && level->is_local && first->party->source_count == 1) {
+    if (is_dictionary && level->is_local && first->io->source_count == 1) {
         *first->nodes[node]->children = *first->senders->nodes[node].children;
         return mgi_own(first->worker, first->nodes[node]->children);
     }
-    descent_t descent = {level,
-                         node,
-                         NULL,
-                         {level->context, level->is_local,
-                          !level->is_local && (level->is_broadcast || is_dictionary),
-                          .share_count = level->share_count}};
-    MGI_TRY(mgi_host_new(first->worker, descent.parties, level->share_count));
-    MGI_TRY(each_share(level, list_sources, &descent));
-    MGI_TRY(run_level(&descent.level, first->worker, descent.parties));
-    return each_share(level, adopt_child, &descent);
+    child_level_t child_level = {level,
+                                 node,
+                                 NULL,
+                                 {level->context, level->is_local,
+                                  !level->is_local && (level->is_broadcast || is_dictionary),
+                                  .share_count = level->share_count}};
+    MGI_TRY(mgi_host_new(first->worker, child_level.ios, level->share_count));
+    MGI_TRY(each_share(level, list_sources, &child_level));
+    MGI_TRY(run_level(&child_level.level, first->worker, child_level.ios));
+    return each_share(level, adopt_child, &child_level);
 }
 
-static mgi_status_t run_level(mgi_level_t *level, mgi_op_worker_t *workers, mgi_party_t *parties)
+static mgi_status_t run_level(mgi_level_t *level, mgi_op_worker_t *workers, mgi_exchange_io_t *ios)
 {
-    MGI_TRY(open_level(level, workers, parties));
+    MGI_TRY(open_level(level, workers, ios));
     const mgi_column_t *like = level->shares->senders->nodes;
     for (uint32_t i = 0; i < level->node_count; i++) {
         if (like[i].nesting == MGI_DICTIONARY)
@@ -220,38 +220,37 @@ static mgi_status_t run_level(mgi_level_t *level, mgi_op_worker_t *workers, mgi_
 }
 // NOLINTEND(misc-no-recursion)
 
-static mgi_status_t run(mgi_level_t level, mgi_op_worker_t *workers, mgi_party_t *parties)
+static mgi_status_t run(mgi_level_t level, mgi_op_worker_t *workers, mgi_exchange_io_t *ios)
 {
     const uint32_t count = level.share_count;
     uint64_t marks[count];
     for (uint32_t i = 0; i < count; i++)
         marks[i] = mgi_mark(&workers[i]);
-    MGI_TRY(run_level(&level, workers, parties));
+    MGI_TRY(run_level(&level, workers, ios));
     for (uint32_t i = 0; i < count; i++)
-        mgi_sweep_except(&workers[i], marks[i], &parties[i].received.table);
+        mgi_sweep_except(&workers[i], marks[i], &ios[i].received.table);
     return MGI_OK;
 }
 
-mgi_status_t mgi_exchange(mgi_context_t *context, mgi_party_t *parties)
+mgi_status_t mgi_exchange(mgi_context_t *context, mgi_exchange_io_t *ios)
 {
     return run((mgi_level_t){context, .share_count = (uint32_t)context->count}, context->workers,
-               parties);
+               ios);
 }
 
-mgi_status_t mgi_broadcast(mgi_context_t *context, mgi_party_t *parties)
+mgi_status_t mgi_broadcast(mgi_context_t *context, mgi_exchange_io_t *ios)
 {
     return run(
         (mgi_level_t){context, .is_broadcast = true, .share_count = (uint32_t)context->count},
-        context->workers, parties);
+        context->workers, ios);
 }
 
 mgi_status_t mgi_regroup(mgi_op_worker_t *worker, const mgi_source_t *sources, uint32_t count,
                          mgi_parted_t *out)
 {
-    mgi_party_t party = {sources, .source_count = count};
-    MGI_TRY(
-        run((mgi_level_t){worker->context, .is_local = true, .share_count = 1}, worker, &party));
-    *out = party.received;
+    mgi_exchange_io_t io = {sources, .source_count = count};
+    MGI_TRY(run((mgi_level_t){worker->context, .is_local = true, .share_count = 1}, worker, &io));
+    *out = io.received;
     return MGI_OK;
 }
 

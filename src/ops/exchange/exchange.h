@@ -23,11 +23,11 @@ typedef struct mgi_parted {
 } mgi_parted_t;
 
 /* One worker's share of an exchange. It has at least one source, and all have the same types. */
-typedef struct mgi_party {
+typedef struct mgi_exchange_io {
     const mgi_source_t *sources;
     uint32_t source_count;
     mgi_parted_t received;
-} mgi_party_t;
+} mgi_exchange_io_t;
 
 /* Of P parts and N endpoints, part p goes to endpoint p * N / P. This is that endpoint's first. */
 static inline uint32_t mgi_first_part(uint64_t parts, uint64_t endpoints, uint64_t endpoint)
@@ -36,8 +36,8 @@ static inline uint32_t mgi_first_part(uint64_t parts, uint64_t endpoints, uint64
 }
 
 /* These two are collective, with a party for each worker. A broadcast gives all its one part. */
-mgi_status_t mgi_exchange(mgi_context_t *context, mgi_party_t *parties);
-mgi_status_t mgi_broadcast(mgi_context_t *context, mgi_party_t *parties);
+mgi_status_t mgi_exchange(mgi_context_t *context, mgi_exchange_io_t *ios);
+mgi_status_t mgi_broadcast(mgi_context_t *context, mgi_exchange_io_t *ios);
 
 /* The same, within one worker. With one part, it joins tables end to end. */
 mgi_status_t mgi_regroup(mgi_op_worker_t *worker, const mgi_source_t *sources, uint32_t count,

@@ -13,7 +13,7 @@ static void sum_facts(const mgi_level_t *level, uint64_t *facts)
 {
     const size_t cells = cells_of(level);
     MGI_EACH_SHARE (share, level) {
-        for (uint32_t i = 0; i < share->party->source_count; i++) {
+        for (uint32_t i = 0; i < share->io->source_count; i++) {
             mgi_sender_t *sender = &share->senders[i];
             for (size_t cell = 0; cell < cells; cell++) {
                 sender->places[cell] = facts[cell];
@@ -21,7 +21,7 @@ static void sum_facts(const mgi_level_t *level, uint64_t *facts)
             }
             for (size_t node = 0; sender->rows && node < level->node_count; node++) {
                 uint64_t *own = &facts[cells + 2 * node];
-                own[0] = mgi_most(own[0], sender->nodes[node].longest);
+                own[0] = mgi_max(own[0], sender->nodes[node].longest);
                 own[1] |= sender->nodes[node].values.validity.data != NULL;
             }
         }
@@ -44,9 +44,9 @@ static mgi_status_t share_facts(mgi_level_t *level, uint64_t *before)
         if (gathered && rank == level->context->rank)
             memcpy(before, level->totals, cells * sizeof(*before));
         for (size_t cell = 0; cell < cells; cell++)
-            level->totals[cell] += mgi_least(theirs[cell], MGI_HUGE_BYTES);
+            level->totals[cell] += mgi_min(theirs[cell], MGI_HUGE_BYTES);
         for (size_t i = 0; i < level->node_count; i++) {
-            level->nodes[i].longest = mgi_most(level->nodes[i].longest, theirs[cells + 2 * i]);
+            level->nodes[i].longest = mgi_max(level->nodes[i].longest, theirs[cells + 2 * i]);
             level->nodes[i].has_validity |= theirs[cells + 2 * i + 1] != 0;
         }
     }
@@ -64,11 +64,11 @@ static void place_parts(const mgi_level_t *level, uint64_t *before, uint64_t *la
             endpoint = part * level->endpoints / level->parts;
             before[cell] += end;
             end += level->totals[cell];
-            largest[series] = mgi_most(largest[series], end);
+            largest[series] = mgi_max(largest[series], end);
         }
     }
     MGI_EACH_SHARE (share, level) {
-        for (uint32_t i = 0; i < share->party->source_count; i++) {
+        for (uint32_t i = 0; i < share->io->source_count; i++) {
             for (size_t cell = 0; cell < cells_of(level); cell++)
                 share->senders[i].places[cell] += before[cell];
         }
@@ -124,11 +124,11 @@ static uint64_t received(const mgi_level_t *level, uint32_t series, uint32_t fir
     return sum;
 }
 
-static mgi_status_t allocate_array(const mgi_level_t *level, mgi_share_t *share, uint32_t index,
-                                   uint32_t first_part)
+static mgi_status_t allocate_array(const mgi_level_t *level, mgi_level_state_t *share,
+                                   uint32_t index, uint32_t first_part)
 {
     const mgi_array_t *array = &level->arrays[index];
-    const mgi_parted_t *out = &share->party->received;
+    const mgi_parted_t *out = &share->io->received;
     mgi_column_t *node = share->nodes[array->node];
     mgi_buffer_t *buffer = &share->buffers[index];
     buffer->bytes = mgi_bytes_for(out->bounds[out->parts], array->width);
@@ -146,10 +146,10 @@ static mgi_status_t allocate_array(const mgi_level_t *level, mgi_share_t *share,
     return MGI_OK;
 }
 
-static mgi_status_t allocate(const mgi_level_t *level, mgi_share_t *share)
+static mgi_status_t allocate(const mgi_level_t *level, mgi_level_state_t *share)
 {
     mgi_op_worker_t *worker = share->worker;
-    mgi_parted_t *out = &share->party->received;
+    mgi_parted_t *out = &share->io->received;
     const uint64_t endpoint = level->endpoints == 1 ? 0 : (uint64_t)worker->endpoint;
     const uint32_t first = mgi_first_part(level->parts, level->endpoints, endpoint);
     uint64_t *bounds = NULL;
@@ -163,7 +163,7 @@ static mgi_status_t allocate(const mgi_level_t *level, mgi_share_t *share)
     for (uint32_t i = 0; i < level->node_count; i++) {
         mgi_column_t *node = share->nodes[i];
         node->rows = bounds[out->parts] * level->nodes[i].repeat;
-        node->longest = mgi_most(node->longest, level->nodes[i].longest);
+        node->longest = mgi_max(node->longest, level->nodes[i].longest);
         if (level->nodes[i].has_validity)
             MGI_TRY(mgi_column_add_validity(worker, node));
         if (node->values.layout && !level->nodes[i].series)

@@ -40,23 +40,23 @@ typedef struct mgi_sender {
     uint64_t *places; /* In the receiver's arrays. */
 } mgi_sender_t;
 
-typedef struct mgi_share {
+typedef struct mgi_level_state {
     mgi_op_worker_t *worker;
-    mgi_party_t *party;
+    mgi_exchange_io_t *io;
     mgi_sender_t *senders;
     mgi_column_t **nodes;  /* Of the table that it receives. */
     mgi_buffer_t *buffers; /* By array. */
     mgi_segment_t *segments;
     size_t segment_count;
     uint64_t *direct_bytes; /* By worker. */
-} mgi_share_t;
+} mgi_level_state_t;
 
 typedef struct mgi_level {
     mgi_context_t *context;
     bool is_local, is_broadcast;
     uint32_t parts, share_count;
     uint32_t endpoints; /* That the parts are divided among; 1 if each receiver gets all. */
-    mgi_share_t *shares;
+    mgi_level_state_t *shares;
     uint32_t node_count, series_count, bitmap_count, array_count;
     mgi_node_t *nodes;
     mgi_bitmap_t *bitmaps;
@@ -65,10 +65,11 @@ typedef struct mgi_level {
 } mgi_level_t;
 
 #define MGI_EACH_SHARE(share, level)                                                               \
-    for (mgi_share_t * (share) = (level)->shares;                                                  \
+    for (mgi_level_state_t * (share) = (level)->shares;                                            \
          (share) < (level)->shares + (level)->share_count; (share)++)
 
-static inline mgi_share_t *mgi_share_of(const mgi_level_t *level, const mgi_op_worker_t *worker)
+static inline mgi_level_state_t *mgi_share_of(const mgi_level_t *level,
+                                              const mgi_op_worker_t *worker)
 {
     return &level->shares[level->is_local ? 0 : worker->index];
 }

@@ -7,7 +7,7 @@
 #include <string.h>
 
 /* A warp's place may pass the last fragment, and must not wrap round. */
-#define MOST_FRAGMENTS INT32_MAX
+#define MAX_FRAGMENTS INT32_MAX
 
 MGI_IMAGE(image, mgi_move_image);
 
@@ -30,8 +30,8 @@ static mgi_status_t count_entries(const mgi_op_worker_t *worker, const mgi_move_
         if (segment->to < 0 || segment->to >= worker->context->size)
             return mgi_fail(MGI_ERR_INVALID, "endpoint %d has bytes for %d, which is no endpoint",
                             worker->endpoint, segment->to);
-        fragments += count_fragments(segment->offset, mgi_least(segment->bytes, MGI_HUGE_BYTES));
-        if (fragments > MOST_FRAGMENTS)
+        fragments += count_fragments(segment->offset, mgi_min(segment->bytes, MGI_HUGE_BYTES));
+        if (fragments > MAX_FRAGMENTS)
             return mgi_fail(MGI_ERR_UNSUPPORTED,
                             "endpoint %d has too much to send at once; use smaller batches",
                             worker->endpoint);

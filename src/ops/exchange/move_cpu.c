@@ -5,7 +5,7 @@
 #include <string.h>
 
 /* A smaller rest of a slot is not worth a record. */
-#define LEAST_RECORD_BYTES 256U
+#define MIN_RECORD_BYTES 256U
 
 /* Copies a fragment to its buffer. A collective's own bytes may be there already. */
 static mgi_status_t deliver(mgi_port_t *port, const mgi_move_table_t *table,
@@ -23,10 +23,10 @@ static mgi_status_t deliver(mgi_port_t *port, const mgi_move_table_t *table,
 static uint32_t record_room(const mgi_port_t *port, uint32_t to)
 {
     const mgi_outbox_t *box = &port->worker.outboxes[to];
-    if (port->member->channel->blueprint.roster->devices[to] != MGI_CPU)
+    if (port->member->channel->config.comm->devices[to] != MGI_CPU)
         return MGI_FRAGMENT_BYTES + (uint32_t)sizeof(mgi_fragment_header_t);
     const uint32_t rest = box->capacity - box->claimed;
-    const uint32_t room = rest < LEAST_RECORD_BYTES ? port->worker.shape.slot_bytes : rest;
+    const uint32_t room = rest < MIN_RECORD_BYTES ? port->worker.shape.slot_bytes : rest;
     return (room - (uint32_t)sizeof(mgi_record_entry_t)) & ~(MGI_RECORD_ALIGNMENT - 1);
 }
 
@@ -46,14 +46,14 @@ static mgi_status_t send_some(mgi_port_t *port, const mgi_mover_t *mover, uint32
         const uint32_t start = mgi_fragment_start(offset);
         const mgi_fragment_header_t header = {
             offset, entry->buffer,
-            (uint32_t)mgi_least(entry->bytes - cursor->bytes, record_room(port, to) - start)};
+            (uint32_t)mgi_min(entry->bytes - cursor->bytes, record_room(port, to) - start)};
 
         if ((int)to == port->member->endpoint) {
             MGI_TRY(deliver(port, mover->table, header, payload, (int)to));
         } else if (!port->worker.links_out[to].heads) {
             return mgi_port_fault(port, MGI_FAULT_DESTINATION, to);
         } else {
-            char *record = mgi_port_claim(port, to, start + header.bytes);
+            char *record = mgi_port_reservation(port, to, start + header.bytes);
             if (!record)
                 return sent ? MGI_OK : MGI_AGAIN;
             memcpy(record, &header, sizeof(header));

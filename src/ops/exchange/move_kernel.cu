@@ -220,9 +220,9 @@ extern "C" __global__ void __launch_bounds__(MGI_MOVE_THREADS, 4)
 
     for (bool has_more = true;;) {
         has_more = has_more && send(block, table);
-        if (block.begin_step<Loop::detours, 1>(!has_more))
+        if (block.begin_step<Loop::indirect_paths, 1>(!has_more))
             receive(block, table);
-        block.end_step<Loop::detours>();
+        block.end_step<Loop::indirect_paths>();
         if (block.failed() || (block.finishing() && block.complete()))
             break;
         block.suspend_if_idle();

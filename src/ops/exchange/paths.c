@@ -11,7 +11,7 @@ bool mgi_writes_directly(const mgi_op_worker_t *worker, int endpoint)
         return true;
     return index >= 0 && index < context->count &&
            context->workers[index].device == worker->device &&
-           context->channel->blueprint.slowdown == 0 &&
+           context->channel->config.slowdown == 0 &&
            mgi_paths_count(context->channel, worker->endpoint, endpoint) == 1;
 }
 

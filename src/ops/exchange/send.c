@@ -2,7 +2,7 @@
 #include "ops/exchange/level.h"
 
 /* A smaller copy takes a GPU less time than its call takes the host, so many share a launch. */
-#define MOST_BATCHED_BYTES (UINT64_C(16) << 20)
+#define MAX_BATCHED_BYTES (UINT64_C(16) << 20)
 
 static mgi_status_t count_sender(const mgi_level_t *level, mgi_op_worker_t *worker,
                                  mgi_sender_t *sender)
@@ -46,8 +46,8 @@ static mgi_status_t read_counts(const mgi_level_t *level, mgi_op_worker_t *worke
 
 mgi_status_t mgi_level_count(mgi_op_worker_t *worker, void *argument)
 {
-    const mgi_share_t *share = mgi_share_of(argument, worker);
-    for (uint32_t i = 0; i < share->party->source_count; i++)
+    const mgi_level_state_t *share = mgi_share_of(argument, worker);
+    for (uint32_t i = 0; i < share->io->source_count; i++)
         MGI_TRY(count_sender(argument, worker, &share->senders[i]));
     return MGI_OK;
 }
@@ -55,7 +55,7 @@ mgi_status_t mgi_level_count(mgi_op_worker_t *worker, void *argument)
 mgi_status_t mgi_level_read_counts(const mgi_level_t *level)
 {
     MGI_EACH_SHARE (share, level) {
-        for (uint32_t i = 0; i < share->party->source_count; i++)
+        for (uint32_t i = 0; i < share->io->source_count; i++)
             MGI_TRY(read_counts(level, share->worker, &share->senders[i]));
     }
     return MGI_OK;
@@ -75,13 +75,13 @@ static mgi_segment_t piece_of(const mgi_level_t *level, const mgi_sender_t *send
                            .buffer = index};
 }
 
-static int receiver_of(const mgi_level_t *level, const mgi_share_t *share, uint32_t part)
+static int receiver_of(const mgi_level_t *level, const mgi_level_state_t *share, uint32_t part)
 {
     return level->endpoints == 1 ? share->worker->endpoint
                                  : (int)((uint64_t)part * level->endpoints / level->parts);
 }
 
-static char *write_directly(const mgi_level_t *level, mgi_share_t *share, mgi_segment_t piece)
+static char *write_directly(const mgi_level_t *level, mgi_level_state_t *share, mgi_segment_t piece)
 {
     const int index = piece.to - level->shares->worker->endpoint;
     share->direct_bytes[index] += piece.bytes;
@@ -92,7 +92,7 @@ static char *write_directly(const mgi_level_t *level, mgi_share_t *share, mgi_se
  * Sets `targets`, by array and then part. With no `staging` it only gives the bytes that it needs.
  * A staged piece is aligned as it will be at its receiver.
  */
-static uint64_t aim(const mgi_level_t *level, mgi_share_t *share, const mgi_sender_t *sender,
+static uint64_t aim(const mgi_level_t *level, mgi_level_state_t *share, const mgi_sender_t *sender,
                     char *staging, char **targets)
 {
     uint64_t staged = 0;
@@ -127,19 +127,19 @@ static mgi_status_t run_copies(mgi_op_worker_t *worker, const mgi_copies_args_t 
 static mgi_status_t add_copy(mgi_op_worker_t *worker, mgi_copies_args_t *copies, char *to,
                              mgi_segment_t piece)
 {
-    if (worker->device == MGI_CPU || piece.bytes > MOST_BATCHED_BYTES)
+    if (worker->device == MGI_CPU || piece.bytes > MAX_BATCHED_BYTES)
         return mgi_copy(worker, to, piece.data, piece.bytes);
-    if (copies->copy_count == MGI_MOST_COPIES) {
+    if (copies->copy_count == MGI_MAX_COPIES) {
         MGI_TRY(run_copies(worker, copies));
         copies->count = copies->copy_count = 0;
     }
     copies->copies[copies->copy_count++] = (mgi_copy_t){piece.data, to, piece.bytes};
-    copies->count = mgi_most(copies->count, piece.bytes / 8 + 2);
+    copies->count = mgi_max(copies->count, piece.bytes / 8 + 2);
     return MGI_OK;
 }
 
 /* A broadcast is written to the sender's own table, and copied from there. */
-static mgi_status_t repeat_for_others(const mgi_level_t *level, mgi_share_t *share,
+static mgi_status_t repeat_for_others(const mgi_level_t *level, mgi_level_state_t *share,
                                       const mgi_sender_t *sender, char *const *targets)
 {
     mgi_op_worker_t *worker = share->worker;
@@ -258,7 +258,7 @@ static mgi_status_t send_fixed(const mgi_level_t *level, mgi_op_worker_t *worker
     return add_copy(worker, copies, targets[(*next)++], piece);
 }
 
-static mgi_status_t send_rows(const mgi_level_t *level, mgi_share_t *share,
+static mgi_status_t send_rows(const mgi_level_t *level, mgi_level_state_t *share,
                               const mgi_sender_t *sender, mgi_copies_args_t *copies)
 {
     mgi_op_worker_t *worker = share->worker;
@@ -282,15 +282,15 @@ static mgi_status_t send_rows(const mgi_level_t *level, mgi_share_t *share,
 mgi_status_t mgi_level_send(mgi_op_worker_t *worker, void *argument)
 {
     const mgi_level_t *level = argument;
-    mgi_share_t *share = mgi_share_of(level, worker);
+    mgi_level_state_t *share = mgi_share_of(level, worker);
     const uint64_t pieces = level->is_local       ? 0
                             : level->is_broadcast ? (uint64_t)level->context->size
                                                   : level->parts;
     mgi_copies_args_t copies = {0};
     MGI_TRY(mgi_host_new(worker, share->direct_bytes, level->share_count));
     MGI_TRY(mgi_host_new(worker, share->segments,
-                         pieces * level->array_count * share->party->source_count));
-    for (uint32_t i = 0; i < share->party->source_count; i++) {
+                         pieces * level->array_count * share->io->source_count));
+    for (uint32_t i = 0; i < share->io->source_count; i++) {
         if (share->senders[i].rows)
             MGI_TRY(send_rows(level, share, &share->senders[i], &copies));
     }
@@ -300,7 +300,7 @@ mgi_status_t mgi_level_send(mgi_op_worker_t *worker, void *argument)
 mgi_status_t mgi_level_finish(mgi_op_worker_t *worker, void *argument)
 {
     const mgi_level_t *level = argument;
-    const mgi_share_t *share = mgi_share_of(level, worker);
+    const mgi_level_state_t *share = mgi_share_of(level, worker);
     for (uint32_t i = 0; i < level->array_count && level->arrays[i].content == MGI_FLAGS; i++) {
         const mgi_array_t *array = &level->arrays[i];
         const uint64_t rows = share->buffers[i].bytes;

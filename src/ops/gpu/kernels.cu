@@ -13,7 +13,7 @@
         mgi_##name##_work(&args, {0, args.count});                                                 \
     }
 #define PORTABLE(name, type) ENTRY(name, type, MGI_BLOCK_THREADS, 4) BODY(name)
-#define LARGE_BLOCKS(name, type) ENTRY(name, type, MGI_MOST_BLOCK_THREADS, 1) BODY(name)
+#define LARGE_BLOCKS(name, type) ENTRY(name, type, MGI_MAX_BLOCK_THREADS, 1) BODY(name)
 // NOLINTEND(bugprone-macro-parentheses)
 
 MGI_PORTABLE_KERNELS(PORTABLE)

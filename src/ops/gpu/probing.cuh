@@ -143,7 +143,7 @@ MGI_WORK bool mgi_slots_take(uint32_t form, const mgi_hash_table_t *table, bool 
     MGI_EACH_HALF (half, width) {
         const uint32_t own = mgi_half_mask(width, half);
 #pragma unroll 1
-        for (uint32_t probe = 0; probe < table->most_probes && __any_sync(whole_warp, left & own);
+        for (uint32_t probe = 0; probe < table->max_probes && __any_sync(whole_warp, left & own);
              probe++) {
             mgi_slot_key_t seen[MGI_VECTOR] = {};
             mgi_slots_read(width, table, shared, true, left & own, slots, seen);

@@ -30,14 +30,14 @@ typedef struct share {
     mgi_column_t results[2]; /* Of the rows that were sent, and of the states. */
     uint64_t *ranks;
     uint64_t mark;
-} share_t;
+} local_state_t;
 
 typedef struct batch {
     mgi_aggregation_t *aggregation;
     mgi_context_t *context;
-    share_t *shares;
-    mgi_survey_t *surveys;
-    mgi_party_t *parties;
+    local_state_t *shares;
+    mgi_key_stats_t *worker_stats;
+    mgi_exchange_io_t *ios;
     uint64_t rows, local_groups, rows_that_pay, rows_worth_a_merge; /* Sums over the group. */
     uint64_t groups; /* Of the whole group, if a sketch has told; or 0. */
     uint64_t hot_keys;
@@ -53,30 +53,30 @@ mgi_status_t mgi_aggregation_open(mgi_aggregation_t *aggregation, mgi_context_t 
                                   mgi_grouping_t grouping)
 {
     *aggregation = (mgi_aggregation_t){context, .grouping = grouping};
-    return mgi_pool_new(&context->pool, aggregation->groupers, (size_t)context->count);
+    return mgi_pool_new(&context->pool, aggregation->group_states, (size_t)context->count);
 }
 
-static const mgi_grouper_t *keys_of(const batch_t *batch, const mgi_op_worker_t *worker,
-                                    mgi_keys_t *keys)
+static const mgi_group_state_t *keys_of(const batch_t *batch, const mgi_op_worker_t *worker,
+                                        mgi_keys_t *keys)
 {
-    const mgi_grouper_t *grouper = &batch->aggregation->groupers[worker->index];
-    mgi_keys_of(&grouper->table, NULL, batch->aggregation->grouping.key_count, keys);
-    return grouper;
+    const mgi_group_state_t *group_state = &batch->aggregation->group_states[worker->index];
+    mgi_keys_of(&group_state->table, NULL, batch->aggregation->grouping.key_count, keys);
+    return group_state;
 }
 
-static bool has_chunks(const mgi_grouper_t *grouper)
+static bool has_chunks(const mgi_group_state_t *group_state)
 {
-    return grouper->chunks.count > 1;
+    return group_state->chunks.count > 1;
 }
 
 static mgi_status_t concat_chunks(const batch_t *batch, mgi_op_worker_t *worker)
 {
-    mgi_grouper_t *grouper = &batch->aggregation->groupers[worker->index];
-    if (!has_chunks(grouper))
+    mgi_group_state_t *group_state = &batch->aggregation->group_states[worker->index];
+    if (!has_chunks(group_state))
         return MGI_OK;
-    MGI_TRY(mgi_chunks_concat(worker, &grouper->chunks));
-    grouper->table = grouper->chunks.items->table;
-    grouper->filter = grouper->chunks.items->ids.filter;
+    MGI_TRY(mgi_chunks_concat(worker, &group_state->chunks));
+    group_state->table = group_state->chunks.items->table;
+    group_state->filter = group_state->chunks.items->ids.filter;
     return MGI_OK;
 }
 
@@ -85,48 +85,49 @@ static mgi_status_t concat_chunks(const batch_t *batch, mgi_op_worker_t *worker)
 static mgi_status_t sample(mgi_op_worker_t *worker, void *argument)
 {
     const batch_t *batch = argument;
-    mgi_survey_t *survey = &batch->surveys[worker->index];
+    mgi_key_stats_t *key_stats = &batch->worker_stats[worker->index];
     mgi_keys_t keys;
-    const mgi_grouper_t *grouper = keys_of(batch, worker, &keys);
-    const uint64_t rows = has_chunks(grouper) ? grouper->chunks.rows : grouper->table.rows;
-    if (keys.count && has_chunks(grouper))
-        return mgi_sample_chunks(worker, &grouper->chunks, keys.count, survey);
+    const mgi_group_state_t *group_state = keys_of(batch, worker, &keys);
+    const uint64_t rows =
+        has_chunks(group_state) ? group_state->chunks.rows : group_state->table.rows;
+    if (keys.count && has_chunks(group_state))
+        return mgi_sample_chunks(worker, &group_state->chunks, keys.count, key_stats);
     if (keys.count && (rows > UNSAMPLED_ROWS || batch->context->size > 1 || batch->may_wait ||
                        batch->context->has_budget))
-        return mgi_sample(worker, &keys, grouper->filter, rows, survey);
-    *survey = (mgi_survey_t){rows, .estimate = {keys.count ? rows : 1, true, 1, 1}};
+        return mgi_sample(worker, &keys, group_state->filter, rows, key_stats);
+    *key_stats = (mgi_key_stats_t){rows, .estimate = {keys.count ? rows : 1, true, 1, 1}};
     return MGI_OK;
 }
 
 static mgi_status_t sketch(mgi_op_worker_t *worker, void *argument)
 {
     const batch_t *batch = argument;
-    mgi_survey_t *survey = &batch->surveys[worker->index];
-    share_t *share = &batch->shares[worker->index];
+    mgi_key_stats_t *key_stats = &batch->worker_stats[worker->index];
+    local_state_t *share = &batch->shares[worker->index];
     mgi_keys_t keys;
     MGI_TRY(concat_chunks(batch, worker));
-    const mgi_grouper_t *grouper = keys_of(batch, worker, &keys);
+    const mgi_group_state_t *group_state = keys_of(batch, worker, &keys);
     MGI_TRY(mgi_host_new(worker, share->ranks, MGI_SKETCH_PLACES));
-    MGI_TRY(mgi_sketch(worker, &keys, grouper->filter, grouper->table.rows, share->ranks));
-    survey->estimate.distinct = mgi_sketch_distinct(share->ranks);
-    survey->estimate.is_sketched = true;
-    survey->rows = mgi_most(survey->rows, survey->estimate.distinct);
+    MGI_TRY(mgi_sketch(worker, &keys, group_state->filter, group_state->table.rows, share->ranks));
+    key_stats->estimate.distinct = mgi_sketch_distinct(share->ranks);
+    key_stats->estimate.is_sketched = true;
+    key_stats->rows = mgi_max(key_stats->rows, key_stats->estimate.distinct);
     return MGI_OK;
 }
 
-static mgi_status_t sum_surveys(batch_t *batch, bool *needs_sketch)
+static mgi_status_t sum_key_stats(batch_t *batch, bool *needs_sketch)
 {
     uint64_t sums[5] = {0};
     for (int i = 0; i < batch->context->count; i++) {
-        const mgi_grouper_t *grouper = &batch->aggregation->groupers[i];
-        const double growth = mgi_state_growth(&batch->aggregation->grouping, &grouper->table);
-        sums[0] += batch->surveys[i].rows;
-        sums[1] += batch->surveys[i].estimate.distinct;
-        sums[2] += batch->surveys[i].needs_sketch;
-        sums[3] += (uint64_t)((double)batch->surveys[i].estimate.distinct * ROWS_THAT_PAY *
+        const mgi_group_state_t *group_state = &batch->aggregation->group_states[i];
+        const double growth = mgi_state_growth(&batch->aggregation->grouping, &group_state->table);
+        sums[0] += batch->worker_stats[i].rows;
+        sums[1] += batch->worker_stats[i].estimate.distinct;
+        sums[2] += batch->worker_stats[i].needs_sketch;
+        sums[3] += (uint64_t)((double)batch->worker_stats[i].estimate.distinct * ROWS_THAT_PAY *
                               fmax(growth / 2, 1));
-        sums[4] += batch->surveys[i].estimate.distinct *
-                   (has_chunks(grouper) ? CHUNK_ROWS_WORTH_A_MERGE : ROWS_WORTH_A_MERGE);
+        sums[4] += batch->worker_stats[i].estimate.distinct *
+                   (has_chunks(group_state) ? CHUNK_ROWS_WORTH_A_MERGE : ROWS_WORTH_A_MERGE);
     }
     MGI_TRY(mgi_combine(batch->context, MGI_FUNCTION_SUM, sums, 5));
     batch->rows_worth_a_merge = sums[4];
@@ -137,23 +138,23 @@ static mgi_status_t sum_surveys(batch_t *batch, bool *needs_sketch)
     return MGI_OK;
 }
 
-static mgi_status_t survey_all(batch_t *batch)
+static mgi_status_t collect_all_stats(batch_t *batch)
 {
     mgi_context_t *context = batch->context;
     bool needs_sketch = false;
     MGI_TRY(mgi_parallel(context, sample, batch));
-    MGI_TRY(sum_surveys(batch, &needs_sketch));
+    MGI_TRY(sum_key_stats(batch, &needs_sketch));
     if (!needs_sketch)
         return MGI_OK;
     MGI_TRY(mgi_parallel(context, sketch, batch));
     uint64_t *ranks = batch->shares->ranks;
     for (int i = 1; i < context->count; i++) {
         for (uint32_t place = 0; place < MGI_SKETCH_PLACES; place++)
-            ranks[place] = mgi_most(ranks[place], batch->shares[i].ranks[place]);
+            ranks[place] = mgi_max(ranks[place], batch->shares[i].ranks[place]);
     }
     MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, ranks, MGI_SKETCH_PLACES));
     batch->groups = mgi_sketch_distinct(ranks);
-    return sum_surveys(batch, &needs_sketch);
+    return sum_key_stats(batch, &needs_sketch);
 }
 
 /* Merging holds the states up to four times, beside a table. */
@@ -164,12 +165,12 @@ static void expect_bytes(const batch_t *batch)
     const uint64_t groups =
         (batch->groups ? batch->groups : batch->local_groups) / (uint64_t)context->size;
     for (int i = 0; context->has_budget && i < context->count; i++) {
-        const mgi_column_t *table = &batch->aggregation->groupers[i].table;
+        const mgi_column_t *table = &batch->aggregation->group_states[i].table;
         const uint64_t slots = mgi_group_bytes(grouping, table, 0) + 32 * (uint64_t)grouping->count;
         const uint64_t state = mgi_column_bytes(table) / (table->rows + !table->rows) + slots / 2;
         context->expected_bytes =
-            mgi_most(context->expected_bytes,
-                     mgi_bytes_for(groups + groups / 4, 4 * state + slots) + HEADROOM_BYTES);
+            mgi_max(context->expected_bytes,
+                    mgi_bytes_for(groups + groups / 4, 4 * state + slots) + HEADROOM_BYTES);
     }
     context->purpose = "its groups";
 }
@@ -179,14 +180,14 @@ static void expect_bytes(const batch_t *batch)
 static mgi_status_t split_hot(mgi_op_worker_t *worker, void *argument)
 {
     batch_t *batch = argument;
-    share_t *share = &batch->shares[worker->index];
+    local_state_t *share = &batch->shares[worker->index];
     mgi_keys_t keys;
     MGI_TRY(concat_chunks(batch, worker));
-    const mgi_grouper_t *grouper = keys_of(batch, worker, &keys);
-    share->source.table = grouper->table;
-    share->source.ids.filter = share->hot = grouper->filter;
+    const mgi_group_state_t *group_state = keys_of(batch, worker, &keys);
+    share->source.table = group_state->table;
+    share->source.ids.filter = share->hot = group_state->filter;
     if (batch->hot_keys)
-        MGI_TRY(mgi_split_hot(worker, &keys, grouper->table.rows, batch->marks,
+        MGI_TRY(mgi_split_hot(worker, &keys, group_state->table.rows, batch->marks,
                               &share->source.ids.filter, &share->hot));
     share->mark = mgi_mark(worker);
     return MGI_OK;
@@ -195,18 +196,19 @@ static mgi_status_t split_hot(mgi_op_worker_t *worker, void *argument)
 static mgi_status_t group_own_rows(mgi_op_worker_t *worker, void *argument)
 {
     batch_t *batch = argument;
-    share_t *share = &batch->shares[worker->index];
-    mgi_grouper_t *grouper = &batch->aggregation->groupers[worker->index];
+    local_state_t *share = &batch->shares[worker->index];
+    mgi_group_state_t *group_state = &batch->aggregation->group_states[worker->index];
     share->mark = mgi_mark(worker);
     share->source.ids = MGI_ALL_IDS;
-    if (has_chunks(grouper))
-        return mgi_aggregate_chunks(worker, &batch->aggregation->grouping, &grouper->chunks,
-                                    batch->surveys[worker->index].estimate, &share->source.table);
+    if (has_chunks(group_state))
+        return mgi_aggregate_chunks(worker, &batch->aggregation->grouping, &group_state->chunks,
+                                    batch->worker_stats[worker->index].estimate,
+                                    &share->source.table);
     return mgi_aggregate(worker, &batch->aggregation->grouping,
-                         (mgi_parted_t){.table = grouper->table},
-                         batch->hot_keys ? share->hot : grouper->filter,
+                         (mgi_parted_t){.table = group_state->table},
+                         batch->hot_keys ? share->hot : group_state->filter,
                          batch->hot_keys ? (mgi_estimate_t){batch->hot_keys, false, 1, 1}
-                                         : batch->surveys[worker->index].estimate,
+                                         : batch->worker_stats[worker->index].estimate,
                          &share->source.table);
 }
 
@@ -219,22 +221,23 @@ static mgi_status_t route(mgi_op_worker_t *worker, void *argument)
     mgi_route_to_owners_of(&source->table, NULL, batch->aggregation->grouping.key_count, size,
                            batch->radix, &args);
     args.filter = source->ids.filter;
-    batch->parties[worker->index] = (mgi_party_t){source, .source_count = 1};
+    batch->ios[worker->index] = (mgi_exchange_io_t){source, .source_count = 1};
     return mgi_route(worker, &args, size * batch->radix, &source->ids);
 }
 
 static mgi_status_t group_received(mgi_op_worker_t *worker, void *argument)
 {
     batch_t *batch = argument;
-    share_t *share = &batch->shares[worker->index];
-    mgi_parted_t *received = &batch->parties[worker->index].received;
+    local_state_t *share = &batch->shares[worker->index];
+    mgi_parted_t *received = &batch->ios[worker->index].received;
     const mgi_grouping_t grouping =
         batch->sends_states ? mgi_merging(batch->aggregation) : batch->aggregation->grouping;
     const mgi_estimate_t estimate = {
         batch->groups ? batch->groups / (uint64_t)batch->context->size + 1 : received->table.rows,
         true,
-        .repeated =
-            batch->sends_states ? 0 : fmin(batch->surveys[worker->index].estimate.repeated, 0.5)};
+        .repeated = batch->sends_states
+                        ? 0
+                        : fmin(batch->worker_stats[worker->index].estimate.repeated, 0.5)};
     MGI_TRY(mgi_aggregate(worker, &grouping, *received, (mgi_filter_t){0}, estimate,
                           &share->results[batch->sends_states]));
     mgi_sweep_except(worker, share->mark, &share->results[batch->sends_states]);
@@ -250,21 +253,21 @@ static mgi_status_t send_and_group(batch_t *batch, bool sends_states)
     uint64_t radix = 1;
     MGI_EACH_WORKER (worker, context) {
         const mgi_column_t *table = &batch->shares[worker->index].source.table;
-        const uint64_t groups =
-            batch->groups ? mgi_least(batch->groups / (uint64_t)context->size, table->rows)
-                          : table->rows;
-        radix = mgi_most(radix,
-                         mgi_radix_for(worker, groups * mgi_group_bytes(&grouping, table, groups),
-                                       (uint32_t)context->size));
+        const uint64_t groups = batch->groups
+                                    ? mgi_min(batch->groups / (uint64_t)context->size, table->rows)
+                                    : table->rows;
+        radix =
+            mgi_max(radix, mgi_radix_for(worker, groups * mgi_group_bytes(&grouping, table, groups),
+                                         (uint32_t)context->size));
     }
     MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, &radix, 1));
     batch->sends_states = sends_states;
     batch->radix = (uint32_t)radix;
     MGI_TRY(mgi_parallel(context, route, batch));
-    MGI_TRY(mgi_exchange(context, batch->parties));
+    MGI_TRY(mgi_exchange(context, batch->ios));
     MGI_EACH_WORKER (worker, context) {
-        const mgi_party_t *party = &batch->parties[worker->index];
-        mgi_sweep_except(worker, batch->shares[worker->index].mark, &party->received.table);
+        const mgi_exchange_io_t *io = &batch->ios[worker->index];
+        mgi_sweep_except(worker, batch->shares[worker->index].mark, &io->received.table);
     }
     return mgi_parallel(context, group_received, batch);
 }
@@ -273,7 +276,7 @@ static mgi_status_t send_and_group(batch_t *batch, bool sends_states)
 static mgi_status_t join_results(mgi_op_worker_t *worker, void *argument)
 {
     batch_t *batch = argument;
-    share_t *share = &batch->shares[worker->index];
+    local_state_t *share = &batch->shares[worker->index];
     const mgi_source_t both[] = {{share->results[0], MGI_ALL_IDS},
                                  {share->results[1], MGI_ALL_IDS}};
     mgi_parted_t joined = {.table = share->results[0]};
@@ -286,8 +289,8 @@ static mgi_status_t join_results(mgi_op_worker_t *worker, void *argument)
 static mgi_status_t shuffle_rows(batch_t *batch)
 {
     mgi_context_t *context = batch->context;
-    MGI_TRY(
-        mgi_find_hot_keys(context, batch->surveys, batch->rows, batch->marks, &batch->hot_keys));
+    MGI_TRY(mgi_find_hot_keys(context, batch->worker_stats, batch->rows, batch->marks,
+                              &batch->hot_keys));
     MGI_TRY(mgi_parallel(context, split_hot, batch));
     MGI_TRY(send_and_group(batch, false));
     if (!batch->hot_keys)
@@ -303,9 +306,9 @@ mgi_status_t mgi_aggregation_add(mgi_aggregation_t *aggregation, bool *waits)
     mgi_context_t *context = aggregation->context;
     batch_t batch = {aggregation, .context = context, .may_wait = waits};
     MGI_TRY(mgi_host_new(context->workers, batch.shares, (size_t)context->count));
-    MGI_TRY(mgi_host_new(context->workers, batch.surveys, (size_t)context->count));
-    MGI_TRY(mgi_host_new(context->workers, batch.parties, (size_t)context->count));
-    MGI_TRY(survey_all(&batch));
+    MGI_TRY(mgi_host_new(context->workers, batch.worker_stats, (size_t)context->count));
+    MGI_TRY(mgi_host_new(context->workers, batch.ios, (size_t)context->count));
+    MGI_TRY(collect_all_stats(&batch));
     if (waits && (*waits = batch.rows_worth_a_merge > batch.rows))
         return MGI_OK;
     expect_bytes(&batch);
@@ -321,7 +324,7 @@ mgi_status_t mgi_aggregation_add(mgi_aggregation_t *aggregation, bool *waits)
     if (!shuffles && context->size > 1)
         MGI_TRY(send_and_group(&batch, true));
     for (int i = 0; i < context->count; i++)
-        aggregation->groupers[i].fresh =
+        aggregation->group_states[i].fresh =
             context->size == 1 ? batch.shares[i].source.table : batch.shares[i].results[!shuffles];
     return MGI_OK;
 }

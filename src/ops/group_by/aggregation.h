@@ -5,7 +5,7 @@
 #include "ops/compute/aggregate.h"
 #include "ops/memory/spillable.h"
 
-#define MGI_MOST_PIECES 16U
+#define MGI_MAX_PIECES 16U
 
 typedef struct mgi_waiting_states {
     mgi_spill_list_t states;
@@ -13,7 +13,7 @@ typedef struct mgi_waiting_states {
 } mgi_waiting_states_t;
 
 /* One worker's part. */
-typedef struct mgi_grouper {
+typedef struct mgi_group_state {
     /* The caller sets these for each batch. Of several chunks, `table` is the first. */
     mgi_column_t table;
     mgi_filter_t filter;
@@ -22,7 +22,7 @@ typedef struct mgi_grouper {
     mgi_column_t fresh; /* The batch's states of the keys that it owns. */
 
     /* The states of earlier batches, which it keeps. A key may be in several. */
-    mgi_source_t pieces[MGI_MOST_PIECES];
+    mgi_source_t pieces[MGI_MAX_PIECES];
     uint32_t piece_count;
     bool has_repeats; /* A key may be twice in one piece too. */
 
@@ -31,12 +31,12 @@ typedef struct mgi_grouper {
     uint32_t next_part_count; /* Also for the aggregations that it leads. */
     mgi_spill_list_t *parts;  /* Into which the pieces have gone; or NULL. */
     MGI_LIST(mgi_waiting_states_t) waiting;
-} mgi_grouper_t;
+} mgi_group_state_t;
 
 typedef struct mgi_aggregation {
     mgi_context_t *context;
     mgi_grouping_t grouping;
-    mgi_grouper_t *groupers;              /* By worker. */
+    mgi_group_state_t *group_states;      /* By worker. */
     const struct mgi_aggregation *leader; /* If set, the two are merged together. */
 } mgi_aggregation_t;
 
@@ -74,15 +74,15 @@ void mgi_aggregation_drop(const mgi_aggregation_t *aggregation, const mgi_op_wor
 static inline const mgi_column_t *mgi_aggregation_states(const mgi_aggregation_t *aggregation,
                                                          const mgi_op_worker_t *worker)
 {
-    return &aggregation->groupers[worker->index].pieces->table;
+    return &aggregation->group_states[worker->index].pieces->table;
 }
 
 /* Whether the worker has states that have not been dropped. */
 static inline bool mgi_aggregation_has_more(const mgi_aggregation_t *aggregation,
                                             const mgi_op_worker_t *worker)
 {
-    const mgi_grouper_t *grouper = &aggregation->groupers[worker->index];
-    return grouper->piece_count || grouper->parts || grouper->waiting.count;
+    const mgi_group_state_t *group_state = &aggregation->group_states[worker->index];
+    return group_state->piece_count || group_state->parts || group_state->waiting.count;
 }
 
 static inline mgi_grouping_t mgi_merging(const mgi_aggregation_t *aggregation)

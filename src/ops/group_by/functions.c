@@ -5,20 +5,24 @@
 
 typedef struct function {
     const char *noun;
-    bool (*plan)(const struct function *function, const mgi_type_t *type, mgi_recipe_t *recipe);
+    bool (*plan)(const struct function *function, const mgi_type_t *type,
+                 mgi_aggregate_plan_t *aggregate_plan);
     bool is_minimum, takes_root, is_sample;
 } function_t;
 
-static void add_state(mgi_recipe_t *recipe, mgi_operation_t operation, bool is_minimum)
+static void add_state(mgi_aggregate_plan_t *aggregate_plan, mgi_operation_t operation,
+                      bool is_minimum)
 {
-    recipe->states[recipe->state_count++] = (mgi_accumulation_t){operation, MGI_NONE, is_minimum};
+    aggregate_plan->states[aggregate_plan->state_count++] =
+        (mgi_accumulation_t){operation, MGI_NONE, is_minimum};
 }
 
-static void make(mgi_recipe_t *recipe, mgi_formula_t formula, const char *format, uint32_t width)
+static void make(mgi_aggregate_plan_t *aggregate_plan, mgi_formula_t formula, const char *format,
+                 uint32_t width)
 {
-    snprintf(recipe->format, sizeof(recipe->format), "%s", format);
-    recipe->finish.formula = formula;
-    recipe->finish.out.width = width;
+    snprintf(aggregate_plan->format, sizeof(aggregate_plan->format), "%s", format);
+    aggregate_plan->finish.formula = formula;
+    aggregate_plan->finish.out.width = width;
 }
 
 static bool is_summed(const mgi_type_t *type)
@@ -31,72 +35,80 @@ static bool is_summed(const mgi_type_t *type)
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-static bool plan_count(const function_t *function, const mgi_type_t *type, mgi_recipe_t *recipe)
+static bool plan_count(const function_t *function, const mgi_type_t *type,
+                       mgi_aggregate_plan_t *aggregate_plan)
 {
-    add_state(recipe, MGI_OPERATION_COUNT, false);
-    make(recipe, MGI_FORMULA_COUNT, "l", 8);
-    recipe->reads_only_nulls = recipe->is_state = true;
+    add_state(aggregate_plan, MGI_OPERATION_COUNT, false);
+    make(aggregate_plan, MGI_FORMULA_COUNT, "l", 8);
+    aggregate_plan->reads_only_nulls = aggregate_plan->is_state = true;
     return true;
 }
 
-static bool plan_distinct(const function_t *function, const mgi_type_t *type, mgi_recipe_t *recipe)
+static bool plan_distinct(const function_t *function, const mgi_type_t *type,
+                          mgi_aggregate_plan_t *aggregate_plan)
 {
-    plan_count(function, type, recipe);
-    recipe->reads_only_nulls = false;
-    recipe->takes_distinct_values = true;
+    plan_count(function, type, aggregate_plan);
+    aggregate_plan->reads_only_nulls = false;
+    aggregate_plan->takes_distinct_values = true;
     return type->domain != MGI_DOMAIN_NESTED;
 }
 
-static bool plan_sum(const function_t *function, const mgi_type_t *type, mgi_recipe_t *recipe)
+static bool plan_sum(const function_t *function, const mgi_type_t *type,
+                     mgi_aggregate_plan_t *aggregate_plan)
 {
     const bool is_real = type->domain == MGI_DOMAIN_FLOAT;
-    add_state(recipe, is_real ? MGI_OPERATION_SUM_REAL : MGI_OPERATION_SUM, false);
-    make(recipe, MGI_FORMULA_DECIMAL, "g", 16);
+    add_state(aggregate_plan, is_real ? MGI_OPERATION_SUM_REAL : MGI_OPERATION_SUM, false);
+    make(aggregate_plan, MGI_FORMULA_DECIMAL, "g", 16);
     if (!is_real)
-        snprintf(recipe->format, sizeof(recipe->format), "d:38,%d", type->scale);
-    recipe->is_state = type->width < 16;
-    recipe->if_overflow = MGI_ERR_INVALID;
+        snprintf(aggregate_plan->format, sizeof(aggregate_plan->format), "d:38,%d", type->scale);
+    aggregate_plan->is_state = type->width < 16;
+    aggregate_plan->if_overflow = MGI_ERR_INVALID;
     return is_summed(type);
 }
 
-static bool plan_sum_int64(const function_t *function, const mgi_type_t *type, mgi_recipe_t *recipe)
+static bool plan_sum_int64(const function_t *function, const mgi_type_t *type,
+                           mgi_aggregate_plan_t *aggregate_plan)
 {
-    const bool has_sum = plan_sum(function, type, recipe);
-    recipe->if_overflow = MGI_ERR_OVERFLOW;
+    const bool has_sum = plan_sum(function, type, aggregate_plan);
+    aggregate_plan->if_overflow = MGI_ERR_OVERFLOW;
     if (type->domain == MGI_DOMAIN_BOOLEAN || type->domain == MGI_DOMAIN_INTEGER) {
-        make(recipe, MGI_FORMULA_INT64, "l", 8);
-        recipe->is_state = false;
+        make(aggregate_plan, MGI_FORMULA_INT64, "l", 8);
+        aggregate_plan->is_state = false;
     }
     return has_sum;
 }
 
-static bool plan_mean(const function_t *function, const mgi_type_t *type, mgi_recipe_t *recipe)
+static bool plan_mean(const function_t *function, const mgi_type_t *type,
+                      mgi_aggregate_plan_t *aggregate_plan)
 {
-    add_state(recipe, type->domain == MGI_DOMAIN_FLOAT ? MGI_OPERATION_SUM_REAL : MGI_OPERATION_SUM,
-              false);
-    add_state(recipe, MGI_OPERATION_COUNT, false);
-    make(recipe, MGI_FORMULA_MEAN, "g", 8);
+    add_state(aggregate_plan,
+              type->domain == MGI_DOMAIN_FLOAT ? MGI_OPERATION_SUM_REAL : MGI_OPERATION_SUM, false);
+    add_state(aggregate_plan, MGI_OPERATION_COUNT, false);
+    make(aggregate_plan, MGI_FORMULA_MEAN, "g", 8);
     return is_summed(type);
 }
 
-static bool plan_variance(const function_t *function, const mgi_type_t *type, mgi_recipe_t *recipe)
+static bool plan_variance(const function_t *function, const mgi_type_t *type,
+                          mgi_aggregate_plan_t *aggregate_plan)
 {
-    add_state(recipe, MGI_OPERATION_MOMENTS, false);
-    make(recipe, MGI_FORMULA_VARIANCE, "g", 8);
+    add_state(aggregate_plan, MGI_OPERATION_MOMENTS, false);
+    make(aggregate_plan, MGI_FORMULA_VARIANCE, "g", 8);
     return type->domain >= MGI_DOMAIN_BOOLEAN && type->domain <= MGI_DOMAIN_FLOAT;
 }
 
 #pragma GCC diagnostic pop
 // NOLINTEND(misc-unused-parameters)
 
-static bool plan_extreme(const function_t *function, const mgi_type_t *type, mgi_recipe_t *recipe)
+static bool plan_extreme(const function_t *function, const mgi_type_t *type,
+                         mgi_aggregate_plan_t *aggregate_plan)
 {
-    recipe->is_state =
+    aggregate_plan->is_state =
         type->class_of > MGI_CLASS_FLOAT || type->width > 8 || type->domain == MGI_DOMAIN_NULL;
-    add_state(recipe, recipe->is_state ? MGI_OPERATION_BEST_ROW : MGI_OPERATION_EXTREME,
+    add_state(aggregate_plan,
+              aggregate_plan->is_state ? MGI_OPERATION_BEST_ROW : MGI_OPERATION_EXTREME,
               function->is_minimum);
-    make(recipe, MGI_FORMULA_EXTREME, "", type->width);
-    recipe->finish.out.class_of = (uint8_t)type->class_of;
+    make(aggregate_plan, MGI_FORMULA_EXTREME, "", type->width);
+    aggregate_plan->finish.out.class_of = (uint8_t)type->class_of;
     return type->domain != MGI_DOMAIN_NESTED;
 }
 
@@ -115,34 +127,35 @@ static const function_t functions[] = {
     [MGI_FUNCTION_SUM_INT64] = {"sum", .plan = plan_sum_int64},
 };
 
-mgi_status_t mgi_recipe_for(const mgi_aggregate_t *aggregate, const mgi_type_t *type,
-                            mgi_recipe_t *recipe)
+mgi_status_t mgi_aggregate_plan_for(const mgi_aggregate_t *aggregate, const mgi_type_t *type,
+                                    mgi_aggregate_plan_t *aggregate_plan)
 {
     if ((unsigned)aggregate->function >= sizeof(functions) / sizeof(*functions) ||
         !aggregate->name || (!type && aggregate->function != MGI_FUNCTION_COUNT))
         return mgi_fail(MGI_ERR_INVALID, "it needs an mgi_function_t, a name and, but for "
                                          "MGI_FUNCTION_COUNT, a column");
     const function_t *function = &functions[aggregate->function];
-    *recipe = (mgi_recipe_t){.finish = {.is_minimum = function->is_minimum,
-                                        .takes_root = function->takes_root,
-                                        .is_sample = function->is_sample,
-                                        .unit = type ? pow(10, type->scale) : 1}};
-    if (function->plan(function, type, recipe))
+    *aggregate_plan = (mgi_aggregate_plan_t){.finish = {.is_minimum = function->is_minimum,
+                                                        .takes_root = function->takes_root,
+                                                        .is_sample = function->is_sample,
+                                                        .unit = type ? pow(10, type->scale) : 1}};
+    if (function->plan(function, type, aggregate_plan))
         return MGI_OK;
     return mgi_fail(MGI_ERR_UNSUPPORTED,
                     "column '%s', of format '%s', has no %s; cast it to a number",
                     aggregate->column, type ? type->schema->format : "", function->noun);
 }
 
-mgi_status_t mgi_recipe_finish(mgi_op_worker_t *worker, const mgi_recipe_t *recipe,
-                               const mgi_column_t *const *states, uint64_t *overflow,
-                               mgi_column_t *out)
+mgi_status_t mgi_aggregate_plan_finish(mgi_op_worker_t *worker,
+                                       const mgi_aggregate_plan_t *aggregate_plan,
+                                       const mgi_column_t *const *states, uint64_t *overflow,
+                                       mgi_column_t *out)
 {
-    mgi_finish_args_t args = recipe->finish;
+    mgi_finish_args_t args = aggregate_plan->finish;
     const bool is_count = args.formula == MGI_FORMULA_COUNT,
                has_nulls = states[0]->values.validity.data;
     *out = *states[0];
-    if (recipe->is_state && !(is_count && has_nulls))
+    if (aggregate_plan->is_state && !(is_count && has_nulls))
         return MGI_OK;
     MGI_TRY(mgi_column_new(worker, states[0]->rows, args.out.width, args.out.class_of, out));
     if ((has_nulls && !is_count) || args.is_sample)
@@ -150,19 +163,20 @@ mgi_status_t mgi_recipe_finish(mgi_op_worker_t *worker, const mgi_recipe_t *reci
     args.overflow = overflow;
     args.count = out->rows;
     args.states = states[0]->values;
-    args.counts = states[recipe->state_count - 1]->values;
+    args.counts = states[aggregate_plan->state_count - 1]->values;
     args.out = out->values;
     return mgi_run_finish(worker, &args);
 }
 
-mgi_status_t mgi_recipe_overflowed(const mgi_recipe_t *recipe, const char *name)
+mgi_status_t mgi_aggregate_plan_overflowed(const mgi_aggregate_plan_t *aggregate_plan,
+                                           const char *name)
 {
-    return recipe->finish.formula == MGI_FORMULA_INT64
-               ? mgi_fail(recipe->if_overflow,
+    return aggregate_plan->finish.formula == MGI_FORMULA_INT64
+               ? mgi_fail(aggregate_plan->if_overflow,
                           "a sum in column '%s' overflows an int64; cast its input to a decimal or "
                           "a float",
                           name)
-               : mgi_fail(recipe->if_overflow,
+               : mgi_fail(aggregate_plan->if_overflow,
                           "a sum in column '%s' has over 38 digits; cast its input to a float",
                           name);
 }

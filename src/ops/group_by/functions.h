@@ -5,11 +5,11 @@
 #include "ops/compute/aggregate.h"
 #include "ops/table/type.h"
 
-#define MGI_MOST_STATES 2
+#define MGI_MAX_STATES 2
 
-typedef struct mgi_recipe {
+typedef struct mgi_aggregate_plan {
     uint32_t state_count;
-    mgi_accumulation_t states[MGI_MOST_STATES]; /* With no column. */
+    mgi_accumulation_t states[MGI_MAX_STATES]; /* With no column. */
     bool reads_only_nulls;
     bool takes_distinct_values;
 
@@ -17,23 +17,25 @@ typedef struct mgi_recipe {
     bool is_state;            /* The first state is the result as it stands... */
     mgi_finish_args_t finish; /* ...or else this makes it. */
     mgi_status_t if_overflow;
-} mgi_recipe_t;
+} mgi_aggregate_plan_t;
 
 /* `type` is that of the column's values; NULL for a count of rows. */
-mgi_status_t mgi_recipe_for(const mgi_aggregate_t *aggregate, const mgi_type_t *type,
-                            mgi_recipe_t *recipe);
+mgi_status_t mgi_aggregate_plan_for(const mgi_aggregate_t *aggregate, const mgi_type_t *type,
+                                    mgi_aggregate_plan_t *aggregate_plan);
 
-static inline bool mgi_recipe_may_overflow(const mgi_recipe_t *recipe)
+static inline bool mgi_aggregate_plan_may_overflow(const mgi_aggregate_plan_t *aggregate_plan)
 {
-    return recipe->if_overflow != MGI_OK && !recipe->is_state;
+    return aggregate_plan->if_overflow != MGI_OK && !aggregate_plan->is_state;
 }
 
 /* `overflow` is a word of the worker's device. It is set if a result does not fit. */
-mgi_status_t mgi_recipe_finish(mgi_op_worker_t *worker, const mgi_recipe_t *recipe,
-                               const mgi_column_t *const *states, uint64_t *overflow,
-                               mgi_column_t *out);
+mgi_status_t mgi_aggregate_plan_finish(mgi_op_worker_t *worker,
+                                       const mgi_aggregate_plan_t *aggregate_plan,
+                                       const mgi_column_t *const *states, uint64_t *overflow,
+                                       mgi_column_t *out);
 
 /* The error for that. */
-mgi_status_t mgi_recipe_overflowed(const mgi_recipe_t *recipe, const char *name);
+mgi_status_t mgi_aggregate_plan_overflowed(const mgi_aggregate_plan_t *aggregate_plan,
+                                           const char *name);
 
 #endif

@@ -10,9 +10,9 @@
 #include "ops/table/arrow.h"
 
 typedef struct output {
-    mgi_recipe_t recipe;
-    uint32_t states[MGI_MOST_STATES]; /* Among the main aggregation's. */
-    uint32_t position;                /* Of its input, in the reader's tables. */
+    mgi_aggregate_plan_t aggregate_plan;
+    uint32_t states[MGI_MAX_STATES]; /* Among the main aggregation's. */
+    uint32_t position;               /* Of its input, in the reader's tables. */
     mgi_aggregation_t pairs, counts;
 } output_t;
 
@@ -40,10 +40,10 @@ static mgi_status_t prepare(mgi_op_worker_t *worker, void *argument)
 {
     const group_by_t *group_by = argument;
     const uint32_t keys = group_by->key_count;
-    mgi_grouper_t *main = &group_by->main.groupers[worker->index];
-    MGI_TRY(mgi_reader_import_chunks(
-        &group_by->result.reader, worker, group_by->result.quota,
-        group_by->running.count == 1 ? MGI_LEAST_CHUNK_ROWS : UINT64_MAX, &main->chunks));
+    mgi_group_state_t *main = &group_by->main.group_states[worker->index];
+    MGI_TRY(mgi_reader_import_chunks(&group_by->result.reader, worker, group_by->result.quota,
+                                     group_by->running.count == 1 ? MGI_MIN_CHUNK_ROWS : UINT64_MAX,
+                                     &main->chunks));
     const mgi_column_t table = main->chunks.items->table;
     for (uint32_t i = 0; i < main->chunks.count; i++) {
         const mgi_column_t own = main->chunks.items[i].table;
@@ -55,10 +55,10 @@ static mgi_status_t prepare(mgi_op_worker_t *worker, void *argument)
     for (uint32_t i = keys; i < main->table.child_count; i++)
         MGI_TRY(mgi_decode(worker, &main->table.children[i]));
     EACH_OUTPUT (output, group_by) {
-        if (!output->recipe.takes_distinct_values)
+        if (!output->aggregate_plan.takes_distinct_values)
             continue;
-        mgi_grouper_t *pairs = &output->pairs.groupers[worker->index];
-        uint32_t positions[MGI_MOST_KEYS];
+        mgi_group_state_t *pairs = &output->pairs.group_states[worker->index];
+        uint32_t positions[MGI_MAX_KEY_COLUMNS];
         for (uint32_t i = 0; i <= keys; i++)
             positions[i] = i < keys ? group_by->positions.items[i] : output->position;
         MGI_TRY(mgi_table_project(worker, &table, positions, keys + 1, &pairs->table));
@@ -107,7 +107,7 @@ static mgi_status_t read_all(group_by_t *group_by)
         if (status == MGI_ERR_NO_MEMORY && has_states && !context->options.never_spills) {
             MGI_TRY(mgi_result_recover(result));
             MGI_TRY(mgi_parallel(context, put_aside, group_by));
-            result->quota = MGI_MOST_ROWS;
+            result->quota = MGI_MAX_ROWS;
             has_states = false;
         } else if (status != MGI_OK) {
             group_by->is_read = true;
@@ -134,7 +134,7 @@ static mgi_status_t merge_pairs(mgi_op_worker_t *worker, void *argument)
     uint64_t *counted = &group_by->counted[worker->index];
     if (*counted != UINT64_MAX) {
         if (*counted < mgi_aggregation_states(pairs, worker)->rows ||
-            !pairs->groupers[worker->index].waiting.count)
+            !pairs->group_states[worker->index].waiting.count)
             return MGI_OK;
         mgi_aggregation_drop(pairs, worker);
     }
@@ -146,9 +146,9 @@ static mgi_status_t prepare_counts(mgi_op_worker_t *worker, void *argument)
 {
     const group_by_t *group_by = argument;
     mgi_column_t pairs = *mgi_aggregation_states(&group_by->counting->pairs, worker);
-    mgi_column_t *table = &group_by->counting->counts.groupers[worker->index].table;
+    mgi_column_t *table = &group_by->counting->counts.group_states[worker->index].table;
     const uint64_t first = group_by->counted[worker->index];
-    const uint64_t rows = mgi_least(pairs.rows - first, group_by->result.quota);
+    const uint64_t rows = mgi_min(pairs.rows - first, group_by->result.quota);
     if (rows < pairs.rows)
         MGI_TRY(mgi_take_table(worker, &pairs, mgi_rows_from(first, rows), &pairs));
     MGI_TRY(mgi_table_project(worker, &pairs, NULL, pairs.child_count, table));
@@ -166,7 +166,7 @@ static mgi_status_t keep_counts(mgi_op_worker_t *worker, void *argument)
 {
     const group_by_t *group_by = argument;
     const output_t *output = group_by->counting;
-    group_by->counted[worker->index] += output->counts.groupers[worker->index].table.rows;
+    group_by->counted[worker->index] += output->counts.group_states[worker->index].table.rows;
     mgi_aggregation_keep(&output->counts, worker);
     return mgi_aggregation_compact(&output->counts, worker);
 }
@@ -185,19 +185,19 @@ static mgi_status_t count_distinct(group_by_t *group_by, output_t *output)
     mgi_result_t *result = &group_by->result;
     mgi_context_t *context = &result->context;
     group_by->counting = output;
-    result->quota = MGI_MOST_ROWS;
+    result->quota = MGI_MAX_ROWS;
     memset(group_by->counted, 0xff, (size_t)context->count * sizeof(*group_by->counted));
     MGI_TRY(mgi_parallel(context, make_room, group_by));
     for (bool is_first = true;; is_first = false) {
-        uint64_t most_left = 0;
+        uint64_t max_left = 0;
         MGI_TRY(mgi_parallel(context, merge_pairs, group_by));
         MGI_EACH_WORKER (worker, context)
-            most_left = mgi_most(most_left, mgi_aggregation_states(&output->pairs, worker)->rows -
-                                                group_by->counted[worker->index]);
-        MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, &most_left, 1));
-        if (!most_left && !is_first)
+            max_left = mgi_max(max_left, mgi_aggregation_states(&output->pairs, worker)->rows -
+                                             group_by->counted[worker->index]);
+        MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, &max_left, 1));
+        if (!max_left && !is_first)
             break;
-        MGI_TRY(mgi_result_attempt(result, most_left, count_step));
+        MGI_TRY(mgi_result_attempt(result, max_left, count_step));
         MGI_TRY(mgi_parallel(context, keep_counts, group_by));
     }
     MGI_EACH_WORKER (worker, context)
@@ -217,7 +217,7 @@ static mgi_status_t align_counts(mgi_op_worker_t *worker, const output_t *output
     mgi_keys_t keys;
     mgi_lookup_t lookup;
     mgi_keys_of(&counts, NULL, key_count, &keys);
-    mgi_keys_lay_out(&keys, MGI_NULLS_MATCHED, MGI_MOST_KEY_WORDS);
+    mgi_keys_lay_out(&keys, MGI_NULLS_MATCHED, MGI_MAX_KEY_WORDS);
     mgi_keys_of(states, NULL, key_count, &args.keys);
     const uint64_t bounds[] = {0, counts.rows}, probe_bounds[] = {0, states->rows};
     MGI_TRY(mgi_lookup_build(
@@ -253,14 +253,16 @@ static mgi_status_t finish_states(mgi_op_worker_t *worker, const group_by_t *gro
     for (uint32_t i = 0; i < group_by->output_count; i++) {
         const output_t *output = &group_by->outputs[i];
         mgi_column_t counts;
-        const mgi_column_t *own[MGI_MOST_STATES] = {&counts};
-        if (output->recipe.takes_distinct_values)
+        const mgi_column_t *own[MGI_MAX_STATES] = {&counts};
+        if (output->aggregate_plan.takes_distinct_values)
             MGI_TRY(align_counts(worker, output, &states, &counts));
-        for (uint32_t j = 0;
-             !output->recipe.takes_distinct_values && j < output->recipe.state_count; j++)
+        for (uint32_t j = 0; !output->aggregate_plan.takes_distinct_values &&
+                             j < output->aggregate_plan.state_count;
+             j++)
             own[j] = &states.children[keys + output->states[j]];
-        MGI_TRY(mgi_recipe_finish(worker, &output->recipe, own, overflows ? overflows + i : NULL,
-                                  &table.children[keys + i]));
+        MGI_TRY(mgi_aggregate_plan_finish(worker, &output->aggregate_plan, own,
+                                          overflows ? overflows + i : NULL,
+                                          &table.children[keys + i]));
     }
     result->pending[worker->index].table = table;
     return MGI_OK;
@@ -275,7 +277,7 @@ static mgi_status_t finish(mgi_op_worker_t *worker, void *argument)
     while ((status = mgi_aggregations_merge(all, group_by->by_key.count, worker)) == MGI_OK &&
            (status = finish_states(worker, group_by)) == MGI_ERR_NO_MEMORY) {
         MGI_TRY(mgi_aggregation_put_aside(*all, worker));
-        if ((*all)->groupers[worker->index].piece_count)
+        if ((*all)->group_states[worker->index].piece_count)
             return status;
     }
     for (uint32_t i = 0; i < group_by->by_key.count; i++)
@@ -294,8 +296,9 @@ static mgi_status_t check_overflows(mgi_op_worker_t *worker, const group_by_t *g
                      group_by->output_count * sizeof(*overflows)));
     for (uint32_t i = 0; i < group_by->output_count; i++) {
         if (overflows[i])
-            return mgi_recipe_overflowed(&group_by->outputs[i].recipe,
-                                         result->columns.items[group_by->key_count + i].name);
+            return mgi_aggregate_plan_overflowed(
+                &group_by->outputs[i].aggregate_plan,
+                result->columns.items[group_by->key_count + i].name);
     }
     return MGI_OK;
 }
@@ -306,7 +309,7 @@ static mgi_status_t aggregate(group_by_t *group_by)
     MGI_TRY(read_all(group_by));
     const uint64_t strategy = context->stats.strategy;
     EACH_OUTPUT (output, group_by) {
-        if (output->recipe.takes_distinct_values)
+        if (output->aggregate_plan.takes_distinct_values)
             MGI_TRY(count_distinct(group_by, output));
     }
     context->stats.strategy = strategy;
@@ -379,7 +382,7 @@ static mgi_status_t add_output(group_by_t *group_by, const mgi_aggregate_t *aggr
 {
     mgi_result_t *result = &group_by->result;
     mgi_reader_t *reader = &result->reader;
-    const mgi_recipe_t *recipe = &output->recipe;
+    const mgi_aggregate_plan_t *aggregate_plan = &output->aggregate_plan;
     const mgi_type_t *type = NULL;
     uint32_t column = output->position = MGI_NONE;
     if (aggregate->column) {
@@ -388,18 +391,21 @@ static mgi_status_t add_output(group_by_t *group_by, const mgi_aggregate_t *aggr
         type = mgi_type_values(&reader->types[column]);
     }
     *digest = mgi_hash_more(*digest, (uint64_t)column << 8 | aggregate->function);
-    MGI_TRY(mgi_recipe_for(aggregate, type, &output->recipe));
-    if (mgi_recipe_may_overflow(recipe) && !group_by->overflows)
+    MGI_TRY(mgi_aggregate_plan_for(aggregate, type, &output->aggregate_plan));
+    if (mgi_aggregate_plan_may_overflow(aggregate_plan) && !group_by->overflows)
         MGI_TRY(mgi_pool_new(&result->context.pool, group_by->overflows,
                              (size_t)result->context.count));
     if (type)
-        MGI_TRY(mgi_reader_use(reader, column, recipe->reads_only_nulls, &output->position));
-    if (recipe->takes_distinct_values)
+        MGI_TRY(
+            mgi_reader_use(reader, column, aggregate_plan->reads_only_nulls, &output->position));
+    if (aggregate_plan->takes_distinct_values)
         MGI_TRY(add_distinct(group_by, output));
-    for (uint32_t i = 0; !recipe->takes_distinct_values && i < recipe->state_count; i++)
-        MGI_TRY(add_state(group_by, recipe->states[i], output->position, &output->states[i]));
-    if (*recipe->format || !type)
-        return mgi_result_add_computed(result, aggregate->name, recipe->format);
+    for (uint32_t i = 0; !aggregate_plan->takes_distinct_values && i < aggregate_plan->state_count;
+         i++)
+        MGI_TRY(
+            add_state(group_by, aggregate_plan->states[i], output->position, &output->states[i]));
+    if (*aggregate_plan->format || !type)
+        return mgi_result_add_computed(result, aggregate->name, aggregate_plan->format);
     const bool is_plain = type == &reader->types[column];
     return mgi_result_add(result, type->schema,
                           (mgi_lineage_t){aggregate->name, is_plain ? 0 : -1,

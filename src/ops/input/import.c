@@ -71,7 +71,7 @@ static mgi_status_t import_pieces(const mgi_cursor_t *cursor, mgi_import_t *colu
         most++;
     MGI_TRY(mgi_host_new(cursor->worker, chunks->items, most));
     do {
-        const uint64_t own = piece ? mgi_least(piece->rows - first, rows) : 0;
+        const uint64_t own = piece ? mgi_min(piece->rows - first, rows) : 0;
         mgi_source_t *source = &chunks->items[chunks->count++];
         source->ids = MGI_ALL_IDS;
         MGI_TRY(import_piece(cursor, columns, count, piece, piece ? first : 0, own, are_several,
@@ -92,7 +92,7 @@ static bool has_dictionary(const mgi_column_t *column)
 }
 
 mgi_status_t mgi_reader_import_chunks(const mgi_reader_t *reader, mgi_op_worker_t *worker,
-                                      uint64_t quota, uint64_t least_rows, mgi_chunks_t *chunks)
+                                      uint64_t quota, uint64_t min_rows, mgi_chunks_t *chunks)
 {
     const mgi_cursor_t *cursor = &reader->cursors[worker->index];
     const uint32_t count = reader->uses.count;
@@ -105,12 +105,12 @@ mgi_status_t mgi_reader_import_chunks(const mgi_reader_t *reader, mgi_op_worker_
     if (filters)
         columns[count] = (mgi_import_t){mgi_column_name(reader->schema->children[reader->filter]),
                                         .type = &reader->types[reader->filter]};
-    *chunks = (mgi_chunks_t){.rows = mgi_least(cursor->window.rows - cursor->position, quota)};
+    *chunks = (mgi_chunks_t){.rows = mgi_min(cursor->window.rows - cursor->position, quota)};
     unpin_window(cursor);
     MGI_TRY(import_pieces(cursor, columns, count + filters, chunks));
     if (chunks->count > 1 &&
         (worker->device != MGI_CPU || reader->is_replaying ||
-         chunks->rows / chunks->count < least_rows || has_dictionary(&chunks->items->table))) {
+         chunks->rows / chunks->count < min_rows || has_dictionary(&chunks->items->table))) {
         MGI_TRY(mgi_chunks_concat(worker, chunks));
         const mgi_source_t whole = *chunks->items;
         mgi_sweep_except(worker, mark, &whole.table);

@@ -80,16 +80,16 @@ static uint64_t estimate_bytes(const mgi_type_t *type, const struct ArrowArray *
                type->width);
     }
     const double share = (double)rows / (double)length;
-    const uint64_t runs = (uint64_t)(share * (double)mgi_least(ends[1] - ends[0], MGI_HUGE_BYTES));
+    const uint64_t runs = (uint64_t)(share * (double)mgi_min(ends[1] - ends[0], MGI_HUGE_BYTES));
     if (type->encoding == MGI_ENCODING_STRING || type->encoding == MGI_ENCODING_VIEW)
         bytes += runs;
     for (uint32_t i = 0; type->encoding != MGI_ENCODING_DICTIONARY && i < type->child_count; i++) {
         const struct ArrowArray *child = mgi_array_child(array, i);
         const uint64_t all = (uint64_t)(share * (double)child->length);
         bytes += estimate_bytes(&type->children[i], child,
-                                has_offsets && is_on_host ? runs : mgi_most(all, rows), is_on_host);
+                                has_offsets && is_on_host ? runs : mgi_max(all, rows), is_on_host);
     }
-    return mgi_least(bytes, MGI_HUGE_BYTES);
+    return mgi_min(bytes, MGI_HUGE_BYTES);
 }
 
 static uint64_t batch_bytes(const mgi_reader_t *reader, const struct ArrowDeviceArray *batch)
@@ -302,7 +302,7 @@ mgi_status_t mgi_queue_take(mgi_cursor_t *cursor, uint64_t held_bytes)
     const mgi_piece_t *first = queue->first;
     if (first && !held_bytes && mgi_needs_upload(cursor, first) && first->rows > 1 &&
         first->bytes / 2 > cursor->capacity)
-        status = cut_first(queue, mgi_most(first->rows / (first->bytes / cursor->capacity + 1), 1));
+        status = cut_first(queue, mgi_max(first->rows / (first->bytes / cursor->capacity + 1), 1));
     while (status == MGI_OK && queue->first &&
            (!held_bytes || held_bytes + queue->first->bytes <= cursor->capacity)) {
         held_bytes += queue->first->bytes + 1;

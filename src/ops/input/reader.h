@@ -38,10 +38,10 @@ typedef struct mgi_reader {
     uint64_t width;     /* Windows are so many times their usual size, if memory allows. */
 
     /* mgi_reader_fill() sets these, alike on all ranks. */
-    uint64_t most_left; /* In any window of the group. */
-    bool has_more;      /* Rows may come that are in no window yet. */
-    bool may_widen;     /* A window is full, and a wider one would fit. */
-    bool gives_way;     /* The application wants memory back. */
+    uint64_t max_left; /* In any window of the group. */
+    bool has_more;     /* Rows may come that are in no window yet. */
+    bool may_widen;    /* A window is full, and a wider one would fit. */
+    bool gives_way;    /* The application wants memory back. */
 
     bool is_midway;    /* The windows have rows that a step is due for. */
     bool has_told_end; /* The other ranks know that this one has no more. */
@@ -102,9 +102,9 @@ mgi_status_t mgi_reader_fill(mgi_reader_t *reader);
 mgi_status_t mgi_reader_import(const mgi_reader_t *reader, mgi_op_worker_t *worker, uint64_t quota,
                                mgi_column_t *table, mgi_filter_t *filter);
 
-/* The same. A CPU leaves batches apart if they have `least_rows` on average. */
+/* The same. A CPU leaves batches apart if they have `min_rows` on average. */
 mgi_status_t mgi_reader_import_chunks(const mgi_reader_t *reader, mgi_op_worker_t *worker,
-                                      uint64_t quota, uint64_t least_rows, mgi_chunks_t *chunks);
+                                      uint64_t quota, uint64_t min_rows, mgi_chunks_t *chunks);
 void mgi_reader_advance(mgi_reader_t *reader, uint64_t quota);
 
 /* The next fill adds to the windows, and waits for that. */

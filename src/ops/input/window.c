@@ -14,7 +14,7 @@
 #define WIDENING 4
 
 /* What the ranks combine in each fill. */
-enum { MOST_LEFT, HAS_MORE, IS_DUE, IS_FULL, IS_WIDEST, GIVES_WAY, FACT_COUNT };
+enum { MAX_LEFT, HAS_MORE, IS_DUE, IS_FULL, IS_WIDEST, GIVES_WAY, FACT_COUNT };
 
 /* ---- Releasing ----------------------------------------------------------------------------- */
 
@@ -109,8 +109,8 @@ static bool set_capacity(mgi_cursor_t *cursor)
     const uint64_t most = mgi_budget_room(cursor->worker, wanted * part) / part + 1;
     /* Uploads count as inputs, so a small budget does not divide them further. */
     const bool is_bounded = !is_table || !reader->context->has_budget;
-    mgi_queue_resize(cursor, is_bounded ? mgi_least(wanted, most)
-                                        : mgi_most(most, mgi_window_bytes(cursor)));
+    mgi_queue_resize(cursor,
+                     is_bounded ? mgi_min(wanted, most) : mgi_max(most, mgi_window_bytes(cursor)));
     return most <= wanted;
 }
 
@@ -124,14 +124,14 @@ static uint64_t due_at(mgi_cursor_t *cursor, bool *is_full)
 {
     const mgi_reader_t *reader = cursor->reader;
     const uint64_t bytes = taken_bytes(cursor) + cursor->queue.bytes;
-    cursor->missing_bytes = cursor->capacity - mgi_least(taken_bytes(cursor), cursor->capacity);
+    cursor->missing_bytes = cursor->capacity - mgi_min(taken_bytes(cursor), cursor->capacity);
     *is_full = bytes >= cursor->capacity;
     if (*is_full || cursor->status != MGI_OK)
         return 0;
     return !bytes ? UINT64_MAX
-                  : mgi_least(mgi_after_ms(cursor->arrived_at, QUIET_MS),
-                              reader->is_prompt ? mgi_after_ms(reader->stepped_at, PROMPT_MS)
-                                                : UINT64_MAX);
+                  : mgi_min(mgi_after_ms(cursor->arrived_at, QUIET_MS),
+                            reader->is_prompt ? mgi_after_ms(reader->stepped_at, PROMPT_MS)
+                                              : UINT64_MAX);
 }
 
 static bool gives_way(const mgi_reader_t *reader)
@@ -145,7 +145,7 @@ static uint64_t next_round_at(mgi_reader_t *reader)
     bool is_full, is_finished = true;
     pthread_mutex_lock(&reader->lock);
     EACH_CURSOR (cursor, reader) {
-        earliest = mgi_least(earliest, due_at(cursor, &is_full));
+        earliest = mgi_min(earliest, due_at(cursor, &is_full));
         is_finished &= cursor->is_finished;
     }
     pthread_mutex_unlock(&reader->lock);
@@ -166,7 +166,7 @@ static mgi_status_t await_round(mgi_reader_t *reader)
         if (at <= mgi_now() || mgi_collective_is_awaited(&context->collective))
             return MGI_OK;
         MGI_TRY(mgi_budget_settle(context));
-        mgi_signal_wait(&context->events.wakes, seen, mgi_least(at, context->collective.deadline));
+        mgi_signal_wait(&context->events.wakes, seen, mgi_min(at, context->collective.deadline));
     }
 }
 
@@ -247,7 +247,7 @@ static mgi_status_t top_up(mgi_reader_t *reader, uint64_t *facts)
         if (!reader->is_replaying)
             MGI_TRY_AT(end_top_up(cursor, facts), "the %s of endpoint %d", reader->role,
                        cursor->endpoint);
-        facts[MOST_LEFT] = mgi_most(facts[MOST_LEFT], cursor->window.rows - cursor->position);
+        facts[MAX_LEFT] = mgi_max(facts[MAX_LEFT], cursor->window.rows - cursor->position);
     }
     facts[IS_DUE] |= reader->is_midway;
     facts[GIVES_WAY] = gives_way(reader);
@@ -286,9 +286,9 @@ mgi_status_t mgi_reader_fill(mgi_reader_t *reader)
         MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, facts, FACT_COUNT));
         reader->has_more = facts[HAS_MORE];
         reader->is_midway = false;
-    } while (reader->has_more && !facts[GIVES_WAY] && !(facts[IS_DUE] && facts[MOST_LEFT]));
-    reader->most_left = facts[MOST_LEFT];
-    reader->is_midway = reader->most_left > 0 && !facts[GIVES_WAY];
+    } while (reader->has_more && !facts[GIVES_WAY] && !(facts[IS_DUE] && facts[MAX_LEFT]));
+    reader->max_left = facts[MAX_LEFT];
+    reader->is_midway = reader->max_left > 0 && !facts[GIVES_WAY];
     reader->may_widen = reader->has_more && facts[IS_FULL] && !facts[IS_WIDEST];
     reader->gives_way = facts[GIVES_WAY];
     return MGI_OK;
@@ -299,8 +299,8 @@ mgi_status_t mgi_reader_fill(mgi_reader_t *reader)
 void mgi_reader_advance(mgi_reader_t *reader, uint64_t quota)
 {
     EACH_CURSOR (cursor, reader)
-        cursor->position += mgi_least(cursor->window.rows - cursor->position, quota);
-    reader->is_midway = reader->most_left > quota;
+        cursor->position += mgi_min(cursor->window.rows - cursor->position, quota);
+    reader->is_midway = reader->max_left > quota;
     reader->stepped_at = reader->has_streams ? mgi_now() : 0;
 }
 
@@ -313,7 +313,7 @@ void mgi_reader_widen(mgi_reader_t *reader)
 void mgi_reader_widen_to(mgi_reader_t *reader, uint64_t bytes)
 {
     EACH_CURSOR (cursor, reader)
-        reader->width = mgi_most(reader->width, bytes / mgi_window_bytes(cursor) + 1);
+        reader->width = mgi_max(reader->width, bytes / mgi_window_bytes(cursor) + 1);
 }
 
 void mgi_reader_clear(mgi_reader_t *reader)

@@ -12,7 +12,7 @@
 #define FEW_ENDPOINTS 8U
 
 /* Of the rows. If more pass, the look-ups cost more than they save. */
-#define MOST_PASSING 0.6
+#define MAX_PASSING 0.6
 
 #define SAMPLES 1024U
 
@@ -30,10 +30,10 @@ static bool may_pay(const mgi_join_t *join)
     const uint64_t size = (uint64_t)join->result.context.size;
     const uint64_t rows = join->probed_rows + join->sizes.probe_rows;
     const uint64_t bytes = join->probed_bytes + join->sizes.probe_bytes;
-    if (!join->moves_probe || join->parts || words_of(join) * size > MGI_MOST_ROWS)
+    if (!join->moves_probe || join->parts || words_of(join) * size > MGI_MAX_ROWS)
         return false;
     return (probe->has_streams && probe->has_more && size <= FEW_ENDPOINTS) ||
-           (rows >= mgi_most(FEWEST_ROWS, join->sizes.build_rows) &&
+           (rows >= mgi_max(FEWEST_ROWS, join->sizes.build_rows) &&
             bytes >= words_of(join) * sizeof(uint32_t) * size * (size - 1) * PROBE_TIMES);
 }
 
@@ -54,7 +54,7 @@ static mgi_sample_args_t sample_of(const mgi_join_t *join, const mgi_op_worker_t
                                    mgi_bloom_t bloom)
 {
     const mgi_source_t *source = &join->joiners[worker->index].source;
-    mgi_sample_args_t args = {mgi_least(source->table.rows, SAMPLES), source->table.rows,
+    mgi_sample_args_t args = {mgi_min(source->table.rows, SAMPLES), source->table.rows,
                               .bloom = bloom};
     mgi_side_keys(join, &join->probe, &source->table, &args.keys);
     return args;
@@ -67,7 +67,7 @@ static mgi_status_t try_first_parts(mgi_join_t *join, bool *pays)
     mgi_op_worker_t *worker = context->workers;
     const mgi_joiner_t *joiner = join->joiners;
     const uint32_t size = (uint32_t)context->size, radix = join->radix;
-    const uint32_t parts = (uint32_t)mgi_least((radix * size - 1) / TRIED_PART + 1, radix);
+    const uint32_t parts = (uint32_t)mgi_min((radix * size - 1) / TRIED_PART + 1, radix);
     const uint64_t mark = mgi_mark(worker);
     uint64_t hashes[SAMPLES], counts[2] = {0}; /* Of the sample, and of its rows that pass. */
     if (joiner->has_source && joiner->source.table.rows) {
@@ -83,7 +83,7 @@ static mgi_status_t try_first_parts(mgi_join_t *join, bool *pays)
         mgi_sweep(worker, mark);
     }
     MGI_TRY(mgi_combine(context, MGI_FUNCTION_SUM, counts, 2));
-    *pays = (double)(counts[1] * size * radix) <= (double)(counts[0] * parts) * MOST_PASSING;
+    *pays = (double)(counts[1] * size * radix) <= (double)(counts[0] * parts) * MAX_PASSING;
     return MGI_OK;
 }
 
@@ -93,7 +93,7 @@ static mgi_status_t offer_part(mgi_op_worker_t *worker, void *argument)
     mgi_source_t *source = NULL;
     MGI_TRY(mgi_host_new(worker, source, 1));
     source->ids = MGI_ALL_IDS;
-    join->parties[worker->index] = (mgi_party_t){source, .source_count = 1};
+    join->ios[worker->index] = (mgi_exchange_io_t){source, .source_count = 1};
     MGI_TRY(mgi_table_new(worker, words_of(join), 1, &source->table));
     return fill(worker, join, join->joiners[worker->index].built.table.rows,
                 source->table.children);
@@ -108,10 +108,10 @@ mgi_status_t mgi_join_make_bloom(mgi_join_t *join)
     if (!pays)
         return MGI_OK;
     MGI_TRY(mgi_parallel(context, offer_part, join));
-    MGI_TRY(mgi_broadcast(context, join->parties));
+    MGI_TRY(mgi_broadcast(context, join->ios));
     MGI_EACH_WORKER (worker, context) {
         mgi_joiner_t *joiner = &join->joiners[worker->index];
-        const mgi_column_t *all = &join->parties[worker->index].received.table;
+        const mgi_column_t *all = &join->ios[worker->index].received.table;
         mgi_sweep_except(worker, joiner->built_mark, all);
         joiner->bloom = (mgi_bloom_t){(uint32_t *)all->children->values.data,
                                       (uint32_t)context->size, (uint32_t)words_of(join)};
@@ -131,7 +131,7 @@ mgi_status_t mgi_join_choose_bloom(const mgi_join_t *join, mgi_op_worker_t *work
     MGI_TRY(mgi_sample_hashes(worker, args, hashes));
     for (uint64_t i = 0; i < args.count; i++)
         passing += hashes[i] != 0;
-    if ((double)passing <= (double)args.count * MOST_PASSING)
+    if ((double)passing <= (double)args.count * MAX_PASSING)
         *out = joiner->bloom;
     return MGI_OK;
 }

@@ -41,10 +41,10 @@ static mgi_status_t read_some(mgi_join_t *join)
 {
     mgi_result_t *result = &join->result;
     MGI_TRY(mgi_result_fill(&join->build_reader));
-    result->quota = join->most_build_rows;
+    result->quota = join->max_build_rows;
     result->steps = 0;
-    MGI_TRY(mgi_result_attempt(result, join->build_reader.most_left, import_step));
-    join->most_build_rows = result->quota;
+    MGI_TRY(mgi_result_attempt(result, join->build_reader.max_left, import_step));
+    join->max_build_rows = result->quota;
     return keep_batches(join);
 }
 
@@ -78,7 +78,7 @@ static mgi_status_t route_batches(mgi_op_worker_t *worker, void *argument)
     mgi_sources_t *batches = &join->joiners[worker->index].batches;
     if (worker->context->stats.strategy == MGI_STRATEGY_SHUFFLE)
         MGI_TRY(mgi_join_route(join, &join->build, worker, (mgi_bloom_t){0}, batches));
-    join->parties[worker->index] = (mgi_party_t){batches->items, .source_count = batches->count};
+    join->ios[worker->index] = (mgi_exchange_io_t){batches->items, .source_count = batches->count};
     return MGI_OK;
 }
 
@@ -132,7 +132,7 @@ static mgi_status_t divide_received(mgi_op_worker_t *worker, void *argument)
     mgi_join_t *join = argument;
     mgi_joiner_t *joiner = &join->joiners[worker->index];
     mgi_parted_t *built = &joiner->built;
-    *built = join->parties[worker->index].received;
+    *built = join->ios[worker->index].received;
     mgi_sweep_except(worker, 0, &built->table);
     if (built->parts < join->radix) {
         mgi_source_t source = {built->table, MGI_ALL_IDS};
@@ -150,15 +150,15 @@ static mgi_status_t divide_received(mgi_op_worker_t *worker, void *argument)
 static mgi_status_t send_batches(mgi_join_t *join)
 {
     mgi_context_t *context = &join->result.context;
-    mgi_party_t *party = join->parties;
+    mgi_exchange_io_t *io = join->ios;
     if (context->stats.strategy == MGI_STRATEGY_BROADCAST)
-        return mgi_broadcast(context, party);
-    if (!context->is_small || join->radix > 1 || party->source_count > 1 ||
+        return mgi_broadcast(context, io);
+    if (!context->is_small || join->radix > 1 || io->source_count > 1 ||
         join->build.column_count > join->build_reader.uses.count ||
-        !mgi_column_is_owned(&party->sources->table))
-        return mgi_exchange(context, party);
-    join->whole_bounds[1] = party->sources->table.rows;
-    party->received = (mgi_parted_t){party->sources->table, 1, join->whole_bounds};
+        !mgi_column_is_owned(&io->sources->table))
+        return mgi_exchange(context, io);
+    join->whole_bounds[1] = io->sources->table.rows;
+    io->received = (mgi_parted_t){io->sources->table, 1, join->whole_bounds};
     return MGI_OK;
 }
 
@@ -169,7 +169,7 @@ static mgi_status_t release_batches(mgi_join_t *join)
 {
     mgi_reader_t *reader = &join->build_reader;
     const bool is_stream = reader->has_streams && !reader->is_replaying;
-    if (join->most_build_rows ||
+    if (join->max_build_rows ||
         (is_stream && join->result.reader.has_more && !join->build.keeps_unmatched))
         return MGI_OK;
     /* Queued kernels still read the batches, or the uploaded copies of tables in host memory. */
@@ -188,9 +188,9 @@ mgi_status_t mgi_join_build(mgi_join_t *join)
     join->can_rebuild = true;
     join->build_reader.may_give_way = result->reader.may_give_way =
         !join->parts && !context->options.never_spills;
-    result->quota = MGI_MOST_ROWS;
-    MGI_TRY(join->most_build_rows ? read_some(join) : read_all(join));
-    result->quota = MGI_MOST_ROWS;
+    result->quota = MGI_MAX_ROWS;
+    MGI_TRY(join->max_build_rows ? read_some(join) : read_all(join));
+    result->quota = MGI_MAX_ROWS;
     MGI_TRY(mgi_join_plan(join));
 
     MGI_TRY(mgi_parallel(context, route_batches, join));

@@ -49,7 +49,7 @@ void mgi_side_keys(const mgi_join_t *join, const mgi_side_t *side, const mgi_col
     mgi_keys_of(table, side->keys, side->key_count, keys);
     mgi_keys_lay_out(
         keys, join->result.context.options.nulls_equal ? MGI_NULLS_MATCHED : MGI_NULLS_SKIPPED,
-        MGI_MOST_KEY_WORDS);
+        MGI_MAX_KEY_WORDS);
 }
 
 /* ---- Running ------------------------------------------------------------------------------- */
@@ -151,8 +151,8 @@ static mgi_status_t set_up(mgi_join_t *join, mgi_join_kind_t kind, const mgi_inp
     MGI_TRY(use_keys(&join->probe, &join->build));
     MGI_TRY(mgi_join_choose_outputs(join));
     MGI_TRY(mgi_result_merge_metadata(result, &join->build_reader));
-    MGI_TRY(mgi_pool_new(&context->pool, join->parties, (size_t)context->count));
-    MGI_TRY(mgi_pool_new(&context->pool, join->surveys, (size_t)context->count));
+    MGI_TRY(mgi_pool_new(&context->pool, join->ios, (size_t)context->count));
+    MGI_TRY(mgi_pool_new(&context->pool, join->worker_stats, (size_t)context->count));
     return mgi_pool_new(&context->pool, join->joiners, (size_t)context->count);
 }
 

@@ -9,8 +9,8 @@
 #define MGI_OPS_JOIN_JOIN_H
 
 #include "ops/compute/cast.h"
+#include "ops/compute/key_stats.h"
 #include "ops/compute/lookup.h"
-#include "ops/compute/survey.h"
 #include "ops/exchange/exchange.h"
 #include "ops/result.h"
 
@@ -71,8 +71,8 @@ typedef struct mgi_join {
     mgi_side_t probe, build;
     MGI_LIST(mgi_merged_key_t) merged_keys;
     mgi_joiner_t *joiners; /* By worker. */
-    mgi_party_t *parties;
-    mgi_survey_t *surveys;
+    mgi_exchange_io_t *ios;
+    mgi_key_stats_t *worker_stats;
 
     bool is_built, has_tables, has_stepped, is_last;
     bool moves_probe; /* Between endpoints. */
@@ -86,7 +86,7 @@ typedef struct mgi_join {
     uint64_t missed_hot_rows;           /* Probe rows whose keys were hot, and not spread. */
 
     struct mgi_join_parts *parts; /* Once it has been divided. */
-    uint64_t most_build_rows;     /* If set, each worker builds only so many at a time. */
+    uint64_t max_build_rows;      /* If set, each worker builds only so many at a time. */
 } mgi_join_t;
 
 /* Imports the side's next rows, with its keys cast. The source's ids are the filter. */

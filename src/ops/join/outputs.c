@@ -77,11 +77,11 @@ static long whole_digits(const mgi_type_t *type)
 static const char *common_decimal(const mgi_type_t *one, const mgi_type_t *other, uint32_t width,
                                   char *room)
 {
-    static const int most_digits[] = {[4] = 9, [8] = 18, [16] = 38, [32] = 76};
+    static const int max_digits[] = {[4] = 9, [8] = 18, [16] = 38, [32] = 76};
     const int scale = one->scale > other->scale ? one->scale : other->scale;
     const long wholes[] = {whole_digits(one), whole_digits(other)};
     const long digits = wholes[wholes[1] > wholes[0]] + scale;
-    if (width > mgi_most(16, mgi_most(one->width, other->width)) || digits > most_digits[width])
+    if (width > mgi_max(16, mgi_max(one->width, other->width)) || digits > max_digits[width])
         return NULL;
     snprintf(room, FORMAT_BYTES, "d:%ld,%d,%u", digits, scale, 8 * width);
     if (width == 16)

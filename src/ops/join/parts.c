@@ -36,7 +36,7 @@ typedef struct mgi_join_parts {
     uint32_t count;       /* That a division by hash makes, beside one for NULLs. */
     bool keeps_unmatched; /* The probe side's, which only the first of a part's builds follows. */
 
-    uint64_t most_rows; /* Of the build side, in parts that are joined together. */
+    uint64_t max_rows; /* Of the build side, in parts that are joined together. */
 
     /* Of the division that is under way. */
     const mgi_side_t *side;
@@ -79,7 +79,7 @@ static mgi_status_t import_rows(mgi_op_worker_t *worker, void *argument)
     mgi_join_t *join = argument;
     mgi_source_t *source = &join->joiners[worker->index].source;
     MGI_TRY(mgi_side_import(join->parts->side, worker, join->result.quota, source));
-    join->parties[worker->index] = (mgi_party_t){source, .source_count = 1};
+    join->ios[worker->index] = (mgi_exchange_io_t){source, .source_count = 1};
     return mgi_source_filter(worker, source);
 }
 
@@ -112,7 +112,7 @@ static mgi_status_t divide_side(mgi_join_t *join, const mgi_side_t *side)
     join->parts->divider.columns = side->reader->uses.count;
     side->reader->keeps_batches = side->reader->is_prompt = false;
     side->reader->width = WIDTH;
-    result->quota = MGI_MOST_ROWS;
+    result->quota = MGI_MAX_ROWS;
     while ((status = mgi_result_step(result, side->reader, import_step, false)) == MGI_OK)
         MGI_TRY(mgi_parallel(&result->context, divide_rows, join));
     return status == MGI_END ? MGI_OK : status;
@@ -121,7 +121,7 @@ static mgi_status_t divide_side(mgi_join_t *join, const mgi_side_t *side)
 static mgi_status_t hash_first_row(mgi_op_worker_t *worker, void *argument)
 {
     mgi_join_t *join = argument;
-    mgi_column_t *table = &join->parties[worker->index].received.table;
+    mgi_column_t *table = &join->ios[worker->index].received.table;
     const uint64_t bounds[] = {0, 1};
     mgi_keys_t keys;
     MGI_TRY(mgi_take_table(worker, table, mgi_rows_from(0, 1), table));
@@ -141,7 +141,7 @@ static mgi_status_t find_heavy_key(mgi_join_t *join)
     join->parts->side = &join->build;
     result->quota = 1;
     MGI_TRY(import_step(result));
-    MGI_TRY(mgi_broadcast(&result->context, join->parties));
+    MGI_TRY(mgi_broadcast(&result->context, join->ios));
     return mgi_parallel(&result->context, hash_first_row, join);
 }
 
@@ -175,7 +175,7 @@ static mgi_status_t queue_parts(mgi_join_t *join)
 {
     mgi_context_t *context = &join->result.context;
     const uint32_t count = join->parts->divider.parts;
-    uint64_t sums[MGI_MOST_SPILL_PARTS + 1][SUM_COUNT] = {{0}}, build_rows = 0;
+    uint64_t sums[MGI_MAX_SPILL_PARTS + 1][SUM_COUNT] = {{0}}, build_rows = 0;
     for (uint32_t part = 0; part < count; part++) {
         for (int i = 0; i < context->count; i++) {
             sums[part][PROBE_ROWS] += lists_of(join, PROBE, i)[part].rows;
@@ -204,7 +204,7 @@ static mgi_status_t count_parts(mgi_join_t *join)
     const uint64_t bytes = current->level ? bytes_to_build(join, current->sums) : MGI_HUGE_BYTES;
     uint64_t count = 0;
     MGI_EACH_WORKER (worker, &join->result.context)
-        count = mgi_most(count, mgi_spill_parts_for(worker, bytes));
+        count = mgi_max(count, mgi_spill_parts_for(worker, bytes));
     MGI_TRY(mgi_combine(&join->result.context, MGI_FUNCTION_MAX, &count, 1));
     join->parts->count = (uint32_t)count;
     return MGI_OK;
@@ -214,7 +214,7 @@ static mgi_status_t begin_parts(mgi_join_t *join)
 {
     mgi_context_t *context = &join->result.context;
     MGI_TRY(mgi_pool_new(&context->pool, join->parts, 1));
-    join->parts->most_rows = UINT64_MAX;
+    join->parts->max_rows = UINT64_MAX;
     context->has_budget = true;
     join->parts->keeps_unmatched = join->probe.keeps_unmatched;
     join->build_reader.may_give_way = join->result.reader.may_give_way = false;
@@ -226,14 +226,14 @@ static mgi_status_t build_fewer(mgi_join_t *join, const mgi_text_t *error)
 {
     const mgi_reader_t *reader = &join->build_reader;
     const uint64_t rows =
-        join->most_build_rows ? mgi_least(join->most_build_rows, reader->most_left) : MGI_MOST_ROWS;
+        join->max_build_rows ? mgi_min(join->max_build_rows, reader->max_left) : MGI_MAX_ROWS;
     if (rows <= 1)
         return mgi_fail(MGI_ERR_NO_MEMORY, "%s", error->data);
-    if (!join->most_build_rows) {
+    if (!join->max_build_rows) {
         join->build_reader.keeps_batches = false;
         mgi_reader_rewind(&join->build_reader);
     }
-    join->most_build_rows = rows / 2;
+    join->max_build_rows = rows / 2;
     return MGI_OK;
 }
 
@@ -257,9 +257,9 @@ mgi_status_t mgi_join_divide(mgi_join_t *join)
 
     const bool by_match = parts->current.has_heavy_key;
     /* Otherwise its parts could be put together again, to fail once more. */
-    parts->most_rows = parts->current.level
-                           ? mgi_least(parts->most_rows, parts->current.sums[BUILD_ROWS] / 2)
-                           : UINT64_MAX;
+    parts->max_rows = parts->current.level
+                          ? mgi_min(parts->max_rows, parts->current.sums[BUILD_ROWS] / 2)
+                          : UINT64_MAX;
     MGI_TRY(count_parts(join));
     parts->divider = (mgi_divider_t){by_match ? 2 : parts->count + 1, 0,
                                      by_match ? route_by_match : route_by_hash, join};
@@ -287,7 +287,7 @@ static mgi_status_t take_parts(mgi_join_t *join)
     part_t *current = &parts->current;
     uint64_t lacking = 0;
     MGI_EACH_WORKER (worker, context)
-        lacking = mgi_most(lacking, ~mgi_spill_room_to_spare(worker));
+        lacking = mgi_max(lacking, ~mgi_spill_room_to_spare(worker));
     MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, &lacking, 1));
     for (*current = parts->waiting.items[--parts->waiting.count]; parts->waiting.count;) {
         const part_t *next = &parts->waiting.items[parts->waiting.count - 1];
@@ -295,13 +295,13 @@ static mgi_status_t take_parts(mgi_join_t *join)
         for (int i = 0; i < SUM_COUNT; i++)
             sums[i] = current->sums[i] + next->sums[i];
         if (current->is_uniform || next->is_uniform || current->has_heavy_key ||
-            next->has_heavy_key || sums[BUILD_ROWS] > parts->most_rows ||
+            next->has_heavy_key || sums[BUILD_ROWS] > parts->max_rows ||
             bytes_to_build(join, sums) > ~lacking / 4 * 3)
             break;
         for (int i = 0; i < 2 * context->count; i++)
             mgi_spill_list_append(&current->lists[i % 2][i / 2], &next->lists[i % 2][i / 2]);
         memcpy(current->sums, sums, sizeof(sums));
-        current->level = (uint32_t)mgi_most(current->level, next->level);
+        current->level = (uint32_t)mgi_max(current->level, next->level);
         parts->waiting.count--;
     }
     return MGI_OK;
@@ -311,10 +311,10 @@ static mgi_status_t take_parts(mgi_join_t *join)
 static bool has_more_builds(mgi_join_t *join)
 {
     mgi_reader_t *reader = &join->build_reader;
-    if (!join->most_build_rows || join->kind == MGI_JOIN_SEMI || join->kind == MGI_JOIN_ANTI ||
-        (!reader->has_more && reader->most_left <= join->most_build_rows))
+    if (!join->max_build_rows || join->kind == MGI_JOIN_SEMI || join->kind == MGI_JOIN_ANTI ||
+        (!reader->has_more && reader->max_left <= join->max_build_rows))
         return false;
-    mgi_reader_advance(reader, join->most_build_rows);
+    mgi_reader_advance(reader, join->max_build_rows);
     join->probe.keeps_unmatched = false;
     return true;
 }
@@ -336,7 +336,7 @@ mgi_status_t mgi_join_next_part(mgi_join_t *join)
         MGI_EACH_WORKER (worker, &join->result.context)
             mgi_spill_list_release(worker, &current->lists[side][worker->index]);
     }
-    join->most_build_rows = 0;
+    join->max_build_rows = 0;
     join->probe.keeps_unmatched = parts->keeps_unmatched;
     if (!parts->waiting.count)
         return MGI_END;

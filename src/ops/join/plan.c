@@ -73,13 +73,13 @@ static mgi_status_t sample_source(mgi_op_worker_t *worker, mgi_join_t *join,
                                   const mgi_source_t *source)
 {
     mgi_join_sizes_t *sizes = &join->joiners[worker->index].sizes;
-    mgi_survey_t *survey = &join->surveys[worker->index];
+    mgi_key_stats_t *key_stats = &join->worker_stats[worker->index];
     const uint64_t rows = source->table.rows;
     mgi_keys_t keys;
     mgi_side_keys(join, &join->probe, &source->table, &keys);
-    MGI_TRY(mgi_sample(worker, &keys, source->ids.filter, rows, survey));
-    sizes->probe_rows = survey->rows;
-    sizes->probe_bytes = mgi_column_bytes(&source->table) / (rows + !rows) * survey->rows;
+    MGI_TRY(mgi_sample(worker, &keys, source->ids.filter, rows, key_stats));
+    sizes->probe_rows = key_stats->rows;
+    sizes->probe_bytes = mgi_column_bytes(&source->table) / (rows + !rows) * key_stats->rows;
     return MGI_OK;
 }
 
@@ -90,7 +90,7 @@ static mgi_status_t sample_probe(mgi_op_worker_t *worker, void *argument)
     const mgi_reader_t *reader = &join->result.reader;
     mgi_joiner_t *joiner = &join->joiners[worker->index];
     const uint64_t mark = mgi_mark(worker);
-    mgi_status_t status = mgi_side_import(&join->probe, worker, MGI_MOST_ROWS, &joiner->source);
+    mgi_status_t status = mgi_side_import(&join->probe, worker, MGI_MAX_ROWS, &joiner->source);
     if (status == MGI_OK)
         status = sample_source(worker, join, &joiner->source);
     /* Keeping a table would not keep its filter. */
@@ -115,14 +115,14 @@ static mgi_status_t sample_build(mgi_op_worker_t *worker, void *argument)
 {
     mgi_join_t *join = argument;
     const mgi_sources_t *batches = &join->joiners[worker->index].batches;
-    mgi_survey_t *all = &join->surveys[worker->index], one;
+    mgi_key_stats_t *all = &join->worker_stats[worker->index], one;
     memset(all->common, 0, sizeof(all->common));
     for (uint32_t i = 0; i < batches->count; i++) {
         const mgi_column_t *table = &batches->items[i].table;
         mgi_keys_t keys;
         mgi_side_keys(join, &join->build, table, &keys);
         MGI_TRY(mgi_sample(worker, &keys, (mgi_filter_t){0}, table->rows, &one));
-        mgi_survey_add(all, &one);
+        mgi_key_stats_add(all, &one);
     }
     return MGI_OK;
 }
@@ -161,15 +161,16 @@ static mgi_status_t find_hot_keys(mgi_join_t *join)
     uint32_t marks[MGI_HOT_PLACES];
     uint64_t count = 0;
     if (may_copy_build(join))
-        MGI_TRY(mgi_find_hot_keys(context, join->surveys, join->sizes.probe_rows, marks, &count));
+        MGI_TRY(
+            mgi_find_hot_keys(context, join->worker_stats, join->sizes.probe_rows, marks, &count));
     for (uint32_t i = 0; count && i < MGI_HOT_PLACES; i++) {
         probe->hot_count += marks[i] && !probe->hot_marks[i];
         probe->hot_marks[i] = marks[i] ? marks[i] : probe->hot_marks[i];
     }
-    if (!may_copy_probe(join) || (join->sizes.build_rows < FEW_ROWS && !join->most_build_rows))
+    if (!may_copy_probe(join) || (join->sizes.build_rows < FEW_ROWS && !join->max_build_rows))
         return MGI_OK;
     MGI_TRY(mgi_parallel(context, sample_build, join));
-    MGI_TRY(mgi_find_hot_keys(context, join->surveys, join->sizes.build_rows, build->hot_marks,
+    MGI_TRY(mgi_find_hot_keys(context, join->worker_stats, join->sizes.build_rows, build->hot_marks,
                               &build->hot_count));
     for (uint32_t i = 0; build->hot_count && i < MGI_HOT_PLACES; i++) {
         if (build->hot_marks[i] && build->hot_marks[i] == probe->hot_marks[i]) {
@@ -215,8 +216,8 @@ static mgi_status_t choose_radix(mgi_join_t *join)
     MGI_EACH_WORKER (worker, context) {
         if (join->moves_probe || (mgi_outgrows_cache(worker, bytes / 2) &&
                                   sizes->probe_bytes <= sizes->probe_rows * BYTES_OF_A_MISS &&
-                                  join->surveys[worker->index].estimate.repeated < 0.5))
-            radix = mgi_most(radix, mgi_radix_for(worker, bytes, owners));
+                                  join->worker_stats[worker->index].estimate.repeated < 0.5))
+            radix = mgi_max(radix, mgi_radix_for(worker, bytes, owners));
     }
     MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, &radix, 1));
     join->radix = (uint32_t)radix;
@@ -234,7 +235,7 @@ mgi_status_t mgi_join_plan(mgi_join_t *join)
         join->probe.hot_count = 0;
     context->stats.strategy = broadcasts ? MGI_STRATEGY_BROADCAST : MGI_STRATEGY_SHUFFLE;
     context->stats.hot_keys =
-        mgi_most(context->stats.hot_keys, join->probe.hot_count + join->build.hot_count);
+        mgi_max(context->stats.hot_keys, join->probe.hot_count + join->build.hot_count);
     context->expected_bytes =
         mgi_join_build_bytes(&join->sizes, broadcasts ? 1 : (uint64_t)context->size);
     return choose_radix(join);
@@ -254,10 +255,10 @@ mgi_status_t mgi_join_review(mgi_join_t *join, bool *is_outdated)
     uint64_t count = 0, missed = 0;
     MGI_TRY(mgi_parallel(context, sample_step, join));
     MGI_TRY(mgi_join_sum_sizes(join));
-    MGI_TRY(mgi_find_hot_keys(context, join->surveys, join->sizes.probe_rows, marks, &count));
+    MGI_TRY(mgi_find_hot_keys(context, join->worker_stats, join->sizes.probe_rows, marks, &count));
     for (int i = 0; count && i < context->count; i++) {
-        for (const mgi_frequency_t *key = join->surveys[i].common;
-             key < join->surveys[i].common + MGI_COMMON_KEYS; key++) {
+        for (const mgi_frequency_t *key = join->worker_stats[i].common;
+             key < join->worker_stats[i].common + MGI_COMMON_KEYS; key++) {
             const uint32_t place = key->mark % MGI_HOT_PLACES;
             if (marks[place] == key->mark && join->probe.hot_marks[place] != key->mark &&
                 !(join->build.hot_count && join->build.hot_marks[place] == key->mark))

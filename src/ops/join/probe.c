@@ -32,7 +32,7 @@ static mgi_status_t route_rows(mgi_op_worker_t *worker, void *argument)
     MGI_TRY(mgi_list_push(&worker->pool, sources, *source));
     MGI_TRY(mgi_join_route(join, &join->probe, worker, bloom, sources));
     joiner->source = *sources->items;
-    join->parties[worker->index] = (mgi_party_t){sources->items, .source_count = sources->count};
+    join->ios[worker->index] = (mgi_exchange_io_t){sources->items, .source_count = sources->count};
     return MGI_OK;
 }
 
@@ -84,7 +84,7 @@ static mgi_status_t find_pairs(mgi_op_worker_t *worker, void *argument)
     const uint64_t whole[] = {0, joiner->source.table.rows};
     mgi_probe_args_t args = {.is_matched = joiner->is_matched};
     if (join->moves_probe)
-        *probed = join->parties[worker->index].received;
+        *probed = join->ios[worker->index].received;
     else if (join->radix > 1)
         MGI_TRY(mgi_regroup(worker, &joiner->source, 1, probed));
     else
@@ -111,7 +111,7 @@ static mgi_status_t find_pairs(mgi_op_worker_t *worker, void *argument)
     MGI_TRY(mgi_host_new(worker, joiner->is_gathered[PROBE], join->probe.column_count));
     MGI_TRY(mgi_host_new(worker, joiner->is_gathered[BUILD], join->build.column_count));
     joiner->done = 0;
-    joiner->window = MGI_MOST_ROWS;
+    joiner->window = MGI_MAX_ROWS;
     join->result.pending[worker->index].mark = mgi_mark(worker);
     return MGI_OK;
 }
@@ -129,7 +129,7 @@ mgi_status_t mgi_join_probe(mgi_result_t *result)
         return MGI_OK;
     MGI_TRY(mgi_parallel(&result->context, may_revise ? route_rows : prepare, join));
     if (join->moves_probe)
-        MGI_TRY(mgi_exchange(&result->context, join->parties));
+        MGI_TRY(mgi_exchange(&result->context, join->ios));
     return mgi_parallel(&result->context, find_pairs, join);
 }
 
@@ -212,8 +212,8 @@ static mgi_status_t gather(const mgi_join_t *join, mgi_op_worker_t *worker, uint
                            mgi_column_t *out)
 {
     const mgi_joiner_t *joiner = &join->joiners[worker->index];
-    const uint64_t first = mgi_least(joiner->done, joiner->pairs);
-    const uint64_t pairs = mgi_least(count, joiner->pairs - first);
+    const uint64_t first = mgi_min(joiner->done, joiner->pairs);
+    const uint64_t pairs = mgi_min(count, joiner->pairs - first);
     mgi_selection_t sides[2];
     MGI_TRY(find_window(join, worker, first, pairs, sides));
     if (pairs < count) {
@@ -301,7 +301,7 @@ mgi_status_t mgi_join_refill(mgi_op_worker_t *worker, void *argument)
         MGI_TRY(gather_in_place(join, worker));
     const uint64_t mark = mgi_mark(worker);
     mgi_column_t table;
-    for (uint64_t count = mgi_least(left, joiner->window);; count = (count + 1) / 2) {
+    for (uint64_t count = mgi_min(left, joiner->window);; count = (count + 1) / 2) {
         mgi_spare_budget(worker, count > 1 ? 2 : 0);
         const mgi_status_t status = gather(join, worker, count, &table);
         mgi_spare_budget(worker, 0);
@@ -313,7 +313,7 @@ mgi_status_t mgi_join_refill(mgi_op_worker_t *worker, void *argument)
         MGI_TRY(mgi_sync(worker));
     }
     joiner->done += table.rows;
-    joiner->window = mgi_least(table.rows + table.rows / 8 + 1, MGI_MOST_ROWS);
+    joiner->window = mgi_min(table.rows + table.rows / 8 + 1, MGI_MAX_ROWS);
     /* After the last pairs the probe rows may go, and after the last probe rows all else. */
     *pending = (mgi_pending_t){table, .mark = table.rows < left ? mark
                                               : join->is_last   ? 0

@@ -4,8 +4,8 @@
 
 #include "ops/kernels/keys.h"
 
-#define MGI_MOST_UNION_CHILDREN 128U
-#define MGI_MOST_CAST_WORDS 8U
+#define MGI_MAX_UNION_CHILDREN 128U
+#define MGI_MAX_CAST_WORDS 8U
 
 /* An array of views is given buffers that start this far apart, since its offsets have 31 bits. */
 #define MGI_VIEW_BUFFER_BYTES (UINT64_C(1) << 30)
@@ -102,7 +102,7 @@ typedef struct mgi_convert_args {
     mgi_values_t in, other;
     char *out; /* NULL only checks. */
     mgi_findings_t *findings;
-    uint8_t table[MGI_MOST_UNION_CHILDREN];
+    uint8_t table[MGI_MAX_UNION_CHILDREN];
 } mgi_convert_args_t;
 
 MGI_WORK uint64_t mgi_run_holding(const mgi_values_t *ends, uint64_t runs, uint64_t row)
@@ -135,7 +135,7 @@ MGI_WORK bool mgi_convert_row(const mgi_convert_args_t *args, uint64_t i, uint64
     case MGI_CONVERT_LIST_SIZES:
         return !*out || (in <= args->limit && mgi_word_at(&args->other, i, 0) <= args->limit - in);
     case MGI_CONVERT_TYPE_IDS:
-        *out = in < MGI_MOST_UNION_CHILDREN ? args->table[in] : 255;
+        *out = in < MGI_MAX_UNION_CHILDREN ? args->table[in] : 255;
         return *out != 255;
     case MGI_CONVERT_UNION_ROWS:
         *out = mgi_word_at(&args->other, i, 0) == args->value ? in : MGI_NO_ROW;
@@ -248,26 +248,26 @@ MGI_WORK void mgi_cast_row(const mgi_cast_args_t *args, uint64_t i)
 {
     const mgi_values_t *values = &args->key.values;
     const uint32_t words = (args->out_width + 7) / 8, given = mgi_word_count(values);
-    uint64_t number[MGI_MOST_CAST_WORDS] = {0}, at;
+    uint64_t number[MGI_MAX_CAST_WORDS] = {0}, at;
     const bool is_valid = mgi_key_find(&args->key, i, &at);
     if (is_valid && args->makes_reals)
         number[0] = mgi_bits_of_real(mgi_real_at(values, at) / args->unit);
     if (is_valid && !args->makes_reals) {
         uint64_t sign = 0;
-        MGI_EACH_WORD (w, MGI_MOST_CAST_WORDS) {
+        MGI_EACH_WORD (w, MGI_MAX_CAST_WORDS) {
             number[w] = w < given ? mgi_word_at(values, at, w) : sign;
             sign = values->class_of == MGI_CLASS_SIGNED ? 0 - (number[w] >> 63) : 0;
         }
         MGI_NO_UNROLL
         for (uint32_t step = args->factor == 1; step <= args->digits; step++) {
             uint64_t carry = 0;
-            MGI_EACH_WORD (w, MGI_MOST_CAST_WORDS) {
+            MGI_EACH_WORD (w, MGI_MAX_CAST_WORDS) {
                 if (w < words)
                     number[w] = mgi_multiply_word(number[w], step ? 10 : args->factor, &carry);
             }
         }
     }
-    MGI_EACH_WORD (w, MGI_MOST_CAST_WORDS) {
+    MGI_EACH_WORD (w, MGI_MAX_CAST_WORDS) {
         if (w < words)
             mgi_integer_put(args->out, words > 1 ? 8 : args->out_width, i * words + w, number[w]);
     }

@@ -212,7 +212,7 @@ typedef struct mgi_extract_args {
     const mgi_accumulator_t *accumulators;
     mgi_group_counters_t *counters;
     uint32_t *owners;
-    uint64_t most_groups; /* Further ones are only counted. */
+    uint64_t max_groups; /* Further ones are only counted. */
 } mgi_extract_args_t;
 
 MGI_WORK void mgi_extract_state(const mgi_accumulator_t *it, const uint64_t *slot, uint64_t place)
@@ -241,7 +241,7 @@ MGI_WORK void mgi_extract_work(const mgi_extract_args_t *args, mgi_range_t range
         }
         mgi_reserve(&args->counters->groups, v, is_taken, places);
         MGI_EACH_ROW (r, v) {
-            is_taken[r] &= places[r] < args->most_groups;
+            is_taken[r] &= places[r] < args->max_groups;
             if (is_taken[r])
                 args->owners[places[r]] = owners[r] - 1;
         }

@@ -21,13 +21,13 @@ typedef struct mgi_hash_table {
     uint64_t *slots;
     uint32_t capacity;
     uint32_t stride; /* In words. In global memory it is even, so that two load at once. */
-    uint32_t most_probes;
+    uint32_t max_probes;
     uint32_t rows_before; /* A CPU adds it to the rows that take slots, unless keys are hashed. */
 } mgi_hash_table_t;
 
 /* One row's normal form, or the start of a slot. */
 typedef struct mgi_slot_key {
-    uint64_t words[MGI_MOST_KEY_WORDS];
+    uint64_t words[MGI_MAX_KEY_WORDS];
 } mgi_slot_key_t;
 
 MGI_WORK mgi_slot_key_t mgi_normal_row(uint32_t width, const mgi_normal_t *normal, size_t r)
@@ -145,7 +145,7 @@ MGI_WORK uint32_t mgi_slot_take(uint32_t form, const mgi_hash_table_t *table, bo
 {
     const uint32_t width = mgi_form_words(form);
     MGI_NO_UNROLL
-    for (uint32_t probe = 0; probe < table->most_probes; probe++) {
+    for (uint32_t probe = 0; probe < table->max_probes; probe++) {
         uint64_t *slot = mgi_slot_at(table, index);
         mgi_slot_key_t seen = mgi_slot_read(width, slot, shared, false);
         if (!mgi_slot_key_is_written(width, &seen) &&

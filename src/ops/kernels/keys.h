@@ -5,8 +5,8 @@
 #include "ops/kernels/values.h"
 
 /* A count of distinct values adds one to the caller's. */
-#define MGI_MOST_KEYS 17U
-#define MGI_MOST_KEY_WORDS 4U
+#define MGI_MAX_KEY_COLUMNS 17U
+#define MGI_MAX_KEY_WORDS 4U
 
 /* A normal form is known by its number of words; or it is this one, whose word is only a hash. */
 #define MGI_HASHED 0U
@@ -28,7 +28,7 @@ typedef struct mgi_key_view {
 typedef struct mgi_keys {
     uint32_t count, form;
     bool skips_nulls; /* A row with a NULL key equals no other. */
-    mgi_key_view_t items[MGI_MOST_KEYS];
+    mgi_key_view_t items[MGI_MAX_KEY_COLUMNS];
 } mgi_keys_t;
 
 /* Gives whether the key is not NULL, and if so its row among the values. */
@@ -228,7 +228,7 @@ MGI_INLINE uint32_t mgi_form_words(uint32_t form)
 }
 
 typedef struct mgi_normal {
-    uint64_t words[MGI_MOST_KEY_WORDS][MGI_VECTOR];
+    uint64_t words[MGI_MAX_KEY_WORDS][MGI_VECTOR];
 } mgi_normal_t;
 
 MGI_WORK void mgi_normal_put(uint32_t width, mgi_normal_t *normal, mgi_vector_t v, uint32_t at,

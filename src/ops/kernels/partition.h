@@ -10,10 +10,10 @@
 
 #include "ops/kernels/values.h"
 
-#define MGI_MOST_PARTS 1024U
+#define MGI_MAX_ROUTED_PARTS 1024U
 
 /* With more, a tile has too few rows of each part to store whole sectors. */
-#define MGI_MOST_FAST_PARTS 512U
+#define MGI_MAX_FAST_PARTS 512U
 #define MGI_TILE_THREADS 256U
 #define MGI_TILE_ROWS (MGI_TILE_THREADS * 8U)
 #define MGI_CHUNK_TILES (MGI_TILE_THREADS / 32)

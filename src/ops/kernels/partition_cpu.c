@@ -8,8 +8,8 @@ typedef struct tile {
     uint64_t first;
     uint32_t count;
     uint16_t ids[TILE_ROWS];
-    uint16_t rows[TILE_ROWS];            /* Sorted by part. */
-    uint32_t firsts[MGI_MOST_PARTS + 2]; /* By part, with the dropped rows as the last. */
+    uint16_t rows[TILE_ROWS];                  /* Sorted by part. */
+    uint32_t firsts[MGI_MAX_ROUTED_PARTS + 2]; /* By part, with the dropped rows as the last. */
 } tile_t;
 
 MGI_WORK void load_ids_as(uint32_t source, const mgi_ids_t *given, tile_t *tile)
@@ -42,7 +42,7 @@ static bool next_tile(const mgi_ids_t *ids, mgi_range_t *range, tile_t *tile)
 static void sort_tile(uint32_t parts, tile_t *tile)
 {
     const uint32_t count = tile->count;
-    uint32_t next[MGI_MOST_PARTS + 1];
+    uint32_t next[MGI_MAX_ROUTED_PARTS + 1];
     tile->firsts[0] = 0;
     /* With few parts, a counter in memory would make each row wait for the one before. */
     for (uint32_t part = 0, kept = 0; parts <= 2 && part < parts; part++) {
@@ -99,7 +99,7 @@ MGI_WORK void count_tile(const mgi_count_args_t *args, const tile_t *tile, bool 
 
 void mgi_count_work(const mgi_count_args_t *args, mgi_range_t range)
 {
-    uint64_t sums[2 * (MGI_MOST_PARTS + 1)];
+    uint64_t sums[2 * (MGI_MAX_ROUTED_PARTS + 1)];
     tile_t tile;
     if (range.first == 0)
         memset(args->totals, 0, args->ids.parts * sizeof(*args->totals));

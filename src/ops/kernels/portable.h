@@ -16,12 +16,12 @@
 #include <string.h>
 
 /* Rows are numbered in 32 bits, which leaves room for these two, and for rounding up to a tile. */
-#define MGI_MOST_ROWS 0xffff0000U
+#define MGI_MAX_ROWS 0xffff0000U
 #define MGI_NO_ROW 0xffffffffU
 #define MGI_SKIPPED_ROW 0xfffffffeU
 
 #define MGI_BLOCK_THREADS 256U
-#define MGI_MOST_BLOCK_THREADS 1024U
+#define MGI_MAX_BLOCK_THREADS 1024U
 #define MGI_THREAD_ROWS 4U
 
 typedef struct mgi_range {

@@ -5,7 +5,7 @@
 #include "ops/kernels/partition.h"
 
 #define MGI_TAKE_COLUMNS 64U
-#define MGI_MOST_COPIES 64U
+#define MGI_MAX_COPIES 64U
 
 typedef struct mgi_take_column {
     const char *data; /* For bits, NULL stands for all set. */
@@ -92,7 +92,7 @@ typedef struct mgi_copy {
 typedef struct mgi_copies_args {
     uint64_t count;
     uint32_t copy_count;
-    mgi_copy_t copies[MGI_MOST_COPIES];
+    mgi_copy_t copies[MGI_MAX_COPIES];
 } mgi_copies_args_t;
 
 MGI_WORK void mgi_copies_work(const mgi_copies_args_t *args, mgi_range_t range)

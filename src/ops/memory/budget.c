@@ -11,9 +11,9 @@
 #define UNASKED_PART 16
 
 /* An operator that starts beside busy ones gives them so long to reach their next step. */
-#define PATIENCE_MS 200
+#define WAIT_LIMIT_MS 200
 
-#define LEAST_ROOM_BYTES (UINT64_C(1) << 20)
+#define MIN_ROOM_BYTES (UINT64_C(1) << 20)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, mgi_context) operators;
@@ -69,28 +69,28 @@ void mgi_budget_leave(mgi_context_t *context)
 
 /* ---- What there is to share ---------------------------------------------------------------- */
 
-static const mgi_roster_t *roster_of(const mgi_context_t *context)
+static const mgi_comm_t *comm_of(const mgi_context_t *context)
 {
-    return context->channel->blueprint.roster;
+    return context->channel->config.comm;
 }
 
 uint64_t mgi_budget_of_host(const mgi_context_t *context)
 {
-    const mgi_directory_t *directory = &roster_of(context)->directory;
+    const mgi_peer_table_t *peer_table = &comm_of(context)->peer_table;
     uint64_t ranks = 1;
-    for (int rank = 0; rank < directory->rank_count; rank++)
+    for (int rank = 0; rank < peer_table->rank_count; rank++)
         ranks += rank != context->rank &&
-                 strcmp(directory->ranks[rank].host, directory->ranks[context->rank].host) == 0;
+                 strcmp(peer_table->ranks[rank].host, peer_table->ranks[context->rank].host) == 0;
     return mgi_host_memory_bytes() / 2 / ranks;
 }
 
 static uint64_t sharers_of_gpu(const mgi_op_worker_t *worker)
 {
-    const mgi_directory_t *directory = &roster_of(worker->context)->directory;
-    const char *uuid = directory->shares[worker->endpoint].uuid;
+    const mgi_peer_table_t *peer_table = &comm_of(worker->context)->peer_table;
+    const char *uuid = peer_table->shares[worker->endpoint].uuid;
     uint64_t count = 1;
-    for (int endpoint = 0; uuid && endpoint < directory->size; endpoint++) {
-        const char *other = directory->shares[endpoint].uuid;
+    for (int endpoint = 0; uuid && endpoint < peer_table->size; endpoint++) {
+        const char *other = peer_table->shares[endpoint].uuid;
         count += endpoint != worker->endpoint && other && strcmp(other, uuid) == 0;
     }
     return count;
@@ -98,7 +98,7 @@ static uint64_t sharers_of_gpu(const mgi_op_worker_t *worker)
 
 static uint64_t setting_of(const mgi_op_worker_t *worker)
 {
-    return roster_of(worker->context)->settings.values[MGI_SETTING_OPERATOR_BYTES];
+    return comm_of(worker->context)->settings.values[MGI_SETTING_OPERATOR_BYTES];
 }
 
 /* For one endpoint. With no setting, a GPU gives the whole of its memory. */
@@ -107,9 +107,9 @@ static uint64_t total_of(const mgi_op_worker_t *worker)
     const mgi_context_t *context = worker->context;
     if (setting_of(worker))
         return setting_of(worker);
-    return worker->device == MGI_CPU ? mgi_budget_of_host(context) / (uint64_t)context->count
-                                     : roster_of(context)->gpu->infos[worker->device].memory_bytes /
-                                           sharers_of_gpu(worker);
+    return worker->device == MGI_CPU
+               ? mgi_budget_of_host(context) / (uint64_t)context->count
+               : comm_of(context)->gpu->infos[worker->device].memory_bytes / sharers_of_gpu(worker);
 }
 
 /* What other programs hold of a GPU changes, so this is asked anew. */
@@ -140,7 +140,7 @@ static shares_t find_shares(const mgi_op_worker_t *worker, uint64_t total, bool 
             !other->shares_memory)
             continue;
         shares.count++;
-        shares.untaken -= mgi_least(other->workers[worker->index].granted_bytes, shares.untaken);
+        shares.untaken -= mgi_min(other->workers[worker->index].granted_bytes, shares.untaken);
         if (wakes_others)
             mgi_signal_raise(&other->events.wakes);
     }
@@ -156,17 +156,17 @@ static void grant(mgi_op_worker_t *worker)
     const uint64_t own = worker->context->options.budget_bytes;
     const bool is_asked = worker->device != MGI_CPU && !setting_of(worker);
     const uint64_t unused = is_asked ? unused_on_gpu(worker) : 0;
-    const uint64_t deadline = worker->has_had_grant ? 0 : mgi_after_ms(mgi_now(), PATIENCE_MS);
+    const uint64_t deadline = worker->has_had_grant ? 0 : mgi_after_ms(mgi_now(), WAIT_LIMIT_MS);
     for (bool is_short = false;; mgi_sleep(MGI_NS_PER_MS)) {
         pthread_mutex_lock(&lock);
         const shares_t shares = find_shares(worker, total, is_short);
-        const uint64_t wanted = own ? mgi_least(own, shares.fair) : shares.fair;
-        const uint64_t needed = mgi_least(held + total / 16, shares.untaken);
+        const uint64_t wanted = own ? mgi_min(own, shares.fair) : shares.fair;
+        const uint64_t needed = mgi_min(held + total / 16, shares.untaken);
         worker->granted_bytes =
-            is_asked ? mgi_most((held + worker->resident_bytes + unused / shares.count) / 4 * 3,
-                                held + unused / 4)
-                     : mgi_most(mgi_least(wanted, shares.untaken / 4 * 3), held ? needed : 0);
-        worker->granted_bytes = own ? mgi_least(own, worker->granted_bytes) : worker->granted_bytes;
+            is_asked ? mgi_max((held + worker->resident_bytes + unused / shares.count) / 4 * 3,
+                               held + unused / 4)
+                     : mgi_max(mgi_min(wanted, shares.untaken / 4 * 3), held ? needed : 0);
+        worker->granted_bytes = own ? mgi_min(own, worker->granted_bytes) : worker->granted_bytes;
         is_short = !is_asked && worker->granted_bytes < wanted / 2;
         pthread_mutex_unlock(&lock);
         if (!is_short || mgi_now() >= deadline)
@@ -184,7 +184,7 @@ uint64_t mgi_budget_limit(mgi_op_worker_t *worker, uint64_t wanted)
     if (!context->shares_memory || worker != &context->workers[worker->index])
         return own;
     if (!setting_of(worker) &&
-        (context->options.budget_bytes || context->options.allocate || wanted <= LEAST_ROOM_BYTES ||
+        (context->options.budget_bytes || context->options.allocate || wanted <= MIN_ROOM_BYTES ||
          (!worker->refused_bytes && wanted <= total_of(worker) / UNASKED_PART)))
         return own;
     grant(worker);
@@ -194,16 +194,14 @@ uint64_t mgi_budget_limit(mgi_op_worker_t *worker, uint64_t wanted)
 uint64_t mgi_budget_room(mgi_op_worker_t *worker, uint64_t wanted)
 {
     const uint64_t limit = mgi_budget_limit(worker, wanted);
-    return worker->refused_bytes
-               ? mgi_least(limit, mgi_most(worker->refused_bytes, LEAST_ROOM_BYTES))
-               : limit;
+    return worker->refused_bytes ? mgi_min(limit, mgi_max(worker->refused_bytes, MIN_ROOM_BYTES))
+                                 : limit;
 }
 
 void mgi_budget_note_refusal(mgi_op_worker_t *worker, uint64_t bytes)
 {
     const uint64_t wanted = worker->held_bytes + worker->resident_bytes + bytes;
-    worker->refused_bytes =
-        mgi_least(wanted, worker->refused_bytes ? worker->refused_bytes : wanted);
+    worker->refused_bytes = mgi_min(wanted, worker->refused_bytes ? worker->refused_bytes : wanted);
     worker->is_granted = false;
 }
 
@@ -222,7 +220,7 @@ mgi_status_t mgi_budget_settle(mgi_context_t *context)
         pthread_mutex_lock(&lock);
         const uint64_t fair = find_shares(worker, total, false).fair;
         pthread_mutex_unlock(&lock);
-        MGI_TRY(mgi_spill_down_to(worker, fair - mgi_least(mgi_live_bytes(worker), fair)));
+        MGI_TRY(mgi_spill_down_to(worker, fair - mgi_min(mgi_live_bytes(worker), fair)));
         pthread_mutex_lock(&lock);
         worker->granted_bytes = worker->held_bytes + worker->resident_bytes;
         pthread_mutex_unlock(&lock);
@@ -237,7 +235,7 @@ mgi_status_t mgi_budget_exceeded(const mgi_op_worker_t *worker, uint64_t bytes, 
     return mgi_fail(MGI_ERR_NO_MEMORY,
                     "%s needs %" PRIu64 " bytes on an endpoint for %s, and %s %" PRIu64
                     "; %s, or use more endpoints",
-                    context->call, mgi_most(context->expected_bytes, 2 * bytes), context->purpose,
+                    context->call, mgi_max(context->expected_bytes, 2 * bytes), context->purpose,
                     budget == context->options.budget_bytes ? "budget_bytes is" : "its share is",
                     budget,
                     budget == context->options.budget_bytes

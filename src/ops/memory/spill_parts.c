@@ -14,14 +14,14 @@ uint32_t mgi_spill_parts_for(mgi_op_worker_t *worker, uint64_t bytes)
 {
     const uint64_t room = mgi_budget_room(worker, MGI_HUGE_BYTES);
     const uint64_t fast = room / (worker->device == MGI_CPU ? CPU_BYTES_A_PART : GPU_BYTES_A_PART);
-    const uint64_t most = mgi_least(mgi_most(fast, ALLOWED_PARTS), MGI_MOST_SPILL_PARTS);
-    return (uint32_t)mgi_least(bytes / (room / 3 * 2 + 1) + FEWEST_PARTS, most);
+    const uint64_t most = mgi_min(mgi_max(fast, ALLOWED_PARTS), MGI_MAX_SPILL_PARTS);
+    return (uint32_t)mgi_min(bytes / (room / 3 * 2 + 1) + FEWEST_PARTS, most);
 }
 
 uint64_t mgi_spill_room_to_spare(mgi_op_worker_t *worker)
 {
     const uint64_t room = mgi_budget_room(worker, MGI_HUGE_BYTES);
-    return mgi_most(room - mgi_least(worker->resident_bytes, room), room / 8);
+    return mgi_max(room - mgi_min(worker->resident_bytes, room), room / 8);
 }
 
 static mgi_status_t slice(mgi_op_worker_t *worker, uint64_t first, uint64_t rows,
@@ -75,7 +75,7 @@ static mgi_status_t divide(mgi_op_worker_t *worker, const mgi_column_t *table, u
     const uint64_t bytes = mgi_column_bytes(table), mark = mgi_mark(worker), end = first + rows;
     uint64_t most = mgi_rows_in(mgi_budget_room(worker, 4 * bytes) / 4, table->rows, bytes);
     while (first < end) {
-        mgi_spill_list_t fresh[MGI_MOST_SPILL_PARTS + 1];
+        mgi_spill_list_t fresh[MGI_MAX_SPILL_PARTS + 1];
         const uint64_t steps = (end - first - 1) / most + 1, count = (end - first - 1) / steps + 1;
         memset(fresh, 0, divider->parts * sizeof(*fresh));
         const mgi_status_t status =

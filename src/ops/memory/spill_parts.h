@@ -5,10 +5,10 @@
 #include "ops/exchange/exchange.h"
 #include "ops/memory/spillable.h"
 
-#define MGI_MOST_SPILL_PARTS 128U
+#define MGI_MAX_SPILL_PARTS 128U
 
 typedef struct mgi_divider {
-    uint32_t parts;   /* At most one more than MGI_MOST_SPILL_PARTS. */
+    uint32_t parts;   /* At most one more than MGI_MAX_SPILL_PARTS. */
     uint32_t columns; /* Only so many of the first are kept. */
     mgi_status_t (*route)(mgi_op_worker_t *worker, const mgi_column_t *table, const void *argument,
                           mgi_ids_t *ids);
@@ -40,8 +40,8 @@ mgi_status_t mgi_spill_take(mgi_op_worker_t *worker, mgi_spill_list_t *list, uin
 static inline uint64_t mgi_rows_in(uint64_t bytes, uint64_t of_rows, uint64_t of_bytes)
 {
     const uint64_t rounded_down = bytes / (of_bytes / (of_rows + !of_rows) + 1);
-    return mgi_least(mgi_most(rounded_down, mgi_most(bytes >= of_bytes ? of_rows : 0, 1)),
-                     MGI_MOST_ROWS);
+    return mgi_min(mgi_max(rounded_down, mgi_max(bytes >= of_bytes ? of_rows : 0, 1)),
+                   MGI_MAX_ROWS);
 }
 
 #endif

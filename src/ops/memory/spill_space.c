@@ -18,7 +18,7 @@
 
 /* A file system frees only whole blocks. Smaller extents are packed, and go with the file. */
 #define BLOCK_BYTES 4096U
-#define LEAST_PUNCHED_BYTES 65536U
+#define MIN_PUNCHED_BYTES 65536U
 
 /* ---- The file ------------------------------------------------------------------------------ */
 
@@ -60,7 +60,7 @@ static mgi_status_t reserve_in_file(mgi_op_worker_t *worker, mgi_extent_t *exten
     struct rlimit limit;
     if (!worker->file.is_open)
         MGI_TRY(open_file(worker));
-    const uint64_t unit = extent->bytes >= LEAST_PUNCHED_BYTES ? BLOCK_BYTES : 1;
+    const uint64_t unit = extent->bytes >= MIN_PUNCHED_BYTES ? BLOCK_BYTES : 1;
     extent->offset = mgi_round_up(worker->file.end, unit);
     worker->file.end = mgi_round_up(extent->offset + extent->bytes, unit);
     /* A write past this limit would end the process by a signal. */
@@ -91,7 +91,7 @@ static mgi_status_t move_with_file(mgi_op_worker_t *worker, bool writes, uint64_
                                    char *memory, uint64_t bytes, char *buffer)
 {
     for (uint64_t done = 0; done < bytes; done += STEP_BYTES) {
-        const uint64_t step = mgi_least(bytes - done, STEP_BYTES);
+        const uint64_t step = mgi_min(bytes - done, STEP_BYTES);
         MGI_TRY(mgi_context_check(worker->context));
         if (buffer && writes)
             MGI_TRY(mgi_read(worker, buffer, memory + done, step));
@@ -122,13 +122,13 @@ static void return_runs(mgi_extent_t *extent)
 
 static bool reserve_pinned(const mgi_op_worker_t *worker, mgi_extent_t *extent)
 {
-    const mgi_roster_t *roster = worker->context->channel->blueprint.roster;
-    const uint64_t chosen = roster->settings.values[MGI_SETTING_SPILL_HOST_BYTES];
+    const mgi_comm_t *comm = worker->context->channel->config.comm;
+    const uint64_t chosen = comm->settings.values[MGI_SETTING_SPILL_HOST_BYTES];
     const uint64_t most = chosen ? chosen : mgi_budget_of_host(worker->context);
     for (uint64_t done = 0; done < extent->bytes; done += extent->runs[extent->run_count++].bytes) {
         mgi_pinned_run_t *runs = realloc(extent->runs, (extent->run_count + 1) * sizeof(*runs));
         extent->runs = runs ? runs : extent->runs;
-        if (!runs || !mgi_pinned_pool_take(roster->gpu, worker->device, extent->bytes - done, most,
+        if (!runs || !mgi_pinned_pool_take(comm->gpu, worker->device, extent->bytes - done, most,
                                            &runs[extent->run_count])) {
             return_runs(extent);
             return false;
@@ -142,8 +142,8 @@ static mgi_status_t move_with_runs(mgi_op_worker_t *worker, bool writes,
                                    uint64_t bytes)
 {
     for (; bytes; run++) {
-        const uint64_t skipped = mgi_least(at, run->bytes);
-        const uint64_t step = mgi_least(run->bytes - skipped, bytes);
+        const uint64_t skipped = mgi_min(at, run->bytes);
+        const uint64_t step = mgi_min(run->bytes - skipped, bytes);
         MGI_TRY(writes ? mgi_copy(worker, run->data + skipped, memory, step)
                        : mgi_copy(worker, memory, run->data + skipped, step));
         at -= skipped;
@@ -169,7 +169,7 @@ static mgi_status_t move(mgi_op_worker_t *worker, bool writes, const mgi_extent_
 {
     if (extent->runs || !bytes)
         return move_with_runs(worker, writes, extent->runs, at, memory, bytes);
-    char *buffer = worker->device == MGI_CPU ? NULL : malloc(mgi_least(bytes, STEP_BYTES));
+    char *buffer = worker->device == MGI_CPU ? NULL : malloc(mgi_min(bytes, STEP_BYTES));
     if (worker->device != MGI_CPU && !buffer)
         return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory to spill through");
     const mgi_status_t status =
@@ -192,7 +192,7 @@ mgi_status_t mgi_extent_read(mgi_op_worker_t *worker, const mgi_extent_t *extent
 
 void mgi_extent_release(mgi_op_worker_t *worker, mgi_extent_t *extent)
 {
-    if (!extent->runs && extent->bytes >= LEAST_PUNCHED_BYTES && worker->file.is_open)
+    if (!extent->runs && extent->bytes >= MIN_PUNCHED_BYTES && worker->file.is_open)
         fallocate(worker->file.descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
                   (off_t)extent->offset, (off_t)mgi_round_up(extent->bytes, BLOCK_BYTES));
     return_runs(extent);

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define MOST_SCHEMA_COLUMNS 65536
+#define MAX_SCHEMA_COLUMNS 65536
 
 mgi_status_t mgi_schema_check(const struct ArrowSchema *schema)
 {
@@ -13,7 +13,7 @@ mgi_status_t mgi_schema_check(const struct ArrowSchema *schema)
         return mgi_fail(MGI_ERR_INVALID,
                         "its schema has the format '%s'; export a record batch, which has '+s'",
                         schema->format);
-    bool is_whole = schema->n_children >= 0 && schema->n_children <= MOST_SCHEMA_COLUMNS &&
+    bool is_whole = schema->n_children >= 0 && schema->n_children <= MAX_SCHEMA_COLUMNS &&
                     (schema->children || !schema->n_children);
     for (int64_t i = 0; is_whole && i < schema->n_children; i++)
         is_whole = schema->children[i] && schema->children[i]->format;

@@ -138,12 +138,12 @@ mgi_status_t mgi_table_view(mgi_op_worker_t *worker, uint64_t first, uint64_t ro
 
 mgi_status_t mgi_rows_check(uint64_t rows)
 {
-    return rows <= MGI_MOST_ROWS
+    return rows <= MGI_MAX_ROWS
                ? MGI_OK
                : mgi_fail(MGI_ERR_NO_MEMORY,
                           "an endpoint would hold over %u rows or list elements at once; use more "
                           "endpoints",
-                          MGI_MOST_ROWS);
+                          MGI_MAX_ROWS);
 }
 
 // NOLINTBEGIN(misc-no-recursion): columns are trees, of a bounded depth

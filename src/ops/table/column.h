@@ -65,7 +65,7 @@ static inline uint32_t mgi_offset_width(const mgi_column_t *column, uint64_t tot
     return column->is_large || total > INT32_MAX ? 8 : 4;
 }
 
-/* Fails with MGI_ERR_NO_MEMORY, so that the batch shrinks, above MGI_MOST_ROWS. */
+/* Fails with MGI_ERR_NO_MEMORY, so that the batch shrinks, above MGI_MAX_ROWS. */
 mgi_status_t mgi_rows_check(uint64_t rows);
 
 /* Keeping protects a column's allocations from sweeps, until it is dropped as often. */

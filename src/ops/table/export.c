@@ -79,8 +79,7 @@ static mgi_status_t put_views(exporter_t *exporter, const mgi_column_t *column, 
     mgi_column_t views;
     for (uint64_t i = 0; i < view_buffers(column); i++) {
         const uint64_t start = i * MGI_VIEW_BUFFER_BYTES;
-        sizes[i] =
-            (int64_t)mgi_least(column->total - start, MGI_VIEW_BUFFER_BYTES + column->longest);
+        sizes[i] = (int64_t)mgi_min(column->total - start, MGI_VIEW_BUFFER_BYTES + column->longest);
         mgi_array_set_buffer(array, 2 + (int64_t)i, column->values.bytes + start,
                              column->owners[MGI_OWNS_BYTES]);
     }

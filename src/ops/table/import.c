@@ -2,7 +2,7 @@
 
 #include "ops/compute/take.h"
 
-#define MOST_CHECKS 32
+#define MAX_CHECKS 32
 
 /* Checks are queued, so that the flat columns of a table share one wait for their findings. */
 typedef struct importer {
@@ -13,12 +13,12 @@ typedef struct importer {
     struct {
         const char *name, *fault;
         mgi_column_t *runs;
-    } checks[MOST_CHECKS];
+    } checks[MAX_CHECKS];
 } importer_t;
 
 static mgi_status_t await_checks(importer_t *importer)
 {
-    mgi_findings_t found[MOST_CHECKS];
+    mgi_findings_t found[MAX_CHECKS];
     const uint32_t count = importer->check_count;
     importer->check_count = 0;
     if (count)
@@ -43,8 +43,8 @@ static mgi_status_t await_checks(importer_t *importer)
 static mgi_status_t add_check(importer_t *importer, const char *fault, mgi_column_t *runs,
                               mgi_findings_t **findings)
 {
-    const size_t bytes = MOST_CHECKS * sizeof(mgi_findings_t);
-    if (importer->check_count == MOST_CHECKS)
+    const size_t bytes = MAX_CHECKS * sizeof(mgi_findings_t);
+    if (importer->check_count == MAX_CHECKS)
         MGI_TRY(await_checks(importer));
     if (!importer->findings)
         MGI_TRY(mgi_workspace(importer->worker, bytes, &importer->findings));
@@ -89,7 +89,7 @@ static mgi_status_t point_at(importer_t *importer, mgi_array_slice_t slice, int 
         return MGI_OK;
     const char *data = (const char *)slice.array->buffers[buffer] + slice.first * width;
     out->values.data = data;
-    if (is_bytes || (uintptr_t)data % mgi_least(width, 8) == 0)
+    if (is_bytes || (uintptr_t)data % mgi_min(width, 8) == 0)
         return MGI_OK;
     MGI_TRY(mgi_allocate(importer->worker, count * width, &out->owners[MGI_OWNS_DATA]));
     out->values.data = out->owners[MGI_OWNS_DATA]->block.data;

@@ -39,7 +39,7 @@ void mgi_table_retire(mgi_table_t *table)
         retired_t *retired = malloc(sizeof(*retired));
         if (retired) {
             /* Pinned memory need not name a GPU. */
-            const bool has_gpu = batch->device_id >= 0 && batch->device_id < MGI_MOST_GPUS;
+            const bool has_gpu = batch->device_id >= 0 && batch->device_id < MGI_MAX_GPUS;
             *retired = (retired_t){NULL, batch->array, has_gpu ? (int)batch->device_id : 0};
             mgi_block_note_gpu(retired->gpu);
             push(retired);
@@ -63,7 +63,7 @@ static mgi_status_t await_gpu(int device, uint64_t deadline)
     for (bool is_late = status != MGI_OK; !is_late;) {
         const uint64_t now = mgi_now();
         status = gpu->query_event(event);
-        is_late = status != MGI_AGAIN || now >= mgi_most(deadline, spin_until);
+        is_late = status != MGI_AGAIN || now >= mgi_max(deadline, spin_until);
         if (!is_late && now >= spin_until)
             mgi_sleep(NAP_NS);
     }

@@ -103,8 +103,8 @@ static int read_numbers(const char *text, long *numbers, int most)
 
 static bool read_parameters(const char *text, mgi_type_t *type)
 {
-    long numbers[MGI_MOST_UNION_CHILDREN];
-    const int count = read_numbers(text, numbers, MGI_MOST_UNION_CHILDREN);
+    long numbers[MGI_MAX_UNION_CHILDREN];
+    const int count = read_numbers(text, numbers, MGI_MAX_UNION_CHILDREN);
     if (type->domain == MGI_DOMAIN_DECIMAL) {
         const long bits = count == 3 ? numbers[2] : 128;
         type->width = (uint32_t)bits / 8;
@@ -119,7 +119,7 @@ static bool read_parameters(const char *text, mgi_type_t *type)
     bool is_right = count == (int)type->child_count;
     for (int i = 0; is_right && i < count; i++) {
         type->type_ids[i] = (uint8_t)numbers[i];
-        is_right = numbers[i] >= 0 && numbers[i] < (long)MGI_MOST_UNION_CHILDREN;
+        is_right = numbers[i] >= 0 && numbers[i] < (long)MGI_MAX_UNION_CHILDREN;
     }
     return is_right;
 }
@@ -144,7 +144,7 @@ static mgi_status_t read_format(mgi_pool_t *pool, const struct ArrowSchema *sche
                          strcmp(schema->format, "tdD") == 0,
                          .child_count = (uint32_t)schema->n_children};
     if (type->encoding == MGI_ENCODING_SPARSE_UNION || type->encoding == MGI_ENCODING_DENSE_UNION)
-        MGI_TRY(mgi_pool_new(pool, type->type_ids, MGI_MOST_UNION_CHILDREN));
+        MGI_TRY(mgi_pool_new(pool, type->type_ids, MGI_MAX_UNION_CHILDREN));
     const char *colon = type->domain == MGI_DOMAIN_INSTANT ? NULL : strchr(schema->format, ':');
     if ((format->children != ANY && format->children != schema->n_children) ||
         (colon && !read_parameters(colon + 1, type)) ||

@@ -1,0 +1,20 @@
+/* Small blocks that are kept for reuse, so that steady traffic allocates nothing. Zero is empty. */
+#ifndef MGI_BASE_BLOCK_CACHE_H
+#define MGI_BASE_BLOCK_CACHE_H
+
+#include <stddef.h>
+
+#define MGI_BLOCK_CACHE_CLASSES 10
+
+typedef struct mgi_block_cache {
+    struct mgi_cached_block *spare[MGI_BLOCK_CACHE_CLASSES];
+    size_t spare_bytes;
+} mgi_block_cache_t;
+
+/* As malloc() and free(). */
+void *mgi_block_cache_alloc(mgi_block_cache_t *block_cache, size_t bytes);
+void mgi_block_cache_free(mgi_block_cache_t *block_cache, void *block);
+
+void mgi_block_cache_release(mgi_block_cache_t *block_cache);
+
+#endif

@@ -1,0 +1,46 @@
+/*
+ * A lock that is seldom contended. Unlike a mutex, it is released by a plain store, which saves a
+ * short message a tenth of its time. In return, those who wait for it poll.
+ */
+#ifndef MGI_BASE_SPINLOCK_H
+#define MGI_BASE_SPINLOCK_H
+
+#include "base/thread.h"
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+typedef struct mgi_spinlock {
+    atomic_bool is_held;
+    atomic_int contenders;
+
+    /* For sleeping until its holder says that something has changed. */
+    uint64_t changes;
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+} mgi_spinlock_t;
+
+void mgi_spinlock_init(mgi_spinlock_t *spinlock);
+void mgi_spinlock_destroy(mgi_spinlock_t *spinlock);
+void mgi_spinlock_contend(mgi_spinlock_t *spinlock);
+
+static inline void mgi_spinlock_take(mgi_spinlock_t *spinlock)
+{
+    if (atomic_exchange_explicit(&spinlock->is_held, true, memory_order_acquire))
+        mgi_spinlock_contend(spinlock);
+}
+
+/* Stops waiting, and returns false, once `*give_up` is not zero. */
+bool mgi_spinlock_take_unless(mgi_spinlock_t *spinlock, const _Atomic uint32_t *give_up);
+
+static inline void mgi_spinlock_release(mgi_spinlock_t *spinlock)
+{
+    atomic_store_explicit(&spinlock->is_held, false, memory_order_release);
+}
+
+/* These three are for its holder. The first lets go of it until another has had it, or briefly. */
+void mgi_spinlock_step_aside(mgi_spinlock_t *spinlock);
+void mgi_spinlock_sleep(mgi_spinlock_t *spinlock, uint64_t deadline);
+void mgi_spinlock_wake_all(mgi_spinlock_t *spinlock);
+
+#endif

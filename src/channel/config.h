@@ -1,0 +1,136 @@
+/* A channel before it has memory: who is in it, how they are linked, and how large its rings are.
+ */
+#ifndef MGI_CHANNEL_CONFIG_H
+#define MGI_CHANNEL_CONFIG_H
+
+#include "channel/comm.h"
+#include "channel/indirect_paths.h"
+#include "channel/net/net.h"
+#include "device/memory.h"
+
+/* What earlier attempts at this channel have ruled out. */
+typedef struct mgi_retry_state {
+    bool is_over_budget;        /* Some rank's budget has no room for relays and bounces. */
+    char why_staged[200];       /* Empty unless NIC-direct has failed here. */
+    char why_no_zero_copy[200]; /* Empty unless zero-copy RDMA has failed, here or elsewhere. */
+} mgi_retry_state_t;
+
+typedef struct mgi_channel_config {
+    mgi_pool_t pool;
+    const mgi_comm_t *comm;
+    mgi_channel_options_t options; /* With the settings' choices in place of defaults. */
+    mgi_role_t *roles;             /* By endpoint. */
+    uint8_t
+        *transports; /* For each source, then destination; MGI_TRANSPORT_COUNT if no rows go so. */
+    uint32_t source_count;
+    bool has_gpu;      /* In any rank. */
+    bool has_copies;   /* The copy engine carries a link of any rank. */
+    mgi_shape_t shape; /* Without the fields of a transfer. */
+    uint32_t streams;
+    uint32_t max_rails; /* Between any two ranks. */
+    uint64_t slowdown;  /* Of emulated links; 0 if they are not. */
+
+    /* Of this host, by source and then destination. */
+    MGI_LIST(mgi_indirect_path_t) indirect_paths;
+
+    /* Of this rank. */
+    int any_gpu; /* MGI_CPU if no workspace has one. */
+    bool has_host_signals, has_staged_links;
+    bool has_remote_stores; /* Its kernels may store rows outside their GPU. */
+    MGI_LIST(mgi_net_peer_t) net_peers;
+    int direct_gpu;         /* Whose rings its NICs use; or MGI_CPU. */
+    const char *why_staged; /* Why there is none. */
+    const char *why_no_zero_copy;
+    mgi_channel_size_t size;
+} mgi_channel_config_t;
+
+/*
+ * Checks the options, chooses transports and rails, and fits the rings, all with no plan. Free it
+ * even on failure.
+ */
+mgi_status_t mgi_config_resolve(mgi_channel_config_t *config, const mgi_comm_t *comm,
+                                const mgi_channel_options_t *given,
+                                const mgi_retry_state_t *retry_state);
+void mgi_config_free(mgi_channel_config_t *config);
+
+/* Gives the transport that rows would take from one endpoint straight to another. */
+mgi_status_t mgi_config_choose(const mgi_channel_config_t *config, int source, int destination,
+                               mgi_transport_t *transport);
+
+/* Notes that they will. */
+mgi_status_t mgi_config_add_link(mgi_channel_config_t *config, int source, int destination);
+
+/* Call it after adding paths. It then sizes the rings so that this rank keeps to the budget. */
+mgi_status_t mgi_config_classify_links(mgi_channel_config_t *config);
+mgi_status_t mgi_config_fit(mgi_channel_config_t *config);
+
+/* Call it after changing the shape. */
+void mgi_config_measure(mgi_channel_config_t *config);
+
+/* The network is far slower than a copy, so a few large slots keep it busy. */
+static inline uint32_t mgi_send_ring_large_slots(const mgi_shape_t *shape)
+{
+    return shape->large_slot_count < 4 ? shape->large_slot_count : 4;
+}
+
+#define MGI_EACH_ENDPOINT(endpoint, config, rank)                                                  \
+    for (int(endpoint) = (config)->comm->peer_table.ranks[rank].first_endpoint;                    \
+         (endpoint) < (config)->comm->size &&                                                      \
+         (config)->comm->peer_table.rank_of[endpoint] == (rank);                                   \
+         (endpoint)++)
+
+/* The endpoints of a rank that are sources or destinations. */
+#define MGI_EACH_OF_RANK(endpoint, config, rank)                                                   \
+    MGI_EACH_ENDPOINT (endpoint, config, rank)                                                     \
+        if (mgi_config_has(config, endpoint))
+
+#define MGI_EACH_OWN(endpoint, config)                                                             \
+    MGI_EACH_OF_RANK (endpoint, config, (config)->comm->peer_table.rank)
+
+/* Those, and the relays: all that have memory. */
+#define MGI_EACH_WORKSPACE(endpoint, config, rank)                                                 \
+    MGI_EACH_ENDPOINT (endpoint, config, rank)                                                     \
+        if (mgi_config_has(config, endpoint) || (config)->roles[endpoint].is_relay)
+
+#define MGI_EACH_OWN_WORKSPACE(endpoint, config)                                                   \
+    MGI_EACH_WORKSPACE (endpoint, config, (config)->comm->peer_table.rank)
+
+#define MGI_EACH_INDIRECT_PATH(indirect_path, config)                                              \
+    for (mgi_indirect_path_t * (indirect_path) = (config)->indirect_paths.items;                   \
+         (indirect_path) &&                                                                        \
+         (indirect_path) < (config)->indirect_paths.items + (config)->indirect_paths.count;        \
+         (indirect_path)++)
+
+static inline bool mgi_config_has(const mgi_channel_config_t *config, int endpoint)
+{
+    return endpoint >= 0 && endpoint < config->comm->size &&
+           (config->roles[endpoint].is_source || config->roles[endpoint].is_destination);
+}
+
+static inline bool mgi_config_links(const mgi_channel_config_t *config, int source, int destination)
+{
+    return config->roles[source].is_source && config->roles[destination].is_destination;
+}
+
+static inline size_t mgi_config_pair(const mgi_channel_config_t *config, int source,
+                                     int destination)
+{
+    return (size_t)source * (size_t)config->comm->size + (size_t)destination;
+}
+
+static inline mgi_transport_t mgi_config_transport(const mgi_channel_config_t *config, int source,
+                                                   int destination)
+{
+    return config->transports[mgi_config_pair(config, source, destination)];
+}
+
+/* Whether the pair's direct link joins two endpoints of one GPU, in that GPU's memory. */
+bool mgi_config_stays_in_gpu(const mgi_channel_config_t *config, int source, int destination);
+
+/* Whether the copy engine carries the pair's direct link. */
+bool mgi_config_copies(const mgi_channel_config_t *config, int source, int destination);
+
+/* A mask of the transports on which rows go between this rank and another. */
+uint32_t mgi_config_transports_to(const mgi_channel_config_t *config, int rank);
+
+#endif

@@ -1,0 +1,21 @@
+/* A peer info is what a rank tells the others of itself. */
+#ifndef MGI_GROUP_PEER_INFO_H
+#define MGI_GROUP_PEER_INFO_H
+
+#include "channel/comm.h"
+#include "control/launcher.h"
+#include "group/root.h"
+
+#include <mgi/topology.h>
+
+/* Chooses this process's devices, sets the communicator's `gpu`, and begins a peer info with its
+ * endpoints. */
+mgi_status_t mgi_peer_info_begin(mgi_comm_t *comm, const mgi_group_options_t *options,
+                                 const mgi_placement_t *placement, json_t **peer_info);
+
+/* Has the communicator's peers listen, and adds how to reach them. `graph` may be NULL. */
+mgi_status_t mgi_peer_info_complete(json_t **peer_info, const mgi_comm_t *comm,
+                                    const mgi_root_t *root, const mgi_placement_t *placement,
+                                    const mgi_topology_t *graph);
+
+#endif

@@ -1,0 +1,169 @@
+#include "work/msg_timing.h"
+
+#include "work/print.h"
+#include "work/workload.h"
+
+#include <stdlib.h>
+
+#define ROUND_SECONDS 0.03
+#define PIECE_BYTES 1048576U
+#define SENDS_EACH_ROUND 10
+
+static uint64_t piece_room(uint64_t bytes)
+{
+    return (bytes < PIECE_BYTES ? bytes : PIECE_BYTES) / 8 * 8 + 8;
+}
+
+/* The next piece of a buffer's bytes. */
+static uint64_t make_piece(uint64_t *piece, uint64_t at, uint64_t bytes, uint64_t seed)
+{
+    const uint64_t length = bytes - at < PIECE_BYTES ? bytes - at : PIECE_BYTES;
+    if (!seed)
+        memset(piece, 0, length);
+    for (uint64_t i = 0; seed && i < (length + 7) / 8; i++)
+        piece[i] = mgi_hash_more(seed, at / 8 + i);
+    return length;
+}
+
+bool msg_fill(const msg_peer_t *msg_peer, void *buffer, uint64_t bytes, uint64_t seed)
+{
+    uint64_t *piece = malloc(piece_room(bytes));
+    bool ok = piece || print_error("there is no host memory for a message");
+    for (uint64_t at = 0; ok && at < bytes; at += PIECE_BYTES)
+        ok =
+            msg_peer->backend->copy((char *)buffer + at, piece, make_piece(piece, at, bytes, seed));
+    free(piece);
+    return ok;
+}
+
+bool msg_check(msg_peer_t *msg_peer, const void *buffer, uint64_t bytes, uint64_t seed)
+{
+    uint64_t *piece = malloc(2 * piece_room(bytes));
+    bool ok = piece || print_error("there is no host memory for a message");
+    for (uint64_t at = 0; ok && at < bytes; at += PIECE_BYTES) {
+        const uint64_t length = make_piece(piece, at, bytes, seed);
+        char *found = (char *)piece + piece_room(bytes);
+        ok = msg_peer->backend->copy(found, (const char *)buffer + at, length);
+        msg_peer->is_wrong |= memcmp(piece, found, length) != 0;
+    }
+    free(piece);
+    return ok;
+}
+
+void msg_compute(double seconds)
+{
+    for (const double end = seconds_now() + seconds; seconds_now() < end;)
+        continue;
+}
+
+/* Side 0 says how many trips fit into a round. */
+static bool agree_on_trips(const msg_peer_t *msg_peer, double seconds, uint64_t *trips)
+{
+    *trips = 1 + (uint64_t)(ROUND_SECONDS / seconds);
+    return msg_peer->side ? msg_peer->receive(msg_peer->context, trips, sizeof(*trips))
+                          : msg_peer->send(msg_peer->context, trips, sizeof(*trips));
+}
+
+/* On the host, the first and last bytes change with each trip, so that none can be left out. */
+static bool make_trips(msg_peer_t *msg_peer, char **buffers, uint64_t bytes, uint64_t trips)
+{
+    const bool marks = msg_peer->device == MGI_CPU && bytes > 1;
+    for (uint64_t trip = 0; trip < trips; trip++) {
+        char *out = buffers[trip & 1 & !msg_peer->side], *in = buffers[~trip & 1];
+        if (msg_peer->side) {
+            if (!msg_peer->receive(msg_peer->context, out, bytes) ||
+                !msg_peer->send(msg_peer->context, out, bytes))
+                return false;
+            continue;
+        }
+        if (marks) {
+            out[0]++;
+            out[bytes - 1]++;
+        }
+        if (!msg_peer->send(msg_peer->context, out, bytes) ||
+            !msg_peer->receive(msg_peer->context, in, bytes))
+            return false;
+    }
+    if (marks && !msg_peer->side) {
+        char *last = buffers[trips & 1];
+        last[0] = (char)((uint64_t)last[0] - trips);
+        last[bytes - 1] = (char)((uint64_t)last[bytes - 1] - trips);
+    }
+    return true;
+}
+
+static bool meet(const msg_peer_t *msg_peer)
+{
+    return msg_peer->side ? msg_peer->send(msg_peer->context, NULL, 0)
+                          : msg_peer->receive(msg_peer->context, NULL, 0);
+}
+
+static bool time_round(msg_peer_t *msg_peer, char **buffers, uint64_t bytes, uint64_t trips,
+                       uint64_t seed, double *seconds)
+{
+    if (!msg_fill(msg_peer, buffers[0], bytes, msg_peer->side ? 0 : seed) ||
+        (!msg_peer->side && !msg_fill(msg_peer, buffers[1], bytes, 0)) || !meet(msg_peer))
+        return false;
+    const double began = seconds_now();
+    if (!make_trips(msg_peer, buffers, bytes, trips))
+        return false;
+    *seconds = (seconds_now() - began) / (double)trips;
+    return msg_peer->side || msg_check(msg_peer, buffers[trips & 1], bytes, seed);
+}
+
+bool msg_time_pingpong(msg_peer_t *msg_peer, uint64_t bytes, uint64_t *trips, uint64_t repeat,
+                       double *seconds)
+{
+    char *buffers[] = {msg_peer->backend->allocate(msg_peer->device, bytes),
+                       msg_peer->backend->allocate(msg_peer->device, msg_peer->side ? 0 : bytes)};
+    double *timings = calloc(repeat, sizeof(double)), warm = 1;
+    bool ok = buffers[0] && buffers[1] && timings;
+    for (uint64_t count = 1, round = 0; ok && !*trips && round < 3; round++) {
+        ok = time_round(msg_peer, buffers, bytes, count, 1, &warm) &&
+             agree_on_trips(msg_peer, warm, &count);
+        *trips = round == 2 || count == 1 ? count : 0;
+    }
+    for (uint64_t round = 0; ok && round < repeat; round++)
+        ok = time_round(msg_peer, buffers, bytes, *trips, round + 2, &timings[round]);
+    *seconds = ok ? median(timings, repeat) / 2 : 0;
+    msg_peer->backend->release(buffers[0]);
+    msg_peer->backend->release(buffers[1]);
+    free(timings);
+    return ok;
+}
+
+static bool time_send(msg_peer_t *msg_peer, char *buffer, uint64_t bytes, bool is_late,
+                      uint64_t seed, double *seconds)
+{
+    void *context = msg_peer->context;
+    if (!msg_fill(msg_peer, buffer, bytes, msg_peer->side ? 0 : seed))
+        return false;
+    if (!msg_peer->side) {
+        const bool is_ready = msg_peer->send(context, NULL, 0) && meet(msg_peer);
+        const double began = seconds_now();
+        const bool ok = is_ready && msg_peer->send(context, buffer, bytes);
+        *seconds = seconds_now() - began;
+        return ok;
+    }
+    if (!msg_peer->receive(context, NULL, 0) ||
+        (!is_late && !msg_peer->start_receive(context, buffer, bytes)) || !meet(msg_peer))
+        return false;
+    msg_compute(MSG_COMPUTE_SECONDS);
+    return (is_late ? msg_peer->receive(context, buffer, bytes) : msg_peer->end_receive(context)) &&
+           msg_check(msg_peer, buffer, bytes, seed);
+}
+
+bool msg_time_overlap(msg_peer_t *msg_peer, uint64_t bytes, bool is_late, uint64_t repeat,
+                      double *seconds)
+{
+    const uint64_t count = repeat * SENDS_EACH_ROUND;
+    char *buffer = msg_peer->backend->allocate(msg_peer->device, bytes);
+    double *timings = calloc(count, sizeof(double));
+    bool ok = buffer && timings;
+    for (uint64_t i = 0; ok && i < count; i++)
+        ok = time_send(msg_peer, buffer, bytes, is_late, i + 1, &timings[i]);
+    *seconds = ok ? median(timings, count) : 0;
+    msg_peer->backend->release(buffer);
+    free(timings);
+    return ok;
+}
