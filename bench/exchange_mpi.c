@@ -7,7 +7,7 @@
  * Prints each batch size with its median GB/s.
  */
 #include "base/settings.h"
-#include "channel/simd.h"
+#include "channel/cpu/simd.h"
 #include "work/print.h"
 #include "work/workload.h"
 

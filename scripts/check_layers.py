@@ -13,6 +13,8 @@ LAYERS = [
     *["base", "net", "topo", "plan", "device"],
     *["transport", "rail", "bootstrap", "channel", "message", "control", "group", "ops", "halo"],
 ]
+# The only headers of these layers that other layers may include.
+INTERFACES = {"message": {"message/layer.h"}}
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)[>"]')
 
 
@@ -31,7 +33,9 @@ def faults(root: Path) -> Iterator[str]:
             continue
         forbidden = {*LAYERS[LAYERS.index(folder.name) + 1 :], ".."}
         for path, number, header in includes(folder):
-            if header.split("/")[0] in forbidden:
+            layer = header.split("/")[0]
+            is_private = layer != folder.name and header not in INTERFACES.get(layer, {header})
+            if layer in forbidden or is_private:
                 yield f"{path}:{number}: {folder.name} may not include {header}"
     for folder in (root / "include", root / "examples"):
         for path, number, header in includes(folder):

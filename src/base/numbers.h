@@ -3,6 +3,9 @@
 
 #include <stdint.h>
 
+/* A CPU's cache line. */
+#define MGI_LINE_BYTES 64U
+
 static inline uint64_t mgi_round_up(uint64_t value, uint64_t unit)
 {
     return (value + unit - 1) / unit * unit;

@@ -2,16 +2,16 @@
 
 #include "base/log.h"
 #include "base/thread.h"
-#include "channel/copy_thread.h"
-#include "channel/fallback.h"
-#include "channel/ipc_probe.h"
-#include "channel/path_requests.h"
-#include "channel/path_thread.h"
-#include "channel/paths.h"
-#include "channel/port.h"
-#include "channel/remotes.h"
-#include "channel/setup.h"
-#include "channel/watchdog.h"
+#include "channel/cpu/port.h"
+#include "channel/paths/copy_thread.h"
+#include "channel/paths/path_thread.h"
+#include "channel/paths/paths.h"
+#include "channel/run/remotes.h"
+#include "channel/run/watchdog.h"
+#include "channel/setup/fallback.h"
+#include "channel/setup/ipc_probe.h"
+#include "channel/setup/path_requests.h"
+#include "channel/setup/setup.h"
 
 #include <stdlib.h>
 

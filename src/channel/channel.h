@@ -8,8 +8,8 @@
 #define MGI_CHANNEL_CHANNEL_H
 
 #include "base/status.h"
-#include "channel/arena.h"
-#include "channel/launch_watch.h"
+#include "channel/run/launch_watch.h"
+#include "channel/setup/arena.h"
 #include "device/admission.h"
 
 #include <mgi/cpu.h>

@@ -1,7 +1,7 @@
 #include "channel/config.h"
 
 #include "base/sized.h"
-#include "channel/network.h"
+#include "channel/setup/network.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -4,8 +4,8 @@
 #define MGI_CHANNEL_CONFIG_H
 
 #include "channel/comm.h"
-#include "channel/indirect_paths.h"
 #include "channel/net/net.h"
+#include "channel/paths/indirect_paths.h"
 #include "device/memory.h"
 
 /* What earlier attempts at this channel have ruled out. */

@@ -5,14 +5,14 @@
 #include "base/sized.h"
 #include "base/thread.h"
 #include "channel/channel.h"
-#include "channel/watchdog.h"
+#include "channel/run/watchdog.h"
 #include "device/nvtx.h"
 #include "device/pinned_pool.h"
 #include "group/local_group.h"
 #include "group/membership.h"
 #include "group/peer_info.h"
 #include "group/survivors.h"
-#include "message/messenger.h"
+#include "message/layer.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -2,6 +2,7 @@
 #include "halo/halo.h"
 #include "halo/stores.h"
 
+#include <stdalign.h>
 #include <stdlib.h>
 #include <unistd.h>
 

@@ -2,7 +2,7 @@
 #include "halo/halo.h"
 
 #include "base/sized.h"
-#include "channel/ipc_probe.h"
+#include "channel/setup/ipc_probe.h"
 #include "group/group.h"
 
 #include <mgi/hash.h>

@@ -2,9 +2,12 @@
 #ifndef MGI_HALO_HALO_H
 #define MGI_HALO_HALO_H
 
+#include "base/numbers.h"
+#include "channel/setup/nic_direct.h"
+#include "device/memory.h"
 #include "halo/lattice.h"
 #include "halo/strided_copy.h"
-#include "message/messenger.h"
+#include "message/layer.h"
 
 /* Updates take the tags from FIRST_UPDATE_TAG on. */
 enum { INBOX_HANDLE_TAG, WAY_TAG, TEARDOWN_TAG, FIRST_UPDATE_TAG };

@@ -2,7 +2,7 @@
 #ifndef MGI_HALO_STORES_H
 #define MGI_HALO_STORES_H
 
-#include "message/ring.h"
+#include "base/numbers.h"
 
 #include <string.h>
 

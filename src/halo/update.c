@@ -71,12 +71,13 @@ static mgi_status_t await(const mgi_messenger_t *messenger, mgi_request_t **requ
 }
 
 /* On MGI_AGAIN, `late` is an endpoint that it waits for. */
-static mgi_status_t await_neighbours(const member_t *member, uint64_t deadline, int *late)
+static mgi_status_t await_neighbours(const mgi_halo_t *halo, const member_t *member,
+                                     uint64_t deadline, int *late)
 {
     EACH_NEIGHBOUR (neighbour, member) {
         *late = neighbour->endpoint;
-        MGI_TRY(await(member->box->messenger, &neighbour->receive, deadline));
-        MGI_TRY(await(member->box->messenger, &neighbour->send, deadline));
+        MGI_TRY(await(halo->messenger, &neighbour->receive, deadline));
+        MGI_TRY(await(halo->messenger, &neighbour->send, deadline));
     }
     return MGI_OK;
 }
@@ -84,7 +85,7 @@ static mgi_status_t await_neighbours(const member_t *member, uint64_t deadline, 
 mgi_status_t mgi_halo_exchange_field(mgi_halo_t *halo, uint64_t tag, size_t own_offset,
                                      size_t far_offset, size_t bytes)
 {
-    const uint64_t deadline = mgi_after_ms(mgi_now(), halo->messenger->options.timeout_ms);
+    const uint64_t deadline = mgi_after_ms(mgi_now(), mgi_messenger_timeout_ms(halo->messenger));
     EACH_HALO_MEMBER (member, halo) {
         EACH_NEIGHBOUR (neighbour, member) {
             if (neighbour->way == HALO_COPY)
@@ -99,7 +100,7 @@ mgi_status_t mgi_halo_exchange_field(mgi_halo_t *halo, uint64_t tag, size_t own_
     }
     EACH_HALO_MEMBER (member, halo) {
         int late = 0;
-        const mgi_status_t status = await_neighbours(member, deadline, &late);
+        const mgi_status_t status = await_neighbours(halo, member, deadline, &late);
         if (status == MGI_AGAIN)
             return mgi_fail(MGI_ERR_TIMEOUT, "endpoint %d did not answer; check that it runs",
                             late);
@@ -232,7 +233,7 @@ static mgi_status_t start(const mgi_halo_t *halo, member_t *member, void *const 
 {
     member->is_started = true;
     member->update++;
-    member->deadline = mgi_after_ms(mgi_now(), halo->messenger->options.timeout_ms);
+    member->deadline = mgi_after_ms(mgi_now(), mgi_messenger_timeout_ms(halo->messenger));
     member->stream = stream;
     memcpy((void *)member->data, (const void *)data, halo->field_count * sizeof(char *));
     if (member->device == MGI_CPU)
@@ -325,7 +326,7 @@ static mgi_status_t await_all(const mgi_halo_t *halo, const member_t *member, ui
     deadline = mgi_min(deadline, member->deadline);
     mgi_status_t status = await_launch(halo, member, deadline);
     if (status == MGI_OK)
-        status = await_neighbours(member, deadline, &late);
+        status = await_neighbours(halo, member, deadline, &late);
     if (status != MGI_AGAIN || mgi_now() < member->deadline)
         return status;
     mgi_text_t who;
@@ -334,7 +335,7 @@ static mgi_status_t await_all(const mgi_halo_t *halo, const member_t *member, ui
     return mgi_fail(MGI_ERR_TIMEOUT,
                     "endpoint %d waited %" PRIu64 " ms for %s in update %" PRIu64
                     "; start every endpoint, or raise MGI_TIMEOUT_MS",
-                    member->endpoint, halo->messenger->options.timeout_ms, who.data,
+                    member->endpoint, mgi_messenger_timeout_ms(halo->messenger), who.data,
                     member->update);
 }
 

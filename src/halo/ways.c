@@ -4,9 +4,9 @@
  * inbox.
  */
 #include "base/log.h"
-#include "channel/fallback.h"
-#include "channel/handles.h"
 #include "channel/rails.h"
+#include "channel/setup/fallback.h"
+#include "channel/setup/handles.h"
 #include "halo/halo.h"
 
 static mgi_status_t add_neighbour(mgi_halo_t *halo, member_t *member, int far)
@@ -244,16 +244,16 @@ static void swap_descriptors(const mgi_halo_t *halo, int *descriptors)
                              (neighbour->inbox_handle.handle.kind == MGI_HANDLE_DESCRIPTOR ||
                               neighbour->far_inbox_handle.handle.kind == MGI_HANDLE_DESCRIPTOR);
         }
-        if (is_needed && halo->messenger->peers[rank].kind == PEER_ON_HOST)
-            mgi_descriptors_swap(comm, rank, halo->messenger->number, descriptors);
+        if (is_needed && mgi_messenger_peer_kind(halo->messenger, rank) == PEER_ON_HOST)
+            mgi_descriptors_swap(comm, rank, mgi_messenger_number(halo->messenger), descriptors);
     }
     if (comm->peers)
         mgi_peers_hang_up(comm->peers);
 }
 
-static const peer_t *peer_of(const mgi_halo_t *halo, const neighbour_t *neighbour)
+static int rank_of(const mgi_halo_t *halo, const neighbour_t *neighbour)
 {
-    return &halo->messenger->peers[halo->comm->peer_table.rank_of[neighbour->endpoint]];
+    return halo->comm->peer_table.rank_of[neighbour->endpoint];
 }
 
 /* Gives the neighbour's inbox; or NULL, with the reason as the last error. */
@@ -261,9 +261,10 @@ static char *map_inbox(const mgi_halo_t *halo, const member_t *member, neighbour
                        int descriptor)
 {
     const inbox_handle_t *inbox_handle = &neighbour->far_inbox_handle;
-    const peer_t *peer = peer_of(halo, neighbour);
-    if (peer->kind == PEER_REMOTE && neighbour->transport != MGI_TRANSPORT_FABRIC) {
-        neighbour->transport = peer->transport;
+    const int rank = rank_of(halo, neighbour);
+    const mgi_peer_kind_t kind = mgi_messenger_peer_kind(halo->messenger, rank);
+    if (kind == PEER_REMOTE && neighbour->transport != MGI_TRANSPORT_FABRIC) {
+        neighbour->transport = mgi_messenger_peer_transport(halo->messenger, rank);
         mgi_set_error("%s", halo->why_not_direct ? halo->why_not_direct
                                                  : "it shares no memory with the other");
         return NULL;
@@ -273,7 +274,7 @@ static char *map_inbox(const mgi_halo_t *halo, const member_t *member, neighbour
         return NULL;
     if (member->device == MGI_CPU)
         return mgi_shared_of(halo->messenger, neighbour->endpoint) + inbox_handle->address;
-    if (peer->kind == PEER_SELF)
+    if (kind == PEER_SELF)
         return (char *)(uintptr_t)inbox_handle->address;
     return mgi_handles_map(halo->comm, member->device, &inbox_handle->handle, descriptor,
                            &neighbour->mapping) == MGI_OK
@@ -297,7 +298,8 @@ static void choose_way(mgi_halo_t *halo, const member_t *member, neighbour_t *ne
         mgi_warn("the halo from endpoint %d to %d goes through host memory, since %s",
                  member->endpoint, neighbour->endpoint, neighbour->why_staged);
     if (!inbox && neighbour->transport == MGI_TRANSPORT_FABRIC)
-        neighbour->transport = peer_of(halo, neighbour)->transport;
+        neighbour->transport =
+            mgi_messenger_peer_transport(halo->messenger, rank_of(halo, neighbour));
 }
 
 static mgi_status_t add_strided_copies(mgi_halo_t *halo, member_t *member,

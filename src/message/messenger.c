@@ -18,6 +18,26 @@ char *mgi_workspace_of(const mgi_messenger_t *self, int endpoint)
            (size_t)(endpoint - peer_table->ranks[rank].first_endpoint) * self->workspace_bytes;
 }
 
+uint32_t mgi_messenger_number(const mgi_messenger_t *self)
+{
+    return self->number;
+}
+
+uint64_t mgi_messenger_timeout_ms(const mgi_messenger_t *self)
+{
+    return self->options.timeout_ms;
+}
+
+mgi_peer_kind_t mgi_messenger_peer_kind(const mgi_messenger_t *self, int rank)
+{
+    return self->peers[rank].kind;
+}
+
+mgi_transport_t mgi_messenger_peer_transport(const mgi_messenger_t *self, int rank)
+{
+    return self->peers[rank].transport;
+}
+
 char *mgi_shared_of(const mgi_messenger_t *self, int endpoint)
 {
     return mgi_workspace_of(self, endpoint) + self->workspace_bytes - self->needs.shared_bytes;

@@ -10,9 +10,10 @@
 #include "base/block_cache.h"
 #include "base/slab.h"
 #include "base/spinlock.h"
-#include "channel/nic_direct.h"
+#include "channel/setup/nic_direct.h"
 #include "device/copier.h"
 #include "device/memory.h"
+#include "message/layer.h"
 #include "message/wire.h"
 
 #include <mgi/message.h>
@@ -98,7 +99,7 @@ typedef enum link_state {
 
 /* A rank, as this one reaches it. */
 typedef struct peer {
-    enum { PEER_SELF, PEER_ON_HOST, PEER_REMOTE } kind;
+    mgi_peer_kind_t kind;
     mgi_transport_t transport;
 
     /* On this host. */
@@ -188,17 +189,6 @@ struct mgi_mailbox {
     mgi_mailbox_stats_t stats;
 };
 
-/* What a layer above may ask of its own messenger. */
-typedef struct mgi_messenger_needs {
-    uint64_t shared_bytes; /* For each endpoint, which its host's other ranks map. */
-
-    const bool *ranks; /* Those that it speaks with, which must say the same of this one. */
-
-    /* Memory of the rank's GPU that is registered for NIC-direct. It outlives the messenger. */
-    const struct iovec *gpu_memory;
-    size_t gpu_memory_count;
-} mgi_messenger_needs_t;
-
 /* Another process of this host. Its descriptors are passed once, and serve every messenger. */
 typedef struct neighbour_link {
     int doorbell;
@@ -282,24 +272,6 @@ static inline void mgi_load_fence(void)
 
 /* Each `pump` gives whether anything moved. Each `take` gives false if its entry is damaged. */
 
-/* setup.c. Collective. `needs` may be NULL. */
-mgi_status_t mgi_messenger_open(mgi_comm_t *comm, const mgi_messenger_options_t *options,
-                                const mgi_messenger_needs_t *needs, mgi_messenger_t **out);
-
-typedef struct mgi_message {
-    bool is_send;
-    int far;
-    uint64_t tag;
-    const void *buffer;
-    uint64_t bytes;
-    int gpu;
-    mgi_gpu_copy_t after; /* A send waits for that event, if any; later ones may overtake it. */
-} mgi_message_t;
-
-/* tagged.c. As mgi_message_start_send() or _receive(), with nothing checked. */
-mgi_status_t mgi_message_start(mgi_mailbox_t *box, const mgi_message_t *message,
-                               mgi_request_t **out);
-
 /* rails.c. `modes` are by rank. */
 mgi_memory_mode_t mgi_messenger_try_nic_direct(mgi_messenger_t *self);
 mgi_status_t mgi_messenger_add_rails(mgi_messenger_t *self, const mgi_routes_t *routes,
@@ -308,11 +280,8 @@ mgi_status_t mgi_messenger_add_rails(mgi_messenger_t *self, const mgi_routes_t *
 /* messenger.c */
 void mgi_messenger_free(mgi_messenger_t *self);
 void mgi_messenger_listen(mgi_messenger_t *self);
-void mgi_messenger_disconnect(mgi_messenger_t *self, int rank); /* It tells that rank. */
-mgi_status_t mgi_messenger_check_peer(const peer_t *peer);      /* Fails if it is lost. */
-mgi_status_t mgi_messenger_check(const mgi_messenger_t *self);  /* If any is. */
+mgi_status_t mgi_messenger_check_peer(const peer_t *peer); /* Fails if it is lost. */
 char *mgi_workspace_of(const mgi_messenger_t *self, int endpoint);
-char *mgi_shared_of(const mgi_messenger_t *self, int endpoint);
 copy_t *mgi_copy_of(const mgi_messenger_t *self, int endpoint, uint32_t copy);
 ring_header_t *mgi_ring_header_of(const mgi_messenger_t *self, int source, int destination);
 void mgi_control_block_introduce(control_block_t *control_block, int writer);
@@ -326,7 +295,6 @@ void mgi_mappings_release(mgi_mailbox_t *box, int rank); /* Or MGI_EVERY. */
 
 /* progress.c. Starting it again does nothing. It ends with the group. */
 mgi_status_t mgi_message_thread_start(mgi_comm_t *comm);
-void mgi_message_thread_end(mgi_comm_t *comm);
 void mgi_message_thread_serve(mgi_messenger_t *messenger, bool serves);
 void mgi_message_thread_wake(mgi_message_thread_t *self);
 

@@ -1,7 +1,7 @@
 /* A messenger's rails to distant ranks, and whether its GPU's buffers can take them directly. */
 #include "channel/rails.h"
 #include "base/log.h"
-#include "channel/fallback.h"
+#include "channel/setup/fallback.h"
 #include "message/messenger.h"
 
 #define PROBE_BYTES (UINT64_C(1) << 20)

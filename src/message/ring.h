@@ -14,7 +14,6 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#define MGI_LINE_BYTES 64U
 #define MGI_RING_HEAD_BYTES 4096U
 
 /* It only fills the end of the ring, where the next entry does not fit. */

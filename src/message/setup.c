@@ -2,8 +2,8 @@
 #include "base/log.h"
 #include "base/sized.h"
 #include "channel/agreement.h"
-#include "channel/fallback.h"
-#include "channel/ipc_probe.h"
+#include "channel/setup/fallback.h"
+#include "channel/setup/ipc_probe.h"
 #include "device/shared.h"
 #include "message/messenger.h"
 

@@ -2,7 +2,7 @@
 #include "ops/direct_copies.h"
 
 #include "base/thread.h"
-#include "channel/transfer.h"
+#include "channel/run/transfer.h"
 #include "ops/loans.h"
 
 #include <stdlib.h>

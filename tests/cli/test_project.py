@@ -52,11 +52,23 @@ def test_links_in_the_docs_lead_somewhere():
 
 def test_the_layer_check_finds_an_include_that_points_up(tmp_path):
     (tmp_path / "src/base").mkdir(parents=True)
-    (tmp_path / "src/base/low.c").write_text('#include "base/low.h"\n#include "channel/port.h"\n')
+    (tmp_path / "src/base/low.c").write_text(
+        '#include "base/low.h"\n#include "channel/cpu/port.h"\n'
+    )
     command = [sys.executable, ROOT / "scripts/check_layers.py", tmp_path]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 1
-    assert result.stdout.endswith("low.c:2: base may not include channel/port.h\n")
+    assert result.stdout.endswith("low.c:2: base may not include channel/cpu/port.h\n")
+
+
+def test_the_layer_check_keeps_halos_out_of_the_messengers_insides(tmp_path):
+    (tmp_path / "src/halo").mkdir(parents=True)
+    (tmp_path / "src/halo/a.c").write_text(
+        '#include "message/layer.h"\n#include "message/ring.h"\n'
+    )
+    command = [sys.executable, ROOT / "scripts/check_layers.py", tmp_path]
+    faults = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
+    assert faults == [f"{tmp_path}/src/halo/a.c:2: halo may not include message/ring.h"]
 
 
 def faults_in(code):

@@ -2,6 +2,7 @@
 #include "../ranks.h"
 
 #include "halo/halo.h"
+#include "message/messenger.h"
 
 #include <unistd.h>
 

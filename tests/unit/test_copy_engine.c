@@ -7,7 +7,7 @@
 #include "stand_in_cuda.h"
 
 #include "base/thread.h"
-#include "channel/port.h"
+#include "channel/cpu/port.h"
 
 #include <mgi/ops.h>
 

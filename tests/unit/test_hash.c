@@ -1,7 +1,7 @@
 /* The hash is part of the interface: data that was partitioned once must stay partitioned. */
 #include "../check.h"
 
-#include "channel/simd.h"
+#include "channel/cpu/simd.h"
 
 /* The first outputs of SplitMix64 from the seed 0, as its authors publish them. */
 TEST(the_hash_is_splitmix64)

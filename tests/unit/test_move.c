@@ -7,7 +7,7 @@
 #include "../suite/plans.h"
 
 #include "base/thread.h"
-#include "channel/failure.h"
+#include "channel/run/failure.h"
 #include "ops/exchange/move.h"
 
 #include <inttypes.h>

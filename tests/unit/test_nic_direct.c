@@ -8,7 +8,7 @@
 #include <mgi/message.h>
 
 #include "base/thread.h"
-#include "channel/network.h"
+#include "channel/setup/network.h"
 #include "group/group.h"
 
 #define RANKS 2

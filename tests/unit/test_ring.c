@@ -1,7 +1,7 @@
 /* One ring, with one thread at both ends, so that each test chooses the order of events. */
 #include "../check.h"
 
-#include "channel/port.h"
+#include "channel/cpu/port.h"
 
 enum { SLOTS = 2, SLOT_ROWS = MGI_MAX_ROW_BYTES / 8 };
 

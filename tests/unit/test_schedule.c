@@ -1,7 +1,7 @@
 /* The schedulers, on paths that are queues with known rates. */
 #include "../check.h"
 
-#include "channel/schedule.h"
+#include "channel/paths/schedule.h"
 
 #include <mgi/hash.h>
 

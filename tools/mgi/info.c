@@ -4,7 +4,7 @@
 #include "base/cores.h"
 #include "base/settings.h"
 #include "base/thread.h"
-#include "channel/simd.h"
+#include "channel/cpu/simd.h"
 #include "topo/graph.h"
 #include "transport/transport.h"
 #include "work/print.h"

@@ -1,7 +1,7 @@
 /* The host's part in mgi_move(): each endpoint's table, and the transfer. */
 #include "base/thread.h"
-#include "channel/failure.h"
-#include "channel/transfer.h"
+#include "channel/run/failure.h"
+#include "channel/run/transfer.h"
 #include "ops/exchange/mover.h"
 
 #include <string.h>

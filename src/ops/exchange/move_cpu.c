@@ -1,5 +1,5 @@
 /* A CPU endpoint's part in mgi_move(): one copy into the receiver's slot, and one out of it. */
-#include "channel/port.h"
+#include "channel/cpu/port.h"
 #include "ops/exchange/mover.h"
 
 #include <string.h>

@@ -2,7 +2,7 @@
  * A GPU endpoint's part in mgi_move(). Warp w of an endpoint's n takes fragments w, w + n, ... of
  * the table. It has a place in each destination's, so a full ring holds up no other.
  */
-#include "channel/resume.cuh"
+#include "channel/run/resume.cuh"
 #include "ops/exchange/fragment.h"
 
 #include <mgi/device.cuh>

@@ -1,5 +1,5 @@
 /* Which bytes bypass the rings, and what an operator has sent on each path. */
-#include "channel/paths.h"
+#include "channel/paths/paths.h"
 
 #include "ops/exchange/mover.h"
 

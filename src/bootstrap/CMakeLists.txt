@@ -1,0 +1,5 @@
+target_sources(mgi_objects PRIVATE
+    control.c
+    gather.c
+    local.c
+    peers.c)

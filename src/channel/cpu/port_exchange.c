@@ -1,0 +1,106 @@
+/* The simple level on a CPU port, written on the low level. */
+#include "base/sized.h"
+#include "channel/cpu/port.h"
+
+/* Rows are routed and sent in pieces that stay in the L1 cache between the two. */
+#define PIECE_BYTES 4096U
+#define FEWEST_PIECE_ROWS 16U
+#define MAX_PIECE_ROWS 512U
+
+/* How many pieces go out between two looks at the rings. */
+#define PIECES_PER_POLL 8
+
+typedef struct input {
+    const char *rows; /* The first that is not sent yet. */
+    size_t count;
+    size_t stride;
+    bool is_last;
+    size_t routed; /* Rows from `rows` on whose destinations are in `to`, from `to_first` on. */
+    size_t to_first;
+    int to[MAX_PIECE_ROWS];
+} input_t;
+
+static size_t piece_rows(const input_t *input)
+{
+    size_t rows = PIECE_BYTES / input->stride / FEWEST_PIECE_ROWS * FEWEST_PIECE_ROWS;
+    rows = rows < FEWEST_PIECE_ROWS ? FEWEST_PIECE_ROWS : rows;
+    rows = rows < MAX_PIECE_ROWS ? rows : MAX_PIECE_ROWS;
+    return rows < input->count ? rows : input->count;
+}
+
+static mgi_status_t produce(mgi_port_t *port, const mgi_exchange_t *exchange, input_t *input)
+{
+    const void *rows = NULL;
+    const mgi_status_t status = exchange->produce(exchange->context, &rows, &input->count);
+    if (status < 0)
+        return mgi_port_raise(port, MGI_ERR_ENDPOINT, "its produce function failed");
+    if (input->count && !rows)
+        return mgi_port_raise(port, MGI_ERR_INVALID,
+                              "its produce function gave a count, but no rows");
+    input->rows = rows;
+    input->is_last = status == MGI_END;
+    /* A producer with nothing to give yet is at work, not stalled. */
+    mgi_port_moved(port);
+    return MGI_OK;
+}
+
+/* MGI_END once every row is sent. */
+static mgi_status_t send_piece(mgi_port_t *port, const mgi_exchange_t *exchange, input_t *input)
+{
+    if (input->count == 0)
+        return input->is_last ? MGI_END : produce(port, exchange, input);
+    if (input->routed == 0) {
+        input->routed = piece_rows(input);
+        input->to_first = 0;
+        exchange->route(exchange->context, input->rows, input->routed, input->to);
+    }
+    size_t taken;
+    const mgi_status_t status =
+        mgi_port_try_send(port, input->rows, input->to + input->to_first, input->routed, &taken);
+    input->rows += taken * input->stride;
+    input->count -= taken;
+    input->routed -= taken;
+    input->to_first += taken;
+    return status;
+}
+
+static mgi_status_t consume_all(mgi_port_t *port, const mgi_exchange_t *exchange)
+{
+    const mgi_batch_t *batch;
+    mgi_status_t status;
+    while ((status = mgi_port_receive(port, &batch)) == MGI_OK)
+        exchange->consume(exchange->context, batch);
+    return status;
+}
+
+mgi_status_t mgi_port_exchange(mgi_port_t *port, const mgi_exchange_t *given)
+{
+    mgi_status_t status = mgi_port_check(port);
+    if (status != MGI_OK)
+        return status;
+    mgi_exchange_t exchange;
+    status = mgi_sized_read(&exchange, sizeof(exchange), given, "mgi_exchange_t");
+    if (status != MGI_OK)
+        return mgi_port_raise(port, status, mgi_last_error());
+    if ((exchange.produce && !exchange.route) ||
+        (!exchange.consume && port->worker.view->is_destination))
+        return mgi_port_raise(
+            port, MGI_ERR_INVALID,
+            "mgi_port_exchange needs route with produce, and consume on a destination");
+
+    const size_t row_bytes = port->worker.shape.row_bytes;
+    input_t input = {.stride = row_bytes ? row_bytes : sizeof(mgi_span_t),
+                     .is_last = !exchange.produce};
+    while (status != MGI_END) {
+        status = MGI_OK;
+        for (int piece = 0; piece < PIECES_PER_POLL && status == MGI_OK; piece++)
+            status = send_piece(port, &exchange, &input);
+        if (status < 0 || consume_all(port, &exchange) < 0)
+            return MGI_FAILED;
+    }
+
+    status = mgi_port_finish(port) < 0 ? MGI_FAILED : MGI_AGAIN;
+    while (status == MGI_AGAIN)
+        status = consume_all(port, &exchange);
+    return status == MGI_END ? MGI_OK : MGI_FAILED;
+}

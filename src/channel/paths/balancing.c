@@ -1,0 +1,239 @@
+/* Reading what each path has carried, and publishing weights. */
+#include "base/thread.h"
+#include "channel/paths/multipath.h"
+#include "channel/paths/schedule.h"
+#include "channel/run/remotes.h"
+
+#include <mgi/detail/signal.h>
+
+#include <stdio.h>
+
+/* A decision waits for this many batches on each path, on average. */
+#define BATCHES_EACH_DECISION 2
+#define TIMELINE_MS 2
+#define COPY_NAP_NS 10000
+
+static void read_path_counters(const mgi_ring_credit_t *path_counters, uint32_t lanes,
+                               uint32_t transfer, mgi_path_stats_t *path)
+{
+    path->bytes = path->batches = path->batches_in_flight = path->stalled_ns = 0;
+    for (const mgi_ring_credit_t *path_counter = path_counters;
+         path_counter < path_counters + lanes; path_counter++) {
+        const uint64_t sent = mgi_signal_acquire(&path_counter->sent),
+                       consumed = mgi_signal_acquire(&path_counter->consumed);
+        if (!mgi_stamp_is_of(sent, transfer))
+            continue;
+        path->batches += (uint32_t)sent;
+        path->batches_in_flight +=
+            sent > consumed && mgi_stamp_is_of(consumed, transfer) ? sent - consumed : 0;
+        path->bytes += mgi_signal_acquire(&path_counter->sent_bytes);
+        path->stalled_ns += mgi_signal_acquire(&path_counter->stalled_ns);
+    }
+}
+
+/* Gives the pair's batches. */
+static uint64_t read_multipath(const mgi_channel_config_t *config, const origin_t *origin,
+                               const multipath_t *multipath, uint32_t transfer)
+{
+    const uint32_t workers = origin->member->workers;
+    uint64_t bytes = 0, batches = 0;
+    for (uint32_t i = 0; i < multipath->count; i++) {
+        if (multipath->weights) {
+            mgi_channel_net_count(origin->member->channel->remotes->net, transfer, i,
+                                  &multipath->paths[i]);
+            multipath->paths[i].is_down = multipath->peer->streams_down[i] != 0;
+        } else {
+            read_path_counters(multipath->path_counters[i], config->shape.lanes, transfer,
+                               &multipath->paths[i]);
+            multipath->paths[i].stalled_ns /= workers ? workers : 1;
+        }
+        bytes += multipath->paths[i].bytes;
+        batches += multipath->paths[i].batches;
+    }
+    for (uint32_t i = 0; i < multipath->count; i++)
+        multipath->paths[i].share = bytes ? (double)multipath->paths[i].bytes / (double)bytes : 0;
+    return batches;
+}
+
+static void publish(const multipath_t *multipath)
+{
+    uint64_t path_table[MGI_PATH_TABLE_WORDS];
+    for (uint32_t i = 0; multipath->weights && i < multipath->count; i++)
+        multipath->weights[i] = (uint32_t)(multipath->paths[i].weight * MGI_WHOLE_WEIGHT);
+    if (multipath->weights)
+        return;
+    mgi_path_table_fill(multipath->paths, multipath->count, path_table);
+    for (uint32_t i = 0; i < MGI_PATH_TABLE_WORDS; i++)
+        mgi_signal_set(&multipath->path_table[i], path_table[i]);
+}
+
+static bool ask_caller(const mgi_channel_options_t *options, const multipath_t *multipath)
+{
+    const mgi_path_stats_t *paths[MGI_MAX_RAILS];
+    double weights[MGI_MAX_RAILS];
+    for (uint32_t i = 0; i < multipath->count; i++) {
+        paths[i] = &multipath->paths[i];
+        weights[i] = multipath->paths[i].weight;
+    }
+    options->weigh(options->weigh_context, paths, multipath->count, weights);
+    return mgi_weights_take(multipath->paths, weights, multipath->count);
+}
+
+/* Streams follow their rails' loads by themselves, packet by packet. */
+static bool adapts(const mgi_channel_options_t *options, const multipath_t *multipath)
+{
+    return options->scheduler != MGI_SCHEDULER_WEIGHTED && !multipath->weights;
+}
+
+/* Gives whether the weights have changed. */
+static bool decide(const mgi_channel_options_t *options, multipath_t *multipath, uint64_t batches)
+{
+    if (options->weigh)
+        return ask_caller(options, multipath);
+    if (!adapts(options, multipath))
+        return false;
+    for (uint32_t i = 0; i < multipath->count; i++)
+        multipath->memories[i].load += (double)multipath->paths[i].batches_in_flight;
+    if (batches < multipath->decided_at_batches)
+        multipath->decided_at_batches = 0;
+    if (batches - multipath->decided_at_batches <
+        (uint64_t)BATCHES_EACH_DECISION * multipath->count)
+        return false;
+    mgi_reweigh((mgi_scheduler_t)options->scheduler, multipath->paths, multipath->memories,
+                multipath->count);
+    multipath->decided_at_batches = batches;
+    return true;
+}
+
+static void show(const mgi_channel_t *channel, const multipath_t *multipath, uint64_t elapsed_ns)
+{
+    json_t *rates = json_object();
+    char name[64];
+    for (uint32_t i = 0; i < multipath->count; i++) {
+        const uint64_t bytes = multipath->paths[i].bytes, before = multipath->shown_bytes[i];
+        mgi_json_set(&rates, multipath->paths[i].name,
+                     json_real((double)(bytes > before ? bytes - before : 0) / (double)elapsed_ns));
+        multipath->shown_bytes[i] = bytes;
+    }
+    snprintf(name, sizeof(name), "GB/s from %d to %d", multipath->paths->source,
+             multipath->paths->destination);
+    mgi_timeline_count(channel->config.comm->timeline, channel->number, name, rates);
+}
+
+typedef enum copy_flag { JUST_ASK, SEND_PATH_TABLES = 1, FETCH_PATH_COUNTERS = 2 } copy_flags_t;
+
+/* Queues those copies; or with none, gives MGI_AGAIN while any is under way. */
+static mgi_status_t run_copies(const mgi_gpu_ops_t *gpu, const origin_t *origin,
+                               unsigned copy_flags)
+{
+    const mgi_workspace_t *workspace = origin->member->workspace;
+    if (!origin->queue)
+        return MGI_OK;
+    MGI_TRY(gpu->enter(origin->member->device));
+    mgi_status_t status = copy_flags == JUST_ASK ? gpu->query_queue(origin->queue) : MGI_OK;
+    if (copy_flags & SEND_PATH_TABLES)
+        status = gpu->copy(origin->queue, workspace->view.path_tables, workspace->path_tables_copy,
+                           workspace->path_table_bytes);
+    if (status == MGI_OK && (copy_flags & FETCH_PATH_COUNTERS) && workspace->path_counter_bytes)
+        status = gpu->copy(origin->queue, workspace->path_counters_copy, workspace->path_counters,
+                           workspace->path_counter_bytes);
+    gpu->leave();
+    return status;
+}
+
+static mgi_status_t finish_copies(const mgi_comm_t *comm, const origin_t *origin,
+                                  unsigned copy_flags)
+{
+    const uint64_t deadline = mgi_after_ms(mgi_now(), comm->settings.values[MGI_SETTING_STOP_MS]);
+    mgi_status_t status = run_copies(comm->gpu, origin, copy_flags);
+    while (status == MGI_OK && (status = run_copies(comm->gpu, origin, JUST_ASK)) == MGI_AGAIN) {
+        mgi_sleep(COPY_NAP_NS);
+        status = mgi_now() < deadline ? MGI_OK : MGI_ERR_TIMEOUT;
+    }
+    return status == MGI_ERR_TIMEOUT
+               ? mgi_fail(status, "a copy for GPU %d did not end; raise MGI_STOP_MS",
+                          origin->member->device)
+               : status;
+}
+
+mgi_status_t mgi_paths_start(mgi_channel_t *channel)
+{
+    const mgi_channel_options_t *options = &channel->config.options;
+    EACH_ORIGIN (origin, channel) {
+        EACH_MULTIPATH (multipath, origin) {
+            double alike[MGI_MAX_RAILS];
+            for (uint32_t i = 0; i < multipath->count; i++)
+                alike[i] = multipath->paths[i].planned_share > 0;
+            if (options->scheduler == MGI_SCHEDULER_LEAST_LOADED)
+                mgi_weights_take(multipath->paths, alike, multipath->count);
+            if (options->weigh)
+                ask_caller(options, multipath);
+            publish(multipath);
+        }
+        MGI_TRY(finish_copies(channel->config.comm, origin, SEND_PATH_TABLES));
+    }
+    return MGI_OK;
+}
+
+bool mgi_paths_need_balancing(const mgi_channel_t *channel)
+{
+    const mgi_channel_config_t *config = &channel->config;
+    EACH_ORIGIN (origin, channel) {
+        EACH_MULTIPATH (multipath, origin) {
+            if (config->options.weigh || config->comm->timeline ||
+                adapts(&config->options, multipath))
+                return true;
+        }
+    }
+    return false;
+}
+
+static void rebalance(mgi_channel_t *channel, origin_t *origin, uint32_t transfer)
+{
+    const mgi_channel_config_t *config = &channel->config;
+    const uint64_t now = mgi_now();
+    const bool shows = config->comm->timeline && now >= mgi_after_ms(origin->shown_at, TIMELINE_MS);
+    unsigned copy_flags = FETCH_PATH_COUNTERS;
+    EACH_MULTIPATH (multipath, origin) {
+        if (decide(&config->options, multipath,
+                   read_multipath(config, origin, multipath, transfer))) {
+            publish(multipath);
+            copy_flags |= SEND_PATH_TABLES;
+        }
+        if (shows)
+            show(channel, multipath, now - origin->shown_at);
+    }
+    origin->shown_at = shows ? now : origin->shown_at;
+    run_copies(config->comm->gpu, origin, copy_flags);
+}
+
+/* A GPU that has failed shows that to whoever waits on the transfer. */
+void mgi_paths_rebalance(mgi_channel_t *channel, uint32_t transfer)
+{
+    pthread_mutex_lock(&channel->paths->lock);
+    EACH_ORIGIN (origin, channel) {
+        if (origin->multipaths && origin->read_transfer != transfer &&
+            run_copies(channel->config.comm->gpu, origin, JUST_ASK) == MGI_OK)
+            rebalance(channel, origin, transfer);
+    }
+    pthread_mutex_unlock(&channel->paths->lock);
+}
+
+mgi_status_t mgi_paths_read(mgi_channel_t *channel, uint32_t transfer, int source, int destination,
+                            size_t index, mgi_path_stats_t *stats)
+{
+    origin_t *origin = mgi_origin_of(channel, source);
+    const multipath_t *multipath = origin->by_destination[destination];
+    pthread_mutex_lock(&channel->paths->lock);
+    const mgi_status_t status =
+        origin->read_transfer == transfer
+            ? MGI_OK
+            : finish_copies(channel->config.comm, origin, FETCH_PATH_COUNTERS);
+    if (status == MGI_OK) {
+        origin->read_transfer = transfer;
+        read_multipath(&channel->config, origin, multipath, transfer);
+        *stats = multipath->paths[index];
+    }
+    pthread_mutex_unlock(&channel->paths->lock);
+    return status;
+}

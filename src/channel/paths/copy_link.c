@@ -1,0 +1,181 @@
+#include "channel/paths/copy_link.h"
+
+#include <mgi/detail/relay.h>
+
+/* Copying this many unused bytes costs about as much as one more copy. */
+#define LONGEST_GAP_BYTES 16384U
+
+static uint32_t count_places(const mgi_shape_t *shape)
+{
+    return shape->lanes * shape->slot_count;
+}
+
+mgi_status_t mgi_copy_link_open(mgi_copy_link_t *link, mgi_pool_t *pool,
+                                const mgi_channel_config_t *config,
+                                const mgi_workspace_t *workspace, int destination)
+{
+    const mgi_local_ring_t *local = &workspace->local_rings[destination];
+    *link = (mgi_copy_link_t){
+        .from = local->link,
+        .to = workspace->links_out[destination],
+    };
+    if (mgi_config_stays_in_gpu(config, workspace->view.endpoint, destination))
+        link->bounce_buffers = workspace->bounce_buffers;
+    if (local->mirror) {
+        link->gpu_heads = link->to.heads;
+        link->to.heads = local->mirror;
+    }
+    link->to.ends = link->to.heads;
+    link->to.heads += mgi_paced_heads_offset(config);
+    return mgi_pool_new(pool, link->arrivals, local->mirror ? count_places(&config->shape) : 0);
+}
+
+void mgi_copy_link_begin(mgi_copy_link_t *link)
+{
+    link->lanes_ended = link->batches_announced = link->batches_taken = 0;
+    link->arrived = link->labelled = link->stamped = 0;
+    link->first_changed = UINT32_MAX;
+    link->end_changed = 0;
+}
+
+static void note_change(mgi_copy_link_t *link, uint32_t lane)
+{
+    link->first_changed = (uint32_t)mgi_min(link->first_changed, lane);
+    link->end_changed = (uint32_t)mgi_max(link->end_changed, lane + 1);
+}
+
+/* An end may overtake its batches: the receiver counts them. */
+static void pass_signals(mgi_copy_link_t *link, const mgi_shape_t *shape, uint32_t lane)
+{
+    const mgi_ring_head_t *from = mgi_ring_head(shape, link->from.heads, lane);
+    mgi_ring_head_t *to = mgi_ring_head(shape, link->to.ends, lane);
+    const uint64_t ask = mgi_signal_peek(&from->ask), rows = mgi_signal_peek(&from->end_rows),
+                   batches = mgi_signal_peek(&from->end_batches);
+    if (mgi_stamp_is_of(ask, shape->transfer) && ask != mgi_signal_peek(&to->ask)) {
+        mgi_signal_set(&to->ask, ask);
+        note_change(link, lane);
+    }
+    if (mgi_stamp_is_of(rows, shape->transfer) && mgi_stamp_is_of(batches, shape->transfer) &&
+        batches != mgi_signal_peek(&to->end_batches)) {
+        mgi_signal_set(&to->end_rows, rows);
+        mgi_signal_set(&to->end_batches, batches);
+        note_change(link, lane);
+        link->lanes_ended++;
+        link->batches_announced += (uint32_t)batches;
+    }
+}
+
+/* A copy grows only over `unused` bytes before `from`: others could be on their way in another. */
+static void add_copy(mgi_copy_list_t *copies, char *to, const char *from, size_t bytes,
+                     size_t unused)
+{
+    const uint32_t last = copies->count - 1;
+    const size_t gap = copies->count
+                           ? (uintptr_t)from - (uintptr_t)copies->from[last] - copies->bytes[last]
+                           : SIZE_MAX;
+    if (gap <= mgi_min(unused, LONGEST_GAP_BYTES) &&
+        (uintptr_t)to - (uintptr_t)copies->to[last] == copies->bytes[last] + gap)
+        copies->bytes[last] += gap + bytes;
+    else if (bytes)
+        mgi_copy_list_add(copies, to, from, bytes);
+}
+
+/* Gives the batch's size. `unused` counts the bytes that the last batch left of its slot. */
+static size_t add_batch(const mgi_copy_link_t *link, const mgi_shape_t *shape, uint32_t place,
+                        const mgi_batch_label_t *label, mgi_copy_list_t *copies, size_t *unused)
+{
+    const uint32_t large_slot =
+        label->large_slot < shape->large_slot_count ? label->large_slot : MGI_NO_LARGE_SLOT;
+    const mgi_shape_t room = {.slot_bytes = large_slot == MGI_NO_LARGE_SLOT ? shape->slot_bytes
+                                                                            : MGI_LARGE_SLOT_BYTES};
+    const mgi_payload_extent_t extent = mgi_relay_extent(&room, label);
+    const size_t back = room.slot_bytes - extent.back_bytes;
+    char *to = mgi_ring_payload(shape, &link->to, 0, place, large_slot);
+    const char *from = mgi_ring_payload(shape, &link->from, 0, place, large_slot);
+    add_copy(copies, to, from, extent.front_bytes, *unused);
+    if (extent.back_bytes)
+        add_copy(copies, to + back, from + back, extent.back_bytes, back);
+    *unused = extent.back_bytes ? 0 : back - extent.front_bytes;
+    return extent.front_bytes + extent.back_bytes;
+}
+
+/*
+ * Lanes take turns in the order of their memory. If the link is the limit they have filled up when
+ * their turn comes, and neighbours share one copy.
+ */
+void mgi_copy_link_take(mgi_copy_link_t *link, const mgi_shape_t *shape, uint64_t enough_bytes,
+                        mgi_copy_round_t *round, mgi_copy_list_t *copies)
+{
+    uint64_t bytes = 0;
+    size_t unused = 0;
+    round->link = link;
+    round->count = 0;
+    for (uint32_t turn = 0; turn < shape->lanes && bytes < enough_bytes &&
+                            round->count + shape->slot_count <= MGI_ROUND_BATCHES;
+         turn++) {
+        const uint32_t lane = link->next_lane;
+        mgi_ring_head_t *head = mgi_ring_head(shape, link->from.heads, lane);
+        link->next_lane = lane + 1 == shape->lanes ? 0 : lane + 1;
+        for (uint32_t slot = 0; slot < shape->slot_count; slot++) {
+            mgi_batch_header_t *header = mgi_ring_header(head, slot);
+            const uint64_t stamp = mgi_relay_peek(header);
+            if (!mgi_stamp_is_of(stamp, shape->transfer))
+                continue;
+            const uint32_t place = lane * shape->slot_count + slot;
+            mgi_signal_set(&header->relayed, stamp);
+            round->places[round->count++] = place;
+            bytes += add_batch(link, shape, place, &header->label, copies, &unused);
+        }
+        pass_signals(link, shape, lane);
+    }
+    link->batches_taken += round->count;
+}
+
+static void pass_label(const mgi_copy_link_t *link, const mgi_shape_t *shape, uint32_t place)
+{
+    mgi_relay_header(shape, link->to.heads, place)->label =
+        mgi_relay_header(shape, link->from.heads, place)->label;
+}
+
+static void pass_stamp(const mgi_copy_link_t *link, const mgi_shape_t *shape, uint32_t place)
+{
+    mgi_signal_set(&mgi_relay_header(shape, link->to.heads, place)->stamp,
+                   mgi_signal_peek(&mgi_relay_header(shape, link->from.heads, place)->relayed));
+}
+
+void mgi_copy_link_publish(const mgi_copy_round_t *round, const mgi_shape_t *shape)
+{
+    mgi_copy_link_t *link = round->link;
+    for (uint32_t i = 0; i < round->count; i++) {
+        if (link->gpu_heads) {
+            link->arrivals[link->arrived++ % count_places(shape)] = round->places[i];
+        } else {
+            pass_label(link, shape, round->places[i]);
+            pass_stamp(link, shape, round->places[i]);
+        }
+    }
+}
+
+/* The bytes of one copy arrive in no order, so a stamp goes one upload after its label. */
+void mgi_copy_link_upload(mgi_copy_link_t *link, const mgi_shape_t *shape, mgi_copy_list_t *copies)
+{
+    for (uint64_t i = link->stamped; i < link->arrived; i++) {
+        const uint32_t place = link->arrivals[i % count_places(shape)];
+        (i < link->labelled ? pass_stamp : pass_label)(link, shape, place);
+        note_change(link, place / shape->slot_count);
+    }
+    link->stamped = link->labelled;
+    link->labelled = link->arrived;
+    if (!link->gpu_heads || !link->end_changed)
+        return;
+    const size_t start = (size_t)link->first_changed * shape->head_bytes;
+    mgi_copy_list_add(copies, link->gpu_heads + start, link->to.heads + start,
+                      (size_t)link->end_changed * shape->head_bytes - start);
+    link->first_changed = UINT32_MAX;
+    link->end_changed = 0;
+}
+
+bool mgi_copy_link_has_ended(const mgi_copy_link_t *link, const mgi_shape_t *shape)
+{
+    return link->lanes_ended == shape->lanes && link->batches_taken == link->batches_announced;
+}

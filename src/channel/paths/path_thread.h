@@ -1,0 +1,27 @@
+/*
+ * A thread for a channel with several paths. During a transfer it publishes weights, relays for CPU
+ * endpoints, paces emulated links, and keeps relays running on GPUs that have no grid of the
+ * channel's. Where there is a GPU, a second thread does the relaying and pacing.
+ */
+#ifndef MGI_CHANNEL_PATHS_PATH_THREAD_H
+#define MGI_CHANNEL_PATHS_PATH_THREAD_H
+
+#include "channel/channel.h"
+
+/* Sets the channel's `path_thread`, if it needs one. Destroy it even on failure. */
+mgi_status_t mgi_path_thread_create(mgi_channel_t *channel, const mgi_routes_t *routes);
+void mgi_path_thread_destroy(mgi_channel_t *channel);
+
+/* Under the channel's lock. Once it returns, no batch of an earlier transfer is being relayed. */
+void mgi_path_thread_set(mgi_channel_t *channel, bool is_needed, uint32_t transfer);
+
+/*
+ * Call it with no lock, before launching a kernel that spins. GPUs that only relay then need no
+ * further CUDA call until the transfer ends.
+ */
+mgi_status_t mgi_path_thread_hold(const mgi_transfer_t *transfer);
+
+/* Under the channel's lock. Whether a relay's kernel may spin until that transfer ends. */
+bool mgi_path_thread_holds(const mgi_channel_t *channel, uint32_t transfer);
+
+#endif

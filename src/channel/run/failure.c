@@ -1,0 +1,229 @@
+#include "channel/run/failure.h"
+
+#include "base/thread.h"
+#include "channel/run/relays.h"
+#include "channel/run/remotes.h"
+
+#include <mgi/detail/worker_status.h>
+
+#include <inttypes.h>
+#include <stdio.h>
+
+static bool can_fail(const mgi_transfer_t *transfer)
+{
+    return transfer->exists && !transfer->settled && transfer->result == MGI_OK;
+}
+
+static void stop(mgi_transfer_t *transfer, mgi_status_t status)
+{
+    transfer->result = status;
+    transfer->failed_at = mgi_now();
+    mgi_signal_set(transfer->shape.abort, transfer->shape.transfer);
+    pthread_cond_broadcast(&transfer->channel->changed);
+    mgi_remotes_spread_failure(transfer);
+    mgi_relays_release(transfer);
+}
+
+static mgi_status_t describe_fault(mgi_text_t *text, const mgi_member_t *member, mgi_fault_t fault,
+                                   int64_t value)
+{
+    const uint32_t row_bytes = member->channel->transfer.shape.row_bytes;
+    const bool is_source = member->workspace->view.is_source;
+    mgi_text_add(text, "endpoint %d ", member->endpoint);
+    if (!is_source && (fault == MGI_FAULT_DESTINATION || fault == MGI_FAULT_SENT_AFTER_FINISH)) {
+        mgi_text_add(text, "sent rows, but is not a source of the channel");
+        return MGI_ERR_INVALID;
+    }
+    switch (fault) {
+    case MGI_FAULT_RAISED:
+        mgi_text_add(text, "raised error %" PRId64, value);
+        return MGI_ERR_ENDPOINT;
+    case MGI_FAULT_LAYOUT:
+        mgi_text_add(text,
+                     "runs a kernel built for ring layout %" PRId64 ", and the library has "
+                     "layout %d; rebuild the kernel against this library's headers",
+                     value, MGI_LAYOUT_VERSION);
+        return MGI_ERR_UNSUPPORTED;
+    case MGI_FAULT_DESTINATION:
+        mgi_text_add(text,
+                     "routed a row to %" PRId64 ", which is not a destination of the channel; "
+                     "route to a destination, MGI_EVERY or MGI_NOWHERE",
+                     value);
+        return MGI_ERR_INVALID;
+    case MGI_FAULT_ROW_SIZE:
+        mgi_text_add(text, "sent a row of %" PRIu64 " bytes in a transfer of ", (uint64_t)value);
+        if (row_bytes)
+            mgi_text_add(text, "%u-byte rows; make the two sizes agree", row_bytes);
+        else
+            mgi_text_add(text, "records, which are spans of up to %d bytes", MGI_MAX_RECORD_BYTES);
+        return MGI_ERR_INVALID;
+    case MGI_FAULT_SENT_AFTER_FINISH:
+        mgi_text_add(text, "sent rows after it had finished; finish last");
+        return MGI_ERR_INVALID;
+    case MGI_FAULT_LEFT_EARLY:
+        mgi_text_add(text, value ? "left before it had finished; call finish until it gives MGI_OK"
+                                 : "left before the end of the stream; receive until MGI_END");
+        return MGI_ERR_INVALID;
+    case MGI_FAULT_CORRUPT:
+    case MGI_FAULT_NONE:
+        break;
+    }
+    mgi_text_add(text,
+                 "got a damaged batch or row count from endpoint %" PRId64 "; look for a stray "
+                 "write into the channel's memory",
+                 value);
+    return MGI_ERR_CORRUPT;
+}
+
+void mgi_transfer_collect_fault(mgi_transfer_t *transfer)
+{
+    if (!can_fail(transfer) || !mgi_worker_status_aborted(&transfer->shape))
+        return;
+
+    /* A worker that leaves may only be answering another's fault, so any other cause comes first.
+     */
+    const mgi_member_t *culprit = NULL;
+    mgi_fault_t cause = MGI_FAULT_NONE;
+    int64_t value = 0;
+    MGI_EACH_MEMBER (member, transfer->channel) {
+        const uint32_t worker_statuses = member->device == MGI_CPU ? 1 : transfer->shape.lanes;
+        for (uint32_t i = 0; i < worker_statuses; i++) {
+            const mgi_worker_status_t *worker_status = &member->workspace->view.worker_statuses[i];
+            const uint64_t fault = mgi_signal_acquire(&worker_status->fault);
+            if (mgi_stamp_is_of(fault, transfer->shape.transfer) &&
+                (!culprit || (cause == MGI_FAULT_LEFT_EARLY && (uint32_t)fault != cause))) {
+                culprit = member;
+                cause = (mgi_fault_t)(uint32_t)fault;
+                value = (int64_t)mgi_signal_acquire(&worker_status->fault_value);
+            }
+        }
+    }
+    if (culprit)
+        stop(transfer, describe_fault(&transfer->error, culprit, cause, value));
+}
+
+void mgi_transfer_fail(mgi_transfer_t *transfer, mgi_status_t status, const char *format, ...)
+{
+    mgi_transfer_collect_fault(transfer);
+    if (!can_fail(transfer))
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    mgi_text_add_list(&transfer->error, format, arguments);
+    va_end(arguments);
+    stop(transfer, status);
+}
+
+mgi_status_t mgi_transfer_result(const mgi_transfer_t *transfer)
+{
+    if (transfer->result == MGI_OK)
+        return MGI_OK;
+    return mgi_fail(transfer->result, "%s", transfer->error.data);
+}
+
+bool mgi_member_activity(const mgi_member_t *member, uint32_t worker, mgi_activity_t *activity,
+                         int *peer)
+{
+    const uint64_t stamp =
+        mgi_signal_acquire(&member->workspace->view.worker_statuses[worker].activity);
+    *activity = (mgi_activity_t)(stamp & 0xff);
+    *peer = (int)((uint32_t)stamp >> 8);
+    return mgi_stamp_is_of(stamp, member->channel->transfer.shape.transfer);
+}
+
+bool mgi_member_has_left(const mgi_member_t *member)
+{
+    bool has_left = member->workers;
+    for (uint32_t worker = 0; has_left && worker < member->workers; worker++) {
+        mgi_activity_t activity;
+        int peer;
+        has_left =
+            mgi_member_activity(member, worker, &activity, &peer) && activity == MGI_ACTIVITY_LEFT;
+    }
+    return has_left;
+}
+
+/* One worker speaks for the endpoint: one that works or has not started, else one that waits. */
+static void describe_member(mgi_text_t *text, const mgi_member_t *member)
+{
+    mgi_text_add(text, "endpoint %d ", member->endpoint);
+    if (member->phase == MGI_PHASE_ABSENT || member->workers == 0) {
+        mgi_text_add(text, "has not launched");
+        return;
+    }
+    mgi_activity_t chosen = MGI_ACTIVITY_LEFT;
+    int peer = 0;
+    for (uint32_t worker = 0; worker < member->workers; worker++) {
+        mgi_activity_t activity;
+        int its_peer;
+        if (!mgi_member_activity(member, worker, &activity, &its_peer)) {
+            mgi_text_add(text, "is launched, but has not opened its port (is it queued behind "
+                               "other work?)");
+            return;
+        }
+        if (activity < chosen) {
+            chosen = activity;
+            peer = its_peer;
+        }
+    }
+    char other[32] = "another host";
+    if (peer != MGI_MANY_SOURCES)
+        snprintf(other, sizeof(other), "endpoint %d", peer);
+    switch (chosen) {
+    case MGI_ACTIVITY_RUNNING:
+        mgi_text_add(text, "is working");
+        break;
+    case MGI_ACTIVITY_AWAITS_ROOM:
+        mgi_text_add(text, "waits for endpoint %d to receive", peer);
+        break;
+    case MGI_ACTIVITY_AWAITS_JOIN:
+        mgi_text_add(text, "waits for endpoint %d to join", peer);
+        break;
+    case MGI_ACTIVITY_AWAITS_ROWS:
+        mgi_text_add(text, "waits for rows from %s", other);
+        break;
+    case MGI_ACTIVITY_UNFINISHED:
+        mgi_text_add(text, "waits for rows from %s, and has not called finish", other);
+        break;
+    case MGI_ACTIVITY_LEFT:
+        mgi_text_add(text, "has closed its port");
+        break;
+    }
+}
+
+void mgi_describe_members(mgi_text_t *text, const mgi_channel_t *channel)
+{
+    mgi_text_clear(text);
+    /* The absent come first: they are the likely cause, and a long report is cut short. */
+    for (int absent = 1; absent >= 0; absent--) {
+        MGI_EACH_MEMBER (member, channel) {
+            if ((member->phase == MGI_PHASE_ABSENT) != absent)
+                continue;
+            if (text->length)
+                mgi_text_add(text, "; ");
+            describe_member(text, member);
+        }
+    }
+}
+
+void mgi_transfer_fail_late(mgi_transfer_t *transfer)
+{
+    mgi_text_t report;
+    mgi_describe_members(&report, transfer->channel);
+    mgi_remotes_describe(&report, transfer);
+    mgi_transfer_fail(transfer, MGI_ERR_TIMEOUT,
+                      "%s did not end within %" PRIu64 " ms (raise timeout_ms or "
+                      "MGI_TIMEOUT_MS if it needs longer): %s",
+                      transfer->limit.of, transfer->limit.ms, report.data);
+}
+
+void mgi_transfer_fail_stalled(mgi_transfer_t *transfer)
+{
+    mgi_text_t report;
+    mgi_describe_members(&report, transfer->channel);
+    mgi_remotes_describe(&report, transfer);
+    mgi_transfer_fail(transfer, MGI_ERR_STALLED,
+                      "every endpoint has waited for %" PRIu64 " ms (a blocked sender must keep "
+                      "receiving, and every source must finish): %s",
+                      transfer->stall_ms, report.data);
+}

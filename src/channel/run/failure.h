@@ -1,0 +1,31 @@
+/* How a transfer fails, and the words for it. Every function needs the channel's lock. */
+#ifndef MGI_CHANNEL_RUN_FAILURE_H
+#define MGI_CHANNEL_RUN_FAILURE_H
+
+#include "channel/channel.h"
+
+/* Stops every endpoint. The first cause stands, and a settled transfer keeps its result. */
+void mgi_transfer_fail(mgi_transfer_t *transfer, mgi_status_t status, const char *format, ...)
+    MGI_PRINTF(3, 4);
+
+/* Takes over a fault that a worker has raised. */
+void mgi_transfer_collect_fault(mgi_transfer_t *transfer);
+
+/* Each of these fails the transfer with a report of who waits for whom. */
+void mgi_transfer_fail_late(mgi_transfer_t *transfer);
+void mgi_transfer_fail_stalled(mgi_transfer_t *transfer);
+
+/* Says what each of this rank's endpoints is doing. */
+void mgi_describe_members(mgi_text_t *text, const mgi_channel_t *channel);
+
+/* Gives the transfer's result so far, and makes its cause this thread's last error. */
+mgi_status_t mgi_transfer_result(const mgi_transfer_t *transfer);
+
+/* Whether it has workers, and all have closed their ports. */
+bool mgi_member_has_left(const mgi_member_t *member);
+
+/* What a worker last reported in this transfer. Returns false if it has not started. */
+bool mgi_member_activity(const mgi_member_t *member, uint32_t worker, mgi_activity_t *activity,
+                         int *peer);
+
+#endif

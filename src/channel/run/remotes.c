@@ -1,0 +1,464 @@
+#include "channel/run/remotes.h"
+
+#include "base/thread.h"
+#include "channel/paths/copy_thread.h"
+#include "channel/paths/path_thread.h"
+#include "channel/run/failure.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define STALL_NOTICE_MS 100
+#define STALL_NOTICE_LASTS_MS 400
+#define SHORTEST_STALL_MS 500
+#define CLOSING_LOOK_MS 20
+
+typedef enum notice_kind {
+    NOTICE_FAILED,
+    NOTICE_ENDED,
+    NOTICE_STALLED,
+    NOTICE_STAGE, /* In the place of the row size. */
+    NOTICE_CLOSED,
+    NOTICE_NEEDS_RELAYS,
+    NOTICE_NEEDS_NO_RELAYS
+} notice_kind_t;
+
+typedef struct notice {
+    uint32_t kind, transfer;
+    uint32_t row_bytes;
+    mgi_error_body_t error;
+} notice_t;
+
+#define NOTICE_HEAD offsetof(notice_t, error.text)
+
+#define EACH_REMOTE(rank, channel)                                                                 \
+    for (int(rank) = 0; (channel)->remotes && (rank) < peer_table_of(channel)->rank_count;         \
+         (rank)++)                                                                                 \
+        if ((channel)->remotes->ranks[rank].takes_part)
+
+static const mgi_peer_table_t *peer_table_of(const mgi_channel_t *channel)
+{
+    return &channel->config.comm->peer_table;
+}
+
+static void tell_all(const mgi_channel_t *channel, notice_kind_t kind, uint32_t transfer,
+                     uint32_t row_bytes, const char *text)
+{
+    notice_t notice = {kind, transfer, row_bytes, {channel->transfer.result, ""}};
+    snprintf(notice.error.text, sizeof(notice.error.text), "%s", text);
+    for (int rank = 0; rank < peer_table_of(channel)->rank_count; rank++) {
+        const mgi_remote_t *remote = &channel->remotes->ranks[rank];
+        if (kind == NOTICE_STAGE && !mgi_comm_is_sibling(channel->config.comm, rank))
+            continue;
+        if (kind > NOTICE_CLOSED
+                ? remote->relays_for_us
+                : remote->takes_part || (kind == NOTICE_CLOSED && remote->hears_of_closing))
+            mgi_peers_notify(channel->config.comm->peers, rank, channel->number, &notice,
+                             NOTICE_HEAD + strlen(notice.error.text));
+    }
+}
+
+static void take_failure(mgi_transfer_t *transfer)
+{
+    const mgi_remotes_t *remotes = transfer->channel->remotes;
+    mgi_transfer_fail(transfer, remotes->failure, "%s", remotes->cause.data);
+}
+
+static void hear_failure(mgi_channel_t *channel, int rank, const notice_t *notice, size_t bytes)
+{
+    mgi_remotes_t *remotes = channel->remotes;
+    mgi_transfer_t *transfer = &channel->transfer;
+    if (notice->transfer <= remotes->failed || notice->transfer < transfer->shape.transfer)
+        return;
+    const mgi_status_t status = mgi_frame_error((mgi_frame_t){
+        MGI_OP_ERROR, (const char *)&notice->error, bytes - offsetof(notice_t, error)});
+    /* The text of a loss names its rank already, and one name is clearer than two. */
+    if (status != MGI_ERR_PEER)
+        mgi_blame_rank(peer_table_of(channel), rank, "");
+    remotes->failed = notice->transfer;
+    remotes->failure = status < 0 ? status : MGI_ERR_PEER;
+    mgi_text_clear(&remotes->cause);
+    mgi_text_add(&remotes->cause, "%s", mgi_last_error());
+    if (remotes->net)
+        mgi_channel_net_abandon(remotes->net, notice->transfer);
+    if (notice->transfer == transfer->shape.transfer) {
+        take_failure(transfer);
+        mgi_remotes_report(transfer);
+    } else {
+        /* It will start as failed here, so none of its endpoints will run. */
+        remotes->reported = notice->transfer;
+        tell_all(channel, NOTICE_ENDED, notice->transfer, MGI_NONE, "");
+    }
+}
+
+static void fail_for_closing(mgi_channel_t *channel, int rank)
+{
+    mgi_set_error("rank %d (host %s) has destroyed the channel", rank,
+                  peer_table_of(channel)->ranks[rank].host);
+    mgi_peers_blame_loss(channel->config.comm->peers, rank);
+    mgi_transfer_fail(&channel->transfer, MGI_ERR_PEER, "%s", mgi_last_error());
+}
+
+/* Fails the transfer if a rank can no longer end it, or has ended it with other rows. */
+static void check_remote(mgi_channel_t *channel, int rank)
+{
+    const mgi_remote_t *remote = &channel->remotes->ranks[rank];
+    mgi_transfer_t *transfer = &channel->transfer;
+    const bool has_ended = remote->ended >= transfer->shape.transfer;
+    const bool may_owe_rows = channel->remotes->reported < transfer->shape.transfer;
+    if (has_ended && remote->ended == transfer->shape.transfer && remote->row_bytes != MGI_NONE &&
+        remote->row_bytes != transfer->shape.row_bytes)
+        mgi_transfer_fail(
+            transfer, MGI_ERR_INVALID,
+            "rank %d made the transfer with another row size; give all ranks the same", rank);
+    else if ((!has_ended || may_owe_rows) &&
+             mgi_peers_check(channel->config.comm->peers, rank) != MGI_OK)
+        mgi_transfer_fail(transfer, MGI_ERR_PEER, "%s", mgi_last_error());
+    else if (!has_ended && remote->has_closed)
+        fail_for_closing(channel, rank);
+}
+
+/* What a rank that only relays means to this one, or this one to it. */
+static void check_relaying(mgi_channel_t *channel, int rank)
+{
+    mgi_remote_t *remote = &channel->remotes->ranks[rank];
+    const bool is_gone = mgi_peers_is_gone(channel->config.comm->peers, rank);
+    if (remote->relays_for_us && channel->transfer.needs_relays &&
+        (is_gone || remote->has_closed)) {
+        if (mgi_peers_check(channel->config.comm->peers, rank) == MGI_OK)
+            mgi_set_error("rank %d (host %s) has destroyed the channel, or its GPU has failed",
+                          rank, peer_table_of(channel)->ranks[rank].host);
+        mgi_transfer_fail(&channel->transfer, MGI_ERR_PEER,
+                          "%s; rows were relayed through its memory", mgi_last_error());
+    }
+    if (!remote->is_served)
+        return;
+    bool is_needed = false;
+    remote->needs_serving &= !is_gone && !remote->has_closed;
+    for (int other = 0; other < peer_table_of(channel)->rank_count; other++)
+        is_needed |= channel->remotes->ranks[other].needs_serving;
+    mgi_path_thread_set(channel, is_needed, 0);
+}
+
+static void hear(void *context, int rank, const void *body, size_t bytes)
+{
+    mgi_channel_t *channel = context;
+    mgi_remote_t *remote = &channel->remotes->ranks[rank];
+    notice_t notice;
+    if (bytes < NOTICE_HEAD || bytes > sizeof(notice))
+        return;
+    memcpy(&notice, body, bytes);
+    if (notice.kind < NOTICE_CLOSED && !remote->takes_part)
+        return;
+    pthread_mutex_lock(&channel->lock);
+    if (notice.kind == NOTICE_FAILED) {
+        hear_failure(channel, rank, &notice, bytes);
+    } else if (notice.kind == NOTICE_ENDED) {
+        remote->ended = notice.transfer;
+        remote->row_bytes = notice.row_bytes;
+        remote->ended_at = mgi_now();
+    } else if (notice.kind == NOTICE_STAGE) {
+        remote->staged = notice.transfer;
+        remote->stage = notice.row_bytes;
+    } else if (notice.kind == NOTICE_STALLED) {
+        remote->stalled = notice.transfer;
+        remote->stalled_at = mgi_now();
+        mgi_copy_printable(remote->report, sizeof(remote->report), notice.error.text,
+                           bytes - NOTICE_HEAD);
+    }
+    remote->has_closed |= notice.kind == NOTICE_CLOSED;
+    remote->needs_serving = notice.kind == NOTICE_NEEDS_RELAYS;
+    if (remote->takes_part)
+        check_remote(channel, rank);
+    check_relaying(channel, rank);
+    pthread_cond_broadcast(&channel->changed);
+    pthread_mutex_unlock(&channel->lock);
+}
+
+static void lose(void *context, int rank)
+{
+    mgi_channel_t *channel = context;
+    pthread_mutex_lock(&channel->lock);
+    if (channel->remotes->ranks[rank].takes_part)
+        check_remote(channel, rank);
+    check_relaying(channel, rank);
+    pthread_cond_broadcast(&channel->changed);
+    pthread_mutex_unlock(&channel->lock);
+}
+
+static void note_relay(const mgi_channel_t *channel, mgi_remotes_t *remotes, int source, int relay)
+{
+    const int own = peer_table_of(channel)->rank;
+    if (relay == own && source != own && channel->member_count == 0)
+        remotes->ranks[source].is_served = remotes->ranks[source].hears_of_closing = true;
+    if (source == own && relay != own && !remotes->ranks[relay].takes_part) {
+        remotes->ranks[relay].hears_of_closing = true;
+        remotes->ranks[relay].relays_for_us = true;
+    }
+}
+
+static void note_relays(const mgi_channel_t *channel, mgi_remotes_t *remotes)
+{
+    const mgi_channel_config_t *config = &channel->config;
+    const mgi_peer_table_t *peer_table = peer_table_of(channel);
+    MGI_EACH_INDIRECT_PATH (indirect_path, config) {
+        for (uint32_t i = 0; i < indirect_path->hop_buffer_count; i++)
+            note_relay(channel, remotes, peer_table->rank_of[indirect_path->path_desc.source],
+                       peer_table->rank_of[indirect_path->hop_buffers[i].endpoint]);
+    }
+}
+
+mgi_status_t mgi_remotes_open(mgi_channel_t *channel)
+{
+    const mgi_channel_config_t *config = &channel->config;
+    const mgi_peer_table_t *peer_table = peer_table_of(channel);
+    mgi_remotes_t *remotes =
+        calloc(1, sizeof(*remotes) + (size_t)peer_table->rank_count * sizeof(mgi_remote_t));
+    if (!remotes)
+        return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a channel");
+    for (int rank = 0; rank < peer_table->rank_count; rank++) {
+        mgi_remote_t *remote = &remotes->ranks[rank];
+        MGI_EACH_OF_RANK (endpoint, config, rank)
+            remote->takes_part = rank != peer_table->rank && channel->member_count;
+        remote->hears_of_closing = remote->maps_our_gpu =
+            mgi_config_transports_to(config, rank) &
+            (MGI_TRANSPORT_BIT(IPC) | MGI_TRANSPORT_BIT(FABRIC));
+    }
+    note_relays(channel, remotes);
+    remotes->listener = (mgi_listener_t){NULL, channel->number, hear, lose, channel};
+    channel->remotes = remotes;
+    mgi_peers_add_listener(config->comm->peers, &remotes->listener);
+    mgi_peers_add_counter(config->comm->peers, &channel->calls, channel->number);
+    return MGI_OK;
+}
+
+/* A rank that waits for this one in a collective call would never close the channel. */
+static bool may_need_serving(const mgi_channel_t *channel, int rank)
+{
+    const mgi_remote_t *remote = &channel->remotes->ranks[rank];
+    return remote->is_served &&
+           (remote->needs_serving || !mgi_peers_is_ahead(channel->config.comm->peers, rank));
+}
+
+/* Nor would such a rank unmap it, however long this one waited. */
+static bool maps_our_gpu(const mgi_channel_t *channel, int rank)
+{
+    return channel->remotes->ranks[rank].maps_our_gpu &&
+           !mgi_peers_is_ahead(channel->config.comm->peers, rank);
+}
+
+/* Under the lock. */
+static void await_closing(mgi_channel_t *channel, bool (*matters)(const mgi_channel_t *, int),
+                          mgi_setting_id_t limit)
+{
+    const mgi_comm_t *comm = channel->config.comm;
+    const uint64_t deadline = mgi_after_ms(mgi_now(), comm->settings.values[limit]);
+    for (int rank = 0; rank < comm->peer_table.rank_count && channel->remotes->is_open; rank++) {
+        while (matters(channel, rank) && !channel->remotes->ranks[rank].has_closed &&
+               !mgi_peers_is_gone(comm->peers, rank) && mgi_now() < deadline)
+            mgi_cond_wait_until(&channel->changed, &channel->lock,
+                                mgi_after_ms(mgi_now(), CLOSING_LOOK_MS));
+    }
+}
+
+void mgi_remotes_await_served(mgi_channel_t *channel)
+{
+    pthread_mutex_lock(&channel->lock);
+    if (channel->remotes)
+        await_closing(channel, may_need_serving, MGI_SETTING_TIMEOUT_MS);
+    pthread_mutex_unlock(&channel->lock);
+}
+
+void mgi_remotes_stop_relaying(mgi_channel_t *channel)
+{
+    tell_all(channel, NOTICE_CLOSED, 0, 0, "");
+    mgi_path_thread_set(channel, false, 0);
+}
+
+void mgi_remotes_close(mgi_channel_t *channel)
+{
+    const mgi_comm_t *comm = channel->config.comm;
+    mgi_remotes_t *remotes = channel->remotes;
+    if (!remotes)
+        return;
+    pthread_mutex_lock(&channel->lock);
+    mgi_channel_net_t *net = remotes->net;
+    remotes->net = NULL;
+    pthread_mutex_unlock(&channel->lock);
+    mgi_channel_net_destroy(net);
+    mgi_nic_direct_release(&remotes->nic_direct);
+    mgi_workspaces_free(channel->workspaces, comm, false);
+
+    /* CUDA wants memory unmapped by other processes before it is freed. */
+    pthread_mutex_lock(&channel->lock);
+    tell_all(channel, NOTICE_CLOSED, 0, 0, "");
+    await_closing(channel, maps_our_gpu, MGI_SETTING_STOP_MS);
+    pthread_mutex_unlock(&channel->lock);
+    mgi_peers_remove_counter(comm->peers, &channel->calls);
+    mgi_peers_remove_listener(comm->peers, &remotes->listener);
+    free(remotes);
+    channel->remotes = NULL;
+}
+
+void mgi_remotes_fail_net(void *context, uint32_t number, mgi_status_t status)
+{
+    mgi_channel_t *channel = context;
+    mgi_transfer_t *transfer = &channel->transfer;
+    pthread_mutex_lock(&channel->lock);
+    /* A rank that has everyone's report may close its rails, before this one has everyone's. */
+    const bool may_be_closing = status == MGI_ERR_PEER && channel->remotes->reported >= number;
+    if (number == transfer->shape.transfer && !may_be_closing)
+        mgi_transfer_fail(transfer, status, "%s", mgi_last_error());
+    pthread_mutex_unlock(&channel->lock);
+}
+
+void mgi_remotes_begin(mgi_transfer_t *transfer)
+{
+    mgi_channel_t *channel = transfer->channel;
+    if (channel->remotes && transfer->shape.transfer <= channel->remotes->failed)
+        take_failure(transfer);
+    /* A rank that was lost is a likelier cause than one that has given up since. */
+    for (int pass = 0; pass < 2; pass++) {
+        EACH_REMOTE (rank, channel) {
+            if (pass || !channel->remotes->ranks[rank].has_closed)
+                check_remote(channel, rank);
+        }
+    }
+    for (int rank = 0;
+         channel->remotes && channel->member_count && rank < peer_table_of(channel)->rank_count;
+         rank++)
+        check_relaying(channel, rank);
+    if (channel->remotes && channel->remotes->net)
+        mgi_channel_net_begin(channel->remotes->net, transfer->shape.transfer,
+                              transfer->shape.row_bytes);
+}
+
+void mgi_remotes_spread_failure(mgi_transfer_t *transfer)
+{
+    const mgi_remotes_t *remotes = transfer->channel->remotes;
+    if (remotes && remotes->net)
+        mgi_channel_net_abandon(remotes->net, transfer->shape.transfer);
+    if (remotes && remotes->failed < transfer->shape.transfer)
+        tell_all(transfer->channel, NOTICE_FAILED, transfer->shape.transfer, 0,
+                 transfer->error.data);
+}
+
+void mgi_remotes_call_relays(const mgi_transfer_t *transfer)
+{
+    if (transfer->channel->remotes)
+        tell_all(transfer->channel,
+                 transfer->needs_relays ? NOTICE_NEEDS_RELAYS : NOTICE_NEEDS_NO_RELAYS,
+                 transfer->shape.transfer, 0, "");
+}
+
+/* A launch call may outlast its kernel's work: a cudaFree that waits for relays can block it. */
+static bool has_stopped(const mgi_member_t *member)
+{
+    if (member->phase == MGI_PHASE_ABSENT)
+        return member->channel->transfer.result != MGI_OK;
+    return member->phase == MGI_PHASE_ENDED || (member->grid && mgi_member_has_left(member));
+}
+
+bool mgi_remotes_report(mgi_transfer_t *transfer)
+{
+    mgi_channel_t *channel = transfer->channel;
+    if (!channel->remotes || channel->remotes->reported >= transfer->shape.transfer)
+        return true;
+    MGI_EACH_MEMBER (member, channel) {
+        if (!has_stopped(member))
+            return false;
+    }
+    if (mgi_copy_threads_run(channel))
+        return false;
+    mgi_transfer_collect_fault(transfer);
+    channel->remotes->reported = transfer->shape.transfer;
+    tell_all(channel, NOTICE_ENDED, transfer->shape.transfer, transfer->shape.row_bytes, "");
+    return true;
+}
+
+int mgi_remotes_awaited(mgi_transfer_t *transfer)
+{
+    mgi_channel_t *channel = transfer->channel;
+    EACH_REMOTE (rank, channel) {
+        const mgi_remote_t *remote = &channel->remotes->ranks[rank];
+        if (remote->ended >= transfer->shape.transfer)
+            continue;
+        if (!remote->has_closed && !mgi_peers_is_gone(channel->config.comm->peers, rank))
+            return rank;
+        check_remote(channel, rank); /* Its loss may show here before the listener is told. */
+    }
+    return -1;
+}
+
+static bool is_stalled(const mgi_remote_t *remote, const mgi_transfer_t *transfer, uint64_t now)
+{
+    return remote->stalled == transfer->shape.transfer &&
+           now < mgi_after_ms(remote->stalled_at, STALL_NOTICE_LASTS_MS);
+}
+
+bool mgi_remotes_are_stalled(mgi_transfer_t *transfer, uint64_t waited_ns, uint64_t now)
+{
+    const mgi_channel_t *channel = transfer->channel;
+    mgi_remotes_t *remotes = channel->remotes;
+    /* A stall must outlast any notice that was sent before the last move. */
+    const uint64_t stall_ms =
+        transfer->stall_ms > SHORTEST_STALL_MS ? transfer->stall_ms : SHORTEST_STALL_MS;
+    if (remotes && waited_ns < mgi_after_ms(0, stall_ms))
+        return false;
+    /* Endpoints that wait for the network are not to blame. */
+    if (remotes && remotes->net &&
+        now < mgi_after_ms(mgi_channel_net_troubled_at(remotes->net), stall_ms))
+        return false;
+    if (remotes && now >= mgi_after_ms(remotes->stall_told_at, STALL_NOTICE_MS)) {
+        mgi_text_t report;
+        mgi_describe_members(&report, channel);
+        tell_all(channel, NOTICE_STALLED, transfer->shape.transfer, 0, report.data);
+        remotes->stall_told_at = now;
+    }
+    EACH_REMOTE (rank, channel) {
+        const mgi_remote_t *remote = &remotes->ranks[rank];
+        /* The last rows of a rank that has just ended may be on their way. */
+        if (remote->ended < transfer->shape.transfer
+                ? !is_stalled(remote, transfer, now)
+                : now < mgi_after_ms(remote->ended_at, stall_ms))
+            return false;
+    }
+    return true;
+}
+
+void mgi_remotes_tell_stage(const mgi_transfer_t *transfer, mgi_launch_stage_t stage)
+{
+    mgi_remotes_t *remotes = transfer->channel->remotes;
+    if (!remotes || (remotes->staged == transfer->shape.transfer && remotes->stage == stage))
+        return;
+    remotes->staged = transfer->shape.transfer;
+    remotes->stage = stage;
+    tell_all(transfer->channel, NOTICE_STAGE, remotes->staged, stage, "");
+}
+
+mgi_launch_stage_t mgi_remotes_stage(const mgi_transfer_t *transfer, int rank)
+{
+    const mgi_remote_t *remote = &transfer->channel->remotes->ranks[rank];
+    if (remote->ended >= transfer->shape.transfer)
+        return MGI_STAGE_LAUNCHED;
+    return remote->staged == transfer->shape.transfer && remote->stage <= MGI_STAGE_LAUNCHED
+               ? (mgi_launch_stage_t)remote->stage
+               : MGI_STAGE_ABSENT;
+}
+
+void mgi_remotes_describe(mgi_text_t *text, const mgi_transfer_t *transfer)
+{
+    const mgi_channel_t *channel = transfer->channel;
+    const uint64_t now = mgi_now();
+    for (int stalled = 0; stalled < 2; stalled++) {
+        EACH_REMOTE (rank, channel) {
+            const mgi_remote_t *remote = &channel->remotes->ranks[rank];
+            if (remote->ended < transfer->shape.transfer &&
+                is_stalled(remote, transfer, now) == stalled)
+                mgi_text_add(text, "; rank %d (host %s): %s", rank,
+                             peer_table_of(channel)->ranks[rank].host,
+                             stalled ? remote->report : "it lives, and has not ended");
+        }
+    }
+}

@@ -1,0 +1,30 @@
+/*
+ * Ranks of one NVLink domain show each other their members' rings. They share no local socket, and
+ * a fabric handle is plain bytes, so one all-gather carries it all.
+ */
+#ifndef MGI_CHANNEL_SETUP_FABRIC_EXCHANGE_H
+#define MGI_CHANNEL_SETUP_FABRIC_EXCHANGE_H
+
+#include "channel/agreement.h"
+#include "channel/channel.h"
+
+/* Zero is empty. */
+typedef struct mgi_fabric_exchange {
+    mgi_channel_t *channel;
+    const mgi_agreement_t *agreement;
+    uint32_t *places; /* By endpoint: its number among those of its domain. */
+    size_t record_bytes, rank_bytes;
+    char *records; /* By rank, and then this rank's own; NULL if no link is over the fabric. */
+} mgi_fabric_exchange_t;
+
+/* Exports this rank's workspaces. Ranks that it cannot serve are refused in the agreement. */
+mgi_status_t mgi_fabric_exchange_prepare(mgi_fabric_exchange_t *exchange, mgi_pool_t *pool,
+                                         mgi_channel_t *channel, const mgi_agreement_t *agreement);
+
+/* Collective, once all have prepared. */
+mgi_status_t mgi_fabric_exchange_gather(const mgi_fabric_exchange_t *exchange);
+
+/* Maps the others' workspaces, and completes the links; or refuses their ranks. */
+void mgi_fabric_exchange_map(const mgi_fabric_exchange_t *exchange);
+
+#endif

@@ -1,0 +1,13 @@
+target_sources(mgi_objects PRIVATE
+    acceptor.c
+    address.c
+    checksum.c
+    connection.c
+    frame.c
+    handshake.c
+    interfaces.c
+    loop.c
+    owner.c
+    session.c
+    socket.c
+    tls.c)
