@@ -1,9 +1,9 @@
 # shellcheck shell=bash disable=SC2034
 # What ./dev needs on a machine, and how it gets there.
 
-build_packages=(gcc g++ cmake ninja-build pkgconf libevent-dev libexpat1-dev libhwloc-dev
+build_packages=(gcc g++ ccache cmake ninja-build pkgconf libevent-dev libexpat1-dev libhwloc-dev
     libjansson-dev libssl-dev libucx-dev libxxhash-dev)
-test_packages=(ethtool graphviz iproute2 libcmocka-dev libibverbs-dev mpich openmpi-bin python3 python3-dev
+test_packages=(ethtool git graphviz iproute2 libcmocka-dev libibverbs-dev mpich openmpi-bin python3 python3-dev
     python3-venv spin)
 bench_packages=(libopenmpi-dev openmpi-bin time)
 package_packages=(dpkg-dev file git)

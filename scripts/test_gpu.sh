@@ -40,7 +40,7 @@ if command -v compute-sanitizer >/dev/null; then
     echo "The operators under memcheck:"
     BINARY_UNDER_TEST=$(realpath "$1/mgi") SEED_FACTOR=0.15 timeout 500 \
         "${memcheck[@]}" --target-processes application-only "$python" -m pytest \
-        "$root"/tests/cli/test_operator{s,_nested,_malformed}.py \
+        "$root"/tests/ops/test_operator{s,_nested,_malformed}.py \
         -k "cuda-4 and not host_batch and not malformed_key" | tail -40 || failed=1
 else
     echo "skipped: memcheck, since compute-sanitizer is not on the PATH"

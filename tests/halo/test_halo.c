@@ -1,5 +1,5 @@
 /* Lattices and halos: what model.c leaves out. */
-#include "../ranks.h"
+#include "../support/ranks.h"
 
 #include "halo/halo.h"
 #include "message/messenger.h"

@@ -2,7 +2,7 @@
 #ifndef MGI_TESTS_MESSAGE_RIG_H
 #define MGI_TESTS_MESSAGE_RIG_H
 
-#include "../ranks.h"
+#include "../support/ranks.h"
 
 #include <mgi/active.h>
 

@@ -6,7 +6,7 @@
  * It takes its place in a group as `mgi` does, and ends once it has played each kind and that file
  * exists. The exit status is 1 after an error, and 2 after a wrong result.
  */
-#include "../unit/operators.h"
+#include "../support/operators.h"
 
 #include "work/field.h"
 #include "work/msg_timing.h"

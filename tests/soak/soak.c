@@ -4,8 +4,8 @@
  *
  * Usage: soak SECONDS auto|cpu|cuda
  */
+#include "../support/usage.h"
 #include "rounds.h"
-#include "usage.h"
 
 #include "../message/breaker.h"
 #include "device/gpu.h"

@@ -2,10 +2,10 @@
  * Fails each allocation in turn, MGI's and Jansson's: the result must be right or an error with a
  * cause, and everything must be given back. LeakSanitizer adds the heap to what is counted here.
  */
-#include "../ranks.h"
-#include "../unit/operators.h"
+#include "../support/operators.h"
+#include "../support/ranks.h"
+#include "../support/usage.h"
 #include "base/json.h"
-#include "usage.h"
 
 #include <mgi/active.h>
 #include <mgi/halo.h>

@@ -1,0 +1,16 @@
+mgi_python_tests()
+
+add_executable(message_tests rig.c test_active.c test_tagged.c)
+target_link_libraries(message_tests PRIVATE mgi_internal PkgConfig::cmocka)
+set(transports host shm tcp put)
+if(NOT MGI_SANITIZE)
+    list(APPEND transports copy ucx)
+endif()
+foreach(transport ${transports})
+    mgi_test(over_${transport} message_tests ${transport})
+endforeach()
+
+if(has_programs)
+    add_executable(message_model model.c)
+    target_link_libraries(message_model PRIVATE mgi_work)
+endif()

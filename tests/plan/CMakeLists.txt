@@ -1,0 +1,2 @@
+mgi_c_tests(plan)
+mgi_python_tests()

@@ -1,0 +1,1 @@
+mgi_python_tests()

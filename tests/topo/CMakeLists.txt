@@ -1,0 +1,2 @@
+mgi_c_tests(cards nics)
+mgi_python_tests()
