@@ -6,8 +6,8 @@ from pathlib import Path
 
 from support import BINARY, ROOT, mgi
 
-# A program that was built with an earlier value of these works as before.
-MAY_CHANGE = re.compile(r"MGI_VERSION\w*")
+# These limits size no array, so raising them leaves earlier programs working.
+MAY_RISE = ["MGI_MAX_COLUMNS", "MGI_MAX_AGGREGATES"]
 
 
 def headers_of(folder):
@@ -21,7 +21,7 @@ def facts_in(folder):
     facts = re.findall(r"^#define (MGI_\w+) +[-(\d].*[^\\]$", text, re.MULTILINE)
     facts += re.findall(r"^ *X\((MGI_\w+),", text, re.MULTILINE)
     for body in re.findall(r"enum \w* ?{(.*?)}", text, re.DOTALL):
-        facts += re.findall(r"(?:^|,)\s*(MGI_\w+)", body)
+        facts += re.findall(r"(?:^|,)\s*(MGI_\w+)\b(?!\()", body)
     for body, name in re.findall(r"^typedef struct \w+ {(.*?)^} (\w+);", text, re.DOTALL | re.M):
         body = re.sub(r"\[.*?\]", "", re.sub(r"\(\*(\w+)\)\(.*?\)", r"\1", body, flags=re.DOTALL))
         for field in re.findall(r"(\w+)[,;]", body):
@@ -29,7 +29,7 @@ def facts_in(folder):
         # Only a struct that states its size may grow.
         if "struct_size" not in body:
             facts.append(f"sizeof({name})")
-    return [fact for fact in facts if not MAY_CHANGE.fullmatch(fact)]
+    return [fact for fact in facts if not fact.startswith("MGI_VERSION")]
 
 
 def evaluate(facts, folder, program):
@@ -37,13 +37,15 @@ def evaluate(facts, folder, program):
     lines += ["int main(void) {", *(f'printf("%lld\\n", (long long)({f}));' for f in facts), "}"]
     command = ["cc", "-xc", "-", f"-I{folder}/include", "-o", program]
     subprocess.run(command, input="\n".join(lines), text=True, check=True)
-    return dict(zip(facts, subprocess.check_output([program]).split(), strict=True))
+    return dict(zip(facts, map(int, subprocess.check_output([program]).split()), strict=True))
 
 
 def test_constants_and_structs_keep_their_values_and_layouts(release, tmp_path):
     facts = facts_in(release)
     assert {"MGI_ERR_TIMEOUT", "offsetof(mgi_channel_options_t, slot_bytes)"} <= set(facts)
-    assert evaluate(facts, ROOT, tmp_path / "new") == evaluate(facts, release, tmp_path / "old")
+    new, old = evaluate(facts, ROOT, tmp_path / "new"), evaluate(facts, release, tmp_path / "old")
+    assert all(new.pop(limit) >= old.pop(limit) for limit in MAY_RISE)
+    assert new == old
 
 
 def test_functions_keep_their_prototypes(release):
