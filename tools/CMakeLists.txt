@@ -52,6 +52,7 @@ target_sources(mgi PRIVATE
     mgi/bench_messages.c
     mgi/bench_operators.c
     mgi/bench_pairs.c
+        mgi/bench_tables.c
     mgi/cells.c
     mgi/descendants.c
     mgi/dialect.c

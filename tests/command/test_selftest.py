@@ -1,4 +1,4 @@
-"""`mgi selftest`, and the scenario that it visits each pair with."""
+"""`mgi selftest`, and the scenarios of `mgi bench` that are there for it."""
 
 import re
 
@@ -25,6 +25,7 @@ def test_each_check_runs_over_the_transport_that_it_names(device):
         assert [pair["stores_gb_per_s"] for pair in copied] == [pair["gb_per_s"] for pair in stored]
         assert {path["name"] for pair in copied for path in pair["paths"]} == {"copy engine"}
     for transport in ["shm", "ucx", "tcp"]:
+        assert checks[f"tables over {transport}"]["result"]["processes"] > 1
         paths = checks[f"rows over {transport}"]["result"]["paths"]
         assert {path["transport"] for path in paths if path["src"] != path["dst"]} == {transport}
 
@@ -36,8 +37,18 @@ def test_a_failure_is_reported_with_its_cause_and_its_command():
         r"FAILED +rows +it ended with exit status 1\n +mgi bench exch.*\n.*budget", text
     )
     assert re.search(r"skipped +rows over tcp .*MGI_TRANSPORTS", text)
-    assert re.search(r"\n[1-9]\d* passed, [1-9]\d* failed, 13 skipped\n$", text)
+    assert re.search(r"\n[1-9]\d* passed, [1-9]\d* failed, 17 skipped\n$", text)
     assert "MGI_BUDGET_BYTES=4096" in text and TOKEN not in text
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("scenario", ["tables", "spill"])
+def test_operators_on_strings_and_nulls_spill_only_when_asked(device, scenario):
+    need(device)
+    options = ["--device", device, "--endpoints", 2, "--bytes", "8MiB", "--repeat", 1]
+    result = mgi_json("bench", scenario, *options)
+    assert result["verified"] and result["rows"] == (8 << 20) // 36
+    assert (result["spilled_bytes"] > 0) == (scenario == "spill")
 
 
 def test_pairs_times_the_relays_of_every_pair():

@@ -201,10 +201,11 @@ static bool read_scenario(const arguments_t *arguments, scenario_t *scenario, ro
     if (strcmp(arguments->operand, names[*scenario]) != 0 &&
         strcmp(arguments->operand, "reuse") != 0 && strcmp(arguments->operand, "pairs") != 0)
         return print_error("there is no scenario '%s'; choose exchange, reuse, p2p, pairs, chain, "
-                           "one-to-many, many-to-one, groupby, join, pingpong, overlap, am or halo",
+                           "one-to-many, many-to-one, groupby, join, tables, spill, pingpong, "
+                           "overlap, am or halo",
                            arguments->operand);
     if (has_option(arguments, OPTION_KEYS))
-        return print_error("--keys is for groupby and join");
+        return print_error("--keys is for groupby, join, tables and spill");
     if (broadcasts && *scenario != SCENARIO_ONE_TO_MANY)
         return print_error("--broadcast is for one-to-many");
     return *routing == ROUTE_BY_KEY || !arguments->low_level ||
@@ -247,6 +248,8 @@ static int run(const arguments_t *arguments)
         return bench_messages(arguments);
     if (strcmp(arguments->operand, "groupby") == 0 || strcmp(arguments->operand, "join") == 0)
         return bench_operator(arguments);
+    if (strcmp(arguments->operand, "tables") == 0 || strcmp(arguments->operand, "spill") == 0)
+        return bench_tables(arguments);
     if (!read_scenario(arguments, &scenario, &bench.routing))
         return EXIT_USAGE;
     if (strcmp(arguments->operand, "pairs") == 0)
@@ -287,6 +290,8 @@ const command_t command_bench = {
         "  many-to-one  endpoint 0 sums the rows of all others\n"
         "  groupby      mgi_op_group_by() sums a column of values by a column of keys\n"
         "  join         mgi_op_join() looks each row up in a table that has each key once\n"
+        "  tables       a shuffle, a group-by and a join at once, on strings and NULLs\n"
+        "  spill        the same, each with memory for a quarter of the table\n"
         "  pingpong     a message of B bytes (default: 8) goes to endpoint 1 and back\n"
         "  overlap      how long a send of B bytes (default: 1MiB) takes, while its receiver "
         "computes\n"

@@ -32,6 +32,7 @@ int bench_operator(const arguments_t *arguments);
 int bench_messages(const arguments_t *arguments);
 int bench_halo(const arguments_t *arguments);
 int bench_pairs(const arguments_t *arguments);
+int bench_tables(const arguments_t *arguments); /* Also `spill`. */
 
 /* Prints the member `pairs` of that scenario's JSON. */
 void bench_print_pairs(const json_t *pairs);

@@ -36,6 +36,7 @@ typedef struct check {
 
 #define OVER(transport)                                                                            \
     {"rows over " transport, "exchange", PROCESSES, transport, NULL},                              \
+        {"tables over " transport, "tables", PROCESSES, transport, NULL},                          \
         {"messages over " transport, "pingpong --row-bytes 1MiB", PROCESSES, transport, NULL},     \
     {                                                                                              \
         "halos over " transport, "halo --extent 8", PROCESSES, transport, NULL                     \
@@ -46,9 +47,13 @@ static const check_t checks[] = {
     {"pairs, on every path", "pairs", ANY_JOB, NULL, NULL},
     {"pairs, copy engine", "pairs --paths direct", ANY_JOB, NULL, "on"},
     {"rows", "exchange", ANY_JOB, NULL, NULL},
+    {"short rows", "exchange --row-bytes 12", ANY_JOB, NULL, NULL},
+    {"wide rows", "exchange --row-bytes 2044", ANY_JOB, NULL, NULL},
     {"records", "exchange --row-bytes variable", ANY_JOB, NULL, NULL},
     {"group-by", "groupby", ANY_JOB, NULL, NULL},
     {"join", "join", ANY_JOB, NULL, NULL},
+    {"strings and NULLs", "tables", ANY_JOB, NULL, NULL},
+    {"spilling", "spill", ANY_JOB, NULL, NULL},
     {"short messages", "pingpong", ANY_JOB, NULL, NULL},
     {"long messages", "pingpong --row-bytes 1MiB", ANY_JOB, NULL, NULL},
     {"active messages", "am", ANY_JOB, NULL, NULL},
