@@ -14,7 +14,7 @@ if(MGI_HAVE_CUDA)
     target_link_libraries(bounce_gpu PRIVATE mgi_work)
     mgi_allow_quick_kernels(bounce_gpu exchange_gpu halo_gpu links_gpu row_types)
 
-    # The peers of `./dev bench mps`, which installs their wheels. A wheel's libraries have no name
+    # The peers of `./dev bench` and `./dev bench mps`, which install their wheels. A wheel's libraries have no name
     # without a version.
     set(nvshmem PATHS ${PROJECT_BINARY_DIR}/mps_peers/nvidia/nvshmem PATH_SUFFIXES include lib
                 NO_DEFAULT_PATH)

@@ -2,7 +2,7 @@
  * The exchange on NCCL: partition in one pass, share the counts, send and receive, and consume.
  *
  * Between ranks of one GPU a communicator has two channels for each peer, whatever its settings. So
- * several communicators each take a slice of every partition.
+ * there, several communicators each take a slice of every partition.
  */
 #include "bulk.cuh"
 #include "peer_rank.cuh"
@@ -23,7 +23,8 @@ class Nccl
 public:
     bool open(const world_t &world)
     {
-        for (size_t i = 0; i < max_communicators; i++) {
+        count_ = world.shares_a_gpu ? max_communicators : 1;
+        for (size_t i = 0; i < count_; i++) {
             ncclUniqueId id{};
             if ((world.first == 0 && !nccl_succeeded(ncclGetUniqueId(&id), "make an id")) ||
                 !share_from_rank_0(world, id) ||
@@ -48,7 +49,7 @@ public:
         incoming_ = static_cast<char *>(allocate(own_rows * size_t(world.size) * row_bytes));
         counts_ = static_cast<unsigned long long *>(allocate(sizeof(*counts_) * MAX_ENDPOINTS));
         bool ok = outgoing_ && incoming_ && counts_;
-        for (used_ = 1; ok && used_ <= max_communicators; used_ *= 2)
+        for (used_ = 1; ok && used_ <= count_; used_ *= 2)
             ok = measure(workload, "sends and receives\tcommunicators: " + std::to_string(used_),
                          [&] { return exchange(workload); });
         backend_cuda.release(outgoing_);
@@ -59,7 +60,7 @@ public:
 
     void close()
     {
-        for (size_t i = 0; i < max_communicators; i++) {
+        for (size_t i = 0; i < count_; i++) {
             ncclCommDestroy(communicators_[i]);
             cudaStreamDestroy(streams_[i]);
         }
@@ -122,8 +123,8 @@ private:
         cudaError_t status;
         while ((status = cudaStreamQuery(nullptr)) == cudaErrorNotReady) {
             if (seconds_now() > deadline) {
-                for (ncclComm_t communicator : communicators_)
-                    ncclCommAbort(communicator);
+                for (size_t i = 0; i < count_; i++)
+                    ncclCommAbort(communicators_[i]);
                 return print_error("NCCL did not end within %d s", wait_limit_seconds);
             }
         }
@@ -132,7 +133,7 @@ private:
 
     ncclComm_t communicators_[max_communicators] = {};
     cudaStream_t streams_[max_communicators] = {};
-    size_t used_ = 1;
+    size_t count_ = 0, used_ = 1;
     std::vector<uint64_t> starts_;
     char *outgoing_ = nullptr;
     char *incoming_ = nullptr;
