@@ -25,7 +25,7 @@ typedef struct mgi_batch {
     int source;
 } mgi_batch_t;
 
-/** Row or record `i` of a batch. A record is aligned to 16 bytes. */
+/** Returns row or record `i` of a batch. A record is aligned to 16 bytes. */
 MGI_INLINE mgi_span_t mgi_batch_row(const mgi_batch_t *batch, size_t i)
 {
     mgi_span_t span = {(const char *)batch->rows + i * batch->row_bytes, batch->row_bytes};

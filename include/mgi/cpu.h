@@ -1,9 +1,10 @@
 /**
- * CPU endpoints: the two levels of <mgi/device.cuh>, in C.
+ * CPU endpoints: the simple and low levels of <mgi/device.cuh>, in C.
  *
- * A port is one endpoint's place in one transfer. One thread at a time may use it. Its calls never
- * block, but a thread that polls in vain gives up its core for moments. Misuse fails the transfer
- * on every endpoint: the call returns MGI_FAILED, and mgi_transfer_wait() gives the cause.
+ * A port is one endpoint's handle for one transfer. One thread at a time may use it. Its calls
+ * never block, but a thread that keeps polling without progress briefly yields its core. Misuse
+ * fails the transfer on every endpoint: the call returns MGI_FAILED, and mgi_transfer_wait()
+ * returns the cause.
  */
 #ifndef MGI_CPU_H
 #define MGI_CPU_H
@@ -23,9 +24,9 @@ typedef struct mgi_port mgi_port_t;
 typedef void (*mgi_cpu_kernel_t)(mgi_port_t *port, void *context);
 
 /**
- * Runs `kernel` on a thread of the channel for each CPU endpoint that has not joined yet, and
- * returns at once. The port is opened before the kernel and closed after it. `context` is borrowed
- * until the transfer has been destroyed.
+ * Runs `kernel` on one of the channel's threads for each CPU endpoint that has not joined yet, and
+ * returns at once. MGI opens the port before the kernel and closes it afterwards. `context` must
+ * stay valid until the transfer has been destroyed.
  */
 MGI_API mgi_status_t mgi_transfer_launch_cpu(mgi_transfer_t *transfer, mgi_cpu_kernel_t kernel,
                                              void *context);
@@ -36,10 +37,10 @@ MGI_API mgi_status_t mgi_transfer_launch_cpu(mgi_transfer_t *transfer, mgi_cpu_k
  */
 MGI_API mgi_status_t mgi_port_open(mgi_transfer_t *transfer, int endpoint, mgi_port_t **out);
 
-/** Ends what mgi_port_open() began. Closing before the end of the stream fails the transfer. */
+/** Closes a port from mgi_port_open(). Closing before the end of the stream fails the transfer. */
 MGI_API void mgi_port_close(mgi_port_t *port);
 
-/** The number of the port's endpoint. */
+/** Returns the number of the port's endpoint. */
 MGI_API int mgi_port_endpoint(const mgi_port_t *port);
 
 /** Fails the transfer on every endpoint, with MGI_ERR_ENDPOINT and a copy of `message`. */
@@ -47,7 +48,7 @@ MGI_API void mgi_port_fail(mgi_port_t *port, const char *message);
 
 /* ---- Routing ------------------------------------------------------------------------------- */
 
-/** The destination that owns `hash`. The same on CPU and GPU endpoints. */
+/** Returns the destination that owns `hash`. CPU and GPU endpoints agree on it. */
 MGI_API int mgi_port_owner(const mgi_port_t *port, uint64_t hash);
 
 /**
@@ -67,15 +68,16 @@ typedef struct mgi_exchange {
     void *context;
 
     /**
-     * Lends any number of rows until the next call. Returns MGI_OK if more may follow, or MGI_END
-     * if these are the last; a negative status fails the transfer. NULL: nothing to send.
+     * Points `*rows` to any number of rows, which must stay valid until its next call. Returns
+     * MGI_OK if more may follow, or MGI_END if these are the last; a negative status fails the
+     * transfer. NULL if the endpoint has nothing to send.
      */
     mgi_status_t (*produce)(void *context, const void **rows, size_t *count);
 
     /** Sets each row's destination: an endpoint, MGI_EVERY or MGI_NOWHERE. */
     void (*route)(void *context, const void *rows, size_t count, int *to);
 
-    /** May be NULL on an endpoint that is no destination. */
+    /** May be NULL on an endpoint that is not a destination. */
     void (*consume)(void *context, const mgi_batch_t *batch);
 } mgi_exchange_t;
 
@@ -90,25 +92,26 @@ MGI_API mgi_status_t mgi_port_exchange(mgi_port_t *port, const mgi_exchange_t *e
 /* ---- The low level ------------------------------------------------------------------------- */
 
 /**
- * Copies the first `*taken` rows towards to[0], to[1] and so on. In a transfer of records, `rows`
- * is an array of mgi_span_t.
+ * Tries to send row i to to[i], and sets `*taken` to the number of leading rows that it copied. In
+ * a transfer of records, `rows` is an array of mgi_span_t.
  *
  * @retval MGI_OK     Every row was taken.
- * @retval MGI_AGAIN  A buffer is full. Receive, then offer the rest again in the same order: the
- *                    first of them may have reached some of its destinations.
+ * @retval MGI_AGAIN  A buffer is full. Receive, then send the remaining rows in the same order: the
+ *                    first one may already have reached some of its destinations.
  */
 MGI_API mgi_status_t mgi_port_try_send(mgi_port_t *port, const void *rows, const int *to,
                                        size_t count, size_t *taken);
 
 /**
- * Gives the next batch from any source, this endpoint included, and returns the previous one.
+ * Returns the next batch, and releases the previous one. It may come from any source, including
+ * this endpoint.
  *
- * @retval MGI_AGAIN  None has arrived.
+ * @retval MGI_AGAIN  No batch has arrived.
  * @retval MGI_END    Every source has finished, and all of their rows have been received.
  */
 MGI_API mgi_status_t mgi_port_receive(mgi_port_t *port, const mgi_batch_t **batch);
 
-/** Sends the batches that are not yet full. Call it before waiting for an answer to them. */
+/** Sends the partly filled batches. Call it before waiting for an answer to their rows. */
 MGI_API mgi_status_t mgi_port_flush(mgi_port_t *port);
 
 /**

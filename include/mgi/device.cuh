@@ -33,7 +33,7 @@ struct Sent {
 };
 
 /**
- * One block's place in a transfer.
+ * One block's handle for sending and receiving in a transfer.
  *
  * The constructor, exchange(), try_send(), receive(), flush() and finish() are collective: every
  * thread of the block calls them together, and all get the same status. After MGI_FAILED the kernel
@@ -46,15 +46,15 @@ public:
     Port(const Port &) = delete;
     Port &operator=(const Port &) = delete;
 
-    /** The number of the endpoint that this block serves, below group_size(). */
+    /** Returns the number of the endpoint that this block serves, below group_size(). */
     __device__ int endpoint() const { return block_.endpoint(); }
     __device__ int group_size() const { return (int)block_.shape().group_size; }
 
-    /** This block's number among its endpoint's blocks(). */
+    /** Returns this block's index among its endpoint's blocks(). */
     __device__ unsigned block() const { return block_.worker().index; }
     __device__ unsigned blocks() const { return block_.worker().count; }
 
-    /** The destination that owns `hash`. The same on CPU and GPU endpoints. */
+    /** Returns the destination that owns `hash`. CPU and GPU endpoints agree on it. */
     __device__ int owner(uint64_t hash) const
     {
         const mgi_worker_t worker = block_.worker();
@@ -65,42 +65,44 @@ public:
     __device__ void fail(int64_t code) const { block_.fault(MGI_FAULT_RAISED, code); }
 
     /**
-     * The simple level: sends this endpoint's rows 0 to count - 1, and receives until the end of
-     * the stream. Returns MGI_OK or MGI_FAILED.
+     * Sends this endpoint's rows 0 to count - 1, and receives until the end of the stream. This is
+     * the simple level. Returns MGI_OK or MGI_FAILED.
      *
      * @param produce  (uint64_t i) -> Row. Called once for each i, by some thread of the endpoint.
-     *                 What a Span points to must last until that thread's next call.
+     *                 The bytes behind a Span must stay valid until that thread's next call.
      * @param route    (const Row &[, uint64_t i]) -> an endpoint, MGI_EVERY or MGI_NOWHERE.
-     * @param consume  (const Row &[, int source]). Called once for each row that the endpoint gets.
-     *                 A Span of the endpoint's own is passed on as it was produced. Any other
-     *                 row may lie in shared memory, and lasts until the call returns.
+     * @param consume  (const Row &[, int source]). Called once for each row that the endpoint
+     *                 receives. A Span that the endpoint sends to itself is passed on as it was
+     *                 produced. Any other row may be in shared memory, and is valid until `consume`
+     *                 returns.
      *
-     * The three run in divergent threads, and must not synchronise the block. The call uses named
-     * barrier 1, and returns a batch that receive() gave.
+     * The three functions run in divergent threads, and must not synchronise the block. The call
+     * uses named barrier 1, and releases any batch that receive() returned.
      */
     template <class Produce, class Route, class Consume>
     __device__ __forceinline__ mgi_status_t exchange(uint64_t count, Produce produce, Route route,
                                                      Consume consume);
 
     /**
-     * Offers N rows from each thread; a thread with fewer sets to[i] to MGI_NOWHERE. Each row that
-     * is taken has been copied, and its to[i] becomes MGI_NOWHERE. After MGI_AGAIN, receive, then
-     * offer the others again with to[i] as this call left it: it tracks a broadcast's progress.
+     * Tries to send N rows from each thread. A thread with fewer rows sets the spare to[i] to
+     * MGI_NOWHERE. Each row that is accepted has been copied, and its to[i] becomes MGI_NOWHERE.
+     * After MGI_AGAIN, receive, then call again with `to` unchanged: it records a broadcast's
+     * progress.
      */
     template <class Row, int N>
     __device__ __forceinline__ Sent try_send(const Row (&rows)[N], int (&to)[N]);
 
-    /** Offers one row from each thread. */
+    /** Tries to send one row from each thread. */
     template <class Row>
     __device__ __forceinline__ Sent try_send(const Row &row, int &to);
 
     /**
-     * Gives the whole block the next batch from any source, this endpoint included, and returns the
-     * previous one. MGI_AGAIN: none has arrived. MGI_END: none ever will.
+     * Returns the next batch to the whole block, and releases the previous batch. It may come from
+     * any source, including this endpoint. MGI_AGAIN: no batch has arrived. MGI_END: no more will.
      */
     __device__ __forceinline__ mgi_status_t receive(Batch &batch) { return block_.receive(batch); }
 
-    /** Sends the batches that are not yet full. Call it before waiting for an answer to them. */
+    /** Sends the partly filled batches. Call it before waiting for an answer to their rows. */
     __device__ __forceinline__ mgi_status_t flush() { return block_.flush(); }
 
     /**
@@ -114,9 +116,9 @@ private:
 };
 
 /**
- * Reads `*row` from global memory, marked as not needed again. Input that is read this way leaves
- * the L2 cache to the rings. Loads are as wide as alignof(Row) allows; but in exchange()'s
- * `produce`, a warp loads rows of over 64 bytes together.
+ * Reads `*row` from global memory, with a hint that it will not be read again. This keeps input
+ * from evicting the rings from the L2 cache. Loads are as wide as alignof(Row) allows; but in
+ * exchange()'s `produce`, a warp loads rows of over 64 bytes together.
  */
 template <class Row>
 __device__ __forceinline__ Row read_once(const Row *row);
@@ -125,7 +127,7 @@ __device__ __forceinline__ Row read_once(const Row *row);
 template <class... Parameters>
 class Launch;
 
-/** Binds `kernel` to the arguments that follow its Grid. They are copied. */
+/** Binds `kernel` to the arguments that follow its Grid. The arguments are copied. */
 template <class... Parameters, class... Arguments>
 Launch<Parameters...> bind(void (*kernel)(Grid, Parameters...), Arguments &&...arguments);
 

@@ -7,7 +7,10 @@
 
 #include <mgi/detail/portable.h>
 
-/** One step of SplitMix64: a bijection in which each bit of `key` moves every bit of the result. */
+/**
+ * Hashes a 64-bit key with one step of SplitMix64. It is a bijection, in which each bit of `key`
+ * affects every bit of the result.
+ */
 MGI_INLINE uint64_t mgi_hash(uint64_t key)
 {
     uint64_t x = key + 0x9e3779b97f4a7c15ULL;
@@ -22,7 +25,7 @@ MGI_INLINE uint64_t mgi_hash_more(uint64_t hash, uint64_t key)
     return mgi_hash(hash ^ key);
 }
 
-/** Hashes the length, then each little-endian word, the last padded with zeros. */
+/** Hashes a byte string: its length, then each little-endian word, the last padded with zeros. */
 MGI_INLINE uint64_t mgi_hash_bytes(const void *data, size_t bytes)
 {
     const unsigned char *at = (const unsigned char *)data;
@@ -36,7 +39,7 @@ MGI_INLINE uint64_t mgi_hash_bytes(const void *data, size_t bytes)
     return hash;
 }
 
-/** Maps a hash evenly to [0, count). It reads the high half, leaving the low to hash tables. */
+/** Maps a hash evenly to [0, count). It uses the high 32 bits, leaving the low to hash tables. */
 MGI_INLINE uint32_t mgi_hash_pick(uint64_t hash, uint32_t count)
 {
     return (uint32_t)(((hash >> 32) * count) >> 32);

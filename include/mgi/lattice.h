@@ -1,9 +1,9 @@
 /**
- * Where a site lies in a sub-lattice's fields, for host and device code. docs/halos.md is the
- * guide.
+ * Indexing the sites of a sub-lattice, in host and device code. docs/halos.md is the guide.
  *
- * A site has four coordinates, of which the first varies fastest; those that a lattice lacks are 0.
- * They count from the sub-lattice's own first site, so a halo's are negative or past the extent.
+ * A site has four coordinates. The first varies fastest, and those of unused dimensions are 0. They
+ * are relative to the sub-lattice's first own site, so a halo site has a coordinate that is
+ * negative or past the extent.
  */
 #ifndef MGI_LATTICE_H
 #define MGI_LATTICE_H
@@ -14,20 +14,20 @@
 
 /** With no flag, a field is one box of all sites and their halo. */
 typedef enum mgi_layout_flag {
-    MGI_LAYOUT_APPENDED = 1, /**< The own sites are one box, and each segment another after it. */
-    MGI_LAYOUT_HALF = 2      /**< It has room only for the sites of one parity. */
+    MGI_LAYOUT_APPENDED = 1, /**< The own sites are one box, followed by a box per segment. */
+    MGI_LAYOUT_HALF = 2      /**< The field stores only the sites of one parity. */
 } mgi_layout_flag_t;
 
 /** Plain data from mgi_lattice_geometry(), which a kernel may take by value. */
 typedef struct mgi_geometry {
     size_t struct_size;                 /**< Set by MGI_GEOMETRY_INIT. */
     int64_t global[MGI_MAX_DIMENSIONS]; /**< The whole lattice's extents. */
-    int64_t origin[MGI_MAX_DIMENSIONS]; /**< Where its first site is in that. */
+    int64_t origin[MGI_MAX_DIMENSIONS]; /**< The sub-lattice's first site, in that lattice. */
     int64_t extents[MGI_MAX_DIMENSIONS];
     int64_t depths[MGI_MAX_DIMENSIONS];
     uint64_t layout;      /**< A mask of mgi_layout_flag_t. */
     int64_t own_sites;    /**< The product of its extents. */
-    int64_t stored_sites; /**< That a field needs room for. */
+    int64_t stored_sites; /**< The sites to allocate for a field. */
     int64_t starts[81];   /**< For mgi_site_index(). */
 } mgi_geometry_t;
 
@@ -43,7 +43,7 @@ typedef struct mgi_site {
     int64_t at[MGI_MAX_DIMENSIONS];
 } mgi_site_t;
 
-/** Own site number `n`, below `own_sites`. */
+/** Returns the coordinates of the sub-lattice's own site number `n`, below `own_sites`. */
 MGI_INLINE mgi_site_t mgi_site_own(const mgi_geometry_t *geometry, int64_t n)
 {
     mgi_site_t site;
@@ -61,7 +61,7 @@ MGI_INLINE mgi_site_t mgi_site_step(mgi_site_t site, int dimension, int64_t step
     return site;
 }
 
-/** The place in a field of an own or halo site, below `stored_sites`. */
+/** Returns the index in a field of an own or halo site, below `stored_sites`. */
 MGI_INLINE int64_t mgi_site_index(const mgi_geometry_t *geometry, mgi_site_t site)
 {
     int64_t index = 0;
@@ -84,7 +84,7 @@ MGI_INLINE int64_t mgi_site_index(const mgi_geometry_t *geometry, mgi_site_t sit
     return geometry->layout & MGI_LAYOUT_APPENDED ? geometry->starts[box] + index : index;
 }
 
-/** Its number in the whole lattice, taken round the edges. */
+/** Returns a site's index in the whole lattice, wrapping around the edges. */
 MGI_INLINE int64_t mgi_site_global(const mgi_geometry_t *geometry, mgi_site_t site)
 {
     int64_t number = 0;
@@ -95,7 +95,7 @@ MGI_INLINE int64_t mgi_site_global(const mgi_geometry_t *geometry, mgi_site_t si
     return number;
 }
 
-/** 0 if its coordinates in the whole lattice have an even sum, and else 1. */
+/** Returns 0 if a site's global coordinates have an even sum, and otherwise 1. */
 MGI_INLINE int mgi_site_parity(const mgi_geometry_t *geometry, mgi_site_t site)
 {
     int64_t sum = 0;
@@ -104,7 +104,10 @@ MGI_INLINE int mgi_site_parity(const mgi_geometry_t *geometry, mgi_site_t site)
     return (int)(sum & 1);
 }
 
-/** Whether a stencil as deep as the halo keeps to own sites there, and so needs no update. */
+/**
+ * Returns whether a stencil as deep as the halo reads only own sites when centred on `site`. Such a
+ * site can be computed during an update.
+ */
 MGI_INLINE bool mgi_site_is_inner(const mgi_geometry_t *geometry, mgi_site_t site)
 {
     bool is_inner = true;

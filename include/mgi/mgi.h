@@ -1,29 +1,37 @@
 /**
  * MGI's host API: groups of endpoints, channels between them, and transfers of rows.
  *
- * Kernels use <mgi/device.cuh>; CPU endpoints use <mgi/cpu.h>.
+ * An endpoint is a GPU, a share of one GPU, or a CPU thread. Kernels use <mgi/device.cuh>; CPU
+ * endpoints use <mgi/cpu.h>. docs/guide.md is the guide.
  *
  * These rules hold in every MGI header, unless a call says otherwise.
  *
- * Names. A function is mgi_OBJECT_VERB, and takes its object first.
+ * Names. A function is named mgi_OBJECT_VERB, and takes its object first.
  *
- * Errors. A call that can fail returns a status, and leaves cause and remedy in mgi_last_error().
- * Any may give MGI_ERR_INVALID, MGI_ERR_UNSUPPORTED, MGI_ERR_NO_MEMORY, MGI_ERR_SYSTEM or
- * MGI_ERR_DEVICE; and a collective one MGI_ERR_PEER or MGI_ERR_TIMEOUT. A call's @retval lines name
- * what is special to it. Output parameters are written only on success.
+ * Errors. A call that can fail returns a status, and leaves the cause and remedy in
+ * mgi_last_error(). Output parameters are written only on success.
  *
- * Ownership. A handle that comes through `out` is the caller's, who gives it to its _destroy or
- * _close, before that of the object it was made from. Those accept NULL. Arguments are read during
- * the call alone. What a call gives by pointer lasts as long as the object that was asked.
+ * Statuses. Any call may return MGI_ERR_INVALID, MGI_ERR_UNSUPPORTED, MGI_ERR_NO_MEMORY,
+ * MGI_ERR_SYSTEM or MGI_ERR_DEVICE. A collective call may also return MGI_ERR_PEER or
+ * MGI_ERR_TIMEOUT. A call's @retval lines list the statuses that are specific to it.
  *
- * Threads. Each handle's type says what may overlap. No call may overlap the end of what it uses.
+ * Ownership. The caller owns a handle that is returned through `out`. Free it with its _destroy or
+ * _close function, before freeing the object that it was created from. These functions accept NULL.
  *
- * Forks. In a forked child, a group and all that was made from it are inert: calls that free do
- * nothing, and calls that would communicate or wait give MGI_ERR_INVALID. The child may make groups
- * of its own, on GPUs only if its parent had not started CUDA. Topologies and plans stay usable.
+ * Lifetimes. Arguments are read only during the call. A returned pointer is valid as long as the
+ * object that returned it.
  *
- * Structs. One that starts with `struct_size` may gain fields: begin with its _INIT macro. In
- * options, zero selects a field's default and NULL selects all. Other structs never change.
+ * Threads. The comment on each handle's type says which calls may run concurrently. No call may
+ * overlap the destruction of an object that it uses.
+ *
+ * Forks. In a forked child, a group and everything created from it are unusable: calls that free do
+ * nothing, and calls that would communicate or wait return MGI_ERR_INVALID. The child may create
+ * its own groups, with GPUs only if the parent had not initialised CUDA. Topologies and plans stay
+ * usable.
+ *
+ * Structs. A struct that starts with `struct_size` may gain fields, so initialise it with its _INIT
+ * macro. Other structs never change. In options, zero selects a field's default, and a NULL pointer
+ * to the options selects all defaults.
  */
 #ifndef MGI_MGI_H
 #define MGI_MGI_H
@@ -39,7 +47,7 @@ extern "C" {
 
 #define MGI_VERSION "1.0.0"
 
-/** The version of the library that is loaded, as static text. */
+/** Returns the version of the loaded library, as a static string. */
 MGI_API const char *mgi_version(void);
 
 /* ---- Status -------------------------------------------------------------------------------- */
@@ -75,10 +83,10 @@ typedef enum mgi_status {
 #undef MGI_STATUS_ENUMERATOR
 } mgi_status_t;
 
-/** A short, static description of `status`. */
+/** Returns a short, static description of `status`. */
 MGI_API const char *mgi_status_text(mgi_status_t status);
 
-/** Cause and remedy of this thread's latest failure. Valid until its next MGI call. */
+/** Returns the cause and remedy of this thread's latest failure. Valid until its next MGI call. */
 MGI_API const char *mgi_last_error(void);
 
 /** As a time-out: no limit. */
@@ -88,20 +96,21 @@ MGI_API const char *mgi_last_error(void);
 
 /** Each level includes those before it. */
 typedef enum mgi_log_level {
-    MGI_LOG_DEFAULT, /**< $MGI_LOG. If that is unset: warnings for a callback, and else nothing. */
+    MGI_LOG_DEFAULT, /**< $MGI_LOG. If unset: warnings with a callback, otherwise off. */
     MGI_LOG_OFF,
     MGI_LOG_WARN, /**< Fall-backs to slower paths, dead rails and misspelt settings. */
-    MGI_LOG_INFO, /**< The job that was joined, the paths that were chosen, and ranks that go. */
+    MGI_LOG_INFO, /**< The job joined, the paths chosen, and ranks that leave or are lost. */
     MGI_LOG_DEBUG /**< Every pair's paths, each transfer, and connections that close. */
 } mgi_log_level_t;
 
-/** Gets one line, without its newline. Calls come from any thread, one at a time. */
+/** Receives one log line, without its newline. Any thread may call it, one at a time. */
 typedef void (*mgi_log_callback_t)(void *context, mgi_log_level_t level, const char *message);
 
 /**
- * Sets this process's log. Once it returns, the former callback is not called again. Thread-safe.
+ * Sets this process's log level and callback. After it returns, the previous callback is not called
+ * again. Thread-safe.
  *
- * @param callback  Must return soon, and not call MGI. NULL writes to standard error.
+ * @param callback  Must return promptly, and must not call MGI. NULL writes to standard error.
  */
 MGI_API mgi_status_t mgi_log_set(mgi_log_level_t level, mgi_log_callback_t callback, void *context);
 
@@ -110,9 +119,10 @@ MGI_API mgi_status_t mgi_log_set(mgi_log_level_t level, mgi_log_callback_t callb
 /**
  * The endpoints of one job, numbered from 0, in one process or many. Thread-safe.
  *
- * Each process has a rank, and owns a run of endpoints; rank 0 has the first. A call that is said
- * to be collective must be made by every rank. Ranks make those on one channel in the same order,
- * and so too those that are on no channel. Beyond that, calls may overlap and start in any order.
+ * Each process has a rank, and owns a contiguous range of endpoints; rank 0 has the first range.
+ * Every rank must make each collective call. All ranks make the collective calls on one channel in
+ * the same order, and likewise the collective calls that involve no channel. Otherwise calls may
+ * overlap and start in any order.
  */
 typedef struct mgi_group mgi_group_t;
 
@@ -130,8 +140,8 @@ typedef enum mgi_device_kind {
 
 typedef struct mgi_group_options {
     size_t struct_size;    /**< Set by MGI_GROUP_OPTIONS_INIT. */
-    size_t endpoint_count; /**< In this process. Default: 1; if alone, one for each GPU or core. */
-    uint64_t device_kind;  /**< An mgi_device_kind_t. A host's endpoints take its GPUs in turns. */
+    size_t endpoint_count; /**< In this process. Default: 1 in a job, else one per GPU or core. */
+    uint64_t device_kind;  /**< An mgi_device_kind_t. A host's GPUs are assigned round-robin. */
     const int *devices;    /**< Each endpoint's CUDA ordinal or MGI_CPU; overrides device_kind. */
 
     /* Left at zero, these come from $MGI_RANK and $MGI_SIZE, or from the launcher. */
@@ -141,9 +151,10 @@ typedef struct mgi_group_options {
     uint64_t timeout_ms; /**< For all ranks to arrive. Default: $MGI_JOIN_MS. */
 
     /**
-     * Lets a signal end a wait. While making the group, or a collective call on it, takes long, the
-     * calling thread calls this about every 20 ms. If it gives other than 0, that call fails with
-     * MGI_ERR_CANCELLED on every rank, and the group stays usable. It must not call MGI.
+     * Lets a signal interrupt a wait. During a long wait in mgi_group_create() or in a collective
+     * call on the group, the waiting thread calls this about every 20 ms. A nonzero result fails
+     * that call with MGI_ERR_CANCELLED on every rank, and the group stays usable. It must not call
+     * MGI.
      */
     int (*is_cancelled)(void *context);
     void *cancel_context;
@@ -157,35 +168,38 @@ typedef struct mgi_group_options {
 #define MGI_GROUP_ID_BYTES 320
 
 /**
- * Makes the id of a new group, as text to pass to its ranks. It holds a token, so keep it private.
+ * Creates the id of a new group, as a string to pass to its ranks. The id contains an access token,
+ * so keep it private.
  *
  * This process runs the group's controller, and should be one of its ranks.
  *
- * @param address  Where to listen, as ADDRESS or ADDRESS:PORT, for ranks on other hosts. NULL means
+ * @param address  Where to listen for ranks on other hosts, as ADDRESS or ADDRESS:PORT. NULL means
  *                 the service at $MGI_CONTROLLER if that is set, and otherwise loopback.
  */
 MGI_API mgi_status_t mgi_group_id_create(const char *address, char id[MGI_GROUP_ID_BYTES]);
 
 /**
- * Makes a group, and reads the MGI_* settings that its channels will use. Collective; ranks may
+ * Creates a group, and reads the MGI_* settings that its channels will use. Collective; ranks may
  * arrive in any order.
  *
- * @retval MGI_ERR_NO_DEVICE  A GPU was asked for, and none is usable.
- * @retval MGI_ERR_INVALID    The environment shows a job that cannot be joined, or nothing names
- *                            the job: no id, $MGI_JOB, $MGI_ROOT or launcher.
- * @retval MGI_ERR_DENIED     The token is wrong or too short; or there is none, and the controller
- *                            is another user's.
+ * @retval MGI_ERR_NO_DEVICE  A GPU was requested, and none is usable.
+ * @retval MGI_ERR_INVALID    The environment describes a job that cannot be joined, or nothing
+ *                            names the job: no id, $MGI_JOB, $MGI_ROOT or launcher.
+ * @retval MGI_ERR_DENIED     The token is wrong or too short; or there is no token, and the
+ *                            controller belongs to another user.
  */
 MGI_API mgi_status_t mgi_group_create(const mgi_group_options_t *options, mgi_group_t **out);
 
 /**
- * Makes a new group of the ranks that are neither lost nor have left, in their order and with their
- * endpoints. Every one of them calls it. The old group stays valid; destroy it when it suits.
+ * Creates a new group from the surviving ranks: those that are not lost and have not left. They
+ * keep their order and their endpoints, and all of them must call it. The old group stays valid
+ * until you destroy it.
  *
- * @param options  NULL, or the new group's `is_cancelled` with its context, and `timeout_ms` for
- * the others to call it, and again for them to join. The other fields stay zero.
- * @retval MGI_ERR_PEER  Another rank takes this one for lost, so it cannot be in the new group. Or
- *                       one was lost during the call, which all may then make again.
+ * @param options  May be NULL. Set only the new group's `is_cancelled` and `cancel_context`, and
+ *                 `timeout_ms`, which limits the wait for the others to call, and then the wait for
+ *                 them to join.
+ * @retval MGI_ERR_PEER  Another rank considers this one lost, so it cannot join the new group. Or a
+ *                       rank was lost during the call, and the survivors may call again.
  */
 MGI_API mgi_status_t mgi_group_shrink(mgi_group_t *group, const mgi_group_options_t *options,
                                       mgi_group_t **out);
@@ -198,16 +212,16 @@ MGI_API mgi_status_t mgi_group_shrink(mgi_group_t *group, const mgi_group_option
  */
 MGI_API mgi_status_t mgi_group_destroy(mgi_group_t *group);
 
-/** The number of endpoints; 0 for NULL. */
+/** Returns the number of endpoints, or 0 for NULL. */
 MGI_API int mgi_group_size(const mgi_group_t *group);
 
-/** Gives the CUDA ordinal of `endpoint` in its own process, or MGI_CPU. */
+/** Returns the CUDA ordinal of `endpoint` within the process that owns it, or MGI_CPU. */
 MGI_API mgi_status_t mgi_group_device(const mgi_group_t *group, int endpoint, int *device);
 
-/** This process's rank; 0 for NULL. */
+/** Returns this process's rank, or 0 for NULL. */
 MGI_API int mgi_group_rank(const mgi_group_t *group);
 
-/** The number of ranks; 0 for NULL. */
+/** Returns the number of ranks, or 0 for NULL. */
 MGI_API int mgi_group_rank_count(const mgi_group_t *group);
 
 typedef struct mgi_rank_info {
@@ -215,7 +229,7 @@ typedef struct mgi_rank_info {
     const char *host;   /**< Valid as long as the group. */
     int first_endpoint;
     int endpoint_count;
-    int64_t is_lost; /**< It has died, fallen silent or left. */
+    int64_t is_lost; /**< The rank has died, stopped responding or left. */
 } mgi_rank_info_t;
 
 #define MGI_RANK_INFO_INIT                                                                         \
@@ -229,8 +243,8 @@ MGI_API mgi_status_t mgi_group_rank_info(const mgi_group_t *group, int rank, mgi
 #define MGI_MAX_GATHER_BYTES 1048576
 
 /**
- * Gives every rank the `bytes` of host memory that each brings, in the order of their ranks. With 0
- * bytes it is a barrier. Collective.
+ * Gathers `bytes` of host memory from each rank onto every rank, in rank order. With 0 bytes it is
+ * a barrier. Collective.
  *
  * @param timeout_ms  0 means $MGI_TIMEOUT_MS.
  * @retval MGI_ERR_PEER  mgi_last_error() names a rank that was lost.
@@ -239,9 +253,9 @@ MGI_API mgi_status_t mgi_group_all_gather(mgi_group_t *group, const void *own, s
                                           void *all, uint64_t timeout_ms);
 
 /**
- * Takes the place of this rank's next collective call that is on no channel, for a rank that cannot
- * make it. That call fails on the others with MGI_ERR_CANCELLED and `reason`, and the group stays
- * usable. It does not wait.
+ * Tells the other ranks that this one cannot make its next collective call on the group. That call
+ * fails on them with MGI_ERR_CANCELLED and `reason`, and the group stays usable. It does not wait.
+ * For a call on a channel, use mgi_channel_abandon_call().
  */
 MGI_API mgi_status_t mgi_group_abandon_call(mgi_group_t *group, const char *reason);
 
@@ -256,7 +270,7 @@ typedef enum mgi_memory_kind {
     MGI_MEMORY_GPU     /**< As from cudaMalloc() on `device`, whose context is current. */
 } mgi_memory_kind_t;
 
-/** What the caller's allocator must align to. */
+/** The alignment that the caller's allocator must provide. */
 #define MGI_ALIGNMENT 256
 
 /** The kinds of path. A pair of endpoints may use several at once. */
@@ -264,14 +278,14 @@ typedef enum mgi_path_kind {
     MGI_PATH_DIRECT = 1, /**< The source writes the destination's memory. */
     MGI_PATH_RELAY = 2,  /**< Through other endpoints, or over the network through other hosts. */
     MGI_PATH_BOUNCE = 4, /**< Through pinned host memory. */
-    MGI_PATH_RAIL = 8    /**< From one NIC to another. Left out of a mask, it leaves one such. */
+    MGI_PATH_RAIL = 8    /**< From NIC to NIC. A mask without it limits two ranks to one rail. */
 } mgi_path_kind_t;
 
 typedef enum mgi_scheduler {
     MGI_SCHEDULER_DEFAULT,     /**< $MGI_SCHEDULER. */
-    MGI_SCHEDULER_ADAPTIVE,    /**< Starts from the plan, and follows what is delivered. */
+    MGI_SCHEDULER_ADAPTIVE,    /**< Starts from the plan, and adapts to delivered rates. */
     MGI_SCHEDULER_WEIGHTED,    /**< Round-robin, by the plan's weights. */
-    MGI_SCHEDULER_LEAST_LOADED /**< Keeps as much in flight on each path. */
+    MGI_SCHEDULER_LEAST_LOADED /**< Keeps the same amount in flight on each path. */
 } mgi_scheduler_t;
 
 /** Whether a GPU's rows cross mapped links by its copy engine, or by its kernel's stores. */
@@ -281,7 +295,7 @@ typedef enum mgi_copy_engine {
     MGI_COPY_ENGINE_ON
 } mgi_copy_engine_t;
 
-/** One path of a pair, in one transfer. Its texts are valid as long as the channel. */
+/** One path of a pair of endpoints, in one transfer. Its strings live as long as the channel. */
 typedef struct mgi_path_stats {
     size_t struct_size; /**< Set by MGI_PATH_STATS_INIT. */
     int source, destination;
@@ -294,8 +308,8 @@ typedef struct mgi_path_stats {
     uint64_t bytes; /**< Payload. On a rail among several, records are padded to 16 bytes. */
     uint64_t batches;
     uint64_t batches_in_flight;
-    uint64_t stalled_ns;   /**< Sampled time with no room; the mean over blocks or threads. */
-    uint64_t resent_bytes; /**< That went again on other rails, when this one failed. */
+    uint64_t stalled_ns;   /**< Sampled time that it was full; the mean over blocks or threads. */
+    uint64_t resent_bytes; /**< Retransmitted on other rails after this one failed. */
     int is_down;
     int is_emulated;
     const char *why_staged; /**< Why a GPU's rows reach the NIC through host memory; else NULL. */
@@ -314,16 +328,16 @@ typedef struct mgi_channel_options {
     size_t source_count;
     const int *destinations; /**< Default: every endpoint. */
     size_t destination_count;
-    uint64_t budget_bytes; /**< Most memory for one endpoint. Default: $MGI_BUDGET_BYTES. */
-    uint64_t lanes;        /**< Rings for each pair; most blocks of an endpoint. $MGI_LANES. */
+    uint64_t budget_bytes; /**< Memory limit per endpoint. Default: $MGI_BUDGET_BYTES. */
+    uint64_t lanes;        /**< Rings per pair, and so most blocks per endpoint. $MGI_LANES. */
     uint64_t slot_bytes;   /**< Largest batch. Default: $MGI_SLOT_BYTES. */
     uint64_t slot_count;   /**< Batches in flight on a ring. Default: $MGI_SLOT_COUNT. */
 
     /**
-     * The caller's allocator: both functions or neither. They are called only while the channel
-     * is made and destroyed. `allocate` returns NULL on failure, and memory that no queued GPU
-     * work still uses. Other GPUs of the group must be able to map its GPU memory. Host memory that
-     * other processes map does not come from it, nor does GPU memory that other hosts map.
+     * The caller's allocator: set both functions or neither. They are called only while the channel
+     * is created and destroyed. `allocate` returns memory that no queued GPU work still uses, or
+     * NULL on failure. The group's other GPUs must be able to map its GPU memory. MGI does not use
+     * it for host memory that other processes map, or for GPU memory that other hosts map.
      */
     void *(*allocate)(void *context, mgi_memory_kind_t kind, int device, size_t bytes);
     void (*release)(void *context, mgi_memory_kind_t kind, int device, void *memory, size_t bytes);
@@ -335,25 +349,26 @@ typedef struct mgi_channel_options {
     uint64_t scheduler; /**< An mgi_scheduler_t. */
 
     /**
-     * What one block or CPU thread sends to one destination keeps to one path, and its batches
-     * arrive in order. Default: $MGI_ORDERED.
+     * If set, the batches that one block or CPU thread sends to one destination use a single path,
+     * and arrive in order. Default: $MGI_ORDERED.
      */
     uint64_t ordered;
 
     /**
-     * The caller's scheduler, which overrides `scheduler`. For each of this process's pairs that
-     * has several paths, it is called when the channel is made, and then on a thread of MGI's about
-     * every millisecond of a transfer. `weights` come as they are, and may be in any unit; they
-     * stay as they were if one is negative or not finite, or all are 0. It must not call MGI.
+     * The caller's scheduler, which overrides `scheduler`. It is called for each of this process's
+     * pairs that has several paths: when the channel is created, and then on an MGI thread about
+     * every millisecond during a transfer. `weights` holds the current weights; overwrite them in
+     * any unit. The change is ignored if a weight is negative or not finite, or if all are 0. It
+     * must not call MGI.
      */
     void (*weigh)(void *context, const mgi_path_stats_t *const *paths, size_t count,
                   double *weights);
     void *weigh_context;
 
     /**
-     * An mgi_copy_engine_t. With the copy engine, kernels fill rings in their own GPU, and a thread
-     * of MGI's queues a copy of each full batch. A cudaFree on another thread blocks that one, and
-     * fails the transfer with MGI_ERR_STALLED.
+     * An mgi_copy_engine_t. With the copy engine, kernels fill rings in their own GPU, and an MGI
+     * thread queues a copy of each full batch. A cudaFree on another thread blocks the MGI thread,
+     * and fails the transfer with MGI_ERR_STALLED.
      */
     uint64_t copy_engine;
 } mgi_channel_options_t;
@@ -366,8 +381,8 @@ typedef struct mgi_channel_options {
 
 typedef struct mgi_channel_size {
     size_t struct_size;           /**< Set by MGI_CHANNEL_SIZE_INIT. */
-    uint64_t endpoint_bytes;      /**< Taken by the endpoint that takes most. */
-    uint64_t total_bytes;         /**< Taken by all of them. */
+    uint64_t endpoint_bytes;      /**< Of the endpoint that needs most. */
+    uint64_t total_bytes;         /**< Of all endpoints together. */
     uint64_t lowest_budget_bytes; /**< The smallest budget_bytes that the other options allow. */
     uint64_t lanes;
     uint64_t slot_bytes;
@@ -380,48 +395,53 @@ typedef struct mgi_channel_size {
     }
 
 /**
- * Says the most that mgi_channel_create() would allocate in this process, and allocates none. With
- * several ranks it cannot know the plan, whose relays and bounces may take more, up to the budget.
+ * Reports the most memory that mgi_channel_create() would allocate in this process, without
+ * allocating it. With several ranks the plan is not known yet, and its relays and bounces may need
+ * more, up to the budget.
  */
 MGI_API mgi_status_t mgi_channel_measure(const mgi_group_t *group,
                                          const mgi_channel_options_t *options,
                                          mgi_channel_size_t *size);
 
 /**
- * Joins every source to every destination. Options left at zero shrink to fit the budget.
- * Collective: all ranks give the same options, but for their allocators and schedulers.
+ * Creates a channel that connects every source to every destination. Sizes left at zero shrink to
+ * fit the budget. Collective: all ranks pass the same options, except for their allocators and
+ * schedulers.
  *
- * @retval MGI_ERR_INVALID   The budget is too small, say; mgi_last_error() names the lowest.
+ * @retval MGI_ERR_INVALID   For example, the budget is too small; mgi_last_error() gives the
+ *                           minimum.
  * @retval MGI_ERR_NO_ROUTE  $MGI_TRANSPORTS leaves two endpoints unconnected.
  */
 MGI_API mgi_status_t mgi_channel_create(mgi_group_t *group, const mgi_channel_options_t *options,
                                         mgi_channel_t **out);
 
 /**
- * Frees a channel. Waits up to $MGI_STOP_MS for ranks that map this one's GPU memory
- * to do the same, or to wait for it in any collective call. A rank that only relays waits
- * likewise, up to $MGI_TIMEOUT_MS, for those that it serves.
+ * Frees a channel. It waits up to $MGI_STOP_MS for the ranks that map this rank's GPU memory to
+ * destroy the channel too, or to wait for this rank in any collective call. A rank that only relays
+ * waits in the same way, up to $MGI_TIMEOUT_MS, for the ranks that it relays for.
  *
  * @retval MGI_ERR_BUSY  The channel still has a transfer, and stays valid.
  */
 MGI_API mgi_status_t mgi_channel_destroy(mgi_channel_t *channel);
 
-/** mgi_group_all_gather() as a call on `channel`, so that it may overlap those on others. */
+/**
+ * Like mgi_group_all_gather(), but ordered on `channel`, so it may overlap calls on other channels.
+ */
 MGI_API mgi_status_t mgi_channel_all_gather(mgi_channel_t *channel, const void *own, size_t bytes,
                                             void *all, uint64_t timeout_ms);
 
-/** mgi_group_abandon_call() for the next collective call on `channel`, such as an operator. */
+/** Like mgi_group_abandon_call(), for the next collective call or operator on `channel`. */
 MGI_API mgi_status_t mgi_channel_abandon_call(mgi_channel_t *channel, const char *reason);
 
-/** Gives the static name of the transport that carries rows from `source` to `destination`. */
+/** Returns the static name of the transport that carries rows from `source` to `destination`. */
 MGI_API mgi_status_t mgi_channel_transport(const mgi_channel_t *channel, int source,
                                            int destination, const char **name);
 
 /* ---- Transfers ----------------------------------------------------------------------------- */
 
 /**
- * One flow of rows over a channel. Rows arrive exactly once, in no order. Thread-safe, except that
- * no other call on a transfer may overlap mgi_transfer_destroy().
+ * One exchange of rows over a channel. Rows arrive exactly once, by default in no order.
+ * Thread-safe, except that no other call on a transfer may overlap mgi_transfer_destroy().
  */
 typedef struct mgi_transfer mgi_transfer_t;
 
@@ -450,8 +470,9 @@ typedef struct mgi_transfer_options {
     }
 
 /**
- * Starts a transfer, which every source and destination must then join. Allocates no buffers.
- * Every rank with an endpoint in the channel makes the same transfers, and launches its own.
+ * Starts a transfer, which every source and destination must then join. It allocates no buffers.
+ * Every rank with an endpoint in the channel creates the same transfers, and launches its own
+ * endpoints.
  *
  * @param row_bytes  MGI_MIN_ROW_BYTES to MGI_MAX_ROW_BYTES, or MGI_RECORDS.
  * @retval MGI_ERR_BUSY  The channel's previous transfer has not been destroyed.
@@ -461,19 +482,19 @@ MGI_API mgi_status_t mgi_transfer_create(mgi_channel_t *channel, size_t row_byte
                                          mgi_transfer_t **out);
 
 /**
- * Waits until every endpoint has ended, and gives the transfer's result. Only this call reports
- * success: a stream that has drained may have carried a transfer that failed.
+ * Waits until every endpoint has finished, and returns the transfer's result. Only this call
+ * reports success: a CUDA stream also drains after a transfer that failed.
  *
- * @param timeout_ms  Limits this call alone: 0 polls; MGI_FOREVER waits up to the deadline.
- * @retval MGI_AGAIN  `timeout_ms` has passed, and the transfer goes on.
+ * @param timeout_ms  Limits only this call: 0 polls; MGI_FOREVER waits up to the deadline.
+ * @retval MGI_AGAIN  `timeout_ms` has passed, and the transfer is still running.
  */
 MGI_API mgi_status_t mgi_transfer_wait(mgi_transfer_t *transfer, uint64_t timeout_ms);
 
-/** Makes every endpoint stop. Returns at once; does nothing to a transfer that has a result. */
+/** Stops every endpoint. It returns at once, and does nothing if the transfer has a result. */
 MGI_API mgi_status_t mgi_transfer_cancel(mgi_transfer_t *transfer);
 
 /**
- * Cancels the transfer if it still runs, and frees the channel for the next.
+ * Cancels the transfer if it is still running, and frees it, so the channel can carry the next.
  *
  * @retval MGI_ERR_BUSY  An endpoint has not stopped within $MGI_STOP_MS. The transfer stays valid.
  */
@@ -484,7 +505,7 @@ typedef struct mgi_stats {
     uint64_t rows;
     uint64_t bytes; /**< Payload alone. */
     uint64_t batches;
-    uint64_t blocks; /**< That the sources ran with; a CPU endpoint counts as one. */
+    uint64_t blocks; /**< Blocks that the sources ran; a CPU endpoint counts as one. */
 } mgi_stats_t;
 
 #define MGI_STATS_INIT                                                                             \
@@ -493,9 +514,10 @@ typedef struct mgi_stats {
     }
 
 /**
- * Counts what `source` sent to `destination`; either may be MGI_EVERY. Sources are this process's.
+ * Counts what `source` sent to `destination`. Either may be MGI_EVERY. Only this process's sources
+ * are counted.
  *
- * @retval MGI_ERR_BUSY  mgi_transfer_wait() has not yet given a result.
+ * @retval MGI_ERR_BUSY  mgi_transfer_wait() has not yet returned a result.
  */
 MGI_API mgi_status_t mgi_transfer_stats(mgi_transfer_t *transfer, int source, int destination,
                                         mgi_stats_t *stats);
@@ -503,19 +525,22 @@ MGI_API mgi_status_t mgi_transfer_stats(mgi_transfer_t *transfer, int source, in
 /**
  * Describes path number `index`, from 0, between one of this process's sources and a destination.
  *
- * @retval MGI_END       There are no more.
- * @retval MGI_ERR_BUSY  mgi_transfer_wait() has not yet given a result.
+ * @retval MGI_END       There are no more paths.
+ * @retval MGI_ERR_BUSY  mgi_transfer_wait() has not yet returned a result.
  */
 MGI_API mgi_status_t mgi_transfer_path(mgi_transfer_t *transfer, int source, int destination,
                                        size_t index, mgi_path_stats_t *stats);
 
 /* ---- Launching GPU endpoints --------------------------------------------------------------- */
 
-/** One kernel, on some endpoints. mgi::launch() in <mgi/device.cuh> fills in the first three. */
+/**
+ * One kernel, on some endpoints. mgi::launch() in <mgi/device.cuh> fills in the kernel and its
+ * arguments.
+ */
 typedef struct mgi_launch {
     size_t struct_size; /**< Set by MGI_LAUNCH_INIT. */
     void *kernel;       /**< A cudaKernel_t or CUkernel whose first parameter is an mgi::Grid. */
-    void *const *arguments; /**< The address of each later argument. */
+    void *const *arguments; /**< The address of each argument after the Grid. */
     size_t argument_count;
     const int *endpoints; /**< Default: this process's GPU endpoints in the channel. */
     size_t endpoint_count;
@@ -533,19 +558,20 @@ typedef struct mgi_launch {
     }
 
 /**
- * Loads, sizes and queues kernels. Endpoints that share a GPU and an entry of `launches` run as
- * one grid. All of the channel's endpoints on one GPU must be in one call.
+ * Loads, sizes and queues kernels. Endpoints that share a GPU and an entry of `launches` run as one
+ * grid. All of the channel's endpoints on one GPU must be launched in one call.
  *
- * @retval MGI_ERR_REFUSED  The grids cannot be resident together, or an endpoint would queue
- *                          behind one that waits for it. Nothing ran; the transfer goes on.
+ * @retval MGI_ERR_REFUSED  The grids cannot be resident together, or an endpoint would queue behind
+ *                          one that waits for it. Nothing ran, and the transfer can be launched
+ *                          again.
  */
 MGI_API mgi_status_t mgi_transfer_launch_gpu(mgi_transfer_t *transfer, const mgi_launch_t *launches,
                                              size_t count);
 
 /**
- * Loads a cudaKernel_t on the group's GPUs. mgi_transfer_launch_gpu() does so too, but loading can
- * wait for kernels that run: call this first for a kernel that will start beside another
- * transfer's.
+ * Loads a cudaKernel_t on the group's GPUs. mgi_transfer_launch_gpu() also loads kernels, but
+ * loading can wait for running kernels. So call this beforehand for a kernel that will start while
+ * another transfer runs.
  */
 MGI_API mgi_status_t mgi_group_load_kernel(mgi_group_t *group, void *kernel);
 

@@ -13,7 +13,7 @@
 extern "C" {
 #endif
 
-/** Never changes once it is made, and so is thread-safe. */
+/** Immutable, and so thread-safe. */
 typedef struct mgi_plan mgi_plan_t;
 
 /** A path has at most this many hops from endpoint to endpoint, and so one relay fewer. */
@@ -24,7 +24,7 @@ typedef enum mgi_pattern {
     MGI_PATTERN_PAIR,       /**< From `source` to `destination`. */
     MGI_PATTERN_ONE_TO_ALL, /**< From `source`: different rows to each. */
     MGI_PATTERN_ALL_TO_ONE, /**< To `destination`. */
-    MGI_PATTERN_MATRIX      /**< As `demand` says. */
+    MGI_PATTERN_MATRIX      /**< As given in `demand`. */
 } mgi_pattern_t;
 
 typedef struct mgi_plan_options {
@@ -33,11 +33,15 @@ typedef struct mgi_plan_options {
     uint64_t source;
     uint64_t destination;
 
-    /** What each endpoint sends to each, row after row, in any unit. The diagonal is ignored. */
+    /**
+     * A row-major matrix of what each endpoint sends to each, in any unit. The diagonal is ignored.
+     */
     const double *demand;
     size_t demand_rows; /**< Must be the number of endpoints. */
 
-    /** Each endpoint's vertex, a GPU or a CPU. Default: the GPUs; with none, each host's first CPU.
+    /**
+     * Each endpoint's vertex, a GPU or a CPU. Default: every GPU; if there is none, each host's
+     * first CPU.
      */
     const size_t *endpoints;
     size_t endpoint_count;
@@ -55,8 +59,8 @@ typedef struct mgi_plan_options {
 /**
  * Finds the highest rate that all pairs of the pattern can send at once, over the fewest hops.
  *
- * @retval MGI_ERR_NO_ROUTE     mgi_last_error() names two endpoints that no path joins.
- * @retval MGI_ERR_UNSUPPORTED  The problem is past a limit on size.
+ * @retval MGI_ERR_NO_ROUTE     mgi_last_error() names two endpoints that no path connects.
+ * @retval MGI_ERR_UNSUPPORTED  The problem exceeds a size limit.
  */
 MGI_API mgi_status_t mgi_plan_create(const mgi_topology_t *topology,
                                      const mgi_plan_options_t *options, mgi_plan_t **out);
@@ -64,13 +68,13 @@ MGI_API mgi_status_t mgi_plan_create(const mgi_topology_t *topology,
 /** Frees a plan. */
 MGI_API void mgi_plan_destroy(mgi_plan_t *plan);
 
-/** The topology of a plan, which keeps it alive; NULL for NULL. */
+/** Returns a plan's topology, or NULL for NULL. The plan keeps the topology alive. */
 MGI_API const mgi_topology_t *mgi_plan_topology(const mgi_plan_t *plan);
 
 /**
- * Gives the vertex of an endpoint.
+ * Returns the vertex of an endpoint.
  *
- * @retval MGI_END  There are no more.
+ * @retval MGI_END  There are no more endpoints.
  */
 MGI_API mgi_status_t mgi_plan_endpoint(const mgi_plan_t *plan, size_t endpoint, size_t *vertex);
 
@@ -80,9 +84,9 @@ typedef struct mgi_plan_summary {
     size_t endpoint_count;
     double rate_gb_per_s;        /**< INFINITY if no traffic crosses an edge. */
     double upper_bound_gb_per_s; /**< No plan can exceed it. */
-    double single_path_gb_per_s; /**< If each pair kept to one path with the fewest hops. */
-    double seconds;              /**< That planning took. */
-    size_t shape_count; /**< Of hosts that share tables; 0 if the graph was planned whole. */
+    double single_path_gb_per_s; /**< If each pair used only one path with the fewest hops. */
+    double seconds;              /**< The time that planning took. */
+    size_t shape_count; /**< Classes of hosts that share tables; 0 if planned as a whole. */
     size_t bin_count;   /**< Stored for all tables together. */
 } mgi_plan_summary_t;
 
@@ -91,7 +95,7 @@ typedef struct mgi_plan_summary {
         sizeof(mgi_plan_summary_t), 0, 0, 0, 0, 0, 0, 0                                            \
     }
 
-/** Gives a plan's rate, its bound and its size. */
+/** Returns a plan's rate, its upper bound and its size. */
 MGI_API mgi_status_t mgi_plan_summarize(const mgi_plan_t *plan, mgi_plan_summary_t *summary);
 
 typedef struct mgi_edge_use {
@@ -107,15 +111,15 @@ typedef struct mgi_edge_use {
     }
 
 /**
- * Gives the use of one of the topology's edges.
+ * Returns the plan's load on one of the topology's edges.
  *
- * @retval MGI_END  There are no more.
+ * @retval MGI_END  There are no more edges.
  */
 MGI_API mgi_status_t mgi_plan_edge(const mgi_plan_t *plan, size_t edge, mgi_edge_use_t *use);
 
 /* ---- Tables and flows ---------------------------------------------------------------------- */
 
-/** Valid during the visit alone. */
+/** Valid only during the call to the visitor. */
 typedef struct mgi_plan_path {
     size_t struct_size;
     size_t from, to; /**< Endpoints. */
@@ -124,32 +128,33 @@ typedef struct mgi_plan_path {
     size_t edge_count;
 } mgi_plan_path_t;
 
-/** Any result but MGI_OK ends the visits, and is passed on. */
+/** Any status but MGI_OK stops the iteration, and is returned to the caller. */
 typedef mgi_status_t (*mgi_plan_visitor_t)(void *context, const mgi_plan_path_t *path);
 
 /**
- * Visits the bins of one row of an endpoint's table. A bin is a sub-path to the next endpoint, and
- * the weights add up to 1. Bins with the same next endpoint follow each other. A batch starts with
- * MGI_MAX_HOPS left, and loses one with each hop. A row that no traffic reaches has no bins.
+ * Visits the bins, or weighted next hops, in one row of an endpoint's forwarding table. A bin is a
+ * sub-path to the next endpoint, and the weights add up to 1. Bins with the same next endpoint are
+ * adjacent. A batch starts with MGI_MAX_HOPS left, and loses one with each hop. A row that no
+ * traffic reaches has no bins.
  */
 MGI_API mgi_status_t mgi_plan_table(const mgi_plan_t *plan, size_t endpoint, size_t destination,
                                     unsigned hops_left, mgi_plan_visitor_t visit, void *context);
 
-/** Visits every whole path that the tables give a pair. A weight is GB/s, at the plan's rate. */
+/** Visits every end-to-end path of a pair of endpoints. Weights are in GB/s, at the plan's rate. */
 MGI_API mgi_status_t mgi_plan_flows(const mgi_plan_t *plan, size_t source, size_t destination,
                                     mgi_plan_visitor_t visit, void *context);
 
 /* ---- Files --------------------------------------------------------------------------------- */
 
 /**
- * Writes a plan as text: in JSON, all of it with its topology and tables; in DOT, the graph
- * coloured by load.
+ * Formats a plan as JSON or DOT. JSON has the whole plan, with its topology and tables. DOT has the
+ * graph, coloured by load.
  *
  * @param text  Release it with free().
  */
 MGI_API mgi_status_t mgi_plan_format(const mgi_plan_t *plan, mgi_format_t format, char **text);
 
-/** Writes a plan's JSON to a file. One that is there already is replaced only on success. */
+/** Writes a plan's JSON to a file. An existing file is replaced only on success. */
 MGI_API mgi_status_t mgi_plan_save(const mgi_plan_t *plan, const char *path);
 
 /**

@@ -13,13 +13,13 @@
 extern "C" {
 #endif
 
-/** Never changes once it is made, and so is thread-safe. It owns every pointer that it gives. */
+/** Immutable, and so thread-safe. It owns every pointer that it returns. */
 typedef struct mgi_topology mgi_topology_t;
 
 typedef struct mgi_topology_options {
     size_t struct_size; /**< Set by MGI_TOPOLOGY_OPTIONS_INIT. */
     uint64_t hosts;     /**< Repeat the one host this many times, as h0, h1 and so on. */
-    uint64_t planes;    /**< The repeated hosts' NIC i joins network i modulo this. Default: 1. */
+    uint64_t planes;    /**< NIC i of each repeated host joins network i % planes. Default: 1. */
 
     /**
      * Rates that replace those found or assumed, each as "EDGES=GB/s". EDGES is a kind of edge
@@ -30,14 +30,14 @@ typedef struct mgi_topology_options {
     size_t rate_count;
 
     /**
-     * The GPUs' card, such as "H100" or "RTX A6000", for a source that does not identify them. An
+     * The GPU model, such as "H100" or "RTX A6000", for a source that does not identify it. An
      * unknown name is refused with the list of known ones. Default: $MGI_GPU_MODEL.
      */
     const char *gpu_model;
 
     /**
-     * Every so many of the repeated hosts share their NVSwitch, as one NVLink domain. Default: all,
-     * if the host is in a domain already, and otherwise none.
+     * The number of repeated hosts that share an NVSwitch, as one NVLink domain. Default: all of
+     * them if the host is already in a domain; otherwise hosts share none.
      */
     uint64_t domain_hosts;
 } mgi_topology_options_t;
@@ -47,13 +47,13 @@ typedef struct mgi_topology_options {
         sizeof(mgi_topology_options_t), 0, 0, NULL, 0, NULL, 0                                     \
     }
 
-/** Describes this host; or reads $MGI_TOPO_FILE, if that is set. */
+/** Discovers this host's topology, or reads $MGI_TOPO_FILE if that is set. */
 MGI_API mgi_status_t mgi_topology_discover(const mgi_topology_options_t *options,
                                            mgi_topology_t **out);
 
 /**
- * Reads MGI's JSON, hwloc XML, NCCL XML or the output of `nvidia-smi topo -m`, told apart by
- * content.
+ * Reads a topology file: MGI's JSON, hwloc XML, NCCL XML or the output of `nvidia-smi topo -m`. The
+ * format is detected from the content.
  *
  * @retval MGI_ERR_INVALID  mgi_last_error() names the place in the file.
  */
@@ -86,7 +86,7 @@ typedef enum mgi_edge_kind {
     MGI_EDGE_NETWORK
 } mgi_edge_kind_t;
 
-/** A text that is unknown, or that does not apply, is NULL. */
+/** A string that is unknown, or that does not apply, is NULL. */
 typedef struct mgi_vertex {
     size_t struct_size; /**< Set by MGI_VERTEX_INIT. */
     const char *id;
@@ -109,7 +109,7 @@ typedef struct mgi_vertex {
     int64_t assumed;         /**< That rate is a guess. */
     const size_t *gpudirect; /**< The vertices of the GPUs that it reaches without host memory. */
     size_t gpudirect_count;
-    const char *why_not_gpudirect; /**< If it reaches none. */
+    const char *why_not_gpudirect; /**< The reason, if it reaches no GPU directly. */
 } mgi_vertex_t;
 
 #define MGI_VERTEX_INIT                                                                            \
@@ -134,40 +134,40 @@ typedef struct mgi_edge {
     }
 
 /**
- * Gives vertex `index`, counted from 0.
+ * Returns vertex `index`, counted from 0.
  *
- * @retval MGI_END  There are no more.
+ * @retval MGI_END  There are no more vertices.
  */
 MGI_API mgi_status_t mgi_topology_vertex(const mgi_topology_t *topology, size_t index,
                                          mgi_vertex_t *vertex);
 
 /**
- * Gives edge `index`, counted from 0. Edges are directed.
+ * Returns edge `index`, counted from 0. Edges are directed.
  *
- * @retval MGI_END  There are no more.
+ * @retval MGI_END  There are no more edges.
  */
 MGI_API mgi_status_t mgi_topology_edge(const mgi_topology_t *topology, size_t index,
                                        mgi_edge_t *edge);
 
 /**
- * Finds a vertex by its id; or a GPU by its UUID, or by that of one of its MIG slices. A UUID may
- * come without its prefix, as CUDA gives it.
+ * Finds a vertex by its id, or a GPU by its UUID or the UUID of one of its MIG slices. A UUID may
+ * lack its prefix, as CUDA reports it.
  */
 MGI_API mgi_status_t mgi_topology_find(const mgi_topology_t *topology, const char *name,
                                        size_t *vertex);
 
-/** Gives note `index` on what was left out or is unknown; NULL if there are no more. */
+/** Returns note `index` about what the topology omits or does not know; NULL after the last. */
 MGI_API const char *mgi_topology_note(const mgi_topology_t *topology, size_t index);
 
 /* ---- Output -------------------------------------------------------------------------------- */
 
 typedef enum mgi_format {
-    MGI_FORMAT_JSON, /**< The versioned format that is read back. */
+    MGI_FORMAT_JSON, /**< The versioned format that mgi_topology_load() reads. */
     MGI_FORMAT_DOT   /**< For Graphviz. */
 } mgi_format_t;
 
 /**
- * Writes a topology as text.
+ * Formats a topology as JSON or DOT.
  *
  * @param text  Release it with free().
  */
