@@ -1,5 +1,6 @@
 /*
- * Active messages: a table of counters that is spread over all ranks, and that any may add to.
+ * Active messages: a table of counters that is spread over all ranks. Any rank may add to any
+ * counter.
  *
  * Run it as `mgi run -n 4 -- remote_table`.
  */
@@ -13,8 +14,8 @@ enum { KEY = 0x7ab1e, COUNTERS = 100, ADDS = 10000 };
 
 typedef struct table {
     uint64_t counters[COUNTERS];
-    uint64_t sum_of_olds; /* Of the values that this rank's adds found. */
-    int finished;         /* Ranks that have done all of theirs. */
+    uint64_t sum_of_olds; /* The sum of the old values that this rank's adds returned. */
+    int finished;         /* Ranks that have finished their adds. */
 } table_t;
 
 static void check(mgi_status_t status)
@@ -103,7 +104,7 @@ int main(void)
     const int size = mgi_group_size(group);
     add_everywhere(box, port, &table, size);
 
-    /* If each add ran exactly once, each counter gave out every value below its last. */
+    /* If each add ran exactly once, each counter returned every value below its final one. */
     const uint64_t last = (uint64_t)size * ADDS / COUNTERS;
     uint64_t missing = (uint64_t)size * COUNTERS * last * (last - 1) / 2;
     check(mgi_group_all_gather(group, &table.sum_of_olds, sizeof(uint64_t), sums, 0));

@@ -51,8 +51,8 @@ int main(void)
 
     mgi_group_options_t options = MGI_GROUP_OPTIONS_INIT;
     options.endpoint_count = ENDPOINTS;
-    options.rank_count =
-        1; /* Its arrays hold every endpoint, so it stays alone under a launcher. */
+    /* The arrays hold every endpoint's data, so ignore any launcher. */
+    options.rank_count = 1;
     options.device_kind = MGI_DEVICE_CPU;
     mgi_group_t *group = NULL;
     mgi_channel_t *channel = NULL;

@@ -61,7 +61,7 @@ int main()
     mgi_group_options_t options = MGI_GROUP_OPTIONS_INIT;
     options.endpoint_count = endpoints;
     options.devices = devices;
-    options.rank_count = 1; // Its arrays hold every endpoint, so it stays alone under a launcher.
+    options.rank_count = 1; // The arrays hold every endpoint's data, so ignore any launcher.
 
     mgi_group_t *group = nullptr;
     mgi_channel_t *channel = nullptr;

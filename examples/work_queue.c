@@ -19,7 +19,7 @@ static void check(mgi_status_t status)
     }
 }
 
-/* A worker asks for a task by sending the sum of its last. */
+/* A worker asks for a task by sending the result of its previous task. */
 static void work(mgi_mailbox_t *box)
 {
     for (uint64_t sum = 0;;) {

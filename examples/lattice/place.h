@@ -1,4 +1,4 @@
-/* What lets the lattice examples compile as C, for CPU endpoints, and as CUDA. */
+/* Helpers that let the lattice examples compile as C, for CPU endpoints, and as CUDA. */
 #ifndef MGI_EXAMPLES_PLACE_H
 #define MGI_EXAMPLES_PLACE_H
 
@@ -37,7 +37,7 @@ __global__ void each_site(Job job, int64_t count)
         Work(&job, n);
 }
 
-/* On the default stream, as the updates are. */
+/* Runs on the default stream, as the halo updates do. */
 #define EACH_SITE(work, job)                                                                       \
     each_site<decltype(job), work>                                                                 \
         <<<(unsigned)((job).geometry.own_sites / 128 + 1), 128>>>(job, (job).geometry.own_sites)
@@ -76,7 +76,7 @@ static inline void *make_array(int64_t bytes)
 
 #endif
 
-/* With one endpoint each, the ranks of a host take its GPUs in turns. */
+/* With one endpoint each, the ranks of a host take its GPUs round-robin. */
 static inline int own_device(void)
 {
     mgi_group_options_t options = MGI_GROUP_OPTIONS_INIT;

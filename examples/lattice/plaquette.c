@@ -1,6 +1,6 @@
 /*
- * The mean plaquette of an SU(3) gauge field in four dimensions: on the unit field, on a random
- * one, and on that after a random gauge transformation. It prints them as JSON.
+ * The mean plaquette of an SU(3) gauge field in four dimensions: of the unit field, of a random
+ * field, and of the random field after a random gauge transformation. It prints them as JSON.
  *
  * Usage: plaquette_cpu [ENDPOINTS], or plaquette_gpu; alone, or under `mgi run`.
  */
@@ -15,7 +15,7 @@ typedef struct job {
     mgi_geometry_t geometry;
     links_t *links;
     su3_t *gauge;
-    double *sums; /* By own site. */
+    double *sums; /* One for each own site. */
     double spread;
 } job_t;
 

@@ -24,7 +24,7 @@ def expert(number: int, tokens: torch.Tensor) -> torch.Tensor:
 def ask_experts(
     group: mgi.Group, tokens: torch.Tensor, chosen: torch.Tensor, experts: int
 ) -> torch.Tensor:
-    """Gives answers[i, j], which is what expert chosen[i, j] makes of tokens[i]."""
+    """Returns answers[i, j]: the output of expert chosen[i, j] for tokens[i]."""
     count, k = chosen.shape
     slots = torch.arange(count * k, device=tokens.device)
     questions = {
@@ -69,7 +69,7 @@ def main() -> None:
         gates = scores.softmax(dim=1).unsqueeze(2)
         mixed = (gates * ask_experts(group, tokens, chosen, arguments.experts)).sum(dim=1)
 
-        # The same with every expert at hand. Batches of other sizes may round the last bit apart.
+        # Check against running every expert locally. Other batch sizes may change the last bit.
         local = torch.stack([expert(number, tokens) for number in range(arguments.experts)], dim=1)
         expected = (gates * local.take_along_dim(chosen.unsqueeze(2), dim=1)).sum(dim=1)
         torch.testing.assert_close(mixed, expected, rtol=0, atol=2**-7)

@@ -32,7 +32,7 @@ def main() -> None:
         sums = {f"sum_{name}": (name, "sum") for name in arguments.sum}
         totals = group.group_by(batches, by=arguments.by, aggregates={"rows": "count", **sums})
 
-        # Each rank has some of the keys. A large result would be written where it is.
+        # Each rank has some of the keys. For a large result, write each part locally.
         everything = group.gather(totals)
         if group.rank == 0:
             table = pa.table(everything).sort_by([(key, "ascending") for key in arguments.by])

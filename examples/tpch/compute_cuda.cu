@@ -44,7 +44,7 @@ bool run(int device, expression_t expression, const view_t *view)
     return cudaGetLastError() == cudaSuccess;
 }
 
-/* The pool is told to keep what it gets back, or each query would map its memory anew. */
+/* The pool must keep freed memory, or each query would map its memory again. */
 void *allocate(int device, size_t bytes)
 {
     cudaMemPool_t pool = nullptr;

@@ -1,7 +1,8 @@
 /*
  * What the queries compute for each row. The C compiler and nvcc both read this file.
  *
- * Each names the columns that it reads. Money has two decimals, and a product of two amounts four.
+ * Each expression names the columns that it reads. Money has two decimal places, and a product of
+ * two amounts has four.
  */
 
 FILTER(q3_customer, (c_mktsegment), IS(c_mktsegment, "BUILDING"))
@@ -33,7 +34,7 @@ FILTER(q19_line, (l_shipmode, l_shipinstruct),
        (IS(l_shipmode, "AIR") || IS(l_shipmode, "AIR REG")) &&
            IS(l_shipinstruct, "DELIVER IN PERSON"))
 
-/* Each of the query's three kinds of part has a range of quantities that starts here; others 0. */
+/* The lowest quantity for each of the query's three kinds of part; 0 for any other part. */
 COLUMN(least_quantity, "d:15,2,64", (p_brand, p_container, p_size),
        INTEGER(p_size) < 1 ? 0
        : IS(p_brand, "Brand#12") && INTEGER(p_size) <= 5 &&

@@ -8,7 +8,7 @@
 #define MOST_BEST 32
 #define SAMPLE_ROWS 8192
 
-/* What one part of a frame has more than the part that it was made from. */
+/* The column that compute() adds to one part of a frame, and the structs that describe it. */
 typedef struct addition {
     struct ArrowSchema schema, *schemas[MOST_FRAME_COLUMNS];
     struct ArrowArray array, *arrays[MOST_FRAME_COLUMNS];
@@ -68,7 +68,7 @@ static int64_t column_named(const mgi_table_t *table, const char *name, size_t l
     return column;
 }
 
-/* `names` are as C has quoted them: "(one, two)". No table here is a slice. */
+/* `names` is a stringified macro argument: "(one, two)". No table here is a slice. */
 static bool look_at(const mgi_table_t *table, const char *names, view_t *view)
 {
     view->rows = (uint64_t)table->array.array.length;
@@ -204,7 +204,7 @@ const frame_t *collect(query_t *query, const frame_t *from, const char *const *c
 
 /* ---- The best rows ------------------------------------------------------------------------- */
 
-/* `top` has the `count` highest so far, in falling order. */
+/* `top` holds the `count` highest values so far, in descending order. */
 static void note_highest(__int128_t *top, size_t count, const __int128_t *values, size_t rows)
 {
     for (size_t row = 0; row < rows; row++) {
@@ -215,7 +215,7 @@ static void note_highest(__int128_t *top, size_t count, const __int128_t *values
     }
 }
 
-/* The best of any rows give a limit that the best of all reach, so a sample will do. */
+/* The top values of a sample are a lower bound for the true top values, so a sample is enough. */
 static bool note_part(const mgi_table_t *part, __int128_t *top, size_t count)
 {
     const int64_t column = column_named(part, "revenue", strlen("revenue"));

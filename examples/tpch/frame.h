@@ -1,8 +1,8 @@
 /*
  * Frames: tables that are spread over the group, and the few steps that the queries are made of.
  *
- * Every rank takes the same steps. After a failure each gives NULL and does nothing, so a query
- * needs no checks of its own. Frames last until query_end().
+ * Every rank takes the same steps. After a failure, each step does nothing and returns NULL, so a
+ * query needs no checks of its own. Frames live until query_end().
  */
 #ifndef TPCH_FRAME_H
 #define TPCH_FRAME_H
@@ -36,7 +36,7 @@ typedef struct query {
 
 void query_end(query_t *query);
 
-/* Both leave the frame's own columns where they are. A new column is named as its expression is. */
+/* where() and with() copy none of the frame's columns. A new column has its expression's name. */
 const frame_t *compute(query_t *query, const frame_t *from, expression_t expression,
                        __int128_t limit);
 #define where(query, frame, filter) compute(query, frame, EXPRESSION(filter), 0)
@@ -49,12 +49,11 @@ typedef struct side {
 
 const frame_t *join(query_t *query, mgi_join_kind_t kind, side_t probe, side_t build);
 
-/* `sums` has each column and then the name of its sum. */
+/* `sums` lists pairs: a column, and the name of its sum. */
 const frame_t *sum_by(query_t *query, const frame_t *from, const char *const *keys,
                       const char *const *sums);
 
-/* Keeps few rows, among which are the `count` that have most revenue, and any that tie with them.
- */
+/* Keeps a small superset of the `count` rows with the highest revenue, including ties. */
 const frame_t *best(query_t *query, const frame_t *frame, size_t count);
 
 /* Brings columns to endpoint 0. The frame's first part is then in host memory. */

@@ -1,4 +1,4 @@
-/* The plans count on the schema's primary keys, and on nothing about order or placement. */
+/* The plans rely on the schema's primary keys, and assume nothing about order or placement. */
 #include "queries.h"
 
 #define PRICES "l_extendedprice", "l_discount"

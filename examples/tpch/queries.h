@@ -6,10 +6,10 @@
 
 typedef struct plan {
     uint64_t number;
-    const char *columns;                   /* That it reads, each between blanks. */
-    const frame_t *(*run)(query_t *query); /* Gives the answer's rows, collected and unsorted. */
+    const char *columns;                   /* The columns that it reads, each between spaces. */
+    const frame_t *(*run)(query_t *query); /* Returns the answer, collected and unsorted. */
 
-    /* How the answer is shown. Columns count from 1, and a negative one sorts downwards. */
+    /* How the answer is shown. Columns count from 1, and a negative one sorts descending. */
     int order[3];
     uint64_t limit;
     const char *percentage; /* If set, the name of column 1 as a percentage of column 2. */

@@ -14,10 +14,13 @@ typedef struct tally {
     unsigned long long rows, sum;
 } tally_t;
 
-/* Gives a tally of zeros that both the host and `device` reach; or NULL, having said why. */
+/*
+ * Returns a zeroed tally that the host and `device` can both access; or prints why not, and returns
+ * NULL.
+ */
 typedef tally_t *(*make_tally_t)(int device);
 
-/* Starts the endpoint of this process, which adds what it gets to `tally`. */
+/* Starts this process's endpoint, which adds the numbers that it receives to `tally`. */
 typedef mgi_status_t (*start_t)(mgi_transfer_t *transfer, tally_t *tally);
 
 static inline int run_job(mgi_device_kind_t kind, make_tally_t make_tally, start_t start)

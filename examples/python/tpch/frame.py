@@ -42,7 +42,7 @@ class Frame:
         return Frame(self.group, pl.DataFrame(result).lazy())
 
     def group_by(self, *keys: str, **aggregates: str | tuple[str, str]) -> Frame:
-        """No keys give one row in all, and no aggregates give the distinct keys."""
+        """Returns one row if there are no keys, and the distinct keys if no aggregates."""
         result = self.group.group_by(self.rows.collect(), by=keys, aggregates=aggregates)
         return Frame(self.group, pl.DataFrame(result).lazy())
 

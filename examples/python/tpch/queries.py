@@ -9,7 +9,7 @@ from polars import col
 
 
 def times(left: pl.Expr, right: pl.Expr, scale: int = 4) -> pl.Expr:
-    """An exact product. Polars rounds to the larger scale of two decimals, where SQL adds them."""
+    """An exact product. Polars rounds to the larger scale of two decimals, but SQL adds scales."""
     return left.cast(pl.Decimal(38, scale)) * right
 
 
@@ -237,7 +237,7 @@ def q10(t: Tables) -> pl.DataFrame:
 
 def q11(t: Tables) -> pl.DataFrame:
     """Important stock identification."""
-    fraction = pl.lit(Decimal("0.0001"))  # That of scale 1. A benchmark divides it by its scale.
+    fraction = pl.lit(Decimal("0.0001"))  # For scale 1. A benchmark divides it by its scale.
     stock = (
         t.partsupp.select(
             "ps_partkey", "ps_suppkey", value=col("ps_supplycost") * col("ps_availqty")
