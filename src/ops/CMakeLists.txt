@@ -41,7 +41,6 @@ target_sources(mgi_objects PRIVATE
     join/probe.c
     kernels/partition_cpu.c
     launch.c
-    loans.c
     memory/budget.c
     memory/spill_parts.c
     memory/spill_space.c
@@ -49,6 +48,7 @@ target_sources(mgi_objects PRIVATE
     output.c
     range_bounds.c
     range_sample.c
+    read_guard.c
     result.c
     shuffle.c
     steps.c

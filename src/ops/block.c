@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <stdatomic.h>
 
-/* A bit for each GPU. A forked child cannot use those of its parent. */
+/* A bit for each GPU. A forked child cannot use its parent's GPUs. */
 static _Atomic uint64_t used_gpus[MGI_MAX_GPUS / 64];
 
 static void forget_gpus(void)
@@ -49,8 +49,8 @@ static mgi_memory_kind_t kind_of(const mgi_block_t *block)
     return block->device == MGI_CPU ? MGI_MEMORY_HOST : MGI_MEMORY_GPU;
 }
 
-mgi_status_t mgi_block_take(mgi_block_t *block, int device, mgi_allocator_t allocator,
-                            uint64_t bytes)
+mgi_status_t mgi_block_allocate(mgi_block_t *block, int device, mgi_allocator_t allocator,
+                                uint64_t bytes)
 {
     *block = (mgi_block_t){NULL, bytes ? bytes : 1, device, allocator};
     const mgi_gpu_ops_t *gpu = device == MGI_CPU ? NULL : mgi_gpu_enter(device);

@@ -18,7 +18,7 @@
 /* cudaStreamPerThread */
 #define STREAM_PER_THREAD 2U
 
-/* The first round of every collective. A short contribution needs no second. */
+/* The first message of every collective. A contribution that fits `payload` needs no other. */
 typedef struct round {
     int64_t status;
     char payload[248];
@@ -53,12 +53,12 @@ static mgi_status_t begin_collective(mgi_context_t *context, bool is_operator)
     if (id > INT64_MAX)
         return mgi_fail(MGI_ERR_INVALID, "the id is %" PRIu64 "; give one below 2^63", id);
     if (id) {
-        MGI_TRY(mgi_budget_join(context));
+        MGI_TRY(mgi_budget_register(context));
         return mgi_collective_begin_named(&context->collective, peers, &channel->calls,
-                                          context->call, id, &context->events.wakes);
+                                          context->call, id, &context->events.driver_signal);
     }
     mgi_collective_begin(&context->collective, peers, &channel->calls, context->call);
-    return is_operator ? mgi_budget_join(context) : MGI_OK;
+    return is_operator ? mgi_budget_register(context) : MGI_OK;
 }
 
 static mgi_status_t add_workers(mgi_context_t *context)
@@ -84,8 +84,8 @@ static mgi_status_t add_workers(mgi_context_t *context)
     return check(context);
 }
 
-/* Few rows cost less than their launches, which the endpoints of a GPU make in turns. */
-static void concentrate(mgi_context_t *context, const mgi_workload_t *workload)
+/* With few rows, launches cost more than the work, and a GPU's endpoints launch in turn. */
+static void use_one_worker_if_small(mgi_context_t *context, const mgi_workload_t *workload)
 {
     const mgi_settings_t *settings = &context->channel->config.comm->settings;
     context->is_small = workload->rows < settings->values[MGI_SETTING_SMALL_ROWS] &&
@@ -93,11 +93,11 @@ static void concentrate(mgi_context_t *context, const mgi_workload_t *workload)
                         !context->options.id && !context->options.strategy;
     MGI_EACH_WORKER (worker, context)
         context->is_small &= worker->leader == context->workers;
-    if (context->is_small && workload->has_free_output)
+    if (context->is_small && workload->output_goes_anywhere)
         context->count = context->size = 1;
 }
 
-/* A collective has no workload. */
+/* `workload` is NULL for a collective. */
 static mgi_status_t open_context(mgi_context_t *context, const char *call, mgi_channel_t *channel,
                                  const mgi_op_options_t *given, const mgi_workload_t *workload)
 {
@@ -114,8 +114,8 @@ static mgi_status_t open_context(mgi_context_t *context, const char *call, mgi_c
                                .events.descriptor = -1};
     mgi_host_pool_enter();
     pthread_mutex_init(&context->lock, NULL);
-    mgi_signal_init(&context->events.wakes);
-    mgi_signal_init(&context->events.news);
+    mgi_signal_init(&context->events.driver_signal);
+    mgi_signal_init(&context->events.app_signal);
     mgi_status_t status = mgi_sized_read(options, sizeof(*options), given, "mgi_op_options_t");
     if (!options->timeout_ms)
         options->timeout_ms = comm->settings.values[MGI_SETTING_TIMEOUT_MS];
@@ -124,7 +124,7 @@ static mgi_status_t open_context(mgi_context_t *context, const char *call, mgi_c
     if (status == MGI_OK)
         status = add_workers(context);
     if (status == MGI_OK && workload)
-        concentrate(context, workload);
+        use_one_worker_if_small(context, workload);
     const mgi_status_t begun = begin_collective(context, workload != NULL);
     mgi_collective_set_timeout(&context->collective, options->timeout_ms);
     context->cancel.hook = comm->cancel_hook;
@@ -146,8 +146,9 @@ mgi_status_t mgi_context_open_operator(mgi_context_t *context, const char *call,
 }
 
 /*
- * Operators that share a stream would wait for each other's kernels. But the caller's allocator may
- * count on the order of the caller's stream, if another thread can name that.
+ * Operators that share a stream would wait for each other's kernels, so one with an id gets its
+ * own. But a custom allocator may rely on the order of the caller's stream, so that stream is kept
+ * then, unless it is the per-thread stream, which the driver cannot use.
  */
 mgi_status_t mgi_context_make_streams(mgi_context_t *context)
 {
@@ -176,7 +177,7 @@ static void destroy_stream(const mgi_op_worker_t *worker)
     const mgi_gpu_ops_t *gpu = has_one ? mgi_gpu_enter(worker->device) : NULL;
     if (!gpu)
         return;
-    /* One that is stuck behind the caller's work is lost, since this would wait for it. */
+    /* Leak a stream that is stuck behind the caller's work: destroying it would block. */
     if (gpu->query_queue(worker->stream) != MGI_AGAIN)
         gpu->destroy_queue(worker->stream);
     gpu->leave();
@@ -185,7 +186,7 @@ static void destroy_stream(const mgi_op_worker_t *worker)
 void mgi_context_notify(mgi_context_t *context)
 {
     const int descriptor = context->events.descriptor;
-    mgi_signal_raise(&context->events.news);
+    mgi_signal_raise(&context->events.app_signal);
     if (descriptor >= 0)
         eventfd_write(descriptor, 1);
     if (context->options.id && context->options.notify)
@@ -205,15 +206,15 @@ void mgi_context_close(mgi_context_t *context)
 {
     mgi_context_stop(context);
     mgi_collective_end(&context->collective);
-    mgi_budget_leave(context);
+    mgi_budget_unregister(context);
     MGI_EACH_WORKER (worker, context) {
         destroy_stream(worker);
         mgi_pool_release(&worker->pool);
     }
     if (context->channel) {
         mgi_close(&(int){context->events.descriptor});
-        mgi_signal_destroy(&context->events.wakes);
-        mgi_signal_destroy(&context->events.news);
+        mgi_signal_destroy(&context->events.driver_signal);
+        mgi_signal_destroy(&context->events.app_signal);
         mgi_host_pool_leave();
     }
     mgi_pool_release(&context->pool);
@@ -247,7 +248,7 @@ mgi_status_t mgi_context_sync(mgi_context_t *context)
     return MGI_OK;
 }
 
-int mgi_status_weight(int status)
+int mgi_status_severity(int status)
 {
     return status == MGI_OK              ? 0
            : status == MGI_ERR_CANCELLED ? 1
@@ -255,7 +256,7 @@ int mgi_status_weight(int status)
                                          : 3;
 }
 
-/* After a rank was lost or late, another round would only fail again. */
+/* After a rank was lost or timed out, a further round would fail too. */
 static mgi_status_t all_gather(mgi_context_t *context, const void *own, size_t bytes, void *all)
 {
     const mgi_status_t status = mgi_collective_gather(&context->collective, own, bytes, all);
@@ -263,8 +264,8 @@ static mgi_status_t all_gather(mgi_context_t *context, const void *own, size_t b
     return status;
 }
 
-/* Spreads one rank's text a round at a time, since memory for all ranks' may be lacking. */
-static mgi_status_t share_text(mgi_context_t *context, int rank, char *text, round_t *rounds)
+/* Broadcasts a rank's error text in pieces, as there may be no memory for all ranks' texts. */
+static mgi_status_t broadcast_text(mgi_context_t *context, int rank, char *text, round_t *rounds)
 {
     for (size_t at = 0; at + sizeof(round_t) <= MGI_ERROR_BYTES; at += sizeof(round_t)) {
         MGI_TRY(all_gather(context, text + at, sizeof(round_t), rounds));
@@ -276,7 +277,7 @@ static mgi_status_t share_text(mgi_context_t *context, int rank, char *text, rou
     return MGI_OK;
 }
 
-/* With `all`, each rank's payload of `bytes` goes there. */
+/* Exchanges statuses. If `bytes` is not 0, it also gathers each rank's payload into `all`. */
 static mgi_status_t first_round(mgi_context_t *context, mgi_status_t status, const void *own,
                                 size_t bytes, char *all)
 {
@@ -293,13 +294,13 @@ static mgi_status_t first_round(mgi_context_t *context, mgi_status_t status, con
         memcpy(mine.payload, own, bytes);
     if (status != MGI_OK)
         snprintf(text, sizeof(text), "%s", mgi_last_error());
-    const mgi_status_t met = all_gather(context, &mine, sizeof(mine), rounds);
-    if (met != MGI_OK)
-        return mgi_status_weight(status) == 3 ? mgi_fail(status, "%s", text) : met;
+    const mgi_status_t gathered = all_gather(context, &mine, sizeof(mine), rounds);
+    if (gathered != MGI_OK)
+        return mgi_status_severity(status) == 3 ? mgi_fail(status, "%s", text) : gathered;
     int worst = 0;
     for (int rank = 0; rank < context->ranks; rank++) {
-        if (mgi_status_weight((int)rounds[rank].status) >
-            mgi_status_weight((int)rounds[worst].status))
+        if (mgi_status_severity((int)rounds[rank].status) >
+            mgi_status_severity((int)rounds[worst].status))
             worst = rank;
         if (bytes)
             memcpy(all + (size_t)rank * bytes, rounds[rank].payload, bytes);
@@ -308,16 +309,16 @@ static mgi_status_t first_round(mgi_context_t *context, mgi_status_t status, con
     if (found == MGI_OK)
         return MGI_OK;
     context->failure_is_agreed = true;
-    MGI_TRY(share_text(context, worst, text, rounds));
+    MGI_TRY(broadcast_text(context, worst, text, rounds));
     return mgi_fail(found < 0 ? (mgi_status_t)found : MGI_ERR_CORRUPT, "rank %d: %s", worst, text);
 }
 
-mgi_status_t mgi_worst(mgi_context_t *context, mgi_status_t status)
+mgi_status_t mgi_worst_status(mgi_context_t *context, mgi_status_t status)
 {
     return first_round(context, status, NULL, 0, NULL);
 }
 
-mgi_status_t mgi_agree_on_highest(mgi_context_t *context, mgi_status_t status, uint32_t *value)
+mgi_status_t mgi_agree_on_max(mgi_context_t *context, mgi_status_t status, uint32_t *value)
 {
     uint32_t all[MGI_MAX_ENDPOINTS];
     MGI_TRY(first_round(context, status, value, sizeof(*value), (char *)all));
@@ -326,17 +327,17 @@ mgi_status_t mgi_agree_on_highest(mgi_context_t *context, mgi_status_t status, u
     return status;
 }
 
-mgi_status_t mgi_gather(mgi_context_t *context, const void *own, size_t bytes, void **all)
+mgi_status_t mgi_allgather(mgi_context_t *context, const void *own, size_t bytes, void **all)
 {
-    const size_t ranks = (size_t)context->ranks, most = mgi_min(bytes, MGI_MAX_GATHER_BYTES);
+    const size_t ranks = (size_t)context->ranks, max_piece = mgi_min(bytes, MGI_MAX_GATHER_BYTES);
     const bool is_short = bytes <= sizeof(((round_t *)NULL)->payload) || ranks == 1;
-    char *whole = malloc(ranks * bytes + (is_short ? 0 : ranks * most) + 1);
+    char *whole = malloc(ranks * bytes + (is_short ? 0 : ranks * max_piece) + 1);
     if (!whole)
         return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for the other ranks' values");
     char *parts = whole + ranks * bytes;
     mgi_status_t status = first_round(context, MGI_OK, own, is_short ? bytes : 0, whole);
-    for (size_t done = 0; !is_short && done < bytes && status == MGI_OK; done += most) {
-        const size_t piece = mgi_min(bytes - done, most);
+    for (size_t done = 0; !is_short && done < bytes && status == MGI_OK; done += max_piece) {
+        const size_t piece = mgi_min(bytes - done, max_piece);
         status = all_gather(context, (const char *)own + done, piece, parts);
         for (size_t rank = 0; rank < ranks && status == MGI_OK; rank++)
             memcpy(whole + rank * bytes + done, parts + rank * piece, piece);
@@ -348,13 +349,13 @@ mgi_status_t mgi_gather(mgi_context_t *context, const void *own, size_t bytes, v
     return status;
 }
 
-mgi_status_t mgi_combine(mgi_context_t *context, mgi_function_t function, uint64_t *values,
-                         size_t count)
+mgi_status_t mgi_allreduce(mgi_context_t *context, mgi_function_t function, uint64_t *values,
+                           size_t count)
 {
     void *gathered = NULL;
     if (context->ranks == 1)
         return MGI_OK;
-    MGI_TRY(mgi_gather(context, values, count * sizeof(*values), &gathered));
+    MGI_TRY(mgi_allgather(context, values, count * sizeof(*values), &gathered));
     const uint64_t *all = gathered;
     memset(values, 0, count * sizeof(*values));
     for (size_t i = 0; i < (size_t)context->ranks * count; i++)
@@ -365,7 +366,7 @@ mgi_status_t mgi_combine(mgi_context_t *context, mgi_function_t function, uint64
     return MGI_OK;
 }
 
-mgi_status_t mgi_compare(mgi_context_t *context, uint64_t digest, const char *what)
+mgi_status_t mgi_check_same(mgi_context_t *context, uint64_t digest, const char *what)
 {
     uint64_t digests[MGI_MAX_ENDPOINTS];
     MGI_TRY(first_round(context, MGI_OK, &digest, sizeof(digest), (char *)digests));

@@ -1,4 +1,4 @@
-/* The part of a broadcast or gather that goes from GPU to GPU by plain copies, past the rings. */
+/* The part of a broadcast or gather that uses GPU-to-GPU copies instead of the rings. */
 #ifndef MGI_OPS_DIRECT_COPIES_H
 #define MGI_OPS_DIRECT_COPIES_H
 
@@ -6,18 +6,18 @@
 
 typedef struct mgi_spread {
     int to;                        /* An endpoint, or MGI_EVERY. */
-    const uint64_t *offsets;       /* Of each endpoint's bytes in `all`, and then their total. */
+    const uint64_t *offsets;       /* Of each endpoint's bytes in `all`; then the total. */
     const mgi_buffer_t *own, *all; /* By worker. */
-    uint64_t *copied;              /* A bit for each destination, then source; or NULL. */
-} mgi_spread_t;
+    uint64_t *copied;              /* A bitmap by destination, then source; or NULL. */
+} mgi_gather_plan_t;
 
 /*
- * Collective, once the buffers are checked and the streams idle. It makes the copies that it can,
- * and sets `copied` alike on every rank.
+ * Collective. The buffers must have been checked, and the streams be idle. Makes every direct copy
+ * that is possible, and sets `copied` identically on all ranks.
  */
-mgi_status_t mgi_copy_directly(mgi_context_t *context, mgi_spread_t *spread);
+mgi_status_t mgi_copy_directly(mgi_context_t *context, mgi_gather_plan_t *plan);
 
-/* Whether that pair has bytes that are yet to go. */
-bool mgi_spread_awaits(const mgi_spread_t *spread, int size, int source, int destination);
+/* Whether the pair still has bytes to transfer. */
+bool mgi_gather_is_pending(const mgi_gather_plan_t *plan, int size, int source, int destination);
 
 #endif

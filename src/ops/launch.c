@@ -2,10 +2,10 @@
 
 #include "channel/channel.h"
 
-/* A CPU looks for a cancellation after so many items. Bitmaps need a multiple of 64. */
+/* A CPU checks for cancellation after this many items. Bitmaps need a multiple of 64. */
 #define SLICE_ITEMS (UINT64_C(1) << 20)
 
-/* A kernel may have this much dynamic shared memory without asking, beside its static share. */
+/* Dynamic shared memory that a kernel may use without opting in, beside its static memory. */
 #define USUAL_SHARED_BYTES 32768U
 #define MAX_BLOCKS INT32_MAX
 #define MAX_CACHED_GPUS 64
@@ -37,7 +37,7 @@ const mgi_gpu_info_t *mgi_worker_gpu(const mgi_op_worker_t *worker)
                : &worker->context->channel->config.comm->gpu->infos[worker->device];
 }
 
-/* Contexts last as long as the process, and so do their kernels. */
+/* CUDA contexts last as long as the process, so loaded kernels can be cached. */
 static mgi_status_t load(const mgi_gpu_ops_t *gpu, int device, mgi_kernel_id_t id,
                          mgi_kernel_t *kernel)
 {
@@ -53,7 +53,7 @@ static mgi_status_t load(const mgi_gpu_ops_t *gpu, int device, mgi_kernel_id_t i
     return MGI_OK;
 }
 
-/* A GPU's endpoints take turns, so each may use the SMs of all. */
+/* A GPU's endpoints run in turn, so each may use the SMs of all of them. */
 static uint64_t allowed_sms(const mgi_op_worker_t *worker)
 {
     uint64_t sms = 0;

@@ -11,17 +11,20 @@ typedef enum mgi_kernel_id {
 #undef MGI_KERNEL_ID
 } mgi_kernel_id_t;
 
-/* For a GPU. Zeros give blocks of MGI_BLOCK_THREADS, enough for a vector of items each. */
+/*
+ * A GPU launch's size. By default, blocks have MGI_BLOCK_THREADS threads, and each thread gets
+ * MGI_THREAD_ROWS items.
+ */
 typedef struct mgi_geometry {
     uint64_t blocks;
     uint32_t threads, shared_bytes;
-    bool is_persistent; /* Each block costs something, so start only those that fit at once. */
+    bool is_persistent; /* Blocks have a set-up cost, so launch only as many as are resident. */
 } mgi_geometry_t;
 
 mgi_status_t mgi_launch_kernel(mgi_op_worker_t *worker, mgi_kernel_id_t id, const void *args,
                                mgi_geometry_t geometry);
 
-/* mgi_run_NAME(worker, &args), with the usual geometry and a checked type. */
+/* Defines mgi_run_NAME(worker, &args), with the default geometry and type-checked arguments. */
 // NOLINTBEGIN(bugprone-macro-parentheses): it declares a parameter
 #define MGI_RUNNER(name, type)                                                                     \
     static inline mgi_status_t mgi_run_##name(mgi_op_worker_t *worker, const type *args)           \
@@ -34,7 +37,7 @@ MGI_PORTABLE_KERNELS(MGI_RUNNER)
 
 #define MGI_PERSISTENT ((mgi_geometry_t){.is_persistent = true})
 
-/* Of the four kernels that start at `hashed`. */
+/* Picks the variant for the keys' normal form, among the four kernels that start at `hashed`. */
 static inline mgi_kernel_id_t mgi_kernel_for(mgi_kernel_id_t hashed, const mgi_keys_t *keys)
 {
     return (mgi_kernel_id_t)(hashed + mgi_min(keys->form, 3));

@@ -8,11 +8,11 @@
 
 #include <stdlib.h>
 
-typedef struct job {
+typedef struct export_job {
     const mgi_result_t *result;
     mgi_pending_t *pending;
     mgi_batches_t *batches;
-} job_t;
+} export_job_t;
 
 static mgi_status_t export_rows(mgi_op_worker_t *worker, const mgi_result_t *result,
                                 mgi_pending_t *pending, uint64_t rows, struct ArrowDeviceArray *out)
@@ -44,7 +44,7 @@ static mgi_status_t copy_schema(const mgi_result_t *result, mgi_table_t *table)
     return mgi_schema_copy(&schema, &table->schema);
 }
 
-/* For the endpoints that have left their work to the first. */
+/* For the endpoints whose work the first worker has taken over. */
 static mgi_status_t make_empty_batches(const mgi_result_t *result, mgi_batches_t *batches)
 {
     const mgi_context_t *context = &result->context;
@@ -58,10 +58,10 @@ static mgi_status_t make_empty_batches(const mgi_result_t *result, mgi_batches_t
     return MGI_OK;
 }
 
-/* A batch has all pending rows, or else as many as its types and the memory allow. */
+/* A batch takes all pending rows, or as many as fit in memory and in its types' offsets. */
 static mgi_status_t make_batch(mgi_op_worker_t *worker, void *argument)
 {
-    const job_t *job = argument;
+    const export_job_t *job = argument;
     const mgi_result_t *result = job->result;
     mgi_pending_t *pending = &job->pending[worker->index];
     mgi_table_t *table = &job->batches->items[worker->index].table;
@@ -99,7 +99,7 @@ mgi_status_t mgi_result_find_rows(mgi_result_t *result)
             MGI_TRY(mgi_parallel(context, result->kind->refill, result));
         for (int i = 0; i < context->count; i++)
             has_rows |= result->pending[i].done < result->pending[i].table.rows;
-        MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, &has_rows, 1));
+        MGI_TRY(mgi_allreduce(context, MGI_FUNCTION_MAX, &has_rows, 1));
         if (has_rows || result->has_ended)
             return !result->batches++ || has_rows ? MGI_OK : MGI_END;
         MGI_EACH_WORKER (worker, context) {
@@ -118,8 +118,9 @@ mgi_status_t mgi_result_find_rows(mgi_result_t *result)
 mgi_status_t mgi_result_export(mgi_result_t *result, mgi_pending_t *pending, mgi_batches_t **out)
 {
     mgi_context_t *context = &result->context;
-    job_t job = {result, pending,
-                 calloc(1, sizeof(**out) + (size_t)context->table_count * sizeof(*(*out)->items))};
+    export_job_t job = {
+        result, pending,
+        calloc(1, sizeof(**out) + (size_t)context->table_count * sizeof(*(*out)->items))};
     if (!(*out = job.batches))
         return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for batches");
     MGI_TRY(mgi_parallel(context, make_batch, &job));
@@ -153,8 +154,8 @@ mgi_status_t mgi_result_produce(mgi_result_t *result, mgi_batches_t **out)
     if (own == MGI_OK)
         own = mgi_result_export(result, result->pending, &result->made);
     if (own == MGI_OK)
-        own = mgi_budget_settle(context);
-    const mgi_status_t worst = mgi_worst(context, own == MGI_END ? MGI_OK : own);
+        own = mgi_budget_trim(context);
+    const mgi_status_t worst = mgi_worst_status(context, own == MGI_END ? MGI_OK : own);
     mgi_range_end(range);
     if (worst != MGI_OK || own != MGI_OK || !out)
         return worst == MGI_OK ? own : worst;

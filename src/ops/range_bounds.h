@@ -4,16 +4,16 @@
 
 #include "ops/input/reader.h"
 
-/* Zero is none. */
+/* A zeroed struct has no bounds. */
 typedef struct mgi_range_bounds {
     mgi_context_t *context;
-    mgi_table_t *copies; /* For the first worker on each device. */
+    mgi_table_t *copies; /* By worker; only each device's first worker has one. */
     mgi_type_t *types;
     uint32_t count;
     uint64_t digest;
 } mgi_range_bounds_t;
 
-/* Checks them against the reader's keys, and copies them. Close them even on failure. */
+/* Checks the bounds against the reader's keys and copies them. Close `bounds` even on failure. */
 mgi_status_t mgi_range_bounds_open(mgi_range_bounds_t *bounds, const mgi_reader_t *reader,
                                    const mgi_table_t *given);
 void mgi_range_bounds_close(mgi_range_bounds_t *bounds);

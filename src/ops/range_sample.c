@@ -7,26 +7,26 @@
 
 #include <stdlib.h>
 
-/* A partition's size is then off by about a thirtieth. */
+/* Partition sizes then have an error of about 3%. */
 #define SAMPLES_A_PARTITION 1024U
 #define MAX_SAMPLES (UINT64_C(1) << 18)
 
-/* Of the budget, since every worker gets all samples, and a stream's steps add more. */
-#define SAMPLE_PART 32
+/* Samples may take 1/32 of the budget: every worker gets them all, and each step adds more. */
+#define SAMPLE_DIVISOR 32
 
-/* One worker's part. A sample has the keys, and then for how many rows each stands. */
-typedef struct share {
+/* One worker's state. A sample has the key columns, and then each row's weight. */
+typedef struct sampler_state {
     mgi_column_t table; /* The rows of the step. */
     MGI_LIST(mgi_source_t) samples;
-} local_state_t;
+} sampler_state_t;
 
 typedef struct sampler {
     mgi_result_t *result;
     const uint32_t *keys;
     uint32_t key_count;
     double rate; /* In the current step. */
-    local_state_t *shares;
-    mgi_spill_list_t *held; /* By worker: the rows of streams. */
+    sampler_state_t *states;
+    mgi_spill_list_t *held; /* By worker: streamed rows, kept for replay. */
 } sampler_t;
 
 /* ---- Sampling ------------------------------------------------------------------------------ */
@@ -34,7 +34,7 @@ typedef struct sampler {
 static mgi_status_t import_rows(mgi_op_worker_t *worker, void *argument)
 {
     const sampler_t *sampler = argument;
-    mgi_column_t *table = &sampler->shares[worker->index].table;
+    mgi_column_t *table = &sampler->states[worker->index].table;
     mgi_filter_t filter;
     mgi_selection_t kept;
     MGI_TRY(mgi_reader_import(&sampler->result->reader, worker, sampler->result->quota, table,
@@ -48,23 +48,23 @@ static mgi_status_t import_step(mgi_result_t *result)
     return mgi_parallel(&result->context, import_rows, result->step_argument);
 }
 
-/* One row from each of equal stretches. */
+/* A stratified sample: one row from each of `count` equal ranges. */
 static mgi_status_t take_sample(mgi_op_worker_t *worker, const sampler_t *sampler,
                                 const mgi_column_t *table, mgi_column_t *out)
 {
     const uint64_t rows = table->rows;
     const uint64_t count = mgi_min((uint64_t)ceil((double)rows * sampler->rate), rows);
-    uint32_t *places = NULL, *copy = NULL;
+    uint32_t *positions = NULL, *copy = NULL;
     double *weights = NULL;
     mgi_column_t keys;
-    MGI_TRY(mgi_host_new(worker, places, count));
+    MGI_TRY(mgi_host_new(worker, positions, count));
     MGI_TRY(mgi_host_new(worker, weights, count));
     for (uint64_t i = 0; i < count; i++) {
-        const uint64_t first = i * rows / count, stretch = (i + 1) * rows / count - first;
-        places[i] = (uint32_t)first + mgi_hash_pick(mgi_hash(i + rows), (uint32_t)stretch);
+        const uint64_t first = i * rows / count, length = (i + 1) * rows / count - first;
+        positions[i] = (uint32_t)first + mgi_hash_pick(mgi_hash(i + rows), (uint32_t)length);
         weights[i] = (double)rows / (double)count;
     }
-    MGI_TRY(mgi_scratch_copy(worker, places, count * sizeof(*places), &copy));
+    MGI_TRY(mgi_scratch_copy(worker, positions, count * sizeof(*positions), &copy));
     MGI_TRY(mgi_table_project(worker, table, sampler->keys, sampler->key_count, &keys));
     MGI_TRY(mgi_table_new(worker, count, sampler->key_count + 1, out));
     MGI_TRY(mgi_take(worker, keys.children, sampler->key_count, mgi_rows_listed(copy, count, false),
@@ -79,15 +79,15 @@ static mgi_status_t take_sample(mgi_op_worker_t *worker, const sampler_t *sample
 static mgi_status_t keep_rows(mgi_op_worker_t *worker, void *argument)
 {
     const sampler_t *sampler = argument;
-    local_state_t *share = &sampler->shares[worker->index];
+    sampler_state_t *state = &sampler->states[worker->index];
     mgi_source_t sample = {.ids = MGI_ALL_IDS};
-    if (share->table.rows || !share->samples.count) {
-        MGI_TRY(take_sample(worker, sampler, &share->table, &sample.table));
-        MGI_TRY(mgi_list_push(&worker->pool, &share->samples, sample));
+    if (state->table.rows || !state->samples.count) {
+        MGI_TRY(take_sample(worker, sampler, &state->table, &sample.table));
+        MGI_TRY(mgi_list_push(&worker->pool, &state->samples, sample));
         mgi_column_keep(&sample.table);
     }
     if (sampler->held)
-        MGI_TRY(mgi_spill_rows(worker, &share->table, 0, share->table.rows,
+        MGI_TRY(mgi_spill_rows(worker, &state->table, 0, state->table.rows,
                                &sampler->held[worker->index]));
     mgi_sweep(worker, 0);
     return MGI_OK;
@@ -99,27 +99,27 @@ static mgi_status_t read_all(sampler_t *sampler, uint64_t wanted)
     mgi_result_t *result = sampler->result;
     mgi_context_t *context = &result->context;
     mgi_status_t status;
-    uint64_t total = 0, lacking = 0;
+    uint64_t total = 0, inverted_room = 0;
     MGI_EACH_WORKER (worker, context)
-        lacking = mgi_max(lacking, ~mgi_budget_room(worker, MAX_SAMPLES * 256));
-    MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, &lacking, 1));
+        inverted_room = mgi_max(inverted_room, ~mgi_budget_room(worker, MAX_SAMPLES * 256));
+    MGI_TRY(mgi_allreduce(context, MGI_FUNCTION_MAX, &inverted_room, 1));
     result->step_argument = sampler;
     for (bool is_first = true;
          (status = mgi_result_step(result, &result->reader, import_step, is_first)) == MGI_OK;
          is_first = false) {
         uint64_t sums[2] = {0};
         for (int i = 0; i < context->count; i++) {
-            const mgi_column_t *table = &sampler->shares[i].table;
+            const mgi_column_t *table = &sampler->states[i].table;
             sums[0] += table->rows;
             sums[1] += table->rows * sizeof(double);
             for (uint32_t key = 0; key < sampler->key_count; key++)
                 sums[1] += mgi_column_bytes(&table->children[sampler->keys[key]]);
         }
-        MGI_TRY(mgi_combine(context, MGI_FUNCTION_SUM, sums, 2));
+        MGI_TRY(mgi_allreduce(context, MGI_FUNCTION_SUM, sums, 2));
         total += sums[0];
-        sampler->rate =
-            (double)mgi_min(wanted, mgi_rows_in(~lacking / SAMPLE_PART, sums[0], sums[1])) /
-            (double)(total + !total);
+        sampler->rate = (double)mgi_min(wanted, mgi_rows_in(~inverted_room / SAMPLE_DIVISOR,
+                                                            sums[0], sums[1])) /
+                        (double)(total + !total);
         MGI_TRY(mgi_parallel(context, keep_rows, sampler));
     }
     return status == MGI_END ? MGI_OK : status;
@@ -127,7 +127,7 @@ static mgi_status_t read_all(sampler_t *sampler, uint64_t wanted)
 
 /* ---- Choosing, on the host ----------------------------------------------------------------- */
 
-/* The sample's columns are leaves, and owned. */
+/* The sample's columns must be owned leaves. */
 static mgi_status_t download(mgi_op_worker_t *worker, mgi_op_worker_t *host, mgi_column_t *table)
 {
     MGI_TRY(mgi_table_project(host, table, NULL, table->child_count, table));
@@ -200,7 +200,7 @@ static mgi_status_t export_bounds(const mgi_reader_t *reader, mgi_op_worker_t *h
 static mgi_status_t choose(const mgi_reader_t *reader, mgi_column_t sample, uint32_t partitions,
                            mgi_table_t *out)
 {
-    /* The bounds outlive the operator, and so the caller's allocator is not asked for them. */
+    /* The bounds outlive the operator, so they do not use the caller's allocator. */
     mgi_context_t context = {reader->context->call,
                              .size = 1,
                              .count = 1,
@@ -225,14 +225,14 @@ mgi_status_t mgi_range_sample(mgi_result_t *result, const uint32_t *keys, uint32
     mgi_reader_t *reader = &result->reader;
     sampler_t sampler = {result, keys, .key_count = reader->keys.count};
     mgi_exchange_io_t *ios = NULL;
-    MGI_TRY(mgi_pool_new(&context->pool, sampler.shares, (size_t)context->count));
+    MGI_TRY(mgi_pool_new(&context->pool, sampler.states, (size_t)context->count));
     MGI_TRY(mgi_pool_new(&context->pool, ios, (size_t)context->count));
     if (reader->has_streams)
         MGI_TRY(mgi_pool_new(&context->pool, sampler.held, (size_t)context->count));
     MGI_TRY(read_all(&sampler, mgi_min((uint64_t)partitions * SAMPLES_A_PARTITION, MAX_SAMPLES)));
     for (int i = 0; i < context->count; i++)
-        ios[i] = (mgi_exchange_io_t){sampler.shares[i].samples.items,
-                                     .source_count = sampler.shares[i].samples.count};
+        ios[i] = (mgi_exchange_io_t){sampler.states[i].samples.items,
+                                     .source_count = sampler.states[i].samples.count};
     MGI_TRY(mgi_broadcast(context, ios));
     MGI_TRY(choose(reader, ios->received.table, partitions, bounds));
     MGI_EACH_WORKER (worker, context) {

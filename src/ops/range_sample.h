@@ -5,9 +5,8 @@
 #include "ops/result.h"
 
 /*
- * Collective. It reads the whole input, and leaves the reader at its start again. `keys` are
- * positions in the reader's tables. All ranks get the same bounds, in host memory; release them
- * even on failure.
+ * Collective. Reads the whole input, and then rewinds the reader. `keys` are positions in the
+ * reader's tables. All ranks get the same bounds, in host memory; release them even on failure.
  */
 mgi_status_t mgi_range_sample(mgi_result_t *result, const uint32_t *keys, uint32_t partitions,
                               mgi_table_t *bounds);

@@ -1,4 +1,4 @@
-/* The life of an operator, and the calls that any result takes. */
+/* Creating and destroying an operator, and the public calls on its result. */
 #include "ops/result.h"
 
 #include "base/sized.h"
@@ -11,7 +11,7 @@
 /* With a smaller budget, parts would have a few rows each, and take hours. */
 #define MIN_TO_SPILL 65536U
 
-/* A fault in an input is reported when its reader is opened. */
+/* An invalid input is reported later, when its reader is opened. */
 static uint64_t count_rows(const mgi_comm_t *comm, const mgi_input_t *const *inputs, int count)
 {
     const int tables = comm->peer_table.ranks[comm->peer_table.rank].endpoint_count;
@@ -42,7 +42,7 @@ mgi_status_t mgi_result_open(const mgi_operator_t *kind, mgi_channel_t *channel,
     made->kind = kind;
     made->quota = MGI_MAX_ROWS;
     const mgi_workload_t workload = {count_rows(channel->config.comm, inputs, input_count),
-                                     kind->has_free_output};
+                                     kind->output_goes_anywhere};
     MGI_TRY(mgi_context_open_operator(context, kind->call, channel, options, workload));
     if (!out)
         return mgi_fail(MGI_ERR_INVALID, "%s needs somewhere to put its result", kind->call);
@@ -52,11 +52,11 @@ mgi_status_t mgi_result_open(const mgi_operator_t *kind, mgi_channel_t *channel,
                            input_count > 1 ? "probe side" : "input");
 }
 
-mgi_status_t mgi_result_meet(mgi_result_t *result)
+mgi_status_t mgi_result_check_ranks(mgi_result_t *result)
 {
-    MGI_TRY(mgi_reader_meet(&result->reader));
+    MGI_TRY(mgi_reader_check_ranks(&result->reader));
     if (result->build_reader)
-        MGI_TRY(mgi_reader_meet(result->build_reader));
+        MGI_TRY(mgi_reader_check_ranks(result->build_reader));
     for (uint32_t i = 0; i < result->fields.count; i++) {
         if (result->nullable.items[i] && *result->nullable.items[i])
             result->fields.items[i]->flags |= ARROW_FLAG_NULLABLE;
@@ -64,31 +64,31 @@ mgi_status_t mgi_result_meet(mgi_result_t *result)
     mgi_op_options_t *options = &result->context.options;
     uint32_t never_spills =
         options->never_spills || (options->budget_bytes && options->budget_bytes < MIN_TO_SPILL);
-    MGI_TRY(mgi_agree_on_highest(&result->context, MGI_OK, &never_spills));
+    MGI_TRY(mgi_agree_on_max(&result->context, MGI_OK, &never_spills));
     options->never_spills = never_spills;
-    return mgi_compare(&result->context, result->digest, "keys, columns or options");
+    return mgi_check_same(&result->context, result->digest, "keys, columns or options");
 }
 
 static uint64_t digest_of(const mgi_result_t *result, uint64_t digest)
 {
     const mgi_op_options_t *options = &result->context.options;
     const char *suffix = options->suffix ? options->suffix : "";
-    const uint64_t facts[] = {digest,
-                              mgi_reader_digest(&result->reader),
-                              options->strategy,
-                              options->nulls_equal != 0,
-                              options->merge_keys != 0,
-                              mgi_hash_bytes(suffix, strlen(suffix))};
-    return mgi_digest(facts, sizeof(facts) / sizeof(*facts));
+    const uint64_t fields[] = {digest,
+                               mgi_reader_digest(&result->reader),
+                               options->strategy,
+                               options->nulls_equal != 0,
+                               options->merge_keys != 0,
+                               mgi_hash_bytes(suffix, strlen(suffix))};
+    return mgi_digest(fields, sizeof(fields) / sizeof(*fields));
 }
 
-/* The caller's thread works on tables itself. It is needed to read streams. */
+/* An operator runs on the caller's thread, unless it has an id or reads streams. */
 static mgi_status_t start(mgi_result_t *result, mgi_status_t status)
 {
     mgi_context_t *context = &result->context;
     bool needs_driver = context->options.id;
     if (!needs_driver) {
-        status = status == MGI_OK ? mgi_result_meet(result) : status;
+        status = status == MGI_OK ? mgi_result_check_ranks(result) : status;
         MGI_TRY(status == MGI_OK ? MGI_OK : mgi_agree(context, status));
         MGI_EACH_READER (reader, result)
             needs_driver |= reader->has_streams;
@@ -101,8 +101,8 @@ static mgi_status_t start(mgi_result_t *result, mgi_status_t status)
                                   mgi_fail(status, "rank %d: %s", context->rank, mgi_last_error()));
 }
 
-mgi_status_t mgi_result_hand_over(mgi_result_t *result, mgi_status_t status, uint64_t digest,
-                                  mgi_result_t **out)
+mgi_status_t mgi_result_start(mgi_result_t *result, mgi_status_t status, uint64_t digest,
+                              mgi_result_t **out)
 {
     if (!result)
         return status;
@@ -143,7 +143,7 @@ static mgi_status_t check(const mgi_result_t *result)
                   : mgi_fail(MGI_ERR_INVALID, "the result is NULL");
 }
 
-void mgi_result_give(mgi_result_t *result, mgi_batches_t *batches, mgi_table_t *tables)
+void mgi_result_move_out(mgi_result_t *result, mgi_batches_t *batches, mgi_table_t *tables)
 {
     for (int i = 0; i < result->context.table_count; i++) {
         tables[i] = batches->items[i].table;
@@ -168,7 +168,7 @@ mgi_status_t mgi_result_next(mgi_result_t *result, mgi_table_t *tables)
     if (result->status < 0)
         mgi_error_save(&result->error);
     if (batches)
-        mgi_result_give(result, batches, tables);
+        mgi_result_move_out(result, batches, tables);
     return result->status;
 }
 
@@ -195,7 +195,7 @@ mgi_status_t mgi_result_cancel(mgi_result_t *result)
     if (context->transfer)
         mgi_transfer_cancel(context->transfer);
     pthread_mutex_unlock(&context->lock);
-    mgi_signal_raise(&context->events.wakes);
+    mgi_signal_raise(&context->events.driver_signal);
     return MGI_OK;
 }
 
@@ -203,16 +203,16 @@ static mgi_status_t spill_all(mgi_op_worker_t *worker, void *argument)
 {
     const mgi_result_t *result = argument;
     const bool may_spill = !result->context.options.never_spills;
-    if (result->kind->put_aside && may_spill)
-        MGI_TRY(result->kind->put_aside(worker, argument));
+    if (result->kind->make_spillable && may_spill)
+        MGI_TRY(result->kind->make_spillable(worker, argument));
     MGI_TRY(mgi_spill_down_to(worker, 0));
     return mgi_sync(worker);
 }
 
-mgi_status_t mgi_result_put_aside(mgi_result_t *result)
+mgi_status_t mgi_result_spill_all(mgi_result_t *result)
 {
     MGI_TRY(mgi_parallel(&result->context, spill_all, result));
-    return mgi_budget_settle(&result->context);
+    return mgi_budget_trim(&result->context);
 }
 
 mgi_status_t mgi_result_spill(mgi_result_t *result, uint64_t wait_ms)
@@ -221,14 +221,14 @@ mgi_status_t mgi_result_spill(mgi_result_t *result, uint64_t wait_ms)
     if (result->context.options.id)
         return mgi_driver_spill(result, wait_ms);
     mgi_collective_set_timeout(&result->context.collective, result->context.options.timeout_ms);
-    const mgi_status_t status = result->status == MGI_OK ? mgi_result_put_aside(result) : MGI_OK;
-    /* Some of its rows may be lost, so it must not go on. */
+    const mgi_status_t status = result->status == MGI_OK ? mgi_result_spill_all(result) : MGI_OK;
+    /* Rows may have been lost, so the operator must stop. */
     if (status != MGI_OK)
         mgi_result_cancel(result);
     return status;
 }
 
-void mgi_result_count(const mgi_result_t *result, mgi_result_stats_t *stats)
+void mgi_context_stats(const mgi_result_t *result, mgi_result_stats_t *stats)
 {
     *stats = result->context.stats;
     MGI_EACH_WORKER (worker, &result->context) {
@@ -245,9 +245,9 @@ mgi_status_t mgi_result_stats(const mgi_result_t *result, mgi_result_stats_t *st
     if (!result)
         return mgi_fail(MGI_ERR_INVALID, "the result is NULL");
     if (result->context.options.id)
-        MGI_TRY(mgi_driver_count(result, &own, NULL));
+        MGI_TRY(mgi_driver_stats(result, &own, NULL));
     else
-        mgi_result_count(result, &own);
+        mgi_context_stats(result, &own);
     return mgi_sized_write(stats, &own, sizeof(*stats), "mgi_result_stats_t");
 }
 
@@ -258,7 +258,7 @@ mgi_status_t mgi_result_path(const mgi_result_t *result, size_t index, mgi_path_
     if (!result)
         return mgi_fail(MGI_ERR_INVALID, "the result is NULL");
     if (result->context.options.id)
-        MGI_TRY(mgi_driver_count(result, &unused, &has_ended));
+        MGI_TRY(mgi_driver_stats(result, &unused, &has_ended));
     if (!has_ended)
         return mgi_fail(MGI_ERR_BUSY, "the operator is running; ask for its paths after its end");
     if (index >= result->context.paths.count)

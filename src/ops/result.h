@@ -1,4 +1,4 @@
-/* What the operators have in common: their output columns, and making batches that fit. */
+/* What all operators share: the output schema, the step loop, and making output batches. */
 #ifndef MGI_OPS_RESULT_H
 #define MGI_OPS_RESULT_H
 
@@ -7,14 +7,14 @@
 #include "ops/table/export.h"
 #include "ops/table/metadata.h"
 
-/* The rows that one worker has ready. They live in what it has allocated since `mark`. */
+/* One worker's finished output rows. Their memory is what it has allocated since `mark`. */
 typedef struct mgi_pending {
     mgi_column_t table;
     uint64_t mark;
-    uint64_t done, first; /* Rows that have been given out: all, and before the latest batch. */
-    uint64_t window;      /* The most rows that a batch has been seen to hold. */
+    uint64_t done, first; /* Rows exported: in total, and before the latest batch. */
+    uint64_t window;      /* The row count of the latest batch. */
 
-    /* A shuffle's: its partitions, and their bounds in the table. */
+    /* For a shuffle: the worker's partitions, and their bounds in the table. */
     uint32_t first_partition, partition_count;
     uint64_t *bounds;
 
@@ -34,18 +34,18 @@ typedef struct mgi_batches {
 
 typedef struct mgi_operator {
     const char *call;
-    size_t bytes; /* Of its own struct, which starts with an mgi_result_t. */
+    size_t bytes; /* The size of the operator's struct, which starts with an mgi_result_t. */
 
-    /* Collective. Does some work, and sets the pending tables; or gives MGI_END. */
+    /* Collective. Does some work and sets the pending tables, or returns MGI_END. */
     mgi_status_t (*advance)(mgi_result_t *result);
 
-    /* A task, or NULL. It may set a worker's pending table again once that is used up. */
+    /* Optional. May set a worker's pending table again once that table is used up. */
     mgi_task_t refill;
     void (*close)(mgi_result_t *result);
 
-    /* A task, or NULL. Between steps, it puts aside what the worker keeps. */
-    mgi_task_t put_aside;
-    bool has_free_output; /* As in mgi_workload_t. */
+    /* Optional. Makes the worker's state spillable. It runs between steps. */
+    mgi_task_t make_spillable;
+    bool output_goes_anywhere; /* As in mgi_workload_t. */
 } mgi_operator_t;
 
 struct mgi_result {
@@ -59,19 +59,20 @@ struct mgi_result {
     MGI_LIST(mgi_import_t) columns;
     MGI_LIST(struct ArrowSchema *) fields;
     MGI_LIST(mgi_lineage_t) origins;
-    MGI_LIST(const uint64_t *) nullable; /* By field: a reader's flag that it follows; or NULL. */
+    MGI_LIST(const uint64_t *) nullable; /* By field: the reader's nullable flag; or NULL. */
     const char *metadata;
 
     mgi_pending_t *pending; /* By worker. */
     uint64_t quota, steps, batches;
-    void *step_argument; /* For a step that is not the operator's own. */
-    bool is_tight;       /* Steps leave little of the budget to their output. */
-    bool skips_step;     /* A step sets this, alike on all ranks, to have its rows again. */
+    void *step_argument; /* For a step other than the operator's own. */
+    bool is_tight;       /* Steps leave only 1/8 of the free budget for output. */
+    bool skips_step;     /* A step sets this, on all ranks alike, to get the same rows again. */
     bool has_ended;
-    mgi_batches_t *made; /* After a failure they stay here, since kernels may still write them. */
+    mgi_batches_t
+        *made; /* Being exported. Kept after a failure, as kernels may still write them. */
 
     struct mgi_driver *driver; /* NULL if the caller's thread does the work. */
-    mgi_batches_t *given;      /* The latest, for their offsets. */
+    mgi_batches_t *given;      /* The latest batches, for their offsets. */
     mgi_status_t status;       /* Under the driver's lock, as is `given`. */
     mgi_text_t error;
 };
@@ -82,8 +83,8 @@ struct mgi_result {
          (it); (it) = (it) == &(result)->reader ? NULL : &(result)->reader)
 
 /*
- * It opens the reader of the first input. It gives the result even on most failures: pass that to
- * mgi_result_hand_over().
+ * Creates the result, and opens the reader of the first input. It sets `*result` even on most
+ * failures; always pass that on to mgi_result_start().
  */
 mgi_status_t mgi_result_open(const mgi_operator_t *kind, mgi_channel_t *channel,
                              const mgi_input_t *const *inputs, int input_count,
@@ -91,41 +92,42 @@ mgi_status_t mgi_result_open(const mgi_operator_t *kind, mgi_channel_t *channel,
                              mgi_result_t **result);
 
 /*
- * Collective, if the result was opened and has no id. `status` is that of the set-up, and `digest`
- * of the arguments that all must share. Gives the caller the result, or destroys it.
+ * Finishes the set-up, whose status is `status`. `digest` covers the arguments that all ranks must
+ * share. Stores the result in `*out`, or destroys it on failure. Collective if the result was
+ * opened and has no id.
  */
-mgi_status_t mgi_result_hand_over(mgi_result_t *result, mgi_status_t status, uint64_t digest,
-                                  mgi_result_t **out);
+mgi_status_t mgi_result_start(mgi_result_t *result, mgi_status_t status, uint64_t digest,
+                              mgi_result_t **out);
 
-/* Collective: checks that the ranks have set it up alike. Agree on the status. */
-mgi_status_t mgi_result_meet(mgi_result_t *result);
+/* Collective: checks that all ranks set the operator up alike. The caller agrees on the status. */
+mgi_status_t mgi_result_check_ranks(mgi_result_t *result);
 
-/* Spills what it can. Not collective. */
-mgi_status_t mgi_result_put_aside(mgi_result_t *result);
+/* Spills everything that can be spilled. Not collective. */
+mgi_status_t mgi_result_spill_all(mgi_result_t *result);
 
-void mgi_result_count(const mgi_result_t *result, mgi_result_stats_t *stats);
+void mgi_context_stats(const mgi_result_t *result, mgi_result_stats_t *stats);
 
 /* Moves the batches to the caller's tables, and keeps their offsets. */
-void mgi_result_give(mgi_result_t *result, mgi_batches_t *batches, mgi_table_t *tables);
+void mgi_result_move_out(mgi_result_t *result, mgi_batches_t *batches, mgi_table_t *tables);
 
 /* ---- fields.c ------------------------------------------------------------------------------ */
 
-/* Adds an output column like `schema`, but for its name. */
+/* Adds an output column with the type of `schema` and the name of `origin`. */
 mgi_status_t mgi_result_add(mgi_result_t *result, const struct ArrowSchema *schema,
                             mgi_lineage_t origin, bool is_nullable);
 
-/* Adds one that the operator computes. */
+/* Adds a column that the operator computes. */
 mgi_status_t mgi_result_add_computed(mgi_result_t *result, const char *name, const char *format);
 
-/* Adds one of a reader's, which is input 0 or 1. */
+/* Adds a copy of a reader's column. `input` is 0 or 1. */
 mgi_status_t mgi_result_add_copy(mgi_result_t *result, const mgi_reader_t *reader, int input,
                                  uint32_t column, bool adds_nulls);
 
-/* The same under another name. */
+/* As mgi_result_add_copy(), under another name. */
 mgi_status_t mgi_result_add_renamed(mgi_result_t *result, const mgi_reader_t *reader,
                                     uint32_t column, mgi_lineage_t origin, bool adds_nulls);
 
-/* Sets the output's metadata from that of the inputs, once it has all its columns. */
+/* Merges the inputs' metadata into the output's. Call it after adding all columns. */
 mgi_status_t mgi_result_merge_metadata(mgi_result_t *result, const mgi_reader_t *second);
 
 /* ---- steps.c ------------------------------------------------------------------------------- */
@@ -133,19 +135,20 @@ mgi_status_t mgi_result_merge_metadata(mgi_result_t *result, const mgi_reader_t 
 typedef mgi_status_t (*mgi_step_t)(mgi_result_t *result);
 
 /*
- * Collective. Runs a collective step on `quota` of `rows`. A step that finds too little memory is
- * run again on fewer, so it must keep nothing.
+ * Collective. Runs `step` on up to `quota` of `rows` rows. A step that runs out of memory is
+ * retried with a smaller quota, so it must keep no state.
  */
 mgi_status_t mgi_result_attempt(mgi_result_t *result, uint64_t rows, mgi_step_t step);
 
 /*
- * Collective. The same on the reader's next rows, which it then passes. With `runs_at_end` it also
- * runs when there are none; otherwise that gives MGI_END. A reader that gives way is out of memory.
+ * Collective. Runs mgi_result_attempt() on the reader's next rows, and then advances the reader.
+ * With no rows left it returns MGI_END, unless `runs_at_end` is set. A request to spill is reported
+ * as MGI_ERR_NO_MEMORY.
  */
 mgi_status_t mgi_result_step(mgi_result_t *result, mgi_reader_t *reader, mgi_step_t step,
                              bool runs_at_end);
 
-/* Collective: only the fill of such a step. The ranks agree on a failure of either. */
+/* Collective: fills the reader, as mgi_result_step() does. Both agree on any failure. */
 mgi_status_t mgi_result_fill(mgi_reader_t *reader);
 
 /* Whether the step that is running, or has just run, takes the reader's last rows. */
@@ -154,21 +157,21 @@ static inline bool mgi_is_last_step(const mgi_result_t *result, const mgi_reader
     return !reader->has_more && reader->max_left <= result->quota;
 }
 
-/* Collective: goes on after the ranks have agreed on a lack of memory. */
+/* Collective: resumes after the ranks have agreed on MGI_ERR_NO_MEMORY. */
 mgi_status_t mgi_result_recover(mgi_result_t *result);
 
 /* ---- output.c ------------------------------------------------------------------------------ */
 
-/* Collective. Works until some worker of the group has rows pending; or gives MGI_END. */
+/* Collective. Runs the operator until some worker has pending rows, or returns MGI_END. */
 mgi_status_t mgi_result_find_rows(mgi_result_t *result);
 
-/* Makes batches of each worker's next rows in `pending`. It sets `out` even on failure. */
+/* Exports each worker's next rows in `pending` as a batch. Sets `out` even on failure. */
 mgi_status_t mgi_result_export(mgi_result_t *result, mgi_pending_t *pending, mgi_batches_t **out);
 
-/* Collective: those two, within the time-out. It gives batches only on success. */
+/* Collective: finds rows and exports them, within the time-out. Sets `out` only on success. */
 mgi_status_t mgi_result_produce(mgi_result_t *result, mgi_batches_t **out);
 
-/* Releases a list of them. */
+/* Releases a whole list. */
 void mgi_batches_release(const mgi_result_t *result, mgi_batches_t *batches);
 
 #endif

@@ -10,22 +10,22 @@
 
 #include <inttypes.h>
 
-/* A pass of the sort of many partitions takes so many bits of their numbers. */
+/* With many partitions, each radix sort pass takes this many bits of the partition number. */
 #define DIGIT_BITS 8U
 
-/* A chunk is sent by itself if it has so many rows for each partition. */
+/* Chunks are sent without concatenation if they average this many rows for each partition. */
 #define CHUNK_ROWS_A_PARTITION 64U
 
 /* Small whole partitions share a batch of up to this size. */
 #define BATCH_BYTES (UINT64_C(256) << 20)
 
-/* One worker's part. */
-typedef struct share {
+/* One worker's state. */
+typedef struct shuffle_state {
     uint32_t first, count;  /* Its partitions. */
-    uint64_t *bounds;       /* Of those in its pending table. */
+    uint64_t *bounds;       /* Of its partitions in the pending table. */
     mgi_spill_list_t *held; /* By partition, if they are to be whole. */
     uint32_t next_held;
-} local_state_t;
+} shuffle_state_t;
 
 typedef struct shuffle {
     mgi_result_t result;
@@ -39,11 +39,14 @@ typedef struct shuffle {
     mgi_range_bounds_t range;
     mgi_table_t bounds; /* In host memory. */
     atomic_bool has_bounds;
-    local_state_t *shares;
+    shuffle_state_t *states;
     mgi_exchange_io_t *ios;
 } shuffle_t;
 
-/* Too many partitions for one pass are sorted by their receiver, and their numbers travel along. */
+/*
+ * With too many partitions for one pass, rows carry their partition number, and the receiver sorts
+ * them.
+ */
 static bool sorts(const shuffle_t *shuffle)
 {
     return shuffle->partitions >
@@ -114,29 +117,29 @@ static mgi_status_t prepare(mgi_op_worker_t *worker, void *argument)
     return MGI_OK;
 }
 
-/* Sorts rows by their last column, less the share's first partition; and finds the bounds. */
-static mgi_status_t sort_rows(mgi_op_worker_t *worker, local_state_t *share, mgi_column_t *table)
+/* Sorts rows by partition number, which is their last column, and finds the bounds. */
+static mgi_status_t sort_rows(mgi_op_worker_t *worker, shuffle_state_t *state, mgi_column_t *table)
 {
     const uint64_t rows = table->rows, mark = mgi_mark(worker);
     const mgi_column_t *numbers = &table->children[table->child_count - 1];
-    mgi_parted_t sorted;
+    mgi_partitioned_t sorted;
     MGI_TRY(mgi_table_new(worker, rows, 2, &sorted.table));
     for (int i = 0; i < 2; i++) {
         mgi_column_t *column = &sorted.table.children[i];
         MGI_TRY(mgi_column_new(worker, rows, 4, MGI_CLASS_UNSIGNED, column));
         MGI_TRY(mgi_run_index(
-            worker, &(mgi_index_args_t){rows, MGI_INDEX_ADD, i ? 0 : -share->first,
+            worker, &(mgi_index_args_t){rows, MGI_INDEX_ADD, i ? 0 : -state->first,
                                         .in = i ? NULL : (const uint32_t *)numbers->values.data,
                                         .out = (uint32_t *)column->values.data}));
     }
-    for (uint32_t bit = 0; (share->count - 1) >> bit; bit += DIGIT_BITS) {
+    for (uint32_t bit = 0; (state->count - 1) >> bit; bit += DIGIT_BITS) {
         const mgi_source_t source = {sorted.table,
                                      {sorted.table.children->values.data, .source = MGI_IDS_DIGIT,
                                       1U << DIGIT_BITS, bit, (1U << DIGIT_BITS) - 1}};
         MGI_TRY(mgi_regroup(worker, &source, 1, &sorted));
         mgi_sweep_except(worker, mark, &sorted.table);
     }
-    mgi_index_args_t args = {share->count + 1, MGI_INDEX_BOUND, .limit = (uint32_t)rows,
+    mgi_index_args_t args = {state->count + 1, MGI_INDEX_BOUND, .limit = (uint32_t)rows,
                              .in = (const uint32_t *)sorted.table.children->values.data};
     uint32_t *bounds = NULL;
     MGI_TRY(mgi_workspace(worker, args.count * 4, &args.out));
@@ -144,17 +147,17 @@ static mgi_status_t sort_rows(mgi_op_worker_t *worker, local_state_t *share, mgi
     MGI_TRY(mgi_host_new(worker, bounds, args.count));
     MGI_TRY(mgi_read(worker, bounds, args.out, args.count * 4));
     for (uint64_t i = 0; i < args.count; i++)
-        share->bounds[i] = bounds[i];
+        state->bounds[i] = bounds[i];
     const uint32_t *order = (const uint32_t *)sorted.table.children[1].values.data;
     return mgi_take_table(worker, table, mgi_rows_listed(order, rows, false), table);
 }
 
-static mgi_status_t add_partition_column(mgi_op_worker_t *worker, const local_state_t *share,
+static mgi_status_t add_partition_column(mgi_op_worker_t *worker, const shuffle_state_t *state,
                                          mgi_column_t *table)
 {
     const mgi_column_t old = *table;
     mgi_parents_args_t args = {.elements = old.rows,
-                               .lists = share->count,
+                               .lists = state->count,
                                .offsets = {.width = 8, .layout = MGI_LAYOUT_OFFSETS},
                                .out_width = 4};
     MGI_TRY(mgi_table_new(worker, old.rows, old.child_count + 1, table));
@@ -163,11 +166,11 @@ static mgi_status_t add_partition_column(mgi_op_worker_t *worker, const local_st
     mgi_column_t *column = &table->children[old.child_count];
     MGI_TRY(mgi_column_new(worker, old.rows, 4, MGI_CLASS_SIGNED, column));
     args.out = (char *)column->values.data;
-    MGI_TRY(mgi_workspace(worker, (share->count + 1) * sizeof(uint64_t), &args.offsets.data));
-    MGI_TRY(mgi_copy(worker, (void *)args.offsets.data, share->bounds,
-                     (share->count + 1) * sizeof(uint64_t)));
+    MGI_TRY(mgi_workspace(worker, (state->count + 1) * sizeof(uint64_t), &args.offsets.data));
+    MGI_TRY(mgi_copy(worker, (void *)args.offsets.data, state->bounds,
+                     (state->count + 1) * sizeof(uint64_t)));
     MGI_TRY(mgi_find_parents(worker, args));
-    return mgi_run_index(worker, &(mgi_index_args_t){old.rows, MGI_INDEX_ADD, share->first,
+    return mgi_run_index(worker, &(mgi_index_args_t){old.rows, MGI_INDEX_ADD, state->first,
                                                      .in = (uint32_t *)args.out,
                                                      .out = (uint32_t *)args.out});
 }
@@ -175,18 +178,18 @@ static mgi_status_t add_partition_column(mgi_op_worker_t *worker, const local_st
 static mgi_status_t finish(mgi_op_worker_t *worker, void *argument)
 {
     shuffle_t *shuffle = argument;
-    local_state_t *share = &shuffle->shares[worker->index];
+    shuffle_state_t *state = &shuffle->states[worker->index];
     mgi_pending_t *pending = &shuffle->result.pending[worker->index];
-    const mgi_parted_t *received = &shuffle->ios[worker->index].received;
+    const mgi_partitioned_t *received = &shuffle->ios[worker->index].received;
     mgi_column_t table = received->table;
     if (!sorts(shuffle))
-        memcpy(share->bounds, received->bounds, (share->count + 1) * sizeof(*share->bounds));
+        memcpy(state->bounds, received->bounds, (state->count + 1) * sizeof(*state->bounds));
     mgi_sweep_except(worker, pending->mark, &table);
     if (sorts(shuffle)) {
-        MGI_TRY(sort_rows(worker, share, &table));
+        MGI_TRY(sort_rows(worker, state, &table));
         table.child_count -= !shuffle->adds_column;
     } else if (shuffle->adds_column) {
-        MGI_TRY(add_partition_column(worker, share, &table));
+        MGI_TRY(add_partition_column(worker, state, &table));
     }
     mgi_sweep_except(worker, pending->mark, &table);
     pending->table = table;
@@ -207,56 +210,58 @@ static mgi_status_t step(mgi_result_t *result)
 static mgi_status_t hold_rows(mgi_op_worker_t *worker, void *argument)
 {
     shuffle_t *shuffle = argument;
-    local_state_t *share = &shuffle->shares[worker->index];
+    shuffle_state_t *state = &shuffle->states[worker->index];
     mgi_pending_t *pending = &shuffle->result.pending[worker->index];
-    if (!share->held)
-        MGI_TRY(mgi_pool_new(&worker->pool, share->held, share->count));
-    for (uint32_t i = 0; i < share->count; i++)
-        MGI_TRY(mgi_spill_rows(worker, &pending->table, share->bounds[i],
-                               share->bounds[i + 1] - share->bounds[i], &share->held[i]));
+    if (!state->held)
+        MGI_TRY(mgi_pool_new(&worker->pool, state->held, state->count));
+    for (uint32_t i = 0; i < state->count; i++)
+        MGI_TRY(mgi_spill_rows(worker, &pending->table, state->bounds[i],
+                               state->bounds[i + 1] - state->bounds[i], &state->held[i]));
     pending->table = (mgi_column_t){0};
     mgi_sweep(worker, pending->mark);
     return MGI_OK;
 }
 
-/* The rest of a partition that has not fitted stays in front of those after it. */
-static mgi_status_t give_held_rows(mgi_op_worker_t *worker, void *argument)
+/*
+ * Rows that do not fit this batch go back to their partitions' lists, and come first in the next.
+ */
+static mgi_status_t output_held_rows(mgi_op_worker_t *worker, void *argument)
 {
     shuffle_t *shuffle = argument;
-    local_state_t *share = &shuffle->shares[worker->index];
+    shuffle_state_t *state = &shuffle->states[worker->index];
     mgi_column_t *table = &shuffle->result.pending[worker->index].table;
     const uint64_t room = mgi_budget_room(worker, 3 * BATCH_BYTES) / 3;
     mgi_spill_list_t chosen = {0};
-    uint32_t end = share->next_held;
-    memset(share->bounds, 0, (share->count + 1) * sizeof(*share->bounds));
-    for (; end < share->count &&
-           (!chosen.first || chosen.bytes + share->held[end].bytes <= mgi_min(room, BATCH_BYTES));
+    uint32_t end = state->next_held;
+    memset(state->bounds, 0, (state->count + 1) * sizeof(*state->bounds));
+    for (; end < state->count &&
+           (!chosen.first || chosen.bytes + state->held[end].bytes <= mgi_min(room, BATCH_BYTES));
          end++) {
-        mgi_spill_list_append(&chosen, &share->held[end]);
-        share->bounds[end + 1] = chosen.rows;
+        mgi_spill_list_append(&chosen, &state->held[end]);
+        state->bounds[end + 1] = chosen.rows;
     }
     if (chosen.first)
         MGI_TRY(mgi_spill_take(
             worker, &chosen,
             mgi_rows_in(mgi_budget_room(worker, 3 * chosen.bytes) / 3, chosen.rows, chosen.bytes),
             table));
-    for (uint32_t i = share->next_held; i < share->count; i++) {
-        const uint64_t bound = i < end ? share->bounds[i + 1] : 0;
-        for (uint64_t rows = mgi_max(share->bounds[i], table->rows); rows < bound;) {
+    for (uint32_t i = state->next_held; i < state->count; i++) {
+        const uint64_t bound = i < end ? state->bounds[i + 1] : 0;
+        for (uint64_t rows = mgi_max(state->bounds[i], table->rows); rows < bound;) {
             mgi_spillable_t *piece = mgi_spill_list_pop(&chosen);
-            mgi_spill_list_append(&share->held[i],
+            mgi_spill_list_append(&state->held[i],
                                   &(mgi_spill_list_t){piece, piece, piece->rows, piece->bytes});
             rows += piece->rows;
         }
     }
-    for (uint32_t i = share->next_held; i < share->count; i++)
-        share->bounds[i + 1] = i < end ? mgi_min(share->bounds[i + 1], table->rows) : table->rows;
-    while (share->next_held < share->count && !share->held[share->next_held].first)
-        share->next_held++;
+    for (uint32_t i = state->next_held; i < state->count; i++)
+        state->bounds[i + 1] = i < end ? mgi_min(state->bounds[i + 1], table->rows) : table->rows;
+    while (state->next_held < state->count && !state->held[state->next_held].first)
+        state->next_held++;
     return MGI_OK;
 }
 
-/* The rows of an input that takes one step are whole as they are. */
+/* If the input takes a single step, its partitions are already whole. */
 static mgi_status_t advance_whole(shuffle_t *shuffle)
 {
     mgi_result_t *result = &shuffle->result;
@@ -266,7 +271,7 @@ static mgi_status_t advance_whole(shuffle_t *shuffle)
         if (status < 0)
             return status;
         shuffle->is_read = status == MGI_END || mgi_is_last_step(result, &result->reader);
-        if (shuffle->is_read && !shuffle->shares->held)
+        if (shuffle->is_read && !shuffle->states->held)
             return status;
         if (status == MGI_OK)
             MGI_TRY(mgi_parallel(context, hold_rows, shuffle));
@@ -274,10 +279,10 @@ static mgi_status_t advance_whole(shuffle_t *shuffle)
     uint64_t has_more = false;
     for (int i = 0; i < context->count; i++)
         has_more |=
-            shuffle->shares[i].held && shuffle->shares[i].next_held < shuffle->shares[i].count;
-    MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, &has_more, 1));
+            shuffle->states[i].held && shuffle->states[i].next_held < shuffle->states[i].count;
+    MGI_TRY(mgi_allreduce(context, MGI_FUNCTION_MAX, &has_more, 1));
     mgi_budget_renew(context);
-    return has_more ? mgi_parallel(context, give_held_rows, shuffle) : MGI_END;
+    return has_more ? mgi_parallel(context, output_held_rows, shuffle) : MGI_END;
 }
 
 /* ---- Running ------------------------------------------------------------------------------- */
@@ -290,7 +295,7 @@ static mgi_status_t advance(mgi_result_t *result)
         MGI_TRY(mgi_range_bounds_open(&shuffle->range, &result->reader, &shuffle->bounds));
         shuffle->has_bounds = true;
     }
-    result->reader.is_prompt = !shuffle->holds_rows;
+    result->reader.is_low_latency = !shuffle->holds_rows;
     return shuffle->holds_rows ? advance_whole(shuffle)
                                : mgi_result_step(result, &result->reader, step, false);
 }
@@ -345,7 +350,7 @@ static mgi_status_t check_routing(const mgi_result_t *result, const mgi_routing_
                           mgi_column_name(key->schema));
 }
 
-static mgi_status_t divide_partitions(shuffle_t *shuffle, const mgi_routing_t *routing)
+static mgi_status_t assign_partitions(shuffle_t *shuffle, const mgi_routing_t *routing)
 {
     mgi_context_t *context = &shuffle->result.context;
     const uint64_t size = (uint64_t)context->size;
@@ -358,17 +363,17 @@ static mgi_status_t divide_partitions(shuffle_t *shuffle, const mgi_routing_t *r
                         "more than those",
                         partitions, MGI_MAX_PARTITIONS);
     shuffle->partitions = (uint32_t)partitions;
-    MGI_TRY(mgi_pool_new(&context->pool, shuffle->shares, (size_t)context->count));
+    MGI_TRY(mgi_pool_new(&context->pool, shuffle->states, (size_t)context->count));
     MGI_TRY(mgi_pool_new(&context->pool, shuffle->ios, (size_t)context->count));
     MGI_EACH_WORKER (worker, context) {
-        local_state_t *share = &shuffle->shares[worker->index];
-        share->first = mgi_first_part(partitions, size, (uint64_t)worker->endpoint);
-        share->count =
-            mgi_first_part(partitions, size, (uint64_t)worker->endpoint + 1) - share->first;
-        MGI_TRY(mgi_pool_new(&context->pool, share->bounds, share->count + 1));
-        shuffle->result.pending[worker->index] = (mgi_pending_t){.first_partition = share->first,
-                                                                 .partition_count = share->count,
-                                                                 .bounds = share->bounds};
+        shuffle_state_t *state = &shuffle->states[worker->index];
+        state->first = mgi_first_part(partitions, size, (uint64_t)worker->endpoint);
+        state->count =
+            mgi_first_part(partitions, size, (uint64_t)worker->endpoint + 1) - state->first;
+        MGI_TRY(mgi_pool_new(&context->pool, state->bounds, state->count + 1));
+        shuffle->result.pending[worker->index] = (mgi_pending_t){.first_partition = state->first,
+                                                                 .partition_count = state->count,
+                                                                 .bounds = state->bounds};
     }
     return MGI_OK;
 }
@@ -381,10 +386,10 @@ static mgi_status_t set_up(shuffle_t *shuffle, const mgi_routing_t *given)
     MGI_TRY(mgi_sized_read(&routing, sizeof(routing), given, "mgi_routing_t"));
     MGI_TRY(mgi_reader_use_keys(reader, shuffle->keys));
     MGI_TRY(check_routing(result, &routing));
-    MGI_TRY(divide_partitions(shuffle, &routing));
+    MGI_TRY(assign_partitions(shuffle, &routing));
     shuffle->rule = routing.by == MGI_ROUTE_HASH && !reader->keys.count ? MGI_RULE_EVENLY
                                                                         : (mgi_rule_t)routing.by;
-    /* Its error names the endpoint of a row that has no partition. */
+    /* The error for an invalid partition must name the row's own endpoint. */
     result->context.is_small &= routing.by != MGI_ROUTE_COLUMN;
     shuffle->target = routing.by == MGI_ROUTE_ENDPOINT ? (int)routing.endpoint : 0;
     shuffle->holds_rows = routing.whole_partitions;
@@ -416,10 +421,10 @@ mgi_status_t mgi_op_shuffle(mgi_channel_t *channel, const mgi_input_t *input,
     if (status == MGI_OK) {
         shuffle_t *shuffle = (shuffle_t *)result;
         status = set_up(shuffle, routing);
-        const uint64_t facts[] = {
+        const uint64_t fields[] = {
             shuffle->rule,         shuffle->partitions, (uint64_t)shuffle->target,
             shuffle->range.digest, shuffle->holds_rows, shuffle->has_bounds};
-        digest = mgi_digest(facts, sizeof(facts) / sizeof(*facts));
+        digest = mgi_digest(fields, sizeof(fields) / sizeof(*fields));
     }
-    return mgi_result_hand_over(result, status, digest, out);
+    return mgi_result_start(result, status, digest, out);
 }

@@ -1,7 +1,7 @@
-/* Steps that shrink until they fit every rank's memory. */
+/* Running an operator's collective steps, which shrink or spill until they fit in memory. */
 #include "ops/result.h"
 
-/* A quota that one long row has forced down grows again after so many steps. */
+/* The quota doubles after this many steps, in case one long row has forced it down. */
 #define STEPS_BEFORE_GROWING 8
 
 mgi_status_t mgi_result_recover(mgi_result_t *result)
@@ -23,11 +23,11 @@ mgi_status_t mgi_result_attempt(mgi_result_t *result, uint64_t max_rows, mgi_ste
         result->skips_step = false;
         MGI_EACH_WORKER (worker, context) {
             marks[worker->index] = mgi_mark(worker);
-            mgi_spare_budget(worker, rows <= 1 ? 0 : result->is_tight ? 8 : 2);
+            mgi_budget_keep_headroom(worker, rows <= 1 ? 0 : result->is_tight ? 8 : 2);
         }
         const mgi_status_t status = mgi_agree(context, step(result));
         MGI_EACH_WORKER (worker, context) {
-            mgi_spare_budget(worker, 0);
+            mgi_budget_keep_headroom(worker, 0);
             if (status != MGI_ERR_NO_MEMORY && !result->skips_step)
                 continue;
             mgi_sweep(worker, marks[worker->index]);
@@ -35,7 +35,7 @@ mgi_status_t mgi_result_attempt(mgi_result_t *result, uint64_t max_rows, mgi_ste
         }
         if (status != MGI_ERR_NO_MEMORY || rows <= 1)
             return status;
-        /* What every step needs, such as a dictionary, may be over half of the budget. */
+        /* A step's fixed needs, such as a dictionary, may exceed half of the budget. */
         const bool starts_again = rows == 2 && max_rows > 2 && !result->is_tight;
         result->quota = starts_again ? first_quota : (rows + 1) / 2;
         result->is_tight |= starts_again;
@@ -46,7 +46,7 @@ mgi_status_t mgi_result_attempt(mgi_result_t *result, uint64_t max_rows, mgi_ste
 mgi_status_t mgi_result_fill(mgi_reader_t *reader)
 {
     mgi_status_t status = mgi_reader_fill(reader);
-    if (status == MGI_OK && reader->gives_way)
+    if (status == MGI_OK && reader->must_spill)
         status = mgi_fail(MGI_ERR_NO_MEMORY, "it was asked to spill");
     return status == MGI_OK ? MGI_OK : mgi_agree(reader->context, status);
 }

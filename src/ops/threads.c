@@ -1,4 +1,4 @@
-/* The threads that run an operator's workers. The caller's own serves the first. */
+/* The threads that run an operator's workers. The calling thread runs the first worker. */
 #include "ops/context.h"
 
 #include "base/thread.h"
@@ -114,12 +114,12 @@ mgi_status_t mgi_parallel(mgi_context_t *context, mgi_task_t task, void *argumen
     pthread_mutex_lock(&all->lock);
     while (all->running) {
         mgi_cancel_wait(&all->ended, &all->lock, UINT64_MAX);
-        if (status == MGI_OK) /* The others see the flag that this sets. */
+        if (status == MGI_OK) /* This sets the cancel flag, which the other threads see. */
             status = mgi_cancel_check_under(&all->lock);
     }
     pthread_mutex_unlock(&all->lock);
     for (const thread_t *it = all->items; it < all->items + all->count; it++) {
-        if (mgi_status_weight(it->status) > mgi_status_weight(status))
+        if (mgi_status_severity(it->status) > mgi_status_severity(status))
             status = mgi_fail(it->status, "%s", it->error.data);
     }
     return status;

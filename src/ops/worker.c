@@ -9,10 +9,10 @@
 
 #define SPIN_NS (20 * MGI_NS_PER_MS)
 #define NAP_NS 100000
-#define COPIED_BYTES 65536U
-#define REPORT_BYTES 65536U
+#define BOUNCE_BYTES 65536U
+#define READBACK_BYTES 65536U
 
-/* Waiting for the stream to get less back would cost more time than the memory is worth. */
+/* Reclaiming less than this is not worth a wait for the stream. */
 #define RETIRED_BYTES_WORTH_A_WAIT (UINT64_C(32) << 20)
 
 /* ---- Memory -------------------------------------------------------------------------------- */
@@ -107,7 +107,10 @@ static void enlist(mgi_op_worker_t *worker, mgi_allocation_t *allocation)
     worker->newest = allocation;
 }
 
-/* Waits for the stream if that gives enough back, on the GPU that other workers may share. */
+/*
+ * Makes `bytes` fit the budget. It first waits for the stream if that frees enough memory, counting
+ * all workers on the GPU, and then spills.
+ */
 static mgi_status_t make_room(mgi_op_worker_t *worker, uint64_t bytes)
 {
     const uint64_t budget =
@@ -122,7 +125,7 @@ static mgi_status_t make_room(mgi_op_worker_t *worker, uint64_t bytes)
         MGI_TRY(mgi_sync(worker));
     const uint64_t held = worker->held_bytes + bytes;
     const bool fits = held <= limit || worker->ignores_budget;
-    /* Spilling a little more than it must spares the next allocations their waits. */
+    /* Spill a little extra, so that the next allocations need not wait. */
     if (fits && held + worker->resident_bytes > budget)
         MGI_TRY(mgi_spill_down_to(worker, budget - mgi_min(held + budget / 8, budget)));
     return (fits && held + worker->resident_bytes <= budget) || worker->ignores_budget
@@ -136,7 +139,7 @@ mgi_status_t mgi_allocation_create(int device, mgi_allocator_t allocator, uint64
     mgi_allocation_t *made = calloc(1, sizeof(*made));
     if (!made)
         return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory to describe a buffer");
-    const mgi_status_t status = mgi_block_take(&made->block, device, allocator, padded(bytes));
+    const mgi_status_t status = mgi_block_allocate(&made->block, device, allocator, padded(bytes));
     made->has_block = true;
     made->references = 1;
     if (status == MGI_OK)
@@ -146,7 +149,7 @@ mgi_status_t mgi_allocation_create(int device, mgi_allocator_t allocator, uint64
     return status;
 }
 
-static mgi_status_t ask_allocator(mgi_op_worker_t *worker, uint64_t bytes, mgi_allocation_t **out)
+static mgi_status_t call_allocator(mgi_op_worker_t *worker, uint64_t bytes, mgi_allocation_t **out)
 {
     const mgi_allocator_t allocator = mgi_context_allocator(worker->context);
     if (allocator.allocate)
@@ -157,30 +160,30 @@ static mgi_status_t ask_allocator(mgi_op_worker_t *worker, uint64_t bytes, mgi_a
     return status;
 }
 
-/* All workers of the device spill a part of what they can. MGI_END: they have nothing to give. */
-static mgi_status_t give_back(mgi_op_worker_t *worker, uint64_t bytes)
+/* Every worker on the device spills part of its tables. MGI_END: there was nothing to free. */
+static mgi_status_t reclaim(mgi_op_worker_t *worker, uint64_t bytes)
 {
-    uint64_t given = 0;
+    uint64_t freed = 0;
     MGI_EACH_WORKER (other, worker->context) {
         const uint64_t resident = other->leader == worker->leader ? other->resident_bytes : 0;
-        given += other->leader == worker->leader ? other->retired_bytes : 0;
+        freed += other->leader == worker->leader ? other->retired_bytes : 0;
         if (resident)
             MGI_TRY(mgi_spill_down_to(other,
                                       resident - mgi_min(mgi_max(resident / 4, bytes), resident)));
-        given += resident ? resident - other->resident_bytes : 0;
+        freed += resident ? resident - other->resident_bytes : 0;
     }
-    return given ? mgi_sync(worker) : MGI_END;
+    return freed ? mgi_sync(worker) : MGI_END;
 }
 
 static mgi_status_t allocate(mgi_op_worker_t *worker, uint64_t bytes, mgi_allocation_t **out)
 {
     mgi_status_t status;
-    while ((status = ask_allocator(worker, bytes, out)) == MGI_ERR_NO_MEMORY) {
-        mgi_budget_note_refusal(worker, bytes);
-        const mgi_status_t given = give_back(worker, bytes);
-        if (given == MGI_END)
+    while ((status = call_allocator(worker, bytes, out)) == MGI_ERR_NO_MEMORY) {
+        mgi_budget_note_failure(worker, bytes);
+        const mgi_status_t freed = reclaim(worker, bytes);
+        if (freed == MGI_END)
             break;
-        MGI_TRY(given);
+        MGI_TRY(freed);
     }
     MGI_TRY_AT(status, "endpoint %d", worker->endpoint);
     enlist(worker, *out);
@@ -262,40 +265,40 @@ static mgi_status_t take_page(mgi_op_worker_t *leader)
     if (!gpu)
         return MGI_ERR_DEVICE;
     const mgi_status_t status =
-        gpu->allocate(MGI_MEMORY_PINNED, COPIED_BYTES + REPORT_BYTES, &leader->pinned);
+        gpu->allocate(MGI_MEMORY_PINNED, BOUNCE_BYTES + READBACK_BYTES, &leader->pinned);
     gpu->leave();
     return status;
 }
 
-mgi_status_t mgi_report(mgi_op_worker_t *worker, uint64_t bytes, void *pointer)
+mgi_status_t mgi_readback(mgi_op_worker_t *worker, uint64_t bytes, void *pointer)
 {
     mgi_op_worker_t *leader = worker->leader;
-    if (!leader->unread_reports)
-        leader->report_bytes = 0;
-    if (worker->device == MGI_CPU || leader->report_bytes + padded(bytes) > REPORT_BYTES)
+    if (!leader->unread_readbacks)
+        leader->readback_bytes = 0;
+    if (worker->device == MGI_CPU || leader->readback_bytes + padded(bytes) > READBACK_BYTES)
         return mgi_workspace(worker, bytes, pointer);
     MGI_TRY(take_page(leader));
-    const char *report = (char *)leader->pinned + COPIED_BYTES + leader->report_bytes;
-    memcpy(pointer, &report, sizeof(report));
-    leader->report_bytes += (uint32_t)padded(bytes);
-    leader->unread_reports++;
+    const char *readback = (char *)leader->pinned + BOUNCE_BYTES + leader->readback_bytes;
+    memcpy(pointer, &readback, sizeof(readback));
+    leader->readback_bytes += (uint32_t)padded(bytes);
+    leader->unread_readbacks++;
     return MGI_OK;
 }
 
-static bool is_report(const mgi_op_worker_t *leader, const void *memory)
+static bool is_readback(const mgi_op_worker_t *leader, const void *memory)
 {
     return leader->pinned &&
-           (uintptr_t)memory - (uintptr_t)leader->pinned - COPIED_BYTES < REPORT_BYTES;
+           (uintptr_t)memory - (uintptr_t)leader->pinned - BOUNCE_BYTES < READBACK_BYTES;
 }
 
-mgi_status_t mgi_report_zeroed(mgi_op_worker_t *worker, uint64_t bytes, void *pointer)
+mgi_status_t mgi_readback_zeroed(mgi_op_worker_t *worker, uint64_t bytes, void *pointer)
 {
-    void *report = NULL;
-    MGI_TRY(mgi_report(worker, bytes, &report));
-    memcpy(pointer, &report, sizeof(report));
-    if (!is_report(worker->leader, report))
-        return mgi_fill(worker, report, 0, bytes);
-    memset(report, 0, bytes);
+    void *readback = NULL;
+    MGI_TRY(mgi_readback(worker, bytes, &readback));
+    memcpy(pointer, &readback, sizeof(readback));
+    if (!is_readback(worker->leader, readback))
+        return mgi_fill(worker, readback, 0, bytes);
+    memset(readback, 0, bytes);
     return MGI_OK;
 }
 
@@ -315,7 +318,7 @@ void mgi_worker_close(mgi_op_worker_t *worker)
     mgi_spillables_close(worker);
     if (!worker->retired && !worker->deferred && !worker->pinned)
         return;
-    /* Memory that a stuck stream may yet write is lost, rather than handed on. */
+    /* If the stream is stuck, leak the memory that it may still write. */
     mgi_status_t status;
     MGI_KEEPING_ERROR(status = mgi_sync(worker));
     if (status == MGI_OK && worker->pinned)
@@ -327,7 +330,7 @@ void mgi_worker_close(mgi_op_worker_t *worker)
 
 /* ---- The stream ---------------------------------------------------------------------------- */
 
-mgi_status_t mgi_follow_event(const mgi_op_worker_t *worker, void *event)
+mgi_status_t mgi_stream_wait_event(const mgi_op_worker_t *worker, void *event)
 {
     const mgi_gpu_ops_t *gpu = mgi_gpu_enter(worker->device);
     if (!gpu)
@@ -365,23 +368,23 @@ mgi_status_t mgi_copy(mgi_op_worker_t *worker, void *to, const void *from, uint6
     return status;
 }
 
-/* It goes through pinned memory: a copy to pageable memory would wait with no limit. */
+/* Small reads go through pinned memory, since a copy to pageable memory has no time-out. */
 mgi_status_t mgi_read(mgi_op_worker_t *worker, void *to, const void *from, uint64_t bytes)
 {
     if (worker->device == MGI_CPU)
         return mgi_copy(worker, to, from, bytes);
-    if (bytes > COPIED_BYTES) {
+    if (bytes > BOUNCE_BYTES) {
         MGI_TRY(mgi_sync(worker));
         MGI_TRY(mgi_copy(worker, to, from, bytes));
         return mgi_sync(worker);
     }
     mgi_op_worker_t *leader = worker->leader;
     MGI_TRY(take_page(leader));
-    const bool is_pinned = is_report(leader, from);
+    const bool is_pinned = is_readback(leader, from);
     if (!is_pinned)
         MGI_TRY(mgi_copy(worker, leader->pinned, from, bytes));
     MGI_TRY(mgi_sync(worker));
-    leader->unread_reports -= is_pinned;
+    leader->unread_readbacks -= is_pinned;
     if (bytes)
         memcpy(to, is_pinned ? from : leader->pinned, bytes);
     return MGI_OK;

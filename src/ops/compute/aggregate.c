@@ -1,40 +1,43 @@
-/* A table's parts take turns in one hash table, which so stays in the cache. */
+/* A table's parts use one hash table in turn, so that the hash table stays in the cache. */
 #include "ops/compute/aggregate.h"
 
 #include "ops/compute/take.h"
 
-/* At half load no search comes near this, so one that does has found the table full. */
+/* At half load no probe sequence comes near this length, so reaching it means the table is full. */
 #define MAX_PROBES 64U
 
-/* A small table gets more room, since its estimate is from a sample. */
+/* A small table gets extra slots, since its estimate comes from a sample. */
 #define ROOMY_SLOTS 65536U
 
 /* Four blocks of the usual size fit on an SM with this much shared memory each. */
 #define SMALL_CACHE_BYTES 49152U
 #define STATIC_SHARED_BYTES 1024U
 
-/* A cache that cannot hold every key gives up sooner. It needs keys that are common enough. */
+/*
+ * Probe limits for the shared-memory cache. One that cannot hold every key gives up sooner, and is
+ * used only if MIN_REPEATED of the rows have repeated keys.
+ */
 #define CACHE_PROBES 8U
 #define FULL_CACHE_PROBES 2U
 #define MIN_REPEATED 0.005
 
-/* Copies of a cache are added until its threads have about so many slots to spread over. */
+/* The cache is replicated until its threads spread over about this many slots. */
 #define SPREAD_SLOTS 256U
 #define MAX_COPIES 64U
 
-/* Dividing costs more for wider rows. Those of this size need a table twice as large to gain. */
+/* Partitioning costs more for wider rows. At this width it pays only for a table twice as large. */
 #define WIDE_ROW_BYTES 40
 
-typedef struct job {
+typedef struct aggregate_job {
     mgi_op_worker_t *worker;
     const mgi_grouping_t *grouping;
-    mgi_parted_t rows;
+    mgi_partitioned_t rows;
     mgi_estimate_t estimate;
-    const mgi_chunks_t *chunks; /* If set, `rows` only describes them. */
+    const mgi_chunks_t *chunks; /* If set, `rows` has only their sizes and no data. */
     mgi_accumulator_t *accumulators;
     uint32_t slot_words;
     mgi_group_args_t args;
-} job_t;
+} aggregate_job_t;
 
 static mgi_accumulator_t describe(const mgi_grouping_t *grouping, const mgi_column_t *table,
                                   uint32_t index)
@@ -54,7 +57,7 @@ static mgi_accumulator_t describe(const mgi_grouping_t *grouping, const mgi_colu
     } else if (item->operation == MGI_OPERATION_COUNT) {
         it.input = (mgi_values_t){.validity = it.input.validity};
     } else if (item->operation == MGI_OPERATION_SUM) {
-        /* A word more than the input has; narrow values cannot fill one within a table. */
+        /* One word more than the input. Sums of narrow values fit one word within a table. */
         it.words = (uint8_t)(width / 8 + !grouping->merges);
         it.state_width = (uint8_t)(8 * mgi_max(it.words, 2));
     } else if (item->operation == MGI_OPERATION_BEST_ROW) {
@@ -72,7 +75,7 @@ static bool have_same_nulls(const mgi_accumulator_t *one, const mgi_accumulator_
            one->input.validity.offset == other->input.validity.offset;
 }
 
-/* Gives the accumulators their words, from `words` on. Counts of the same rows share theirs. */
+/* Assigns the accumulators' slot words, from `words` on. Counts of the same rows share a word. */
 static uint32_t place_words(mgi_accumulator_t *all, uint32_t count, uint32_t words)
 {
     for (mgi_accumulator_t *it = all; it < all + count; it++) {
@@ -98,7 +101,7 @@ static uint32_t place_words(mgi_accumulator_t *all, uint32_t count, uint32_t wor
     return words;
 }
 
-/* Where most keys come once, few are ever compared, and a wide normal form would only take room. */
+/* If most keys are unique, few are ever compared, and a wide normal form would only waste room. */
 static void lay_out_keys(const mgi_grouping_t *grouping, const mgi_column_t *table,
                          uint64_t distinct, mgi_keys_t *keys)
 {
@@ -134,17 +137,17 @@ static uint64_t with_margin(uint64_t groups, bool is_sketched)
     return groups + groups / (is_sketched ? 16 : 2) + 4 * (uint64_t)sqrt((double)groups) + 16;
 }
 
-/* Shared memory adds floats in a loop, which lanes that have the same slot take in turns. */
-static double lanes_that_meet(const job_t *job)
+/* Shared memory adds floats in a CAS loop, which serialises lanes that have the same slot. */
+static double contending_lanes(const aggregate_job_t *job)
 {
     bool adds_floats = false;
     for (uint32_t i = 0; i < job->grouping->count; i++)
         adds_floats |= job->accumulators[i].operation == MGI_OPERATION_SUM_REAL ||
                        job->accumulators[i].operation == MGI_OPERATION_MOMENTS;
-    return adds_floats ? 32 * job->estimate.commonest - 1 : 0;
+    return adds_floats ? 32 * job->estimate.top_fraction - 1 : 0;
 }
 
-static mgi_geometry_t plan_cache(job_t *job, uint64_t distinct, uint64_t rows)
+static mgi_geometry_t plan_cache(aggregate_job_t *job, uint64_t distinct, uint64_t rows)
 {
     const mgi_gpu_info_t *gpu = mgi_worker_gpu(job->worker);
     /* An odd stride spreads the slots over all banks. */
@@ -152,19 +155,20 @@ static mgi_geometry_t plan_cache(job_t *job, uint64_t distinct, uint64_t rows)
     if (!gpu)
         return (mgi_geometry_t){0};
     /* Each slot costs a block about as much as a few rows. */
-    const uint64_t most = mgi_min((gpu->block_shared_bytes - STATIC_SHARED_BYTES) / slot_bytes,
-                                  rows / gpu->sm_count / 8 + MGI_FEWEST_SLOTS + 1);
-    if (most <= MGI_FEWEST_SLOTS ||
-        (distinct * 10 > 7 * most && job->estimate.repeated < MIN_REPEATED))
+    const uint64_t max_slots = mgi_min((gpu->block_shared_bytes - STATIC_SHARED_BYTES) / slot_bytes,
+                                       rows / gpu->sm_count / 8 + MGI_MIN_SLOTS + 1);
+    if (max_slots <= MGI_MIN_SLOTS ||
+        (distinct * 10 > 7 * max_slots && job->estimate.repeated < MIN_REPEATED))
         return (mgi_geometry_t){0};
     uint32_t copies = 1;
-    while (copies < lanes_that_meet(job) && 2 * copies * (MGI_FEWEST_SLOTS + 1) <= most)
+    while (copies < contending_lanes(job) && 2 * copies * (MGI_MIN_SLOTS + 1) <= max_slots)
         copies *= 2;
     /* An odd capacity puts each copy of a slot in a bank of its own. */
     const uint32_t capacity =
-        (uint32_t)mgi_min(mgi_max(8 * distinct, MGI_FEWEST_SLOTS), most / copies - 1) | 1;
+        (uint32_t)mgi_min(mgi_max(8 * distinct, MGI_MIN_SLOTS), max_slots / copies - 1) | 1;
     while (copies < MAX_COPIES && copies * distinct < SPREAD_SLOTS &&
-           2 * copies * capacity <= most && 2 * copies * capacity * slot_bytes <= SMALL_CACHE_BYTES)
+           2 * copies * capacity <= max_slots &&
+           2 * copies * capacity * slot_bytes <= SMALL_CACHE_BYTES)
         copies *= 2;
     job->args.cache =
         (mgi_hash_table_t){NULL, capacity, stride,
@@ -174,7 +178,8 @@ static mgi_geometry_t plan_cache(job_t *job, uint64_t distinct, uint64_t rows)
     return (mgi_geometry_t){0, bytes > SMALL_CACHE_BYTES ? MGI_MAX_BLOCK_THREADS : 0, bytes, true};
 }
 
-static mgi_status_t allocate_states(job_t *job, mgi_extract_args_t *extract, mgi_column_t *out)
+static mgi_status_t allocate_states(aggregate_job_t *job, mgi_extract_args_t *extract,
+                                    mgi_column_t *out)
 {
     const uint64_t groups = extract->max_groups;
     mgi_op_worker_t *worker = job->worker;
@@ -197,13 +202,14 @@ static mgi_status_t allocate_states(job_t *job, mgi_extract_args_t *extract, mgi
     return mgi_copy(worker, (void *)extract->accumulators, job->accumulators, bytes);
 }
 
-static mgi_status_t allocate_table(job_t *job, uint64_t part_groups, uint64_t longest_part)
+static mgi_status_t allocate_table(aggregate_job_t *job, uint64_t part_groups,
+                                   uint64_t longest_part)
 {
     const uint64_t expected = with_margin(part_groups, job->estimate.is_sketched);
     const uint64_t roomy =
         job->worker->context->has_budget ? 0 : mgi_min(8 * expected, ROOMY_SLOTS);
     const uint64_t capacity =
-        mgi_min(mgi_max(2 * expected, roomy), 2 * longest_part) + MGI_FEWEST_SLOTS;
+        mgi_min(mgi_max(2 * expected, roomy), 2 * longest_part) + MGI_MIN_SLOTS;
     const uint32_t stride = (uint32_t)mgi_round_up(job->slot_words, 2);
     MGI_TRY(mgi_rows_check(capacity));
     job->args.table =
@@ -216,7 +222,7 @@ static mgi_status_t allocate_table(job_t *job, uint64_t part_groups, uint64_t lo
     return MGI_OK;
 }
 
-static mgi_status_t group_part(job_t *job, mgi_geometry_t geometry)
+static mgi_status_t group_part(aggregate_job_t *job, mgi_geometry_t geometry)
 {
     mgi_group_args_t *args = &job->args;
     uint32_t done = 0;
@@ -232,8 +238,8 @@ static mgi_status_t group_part(job_t *job, mgi_geometry_t geometry)
     return MGI_OK;
 }
 
-/* Their keys and accumulators are laid out alike, so all enter one table. */
-static mgi_status_t group_chunks(job_t *job)
+/* The chunks' keys and accumulators have the same layout, so they share one hash table. */
+static mgi_status_t group_chunks(aggregate_job_t *job)
 {
     mgi_group_args_t *args = &job->args;
     const mgi_keys_t like = args->keys;
@@ -251,8 +257,8 @@ static mgi_status_t group_chunks(job_t *job)
     return MGI_OK;
 }
 
-/* MGI_AGAIN if the table was too small, and MGI_END if only the columns were. */
-static mgi_status_t fill_states(job_t *job, mgi_column_t *out, mgi_selection_t *owners)
+/* Returns MGI_AGAIN if the hash table was too small, or MGI_END if only the state columns were. */
+static mgi_status_t fill_states(aggregate_job_t *job, mgi_column_t *out, mgi_selection_t *owners)
 {
     mgi_op_worker_t *worker = job->worker;
     mgi_group_args_t *args = &job->args;
@@ -292,8 +298,9 @@ static mgi_status_t fill_states(job_t *job, mgi_column_t *out, mgi_selection_t *
     return counters.is_full ? MGI_AGAIN : counters.groups > extract.max_groups ? MGI_END : MGI_OK;
 }
 
-/* The keys, and the best values, are taken from the rows that stand for them. */
-static mgi_status_t take_values(const job_t *job, mgi_selection_t owners, mgi_column_t *out)
+/* Gathers each group's keys, and its BEST_ROW values, from the input rows. */
+static mgi_status_t take_values(const aggregate_job_t *job, mgi_selection_t owners,
+                                mgi_column_t *out)
 {
     const mgi_grouping_t *grouping = job->grouping;
     const mgi_column_t *table = &job->rows.table;
@@ -318,8 +325,8 @@ static mgi_status_t take_values(const job_t *job, mgi_selection_t owners, mgi_co
     return MGI_OK;
 }
 
-/* Common keys stay in the cache by themselves, so only the others pay for dividing the rows. */
-static uint32_t radix_for(const job_t *job)
+/* Frequent keys stay cached anyway, so only the other keys can make partitioning pay. */
+static uint32_t radix_for(const aggregate_job_t *job)
 {
     const mgi_column_t *table = &job->rows.table;
     const uint64_t distinct = job->estimate.distinct;
@@ -333,7 +340,7 @@ static uint32_t radix_for(const job_t *job)
     return pays ? radix : 1;
 }
 
-static mgi_status_t divide(job_t *job)
+static mgi_status_t partition(aggregate_job_t *job)
 {
     const mgi_column_t *table = &job->rows.table;
     const uint32_t radix = radix_for(job);
@@ -348,32 +355,32 @@ static mgi_status_t divide(job_t *job)
     return mgi_regroup(job->worker, &source, 1, &job->rows);
 }
 
-/* After an attempt that found at least `groups`, and all of them unless the table was full. */
-static mgi_status_t raise_estimate(job_t *job, uint64_t groups, bool was_full)
+/* The failed attempt found `groups` groups, which is all of them unless the table was full. */
+static mgi_status_t raise_estimate(aggregate_job_t *job, uint64_t groups, bool was_full)
 {
     mgi_estimate_t *estimate = &job->estimate;
     job->worker->retries++;
-    if (job->chunks) { /* Their next attempt is as one table. */
+    if (job->chunks) { /* The next attempt concatenates the chunks. */
         estimate->distinct = mgi_max(groups, 2 * estimate->distinct);
         return MGI_OK;
     }
     if (was_full && !estimate->is_sketched) {
-        uint64_t *ranks = NULL;
-        MGI_TRY(mgi_host_new(job->worker, ranks, MGI_SKETCH_PLACES));
+        uint64_t *registers = NULL;
+        MGI_TRY(mgi_host_new(job->worker, registers, MGI_SKETCH_REGISTERS));
         MGI_TRY(mgi_sketch(job->worker, &job->args.keys, job->args.filter, job->rows.table.rows,
-                           ranks));
-        groups = mgi_max(groups, mgi_sketch_distinct(ranks));
+                           registers));
+        groups = mgi_max(groups, mgi_sketch_distinct(registers));
     }
     estimate->distinct = mgi_max(groups, was_full ? 2 * estimate->distinct + 1 : 0);
     estimate->is_sketched = true;
     return MGI_OK;
 }
 
-static mgi_status_t attempt(job_t *job, mgi_column_t *out)
+static mgi_status_t attempt(aggregate_job_t *job, mgi_column_t *out)
 {
     const mgi_grouping_t *grouping = job->grouping;
     mgi_selection_t owners = {0};
-    MGI_TRY(divide(job));
+    MGI_TRY(partition(job));
     const uint64_t mark = mgi_mark(job->worker);
     lay_out_keys(grouping, &job->rows.table, job->estimate.distinct, &job->args.keys);
     for (uint32_t i = 0; i < grouping->count; i++)
@@ -390,13 +397,13 @@ static mgi_status_t attempt(job_t *job, mgi_column_t *out)
 }
 
 mgi_status_t mgi_aggregate(mgi_op_worker_t *worker, const mgi_grouping_t *grouping,
-                           mgi_parted_t rows, mgi_filter_t filter, mgi_estimate_t estimate,
+                           mgi_partitioned_t rows, mgi_filter_t filter, mgi_estimate_t estimate,
                            mgi_column_t *out)
 {
     const uint64_t mark = mgi_mark(worker), whole[] = {0, rows.table.rows};
-    job_t job = {worker, grouping, rows, estimate, .args = {.filter = filter}};
+    aggregate_job_t job = {worker, grouping, rows, estimate, .args = {.filter = filter}};
     if (!rows.bounds)
-        job.rows = (mgi_parted_t){rows.table, 1, whole};
+        job.rows = (mgi_partitioned_t){rows.table, 1, whole};
     job.estimate.distinct = mgi_min(estimate.distinct, rows.table.rows);
     MGI_TRY(mgi_host_new(worker, job.accumulators, grouping->count));
     mgi_status_t status;
@@ -408,9 +415,8 @@ mgi_status_t mgi_aggregate(mgi_op_worker_t *worker, const mgi_grouping_t *groupi
     return status;
 }
 
-/* Hashed keys and best values are compared with those of earlier rows, which one table must have.
- */
-static bool can_take_chunks(const job_t *job)
+/* Hashed keys and BEST_ROW values are compared with earlier rows, which must be in one table. */
+static bool can_take_chunks(const aggregate_job_t *job)
 {
     mgi_keys_t keys;
     lay_out_keys(job->grouping, &job->rows.table, job->estimate.distinct, &keys);
@@ -424,14 +430,15 @@ mgi_status_t mgi_aggregate_chunks(mgi_op_worker_t *worker, const mgi_grouping_t 
                                   mgi_chunks_t *chunks, mgi_estimate_t estimate, mgi_column_t *out)
 {
     const uint64_t mark = mgi_mark(worker), whole[] = {0, chunks->rows};
-    job_t job = {worker, grouping, {.parts = 1, .bounds = whole}, estimate, .chunks = chunks};
+    aggregate_job_t job = {
+        worker, grouping, {.parts = 1, .bounds = whole}, estimate, .chunks = chunks};
     job.estimate.distinct = mgi_min(estimate.distinct, chunks->rows);
     MGI_TRY(mgi_host_new(worker, job.accumulators, grouping->count));
     MGI_TRY(mgi_chunks_describe(worker, chunks, &job.rows.table));
     mgi_status_t status = can_take_chunks(&job) ? attempt(&job, out) : MGI_AGAIN;
     if (status == MGI_AGAIN) {
         MGI_TRY(mgi_chunks_concat(worker, chunks));
-        status = mgi_aggregate(worker, grouping, (mgi_parted_t){.table = chunks->items->table},
+        status = mgi_aggregate(worker, grouping, (mgi_partitioned_t){.table = chunks->items->table},
                                chunks->items->ids.filter, job.estimate, out);
     }
     if (status == MGI_OK)

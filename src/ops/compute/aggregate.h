@@ -1,6 +1,6 @@
 /*
- * Grouping one table on one worker. The result is a table of states: the keys, and then a column
- * for each accumulation. Such tables can be sent, joined end to end, and grouped again to merge
+ * Grouping one table on one worker. The result is a table of aggregate states: the keys, and then a
+ * column for each accumulation. Such tables can be sent, concatenated, and grouped again to merge
  * them.
  */
 #ifndef MGI_OPS_COMPUTE_AGGREGATE_H
@@ -19,22 +19,22 @@ typedef struct mgi_accumulation {
 typedef struct mgi_grouping {
     uint32_t key_count, count;
     const mgi_accumulation_t *items;
-    bool merges; /* The table is one of states. */
+    bool merges; /* The input is a table of states. */
 } mgi_grouping_t;
 
-/* `rows` may have no bounds, and is then one part. A wrong estimate costs only time. */
+/* If `rows` has no bounds, it is one part. A wrong estimate costs only time. */
 mgi_status_t mgi_aggregate(mgi_op_worker_t *worker, const mgi_grouping_t *grouping,
-                           mgi_parted_t rows, mgi_filter_t filter, mgi_estimate_t estimate,
+                           mgi_partitioned_t rows, mgi_filter_t filter, mgi_estimate_t estimate,
                            mgi_column_t *out);
 
-/* The same for several chunks, which it uses up. */
+/* As mgi_aggregate(), for several chunks. It may concatenate them in place. */
 mgi_status_t mgi_aggregate_chunks(mgi_op_worker_t *worker, const mgi_grouping_t *grouping,
                                   mgi_chunks_t *chunks, mgi_estimate_t estimate, mgi_column_t *out);
 
-/* How many times as wide as a row of the table a state is. */
+/* Returns the size of a group's state divided by the size of an input row. */
 double mgi_state_growth(const mgi_grouping_t *grouping, const mgi_column_t *table);
 
-/* What each group takes of a hash table, if the table has `distinct` among its rows. */
+/* Returns the hash table bytes for each group, if `table` has `distinct` groups. */
 uint64_t mgi_group_bytes(const mgi_grouping_t *grouping, const mgi_column_t *table,
                          uint64_t distinct);
 

@@ -11,7 +11,7 @@ static bool is_exact(const mgi_type_t *type)
     return type->domain == MGI_DOMAIN_INTEGER || type->domain == MGI_DOMAIN_DECIMAL;
 }
 
-/* Both become whole numbers of the finer unit, in a width that holds any value of either. */
+/* Casts both to integers of the finer unit, wide enough for any value of either type. */
 static bool plan_integers(const mgi_type_t *const *types, mgi_cast_t *casts)
 {
     const int32_t scale = types[0]->scale > types[1]->scale ? types[0]->scale : types[1]->scale;

@@ -1,4 +1,6 @@
-/* Bringing the keys of a join's two sides to one form, in which equal values have equal bits. */
+/*
+ * Casting the keys of a join's two sides to a common type, in which equal values have equal bits.
+ */
 #ifndef MGI_OPS_COMPUTE_CAST_H
 #define MGI_OPS_COMPUTE_CAST_H
 
@@ -11,7 +13,7 @@ typedef struct mgi_cast {
     mgi_cast_args_t args;
 } mgi_cast_t;
 
-/* Plans a cast for each of two simple types. Gives false if SQL would not compare them. */
+/* Plans a cast for each of two simple types. Returns false if SQL could not compare them. */
 bool mgi_casts_plan(const mgi_type_t *one, const mgi_type_t *other, mgi_cast_t *casts);
 
 mgi_status_t mgi_cast(mgi_op_worker_t *worker, const mgi_cast_t *cast, const mgi_column_t *column,

@@ -4,7 +4,7 @@
 
 mgi_status_t mgi_chunks_concat(mgi_op_worker_t *worker, mgi_chunks_t *chunks)
 {
-    mgi_parted_t whole;
+    mgi_partitioned_t whole;
     if (chunks->count == 1)
         return MGI_OK;
     MGI_TRY(mgi_regroup(worker, chunks->items, chunks->count, &whole));
@@ -44,7 +44,7 @@ static uint32_t chunk_of(const uint32_t *firsts, uint32_t count, uint32_t row)
     return found;
 }
 
-/* The rows are sorted by chunk, taken from each, and then put in the order that was asked for. */
+/* Sorts the rows by chunk, gathers from each chunk, and then restores the requested order. */
 mgi_status_t mgi_chunks_take(mgi_op_worker_t *worker, const mgi_chunks_t *chunks, uint32_t count,
                              mgi_selection_t rows, mgi_column_t *out)
 {

@@ -3,7 +3,7 @@
 #include "ops/compute/lookup.h"
 #include "ops/compute/take.h"
 
-/* Keeps the values whose flag is 1, and gives each of them its new position. */
+/* Keeps the values whose flag is 1, and sets `positions` to their new positions. */
 static mgi_status_t keep_flagged(mgi_op_worker_t *worker, mgi_column_t *values,
                                  const uint32_t *flags, uint32_t **positions)
 {
@@ -32,7 +32,7 @@ mgi_status_t mgi_dictionary_unify(mgi_op_worker_t *worker, mgi_column_t *values,
     if (!lookup.has_duplicates)
         return MGI_OK;
 
-    /* Which row owns a key is a race, so the earliest is found apart. */
+    /* Which row owns a key depends on a race, so a separate pass finds the earliest row. */
     uint32_t *earliest = NULL, *flags = NULL, *kept = NULL;
     MGI_TRY(mgi_scratch_filled(worker, rows * sizeof(*earliest), 0, &earliest));
     MGI_TRY(mgi_scratch(worker, rows * sizeof(*flags), &flags));

@@ -1,6 +1,6 @@
 #include "ops/compute/keys.h"
 
-/* A CPU prefetches its slots, so a table is fast enough as long as it stays in the last cache. */
+/* A CPU prefetches its slots, so a table is fast enough while it fits the last-level cache. */
 #define CPU_PART_BYTES (UINT64_C(1) << 20)
 #define CPU_CACHE_BYTES (UINT64_C(64) << 20)
 
@@ -90,13 +90,13 @@ void mgi_route_to_owners_of(const mgi_column_t *table, const uint32_t *positions
     mgi_keys_of(table, positions, count, &args->keys);
 }
 
-/* Each half of a large GPU's cache keeps its own copy of what it reads. */
+/* Each half of a large GPU's L2 cache keeps its own copy of what it reads. */
 uint32_t mgi_radix_for(const mgi_op_worker_t *worker, uint64_t table_bytes, uint32_t owners)
 {
     const mgi_gpu_info_t *gpu = mgi_worker_gpu(worker);
     const uint64_t part_bytes = gpu ? gpu->l2_bytes / 5 * 2 + 1 : CPU_PART_BYTES;
-    const uint32_t most = gpu ? MGI_MAX_FAST_PARTS : UINT8_MAX;
-    return (uint32_t)mgi_min(table_bytes / part_bytes + 1, mgi_max(most / owners, 1));
+    const uint32_t max_parts = gpu ? MGI_MAX_FAST_PARTS : UINT8_MAX;
+    return (uint32_t)mgi_min(table_bytes / part_bytes + 1, mgi_max(max_parts / owners, 1));
 }
 
 bool mgi_outgrows_cache(const mgi_op_worker_t *worker, uint64_t table_bytes)

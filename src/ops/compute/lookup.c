@@ -1,6 +1,6 @@
 #include "ops/compute/lookup.h"
 
-/* A small table gets more room, which shortens its searches and costs little. */
+/* A small table gets extra slots, which shortens its probe sequences and costs little. */
 #define ROOMY_SLOTS (UINT64_C(1) << 18)
 
 static uint32_t stride_for(const mgi_keys_t *keys)
@@ -12,7 +12,7 @@ static uint64_t capacity_for(const mgi_op_worker_t *worker, uint64_t rows, uint3
 {
     const bool is_roomy = !worker->context->has_budget;
     const uint64_t roomy = is_roomy ? mgi_min(8 * rows, ROOMY_SLOTS / parts) : 0;
-    return mgi_min(mgi_max(2 * rows, roomy) + MGI_FEWEST_SLOTS, MGI_MAX_ROWS + MGI_FEWEST_SLOTS);
+    return mgi_min(mgi_max(2 * rows, roomy) + MGI_MIN_SLOTS, MGI_MAX_ROWS + MGI_MIN_SLOTS);
 }
 
 uint64_t mgi_lookup_bytes(const mgi_keys_t *keys, uint64_t rows)
@@ -20,7 +20,7 @@ uint64_t mgi_lookup_bytes(const mgi_keys_t *keys, uint64_t rows)
     return mgi_bytes_for(2 * rows + 2, stride_for(keys) * sizeof(uint64_t));
 }
 
-/* If the parts take turns, they share the slots of the largest. */
+/* With `take_turns`, all parts use the same slots, sized for the largest part. */
 static mgi_status_t allocate_tables(mgi_op_worker_t *worker, const uint64_t *bounds,
                                     bool take_turns, mgi_lookup_t *lookup)
 {
@@ -41,7 +41,7 @@ static mgi_status_t allocate_tables(mgi_op_worker_t *worker, const uint64_t *bou
     return MGI_OK;
 }
 
-/* Zeroing a part just before its turn also brings it to the cache. */
+/* Zeroing a part's table just before its use also loads it into the cache. */
 static mgi_status_t insert_part(mgi_op_worker_t *worker, mgi_hash_table_t table,
                                 const uint64_t *bounds, mgi_insert_args_t *args)
 {

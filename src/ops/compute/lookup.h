@@ -4,7 +4,7 @@
 
 #include "ops/compute/keys.h"
 
-/* It lives in the worker's allocations from the time of its making on. */
+/* Its memory is part of the worker's allocations, and is freed by a sweep. */
 typedef struct mgi_lookup {
     mgi_keys_t keys;
     uint64_t rows;
@@ -15,15 +15,15 @@ typedef struct mgi_lookup {
 } mgi_lookup_t;
 
 typedef struct mgi_lookup_plan {
-    const mgi_keys_t *keys; /* Laid out. */
+    const mgi_keys_t *keys; /* After mgi_keys_lay_out(). */
     uint32_t parts;
-    const uint64_t *bounds; /* As in mgi_parted_t. */
-    bool wants_owners;      /* Otherwise duplicates go unnoticed. */
+    const uint64_t *bounds; /* As in mgi_partitioned_t. */
+    bool wants_owners;      /* If false, duplicates are not detected. */
 
     /*
-     * If set, these are the arguments of the only mgi_lookup_probe(). Each part is then probed
-     * while it is in the cache, and gives its slots to the next. No tables are left, and owners
-     * only with duplicates.
+     * If set, the build also probes, with these arguments of mgi_lookup_probe(). Each part is
+     * probed while it is in the cache, and the next part reuses its slots. No tables remain
+     * afterwards, and `owners` remains only if there are duplicates.
      */
     const uint64_t *probe_bounds;
     mgi_probe_args_t *probe;
@@ -32,15 +32,17 @@ typedef struct mgi_lookup_plan {
 mgi_status_t mgi_lookup_build(mgi_op_worker_t *worker, const mgi_lookup_plan_t *plan,
                               mgi_lookup_t *out);
 
-/* The rows are divided into the same parts. `args` needs its keys, filter and `is_matched`; it gets
- * `matches` if it has none. */
+/*
+ * The probe rows must be partitioned like the build rows. Set the keys, filter and `is_matched` in
+ * `args`; `matches` is allocated if it is NULL.
+ */
 mgi_status_t mgi_lookup_probe(mgi_op_worker_t *worker, const mgi_lookup_t *lookup,
                               const uint64_t *bounds, mgi_probe_args_t *args);
 
-/* Of the tables for so many rows. */
+/* Returns the size of the hash tables for `rows` rows. */
 uint64_t mgi_lookup_bytes(const mgi_keys_t *keys, uint64_t rows);
 
-/* Every row, by the owner of its key. */
+/* All rows, grouped by the row that owns their key. */
 typedef struct mgi_duplicates {
     uint32_t *counts; /* By owner. */
     mgi_column_t lists;

@@ -4,10 +4,10 @@
 #define SPLIT_BYTES (UINT64_C(1) << 18)
 #define MAX_SPLITS 1024
 
-/* One block makes so many short scans in the time that a launch takes. */
+/* One block does this many short scans in the time that a launch takes. */
 #define MAX_SCANS_IN_COUNT 4
 
-/* With fewer threads than this, a GPU has some to spare. */
+/* Fewer threads than this do not fill a GPU. */
 #define THREADS_OF_A_GPU (UINT64_C(1) << 17)
 
 static uint64_t tiles_of(uint64_t rows)
@@ -92,7 +92,7 @@ static mgi_status_t count_one_part(mgi_op_worker_t *worker, mgi_count_args_t *ar
     *total = 0;
     if (!args->count)
         return MGI_OK;
-    MGI_TRY(mgi_report(worker, sizeof(*total), &args->totals));
+    MGI_TRY(mgi_readback(worker, sizeof(*total), &args->totals));
     MGI_TRY(mgi_count(worker, args));
     return mgi_read(worker, total, args->totals, sizeof(*total));
 }

@@ -8,7 +8,7 @@
 typedef struct mgi_selection {
     mgi_rows_t rows;
     uint64_t count;
-    bool has_none; /* Some may be MGI_NO_ROW, which gives NULLs. */
+    bool has_none; /* Some rows may be MGI_NO_ROW, which produces NULLs. */
 } mgi_selection_t;
 
 static inline mgi_selection_t mgi_rows_from(uint64_t first, uint64_t count)
@@ -41,21 +41,21 @@ mgi_status_t mgi_scatter(mgi_op_worker_t *worker, mgi_scatter_args_t *args);
 mgi_status_t mgi_scatter_runs(mgi_op_worker_t *worker, mgi_scatter_runs_args_t *args,
                               uint64_t total);
 
-/* Where a column's bytes end, for mgi_scatter_runs_args_t. */
+/* Returns the end of a column's bytes, for `source_end` in mgi_scatter_runs_args_t. */
 const char *mgi_runs_end(const mgi_column_t *column);
 
 /*
- * Lists the rows of part 0, with no index if that is all of them. `also`, if set, points to an
- * array by row, and is moved to one of those rows' entries.
+ * Lists the rows of part 0, with no index if that is every row. If `also` is set, it points to an
+ * array with an entry for each row, and is redirected to a copy that has only the selected entries.
  */
 mgi_status_t mgi_select(mgi_op_worker_t *worker, mgi_ids_t ids, uint64_t rows,
                         const uint32_t **also, mgi_selection_t *out);
 
-/* Sums the selected rows' lengths into the offsets of `out`, which is a list's node. */
+/* Writes the prefix sums of the selected rows' lengths as the offsets of the list node `out`. */
 mgi_status_t mgi_sum_lengths(mgi_op_worker_t *worker, const uint32_t *lengths,
                              mgi_selection_t selection, mgi_column_t *out);
 
-/* Runs mgi_parents_work() on `elements`; it fills in the count. */
+/* Runs mgi_parents_work(), filling in `count` and `each`. */
 mgi_status_t mgi_find_parents(mgi_op_worker_t *worker, mgi_parents_args_t args);
 
 #endif

@@ -2,7 +2,7 @@
 
 #define MAX_WAITING_RUNS 16
 
-/* Buffers wait here, so that many share a launch, and many runs one wait for their totals. */
+/* Batches buffers, so that they share a launch, and runs share one wait for their totals. */
 typedef struct taker {
     mgi_op_worker_t *worker;
     mgi_selection_t selection;
@@ -94,7 +94,7 @@ static mgi_status_t flush_runs(taker_t *taker)
     const mgi_selection_t selection = taker->selection;
     uint64_t totals[MAX_WAITING_RUNS] = {0}, *on_device = NULL;
     if (taker->run_count && selection.count) {
-        MGI_TRY(mgi_report(worker, sizeof(totals), &on_device));
+        MGI_TRY(mgi_readback(worker, sizeof(totals), &on_device));
         for (uint32_t i = 0; i < taker->run_count; i++) {
             mgi_count_args_t args = {selection.count,
                                      MGI_ALL_IDS,

@@ -15,17 +15,17 @@ mgi_status_t mgi_take_table(mgi_op_worker_t *worker, const mgi_column_t *table,
 /* Replaces a column with a copy, unless it is owned. */
 mgi_status_t mgi_own(mgi_op_worker_t *worker, mgi_column_t *column);
 
-/* Replaces a column with its values, if it has a dictionary. */
+/* Replaces a dictionary column with its decoded values. Other columns are unchanged. */
 mgi_status_t mgi_decode(mgi_op_worker_t *worker, mgi_column_t *column);
 
 /*
- * Lists the rows that `count` elements of gathered lists came from, from element `first` on.
- * `args` describes the lists. With `parents`, each element's list is given too.
+ * Lists the source row of each of `args.count` elements of gathered lists, from `args.first` on. If
+ * `parents` is set, it also lists the list that holds each element.
  */
 mgi_status_t mgi_list_elements(mgi_op_worker_t *worker, mgi_elements_args_t args, uint64_t lists,
                                const uint32_t **parents, const uint32_t **elements);
 
-/* Replaces a column with one that has only a bitmap, of what Arrow calls its logical validity. */
+/* Replaces a column with one that has only a bitmap: Arrow's logical validity. */
 mgi_status_t mgi_reduce_to_validity(mgi_op_worker_t *worker, mgi_column_t *column);
 
 #endif

@@ -36,12 +36,12 @@ static mgi_status_t locked_outcome(const mgi_result_t *result, mgi_status_t whil
     return status;
 }
 
-/* Gives whether there was time left. */
-static bool await_news(mgi_result_t *result, uint64_t seen, uint64_t deadline)
+/* Returns false, without waiting, if the deadline has passed. */
+static bool await_driver(mgi_result_t *result, uint64_t seen, uint64_t deadline)
 {
     if (mgi_now() >= deadline)
         return false;
-    mgi_signal_wait(&result->context.events.news, seen, deadline);
+    mgi_signal_wait(&result->context.events.app_signal, seen, deadline);
     return true;
 }
 
@@ -58,14 +58,14 @@ static mgi_status_t take(mgi_result_t *result, mgi_table_t *tables)
     const mgi_status_t status = batches ? MGI_OK : outcome(result, MGI_AGAIN);
     if (batches) {
         driver->ready = batches->next;
-        mgi_result_give(result, batches, tables);
+        mgi_result_move_out(result, batches, tables);
     }
     const bool has_more = driver->ready || result->status != MGI_OK;
     pthread_mutex_unlock(&driver->lock);
     if (descriptor >= 0 && has_more)
         eventfd_write(descriptor, 1);
     if (batches && result->context.options.id)
-        mgi_signal_raise(&result->context.events.wakes);
+        mgi_signal_raise(&result->context.events.driver_signal);
     return status;
 }
 
@@ -76,9 +76,9 @@ mgi_status_t mgi_result_poll(mgi_result_t *result, mgi_table_t *tables, uint64_t
         return mgi_fail(MGI_ERR_INVALID, "mgi_result_poll needs tables to fill");
     const uint64_t deadline = mgi_after_ms(mgi_now(), wait_ms);
     for (;;) {
-        const uint64_t seen = result->context.events.news.count;
+        const uint64_t seen = result->context.events.app_signal.count;
         const mgi_status_t status = take(result, tables);
-        if (status != MGI_AGAIN || !await_news(result, seen, deadline))
+        if (status != MGI_AGAIN || !await_driver(result, seen, deadline))
             return status;
     }
 }
@@ -87,7 +87,7 @@ static mgi_status_t ask(mgi_result_t *result, const mgi_table_t *tables)
 {
     mgi_driver_t *driver = result->driver;
     MGI_TRY(locked_outcome(result, MGI_OK));
-    /* Streams that get no thread are read by this one. */
+    /* If a stream gets no thread of its own, the calling thread reads it. */
     if (!driver->has_begun)
         mgi_driver_begin_inputs(result);
     driver->has_begun = true;
@@ -95,11 +95,11 @@ static mgi_status_t ask(mgi_result_t *result, const mgi_table_t *tables)
     driver->is_asked = true;
     driver->has_tables_to_fill = tables;
     pthread_mutex_unlock(&driver->lock);
-    mgi_signal_raise(&result->context.events.wakes);
+    mgi_signal_raise(&result->context.events.driver_signal);
     return MGI_OK;
 }
 
-/* A join's probe side is read after its build side, whose producer it may share. */
+/* A join's build side is read first, because both sides may have the same producer. */
 static bool pull(mgi_result_t *result)
 {
     mgi_status_t status = MGI_END;
@@ -114,7 +114,7 @@ static mgi_status_t await_batches(mgi_result_t *result, mgi_table_t *tables)
     const bool has_id = context->options.id;
     const uint64_t deadline = mgi_after_ms(mgi_now(), context->options.timeout_ms);
     for (;;) {
-        const uint64_t seen = context->events.news.count;
+        const uint64_t seen = context->events.app_signal.count;
         const mgi_status_t status = take(result, tables);
         if (status != MGI_AGAIN)
             return status;
@@ -129,7 +129,7 @@ static mgi_status_t await_batches(mgi_result_t *result, mgi_table_t *tables)
         if (is_cancelled)
             mgi_result_cancel(result);
         if (has_id || is_cancelled || !pull(result))
-            await_news(result, seen, mgi_after_ms(mgi_now(), MGI_CANCEL_MS));
+            await_driver(result, seen, mgi_after_ms(mgi_now(), MGI_CANCEL_MS));
     }
 }
 
@@ -146,7 +146,7 @@ mgi_status_t mgi_driver_next(mgi_result_t *result, mgi_table_t *tables)
     return status;
 }
 
-/* ---- Giving batches ------------------------------------------------------------------------ */
+/* ---- Inserting batches ----------------------------------------------------------------------- */
 
 static mgi_status_t find_reader(mgi_result_t *result, const char *call, mgi_input_side_t side,
                                 mgi_reader_t **out)
@@ -164,7 +164,7 @@ static mgi_status_t find_reader(mgi_result_t *result, const char *call, mgi_inpu
                           (*out)->role);
 }
 
-/* A reader closes just before the operator's last status is known. */
+/* A reader closes just before the operator's final status is set, so this waits for the status. */
 mgi_status_t mgi_result_insert(mgi_result_t *result, mgi_input_side_t side, size_t index,
                                mgi_table_t *table, uint64_t wait_ms)
 {
@@ -180,13 +180,13 @@ mgi_status_t mgi_result_insert(mgi_result_t *result, mgi_input_side_t side, size
     }
     const uint64_t deadline = mgi_after_ms(mgi_now(), wait_ms);
     for (;;) {
-        const uint64_t seen = result->context.events.news.count;
+        const uint64_t seen = result->context.events.app_signal.count;
         mgi_status_t status = mgi_reader_insert(reader, (int)index, &table->array);
         if (status == MGI_OK)
             mgi_table_release(table);
         if (status == MGI_END)
             status = locked_outcome(result, MGI_AGAIN);
-        if (status != MGI_AGAIN || !await_news(result, seen, deadline))
+        if (status != MGI_AGAIN || !await_driver(result, seen, deadline))
             return status;
     }
 }
@@ -200,7 +200,7 @@ mgi_status_t mgi_result_finish(mgi_result_t *result, mgi_input_side_t side)
     return MGI_OK;
 }
 
-/* ---- The rest ------------------------------------------------------------------------------ */
+/* ---- Other calls ----------------------------------------------------------------------------- */
 
 mgi_status_t mgi_result_descriptor(mgi_result_t *result, int *descriptor)
 {
@@ -209,7 +209,7 @@ mgi_status_t mgi_result_descriptor(mgi_result_t *result, int *descriptor)
         return mgi_fail(MGI_ERR_INVALID, "mgi_result_descriptor needs somewhere to put it");
     atomic_int *own = &result->context.events.descriptor;
     pthread_mutex_lock(&result->driver->lock);
-    if (*own < 0) /* It starts readable, for what has happened before. */
+    if (*own < 0) /* Start readable, to report earlier events. */
         *own = MGI_OPEN(eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK));
     const int error = errno;
     pthread_mutex_unlock(&result->driver->lock);
@@ -225,19 +225,19 @@ mgi_status_t mgi_driver_spill(mgi_result_t *result, uint64_t wait_ms)
     const uint64_t number = ++driver->spills_asked;
     events->wants_spill = true;
     pthread_mutex_unlock(&driver->lock);
-    mgi_signal_raise(&events->wakes);
+    mgi_signal_raise(&events->driver_signal);
     for (;;) {
-        const uint64_t seen = events->news.count;
+        const uint64_t seen = events->app_signal.count;
         pthread_mutex_lock(&driver->lock);
         const mgi_status_t status =
             outcome(result, driver->spills_done >= number ? MGI_OK : MGI_AGAIN);
         pthread_mutex_unlock(&driver->lock);
-        if (status != MGI_AGAIN || !await_news(result, seen, deadline))
+        if (status != MGI_AGAIN || !await_driver(result, seen, deadline))
             return status == MGI_END ? MGI_OK : status;
     }
 }
 
-mgi_status_t mgi_driver_count(const mgi_result_t *result, mgi_result_stats_t *stats,
+mgi_status_t mgi_driver_stats(const mgi_result_t *result, mgi_result_stats_t *stats,
                               bool *has_ended)
 {
     MGI_TRY(mgi_check_not_inherited(result->context.fork_depth));

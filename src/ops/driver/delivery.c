@@ -1,4 +1,4 @@
-/* Output on its way to an application that takes it when it can. */
+/* Queueing output until the application takes it. */
 #include "ops/driver/driver.h"
 
 #include "ops/memory/spill_parts.h"
@@ -9,7 +9,7 @@ void mgi_driver_publish(mgi_result_t *result, mgi_batches_t *batches, mgi_status
 {
     mgi_driver_t *driver = result->driver;
     mgi_result_stats_t stats;
-    mgi_result_count(result, &stats);
+    mgi_context_stats(result, &stats);
     pthread_mutex_lock(&driver->lock);
     mgi_batches_t **link = &driver->ready;
     while (*link)
@@ -49,9 +49,9 @@ static mgi_status_t export_batches(mgi_result_t *result, mgi_pending_t *pending)
     return MGI_OK;
 }
 
-/* ---- Putting rows aside -------------------------------------------------------------------- */
+/* ---- Holding output back --------------------------------------------------------------------- */
 
-static mgi_status_t put_aside(mgi_op_worker_t *worker, void *argument)
+static mgi_status_t make_spillable(mgi_op_worker_t *worker, void *argument)
 {
     const mgi_result_t *result = argument;
     mgi_pending_t *pending = &result->pending[worker->index];
@@ -66,7 +66,7 @@ static mgi_status_t put_aside(mgi_op_worker_t *worker, void *argument)
     }
     if (first == pending->table.rows)
         return MGI_OK;
-    /* In one piece if it can, which needs no copy and leaves a partition whole. */
+    /* Prefer a single piece: it needs no copy, and keeps each partition whole. */
     mgi_status_t status =
         first ? MGI_ERR_NO_MEMORY : mgi_spillable_put(worker, pending->table, &own->rows);
     if (status == MGI_ERR_NO_MEMORY)
@@ -90,10 +90,10 @@ mgi_status_t mgi_driver_deliver(mgi_result_t *result)
         return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for batches");
     *(driver->first_waiting ? &driver->last_waiting->next : &driver->first_waiting) = waiting;
     driver->last_waiting = waiting;
-    return mgi_parallel(&result->context, put_aside, result);
+    return mgi_parallel(&result->context, make_spillable, result);
 }
 
-/* ---- Taking them back ---------------------------------------------------------------------- */
+/* ---- Delivering held output ------------------------------------------------------------------ */
 
 static mgi_status_t take_back(mgi_op_worker_t *worker, void *argument)
 {
@@ -136,7 +136,7 @@ static mgi_status_t serve_first(mgi_result_t *result)
     return MGI_OK;
 }
 
-/* These rows are about to be the application's, and the operator may have filled its budget. */
+/* Ignores the budget, which may be full: these rows are about to belong to the application. */
 mgi_status_t mgi_driver_serve(mgi_result_t *result)
 {
     if (!result->driver->first_waiting || !mgi_driver_has_room(result->driver))

@@ -20,7 +20,7 @@ static bool holds_children(const mgi_column_t *column)
 
 // NOLINTBEGIN(misc-no-recursion): columns are trees, of a bounded depth
 
-/* Numbers the level's nodes from `*next` on, and describes them in whichever arrays are given. */
+/* Numbers the level's nodes from `*next` on. It fills in `nodes` and `copies`, unless NULL. */
 static void flatten(const mgi_column_t *column, uint32_t repeat, uint32_t *next, mgi_node_t *nodes,
                     mgi_column_t *copies)
 {
@@ -34,24 +34,24 @@ static void flatten(const mgi_column_t *column, uint32_t repeat, uint32_t *next,
                 copies);
 }
 
-static mgi_status_t shape_like(mgi_level_state_t *share, const mgi_column_t *like, uint32_t *next,
+static mgi_status_t shape_like(mgi_level_state_t *state, const mgi_column_t *like, uint32_t *next,
                                mgi_column_t *out)
 {
-    share->nodes[(*next)++] = out;
-    MGI_TRY(mgi_column_like(share->worker, like, 0, out));
+    state->nodes[(*next)++] = out;
+    MGI_TRY(mgi_column_like(state->worker, like, 0, out));
     for (uint32_t i = 0; holds_children(like) && i < like->child_count; i++)
-        MGI_TRY(shape_like(share, &like->children[i], next, &out->children[i]));
+        MGI_TRY(shape_like(state, &like->children[i], next, &out->children[i]));
     return MGI_OK;
 }
 
-static mgi_status_t open_share(const mgi_level_t *level, mgi_level_state_t *share)
+static mgi_status_t open_state(const mgi_level_t *level, mgi_level_state_t *state)
 {
-    mgi_op_worker_t *worker = share->worker;
-    mgi_exchange_io_t *io = share->io;
+    mgi_op_worker_t *worker = state->worker;
+    mgi_exchange_io_t *io = state->io;
     const size_t cells = (size_t)level->series_count * level->parts;
-    MGI_TRY(mgi_host_new(worker, share->senders, io->source_count));
+    MGI_TRY(mgi_host_new(worker, state->senders, io->source_count));
     for (uint32_t i = 0; i < io->source_count; i++) {
-        mgi_sender_t *sender = &share->senders[i];
+        mgi_sender_t *sender = &state->senders[i];
         sender->ids = io->sources[i].ids;
         sender->rows = io->sources[i].table.rows;
         MGI_TRY(mgi_host_new(worker, sender->nodes, level->node_count));
@@ -60,8 +60,8 @@ static mgi_status_t open_share(const mgi_level_t *level, mgi_level_state_t *shar
         sender->places = sender->counts + cells;
         flatten(&io->sources[i].table, 1, &(uint32_t){0}, NULL, sender->nodes);
     }
-    MGI_TRY(mgi_host_new(worker, share->nodes, level->node_count));
-    return shape_like(share, &io->sources->table, &(uint32_t){0}, &io->received.table);
+    MGI_TRY(mgi_host_new(worker, state->nodes, level->node_count));
+    return shape_like(state, &io->sources->table, &(uint32_t){0}, &io->received.table);
 }
 
 static mgi_status_t open_level(mgi_level_t *level, mgi_op_worker_t *workers, mgi_exchange_io_t *ios)
@@ -78,17 +78,17 @@ static mgi_status_t open_level(mgi_level_t *level, mgi_op_worker_t *workers, mgi
     for (uint32_t i = 0; i < level->node_count; i++)
         level->nodes[i].series = mgi_column_has_runs(&copies[i]) ? level->series_count++ : 0;
 
-    MGI_TRY(mgi_host_new(workers, level->shares, level->share_count));
-    for (uint32_t i = 0; i < level->share_count; i++) {
-        level->shares[i] = (mgi_level_state_t){&workers[i], .io = &ios[i]};
-        MGI_TRY(open_share(level, &level->shares[i]));
+    MGI_TRY(mgi_host_new(workers, level->states, level->state_count));
+    for (uint32_t i = 0; i < level->state_count; i++) {
+        level->states[i] = (mgi_level_state_t){&workers[i], .io = &ios[i]};
+        MGI_TRY(open_state(level, &level->states[i]));
     }
     return MGI_OK;
 }
 
-static mgi_status_t each_share(const mgi_level_t *level, mgi_task_t task, void *argument)
+static mgi_status_t each_worker(const mgi_level_t *level, mgi_task_t task, void *argument)
 {
-    return level->is_local ? task(level->shares->worker, argument)
+    return level->is_local ? task(level->states->worker, argument)
                            : mgi_parallel(level->context, task, argument);
 }
 
@@ -98,17 +98,17 @@ static mgi_status_t move_staged(const mgi_level_t *level)
     mgi_move_t *moves = NULL;
     uint64_t rows = 0;
     bool has_segments = context->ranks > 1;
-    MGI_TRY(mgi_host_new(context->workers, moves, level->share_count));
+    MGI_TRY(mgi_host_new(context->workers, moves, level->state_count));
     for (uint32_t part = 0; part < level->parts; part++)
         rows += level->totals[part];
-    MGI_EACH_SHARE (share, level) {
-        moves[share->worker->index] =
-            (mgi_move_t){share->segments, share->segment_count, share->buffers, level->array_count};
-        has_segments |= share->segment_count > 0;
+    MGI_EACH_SHARE (state, level) {
+        moves[state->worker->index] =
+            (mgi_move_t){state->segments, state->segment_count, state->buffers, level->array_count};
+        has_segments |= state->segment_count > 0;
         MGI_EACH_WORKER (other, context) {
-            if (other != share->worker && share->direct_bytes[other->index])
-                MGI_TRY(mgi_count_direct_bytes(context, share->worker->endpoint, other->endpoint,
-                                               share->direct_bytes[other->index]));
+            if (other != state->worker && state->direct_bytes[other->index])
+                MGI_TRY(mgi_count_direct_bytes(context, state->worker->endpoint, other->endpoint,
+                                               state->direct_bytes[other->index]));
         }
     }
     return has_segments && rows && level->array_count ? mgi_move(context, moves) : MGI_OK;
@@ -143,42 +143,42 @@ static mgi_status_t route_elements(mgi_op_worker_t *worker, const mgi_column_t *
 static mgi_status_t list_sources(mgi_op_worker_t *worker, void *argument)
 {
     const child_level_t *child_level = argument;
-    const mgi_level_state_t *share = mgi_share_of(child_level->above, worker);
-    const uint32_t count = share->io->source_count;
+    const mgi_level_state_t *state = mgi_level_state_of(child_level->above, worker);
+    const uint32_t count = state->io->source_count;
     mgi_source_t *sources = NULL;
     MGI_TRY(mgi_host_new(worker, sources, count));
     for (uint32_t i = 0; i < count; i++) {
-        const mgi_column_t *node = &share->senders[i].nodes[child_level->node];
+        const mgi_column_t *node = &state->senders[i].nodes[child_level->node];
         sources[i] = (mgi_source_t){*node->children, MGI_ALL_IDS};
-        if (node->nesting != MGI_DICTIONARY && !mgi_ids_are_all(&share->senders[i].ids))
-            MGI_TRY(route_elements(worker, node, &share->senders[i].ids, &sources[i].ids));
+        if (node->nesting != MGI_DICTIONARY && !mgi_ids_are_all(&state->senders[i].ids))
+            MGI_TRY(route_elements(worker, node, &state->senders[i].ids, &sources[i].ids));
     }
-    child_level->ios[share - child_level->above->shares] =
+    child_level->ios[state - child_level->above->states] =
         (mgi_exchange_io_t){sources, .source_count = count};
     return MGI_OK;
 }
 
-/* Every worker has all dictionaries in the same order, and so makes the same one of them. */
+/* Every worker receives all dictionaries in the same order, and so builds the same union. */
 static mgi_status_t adopt_child(mgi_op_worker_t *worker, void *argument)
 {
     const child_level_t *child_level = argument;
-    const mgi_level_state_t *share = mgi_share_of(child_level->above, worker);
-    const mgi_level_state_t *below = mgi_share_of(&child_level->level, worker);
-    mgi_column_t *node = share->nodes[child_level->node];
+    const mgi_level_state_t *state = mgi_level_state_of(child_level->above, worker);
+    const mgi_level_state_t *below = mgi_level_state_of(&child_level->level, worker);
+    mgi_column_t *node = state->nodes[child_level->node];
     const uint32_t *positions = NULL;
     *node->children = below->io->received.table;
     if (node->nesting != MGI_DICTIONARY)
         return MGI_OK;
     MGI_TRY(mgi_dictionary_unify(worker, node->children, &positions));
-    for (uint32_t i = 0; i < share->io->source_count; i++)
-        MGI_TRY(mgi_dictionary_remap(worker, &share->senders[i].nodes[child_level->node],
+    for (uint32_t i = 0; i < state->io->source_count; i++)
+        MGI_TRY(mgi_dictionary_remap(worker, &state->senders[i].nodes[child_level->node],
                                      (uint32_t)below->senders[i].places[0], positions));
     return MGI_OK;
 }
 
 static mgi_status_t descend(const mgi_level_t *level, uint32_t node)
 {
-    mgi_level_state_t *first = level->shares;
+    mgi_level_state_t *first = level->states;
     const bool is_dictionary = first->nodes[node]->nesting == MGI_DICTIONARY;
     if (is_dictionary && level->is_local && first->io->source_count == 1) {
         *first->nodes[node]->children = *first->senders->nodes[node].children;
@@ -189,29 +189,29 @@ static mgi_status_t descend(const mgi_level_t *level, uint32_t node)
                                  NULL,
                                  {level->context, level->is_local,
                                   !level->is_local && (level->is_broadcast || is_dictionary),
-                                  .share_count = level->share_count}};
-    MGI_TRY(mgi_host_new(first->worker, child_level.ios, level->share_count));
-    MGI_TRY(each_share(level, list_sources, &child_level));
+                                  .state_count = level->state_count}};
+    MGI_TRY(mgi_host_new(first->worker, child_level.ios, level->state_count));
+    MGI_TRY(each_worker(level, list_sources, &child_level));
     MGI_TRY(run_level(&child_level.level, first->worker, child_level.ios));
-    return each_share(level, adopt_child, &child_level);
+    return each_worker(level, adopt_child, &child_level);
 }
 
 static mgi_status_t run_level(mgi_level_t *level, mgi_op_worker_t *workers, mgi_exchange_io_t *ios)
 {
     MGI_TRY(open_level(level, workers, ios));
-    const mgi_column_t *like = level->shares->senders->nodes;
+    const mgi_column_t *like = level->states->senders->nodes;
     for (uint32_t i = 0; i < level->node_count; i++) {
         if (like[i].nesting == MGI_DICTIONARY)
             MGI_TRY(descend(level, i));
     }
-    MGI_TRY(each_share(level, mgi_level_count, level));
+    MGI_TRY(each_worker(level, mgi_level_count, level));
     MGI_TRY(mgi_level_read_counts(level));
     MGI_TRY(mgi_level_lay_out(level));
-    MGI_TRY(each_share(level, mgi_level_send, level));
+    MGI_TRY(each_worker(level, mgi_level_send, level));
     if (!level->is_local)
         MGI_TRY(move_staged(level));
     if (level->bitmap_count)
-        MGI_TRY(each_share(level, mgi_level_finish, level));
+        MGI_TRY(each_worker(level, mgi_level_finish, level));
     for (uint32_t i = 0; i < level->node_count; i++) {
         if (like[i].child_count && like[i].nesting != MGI_DICTIONARY && !holds_children(&like[i]))
             MGI_TRY(descend(level, i));
@@ -222,7 +222,7 @@ static mgi_status_t run_level(mgi_level_t *level, mgi_op_worker_t *workers, mgi_
 
 static mgi_status_t run(mgi_level_t level, mgi_op_worker_t *workers, mgi_exchange_io_t *ios)
 {
-    const uint32_t count = level.share_count;
+    const uint32_t count = level.state_count;
     uint64_t marks[count];
     for (uint32_t i = 0; i < count; i++)
         marks[i] = mgi_mark(&workers[i]);
@@ -234,22 +234,22 @@ static mgi_status_t run(mgi_level_t level, mgi_op_worker_t *workers, mgi_exchang
 
 mgi_status_t mgi_exchange(mgi_context_t *context, mgi_exchange_io_t *ios)
 {
-    return run((mgi_level_t){context, .share_count = (uint32_t)context->count}, context->workers,
+    return run((mgi_level_t){context, .state_count = (uint32_t)context->count}, context->workers,
                ios);
 }
 
 mgi_status_t mgi_broadcast(mgi_context_t *context, mgi_exchange_io_t *ios)
 {
     return run(
-        (mgi_level_t){context, .is_broadcast = true, .share_count = (uint32_t)context->count},
+        (mgi_level_t){context, .is_broadcast = true, .state_count = (uint32_t)context->count},
         context->workers, ios);
 }
 
 mgi_status_t mgi_regroup(mgi_op_worker_t *worker, const mgi_source_t *sources, uint32_t count,
-                         mgi_parted_t *out)
+                         mgi_partitioned_t *out)
 {
     mgi_exchange_io_t io = {sources, .source_count = count};
-    MGI_TRY(run((mgi_level_t){worker->context, .is_local = true, .share_count = 1}, worker, &io));
+    MGI_TRY(run((mgi_level_t){worker->context, .is_local = true, .state_count = 1}, worker, &io));
     *out = io.received;
     return MGI_OK;
 }
@@ -257,7 +257,7 @@ mgi_status_t mgi_regroup(mgi_op_worker_t *worker, const mgi_source_t *sources, u
 mgi_status_t mgi_concat(mgi_op_worker_t *worker, const mgi_source_t *sources, uint32_t count,
                         mgi_column_t *out)
 {
-    mgi_parted_t whole = {.table = sources->table};
+    mgi_partitioned_t whole = {.table = sources->table};
     MGI_TRY(count == 1 ? mgi_own(worker, &whole.table)
                        : mgi_regroup(worker, sources, count, &whole));
     *out = whole.table;

@@ -1,8 +1,8 @@
 /*
- * What mgi_move() gives an endpoint, and what it puts in a ring.
+ * The tables that mgi_move() passes to an endpoint, and the format of its ring records.
  *
- * A record is one fragment of a segment: a header, as many bytes of padding as its offset has
- * beyond a multiple of 16, and its payload. Aligned buffers thus need only aligned copies.
+ * A record is one fragment of a segment: a header, `offset % 16` bytes of padding, and the payload.
+ * So aligned buffers need only aligned copies.
  */
 #ifndef MGI_OPS_EXCHANGE_FRAGMENT_H
 #define MGI_OPS_EXCHANGE_FRAGMENT_H
@@ -13,8 +13,8 @@
 #define MGI_MOVE_THREADS 256U
 
 /*
- * A warp copies this much at a time. With its header it is 31 lines of 128 bytes; one such record
- * fits the smallest slot, and one for each warp fits a GPU's usual slot.
+ * A warp copies this much at a time. With its header it is 31 lines of 128 bytes. One such record
+ * fits the smallest slot, and one for each warp fits a GPU's default slot.
  */
 #define MGI_FRAGMENT_BYTES 3952U
 
@@ -39,7 +39,7 @@ typedef struct mgi_move_route {
     uint32_t first_fragment;
 } mgi_move_route_t;
 
-/* After it come the buffers, the entries in the order of their destinations, and the routes. */
+/* Followed in memory by the buffers, the entries sorted by destination, and the routes. */
 typedef struct mgi_move_table {
     uint32_t buffer_count;
     uint32_t entry_count;
@@ -60,13 +60,13 @@ MGI_INLINE const mgi_move_entry_t *mgi_move_entries(const mgi_move_table_t *tabl
     return (const mgi_move_entry_t *)(mgi_move_buffers(table) + table->buffer_count);
 }
 
-/* One for each endpoint of the group, and one that ends the last. */
+/* There is a route for each endpoint of the group, and a sentinel. */
 MGI_INLINE const mgi_move_route_t *mgi_move_routes(const mgi_move_table_t *table)
 {
     return (const mgi_move_route_t *)(mgi_move_entries(table) + table->entry_count);
 }
 
-/* How far into its record a fragment's payload starts. */
+/* Returns the offset of a fragment's payload within its record. */
 MGI_INLINE uint32_t mgi_fragment_start(uint64_t offset)
 {
     return (uint32_t)(sizeof(mgi_fragment_header_t) + offset % MGI_RECORD_ALIGNMENT);
@@ -86,7 +86,7 @@ MGI_INLINE char *mgi_fragment_target(const mgi_move_table_t *table, mgi_fragment
     return (char *)mgi_move_buffers(table)[header.buffer].data + header.offset;
 }
 
-/* Finds the header and the payload of a batch's record. Gives false if the record is damaged. */
+/* Finds the header and payload of a batch's record. Returns false if the record is corrupt. */
 MGI_INLINE bool mgi_fragment_open(const mgi_batch_t *batch, size_t row,
                                   mgi_fragment_header_t *header, const char **payload)
 {

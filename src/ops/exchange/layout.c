@@ -8,19 +8,19 @@ static size_t cells_of(const mgi_level_t *level)
     return (size_t)level->series_count * level->parts;
 }
 
-/* A rank's facts are its counts; then each node's longest run, and whether it has a bitmap. */
-static void sum_facts(const mgi_level_t *level, uint64_t *facts)
+/* A rank's summary has its counts; then each node's longest run, and whether it has a bitmap. */
+static void summarise(const mgi_level_t *level, uint64_t *summary)
 {
     const size_t cells = cells_of(level);
-    MGI_EACH_SHARE (share, level) {
-        for (uint32_t i = 0; i < share->io->source_count; i++) {
-            mgi_sender_t *sender = &share->senders[i];
+    MGI_EACH_SHARE (state, level) {
+        for (uint32_t i = 0; i < state->io->source_count; i++) {
+            mgi_sender_t *sender = &state->senders[i];
             for (size_t cell = 0; cell < cells; cell++) {
-                sender->places[cell] = facts[cell];
-                facts[cell] += sender->counts[cell];
+                sender->places[cell] = summary[cell];
+                summary[cell] += sender->counts[cell];
             }
             for (size_t node = 0; sender->rows && node < level->node_count; node++) {
-                uint64_t *own = &facts[cells + 2 * node];
+                uint64_t *own = &summary[cells + 2 * node];
                 own[0] = mgi_max(own[0], sender->nodes[node].longest);
                 own[1] |= sender->nodes[node].values.validity.data != NULL;
             }
@@ -28,19 +28,19 @@ static void sum_facts(const mgi_level_t *level, uint64_t *facts)
     }
 }
 
-/* Leaves in `before` what earlier ranks send of each part. */
-static mgi_status_t share_facts(mgi_level_t *level, uint64_t *before)
+/* Sets the level's totals, and sets `before` to what lower ranks send of each part. */
+static mgi_status_t exchange_counts(mgi_level_t *level, uint64_t *before)
 {
     const size_t cells = cells_of(level), count = cells + 2 * (size_t)level->node_count;
     const int ranks = level->is_local ? 1 : level->context->ranks;
-    uint64_t *facts = NULL;
+    uint64_t *summary = NULL;
     void *gathered = NULL;
-    MGI_TRY(mgi_host_new(level->shares->worker, facts, count));
-    sum_facts(level, facts);
+    MGI_TRY(mgi_host_new(level->states->worker, summary, count));
+    summarise(level, summary);
     if (ranks > 1)
-        MGI_TRY(mgi_gather(level->context, facts, count * sizeof(*facts), &gathered));
+        MGI_TRY(mgi_allgather(level->context, summary, count * sizeof(*summary), &gathered));
     for (int rank = 0; rank < ranks; rank++) {
-        const uint64_t *theirs = gathered ? (uint64_t *)gathered + (size_t)rank * count : facts;
+        const uint64_t *theirs = gathered ? (uint64_t *)gathered + (size_t)rank * count : summary;
         if (gathered && rank == level->context->rank)
             memcpy(before, level->totals, cells * sizeof(*before));
         for (size_t cell = 0; cell < cells; cell++)
@@ -67,10 +67,10 @@ static void place_parts(const mgi_level_t *level, uint64_t *before, uint64_t *la
             largest[series] = mgi_max(largest[series], end);
         }
     }
-    MGI_EACH_SHARE (share, level) {
-        for (uint32_t i = 0; i < share->io->source_count; i++) {
+    MGI_EACH_SHARE (state, level) {
+        for (uint32_t i = 0; i < state->io->source_count; i++) {
             for (size_t cell = 0; cell < cells_of(level); cell++)
-                share->senders[i].places[cell] += before[cell];
+                state->senders[i].places[cell] += before[cell];
         }
     }
 }
@@ -87,12 +87,12 @@ static void add_bitmap(mgi_level_t *level, uint32_t node, bool is_values)
     level->bitmaps[level->bitmap_count++] = (mgi_bitmap_t){node, is_values};
 }
 
-/* Those that count rows and have no runs come first, so that they share launches. */
+/* Fixed-width arrays come first, so that they share launches. */
 static mgi_status_t list_arrays(mgi_level_t *level, const uint64_t *largest)
 {
-    const mgi_column_t *like = level->shares->senders->nodes;
-    MGI_TRY(mgi_host_new(level->shares->worker, level->bitmaps, 2 * level->node_count));
-    MGI_TRY(mgi_host_new(level->shares->worker, level->arrays, 3 * level->node_count));
+    const mgi_column_t *like = level->states->senders->nodes;
+    MGI_TRY(mgi_host_new(level->states->worker, level->bitmaps, 2 * level->node_count));
+    MGI_TRY(mgi_host_new(level->states->worker, level->arrays, 3 * level->node_count));
     for (uint32_t i = 0; i < level->node_count; i++) {
         MGI_TRY(mgi_rows_check(mgi_bytes_for(largest[0], level->nodes[i].repeat)));
         if (level->nodes[i].has_validity)
@@ -124,20 +124,20 @@ static uint64_t received(const mgi_level_t *level, uint32_t series, uint32_t fir
     return sum;
 }
 
-static mgi_status_t allocate_array(const mgi_level_t *level, mgi_level_state_t *share,
+static mgi_status_t allocate_array(const mgi_level_t *level, mgi_level_state_t *state,
                                    uint32_t index, uint32_t first_part)
 {
     const mgi_array_t *array = &level->arrays[index];
-    const mgi_parted_t *out = &share->io->received;
-    mgi_column_t *node = share->nodes[array->node];
-    mgi_buffer_t *buffer = &share->buffers[index];
+    const mgi_partitioned_t *out = &state->io->received;
+    mgi_column_t *node = state->nodes[array->node];
+    mgi_buffer_t *buffer = &state->buffers[index];
     buffer->bytes = mgi_bytes_for(out->bounds[out->parts], array->width);
     if (array->content == MGI_FLAGS)
-        return mgi_scratch(share->worker, buffer->bytes, &buffer->data);
+        return mgi_scratch(state->worker, buffer->bytes, &buffer->data);
     if (array->content == MGI_ENDS) {
         const uint64_t total =
             received(level, level->nodes[array->node].series, first_part, first_part + out->parts);
-        MGI_TRY(mgi_column_add_runs(share->worker, node, total, array->width));
+        MGI_TRY(mgi_column_add_runs(state->worker, node, total, array->width));
         buffer->bytes += array->width;
     } else if (array->content == MGI_BYTES) {
         buffer->bytes = node->total;
@@ -146,10 +146,10 @@ static mgi_status_t allocate_array(const mgi_level_t *level, mgi_level_state_t *
     return MGI_OK;
 }
 
-static mgi_status_t allocate(const mgi_level_t *level, mgi_level_state_t *share)
+static mgi_status_t allocate(const mgi_level_t *level, mgi_level_state_t *state)
 {
-    mgi_op_worker_t *worker = share->worker;
-    mgi_parted_t *out = &share->io->received;
+    mgi_op_worker_t *worker = state->worker;
+    mgi_partitioned_t *out = &state->io->received;
     const uint64_t endpoint = level->endpoints == 1 ? 0 : (uint64_t)worker->endpoint;
     const uint32_t first = mgi_first_part(level->parts, level->endpoints, endpoint);
     uint64_t *bounds = NULL;
@@ -161,7 +161,7 @@ static mgi_status_t allocate(const mgi_level_t *level, mgi_level_state_t *share)
     for (uint32_t i = 0; i < out->parts; i++)
         bounds[i + 1] = bounds[i] + level->totals[first + i];
     for (uint32_t i = 0; i < level->node_count; i++) {
-        mgi_column_t *node = share->nodes[i];
+        mgi_column_t *node = state->nodes[i];
         node->rows = bounds[out->parts] * level->nodes[i].repeat;
         node->longest = mgi_max(node->longest, level->nodes[i].longest);
         if (level->nodes[i].has_validity)
@@ -169,23 +169,23 @@ static mgi_status_t allocate(const mgi_level_t *level, mgi_level_state_t *share)
         if (node->values.layout && !level->nodes[i].series)
             MGI_TRY(mgi_column_add_values(worker, node));
     }
-    MGI_TRY(mgi_host_new(worker, share->buffers, level->array_count));
+    MGI_TRY(mgi_host_new(worker, state->buffers, level->array_count));
     for (uint32_t i = 0; i < level->array_count; i++)
-        MGI_TRY(allocate_array(level, share, i, first));
+        MGI_TRY(allocate_array(level, state, i, first));
     return MGI_OK;
 }
 
 mgi_status_t mgi_level_lay_out(mgi_level_t *level)
 {
-    mgi_op_worker_t *worker = level->shares->worker;
+    mgi_op_worker_t *worker = level->states->worker;
     uint64_t *before = NULL, *largest = NULL;
     MGI_TRY(mgi_host_new(worker, level->totals, cells_of(level)));
     MGI_TRY(mgi_host_new(worker, before, cells_of(level)));
     MGI_TRY(mgi_host_new(worker, largest, level->series_count));
-    MGI_TRY(share_facts(level, before));
+    MGI_TRY(exchange_counts(level, before));
     place_parts(level, before, largest);
     MGI_TRY(list_arrays(level, largest));
-    MGI_EACH_SHARE (share, level)
-        MGI_TRY(allocate(level, share));
+    MGI_EACH_SHARE (state, level)
+        MGI_TRY(allocate(level, state));
     return MGI_OK;
 }

@@ -1,6 +1,6 @@
 /*
- * One level of an exchange: the nodes of a column tree whose rows go together. A list's elements,
- * and a dictionary, each get a level of their own.
+ * One level of an exchange: the nodes of a column tree whose rows are routed together. A list's
+ * elements, and a dictionary, each get a level of their own.
  */
 #ifndef MGI_OPS_EXCHANGE_LEVEL_H
 #define MGI_OPS_EXCHANGE_LEVEL_H
@@ -9,8 +9,8 @@
 #include "ops/exchange/move.h"
 
 typedef struct mgi_node {
-    uint32_t repeat; /* Its rows for each of the level's: above 1 within fixed-size lists. */
-    uint32_t series; /* That counts its runs; or 0. Series 0 counts rows. */
+    uint32_t repeat; /* Node rows for each row of the level; above 1 in fixed-size lists. */
+    uint32_t series; /* The series of counts for its runs; or 0. Series 0 counts rows. */
     bool has_validity;
     uint64_t longest;
 } mgi_node_t;
@@ -23,11 +23,11 @@ typedef struct mgi_bitmap {
     bool is_values;
 } mgi_bitmap_t;
 
-/* One array that every receiver gets. A node's ends are followed by its bytes, if it has any. */
+/* One array that every receiver gets. A node's end offsets are followed by its bytes, if any. */
 typedef struct mgi_array {
     mgi_content_t content;
     uint32_t node, series, width;
-    uint32_t first_bitmap, bitmap_count; /* Of flags. */
+    uint32_t first_bitmap, bitmap_count; /* For MGI_FLAGS. */
 } mgi_array_t;
 
 typedef struct mgi_sender {
@@ -37,14 +37,14 @@ typedef struct mgi_sender {
     mgi_starts_t *starts;       /* By series. */
     uint64_t *counts_on_device; /* These three are by series, then part. */
     uint64_t *counts;
-    uint64_t *places; /* In the receiver's arrays. */
+    uint64_t *places; /* Offsets in the receivers' arrays. */
 } mgi_sender_t;
 
 typedef struct mgi_level_state {
     mgi_op_worker_t *worker;
     mgi_exchange_io_t *io;
     mgi_sender_t *senders;
-    mgi_column_t **nodes;  /* Of the table that it receives. */
+    mgi_column_t **nodes;  /* Of the table that the worker receives. */
     mgi_buffer_t *buffers; /* By array. */
     mgi_segment_t *segments;
     size_t segment_count;
@@ -54,9 +54,9 @@ typedef struct mgi_level_state {
 typedef struct mgi_level {
     mgi_context_t *context;
     bool is_local, is_broadcast;
-    uint32_t parts, share_count;
-    uint32_t endpoints; /* That the parts are divided among; 1 if each receiver gets all. */
-    mgi_level_state_t *shares;
+    uint32_t parts, state_count;
+    uint32_t endpoints; /* How many share the parts; 1 if each receiver gets all parts. */
+    mgi_level_state_t *states;
     uint32_t node_count, series_count, bitmap_count, array_count;
     mgi_node_t *nodes;
     mgi_bitmap_t *bitmaps;
@@ -64,25 +64,27 @@ typedef struct mgi_level {
     uint64_t *totals; /* By series, then part, over the group. */
 } mgi_level_t;
 
-#define MGI_EACH_SHARE(share, level)                                                               \
-    for (mgi_level_state_t * (share) = (level)->shares;                                            \
-         (share) < (level)->shares + (level)->share_count; (share)++)
+#define MGI_EACH_SHARE(state, level)                                                               \
+    for (mgi_level_state_t * (state) = (level)->states;                                            \
+         (state) < (level)->states + (level)->state_count; (state)++)
 
-static inline mgi_level_state_t *mgi_share_of(const mgi_level_t *level,
-                                              const mgi_op_worker_t *worker)
+static inline mgi_level_state_t *mgi_level_state_of(const mgi_level_t *level,
+                                                    const mgi_op_worker_t *worker)
 {
-    return &level->shares[level->is_local ? 0 : worker->index];
+    return &level->states[level->is_local ? 0 : worker->index];
 }
 
-/* These are tasks, for a level. */
+/* Tasks for mgi_parallel(), whose argument is the level. */
 mgi_status_t mgi_level_count(mgi_op_worker_t *worker, void *argument);
 mgi_status_t mgi_level_send(mgi_op_worker_t *worker, void *argument);
 mgi_status_t mgi_level_finish(mgi_op_worker_t *worker, void *argument);
 
-/* Sets each sender's counts, once every share's count is under way. */
+/* Reads each sender's counts. Call it after every worker has started mgi_level_count(). */
 mgi_status_t mgi_level_read_counts(const mgi_level_t *level);
 
-/* Collective, unless the level is local: sets every place, and allocates what each share receives.
+/*
+ * Sets every sender's `places`, and allocates what each worker receives. Collective, unless the
+ * level is local.
  */
 mgi_status_t mgi_level_lay_out(mgi_level_t *level);
 

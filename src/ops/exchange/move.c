@@ -1,4 +1,4 @@
-/* The host's part in mgi_move(): each endpoint's table, and the transfer. */
+/* The host side of mgi_move(): building each endpoint's table, and running the transfer. */
 #include "base/thread.h"
 #include "channel/run/failure.h"
 #include "channel/run/transfer.h"
@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-/* A warp's place may pass the last fragment, and must not wrap round. */
+/* A warp's fragment number may pass the last fragment, and must not wrap around. */
 #define MAX_FRAGMENTS INT32_MAX
 
 MGI_IMAGE(image, mgi_move_image);
@@ -91,22 +91,22 @@ static mgi_status_t make_mover(mgi_op_worker_t *worker, const mgi_move_t *move, 
 
 /* ---- Launches ------------------------------------------------------------------------------ */
 
-/* What a GPU's launch points to. */
+/* Storage for the arguments of one GPU's launch. */
 typedef struct grid {
     int endpoints[MGI_MAX_ENDPOINTS_PER_GPU];
     mgi_move_tables_t tables;
     void *argument;
 } grid_t;
 
-typedef struct call {
+typedef struct move_op {
     mgi_context_t *context;
     mgi_movers_t movers;
     bool has_cpu;
     mgi_launch_t *launches; /* One for each GPU. */
     size_t launch_count;
-} call_t;
+} move_op_t;
 
-/* Loading can wait for the whole GPU, so it comes before any rank's kernel starts. */
+/* Loading a kernel can wait for the whole GPU, so it happens before any rank's kernel starts. */
 static mgi_status_t load_kernel(int device, void **handle)
 {
     const mgi_gpu_ops_t *gpu = mgi_gpu_enter(device);
@@ -120,13 +120,13 @@ static mgi_status_t load_kernel(int device, void **handle)
     return status;
 }
 
-static mgi_status_t add_launch(call_t *call, mgi_op_worker_t *leader)
+static mgi_status_t add_launch(move_op_t *op, mgi_op_worker_t *leader)
 {
-    const mgi_context_t *context = call->context;
+    const mgi_context_t *context = op->context;
     grid_t *grid = NULL;
     MGI_TRY(mgi_host_new(leader, grid, 1));
     grid->argument = &grid->tables;
-    mgi_launch_t *launch = &call->launches[call->launch_count++];
+    mgi_launch_t *launch = &op->launches[op->launch_count++];
     *launch = (mgi_launch_t){sizeof(*launch),
                              .arguments = &grid->argument,
                              .argument_count = 1,
@@ -138,24 +138,24 @@ static mgi_status_t add_launch(call_t *call, mgi_op_worker_t *leader)
     MGI_EACH_WORKER (worker, context) {
         if (worker->device != leader->device)
             continue;
-        grid->tables.parts[launch->endpoint_count] = call->movers.items[worker->index].table;
+        grid->tables.parts[launch->endpoint_count] = op->movers.items[worker->index].table;
         grid->endpoints[launch->endpoint_count++] = worker->endpoint;
     }
     return load_kernel(leader->device, &launch->kernel);
 }
 
-static mgi_status_t prepare(call_t *call, const mgi_move_t *moves)
+static mgi_status_t prepare(move_op_t *op, const mgi_move_t *moves)
 {
-    mgi_context_t *context = call->context;
+    mgi_context_t *context = op->context;
     MGI_TRY(mgi_context_check(context));
-    MGI_TRY(mgi_host_new(context->workers, call->movers.items, (uint64_t)context->count));
-    MGI_TRY(mgi_host_new(context->workers, call->launches, (uint64_t)context->count));
+    MGI_TRY(mgi_host_new(context->workers, op->movers.items, (uint64_t)context->count));
+    MGI_TRY(mgi_host_new(context->workers, op->launches, (uint64_t)context->count));
     MGI_EACH_WORKER (worker, context)
-        MGI_TRY(make_mover(worker, &moves[worker->index], &call->movers.items[worker->index]));
+        MGI_TRY(make_mover(worker, &moves[worker->index], &op->movers.items[worker->index]));
     MGI_EACH_WORKER (worker, context) {
-        call->has_cpu |= worker->device == MGI_CPU;
+        op->has_cpu |= worker->device == MGI_CPU;
         if (worker->device != MGI_CPU && worker->leader == worker)
-            MGI_TRY(add_launch(call, worker));
+            MGI_TRY(add_launch(op, worker));
     }
     return MGI_OK;
 }
@@ -171,14 +171,14 @@ static void set_transfer(mgi_context_t *context, mgi_transfer_t *transfer)
     pthread_mutex_unlock(&context->lock);
 }
 
-static mgi_status_t run(call_t *call, mgi_transfer_t *transfer)
+static mgi_status_t run(move_op_t *op, mgi_transfer_t *transfer)
 {
-    if (call->has_cpu)
-        MGI_TRY(mgi_transfer_launch_cpu(transfer, mgi_move_on_cpu, &call->movers));
-    if (call->launch_count)
-        MGI_TRY(mgi_transfer_launch_resumable(transfer, call->launches, call->launch_count));
+    if (op->has_cpu)
+        MGI_TRY(mgi_transfer_launch_cpu(transfer, mgi_move_on_cpu, &op->movers));
+    if (op->launch_count)
+        MGI_TRY(mgi_transfer_launch_resumable(transfer, op->launches, op->launch_count));
     MGI_TRY(mgi_transfer_wait(transfer, MGI_FOREVER));
-    return mgi_count_transfer(call->context, transfer);
+    return mgi_count_transfer(op->context, transfer);
 }
 
 static mgi_status_t begin_transfer(const mgi_context_t *context, mgi_transfer_t **transfer)
@@ -188,7 +188,7 @@ static mgi_status_t begin_transfer(const mgi_context_t *context, mgi_transfer_t 
                               transfer);
 }
 
-/* Fails the channel's next transfer with the last error, on every rank that makes it. */
+/* Fails the channel's next transfer with the last error, on every rank that begins it. */
 static mgi_status_t skip_transfer(const mgi_context_t *context, mgi_status_t cause)
 {
     mgi_transfer_t *transfer = NULL;
@@ -200,15 +200,16 @@ static mgi_status_t skip_transfer(const mgi_context_t *context, mgi_status_t cau
 }
 
 /*
- * A rank that gives up waiting here cannot know whether the others go on, so it fails the transfer
- * for them. Any that had given up before then catch up with the channel's count the next time.
+ * A rank that stops waiting here cannot know whether the others proceed, so it fails the transfer
+ * for them. Ranks that gave up earlier catch up with the channel's transfer number on the next
+ * call.
  */
 static mgi_status_t agree_to_start(mgi_context_t *context)
 {
     const uint32_t *own = &context->channel->transfer.shape.transfer;
     const bool was_open = !context->collective.has_ended;
     uint32_t highest = *own;
-    mgi_status_t status = mgi_agree_on_highest(context, MGI_OK, &highest);
+    mgi_status_t status = mgi_agree_on_max(context, MGI_OK, &highest);
     if (status != MGI_OK && was_open && context->collective.has_ended)
         MGI_KEEPING_ERROR(skip_transfer(context, status));
     while (status == MGI_OK && *own < highest)
@@ -216,13 +217,13 @@ static mgi_status_t agree_to_start(mgi_context_t *context)
     return status;
 }
 
-static mgi_status_t transfer_bytes(call_t *call)
+static mgi_status_t transfer_bytes(move_op_t *op)
 {
-    mgi_context_t *context = call->context;
+    mgi_context_t *context = op->context;
     mgi_transfer_t *transfer = NULL;
     MGI_TRY(begin_transfer(context, &transfer));
     set_transfer(context, transfer);
-    const mgi_status_t status = run(call, transfer);
+    const mgi_status_t status = run(op, transfer);
     set_transfer(context, NULL);
 
     MGI_KEEPING_ERROR(mgi_transfer_destroy(transfer));
@@ -231,7 +232,7 @@ static mgi_status_t transfer_bytes(call_t *call)
     return status;
 }
 
-static mgi_status_t take_turn(mgi_context_t *context)
+static mgi_status_t acquire_channel(mgi_context_t *context)
 {
     mgi_channel_t *channel = context->channel;
     mgi_status_t status = MGI_OK;
@@ -247,7 +248,7 @@ static mgi_status_t take_turn(mgi_context_t *context)
     return status;
 }
 
-static void end_turn(mgi_channel_t *channel)
+static void release_channel(mgi_channel_t *channel)
 {
     pthread_mutex_lock(&channel->lock);
     channel->has_turn = false;
@@ -256,21 +257,21 @@ static void end_turn(mgi_channel_t *channel)
 }
 
 /*
- * Operators take turns on their channel, in the order in which rank 0 gets them. The other ranks
- * ask only once they know that it has, so none can hold the channel for another operator.
+ * Operators use their channel one at a time, in the order in which rank 0 acquires it. Other ranks
+ * acquire it only after rank 0 has, so no two ranks can hold it for different operators.
  */
 mgi_status_t mgi_move(mgi_context_t *context, const mgi_move_t *moves)
 {
-    call_t call = {context, .movers.first_endpoint = context->workers->endpoint};
-    MGI_TRY(prepare(&call, moves));
+    move_op_t op = {context, .movers.first_endpoint = context->workers->endpoint};
+    MGI_TRY(prepare(&op, moves));
     if (context->rank != 0)
         MGI_TRY(mgi_agree(context, MGI_OK));
-    MGI_TRY(take_turn(context));
+    MGI_TRY(acquire_channel(context));
     mgi_status_t status = context->rank == 0 ? mgi_agree(context, MGI_OK) : MGI_OK;
     if (status == MGI_OK)
         status = agree_to_start(context);
     if (status == MGI_OK)
-        status = mgi_agree(context, transfer_bytes(&call));
-    end_turn(context->channel);
+        status = mgi_agree(context, transfer_bytes(&op));
+    release_channel(context->channel);
     return status;
 }

@@ -8,11 +8,11 @@ typedef struct mgi_segment {
     const char *data; /* In the sender's memory. */
     uint64_t bytes;   /* May be 0. */
     uint64_t offset;  /* In the receiver's buffer. */
-    uint32_t buffer;  /* Its place among the receiver's. */
+    uint32_t buffer;  /* An index into the receiver's buffers. */
     int to;           /* An endpoint; it may be the sender. */
 } mgi_segment_t;
 
-/* One endpoint's part. The two arrays are in host memory. */
+/* One endpoint's sends and receive buffers. The two arrays are in host memory. */
 typedef struct mgi_move {
     const mgi_segment_t *segments;
     size_t segment_count;
@@ -21,15 +21,17 @@ typedef struct mgi_move {
 } mgi_move_t;
 
 /*
- * Collective, with a move for each worker. It follows the work on their streams, and has ended on
- * return. What it sends to others is added to the context's `stats` and `paths`.
+ * Collective, with a move for each worker. It is ordered after the work on their streams, and is
+ * complete on return. Bytes sent to other endpoints are added to the context's `stats` and `paths`.
  */
 mgi_status_t mgi_move(mgi_context_t *context, const mgi_move_t *moves);
 
-/* Whether a worker may write another endpoint's memory itself, and leave no faster path unused. */
+/*
+ * Whether a worker can write the endpoint's memory directly, without leaving a faster path unused.
+ */
 bool mgi_writes_directly(const mgi_op_worker_t *worker, int endpoint);
 
-/* Adds such writes to the context's `stats` and `paths`. For the calling thread alone. */
+/* Adds direct writes to the context's `stats` and `paths`. For the calling thread alone. */
 mgi_status_t mgi_count_direct_bytes(mgi_context_t *context, int source, int destination,
                                     uint64_t bytes);
 

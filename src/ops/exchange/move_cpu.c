@@ -1,13 +1,13 @@
-/* A CPU endpoint's part in mgi_move(): one copy into the receiver's slot, and one out of it. */
+/* mgi_move() on a CPU endpoint: one copy into the receiver's slot, and one out of it. */
 #include "channel/cpu/port.h"
 #include "ops/exchange/mover.h"
 
 #include <string.h>
 
-/* A smaller rest of a slot is not worth a record. */
+/* Less free space than this in a slot is not worth a record. */
 #define MIN_RECORD_BYTES 256U
 
-/* Copies a fragment to its buffer. A collective's own bytes may be there already. */
+/* Copies a fragment to its buffer. In an in-place collective it may be there already. */
 static mgi_status_t deliver(mgi_port_t *port, const mgi_move_table_t *table,
                             mgi_fragment_header_t header, const char *payload, int source)
 {
@@ -19,7 +19,10 @@ static mgi_status_t deliver(mgi_port_t *port, const mgi_move_table_t *table,
     return MGI_OK;
 }
 
-/* The largest next record for `to`. A GPU gives each to one warp, so it needs many small ones. */
+/*
+ * Returns the maximum size of the next record for `to`. A GPU copies each record with one warp, so
+ * it needs many small ones.
+ */
 static uint32_t record_room(const mgi_port_t *port, uint32_t to)
 {
     const mgi_outbox_t *box = &port->worker.outboxes[to];
@@ -30,7 +33,7 @@ static uint32_t record_room(const mgi_port_t *port, uint32_t to)
     return (room - (uint32_t)sizeof(mgi_record_entry_t)) & ~(MGI_RECORD_ALIGNMENT - 1);
 }
 
-/* Sends up to about a slot's worth. MGI_AGAIN: there was no room. MGI_END: nothing is left. */
+/* Sends up to about one slot. Returns MGI_AGAIN if there is no room, or MGI_END if all is sent. */
 static mgi_status_t send_some(mgi_port_t *port, const mgi_mover_t *mover, uint32_t to)
 {
     const mgi_move_route_t *route = &mgi_move_routes(mover->table)[to];
@@ -69,7 +72,7 @@ static mgi_status_t send_some(mgi_port_t *port, const mgi_mover_t *mover, uint32
     return MGI_OK;
 }
 
-/* Gives each destination a turn, so that all links are busy. MGI_END: nothing is left. */
+/* Serves the destinations round-robin, to keep all links busy. Returns MGI_END if all is sent. */
 static mgi_status_t send_round(mgi_port_t *port, const mgi_mover_t *mover)
 {
     const uint32_t size = port->worker.shape.group_size;
@@ -84,7 +87,7 @@ static mgi_status_t send_round(mgi_port_t *port, const mgi_mover_t *mover)
     return result;
 }
 
-/* Takes every batch that has come. It also does the waiting, and notices a failed transfer. */
+/* Receives every batch that has arrived. It also waits when idle, and detects a failed transfer. */
 static mgi_status_t receive_all(mgi_port_t *port, const mgi_move_table_t *table)
 {
     const mgi_batch_t *batch;

@@ -1,6 +1,6 @@
 /*
- * A GPU endpoint's part in mgi_move(). Warp w of an endpoint's n takes fragments w, w + n, ... of
- * the table. It has a place in each destination's, so a full ring holds up no other.
+ * mgi_move() on a GPU endpoint. Warp w of an endpoint's n takes fragments w, w + n, ... of the
+ * table. It keeps a position for each destination, so one full ring does not block the others.
  */
 #include "channel/run/resume.cuh"
 #include "ops/exchange/fragment.h"
@@ -22,8 +22,8 @@ static_assert(warps * sizeof(uint32_t) == MGI_SAVED_BYTES_EACH_PEER, "the host a
 /* ---- Copying ------------------------------------------------------------------------------- */
 
 /*
- * Stores `count` units at `to`, which is aligned to 16 bytes. Lanes are skewed, so that each store
- * of the warp covers whole lines; and loads go first, since one over PCIe takes microseconds.
+ * Stores `count` 16-byte units at `to`, which is aligned. Lanes are skewed, so that each store of
+ * the warp covers whole lines. Loads are issued first, since one over PCIe takes microseconds.
  */
 template <int depth, class Load>
 __device__ __forceinline__ void store_units(char *to, int count, Load load)
@@ -96,7 +96,7 @@ __device__ __forceinline__ void start(const Block &block, const mgi_move_table_t
     }
 }
 
-/* What the warp is to copy for one of its lanes. */
+/* A copy that one lane has claimed, and that the whole warp performs. */
 struct Copy {
     char *to = nullptr;
     const char *from = nullptr;
@@ -127,7 +127,10 @@ __device__ __forceinline__ mgi_fragment_header_t find_fragment(const mgi_move_ta
     return {entry.offset + begin, entry.buffer, uint32_t(end - begin)};
 }
 
-/* Finds a place for the next fragment to `to`, and writes its header. Gives whether one is left. */
+/*
+ * Reserves space for the next fragment to `to`, and writes its header. Returns whether any
+ * fragments remain.
+ */
 __device__ __forceinline__ bool claim(const Block &block, const mgi_move_table_t *table,
                                       uint32_t to, Copy &copy)
 {
@@ -159,14 +162,14 @@ __device__ __forceinline__ bool claim(const Block &block, const mgi_move_table_t
         atomicSub(&box.record_bytes, start); /* Statistics count the payload. */
         copy.to = record + start;
     }
-    /* A collective's own bytes may be in place already. */
+    /* In an in-place collective the bytes may be there already. */
     copy.bytes = copy.to == copy.from ? 0 : header.bytes;
     block.note_work();
     next += block.worker().count * warps;
     return next < end;
 }
 
-/* Sends one fragment to each destination that has room. Gives whether the warp has any left. */
+/* Sends one fragment to each destination that has room. Returns whether the warp has any left. */
 __device__ __forceinline__ bool send(const Block &block, const mgi_move_table_t *table)
 {
     const uint32_t size = block.shape().group_size;

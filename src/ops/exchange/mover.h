@@ -1,4 +1,4 @@
-/* What the host's files of mgi_move() share. */
+/* Declarations shared by the host files of mgi_move(). */
 #ifndef MGI_OPS_EXCHANGE_MOVER_H
 #define MGI_OPS_EXCHANGE_MOVER_H
 
@@ -7,13 +7,13 @@
 
 #include <mgi/cpu.h>
 
-/* How far a CPU endpoint has got with one destination. */
+/* A CPU endpoint's progress towards one destination. */
 typedef struct mgi_move_cursor {
     uint32_t entries;
-    uint64_t bytes; /* Of the entry after those. */
+    uint64_t bytes; /* Sent of the next entry. */
 } mgi_move_cursor_t;
 
-/* One worker's part in a transfer. */
+/* One worker's state in a transfer. */
 typedef struct mgi_mover {
     const mgi_move_table_t *table; /* In its device's memory. */
     mgi_move_cursor_t *cursors;    /* By destination. CPU endpoints only. */

@@ -15,7 +15,7 @@ bool mgi_writes_directly(const mgi_op_worker_t *worker, int endpoint)
            mgi_paths_count(context->channel, worker->endpoint, endpoint) == 1;
 }
 
-/* Lists every path from this process's endpoints to any other, with nothing sent. */
+/* Lists every path from this process's endpoints to any other, with zeroed counts. */
 static mgi_status_t list_paths(mgi_context_t *context)
 {
     if (context->paths.count)

@@ -1,7 +1,11 @@
-/* One worker's part in a level: counting its rows, writing them out, and finishing what it gets. */
+/*
+ * One worker's tasks in a level: counting its rows, sending them, and unpacking what it receives.
+ */
 #include "ops/exchange/level.h"
 
-/* A smaller copy takes a GPU less time than its call takes the host, so many share a launch. */
+/*
+ * A smaller copy takes the GPU less time than its call takes the host, so such copies are batched.
+ */
 #define MAX_BATCHED_BYTES (UINT64_C(16) << 20)
 
 static mgi_status_t count_sender(const mgi_level_t *level, mgi_op_worker_t *worker,
@@ -12,7 +16,7 @@ static mgi_status_t count_sender(const mgi_level_t *level, mgi_op_worker_t *work
     if (!sender->rows || (is_whole && level->series_count == 1))
         return MGI_OK;
     MGI_TRY(is_whole ? mgi_workspace(worker, bytes, &sender->counts_on_device)
-                     : mgi_report(worker, bytes, &sender->counts_on_device));
+                     : mgi_readback(worker, bytes, &sender->counts_on_device));
     mgi_count_args_t args = {sender->rows, sender->ids, .totals = sender->counts_on_device};
     if (!is_whole)
         MGI_TRY(mgi_count(worker, &args));
@@ -46,17 +50,17 @@ static mgi_status_t read_counts(const mgi_level_t *level, mgi_op_worker_t *worke
 
 mgi_status_t mgi_level_count(mgi_op_worker_t *worker, void *argument)
 {
-    const mgi_level_state_t *share = mgi_share_of(argument, worker);
-    for (uint32_t i = 0; i < share->io->source_count; i++)
-        MGI_TRY(count_sender(argument, worker, &share->senders[i]));
+    const mgi_level_state_t *state = mgi_level_state_of(argument, worker);
+    for (uint32_t i = 0; i < state->io->source_count; i++)
+        MGI_TRY(count_sender(argument, worker, &state->senders[i]));
     return MGI_OK;
 }
 
 mgi_status_t mgi_level_read_counts(const mgi_level_t *level)
 {
-    MGI_EACH_SHARE (share, level) {
-        for (uint32_t i = 0; i < share->io->source_count; i++)
-            MGI_TRY(read_counts(level, share->worker, &share->senders[i]));
+    MGI_EACH_SHARE (state, level) {
+        for (uint32_t i = 0; i < state->io->source_count; i++)
+            MGI_TRY(read_counts(level, state->worker, &state->senders[i]));
     }
     return MGI_OK;
 }
@@ -75,41 +79,41 @@ static mgi_segment_t piece_of(const mgi_level_t *level, const mgi_sender_t *send
                            .buffer = index};
 }
 
-static int receiver_of(const mgi_level_t *level, const mgi_level_state_t *share, uint32_t part)
+static int receiver_of(const mgi_level_t *level, const mgi_level_state_t *state, uint32_t part)
 {
-    return level->endpoints == 1 ? share->worker->endpoint
+    return level->endpoints == 1 ? state->worker->endpoint
                                  : (int)((uint64_t)part * level->endpoints / level->parts);
 }
 
-static char *write_directly(const mgi_level_t *level, mgi_level_state_t *share, mgi_segment_t piece)
+static char *write_directly(const mgi_level_t *level, mgi_level_state_t *state, mgi_segment_t piece)
 {
-    const int index = piece.to - level->shares->worker->endpoint;
-    share->direct_bytes[index] += piece.bytes;
-    return (char *)level->shares[index].buffers[piece.buffer].data + piece.offset;
+    const int index = piece.to - level->states->worker->endpoint;
+    state->direct_bytes[index] += piece.bytes;
+    return (char *)level->states[index].buffers[piece.buffer].data + piece.offset;
 }
 
 /*
- * Sets `targets`, by array and then part. With no `staging` it only gives the bytes that it needs.
- * A staged piece is aligned as it will be at its receiver.
+ * Sets `targets`, by array and then part, and returns the staging bytes needed. With NULL `targets`
+ * it only computes that size. A staged piece has the alignment that it will have at its receiver.
  */
-static uint64_t aim(const mgi_level_t *level, mgi_level_state_t *share, const mgi_sender_t *sender,
-                    char *staging, char **targets)
+static uint64_t set_targets(const mgi_level_t *level, mgi_level_state_t *state,
+                            const mgi_sender_t *sender, char *staging, char **targets)
 {
     uint64_t staged = 0;
     for (uint32_t part = 0; part < level->parts; part++) {
-        const int to = receiver_of(level, share, part);
-        const bool is_direct = mgi_writes_directly(share->worker, to);
+        const int to = receiver_of(level, state, part);
+        const bool is_direct = mgi_writes_directly(state->worker, to);
         for (uint32_t i = 0; i < level->array_count; i++) {
             mgi_segment_t piece = piece_of(level, sender, i, part);
             piece.to = to;
             if (is_direct && targets)
-                targets[(size_t)i * level->parts + part] = write_directly(level, share, piece);
+                targets[(size_t)i * level->parts + part] = write_directly(level, state, piece);
             if (is_direct || !piece.bytes)
                 continue;
             staged += (piece.offset - staged) % 16;
             if (targets) {
                 piece.data = targets[(size_t)i * level->parts + part] = staging + staged;
-                share->segments[share->segment_count++] = piece;
+                state->segments[state->segment_count++] = piece;
             }
             staged += piece.bytes;
         }
@@ -139,10 +143,10 @@ static mgi_status_t add_copy(mgi_op_worker_t *worker, mgi_copies_args_t *copies,
 }
 
 /* A broadcast is written to the sender's own table, and copied from there. */
-static mgi_status_t repeat_for_others(const mgi_level_t *level, mgi_level_state_t *share,
+static mgi_status_t repeat_for_others(const mgi_level_t *level, mgi_level_state_t *state,
                                       const mgi_sender_t *sender, char *const *targets)
 {
-    mgi_op_worker_t *worker = share->worker;
+    mgi_op_worker_t *worker = state->worker;
     mgi_copies_args_t copies = {0};
     for (int to = 0; to < level->context->size; to++) {
         const bool is_direct = mgi_writes_directly(worker, to);
@@ -151,9 +155,9 @@ static mgi_status_t repeat_for_others(const mgi_level_t *level, mgi_level_state_
             piece.data = targets[i];
             piece.to = to;
             if (is_direct)
-                MGI_TRY(add_copy(worker, &copies, write_directly(level, share, piece), piece));
+                MGI_TRY(add_copy(worker, &copies, write_directly(level, state, piece), piece));
             else if (piece.bytes)
-                share->segments[share->segment_count++] = piece;
+                state->segments[state->segment_count++] = piece;
         }
     }
     return run_copies(worker, &copies);
@@ -182,7 +186,9 @@ static mgi_status_t pack_flags(const mgi_level_t *level, mgi_op_worker_t *worker
     return mgi_run_pack_flags(worker, &args);
 }
 
-/* A table for kernels; NULL if there is one part, whose entry they get by value. */
+/*
+ * Uploads an array of entries by part. With one part it sets NULL: kernels get that entry by value.
+ */
 static mgi_status_t upload(const mgi_level_t *level, mgi_op_worker_t *worker, const void *entries,
                            size_t bytes, void *pointer)
 {
@@ -195,7 +201,7 @@ static mgi_status_t upload(const mgi_level_t *level, mgi_op_worker_t *worker, co
     return MGI_OK;
 }
 
-/* Takes the arrays from `*next` on that fit in one launch. */
+/* Scatters as many arrays as fit in one launch, from `*next` on. */
 static mgi_status_t scatter_fixed(const mgi_level_t *level, mgi_op_worker_t *worker,
                                   const mgi_sender_t *sender, char *const *targets, uint32_t *next)
 {
@@ -244,7 +250,7 @@ static mgi_status_t scatter_runs(const mgi_level_t *level, mgi_op_worker_t *work
     return mgi_scatter_runs(worker, &args, node->total);
 }
 
-/* Tables that are only joined end to end need no scatter, if a GPU can copy them by words. */
+/* A plain concatenation needs no scatter, if the alignment lets a GPU copy whole words. */
 static mgi_status_t send_fixed(const mgi_level_t *level, mgi_op_worker_t *worker,
                                const mgi_sender_t *sender, char *const *targets, uint32_t *next,
                                mgi_copies_args_t *copies)
@@ -258,23 +264,23 @@ static mgi_status_t send_fixed(const mgi_level_t *level, mgi_op_worker_t *worker
     return add_copy(worker, copies, targets[(*next)++], piece);
 }
 
-static mgi_status_t send_rows(const mgi_level_t *level, mgi_level_state_t *share,
+static mgi_status_t send_rows(const mgi_level_t *level, mgi_level_state_t *state,
                               const mgi_sender_t *sender, mgi_copies_args_t *copies)
 {
-    mgi_op_worker_t *worker = share->worker;
-    const uint64_t staged = aim(level, share, sender, NULL, NULL);
+    mgi_op_worker_t *worker = state->worker;
+    const uint64_t staged = set_targets(level, state, sender, NULL, NULL);
     char *staging = NULL, **targets = NULL;
     if (staged)
         MGI_TRY(mgi_scratch(worker, staged, &staging));
     const uint64_t mark = mgi_mark(worker);
     MGI_TRY(mgi_host_new(worker, targets, (size_t)level->array_count * level->parts));
-    aim(level, share, sender, staging, targets);
+    set_targets(level, state, sender, staging, targets);
     for (uint32_t next = 0; next < level->array_count;)
         MGI_TRY(level->arrays[next].content <= MGI_FLAGS
                     ? send_fixed(level, worker, sender, targets, &next, copies)
                     : scatter_runs(level, worker, sender, targets, &next));
     if (level->is_broadcast)
-        MGI_TRY(repeat_for_others(level, share, sender, targets));
+        MGI_TRY(repeat_for_others(level, state, sender, targets));
     mgi_sweep(worker, mark);
     return MGI_OK;
 }
@@ -282,17 +288,17 @@ static mgi_status_t send_rows(const mgi_level_t *level, mgi_level_state_t *share
 mgi_status_t mgi_level_send(mgi_op_worker_t *worker, void *argument)
 {
     const mgi_level_t *level = argument;
-    mgi_level_state_t *share = mgi_share_of(level, worker);
+    mgi_level_state_t *state = mgi_level_state_of(level, worker);
     const uint64_t pieces = level->is_local       ? 0
                             : level->is_broadcast ? (uint64_t)level->context->size
                                                   : level->parts;
     mgi_copies_args_t copies = {0};
-    MGI_TRY(mgi_host_new(worker, share->direct_bytes, level->share_count));
-    MGI_TRY(mgi_host_new(worker, share->segments,
-                         pieces * level->array_count * share->io->source_count));
-    for (uint32_t i = 0; i < share->io->source_count; i++) {
-        if (share->senders[i].rows)
-            MGI_TRY(send_rows(level, share, &share->senders[i], &copies));
+    MGI_TRY(mgi_host_new(worker, state->direct_bytes, level->state_count));
+    MGI_TRY(mgi_host_new(worker, state->segments,
+                         pieces * level->array_count * state->io->source_count));
+    for (uint32_t i = 0; i < state->io->source_count; i++) {
+        if (state->senders[i].rows)
+            MGI_TRY(send_rows(level, state, &state->senders[i], &copies));
     }
     return run_copies(worker, &copies);
 }
@@ -300,15 +306,15 @@ mgi_status_t mgi_level_send(mgi_op_worker_t *worker, void *argument)
 mgi_status_t mgi_level_finish(mgi_op_worker_t *worker, void *argument)
 {
     const mgi_level_t *level = argument;
-    const mgi_level_state_t *share = mgi_share_of(level, worker);
+    const mgi_level_state_t *state = mgi_level_state_of(level, worker);
     for (uint32_t i = 0; i < level->array_count && level->arrays[i].content == MGI_FLAGS; i++) {
         const mgi_array_t *array = &level->arrays[i];
-        const uint64_t rows = share->buffers[i].bytes;
-        mgi_flags_args_t args = {(rows + 31) / 32, rows, share->buffers[i].data,
+        const uint64_t rows = state->buffers[i].bytes;
+        mgi_flags_args_t args = {(rows + 31) / 32, rows, state->buffers[i].data,
                                  .bitmap_count = array->bitmap_count};
         for (uint32_t bit = 0; bit < array->bitmap_count; bit++) {
             const mgi_bitmap_t bitmap = level->bitmaps[array->first_bitmap + bit];
-            args.bitmaps[bit] = bits_of(share->nodes[bitmap.node], bitmap.is_values);
+            args.bitmaps[bit] = bits_of(state->nodes[bitmap.node], bitmap.is_values);
         }
         MGI_TRY(mgi_run_unpack_flags(worker, &args));
     }

@@ -1,6 +1,6 @@
 /*
- * A block's own table of groups. The first keys to come take its slots, and the commonest are
- * likely to be among them; any other goes to the main table.
+ * A block's pre-aggregation table in shared memory. The first keys to arrive take its slots, and
+ * the most frequent keys are likely among them. Other keys go to the main table.
  */
 #ifndef MGI_OPS_GPU_CACHE_CUH
 #define MGI_OPS_GPU_CACHE_CUH
@@ -45,7 +45,7 @@ MGI_WORK bool mgi_cache_flush(uint32_t form, const mgi_group_args_t *args,
     const uint32_t width = mgi_form_words(form);
     const mgi_hash_table_t *table = &args->table;
     __syncthreads();
-    bool fits = !mgi_peek_in_warp(&args->counters->is_full);
+    bool fits = !mgi_load_in_warp(&args->counters->is_full);
     for (uint32_t i = threadIdx.x; i - mgi_lane() < args->cache_copies * cache.capacity;
          i += blockDim.x) {
         const uint64_t *own = mgi_slot_at(&cache, min(i, args->cache_copies * cache.capacity - 1));
@@ -61,13 +61,13 @@ MGI_WORK bool mgi_cache_flush(uint32_t form, const mgi_group_args_t *args,
             const mgi_accumulator_t *it = &args->accumulators[j];
             mgi_state_t state;
             __syncwarp();
-            /* Another launch may be the one that notes whether there were values. */
+            /* The accumulator that sets `seen` may be in another launch. */
             if (slot == MGI_NO_SLOT || it->is_copy ||
                 !(mgi_state_read(it, own, &state) || (it->seen && !it->sets_seen)))
                 continue;
             mgi_state_add(it->operation, it, mgi_slot_at(table, slot), state, false);
             if (it->sets_seen)
-                mgi_poke(mgi_slot_at(table, slot) + it->seen, 1, false);
+                mgi_store_word(mgi_slot_at(table, slot) + it->seen, 1, false);
         }
     }
     return fits;

@@ -22,7 +22,7 @@ MGI_WORK char *mgi_shared_memory()
 /* A load of memory that the kernel does not write. */
 #define mgi_load(type, pointer) __ldg(reinterpret_cast<const type *>(pointer))
 
-/* The same, for what should not push a hash table out of the cache. */
+/* A streaming load or store, which does not evict a hash table from the cache. */
 #define mgi_load_once(type, pointer) __ldcs(reinterpret_cast<const type *>(pointer))
 #define mgi_store_once __stcs
 
@@ -57,13 +57,13 @@ MGI_WORK bool mgi_has_row(mgi_vector_t v, uint32_t r)
     return v.first + r * 32 < v.end;
 }
 
-/* Past the end it gives the last row, so that loads need no branch. */
+/* Past the end it returns the last row, so that loads need no branch. */
 MGI_WORK uint32_t mgi_row(mgi_vector_t v, uint32_t r)
 {
     return min(v.first + r * 32, v.end - 1);
 }
 
-/* Brings a column's rows to the cache, for the warp that follows this one on a full GPU. */
+/* Prefetches a column's rows for the warp that will replace this one on a full GPU. */
 MGI_WORK void mgi_prefetch_ahead(const char *data, uint32_t width, mgi_vector_t v)
 {
     constexpr uint32_t distance = 1U << 19;
@@ -94,7 +94,7 @@ MGI_WORK void mgi_clear_words(uint64_t *words, uint32_t stride, mgi_vector_t v)
 /* ---- Words that threads share --------------------------------------------------------------- */
 
 /* Naming the address space saves the compiler a test before each access. */
-MGI_WORK unsigned long long *mgi_atom(const uint64_t *word, bool shared)
+MGI_WORK unsigned long long *mgi_atomic_address(const uint64_t *word, bool shared)
 {
     __builtin_assume(shared ? __isShared(word) : __isGlobal(word));
     return reinterpret_cast<unsigned long long *>(const_cast<uint64_t *>(word));
@@ -105,22 +105,22 @@ MGI_WORK void mgi_clear_bit(uint8_t *bits, uint64_t index)
     atomicAnd(reinterpret_cast<uint32_t *>(bits) + index / 32, ~(1U << index % 32));
 }
 
-MGI_WORK uint64_t mgi_peek(const uint64_t *word, bool shared)
+MGI_WORK uint64_t mgi_load_word(const uint64_t *word, bool shared)
 {
-    return shared ? *static_cast<volatile unsigned long long *>(mgi_atom(word, true))
-                  : __ldcg(mgi_atom(word, false));
+    return shared ? *static_cast<volatile unsigned long long *>(mgi_atomic_address(word, true))
+                  : __ldcg(mgi_atomic_address(word, false));
 }
 
-MGI_WORK void mgi_poke(uint64_t *word, uint64_t value, bool shared)
+MGI_WORK void mgi_store_word(uint64_t *word, uint64_t value, bool shared)
 {
     if (shared)
-        *static_cast<volatile unsigned long long *>(mgi_atom(word, true)) = value;
+        *static_cast<volatile unsigned long long *>(mgi_atomic_address(word, true)) = value;
     else
-        __stcg(mgi_atom(word, false), static_cast<unsigned long long>(value));
+        __stcg(mgi_atomic_address(word, false), static_cast<unsigned long long>(value));
 }
 
-/* Two words of global memory, in one access. The L1 cache may answer with older ones. */
-MGI_WORK void mgi_peek_pair(const uint64_t *words, uint64_t *pair, bool may_be_stale)
+/* Loads two words of global memory in one access. The L1 cache may return stale values. */
+MGI_WORK void mgi_load_pair(const uint64_t *words, uint64_t *pair, bool may_be_stale)
 {
     const auto *both = reinterpret_cast<const ulonglong2 *>(words);
     const ulonglong2 found = may_be_stale ? __ldca(both) : __ldcg(both);
@@ -128,32 +128,33 @@ MGI_WORK void mgi_peek_pair(const uint64_t *words, uint64_t *pair, bool may_be_s
     pair[1] = found.y;
 }
 
-/* Gives the old value. */
-MGI_WORK uint64_t mgi_swap_if(uint64_t *word, uint64_t expected, uint64_t value, bool shared)
+/* Returns the old value. */
+MGI_WORK uint64_t mgi_compare_swap(uint64_t *word, uint64_t expected, uint64_t value, bool shared)
 {
-    return atomicCAS(mgi_atom(word, shared), expected, value);
+    return atomicCAS(mgi_atomic_address(word, shared), expected, value);
 }
 
 #if __CUDA_ARCH__ >= 900 || defined(MGI_EMULATED)
 #define MGI_SWAPS_PAIRS 1
 
-/* The same for two words of global memory, if both are 0. */
-MGI_WORK ulonglong2 mgi_swap_pair_if_empty(uint64_t *words, ulonglong2 pair)
+/* Stores `pair` in two words of global memory if both are 0. Returns the old values. */
+MGI_WORK ulonglong2 mgi_compare_swap_pair(uint64_t *words, ulonglong2 pair)
 {
-    return atomicCAS(reinterpret_cast<ulonglong2 *>(mgi_atom(words, false)), ulonglong2{0, 0},
-                     pair);
+    return atomicCAS(reinterpret_cast<ulonglong2 *>(mgi_atomic_address(words, false)),
+                     ulonglong2{0, 0}, pair);
 }
 #endif
 
 /*
- * Gives the carry, as if the word had `bias` more: 0 or 2^63. Shared memory has no 64-bit addition
- * but a loop, which hot keys would choke.
+ * Adds atomically and returns the carry, as if the word had `bias` more: 0 or 2^63. In shared
+ * memory a 64-bit add is a CAS loop, which is slow for hot keys, so the halves are added
+ * separately.
  */
 MGI_WORK bool mgi_add_carry(uint64_t *word, uint64_t value, uint64_t bias, bool shared)
 {
     if (!shared)
-        return (atomicAdd(mgi_atom(word, false), value) ^ bias) + value < value;
-    auto *halves = reinterpret_cast<uint32_t *>(mgi_atom(word, true));
+        return (atomicAdd(mgi_atomic_address(word, false), value) ^ bias) + value < value;
+    auto *halves = reinterpret_cast<uint32_t *>(mgi_atomic_address(word, true));
     const uint32_t low = uint32_t(value);
     const uint64_t rest = (value >> 32) + (atomicAdd(halves, low) + low < low);
     const uint32_t high = uint32_t(rest);
@@ -168,41 +169,41 @@ MGI_WORK void mgi_add(uint64_t *word, uint64_t value, bool shared)
 /* For counts of rows, which fit in the low half. */
 MGI_WORK void mgi_increment(uint64_t *word, bool shared)
 {
-    atomicAdd(reinterpret_cast<uint32_t *>(mgi_atom(word, shared)), 1U);
+    atomicAdd(reinterpret_cast<uint32_t *>(mgi_atomic_address(word, shared)), 1U);
 }
 
 MGI_WORK void mgi_add_real(uint64_t *word, double value, bool shared)
 {
-    atomicAdd(reinterpret_cast<double *>(mgi_atom(word, shared)), value);
+    atomicAdd(reinterpret_cast<double *>(mgi_atomic_address(word, shared)), value);
 }
 
-MGI_WORK void mgi_raise(uint64_t *word, uint64_t value, bool shared)
+MGI_WORK void mgi_atomic_max(uint64_t *word, uint64_t value, bool shared)
 {
-    if (!shared || value > mgi_peek(word, true))
-        atomicMax(mgi_atom(word, shared), value);
+    if (!shared || value > mgi_load_word(word, true))
+        atomicMax(mgi_atomic_address(word, shared), value);
 }
 
-MGI_WORK void mgi_raise32(uint32_t *word, uint32_t value)
+MGI_WORK void mgi_atomic_max32(uint32_t *word, uint32_t value)
 {
     if (value > *static_cast<volatile uint32_t *>(word))
         atomicMax(word, value);
 }
 
-MGI_WORK void mgi_set_bits32(uint32_t *word, uint32_t bits)
+MGI_WORK void mgi_atomic_or32(uint32_t *word, uint32_t bits)
 {
     atomicOr(word, bits);
 }
 
-MGI_WORK uint32_t mgi_next_number(uint32_t *counter)
+MGI_WORK uint32_t mgi_fetch_increment(uint32_t *counter)
 {
     return atomicAdd(counter, 1U);
 }
 
-/* ---- What all threads call together --------------------------------------------------------- */
+/* ---- Warp and block collectives -------------------------------------------------------------- */
 
-MGI_WORK uint64_t mgi_peek_in_warp(const uint64_t *word)
+MGI_WORK uint64_t mgi_load_in_warp(const uint64_t *word)
 {
-    return __shfl_sync(whole_warp, mgi_peek(word, false), 0);
+    return __shfl_sync(whole_warp, mgi_load_word(word, false), 0);
 }
 
 MGI_WORK void mgi_reduce_add(uint64_t *sum, uint64_t own)
@@ -213,17 +214,17 @@ MGI_WORK void mgi_reduce_add(uint64_t *sum, uint64_t own)
         mgi_add(sum, own, false);
 }
 
-MGI_WORK void mgi_reduce_max(uint64_t *most, uint64_t own)
+MGI_WORK void mgi_reduce_max(uint64_t *maximum, uint64_t own)
 {
     for (int distance = 16; distance; distance /= 2) {
         const uint64_t other = __shfl_xor_sync(whole_warp, own, distance);
         own = other > own ? other : own;
     }
-    if (mgi_lane() == 0 && own && own > mgi_peek(most, false))
-        mgi_raise(most, own, false);
+    if (mgi_lane() == 0 && own && own > mgi_load_word(maximum, false))
+        mgi_atomic_max(maximum, own, false);
 }
 
-/* Gives the sum over this lane and the lower ones. */
+/* Returns the inclusive prefix sum over the warp. */
 template <class Number>
 MGI_WORK Number mgi_warp_scan(Number own)
 {
@@ -235,7 +236,7 @@ MGI_WORK Number mgi_warp_scan(Number own)
     return own;
 }
 
-/* Gives the sum over the block's lower threads. It has two barriers. */
+/* Returns the exclusive prefix sum over the block. It has two barriers. */
 template <uint32_t warps, class Number>
 MGI_WORK Number mgi_block_scan(Number own, Number &total)
 {
@@ -254,7 +255,7 @@ MGI_WORK Number mgi_block_scan(Number own, Number &total)
     return through - own;
 }
 
-/* Numbers the wanted rows from the counter on, neighbours in order, with one atomic a block. */
+/* Assigns the wanted rows consecutive numbers from `counter`, with one atomic for each block. */
 MGI_WORK void mgi_reserve(uint64_t *counter, [[maybe_unused]] mgi_vector_t v, const bool *wanted,
                           uint32_t *places)
 {
@@ -268,7 +269,8 @@ MGI_WORK void mgi_reserve(uint64_t *counter, [[maybe_unused]] mgi_vector_t v, co
     const uint32_t before =
         mgi_block_scan<MGI_BLOCK_THREADS / 32>(mgi_lane() == 31 ? count : 0, total);
     if (threadIdx.x == 0 && total)
-        first = uint32_t(atomicAdd(mgi_atom(counter, false), static_cast<uint64_t>(total)));
+        first =
+            uint32_t(atomicAdd(mgi_atomic_address(counter, false), static_cast<uint64_t>(total)));
     __syncthreads();
     MGI_EACH_ROW (r, v)
         places[r] += total ? first + before : 0;

@@ -17,7 +17,7 @@ MGI_WORK uint32_t tiles_of(uint64_t rows)
 
 enum class Counted { rows, short_offsets, short_runs, long_runs };
 
-/* Adds 32 rows, a thread's worth of times, to the warp's sums. Each lane may have its own copy. */
+/* Adds 32 * `thread_rows` rows to the warp's sums. Each lane may have its own copy of them. */
 template <Counted what>
 MGI_WORK void count_rows(const mgi_count_args_t &args, uint64_t first, uint32_t rows,
                          uint32_t copies, uint64_t *sums)
@@ -54,7 +54,8 @@ MGI_WORK void count_rows(const mgi_count_args_t &args, uint64_t first, uint32_t 
         else if (what == Counted::long_runs)
             mgi_add(sum, lengths[r], true);
         else
-            atomicAdd(reinterpret_cast<uint32_t *>(mgi_atom(sum, true)), uint32_t(lengths[r]));
+            atomicAdd(reinterpret_cast<uint32_t *>(mgi_atomic_address(sum, true)),
+                      uint32_t(lengths[r]));
     }
 }
 
@@ -79,7 +80,7 @@ MGI_WORK void scan(const mgi_count_args_t &args, uint32_t first_part, uint32_t s
             uint64_t sums[thread_rows], sum = 0, total;
             EACH (r) {
                 sums[r] = sum;
-                sum += first + r < chunks ? mgi_peek(all + first + r, false) : 0;
+                sum += first + r < chunks ? mgi_load_word(all + first + r, false) : 0;
             }
             const uint64_t before = end + tile_scan(sum, total);
             EACH (r) {
@@ -93,7 +94,7 @@ MGI_WORK void scan(const mgi_count_args_t &args, uint32_t first_part, uint32_t s
     }
 }
 
-/* Whether every other block has come by, and its stores can be seen. */
+/* Whether every other block has finished counting, with its stores visible. */
 MGI_WORK bool is_last_block(uint32_t *ticket)
 {
     __shared__ bool is_last;
@@ -152,7 +153,7 @@ MGI_WORK void count(const mgi_count_args_t &args)
         scan(args, 0, 1);
 }
 
-/* Brings bytes to the L2 cache, for a block that will soon want them. */
+/* Prefetches bytes into the L2 cache. */
 MGI_WORK void prefetch_bytes(const char *data, uint64_t bytes)
 {
     for (uint64_t at = threadIdx.x * 128; at < bytes; at += threads * 128)
@@ -205,7 +206,7 @@ struct Tile {
         }
     }
 
-    /* Values of any other width are wide enough to be read where they lie. */
+    /* Values of any other width are wide enough to be read in place, without staging. */
     template <class Unit>
     __device__ __forceinline__ void copy_wide(uint32_t column, uint32_t split) const
     {

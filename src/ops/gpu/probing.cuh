@@ -1,7 +1,6 @@
 /*
- * Searching a hash table for a vector of rows. The whole warp takes each step together, with all
- * its rows' accesses in flight: lanes that went their own ways would wait for memory one after
- * another.
+ * Probing a hash table for a vector of rows. The warp takes each probe step together, with all its
+ * rows' accesses in flight. Diverged lanes would wait for memory one after another.
  */
 #ifndef MGI_OPS_GPU_PROBING_CUH
 #define MGI_OPS_GPU_PROBING_CUH
@@ -38,7 +37,9 @@ MGI_WORK void mgi_slots_read(uint32_t width, const mgi_hash_table_t *table, bool
     }
 }
 
-/* mgi_slot_claim() for each row that has seen no key. One that gets its slot then sees its own. */
+/*
+ * mgi_slot_claim() for each row that has seen no key. A row that wins its slot then sees its own.
+ */
 MGI_WORK void mgi_slots_claim(uint32_t width, const mgi_hash_table_t *table, bool shared,
                               mgi_vector_t v, const mgi_normal_t *normal, uint32_t rows,
                               const uint32_t *slots, mgi_slot_key_t *seen)
@@ -49,11 +50,11 @@ MGI_WORK void mgi_slots_claim(uint32_t width, const mgi_hash_table_t *table, boo
     while (__any_sync(whole_warp, rows)) {
         uint64_t owners[MGI_VECTOR];
         uint32_t flagged = 0;
-        /* Claims are rare, so nothing is to be worked out for them early, and take up registers. */
+        /* Claims are rare: stop the compiler from hoisting their values, which takes registers. */
         asm volatile("" : "+r"(v.first));
         MGI_EACH_ROW (r, v)
-            owners[r] = rows >> r & 1 ? mgi_swap_if(mgi_slot_at(table, slots[r]) + width, 0,
-                                                    mgi_row(v, r) + UINT64_C(1), shared)
+            owners[r] = rows >> r & 1 ? mgi_compare_swap(mgi_slot_at(table, slots[r]) + width, 0,
+                                                         mgi_row(v, r) + UINT64_C(1), shared)
                                       : 1;
         MGI_EACH_ROW (r, v) {
             if (!owners[r]) {
@@ -105,7 +106,7 @@ MGI_WORK void mgi_rows_verify(const mgi_keys_t *keys, const mgi_keys_t *owned, m
     }
 }
 
-/* A row whose hash alone was equal, which hardly ever happens, searches again by itself. */
+/* After a hash collision, which is very rare, the row probes again on its own. */
 MGI_WORK void mgi_slots_verify(const mgi_hash_table_t *table, bool shared, const mgi_keys_t *keys,
                                mgi_vector_t v, const mgi_normal_t *normal, uint32_t rows,
                                bool *wanted, uint32_t *slots)
@@ -167,8 +168,8 @@ MGI_WORK bool mgi_slots_take(uint32_t form, const mgi_hash_table_t *table, bool 
 
 #ifdef MGI_SWAPS_PAIRS
 /*
- * Enters keys of one word with one access a slot. It sets the owners of the rows that it has dealt
- * with, and clears their `wanted`; it leaves those whose key, or a key on their way, looks
+ * Inserts one-word keys with one access for each slot. For each row that it handles, it sets the
+ * owner and clears `wanted`. It skips a row if its key, or a key on its probe path, looks
  * unwritten.
  */
 MGI_WORK void mgi_slots_swap_in(const mgi_hash_table_t *table, mgi_vector_t v,
@@ -185,8 +186,8 @@ MGI_WORK void mgi_slots_swap_in(const mgi_hash_table_t *table, mgi_vector_t v,
         ulonglong2 seen[MGI_VECTOR] = {};
         MGI_EACH_ROW (r, v) {
             if (searching[r])
-                seen[r] = mgi_swap_pair_if_empty(mgi_slot_at(table, slots[r]),
-                                                 {keys[r], mgi_row(v, r) + UINT64_C(1)});
+                seen[r] = mgi_compare_swap_pair(mgi_slot_at(table, slots[r]),
+                                                {keys[r], mgi_row(v, r) + UINT64_C(1)});
         }
         MGI_EACH_ROW (r, v) {
             if (searching[r] && (!seen[r].y || seen[r].x == keys[r])) {

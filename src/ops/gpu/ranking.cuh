@@ -14,7 +14,7 @@ constexpr uint32_t dropped = 0xffff;
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a variable
 #define EACH(r) MGI_UNROLL for (uint32_t r = 0; r < thread_rows; r++)
 
-/* Within the tile. */
+/* Returns the thread's r-th row within the tile. */
 MGI_WORK uint32_t own_row(uint32_t r)
 {
     return (threadIdx.x - mgi_lane()) * thread_rows + r * 32 + mgi_lane();
@@ -38,7 +38,7 @@ MGI_WORK void load_ids_as(uint32_t source, const mgi_ids_t &ids, uint64_t first,
                                            : dropped;
 }
 
-/* Of every 32nd row from `own_first` on, among `rows` that start at `first`. */
+/* Loads the ids of every 32nd row from `own_first` on, among `rows` that start at `first`. */
 MGI_WORK void load_ids(const mgi_ids_t &ids, uint64_t first, uint32_t rows, uint32_t own_first,
                        uint32_t *own)
 {
@@ -82,7 +82,9 @@ MGI_WORK Number tile_scan(Number own, Number &total)
     return mgi_block_scan<warps>(own, total);
 }
 
-/* The sum over lower threads, where only those with parts have a share. One warp needs no barrier.
+/*
+ * An exclusive prefix sum over the threads that have parts. With up to 32 parts it needs no
+ * barrier.
  */
 template <class Number>
 MGI_WORK Number parts_scan(uint32_t parts, Number own)
@@ -91,7 +93,9 @@ MGI_WORK Number parts_scan(uint32_t parts, Number own)
     return parts > 32 ? tile_scan(own, total) : threadIdx.x < 32 ? mgi_warp_scan(own) - own : 0;
 }
 
-/* It lies at the start of the block's shared memory. A place is a row's number once sorted. */
+/*
+ * Lies at the start of the block's shared memory. A *place* is a row's position in the sorted tile.
+ */
 struct Ranking {
     uint16_t *part_at; /* By place, if there are several parts. */
     uint32_t *firsts;  /* By part: its first place; then the number of places. */
@@ -107,7 +111,10 @@ struct Ranking {
         rest = memory + mgi_ranking_bytes(parts);
     }
 
-    /* Gives the rows of equal id before each in its warp, and counts them in `counts`. */
+    /*
+     * Sets `places` to the number of earlier rows of the warp with the same id, and updates
+     * `counts`.
+     */
     static __device__ __forceinline__ void rank_in_warp(uint32_t parts, const uint32_t *ids,
                                                         uint16_t *counts, uint32_t *places)
     {
@@ -145,7 +152,9 @@ struct Ranking {
         __syncthreads();
     }
 
-    /* Sets each of the thread's rows' place, or `dropped`. It begins and ends with a barrier. */
+    /*
+     * Sets the place of each of the thread's rows, or `dropped`. It begins and ends with a barrier.
+     */
     __device__ __forceinline__ void rank(const mgi_ids_t &given, const mgi_starts_t &starts,
                                          uint32_t tile, uint32_t rows, uint32_t *places) const
     {

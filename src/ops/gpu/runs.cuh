@@ -1,7 +1,7 @@
 /*
- * Scattering strings, and the offsets of lists. Bytes are shared out by where they go: a thread
- * makes one aligned cell of 16 bytes from whichever strings lie in it. So every store is whole, and
- * long or skewed strings need no case of their own.
+ * Scattering strings, and the offsets of lists. Work is split by output position: a thread builds
+ * one aligned 16-byte cell from whichever strings overlap it. So every store is whole, and long or
+ * skewed strings need no special case.
  */
 #ifndef MGI_OPS_GPU_RUNS_CUH
 #define MGI_OPS_GPU_RUNS_CUH
@@ -13,7 +13,10 @@ namespace mgi::ops
 
 constexpr uint32_t cell_bytes = 16;
 
-/* How many of `sorted` are at most `value`. It has `size` entries, a power of 2; not all are. */
+/*
+ * Counts the entries of `sorted` that are at most `value`. `size` is a power of 2, and the last
+ * entry must be above `value`.
+ */
 template <uint32_t size, class Number>
 MGI_WORK uint32_t count_up_to(const Number *sorted, Number value)
 {
@@ -28,8 +31,7 @@ struct Cell {
     uint32_t words[4] = {};
     uint2 loaded[3] = {};
 
-    /* Sets the bytes from `from` on to those at `address`, of which only those before `to` exist.
-     */
+    /* Loads the cell's bytes from `from` on, at `address`. Only those before `to` may be read. */
     __device__ __forceinline__ void fill(uint64_t address, uint32_t from, uint32_t to, uint4 mask)
     {
         const uint32_t skipped = uint32_t(address % 8);
@@ -68,8 +70,7 @@ struct Cell {
 /* An Offset holds the sum of a tile's lengths. */
 template <class Offset>
 struct RunsTile {
-    /* Where one part of the tile goes. Places and positions among the bytes count within the tile.
-     */
+    /* Where one part of the tile goes. Places and byte positions are relative to the tile. */
     struct alignas(16) Part {
         char *ends;        /* For place 0. */
         uint64_t offset;   /* For position 0. */
@@ -84,8 +85,8 @@ struct RunsTile {
     const mgi_scatter_runs_args_t &args;
     const Ranking ranking;
     uint64_t *sources; /* By place: the address of its run's end. */
-    uint4 *masks;      /* Of a cell's bytes from each one on. The last is all zeros... */
-    Offset *ends;      /* ...and so a 0 comes before these, which are by place. */
+    uint4 *masks;      /* Entry i masks a cell's bytes from i on. The last is all zeros. */
+    Offset *ends;      /* By place. The last mask makes ends[-1] read as 0. */
     Part *parts;
 
     __device__ __forceinline__ explicit RunsTile(const mgi_scatter_runs_args_t &given)

@@ -2,7 +2,7 @@
 #ifndef MGI_OPS_GPU_STRINGS_CUH
 #define MGI_OPS_GPU_STRINGS_CUH
 
-/* A warp shares a string that is longer than this. */
+/* A string that is longer than this is processed by the whole warp. */
 constexpr uint64_t longest_alone = 256;
 
 MGI_WORK uint64_t mgi_join_words(uint64_t low, uint64_t high, uint32_t skipped, uint64_t count)
@@ -11,7 +11,7 @@ MGI_WORK uint64_t mgi_join_words(uint64_t low, uint64_t high, uint32_t skipped, 
     return count < 8 ? word & ((uint64_t{1} << count * 8) - 1) : word;
 }
 
-/* Up to 8 of `count` bytes, padded with zeros. */
+/* Loads up to 8 of `count` bytes, padded with zeros. */
 MGI_WORK uint64_t mgi_load_bytes(const char *data, uint64_t count)
 {
     const uint32_t skipped = uint32_t(uintptr_t(data) % 8);
@@ -21,7 +21,7 @@ MGI_WORK uint64_t mgi_load_bytes(const char *data, uint64_t count)
     return mgi_join_words(low, high, skipped, count);
 }
 
-/* Gives a string's words in turn, and loads each aligned one once. */
+/* Reads a string a word at a time, and loads each aligned word once. */
 struct StringReader {
     const char *at;
     uint32_t skipped;
@@ -43,7 +43,7 @@ struct StringReader {
     }
 };
 
-/* mgi_hash_bytes(). Its steps must follow each other, but its loads need not wait for them. */
+/* Equals mgi_hash_bytes(). Its steps depend on each other, but its loads can run ahead. */
 MGI_WORK uint64_t mgi_hash_string(const char *data, uint64_t bytes)
 {
     StringReader reader(data, bytes);
@@ -79,7 +79,7 @@ MGI_WORK uint64_t mgi_mix_string(const char *data, uint64_t bytes)
     return sum;
 }
 
-/* Gives 0 if they are equal. */
+/* Returns 0 if the strings are equal. */
 MGI_WORK uint64_t mgi_strings_differ(const char *one, const char *other, uint64_t bytes)
 {
     StringReader first(one, bytes), second(other, bytes);

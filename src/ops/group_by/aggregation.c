@@ -1,48 +1,47 @@
 /*
- * A batch takes one of two ways. Where keys repeat, each worker groups its own rows, and sends the
- * states to their owners. Otherwise it sends the rows; only those with hot keys take the first way.
+ * A batch uses one of two strategies. If keys repeat, each worker pre-aggregates its rows and sends
+ * the states to the keys' owners. Otherwise it sends the rows, and pre-aggregates only hot keys.
  */
 #include "ops/group_by/aggregation.h"
 
 /*
- * Grouping first costs each group a second look-up, and pays once it has this many rows; or more,
- * if its state is over twice as wide as a row.
+ * Pre-aggregation costs each group a second lookup. It pays from this many rows a group, or from
+ * more if a state is over twice as wide as a row.
  */
 #define ROWS_THAT_PAY 4
 
 /*
- * With fewer rows for each group, merging a batch's states with others adds much to its cost.
- * Chunks wait for more, since they are not copied meanwhile.
+ * With fewer rows for each group, merging a batch's states adds much to its cost, so the step waits
+ * for more input. Chunks wait for even more, since they are not copied meanwhile.
  */
 #define ROWS_WORTH_A_MERGE 8
 #define CHUNK_ROWS_WORTH_A_MERGE 128
 
-/* One endpoint groups so many rows in less time than a sample takes, with room for each. */
+/* Up to this many rows, one endpoint is faster sizing its table for all of them than sampling. */
 #define UNSAMPLED_ROWS 16384U
 
-/* For what does not grow with the groups, in the figure that is named when a budget is too small.
- */
+/* Fixed overhead, in the budget that an out-of-memory error recommends. */
 #define HEADROOM_BYTES (UINT64_C(1) << 17)
 
-typedef struct share {
+typedef struct batch_state {
     mgi_filter_t hot;
     mgi_source_t source;
-    mgi_column_t results[2]; /* Of the rows that were sent, and of the states. */
-    uint64_t *ranks;
+    mgi_column_t results[2]; /* From the shuffled rows, and from the shuffled states. */
+    uint64_t *registers;
     uint64_t mark;
-} local_state_t;
+} batch_state_t;
 
 typedef struct batch {
     mgi_aggregation_t *aggregation;
     mgi_context_t *context;
-    local_state_t *shares;
+    batch_state_t *work_states;
     mgi_key_stats_t *worker_stats;
     mgi_exchange_io_t *ios;
     uint64_t rows, local_groups, rows_that_pay, rows_worth_a_merge; /* Sums over the group. */
-    uint64_t groups; /* Of the whole group, if a sketch has told; or 0. */
+    uint64_t groups; /* The sketch's estimate for the whole group; or 0. */
     uint64_t hot_keys;
     bool may_wait;
-    uint32_t marks[MGI_HOT_PLACES];
+    uint32_t fingerprints[MGI_HOT_SLOTS];
 
     /* Of the exchange that is under way. */
     bool sends_states;
@@ -59,42 +58,41 @@ mgi_status_t mgi_aggregation_open(mgi_aggregation_t *aggregation, mgi_context_t 
 static const mgi_group_state_t *keys_of(const batch_t *batch, const mgi_op_worker_t *worker,
                                         mgi_keys_t *keys)
 {
-    const mgi_group_state_t *group_state = &batch->aggregation->group_states[worker->index];
-    mgi_keys_of(&group_state->table, NULL, batch->aggregation->grouping.key_count, keys);
-    return group_state;
+    const mgi_group_state_t *local = &batch->aggregation->group_states[worker->index];
+    mgi_keys_of(&local->table, NULL, batch->aggregation->grouping.key_count, keys);
+    return local;
 }
 
-static bool has_chunks(const mgi_group_state_t *group_state)
+static bool has_chunks(const mgi_group_state_t *local)
 {
-    return group_state->chunks.count > 1;
+    return local->chunks.count > 1;
 }
 
 static mgi_status_t concat_chunks(const batch_t *batch, mgi_op_worker_t *worker)
 {
-    mgi_group_state_t *group_state = &batch->aggregation->group_states[worker->index];
-    if (!has_chunks(group_state))
+    mgi_group_state_t *local = &batch->aggregation->group_states[worker->index];
+    if (!has_chunks(local))
         return MGI_OK;
-    MGI_TRY(mgi_chunks_concat(worker, &group_state->chunks));
-    group_state->table = group_state->chunks.items->table;
-    group_state->filter = group_state->chunks.items->ids.filter;
+    MGI_TRY(mgi_chunks_concat(worker, &local->chunks));
+    local->table = local->chunks.items->table;
+    local->filter = local->chunks.items->ids.filter;
     return MGI_OK;
 }
 
-/* ---- Choosing the way ---------------------------------------------------------------------- */
+/* ---- Choosing the strategy ------------------------------------------------------------------- */
 
 static mgi_status_t sample(mgi_op_worker_t *worker, void *argument)
 {
     const batch_t *batch = argument;
     mgi_key_stats_t *key_stats = &batch->worker_stats[worker->index];
     mgi_keys_t keys;
-    const mgi_group_state_t *group_state = keys_of(batch, worker, &keys);
-    const uint64_t rows =
-        has_chunks(group_state) ? group_state->chunks.rows : group_state->table.rows;
-    if (keys.count && has_chunks(group_state))
-        return mgi_sample_chunks(worker, &group_state->chunks, keys.count, key_stats);
+    const mgi_group_state_t *local = keys_of(batch, worker, &keys);
+    const uint64_t rows = has_chunks(local) ? local->chunks.rows : local->table.rows;
+    if (keys.count && has_chunks(local))
+        return mgi_sample_chunks(worker, &local->chunks, keys.count, key_stats);
     if (keys.count && (rows > UNSAMPLED_ROWS || batch->context->size > 1 || batch->may_wait ||
                        batch->context->has_budget))
-        return mgi_sample(worker, &keys, group_state->filter, rows, key_stats);
+        return mgi_sample(worker, &keys, local->filter, rows, key_stats);
     *key_stats = (mgi_key_stats_t){rows, .estimate = {keys.count ? rows : 1, true, 1, 1}};
     return MGI_OK;
 }
@@ -103,13 +101,13 @@ static mgi_status_t sketch(mgi_op_worker_t *worker, void *argument)
 {
     const batch_t *batch = argument;
     mgi_key_stats_t *key_stats = &batch->worker_stats[worker->index];
-    local_state_t *share = &batch->shares[worker->index];
+    batch_state_t *work = &batch->work_states[worker->index];
     mgi_keys_t keys;
     MGI_TRY(concat_chunks(batch, worker));
-    const mgi_group_state_t *group_state = keys_of(batch, worker, &keys);
-    MGI_TRY(mgi_host_new(worker, share->ranks, MGI_SKETCH_PLACES));
-    MGI_TRY(mgi_sketch(worker, &keys, group_state->filter, group_state->table.rows, share->ranks));
-    key_stats->estimate.distinct = mgi_sketch_distinct(share->ranks);
+    const mgi_group_state_t *local = keys_of(batch, worker, &keys);
+    MGI_TRY(mgi_host_new(worker, work->registers, MGI_SKETCH_REGISTERS));
+    MGI_TRY(mgi_sketch(worker, &keys, local->filter, local->table.rows, work->registers));
+    key_stats->estimate.distinct = mgi_sketch_distinct(work->registers);
     key_stats->estimate.is_sketched = true;
     key_stats->rows = mgi_max(key_stats->rows, key_stats->estimate.distinct);
     return MGI_OK;
@@ -119,17 +117,17 @@ static mgi_status_t sum_key_stats(batch_t *batch, bool *needs_sketch)
 {
     uint64_t sums[5] = {0};
     for (int i = 0; i < batch->context->count; i++) {
-        const mgi_group_state_t *group_state = &batch->aggregation->group_states[i];
-        const double growth = mgi_state_growth(&batch->aggregation->grouping, &group_state->table);
+        const mgi_group_state_t *local = &batch->aggregation->group_states[i];
+        const double growth = mgi_state_growth(&batch->aggregation->grouping, &local->table);
         sums[0] += batch->worker_stats[i].rows;
         sums[1] += batch->worker_stats[i].estimate.distinct;
         sums[2] += batch->worker_stats[i].needs_sketch;
         sums[3] += (uint64_t)((double)batch->worker_stats[i].estimate.distinct * ROWS_THAT_PAY *
                               fmax(growth / 2, 1));
         sums[4] += batch->worker_stats[i].estimate.distinct *
-                   (has_chunks(group_state) ? CHUNK_ROWS_WORTH_A_MERGE : ROWS_WORTH_A_MERGE);
+                   (has_chunks(local) ? CHUNK_ROWS_WORTH_A_MERGE : ROWS_WORTH_A_MERGE);
     }
-    MGI_TRY(mgi_combine(batch->context, MGI_FUNCTION_SUM, sums, 5));
+    MGI_TRY(mgi_allreduce(batch->context, MGI_FUNCTION_SUM, sums, 5));
     batch->rows_worth_a_merge = sums[4];
     batch->rows_that_pay = sums[3];
     batch->rows = sums[0];
@@ -147,17 +145,17 @@ static mgi_status_t collect_all_stats(batch_t *batch)
     if (!needs_sketch)
         return MGI_OK;
     MGI_TRY(mgi_parallel(context, sketch, batch));
-    uint64_t *ranks = batch->shares->ranks;
+    uint64_t *registers = batch->work_states->registers;
     for (int i = 1; i < context->count; i++) {
-        for (uint32_t place = 0; place < MGI_SKETCH_PLACES; place++)
-            ranks[place] = mgi_max(ranks[place], batch->shares[i].ranks[place]);
+        for (uint32_t index = 0; index < MGI_SKETCH_REGISTERS; index++)
+            registers[index] = mgi_max(registers[index], batch->work_states[i].registers[index]);
     }
-    MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, ranks, MGI_SKETCH_PLACES));
-    batch->groups = mgi_sketch_distinct(ranks);
+    MGI_TRY(mgi_allreduce(context, MGI_FUNCTION_MAX, registers, MGI_SKETCH_REGISTERS));
+    batch->groups = mgi_sketch_distinct(registers);
     return sum_key_stats(batch, &needs_sketch);
 }
 
-/* Merging holds the states up to four times, beside a table. */
+/* Merging holds up to four copies of the states, beside a hash table. */
 static void expect_bytes(const batch_t *batch)
 {
     mgi_context_t *context = batch->context;
@@ -180,42 +178,42 @@ static void expect_bytes(const batch_t *batch)
 static mgi_status_t split_hot(mgi_op_worker_t *worker, void *argument)
 {
     batch_t *batch = argument;
-    local_state_t *share = &batch->shares[worker->index];
+    batch_state_t *work = &batch->work_states[worker->index];
     mgi_keys_t keys;
     MGI_TRY(concat_chunks(batch, worker));
-    const mgi_group_state_t *group_state = keys_of(batch, worker, &keys);
-    share->source.table = group_state->table;
-    share->source.ids.filter = share->hot = group_state->filter;
+    const mgi_group_state_t *local = keys_of(batch, worker, &keys);
+    work->source.table = local->table;
+    work->source.ids.filter = work->hot = local->filter;
     if (batch->hot_keys)
-        MGI_TRY(mgi_split_hot(worker, &keys, group_state->table.rows, batch->marks,
-                              &share->source.ids.filter, &share->hot));
-    share->mark = mgi_mark(worker);
+        MGI_TRY(mgi_split_hot(worker, &keys, local->table.rows, batch->fingerprints,
+                              &work->source.ids.filter, &work->hot));
+    work->mark = mgi_mark(worker);
     return MGI_OK;
 }
 
 static mgi_status_t group_own_rows(mgi_op_worker_t *worker, void *argument)
 {
     batch_t *batch = argument;
-    local_state_t *share = &batch->shares[worker->index];
-    mgi_group_state_t *group_state = &batch->aggregation->group_states[worker->index];
-    share->mark = mgi_mark(worker);
-    share->source.ids = MGI_ALL_IDS;
-    if (has_chunks(group_state))
-        return mgi_aggregate_chunks(worker, &batch->aggregation->grouping, &group_state->chunks,
+    batch_state_t *work = &batch->work_states[worker->index];
+    mgi_group_state_t *local = &batch->aggregation->group_states[worker->index];
+    work->mark = mgi_mark(worker);
+    work->source.ids = MGI_ALL_IDS;
+    if (has_chunks(local))
+        return mgi_aggregate_chunks(worker, &batch->aggregation->grouping, &local->chunks,
                                     batch->worker_stats[worker->index].estimate,
-                                    &share->source.table);
+                                    &work->source.table);
     return mgi_aggregate(worker, &batch->aggregation->grouping,
-                         (mgi_parted_t){.table = group_state->table},
-                         batch->hot_keys ? share->hot : group_state->filter,
+                         (mgi_partitioned_t){.table = local->table},
+                         batch->hot_keys ? work->hot : local->filter,
                          batch->hot_keys ? (mgi_estimate_t){batch->hot_keys, false, 1, 1}
                                          : batch->worker_stats[worker->index].estimate,
-                         &share->source.table);
+                         &work->source.table);
 }
 
 static mgi_status_t route(mgi_op_worker_t *worker, void *argument)
 {
     batch_t *batch = argument;
-    mgi_source_t *source = &batch->shares[worker->index].source;
+    mgi_source_t *source = &batch->work_states[worker->index].source;
     const uint32_t size = (uint32_t)batch->context->size;
     mgi_route_args_t args;
     mgi_route_to_owners_of(&source->table, NULL, batch->aggregation->grouping.key_count, size,
@@ -228,8 +226,8 @@ static mgi_status_t route(mgi_op_worker_t *worker, void *argument)
 static mgi_status_t group_received(mgi_op_worker_t *worker, void *argument)
 {
     batch_t *batch = argument;
-    local_state_t *share = &batch->shares[worker->index];
-    mgi_parted_t *received = &batch->ios[worker->index].received;
+    batch_state_t *work = &batch->work_states[worker->index];
+    mgi_partitioned_t *received = &batch->ios[worker->index].received;
     const mgi_grouping_t grouping =
         batch->sends_states ? mgi_merging(batch->aggregation) : batch->aggregation->grouping;
     const mgi_estimate_t estimate = {
@@ -239,12 +237,14 @@ static mgi_status_t group_received(mgi_op_worker_t *worker, void *argument)
                         ? 0
                         : fmin(batch->worker_stats[worker->index].estimate.repeated, 0.5)};
     MGI_TRY(mgi_aggregate(worker, &grouping, *received, (mgi_filter_t){0}, estimate,
-                          &share->results[batch->sends_states]));
-    mgi_sweep_except(worker, share->mark, &share->results[batch->sends_states]);
+                          &work->results[batch->sends_states]));
+    mgi_sweep_except(worker, work->mark, &work->results[batch->sends_states]);
     return MGI_OK;
 }
 
-/* Sends each share's source to the owners of its keys, in parts whose tables fit the cache. */
+/*
+ * Sends each worker's source to the owners of its keys, in parts whose hash tables fit the cache.
+ */
 static mgi_status_t send_and_group(batch_t *batch, bool sends_states)
 {
     mgi_context_t *context = batch->context;
@@ -252,7 +252,7 @@ static mgi_status_t send_and_group(batch_t *batch, bool sends_states)
         sends_states ? mgi_merging(batch->aggregation) : batch->aggregation->grouping;
     uint64_t radix = 1;
     MGI_EACH_WORKER (worker, context) {
-        const mgi_column_t *table = &batch->shares[worker->index].source.table;
+        const mgi_column_t *table = &batch->work_states[worker->index].source.table;
         const uint64_t groups = batch->groups
                                     ? mgi_min(batch->groups / (uint64_t)context->size, table->rows)
                                     : table->rows;
@@ -260,36 +260,35 @@ static mgi_status_t send_and_group(batch_t *batch, bool sends_states)
             mgi_max(radix, mgi_radix_for(worker, groups * mgi_group_bytes(&grouping, table, groups),
                                          (uint32_t)context->size));
     }
-    MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, &radix, 1));
+    MGI_TRY(mgi_allreduce(context, MGI_FUNCTION_MAX, &radix, 1));
     batch->sends_states = sends_states;
     batch->radix = (uint32_t)radix;
     MGI_TRY(mgi_parallel(context, route, batch));
     MGI_TRY(mgi_exchange(context, batch->ios));
     MGI_EACH_WORKER (worker, context) {
         const mgi_exchange_io_t *io = &batch->ios[worker->index];
-        mgi_sweep_except(worker, batch->shares[worker->index].mark, &io->received.table);
+        mgi_sweep_except(worker, batch->work_states[worker->index].mark, &io->received.table);
     }
     return mgi_parallel(context, group_received, batch);
 }
 
-/* The two ways had no key in common. */
-static mgi_status_t join_results(mgi_op_worker_t *worker, void *argument)
+/* The shuffled and the pre-aggregated results have no key in common. */
+static mgi_status_t concat_results(mgi_op_worker_t *worker, void *argument)
 {
     batch_t *batch = argument;
-    local_state_t *share = &batch->shares[worker->index];
-    const mgi_source_t both[] = {{share->results[0], MGI_ALL_IDS},
-                                 {share->results[1], MGI_ALL_IDS}};
-    mgi_parted_t joined = {.table = share->results[0]};
-    if (share->results[1].rows)
+    batch_state_t *work = &batch->work_states[worker->index];
+    const mgi_source_t both[] = {{work->results[0], MGI_ALL_IDS}, {work->results[1], MGI_ALL_IDS}};
+    mgi_partitioned_t joined = {.table = work->results[0]};
+    if (work->results[1].rows)
         MGI_TRY(mgi_regroup(worker, both, 2, &joined));
-    share->results[0] = joined.table;
+    work->results[0] = joined.table;
     return MGI_OK;
 }
 
 static mgi_status_t shuffle_rows(batch_t *batch)
 {
     mgi_context_t *context = batch->context;
-    MGI_TRY(mgi_find_hot_keys(context, batch->worker_stats, batch->rows, batch->marks,
+    MGI_TRY(mgi_find_hot_keys(context, batch->worker_stats, batch->rows, batch->fingerprints,
                               &batch->hot_keys));
     MGI_TRY(mgi_parallel(context, split_hot, batch));
     MGI_TRY(send_and_group(batch, false));
@@ -298,14 +297,14 @@ static mgi_status_t shuffle_rows(batch_t *batch)
     batch->groups = 0;
     MGI_TRY(mgi_parallel(context, group_own_rows, batch));
     MGI_TRY(send_and_group(batch, true));
-    return mgi_parallel(context, join_results, batch);
+    return mgi_parallel(context, concat_results, batch);
 }
 
 mgi_status_t mgi_aggregation_add(mgi_aggregation_t *aggregation, bool *waits)
 {
     mgi_context_t *context = aggregation->context;
     batch_t batch = {aggregation, .context = context, .may_wait = waits};
-    MGI_TRY(mgi_host_new(context->workers, batch.shares, (size_t)context->count));
+    MGI_TRY(mgi_host_new(context->workers, batch.work_states, (size_t)context->count));
     MGI_TRY(mgi_host_new(context->workers, batch.worker_stats, (size_t)context->count));
     MGI_TRY(mgi_host_new(context->workers, batch.ios, (size_t)context->count));
     MGI_TRY(collect_all_stats(&batch));
@@ -324,7 +323,8 @@ mgi_status_t mgi_aggregation_add(mgi_aggregation_t *aggregation, bool *waits)
     if (!shuffles && context->size > 1)
         MGI_TRY(send_and_group(&batch, true));
     for (int i = 0; i < context->count; i++)
-        aggregation->group_states[i].fresh =
-            context->size == 1 ? batch.shares[i].source.table : batch.shares[i].results[!shuffles];
+        aggregation->group_states[i].fresh = context->size == 1
+                                                 ? batch.work_states[i].source.table
+                                                 : batch.work_states[i].results[!shuffles];
     return MGI_OK;
 }

@@ -6,23 +6,21 @@
 typedef struct function {
     const char *noun;
     bool (*plan)(const struct function *function, const mgi_type_t *type,
-                 mgi_aggregate_plan_t *aggregate_plan);
+                 mgi_aggregate_plan_t *plan);
     bool is_minimum, takes_root, is_sample;
 } function_t;
 
-static void add_state(mgi_aggregate_plan_t *aggregate_plan, mgi_operation_t operation,
-                      bool is_minimum)
+static void add_state(mgi_aggregate_plan_t *plan, mgi_operation_t operation, bool is_minimum)
 {
-    aggregate_plan->states[aggregate_plan->state_count++] =
-        (mgi_accumulation_t){operation, MGI_NONE, is_minimum};
+    plan->states[plan->state_count++] = (mgi_accumulation_t){operation, MGI_NONE, is_minimum};
 }
 
-static void make(mgi_aggregate_plan_t *aggregate_plan, mgi_formula_t formula, const char *format,
+static void make(mgi_aggregate_plan_t *plan, mgi_formula_t formula, const char *format,
                  uint32_t width)
 {
-    snprintf(aggregate_plan->format, sizeof(aggregate_plan->format), "%s", format);
-    aggregate_plan->finish.formula = formula;
-    aggregate_plan->finish.out.width = width;
+    snprintf(plan->format, sizeof(plan->format), "%s", format);
+    plan->finish.formula = formula;
+    plan->finish.out.width = width;
 }
 
 static bool is_summed(const mgi_type_t *type)
@@ -36,63 +34,62 @@ static bool is_summed(const mgi_type_t *type)
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
 static bool plan_count(const function_t *function, const mgi_type_t *type,
-                       mgi_aggregate_plan_t *aggregate_plan)
+                       mgi_aggregate_plan_t *plan)
 {
-    add_state(aggregate_plan, MGI_OPERATION_COUNT, false);
-    make(aggregate_plan, MGI_FORMULA_COUNT, "l", 8);
-    aggregate_plan->reads_only_nulls = aggregate_plan->is_state = true;
+    add_state(plan, MGI_OPERATION_COUNT, false);
+    make(plan, MGI_FORMULA_COUNT, "l", 8);
+    plan->reads_only_nulls = plan->is_state = true;
     return true;
 }
 
 static bool plan_distinct(const function_t *function, const mgi_type_t *type,
-                          mgi_aggregate_plan_t *aggregate_plan)
+                          mgi_aggregate_plan_t *plan)
 {
-    plan_count(function, type, aggregate_plan);
-    aggregate_plan->reads_only_nulls = false;
-    aggregate_plan->takes_distinct_values = true;
+    plan_count(function, type, plan);
+    plan->reads_only_nulls = false;
+    plan->takes_distinct_values = true;
     return type->domain != MGI_DOMAIN_NESTED;
 }
 
-static bool plan_sum(const function_t *function, const mgi_type_t *type,
-                     mgi_aggregate_plan_t *aggregate_plan)
+static bool plan_sum(const function_t *function, const mgi_type_t *type, mgi_aggregate_plan_t *plan)
 {
     const bool is_real = type->domain == MGI_DOMAIN_FLOAT;
-    add_state(aggregate_plan, is_real ? MGI_OPERATION_SUM_REAL : MGI_OPERATION_SUM, false);
-    make(aggregate_plan, MGI_FORMULA_DECIMAL, "g", 16);
+    add_state(plan, is_real ? MGI_OPERATION_SUM_REAL : MGI_OPERATION_SUM, false);
+    make(plan, MGI_FORMULA_DECIMAL, "g", 16);
     if (!is_real)
-        snprintf(aggregate_plan->format, sizeof(aggregate_plan->format), "d:38,%d", type->scale);
-    aggregate_plan->is_state = type->width < 16;
-    aggregate_plan->if_overflow = MGI_ERR_INVALID;
+        snprintf(plan->format, sizeof(plan->format), "d:38,%d", type->scale);
+    plan->is_state = type->width < 16;
+    plan->if_overflow = MGI_ERR_INVALID;
     return is_summed(type);
 }
 
 static bool plan_sum_int64(const function_t *function, const mgi_type_t *type,
-                           mgi_aggregate_plan_t *aggregate_plan)
+                           mgi_aggregate_plan_t *plan)
 {
-    const bool has_sum = plan_sum(function, type, aggregate_plan);
-    aggregate_plan->if_overflow = MGI_ERR_OVERFLOW;
+    const bool has_sum = plan_sum(function, type, plan);
+    plan->if_overflow = MGI_ERR_OVERFLOW;
     if (type->domain == MGI_DOMAIN_BOOLEAN || type->domain == MGI_DOMAIN_INTEGER) {
-        make(aggregate_plan, MGI_FORMULA_INT64, "l", 8);
-        aggregate_plan->is_state = false;
+        make(plan, MGI_FORMULA_INT64, "l", 8);
+        plan->is_state = false;
     }
     return has_sum;
 }
 
 static bool plan_mean(const function_t *function, const mgi_type_t *type,
-                      mgi_aggregate_plan_t *aggregate_plan)
+                      mgi_aggregate_plan_t *plan)
 {
-    add_state(aggregate_plan,
-              type->domain == MGI_DOMAIN_FLOAT ? MGI_OPERATION_SUM_REAL : MGI_OPERATION_SUM, false);
-    add_state(aggregate_plan, MGI_OPERATION_COUNT, false);
-    make(aggregate_plan, MGI_FORMULA_MEAN, "g", 8);
+    add_state(plan, type->domain == MGI_DOMAIN_FLOAT ? MGI_OPERATION_SUM_REAL : MGI_OPERATION_SUM,
+              false);
+    add_state(plan, MGI_OPERATION_COUNT, false);
+    make(plan, MGI_FORMULA_MEAN, "g", 8);
     return is_summed(type);
 }
 
 static bool plan_variance(const function_t *function, const mgi_type_t *type,
-                          mgi_aggregate_plan_t *aggregate_plan)
+                          mgi_aggregate_plan_t *plan)
 {
-    add_state(aggregate_plan, MGI_OPERATION_MOMENTS, false);
-    make(aggregate_plan, MGI_FORMULA_VARIANCE, "g", 8);
+    add_state(plan, MGI_OPERATION_MOMENTS, false);
+    make(plan, MGI_FORMULA_VARIANCE, "g", 8);
     return type->domain >= MGI_DOMAIN_BOOLEAN && type->domain <= MGI_DOMAIN_FLOAT;
 }
 
@@ -100,15 +97,14 @@ static bool plan_variance(const function_t *function, const mgi_type_t *type,
 // NOLINTEND(misc-unused-parameters)
 
 static bool plan_extreme(const function_t *function, const mgi_type_t *type,
-                         mgi_aggregate_plan_t *aggregate_plan)
+                         mgi_aggregate_plan_t *plan)
 {
-    aggregate_plan->is_state =
+    plan->is_state =
         type->class_of > MGI_CLASS_FLOAT || type->width > 8 || type->domain == MGI_DOMAIN_NULL;
-    add_state(aggregate_plan,
-              aggregate_plan->is_state ? MGI_OPERATION_BEST_ROW : MGI_OPERATION_EXTREME,
+    add_state(plan, plan->is_state ? MGI_OPERATION_BEST_ROW : MGI_OPERATION_EXTREME,
               function->is_minimum);
-    make(aggregate_plan, MGI_FORMULA_EXTREME, "", type->width);
-    aggregate_plan->finish.out.class_of = (uint8_t)type->class_of;
+    make(plan, MGI_FORMULA_EXTREME, "", type->width);
+    plan->finish.out.class_of = (uint8_t)type->class_of;
     return type->domain != MGI_DOMAIN_NESTED;
 }
 
@@ -128,34 +124,33 @@ static const function_t functions[] = {
 };
 
 mgi_status_t mgi_aggregate_plan_for(const mgi_aggregate_t *aggregate, const mgi_type_t *type,
-                                    mgi_aggregate_plan_t *aggregate_plan)
+                                    mgi_aggregate_plan_t *plan)
 {
     if ((unsigned)aggregate->function >= sizeof(functions) / sizeof(*functions) ||
         !aggregate->name || (!type && aggregate->function != MGI_FUNCTION_COUNT))
         return mgi_fail(MGI_ERR_INVALID, "it needs an mgi_function_t, a name and, but for "
                                          "MGI_FUNCTION_COUNT, a column");
     const function_t *function = &functions[aggregate->function];
-    *aggregate_plan = (mgi_aggregate_plan_t){.finish = {.is_minimum = function->is_minimum,
-                                                        .takes_root = function->takes_root,
-                                                        .is_sample = function->is_sample,
-                                                        .unit = type ? pow(10, type->scale) : 1}};
-    if (function->plan(function, type, aggregate_plan))
+    *plan = (mgi_aggregate_plan_t){.finish = {.is_minimum = function->is_minimum,
+                                              .takes_root = function->takes_root,
+                                              .is_sample = function->is_sample,
+                                              .unit = type ? pow(10, type->scale) : 1}};
+    if (function->plan(function, type, plan))
         return MGI_OK;
     return mgi_fail(MGI_ERR_UNSUPPORTED,
                     "column '%s', of format '%s', has no %s; cast it to a number",
                     aggregate->column, type ? type->schema->format : "", function->noun);
 }
 
-mgi_status_t mgi_aggregate_plan_finish(mgi_op_worker_t *worker,
-                                       const mgi_aggregate_plan_t *aggregate_plan,
+mgi_status_t mgi_aggregate_plan_finish(mgi_op_worker_t *worker, const mgi_aggregate_plan_t *plan,
                                        const mgi_column_t *const *states, uint64_t *overflow,
                                        mgi_column_t *out)
 {
-    mgi_finish_args_t args = aggregate_plan->finish;
+    mgi_finish_args_t args = plan->finish;
     const bool is_count = args.formula == MGI_FORMULA_COUNT,
                has_nulls = states[0]->values.validity.data;
     *out = *states[0];
-    if (aggregate_plan->is_state && !(is_count && has_nulls))
+    if (plan->is_state && !(is_count && has_nulls))
         return MGI_OK;
     MGI_TRY(mgi_column_new(worker, states[0]->rows, args.out.width, args.out.class_of, out));
     if ((has_nulls && !is_count) || args.is_sample)
@@ -163,20 +158,19 @@ mgi_status_t mgi_aggregate_plan_finish(mgi_op_worker_t *worker,
     args.overflow = overflow;
     args.count = out->rows;
     args.states = states[0]->values;
-    args.counts = states[aggregate_plan->state_count - 1]->values;
+    args.counts = states[plan->state_count - 1]->values;
     args.out = out->values;
     return mgi_run_finish(worker, &args);
 }
 
-mgi_status_t mgi_aggregate_plan_overflowed(const mgi_aggregate_plan_t *aggregate_plan,
-                                           const char *name)
+mgi_status_t mgi_aggregate_plan_overflowed(const mgi_aggregate_plan_t *plan, const char *name)
 {
-    return aggregate_plan->finish.formula == MGI_FORMULA_INT64
-               ? mgi_fail(aggregate_plan->if_overflow,
+    return plan->finish.formula == MGI_FORMULA_INT64
+               ? mgi_fail(plan->if_overflow,
                           "a sum in column '%s' overflows an int64; cast its input to a decimal or "
                           "a float",
                           name)
-               : mgi_fail(aggregate_plan->if_overflow,
+               : mgi_fail(plan->if_overflow,
                           "a sum in column '%s' has over 38 digits; cast its input to a float",
                           name);
 }

@@ -10,7 +10,7 @@
 #include "ops/table/arrow.h"
 
 typedef struct output {
-    mgi_aggregate_plan_t aggregate_plan;
+    mgi_aggregate_plan_t plan;
     uint32_t states[MGI_MAX_STATES]; /* Among the main aggregation's. */
     uint32_t position;               /* Of its input, in the reader's tables. */
     mgi_aggregation_t pairs, counts;
@@ -24,10 +24,10 @@ typedef struct group_by {
     MGI_LIST(mgi_accumulation_t) accumulations;
     mgi_accumulation_t count_of_values;
     mgi_aggregation_t main;
-    MGI_LIST(mgi_aggregation_t *) running; /* Those that take the current batch. */
+    MGI_LIST(mgi_aggregation_t *) running; /* The aggregations that take the current batch. */
     MGI_LIST(mgi_aggregation_t *) by_key;  /* The main one, and the counts of distinct values. */
-    output_t *counting;                    /* Whose pairs are being counted. */
-    uint64_t *counted;                     /* By worker: how many of its merged pairs have been. */
+    output_t *counting;                    /* The output whose pairs are being counted. */
+    uint64_t *counted;                     /* By worker: merged pairs counted so far. */
     uint64_t **overflows; /* By worker: a word for each output. NULL if none can overflow. */
     bool is_read, is_aggregated;
 } group_by_t;
@@ -55,7 +55,7 @@ static mgi_status_t prepare(mgi_op_worker_t *worker, void *argument)
     for (uint32_t i = keys; i < main->table.child_count; i++)
         MGI_TRY(mgi_decode(worker, &main->table.children[i]));
     EACH_OUTPUT (output, group_by) {
-        if (!output->aggregate_plan.takes_distinct_values)
+        if (!output->plan.takes_distinct_values)
             continue;
         mgi_group_state_t *pairs = &output->pairs.group_states[worker->index];
         uint32_t positions[MGI_MAX_KEY_COLUMNS];
@@ -89,15 +89,15 @@ static mgi_status_t keep_batch(mgi_op_worker_t *worker, void *argument)
     return MGI_OK;
 }
 
-static mgi_status_t put_aside(mgi_op_worker_t *worker, void *argument)
+static mgi_status_t make_spillable(mgi_op_worker_t *worker, void *argument)
 {
     const group_by_t *group_by = argument;
     for (uint32_t i = 0; !group_by->is_read && i < group_by->running.count; i++)
-        MGI_TRY(mgi_aggregation_put_aside(group_by->running.items[i], worker));
+        MGI_TRY(mgi_aggregation_make_spillable(group_by->running.items[i], worker));
     return MGI_OK;
 }
 
-/* If not even one row has room beside the states, they are put aside. */
+/* If not even one row fits beside the states, the states are made spillable. */
 static mgi_status_t read_all(group_by_t *group_by)
 {
     mgi_result_t *result = &group_by->result;
@@ -106,7 +106,7 @@ static mgi_status_t read_all(group_by_t *group_by)
         const mgi_status_t status = mgi_result_step(result, &result->reader, step, is_first);
         if (status == MGI_ERR_NO_MEMORY && has_states && !context->options.never_spills) {
             MGI_TRY(mgi_result_recover(result));
-            MGI_TRY(mgi_parallel(context, put_aside, group_by));
+            MGI_TRY(mgi_parallel(context, make_spillable, group_by));
             result->quota = MGI_MAX_ROWS;
             has_states = false;
         } else if (status != MGI_OK) {
@@ -126,7 +126,7 @@ static mgi_status_t read_all(group_by_t *group_by)
 
 /* ---- Distinct values ----------------------------------------------------------------------- */
 
-/* The last pairs stay, since a worker needs a table even for a step in which it has no rows. */
+/* Keeps the last pairs, since a worker needs a table even for a step in which it has no rows. */
 static mgi_status_t merge_pairs(mgi_op_worker_t *worker, void *argument)
 {
     const group_by_t *group_by = argument;
@@ -171,7 +171,7 @@ static mgi_status_t keep_counts(mgi_op_worker_t *worker, void *argument)
     return mgi_aggregation_compact(&output->counts, worker);
 }
 
-/* The others' states would otherwise leave no room to merge these. */
+/* The other aggregations' states could leave no room to merge the pairs. */
 static mgi_status_t make_room(mgi_op_worker_t *worker, void *argument)
 {
     const group_by_t *group_by = argument;
@@ -194,7 +194,7 @@ static mgi_status_t count_distinct(group_by_t *group_by, output_t *output)
         MGI_EACH_WORKER (worker, context)
             max_left = mgi_max(max_left, mgi_aggregation_states(&output->pairs, worker)->rows -
                                              group_by->counted[worker->index]);
-        MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, &max_left, 1));
+        MGI_TRY(mgi_allreduce(context, MGI_FUNCTION_MAX, &max_left, 1));
         if (!max_left && !is_first)
             break;
         MGI_TRY(mgi_result_attempt(result, max_left, count_step));
@@ -226,7 +226,9 @@ static mgi_status_t align_counts(mgi_op_worker_t *worker, const output_t *output
                     mgi_rows_listed(args.matches, states->rows, !counts.rows), out);
 }
 
-/* With no keys, SQL gives a row even for no input. The hash of no keys is 0, which endpoint 0 owns.
+/*
+ * With no keys, SQL returns one row even for empty input. The hash of no keys is 0, which endpoint
+ * 0 owns.
  */
 static mgi_status_t add_empty_group(mgi_op_worker_t *worker, mgi_column_t *states)
 {
@@ -247,20 +249,20 @@ static mgi_status_t finish_states(mgi_op_worker_t *worker, const group_by_t *gro
         table.children[i] = states.children[i];
     uint64_t *overflows = NULL;
     if (group_by->overflows) {
-        MGI_TRY(mgi_report_zeroed(worker, group_by->output_count * sizeof(*overflows), &overflows));
+        MGI_TRY(
+            mgi_readback_zeroed(worker, group_by->output_count * sizeof(*overflows), &overflows));
         group_by->overflows[worker->index] = overflows;
     }
     for (uint32_t i = 0; i < group_by->output_count; i++) {
         const output_t *output = &group_by->outputs[i];
         mgi_column_t counts;
         const mgi_column_t *own[MGI_MAX_STATES] = {&counts};
-        if (output->aggregate_plan.takes_distinct_values)
+        if (output->plan.takes_distinct_values)
             MGI_TRY(align_counts(worker, output, &states, &counts));
-        for (uint32_t j = 0; !output->aggregate_plan.takes_distinct_values &&
-                             j < output->aggregate_plan.state_count;
+        for (uint32_t j = 0; !output->plan.takes_distinct_values && j < output->plan.state_count;
              j++)
             own[j] = &states.children[keys + output->states[j]];
-        MGI_TRY(mgi_aggregate_plan_finish(worker, &output->aggregate_plan, own,
+        MGI_TRY(mgi_aggregate_plan_finish(worker, &output->plan, own,
                                           overflows ? overflows + i : NULL,
                                           &table.children[keys + i]));
     }
@@ -268,7 +270,7 @@ static mgi_status_t finish_states(mgi_op_worker_t *worker, const group_by_t *gro
     return MGI_OK;
 }
 
-/* States that leave no room for their output are divided further. */
+/* States that leave no room for their output are partitioned further. */
 static mgi_status_t finish(mgi_op_worker_t *worker, void *argument)
 {
     const group_by_t *group_by = argument;
@@ -276,7 +278,7 @@ static mgi_status_t finish(mgi_op_worker_t *worker, void *argument)
     mgi_status_t status;
     while ((status = mgi_aggregations_merge(all, group_by->by_key.count, worker)) == MGI_OK &&
            (status = finish_states(worker, group_by)) == MGI_ERR_NO_MEMORY) {
-        MGI_TRY(mgi_aggregation_put_aside(*all, worker));
+        MGI_TRY(mgi_aggregation_make_spillable(*all, worker));
         if ((*all)->group_states[worker->index].piece_count)
             return status;
     }
@@ -287,7 +289,7 @@ static mgi_status_t finish(mgi_op_worker_t *worker, void *argument)
     return status == MGI_END ? MGI_OK : status;
 }
 
-/* A step of its own, so that a GPU's endpoints share one wait. */
+/* A separate pass, so that a GPU's endpoints share one wait. */
 static mgi_status_t check_overflows(mgi_op_worker_t *worker, const group_by_t *group_by)
 {
     const mgi_result_t *result = &group_by->result;
@@ -297,8 +299,7 @@ static mgi_status_t check_overflows(mgi_op_worker_t *worker, const group_by_t *g
     for (uint32_t i = 0; i < group_by->output_count; i++) {
         if (overflows[i])
             return mgi_aggregate_plan_overflowed(
-                &group_by->outputs[i].aggregate_plan,
-                result->columns.items[group_by->key_count + i].name);
+                &group_by->outputs[i].plan, result->columns.items[group_by->key_count + i].name);
     }
     return MGI_OK;
 }
@@ -309,7 +310,7 @@ static mgi_status_t aggregate(group_by_t *group_by)
     MGI_TRY(read_all(group_by));
     const uint64_t strategy = context->stats.strategy;
     EACH_OUTPUT (output, group_by) {
-        if (output->aggregate_plan.takes_distinct_values)
+        if (output->plan.takes_distinct_values)
             MGI_TRY(count_distinct(group_by, output));
     }
     context->stats.strategy = strategy;
@@ -323,7 +324,7 @@ static mgi_status_t advance(mgi_result_t *result)
     uint64_t has_more = false;
     MGI_EACH_WORKER (worker, context)
         has_more |= mgi_aggregation_has_more(&group_by->main, worker);
-    MGI_TRY(group_by->is_aggregated ? mgi_combine(context, MGI_FUNCTION_MAX, &has_more, 1)
+    MGI_TRY(group_by->is_aggregated ? mgi_allreduce(context, MGI_FUNCTION_MAX, &has_more, 1)
                                     : aggregate(group_by));
     if (group_by->is_aggregated && !has_more)
         return MGI_END;
@@ -339,7 +340,7 @@ static mgi_status_t advance(mgi_result_t *result)
 }
 
 static const mgi_operator_t kind = {"mgi_op_group_by", sizeof(group_by_t), advance,
-                                    .put_aside = put_aside, .has_free_output = true};
+                                    .make_spillable = make_spillable, .output_goes_anywhere = true};
 
 /* ---- Set-up -------------------------------------------------------------------------------- */
 
@@ -382,7 +383,7 @@ static mgi_status_t add_output(group_by_t *group_by, const mgi_aggregate_t *aggr
 {
     mgi_result_t *result = &group_by->result;
     mgi_reader_t *reader = &result->reader;
-    const mgi_aggregate_plan_t *aggregate_plan = &output->aggregate_plan;
+    const mgi_aggregate_plan_t *plan = &output->plan;
     const mgi_type_t *type = NULL;
     uint32_t column = output->position = MGI_NONE;
     if (aggregate->column) {
@@ -391,21 +392,18 @@ static mgi_status_t add_output(group_by_t *group_by, const mgi_aggregate_t *aggr
         type = mgi_type_values(&reader->types[column]);
     }
     *digest = mgi_hash_more(*digest, (uint64_t)column << 8 | aggregate->function);
-    MGI_TRY(mgi_aggregate_plan_for(aggregate, type, &output->aggregate_plan));
-    if (mgi_aggregate_plan_may_overflow(aggregate_plan) && !group_by->overflows)
+    MGI_TRY(mgi_aggregate_plan_for(aggregate, type, &output->plan));
+    if (mgi_aggregate_plan_may_overflow(plan) && !group_by->overflows)
         MGI_TRY(mgi_pool_new(&result->context.pool, group_by->overflows,
                              (size_t)result->context.count));
     if (type)
-        MGI_TRY(
-            mgi_reader_use(reader, column, aggregate_plan->reads_only_nulls, &output->position));
-    if (aggregate_plan->takes_distinct_values)
+        MGI_TRY(mgi_reader_use(reader, column, plan->reads_only_nulls, &output->position));
+    if (plan->takes_distinct_values)
         MGI_TRY(add_distinct(group_by, output));
-    for (uint32_t i = 0; !aggregate_plan->takes_distinct_values && i < aggregate_plan->state_count;
-         i++)
-        MGI_TRY(
-            add_state(group_by, aggregate_plan->states[i], output->position, &output->states[i]));
-    if (*aggregate_plan->format || !type)
-        return mgi_result_add_computed(result, aggregate->name, aggregate_plan->format);
+    for (uint32_t i = 0; !plan->takes_distinct_values && i < plan->state_count; i++)
+        MGI_TRY(add_state(group_by, plan->states[i], output->position, &output->states[i]));
+    if (*plan->format || !type)
+        return mgi_result_add_computed(result, aggregate->name, plan->format);
     const bool is_plain = type == &reader->types[column];
     return mgi_result_add(result, type->schema,
                           (mgi_lineage_t){aggregate->name, is_plain ? 0 : -1,
@@ -455,5 +453,5 @@ mgi_status_t mgi_op_group_by(mgi_channel_t *channel, const mgi_input_t *input,
     mgi_status_t status = mgi_result_open(&kind, channel, &input, 1, options, out, &result);
     if (status == MGI_OK)
         status = set_up((group_by_t *)result, aggregates, aggregate_count, &digest);
-    return mgi_result_hand_over(result, status, digest, out);
+    return mgi_result_start(result, status, digest, out);
 }

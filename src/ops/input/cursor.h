@@ -1,22 +1,22 @@
-/* The inside of a reader. A batch goes from a queue, through `staged`, to a window. */
+/* A reader's internals. A batch moves from `queue` to `staged`, and then to `window`. */
 #ifndef MGI_OPS_INPUT_CURSOR_H
 #define MGI_OPS_INPUT_CURSOR_H
 
 #include "ops/input/reader.h"
 #include "ops/table/copy.h"
 
-/* Some rows of a batch, or a table that was put aside. */
+/* A range of a batch's rows, or a spillable table. */
 typedef struct mgi_piece {
     struct mgi_piece *next;
     uint64_t first, rows, bytes;
-    int endpoint;                  /* That gave it. */
-    struct ArrowDeviceArray given; /* It has no `release` if it is borrowed. */
+    int endpoint;                  /* The endpoint that supplied it. */
+    struct ArrowDeviceArray given; /* `release` is NULL if it is borrowed. */
     struct ArrowDeviceArray uploaded;
-    void *event; /* Of the caller's stream, when the batch was inserted; or NULL. */
+    void *event; /* Recorded on the caller's stream at insertion; or NULL. */
     mgi_spillable_t *stored;
 } mgi_piece_t;
 
-/* Zero is an empty list. */
+/* A zeroed struct is an empty list. */
 typedef struct mgi_pieces {
     mgi_piece_t *first, *last;
     uint64_t rows, bytes;
@@ -36,19 +36,19 @@ typedef struct mgi_cursor {
     /* Under the reader's lock. */
     mgi_pieces_t queue;
     uint64_t capacity;      /* Of the queue, and of a window. 0 until the first fill. */
-    uint64_t missing_bytes; /* Of a full window, beside what has left the queue. */
+    uint64_t missing_bytes; /* What the queue must hold to fill the window. */
     uint64_t arrived_at, pulled_bytes;
     bool is_finished;
-    mgi_status_t status; /* Of its stream. It counts when the batches before it are used up. */
+    mgi_status_t status; /* The stream's. An error is reported after the earlier batches. */
     mgi_text_t error;
 
-    /* The driver's. */
+    /* Only the thread that runs the operator uses these. */
     mgi_pieces_t staged, window, passed;
     uint64_t position; /* In the window. */
     mgi_spill_list_t *replayed;
     mgi_spillable_t *next_replayed;
 
-    /* Its thread uploads the host batches among `staged`, while the operator works on others. */
+    /* This thread uploads the host batches in `staged` while the operator works on others. */
     pthread_t uploader;
     bool is_uploading;
     mgi_copy_plan_t plan;
@@ -76,24 +76,27 @@ mgi_piece_t *mgi_pieces_pop(mgi_pieces_t *list);
 void mgi_pieces_append(mgi_pieces_t *list, mgi_pieces_t *more);
 void mgi_piece_release(const mgi_cursor_t *cursor, mgi_piece_t *piece);
 
-/* The usual size of a window. */
+/* The default size of a window. */
 uint64_t mgi_window_bytes(const mgi_cursor_t *cursor);
 
-/* Under the lock. */
+/* Call it under the reader's lock. */
 bool mgi_queue_is_full(const mgi_cursor_t *cursor);
 
-/* As mgi_reader_insert(), but it takes no heed of room. */
+/* As mgi_reader_insert(), but also when the queue is full. */
 mgi_status_t mgi_queue_add(mgi_cursor_t *cursor, struct ArrowDeviceArray *batch, bool is_borrowed);
 
-/* Finishes the queue; and unless `status` is MGI_OK, fails it with the last error. */
+/* Marks the queue as finished. If `status` is an error, saves it with the last error's text. */
 void mgi_queue_end(mgi_cursor_t *cursor, mgi_status_t status);
 
 void mgi_queue_resize(mgi_cursor_t *cursor, uint64_t capacity);
 
-/* Moves to `staged` what fits a window that has `held_bytes`. An empty one takes at least a row. */
+/*
+ * Moves pieces to `staged` while they fit a window that already has `held_bytes`. An empty window
+ * gets at least one row.
+ */
 mgi_status_t mgi_queue_take(mgi_cursor_t *cursor, uint64_t held_bytes);
 
-/* upload.c. Once it has ended, the pieces of `staged` can be used on the worker's stream. */
+/* upload.c. After mgi_upload_end(), the worker's stream can use the pieces in `staged`. */
 mgi_status_t mgi_upload_begin(mgi_cursor_t *cursor);
 mgi_status_t mgi_upload_end(mgi_cursor_t *cursor);
 void mgi_upload_await(mgi_cursor_t *cursor);

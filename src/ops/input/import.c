@@ -57,19 +57,19 @@ static void unpin_window(const mgi_cursor_t *cursor)
     }
 }
 
-/* Gives a table for each piece that has some of the rows, and at least one. */
+/* Imports one table for each piece that has some of the rows, and at least one table. */
 static mgi_status_t import_pieces(const mgi_cursor_t *cursor, mgi_import_t *columns, uint32_t count,
                                   mgi_chunks_t *chunks)
 {
     uint64_t first = cursor->position, rows = chunks->rows;
     const mgi_piece_t *piece = rows ? cursor->window.first : NULL;
-    uint32_t most = 1;
+    uint32_t max_chunks = 1;
     for (; piece && first >= piece->rows; piece = piece->next)
         first -= piece->rows;
     const bool are_several = piece && first + rows > piece->rows;
     for (const mgi_piece_t *it = piece; are_several && it->next; it = it->next)
-        most++;
-    MGI_TRY(mgi_host_new(cursor->worker, chunks->items, most));
+        max_chunks++;
+    MGI_TRY(mgi_host_new(cursor->worker, chunks->items, max_chunks));
     do {
         const uint64_t own = piece ? mgi_min(piece->rows - first, rows) : 0;
         mgi_source_t *source = &chunks->items[chunks->count++];

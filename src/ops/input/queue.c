@@ -5,14 +5,14 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* A step's fixed costs are then small. */
+/* Large enough to make a step's fixed costs small. */
 #define CPU_WINDOW_BYTES (UINT64_C(32) << 20)
 #define GPU_WINDOW_BYTES (UINT64_C(512) << 20)
 
-/* What a batch costs however few its rows. */
+/* The overhead that is charged to every batch. */
 #define PIECE_BYTES 1024U
 
-/* Of a row whose length only a GPU could read, and of a column that is not used. */
+/* Estimates for a string whose length is in GPU memory, and for a value of an unused column. */
 #define GUESSED_STRING_BYTES 32U
 #define GUESSED_COLUMN_BYTES 8U
 
@@ -61,7 +61,7 @@ void mgi_piece_release(const mgi_cursor_t *cursor, mgi_piece_t *piece)
 
 /* ---- Sizes --------------------------------------------------------------------------------- */
 
-/* Of `rows` rows. An array that is malformed has none, and is refused when it is imported. */
+/* Estimates the size of `rows` rows. A malformed array counts as 0, and is rejected on import. */
 // NOLINTNEXTLINE(misc-no-recursion): types are trees, of a bounded depth
 static uint64_t estimate_bytes(const mgi_type_t *type, const struct ArrowArray *array,
                                uint64_t rows, bool is_on_host)
@@ -79,13 +79,13 @@ static uint64_t estimate_bytes(const mgi_type_t *type, const struct ArrowArray *
         memcpy(&ends[i], (const char *)array->buffers[1] + (first + i * length) * type->width,
                type->width);
     }
-    const double share = (double)rows / (double)length;
-    const uint64_t runs = (uint64_t)(share * (double)mgi_min(ends[1] - ends[0], MGI_HUGE_BYTES));
+    const double fraction = (double)rows / (double)length;
+    const uint64_t runs = (uint64_t)(fraction * (double)mgi_min(ends[1] - ends[0], MGI_HUGE_BYTES));
     if (type->encoding == MGI_ENCODING_STRING || type->encoding == MGI_ENCODING_VIEW)
         bytes += runs;
     for (uint32_t i = 0; type->encoding != MGI_ENCODING_DICTIONARY && i < type->child_count; i++) {
         const struct ArrowArray *child = mgi_array_child(array, i);
-        const uint64_t all = (uint64_t)(share * (double)child->length);
+        const uint64_t all = (uint64_t)(fraction * (double)child->length);
         bytes += estimate_bytes(&type->children[i], child,
                                 has_offsets && is_on_host ? runs : mgi_max(all, rows), is_on_host);
     }
@@ -110,13 +110,13 @@ uint64_t mgi_window_bytes(const mgi_cursor_t *cursor)
     return cursor->worker->device == MGI_CPU ? CPU_WINDOW_BYTES : GPU_WINDOW_BYTES;
 }
 
-/* Until the first fill has set its capacity, it holds one batch. */
+/* Until the first fill sets the capacity, a queue holds one batch. */
 bool mgi_queue_is_full(const mgi_cursor_t *cursor)
 {
     return cursor->queue.first && cursor->queue.bytes >= cursor->capacity;
 }
 
-bool mgi_reader_holds_back(mgi_reader_t *reader)
+bool mgi_reader_has_full_queue(mgi_reader_t *reader)
 {
     bool is_full = false;
     pthread_mutex_lock(&reader->lock);
@@ -147,8 +147,8 @@ static mgi_status_t check_device(const mgi_op_worker_t *worker,
                     worker->device == MGI_CPU ? worker->index : worker->device);
 }
 
-/* The batch may be the work of what is queued on the caller's stream by now. */
-static mgi_status_t mark_stream(const mgi_op_worker_t *worker, mgi_piece_t *piece)
+/* Work that is queued on the caller's stream may still be producing the batch. */
+static mgi_status_t record_event(const mgi_op_worker_t *worker, mgi_piece_t *piece)
 {
     if (worker->stream == worker->caller_stream || piece->given.device_type == ARROW_DEVICE_CPU)
         return MGI_OK;
@@ -169,22 +169,22 @@ static mgi_status_t check_open(const mgi_cursor_t *cursor)
     return cursor->reader->is_closed ? MGI_END : MGI_OK;
 }
 
-/* The driver needs to know when a first batch starts to wait, and when a window would be full. */
+/* Wakes the driver for the queue's first batch, and when there is enough to fill a window. */
 static mgi_status_t enqueue(mgi_cursor_t *cursor, mgi_piece_t *piece)
 {
     mgi_reader_t *reader = cursor->reader;
     pthread_mutex_lock(&reader->lock);
     const mgi_status_t status = check_open(cursor);
-    bool is_news = !cursor->queue.first;
+    bool should_signal = !cursor->queue.first;
     if (status == MGI_OK) {
         mgi_pieces_push(&cursor->queue, piece);
         cursor->arrived_at = reader->has_driver ? mgi_now() : 0;
         cursor->pulled_bytes += piece->bytes;
-        is_news |= cursor->queue.bytes >= cursor->missing_bytes;
+        should_signal |= cursor->queue.bytes >= cursor->missing_bytes;
     }
     pthread_mutex_unlock(&reader->lock);
-    if (is_news && reader->has_driver)
-        mgi_signal_raise(&reader->context->events.wakes);
+    if (should_signal && reader->has_driver)
+        mgi_signal_raise(&reader->context->events.driver_signal);
     return status;
 }
 
@@ -205,7 +205,7 @@ mgi_status_t mgi_queue_add(mgi_cursor_t *cursor, struct ArrowDeviceArray *batch,
                            .endpoint = cursor->endpoint,
                            .given = *batch};
     piece->given.array.release = is_borrowed ? NULL : batch->array.release;
-    mgi_status_t status = mark_stream(cursor->worker, piece);
+    mgi_status_t status = record_event(cursor->worker, piece);
     if (status == MGI_OK)
         status = enqueue(cursor, piece);
     if (status != MGI_OK) {
@@ -242,7 +242,7 @@ void mgi_queue_end(mgi_cursor_t *cursor, mgi_status_t status)
     cursor->is_finished = true;
     pthread_mutex_unlock(&reader->lock);
     if (reader->has_driver)
-        mgi_signal_raise(&reader->context->events.wakes);
+        mgi_signal_raise(&reader->context->events.driver_signal);
 }
 
 void mgi_reader_finish(mgi_reader_t *reader, int worker)
@@ -252,15 +252,18 @@ void mgi_reader_finish(mgi_reader_t *reader, int worker)
 
 /* ---- Taking -------------------------------------------------------------------------------- */
 
-/* Unlocks the reader. A producer that gets room again has not been slow, but held back. */
-static void tell_of_room(mgi_cursor_t *cursor, bool was_full)
+/*
+ * Unlocks the reader, and notifies a producer that has room again. That producer was blocked and
+ * not idle, so its idle timer restarts.
+ */
+static void unlock_and_notify(mgi_cursor_t *cursor, bool was_full)
 {
     mgi_reader_t *reader = cursor->reader;
-    const bool is_news = reader->has_driver && was_full && !mgi_queue_is_full(cursor);
-    if (is_news)
+    const bool should_signal = reader->has_driver && was_full && !mgi_queue_is_full(cursor);
+    if (should_signal)
         cursor->arrived_at = mgi_now();
     pthread_mutex_unlock(&reader->lock);
-    if (is_news)
+    if (should_signal)
         mgi_context_notify(reader->context);
 }
 
@@ -269,10 +272,12 @@ void mgi_queue_resize(mgi_cursor_t *cursor, uint64_t capacity)
     pthread_mutex_lock(&cursor->reader->lock);
     const bool was_full = mgi_queue_is_full(cursor);
     cursor->capacity = capacity;
-    tell_of_room(cursor, was_full);
+    unlock_and_notify(cursor, was_full);
 }
 
-/* Puts a piece with the first `rows` before it. The rest goes last, and so keeps the batch. */
+/*
+ * Splits the first piece after `rows` rows. The second half is released last, so it owns the batch.
+ */
 static mgi_status_t cut_first(mgi_pieces_t *list, uint64_t rows)
 {
     mgi_piece_t *rest = list->first, *front = malloc(sizeof(*front));
@@ -291,7 +296,7 @@ static mgi_status_t cut_first(mgi_pieces_t *list, uint64_t rows)
     return MGI_OK;
 }
 
-/* A host batch is uploaded a window at a time, since the whole may not fit the GPU. */
+/* A large host batch is uploaded one window at a time, since it may not fit on the GPU. */
 mgi_status_t mgi_queue_take(mgi_cursor_t *cursor, uint64_t held_bytes)
 {
     mgi_reader_t *reader = cursor->reader;
@@ -308,6 +313,6 @@ mgi_status_t mgi_queue_take(mgi_cursor_t *cursor, uint64_t held_bytes)
         held_bytes += queue->first->bytes + 1;
         mgi_pieces_push(&cursor->staged, mgi_pieces_pop(queue));
     }
-    tell_of_room(cursor, was_full);
+    unlock_and_notify(cursor, was_full);
     return status;
 }

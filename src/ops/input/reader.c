@@ -26,13 +26,13 @@ mgi_status_t mgi_reader_find(const mgi_reader_t *reader, const char *name, uint3
                     names.length ? names.data : "none");
 }
 
-static mgi_status_t find_all(mgi_reader_t *reader, const char *const *names, uint32_t most,
+static mgi_status_t find_all(mgi_reader_t *reader, const char *const *names, uint32_t max_count,
                              const char *what, mgi_indexes_t *list)
 {
     for (uint32_t column = 0; names && *names; names++) {
-        if (list->count == most)
+        if (list->count == max_count)
             return mgi_fail(MGI_ERR_INVALID, "the %s has over %u %s; list fewer", reader->role,
-                            most, what);
+                            max_count, what);
         MGI_TRY(mgi_reader_find(reader, *names, &column));
         MGI_TRY(mgi_list_push(&reader->context->pool, list, column));
     }
@@ -135,15 +135,15 @@ mgi_status_t mgi_reader_open(mgi_reader_t *reader, mgi_context_t *context, const
         for (size_t column = 0; column < count; column++)
             reader->nullable[column] |= is_nullable(reader, i, schemas[i], (int64_t)column);
     }
-    reader->nullable[count] = !own->tables; /* It shares their round. */
+    reader->nullable[count] = !own->tables; /* `has_streams` shares the all-reduce. */
     return find_columns(reader);
 }
 
-mgi_status_t mgi_reader_meet(mgi_reader_t *reader)
+mgi_status_t mgi_reader_check_ranks(mgi_reader_t *reader)
 {
     const size_t count = (size_t)reader->schema->n_children;
     MGI_TRY(mgi_schemas_compare(reader->context, reader->role, reader->schema));
-    MGI_TRY(mgi_combine(reader->context, MGI_FUNCTION_MAX, reader->nullable, count + 1));
+    MGI_TRY(mgi_allreduce(reader->context, MGI_FUNCTION_MAX, reader->nullable, count + 1));
     reader->has_streams = reader->nullable[count];
     return MGI_OK;
 }

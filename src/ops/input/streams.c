@@ -73,7 +73,7 @@ static void pull(mgi_cursor_t *cursor)
     batch.array.release(&batch.array);
 }
 
-/* Under the lock. After one stream's failure, no other is read. */
+/* Call it under the lock. After one stream has failed, no other is read. */
 static mgi_status_t find_room(mgi_cursor_t *first, mgi_cursor_t *end, mgi_cursor_t **out)
 {
     const mgi_reader_t *reader = first->reader;
@@ -115,11 +115,11 @@ mgi_status_t mgi_reader_pull(mgi_reader_t *reader)
 static void *pull_all(void *argument)
 {
     mgi_cursor_t *cursor = argument;
-    mgi_signal_t *news = &cursor->reader->context->events.news;
+    mgi_signal_t *app_signal = &cursor->reader->context->events.app_signal;
     for (mgi_status_t status = MGI_OK; status != MGI_END;) {
-        const uint64_t seen = news->count;
+        const uint64_t seen = app_signal->count;
         if ((status = pull_among(cursor, cursor + 1)) == MGI_AGAIN)
-            mgi_signal_wait(news, seen, UINT64_MAX);
+            mgi_signal_wait(app_signal, seen, UINT64_MAX);
     }
     return NULL;
 }

@@ -1,4 +1,4 @@
-/* Making batches ready for a GPU: uploading those of the host, and following others' events. */
+/* Preparing batches for a GPU: uploading host batches, and waiting for device batches' events. */
 #include "ops/input/cursor.h"
 
 static mgi_status_t upload_piece(const mgi_cursor_t *cursor, mgi_piece_t *piece)
@@ -58,9 +58,9 @@ mgi_status_t mgi_upload_end(mgi_cursor_t *cursor)
         if (piece->uploaded.array.release)
             continue;
         if (piece->event)
-            MGI_TRY(mgi_follow_event(cursor->worker, piece->event));
+            MGI_TRY(mgi_stream_wait_event(cursor->worker, piece->event));
         if (piece->given.sync_event)
-            MGI_TRY(mgi_follow_event(cursor->worker, *(void **)piece->given.sync_event));
+            MGI_TRY(mgi_stream_wait_event(cursor->worker, *(void **)piece->given.sync_event));
     }
     return MGI_OK;
 }

@@ -4,17 +4,20 @@
 
 #include <stdlib.h>
 
-/* Rows wait for more while their producer is this quick; and for prompt output, at most so long. */
-#define QUIET_MS 10
-#define PROMPT_MS 50
+/*
+ * A step starts when the producer has been idle for IDLE_MS; or, for low latency, LOW_LATENCY_MS
+ * after the previous step.
+ */
+#define IDLE_MS 10
+#define LOW_LATENCY_MS 50
 
-/* A window takes this part of the budget at most, and one of tables that. */
-#define WINDOW_PART 8
-#define TABLE_PART 4
+/* A window takes at most 1/8 of the budget, or 1/4 if the input is tables. */
+#define WINDOW_DIVISOR 8
+#define TABLE_DIVISOR 4
 #define WIDENING 4
 
-/* What the ranks combine in each fill. */
-enum { MAX_LEFT, HAS_MORE, IS_DUE, IS_FULL, IS_WIDEST, GIVES_WAY, FACT_COUNT };
+/* The values that the ranks all-reduce in each fill. */
+enum { MAX_LEFT, HAS_MORE, IS_DUE, IS_FULL, IS_WIDEST, MUST_SPILL, SUMMARY_COUNT };
 
 /* ---- Releasing ----------------------------------------------------------------------------- */
 
@@ -71,7 +74,7 @@ void mgi_reader_stop(mgi_reader_t *reader)
     pthread_mutex_lock(&reader->lock);
     reader->is_closed = true;
     pthread_mutex_unlock(&reader->lock);
-    mgi_signal_raise(&reader->context->events.news);
+    mgi_signal_raise(&reader->context->events.app_signal);
     EACH_CURSOR (cursor, reader) {
         mgi_pieces_append(&cursor->passed, &cursor->window);
         EACH_PIECE (piece, &cursor->passed)
@@ -94,24 +97,24 @@ void mgi_reader_close(mgi_reader_t *reader)
 
 /* ---- When a step is due -------------------------------------------------------------------- */
 
-/* Gives whether the budget holds the capacity down. */
+/* Returns whether the budget limits the capacity. */
 static bool set_capacity(mgi_cursor_t *cursor)
 {
     mgi_reader_t *reader = cursor->reader;
     const bool is_table = !reader->has_streams && !reader->is_replaying;
     uint64_t wanted = mgi_bytes_for(mgi_window_bytes(cursor), reader->width);
-    if (is_table) { /* Its capacity only matters for an upload, and to take several at once. */
+    if (is_table) { /* The capacity matters only for an upload, or for several tables. */
         const mgi_piece_t *table = cursor->queue.first;
         const bool matters = table && (table->next || mgi_needs_upload(cursor, table));
         wanted = matters ? cursor->queue.bytes + MGI_MAX_ENDPOINTS : 1;
     }
-    const uint64_t part = is_table ? TABLE_PART : WINDOW_PART;
-    const uint64_t most = mgi_budget_room(cursor->worker, wanted * part) / part + 1;
-    /* Uploads count as inputs, so a small budget does not divide them further. */
+    const uint64_t divisor = is_table ? TABLE_DIVISOR : WINDOW_DIVISOR;
+    const uint64_t max_bytes = mgi_budget_room(cursor->worker, wanted * divisor) / divisor + 1;
+    /* Uploads count as input, so a small budget does not split them further. */
     const bool is_bounded = !is_table || !reader->context->has_budget;
-    mgi_queue_resize(cursor,
-                     is_bounded ? mgi_min(wanted, most) : mgi_max(most, mgi_window_bytes(cursor)));
-    return most <= wanted;
+    mgi_queue_resize(cursor, is_bounded ? mgi_min(wanted, max_bytes)
+                                        : mgi_max(max_bytes, mgi_window_bytes(cursor)));
+    return max_bytes <= wanted;
 }
 
 static uint64_t taken_bytes(const mgi_cursor_t *cursor)
@@ -119,7 +122,7 @@ static uint64_t taken_bytes(const mgi_cursor_t *cursor)
     return cursor->window.bytes + cursor->staged.bytes;
 }
 
-/* Under the lock. Gives the time from which it needs a step. */
+/* Returns the time at which the cursor needs a step. Call it under the lock. */
 static uint64_t due_at(mgi_cursor_t *cursor, bool *is_full)
 {
     const mgi_reader_t *reader = cursor->reader;
@@ -128,15 +131,16 @@ static uint64_t due_at(mgi_cursor_t *cursor, bool *is_full)
     *is_full = bytes >= cursor->capacity;
     if (*is_full || cursor->status != MGI_OK)
         return 0;
-    return !bytes ? UINT64_MAX
-                  : mgi_min(mgi_after_ms(cursor->arrived_at, QUIET_MS),
-                            reader->is_prompt ? mgi_after_ms(reader->stepped_at, PROMPT_MS)
-                                              : UINT64_MAX);
+    return !bytes
+               ? UINT64_MAX
+               : mgi_min(mgi_after_ms(cursor->arrived_at, IDLE_MS),
+                         reader->is_low_latency ? mgi_after_ms(reader->stepped_at, LOW_LATENCY_MS)
+                                                : UINT64_MAX);
 }
 
-static bool gives_way(const mgi_reader_t *reader)
+static bool must_spill(const mgi_reader_t *reader)
 {
-    return reader->may_give_way && reader->context->events.wants_spill;
+    return reader->can_spill && reader->context->events.wants_spill;
 }
 
 static uint64_t next_round_at(mgi_reader_t *reader)
@@ -149,30 +153,31 @@ static uint64_t next_round_at(mgi_reader_t *reader)
         is_finished &= cursor->is_finished;
     }
     pthread_mutex_unlock(&reader->lock);
-    return (is_finished && !reader->has_told_end) || gives_way(reader) ? 0 : earliest;
+    return (is_finished && !reader->has_sent_end) || must_spill(reader) ? 0 : earliest;
 }
 
-/* An operator with an id waits for its input without limit. Its application's waits have one. */
+/* An operator with an id waits for input without a time-out; the application's waits have one. */
 static mgi_status_t await_round(mgi_reader_t *reader)
 {
     mgi_context_t *context = reader->context;
     for (;;) {
-        const uint64_t seen = context->events.wakes.count, at = next_round_at(reader);
+        const uint64_t seen = context->events.driver_signal.count, at = next_round_at(reader);
         if (context->options.id)
             mgi_collective_set_timeout(&context->collective, context->options.timeout_ms);
         MGI_TRY(mgi_context_check(context));
-        if (!gives_way(reader))
-            MGI_TRY(context->events.attend(context));
+        if (!must_spill(reader))
+            MGI_TRY(context->events.progress(context));
         if (at <= mgi_now() || mgi_collective_is_awaited(&context->collective))
             return MGI_OK;
-        MGI_TRY(mgi_budget_settle(context));
-        mgi_signal_wait(&context->events.wakes, seen, mgi_min(at, context->collective.deadline));
+        MGI_TRY(mgi_budget_trim(context));
+        mgi_signal_wait(&context->events.driver_signal, seen,
+                        mgi_min(at, context->collective.deadline));
     }
 }
 
-/* ---- Topping up ---------------------------------------------------------------------------- */
+/* ---- Refilling the windows ------------------------------------------------------------------- */
 
-static mgi_status_t top_up_replay(mgi_cursor_t *cursor, uint64_t *facts)
+static mgi_status_t refill_replay(mgi_cursor_t *cursor, uint64_t *summary)
 {
     const bool consumes = cursor->reader->consumes;
     mgi_spillable_t *next;
@@ -188,8 +193,8 @@ static mgi_status_t top_up_replay(mgi_cursor_t *cursor, uint64_t *facts)
                                .stored = consumes ? mgi_spill_list_pop(cursor->replayed) : next};
         mgi_pieces_push(&cursor->window, piece);
     }
-    facts[HAS_MORE] |= next != NULL;
-    facts[IS_DUE] = true;
+    summary[HAS_MORE] |= next != NULL;
+    summary[IS_DUE] = true;
     return MGI_OK;
 }
 
@@ -201,15 +206,15 @@ static mgi_status_t stage(mgi_cursor_t *cursor, uint64_t held_bytes)
     return mgi_upload_begin(cursor);
 }
 
-static mgi_status_t begin_top_up(mgi_cursor_t *cursor, uint64_t *facts)
+static mgi_status_t begin_refill(mgi_cursor_t *cursor, uint64_t *summary)
 {
     mgi_reader_t *reader = cursor->reader;
     const bool is_widest = set_capacity(cursor);
     bool is_full;
     pthread_mutex_lock(&reader->lock);
-    facts[IS_DUE] |= !reader->has_streams || due_at(cursor, &is_full) <= mgi_now();
-    facts[IS_FULL] |= reader->has_streams && is_full;
-    facts[IS_WIDEST] |= reader->has_streams && is_full && is_widest;
+    summary[IS_DUE] |= !reader->has_streams || due_at(cursor, &is_full) <= mgi_now();
+    summary[IS_FULL] |= reader->has_streams && is_full;
+    summary[IS_WIDEST] |= reader->has_streams && is_full && is_widest;
     const bool has_failed =
         cursor->status == MGI_ERR_CANCELLED ||
         (cursor->status != MGI_OK &&
@@ -217,13 +222,14 @@ static mgi_status_t begin_top_up(mgi_cursor_t *cursor, uint64_t *facts)
     pthread_mutex_unlock(&reader->lock);
     if (has_failed)
         return mgi_fail(cursor->status, "%s", cursor->error.data);
-    return reader->is_midway && cursor->window.first ? MGI_OK : stage(cursor, cursor->window.bytes);
+    return reader->has_unread_rows && cursor->window.first ? MGI_OK
+                                                           : stage(cursor, cursor->window.bytes);
 }
 
-static mgi_status_t end_top_up(mgi_cursor_t *cursor, uint64_t *facts)
+static mgi_status_t end_refill(mgi_cursor_t *cursor, uint64_t *summary)
 {
     mgi_reader_t *reader = cursor->reader;
-    if (!reader->is_midway || !cursor->window.first) {
+    if (!reader->has_unread_rows || !cursor->window.first) {
         MGI_TRY(mgi_upload_end(cursor));
         mgi_pieces_append(&cursor->window, &cursor->staged);
     }
@@ -231,35 +237,35 @@ static mgi_status_t end_top_up(mgi_cursor_t *cursor, uint64_t *facts)
     const mgi_piece_t *next = cursor->queue.first;
     const bool reads_ahead = next && mgi_needs_upload(cursor, next) &&
                              (cursor->is_finished || mgi_queue_is_full(cursor));
-    facts[HAS_MORE] |=
+    summary[HAS_MORE] |=
         next || cursor->staged.first || !cursor->is_finished || cursor->status != MGI_OK;
     pthread_mutex_unlock(&reader->lock);
     return reads_ahead ? stage(cursor, 0) : MGI_OK;
 }
 
-static mgi_status_t top_up(mgi_reader_t *reader, uint64_t *facts)
+static mgi_status_t refill(mgi_reader_t *reader, uint64_t *summary)
 {
     EACH_CURSOR (cursor, reader)
-        MGI_TRY_AT(reader->is_replaying ? top_up_replay(cursor, facts)
-                                        : begin_top_up(cursor, facts),
+        MGI_TRY_AT(reader->is_replaying ? refill_replay(cursor, summary)
+                                        : begin_refill(cursor, summary),
                    "the %s of endpoint %d", reader->role, cursor->endpoint);
     EACH_CURSOR (cursor, reader) {
         if (!reader->is_replaying)
-            MGI_TRY_AT(end_top_up(cursor, facts), "the %s of endpoint %d", reader->role,
+            MGI_TRY_AT(end_refill(cursor, summary), "the %s of endpoint %d", reader->role,
                        cursor->endpoint);
-        facts[MAX_LEFT] = mgi_max(facts[MAX_LEFT], cursor->window.rows - cursor->position);
+        summary[MAX_LEFT] = mgi_max(summary[MAX_LEFT], cursor->window.rows - cursor->position);
     }
-    facts[IS_DUE] |= reader->is_midway;
-    facts[GIVES_WAY] = gives_way(reader);
-    reader->has_told_end = !facts[HAS_MORE];
-    /* A kernel that was queued behind the caller's own work could not be stopped. */
+    summary[IS_DUE] |= reader->has_unread_rows;
+    summary[MUST_SPILL] = must_spill(reader);
+    reader->has_sent_end = !summary[HAS_MORE];
+    /* Wait for the caller's work: a kernel queued behind it could not be cancelled. */
     return mgi_context_sync(reader->context);
 }
 
 mgi_status_t mgi_reader_fill(mgi_reader_t *reader)
 {
     mgi_context_t *context = reader->context;
-    uint64_t facts[FACT_COUNT];
+    uint64_t summary[SUMMARY_COUNT];
     MGI_TRY(mgi_context_sync(context));
     mgi_budget_renew(context);
     if (!reader->keeps_batches)
@@ -271,43 +277,43 @@ mgi_status_t mgi_reader_fill(mgi_reader_t *reader)
     if (reader->has_streams && !reader->stepped_at)
         reader->stepped_at = mgi_now();
     do {
-        memset(facts, 0, sizeof(facts));
+        memset(summary, 0, sizeof(summary));
         if (reader->has_streams && !reader->is_replaying && reader->has_more &&
-            !reader->is_midway) {
+            !reader->has_unread_rows) {
             EACH_CURSOR (cursor, reader)
                 set_capacity(cursor);
             MGI_TRY(await_round(reader));
         } else if (context->options.id) {
             mgi_collective_set_timeout(&context->collective, context->options.timeout_ms);
-            if (!gives_way(reader))
-                MGI_TRY(context->events.attend(context));
+            if (!must_spill(reader))
+                MGI_TRY(context->events.progress(context));
         }
-        MGI_TRY(top_up(reader, facts));
-        MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, facts, FACT_COUNT));
-        reader->has_more = facts[HAS_MORE];
-        reader->is_midway = false;
-    } while (reader->has_more && !facts[GIVES_WAY] && !(facts[IS_DUE] && facts[MAX_LEFT]));
-    reader->max_left = facts[MAX_LEFT];
-    reader->is_midway = reader->max_left > 0 && !facts[GIVES_WAY];
-    reader->may_widen = reader->has_more && facts[IS_FULL] && !facts[IS_WIDEST];
-    reader->gives_way = facts[GIVES_WAY];
+        MGI_TRY(refill(reader, summary));
+        MGI_TRY(mgi_allreduce(context, MGI_FUNCTION_MAX, summary, SUMMARY_COUNT));
+        reader->has_more = summary[HAS_MORE];
+        reader->has_unread_rows = false;
+    } while (reader->has_more && !summary[MUST_SPILL] && !(summary[IS_DUE] && summary[MAX_LEFT]));
+    reader->max_left = summary[MAX_LEFT];
+    reader->has_unread_rows = reader->max_left > 0 && !summary[MUST_SPILL];
+    reader->may_widen = reader->has_more && summary[IS_FULL] && !summary[IS_WIDEST];
+    reader->must_spill = summary[MUST_SPILL];
     return MGI_OK;
 }
 
-/* ---- Moving -------------------------------------------------------------------------------- */
+/* ---- Moving the position --------------------------------------------------------------------- */
 
 void mgi_reader_advance(mgi_reader_t *reader, uint64_t quota)
 {
     EACH_CURSOR (cursor, reader)
         cursor->position += mgi_min(cursor->window.rows - cursor->position, quota);
-    reader->is_midway = reader->max_left > quota;
+    reader->has_unread_rows = reader->max_left > quota;
     reader->stepped_at = reader->has_streams ? mgi_now() : 0;
 }
 
 void mgi_reader_widen(mgi_reader_t *reader)
 {
     reader->width = mgi_bytes_for(reader->width, WIDENING);
-    reader->is_midway = false;
+    reader->has_unread_rows = false;
 }
 
 void mgi_reader_widen_to(mgi_reader_t *reader, uint64_t bytes)
@@ -331,7 +337,7 @@ void mgi_reader_replay(mgi_reader_t *reader, mgi_spill_list_t *lists, bool consu
     }
     reader->is_replaying = reader->has_more = true;
     reader->consumes = consumes;
-    reader->is_midway = false;
+    reader->has_unread_rows = false;
 }
 
 void mgi_reader_rewind(mgi_reader_t *reader)
@@ -351,7 +357,7 @@ void mgi_reader_rewind(mgi_reader_t *reader)
             cursor->is_finished = false;
         }
     }
-    reader->is_midway = reader->has_streams;
+    reader->has_unread_rows = reader->has_streams;
     if (reader->has_streams)
         return;
     reader->has_more = true;

@@ -1,23 +1,23 @@
 /* A Bloom filter of the build side's keys, so that probe rows with no match are not sent. */
 #include "ops/join/join.h"
 
-/* About one absent key in 80 then passes. */
+/* The false-positive rate is then about 1 in 80. */
 #define BITS_A_KEY 16U
 
-/* It needs so many probe rows, and so many times the bytes that sharing it sends. */
-#define FEWEST_ROWS 16384U
+/* A filter needs this many probe rows, and probe bytes of this many times its broadcast's. */
+#define MIN_PROBE_ROWS 16384U
 #define PROBE_TIMES 4U
 
-/* For a probe side whose size is not known, in a group of up to so many endpoints. */
+/* If the probe side's size is unknown, a filter is tried in groups of up to this many endpoints. */
 #define FEW_ENDPOINTS 8U
 
-/* Of the rows. If more pass, the look-ups cost more than they save. */
+/* If a larger fraction of the rows passes, the lookups cost more than they save. */
 #define MAX_PASSING 0.6
 
 #define SAMPLES 1024U
 
-/* A first try has about this part of all build rows, and so of the sample. */
-#define TRIED_PART 16U
+/* The trial filter covers about 1/16 of all build rows, and so of the sample. */
+#define TRIAL_DIVISOR 16U
 
 static uint64_t words_of(const mgi_join_t *join)
 {
@@ -33,11 +33,11 @@ static bool may_pay(const mgi_join_t *join)
     if (!join->moves_probe || join->parts || words_of(join) * size > MGI_MAX_ROWS)
         return false;
     return (probe->has_streams && probe->has_more && size <= FEW_ENDPOINTS) ||
-           (rows >= mgi_max(FEWEST_ROWS, join->sizes.build_rows) &&
+           (rows >= mgi_max(MIN_PROBE_ROWS, join->sizes.build_rows) &&
             bytes >= words_of(join) * sizeof(uint32_t) * size * (size - 1) * PROBE_TIMES);
 }
 
-/* Keys that it has but does not own are hot, and are never looked up. */
+/* Keys that the worker has but does not own are hot, and are never looked up in the filter. */
 static mgi_status_t fill(mgi_op_worker_t *worker, const mgi_join_t *join, uint64_t rows,
                          mgi_column_t *words)
 {
@@ -60,14 +60,17 @@ static mgi_sample_args_t sample_of(const mgi_join_t *join, const mgi_op_worker_t
     return args;
 }
 
-/* Where all rows match, some of one worker's keys show that, at a fraction of the whole's cost. */
+/*
+ * Tests a filter on some of one worker's keys. If all rows match, this shows it at a fraction of
+ * the full filter's cost.
+ */
 static mgi_status_t try_first_parts(mgi_join_t *join, bool *pays)
 {
     mgi_context_t *context = &join->result.context;
     mgi_op_worker_t *worker = context->workers;
     const mgi_joiner_t *joiner = join->joiners;
     const uint32_t size = (uint32_t)context->size, radix = join->radix;
-    const uint32_t parts = (uint32_t)mgi_min((radix * size - 1) / TRIED_PART + 1, radix);
+    const uint32_t parts = (uint32_t)mgi_min((radix * size - 1) / TRIAL_DIVISOR + 1, radix);
     const uint64_t mark = mgi_mark(worker);
     uint64_t hashes[SAMPLES], counts[2] = {0}; /* Of the sample, and of its rows that pass. */
     if (joiner->has_source && joiner->source.table.rows) {
@@ -82,12 +85,12 @@ static mgi_status_t try_first_parts(mgi_join_t *join, bool *pays)
         }
         mgi_sweep(worker, mark);
     }
-    MGI_TRY(mgi_combine(context, MGI_FUNCTION_SUM, counts, 2));
+    MGI_TRY(mgi_allreduce(context, MGI_FUNCTION_SUM, counts, 2));
     *pays = (double)(counts[1] * size * radix) <= (double)(counts[0] * parts) * MAX_PASSING;
     return MGI_OK;
 }
 
-static mgi_status_t offer_part(mgi_op_worker_t *worker, void *argument)
+static mgi_status_t fill_own_filter(mgi_op_worker_t *worker, void *argument)
 {
     mgi_join_t *join = argument;
     mgi_source_t *source = NULL;
@@ -107,7 +110,7 @@ mgi_status_t mgi_join_make_bloom(mgi_join_t *join)
         MGI_TRY(try_first_parts(join, &pays));
     if (!pays)
         return MGI_OK;
-    MGI_TRY(mgi_parallel(context, offer_part, join));
+    MGI_TRY(mgi_parallel(context, fill_own_filter, join));
     MGI_TRY(mgi_broadcast(context, join->ios));
     MGI_EACH_WORKER (worker, context) {
         mgi_joiner_t *joiner = &join->joiners[worker->index];

@@ -1,12 +1,12 @@
 /* A join's build side. */
 #include "ops/join/join.h"
 
-/* Each step passes over all of a table that is divided, so it should have as many rows. */
+/* Each step passes over all parts of a partitioned hash table, so steps should be larger. */
 #define WIDTH_FOR_PARTS 8
 
 /* ---- Reading ------------------------------------------------------------------------------- */
 
-/* The filter is applied at once, since the strategy depends on what it leaves. */
+/* The filter is applied at once, since the strategy depends on the rows that pass. */
 static mgi_status_t import_batch(mgi_op_worker_t *worker, void *argument)
 {
     mgi_join_t *join = argument;
@@ -36,7 +36,7 @@ static mgi_status_t keep_batches(mgi_join_t *join)
     return mgi_join_sum_sizes(join);
 }
 
-/* The reader stays where it is, in case these rows prove too many. */
+/* Does not advance the reader, in case these rows turn out not to fit. */
 static mgi_status_t read_some(mgi_join_t *join)
 {
     mgi_result_t *result = &join->result;
@@ -82,7 +82,7 @@ static mgi_status_t route_batches(mgi_op_worker_t *worker, void *argument)
     return MGI_OK;
 }
 
-static void mark_built(mgi_join_t *join, const mgi_op_worker_t *worker)
+static void set_built_mark(mgi_join_t *join, const mgi_op_worker_t *worker)
 {
     join->joiners[worker->index].built_mark = join->result.pending[worker->index].mark =
         mgi_mark(worker);
@@ -92,15 +92,15 @@ mgi_status_t mgi_join_make_table(const mgi_join_t *join, mgi_op_worker_t *worker
                                  const uint64_t *probe_bounds, mgi_probe_args_t *probe)
 {
     mgi_joiner_t *joiner = &join->joiners[worker->index];
-    const mgi_parted_t *built = &joiner->built;
-    const bool gives_pairs = join->kind != MGI_JOIN_SEMI && join->kind != MGI_JOIN_ANTI;
+    const mgi_partitioned_t *built = &joiner->built;
+    const bool outputs_pairs = join->kind != MGI_JOIN_SEMI && join->kind != MGI_JOIN_ANTI;
     mgi_keys_t keys;
     mgi_side_keys(join, &join->build, &built->table, &keys);
     joiner->duplicates = (mgi_duplicates_t){0};
-    MGI_TRY(mgi_lookup_build(
-        worker,
-        &(mgi_lookup_plan_t){&keys, built->parts, built->bounds, gives_pairs, probe_bounds, probe},
-        &joiner->lookup));
+    MGI_TRY(mgi_lookup_build(worker,
+                             &(mgi_lookup_plan_t){&keys, built->parts, built->bounds, outputs_pairs,
+                                                  probe_bounds, probe},
+                             &joiner->lookup));
     return joiner->lookup.has_duplicates
                ? mgi_lookup_list_duplicates(worker, &joiner->lookup, &joiner->duplicates)
                : MGI_OK;
@@ -113,8 +113,8 @@ static mgi_status_t keep_table(mgi_op_worker_t *worker, void *argument)
     MGI_TRY(mgi_join_make_table(join, worker, NULL, NULL));
     if (join->build.keeps_unmatched)
         MGI_TRY(mgi_scratch_filled(worker, joiner->built.table.rows, 0, &joiner->is_matched));
-    mark_built(join, worker);
-    /* Tables that leave the probe side no room would make its steps tiny. */
+    set_built_mark(join, worker);
+    /* Hash tables that leave the probe side no room would make its steps tiny. */
     const uint64_t held = mgi_live_bytes(worker), room = mgi_budget_room(worker, held / 3 * 4);
     return join->can_rebuild && !worker->context->options.never_spills && held > room / 4 * 3
                ? mgi_budget_exceeded(worker, held, room)
@@ -127,11 +127,11 @@ mgi_status_t mgi_join_keep_tables(mgi_join_t *join)
     return mgi_parallel(&join->result.context, keep_table, join);
 }
 
-static mgi_status_t divide_received(mgi_op_worker_t *worker, void *argument)
+static mgi_status_t partition_received(mgi_op_worker_t *worker, void *argument)
 {
     mgi_join_t *join = argument;
     mgi_joiner_t *joiner = &join->joiners[worker->index];
-    mgi_parted_t *built = &joiner->built;
+    mgi_partitioned_t *built = &joiner->built;
     *built = join->ios[worker->index].received;
     mgi_sweep_except(worker, 0, &built->table);
     if (built->parts < join->radix) {
@@ -142,11 +142,11 @@ static mgi_status_t divide_received(mgi_op_worker_t *worker, void *argument)
         MGI_TRY(mgi_regroup(worker, &source, 1, built));
         mgi_sweep_except(worker, 0, &built->table);
     }
-    mark_built(join, worker);
+    set_built_mark(join, worker);
     return MGI_OK;
 }
 
-/* Rows that the only worker has gathered need no second copy, unless casts share their bitmaps. */
+/* A sole worker's owned rows need no second copy, unless cast keys share their bitmaps. */
 static mgi_status_t send_batches(mgi_join_t *join)
 {
     mgi_context_t *context = &join->result.context;
@@ -158,13 +158,13 @@ static mgi_status_t send_batches(mgi_join_t *join)
         !mgi_column_is_owned(&io->sources->table))
         return mgi_exchange(context, io);
     join->whole_bounds[1] = io->sources->table.rows;
-    io->received = (mgi_parted_t){io->sources->table, 1, join->whole_bounds};
+    io->received = (mgi_partitioned_t){io->sources->table, 1, join->whole_bounds};
     return MGI_OK;
 }
 
-/* ---- The whole ----------------------------------------------------------------------------- */
+/* ---- The build phase ------------------------------------------------------------------------- */
 
-/* Tables and replays can be read again at no cost, but a stream only if its batches are kept. */
+/* Tables and replays can be reread at no cost, but a stream only if its batches are kept. */
 static mgi_status_t release_batches(mgi_join_t *join)
 {
     mgi_reader_t *reader = &join->build_reader;
@@ -176,7 +176,7 @@ static mgi_status_t release_batches(mgi_join_t *join)
     MGI_TRY(mgi_agree(&join->result.context, mgi_context_sync(&join->result.context)));
     mgi_reader_drop_batches(reader);
     join->can_rebuild = !is_stream;
-    join->result.reader.may_give_way &= join->can_rebuild;
+    join->result.reader.can_spill &= join->can_rebuild;
     return MGI_OK;
 }
 
@@ -186,7 +186,7 @@ mgi_status_t mgi_join_build(mgi_join_t *join)
     mgi_context_t *context = &result->context;
     context->purpose = "its build side";
     join->can_rebuild = true;
-    join->build_reader.may_give_way = result->reader.may_give_way =
+    join->build_reader.can_spill = result->reader.can_spill =
         !join->parts && !context->options.never_spills;
     result->quota = MGI_MAX_ROWS;
     MGI_TRY(join->max_build_rows ? read_some(join) : read_all(join));
@@ -195,11 +195,14 @@ mgi_status_t mgi_join_build(mgi_join_t *join)
 
     MGI_TRY(mgi_parallel(context, route_batches, join));
     MGI_TRY(send_batches(join));
-    MGI_TRY(mgi_parallel(context, divide_received, join));
+    MGI_TRY(mgi_parallel(context, partition_received, join));
     MGI_TRY(mgi_join_make_bloom(join));
     MGI_EACH_WORKER (worker, context)
-        mark_built(join, worker);
-    /* Rows that have all come most likely take one step, which is faster with tables of its own. */
+        set_built_mark(join, worker);
+    /*
+     * A complete probe side most likely takes one step, which is faster if it builds its own
+     * tables.
+     */
     const bool is_one_step = (!result->reader.has_streams || !result->reader.has_more) &&
                              !join->build_reader.has_streams && !context->has_budget &&
                              !join->build.keeps_unmatched && !join->parts;
@@ -209,7 +212,7 @@ mgi_status_t mgi_join_build(mgi_join_t *join)
     return release_batches(join);
 }
 
-void mgi_join_unbuild(mgi_join_t *join)
+void mgi_join_free_build(mgi_join_t *join)
 {
     MGI_EACH_WORKER (worker, &join->result.context) {
         mgi_joiner_t *joiner = &join->joiners[worker->index];

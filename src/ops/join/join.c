@@ -68,16 +68,16 @@ static mgi_status_t probe(mgi_join_t *join)
         MGI_TRY(mgi_agree(context, mgi_join_keep_tables(join)));
     MGI_TRY(mgi_result_step(result, &result->reader, mgi_join_probe, join->build.keeps_unmatched));
     if (result->skips_step) {
-        mgi_join_unbuild(join);
+        mgi_join_free_build(join);
         mgi_reader_rewind(&join->build_reader);
         return MGI_OK;
     }
     join->has_stepped = true;
     join->probed_rows += join->sizes.probe_rows;
     join->probed_bytes += join->sizes.probe_bytes;
-    /* A new table would not know which rows have met. */
+    /* A rebuilt table would not know which rows have matched. */
     if (join->build.keeps_unmatched || mgi_join_is_uniform(join))
-        join->can_rebuild = result->reader.may_give_way = false;
+        join->can_rebuild = result->reader.can_spill = false;
     return MGI_OK;
 }
 
@@ -88,11 +88,11 @@ static mgi_status_t advance(mgi_result_t *result)
         const mgi_status_t status = join->is_last ? MGI_END : probe(join);
         if (status == MGI_ERR_NO_MEMORY && join->can_rebuild &&
             !result->context.options.never_spills) {
-            mgi_join_unbuild(join);
+            mgi_join_free_build(join);
             MGI_TRY(mgi_result_recover(result));
-            MGI_TRY(mgi_join_divide(join));
+            MGI_TRY(mgi_join_partition(join));
         } else if (status == MGI_END && join->parts) {
-            mgi_join_unbuild(join);
+            mgi_join_free_build(join);
             MGI_TRY(mgi_join_next_part(join));
         } else {
             return status;
@@ -101,7 +101,8 @@ static mgi_status_t advance(mgi_result_t *result)
 }
 
 static const mgi_operator_t operator_kind = {"mgi_op_join", sizeof(mgi_join_t), advance,
-                                             .refill = mgi_join_refill, .has_free_output = true};
+                                             .refill = mgi_join_refill,
+                                             .output_goes_anywhere = true};
 
 /* ---- Set-up -------------------------------------------------------------------------------- */
 
@@ -147,7 +148,7 @@ static mgi_status_t set_up(mgi_join_t *join, mgi_join_kind_t kind, const mgi_inp
     join->probe.keeps_unmatched = is_left || kind == MGI_JOIN_ANTI;
     join->build.reader = &join->build_reader;
     join->build.keeps_unmatched = kind >= MGI_JOIN_RIGHT;
-    result->reader.is_prompt = true;
+    result->reader.is_low_latency = true;
     MGI_TRY(use_keys(&join->probe, &join->build));
     MGI_TRY(mgi_join_choose_outputs(join));
     MGI_TRY(mgi_result_merge_metadata(result, &join->build_reader));
@@ -167,5 +168,5 @@ mgi_status_t mgi_op_join(mgi_channel_t *channel, mgi_join_kind_t kind, const mgi
     if (status == MGI_OK)
         status = set_up(join, kind, build);
     const uint64_t digest = status == MGI_OK ? mgi_reader_digest(&join->build_reader) : 0;
-    return mgi_result_hand_over(result, status, mgi_hash_more(digest, kind), out);
+    return mgi_result_start(result, status, mgi_hash_more(digest, kind), out);
 }

@@ -1,4 +1,4 @@
-/* A join's output columns: which they are, their names, and keys that come out once. */
+/* A join's output columns: which they are, their names, and merged keys. */
 #include "ops/join/join.h"
 
 #include "ops/compute/take.h"
@@ -73,7 +73,7 @@ static long whole_digits(const mgi_type_t *type)
     return of_integers[type->width] + (type->width == 8 && type->class_of == MGI_CLASS_UNSIGNED);
 }
 
-/* Few libraries read a decimal256, so only a key that is one gives one. */
+/* Few libraries read decimal256, so the result is one only if a key is. */
 static const char *common_decimal(const mgi_type_t *one, const mgi_type_t *other, uint32_t width,
                                   char *room)
 {
@@ -85,11 +85,11 @@ static const char *common_decimal(const mgi_type_t *one, const mgi_type_t *other
         return NULL;
     snprintf(room, FORMAT_BYTES, "d:%ld,%d,%u", digits, scale, 8 * width);
     if (width == 16)
-        *strrchr(room, ',') = '\0'; /* Some consumers do not expect the default. */
+        *strrchr(room, ',') = '\0'; /* Some consumers reject an explicit width of 128. */
     return room;
 }
 
-/* Binary takes any text. Views, and then large offsets, take the most bytes. */
+/* Binary wins over text. Views win over large offsets, which win over 32-bit offsets. */
 static const char *common_string(const char *one, const char *other)
 {
     static const char *const formats[][2] = {{"u", "z"}, {"U", "Z"}, {"vu", "vz"}};
@@ -100,7 +100,7 @@ static const char *common_string(const char *one, const char *other)
     return formats[layout][strpbrk(one, "zZ") || strpbrk(other, "zZ")];
 }
 
-/* The format that holds the values of both keys once they are cast; or NULL. */
+/* Returns the format that holds the values of both keys after their casts, or NULL. */
 static const char *common_format(const mgi_type_t *one, const mgi_type_t *other,
                                  const mgi_cast_t *cast, char *room)
 {
@@ -137,7 +137,7 @@ static mgi_status_t add_merged_key(mgi_join_t *join, uint32_t output, uint32_t k
     MGI_TRY(mgi_list_push(&result->context.pool, &join->merged_keys, merged));
     MGI_TRY(mgi_list_push(&result->context.pool, &build->outputs, columns[1]));
     join->build.outputs[build->outputs.count - 1] = join->build.keys[key];
-    if (merged.is_builds)
+    if (merged.uses_build_key)
         return mgi_result_add(result, other->schema,
                               (mgi_lineage_t){name, 1, mgi_column_name(other->schema)}, true);
     join->probe.outputs[output] = join->probe.keys[key];
@@ -162,7 +162,7 @@ mgi_status_t mgi_join_merge_keys(const mgi_join_t *join, mgi_op_worker_t *worker
         const mgi_merged_key_t *merged = &join->merged_keys.items[i];
         mgi_column_t *key = &table->children[merged->output];
         mgi_column_t *sides[] = {key, &table->children[table->child_count + i]};
-        if (merged->is_builds) {
+        if (merged->uses_build_key) {
             *key = *sides[1];
             continue;
         }
@@ -180,7 +180,7 @@ mgi_status_t mgi_join_merge_keys(const mgi_join_t *join, mgi_op_worker_t *worker
         if (type->encoding == MGI_ENCODING_STRING || type->encoding == MGI_ENCODING_VIEW)
             sources->table.children->is_large =
                 type->encoding == MGI_ENCODING_STRING && type->width == 8;
-        mgi_parted_t whole;
+        mgi_partitioned_t whole;
         MGI_TRY(mgi_regroup(worker, sources, 2, &whole));
         *key = *whole.table.children;
     }
@@ -207,7 +207,7 @@ static bool is_among(const mgi_reader_t *reader, uint32_t count, const char *nam
     return false;
 }
 
-/* A new name avoids those of the build side's other columns too, so that they keep theirs. */
+/* A suffixed name also avoids the build side's other columns, so that they keep their names. */
 static mgi_status_t add_build_column(mgi_join_t *join, uint32_t column, uint32_t count)
 {
     mgi_result_t *result = &join->result;

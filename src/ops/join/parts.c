@@ -1,17 +1,17 @@
 /*
  * A join whose build side does not fit, as in GRACE (Kitsuregawa, Tanaka and Moto-oka, 1983). Each
- * worker divides its own rows of both sides by key, and puts them aside. Each part is then joined
- * like any input, or divided again.
+ * worker partitions its own rows of both sides by key into spillable tables. Each part is then
+ * joined like any input, or partitioned again.
  *
- * No hash divides the rows of one key. Such a key gets a part of its own, whose build rows are
- * taken a few at a time, each against all of its probe rows.
+ * Hashing cannot split the rows of one key. Such a key gets a part of its own, whose build rows are
+ * taken a few at a time, each time against all of its probe rows.
  */
 #include "ops/join/join.h"
 
 #include "ops/compute/take.h"
 #include "ops/memory/spill_parts.h"
 
-/* Of a hash table with keys of up to 16 bytes. */
+/* For a hash table with keys of up to 16 bytes. */
 #define SLOT_BYTES_A_ROW 48
 
 /* Windows are as wide as memory allows, so that each part gets large pieces. */
@@ -19,33 +19,33 @@
 
 enum { PROBE, BUILD };
 
-/* What the ranks sum of each part. */
+/* The totals that the ranks sum for each part. */
 enum { PROBE_ROWS, BUILD_ROWS, BUILD_BYTES, SUM_COUNT };
 
 typedef struct part {
     mgi_spill_list_t *lists[2]; /* By side, then worker. */
     uint64_t sums[SUM_COUNT];
-    uint32_t level;     /* How often its rows have been divided by hash. */
-    bool has_heavy_key; /* It kept most of the rows that it came from. */
+    uint32_t level;     /* How often its rows have been partitioned by hash. */
+    bool has_heavy_key; /* It has over 3/4 of its parent's build rows. */
     bool is_uniform;    /* Its rows all match each other, or none do. */
 } part_t;
 
 typedef struct mgi_join_parts {
     MGI_LIST(part_t) waiting;
     part_t current;
-    uint32_t count;       /* That a division by hash makes, beside one for NULLs. */
-    bool keeps_unmatched; /* The probe side's, which only the first of a part's builds follows. */
+    uint32_t count;       /* Parts made by a hash partitioning, beside one for NULLs. */
+    bool keeps_unmatched; /* The probe side's setting. It applies only to a part's first build. */
 
-    uint64_t max_rows; /* Of the build side, in parts that are joined together. */
+    uint64_t max_rows; /* The limit on build rows, for parts that are joined together. */
 
-    /* Of the division that is under way. */
+    /* Of the partitioning that is under way. */
     const mgi_side_t *side;
-    mgi_divider_t divider;
+    mgi_partitioner_t partitioner;
     mgi_spill_list_t *lists; /* By side, worker and part. */
-    mgi_lookup_t *heavy;     /* By worker: a table of the one key that is taken out; or NULL. */
+    mgi_lookup_t *heavy;     /* By worker: a hash table of the heavy key alone; or NULL. */
 } parts_t;
 
-/* ---- Dividing ------------------------------------------------------------------------------ */
+/* ---- Partitioning ---------------------------------------------------------------------------- */
 
 static mgi_status_t route_by_hash(mgi_op_worker_t *worker, const mgi_column_t *table,
                                   const void *argument, mgi_ids_t *ids)
@@ -60,7 +60,7 @@ static mgi_status_t route_by_hash(mgi_op_worker_t *worker, const mgi_column_t *t
     return mgi_route(worker, &args, parts->count + 1, ids);
 }
 
-/* The heavy key's rows match row 0, and any others have this bit. */
+/* The heavy key's rows match row 0. All others get MGI_NO_ROW, whose bit 1 is set. */
 static mgi_status_t route_by_match(mgi_op_worker_t *worker, const mgi_column_t *table,
                                    const void *argument, mgi_ids_t *ids)
 {
@@ -91,30 +91,30 @@ static mgi_status_t import_step(mgi_result_t *result)
 static mgi_spill_list_t *lists_of(const mgi_join_t *join, int side, int worker)
 {
     const size_t row = (size_t)side * (size_t)join->result.context.count + (size_t)worker;
-    return join->parts->lists + row * join->parts->divider.parts;
+    return join->parts->lists + row * join->parts->partitioner.parts;
 }
 
-static mgi_status_t divide_rows(mgi_op_worker_t *worker, void *argument)
+static mgi_status_t partition_rows(mgi_op_worker_t *worker, void *argument)
 {
     const mgi_join_t *join = argument;
     const mgi_joiner_t *joiner = &join->joiners[worker->index];
-    MGI_TRY(mgi_spill_divide(worker, &joiner->source.table, &join->parts->divider,
-                             lists_of(join, join->parts->side == &join->build, worker->index)));
+    MGI_TRY(mgi_spill_partition(worker, &joiner->source.table, &join->parts->partitioner,
+                                lists_of(join, join->parts->side == &join->build, worker->index)));
     mgi_sweep(worker, joiner->built_mark);
     return MGI_OK;
 }
 
-static mgi_status_t divide_side(mgi_join_t *join, const mgi_side_t *side)
+static mgi_status_t partition_side(mgi_join_t *join, const mgi_side_t *side)
 {
     mgi_result_t *result = &join->result;
     mgi_status_t status;
     join->parts->side = side;
-    join->parts->divider.columns = side->reader->uses.count;
-    side->reader->keeps_batches = side->reader->is_prompt = false;
+    join->parts->partitioner.columns = side->reader->uses.count;
+    side->reader->keeps_batches = side->reader->is_low_latency = false;
     side->reader->width = WIDTH;
     result->quota = MGI_MAX_ROWS;
     while ((status = mgi_result_step(result, side->reader, import_step, false)) == MGI_OK)
-        MGI_TRY(mgi_parallel(&result->context, divide_rows, join));
+        MGI_TRY(mgi_parallel(&result->context, partition_rows, join));
     return status == MGI_END ? MGI_OK : status;
 }
 
@@ -132,7 +132,10 @@ static mgi_status_t hash_first_row(mgi_op_worker_t *worker, void *argument)
     return MGI_OK;
 }
 
-/* Any row is likely to have it. If this one does not, the next division by hash tells again. */
+/*
+ * Takes the first row's key, which is likely the heavy one. If it is not, the next partitioning by
+ * hash detects the skew again.
+ */
 static mgi_status_t find_heavy_key(mgi_join_t *join)
 {
     mgi_result_t *result = &join->result;
@@ -155,26 +158,26 @@ static mgi_status_t queue_part(mgi_join_t *join, uint32_t index, const uint64_t 
                    .has_heavy_key = !by_match && sums[BUILD_ROWS] > build_rows / 4 * 3,
                    .is_uniform = index == (by_match ? 0 : parts->count)};
     memcpy(part.sums, sums, sizeof(part.sums));
-    const bool gives_rows = (sums[PROBE_ROWS] && (sums[BUILD_ROWS] || parts->keeps_unmatched)) ||
+    const bool has_output = (sums[PROBE_ROWS] && (sums[BUILD_ROWS] || parts->keeps_unmatched)) ||
                             (sums[BUILD_ROWS] && join->build.keeps_unmatched);
     for (int side = PROBE; side <= BUILD; side++) {
-        if (gives_rows)
+        if (has_output)
             MGI_TRY(mgi_pool_new(&context->pool, part.lists[side], (size_t)context->count));
         MGI_EACH_WORKER (worker, context) {
             mgi_spill_list_t *list = &lists_of(join, side, worker->index)[index];
-            if (gives_rows)
+            if (has_output)
                 part.lists[side][worker->index] = *list;
             else
                 mgi_spill_list_release(worker, list);
         }
     }
-    return gives_rows ? mgi_list_push(&context->pool, &parts->waiting, part) : MGI_OK;
+    return has_output ? mgi_list_push(&context->pool, &parts->waiting, part) : MGI_OK;
 }
 
 static mgi_status_t queue_parts(mgi_join_t *join)
 {
     mgi_context_t *context = &join->result.context;
-    const uint32_t count = join->parts->divider.parts;
+    const uint32_t count = join->parts->partitioner.parts;
     uint64_t sums[MGI_MAX_SPILL_PARTS + 1][SUM_COUNT] = {{0}}, build_rows = 0;
     for (uint32_t part = 0; part < count; part++) {
         for (int i = 0; i < context->count; i++) {
@@ -183,7 +186,7 @@ static mgi_status_t queue_parts(mgi_join_t *join)
             sums[part][BUILD_BYTES] += lists_of(join, BUILD, i)[part].bytes;
         }
     }
-    MGI_TRY(mgi_combine(context, MGI_FUNCTION_SUM, (uint64_t *)sums, (size_t)count * SUM_COUNT));
+    MGI_TRY(mgi_allreduce(context, MGI_FUNCTION_SUM, (uint64_t *)sums, (size_t)count * SUM_COUNT));
     for (uint32_t part = 0; part < count; part++)
         build_rows += sums[part][BUILD_ROWS];
     for (uint32_t part = 0; part < count; part++)
@@ -205,7 +208,7 @@ static mgi_status_t count_parts(mgi_join_t *join)
     uint64_t count = 0;
     MGI_EACH_WORKER (worker, &join->result.context)
         count = mgi_max(count, mgi_spill_parts_for(worker, bytes));
-    MGI_TRY(mgi_combine(&join->result.context, MGI_FUNCTION_MAX, &count, 1));
+    MGI_TRY(mgi_allreduce(&join->result.context, MGI_FUNCTION_MAX, &count, 1));
     join->parts->count = (uint32_t)count;
     return MGI_OK;
 }
@@ -217,11 +220,13 @@ static mgi_status_t begin_parts(mgi_join_t *join)
     join->parts->max_rows = UINT64_MAX;
     context->has_budget = true;
     join->parts->keeps_unmatched = join->probe.keeps_unmatched;
-    join->build_reader.may_give_way = join->result.reader.may_give_way = false;
+    join->build_reader.can_spill = join->result.reader.can_spill = false;
     return MGI_OK;
 }
 
-/* Halving the rows keeps the reader where it is. Only one row that does not fit is an error. */
+/*
+ * Halves the rows of each build, without advancing the reader. Fails only if one row does not fit.
+ */
 static mgi_status_t build_fewer(mgi_join_t *join, const mgi_text_t *error)
 {
     const mgi_reader_t *reader = &join->build_reader;
@@ -242,7 +247,7 @@ bool mgi_join_is_uniform(const mgi_join_t *join)
     return join->parts && join->parts->current.is_uniform;
 }
 
-mgi_status_t mgi_join_divide(mgi_join_t *join)
+mgi_status_t mgi_join_partition(mgi_join_t *join)
 {
     mgi_context_t *context = &join->result.context;
     mgi_text_t error;
@@ -256,22 +261,22 @@ mgi_status_t mgi_join_divide(mgi_join_t *join)
         return mgi_fail(MGI_ERR_NO_MEMORY, "%s", error.data);
 
     const bool by_match = parts->current.has_heavy_key;
-    /* Otherwise its parts could be put together again, to fail once more. */
+    /* Without this limit its parts could be combined again, and fail again. */
     parts->max_rows = parts->current.level
                           ? mgi_min(parts->max_rows, parts->current.sums[BUILD_ROWS] / 2)
                           : UINT64_MAX;
     MGI_TRY(count_parts(join));
-    parts->divider = (mgi_divider_t){by_match ? 2 : parts->count + 1, 0,
-                                     by_match ? route_by_match : route_by_hash, join};
+    parts->partitioner = (mgi_partitioner_t){by_match ? 2 : parts->count + 1, 0,
+                                             by_match ? route_by_match : route_by_hash, join};
     MGI_TRY(mgi_pool_new(&context->pool, parts->lists,
-                         2 * (size_t)context->count * parts->divider.parts));
+                         2 * (size_t)context->count * parts->partitioner.parts));
     context->purpose = "its smallest batch";
     context->expected_bytes = 0;
     mgi_reader_rewind(&join->build_reader);
     if (by_match)
         MGI_TRY(find_heavy_key(join));
-    MGI_TRY(divide_side(join, &join->build));
-    MGI_TRY(divide_side(join, &join->probe));
+    MGI_TRY(partition_side(join, &join->build));
+    MGI_TRY(partition_side(join, &join->probe));
     MGI_TRY(queue_parts(join));
     join->is_last = true;
     return MGI_OK;
@@ -285,10 +290,10 @@ static mgi_status_t take_parts(mgi_join_t *join)
     mgi_context_t *context = &join->result.context;
     parts_t *parts = join->parts;
     part_t *current = &parts->current;
-    uint64_t lacking = 0;
+    uint64_t inverted_room = 0;
     MGI_EACH_WORKER (worker, context)
-        lacking = mgi_max(lacking, ~mgi_spill_room_to_spare(worker));
-    MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, &lacking, 1));
+        inverted_room = mgi_max(inverted_room, ~mgi_spill_spare_bytes(worker));
+    MGI_TRY(mgi_allreduce(context, MGI_FUNCTION_MAX, &inverted_room, 1));
     for (*current = parts->waiting.items[--parts->waiting.count]; parts->waiting.count;) {
         const part_t *next = &parts->waiting.items[parts->waiting.count - 1];
         uint64_t sums[SUM_COUNT];
@@ -296,7 +301,7 @@ static mgi_status_t take_parts(mgi_join_t *join)
             sums[i] = current->sums[i] + next->sums[i];
         if (current->is_uniform || next->is_uniform || current->has_heavy_key ||
             next->has_heavy_key || sums[BUILD_ROWS] > parts->max_rows ||
-            bytes_to_build(join, sums) > ~lacking / 4 * 3)
+            bytes_to_build(join, sums) > ~inverted_room / 4 * 3)
             break;
         for (int i = 0; i < 2 * context->count; i++)
             mgi_spill_list_append(&current->lists[i % 2][i / 2], &next->lists[i % 2][i / 2]);
@@ -307,7 +312,7 @@ static mgi_status_t take_parts(mgi_join_t *join)
     return MGI_OK;
 }
 
-/* The first of a uniform part's builds has shown which probe rows have a match. */
+/* A uniform part's first build has already decided which probe rows have a match. */
 static bool has_more_builds(mgi_join_t *join)
 {
     mgi_reader_t *reader = &join->build_reader;
@@ -325,7 +330,7 @@ mgi_status_t mgi_join_next_part(mgi_join_t *join)
     parts_t *parts = join->parts;
     part_t *current = &parts->current;
     join->probe.hot_count = join->probed_rows = join->probed_bytes = 0;
-    memset(join->probe.hot_marks, 0, sizeof(join->probe.hot_marks));
+    memset(join->probe.hot_fingerprints, 0, sizeof(join->probe.hot_fingerprints));
     if (has_more_builds(join)) {
         mgi_reader_replay(probe, current->lists[PROBE], false);
         return MGI_OK;

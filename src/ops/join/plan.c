@@ -1,4 +1,4 @@
-/* How a join's rows travel: its strategy, and the keys that are spread. */
+/* Planning how a join's rows travel: the strategy, and the hot keys. */
 #include "ops/join/join.h"
 
 #include "ops/compute/take.h"
@@ -7,19 +7,19 @@
 #define BUILD_COST 4
 
 /*
- * Up to this size a build side is broadcast, to spare the probe side its pass over the links; and
- * up to that, if the probe side's size is not known yet.
+ * A build side of up to SMALL_BYTES over all copies is broadcast, so the probe side need not be
+ * sent. The limit is MODEST_BYTES while the probe side's size is unknown.
  */
 #define SMALL_BYTES (UINT64_C(1) << 20)
 #define MODEST_BYTES (UINT64_C(16) << 20)
 
-/* A build side with fewer rows cannot swamp an endpoint. */
+/* A build side with fewer rows cannot overload an endpoint. */
 #define FEW_ROWS 65536U
 
-/* A miss of the cache costs about as much as partitioning a probe row of this size. */
+/* A cache miss costs about as much as partitioning a probe row of this size. */
 #define BYTES_OF_A_MISS 48
 
-/* For what does not grow with the rows, in the figure that is named when a budget is too small. */
+/* Fixed overhead, in the budget that an out-of-memory error recommends. */
 #define HEADROOM_BYTES (UINT64_C(1) << 17)
 #define INDEX_BYTES_A_ROW 24
 
@@ -36,12 +36,12 @@ mgi_status_t mgi_join_sum_sizes(mgi_join_t *join)
         for (size_t j = 0; j < SIZE_COUNT; j++)
             sums[j] += own[j];
     }
-    MGI_TRY(mgi_combine(context, MGI_FUNCTION_SUM, sums, SIZE_COUNT));
+    MGI_TRY(mgi_allreduce(context, MGI_FUNCTION_SUM, sums, SIZE_COUNT));
     memcpy(&join->sizes, sums, sizeof(sums));
     return MGI_OK;
 }
 
-/* The rows may be staged, received, and divided into parts. */
+/* The rows may exist three times: staged, received, and partitioned. */
 uint64_t mgi_join_build_bytes(const mgi_join_sizes_t *sizes, uint64_t sharers)
 {
     const uint64_t whole =
@@ -54,7 +54,7 @@ mgi_status_t mgi_join_has_room(mgi_join_t *join, uint64_t bytes, bool *has_room)
     uint64_t is_short = false;
     MGI_EACH_WORKER (worker, &join->result.context)
         is_short |= bytes - HEADROOM_BYTES / 4 * 3 > mgi_budget_room(worker, bytes);
-    MGI_TRY(mgi_combine(&join->result.context, MGI_FUNCTION_MAX, &is_short, 1));
+    MGI_TRY(mgi_allreduce(&join->result.context, MGI_FUNCTION_MAX, &is_short, 1));
     *has_room = !is_short;
     return MGI_OK;
 }
@@ -83,7 +83,10 @@ static mgi_status_t sample_source(mgi_op_worker_t *worker, mgi_join_t *join,
     return MGI_OK;
 }
 
-/* The first step gets the imported rows too, unless a table's would hold memory until then. */
+/*
+ * Keeps the imported rows for the first step, unless a converted table would hold memory until
+ * then.
+ */
 static mgi_status_t sample_probe(mgi_op_worker_t *worker, void *argument)
 {
     mgi_join_t *join = argument;
@@ -93,7 +96,7 @@ static mgi_status_t sample_probe(mgi_op_worker_t *worker, void *argument)
     mgi_status_t status = mgi_side_import(&join->probe, worker, MGI_MAX_ROWS, &joiner->source);
     if (status == MGI_OK)
         status = sample_source(worker, join, &joiner->source);
-    /* Keeping a table would not keep its filter. */
+    /* mgi_column_keep() would not keep the table's filter. */
     const bool may_hold =
         reader->has_streams && !worker->context->has_budget && reader->filter == MGI_NONE;
     joiner->has_source = status == MGI_OK && (may_hold || !is_converted(worker, mark)) &&
@@ -129,13 +132,13 @@ static mgi_status_t sample_build(mgi_op_worker_t *worker, void *argument)
 
 /* ---- Choosing ------------------------------------------------------------------------------ */
 
-/* Which build rows have a match could not be known on one endpoint, if several had them. */
+/* If several endpoints had a build row, none could tell whether it has any match. */
 static bool may_copy_build(const mgi_join_t *join)
 {
     return join->result.context.size > 1 && !join->build.keeps_unmatched;
 }
 
-/* Nor which probe rows have; and a semi join would give them several times. */
+/* The same holds for probe rows, and a semi join would also output them several times. */
 static bool may_copy_probe(const mgi_join_t *join)
 {
     return join->result.context.size > 1 && !join->probe.keeps_unmatched &&
@@ -153,28 +156,29 @@ static bool broadcast_pays(const mgi_join_t *join)
            (copied_bytes(join) <= MODEST_BYTES && join->result.reader.has_more && !join->parts);
 }
 
-/* Keys that were hot in earlier steps stay so, unless a new one needs their place. */
+/* Keys that were hot in earlier steps stay hot, unless a new key needs their slot. */
 static mgi_status_t find_hot_keys(mgi_join_t *join)
 {
     mgi_context_t *context = &join->result.context;
     mgi_side_t *probe = &join->probe, *build = &join->build;
-    uint32_t marks[MGI_HOT_PLACES];
+    uint32_t fingerprints[MGI_HOT_SLOTS];
     uint64_t count = 0;
     if (may_copy_build(join))
-        MGI_TRY(
-            mgi_find_hot_keys(context, join->worker_stats, join->sizes.probe_rows, marks, &count));
-    for (uint32_t i = 0; count && i < MGI_HOT_PLACES; i++) {
-        probe->hot_count += marks[i] && !probe->hot_marks[i];
-        probe->hot_marks[i] = marks[i] ? marks[i] : probe->hot_marks[i];
+        MGI_TRY(mgi_find_hot_keys(context, join->worker_stats, join->sizes.probe_rows, fingerprints,
+                                  &count));
+    for (uint32_t i = 0; count && i < MGI_HOT_SLOTS; i++) {
+        probe->hot_count += fingerprints[i] && !probe->hot_fingerprints[i];
+        probe->hot_fingerprints[i] = fingerprints[i] ? fingerprints[i] : probe->hot_fingerprints[i];
     }
     if (!may_copy_probe(join) || (join->sizes.build_rows < FEW_ROWS && !join->max_build_rows))
         return MGI_OK;
     MGI_TRY(mgi_parallel(context, sample_build, join));
-    MGI_TRY(mgi_find_hot_keys(context, join->worker_stats, join->sizes.build_rows, build->hot_marks,
-                              &build->hot_count));
-    for (uint32_t i = 0; build->hot_count && i < MGI_HOT_PLACES; i++) {
-        if (build->hot_marks[i] && build->hot_marks[i] == probe->hot_marks[i]) {
-            build->hot_marks[i] = 0;
+    MGI_TRY(mgi_find_hot_keys(context, join->worker_stats, join->sizes.build_rows,
+                              build->hot_fingerprints, &build->hot_count));
+    for (uint32_t i = 0; build->hot_count && i < MGI_HOT_SLOTS; i++) {
+        if (build->hot_fingerprints[i] &&
+            build->hot_fingerprints[i] == probe->hot_fingerprints[i]) {
+            build->hot_fingerprints[i] = 0;
             build->hot_count--;
         }
     }
@@ -193,7 +197,7 @@ static mgi_status_t choose_strategy(mgi_join_t *join, bool *broadcasts)
                   (may_choose && is_small);
     if (is_small && (*broadcasts || !may_copy_build(join)))
         return MGI_OK;
-    /* A first window of this size tells whether a broadcast pays. */
+    /* A first window of this size shows whether a broadcast pays. */
     if (!join->parts)
         mgi_reader_widen_to(&join->result.reader,
                             mgi_bytes_for(join->sizes.build_bytes, BUILD_COST));
@@ -204,7 +208,9 @@ static mgi_status_t choose_strategy(mgi_join_t *join, bool *broadcasts)
     return *broadcasts ? MGI_OK : find_hot_keys(join);
 }
 
-/* Rows that are sent anyway are divided for nothing; others only if their misses would cost more.
+/*
+ * Rows that are shuffled anyway are partitioned for free. Others are partitioned only if their
+ * cache misses would cost more.
  */
 static mgi_status_t choose_radix(mgi_join_t *join)
 {
@@ -219,7 +225,7 @@ static mgi_status_t choose_radix(mgi_join_t *join)
                                   join->worker_stats[worker->index].estimate.repeated < 0.5))
             radix = mgi_max(radix, mgi_radix_for(worker, bytes, owners));
     }
-    MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, &radix, 1));
+    MGI_TRY(mgi_allreduce(context, MGI_FUNCTION_MAX, &radix, 1));
     join->radix = (uint32_t)radix;
     return MGI_OK;
 }
@@ -247,26 +253,28 @@ bool mgi_join_may_revise(const mgi_join_t *join)
            join->has_stepped && join->moves_probe && may_copy_build(join);
 }
 
-/* A new plan costs a build, so it is made once the old one has wasted about as much. */
-mgi_status_t mgi_join_review(mgi_join_t *join, bool *is_outdated)
+/* A new plan costs a rebuild, so it is made once the old plan has wasted about as much. */
+mgi_status_t mgi_join_check_plan(mgi_join_t *join, bool *is_outdated)
 {
     mgi_context_t *context = &join->result.context;
-    uint32_t marks[MGI_HOT_PLACES];
+    uint32_t fingerprints[MGI_HOT_SLOTS];
     uint64_t count = 0, missed = 0;
     MGI_TRY(mgi_parallel(context, sample_step, join));
     MGI_TRY(mgi_join_sum_sizes(join));
-    MGI_TRY(mgi_find_hot_keys(context, join->worker_stats, join->sizes.probe_rows, marks, &count));
+    MGI_TRY(mgi_find_hot_keys(context, join->worker_stats, join->sizes.probe_rows, fingerprints,
+                              &count));
     for (int i = 0; count && i < context->count; i++) {
         for (const mgi_frequency_t *key = join->worker_stats[i].common;
              key < join->worker_stats[i].common + MGI_COMMON_KEYS; key++) {
-            const uint32_t place = key->mark % MGI_HOT_PLACES;
-            if (marks[place] == key->mark && join->probe.hot_marks[place] != key->mark &&
-                !(join->build.hot_count && join->build.hot_marks[place] == key->mark))
+            const uint32_t slot = key->fingerprint % MGI_HOT_SLOTS;
+            if (fingerprints[slot] == key->fingerprint &&
+                join->probe.hot_fingerprints[slot] != key->fingerprint &&
+                !(join->build.hot_count && join->build.hot_fingerprints[slot] == key->fingerprint))
                 missed += key->rows;
         }
     }
     if (count)
-        MGI_TRY(mgi_combine(context, MGI_FUNCTION_SUM, &missed, 1));
+        MGI_TRY(mgi_allreduce(context, MGI_FUNCTION_SUM, &missed, 1));
     join->missed_hot_rows += missed;
     *is_outdated =
         (join->may_broadcast && broadcast_pays(join)) ||
@@ -276,10 +284,10 @@ mgi_status_t mgi_join_review(mgi_join_t *join, bool *is_outdated)
 
 /* ---- Routes -------------------------------------------------------------------------------- */
 
-/* Adds the source's hot rows once for each endpoint, and leaves them out of the source itself. */
-static mgi_status_t spread_hot_rows(const mgi_join_t *join, const mgi_side_t *side,
-                                    const uint32_t *marks, mgi_op_worker_t *worker,
-                                    mgi_sources_t *sources, uint32_t index)
+/* Adds the source's hot rows once for each endpoint, and filters them out of the source itself. */
+static mgi_status_t replicate_hot_rows(const mgi_join_t *join, const mgi_side_t *side,
+                                       const uint32_t *fingerprints, mgi_op_worker_t *worker,
+                                       mgi_sources_t *sources, uint32_t index)
 {
     mgi_source_t *source = &sources->items[index], hot = {.ids = MGI_ALL_IDS};
     const uint32_t size = (uint32_t)worker->context->size;
@@ -287,8 +295,8 @@ static mgi_status_t spread_hot_rows(const mgi_join_t *join, const mgi_side_t *si
     mgi_selection_t rows;
     mgi_filter_t is_hot;
     mgi_keys_of(&source->table, side->keys, side->key_count, &args.keys);
-    MGI_TRY(
-        mgi_split_hot(worker, &args.keys, source->table.rows, marks, &source->ids.filter, &is_hot));
+    MGI_TRY(mgi_split_hot(worker, &args.keys, source->table.rows, fingerprints, &source->ids.filter,
+                          &is_hot));
     MGI_TRY(mgi_select(worker, mgi_ids_passing(is_hot), source->table.rows, NULL, &rows));
     MGI_TRY(mgi_take_table(worker, &source->table, rows, &hot.table));
     mgi_side_route(join, side, worker, &hot, false, &args);
@@ -308,13 +316,13 @@ mgi_status_t mgi_join_route(const mgi_join_t *join, const mgi_side_t *side, mgi_
     for (uint32_t i = 0, count = sources->count; parts > 1 && i < count; i++) {
         mgi_route_args_t args;
         if (other->hot_count)
-            MGI_TRY(spread_hot_rows(join, side, other->hot_marks, worker, sources, i));
+            MGI_TRY(replicate_hot_rows(join, side, other->hot_fingerprints, worker, sources, i));
         mgi_side_route(join, side, worker, &sources->items[i], !join->moves_probe, &args);
         args.bloom = bloom;
         args.if_absent = side->keeps_unmatched ? MGI_STAYS : MGI_IS_DROPPED;
         args.if_hot = MGI_STAYS;
         if (side->hot_count)
-            MGI_TRY(mgi_hot_marks_copy(worker, side->hot_marks, &args.hot_marks));
+            MGI_TRY(mgi_hot_keys_upload(worker, side->hot_fingerprints, &args.hot_fingerprints));
         MGI_TRY(mgi_route(worker, &args, parts, &sources->items[i].ids));
     }
     return MGI_OK;

@@ -3,7 +3,7 @@
 
 #include "ops/compute/take.h"
 
-/* A received column of this size is replaced as soon as it is gathered, to keep the peak low. */
+/* A received column of this size is freed as soon as it is gathered, to keep the peak low. */
 #define BYTES_WORTH_FREEING (UINT64_C(16) << 20)
 
 enum { PROBE, BUILD };
@@ -80,7 +80,7 @@ static mgi_status_t find_pairs(mgi_op_worker_t *worker, void *argument)
 {
     const mgi_join_t *join = argument;
     mgi_joiner_t *joiner = &join->joiners[worker->index];
-    mgi_parted_t *probed = &joiner->probed;
+    mgi_partitioned_t *probed = &joiner->probed;
     const uint64_t whole[] = {0, joiner->source.table.rows};
     mgi_probe_args_t args = {.is_matched = joiner->is_matched};
     if (join->moves_probe)
@@ -88,7 +88,7 @@ static mgi_status_t find_pairs(mgi_op_worker_t *worker, void *argument)
     else if (join->radix > 1)
         MGI_TRY(mgi_regroup(worker, &joiner->source, 1, probed));
     else
-        *probed = (mgi_parted_t){joiner->source.table, 1, NULL};
+        *probed = (mgi_partitioned_t){joiner->source.table, 1, NULL};
     if (probed->bounds)
         mgi_sweep_except(worker, joiner->built_mark, &probed->table);
     else
@@ -123,7 +123,7 @@ mgi_status_t mgi_join_probe(mgi_result_t *result)
     join->is_last = mgi_is_last_step(result, &result->reader);
     if (may_revise) {
         MGI_TRY(mgi_parallel(&result->context, import_rows, join));
-        MGI_TRY(mgi_join_review(join, &result->skips_step));
+        MGI_TRY(mgi_join_check_plan(join, &result->skips_step));
     }
     if (result->skips_step)
         return MGI_OK;
@@ -166,7 +166,7 @@ static mgi_status_t find_window(const mgi_join_t *join, mgi_op_worker_t *worker,
                              &sides[BUILD].rows.index);
 }
 
-/* With no `more`, it appends `count` of MGI_NO_ROW. */
+/* Appends `more`; or if that is NULL, `count` copies of MGI_NO_ROW. */
 static mgi_status_t append(mgi_op_worker_t *worker, mgi_selection_t *selection,
                            const mgi_selection_t *more, uint64_t count)
 {
@@ -183,7 +183,7 @@ static mgi_status_t append(mgi_op_worker_t *worker, mgi_selection_t *selection,
     return MGI_OK;
 }
 
-/* Gathers the side's outputs that are, or are not, among `is_gathered`. */
+/* Gathers the side's output columns whose entry in `is_gathered` equals `wanted`. */
 static mgi_status_t gather_side(mgi_op_worker_t *worker, const mgi_side_t *side,
                                 const mgi_column_t *table, const bool *is_gathered, bool wanted,
                                 mgi_selection_t rows, mgi_column_t *out)
@@ -250,7 +250,7 @@ static void free_keys(mgi_op_worker_t *worker, const mgi_side_t *side, mgi_colum
     }
 }
 
-/* A lack of memory only ends this; the other columns are then gathered a window at a time. */
+/* Running out of memory is no error here: the other columns are gathered a window at a time. */
 static mgi_status_t replace_columns(mgi_op_worker_t *worker, const mgi_side_t *side,
                                     mgi_column_t *table, mgi_selection_t rows, bool *is_gathered)
 {
@@ -302,9 +302,9 @@ mgi_status_t mgi_join_refill(mgi_op_worker_t *worker, void *argument)
     const uint64_t mark = mgi_mark(worker);
     mgi_column_t table;
     for (uint64_t count = mgi_min(left, joiner->window);; count = (count + 1) / 2) {
-        mgi_spare_budget(worker, count > 1 ? 2 : 0);
+        mgi_budget_keep_headroom(worker, count > 1 ? 2 : 0);
         const mgi_status_t status = gather(join, worker, count, &table);
-        mgi_spare_budget(worker, 0);
+        mgi_budget_keep_headroom(worker, 0);
         if (status == MGI_OK)
             break;
         if (status != MGI_ERR_NO_MEMORY || count == 1)
@@ -314,7 +314,7 @@ mgi_status_t mgi_join_refill(mgi_op_worker_t *worker, void *argument)
     }
     joiner->done += table.rows;
     joiner->window = mgi_min(table.rows + table.rows / 8 + 1, MGI_MAX_ROWS);
-    /* After the last pairs the probe rows may go, and after the last probe rows all else. */
+    /* After the last pairs, the probe rows can be freed; after the last step, everything can. */
     *pending = (mgi_pending_t){table, .mark = table.rows < left ? mark
                                               : join->is_last   ? 0
                                                                 : joiner->built_mark};

@@ -1,6 +1,6 @@
 /*
  * Accumulators: the few operations that all aggregates are made of. Each keeps some words in a
- * group's slot, which start as zeros, and gives a state that a later one can take as its input.
+ * group's slot, which start as zeros. It outputs a state, which a later accumulator can merge.
  */
 #ifndef MGI_OPS_KERNELS_ACCUMULATE_H
 #define MGI_OPS_KERNELS_ACCUMULATE_H
@@ -11,9 +11,8 @@ typedef enum mgi_operation {
     MGI_OPERATION_COUNT,
     MGI_OPERATION_SUM, /* Of integers, in 1 to 3 words. See also mgi_sum_is_split(). */
     MGI_OPERATION_SUM_REAL,
-    MGI_OPERATION_EXTREME,  /* The highest rank; for a minimum, of the inverted ranks. */
-    MGI_OPERATION_BEST_ROW, /* 1 more than the row with the highest, or lowest, value of any type.
-                             */
+    MGI_OPERATION_EXTREME,  /* The highest sort key; for a minimum, keys are inverted. */
+    MGI_OPERATION_BEST_ROW, /* 1 + the row with the highest or lowest value, of any type. */
     MGI_OPERATION_MOMENTS   /* Its state is a count, a mean, and a sum of squared deviations. */
 } mgi_operation_t;
 
@@ -22,7 +21,7 @@ typedef struct mgi_accumulator {
     char *states;
     uint8_t *state_validity;
     uint32_t at;   /* Its first word in a slot. */
-    uint32_t seen; /* A word that is zero until a value has come; or 0, if none is NULL. */
+    uint32_t seen; /* A word that is 0 until a value is added; 0 if there are no NULLs. */
     uint8_t operation, words, state_width;
     bool is_minimum, sets_seen;
     bool merges;  /* The input is a state. */
@@ -55,8 +54,7 @@ MGI_WORK void mgi_split_sum_add(uint64_t *sum, uint64_t low, uint64_t high, bool
         mgi_add(sum + 1, rest, shared);
 }
 
-/* In any other, a slot's lowest word counts as signed, so that a sum that stays near zero never
- * carries. */
+/* In a sum that is not split, the lowest word is signed, so a sum near zero never carries. */
 MGI_WORK void mgi_sum_add(uint64_t *sum, uint32_t words, mgi_state_t value, bool shared)
 {
     const bool carry = mgi_add_carry(sum, value.words[0], MGI_SIGN_BIT, shared);
@@ -72,23 +70,23 @@ MGI_WORK void mgi_best_row_add(uint64_t *best, const mgi_accumulator_t *it, uint
                                bool shared)
 {
     MGI_NO_UNROLL
-    for (uint64_t known = mgi_peek(best, shared), old;; known = old) {
+    for (uint64_t known = mgi_load_word(best, shared), old;; known = old) {
         const int order = known ? mgi_value_order(&it->input, row, &it->input, known - 1) : 0;
         if ((known && (it->is_minimum ? order >= 0 : order <= 0)) ||
-            (old = mgi_swap_if(best, known, row + 1, shared)) == known)
+            (old = mgi_compare_swap(best, known, row + 1, shared)) == known)
             return;
     }
 }
 
 /*
- * The slot sums deviations from the first mean that it got, which keeps them small. That origin is
- * stored inverted, so only a NaN looks unset.
+ * The slot sums deviations from the first mean that it received, which keeps them small. That
+ * origin is stored inverted, so only a NaN can be mistaken for unset.
  */
 MGI_WORK void mgi_moments_add(uint64_t *words, mgi_state_t moments, bool shared)
 {
-    uint64_t origin = mgi_peek(words, shared);
+    uint64_t origin = mgi_load_word(words, shared);
     if (!origin)
-        origin = mgi_swap_if(words, 0, ~moments.words[1], shared);
+        origin = mgi_compare_swap(words, 0, ~moments.words[1], shared);
     const double mean = mgi_real_of_bits(moments.words[1]), count = (double)moments.words[0];
     const double distance = mean - (origin ? mgi_real_of_bits(~origin) : mean);
     mgi_add(words + 1, moments.words[0], shared);
@@ -113,7 +111,7 @@ MGI_WORK mgi_state_t mgi_state_of_row(uint32_t operation, const mgi_accumulator_
     } else if (operation == MGI_OPERATION_SUM_REAL) {
         state.words[0] = mgi_bits_of_real(mgi_real_of_float(first, input->width));
     } else if (operation == MGI_OPERATION_EXTREME && !it->merges) {
-        state.words[0] = mgi_rank_of(first, input->class_of, input->width);
+        state.words[0] = mgi_sort_key_of(first, input->class_of, input->width);
         state.words[0] = it->is_minimum ? ~state.words[0] : state.words[0];
     } else if (operation == MGI_OPERATION_BEST_ROW) {
         state.words[0] = row;
@@ -137,14 +135,14 @@ MGI_WORK void mgi_state_add(uint32_t operation, const mgi_accumulator_t *it, uin
     else if (operation == MGI_OPERATION_SUM_REAL)
         mgi_add_real(words, mgi_real_of_bits(state.words[0]), shared);
     else if (operation == MGI_OPERATION_EXTREME)
-        mgi_raise(words, state.words[0], shared);
+        mgi_atomic_max(words, state.words[0], shared);
     else if (operation == MGI_OPERATION_BEST_ROW)
         mgi_best_row_add(words, it, state.words[0], shared);
     else
         mgi_moments_add(words, state, shared);
 }
 
-/* Reads a slot that no thread updates any more. Gives false if it has had no value. */
+/* Reads a slot that no thread updates any more. Returns false if no value was added. */
 MGI_WORK bool mgi_state_read(const mgi_accumulator_t *it, const uint64_t *slot, mgi_state_t *state)
 {
     const uint64_t *words = slot + it->at, low = words[0];
@@ -192,11 +190,11 @@ typedef struct mgi_finish_args {
     mgi_values_t out; /* Its buffers are written. */
     uint32_t formula;
     bool is_minimum, takes_root, is_sample;
-    double unit; /* That a decimal is divided by. */
+    double unit; /* The divisor for a decimal: 10^scale. */
     uint64_t *overflow;
 } mgi_finish_args_t;
 
-/* 10^38 is the least that a decimal128 cannot hold. */
+/* 10^38 is the smallest value that a decimal128 cannot hold. */
 MGI_WORK bool mgi_sum_overflows(const mgi_values_t *sums, uint64_t row)
 {
     const uint64_t limit_high = UINT64_C(0x4b3b4ca85a86c47a),
@@ -206,7 +204,7 @@ MGI_WORK bool mgi_sum_overflows(const mgi_values_t *sums, uint64_t row)
     return top != flip || high > limit_high || (high == limit_high && low >= limit_low + flip);
 }
 
-/* Gives whether the result is not NULL. */
+/* Returns false if the result is NULL. */
 MGI_WORK bool mgi_finish_row(const mgi_finish_args_t *args, uint64_t row, uint64_t *word)
 {
     const mgi_values_t *states = &args->states;
@@ -217,10 +215,10 @@ MGI_WORK bool mgi_finish_row(const mgi_finish_args_t *args, uint64_t row, uint64
     *word = first;
     if ((args->formula == MGI_FORMULA_DECIMAL && mgi_sum_overflows(states, row)) ||
         (args->formula == MGI_FORMULA_INT64 && mgi_word_at(states, row, 1) != mgi_sign_of(first))) {
-        mgi_poke(args->overflow, 1, false);
+        mgi_store_word(args->overflow, 1, false);
     } else if (args->formula == MGI_FORMULA_EXTREME) {
-        *word = mgi_value_of_rank(args->is_minimum ? ~first : first, args->out.class_of,
-                                  args->out.width);
+        *word = mgi_value_of_sort_key(args->is_minimum ? ~first : first, args->out.class_of,
+                                      args->out.width);
     } else if (args->formula == MGI_FORMULA_MEAN) {
         const double count = (double)mgi_word_at(&args->counts, row, 0);
         *word = mgi_bits_of_real(mgi_real_at(states, row) / count / args->unit);

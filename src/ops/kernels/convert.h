@@ -7,22 +7,22 @@
 #define MGI_MAX_UNION_CHILDREN 128U
 #define MGI_MAX_CAST_WORDS 8U
 
-/* An array of views is given buffers that start this far apart, since its offsets have 31 bits. */
+/* A view's offset has 31 bits, so exported data buffers start this far apart. */
 #define MGI_VIEW_BUFFER_BYTES (UINT64_C(1) << 30)
 
-/* What a check finds. It starts as zeros. */
-typedef struct mgi_findings {
+/* The result of a validation kernel. It starts as zeros. */
+typedef struct mgi_check_result {
     uint64_t is_malformed;
     uint64_t longest, first, last; /* Of runs; for views, `last` is the sum of their lengths. */
-} mgi_findings_t;
+} mgi_check_result_t;
 
 typedef struct mgi_check_offsets_args {
     uint64_t count;
     mgi_values_t offsets;
-    mgi_findings_t *findings;
+    mgi_check_result_t *check;
 } mgi_check_offsets_args_t;
 
-/* An offset that falls, or is negative, shows as a length or an end with its top bit set. */
+/* A decreasing or negative offset shows as a length or an end with its top bit set. */
 MGI_WORK void mgi_check_offsets_work(const mgi_check_offsets_args_t *args, mgi_range_t range)
 {
     const char *data = args->offsets.data;
@@ -45,12 +45,12 @@ MGI_WORK void mgi_check_offsets_work(const mgi_check_offsets_args_t *args, mgi_r
             }
         }
         if (v.first == 0) {
-            args->findings->first = mgi_offset_at(&args->offsets, 0);
-            args->findings->last = mgi_offset_at(&args->offsets, args->count);
+            args->check->first = mgi_offset_at(&args->offsets, 0);
+            args->check->last = mgi_offset_at(&args->offsets, args->count);
         }
     }
-    mgi_reduce_max(&args->findings->longest, longest | short_longest);
-    mgi_reduce_max(&args->findings->is_malformed, bits >> 48 | short_bits >> 31);
+    mgi_reduce_max(&args->check->longest, longest | short_longest);
+    mgi_reduce_max(&args->check->is_malformed, bits >> 48 | short_bits >> 31);
 }
 
 typedef struct mgi_check_views_args {
@@ -58,7 +58,7 @@ typedef struct mgi_check_views_args {
     mgi_values_t views;
     const uint64_t *buffer_bytes;
     uint32_t buffer_count;
-    mgi_findings_t *findings;
+    mgi_check_result_t *check;
 } mgi_check_views_args_t;
 
 MGI_WORK void mgi_check_views_work(const mgi_check_views_args_t *args, mgi_range_t range)
@@ -78,9 +78,9 @@ MGI_WORK void mgi_check_views_work(const mgi_check_views_args_t *args, mgi_range
                              (place >> 32) + length > args->buffer_bytes[buffer]);
         }
     }
-    mgi_reduce_max(&args->findings->longest, longest);
-    mgi_reduce_add(&args->findings->last, total);
-    mgi_reduce_max(&args->findings->is_malformed, is_malformed);
+    mgi_reduce_max(&args->check->longest, longest);
+    mgi_reduce_add(&args->check->last, total);
+    mgi_reduce_max(&args->check->is_malformed, is_malformed);
 }
 
 /* For each row i of `in`, a column of integers; `limit` is the length of the child. */
@@ -101,7 +101,7 @@ typedef struct mgi_convert_args {
     uint32_t conversion, out_width;
     mgi_values_t in, other;
     char *out; /* NULL only checks. */
-    mgi_findings_t *findings;
+    mgi_check_result_t *check;
     uint8_t table[MGI_MAX_UNION_CHILDREN];
 } mgi_convert_args_t;
 
@@ -119,7 +119,7 @@ MGI_WORK uint64_t mgi_run_holding(const mgi_values_t *ends, uint64_t runs, uint6
     return low;
 }
 
-/* Gives false if the row is malformed. */
+/* Returns false if the row is malformed. */
 MGI_WORK bool mgi_convert_row(const mgi_convert_args_t *args, uint64_t i, uint64_t *out)
 {
     if (args->conversion == MGI_CONVERT_RUNS) {
@@ -159,8 +159,8 @@ MGI_WORK void mgi_convert_work(const mgi_convert_args_t *args, mgi_range_t range
 {
     MGI_EACH_INDEX (i, range) {
         uint64_t out;
-        if (!mgi_convert_row(args, i, &out) && args->findings)
-            mgi_poke(&args->findings->is_malformed, 1, false);
+        if (!mgi_convert_row(args, i, &out) && args->check)
+            mgi_store_word(&args->check->is_malformed, 1, false);
         if (args->out)
             mgi_integer_put(args->out, args->out_width, i, out);
     }
@@ -199,7 +199,7 @@ MGI_WORK void mgi_run_starts_work(const mgi_run_starts_args_t *args, mgi_range_t
         args->out[i] = i == 0 || !mgi_rows_equal(&args->keys, i, &args->keys, i - 1);
 }
 
-/* Whether each row's key is not NULL. A row of another child of a union keeps its `earlier` bit. */
+/* Computes whether each row's key is valid. In a union, other children's rows keep `earlier`. */
 typedef struct mgi_validity_args {
     uint64_t count;
     mgi_key_view_t key;
@@ -225,15 +225,14 @@ MGI_WORK void mgi_validity_work(const mgi_validity_args_t *args, mgi_range_t ran
     }
 }
 
-/* Multiplies integers by `factor` and 10^`digits`, into a width that holds them; or makes doubles.
- */
+/* Multiplies integers by `factor` and 10^`digits` into a wider integer, or converts to doubles. */
 typedef struct mgi_cast_args {
     uint64_t count;
     mgi_key_view_t key;
     char *out;
     uint32_t out_width, factor, digits;
     bool makes_reals;
-    double unit; /* That a double is divided by. */
+    double unit; /* The divisor for doubles. */
 } mgi_cast_args_t;
 
 MGI_WORK uint64_t mgi_multiply_word(uint64_t word, uint32_t factor, uint64_t *carry)

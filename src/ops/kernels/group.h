@@ -1,6 +1,6 @@
 /*
- * Grouping: rows find their slots, and then each accumulator takes its column. On a GPU a block may
- * first try a table in its shared memory, which it adds to the main one at the end.
+ * Grouping: rows find their hash table slots, and then each accumulator processes its column. On a
+ * GPU, a block may pre-aggregate in shared memory, and flush into the main table at the end.
  */
 #ifndef MGI_OPS_KERNELS_GROUP_H
 #define MGI_OPS_KERNELS_GROUP_H
@@ -8,10 +8,10 @@
 #include "ops/kernels/accumulate.h"
 #include "ops/kernels/hash_table.h"
 
-/* More take further launches. */
+/* More accumulators take further launches. */
 #define MGI_LAUNCH_ACCUMULATORS 24U
 
-/* Of a vector's rows. The rest is for a GPU. */
+/* The slots of a vector's rows. Only a GPU uses the fields after `numbers`. */
 typedef struct mgi_slots {
     uint32_t numbers[MGI_VECTOR];
     uint32_t cached;               /* A bit for each row whose slot is in shared memory. */
@@ -25,8 +25,8 @@ typedef struct mgi_group_counters {
 typedef struct mgi_group_args {
     uint64_t count, first;
     mgi_hash_table_t table;
-    mgi_hash_table_t cache; /* Each of its copies, which keep threads apart; no slots. */
-    uint32_t cache_copies;  /* 0, or a power of 2. */
+    mgi_hash_table_t cache; /* The shape of one copy; `slots` is unset. */
+    uint32_t cache_copies;  /* 0, or a power of 2. Copies reduce contention. */
     uint32_t accumulator_count;
     mgi_group_counters_t *counters;
     mgi_filter_t filter;
@@ -34,7 +34,7 @@ typedef struct mgi_group_args {
     mgi_accumulator_t accumulators[MGI_LAUNCH_ACCUMULATORS];
 } mgi_group_args_t;
 
-/* The commonest updates, which have loops of their own. */
+/* The most common updates, which have specialised loops. */
 typedef enum mgi_addition { MGI_ADD_ONE, MGI_ADD_WORD, MGI_ADD_SPLIT, MGI_ADD_REAL } mgi_addition_t;
 
 MGI_WORK void mgi_add_as(uint32_t addition, uint64_t *sum, uint64_t word, uint64_t sign,
@@ -50,8 +50,7 @@ MGI_WORK void mgi_add_as(uint32_t addition, uint64_t *sum, uint64_t word, uint64
         mgi_add_real(sum, mgi_real_of_bits(word), shared);
 }
 
-/* A CPU's load may have to wait for the addresses of earlier stores, so it loads a few rows first.
- */
+/* A CPU's load may wait for the addresses of earlier stores, so a CPU loads a few rows first. */
 MGI_WORK void mgi_add_rows(uint32_t addition, const mgi_accumulator_t *it,
                            const mgi_hash_table_t *table, bool shared, mgi_vector_t v,
                            const uint32_t *slots, const bool *rows, const uint64_t *words)
@@ -103,7 +102,7 @@ MGI_WORK void mgi_update_table(uint32_t operation, const mgi_accumulator_t *it,
     if (it->sets_seen) {
         MGI_EACH_ROW (r, v) {
             if (rows[r])
-                mgi_poke(mgi_slot_at(table, slots[r]) + it->seen, 1, shared);
+                mgi_store_word(mgi_slot_at(table, slots[r]) + it->seen, 1, shared);
         }
     }
 }
@@ -134,7 +133,7 @@ MGI_WORK void mgi_update_rows(uint32_t operation, const mgi_accumulator_t *it,
         mgi_update_table(operation, it, table, false, v, slots->numbers, is_valid, words);
 }
 
-/* Each call has a constant operation, and so becomes a loop of its own. */
+/* Each call has a constant operation, so the compiler specialises its loop. */
 MGI_WORK void mgi_update(const mgi_accumulator_t *given, const mgi_hash_table_t *table,
                          const mgi_hash_table_t *cache, mgi_vector_t v, const mgi_slots_t *slots)
 {
@@ -175,7 +174,7 @@ MGI_WORK void mgi_group(uint32_t form, const mgi_group_args_t *args, mgi_range_t
 #endif
     /* A warp that finds the table full stops, and the host starts again with a larger one. */
     const mgi_range_t rows = {args->first + range.first,
-                              mgi_peek_in_warp(is_full) ? 0 : args->first + range.end};
+                              mgi_load_in_warp(is_full) ? 0 : args->first + range.end};
     MGI_EACH_VECTOR (v, rows) {
         mgi_normal_t normal;
         bool wanted[MGI_VECTOR];
@@ -191,7 +190,7 @@ MGI_WORK void mgi_group(uint32_t form, const mgi_group_args_t *args, mgi_range_t
             mgi_slots_take(form, &table, false, &args->keys, v, &normal, wanted, slots.numbers);
 #endif
         if (!fits) {
-            mgi_poke(is_full, 1, false);
+            mgi_store_word(is_full, 1, false);
             break;
         }
         MGI_NO_UNROLL
@@ -200,7 +199,7 @@ MGI_WORK void mgi_group(uint32_t form, const mgi_group_args_t *args, mgi_range_t
     }
 #ifdef __CUDACC__
     if (args->cache_copies && !mgi_cache_flush(form, args, cache))
-        mgi_poke(is_full, 1, false);
+        mgi_store_word(is_full, 1, false);
 #endif
 }
 
@@ -212,7 +211,7 @@ typedef struct mgi_extract_args {
     const mgi_accumulator_t *accumulators;
     mgi_group_counters_t *counters;
     uint32_t *owners;
-    uint64_t max_groups; /* Further ones are only counted. */
+    uint64_t max_groups; /* Further groups are only counted. */
 } mgi_extract_args_t;
 
 MGI_WORK void mgi_extract_state(const mgi_accumulator_t *it, const uint64_t *slot, uint64_t place)

@@ -1,11 +1,11 @@
 /*
- * Hash tables, with open addressing. A slot has a key's normal form; then its owner, which is 1
- * more than the row that took it; then a group's accumulators. An empty slot is all zeros.
+ * Hash tables with open addressing. A slot has a key's normal form, then its owner, then a group's
+ * accumulators. The owner is 1 + the row that claimed the slot. An empty slot is all zeros.
  *
- * A row takes a slot by swapping itself in as the owner, and then writes the key, with no fence: a
- * key counts as written once none of its words is 0. The rare key that has such a word is followed
- * by a fence, and a flag beside the owner. A written key never changes, so a stale read of a slot
- * only costs a swap that fails.
+ * A row claims a slot by a compare-and-swap of the owner, and then writes the key with no fence: a
+ * key counts as written once none of its words is 0. The rare key that has a zero word is followed
+ * by a fence and a flag beside the owner. A written key never changes, so a stale read of a slot
+ * only costs a failed compare-and-swap.
  */
 #ifndef MGI_OPS_KERNELS_HASH_TABLE_H
 #define MGI_OPS_KERNELS_HASH_TABLE_H
@@ -14,7 +14,7 @@
 
 #define MGI_NO_SLOT 0xffffffffU
 #define MGI_GROWING_STEPS 16U
-#define MGI_FEWEST_SLOTS (2 * MGI_GROWING_STEPS)
+#define MGI_MIN_SLOTS (2 * MGI_GROWING_STEPS)
 #define MGI_KEY_IS_WRITTEN (UINT64_C(1) << 32)
 
 typedef struct mgi_hash_table {
@@ -22,7 +22,7 @@ typedef struct mgi_hash_table {
     uint32_t capacity;
     uint32_t stride; /* In words. In global memory it is even, so that two load at once. */
     uint32_t max_probes;
-    uint32_t rows_before; /* A CPU adds it to the rows that take slots, unless keys are hashed. */
+    uint32_t rows_before; /* Added to owners' row numbers on a CPU; not for hashed keys. */
 } mgi_hash_table_t;
 
 /* One row's normal form, or the start of a slot. */
@@ -54,8 +54,8 @@ MGI_WORK uint32_t mgi_home_slot(const mgi_hash_table_t *table, uint32_t hash)
 }
 
 /*
- * A warp waits for its longest search. Steps that grow keep clusters from forming; later ones are
- * single, and so reach every slot.
+ * A warp waits for its longest probe sequence. Growing steps prevent clustering; later steps are 1,
+ * so that every slot is reached.
  */
 MGI_WORK uint32_t mgi_next_slot(const mgi_hash_table_t *table, uint32_t index, uint32_t probe)
 {
@@ -75,9 +75,9 @@ MGI_WORK mgi_slot_key_t mgi_slot_read(uint32_t width, const uint64_t *slot, bool
     mgi_slot_key_t seen = {{0}};
     MGI_EACH_WORD (w, width) {
         if (shared)
-            seen.words[w] = mgi_peek(slot + w, true);
+            seen.words[w] = mgi_load_word(slot + w, true);
         else if (w % 2 == 0)
-            mgi_peek_pair(slot + w, seen.words + w, may_be_stale);
+            mgi_load_pair(slot + w, seen.words + w, may_be_stale);
     }
     return seen;
 }
@@ -99,32 +99,34 @@ MGI_WORK bool mgi_slot_key_is_written(uint32_t width, const mgi_slot_key_t *key)
     return is_written;
 }
 
-/* Of a slot whose key has been seen. The owner came first; a swap that must fail is sure to see it.
+/*
+ * Returns the owner of a slot whose key has been seen. The owner was written first, but a load may
+ * miss it; a compare-and-swap cannot.
  */
 MGI_WORK uint32_t mgi_slot_owner(uint32_t width, uint64_t *slot, bool shared)
 {
-    const uint64_t owner = mgi_peek(slot + width, shared);
-    return (uint32_t)(owner ? owner : mgi_swap_if(slot + width, 0, 0, shared)) - 1;
+    const uint64_t owner = mgi_load_word(slot + width, shared);
+    return (uint32_t)(owner ? owner : mgi_compare_swap(slot + width, 0, 0, shared)) - 1;
 }
 
 MGI_WORK void mgi_slot_write(uint32_t width, uint64_t *slot, bool shared, uint32_t row,
                              const mgi_slot_key_t *key)
 {
     MGI_EACH_WORD (w, width)
-        mgi_poke(slot + w, key->words[w], shared);
+        mgi_store_word(slot + w, key->words[w], shared);
     if (!mgi_slot_key_is_written(width, key)) {
         mgi_fence();
-        mgi_poke(slot + width, MGI_KEY_IS_WRITTEN + row + 1, shared);
+        mgi_store_word(slot + width, MGI_KEY_IS_WRITTEN + row + 1, shared);
     }
 }
 
-/* Gives whether the row got the slot. If not, `seen` becomes the key of the row that did. */
+/* Returns whether the row claimed the slot. If not, sets `seen` to the key of the row that did. */
 MGI_WORK bool mgi_slot_claim(uint32_t width, uint64_t *slot, bool shared, uint32_t row,
                              const mgi_slot_key_t *key, mgi_slot_key_t *seen)
 {
     MGI_NO_UNROLL
     for (;;) {
-        const uint64_t owner = mgi_swap_if(slot + width, 0, row + UINT64_C(1), shared);
+        const uint64_t owner = mgi_compare_swap(slot + width, 0, row + UINT64_C(1), shared);
         if (!owner) {
             mgi_slot_write(width, slot, shared, row, key);
             return true;
@@ -137,8 +139,7 @@ MGI_WORK bool mgi_slot_claim(uint32_t width, uint64_t *slot, bool shared, uint32
     }
 }
 
-/* Gives the slot of the row's key, which it takes if there is none; or MGI_NO_SLOT if that is far.
- */
+/* Finds or inserts the row's key. Returns its slot, or MGI_NO_SLOT after `max_probes` probes. */
 MGI_WORK uint32_t mgi_slot_take(uint32_t form, const mgi_hash_table_t *table, bool shared,
                                 const mgi_keys_t *keys, uint32_t row, mgi_slot_key_t key,
                                 uint32_t index)
@@ -160,7 +161,7 @@ MGI_WORK uint32_t mgi_slot_take(uint32_t form, const mgi_hash_table_t *table, bo
     return MGI_NO_SLOT;
 }
 
-/* Gives the owner of the row's key in a finished table, whose keys are `built`; or MGI_NO_ROW. */
+/* Returns the owner of the row's key in a finished table, whose keys are `built`; or MGI_NO_ROW. */
 MGI_WORK uint32_t mgi_slot_find(uint32_t form, const mgi_hash_table_t *table,
                                 const mgi_keys_t *keys, const mgi_keys_t *built, uint32_t row,
                                 mgi_slot_key_t key, uint32_t index)
@@ -192,9 +193,9 @@ MGI_WORK void mgi_home_slots(uint32_t width, const mgi_hash_table_t *table, mgi_
 }
 
 /*
- * The same two for a vector. mgi_slots_take() clears `wanted` for each row that has got a slot,
- * and returns whether all have; `slots` starts as MGI_NO_SLOT, or with those from another table.
- * mgi_slots_find() sets only wanted rows' owners.
+ * mgi_slot_take() and mgi_slot_find() for a vector. mgi_slots_take() clears `wanted` for each row
+ * that gets a slot, and returns whether all did. `slots` starts as MGI_NO_SLOT, or with slots of
+ * another table. mgi_slots_find() sets the owners of wanted rows only.
  */
 #ifdef __CUDACC__
 #include "ops/gpu/probing.cuh"
@@ -237,11 +238,11 @@ MGI_WORK void mgi_slots_find(uint32_t form, const mgi_hash_table_t *table, const
 
 /* ---- Joins --------------------------------------------------------------------------------- */
 
-/* Rows `first` to `first + count - 1` enter a table that has room for all. */
+/* Inserts rows `first` to `first + count - 1` into a table that has room for all. */
 typedef struct mgi_insert_args {
     uint64_t count, first;
     mgi_hash_table_t table;
-    uint32_t *owners; /* NULL; or for each row, the one that stands for its key, or MGI_NO_ROW. */
+    uint32_t *owners; /* Optional. For each row: the row that owns its key, or MGI_NO_ROW. */
     uint64_t *duplicates;
     mgi_keys_t keys;
 } mgi_insert_args_t;
@@ -263,14 +264,15 @@ MGI_WORK void mgi_insert(uint32_t form, const mgi_insert_args_t *args, mgi_range
         }
         mgi_normalise(form, &args->keys, v, &normal, wanted);
 #ifdef MGI_SWAPS_PAIRS
-        /* The swaps of a common key would queue up, where loads do not. */
-        if (form == 1 && !mgi_peek_in_warp(args->duplicates))
+        /* Atomics on a frequent key would serialise, while loads do not. */
+        if (form == 1 && !mgi_load_in_warp(args->duplicates))
             mgi_slots_swap_in(&table, v, &normal, wanted, owners);
 #endif
         mgi_slots_take(form, &table, false, &args->keys, v, &normal, wanted, slots);
         MGI_EACH_ROW (r, v) {
             if (slots[r] != MGI_NO_SLOT)
-                owners[r] = (uint32_t)mgi_peek(mgi_slot_at(&table, slots[r]) + width, false) - 1;
+                owners[r] =
+                    (uint32_t)mgi_load_word(mgi_slot_at(&table, slots[r]) + width, false) - 1;
         }
         MGI_EACH_ROW (r, v) {
             has_duplicates |= owners[r] != MGI_NO_ROW && owners[r] != mgi_row(v, r);

@@ -1,4 +1,4 @@
-/* Small steps on arrays of 32-bit row numbers. One kernel takes them all. */
+/* Small operations on arrays of 32-bit row numbers. One kernel implements them all. */
 #ifndef MGI_OPS_KERNELS_INDEXES_H
 #define MGI_OPS_KERNELS_INDEXES_H
 
@@ -12,7 +12,7 @@ typedef enum mgi_index_step {
     MGI_INDEX_MARK,      /* out[in[i]] = 1, if i is valid. */
     MGI_INDEX_RANK,      /* out[i] = other[in[i]]++, unless in[i] is no row. */
     MGI_INDEX_PLACE,     /* out[offsets[in[i]] + other[i]] = i, unless in[i] is no row. */
-    MGI_INDEX_EARLIEST,  /* out[in[i]] is raised to ~i. */
+    MGI_INDEX_EARLIEST,  /* out[in[i]] = max(out[in[i]], ~i). */
     MGI_INDEX_FIRSTS,    /* in[i] becomes ~other[in[i]], and out[i] whether that is i. */
     MGI_INDEX_UNMATCHED, /* out[i] = whether in[i] is no row, or its byte in `other` is 0. */
     MGI_INDEX_OWNER,     /* out[i] = in[i] * value / limit; or no row, if in[i] is none. */
@@ -62,14 +62,14 @@ MGI_WORK void mgi_index_step(const mgi_index_args_t *args, uint32_t i, uint32_t 
         break;
     case MGI_INDEX_RANK:
         if (in != MGI_NO_ROW)
-            out[i] = mgi_next_number(&other[in]);
+            out[i] = mgi_fetch_increment(&other[in]);
         break;
     case MGI_INDEX_PLACE:
         if (in != MGI_NO_ROW)
             out[mgi_offset_at(&args->offsets, in) + other[i]] = i;
         break;
     case MGI_INDEX_EARLIEST:
-        mgi_raise32(&out[in], ~i);
+        mgi_atomic_max32(&out[in], ~i);
         break;
     case MGI_INDEX_FIRSTS:
         ((uint32_t *)args->in)[i] = ~other[in];

@@ -45,23 +45,23 @@ MGI_WORK void mgi_clear_bit(uint8_t *bits, uint64_t index)
     bits[index / 8] &= (uint8_t) ~(1U << index % 8);
 }
 
-MGI_WORK uint64_t mgi_peek(const uint64_t *word, bool shared)
+MGI_WORK uint64_t mgi_load_word(const uint64_t *word, bool shared)
 {
     return *word;
 }
 
-MGI_WORK void mgi_poke(uint64_t *word, uint64_t value, bool shared)
+MGI_WORK void mgi_store_word(uint64_t *word, uint64_t value, bool shared)
 {
     *word = value;
 }
 
-MGI_WORK void mgi_peek_pair(const uint64_t *words, uint64_t *pair, bool may_be_stale)
+MGI_WORK void mgi_load_pair(const uint64_t *words, uint64_t *pair, bool may_be_stale)
 {
     pair[0] = words[0];
     pair[1] = words[1];
 }
 
-MGI_WORK uint64_t mgi_swap_if(uint64_t *word, uint64_t expected, uint64_t value, bool shared)
+MGI_WORK uint64_t mgi_compare_swap(uint64_t *word, uint64_t expected, uint64_t value, bool shared)
 {
     const uint64_t old = *word;
     if (old == expected)
@@ -92,23 +92,23 @@ MGI_WORK void mgi_add_real(uint64_t *word, double value, bool shared)
     memcpy(word, &sum, sizeof(sum));
 }
 
-MGI_WORK void mgi_raise(uint64_t *word, uint64_t value, bool shared)
+MGI_WORK void mgi_atomic_max(uint64_t *word, uint64_t value, bool shared)
 {
     *word = value > *word ? value : *word;
 }
 
-MGI_WORK void mgi_raise32(uint32_t *word, uint32_t value)
+MGI_WORK void mgi_atomic_max32(uint32_t *word, uint32_t value)
 {
     if (value > *word)
         *word = value;
 }
 
-MGI_WORK void mgi_set_bits32(uint32_t *word, uint32_t bits)
+MGI_WORK void mgi_atomic_or32(uint32_t *word, uint32_t bits)
 {
     *word |= bits;
 }
 
-MGI_WORK uint32_t mgi_next_number(uint32_t *counter)
+MGI_WORK uint32_t mgi_fetch_increment(uint32_t *counter)
 {
     return (*counter)++;
 }
@@ -118,9 +118,9 @@ MGI_WORK void mgi_reduce_add(uint64_t *sum, uint64_t own)
     *sum += own;
 }
 
-MGI_WORK void mgi_reduce_max(uint64_t *most, uint64_t own)
+MGI_WORK void mgi_reduce_max(uint64_t *maximum, uint64_t own)
 {
-    mgi_raise(most, own, false);
+    mgi_atomic_max(maximum, own, false);
 }
 
 MGI_WORK void mgi_reserve(uint64_t *counter, mgi_vector_t v, const bool *wanted, uint32_t *places)
@@ -137,7 +137,7 @@ MGI_WORK void mgi_reserve(uint64_t *counter, mgi_vector_t v, const bool *wanted,
 // NOLINTEND(misc-unused-parameters)
 
 #define mgi_multiply_high(one, other) ((uint64_t)((__uint128_t)(one) * (other) >> 64))
-#define mgi_peek_in_warp(word) (*(word))
+#define mgi_load_in_warp(word) (*(word))
 #define mgi_prefetch_ahead(data, width, v) ((void)0)
 #define mgi_converge() ((void)0)
 #define mgi_fence() ((void)0)

@@ -4,14 +4,14 @@
 
 #include "ops/kernels/values.h"
 
-/* A count of distinct values adds one to the caller's. */
+/* MGI_MAX_KEYS, plus the value column of a count of distinct values. */
 #define MGI_MAX_KEY_COLUMNS 17U
 #define MGI_MAX_KEY_WORDS 4U
 
-/* A normal form is known by its number of words; or it is this one, whose word is only a hash. */
+/* A normal form is identified by its number of words. Form 0 is one word that holds only a hash. */
 #define MGI_HASHED 0U
 
-/* Hash tables take 0 for a word that is not yet written, so real words must seldom be 0. */
+/* XORed into key words. Hash tables treat 0 as not yet written, so real words must rarely be 0. */
 #define MGI_KEY_MASK UINT64_C(0x9e3779b97f4a7c15)
 
 typedef struct mgi_key_view {
@@ -31,7 +31,7 @@ typedef struct mgi_keys {
     mgi_key_view_t items[MGI_MAX_KEY_COLUMNS];
 } mgi_keys_t;
 
-/* Gives whether the key is not NULL, and if so its row among the values. */
+/* Returns false for a NULL key. Otherwise sets `at` to the key's row among the values. */
 MGI_WORK bool mgi_key_find(const mgi_key_view_t *key, uint64_t row, uint64_t *at)
 {
     *at = row;
@@ -61,8 +61,8 @@ MGI_WORK uint64_t mgi_key_word(const mgi_values_t *values, uint64_t at, uint32_t
 }
 
 /*
- * Keys have two hashes. A shuffle's is the one that docs/operators.md promises. Joins and group-bys
- * use their own, which differs in its strings: see mgi_mix_string().
+ * Keys have two hashes. Shuffles use the public one, which docs/operators.md specifies. Joins and
+ * group-bys use this internal one, which differs for strings: see mgi_mix_string().
  */
 MGI_WORK uint64_t mgi_key_hash(const mgi_key_view_t *key, uint64_t row, uint64_t hash)
 {
@@ -123,7 +123,7 @@ MGI_WORK void mgi_key_strings(const mgi_key_view_t *key, mgi_vector_t v, mgi_run
     }
 }
 
-MGI_WORK void mgi_strings_hash(const mgi_key_view_t *key, bool is_promised, mgi_vector_t v,
+MGI_WORK void mgi_strings_hash(const mgi_key_view_t *key, bool is_public, mgi_vector_t v,
                                uint64_t *hashes)
 {
     mgi_run_t runs[MGI_VECTOR];
@@ -134,13 +134,13 @@ MGI_WORK void mgi_strings_hash(const mgi_key_view_t *key, bool is_promised, mgi_
             mgi_prefetch(runs[r].data);
     }
     MGI_EACH_ROW (r, v)
-        hashes[r] = mgi_hash_more(
-            hashes[r], is_promised ? mgi_hash_string(runs[r].data, runs[r].length)
-                                   : mgi_mix_string_in_warp(runs[r].data, runs[r].length));
+        hashes[r] = mgi_hash_more(hashes[r],
+                                  is_public ? mgi_hash_string(runs[r].data, runs[r].length)
+                                            : mgi_mix_string_in_warp(runs[r].data, runs[r].length));
 }
 
-/* mgi_row_hash(), or the promised one, a column at a time. The whole warp calls it. */
-MGI_WORK void mgi_rows_hash(const mgi_keys_t *keys, bool is_promised, mgi_vector_t v,
+/* Computes mgi_row_hash(), or the public hash, a column at a time. The whole warp calls it. */
+MGI_WORK void mgi_rows_hash(const mgi_keys_t *keys, bool is_public, mgi_vector_t v,
                             uint64_t *hashes)
 {
     MGI_EACH_ROW (r, v)
@@ -154,7 +154,7 @@ MGI_WORK void mgi_rows_hash(const mgi_keys_t *keys, bool is_promised, mgi_vector
             MGI_EACH_ROW (r, v)
                 hashes[r] = mgi_hash_more(hashes[r], words[r]);
         } else if (key->values.class_of == MGI_CLASS_STRING) {
-            mgi_strings_hash(key, is_promised, v, hashes);
+            mgi_strings_hash(key, is_public, v, hashes);
         } else {
             MGI_EACH_ROW (r, v)
                 hashes[r] = mgi_key_hash(key, mgi_row(v, r), hashes[r]);
@@ -176,8 +176,8 @@ MGI_WORK void mgi_rows_without_nulls(const mgi_keys_t *keys, mgi_vector_t v, boo
 }
 
 /* NULLs come first, and equal each other. */
-MGI_APART int mgi_rows_order(const mgi_keys_t *one, uint64_t row, const mgi_keys_t *other,
-                             uint64_t other_row)
+MGI_NOINLINE int mgi_rows_order(const mgi_keys_t *one, uint64_t row, const mgi_keys_t *other,
+                                uint64_t other_row)
 {
     int order = 0;
     MGI_NO_UNROLL
@@ -220,7 +220,7 @@ MGI_WORK bool mgi_rows_equal(const mgi_keys_t *one, uint64_t row, const mgi_keys
     return is_equal;
 }
 
-/* ---- The normal form. It, and its `width` in words, are constants. -------------------------- */
+/* ---- The normal form. `form`, and `width` in words, are compile-time constants. -------------- */
 
 MGI_INLINE uint32_t mgi_form_words(uint32_t form)
 {
@@ -238,7 +238,7 @@ MGI_WORK void mgi_normal_put(uint32_t width, mgi_normal_t *normal, mgi_vector_t 
     (void)v;
     MGI_EACH_WORD (w, width) {
         if (MGI_ON_GPU && width > 1) {
-            /* With a branch, the compiler would index the words, and so move them to memory. */
+            /* With a branch, the compiler would index the words, and move them to local memory. */
             const uint64_t low = w == at / 64 ? UINT64_MAX : 0,
                            high = w == at / 64 + 1 ? UINT64_MAX : 0;
             MGI_EACH_ROW (r, v)
@@ -254,7 +254,7 @@ MGI_WORK void mgi_normal_put(uint32_t width, mgi_normal_t *normal, mgi_vector_t 
     }
 }
 
-/* A string that is too long for its field equals none of those that the fields were sized for. */
+/* A string that is too long for its field cannot equal any that the field was sized for. */
 MGI_WORK void mgi_normal_put_strings(uint32_t width, mgi_normal_t *normal,
                                      const mgi_key_view_t *key, mgi_vector_t v, bool *wanted)
 {

@@ -1,6 +1,6 @@
 /*
- * Every kernel of the operators, with its one argument. That starts with the count of its items.
- * None waits for another block or endpoint.
+ * Every operator kernel, with the type of its one argument, which starts with the item count. No
+ * kernel waits for another block or endpoint.
  */
 #ifndef MGI_OPS_KERNELS_LIST_H
 #define MGI_OPS_KERNELS_LIST_H
@@ -11,7 +11,7 @@
 #include "ops/kernels/route.h"
 #include "ops/kernels/take.h"
 
-/* These are written once, as mgi_NAME_work(). */
+/* These are written once for both devices, as mgi_NAME_work(). */
 #define MGI_PORTABLE_KERNELS(X)                                                                    \
     X(bloom_add, mgi_bloom_add_args_t)                                                             \
     X(cast, mgi_cast_args_t)                                                                       \
@@ -40,14 +40,14 @@
     X(unpack_flags, mgi_flags_args_t)                                                              \
     X(validity, mgi_validity_args_t)
 
-/* So are these, but each is compiled for every normal form. */
+/* These are portable too, and are compiled for each normal form. */
 #define MGI_FORMS(X, name, type)                                                                   \
     X(name##_0, type) X(name##_1, type) X(name##_2, type) X(name##_4, type)
 #define MGI_GROUP_KERNELS(X) MGI_FORMS(X, group, mgi_group_args_t)
 #define MGI_JOIN_KERNELS(X)                                                                        \
     MGI_FORMS(X, insert, mgi_insert_args_t) MGI_FORMS(X, probe, mgi_probe_args_t)
 
-/* These have code for each device. */
+/* These have separate code for each device. */
 #define MGI_PARTITION_KERNELS(X)                                                                   \
     X(count, mgi_count_args_t)                                                                     \
     X(scatter, mgi_scatter_args_t)                                                                 \

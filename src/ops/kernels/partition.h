@@ -1,9 +1,9 @@
 /*
  * Stable partitioning, one buffer at a time. A count sums each part's rows, or the lengths of their
- * runs; a scatter then writes each part wherever it is told to. With one part this also selects
- * rows, gathers runs, and sums lengths into offsets.
+ * runs. A scatter then writes each part to its target. With one part, the same kernels select rows,
+ * gather runs, and sum lengths into offsets.
  *
- * Each device has its own code for it: ops/gpu/partition.cuh, and partition_cpu.c.
+ * Each device has its own implementation: ops/gpu/partition.cuh, and partition_cpu.c.
  */
 #ifndef MGI_OPS_KERNELS_PARTITION_H
 #define MGI_OPS_KERNELS_PARTITION_H
@@ -60,7 +60,7 @@ MGI_WORK uint32_t mgi_id_at(const mgi_ids_t *ids, uint64_t row)
 typedef struct mgi_rows {
     const uint32_t *index;
     uint32_t first;
-    uint32_t length_of_none; /* Of the run of MGI_NO_ROW. */
+    uint32_t length_of_none; /* The run length that MGI_NO_ROW has. */
 } mgi_rows_t;
 
 MGI_WORK uint32_t mgi_rows_at(const mgi_rows_t *rows, uint64_t i)
@@ -75,8 +75,8 @@ MGI_WORK mgi_run_t mgi_run_of_row(const mgi_values_t *values, const mgi_rows_t *
 }
 
 /*
- * Where each part of each tile starts: the sum of its chunk's entry and its own. On a CPU `tiles`
- * has a cursor for each part instead.
+ * Where each part of each tile starts: the sum of the chunk's entry and the tile's. On a CPU,
+ * `tiles` has a cursor for each part instead.
  */
 typedef struct mgi_starts {
     uint64_t *tiles;  /* By tile, then part. */
@@ -93,7 +93,7 @@ typedef struct mgi_count_args {
     uint64_t *totals; /* By part. */
     uint64_t longest; /* No run is longer. */
     bool scans;       /* The last block does the scan too. */
-    uint32_t *ticket; /* From which several blocks then draw. */
+    uint32_t *ticket; /* Counts finished blocks, to find the last one. */
 } mgi_count_args_t;
 
 typedef struct mgi_scatter_column {
@@ -126,19 +126,19 @@ typedef struct mgi_scatter_runs_args {
     mgi_starts_t row_starts, run_starts;
     const mgi_runs_target_t *targets; /* By part; or NULL, for `target`. */
     mgi_runs_target_t target;
-    const uint64_t *totals; /* Of the count of these runs. */
+    const uint64_t *totals; /* From the count kernel for these runs. */
     const char *source_end; /* Of the bytes, if known. */
     uint32_t end_width, splits;
     bool has_bytes;
 } mgi_scatter_runs_args_t;
 
-/* The widest access, up to 16 bytes, that suits every address and size that is in `bits`. */
+/* Returns the widest access, up to 16 bytes, that suits the addresses and sizes ORed in `bits`. */
 MGI_WORK uint32_t mgi_unit_for(uintptr_t bits)
 {
     return 1U << mgi_trailing_zeros(bits | 16);
 }
 
-/* Lanes add to copies of a part's sum, so that they seldom meet. */
+/* Lanes add to separate copies of a part's sum, to reduce contention. */
 MGI_INLINE uint32_t mgi_count_copies(uint32_t parts)
 {
     uint32_t copies = 32;
@@ -147,7 +147,7 @@ MGI_INLINE uint32_t mgi_count_copies(uint32_t parts)
     return copies;
 }
 
-/* Of a block's dynamic shared memory. */
+/* These return sizes of a block's dynamic shared memory. */
 MGI_INLINE uint32_t mgi_count_bytes(uint32_t parts)
 {
     return MGI_CHUNK_TILES * mgi_count_copies(parts) * parts * 8;

@@ -65,7 +65,7 @@ static void sort_tile(uint32_t parts, tile_t *tile)
         tile->rows[next[tile->ids[i]]++] = (uint16_t)i;
 }
 
-/* Of the common kind, whose loops are worth a copy of their own. */
+/* 32-bit offsets are the common case, and get specialised loops. */
 static bool has_short_offsets(const mgi_values_t *runs)
 {
     return runs->layout == MGI_LAYOUT_OFFSETS && runs->width == 4;
@@ -116,7 +116,7 @@ void mgi_count_work(const mgi_count_args_t *args, mgi_range_t range)
         args->totals[part] += sums[2 * part] + sums[2 * part + 1];
 }
 
-/* Gives each part's next row or byte. With no cursors, every row is in part 0. */
+/* Returns each part's next row or byte. With no cursors, every row is in part 0. */
 static uint64_t *open_cursors(const mgi_starts_t *starts, uint32_t parts, uint64_t first,
                               uint64_t *only)
 {
@@ -180,7 +180,7 @@ void mgi_scatter_work(const mgi_scatter_args_t *args, mgi_range_t range)
     }
 }
 
-/* A short string is copied with what follows it, if both buffers go on for that long. */
+/* A short string is copied with a fixed size, past its end, if both buffers are long enough. */
 MGI_WORK uint64_t scatter_runs_of_part(const mgi_scatter_runs_args_t *args, const tile_t *tile,
                                        uint32_t part, uint64_t row, uint64_t at, bool is_short)
 {

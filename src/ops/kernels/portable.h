@@ -1,11 +1,10 @@
 /*
- * What lets one kernel serve both devices. A kernel loops over a range of items, singly or as
- * vectors. On a CPU a vector is a run of rows that stays in the L1 cache. On a GPU it is a few rows
- * of each thread, in registers, so that their loads overlap; all of a block's threads loop
- * together.
+ * Macros that let one kernel serve both devices. A kernel loops over a range of items, singly or as
+ * vectors. On a CPU, a vector is a range of rows that stays in the L1 cache. On a GPU, it is a few
+ * rows for each thread, in registers, so that their loads overlap; a block's threads loop together.
  *
- * A CPU endpoint has one thread, and so needs no atomics. `shared` says that a word is in a block's
- * shared memory.
+ * A CPU endpoint has one thread, and so needs no atomics. A `shared` parameter says that a word is
+ * in a block's shared memory.
  */
 #ifndef MGI_OPS_KERNELS_PORTABLE_H
 #define MGI_OPS_KERNELS_PORTABLE_H
@@ -15,7 +14,9 @@
 #include <math.h>
 #include <string.h>
 
-/* Rows are numbered in 32 bits, which leaves room for these two, and for rounding up to a tile. */
+/*
+ * Row numbers have 32 bits. The limit leaves room for two sentinels, and for rounding up to a tile.
+ */
 #define MGI_MAX_ROWS 0xffff0000U
 #define MGI_NO_ROW 0xffffffffU
 #define MGI_SKIPPED_ROW 0xfffffffeU
@@ -36,7 +37,7 @@ typedef struct mgi_vector {
 #ifdef __CUDACC__
 
 #define MGI_WORK static __device__ __forceinline__
-#define MGI_APART static __device__ __attribute__((noinline))
+#define MGI_NOINLINE static __device__ __attribute__((noinline))
 #define MGI_ON_GPU 1
 #define MGI_VECTOR MGI_THREAD_ROWS
 #define MGI_UNROLL _Pragma("unroll")
@@ -55,7 +56,7 @@ typedef struct mgi_vector {
 #else
 
 #define MGI_WORK static inline __attribute__((always_inline))
-#define MGI_APART static inline
+#define MGI_NOINLINE static inline
 #define MGI_ON_GPU 0
 #define MGI_VECTOR 256U
 #define MGI_UNROLL

@@ -1,14 +1,14 @@
-/* Choosing each row's part, and learning about keys before that. */
+/* Choosing each row's part, and the key statistics that guide the choice. */
 #ifndef MGI_OPS_KERNELS_ROUTE_H
 #define MGI_OPS_KERNELS_ROUTE_H
 
 #include "ops/kernels/keys.h"
 
-#define MGI_HOT_PLACES 1024U
-#define MGI_SKETCH_PLACES 4096U
+#define MGI_HOT_SLOTS 1024U
+#define MGI_SKETCH_REGISTERS 4096U
 
 typedef enum mgi_rule {
-    MGI_RULE_HASH, /* The four of mgi_route_t, and rows dealt out evenly. */
+    MGI_RULE_HASH, /* The first four match mgi_route_t. */
     MGI_RULE_RANGE,
     MGI_RULE_COLUMN,
     MGI_RULE_CONSTANT,
@@ -16,12 +16,12 @@ typedef enum mgi_rule {
     MGI_RULE_OWNER /* One of the `radix` parts of the endpoint that owns the key. */
 } mgi_rule_t;
 
-/* What MGI_RULE_OWNER does with some kind of row. */
+/* What MGI_RULE_OWNER does with a class of rows, such as those with NULL or hot keys. */
 typedef enum mgi_exception { MGI_AS_USUAL, MGI_STAYS, MGI_IS_DROPPED } mgi_exception_t;
 
 /* A blocked Bloom filter of keys: `words` for each owner, with a key's bits all in one word. */
 typedef struct mgi_bloom {
-    uint32_t *data; /* Or NULL, for one that has every key. */
+    uint32_t *data; /* If NULL, every key passes. */
     uint32_t owners, words;
 } mgi_bloom_t;
 
@@ -57,7 +57,7 @@ MGI_WORK void mgi_bloom_add_work(const mgi_bloom_add_args_t *args, mgi_range_t r
         mgi_rows_hash(&args->keys, false, v, hashes);
         MGI_EACH_ROW (r, v) {
             if (mgi_has_row(v, r))
-                mgi_set_bits32(mgi_bloom_word(&args->bloom, hashes[r]), mgi_bloom_bits(hashes[r]));
+                mgi_atomic_or32(mgi_bloom_word(&args->bloom, hashes[r]), mgi_bloom_bits(hashes[r]));
         }
     }
 }
@@ -68,26 +68,27 @@ typedef struct mgi_route_args {
     char *ids; /* All ones for a row that is dropped. */
     uint32_t id_width, rule;
     uint32_t partitions; /* Or owners. */
-    uint32_t own;        /* The constant, the first of the even deal, or where a row stays. */
+    uint32_t own;        /* The constant part, the round-robin start, or where rows stay. */
     uint32_t radix;
-    uint32_t salt; /* If not 0, keys are divided in a way of their own. */
+    uint32_t salt; /* If not 0, it is mixed into the hash for an independent partitioning. */
     uint8_t if_usual, if_null, if_hot, if_absent;
     mgi_bloom_t bloom; /* Says which keys are absent. */
-    const uint32_t *hot_marks;
+    const uint32_t *hot_fingerprints;
     uint64_t *fault; /* Set if a partition is out of range. */
     mgi_keys_t keys, bounds;
 } mgi_route_args_t;
 
-/* Hot keys are known by these bits. Another key that shares them is only treated as hot too. */
-MGI_WORK uint32_t mgi_hot_mark(uint64_t hash)
+/* Identifies a hot key. A collision is harmless: the other key is treated as hot too. */
+MGI_WORK uint32_t mgi_fingerprint(uint64_t hash)
 {
     return (uint32_t)(hash >> 16) | 0x80000000U;
 }
 
-MGI_WORK bool mgi_is_hot(const uint32_t *marks, uint64_t hash)
+MGI_WORK bool mgi_is_hot(const uint32_t *fingerprints, uint64_t hash)
 {
-    const uint32_t mark = mgi_hot_mark(hash);
-    return marks && mgi_load(uint32_t, marks + mark % MGI_HOT_PLACES) == mark;
+    const uint32_t fingerprint = mgi_fingerprint(hash);
+    return fingerprints &&
+           mgi_load(uint32_t, fingerprints + fingerprint % MGI_HOT_SLOTS) == fingerprint;
 }
 
 MGI_WORK void mgi_route_to_owners(bool has_extras, const mgi_route_args_t *args, mgi_vector_t v,
@@ -95,7 +96,7 @@ MGI_WORK void mgi_route_to_owners(bool has_extras, const mgi_route_args_t *args,
 {
     const uint32_t owners = args->partitions, radix = args->radix, own = args->own;
     const uint32_t if_usual = args->if_usual, if_null = args->if_null, if_hot = args->if_hot;
-    const uint32_t *marks = args->hot_marks;
+    const uint32_t *fingerprints = args->hot_fingerprints;
     bool is_valid[MGI_VECTOR];
     uint8_t usual[MGI_VECTOR];
     MGI_EACH_ROW (r, v) {
@@ -113,9 +114,9 @@ MGI_WORK void mgi_route_to_owners(bool has_extras, const mgi_route_args_t *args,
             hashes[r] = mgi_hash_more(hashes[r], args->salt);
     }
     MGI_EACH_ROW (r, v) {
-        const uint32_t exception = !is_valid[r]                   ? if_null
-                                   : mgi_is_hot(marks, hashes[r]) ? if_hot
-                                                                  : usual[r];
+        const uint32_t exception = !is_valid[r]                          ? if_null
+                                   : mgi_is_hot(fingerprints, hashes[r]) ? if_hot
+                                                                         : usual[r];
         const uint32_t owner = exception ? own : mgi_hash_pick(hashes[r], owners);
         ids[r] = owner * radix + mgi_hash_pick(hashes[r] << 32, radix);
         wanted[r] &= exception != MGI_IS_DROPPED;
@@ -135,7 +136,7 @@ MGI_WORK uint32_t mgi_route_row(const mgi_route_args_t *args, uint64_t row)
         at = mgi_key_find(key, row, &at) ? mgi_word_at(&key->values, at, 0) : UINT64_MAX;
         if (at < args->partitions)
             return (uint32_t)at;
-        mgi_poke(args->fault, 1, false);
+        mgi_store_word(args->fault, 1, false);
         return 0;
     }
     MGI_NO_UNROLL
@@ -190,7 +191,7 @@ MGI_WORK void mgi_route_by_owner_work(const mgi_route_args_t *args, mgi_range_t 
     mgi_route_by_keys(MGI_RULE_OWNER, false, args, range);
 }
 
-/* With a Bloom filter or a salt, which would cost the others registers. */
+/* With a Bloom filter or a salt, which would cost the other kernels registers. */
 MGI_WORK void mgi_route_with_extras_work(const mgi_route_args_t *args, mgi_range_t range)
 {
     mgi_route_by_keys(MGI_RULE_OWNER, true, args, range);
@@ -203,11 +204,11 @@ MGI_WORK void mgi_route_work(const mgi_route_args_t *args, mgi_range_t range)
                         mgi_passes(&args->filter, row) ? mgi_route_row(args, row) : UINT32_MAX);
 }
 
-/* Divides the rows that pass into those with hot keys and the others. */
+/* Splits the rows that pass the filter into those with hot keys and the rest. */
 typedef struct mgi_split_hot_args {
     uint64_t count;
     mgi_filter_t filter;
-    const uint32_t *hot_marks;
+    const uint32_t *hot_fingerprints;
     uint8_t *hot, *cold;
     mgi_keys_t keys;
 } mgi_split_hot_args_t;
@@ -220,7 +221,7 @@ MGI_WORK void mgi_split_hot_work(const mgi_split_hot_args_t *args, mgi_range_t r
         mgi_filter_rows(&args->filter, v, cold);
         mgi_rows_hash(&args->keys, false, v, hashes);
         MGI_EACH_ROW (r, v) {
-            hot[r] = cold[r] && mgi_is_hot(args->hot_marks, hashes[r]);
+            hot[r] = cold[r] && mgi_is_hot(args->hot_fingerprints, hashes[r]);
             cold[r] &= !hot[r];
         }
         mgi_put_bits(args->hot, v, hot);
@@ -228,7 +229,7 @@ MGI_WORK void mgi_split_hot_work(const mgi_split_hot_args_t *args, mgi_range_t r
     }
 }
 
-/* Hashes one row from each of `count` equal stretches; 0 stands for one that is left out. */
+/* Hashes one row from each of `count` equal ranges. A row that is filtered out gets 0. */
 typedef struct mgi_sample_args {
     uint64_t count, rows;
     mgi_filter_t filter;
@@ -241,8 +242,8 @@ MGI_WORK void mgi_sample_work(const mgi_sample_args_t *args, mgi_range_t range)
 {
     MGI_EACH_INDEX (i, range) {
         const uint64_t first = i * args->rows / args->count;
-        const uint64_t stretch = (i + 1) * args->rows / args->count - first;
-        const uint64_t row = first + mgi_hash_pick(mgi_hash(i), (uint32_t)stretch);
+        const uint64_t length = (i + 1) * args->rows / args->count - first;
+        const uint64_t row = first + mgi_hash_pick(mgi_hash(i), (uint32_t)length);
         bool is_wanted = mgi_passes(&args->filter, row);
         uint64_t at;
         for (uint32_t key = 0; args->keys.skips_nulls && key < args->keys.count; key++)
@@ -256,19 +257,19 @@ MGI_WORK void mgi_sample_work(const mgi_sample_args_t *args, mgi_range_t range)
 typedef struct mgi_sketch_args {
     uint64_t count;
     mgi_filter_t filter;
-    uint32_t *ranks;
+    uint32_t *registers;
     mgi_keys_t keys;
 } mgi_sketch_args_t;
 
 MGI_WORK void mgi_sketch_work(const mgi_sketch_args_t *args, mgi_range_t range)
 {
 #ifdef __CUDACC__
-    __shared__ uint32_t ranks[MGI_SKETCH_PLACES];
-    for (uint32_t i = threadIdx.x; i < MGI_SKETCH_PLACES; i += blockDim.x)
-        ranks[i] = 0;
+    __shared__ uint32_t registers[MGI_SKETCH_REGISTERS];
+    for (uint32_t i = threadIdx.x; i < MGI_SKETCH_REGISTERS; i += blockDim.x)
+        registers[i] = 0;
     __syncthreads();
 #else
-    uint32_t *ranks = args->ranks;
+    uint32_t *registers = args->registers;
 #endif
     MGI_EACH_VECTOR (v, range) {
         bool wanted[MGI_VECTOR];
@@ -276,15 +277,16 @@ MGI_WORK void mgi_sketch_work(const mgi_sketch_args_t *args, mgi_range_t range)
         mgi_filter_rows(&args->filter, v, wanted);
         mgi_rows_hash(&args->keys, false, v, hashes);
         MGI_EACH_ROW (r, v) {
-            const uint32_t rest = (uint32_t)(hashes[r] / MGI_SKETCH_PLACES) | 0x80000000U;
+            const uint32_t rest = (uint32_t)(hashes[r] / MGI_SKETCH_REGISTERS) | 0x80000000U;
             if (wanted[r])
-                mgi_raise32(&ranks[hashes[r] % MGI_SKETCH_PLACES], mgi_trailing_zeros(rest) + 1);
+                mgi_atomic_max32(&registers[hashes[r] % MGI_SKETCH_REGISTERS],
+                                 mgi_trailing_zeros(rest) + 1);
         }
     }
 #ifdef __CUDACC__
     __syncthreads();
-    for (uint32_t i = threadIdx.x; i < MGI_SKETCH_PLACES; i += blockDim.x)
-        mgi_raise32(&args->ranks[i], ranks[i]);
+    for (uint32_t i = threadIdx.x; i < MGI_SKETCH_REGISTERS; i += blockDim.x)
+        mgi_atomic_max32(&args->registers[i], registers[i]);
 #endif
 }
 

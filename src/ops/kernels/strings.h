@@ -5,8 +5,8 @@
 #include "ops/kernels/portable.h"
 
 /*
- * mgi_mix_string() is a string's length plus this, for each 16 bytes. Unlike mgi_hash_bytes(), a
- * sum can be shared by threads; it also takes a quarter of the multiplications.
+ * mgi_mix_string() is a string's length plus this value for each 16 bytes. Unlike mgi_hash_bytes(),
+ * a sum can be split among threads. It also needs a quarter of the multiplications.
  */
 MGI_WORK uint64_t mgi_mix_pair(uint64_t low, uint64_t high, uint64_t offset)
 {
@@ -20,7 +20,7 @@ MGI_WORK uint64_t mgi_mix_pair(uint64_t low, uint64_t high, uint64_t offset)
 #include "ops/gpu/strings.cuh"
 #else
 
-/* Up to 8 of `count` bytes, padded with zeros. Nothing beyond them is read. */
+/* Loads up to 8 of `count` bytes, padded with zeros. It reads nothing beyond them. */
 MGI_WORK uint64_t mgi_load_bytes(const char *data, uint64_t count)
 {
     uint64_t word = 0;

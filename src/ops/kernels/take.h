@@ -14,7 +14,7 @@ typedef struct mgi_take_column {
     uint32_t bit_offset;
 } mgi_take_column_t;
 
-/* MGI_NO_ROW gives zeros. */
+/* MGI_NO_ROW produces zeros. */
 typedef struct mgi_take_args {
     uint64_t count;
     mgi_rows_t rows;
@@ -62,7 +62,7 @@ MGI_WORK void mgi_take_work(const mgi_take_args_t *args, mgi_range_t range)
     }
 }
 
-/* For any other width. It counts units, of which a row has `units`. */
+/* For any other width. `count` is in units of `unit` bytes, and a row has `units` of them. */
 typedef struct mgi_take_wide_args {
     uint64_t count;
     mgi_rows_t rows;
@@ -88,7 +88,7 @@ typedef struct mgi_copy {
     uint64_t bytes;
 } mgi_copy_t;
 
-/* It counts the aligned words that the longest copy may touch. */
+/* `count` is the number of aligned words that the longest copy may touch. */
 typedef struct mgi_copies_args {
     uint64_t count;
     uint32_t copy_count;
@@ -111,7 +111,9 @@ MGI_WORK void mgi_copies_work(const mgi_copies_args_t *args, mgi_range_t range)
     }
 }
 
-/* Finds the list that holds each of `elements`, from offset `first` on. It counts groups of them.
+/*
+ * Finds the list that holds each of `elements`, from offset `first` on. `count` is the number of
+ * groups of `each` elements.
  */
 typedef struct mgi_parents_args {
     uint64_t count, elements, first, lists;
@@ -165,8 +167,8 @@ MGI_WORK void mgi_parents_work(const mgi_parents_args_t *args, mgi_range_t range
 }
 
 /*
- * Gives each element of gathered lists its row in the old child: its list's old start, and its
- * place in the list. With `through`, that is in turn looked up there.
+ * Computes the source row of each element of gathered lists: its list's old start, plus its
+ * position in the list. If `through` is set, the result is then looked up in it.
  */
 typedef struct mgi_elements_args {
     uint64_t count, first;
@@ -196,8 +198,7 @@ MGI_WORK void mgi_elements_work(const mgi_elements_args_t *args, mgi_range_t ran
     }
 }
 
-/* ---- Bitmaps travel as a byte for each row, which holds a bit of up to 8 of them --------------
- */
+/* ---- Bitmaps are sent as one byte for each row, which holds bits of up to 8 bitmaps ---------- */
 
 typedef struct mgi_flags_args {
     uint64_t count; /* Of groups of 8 rows to pack, or of 32 to unpack. */
@@ -254,7 +255,7 @@ MGI_WORK void mgi_unpack_flags_work(const mgi_flags_args_t *args, mgi_range_t ra
     }
 }
 
-/* Counts the set bits of aligned bitmaps that are equally long. It counts words of 64. */
+/* Counts the set bits of aligned bitmaps of equal length. `count` is in 64-bit words. */
 typedef struct mgi_count_bits_args {
     uint64_t count, rows;
     uint64_t *totals;

@@ -20,7 +20,7 @@ typedef enum mgi_layout {
     MGI_LAYOUT_FIXED,
     MGI_LAYOUT_OFFSETS, /* Of `width` bytes each; there is one more than rows. */
     MGI_LAYOUT_VIEWS,   /* Arrow's, and `bytes` is the array of their buffers' addresses. */
-    MGI_LAYOUT_LENGTHS  /* Of 32 bits, for runs that have no place yet. */
+    MGI_LAYOUT_LENGTHS  /* 32-bit lengths, for runs that have no offsets yet. */
 } mgi_layout_t;
 
 /* How values compare and hash. A number of over 8 bytes is signed, low word first. */
@@ -34,7 +34,7 @@ typedef enum mgi_class {
 
 typedef struct mgi_values {
     const char *data;  /* From row 0 on, and aligned. */
-    const char *bytes; /* That offsets count from. */
+    const char *bytes; /* The base address of the offsets. */
     mgi_bits_t validity;
     uint32_t width;
     uint8_t layout, class_of;
@@ -46,7 +46,7 @@ typedef struct mgi_filter {
     mgi_bits_t values, validity;
 } mgi_filter_t;
 
-/* The bytes of a string; or, as a number, the first row of a list. */
+/* A variable-length value: a string's bytes, or a list's elements, whose first row is `data`. */
 typedef struct mgi_run {
     const char *data;
     uint64_t length;
@@ -171,7 +171,7 @@ MGI_WORK mgi_run_t mgi_run_at(const mgi_values_t *values, uint64_t row)
 
 /* ---- Order --------------------------------------------------------------------------------- */
 
-/* Floats that SQL takes for equal get equal bits: one zero, and one NaN, which is the greatest. */
+/* Normalises floats as SQL compares them: one zero, and one NaN, which is the greatest value. */
 MGI_WORK uint64_t mgi_float_key(uint64_t value, uint32_t width)
 {
     const uint64_t sign = UINT64_C(1) << (width * 8 - 1), size = value & (sign - 1);
@@ -181,8 +181,8 @@ MGI_WORK uint64_t mgi_float_key(uint64_t value, uint32_t width)
     return size > infinity ? sign - 1 : size ? value : 0;
 }
 
-/* Maps a number of one word to an unsigned one, keeping its order. */
-MGI_WORK uint64_t mgi_rank_of(uint64_t value, uint32_t class_of, uint32_t width)
+/* Maps a one-word number to an unsigned integer with the same order. */
+MGI_WORK uint64_t mgi_sort_key_of(uint64_t value, uint32_t class_of, uint32_t width)
 {
     if (class_of != MGI_CLASS_FLOAT)
         return class_of == MGI_CLASS_SIGNED ? value ^ MGI_SIGN_BIT : value;
@@ -190,11 +190,11 @@ MGI_WORK uint64_t mgi_rank_of(uint64_t value, uint32_t class_of, uint32_t width)
     return top & MGI_SIGN_BIT ? ~top : top | MGI_SIGN_BIT;
 }
 
-MGI_WORK uint64_t mgi_value_of_rank(uint64_t rank, uint32_t class_of, uint32_t width)
+MGI_WORK uint64_t mgi_value_of_sort_key(uint64_t key, uint32_t class_of, uint32_t width)
 {
     if (class_of != MGI_CLASS_FLOAT)
-        return class_of == MGI_CLASS_SIGNED ? rank ^ MGI_SIGN_BIT : rank;
-    return (rank & MGI_SIGN_BIT ? rank ^ MGI_SIGN_BIT : ~rank) >> (64 - width * 8);
+        return class_of == MGI_CLASS_SIGNED ? key ^ MGI_SIGN_BIT : key;
+    return (key & MGI_SIGN_BIT ? key ^ MGI_SIGN_BIT : ~key) >> (64 - width * 8);
 }
 
 MGI_WORK int mgi_order_of(uint64_t one, uint64_t other)
@@ -217,7 +217,7 @@ MGI_WORK int mgi_string_order(mgi_run_t one, mgi_run_t other)
     return mgi_order_of(one.length, other.length);
 }
 
-/* Of two values that are not NULL. Numbers have the same width and class. */
+/* Compares two values that are not NULL. Numbers must have the same width and class. */
 MGI_WORK int mgi_value_order(const mgi_values_t *one, uint64_t row, const mgi_values_t *other,
                              uint64_t other_row)
 {
@@ -233,8 +233,8 @@ MGI_WORK int mgi_value_order(const mgi_values_t *one, uint64_t row, const mgi_va
             left = i ? left ^ MGI_SIGN_BIT : (left << 32 | left >> 32) ^ 0x8000000080000000U;
             right = i ? right ^ MGI_SIGN_BIT : (right << 32 | right >> 32) ^ 0x8000000080000000U;
         } else if (i == 0) {
-            left = mgi_rank_of(left, class_of, one->width);
-            right = mgi_rank_of(right, class_of, one->width);
+            left = mgi_sort_key_of(left, class_of, one->width);
+            right = mgi_sort_key_of(right, class_of, one->width);
         }
         order = mgi_order_of(left, right);
     }
@@ -273,7 +273,7 @@ MGI_WORK double mgi_real_of_float(uint64_t bits, uint32_t width)
                                      : mgi_real_of_bits(fields) * 0x1p1008;
 }
 
-/* Any number, with a decimal's scale left out. */
+/* Converts any number to a double, ignoring a decimal's scale. */
 MGI_WORK double mgi_real_at(const mgi_values_t *values, uint64_t row)
 {
     const uint32_t words = mgi_word_count(values);

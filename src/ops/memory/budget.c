@@ -7,10 +7,10 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* Asking a GPU for its free memory takes time, so a worker gets this part of the whole unasked. */
-#define UNASKED_PART 16
+/* Querying a GPU's free memory is slow, so a worker may use 1/16 of the total without a grant. */
+#define UNGRANTED_DIVISOR 16
 
-/* An operator that starts beside busy ones gives them so long to reach their next step. */
+/* A new operator waits this long for busy ones to reach their next step and shrink their grants. */
 #define WAIT_LIMIT_MS 200
 
 #define MIN_ROOM_BYTES (UINT64_C(1) << 20)
@@ -25,7 +25,7 @@ static void forget_operators(void)
 }
 MGI_AFTER_FORK(forget_operators);
 
-mgi_status_t mgi_budget_join(mgi_context_t *context)
+mgi_status_t mgi_budget_register(mgi_context_t *context)
 {
     const uint64_t id = context->options.id;
     const mgi_context_t *other;
@@ -36,7 +36,7 @@ mgi_status_t mgi_budget_join(mgi_context_t *context)
     }
     if (!other) {
         LIST_INSERT_HEAD(&operators, context, link);
-        context->is_listed = true;
+        context->is_registered = true;
         context->shares_memory = context->count > 0;
         context->channel->operators += id != 0;
     }
@@ -57,9 +57,9 @@ void mgi_budget_stop(mgi_context_t *context)
     pthread_mutex_unlock(&lock);
 }
 
-void mgi_budget_leave(mgi_context_t *context)
+void mgi_budget_unregister(mgi_context_t *context)
 {
-    if (!context->is_listed)
+    if (!context->is_registered)
         return;
     pthread_mutex_lock(&lock);
     LIST_REMOVE(context, link);
@@ -67,7 +67,7 @@ void mgi_budget_leave(mgi_context_t *context)
     pthread_mutex_unlock(&lock);
 }
 
-/* ---- What there is to share ---------------------------------------------------------------- */
+/* ---- Available memory ------------------------------------------------------------------------ */
 
 static const mgi_comm_t *comm_of(const mgi_context_t *context)
 {
@@ -101,7 +101,7 @@ static uint64_t setting_of(const mgi_op_worker_t *worker)
     return comm_of(worker->context)->settings.values[MGI_SETTING_OPERATOR_BYTES];
 }
 
-/* For one endpoint. With no setting, a GPU gives the whole of its memory. */
+/* The total for one endpoint. Without MGI_OPERATOR_BYTES, a GPU's whole memory is shared out. */
 static uint64_t total_of(const mgi_op_worker_t *worker)
 {
     const mgi_context_t *context = worker->context;
@@ -112,7 +112,7 @@ static uint64_t total_of(const mgi_op_worker_t *worker)
                : comm_of(context)->gpu->infos[worker->device].memory_bytes / sharers_of_gpu(worker);
 }
 
-/* What other programs hold of a GPU changes, so this is asked anew. */
+/* Queried each time, because other programs' use of the GPU changes. */
 static uint64_t unused_on_gpu(const mgi_op_worker_t *worker)
 {
     uint64_t bytes = MGI_HUGE_BYTES;
@@ -142,20 +142,22 @@ static shares_t find_shares(const mgi_op_worker_t *worker, uint64_t total, bool 
         shares.count++;
         shares.untaken -= mgi_min(other->workers[worker->index].granted_bytes, shares.untaken);
         if (wakes_others)
-            mgi_signal_raise(&other->events.wakes);
+            mgi_signal_raise(&other->events.driver_signal);
     }
     shares.fair = total / shares.count;
     return shares;
 }
 
-/* A quarter of what is left always stays for the next operator, unless this one is stuck without.
+/*
+ * Leaves a quarter of the free memory for the next operator, unless this one needs it to make
+ * progress.
  */
 static void grant(mgi_op_worker_t *worker)
 {
     const uint64_t total = total_of(worker), held = worker->held_bytes;
     const uint64_t own = worker->context->options.budget_bytes;
-    const bool is_asked = worker->device != MGI_CPU && !setting_of(worker);
-    const uint64_t unused = is_asked ? unused_on_gpu(worker) : 0;
+    const bool queries_gpu = worker->device != MGI_CPU && !setting_of(worker);
+    const uint64_t unused = queries_gpu ? unused_on_gpu(worker) : 0;
     const uint64_t deadline = worker->has_had_grant ? 0 : mgi_after_ms(mgi_now(), WAIT_LIMIT_MS);
     for (bool is_short = false;; mgi_sleep(MGI_NS_PER_MS)) {
         pthread_mutex_lock(&lock);
@@ -163,11 +165,11 @@ static void grant(mgi_op_worker_t *worker)
         const uint64_t wanted = own ? mgi_min(own, shares.fair) : shares.fair;
         const uint64_t needed = mgi_min(held + total / 16, shares.untaken);
         worker->granted_bytes =
-            is_asked ? mgi_max((held + worker->resident_bytes + unused / shares.count) / 4 * 3,
-                               held + unused / 4)
-                     : mgi_max(mgi_min(wanted, shares.untaken / 4 * 3), held ? needed : 0);
+            queries_gpu ? mgi_max((held + worker->resident_bytes + unused / shares.count) / 4 * 3,
+                                  held + unused / 4)
+                        : mgi_max(mgi_min(wanted, shares.untaken / 4 * 3), held ? needed : 0);
         worker->granted_bytes = own ? mgi_min(own, worker->granted_bytes) : worker->granted_bytes;
-        is_short = !is_asked && worker->granted_bytes < wanted / 2;
+        is_short = !queries_gpu && worker->granted_bytes < wanted / 2;
         pthread_mutex_unlock(&lock);
         if (!is_short || mgi_now() >= deadline)
             break;
@@ -185,7 +187,7 @@ uint64_t mgi_budget_limit(mgi_op_worker_t *worker, uint64_t wanted)
         return own;
     if (!setting_of(worker) &&
         (context->options.budget_bytes || context->options.allocate || wanted <= MIN_ROOM_BYTES ||
-         (!worker->refused_bytes && wanted <= total_of(worker) / UNASKED_PART)))
+         (!worker->failed_at_bytes && wanted <= total_of(worker) / UNGRANTED_DIVISOR)))
         return own;
     grant(worker);
     return worker->granted_bytes;
@@ -194,14 +196,16 @@ uint64_t mgi_budget_limit(mgi_op_worker_t *worker, uint64_t wanted)
 uint64_t mgi_budget_room(mgi_op_worker_t *worker, uint64_t wanted)
 {
     const uint64_t limit = mgi_budget_limit(worker, wanted);
-    return worker->refused_bytes ? mgi_min(limit, mgi_max(worker->refused_bytes, MIN_ROOM_BYTES))
-                                 : limit;
+    return worker->failed_at_bytes
+               ? mgi_min(limit, mgi_max(worker->failed_at_bytes, MIN_ROOM_BYTES))
+               : limit;
 }
 
-void mgi_budget_note_refusal(mgi_op_worker_t *worker, uint64_t bytes)
+void mgi_budget_note_failure(mgi_op_worker_t *worker, uint64_t bytes)
 {
     const uint64_t wanted = worker->held_bytes + worker->resident_bytes + bytes;
-    worker->refused_bytes = mgi_min(wanted, worker->refused_bytes ? worker->refused_bytes : wanted);
+    worker->failed_at_bytes =
+        mgi_min(wanted, worker->failed_at_bytes ? worker->failed_at_bytes : wanted);
     worker->is_granted = false;
 }
 
@@ -211,7 +215,7 @@ void mgi_budget_renew(mgi_context_t *context)
         worker->is_granted = false;
 }
 
-mgi_status_t mgi_budget_settle(mgi_context_t *context)
+mgi_status_t mgi_budget_trim(mgi_context_t *context)
 {
     MGI_EACH_WORKER (worker, context) {
         if (!worker->granted_bytes)
@@ -243,10 +247,10 @@ mgi_status_t mgi_budget_exceeded(const mgi_op_worker_t *worker, uint64_t bytes, 
                         : "free memory, raise MGI_OPERATOR_BYTES, run fewer operators");
 }
 
-void mgi_spare_budget(mgi_op_worker_t *worker, uint32_t part)
+void mgi_budget_keep_headroom(mgi_op_worker_t *worker, uint32_t divisor)
 {
     const uint64_t held = mgi_live_bytes(worker);
-    const uint64_t budget = part ? mgi_budget_limit(worker, 2 * held) : UINT64_MAX;
+    const uint64_t budget = divisor ? mgi_budget_limit(worker, 2 * held) : UINT64_MAX;
     worker->limit_bytes =
-        budget < UINT64_MAX && held < budget ? budget - (budget - held) / part : 0;
+        budget < UINT64_MAX && held < budget ? budget - (budget - held) / divisor : 0;
 }

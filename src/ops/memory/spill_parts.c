@@ -3,10 +3,10 @@
 #include "ops/compute/take.h"
 #include "ops/memory/budget.h"
 
-#define FEWEST_PARTS 4U
+#define MIN_PARTS 4U
 #define ALLOWED_PARTS 16U /* However small the budget. */
 
-/* Of the budget for each part. A step has about a quarter of that. */
+/* The budget that each part needs. A step uses about a quarter of it. */
 #define CPU_BYTES_A_PART (UINT64_C(256) << 10)
 #define GPU_BYTES_A_PART (UINT64_C(8) << 20)
 
@@ -14,11 +14,11 @@ uint32_t mgi_spill_parts_for(mgi_op_worker_t *worker, uint64_t bytes)
 {
     const uint64_t room = mgi_budget_room(worker, MGI_HUGE_BYTES);
     const uint64_t fast = room / (worker->device == MGI_CPU ? CPU_BYTES_A_PART : GPU_BYTES_A_PART);
-    const uint64_t most = mgi_min(mgi_max(fast, ALLOWED_PARTS), MGI_MAX_SPILL_PARTS);
-    return (uint32_t)mgi_min(bytes / (room / 3 * 2 + 1) + FEWEST_PARTS, most);
+    const uint64_t limit = mgi_min(mgi_max(fast, ALLOWED_PARTS), MGI_MAX_SPILL_PARTS);
+    return (uint32_t)mgi_min(bytes / (room / 3 * 2 + 1) + MIN_PARTS, limit);
 }
 
-uint64_t mgi_spill_room_to_spare(mgi_op_worker_t *worker)
+uint64_t mgi_spill_spare_bytes(mgi_op_worker_t *worker)
 {
     const uint64_t room = mgi_budget_room(worker, MGI_HUGE_BYTES);
     return mgi_max(room - mgi_min(worker->resident_bytes, room), room / 8);
@@ -34,7 +34,7 @@ static mgi_status_t slice(mgi_op_worker_t *worker, uint64_t first, uint64_t rows
                : mgi_take_table(worker, table, mgi_rows_from(first, rows), table);
 }
 
-/* A copy that would only push another piece out is not worth making. */
+/* If memory is full, spills the slice directly: a copy would only evict another piece. */
 static mgi_status_t put_slice(mgi_op_worker_t *worker, mgi_column_t table, uint64_t first,
                               uint64_t rows, mgi_spill_list_t *list)
 {
@@ -48,40 +48,41 @@ static mgi_status_t put_slice(mgi_op_worker_t *worker, mgi_column_t table, uint6
     return MGI_OK;
 }
 
-static mgi_status_t divide_slice(mgi_op_worker_t *worker, mgi_source_t source, uint64_t first,
-                                 uint64_t rows, const mgi_divider_t *divider,
-                                 mgi_spill_list_t *lists)
+static mgi_status_t partition_slice(mgi_op_worker_t *worker, mgi_source_t source, uint64_t first,
+                                    uint64_t rows, const mgi_partitioner_t *partitioner,
+                                    mgi_spill_list_t *lists)
 {
     const uint64_t mark = mgi_mark(worker);
-    mgi_parted_t parted;
-    if (!divider->route)
+    mgi_partitioned_t partitioned;
+    if (!partitioner->route)
         return put_slice(worker, source.table, first, rows, lists);
     MGI_TRY(slice(worker, first, rows, &source.table));
-    MGI_TRY(divider->route(worker, &source.table, divider->argument, &source.ids));
-    source.table.child_count = divider->columns;
-    MGI_TRY(mgi_regroup(worker, &source, 1, &parted));
-    mgi_sweep_except(worker, mark, &parted.table);
-    for (uint32_t part = 0; part < divider->parts; part++) {
-        const uint64_t start = parted.bounds[part], end = parted.bounds[part + 1];
+    MGI_TRY(partitioner->route(worker, &source.table, partitioner->argument, &source.ids));
+    source.table.child_count = partitioner->columns;
+    MGI_TRY(mgi_regroup(worker, &source, 1, &partitioned));
+    mgi_sweep_except(worker, mark, &partitioned.table);
+    for (uint32_t part = 0; part < partitioner->parts; part++) {
+        const uint64_t start = partitioned.bounds[part], end = partitioned.bounds[part + 1];
         if (end > start)
-            MGI_TRY(put_slice(worker, parted.table, start, end - start, &lists[part]));
+            MGI_TRY(put_slice(worker, partitioned.table, start, end - start, &lists[part]));
     }
     return MGI_OK;
 }
 
-static mgi_status_t divide(mgi_op_worker_t *worker, const mgi_column_t *table, uint64_t first,
-                           uint64_t rows, const mgi_divider_t *divider, mgi_spill_list_t *lists)
+static mgi_status_t partition(mgi_op_worker_t *worker, const mgi_column_t *table, uint64_t first,
+                              uint64_t rows, const mgi_partitioner_t *partitioner,
+                              mgi_spill_list_t *lists)
 {
     const uint64_t bytes = mgi_column_bytes(table), mark = mgi_mark(worker), end = first + rows;
-    uint64_t most = mgi_rows_in(mgi_budget_room(worker, 4 * bytes) / 4, table->rows, bytes);
+    uint64_t limit = mgi_rows_in(mgi_budget_room(worker, 4 * bytes) / 4, table->rows, bytes);
     while (first < end) {
         mgi_spill_list_t fresh[MGI_MAX_SPILL_PARTS + 1];
-        const uint64_t steps = (end - first - 1) / most + 1, count = (end - first - 1) / steps + 1;
-        memset(fresh, 0, divider->parts * sizeof(*fresh));
-        const mgi_status_t status =
-            divide_slice(worker, (mgi_source_t){.table = *table}, first, count, divider, fresh);
+        const uint64_t steps = (end - first - 1) / limit + 1, count = (end - first - 1) / steps + 1;
+        memset(fresh, 0, partitioner->parts * sizeof(*fresh));
+        const mgi_status_t status = partition_slice(worker, (mgi_source_t){.table = *table}, first,
+                                                    count, partitioner, fresh);
         mgi_sweep(worker, mark);
-        for (uint32_t part = 0; part < divider->parts; part++) {
+        for (uint32_t part = 0; part < partitioner->parts; part++) {
             if (status == MGI_OK)
                 mgi_spill_list_append(&lists[part], &fresh[part]);
             else
@@ -90,23 +91,23 @@ static mgi_status_t divide(mgi_op_worker_t *worker, const mgi_column_t *table, u
         if (status == MGI_OK)
             first += count;
         else if (status == MGI_ERR_NO_MEMORY && count > 1)
-            most = (count + 1) / 2;
+            limit = (count + 1) / 2;
         else
             return status;
     }
     return MGI_OK;
 }
 
-mgi_status_t mgi_spill_divide(mgi_op_worker_t *worker, const mgi_column_t *table,
-                              const mgi_divider_t *divider, mgi_spill_list_t *lists)
+mgi_status_t mgi_spill_partition(mgi_op_worker_t *worker, const mgi_column_t *table,
+                                 const mgi_partitioner_t *partitioner, mgi_spill_list_t *lists)
 {
-    return divide(worker, table, 0, table->rows, divider, lists);
+    return partition(worker, table, 0, table->rows, partitioner, lists);
 }
 
 mgi_status_t mgi_spill_rows(mgi_op_worker_t *worker, const mgi_column_t *table, uint64_t first,
                             uint64_t rows, mgi_spill_list_t *list)
 {
-    return divide(worker, table, first, rows, &(mgi_divider_t){.parts = 1}, list);
+    return partition(worker, table, first, rows, &(mgi_partitioner_t){.parts = 1}, list);
 }
 
 static mgi_status_t load(mgi_op_worker_t *worker, mgi_spillable_t *piece, uint32_t count,

@@ -13,10 +13,10 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-/* Between a GPU and a file, and between two looks for a cancellation. */
+/* The unit of copies between a GPU and a file, and the interval of cancellation checks. */
 #define STEP_BYTES (UINT64_C(8) << 20)
 
-/* A file system frees only whole blocks. Smaller extents are packed, and go with the file. */
+/* A file system frees only whole blocks. Smaller extents are packed, and freed with the file. */
 #define BLOCK_BYTES 4096U
 #define MIN_PUNCHED_BYTES 65536U
 
@@ -42,7 +42,7 @@ static mgi_status_t file_failure(const mgi_op_worker_t *worker, int error)
                                            : "give the operator more memory");
 }
 
-/* The file never has a name, but for a moment on file systems that need one, such as NFS. */
+/* The file is anonymous. Without O_TMPFILE, as on NFS, it is unlinked right after creation. */
 static mgi_status_t open_file(mgi_op_worker_t *worker)
 {
     char path[PATH_MAX];
@@ -63,7 +63,7 @@ static mgi_status_t reserve_in_file(mgi_op_worker_t *worker, mgi_extent_t *exten
     const uint64_t unit = extent->bytes >= MIN_PUNCHED_BYTES ? BLOCK_BYTES : 1;
     extent->offset = mgi_round_up(worker->file.end, unit);
     worker->file.end = mgi_round_up(extent->offset + extent->bytes, unit);
-    /* A write past this limit would end the process by a signal. */
+    /* A write past this limit would kill the process with SIGXFSZ. */
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && worker->file.end > limit.rlim_cur)
         return file_failure(worker, EFBIG);
     worker->disk_bytes += extent->bytes;
@@ -124,12 +124,12 @@ static bool reserve_pinned(const mgi_op_worker_t *worker, mgi_extent_t *extent)
 {
     const mgi_comm_t *comm = worker->context->channel->config.comm;
     const uint64_t chosen = comm->settings.values[MGI_SETTING_SPILL_HOST_BYTES];
-    const uint64_t most = chosen ? chosen : mgi_budget_of_host(worker->context);
+    const uint64_t max_bytes = chosen ? chosen : mgi_budget_of_host(worker->context);
     for (uint64_t done = 0; done < extent->bytes; done += extent->runs[extent->run_count++].bytes) {
         mgi_pinned_run_t *runs = realloc(extent->runs, (extent->run_count + 1) * sizeof(*runs));
         extent->runs = runs ? runs : extent->runs;
-        if (!runs || !mgi_pinned_pool_take(comm->gpu, worker->device, extent->bytes - done, most,
-                                           &runs[extent->run_count])) {
+        if (!runs || !mgi_pinned_pool_take(comm->gpu, worker->device, extent->bytes - done,
+                                           max_bytes, &runs[extent->run_count])) {
             return_runs(extent);
             return false;
         }

@@ -1,11 +1,11 @@
-/* Where spilled bytes lie: from a GPU in pinned memory while that lasts, and else in a file. */
+/* Storage for spilled bytes. A GPU uses pinned memory while it lasts; the rest goes to a file. */
 #ifndef MGI_OPS_MEMORY_SPILL_SPACE_H
 #define MGI_OPS_MEMORY_SPILL_SPACE_H
 
 #include "device/pinned_pool.h"
 #include "ops/context.h"
 
-/* Zero is none. */
+/* A zeroed struct holds no space. */
 typedef struct mgi_extent {
     uint64_t bytes;
     mgi_pinned_run_t *runs;
@@ -15,13 +15,13 @@ typedef struct mgi_extent {
 
 mgi_status_t mgi_extent_reserve(mgi_op_worker_t *worker, uint64_t bytes, mgi_extent_t *out);
 
-/* These follow the worker's stream. `memory` is its device's. */
+/* These are stream-ordered. `memory` is on the worker's device. */
 mgi_status_t mgi_extent_write(mgi_op_worker_t *worker, const mgi_extent_t *extent, uint64_t at,
                               const void *memory, uint64_t bytes);
 mgi_status_t mgi_extent_read(mgi_op_worker_t *worker, const mgi_extent_t *extent, uint64_t at,
                              void *memory, uint64_t bytes);
 
-/* No queued copy may still use it. */
+/* No queued copy may still use the extent. */
 void mgi_extent_release(mgi_op_worker_t *worker, mgi_extent_t *extent);
 
 void mgi_spill_file_close(mgi_op_worker_t *worker);

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-/* In an extent. Copies across PCIe are fastest from here. */
+/* Of buffers within an extent. Copies across PCIe are fastest at this alignment. */
 #define BUFFER_ALIGNMENT 256U
 
 typedef struct mgi_buffers {
@@ -18,7 +18,7 @@ typedef struct mgi_buffers {
          (node) < (spillable)->nodes + (spillable)->node_count; (node)++)                          \
         for (int(which) = 0; (which) < MGI_OWNS_CHILDREN; (which)++)
 
-/* ---- Putting aside ------------------------------------------------------------------------- */
+/* ---- Adding tables --------------------------------------------------------------------------- */
 
 // NOLINTNEXTLINE(misc-no-recursion): columns are trees, of a bounded depth
 static uint32_t count_nodes(const mgi_column_t *column)
@@ -102,7 +102,7 @@ mgi_status_t mgi_spillable_put(mgi_op_worker_t *worker, mgi_column_t table, mgi_
 
 /* ---- Spilling ------------------------------------------------------------------------------ */
 
-/* It is then among the worker's others. */
+/* Also moves the table to the worker's `others` list. */
 static void drop_buffers(mgi_op_worker_t *worker, mgi_spillable_t *self)
 {
     *(self->is_pinned ? &worker->held_bytes : &worker->resident_bytes) -= self->bytes;
@@ -159,7 +159,7 @@ mgi_status_t mgi_spill_down_to(mgi_op_worker_t *worker, uint64_t bytes)
 
 /* ---- Loading ------------------------------------------------------------------------------- */
 
-/* Gives each node of the copy its place in the one allocation of all. */
+/* Copies the column tree into one host allocation. */
 static mgi_status_t copy_tree(mgi_op_worker_t *worker, const mgi_spillable_t *self,
                               mgi_column_t **out)
 {

@@ -45,7 +45,7 @@ static mgi_status_t no_memory(void)
     return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory to describe a table");
 }
 
-/* It is a count of pairs, and then each key and value after its length. */
+/* Arrow metadata is a count of pairs, followed by length-prefixed keys and values. */
 size_t mgi_metadata_bytes(const char *metadata)
 {
     int32_t pairs = 0, length = 0;
@@ -73,7 +73,7 @@ static void release_schema(struct ArrowSchema *schema)
     schema->release = NULL;
 }
 
-/* A node's one allocation has its children and dictionary, the pointers to them, and its texts. */
+/* One allocation holds a node's children and dictionary, the pointers to them, and its strings. */
 mgi_status_t mgi_schema_copy(const struct ArrowSchema *schema, struct ArrowSchema *out)
 {
     const char *name = mgi_column_name(schema);
@@ -102,7 +102,7 @@ mgi_status_t mgi_schema_copy(const struct ArrowSchema *schema, struct ArrowSchem
     return schema->dictionary ? mgi_schema_copy(schema->dictionary, out->dictionary) : MGI_OK;
 }
 
-/* A node's one allocation has each buffer's owner, the buffers, its children, and the rest. */
+/* One allocation holds a node's buffer owners, buffer pointers, children and extra bytes. */
 static void release_array(struct ArrowArray *array)
 {
     mgi_allocation_t **owners = array->private_data;

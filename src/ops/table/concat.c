@@ -1,4 +1,4 @@
-/* Joining tables end to end, on a worker that belongs to no group. */
+/* Concatenating tables, on a worker that belongs to no group. */
 #include "base/settings.h"
 #include "ops/exchange/exchange.h"
 #include "ops/table/arrow.h"
@@ -31,7 +31,7 @@ static mgi_status_t import_table(mgi_op_worker_t *worker, const mgi_table_t *tab
 {
     const struct ArrowArray *array = &table->array.array;
     if (table->array.sync_event)
-        MGI_TRY(mgi_follow_event(worker, *(void **)table->array.sync_event));
+        MGI_TRY(mgi_stream_wait_event(worker, *(void **)table->array.sync_event));
     for (int64_t i = 0; i < array->n_children; i++)
         columns[i].array = array->children[i];
     source->ids = MGI_ALL_IDS;
@@ -60,7 +60,7 @@ static mgi_status_t concat(mgi_op_worker_t *worker, const mgi_table_t *tables, u
     for (uint32_t i = 0; i < count; i++)
         MGI_TRY_AT(import_table(worker, &tables[i], columns, &sources[i]), "table %u", i);
 
-    mgi_parted_t whole;
+    mgi_partitioned_t whole;
     mgi_null_counts_t null_counts;
     MGI_TRY(mgi_regroup(worker, sources, count, &whole));
     MGI_TRY(mgi_export(worker, columns, &whole.table, &out->array, &null_counts));

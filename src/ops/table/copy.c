@@ -11,12 +11,12 @@
 
 typedef struct copier {
     const mgi_copy_plan_t *plan;
-    const mgi_gpu_ops_t *gpu; /* NULL if both sides are the host's. */
+    const mgi_gpu_ops_t *gpu; /* NULL for a copy from host to host. */
     void *queue;
-    char *scratch; /* On the host, for what must be shifted on its way. */
+    char *scratch; /* On the host, for bitmaps and offsets that must be shifted. */
 } copier_t;
 
-/* It has ended on return. */
+/* Synchronous. */
 static mgi_status_t copy(const copier_t *copier, void *to, const void *from, uint64_t bytes)
 {
     if (bytes && !copier->gpu)
@@ -34,7 +34,7 @@ static const void *skip(const void *data, uint64_t bytes)
     return (const void *)((uintptr_t)data + bytes);
 }
 
-/* Replaces the scratch memory with a copy of those bytes, and a few zeros. */
+/* Replaces the scratch memory with a zero-padded copy of `from`. */
 static mgi_status_t fetch(copier_t *copier, const void *from, uint64_t bytes)
 {
     free(copier->scratch);
@@ -67,7 +67,7 @@ static mgi_status_t copy_items(copier_t *copier, mgi_array_slice_t slice, int64_
                mgi_bytes_for(slice.rows, width), out, buffer);
 }
 
-/* The copy starts at bit 0. A validity bitmap's NULLs are counted. */
+/* The copy starts at bit 0. For a validity bitmap, it also counts the NULLs. */
 static mgi_status_t copy_bits(copier_t *copier, mgi_array_slice_t slice, int64_t buffer,
                               struct ArrowArray *out)
 {
@@ -88,7 +88,7 @@ static mgi_status_t copy_bits(copier_t *copier, mgi_array_slice_t slice, int64_t
     return put(copier, copier->scratch, bytes, out, buffer);
 }
 
-/* The copy counts from 0. Gives the first and last of the old offsets. */
+/* Rebases the offsets to 0, and sets `ends` to the first and last of the old ones. */
 static mgi_status_t copy_offsets(copier_t *copier, mgi_array_slice_t slice, uint64_t *ends,
                                  struct ArrowArray *out)
 {
@@ -123,8 +123,7 @@ static mgi_status_t copy_view_buffers(copier_t *copier, mgi_array_slice_t slice,
     return MGI_OK;
 }
 
-/* Sets `children` to the first and end of the children's rows, or leaves them to be copied whole.
- */
+/* Sets `children` to the children's row range, or leaves it unchanged to copy them whole. */
 static mgi_status_t copy_buffers(copier_t *copier, mgi_array_slice_t slice, uint64_t *children,
                                  struct ArrowArray *out)
 {
@@ -193,7 +192,7 @@ static mgi_status_t copy_node(copier_t *copier, mgi_array_slice_t slice, struct 
     return MGI_OK;
 }
 
-/* No copy is queued before, since one that waited could not be taken back. */
+/* Waits on the host, because a copy queued behind the event could not be cancelled. */
 static mgi_status_t await_event(const copier_t *copier, void *event)
 {
     mgi_status_t status;

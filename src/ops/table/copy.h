@@ -9,14 +9,15 @@
 
 typedef struct mgi_copy_plan {
     const struct ArrowSchema *schema;
-    const mgi_type_t *types; /* By column. One with no schema is left out, and its array zeroed. */
+    const mgi_type_t
+        *types; /* By column. A column with no schema is skipped; its array is zeroed. */
     int device;
     mgi_allocator_t allocator;
     pthread_mutex_t *allocator_lock; /* Or NULL. */
     uint64_t deadline;               /* For the batch's sync_event. */
 } mgi_copy_plan_t;
 
-/* The batch is checked. It uses a stream of its own, and has ended on return. */
+/* `batch` must have been checked. The copy uses its own stream, and is complete on return. */
 mgi_status_t mgi_batch_copy(const mgi_copy_plan_t *plan, const struct ArrowDeviceArray *batch,
                             struct ArrowDeviceArray *out);
 

@@ -26,7 +26,7 @@ static mgi_status_t check_fits(const exporter_t *exporter, const mgi_type_t *typ
                           exporter->worker->context->channel ? "one row" : "all rows");
 }
 
-static void share_values(struct ArrowArray *array, int64_t buffer, const mgi_column_t *column)
+static void put_values(struct ArrowArray *array, int64_t buffer, const mgi_column_t *column)
 {
     mgi_array_set_buffer(array, buffer, column->values.data, column->owners[MGI_OWNS_DATA]);
 }
@@ -38,7 +38,7 @@ static mgi_status_t put_converted(exporter_t *exporter, mgi_convert_args_t args,
     mgi_column_t numbers;
     MGI_TRY(
         mgi_column_new(exporter->worker, args.count, args.out_width, MGI_CLASS_SIGNED, &numbers));
-    share_values(array, buffer, &numbers);
+    put_values(array, buffer, &numbers);
     args.out = (char *)numbers.values.data;
     return mgi_run_convert(exporter->worker, &args);
 }
@@ -86,7 +86,7 @@ static mgi_status_t put_views(exporter_t *exporter, const mgi_column_t *column, 
     mgi_array_set_buffer(array, array->n_buffers - 1, sizes, NULL);
     MGI_TRY(
         mgi_column_new(exporter->worker, column->rows, MGI_VIEW_BYTES, MGI_CLASS_STRING, &views));
-    share_values(array, 1, &views);
+    put_values(array, 1, &views);
     return mgi_run_make_views(
         exporter->worker,
         &(mgi_make_views_args_t){column->rows, column->values, (uint64_t *)views.values.data});
@@ -96,7 +96,7 @@ static mgi_status_t put_offsets(exporter_t *exporter, const mgi_type_t *type,
                                 const mgi_column_t *column, struct ArrowArray *array)
 {
     MGI_TRY(check_fits(exporter, type, column->total, "offsets"));
-    share_values(array, 1, column);
+    put_values(array, 1, column);
     if (type->encoding == MGI_ENCODING_STRING)
         mgi_array_set_buffer(array, 2, column->values.bytes, column->owners[MGI_OWNS_BYTES]);
     if (type->encoding != MGI_ENCODING_LIST_VIEW)
@@ -108,7 +108,7 @@ static mgi_status_t put_offsets(exporter_t *exporter, const mgi_type_t *type,
                          array, 2);
 }
 
-/* Unused values are left out only if the indices could not reach all. */
+/* Unused dictionary values are removed only if the index type cannot address them all. */
 static mgi_status_t put_indices(exporter_t *exporter, const mgi_type_t *type, mgi_column_t *column,
                                 struct ArrowArray *array)
 {
@@ -119,7 +119,7 @@ static mgi_status_t put_indices(exporter_t *exporter, const mgi_type_t *type, mg
                            "indices"));
     }
     if (type->width == 4 && !column->values.validity.data) {
-        share_values(array, 1, column);
+        put_values(array, 1, column);
         return MGI_OK;
     }
     return put_converted(exporter,
@@ -156,7 +156,7 @@ static mgi_status_t export_dense_children(exporter_t *exporter, const mgi_type_t
     mgi_selection_t rows;
     MGI_TRY(check_fits(exporter, &(mgi_type_t){.width = 4}, column->rows, "offsets"));
     MGI_TRY(mgi_column_new(worker, column->rows, 4, MGI_CLASS_SIGNED, &offsets));
-    share_values(array, 1, &offsets);
+    put_values(array, 1, &offsets);
     MGI_TRY(mgi_scratch(worker, column->rows * 4, &args.out));
     for (uint32_t i = 0; i < type->child_count; i++) {
         args.value = i;
@@ -170,7 +170,7 @@ static mgi_status_t export_dense_children(exporter_t *exporter, const mgi_type_t
     return MGI_OK;
 }
 
-/* Equal neighbours make a run, unless they are nested. */
+/* Equal neighbours form a run, unless their type is nested. */
 static mgi_status_t export_runs(exporter_t *exporter, const mgi_type_t *type,
                                 const mgi_column_t *column, struct ArrowArray *array)
 {
@@ -219,7 +219,7 @@ static mgi_status_t export_node(exporter_t *exporter, const mgi_type_t *type, mg
     if (mgi_type_has_validity(type))
         MGI_TRY(put_validity(exporter, &column, array));
     if (encoding == MGI_ENCODING_BITS || encoding == MGI_ENCODING_FIXED)
-        share_values(array, 1, &column);
+        put_values(array, 1, &column);
     else if (encoding == MGI_ENCODING_VIEW)
         MGI_TRY(put_views(exporter, &column, sizes, array));
     else if (encoding == MGI_ENCODING_DICTIONARY)

@@ -4,11 +4,11 @@
 
 #define MAX_CHECKS 32
 
-/* Checks are queued, so that the flat columns of a table share one wait for their findings. */
+/* Checks are batched, so that a table's flat columns share one wait for the results. */
 typedef struct importer {
     mgi_op_worker_t *worker;
     const char *name;
-    mgi_findings_t *findings;
+    mgi_check_result_t *check;
     uint32_t check_count;
     struct {
         const char *name, *fault;
@@ -18,11 +18,11 @@ typedef struct importer {
 
 static mgi_status_t await_checks(importer_t *importer)
 {
-    mgi_findings_t found[MAX_CHECKS];
+    mgi_check_result_t found[MAX_CHECKS];
     const uint32_t count = importer->check_count;
     importer->check_count = 0;
     if (count)
-        MGI_TRY(mgi_read(importer->worker, found, importer->findings, count * sizeof(*found)));
+        MGI_TRY(mgi_read(importer->worker, found, importer->check, count * sizeof(*found)));
     for (uint32_t i = 0; i < count; i++) {
         mgi_column_t *runs = importer->checks[i].runs;
         const uint64_t total = found[i].last - found[i].first;
@@ -41,19 +41,19 @@ static mgi_status_t await_checks(importer_t *importer)
 }
 
 static mgi_status_t add_check(importer_t *importer, const char *fault, mgi_column_t *runs,
-                              mgi_findings_t **findings)
+                              mgi_check_result_t **check)
 {
-    const size_t bytes = MAX_CHECKS * sizeof(mgi_findings_t);
+    const size_t bytes = MAX_CHECKS * sizeof(mgi_check_result_t);
     if (importer->check_count == MAX_CHECKS)
         MGI_TRY(await_checks(importer));
-    if (!importer->findings)
-        MGI_TRY(mgi_workspace(importer->worker, bytes, &importer->findings));
+    if (!importer->check)
+        MGI_TRY(mgi_workspace(importer->worker, bytes, &importer->check));
     if (!importer->check_count)
-        MGI_TRY(mgi_fill(importer->worker, importer->findings, 0, bytes));
+        MGI_TRY(mgi_fill(importer->worker, importer->check, 0, bytes));
     importer->checks[importer->check_count].name = importer->name;
     importer->checks[importer->check_count].fault = fault;
     importer->checks[importer->check_count].runs = runs;
-    *findings = &importer->findings[importer->check_count++];
+    *check = &importer->check[importer->check_count++];
     return MGI_OK;
 }
 
@@ -69,7 +69,7 @@ static mgi_status_t convert(importer_t *importer, const char *fault, mgi_convert
         args->out = (char *)out->values.data;
     }
     if (fault && args->count)
-        MGI_TRY(add_check(importer, fault, NULL, &args->findings));
+        MGI_TRY(add_check(importer, fault, NULL, &args->check));
     return mgi_run_convert(importer->worker, args);
 }
 
@@ -114,12 +114,12 @@ static mgi_status_t import_offsets(importer_t *importer, mgi_array_slice_t slice
     if (!slice.rows)
         return MGI_OK;
     MGI_TRY(point_at(importer, slice, 1, slice.rows + 1, out));
-    MGI_TRY(add_check(importer, MGI_BAD_OFFSETS, out, &args.findings));
+    MGI_TRY(add_check(importer, MGI_BAD_OFFSETS, out, &args.check));
     args.offsets = out->values;
     return mgi_launch_kernel(importer->worker, MGI_KERNEL_check_offsets, &args, MGI_PERSISTENT);
 }
 
-/* Producers keep the sizes of the buffers in host memory or beside them, so they are read back. */
+/* A producer may keep the buffers' sizes on the host or the device, so they are read back. */
 static mgi_status_t import_views(importer_t *importer, mgi_array_slice_t slice, mgi_column_t *out)
 {
     mgi_op_worker_t *worker = importer->worker;
@@ -141,7 +141,7 @@ static mgi_status_t import_views(importer_t *importer, mgi_array_slice_t slice, 
     out->values.bytes = (const char *)copy;
     MGI_TRY(point_at(importer, slice, 1, slice.rows, out));
     mgi_check_views_args_t args = {slice.rows, out->values, copy + count, (uint32_t)count, NULL};
-    MGI_TRY(add_check(importer, "a view points outside its buffers", out, &args.findings));
+    MGI_TRY(add_check(importer, "a view points outside its buffers", out, &args.check));
     return mgi_launch_kernel(worker, MGI_KERNEL_check_views, &args, MGI_PERSISTENT);
 }
 
@@ -169,7 +169,7 @@ static mgi_status_t import_child(importer_t *importer, mgi_array_slice_t slice, 
         out);
 }
 
-/* Imports a whole child, and gathers the rows that `index` lists. */
+/* Imports a whole child, and gathers the selected rows. */
 static mgi_status_t import_gathered(importer_t *importer, mgi_array_slice_t slice, uint32_t child,
                                     mgi_selection_t selection, mgi_column_t *out)
 {

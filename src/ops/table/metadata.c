@@ -79,7 +79,7 @@ static json_t *entry_of(const json_t *description, const char *name)
     return NULL;
 }
 
-/* Rows have moved, so the output has no index: a column that held one becomes an ordinary one. */
+/* Rows have moved, so the output has no pandas index: index columns become ordinary columns. */
 static char *describe_for_pandas(json_t *const *descriptions, const mgi_lineage_t *origins,
                                  size_t count)
 {
@@ -102,7 +102,7 @@ static char *describe_for_pandas(json_t *const *descriptions, const mgi_lineage_
     return text;
 }
 
-/* A value that is no JSON object is not pandas', and stays as it is. */
+/* A value that is not a JSON object is left unchanged. */
 static mgi_status_t rewrite_pandas(mgi_pool_t *pool, const pairs_t *inputs,
                                    const mgi_lineage_t *origins, size_t count, text_t *value)
 {

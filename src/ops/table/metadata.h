@@ -7,13 +7,13 @@
 /* Where an output column's values come from. */
 typedef struct mgi_lineage {
     const char *name;
-    int input;              /* Or -1, if they are computed. */
+    int input;              /* Or -1 for a computed column. */
     const char *input_name; /* Of that input's column. */
 } mgi_lineage_t;
 
 /*
- * Gives the pairs of the two inputs' metadata, either of which may be NULL; the first's win. The
- * pair in which pandas keeps its column types is made anew, for the output's columns.
+ * Merges the metadata of two inputs, either of which may be NULL. The first input wins a conflict.
+ * The "pandas" entry, which has column types, is rebuilt for the output's columns.
  */
 mgi_status_t mgi_metadata_merge(mgi_pool_t *pool, const char *const *inputs,
                                 const mgi_lineage_t *origins, size_t count, const char **out);

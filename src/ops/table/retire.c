@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-/* An event on an idle GPU takes some microseconds to be reached. */
+/* An event takes some microseconds to complete even on an idle GPU. */
 #define IDLE_NS 100000U
 #define NAP_NS 100000U
 
@@ -15,7 +15,7 @@ typedef struct retired {
     int gpu;
 } retired_t;
 
-/* With no lock, a table may be retired from any thread, a finaliser or a forked child. */
+/* Lock-free, so that any thread, a finaliser or a forked child can retire a table. */
 static _Atomic(retired_t *) all_retired;
 
 static void forget_retired(void)
@@ -35,7 +35,7 @@ void mgi_table_retire(mgi_table_t *table)
 {
     struct ArrowDeviceArray *batch = table ? &table->array : NULL;
     if (batch && batch->array.release && batch->device_type != ARROW_DEVICE_CPU) {
-        /* With no memory for the record, the array is lost rather than handed on. */
+        /* If this allocation fails, leak the array: releasing it would be unsafe. */
         retired_t *retired = malloc(sizeof(*retired));
         if (retired) {
             /* Pinned memory need not name a GPU. */
@@ -49,7 +49,7 @@ void mgi_table_retire(mgi_table_t *table)
     mgi_table_release(table);
 }
 
-/* MGI_AGAIN if the work that is queued on the GPU has not ended by the deadline. */
+/* Returns MGI_AGAIN if the work queued on the GPU has not finished by the deadline. */
 static mgi_status_t await_gpu(int device, uint64_t deadline)
 {
     const mgi_gpu_ops_t *gpu = mgi_gpu_enter(device);

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-/* Each column's name and type, ended by zeros; then an empty name and type. */
+/* Each column's name and type as NUL-terminated strings; then an empty name and type. */
 typedef MGI_LIST(char) description_t;
 
 static mgi_status_t add(mgi_pool_t *pool, description_t *text, const char *words, bool ends)
@@ -16,7 +16,7 @@ static mgi_status_t add(mgi_pool_t *pool, description_t *text, const char *words
     return MGI_OK;
 }
 
-/* What is missing or too deep is left out here, and refused if the column is used. */
+/* A missing or too deeply nested type becomes "?", and is rejected if the column is used. */
 // NOLINTNEXTLINE(misc-no-recursion): the depth is bounded
 static mgi_status_t describe_type(mgi_pool_t *pool, const struct ArrowSchema *type, int depth,
                                   description_t *text)
@@ -100,11 +100,11 @@ static mgi_status_t compare_ranks(mgi_context_t *context, const char *role, mgi_
     void *all = NULL;
     MGI_TRY(describe(pool, schema, &text));
     uint64_t longest = text.count;
-    MGI_TRY(mgi_combine(context, MGI_FUNCTION_MAX, &longest, 1));
+    MGI_TRY(mgi_allreduce(context, MGI_FUNCTION_MAX, &longest, 1));
     MGI_TRY(mgi_pool_new(pool, own, longest + 3));
     if (text.count)
         memcpy(own, text.items, text.count);
-    MGI_TRY(mgi_gather(context, own, longest + 3, &all));
+    MGI_TRY(mgi_allgather(context, own, longest + 3, &all));
     memset((char *)all + longest, 0, 3);
     const mgi_status_t status = compare(all, 0, own, context->workers->endpoint);
     free(all);

@@ -5,8 +5,9 @@
 #include "ops/context.h"
 
 /*
- * These take checked schemas: one for each table; and collectively, the first one's. Columns must
- * have the same names and types. Nullability, metadata and the names of lists' children may differ.
+ * These take checked schemas. The first compares this process's tables, and the second, which is
+ * collective, compares the ranks. Columns must have the same names and types. Nullability, metadata
+ * and the names of lists' children may differ.
  */
 mgi_status_t mgi_schemas_compare_own(mgi_context_t *context,
                                      const struct ArrowSchema *const *schemas);

@@ -88,13 +88,13 @@ static const struct format *find_format(const char *text)
     return NULL;
 }
 
-/* Reads numbers between commas. Gives how many, or -1 for other text or too many. */
-static int read_numbers(const char *text, long *numbers, int most)
+/* Parses comma-separated numbers. Returns their count, or -1 if they are malformed or too many. */
+static int read_numbers(const char *text, long *numbers, int max_count)
 {
     int count = 0;
     for (char *end = NULL; *text; text = end + (*end == ',')) {
         const long number = strtol(text, &end, 10);
-        if (end == text || count == most || number < INT32_MIN || number > INT32_MAX)
+        if (end == text || count == max_count || number < INT32_MIN || number > INT32_MAX)
             return -1;
         numbers[count++] = number;
     }

@@ -52,23 +52,23 @@ typedef struct mgi_type {
     uint8_t *type_ids; /* Of a union's children. */
 } mgi_type_t;
 
-/* Some rows of an Arrow array. `first` includes its own offset. */
+/* A range of an Arrow array's rows. `first` includes the array's own offset. */
 typedef struct mgi_array_slice {
     const mgi_type_t *type;
     const struct ArrowArray *array;
     uint64_t first, rows;
 } mgi_array_slice_t;
 
-/* An error does not name the column. The type refers to the schema. */
+/* `type` points into `schema`. An error does not name the column. */
 mgi_status_t mgi_type_read(mgi_pool_t *pool, const struct ArrowSchema *schema, mgi_type_t *type);
 
-/* What a dictionary or runs hold; or the type itself. */
+/* Returns the value type of a dictionary or run-end encoded type, or else `type` itself. */
 const mgi_type_t *mgi_type_values(const mgi_type_t *type);
 
-/* Whether it holds no other types, but through runs and at most one dictionary. */
+/* Whether the type is not nested, apart from run-end encodings and at most one dictionary. */
 bool mgi_type_is_simple(const mgi_type_t *type);
 
-/* Of the tree. */
+/* Counts the nodes of the type's tree. */
 uint64_t mgi_type_nodes(const mgi_type_t *type);
 
 static inline bool mgi_type_has_validity(const mgi_type_t *type)
@@ -77,10 +77,13 @@ static inline bool mgi_type_has_validity(const mgi_type_t *type)
            (type->encoding < MGI_ENCODING_SPARSE_UNION || type->encoding > MGI_ENCODING_RUNS);
 }
 
-/* Views have one more, and one for each of their data buffers. */
+/* Returns the number of buffers. Views have one more, plus one for each data buffer. */
 int64_t mgi_type_buffers(const mgi_type_t *type);
 
-/* Checks that an array has this type's parts, and `end` rows. No buffer or child is read. */
+/*
+ * Checks that an array has the type's buffers and children, and at least `end` rows. It reads no
+ * buffer's contents, and does not recurse.
+ */
 mgi_status_t mgi_array_check(const mgi_type_t *type, const struct ArrowArray *array, uint64_t end);
 
 /* The validity bitmap of a checked array, unless it is known to have no NULL. */
@@ -93,7 +96,7 @@ static inline const uint8_t *mgi_array_validity(const mgi_type_t *type,
 #define mgi_malformed(fault) mgi_fail(MGI_ERR_INVALID, "%s; copy or validate the array", fault)
 #define MGI_BAD_OFFSETS "its offsets fall or lead nowhere"
 
-/* No machine holds more, and sums of such counts stay far from overflowing. */
+/* No machine holds 2^48 rows, and sums of smaller counts cannot overflow. */
 static inline bool mgi_array_has_sane_extent(const struct ArrowArray *array)
 {
     return ((uint64_t)array->length | (uint64_t)array->offset) >> 48 == 0;
