@@ -1,5 +1,7 @@
 target_sources(mgi_objects PRIVATE
+    agree.c
     block.c
+    cancel.c
     collectives.c
     compute/aggregate.c
     compute/cast.c
@@ -39,6 +41,7 @@ target_sources(mgi_objects PRIVATE
     join/parts.c
     join/plan.c
     join/probe.c
+    join/side.c
     kernels/partition_cpu.c
     launch.c
     memory/budget.c

@@ -58,7 +58,7 @@ mgi_status_t mgi_op_barrier(mgi_channel_t *channel, const mgi_op_options_t *opti
     return with_context("mgi_op_barrier", channel, options, run_barrier, (collective_args_t){0});
 }
 
-/* ---- Buffers ------------------------------------------------------------------------------- */
+/* ---- Buffers -------------------------------------------------------------------------------- */
 
 static mgi_status_t check_buffer(const mgi_op_worker_t *worker, mgi_buffer_t buffer,
                                  uint64_t needed)
@@ -190,7 +190,7 @@ mgi_status_t mgi_op_gather(mgi_channel_t *channel, int root, const mgi_buffer_t 
 }
 // NOLINTEND(readability-non-const-parameter)
 
-/* ---- Numbers ------------------------------------------------------------------------------- */
+/* ---- Numbers -------------------------------------------------------------------------------- */
 
 typedef union number {
     int64_t integer;

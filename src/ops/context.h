@@ -100,11 +100,24 @@ static inline mgi_allocator_t mgi_context_allocator(const mgi_context_t *context
                              context->options.allocator_context};
 }
 
+/* Waits for all work on every worker's stream, including work that the caller queued. */
+mgi_status_t mgi_context_sync(mgi_context_t *context);
+
+/* Combines the context's statistics with its workers' counters. */
+void mgi_context_stats(const mgi_context_t *context, mgi_result_stats_t *stats);
+
+/* ---- cancel.c ------------------------------------------------------------------------------- */
+
+/* Also cancels the current transfer, and wakes the driver. Any thread may call it. */
+void mgi_context_cancel(mgi_context_t *context);
+
 /* Fails if the operator is cancelled, or past its deadline. Any thread may call it. */
 mgi_status_t mgi_context_check(const mgi_context_t *context);
 
-/* Waits for all work on every worker's stream, including work that the caller queued. */
-mgi_status_t mgi_context_sync(mgi_context_t *context);
+/* As mgi_context_check(), but ignores the deadline. */
+mgi_status_t mgi_context_check_cancelled(const mgi_context_t *context);
+
+/* ---- threads.c ------------------------------------------------------------------------------ */
 
 typedef mgi_status_t (*mgi_task_t)(mgi_op_worker_t *worker, void *argument);
 
@@ -114,6 +127,8 @@ typedef mgi_status_t (*mgi_task_t)(mgi_op_worker_t *worker, void *argument);
  */
 mgi_status_t mgi_parallel(mgi_context_t *context, mgi_task_t task, void *argument);
 void mgi_threads_stop(mgi_context_t *context);
+
+/* ---- agree.c -------------------------------------------------------------------------------- */
 
 /* In rising order: success, cancellation, out of memory, any other error. */
 int mgi_status_severity(int status);
@@ -136,7 +151,10 @@ mgi_status_t mgi_agree_on_max(mgi_context_t *context, mgi_status_t status, uint3
 /* Collective: gathers `bytes` from every rank into `*all`, which the caller frees. */
 mgi_status_t mgi_allgather(mgi_context_t *context, const void *own, size_t bytes, void **all);
 
-/* Collective: replaces each value with its sum or maximum over the ranks. */
+/*
+ * Collective: replaces each value with its sum or maximum over the ranks. Sums saturate at
+ * MGI_HUGE_BYTES.
+ */
 mgi_status_t mgi_allreduce(mgi_context_t *context, mgi_function_t function, uint64_t *values,
                            size_t count);
 

@@ -66,7 +66,7 @@ bool mgi_gather_is_pending(const mgi_gather_plan_t *plan, int size, int source, 
            !is_copied(plan, size, source, destination);
 }
 
-/* ---- Choosing the pairs -------------------------------------------------------------------- */
+/* ---- Choosing the pairs --------------------------------------------------------------------- */
 
 static buffer_info_t describe_buffer(const direct_copy_t *copy, const mgi_op_worker_t *worker)
 {
@@ -161,7 +161,7 @@ static mgi_status_t choose_pairs(const direct_copy_t *copy)
     return allgather_items(copy, copy->plan->copied, words * sizeof(uint64_t));
 }
 
-/* ---- Copying ------------------------------------------------------------------------------- */
+/* ---- Copying -------------------------------------------------------------------------------- */
 
 static mgi_status_t acquire_guard(const direct_copy_t *copy, int from)
 {
@@ -170,7 +170,7 @@ static mgi_status_t acquire_guard(const direct_copy_t *copy, int from)
     if (!mgi_comm_is_sibling(comm, rank) ||
         mgi_read_guard_acquire(&copy->held_guards[rank], copy->infos[from].guard))
         return MGI_OK;
-    return mgi_fail(MGI_ERR_CANCELLED, "rank %d has given %s up", rank, copy->context->call);
+    return mgi_fail(MGI_ERR_CANCELLED, "rank %d has abandoned %s", rank, copy->context->call);
 }
 
 static mgi_status_t queue_step(direct_copy_t *copy, mgi_op_worker_t *worker)

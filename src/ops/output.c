@@ -144,6 +144,17 @@ void mgi_batches_release(const mgi_result_t *result, mgi_batches_t *batches)
     }
 }
 
+void mgi_result_move_out(mgi_result_t *result, mgi_batches_t *batches, mgi_table_t *tables)
+{
+    for (int i = 0; i < result->context.table_count; i++) {
+        tables[i] = batches->items[i].table;
+        batches->items[i].table = (mgi_table_t){0};
+    }
+    mgi_batches_release(result, result->given);
+    batches->next = NULL;
+    result->given = batches;
+}
+
 mgi_status_t mgi_result_produce(mgi_result_t *result, mgi_batches_t **out)
 {
     mgi_context_t *context = &result->context;

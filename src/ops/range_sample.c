@@ -29,7 +29,7 @@ typedef struct sampler {
     mgi_spill_list_t *held; /* By worker: streamed rows, kept for replay. */
 } sampler_t;
 
-/* ---- Sampling ------------------------------------------------------------------------------ */
+/* ---- Sampling ------------------------------------------------------------------------------- */
 
 static mgi_status_t import_rows(mgi_op_worker_t *worker, void *argument)
 {
@@ -125,7 +125,7 @@ static mgi_status_t read_all(sampler_t *sampler, uint64_t wanted)
     return status == MGI_END ? MGI_OK : status;
 }
 
-/* ---- Choosing, on the host ----------------------------------------------------------------- */
+/* ---- Choosing, on the host ------------------------------------------------------------------ */
 
 /* The sample's columns must be owned leaves. */
 static mgi_status_t download(mgi_op_worker_t *worker, mgi_op_worker_t *host, mgi_column_t *table)

@@ -8,9 +8,6 @@
 
 #include <stdlib.h>
 
-/* With a smaller budget, parts would have a few rows each, and take hours. */
-#define MIN_TO_SPILL 65536U
-
 /* An invalid input is reported later, when its reader is opened. */
 static uint64_t count_rows(const mgi_comm_t *comm, const mgi_input_t *const *inputs, int count)
 {
@@ -50,23 +47,6 @@ mgi_status_t mgi_result_open(const mgi_operator_t *kind, mgi_channel_t *channel,
     MGI_TRY(mgi_pool_new(&context->pool, made->pending, (size_t)context->count));
     return mgi_reader_open(&made->reader, context, *inputs,
                            input_count > 1 ? "probe side" : "input");
-}
-
-mgi_status_t mgi_result_check_ranks(mgi_result_t *result)
-{
-    MGI_TRY(mgi_reader_check_ranks(&result->reader));
-    if (result->build_reader)
-        MGI_TRY(mgi_reader_check_ranks(result->build_reader));
-    for (uint32_t i = 0; i < result->fields.count; i++) {
-        if (result->nullable.items[i] && *result->nullable.items[i])
-            result->fields.items[i]->flags |= ARROW_FLAG_NULLABLE;
-    }
-    mgi_op_options_t *options = &result->context.options;
-    uint32_t never_spills =
-        options->never_spills || (options->budget_bytes && options->budget_bytes < MIN_TO_SPILL);
-    MGI_TRY(mgi_agree_on_max(&result->context, MGI_OK, &never_spills));
-    options->never_spills = never_spills;
-    return mgi_check_same(&result->context, result->digest, "keys, columns or options");
 }
 
 static uint64_t digest_of(const mgi_result_t *result, uint64_t digest)
@@ -143,17 +123,6 @@ static mgi_status_t check(const mgi_result_t *result)
                   : mgi_fail(MGI_ERR_INVALID, "the result is NULL");
 }
 
-void mgi_result_move_out(mgi_result_t *result, mgi_batches_t *batches, mgi_table_t *tables)
-{
-    for (int i = 0; i < result->context.table_count; i++) {
-        tables[i] = batches->items[i].table;
-        batches->items[i].table = (mgi_table_t){0};
-    }
-    mgi_batches_release(result, result->given);
-    batches->next = NULL;
-    result->given = batches;
-}
-
 mgi_status_t mgi_result_next(mgi_result_t *result, mgi_table_t *tables)
 {
     MGI_TRY(check(result));
@@ -189,30 +158,8 @@ mgi_status_t mgi_result_partitions(const mgi_result_t *result, size_t index,
 mgi_status_t mgi_result_cancel(mgi_result_t *result)
 {
     MGI_TRY(check(result));
-    mgi_context_t *context = &result->context;
-    pthread_mutex_lock(&context->lock);
-    context->cancel.is_set = true;
-    if (context->transfer)
-        mgi_transfer_cancel(context->transfer);
-    pthread_mutex_unlock(&context->lock);
-    mgi_signal_raise(&context->events.driver_signal);
+    mgi_context_cancel(&result->context);
     return MGI_OK;
-}
-
-static mgi_status_t spill_all(mgi_op_worker_t *worker, void *argument)
-{
-    const mgi_result_t *result = argument;
-    const bool may_spill = !result->context.options.never_spills;
-    if (result->kind->make_spillable && may_spill)
-        MGI_TRY(result->kind->make_spillable(worker, argument));
-    MGI_TRY(mgi_spill_down_to(worker, 0));
-    return mgi_sync(worker);
-}
-
-mgi_status_t mgi_result_spill_all(mgi_result_t *result)
-{
-    MGI_TRY(mgi_parallel(&result->context, spill_all, result));
-    return mgi_budget_trim(&result->context);
 }
 
 mgi_status_t mgi_result_spill(mgi_result_t *result, uint64_t wait_ms)
@@ -228,17 +175,6 @@ mgi_status_t mgi_result_spill(mgi_result_t *result, uint64_t wait_ms)
     return status;
 }
 
-void mgi_context_stats(const mgi_result_t *result, mgi_result_stats_t *stats)
-{
-    *stats = result->context.stats;
-    MGI_EACH_WORKER (worker, &result->context) {
-        stats->peak_bytes = mgi_max(stats->peak_bytes, worker->peak_bytes);
-        stats->retries += worker->retries;
-        stats->spilled_bytes += worker->spilled_bytes;
-        stats->disk_bytes += worker->disk_bytes;
-    }
-}
-
 mgi_status_t mgi_result_stats(const mgi_result_t *result, mgi_result_stats_t *stats)
 {
     mgi_result_stats_t own;
@@ -247,7 +183,7 @@ mgi_status_t mgi_result_stats(const mgi_result_t *result, mgi_result_stats_t *st
     if (result->context.options.id)
         MGI_TRY(mgi_driver_stats(result, &own, NULL));
     else
-        mgi_context_stats(result, &own);
+        mgi_context_stats(&result->context, &own);
     return mgi_sized_write(stats, &own, sizeof(*stats), "mgi_result_stats_t");
 }
 

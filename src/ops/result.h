@@ -99,18 +99,7 @@ mgi_status_t mgi_result_open(const mgi_operator_t *kind, mgi_channel_t *channel,
 mgi_status_t mgi_result_start(mgi_result_t *result, mgi_status_t status, uint64_t digest,
                               mgi_result_t **out);
 
-/* Collective: checks that all ranks set the operator up alike. The caller agrees on the status. */
-mgi_status_t mgi_result_check_ranks(mgi_result_t *result);
-
-/* Spills everything that can be spilled. Not collective. */
-mgi_status_t mgi_result_spill_all(mgi_result_t *result);
-
-void mgi_context_stats(const mgi_result_t *result, mgi_result_stats_t *stats);
-
-/* Moves the batches to the caller's tables, and keeps their offsets. */
-void mgi_result_move_out(mgi_result_t *result, mgi_batches_t *batches, mgi_table_t *tables);
-
-/* ---- fields.c ------------------------------------------------------------------------------ */
+/* ---- fields.c ------------------------------------------------------------------------------- */
 
 /* Adds an output column with the type of `schema` and the name of `origin`. */
 mgi_status_t mgi_result_add(mgi_result_t *result, const struct ArrowSchema *schema,
@@ -130,7 +119,13 @@ mgi_status_t mgi_result_add_renamed(mgi_result_t *result, const mgi_reader_t *re
 /* Merges the inputs' metadata into the output's. Call it after adding all columns. */
 mgi_status_t mgi_result_merge_metadata(mgi_result_t *result, const mgi_reader_t *second);
 
-/* ---- steps.c ------------------------------------------------------------------------------- */
+/* ---- steps.c -------------------------------------------------------------------------------- */
+
+/* Collective: checks that all ranks set the operator up alike. The caller agrees on the status. */
+mgi_status_t mgi_result_check_ranks(mgi_result_t *result);
+
+/* Spills everything that can be spilled. Not collective. */
+mgi_status_t mgi_result_spill_all(mgi_result_t *result);
 
 typedef mgi_status_t (*mgi_step_t)(mgi_result_t *result);
 
@@ -160,7 +155,7 @@ static inline bool mgi_is_last_step(const mgi_result_t *result, const mgi_reader
 /* Collective: resumes after the ranks have agreed on MGI_ERR_NO_MEMORY. */
 mgi_status_t mgi_result_recover(mgi_result_t *result);
 
-/* ---- output.c ------------------------------------------------------------------------------ */
+/* ---- output.c ------------------------------------------------------------------------------- */
 
 /* Collective. Runs the operator until some worker has pending rows, or returns MGI_END. */
 mgi_status_t mgi_result_find_rows(mgi_result_t *result);
@@ -170,6 +165,9 @@ mgi_status_t mgi_result_export(mgi_result_t *result, mgi_pending_t *pending, mgi
 
 /* Collective: finds rows and exports them, within the time-out. Sets `out` only on success. */
 mgi_status_t mgi_result_produce(mgi_result_t *result, mgi_batches_t **out);
+
+/* Moves the batches to the caller's tables, and keeps their offsets. */
+void mgi_result_move_out(mgi_result_t *result, mgi_batches_t *batches, mgi_table_t *tables);
 
 /* Releases a whole list. */
 void mgi_batches_release(const mgi_result_t *result, mgi_batches_t *batches);

@@ -205,7 +205,7 @@ static mgi_status_t step(mgi_result_t *result)
     return mgi_parallel(&result->context, finish, shuffle);
 }
 
-/* ---- Whole partitions ---------------------------------------------------------------------- */
+/* ---- Whole partitions ----------------------------------------------------------------------- */
 
 static mgi_status_t hold_rows(mgi_op_worker_t *worker, void *argument)
 {
@@ -285,7 +285,7 @@ static mgi_status_t advance_whole(shuffle_t *shuffle)
     return has_more ? mgi_parallel(context, output_held_rows, shuffle) : MGI_END;
 }
 
-/* ---- Running ------------------------------------------------------------------------------- */
+/* ---- Running -------------------------------------------------------------------------------- */
 
 static mgi_status_t advance(mgi_result_t *result)
 {
@@ -317,7 +317,7 @@ mgi_status_t mgi_result_bounds(const mgi_result_t *result, mgi_table_t *bounds)
     return shuffle->has_bounds ? mgi_table_copy(&shuffle->bounds, MGI_CPU, bounds) : MGI_AGAIN;
 }
 
-/* ---- Set-up -------------------------------------------------------------------------------- */
+/* ---- Set-up --------------------------------------------------------------------------------- */
 
 static mgi_status_t check_routing(const mgi_result_t *result, const mgi_routing_t *routing)
 {

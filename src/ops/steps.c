@@ -4,6 +4,42 @@
 /* The quota doubles after this many steps, in case one long row has forced it down. */
 #define STEPS_BEFORE_GROWING 8
 
+/* With a smaller budget, parts would have a few rows each, and take hours. */
+#define MIN_TO_SPILL 65536U
+
+mgi_status_t mgi_result_check_ranks(mgi_result_t *result)
+{
+    MGI_TRY(mgi_reader_check_ranks(&result->reader));
+    if (result->build_reader)
+        MGI_TRY(mgi_reader_check_ranks(result->build_reader));
+    for (uint32_t i = 0; i < result->fields.count; i++) {
+        if (result->nullable.items[i] && *result->nullable.items[i])
+            result->fields.items[i]->flags |= ARROW_FLAG_NULLABLE;
+    }
+    mgi_op_options_t *options = &result->context.options;
+    uint32_t never_spills =
+        options->never_spills || (options->budget_bytes && options->budget_bytes < MIN_TO_SPILL);
+    MGI_TRY(mgi_agree_on_max(&result->context, MGI_OK, &never_spills));
+    options->never_spills = never_spills;
+    return mgi_check_same(&result->context, result->digest, "keys, columns or options");
+}
+
+static mgi_status_t spill_all(mgi_op_worker_t *worker, void *argument)
+{
+    const mgi_result_t *result = argument;
+    const bool may_spill = !result->context.options.never_spills;
+    if (result->kind->make_spillable && may_spill)
+        MGI_TRY(result->kind->make_spillable(worker, argument));
+    MGI_TRY(mgi_spill_down_to(worker, 0));
+    return mgi_sync(worker);
+}
+
+mgi_status_t mgi_result_spill_all(mgi_result_t *result)
+{
+    MGI_TRY(mgi_parallel(&result->context, spill_all, result));
+    return mgi_budget_trim(&result->context);
+}
+
 mgi_status_t mgi_result_recover(mgi_result_t *result)
 {
     mgi_context_t *context = &result->context;

@@ -2,7 +2,6 @@
 
 #include "base/thread.h"
 #include "ops/memory/budget.h"
-#include "ops/memory/spillable.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -15,7 +14,7 @@
 /* Reclaiming less than this is not worth a wait for the stream. */
 #define RETIRED_BYTES_WORTH_A_WAIT (UINT64_C(32) << 20)
 
-/* ---- Memory -------------------------------------------------------------------------------- */
+/* ---- Memory --------------------------------------------------------------------------------- */
 
 static uint64_t padded(uint64_t bytes)
 {
@@ -245,7 +244,7 @@ mgi_status_t mgi_host_allocate(mgi_op_worker_t *worker, uint64_t bytes, void *po
     return MGI_OK;
 }
 
-/* ---- Pinned pages. Freeing one would wait for the whole GPU, so the process keeps them. ------ */
+/* ---- Pinned pages. Freeing one would wait for the whole GPU, so the process keeps them. ----- */
 
 static void *free_pages;
 static pthread_mutex_t pages_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -315,7 +314,8 @@ void mgi_worker_close(mgi_op_worker_t *worker)
     for (mgi_allocation_t *it = worker->newest; it; it = it->older)
         it->keeps = 0;
     mgi_sweep(worker, 0);
-    mgi_spillables_close(worker);
+    if (worker->spill_ops)
+        worker->spill_ops->close(worker);
     if (!worker->retired && !worker->deferred && !worker->pinned)
         return;
     /* If the stream is stuck, leak the memory that it may still write. */
@@ -328,7 +328,7 @@ void mgi_worker_close(mgi_op_worker_t *worker)
     worker->deferred = NULL;
 }
 
-/* ---- The stream ---------------------------------------------------------------------------- */
+/* ---- The stream ----------------------------------------------------------------------------- */
 
 mgi_status_t mgi_stream_wait_event(const mgi_op_worker_t *worker, void *event)
 {

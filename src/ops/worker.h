@@ -34,6 +34,12 @@ typedef struct mgi_deferred {
     uint64_t bytes; /* Counted in `held_bytes` until the clean-up runs. */
 } mgi_deferred_t;
 
+/* Callbacks with which the allocator reclaims the memory of spillable tables. */
+typedef struct mgi_spill_ops {
+    mgi_status_t (*spill_down_to)(struct mgi_op_worker *worker, uint64_t bytes);
+    void (*close)(struct mgi_op_worker *worker); /* Releases all tables. */
+} mgi_spill_ops_t;
+
 typedef struct mgi_spill_file {
     bool is_open;
     int descriptor;
@@ -65,6 +71,7 @@ typedef struct mgi_op_worker {
     bool is_granted, has_had_grant, ignores_budget;
 
     /* memory/spillable.c. `resident` tables can be spilled now, and are not in `held_bytes`. */
+    const mgi_spill_ops_t *spill_ops; /* NULL until the worker's first spillable table. */
     LIST_HEAD(, mgi_spillable) resident, others;
     uint64_t resident_bytes, spilled_bytes, disk_bytes;
     mgi_spill_file_t file;
@@ -117,6 +124,12 @@ void mgi_worker_release(mgi_op_worker_t *worker, mgi_allocation_t *allocation);
 static inline uint64_t mgi_live_bytes(const mgi_op_worker_t *worker)
 {
     return worker->held_bytes - mgi_min(worker->retired_bytes, worker->held_bytes);
+}
+
+/* Spills the newest tables until at most `bytes` are resident, unless `never_spills` is set. */
+static inline mgi_status_t mgi_spill_down_to(mgi_op_worker_t *worker, uint64_t bytes)
+{
+    return worker->spill_ops ? worker->spill_ops->spill_down_to(worker, bytes) : MGI_OK;
 }
 
 /* Creates an allocation that belongs to no worker, with one reference. */

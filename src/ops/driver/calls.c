@@ -45,7 +45,7 @@ static bool await_driver(mgi_result_t *result, uint64_t seen, uint64_t deadline)
     return true;
 }
 
-/* ---- Taking batches ------------------------------------------------------------------------ */
+/* ---- Taking batches ------------------------------------------------------------------------- */
 
 static mgi_status_t take(mgi_result_t *result, mgi_table_t *tables)
 {
@@ -119,7 +119,7 @@ static mgi_status_t await_batches(mgi_result_t *result, mgi_table_t *tables)
         if (status != MGI_AGAIN)
             return status;
         if (has_id && mgi_now() >= deadline) {
-            mgi_result_cancel(result);
+            mgi_context_cancel(context);
             return mgi_fail(MGI_ERR_TIMEOUT,
                             "%s gave no batch within %" PRIu64
                             " ms; every rank must finish its input, or raise timeout_ms",
@@ -127,7 +127,7 @@ static mgi_status_t await_batches(mgi_result_t *result, mgi_table_t *tables)
         }
         const bool is_cancelled = mgi_cancel_check() != MGI_OK || context->cancel.is_set;
         if (is_cancelled)
-            mgi_result_cancel(result);
+            mgi_context_cancel(context);
         if (has_id || is_cancelled || !pull(result))
             await_driver(result, seen, mgi_after_ms(mgi_now(), MGI_CANCEL_MS));
     }
@@ -146,7 +146,7 @@ mgi_status_t mgi_driver_next(mgi_result_t *result, mgi_table_t *tables)
     return status;
 }
 
-/* ---- Inserting batches ----------------------------------------------------------------------- */
+/* ---- Inserting batches ---------------------------------------------------------------------- */
 
 static mgi_status_t find_reader(mgi_result_t *result, const char *call, mgi_input_side_t side,
                                 mgi_reader_t **out)
@@ -200,7 +200,7 @@ mgi_status_t mgi_result_finish(mgi_result_t *result, mgi_input_side_t side)
     return MGI_OK;
 }
 
-/* ---- Other calls ----------------------------------------------------------------------------- */
+/* ---- Other calls ---------------------------------------------------------------------------- */
 
 mgi_status_t mgi_result_descriptor(mgi_result_t *result, int *descriptor)
 {

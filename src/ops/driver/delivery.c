@@ -9,7 +9,7 @@ void mgi_driver_publish(mgi_result_t *result, mgi_batches_t *batches, mgi_status
 {
     mgi_driver_t *driver = result->driver;
     mgi_result_stats_t stats;
-    mgi_context_stats(result, &stats);
+    mgi_context_stats(&result->context, &stats);
     pthread_mutex_lock(&driver->lock);
     mgi_batches_t **link = &driver->ready;
     while (*link)
@@ -49,7 +49,7 @@ static mgi_status_t export_batches(mgi_result_t *result, mgi_pending_t *pending)
     return MGI_OK;
 }
 
-/* ---- Holding output back --------------------------------------------------------------------- */
+/* ---- Holding output back -------------------------------------------------------------------- */
 
 static mgi_status_t make_spillable(mgi_op_worker_t *worker, void *argument)
 {
@@ -93,7 +93,7 @@ mgi_status_t mgi_driver_deliver(mgi_result_t *result)
     return mgi_parallel(&result->context, make_spillable, result);
 }
 
-/* ---- Delivering held output ------------------------------------------------------------------ */
+/* ---- Delivering held output ----------------------------------------------------------------- */
 
 static mgi_status_t take_back(mgi_op_worker_t *worker, void *argument)
 {

@@ -15,7 +15,7 @@ static void restart_timeout(mgi_context_t *context)
     mgi_collective_set_timeout(&context->collective, context->options.timeout_ms);
 }
 
-/* ---- With an id ---------------------------------------------------------------------------- */
+/* ---- With an id ----------------------------------------------------------------------------- */
 
 static mgi_status_t spill_if_asked(mgi_result_t *result)
 {
@@ -106,7 +106,7 @@ static void run_async(mgi_result_t *result)
     mgi_driver_publish(result, NULL, status == MGI_OK ? MGI_END : status);
 }
 
-/* ---- Without an id --------------------------------------------------------------------------- */
+/* ---- Without an id -------------------------------------------------------------------------- */
 
 static void run_on_request(mgi_result_t *result)
 {
@@ -131,7 +131,7 @@ static void run_on_request(mgi_result_t *result)
     }
 }
 
-/* ---- The thread ---------------------------------------------------------------------------- */
+/* ---- The thread ----------------------------------------------------------------------------- */
 
 static void *run(void *argument)
 {
@@ -199,7 +199,7 @@ void mgi_driver_stop(mgi_result_t *result)
     pthread_mutex_lock(&driver->lock);
     driver->is_stopping = true;
     pthread_mutex_unlock(&driver->lock);
-    mgi_result_cancel(result);
+    mgi_context_cancel(&result->context);
     if (driver->is_running)
         pthread_join(driver->thread, NULL);
     mgi_batches_release(result, driver->ready);

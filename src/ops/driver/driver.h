@@ -52,7 +52,7 @@ mgi_status_t mgi_driver_spill(mgi_result_t *result, uint64_t wait_ms);
 mgi_status_t mgi_driver_stats(const mgi_result_t *result, mgi_result_stats_t *stats,
                               bool *has_ended);
 
-/* ---- delivery.c, on the driver's thread ---------------------------------------------------- */
+/* ---- delivery.c, on the driver's thread ----------------------------------------------------- */
 
 /* Publishes `batches` (may be NULL), the status and the current statistics to the application. */
 void mgi_driver_publish(mgi_result_t *result, mgi_batches_t *batches, mgi_status_t status);

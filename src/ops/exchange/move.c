@@ -11,7 +11,7 @@
 
 MGI_IMAGE(image, mgi_move_image);
 
-/* ---- Tables -------------------------------------------------------------------------------- */
+/* ---- Tables --------------------------------------------------------------------------------- */
 
 static uint64_t count_fragments(uint64_t offset, uint64_t bytes)
 {
@@ -89,7 +89,7 @@ static mgi_status_t make_mover(mgi_op_worker_t *worker, const mgi_move_t *move, 
     return mgi_host_new(worker, mover->cursors, (uint64_t)size);
 }
 
-/* ---- Launches ------------------------------------------------------------------------------ */
+/* ---- Launches ------------------------------------------------------------------------------- */
 
 /* Storage for the arguments of one GPU's launch. */
 typedef struct grid {
@@ -160,7 +160,7 @@ static mgi_status_t prepare(move_op_t *op, const mgi_move_t *moves)
     return MGI_OK;
 }
 
-/* ---- The transfer -------------------------------------------------------------------------- */
+/* ---- The transfer --------------------------------------------------------------------------- */
 
 static void set_transfer(mgi_context_t *context, mgi_transfer_t *transfer)
 {
@@ -213,7 +213,8 @@ static mgi_status_t agree_to_start(mgi_context_t *context)
     if (status != MGI_OK && was_open && context->collective.has_ended)
         MGI_KEEPING_ERROR(skip_transfer(context, status));
     while (status == MGI_OK && *own < highest)
-        status = skip_transfer(context, mgi_fail(MGI_ERR_CANCELLED, "a rank gave the operator up"));
+        status =
+            skip_transfer(context, mgi_fail(MGI_ERR_CANCELLED, "a rank abandoned the operator"));
     return status;
 }
 

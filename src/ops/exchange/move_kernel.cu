@@ -19,7 +19,7 @@ using detail::whole_warp;
 constexpr uint32_t warps = MGI_MOVE_THREADS / 32;
 static_assert(warps * sizeof(uint32_t) == MGI_SAVED_BYTES_EACH_PEER, "the host asks for that much");
 
-/* ---- Copying ------------------------------------------------------------------------------- */
+/* ---- Copying -------------------------------------------------------------------------------- */
 
 /*
  * Stores `count` 16-byte units at `to`, which is aligned. Lanes are skewed, so that each store of
@@ -75,7 +75,7 @@ __device__ __forceinline__ void copy_bytes(char *to, const char *from, uint32_t 
         to[tail] = from[tail];
 }
 
-/* ---- Sending ------------------------------------------------------------------------------- */
+/* ---- Sending -------------------------------------------------------------------------------- */
 
 /* The warp's next fragment for a destination. Only one lane ever touches it. */
 __device__ __forceinline__ uint32_t &next_fragment(const Block &block, uint32_t to)
@@ -189,7 +189,7 @@ __device__ __forceinline__ bool send(const Block &block, const mgi_move_table_t 
     return __any_sync(whole_warp, has_more);
 }
 
-/* ---- Receiving ----------------------------------------------------------------------------- */
+/* ---- Receiving ------------------------------------------------------------------------------ */
 
 __device__ __forceinline__ void receive(const Block &block, const mgi_move_table_t *table)
 {

@@ -65,7 +65,7 @@ mgi_status_t mgi_level_read_counts(const mgi_level_t *level)
     return MGI_OK;
 }
 
-/* ---- Where each piece goes ----------------------------------------------------------------- */
+/* ---- Where each piece goes ------------------------------------------------------------------ */
 
 /* What one sender has for one part of one array. */
 static mgi_segment_t piece_of(const mgi_level_t *level, const mgi_sender_t *sender, uint32_t index,
@@ -163,7 +163,7 @@ static mgi_status_t repeat_for_others(const mgi_level_t *level, mgi_level_state_
     return run_copies(worker, &copies);
 }
 
-/* ---- Writing ------------------------------------------------------------------------------- */
+/* ---- Writing -------------------------------------------------------------------------------- */
 
 static mgi_bits_t bits_of(const mgi_column_t *node, bool is_values)
 {

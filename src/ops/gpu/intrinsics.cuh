@@ -199,7 +199,7 @@ MGI_WORK uint32_t mgi_fetch_increment(uint32_t *counter)
     return atomicAdd(counter, 1U);
 }
 
-/* ---- Warp and block collectives -------------------------------------------------------------- */
+/* ---- Warp and block collectives ------------------------------------------------------------- */
 
 MGI_WORK uint64_t mgi_load_in_warp(const uint64_t *word)
 {

@@ -79,7 +79,7 @@ static mgi_status_t concat_chunks(const batch_t *batch, mgi_op_worker_t *worker)
     return MGI_OK;
 }
 
-/* ---- Choosing the strategy ------------------------------------------------------------------- */
+/* ---- Choosing the strategy ------------------------------------------------------------------ */
 
 static mgi_status_t sample(mgi_op_worker_t *worker, void *argument)
 {
@@ -173,7 +173,7 @@ static void expect_bytes(const batch_t *batch)
     context->purpose = "its groups";
 }
 
-/* ---- Sending ------------------------------------------------------------------------------- */
+/* ---- Sending -------------------------------------------------------------------------------- */
 
 static mgi_status_t split_hot(mgi_op_worker_t *worker, void *argument)
 {

@@ -124,7 +124,7 @@ static mgi_status_t read_all(group_by_t *group_by)
     return MGI_OK;
 }
 
-/* ---- Distinct values ----------------------------------------------------------------------- */
+/* ---- Distinct values ------------------------------------------------------------------------ */
 
 /* Keeps the last pairs, since a worker needs a table even for a step in which it has no rows. */
 static mgi_status_t merge_pairs(mgi_op_worker_t *worker, void *argument)
@@ -205,7 +205,7 @@ static mgi_status_t count_distinct(group_by_t *group_by, output_t *output)
     return MGI_OK;
 }
 
-/* ---- The output ---------------------------------------------------------------------------- */
+/* ---- The output ----------------------------------------------------------------------------- */
 
 /* Both aggregations have the same keys on this worker, but in their own orders. */
 static mgi_status_t align_counts(mgi_op_worker_t *worker, const output_t *output,
@@ -342,7 +342,7 @@ static mgi_status_t advance(mgi_result_t *result)
 static const mgi_operator_t kind = {"mgi_op_group_by", sizeof(group_by_t), advance,
                                     .make_spillable = make_spillable, .output_goes_anywhere = true};
 
-/* ---- Set-up -------------------------------------------------------------------------------- */
+/* ---- Set-up --------------------------------------------------------------------------------- */
 
 /* Aggregates share the inputs and the states that they have in common. */
 static mgi_status_t add_state(group_by_t *group_by, mgi_accumulation_t state, uint32_t position,

@@ -55,7 +55,7 @@ void mgi_aggregation_drop(const mgi_aggregation_t *aggregation, const mgi_op_wor
     drop_from(group_state_of(aggregation, worker), 0);
 }
 
-/* ---- Partitioning for spilling --------------------------------------------------------------- */
+/* ---- Partitioning for spilling -------------------------------------------------------------- */
 
 static mgi_status_t route_to_parts(mgi_op_worker_t *worker, const mgi_column_t *table,
                                    const void *argument, mgi_ids_t *ids)
@@ -104,7 +104,7 @@ mgi_status_t mgi_aggregation_make_spillable(const mgi_aggregation_t *aggregation
     return MGI_OK;
 }
 
-/* ---- Merging ------------------------------------------------------------------------------- */
+/* ---- Merging -------------------------------------------------------------------------------- */
 
 /* Merges the pieces from `first` on into one. A failure loses no state. */
 static mgi_status_t merge_from(const mgi_aggregation_t *aggregation, mgi_op_worker_t *worker,
@@ -172,7 +172,7 @@ mgi_status_t mgi_aggregation_compact(const mgi_aggregation_t *aggregation, mgi_o
     return merge(aggregation, worker, false);
 }
 
-/* ---- Part by part -------------------------------------------------------------------------- */
+/* ---- Part by part --------------------------------------------------------------------------- */
 
 static mgi_status_t queue_parts(mgi_aggregation_t *const *aggregations, uint32_t count,
                                 mgi_op_worker_t *worker)

@@ -16,7 +16,7 @@
 #define GUESSED_STRING_BYTES 32U
 #define GUESSED_COLUMN_BYTES 8U
 
-/* ---- Pieces -------------------------------------------------------------------------------- */
+/* ---- Pieces --------------------------------------------------------------------------------- */
 
 void mgi_pieces_append(mgi_pieces_t *list, mgi_pieces_t *more)
 {
@@ -59,7 +59,7 @@ void mgi_piece_release(const mgi_cursor_t *cursor, mgi_piece_t *piece)
     free(piece);
 }
 
-/* ---- Sizes --------------------------------------------------------------------------------- */
+/* ---- Sizes ---------------------------------------------------------------------------------- */
 
 /* Estimates the size of `rows` rows. A malformed array counts as 0, and is rejected on import. */
 // NOLINTNEXTLINE(misc-no-recursion): types are trees, of a bounded depth
@@ -126,7 +126,7 @@ bool mgi_reader_has_full_queue(mgi_reader_t *reader)
     return is_full;
 }
 
-/* ---- Adding -------------------------------------------------------------------------------- */
+/* ---- Adding --------------------------------------------------------------------------------- */
 
 static mgi_status_t check_device(const mgi_op_worker_t *worker,
                                  const struct ArrowDeviceArray *batch)
@@ -250,7 +250,7 @@ void mgi_reader_finish(mgi_reader_t *reader, int worker)
     mgi_queue_end(&reader->cursors[worker], MGI_OK);
 }
 
-/* ---- Taking -------------------------------------------------------------------------------- */
+/* ---- Taking --------------------------------------------------------------------------------- */
 
 /*
  * Unlocks the reader, and notifies a producer that has room again. That producer was blocked and

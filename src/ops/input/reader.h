@@ -79,7 +79,7 @@ void mgi_reader_finish(mgi_reader_t *reader, int worker);
 /* Whether any unfinished queue is full. */
 bool mgi_reader_has_full_queue(mgi_reader_t *reader);
 
-/* ---- streams.c ----------------------------------------------------------------------------- */
+/* ---- streams.c ------------------------------------------------------------------------------ */
 
 /* Queues the input tables, if there are any and they are not queued yet. */
 void mgi_reader_queue_tables(mgi_reader_t *reader);
@@ -93,7 +93,7 @@ mgi_status_t mgi_reader_pull(mgi_reader_t *reader);
 /* Starts a thread for each stream, which reads it to its end or until the reader is closed. */
 mgi_status_t mgi_reader_start_threads(mgi_reader_t *reader);
 
-/* ---- window.c ------------------------------------------------------------------------------ */
+/* ---- window.c ------------------------------------------------------------------------------- */
 
 /*
  * Collective. Releases the rows already read, to which no table may still point. Then waits until a

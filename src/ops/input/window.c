@@ -19,7 +19,7 @@
 /* The values that the ranks all-reduce in each fill. */
 enum { MAX_LEFT, HAS_MORE, IS_DUE, IS_FULL, IS_WIDEST, MUST_SPILL, SUMMARY_COUNT };
 
-/* ---- Releasing ----------------------------------------------------------------------------- */
+/* ---- Releasing ------------------------------------------------------------------------------ */
 
 static void release_all(mgi_cursor_t *cursor, mgi_pieces_t *list)
 {
@@ -95,7 +95,7 @@ void mgi_reader_close(mgi_reader_t *reader)
     }
 }
 
-/* ---- When a step is due -------------------------------------------------------------------- */
+/* ---- When a step is due --------------------------------------------------------------------- */
 
 /* Returns whether the budget limits the capacity. */
 static bool set_capacity(mgi_cursor_t *cursor)
@@ -175,7 +175,7 @@ static mgi_status_t await_round(mgi_reader_t *reader)
     }
 }
 
-/* ---- Refilling the windows ------------------------------------------------------------------- */
+/* ---- Refilling the windows ------------------------------------------------------------------ */
 
 static mgi_status_t refill_replay(mgi_cursor_t *cursor, uint64_t *summary)
 {
@@ -300,7 +300,7 @@ mgi_status_t mgi_reader_fill(mgi_reader_t *reader)
     return MGI_OK;
 }
 
-/* ---- Moving the position --------------------------------------------------------------------- */
+/* ---- Moving the position -------------------------------------------------------------------- */
 
 void mgi_reader_advance(mgi_reader_t *reader, uint64_t quota)
 {

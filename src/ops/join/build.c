@@ -4,7 +4,7 @@
 /* Each step passes over all parts of a partitioned hash table, so steps should be larger. */
 #define WIDTH_FOR_PARTS 8
 
-/* ---- Reading ------------------------------------------------------------------------------- */
+/* ---- Reading -------------------------------------------------------------------------------- */
 
 /* The filter is applied at once, since the strategy depends on the rows that pass. */
 static mgi_status_t import_batch(mgi_op_worker_t *worker, void *argument)
@@ -70,7 +70,7 @@ static mgi_status_t read_all(mgi_join_t *join)
     }
 }
 
-/* ---- Sending and hashing ------------------------------------------------------------------- */
+/* ---- Sending and hashing -------------------------------------------------------------------- */
 
 static mgi_status_t route_batches(mgi_op_worker_t *worker, void *argument)
 {
@@ -162,7 +162,7 @@ static mgi_status_t send_batches(mgi_join_t *join)
     return MGI_OK;
 }
 
-/* ---- The build phase ------------------------------------------------------------------------- */
+/* ---- The build phase ------------------------------------------------------------------------ */
 
 /* Tables and replays can be reread at no cost, but a stream only if its batches are kept. */
 static mgi_status_t release_batches(mgi_join_t *join)

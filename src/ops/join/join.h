@@ -90,6 +90,8 @@ typedef struct mgi_join {
     uint64_t max_build_rows;      /* If not 0, each worker builds only this many rows at a time. */
 } mgi_join_t;
 
+/* ---- side.c --------------------------------------------------------------------------------- */
+
 /* Imports the side's next rows, with its keys cast. The source's ids are the filter. */
 mgi_status_t mgi_side_import(const mgi_side_t *side, mgi_op_worker_t *worker, uint64_t quota,
                              mgi_source_t *out);
@@ -98,13 +100,6 @@ mgi_status_t mgi_side_import(const mgi_side_t *side, mgi_op_worker_t *worker, ui
 void mgi_side_route(const mgi_join_t *join, const mgi_side_t *side, const mgi_op_worker_t *worker,
                     const mgi_source_t *source, bool stays, mgi_route_args_t *args);
 
-/* Chooses the output's columns, once the sides have their keys. */
-mgi_status_t mgi_join_choose_outputs(mgi_join_t *join);
-
-/* Merges the keys of gathered rows, whose first `pairs` have a probe row. */
-mgi_status_t mgi_join_merge_keys(const mgi_join_t *join, mgi_op_worker_t *worker, uint64_t pairs,
-                                 mgi_column_t *table);
-
 /* Applies the source's filter, and then clears it. */
 mgi_status_t mgi_source_filter(mgi_op_worker_t *worker, mgi_source_t *source);
 
@@ -112,7 +107,16 @@ mgi_status_t mgi_source_filter(mgi_op_worker_t *worker, mgi_source_t *source);
 void mgi_side_keys(const mgi_join_t *join, const mgi_side_t *side, const mgi_column_t *table,
                    mgi_keys_t *keys);
 
-/* ---- plan.c -------------------------------------------------------------------------------- */
+/* ---- outputs.c ------------------------------------------------------------------------------ */
+
+/* Chooses the output's columns, once the sides have their keys. */
+mgi_status_t mgi_join_choose_outputs(mgi_join_t *join);
+
+/* Merges the keys of gathered rows, whose first `pairs` have a probe row. */
+mgi_status_t mgi_join_merge_keys(const mgi_join_t *join, mgi_op_worker_t *worker, uint64_t pairs,
+                                 mgi_column_t *table);
+
+/* ---- plan.c --------------------------------------------------------------------------------- */
 
 /* Returns the memory that each endpoint needs if `sharers` endpoints split the build side. */
 uint64_t mgi_join_build_bytes(const mgi_join_sizes_t *sizes, uint64_t sharers);
@@ -139,7 +143,7 @@ mgi_status_t mgi_join_check_plan(mgi_join_t *join, bool *is_outdated);
 mgi_status_t mgi_join_route(const mgi_join_t *join, const mgi_side_t *side, mgi_op_worker_t *worker,
                             mgi_bloom_t bloom, mgi_sources_t *sources);
 
-/* ---- build.c ------------------------------------------------------------------------------- */
+/* ---- build.c -------------------------------------------------------------------------------- */
 
 /*
  * Collective: reads and sends the build side. It also builds the hash tables, unless the probe side
@@ -157,7 +161,7 @@ void mgi_join_free_build(mgi_join_t *join);
 mgi_status_t mgi_join_make_table(const mgi_join_t *join, mgi_op_worker_t *worker,
                                  const uint64_t *probe_bounds, mgi_probe_args_t *probe);
 
-/* ---- bloom.c ------------------------------------------------------------------------------- */
+/* ---- bloom.c -------------------------------------------------------------------------------- */
 
 /* Collective: after the build side has been sent, gives every worker a filter if one may pay. */
 mgi_status_t mgi_join_make_bloom(mgi_join_t *join);
@@ -169,7 +173,7 @@ mgi_status_t mgi_join_make_bloom(mgi_join_t *join);
 mgi_status_t mgi_join_choose_bloom(const mgi_join_t *join, mgi_op_worker_t *worker,
                                    mgi_bloom_t *out);
 
-/* ---- parts.c ------------------------------------------------------------------------------- */
+/* ---- parts.c -------------------------------------------------------------------------------- */
 
 /*
  * Collective: after running out of memory, partitions the build side and the remaining probe rows.
@@ -182,7 +186,7 @@ bool mgi_join_is_uniform(const mgi_join_t *join);
 /* Collective: points the readers at the next rows to join, or returns MGI_END. */
 mgi_status_t mgi_join_next_part(mgi_join_t *join);
 
-/* ---- probe.c ------------------------------------------------------------------------------- */
+/* ---- probe.c -------------------------------------------------------------------------------- */
 
 /* Collective: a step that finds the pairs of the next probe rows. */
 mgi_status_t mgi_join_probe(mgi_result_t *result);

@@ -54,7 +54,7 @@ static mgi_status_t use_columns(mgi_join_t *join, mgi_side_t *side)
     return MGI_OK;
 }
 
-/* ---- Merged keys --------------------------------------------------------------------------- */
+/* ---- Merged keys ---------------------------------------------------------------------------- */
 
 static bool are_alike(const mgi_type_t *one, const mgi_type_t *other)
 {
@@ -187,7 +187,7 @@ mgi_status_t mgi_join_merge_keys(const mgi_join_t *join, mgi_op_worker_t *worker
     return MGI_OK;
 }
 
-/* ---- Names --------------------------------------------------------------------------------- */
+/* ---- Names ---------------------------------------------------------------------------------- */
 
 static bool is_output(const mgi_result_t *result, const char *name)
 {

@@ -45,7 +45,7 @@ typedef struct mgi_join_parts {
     mgi_lookup_t *heavy;     /* By worker: a hash table of the heavy key alone; or NULL. */
 } parts_t;
 
-/* ---- Partitioning ---------------------------------------------------------------------------- */
+/* ---- Partitioning --------------------------------------------------------------------------- */
 
 static mgi_status_t route_by_hash(mgi_op_worker_t *worker, const mgi_column_t *table,
                                   const void *argument, mgi_ids_t *ids)
@@ -282,7 +282,7 @@ mgi_status_t mgi_join_partition(mgi_join_t *join)
     return MGI_OK;
 }
 
-/* ---- Taking parts in turn ------------------------------------------------------------------ */
+/* ---- Taking parts in turn ------------------------------------------------------------------- */
 
 /* Small parts are joined together. */
 static mgi_status_t take_parts(mgi_join_t *join)

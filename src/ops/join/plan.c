@@ -25,7 +25,7 @@
 
 #define SIZE_COUNT (sizeof(mgi_join_sizes_t) / sizeof(uint64_t))
 
-/* ---- Sizes --------------------------------------------------------------------------------- */
+/* ---- Sizes ---------------------------------------------------------------------------------- */
 
 mgi_status_t mgi_join_sum_sizes(mgi_join_t *join)
 {
@@ -59,7 +59,7 @@ mgi_status_t mgi_join_has_room(mgi_join_t *join, uint64_t bytes, bool *has_room)
     return MGI_OK;
 }
 
-/* ---- Samples ------------------------------------------------------------------------------- */
+/* ---- Samples -------------------------------------------------------------------------------- */
 
 static bool is_converted(const mgi_op_worker_t *worker, uint64_t mark)
 {
@@ -130,7 +130,7 @@ static mgi_status_t sample_build(mgi_op_worker_t *worker, void *argument)
     return MGI_OK;
 }
 
-/* ---- Choosing ------------------------------------------------------------------------------ */
+/* ---- Choosing ------------------------------------------------------------------------------- */
 
 /* If several endpoints had a build row, none could tell whether it has any match. */
 static bool may_copy_build(const mgi_join_t *join)
@@ -282,7 +282,7 @@ mgi_status_t mgi_join_check_plan(mgi_join_t *join, bool *is_outdated)
     return MGI_OK;
 }
 
-/* ---- Routes -------------------------------------------------------------------------------- */
+/* ---- Routes --------------------------------------------------------------------------------- */
 
 /* Adds the source's hot rows once for each endpoint, and filters them out of the source itself. */
 static mgi_status_t replicate_hot_rows(const mgi_join_t *join, const mgi_side_t *side,

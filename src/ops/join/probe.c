@@ -133,7 +133,7 @@ mgi_status_t mgi_join_probe(mgi_result_t *result)
     return mgi_parallel(&result->context, find_pairs, join);
 }
 
-/* ---- Gathering ----------------------------------------------------------------------------- */
+/* ---- Gathering ------------------------------------------------------------------------------ */
 
 static mgi_selection_t part_of(mgi_selection_t selection, uint64_t first, uint64_t count)
 {

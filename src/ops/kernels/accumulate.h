@@ -173,7 +173,7 @@ MGI_WORK bool mgi_state_read(const mgi_accumulator_t *it, const uint64_t *slot, 
     return !it->seen || slot[it->seen];
 }
 
-/* ---- From states to results ---------------------------------------------------------------- */
+/* ---- From states to results ----------------------------------------------------------------- */
 
 typedef enum mgi_formula {
     MGI_FORMULA_COUNT,   /* A count that is NULL becomes 0. */

@@ -236,7 +236,7 @@ MGI_WORK void mgi_slots_find(uint32_t form, const mgi_hash_table_t *table, const
 
 #endif
 
-/* ---- Joins --------------------------------------------------------------------------------- */
+/* ---- Joins ---------------------------------------------------------------------------------- */
 
 /* Inserts rows `first` to `first + count - 1` into a table that has room for all. */
 typedef struct mgi_insert_args {

@@ -220,7 +220,7 @@ MGI_WORK bool mgi_rows_equal(const mgi_keys_t *one, uint64_t row, const mgi_keys
     return is_equal;
 }
 
-/* ---- The normal form. `form`, and `width` in words, are compile-time constants. -------------- */
+/* ---- The normal form. `form`, and `width` in words, are compile-time constants. ------------- */
 
 MGI_INLINE uint32_t mgi_form_words(uint32_t form)
 {

@@ -198,7 +198,7 @@ MGI_WORK void mgi_elements_work(const mgi_elements_args_t *args, mgi_range_t ran
     }
 }
 
-/* ---- Bitmaps are sent as one byte for each row, which holds bits of up to 8 bitmaps ---------- */
+/* ---- Bitmaps are sent as one byte for each row, which holds bits of up to 8 bitmaps --------- */
 
 typedef struct mgi_flags_args {
     uint64_t count; /* Of groups of 8 rows to pack, or of 32 to unpack. */

@@ -169,7 +169,7 @@ MGI_WORK mgi_run_t mgi_run_at(const mgi_values_t *values, uint64_t row)
     return run;
 }
 
-/* ---- Order --------------------------------------------------------------------------------- */
+/* ---- Order ---------------------------------------------------------------------------------- */
 
 /* Normalises floats as SQL compares them: one zero, and one NaN, which is the greatest value. */
 MGI_WORK uint64_t mgi_float_key(uint64_t value, uint32_t width)
@@ -241,7 +241,7 @@ MGI_WORK int mgi_value_order(const mgi_values_t *one, uint64_t row, const mgi_va
     return order;
 }
 
-/* ---- Doubles ------------------------------------------------------------------------------- */
+/* ---- Doubles -------------------------------------------------------------------------------- */
 
 MGI_WORK double mgi_real_of_bits(uint64_t bits)
 {

@@ -2,7 +2,6 @@
 
 #include "base/cgroup.h"
 #include "channel/channel.h"
-#include "ops/memory/spillable.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -67,7 +66,7 @@ void mgi_budget_unregister(mgi_context_t *context)
     pthread_mutex_unlock(&lock);
 }
 
-/* ---- Available memory ------------------------------------------------------------------------ */
+/* ---- Available memory ----------------------------------------------------------------------- */
 
 static const mgi_comm_t *comm_of(const mgi_context_t *context)
 {
@@ -124,7 +123,7 @@ static uint64_t unused_on_gpu(const mgi_op_worker_t *worker)
     return bytes / sharers_of_gpu(worker);
 }
 
-/* ---- Grants -------------------------------------------------------------------------------- */
+/* ---- Grants --------------------------------------------------------------------------------- */
 
 typedef struct shares {
     uint64_t fair, untaken, count;

@@ -20,7 +20,7 @@
 #define BLOCK_BYTES 4096U
 #define MIN_PUNCHED_BYTES 65536U
 
-/* ---- The file ------------------------------------------------------------------------------ */
+/* ---- The file ------------------------------------------------------------------------------- */
 
 static const char *spill_folder(void)
 {
@@ -109,7 +109,7 @@ void mgi_spill_file_close(mgi_op_worker_t *worker)
     worker->file.is_open = false;
 }
 
-/* ---- Pinned memory ------------------------------------------------------------------------- */
+/* ---- Pinned memory -------------------------------------------------------------------------- */
 
 static void return_runs(mgi_extent_t *extent)
 {
@@ -153,7 +153,7 @@ static mgi_status_t move_with_runs(mgi_op_worker_t *worker, bool writes,
     return MGI_OK;
 }
 
-/* ---- Extents ------------------------------------------------------------------------------- */
+/* ---- Extents -------------------------------------------------------------------------------- */
 
 mgi_status_t mgi_extent_reserve(mgi_op_worker_t *worker, uint64_t bytes, mgi_extent_t *out)
 {

@@ -13,12 +13,17 @@ typedef struct mgi_buffers {
     mgi_allocation_t *items[];
 } buffers_t;
 
+static mgi_status_t spill_down_to(mgi_op_worker_t *worker, uint64_t bytes);
+static void close_all(mgi_op_worker_t *worker);
+
+static const mgi_spill_ops_t spill_ops = {spill_down_to, close_all};
+
 #define EACH_BUFFER(node, which, spillable)                                                        \
     for (mgi_column_t * (node) = (spillable)->nodes;                                               \
          (node) < (spillable)->nodes + (spillable)->node_count; (node)++)                          \
         for (int(which) = 0; (which) < MGI_OWNS_CHILDREN; (which)++)
 
-/* ---- Adding tables --------------------------------------------------------------------------- */
+/* ---- Adding tables -------------------------------------------------------------------------- */
 
 // NOLINTNEXTLINE(misc-no-recursion): columns are trees, of a bounded depth
 static uint32_t count_nodes(const mgi_column_t *column)
@@ -56,14 +61,16 @@ static void release_rest(mgi_op_worker_t *worker, mgi_deferred_t *deferred)
     free(self);
 }
 
-static mgi_status_t create(const mgi_column_t *table, mgi_spillable_t **out)
+static mgi_status_t create(mgi_op_worker_t *worker, const mgi_column_t *table,
+                           mgi_spillable_t **out)
 {
     const uint32_t nodes = count_nodes(table);
     if (!(*out = malloc(sizeof(**out) + nodes * sizeof(*table))))
-        return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory to put rows aside");
+        return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a spillable table");
     **out =
         (mgi_spillable_t){.release.run = release_rest, .rows = table->rows, .node_count = nodes};
     copy_nodes(*out, table);
+    worker->spill_ops = &spill_ops;
     return MGI_OK;
 }
 
@@ -78,11 +85,11 @@ mgi_status_t mgi_spillable_put(mgi_op_worker_t *worker, mgi_column_t table, mgi_
 {
     mgi_spillable_t *self = NULL;
     MGI_TRY(mgi_own(worker, &table));
-    MGI_TRY(create(&table, &self));
+    MGI_TRY(create(worker, &table, &self));
     buffers_t *buffers = malloc(sizeof(*buffers) + self->node_count * sizeof(table.owners));
     if (!(self->buffers = buffers)) {
         free(self);
-        return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory to put rows aside");
+        return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a spillable table");
     }
     *buffers = (buffers_t){.release.run = release_buffers};
     EACH_BUFFER (node, which, self) {
@@ -100,7 +107,7 @@ mgi_status_t mgi_spillable_put(mgi_op_worker_t *worker, mgi_column_t table, mgi_
     return MGI_OK;
 }
 
-/* ---- Spilling ------------------------------------------------------------------------------ */
+/* ---- Spilling ------------------------------------------------------------------------------- */
 
 /* Also moves the table to the worker's `others` list. */
 static void drop_buffers(mgi_op_worker_t *worker, mgi_spillable_t *self)
@@ -135,7 +142,7 @@ mgi_status_t mgi_spillable_write(mgi_op_worker_t *worker, mgi_column_t table,
                                  mgi_spill_list_t *list)
 {
     mgi_spillable_t *self = NULL;
-    MGI_TRY(create(&table, &self));
+    MGI_TRY(create(worker, &table, &self));
     LIST_INSERT_HEAD(&worker->others, self, link);
     const mgi_status_t status = write_out(worker, self);
     self->bytes = self->extent.bytes;
@@ -146,7 +153,7 @@ mgi_status_t mgi_spillable_write(mgi_op_worker_t *worker, mgi_column_t table,
     return status;
 }
 
-mgi_status_t mgi_spill_down_to(mgi_op_worker_t *worker, uint64_t bytes)
+static mgi_status_t spill_down_to(mgi_op_worker_t *worker, uint64_t bytes)
 {
     if (worker->resident_bytes <= bytes || worker->context->options.never_spills)
         return MGI_OK;
@@ -157,7 +164,7 @@ mgi_status_t mgi_spill_down_to(mgi_op_worker_t *worker, uint64_t bytes)
     return mgi_sync(worker);
 }
 
-/* ---- Loading ------------------------------------------------------------------------------- */
+/* ---- Loading -------------------------------------------------------------------------------- */
 
 /* Copies the column tree into one host allocation. */
 static mgi_status_t copy_tree(mgi_op_worker_t *worker, const mgi_spillable_t *self,
@@ -243,7 +250,7 @@ void mgi_spillable_unpin(mgi_op_worker_t *worker, mgi_spillable_t *spillable)
     set_pinned(worker, spillable, false);
 }
 
-/* ---- Releasing, and lists ------------------------------------------------------------------ */
+/* ---- Releasing, and lists ------------------------------------------------------------------- */
 
 void mgi_spillable_release(mgi_op_worker_t *worker, mgi_spillable_t *spillable)
 {
@@ -253,7 +260,7 @@ void mgi_spillable_release(mgi_op_worker_t *worker, mgi_spillable_t *spillable)
     mgi_defer(worker, &spillable->release);
 }
 
-void mgi_spillables_close(mgi_op_worker_t *worker)
+static void close_all(mgi_op_worker_t *worker)
 {
     mgi_spill_file_close(worker);
     // NOLINTBEGIN(clang-analyzer-unix.Malloc): releasing one takes it out of its list

@@ -51,11 +51,6 @@ mgi_status_t mgi_spillable_lend(mgi_op_worker_t *worker, mgi_spillable_t *spilla
 void mgi_spillable_unpin(mgi_op_worker_t *worker, mgi_spillable_t *spillable);
 void mgi_spillable_release(mgi_op_worker_t *worker, mgi_spillable_t *spillable);
 
-/* Spills the newest, until at most `bytes` of them are left; unless the operator never spills. */
-mgi_status_t mgi_spill_down_to(mgi_op_worker_t *worker, uint64_t bytes);
-
-void mgi_spillables_close(mgi_op_worker_t *worker);
-
 /* Returns NULL if the list is empty. */
 mgi_spillable_t *mgi_spill_list_pop(mgi_spill_list_t *list);
 
