@@ -9,9 +9,9 @@ from mgi.paths import get_library_dir
 
 
 def main() -> None:
-    """Becomes the command, so that signals and the exit status are its own."""
+    """Replaces this process with the command, which then owns signals and the exit status."""
     program = Path(get_library_dir()).with_name("bin") / "mgi"
-    # Python ignores these, which the command and all that it starts would inherit.
+    # Python ignores these signals, and the command and its children would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     try:

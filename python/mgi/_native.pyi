@@ -27,7 +27,7 @@ class Field(_Items):
 
 @final
 class Batch:
-    """Some rows of a record batch. A column is a batch of one."""
+    """A row range of a record batch. A single column is a batch with one column."""
 
     @property
     def rows(self) -> int: ...
@@ -51,15 +51,15 @@ def export_schema(field: Field, /) -> Capsule: ...
 def export_array(batch: Batch, is_column: bool, has_device: bool, /) -> Capsule: ...
 def export_stream(schema: Field, batches: Iterable[Batch], /) -> Capsule: ...
 def import_tensor(capsule: Capsule, /) -> tuple[Batch, int, int, tuple[int, ...]] | None:
-    """The column, DLPack's type code and bits, and a row's shape. None if it has gaps."""
+    """Returns the column, DLPack type code and bits, and row shape; None if not contiguous."""
 
 def exchange_tensor(functions: Capsule, array: object, /) -> tuple[Capsule, int, int] | None:
-    """The tensor, its device and the producer's stream there. None for an unknown version."""
+    """Returns the tensor, its device and the producer's stream; None for an unknown version."""
 
 def export_tensor(
     column: Batch, code: int, bits: int, row_shape: tuple[int, ...], is_versioned: bool, /
 ) -> Capsule | None:
-    """None if the column may have NULLs."""
+    """Returns None if the column may have NULLs."""
 
 @final
 class Group:
@@ -69,7 +69,7 @@ class Group:
     def endpoints_of(self, rank: int, /) -> tuple[int, int]: ...
     def device_of(self, endpoint: int, /) -> int: ...
     def begin(self) -> int:
-        """Forgets any cancel(), and gives the number of collective calls so far."""
+        """Clears any cancel(), and returns the number of collective calls so far."""
 
     def abandon_until(self, call_count: int, reason: str, /) -> None: ...
     def cancel(self) -> None: ...
@@ -92,7 +92,8 @@ def create_id(address: str | None, /) -> str: ...
 
 # budget_bytes, timeout_ms, stream, sms, strategy, never_spills and id.
 _Options: TypeAlias = tuple[int, int, int, int, int, bool, int]
-# A schema and a table or stream for each endpoint, or one schema; then keys, columns and filter.
+# A schema and a table or stream for each endpoint (or just one schema), then keys, columns and
+# filter.
 _Input: TypeAlias = tuple[
     tuple[Field, ...],
     tuple[Batch, ...] | tuple[Iterator[Batch], ...],
@@ -106,9 +107,9 @@ class Operation:
     def next(
         self, wait_ms: int = 0, /
     ) -> tuple[Field, list[tuple[Batch, int, bytes]]] | Literal[False] | None:
-        """Each endpoint's batch, its first partition, and their bounds as 64-bit words.
+        """Returns each endpoint's batch, first partition and 64-bit partition offsets.
 
-        None is the end. With an id it waits only so long, and then gives False.
+        Returns None at the end. An operator with an id returns False after `wait_ms`.
         """
 
     def stats(self) -> tuple[int, ...]: ...
@@ -181,16 +182,16 @@ def create_topology(
     gpu_model: str | None,
     /,
 ) -> Topology:
-    """With neither a path nor a text, it is this host."""
+    """Discovers this host if `path` and `text` are both None."""
 
-# The endpoint at its end, its weight, and its edges as packed size_t.
+# The path's last endpoint, its weight, and its edges as packed size_t.
 _Path: TypeAlias = tuple[int, float, bytes]
 
 @final
 class Plan:
     def topology(self) -> Topology: ...
     def summary(self) -> tuple[float, float, float, float]:
-        """The rate, its bound, the rate of single paths, and seconds."""
+        """Returns the rate, its upper bound, the single-path rate and the planning time."""
 
     def endpoints(self) -> list[int]: ...
     def uses(self) -> list[tuple[float, int, int]]:

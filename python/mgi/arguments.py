@@ -1,4 +1,4 @@
-"""Checks of arguments, whose errors name them."""
+"""Argument validation. Each error names the argument."""
 
 import difflib
 import math
@@ -61,7 +61,7 @@ def integer(argument: str, value: Any, least: int = 1, most: int = 2**62) -> int
 
 
 def milliseconds(timeout: float | None) -> int:
-    """None gives 0, which selects the library's default."""
+    """Converts seconds to milliseconds. None becomes 0, which selects the library's default."""
     if timeout is None:
         return 0
     if isinstance(timeout, bool) or not hasattr(timeout, "__float__"):
@@ -81,7 +81,7 @@ def choice(argument: str, value: object, choices: Mapping[Any, Value]) -> Value:
 
 
 def device(argument: str, value: object) -> int:
-    """Takes PyTorch's devices too."""
+    """Returns a CUDA ordinal or HOST. Also accepts a torch.device."""
     kind, _, number = str(value).partition(":")
     if str(value) == "cpu":
         return HOST

@@ -11,7 +11,7 @@ from mgi._native import Batch, Field
 from mgi.errors import InvalidError, InvalidTypeError
 from mgi.tables import Column, Table, move
 
-# How many of the library's collective calls each takes.
+# The number of native collective calls that spread() and reduce() make.
 SPREAD_STEPS, REDUCE_STEPS = 3, 2
 
 REDUCTIONS = {"sum": 0, "min": 2, "max": 3}
@@ -47,7 +47,7 @@ def spread(
     receiver: int | None,
     timeout: float | None,
 ) -> Any:
-    """Moves the data of one rank or of all, to one rank or to all. None stands for all."""
+    """Sends data from rank `sender` to rank `receiver`. None means every rank."""
     options = operators.options(None, timeout, None, None, True, 0)
     rank, _ = group.rank_and_size()
     header: dict[str, Any] = {"call": call}
@@ -111,10 +111,10 @@ def reduce(
 ) -> Any:
     numbers, is_scalar = _numbers(values)
     timeout_ms = arguments.milliseconds(timeout)
-    # One rank's sum of no floats is the integer 0.
+    # All ranks must use one type, and sum([]) is the integer 0 on a rank with no floats.
     has_float = bytes([any(isinstance(number, float) for number in numbers)])
     is_real = any(group.all_gather(has_float, timeout_ms))
-    # The library takes each endpoint's values, so the others get ones that change nothing.
+    # The library reduces over endpoints, so the other local endpoints get neutral values.
     others = numbers if function > 0 else [0] * len(numbers)
     layout = struct.Struct(f"{len(numbers)}{'d' if is_real else 'q'}")
     packed = bytearray(layout.pack(*numbers) + layout.pack(*others) * (endpoints - 1))

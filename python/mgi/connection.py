@@ -1,4 +1,4 @@
-"""A group's native handle, and the rules for using it from threads, children and finalisers."""
+"""A group's native handle, guarded against other threads, forked children and finalisers."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ from mgi.errors import Error, InvalidError, TimedOutError
 
 Value = TypeVar("Value")
 
-# For a call on another thread to notice that it is cancelled, and for the GPU to be idle.
+# How long close() waits for another thread's call to be cancelled, and for the GPU to be idle.
 CLOSING_SECONDS = 10
 IDLE_MS = 1000
 
@@ -22,7 +22,7 @@ class _Reading(threading.local):
     for_thread: int | None = None
 
 
-# On a thread that reads one input of a list, for the thread whose call waits for it.
+# On a prefetch thread, holds the id of the thread whose call waits for that input.
 reading = _Reading()
 
 
@@ -55,7 +55,7 @@ class Connection:
             )
         if not self.is_inherited():
             return self._lock
-        if may_be_inherited:  # The thread that held the lock is not in this process.
+        if may_be_inherited:  # The lock's owner may not exist in a forked child.
             return contextlib.nullcontext()
         raise InvalidError(
             "the group was made before fork(), and belongs to the parent process; use it there,"
@@ -63,7 +63,7 @@ class Connection:
         )
 
     def run_step(self, step: Callable[[], Value]) -> Value:
-        """Under the lock."""
+        """Runs `step`. The caller holds the lock."""
         self._caller = threading.get_ident()
         self._depth += 1
         try:
@@ -72,10 +72,10 @@ class Connection:
             self._depth -= 1
 
     def call(self, function: Callable[[], Value], steps: int = 1) -> Value:
-        """Runs what makes up to `steps` of the library's collective calls.
+        """Runs `function`, which makes up to `steps` native collective calls.
 
-        Those that it does not reach are abandoned. So a mistake in one process fails the others'
-        call at once, and never pairs it with this process's next.
+        Calls that it does not reach are abandoned. An error in one process therefore fails the
+        other processes at once, and their call is never matched with this process's next one.
         """
         with self.lock():
             end = self.native.begin() + steps
@@ -89,7 +89,7 @@ class Connection:
                 self.native.abandon_until(end, reason)
 
     def start(self, function: Callable[[], Value], id: int) -> Value:
-        """The same for the arguments of an operator with an id. It waits for no other call."""
+        """Like call(), but prepares an operator with an id, and does not wait for other calls."""
         self.lock()
         try:
             return function()

@@ -1,6 +1,6 @@
-"""cuDF's frames, whose own Arrow stream would go through host memory.
+"""Reads and builds cuDF frames, avoiding their Arrow stream, which goes through host memory.
 
-pylibcudf exports them where they lie, but with no names, zones or categories.
+pylibcudf exports a frame in place, but without names, time zones or categories.
 """
 
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 from mgi import _native, schemas
 from mgi._native import Batch, Field
 
-Foreign = Any  # cuDF is imported only once a caller has shown that it is there.
+Foreign = Any  # cuDF is optional, and is imported only on use.
 
 
 def is_cudf(data: object) -> bool:
@@ -29,7 +29,7 @@ def _export(columns: list[Foreign]) -> tuple[tuple[Field, ...], Batch]:
 
 
 def _with_details(column: Field, name: str, dtype: Foreign) -> Field:
-    """Adds what only the dtype knows: a timestamp's zone, and the names in a struct."""
+    """Adds what only the dtype has: a timestamp's time zone and a struct's field names."""
     format, children = column.format, column.children
     if getattr(dtype, "tz", None) is not None:
         import pyarrow
@@ -44,7 +44,7 @@ def _with_details(column: Field, name: str, dtype: Foreign) -> Field:
 
 
 def _read_frame(frame: Foreign) -> tuple[Field, Batch]:
-    # The public `dtypes` and `to_pylibcudf` each build pandas objects, for some 200 us.
+    # The public `dtypes` and `to_pylibcudf` each build pandas objects, which takes about 200 us.
     named = dict(frame._column_labels_and_values)
     for name, column in named.items():
         if hasattr(column.dtype, "categories"):  # cuDF cannot decode a slice.

@@ -14,7 +14,7 @@ CPU, CUDA, CUDA_MANAGED = 1, 2, 13
 LEGACY_STREAM = 1
 TENSOR = "arrow.fixed_shape_tensor"
 
-# By DLPack's type code and bits: Arrow's format, and an extension type where Arrow lacks the type.
+# Maps a DLPack type code and bits to an Arrow format, plus an extension type if Arrow needs one.
 _FLOAT8 = "e3m4 e4m3 e4m3b11fnuz e4m3fn e4m3fnuz e5m2 e5m2fnuz e8m0fnu"
 _TYPES = {
     **{(0, 8 << i): (format, "") for i, format in enumerate("csil")},
@@ -48,7 +48,7 @@ def _field_for(name: str, code: int, bits: int, row_shape: tuple[int, ...]) -> F
 def _export(array: Any, stream: int | None) -> object:
     try:
         return array.__dlpack__(stream=stream, max_version=(1, 0))
-    except TypeError:  # The protocol's way to find a producer from before version 1.
+    except TypeError:  # DLPack's way to detect a producer older than version 1.
         return array.__dlpack__(stream=stream)
 
 
@@ -60,9 +60,9 @@ def gpu_of(array: Any) -> int | None:
 def read_in_place(
     name: str, array: Any, devices: tuple[int, ...], stream: int
 ) -> tuple[Field, Batch] | None:
-    """Through DLPack's C functions, if the array needs no care: PyTorch's __dlpack__ takes 40 us.
+    """Reads an array through DLPack's C API, since PyTorch's __dlpack__ takes 40 us.
 
-    They order no streams, and make none of PyTorch's checks.
+    The C API skips stream ordering and PyTorch's checks. Returns None if the array needs either.
     """
     functions = getattr(type(array), "__dlpack_c_exchange_api__", None)
     is_plain = functions and getattr(array, "requires_grad", None) is False and not array.is_conj()
@@ -74,7 +74,7 @@ def read_in_place(
 
 
 def read(name: str, array: Any, stream: int | None) -> tuple[Field, Batch]:
-    """The producer makes `stream` follow its own. It is None for an array in host memory."""
+    """The producer orders `stream` after its own stream. `stream` is None for host memory."""
     if hasattr(array, "_mask"):
         raise InvalidError("DLPack would drop its mask; pass pyarrow.array() of it")
     array = array.resolve_neg() if hasattr(array, "resolve_neg") else array
@@ -89,7 +89,7 @@ def read(name: str, array: Any, stream: int | None) -> tuple[Field, Batch]:
 
 @functools.lru_cache(maxsize=8192)
 def layout_of(column: Field) -> tuple[int, int, tuple[int, ...]]:
-    """DLPack's type code and bits, and the shape of a row."""
+    """Returns the DLPack type code and bits, and the shape of a row."""
     row_shape: list[int] = []
     values = column
     while values.format.startswith("+w:"):
@@ -113,7 +113,7 @@ def layout_of(column: Field) -> tuple[int, int, tuple[int, ...]]:
 
 
 def check_comparable(column: Field) -> None:
-    """The library sees only the bytes of such values, and would order them wrongly."""
+    """Rejects MGI's extension types, which the library would compare as raw bytes."""
     if column.metadata and column.format[0] == "w" and schemas.extension_of(column)[:4] == "mgi.":
         raise UnsupportedError(
             f"column {column.name!r} has the type {schemas.type_name(column)}, which cannot be a"

@@ -1,14 +1,14 @@
-"""MGI's exceptions, and the library's errors in Python's terms."""
+"""MGI's exceptions, and their mapping from the library's status codes."""
 
 import re
 
 
 class Error(Exception):
-    """The base of MGI's exceptions."""
+    """The base class of MGI's exceptions."""
 
 
 class InvalidError(Error, ValueError):
-    """An argument, a setting or a table is wrong."""
+    """An argument, a setting or a table is invalid."""
 
 
 class InvalidTypeError(Error, TypeError):
@@ -22,11 +22,11 @@ class MissingColumnError(InvalidError, KeyError):
 
 
 class UnsupportedError(Error, NotImplementedError):
-    """The request is valid, and past what MGI can do."""
+    """The request is valid, but MGI does not support it."""
 
 
 class OutOfMemoryError(Error, MemoryError):
-    """The device, or `memory_limit`, has too little room."""
+    """The device is out of memory, or `memory_limit` is too low."""
 
 
 class SumOverflowError(Error, OverflowError):
@@ -34,11 +34,11 @@ class SumOverflowError(Error, OverflowError):
 
 
 class TimedOutError(Error, TimeoutError):
-    """A call did not end in time."""
+    """A call did not finish within its timeout."""
 
 
 class CancelledError(Error):
-    """The call was cancelled, here or by another process, which may have failed by itself."""
+    """The call was cancelled in this process, or was cancelled or failed in another."""
 
 
 class PeerError(Error, ConnectionError):
@@ -46,7 +46,7 @@ class PeerError(Error, ConnectionError):
 
 
 class AccessError(Error, PermissionError):
-    """The group's token is wrong, or the group is another user's."""
+    """The group's token is wrong, or the group belongs to another user."""
 
 
 class NoRouteError(Error):
@@ -54,7 +54,7 @@ class NoRouteError(Error):
 
 
 class OperatingSystemError(Error, OSError):
-    """A file, a socket or a limit of the system is at fault."""
+    """A file or socket operation failed, or a system limit was reached."""
 
 
 class DeviceError(Error):
@@ -94,11 +94,11 @@ _PYTHON_TERMS = {
     "--rate": "rates",
     "MGI_EVERY": '"all"',
 }
-# What is quoted is the user's own text, and stays as it is.
+# Quoted text comes from the user, and is left unchanged.
 _QUOTE_OR_TERM = re.compile("|".join([r"(?<!\w)'[^']*'", *_PYTHON_TERMS]))
 
 
 def from_status(status: int, text: str) -> Error:
-    """The exception for an mgi_status_t and its text."""
+    """Returns the exception for an mgi_status_t and its message."""
     text = _QUOTE_OR_TERM.sub(lambda found: _PYTHON_TERMS.get(found[0], found[0]), text)
     return _BY_STATUS.get(status, Error)(text)

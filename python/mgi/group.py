@@ -1,4 +1,4 @@
-"""Groups, and the calls that their processes make together."""
+"""Groups of processes, with their operators and collectives."""
 
 import functools
 import weakref
@@ -19,10 +19,10 @@ _KINDS = {"None": 0, "auto": 0, "cpu": 1, "cuda": 2, "gpu": 2}
 
 
 def group_id(address: str | None = None) -> str:
-    """Makes the id of a new group, for `Group(id=...)`. It holds a token, so keep it private.
+    """Returns a new id for `Group(id=...)`. The id contains a secret token, so keep it private.
 
-    This process serves the group until it ends, and should be one of its ranks. For ranks on other
-    hosts, `address` is where it listens, as ADDRESS or ADDRESS:PORT.
+    This process runs the group's controller until the group ends, and should be one of its ranks.
+    For ranks on other hosts, pass the `address` to listen on, as ADDRESS or ADDRESS:PORT.
     """
     return _native.create_id(arguments.optional_text("address", address))
 
@@ -51,17 +51,17 @@ class _Call(NamedTuple):
 class Group:
     """The endpoints of one job: GPUs, shares of a GPU, or CPU threads, in one process or many.
 
-    Every process makes the same calls in the same order. Each brings its own rows, and gets its
+    Every process makes the same calls in the same order. Each passes its own rows and receives its
     share of the result. A call that fails in one process fails in all.
 
     Args:
-        endpoints: How many this process has. Default: 1 in a job; alone, one for each GPU, or
-            with no GPU for each core.
+        endpoints: The number of endpoints in this process. Default: 1 in a multi-process job;
+            otherwise one per GPU, or one per core if there is no GPU.
         device: "cpu", "cuda", "cuda:1", or a list with a device for each endpoint.
-        id, rank, size: From `group_id()`, with this process's place among `size` processes.
-            Default: the launcher's job. `size=1` is this process alone, under any launcher.
-        timeout: Seconds for all processes to arrive. Default: MGI_JOIN_MS.
-        copy_engine: Whether rows leave a GPU by its copy engine. Default: MGI_COPY_ENGINE.
+        id, rank, size: An id from `group_id()`, this process's rank, and the number of processes.
+            Default: taken from the launcher. `size=1` ignores the launcher.
+        timeout: Seconds to wait for all processes to join. Default: MGI_JOIN_MS.
+        copy_engine: Whether a GPU sends rows with its copy engine. Default: MGI_COPY_ENGINE.
     """
 
     rank: int
@@ -69,7 +69,7 @@ class Group:
     endpoints: range
     """The numbers of this process's endpoints."""
     endpoint_count: int
-    """In the whole group."""
+    """The number of endpoints in the whole group."""
 
     def __init__(
         self,
@@ -100,7 +100,7 @@ class Group:
     def _adopt(self, native: _native.Group) -> None:
         self._native = native
         self._connection = Connection(native)
-        # At exit too, so that the others get all that was sent to them.
+        # Also closes at exit, so that other ranks receive everything that was sent to them.
         self._finalizer = weakref.finalize(self, self._connection.close)
         self.rank, self.size = native.rank_and_size()
         first, count = native.endpoints_of(self.rank)
@@ -110,7 +110,7 @@ class Group:
 
     @property
     def devices(self) -> list[str]:
-        """Where each of this process's endpoints is, such as "cpu" or "cuda:0"."""
+        """The device of each of this process's endpoints, such as "cpu" or "cuda:0"."""
         return [arguments.device_name(device) for device in self._devices]
 
     def close(self) -> None:
@@ -119,9 +119,10 @@ class Group:
         self._finalizer.detach()
 
     def shrink(self, *, timeout: float | None = None) -> "Group":
-        """Gives a new group of the processes that are neither lost nor have left, in their order.
+        """Returns a new group without the processes that were lost or have left.
 
-        Every one of them calls it. Close this group when it suits.
+        Every remaining process must call this. Ranks keep their order. The old group stays open
+        until you close it.
         """
         wait_ms = arguments.milliseconds(timeout)
         survivors = object.__new__(type(self))
@@ -130,7 +131,7 @@ class Group:
         return survivors
 
     def cancel(self) -> None:
-        """Makes another thread's call raise CancelledError, as it does in all processes."""
+        """Cancels another thread's call, which raises CancelledError in all processes."""
         self._native.cancel()
 
     def __enter__(self) -> "Group":
@@ -222,26 +223,31 @@ class Group:
         stream: object = None,
         sms: int | None = None,
     ) -> Result | ResultStream | Operator:
-        """Sends each row to the endpoint that has its partition.
+        """Partitions rows, and sends each row to the endpoint that owns its partition.
 
         Args:
-            by: The keys, whose hash picks the partition. With none, rows are dealt out evenly.
-            partitions: How many. Default: one for each endpoint.
-            bounds: A table of ascending keys. A row's partition is how many are at or below its.
-                Or "sample", for partitions of about equal size.
-            destination: An integer column that has each row's partition.
-            to: One endpoint for all rows, or "all" for a copy on each.
-            partition_column: The name of a column to add, with each row's partition.
-            whole_partitions: Holds rows until the input ends, so that each partition comes at once.
-            columns: Those to keep.
-            filter: A boolean column that rows must pass.
-            memory_limit: The most bytes that one endpoint holds for its work.
-            timeout: Seconds. Default: MGI_TIMEOUT_MS.
-            spill: Whether what does not fit goes to host memory and disk, or is an error.
-            lazy: Gives a ResultStream, which does the work as it is read.
-            id: Gives an Operator, which runs by itself. Processes match it by this number or
-                text, and not by order. `table` may then be a schema, whose batches are inserted.
-            stream, sms: The CUDA stream to work on, and the most SMs to take.
+            by: The key columns, whose hash selects the partition. Without keys, rows are spread
+                evenly.
+            partitions: The number of partitions. Default: one per endpoint.
+            bounds: A table of ascending keys, for range partitioning. A row's partition is the
+                number of bounds at or below its key. "sample" chooses bounds that make partitions
+                of about equal size.
+            destination: An integer column that holds each row's partition.
+            to: The endpoint that receives all rows, or "all" to copy them to every endpoint.
+            partition_column: The name of a column to add, holding each row's partition.
+            whole_partitions: Buffers rows until the input ends, so that each partition is returned
+                in one piece.
+            columns: The columns to keep. Default: all.
+            filter: A boolean column. Only rows where it is true are kept.
+            memory_limit: The most working memory that one endpoint may use, in bytes.
+            timeout: In seconds. Default: MGI_TIMEOUT_MS.
+            spill: Whether data that does not fit spills to host memory and disk. If False, the call
+                raises an error instead.
+            lazy: Returns a ResultStream, which does the work as it is read.
+            id: Returns an Operator, which runs in the background. Processes match operators by this
+                number or string, not by call order. `table` may then be a schema, with rows added
+                by `Operator.insert`.
+            stream, sms: The CUDA stream to run on, and the most SMs to use.
         """
 
         def prepare(id: int) -> _Call:
@@ -322,16 +328,16 @@ class Group:
         stream: object = None,
         sms: int | None = None,
     ) -> Result | ResultStream | Operator:
-        """Gives one row for each distinct key: the keys, and then the aggregates.
+        """Returns one row per distinct key, with the key columns and then the aggregates.
 
         Args:
-            by: The keys. With none there is one row in all, in rank 0.
-            aggregates: By output name, (column, function); or "count" for the rows. A function is
-                sum, count, min, max, mean, count_distinct, variance, stddev, variance_pop or
-                stddev_pop, as SQL defines it. A sum of integers is an int64.
-            strategy: "shuffle" or "pre_aggregate", in place of MGI's choice.
+            by: The key columns. Without keys, the result is a single row on rank 0.
+            aggregates: Maps each output name to (column, function), or to "count" to count rows.
+                The functions are sum, count, min, max, mean, count_distinct, variance, stddev,
+                variance_pop and stddev_pop, as in SQL. A sum of integers is an int64.
+            strategy: "shuffle" or "pre_aggregate". Default: MGI chooses.
 
-        The other arguments are those of `shuffle`.
+        The other arguments are as for `shuffle`.
         """
 
         def prepare(id: int) -> _Call:
@@ -417,18 +423,19 @@ class Group:
         stream: object = None,
         sms: int | None = None,
     ) -> Result | ResultStream | Operator:
-        """Joins rows whose keys are equal. `right` is hashed, so make it the smaller.
+        """Joins on equal keys. `right` is the build side, so it should be the smaller table.
 
         Args:
-            on: Keys of both sides. Each comes out once, as with SQL's USING.
+            on: Key columns with the same names on both sides. Each appears once in the result, as
+                with SQL's USING.
             how: inner, left, right, full, semi or anti.
-            left_on, right_on: Keys with differing names. Only a right or full join gives the
-                right side's, unless `right_columns` lists them.
-            suffix: Added to a right column's name while that is taken.
-            nulls_equal: NULL keys match each other.
-            strategy: "shuffle" or "broadcast", in place of MGI's choice.
+            left_on, right_on: Key columns with different names. The right keys appear only in a
+                right or full join, or if `right_columns` lists them.
+            suffix: Appended to a right column's name until the name is unique.
+            nulls_equal: Whether NULL keys match each other.
+            strategy: "shuffle" or "broadcast". Default: MGI chooses.
 
-        The other arguments are those of `shuffle`, some of them for each side.
+        The other arguments are as for `shuffle`, with `columns` and `filter` given for each side.
         """
 
         def prepare(id: int) -> _Call:
@@ -465,7 +472,7 @@ class Group:
     # ---- Collectives -----------------------------------------------------------------------
 
     def barrier(self, *, timeout: float | None = None) -> None:
-        """Waits until every process has called it, and the work on their default streams."""
+        """Waits for every process to call barrier(), and for the work on their default streams."""
         self._connection.call(lambda: self._native.barrier(arguments.milliseconds(timeout)))
 
     def _spread(self, name: str, data: object, root: int | None, timeout: float | None) -> Any:
@@ -482,15 +489,19 @@ class Group:
         return self._connection.call(spread, collectives.SPREAD_STEPS)
 
     def broadcast(self, data: object, root: int = 0, *, timeout: float | None = None) -> Any:
-        """Gives the Table, Column or bytes of rank `root`'s table, array or bytes."""
+        """Returns rank `root`'s table, array or bytes on all ranks, as Table, Column or bytes."""
         return self._spread("broadcast", data, root, timeout)
 
     def gather(self, data: object, root: int = 0, *, timeout: float | None = None) -> Any:
-        """Gives rank `root` what `all_gather` would, and the others None."""
+        """Like `all_gather`, but only rank `root` gets the result. Other ranks get None."""
         return self._spread("gather", data, root, timeout)
 
     def all_gather(self, data: object, *, timeout: float | None = None) -> Any:
-        """Gives a Table of all tables, a Column of all arrays, or a list of all bytes, by rank."""
+        """Returns every rank's data in rank order.
+
+        Tables are concatenated into a Table, and arrays into a Column. Bytes are returned as a
+        list.
+        """
         return self._spread("all_gather", data, None, timeout)
 
     def _reduce(self, values: object, op: str | None, timeout: float | None) -> Any:
@@ -511,9 +522,12 @@ class Group:
         *,
         timeout: float | None = None,
     ) -> Any:
-        """Combines a number, or each of up to 1,024, over all processes. All get the same bits."""
+        """Reduces a number, or up to 1,024 numbers element-wise, over all processes.
+
+        The result is bit-identical on every rank.
+        """
         return self._reduce(values, str(op), timeout)
 
     def prefix_sum(self, values: float | Sequence[float], *, timeout: float | None = None) -> Any:
-        """Gives the sums over the lower ranks, such as the number of this process's first row."""
+        """Returns the sum of `values` over lower ranks, such as this rank's first row number."""
         return self._reduce(values, None, timeout)

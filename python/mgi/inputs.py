@@ -1,4 +1,4 @@
-"""An operator's input: dividing a table among a process's endpoints."""
+"""Reads an operator's input, and divides it among this process's endpoints."""
 
 import threading
 from collections import deque
@@ -18,12 +18,12 @@ ALIGNED_ROWS = 64
 
 
 def fewest_slice_rows(devices: tuple[int, ...]) -> int:
-    """A stream's batch is not cut into smaller slices, since each has a cost of its own."""
+    """The smallest slice to cut from a stream's batch, since each slice has a fixed cost."""
     return 16384 if HOST in devices else 1 << 20
 
 
 class Schema:
-    """A table's columns, with no rows. Any Arrow schema serves as well."""
+    """A table's columns, without rows. Any Arrow schema is accepted in its place."""
 
     def __init__(self, table: object) -> None:
         self._field = producers.read(table, producers.NOWHERE).schema
@@ -40,7 +40,7 @@ def _is_schema(data: object) -> bool:
 
 
 class Input(NamedTuple):
-    """As the extension takes it."""
+    """An input in the form that the C extension takes."""
 
     schemas: tuple[Field, ...]
     sources: tuple[Batch, ...] | tuple[Iterator[Batch], ...]
@@ -59,7 +59,7 @@ def _cut(batch: Batch, count: int) -> list[Batch]:
 
 
 def place(schema: Field, batch: Batch, device: int) -> Batch:
-    """The library uploads host batches by itself, and only the columns that it uses."""
+    """Moves a GPU batch to `device`. The library uploads a host batch's used columns itself."""
     return batch if batch.device == HOST else move(schema, batch, device)
 
 
@@ -77,11 +77,11 @@ def divide(schema: Field, batch: Batch, devices: tuple[int, ...]) -> list[Batch]
 
 
 def _deal(source: Source, devices: tuple[int, ...]) -> tuple[Iterator[Batch], ...]:
-    """A stream for each endpoint. Whichever runs dry reads the next batch, for all."""
+    """Returns a stream per endpoint. A stream with an empty queue reads ahead for all."""
     schema, batches = source.schema, iter(source.batches)
     queues: list[deque[Batch]] = [deque() for _ in devices]
     fewest = fewest_slice_rows(devices)
-    lock = threading.Lock()  # With an id, each stream has a thread.
+    lock = threading.Lock()  # With an id, each stream is read on its own thread.
 
     def share_out(batch: Batch, first: int) -> Batch:
         count = min(batch.rows // fewest, len(devices))

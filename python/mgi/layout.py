@@ -31,7 +31,7 @@ def neighbours_of(edges: Iterable[Edge]) -> Neighbours:
 
 
 def distances(starts: Iterable[str], neighbours: Neighbours, among: set[str]) -> dict[str, int]:
-    """How many edges lie between the nearest start and each vertex that it reaches."""
+    """Returns the hop count from the nearest start to each reachable vertex."""
     found = dict.fromkeys(starts, 0)
     queue = list(found)
     for at in queue:
@@ -59,13 +59,13 @@ def around_host(vertices: Sequence[Vertex], neighbours: Neighbours, host: str) -
 def thin_out(
     vertices: Sequence[Vertex], neighbours: Neighbours, interest: Mapping[str, float]
 ) -> list[Vertex]:
-    """Keeps the GPUs of most interest, and of the other kinds also those nearest to them."""
+    """Keeps the most interesting GPUs, and the vertices of other kinds nearest to them."""
     gpus = sorted((v.id for v in vertices if v.kind == "gpu"), key=lambda id: -interest[id])
     near = distances(gpus[:MAX_OF_A_KIND], neighbours, {v.id for v in vertices})
     kept: set[str] = set()
     for kind in KINDS:
         ids = [v.id for v in sorted(vertices, key=lambda v: not v.rdma) if v.kind == kind]
-        # Equals are taken from each switch in turn, so that no part of the host looks bare.
+        # Ties are taken round-robin across switches, so that no part of the host looks empty.
         counters: dict[tuple[str, ...], Iterator[int]] = defaultdict(count)
         turns = {id: next(counters[tuple(neighbours[id][:1])]) * (kind != "gpu") for id in ids}
         ids.sort(key=lambda id: (-interest[id], near.get(id, len(vertices)), turns[id]))
@@ -75,7 +75,7 @@ def thin_out(
 
 @dataclass(eq=False)
 class Spot:
-    """The place of a vertex, or of a bend in a line that passes through a row."""
+    """The position of a vertex, or of a bend in a line that passes through a row."""
 
     row: int
     width: float
@@ -83,7 +83,7 @@ class Spot:
 
 
 class Layout:
-    """Rows by kind, in which each spot lies as near to its neighbours as there is room for."""
+    """One row per kind of vertex, with each node as near its neighbours as space allows."""
 
     def __init__(
         self, vertices: Sequence[Vertex], edges: Sequence[Edge], widths: Mapping[str, float]
@@ -135,7 +135,7 @@ class Layout:
                     spot.x = fmean(xs)
                 else:
                     loose.append(spot)
-            # A spot with nothing to follow stays beside its siblings, or else at the right.
+            # A node with no neighbour in the previous row goes by its siblings, or at the right.
             placed = set(row) - set(loose)
             for spot in loose:
                 xs = [far.x for other in joined[spot] for far in joined[other] if far in placed]
@@ -157,7 +157,7 @@ def _rows_of(vertices: Sequence[Vertex], edges: Sequence[Edge]) -> dict[str, int
 
 
 def _spread(row: Sequence[Spot]) -> None:
-    """Moves spots apart, in their order, as little as will do: it is an isotonic regression."""
+    """Moves nodes apart as little as possible, keeping their order (isotonic regression)."""
     offsets = [0.0]
     for left, right in pairwise(row):
         offsets.append(offsets[-1] + (left.width + right.width) / 2 + GAP)

@@ -1,4 +1,4 @@
-"""Taking another library's rows as one of MGI's tables, perhaps on another device."""
+"""Loads another library's data as an MGI table, optionally on another device."""
 
 from mgi import _native, arguments, producers
 from mgi.errors import InvalidError
@@ -6,11 +6,11 @@ from mgi.tables import Table
 
 
 def table(data: object, device: object = None, *, copy: bool = False) -> Table:
-    """Reads any input whole, so that it can be used many times. It needs no group.
+    """Reads any supported input into a Table, which can be used many times. Needs no group.
 
     Args:
-        device: "cpu", or a GPU such as "cuda:0", to move the rows to. Default: where they lie.
-        copy: Also copies the rows that need not move, so that the table shares no memory.
+        device: Moves the rows to "cpu", or to a GPU such as "cuda:0". Default: no move.
+        copy: Copies the rows even if they need not move, so that the table shares no memory.
     """
     target = None if device is None else arguments.device("device", device)
     schema, given = producers.read(data, producers.NOWHERE)

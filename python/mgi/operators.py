@@ -1,4 +1,4 @@
-"""From the operators' arguments to the library's."""
+"""Converts the operators' Python arguments to the library's."""
 
 import hashlib
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ FUNCTIONS = {
     "sum": 10, "count": COUNT, "min": 2, "max": 3, "mean": 4, "count_distinct": 5, "variance": 6,
     "stddev": 7, "variance_pop": 8, "stddev_pop": 9,
 }  # fmt: skip
-# What pandas, Polars and SQL call them.
+# The names that pandas, Polars and SQL use.
 SYNONYMS = {
     "avg": "mean", "nunique": "count_distinct", "var": "variance", "var_samp": "variance",
     "std": "stddev", "stddev_samp": "stddev", "var_pop": "variance_pop",
@@ -33,7 +33,7 @@ JOIN_STRATEGIES = {None: 0, "shuffle": 1, "broadcast": 2}
 
 
 class Options(NamedTuple):
-    """As the extension takes them. Zero selects a default."""
+    """Options in the form that the C extension takes. Zero selects a default."""
 
     budget_bytes: int
     timeout_ms: int
@@ -65,7 +65,7 @@ def options(
 
 
 def number_of(id: int | str) -> int:
-    """Numbers take the lower half of the library's ids, and the hashes of texts the upper."""
+    """Maps integers to the lower half of the library's ids, and hashed strings to the upper."""
     if not isinstance(id, str):
         return arguments.integer("id", id, 0, 2**62 - 2) + 1
     digest = hashlib.blake2b(id.encode(errors="surrogatepass"), digest_size=8).digest()
@@ -125,7 +125,7 @@ def partition_column(name: str | None, given: Input) -> str | None:
 
 
 def bounds(table: object, keys: tuple[str, ...]) -> tuple[Field, Batch]:
-    """Their columns go by the keys' names if they have those, and otherwise by their order."""
+    """Reads range bounds. Columns match the keys by name if all do, and otherwise by position."""
     schema, batches = producers.read(table, producers.NOWHERE)
     on_host = tuple(host_batches(schema, batches))
     if not on_host:

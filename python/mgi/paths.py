@@ -1,23 +1,23 @@
-"""Where the package keeps what programs in C, C++ and CUDA are built with."""
+"""Paths of the headers and libraries for building C, C++ and CUDA programs."""
 
 from pathlib import Path
 
 from mgi import _native
 
-# The built files are beside the extension, which an editable install keeps apart from this one.
+# The built files are beside the extension, which an editable install keeps apart from this file.
 _PACKAGE = Path(_native.__file__).parent
 
 
 def get_include() -> str:
-    """The folder to pass to `-I`, which holds `mgi/mgi.h`."""
+    """Returns the directory to pass to `-I`, which contains `mgi/mgi.h`."""
     return str(_PACKAGE / "include")
 
 
 def get_library_dir() -> str:
-    """The folder to pass to `-L` and `-rpath`, for `-lmgi`. It also has `pkgconfig/mgi.pc`."""
+    """Returns the directory of `-lmgi` for `-L` and `-rpath`. It contains `pkgconfig/mgi.pc`."""
     return str(_PACKAGE / "lib")
 
 
 def get_cmake_dir() -> str:
-    """The value of `mgi_DIR` for CMake's `find_package(mgi)`."""
+    """Returns the value of `mgi_DIR` for CMake's `find_package(mgi)`."""
     return str(_PACKAGE / "lib/cmake/mgi")

@@ -24,7 +24,7 @@ FILLS = {
 NOUNS = {
     "gpu": "GPU", "nvswitch": "NVSwitch", "pcie_switch": "PCIe switch", "cpu": "CPU", "nic": "NIC",
 }  # fmt: skip
-# The least share of an edge's rate, its name, colour and width.
+# Each load band's minimum utilisation, name, colour and line width.
 BANDS = (
     (0.995, "full", "#c81e1e", 2.5),
     (0.5, "half or more", "#e08a00", 2.0),
@@ -32,7 +32,7 @@ BANDS = (
     (0.0, "idle", "#b8b8b8", 1.0),
 )
 MARGIN, BOX_HEIGHT, ROW_HEIGHT, LINE_HEIGHT = 16, 22, 76, 17
-# SVG cannot measure text. This is a little over a letter's usual width, as a share of its size.
+# SVG cannot measure text. This is a generous character width, as a fraction of the font size.
 LETTER_WIDTH = 0.62
 MAX_LETTERS = 18
 
@@ -100,7 +100,7 @@ def draw(
 def _choose(
     topology: Topology, host: str | None, interest: dict[str, float]
 ) -> tuple[Sequence[Vertex], list[str]]:
-    """The vertices to draw, and what a reader must be told of the rest."""
+    """Returns the vertices to draw, and caption lines that say what was left out."""
     vertices: Sequence[Vertex] = topology.vertices
     if host is not None and host not in topology.hosts:
         like = arguments.hint(host, topology.hosts)
@@ -150,7 +150,7 @@ def _load_line(uses: Sequence[EdgeUse]) -> Line:
 
 
 def _short(name: str) -> str:
-    """Names differ most at their ends. The whole one is in the tooltip."""
+    """Shortens the middle, since names differ most at their ends. The tooltip has it in full."""
     return name if len(name) <= MAX_LETTERS else f"{name[:6]}…{name[7 - MAX_LETTERS :]}"
 
 
@@ -166,13 +166,13 @@ def _on_curve(points: Sequence[Point], t: float) -> Point:
 
 
 class Canvas:
-    """It has no style sheet and no ids, which would reach into the rest of a notebook."""
+    """An SVG with no style sheet or ids, which would leak into the rest of a notebook."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.lines: list[str] = []
         self.shapes: list[str] = []
-        self.taken: list[Box] = []  # By vertices and labels.
+        self.taken: list[Box] = []  # Occupied by vertices and labels.
         self.reached: list[Point] = []
 
     def add_vertex(self, vertex: Vertex, name: str) -> None:
@@ -189,7 +189,7 @@ class Canvas:
         )
 
     def add_line(self, line: Line) -> None:
-        """Lines that are added first lie on top, and have the first choice of room for a label."""
+        """Lines added earlier are drawn on top, and their labels are placed first."""
         route = self.layout.route(line.edge)
         if route[0].row == route[-1].row:
             curves = [self._across(route[0], route[-1], line.edge.kind == "xpi")]
@@ -213,7 +213,7 @@ class Canvas:
             self._label(line, [_on_curve(c, t) for t in (0.5, 0.3, 0.7, 0.16) for c in curves])
 
     def _across(self, left: Spot, right: Spot, may_be_straight: bool) -> list[Point]:
-        """An arc rises the more the farther it goes, so that arcs do not hide each other."""
+        """Longer arcs rise higher, so that arcs do not hide each other."""
         y: float = left.row * ROW_HEIGHT
         between = (s.row == left.row and left.x < s.x < right.x for s in self.layout.spots.values())
         if may_be_straight and not any(between):
@@ -240,7 +240,7 @@ class Canvas:
                 return
 
     def finish(self, caption: Sequence[Sequence[tuple[str, str]]]) -> str:
-        """Each line of the caption is pieces of text with their colours."""
+        """Returns the SVG. Each caption line is a sequence of (text, colour)."""
         corners = self.reached + [point for box in self.taken for point in (box[:2], box[2:])]
         xs, ys = zip(*corners, strict=True)
         widths = [sum(_text_width(text, 11) for text, _ in pieces) for pieces in caption]

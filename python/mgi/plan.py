@@ -1,4 +1,4 @@
-"""Plans: the highest rate that a pattern of traffic can have, and the paths that reach it."""
+"""Plans: the highest rate for a traffic pattern, and the paths that achieve it."""
 
 import array
 import functools
@@ -28,14 +28,14 @@ from mgi.topology import (
 )
 
 Pattern: TypeAlias = Literal["all-to-all", "pair", "one-to-all", "all-to-one", "matrix"]
-# Its number, or its vertex.
+# An endpoint's number, or its vertex.
 Endpoint: TypeAlias = int | str | Vertex
-# A kind of edge, all edges of a vertex, both ways between two vertices, or one way of a link.
+# An edge kind, a vertex (all its edges), a pair of vertices (both directions), or one Edge.
 Edges: TypeAlias = str | Vertex | tuple[str, str] | Edge
 
 MAX_HOPS = 4
 MAX_DEMAND_ROWS = 1024
-# The arguments that each takes, in the order of mgi_pattern_t.
+# The arguments that each pattern takes, in the order of mgi_pattern_t.
 PATTERNS: dict[Pattern, tuple[str, ...]] = {
     "all-to-all": (),
     "pair": ("source", "destination"),
@@ -48,19 +48,19 @@ PATTERNS: dict[Pattern, tuple[str, ...]] = {
 @dataclass(frozen=True, slots=True)
 class EdgeUse:
     edge: Edge
-    gb_per_s: float  # At the plan's rate.
-    is_bottleneck: bool  # It is one of the edges whose rates prove the upper bound.
+    gb_per_s: float  # The load at the plan's rate.
+    is_bottleneck: bool  # One of the edges that set the upper bound.
     has_failed: bool
 
     @property
     def share(self) -> float:
-        """Of the edge's own rate, from 0 to 1."""
+        """The load as a fraction of the edge's capacity, from 0 to 1."""
         return self.gb_per_s / self.edge.gb_per_s
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Flow:
-    """What one endpoint sends to another over one whole path, at the plan's rate."""
+    """The traffic from one endpoint to another over one end-to-end path, at the plan's rate."""
 
     source: int
     destination: int
@@ -69,7 +69,7 @@ class Flow:
 
     @property
     def path(self) -> tuple[str, ...]:
-        """The ids of its vertices."""
+        """The ids of the vertices on the path."""
         return (*(e.source for e in self.edges[:1]), *(e.destination for e in self.edges))
 
     def __repr__(self) -> str:
@@ -79,7 +79,7 @@ class Flow:
 
 @dataclass(frozen=True, slots=True)
 class Bin:
-    """One choice in a row of a forwarding table. A row's weights add up to 1."""
+    """One weighted next hop in a row of a forwarding table. A row's weights add up to 1."""
 
     next: int  # The endpoint that these edges lead to.
     weight: float
@@ -87,9 +87,9 @@ class Bin:
 
 
 def _interruptibly(make: Callable[[], _native.Plan]) -> _native.Plan:
-    """Python handles signals only between calls, so another thread makes this one.
+    """Runs `make` on another thread, since Python handles signals only between native calls.
 
-    After Ctrl-C that thread works on to its end or its timeout, and does not hold up an exit.
+    After Ctrl-C the thread runs until it finishes or times out, but does not block exit.
     """
     future: Future[_native.Plan] = Future()
 
@@ -179,11 +179,11 @@ def _number(argument: str, given: Endpoint, topology: Topology, endpoints: Seque
 
 
 def _selector(topology: Topology, given: object) -> object:
-    """An Edge, a kind, or the set of one or two ids."""
+    """Returns an Edge, an edge kind, or a set of one or two vertex ids."""
     if isinstance(given, Edge) or (isinstance(given, str) and given in EDGE_KINDS):
         return given
     names: Sequence[object] = given if isinstance(given, tuple | list) else [given]
-    # The command's form for a pair. An id may have commas of its own.
+    # The command line writes a pair as "a,b", but an id may itself contain commas.
     if isinstance(given, str) and topology._native.find(arguments.text("without", given)) is None:
         names = given.split(",", 1)
     ids = {topology.vertices[topology._index("a name in without", name)].id for name in names}
@@ -213,22 +213,24 @@ def _failed_edges(topology: Topology, without: object) -> list[int]:
 
 
 class Plan:
-    """The highest rate that all pairs of a pattern can send at once. It never changes.
+    """The highest rate at which all pairs of a traffic pattern can send at once. Immutable.
 
     Args:
-        pattern: It follows from which of `source`, `destination` and `demand` are given.
+        pattern: Default: inferred from which of `source`, `destination` and `demand` are given.
         source, destination: An endpoint's number, or its vertex.
-        demand: A matrix, whose row i is what endpoint i sends to each, in any unit.
-        endpoints: The GPU or CPU of each. Default: the GPUs; with none, each host's first CPU.
-        without: Edges that have failed. Each item is a kind of edge, a vertex, a pair of
-            vertices, or an Edge, which is one direction.
-        timeout: Seconds. Default: MGI_TIMEOUT_MS.
+        demand: A matrix, where demand[i][j] is the traffic from endpoint i to j, in any unit.
+        endpoints: The GPU or CPU of each endpoint. Default: all GPUs; without GPUs, each host's
+            first CPU.
+        without: Edges to treat as failed. Each item is an edge kind, a vertex, a pair of vertices,
+            or an Edge, which is one direction of a link.
+        timeout: In seconds. Default: MGI_TIMEOUT_MS.
 
     Attributes:
-        rate_gb_per_s: For each pair, or each unit of demand. Infinite if nothing crosses an edge.
-        upper_bound_gb_per_s: No plan can exceed it.
-        single_path_gb_per_s: The rate if each pair kept to one path with the fewest hops.
-        seconds: That planning took.
+        rate_gb_per_s: The rate per pair, or per unit of demand. Infinite if no traffic crosses an
+            edge.
+        upper_bound_gb_per_s: A rate that no plan can exceed.
+        single_path_gb_per_s: The rate if each pair used one path with the fewest hops.
+        seconds: The time that planning took.
     """
 
     def __init__(
@@ -282,21 +284,21 @@ class Plan:
 
     @classmethod
     def load(cls, path: FilePath) -> "Plan":
-        """Reads a file of `save` or `mgi plan --out`, and checks that its tables hold."""
+        """Reads a file from `save` or `mgi plan --out`, and validates its forwarding tables."""
         return cls._read(file_path(path), True)
 
     @classmethod
     def parse(cls, text: str | bytes) -> "Plan":
-        """Reads a text, as `load` does a file."""
+        """Like `load`, but takes the file's contents."""
         return cls._read(file_text(text), False)
 
     def save(self, path: FilePath) -> None:
-        """Writes `to_json()`. A file that is there already is replaced only on success."""
+        """Writes `to_json()` to a file. An existing file is replaced only on success."""
         self._native.save(file_path(path))
 
     @functools.cached_property
     def pattern(self) -> Pattern:
-        # Only the file tells a loaded plan's. Parsing all of that would take far more memory.
+        # A loaded plan's pattern is only in its JSON. Parsing it all would take far more memory.
         return cast(Pattern, re.findall(r'"pattern": *"([a-z-]+)"', self.to_json())[0])
 
     @functools.cached_property
@@ -306,13 +308,13 @@ class Plan:
 
     @functools.cached_property
     def edges(self) -> tuple[EdgeUse, ...]:
-        """The use of each of the topology's edges."""
+        """The load on each of the topology's edges."""
         uses = zip(self.topology.edges, self._native.uses(), strict=True)
         return tuple(EdgeUse(e, load, bool(limits), bool(lost)) for e, (load, limits, lost) in uses)
 
     @property
     def bottleneck(self) -> tuple[Edge, ...]:
-        """The edges whose rates prove the upper bound."""
+        """The edges whose capacities set the upper bound."""
         return tuple(use.edge for use in self.edges if use.is_bottleneck)
 
     def _number(self, argument: str, given: Endpoint) -> int:
@@ -330,7 +332,7 @@ class Plan:
     def flows(
         self, source: Endpoint | None = None, destination: Endpoint | None = None
     ) -> Iterator[Flow]:
-        """Every whole path, or those from or to one endpoint. They are found as they are read."""
+        """Lazily yields the end-to-end paths, optionally for one source or destination."""
         sources, targets = self._range("source", source), self._range("destination", destination)
         return (
             Flow(sender, to, rate, self._edges(edges))
@@ -341,7 +343,7 @@ class Plan:
     def table(
         self, endpoint: Endpoint, destination: Endpoint, hops_left: int = MAX_HOPS
     ) -> list[Bin]:
-        """A row of an endpoint's forwarding table. A batch starts with 4 hops left."""
+        """Returns a row of an endpoint's forwarding table. A batch starts with 4 hops left."""
         bins = self._native.bins(
             self._number("endpoint", endpoint),
             self._number("destination", destination),
@@ -350,15 +352,15 @@ class Plan:
         return [Bin(to, weight, self._edges(edges)) for to, weight, edges in bins]
 
     def to_json(self) -> str:
-        """All of the plan, with its topology and tables."""
+        """Returns the whole plan as JSON, including its topology and forwarding tables."""
         return self._native.format(JSON)
 
     def to_dot(self) -> str:
-        """The whole graph coloured by load, for Graphviz."""
+        """Returns the whole graph in Graphviz DOT format, coloured by load."""
         return self._native.format(DOT)
 
     def to_svg(self, host: str | None = None) -> str:
-        """A picture. Of a large cluster it shows one host: this one, or else the busiest."""
+        """Returns an SVG picture. A large cluster shows only `host`, by default the busiest."""
         return picture.draw(self.topology, host, self._summary(), self.edges)
 
     def _repr_svg_(self) -> str:

@@ -1,4 +1,4 @@
-"""Reading the streams of a list at the same time, so that no producer waits for another."""
+"""Reads a list of streams concurrently, so that no producer waits for another."""
 
 import queue
 import threading
@@ -16,7 +16,7 @@ BATCHES_AHEAD = 8
 def _produce(
     part: object, target: Target, items: queue.Queue[Any], stop: threading.Event, caller: int
 ) -> None:
-    """Puts the schema, each batch, and then None or an exception."""
+    """Queues the schema, each batch, and finally None or an exception."""
     connection.reading.for_thread = caller
     try:
         source = producers.read(part, target)
@@ -32,7 +32,7 @@ def _produce(
 
 
 class _Ahead(Iterator[Batch]):
-    """Its thread is not waited for, so a producer that hangs does not hold up a cancel."""
+    """Reads ahead on a thread that is never joined, so a hung producer cannot block a cancel."""
 
     def __init__(self, part: object, target: Target) -> None:
         self._items: queue.Queue[Any] = queue.Queue(BATCHES_AHEAD)
@@ -63,7 +63,7 @@ def _is_stream(part: object) -> bool:
 def read_all(parts: Sequence[object], targets: list[Target]) -> list[Source]:
     pairs = list(zip(parts, targets, strict=True))
     streams = {id(part) for part in parts if _is_stream(part)}
-    if len(streams) < max(sum(map(_is_stream, parts)), 2):  # Threads could not share one.
+    if len(streams) < max(sum(map(_is_stream, parts)), 2):  # Threads cannot share a stream.
         return [producers.read(*pair) for pair in pairs]
     started = [_Ahead(*pair) if id(pair[0]) in streams else None for pair in pairs]
     return [

@@ -1,4 +1,4 @@
-"""Reading other libraries' tables and arrays as batches, where they lie."""
+"""Reads other libraries' tables and arrays as batches, in place."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sized
@@ -14,9 +14,9 @@ Foreign = Any
 
 
 class Target(NamedTuple):
-    """Where an input is worked on."""
+    """The devices and CUDA stream that will process an input."""
 
-    devices: tuple[int, ...]  # Of the endpoints that share it.
+    devices: tuple[int, ...]  # One per endpoint that shares the input.
     stream: int
 
 
@@ -25,7 +25,7 @@ NOWHERE = Target((), 0)
 
 class Source(NamedTuple):
     schema: Field
-    batches: list[Batch] | Iterator[Batch]  # A list is whole, and in memory.
+    batches: list[Batch] | Iterator[Batch]  # A list means that all batches are in memory.
 
 
 def _read_arrow_array(data: Foreign, is_column: bool) -> tuple[Field, Batch] | None:
@@ -50,7 +50,7 @@ def _interruptible(batches: Iterator[Batch]) -> Iterator[Batch]:
     try:
         yield from batches
     except Error as error:
-        # Arrow's streams carry only the text of what a producer's Python code has raised.
+        # An Arrow stream passes on only the text of a producer's Python exception.
         if "KeyboardInterrupt" in str(error):
             raise KeyboardInterrupt from None
         raise
@@ -67,7 +67,7 @@ def _read_arrow_stream(data: Foreign) -> Source | None:
     batches = _interruptible(reader)
     if not isinstance(data, Sized):
         return Source(schema, batches)
-    # A frame is most often one batch, which takes fewer steps as a table than as a stream.
+    # A frame is usually one batch, which takes fewer steps as a table than as a stream.
     head = list(itertools.islice(batches, 2))
     return Source(schema, head if len(head) < 2 else itertools.chain(head, batches))
 
@@ -94,7 +94,7 @@ def _read_tensor(name: str, data: Foreign, target: Target) -> tuple[Field, Batch
         return dlpack.read(name, data, None)
     if gpu in target.devices:
         return dlpack.read(name, data, target.stream or dlpack.LEGACY_STREAM)
-    # The copy to another device follows no stream, and concat waits for the default one.
+    # A copy to another device is not stream-ordered, so concat first waits for the default stream.
     field, batch = dlpack.read(name, data, dlpack.LEGACY_STREAM)
     return field, _native.concat(schemas.table_of([field]), (batch,))
 
@@ -115,7 +115,7 @@ def read_column(name: str, data: Foreign, target: Target) -> tuple[Field, Batch]
         )
     field, batch = found or _read_chunks(data)
     field = schemas.renamed(field, name)
-    # A batch has one event for all columns, so this one's is waited for here.
+    # A batch has one event for all its columns, so concat waits for this column's event here.
     return field, _native.concat(schemas.table_of([field]), (batch,)) if batch.has_event else batch
 
 
@@ -166,7 +166,7 @@ def _read_iterator(items: Iterator[Foreign], target: Target) -> Source:
 
 
 def _with_named_index(frame: Foreign) -> Foreign:
-    """Rows move, so an index of pandas or cuDF is kept as columns, and only if it has names."""
+    """Turns named levels of a pandas or cuDF index into columns, since rows will move."""
     if hasattr(type(frame), "to_frame"):
         raise _is_one_column(frame)
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]

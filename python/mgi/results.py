@@ -1,4 +1,4 @@
-"""What operators give: all rows at once, or a stream of them."""
+"""Operator results: all rows at once, or a stream of them."""
 
 import functools
 import itertools
@@ -12,21 +12,21 @@ from mgi.connection import Connection
 from mgi.errors import InvalidError, TimedOutError
 from mgi.tables import BaseTable, Table, host_batches
 
-# An endpoint's batch; and for a shuffle, its first partition and their bounds.
+# An endpoint's batch; and for a shuffle, its first partition and the partition offsets.
 Piece = tuple[Batch, int, bytes]
 _STRATEGIES = ["", "shuffle", "broadcast", "pre_aggregate"]
 
 
 class Stats(NamedTuple):
-    """What an operator took in this process."""
+    """An operator's statistics for this process."""
 
     strategy: str
-    peak_bytes: int  # Of `memory_limit`, on the endpoint that took most.
+    peak_bytes: int  # The most of `memory_limit` that any endpoint used.
     sent_bytes: int  # From this process's endpoints to any other.
-    hot_keys: int  # That a join spread over all endpoints.
+    hot_keys: int  # Skewed keys that a join spread over all endpoints.
     retries: int  # How often a group-by's hash table had to grow.
     spilled_bytes: int  # To pinned memory or to disk.
-    disk_bytes: int  # Those of them that went to disk.
+    disk_bytes: int  # The part of `spilled_bytes` that went to disk.
 
 
 def stats_of(counts: tuple[int, ...]) -> Stats:
@@ -34,7 +34,7 @@ def stats_of(counts: tuple[int, ...]) -> Stats:
 
 
 class Result(BaseTable):
-    """This process's rows of an operator's output. They outlive the group."""
+    """This process's rows of an operator's output. They stay valid after the group closes."""
 
     def __init__(
         self,
@@ -50,12 +50,12 @@ class Result(BaseTable):
 
     @functools.cached_property
     def parts(self) -> list[Table]:
-        """Each endpoint's rows, where they lie."""
+        """A Table for each of this process's endpoints, without copying."""
         return [Table(self._schema, [piece[0] for piece in own]) for own in self._by_endpoint]
 
     @functools.cached_property
     def partitions(self) -> dict[int, Table]:
-        """This process's partitions of a shuffle, by number. Empty ones are there too."""
+        """This process's partitions of a shuffle, by number, including empty ones."""
         if not self._by_endpoint[0][0][2]:
             raise InvalidError("only a shuffle has partitions; `parts` has each endpoint's rows")
         slices: dict[int, list[Batch]] = {}
@@ -71,7 +71,7 @@ class Result(BaseTable):
 
     @property
     def bounds(self) -> Table:
-        """Those that a shuffle took from its sample. Pass them on to divide another table alike."""
+        """The bounds that `bounds="sample"` chose. Use them to partition another table alike."""
         if not self._bounds:
             raise InvalidError('only a shuffle with bounds="sample" has bounds of its own')
         return Table(self._bounds[0], [self._bounds[1]])
@@ -90,7 +90,7 @@ def collect(
         while step := operation.next():
             schema = step[0]
             steps.append(step[1])
-            # The library's own time-out is for each step.
+            # The library's own timeout applies to each step, not to the total.
             if timeout and len(steps) > 1 and time.monotonic() - began > timeout:
                 raise TimedOutError(f"the call did not end within {timeout} s; raise timeout")
         return Result(schema, steps, operation, has_bounds)
@@ -99,9 +99,10 @@ def collect(
 
 
 class ResultStream(Iterator[Result]):
-    """An operator that works as its results are read. Every process gets as many, at least one.
+    """An iterator of Results, which runs the operator as it is read.
 
-    Closing it before its end cancels it in the other processes.
+    Every process gets the same number of Results, and at least one. Closing the stream early
+    cancels the operator in the other processes.
     """
 
     def __init__(
@@ -109,7 +110,7 @@ class ResultStream(Iterator[Result]):
     ) -> None:
         self._has_bounds = has_bounds
         self._connection = connection
-        self._group = group  # Collecting it would close the connection.
+        self._group = group  # Keeps the group alive, since its finaliser closes the connection.
         self._operation: _native.Operation | None = operation
         self._ahead: list[Result] = []
         self._schema: Field | None = None
@@ -120,7 +121,7 @@ class ResultStream(Iterator[Result]):
         with self._connection.lock():
             if self._ahead:
                 return self._ahead.pop()
-            if self._failure:  # Ending quietly would pass for a whole result.
+            if self._failure:  # Stopping silently would look like a complete result.
                 raise self._failure
             if not self._operation:
                 raise StopIteration

@@ -1,4 +1,4 @@
-"""Operators with an id, which take and give batches when the application has time."""
+"""Operators with an id, which run in the background and take and return batches."""
 
 import contextlib
 import itertools
@@ -33,10 +33,10 @@ def _deadline(timeout: float | None) -> float:
 
 
 class Operator(Iterator[Result]):
-    """An operator that runs on threads of its own. Any thread may call its methods.
+    """An operator that runs on background threads. Its methods are thread-safe.
 
-    A `timeout` is in seconds: 0 does not wait, and None has no limit. Closing the operator before
-    its end cancels it in the other processes.
+    A `timeout` is in seconds: 0 does not wait, and None waits without limit. Closing the operator
+    early cancels it in the other processes.
     """
 
     def __init__(
@@ -52,7 +52,7 @@ class Operator(Iterator[Result]):
         self._operation: _native.Operation | None = operation
         self._schemas = [None if it.sources else it.schemas[0] for it in given]
         self._target = target
-        self._group = group  # Collecting it would close the connection.
+        self._group = group  # Keeps the group alive, since its finaliser closes the connection.
         self._has_bounds = has_bounds
         self._turns = itertools.count()
         self._taking = threading.Lock()
@@ -76,7 +76,7 @@ class Operator(Iterator[Result]):
                 self._idle.notify_all()
 
     def _wait(self, attempt: Callable[[_native.Operation, int], Value], deadline: float) -> Value:
-        """Until `attempt` gives other than False."""
+        """Retries `attempt` until it returns anything but False, or the deadline passes."""
         while True:
             left_ms = max(deadline - time.monotonic(), 0) * 1000
             with self._open() as operation:
@@ -122,11 +122,11 @@ class Operator(Iterator[Result]):
         endpoint: int | None = None,
         timeout: float | None = None,
     ) -> bool:
-        """Adds rows, which must not change until the operator ends.
+        """Adds rows, which must not be modified until the operator ends.
 
-        Gives False, with nothing added, if there was no room in time. Once a part of the table is
-        in, it waits for the rest. A join takes little of its left side before its right has been
-        finished in every process.
+        Returns False, having added nothing, if there was no room within `timeout`. Once part of the
+        table is accepted, the call waits until all of it is. A join accepts few left rows until
+        every process has finished its right side.
         """
         deadline = _deadline(timeout)
         number, schema = self._find_side(side)
@@ -143,7 +143,7 @@ class Operator(Iterator[Result]):
         return self._wait(lambda it, wait_ms: it.insert(side, index, batch, wait_ms), deadline)
 
     def finish(self, side: Side = None) -> None:
-        """Says that this process inserts no more; with no `side`, on any."""
+        """Ends this process's input on `side`, or by default on all sides."""
         numbers = [self._find_side(side)[0]] if side else range(len(self._schemas))
         with self._open() as operation:
             for number in numbers:
@@ -156,7 +156,7 @@ class Operator(Iterator[Result]):
         def take(
             operation: _native.Operation, wait_ms: int
         ) -> tuple[Field, list[Piece]] | Literal[False] | None:
-            # A batch's partitions are read after it is taken, so takers go one at a time.
+            # A batch's partitions are read in a second native call, so take one batch at a time.
             if not self._taking.acquire(timeout=wait_ms / 1000):
                 return False
             try:
@@ -173,13 +173,13 @@ class Operator(Iterator[Result]):
             return Result(steps[0][0], [it[1] for it in steps], operation, self._has_bounds)
 
     def poll(self, timeout: float | None = 0) -> Result | None:
-        """Gives the next rows; or None if none are ready in time, or it is `done`."""
+        """Returns the next rows, or None if none are ready in time or the operator is `done`."""
         step = self._take(_deadline(timeout))
         return self._result_of([step]) if step else None
 
     @property
     def done(self) -> bool:
-        """Whether its end has been polled."""
+        """Whether the end of the output has been read."""
         return self._has_ended
 
     def __next__(self) -> Result:
@@ -189,7 +189,7 @@ class Operator(Iterator[Result]):
         return result
 
     def collect(self, timeout: float | None = None) -> Result:
-        """Waits for all rows that have not been taken yet. A time-out cancels the operator."""
+        """Waits for all remaining rows and returns them. A timeout cancels the operator."""
         deadline, steps = _deadline(timeout), []
         while step := self._take(deadline):
             steps.append(step)
@@ -201,12 +201,16 @@ class Operator(Iterator[Result]):
         return self._result_of(steps)
 
     def fileno(self) -> int:
-        """For select() or an event loop: readable with rows, an end, or room. poll() clears it."""
+        """Returns a file descriptor for select() or an event loop.
+
+        It becomes readable when rows are ready, the operator ends, or there is room to insert.
+        poll() clears it.
+        """
         with self._open() as operation:
             return operation.descriptor()
 
     async def __aiter__(self) -> AsyncIterator[Result]:
-        import asyncio  # It would double the time that importing mgi takes.
+        import asyncio  # A top-level import would double the import time of mgi.
 
         loop, descriptor, news = asyncio.get_running_loop(), self.fileno(), asyncio.Event()
         while not self._has_ended:
@@ -221,7 +225,7 @@ class Operator(Iterator[Result]):
                     loop.remove_reader(descriptor)
                     news.clear()
 
-    # ---- The rest --------------------------------------------------------------------------
+    # ---- Statistics and control ------------------------------------------------------------
 
     @property
     def stats(self) -> Stats:
@@ -229,11 +233,11 @@ class Operator(Iterator[Result]):
             return results.stats_of(operation.stats())
 
     def spill(self, timeout: float | None = None) -> bool:
-        """Has it spill all that it can, and gives whether it did in time. See `trim_memory`."""
+        """Spills all that the operator can. Returns False on timeout. See also `trim_memory`."""
         return self._wait(lambda it, wait_ms: it.spill(wait_ms), _deadline(timeout))
 
     def cancel(self) -> None:
-        """Makes it raise CancelledError, in all processes. Other operators go on."""
+        """Makes this operator raise CancelledError in all processes. Other operators continue."""
         with self._open() as operation:
             operation.cancel()
 

@@ -1,4 +1,4 @@
-"""Arrow's schemas: making them, comparing them, and naming their types."""
+"""Builds and compares Arrow schemas, and names their types."""
 
 import struct
 from collections.abc import Iterable
@@ -57,7 +57,7 @@ def extension_of(column: Field) -> str:
 
 
 def type_name(column: Field) -> str:
-    """As pyarrow names it, more or less. Types of one name have the same layout."""
+    """Returns roughly pyarrow's name for the type. Types with equal names have equal layouts."""
     kind, _, detail = column.format.partition(":")
     name = _NAMES.get(kind, kind)
     if kind[:2] in _TIMES:
@@ -90,7 +90,7 @@ def check_alike(first: Field, other: Field, what: str) -> None:
 
 
 def find(schema: Field, name: str, where: str) -> int:
-    """`where` says what has the schema, and what asks for the name."""
+    """Returns the index of column `name`. `where` names the table in error messages."""
     known = [column.name for column in schema.children]
     if known.count(name) == 1:
         return known.index(name)

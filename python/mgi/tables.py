@@ -1,4 +1,4 @@
-"""Rows that MGI holds, and the protocols through which other libraries take them."""
+"""Tables and columns, and the protocols that export them to other libraries."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -20,7 +20,7 @@ def host_batches(schema: Field, batches: Iterable[Batch]) -> Iterator[Batch]:
 
 
 class Rows:
-    """What tables and columns share: a schema, and at least one batch."""
+    """The base of tables and columns: a schema, and at least one batch."""
 
     def __init__(self, schema: Field, batches: list[Batch]) -> None:
         self._schema = schema
@@ -35,7 +35,7 @@ class Rows:
 
     @property
     def devices(self) -> list[str]:
-        """Where the rows lie, such as "cpu" or "cuda:0"."""
+        """The devices that hold the rows, such as "cpu" or "cuda:0"."""
         ordinals = sorted({batch.device for batch in self._filled()})
         return [arguments.device_name(ordinal) for ordinal in ordinals]
 
@@ -52,7 +52,7 @@ class Rows:
         return first
 
     def _whole(self, may_be_slice: bool = True) -> Batch:
-        """One batch of all rows. A slice has offsets, and no count of its NULLs."""
+        """Returns all rows as one batch. A slice has offsets and an unknown null count."""
         batches = self._filled()
         if len(batches) == 1 and (may_be_slice or not batches[0].is_slice):
             return batches[0]
@@ -64,7 +64,7 @@ class Rows:
 
 
 class Column(Rows):
-    """One column, for `from_dlpack` of PyTorch, CuPy or NumPy; or for Arrow's consumers."""
+    """One column. Pass it to `from_dlpack` of PyTorch, CuPy or NumPy, or to an Arrow consumer."""
 
     @property
     def name(self) -> str:
@@ -77,7 +77,7 @@ class Column(Rows):
     def __dlpack__(
         self,
         *,
-        stream: object = None,  # The values are complete, so any stream may read them.
+        stream: object = None,  # Ignored: the values are ready on every stream.
         max_version: tuple[int, int] | None = None,
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
@@ -124,7 +124,7 @@ class Column(Rows):
 
 
 class BaseTable(Rows):
-    """Named columns. Arrow's stream gives them in host memory, and `table[name]` where they lie."""
+    """Named columns. The Arrow stream is in host memory; `table[name]` stays on its device."""
 
     @property
     def column_names(self) -> list[str]:
@@ -138,7 +138,7 @@ class BaseTable(Rows):
     def __contains__(self, name: object) -> bool:
         return name in self.column_names
 
-    __iter__ = None  # Python would otherwise count through __getitem__.
+    __iter__ = None  # Python would otherwise iterate by calling __getitem__ with integers.
 
     def __arrow_c_schema__(self) -> object:
         return _native.export_schema(self._schema)
@@ -147,7 +147,7 @@ class BaseTable(Rows):
         return _native.export_stream(self._schema, host_batches(self._schema, self._filled()))
 
     def to_cudf(self) -> Any:
-        """A cudf.DataFrame, which shares the rows if they are one batch on a GPU."""
+        """Returns a cudf.DataFrame, without copying if the rows are one batch on a GPU."""
         return cudf_frames.make_frame(Table(self._schema, self._batches), self._schema)
 
     def _where(self) -> str:
@@ -166,7 +166,7 @@ class Table(BaseTable):
 
     @property
     def batches(self) -> list["Table"]:
-        """A table for each batch, none of which needs a copy to be one array."""
+        """A Table for each batch. Each can be exported as one array without a copy."""
         return [Table(self._schema, [batch]) for batch in self._filled()]
 
     def __arrow_c_device_array__(
@@ -175,10 +175,10 @@ class Table(BaseTable):
         unknown = [name for name, value in options.items() if value is not None]
         if unknown:
             raise UnsupportedError(f"MGI does not know the options {unknown}")
-        # cuDF takes NULLs that have not been counted for none.
+        # cuDF treats an unknown null count as zero.
         batch = self._whole(may_be_slice=self._batches[0].device == HOST)
         return self.__arrow_c_schema__(), _native.export_array(batch, False, True)
 
     def to_host(self) -> "Table":
-        """The same rows in host memory, for a consumer that would take them where they lie."""
+        """Returns the rows in host memory, for a consumer that would read them from the GPU."""
         return Table(self._schema, list(host_batches(self._schema, self._filled())))

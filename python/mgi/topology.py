@@ -1,4 +1,4 @@
-"""The graph of a host or a cluster. Rates are GB/s: 10^9 bytes a second, one way."""
+"""The graph of a host or a cluster. Rates are in GB/s: 10^9 bytes per second, one way."""
 
 import functools
 import os
@@ -14,19 +14,19 @@ from mgi.errors import InvalidError, InvalidTypeError
 VertexKind: TypeAlias = Literal["gpu", "cpu", "pcie_switch", "nvswitch", "nic", "network"]
 EdgeKind: TypeAlias = Literal["nvlink", "pcie", "xpi", "network"]
 FilePath: TypeAlias = str | os.PathLike[str]
-# By a kind of edge, a vertex, or two vertices.
+# Keyed by an edge kind, a vertex, or a pair of vertices.
 Rates: TypeAlias = Mapping[str | tuple[str, str], float] | Mapping[str, float]
 
 VERTEX_KINDS: tuple[VertexKind, ...] = get_args(VertexKind)
 EDGE_KINDS: tuple[EdgeKind, ...] = get_args(EdgeKind)
 JSON, DOT = 0, 1
-# Beyond this, a search for a name like a mistaken one takes too long.
+# The most ids to search for a "did you mean" hint. More would take too long.
 MAX_HINTED = 5000
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Vertex:
-    """A device, or a network. What is unknown or does not apply is None, False or empty."""
+    """A device or a network. Unknown or inapplicable fields are None, False or empty."""
 
     id: str
     kind: VertexKind
@@ -39,8 +39,8 @@ class Vertex:
     netdev: str | None
     rdma: bool
     down: bool
-    gb_per_s: float | None  # Of a NIC's port.
-    assumed: bool  # That rate is a guess.
+    gb_per_s: float | None  # The rate of a NIC's port.
+    assumed: bool  # Whether `gb_per_s` is a guess.
     gpudirect: tuple[str, ...]  # The GPUs that a NIC reaches without host memory.
     why_not_gpudirect: str | None
 
@@ -60,8 +60,8 @@ class Edge:
     destination: str
     kind: EdgeKind
     gb_per_s: float
-    links: int | None  # How many NVLinks are bonded. The rate is for them all.
-    assumed: bool  # The rate is a guess.
+    links: int | None  # The number of bonded NVLinks. `gb_per_s` is their total.
+    assumed: bool  # Whether `gb_per_s` is a guess.
 
     def __str__(self) -> str:
         rate = f"{'~' * self.assumed}{self.gb_per_s:.4g} GB/s"
@@ -108,15 +108,15 @@ def _rates(rates: object) -> tuple[str, ...]:
 
 
 class Topology:
-    """Devices, and the links between them. It never changes. `Topology()` is `discover()`.
+    """Devices and the links between them. Immutable. `Topology()` calls `discover()`.
 
     Args:
-        hosts: Repeats the one host this many times, as h0, h1 and so on.
-        planes: The repeated hosts' NIC i joins network i modulo this.
-        domain_hosts: Every so many of them share their NVSwitch, as one NVLink domain.
-        rates: GB/s in place of those found or assumed, by a kind of edge, a vertex or a pair of
-            vertices: {"pcie": 31.5, ("h0/gpu0", "h0/gpu1"): 50}. An NVLink's is for one link.
-        gpu_model: The GPUs' card, such as "H100", for a source that does not identify them.
+        hosts: Replicates a single host this many times, as h0, h1 and so on.
+        planes: The number of networks. NIC i of each replicated host joins network i % planes.
+        domain_hosts: The number of hosts that share NVSwitches as one NVLink domain.
+        rates: Overrides rates, in GB/s, by edge kind, vertex or pair of vertices: {"pcie": 31.5,
+            ("h0/gpu0", "h0/gpu1"): 50}. An NVLink rate is per link.
+        gpu_model: The GPU model, such as "H100", if the source does not identify it.
     """
 
     def __init__(self, **options: Any) -> None:
@@ -160,7 +160,7 @@ class Topology:
         rates: Rates | None = None,
         gpu_model: str | None = None,
     ) -> "Topology":
-        """Describes this host; or reads MGI_TOPO_FILE, if that is set."""
+        """Discovers this host's topology, or reads MGI_TOPO_FILE if that is set."""
         return cls._create(None, None, hosts, planes, domain_hosts, rates, gpu_model)
 
     @classmethod
@@ -188,7 +188,7 @@ class Topology:
         rates: Rates | None = None,
         gpu_model: str | None = None,
     ) -> "Topology":
-        """Reads a text, as `load` does a file."""
+        """Like `load`, but takes the file's contents."""
         return cls._create(None, file_text(text), hosts, planes, domain_hosts, rates, gpu_model)
 
     @functools.cached_property
@@ -224,7 +224,7 @@ class Topology:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What was left out, or is assumed."""
+        """Notes on what was left out or assumed."""
         return tuple(self._native.notes())
 
     def _index(self, argument: str, name: object) -> int:
@@ -237,19 +237,19 @@ class Topology:
         return index
 
     def find(self, name: str) -> Vertex:
-        """The vertex with this id; or the GPU with this UUID, or with such a MIG slice."""
+        """Returns the vertex with this id, or the GPU with this UUID or MIG slice UUID."""
         return self.vertices[self._index("name", name)]
 
     def to_json(self) -> str:
-        """The text of a file that `load` and every later release read."""
+        """Returns JSON that `load` reads, in this and every later release."""
         return self._native.format(JSON)
 
     def to_dot(self) -> str:
-        """The whole graph, for Graphviz."""
+        """Returns the whole graph in Graphviz DOT format."""
         return self._native.format(DOT)
 
     def to_svg(self, host: str | None = None) -> str:
-        """A picture. Of a large cluster it shows one host: this one, or else the first."""
+        """Returns an SVG picture. A large cluster shows only `host`, by default the first."""
         return picture.draw(self, host, self._summary())
 
     def _repr_svg_(self) -> str:

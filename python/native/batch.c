@@ -1,4 +1,4 @@
-/* Batches: Arrow's arrays with shared ownership, so that they can be sliced and exported often. */
+/* Batches: reference-counted Arrow arrays, which can be sliced and exported many times. */
 #include "native.h"
 
 #define MAX_DEPTH 200
@@ -17,12 +17,12 @@ static void drop(shared_t *shared)
     free(shared);
 }
 
-/* ---- Arrays that point into a shared one --------------------------------------------------- */
+/* ---- Arrays that reference a shared array --------------------------------------------------- */
 
-/* A consumer may move any child out, so each node has a reference of its own. */
+/* A consumer may move any child out, so each node holds its own reference. */
 typedef struct node {
-    shared_t *owner;       /* Or NULL, for a struct that only holds its children. */
-    const void *no_bitmap; /* The buffer of such a struct. */
+    shared_t *owner;       /* NULL for a struct array that only holds its children. */
+    const void *no_bitmap; /* The validity buffer of such a struct array. */
     struct ArrowArray
         arrays[]; /* The children, the dictionary, and then the children's pointers. */
 } node_t;
@@ -41,7 +41,7 @@ static void release_node(struct ArrowArray *array)
     array->release = NULL;
 }
 
-/* A struct of zeroed children. */
+/* Initialises `out` as a struct array with zeroed children. */
 static node_t *begin_node(int64_t rows, int64_t children, struct ArrowArray *out)
 {
     const size_t count = (size_t)children;
@@ -103,7 +103,7 @@ bool batch_export_column(const batch_t *self, int64_t column, struct ArrowArray 
     return true;
 }
 
-/* Its columns take the slice, since some consumers refuse a record batch that has an offset. */
+/* Slices the columns, since some consumers reject a record batch that has an offset. */
 bool batch_export(const batch_t *self, struct ArrowDeviceArray *out)
 {
     struct ArrowDeviceArray made = self->shared->batch;
@@ -115,7 +115,7 @@ bool batch_export(const batch_t *self, struct ArrowDeviceArray *out)
             return false;
         }
     }
-    /* Even with no columns it must keep the sync_event alive. */
+    /* The root holds a reference too: with no columns, it must still keep the sync_event alive. */
     ((node_t *)made.array.private_data)->owner = self->shared;
     self->shared->references++;
     *out = made;
@@ -205,7 +205,7 @@ static PyObject *slice(batch_t *self, PyObject *arguments)
     return new_batch(self->shared, self->first + first, end - first);
 }
 
-/* The batches have as many rows, and lie on one device. The first's sync_event stands for all. */
+/* All batches have the same length and device. The first batch's sync_event is used for all. */
 static PyObject *pick_columns(PyObject *module UNUSED, PyObject *pairs)
 {
     const Py_ssize_t count = PyList_Size(pairs);

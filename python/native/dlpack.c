@@ -1,5 +1,4 @@
-/* DLPack's tensors as columns: numbers, or with more axes a fixed-size list of them for each row.
- */
+/* DLPack tensors as columns: numbers, or a fixed-size list per row if there are more axes. */
 #include "native.h"
 
 #define PLAIN "dltensor"
@@ -54,7 +53,7 @@ static void free_capsule(PyObject *capsule)
         KEEPING_EXCEPTION(versioned->deleter(versioned));
 }
 
-/* ---- In ------------------------------------------------------------------------------------ */
+/* ---- Import --------------------------------------------------------------------------------- */
 
 /* Only a Batch holds these arrays, so nothing moves the child out. */
 typedef struct imported {
@@ -80,7 +79,7 @@ static void release_imported(struct ArrowArray *array)
     array->release = NULL;
 }
 
-/* Gives the number of values; or -1 if they do not lie in rows, one after another. */
+/* Returns the number of values, or -1 if they are not contiguous in row-major order. */
 static int64_t count_contiguous(const tensor_t *tensor)
 {
     int64_t count = 1;
@@ -170,7 +169,7 @@ static PyObject *exchange_tensor(PyObject *module UNUSED, PyObject *arguments)
                    : NULL;
 }
 
-/* ---- Out ----------------------------------------------------------------------------------- */
+/* ---- Export --------------------------------------------------------------------------------- */
 
 typedef struct exported {
     plain_t plain;
@@ -211,7 +210,7 @@ static bool set_shape(exported_t *self, PyObject *row_shape, tensor_t *tensor)
     return !PyErr_Occurred();
 }
 
-/* Gives false if there may be NULLs. MGI's own arrays have no offset below the top. */
+/* Returns false if there may be NULLs. In MGI's own arrays only the top level has an offset. */
 static bool find_values(const struct ArrowArray *column, tensor_t *tensor)
 {
     const int64_t first = column->offset * tensor->strides[0];

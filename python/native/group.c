@@ -1,5 +1,4 @@
-/* A group with its one channel, and the collectives on host values. The typed layer has its lock.
- */
+/* A group with its one channel, and collectives on host values. connection.py does the locking. */
 #include "native.h"
 
 static PyTypeObject *group_type;
@@ -11,7 +10,7 @@ group_t *as_group(PyObject *object)
     return (group_t *)raise_text(MGI_ERR_INVALID, "the group is closed; make a new one");
 }
 
-/* Python runs its signal handlers here, and one that raises ends the call. */
+/* Runs Python's signal handlers. A handler that raises cancels the call. */
 static int is_cancelled(void *context)
 {
     group_t *self = context;
@@ -42,7 +41,7 @@ static void dealloc(group_t *self)
     free_object(self);
 }
 
-/* An Operation that the collector has yet to free keeps the group until then. */
+/* Destruction is deferred while an Operation is still waiting for the garbage collector. */
 static PyObject *close_group(group_t *self, PyObject *nothing UNUSED)
 {
     return none_or_raise(self->operation_count ? MGI_OK : destroy(self));
@@ -152,7 +151,7 @@ static PyObject *device_of(PyObject *object, PyObject *arguments)
     return status == MGI_OK ? PyLong_FromLong(device) : raise_status(status);
 }
 
-/* ---- Collective calls. All are on the channel, so that ranks in different ones are told. ---- */
+/* ---- Collectives. All use the channel, so that mismatched calls are detected. --------------- */
 
 static PyObject *begin(PyObject *object, PyObject *nothing UNUSED)
 {

@@ -1,4 +1,4 @@
-/* The module, its errors, and the calls that belong to no object. */
+/* The module's entry point, and the functions that belong to no object. */
 #include "native.h"
 
 #include <stdarg.h>

@@ -1,17 +1,17 @@
-/* A running operator: an mgi_result_t, with the inputs that must last as long. */
+/* A running operator: an mgi_result_t, and the inputs that must live as long. */
 #include "native.h"
 
 typedef struct input {
     mgi_input_t given;
-    mgi_table_t *tables;         /* They borrow from Batches, and from `schemas`. */
-    struct ArrowSchema *schemas; /* Endpoints with the same Field share the first one's. */
+    mgi_table_t *tables;         /* Borrowed from Batches and from `schemas`. */
+    struct ArrowSchema *schemas; /* Endpoints with the same Field share schemas[0]. */
     const char **keys, **columns;
 } input_t;
 
 typedef struct operation {
     PyObject ob_base;
     group_t *group;      /* NULL once it is closed. */
-    PyObject *arguments; /* They hold the Batches and the names. */
+    PyObject *arguments; /* Keeps the Batches and the names alive. */
     input_t inputs[2];
     mgi_result_t *result;
     kept_exception_t stream_error;
@@ -156,13 +156,13 @@ static operation_t *begin(PyObject *arguments, const mgi_op_options_t *options, 
 }
 
 /*
- * MGI reads streams ahead. An error there waits for the step that fails by it, which
- * tells the other processes why. An interrupt does not wait.
+ * MGI reads streams ahead. A stream's error is raised by the step that fails because of it, so that
+ * the other processes learn the cause. An interrupt is raised at once.
  */
 static bool check_step(operation_t *self, mgi_status_t status)
 {
     kept_exception_t *error = &self->stream_error;
-    if (self->has_id) /* The group's exception is of another thread's call. */
+    if (self->has_id) /* The group's exception belongs to another thread's call. */
         return status >= 0 || check_call(error, status);
     if (error->type && (status < 0 || !PyErr_GivenExceptionMatches(error->type, PyExc_Exception))) {
         PyErr_Restore(error->type, error->value, error->traceback);
@@ -262,7 +262,7 @@ static PyObject *join(PyObject *module UNUSED, PyObject *arguments)
 
 /* ---- Results ------------------------------------------------------------------------------- */
 
-/* The batch; and for a shuffle its first partition and their bounds, as 64-bit words. */
+/* Returns the batch; and for a shuffle, its first partition and 64-bit partition offsets. */
 static PyObject *describe_part(const operation_t *self, size_t index, mgi_table_t *table)
 {
     mgi_partitions_t parts = MGI_PARTITIONS_INIT;
@@ -293,7 +293,7 @@ static bool is_open(const operation_t *self)
            raise_text(MGI_ERR_INVALID, "the stream of results, or its group, has been closed");
 }
 
-/* With `wait_ms` it polls, and gives False if no batches are ready. */
+/* An operator with an id waits up to `wait_ms`, and returns False if no batches are ready. */
 static PyObject *next_parts(operation_t *self, PyObject *arguments)
 {
     unsigned long long wait_ms = 0;

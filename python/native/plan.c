@@ -1,4 +1,4 @@
-/* A plan, and what it holds as tuples. Lists of indexes come and go as packed size_t. */
+/* A plan, and its contents as tuples. Lists of indexes are passed as packed size_t. */
 #include "native.h"
 
 static PyTypeObject *plan_type;

@@ -1,14 +1,14 @@
-/* Between Arrow's schemas and trees of Fields. */
+/* Converts between Arrow schemas and trees of Fields. */
 #include "native.h"
 
-/* The library has a lower limit, and names the column that is past it. */
+/* The library's own limit is lower, and its error names the column. */
 #define MAX_DEPTH 200
 
 enum { FORMAT, NAME, METADATA, FLAGS, CHILDREN, DICTIONARY, FIELD_ITEMS };
 
 static PyTypeObject *field_type;
 
-/* It is a count of pairs, and then each key and value after its length. */
+/* Arrow metadata is a count of pairs, followed by length-prefixed keys and values. */
 static Py_ssize_t metadata_bytes(const char *metadata)
 {
     int32_t pairs = 0, length = 0;
@@ -81,7 +81,7 @@ static void release_schema(struct ArrowSchema *schema)
     schema->release = NULL;
 }
 
-/* A node's one allocation has its children and dictionary, the pointers to them, and its texts. */
+/* One allocation per node holds its children, dictionary, child pointers and strings. */
 bool schema_from_field(PyObject *field, struct ArrowSchema *out)
 {
     const char *format = NULL, *name = NULL, *metadata = NULL;

@@ -1,4 +1,4 @@
-/* Arrow's streams as Python's iterators of Batches, and the other way round. */
+/* Converts between Arrow streams and Python iterators of Batches. */
 #include "native.h"
 
 #include <errno.h>
@@ -6,12 +6,12 @@
 #define HOST_STREAM "arrow_array_stream"
 #define DEVICE_STREAM "arrow_device_array_stream"
 
-/* ---- Reading a producer's stream. Its calls may wait, or take the GIL on other threads. ------ */
+/* ---- Import. A producer's callbacks may block, or take the GIL on other threads. ------------ */
 
 typedef struct reader {
     PyObject ob_base;
     struct ArrowArrayStream host;
-    struct ArrowDeviceArrayStream device; /* Only one of them is live. */
+    struct ArrowDeviceArrayStream device; /* Only one of `host` and `device` is in use. */
     int is_column;
 } reader_t;
 
@@ -97,7 +97,7 @@ static PyObject *import_stream(PyObject *module UNUSED, PyObject *arguments)
     return Py_BuildValue("NN", read_schema(self), self);
 }
 
-/* ---- A stream of an iterator. Its calls come from any thread, with or without the GIL. ------- */
+/* ---- Export. Callbacks come from any thread, with or without the GIL. ----------------------- */
 
 typedef struct source {
     PyObject *field, *iterator;
@@ -188,7 +188,7 @@ static void device_release(struct ArrowDeviceArrayStream *stream)
     stream->release = NULL;
 }
 
-/* MGI goes by each batch's own device, and not by the stream's. */
+/* MGI uses each batch's device type, and ignores the stream's. */
 bool stream_from_iterator(PyObject *field, PyObject *iterator, kept_exception_t *kept,
                           struct ArrowDeviceArrayStream *out)
 {

@@ -71,7 +71,7 @@ static PyObject *from_bytes(PyObject *module UNUSED, PyObject *bytes)
     return batch_adopt_column(&column);
 }
 
-/* The batch is in host memory, and its one column has bytes. */
+/* The batch must be in host memory, with one column of bytes. */
 static PyObject *to_bytes(PyObject *module UNUSED, PyObject *object)
 {
     const batch_t *batch = as_batch(object);

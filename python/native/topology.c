@@ -6,7 +6,7 @@ static PyTypeObject *topology_type;
 typedef struct topology {
     PyObject ob_base;
     const mgi_topology_t *graph;
-    mgi_topology_t *owned; /* The graph, unless it is the plan's. */
+    mgi_topology_t *owned; /* Same as `graph`, or NULL if `plan` owns the graph. */
     PyObject *plan;
 } topology_t;
 

@@ -5,7 +5,7 @@
 
 #define SMALLEST_BYTES ((size_t)128)
 
-/* None are kept under ASan, which would then miss a use after free. */
+/* Cache nothing under ASan, which would otherwise miss a use after free. */
 #ifdef __SANITIZE_ADDRESS__
 #define MAX_SPARE_BYTES 1
 #else

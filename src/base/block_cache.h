@@ -1,4 +1,4 @@
-/* Small blocks that are kept for reuse, so that steady traffic allocates nothing. Zero is empty. */
+/* Free lists of small blocks, so that steady traffic allocates nothing. Zeroed means empty. */
 #ifndef MGI_BASE_BLOCK_CACHE_H
 #define MGI_BASE_BLOCK_CACHE_H
 
@@ -11,7 +11,7 @@ typedef struct mgi_block_cache {
     size_t spare_bytes;
 } mgi_block_cache_t;
 
-/* As malloc() and free(). */
+/* Like malloc() and free(). */
 void *mgi_block_cache_alloc(mgi_block_cache_t *block_cache, size_t bytes);
 void mgi_block_cache_free(mgi_block_cache_t *block_cache, void *block);
 

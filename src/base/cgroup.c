@@ -17,7 +17,7 @@ static bool has_controller(const char *list, const char *controller)
     return false;
 }
 
-/* A line is "NUMBER:CONTROLLERS:PATH". Version 2 lists none, and serves if version 1 does not. */
+/* A line is "NUMBER:CONTROLLERS:PATH". Version 2 lists no controllers, and is the fallback. */
 static bool find_cgroup(const char *controller, char path[PATH_MAX], bool *is_version_1)
 {
     FILE *file = fopen("/proc/self/cgroup", "re");
@@ -38,9 +38,8 @@ static bool find_cgroup(const char *controller, char path[PATH_MAX], bool *is_ve
 }
 
 /*
- * Gives the cgroup's folder, and the length of its mount point. A line is
- * "ID PARENT DEVICE ROOT POINT ... - TYPE SOURCE OPTIONS", and a container's root is its own
- * cgroup.
+ * Finds the cgroup's folder, and returns the length of its mount point. A line is "ID PARENT DEVICE
+ * ROOT POINT ... - TYPE SOURCE OPTIONS". In a container, ROOT is the container's cgroup.
  */
 static size_t find_folder(const char *controller, const char *cgroup, bool is_version_1,
                           char folder[PATH_MAX])

@@ -7,13 +7,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Gives a controller's folder, and the length of its mount point; or 0 if there is none. */
+/* Finds a controller's folder. Returns the length of its mount point, or 0 if there is none. */
 size_t mgi_cgroup_find(const char *controller, char folder[PATH_MAX], bool *is_version_1);
 
-/* Gives word `index` of a file as a number; or 0, as for "max" and -1. */
+/* Returns word `index` of a file as a number, or 0 if it is missing, "max" or -1. */
 uint64_t mgi_cgroup_number(const char *folder, const char *name, int index);
 
-/* The host's memory, or the least that this cgroup and its ancestors allow. It is read once. */
+/* The host's memory, or the lowest limit of this cgroup and its ancestors. Read only once. */
 uint64_t mgi_host_memory_bytes(void);
 
 #endif

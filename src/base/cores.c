@@ -9,7 +9,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-/* Every ancestor's quota holds too. */
+/* The quotas of all ancestors apply too. */
 static void read_quota(mgi_cores_t *cores)
 {
     char folder[PATH_MAX];
@@ -34,7 +34,7 @@ static void read_quota(mgi_cores_t *cores)
 mgi_cores_t mgi_cores_read(void)
 {
     mgi_cores_t cores = {0};
-    /* It fails on a host with more cores than the set has bits. */
+    /* This fails on a host with more cores than cpu_set_t has bits. */
     if (sched_getaffinity(0, sizeof(cores.mask), &cores.mask) != 0)
         memset(&cores.mask, 0xff, sizeof(cores.mask));
     read_quota(&cores);
@@ -47,10 +47,10 @@ int mgi_core_count(void)
     return (int)mgi_cores_share(&own, all, 1);
 }
 
-/* A core is divided among the processes that may run on it, and a quota among its cgroup's. */
+/* A core is shared by the processes that may run on it, and a quota by those in its cgroup. */
 uint32_t mgi_cores_share(const mgi_cores_t *own, const mgi_cores_t *const *all, uint32_t count)
 {
-    double cores = 1e-6; /* So that three thirds make one. */
+    double cores = 1e-6; /* Offsets rounding, so that three thirds make one. */
     for (size_t core = 0; core < CPU_SETSIZE; core++) {
         uint32_t users = 0;
         for (uint32_t i = 0; i < count && CPU_ISSET(core, &own->mask); i++)

@@ -1,4 +1,4 @@
-/* The processor time that this process may use, and its share of that among others. */
+/* The CPU time that this process may use, and its share when other processes compete for it. */
 #ifndef MGI_BASE_CORES_H
 #define MGI_BASE_CORES_H
 
@@ -13,10 +13,10 @@ typedef struct mgi_cores {
 
 mgi_cores_t mgi_cores_read(void);
 
-/* How many threads can run at once, if this process is alone. */
+/* How many threads can run at once, ignoring other processes. */
 int mgi_core_count(void);
 
-/* The same for one of `all`, the processes of a host. At least 1. */
+/* How many threads `own` can run at once among `all`, the processes of a host. At least 1. */
 uint32_t mgi_cores_share(const mgi_cores_t *own, const mgi_cores_t *const *all, uint32_t count);
 
 #endif

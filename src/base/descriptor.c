@@ -10,10 +10,10 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-/* Linux gives the lowest free number, and by default allows no process more than this. */
+/* Linux allocates the lowest free number, and by default allows no process more than this. */
 #define MAX_DESCRIPTORS (1 << 20)
 
-/* Over all that follows. fork() takes it too. */
+/* Guards the variables below. fork() takes it too. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint64_t open_bits[MAX_DESCRIPTORS / 64];
 static int highest = -1;
@@ -69,7 +69,7 @@ __attribute__((constructor)) static void watch_forks(void)
     pthread_atfork(mgi_descriptor_begin, unlock, close_all_in_child);
 }
 
-/* ---- Running out of them ------------------------------------------------------------------- */
+/* ---- Running out of descriptors ------------------------------------------------------------- */
 
 static uint64_t descriptor_limit(void)
 {
@@ -77,7 +77,7 @@ static uint64_t descriptor_limit(void)
     return getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur : UINT64_MAX;
 }
 
-/* The limit also holds for all descriptors that a user's processes have sent and not received. */
+/* ETOOMANYREFS: the limit also applies to the descriptors that a user has in flight on sockets. */
 bool mgi_is_shortage(int error)
 {
     return error == EMFILE || error == ENFILE || error == ETOOMANYREFS;
@@ -96,7 +96,7 @@ mgi_status_t mgi_descriptor_failure(int error)
     return mgi_shortage_record();
 }
 
-/* They are counted: opening some to see would take them from other threads. */
+/* Counts the open descriptors. Probing by opening more would take them from other threads. */
 mgi_status_t mgi_descriptors_require(uint64_t count)
 {
     const uint64_t limit = descriptor_limit();

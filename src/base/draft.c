@@ -14,7 +14,7 @@
 #include <time.h>
 #include <unistd.h>
 
-/* A hidden name is a dot, the start of the file's name, the mark and random digits. */
+/* A hidden name is a dot, the start of the file's name, MARK and random digits. */
 #define MARK ".mgi-draft-"
 #define RANDOM_DIGITS 16
 #define KEPT_NAME_BYTES 200
@@ -35,7 +35,7 @@ static bool fits(int length, size_t room)
     return (size_t)length < room;
 }
 
-/* With the last slash. */
+/* The length of the path's folder, including the last slash. */
 static int folder_bytes(const char *path)
 {
     const char *slash = strrchr(path, '/');
@@ -47,7 +47,7 @@ static bool names_a_descriptor(const char *path)
     return strncmp(path, "/proc/", 6) == 0 || strncmp(path, "/dev/fd/", 8) == 0;
 }
 
-/* A symbolic link stays one, even if its file does not exist yet. */
+/* Resolves symbolic links, so that a link is kept even if its target does not exist yet. */
 static bool follow_links(char *path)
 {
     for (int i = 0; i < MAX_LINKS && !names_a_descriptor(path); i++) {
@@ -74,8 +74,8 @@ static bool choose_hidden_name(mgi_draft_t *draft)
 }
 
 /*
- * Some mounts have no locks, or keep them to one host, where another rank's draft would look
- * abandoned. So only a draft of the same file goes at once.
+ * On a mount with no locks, or with host-local ones, another rank's draft looks unlocked. So only a
+ * draft of the same file is removed at once, and others after ABANDONED_AFTER_S.
  */
 static bool is_abandoned(int descriptor, bool is_of_same_file)
 {
@@ -116,7 +116,7 @@ static int create_named(mgi_draft_t *draft, mode_t mode)
         draft->is_named = descriptor >= 0;
         if (descriptor < 0)
             break;
-        /* Until it is locked, another writer may take it for abandoned. */
+        /* Another writer may have removed the file as abandoned before it was locked. */
         if ((flock(descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) &&
             access(draft->hidden, F_OK) == 0)
             return descriptor;
@@ -135,17 +135,17 @@ static int create(mgi_draft_t *draft, mode_t mode)
         return -1;
     remove_abandoned(folder, draft->hidden + bytes);
 
-    /* Only /proc lets a user who is not root give an unnamed file a name. */
+    /* A user who is not root can link an unnamed file only through /proc. */
     const int descriptor = access("/proc/self/fd", X_OK) == 0
                                ? open(folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, mode)
                                : -1;
     if (descriptor < 0)
         return create_named(draft, mode);
-    flock(descriptor, LOCK_EX | LOCK_NB); /* For the moment in which it has its hidden name. */
+    flock(descriptor, LOCK_EX | LOCK_NB); /* It briefly has a hidden name during commit. */
     return descriptor;
 }
 
-/* If the old file has none, the one that the draft inherited from its folder must go. */
+/* If the old file has no ACL, removes the one that the draft inherited from its folder. */
 static bool copy_acl(int descriptor, const char *path, const char *attribute)
 {
     char *acl = malloc(XATTR_SIZE_MAX);
@@ -160,17 +160,17 @@ static bool copy_acl(int descriptor, const char *path, const char *attribute)
     return ok;
 }
 
-/* A step that is not allowed leaves the draft, which began as 0600, the narrower. */
+/* The draft starts as 0600, so a step that fails never widens access. */
 static void copy_access(int descriptor, const char *path, const struct stat *old)
 {
     mode_t mode = old->st_mode & ACCESSPERMS;
     const bool has_group = fchown(descriptor, old->st_uid, old->st_gid) == 0 ||
                            fchown(descriptor, (uid_t)-1, old->st_gid) == 0;
-    /* The group's bits would otherwise go to users whom they were not meant for. */
+    /* The group bits would otherwise apply to users whom they were not meant for. */
     if (!has_group || !copy_acl(descriptor, path, "system.posix_acl_access"))
         mode &= ~(mode_t)S_IRWXG | (mode & S_IRWXO) << 3;
     fchmod(descriptor, mode);
-    if (has_group) /* NFS 4 rewrites its ACL at a change of mode. */
+    if (has_group) /* NFS 4 rewrites the ACL on chmod, so copy it afterwards. */
         copy_acl(descriptor, path, "system.nfs4_acl");
 }
 
@@ -205,7 +205,7 @@ mgi_status_t mgi_draft_flush(mgi_draft_t *draft)
 {
     if (fflush(draft->file) != 0 || ferror(draft->file))
         return cannot_write(draft->path);
-    /* A crash must not lose the old file and the new; and NFS reports a full disk only now. */
+    /* A crash must not lose both the old and new file, and NFS reports a full disk only on sync. */
     const bool must_sync = !draft->is_in_place && (draft->replaces || draft->is_named);
     return !must_sync || fdatasync(fileno(draft->file)) == 0 || errno == EINVAL
                ? MGI_OK
@@ -221,7 +221,7 @@ mgi_status_t mgi_draft_commit(mgi_draft_t *draft)
         snprintf(source, sizeof(source), "/proc/self/fd/%d", fileno(draft->file));
         if (linkat(AT_FDCWD, source, AT_FDCWD, draft->path, AT_SYMLINK_FOLLOW) == 0)
             return MGI_OK;
-        /* Only a rename replaces a file in one step. */
+        /* Only a rename replaces a file atomically. */
         if (errno != EEXIST ||
             linkat(AT_FDCWD, source, AT_FDCWD, draft->hidden, AT_SYMLINK_FOLLOW) != 0)
             return cannot_write(draft->path);

@@ -1,4 +1,4 @@
-/* What a forked child inherits. It has none of MGI's threads, and must not act for its parent. */
+/* Fork detection. A forked child has none of MGI's threads, and must not act for its parent. */
 #ifndef MGI_BASE_FORK_H
 #define MGI_BASE_FORK_H
 
@@ -7,7 +7,7 @@
 #include <pthread.h>
 #include <stdbool.h>
 
-/* Rises in each forked child, before any other code of MGI's runs there. An object keeps a copy. */
+/* Incremented in a forked child before any other MGI code runs. Objects keep a copy. */
 extern uint32_t mgi_fork_depth;
 
 static inline bool mgi_is_inherited(uint32_t fork_depth)

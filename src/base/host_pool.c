@@ -8,12 +8,12 @@
 
 #define HUGE_PAGE_BYTES (UINT64_C(2) << 20)
 
-/* Sizes go up from 256 KiB in four steps for each doubling, all of them whole pages. */
+/* Size classes start at 256 KiB, with four per doubling. All are whole pages. */
 #define SMALLEST_STEP_BYTES (UINT64_C(64) << 10)
 #define SIZE_CLASSES 96
 #define BLOCKS_EACH_CLASS 64
 
-/* Added to the address of a kept block that the kernel may not take back yet. */
+/* A tag in a cached block's address: MADV_FREE has not been applied yet. */
 #define IS_WARM 1U
 
 static _Atomic uintptr_t kept[SIZE_CLASSES][BLOCKS_EACH_CLASS];
@@ -26,7 +26,7 @@ static uint64_t bytes_of(int size_class)
     return (uint64_t)(4 + size_class % 4) * SMALLEST_STEP_BYTES << size_class / 4;
 }
 
-/* Gives SIZE_CLASSES for a block that is never kept. */
+/* Returns SIZE_CLASSES for a size that is never cached. */
 static int class_of(uint64_t bytes)
 {
     if (bytes < bytes_of(0) / 2 || bytes > mgi_host_pool_limit())
@@ -49,7 +49,7 @@ static void *take_kept(int size_class)
     return NULL;
 }
 
-/* A hash table on small pages would miss the TLB at every row. */
+/* Large blocks use huge pages, or a hash table would miss the TLB at every row. */
 static void *take_fresh(uint64_t bytes, uint64_t alignment)
 {
     const bool is_large = bytes >= 2 * HUGE_PAGE_BYTES;
@@ -83,7 +83,7 @@ static bool keep(void *block, int size_class, bool is_warm)
 {
     const uint64_t bytes = bytes_of(size_class), limit = mgi_host_pool_limit();
     if (kept_bytes + bytes > limit)
-        mgi_host_pool_trim(); /* Or sizes that are no longer wanted would fill it for good. */
+        mgi_host_pool_trim(); /* Otherwise unused sizes would fill the cache for good. */
     if (atomic_fetch_add(&kept_bytes, bytes) + bytes <= limit) {
         if (!is_warm)
             madvise(block, bytes, MADV_FREE);
@@ -145,7 +145,7 @@ uint64_t mgi_host_pool_kept_bytes(void)
 uint64_t mgi_host_pool_limit(void)
 {
 #ifdef __SANITIZE_ADDRESS__
-    return 0; /* It would miss a use after free. */
+    return 0; /* Caching would hide a use after free. */
 #else
     static _Atomic uint64_t limit;
     if (!limit)

@@ -4,19 +4,19 @@
 
 #include "base/pool.h"
 
-/* Zero is an empty index. */
+/* A zeroed index is empty. */
 typedef struct mgi_index {
     uint32_t *heads; /* By bucket: its newest entry. */
     uint32_t bucket_count;
     MGI_LIST(struct mgi_index_entry) entries;
 } mgi_index_t;
 
-/* Adds the next item: the first is number 0. */
+/* Adds the next item. Items are numbered from 0. */
 mgi_status_t mgi_index_add(mgi_pool_t *pool, mgi_index_t *index, uint64_t hash);
 
 /*
- * Gives the newest item that may have `hash` and is older than `previous`, or MGI_NONE. Start with
- * MGI_NONE. The caller compares the items themselves.
+ * Returns the newest item that may have `hash` and is older than `previous`, or MGI_NONE. Start
+ * with MGI_NONE. The caller must compare the items themselves.
  */
 uint32_t mgi_index_next(const mgi_index_t *index, uint64_t hash, uint32_t previous);
 
@@ -24,13 +24,13 @@ uint32_t mgi_index_next(const mgi_index_t *index, uint64_t hash, uint32_t previo
     for (uint32_t item = mgi_index_next(index, hash, MGI_NONE); (item) != MGI_NONE;                \
          (item) = mgi_index_next(index, hash, item))
 
-/* Numbers distinct texts from 0, in the order of their adding. It borrows them. */
+/* Numbers distinct strings from 0, in insertion order. The strings are borrowed. */
 typedef struct mgi_names {
     mgi_index_t index;
     MGI_LIST(const char *) texts;
 } mgi_names_t;
 
-/* Gives MGI_NONE if `text` is not there. */
+/* Returns MGI_NONE if `text` is not there. */
 uint32_t mgi_names_find(const mgi_names_t *names, const char *text);
 mgi_status_t mgi_names_add(mgi_pool_t *pool, mgi_names_t *names, const char *text);
 

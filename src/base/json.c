@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The most digits that survive a trip from text to a double and back. */
+/* 15 digits is the most that survives a round trip from text to a double and back. */
 #define DUMP_FLAGS (JSON_ENCODE_ANY | JSON_REAL_PRECISION(15))
 
 mgi_status_t mgi_json_check_format(const json_t *object, const char *format, int newest_version)

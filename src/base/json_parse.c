@@ -1,6 +1,6 @@
 /*
- * From text to Jansson's values, which take up to 80 times the memory of their text. So the text's
- * shape is checked on its way to Jansson, and a file's arrays are parsed an item at a time.
+ * Parses text with Jansson, whose values take up to 80 times the memory of their text. So size and
+ * nesting are checked as Jansson reads, and a file's arrays are parsed one item at a time.
  */
 #include "base/json.h"
 
@@ -8,20 +8,19 @@
 #include <stdio.h>
 #include <string.h>
 
-/* The largest communicator has 2^20 endpoints, and a full frame of tables has fewer hops and paths.
- */
+/* The largest group has 2^20 endpoints, and a full frame of tables has fewer hops and paths. */
 #define MAX_CONTAINERS (UINT32_C(3) << 19)
 
 #define MAX_EXPLAINED_ITEMS (UINT32_C(1) << 22)
 
-/* Follows strings and brackets. The rest of the syntax is Jansson's to check. */
+/* Tracks strings and brackets. Jansson checks the rest of the syntax. */
 typedef struct shape {
     uint64_t objects; /* A bit for each open bracket, innermost lowest: set for a brace. */
     size_t depth, containers, commas;
     bool in_string, is_escaped;
 } shape_t;
 
-/* Gives false if the text is broken here, or too deep. */
+/* Returns false if the text is malformed here, or nested too deep. */
 static inline bool follow(shape_t *shape, char byte)
 {
     if (shape->in_string) {
@@ -75,7 +74,7 @@ bool mgi_json_skip(const char **at, const char *end, size_t *count)
 typedef struct feed {
     const char *at, *end;
     size_t max_bytes, max_values, max_containers, flags;
-    const char *origin; /* If set, an array is given as [its offset from here, its length]. */
+    const char *origin; /* If set, each array is replaced by [its offset from here, its length]. */
 
     shape_t shape;
     size_t fed;
@@ -104,7 +103,7 @@ static bool skip_array(feed_t *feed)
     return true;
 }
 
-/* A byte at a time, so that errno is seen before Jansson clears it to read a number. */
+/* Feeds one byte at a time, to see errno before Jansson clears it to parse a number. */
 static size_t feed_byte(void *buffer, size_t room, void *context)
 {
     feed_t *feed = context;
@@ -159,8 +158,8 @@ static mgi_status_t load(const mgi_json_file_t *file, feed_t *feed, json_t **out
     feed->may_lack_memory |= errno == ENOMEM;
 
     /*
-     * Without memory, Jansson blames the text, or drops a character and goes on. malloc() may also
-     * set errno when it succeeds, so a value in doubt stands if a second reading agrees.
+     * Out of memory, Jansson reports a syntax error or silently drops a character. But malloc() may
+     * also set errno on success, so a suspect value is accepted if a second parse agrees.
      */
     json_t *again = *out && feed->may_lack_memory
                         ? json_load_callback(feed_byte, &second, flags, NULL)
@@ -213,7 +212,7 @@ static feed_t feed_item(const mgi_json_file_t *file, const char *at, size_t flag
                     .flags = flags};
 }
 
-/* Parses the item after the bracket or comma at `*at`, and moves on to the next of those. */
+/* Parses the item after the bracket or comma at `*at`, and advances to the next delimiter. */
 static mgi_status_t next_item(const mgi_json_file_t *file, const char **at, json_t **item)
 {
     feed_t feed = feed_item(file, *at + 1, JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK);
@@ -227,7 +226,7 @@ static mgi_status_t next_item(const mgi_json_file_t *file, const char **at, json
                                    : "the text ends inside an array; is the file truncated?");
 }
 
-/* A missing bracket or quote shows only later on, so the items are parsed to find its place. */
+/* A missing bracket or quote is detected only later, so parse the items to locate it. */
 static mgi_status_t explain_array(const mgi_json_file_t *file, const char *at, const char *stop)
 {
     size_t count;

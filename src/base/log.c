@@ -17,7 +17,7 @@ static atomic_int chosen_level;
 static atomic_int setting_level;
 static atomic_bool has_callback;
 
-/* The thread that held the mutex is not in the child. */
+/* The mutex's owner may not exist in a forked child. */
 static void reset_mutex(void)
 {
     pthread_mutex_init(&mutex, NULL);

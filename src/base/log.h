@@ -8,7 +8,7 @@
 
 bool mgi_log_wants(mgi_log_level_t level);
 
-/* Leaves errno and the last error as they were. */
+/* Preserves errno and the last error. */
 void mgi_log_write(mgi_log_level_t level, const char *format, ...) MGI_PRINTF(2, 3);
 
 /* The arguments are not evaluated for a level that is off. */
@@ -19,7 +19,7 @@ void mgi_log_write(mgi_log_level_t level, const char *format, ...) MGI_PRINTF(2,
 #define mgi_info(...) MGI_LOG_AT(MGI_LOG_INFO, __VA_ARGS__)
 #define mgi_debug(...) MGI_LOG_AT(MGI_LOG_DEBUG, __VA_ARGS__)
 
-/* Gives the level that MGI_LOG names, or MGI_LOG_DEFAULT if it is unset. */
+/* Takes the level from MGI_LOG, or MGI_LOG_DEFAULT if it is unset. */
 void mgi_log_apply_setting(mgi_log_level_t level);
 
 #endif

@@ -16,7 +16,7 @@ size_t mgi_process_read(pid_t process, const char *file, char *text, size_t room
     return bytes;
 }
 
-/* The line is "ID (NAME) STATE PARENT ...", and the name may have brackets of its own. */
+/* The line is "ID (NAME) STATE PARENT ...", and NAME may contain parentheses. */
 pid_t mgi_process_parent(pid_t process)
 {
     char line[256];

@@ -5,10 +5,10 @@
 #include <stddef.h>
 #include <sys/types.h>
 
-/* Reads the start of one of its files, and ends that with a zero. Gives 0 if it cannot. */
+/* Reads the start of /proc/PID/`file` as a string. Returns its length, or 0 on failure. */
 size_t mgi_process_read(pid_t process, const char *file, char *text, size_t room);
 
-/* 0 if it is not known. */
+/* Returns 0 if the parent is unknown. */
 pid_t mgi_process_parent(pid_t process);
 
 #endif

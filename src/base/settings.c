@@ -300,7 +300,7 @@ const char *mgi_setting_text(const mgi_setting_t *setting)
     return text && *text ? text : NULL;
 }
 
-/* ./dev and the tests read the others from the environment. */
+/* `others` are not settings, but ./dev and the tests read them. */
 static bool is_known(const char *name, size_t length)
 {
     static const char *const others[] = {"MGI_CUDA=", "MGI_QUICK_KERNELS=", "MGI_TEST_"};

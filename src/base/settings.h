@@ -63,8 +63,8 @@ typedef enum mgi_setting_id {
 
 typedef enum mgi_setting_type {
     MGI_SETTING_NUMBER,   /* Also "auto", read as 0, where that is the default. */
-    MGI_SETTING_SIZE,     /* The same, with a unit. */
-    MGI_SETTING_DURATION, /* Also "forever". */
+    MGI_SETTING_SIZE,     /* A number with an optional unit. */
+    MGI_SETTING_DURATION, /* Milliseconds, or "forever". */
     MGI_SETTING_CHOICE,   /* Read as the choice's position. */
     MGI_SETTING_SET,      /* Choices joined by commas, read as a mask of positions. */
     MGI_SETTING_TEXT      /* Has no value: use mgi_setting_text(). */
@@ -92,11 +92,11 @@ mgi_status_t mgi_settings_read(mgi_settings_t *settings);
 /* The variable's text, or NULL if it is unset or empty. */
 const char *mgi_setting_text(const mgi_setting_t *setting);
 
-/* Gives `option` if it is not zero, else the setting. The option obeys the setting's limits. */
+/* Selects `option` unless it is zero, else the setting. Checks it against the setting's limits. */
 mgi_status_t mgi_setting_choose(const mgi_settings_t *settings, mgi_setting_id_t id,
                                 const char *option_name, uint64_t option, uint64_t *value);
 
-/* Digits alone. */
+/* Accepts only digits. */
 bool mgi_parse_number(const char *text, uint64_t *value);
 
 /* A decimal number, whatever the locale. With `rest`, other text may follow it. */

@@ -1,6 +1,6 @@
 /*
- * An event count. A thread reads the count, looks at whatever it waits for, and then sleeps unless
- * the count has risen. So it needs no lock of those who raise it, and they may hold any.
+ * An event count. A waiter reads the count, checks its condition, and then sleeps unless the count
+ * has risen. Waiters and signallers thus share no other lock, and a signaller may hold any.
  */
 #ifndef MGI_BASE_SIGNAL_H
 #define MGI_BASE_SIGNAL_H
@@ -37,7 +37,7 @@ static inline void mgi_signal_raise(mgi_signal_t *signal)
     pthread_mutex_unlock(&signal->lock);
 }
 
-/* It may also return early. */
+/* May return spuriously. */
 static inline void mgi_signal_wait(mgi_signal_t *signal, uint64_t seen, uint64_t deadline)
 {
     pthread_mutex_lock(&signal->lock);

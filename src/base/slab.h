@@ -1,10 +1,10 @@
-/* Items of one size that are reused, and that another process can name. Zero is empty. */
+/* A pool of equal-sized items, with ids that another process can refer to. Zeroed means empty. */
 #ifndef MGI_BASE_SLAB_H
 #define MGI_BASE_SLAB_H
 
 #include "base/pool.h"
 
-/* Each item starts with this. Its id changes whenever it is given back, and is never 0. */
+/* The header of each item. The id changes whenever the item is freed, and is never 0. */
 typedef struct mgi_slab_item {
     uint64_t id;
     struct mgi_slab_item *next_free;
@@ -19,7 +19,7 @@ typedef struct mgi_slab {
 
 #define MGI_SLAB_GENERATION (UINT64_C(1) << 32)
 
-/* Gives a new item, which is zeroed, or one as it was left; or NULL, with the last error. */
+/* Returns a new, zeroed item, or a reused one with its old contents. NULL sets the last error. */
 static inline void *mgi_slab_take(mgi_slab_t *slab, size_t bytes)
 {
     mgi_slab_item_t *item = slab->free;
@@ -45,7 +45,7 @@ static inline void mgi_slab_give(mgi_slab_t *slab, mgi_slab_item_t *item)
     slab->taken--;
 }
 
-/* Gives NULL if that item has been given back. */
+/* Returns NULL if the item with that id has been freed. */
 static inline void *mgi_slab_find(const mgi_slab_t *slab, uint64_t id)
 {
     mgi_slab_item_t *item =

@@ -1,6 +1,6 @@
 /*
- * A lock that is seldom contended. Unlike a mutex, it is released by a plain store, which saves a
- * short message a tenth of its time. In return, those who wait for it poll.
+ * A lock for low contention. Unlike a mutex, it is released by a plain store, which cuts a short
+ * message's latency by a tenth. The cost is that waiters poll.
  */
 #ifndef MGI_BASE_SPINLOCK_H
 #define MGI_BASE_SPINLOCK_H
@@ -14,7 +14,7 @@ typedef struct mgi_spinlock {
     atomic_bool is_held;
     atomic_int contenders;
 
-    /* For sleeping until its holder says that something has changed. */
+    /* For mgi_spinlock_sleep() and mgi_spinlock_wake_all(). */
     uint64_t changes;
     pthread_mutex_t mutex;
     pthread_cond_t changed;
@@ -38,7 +38,7 @@ static inline void mgi_spinlock_release(mgi_spinlock_t *spinlock)
     atomic_store_explicit(&spinlock->is_held, false, memory_order_release);
 }
 
-/* These three are for its holder. The first lets go of it until another has had it, or briefly. */
+/* The caller holds the lock for these three. The first yields it to a waiter, and retakes it. */
 void mgi_spinlock_step_aside(mgi_spinlock_t *spinlock);
 void mgi_spinlock_sleep(mgi_spinlock_t *spinlock, uint64_t deadline);
 void mgi_spinlock_wake_all(mgi_spinlock_t *spinlock);

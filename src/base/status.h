@@ -11,7 +11,7 @@
 /* Sets this thread's last error. The arguments may include mgi_last_error() itself. */
 void mgi_set_error(const char *format, ...) MGI_PRINTF(1, 2);
 
-/* Records cause and remedy, and gives `status`. A macro, so that analysers see the value. */
+/* Records cause and remedy, and returns `status`. A macro, so that analysers see the value. */
 #define mgi_fail(status, ...) (mgi_set_error(__VA_ARGS__), (status))
 
 /* Passes a failure up. For functions that hold nothing but a pool's memory. */
@@ -22,7 +22,7 @@ void mgi_set_error(const char *format, ...) MGI_PRINTF(1, 2);
             return tried;                                                                          \
     } while (0)
 
-/* The same, and puts the place (a format with its arguments) before the error's text. */
+/* Like MGI_TRY, but prefixes the error with a location: a format and its arguments. */
 #define MGI_TRY_AT(call, format, ...)                                                              \
     do {                                                                                           \
         const mgi_status_t tried = (call);                                                         \
@@ -51,8 +51,8 @@ void mgi_error_save(mgi_text_t *text);
         mgi_set_error("%s", kept.data);                                                            \
     } while (0)
 
-/* After a failed attempt: adds the `earlier` ones' causes to the last error, and this one's to
- * them. */
+/* After a failed attempt: appends the `earlier` attempts' errors to the last error, and this
+ * attempt's error to `earlier`. */
 void mgi_error_add_attempt(mgi_text_t *earlier);
 
 #endif

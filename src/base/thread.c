@@ -75,7 +75,7 @@ mgi_status_t mgi_thread_start(pthread_t *thread, const char *name, void *(*run)(
     return MGI_OK;
 }
 
-/* Linux 6.12 and later take a short time slice as that wish. Earlier ones ignore it. */
+/* From Linux 6.12, a short time slice lets a waking thread preempt. Older kernels ignore it. */
 void mgi_thread_shorten_slack(void)
 {
     struct {

@@ -10,10 +10,10 @@
 
 uint64_t mgi_now(void);
 
-/* Saturates, so that MGI_FOREVER stays for ever. */
+/* Saturates, so that MGI_FOREVER never expires. */
 uint64_t mgi_after_ms(uint64_t instant, uint64_t ms);
 
-/* Rounds up, and gives 0 once the instant has passed. */
+/* Rounds up, and returns 0 once the instant has passed. */
 uint64_t mgi_ms_until(uint64_t instant);
 
 void mgi_sleep(uint64_t ns);
@@ -22,11 +22,11 @@ void mgi_sleep(uint64_t ns);
 void mgi_cond_init(pthread_cond_t *cond);
 void mgi_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t instant);
 
-/* The thread takes no asynchronous signals: they belong to the application. */
+/* The thread blocks asynchronous signals, which belong to the application. */
 mgi_status_t mgi_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                               void *argument);
 
-/* Asks that this thread, which works in short bursts, gets a busy core as soon as it wakes. */
+/* Asks the scheduler to run this thread, which works in short bursts, as soon as it wakes. */
 void mgi_thread_shorten_slack(void);
 
 #endif

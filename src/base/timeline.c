@@ -14,7 +14,7 @@ struct mgi_timeline {
     int file; /* Unbuffered, so that a forked child has nothing to flush. */
     int rank;
     pthread_mutex_t lock;
-    int error; /* Of the first write that failed. Under the lock. */
+    int error; /* The errno of the first failed write. Under the lock. */
     mgi_text_t name;
 };
 
@@ -53,7 +53,7 @@ mgi_status_t mgi_timeline_close(mgi_timeline_t *timeline)
         return MGI_OK;
     if (timeline->file >= 0 && !timeline->error) {
         note_write(timeline, dprintf(timeline->file, "]\n") > 0);
-        /* A network file system reports a full disk only now. Pipes give EINVAL. */
+        /* A network file system reports a full disk only on sync. Pipes return EINVAL. */
         note_write(timeline, fdatasync(timeline->file) == 0 || errno == EINVAL);
     }
     mgi_close(&timeline->file);

@@ -1,7 +1,7 @@
 /*
- * For problems with too many full links for the simplex method. A link's price grows exponentially
- * with its load, and each commodity in turn moves flow to its cheapest path. The steeper the
- * prices, the closer their equilibrium is to the optimum, and the longer it takes to settle.
+ * The approximate method, for problems with too many full links for the simplex method. A link's
+ * price grows exponentially with its load, and each commodity in turn moves flow to its cheapest
+ * path. Steeper prices bring the equilibrium closer to the optimum, but converge more slowly.
  */
 #include "plan/solver.h"
 
@@ -18,10 +18,10 @@
 typedef struct balancer {
     solver_t *solver;
     mgi_simplex_t *lp;
-    double steepness;      /* Prices grow by this many powers of e from idle to full. */
-    double slope, scale;   /* For the present congestion. */
-    double *best_prices;   /* By link: those that proved the most, */
-    double min_congestion; /* which is this. */
+    double steepness;      /* Prices grow by exp(steepness) from idle to full. */
+    double slope, scale;   /* Derived from the current congestion. */
+    double *best_prices;   /* By link: the prices that proved the best bound. */
+    double min_congestion; /* That lower bound on the congestion. */
 
     /* The links that gain or lose while flow moves from one path to another. */
     int *gains; /* By link. */
@@ -89,7 +89,7 @@ static void find_touched(balancer_t *self, const mgi_column_t *from, const mgi_c
     }
 }
 
-/* Sets the prices as if `amount` had moved, and gives what one more unit would add to them. */
+/* Sets the prices as if `amount` had moved, and returns the marginal price of moving more. */
 static double try_move(balancer_t *self, double amount)
 {
     double change = 0;
@@ -161,7 +161,7 @@ static mgi_status_t settle(balancer_t *self, int sweeps)
 
 /* ---- Finding paths ------------------------------------------------------------------------- */
 
-/* Gives the share of the links' worth that the cheapest paths would cost. */
+/* Sets `*share` to the cost of the cheapest paths, as a fraction of all links' total value. */
 static mgi_status_t find_new_paths(balancer_t *self, double *share)
 {
     solver_t *solver = self->solver;
@@ -179,7 +179,7 @@ static mgi_status_t find_new_paths(balancer_t *self, double *share)
     return MGI_OK;
 }
 
-/* The same share, for the paths in use. */
+/* The cost of the paths in use, as a fraction of all links' total value. */
 static double share_spent(const balancer_t *self)
 {
     double spent = 0;
@@ -221,7 +221,7 @@ static mgi_status_t converge(balancer_t *self)
         }
         if (is_within(self, WANTED_GAP))
             break;
-        /* Steepen once the gap owes more to the prices' shape than to their not having settled. */
+        /* Steepen once the gap is due more to flat prices than to incomplete convergence. */
         const double spent = share_spent(self);
         if (1 - spent > fmax(spent - cheapest, WANTED_GAP / 2))
             self->steepness *= STEEPER;
@@ -229,7 +229,7 @@ static mgi_status_t converge(balancer_t *self)
     return MGI_OK;
 }
 
-/* A sweep takes about 1/steepness off the congestion, so a large excess needs gentler prices. */
+/* A sweep cuts congestion by about 1/steepness, so a large excess needs flatter prices first. */
 static mgi_status_t recover(balancer_t *self)
 {
     const double steepest = self->steepness;

@@ -1,4 +1,4 @@
-/* Tries ways to make subproblems that join, until one reaches the bound. */
+/* Tries several network splits and hop budgets, until the joined subproblems reach the bound. */
 #include "plan/subproblems.h"
 
 #include <math.h>
@@ -21,7 +21,7 @@ static mgi_status_t try_budgets(const joiner_t *self)
         if (status == MGI_OK)
             status = mgi_join_subproblems(self, subproblems);
         mgi_pool_release(&pool);
-        /* Fewer hops cannot beat subproblems that had all they wanted. */
+        /* The first budget is unrestricted: if it joins, smaller ones cannot do better. */
         if (status != MGI_ERR_NO_ROUTE && (status != MGI_OK || i == 0))
             return status;
     }
@@ -107,7 +107,7 @@ mgi_status_t mgi_plan_by_hosts(mgi_layout_t *layout, uint64_t deadline)
 {
     joiner_t self = {.layout = layout, .hosts = &layout->hosts, .deadline = deadline};
     const mgi_status_t status = plan(&self);
-    /* Single paths were found subproblem by subproblem, and may not join. */
+    /* Single paths were found for each subproblem separately, and may not join. */
     layout->single_path_rate = fmin(layout->single_path_rate, layout->tables.rate);
     mgi_pool_release(&self.pool);
     return status;

@@ -1,7 +1,8 @@
 /*
- * Tables merge the paths to a destination, so paths that pass terminals in different orders could
- * make a loop. A hop leads downhill if the rest of the way then costs less. Fewer hops left never
- * make a terminal's way cheaper, so every loop has a hop that does not, and only those must go.
+ * Tables merge the paths to a destination, so paths that visit terminals in different orders could
+ * form a loop. A hop is "downhill" if the remaining cost falls across it. Having fewer hops left
+ * never lowers that cost, so every loop has a hop that is not downhill. Only paths with such a hop
+ * in a loop are dropped.
  */
 #include "plan/solver.h"
 
@@ -11,7 +12,7 @@ _Static_assert(MGI_MAX_HOPS == 4, "loops have two hops or three");
 
 typedef struct cycle_search {
     solver_t *solver;
-    uint8_t *turns; /* By terminal, then next terminal: bit n is set if a path's hop n goes so. */
+    uint8_t *turns; /* By (from, to) terminals: bit n is set if that is hop n of some path. */
 } cycle_search_t;
 
 static uint8_t *turns_of(const cycle_search_t *self, uint32_t from, uint32_t to)
@@ -51,7 +52,7 @@ static void mark(const cycle_search_t *self, const mgi_column_t *column)
         *turns_of(self, at, column->route.terminals[hop]) |= (uint8_t)(1U << hop);
 }
 
-/* The commodity's first column is its cheapest, which leads downhill all the way. */
+/* The commodity's first column is its cheapest, so all of its hops are downhill. */
 static void prune(const cycle_search_t *self, uint32_t commodity)
 {
     mgi_column_t *cheapest = column_at(self->solver, self->solver->first_columns[commodity]);

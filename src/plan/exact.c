@@ -1,12 +1,12 @@
 /*
- * Column generation: the simplex method works on the paths found so far, and its prices send the
- * router looking for better ones. When there are none, the prices prove the upper bound.
+ * The exact method, column generation: the simplex method solves over the paths found so far, and
+ * its prices guide the router to better ones. When there are none, the prices prove the bound.
  */
 #include "plan/solver.h"
 
 #include <math.h>
 
-/* Roughly in multiplications. It is no time limit, so that every machine finds the same plan. */
+/* Roughly in multiplications. Work is limited, not time, so every machine finds the same plan. */
 #define MAX_WORK UINT64_C(300000000)
 #define MAX_FULL_LINKS 4096
 
@@ -19,14 +19,14 @@ static mgi_status_t count_pivot(solver_t *self)
 {
     mgi_simplex_t *lp = &self->lp;
     self->work += (uint64_t)lp->size * lp->size + 4 * (uint64_t)lp->link_count;
-    /* Balancing finds one path a round for each commodity, which is slow if few need many. */
+    /* Balancing adds one path per commodity per round: too slow if few commodities need many. */
     const bool suits_balancing = lp->size <= 8 * (uint64_t)lp->commodity_count;
     lp->is_stuck |= (self->work > MAX_WORK && suits_balancing) || lp->size >= MAX_FULL_LINKS ||
                     self->pivots > 1000 * ((uint64_t)lp->link_count + lp->commodity_count);
     return ++self->pivots % 256 ? MGI_OK : mgi_problem_check_time(self->problem);
 }
 
-/* Brings a column in, and then releases links until no price is negative. */
+/* Brings a column into the basis, and then releases links until no price is negative. */
 static mgi_status_t enter(solver_t *self, uint32_t column)
 {
     mgi_simplex_t *lp = &self->lp;
@@ -45,7 +45,7 @@ static mgi_status_t enter(solver_t *self, uint32_t column)
     return MGI_OK;
 }
 
-/* Goes round the commodities until none has a known path that is cheaper than its key. */
+/* Cycles through the commodities until none has a known path that is cheaper than its key. */
 static mgi_status_t use_known_paths(solver_t *self)
 {
     mgi_simplex_t *lp = &self->lp;
@@ -93,7 +93,7 @@ mgi_status_t mgi_solve_exactly(solver_t *self)
 {
     mgi_simplex_t *lp = &self->lp;
     for (bool found = true; found && !lp->is_stuck;) {
-        /* The congestion's cost follows it down, so that hops keep their small weight. */
+        /* Raise the congestion's cost as it falls, so that hop costs stay relatively small. */
         do {
             if (lp->congestion_cost * lp->congestion < self->total_demand / 2) {
                 lp->congestion_cost = self->total_demand / lp->congestion;

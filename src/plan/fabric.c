@@ -67,7 +67,7 @@ static bool is_direct(const mgi_fabric_t *fabric, uint32_t nic, uint32_t gpu)
                                             sizeof(pair), compare_pairs);
 }
 
-/* Whether the GPU has NVLink to `peer`, or else (for MGI_NONE) to an NVSwitch. */
+/* Whether the GPU has NVLink to `peer`, or to an NVSwitch if `peer` is MGI_NONE. */
 static bool has_nvlink(const mgi_fabric_t *fabric, uint32_t gpu, uint32_t peer)
 {
     for (uint32_t i = fabric->first_out[gpu]; i < fabric->first_out[gpu + 1]; i++) {
@@ -98,7 +98,7 @@ mgi_side_t mgi_arc_side(const mgi_fabric_t *fabric, mgi_side_t side, uint32_t fi
     case ARC(GPU, NVSWITCH):
     case ARC(NVSWITCH, NVSWITCH):
     case ARC(NVSWITCH, GPU):
-        /* Only its own GPUs use a domain. */
+        /* Only a domain's member GPUs may use it. */
         if ((is_domain(fabric, to) && fabric->domains[from] != to) ||
             (is_domain(fabric, from) && fabric->domains[to] != from))
             return MGI_BARRED;
@@ -133,8 +133,8 @@ mgi_side_t mgi_arc_side(const mgi_fabric_t *fabric, mgi_side_t side, uint32_t fi
 
 bool mgi_hop_may_end(const mgi_fabric_t *fabric, uint32_t from, uint32_t to, mgi_side_t side)
 {
-    /* An operating system sends to its own address without touching the link, and GPUs that map
-     * each other open no connection. */
+    /* Traffic to a host's own address never touches the link, and GPUs that map each other's memory
+     * open no connection. */
     return from != to &&
            (side == MGI_NEAR || (fabric->nodes.items[from].host != fabric->nodes.items[to].host &&
                                  !mgi_is_across_domain(fabric, from, to)));

@@ -1,8 +1,9 @@
 /*
- * A graph as plain numbers, of one host or of everything; and the rules of what hardware can run.
+ * A compact graph of one host or of the whole topology, and the rules for which paths hardware can
+ * run.
  *
  * A hop goes from one endpoint's vertex to another's. It is a chain of arcs, each of which ends at
- * the next vertex that is no PCIe switch.
+ * the next vertex that is not a PCIe switch.
  */
 #ifndef MGI_PLAN_FABRIC_H
 #define MGI_PLAN_FABRIC_H
@@ -29,12 +30,12 @@ typedef struct mgi_plan_link {
 typedef struct mgi_fabric {
     MGI_LIST(mgi_plan_node_t) nodes;
     MGI_LIST(mgi_plan_link_t) links;
-    MGI_LIST(uint64_t) directs; /* GPUDirect pairs, from mgi_direct_pair(), in order. */
+    MGI_LIST(uint64_t) directs; /* Sorted GPUDirect pairs, from mgi_direct_pair(). */
 
     /* From mgi_fabric_index(). */
-    uint32_t *first_out; /* By node, into `out`; one more ends the last. */
+    uint32_t *first_out; /* By node: an offset into `out`. One extra entry marks the end. */
     uint32_t *out;       /* The links that have not failed. */
-    uint32_t *domains;   /* By node: the domain that a GPU has NVLink to and from; or MGI_NONE. */
+    uint32_t *domains;   /* By node: the domain that a GPU has two-way NVLink with, or MGI_NONE. */
 } mgi_fabric_t;
 
 static inline uint64_t mgi_direct_pair(uint32_t nic, uint32_t gpu)
@@ -58,8 +59,8 @@ static inline bool mgi_is_across_domain(const mgi_fabric_t *fabric, uint32_t a, 
 }
 
 /*
- * Whether rows at one node may go to `relay` on their way to `to`. Relays run on mapped memory in
- * one host, or from NIC to NIC, so a hop across a domain is always a whole path.
+ * Whether rows at node `at` may pass through `relay` on their way to `to`. Relays run on mapped
+ * memory in one host, or from NIC to NIC, so a hop across a domain is always a whole path.
  */
 static inline bool mgi_may_relay(const mgi_fabric_t *fabric, uint32_t at, uint32_t relay,
                                  uint32_t to)
@@ -68,22 +69,22 @@ static inline bool mgi_may_relay(const mgi_fabric_t *fabric, uint32_t at, uint32
            !mgi_is_across_domain(fabric, relay, to);
 }
 
-/* A hop crosses the network at most once. */
+/* Whether a hop has crossed the network, which it may do once. MGI_BARRED: it cannot run. */
 typedef enum mgi_side { MGI_NEAR, MGI_FAR, MGI_BARRED } mgi_side_t;
 
-/* The side on which a hop is after the arc that begins with link `first` and ends with `last`. */
+/* Returns a hop's side after the arc that begins with link `first` and ends with `last`. */
 mgi_side_t mgi_arc_side(const mgi_fabric_t *fabric, mgi_side_t side, uint32_t first, uint32_t last);
 
-/* Whether a hop from the node `from` may end at the node `to`, on that side. */
+/* Whether a hop from node `from` may end at node `to`, having reached `side`. */
 bool mgi_hop_may_end(const mgi_fabric_t *fabric, uint32_t from, uint32_t to, mgi_side_t side);
 
-/* A network, as the end of a host's subproblem, is on the far side already. */
+/* In a host's subproblem, a hop that starts at a network is already on the far side. */
 static inline mgi_side_t mgi_first_side(const mgi_fabric_t *fabric, uint32_t node)
 {
     return fabric->nodes.items[node].kind == MGI_VERTEX_NETWORK ? MGI_FAR : MGI_NEAR;
 }
 
-/* Whether the links join up into a hop that can run. */
+/* Whether the links form a hop that hardware can run. */
 bool mgi_hop_is_runnable(const mgi_fabric_t *fabric, const uint32_t *links, uint32_t count);
 
 #endif

@@ -133,11 +133,11 @@ typedef struct reader {
     mgi_pool_t pool;
     mgi_plan_t *plan;
     mgi_json_file_t file;
-    const mgi_fabric_t *fabric; /* Of the whole graph. */
+    const mgi_fabric_t *fabric; /* The whole graph, not one host's. */
     mgi_indexes_t edges;
 } reader_t;
 
-/* No list of a plan is longer than a graph's list of edges can be. */
+/* No list in a plan can be longer than MGI_MAX_EDGES. */
 static mgi_status_t read_list(reader_t *self, const char *key, mgi_presence_t presence,
                               uint32_t limit, mgi_indexes_t *list)
 {
@@ -184,7 +184,7 @@ static mgi_status_t read_traffic(reader_t *self)
     return mgi_traffic_init(&self->plan->pool, &self->plan->traffic, graph, &options);
 }
 
-/* Shared tables mean something only for the shapes that they were made for. */
+/* Shared tables are valid only for the host shapes that they were planned for. */
 static mgi_status_t read_shapes(reader_t *self)
 {
     mgi_plan_t *plan = self->plan;
@@ -344,7 +344,7 @@ mgi_status_t mgi_plan_parse(const char *text, size_t bytes, mgi_plan_t **out)
     return status;
 }
 
-/* What is no JSON object, such as an endless device, is not read far. */
+/* Input that is not a JSON object, such as an endless device, gets the small limit. */
 static uint32_t plan_limit(const char *head, size_t bytes)
 {
     return memchr(head, '{', bytes) ? MGI_MAX_JSON_FILE_BYTES : MGI_MAX_SMALL_FILE_BYTES;

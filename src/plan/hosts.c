@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Items sorted by host, each host's in their own order. */
+/* Items grouped by host, in their original order within each host. */
 typedef struct grouping {
     uint32_t *items;
-    uint32_t *firsts; /* By host; one more ends the last. */
+    uint32_t *firsts; /* By host. One extra entry marks the end. */
     mgi_host_position_t *places;
 } grouping_t;
 
@@ -25,7 +25,7 @@ typedef struct cutter {
     uint32_t host_count;
     grouping_t vertices, edges, terminals;
     mgi_index_t shape_index;
-    mgi_host_shape_t draft; /* Of the host in hand. */
+    mgi_host_shape_t draft; /* The shape of the current host. */
     MGI_LIST(sorted_link_t) sorted;
 } cutter_t;
 
@@ -37,7 +37,7 @@ static bool is_domain(const mgi_topology_t *graph, size_t vertex)
 /* Whether only GPUs have edges with a domain, and no host has them with two. */
 static bool has_plain_domains(const mgi_topology_t *graph)
 {
-    uint32_t *domains = NULL; /* By host: its vertex, plus 1. */
+    uint32_t *domains = NULL; /* By host: its domain's vertex, plus 1. */
     bool is_plain = true;
     for (uint32_t i = 0; i < graph->edges.count && is_plain; i++) {
         const mgi_edge_t *edge = &graph->edges.items[i];
@@ -72,7 +72,7 @@ bool mgi_hosts_can_cut(const mgi_topology_t *graph)
     return graph->hosts.texts.count > 1 && has_plain_domains(graph);
 }
 
-/* The places come with their hosts set. Those of no host are left out. */
+/* The caller has set each position's host. Items with no host are left out. */
 static mgi_status_t group(mgi_pool_t *pool, grouping_t *grouping, uint32_t count,
                           uint32_t host_count)
 {
@@ -124,7 +124,7 @@ static int compare_links(const void *a, const void *b)
     return (one->kind > other->kind) - (one->kind < other->kind);
 }
 
-/* A network becomes a node of the host when it is first met. */
+/* A network becomes a node of the host when it is first seen. */
 static mgi_status_t find_node(cutter_t *self, size_t vertex, uint32_t *node)
 {
     mgi_host_shape_t *draft = &self->draft;
@@ -357,7 +357,7 @@ bool mgi_pair_is_across_domain(const mgi_hosts_t *hosts, const mgi_pair_t *pair)
            hosts->terminal_places[pair->from].host != hosts->terminal_places[pair->to].host;
 }
 
-/* Adds the pairs that end at one terminal of a shape's first or second host. */
+/* Adds the pairs that end at terminal `to`, which is on a shape's first or second host. */
 static mgi_status_t add_pairs(mgi_pool_t *pool, mgi_hosts_t *hosts, const mgi_indexes_t *senders,
                               uint32_t to)
 {

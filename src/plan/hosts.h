@@ -1,8 +1,8 @@
 /*
- * The graph, cut at its networks and NVLink domains into hosts, which are sorted into shapes. Hosts
- * have one shape if their vertices, edges, rates, networks, domain and endpoints match, and the
- * pattern treats them alike. All work is then done for a shape's first host, and for its second as
- * a destination.
+ * The graph, cut at its networks and NVLink domains into hosts, which are grouped into shapes.
+ * Hosts have the same shape if their vertices, edges, rates, networks, domain and endpoints match,
+ * and the pattern treats them alike. Planning uses only a shape's representatives: its first host,
+ * and its second as a destination.
  *
  * A graph that is planned whole counts as one host.
  */
@@ -22,22 +22,22 @@ typedef struct mgi_host {
 typedef struct mgi_host_shape {
     uint32_t hosts[2], host_count;
     mgi_fabric_t fabric;     /* Its networks are the last nodes. */
-    mgi_indexes_t terminals; /* Nodes. */
-    mgi_indexes_t networks;  /* Vertices. */
-    uint32_t domain;         /* A vertex, whose node is just before the networks; or MGI_NONE. */
-    uint32_t first_link;     /* In a row of all shapes' links. */
+    mgi_indexes_t terminals; /* Node indexes in `fabric`. */
+    mgi_indexes_t networks;  /* Vertex indexes in the topology. */
+    uint32_t domain;         /* A vertex, whose node precedes the networks; or MGI_NONE. */
+    uint32_t first_link;     /* An offset into the concatenation of all shapes' links. */
 } mgi_host_shape_t;
 
-/* Where an edge or a terminal is: in which host, and at which position there. */
+/* The host of an edge or a terminal, and its index in that host. */
 typedef struct mgi_host_position {
     uint32_t host, index;
 } mgi_host_position_t;
 
-/* Two terminals that stand for all pairs like them. */
+/* Two terminals that represent all equivalent pairs. */
 typedef struct mgi_pair {
     uint32_t from, to;
-    uint32_t receivers; /* How many hosts each sending host has such a pair with, */
-    uint32_t senders;   /* and each receiving host. */
+    uint32_t receivers; /* The number of receiving hosts for each sending host. */
+    uint32_t senders;   /* The number of sending hosts for each receiving host. */
     double demand;
 } mgi_pair_t;
 
@@ -46,19 +46,19 @@ typedef struct mgi_hosts {
     bool is_cut;
     mgi_host_t *hosts;
     MGI_LIST(mgi_host_shape_t) shapes;
-    uint32_t link_count;         /* Of all shapes. */
-    uint32_t *edges, *terminals; /* Host after host. */
+    uint32_t link_count;         /* The total over all shapes. */
+    uint32_t *edges, *terminals; /* Grouped by host. */
     mgi_host_position_t *edge_places, *terminal_places;
-    MGI_LIST(mgi_pair_t) pairs; /* Those with one destination are together. */
+    MGI_LIST(mgi_pair_t) pairs; /* Grouped by destination. */
 } mgi_hosts_t;
 
-/* Whether there are several hosts, joined only by single networks and by one domain for each. */
+/* Whether there are several hosts, joined only by unconnected networks and one domain per host. */
 bool mgi_hosts_can_cut(const mgi_topology_t *graph);
 
 mgi_status_t mgi_hosts_init(mgi_pool_t *pool, mgi_hosts_t *hosts, const mgi_traffic_t *traffic,
                             bool cut);
 
-/* Lists the pairs. */
+/* Fills `hosts->pairs`. */
 mgi_status_t mgi_hosts_pair_up(mgi_pool_t *pool, mgi_hosts_t *hosts);
 
 static inline const mgi_host_shape_t *mgi_shape_of(const mgi_hosts_t *hosts, uint32_t host)
@@ -76,10 +76,10 @@ static inline uint32_t mgi_host_edge(const mgi_hosts_t *hosts, uint32_t host, ui
     return hosts->edges[hosts->hosts[host].first_edge + link];
 }
 
-/* In a graph that is cut: a terminal's NVLink domain, as a vertex; or MGI_NONE. */
+/* In a cut graph, returns the vertex of a terminal's NVLink domain, or MGI_NONE. */
 uint32_t mgi_terminal_domain(const mgi_hosts_t *hosts, uint32_t terminal);
 
-/* Whether its terminals are on different hosts of one domain. */
+/* Whether the pair's terminals are on different hosts of one domain. */
 bool mgi_pair_is_across_domain(const mgi_hosts_t *hosts, const mgi_pair_t *pair);
 
 /* An edge's position among all shapes' links. */
@@ -89,12 +89,12 @@ static inline uint32_t mgi_link_of(const mgi_hosts_t *hosts, uint32_t edge)
     return mgi_shape_of(hosts, place.host)->first_link + place.index;
 }
 
-/* Takes what is in one sending and one receiving host to its like in two others. */
+/* Maps a sending and a receiving host to two other hosts of the same shapes. */
 typedef struct mgi_symmetry {
     uint32_t from[2], to[2];
 } mgi_symmetry_t;
 
-/* From the hosts of two terminals to those that stand for them. */
+/* Returns the map from the hosts of two terminals to their representative hosts. */
 mgi_symmetry_t mgi_symmetry_to_model(const mgi_hosts_t *hosts, uint32_t sender, uint32_t receiver);
 
 static inline mgi_symmetry_t mgi_symmetry_reversed(mgi_symmetry_t symmetry)

@@ -1,4 +1,4 @@
-/* From the hosts' subproblems to paths between hosts, and to tables. */
+/* Joins the hosts' subproblems into paths between hosts, and merges those into tables. */
 #include "plan/subproblems.h"
 
 #include <math.h>
@@ -22,7 +22,7 @@ static mgi_status_t join_local(const joiner_t *self, const subproblem_t *subprob
     return MGI_OK;
 }
 
-/* Matches the shortest ways out with the longest ways in, to keep paths within their hops. */
+/* Pairs the shortest outgoing routes with the longest incoming ones, to stay in the hop limit. */
 static mgi_status_t join_remote(const joiner_t *self, const subproblem_t *subproblems,
                                 mgi_tables_t *tables, const mgi_pair_t *pair, uint32_t plane,
                                 double split)
@@ -70,7 +70,7 @@ static mgi_status_t fill_tables(const joiner_t *self, const subproblem_t *subpro
                                     split_of(self, subproblems, pair->to, plane)));
     }
     mgi_tables_seal(tables);
-    /* Paths that were planned apart can, once merged, lead a batch back to where it has been. */
+    /* Paths that were planned separately can form a loop once merged. */
     const mgi_status_t status = mgi_tables_measure(tables);
     return status == MGI_ERR_INVALID ? MGI_ERR_NO_ROUTE : status;
 }

@@ -2,16 +2,16 @@
 
 #include <math.h>
 
-/* Less of a link than this is taken for rounding. */
+/* A smaller fraction of a link's capacity is treated as rounding error. */
 #define NEGLIGIBLE 1e-12
 
-/* An arc of the residual graph is twice a link, plus 1 against the link's direction. */
+/* Residual arc 2 * link runs along the link, and arc 2 * link + 1 against it. */
 typedef struct network {
     const mgi_fabric_t *fabric;
     uint32_t source, sink;
-    double *residual; /* By arc; against a link, it is the link's flow. */
+    double *residual; /* By arc. A reverse arc holds the link's flow. */
     uint32_t *first_arc, *next_arc;
-    uint32_t *arrival; /* By node; MGI_NONE if it was not reached. */
+    uint32_t *arrival; /* By node: the arc that reached it, or MGI_NONE. */
     uint32_t *queue;
     uint32_t *terminal_at;
 } network_t;
@@ -22,7 +22,7 @@ static uint32_t head_of(const network_t *self, uint32_t arc)
     return arc % 2 ? link->from : link->to;
 }
 
-/* Breadth first: through the residual graph, or else along the flow. */
+/* Breadth-first search through the residual graph, or along the flow. */
 static bool search(network_t *self, bool along_flow)
 {
     for (uint32_t node = 0; node < self->fabric->nodes.count; node++)
@@ -46,7 +46,7 @@ static bool search(network_t *self, bool along_flow)
     return self->arrival[self->sink] != MGI_NONE;
 }
 
-/* Fills the path that was found; with `flip` 1, drains it. Gives its length. */
+/* Saturates the path that was found, or drains it if `flip` is 1. Returns its length. */
 static uint32_t augment(network_t *self, uint32_t flip)
 {
     double amount = INFINITY;
@@ -61,7 +61,7 @@ static uint32_t augment(network_t *self, uint32_t flip)
     return length;
 }
 
-/* Cuts the path that was found into hops at every relay, and keeps it if each of them can run. */
+/* Splits the path that was found into hops at each relay, and keeps it if all hops can run. */
 static mgi_status_t keep_path(mgi_pool_t *pool, const network_t *self, const mgi_problem_t *problem,
                               uint32_t length, mgi_solution_t *solution)
 {

@@ -5,8 +5,8 @@
 #include "plan/problem.h"
 
 /*
- * The flow knows nothing of the limit on relays, nor of which arcs can run. So its value is an
- * upper bound, and only those of its paths that can run are added to the solution's routes.
+ * Max-flow ignores the limit on relays, and which arcs can run. So its value is an upper bound, and
+ * only its runnable paths are added to the solution's routes.
  */
 mgi_status_t mgi_max_flow(mgi_pool_t *pool, const mgi_problem_t *problem, mgi_solution_t *solution);
 

@@ -2,7 +2,7 @@
 
 #include "plan/plan.h"
 
-/* A path takes rings or connections of its own, which a smaller share would not repay. */
+/* Each path needs its own rings or connections, which a smaller share would not repay. */
 #define MIN_SHARE 0.01
 
 static mgi_row_t row_of(const mgi_plan_t *plan, uint32_t at, uint32_t destination, uint32_t hop)

@@ -28,7 +28,7 @@ void mgi_plan_destroy(mgi_plan_t *plan)
     free(plan);
 }
 
-/* The larger the graph, the more must be at stake to pay for planning it whole. */
+/* The larger the graph, the wider the gap to the bound must be to justify planning it whole. */
 static bool is_worth_planning_whole(const mgi_plan_t *plan)
 {
     const mgi_traffic_t *traffic = &plan->traffic;
@@ -86,7 +86,7 @@ mgi_status_t mgi_plan_create(const mgi_topology_t *topology, const mgi_plan_opti
         mgi_plan_destroy(plan);
         return status;
     }
-    /* Where the two meet, rounding may have put them in the wrong order. */
+    /* Rounding may have left the bound just below a rate that equals it. */
     mgi_layout_t *layout = plan->chosen;
     if (fabs(layout->upper_bound / layout->tables.rate - 1) < 1e-12)
         layout->upper_bound = layout->tables.rate;

@@ -8,11 +8,11 @@ struct mgi_plan {
     mgi_topology_t *graph;
     mgi_traffic_t traffic;
     mgi_layout_t by_hosts, whole;
-    mgi_layout_t *chosen; /* One of the two; the other is released. */
+    mgi_layout_t *chosen; /* `by_hosts` or `whole`. The other one is released. */
     double seconds;
 };
 
-/* Gives a plan with nothing in it but its hold on the graph. */
+/* Allocates an empty plan that holds a reference to the graph. */
 mgi_status_t mgi_plan_allocate(const mgi_topology_t *graph, mgi_plan_t **out);
 
 /* The format "mgi-plan". Release `text` with free(). */

@@ -1,4 +1,4 @@
-/* Which network each terminal's traffic arrives by. */
+/* Chooses which networks (planes) carry each terminal's incoming traffic. */
 #include "plan/subproblems.h"
 
 #include <math.h>
@@ -15,7 +15,7 @@ static bool has_demand(const joiner_t *self, uint32_t shape, bool is_out)
     return false;
 }
 
-/* What a shape's NICs can carry to or from a network, with their own links to the host. */
+/* A shape's capacity to or from a network, limited by its NICs' links inside the host. */
 static double capacity_at(const mgi_host_shape_t *shape, uint32_t network, bool is_out)
 {
     const mgi_plan_link_t *links = shape->fabric.links.items;
@@ -63,7 +63,7 @@ mgi_status_t mgi_find_planes(joiner_t *self)
     return MGI_OK;
 }
 
-/* Splits a terminal's traffic as its relaxed subproblem would have it arrive. Gives the sum. */
+/* Splits a terminal's incoming traffic as the relaxed solution does. Returns the shares' sum. */
 static double split_as_wished(const joiner_t *self, uint32_t index, uint32_t terminal,
                               double *split)
 {

@@ -1,4 +1,4 @@
-/* A concurrent flow over runnable paths, and its solution. */
+/* A maximum concurrent flow problem over runnable paths, and its solution. */
 #ifndef MGI_PLAN_PROBLEM_H
 #define MGI_PLAN_PROBLEM_H
 
@@ -17,17 +17,17 @@ typedef struct mgi_commodity {
 typedef struct mgi_problem {
     const mgi_fabric_t *fabric;
     mgi_indexes_t terminals;
-    uint32_t relay_count;                  /* The first terminals may relay. */
-    MGI_LIST(mgi_commodity_t) commodities; /* Fastest if those with one destination are together. */
+    uint32_t relay_count;                  /* Only the first `relay_count` terminals may relay. */
+    MGI_LIST(mgi_commodity_t) commodities; /* Fastest if grouped by destination. */
     uint64_t deadline;
 } mgi_problem_t;
 
 typedef struct mgi_route {
-    uint32_t first_link; /* In a list that goes with the route. */
+    uint32_t first_link; /* An offset into the list of links that goes with the route. */
     uint32_t hops;
-    uint16_t ends[MGI_MAX_HOPS];      /* How many links the path has after each hop, */
-    uint16_t terminals[MGI_MAX_HOPS]; /* and where it is. */
-    double share;                     /* Of its commodity. */
+    uint16_t ends[MGI_MAX_HOPS];      /* The number of links up to the end of each hop. */
+    uint16_t terminals[MGI_MAX_HOPS]; /* The terminal at the end of each hop. */
+    double share;                     /* The fraction of its commodity's demand. */
 } mgi_route_t;
 
 static inline uint32_t mgi_route_length(const mgi_route_t *route)
@@ -37,12 +37,13 @@ static inline uint32_t mgi_route_length(const mgi_route_t *route)
 
 /* Rates are multiples of the demands. */
 typedef struct mgi_solution {
-    uint32_t *first_route; /* By commodity; one more ends the last. Fewest hops first. */
+    uint32_t *first_route; /* By commodity, plus an end marker. Fewest hops first. */
     MGI_LIST(mgi_route_t) routes;
     mgi_indexes_t links;
     double rate, upper_bound, single_path_rate;
-    bool *is_bottleneck;  /* By link. */
-    uint32_t unreachable; /* The commodity behind MGI_ERR_NO_ROUTE, which sets no error text. */
+    bool *is_bottleneck; /* By link. */
+    /* The commodity that caused MGI_ERR_NO_ROUTE, which sets no error text. */
+    uint32_t unreachable;
 } mgi_solution_t;
 
 static inline mgi_status_t mgi_problem_check_time(const mgi_problem_t *problem)

@@ -1,4 +1,4 @@
-/* The public calls that read a plan. They speak of endpoints, where the tables have terminals. */
+/* The public calls that read a plan. They translate between endpoints and the tables' terminals. */
 #include "base/sized.h"
 #include "plan/plan.h"
 #include "topo/dot.h"

@@ -11,7 +11,7 @@ struct mgi_queued {
     uint32_t state;
 };
 
-/* A breadth-first search through PCIe switches. Entries refer to each other by position. */
+/* The queue of a breadth-first search through PCIe switches. `previous` is a position in it. */
 typedef MGI_LIST(struct reach) trail_t;
 
 struct reach {
@@ -40,7 +40,7 @@ static mgi_status_t add_arc(mgi_pool_t *pool, mgi_router_t *router, uint32_t sta
     return mgi_list_push(pool, &router->arcs, arc);
 }
 
-/* Adds the arcs that begin with link `first`. A switch is marked once `seen` has this visit. */
+/* Adds the arcs that begin with link `first`. `seen` holds each switch's last visit number. */
 static mgi_status_t add_arcs(mgi_pool_t *pool, mgi_router_t *router, uint32_t state, uint32_t first,
                              trail_t *trail, uint32_t *seen)
 {
@@ -207,7 +207,7 @@ void mgi_router_search(mgi_router_t *router, uint32_t source)
     }
 }
 
-/* Terminals across a domain from the destination are no relays, and take none. */
+/* A terminal across a domain from the destination reaches it in one hop, and never relays. */
 static void aim_across_domain(mgi_router_t *router)
 {
     const size_t count = router->terminal_count, destination = router->destination;
@@ -235,7 +235,7 @@ void mgi_router_set_target(mgi_router_t *router, uint32_t destination)
         uint16_t *next =
             memcpy(router->next[hops], router->next[hops - 1], count * sizeof(uint16_t));
         for (uint32_t relay = 0; relay < router->problem->relay_count; relay++) {
-            /* Only a relay whose own way got cheaper in the last round can help in this one. */
+            /* Only a relay whose own path got cheaper in the last round can help in this one. */
             if (relay == destination || is_across_domain(router, relay, destination) ||
                 (hops > 1 && onward[relay] == router->path_costs[hops - 2][relay]))
                 continue;

@@ -4,7 +4,7 @@
 
 #include "plan/problem.h"
 
-/* A state is twice a node, plus its side. */
+/* `from` and `to` are states: 2 * node + side. */
 typedef struct mgi_arc {
     uint32_t from, to;
     uint32_t first_link, length;
@@ -13,20 +13,21 @@ typedef struct mgi_arc {
 typedef struct mgi_router {
     const mgi_problem_t *problem;
     uint32_t terminal_count, state_count;
-    MGI_LIST(mgi_arc_t) arcs; /* In the order of `from`. */
-    uint32_t *first_arc;      /* By state; one more ends the last. */
+    MGI_LIST(mgi_arc_t) arcs; /* Sorted by `from`. */
+    uint32_t *first_arc;      /* By state. One extra entry marks the end. */
     mgi_indexes_t arc_links;
 
     double *arc_costs;
     double hop_cost;
     double *distances; /* By state, during a search. */
     struct mgi_queued *queue;
-    uint32_t *arrivals; /* By source, then state: the last arc of the cheapest way there. */
+    uint32_t *arrivals; /* By source, then state: the last arc of the cheapest path. */
     double *hop_costs;  /* By terminal, then source. */
     uint8_t *hop_sides;
-    double *domain_costs; /* The same, for hops across a domain; `hop_costs` has INFINITY there. */
+    /* Like `hop_costs`, for hops across a domain, where `hop_costs` is INFINITY. */
+    double *domain_costs;
 
-    /* Towards the destination that was last aimed at; by hops allowed less 1, then terminal. */
+    /* From mgi_router_set_target(). Indexed by allowed hops - 1, then by terminal. */
     uint32_t destination;
     double *path_costs[MGI_MAX_HOPS];
     uint16_t *next[MGI_MAX_HOPS];
@@ -40,16 +41,16 @@ void mgi_router_weigh(mgi_router_t *router, const double *link_costs, double hop
 /* Finds the cheapest hop from `source` to every terminal. */
 void mgi_router_search(mgi_router_t *router, uint32_t source);
 
-/* Finds the cheapest paths to `destination`, once every terminal has been searched from. */
+/* Finds the cheapest paths to `destination`. Call mgi_router_search() for every terminal first. */
 void mgi_router_set_target(mgi_router_t *router, uint32_t destination);
 
-/* INFINITY if there is no path. */
+/* The cost of a commodity's cheapest path, or INFINITY if there is none. */
 static inline double mgi_router_cost(const mgi_router_t *router, const mgi_commodity_t *commodity)
 {
     return router->path_costs[commodity->max_hops - 1][commodity->from];
 }
 
-/* Writes out that path. `links` holds MGI_MAX_PATH_EDGES. */
+/* Writes out a commodity's cheapest path. `links` must hold MGI_MAX_PATH_EDGES. */
 mgi_status_t mgi_router_trace(const mgi_router_t *router, const mgi_commodity_t *commodity,
                               mgi_route_t *route, uint32_t *links);
 

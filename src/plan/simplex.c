@@ -47,7 +47,7 @@ static void add_load(const mgi_simplex_t *lp, const mgi_column_t *column, double
         by_link[links[i]] += flow;
 }
 
-/* Adds a column less its key, on the full links. */
+/* Adds a column minus its key to `by_row`, for the full links only. */
 static void add_shift(const mgi_simplex_t *lp, const mgi_column_t *column, double *by_row)
 {
     for (int sign = 1; sign >= -1; sign -= 2, column = key_of(lp, column)) {
@@ -92,7 +92,8 @@ static mgi_status_t make_room(mgi_simplex_t *lp)
 {
     if (lp->size < lp->stride)
         return MGI_OK;
-    const uint32_t stride = 2 * lp->stride + 40; /* No power of 2, which would thrash the cache. */
+    /* Not a power of 2, which would thrash the cache. */
+    const uint32_t stride = 2 * lp->stride + 40;
     double *inverse;
     MGI_TRY(mgi_pool_new(lp->pool, inverse, (size_t)stride * stride));
     MGI_TRY(mgi_pool_new(lp->pool, lp->matrix, (size_t)stride * stride));
@@ -124,7 +125,7 @@ mgi_status_t mgi_simplex_start(mgi_simplex_t *lp)
     return MGI_OK;
 }
 
-/* ---- Starting afresh ----------------------------------------------------------------------- */
+/* ---- Refactorisation ------------------------------------------------------------------------ */
 
 /* Divides row `position` of the inverse by its step, and clears the other rows' steps with it. */
 static void eliminate(mgi_simplex_t *lp, uint32_t position)
@@ -252,7 +253,7 @@ static void shift_from_key(mgi_simplex_t *lp, const mgi_column_t *column, double
     add_load(lp, key_of(lp, column), -flow, lp->slack_steps);
 }
 
-/* So do the keys and the slacks, which the matrix leaves out. */
+/* Finds the steps of the keys and the slacks, which are not in the matrix. */
 static void find_other_steps(mgi_simplex_t *lp, variable_t entering)
 {
     for (uint32_t link = 0; link < lp->link_count; link++)
@@ -329,7 +330,7 @@ static int crossings(const mgi_simplex_t *lp, const mgi_column_t *column, uint32
     return count;
 }
 
-/* Borders the matrix with a link's row and its slack, and gives the slack's position. */
+/* Extends the matrix with a link's row and its slack, and returns the slack's position. */
 static uint32_t add_row(mgi_simplex_t *lp, uint32_t link)
 {
     const uint32_t last = lp->size++;
@@ -350,7 +351,7 @@ static uint32_t add_row(mgi_simplex_t *lp, uint32_t link)
     return last;
 }
 
-/* Undoes that for a link whose slack is at `position`. */
+/* Undoes add_row() for a link whose slack is at `position`. */
 static void drop_row(mgi_simplex_t *lp, uint32_t link, uint32_t position)
 {
     const uint32_t row = lp->rows[link], last = lp->size - 1;
@@ -366,8 +367,8 @@ static void drop_row(mgi_simplex_t *lp, uint32_t link, uint32_t position)
 }
 
 /*
- * Gives the position of a basic column. A key first trades places with another member of its
- * commodity; if there is none, this gives 0.
+ * Returns the matrix position of a basic column. A key is first swapped with another member of its
+ * commodity; if there is none, returns 0.
  */
 static uint32_t bring_into_matrix(mgi_simplex_t *lp, uint32_t column, variable_t entering)
 {

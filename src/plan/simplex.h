@@ -18,7 +18,7 @@
 typedef struct mgi_column {
     mgi_route_t route;
     uint32_t commodity;
-    uint32_t next; /* Of the same commodity. */
+    uint32_t next; /* The next column of the same commodity. */
     bool is_basic;
     double cost, flow;
 } mgi_column_t;
@@ -27,7 +27,7 @@ typedef struct mgi_simplex {
     mgi_pool_t *pool;
     uint32_t link_count, commodity_count;
     MGI_LIST(mgi_column_t) columns;
-    mgi_indexes_t links; /* Of the columns. */
+    mgi_indexes_t links; /* The links of all columns. */
     double congestion, congestion_cost;
 
     /* By commodity. */
@@ -37,27 +37,27 @@ typedef struct mgi_simplex {
 
     /* By link. */
     double *capacities, *slacks, *prices, *slack_steps;
-    uint32_t *rows; /* MGI_NONE unless it is full. */
+    uint32_t *rows; /* The link's matrix row; MGI_NONE unless the link is full. */
 
     /* By position in the matrix. */
     uint32_t size, stride;
     uint32_t *full_links;
-    uint32_t *members; /* Columns, from position 1. */
+    uint32_t *members; /* The basic columns other than keys, from position 1. */
     double *steps, *scratch;
     double *inverse; /* By member, then row. */
     double *matrix;
 
     uint32_t pivots_since_refresh;
-    bool is_stuck; /* It cannot go on. The flows are still usable. */
+    bool is_stuck; /* The method cannot continue. The flows are still usable. */
 } mgi_simplex_t;
 
 mgi_status_t mgi_simplex_init(mgi_simplex_t *lp, mgi_pool_t *pool, uint32_t link_count,
                               uint32_t commodity_count);
 
-/* Call it once the capacities, the demands and a key for each commodity are set. */
+/* Call this once the capacities, the demands and a key for each commodity are set. */
 mgi_status_t mgi_simplex_start(mgi_simplex_t *lp);
 
-/* Recomputes everything from the choice of members, after drift or a change in the data. */
+/* Recomputes everything from the basis, after numerical drift or a change in the data. */
 void mgi_simplex_refresh(mgi_simplex_t *lp);
 
 static inline const uint32_t *mgi_column_links(const mgi_simplex_t *lp, const mgi_column_t *column)
@@ -65,7 +65,7 @@ static inline const uint32_t *mgi_column_links(const mgi_simplex_t *lp, const mg
     return lp->links.items + column->route.first_link;
 }
 
-/* Its cost, with the price of every link that it crosses. */
+/* Returns a column's cost plus the price of every link that it crosses. */
 double mgi_simplex_price(const mgi_simplex_t *lp, const mgi_column_t *column);
 
 /* Moves flow to a column that is cheaper than its key. */

@@ -1,4 +1,4 @@
-/* A concurrent flow from start to end: single paths, their improvement, and the proof. */
+/* Solves a concurrent flow: starts from single paths, improves them, and proves a bound. */
 #include "plan/maxflow.h"
 #include "plan/solver.h"
 
@@ -29,7 +29,7 @@ static bool changes_host(const solver_t *self, const mgi_commodity_t *commodity)
     return nodes[terminals[commodity->from]].host != nodes[terminals[commodity->to]].host;
 }
 
-/* Gives each commodity the fastest path with the fewest hops. Equal NICs are taken in turns. */
+/* Gives each commodity the fastest path with the fewest hops. Equal NICs are used round-robin. */
 static mgi_status_t route_singly(solver_t *self, mgi_solution_t *solution)
 {
     mgi_simplex_t *lp = &self->lp;
@@ -66,8 +66,8 @@ static mgi_status_t route_singly(solver_t *self, mgi_solution_t *solution)
 /* ---- The result ---------------------------------------------------------------------------- */
 
 /*
- * At any prices, which the weights hold, every plan pays at least each commodity's cheapest path,
- * and at most what all the links are worth.
+ * Uses the weights as link prices. Any plan pays at least each commodity's cheapest path, and at
+ * most the total value of all links, so the ratio bounds the rate.
  */
 static mgi_status_t prove_bound(solver_t *self, mgi_solution_t *solution)
 {
@@ -94,7 +94,7 @@ static void weigh_links(solver_t *self, bool congestion_alone)
     }
 }
 
-/* Balancing leaves some price on every link, so there it takes a larger share to count. */
+/* Balancing leaves some price on every link, so it needs a higher threshold. */
 static void find_bottleneck(const solver_t *self, mgi_solution_t *solution)
 {
     double most = 0;

@@ -44,7 +44,7 @@ mgi_status_t mgi_solver_search_prices(solver_t *self)
     return mgi_solver_search(self, HOP_COST);
 }
 
-/* Forgets a commodity's oldest unused paths, so that going round stays quick. */
+/* Drops a commodity's oldest unused paths, to keep scans of its columns short. */
 static void forget_old_paths(solver_t *self, uint32_t commodity)
 {
     mgi_column_t *columns = self->lp.columns.items;

@@ -6,8 +6,8 @@
 #include "plan/simplex.h"
 
 /*
- * Hops cost so little that they only decide between plans of equal rate: one more for all the
- * traffic weighs as much as this share of the rate. Within a hop, host memory and edges count too.
+ * These costs are small, so that they only break ties between plans of equal rate. One extra hop
+ * for all traffic costs HOP_COST of the rate. Within a hop, staging and links count too.
  */
 #define HOP_COST 1e-4
 #define STAGING_COST (HOP_COST / 4)
@@ -41,27 +41,27 @@ static inline bool is_cheaper(double price, double than)
     return price < than - MIN_GAIN - 1e-11 * (than < 0 ? -than : than);
 }
 
-/* The new column is its commodity's first. */
+/* Adds a column at the head of its commodity's list. */
 mgi_status_t mgi_solver_add(solver_t *self, uint32_t commodity, mgi_route_t route,
                             const uint32_t *links);
 
-/* Sets the router to work with the weights. */
+/* Runs the router's search from every terminal, with `weights` as link costs. */
 mgi_status_t mgi_solver_search(solver_t *self, double hop_cost);
 
-/* The same, with what the prices and the costs add up to. */
+/* Like mgi_solver_search(), with each link weighted by its price plus its cost. */
 mgi_status_t mgi_solver_search_prices(solver_t *self);
 
-/* After a search: what a commodity's cheapest path costs, and adding it. */
+/* After a search: the cost of a commodity's cheapest path, and adding that path as a column. */
 double mgi_solver_cheapest(solver_t *self, uint32_t commodity);
 mgi_status_t mgi_solver_add_cheapest(solver_t *self, uint32_t commodity);
 
-/* Drops unused paths and those that would loop once merged into tables; their flow moves over. */
+/* Drops unused paths, and those that would loop in the tables. Their flow goes to the cheapest. */
 mgi_status_t mgi_solver_remove_cycles(solver_t *solver);
 
 /* Reaches the optimum, unless the simplex method gets stuck or it takes too much work. */
 mgi_status_t mgi_solve_exactly(solver_t *self);
 
-/* Takes any flows close to the optimum, and leaves prices that prove how close. */
+/* Brings any flows close to the optimum, and leaves prices that prove how close. */
 mgi_status_t mgi_solve_by_balancing(solver_t *solver);
 
 #endif

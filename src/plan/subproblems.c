@@ -42,14 +42,14 @@ static mgi_status_t gather_demands(mgi_pool_t *pool, const joiner_t *self,
     return MGI_OK;
 }
 
-/* A copy of the shape's fabric, in which its networks give way to one node for each plane. */
+/* Copies the shape's fabric, replacing its networks with one node for each plane. */
 static mgi_status_t attach_planes(mgi_pool_t *pool, const joiner_t *self,
                                   const subproblem_t *subproblems, const mgi_host_shape_t *shape,
                                   mgi_fabric_t *fabric)
 {
     const uint32_t own = first_network(shape);
     *fabric = (mgi_fabric_t){.directs = shape->fabric.directs};
-    /* Links to other networks count as failed, and need a node to end at even with no plane. */
+    /* Links to other networks count as failed, but need an end node even if there is no plane. */
     for (uint32_t node = 0; node <= own || node < own + plane_count(self, subproblems); node++)
         MGI_TRY(mgi_list_push(pool, &fabric->nodes,
                               node < own ? shape->fabric.nodes.items[node]
@@ -77,7 +77,7 @@ static mgi_status_t solve_subproblem(mgi_pool_t *pool, const joiner_t *self,
     const uint32_t own = shape->terminals.count, domain = own + domain_plane(self, subproblems);
     subproblem_t *subproblem = &subproblems[index];
     mgi_fabric_t fabric;
-    /* The relaxed network relays too, since a host's own pairs could go round by another host. */
+    /* The relaxed network may relay, since a host's local pairs could go through another host. */
     const bool network_relays = subproblems == self->relaxed && !self->is_one_domain;
     mgi_problem_t problem = {&fabric, {0}, own + network_relays, {0}, self->deadline};
     for (uint32_t cell = 0; cell < subproblem->width * subproblem->width; cell++) {

@@ -1,10 +1,11 @@
 /*
- * Planning by hosts. A host's subproblem carries its own pairs, what each terminal sends to the
- * networks, and what each gets from them. A first, relaxed subproblem for each shape may use any
- * network and any number of hops on either side: the slowest of those bounds every plan. For
- * subproblems to join, both ends must then agree on the network, and share the hops between them.
- * Pairs across an NVLink domain have no choice: the domain is one more plane, which they reach in
- * one hop.
+ * Planning by hosts. A host's subproblem carries its local pairs, and each terminal's traffic to
+ * and from the networks.
+ *
+ * Each shape's first subproblem is relaxed: it may use any network, and the full hop limit on
+ * either side. The slowest relaxed subproblem bounds every plan. For solutions to join, both ends
+ * must then agree on the network and share the hop limit. Pairs across an NVLink domain have no
+ * choice: the domain is one more plane, which they reach in one hop.
  */
 #ifndef MGI_PLAN_SUBPROBLEMS_H
 #define MGI_PLAN_SUBPROBLEMS_H
@@ -15,7 +16,8 @@
 #define CLOSE_ENOUGH (1 - 1e-6)
 
 typedef struct subproblem {
-    /* By source, then destination: each is a terminal, then a plane, and last the domain. */
+    /* Square matrices by source, then destination. Terminals come first, then planes, then the
+     * domain. */
     uint32_t width;
     double *demands;
     uint32_t *commodities;
@@ -28,14 +30,14 @@ typedef struct joiner {
     mgi_layout_t *layout;
     const mgi_hosts_t *hosts;
     uint64_t deadline;
-    bool is_one_domain;    /* Of NVLink, so that no terminal can use the network. */
-    subproblem_t *relaxed; /* By shape, with one plane that stands for all networks. */
+    bool is_one_domain;    /* All terminals share an NVLink domain, so none can use the network. */
+    subproblem_t *relaxed; /* By shape, with one plane that represents all networks. */
     mgi_indexes_t planes;  /* The networks that every sender and every receiver has. */
     double *even_split;    /* By plane. */
-    double **splits;       /* By shape, then terminal, then plane: how its traffic arrives. */
+    double **splits;       /* By shape, terminal and plane: the share of incoming traffic. */
 } joiner_t;
 
-/* How many hops a path may take to reach the network, and to leave it. One hop counts in both. */
+/* The hops allowed before and after the network. The hop that crosses it counts in both. */
 typedef struct budget {
     uint32_t out, in;
 } budget_t;
@@ -104,20 +106,20 @@ static inline routes_t routes_of(const subproblem_t *subproblem, size_t cell)
                       solution->routes.items + firsts[1] - 1};
 }
 
-/* Solves one subproblem for each shape: the relaxed ones, or else with the joiner's splits. */
+/* Solves each shape's subproblem: relaxed if `subproblems` is self->relaxed, else with splits. */
 mgi_status_t mgi_solve_subproblems(mgi_pool_t *pool, const joiner_t *self,
                                    subproblem_t *subproblems, budget_t budget);
 
 /*
- * Makes the subproblems the layout's plan, if they are better than the one that it has.
- * MGI_ERR_NO_ROUTE says that they make no plan.
+ * Joins the solutions, and makes them the layout's plan if that is an improvement. Returns
+ * MGI_ERR_NO_ROUTE if they do not join.
  */
 mgi_status_t mgi_join_subproblems(const joiner_t *self, const subproblem_t *subproblems);
 
-/* Also sets the even split, by what the weakest host can carry on each plane. */
+/* Fills `planes`, and sets `even_split` from the weakest host's capacity on each plane. */
 mgi_status_t mgi_find_planes(joiner_t *self);
 
-/* Lets traffic arrive as each terminal's relaxed subproblem has it, or else by the even split. */
+/* Sets `splits` from the relaxed solutions, or else from `even_split`. */
 mgi_status_t mgi_choose_splits(joiner_t *self, bool as_wished);
 
 #endif

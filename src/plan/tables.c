@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Rows multiply along a path, so a small file could describe more ways than can be followed. */
+/* Choices multiply at each hop, so a small file could describe too many paths to follow. */
 #define MAX_WAYS_EACH_BIN 4096
 
 static mgi_row_key_t symmetry_key(const mgi_hosts_t *hosts, mgi_symmetry_t symmetry,
@@ -16,7 +16,7 @@ static mgi_row_key_t symmetry_key(const mgi_hosts_t *hosts, mgi_symmetry_t symme
                            mgi_symmetry_terminal(hosts, symmetry, key.to), key.hops_left};
 }
 
-/* Terminals are fewer than 2^20. */
+/* There are at most 2^20 terminals. */
 static uint64_t rank(mgi_row_key_t key)
 {
     return (uint64_t)key.at << 32 | (uint64_t)key.to << 8 | (MGI_MAX_HOPS - key.hops_left);
@@ -106,7 +106,7 @@ uint32_t mgi_row_read(const mgi_tables_t *tables, const mgi_row_t *row, size_t *
 typedef struct step {
     mgi_row_t row;
     uint32_t at;
-    size_t edge_count; /* Up to here. */
+    size_t edge_count; /* The edges before this step. */
     double share;
 } step_t;
 
@@ -160,7 +160,7 @@ typedef struct meter {
     uint64_t ways_left;
 } meter_t;
 
-/* Every host of a shape carries a pair's path once for each host at its other end. */
+/* Each host of a shape carries a pair's path once for each host at the path's other end. */
 static mgi_status_t add_loads(void *context, const mgi_plan_path_t *path)
 {
     meter_t *meter = context;

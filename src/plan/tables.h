@@ -1,6 +1,6 @@
 /*
- * Forwarding tables between terminals. They are stored for the hosts that stand for their shapes,
- * and mirrored for the rest.
+ * Forwarding tables between terminals. They are stored only for each shape's representative hosts,
+ * and mapped to the others by symmetry.
  */
 #ifndef MGI_PLAN_TABLES_H
 #define MGI_PLAN_TABLES_H
@@ -18,13 +18,13 @@ typedef struct mgi_bin {
     double weight;
 } mgi_bin_t;
 
-/* Zero, with `hosts` set, is empty. */
+/* Empty if zeroed, apart from `hosts`. */
 typedef struct mgi_tables {
     mgi_pool_t pool;
     const mgi_hosts_t *hosts;
-    MGI_LIST(mgi_bin_t) bins; /* In the order of their rows, once the tables are sealed. */
+    MGI_LIST(mgi_bin_t) bins; /* Sorted by row once the tables are sealed. */
     mgi_indexes_t edges;
-    mgi_index_t index; /* Until then. */
+    mgi_index_t index; /* Finds equal bins, until the tables are sealed. */
 
     /* From mgi_tables_measure(). */
     double *loads; /* By the shapes' links, at a rate of 1. */
@@ -45,17 +45,17 @@ void mgi_tables_seal(mgi_tables_t *tables);
 
 typedef struct mgi_row {
     const mgi_bin_t *bin, *end;
-    mgi_symmetry_t symmetry; /* From the stored hosts to those that were asked for. */
+    mgi_symmetry_t symmetry; /* From the representative hosts to the requested ones. */
 } mgi_row_t;
 
 mgi_row_t mgi_tables_find(const mgi_tables_t *tables, mgi_row_key_t key);
 
-/* Writes out the row's current bin, and gives its next terminal. */
+/* Writes the edges of the row's current bin, and returns its next terminal. */
 uint32_t mgi_row_read(const mgi_tables_t *tables, const mgi_row_t *row, size_t *edges);
 
 /*
- * Visits every way from one terminal to another, with its share as the weight and no endpoints.
- * Fails on a loop or a dead end.
+ * Visits every path from one terminal to another. A path's weight is its share, and its endpoints
+ * are not set. Fails on a loop or a dead end.
  */
 mgi_status_t mgi_tables_walk(const mgi_tables_t *tables, uint32_t from, uint32_t to,
                              mgi_plan_visitor_t visit, void *context);

@@ -210,7 +210,7 @@ double mgi_endpoint_demand(const mgi_traffic_t *traffic, uint32_t from, uint32_t
            (traffic->destination == MGI_NONE || traffic->destination == to);
 }
 
-/* How many of a terminal's endpoints are `end`. */
+/* How many of a terminal's endpoints match `end`, where MGI_NONE matches all. */
 static uint32_t count_ends(const mgi_traffic_t *traffic, uint32_t terminal, uint32_t end)
 {
     return end == MGI_NONE ? traffic->terminals.items[terminal].member_count

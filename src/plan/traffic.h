@@ -1,4 +1,4 @@
-/* What a plan is asked for. Endpoints on one vertex form a terminal, and are planned together. */
+/* The traffic to plan. Endpoints on one vertex form a terminal, and are planned together. */
 #ifndef MGI_PLAN_TRAFFIC_H
 #define MGI_PLAN_TRAFFIC_H
 
@@ -23,9 +23,9 @@ typedef struct mgi_traffic {
     uint32_t source, destination; /* Endpoints; MGI_NONE for all. */
     uint32_t endpoint_count;
     uint32_t *terminal_of;              /* By endpoint. */
-    uint32_t *members;                  /* Endpoints, terminal after terminal. */
+    uint32_t *members;                  /* Endpoints, grouped by terminal. */
     MGI_LIST(mgi_terminal_t) terminals; /* In the order of their vertices. */
-    double *demand, *terminal_demand;   /* Of a matrix. */
+    double *demand, *terminal_demand;   /* Only for MGI_PATTERN_MATRIX. */
     bool *has_failed;                   /* By edge. */
 } mgi_traffic_t;
 
@@ -37,11 +37,11 @@ mgi_status_t mgi_traffic_init(mgi_pool_t *pool, mgi_traffic_t *traffic, const mg
 mgi_status_t mgi_demand_from_json(mgi_pool_t *pool, const mgi_json_file_t *file, const json_t *rows,
                                   mgi_plan_options_t *options);
 
-/* The same, for a text that is the matrix alone. */
+/* Like mgi_demand_from_json(), for a text that holds only the matrix. */
 mgi_status_t mgi_demand_parse(mgi_pool_t *pool, const char *text, size_t bytes,
                               mgi_plan_options_t *options);
 
-/* Every endpoint that sends has as much for every one that receives. */
+/* Sets an equal demand from every endpoint that sends to every endpoint that receives. */
 mgi_status_t mgi_demand_of_roles(mgi_pool_t *pool, const bool *sends, const bool *receives,
                                  size_t count, mgi_plan_options_t *options);
 
@@ -57,7 +57,7 @@ static inline uint32_t mgi_terminal_endpoint(const mgi_traffic_t *traffic, uint3
     return traffic->members[traffic->terminals.items[terminal].first_member];
 }
 
-/* A terminal's endpoints share its relaying, by destination. */
+/* Picks the endpoint of a terminal that relays for `destination`, spreading the work. */
 static inline uint32_t mgi_terminal_relay(const mgi_traffic_t *traffic, uint32_t terminal,
                                           uint32_t destination)
 {

@@ -47,7 +47,7 @@ static const mgi_card_t cards[] = {
     {"RTX PRO 6000", 120, 0, 5},
 };
 
-/* Gives what follows `words` at the start of `text`, or NULL. Case and separators do not count. */
+/* Returns what follows `words` at the start of `text`, or NULL. Ignores case and separators. */
 static const char *after_words(const char *text, const char *words)
 {
     for (; *words; words++) {

@@ -6,8 +6,8 @@
 
 typedef struct mgi_card {
     const char *name;
-    uint32_t sm;      /* Its compute capability, which gives the rate of an NVLink. */
-    uint32_t nvlinks; /* The most that any form of it has. */
+    uint32_t sm;      /* The compute capability, which sets the rate of an NVLink. */
+    uint32_t nvlinks; /* The most that any variant of the card has. */
     uint32_t pcie_generation;
 } mgi_card_t;
 
@@ -15,12 +15,12 @@ typedef struct mgi_card {
 mgi_status_t mgi_card_find(const char *name, const mgi_card_t **card);
 
 /*
- * Gives the next card that a text names with its brand, as `nvidia-smi` does, and moves `*at` past
- * the brand; or NULL. A bare "A100" does not count: it may be a host's name, or a comparison.
+ * Returns the next card that a text names with its brand, as `nvidia-smi` does, or NULL. Advances
+ * `*at` for the next call. A bare "A100" is ignored: it may be a host's name, or a comparison.
  */
 const mgi_card_t *mgi_card_next_named(const char **at);
 
-/* The usual card among those with so many NVLinks in use. */
+/* Returns the most common card with this many NVLinks in use. */
 const mgi_card_t *mgi_card_assumed(uint32_t nvlinks);
 
 #endif

@@ -10,14 +10,14 @@ typedef struct copier {
     mgi_topology_t *cluster;
     const mgi_topology_t *host;
     uint32_t *copies;     /* By the host's vertex: its latest copy. */
-    mgi_indexes_t nics;   /* Those that join new networks. */
+    mgi_indexes_t nics;   /* The NICs that join new networks. */
     mgi_indexes_t planes; /* The new networks. */
     mgi_indexes_t gpus;
     uint64_t domain_hosts;
     uint32_t nvswitch; /* The host's vertex that new domains replace; or MGI_NONE. */
 } copier_t;
 
-/* All copies have it in common. */
+/* Whether all copies of the host share this vertex. */
 static bool is_shared(const copier_t *self, size_t vertex)
 {
     return self->host->vertex_hosts.items[vertex] == MGI_NONE && vertex != self->nvswitch;
@@ -107,7 +107,7 @@ static mgi_status_t copy_host(copier_t *self, uint64_t number)
     return MGI_OK;
 }
 
-/* Beside RDMA NICs, plain Ethernet is for management, and is on some other network. */
+/* If there are RDMA NICs, plain Ethernet is assumed to be a separate management network. */
 static mgi_status_t choose_nics(copier_t *self)
 {
     for (int rdma = 1; rdma >= 0 && self->nics.count == 0; rdma--) {

@@ -30,22 +30,22 @@ mgi_status_t mgi_host_name(char host[MGI_MAX_NAME_BYTES + 1])
 static bool load_hwloc(hwloc_topology_t topology)
 {
     /*
-     * These would start a GPU runtime or connect to a display, for nothing that NVML lacks. The
-     * last leaks memory, and adds only names to the PCI tree that hwloc reads from sysfs.
+     * These would start a GPU runtime or connect to a display, and add nothing to NVML. "pci" leaks
+     * memory, and adds only names to the PCI tree that hwloc reads from sysfs.
      */
     static const char *const unwanted[] = {"cuda", "nvml",      "opencl", "gl",
                                            "rsmi", "levelzero", "pci"};
     for (size_t i = 0; i < sizeof(unwanted) / sizeof(unwanted[0]); i++)
         hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST,
                                       unwanted[i]);
-    /* A job's share of the cores must not change the host's shape, nor move the caller's thread. */
+    /* The job's CPU set must not change the host's shape, and the caller must not be rebound. */
     return hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED |
                                                   HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING) == 0 &&
            hwloc_topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_IMPORTANT) == 0 &&
            hwloc_topology_load(topology) == 0;
 }
 
-/* hwloc unloads its plugins with its last topology, and libxml2 leaks each time. So one is kept. */
+/* hwloc unloads its plugins with its last topology, and libxml2 leaks each time. So keep one. */
 static void keep_plugins(void)
 {
     static hwloc_topology_t kept;
@@ -94,7 +94,7 @@ static mgi_status_t discover_nics(mgi_machine_t *machine)
 
 #define DISCOVERY_DESCRIPTORS 8
 
-/* The libraries under hwloc set themselves up with no lock. */
+/* The libraries under hwloc initialise themselves without locking. */
 static pthread_mutex_t one_at_a_time = PTHREAD_MUTEX_INITIALIZER;
 
 static void reset_mutex(void)
@@ -110,7 +110,7 @@ mgi_status_t mgi_discover(mgi_machine_t *machine)
     MGI_TRY(mgi_pool_new(&machine->pool, host, MGI_MAX_NAME_BYTES + 1));
     MGI_TRY(mgi_host_name(host));
     machine->host = host;
-    /* A file that could not be opened would count as a device that is not there. */
+    /* Without descriptors, an unreadable sysfs file would look like a missing device. */
     MGI_TRY(mgi_descriptors_require(DISCOVERY_DESCRIPTORS));
     pthread_mutex_lock(&one_at_a_time);
     const mgi_status_t status = discover_tree(machine);

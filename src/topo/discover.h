@@ -12,10 +12,10 @@ mgi_status_t mgi_host_name(char host[MGI_MAX_NAME_BYTES + 1]);
 /* Fills in the machine, and builds its graph. */
 mgi_status_t mgi_discover(mgi_machine_t *machine);
 
-/* The steps after hwloc's. Without NVML the first leaves a note. */
+/* The steps after hwloc. Without NVML, GPU discovery only leaves a note. */
 mgi_status_t mgi_discover_gpus(mgi_machine_t *machine);
 
-/* `sysfs` is where that is mounted; `wanted` is the value of MGI_NETWORK_IFACES, or NULL. */
+/* `sysfs` is the mount point of sysfs. `wanted` is MGI_NETWORK_IFACES, or NULL. */
 mgi_status_t mgi_discover_nics(mgi_machine_t *machine, const char *sysfs,
                                const struct ifaddrs *interfaces, const char *wanted);
 

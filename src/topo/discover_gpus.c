@@ -13,7 +13,7 @@
 typedef struct gpu {
     mgi_nvml_device_t device;
     uint32_t part;
-    const char *domain; /* Or NULL. */
+    const char *domain; /* NULL if the GPU is in no NVLink domain. */
 } gpu_t;
 
 typedef struct finder {
@@ -36,7 +36,7 @@ static uint32_t nearest_cpu(const finder_t *self, mgi_nvml_device_t device)
     return machine->cpus[0];
 }
 
-/* A sandbox may show no PCI tree, and then the GPU hangs from its CPU. */
+/* A sandbox may hide the PCI tree. The GPU is then attached directly to its CPU. */
 static mgi_status_t place_gpu(finder_t *self, mgi_nvml_device_t device, uint32_t *part)
 {
     mgi_machine_t *machine = self->machine;
@@ -81,7 +81,7 @@ static mgi_status_t list_slices(finder_t *self, mgi_nvml_device_t device, mgi_ve
     return MGI_OK;
 }
 
-/* An idle GPU slows its link down, and sysfs shows that rate at both of the link's ends. */
+/* An idle GPU slows its link, and sysfs shows that low rate at both ends. So ask NVML. */
 static void set_pcie_rate(const finder_t *self, mgi_nvml_device_t device, mgi_part_t *gpu)
 {
     unsigned generation = 0, lanes = 0;
@@ -96,7 +96,7 @@ static void set_pcie_rate(const finder_t *self, mgi_nvml_device_t device, mgi_pa
     gpu->is_pcie_highest = true;
 }
 
-/* GPUs reach each other if they have one cluster and one clique. A lone host's cluster is 0. */
+/* GPUs reach each other if their cluster and clique match. A standalone host's cluster is 0. */
 static mgi_status_t find_domain(finder_t *self, mgi_nvml_device_t device, const char **domain)
 {
     static const unsigned char none[sizeof(((mgi_nvml_fabric_t *)0)->cluster)];
@@ -138,7 +138,7 @@ static mgi_status_t add_gpu(finder_t *self, mgi_nvml_device_t device)
     return mgi_list_push(&self->machine->pool, &self->gpus, (gpu_t){device, part, domain});
 }
 
-/* Gives MGI_NONE for a link that leads to nothing that this process can use. */
+/* Sets `*part` to MGI_NONE if the link leads to no device that this process can use. */
 static mgi_status_t find_far_end(finder_t *self, gpu_t gpu, unsigned link, uint32_t *part)
 {
     mgi_machine_t *machine = self->machine;
@@ -179,7 +179,7 @@ static mgi_status_t add_nvlinks(finder_t *self, gpu_t gpu)
     return MGI_OK;
 }
 
-/* Gives 0 for a field that the GPU or its driver lacks. */
+/* Returns 0 for a field that the GPU or its driver lacks. */
 static unsigned ask_field(const finder_t *self, mgi_nvml_device_t device, unsigned id,
                           unsigned link)
 {
@@ -214,7 +214,7 @@ static uint32_t links_between(const mgi_machine_t *machine, uint32_t from, uint3
     return 0;
 }
 
-/* A link that is failing may be up at one end alone. */
+/* A failing link may be up at only one end. */
 static void keep_links_up_at_both_ends(mgi_machine_t *machine)
 {
     uint32_t kept = 0;

@@ -27,7 +27,7 @@ typedef struct finder {
     const struct ifaddrs *interfaces;
     const char *wanted;
     bool has_peer_memory;
-    mgi_names_t netdevs; /* Those that are dealt with. */
+    mgi_names_t netdevs; /* Interfaces that have been handled. */
     mgi_text_t seen;     /* Every name, for an error message. */
 } finder_t;
 
@@ -54,7 +54,7 @@ static bool is_container_bridge(const char *name)
         name);
 }
 
-/* An address's label is its interface's name, and may go on with a colon. */
+/* An address's label is its interface's name, optionally followed by a colon and more. */
 static bool is_of(const struct ifaddrs *entry, const char *netdev)
 {
     const size_t length = strcspn(entry->ifa_name, ":");
@@ -135,7 +135,7 @@ static mgi_status_t add_port(finder_t *self, const port_t *port, bool is_wanted_
                                               matches_any(self->wanted, port->device.text) ||
                                               matches_any(self->wanted, netdev)
                                         : is_wanted_by_default && is_usable;
-    /* An IP address on an enabled interface shows that somebody means a port to work. */
+    /* An IP address on an enabled interface shows that the port is meant to be used. */
     if (!port->is_up && *network &&
         (self->wanted ? is_wanted
                       : is_wanted_by_default && strchr(network, '/') && is_enabled(self, netdev)))
@@ -162,8 +162,8 @@ static mgi_status_t add_port(finder_t *self, const port_t *port, bool is_wanted_
 }
 
 /*
- * RoCE names an interface beside each of its addresses, and the one with an IP address may be a
- * VLAN above the first. IP over InfiniBand shares the PCI function.
+ * RoCE names an interface for each GID, and the one with an IP address may be a VLAN on top of the
+ * first. An IP-over-InfiniBand interface shares the device's PCI function.
  */
 static void find_netdev(const finder_t *self, const char *folder, long number, port_t *port)
 {
@@ -184,7 +184,7 @@ static void find_netdev(const finder_t *self, const char *folder, long number, p
     globfree(&found);
 }
 
-/* Such a port manages a subnet, or a host's NVSwitches as its card's product data says. */
+/* Whether the port only manages a subnet, or (as its card's VPD says) the host's NVSwitches. */
 static bool only_manages(const port_t *port, const char *folder)
 {
     char path[PATH_MAX], data[4096];
@@ -197,7 +197,7 @@ static bool only_manages(const port_t *port, const char *folder)
            (bytes && memmem(data, bytes, "SW_MNG", strlen("SW_MNG")));
 }
 
-/* A container sees every device in sysfs, and is given only some. Gives 0, or an errno. */
+/* A container sees every device in sysfs, but can open only some. Returns 0 or an errno. */
 static int try_to_open(const finder_t *self, const char *device)
 {
     int error = ENODEV;
@@ -246,7 +246,7 @@ static mgi_status_t add_rdma_port(finder_t *self, const char *folder)
     return add_port(self, &port, !only_manages(&port, folder));
 }
 
-/* A bond, VLAN or bridge sits where the first device under it does. */
+/* Returns the bus id. A bond, VLAN or bridge takes that of its first lower device. */
 static mgi_line_t find_card(const finder_t *self, const char *netdev)
 {
     mgi_line_t name, bus_id = {""};

@@ -79,7 +79,7 @@ static void write_load(FILE *to, const mgi_edge_t *edge, double load)
         fprintf(to, " label=\" %.*f/%.*f\"", decimals, load, decimals, edge->gb_per_s);
 }
 
-/* The two directions of a link are one line, which shows the fuller of them. */
+/* The two directions of a link are drawn as one line, with the higher load. */
 static void write_edge(FILE *to, const mgi_topology_t *graph, const double *loads, uint32_t index)
 {
     const mgi_edge_t *edge = &graph->edges.items[index];

@@ -4,9 +4,8 @@
 #include "topo/graph.h"
 
 /*
- * Describes the graph for Graphviz. With `loads` (GB/s by edge; negative for one that has failed),
- * edges are coloured by how full they are. `title` is NULL, or text with no markup.
- * Release `text` with free().
+ * Formats the graph for Graphviz. With `loads` (GB/s by edge; negative for a failed edge), edges
+ * are coloured by utilisation. `title` is NULL, or text with no markup. Release `text` with free().
  */
 mgi_status_t mgi_dot_format(const mgi_topology_t *graph, const double *loads, const char *title,
                             char **text);

@@ -1,6 +1,6 @@
 #include "topo/gpudirect.h"
 
-/* Switches that are joined to each other form an island, named after one of them. */
+/* Union-find: connected PCIe switches form an island, identified by one of them. */
 static uint32_t island_of(uint32_t *islands, size_t vertex)
 {
     while (islands[vertex] != vertex)
@@ -23,7 +23,7 @@ static mgi_status_t find_islands(const mgi_topology_t *graph, mgi_pool_t *pool, 
         const mgi_edge_t *edge = &graph->edges.items[i];
         if (!is_a(graph, edge->to, MGI_VERTEX_PCIE_SWITCH))
             continue;
-        /* A device with links to two switches joins the first alone. */
+        /* A device with links to two switches joins only the first. */
         if (is_a(graph, edge->from, MGI_VERTEX_PCIE_SWITCH) ||
             (!is_a(graph, edge->from, MGI_VERTEX_CPU) && islands[edge->from] == edge->from))
             islands[island_of(islands, edge->from)] = island_of(islands, edge->to);
@@ -33,8 +33,8 @@ static mgi_status_t find_islands(const mgi_topology_t *graph, mgi_pool_t *pool, 
 }
 
 /*
- * A virtual machine hides its switches, so that no NIC seems to share one with a GPU. On such a
- * host, all that hangs from one CPU becomes an island, which is named after the CPU.
+ * A virtual machine hides its switches, so no NIC seems to share one with a GPU. On such a host,
+ * all devices under one CPU form an island, identified by the CPU.
  */
 static mgi_status_t widen_flat_hosts(const mgi_topology_t *graph, mgi_pool_t *pool,
                                      uint32_t *islands)

@@ -45,7 +45,7 @@ mgi_status_t mgi_check_rate(double gb_per_s)
                     MGI_LOWEST_RATE, MGI_HIGHEST_RATE);
 }
 
-/* The length of the character at `at`; 0 if it is no UTF-8, or may not stand in a name. */
+/* Returns the length of the character at `at`, or 0 if it is bad UTF-8 or not allowed in names. */
 static size_t character_bytes(const unsigned char *at)
 {
     static const uint32_t lowest[] = {0, 0x20, 0xa0, 0x800, 0x10000};

@@ -1,4 +1,4 @@
-/* The inside of a topology, and how one is built. Every reader's input is checked here. */
+/* The representation of a topology, and how to build one. Every reader's input is checked here. */
 #ifndef MGI_TOPO_GRAPH_H
 #define MGI_TOPO_GRAPH_H
 
@@ -22,7 +22,7 @@
 extern const char *const mgi_vertex_kind_names[MGI_VERTEX_KINDS];
 extern const char *const mgi_edge_kind_names[MGI_EDGE_KINDS];
 
-/* A NIC of this host that is set up, but has no link yet. */
+/* A NIC of this host that is configured, but whose link is not up yet. */
 typedef struct mgi_late_nic {
     const char *name, *netdev, *network;
     bool rdma;
@@ -34,16 +34,16 @@ struct mgi_topology {
     MGI_LIST(mgi_vertex_t) vertices;
     MGI_LIST(mgi_edge_t) edges;
     mgi_indexes_t vertex_hosts; /* By vertex; MGI_NONE for a network or a domain. */
-    mgi_names_t ids;            /* Numbered as the vertices are. */
+    mgi_names_t ids;            /* Indexed like `vertices`. */
     mgi_names_t hosts;
     mgi_names_t notes;
     mgi_index_t edge_index;
-    MGI_LIST(mgi_late_nic_t) late_nics; /* Discovery's. No plan or file has them. */
+    MGI_LIST(mgi_late_nic_t) late_nics; /* From discovery only; not in plans or files. */
 };
 
 mgi_status_t mgi_graph_create(mgi_topology_t **out);
 
-/* Adds a holder, for whom mgi_topology_destroy() must be called too. */
+/* Adds a reference, to release with mgi_topology_destroy(). */
 mgi_topology_t *mgi_graph_hold(const mgi_topology_t *graph);
 
 /* Copies `vertex` with its texts, but not its GPUDirect list. `index` may be NULL. */
@@ -55,15 +55,15 @@ mgi_status_t mgi_graph_add_edge(mgi_topology_t *graph, mgi_edge_t edge);
 /* Adds `edge` and its reverse. */
 mgi_status_t mgi_graph_join(mgi_topology_t *graph, mgi_edge_t edge);
 
-/* Gives MGI_NONE if there is none. */
+/* Returns MGI_NONE if there is no such edge. */
 uint32_t mgi_graph_find_edge(const mgi_topology_t *graph, size_t from, size_t to,
                              mgi_edge_kind_t kind);
 
-/* Says which GPUs a NIC reaches without host memory. */
+/* Sets the GPUs that a NIC reaches without host memory. */
 mgi_status_t mgi_graph_set_gpudirect(mgi_topology_t *graph, uint32_t nic, const uint32_t *gpus,
                                      uint32_t count);
 
-/* A note that is there already is not added again. */
+/* Adds a note, unless the graph already has it. */
 mgi_status_t mgi_graph_note(mgi_topology_t *graph, const char *format, ...) MGI_PRINTF(2, 3);
 
 mgi_status_t mgi_check_rate(double gb_per_s);
@@ -76,7 +76,7 @@ static inline const char *mgi_graph_id(const mgi_topology_t *graph, size_t verte
     return graph->vertices.items[vertex].id;
 }
 
-/* An NVSwitch of no one host stands for an NVLink domain, which its id names. */
+/* An NVSwitch with no host represents an NVLink domain, and its id names the domain. */
 static inline bool mgi_vertex_is_domain(const mgi_vertex_t *vertex)
 {
     return vertex->kind == MGI_VERTEX_NVSWITCH && !vertex->host;

@@ -53,7 +53,7 @@ static mgi_status_t read_nic(const json_t *object, mgi_vertex_t *nic)
     return mgi_json_text(object, "why_not_gpudirect", MGI_OPTIONAL, &nic->why_not_gpudirect);
 }
 
-/* A device that names no host is on the one that its id begins with, or else on h0. */
+/* A device that names no host is on the host that prefixes its id, or else on h0. */
 static const char *implied_host(mgi_pool_t *scratch, const char *id)
 {
     const size_t length = strcspn(id, "/");

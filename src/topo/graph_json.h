@@ -8,11 +8,11 @@
 /* Fills an empty graph. */
 mgi_status_t mgi_graph_from_json(mgi_topology_t *graph, const json_t *object);
 
-/* The same, for an object of a file that mgi_json_open() read. */
+/* Like mgi_graph_from_json(), for an object in a file that mgi_json_open() read. */
 mgi_status_t mgi_graph_from_file(mgi_topology_t *graph, const mgi_json_file_t *file,
                                  const json_t *object);
 
-/* Gives NULL if there is no memory. */
+/* Returns NULL if there is no memory. */
 json_t *mgi_graph_to_json(const mgi_topology_t *graph);
 
 #endif

@@ -15,7 +15,7 @@ bool mgi_pci_is_gpu(mgi_pci_id_t id)
     return id.class_id >> 8 == 0x03 && (id.vendor == MGI_NVIDIA || id.vendor == 0);
 }
 
-/* Plain VGA, class 0x0300, is what a server's console has. */
+/* Ignores plain VGA, class 0x0300, which is a server's console. */
 const char *mgi_pci_foreign_maker(mgi_pci_id_t id)
 {
     if (id.class_id != 0x0302 && id.class_id != 0x0380 && id.class_id != 0x1200)

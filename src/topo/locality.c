@@ -54,7 +54,7 @@ uint32_t mgi_gpu_domain(const mgi_topology_t *graph, uint32_t gpu)
     return MGI_NONE;
 }
 
-/* Switches cost nothing: a distance is 1 more than the CPUs on the way, and 0 with no way. */
+/* A distance is 1 plus the CPUs on the path, ignoring switches; 0 means unreachable. */
 static void measure(const mgi_topology_t *graph, uint32_t start, uint32_t *distances)
 {
     distances[start] = 1;

@@ -4,13 +4,13 @@
 
 #include "topo/graph.h"
 
-/* The host of that name; or the first, if the graph has none. */
+/* Returns the host called `name`, or the first host if there is no such name. */
 uint32_t mgi_host_number(const mgi_topology_t *graph, const char *name);
 
 /*
- * The GPU with that UUID; else the host's GPU number `turn`, counted round, unless that is
- * MGI_NONE; else its first CPU; else MGI_NONE. `uuid` may be NULL. With no `name` of a host, all
- * count as one.
+ * Returns the first of these that exists: the GPU with `uuid`; the host's GPU number `turn`, modulo
+ * its GPU count; its first CPU; MGI_NONE. `uuid` may be NULL, and `turn` MGI_NONE. A NULL `name`
+ * searches all hosts.
  */
 uint32_t mgi_endpoint_vertex(const mgi_topology_t *graph, const char *name, const char *uuid,
                              uint32_t turn);
@@ -19,8 +19,8 @@ uint32_t mgi_endpoint_vertex(const mgi_topology_t *graph, const char *name, cons
 const mgi_edge_t *mgi_nic_port(const mgi_topology_t *graph, uint32_t nic);
 
 /*
- * Sets the marks of the NICs nearest to a GPU in the PCI tree, with RDMA and without. From a CPU
- * all of the host's NICs are near.
+ * Marks the RDMA NICs and the plain NICs that are nearest to a GPU in the PCI tree. For a CPU,
+ * marks all of the host's NICs.
  */
 mgi_status_t mgi_mark_near_nics(mgi_pool_t *pool, const mgi_topology_t *graph, uint32_t vertex,
                                 bool *marks);

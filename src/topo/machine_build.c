@@ -1,4 +1,4 @@
-/* From a machine's tree to its graph. */
+/* Converts a machine's tree to its graph. */
 #include "topo/gpudirect.h"
 #include "topo/hardware.h"
 #include "topo/machine.h"
@@ -11,9 +11,9 @@
 
 typedef struct place {
     uint32_t branches; /* Children that lead to a GPU or a NIC. */
-    uint32_t vertex;   /* MGI_NONE for a part that the graph does without. */
+    uint32_t vertex;   /* MGI_NONE for a part that the graph omits. */
     uint32_t nvlinks;
-    uint32_t fabric; /* The NVSwitch that stands behind a GPU's seemingly direct links. */
+    uint32_t fabric; /* The hidden NVSwitch behind a GPU's seemingly direct links. */
     mgi_edge_t to_fabric;
 } place_t;
 
@@ -35,7 +35,7 @@ static double rounded(double rate)
     return rate < 0.1 ? rate : round(rate * 1000) / 1000;
 }
 
-/* A bridge with one branch is only part of a link, and one with none is of no interest. */
+/* A bridge with one branch is only part of a link, and one with none is irrelevant. */
 static bool is_kept(const builder_t *self, uint32_t part)
 {
     return kind_of(self, part) == MGI_VERTEX_PCIE_SWITCH

@@ -1,4 +1,4 @@
-/* What follows from the GPUs' card, where the source does not identify them. */
+/* Infers rates from the GPUs' card, where the source does not identify the GPUs. */
 #include "topo/hardware.h"
 #include "topo/machine.h"
 
@@ -51,7 +51,7 @@ mgi_status_t mgi_machine_apply_card(mgi_machine_t *machine)
                                           card->name);
 }
 
-/* The first two generations alone carry whole quarters of a GB/s, and 8 at most. */
+/* Only PCIe 1 and 2, which idle links drop to, have rates in multiples of 0.25 GB/s, up to 8. */
 static bool is_idle_rate(double rate)
 {
     return rate > 0 && rate <= 8 && rate * 4 == floor(rate * 4);

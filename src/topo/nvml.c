@@ -15,7 +15,7 @@ static bool load(void *library, const char *name, void *field)
 
 mgi_status_t mgi_nvml_open(mgi_nvml_t *nvml)
 {
-    /* It is never unloaded: it may leave threads behind. */
+    /* Never unloaded, since NVML may leave threads behind. */
     void *library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library)
         return mgi_fail(MGI_ERR_NO_DEVICE, "NVML is not installed (%s)", dlerror());

@@ -1,6 +1,6 @@
 /*
  * The part of NVML that discovery uses, loaded at run time. It is declared here because not every
- * toolkit has nvml.h; the tests' stand-in is compiled against the real header.
+ * toolkit has nvml.h. The tests' mock NVML is compiled against the real header.
  */
 #ifndef MGI_TOPO_NVML_H
 #define MGI_TOPO_NVML_H
@@ -49,7 +49,7 @@ typedef struct mgi_nvml_fabric_v2 {
 
 #define MGI_NVML_FABRIC_V2 ((unsigned)sizeof(mgi_nvml_fabric_v2_t) | 2U << 24)
 
-/* Each with the parameters that follow the device. An old driver lacks some. */
+/* Each query, with the parameters after the device. An old driver lacks some queries. */
 #define MGI_NVML_QUERIES(X)                                                                        \
     X(GetUUID, char *uuid, unsigned bytes)                                                         \
     X(GetName, char *name, unsigned bytes)                                                         \
@@ -81,7 +81,7 @@ typedef struct mgi_nvml {
 /* Calls a query, which may be missing. True on success. */
 #define mgi_nvml_ask(nvml, name, ...) ((nvml)->name && (nvml)->name(__VA_ARGS__) == MGI_NVML_OK)
 
-/* Loads and starts NVML; end with Shutdown(). MGI_ERR_NO_DEVICE says why it cannot be had. */
+/* Loads and starts NVML; end with Shutdown(). Fails with MGI_ERR_NO_DEVICE and the reason. */
 mgi_status_t mgi_nvml_open(mgi_nvml_t *nvml);
 
 #endif

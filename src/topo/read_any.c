@@ -1,4 +1,4 @@
-/* Tells the formats apart, and finds the document in a paste: below a prompt, inside a fence. */
+/* Detects the format, and finds the document in pasted text, such as below a prompt. */
 #include "topo/gpudirect.h"
 #include "topo/graph_json.h"
 #include "topo/readers.h"
@@ -21,9 +21,9 @@ typedef struct document {
 typedef struct cursor {
     const char *at, *end;
     size_t line;
-    const char *json_from, *xml_from; /* What begins earlier is inside some other document. */
-    const char *comments_end;         /* A comment that begins later is never closed. */
-    document_t doubtful;              /* The first that is probably no topology. */
+    const char *json_from, *xml_from; /* Text before these is inside another document. */
+    const char *comments_end;         /* A comment that begins after this is never closed. */
+    document_t doubtful;              /* The first document that is probably not a topology. */
 } cursor_t;
 
 static bool starts_with(const char *text, const char *start)
@@ -46,14 +46,14 @@ static void advance(cursor_t *cursor, const char *to)
     cursor->at = to;
 }
 
-/* Gives what follows `mark`, or the text's end. */
+/* Returns what follows the next `mark`, or the end of the text. */
 static const char *after(const cursor_t *cursor, const char *at, const char *mark)
 {
     const char *found = memmem(at, (size_t)(cursor->end - at), mark, strlen(mark));
     return found ? found + strlen(mark) : cursor->end;
 }
 
-/* Skips what may stand before an XML element, and says nothing of the document. */
+/* Skips white space, byte-order marks, comments and declarations before an XML element. */
 static const char *skip_prolog(const cursor_t *cursor, const char *at)
 {
     for (;;) {
@@ -69,7 +69,7 @@ static const char *skip_prolog(const cursor_t *cursor, const char *at)
     }
 }
 
-/* Other XML, such as libvirt's, has elements of the same names as the roots. */
+/* Other XML, such as libvirt's, also has <topology> and <system> elements. */
 static bool is_topology_xml(cursor_t *cursor)
 {
     const char *at = cursor->at;
@@ -87,7 +87,7 @@ static bool is_topology_json(cursor_t *cursor)
     static const char format[] = "\"mgi-topology\"";
     size_t count;
     cursor->json_from = cursor->at;
-    /* A snippet that is never closed would take in the document below it. */
+    /* An unclosed snippet would otherwise swallow the document below it. */
     if (!mgi_json_skip(&cursor->json_from, cursor->end, &count) && !cursor->doubtful.at) {
         const char *next = memmem(cursor->at, (size_t)(cursor->json_from - cursor->at), "\n{", 2);
         cursor->json_from = next ? next : cursor->json_from;
@@ -182,7 +182,7 @@ static mgi_status_t find_named_card(mgi_machine_t *machine, const char *text)
                           card->name);
 }
 
-/* Gives MGI_END if the text has no table. */
+/* Returns MGI_END if the text has no table. */
 static mgi_status_t read_table(mgi_machine_t *machine, const char *text, size_t bytes)
 {
     char *copy = mgi_pool_copy(&machine->pool, text, bytes + 1, 1);

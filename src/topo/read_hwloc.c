@@ -1,8 +1,8 @@
 /*
- * hwloc's XML, formats 1 to 3. It is read here and not by hwloc, since an hwloc refuses formats
- * newer than its own, prints its complaints, and does not name their place.
+ * Reads hwloc's XML, formats 1 to 3. hwloc itself is not used, since it rejects formats newer than
+ * its own, prints its errors, and does not say where they are.
  *
- * An object's mark is its part; an object that has none takes its parent's.
+ * An object's `mark` is its part. An object with no part takes its parent's.
  */
 #include "topo/hardware.h"
 #include "topo/readers.h"
@@ -58,7 +58,7 @@ static bool has_bit(const char *bitmap, uint32_t bit)
     }
 }
 
-/* Memory with no cores of its own, such as a GPU's, is no place to stage rows in. */
+/* Skips memory with no cores of its own, such as a GPU's: rows cannot be staged there. */
 static mgi_status_t read_node(reader_t *self, mgi_element_t *object)
 {
     int node = 0;
@@ -85,7 +85,7 @@ static uint32_t cpu_of(const mgi_machine_t *machine, const mgi_element_t *object
     return object->parent->mark;
 }
 
-/* Format 3 made the type a mask. */
+/* In format 3, the type is a bit mask. */
 static bool is_os_device(const reader_t *self, const mgi_element_t *object, bool rdma)
 {
     const char *text = mgi_xml_get(object, "osdev_type");
@@ -240,7 +240,7 @@ static mgi_status_t read_object(reader_t *self, mgi_element_t *object)
 
 typedef MGI_LIST(double) numbers_t;
 
-/* Joins the children called `name`. A number may follow a type, as in "OSDev:802". */
+/* Reads the numbers in all children called `name`. A number may have a prefix: "OSDev:802". */
 static mgi_status_t read_numbers(reader_t *self, const mgi_element_t *matrix, const char *name,
                                  size_t expected, numbers_t *numbers)
 {

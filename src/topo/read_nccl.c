@@ -1,4 +1,4 @@
-/* NCCL's topology XML: a dump of what it found, or a cloud's file of bare PCI devices. */
+/* Reads NCCL's topology XML: a dump of what NCCL found, or a cloud's file of bare PCI devices. */
 #include "topo/hardware.h"
 #include "topo/readers.h"
 
@@ -78,7 +78,7 @@ static bool names_rdma_device(const char *name)
     return false;
 }
 
-/* "mlx5_0_dma" is a second way into the port "mlx5_0", from beside a GPU. */
+/* "mlx5_0_dma" is a second PCI function of the port "mlx5_0", located near a GPU. */
 static size_t stem_bytes(const char *name, size_t bytes)
 {
     return bytes > 4 && memcmp(name + bytes - 4, "_dma", 4) == 0 ? bytes - 4 : bytes;
@@ -104,8 +104,8 @@ static bool is_merged(const mgi_element_t *net)
 }
 
 /*
- * NCCL lists a port under each CPU if it cannot place it, once for each plugin, and again within
- * one that it has merged, as "mlx5_0+mlx5_1". The listing that says most of its place is kept.
+ * NCCL may list a port many times: under each CPU if it cannot locate it, once per plugin, and in a
+ * merged device such as "mlx5_0+mlx5_1". The listing with the most exact location is kept.
  */
 static bool is_listed(mgi_machine_t *machine, const mgi_element_t *net, const char *name)
 {
@@ -124,7 +124,7 @@ static bool is_listed(mgi_machine_t *machine, const mgi_element_t *net, const ch
     return !port->is_left_out;
 }
 
-/* The ports of one device share its name, so the later ones add their number. */
+/* The ports of one device share its name, so all but the first append their number. */
 static mgi_status_t name_port(mgi_machine_t *machine, const mgi_element_t *net, const char **name)
 {
     const char *number = mgi_xml_get(net, "port");
@@ -168,7 +168,7 @@ static mgi_status_t read_gpu(mgi_part_t *gpu, const mgi_element_t *element)
     return MGI_OK;
 }
 
-/* An element's mark is its part, or else its parent's. */
+/* An element's `mark` is its part, or else its parent's part. */
 static mgi_status_t read_element(mgi_machine_t *machine, mgi_element_t *element)
 {
     element->mark = element->parent->mark;

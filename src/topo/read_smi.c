@@ -1,4 +1,4 @@
-/* Infers a PCI tree from how far apart `nvidia-smi topo -m` says that devices are. */
+/* Infers a PCI tree from the distances between devices in `nvidia-smi topo -m`. */
 #include "topo/readers.h"
 #include "topo/smi_table.h"
 
@@ -17,7 +17,7 @@ static bool has_neighbour(const mgi_smi_table_t *table, const mgi_smi_row_t *row
     return false;
 }
 
-/* NVLink hides the relation of two GPUs, so their affinities decide. */
+/* NVLink hides the PCI relation of two GPUs, so their affinities decide. */
 static bool share_a_cpu(const mgi_smi_table_t *table, uint32_t a, uint32_t b)
 {
     const mgi_smi_row_t *one = &table->items[a], *other = &table->items[b];
@@ -47,8 +47,8 @@ static void merge_groups(const mgi_smi_table_t *table, uint32_t *groups, uint32_
 }
 
 /*
- * Sets groups[row] to the first row of its group. A device may be near to several NUMA nodes; it
- * goes with the nearest, and does not make them one.
+ * Sets groups[row] to the first row of its group. A device that is near several NUMA nodes goes
+ * with the nearest, and does not merge them.
  */
 static void group_rows(const mgi_smi_table_t *table, int level, uint32_t *groups)
 {
@@ -72,7 +72,8 @@ static void group_rows(const mgi_smi_table_t *table, int level, uint32_t *groups
     }
 }
 
-/* Gives every group a part below the last level's. One that holds a single device folds away. */
+/* Adds a part for each group, below the previous level. A switch with one device is dropped
+ * later. */
 static mgi_status_t add_level(mgi_machine_t *machine, const mgi_smi_table_t *table, int level,
                               uint32_t *parts)
 {

@@ -1,4 +1,4 @@
-/* The sources of a machine. A reader's errors begin with the line. */
+/* The readers that fill in a machine. Their errors begin with the line number. */
 #ifndef MGI_TOPO_READERS_H
 #define MGI_TOPO_READERS_H
 
@@ -12,15 +12,15 @@ mgi_status_t mgi_read_hwloc(mgi_machine_t *machine, mgi_element_t *root, bool wi
 
 mgi_status_t mgi_read_nccl(mgi_machine_t *machine, mgi_element_t *root);
 
-/* Changes `text`. Gives MGI_END if it has no table of `nvidia-smi topo -m`. */
+/* Modifies `text`. Returns MGI_END if it has no table from `nvidia-smi topo -m`. */
 mgi_status_t mgi_read_smi(mgi_machine_t *machine, char *text);
 
-/* The most bytes of a topology that begins so: an mgi_file_limit_t. */
+/* An mgi_file_limit_t: the size limit for a topology that starts with `head`. */
 uint32_t mgi_topology_limit(const char *head, size_t bytes);
 
 /*
- * Reads any format, with whatever a paste put around it, into the machine's graph. The text is
- * UTF-8, and is followed by a zero byte.
+ * Reads any format into the machine's graph, ignoring other pasted text around it. `text` is
+ * NUL-terminated UTF-8.
  */
 mgi_status_t mgi_read_any(mgi_machine_t *machine, const char *text, size_t bytes);
 

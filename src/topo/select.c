@@ -22,7 +22,7 @@ static mgi_status_t parse(const mgi_topology_t *graph, const char *text, size_t 
     }
     if (selector->kind != MGI_NONE || selector->one != MGI_NONE)
         return MGI_OK;
-    /* An id may have commas of its own. */
+    /* An id may itself contain commas. */
     for (char *comma = strchr(name, ','); comma; comma = strchr(comma + 1, ',')) {
         *comma = '\0';
         selector->one = mgi_names_find(&graph->ids, name);

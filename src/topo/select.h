@@ -1,4 +1,4 @@
-/* Naming edges in text: a kind ("pcie"), a vertex, or two vertices with a comma between them. */
+/* Selects edges by text: a kind ("pcie"), a vertex, or two vertices separated by a comma. */
 #ifndef MGI_TOPO_SELECT_H
 #define MGI_TOPO_SELECT_H
 

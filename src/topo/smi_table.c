@@ -15,7 +15,7 @@ static bool starts_with(const char *text, const char *start)
     return strncmp(text, start, strlen(start)) == 0;
 }
 
-/* The length of what a terminal or a page added at `at`; 0 if it is the table's own text. */
+/* Returns the length of any terminal or web page markup at `at`; 0 for the table's own text. */
 static size_t noise_bytes(const char *at)
 {
     static const char *const marks[] = {"\xc2\xa0", "\xef\xbf\xbd", "\xe2\x90\x9b",
@@ -24,14 +24,14 @@ static size_t noise_bytes(const char *at)
         if (*at == *marks[i] && starts_with(at, marks[i]))
             return strlen(marks[i]);
     }
-    if (*at == '[') { /* Underlining, whether or not its escape character is left. */
+    if (*at == '[') { /* An ANSI underline code, with or without its escape character. */
         const size_t length = strspn(at + 1, DIGITS ";");
         return at[1 + length] == 'm' ? length + 2 : 0;
     }
     return (unsigned char)*at < ' ' || strchr("|*`", *at);
 }
 
-/* Ends each line with a zero byte, and turns noise to spaces. Gives the text's end. */
+/* NUL-terminates each line, and replaces noise with spaces. Returns the end of the text. */
 static char *split_lines(char *text)
 {
     for (; *text; text++) {
@@ -47,7 +47,7 @@ static char *split_lines(char *text)
     return text;
 }
 
-/* Gives the next line that has a letter; or NULL. */
+/* Returns the next line that has a letter, or NULL. */
 static char *next_line(lines_t *lines)
 {
     while (lines->next < lines->end) {
@@ -62,14 +62,14 @@ static char *next_line(lines_t *lines)
     return NULL;
 }
 
-/* Moves `*at` to the next word, and gives its length. */
+/* Moves `*at` to the next word, and returns its length. */
 static size_t next_word(const char **at)
 {
     *at += strspn(*at, " ");
     return strcspn(*at, " ");
 }
 
-/* Finds the word that `columns` begins with. A log may have put others before it, or against it. */
+/* Finds the label that `columns` begins with. A log prefix may precede it, even with no space. */
 static const char *find_label(const char *line, const char *columns, size_t *length)
 {
     while ((*length = next_word(&line))) {
@@ -98,7 +98,7 @@ static bool is_header(const char *line)
                     starts_with(rest, "NIC0") || strstr(rest, "Affinity"));
 }
 
-/* What a line that looks like a header begins, from the least to the most likely to be meant. */
+/* What a header-like line may start, from the least to the most likely to be the intended table. */
 typedef enum table_kind {
     NO_TABLE,
     STRAY_HEADER,
@@ -125,7 +125,7 @@ static table_kind_t classify(const char *header, const char *line)
     return *after_gpu0(header) ? TABLE : LONE_GPU;
 }
 
-/* Tabs that were expanded and wrapped fuse neighbours, so the header is matched without spaces. */
+/* Expanding and wrapping tabs can fuse column names, so the header is matched without spaces. */
 static char *squeeze(char *text)
 {
     char *to = text;
@@ -190,7 +190,7 @@ static bool read_cell(const char **at, mgi_smi_cell_t *cell)
     return false;
 }
 
-/* The columns are CPU Affinity, NUMA Affinity and GPU NUMA ID, of which `columns` are there. */
+/* Reads the first `columns` of CPU Affinity, NUMA Affinity and GPU NUMA ID. */
 static mgi_status_t read_affinity(mgi_pool_t *pool, const char *at, size_t columns,
                                   mgi_smi_row_t *row)
 {
@@ -201,7 +201,7 @@ static mgi_status_t read_affinity(mgi_pool_t *pool, const char *at, size_t colum
             break;
         words[count++] = at;
     }
-    /* An empty cell leaves no trace once tabs are lost. Cores are a range, and a node is not. */
+    /* Without tabs an empty cell is invisible. Cores are a range, and a node is one number. */
     const bool lacks_cores = columns > 1 && count < columns &&
                              strspn(words[0], DIGITS) == strcspn(words[0], " ") &&
                              strspn(words[0], DIGITS);
@@ -209,7 +209,7 @@ static mgi_status_t read_affinity(mgi_pool_t *pool, const char *at, size_t colum
     if (strspn(cores, DIGITS) &&
         !(row->cores = mgi_pool_format(pool, "%.*s", (int)strcspn(cores, " "), cores)))
         return MGI_ERR_NO_MEMORY;
-    /* A range such as 0-1 names no one node; in 0,2-17 the later ones are the GPUs' own memory. */
+    /* A range such as 0-1 names no single node. In 0,2-17 the later nodes are GPU memory. */
     const size_t digits = strspn(node, DIGITS);
     if (digits && digits < 6 && node[digits] != '-')
         row->numa_node = (int)strtol(node, NULL, 10);
@@ -274,7 +274,7 @@ static mgi_status_t read_legend(mgi_pool_t *pool, lines_t *lines, const mgi_smi_
     return MGI_OK;
 }
 
-/* Prose may look like a header, and `nvidia-smi topo -p2p` prints a table with the same one. */
+/* Prose may look like a header, and `nvidia-smi topo -p2p` prints the same header. */
 static mgi_status_t find_header(lines_t *lines, char **header)
 {
     lines_t scan = *lines, after_previous = scan;

@@ -1,4 +1,4 @@
-/* The table of `nvidia-smi topo -m`, from a paste that may have lost its tabs. */
+/* Parses the table of `nvidia-smi topo -m`, from pasted text that may have lost its tabs. */
 #ifndef MGI_TOPO_SMI_TABLE_H
 #define MGI_TOPO_SMI_TABLE_H
 
@@ -6,7 +6,7 @@
 
 #define MGI_MAX_SMI_ROWS 512
 
-/* How far apart two devices are in the PCI tree, nearest first. NVLink hides that. */
+/* How far apart two devices are in the PCI tree, nearest first. NVLINK hides the distance. */
 typedef enum mgi_smi_relation {
     MGI_SMI_SELF,
     MGI_SMI_PIX,
@@ -24,7 +24,7 @@ typedef struct mgi_smi_cell {
 
 typedef struct mgi_smi_row {
     const char *label;
-    const char *name; /* A NIC's, from the legend; else the label. */
+    const char *name; /* A NIC's name from the legend; else the label. */
     bool is_gpu;
     size_t line;
     const char *rest;  /* What follows the label. */
@@ -35,7 +35,7 @@ typedef struct mgi_smi_row {
 
 typedef MGI_LIST(mgi_smi_row_t) mgi_smi_table_t;
 
-/* Changes `text`. The table is square and symmetric. Gives MGI_END if there is none. */
+/* Modifies `text`. The table is square and symmetric. Returns MGI_END if there is none. */
 mgi_status_t mgi_smi_table_read(mgi_pool_t *pool, char *text, mgi_smi_table_t *table);
 
 #endif

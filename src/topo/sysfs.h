@@ -1,4 +1,4 @@
-/* Small files under /sys and /proc, where one that is missing or unreadable is simply empty. */
+/* Reads small files under /sys and /proc. A missing or unreadable file is treated as empty. */
 #ifndef MGI_TOPO_SYSFS_H
 #define MGI_TOPO_SYSFS_H
 
@@ -11,14 +11,14 @@ typedef struct mgi_line {
     char text[256];
 } mgi_line_t;
 
-/* Each takes its path as a format. */
+/* Each function takes its path as a printf format. */
 mgi_line_t mgi_sysfs_read(const char *format, ...) MGI_PRINTF(1, 2);
 bool mgi_sysfs_exists(const char *format, ...) MGI_PRINTF(1, 2);
 
 /* The last PCI address on the real path of a device's link. */
 mgi_line_t mgi_sysfs_bus_id(const char *format, ...) MGI_PRINTF(1, 2);
 
-/* Paths that match a pattern, with numbers in order. Release them with globfree(). */
+/* Returns the paths that match a pattern, in natural order. Release them with globfree(). */
 glob_t mgi_sysfs_find(const char *format, ...) MGI_PRINTF(1, 2);
 
 #endif

@@ -10,7 +10,7 @@
 
 #include <string.h>
 
-/* With neither a path nor a text, it is this host. */
+/* With neither a path nor a text, the source is this host. */
 typedef struct source {
     const char *path;
     const char *text;
@@ -43,7 +43,7 @@ static mgi_status_t read_source(mgi_machine_t *machine, source_t source)
     return MGI_OK;
 }
 
-/* Whatever happens, `*graph` is left for the caller to destroy. */
+/* Even on failure, the caller must destroy `*graph`. */
 static mgi_status_t apply_options(mgi_topology_t **graph, const mgi_topology_options_t *options)
 {
     if (options->hosts || options->planes || options->domain_hosts) {
@@ -64,7 +64,7 @@ static mgi_status_t apply_options(mgi_topology_t **graph, const mgi_topology_opt
     return MGI_OK;
 }
 
-/* Advice on assumed rates is left out once the options have replaced them all. */
+/* Advice on assumed rates is omitted if the options have replaced them all. */
 static mgi_status_t add_advice(const mgi_machine_t *machine)
 {
     bool is_assumed[MGI_EDGE_KINDS] = {false};

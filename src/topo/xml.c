@@ -142,7 +142,7 @@ static mgi_status_t explain(const reader_t *self)
                     "the XML is damaged: %s", XML_ErrorString(code));
 }
 
-/* Expat holds a whole tag before it reports it, so it gets the text in pieces. */
+/* Expat buffers a whole tag before reporting it, so feed it in chunks to limit a tag's size. */
 static void feed(reader_t *self, const char *text, size_t bytes)
 {
     enum { PIECE = MGI_MAX_XML_TAG_BYTES };

@@ -15,7 +15,7 @@
 /* Keeps sums of sizes far from overflowing. */
 #define MAX_BYTES (UINT64_C(1) << 50)
 
-/* getopt_long() returns an option's id plus this, clear of the characters that it also returns. */
+/* getopt_long() returns an option's id plus this, to avoid the codes of short options. */
 #define FIRST_CODE 256
 
 const option_text_t option_table[OPTION_COUNT] = {
@@ -85,7 +85,7 @@ const char option_letters[OPTION_COUNT] = {[OPTION_PROCESSES] = 'n',
                                            [OPTION_CONTROLLER] = 'c',
                                            [OPTION_HELP] = 'h'};
 
-/* Options that stand for a setting. */
+/* Options that set an MGI_* variable. */
 static const char *const setting_names[OPTION_COUNT] = {
     [OPTION_PATHS] = "MGI_PATHS",       [OPTION_SCHEDULER] = "MGI_SCHEDULER",
     [OPTION_ORDERED] = "MGI_ORDERED",   [OPTION_TOPOLOGY] = "MGI_TOPO_FILE",
@@ -154,7 +154,7 @@ static bool read_repeated(option_id_t id, const char *text, repeated_t *list)
     return true;
 }
 
-/* Another setting that is wrong is not this option's fault, and is reported later. */
+/* An error in a different setting is not this option's fault, and is reported later. */
 static bool apply_setting(option_id_t id, const char *text)
 {
     const char *name = setting_names[id];

@@ -21,7 +21,7 @@ typedef struct stage {
     workload_t workload;
     outcome_t outcome; /* Of the latest round. */
     double *timings;
-    double seconds; /* Their median. */
+    double seconds; /* The median of `timings`. */
 } stage_t;
 
 typedef struct bench {

@@ -20,21 +20,21 @@ static inline void bench_shape(const arguments_t *arguments, exchange_job_t *job
     job->block_threads = (uint32_t)arguments->block_threads;
 }
 
-/* What the links' rates are divided by, if they are emulated; or 0. */
+/* The factor by which emulated links are slowed, or 0 without emulation. */
 uint64_t bench_slowdown(void);
 
 void bench_print_end(const json_t *paths, bool verified);
 
-/* Runs `groupby` or `join`, and gives the exit status. */
+/* Runs `groupby` or `join`, and returns the exit status. */
 int bench_operator(const arguments_t *arguments);
 
-/* The same for `pingpong`, `overlap` and `am`; for `halo`; and for `pairs`. */
+/* Likewise run `pingpong`, `overlap` or `am`; `halo`; and `pairs`. */
 int bench_messages(const arguments_t *arguments);
 int bench_halo(const arguments_t *arguments);
 int bench_pairs(const arguments_t *arguments);
 int bench_tables(const arguments_t *arguments); /* Also `spill`. */
 
-/* Prints the member `pairs` of that scenario's JSON. */
+/* Prints the `pairs` member of the JSON from `mgi bench pairs`. */
 void bench_print_pairs(const json_t *pairs);
 
 #endif

@@ -1,4 +1,4 @@
-/* `mgi bench am`: a round trip beside a tagged one, bulk payloads, and many senders to one. */
+/* `mgi bench am`: round trips compared with tagged messages, bulk payloads, and incast. */
 #include "bench_messages.h"
 
 #include "work/print.h"
@@ -78,7 +78,7 @@ static void on_return(void *context, mgi_am_port_t *port, const mgi_am_t *messag
     ((active_t *)context)->ok = false;
 }
 
-/* A port that only listens would not hear that its sender has died. */
+/* A port that only receives is not told that its sender has died, so also probe. */
 static bool poll_until(active_t *self, const uint64_t *count, uint64_t wanted)
 {
     const endpoint_thread_t *endpoint_thread = self->endpoint_thread;
@@ -96,7 +96,7 @@ static bool flush(active_t *self)
     return self->ok = succeeded(mgi_am_flush(self->port, MGI_FOREVER)) && self->ok;
 }
 
-/* Endpoint 1 serves until endpoint 0 says so. */
+/* Endpoint 1 serves until endpoint 0 sends DONE. */
 static bool end_phase(active_t *self)
 {
     const mgi_am_t done = {sizeof(done), 1, .handler = DONE};

@@ -1,4 +1,4 @@
-/* `mgi bench halo`: updates alone, and with work between their starts and finishes. */
+/* `mgi bench halo`: times updates alone, and overlapped with computation. */
 #include "bench.h"
 
 #include "base/thread.h"
@@ -12,14 +12,14 @@
 
 #define UPDATES_EACH_ROUND 10
 
-/* The work is this much longer than an update, so that all of one could be hidden. */
+/* The work takes this many times an update's time, so that it could hide a whole update. */
 #define WORK_FACTOR 1.25
 
 enum { ALONE, WORK, BOTH, PHASES };
 
 typedef struct bench bench_t;
 
-/* A CPU endpoint's thread; or one for all GPU endpoints. */
+/* The thread of one CPU endpoint, or of all GPU endpoints. */
 typedef struct driver {
     bench_t *bench;
     int index;
@@ -39,14 +39,14 @@ struct bench {
     double *timings, seconds[PHASES];
 };
 
-/* The other threads would wait for one that has failed. */
+/* Exits at once, since the other threads would wait for the failed one. */
 static void insist(bool ok)
 {
     if (!ok)
         _Exit(EXIT_FAILED);
 }
 
-/* A fixed amount, which takes longer if its core is taken away. */
+/* Does a fixed amount of work, which takes longer if the thread is preempted. */
 static void work(driver_t *self, uint64_t steps)
 {
     for (uint64_t i = 0; i < steps; i++)
@@ -78,13 +78,13 @@ static double time_round(driver_t *self, int phase)
         insist((i && bench->world.devices[i] == bench->world.devices[i - 1]) ||
                bench->world.backend->finish(bench->world.devices[i]));
 
-    /* Updates go at the pace of the slowest endpoint, so work alone must too. */
+    /* Updates run at the pace of the slowest endpoint, so time the work the same way. */
     if (phase == WORK)
         meet(self);
     return (seconds_now() - began) / UPDATES_EACH_ROUND;
 }
 
-/* The phases from `first` to `last` take turns. */
+/* Interleaves the phases from `first` to `last`. */
 static void time_phases(driver_t *self, int first, int last)
 {
     bench_t *bench = self->bench;
@@ -105,7 +105,7 @@ static void time_phases(driver_t *self, int first, int last)
         bench->seconds[phase] = median(bench->timings + (uint64_t)phase * repeat, repeat);
 }
 
-/* Every endpoint does as much as rank 0 finds. */
+/* Rank 0 calibrates the amount of work for all endpoints. */
 static void measure_out_work(driver_t *self)
 {
     enum { STEPS = 2000000 };

@@ -1,4 +1,4 @@
-/* `mgi bench pingpong` and `overlap`, and the frame around `am`. */
+/* `mgi bench pingpong` and `overlap`, and the set-up and report of `am`. */
 #include "bench_messages.h"
 
 #include "base/thread.h"
@@ -60,7 +60,7 @@ static bool run_overlap(endpoint_thread_t *endpoint_thread)
     return true;
 }
 
-/* The other endpoints of this process would wait for one that has failed. */
+/* Exits on failure, since this process's other endpoints would wait for the failed one. */
 static void *run_endpoint_thread(void *argument)
 {
     runner_t *runner = argument;

@@ -7,7 +7,7 @@
 
 #include <mgi/message.h>
 
-/* One endpoint, on a thread of its own. Endpoints 0 and 1 talk to each other. */
+/* One endpoint, on its own thread. Endpoints 0 and 1 exchange the messages. */
 typedef struct endpoint_thread {
     const arguments_t *arguments;
     const world_t *world;
@@ -15,7 +15,7 @@ typedef struct endpoint_thread {
     mgi_mailbox_t *box;
     mailbox_side_t side;
     msg_peer_t msg_peer;
-    json_t *figures; /* Endpoint 0 adds its own. */
+    json_t *figures; /* Only endpoint 0 adds to it. */
 } endpoint_thread_t;
 
 static inline uint64_t message_bytes(const endpoint_thread_t *endpoint_thread, uint64_t usual)

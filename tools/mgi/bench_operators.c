@@ -1,8 +1,8 @@
 /*
- * `mgi bench groupby` and `join`, on a key and a value of 64 bits each.
+ * `mgi bench groupby` and `join`, on a 64-bit key and a 64-bit value.
  *
- * A key stands for a number below `keys`. The first rows have each once, so the count of groups is
- * known; and a sum of each row's value times its key's hash checks all of their sums.
+ * A key is the hash of a number below `keys`. The first rows have each key once, so the number of
+ * groups is known. A checksum, the sum of each value times its key's hash, verifies all groups.
  */
 #include "bench.h"
 
@@ -23,7 +23,7 @@ typedef struct bench {
     bool joins;
     uint64_t rows, keys;
     mgi_table_t inputs[MAX_ENDPOINTS], built[MAX_ENDPOINTS];
-    uint64_t wanted[2]; /* Rows, and their sum. */
+    uint64_t wanted[2]; /* The expected row count and checksum. */
     mgi_result_stats_t stats;
     json_t *paths; /* Of the last round. */
     bool verified;
@@ -58,7 +58,7 @@ static bool make_part(bench_t *bench, int index, bool is_build_side)
     return ok;
 }
 
-/* Adds the table's rows, their sum, and those that are wrong in themselves to `found`. */
+/* Adds the table's row count, checksum and count of wrongly joined rows to `found`. */
 static bool check_part(const bench_t *bench, const mgi_table_t *part, uint64_t *found)
 {
     mgi_table_t copy;

@@ -31,7 +31,7 @@ static const char *blanks_skip_back(const char *at, const char *end, char separa
     }
 }
 
-/* Where the cell ends, if it is quoted; or NULL. */
+/* Returns the end of the cell if it is quoted, or else NULL. */
 static const char *skip_quoted(const char *at, const char *end, char separator)
 {
     if (at == end || *at != '"')
@@ -57,7 +57,7 @@ const char *cell_read_any(const char *at, const char *end, char separator, cell_
     return stop;
 }
 
-/* How many of a word's 8 bytes are `byte`. */
+/* Returns how many of the 8 bytes at `at` equal `byte`. */
 static uint64_t count_in_word(const char *at, char byte)
 {
     const uint64_t ones = UINT64_MAX / UINT8_MAX, low_bits = 0x7f * ones;
@@ -100,7 +100,7 @@ mgi_span_t cell_quoted_value(const cell_t *cell, char *room)
     return (mgi_span_t){at, (size_t)(blanks_skip_back(at, end, '\0') - at)};
 }
 
-/* A sum of one byte lets the compiler compare a whole vector at a time. */
+/* An 8-bit partial sum lets the compiler compare a whole vector at a time. */
 static uint64_t count_bytes(const char *at, const char *end, char byte)
 {
     uint64_t count = 0;

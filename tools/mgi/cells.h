@@ -1,6 +1,6 @@
 /*
- * Splitting a row of text into cells. Blanks may stand around a cell, and double quotes as in CSV:
- * inside them a separator is text, and "" is a quote. What runs for every cell is inline.
+ * Splits a row of text into cells. A cell may be padded with blanks, and double-quoted as in CSV:
+ * inside quotes a separator is text, and "" is a quote. The per-cell fast path is inline.
  */
 #ifndef MGI_TOOLS_CELLS_H
 #define MGI_TOOLS_CELLS_H
@@ -27,7 +27,7 @@ static inline bool is_plain_edge(char byte)
     return (unsigned char)byte > '"' && (unsigned char)byte < 0x80;
 }
 
-/* Gives the place of the separator after the cell, or `end`. */
+/* Returns the position of the separator after the cell, or `end`. */
 static inline const char *cell_read(const char *at, const char *end, char separator, cell_t *cell)
 {
     const char *stop = memchr(at, separator, (size_t)(end - at));
@@ -38,14 +38,14 @@ static inline const char *cell_read(const char *at, const char *end, char separa
     return stop;
 }
 
-/* Counted from 1. Past the last, it is empty. It is quicker for a row known to lack quotes. */
+/* Returns cell `number`, from 1, or an empty cell past the last. Faster if there are no quotes. */
 cell_t cell_at(mgi_span_t row, char separator, uint64_t number, bool may_have_quotes);
 
-/* Copies what a quoted cell holds to `room`, which has the cell's size. Gives its length. */
+/* Copies a quoted cell's contents to `room`, which has the cell's size. Returns their length. */
 size_t cell_unquote(const cell_t *cell, char *room);
 mgi_span_t cell_quoted_value(const cell_t *cell, char *room);
 
-/* Its text without quotes, and without blanks on either side of them. It may lie in `room`. */
+/* Returns the cell's text without quotes or padding. The result may point into `room`. */
 static inline mgi_span_t cell_value(const cell_t *cell, char *room)
 {
     return cell->is_quoted ? cell_quoted_value(cell, room) : (mgi_span_t){cell->text, cell->bytes};
@@ -53,7 +53,7 @@ static inline mgi_span_t cell_value(const cell_t *cell, char *room)
 
 typedef struct tally {
     uint64_t cells;
-    uint64_t first_broken; /* The first that starts with a quote and is not quoted; or 0. */
+    uint64_t first_broken; /* The first cell with an opening quote but no proper end; or 0. */
     bool ends_empty;       /* Only blanks follow the last separator. */
     bool has_quotes;
 } tally_t;

@@ -68,7 +68,7 @@ typedef enum option_id {
 
 typedef struct option_text {
     const char *name;
-    const char *value; /* Its name in the help; NULL if it takes none. */
+    const char *value; /* The value's name in the help; NULL for a flag. */
     const char *help;
 } option_text_t;
 
@@ -118,7 +118,7 @@ typedef struct command {
     const char *example;
     uint64_t options;
     uint64_t required;
-    bool takes_program; /* All that follows its options is a program to run. */
+    bool takes_program; /* Everything after the options is a program to run. */
     bool has_no_result;
     int (*run)(const arguments_t *arguments);
 } command_t;
@@ -147,7 +147,7 @@ static inline bool takes(const command_t *command, option_id_t id)
            (id == OPTION_JSON && !command->takes_program && !command->has_no_result);
 }
 
-/* argv[0] is the command's name. Says what is wrong, if anything. */
+/* argv[0] is the command's name. Prints the error on failure. */
 bool parse_arguments(const command_t *command, int argc, char **argv, arguments_t *arguments);
 void print_help(const command_t *command);
 
@@ -157,10 +157,10 @@ void print_manual(const command_t *const *commands);
 /* Prints and releases `object`, which is NULL if building it failed. */
 bool print_json(json_t *object);
 
-/* A JSON string, even for text that is not UTF-8. NULL gives null. */
+/* Returns a JSON string, even for text that is not UTF-8. NULL becomes null. */
 json_t *json_text(const char *text);
 
-/* A member of an object; "" or 0 if it is absent. */
+/* Return a member of an object, or "" or 0 if it is absent. */
 const char *text_at(const json_t *object, const char *key);
 double real_at(const json_t *object, const char *key);
 long long number_at(const json_t *object, const char *key);

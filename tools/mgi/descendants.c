@@ -32,7 +32,7 @@ int signal_descendants(int number)
     DIR *folder = is_own_proc() ? opendir("/proc") : NULL;
     if (!folder)
         return -1;
-    /* All are listed first, so that none is missed while its parent ends. */
+    /* List all before signalling, so that none is missed when its parent ends. */
     mgi_pool_t pool = {0};
     MGI_LIST(pid_t) found = {0};
     for (const struct dirent *entry; (entry = readdir(folder));) {

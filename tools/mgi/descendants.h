@@ -3,8 +3,8 @@
 #define MGI_TOOLS_DESCENDANTS_H
 
 /*
- * Signals them, and wakes those that are stopped. Gives how many took the signal, or -1 if /proc
- * does not show them. Only a subreaper keeps those whose parents have ended.
+ * Signals all descendants, and continues any that are stopped. Returns how many were signalled, or
+ * -1 if /proc does not show them. Orphans are found only if this process is a subreaper.
  */
 int signal_descendants(int number);
 

@@ -13,11 +13,11 @@
 enum { BAR, TAB, COMMA, SEMICOLON, CANDIDATE_COUNT };
 
 typedef struct candidate {
-    size_t rows;    /* That have it, outside quotes. */
-    size_t fitting; /* That it splits into the fields that are wanted. */
-    uint64_t total; /* In all rows. */
+    size_t rows;    /* Rows that have the separator outside quotes. */
+    size_t fitting; /* Rows that it splits into the wanted number of fields. */
+    uint64_t total; /* Occurrences in all rows. */
     char separator;
-    bool is_regular; /* Each row has as many. */
+    bool is_regular; /* Every row has the same count. */
     bool ends_first_row;
 } candidate_t;
 
@@ -32,7 +32,7 @@ const char *dialect_name(char separator)
                               : itself;
 }
 
-/* Quotes are taken in pairs, since where a cell starts depends on the separator that is sought. */
+/* Pairs quotes naively, since where a cell starts depends on the separator being sought. */
 static uint64_t count_unquoted(mgi_span_t row, char separator)
 {
     const char *text = row.data;
@@ -123,7 +123,7 @@ static bool choose(const sample_t *sample, const candidate_t *candidates, char *
         if (is_common(sample, each) && (!best || each->total > best->total))
             best = each;
     }
-    if (!best) /* Rows with a | among rows without are refused as they are read. */
+    if (!best) /* If only a few rows have a |, the reader rejects them later. */
         return bar->rows || check_one_column(sample);
     if (best != bar && has_control_character(sample->rows[0]))
         return print_error("%s:%" PRIu64 ": either %s or a control character may separate the "
@@ -157,7 +157,7 @@ bool dialect_find_separator(const sample_t *sample, uint64_t fields, char *separ
             (!fittest->fitting && candidates[i].total > fittest->total))
             fittest = &candidates[i];
     }
-    /* Where the columns are known, a wrong choice cannot pass the checks of their fields. */
+    /* With known columns a guess is safe: a wrong one fails the checks of the fields. */
     *separator = fittest->separator;
     return fields || choose(sample, candidates, separator);
 }
@@ -194,7 +194,7 @@ bool dialect_is_header(const sample_t *sample, size_t first, char separator)
             words[column] += row > first && content == WORD;
         }
     }
-    /* A few words may be marks for NULL, or the headers of files that were joined. */
+    /* A few words may be NULL markers, or the headers of concatenated files. */
     for (size_t column = 0; column < MAX_HEADER_FIELDS; column++) {
         if (is_titled[column] && numbers[column] > 4 * words[column])
             return true;

@@ -1,4 +1,4 @@
-/* Telling from a table's first rows how it is written. What they leave in doubt is not guessed. */
+/* Detects a table's format from its first rows. An ambiguous format is an error, not a guess. */
 #ifndef MGI_TOOLS_DIALECT_H
 #define MGI_TOOLS_DIALECT_H
 
@@ -16,13 +16,13 @@ typedef struct sample {
     uint64_t lines[SAMPLE_ROWS];
 } sample_t;
 
-/* `fields` is how many a row must have, or 0. If it fails, it has said why. */
+/* `fields` is how many fields a row must have, or 0. Prints the error on failure. */
 bool dialect_find_separator(const sample_t *sample, uint64_t fields, char *separator);
 
-/* Whether a row has no number, and has a word above a column of numbers or dates. */
+/* Whether row `first` has no number, and has a word above a column of numbers or dates. */
 bool dialect_is_header(const sample_t *sample, size_t first, char separator);
 
-/* For a message. It lasts until the next call. */
+/* Names a separator for a message. The result is valid until the next call. */
 const char *dialect_name(char separator);
 
 #endif

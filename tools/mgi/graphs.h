@@ -1,4 +1,4 @@
-/* What `mgi topo` and `mgi plan` share. Each says what is wrong, if anything. */
+/* What `mgi topo` and `mgi plan` share. A call that fails has printed its error. */
 #ifndef MGI_TOOLS_GRAPHS_H
 #define MGI_TOOLS_GRAPHS_H
 

@@ -22,7 +22,7 @@ void print_help(const command_t *command)
     printf("\nExample:\n  %s\n", command->example);
 }
 
-/* Whole lines of text, each kept from being read as a request. */
+/* Prints whole lines, escaped so that roff does not read them as requests. */
 static void print_roff(const char *text)
 {
     bool starts_line = true;

@@ -80,7 +80,7 @@ static int run(int argc, char **argv)
     return EXIT_USAGE;
 }
 
-/* Not through say(), which belongs to the main thread. A progress line is written over. */
+/* Avoids print_message(), which is for the main thread only. Overwrites any progress line. */
 static void show_log(void *context, mgi_log_level_t level, const char *message)
 {
     (void)context;

@@ -17,11 +17,11 @@ static struct {
     size_t first_made; /* The length of the outermost folder that we made, or 0. */
     atomic_int count;
     atomic_bool is_committing;
-    atomic_int put_off; /* A signal that came meanwhile. */
+    atomic_int put_off; /* A signal that arrived during the commit. */
     mgi_draft_t drafts[MAX_ENDPOINTS];
 } outputs;
 
-/* It uses only calls that a signal handler may. */
+/* Async-signal-safe. */
 void outputs_remove_folders(void)
 {
     for (size_t end = strlen(outputs.folder); outputs.first_made && end >= outputs.first_made;

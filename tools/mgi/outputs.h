@@ -1,6 +1,6 @@
 /*
- * The files that a command writes into one folder. None gets its name until all are whole, and a
- * failure or a signal leaves the folder as it was. A call that fails has said why.
+ * The files that a command writes into one folder. None appears until all are complete, and a
+ * failure or a signal leaves the folder as it was. A call that fails has printed its error.
  */
 #ifndef MGI_TOOLS_OUTPUTS_H
 #define MGI_TOOLS_OUTPUTS_H
@@ -17,10 +17,10 @@ bool outputs_write(int file, const void *data, size_t bytes);
 bool outputs_flush(void);
 bool outputs_commit(void);
 
-/* Call it after success too. */
+/* Call this after success too. */
 void outputs_close(void);
 
-/* After a failure, removes those that outputs_begin() made, if they are empty. */
+/* After a failure, removes the folders that outputs_begin() made, if they are empty. */
 void outputs_remove_folders(void);
 
 #endif

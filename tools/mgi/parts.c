@@ -26,7 +26,7 @@ static bool check_older_part(const char *folder, DIR *list, const char *name, in
                            "there; choose another --out",
                            folder, name);
 
-    /* Beside the new parts, one from a run with more endpoints would look like repeated rows. */
+    /* A leftover part from a run with more endpoints would look like duplicate rows. */
     snprintf(written, sizeof(written), "part-%ld.tbl", number);
     if (number < 0 || number >= count || strcmp(name, written) != 0 ||
         (exists && S_ISDIR(part.st_mode)))

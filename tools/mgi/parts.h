@@ -8,7 +8,7 @@
 /* Each part starts with the table's header, if it has one. */
 bool parts_open(const char *folder, const world_t *world, const tbl_reader_t *table);
 
-/* `part` counts from this process's first. */
+/* `part` counts from this process's first endpoint. */
 bool parts_write_line(int part, const char *text, size_t bytes);
 
 #endif

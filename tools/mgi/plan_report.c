@@ -1,4 +1,4 @@
-/* A plan for people, and as the JSON of `mgi plan --json`. */
+/* Prints a plan as text, and as the JSON of `mgi plan --json`. */
 #include "graphs.h"
 
 #include "plan/plan.h"
@@ -63,7 +63,7 @@ static void print_bottleneck(const mgi_plan_t *plan)
     }
     printf(total ? " edge%s\n" : "unknown\n", plural(total));
 
-    /* Taking the kinds in turns shows each of them. */
+    /* List the kinds round-robin, so that each is shown. */
     uint32_t next[MGI_EDGE_KINDS] = {0};
     for (unsigned kind = 0; listed < total && listed < MAX_LISTED_EDGES;
          kind = (kind + 1) % MGI_EDGE_KINDS) {
@@ -123,7 +123,7 @@ void print_plan(const mgi_plan_t *plan, bool with_flows)
 
 /* ---- JSON ---------------------------------------------------------------------------------- */
 
-/* Flows can outnumber what memory holds, so each is printed as it is found. */
+/* The flows may not fit in memory, so each is printed as it is found. */
 static mgi_status_t print_flow_json(void *context, const mgi_plan_path_t *path)
 {
     lister_t *lister = context;

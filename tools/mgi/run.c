@@ -1,8 +1,8 @@
 /*
- * Starts the ranks of a job on this host, and sees that nothing outlives a job that is stopped.
+ * Starts the ranks of a job on this host, and ensures that no process outlives a stopped job.
  *
  * Ranks stay in the command's process group, so that they can use its terminal. Their parent is a
- * supervisor, which adopts whatever their wrappers leave, and outlives a command that is killed.
+ * supervisor, which adopts their orphans, and survives if the command is killed.
  */
 #include "command.h"
 #include "descendants.h"
@@ -21,20 +21,20 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* After one rank fails, the others get this long to say why they did; then as long to end. */
+/* After a rank fails, the others get this long before SIGTERM, and again before SIGKILL. */
 #define GRACE_MS 3000
 #define EXIT_NOT_FOUND 127
 #define LOOK_NS 100000000
 #define COMMAND_DIED SIGUSR1
 
 typedef struct job {
-    pid_t ranks[MGI_MAX_ENDPOINTS]; /* 0 once it has ended. */
+    pid_t ranks[MGI_MAX_ENDPOINTS]; /* 0 once the rank has ended. */
     int count, running;
     int result;
     uint64_t deadline;
     int next_signal;
-    bool has_children;    /* Also those that it has adopted. */
-    bool is_beyond_reach; /* What is left cannot be killed. */
+    bool has_children;    /* Including adopted orphans. */
+    bool is_beyond_reach; /* The remaining processes cannot be killed. */
 } job_t;
 
 static bool set_number(const char *name, int value)
@@ -109,7 +109,7 @@ static void await_signal(job_t *job, const sigset_t *watched)
     }
 }
 
-/* Ctrl-C reaches the ranks before the command has passed it on, and is no fault of theirs. */
+/* Ctrl-C reaches the ranks before the command forwards it, and is not a rank's failure. */
 static void await_interrupt(job_t *job)
 {
     sigset_t interrupt;
@@ -176,9 +176,10 @@ static int supervise(const arguments_t *arguments, pid_t command, sigset_t watch
         }
     }
     /*
-     * So that it also outlives a kill of the whole group. From another group of the same session it
-     * would be taken for the ranks' shell, and at a rank's end Linux would hang up stopped
-     * processes. No program starts before that, or such a kill could leave what it had started.
+     * A new session lets the supervisor survive a kill of the whole process group. A new group in
+     * the same session would look like the ranks' shell, and Linux would hang up stopped processes
+     * when a rank ends. Programs start only after this, or such a kill could leave their children
+     * behind.
      */
     setsid();
     close(start[0]);

@@ -31,7 +31,7 @@ bool find_service(const char *address, bool waits, service_t *service)
                                     &service->credentials.key));
 }
 
-/* Call it before starting threads. */
+/* Call this before starting threads. */
 static sigset_t hold_signals(void)
 {
     sigset_t ending;
@@ -85,7 +85,7 @@ typedef struct watcher {
     bool has_connected, has_failed;
 } watcher_t;
 
-/* A refusal at the start is a mistake in the set-up. A later one may pass, like any outage. */
+/* A refusal at the start is a configuration error. A later one may be temporary. */
 static void on_agent(void *context, mgi_agent_event_t event, mgi_status_t status, json_t *message)
 {
     (void)status;

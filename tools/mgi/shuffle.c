@@ -1,6 +1,7 @@
 /*
- * A table of any size goes through one channel, a chunk to a transfer, in fixed memory. Every
- * process reads all of it, sends its own share, and checks what it receives against the rest.
+ * `mgi shuffle`: sends a table of any size through one channel in fixed memory, one chunk per
+ * transfer. Every process reads the whole table, sends its share, and verifies what it receives
+ * against its own copy.
  */
 #include "command.h"
 
@@ -16,7 +17,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* Every endpoint has room for a whole chunk, since all of it may have one key. */
+/* Every endpoint has room for a whole chunk, since all rows may have the same key. */
 #define CHUNK_BYTES (UINT32_C(16) << 20)
 #define DISCARD_MS 500
 #define MAX_LINES (CHUNK_BYTES / line_record_bytes(1))
@@ -29,10 +30,10 @@ typedef struct shuffle {
 
     char *chunk;
     uint32_t *offsets; /* Of each line in the chunk, and of its end. */
-    uint32_t *labels;  /* The length of each line's label. */
+    uint32_t *labels;  /* The length of each line's key prefix. */
     uint32_t count;
     char *returned;          /* An endpoint's inbox, on the host. */
-    const line_t **in_order; /* Its lines, by number. */
+    const line_t **in_order; /* The inbox's lines, by number. */
     bool *arrived;
 
     uint64_t part_rows[MGI_MAX_ENDPOINTS];
@@ -86,9 +87,8 @@ static void release(shuffle_t *self)
 }
 
 /*
- * Endpoints hash the bytes between two bars. Where those are not the key, because of padding,
- * quotes or another separator, a label goes before the line: bars, with the bare key in the key's
- * place.
+ * Endpoints hash the bytes between two bars. If padding, quotes or another separator make those
+ * differ from the key, the line gets a prefix of bars, with the bare key in the key's field.
  */
 static bool write_label(const shuffle_t *self, mgi_span_t row, char *label, uint32_t *bytes)
 {
@@ -113,7 +113,7 @@ static bool write_label(const shuffle_t *self, mgi_span_t row, char *label, uint
     return true;
 }
 
-/* MGI_END if the table ends within this chunk. */
+/* Returns MGI_END if the table ends within this chunk. */
 static mgi_status_t read_chunk(shuffle_t *self)
 {
     const tbl_reader_t *reader = &self->reader;
@@ -145,7 +145,7 @@ static mgi_status_t read_chunk(shuffle_t *self)
     return MGI_OK;
 }
 
-/* Each endpoint starts with a run of the chunk's lines, whatever their keys. */
+/* Gives each endpoint a contiguous range of the chunk's lines, whatever their keys. */
 static bool deal(shuffle_t *self)
 {
     const backend_t *backend = self->world.backend;
@@ -178,7 +178,7 @@ static bool exchange(shuffle_t *self)
     return succeeded(mgi_transfer_destroy(transfer)) && ok;
 }
 
-/* Whether a received line is a line of the chunk, unchanged, in the right place, and new. */
+/* Whether a received line is from this chunk, unchanged, correctly routed, and not a duplicate. */
 static bool is_sound(const shuffle_t *self, const line_t *line, uint32_t room, int endpoint)
 {
     if (room < sizeof(line_t) || line->number >= self->count || self->arrived[line->number])
@@ -226,7 +226,7 @@ static bool collect(shuffle_t *self, int endpoint)
     return true;
 }
 
-/* A process that fails by itself goes on to the next comparison, where the others learn of it. */
+/* A process that fails locally continues to the next ranks_agree(), which tells the others. */
 static bool shuffle_table(shuffle_t *self, bool ok)
 {
     const tbl_reader_t *reader = &self->reader;
@@ -247,7 +247,7 @@ static bool shuffle_table(shuffle_t *self, bool ok)
     return ranks_succeeded(&self->world, ok && outputs_flush());
 }
 
-/* No process names its parts until all have whole ones. No row came twice, so a count suffices. */
+/* Runs before any process commits its parts. No row arrived twice, so a count suffices. */
 static bool check_totals(shuffle_t *self)
 {
     const size_t size = (size_t)self->world.size;
@@ -278,7 +278,7 @@ static bool report(const shuffle_t *self)
         json_array_append_new(parts, json_pack("{s:i, s:I, s:I}", "endpoint", endpoint, "rows",
                                                (json_int_t)self->part_rows[endpoint], "bytes",
                                                (json_int_t)self->part_bytes[endpoint]));
-    /* A check that fails ends the command before this, so a report is of a verified shuffle. */
+    /* A failed check ends the command earlier, so a reported shuffle is always verified. */
     return print_json(json_pack("{s:s, s:i, s:I, s:b, s:f, s:o}", "device", world->backend->name,
                                 "endpoints", world->size, "rows", (json_int_t)self->reader.rows,
                                 "verified", true, "exchange_seconds", self->exchange_seconds,
@@ -299,7 +299,7 @@ static bool write_parts(shuffle_t *self, bool is_open)
         outputs_close();
         return true;
     }
-    /* A folder goes only once it is empty, so others get a moment to remove their drafts. */
+    /* Only an empty folder is removed, so give the others a moment to remove their drafts. */
     outputs_close();
     mgi_group_all_gather(world->group, NULL, 0, NULL, DISCARD_MS);
     outputs_remove_folders();
@@ -323,7 +323,7 @@ static int run(const arguments_t *arguments)
                                                             : HEADER_UNKNOWN};
     shuffle_t self = {.arguments = arguments, .job.key_field = (uint32_t)arguments->key};
 
-    /* A process that has no table joins all the same, so that the others do not wait for it. */
+    /* A process that cannot open the table still joins, so that the others do not wait for it. */
     const bool is_open = tbl_open(&self.reader, arguments->operand, &options);
     const bool ok =
         world_open(&self.world, (int)arguments->endpoints, arguments->device, SCENARIO_EXCHANGE) &&

@@ -58,14 +58,14 @@ static mgi_status_t next_line(tbl_reader_t *reader, const char **text, size_t *b
     return MGI_OK;
 }
 
-/* The next line that is not blank, without its ending. */
+/* Reads the next line that is not blank, without its ending. */
 static mgi_status_t next_text(tbl_reader_t *reader, mgi_span_t *line)
 {
     const char *text;
     size_t bytes;
     mgi_status_t status;
     while ((status = next_line(reader, &text, &bytes)) == MGI_OK) {
-        /* Joining files with `cat` leaves marks inside, and each would change a key. */
+        /* Files joined with `cat` have byte order marks inside, and each would change a key. */
         while (starts_with(text, bytes, BYTE_ORDER_MARK)) {
             text += strlen(BYTE_ORDER_MARK);
             bytes -= strlen(BYTE_ORDER_MARK);
@@ -134,7 +134,7 @@ static bool is_empty_from(const tbl_reader_t *reader, mgi_span_t row, uint64_t f
     return true;
 }
 
-/* A header that was taken for a row would end up in one part, among the rows. */
+/* A header mistaken for a row would end up among the rows of one part. */
 static bool check_top(const tbl_reader_t *reader, const sample_t *sample, header_t header)
 {
     size_t row = header == HEADER_PRESENT;
@@ -150,7 +150,7 @@ static bool check_top(const tbl_reader_t *reader, const sample_t *sample, header
                              "with a header, or add --no-header if it is a row");
 }
 
-/* Looks at the whole lines in the buffer through a copy, which so never reads the file. */
+/* Samples the buffer's whole lines through a copy of the reader, which never reads the file. */
 static bool find_dialect(tbl_reader_t *reader, const tbl_options_t *options)
 {
     tbl_reader_t ahead = *reader;
@@ -221,7 +221,7 @@ static mgi_status_t check_fields(tbl_reader_t *reader, mgi_span_t row)
         return refuse_quote(reader, tally.first_broken);
     uint64_t fields = tally.cells - (tally.ends_empty && separator == '|');
 
-    /* Empty columns after the known ones are taken, if the first row has them too. */
+    /* Empty columns after the known ones are allowed, if the first row has them too. */
     if (!reader->rows)
         reader->first_row_cells = tally.cells;
     if (reader->names && fields > reader->fields && tally.cells == reader->first_row_cells &&
@@ -242,7 +242,7 @@ static bool is_name(mgi_span_t value, const char *name)
     return value.bytes == strlen(name) && strncasecmp(value.data, name, value.bytes) == 0;
 }
 
-/* With or without their prefixes. */
+/* Whether the row holds the column names, with or without their prefixes. */
 static bool is_names(const tbl_reader_t *reader, mgi_span_t row)
 {
     const char *at = row.data, *const end = at + row.bytes;
@@ -257,14 +257,14 @@ static bool is_names(const tbl_reader_t *reader, mgi_span_t row)
     return true;
 }
 
-/* Most rows show in their first byte that they are not. */
+/* The first byte rules out most rows. */
 static bool is_empty_row(const tbl_reader_t *reader, mgi_span_t line)
 {
     const char first = *(const char *)line.data;
     return (first == reader->separator || !is_plain_edge(first)) && is_empty_from(reader, line, 1);
 }
 
-/* Joining files leaves their headers inside. With one column, that cannot be told from a row. */
+/* Joined files have headers inside. With one column, a header cannot be told from a row. */
 static bool is_no_row(const tbl_reader_t *reader, mgi_span_t line)
 {
     if (reader->empty_rows == EMPTY_ROWS_SKIP && is_empty_row(reader, line))
@@ -275,7 +275,7 @@ static bool is_no_row(const tbl_reader_t *reader, mgi_span_t line)
            is_same_text(line, (mgi_span_t){reader->header, strlen(reader->header)});
 }
 
-/* Unlike in mgi_hash_bytes(), no word waits for the one before. */
+/* Faster than mgi_hash_bytes(), since the words are hashed independently. */
 static uint64_t digest_more(uint64_t digest, mgi_span_t row)
 {
     const char *text = row.data;

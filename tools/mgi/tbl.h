@@ -1,7 +1,7 @@
 /*
- * Reads a table in text: one row a line, with a separator between fields. A `|` may also follow the
- * last. It takes CRLF, a UTF-8 byte order mark, blank lines and a missing last newline. Every row
- * must have as many fields as the first.
+ * Reads a text table: one row per line, with a separator between fields. A `|` may also follow the
+ * last field. Accepts CRLF, a UTF-8 byte order mark, blank lines and a missing last newline. Every
+ * row must have as many fields as the first.
  */
 #ifndef MGI_TOOLS_TBL_H
 #define MGI_TOOLS_TBL_H
@@ -13,18 +13,17 @@
 
 typedef enum header { HEADER_UNKNOWN, HEADER_PRESENT, HEADER_ABSENT } header_t;
 
-/* A row of empty fields may be one of NULLs, or what a spreadsheet leaves between and below rows.
- */
+/* A row of empty fields may be all NULLs, or filler that a spreadsheet left. */
 typedef enum empty_rows { EMPTY_ROWS_UNKNOWN, EMPTY_ROWS_KEEP, EMPTY_ROWS_SKIP } empty_rows_t;
 
 typedef struct tbl_options {
-    char separator;          /* 0 to find it. */
-    header_t header;         /* If it is unknown, a first line that looks like one is refused. */
-    empty_rows_t empty_rows; /* If unknown, they are kept among bars, and else refused. */
+    char separator;          /* 0 to detect it. */
+    header_t header;         /* If unknown, a first line that looks like a header is an error. */
+    empty_rows_t empty_rows; /* If unknown: kept if the separator is |, else an error. */
 
     /*
-     * If set, the columns that every row must have, each with a prefix up to a _, and then NULL.
-     * Lines of these names are skipped.
+     * If set, the NULL-terminated names of the columns that every row must have. Each has a prefix
+     * that ends in _. Header lines with these names are skipped.
      */
     const char *const *names;
     bool wants_digest;
@@ -43,20 +42,21 @@ typedef struct tbl_reader {
     uint64_t first_row_line, first_row_cells;
     const char *const *names;
     char *header;    /* Or NULL. */
-    char *scratch;   /* Room for a row, which the caller may use until the next. */
+    char *scratch;   /* Room for one row, for the caller's use until the next row. */
     uint64_t digest; /* Of the rows so far, whatever their line endings. */
     empty_rows_t empty_rows;
     char separator;
-    bool has_quotes; /* The latest row has. */
+    bool has_quotes; /* The latest row contains a quote. */
     bool wants_digest;
     bool is_at_end;
 } tbl_reader_t;
 
-/* Close it even on failure. */
+/* Close the reader even on failure. */
 bool tbl_open(tbl_reader_t *reader, const char *path, const tbl_options_t *options);
 void tbl_close(tbl_reader_t *reader);
 
-/* Gives a row without its line ending, until the next call; MGI_END; or an error, once said. */
+/* Reads a row without its line ending, valid until the next call. Returns MGI_END after the last
+ * row, and prints any error. */
 mgi_status_t tbl_next(tbl_reader_t *reader, mgi_span_t *row);
 
 #endif

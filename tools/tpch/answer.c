@@ -57,7 +57,7 @@ static int compare_rows(const void *one, const void *other, void *context)
     return order;
 }
 
-/* Halves go away from zero. */
+/* Rounds halves away from zero. */
 static __int128_t divide(__int128_t dividend, __int128_t divisor)
 {
     return (2 * dividend + ((dividend < 0) == (divisor < 0) ? divisor : -divisor)) / (2 * divisor);

@@ -6,8 +6,7 @@
 
 #include <jansson.h>
 
-/* Gives an array of rows, the header first. Each is an array of texts, or nulls. NULL on failure.
- */
+/* Returns an array of rows, header first, each an array of strings or nulls. NULL on failure. */
 json_t *answer_of(const plan_t *plan, const mgi_table_t *table);
 
 void answer_print(const json_t *answer);

@@ -29,7 +29,7 @@ static const struct {
                  {"SAUDI ARABIA", 4}, {"VIETNAM", 2},   {"RUSSIA", 3}, {"UNITED KINGDOM", 3},
                  {"UNITED STATES", 1}};
 
-/* A row depends on its number alone, so any share can be made by itself. */
+/* A row depends only on its number, so any share can be generated independently. */
 typedef struct maker {
     int64_t counts[TABLE_COUNT];
     uint64_t state;

@@ -9,7 +9,7 @@
 
 typedef bool (*row_taker_t)(void *context, const field_t *fields);
 
-/* Makes share `share` of `shares`. Texts that are not `wanted` may be left empty. */
+/* Generates share `share` of `shares`. Strings that are not `wanted` may be left empty. */
 bool generate(table_id_t table, double scale, uint32_t wanted, int share, int shares,
               row_taker_t take, void *context);
 

@@ -12,11 +12,11 @@
 
 enum { L_PARTKEY = 1, L_LINENUMBER = 3 };
 
-/* The scales at which TPC-H's tables are made. Keys that imply another are not dbgen's. */
+/* The range of TPC-H scales. Keys that imply another scale did not come from dbgen. */
 #define MIN_SCALE 0.00099
 #define MAX_SCALE 100000
 
-/* The greatest key in use may fall short of the greatest key. */
+/* The greatest key in use may be below the greatest possible key. */
 #define SIZE_MARGIN 1.01
 
 static void count_row(loader_t *loader, table_id_t table, const field_t *fields)
@@ -26,7 +26,7 @@ static void count_row(loader_t *loader, table_id_t table, const field_t *fields)
         loader->greatest_part = fields[L_PARTKEY].number;
 }
 
-/* The endpoints of all ranks that see the file take its rows in turns. */
+/* Rows go round-robin to the endpoints of all ranks that see the file. */
 static bool read_rows(loader_t *loader, table_id_t table, tbl_reader_t *reader, run_t turns,
                       builder_t *builders)
 {

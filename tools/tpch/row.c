@@ -15,7 +15,7 @@ static bool is_digit(const char *at, const char *end)
     return at < end && *at >= '0' && *at <= '9';
 }
 
-/* More decimals than are kept must be zeros. */
+/* Any digits beyond `decimals` must be zeros. */
 static bool read_number(const char *at, const char *end, int decimals, int64_t most, int64_t *value)
 {
     const bool is_negative = at < end && *at == '-';
@@ -53,7 +53,7 @@ static bool read_date(const char *at, const char *end, int64_t *value)
            *value < day_of(year + month / 12, month % 12 + 1, 1);
 }
 
-/* Quotes that are left would keep a name from matching, and so change an answer unnoticed. */
+/* Leftover quotes would keep a name from matching, and so silently change an answer. */
 static bool read_name(const char *at, const char *end)
 {
     return at == end || ((*at != '\'' || end[-1] != '\'') && (*at != '"' || end[-1] != '"') &&
@@ -83,14 +83,14 @@ static bool refuse_field(const tbl_reader_t *reader, const table_kind_t *kind, i
                        problem);
 }
 
-/* How a row writes its names and numbers, which tells how it writes its prose. */
+/* How a row pads and quotes its names and numbers, which is assumed for its prose too. */
 typedef struct style {
     size_t before, after; /* The blanks around each field. */
-    bool is_aligned;      /* They vary, to line the columns up. */
+    bool is_aligned;      /* The blanks vary, to line the columns up. */
     bool quotes_texts;
 } style_t;
 
-/* For the tables whose prose a query shows. Their second column is a name. */
+/* Only for tables whose prose a query shows. Their second column is a name. */
 static style_t style_of(const table_kind_t *kind, const cell_t *cells)
 {
     style_t style = {cells[1].before, cells[1].after, false, cells[1].is_quoted};
@@ -104,14 +104,13 @@ static style_t style_of(const table_kind_t *kind, const cell_t *cells)
         pads_numbers |= !is_name;
         style.is_aligned |= cell->before != style.before || cell->after != style.after;
     }
-    /* A database fills CHAR columns on the right, and leaves numbers and VARCHAR as they are. */
+    /* A database pads CHAR columns on the right, and leaves numbers and VARCHAR as they are. */
     if (!pads_names || (style.is_aligned && !pads_numbers && !style.before))
         return (style_t){.quotes_texts = style.quotes_texts};
     return style;
 }
 
-/* Blanks at the ends of prose are part of it, and dbgen writes many. Only the row's padding goes.
- */
+/* Removes only the row's padding: blanks at the ends of prose are data, and dbgen writes many. */
 static bool read_prose(const tbl_reader_t *reader, const cell_t *cell, style_t style,
                        const char *row_end, char *room, field_t *field)
 {

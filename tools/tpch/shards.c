@@ -19,7 +19,7 @@
 typedef struct listing {
     uint8_t digits[MAX_FILES];
     uint64_t count;
-    char packed[NAME_MAX + 1]; /* A compressed file of the table, to explain one that is missing. */
+    char packed[NAME_MAX + 1]; /* A compressed copy of the table, for an error's hint. */
 } listing_t;
 
 static const char *name_of(const shards_t *shards)
@@ -86,7 +86,7 @@ static bool list_folder(const shards_t *shards, listing_t *listing)
 {
     DIR *list = opendir(shards->folder);
     listing->count = 1;
-    if (!list && errno == EACCES) /* A folder that cannot be listed may let a file be opened. */
+    if (!list && errno == EACCES) /* An unlistable folder may still let a file be opened. */
         listing->digits[0] = 1;
     if (!list)
         return errno == EACCES || print_error("cannot open %s/%s.tbl: %s", shards->folder,
@@ -141,7 +141,8 @@ static bool check_names(const shards_t *shards, const listing_t *listing)
                            "%s.tbl.%zu (at rank %d); remove the one or the others",
                            shards->folder, name, holder_of(shards, 0), name, shards->count - 2,
                            holder_of(shards, shards->count - 1));
-    for (size_t file = 2; file < shards->count; file++) { /* They may count from 0 or from 1. */
+    /* Shards may be numbered from 0 or from 1. */
+    for (size_t file = 2; file < shards->count; file++) {
         if (holder_of(shards, file) < 0)
             return print_error(
                 "the shard %s/%s.tbl.%zu is missing%s: no rank sees it, though there "
@@ -202,7 +203,7 @@ static bool is_same(contents_t one, contents_t other)
     return one.rows == other.rows && one.digest == other.digest;
 }
 
-/* Leaves what the file holds in the first rank's place, for comparing later files with. */
+/* Stores the file's contents in all[file], to compare later files with. */
 static bool compare_file(const shards_t *shards, size_t file, contents_t *all)
 {
     const int holder = holder_of(shards, file);

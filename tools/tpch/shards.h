@@ -1,6 +1,6 @@
 /*
  * The files of one table, over all ranks: <table>.tbl, or its shards <table>.tbl.1, .2 and so on.
- * File 0 is the whole table, and file N + 1 is shard N. A call that fails has said why.
+ * File 0 is the whole table, and file N + 1 is shard N. A call that fails has printed its error.
  */
 #ifndef MGI_TOOLS_TPCH_SHARDS_H
 #define MGI_TOOLS_TPCH_SHARDS_H
@@ -16,20 +16,21 @@ typedef struct shards {
     const world_t *world;
     const char *folder;
     table_id_t table;
-    size_t count;         /* 1 for a whole table. */
-    uint8_t *digits;      /* For each rank and file, of its number; 0 if the rank lacks it. */
-    contents_t *contents; /* For each file, what this rank found in it. The caller fills it. */
+    size_t count; /* 1 for a whole table. */
+    /* By rank and file: the width of the shard's number; 0 if the rank lacks the file. */
+    uint8_t *digits;
+    contents_t *contents; /* By file: what this rank read. The caller fills it in. */
 } shards_t;
 
-/* Collective. Refuses a gap in the numbers, and a whole table beside shards. Free it in any case.
- */
+/* Collective. Rejects a gap in the numbers, or a whole table beside shards. Free `shards` even on
+ * failure. */
 bool shards_find(shards_t *shards, const world_t *world, const char *folder, table_id_t table);
 void shards_free(shards_t *shards);
 
 /* False if this rank lacks the file. `path` has PATH_MAX bytes. */
 bool shards_path(const shards_t *shards, size_t file, char *path);
 
-/* How many endpoints the ranks that see a file have, and which of them is this rank's first. */
+/* Returns the endpoint count of all ranks that see a file, and this rank's offset among them. */
 run_t shards_turns(const shards_t *shards, size_t file);
 
 /* Collective. Refuses a file that differs between ranks, and a shard that repeats another. */

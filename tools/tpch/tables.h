@@ -1,4 +1,4 @@
-/* TPC-H's tables, and building their columns in host memory. A call that fails has said why. */
+/* TPC-H's tables, and a builder for their columns in host memory. Calls print their errors. */
 #ifndef MGI_TOOLS_TPCH_TABLES_H
 #define MGI_TOOLS_TPCH_TABLES_H
 
@@ -20,8 +20,8 @@ typedef enum table_id {
 } table_id_t;
 
 /*
- * Money is in cents, and so is a fraction, which is from 0 to 1. Prose is a text that may start or
- * end with blanks of its own.
+ * MONEY is in cents, and FRACTION (0 to 1) in hundredths. PROSE is text whose leading and trailing
+ * blanks are data.
  */
 typedef enum field_type { KEY, INT, MONEY, FRACTION, DATE, TEXT, PROSE } field_type_t;
 
@@ -35,15 +35,15 @@ typedef struct table_kind {
 
 extern const table_kind_t table_kinds[TABLE_COUNT];
 
-/* Of rows; for line items, of their orders. 0 for the tables that do not grow. */
+/* Row counts, but LINEITEM counts its orders. 0 for the tables that do not scale. */
 extern const double count_at_scale_1[TABLE_COUNT];
 
 typedef struct field {
-    int64_t number; /* Of a text, its length. */
+    int64_t number; /* For a string, its length. */
     const char *text;
 } field_t;
 
-/* A mask of the table's columns that are in `names`, which has each between blanks. */
+/* Returns a mask of the table's columns that are in `names`, each between spaces. */
 uint32_t columns_among(table_id_t table, const char *names);
 
 typedef struct bytes {
@@ -51,7 +51,7 @@ typedef struct bytes {
     size_t used, room;
 } bytes_t;
 
-/* Start it with zeros, its kind and its mask. */
+/* Set `kind` and `wanted`, and zero the rest. */
 typedef struct builder {
     const table_kind_t *kind;
     uint32_t wanted;
@@ -63,7 +63,7 @@ bool builder_add(builder_t *builder, const field_t *fields);
 bool builder_copy(const builder_t *builder, int device, mgi_table_t *table);
 void builder_free(builder_t *builder);
 
-/* Writes a field that is no text, without a final zero, in up to 48 bytes. Gives their end. */
+/* Write a number or date in up to 48 bytes, with no NUL, and return the end. */
 char *write_decimal(char *into, __int128_t digits, int decimals);
 char *write_date(char *into, int32_t day);
 

@@ -1,4 +1,4 @@
-/* What the programs do differently on CPU and GPU endpoints. A call that fails has said why. */
+/* The operations that differ between CPU and GPU endpoints. Calls print their errors. */
 #ifndef MGI_TOOLS_BACKEND_H
 #define MGI_TOOLS_BACKEND_H
 
@@ -9,12 +9,12 @@
 extern "C" {
 #endif
 
-/* In one process. All their parts of a job travel in one kernel argument, of under 4 KiB. */
+/* Per process. All endpoints' parts of a job must fit one kernel argument, of under 4 KiB. */
 #define MAX_ENDPOINTS 64
 
 typedef enum routing { ROUTE_BY_KEY, ROUTE_TO_NEXT, ROUTE_TO_EVERY } routing_t;
 
-/* Unless it is by key. */
+/* The destination for any routing other than ROUTE_BY_KEY. */
 MGI_INLINE int fixed_destination(routing_t routing, int source)
 {
     return routing == ROUTE_TO_NEXT ? source + 1 : MGI_EVERY;
@@ -25,7 +25,7 @@ typedef struct exchange_job {
     int first;          /* The endpoint of the first table. */
     uint32_t row_bytes; /* 0 for records. */
     routing_t routing;
-    bool low_level; /* On a GPU, only by key. */
+    bool low_level; /* On a GPU, only with ROUTE_BY_KEY. */
     uint32_t sms;
     uint32_t block_threads;
 } exchange_job_t;
@@ -41,7 +41,7 @@ typedef struct backend {
     void *(*allocate)(int device, size_t bytes);
     void (*release)(void *memory);
 
-    /* In any direction. It has ended when it returns. */
+    /* Copies synchronously, in any direction. */
     bool (*copy)(void *to, const void *from, size_t bytes);
 
     /* Waits for the work on a device's default stream. */

@@ -70,7 +70,7 @@ bool make_table(int device, const table_t *table, const recipe_t *recipe, int en
     return ok;
 }
 
-/* Common sizes are types. All others are spans. */
+/* Common row sizes have a type of their own. All others use spans. */
 template <int Bytes>
 struct alignas(Bytes < 16 ? 8 : 16) Words {
     uint64_t words[Bytes / 8];

@@ -8,16 +8,16 @@
 
 /* A record is this header, then the text, padded to a multiple of 4 bytes. */
 typedef struct line {
-    uint32_t number; /* In its chunk, so that the parts can keep the order of the input. */
+    uint32_t number; /* Its position in the chunk, so that the parts keep the input's order. */
     uint32_t bytes;
 } line_t;
 
 #define LONGEST_LINE (MGI_MAX_RECORD_BYTES - sizeof(line_t))
 
-/* What one endpoint sends of a chunk, and where it collects what it gets. In its own memory. */
+/* One endpoint's share of a chunk to send, and its receive buffer. In the endpoint's memory. */
 typedef struct line_buffers {
     char *lines;
-    uint32_t *offsets; /* Of each line in the whole chunk; `lines` starts at the first. */
+    uint32_t *offsets; /* Each line's offset in the whole chunk; `lines` starts at offsets[0]. */
     uint32_t count;
     uint32_t inbox_bytes;
     char *inbox;

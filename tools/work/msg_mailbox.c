@@ -1,4 +1,4 @@
-/* A talker on a mailbox. */
+/* A msg_peer_t that sends through an MGI mailbox. */
 #include "work/msg_timing.h"
 #include "work/print.h"
 

@@ -14,7 +14,7 @@ static uint64_t piece_room(uint64_t bytes)
     return (bytes < PIECE_BYTES ? bytes : PIECE_BYTES) / 8 * 8 + 8;
 }
 
-/* The next piece of a buffer's bytes. */
+/* Generates the piece of a buffer that starts at `at`, and returns its length. */
 static uint64_t make_piece(uint64_t *piece, uint64_t at, uint64_t bytes, uint64_t seed)
 {
     const uint64_t length = bytes - at < PIECE_BYTES ? bytes - at : PIECE_BYTES;
@@ -56,7 +56,7 @@ void msg_compute(double seconds)
         continue;
 }
 
-/* Side 0 says how many trips fit into a round. */
+/* Side 0 decides how many trips fit into a round. */
 static bool agree_on_trips(const msg_peer_t *msg_peer, double seconds, uint64_t *trips)
 {
     *trips = 1 + (uint64_t)(ROUND_SECONDS / seconds);
@@ -64,7 +64,7 @@ static bool agree_on_trips(const msg_peer_t *msg_peer, double seconds, uint64_t 
                           : msg_peer->send(msg_peer->context, trips, sizeof(*trips));
 }
 
-/* On the host, the first and last bytes change with each trip, so that none can be left out. */
+/* On the host, the first and last bytes change with each trip, so a skipped trip is detected. */
 static bool make_trips(msg_peer_t *msg_peer, char **buffers, uint64_t bytes, uint64_t trips)
 {
     const bool marks = msg_peer->device == MGI_CPU && bytes > 1;

@@ -6,7 +6,7 @@
 
 #include <mgi/message.h>
 
-/* One side. Its calls have said why if they fail. One receive at a time is started. */
+/* One side. Calls print their errors. At most one receive is outstanding. */
 typedef struct msg_peer {
     int side; /* 0 sends first, and has the results. */
     const backend_t *backend;
@@ -16,12 +16,12 @@ typedef struct msg_peer {
     bool (*receive)(void *context, void *buffer, uint64_t bytes);
     bool (*start_receive)(void *context, void *buffer, uint64_t bytes);
     bool (*end_receive)(void *context);
-    bool is_wrong; /* Some message was not what had been sent. */
+    bool is_wrong; /* A received message differed from what was sent. */
 } msg_peer_t;
 
 typedef struct mailbox_side {
     mgi_mailbox_t *box;
-    int far; /* 0 or 1. */
+    int far; /* The other endpoint: 0 or 1. */
     mgi_request_t *request;
 } mailbox_side_t;
 
@@ -30,18 +30,19 @@ msg_peer_t msg_peer_on_mailbox(mailbox_side_t *side, const backend_t *backend, i
 /* How long the receiver computes in msg_time_overlap(). */
 #define MSG_COMPUTE_SECONDS 1e-3
 
-/* Fills a buffer of the talker's with random bytes; or with a seed of 0, clears it. */
+/* Fills a buffer on the peer's device with random bytes, or with zeros if `seed` is 0. */
 bool msg_fill(const msg_peer_t *msg_peer, void *buffer, uint64_t bytes, uint64_t seed);
 bool msg_check(msg_peer_t *msg_peer, const void *buffer, uint64_t bytes, uint64_t seed);
 
 /*
- * Side 1 sends back what it gets, and side 0 sends that again. Gives the median one-way time of
- * `repeat` rounds. With `trips` at 0 it chooses how many a round has.
+ * Side 1 echoes what it receives, and side 0 sends the echo again. Sets `*seconds` to the median
+ * one-way time of `repeat` rounds. If `*trips` is 0, chooses the number of trips per round.
  */
 bool msg_time_pingpong(msg_peer_t *msg_peer, uint64_t bytes, uint64_t *trips, uint64_t repeat,
                        double *seconds);
 
-/* Gives the median time of a send, while side 1 computes after or before starting its receive. */
+/* Measures the median time of a send while side 1 computes: before posting its receive if
+ * `is_late`, and otherwise after. */
 bool msg_time_overlap(msg_peer_t *msg_peer, uint64_t bytes, bool is_late, uint64_t repeat,
                       double *seconds);
 

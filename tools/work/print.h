@@ -12,7 +12,7 @@ extern "C" {
 
 void print_message(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* Prints an error, and gives false. */
+/* Prints an error, and returns false. */
 #define print_error(...) (print_message(__VA_ARGS__), false)
 
 /* Whether `status` is MGI_OK. Prints the library's last error if not. */

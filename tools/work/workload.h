@@ -11,7 +11,7 @@ extern "C" {
 typedef struct workload {
     const world_t *world;
     exchange_job_t job;
-    uint64_t rows; /* These two count each copy of a broadcast. */
+    uint64_t rows; /* `rows` and `bytes` count each copy of a broadcast. */
     uint64_t bytes;
     digest_t expected[MGI_MAX_ENDPOINTS];
 } workload_t;
@@ -23,7 +23,7 @@ typedef struct outcome {
     uint64_t kept_bytes, resent_bytes; /* In all processes. */
 } outcome_t;
 
-/* Makes at least `bytes` in all, in whole rows. Free it even on failure. */
+/* Makes at least `bytes` in total, in whole rows. Free the workload even on failure. */
 bool workload_make(workload_t *workload, const world_t *world, recipe_t recipe, routing_t routing,
                    uint64_t bytes);
 void workload_free(workload_t *workload);
@@ -31,7 +31,7 @@ void workload_free(workload_t *workload);
 /* Adds this process's counts to `paths`, an array, unless that is NULL. */
 bool workload_run(workload_t *workload, outcome_t *outcome, json_t *paths);
 
-/* For a baseline that consumes the same tables: the two halves of a run's check. */
+/* The two halves of workload_run()'s check, for a baseline that consumes the same tables. */
 bool workload_reset(const workload_t *workload);
 bool workload_matches(const workload_t *workload);
 

@@ -58,7 +58,7 @@ static bool find_sharing(world_t *world)
     return true;
 }
 
-/* A channel's own plan is for every source sending to every destination, which a chain does not. */
+/* A channel's default plan is all-to-all, which does not suit a chain. */
 static mgi_plan_t *plan_chain(const world_t *world)
 {
     const size_t size = (size_t)world->size;

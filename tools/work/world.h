@@ -32,40 +32,40 @@ typedef struct world {
     mgi_group_t *group;
     mgi_channel_t *channel;
     const backend_t *backend;
-    int size;                   /* In all processes. */
+    int size;                   /* The endpoints of all processes. */
     int first, count;           /* This process's endpoints. */
-    int devices[MAX_ENDPOINTS]; /* From `first` on. */
+    int devices[MAX_ENDPOINTS]; /* Indexed from endpoint `first`. */
     run_t sources, destinations;
-    bool has_members;       /* Some of this process's endpoints are among them. */
-    bool shares_a_gpu;      /* Two endpoints do, in any processes. */
+    bool has_members;       /* This process has a source or a destination. */
+    bool shares_a_gpu;      /* Two endpoints share a GPU, in any processes. */
     double channel_seconds; /* How long the channel took to make. */
 } world_t;
 
 /*
- * `endpoints` are this process's. With 0 it has one; or if it is alone, one for each of several
- * GPUs, of the machine or of $MGI_TOPO_FILE, or else 4. Close it even on failure.
+ * `endpoints` is this process's count. 0 selects one in a multi-process job; otherwise one per GPU,
+ * if the machine or $MGI_TOPO_FILE has several, or else 4. Close the world even on failure.
  */
 bool world_open(world_t *world, int endpoints, mgi_device_kind_t kind, scenario_t scenario);
 
-/* The same with no channel, and `usual` in place of 4. */
+/* Like world_open(), but makes no channel, and defaults to `usual` endpoints instead of 4. */
 bool world_form(world_t *world, int endpoints, int usual, mgi_device_kind_t kind);
 
-/* The same of a group that the caller has made, and gives up. */
+/* Like world_form(), but takes ownership of an existing group. */
 bool world_adopt(world_t *world, mgi_group_t *group);
 
 /* Fails if the timeline could not be written. */
 bool world_close(world_t *world);
 
-/* Replaces its channel, if it has one. `plan` may be NULL. */
+/* Makes the world's channel, replacing any earlier one. `plan` may be NULL. */
 bool world_connect(world_t *world, run_t sources, run_t destinations, const struct mgi_plan *plan);
 
-/* Says so if it has not. */
+/* Prints an error if there are fewer than two endpoints. */
 bool world_has_two(const world_t *world);
 
-/* Replaces each value with its sum over all processes. With none it only waits for them. */
+/* Replaces each value with its sum over all processes. With no values, it is a barrier. */
 bool world_sum(const world_t *world, uint64_t *values, size_t count);
 
-/* Replaces an array with those of all processes, joined. It is NULL on failure. */
+/* Replaces `*array` with the concatenation of all processes' arrays, or NULL on failure. */
 bool world_join(const world_t *world, json_t **array);
 
 #ifdef __cplusplus

@@ -1,11 +1,11 @@
 """Shuffle, group-by and join on Ray Datasets.
 
-Ray places the workers and brings them their blocks, and MGI moves the rows between them. The
-operators have the arguments of `mgi.Group`'s, and these:
+Ray schedules the workers and delivers their blocks, and MGI moves the rows between workers. The
+operators take the arguments of the `mgi.Group` methods, and also these:
 
-workers: How many actors do the work. Default: one for each GPU, or each CPU up to 16 on a node.
+workers: The number of actors. Default: one per GPU, or one per CPU up to 16 on each node.
 device: "cuda" or "cpu". Default: "cuda" if the cluster has GPUs.
-retries: How often the job is tried again, on fresh workers, after a worker or a block is lost.
+retries: How many times to retry the job, on new workers, after losing a worker or a block.
 timeout: Seconds for the whole call. Default: no limit.
 """
 
@@ -53,9 +53,10 @@ def shuffle(
     retries: int = 2,
     timeout: float | None = None,
 ) -> Dataset:
-    """Gives a Dataset whose block number p is the whole of partition p.
+    """Returns a Dataset in which block p is partition p.
 
-    There is one partition for each worker by default. `to` names a worker, and makes no partitions.
+    The default is one partition per worker. `to` sends all rows to one worker instead of
+    partitioning them.
     """
     given = _given(
         by=by,
@@ -87,7 +88,7 @@ def group_by(
     retries: int = 2,
     timeout: float | None = None,
 ) -> Dataset:
-    """Gives a row for each group. An aggregate is `(column, function)`, or "count" for the rows."""
+    """Returns one row per group. An aggregate is `(column, function)`, or "count" for rows."""
     given = _given(
         by=by,
         aggregates=aggregates,
@@ -125,7 +126,7 @@ def join(
     retries: int = 2,
     timeout: float | None = None,
 ) -> Dataset:
-    """Joins two Datasets. The workers hold `right` in memory, so make that the smaller."""
+    """Joins two Datasets. `right` is held in the workers' memory, so it should be the smaller."""
     given = _given(
         on=on,
         how=how,
@@ -149,7 +150,7 @@ def join(
 
 
 def _given(**given: Any) -> dict[str, Any]:
-    """Names become tuples, which can be sent. The workers' groups check all else."""
+    """Converts lists of names to tuples, which can be pickled. The workers validate the rest."""
     return {
         name: arguments.names(name, value) if name in _LISTS_OF_NAMES else value
         for name, value in given.items()

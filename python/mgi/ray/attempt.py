@@ -1,4 +1,4 @@
-"""One try at a job: feeds the workers their batches, and collects the result's blocks."""
+"""One attempt at a job: feeds batches to the workers, and collects the result's blocks."""
 
 import itertools
 import time
@@ -28,7 +28,7 @@ from mgi.ray.source import POLL_SECONDS
 # Steps that are sent before they are needed, so that the workers never wait for the driver.
 STEPS_AHEAD = 2
 
-# After one worker has failed, how long the others have to say how they ended.
+# How long the other workers have to report after one has failed.
 GRACE_SECONDS = 10
 
 numbers = itertools.count(1)
@@ -41,25 +41,25 @@ class Attempt:
         self.meanwhile = meanwhile
         self.number = next(numbers)
         self.schemas: list[pyarrow.Schema] = []
-        # Each maps to its worker's rank.
+        # Both map a Ray reference to its worker's rank.
         self.streams: dict[Any, int] = {}
         self.calls: dict[Any, int] = {}
         self.announced: dict[int, Made] = {}
         self.blocks: list[tuple[Made, Any]] = []
         self.errors: list[BaseException] = []
-        # Of the first input: the rows up to each step that was sent, and the steps begun.
+        # For the first input: the cumulative rows of the steps sent, and how many steps have begun.
         self.rows_sent = [0]
         self.taken = 0
 
     def begin(self, call: Call, inputs: list[list[Step]]) -> None:
-        """Hands over each input's first step, and takes the schemas from all that are listed."""
+        """Sends each input's first step, and infers the schemas from all the steps in `inputs`."""
         calls = [
             actor.begin.remote(
                 self.number, call, [[step[rank] for step in each] for each in inputs]
             )
             for rank, actor in enumerate(self.pool.actors)
         ]
-        # If one fails, wind_up() must wait for the others.
+        # If one call fails, abort() must wait for the others.
         self.calls = {ref: rank for rank, ref in enumerate(calls)}
         answers = self.pool.gather(calls, self.meanwhile)
         self.calls.clear()
@@ -69,7 +69,7 @@ class Attempt:
         self.rows_sent.append(rows_of(inputs[0][0]))
 
     def give_types(self, call: Call) -> None:
-        """A column that is NULL in every block gets a type that its use allows."""
+        """Assigns each all-NULL column a type that suits its use in the call."""
         for side, named in enumerate(call.named_columns):
             for i, field in enumerate(self.schemas[side]):
                 if field.type == pyarrow.null() and field.name in named:
@@ -77,7 +77,7 @@ class Attempt:
                     self.schemas[side] = self.schemas[side].set(i, typed)
 
     def run(self, call: Call, inputs: list[Iterator[Step]], sizes: Sizes) -> list[Any]:
-        """`inputs` have the steps after the first. Only the first input is sent as it is needed."""
+        """`inputs` yield the steps after the first. Only input 0 is sent on demand."""
         for rank, actor in enumerate(self.pool.actors):
             self.streams[actor.run.remote(self.number, call, self.schemas, sizes)] = rank
         for side, steps in list(enumerate(inputs))[1:]:
@@ -85,7 +85,7 @@ class Attempt:
 
         has_more = True
         while self.streams:
-            # The foremost worker sets the pace, since it may be the one that the others wait for.
+            # The fastest worker sets the pace, since the others may be waiting for it.
             while has_more and len(self.rows_sent) <= self.taken + STEPS_AHEAD + 1:
                 step = next(inputs[0], None)
                 self.feed(0, {len(self.rows_sent) - 1: step})
@@ -106,7 +106,7 @@ class Attempt:
             self.calls[actor.feed.remote(self.number, side, batches)] = rank
 
     def listen(self, seconds: float) -> None:
-        """Takes in all that the workers have said, waiting up to `seconds` for the first."""
+        """Handles all messages from the workers, waiting up to `seconds` for the first."""
         while waiting := [*self.streams, *self.calls]:
             count = 1 if seconds else len(waiting)
             ready, _ = ray.wait(waiting, num_returns=count, timeout=seconds, fetch_local=False)
@@ -123,7 +123,8 @@ class Attempt:
         rank = self.streams[stream]
         ref = next(stream, None)
         if ref is None:
-            # Ray puts its error in place of the next item, which may have been taken for a block.
+            # Ray yields an error in place of the next item, which may have been mistaken for a
+            # block.
             self.pool.get(rank, stream.completed())
             raise LostError(f"{self.pool.names[rank]} stopped in mid-job")
         if rank in self.announced:
@@ -142,7 +143,7 @@ class Attempt:
                 self.errors += [error] if error else []
 
     def wind_up(self, error: BaseException) -> BaseException:
-        """Stops the workers, closes the pool unless all of them answer, and finds the cause."""
+        """Stops the workers and returns the root cause. Closes the pool unless all respond."""
         self.pool.is_connected = False
         for rank, actor in enumerate(self.pool.actors):
             self.calls[actor.abandon.remote()] = rank
@@ -167,7 +168,7 @@ class Attempt:
 
 
 def distance_from_cause(error: BaseException) -> int:
-    """One worker's failure makes the others fail too, each in its own words."""
+    """Ranks errors, root cause first: one worker's failure raises other errors in the rest."""
     if isinstance(error, LostError | BlockLostError | SchemaError):
         return 0 if isinstance(error, LostError) else 1
     if isinstance(error, mgi.CancelledError | AbandonedError):

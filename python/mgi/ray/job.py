@@ -1,4 +1,4 @@
-"""One call of an operator, through as many attempts as it takes."""
+"""One operator call, with its retries."""
 
 import logging
 import math
@@ -28,10 +28,10 @@ log = logging.getLogger("mgi.ray")
 DEVICES = {None: None, "auto": None, "cpu": "cpu", "cuda": "cuda", "gpu": "cuda"}
 
 MIB = 1 << 20
-# By whether large ones pay: a GPU needs them, and a group-by merges the groups of each batch.
+# Keyed by whether large batches help: a GPU needs them, and a group-by merges groups per batch.
 BATCH_BYTES = {False: 32 * MIB, True: 256 * MIB}
 
-# An input that gives GPU workers nothing for this long may be waiting for their GPUs.
+# An input that yields nothing for this long may be waiting for the workers' GPUs.
 STARVED_SECONDS = 20
 
 
@@ -111,7 +111,7 @@ class Job:
         batch_bytes = self.batch_bytes(placement)
         self.progress.rows_in = self.progress.rows_out = 0
 
-        # Two Datasets that ran at once could each hold what the other needs.
+        # Two Datasets running at once could deadlock on each other's resources.
         for source in self.sources[1:]:
             source.read_ahead(math.inf)
         ahead = 2 * len(placement.nodes) * batch_bytes
@@ -133,7 +133,7 @@ class Job:
                 cause = attempt.wind_up(error)
             finally:
                 self.attempt = None
-        # A column that is all NULL so far may yet turn out to have a type that the call takes.
+        # A column that is all NULL so far may have a valid type in later blocks.
         pairs = zip(attempt.schemas, self.call.named_columns, strict=False)
         types = [field.type for schema, named in pairs for field in schema if field.name in named]
         is_refusal = isinstance(cause, mgi.InvalidError | mgi.UnsupportedError)
@@ -158,7 +158,7 @@ class Job:
         return attempt.run(self.call, schedules, sizes)
 
     def dataset_of(self, blocks: list[Any]) -> Dataset:
-        """Ray needs a free CPU for this, and would wait for one with no time limit."""
+        """Builds the Dataset on a thread, since Ray waits for a free CPU with no timeout."""
         result: Future[Dataset] = Future()
 
         def make() -> None:

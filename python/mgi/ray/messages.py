@@ -1,4 +1,4 @@
-"""What the driver and its workers say to each other."""
+"""Messages between the driver and its workers."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,8 +9,8 @@ class Call(NamedTuple):
 
     operator: str
     arguments: dict[str, Any]
-    # For each input, the columns that the arguments name, and a type that would do for each. A
-    # Dataset may be too empty to have a schema, and a column that is all NULL has no type.
+    # For each input, the columns that the arguments name, each with a fallback type. An empty
+    # Dataset may have no schema, and an all-NULL column has no type.
     named_columns: list[dict[str, Any]]
 
     @property
@@ -18,14 +18,14 @@ class Call(NamedTuple):
         return self.operator == "shuffle" and "to" not in self.arguments
 
     def columns_used(self, side: int) -> list[str] | None:
-        """None means all. A count of rows names no column, and yet needs one."""
+        """Returns None for all columns. A row count names no column, but still needs one."""
         listing = "columns" if self.operator == "shuffle" else f"{('left', 'right')[side]}_columns"
         is_listed = self.operator == "group_by" or listing in self.arguments
         return (list(self.named_columns[side]) or None) if is_listed else None
 
 
 class Piece(NamedTuple):
-    """A run of a block's rows. A batch is a list of these."""
+    """A row range of a block. A batch is a list of pieces."""
 
     block: Any
     start: int
@@ -33,7 +33,7 @@ class Piece(NamedTuple):
 
 
 class Sizes(NamedTuple):
-    """Of a result's blocks, and of the partitions that a worker holds in its own memory."""
+    """The target size of output blocks, and the most partition data a worker keeps in memory."""
 
     block_bytes: int
     held_bytes: float
@@ -41,13 +41,13 @@ class Sizes(NamedTuple):
 
 @dataclass(frozen=True)
 class GroupId:
-    """It holds the group's token, so it does not show in a log or a traceback."""
+    """Contains the group's token, so it is kept out of logs and tracebacks."""
 
     text: str = field(repr=False)
 
 
 class Taken(NamedTuple):
-    """The worker has begun on this many batches of the first input."""
+    """The worker has started this many batches of the first input."""
 
     batches: int
 
@@ -55,24 +55,24 @@ class Taken(NamedTuple):
 class Made(NamedTuple):
     """The next item of the worker's stream is a block of the result."""
 
-    # Its partition, or else its worker's rank.
+    # The block's partition, or else its worker's rank.
     order: int
     rows: int
 
 
 class Ended(NamedTuple):
-    """A worker's last word. Ray would wrap and log an exception, so it travels as a value."""
+    """A worker's final message. The error is a value, since Ray would wrap and log a raise."""
 
     error: BaseException | None = None
 
 
 class SchemaError(Exception):
-    """A block does not fit the schema that the first blocks had."""
+    """A block does not match the schema of the first blocks."""
 
 
 class BlockLostError(Exception):
-    """Ray has lost a block, and cannot make it again."""
+    """Ray has lost a block, and cannot reconstruct it."""
 
 
 class AbandonedError(Exception):
-    """The driver has given the job up, for a reason that it knows."""
+    """The driver has abandoned the job, and already knows the cause."""

@@ -1,4 +1,4 @@
-"""Chooses how many workers there are, and where."""
+"""Chooses the number of workers and their nodes."""
 
 import math
 from typing import NamedTuple
@@ -7,18 +7,18 @@ import ray
 
 import mgi
 
-# Each is a process, with buffers for every other.
+# Each worker is a process, with buffers for every other worker.
 DEFAULT_CPU_WORKERS_ON_A_NODE = 16
 DEFAULT_CPU_WORKERS = 256
 MAX_WORKERS_FOR_A_CPU = 4
 
 
 class Placement(NamedTuple):
-    """Ray chooses the nodes of GPU workers, so those are None."""
+    """Each worker's node; None for GPU workers, which Ray places."""
 
     nodes: tuple[str | None, ...]
     uses_gpus: bool
-    # Of the node that has least, for each of its workers.
+    # Per worker, on the node that has least.
     store_bytes: int
     memory_bytes: int
 
@@ -47,7 +47,7 @@ def place(workers: int | None, device: str | None) -> Placement:
 
 
 def spread(workers: int | None, cpus: dict[str, int]) -> dict[str, int]:
-    """Every node gets a worker before any gets a second, and then they go by the nodes' CPUs."""
+    """Gives every node one worker first, and places the rest in proportion to the nodes' CPUs."""
     total = sum(cpus.values())
     if (workers or 1) > MAX_WORKERS_FOR_A_CPU * total:
         raise mgi.InvalidError(

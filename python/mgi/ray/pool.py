@@ -1,4 +1,4 @@
-"""Starts the workers, keeps them between calls, and lets them go."""
+"""Starts the workers, keeps them between calls, and releases them."""
 
 import threading
 import time
@@ -20,8 +20,8 @@ from mgi.ray.placement import Placement
 from mgi.ray.source import POLL_SECONDS
 from mgi.ray.worker import MgiWorker
 
-# An idle CPU worker reserves nothing. An idle GPU worker makes the user's next step wait, so it
-# stays about as long as it would take to start again.
+# Keyed by uses_gpus. An idle CPU worker reserves nothing. An idle GPU worker blocks the user's next
+# step, so it is kept only about as long as a restart would take.
 IDLE_SECONDS = {False: 300.0, True: 5.0}
 FREE_GPU_SECONDS = 10
 START_SECONDS = 600
@@ -29,18 +29,18 @@ START_SECONDS = 600
 # Without this Ray hides a node's other GPUs, which rules out CUDA IPC and peer access.
 ALL_GPUS_VISIBLE = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
 
-# For run(), abandon() and feed(). No CPU is reserved, or Ray's readers might never get one.
+# One thread each for run(), abandon() and feed(). Reserving a CPU could starve Ray's readers.
 Actor: Any = ray.remote(num_cpus=0, max_concurrency=3)(MgiWorker)  # type: ignore[call-overload]
 
 Meanwhile = Callable[[], None]
 
 
 class LostError(Exception):
-    """Fresh workers may well succeed."""
+    """A worker was lost. A retry on new workers may succeed."""
 
 
 class BusyError(Exception):
-    """The GPUs that the workers need are taken, or the workers have those that an input needs."""
+    """The workers need GPUs that are in use, or hold GPUs that an input needs."""
 
 
 def session() -> tuple[str, str] | None:
@@ -131,7 +131,7 @@ class Pool:
             raise LostError(f"{self.names[rank]} died") from error
 
     def gather(self, calls: Sequence[Any], meanwhile: Meanwhile) -> list[Any]:
-        """Gives the answers in the order of the ranks, or raises the first error to come."""
+        """Returns the results in rank order, or raises the first error that arrives."""
         answers: dict[Any, Any] = {}
         while waiting := [call for call in calls if call not in answers]:
             meanwhile()
@@ -142,7 +142,7 @@ class Pool:
         return [answers[call] for call in calls]
 
     def close(self) -> None:
-        # Once Ray is shut down the actors are gone, and any call would start it anew.
+        # After ray.shutdown() the actors are gone, and any call would restart Ray.
         if self.session == session():
             for actor in self.actors:
                 ray.kill(actor)
@@ -152,7 +152,7 @@ class Pool:
 
 
 class Keeper:
-    """Lends this process's one pool to one call at a time."""
+    """Caches this process's pool, and lends it to one call at a time."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -162,7 +162,7 @@ class Keeper:
 
     @contextmanager
     def lend(self, placement: Placement, meanwhile: Meanwhile) -> Iterator[Pool]:
-        """The borrower closes a pool that it leaves in doubt."""
+        """The caller must close the pool if it leaves it in an unknown state."""
         while not self.lock.acquire(timeout=POLL_SECONDS):
             meanwhile()
         try:
@@ -209,13 +209,13 @@ keeper = Keeper()
 
 
 def release_workers() -> None:
-    """Ends the workers, after any call that is using them. Results stay valid."""
+    """Stops the workers, after any call that is using them. Results stay valid."""
     with keeper.lock:
         keeper.close()
 
 
 def keep_workers(seconds: float | None) -> None:
-    """Sets how long idle workers stay. None restores the default: 5 s on GPUs, 300 s on CPUs."""
+    """Sets how long idle workers live. None restores the default: 5 s on GPUs, 300 s on CPUs."""
     if seconds is not None and not (isinstance(seconds, int | float) and seconds >= 0):
         raise mgi.InvalidError(f"seconds is {seconds!r}; pass a number that is not negative")
     with keeper.lock:

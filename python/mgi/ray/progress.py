@@ -11,7 +11,7 @@ LINE_SECONDS = 10
 
 
 class Progress:
-    """Like Ray Data, it draws a bar for a person, and writes a line now and then for a log."""
+    """Like Ray Data, draws a bar in a terminal or notebook, and otherwise writes log lines."""
 
     def __init__(self, title: str, is_shown: bool) -> None:
         self.title = title

@@ -1,7 +1,7 @@
-"""Deals blocks out to the workers.
+"""Assigns blocks to the workers.
 
-MGI's ranks agree once for each batch, so the work goes in steps, each with one batch for every
-worker. Batches are made large and equal, from blocks that lie on the worker's own node.
+MGI's ranks synchronise once per batch, so work proceeds in steps, each with one batch for every
+worker. Batches are large and of equal size, and come from blocks on the worker's own node.
 """
 
 import math
@@ -13,7 +13,7 @@ from mgi.ray.source import Block
 
 Step = list[list[Piece]]
 
-# A batch of several pieces is a copy of them, which a piece of this share of a batch is spared.
+# Combining pieces copies them, so a piece of at least this fraction of a batch is sent alone.
 ALONE = 0.25
 
 
@@ -45,7 +45,7 @@ class Backlog:
             block = self.blocks[0]
             width = block.bytes / block.rows
             left = block.rows - self.start
-            # A little too much is better than a sliver that needs a step of its own.
+            # A slightly large batch is better than a small remainder that needs its own step.
             rows = left if left * width <= 1.25 * room else math.ceil(room / width)
             is_large = rows * width >= alone_bytes
             if is_large and pieces:
@@ -63,7 +63,7 @@ class Backlog:
 def steps(
     bundles: Iterable[list[Block]], nodes: Sequence[str], home: str, batch_bytes: int
 ) -> Iterator[Step]:
-    """Gives at least one step. `nodes` has each worker's node, and `home` is the driver's."""
+    """Yields at least one step. `nodes` has each worker's node, and `home` is the driver's."""
     backlogs = {
         node: Backlog([rank for rank, other in enumerate(nodes) if other == node])
         for node in dict.fromkeys(nodes)
@@ -87,7 +87,7 @@ def steps(
                 backlog.add(block)
             elif empties is not None:
                 empties.append(Piece(block.ref, 0, 0))
-        # Twice a step's worth is held, so that most nodes have a full batch of their own.
+        # Buffer two steps of data, so that most nodes have a full batch of local blocks.
         while sum(each.bytes for each in backlogs.values()) >= 2 * len(nodes) * batch_bytes:
             yield deal()
     while any(each.blocks for each in backlogs.values()):

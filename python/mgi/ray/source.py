@@ -44,12 +44,12 @@ class Reader:
                 self.error = error
             self.has_ended = True
             self.results.put(None)
-            # The thread's id must stay its own until close() has used it.
+            # Stay alive until close() has used the thread's id, so that the id is not reused.
             while self.goes_on.get():
                 pass
 
     def read(self, meanwhile: Callable[[float], None]) -> list[Block] | None:
-        """`meanwhile` is told how long the wait has been, and may raise to end it."""
+        """Calls `on_wait` with the seconds waited so far. `on_wait` may raise to stop waiting."""
         start = time.monotonic()
         while not (self.error and self.results.empty()):
             try:
@@ -63,7 +63,7 @@ class Reader:
         raise self.error
 
     def close(self) -> None:
-        # Ray stops a Dataset's tasks when its reader is interrupted, and offers no other way.
+        # Interrupting the reader is the only way to make Ray stop a Dataset's tasks.
         if not self.has_ended and self.thread.is_alive():
             ctypes.pythonapi.PyThreadState_SetAsyncExc(
                 ctypes.c_ulong(self.thread.ident or 0), ctypes.py_object(KeyboardInterrupt)
@@ -73,13 +73,13 @@ class Reader:
 
 
 def block_of(ref: object, metadata: Any) -> Block:
-    # Ray has moved this field out of exec_stats.
+    # Newer versions of Ray have this field outside exec_stats.
     node = getattr(metadata, "node_id", None) or getattr(metadata.exec_stats, "node_id", None)
     return Block(ref, metadata.num_rows, metadata.size_bytes, node)
 
 
 class Source:
-    """A Dataset that can be read again. Only one that was too large to keep is run again."""
+    """A Dataset that can be read again. It is re-executed only if it was too large to keep."""
 
     def __init__(self, dataset: Dataset, meanwhile: Callable[[float], None]) -> None:
         self.dataset = dataset
@@ -87,7 +87,7 @@ class Source:
         self.reader: Reader | None = None
         self.kept: list[Block] | None = []
         self.has_ended = False
-        # Once the end has been seen.
+        # Known once the Dataset has been read to its end.
         self.rows: int | None = None
 
     @property

@@ -14,12 +14,12 @@ from ray.exceptions import ObjectLostError
 import mgi
 from mgi.ray.messages import BlockLostError, Piece, SchemaError
 
-# Ray spends about as long on each array that it stores as on copying this much.
+# Ray's overhead for storing one array is about the cost of copying this many bytes.
 SMALL_ARRAY_BYTES = 256 << 10
 
 
 class Fetcher:
-    """Keeps the last batch's last block, since the next batch often goes on in it."""
+    """Fetches blocks. Caches the last one, since the next batch often continues in it."""
 
     def __init__(self, columns: list[str] | None) -> None:
         self.columns = columns
@@ -42,7 +42,7 @@ def get(refs: list[Any]) -> list[Any]:
 def rows_of(block: Any, piece: Piece, columns: list[str] | None) -> pyarrow.Table:
     accessor: Any = BlockAccessor.for_block(block)
     _, start, stop = piece
-    # A block that lacks a column stays whole, so that the error can say what there is.
+    # A block that lacks a column stays whole, so that the error can list its columns.
     names = block.columns if isinstance(block, pandas.DataFrame) else accessor.schema().names
     if columns and set(columns) <= set(names):
         accessor = BlockAccessor.for_block(accessor.select(columns))
@@ -68,7 +68,7 @@ def empty_table(schema: pyarrow.Schema) -> pyarrow.Table:
 
 
 def unify(schemas: Iterable[pyarrow.Schema]) -> pyarrow.Schema:
-    """The schema to which all of these can be widened."""
+    """Returns the schema to which all of `schemas` can be widened."""
     kinds: list[pyarrow.Schema] = []
     for schema in schemas:
         if schema and schema not in kinds:
@@ -82,7 +82,7 @@ def unify(schemas: Iterable[pyarrow.Schema]) -> pyarrow.Schema:
 
 
 def batches_of(tables: list[pyarrow.Table], schema: pyarrow.Schema) -> list[pyarrow.RecordBatch]:
-    """One batch with this schema; or several, if Arrow cannot make one of them."""
+    """Returns one batch with this schema, or several if Arrow cannot combine them."""
     tables = [table for table in tables if table.num_rows]
     if not tables:
         return [empty_batch(schema)]
@@ -101,7 +101,7 @@ def combine(table: pyarrow.Table) -> pyarrow.Table:
     try:
         return table.combine_chunks()
     except (pyarrow.ArrowInvalid, pyarrow.ArrowNotImplementedError, pyarrow.ArrowCapacityError):
-        # Dictionaries whose union is too large for their indices, for one.
+        # For example, dictionaries whose union is too large for their index type.
         return table
 
 
@@ -117,7 +117,7 @@ def size_of(table: pyarrow.Table) -> int:
 
 
 def even_blocks(tables: Iterable[pyarrow.Table], block_bytes: int) -> Iterator[pyarrow.Table]:
-    """Gathers small tables and cuts large ones. It gives an empty block if there are no rows."""
+    """Merges small tables and splits large ones. Yields one empty block if there are no rows."""
     held: list[pyarrow.Table] = []
     empty, size, has_rows = None, 0, False
     for table in tables:
@@ -141,9 +141,9 @@ def even_blocks(tables: Iterable[pyarrow.Table], block_bytes: int) -> Iterator[p
 def whole_partitions(
     results: Iterable[mgi.Result], most_bytes: float
 ) -> Iterator[tuple[int, pyarrow.Table]]:
-    """Gives a block for each of this worker's partitions, once all rows have arrived.
+    """Yields a block for each of this worker's partitions, once all rows have arrived.
 
-    Rows past `most_bytes` wait in the object store, which can spill them.
+    Rows beyond `most_bytes` are kept in the object store, which can spill them.
     """
     held: defaultdict[int, list[pyarrow.Table]] = defaultdict(list)
     stored: defaultdict[int, list[Any]] = defaultdict(list)

@@ -15,10 +15,10 @@ import mgi
 from mgi.ray import tables
 from mgi.ray.messages import AbandonedError, Call, Ended, GroupId, Made, Piece, Sizes, Taken
 
-# MGI's time limit would count the wait for Ray's readers. The driver keeps the time instead.
+# MGI's timeout would include the wait for Ray's readers, so the driver enforces it instead.
 NO_LIMIT = math.inf
 
-# Blocks and reports that may wait for Ray to store them.
+# How many blocks and reports may wait for Ray to store them.
 OUTBOX_LENGTH = 4
 
 
@@ -26,7 +26,7 @@ Outbox = queue.Queue[Taken | Ended | tuple[int, pyarrow.Table]]
 
 
 class Inbox:
-    """One input's batches. Ray's threads bring them in any order."""
+    """One input's batches, which Ray's threads deliver in any order."""
 
     def __init__(self, first: list[Piece], columns: list[str] | None) -> None:
         self.fetcher = tables.Fetcher(columns)
@@ -82,7 +82,7 @@ NO_JOB: tuple[int, list[Inbox]] = (0, [])
 
 
 class MgiWorker:
-    """Its methods run on several threads: run() lasts a job, and feed() is called meanwhile."""
+    """Methods run on several threads: feed() is called while run() executes a job."""
 
     def __init__(self, uses_gpu: bool) -> None:
         self.device = f"cuda:{own_gpu()}" if uses_gpu else "cpu"
@@ -113,10 +113,10 @@ class MgiWorker:
     def begin(
         self, job: int, call: Call, inputs: list[list[list[Piece]]]
     ) -> list[pyarrow.Schema] | Ended:
-        """Takes the first batch of each input, and gives the schema of all the batches listed."""
+        """Takes the first batch of each input, and returns each input's unified schema."""
         assert self.group
         try:
-            # Ray takes minutes to notice a process that is frozen or cut off, and MGI seconds.
+            # Detects a frozen or unreachable process in seconds, where Ray takes minutes.
             self.group.barrier()
             inboxes = [Inbox(each[0], call.columns_used(side)) for side, each in enumerate(inputs)]
             self.job = (job, inboxes)
@@ -140,7 +140,7 @@ class MgiWorker:
     def run(
         self, job: int, call: Call, schemas: list[pyarrow.Schema], sizes: Sizes
     ) -> Iterator[object]:
-        """What an actor yields belongs to its caller, and so outlasts the actor."""
+        """Yields the blocks, so that the caller owns them and they outlive the actor."""
         current, inboxes = self.job
         if job != current:
             yield Ended(AbandonedError())
@@ -166,7 +166,7 @@ class MgiWorker:
     ) -> None:
         assert self.group
         loader = ThreadPoolExecutor(len(inboxes))
-        # In a list, a stream keeps its empty batches, and so the workers keep in step.
+        # A stream in a list keeps its empty batches, which keeps the workers in step.
         inputs = [
             [inbox.read(schema, loader, outbox if inbox is inboxes[0] else None)]
             for inbox, schema in zip(inboxes, schemas, strict=True)
@@ -193,7 +193,7 @@ class MgiWorker:
 
 
 def own_gpu() -> int:
-    """Ray names a GPU as CUDA_VISIBLE_DEVICES does, and CUDA counts from that list's start."""
+    """Returns the CUDA ordinal of Ray's GPU id: its position in CUDA_VISIBLE_DEVICES."""
     name = str(ray.get_gpu_ids()[0])
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     return visible.split(",").index(name) if visible else int(name)
