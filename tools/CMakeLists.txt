@@ -1,6 +1,6 @@
-add_library(mgi_say STATIC work/print.c)
-target_include_directories(mgi_say PUBLIC .)
-target_link_libraries(mgi_say PUBLIC mgi_internal)
+add_library(mgi_print STATIC work/print.c)
+target_include_directories(mgi_print PUBLIC .)
+target_link_libraries(mgi_print PUBLIC mgi_internal)
 
 add_executable(mgi
     mgi/arguments.c
@@ -13,7 +13,7 @@ add_executable(mgi
     mgi/plan.c
     mgi/plan_report.c
     mgi/topo.c)
-target_link_libraries(mgi PRIVATE mgi_say)
+target_link_libraries(mgi PRIVATE mgi_print)
 target_compile_definitions(mgi PRIVATE MGI_HAVE_DATA_PLANE=$<BOOL:${MGI_DATA_PLANE}>
                            MGI_HAVE_SERVICES=$<BOOL:${MGI_SERVICES}>)
 if(MGI_SERVICES)
@@ -32,7 +32,7 @@ add_library(mgi_work STATIC
     work/msg_mailbox.c
     work/world.c
     work/workload.c)
-target_link_libraries(mgi_work PUBLIC mgi_say m)
+target_link_libraries(mgi_work PUBLIC mgi_print m)
 
 # `mgi tpch` runs these. They see only the public headers.
 set(queries ${PROJECT_SOURCE_DIR}/examples/tpch)

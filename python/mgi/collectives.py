@@ -31,7 +31,7 @@ def _read(data: object, target: producers.Target) -> tuple[str, Field, tuple[Bat
     return "a table", schema, tuple(batches)
 
 
-def _share_headers(group: _native.Group, own: object, timeout_ms: int) -> list[Any]:
+def _all_gather_headers(group: _native.Group, own: object, timeout_ms: int) -> list[Any]:
     text = json.dumps(own).encode()
     longest = max(memoryview(group.all_gather(struct.pack("Q", len(text)), timeout_ms)).cast("Q"))
     texts = group.all_gather(text.ljust(longest), timeout_ms)
@@ -56,7 +56,7 @@ def spread(
         kind, schema, batches = _read(data, producers.Target(devices[:1], 0))
         header |= {"kind": kind, "schema": schemas.to_json(schema)}
         header["rows"] = sum(batch.rows for batch in batches)
-    headers = _share_headers(group, header, options.timeout_ms)
+    headers = _all_gather_headers(group, header, options.timeout_ms)
     for key in ("call", "kind") if sender is None else ("call",):
         for other, theirs in enumerate(headers):
             if theirs.get(key) != headers[0].get(key):

@@ -26,7 +26,7 @@ class Schema:
     """A table's columns, without rows. Any Arrow schema is accepted in its place."""
 
     def __init__(self, table: object) -> None:
-        self._field = producers.read(table, producers.NOWHERE).schema
+        self._field = producers.read(table, producers.NO_TARGET).schema
 
     def __arrow_c_schema__(self) -> object:
         return _native.export_schema(self._field)
@@ -64,32 +64,32 @@ def place(schema: Field, batch: Batch, device: int) -> Batch:
 
 
 def divide(schema: Field, batch: Batch, devices: tuple[int, ...]) -> list[Batch]:
-    sharers = devices.count(batch.device)
-    if sharers == len(devices) or batch.device == HOST:
+    local_endpoints = devices.count(batch.device)
+    if local_endpoints == len(devices) or batch.device == HOST:
         return _cut(batch, len(devices))
-    if not sharers:
+    if not local_endpoints:
         return [
             move(schema, it, to) for it, to in zip(_cut(batch, len(devices)), devices, strict=True)
         ]
-    slices = iter(_cut(batch, sharers))
+    slices = iter(_cut(batch, local_endpoints))
     nothing = move(schema, batch.slice(0, 0), HOST)
     return [next(slices) if device == batch.device else nothing for device in devices]
 
 
-def _deal(source: Source, devices: tuple[int, ...]) -> tuple[Iterator[Batch], ...]:
+def _distribute(source: Source, devices: tuple[int, ...]) -> tuple[Iterator[Batch], ...]:
     """Returns a stream per endpoint. A stream with an empty queue reads ahead for all."""
     schema, batches = source.schema, iter(source.batches)
     queues: list[deque[Batch]] = [deque() for _ in devices]
     fewest = fewest_slice_rows(devices)
     lock = threading.Lock()  # With an id, each stream is read on its own thread.
 
-    def share_out(batch: Batch, first: int) -> Batch:
+    def split_among_queues(batch: Batch, first: int) -> Batch:
         count = min(batch.rows // fewest, len(devices))
-        takers = sorted(
+        shortest_first = sorted(
             range(len(devices)), key=lambda i: (len(queues[i]), (i - first) % len(devices))
         )
-        for taker, piece in zip(takers, _cut(batch, count), strict=False):
-            queues[taker].append(piece)
+        for receiver, piece in zip(shortest_first, _cut(batch, count), strict=False):
+            queues[receiver].append(piece)
         return queues[first].popleft()
 
     def stream(index: int) -> Iterator[Batch]:
@@ -101,7 +101,7 @@ def _deal(source: Source, devices: tuple[int, ...]) -> tuple[Iterator[Batch], ..
                 if batch is None:
                     return
                 if is_new and batch.rows >= 2 * fewest:
-                    batch = share_out(batch, index)
+                    batch = split_among_queues(batch, index)
             yield place(schema, batch, device)
 
     return tuple(map(stream, range(len(devices))))
@@ -141,7 +141,7 @@ def _read_whole(
     batch = _one_batch(source)
     if batch:
         return fields, tuple(divide(source.schema, batch, target.devices))
-    return fields, _deal(source, target.devices)
+    return fields, _distribute(source, target.devices)
 
 
 def _read_schema(

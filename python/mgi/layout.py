@@ -74,7 +74,7 @@ def thin_out(
 
 
 @dataclass(eq=False)
-class Spot:
+class Node:
     """The position of a vertex, or of a bend in a line that passes through a row."""
 
     row: int
@@ -89,58 +89,58 @@ class Layout:
         self, vertices: Sequence[Vertex], edges: Sequence[Edge], widths: Mapping[str, float]
     ) -> None:
         rows = _rows_of(vertices, edges)
-        self.spots = {v.id: Spot(rows[v.id], widths[v.id]) for v in vertices}
-        self.rows: list[list[Spot]] = [[] for _ in set(rows.values())]
-        for spot in self.spots.values():
-            self.rows[spot.row].append(spot)
+        self.nodes = {v.id: Node(rows[v.id], widths[v.id]) for v in vertices}
+        self.rows: list[list[Node]] = [[] for _ in set(rows.values())]
+        for node in self.nodes.values():
+            self.rows[node.row].append(node)
 
         # Both directions of a link share a route, which runs down or, in one row, to the right.
-        self._routes: dict[frozenset[str], list[Spot]] = {}
+        self._routes: dict[frozenset[str], list[Node]] = {}
         for edge in edges:
             self._add_route(edge)
         self._place(next((rows[v.id] for v in vertices if v.kind == "gpu"), 0))
 
-    def route(self, edge: Edge) -> list[Spot]:
-        spots = self._routes[frozenset((edge.source, edge.destination))]
-        return sorted(spots, key=lambda spot: (spot.row, spot.x))
+    def route(self, edge: Edge) -> list[Node]:
+        nodes = self._routes[frozenset((edge.source, edge.destination))]
+        return sorted(nodes, key=lambda node: (node.row, node.x))
 
     def _add_route(self, edge: Edge) -> None:
         key = frozenset((edge.source, edge.destination))
         if key not in self._routes:
-            top, bottom = sorted((self.spots[id] for id in sorted(key)), key=lambda spot: spot.row)
-            bends = [Spot(row, BEND_WIDTH) for row in range(top.row + 1, bottom.row)]
+            top, bottom = sorted((self.nodes[id] for id in sorted(key)), key=lambda node: node.row)
+            bends = [Node(row, BEND_WIDTH) for row in range(top.row + 1, bottom.row)]
             for bend in bends:
                 self.rows[bend.row].append(bend)
             self._routes[key] = [top, *bends, bottom]
 
     def _place(self, first: int) -> None:
         """The first row keeps the topology's order, and the others follow it outwards."""
-        joined: dict[Spot, list[Spot]] = defaultdict(list)
+        joined: dict[Node, list[Node]] = defaultdict(list)
         for route in self._routes.values():
             for one, other in pairwise(route):
                 joined[one].append(other)
                 joined[other].append(one)
 
-        widest = max(sum(spot.width + GAP for spot in row) for row in self.rows)
+        widest = max(sum(node.width + GAP for node in row) for row in self.rows)
         pitch = max(widest / len(self.rows[first]), 80)
-        for i, spot in enumerate(self.rows[first]):
-            spot.x = i * pitch
+        for i, node in enumerate(self.rows[first]):
+            node.x = i * pitch
         _spread(self.rows[first])
 
         for number in [*range(first + 1, len(self.rows)), *reversed(range(first))]:
             before = number - 1 if number > first else number + 1
             row, loose = self.rows[number], []
-            for spot in row:
-                if xs := [other.x for other in joined[spot] if other.row == before]:
-                    spot.x = fmean(xs)
+            for node in row:
+                if xs := [other.x for other in joined[node] if other.row == before]:
+                    node.x = fmean(xs)
                 else:
-                    loose.append(spot)
+                    loose.append(node)
             # A node with no neighbour in the previous row goes by its siblings, or at the right.
             placed = set(row) - set(loose)
-            for spot in loose:
-                xs = [far.x for other in joined[spot] for far in joined[other] if far in placed]
-                spot.x = fmean(xs) if xs else max(other.x for other in self.rows[before])
-            row.sort(key=lambda spot: spot.x)
+            for node in loose:
+                xs = [far.x for other in joined[node] for far in joined[other] if far in placed]
+                node.x = fmean(xs) if xs else max(other.x for other in self.rows[before])
+            row.sort(key=lambda node: node.x)
             _spread(row)
 
 
@@ -156,16 +156,16 @@ def _rows_of(vertices: Sequence[Vertex], edges: Sequence[Edge]) -> dict[str, int
     return {id: order.index(level) for id, level in levels.items()}
 
 
-def _spread(row: Sequence[Spot]) -> None:
+def _spread(row: Sequence[Node]) -> None:
     """Moves nodes apart as little as possible, keeping their order (isotonic regression)."""
     offsets = [0.0]
     for left, right in pairwise(row):
         offsets.append(offsets[-1] + (left.width + right.width) / 2 + GAP)
     blocks: list[list[float]] = []
-    for spot, offset in zip(row, offsets, strict=True):
-        blocks.append([spot.x - offset])
+    for node, offset in zip(row, offsets, strict=True):
+        blocks.append([node.x - offset])
         while len(blocks) > 1 and fmean(blocks[-2]) > fmean(blocks[-1]):
             blocks[-2:] = [blocks[-2] + blocks[-1]]
     starts = [fmean(block) for block in blocks for _ in block]
-    for spot, start, offset in zip(row, starts, offsets, strict=True):
-        spot.x = start + offset
+    for node, start, offset in zip(row, starts, offsets, strict=True):
+        node.x = start + offset

@@ -13,7 +13,7 @@ def table(data: object, device: object = None, *, copy: bool = False) -> Table:
         copy: Copies the rows even if they need not move, so that the table shares no memory.
     """
     target = None if device is None else arguments.device("device", device)
-    schema, given = producers.read(data, producers.NOWHERE)
+    schema, given = producers.read(data, producers.NO_TARGET)
     batches = []
     for batch in given:
         to = batch.device if target is None else target

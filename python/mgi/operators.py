@@ -126,7 +126,7 @@ def partition_column(name: str | None, given: Input) -> str | None:
 
 def bounds(table: object, keys: tuple[str, ...]) -> tuple[Field, Batch]:
     """Reads range bounds. Columns match the keys by name if all do, and otherwise by position."""
-    schema, batches = producers.read(table, producers.NOWHERE)
+    schema, batches = producers.read(table, producers.NO_TARGET)
     on_host = tuple(host_batches(schema, batches))
     if not on_host:
         raise InvalidError("`bounds` has no batch; for one partition, pass to=0")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from mgi import arguments
 from mgi.errors import InvalidError
-from mgi.layout import Layout, Spot, around_host, fits, neighbours_of, thin_out
+from mgi.layout import Layout, Node, around_host, fits, neighbours_of, thin_out
 
 if TYPE_CHECKING:
     from mgi.plan import EdgeUse
@@ -176,13 +176,13 @@ class Canvas:
         self.reached: list[Point] = []
 
     def add_vertex(self, vertex: Vertex, name: str) -> None:
-        spot = self.layout.spots[vertex.id]
-        x, y = spot.x, spot.row * ROW_HEIGHT
-        left, top = x - spot.width / 2, y - BOX_HEIGHT / 2
-        self.taken.append((left, top, left + spot.width, top + BOX_HEIGHT))
+        node = self.layout.nodes[vertex.id]
+        x, y = node.x, node.row * ROW_HEIGHT
+        left, top = x - node.width / 2, y - BOX_HEIGHT / 2
+        self.taken.append((left, top, left + node.width, top + BOX_HEIGHT))
         self.shapes.append(
             f"<g><title>{escape(str(vertex))}</title>"
-            f'<rect x="{left:.1f}" y="{top:.1f}" width="{spot.width:.1f}" height="{BOX_HEIGHT}" '
+            f'<rect x="{left:.1f}" y="{top:.1f}" width="{node.width:.1f}" height="{BOX_HEIGHT}" '
             f'rx="{11 if vertex.kind in ("network", "nvswitch") else 3}" stroke="#666666" '
             f'fill="{FILLS[vertex.kind]}" stroke-dasharray="{"4 3" if vertex.down else "none"}"/>'
             f'<text x="{x:.1f}" y="{y + 4}" font-size="11">{escape(name)}</text></g>'
@@ -194,7 +194,7 @@ class Canvas:
         if route[0].row == route[-1].row:
             curves = [self._across(route[0], route[-1], line.edge.kind == "xpi")]
         else:
-            points = [(spot.x, spot.row * ROW_HEIGHT) for spot in route]
+            points = [(node.x, node.row * ROW_HEIGHT) for node in route]
             curves = [
                 [(x, y + BOX_HEIGHT / 2), (u, v - BOX_HEIGHT / 2)]
                 for (x, y), (u, v) in pairwise(points)
@@ -212,10 +212,10 @@ class Canvas:
         if line.label:
             self._label(line, [_on_curve(c, t) for t in (0.5, 0.3, 0.7, 0.16) for c in curves])
 
-    def _across(self, left: Spot, right: Spot, may_be_straight: bool) -> list[Point]:
+    def _across(self, left: Node, right: Node, may_be_straight: bool) -> list[Point]:
         """Longer arcs rise higher, so that arcs do not hide each other."""
         y: float = left.row * ROW_HEIGHT
-        between = (s.row == left.row and left.x < s.x < right.x for s in self.layout.spots.values())
+        between = (s.row == left.row and left.x < s.x < right.x for s in self.layout.nodes.values())
         if may_be_straight and not any(between):
             return [(left.x + left.width / 2, y), (right.x - right.width / 2, y)]
         y -= BOX_HEIGHT / 2

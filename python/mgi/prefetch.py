@@ -31,7 +31,7 @@ def _produce(
         items.put(None)
 
 
-class _Ahead(Iterator[Batch]):
+class _Prefetcher(Iterator[Batch]):
     """Reads ahead on a thread that is never joined, so a hung producer cannot block a cancel."""
 
     def __init__(self, part: object, target: Target) -> None:
@@ -65,7 +65,7 @@ def read_all(parts: Sequence[object], targets: list[Target]) -> list[Source]:
     streams = {id(part) for part in parts if _is_stream(part)}
     if len(streams) < max(sum(map(_is_stream, parts)), 2):  # Threads cannot share a stream.
         return [producers.read(*pair) for pair in pairs]
-    started = [_Ahead(*pair) if id(pair[0]) in streams else None for pair in pairs]
+    started = [_Prefetcher(*pair) if id(pair[0]) in streams else None for pair in pairs]
     return [
         Source(next(ahead), ahead) if ahead else producers.read(*pair)
         for ahead, pair in zip(started, pairs, strict=True)

@@ -20,7 +20,7 @@ class Target(NamedTuple):
     stream: int
 
 
-NOWHERE = Target((), 0)
+NO_TARGET = Target((), 0)
 
 
 class Source(NamedTuple):
@@ -36,11 +36,11 @@ def _read_arrow_array(data: Foreign, is_column: bool) -> tuple[Field, Batch] | N
     schema, array = export()
     field = _native.import_schema(schema)
     if not is_column and field.format != "+s":
-        raise _is_one_column(data)
+        raise _single_column_error(data)
     return field, _native.import_array(array, is_column)
 
 
-def _is_one_column(data: object) -> Error:
+def _single_column_error(data: object) -> Error:
     return InvalidTypeError(
         f"its type is {arguments.kind_of(data)}, which is one column; pass {{'name': column}}"
     )
@@ -63,7 +63,7 @@ def _read_arrow_stream(data: Foreign) -> Source | None:
         return None
     schema, reader = _native.import_stream(export(), False)
     if schema.format != "+s":
-        raise _is_one_column(data)
+        raise _single_column_error(data)
     batches = _interruptible(reader)
     if not isinstance(data, Sized):
         return Source(schema, batches)
@@ -168,7 +168,7 @@ def _read_iterator(items: Iterator[Foreign], target: Target) -> Source:
 def _with_named_index(frame: Foreign) -> Foreign:
     """Turns named levels of a pandas or cuDF index into columns, since rows will move."""
     if hasattr(type(frame), "to_frame"):
-        raise _is_one_column(frame)
+        raise _single_column_error(frame)
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     return frame.reset_index(level=levels) if levels else frame
 

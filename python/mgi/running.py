@@ -54,7 +54,7 @@ class Operator(Iterator[Result]):
         self._target = target
         self._group = group  # Keeps the group alive, since its finaliser closes the connection.
         self._has_bounds = has_bounds
-        self._turns = itertools.count()
+        self._round_robin = itertools.count()
         self._taking = threading.Lock()
         self._idle = threading.Condition()
         self._callers = 0
@@ -101,7 +101,9 @@ class Operator(Iterator[Result]):
             )
         return number, schema
 
-    def _deal(self, schema: Field, batch: Batch, endpoint: int | None) -> list[tuple[int, Batch]]:
+    def _assign_endpoints(
+        self, schema: Field, batch: Batch, endpoint: int | None
+    ) -> list[tuple[int, Batch]]:
         devices = self._target.devices
         if endpoint is not None:
             own = self._group.endpoints
@@ -111,7 +113,7 @@ class Operator(Iterator[Result]):
         else:
             near = [i for i, device in enumerate(devices) if device == batch.device]
             choices = near or range(len(devices))
-            index = choices[next(self._turns) % len(choices)]
+            index = choices[next(self._round_robin) % len(choices)]
         return [(index, inputs.place(schema, batch, devices[index]))]
 
     def insert(
@@ -133,7 +135,9 @@ class Operator(Iterator[Result]):
         source = producers.read(table, self._target)
         schemas.check_alike(schema, source.schema, "the table")
         for batch in source.batches:
-            for index, piece in self._deal(schema, batch, endpoint) if batch.rows else ():
+            for index, piece in (
+                self._assign_endpoints(schema, batch, endpoint) if batch.rows else ()
+            ):
                 if not self._insert(number, index, piece, deadline):
                     return False
                 deadline = math.inf
@@ -212,18 +216,18 @@ class Operator(Iterator[Result]):
     async def __aiter__(self) -> AsyncIterator[Result]:
         import asyncio  # A top-level import would double the import time of mgi.
 
-        loop, descriptor, news = asyncio.get_running_loop(), self.fileno(), asyncio.Event()
+        loop, descriptor, readable = asyncio.get_running_loop(), self.fileno(), asyncio.Event()
         while not self._has_ended:
             result = self.poll()
             if result is not None:
                 yield result
             elif not self._has_ended:
-                loop.add_reader(descriptor, news.set)
+                loop.add_reader(descriptor, readable.set)
                 try:
-                    await news.wait()
+                    await readable.wait()
                 finally:
                     loop.remove_reader(descriptor)
-                    news.clear()
+                    readable.clear()
 
     # ---- Statistics and control ------------------------------------------------------------
 

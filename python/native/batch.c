@@ -5,12 +5,12 @@
 
 PyTypeObject *batch_type;
 
-static void drop(shared_t *shared)
+static void unref(shared_t *shared)
 {
     if (--shared->references)
         return;
     mgi_table_t table = {.array = shared->batch};
-    if (shared->is_lent)
+    if (shared->is_exported)
         mgi_table_retire(&table);
     else
         mgi_table_release(&table);
@@ -36,7 +36,7 @@ static void release_node(struct ArrowArray *array)
             node->arrays[i].release(&node->arrays[i]);
     }
     if (node->owner)
-        drop(node->owner);
+        unref(node->owner);
     free(node);
     array->release = NULL;
 }
@@ -76,12 +76,12 @@ static bool share(shared_t *owner, const struct ArrowArray *array, int depth,
     out->n_buffers = array->n_buffers;
     out->buffers = array->buffers;
     out->dictionary = array->dictionary ? &node->arrays[array->n_children] : NULL;
-    bool is_made = !out->dictionary || share(owner, array->dictionary, depth + 1, out->dictionary);
-    for (int64_t i = 0; is_made && i < array->n_children; i++)
-        is_made = share(owner, array->children[i], depth + 1, out->children[i]);
-    if (!is_made)
+    bool ok = !out->dictionary || share(owner, array->dictionary, depth + 1, out->dictionary);
+    for (int64_t i = 0; ok && i < array->n_children; i++)
+        ok = share(owner, array->children[i], depth + 1, out->children[i]);
+    if (!ok)
         release_node(out);
-    return is_made;
+    return ok;
 }
 // NOLINTEND(misc-no-recursion)
 
@@ -137,7 +137,7 @@ static PyObject *new_batch(shared_t *shared, int64_t first, int64_t rows)
     batch_t *self = new_object(batch_type);
     shared->references++;
     if (!self) {
-        drop(shared);
+        unref(shared);
         return NULL;
     }
     self->shared = shared;
@@ -160,7 +160,7 @@ PyObject *batch_adopt(struct ArrowDeviceArray *array)
 {
     shared_t *shared = check_batch(&array->array) ? new_items(1, sizeof(*shared)) : NULL;
     if (!shared) {
-        KEEPING_EXCEPTION(array->array.release(&array->array));
+        PRESERVING_EXCEPTION(array->array.release(&array->array));
         return NULL;
     }
     shared->batch = *array;
@@ -172,7 +172,7 @@ PyObject *batch_adopt_column(struct ArrowDeviceArray *column)
 {
     struct ArrowDeviceArray batch = *column;
     if (!begin_node(column->array.length, 1, &batch.array)) {
-        KEEPING_EXCEPTION(column->array.release(&column->array));
+        PRESERVING_EXCEPTION(column->array.release(&column->array));
         return NULL;
     }
     *batch.array.children[0] = column->array;
@@ -191,7 +191,7 @@ batch_t *as_batch(PyObject *object)
 
 static void dealloc(batch_t *self)
 {
-    KEEPING_EXCEPTION(drop(self->shared));
+    PRESERVING_EXCEPTION(unref(self->shared));
     free_object(self);
 }
 
@@ -214,13 +214,13 @@ static PyObject *pick_columns(PyObject *module UNUSED, PyObject *pairs)
         PyObject *pair = count < 0 ? NULL : PyList_GetItem(pairs, i);
         batch_t *from = NULL;
         long long column = 0;
-        bool is_made = pair && PyArg_ParseTuple(pair, "O!L", batch_type, &from, &column);
-        if (is_made && i == 0) {
+        bool ok = pair && PyArg_ParseTuple(pair, "O!L", batch_type, &from, &column);
+        if (ok && i == 0) {
             made = from->shared->batch;
             made.array.release = NULL;
-            is_made = begin_node(from->rows, count, &made.array);
+            ok = begin_node(from->rows, count, &made.array);
         }
-        if (!is_made || !batch_export_column(from, column, made.array.children[i])) {
+        if (!ok || !batch_export_column(from, column, made.array.children[i])) {
             if (made.array.release)
                 release_node(&made.array);
             return NULL;

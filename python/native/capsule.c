@@ -73,7 +73,7 @@ static void free_array(PyObject *capsule)
 {
     struct ArrowArray *array = PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule));
     if (array->release)
-        KEEPING_EXCEPTION(array->release(array));
+        PRESERVING_EXCEPTION(array->release(array));
     free(array);
 }
 
@@ -92,7 +92,7 @@ static PyObject *export_array(PyObject *module UNUSED, PyObject *arguments)
     }
     *array = batch->shared->batch;
     array->array.release = NULL;
-    batch->shared->is_lent = true;
+    batch->shared->is_exported = true;
     if (!(is_column ? batch_export_column(batch, 0, &array->array) : batch_export(batch, array)))
         Py_CLEAR(capsule);
     return capsule;

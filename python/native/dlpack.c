@@ -48,9 +48,9 @@ static void free_capsule(PyObject *capsule)
     versioned_t *versioned =
         PyCapsule_IsValid(capsule, VERSIONED) ? PyCapsule_GetPointer(capsule, VERSIONED) : NULL;
     if (plain && plain->deleter)
-        KEEPING_EXCEPTION(plain->deleter(plain));
+        PRESERVING_EXCEPTION(plain->deleter(plain));
     if (versioned && versioned->deleter)
-        KEEPING_EXCEPTION(versioned->deleter(versioned));
+        PRESERVING_EXCEPTION(versioned->deleter(versioned));
 }
 
 /* ---- Import --------------------------------------------------------------------------------- */
@@ -237,10 +237,10 @@ static PyObject *export_tensor(PyObject *module UNUSED, PyObject *arguments)
     tensor.device_type = batch->shared->batch.device_type;
     tensor.device_id =
         tensor.device_type == ARROW_DEVICE_CPU ? 0 : (int32_t)batch->shared->batch.device_id;
-    const bool is_made =
+    const bool ok =
         batch_export_column(batch, 0, &self->column) && set_shape(self, row_shape, &tensor);
-    if (is_made && find_values(&self->column, &tensor)) {
-        batch->shared->is_lent = true;
+    if (ok && find_values(&self->column, &tensor)) {
+        batch->shared->is_exported = true;
         self->plain = (plain_t){tensor, self, delete_plain};
         self->versioned = (versioned_t){1, 0, self, delete_versioned, 0, tensor};
         capsule = is_versioned ? PyCapsule_New(&self->versioned, VERSIONED, free_capsule)

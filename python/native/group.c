@@ -16,8 +16,8 @@ static int is_cancelled(void *context)
     group_t *self = context;
     const PyGILState_STATE state = PyGILState_Ensure();
     if (PyErr_CheckSignals() != 0)
-        keep_exception(&self->kept);
-    const bool has_raised = self->kept.type;
+        save_exception(&self->saved);
+    const bool has_raised = self->saved.type;
     PyGILState_Release(state);
     return has_raised || self->is_cancelled;
 }
@@ -57,11 +57,11 @@ static mgi_status_t make_channel(group_t *self)
     return status == MGI_OK ? mgi_channel_create(self->group, &options, &self->channel) : status;
 }
 
-static PyObject *complete(group_t *self, mgi_status_t status)
+static PyObject *finish_create(group_t *self, mgi_status_t status)
 {
     if (status == MGI_OK)
         WITHOUT_GIL(status = make_channel(self));
-    if (check_call(&self->kept, status))
+    if (check_call(&self->saved, status))
         return &self->ob_base;
     Py_DECREF(self);
     return NULL;
@@ -90,7 +90,7 @@ static PyObject *create_group(PyObject *module UNUSED, PyObject *arguments)
     options.cancel_context = self;
     self->copy_engine = copy_engine;
     WITHOUT_GIL(status = mgi_group_create(&options, &self->group));
-    return complete(self, status);
+    return finish_create(self, status);
 }
 
 static PyObject *shrink(PyObject *object, PyObject *arguments)
@@ -107,7 +107,7 @@ static PyObject *shrink(PyObject *object, PyObject *arguments)
     options.cancel_context = self;
     self->copy_engine = old->copy_engine;
     WITHOUT_GIL(status = mgi_group_shrink(old->group, &options, &self->group));
-    return complete(self, status);
+    return finish_create(self, status);
 }
 
 static PyObject *create_id(PyObject *module UNUSED, PyObject *arguments)
@@ -189,7 +189,7 @@ static PyObject *barrier(PyObject *object, PyObject *arguments)
         return NULL;
     self->call_count++;
     WITHOUT_GIL(status = mgi_op_barrier(self->channel, &options));
-    return check_call(&self->kept, status) ? Py_NewRef(Py_None) : NULL;
+    return check_call(&self->saved, status) ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *all_gather(PyObject *object, PyObject *arguments)
@@ -211,7 +211,7 @@ static PyObject *all_gather(PyObject *object, PyObject *arguments)
     self->call_count++;
     WITHOUT_GIL(status =
                     mgi_channel_all_gather(self->channel, own, (size_t)bytes, data, timeout_ms));
-    if (!check_call(&self->kept, status))
+    if (!check_call(&self->saved, status))
         Py_CLEAR(all);
     return all;
 }
@@ -235,7 +235,7 @@ static PyObject *reduce(PyObject *object, PyObject *arguments)
                      ? mgi_op_prefix_sum(self->channel, (mgi_number_t)type, values, count, &options)
                      : mgi_op_all_reduce(self->channel, (mgi_function_t)function,
                                          (mgi_number_t)type, values, count, &options));
-    return check_call(&self->kept, status) ? Py_NewRef(Py_None) : NULL;
+    return check_call(&self->saved, status) ? Py_NewRef(Py_None) : NULL;
 }
 
 bool add_groups(PyObject *module)

@@ -36,23 +36,23 @@ PyObject *none_or_raise(mgi_status_t status)
     return status == MGI_OK ? Py_NewRef(Py_None) : raise_status(status);
 }
 
-void keep_exception(kept_exception_t *kept)
+void save_exception(saved_exception_t *saved)
 {
-    if (kept->type)
+    if (saved->type)
         PyErr_Clear();
     else
-        PyErr_Fetch(&kept->type, &kept->value, &kept->traceback);
+        PyErr_Fetch(&saved->type, &saved->value, &saved->traceback);
 }
 
-bool check_call(kept_exception_t *kept, mgi_status_t status)
+bool check_call(saved_exception_t *saved, mgi_status_t status)
 {
-    if (!kept->type && status >= 0)
+    if (!saved->type && status >= 0)
         return true;
-    if (kept->type)
-        PyErr_Restore(kept->type, kept->value, kept->traceback);
+    if (saved->type)
+        PyErr_Restore(saved->type, saved->value, saved->traceback);
     else
         raise_status(status);
-    *kept = (kept_exception_t){0};
+    *saved = (saved_exception_t){0};
     return false;
 }
 
@@ -115,10 +115,10 @@ PyMODINIT_FUNC PyInit__native(void) // NOLINT(bugprone-reserved-identifier)
         add_tables,  add_groups,  add_operations, add_topologies, add_plans,
     };
     PyObject *module = PyModule_Create(&definition);
-    bool is_made = module && PyModule_AddStringConstant(module, "version", mgi_version()) == 0;
-    for (size_t i = 0; is_made && i < sizeof(parts) / sizeof(*parts); i++)
-        is_made = parts[i](module);
-    if (!is_made)
+    bool ok = module && PyModule_AddStringConstant(module, "version", mgi_version()) == 0;
+    for (size_t i = 0; ok && i < sizeof(parts) / sizeof(*parts); i++)
+        ok = parts[i](module);
+    if (!ok)
         Py_CLEAR(module);
     return module;
 }

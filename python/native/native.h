@@ -28,9 +28,9 @@
 
 /* Preserves a pending exception around a statement that may run Python code, such as a producer's
  * release callback. */
-#define KEEPING_EXCEPTION(statement)                                                               \
+#define PRESERVING_EXCEPTION(statement)                                                            \
     do {                                                                                           \
-        kept_exception_t raised;                                                                   \
+        saved_exception_t raised;                                                                  \
         PyErr_Fetch(&raised.type, &raised.value, &raised.traceback);                               \
         statement;                                                                                 \
         PyErr_Restore(raised.type, raised.value, raised.traceback);                                \
@@ -57,15 +57,15 @@ void free_object(void *self);
 void *new_items(size_t count, size_t item_bytes);
 
 /* An exception from a callback, to be raised once MGI's call has returned. */
-typedef struct kept_exception {
+typedef struct saved_exception {
     PyObject *type, *value, *traceback;
-} kept_exception_t;
+} saved_exception_t;
 
 /* Clears the current exception, and saves it unless an earlier one is saved. */
-void keep_exception(kept_exception_t *kept);
+void save_exception(saved_exception_t *saved);
 
 /* Raises the saved exception, or else a failed status. Returns true if there is neither. */
-bool check_call(kept_exception_t *kept, mgi_status_t status);
+bool check_call(saved_exception_t *saved, mgi_status_t status);
 
 /* ---- schema.c: an ArrowSchema is a tree of Fields in Python -------------------------------- */
 
@@ -81,7 +81,7 @@ bool schema_from_field(PyObject *field, struct ArrowSchema *out);
 typedef struct shared {
     struct ArrowDeviceArray batch;
     atomic_long references;
-    atomic_bool is_lent; /* Exported to a library whose GPU work may outlast its reference. */
+    atomic_bool is_exported; /* Exported to a library whose GPU work may outlast its reference. */
 } shared_t;
 
 /* A row range of a record batch, with no schema. */
@@ -142,8 +142,8 @@ void *open_capsule(PyObject *capsule, const char *name);
 /* Raises unless MGI can read that device type. Arrow and DLPack use the same numbers. */
 bool check_device(int type);
 
-/* Wraps an iterator of Batches as a stream. Exceptions are saved in `kept`, unless it is NULL. */
-bool stream_from_iterator(PyObject *field, PyObject *iterator, kept_exception_t *kept,
+/* Wraps an iterator of Batches as a stream. Exceptions are saved in `saved`, unless it is NULL. */
+bool stream_from_iterator(PyObject *field, PyObject *iterator, saved_exception_t *saved,
                           struct ArrowDeviceArrayStream *out);
 
 typedef struct group {
@@ -155,7 +155,7 @@ typedef struct group {
     size_t operation_count;
     uint64_t call_count; /* Collective calls begun so far. */
     atomic_bool is_cancelled;
-    kept_exception_t kept;
+    saved_exception_t saved;
 } group_t;
 
 /* Raises unless the object is an open Group. */

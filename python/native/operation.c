@@ -14,7 +14,7 @@ typedef struct operation {
     PyObject *arguments; /* Keeps the Batches and the names alive. */
     input_t inputs[2];
     mgi_result_t *result;
-    kept_exception_t stream_error;
+    saved_exception_t stream_error;
     bool has_partitions, has_id;
 } operation_t;
 
@@ -125,7 +125,7 @@ static void stop(operation_t *self)
 
 static void dealloc(operation_t *self)
 {
-    KEEPING_EXCEPTION(stop(self));
+    PRESERVING_EXCEPTION(stop(self));
     free_object(self);
 }
 
@@ -161,18 +161,18 @@ static operation_t *begin(PyObject *arguments, const mgi_op_options_t *options, 
  */
 static bool check_step(operation_t *self, mgi_status_t status)
 {
-    kept_exception_t *error = &self->stream_error;
+    saved_exception_t *error = &self->stream_error;
     if (self->has_id) /* The group's exception belongs to another thread's call. */
         return status >= 0 || check_call(error, status);
     if (error->type && (status < 0 || !PyErr_GivenExceptionMatches(error->type, PyExc_Exception))) {
         PyErr_Restore(error->type, error->value, error->traceback);
-        *error = (kept_exception_t){0};
-        keep_exception(&self->group->kept);
+        *error = (saved_exception_t){0};
+        save_exception(&self->group->saved);
     }
-    return check_call(&self->group->kept, status);
+    return check_call(&self->group->saved, status);
 }
 
-static PyObject *hand_over(operation_t *self, mgi_status_t status)
+static PyObject *operation_or_raise(operation_t *self, mgi_status_t status)
 {
     if (check_step(self, status))
         return &self->ob_base;
@@ -202,7 +202,7 @@ static PyObject *shuffle(PyObject *module UNUSED, PyObject *arguments)
         self->has_partitions = true;
         WITHOUT_GIL(status = mgi_op_shuffle(self->group->channel, &self->inputs->given, &routing,
                                             &options, &self->result));
-        started = hand_over(self, status);
+        started = operation_or_raise(self, status);
     }
     if (bounds.schema.release)
         bounds.schema.release(&bounds.schema);
@@ -234,7 +234,7 @@ static PyObject *group_by(PyObject *module UNUSED, PyObject *arguments)
     mgi_status_t status;
     WITHOUT_GIL(status = mgi_op_group_by(self->group->channel, &self->inputs->given, aggregates,
                                          (size_t)count, &options, &self->result));
-    return hand_over(self, status);
+    return operation_or_raise(self, status);
 }
 
 static PyObject *join(PyObject *module UNUSED, PyObject *arguments)
@@ -257,7 +257,7 @@ static PyObject *join(PyObject *module UNUSED, PyObject *arguments)
     WITHOUT_GIL(status =
                     mgi_op_join(self->group->channel, (mgi_join_kind_t)kind, &self->inputs[0].given,
                                 &self->inputs[1].given, &options, &self->result));
-    return hand_over(self, status);
+    return operation_or_raise(self, status);
 }
 
 /* ---- Results ------------------------------------------------------------------------------- */
@@ -344,7 +344,7 @@ static PyObject *get_bounds(operation_t *self, PyObject *nothing UNUSED)
 /* ---- With an id ---------------------------------------------------------------------------- */
 
 /* True for MGI_OK, and False for MGI_AGAIN. */
-static PyObject *is_done(operation_t *self, mgi_status_t status)
+static PyObject *bool_or_raise(operation_t *self, mgi_status_t status)
 {
     return check_step(self, status) ? PyBool_FromLong(status == MGI_OK) : NULL;
 }
@@ -364,7 +364,7 @@ static PyObject *insert(operation_t *self, PyObject *arguments)
     WITHOUT_GIL(status = mgi_result_insert(self->result, (mgi_input_side_t)side, (size_t)index,
                                            &table, wait_ms));
     mgi_table_release(&table);
-    return is_done(self, status);
+    return bool_or_raise(self, status);
 }
 
 static PyObject *finish(operation_t *self, PyObject *arguments)
@@ -382,7 +382,7 @@ static PyObject *spill(operation_t *self, PyObject *arguments)
     if (!is_open(self) || !PyArg_ParseTuple(arguments, "K", &wait_ms))
         return NULL;
     WITHOUT_GIL(status = mgi_result_spill(self->result, wait_ms));
-    return is_done(self, status);
+    return bool_or_raise(self, status);
 }
 
 static PyObject *get_descriptor(operation_t *self, PyObject *nothing UNUSED)

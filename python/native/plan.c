@@ -113,7 +113,7 @@ static mgi_status_t append_path(void *list, const mgi_plan_path_t *path)
     return is_appended ? MGI_OK : MGI_ERR_NO_MEMORY;
 }
 
-static PyObject *visited(mgi_status_t status, PyObject *list)
+static PyObject *list_or_raise(mgi_status_t status, PyObject *list)
 {
     if (status == MGI_OK)
         return list;
@@ -129,7 +129,7 @@ static PyObject *list_flows(plan_t *self, PyObject *arguments)
     mgi_status_t status = MGI_OK;
     for (size_t to = first; list && status == MGI_OK && to < end; to++)
         status = mgi_plan_flows(self->plan, source, to, append_path, list);
-    return visited(status, list);
+    return list_or_raise(status, list);
 }
 
 static PyObject *list_bins(plan_t *self, PyObject *arguments)
@@ -137,7 +137,8 @@ static PyObject *list_bins(plan_t *self, PyObject *arguments)
     size_t at = 0, to = 0;
     unsigned hops = 0;
     PyObject *list = PyArg_ParseTuple(arguments, "nnI", &at, &to, &hops) ? PyList_New(0) : NULL;
-    return list ? visited(mgi_plan_table(self->plan, at, to, hops, append_path, list), list) : NULL;
+    return list ? list_or_raise(mgi_plan_table(self->plan, at, to, hops, append_path, list), list)
+                : NULL;
 }
 
 static PyObject *format(plan_t *self, PyObject *arguments)

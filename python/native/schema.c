@@ -109,14 +109,14 @@ bool schema_from_field(PyObject *field, struct ArrowSchema *out)
                                 dictionary == Py_None ? NULL : nodes + count,
                                 release_schema,
                                 nodes};
-    bool is_made = !out->dictionary || schema_from_field(dictionary, out->dictionary);
-    for (size_t i = 0; is_made && i < count; i++) {
+    bool ok = !out->dictionary || schema_from_field(dictionary, out->dictionary);
+    for (size_t i = 0; ok && i < count; i++) {
         out->children[i] = &nodes[i];
-        is_made = schema_from_field(PyTuple_GetItem(children, (Py_ssize_t)i), &nodes[i]);
+        ok = schema_from_field(PyTuple_GetItem(children, (Py_ssize_t)i), &nodes[i]);
     }
-    if (!is_made)
+    if (!ok)
         release_schema(out);
-    return is_made;
+    return ok;
 }
 // NOLINTEND(misc-no-recursion)
 

@@ -37,7 +37,7 @@ static void close_reader(reader_t *self)
 
 static void dealloc(reader_t *self)
 {
-    KEEPING_EXCEPTION(close_reader(self));
+    PRESERVING_EXCEPTION(close_reader(self));
     free_object(self);
 }
 
@@ -71,7 +71,7 @@ static PyObject *read_schema(reader_t *self)
         return raise_failure(self, code);
     PyObject *field = schema_to_field(&schema);
     if (schema.release)
-        KEEPING_EXCEPTION(schema.release(&schema));
+        PRESERVING_EXCEPTION(schema.release(&schema));
     return field;
 }
 
@@ -101,14 +101,14 @@ static PyObject *import_stream(PyObject *module UNUSED, PyObject *arguments)
 
 typedef struct source {
     PyObject *field, *iterator;
-    kept_exception_t *kept;
+    saved_exception_t *saved;
     char error[1024];
 } source_t;
 
-static int take_exception(source_t *self)
+static int record_exception(source_t *self)
 {
     const int code = PyErr_ExceptionMatches(PyExc_Exception) ? EIO : ECANCELED;
-    kept_exception_t raised;
+    saved_exception_t raised;
     PyErr_Fetch(&raised.type, &raised.value, &raised.traceback);
     PyErr_NormalizeException(&raised.type, &raised.value, &raised.traceback);
     PyObject *text = PyObject_Repr(raised.value);
@@ -116,28 +116,28 @@ static int take_exception(source_t *self)
     snprintf(self->error, sizeof(self->error), "%s", words ? words : "an exception");
     Py_XDECREF(text);
     PyErr_Restore(raised.type, raised.value, raised.traceback);
-    if (self->kept)
-        keep_exception(self->kept);
+    if (self->saved)
+        save_exception(self->saved);
     PyErr_Clear();
     return code;
 }
 
-static int give_schema(source_t *self, struct ArrowSchema *out)
+static int source_get_schema(source_t *self, struct ArrowSchema *out)
 {
     const PyGILState_STATE state = PyGILState_Ensure();
-    const int code = schema_from_field(self->field, out) ? 0 : take_exception(self);
+    const int code = schema_from_field(self->field, out) ? 0 : record_exception(self);
     PyGILState_Release(state);
     return code;
 }
 
-static int give_batch(source_t *self, struct ArrowDeviceArray *out)
+static int source_get_next(source_t *self, struct ArrowDeviceArray *out)
 {
     const PyGILState_STATE state = PyGILState_Ensure();
     PyObject *item = PyIter_Next(self->iterator);
     const batch_t *batch = as_batch(item);
     out->array.release = NULL;
     const int code =
-        (batch && batch_export(batch, out)) || !PyErr_Occurred() ? 0 : take_exception(self);
+        (batch && batch_export(batch, out)) || !PyErr_Occurred() ? 0 : record_exception(self);
     Py_XDECREF(item);
     PyGILState_Release(state);
     return code;
@@ -155,7 +155,7 @@ static void free_source(source_t *self)
     free(self);
 }
 
-static source_t *new_source(PyObject *field, PyObject *iterator, kept_exception_t *kept)
+static source_t *new_source(PyObject *field, PyObject *iterator, saved_exception_t *saved)
 {
     source_t *self = new_items(1, sizeof(*self));
     if (!self || !(self->iterator = PyObject_GetIter(iterator))) {
@@ -163,18 +163,18 @@ static source_t *new_source(PyObject *field, PyObject *iterator, kept_exception_
         return NULL;
     }
     self->field = Py_NewRef(field);
-    self->kept = kept;
+    self->saved = saved;
     return self;
 }
 
 static int device_schema(struct ArrowDeviceArrayStream *stream, struct ArrowSchema *out)
 {
-    return give_schema(stream->private_data, out);
+    return source_get_schema(stream->private_data, out);
 }
 
 static int device_next(struct ArrowDeviceArrayStream *stream, struct ArrowDeviceArray *out)
 {
-    return give_batch(stream->private_data, out);
+    return source_get_next(stream->private_data, out);
 }
 
 static const char *device_error(struct ArrowDeviceArrayStream *stream)
@@ -189,10 +189,10 @@ static void device_release(struct ArrowDeviceArrayStream *stream)
 }
 
 /* MGI uses each batch's device type, and ignores the stream's. */
-bool stream_from_iterator(PyObject *field, PyObject *iterator, kept_exception_t *kept,
+bool stream_from_iterator(PyObject *field, PyObject *iterator, saved_exception_t *saved,
                           struct ArrowDeviceArrayStream *out)
 {
-    source_t *source = new_source(field, iterator, kept);
+    source_t *source = new_source(field, iterator, saved);
     if (source)
         *out = (struct ArrowDeviceArrayStream){ARROW_DEVICE_CPU, device_schema,  device_next,
                                                device_error,     device_release, source};
@@ -201,13 +201,13 @@ bool stream_from_iterator(PyObject *field, PyObject *iterator, kept_exception_t 
 
 static int host_schema(struct ArrowArrayStream *stream, struct ArrowSchema *out)
 {
-    return give_schema(stream->private_data, out);
+    return source_get_schema(stream->private_data, out);
 }
 
 static int host_next(struct ArrowArrayStream *stream, struct ArrowArray *out)
 {
     struct ArrowDeviceArray batch = {0};
-    const int code = give_batch(stream->private_data, &batch);
+    const int code = source_get_next(stream->private_data, &batch);
     *out = batch.array;
     return code;
 }

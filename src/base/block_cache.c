@@ -18,16 +18,15 @@ typedef struct mgi_cached_block {
     alignas(max_align_t) char bytes[];
 } cached_block_t;
 
-void *mgi_block_cache_alloc(mgi_block_cache_t *block_cache, size_t bytes)
+void *mgi_block_cache_alloc(mgi_block_cache_t *cache, size_t bytes)
 {
     size_t size_class = 0;
     while (size_class < MGI_BLOCK_CACHE_CLASSES && SMALLEST_BYTES << size_class < bytes)
         size_class++;
-    cached_block_t *cached =
-        size_class < MGI_BLOCK_CACHE_CLASSES ? block_cache->spare[size_class] : NULL;
+    cached_block_t *cached = size_class < MGI_BLOCK_CACHE_CLASSES ? cache->spare[size_class] : NULL;
     if (cached) {
-        block_cache->spare[size_class] = cached->next;
-        block_cache->spare_bytes -= SMALLEST_BYTES << size_class;
+        cache->spare[size_class] = cached->next;
+        cache->spare_bytes -= SMALLEST_BYTES << size_class;
     } else if ((cached = malloc(sizeof(*cached) + (size_class < MGI_BLOCK_CACHE_CLASSES
                                                        ? SMALLEST_BYTES << size_class
                                                        : bytes)))) {
@@ -36,29 +35,28 @@ void *mgi_block_cache_alloc(mgi_block_cache_t *block_cache, size_t bytes)
     return cached ? cached->bytes : NULL;
 }
 
-void mgi_block_cache_free(mgi_block_cache_t *block_cache, void *block)
+void mgi_block_cache_free(mgi_block_cache_t *cache, void *block)
 {
     if (!block)
         return;
     cached_block_t *cached = (cached_block_t *)((char *)block - offsetof(cached_block_t, bytes));
     if (cached->size_class == MGI_BLOCK_CACHE_CLASSES ||
-        block_cache->spare_bytes + (SMALLEST_BYTES << cached->size_class) > MAX_SPARE_BYTES) {
+        cache->spare_bytes + (SMALLEST_BYTES << cached->size_class) > MAX_SPARE_BYTES) {
         free(cached);
         return;
     }
-    cached->next = block_cache->spare[cached->size_class];
-    block_cache->spare[cached->size_class] = cached;
-    block_cache->spare_bytes += SMALLEST_BYTES << cached->size_class;
+    cached->next = cache->spare[cached->size_class];
+    cache->spare[cached->size_class] = cached;
+    cache->spare_bytes += SMALLEST_BYTES << cached->size_class;
 }
 
-void mgi_block_cache_release(mgi_block_cache_t *block_cache)
+void mgi_block_cache_release(mgi_block_cache_t *cache)
 {
     for (size_t size_class = 0; size_class < MGI_BLOCK_CACHE_CLASSES; size_class++) {
-        for (cached_block_t *cached = block_cache->spare[size_class], *next; cached;
-             cached = next) {
+        for (cached_block_t *cached = cache->spare[size_class], *next; cached; cached = next) {
             next = cached->next;
             free(cached);
         }
     }
-    *block_cache = (mgi_block_cache_t){0};
+    *cache = (mgi_block_cache_t){0};
 }

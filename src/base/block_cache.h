@@ -12,9 +12,9 @@ typedef struct mgi_block_cache {
 } mgi_block_cache_t;
 
 /* Like malloc() and free(). */
-void *mgi_block_cache_alloc(mgi_block_cache_t *block_cache, size_t bytes);
-void mgi_block_cache_free(mgi_block_cache_t *block_cache, void *block);
+void *mgi_block_cache_alloc(mgi_block_cache_t *cache, size_t bytes);
+void mgi_block_cache_free(mgi_block_cache_t *cache, void *block);
 
-void mgi_block_cache_release(mgi_block_cache_t *block_cache);
+void mgi_block_cache_release(mgi_block_cache_t *cache);
 
 #endif

@@ -21,10 +21,10 @@ static void read_quota(mgi_cores_t *cores)
         const uint64_t period = is_version_1 ? mgi_cgroup_number(folder, "cpu.cfs_period_us", 0)
                                              : mgi_cgroup_number(folder, "cpu.max", 1);
         const uint64_t quota = time && period ? (time - 1) / period + 1 : 0;
-        struct stat facts;
-        if (quota && (!cores->quota || quota <= cores->quota) && stat(folder, &facts) == 0) {
+        struct stat info;
+        if (quota && (!cores->quota || quota <= cores->quota) && stat(folder, &info) == 0) {
             cores->quota = quota;
-            cores->cgroup = facts.st_ino;
+            cores->cgroup = info.st_ino;
         }
     }
 }

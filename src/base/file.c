@@ -32,9 +32,9 @@ mgi_status_t mgi_text_decode(mgi_pool_t *pool, char **text, size_t *bytes)
 static mgi_status_t read_stream(mgi_pool_t *pool, FILE *file, const char *path,
                                 mgi_file_limit_t *limit, char **text, size_t *bytes)
 {
-    struct stat facts;
+    struct stat info;
     const size_t size =
-        fstat(fileno(file), &facts) == 0 && S_ISREG(facts.st_mode) ? (size_t)facts.st_size : 0;
+        fstat(fileno(file), &info) == 0 && S_ISREG(info.st_mode) ? (size_t)info.st_size : 0;
     MGI_LIST(char) list = {0};
     uint32_t most = 0;
     for (size_t step = MGI_FILE_HEAD_BYTES; !feof(file);) {

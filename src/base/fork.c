@@ -2,9 +2,9 @@
 
 uint32_t mgi_fork_depth;
 
-static void deepen(void)
+static void count_fork(void)
 {
     mgi_fork_depth++;
 }
 
-MGI_AFTER_FORK(deepen);
+MGI_AFTER_FORK(count_fork);

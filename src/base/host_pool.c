@@ -11,13 +11,13 @@
 /* Size classes start at 256 KiB, with four per doubling. All are whole pages. */
 #define SMALLEST_STEP_BYTES (UINT64_C(64) << 10)
 #define SIZE_CLASSES 96
-#define BLOCKS_EACH_CLASS 64
+#define BLOCKS_PER_CLASS 64
 
 /* A tag in a cached block's address: MADV_FREE has not been applied yet. */
 #define IS_WARM 1U
 
-static _Atomic uintptr_t kept[SIZE_CLASSES][BLOCKS_EACH_CLASS];
-static _Atomic uint64_t kept_bytes;
+static _Atomic uintptr_t cached[SIZE_CLASSES][BLOCKS_PER_CLASS];
+static _Atomic uint64_t cached_bytes;
 static atomic_int users;
 static atomic_bool has_warm_blocks;
 
@@ -37,12 +37,13 @@ static int class_of(uint64_t bytes)
     return size_class;
 }
 
-static void *take_kept(int size_class)
+static void *take_cached(int size_class)
 {
-    for (int i = 0; i < BLOCKS_EACH_CLASS; i++) {
-        const uintptr_t block = kept[size_class][i] ? atomic_exchange(&kept[size_class][i], 0) : 0;
+    for (int i = 0; i < BLOCKS_PER_CLASS; i++) {
+        const uintptr_t block =
+            cached[size_class][i] ? atomic_exchange(&cached[size_class][i], 0) : 0;
         if (block) {
-            kept_bytes -= bytes_of(size_class);
+            cached_bytes -= bytes_of(size_class);
             return (void *)(block & ~(uintptr_t)IS_WARM);
         }
     }
@@ -66,7 +67,7 @@ static void *take(uint64_t bytes)
     const int size_class = class_of(bytes);
     if (size_class == SIZE_CLASSES)
         return take_fresh(bytes, MGI_ALIGNMENT);
-    void *block = take_kept(size_class);
+    void *block = take_cached(size_class);
     return block ? block : take_fresh(bytes_of(size_class), (uint64_t)sysconf(_SC_PAGESIZE));
 }
 
@@ -79,31 +80,31 @@ void *mgi_host_pool_take(uint64_t bytes)
     return take(bytes);
 }
 
-static bool keep(void *block, int size_class, bool is_warm)
+static bool add_to_cache(void *block, int size_class, bool is_warm)
 {
     const uint64_t bytes = bytes_of(size_class), limit = mgi_host_pool_limit();
-    if (kept_bytes + bytes > limit)
+    if (cached_bytes + bytes > limit)
         mgi_host_pool_trim(); /* Otherwise unused sizes would fill the cache for good. */
-    if (atomic_fetch_add(&kept_bytes, bytes) + bytes <= limit) {
+    if (atomic_fetch_add(&cached_bytes, bytes) + bytes <= limit) {
         if (!is_warm)
             madvise(block, bytes, MADV_FREE);
-        for (int i = 0; i < BLOCKS_EACH_CLASS; i++) {
+        for (int i = 0; i < BLOCKS_PER_CLASS; i++) {
             uintptr_t none = 0;
-            if (!atomic_compare_exchange_strong(&kept[size_class][i], &none,
+            if (!atomic_compare_exchange_strong(&cached[size_class][i], &none,
                                                 (uintptr_t)block + is_warm))
                 continue;
             has_warm_blocks |= is_warm;
             return true;
         }
     }
-    kept_bytes -= bytes;
+    cached_bytes -= bytes;
     return false;
 }
 
 void mgi_host_pool_return(void *block, uint64_t bytes)
 {
     const int size_class = block ? class_of(bytes) : SIZE_CLASSES;
-    if (size_class == SIZE_CLASSES || !keep(block, size_class, users > 0))
+    if (size_class == SIZE_CLASSES || !add_to_cache(block, size_class, users > 0))
         free(block);
 }
 
@@ -118,13 +119,13 @@ void mgi_host_pool_leave(void)
     if (!atomic_exchange(&has_warm_blocks, false))
         return;
     for (int size_class = 0; size_class < SIZE_CLASSES; size_class++) {
-        for (int i = 0; i < BLOCKS_EACH_CLASS; i++) {
-            uintptr_t block = kept[size_class][i];
+        for (int i = 0; i < BLOCKS_PER_CLASS; i++) {
+            uintptr_t block = cached[size_class][i];
             if (!(block & IS_WARM) ||
-                !atomic_compare_exchange_strong(&kept[size_class][i], &block, 0))
+                !atomic_compare_exchange_strong(&cached[size_class][i], &block, 0))
                 continue;
-            kept_bytes -= bytes_of(size_class);
-            if (!keep((void *)(block - IS_WARM), size_class, false))
+            cached_bytes -= bytes_of(size_class);
+            if (!add_to_cache((void *)(block - IS_WARM), size_class, false))
                 free((void *)(block - IS_WARM));
         }
     }
@@ -132,14 +133,14 @@ void mgi_host_pool_leave(void)
 
 void mgi_host_pool_trim(void)
 {
-    for (int size_class = 0; size_class < SIZE_CLASSES && kept_bytes; size_class++)
-        for (void *block; (block = take_kept(size_class));)
+    for (int size_class = 0; size_class < SIZE_CLASSES && cached_bytes; size_class++)
+        for (void *block; (block = take_cached(size_class));)
             free(block);
 }
 
 uint64_t mgi_host_pool_kept_bytes(void)
 {
-    return kept_bytes;
+    return cached_bytes;
 }
 
 uint64_t mgi_host_pool_limit(void)

@@ -31,8 +31,8 @@ static const json_t *member(const json_t *object, const char *key)
     return json_is_null(value) ? NULL : value;
 }
 
-static mgi_status_t refuse(const json_t *found, const char *key, mgi_presence_t presence,
-                           const char *expected)
+static mgi_status_t report_wrong_type(const json_t *found, const char *key, mgi_presence_t presence,
+                                      const char *expected)
 {
     if (!found && presence == MGI_OPTIONAL)
         return MGI_OK;
@@ -45,7 +45,7 @@ mgi_status_t mgi_json_text(const json_t *object, const char *key, mgi_presence_t
 {
     const json_t *found = member(object, key);
     if (!json_is_string(found))
-        return refuse(found, key, presence, "a string");
+        return report_wrong_type(found, key, presence, "a string");
     *value = json_string_value(found);
     return MGI_OK;
 }
@@ -55,7 +55,7 @@ mgi_status_t mgi_json_array(const json_t *object, const char *key, mgi_presence_
 {
     const json_t *found = member(object, key);
     if (!json_is_array(found))
-        return refuse(found, key, presence, "an array");
+        return report_wrong_type(found, key, presence, "an array");
     *value = found;
     return MGI_OK;
 }
@@ -65,7 +65,7 @@ mgi_status_t mgi_json_number(const json_t *object, const char *key, mgi_presence
 {
     const json_t *found = member(object, key);
     if (!json_is_number(found))
-        return refuse(found, key, presence, "a number");
+        return report_wrong_type(found, key, presence, "a number");
     *value = json_number_value(found);
     return MGI_OK;
 }
@@ -74,7 +74,7 @@ mgi_status_t mgi_json_flag(const json_t *object, const char *key, bool *value)
 {
     const json_t *found = member(object, key);
     if (!json_is_boolean(found))
-        return refuse(found, key, MGI_OPTIONAL, "true or false");
+        return report_wrong_type(found, key, MGI_OPTIONAL, "true or false");
     *value = json_is_true(found);
     return MGI_OK;
 }

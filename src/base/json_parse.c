@@ -14,33 +14,33 @@
 #define MAX_EXPLAINED_ITEMS (UINT32_C(1) << 22)
 
 /* Tracks strings and brackets. Jansson checks the rest of the syntax. */
-typedef struct shape {
+typedef struct scanner {
     uint64_t objects; /* A bit for each open bracket, innermost lowest: set for a brace. */
     size_t depth, containers, commas;
     bool in_string, is_escaped;
-} shape_t;
+} scanner_t;
 
 /* Returns false if the text is malformed here, or nested too deep. */
-static inline bool follow(shape_t *shape, char byte)
+static inline bool scan_byte(scanner_t *scanner, char byte)
 {
-    if (shape->in_string) {
-        shape->in_string = shape->is_escaped || byte != '"';
-        shape->is_escaped = !shape->is_escaped && byte == '\\';
+    if (scanner->in_string) {
+        scanner->in_string = scanner->is_escaped || byte != '"';
+        scanner->is_escaped = !scanner->is_escaped && byte == '\\';
         return byte != '\n';
     }
     if (byte == '{' || byte == '[') {
-        shape->objects = shape->objects << 1 | (byte == '{');
-        shape->containers++;
-        return ++shape->depth <= MGI_MAX_JSON_DEPTH;
+        scanner->objects = scanner->objects << 1 | (byte == '{');
+        scanner->containers++;
+        return ++scanner->depth <= MGI_MAX_JSON_DEPTH;
     }
     if (byte == '}' || byte == ']') {
-        if (shape->depth == 0 || (shape->objects & 1) != (byte == '}'))
+        if (scanner->depth == 0 || (scanner->objects & 1) != (byte == '}'))
             return false;
-        shape->objects >>= 1;
-        shape->depth--;
+        scanner->objects >>= 1;
+        scanner->depth--;
     }
-    shape->in_string = byte == '"';
-    shape->commas += byte == ',';
+    scanner->in_string = byte == '"';
+    scanner->commas += byte == ',';
     return true;
 }
 
@@ -58,17 +58,17 @@ static const char *skip_spaces(const char *at, const char *end)
 
 bool mgi_json_skip(const char **at, const char *end, size_t *count)
 {
-    shape_t shape = {0};
+    scanner_t scanner = {0};
     const char *next = *at, *first = skip_spaces(*at + 1, end);
     size_t commas = 0;
-    bool is_sound;
+    bool is_valid;
     do {
-        commas += *next == ',' && shape.depth == 1 && !shape.in_string;
-        is_sound = follow(&shape, *next++);
-    } while (is_sound && shape.depth && next < end);
+        commas += *next == ',' && scanner.depth == 1 && !scanner.in_string;
+        is_valid = scan_byte(&scanner, *next++);
+    } while (is_valid && scanner.depth && next < end);
     *at = next;
     *count = commas + (first + 1 < next);
-    return is_sound && shape.depth == 0;
+    return is_valid && scanner.depth == 0;
 }
 
 typedef struct feed {
@@ -76,10 +76,10 @@ typedef struct feed {
     size_t max_bytes, max_values, max_containers, flags;
     const char *origin; /* If set, each array is replaced by [its offset from here, its length]. */
 
-    shape_t shape;
+    scanner_t scanner;
     size_t fed;
-    char stand_in[48];
-    size_t stand_in_at;
+    char placeholder[48];
+    size_t placeholder_at;
     const char *broken_array;
     bool is_too_large, may_lack_memory;
 } feed_t;
@@ -89,17 +89,17 @@ static bool skip_array(feed_t *feed)
     const char *start = feed->at - 1;
     size_t count;
     feed->at = start;
-    const bool is_sound = mgi_json_skip(&feed->at, feed->end, &count);
+    const bool is_valid = mgi_json_skip(&feed->at, feed->end, &count);
     const char *last = feed->at - 1;
     while (last > start && is_space(*--last))
         continue;
     /* A comma before the bracket would be counted as an item. */
-    if (!is_sound || *last == ',') {
+    if (!is_valid || *last == ',') {
         feed->broken_array = start;
         return false;
     }
-    snprintf(feed->stand_in, sizeof(feed->stand_in), "%td,%zu]", start - feed->origin, count);
-    feed->stand_in_at = 0;
+    snprintf(feed->placeholder, sizeof(feed->placeholder), "%td,%zu]", start - feed->origin, count);
+    feed->placeholder_at = 0;
     return true;
 }
 
@@ -107,19 +107,20 @@ static bool skip_array(feed_t *feed)
 static size_t feed_byte(void *buffer, size_t room, void *context)
 {
     feed_t *feed = context;
-    shape_t *shape = &feed->shape;
+    scanner_t *scanner = &feed->scanner;
     char *byte = buffer;
     feed->may_lack_memory |= errno == ENOMEM;
-    if (!room || (!feed->stand_in[feed->stand_in_at] && feed->at == feed->end))
+    if (!room || (!feed->placeholder[feed->placeholder_at] && feed->at == feed->end))
         return 0;
-    *byte = (char)(feed->stand_in[feed->stand_in_at] ? feed->stand_in[feed->stand_in_at++]
-                                                     : *feed->at++);
-    if (feed->origin && *byte == '[' && !shape->in_string && !skip_array(feed))
+    *byte =
+        (char)(feed->placeholder[feed->placeholder_at] ? feed->placeholder[feed->placeholder_at++]
+                                                       : *feed->at++);
+    if (feed->origin && *byte == '[' && !scanner->in_string && !skip_array(feed))
         return 0;
-    follow(shape, *byte);
-    feed->is_too_large = shape->depth > MGI_MAX_JSON_DEPTH || ++feed->fed > feed->max_bytes ||
-                         shape->containers > feed->max_containers ||
-                         shape->containers + shape->commas > feed->max_values;
+    scan_byte(scanner, *byte);
+    feed->is_too_large = scanner->depth > MGI_MAX_JSON_DEPTH || ++feed->fed > feed->max_bytes ||
+                         scanner->containers > feed->max_containers ||
+                         scanner->containers + scanner->commas > feed->max_values;
     return !feed->is_too_large;
 }
 
@@ -132,13 +133,13 @@ static mgi_status_t fail_at(const mgi_json_file_t *file, const char *at, const c
     return mgi_fail(MGI_ERR_INVALID, "line %zu, column %td: %s", number, at - line + 1, cause);
 }
 
-static mgi_status_t explain(const mgi_json_file_t *file, const feed_t *feed,
-                            const json_error_t *error)
+static mgi_status_t report_error(const mgi_json_file_t *file, const feed_t *feed,
+                                 const json_error_t *error)
 {
     const bool is_cut = json_error_code(error) == json_error_premature_end_of_input;
-    if (feed->shape.depth > MGI_MAX_JSON_DEPTH)
+    if (feed->scanner.depth > MGI_MAX_JSON_DEPTH)
         mgi_set_error("JSON is nested at most %d deep", MGI_MAX_JSON_DEPTH);
-    else if (feed->shape.containers > feed->max_containers)
+    else if (feed->scanner.containers > feed->max_containers)
         mgi_set_error("a message has at most %zu objects and arrays", feed->max_containers);
     else if (feed->is_too_large)
         mgi_set_error("an item has at most %zu values and %zu MiB; is it the right file?",
@@ -173,7 +174,7 @@ static mgi_status_t load(const mgi_json_file_t *file, feed_t *feed, json_t **out
         return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory to read %td bytes of JSON",
                         file->end - file->text);
     if (!*out)
-        return explain(file, feed, &error);
+        return report_error(file, feed, &error);
 
     /* Jansson reads past a number to find its end. */
     feed->at -= feed->fed - (size_t)error.position;
@@ -227,7 +228,8 @@ static mgi_status_t next_item(const mgi_json_file_t *file, const char **at, json
 }
 
 /* A missing bracket or quote is detected only later, so parse the items to locate it. */
-static mgi_status_t explain_array(const mgi_json_file_t *file, const char *at, const char *stop)
+static mgi_status_t report_array_error(const mgi_json_file_t *file, const char *at,
+                                       const char *stop)
 {
     size_t count;
     for (size_t i = 0; i < MAX_EXPLAINED_ITEMS && *at != ']'; i++) {
@@ -245,7 +247,7 @@ static mgi_status_t explain_array(const mgi_json_file_t *file, const char *at, c
     return fail_at(file, stop - 1, "the array is damaged, truncated or nested too deep");
 }
 
-static const char *skip_remarks(const char *at, const char *end)
+static const char *skip_comments(const char *at, const char *end)
 {
     while ((at = skip_spaces(at, end)) < end && (*at == '`' || *at == '#' || *at == '/')) {
         const char *line_end = memchr(at, '\n', (size_t)(end - at));
@@ -258,15 +260,15 @@ mgi_status_t mgi_json_open(mgi_json_file_t *file, const char *text, size_t bytes
                            size_t *used)
 {
     *file = file_of(text, bytes, first_line);
-    feed_t feed = feed_item(file, skip_remarks(file->text, file->end), JSON_DISABLE_EOF_CHECK);
+    feed_t feed = feed_item(file, skip_comments(file->text, file->end), JSON_DISABLE_EOF_CHECK);
     if (feed.at == file->end)
         return fail_at(file, feed.at, "the file is empty");
     feed.origin = file->text;
     const mgi_status_t status = load(file, &feed, &file->root);
     if (status == MGI_ERR_INVALID && feed.broken_array)
-        return explain_array(file, feed.broken_array, feed.at);
+        return report_array_error(file, feed.broken_array, feed.at);
     MGI_TRY(status);
-    const char *rest = skip_remarks(feed.at, file->end);
+    const char *rest = skip_comments(feed.at, file->end);
     if (used)
         *used = (size_t)(feed.at - text);
     if (used || rest == file->end)

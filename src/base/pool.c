@@ -26,7 +26,7 @@ static bool block_bytes(size_t count, size_t item_bytes, size_t *bytes)
            !__builtin_add_overflow(*bytes, sizeof(block_t), bytes);
 }
 
-static void lack(size_t count, size_t item_bytes)
+static void set_no_memory_error(size_t count, size_t item_bytes)
 {
     mgi_set_error("there is no host memory for %zu items of %zu bytes", count, item_bytes);
 }
@@ -36,7 +36,7 @@ void *mgi_pool_array(mgi_pool_t *pool, size_t count, size_t item_bytes)
     size_t bytes;
     block_t *block = block_bytes(count, item_bytes, &bytes) ? calloc(1, bytes) : NULL;
     if (!block) {
-        lack(count, item_bytes);
+        set_no_memory_error(count, item_bytes);
         return NULL;
     }
     block->older = pool->newest;
@@ -75,7 +75,7 @@ void *mgi_pool_grow(mgi_pool_t *pool, void *items, uint32_t *capacity, size_t wa
     block =
         count < MGI_NONE && block_bytes(count, item_bytes, &bytes) ? realloc(block, bytes) : NULL;
     if (!block) {
-        lack(count, item_bytes);
+        set_no_memory_error(count, item_bytes);
         return items;
     }
     if (block->older)

@@ -3,75 +3,74 @@
 #include <sched.h>
 
 #define YIELDS 64
-#define NAP_NS 20000
+#define SLEEP_NS 20000
 
-void mgi_spinlock_init(mgi_spinlock_t *spinlock)
+void mgi_spinlock_init(mgi_spinlock_t *lock)
 {
-    *spinlock = (mgi_spinlock_t){0};
-    pthread_mutex_init(&spinlock->mutex, NULL);
-    mgi_cond_init(&spinlock->changed);
+    *lock = (mgi_spinlock_t){0};
+    pthread_mutex_init(&lock->mutex, NULL);
+    mgi_cond_init(&lock->changed);
 }
 
-void mgi_spinlock_destroy(mgi_spinlock_t *spinlock)
+void mgi_spinlock_destroy(mgi_spinlock_t *lock)
 {
-    pthread_cond_destroy(&spinlock->changed);
-    pthread_mutex_destroy(&spinlock->mutex);
+    pthread_cond_destroy(&lock->changed);
+    pthread_mutex_destroy(&lock->mutex);
 }
 
-static void give_way(int *turns)
+static void back_off(int *spins)
 {
-    if (++*turns < YIELDS)
+    if (++*spins < YIELDS)
         sched_yield();
     else
-        mgi_sleep(NAP_NS);
+        mgi_sleep(SLEEP_NS);
 }
 
-void mgi_spinlock_contend(mgi_spinlock_t *spinlock)
+void mgi_spinlock_contend(mgi_spinlock_t *lock)
 {
-    int turns = 0;
-    spinlock->contenders++;
-    while (spinlock->is_held || atomic_exchange(&spinlock->is_held, true))
-        give_way(&turns);
-    spinlock->contenders--;
+    int spins = 0;
+    lock->contenders++;
+    while (lock->is_held || atomic_exchange(&lock->is_held, true))
+        back_off(&spins);
+    lock->contenders--;
 }
 
-bool mgi_spinlock_take_unless(mgi_spinlock_t *spinlock, const _Atomic uint32_t *give_up)
+bool mgi_spinlock_take_unless(mgi_spinlock_t *lock, const _Atomic uint32_t *give_up)
 {
-    int turns = 0;
+    int spins = 0;
     bool is_taken = false;
-    spinlock->contenders++;
-    while (!*give_up &&
-           !(is_taken = !spinlock->is_held && !atomic_exchange(&spinlock->is_held, true)))
-        give_way(&turns);
-    spinlock->contenders--;
+    lock->contenders++;
+    while (!*give_up && !(is_taken = !lock->is_held && !atomic_exchange(&lock->is_held, true)))
+        back_off(&spins);
+    lock->contenders--;
     return is_taken;
 }
 
-void mgi_spinlock_step_aside(mgi_spinlock_t *spinlock)
+void mgi_spinlock_step_aside(mgi_spinlock_t *lock)
 {
-    int turns = 0;
-    mgi_spinlock_release(spinlock);
+    int spins = 0;
+    mgi_spinlock_release(lock);
     do
-        give_way(&turns);
-    while (spinlock->contenders && !spinlock->is_held);
-    mgi_spinlock_take(spinlock);
+        back_off(&spins);
+    while (lock->contenders && !lock->is_held);
+    mgi_spinlock_take(lock);
 }
 
-void mgi_spinlock_sleep(mgi_spinlock_t *spinlock, uint64_t deadline)
+void mgi_spinlock_sleep(mgi_spinlock_t *lock, uint64_t deadline)
 {
-    const uint64_t seen = spinlock->changes;
-    mgi_spinlock_release(spinlock);
-    pthread_mutex_lock(&spinlock->mutex);
-    if (spinlock->changes == seen)
-        mgi_cond_wait_until(&spinlock->changed, &spinlock->mutex, deadline);
-    pthread_mutex_unlock(&spinlock->mutex);
-    mgi_spinlock_take(spinlock);
+    const uint64_t seen = lock->changes;
+    mgi_spinlock_release(lock);
+    pthread_mutex_lock(&lock->mutex);
+    if (lock->changes == seen)
+        mgi_cond_wait_until(&lock->changed, &lock->mutex, deadline);
+    pthread_mutex_unlock(&lock->mutex);
+    mgi_spinlock_take(lock);
 }
 
-void mgi_spinlock_wake_all(mgi_spinlock_t *spinlock)
+void mgi_spinlock_wake_all(mgi_spinlock_t *lock)
 {
-    pthread_mutex_lock(&spinlock->mutex);
-    spinlock->changes++;
-    pthread_mutex_unlock(&spinlock->mutex);
-    pthread_cond_broadcast(&spinlock->changed);
+    pthread_mutex_lock(&lock->mutex);
+    lock->changes++;
+    pthread_mutex_unlock(&lock->mutex);
+    pthread_cond_broadcast(&lock->changed);
 }

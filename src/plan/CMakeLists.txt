@@ -1,13 +1,13 @@
 target_sources(mgi_objects PRIVATE
     balance.c
     by_hosts.c
+    candidate.c
     cycles.c
     exact.c
     fabric.c
     file.c
     hosts.c
     join.c
-    layout.c
     maxflow.c
     paths.c
     plan.c

@@ -10,7 +10,7 @@
 
 #define WANTED_GAP 0.004
 #define MAX_ROUNDS 400
-#define SWEEPS_EACH_ROUND 4
+#define SWEEPS_PER_ROUND 4
 #define MAX_ATTEMPTS 3
 #define FIRST_STEEPNESS 4
 #define STEEPER 1.5
@@ -56,12 +56,12 @@ static void set_prices(balancer_t *self)
     }
     self->slope = self->steepness / lp->congestion;
     self->scale = 1;
-    double worth = 0;
+    double total_value = 0;
     for (uint32_t link = 0; link < lp->link_count; link++) {
         lp->prices[link] = price_at(self, link, loads[link]);
-        worth += lp->prices[link] * lp->capacities[link] * lp->congestion;
+        total_value += lp->prices[link] * lp->capacities[link] * lp->congestion;
     }
-    self->scale = self->solver->total_demand / worth;
+    self->scale = self->solver->total_demand / total_value;
     for (uint32_t link = 0; link < lp->link_count; link++)
         lp->prices[link] *= self->scale;
 }
@@ -141,7 +141,7 @@ static mgi_column_t *cheapest_known(const balancer_t *self, uint32_t commodity, 
     return best;
 }
 
-static mgi_status_t settle(balancer_t *self, int sweeps)
+static mgi_status_t run_sweeps(balancer_t *self, int sweeps)
 {
     for (int sweep = 0; sweep < sweeps; sweep++) {
         set_prices(self);
@@ -189,7 +189,7 @@ static double share_spent(const balancer_t *self)
 }
 
 /* Rounding errors may have left the flows a little off their demands. */
-static void mend_flows(const balancer_t *self)
+static void rescale_flows(const balancer_t *self)
 {
     for (uint32_t commodity = 0; commodity < self->lp->commodity_count; commodity++) {
         const double demand = self->lp->demands[commodity];
@@ -213,7 +213,7 @@ static mgi_status_t converge(balancer_t *self)
     const mgi_simplex_t *lp = self->lp;
     for (int round = 0; round < MAX_ROUNDS; round++) {
         double cheapest;
-        MGI_TRY(settle(self, SWEEPS_EACH_ROUND));
+        MGI_TRY(run_sweeps(self, SWEEPS_PER_ROUND));
         MGI_TRY(find_new_paths(self, &cheapest));
         if (cheapest * lp->congestion > self->min_congestion) {
             self->min_congestion = cheapest * lp->congestion;
@@ -235,13 +235,13 @@ static mgi_status_t recover(balancer_t *self)
     const double steepest = self->steepness;
     set_prices(self);
     while (self->steepness > FIRST_STEEPNESS &&
-           !is_within(self, WANTED_GAP + SWEEPS_EACH_ROUND / self->steepness / 4))
+           !is_within(self, WANTED_GAP + SWEEPS_PER_ROUND / self->steepness / 4))
         self->steepness /= STEEPER;
     while (self->steepness < steepest) {
-        MGI_TRY(settle(self, 2 * SWEEPS_EACH_ROUND));
+        MGI_TRY(run_sweeps(self, 2 * SWEEPS_PER_ROUND));
         self->steepness *= STEEPER;
     }
-    return settle(self, 4 * SWEEPS_EACH_ROUND);
+    return run_sweeps(self, 4 * SWEEPS_PER_ROUND);
 }
 
 mgi_status_t mgi_solve_by_balancing(solver_t *solver)
@@ -250,7 +250,7 @@ mgi_status_t mgi_solve_by_balancing(solver_t *solver)
     balancer_t self = {solver, lp, .steepness = FIRST_STEEPNESS};
     MGI_TRY(mgi_pool_new(solver->pool, self.gains, lp->link_count));
     MGI_TRY(mgi_pool_new(solver->pool, self.best_prices, lp->link_count));
-    mend_flows(&self);
+    rescale_flows(&self);
     set_prices(&self);
     for (int attempt = 0; attempt < MAX_ATTEMPTS && !is_within(&self, 3 * WANTED_GAP); attempt++) {
         self.steepness = FIRST_STEEPNESS;

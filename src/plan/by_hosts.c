@@ -4,12 +4,12 @@
 #include <math.h>
 #include <string.h>
 
-static bool is_done(const joiner_t *self)
+static bool is_done(const host_planner_t *self)
 {
-    return self->layout->tables.rate >= self->layout->upper_bound * CLOSE_ENOUGH;
+    return self->candidate->tables.rate >= self->candidate->upper_bound * CLOSE_ENOUGH;
 }
 
-static mgi_status_t try_budgets(const joiner_t *self)
+static mgi_status_t try_budgets(const host_planner_t *self)
 {
     static const budget_t budgets[] = {{4, 4}, {3, 2}, {2, 3}, {2, 2}};
     for (uint32_t i = 0; i < sizeof(budgets) / sizeof(budgets[0]) && !is_done(self); i++) {
@@ -28,29 +28,29 @@ static mgi_status_t try_budgets(const joiner_t *self)
     return MGI_OK;
 }
 
-static void take_bounds(const joiner_t *self)
+static void take_bounds(const host_planner_t *self)
 {
-    mgi_layout_t *layout = self->layout;
+    mgi_candidate_t *candidate = self->candidate;
     const uint32_t count = self->hosts->shapes.count;
     for (const subproblem_t *subproblem = self->relaxed; subproblem < self->relaxed + count;
          subproblem++) {
         if (!subproblem->is_idle) {
-            layout->upper_bound = fmin(layout->upper_bound, subproblem->solution.upper_bound);
-            layout->single_path_rate =
-                fmin(layout->single_path_rate, subproblem->solution.single_path_rate);
+            candidate->upper_bound = fmin(candidate->upper_bound, subproblem->solution.upper_bound);
+            candidate->single_path_rate =
+                fmin(candidate->single_path_rate, subproblem->solution.single_path_rate);
         }
     }
     for (uint32_t index = 0; index < count; index++) {
         const mgi_host_shape_t *shape = &self->hosts->shapes.items[index];
         const subproblem_t *subproblem = &self->relaxed[index];
         if (!subproblem->is_idle &&
-            subproblem->solution.upper_bound * CLOSE_ENOUGH <= layout->upper_bound)
-            memcpy(layout->is_bottleneck + shape->first_link, subproblem->solution.is_bottleneck,
+            subproblem->solution.upper_bound * CLOSE_ENOUGH <= candidate->upper_bound)
+            memcpy(candidate->is_bottleneck + shape->first_link, subproblem->solution.is_bottleneck,
                    shape->fabric.links.count * sizeof(bool));
     }
 }
 
-static bool has_one_network(const joiner_t *self)
+static bool has_one_network(const host_planner_t *self)
 {
     for (uint32_t shape = 0; shape < self->hosts->shapes.count; shape++) {
         if (!self->relaxed[shape].is_idle && self->hosts->shapes.items[shape].networks.count > 1)
@@ -79,7 +79,7 @@ static bool is_one_domain(const mgi_hosts_t *hosts)
     return domain != MGI_NONE;
 }
 
-static mgi_status_t plan(joiner_t *self)
+static mgi_status_t plan(host_planner_t *self)
 {
     self->is_one_domain = is_one_domain(self->hosts);
     MGI_TRY(mgi_pool_new(&self->pool, self->relaxed, self->hosts->shapes.count));
@@ -96,19 +96,21 @@ static mgi_status_t plan(joiner_t *self)
         if (status != MGI_ERR_NO_ROUTE)
             return status;
     }
-    for (int as_wished = self->planes.count > 1; as_wished >= 0 && !is_done(self); as_wished--) {
-        MGI_TRY(mgi_choose_splits(self, as_wished));
+    for (int like_relaxed = self->planes.count > 1; like_relaxed >= 0 && !is_done(self);
+         like_relaxed--) {
+        MGI_TRY(mgi_choose_splits(self, like_relaxed));
         MGI_TRY(try_budgets(self));
     }
     return MGI_OK;
 }
 
-mgi_status_t mgi_plan_by_hosts(mgi_layout_t *layout, uint64_t deadline)
+mgi_status_t mgi_plan_by_hosts(mgi_candidate_t *candidate, uint64_t deadline)
 {
-    joiner_t self = {.layout = layout, .hosts = &layout->hosts, .deadline = deadline};
+    host_planner_t self = {
+        .candidate = candidate, .hosts = &candidate->hosts, .deadline = deadline};
     const mgi_status_t status = plan(&self);
     /* Single paths were found for each subproblem separately, and may not join. */
-    layout->single_path_rate = fmin(layout->single_path_rate, layout->tables.rate);
+    candidate->single_path_rate = fmin(candidate->single_path_rate, candidate->tables.rate);
     mgi_pool_release(&self.pool);
     return status;
 }

@@ -94,40 +94,40 @@ mgi_side_t mgi_arc_side(const mgi_fabric_t *fabric, mgi_side_t side, uint32_t fi
     const bool is_near = side == MGI_NEAR;
     switch (fabric->nodes.items[from].kind * 8 + fabric->nodes.items[to].kind) {
     case ARC(GPU, GPU):
-        return first == last || peers_over_pcie(fabric, from, to) ? side : MGI_BARRED;
+        return first == last || peers_over_pcie(fabric, from, to) ? side : MGI_FORBIDDEN;
     case ARC(GPU, NVSWITCH):
     case ARC(NVSWITCH, NVSWITCH):
     case ARC(NVSWITCH, GPU):
         /* Only a domain's member GPUs may use it. */
         if ((is_domain(fabric, to) && fabric->domains[from] != to) ||
             (is_domain(fabric, from) && fabric->domains[to] != from))
-            return MGI_BARRED;
-        return first == last ? side : MGI_BARRED;
+            return MGI_FORBIDDEN;
+        return first == last ? side : MGI_FORBIDDEN;
     case ARC(GPU, CPU):
     case ARC(CPU, CPU):
     case ARC(CPU, GPU):
         return side;
     case ARC(GPU, NIC):
-        return is_near && is_direct(fabric, to, from) ? MGI_NEAR : MGI_BARRED;
+        return is_near && is_direct(fabric, to, from) ? MGI_NEAR : MGI_FORBIDDEN;
     case ARC(CPU, NIC):
-        return is_near ? MGI_NEAR : MGI_BARRED;
+        return is_near ? MGI_NEAR : MGI_FORBIDDEN;
     case ARC(NIC, NIC):
         return is_near && fabric->links.items[first].kind == MGI_EDGE_NETWORK ? MGI_FAR
-                                                                              : MGI_BARRED;
+                                                                              : MGI_FORBIDDEN;
     case ARC(GPU, NETWORK):
     case ARC(CPU, NETWORK):
     case ARC(NIC, NETWORK):
-        return is_near ? MGI_FAR : MGI_BARRED;
+        return is_near ? MGI_FAR : MGI_FORBIDDEN;
     case ARC(NETWORK, NETWORK):
     case ARC(NETWORK, NIC):
     case ARC(NETWORK, GPU):
     case ARC(NETWORK, CPU):
     case ARC(NIC, CPU):
-        return is_near ? MGI_BARRED : MGI_FAR;
+        return is_near ? MGI_FORBIDDEN : MGI_FAR;
     case ARC(NIC, GPU):
-        return !is_near && is_direct(fabric, from, to) ? MGI_FAR : MGI_BARRED;
+        return !is_near && is_direct(fabric, from, to) ? MGI_FAR : MGI_FORBIDDEN;
     default:
-        return MGI_BARRED;
+        return MGI_FORBIDDEN;
     }
 }
 
@@ -155,7 +155,7 @@ bool mgi_hop_is_runnable(const mgi_fabric_t *fabric, const uint32_t *links, uint
         at = link->to;
         if (mgi_is_switch(fabric, at))
             continue;
-        if ((side = mgi_arc_side(fabric, side, links[arc_start], links[i])) == MGI_BARRED)
+        if ((side = mgi_arc_side(fabric, side, links[arc_start], links[i])) == MGI_FORBIDDEN)
             return false;
         arc_start = i + 1;
     }

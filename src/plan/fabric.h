@@ -69,8 +69,8 @@ static inline bool mgi_may_relay(const mgi_fabric_t *fabric, uint32_t at, uint32
            !mgi_is_across_domain(fabric, relay, to);
 }
 
-/* Whether a hop has crossed the network, which it may do once. MGI_BARRED: it cannot run. */
-typedef enum mgi_side { MGI_NEAR, MGI_FAR, MGI_BARRED } mgi_side_t;
+/* Whether a hop has crossed the network, which it may do once. MGI_FORBIDDEN: it cannot run. */
+typedef enum mgi_side { MGI_NEAR, MGI_FAR, MGI_FORBIDDEN } mgi_side_t;
 
 /* Returns a hop's side after the arc that begins with link `first` and ends with `last`. */
 mgi_side_t mgi_arc_side(const mgi_fabric_t *fabric, mgi_side_t side, uint32_t first, uint32_t last);

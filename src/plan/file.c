@@ -46,14 +46,14 @@ static void write_traffic(const mgi_plan_t *plan, json_t **object)
 
 static void write_edge_lists(const mgi_plan_t *plan, json_t **object)
 {
-    const mgi_layout_t *layout = plan->chosen;
+    const mgi_candidate_t *candidate = plan->chosen;
     json_t *failed = json_array(), *bottleneck = json_array();
     for (uint32_t edge = 0; edge < plan->graph->edges.count; edge++) {
-        const uint32_t host = layout->hosts.edge_places[edge].host;
+        const uint32_t host = candidate->hosts.edge_places[edge].host;
         if (plan->traffic.has_failed[edge])
             mgi_json_append(&failed, json_integer(edge));
-        if (layout->is_bottleneck[mgi_link_of(&layout->hosts, edge)] &&
-            mgi_shape_of(&layout->hosts, host)->hosts[0] == host)
+        if (candidate->is_bottleneck[mgi_link_of(&candidate->hosts, edge)] &&
+            mgi_shape_of(&candidate->hosts, host)->hosts[0] == host)
             mgi_json_append(&bottleneck, json_integer(edge));
     }
     mgi_json_set(object, "failed_edges", failed);
@@ -96,15 +96,15 @@ static json_t *write_tables(const mgi_plan_t *plan)
 
 mgi_status_t mgi_plan_to_text(const mgi_plan_t *plan, char **text)
 {
-    const mgi_layout_t *layout = plan->chosen;
+    const mgi_candidate_t *candidate = plan->chosen;
     json_t *object = json_pack("{s:s, s:i}", "format", FORMAT, "version", VERSION);
-    mgi_json_set(&object, "rate_gb_per_s", write_rate(layout->tables.rate));
-    mgi_json_set(&object, "upper_bound_gb_per_s", write_rate(layout->upper_bound));
-    mgi_json_set(&object, "single_path_gb_per_s", write_rate(layout->single_path_rate));
+    mgi_json_set(&object, "rate_gb_per_s", write_rate(candidate->tables.rate));
+    mgi_json_set(&object, "upper_bound_gb_per_s", write_rate(candidate->upper_bound));
+    mgi_json_set(&object, "single_path_gb_per_s", write_rate(candidate->single_path_rate));
     mgi_json_set(&object, "seconds", json_real(plan->seconds));
     write_traffic(plan, &object);
     write_edge_lists(plan, &object);
-    if (layout->hosts.is_cut)
+    if (candidate->hosts.is_cut)
         mgi_json_set(&object, "shapes", write_shapes(plan));
     mgi_json_set(&object, "tables", write_tables(plan));
     mgi_json_set(&object, "topology", mgi_graph_to_json(plan->graph));
@@ -195,7 +195,7 @@ static mgi_status_t read_shapes(reader_t *self)
         return mgi_fail(MGI_ERR_INVALID, "\"shapes\" needs a number for each host, and hosts that "
                                          "are joined through networks and NVLink domains alone");
     plan->chosen = shapes.count ? &plan->by_hosts : &plan->whole;
-    MGI_TRY(mgi_layout_init(plan->chosen, &plan->traffic, shapes.count));
+    MGI_TRY(mgi_candidate_init(plan->chosen, &plan->traffic, shapes.count));
     for (uint32_t host = 0; host < shapes.count; host++) {
         if (shapes.items[host] != plan->chosen->hosts.hosts[host].shape)
             return mgi_fail(
@@ -261,7 +261,7 @@ static mgi_status_t read_row(reader_t *self, const json_t *object)
     MGI_TRY(mgi_json_index(object, "hops_left", MGI_REQUIRED, MGI_MAX_HOPS + 1, &key.hops_left));
     MGI_TRY(mgi_json_array(object, "bins", MGI_REQUIRED, &bins));
     const mgi_symmetry_t symmetry =
-        mgi_symmetry_to_model(&self->plan->chosen->hosts, key.at, key.to);
+        mgi_symmetry_to_representatives(&self->plan->chosen->hosts, key.at, key.to);
     if (key.at == key.to || key.hops_left == 0)
         return mgi_fail(MGI_ERR_INVALID, "a row needs a hop left, and a destination elsewhere");
     if (symmetry.from[0] != symmetry.to[0] || symmetry.from[1] != symmetry.to[1])
@@ -280,26 +280,26 @@ static mgi_status_t visit_row(void *self, size_t i, const json_t *row)
 
 static mgi_status_t read_figures(reader_t *self)
 {
-    mgi_layout_t *layout = self->plan->chosen;
+    mgi_candidate_t *candidate = self->plan->chosen;
     double rate = INFINITY;
     MGI_TRY(mgi_json_number(self->file.root, "rate_gb_per_s", MGI_OPTIONAL, &rate));
     MGI_TRY(mgi_json_number(self->file.root, "upper_bound_gb_per_s", MGI_OPTIONAL,
-                            &layout->upper_bound));
+                            &candidate->upper_bound));
     MGI_TRY(mgi_json_number(self->file.root, "single_path_gb_per_s", MGI_OPTIONAL,
-                            &layout->single_path_rate));
+                            &candidate->single_path_rate));
     MGI_TRY(mgi_json_number(self->file.root, "seconds", MGI_OPTIONAL, &self->plan->seconds));
-    if (rate != layout->tables.rate && !(fabs(rate / layout->tables.rate - 1) < 1e-6))
+    if (rate != candidate->tables.rate && !(fabs(rate / candidate->tables.rate - 1) < 1e-6))
         return mgi_fail(MGI_ERR_INVALID,
                         "\"rate_gb_per_s\" is %g, and the tables deliver %g; plan again", rate,
-                        layout->tables.rate);
-    if (layout->upper_bound < rate * (1 - 1e-6))
+                        candidate->tables.rate);
+    if (candidate->upper_bound < rate * (1 - 1e-6))
         return mgi_fail(MGI_ERR_INVALID, "\"upper_bound_gb_per_s\" is below the plan's own rate");
-    layout->tables.rate = rate;
+    candidate->tables.rate = rate;
 
     mgi_indexes_t edges = {0};
     MGI_TRY(read_list(self, "bottleneck", MGI_OPTIONAL, self->plan->graph->edges.count, &edges));
     for (uint32_t i = 0; i < edges.count; i++)
-        layout->is_bottleneck[mgi_link_of(&layout->hosts, edges.items[i])] = true;
+        candidate->is_bottleneck[mgi_link_of(&candidate->hosts, edges.items[i])] = true;
     return MGI_OK;
 }
 

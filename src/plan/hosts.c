@@ -25,7 +25,7 @@ typedef struct cutter {
     uint32_t host_count;
     grouping_t vertices, edges, terminals;
     mgi_index_t shape_index;
-    mgi_host_shape_t draft; /* The shape of the current host. */
+    mgi_host_shape_t current; /* The shape of the current host. */
     MGI_LIST(sorted_link_t) sorted;
 } cutter_t;
 
@@ -127,27 +127,27 @@ static int compare_links(const void *a, const void *b)
 /* A network becomes a node of the host when it is first seen. */
 static mgi_status_t find_node(cutter_t *self, size_t vertex, uint32_t *node)
 {
-    mgi_host_shape_t *draft = &self->draft;
+    mgi_host_shape_t *current = &self->current;
     *node = self->vertices.places[vertex].index;
     if (self->vertices.places[vertex].host != MGI_NONE)
         return MGI_OK;
-    if (vertex == draft->domain) {
-        *node = draft->fabric.nodes.count - draft->networks.count - 1;
+    if (vertex == current->domain) {
+        *node = current->fabric.nodes.count - current->networks.count - 1;
         return MGI_OK;
     }
     uint32_t known = 0;
-    while (known < draft->networks.count && draft->networks.items[known] != vertex)
+    while (known < current->networks.count && current->networks.items[known] != vertex)
         known++;
-    *node = draft->fabric.nodes.count - draft->networks.count + known;
-    if (known < draft->networks.count)
+    *node = current->fabric.nodes.count - current->networks.count + known;
+    if (known < current->networks.count)
         return MGI_OK;
-    MGI_TRY(mgi_list_push(&self->scratch, &draft->networks, (uint32_t)vertex));
-    return mgi_list_push(&self->scratch, &draft->fabric.nodes,
+    MGI_TRY(mgi_list_push(&self->scratch, &current->networks, (uint32_t)vertex));
+    return mgi_list_push(&self->scratch, &current->fabric.nodes,
                          (mgi_plan_node_t){MGI_VERTEX_NETWORK, MGI_NONE});
 }
 
 /* The order of a host's edges in the file must not change its shape, so they are sorted. */
-static mgi_status_t draft_links(cutter_t *self, uint32_t host)
+static mgi_status_t build_links(cutter_t *self, uint32_t host)
 {
     const uint32_t first = self->edges.firsts[host], count = self->edges.firsts[host + 1] - first;
     self->sorted.count = 0;
@@ -166,35 +166,35 @@ static mgi_status_t draft_links(cutter_t *self, uint32_t host)
         self->edges.items[first + i] = self->sorted.items[i].edge;
         self->edges.places[self->sorted.items[i].edge].index = i;
         MGI_TRY(
-            mgi_list_push(&self->scratch, &self->draft.fabric.links, self->sorted.items[i].link));
+            mgi_list_push(&self->scratch, &self->current.fabric.links, self->sorted.items[i].link));
     }
     return MGI_OK;
 }
 
-static mgi_status_t draft_domain(cutter_t *self, uint32_t host)
+static mgi_status_t build_domain(cutter_t *self, uint32_t host)
 {
-    mgi_host_shape_t *draft = &self->draft;
-    draft->domain = MGI_NONE;
+    mgi_host_shape_t *current = &self->current;
+    current->domain = MGI_NONE;
     for (uint32_t i = self->edges.firsts[host];
          self->hosts->is_cut && i < self->edges.firsts[host + 1]; i++) {
         const mgi_edge_t *edge = &self->graph->edges.items[self->edges.items[i]];
         const size_t end = is_domain(self->graph, edge->to) ? edge->to : edge->from;
         if (is_domain(self->graph, end)) {
-            draft->domain = (uint32_t)end;
-            return mgi_list_push(&self->scratch, &draft->fabric.nodes,
+            current->domain = (uint32_t)end;
+            return mgi_list_push(&self->scratch, &current->fabric.nodes,
                                  (mgi_plan_node_t){MGI_VERTEX_NVSWITCH, MGI_NONE});
         }
     }
     return MGI_OK;
 }
 
-static mgi_status_t draft_shape(cutter_t *self, uint32_t host)
+static mgi_status_t build_shape(cutter_t *self, uint32_t host)
 {
-    mgi_host_shape_t *draft = &self->draft;
-    mgi_fabric_t *fabric = &draft->fabric;
+    mgi_host_shape_t *current = &self->current;
+    mgi_fabric_t *fabric = &current->fabric;
     const mgi_host_position_t *places = self->vertices.places;
     fabric->nodes.count = fabric->links.count = fabric->directs.count = 0;
-    draft->terminals.count = draft->networks.count = 0;
+    current->terminals.count = current->networks.count = 0;
     for (uint32_t i = self->vertices.firsts[host]; i < self->vertices.firsts[host + 1]; i++) {
         const uint32_t index = self->vertices.items[i];
         const mgi_vertex_t *vertex = &self->graph->vertices.items[index];
@@ -209,10 +209,10 @@ static mgi_status_t draft_shape(cutter_t *self, uint32_t host)
     mgi_fabric_sort_directs(fabric);
     for (uint32_t i = self->terminals.firsts[host]; i < self->terminals.firsts[host + 1]; i++) {
         const uint32_t vertex = self->traffic->terminals.items[self->terminals.items[i]].vertex;
-        MGI_TRY(mgi_list_push(&self->scratch, &draft->terminals, places[vertex].index));
+        MGI_TRY(mgi_list_push(&self->scratch, &current->terminals, places[vertex].index));
     }
-    MGI_TRY(draft_domain(self, host));
-    return draft_links(self, host);
+    MGI_TRY(build_domain(self, host));
+    return build_links(self, host);
 }
 
 #define SAME_LIST(a, b)                                                                            \
@@ -221,16 +221,16 @@ static mgi_status_t draft_shape(cutter_t *self, uint32_t host)
 
 static bool has_shape(const cutter_t *self, uint32_t host, const mgi_host_shape_t *shape)
 {
-    const mgi_host_shape_t *draft = &self->draft;
+    const mgi_host_shape_t *current = &self->current;
     // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-*): no rate is -0 or a NaN
-    if (!SAME_LIST(draft->fabric.links, shape->fabric.links) ||
-        !SAME_LIST(draft->fabric.nodes, shape->fabric.nodes) ||
-        !SAME_LIST(draft->fabric.directs, shape->fabric.directs) ||
-        !SAME_LIST(draft->terminals, shape->terminals) ||
-        !SAME_LIST(draft->networks, shape->networks) || draft->domain != shape->domain)
+    if (!SAME_LIST(current->fabric.links, shape->fabric.links) ||
+        !SAME_LIST(current->fabric.nodes, shape->fabric.nodes) ||
+        !SAME_LIST(current->fabric.directs, shape->fabric.directs) ||
+        !SAME_LIST(current->terminals, shape->terminals) ||
+        !SAME_LIST(current->networks, shape->networks) || current->domain != shape->domain)
         return false;
     const mgi_terminal_t *terminals = self->traffic->terminals.items;
-    for (uint32_t i = 0; i < draft->terminals.count; i++) {
+    for (uint32_t i = 0; i < current->terminals.count; i++) {
         if (terminals[mgi_host_terminal(self->hosts, host, i)].member_count !=
             terminals[mgi_host_terminal(self->hosts, shape->hosts[0], i)].member_count)
             return false;
@@ -238,16 +238,16 @@ static bool has_shape(const cutter_t *self, uint32_t host, const mgi_host_shape_
     return true;
 }
 
-static bool holds(const cutter_t *self, uint32_t host, uint32_t endpoint)
+static bool has_endpoint(const cutter_t *self, uint32_t host, uint32_t endpoint)
 {
     return endpoint != MGI_NONE &&
            self->terminals.places[self->traffic->terminal_of[endpoint]].host == host;
 }
 
-static bool is_singled_out(const cutter_t *self, uint32_t host)
+static bool needs_own_shape(const cutter_t *self, uint32_t host)
 {
-    return self->traffic->demand || holds(self, host, self->traffic->source) ||
-           holds(self, host, self->traffic->destination);
+    return self->traffic->demand || has_endpoint(self, host, self->traffic->source) ||
+           has_endpoint(self, host, self->traffic->destination);
 }
 
 #define KEEP_LIST(pool, list)                                                                      \
@@ -256,7 +256,7 @@ static bool is_singled_out(const cutter_t *self, uint32_t host)
 
 static mgi_status_t add_shape(cutter_t *self, uint32_t host)
 {
-    mgi_host_shape_t shape = self->draft;
+    mgi_host_shape_t shape = self->current;
     shape.hosts[0] = host;
     shape.hosts[1] = MGI_NONE;
     shape.host_count = 1;
@@ -270,30 +270,30 @@ static mgi_status_t add_shape(cutter_t *self, uint32_t host)
     return mgi_list_push(self->pool, &self->hosts->shapes, shape);
 }
 
-static uint64_t hash_draft(const mgi_host_shape_t *draft)
+static uint64_t hash_shape(const mgi_host_shape_t *current)
 {
-    uint64_t hash = draft->domain;
-    for (uint32_t i = 0; i < draft->fabric.links.count; i++) {
+    uint64_t hash = current->domain;
+    for (uint32_t i = 0; i < current->fabric.links.count; i++) {
         uint64_t rate;
-        memcpy(&rate, &draft->fabric.links.items[i].gb_per_s, sizeof(rate));
-        hash = mgi_hash_more(hash, rate + draft->fabric.links.items[i].to);
+        memcpy(&rate, &current->fabric.links.items[i].gb_per_s, sizeof(rate));
+        hash = mgi_hash_more(hash, rate + current->fabric.links.items[i].to);
     }
-    for (uint32_t i = 0; i < draft->networks.count; i++)
-        hash = mgi_hash_more(hash, draft->networks.items[i]);
+    for (uint32_t i = 0; i < current->networks.count; i++)
+        hash = mgi_hash_more(hash, current->networks.items[i]);
     return hash;
 }
 
-static mgi_status_t sort_host(cutter_t *self, uint32_t host)
+static mgi_status_t classify_host(cutter_t *self, uint32_t host)
 {
     mgi_hosts_t *hosts = self->hosts;
     hosts->hosts[host] =
         (mgi_host_t){hosts->shapes.count, self->edges.firsts[host], self->terminals.firsts[host]};
-    MGI_TRY(draft_shape(self, host));
-    const bool is_alone = is_singled_out(self, host);
-    const uint64_t hash = is_alone ? mgi_hash(host) : hash_draft(&self->draft);
+    MGI_TRY(build_shape(self, host));
+    const bool is_alone = needs_own_shape(self, host);
+    const uint64_t hash = is_alone ? mgi_hash(host) : hash_shape(&self->current);
     MGI_EACH_MATCH (index, &self->shape_index, hash) {
         mgi_host_shape_t *shape = &hosts->shapes.items[index];
-        if (is_alone || is_singled_out(self, shape->hosts[0]) || !has_shape(self, host, shape))
+        if (is_alone || needs_own_shape(self, shape->hosts[0]) || !has_shape(self, host, shape))
             continue;
         if (shape->host_count++ == 1)
             shape->hosts[1] = host;
@@ -314,7 +314,7 @@ static mgi_status_t cut_graph(cutter_t *self)
     hosts->terminals = self->terminals.items;
     hosts->terminal_places = self->terminals.places;
     for (uint32_t host = 0; host < self->host_count; host++)
-        MGI_TRY(sort_host(self, host));
+        MGI_TRY(classify_host(self, host));
     return MGI_OK;
 }
 
@@ -332,7 +332,8 @@ mgi_status_t mgi_hosts_init(mgi_pool_t *pool, mgi_hosts_t *hosts, const mgi_traf
     return status;
 }
 
-mgi_symmetry_t mgi_symmetry_to_model(const mgi_hosts_t *hosts, uint32_t sender, uint32_t receiver)
+mgi_symmetry_t mgi_symmetry_to_representatives(const mgi_hosts_t *hosts, uint32_t sender,
+                                               uint32_t receiver)
 {
     const uint32_t from = hosts->terminal_places[sender].host,
                    to = hosts->terminal_places[receiver].host;
@@ -383,7 +384,7 @@ static mgi_status_t add_pairs(mgi_pool_t *pool, mgi_hosts_t *hosts, const mgi_in
     return MGI_OK;
 }
 
-mgi_status_t mgi_hosts_pair_up(mgi_pool_t *pool, mgi_hosts_t *hosts)
+mgi_status_t mgi_hosts_list_pairs(mgi_pool_t *pool, mgi_hosts_t *hosts)
 {
     const mgi_traffic_t *traffic = hosts->traffic;
     mgi_indexes_t senders = {0};
@@ -394,8 +395,9 @@ mgi_status_t mgi_hosts_pair_up(mgi_pool_t *pool, mgi_hosts_t *hosts)
     }
     for (uint32_t terminal = 0; terminal < traffic->terminals.count; terminal++) {
         const uint32_t host = hosts->terminal_places[terminal].host;
-        const uint32_t *models = mgi_shape_of(hosts, host)->hosts;
-        if ((host == models[0] || host == models[1]) && mgi_terminal_receives(traffic, terminal))
+        const uint32_t *representatives = mgi_shape_of(hosts, host)->hosts;
+        if ((host == representatives[0] || host == representatives[1]) &&
+            mgi_terminal_receives(traffic, terminal))
             MGI_TRY(add_pairs(pool, hosts, &senders, terminal));
     }
     return MGI_OK;

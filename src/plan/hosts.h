@@ -59,7 +59,7 @@ mgi_status_t mgi_hosts_init(mgi_pool_t *pool, mgi_hosts_t *hosts, const mgi_traf
                             bool cut);
 
 /* Fills `hosts->pairs`. */
-mgi_status_t mgi_hosts_pair_up(mgi_pool_t *pool, mgi_hosts_t *hosts);
+mgi_status_t mgi_hosts_list_pairs(mgi_pool_t *pool, mgi_hosts_t *hosts);
 
 static inline const mgi_host_shape_t *mgi_shape_of(const mgi_hosts_t *hosts, uint32_t host)
 {
@@ -95,7 +95,8 @@ typedef struct mgi_symmetry {
 } mgi_symmetry_t;
 
 /* Returns the map from the hosts of two terminals to their representative hosts. */
-mgi_symmetry_t mgi_symmetry_to_model(const mgi_hosts_t *hosts, uint32_t sender, uint32_t receiver);
+mgi_symmetry_t mgi_symmetry_to_representatives(const mgi_hosts_t *hosts, uint32_t sender,
+                                               uint32_t receiver);
 
 static inline mgi_symmetry_t mgi_symmetry_reversed(mgi_symmetry_t symmetry)
 {

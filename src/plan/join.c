@@ -3,27 +3,27 @@
 
 #include <math.h>
 
-static mgi_status_t join_local(const joiner_t *self, const subproblem_t *subproblems,
+static mgi_status_t join_local(const host_planner_t *self, const subproblem_t *subproblems,
                                mgi_tables_t *tables, const mgi_pair_t *pair)
 {
     const subproblem_t *subproblem = &subproblems[shape_at(self->hosts, pair->from)];
     const routes_t routes = routes_of(subproblem, local_cell(self, subproblem, pair));
     for (const mgi_route_t *route = routes.first; route <= routes.last; route++) {
-        mgi_edge_path_t edge_path;
-        edge_path.hops = 0;
-        mgi_edge_path_extend(&edge_path, self->hosts, self->hosts->terminal_places[pair->from].host,
+        mgi_edge_path_t path;
+        path.hops = 0;
+        mgi_edge_path_extend(&path, self->hosts, self->hosts->terminal_places[pair->from].host,
                              routes.solution, route);
-        for (uint32_t hop = 0; hop < edge_path.hops; hop++) {
-            if (edge_path.terminals[hop] == MGI_NONE)
+        for (uint32_t hop = 0; hop < path.hops; hop++) {
+            if (path.terminals[hop] == MGI_NONE)
                 return MGI_ERR_NO_ROUTE;
         }
-        MGI_TRY(mgi_edge_path_merge(&edge_path, tables, pair, route->share));
+        MGI_TRY(mgi_edge_path_merge(&path, tables, pair, route->share));
     }
     return MGI_OK;
 }
 
 /* Pairs the shortest outgoing routes with the longest incoming ones, to stay in the hop limit. */
-static mgi_status_t join_remote(const joiner_t *self, const subproblem_t *subproblems,
+static mgi_status_t join_remote(const host_planner_t *self, const subproblem_t *subproblems,
                                 mgi_tables_t *tables, const mgi_pair_t *pair, uint32_t plane,
                                 double split)
 {
@@ -36,15 +36,15 @@ static mgi_status_t join_remote(const joiner_t *self, const subproblem_t *subpro
                             terminal_cell(self, subproblems, pair->to, plane, false));
     for (double out_left = out.first->share, in_left = in.last->share;;) {
         const double share = fmin(out_left, in_left);
-        mgi_edge_path_t edge_path;
-        edge_path.hops = 0;
-        mgi_edge_path_extend(&edge_path, hosts, hosts->terminal_places[pair->from].host,
-                             out.solution, out.first);
-        mgi_edge_path_extend(&edge_path, hosts, hosts->terminal_places[pair->to].host, in.solution,
+        mgi_edge_path_t path;
+        path.hops = 0;
+        mgi_edge_path_extend(&path, hosts, hosts->terminal_places[pair->from].host, out.solution,
+                             out.first);
+        mgi_edge_path_extend(&path, hosts, hosts->terminal_places[pair->to].host, in.solution,
                              in.last);
-        if (edge_path.hops > MGI_MAX_HOPS)
+        if (path.hops > MGI_MAX_HOPS)
             return MGI_ERR_NO_ROUTE;
-        MGI_TRY(mgi_edge_path_merge(&edge_path, tables, pair, share * split));
+        MGI_TRY(mgi_edge_path_merge(&path, tables, pair, share * split));
 
         const bool out_ends = (out_left -= share) < 1e-12, in_ends = (in_left -= share) < 1e-12;
         if ((out_ends && out.first == out.last) || (in_ends && in.first == in.last))
@@ -54,7 +54,7 @@ static mgi_status_t join_remote(const joiner_t *self, const subproblem_t *subpro
     }
 }
 
-static mgi_status_t fill_tables(const joiner_t *self, const subproblem_t *subproblems,
+static mgi_status_t fill_tables(const host_planner_t *self, const subproblem_t *subproblems,
                                 mgi_tables_t *tables)
 {
     for (uint32_t i = 0; i < self->hosts->pairs.count; i++) {
@@ -75,9 +75,9 @@ static mgi_status_t fill_tables(const joiner_t *self, const subproblem_t *subpro
     return status == MGI_ERR_INVALID ? MGI_ERR_NO_ROUTE : status;
 }
 
-mgi_status_t mgi_join_subproblems(const joiner_t *self, const subproblem_t *subproblems)
+mgi_status_t mgi_join_subproblems(const host_planner_t *self, const subproblem_t *subproblems)
 {
-    mgi_tables_t tables = {.hosts = self->hosts}, *best = &self->layout->tables;
+    mgi_tables_t tables = {.hosts = self->hosts}, *best = &self->candidate->tables;
     for (uint32_t shape = 0; shape < self->hosts->shapes.count; shape++) {
         if (!subproblems[shape].is_idle &&
             subproblems[shape].solution.rate * CLOSE_ENOUGH <= best->rate)

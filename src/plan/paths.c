@@ -33,57 +33,56 @@ static mgi_planned_hop_t read_hop(const mgi_plan_t *plan, const mgi_row_t *row,
     return hop;
 }
 
-static void keep(mgi_planned_paths_t *planned_paths, const mgi_planned_path_t *planned_path)
+static void keep(mgi_planned_paths_t *paths, const mgi_planned_path_t *path)
 {
-    uint32_t at = planned_paths->count;
-    planned_paths->count += planned_paths->count < MGI_MAX_PLANNED_PATHS;
-    for (; at && planned_paths->items[at - 1].share < planned_path->share; at--) {
+    uint32_t at = paths->count;
+    paths->count += paths->count < MGI_MAX_PLANNED_PATHS;
+    for (; at && paths->items[at - 1].share < path->share; at--) {
         if (at < MGI_MAX_PLANNED_PATHS)
-            planned_paths->items[at] = planned_paths->items[at - 1];
+            paths->items[at] = paths->items[at - 1];
     }
     if (at < MGI_MAX_PLANNED_PATHS)
-        planned_paths->items[at] = *planned_path;
+        paths->items[at] = *path;
 }
 
 void mgi_plan_list_paths(const mgi_plan_t *plan, uint32_t source, uint32_t destination,
-                         mgi_planned_paths_t *planned_paths)
+                         mgi_planned_paths_t *paths)
 {
     mgi_row_t rows[MGI_MAX_HOPS] = {row_of(plan, source, destination, 0)};
     double shares[MGI_MAX_HOPS] = {1};
-    mgi_planned_path_t planned_path = {0};
-    planned_paths->count = 0;
+    mgi_planned_path_t path = {0};
+    paths->count = 0;
     for (uint32_t depth = 0; depth || rows[0].bin != rows[0].end;) {
         mgi_row_t *row = &rows[depth];
         if (row->bin == row->end) {
             depth--;
             continue;
         }
-        planned_path.hops[depth] = read_hop(plan, row, destination);
-        planned_path.bins[depth] = row->bin;
-        planned_path.hop_count = depth + 1;
-        planned_path.share = shares[depth] * row->bin++->weight;
-        if (planned_path.hops[depth].to == destination) {
-            keep(planned_paths, &planned_path);
+        path.hops[depth] = read_hop(plan, row, destination);
+        path.bins[depth] = row->bin;
+        path.hop_count = depth + 1;
+        path.share = shares[depth] * row->bin++->weight;
+        if (path.hops[depth].to == destination) {
+            keep(paths, &path);
         } else if (depth + 1 < MGI_MAX_HOPS) {
-            rows[depth + 1] = row_of(plan, planned_path.hops[depth].to, destination, depth + 1);
-            shares[++depth] = planned_path.share;
+            rows[depth + 1] = row_of(plan, path.hops[depth].to, destination, depth + 1);
+            shares[++depth] = path.share;
         }
     }
-    while (planned_paths->count > 1 &&
-           planned_paths->items[planned_paths->count - 1].share < MIN_SHARE)
-        planned_paths->count--;
+    while (paths->count > 1 && paths->items[paths->count - 1].share < MIN_SHARE)
+        paths->count--;
     double total = 0;
-    for (uint32_t i = 0; i < planned_paths->count; i++)
-        total += planned_paths->items[i].share;
-    for (uint32_t i = 0; i < planned_paths->count; i++)
-        planned_paths->items[i].share /= total;
+    for (uint32_t i = 0; i < paths->count; i++)
+        total += paths->items[i].share;
+    for (uint32_t i = 0; i < paths->count; i++)
+        paths->items[i].share /= total;
 }
 
 uint32_t mgi_plan_hop_edges(const mgi_plan_t *plan, uint32_t source, uint32_t destination,
-                            const mgi_planned_path_t *planned_path, uint32_t hop, size_t *edges)
+                            const mgi_planned_path_t *path, uint32_t hop, size_t *edges)
 {
-    mgi_row_t row = row_of(plan, hop ? planned_path->hops[hop - 1].to : source, destination, hop);
-    row.bin = planned_path->bins[hop];
+    mgi_row_t row = row_of(plan, hop ? path->hops[hop - 1].to : source, destination, hop);
+    row.bin = path->bins[hop];
     mgi_row_read(&plan->chosen->tables, &row, edges);
     return row.bin->edge_count;
 }

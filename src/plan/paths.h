@@ -33,10 +33,10 @@ typedef struct mgi_planned_paths {
  * the pair is on one vertex, or has no traffic in the plan.
  */
 void mgi_plan_list_paths(const mgi_plan_t *plan, uint32_t source, uint32_t destination,
-                         mgi_planned_paths_t *planned_paths);
+                         mgi_planned_paths_t *paths);
 
 /* Writes a hop's topology edges, up to MGI_MAX_HOP_EDGES, and returns their count. */
 uint32_t mgi_plan_hop_edges(const mgi_plan_t *plan, uint32_t source, uint32_t destination,
-                            const mgi_planned_path_t *planned_path, uint32_t hop, size_t *edges);
+                            const mgi_planned_path_t *path, uint32_t hop, size_t *edges);
 
 #endif

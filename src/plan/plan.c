@@ -12,7 +12,7 @@ mgi_status_t mgi_plan_allocate(const mgi_topology_t *graph, mgi_plan_t **out)
     mgi_plan_t *plan = calloc(1, sizeof(*plan));
     if (!plan)
         return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a plan");
-    plan->graph = mgi_graph_hold(graph);
+    plan->graph = mgi_graph_retain(graph);
     *out = plan;
     return MGI_OK;
 }
@@ -21,8 +21,8 @@ void mgi_plan_destroy(mgi_plan_t *plan)
 {
     if (!plan)
         return;
-    mgi_layout_release(&plan->by_hosts);
-    mgi_layout_release(&plan->whole);
+    mgi_candidate_release(&plan->by_hosts);
+    mgi_candidate_release(&plan->whole);
     mgi_pool_release(&plan->pool);
     mgi_topology_destroy(plan->graph);
     free(plan);
@@ -40,10 +40,10 @@ static bool is_worth_planning_whole(const mgi_plan_t *plan)
 
 static mgi_status_t find_plan(mgi_plan_t *plan, uint64_t deadline)
 {
-    mgi_layout_t *by_hosts = &plan->by_hosts, *whole = &plan->whole;
+    mgi_candidate_t *by_hosts = &plan->by_hosts, *whole = &plan->whole;
     const bool can_cut = mgi_hosts_can_cut(plan->graph);
     if (can_cut) {
-        MGI_TRY(mgi_layout_init(by_hosts, &plan->traffic, true));
+        MGI_TRY(mgi_candidate_init(by_hosts, &plan->traffic, true));
         MGI_TRY(mgi_plan_by_hosts(by_hosts, deadline));
     }
     const bool has_plan = by_hosts->tables.loads;
@@ -51,7 +51,7 @@ static mgi_status_t find_plan(mgi_plan_t *plan, uint64_t deadline)
     if (has_plan && !is_worth_planning_whole(plan))
         return MGI_OK;
 
-    mgi_status_t status = mgi_layout_init(whole, &plan->traffic, false);
+    mgi_status_t status = mgi_candidate_init(whole, &plan->traffic, false);
     if (status == MGI_OK)
         status = mgi_plan_whole(whole, deadline);
     if (status != MGI_OK && !has_plan)
@@ -60,7 +60,7 @@ static mgi_status_t find_plan(mgi_plan_t *plan, uint64_t deadline)
         plan->chosen = whole;
     if (status == MGI_OK && can_cut)
         plan->chosen->upper_bound = fmin(whole->upper_bound, by_hosts->upper_bound);
-    mgi_layout_release(plan->chosen == whole ? by_hosts : whole);
+    mgi_candidate_release(plan->chosen == whole ? by_hosts : whole);
     return MGI_OK;
 }
 
@@ -87,9 +87,9 @@ mgi_status_t mgi_plan_create(const mgi_topology_t *topology, const mgi_plan_opti
         return status;
     }
     /* Rounding may have left the bound just below a rate that equals it. */
-    mgi_layout_t *layout = plan->chosen;
-    if (fabs(layout->upper_bound / layout->tables.rate - 1) < 1e-12)
-        layout->upper_bound = layout->tables.rate;
+    mgi_candidate_t *candidate = plan->chosen;
+    if (fabs(candidate->upper_bound / candidate->tables.rate - 1) < 1e-12)
+        candidate->upper_bound = candidate->tables.rate;
     plan->seconds = (double)(mgi_now() - began) * 1e-9;
     *out = plan;
     return MGI_OK;

@@ -1,14 +1,14 @@
 #ifndef MGI_PLAN_PLAN_H
 #define MGI_PLAN_PLAN_H
 
-#include "plan/layout.h"
+#include "plan/candidate.h"
 
 struct mgi_plan {
     mgi_pool_t pool;
     mgi_topology_t *graph;
     mgi_traffic_t traffic;
-    mgi_layout_t by_hosts, whole;
-    mgi_layout_t *chosen; /* `by_hosts` or `whole`. The other one is released. */
+    mgi_candidate_t by_hosts, whole;
+    mgi_candidate_t *chosen; /* `by_hosts` or `whole`. The other one is released. */
     double seconds;
 };
 

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-static bool has_demand(const joiner_t *self, uint32_t shape, bool is_out)
+static bool has_demand(const host_planner_t *self, uint32_t shape, bool is_out)
 {
     const subproblem_t *subproblem = &self->relaxed[shape];
     const size_t network = self->hosts->shapes.items[shape].terminals.count;
@@ -38,7 +38,7 @@ static double capacity_at(const mgi_host_shape_t *shape, uint32_t network, bool 
     return total;
 }
 
-mgi_status_t mgi_find_planes(joiner_t *self)
+mgi_status_t mgi_find_planes(host_planner_t *self)
 {
     const mgi_host_shape_t *shapes = self->hosts->shapes.items;
     uint32_t sender = 0;
@@ -64,8 +64,8 @@ mgi_status_t mgi_find_planes(joiner_t *self)
 }
 
 /* Splits a terminal's incoming traffic as the relaxed solution does. Returns the shares' sum. */
-static double split_as_wished(const joiner_t *self, uint32_t index, uint32_t terminal,
-                              double *split)
+static double split_like_relaxed(const host_planner_t *self, uint32_t index, uint32_t terminal,
+                                 double *split)
 {
     const mgi_host_shape_t *shape = &self->hosts->shapes.items[index];
     const subproblem_t *subproblem = &self->relaxed[index];
@@ -86,7 +86,7 @@ static double split_as_wished(const joiner_t *self, uint32_t index, uint32_t ter
     return total;
 }
 
-mgi_status_t mgi_choose_splits(joiner_t *self, bool as_wished)
+mgi_status_t mgi_choose_splits(host_planner_t *self, bool like_relaxed)
 {
     const uint32_t planes = self->planes.count;
     MGI_TRY(mgi_pool_new(&self->pool, self->splits, self->hosts->shapes.count));
@@ -95,7 +95,8 @@ mgi_status_t mgi_choose_splits(joiner_t *self, bool as_wished)
         MGI_TRY(mgi_pool_new(&self->pool, self->splits[shape], terminals * planes));
         for (uint32_t terminal = 0; terminal < terminals; terminal++) {
             double *split = self->splits[shape] + (size_t)terminal * planes;
-            const double total = as_wished ? split_as_wished(self, shape, terminal, split) : 0;
+            const double total =
+                like_relaxed ? split_like_relaxed(self, shape, terminal, split) : 0;
             for (uint32_t plane = 0; plane < planes; plane++)
                 split[plane] = total > 0 ? split[plane] / total : self->even_split[plane];
         }

@@ -25,25 +25,25 @@ mgi_status_t mgi_plan_summarize(const mgi_plan_t *plan, mgi_plan_summary_t *summ
 {
     if (!plan)
         return mgi_fail(MGI_ERR_INVALID, "the plan is NULL");
-    const mgi_layout_t *layout = plan->chosen;
+    const mgi_candidate_t *candidate = plan->chosen;
     const mgi_plan_summary_t ours = {
         .endpoint_count = plan->traffic.endpoint_count,
-        .rate_gb_per_s = layout->tables.rate,
-        .upper_bound_gb_per_s = layout->upper_bound,
-        .single_path_gb_per_s = fmin(layout->single_path_rate, layout->upper_bound),
+        .rate_gb_per_s = candidate->tables.rate,
+        .upper_bound_gb_per_s = candidate->upper_bound,
+        .single_path_gb_per_s = fmin(candidate->single_path_rate, candidate->upper_bound),
         .seconds = plan->seconds,
-        .shape_count = layout->hosts.is_cut ? layout->hosts.shapes.count : 0,
-        .bin_count = layout->tables.bins.count};
+        .shape_count = candidate->hosts.is_cut ? candidate->hosts.shapes.count : 0,
+        .bin_count = candidate->tables.bins.count};
     return mgi_sized_write(summary, &ours, sizeof(ours), "mgi_plan_summary_t");
 }
 
 static mgi_edge_use_t use_of(const mgi_plan_t *plan, uint32_t edge)
 {
-    const mgi_layout_t *layout = plan->chosen;
-    const uint32_t link = mgi_link_of(&layout->hosts, edge);
-    const double load = layout->tables.loads[link];
-    return (mgi_edge_use_t){.gb_per_s = load > 0 ? load * layout->tables.rate : 0,
-                            .is_bottleneck = layout->is_bottleneck[link],
+    const mgi_candidate_t *candidate = plan->chosen;
+    const uint32_t link = mgi_link_of(&candidate->hosts, edge);
+    const double load = candidate->tables.loads[link];
+    return (mgi_edge_use_t){.gb_per_s = load > 0 ? load * candidate->tables.rate : 0,
+                            .is_bottleneck = candidate->is_bottleneck[link],
                             .has_failed = plan->traffic.has_failed[edge]};
 }
 
@@ -101,12 +101,12 @@ typedef struct flow_visit {
     void *context;
 } flow_visit_t;
 
-static mgi_status_t visit_flow(void *context, const mgi_plan_path_t *way)
+static mgi_status_t visit_flow(void *context, const mgi_plan_path_t *table_path)
 {
     const flow_visit_t *flow = context;
-    const mgi_plan_path_t path = {sizeof(path), flow->from,
-                                  flow->to,     way->weight * flow->gb_per_s,
-                                  way->edges,   way->edge_count};
+    const mgi_plan_path_t path = {sizeof(path),      flow->from,
+                                  flow->to,          table_path->weight * flow->gb_per_s,
+                                  table_path->edges, table_path->edge_count};
     return flow->visit(flow->context, &path);
 }
 

@@ -12,51 +12,52 @@ struct mgi_queued {
 };
 
 /* The queue of a breadth-first search through PCIe switches. `previous` is a position in it. */
-typedef MGI_LIST(struct reach) trail_t;
+typedef MGI_LIST(struct search_entry) search_queue_t;
 
-struct reach {
+struct search_entry {
     uint32_t link, previous, length;
 };
 
 static mgi_status_t add_arc(mgi_pool_t *pool, mgi_router_t *router, uint32_t state,
-                            const trail_t *trail, uint32_t end)
+                            const search_queue_t *search, uint32_t end)
 {
     const mgi_fabric_t *fabric = router->problem->fabric;
-    const struct reach *last = &trail->items[end];
+    const struct search_entry *last = &search->items[end];
     const uint32_t node = fabric->links.items[last->link].to;
     if (node == state / 2)
         return MGI_OK;
-    const mgi_side_t side = mgi_arc_side(fabric, state % 2, trail->items[0].link, last->link);
-    if (side == MGI_BARRED)
+    const mgi_side_t side = mgi_arc_side(fabric, state % 2, search->items[0].link, last->link);
+    if (side == MGI_FORBIDDEN)
         return MGI_OK;
 
     const mgi_arc_t arc = {state, 2 * node + side, router->arc_links.count, last->length};
     if (arc.first_link > MAX_ARC_LINKS)
         return mgi_fail(MGI_ERR_UNSUPPORTED, "too many devices share one tree of PCIe switches");
     MGI_TRY(mgi_list_reserve(pool, &router->arc_links, arc.length));
-    for (uint32_t i = arc.length; i--; end = trail->items[end].previous)
-        router->arc_links.items[arc.first_link + i] = trail->items[end].link;
+    for (uint32_t i = arc.length; i--; end = search->items[end].previous)
+        router->arc_links.items[arc.first_link + i] = search->items[end].link;
     router->arc_links.count += arc.length;
     return mgi_list_push(pool, &router->arcs, arc);
 }
 
 /* Adds the arcs that begin with link `first`. `seen` holds each switch's last visit number. */
 static mgi_status_t add_arcs(mgi_pool_t *pool, mgi_router_t *router, uint32_t state, uint32_t first,
-                             trail_t *trail, uint32_t *seen)
+                             search_queue_t *search, uint32_t *seen)
 {
     const mgi_fabric_t *fabric = router->problem->fabric;
     const uint32_t visit = 2 * first + state % 2 + 1;
-    trail->count = 0;
-    MGI_TRY(mgi_list_push(pool, trail, (struct reach){first, 0, 1}));
-    for (uint32_t at = 0; at < trail->count; at++) {
-        const uint32_t node = fabric->links.items[trail->items[at].link].to;
-        const uint32_t length = trail->items[at].length + 1;
+    search->count = 0;
+    MGI_TRY(mgi_list_push(pool, search, (struct search_entry){first, 0, 1}));
+    for (uint32_t at = 0; at < search->count; at++) {
+        const uint32_t node = fabric->links.items[search->items[at].link].to;
+        const uint32_t length = search->items[at].length + 1;
         if (!mgi_is_switch(fabric, node)) {
-            MGI_TRY(add_arc(pool, router, state, trail, at));
+            MGI_TRY(add_arc(pool, router, state, search, at));
         } else if (seen[node] != visit) {
             seen[node] = visit;
             for (uint32_t i = fabric->first_out[node]; i < fabric->first_out[node + 1]; i++)
-                MGI_TRY(mgi_list_push(pool, trail, (struct reach){fabric->out[i], at, length}));
+                MGI_TRY(
+                    mgi_list_push(pool, search, (struct search_entry){fabric->out[i], at, length}));
         }
     }
     return MGI_OK;
@@ -70,7 +71,7 @@ static bool is_gpu(const mgi_router_t *router, uint32_t state)
 static mgi_status_t find_arcs(mgi_pool_t *pool, mgi_router_t *router)
 {
     const mgi_fabric_t *fabric = router->problem->fabric;
-    trail_t trail = {0};
+    search_queue_t search = {0};
     uint32_t *seen;
     MGI_TRY(mgi_pool_new(pool, seen, fabric->nodes.count));
     MGI_TRY(mgi_pool_new(pool, router->first_arc, router->state_count + 1));
@@ -78,7 +79,7 @@ static mgi_status_t find_arcs(mgi_pool_t *pool, mgi_router_t *router)
         const uint32_t node = state / 2;
         const bool has_arcs = !mgi_is_switch(fabric, node) && !(is_gpu(router, state) && state % 2);
         for (uint32_t i = fabric->first_out[node]; has_arcs && i < fabric->first_out[node + 1]; i++)
-            MGI_TRY(add_arcs(pool, router, state, fabric->out[i], &trail, seen));
+            MGI_TRY(add_arcs(pool, router, state, fabric->out[i], &search, seen));
         router->first_arc[state + 1] = router->arcs.count;
     }
     return MGI_OK;
@@ -106,7 +107,7 @@ mgi_status_t mgi_router_init(mgi_pool_t *pool, mgi_router_t *router, const mgi_p
     if (terminals > MGI_MAX_TERMINALS || terminals * states > MAX_ARRIVALS)
         return mgi_fail(MGI_ERR_UNSUPPORTED,
                         "%zu devices with endpoints, among %zu vertices, are too many to plan as "
-                        "one piece (the limit is %d); join hosts through network vertices alone, "
+                        "one problem (the limit is %d); join hosts through network vertices alone, "
                         "with no edges between networks",
                         terminals, states / 2, MGI_MAX_TERMINALS);
     *router = (mgi_router_t){problem, (uint32_t)terminals, (uint32_t)states, .hop_cost = 0};
@@ -126,7 +127,7 @@ mgi_status_t mgi_router_init(mgi_pool_t *pool, mgi_router_t *router, const mgi_p
     return MGI_OK;
 }
 
-void mgi_router_weigh(mgi_router_t *router, const double *link_costs, double hop_cost)
+void mgi_router_set_costs(mgi_router_t *router, const double *link_costs, double hop_cost)
 {
     router->hop_cost = hop_cost;
     for (uint32_t i = 0; i < router->arcs.count; i++) {
@@ -208,7 +209,7 @@ void mgi_router_search(mgi_router_t *router, uint32_t source)
 }
 
 /* A terminal across a domain from the destination reaches it in one hop, and never relays. */
-static void aim_across_domain(mgi_router_t *router)
+static void set_domain_paths(mgi_router_t *router)
 {
     const size_t count = router->terminal_count, destination = router->destination;
     for (size_t terminal = 0; terminal < count; terminal++) {
@@ -248,7 +249,7 @@ void mgi_router_set_target(mgi_router_t *router, uint32_t destination)
             }
         }
     }
-    aim_across_domain(router);
+    set_domain_paths(router);
 }
 
 static mgi_status_t trace_hop(const mgi_router_t *router, uint32_t from, uint32_t to,
@@ -263,7 +264,7 @@ static mgi_status_t trace_hop(const mgi_router_t *router, uint32_t from, uint32_
         const mgi_arc_t *arc = &router->arcs.items[arrivals[state]];
         if (length + arc->length > MGI_MAX_HOP_EDGES)
             return mgi_fail(MGI_ERR_UNSUPPORTED,
-                            "the way from one endpoint to the next has over %d edges; shorten the "
+                            "the path from one endpoint to the next has over %d edges; shorten the "
                             "chain of switches",
                             MGI_MAX_HOP_EDGES);
         for (uint32_t i = arc->length; i--;)

@@ -36,7 +36,7 @@ typedef struct mgi_router {
 mgi_status_t mgi_router_init(mgi_pool_t *pool, mgi_router_t *router, const mgi_problem_t *problem);
 
 /* Sets what each link and each hop costs; none may be negative. Searches must then be redone. */
-void mgi_router_weigh(mgi_router_t *router, const double *link_costs, double hop_cost);
+void mgi_router_set_costs(mgi_router_t *router, const double *link_costs, double hop_cost);
 
 /* Finds the cheapest hop from `source` to every terminal. */
 void mgi_router_search(mgi_router_t *router, uint32_t source);

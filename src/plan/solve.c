@@ -30,7 +30,7 @@ static bool changes_host(const solver_t *self, const mgi_commodity_t *commodity)
 }
 
 /* Gives each commodity the fastest path with the fewest hops. Equal NICs are used round-robin. */
-static mgi_status_t route_singly(solver_t *self, mgi_solution_t *solution)
+static mgi_status_t route_single_paths(solver_t *self, mgi_solution_t *solution)
 {
     mgi_simplex_t *lp = &self->lp;
     const uint64_t period = 1 + (uint64_t)lp->commodity_count * self->router.arcs.count / 4000000;
@@ -48,7 +48,7 @@ static mgi_status_t route_singly(solver_t *self, mgi_solution_t *solution)
         if (isinf(mgi_solver_cheapest(self, index)))
             return MGI_ERR_NO_ROUTE;
         if (index % period == 0 && changes_host(self, commodity)) {
-            mgi_router_weigh(&self->router, self->weights, hop_cost);
+            mgi_router_set_costs(&self->router, self->weights, hop_cost);
             mgi_router_search(&self->router, commodity->from);
         }
         MGI_TRY(mgi_router_trace(&self->router, commodity, &route, links));
@@ -72,14 +72,14 @@ static mgi_status_t route_singly(solver_t *self, mgi_solution_t *solution)
 static mgi_status_t prove_bound(solver_t *self, mgi_solution_t *solution)
 {
     const mgi_simplex_t *lp = &self->lp;
-    double worth = 0, paid = 0;
+    double total_value = 0, paid = 0;
     for (uint32_t link = 0; link < lp->link_count; link++)
-        worth += self->weights[link] * self->links[link].gb_per_s;
+        total_value += self->weights[link] * self->links[link].gb_per_s;
     MGI_TRY(mgi_solver_search(self, 0));
     for (uint32_t commodity = 0; commodity < lp->commodity_count; commodity++)
         paid += mgi_solver_cheapest(self, commodity) * self->commodities[commodity].demand;
     if (paid > 0)
-        solution->upper_bound = fmin(solution->upper_bound, worth / paid);
+        solution->upper_bound = fmin(solution->upper_bound, total_value / paid);
     return MGI_OK;
 }
 
@@ -190,7 +190,7 @@ static mgi_status_t prepare(solver_t *self)
 static mgi_status_t solve(mgi_pool_t *pool, solver_t *self, mgi_solution_t *solution)
 {
     MGI_TRY(prepare(self));
-    MGI_TRY(route_singly(self, solution));
+    MGI_TRY(route_single_paths(self, solution));
     if (self->lp.commodity_count == 1) {
         mgi_solution_t flow = {0};
         MGI_TRY(mgi_max_flow(self->pool, self->problem, &flow));

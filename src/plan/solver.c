@@ -20,7 +20,7 @@ mgi_status_t mgi_solver_add(solver_t *self, uint32_t commodity, mgi_route_t rout
 
 mgi_status_t mgi_solver_search(solver_t *self, double hop_cost)
 {
-    mgi_router_weigh(&self->router, self->weights, hop_cost);
+    mgi_router_set_costs(&self->router, self->weights, hop_cost);
     for (uint32_t terminal = 0; terminal < self->router.terminal_count; terminal++) {
         if (terminal % 64 == 0)
             MGI_TRY(mgi_problem_check_time(self->problem));

@@ -1,7 +1,7 @@
 #include "plan/subproblems.h"
 
-static void add_remote(const joiner_t *self, subproblem_t *subproblems, const mgi_pair_t *pair,
-                       uint32_t plane, double split)
+static void add_remote(const host_planner_t *self, subproblem_t *subproblems,
+                       const mgi_pair_t *pair, uint32_t plane, double split)
 {
     subproblem_t *sender = &subproblems[shape_at(self->hosts, pair->from)];
     subproblem_t *receiver = &subproblems[shape_at(self->hosts, pair->to)];
@@ -12,7 +12,7 @@ static void add_remote(const joiner_t *self, subproblem_t *subproblems, const mg
         demand * pair->senders;
 }
 
-static mgi_status_t gather_demands(mgi_pool_t *pool, const joiner_t *self,
+static mgi_status_t gather_demands(mgi_pool_t *pool, const host_planner_t *self,
                                    subproblem_t *subproblems)
 {
     const mgi_hosts_t *hosts = self->hosts;
@@ -43,7 +43,7 @@ static mgi_status_t gather_demands(mgi_pool_t *pool, const joiner_t *self,
 }
 
 /* Copies the shape's fabric, replacing its networks with one node for each plane. */
-static mgi_status_t attach_planes(mgi_pool_t *pool, const joiner_t *self,
+static mgi_status_t attach_planes(mgi_pool_t *pool, const host_planner_t *self,
                                   const subproblem_t *subproblems, const mgi_host_shape_t *shape,
                                   mgi_fabric_t *fabric)
 {
@@ -70,7 +70,7 @@ static mgi_status_t attach_planes(mgi_pool_t *pool, const joiner_t *self,
     return mgi_fabric_index(pool, fabric);
 }
 
-static mgi_status_t solve_subproblem(mgi_pool_t *pool, const joiner_t *self,
+static mgi_status_t solve_subproblem(mgi_pool_t *pool, const host_planner_t *self,
                                      subproblem_t *subproblems, uint32_t index, budget_t budget)
 {
     const mgi_host_shape_t *shape = &self->hosts->shapes.items[index];
@@ -111,7 +111,7 @@ static mgi_status_t solve_subproblem(mgi_pool_t *pool, const joiner_t *self,
         lost->to < own ? mgi_host_terminal(self->hosts, shape->hosts[0], lost->to) : MGI_NONE);
 }
 
-mgi_status_t mgi_solve_subproblems(mgi_pool_t *pool, const joiner_t *self,
+mgi_status_t mgi_solve_subproblems(mgi_pool_t *pool, const host_planner_t *self,
                                    subproblem_t *subproblems, budget_t budget)
 {
     MGI_TRY(gather_demands(pool, self, subproblems));

@@ -10,7 +10,7 @@
 #ifndef MGI_PLAN_SUBPROBLEMS_H
 #define MGI_PLAN_SUBPROBLEMS_H
 
-#include "plan/layout.h"
+#include "plan/candidate.h"
 
 /* A plan this close to the bound ends the search. */
 #define CLOSE_ENOUGH (1 - 1e-6)
@@ -25,9 +25,9 @@ typedef struct subproblem {
     bool is_idle;
 } subproblem_t;
 
-typedef struct joiner {
+typedef struct host_planner {
     mgi_pool_t pool;
-    mgi_layout_t *layout;
+    mgi_candidate_t *candidate;
     const mgi_hosts_t *hosts;
     uint64_t deadline;
     bool is_one_domain;    /* All terminals share an NVLink domain, so none can use the network. */
@@ -35,7 +35,7 @@ typedef struct joiner {
     mgi_indexes_t planes;  /* The networks that every sender and every receiver has. */
     double *even_split;    /* By plane. */
     double **splits;       /* By shape, terminal and plane: the share of incoming traffic. */
-} joiner_t;
+} host_planner_t;
 
 /* The hops allowed before and after the network. The hop that crosses it counts in both. */
 typedef struct budget {
@@ -52,7 +52,7 @@ static inline bool is_local(const mgi_hosts_t *hosts, const mgi_pair_t *pair)
     return hosts->terminal_places[pair->from].host == hosts->terminal_places[pair->to].host;
 }
 
-static inline size_t terminal_cell(const joiner_t *self, const subproblem_t *subproblems,
+static inline size_t terminal_cell(const host_planner_t *self, const subproblem_t *subproblems,
                                    uint32_t terminal, uint32_t plane, bool is_out)
 {
     const uint32_t shape = shape_at(self->hosts, terminal);
@@ -62,14 +62,14 @@ static inline size_t terminal_cell(const joiner_t *self, const subproblem_t *sub
                   : network * subproblems[shape].width + index;
 }
 
-static inline size_t local_cell(const joiner_t *self, const subproblem_t *subproblem,
+static inline size_t local_cell(const host_planner_t *self, const subproblem_t *subproblem,
                                 const mgi_pair_t *pair)
 {
     const mgi_host_position_t *places = self->hosts->terminal_places;
     return (size_t)places[pair->from].index * subproblem->width + places[pair->to].index;
 }
 
-static inline double split_of(const joiner_t *self, const subproblem_t *subproblems,
+static inline double split_of(const host_planner_t *self, const subproblem_t *subproblems,
                               uint32_t terminal, uint32_t plane)
 {
     if (subproblems == self->relaxed)
@@ -78,12 +78,12 @@ static inline double split_of(const joiner_t *self, const subproblem_t *subprobl
     return self->splits[shape_at(self->hosts, terminal)][index * self->planes.count + plane];
 }
 
-static inline uint32_t plane_count(const joiner_t *self, const subproblem_t *subproblems)
+static inline uint32_t plane_count(const host_planner_t *self, const subproblem_t *subproblems)
 {
     return subproblems == self->relaxed ? 1 : self->planes.count;
 }
 
-static inline uint32_t domain_plane(const joiner_t *self, const subproblem_t *subproblems)
+static inline uint32_t domain_plane(const host_planner_t *self, const subproblem_t *subproblems)
 {
     return plane_count(self, subproblems);
 }
@@ -107,19 +107,19 @@ static inline routes_t routes_of(const subproblem_t *subproblem, size_t cell)
 }
 
 /* Solves each shape's subproblem: relaxed if `subproblems` is self->relaxed, else with splits. */
-mgi_status_t mgi_solve_subproblems(mgi_pool_t *pool, const joiner_t *self,
+mgi_status_t mgi_solve_subproblems(mgi_pool_t *pool, const host_planner_t *self,
                                    subproblem_t *subproblems, budget_t budget);
 
 /*
- * Joins the solutions, and makes them the layout's plan if that is an improvement. Returns
+ * Joins the solutions, and makes them the candidate's plan if that is an improvement. Returns
  * MGI_ERR_NO_ROUTE if they do not join.
  */
-mgi_status_t mgi_join_subproblems(const joiner_t *self, const subproblem_t *subproblems);
+mgi_status_t mgi_join_subproblems(const host_planner_t *self, const subproblem_t *subproblems);
 
 /* Fills `planes`, and sets `even_split` from the weakest host's capacity on each plane. */
-mgi_status_t mgi_find_planes(joiner_t *self);
+mgi_status_t mgi_find_planes(host_planner_t *self);
 
 /* Sets `splits` from the relaxed solutions, or else from `even_split`. */
-mgi_status_t mgi_choose_splits(joiner_t *self, bool as_wished);
+mgi_status_t mgi_choose_splits(host_planner_t *self, bool like_relaxed);
 
 #endif

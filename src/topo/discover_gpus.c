@@ -27,7 +27,7 @@ static uint32_t nearest_cpu(const finder_t *self, mgi_nvml_device_t device)
     const mgi_machine_t *machine = self->machine;
     unsigned long nodes[NODE_WORDS] = {0};
     const bool is_known =
-        mgi_nvml_ask(&self->nvml, GetMemoryAffinity, device, NODE_WORDS, nodes, 0);
+        mgi_nvml_query(&self->nvml, GetMemoryAffinity, device, NODE_WORDS, nodes, 0);
     for (uint32_t i = 0; is_known && i < machine->kind_counts[MGI_VERTEX_CPU]; i++) {
         const size_t node = (size_t)mgi_machine_part(machine, machine->cpus[i])->vertex.numa_node;
         if (node < NODE_WORDS * WORD_BITS && nodes[node / WORD_BITS] >> node % WORD_BITS & 1)
@@ -41,7 +41,7 @@ static mgi_status_t place_gpu(finder_t *self, mgi_nvml_device_t device, uint32_t
 {
     mgi_machine_t *machine = self->machine;
     mgi_nvml_pci_t pci = {0};
-    const bool has_address = mgi_nvml_ask(&self->nvml, GetPciInfo_v3, device, &pci);
+    const bool has_address = mgi_nvml_query(&self->nvml, GetPciInfo_v3, device, &pci);
     *part = has_address ? mgi_machine_find_bus(machine, pci.bus_id) : MGI_NONE;
     if (*part != MGI_NONE && mgi_machine_part(machine, *part)->is_left_out)
         return MGI_OK;
@@ -54,8 +54,8 @@ static mgi_status_t place_gpu(finder_t *self, mgi_nvml_device_t device, uint32_t
     return bus_id ? MGI_OK : MGI_ERR_NO_MEMORY;
 }
 
-static mgi_status_t ask_text(finder_t *self, int (*query)(mgi_nvml_device_t, char *, unsigned),
-                             mgi_nvml_device_t device, const char **text)
+static mgi_status_t query_text(finder_t *self, int (*query)(mgi_nvml_device_t, char *, unsigned),
+                               mgi_nvml_device_t device, const char **text)
 {
     char buffer[MGI_NVML_TEXT_BYTES + 1] = "";
     if (!query || query(device, buffer, MGI_NVML_TEXT_BYTES) != MGI_NVML_OK || !*buffer)
@@ -68,14 +68,14 @@ static mgi_status_t list_slices(finder_t *self, mgi_nvml_device_t device, mgi_ve
 {
     unsigned most = 0;
     const char **slices;
-    if (!mgi_nvml_ask(&self->nvml, GetMaxMigDeviceCount, device, &most))
+    if (!mgi_nvml_query(&self->nvml, GetMaxMigDeviceCount, device, &most))
         return MGI_OK;
     MGI_TRY(mgi_pool_new(&self->machine->pool, slices, MAX_SLICES));
     gpu->slices = slices;
     for (unsigned i = 0; i < most && i < MAX_SLICES; i++) {
         mgi_nvml_device_t slice;
-        if (mgi_nvml_ask(&self->nvml, GetMigDeviceHandleByIndex, device, i, &slice))
-            MGI_TRY(ask_text(self, self->nvml.GetUUID, slice, &slices[gpu->slice_count]));
+        if (mgi_nvml_query(&self->nvml, GetMigDeviceHandleByIndex, device, i, &slice))
+            MGI_TRY(query_text(self, self->nvml.GetUUID, slice, &slices[gpu->slice_count]));
         gpu->slice_count += slices[gpu->slice_count] != NULL;
     }
     return MGI_OK;
@@ -85,8 +85,8 @@ static mgi_status_t list_slices(finder_t *self, mgi_nvml_device_t device, mgi_ve
 static void set_pcie_rate(const finder_t *self, mgi_nvml_device_t device, mgi_part_t *gpu)
 {
     unsigned generation = 0, lanes = 0;
-    if (!mgi_nvml_ask(&self->nvml, GetMaxPcieLinkGeneration, device, &generation) ||
-        !mgi_nvml_ask(&self->nvml, GetCurrPcieLinkWidth, device, &lanes) || !generation || !lanes)
+    if (!mgi_nvml_query(&self->nvml, GetMaxPcieLinkGeneration, device, &generation) ||
+        !mgi_nvml_query(&self->nvml, GetCurrPcieLinkWidth, device, &lanes) || !generation || !lanes)
         return;
     mgi_part_t *port = mgi_machine_part(self->machine, gpu->parent);
     const double rate = mgi_pcie_rate_of_generation(generation, lanes);
@@ -102,8 +102,8 @@ static mgi_status_t find_domain(finder_t *self, mgi_nvml_device_t device, const 
     static const unsigned char none[sizeof(((mgi_nvml_fabric_t *)0)->cluster)];
     mgi_nvml_fabric_v2_t answer = {.version = MGI_NVML_FABRIC_V2};
     const mgi_nvml_fabric_t *fabric = &answer.fabric;
-    if (!mgi_nvml_ask(&self->nvml, GetGpuFabricInfoV, device, &answer) &&
-        !mgi_nvml_ask(&self->nvml, GetGpuFabricInfo, device, &answer.fabric))
+    if (!mgi_nvml_query(&self->nvml, GetGpuFabricInfoV, device, &answer) &&
+        !mgi_nvml_query(&self->nvml, GetGpuFabricInfo, device, &answer.fabric))
         return MGI_OK;
     if (fabric->state == MGI_NVML_FABRIC_STARTING || fabric->state == MGI_NVML_FABRIC_JOINING ||
         (fabric->state == MGI_NVML_FABRIC_JOINED && fabric->result != MGI_NVML_OK))
@@ -129,10 +129,10 @@ static mgi_status_t add_gpu(finder_t *self, mgi_nvml_device_t device)
     gpu->is_left_out = false;
     gpu->gpudirect_works = true;
     set_pcie_rate(self, device, gpu);
-    if (mgi_nvml_ask(&self->nvml, GetCudaComputeCapability, device, &major, &minor))
+    if (mgi_nvml_query(&self->nvml, GetCudaComputeCapability, device, &major, &minor))
         gpu->nvlink_gb_per_s = mgi_nvlink_rate_of_sm((unsigned)(10 * major + minor));
-    MGI_TRY(ask_text(self, self->nvml.GetUUID, device, &gpu->vertex.uuid));
-    MGI_TRY(ask_text(self, self->nvml.GetName, device, &gpu->vertex.model));
+    MGI_TRY(query_text(self, self->nvml.GetUUID, device, &gpu->vertex.uuid));
+    MGI_TRY(query_text(self, self->nvml.GetName, device, &gpu->vertex.model));
     MGI_TRY(list_slices(self, device, &gpu->vertex));
     MGI_TRY(find_domain(self, device, &domain));
     return mgi_list_push(&self->machine->pool, &self->gpus, (gpu_t){device, part, domain});
@@ -144,7 +144,7 @@ static mgi_status_t find_far_end(finder_t *self, gpu_t gpu, unsigned link, uint3
     mgi_machine_t *machine = self->machine;
     unsigned type;
     mgi_nvml_pci_t pci = {0};
-    if (!mgi_nvml_ask(&self->nvml, GetNvLinkRemoteDeviceType, gpu.device, link, &type))
+    if (!mgi_nvml_query(&self->nvml, GetNvLinkRemoteDeviceType, gpu.device, link, &type))
         type = MGI_NVML_TO_UNKNOWN;
     if (type == MGI_NVML_TO_SWITCH)
         return gpu.domain ? mgi_machine_domain(machine, gpu.domain, part)
@@ -153,7 +153,7 @@ static mgi_status_t find_far_end(finder_t *self, gpu_t gpu, unsigned link, uint3
         *part = nearest_cpu(self, gpu.device);
         return MGI_OK;
     }
-    *part = mgi_nvml_ask(&self->nvml, GetNvLinkRemotePciInfo_v2, gpu.device, link, &pci)
+    *part = mgi_nvml_query(&self->nvml, GetNvLinkRemotePciInfo_v2, gpu.device, link, &pci)
                 ? mgi_machine_find_bus(machine, pci.bus_id)
                 : MGI_NONE;
     const mgi_part_t *far = *part == MGI_NONE ? NULL : mgi_machine_part(machine, *part);
@@ -169,7 +169,7 @@ static mgi_status_t add_nvlinks(finder_t *self, gpu_t gpu)
     for (unsigned link = 0; link < MGI_NVML_MOST_LINKS; link++) {
         unsigned is_active = 0;
         uint32_t far;
-        if (!mgi_nvml_ask(&self->nvml, GetNvLinkState, gpu.device, link, &is_active) ||
+        if (!mgi_nvml_query(&self->nvml, GetNvLinkState, gpu.device, link, &is_active) ||
             is_active != 1)
             continue;
         MGI_TRY(find_far_end(self, gpu, link, &far));
@@ -180,26 +180,26 @@ static mgi_status_t add_nvlinks(finder_t *self, gpu_t gpu)
 }
 
 /* Returns 0 for a field that the GPU or its driver lacks. */
-static unsigned ask_field(const finder_t *self, mgi_nvml_device_t device, unsigned id,
-                          unsigned link)
+static unsigned query_field(const finder_t *self, mgi_nvml_device_t device, unsigned id,
+                            unsigned link)
 {
     mgi_nvml_field_t field = {.id = id, .link = link};
-    const bool is_known =
-        mgi_nvml_ask(&self->nvml, GetFieldValues, device, 1, &field) && field.result == MGI_NVML_OK;
+    const bool is_known = mgi_nvml_query(&self->nvml, GetFieldValues, device, 1, &field) &&
+                          field.result == MGI_NVML_OK;
     return is_known ? field.value : 0;
 }
 
 /* NVLink-C2C joins a GPU to its Grace CPU, and carries all its traffic with host memory. */
 static mgi_status_t add_c2c_links(finder_t *self, gpu_t gpu)
 {
-    const unsigned count = ask_field(self, gpu.device, MGI_NVML_C2C_LINKS, 0);
+    const unsigned count = query_field(self, gpu.device, MGI_NVML_C2C_LINKS, 0);
     mgi_bond_t bond = {.from = gpu.part, .to = mgi_machine_cpu_above(self->machine, gpu.part)};
     double mb_per_s = 0;
     for (unsigned link = 0; link < count && link < MGI_NVML_MOST_LINKS; link++) {
-        if (ask_field(self, gpu.device, MGI_NVML_C2C_IS_ACTIVE, link) != 1)
+        if (query_field(self, gpu.device, MGI_NVML_C2C_IS_ACTIVE, link) != 1)
             continue;
         bond.links++;
-        mb_per_s += ask_field(self, gpu.device, MGI_NVML_C2C_MB_PER_S, link);
+        mb_per_s += query_field(self, gpu.device, MGI_NVML_C2C_MB_PER_S, link);
     }
     bond.gb_per_s = mb_per_s / 1000;
     return bond.gb_per_s > 0 ? mgi_machine_bond(self->machine, bond) : MGI_OK;

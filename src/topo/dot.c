@@ -8,7 +8,7 @@
 static const struct {
     const char *style;
     int row;
-} looks[MGI_VERTEX_KINDS] = {
+} styles[MGI_VERTEX_KINDS] = {
     [MGI_VERTEX_NVSWITCH] = {"shape=hexagon fillcolor=\"#e3f0cf\"", 0},
     [MGI_VERTEX_GPU] = {"shape=box fillcolor=\"#bfe08f\"", 1},
     [MGI_VERTEX_PCIE_SWITCH] = {"shape=box fillcolor=\"#eeeeee\"", 2},
@@ -56,7 +56,7 @@ static void write_vertices(FILE *to, const mgi_topology_t *graph)
         fputs("  ", to);
         if (is_inside)
             fprintf(to, "subgraph cluster_%u { ", graph->vertex_hosts.items[i]);
-        fprintf(to, "v%u [%s%s ", i, looks[vertex->kind].style,
+        fprintf(to, "v%u [%s%s ", i, styles[vertex->kind].style,
                 vertex->down ? " style=dashed" : "");
         write_label(to, mgi_vertex_short_id(vertex));
         fputs(is_inside ? "] }\n" : "]\n", to);
@@ -92,7 +92,7 @@ static void write_edge(FILE *to, const mgi_topology_t *graph, const double *load
 
     const mgi_vertex_kind_t from = graph->vertices.items[edge->from].kind;
     const mgi_vertex_kind_t to_kind = graph->vertices.items[edge->to].kind;
-    const bool points_up = looks[from].row > looks[to_kind].row;
+    const bool points_up = styles[from].row > styles[to_kind].row;
     fprintf(to, "  v%zu -> v%zu [dir=%s ", points_up ? edge->to : edge->from,
             points_up ? edge->from : edge->to,
             back != MGI_NONE ? "none"

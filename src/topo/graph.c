@@ -17,21 +17,21 @@ mgi_status_t mgi_graph_create(mgi_topology_t **out)
     mgi_topology_t *graph = calloc(1, sizeof(*graph));
     if (!graph)
         return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a topology");
-    atomic_init(&graph->holders, 1);
+    atomic_init(&graph->references, 1);
     *out = graph;
     return MGI_OK;
 }
 
-mgi_topology_t *mgi_graph_hold(const mgi_topology_t *graph)
+mgi_topology_t *mgi_graph_retain(const mgi_topology_t *graph)
 {
     mgi_topology_t *held = (mgi_topology_t *)graph;
-    atomic_fetch_add(&held->holders, 1);
+    atomic_fetch_add(&held->references, 1);
     return held;
 }
 
 void mgi_topology_destroy(mgi_topology_t *topology)
 {
-    if (topology && atomic_fetch_sub(&topology->holders, 1) == 1) {
+    if (topology && atomic_fetch_sub(&topology->references, 1) == 1) {
         mgi_pool_release(&topology->pool);
         free(topology);
     }
@@ -82,7 +82,7 @@ mgi_status_t mgi_check_name(const char *what, const char *name)
 }
 
 /* Replaces a borrowed name with the graph's own copy. */
-static mgi_status_t keep(mgi_topology_t *graph, const char *what, const char **name)
+static mgi_status_t copy_name(mgi_topology_t *graph, const char *what, const char **name)
 {
     if (!*name)
         return MGI_OK;
@@ -91,12 +91,12 @@ static mgi_status_t keep(mgi_topology_t *graph, const char *what, const char **n
     return *name ? MGI_OK : MGI_ERR_NO_MEMORY;
 }
 
-static mgi_status_t keep_host(mgi_topology_t *graph, const char **name, uint32_t *host)
+static mgi_status_t intern_host(mgi_topology_t *graph, const char **name, uint32_t *host)
 {
     *host = *name ? mgi_names_find(&graph->hosts, *name) : MGI_NONE;
     if (*name && *host == MGI_NONE) {
         *host = graph->hosts.texts.count;
-        MGI_TRY(keep(graph, "the host", name));
+        MGI_TRY(copy_name(graph, "the host", name));
         MGI_TRY(mgi_names_add(&graph->pool, &graph->hosts, *name));
     }
     if (*name)
@@ -104,20 +104,20 @@ static mgi_status_t keep_host(mgi_topology_t *graph, const char **name, uint32_t
     return MGI_OK;
 }
 
-static mgi_status_t keep_texts(mgi_topology_t *graph, mgi_vertex_t *vertex)
+static mgi_status_t copy_names(mgi_topology_t *graph, mgi_vertex_t *vertex)
 {
-    MGI_TRY(keep(graph, "the id", &vertex->id));
-    MGI_TRY(keep(graph, "the bus id", &vertex->bus_id));
-    MGI_TRY(keep(graph, "the model", &vertex->model));
-    MGI_TRY(keep(graph, "the UUID", &vertex->uuid));
-    MGI_TRY(keep(graph, "the interface", &vertex->netdev));
-    MGI_TRY(keep(graph, "the reason", &vertex->why_not_gpudirect));
+    MGI_TRY(copy_name(graph, "the id", &vertex->id));
+    MGI_TRY(copy_name(graph, "the bus id", &vertex->bus_id));
+    MGI_TRY(copy_name(graph, "the model", &vertex->model));
+    MGI_TRY(copy_name(graph, "the UUID", &vertex->uuid));
+    MGI_TRY(copy_name(graph, "the interface", &vertex->netdev));
+    MGI_TRY(copy_name(graph, "the reason", &vertex->why_not_gpudirect));
     const char **slices = NULL;
     if (vertex->slice_count)
         MGI_TRY(mgi_pool_new(&graph->pool, slices, vertex->slice_count));
     for (size_t i = 0; i < vertex->slice_count; i++) {
         slices[i] = vertex->slices[i];
-        MGI_TRY(keep(graph, "a slice", &slices[i]));
+        MGI_TRY(copy_name(graph, "a slice", &slices[i]));
     }
     vertex->slices = slices;
     return MGI_OK;
@@ -138,8 +138,8 @@ mgi_status_t mgi_graph_add_vertex(mgi_topology_t *graph, const mgi_vertex_t *ver
         copy.numa_node = -1;
 
     uint32_t host;
-    MGI_TRY(keep_texts(graph, &copy));
-    MGI_TRY(keep_host(graph, &copy.host, &host));
+    MGI_TRY(copy_names(graph, &copy));
+    MGI_TRY(intern_host(graph, &copy.host, &host));
     if (copy.gb_per_s != 0)
         MGI_TRY(mgi_check_rate(copy.gb_per_s));
     if (mgi_names_find(&graph->ids, copy.id) != MGI_NONE)

@@ -29,7 +29,7 @@ typedef struct mgi_late_nic {
 } mgi_late_nic_t;
 
 struct mgi_topology {
-    atomic_size_t holders;
+    atomic_size_t references;
     mgi_pool_t pool;
     MGI_LIST(mgi_vertex_t) vertices;
     MGI_LIST(mgi_edge_t) edges;
@@ -44,7 +44,7 @@ struct mgi_topology {
 mgi_status_t mgi_graph_create(mgi_topology_t **out);
 
 /* Adds a reference, to release with mgi_topology_destroy(). */
-mgi_topology_t *mgi_graph_hold(const mgi_topology_t *graph);
+mgi_topology_t *mgi_graph_retain(const mgi_topology_t *graph);
 
 /* Copies `vertex` with its texts, but not its GPUDirect list. `index` may be NULL. */
 mgi_status_t mgi_graph_add_vertex(mgi_topology_t *graph, const mgi_vertex_t *vertex,

@@ -12,25 +12,25 @@ static bool is_in(const mgi_topology_t *graph, size_t vertex, uint32_t host)
 }
 
 static uint32_t nth_of_kind(const mgi_topology_t *graph, uint32_t host, mgi_vertex_kind_t kind,
-                            uint32_t turn)
+                            uint32_t index)
 {
     uint32_t found[MGI_MAX_ENDPOINTS], count = 0;
     for (uint32_t i = 0; i < graph->vertices.count && count < MGI_MAX_ENDPOINTS; i++) {
         if (graph->vertices.items[i].kind == kind && is_in(graph, i, host))
             found[count++] = i;
     }
-    return count ? found[turn % count] : MGI_NONE;
+    return count ? found[index % count] : MGI_NONE;
 }
 
 uint32_t mgi_endpoint_vertex(const mgi_topology_t *graph, const char *name, const char *uuid,
-                             uint32_t turn)
+                             uint32_t index)
 {
     const uint32_t host = name ? mgi_host_number(graph, name) : MGI_NONE;
     size_t found;
     if (uuid && mgi_topology_find(graph, uuid, &found) == MGI_OK && is_in(graph, found, host))
         return (uint32_t)found;
     const uint32_t gpu =
-        turn == MGI_NONE ? MGI_NONE : nth_of_kind(graph, host, MGI_VERTEX_GPU, turn);
+        index == MGI_NONE ? MGI_NONE : nth_of_kind(graph, host, MGI_VERTEX_GPU, index);
     return gpu == MGI_NONE ? nth_of_kind(graph, host, MGI_VERTEX_CPU, 0) : gpu;
 }
 

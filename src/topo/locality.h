@@ -8,12 +8,12 @@
 uint32_t mgi_host_number(const mgi_topology_t *graph, const char *name);
 
 /*
- * Returns the first of these that exists: the GPU with `uuid`; the host's GPU number `turn`, modulo
- * its GPU count; its first CPU; MGI_NONE. `uuid` may be NULL, and `turn` MGI_NONE. A NULL `name`
- * searches all hosts.
+ * Returns the first of these that exists: the GPU with `uuid`; the host's GPU number `index`,
+ * modulo its GPU count; its first CPU; MGI_NONE. `uuid` may be NULL, and `index` MGI_NONE. A NULL
+ * `name` searches all hosts.
  */
 uint32_t mgi_endpoint_vertex(const mgi_topology_t *graph, const char *name, const char *uuid,
-                             uint32_t turn);
+                             uint32_t index);
 
 /* The edge from a NIC to its network; or NULL. */
 const mgi_edge_t *mgi_nic_port(const mgi_topology_t *graph, uint32_t nic);

@@ -9,18 +9,18 @@
 #define LOCAL_DISTANCE 10.0
 #define REMOTE_DISTANCE 20.0
 
-typedef struct place {
+typedef struct part_state {
     uint32_t branches; /* Children that lead to a GPU or a NIC. */
     uint32_t vertex;   /* MGI_NONE for a part that the graph omits. */
     uint32_t nvlinks;
     uint32_t fabric; /* The hidden NVSwitch behind a GPU's seemingly direct links. */
     mgi_edge_t to_fabric;
-} place_t;
+} part_state_t;
 
 typedef struct builder {
     mgi_machine_t *machine;
     mgi_topology_t *graph;
-    place_t *places; /* By part. */
+    part_state_t *states; /* By part. */
     uint32_t numbers[MGI_VERTEX_KINDS];
     double assumed_pcie;
 } builder_t;
@@ -39,7 +39,7 @@ static double rounded(double rate)
 static bool is_kept(const builder_t *self, uint32_t part)
 {
     return kind_of(self, part) == MGI_VERTEX_PCIE_SWITCH
-               ? self->places[part].branches > 1
+               ? self->states[part].branches > 1
                : !mgi_machine_part(self->machine, part)->is_left_out;
 }
 
@@ -47,9 +47,9 @@ static void count_branches(builder_t *self)
 {
     for (uint32_t part = self->machine->parts.count; part--;) {
         const uint32_t parent = mgi_machine_part(self->machine, part)->parent;
-        self->places[part].vertex = self->places[part].fabric = MGI_NONE;
-        if (parent != MGI_NONE && (is_kept(self, part) || self->places[part].branches))
-            self->places[parent].branches++;
+        self->states[part].vertex = self->states[part].fabric = MGI_NONE;
+        if (parent != MGI_NONE && (is_kept(self, part) || self->states[part].branches))
+            self->states[parent].branches++;
     }
 }
 
@@ -75,7 +75,7 @@ static mgi_status_t add_vertices(builder_t *self)
         for (uint32_t part = 0; part < self->machine->parts.count; part++) {
             if (kind_of(self, part) == kind && is_kept(self, part))
                 MGI_TRY(add_vertex(self, mgi_machine_part(self->machine, part)->vertex,
-                                   &self->places[part].vertex));
+                                   &self->states[part].vertex));
         }
     }
     return MGI_OK;
@@ -101,9 +101,9 @@ static mgi_status_t find_hidden_switches(builder_t *self)
     const mgi_bond_t *bonds = self->machine->bonds.items;
     const uint32_t count = self->machine->bonds.count;
     for (uint32_t i = 0; i < count; i++)
-        self->places[bonds[i].from].nvlinks += joins_gpus(self, &bonds[i]) ? bonds[i].links : 0;
+        self->states[bonds[i].from].nvlinks += joins_gpus(self, &bonds[i]) ? bonds[i].links : 0;
     for (uint32_t i = 0; i < count; i++) {
-        place_t *from = &self->places[bonds[i].from], *to = &self->places[bonds[i].to];
+        part_state_t *from = &self->states[bonds[i].from], *to = &self->states[bonds[i].to];
         const uint32_t most = mgi_machine_part(self->machine, bonds[i].from)->max_nvlinks;
         if (!joins_gpus(self, &bonds[i]) || from->nvlinks <= (most ? most : MGI_MAX_NVLINKS) ||
             from->nvlinks == bonds[i].links)
@@ -125,8 +125,8 @@ static mgi_status_t check_symmetry(const builder_t *self)
         for (uint32_t i = 0; i < machine->bonds.count; i++) {
             const mgi_bond_t *bond = &machine->bonds.items[i];
             /* GPUs are the first vertices. */
-            const uint32_t from = self->places[bond->from].vertex;
-            const uint32_t to = self->places[bond->to].vertex;
+            const uint32_t from = self->states[bond->from].vertex;
+            const uint32_t to = self->states[bond->to].vertex;
             if (!joins_gpus(self, bond))
                 continue;
             links[from][to] = bond->links;
@@ -143,9 +143,9 @@ static mgi_status_t check_symmetry(const builder_t *self)
 
 static mgi_status_t add_bond(builder_t *self, const mgi_bond_t *bond)
 {
-    place_t *from = &self->places[bond->from];
+    part_state_t *from = &self->states[bond->from];
     const mgi_edge_t edge = {.from = from->vertex,
-                             .to = self->places[bond->to].vertex,
+                             .to = self->states[bond->to].vertex,
                              .kind = MGI_EDGE_NVLINK,
                              .assumed =
                                  bond->gb_per_s == 0 &&
@@ -154,7 +154,7 @@ static mgi_status_t add_bond(builder_t *self, const mgi_bond_t *bond)
                              .links = bond->links};
     if (!joins_gpus(self, bond))
         return mgi_graph_join(self->graph, edge);
-    if (from->fabric == MGI_NONE || from->fabric != self->places[bond->to].fabric)
+    if (from->fabric == MGI_NONE || from->fabric != self->states[bond->to].fabric)
         return mgi_graph_add_edge(self->graph, edge);
     if (edge.links > from->to_fabric.links) {
         from->to_fabric = edge;
@@ -190,12 +190,12 @@ static mgi_status_t add_nvlinks(builder_t *self)
 
     uint32_t max_links = 0;
     for (uint32_t part = 0; part < self->machine->parts.count; part++) {
-        const place_t *place = &self->places[part];
-        const uint32_t switched = (uint32_t)place->to_fabric.links;
-        const uint32_t links = switched ? switched : place->nvlinks;
+        const part_state_t *state = &self->states[part];
+        const uint32_t switched = (uint32_t)state->to_fabric.links;
+        const uint32_t links = switched ? switched : state->nvlinks;
         max_links = links > max_links ? links : max_links;
         if (switched)
-            MGI_TRY(mgi_graph_join(self->graph, place->to_fabric));
+            MGI_TRY(mgi_graph_join(self->graph, state->to_fabric));
     }
     MGI_TRY(assume_card(self, max_links));
     if (self->machine->lists_nvlinks || self->numbers[MGI_VERTEX_GPU] < 2)
@@ -208,7 +208,7 @@ static mgi_status_t add_nvlinks(builder_t *self)
 
 static mgi_status_t add_uplink(builder_t *self, uint32_t part)
 {
-    mgi_edge_t edge = {.from = self->places[part].vertex, .kind = MGI_EDGE_PCIE};
+    mgi_edge_t edge = {.from = self->states[part].vertex, .kind = MGI_EDGE_PCIE};
     do {
         const mgi_part_t *below = mgi_machine_part(self->machine, part);
         const double rate = below->pcie_gb_per_s;
@@ -216,8 +216,8 @@ static mgi_status_t add_uplink(builder_t *self, uint32_t part)
             edge.gb_per_s = rate;
         edge.assumed |= below->is_pcie_assumed;
         part = below->parent;
-    } while (self->places[part].vertex == MGI_NONE);
-    edge.to = self->places[part].vertex;
+    } while (self->states[part].vertex == MGI_NONE);
+    edge.to = self->states[part].vertex;
 
     mgi_vertex_t *vertex = &self->graph->vertices.items[edge.from];
     edge.assumed |= edge.gb_per_s == 0;
@@ -240,8 +240,8 @@ static mgi_status_t add_xpi(builder_t *self, uint32_t from, uint32_t to)
                                   : LOCAL_DISTANCE / REMOTE_DISTANCE;
     const double base = (double)machine->settings->values[MGI_SETTING_XPI_GB_PER_S];
     return mgi_graph_add_edge(self->graph,
-                              (mgi_edge_t){.from = self->places[machine->cpus[from]].vertex,
-                                           .to = self->places[machine->cpus[to]].vertex,
+                              (mgi_edge_t){.from = self->states[machine->cpus[from]].vertex,
+                                           .to = self->states[machine->cpus[to]].vertex,
                                            .kind = MGI_EDGE_XPI,
                                            .assumed = true,
                                            .gb_per_s = rounded(base * share)});
@@ -264,7 +264,7 @@ static mgi_status_t add_network(builder_t *self, uint32_t nic, const char *name)
 mgi_status_t mgi_machine_build(mgi_machine_t *machine)
 {
     builder_t self = {.machine = machine, .graph = machine->graph};
-    MGI_TRY(mgi_pool_new(&machine->pool, self.places, machine->parts.count));
+    MGI_TRY(mgi_pool_new(&machine->pool, self.states, machine->parts.count));
     MGI_TRY(mgi_machine_apply_card(machine));
     MGI_TRY(mgi_machine_mark_idle_links(machine));
     count_branches(&self);
@@ -275,7 +275,7 @@ mgi_status_t mgi_machine_build(mgi_machine_t *machine)
     MGI_TRY(mgi_pool_new(&machine->pool, works, self.graph->vertices.count + machine->parts.count));
     for (uint32_t index = 0; index < machine->parts.count; index++) {
         const mgi_part_t *part = mgi_machine_part(machine, index);
-        const uint32_t vertex = self.places[index].vertex;
+        const uint32_t vertex = self.states[index].vertex;
         if (vertex == MGI_NONE || part->parent == MGI_NONE)
             continue;
         works[vertex] = part->gpudirect_works;

@@ -57,7 +57,7 @@ static bool is_idle_rate(double rate)
     return rate > 0 && rate <= 8 && rate * 4 == floor(rate * 4);
 }
 
-static mgi_status_t wake_link(mgi_machine_t *machine, mgi_part_t *part)
+static mgi_status_t correct_idle_link(mgi_machine_t *machine, mgi_part_t *part)
 {
     const double rate = part->pcie_gb_per_s;
     if (!is_idle_rate(rate) || part->is_pcie_assumed)
@@ -87,8 +87,8 @@ mgi_status_t mgi_machine_mark_idle_links(mgi_machine_t *machine)
         /* The port above shows the same link from its other end. */
         mgi_part_t *port = mgi_machine_part(machine, gpu->parent);
         if (port->pcie_gb_per_s == gpu->pcie_gb_per_s)
-            MGI_TRY(wake_link(machine, port));
-        MGI_TRY(wake_link(machine, gpu));
+            MGI_TRY(correct_idle_link(machine, port));
+        MGI_TRY(correct_idle_link(machine, gpu));
     }
     return MGI_OK;
 }

@@ -79,7 +79,7 @@ typedef struct mgi_nvml {
 } mgi_nvml_t;
 
 /* Calls a query, which may be missing. True on success. */
-#define mgi_nvml_ask(nvml, name, ...) ((nvml)->name && (nvml)->name(__VA_ARGS__) == MGI_NVML_OK)
+#define mgi_nvml_query(nvml, name, ...) ((nvml)->name && (nvml)->name(__VA_ARGS__) == MGI_NVML_OK)
 
 /* Loads and starts NVML; end with Shutdown(). Fails with MGI_ERR_NO_DEVICE and the reason. */
 mgi_status_t mgi_nvml_open(mgi_nvml_t *nvml);

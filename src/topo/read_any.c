@@ -23,7 +23,7 @@ typedef struct cursor {
     size_t line;
     const char *json_from, *xml_from; /* Text before these is inside another document. */
     const char *comments_end;         /* A comment that begins after this is never closed. */
-    document_t doubtful;              /* The first document that is probably not a topology. */
+    document_t fallback;              /* The first document that is probably not a topology. */
 } cursor_t;
 
 static bool starts_with(const char *text, const char *start)
@@ -88,7 +88,7 @@ static bool is_topology_json(cursor_t *cursor)
     size_t count;
     cursor->json_from = cursor->at;
     /* An unclosed snippet would otherwise swallow the document below it. */
-    if (!mgi_json_skip(&cursor->json_from, cursor->end, &count) && !cursor->doubtful.at) {
+    if (!mgi_json_skip(&cursor->json_from, cursor->end, &count) && !cursor->fallback.at) {
         const char *next = memmem(cursor->at, (size_t)(cursor->json_from - cursor->at), "\n{", 2);
         cursor->json_from = next ? next : cursor->json_from;
     }
@@ -112,8 +112,8 @@ static document_t find_document(cursor_t *cursor)
             continue;
         if (found.syntax == JSON ? is_topology_json(cursor) : is_topology_xml(cursor))
             return found;
-        if (!cursor->doubtful.at)
-            cursor->doubtful = found;
+        if (!cursor->fallback.at)
+            cursor->fallback = found;
     }
     return (document_t){0};
 }
@@ -207,13 +207,13 @@ mgi_status_t mgi_read_any(mgi_machine_t *machine, const char *text, size_t bytes
     for (const char *at = text; (at = memmem(at, (size_t)(cursor.end - at), "-->", 3)); at += 3)
         cursor.comments_end = at + 1;
     document_t document = find_document(&cursor);
-    const bool is_doubtful = document.syntax == NO_DOCUMENT;
-    if (is_doubtful) {
+    const bool is_fallback = document.syntax == NO_DOCUMENT;
+    if (is_fallback) {
         const mgi_status_t status =
             bytes <= MAX_TEXT_BYTES ? read_table(machine, text, bytes) : MGI_END;
         if (status != MGI_END)
             return status;
-        document = cursor.doubtful;
+        document = cursor.fallback;
     }
     if (document.syntax != JSON && bytes > MAX_TEXT_BYTES)
         return mgi_fail(MGI_ERR_INVALID,
@@ -228,7 +228,7 @@ mgi_status_t mgi_read_any(mgi_machine_t *machine, const char *text, size_t bytes
     size_t used = 0;
     MGI_TRY(document.syntax == JSON ? read_json(machine, document, &used)
                                     : read_xml(machine, document, &used));
-    if (is_doubtful)
+    if (is_fallback)
         return MGI_OK;
     advance(&cursor, document.at + used);
     if (find_document(&cursor).syntax != NO_DOCUMENT)

@@ -21,11 +21,11 @@ typedef struct reader {
     mgi_element_t *root;
     int version;
     bool with_ports;
-    mgi_indexes_t nodes;                /* Every NUMA node, in the file's order. */
-    MGI_LIST(struct numbered) numbered; /* The objects that an NVLink matrix can name. */
+    mgi_indexes_t nodes;              /* Every NUMA node, in the file's order. */
+    MGI_LIST(struct indexed) indexed; /* The objects that an NVLink matrix can name. */
 } reader_t;
 
-struct numbered {
+struct indexed {
     int gp_index;
     uint32_t part; /* MGI_NONE for an NVSwitch. */
 };
@@ -181,7 +181,7 @@ static mgi_status_t number(reader_t *self, const mgi_element_t *object, uint32_t
 {
     int gp_index = -1;
     MGI_TRY(mgi_xml_integer(object, "gp_index", 10, &gp_index));
-    return mgi_list_push(&self->machine->pool, &self->numbered, (struct numbered){gp_index, part});
+    return mgi_list_push(&self->machine->pool, &self->indexed, (struct indexed){gp_index, part});
 }
 
 static mgi_status_t read_pci(reader_t *self, mgi_element_t *object)
@@ -284,11 +284,11 @@ static mgi_status_t read_latencies(reader_t *self, const mgi_element_t *matrix, 
     return MGI_OK;
 }
 
-static mgi_status_t find_numbered(reader_t *self, int gp_index, uint32_t *part)
+static mgi_status_t find_indexed(reader_t *self, int gp_index, uint32_t *part)
 {
-    for (uint32_t i = 0; i < self->numbered.count; i++) {
-        *part = self->numbered.items[i].part;
-        if (self->numbered.items[i].gp_index == gp_index)
+    for (uint32_t i = 0; i < self->indexed.count; i++) {
+        *part = self->indexed.items[i].part;
+        if (self->indexed.items[i].gp_index == gp_index)
             return *part == MGI_NONE ? mgi_machine_nvswitch(self->machine, part) : MGI_OK;
     }
     return mgi_fail(MGI_ERR_INVALID,
@@ -302,7 +302,7 @@ static mgi_status_t read_nvlinks(reader_t *self, const mgi_element_t *matrix, ui
     MGI_TRY(read_numbers(self, matrix, "indexes", count, &indexes));
     MGI_TRY(read_numbers(self, matrix, "u64values", count * count, &values));
     for (uint32_t i = 0; i < indexes.count; i++)
-        MGI_TRY(find_numbered(self, (int)indexes.items[i], &parts[i]));
+        MGI_TRY(find_indexed(self, (int)indexes.items[i], &parts[i]));
     self->machine->lists_nvlinks = true;
 
     for (uint32_t i = 0; i < values.count; i++) {

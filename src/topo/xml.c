@@ -131,7 +131,7 @@ static void on_unknown_entity(void *context, const char *name, int is_parameter)
                    mgi_fail(MGI_ERR_INVALID, "entities such as &%s; are never expanded", name));
 }
 
-static mgi_status_t explain(const reader_t *self)
+static mgi_status_t report_error(const reader_t *self)
 {
     const enum XML_Error code = XML_GetErrorCode(self->parser);
     if (code == XML_ERROR_NO_ELEMENTS || code == XML_ERROR_UNCLOSED_TOKEN ||
@@ -171,7 +171,7 @@ mgi_status_t mgi_xml_parse(mgi_pool_t *pool, const char *text, size_t bytes, siz
     feed(&self, text, bytes);
 
     if (self.status == MGI_OK)
-        self.status = explain(&self);
+        self.status = report_error(&self);
     const size_t line = current_line(&self);
     XML_ParserFree(self.parser);
     if (self.status != MGI_END)

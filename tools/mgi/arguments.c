@@ -272,7 +272,7 @@ static bool is_same_file(const char *path, const char *other_path)
 }
 
 /* A plan may be saved over the one that was loaded, since that loses nothing. */
-static bool keeps_its_input(const arguments_t *arguments, option_id_t output)
+static bool check_no_overwrite(const arguments_t *arguments, option_id_t output)
 {
     const char *const *texts = arguments->texts;
     const char *const inputs[] = {output == OPTION_TIMELINE ? NULL : arguments->operand,
@@ -308,6 +308,7 @@ bool parse_arguments(const command_t *command, int argc, char **argv, arguments_
             return print_error("%s needs --%s %s", command->name, option_table[id].name,
                                option_table[id].value);
     }
-    return keeps_its_input(arguments, OPTION_SAVE) && keeps_its_input(arguments, OPTION_SVG) &&
-           keeps_its_input(arguments, OPTION_TIMELINE);
+    return check_no_overwrite(arguments, OPTION_SAVE) &&
+           check_no_overwrite(arguments, OPTION_SVG) &&
+           check_no_overwrite(arguments, OPTION_TIMELINE);
 }

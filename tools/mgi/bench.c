@@ -58,7 +58,7 @@ static bool prepare(bench_t *bench, stage_t *stage)
         return print_error("there is no memory for the timings");
     if (!workload_make(&stage->workload, &bench->world, recipe, bench->routing, stage->bytes))
         return false;
-    bench_shape(arguments, &stage->workload.job);
+    bench_set_launch_options(arguments, &stage->workload.job);
     return true;
 }
 
@@ -259,7 +259,7 @@ static int run(const arguments_t *arguments)
     bool ok = world_open(&bench.world, (int)arguments->endpoints, arguments->device, scenario);
     if (ok) {
         plan_stages(&bench, strcmp(arguments->operand, "reuse") == 0);
-        ok = measure(&bench) && world_join(&bench.world, &bench.paths);
+        ok = measure(&bench) && world_concat_json(&bench.world, &bench.paths);
     }
     const bool prints = ok && mgi_group_rank(bench.world.group) == 0;
     if (prints && has_option(arguments, OPTION_JSON))

@@ -13,7 +13,7 @@ static inline uint64_t bench_bytes(const arguments_t *arguments, const world_t *
                                                : UINT64_C(1) << 30;
 }
 
-static inline void bench_shape(const arguments_t *arguments, exchange_job_t *job)
+static inline void bench_set_launch_options(const arguments_t *arguments, exchange_job_t *job)
 {
     job->low_level = arguments->low_level;
     job->sms = (uint32_t)arguments->sms;

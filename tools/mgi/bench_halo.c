@@ -10,7 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define UPDATES_EACH_ROUND 10
+#define UPDATES_PER_ROUND 10
 
 /* The work takes this many times an update's time, so that it could hide a whole update. */
 #define WORK_FACTOR 1.25
@@ -24,7 +24,7 @@ typedef struct driver {
     bench_t *bench;
     int index;
     pthread_t thread;
-    bool is_right;
+    bool verified;
     uint64_t work_done;
 } driver_t;
 
@@ -40,7 +40,7 @@ struct bench {
 };
 
 /* Exits at once, since the other threads would wait for the failed one. */
-static void insist(bool ok)
+static void exit_unless(bool ok)
 {
     if (!ok)
         _Exit(EXIT_FAILED);
@@ -53,10 +53,10 @@ static void work(driver_t *self, uint64_t steps)
         self->work_done = mgi_hash(self->work_done + i);
 }
 
-static void meet(const driver_t *self)
+static void wait_for_all(const driver_t *self)
 {
     pthread_barrier_wait(&self->bench->barrier);
-    insist(self->index || world_sum(&self->bench->world, NULL, 0));
+    exit_unless(self->index || world_sum(&self->bench->world, NULL, 0));
     pthread_barrier_wait(&self->bench->barrier);
 }
 
@@ -66,22 +66,23 @@ static double time_round(driver_t *self, int phase)
     const site_field_t *field = &bench->field;
     const bool is_cpu = bench->world.backend == &backend_cpu;
     const int endpoint = is_cpu ? bench->world.first + self->index : MGI_EVERY;
-    meet(self);
+    wait_for_all(self);
     const double began = seconds_now();
-    for (int update = 0; update < UPDATES_EACH_ROUND; update++) {
-        insist(phase == WORK ||
-               succeeded(mgi_halo_start(field->halo, endpoint, field->data + self->index, NULL)));
+    for (int update = 0; update < UPDATES_PER_ROUND; update++) {
+        exit_unless(phase == WORK || succeeded(mgi_halo_start(field->halo, endpoint,
+                                                              field->data + self->index, NULL)));
         work(self, phase == ALONE ? 0 : bench->work_steps);
-        insist(phase == WORK || succeeded(mgi_halo_finish(field->halo, endpoint, MGI_FOREVER)));
+        exit_unless(phase == WORK ||
+                    succeeded(mgi_halo_finish(field->halo, endpoint, MGI_FOREVER)));
     }
     for (int i = 0; !is_cpu && i < bench->world.count; i++)
-        insist((i && bench->world.devices[i] == bench->world.devices[i - 1]) ||
-               bench->world.backend->finish(bench->world.devices[i]));
+        exit_unless((i && bench->world.devices[i] == bench->world.devices[i - 1]) ||
+                    bench->world.backend->finish(bench->world.devices[i]));
 
     /* Updates run at the pace of the slowest endpoint, so time the work the same way. */
     if (phase == WORK)
-        meet(self);
-    return (seconds_now() - began) / UPDATES_EACH_ROUND;
+        wait_for_all(self);
+    return (seconds_now() - began) / UPDATES_PER_ROUND;
 }
 
 /* Interleaves the phases from `first` to `last`. */
@@ -91,7 +92,7 @@ static void time_phases(driver_t *self, int first, int last)
     const uint64_t repeat = bench->arguments->repeat;
     const int end = bench->driver_count == 1 ? bench->world.count : self->index + 1;
     for (int i = self->index; i < end; i++)
-        insist(field_fill(&bench->field, i, (uint64_t)last + 1));
+        exit_unless(field_fill(&bench->field, i, (uint64_t)last + 1));
     for (uint64_t round = 0; round <= repeat; round++) {
         for (int phase = first; phase <= last; phase++) {
             const double seconds = time_round(self, phase);
@@ -100,13 +101,13 @@ static void time_phases(driver_t *self, int first, int last)
         }
     }
     for (int i = self->index; i < end; i++)
-        insist(field_check(&bench->field, i, (uint64_t)last + 1, &self->is_right));
+        exit_unless(field_check(&bench->field, i, (uint64_t)last + 1, &self->verified));
     for (int phase = first; self->index == 0 && phase <= last; phase++)
         bench->seconds[phase] = median(bench->timings + (uint64_t)phase * repeat, repeat);
 }
 
 /* Rank 0 calibrates the amount of work for all endpoints. */
-static void measure_out_work(driver_t *self)
+static void calibrate_work(driver_t *self)
 {
     enum { STEPS = 2000000 };
     bench_t *bench = self->bench;
@@ -116,7 +117,7 @@ static void measure_out_work(driver_t *self)
         bench->world.first
             ? 0
             : (uint64_t)(STEPS * WORK_FACTOR * bench->seconds[ALONE] / (seconds_now() - began));
-    insist(world_sum(&bench->world, &bench->work_steps, 1));
+    exit_unless(world_sum(&bench->world, &bench->work_steps, 1));
 }
 
 static void *drive(void *argument)
@@ -126,7 +127,7 @@ static void *drive(void *argument)
     if (!has_option(self->bench->arguments, OPTION_OVERLAP))
         return NULL;
     if (self->index == 0)
-        measure_out_work(self);
+        calibrate_work(self);
     time_phases(self, WORK, BOTH);
     return NULL;
 }
@@ -136,20 +137,20 @@ static bool measure(bench_t *bench)
     const int count = bench->driver_count =
         bench->world.backend == &backend_cpu ? bench->world.count : 1;
     uint64_t wrong = 0;
-    insist((bench->timings = calloc(PHASES * bench->arguments->repeat, sizeof(double))));
+    exit_unless((bench->timings = calloc(PHASES * bench->arguments->repeat, sizeof(double))));
     pthread_barrier_init(&bench->barrier, NULL, (unsigned)count);
     for (int i = 0; i < count; i++) {
         driver_t *driver = &bench->drivers[i];
-        *driver = (driver_t){bench, i, .is_right = true};
-        insist(succeeded(mgi_thread_start(&driver->thread, "mgi-endpoint", drive, driver)));
+        *driver = (driver_t){bench, i, .verified = true};
+        exit_unless(succeeded(mgi_thread_start(&driver->thread, "mgi-endpoint", drive, driver)));
     }
     for (int i = 0; i < count; i++) {
         pthread_join(bench->drivers[i].thread, NULL);
-        wrong += !bench->drivers[i].is_right;
+        wrong += !bench->drivers[i].verified;
     }
     pthread_barrier_destroy(&bench->barrier);
     free(bench->timings);
-    insist(world_sum(&bench->world, &wrong, 1));
+    exit_unless(world_sum(&bench->world, &wrong, 1));
     return wrong == 0;
 }
 
@@ -167,11 +168,11 @@ static json_t *list_paths(const bench_t *bench)
                                      (json_int_t)path.bytes, "why_staged", path.why_staged));
         }
     }
-    insist(world_join(world, &paths));
+    exit_unless(world_concat_json(world, &paths));
     return paths;
 }
 
-static json_t *describe(const bench_t *bench, bool is_right)
+static json_t *describe(const bench_t *bench, bool verified)
 {
     const world_t *world = &bench->world;
     const int *grid = bench->field.grid;
@@ -188,7 +189,7 @@ static json_t *describe(const bench_t *bench, bool is_right)
         json_pack("{s:s, s:s, s:i, s:i, s:b, s:b, s:[iiii], s:I, s:I, s:I, s:f, s:f, s:f, s:o}",
                   "scenario", "halo", "device", world->backend->name, "endpoints", world->size,
                   "processes", mgi_group_rank_count(world->group), "shared_gpu",
-                  world->shares_a_gpu, "verified", is_right, "grid", grid[0], grid[1], grid[2],
+                  world->shares_a_gpu, "verified", verified, "grid", grid[0], grid[1], grid[2],
                   grid[3], "extent", (json_int_t)bench->field.geometries->extents[0], "site_bytes",
                   (json_int_t)bench->field.site_bytes, "bytes", (json_int_t)bytes, "seconds",
                   seconds[ALONE], "gb_per_s", bytes / seconds[ALONE] / 1e9, "remote_gb_per_s",

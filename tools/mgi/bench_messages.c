@@ -16,47 +16,45 @@
     X(ties) X(attach_bytes) X(ipc_bytes) X(put_bytes) X(get_bytes) X(am_handled) X(am_deferred)
 
 typedef struct runner {
-    endpoint_thread_t endpoint_thread;
-    bool (*run)(endpoint_thread_t *endpoint_thread);
-    pthread_t thread;
+    endpoint_thread_t thread;
+    bool (*run)(endpoint_thread_t *thread);
+    pthread_t handle;
     bool has_thread, ok;
 } runner_t;
 
-static bool run_pingpong(endpoint_thread_t *endpoint_thread)
+static bool run_pingpong(endpoint_thread_t *thread)
 {
-    const arguments_t *arguments = endpoint_thread->arguments;
-    const uint64_t bytes = message_bytes(endpoint_thread, 8);
+    const arguments_t *arguments = thread->arguments;
+    const uint64_t bytes = message_bytes(thread, 8);
     uint64_t trips = has_option(arguments, OPTION_BYTES) && bytes
                          ? (arguments->bytes + 2 * bytes - 1) / (2 * bytes)
                          : 0;
     double seconds = 0;
-    if (endpoint_thread->endpoint > 1)
+    if (thread->endpoint > 1)
         return true;
-    if (!msg_time_pingpong(&endpoint_thread->msg_peer, bytes, &trips, arguments->repeat, &seconds))
+    if (!msg_time_pingpong(&thread->peer, bytes, &trips, arguments->repeat, &seconds))
         return false;
-    add_figure(endpoint_thread, "message_bytes", json_integer((json_int_t)bytes));
-    add_figure(endpoint_thread, "round_trips", json_integer((json_int_t)trips));
-    add_figure(endpoint_thread, "one_way_us", json_real(seconds * 1e6));
-    add_figure(endpoint_thread, "gb_per_s", json_real((double)bytes / seconds / 1e9));
+    add_figure(thread, "message_bytes", json_integer((json_int_t)bytes));
+    add_figure(thread, "round_trips", json_integer((json_int_t)trips));
+    add_figure(thread, "one_way_us", json_real(seconds * 1e6));
+    add_figure(thread, "gb_per_s", json_real((double)bytes / seconds / 1e9));
     return true;
 }
 
-static bool run_overlap(endpoint_thread_t *endpoint_thread)
+static bool run_overlap(endpoint_thread_t *thread)
 {
-    const uint64_t bytes = message_bytes(endpoint_thread, 1 << 20);
+    const uint64_t bytes = message_bytes(thread, 1 << 20);
     double early = 0, late = 0;
-    if (endpoint_thread->endpoint > 1)
+    if (thread->endpoint > 1)
         return true;
-    if (!msg_time_overlap(&endpoint_thread->msg_peer, bytes, false,
-                          endpoint_thread->arguments->repeat, &early) ||
-        !msg_time_overlap(&endpoint_thread->msg_peer, bytes, true,
-                          endpoint_thread->arguments->repeat, &late))
+    if (!msg_time_overlap(&thread->peer, bytes, false, thread->arguments->repeat, &early) ||
+        !msg_time_overlap(&thread->peer, bytes, true, thread->arguments->repeat, &late))
         return false;
-    add_figure(endpoint_thread, "message_bytes", json_integer((json_int_t)bytes));
-    add_figure(endpoint_thread, "compute_us", json_real(MSG_COMPUTE_SECONDS * 1e6));
-    add_figure(endpoint_thread, "early_receiver_send_us", json_real(early * 1e6));
-    add_figure(endpoint_thread, "late_receiver_send_us", json_real(late * 1e6));
-    add_figure(endpoint_thread, "gb_per_s", json_real((double)bytes / early / 1e9));
+    add_figure(thread, "message_bytes", json_integer((json_int_t)bytes));
+    add_figure(thread, "compute_us", json_real(MSG_COMPUTE_SECONDS * 1e6));
+    add_figure(thread, "early_receiver_send_us", json_real(early * 1e6));
+    add_figure(thread, "late_receiver_send_us", json_real(late * 1e6));
+    add_figure(thread, "gb_per_s", json_real((double)bytes / early / 1e9));
     return true;
 }
 
@@ -64,23 +62,23 @@ static bool run_overlap(endpoint_thread_t *endpoint_thread)
 static void *run_endpoint_thread(void *argument)
 {
     runner_t *runner = argument;
-    runner->ok = runner->run(&runner->endpoint_thread);
-    if (!runner->ok && runner->endpoint_thread.world->count > 1)
+    runner->ok = runner->run(&runner->thread);
+    if (!runner->ok && runner->thread.world->count > 1)
         _Exit(EXIT_FAILED);
     return NULL;
 }
 
-static bool run_parties(runner_t *runners, int count)
+static bool run_threads(runner_t *runners, int count)
 {
     bool ok = true;
     for (int i = 1; ok && i < count; i++)
         ok = runners[i].has_thread = succeeded(
-            mgi_thread_start(&runners[i].thread, "mgi-endpoint", run_endpoint_thread, &runners[i]));
+            mgi_thread_start(&runners[i].handle, "mgi-endpoint", run_endpoint_thread, &runners[i]));
     if (!ok)
         _Exit(EXIT_FAILED);
     run_endpoint_thread(runners);
     for (int i = 1; i < count; i++)
-        pthread_join(runners[i].thread, NULL);
+        pthread_join(runners[i].handle, NULL);
     return runners->ok;
 }
 
@@ -92,17 +90,17 @@ static bool add_counts(const world_t *world, const runner_t *runners, json_t *fi
     uint64_t sums[COUNT + 1] = {0};
     json_t *paths = json_array(), *counts = json_object();
     for (int i = 0; i < world->count; i++) {
-        const endpoint_thread_t *endpoint_thread = &runners[i].endpoint_thread;
+        const endpoint_thread_t *thread = &runners[i].thread;
         mgi_mailbox_stats_t stats = MGI_MAILBOX_STATS_INIT;
         uint64_t *sum = sums;
-        mgi_mailbox_stats(endpoint_thread->box, &stats);
+        mgi_mailbox_stats(thread->box, &stats);
 #define ADD(field) *sum++ += stats.field;
         COUNTS(ADD)
-        *sum += endpoint_thread->msg_peer.is_wrong;
-        if (endpoint_thread->endpoint < 2)
-            paths_of_mailbox(endpoint_thread->box, !endpoint_thread->endpoint, paths);
+        *sum += thread->peer.is_wrong;
+        if (thread->endpoint < 2)
+            paths_of_mailbox(thread->box, !thread->endpoint, paths);
     }
-    const bool ok = world_sum(world, sums, COUNT + 1) && world_join(world, &paths);
+    const bool ok = world_sum(world, sums, COUNT + 1) && world_concat_json(world, &paths);
     for (size_t i = 0; i < COUNT; i++)
         json_object_set_new(counts, names[i], json_integer((json_int_t)sums[i]));
     json_object_set(figures, "remote_gb_per_s", json_object_get(figures, "gb_per_s"));
@@ -136,21 +134,17 @@ static bool measure(const arguments_t *arguments, const world_t *world, mgi_mess
 {
     static runner_t runners[MAX_ENDPOINTS];
     for (int i = 0; i < world->count; i++) {
-        endpoint_thread_t *endpoint_thread = &runners[i].endpoint_thread;
-        *endpoint_thread =
-            (endpoint_thread_t){arguments, world, world->first + i, .figures = figures};
+        endpoint_thread_t *thread = &runners[i].thread;
+        *thread = (endpoint_thread_t){arguments, world, world->first + i, .figures = figures};
         runners[i].run = strcmp(arguments->operand, "am") == 0        ? run_active_messages
                          : strcmp(arguments->operand, "overlap") == 0 ? run_overlap
                                                                       : run_pingpong;
-        if (!succeeded(
-                mgi_messenger_mailbox(messenger, endpoint_thread->endpoint, &endpoint_thread->box)))
+        if (!succeeded(mgi_messenger_mailbox(messenger, thread->endpoint, &thread->box)))
             return false;
-        endpoint_thread->side =
-            (mailbox_side_t){endpoint_thread->box, .far = !endpoint_thread->endpoint};
-        endpoint_thread->msg_peer =
-            msg_peer_on_mailbox(&endpoint_thread->side, world->backend, world->devices[i]);
+        thread->side = (mailbox_side_t){thread->box, .far = !thread->endpoint};
+        thread->peer = msg_peer_on_mailbox(&thread->side, world->backend, world->devices[i]);
     }
-    return run_parties(runners, world->count) && add_counts(world, runners, figures);
+    return run_threads(runners, world->count) && add_counts(world, runners, figures);
 }
 
 int bench_messages(const arguments_t *arguments)

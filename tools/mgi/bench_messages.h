@@ -14,26 +14,23 @@ typedef struct endpoint_thread {
     int endpoint;
     mgi_mailbox_t *box;
     mailbox_side_t side;
-    msg_peer_t msg_peer;
+    msg_peer_t peer;
     json_t *figures; /* Only endpoint 0 adds to it. */
 } endpoint_thread_t;
 
-static inline uint64_t message_bytes(const endpoint_thread_t *endpoint_thread, uint64_t usual)
+static inline uint64_t message_bytes(const endpoint_thread_t *thread, uint64_t usual)
 {
-    return has_option(endpoint_thread->arguments, OPTION_ROW_BYTES)
-               ? endpoint_thread->arguments->row_bytes
-               : usual;
+    return has_option(thread->arguments, OPTION_ROW_BYTES) ? thread->arguments->row_bytes : usual;
 }
 
-static inline void add_figure(const endpoint_thread_t *endpoint_thread, const char *name,
-                              json_t *value)
+static inline void add_figure(const endpoint_thread_t *thread, const char *name, json_t *value)
 {
-    if (endpoint_thread->endpoint == 0)
-        json_object_set_new(endpoint_thread->figures, name, value);
+    if (thread->endpoint == 0)
+        json_object_set_new(thread->figures, name, value);
     else
         json_decref(value);
 }
 
-bool run_active_messages(endpoint_thread_t *endpoint_thread);
+bool run_active_messages(endpoint_thread_t *thread);
 
 #endif

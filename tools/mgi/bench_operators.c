@@ -162,7 +162,7 @@ static bool measure(bench_t *bench)
         ok = run_once(bench, &timings[round]);
     }
     progress_clear();
-    ok = ok && world_join(&bench->world, &bench->paths) &&
+    ok = ok && world_concat_json(&bench->world, &bench->paths) &&
          (mgi_group_rank(bench->world.group) != 0 ||
           print(bench, median(timings + 1, arguments->repeat)));
     free(timings);

@@ -114,23 +114,23 @@ static uint64_t count_bytes(const char *at, const char *end, char byte)
     return count;
 }
 
-tally_t cells_count(mgi_span_t row, char separator)
+cell_counts_t cells_count(mgi_span_t row, char separator)
 {
     const char *at = row.data, *const end = at + row.bytes;
     const char *last = blanks_skip_back(at, end, separator);
-    tally_t tally = {.ends_empty = last > at && last[-1] == separator,
-                     .has_quotes = memchr(at, '"', row.bytes) != NULL};
-    if (!tally.has_quotes) {
-        tally.cells = count_bytes(at, end, separator) + 1;
-        return tally;
+    cell_counts_t counts = {.ends_empty = last > at && last[-1] == separator,
+                            .has_quotes = memchr(at, '"', row.bytes) != NULL};
+    if (!counts.has_quotes) {
+        counts.cells = count_bytes(at, end, separator) + 1;
+        return counts;
     }
     for (;; at++) {
         cell_t cell;
         at = cell_read(at, end, separator, &cell);
-        tally.cells++;
-        if (!tally.first_broken && cell.bytes && *cell.text == '"' && !cell.is_quoted)
-            tally.first_broken = tally.cells;
+        counts.cells++;
+        if (!counts.first_broken && cell.bytes && *cell.text == '"' && !cell.is_quoted)
+            counts.first_broken = counts.cells;
         if (at == end)
-            return tally;
+            return counts;
     }
 }

@@ -51,13 +51,13 @@ static inline mgi_span_t cell_value(const cell_t *cell, char *room)
     return cell->is_quoted ? cell_quoted_value(cell, room) : (mgi_span_t){cell->text, cell->bytes};
 }
 
-typedef struct tally {
+typedef struct cell_counts {
     uint64_t cells;
     uint64_t first_broken; /* The first cell with an opening quote but no proper end; or 0. */
     bool ends_empty;       /* Only blanks follow the last separator. */
     bool has_quotes;
-} tally_t;
+} cell_counts_t;
 
-tally_t cells_count(mgi_span_t row, char separator);
+cell_counts_t cells_count(mgi_span_t row, char separator);
 
 #endif

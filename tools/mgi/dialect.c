@@ -46,7 +46,7 @@ static uint64_t count_unquoted(mgi_span_t row, char separator)
     return is_inside ? all : outside;
 }
 
-static candidate_t weigh(const sample_t *sample, uint64_t fields, char separator)
+static candidate_t score(const sample_t *sample, uint64_t fields, char separator)
 {
     candidate_t candidate = {.separator = separator, .is_regular = true};
     for (size_t i = 0; i < sample->count; i++) {
@@ -152,7 +152,7 @@ bool dialect_find_separator(const sample_t *sample, uint64_t fields, char *separ
     candidate_t candidates[CANDIDATE_COUNT];
     const candidate_t *fittest = candidates;
     for (int i = 0; i < CANDIDATE_COUNT; i++) {
-        candidates[i] = weigh(sample, fields, "|\t,;"[i]);
+        candidates[i] = score(sample, fields, "|\t,;"[i]);
         if (candidates[i].fitting > fittest->fitting ||
             (!fittest->fitting && candidates[i].total > fittest->total))
             fittest = &candidates[i];

@@ -13,7 +13,7 @@
 #include <string.h>
 
 /* Adds `usable` and `why_not` to an object. */
-static json_t *judged(json_t *object, const char *why_not)
+static json_t *add_usability(json_t *object, const char *why_not)
 {
     json_object_set_new(object, "usable", json_boolean(!why_not));
     json_object_set_new(object, "why_not", json_text(why_not));
@@ -34,7 +34,7 @@ static json_t *describe_gpus(const mgi_gpu_ops_t *ops, const mgi_topology_t *top
         json_object_set_new(object, "uuid", json_text(info->uuid));
         json_object_set_new(object, "vertex",
                             json_text(is_placed ? mgi_graph_id(topology, vertex) : NULL));
-        json_array_append_new(list, judged(object, info->unusable));
+        json_array_append_new(list, add_usability(object, info->unusable));
     }
     return list;
 }
@@ -48,8 +48,8 @@ static json_t *describe_nics(const mgi_topology_t *topology)
             continue;
         json_t *object = json_pack("{s:s, s:b, s:f}", "name", mgi_vertex_short_id(&nic), "rdma",
                                    nic.rdma, "gb_per_s", nic.gb_per_s);
-        json_array_append_new(list,
-                              judged(object, nic.down ? "it is down, or has no address" : NULL));
+        json_array_append_new(
+            list, add_usability(object, nic.down ? "it is down, or has no address" : NULL));
     }
     return list;
 }
@@ -71,8 +71,8 @@ static json_t *describe_transport(mgi_transport_t transport, const mgi_gpu_ops_t
     const bool usable =
         mgi_transport_connect(transport, ops, allowed, device, device) == MGI_OK &&
         (transport != MGI_TRANSPORT_UCX || !pins || mgi_rdma_check_pinning() == MGI_OK);
-    json_t *object = judged(json_pack("{s:s}", "name", mgi_transport_name(transport)),
-                            usable ? NULL : mgi_last_error());
+    json_t *object = add_usability(json_pack("{s:s}", "name", mgi_transport_name(transport)),
+                                   usable ? NULL : mgi_last_error());
 
     json_t *gaps = json_array();
     for (int a = 0; usable && mgi_transport_is_in_gpu(transport) && ops && a < ops->count; a++) {
@@ -94,7 +94,7 @@ static json_t *describe(const mgi_settings_t *settings, const mgi_topology_t *to
         "{s:o}", "driver",
         has_gpu ? json_sprintf("%d.%d", ops->driver_version / 1000, ops->driver_version % 1000 / 10)
                 : json_null());
-    judged(cuda, has_gpu ? NULL : mgi_last_error());
+    add_usability(cuda, has_gpu ? NULL : mgi_last_error());
 
     json_t *transports = json_array();
     for (mgi_transport_t transport = 0; transport < MGI_TRANSPORT_COUNT; transport++)

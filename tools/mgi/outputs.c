@@ -17,7 +17,7 @@ static struct {
     size_t first_made; /* The length of the outermost folder that we made, or 0. */
     atomic_int count;
     atomic_bool is_committing;
-    atomic_int put_off; /* A signal that arrived during the commit. */
+    atomic_int deferred_signal; /* A signal that arrived during the commit. */
     mgi_draft_t drafts[MAX_ENDPOINTS];
 } outputs;
 
@@ -36,7 +36,7 @@ void outputs_remove_folders(void)
 static void on_signal(int number)
 {
     /* Stopping now would leave some files new and some old. */
-    outputs.put_off = number;
+    outputs.deferred_signal = number;
     if (outputs.is_committing)
         return;
     for (int file = 0; file < outputs.count; file++) {
@@ -118,8 +118,8 @@ bool outputs_commit(void)
             print_message("only some files in %s are of this run; run it again", outputs.folder);
     }
     outputs.is_committing = false;
-    if (outputs.put_off)
-        raise(outputs.put_off);
+    if (outputs.deferred_signal)
+        raise(outputs.deferred_signal);
     return ok;
 }
 

@@ -71,8 +71,8 @@ static mgi_status_t create(mgi_pool_t *pool, const arguments_t *arguments,
     return mgi_plan_create(topology, &options, plan);
 }
 
-static bool obtain(const arguments_t *arguments, const mgi_plan_options_t *options,
-                   mgi_plan_t **plan)
+static bool load_or_create(const arguments_t *arguments, const mgi_plan_options_t *options,
+                           mgi_plan_t **plan)
 {
     mgi_topology_t *topology;
     if (has_option(arguments, OPTION_LOAD))
@@ -127,7 +127,7 @@ static int run(const arguments_t *arguments)
     mgi_plan_t *plan = NULL;
     if (!check_usage(arguments, &options))
         return EXIT_USAGE;
-    const bool ok = obtain(arguments, &options, &plan) && report(arguments, plan);
+    const bool ok = load_or_create(arguments, &options, &plan) && report(arguments, plan);
     mgi_plan_destroy(plan);
     return ok ? EXIT_DONE : EXIT_FAILED;
 }

@@ -24,7 +24,7 @@
 /* After a rank fails, the others get this long before SIGTERM, and again before SIGKILL. */
 #define GRACE_MS 3000
 #define EXIT_NOT_FOUND 127
-#define LOOK_NS 100000000
+#define POLL_NS 100000000
 #define COMMAND_DIED SIGUSR1
 
 typedef struct job {
@@ -33,8 +33,8 @@ typedef struct job {
     int result;
     uint64_t deadline;
     int next_signal;
-    bool has_children;    /* Including adopted orphans. */
-    bool is_beyond_reach; /* The remaining processes cannot be killed. */
+    bool has_children;  /* Including adopted orphans. */
+    bool is_unkillable; /* The remaining processes cannot be killed. */
 } job_t;
 
 static bool set_number(const char *name, int value)
@@ -92,7 +92,7 @@ static void signal_all(job_t *job, int number)
         if (job->ranks[rank] && kill(job->ranks[rank], number) == 0)
             kill(job->ranks[rank], SIGCONT);
     }
-    job->is_beyond_reach = number == SIGKILL && reached <= 0;
+    job->is_unkillable = number == SIGKILL && reached <= 0;
     /* A process may have forked meanwhile, so killing is repeated until none is left. */
     job->deadline = mgi_after_ms(mgi_now(), number == SIGKILL ? 0 : GRACE_MS);
     job->next_signal = SIGKILL;
@@ -100,7 +100,7 @@ static void signal_all(job_t *job, int number)
 
 static void await_signal(job_t *job, const sigset_t *watched)
 {
-    const int number = sigtimedwait(watched, NULL, &(struct timespec){0, LOOK_NS});
+    const int number = sigtimedwait(watched, NULL, &(struct timespec){0, POLL_NS});
     if (number > 0 && number != SIGCHLD) {
         fail(job, EXIT_FAILED);
         signal_all(job, number == COMMAND_DIED ? SIGKILL : number);
@@ -186,7 +186,7 @@ static int supervise(const arguments_t *arguments, pid_t command, sigset_t watch
     close(start[1]);
     job.running = job.count;
     for (reap(&job);
-         job.running || (job.result != EXIT_DONE && job.has_children && !job.is_beyond_reach);
+         job.running || (job.result != EXIT_DONE && job.has_children && !job.is_unkillable);
          reap(&job))
         await_signal(&job, &watched);
     return job.result;

@@ -29,8 +29,8 @@ typedef struct shuffle {
     shuffle_job_t job;
 
     char *chunk;
-    uint32_t *offsets; /* Of each line in the chunk, and of its end. */
-    uint32_t *labels;  /* The length of each line's key prefix. */
+    uint32_t *offsets;      /* Of each line in the chunk, and of its end. */
+    uint32_t *prefix_bytes; /* The length of each line's key prefix. */
     uint32_t count;
     char *returned;          /* An endpoint's inbox, on the host. */
     const line_t **in_order; /* The inbox's lines, by number. */
@@ -46,11 +46,11 @@ static bool allocate(shuffle_t *self)
     self->chunk = malloc(CHUNK_BYTES);
     self->returned = malloc(CHUNK_BYTES);
     self->offsets = calloc(MAX_LINES + 1, sizeof(uint32_t));
-    self->labels = calloc(MAX_LINES, sizeof(uint32_t));
+    self->prefix_bytes = calloc(MAX_LINES, sizeof(uint32_t));
     self->in_order = calloc(MAX_LINES, sizeof(line_t *));
     self->arrived = calloc(MAX_LINES, sizeof(bool));
-    if (!self->chunk || !self->returned || !self->offsets || !self->labels || !self->in_order ||
-        !self->arrived)
+    if (!self->chunk || !self->returned || !self->offsets || !self->prefix_bytes ||
+        !self->in_order || !self->arrived)
         return print_error("there is no host memory for a chunk of the table");
 
     const backend_t *backend = self->world.backend;
@@ -81,7 +81,7 @@ static void release(shuffle_t *self)
     free(self->chunk);
     free(self->returned);
     free(self->offsets);
-    free(self->labels);
+    free(self->prefix_bytes);
     free((void *)self->in_order);
     free(self->arrived);
 }
@@ -90,7 +90,7 @@ static void release(shuffle_t *self)
  * Endpoints hash the bytes between two bars. If padding, quotes or another separator make those
  * differ from the key, the line gets a prefix of bars, with the bare key in the key's field.
  */
-static bool write_label(const shuffle_t *self, mgi_span_t row, char *label, uint32_t *bytes)
+static bool write_key_prefix(const shuffle_t *self, mgi_span_t row, char *prefix, uint32_t *bytes)
 {
     const tbl_reader_t *reader = &self->reader;
     const uint32_t field = self->job.key_field;
@@ -105,10 +105,10 @@ static bool write_label(const shuffle_t *self, mgi_span_t row, char *label, uint
                            "the most that one record carries",
                            reader->path, reader->line, LONGEST_LINE);
     *bytes = field + (uint32_t)key.bytes;
-    memset(label, '|', *bytes);
+    memset(prefix, '|', *bytes);
     for (size_t i = 0; i < key.bytes; i++) {
         const char byte = ((const char *)key.data)[i];
-        label[field - 1 + i] = (char)(byte == '|' ? '\n' : byte); /* No key has a newline. */
+        prefix[field - 1 + i] = (char)(byte == '|' ? '\n' : byte); /* No key has a newline. */
     }
     return true;
 }
@@ -133,12 +133,12 @@ static mgi_status_t read_chunk(shuffle_t *self)
         }
         line_t *line = (line_t *)(self->chunk + used);
         char *text = (char *)(line + 1);
-        uint32_t *label = &self->labels[self->count];
-        if (!write_label(self, row, text, label))
+        uint32_t *prefix = &self->prefix_bytes[self->count];
+        if (!write_key_prefix(self, row, text, prefix))
             return MGI_ERR_INVALID;
-        *line = (line_t){self->count, *label + (uint32_t)row.bytes};
+        *line = (line_t){self->count, *prefix + (uint32_t)row.bytes};
         used += line_record_bytes(line->bytes);
-        for (char *pad = mempcpy(text + *label, row.data, row.bytes); pad < self->chunk + used;)
+        for (char *pad = mempcpy(text + *prefix, row.data, row.bytes); pad < self->chunk + used;)
             *pad++ = '\0';
         self->offsets[++self->count] = used;
     }
@@ -146,7 +146,7 @@ static mgi_status_t read_chunk(shuffle_t *self)
 }
 
 /* Gives each endpoint a contiguous range of the chunk's lines, whatever their keys. */
-static bool deal(shuffle_t *self)
+static bool scatter_chunk(shuffle_t *self)
 {
     const backend_t *backend = self->world.backend;
     const uint64_t size = (uint64_t)self->world.size;
@@ -179,7 +179,7 @@ static bool exchange(shuffle_t *self)
 }
 
 /* Whether a received line is from this chunk, unchanged, correctly routed, and not a duplicate. */
-static bool is_sound(const shuffle_t *self, const line_t *line, uint32_t room, int endpoint)
+static bool is_valid_line(const shuffle_t *self, const line_t *line, uint32_t room, int endpoint)
 {
     if (room < sizeof(line_t) || line->number >= self->count || self->arrived[line->number])
         return false;
@@ -203,7 +203,7 @@ static bool collect(shuffle_t *self, int endpoint)
 
     for (uint32_t at = 0; at < used;) {
         const line_t *line = (const line_t *)(self->returned + at);
-        if (!is_sound(self, line, used - at, endpoint))
+        if (!is_valid_line(self, line, used - at, endpoint))
             return print_error("endpoint %d received a damaged, repeated or misrouted row",
                                endpoint);
         self->arrived[line->number] = true;
@@ -216,10 +216,10 @@ static bool collect(shuffle_t *self, int endpoint)
             continue;
         self->in_order[number] = NULL;
         self->part_rows[endpoint]++;
-        const uint32_t label = self->labels[number], bytes = line->bytes - label;
+        const uint32_t prefix = self->prefix_bytes[number], bytes = line->bytes - prefix;
         self->part_bytes[endpoint] += bytes + 1;
         if (self->arguments->texts[OPTION_OUT] &&
-            !parts_write_line(endpoint - self->world.first, (const char *)(line + 1) + label,
+            !parts_write_line(endpoint - self->world.first, (const char *)(line + 1) + prefix,
                               bytes))
             return false;
     }
@@ -237,7 +237,7 @@ static bool shuffle_table(shuffle_t *self, bool ok)
                          mgi_hash_more(reader->digest, (uint64_t)reader->separator),
                          "read tables that differ; every rank must see the whole table, so join "
                          "shards and copy the result to each host") ||
-            !deal(self) || !exchange(self))
+            !scatter_chunk(self) || !exchange(self))
             return false;
         memset(self->arrived, false, self->count);
         for (int endpoint = 0; ok && endpoint < self->world.count; endpoint++)

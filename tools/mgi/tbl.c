@@ -135,7 +135,7 @@ static bool is_empty_from(const tbl_reader_t *reader, mgi_span_t row, uint64_t f
 }
 
 /* A header mistaken for a row would end up among the rows of one part. */
-static bool check_top(const tbl_reader_t *reader, const sample_t *sample, header_t header)
+static bool check_first_row(const tbl_reader_t *reader, const sample_t *sample, header_t header)
 {
     size_t row = header == HEADER_PRESENT;
     while (row < sample->count &&
@@ -167,7 +167,7 @@ static bool find_dialect(tbl_reader_t *reader, const tbl_options_t *options)
     }
     if (!reader->separator && !dialect_find_separator(&sample, reader->fields, &reader->separator))
         return false;
-    return reader->names || check_top(reader, &sample, options->header);
+    return reader->names || check_first_row(reader, &sample, options->header);
 }
 
 static mgi_status_t refuse_quote(const tbl_reader_t *reader, uint64_t field)
@@ -213,18 +213,18 @@ static mgi_status_t refuse_unnamed(const tbl_reader_t *reader, uint64_t fields)
 static mgi_status_t check_fields(tbl_reader_t *reader, mgi_span_t row)
 {
     const char separator = reader->separator;
-    const tally_t tally = cells_count(row, separator);
-    reader->has_quotes = tally.has_quotes;
+    const cell_counts_t counts = cells_count(row, separator);
+    reader->has_quotes = counts.has_quotes;
 
     /* Files with | or tabs are often written with no quoting, and there a lone quote is text. */
-    if (tally.first_broken && separator != '|' && separator != '\t')
-        return refuse_quote(reader, tally.first_broken);
-    uint64_t fields = tally.cells - (tally.ends_empty && separator == '|');
+    if (counts.first_broken && separator != '|' && separator != '\t')
+        return refuse_quote(reader, counts.first_broken);
+    uint64_t fields = counts.cells - (counts.ends_empty && separator == '|');
 
     /* Empty columns after the known ones are allowed, if the first row has them too. */
     if (!reader->rows)
-        reader->first_row_cells = tally.cells;
-    if (reader->names && fields > reader->fields && tally.cells == reader->first_row_cells &&
+        reader->first_row_cells = counts.cells;
+    if (reader->names && fields > reader->fields && counts.cells == reader->first_row_cells &&
         is_empty_from(reader, row, reader->fields + 1))
         fields = reader->fields;
     if (!reader->fields) {
@@ -232,7 +232,7 @@ static mgi_status_t check_fields(tbl_reader_t *reader, mgi_span_t row)
         reader->first_row_line = reader->line;
     }
     return fields == reader->fields ? MGI_OK
-           : tally.first_broken     ? refuse_quote(reader, tally.first_broken)
+           : counts.first_broken    ? refuse_quote(reader, counts.first_broken)
            : reader->names          ? refuse_named(reader, fields)
                                     : refuse_unnamed(reader, fields);
 }
@@ -243,7 +243,7 @@ static bool is_name(mgi_span_t value, const char *name)
 }
 
 /* Whether the row holds the column names, with or without their prefixes. */
-static bool is_names(const tbl_reader_t *reader, mgi_span_t row)
+static bool is_column_names(const tbl_reader_t *reader, mgi_span_t row)
 {
     const char *at = row.data, *const end = at + row.bytes;
     for (const char *const *name = reader->names; *name; name++) {
@@ -265,12 +265,12 @@ static bool is_empty_row(const tbl_reader_t *reader, mgi_span_t line)
 }
 
 /* Joined files have headers inside. With one column, a header cannot be told from a row. */
-static bool is_no_row(const tbl_reader_t *reader, mgi_span_t line)
+static bool should_skip(const tbl_reader_t *reader, mgi_span_t line)
 {
     if (reader->empty_rows == EMPTY_ROWS_SKIP && is_empty_row(reader, line))
         return true;
     if (reader->names)
-        return !isdigit(*(const unsigned char *)line.data) && is_names(reader, line);
+        return !isdigit(*(const unsigned char *)line.data) && is_column_names(reader, line);
     return reader->header && reader->fields > 1 &&
            is_same_text(line, (mgi_span_t){reader->header, strlen(reader->header)});
 }
@@ -295,7 +295,7 @@ mgi_status_t tbl_next(tbl_reader_t *reader, mgi_span_t *row)
     do {
         MGI_TRY(next_text(reader, row));
         MGI_TRY(check_line(reader, *row));
-    } while (is_no_row(reader, *row));
+    } while (should_skip(reader, *row));
     if (reader->empty_rows == EMPTY_ROWS_UNKNOWN && reader->separator != '|' &&
         is_empty_row(reader, *row))
         return refuse_line(reader, reader->line, "%s",

@@ -38,7 +38,7 @@ static bool load(tpch_t *tpch)
            (!loader.folder || has_option(arguments, OPTION_ANY_SIZE) || load_check_sizes(&loader));
 }
 
-static bool ask(tpch_t *tpch, double *seconds)
+static bool run_query(tpch_t *tpch, double *seconds)
 {
     const world_t *world = &tpch->world;
     const frame_t *tables = tpch->tables;
@@ -68,7 +68,7 @@ static bool measure(tpch_t *tpch)
     double *timings = calloc(repeat + 1, sizeof(double));
     bool ok = timings || print_error("there is no memory for the timings");
     for (uint64_t round = 0; ok && round <= repeat; round++)
-        ok = ask(tpch, &timings[round]);
+        ok = run_query(tpch, &timings[round]);
     if (ok)
         tpch->seconds = repeat ? median(timings + 1, repeat) : timings[0];
     free(timings);

@@ -14,9 +14,9 @@
 
 #define MAX_LINES 7
 #define TEXT_BYTES 256
-#define ONE_OF(maker, ...)                                                                         \
+#define ONE_OF(generator, ...)                                                                     \
     ((const char *[]){                                                                             \
-        __VA_ARGS__}[between(maker, 0, sizeof((const char *[]){__VA_ARGS__}) / 8 - 1)])
+        __VA_ARGS__}[between(generator, 0, sizeof((const char *[]){__VA_ARGS__}) / 8 - 1)])
 
 static const struct {
     const char *name;
@@ -30,39 +30,40 @@ static const struct {
                  {"UNITED STATES", 1}};
 
 /* A row depends only on its number, so any share can be generated independently. */
-typedef struct maker {
+typedef struct generator {
     int64_t counts[TABLE_COUNT];
     uint64_t state;
     uint32_t wanted;
     field_t fields[MAX_FIELDS];
     char texts[MAX_FIELDS][TEXT_BYTES];
-} maker_t;
+} generator_t;
 
-static int64_t between(maker_t *maker, int64_t low, int64_t high)
+static int64_t between(generator_t *generator, int64_t low, int64_t high)
 {
     return low +
-           (int64_t)((__uint128_t)mgi_hash(maker->state++) * (uint64_t)(high - low + 1) >> 64);
+           (int64_t)((__uint128_t)mgi_hash(generator->state++) * (uint64_t)(high - low + 1) >> 64);
 }
 
-static void set_text(maker_t *maker, int column, const char *text)
+static void set_text(generator_t *generator, int column, const char *text)
 {
-    maker->fields[column] = (field_t){(int64_t)strlen(text), text};
+    generator->fields[column] = (field_t){(int64_t)strlen(text), text};
 }
 
-#define PRINT(maker, column, ...)                                                                  \
-    ((maker)->fields[column] = (field_t){                                                          \
-         snprintf((maker)->texts[column], TEXT_BYTES, __VA_ARGS__), (maker)->texts[column]})
+#define PRINT(generator, column, ...)                                                              \
+    ((generator)->fields[column] =                                                                 \
+         (field_t){snprintf((generator)->texts[column], TEXT_BYTES, __VA_ARGS__),                  \
+                   (generator)->texts[column]})
 
-static void set_prose(maker_t *maker, int column, int64_t shortest, int64_t longest)
+static void set_prose(generator_t *generator, int column, int64_t shortest, int64_t longest)
 {
     static const char prose[] =
         "crates wait by the north gate, while a slow barge turns in the basin. the clerk counts "
         "each pallet twice, and marks the damaged ones. rain delays the evening train; spare "
         "parts arrive under a tarpaulin, beside an invoice that nobody has signed. two drivers "
         "argue about the quickest road to the coast, and the foreman rings for another trolley.";
-    const int64_t length = between(maker, shortest, longest);
-    maker->fields[column] =
-        (field_t){length, prose + between(maker, 0, (int64_t)sizeof(prose) - 1 - length)};
+    const int64_t length = between(generator, shortest, longest);
+    generator->fields[column] =
+        (field_t){length, prose + between(generator, 0, (int64_t)sizeof(prose) - 1 - length)};
 }
 
 static int64_t price_of(int64_t part)
@@ -70,131 +71,137 @@ static int64_t price_of(int64_t part)
     return 90000 + part / 10 % 20001 + 100 * (part % 1000);
 }
 
-static void make_person(maker_t *maker, const char *title, int64_t key)
+static void make_person(generator_t *generator, const char *title, int64_t key)
 {
-    const int64_t nation = between(maker, 0, 24),
-                  phone = between(maker, 0, 900 * 900 * INT64_C(9000) - 1);
-    PRINT(maker, 1, "%s#%09" PRId64, title, key);
-    set_prose(maker, 2, 10, 40);
-    maker->fields[3].number = nation;
-    PRINT(maker, 4, "%d-%d-%d-%d", (int)nation + 10, (int)(100 + phone % 900),
+    const int64_t nation = between(generator, 0, 24),
+                  phone = between(generator, 0, 900 * 900 * INT64_C(9000) - 1);
+    PRINT(generator, 1, "%s#%09" PRId64, title, key);
+    set_prose(generator, 2, 10, 40);
+    generator->fields[3].number = nation;
+    PRINT(generator, 4, "%d-%d-%d-%d", (int)nation + 10, (int)(100 + phone % 900),
           (int)(100 + phone / 900 % 900), (int)(1000 + phone / 900 / 900));
-    maker->fields[5].number = between(maker, -99999, 999999);
+    generator->fields[5].number = between(generator, -99999, 999999);
 }
 
-static void make_part(maker_t *maker, int64_t key)
+static void make_part(generator_t *generator, int64_t key)
 {
-    const int manufacturer = (int)between(maker, 1, 5), brand = (int)between(maker, 1, 5);
-    const char *grade = ONE_OF(maker, "STANDARD", "SMALL", "MEDIUM", "LARGE", "ECONOMY", "PROMO");
-    const char *finish = ONE_OF(maker, "ANODIZED", "BURNISHED", "PLATED", "POLISHED", "BRUSHED");
-    const char *metal = ONE_OF(maker, "TIN", "NICKEL", "BRASS", "STEEL", "COPPER");
-    const char *size = ONE_OF(maker, "SM", "LG", "MED", "JUMBO", "WRAP");
-    const char *box = ONE_OF(maker, "CASE", "BOX", "BAG", "JAR", "PKG", "PACK", "CAN", "DRUM");
-    set_prose(maker, 1, 20, 45);
-    PRINT(maker, 2, "Manufacturer#%d", manufacturer);
-    PRINT(maker, 3, "Brand#%d%d", manufacturer, brand);
-    PRINT(maker, 4, "%s %s %s", grade, finish, metal);
-    maker->fields[5].number = between(maker, 1, 50);
-    PRINT(maker, 6, "%s %s", size, box);
-    maker->fields[7].number = price_of(key);
-    set_prose(maker, 8, 5, 22);
+    const int manufacturer = (int)between(generator, 1, 5), brand = (int)between(generator, 1, 5);
+    const char *grade =
+        ONE_OF(generator, "STANDARD", "SMALL", "MEDIUM", "LARGE", "ECONOMY", "PROMO");
+    const char *finish =
+        ONE_OF(generator, "ANODIZED", "BURNISHED", "PLATED", "POLISHED", "BRUSHED");
+    const char *metal = ONE_OF(generator, "TIN", "NICKEL", "BRASS", "STEEL", "COPPER");
+    const char *size = ONE_OF(generator, "SM", "LG", "MED", "JUMBO", "WRAP");
+    const char *box = ONE_OF(generator, "CASE", "BOX", "BAG", "JAR", "PKG", "PACK", "CAN", "DRUM");
+    set_prose(generator, 1, 20, 45);
+    PRINT(generator, 2, "Manufacturer#%d", manufacturer);
+    PRINT(generator, 3, "Brand#%d%d", manufacturer, brand);
+    PRINT(generator, 4, "%s %s %s", grade, finish, metal);
+    generator->fields[5].number = between(generator, 1, 50);
+    PRINT(generator, 6, "%s %s", size, box);
+    generator->fields[7].number = price_of(key);
+    set_prose(generator, 8, 5, 22);
 }
 
-static void make_row(maker_t *maker, table_id_t table, int64_t index)
+static void make_row(generator_t *generator, table_id_t table, int64_t index)
 {
     static const char *const regions[] = {"AFRICA", "AMERICA", "ASIA", "EUROPE", "MIDDLE EAST"};
-    maker->fields[0].number = index + (table > NATION);
+    generator->fields[0].number = index + (table > NATION);
     if (table == REGION) {
-        set_text(maker, 1, regions[index % 5]);
-        set_prose(maker, 2, 31, 115);
+        set_text(generator, 1, regions[index % 5]);
+        set_prose(generator, 2, 31, 115);
     } else if (table == NATION) {
-        set_text(maker, 1, nations[index % 25].name);
-        maker->fields[2].number = nations[index % 25].region;
-        set_prose(maker, 3, 31, 114);
+        set_text(generator, 1, nations[index % 25].name);
+        generator->fields[2].number = nations[index % 25].region;
+        set_prose(generator, 3, 31, 114);
     } else if (table == SUPPLIER) {
-        make_person(maker, "Supplier", index + 1);
-        set_prose(maker, 6, 25, 100);
+        make_person(generator, "Supplier", index + 1);
+        set_prose(generator, 6, 25, 100);
     } else if (table == CUSTOMER) {
-        make_person(maker, "Customer", index + 1);
-        set_text(maker, 6,
-                 ONE_OF(maker, "AUTOMOBILE", "BUILDING", "FURNITURE", "MACHINERY", "HOUSEHOLD"));
-        set_prose(maker, 7, 29, 116);
+        make_person(generator, "Customer", index + 1);
+        set_text(
+            generator, 6,
+            ONE_OF(generator, "AUTOMOBILE", "BUILDING", "FURNITURE", "MACHINERY", "HOUSEHOLD"));
+        set_prose(generator, 7, 29, 116);
     } else {
-        make_part(maker, index + 1);
+        make_part(generator, index + 1);
     }
 }
 
-static void make_line(maker_t *maker, int64_t number, int64_t ordered)
+static void make_line(generator_t *generator, int64_t number, int64_t ordered)
 {
-    field_t *fields = maker->fields;
+    field_t *fields = generator->fields;
     const int32_t today = day_of(1995, 6, 17);
-    const int64_t part = between(maker, 1, maker->counts[PART]),
-                  suppliers = maker->counts[SUPPLIER];
+    const int64_t part = between(generator, 1, generator->counts[PART]),
+                  suppliers = generator->counts[SUPPLIER];
     fields[1].number = part;
     fields[2].number =
-        (part + between(maker, 0, 3) * (suppliers / 4 + (part - 1) / suppliers)) % suppliers + 1;
+        (part + between(generator, 0, 3) * (suppliers / 4 + (part - 1) / suppliers)) % suppliers +
+        1;
     fields[3].number = number;
-    fields[4].number = 100 * between(maker, 1, 50);
+    fields[4].number = 100 * between(generator, 1, 50);
     fields[5].number = fields[4].number / 100 * price_of(part);
-    fields[6].number = between(maker, 0, 10);
-    fields[7].number = between(maker, 0, 8);
-    fields[10].number = ordered + between(maker, 1, 121);
-    fields[11].number = ordered + between(maker, 30, 90);
-    fields[12].number = fields[10].number + between(maker, 1, 30);
-    set_text(maker, 8, fields[12].number <= today ? ONE_OF(maker, "R", "A") : "N");
-    set_text(maker, 9, fields[10].number > today ? "O" : "F");
-    set_text(maker, 13,
-             ONE_OF(maker, "DELIVER IN PERSON", "COLLECT COD", "NONE", "TAKE BACK RETURN"));
-    set_text(maker, 14, ONE_OF(maker, "REG AIR", "AIR", "RAIL", "SHIP", "TRUCK", "MAIL", "FOB"));
-    set_prose(maker, 15, 10, 43);
+    fields[6].number = between(generator, 0, 10);
+    fields[7].number = between(generator, 0, 8);
+    fields[10].number = ordered + between(generator, 1, 121);
+    fields[11].number = ordered + between(generator, 30, 90);
+    fields[12].number = fields[10].number + between(generator, 1, 30);
+    set_text(generator, 8, fields[12].number <= today ? ONE_OF(generator, "R", "A") : "N");
+    set_text(generator, 9, fields[10].number > today ? "O" : "F");
+    set_text(generator, 13,
+             ONE_OF(generator, "DELIVER IN PERSON", "COLLECT COD", "NONE", "TAKE BACK RETURN"));
+    set_text(generator, 14,
+             ONE_OF(generator, "REG AIR", "AIR", "RAIL", "SHIP", "TRUCK", "MAIL", "FOB"));
+    set_prose(generator, 15, 10, 43);
 }
 
 /* An order sums its lines, so one function makes both. A quarter of the keys are used. */
-static bool make_order(maker_t *maker, table_id_t table, int64_t index, row_taker_t take,
+static bool make_order(generator_t *generator, table_id_t table, int64_t index, row_callback_t emit,
                        void *context)
 {
-    field_t *fields = maker->fields;
-    const int64_t ordered = between(maker, day_of(1992, 1, 1), day_of(1998, 8, 2));
-    const int64_t lines = between(maker, 1, MAX_LINES);
+    field_t *fields = generator->fields;
+    const int64_t ordered = between(generator, day_of(1992, 1, 1), day_of(1998, 8, 2));
+    const int64_t lines = between(generator, 1, MAX_LINES);
     int64_t total = 0, open = 0;
     fields[0].number = (index + 1) / 8 * 32 + (index + 1) % 8;
     for (int64_t line = 1; line <= lines; line++) {
-        make_line(maker, line, ordered);
+        make_line(generator, line, ordered);
         total += fields[5].number * (100 - fields[6].number) * (100 + fields[7].number) / 10000;
         open += fields[9].text[0] == 'O';
-        if (table == LINEITEM && !take(context, fields))
+        if (table == LINEITEM && !emit(context, fields))
             return false;
     }
     if (table == LINEITEM)
         return true;
     /* Every third customer has no orders. */
-    const int64_t customer = between(maker, 0, maker->counts[CUSTOMER] * 2 / 3 - 1);
+    const int64_t customer = between(generator, 0, generator->counts[CUSTOMER] * 2 / 3 - 1);
     fields[1].number = customer / 2 * 3 + customer % 2 + 1;
-    set_text(maker, 2, open == lines ? "O" : open ? "P" : "F");
+    set_text(generator, 2, open == lines ? "O" : open ? "P" : "F");
     fields[3].number = total;
     fields[4].number = ordered;
-    set_text(maker, 5, ONE_OF(maker, "1-URGENT", "2-HIGH", "3-MEDIUM", "4-NOT SPECIFIED", "5-LOW"));
-    const int64_t clerk = between(maker, 1, maker->counts[ORDERS] / 1500 + 1);
-    if (maker->wanted >> 6 & 1)
-        PRINT(maker, 6, "Clerk#%09" PRId64, clerk);
+    set_text(generator, 5,
+             ONE_OF(generator, "1-URGENT", "2-HIGH", "3-MEDIUM", "4-NOT SPECIFIED", "5-LOW"));
+    const int64_t clerk = between(generator, 1, generator->counts[ORDERS] / 1500 + 1);
+    if (generator->wanted >> 6 & 1)
+        PRINT(generator, 6, "Clerk#%09" PRId64, clerk);
     fields[7].number = 0;
-    set_prose(maker, 8, 19, 78);
-    return take(context, fields);
+    set_prose(generator, 8, 19, 78);
+    return emit(context, fields);
 }
 
 bool generate(table_id_t table, double scale, uint32_t wanted, int share, int shares,
-              row_taker_t take, void *context)
+              row_callback_t emit, void *context)
 {
-    maker_t maker = {{5, 25}, .wanted = wanted};
+    generator_t generator = {{5, 25}, .wanted = wanted};
     for (table_id_t each = SUPPLIER; each < TABLE_COUNT; each++)
-        maker.counts[each] = (int64_t)(count_at_scale_1[each] * scale + 0.5);
+        generator.counts[each] = (int64_t)(count_at_scale_1[each] * scale + 0.5);
     bool ok = true;
-    for (int64_t index = share; ok && index < maker.counts[table]; index += shares) {
-        maker.state = mgi_hash_more(mgi_hash(table < ORDERS ? table : ORDERS), (uint64_t)index);
+    for (int64_t index = share; ok && index < generator.counts[table]; index += shares) {
+        generator.state = mgi_hash_more(mgi_hash(table < ORDERS ? table : ORDERS), (uint64_t)index);
         if (table < ORDERS)
-            make_row(&maker, table, index);
-        ok = table < ORDERS ? take(context, maker.fields)
-                            : make_order(&maker, table, index, take, context);
+            make_row(&generator, table, index);
+        ok = table < ORDERS ? emit(context, generator.fields)
+                            : make_order(&generator, table, index, emit, context);
     }
     return ok;
 }

@@ -7,11 +7,11 @@
 
 #include "tpch/tables.h"
 
-typedef bool (*row_taker_t)(void *context, const field_t *fields);
+typedef bool (*row_callback_t)(void *context, const field_t *fields);
 
 /* Generates share `share` of `shares`. Strings that are not `wanted` may be left empty. */
 bool generate(table_id_t table, double scale, uint32_t wanted, int share, int shares,
-              row_taker_t take, void *context);
+              row_callback_t emit, void *context);
 
 /* Writes all tables to .tbl files, or none. */
 bool generate_files(double scale, const char *folder);

@@ -27,14 +27,14 @@ static void count_row(loader_t *loader, table_id_t table, const field_t *fields)
 }
 
 /* Rows go round-robin to the endpoints of all ranks that see the file. */
-static bool read_rows(loader_t *loader, table_id_t table, tbl_reader_t *reader, run_t turns,
+static bool read_rows(loader_t *loader, table_id_t table, tbl_reader_t *reader, run_t readers,
                       builder_t *builders)
 {
     mgi_span_t row;
     mgi_status_t status;
     for (int turn = 0; (status = tbl_next(reader, &row)) == MGI_OK;) {
-        const int endpoint = turn - turns.first;
-        turn = turn + 1 < turns.count ? turn + 1 : 0;
+        const int endpoint = turn - readers.first;
+        turn = turn + 1 < readers.count ? turn + 1 : 0;
         if (reader->rows % 65536 == 0)
             progress_show(builders->kind->name, reader->bytes_read, reader->file_bytes);
         if (endpoint < 0 || endpoint >= loader->world->count)
@@ -65,13 +65,13 @@ static bool read_file(loader_t *loader, table_id_t table, shards_t *shards, size
                                                    loader->world->count < loader->world->size};
     tbl_reader_t reader;
     const bool ok = tbl_open(&reader, path, &options) &&
-                    read_rows(loader, table, &reader, shards_turns(shards, file), builders);
+                    read_rows(loader, table, &reader, shards_readers(shards, file), builders);
     shards->contents[file] = (contents_t){reader.rows, reader.digest};
     tbl_close(&reader);
     return ok;
 }
 
-static bool hand_out(const world_t *world, builder_t *builders, bool ok, mgi_table_t *parts)
+static bool copy_to_devices(const world_t *world, builder_t *builders, bool ok, mgi_table_t *parts)
 {
     for (int i = 0; i < world->count; i++) {
         ok = ok && builder_copy(&builders[i], world->devices[i], &parts[i]);
@@ -95,7 +95,7 @@ bool load_files(loader_t *loader, table_id_t table, uint32_t wanted, mgi_table_t
         loader->next_shard[table] = shards.count - 1;
     }
     shards_free(&shards);
-    return ranks_succeeded(world, hand_out(world, builders, ok, parts));
+    return ranks_succeeded(world, copy_to_devices(world, builders, ok, parts));
 }
 
 bool load_check_sizes(loader_t *loader)
@@ -171,5 +171,5 @@ bool load_generated(const world_t *world, table_id_t table, uint32_t wanted, dou
         pthread_join(shares[i].thread, NULL);
         ok &= shares[i].ok;
     }
-    return ranks_succeeded(world, hand_out(world, builders, ok, parts));
+    return ranks_succeeded(world, copy_to_devices(world, builders, ok, parts));
 }

@@ -19,7 +19,7 @@
 typedef struct listing {
     uint8_t digits[MAX_FILES];
     uint64_t count;
-    char packed[NAME_MAX + 1]; /* A compressed copy of the table, for an error's hint. */
+    char compressed[NAME_MAX + 1]; /* A compressed copy of the table, for an error's hint. */
 } listing_t;
 
 static const char *name_of(const shards_t *shards)
@@ -47,7 +47,7 @@ static int holder_of(const shards_t *shards, size_t file)
     return -1;
 }
 
-static bool is_packed(const char *name)
+static bool is_compressed(const char *name)
 {
     static const char *const endings[] = {".gz", ".zst", ".xz", ".bz2", ".lz4", ".zip"};
     for (size_t i = 0; i < sizeof(endings) / sizeof(endings[0]); i++) {
@@ -63,8 +63,8 @@ static bool list_entry(const shards_t *shards, const char *name, listing_t *list
     const size_t bytes = (size_t)snprintf(whole, sizeof(whole), "%s.tbl", name_of(shards));
     if (strncmp(name, whole, bytes) != 0)
         return true;
-    if (is_packed(name))
-        snprintf(listing->packed, sizeof(listing->packed), "%s", name);
+    if (is_compressed(name))
+        snprintf(listing->compressed, sizeof(listing->compressed), "%s", name);
     const char *number = name + bytes + 1;
     const bool is_whole = !name[bytes];
     const size_t digits = is_whole ? 1 : strspn(number, "0123456789");
@@ -132,8 +132,8 @@ static bool check_names(const shards_t *shards, const listing_t *listing)
 {
     const char *name = name_of(shards);
     char hint[NAME_MAX + 64] = "";
-    if (*listing->packed)
-        snprintf(hint, sizeof(hint), " (%s is compressed; unpack it)", listing->packed);
+    if (*listing->compressed)
+        snprintf(hint, sizeof(hint), " (%s is compressed; unpack it)", listing->compressed);
     if (shards->count == 1)
         return check_whole(shards, listing, hint);
     if (holder_of(shards, 0) >= 0)
@@ -184,18 +184,18 @@ bool shards_path(const shards_t *shards, size_t file, char *path)
     return digits_at(shards, rank, file) != 0;
 }
 
-run_t shards_turns(const shards_t *shards, size_t file)
+run_t shards_readers(const shards_t *shards, size_t file)
 {
-    run_t turns = {0, 0};
+    run_t readers = {0, 0};
     for (int rank = 0; rank < ranks_of(shards); rank++) {
         mgi_rank_info_t info = MGI_RANK_INFO_INIT;
         if (rank == mgi_group_rank(shards->world->group))
-            turns.first = turns.count;
+            readers.first = readers.count;
         if (digits_at(shards, rank, file) &&
             mgi_group_rank_info(shards->world->group, rank, &info) == MGI_OK)
-            turns.count += info.endpoint_count;
+            readers.count += info.endpoint_count;
     }
-    return turns;
+    return readers;
 }
 
 static bool is_same(contents_t one, contents_t other)

@@ -7,7 +7,7 @@
 
 #define ROUND_SECONDS 0.03
 #define PIECE_BYTES 1048576U
-#define SENDS_EACH_ROUND 10
+#define SENDS_PER_ROUND 10
 
 static uint64_t piece_room(uint64_t bytes)
 {
@@ -25,26 +25,25 @@ static uint64_t make_piece(uint64_t *piece, uint64_t at, uint64_t bytes, uint64_
     return length;
 }
 
-bool msg_fill(const msg_peer_t *msg_peer, void *buffer, uint64_t bytes, uint64_t seed)
+bool msg_fill(const msg_peer_t *peer, void *buffer, uint64_t bytes, uint64_t seed)
 {
     uint64_t *piece = malloc(piece_room(bytes));
     bool ok = piece || print_error("there is no host memory for a message");
     for (uint64_t at = 0; ok && at < bytes; at += PIECE_BYTES)
-        ok =
-            msg_peer->backend->copy((char *)buffer + at, piece, make_piece(piece, at, bytes, seed));
+        ok = peer->backend->copy((char *)buffer + at, piece, make_piece(piece, at, bytes, seed));
     free(piece);
     return ok;
 }
 
-bool msg_check(msg_peer_t *msg_peer, const void *buffer, uint64_t bytes, uint64_t seed)
+bool msg_check(msg_peer_t *peer, const void *buffer, uint64_t bytes, uint64_t seed)
 {
     uint64_t *piece = malloc(2 * piece_room(bytes));
     bool ok = piece || print_error("there is no host memory for a message");
     for (uint64_t at = 0; ok && at < bytes; at += PIECE_BYTES) {
         const uint64_t length = make_piece(piece, at, bytes, seed);
         char *found = (char *)piece + piece_room(bytes);
-        ok = msg_peer->backend->copy(found, (const char *)buffer + at, length);
-        msg_peer->is_wrong |= memcmp(piece, found, length) != 0;
+        ok = peer->backend->copy(found, (const char *)buffer + at, length);
+        peer->is_wrong |= memcmp(piece, found, length) != 0;
     }
     free(piece);
     return ok;
@@ -57,22 +56,21 @@ void msg_compute(double seconds)
 }
 
 /* Side 0 decides how many trips fit into a round. */
-static bool agree_on_trips(const msg_peer_t *msg_peer, double seconds, uint64_t *trips)
+static bool agree_on_trips(const msg_peer_t *peer, double seconds, uint64_t *trips)
 {
     *trips = 1 + (uint64_t)(ROUND_SECONDS / seconds);
-    return msg_peer->side ? msg_peer->receive(msg_peer->context, trips, sizeof(*trips))
-                          : msg_peer->send(msg_peer->context, trips, sizeof(*trips));
+    return peer->side ? peer->receive(peer->context, trips, sizeof(*trips))
+                      : peer->send(peer->context, trips, sizeof(*trips));
 }
 
 /* On the host, the first and last bytes change with each trip, so a skipped trip is detected. */
-static bool make_trips(msg_peer_t *msg_peer, char **buffers, uint64_t bytes, uint64_t trips)
+static bool make_trips(msg_peer_t *peer, char **buffers, uint64_t bytes, uint64_t trips)
 {
-    const bool marks = msg_peer->device == MGI_CPU && bytes > 1;
+    const bool marks = peer->device == MGI_CPU && bytes > 1;
     for (uint64_t trip = 0; trip < trips; trip++) {
-        char *out = buffers[trip & 1 & !msg_peer->side], *in = buffers[~trip & 1];
-        if (msg_peer->side) {
-            if (!msg_peer->receive(msg_peer->context, out, bytes) ||
-                !msg_peer->send(msg_peer->context, out, bytes))
+        char *out = buffers[trip & 1 & !peer->side], *in = buffers[~trip & 1];
+        if (peer->side) {
+            if (!peer->receive(peer->context, out, bytes) || !peer->send(peer->context, out, bytes))
                 return false;
             continue;
         }
@@ -80,11 +78,10 @@ static bool make_trips(msg_peer_t *msg_peer, char **buffers, uint64_t bytes, uin
             out[0]++;
             out[bytes - 1]++;
         }
-        if (!msg_peer->send(msg_peer->context, out, bytes) ||
-            !msg_peer->receive(msg_peer->context, in, bytes))
+        if (!peer->send(peer->context, out, bytes) || !peer->receive(peer->context, in, bytes))
             return false;
     }
-    if (marks && !msg_peer->side) {
+    if (marks && !peer->side) {
         char *last = buffers[trips & 1];
         last[0] = (char)((uint64_t)last[0] - trips);
         last[bytes - 1] = (char)((uint64_t)last[bytes - 1] - trips);
@@ -92,78 +89,77 @@ static bool make_trips(msg_peer_t *msg_peer, char **buffers, uint64_t bytes, uin
     return true;
 }
 
-static bool meet(const msg_peer_t *msg_peer)
+static bool wait_for_side_1(const msg_peer_t *peer)
 {
-    return msg_peer->side ? msg_peer->send(msg_peer->context, NULL, 0)
-                          : msg_peer->receive(msg_peer->context, NULL, 0);
+    return peer->side ? peer->send(peer->context, NULL, 0) : peer->receive(peer->context, NULL, 0);
 }
 
-static bool time_round(msg_peer_t *msg_peer, char **buffers, uint64_t bytes, uint64_t trips,
+static bool time_round(msg_peer_t *peer, char **buffers, uint64_t bytes, uint64_t trips,
                        uint64_t seed, double *seconds)
 {
-    if (!msg_fill(msg_peer, buffers[0], bytes, msg_peer->side ? 0 : seed) ||
-        (!msg_peer->side && !msg_fill(msg_peer, buffers[1], bytes, 0)) || !meet(msg_peer))
+    if (!msg_fill(peer, buffers[0], bytes, peer->side ? 0 : seed) ||
+        (!peer->side && !msg_fill(peer, buffers[1], bytes, 0)) || !wait_for_side_1(peer))
         return false;
     const double began = seconds_now();
-    if (!make_trips(msg_peer, buffers, bytes, trips))
+    if (!make_trips(peer, buffers, bytes, trips))
         return false;
     *seconds = (seconds_now() - began) / (double)trips;
-    return msg_peer->side || msg_check(msg_peer, buffers[trips & 1], bytes, seed);
+    return peer->side || msg_check(peer, buffers[trips & 1], bytes, seed);
 }
 
-bool msg_time_pingpong(msg_peer_t *msg_peer, uint64_t bytes, uint64_t *trips, uint64_t repeat,
+bool msg_time_pingpong(msg_peer_t *peer, uint64_t bytes, uint64_t *trips, uint64_t repeat,
                        double *seconds)
 {
-    char *buffers[] = {msg_peer->backend->allocate(msg_peer->device, bytes),
-                       msg_peer->backend->allocate(msg_peer->device, msg_peer->side ? 0 : bytes)};
+    char *buffers[] = {peer->backend->allocate(peer->device, bytes),
+                       peer->backend->allocate(peer->device, peer->side ? 0 : bytes)};
     double *timings = calloc(repeat, sizeof(double)), warm = 1;
     bool ok = buffers[0] && buffers[1] && timings;
     for (uint64_t count = 1, round = 0; ok && !*trips && round < 3; round++) {
-        ok = time_round(msg_peer, buffers, bytes, count, 1, &warm) &&
-             agree_on_trips(msg_peer, warm, &count);
+        ok =
+            time_round(peer, buffers, bytes, count, 1, &warm) && agree_on_trips(peer, warm, &count);
         *trips = round == 2 || count == 1 ? count : 0;
     }
     for (uint64_t round = 0; ok && round < repeat; round++)
-        ok = time_round(msg_peer, buffers, bytes, *trips, round + 2, &timings[round]);
+        ok = time_round(peer, buffers, bytes, *trips, round + 2, &timings[round]);
     *seconds = ok ? median(timings, repeat) / 2 : 0;
-    msg_peer->backend->release(buffers[0]);
-    msg_peer->backend->release(buffers[1]);
+    peer->backend->release(buffers[0]);
+    peer->backend->release(buffers[1]);
     free(timings);
     return ok;
 }
 
-static bool time_send(msg_peer_t *msg_peer, char *buffer, uint64_t bytes, bool is_late,
-                      uint64_t seed, double *seconds)
+static bool time_send(msg_peer_t *peer, char *buffer, uint64_t bytes, bool is_late, uint64_t seed,
+                      double *seconds)
 {
-    void *context = msg_peer->context;
-    if (!msg_fill(msg_peer, buffer, bytes, msg_peer->side ? 0 : seed))
+    void *context = peer->context;
+    if (!msg_fill(peer, buffer, bytes, peer->side ? 0 : seed))
         return false;
-    if (!msg_peer->side) {
-        const bool is_ready = msg_peer->send(context, NULL, 0) && meet(msg_peer);
+    if (!peer->side) {
+        const bool is_ready = peer->send(context, NULL, 0) && wait_for_side_1(peer);
         const double began = seconds_now();
-        const bool ok = is_ready && msg_peer->send(context, buffer, bytes);
+        const bool ok = is_ready && peer->send(context, buffer, bytes);
         *seconds = seconds_now() - began;
         return ok;
     }
-    if (!msg_peer->receive(context, NULL, 0) ||
-        (!is_late && !msg_peer->start_receive(context, buffer, bytes)) || !meet(msg_peer))
+    if (!peer->receive(context, NULL, 0) ||
+        (!is_late && !peer->start_receive(context, buffer, bytes)) || !wait_for_side_1(peer))
         return false;
     msg_compute(MSG_COMPUTE_SECONDS);
-    return (is_late ? msg_peer->receive(context, buffer, bytes) : msg_peer->end_receive(context)) &&
-           msg_check(msg_peer, buffer, bytes, seed);
+    return (is_late ? peer->receive(context, buffer, bytes) : peer->end_receive(context)) &&
+           msg_check(peer, buffer, bytes, seed);
 }
 
-bool msg_time_overlap(msg_peer_t *msg_peer, uint64_t bytes, bool is_late, uint64_t repeat,
+bool msg_time_overlap(msg_peer_t *peer, uint64_t bytes, bool is_late, uint64_t repeat,
                       double *seconds)
 {
-    const uint64_t count = repeat * SENDS_EACH_ROUND;
-    char *buffer = msg_peer->backend->allocate(msg_peer->device, bytes);
+    const uint64_t count = repeat * SENDS_PER_ROUND;
+    char *buffer = peer->backend->allocate(peer->device, bytes);
     double *timings = calloc(count, sizeof(double));
     bool ok = buffer && timings;
     for (uint64_t i = 0; ok && i < count; i++)
-        ok = time_send(msg_peer, buffer, bytes, is_late, i + 1, &timings[i]);
+        ok = time_send(peer, buffer, bytes, is_late, i + 1, &timings[i]);
     *seconds = ok ? median(timings, count) : 0;
-    msg_peer->backend->release(buffer);
+    peer->backend->release(buffer);
     free(timings);
     return ok;
 }

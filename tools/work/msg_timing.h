@@ -31,19 +31,19 @@ msg_peer_t msg_peer_on_mailbox(mailbox_side_t *side, const backend_t *backend, i
 #define MSG_COMPUTE_SECONDS 1e-3
 
 /* Fills a buffer on the peer's device with random bytes, or with zeros if `seed` is 0. */
-bool msg_fill(const msg_peer_t *msg_peer, void *buffer, uint64_t bytes, uint64_t seed);
-bool msg_check(msg_peer_t *msg_peer, const void *buffer, uint64_t bytes, uint64_t seed);
+bool msg_fill(const msg_peer_t *peer, void *buffer, uint64_t bytes, uint64_t seed);
+bool msg_check(msg_peer_t *peer, const void *buffer, uint64_t bytes, uint64_t seed);
 
 /*
  * Side 1 echoes what it receives, and side 0 sends the echo again. Sets `*seconds` to the median
  * one-way time of `repeat` rounds. If `*trips` is 0, chooses the number of trips per round.
  */
-bool msg_time_pingpong(msg_peer_t *msg_peer, uint64_t bytes, uint64_t *trips, uint64_t repeat,
+bool msg_time_pingpong(msg_peer_t *peer, uint64_t bytes, uint64_t *trips, uint64_t repeat,
                        double *seconds);
 
 /* Measures the median time of a send while side 1 computes: before posting its receive if
  * `is_late`, and otherwise after. */
-bool msg_time_overlap(msg_peer_t *msg_peer, uint64_t bytes, bool is_late, uint64_t repeat,
+bool msg_time_overlap(msg_peer_t *peer, uint64_t bytes, bool is_late, uint64_t repeat,
                       double *seconds);
 
 void msg_compute(double seconds);

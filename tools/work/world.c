@@ -10,7 +10,7 @@
 #include <stdlib.h>
 
 #define DEFAULT_ENDPOINTS 4
-#define VALUES_EACH_GATHER 4096U
+#define VALUES_PER_GATHER 4096U
 
 static int count_gpus_in_file(void)
 {
@@ -169,7 +169,7 @@ bool world_close(world_t *world)
 bool world_sum(const world_t *world, uint64_t *values, size_t count)
 {
     const size_t ranks = (size_t)mgi_group_rank_count(world->group);
-    const size_t most = count < VALUES_EACH_GATHER ? count : VALUES_EACH_GATHER;
+    const size_t most = count < VALUES_PER_GATHER ? count : VALUES_PER_GATHER;
     uint64_t *all = calloc(ranks * most + 1, sizeof(uint64_t));
     if (!all)
         return print_error("there is no host memory for the other processes' counts");
@@ -188,8 +188,8 @@ bool world_sum(const world_t *world, uint64_t *values, size_t count)
     return ok;
 }
 
-static bool join_texts(const world_t *world, const char *own, const uint64_t *lengths,
-                       json_t *joined)
+static bool concat_texts(const world_t *world, const char *own, const uint64_t *lengths,
+                         json_t *joined)
 {
     const size_t ranks = (size_t)mgi_group_rank_count(world->group),
                  rank = (size_t)mgi_group_rank(world->group);
@@ -213,14 +213,14 @@ static bool join_texts(const world_t *world, const char *own, const uint64_t *le
     return ok;
 }
 
-bool world_join(const world_t *world, json_t **array)
+bool world_concat_json(const world_t *world, json_t **array)
 {
     uint64_t lengths[MGI_MAX_ENDPOINTS] = {0};
     char *own = json_dumps(*array, JSON_COMPACT);
     json_t *joined = json_array();
     lengths[mgi_group_rank(world->group)] = own ? strlen(own) : 0;
     const bool ok = world_sum(world, lengths, (size_t)mgi_group_rank_count(world->group)) &&
-                    join_texts(world, own ? own : "", lengths, joined);
+                    concat_texts(world, own ? own : "", lengths, joined);
     free(own);
     json_decref(*array);
     *array = ok ? json_incref(joined) : NULL;

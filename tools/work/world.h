@@ -66,7 +66,7 @@ bool world_has_two(const world_t *world);
 bool world_sum(const world_t *world, uint64_t *values, size_t count);
 
 /* Replaces `*array` with the concatenation of all processes' arrays, or NULL on failure. */
-bool world_join(const world_t *world, json_t **array);
+bool world_concat_json(const world_t *world, json_t **array);
 
 #ifdef __cplusplus
 }

@@ -58,7 +58,7 @@ def shuffle(
     The default is one partition per worker. `to` sends all rows to one worker instead of
     partitioning them.
     """
-    given = _given(
+    given = _normalized(
         by=by,
         partitions=partitions,
         bounds=pyarrow.table(bounds) if hasattr(bounds, "__arrow_c_stream__") else bounds,
@@ -89,7 +89,7 @@ def group_by(
     timeout: float | None = None,
 ) -> Dataset:
     """Returns one row per group. An aggregate is `(column, function)`, or "count" for rows."""
-    given = _given(
+    given = _normalized(
         by=by,
         aggregates=aggregates,
         filter=filter,
@@ -127,7 +127,7 @@ def join(
     timeout: float | None = None,
 ) -> Dataset:
     """Joins two Datasets. `right` is held in the workers' memory, so it should be the smaller."""
-    given = _given(
+    given = _normalized(
         on=on,
         how=how,
         left_on=left_on,
@@ -149,7 +149,7 @@ def join(
     return Job(Call("join", given, named), [left, right], workers, device, retries, timeout).run()
 
 
-def _given(**given: Any) -> dict[str, Any]:
+def _normalized(**given: Any) -> dict[str, Any]:
     """Converts lists of names to tuples, which can be pickled. The workers validate the rest."""
     return {
         name: arguments.names(name, value) if name in _LISTS_OF_NAMES else value

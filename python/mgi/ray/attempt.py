@@ -12,15 +12,15 @@ import mgi
 from mgi.ray import tables
 from mgi.ray.messages import (
     AbandonedError,
+    BatchesStarted,
+    BlockHeader,
     BlockLostError,
     Call,
-    Ended,
-    Made,
+    Finished,
     SchemaError,
     Sizes,
-    Taken,
 )
-from mgi.ray.pool import LostError, Meanwhile, Pool
+from mgi.ray.pool import LostError, OnWait, Pool
 from mgi.ray.progress import Progress
 from mgi.ray.schedule import Step, rows_of
 from mgi.ray.source import POLL_SECONDS
@@ -35,21 +35,21 @@ numbers = itertools.count(1)
 
 
 class Attempt:
-    def __init__(self, pool: Pool, progress: Progress, meanwhile: Meanwhile) -> None:
+    def __init__(self, pool: Pool, progress: Progress, on_wait: OnWait) -> None:
         self.pool = pool
         self.progress = progress
-        self.meanwhile = meanwhile
+        self.on_wait = on_wait
         self.number = next(numbers)
         self.schemas: list[pyarrow.Schema] = []
         # Both map a Ray reference to its worker's rank.
         self.streams: dict[Any, int] = {}
         self.calls: dict[Any, int] = {}
-        self.announced: dict[int, Made] = {}
-        self.blocks: list[tuple[Made, Any]] = []
+        self.announced: dict[int, BlockHeader] = {}
+        self.blocks: list[tuple[BlockHeader, Any]] = []
         self.errors: list[BaseException] = []
         # For the first input: the cumulative rows of the steps sent, and how many steps have begun.
         self.rows_sent = [0]
-        self.taken = 0
+        self.steps_started = 0
 
     def begin(self, call: Call, inputs: list[list[Step]]) -> None:
         """Sends each input's first step, and infers the schemas from all the steps in `inputs`."""
@@ -61,14 +61,14 @@ class Attempt:
         ]
         # If one call fails, abort() must wait for the others.
         self.calls = {ref: rank for rank, ref in enumerate(calls)}
-        answers = self.pool.gather(calls, self.meanwhile)
+        answers = self.pool.gather(calls, self.on_wait)
         self.calls.clear()
         for named, schemas in zip(call.named_columns, zip(*answers, strict=True), strict=True):
-            stand_in = pyarrow.schema(dict.fromkeys(named, pyarrow.null()))
-            self.schemas.append(tables.unify(schemas) or stand_in)
+            fallback = pyarrow.schema(dict.fromkeys(named, pyarrow.null()))
+            self.schemas.append(tables.unify(schemas) or fallback)
         self.rows_sent.append(rows_of(inputs[0][0]))
 
-    def give_types(self, call: Call) -> None:
+    def assign_null_types(self, call: Call) -> None:
         """Assigns each all-NULL column a type that suits its use in the call."""
         for side, named in enumerate(call.named_columns):
             for i, field in enumerate(self.schemas[side]):
@@ -86,26 +86,26 @@ class Attempt:
         has_more = True
         while self.streams:
             # The fastest worker sets the pace, since the others may be waiting for it.
-            while has_more and len(self.rows_sent) <= self.taken + STEPS_AHEAD + 1:
+            while has_more and len(self.rows_sent) <= self.steps_started + STEPS_AHEAD + 1:
                 step = next(inputs[0], None)
                 self.feed(0, {len(self.rows_sent) - 1: step})
                 self.rows_sent.append(self.rows_sent[-1] + rows_of(step or []))
                 has_more = step is not None
-            self.meanwhile()
-            self.listen(POLL_SECONDS)
+            self.on_wait()
+            self.poll_workers(POLL_SECONDS)
         if self.errors:
             raise self.errors[0]
         self.blocks.sort(key=lambda each: each[0].order)
         if call.makes_partitions:
             return [block for _, block in self.blocks]
-        return [block for made, block in self.blocks if made.rows] or [self.blocks[0][1]]
+        return [block for header, block in self.blocks if header.rows] or [self.blocks[0][1]]
 
     def feed(self, side: int, steps: dict[int, Step | None]) -> None:
         for rank, actor in enumerate(self.pool.actors):
             batches = {number: step and step[rank] for number, step in steps.items()}
             self.calls[actor.feed.remote(self.number, side, batches)] = rank
 
-    def listen(self, seconds: float) -> None:
+    def poll_workers(self, seconds: float) -> None:
         """Handles all messages from the workers, waiting up to `seconds` for the first."""
         while waiting := [*self.streams, *self.calls]:
             count = 1 if seconds else len(waiting)
@@ -117,9 +117,9 @@ class Attempt:
                 if each in self.calls:
                     self.pool.get(self.calls.pop(each), each)
                 else:
-                    self.hear(each)
+                    self.handle_message(each)
 
-    def hear(self, stream: Any) -> None:
+    def handle_message(self, stream: Any) -> None:
         rank = self.streams[stream]
         ref = next(stream, None)
         if ref is None:
@@ -128,21 +128,21 @@ class Attempt:
             self.pool.get(rank, stream.completed())
             raise LostError(f"{self.pool.names[rank]} stopped in mid-job")
         if rank in self.announced:
-            made = self.announced.pop(rank)
-            self.blocks.append((made, ref))
-            self.progress.rows_out += made.rows
+            header = self.announced.pop(rank)
+            self.blocks.append((header, ref))
+            self.progress.rows_out += header.rows
             return
         match self.pool.get(rank, ref):
-            case Taken(batches):
-                self.taken = max(self.taken, batches)
-                self.progress.rows_in = self.rows_sent[self.taken]
-            case Made() as made:
-                self.announced[rank] = made
-            case Ended(error):
+            case BatchesStarted(batches):
+                self.steps_started = max(self.steps_started, batches)
+                self.progress.rows_in = self.rows_sent[self.steps_started]
+            case BlockHeader() as header:
+                self.announced[rank] = header
+            case Finished(error):
                 del self.streams[stream]
                 self.errors += [error] if error else []
 
-    def wind_up(self, error: BaseException) -> BaseException:
+    def abort(self, error: BaseException) -> BaseException:
         """Stops the workers and returns the root cause. Closes the pool unless all respond."""
         self.pool.is_connected = False
         for rank, actor in enumerate(self.pool.actors):
@@ -150,7 +150,7 @@ class Attempt:
         deadline = time.monotonic() + GRACE_SECONDS
         try:
             while (self.streams or self.calls) and time.monotonic() < deadline:
-                self.listen(POLL_SECONDS)
+                self.poll_workers(POLL_SECONDS)
         except LostError as lost:
             self.errors.append(lost)
         except BaseException:

@@ -117,27 +117,27 @@ class Job:
         ahead = 2 * len(placement.nodes) * batch_bytes
         self.sources[0].read_ahead(math.inf if self.reads_all_schemas else ahead)
 
-        with keeper.lend(placement, self.keep_time) as pool:
+        with keeper.lend(placement, self.check_deadline) as pool:
             attempt = Attempt(pool, self.progress, self.while_working)
             try:
-                pool.prepare(self.keep_time)
+                pool.prepare(self.check_deadline)
                 self.attempt = attempt
                 return self.work(attempt, self.schedules(pool, batch_bytes))
             except (KeyboardInterrupt, SystemExit, BusyError):
                 pool.close()
                 raise
             except Exception as error:
-                if not self.attempt or isinstance(error, LostError) or self.is_late():
+                if not self.attempt or isinstance(error, LostError) or self.is_past_deadline():
                     pool.close()
                     raise
-                cause = attempt.wind_up(error)
+                cause = attempt.abort(error)
             finally:
                 self.attempt = None
         # A column that is all NULL so far may have a valid type in later blocks.
         pairs = zip(attempt.schemas, self.call.named_columns, strict=False)
         types = [field.type for schema, named in pairs for field in schema if field.name in named]
-        is_refusal = isinstance(cause, mgi.InvalidError | mgi.UnsupportedError)
-        if is_refusal and pyarrow.null() in types and not self.reads_all_schemas:
+        is_rejected = isinstance(cause, mgi.InvalidError | mgi.UnsupportedError)
+        if is_rejected and pyarrow.null() in types and not self.reads_all_schemas:
             raise SchemaError
         raise cause
 
@@ -149,7 +149,7 @@ class Job:
             seen = [[next(each)] for each in schedules]
         attempt.begin(self.call, seen)
         if self.reads_all_schemas:
-            attempt.give_types(self.call)
+            attempt.assign_null_types(self.call)
         del seen
         held_bytes = self.call.arguments.get(
             "memory_limit", attempt.pool.placement.memory_bytes / 4
@@ -169,7 +169,7 @@ class Job:
 
         threading.Thread(target=make, name="mgi-ray", daemon=True).start()
         while not wait([result], POLL_SECONDS).done:
-            self.keep_time()
+            self.check_deadline()
         return result.result()
 
     def batch_bytes(self, placement: Placement) -> int:
@@ -186,28 +186,28 @@ class Job:
             for source in self.sources
         ]
 
-    def is_late(self) -> bool:
+    def is_past_deadline(self) -> bool:
         return time.monotonic() > self.deadline
 
-    def keep_time(self) -> None:
-        if self.is_late():
+    def check_deadline(self) -> None:
+        if self.is_past_deadline():
             raise mgi.TimedOutError(
                 f"mgi.ray.{self.call.operator} did not end in {self.timeout} s; raise timeout"
             )
 
     def while_working(self) -> None:
-        self.keep_time()
+        self.check_deadline()
         self.progress.show(self.sources[0].rows)
         if self.attempt and self.attempt.errors:
             raise self.attempt.errors[0]
 
     def while_reading(self, waited: float) -> None:
         if not self.attempt:
-            self.keep_time()
+            self.check_deadline()
             if waited > STARVED_SECONDS:
                 keeper.release_idle_gpus()
             return
-        self.attempt.listen(0)
+        self.attempt.poll_workers(0)
         self.while_working()
         if waited > STARVED_SECONDS and self.attempt.pool.placement.uses_gpus:
             raise BusyError

@@ -46,13 +46,13 @@ class GroupId:
     text: str = field(repr=False)
 
 
-class Taken(NamedTuple):
+class BatchesStarted(NamedTuple):
     """The worker has started this many batches of the first input."""
 
     batches: int
 
 
-class Made(NamedTuple):
+class BlockHeader(NamedTuple):
     """The next item of the worker's stream is a block of the result."""
 
     # The block's partition, or else its worker's rank.
@@ -60,7 +60,7 @@ class Made(NamedTuple):
     rows: int
 
 
-class Ended(NamedTuple):
+class Finished(NamedTuple):
     """A worker's final message. The error is a value, since Ray would wrap and log a raise."""
 
     error: BaseException | None = None

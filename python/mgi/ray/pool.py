@@ -15,7 +15,7 @@ from ray.util.scheduling_strategies import (
 )
 
 import mgi
-from mgi.ray.messages import Ended
+from mgi.ray.messages import Finished
 from mgi.ray.placement import Placement
 from mgi.ray.source import POLL_SECONDS
 from mgi.ray.worker import MgiWorker
@@ -32,7 +32,7 @@ ALL_GPUS_VISIBLE = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": 
 # One thread each for run(), abandon() and feed(). Reserving a CPU could starve Ray's readers.
 Actor: Any = ray.remote(num_cpus=0, max_concurrency=3)(MgiWorker)  # type: ignore[call-overload]
 
-Meanwhile = Callable[[], None]
+OnWait = Callable[[], None]
 
 
 class LostError(Exception):
@@ -63,15 +63,15 @@ class Pool:
         self.address: str | None = None
         self.is_connected = False
 
-    def prepare(self, meanwhile: Meanwhile) -> None:
+    def prepare(self, on_wait: OnWait) -> None:
         if not self.actors:
-            self.start(meanwhile)
+            self.start(on_wait)
         if not self.is_connected:
-            self.connect(meanwhile)
+            self.connect(on_wait)
 
-    def start(self, meanwhile: Meanwhile) -> None:
+    def start(self, on_wait: OnWait) -> None:
         if self.placement.uses_gpus:
-            options = self.reserve_gpus(meanwhile)
+            options = self.reserve_gpus(on_wait)
         else:
             options = [
                 {"scheduling_strategy": NodeAffinitySchedulingStrategy(str(node), soft=False)}
@@ -81,26 +81,26 @@ class Pool:
             self.actors.append(Actor.options(**each).remote(self.placement.uses_gpus))
         deadline = time.monotonic() + START_SECONDS
 
-        def keep_time() -> None:
-            meanwhile()
+        def check_deadline() -> None:
+            on_wait()
             if time.monotonic() > deadline:
                 raise mgi.TimedOutError(
                     f"Ray did not start the workers in {START_SECONDS} s; see `ray status`"
                 )
 
-        found = self.gather([actor.identify.remote() for actor in self.actors], keep_time)
+        found = self.gather([actor.identify.remote() for actor in self.actors], check_deadline)
         self.nodes = [node for node, _, _ in found]
         self.names = [f"worker {i} (pid {pid} on {ip})" for i, (_, ip, pid) in enumerate(found)]
         if len(set(self.nodes)) > 1:
             ip = found[0][1]
             self.address = f"[{ip}]" if ":" in ip else ip
 
-    def reserve_gpus(self, meanwhile: Meanwhile) -> list[dict[str, Any]]:
+    def reserve_gpus(self, on_wait: OnWait) -> list[dict[str, Any]]:
         count = len(self.placement.nodes)
         self.gpus = placement_group([{"GPU": 1}] * count, strategy="PACK")
         deadline = time.monotonic() + FREE_GPU_SECONDS
         while not self.gpus.wait(1):
-            meanwhile()
+            on_wait()
             if time.monotonic() > deadline:
                 raise BusyError(
                     f"{count} GPU workers were asked for, and other tasks or actors hold too many "
@@ -112,12 +112,12 @@ class Pool:
             for strategy in strategies
         ]
 
-    def connect(self, meanwhile: Meanwhile) -> None:
-        (id,) = self.gather([self.actors[0].make_id.remote(self.address)], meanwhile)
+    def connect(self, on_wait: OnWait) -> None:
+        (id,) = self.gather([self.actors[0].make_id.remote(self.address)], on_wait)
         size = len(self.actors)
         calls = [actor.connect.remote(id, rank, size) for rank, actor in enumerate(self.actors)]
         try:
-            self.gather(calls, meanwhile)
+            self.gather(calls, on_wait)
         except mgi.PeerError as error:
             raise LostError(str(error)) from error
         self.is_connected = True
@@ -130,14 +130,14 @@ class Pool:
         except RayError as error:
             raise LostError(f"{self.names[rank]} died") from error
 
-    def gather(self, calls: Sequence[Any], meanwhile: Meanwhile) -> list[Any]:
+    def gather(self, calls: Sequence[Any], on_wait: OnWait) -> list[Any]:
         """Returns the results in rank order, or raises the first error that arrives."""
         answers: dict[Any, Any] = {}
         while waiting := [call for call in calls if call not in answers]:
-            meanwhile()
+            on_wait()
             for call in ray.wait(waiting, timeout=POLL_SECONDS)[0]:
                 answer = answers[call] = self.get(calls.index(call), call)
-                if isinstance(answer, Ended) and answer.error:
+                if isinstance(answer, Finished) and answer.error:
                     raise answer.error
         return [answers[call] for call in calls]
 
@@ -151,7 +151,7 @@ class Pool:
         self.actors, self.gpus, self.nodes = [], None, []
 
 
-class Keeper:
+class PoolCache:
     """Caches this process's pool, and lends it to one call at a time."""
 
     def __init__(self) -> None:
@@ -161,10 +161,10 @@ class Keeper:
         self.idle_seconds: float | None = None
 
     @contextmanager
-    def lend(self, placement: Placement, meanwhile: Meanwhile) -> Iterator[Pool]:
+    def lend(self, placement: Placement, on_wait: OnWait) -> Iterator[Pool]:
         """The caller must close the pool if it leaves it in an unknown state."""
         while not self.lock.acquire(timeout=POLL_SECONDS):
-            meanwhile()
+            on_wait()
         try:
             old = self.pool
             if not (old and old.nodes and (old.placement, old.session) == (placement, session())):
@@ -205,7 +205,7 @@ class Keeper:
         self.pool = None
 
 
-keeper = Keeper()
+keeper = PoolCache()
 
 
 def release_workers() -> None:

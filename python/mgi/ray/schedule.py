@@ -14,7 +14,7 @@ from mgi.ray.source import Block
 Step = list[list[Piece]]
 
 # Combining pieces copies them, so a piece of at least this fraction of a batch is sent alone.
-ALONE = 0.25
+UNCOPIED_FRACTION = 0.25
 
 
 class Backlog:
@@ -33,13 +33,13 @@ class Backlog:
         self.bytes += block.bytes
         self.all_bytes += block.bytes
 
-    def deal(self, step: Step, batch_bytes: int) -> None:
+    def assign(self, step: Step, batch_bytes: int) -> None:
         size = max(self.bytes, 1) / len(self.ranks)
         share = size / math.ceil(size / batch_bytes)
         for rank in self.ranks:
-            step[rank] = self.take(share, ALONE * batch_bytes)
+            step[rank] = self.take(share, UNCOPIED_FRACTION * batch_bytes)
 
-    def take(self, room: float, alone_bytes: float) -> list[Piece]:
+    def take(self, room: float, uncopied_bytes: float) -> list[Piece]:
         pieces: list[Piece] = []
         while self.blocks and room > 0:
             block = self.blocks[0]
@@ -47,7 +47,7 @@ class Backlog:
             left = block.rows - self.start
             # A slightly large batch is better than a small remainder that needs its own step.
             rows = left if left * width <= 1.25 * room else math.ceil(room / width)
-            is_large = rows * width >= alone_bytes
+            is_large = rows * width >= uncopied_bytes
             if is_large and pieces:
                 break
             pieces.append(Piece(block.ref, self.start, self.start + rows))
@@ -69,10 +69,10 @@ def steps(
         for node in dict.fromkeys(nodes)
     }
 
-    def deal() -> Step:
+    def assign() -> Step:
         step: Step = [[] for _ in nodes]
         for backlog in backlogs.values():
-            backlog.deal(step, batch_bytes)
+            backlog.assign(step, batch_bytes)
         return step
 
     # Empty blocks often have no columns, or made-up types, so they count only if all are empty.
@@ -89,9 +89,9 @@ def steps(
                 empties.append(Piece(block.ref, 0, 0))
         # Buffer two steps of data, so that most nodes have a full batch of local blocks.
         while sum(each.bytes for each in backlogs.values()) >= 2 * len(nodes) * batch_bytes:
-            yield deal()
+            yield assign()
     while any(each.blocks for each in backlogs.values()):
-        yield deal()
+        yield assign()
     if empties is not None:
         yield [empties[rank :: len(nodes)] for rank in range(len(nodes))]
 

@@ -26,7 +26,7 @@ class Reader:
 
     def __init__(self, dataset: Dataset) -> None:
         self.results: queue.SimpleQueue[list[Block] | None] = queue.SimpleQueue()
-        self.goes_on: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self.should_continue: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self.has_ended = False
         self.error: Exception | None = None
         self.thread = threading.Thread(target=self.run, args=[dataset], name="mgi-ray", daemon=True)
@@ -38,27 +38,27 @@ class Reader:
                 for bundle in dataset.iter_internal_ref_bundles():
                     pairs = zip(bundle.block_refs, bundle.metadata, strict=True)
                     self.results.put([block_of(*pair) for pair in pairs])
-                    if not self.goes_on.get():
+                    if not self.should_continue.get():
                         return
             except Exception as error:
                 self.error = error
             self.has_ended = True
             self.results.put(None)
             # Stay alive until close() has used the thread's id, so that the id is not reused.
-            while self.goes_on.get():
+            while self.should_continue.get():
                 pass
 
-    def read(self, meanwhile: Callable[[float], None]) -> list[Block] | None:
+    def read(self, on_wait: Callable[[float], None]) -> list[Block] | None:
         """Calls `on_wait` with the seconds waited so far. `on_wait` may raise to stop waiting."""
         start = time.monotonic()
         while not (self.error and self.results.empty()):
             try:
                 result = self.results.get(timeout=POLL_SECONDS)
             except queue.Empty:
-                meanwhile(time.monotonic() - start)
+                on_wait(time.monotonic() - start)
                 continue
             if result is not None or not self.error:
-                self.goes_on.put(True)
+                self.should_continue.put(True)
                 return result
         raise self.error
 
@@ -68,7 +68,7 @@ class Reader:
             ctypes.pythonapi.PyThreadState_SetAsyncExc(
                 ctypes.c_ulong(self.thread.ident or 0), ctypes.py_object(KeyboardInterrupt)
             )
-        self.goes_on.put(False)
+        self.should_continue.put(False)
         self.thread.join(STOP_SECONDS)
 
 
@@ -81,9 +81,9 @@ def block_of(ref: object, metadata: Any) -> Block:
 class Source:
     """A Dataset that can be read again. It is re-executed only if it was too large to keep."""
 
-    def __init__(self, dataset: Dataset, meanwhile: Callable[[float], None]) -> None:
+    def __init__(self, dataset: Dataset, on_wait: Callable[[float], None]) -> None:
         self.dataset = dataset
-        self.meanwhile = meanwhile
+        self.on_wait = on_wait
         self.reader: Reader | None = None
         self.kept: list[Block] | None = []
         self.has_ended = False
@@ -104,7 +104,7 @@ class Source:
         yield list(self.kept)
         while not self.has_ended:
             self.reader = self.reader or Reader(self.dataset)
-            blocks = self.reader.read(self.meanwhile)
+            blocks = self.reader.read(self.on_wait)
             if blocks is None:
                 self.has_ended, self.rows = True, rows
                 return
@@ -118,7 +118,7 @@ class Source:
 
     def read_ahead(self, least_bytes: float) -> None:
         for blocks in self.blocks(float("inf")):
-            self.meanwhile(0)
+            self.on_wait(0)
             least_bytes -= sum(block.bytes for block in blocks)
             if least_bytes <= 0:
                 return

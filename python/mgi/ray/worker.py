@@ -13,7 +13,16 @@ import ray
 
 import mgi
 from mgi.ray import tables
-from mgi.ray.messages import AbandonedError, Call, Ended, GroupId, Made, Piece, Sizes, Taken
+from mgi.ray.messages import (
+    AbandonedError,
+    BatchesStarted,
+    BlockHeader,
+    Call,
+    Finished,
+    GroupId,
+    Piece,
+    Sizes,
+)
 
 # MGI's timeout would include the wait for Ray's readers, so the driver enforces it instead.
 NO_LIMIT = math.inf
@@ -22,7 +31,7 @@ NO_LIMIT = math.inf
 OUTBOX_LENGTH = 4
 
 
-Outbox = queue.Queue[Taken | Ended | tuple[int, pyarrow.Table]]
+Outbox = queue.Queue[BatchesStarted | Finished | tuple[int, pyarrow.Table]]
 
 
 class Inbox:
@@ -70,7 +79,7 @@ class Inbox:
                 number += 1
                 coming = loader.submit(self.load, number, schema)
                 if outbox:
-                    outbox.put(Taken(number))
+                    outbox.put(BatchesStarted(number))
                 yield from batches
                 batches = coming.result()
         except Exception as error:
@@ -93,13 +102,13 @@ class MgiWorker:
         node = ray.get_runtime_context().get_node_id()
         return node, ray.util.get_node_ip_address(), os.getpid()  # type: ignore[no-untyped-call]
 
-    def make_id(self, address: str | None) -> GroupId | Ended:
+    def make_id(self, address: str | None) -> GroupId | Finished:
         try:
             return GroupId(mgi.group_id(address))
         except mgi.Error as error:
-            return Ended(error)
+            return Finished(error)
 
-    def connect(self, id: GroupId, rank: int, size: int) -> Ended:
+    def connect(self, id: GroupId, rank: int, size: int) -> Finished:
         try:
             if self.group:
                 self.group.close()
@@ -107,12 +116,12 @@ class MgiWorker:
                 endpoints=1, device=self.device, id=id.text, rank=rank, size=size
             )
         except mgi.Error as error:
-            return Ended(error)
-        return Ended()
+            return Finished(error)
+        return Finished()
 
     def begin(
         self, job: int, call: Call, inputs: list[list[list[Piece]]]
-    ) -> list[pyarrow.Schema] | Ended:
+    ) -> list[pyarrow.Schema] | Finished:
         """Takes the first batch of each input, and returns each input's unified schema."""
         assert self.group
         try:
@@ -122,7 +131,7 @@ class MgiWorker:
             self.job = (job, inboxes)
             return [inbox.schema(each[1:]) for inbox, each in zip(inboxes, inputs, strict=True)]
         except Exception as error:
-            return Ended(error)
+            return Finished(error)
 
     def feed(self, job: int, side: int, batches: dict[int, list[Piece] | None]) -> None:
         """None in place of a batch ends the input."""
@@ -143,16 +152,16 @@ class MgiWorker:
         """Yields the blocks, so that the caller owns them and they outlive the actor."""
         current, inboxes = self.job
         if job != current:
-            yield Ended(AbandonedError())
+            yield Finished(AbandonedError())
             return
         outbox: Outbox = queue.Queue(OUTBOX_LENGTH)
         arguments = (inboxes, call, schemas, sizes, outbox)
         threading.Thread(target=self.work, args=arguments, daemon=True).start()
-        while not isinstance(item := outbox.get(), Ended):
-            if isinstance(item, Taken):
+        while not isinstance(item := outbox.get(), Finished):
+            if isinstance(item, BatchesStarted):
                 yield item
             else:
-                yield Made(item[0], item[1].num_rows)
+                yield BlockHeader(item[0], item[1].num_rows)
                 yield item[1]
         yield item
 
@@ -171,7 +180,7 @@ class MgiWorker:
             [inbox.read(schema, loader, outbox if inbox is inboxes[0] else None)]
             for inbox, schema in zip(inboxes, schemas, strict=True)
         ]
-        end = Ended()
+        end = Finished()
         try:
             operator = getattr(self.group, call.operator)
             results = operator(*inputs, **call.arguments, lazy=True, timeout=NO_LIMIT)
@@ -184,7 +193,7 @@ class MgiWorker:
                 outbox.put(block)
             self.group.barrier(timeout=NO_LIMIT)
         except BaseException as error:
-            end = Ended(next((inbox.error for inbox in inboxes if inbox.error), error))
+            end = Finished(next((inbox.error for inbox in inboxes if inbox.error), error))
         for inbox in inboxes:
             inbox.abandon()
         loader.shutdown(wait=False)

@@ -1,21 +1,22 @@
-#include "plan/layout.h"
+#include "plan/candidate.h"
 
 #include <math.h>
 
-mgi_status_t mgi_layout_init(mgi_layout_t *layout, const mgi_traffic_t *traffic, bool cut)
+mgi_status_t mgi_candidate_init(mgi_candidate_t *candidate, const mgi_traffic_t *traffic, bool cut)
 {
-    *layout = (mgi_layout_t){
-        .tables = {.hosts = &layout->hosts}, .upper_bound = INFINITY, .single_path_rate = INFINITY};
-    MGI_TRY(mgi_hosts_init(&layout->pool, &layout->hosts, traffic, cut));
-    MGI_TRY(mgi_hosts_pair_up(&layout->pool, &layout->hosts));
-    return mgi_pool_new(&layout->pool, layout->is_bottleneck, layout->hosts.link_count);
+    *candidate = (mgi_candidate_t){.tables = {.hosts = &candidate->hosts},
+                                   .upper_bound = INFINITY,
+                                   .single_path_rate = INFINITY};
+    MGI_TRY(mgi_hosts_init(&candidate->pool, &candidate->hosts, traffic, cut));
+    MGI_TRY(mgi_hosts_list_pairs(&candidate->pool, &candidate->hosts));
+    return mgi_pool_new(&candidate->pool, candidate->is_bottleneck, candidate->hosts.link_count);
 }
 
-void mgi_layout_release(mgi_layout_t *layout)
+void mgi_candidate_release(mgi_candidate_t *candidate)
 {
-    mgi_pool_release(&layout->tables.pool);
-    mgi_pool_release(&layout->pool);
-    *layout = (mgi_layout_t){0};
+    mgi_pool_release(&candidate->tables.pool);
+    mgi_pool_release(&candidate->pool);
+    *candidate = (mgi_candidate_t){0};
 }
 
 mgi_status_t mgi_fail_no_route(const mgi_traffic_t *traffic, uint32_t from, uint32_t to)
@@ -29,29 +30,28 @@ mgi_status_t mgi_fail_no_route(const mgi_traffic_t *traffic, uint32_t from, uint
                     MGI_MAX_HOPS - 1);
 }
 
-void mgi_edge_path_extend(mgi_edge_path_t *edge_path, const mgi_hosts_t *hosts, uint32_t host,
+void mgi_edge_path_extend(mgi_edge_path_t *path, const mgi_hosts_t *hosts, uint32_t host,
                           const mgi_solution_t *solution, const mgi_route_t *route)
 {
     const uint32_t terminal_count = mgi_shape_of(hosts, host)->terminals.count;
-    const uint32_t start = edge_path->hops ? edge_path->ends[--edge_path->hops] : 0;
+    const uint32_t start = path->hops ? path->ends[--path->hops] : 0;
     for (uint32_t i = 0; i < mgi_route_length(route); i++)
-        edge_path->edges[start + i] =
+        path->edges[start + i] =
             mgi_host_edge(hosts, host, solution->links.items[route->first_link + i]);
     for (uint32_t hop = 0; hop < route->hops; hop++) {
         const uint32_t terminal = route->terminals[hop];
-        edge_path->ends[edge_path->hops] = start + route->ends[hop];
-        edge_path->terminals[edge_path->hops++] =
+        path->ends[path->hops] = start + route->ends[hop];
+        path->terminals[path->hops++] =
             terminal < terminal_count ? mgi_host_terminal(hosts, host, terminal) : MGI_NONE;
     }
 }
 
-mgi_status_t mgi_edge_path_merge(const mgi_edge_path_t *edge_path, mgi_tables_t *tables,
+mgi_status_t mgi_edge_path_merge(const mgi_edge_path_t *path, mgi_tables_t *tables,
                                  const mgi_pair_t *pair, double share)
 {
     const mgi_host_position_t *places = tables->hosts->terminal_places;
-    for (uint32_t i = 0, at = pair->from, start = 0; i < edge_path->hops; i++) {
-        const mgi_hop_t hop = {edge_path->terminals[i], edge_path->ends[i] - start,
-                               edge_path->edges + start};
+    for (uint32_t i = 0, at = pair->from, start = 0; i < path->hops; i++) {
+        const mgi_hop_t hop = {path->terminals[i], path->ends[i] - start, path->edges + start};
         if (hop.edge_count > MGI_MAX_HOP_EDGES)
             return mgi_fail(MGI_ERR_UNSUPPORTED, "a hop has over %d edges", MGI_MAX_HOP_EDGES);
         /* A row in the receiving host serves every host that sends there. */
@@ -59,14 +59,14 @@ mgi_status_t mgi_edge_path_merge(const mgi_edge_path_t *edge_path, mgi_tables_t 
         MGI_TRY(mgi_tables_add(tables, (mgi_row_key_t){at, pair->to, MGI_MAX_HOPS - i}, hop,
                                share * pair->demand * copies));
         at = hop.next;
-        start = edge_path->ends[i];
+        start = path->ends[i];
     }
     return MGI_OK;
 }
 
-static mgi_status_t solve_whole(mgi_pool_t *scratch, mgi_layout_t *layout, uint64_t deadline)
+static mgi_status_t solve_whole(mgi_pool_t *scratch, mgi_candidate_t *candidate, uint64_t deadline)
 {
-    const mgi_hosts_t *hosts = &layout->hosts;
+    const mgi_hosts_t *hosts = &candidate->hosts;
     const mgi_host_shape_t *shape = mgi_shape_of(hosts, 0);
     const mgi_pair_t *pairs = hosts->pairs.items;
     mgi_problem_t problem = {
@@ -82,30 +82,30 @@ static mgi_status_t solve_whole(mgi_pool_t *scratch, mgi_layout_t *layout, uint6
         return mgi_fail_no_route(hosts->traffic, pairs[solution.unreachable].from,
                                  pairs[solution.unreachable].to);
     MGI_TRY(status);
-    layout->upper_bound = solution.upper_bound;
-    layout->single_path_rate = solution.single_path_rate;
+    candidate->upper_bound = solution.upper_bound;
+    candidate->single_path_rate = solution.single_path_rate;
     for (uint32_t link = 0; link < hosts->link_count; link++)
-        layout->is_bottleneck[link] = solution.is_bottleneck[link];
+        candidate->is_bottleneck[link] = solution.is_bottleneck[link];
 
-    mgi_edge_path_t edge_path;
+    mgi_edge_path_t path;
     for (uint32_t i = 0; i < hosts->pairs.count; i++) {
         for (uint32_t j = solution.first_route[i]; j < solution.first_route[i + 1]; j++) {
             const mgi_route_t *route = &solution.routes.items[j];
-            edge_path.hops = 0;
-            mgi_edge_path_extend(&edge_path, hosts, 0, &solution, route);
-            MGI_TRY(mgi_edge_path_merge(&edge_path, &layout->tables, &pairs[i], route->share));
+            path.hops = 0;
+            mgi_edge_path_extend(&path, hosts, 0, &solution, route);
+            MGI_TRY(mgi_edge_path_merge(&path, &candidate->tables, &pairs[i], route->share));
         }
     }
     return MGI_OK;
 }
 
-mgi_status_t mgi_plan_whole(mgi_layout_t *layout, uint64_t deadline)
+mgi_status_t mgi_plan_whole(mgi_candidate_t *candidate, uint64_t deadline)
 {
     mgi_pool_t scratch = {0};
     const mgi_status_t status =
-        layout->hosts.pairs.count ? solve_whole(&scratch, layout, deadline) : MGI_OK;
+        candidate->hosts.pairs.count ? solve_whole(&scratch, candidate, deadline) : MGI_OK;
     mgi_pool_release(&scratch);
     MGI_TRY(status);
-    mgi_tables_seal(&layout->tables);
-    return mgi_tables_measure(&layout->tables);
+    mgi_tables_seal(&candidate->tables);
+    return mgi_tables_measure(&candidate->tables);
 }
