@@ -52,7 +52,8 @@ target_sources(mgi PRIVATE
     mgi/bench_messages.c
     mgi/bench_operators.c
     mgi/bench_pairs.c
-        mgi/bench_tables.c
+    mgi/bench_report.c
+    mgi/bench_tables.c
     mgi/cells.c
     mgi/descendants.c
     mgi/dialect.c

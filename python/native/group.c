@@ -256,7 +256,7 @@ bool add_groups(PyObject *module)
     static PyMethodDef functions[] = {{"create_group", create_group, METH_VARARGS, NULL},
                                       {"create_id", create_id, METH_VARARGS, NULL},
                                       {NULL, NULL, 0, NULL}};
-    PyType_Slot slots[] = {{Py_tp_dealloc, (void *)dealloc}, {Py_tp_methods, methods}, {0, NULL}};
-    return add_type(module, "mgi._native.Group", sizeof(group_t), slots, &group_type) &&
-           PyModule_AddFunctions(module, functions) == 0;
+    const class_spec_t spec = {"mgi._native.Group", sizeof(group_t), (destructor)dealloc, methods,
+                               functions};
+    return add_class(module, &spec, &group_type);
 }

@@ -36,7 +36,7 @@
         PyErr_Restore(raised.type, raised.value, raised.traceback);                                \
     } while (0)
 
-/* ---- module.c ------------------------------------------------------------------------------- */
+/* ---- support.c ------------------------------------------------------------------------------ */
 
 /* Raise the mgi.errors exception for a status, with mgi_last_error() or a formatted message. */
 PyObject *raise_status(mgi_status_t status);
@@ -48,6 +48,17 @@ PyObject *none_or_raise(mgi_status_t status);
 /* Makes a type that Python cannot instantiate, and adds it to the module. */
 bool add_type(PyObject *module, const char *name, size_t bytes, PyType_Slot *slots,
               PyTypeObject **out);
+
+/* A type that has only methods, and the module's functions that go with it. */
+typedef struct class_spec {
+    const char *name;
+    size_t bytes;
+    destructor dealloc;
+    PyMethodDef *methods, *functions; /* Static, since Python keeps pointers to them. */
+} class_spec_t;
+
+/* Adds the type, as add_type() does, and the functions. */
+bool add_class(PyObject *module, const class_spec_t *spec, PyTypeObject **out);
 
 /* Allocate a zeroed instance of such a type, and free it at the end of tp_dealloc. */
 void *new_object(PyTypeObject *type);

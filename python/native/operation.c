@@ -426,7 +426,7 @@ bool add_operations(PyObject *module)
                                       {"join", join, METH_VARARGS, NULL},
                                       {"abandon", abandon, METH_VARARGS, NULL},
                                       {NULL, NULL, 0, NULL}};
-    PyType_Slot slots[] = {{Py_tp_dealloc, (void *)dealloc}, {Py_tp_methods, methods}, {0, NULL}};
-    return add_type(module, "mgi._native.Operation", sizeof(operation_t), slots, &operation_type) &&
-           PyModule_AddFunctions(module, functions) == 0;
+    const class_spec_t spec = {"mgi._native.Operation", sizeof(operation_t), (destructor)dealloc,
+                               methods, functions};
+    return add_class(module, &spec, &operation_type);
 }

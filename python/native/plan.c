@@ -176,7 +176,7 @@ bool add_plans(PyObject *module)
     static PyMethodDef functions[] = {{"create_plan", create_plan, METH_VARARGS, NULL},
                                       {"read_plan", read_plan, METH_VARARGS, NULL},
                                       {NULL, NULL, 0, NULL}};
-    PyType_Slot slots[] = {{Py_tp_dealloc, (void *)dealloc}, {Py_tp_methods, methods}, {0, NULL}};
-    return add_type(module, "mgi._native.Plan", sizeof(plan_t), slots, &plan_type) &&
-           PyModule_AddFunctions(module, functions) == 0;
+    const class_spec_t spec = {"mgi._native.Plan", sizeof(plan_t), (destructor)dealloc, methods,
+                               functions};
+    return add_class(module, &spec, &plan_type);
 }

@@ -170,7 +170,7 @@ bool add_topologies(PyObject *module)
                                     {NULL, NULL, 0, NULL}};
     static PyMethodDef functions[] = {{"create_topology", create_topology, METH_VARARGS, NULL},
                                       {NULL, NULL, 0, NULL}};
-    PyType_Slot slots[] = {{Py_tp_dealloc, (void *)dealloc}, {Py_tp_methods, methods}, {0, NULL}};
-    return add_type(module, "mgi._native.Topology", sizeof(topology_t), slots, &topology_type) &&
-           PyModule_AddFunctions(module, functions) == 0;
+    const class_spec_t spec = {"mgi._native.Topology", sizeof(topology_t), (destructor)dealloc,
+                               methods, functions};
+    return add_class(module, &spec, &topology_type);
 }

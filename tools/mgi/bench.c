@@ -1,6 +1,6 @@
+/* `mgi bench`: the scenarios that exchange rows, and the dispatch to all others. */
 #include "bench.h"
 
-#include "base/settings.h"
 #include "work/paths.h"
 #include "work/print.h"
 #include "work/workload.h"
@@ -115,12 +115,6 @@ static double gb_per_s(uint64_t bytes, double seconds)
     return (double)bytes / seconds / 1e9;
 }
 
-uint64_t bench_slowdown(void)
-{
-    mgi_settings_t settings;
-    return mgi_settings_read(&settings) == MGI_OK ? settings.values[MGI_SETTING_EMULATE] : 0;
-}
-
 static json_t *describe(const bench_t *bench)
 {
     json_t *transfers = json_array();
@@ -147,14 +141,6 @@ static json_t *describe(const bench_t *bench)
         bench->world.channel_seconds, "slowest_seconds", bench->slowest_seconds, "resent_bytes",
         (json_int_t)bench->resent_bytes, "emulated", (json_int_t)bench_slowdown(), "transfers",
         transfers, "paths", bench->paths);
-}
-
-void bench_print_end(const json_t *paths, bool verified)
-{
-    if (bench_slowdown())
-        printf("  emulated: links run at their rates divided by %" PRIu64 "\n", bench_slowdown());
-    paths_print(paths);
-    printf("  %s\n", verified ? "verified" : "NOT VERIFIED");
 }
 
 static void print_text(const bench_t *bench)

@@ -61,26 +61,6 @@ static bool measure_pair(pair_bench_t *bench, int source, int destination)
     return ok;
 }
 
-void bench_print_pairs(const json_t *pairs)
-{
-    const json_t *pair, *path;
-    size_t i, j;
-    json_array_foreach (pairs, i, pair) {
-        const double rate = real_at(pair, "gb_per_s");
-        printf("  %4lld to %-4lld %9.3f GB/s%s\n", number_at(pair, "src"), number_at(pair, "dst"),
-               rate, json_is_true(json_object_get(pair, "verified")) ? "" : ", NOT VERIFIED");
-        json_array_foreach (json_object_get(pair, "paths"), j, path) {
-            printf("%15s%9.3f GB/s on %s, by %s", "", rate * real_at(path, "share"),
-                   text_at(path, "name"), text_at(path, "transport"));
-            if (*text_at(path, "why_staged"))
-                printf("; staged, since %s", text_at(path, "why_staged"));
-            puts(json_is_true(json_object_get(path, "down")) ? " (down)"
-                 : number_at(path, "bytes")                  ? ""
-                                                             : " (unused)");
-        }
-    }
-}
-
 static bool report(const pair_bench_t *bench)
 {
     const world_t *world = &bench->world;
