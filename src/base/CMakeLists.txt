@@ -10,6 +10,7 @@ target_sources(mgi_objects PRIVATE
     host_pool.c
     index.c
     json.c
+    json_parse.c
     log.c
     pool.c
     process.c

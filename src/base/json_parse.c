@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 
-/* The largest group has 2^20 endpoints, and a full frame of tables has fewer hops and paths. */
+/* The largest plan has 2^20 endpoints, and a full frame of tables has fewer hops and paths. */
 #define MAX_CONTAINERS (UINT32_C(3) << 19)
 
 #define MAX_EXPLAINED_ITEMS (UINT32_C(1) << 22)

@@ -1,5 +1,4 @@
 target_sources(mgi_objects PRIVATE
-    ../base/json_parse.c
     cards.c
     cluster.c
     discover.c

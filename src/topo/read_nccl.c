@@ -78,7 +78,7 @@ static bool names_rdma_device(const char *name)
     return false;
 }
 
-/* "mlx5_0_dma" is a second PCI function of the port "mlx5_0", located near a GPU. */
+/* "mlx5_0_dma" is a second PCIe path into the port "mlx5_0", from near a GPU. */
 static size_t stem_bytes(const char *name, size_t bytes)
 {
     return bytes > 4 && memcmp(name + bytes - 4, "_dma", 4) == 0 ? bytes - 4 : bytes;
