@@ -21,8 +21,9 @@ _KINDS = {"None": 0, "auto": 0, "cpu": 1, "cuda": 2, "gpu": 2}
 def group_id(address: str | None = None) -> str:
     """Returns a new id for `Group(id=...)`. The id contains a secret token, so keep it private.
 
-    This process runs the group's controller until the group ends, and should be one of its ranks.
-    For ranks on other hosts, pass the `address` to listen on, as ADDRESS or ADDRESS:PORT.
+    This process runs the group's controller, and should be one of its ranks. For ranks on other
+    hosts, pass the `address` to listen on, as ADDRESS or ADDRESS:PORT. By default it listens on
+    loopback, or the group uses the service at MGI_CONTROLLER if that is set.
     """
     return _native.create_id(arguments.optional_text("address", address))
 
