@@ -1,5 +1,7 @@
 #include "base/host_pool.h"
 
+#include "base/cgroup.h"
+
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
@@ -148,9 +150,6 @@ uint64_t mgi_host_pool_limit(void)
 #ifdef __SANITIZE_ADDRESS__
     return 0; /* Caching would hide a use after free. */
 #else
-    static _Atomic uint64_t limit;
-    if (!limit)
-        limit = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / 16;
-    return limit;
+    return mgi_host_memory_bytes() / 16;
 #endif
 }

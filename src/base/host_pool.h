@@ -26,7 +26,7 @@ void mgi_host_pool_leave(void);
 
 uint64_t mgi_host_pool_kept_bytes(void);
 
-/* The cache's size limit: a sixteenth of the host's memory, or 0 under ASan. */
+/* The cache's size limit: a sixteenth of mgi_host_memory_bytes(), or 0 under ASan. */
 uint64_t mgi_host_pool_limit(void);
 
 #endif

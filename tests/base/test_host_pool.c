@@ -114,8 +114,11 @@ static void threads_never_share_a_block(void **state)
     assert_int_equal(mgi_host_pool_kept_bytes(), 0);
 }
 
-int main(void)
+/* With `--limit` it only prints the limit, for tests that change the process's cgroup. */
+int main(int argc, char **argv)
 {
+    if (argc == 2 && strcmp(argv[1], "--limit") == 0)
+        return printf("%llu\n", (unsigned long long)mgi_host_pool_limit()) < 0;
     const struct CMUnitTest host_pool[] = {
         cmocka_unit_test(a_block_is_reused_for_a_like_size),
         cmocka_unit_test(no_more_than_the_limit_is_kept),

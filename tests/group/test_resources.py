@@ -128,6 +128,15 @@ def test_cores_are_limited_by_the_least_quota(here, bound, tmp_path, version, qu
     assert re.search(r'"cores": (\d+)', output)[1] == str(cores)
 
 
+def test_cached_memory_is_limited_by_the_cgroup(tmp_path):
+    command = [Path(BINARY).with_name("test_host_pool"), "--limit"]
+    if int(subprocess.check_output(command)) == 0:
+        pytest.skip("nothing is cached under ASan")
+    prefix = in_cgroup(tmp_path, 2, (0, 0, 0))
+    (tmp_path / "top/job/memory.max").write_text(f"{160 << 20}\n")
+    assert int(subprocess.check_output([*prefix, *command])) == 10 << 20
+
+
 def count_network_threads(process):
     eventually(lambda: is_exchanging(process))
     names = []
