@@ -23,7 +23,7 @@ INTRODUCTION = """\
 
 <!-- Made from the headers by scripts/api_reference.py. -->
 
-This page lists the calls. Each one's whole contract stands at its declaration. What stays the same
+This page lists the calls. The comment on each declaration has the full contract. What stays the same
 between releases is under [Compatibility](install.md#compatibility).
 """
 COMMENT = r"/\*\*(?!<)((?:(?!\*/).)*)\*/\s*"

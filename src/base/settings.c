@@ -20,11 +20,11 @@ const mgi_setting_t mgi_setting_table[MGI_SETTING_COUNT] = {
                          "Unset, a callback and the `mgi` command get warnings."},
     [MGI_SETTING_BUDGET_BYTES] = {"MGI_BUDGET_BYTES", MGI_SETTING_SIZE, "256MiB", 1, UINT64_MAX,
                                   NULL,
-                                  "Most buffer memory that a channel takes for one endpoint."},
+                                  "The most buffer memory that a channel takes for one endpoint."},
     [MGI_SETTING_LANES] = {"MGI_LANES", MGI_SETTING_NUMBER, "auto", 1, 4096, NULL,
-                           "Rings between two endpoints, and so the most blocks that one can run. "
-                           "Auto: 4 for each SM of an endpoint's share of its GPU; without GPUs 1, "
-                           "or 4 for each rail."},
+                           "Ring buffers between each pair of endpoints, which is also the most "
+                           "blocks that an endpoint can run. Auto: 4 for each of the endpoint's "
+                           "SMs; without GPUs 1, or 4 for each rail."},
     [MGI_SETTING_SLOT_BYTES] = {"MGI_SLOT_BYTES", MGI_SETTING_SIZE, "auto", MGI_MAX_ROW_BYTES,
                                 MGI_MAX_RECORD_BYTES, NULL,
                                 "Largest batch, rounded up to 256 bytes. Auto: 32KiB with GPUs, "
@@ -45,12 +45,13 @@ const mgi_setting_t mgi_setting_table[MGI_SETTING_COUNT] = {
     [MGI_SETTING_STOP_MS] =
         {"MGI_STOP_MS", MGI_SETTING_DURATION, "10000", 1, UINT64_MAX, NULL,
          "How long a call waits for the endpoints of a failed transfer to stop."},
-    [MGI_SETTING_TRANSPORTS] =
-        {"MGI_TRANSPORTS", MGI_SETTING_SET, ALL_TRANSPORTS, 0, 0, ALL_TRANSPORTS,
-         "The transports that links may use. A list with neither peer nor host leaves both on."},
+    [MGI_SETTING_TRANSPORTS] = {"MGI_TRANSPORTS", MGI_SETTING_SET, ALL_TRANSPORTS, 0, 0,
+                                ALL_TRANSPORTS,
+                                "The transports that may be used. If the list has neither peer nor "
+                                "host, both stay enabled."},
     [MGI_SETTING_LEGACY_IPC] =
         {"MGI_LEGACY_IPC", MGI_SETTING_CHOICE, "off", 0, 0, "off,on",
-         "Whether `ipc` shares MGI's own GPU memory by legacy CUDA IPC, and not by descriptors."},
+         "Share MGI's own GPU memory by legacy CUDA IPC, instead of by file descriptors."},
     [MGI_SETTING_SIMD] = {"MGI_SIMD", MGI_SETTING_CHOICE, "avx512", 0, 0, "none,avx2,avx512",
                           "The widest vector instructions that CPU endpoints use, where the "
                           "processor has them."},
@@ -66,13 +67,13 @@ const mgi_setting_t mgi_setting_table[MGI_SETTING_COUNT] = {
          "The NICs to use: interfaces or RDMA devices, joined by commas, with shell wildcards. "
          "Unset: all that are up, except loopback and container bridges."},
     [MGI_SETTING_GDR_FORCE] = {"MGI_GDR_FORCE", MGI_SETTING_CHOICE, "off", 0, 0, "off,on",
-                               "Take GPUDirect RDMA to work even where it is not found to."},
+                               "Assume that GPUDirect RDMA works, even if it is not detected."},
     [MGI_SETTING_XPI_GB_PER_S] = {"MGI_XPI_GB_PER_S", MGI_SETTING_NUMBER, "50", 1, 100000, NULL,
-                                  "The rate between NUMA nodes is this, times their local "
-                                  "distance, over the distance between them."},
+                                  "The base rate between NUMA nodes, in GB/s. It is scaled by the "
+                                  "local distance over the distance between the nodes."},
     [MGI_SETTING_JOB] =
         {"MGI_JOB", MGI_SETTING_TEXT, "", 0, 0, NULL,
-         "The job's name. Unset: the launcher's. With no launcher, it or MGI_ROOT is needed."},
+         "The job's name. Unset: taken from the launcher. With no launcher, set this or MGI_ROOT."},
     [MGI_SETTING_RANK] = {"MGI_RANK", MGI_SETTING_TEXT, "", 0, 0, NULL,
                           "This process's number in its job, from 0. Unset: the launcher's."},
     [MGI_SETTING_JOB_SIZE] = {"MGI_SIZE", MGI_SETTING_TEXT, "", 0, 0, NULL,
@@ -84,22 +85,21 @@ const mgi_setting_t mgi_setting_table[MGI_SETTING_COUNT] = {
     [MGI_SETTING_CONTROLLER] =
         {"MGI_CONTROLLER", MGI_SETTING_TEXT, "", 0, 0, NULL,
          "ADDRESS:PORT of a running `mgi controller`. It wins over MGI_ROOT."},
-    [MGI_SETTING_TOKEN] =
-        {"MGI_TOKEN", MGI_SETTING_TEXT, "", 0, 0, NULL,
-         "The secret that every connection must prove. Any address but loopback needs one of at "
-         "least 16 bytes."},
+    [MGI_SETTING_TOKEN] = {"MGI_TOKEN", MGI_SETTING_TEXT, "", 0, 0, NULL,
+                           "The secret that both ends of every connection must know. Any address "
+                           "but loopback needs one of at least 16 bytes."},
     [MGI_SETTING_TOKEN_FILE] = {"MGI_TOKEN_FILE", MGI_SETTING_TEXT, "", 0, 0, NULL,
-                                "A file whose first line is that secret."},
+                                "A file whose first line is the token. MGI_TOKEN overrides it."},
     [MGI_SETTING_ENCRYPT] = {"MGI_ENCRYPT", MGI_SETTING_CHOICE, "on", 0, 0, "off,on",
-                             "Whether TCP between hosts is encrypted. Off keeps a checksum, and "
-                             "holds only if both ends have it."},
+                             "Encrypt TCP between hosts. Off uses only a checksum, and applies "
+                             "only if both ends set it."},
     [MGI_SETTING_JOIN_MS] = {"MGI_JOIN_MS", MGI_SETTING_DURATION, "120000", 1, UINT64_MAX, NULL,
                              "How long making a group waits for its other processes, and for its "
                              "root's name to resolve."},
     [MGI_SETTING_HEARTBEAT_MS] = {"MGI_HEARTBEAT_MS", MGI_SETTING_DURATION, "10000", 500,
                                   UINT64_MAX, NULL,
-                                  "A process counts as lost once it has been silent for longer "
-                                  "than this. Ranks take their longest."},
+                                  "A rank that is silent for longer than this is lost. All ranks "
+                                  "use the longest value among them."},
     [MGI_SETTING_STREAMS] =
         {"MGI_STREAMS", MGI_SETTING_NUMBER, "auto", 1, 16, NULL,
          "Threads that move rows over the network, each with its own connections. A group's "
@@ -112,23 +112,23 @@ const mgi_setting_t mgi_setting_table[MGI_SETTING_COUNT] = {
                                "adaptive,weighted,least-loaded",
                                "How a pair's batches are shared among its paths."},
     [MGI_SETTING_ORDERED] = {"MGI_ORDERED", MGI_SETTING_CHOICE, "off", 0, 0, "off,on",
-                             "What one block or CPU thread sends to one destination keeps to one "
-                             "path, and arrives in order."},
-    [MGI_SETTING_COPY_ENGINE] = {"MGI_COPY_ENGINE", MGI_SETTING_CHOICE, "off", 0, 0, "off,on",
-                                 "A GPU's rows cross mapped links by its copy engine, and not by "
-                                 "its kernel's stores."},
+                             "Keep the rows from one block or CPU thread to one destination on one "
+                             "path, so that they arrive in order."},
+    [MGI_SETTING_COPY_ENGINE] =
+        {"MGI_COPY_ENGINE", MGI_SETTING_CHOICE, "off", 0, 0, "off,on",
+         "Move rows to mapped memory with the GPU's copy engine, instead of by kernel stores."},
     [MGI_SETTING_PLAN_FILE] = {"MGI_PLAN_FILE", MGI_SETTING_TEXT, "", 0, 0, NULL,
                                "A stored plan for every channel that is not given one."},
-    [MGI_SETTING_RELAY_SMS] = {"MGI_RELAY_SMS", MGI_SETTING_NUMBER, "8", 1, 64, NULL,
-                               "SMs' worth of blocks that a GPU gives to relaying and bouncing, if "
-                               "the plan has it do so."},
+    [MGI_SETTING_RELAY_SMS] =
+        {"MGI_RELAY_SMS", MGI_SETTING_NUMBER, "8", 1, 64, NULL,
+         "SMs that a GPU spends on relays and bounces, when the plan uses them."},
     [MGI_SETTING_NIC_DIRECT] =
         {"MGI_NIC_DIRECT", MGI_SETTING_CHOICE, "auto", 0, 0, "auto,off,on",
-         "Whether UCX gets GPU memory, with no staging, if it can take it. "
-         "Auto: where the topology has GPUDirect, and for channels only with zero-copy RDMA."},
+         "Let UCX send and receive GPU memory without host staging. Auto: only where the topology "
+         "shows GPUDirect, and for channels only with zero-copy RDMA."},
     [MGI_SETTING_SILENCE_MS] = {"MGI_SILENCE_MS", MGI_SETTING_DURATION, "400", 50, UINT64_MAX, NULL,
-                                "A rail counts as dead once it has been silent this long, while "
-                                "another to the same rank is not. Ranks take their longest."},
+                                "A rail is dead after this much silence, if another rail to the "
+                                "same rank works. All ranks use the longest value among them."},
     [MGI_SETTING_EMULATE] = {"MGI_EMULATE", MGI_SETTING_NUMBER, "0", 0, 1000000, NULL,
                              "If not 0, each link of the topology is paced at its rate divided by "
                              "this. For groups of one process."},
@@ -137,39 +137,40 @@ const mgi_setting_t mgi_setting_table[MGI_SETTING_COUNT] = {
          "A file for a timeline that Perfetto opens. Ranks above 0 add .RANK to the name."},
     [MGI_SETTING_OPERATOR_BYTES] =
         {"MGI_OPERATOR_BYTES", MGI_SETTING_SIZE, "auto", 65536, UINT64_MAX, NULL,
-         "Most memory that a group's operators hold together for one endpoint. Auto: what its GPU "
-         "has free, or its share of half the host's memory."},
-    [MGI_SETTING_SMALL_ROWS] =
-        {"MGI_SMALL_ROWS", MGI_SETTING_NUMBER, "65536", 0, 1U << 30, NULL,
-         "Where one GPU has all of a group's endpoints, the first does an operator's work on "
-         "tables with fewer rows than this."},
+         "The most memory that all of a group's operators hold for one endpoint. Auto: its GPU's "
+         "free memory, or its share of half the host's memory."},
+    [MGI_SETTING_SMALL_ROWS] = {"MGI_SMALL_ROWS", MGI_SETTING_NUMBER, "65536", 0, 1U << 30, NULL,
+                                "If all of a group's endpoints share one GPU, the first endpoint "
+                                "alone processes tables with fewer rows than this."},
     [MGI_SETTING_SPILL_HOST_BYTES] =
         {"MGI_SPILL_HOST_BYTES", MGI_SETTING_SIZE, "auto", 1, UINT64_MAX, NULL,
-         "Most pinned memory that a process spills to from its GPUs, in blocks of 64 MiB. Auto: "
-         "its share of half the host's memory."},
+         "The most pinned memory that a process spills to from its GPUs, in blocks of 64 MiB. "
+         "Auto: its share of half the host's memory."},
     [MGI_SETTING_SPILL_DIR] = {"MGI_SPILL_DIR", MGI_SETTING_TEXT, "", 0, 0, NULL,
                                "The folder to which operators spill. Unset: TMPDIR, or /tmp."},
     [MGI_SETTING_EAGER_BYTES] = {"MGI_EAGER_BYTES", MGI_SETTING_SIZE, "16KiB", 0, 1 << 20, NULL,
                                  "The longest message that is copied to its receiver at once."},
     [MGI_SETTING_EAGER_BUFFER_BYTES] =
         {"MGI_EAGER_BUFFER_BYTES", MGI_SETTING_SIZE, "1MiB", 0, 1 << 30, NULL,
-         "The most that an endpoint holds of one other's eager messages."},
-    [MGI_SETTING_HYBRID_BYTES] =
-        {"MGI_HYBRID_BYTES", MGI_SETTING_SIZE, "64KiB", 0, 16 << 20, NULL,
-         "The longest message that its sender copies, so as not to wait for its receiver."},
-    [MGI_SETTING_HYBRID_COPIES] = {"MGI_HYBRID_COPIES", MGI_SETTING_NUMBER, "64", 0, 65536, NULL,
-                                   "The most such copies that an endpoint keeps."},
+         "The most bytes of eager messages that an endpoint buffers from one sender."},
+    [MGI_SETTING_HYBRID_BYTES] = {"MGI_HYBRID_BYTES", MGI_SETTING_SIZE, "64KiB", 0, 16 << 20, NULL,
+                                  "The longest message that the sender buffers, so that the send "
+                                  "need not wait for the receive."},
+    [MGI_SETTING_HYBRID_COPIES] =
+        {"MGI_HYBRID_COPIES", MGI_SETTING_NUMBER, "64", 0, 65536, NULL,
+         "The most hybrid (sender-buffered) messages that an endpoint holds at once."},
     [MGI_SETTING_ATTACH] =
         {"MGI_ATTACH", MGI_SETTING_CHOICE, "on", 0, 0, "off,on",
          "Whether messages use cross-memory attach, where the system allows it."},
     [MGI_SETTING_PUT_AND_GET] =
         {"MGI_PUT_AND_GET", MGI_SETTING_CHOICE, "auto", 0, 0, "auto,off,on",
          "Whether messages over UCX use its puts and gets. Auto: on RDMA NICs."},
-    [MGI_SETTING_AM_CREDITS] =
-        {"MGI_AM_CREDITS", MGI_SETTING_NUMBER, "32", 1, 4096, NULL,
-         "Active requests that a port may have under way, and that it holds."},
-    [MGI_SETTING_AM_RESIDENT] = {"MGI_AM_RESIDENT", MGI_SETTING_NUMBER, "64", 1, 1 << 20, NULL,
-                                 "The most ports of one endpoint that have buffers."},
+    [MGI_SETTING_AM_CREDITS] = {"MGI_AM_CREDITS", MGI_SETTING_NUMBER, "32", 1, 4096, NULL,
+                                "The most active-message requests that a port may have "
+                                "outstanding, and the most that it queues."},
+    [MGI_SETTING_AM_RESIDENT] =
+        {"MGI_AM_RESIDENT", MGI_SETTING_NUMBER, "64", 1, 1 << 20, NULL,
+         "The most active-message ports of one endpoint that hold buffers at once."},
 };
 
 static bool parse_digits(const char **text, uint64_t *value)

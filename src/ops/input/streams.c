@@ -130,7 +130,7 @@ mgi_status_t mgi_reader_start_threads(mgi_reader_t *reader)
         return MGI_OK;
     EACH_CURSOR (cursor, reader) {
         if (!cursor->has_puller)
-            MGI_TRY(mgi_thread_start(&cursor->puller, "mgi-stream", pull_all, cursor));
+            MGI_TRY(mgi_thread_start(&cursor->puller, "mgi-input", pull_all, cursor));
         cursor->has_puller = true;
     }
     return MGI_OK;
