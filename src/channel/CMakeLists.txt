@@ -25,12 +25,16 @@ target_sources(mgi_objects PRIVATE
     rails.c
     routes.c
     run/failure.c
+    run/grid.c
     run/grid_size.c
     run/launch_cpu.c
     run/launch_gpu.c
     run/launch_watch.c
+    run/notify.c
+    run/relay_watch.c
     run/relays.c
     run/remotes.c
+    run/stall.c
     run/stats.c
     run/transfer.c
     run/watchdog.c
@@ -41,8 +45,11 @@ target_sources(mgi_objects PRIVATE
     setup/handle_exchange.c
     setup/handles.c
     setup/ipc_probe.c
+    setup/members.c
+    setup/net_peers.c
     setup/network.c
     setup/nic_direct.c
     setup/path_requests.c
+    setup/resolve.c
     setup/setup.c
     setup/workspaces.c)

@@ -113,6 +113,8 @@ struct mgi_channel {
     bool closing;
     bool has_turn;        /* An operator has it, from before its transfer until after. */
     atomic_int operators; /* That have an id, and so may start a transfer at any time. */
+    /* Copy threads that may still write to another endpoint's memory in this transfer. */
+    uint32_t running_copy_threads;
     mgi_transfer_t transfer;
     mgi_launch_watch_t launch_watch;
 };
@@ -123,10 +125,6 @@ mgi_status_t mgi_channel_open(mgi_comm_t *comm, mgi_watchdog_t *watchdog,
 
 mgi_status_t mgi_channel_size(const mgi_comm_t *comm, const mgi_channel_options_t *options,
                               mgi_channel_size_t *size);
-
-/* Its two last steps, between which other ranks' memory is mapped. */
-mgi_status_t mgi_channel_add_members(mgi_channel_t *channel, const mgi_routes_t *routes);
-mgi_status_t mgi_channel_complete(mgi_channel_t *channel, const mgi_routes_t *routes);
 
 /* Waits until no thread of the channel runs a kernel. Only for kernels that are sure to return. */
 void mgi_channel_await_threads(mgi_channel_t *channel);

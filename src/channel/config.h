@@ -44,13 +44,6 @@ typedef struct mgi_channel_config {
     mgi_channel_size_t size;
 } mgi_channel_config_t;
 
-/*
- * Checks the options, chooses transports and rails, and fits the rings, all with no plan. Free it
- * even on failure.
- */
-mgi_status_t mgi_config_resolve(mgi_channel_config_t *config, const mgi_comm_t *comm,
-                                const mgi_channel_options_t *given,
-                                const mgi_retry_state_t *retry_state);
 void mgi_config_free(mgi_channel_config_t *config);
 
 /* Gives the transport that rows would take from one endpoint straight to another. */
@@ -59,13 +52,6 @@ mgi_status_t mgi_config_choose(const mgi_channel_config_t *config, int source, i
 
 /* Notes that they will. */
 mgi_status_t mgi_config_add_link(mgi_channel_config_t *config, int source, int destination);
-
-/* Call it after adding paths. It then sizes the rings so that this rank keeps to the budget. */
-mgi_status_t mgi_config_classify_links(mgi_channel_config_t *config);
-mgi_status_t mgi_config_fit(mgi_channel_config_t *config);
-
-/* Call it after changing the shape. */
-void mgi_config_measure(mgi_channel_config_t *config);
 
 /* The network is far slower than a copy, so a few large slots keep it busy. */
 static inline uint32_t mgi_send_ring_large_slots(const mgi_shape_t *shape)

@@ -8,6 +8,8 @@
 #define QUOTE(name) #name
 
 mgi_cuda_t mgi_cuda;
+mgi_cuda_gpu_t mgi_cuda_gpus[MGI_MAX_GPUS];
+pthread_mutex_t mgi_cuda_first_use = PTHREAD_MUTEX_INITIALIZER;
 
 static const char *describe(CUresult result)
 {
@@ -86,4 +88,56 @@ mgi_status_t mgi_cuda_load(void)
                         "use CPU endpoints",
                         describe(result));
     return MGI_OK;
+}
+
+void mgi_cuda_leave(void)
+{
+    CUcontext popped;
+    mgi_cuda.cuCtxPopCurrent(&popped);
+}
+
+static CUresult start_context(int gpu)
+{
+    CUcontext context;
+    CUresult result = mgi_cuda.cuDevicePrimaryCtxRetain(&context, mgi_cuda_gpus[gpu].device);
+    if (result == CUDA_SUCCESS)
+        result = mgi_cuda.cuCtxPushCurrent(context);
+    if (result != CUDA_SUCCESS)
+        return result;
+    result = mgi_cuda.cuStreamCreate(&mgi_cuda_gpus[gpu].uploads, CU_STREAM_NON_BLOCKING);
+    mgi_cuda_leave();
+    if (result == CUDA_SUCCESS)
+        mgi_cuda_gpus[gpu].context = context;
+    return result;
+}
+
+mgi_status_t mgi_cuda_context(int gpu, CUcontext *context)
+{
+    CUresult result = CUDA_SUCCESS;
+    if (!mgi_cuda_gpus[gpu].context) {
+        pthread_mutex_lock(&mgi_cuda_first_use);
+        if (!mgi_cuda_gpus[gpu].context)
+            result = start_context(gpu);
+        pthread_mutex_unlock(&mgi_cuda_first_use);
+    }
+    *context = mgi_cuda_gpus[gpu].context;
+    return mgi_cuda_check(result, "start a GPU's context");
+}
+
+mgi_status_t mgi_cuda_enter(int gpu)
+{
+    CUcontext context;
+    MGI_TRY(mgi_cuda_context(gpu, &context));
+    return mgi_cuda_check(mgi_cuda.cuCtxPushCurrent(context), "make a GPU's context current");
+}
+
+mgi_status_t mgi_cuda_copy_now(int gpu, void *to, const void *from, size_t bytes)
+{
+    MGI_TRY(mgi_cuda_enter(gpu));
+    CUresult result = mgi_cuda.cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, bytes,
+                                             mgi_cuda_gpus[gpu].uploads);
+    if (result == CUDA_SUCCESS)
+        result = mgi_cuda.cuStreamSynchronize(mgi_cuda_gpus[gpu].uploads);
+    mgi_cuda_leave();
+    return mgi_cuda_check(result, "copy through the host");
 }

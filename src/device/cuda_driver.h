@@ -5,6 +5,7 @@
 #include "device/gpu.h"
 
 #include <cuda.h>
+#include <pthread.h>
 
 /* cuda.h renames many of these to a versioned symbol, here and wherever they are called. */
 #define MGI_CUDA_FUNCTIONS(X)                                                                      \
@@ -101,11 +102,27 @@ typedef struct mgi_cuda {
 
 extern mgi_cuda_t mgi_cuda;
 
+/* The context and stream are created on first use, and kept until the process exits. */
+typedef struct mgi_cuda_gpu {
+    CUdevice device;
+    _Atomic(CUcontext) context;
+    CUstream uploads;
+} mgi_cuda_gpu_t;
+
+extern mgi_cuda_gpu_t mgi_cuda_gpus[MGI_MAX_GPUS];
+
+/* Held while a context is started or a kernel image is loaded. */
+extern pthread_mutex_t mgi_cuda_first_use;
+
 /* Fills in mgi_cuda and initialises the driver. Call it once. */
 mgi_status_t mgi_cuda_load(void);
 
 /* Gives the primary context, which it starts if need be. */
 mgi_status_t mgi_cuda_context(int gpu, CUcontext *context);
+
+/* Push and pop the primary context. */
+mgi_status_t mgi_cuda_enter(int gpu);
+void mgi_cuda_leave(void);
 
 /* Copies between a GPU and the host on the GPU's own stream, and waits for that alone. */
 mgi_status_t mgi_cuda_copy_now(int gpu, void *to, const void *from, size_t bytes);

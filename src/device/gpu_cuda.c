@@ -1,4 +1,4 @@
-/* mgi_gpu_ops_t on the CUDA driver API. Contexts are kept until the process ends. */
+/* mgi_gpu_ops_t on the CUDA driver API. */
 #include "device/gpu.h"
 
 #include "base/fork.h"
@@ -9,104 +9,50 @@
 #include <stdio.h>
 
 static struct {
-    CUdevice device;
-    _Atomic(CUcontext) context;
-    CUstream uploads;
     atomic_bool maps[MGI_MAX_GPUS];
     bool has_enabled[MGI_MAX_GPUS]; /* MGI has, and not the program. */
-} gpus[MGI_MAX_GPUS];
+} peer_access[MGI_MAX_GPUS];
 
 static mgi_gpu_info_t infos[MGI_MAX_GPUS];
-static pthread_mutex_t first_use = PTHREAD_MUTEX_INITIALIZER;
-
-static void leave(void)
-{
-    CUcontext popped;
-    mgi_cuda.cuCtxPopCurrent(&popped);
-}
-
-static CUresult start_context(int gpu)
-{
-    CUcontext context;
-    CUresult result = mgi_cuda.cuDevicePrimaryCtxRetain(&context, gpus[gpu].device);
-    if (result == CUDA_SUCCESS)
-        result = mgi_cuda.cuCtxPushCurrent(context);
-    if (result != CUDA_SUCCESS)
-        return result;
-    result = mgi_cuda.cuStreamCreate(&gpus[gpu].uploads, CU_STREAM_NON_BLOCKING);
-    leave();
-    if (result == CUDA_SUCCESS)
-        gpus[gpu].context = context;
-    return result;
-}
-
-mgi_status_t mgi_cuda_context(int gpu, CUcontext *context)
-{
-    CUresult result = CUDA_SUCCESS;
-    if (!gpus[gpu].context) {
-        pthread_mutex_lock(&first_use);
-        if (!gpus[gpu].context)
-            result = start_context(gpu);
-        pthread_mutex_unlock(&first_use);
-    }
-    *context = gpus[gpu].context;
-    return mgi_cuda_check(result, "start a GPU's context");
-}
-
-static mgi_status_t enter(int gpu)
-{
-    CUcontext context;
-    MGI_TRY(mgi_cuda_context(gpu, &context));
-    return mgi_cuda_check(mgi_cuda.cuCtxPushCurrent(context), "make a GPU's context current");
-}
 
 static mgi_status_t connect_gpus(int gpu, int owner)
 {
-    if (gpus[gpu].maps[owner])
+    if (peer_access[gpu].maps[owner])
         return MGI_OK;
     int possible = 0;
-    mgi_cuda.cuDeviceCanAccessPeer(&possible, gpus[gpu].device, gpus[owner].device);
+    mgi_cuda.cuDeviceCanAccessPeer(&possible, mgi_cuda_gpus[gpu].device,
+                                   mgi_cuda_gpus[owner].device);
     if (!possible)
         return mgi_fail(MGI_ERR_NO_ROUTE, "GPU %d has no peer access to GPU %d", gpu, owner);
 
     CUcontext owners;
     MGI_TRY(mgi_cuda_context(owner, &owners));
-    MGI_TRY(enter(gpu));
+    MGI_TRY(mgi_cuda_enter(gpu));
     const CUresult result = mgi_cuda.cuCtxEnablePeerAccess(owners, 0);
-    leave();
+    mgi_cuda_leave();
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
         return mgi_cuda_check(result, "enable peer access");
-    gpus[gpu].has_enabled[owner] = result == CUDA_SUCCESS;
-    gpus[gpu].maps[owner] = true;
+    peer_access[gpu].has_enabled[owner] = result == CUDA_SUCCESS;
+    peer_access[gpu].maps[owner] = true;
     return MGI_OK;
 }
 
 static void disconnect_gpus(int gpu, int owner)
 {
-    if (!gpus[gpu].has_enabled[owner] || enter(gpu) != MGI_OK)
+    if (!peer_access[gpu].has_enabled[owner] || mgi_cuda_enter(gpu) != MGI_OK)
         return;
-    mgi_cuda.cuCtxDisablePeerAccess(gpus[owner].context);
-    leave();
-    gpus[gpu].maps[owner] = gpus[gpu].has_enabled[owner] = false;
+    mgi_cuda.cuCtxDisablePeerAccess(mgi_cuda_gpus[owner].context);
+    mgi_cuda_leave();
+    peer_access[gpu].maps[owner] = peer_access[gpu].has_enabled[owner] = false;
 }
 
 static mgi_status_t upload(int gpu, void *to, const void *from, size_t bytes)
 {
-    CUresult result = mgi_cuda.cuMemcpyHtoDAsync((CUdeviceptr)to, from, bytes, gpus[gpu].uploads);
-    if (result == CUDA_SUCCESS)
-        result = mgi_cuda.cuStreamSynchronize(gpus[gpu].uploads);
-    return mgi_cuda_check(result, "copy to the GPU");
-}
-
-mgi_status_t mgi_cuda_copy_now(int gpu, void *to, const void *from, size_t bytes)
-{
-    MGI_TRY(enter(gpu));
     CUresult result =
-        mgi_cuda.cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, bytes, gpus[gpu].uploads);
+        mgi_cuda.cuMemcpyHtoDAsync((CUdeviceptr)to, from, bytes, mgi_cuda_gpus[gpu].uploads);
     if (result == CUDA_SUCCESS)
-        result = mgi_cuda.cuStreamSynchronize(gpus[gpu].uploads);
-    leave();
-    return mgi_cuda_check(result, "copy through the host");
+        result = mgi_cuda.cuStreamSynchronize(mgi_cuda_gpus[gpu].uploads);
+    return mgi_cuda_check(result, "copy to the GPU");
 }
 
 static uint32_t function_attribute(CUfunction function, CUfunction_attribute attribute)
@@ -155,14 +101,14 @@ static mgi_status_t load_kernel(void *handle, size_t first_parameter_bytes, mgi_
 
 static mgi_status_t find_kernel(mgi_image_t *image, const char *name, void **handle)
 {
-    pthread_mutex_lock(&first_use);
+    pthread_mutex_lock(&mgi_cuda_first_use);
     CUresult result = image->library
                           ? CUDA_SUCCESS
                           : mgi_cuda.cuLibraryLoadData((CUlibrary *)&image->library, image->code,
                                                        NULL, NULL, 0, NULL, NULL, 0);
     if (result == CUDA_SUCCESS)
         result = mgi_cuda.cuLibraryGetKernel((CUkernel *)handle, image->library, name);
-    pthread_mutex_unlock(&first_use);
+    pthread_mutex_unlock(&mgi_cuda_first_use);
     return mgi_cuda_check(result, "load MGI's kernels (is MGI built for this GPU?)");
 }
 
@@ -207,7 +153,7 @@ static mgi_status_t inspect_stream(int gpu, void *handle, mgi_stream_t *stream)
         result = mgi_cuda.cuStreamGetId(handle, &id);
     if (result != CUDA_SUCCESS)
         return mgi_cuda_check(result, "use the stream");
-    if (context != gpus[gpu].context)
+    if (context != mgi_cuda_gpus[gpu].context)
         return mgi_fail(MGI_ERR_INVALID,
                         "the stream does not belong to the primary context of GPU %d; give each "
                         "GPU a stream of its own in endpoint_streams",
@@ -267,7 +213,7 @@ static int device_attribute(CUdevice device, CUdevice_attribute attribute)
 
 static mgi_status_t flush_remote_writes(int gpu)
 {
-    const CUdevice device = gpus[gpu].device;
+    const CUdevice device = mgi_cuda_gpus[gpu].device;
     /*
      * Beside a Grace CPU, a NIC may write over PCIe while the signal takes NVLink-C2C. The driver
      * claims order there and its flush does nothing; only a read by that NIC would wait for them.
@@ -290,8 +236,8 @@ static mgi_status_t flush_remote_writes(int gpu)
 
 static mgi_gpu_ops_t cuda_ops = {
     .infos = infos,
-    .enter = enter,
-    .leave = leave,
+    .enter = mgi_cuda_enter,
+    .leave = mgi_cuda_leave,
     .connect = connect_gpus,
     .disconnect = disconnect_gpus,
     .upload = upload,
@@ -363,8 +309,8 @@ static void discover(void)
     mgi_cuda_add_pool_ops(&cuda_ops);
     mgi_cuda_add_shareable_ops(&cuda_ops);
     for (int gpu = 0; gpu < cuda_ops.count; gpu++) {
-        mgi_cuda.cuDeviceGet(&gpus[gpu].device, gpu);
-        describe_gpu(gpus[gpu].device, &infos[gpu]);
+        mgi_cuda.cuDeviceGet(&mgi_cuda_gpus[gpu].device, gpu);
+        describe_gpu(mgi_cuda_gpus[gpu].device, &infos[gpu]);
     }
     mgi_text_add(&why_no_gpu, "CUDA sees no GPU; check CUDA_VISIBLE_DEVICES, or use CPU endpoints");
 }

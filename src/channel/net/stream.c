@@ -5,14 +5,6 @@
 
 #include <stdio.h>
 
-void mgi_stream_fail(stream_t *stream, mgi_status_t status)
-{
-    const mgi_channel_net_config_t *config = &stream->net->config;
-    config->fail(config->context, stream->shape.transfer, status);
-    stream->abandoned = (uint32_t)mgi_max(stream->abandoned, stream->shape.transfer);
-    stream->is_live = false;
-}
-
 /* Gives whether one has begun. */
 static bool follow_transfers(stream_t *stream)
 {

@@ -142,9 +142,17 @@ static inline uint64_t mgi_batch_index_bytes(const mgi_batch_label_t *label)
                                             : 0;
 }
 
+/* Fails the current transfer with the last error. */
+static inline void mgi_stream_fail(stream_t *stream, mgi_status_t status)
+{
+    const mgi_channel_net_config_t *config = &stream->net->config;
+    config->fail(config->context, stream->shape.transfer, status);
+    stream->abandoned = (uint32_t)mgi_max(stream->abandoned, stream->shape.transfer);
+    stream->is_live = false;
+}
+
 /* stream.c */
 extern const mgi_service_ops_t mgi_stream_ops;
-void mgi_stream_fail(stream_t *stream, mgi_status_t status); /* With the last error. */
 
 /* sender.c */
 void mgi_sender_begin(const stream_t *stream, peer_t *peer);

@@ -185,6 +185,7 @@ static void *run(void *argument)
         }
         pthread_mutex_lock(&channel->lock);
         self->runs = false;
+        channel->running_copy_threads--;
         mgi_remotes_report(&channel->transfer);
         pthread_cond_broadcast(&channel->changed);
     }
@@ -200,19 +201,11 @@ void mgi_copy_threads_start(mgi_transfer_t *transfer, int gpu)
         if (self->gpu != gpu || self->runs)
             continue;
         self->is_busy = self->runs = true;
+        transfer->channel->running_copy_threads++;
         self->passed_at = self->seen_at = mgi_now();
         self->stuck_ns = 0;
         pthread_cond_signal(&self->wake);
     }
-}
-
-bool mgi_copy_threads_run(const mgi_channel_t *channel)
-{
-    for (mgi_copy_thread_t *self = channel->copy_threads; self; self = self->next) {
-        if (self->runs)
-            return true;
-    }
-    return false;
 }
 
 static void fail_stuck(const mgi_copy_thread_t *self, uint64_t stall_ms, uint64_t now)

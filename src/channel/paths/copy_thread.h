@@ -14,9 +14,6 @@ void mgi_copy_threads_destroy(mgi_channel_t *channel);
 /* The rest need the channel's lock. */
 void mgi_copy_threads_start(mgi_transfer_t *transfer, int gpu);
 
-/* Whether one may yet write another endpoint's memory. */
-bool mgi_copy_threads_run(const mgi_channel_t *channel);
-
 /*
  * For the watchdog. It fails the transfer if copies are stuck, and gives whether any are under way:
  * endpoints that wait for those have not stalled.

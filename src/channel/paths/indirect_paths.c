@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+/* Endpoints keep at least this much of a small GPU for each SM that relays. */
+#define SMS_EACH_RELAY_SM 4
+
 bool mgi_sketches_match(const mgi_path_desc_t *one, const mgi_path_desc_t *other)
 {
     return one->hop_count == other->hop_count && one->staged_hops == other->staged_hops &&
@@ -42,6 +45,14 @@ mgi_status_t mgi_add_indirect_path(mgi_channel_config_t *config, const mgi_path_
         mgi_comm_owns(config->comm, path_desc->source) &&
         !mgi_config_stays_in_gpu(config, path_desc->source, indirect_path.hop_buffers[0].endpoint);
     return mgi_list_push(&config->pool, &config->indirect_paths, indirect_path);
+}
+
+uint32_t mgi_relay_sms(const mgi_comm_t *comm, int gpu)
+{
+    const uint32_t wanted = (uint32_t)comm->settings.values[MGI_SETTING_RELAY_SMS];
+    const uint32_t most =
+        (comm->gpu->infos[gpu].sm_count + SMS_EACH_RELAY_SM - 1) / SMS_EACH_RELAY_SM;
+    return wanted < most ? wanted : most;
 }
 
 int mgi_relay_workspace(const mgi_channel_config_t *config, int device)

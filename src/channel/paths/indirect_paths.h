@@ -6,6 +6,7 @@
 #ifndef MGI_CHANNEL_PATHS_INDIRECT_PATHS_H
 #define MGI_CHANNEL_PATHS_INDIRECT_PATHS_H
 
+#include "channel/comm.h"
 #include "plan/paths.h"
 
 #include <mgi/detail/layout.h>
@@ -43,6 +44,9 @@ struct mgi_channel_config;
 
 mgi_status_t mgi_add_indirect_path(struct mgi_channel_config *config,
                                    const mgi_path_desc_t *path_desc);
+
+/* How many of a GPU's SMs its relays use. */
+uint32_t mgi_relay_sms(const mgi_comm_t *comm, int gpu);
 
 /* This rank's first endpoint with memory on that device. */
 int mgi_relay_workspace(const struct mgi_channel_config *config, int device);

@@ -3,8 +3,6 @@
 #include "base/thread.h"
 #include "channel/paths/emulation.h"
 #include "channel/paths/paths.h"
-#include "channel/run/relays.h"
-#include "channel/run/remotes.h"
 #include "device/relay_lease.h"
 
 #include <mgi/detail/signal.h>
@@ -40,6 +38,7 @@ typedef struct worker {
 typedef struct mgi_path_thread {
     mgi_pool_t pool;
     mgi_channel_t *channel;
+    mgi_path_poll_callback_t on_poll;
     mgi_host_relays_t relays;
     bool balances;
 
@@ -107,13 +106,7 @@ static void look(mgi_path_thread_t *self, uint32_t transfer)
     const mgi_status_t status = run_kernels(self, false);
     if (self->balances)
         mgi_paths_rebalance(channel, transfer);
-    pthread_mutex_lock(&channel->lock);
-    if (status < 0)
-        mgi_relays_fail(channel, status);
-    if (channel->transfer.needs_relays)
-        mgi_remotes_report(&channel->transfer);
-    mgi_relays_release(&channel->transfer);
-    pthread_mutex_unlock(&channel->lock);
+    self->on_poll(channel, status);
 }
 
 static void *run(void *argument)
@@ -220,7 +213,8 @@ static mgi_status_t find_work(mgi_path_thread_t *self, const mgi_routes_t *route
     return MGI_OK;
 }
 
-mgi_status_t mgi_path_thread_create(mgi_channel_t *channel, const mgi_routes_t *routes)
+mgi_status_t mgi_path_thread_create(mgi_channel_t *channel, const mgi_routes_t *routes,
+                                    mgi_path_poll_callback_t on_poll)
 {
     const bool balances = mgi_paths_need_balancing(channel);
     if (!balances && !channel->config.indirect_paths.count && !channel->config.slowdown)
@@ -229,6 +223,7 @@ mgi_status_t mgi_path_thread_create(mgi_channel_t *channel, const mgi_routes_t *
     if (!self)
         return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a channel");
     self->channel = channel;
+    self->on_poll = on_poll;
     self->balances = balances;
     pthread_mutex_init(&self->launch_lock, NULL);
     EACH_WORKER (worker, self) {

@@ -8,8 +8,15 @@
 
 #include "channel/channel.h"
 
+/*
+ * Called about every millisecond while the thread is needed, with no lock held. `status` is
+ * negative, with the last error set, if a relay kernel has failed.
+ */
+typedef void (*mgi_path_poll_callback_t)(mgi_channel_t *channel, mgi_status_t status);
+
 /* Sets the channel's `path_thread`, if it needs one. Destroy it even on failure. */
-mgi_status_t mgi_path_thread_create(mgi_channel_t *channel, const mgi_routes_t *routes);
+mgi_status_t mgi_path_thread_create(mgi_channel_t *channel, const mgi_routes_t *routes,
+                                    mgi_path_poll_callback_t on_poll);
 void mgi_path_thread_destroy(mgi_channel_t *channel);
 
 /* Under the channel's lock. Once it returns, no batch of an earlier transfer is being relayed. */

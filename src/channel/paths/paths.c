@@ -1,7 +1,7 @@
 /* Listing each pair's paths. */
 #include "channel/paths/multipath.h"
 #include "channel/rails.h"
-#include "channel/setup/network.h"
+#include "channel/setup/net_peers.h"
 
 #include <stdlib.h>
 

@@ -1,13 +1,12 @@
 #include "channel/run/failure.h"
 
 #include "base/thread.h"
+#include "channel/run/notify.h"
 #include "channel/run/relays.h"
-#include "channel/run/remotes.h"
 
 #include <mgi/detail/worker_status.h>
 
 #include <inttypes.h>
-#include <stdio.h>
 
 static bool can_fail(const mgi_transfer_t *transfer)
 {
@@ -21,7 +20,7 @@ static void stop(mgi_transfer_t *transfer, mgi_status_t status)
     mgi_signal_set(transfer->shape.abort, transfer->shape.transfer);
     pthread_cond_broadcast(&transfer->channel->changed);
     mgi_remotes_spread_failure(transfer);
-    mgi_relays_release(transfer);
+    mgi_relays_stop(transfer);
 }
 
 static mgi_status_t describe_fault(mgi_text_t *text, const mgi_member_t *member, mgi_fault_t fault,
@@ -141,89 +140,4 @@ bool mgi_member_has_left(const mgi_member_t *member)
             mgi_member_activity(member, worker, &activity, &peer) && activity == MGI_ACTIVITY_LEFT;
     }
     return has_left;
-}
-
-/* One worker speaks for the endpoint: one that works or has not started, else one that waits. */
-static void describe_member(mgi_text_t *text, const mgi_member_t *member)
-{
-    mgi_text_add(text, "endpoint %d ", member->endpoint);
-    if (member->phase == MGI_PHASE_ABSENT || member->workers == 0) {
-        mgi_text_add(text, "has not launched");
-        return;
-    }
-    mgi_activity_t chosen = MGI_ACTIVITY_LEFT;
-    int peer = 0;
-    for (uint32_t worker = 0; worker < member->workers; worker++) {
-        mgi_activity_t activity;
-        int its_peer;
-        if (!mgi_member_activity(member, worker, &activity, &its_peer)) {
-            mgi_text_add(text, "is launched, but has not opened its port (is it queued behind "
-                               "other work?)");
-            return;
-        }
-        if (activity < chosen) {
-            chosen = activity;
-            peer = its_peer;
-        }
-    }
-    char other[32] = "another host";
-    if (peer != MGI_MANY_SOURCES)
-        snprintf(other, sizeof(other), "endpoint %d", peer);
-    switch (chosen) {
-    case MGI_ACTIVITY_RUNNING:
-        mgi_text_add(text, "is working");
-        break;
-    case MGI_ACTIVITY_AWAITS_ROOM:
-        mgi_text_add(text, "waits for endpoint %d to receive", peer);
-        break;
-    case MGI_ACTIVITY_AWAITS_JOIN:
-        mgi_text_add(text, "waits for endpoint %d to join", peer);
-        break;
-    case MGI_ACTIVITY_AWAITS_ROWS:
-        mgi_text_add(text, "waits for rows from %s", other);
-        break;
-    case MGI_ACTIVITY_UNFINISHED:
-        mgi_text_add(text, "waits for rows from %s, and has not called finish", other);
-        break;
-    case MGI_ACTIVITY_LEFT:
-        mgi_text_add(text, "has closed its port");
-        break;
-    }
-}
-
-void mgi_describe_members(mgi_text_t *text, const mgi_channel_t *channel)
-{
-    mgi_text_clear(text);
-    /* The absent come first: they are the likely cause, and a long report is cut short. */
-    for (int absent = 1; absent >= 0; absent--) {
-        MGI_EACH_MEMBER (member, channel) {
-            if ((member->phase == MGI_PHASE_ABSENT) != absent)
-                continue;
-            if (text->length)
-                mgi_text_add(text, "; ");
-            describe_member(text, member);
-        }
-    }
-}
-
-void mgi_transfer_fail_late(mgi_transfer_t *transfer)
-{
-    mgi_text_t report;
-    mgi_describe_members(&report, transfer->channel);
-    mgi_remotes_describe(&report, transfer);
-    mgi_transfer_fail(transfer, MGI_ERR_TIMEOUT,
-                      "%s did not end within %" PRIu64 " ms (raise timeout_ms or "
-                      "MGI_TIMEOUT_MS if it needs longer): %s",
-                      transfer->limit.of, transfer->limit.ms, report.data);
-}
-
-void mgi_transfer_fail_stalled(mgi_transfer_t *transfer)
-{
-    mgi_text_t report;
-    mgi_describe_members(&report, transfer->channel);
-    mgi_remotes_describe(&report, transfer);
-    mgi_transfer_fail(transfer, MGI_ERR_STALLED,
-                      "every endpoint has waited for %" PRIu64 " ms (a blocked sender must keep "
-                      "receiving, and every source must finish): %s",
-                      transfer->stall_ms, report.data);
 }

@@ -11,13 +11,6 @@ void mgi_transfer_fail(mgi_transfer_t *transfer, mgi_status_t status, const char
 /* Takes over a fault that a worker has raised. */
 void mgi_transfer_collect_fault(mgi_transfer_t *transfer);
 
-/* Each of these fails the transfer with a report of who waits for whom. */
-void mgi_transfer_fail_late(mgi_transfer_t *transfer);
-void mgi_transfer_fail_stalled(mgi_transfer_t *transfer);
-
-/* Says what each of this rank's endpoints is doing. */
-void mgi_describe_members(mgi_text_t *text, const mgi_channel_t *channel);
-
 /* Gives the transfer's result so far, and makes its cause this thread's last error. */
 mgi_status_t mgi_transfer_result(const mgi_transfer_t *transfer);
 

@@ -1,7 +1,5 @@
 #include "channel/run/grid_size.h"
 
-#include "channel/run/relays.h"
-
 #include <inttypes.h>
 
 /* Twice a tile, and room for destinations that get more than their share. */

@@ -7,6 +7,7 @@
 #include "channel/paths/copy_thread.h"
 #include "channel/paths/path_thread.h"
 #include "channel/run/failure.h"
+#include "channel/run/grid.h"
 #include "channel/run/grid_size.h"
 #include "channel/run/transfer.h"
 
@@ -16,7 +17,6 @@
 
 #define DEFAULT_BLOCK_THREADS 256
 #define LONGEST_NAP_NS 100000U
-#define MAX_ARGUMENTS 255
 
 typedef struct call {
     mgi_transfer_t *transfer;
@@ -36,9 +36,10 @@ static mgi_status_t read_launch(const mgi_launch_t *given, mgi_launch_t *launch)
     if (!launch->endpoints != !launch->endpoint_count)
         return mgi_fail(MGI_ERR_INVALID, "endpoints and endpoint_count disagree; set both, or "
                                          "neither for every GPU endpoint");
-    if (launch->argument_count > MAX_ARGUMENTS || (launch->argument_count && !launch->arguments))
+    if (launch->argument_count > MGI_MAX_KERNEL_ARGUMENTS ||
+        (launch->argument_count && !launch->arguments))
         return mgi_fail(MGI_ERR_INVALID, "a launch needs the addresses of its 0 to %d arguments",
-                        MAX_ARGUMENTS);
+                        MGI_MAX_KERNEL_ARGUMENTS);
     if (launch->block_threads % 32 != 0 || launch->block_threads > 1024)
         return mgi_fail(MGI_ERR_INVALID,
                         "block_threads is %" PRIu64 "; it must be a multiple of 32, up to 1024",
@@ -205,21 +206,6 @@ static mgi_status_t prepare(const call_t *call, mgi_gpu_grid_t *grid)
     return MGI_OK;
 }
 
-static mgi_status_t queue_grid(const mgi_gpu_ops_t *gpu, mgi_gpu_grid_t *grid)
-{
-    void *arguments[MAX_ARGUMENTS + 2] = {&grid->argument, &grid->resume};
-    for (size_t i = 0; i < grid->launch.argument_count; i++)
-        arguments[i + 1 + grid->reservation.is_resumable] = grid->launch.arguments[i];
-
-    MGI_TRY(gpu->enter(grid->reservation.gpu));
-    const mgi_status_t status =
-        gpu->launch(&grid->kernel, grid->argument.relaying.first_block + grid->relay_blocks,
-                    (uint32_t)grid->launch.block_threads, grid->shared_bytes,
-                    grid->reservation.stream.handle, arguments);
-    gpu->leave();
-    return status;
-}
-
 static mgi_status_t start_grid(const call_t *call, mgi_gpu_grid_t *grid)
 {
     mgi_grid_t argument = {
@@ -247,27 +233,7 @@ static mgi_status_t start_grid(const call_t *call, mgi_gpu_grid_t *grid)
     grid->resume.launch = 0;
     grid->moves = grid->resume_at = 0;
     grid->moved_at = mgi_now();
-    return queue_grid(call->gpu, grid);
-}
-
-static mgi_status_t mark_end(const mgi_gpu_ops_t *gpu, mgi_gpu_grid_t *grid)
-{
-    MGI_TRY(gpu->enter(grid->reservation.gpu));
-    const mgi_status_t status = gpu->record_event(grid->event, grid->reservation.stream.handle);
-    gpu->leave();
-    /* A resumable grid keeps its reservation between launches, so that none of them can be refused.
-     */
-    if (status == MGI_OK && !grid->reservation.is_resumable)
-        mgi_admission_set_event(&grid->reservation, grid->event);
-    return status;
-}
-
-mgi_status_t mgi_grid_resume(const mgi_gpu_ops_t *gpu, mgi_gpu_grid_t *grid)
-{
-    if (++grid->resume.launch == MGI_BLOCK_ENDED - 1)
-        return mgi_fail(MGI_ERR_TIMEOUT, "the kernel has been resumed 2^32 times; set timeout_ms");
-    MGI_TRY(queue_grid(gpu, grid));
-    return mark_end(gpu, grid);
+    return mgi_grid_queue(call->gpu, grid);
 }
 
 /* Under the lock. The first `started` grids are queued; the members of the rest are free again. */
@@ -311,7 +277,8 @@ static size_t start_all(call_t *call, mgi_status_t *status)
            (*status = start_grid(call, set->grids[started])) == MGI_OK)
         started++;
     for (size_t i = 0; i < set->count; i++) {
-        const mgi_status_t marked = i < started ? mark_end(call->gpu, set->grids[i]) : MGI_OK;
+        const mgi_status_t marked =
+            i < started ? mgi_grid_record_end(call->gpu, set->grids[i]) : MGI_OK;
         *status = *status == MGI_OK ? marked : *status;
         if (i >= started)
             mgi_admission_retire(&set->grids[i]->reservation);

@@ -4,7 +4,7 @@
 #include "base/thread.h"
 #include "channel/paths/path_thread.h"
 #include "channel/run/failure.h"
-#include "channel/run/remotes.h"
+#include "channel/run/notify.h"
 
 #include <inttypes.h>
 

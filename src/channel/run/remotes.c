@@ -1,63 +1,14 @@
 #include "channel/run/remotes.h"
 
 #include "base/thread.h"
-#include "channel/paths/copy_thread.h"
 #include "channel/paths/path_thread.h"
 #include "channel/run/failure.h"
+#include "channel/run/notify.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define STALL_NOTICE_MS 100
-#define STALL_NOTICE_LASTS_MS 400
-#define SHORTEST_STALL_MS 500
 #define CLOSING_LOOK_MS 20
-
-typedef enum notice_kind {
-    NOTICE_FAILED,
-    NOTICE_ENDED,
-    NOTICE_STALLED,
-    NOTICE_STAGE, /* In the place of the row size. */
-    NOTICE_CLOSED,
-    NOTICE_NEEDS_RELAYS,
-    NOTICE_NEEDS_NO_RELAYS
-} notice_kind_t;
-
-typedef struct notice {
-    uint32_t kind, transfer;
-    uint32_t row_bytes;
-    mgi_error_body_t error;
-} notice_t;
-
-#define NOTICE_HEAD offsetof(notice_t, error.text)
-
-#define EACH_REMOTE(rank, channel)                                                                 \
-    for (int(rank) = 0; (channel)->remotes && (rank) < peer_table_of(channel)->rank_count;         \
-         (rank)++)                                                                                 \
-        if ((channel)->remotes->ranks[rank].takes_part)
-
-static const mgi_peer_table_t *peer_table_of(const mgi_channel_t *channel)
-{
-    return &channel->config.comm->peer_table;
-}
-
-static void tell_all(const mgi_channel_t *channel, notice_kind_t kind, uint32_t transfer,
-                     uint32_t row_bytes, const char *text)
-{
-    notice_t notice = {kind, transfer, row_bytes, {channel->transfer.result, ""}};
-    snprintf(notice.error.text, sizeof(notice.error.text), "%s", text);
-    for (int rank = 0; rank < peer_table_of(channel)->rank_count; rank++) {
-        const mgi_remote_t *remote = &channel->remotes->ranks[rank];
-        if (kind == NOTICE_STAGE && !mgi_comm_is_sibling(channel->config.comm, rank))
-            continue;
-        if (kind > NOTICE_CLOSED
-                ? remote->relays_for_us
-                : remote->takes_part || (kind == NOTICE_CLOSED && remote->hears_of_closing))
-            mgi_peers_notify(channel->config.comm->peers, rank, channel->number, &notice,
-                             NOTICE_HEAD + strlen(notice.error.text));
-    }
-}
 
 static void take_failure(mgi_transfer_t *transfer)
 {
@@ -334,24 +285,6 @@ void mgi_remotes_begin(mgi_transfer_t *transfer)
                               transfer->shape.row_bytes);
 }
 
-void mgi_remotes_spread_failure(mgi_transfer_t *transfer)
-{
-    const mgi_remotes_t *remotes = transfer->channel->remotes;
-    if (remotes && remotes->net)
-        mgi_channel_net_abandon(remotes->net, transfer->shape.transfer);
-    if (remotes && remotes->failed < transfer->shape.transfer)
-        tell_all(transfer->channel, NOTICE_FAILED, transfer->shape.transfer, 0,
-                 transfer->error.data);
-}
-
-void mgi_remotes_call_relays(const mgi_transfer_t *transfer)
-{
-    if (transfer->channel->remotes)
-        tell_all(transfer->channel,
-                 transfer->needs_relays ? NOTICE_NEEDS_RELAYS : NOTICE_NEEDS_NO_RELAYS,
-                 transfer->shape.transfer, 0, "");
-}
-
 /* A launch call may outlast its kernel's work: a cudaFree that waits for relays can block it. */
 static bool has_stopped(const mgi_member_t *member)
 {
@@ -369,7 +302,7 @@ bool mgi_remotes_report(mgi_transfer_t *transfer)
         if (!has_stopped(member))
             return false;
     }
-    if (mgi_copy_threads_run(channel))
+    if (channel->running_copy_threads)
         return false;
     mgi_transfer_collect_fault(transfer);
     channel->remotes->reported = transfer->shape.transfer;
@@ -391,52 +324,6 @@ int mgi_remotes_awaited(mgi_transfer_t *transfer)
     return -1;
 }
 
-static bool is_stalled(const mgi_remote_t *remote, const mgi_transfer_t *transfer, uint64_t now)
-{
-    return remote->stalled == transfer->shape.transfer &&
-           now < mgi_after_ms(remote->stalled_at, STALL_NOTICE_LASTS_MS);
-}
-
-bool mgi_remotes_are_stalled(mgi_transfer_t *transfer, uint64_t waited_ns, uint64_t now)
-{
-    const mgi_channel_t *channel = transfer->channel;
-    mgi_remotes_t *remotes = channel->remotes;
-    /* A stall must outlast any notice that was sent before the last move. */
-    const uint64_t stall_ms =
-        transfer->stall_ms > SHORTEST_STALL_MS ? transfer->stall_ms : SHORTEST_STALL_MS;
-    if (remotes && waited_ns < mgi_after_ms(0, stall_ms))
-        return false;
-    /* Endpoints that wait for the network are not to blame. */
-    if (remotes && remotes->net &&
-        now < mgi_after_ms(mgi_channel_net_troubled_at(remotes->net), stall_ms))
-        return false;
-    if (remotes && now >= mgi_after_ms(remotes->stall_told_at, STALL_NOTICE_MS)) {
-        mgi_text_t report;
-        mgi_describe_members(&report, channel);
-        tell_all(channel, NOTICE_STALLED, transfer->shape.transfer, 0, report.data);
-        remotes->stall_told_at = now;
-    }
-    EACH_REMOTE (rank, channel) {
-        const mgi_remote_t *remote = &remotes->ranks[rank];
-        /* The last rows of a rank that has just ended may be on their way. */
-        if (remote->ended < transfer->shape.transfer
-                ? !is_stalled(remote, transfer, now)
-                : now < mgi_after_ms(remote->ended_at, stall_ms))
-            return false;
-    }
-    return true;
-}
-
-void mgi_remotes_tell_stage(const mgi_transfer_t *transfer, mgi_launch_stage_t stage)
-{
-    mgi_remotes_t *remotes = transfer->channel->remotes;
-    if (!remotes || (remotes->staged == transfer->shape.transfer && remotes->stage == stage))
-        return;
-    remotes->staged = transfer->shape.transfer;
-    remotes->stage = stage;
-    tell_all(transfer->channel, NOTICE_STAGE, remotes->staged, stage, "");
-}
-
 mgi_launch_stage_t mgi_remotes_stage(const mgi_transfer_t *transfer, int rank)
 {
     const mgi_remote_t *remote = &transfer->channel->remotes->ranks[rank];
@@ -445,20 +332,4 @@ mgi_launch_stage_t mgi_remotes_stage(const mgi_transfer_t *transfer, int rank)
     return remote->staged == transfer->shape.transfer && remote->stage <= MGI_STAGE_LAUNCHED
                ? (mgi_launch_stage_t)remote->stage
                : MGI_STAGE_ABSENT;
-}
-
-void mgi_remotes_describe(mgi_text_t *text, const mgi_transfer_t *transfer)
-{
-    const mgi_channel_t *channel = transfer->channel;
-    const uint64_t now = mgi_now();
-    for (int stalled = 0; stalled < 2; stalled++) {
-        EACH_REMOTE (rank, channel) {
-            const mgi_remote_t *remote = &channel->remotes->ranks[rank];
-            if (remote->ended < transfer->shape.transfer &&
-                is_stalled(remote, transfer, now) == stalled)
-                mgi_text_add(text, "; rank %d (host %s): %s", rank,
-                             peer_table_of(channel)->ranks[rank].host,
-                             stalled ? remote->report : "it lives, and has not ended");
-        }
-    }
 }

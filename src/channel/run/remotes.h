@@ -46,6 +46,16 @@ typedef struct mgi_remotes {
     mgi_remote_t ranks[]; /* This rank takes no part. */
 } mgi_remotes_t;
 
+static inline const mgi_peer_table_t *peer_table_of(const mgi_channel_t *channel)
+{
+    return &channel->config.comm->peer_table;
+}
+
+#define EACH_REMOTE(rank, channel)                                                                 \
+    for (int(rank) = 0; (channel)->remotes && (rank) < peer_table_of(channel)->rank_count;         \
+         (rank)++)                                                                                 \
+        if ((channel)->remotes->ranks[rank].takes_part)
+
 /* Starts listening. It needs the members. */
 mgi_status_t mgi_remotes_open(mgi_channel_t *channel);
 
@@ -62,10 +72,6 @@ void mgi_remotes_close(mgi_channel_t *channel);
 void mgi_remotes_fail_net(void *context, uint32_t number, mgi_status_t status);
 
 void mgi_remotes_begin(mgi_transfer_t *transfer);
-void mgi_remotes_spread_failure(mgi_transfer_t *transfer);
-
-/* Tells the ranks that only relay whether this one needs them, as the transfer says. */
-void mgi_remotes_call_relays(const mgi_transfer_t *transfer);
 
 /* Tells the others, once, if this rank's endpoints have stopped. Gives whether that is done. */
 bool mgi_remotes_report(mgi_transfer_t *transfer);
@@ -73,13 +79,7 @@ bool mgi_remotes_report(mgi_transfer_t *transfer);
 /* A living rank that has not reported; or -1. */
 int mgi_remotes_awaited(mgi_transfer_t *transfer);
 
-/* Call it while this rank is stalled: it says so, and gives whether all others are too. */
-bool mgi_remotes_are_stalled(mgi_transfer_t *transfer, uint64_t waited_ns, uint64_t now);
-
-/* Ranks that are threads of one process tell each other how far their launches are. */
-void mgi_remotes_tell_stage(const mgi_transfer_t *transfer, mgi_launch_stage_t stage);
+/* The launch stage that a rank of this process last reported. */
 mgi_launch_stage_t mgi_remotes_stage(const mgi_transfer_t *transfer, int rank);
-
-void mgi_remotes_describe(mgi_text_t *text, const mgi_transfer_t *transfer);
 
 #endif

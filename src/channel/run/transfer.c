@@ -4,11 +4,13 @@
 #include "base/log.h"
 #include "base/sized.h"
 #include "base/thread.h"
-#include "channel/paths/copy_thread.h"
 #include "channel/paths/paths.h"
 #include "channel/run/failure.h"
+#include "channel/run/grid.h"
+#include "channel/run/relay_watch.h"
 #include "channel/run/relays.h"
 #include "channel/run/remotes.h"
+#include "channel/run/stall.h"
 #include "channel/run/watchdog.h"
 #include "device/nvtx.h"
 
@@ -74,7 +76,7 @@ static void start(mgi_transfer_t *transfer, size_t row_bytes, mgi_time_limit_t l
         member->workers = 0;
     }
     transfer->range = mgi_range_begin("MGI transfer");
-    mgi_relays_engage(transfer);
+    mgi_relays_start(transfer);
     mgi_remotes_begin(transfer);
 }
 
@@ -187,14 +189,6 @@ static uint64_t choose_resume_time(mgi_gpu_grid_t *grid)
     return now + mgi_min((now - grid->moved_at) / PAUSE_DIVISOR, LONGEST_PAUSE_NS);
 }
 
-static mgi_status_t query_grid(const mgi_gpu_ops_t *gpu, const mgi_gpu_grid_t *grid)
-{
-    MGI_TRY(gpu->enter(grid->reservation.gpu));
-    const mgi_status_t status = gpu->query_event(grid->event);
-    gpu->leave();
-    return status;
-}
-
 /* Asks CUDA whether a grid has ended, and resumes it when that is due. Drops the lock meanwhile. */
 static void poll_grid(mgi_transfer_t *transfer, mgi_member_t *leader)
 {
@@ -204,7 +198,7 @@ static void poll_grid(mgi_transfer_t *transfer, mgi_member_t *leader)
         grid->resume_at && mgi_now() >= grid->resume_at && is_suspended(transfer, grid);
 
     mgi_transfer_unlock(transfer);
-    const mgi_status_t status = is_due ? mgi_grid_resume(gpu, grid) : query_grid(gpu, grid);
+    const mgi_status_t status = is_due ? mgi_grid_resume(gpu, grid) : mgi_grid_query(gpu, grid);
     pthread_mutex_lock(&transfer->channel->lock);
 
     if (status < 0) {
@@ -277,9 +271,9 @@ static member_scan_t scan_members(mgi_transfer_t *transfer)
     mgi_remotes_report(transfer);
     members_scan.awaited_rank = mgi_remotes_awaited(transfer);
     if (!members_scan.running && members_scan.awaited_rank < 0 &&
-        (!absent || transfer->result != MGI_OK) && !mgi_copy_threads_run(transfer->channel))
+        (!absent || transfer->result != MGI_OK) && !transfer->channel->running_copy_threads)
         settle(transfer);
-    mgi_relays_release(transfer);
+    mgi_relays_stop_if_done(transfer);
     return members_scan;
 }
 
@@ -297,7 +291,7 @@ static void nap(mgi_transfer_t *transfer, bool only_grids, uint64_t waited, uint
 static mgi_status_t fail_to_stop(const mgi_transfer_t *transfer, const member_scan_t *members_scan,
                                  uint64_t stop_ms)
 {
-    if (!members_scan->running && mgi_copy_threads_run(transfer->channel))
+    if (!members_scan->running && transfer->channel->running_copy_threads)
         return mgi_fail(transfer->result,
                         "the copy engine has not stopped within %" PRIu64 " ms, after: %s", stop_ms,
                         transfer->error.data);

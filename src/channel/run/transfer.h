@@ -25,7 +25,4 @@ mgi_status_t mgi_transfer_admits(mgi_transfer_t *transfer, const mgi_member_t *m
 mgi_status_t mgi_transfer_launch_resumable(mgi_transfer_t *transfer, const mgi_launch_t *launches,
                                            size_t count);
 
-/* Queues the next launch of a resumable grid. Not under the lock. */
-mgi_status_t mgi_grid_resume(const mgi_gpu_ops_t *gpu, mgi_gpu_grid_t *grid);
-
 #endif

@@ -3,8 +3,9 @@
 #include "base/thread.h"
 #include "channel/paths/copy_thread.h"
 #include "channel/run/failure.h"
-#include "channel/run/relays.h"
+#include "channel/run/relay_watch.h"
 #include "channel/run/remotes.h"
+#include "channel/run/stall.h"
 
 #include <mgi/detail/signal.h>
 #include <mgi/hash.h>
@@ -83,8 +84,8 @@ static bool watch(mgi_transfer_t *transfer, uint64_t now, bool was_suspended)
     mgi_launch_watch(transfer, now);
     const bool is_copying = mgi_copy_threads_watch(transfer, now);
     const worker_scan_t scan = scan_workers(transfer->channel, false);
-    mgi_relays_release(transfer);
-    if (scan.all_left && !transfer->needs_relays && !mgi_copy_threads_run(transfer->channel))
+    mgi_relays_stop_if_done(transfer);
+    if (scan.all_left && !transfer->needs_relays && !transfer->channel->running_copy_threads)
         return !has_reported;
     if (now >= transfer->deadline) {
         mgi_transfer_fail_late(transfer);

@@ -1,4 +1,5 @@
-/* How large a channel's rings are. */
+#include "channel/setup/budget.h"
+
 #include "channel/setup/arena.h"
 
 #include <inttypes.h>

@@ -4,19 +4,6 @@
 
 #include "channel/channel.h"
 
-/* Lists the peers, and the direct rails to each. */
-mgi_status_t mgi_network_draw(mgi_channel_config_t *config);
-
-/* Decides on NIC-direct. */
-void mgi_network_list_peers(mgi_channel_config_t *config);
-
-/* Adds the rails through other ranks that a pair's ways need. */
-mgi_status_t mgi_network_add_relayed(mgi_channel_config_t *config, int source, int destination,
-                                     const mgi_planned_paths_t *planned_paths);
-
-/* Of a pair that is staged. */
-mgi_net_peer_t *mgi_network_peer(const mgi_channel_config_t *config, int destination);
-
 /* Makes the streams, if any are needed. MGI_AGAIN if NIC-direct turns out not to work. */
 mgi_status_t mgi_network_open(mgi_channel_t *channel, mgi_retry_state_t *retry_state);
 

@@ -1,6 +1,7 @@
 #include "channel/setup/path_requests.h"
 
-#include "channel/setup/network.h"
+#include "channel/setup/net_peers.h"
+#include "channel/setup/resolve.h"
 
 #include <mgi/hash.h>
 

@@ -5,7 +5,9 @@
 #include "base/thread.h"
 #include "channel/agreement.h"
 #include "channel/run/remotes.h"
+#include "channel/setup/budget.h"
 #include "channel/setup/fabric_exchange.h"
+#include "channel/setup/members.h"
 #include "channel/setup/network.h"
 #include "channel/setup/path_requests.h"
 
