@@ -15,8 +15,8 @@ typedef struct vote {
 
 static vote_t *vote_of(const mgi_agreement_t *agreement, int rank)
 {
-    const int place = rank == MGI_EVERY ? agreement->comm->peer_table.rank_count : rank;
-    return (vote_t *)(agreement->votes + (size_t)place * agreement->vote_bytes);
+    const int index = rank == MGI_EVERY ? agreement->comm->peer_table.rank_count : rank;
+    return (vote_t *)(agreement->votes + (size_t)index * agreement->vote_bytes);
 }
 
 void *mgi_agreement_data(const mgi_agreement_t *agreement, int rank)
@@ -72,7 +72,7 @@ static int severity(const vote_t *vote)
                                           : 3;
 }
 
-static void note_refusals(const mgi_agreement_t *agreement, int rank)
+static void record_refusals(const mgi_agreement_t *agreement, int rank)
 {
     mgi_comm_t *comm = agreement->comm;
     const int count = comm->peer_table.rank_count;
@@ -91,7 +91,7 @@ static void note_refusals(const mgi_agreement_t *agreement, int rank)
                            strnlen(vote->why, sizeof(vote->why)));
 }
 
-static mgi_status_t cast(const mgi_agreement_t *agreement, mgi_status_t status)
+static mgi_status_t exchange_votes(const mgi_agreement_t *agreement, mgi_status_t status)
 {
     const mgi_comm_t *comm = agreement->comm;
     const int count = comm->peer_table.rank_count;
@@ -109,13 +109,13 @@ static mgi_status_t cast(const mgi_agreement_t *agreement, mgi_status_t status)
     for (int rank = 0; rank < count; rank++) {
         worst =
             severity(vote_of(agreement, rank)) > severity(vote_of(agreement, worst)) ? rank : worst;
-        note_refusals(agreement, rank);
+        record_refusals(agreement, rank);
     }
-    const vote_t *verdict = vote_of(agreement, worst);
-    if (verdict->status == MGI_OK)
+    const vote_t *outcome = vote_of(agreement, worst);
+    if (outcome->status == MGI_OK)
         return MGI_OK;
-    mgi_error_body_t error = {verdict->status, ""};
-    memcpy(error.text, verdict->why, sizeof(verdict->why));
+    mgi_error_body_t error = {outcome->status, ""};
+    memcpy(error.text, outcome->why, sizeof(outcome->why));
     status = mgi_frame_error((mgi_frame_t){MGI_OP_ERROR, (char *)&error, sizeof(error)});
     if (worst != comm->peer_table.rank)
         mgi_blame_rank(&comm->peer_table, worst, "");
@@ -125,17 +125,17 @@ static mgi_status_t cast(const mgi_agreement_t *agreement, mgi_status_t status)
 /* A rank may run out of descriptors after it has voted, while it answers another's call. */
 mgi_status_t mgi_agreement_vote(const mgi_agreement_t *agreement, mgi_status_t status)
 {
-    const mgi_status_t verdict = cast(agreement, status);
-    const bool may_hide_shortage = (verdict == MGI_AGAIN || verdict == MGI_ERR_PEER) &&
+    const mgi_status_t outcome = exchange_votes(agreement, status);
+    const bool may_hide_shortage = (outcome == MGI_AGAIN || outcome == MGI_ERR_PEER) &&
                                    agreement->comm->peers && !agreement->comm->collective.has_ended;
     if (!may_hide_shortage)
-        return verdict;
+        return outcome;
     mgi_text_t cause;
     mgi_error_save(&cause);
-    const mgi_status_t second = cast(agreement, MGI_OK);
+    const mgi_status_t second = exchange_votes(agreement, MGI_OK);
     return second == MGI_ERR_SYSTEM || agreement->comm->collective.has_ended
                ? second
-               : mgi_fail(verdict, "%s", cause.data);
+               : mgi_fail(outcome, "%s", cause.data);
 }
 
 uint32_t mgi_agreement_take_number(const mgi_agreement_t *agreement)

@@ -22,7 +22,7 @@ static void free_channel(mgi_channel_t *channel)
     for (int i = 0; i < channel->member_count; i++)
         mgi_member_free(&channel->members[i]);
     mgi_copy_threads_destroy(channel);
-    mgi_remotes_await_served(channel);
+    mgi_remotes_await_relay_clients(channel);
     mgi_path_thread_destroy(channel);
     mgi_remotes_close(channel);
     mgi_paths_destroy(channel);
@@ -40,25 +40,25 @@ static void free_channel(mgi_channel_t *channel)
 }
 
 /* MGI_AGAIN if the plan's paths do not fit the budget. */
-static mgi_status_t plan_alone(mgi_channel_config_t *config, mgi_routes_t *routes,
-                               mgi_retry_state_t *retry_state)
+static mgi_status_t plan_locally(mgi_channel_config_t *config, mgi_routes_t *routes,
+                                 mgi_retry_state_t *retry_state)
 {
     const uint64_t lowest_budget = config->size.lowest_budget_bytes;
-    mgi_path_requests_t proposals = {0};
-    MGI_TRY(mgi_routes_take_given(routes, config));
-    MGI_TRY(mgi_routes_ask(routes, config, 0));
+    mgi_path_requests_t requests = {0};
+    MGI_TRY(mgi_routes_load_given(routes, config));
+    MGI_TRY(mgi_routes_request(routes, config, 0));
     if (!retry_state->is_over_budget)
-        MGI_TRY(mgi_request_paths(config, routes, &proposals));
-    const mgi_status_t status = mgi_add_requested_paths(config, &proposals);
+        MGI_TRY(mgi_request_paths(config, routes, &requests));
+    const mgi_status_t status = mgi_add_requested_paths(config, &requests);
     config->size.lowest_budget_bytes = lowest_budget;
     retry_state->is_over_budget = status == MGI_AGAIN;
     return status;
 }
 
-static mgi_status_t build_alone(mgi_channel_t *channel, mgi_routes_t *routes,
-                                mgi_retry_state_t *retry_state)
+static mgi_status_t build_locally(mgi_channel_t *channel, mgi_routes_t *routes,
+                                  mgi_retry_state_t *retry_state)
 {
-    MGI_TRY(plan_alone(&channel->config, routes, retry_state));
+    MGI_TRY(plan_locally(&channel->config, routes, retry_state));
     MGI_TRY(mgi_channel_add_members(channel, routes));
     return mgi_channel_complete(channel, routes);
 }
@@ -73,7 +73,7 @@ mgi_status_t mgi_channel_size(const mgi_comm_t *comm, const mgi_channel_options_
         mgi_routes_t routes = {0};
         status = mgi_config_resolve(&config, comm, options, &retry_state);
         if (status == MGI_OK && !comm->peers)
-            status = plan_alone(&config, &routes, &retry_state);
+            status = plan_locally(&config, &routes, &retry_state);
         *size = config.size;
         mgi_routes_release(&routes);
         mgi_config_free(&config);
@@ -86,8 +86,8 @@ mgi_status_t mgi_channel_open(mgi_comm_t *comm, mgi_watchdog_t *watchdog,
 {
     mgi_retry_state_t retry_state = {0};
     mgi_status_t status = MGI_AGAIN;
-    mgi_text_t refusal;
-    mgi_text_clear(&refusal);
+    mgi_text_t failed_attempts;
+    mgi_text_clear(&failed_attempts);
     MGI_TRY(mgi_probe_ipc(comm));
     while (status == MGI_AGAIN) {
         mgi_channel_t *channel = calloc(1, sizeof(*channel));
@@ -104,7 +104,7 @@ mgi_status_t mgi_channel_open(mgi_comm_t *comm, mgi_watchdog_t *watchdog,
             status = mgi_channel_set_up(channel, comm, &routes, &retry_state, status);
         } else if (status == MGI_OK) {
             channel->number = ++comm->last_channel;
-            status = build_alone(channel, &routes, &retry_state);
+            status = build_locally(channel, &routes, &retry_state);
         }
         mgi_routes_release(&routes);
         if (status == MGI_OK) {
@@ -115,7 +115,7 @@ mgi_status_t mgi_channel_open(mgi_comm_t *comm, mgi_watchdog_t *watchdog,
         }
         if (status == MGI_AGAIN)
             mgi_warn("a channel falls back to slower paths, since %s", mgi_last_error());
-        mgi_error_add_attempt(&refusal);
+        mgi_error_add_attempt(&failed_attempts);
         MGI_KEEPING_ERROR(free_channel(channel));
     }
     return status;

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-mgi_status_t mgi_config_choose(const mgi_channel_config_t *config, int source, int destination,
-                               mgi_transport_t *transport)
+mgi_status_t mgi_config_choose_transport(const mgi_channel_config_t *config, int source,
+                                         int destination, mgi_transport_t *transport)
 {
     const mgi_comm_t *comm = config->comm;
     const int from = comm->devices[source], to = comm->devices[destination];
@@ -41,7 +41,7 @@ mgi_status_t mgi_config_add_link(mgi_channel_config_t *config, int source, int d
     const mgi_comm_t *comm = config->comm;
     const int from = comm->devices[source], to = comm->devices[destination];
     mgi_transport_t transport;
-    if (mgi_config_choose(config, source, destination, &transport) != MGI_OK)
+    if (mgi_config_choose_transport(config, source, destination, &transport) != MGI_OK)
         return mgi_fail(MGI_ERR_NO_ROUTE, "no transport joins endpoint %d to %d (%s)", source,
                         destination, mgi_last_error());
     config->transports[mgi_config_pair(config, source, destination)] = (uint8_t)transport;

@@ -47,8 +47,8 @@ typedef struct mgi_channel_config {
 void mgi_config_free(mgi_channel_config_t *config);
 
 /* Gives the transport that rows would take from one endpoint straight to another. */
-mgi_status_t mgi_config_choose(const mgi_channel_config_t *config, int source, int destination,
-                               mgi_transport_t *transport);
+mgi_status_t mgi_config_choose_transport(const mgi_channel_config_t *config, int source,
+                                         int destination, mgi_transport_t *transport);
 
 /* Notes that they will. */
 mgi_status_t mgi_config_add_link(mgi_channel_config_t *config, int source, int destination);

@@ -21,8 +21,8 @@ static bool find_end(const mgi_peer_table_t *peer_table, uint32_t endpoint, cons
  * Keeps a way's hops over the network. Those inside a host only bring rows to a NIC, which a proxy
  * reaches by itself. Gives false if some rank lacks what the way needs.
  */
-static bool path_of_way(const mgi_comm_t *comm, int source, int destination,
-                        const mgi_planned_path_t *planned_path, mgi_rail_path_t *path)
+static bool to_rail_path(const mgi_comm_t *comm, int source, int destination,
+                         const mgi_planned_path_t *planned_path, mgi_rail_path_t *path)
 {
     const mgi_peer_table_t *peer_table = &comm->peer_table;
     const mgi_planned_hop_t *hops[MGI_MAX_HOPS];
@@ -61,7 +61,7 @@ void mgi_rails_add_relayed(const mgi_comm_t *comm, int source, int destination,
     for (const mgi_planned_path_t *planned_path = planned_paths->items;
          planned_path < planned_paths->items + planned_paths->count; planned_path++) {
         mgi_rail_path_t path;
-        if (path_of_way(comm, source, destination, planned_path, &path) && path.hop_count > 1 &&
+        if (to_rail_path(comm, source, destination, planned_path, &path) && path.hop_count > 1 &&
             (transport == MGI_TRANSPORT_TCP ||
              (path.hops[0].transport == transport &&
               path.hops[path.hop_count - 1].transport == transport)))
@@ -79,7 +79,7 @@ void mgi_rails_share(const mgi_comm_t *comm, int source, int destination,
     for (const mgi_planned_path_t *planned_path = planned_paths->items;
          planned_path < planned_paths->items + planned_paths->count; planned_path++) {
         wanted_shares[count] = planned_path->share;
-        count += path_of_way(comm, source, destination, planned_path, &wanted[count]);
+        count += to_rail_path(comm, source, destination, planned_path, &wanted[count]);
     }
     mgi_rails_weigh(&comm->peer_table, rails, wanted, wanted_shares, count, shares);
 }

@@ -7,7 +7,7 @@ static mgi_status_t read_nic(mgi_pool_t *pool, const json_t *hop_json, const cha
     return !*nic || (*nic = mgi_pool_format(pool, "%s", *nic)) ? MGI_OK : MGI_ERR_NO_MEMORY;
 }
 
-static mgi_status_t read_way(mgi_routes_t *routes, const json_t *path)
+static mgi_status_t read_path(mgi_routes_t *routes, const json_t *path)
 {
     mgi_planned_path_t planned_path = {0};
     const json_t *hops_json = NULL;
@@ -29,15 +29,15 @@ static mgi_status_t read_way(mgi_routes_t *routes, const json_t *path)
 
 static mgi_status_t read_row(mgi_routes_t *routes, const json_t *object)
 {
-    mgi_route_row_t row = {.shape = MGI_NONE, .first_way = routes->planned_paths.count};
+    mgi_route_row_t row = {.shape = MGI_NONE, .first_path = routes->planned_paths.count};
     const json_t *paths = NULL;
     MGI_TRY(mgi_json_index(object, "at", MGI_REQUIRED, MGI_NONE, &row.at));
     MGI_TRY(mgi_json_index(object, "to", MGI_REQUIRED, MGI_NONE, &row.to));
     MGI_TRY(mgi_json_index(object, "shape", MGI_OPTIONAL, MGI_NONE, &row.shape));
     MGI_TRY(mgi_json_array(object, "paths", MGI_REQUIRED, &paths));
-    for (; row.way_count < json_array_size(paths) && row.way_count < MGI_MAX_PLANNED_PATHS;
-         row.way_count++)
-        MGI_TRY(read_way(routes, json_array_get(paths, row.way_count)));
+    for (; row.path_count < json_array_size(paths) && row.path_count < MGI_MAX_PLANNED_PATHS;
+         row.path_count++)
+        MGI_TRY(read_path(routes, json_array_get(paths, row.path_count)));
     return mgi_list_push(&routes->pool, &routes->rows, row);
 }
 
@@ -83,9 +83,9 @@ void mgi_routes_find(const mgi_routes_t *routes, int source, int destination,
             row->shape !=
                 (host == routes->hosts.items[source] ? MGI_NONE : routes->shapes.items[host]))
             continue;
-        for (; planned_paths->count < row->way_count; planned_paths->count++) {
+        for (; planned_paths->count < row->path_count; planned_paths->count++) {
             mgi_planned_path_t *planned_path = &planned_paths->items[planned_paths->count];
-            *planned_path = routes->planned_paths.items[row->first_way + planned_paths->count];
+            *planned_path = routes->planned_paths.items[row->first_path + planned_paths->count];
             planned_path->hops[planned_path->hop_count - 1].to = (uint32_t)destination;
         }
     }

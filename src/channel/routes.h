@@ -9,7 +9,7 @@
 typedef struct mgi_route_row {
     uint32_t at, to;
     uint32_t shape; /* Of the destination's host; MGI_NONE if that is this rank's own. */
-    uint32_t first_way, way_count;
+    uint32_t first_path, path_count;
 } mgi_route_row_t;
 
 /* Zero is empty. */

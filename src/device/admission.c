@@ -76,17 +76,17 @@ static bool may_overlap(const mgi_reservation_t *a, const mgi_reservation_t *b)
  */
 static uint64_t sms_needed(const mgi_reservation_t *reservation, const mgi_reservation_t *subject)
 {
-    uint64_t alike = 0;
+    uint64_t matching = 0;
     uint64_t foreign = 0;
     for (const mgi_reservation_t *other = oldest; other; other = other->next) {
         if (!may_overlap(reservation, other))
             continue;
         if (memcmp(&other->footprint, &subject->footprint, sizeof(other->footprint)) == 0)
-            alike += other->blocks;
+            matching += other->blocks;
         else
             foreign += other->blocks;
     }
-    return (alike + subject->footprint.per_sm - 1) / subject->footprint.per_sm + foreign;
+    return (matching + subject->footprint.per_sm - 1) / subject->footprint.per_sm + foreign;
 }
 
 static mgi_status_t check_room(const mgi_reservation_t *reservation)

@@ -24,10 +24,10 @@ static mgi_status_t find_queue(mgi_copier_t *copier, int gpu, int kind, void **q
     if (!copier->queues &&
         !(copier->queues = calloc((size_t)copier->ops->count, QUEUES_EACH_GPU * sizeof(void *))))
         return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a GPU's copies");
-    void **place = &copier->queues[gpu * QUEUES_EACH_GPU + kind];
-    if (!*place)
-        MGI_TRY(copier->ops->create_queue(place));
-    *queue = *place;
+    void **entry = &copier->queues[gpu * QUEUES_EACH_GPU + kind];
+    if (!*entry)
+        MGI_TRY(copier->ops->create_queue(entry));
+    *queue = *entry;
     return MGI_OK;
 }
 

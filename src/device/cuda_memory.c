@@ -33,40 +33,40 @@ static void release(mgi_memory_kind_t kind, void *memory)
         mgi_cuda.cuMemFree((CUdeviceptr)memory);
 }
 
-typedef struct place {
+typedef struct pointer_info {
     unsigned type; /* 0 if CUDA does not know it. */
     int gpu;
     CUdeviceptr address; /* For kernels of the current context; 0 if they cannot reach it. */
     CUcontext context;   /* NULL for memory from a pool or from cuMemMap. */
-} place_t;
+} pointer_info_t;
 
-static place_t find_place(const void *memory)
+static pointer_info_t query_pointer(const void *memory)
 {
-    place_t place = {0};
+    pointer_info_t info = {0};
     CUpointer_attribute names[] = {
         CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
         CU_POINTER_ATTRIBUTE_DEVICE_POINTER, CU_POINTER_ATTRIBUTE_CONTEXT};
-    void *values[] = {&place.type, &place.gpu, &place.address, &place.context};
+    void *values[] = {&info.type, &info.gpu, &info.address, &info.context};
     if (mgi_cuda.cuPointerGetAttributes(4, names, values, (CUdeviceptr)memory) != CUDA_SUCCESS)
-        place = (place_t){0};
-    place.gpu = place.type == CU_MEMORYTYPE_DEVICE ? place.gpu : MGI_CPU;
-    return place;
+        info = (pointer_info_t){0};
+    info.gpu = info.type == CU_MEMORYTYPE_DEVICE ? info.gpu : MGI_CPU;
+    return info;
 }
 
 static bool reaches(const void *memory)
 {
-    return find_place(memory).address == (CUdeviceptr)memory;
+    return query_pointer(memory).address == (CUdeviceptr)memory;
 }
 
 static int locate(const void *memory)
 {
-    return find_place(memory).gpu;
+    return query_pointer(memory).gpu;
 }
 
 static bool is_of_kind(int gpu, mgi_memory_kind_t kind, const void *memory)
 {
     if (kind == MGI_MEMORY_PINNED)
-        return find_place(memory).type == CU_MEMORYTYPE_HOST && reaches(memory);
+        return query_pointer(memory).type == CU_MEMORYTYPE_HOST && reaches(memory);
     return locate(memory) == gpu;
 }
 
@@ -174,8 +174,9 @@ static mgi_status_t copy_through_host(void *queue, int target, char *to, int sou
 /* A plain copy between two GPUs fails on a pool's memory, which peer access does not cover. */
 static mgi_status_t copy(void *queue, void *to, const void *from, size_t bytes)
 {
-    const place_t target = has_several_gpus ? find_place(to) : (place_t){.gpu = MGI_CPU};
-    const place_t source = target.gpu == MGI_CPU ? target : find_place(from);
+    const pointer_info_t target =
+        has_several_gpus ? query_pointer(to) : (pointer_info_t){.gpu = MGI_CPU};
+    const pointer_info_t source = target.gpu == MGI_CPU ? target : query_pointer(from);
     if (source.gpu != MGI_CPU && bytes && mgi_peer_access_has_failed(source.gpu, target.gpu))
         return copy_through_host(queue, target.gpu, to, source.gpu, from, bytes);
     if (source.gpu != MGI_CPU && source.gpu != target.gpu && !(source.context && target.context)) {

@@ -19,14 +19,14 @@
 
 MGI_IMAGE(image, mgi_probe_image);
 
-typedef struct place {
+typedef struct test_area {
     uint64_t copied[WORDS], stored[WORDS];
-} place_t;
+} test_area_t;
 
 /* Freeing waits for every kernel, so all this is kept until the process ends. */
 typedef struct prober {
     char *memory;
-    uint64_t next_place;
+    uint64_t next_area;
     void *copies, *stores, *reads; /* Queues. One that hangs must not hold up the others. */
     mgi_kernel_t kernel;
 } prober_t;
@@ -34,20 +34,21 @@ typedef struct prober {
 static prober_t probers[MGI_MAX_GPUS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-static place_t *place_at(char *memory, uint64_t number)
+static test_area_t *area_at(char *memory, uint64_t number)
 {
-    return (place_t *)memory + number % (MGI_PROBE_MEMORY_BYTES / sizeof(place_t));
+    return (test_area_t *)memory + number % (MGI_PROBE_MEMORY_BYTES / sizeof(test_area_t));
 }
 
-static place_t expected(const mgi_probe_t *probe, int writer)
+static test_area_t expected(const mgi_probe_t *probe, int writer)
 {
-    place_t place;
+    test_area_t test_area;
     for (uint64_t i = 0; i < WORDS; i++)
-        place.copied[i] = place.stored[i] = mgi_hash(probe->seed + (uint64_t)writer * WORDS + i);
-    return place;
+        test_area.copied[i] = test_area.stored[i] =
+            mgi_hash(probe->seed + (uint64_t)writer * WORDS + i);
+    return test_area;
 }
 
-static mgi_status_t equip(const mgi_gpu_ops_t *ops, prober_t *self)
+static mgi_status_t init_prober(const mgi_gpu_ops_t *ops, prober_t *self)
 {
     void **queues[] = {&self->copies, &self->stores, &self->reads};
     for (size_t i = 0; i < sizeof(queues) / sizeof(queues[0]); i++) {
@@ -64,11 +65,11 @@ mgi_status_t mgi_probe_begin(const mgi_gpu_ops_t *ops, int gpu, int writers, mgi
     prober_t *self = &probers[gpu];
     MGI_TRY(ops->enter(gpu));
     pthread_mutex_lock(&lock);
-    const mgi_status_t status = equip(ops, self);
+    const mgi_status_t status = init_prober(ops, self);
     /* The memory may hold an earlier probe's bytes, even another process's. */
-    *probe = (mgi_probe_t){self->memory, self->next_place,
+    *probe = (mgi_probe_t){self->memory, self->next_area,
                            mgi_hash_more(mgi_hash(mgi_now()), (uint64_t)getpid())};
-    self->next_place += (uint64_t)writers;
+    self->next_area += (uint64_t)writers;
     pthread_mutex_unlock(&lock);
     ops->leave();
     return status;
@@ -84,88 +85,88 @@ static mgi_status_t await_queue(const mgi_gpu_ops_t *ops, void *queue, uint64_t 
     return status;
 }
 
-typedef struct storing {
+typedef struct store_launch {
     const mgi_gpu_ops_t *ops;
     prober_t *prober;
     mgi_probe_job_t job;
     bool is_launched;
-} storing_t;
+} store_launch_t;
 
 /* A kernel that cannot be had, as on a GPU that the build left out, leaves the copy to judge. */
 static void launch_stores(void *context)
 {
-    storing_t *it = context;
-    const mgi_gpu_ops_t *ops = it->ops;
-    mgi_kernel_t *kernel = &it->prober->kernel;
-    void *handle = NULL, *queue = it->prober->stores;
+    store_launch_t *launch = context;
+    const mgi_gpu_ops_t *ops = launch->ops;
+    mgi_kernel_t *kernel = &launch->prober->kernel;
+    void *handle = NULL, *queue = launch->prober->stores;
     if (!kernel->function && (ops->find_kernel(&image, "mgi_probe_kernel", &handle) != MGI_OK ||
-                              ops->load_kernel(handle, sizeof(it->job), kernel) != MGI_OK))
+                              ops->load_kernel(handle, sizeof(launch->job), kernel) != MGI_OK))
         return;
-    it->is_launched =
+    launch->is_launched =
         ops->query_queue(queue) == MGI_OK &&
-        ops->launch(kernel, 1, MGI_PROBE_THREADS, 0, queue, (void *[]){&it->job}) == MGI_OK;
+        ops->launch(kernel, 1, MGI_PROBE_THREADS, 0, queue, (void *[]){&launch->job}) == MGI_OK;
 }
 
-static mgi_status_t write_place(const mgi_gpu_ops_t *ops, int gpu, place_t *far,
-                                const place_t *bytes, mgi_probe_write_t *write)
+static mgi_status_t write_area(const mgi_gpu_ops_t *ops, int gpu, test_area_t *remote,
+                               const test_area_t *bytes, mgi_probe_write_t *write)
 {
     prober_t *self = &probers[gpu];
-    const unsigned ways = write->ways;
-    write->ways = 0;
-    MGI_TRY(equip(ops, self));
-    place_t *own = place_at(self->memory, self->next_place++);
+    const unsigned methods = write->methods;
+    write->methods = 0;
+    MGI_TRY(init_prober(ops, self));
+    test_area_t *own = area_at(self->memory, self->next_area++);
     MGI_TRY(ops->upload(gpu, own, bytes, sizeof(*bytes)));
-    if (ways & MGI_PROBE_COPY) {
-        MGI_TRY(ops->copy_as_mapped(self->copies, far->copied, own->copied, MGI_PROBE_BYTES));
+    if (methods & MGI_PROBE_COPY) {
+        MGI_TRY(ops->copy_as_mapped(self->copies, remote->copied, own->copied, MGI_PROBE_BYTES));
         const mgi_status_t status = await_queue(ops, self->copies, COPY_MS);
         if ((write->is_pending = status == MGI_AGAIN))
             return mgi_fail(MGI_ERR_NO_ROUTE, "a copy between two GPUs did not end");
         MGI_TRY(status);
-        write->ways |= MGI_PROBE_COPY;
+        write->methods |= MGI_PROBE_COPY;
     }
 
     /* Loading a kernel waits for one that spins, and running it needs a free SM. */
-    storing_t storing = {ops, self, {far->stored, own->stored}, false};
-    if (ways & MGI_PROBE_STORES)
-        mgi_admission_when_idle(launch_stores, &storing);
-    if (!storing.is_launched)
+    store_launch_t store_launch = {ops, self, {remote->stored, own->stored}, false};
+    if (methods & MGI_PROBE_STORES)
+        mgi_admission_when_idle(launch_stores, &store_launch);
+    if (!store_launch.is_launched)
         return MGI_OK;
     const mgi_status_t status = await_queue(ops, self->stores, STORES_MS);
     write->is_pending = status == MGI_AGAIN;
-    write->ways |= status == MGI_OK ? MGI_PROBE_STORES : 0;
+    write->methods |= status == MGI_OK ? MGI_PROBE_STORES : 0;
     return write->is_pending ? MGI_OK : status;
 }
 
 mgi_status_t mgi_probe_write(const mgi_gpu_ops_t *ops, int gpu, const mgi_probe_t *probe,
                              int writer, mgi_probe_write_t *write)
 {
-    const place_t bytes = expected(probe, writer);
+    const test_area_t bytes = expected(probe, writer);
     MGI_TRY(ops->enter(gpu));
     pthread_mutex_lock(&lock);
-    const mgi_status_t status = write_place(
-        ops, gpu, place_at(probe->memory, probe->first + (uint64_t)writer), &bytes, write);
+    const mgi_status_t status = write_area(
+        ops, gpu, area_at(probe->memory, probe->first + (uint64_t)writer), &bytes, write);
     pthread_mutex_unlock(&lock);
     ops->leave();
     return status;
 }
 
 mgi_status_t mgi_probe_read(const mgi_gpu_ops_t *ops, int gpu, const mgi_probe_t *probe, int writer,
-                            unsigned ways)
+                            unsigned methods)
 {
-    const place_t wanted = expected(probe, writer);
+    const test_area_t wanted = expected(probe, writer);
     void *queue = probers[gpu].reads;
-    place_t found;
+    test_area_t found;
     MGI_TRY(ops->enter(gpu));
     mgi_status_t status = ops->copy(
-        queue, &found, place_at(probe->memory, probe->first + (uint64_t)writer), sizeof(found));
+        queue, &found, area_at(probe->memory, probe->first + (uint64_t)writer), sizeof(found));
     /* A copy to memory that is not pinned has ended when the call returns. */
     if (status == MGI_OK)
         status = await_queue(ops, queue, COPY_MS);
     ops->leave();
     if (status < 0)
         return status;
-    if (((ways & MGI_PROBE_COPY) && memcmp(found.copied, wanted.copied, MGI_PROBE_BYTES) != 0) ||
-        ((ways & MGI_PROBE_STORES) && memcmp(found.stored, wanted.stored, MGI_PROBE_BYTES) != 0))
+    if (((methods & MGI_PROBE_COPY) && memcmp(found.copied, wanted.copied, MGI_PROBE_BYTES) != 0) ||
+        ((methods & MGI_PROBE_STORES) && memcmp(found.stored, wanted.stored, MGI_PROBE_BYTES) != 0))
         return mgi_fail(MGI_ERR_NO_ROUTE, "a write between two GPUs did not arrive");
     return MGI_OK;
 }
@@ -183,7 +184,7 @@ bool mgi_peer_access_has_failed(int a, int b)
     return links[a][b] > LINK_WORKS || links[b][a] > LINK_WORKS;
 }
 
-static mgi_status_t refuse(int writer, int owner)
+static mgi_status_t fail_dropped_writes(int writer, int owner)
 {
     return mgi_fail(MGI_ERR_NO_ROUTE, "writes from GPU %d to GPU %d " MGI_WRITES_VANISH, writer,
                     owner);
@@ -213,7 +214,7 @@ static mgi_status_t probe_link(const mgi_gpu_ops_t *ops, int writer, int owner)
     if (status == MGI_OK)
         status = mgi_probe_write(ops, writer, &probe, 0, &write);
     if (status == MGI_OK)
-        status = mgi_probe_read(ops, owner, &probe, 0, write.ways);
+        status = mgi_probe_read(ops, owner, &probe, 0, write.methods);
     links[writer][owner] = status == MGI_OK             ? LINK_WORKS
                            : status == MGI_ERR_NO_ROUTE ? LINK_DROPS
                                                         : LINK_UNPROVEN;
@@ -225,7 +226,7 @@ static mgi_status_t probe_link(const mgi_gpu_ops_t *ops, int writer, int owner)
         mgi_admission_when_idle(disconnect, &(pair_t){ops, writer, owner});
     status =
         status == MGI_ERR_NO_ROUTE
-            ? refuse(writer, owner)
+            ? fail_dropped_writes(writer, owner)
             : mgi_fail(MGI_ERR_NO_ROUTE, "writes from GPU %d to GPU %d could not be probed: %s",
                        writer, owner, mgi_last_error());
     if (links[writer][owner] != before)
@@ -236,7 +237,7 @@ static mgi_status_t probe_link(const mgi_gpu_ops_t *ops, int writer, int owner)
 static mgi_status_t open_pair(const mgi_gpu_ops_t *ops, int a, int b)
 {
     if (links[a][b] == LINK_DROPS || links[b][a] == LINK_DROPS)
-        return links[a][b] == LINK_DROPS ? refuse(a, b) : refuse(b, a);
+        return links[a][b] == LINK_DROPS ? fail_dropped_writes(a, b) : fail_dropped_writes(b, a);
     MGI_TRY(ops->connect(a, b));
     MGI_TRY(ops->connect(b, a));
     MGI_TRY(probe_link(ops, a, b));

@@ -26,8 +26,8 @@ typedef struct mgi_probe {
 } mgi_probe_t;
 
 typedef struct mgi_probe_write {
-    unsigned ways;   /* Those to try; afterwards, those that were written. */
-    bool is_pending; /* The GPU may yet write, so the memory must stay mapped. */
+    unsigned methods; /* Those to try; afterwards, those that were written. */
+    bool is_pending;  /* The GPU may yet write, so the memory must stay mapped. */
 } mgi_probe_write_t;
 
 mgi_status_t mgi_probe_begin(const mgi_gpu_ops_t *ops, int gpu, int writers, mgi_probe_t *probe);
@@ -38,7 +38,7 @@ mgi_status_t mgi_probe_write(const mgi_gpu_ops_t *ops, int gpu, const mgi_probe_
 
 /* On the GPU that began it. MGI_ERR_NO_ROUTE if something is missing. */
 mgi_status_t mgi_probe_read(const mgi_gpu_ops_t *ops, int gpu, const mgi_probe_t *probe, int writer,
-                            unsigned ways);
+                            unsigned methods);
 
 /* Lets two GPUs of this process map each other, if writes arrive both ways. It probes once. */
 mgi_status_t mgi_peer_access_open(const mgi_gpu_ops_t *ops, int a, int b);

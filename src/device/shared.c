@@ -40,8 +40,8 @@ mgi_status_t mgi_shared_probe(void)
 
 mgi_status_t mgi_shared_map(int descriptor, size_t bytes, char **memory)
 {
-    struct stat facts;
-    if (fstat(descriptor, &facts) != 0 || (uint64_t)facts.st_size != bytes)
+    struct stat file;
+    if (fstat(descriptor, &file) != 0 || (uint64_t)file.st_size != bytes)
         return mgi_fail(MGI_ERR_NO_ROUTE, "its shared memory did not arrive");
     void *mapped = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
     if (mapped == MAP_FAILED)

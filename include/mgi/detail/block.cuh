@@ -46,7 +46,7 @@ struct BlockState {
     uint32_t worked;
 
     /* Set by a thread that leaves, and so before a barrier that its leaving opens. */
-    uint32_t deserted;
+    uint32_t thread_exited;
 
     /* Written only between the barriers of a step. */
     uint32_t ready;
@@ -83,7 +83,7 @@ public:
     /* No barrier, and every thread checks: any of them may be the one that returns too early. */
     __device__ __forceinline__ ~Block()
     {
-        *static_cast<volatile uint32_t *>(&state().deserted) = 1;
+        *static_cast<volatile uint32_t *>(&state().thread_exited) = 1;
         if (!complete())
             fault(MGI_FAULT_LEFT_EARLY, state().links_open != 0);
         if (threadIdx.x >= blockDim.x - 32) {
@@ -93,12 +93,12 @@ public:
     }
 
     /* Built at each use, from constant and shared memory, so that it holds no registers. */
-    template <bool may_indirect_path = true>
+    template <bool may_be_indirect = true>
     __device__ __forceinline__ mgi_worker_t worker() const
     {
         mgi_worker_t self;
         self.shape = grid_.shape;
-        if (!may_indirect_path)
+        if (!may_be_indirect)
             self.shape.outbound_count = self.shape.group_size;
         self.index = state().index;
         self.count = state().count;
@@ -147,9 +147,9 @@ public:
     __device__ __forceinline__ void note_work() const { state().worked = 1; }
 
     /* Gives up the batch that the caller holds; the next step returns it. */
-    __device__ __forceinline__ void let_go()
+    __device__ __forceinline__ void release_batch()
     {
-        give_up(held_);
+        queue_returns(held_);
         held_ = 0;
     }
 
@@ -160,7 +160,7 @@ public:
     __device__ __forceinline__ bool step(uint32_t enough_bytes, bool vote, bool finish_on_vote)
     {
         const bool all = signal_and_poll<Loop::buffers, 32>(enough_bytes, vote, finish_on_vote);
-        conclude<true>();
+        finish_step<true>();
         return all;
     }
 
@@ -172,10 +172,10 @@ public:
     {
         BlockState &own = state();
         const bool is_due =
-            keeps_time() && (!bytes || own.placed_bytes + 2 * bytes > step_bytes() ||
-                             mgi_worker_now() - own.entered_at > longest_deferral_ns);
+            is_timer_thread() && (!bytes || own.placed_bytes + 2 * bytes > step_bytes() ||
+                                  mgi_worker_now() - own.entered_at > longest_deferral_ns);
         const bool defers = __syncthreads_and(is_whole && !is_due && !stopped());
-        if (keeps_time())
+        if (is_timer_thread())
             own.placed_bytes = defers ? own.placed_bytes + bytes : 0;
         polled_ |= defers;
         return defers;
@@ -192,7 +192,7 @@ public:
         signal_and_poll<loop, run_rows>(publish_bytes, vote, true);
 
         /* A barrier that counts threads would wait for ever for those that have left. */
-        if (threadIdx.x / 32 < polling_warp() || state().deserted)
+        if (threadIdx.x / 32 < polling_warp() || state().thread_exited)
             return false;
         asm volatile("bar.sync 1, %0;" ::"r"(consumers() * 32) : "memory");
         return true;
@@ -201,8 +201,8 @@ public:
     template <Loop loop>
     __device__ __forceinline__ void end_step()
     {
-        conclude<loop != Loop::plain>();
-        give_up(ready_);
+        finish_step<loop != Loop::plain>();
+        queue_returns(ready_);
         ready_ = 0;
     }
 
@@ -218,7 +218,7 @@ public:
 
     __device__ __forceinline__ mgi_status_t receive(mgi_batch_t &batch)
     {
-        let_go();
+        release_batch();
         /* One poll serves a round of sending and receiving; a second would double its cost. */
         if (!ready_ && !polled_ && !failed_)
             step(publish_bytes, false, false);
@@ -264,7 +264,7 @@ protected:
             state().next_ring[threadIdx.x] = threadIdx.x;
             state().receipts[threadIdx.x].signal = nullptr;
         }
-        if (keeps_time()) {
+        if (is_timer_thread()) {
             state().endpoint = self.view->endpoint;
             state().own_rows_to = self.view->is_destination ? self.view->endpoint : no_endpoint;
             state().rings_open = mgi_worker_open_rings(&self);
@@ -274,7 +274,7 @@ protected:
             mgi_worker_status_set(&self, MGI_ACTIVITY_RUNNING);
         }
         if (__syncthreads_count(true) != int(blockDim.x)) {
-            state().deserted = 1;
+            state().thread_exited = 1;
             fault(MGI_FAULT_LEFT_EARLY, 1);
         }
     }
@@ -287,12 +287,15 @@ protected:
 
     __device__ __forceinline__ WriteBuffers buffers() const { return {grid_, memory()}; }
 
-    __device__ __forceinline__ static bool keeps_time() { return threadIdx.x == blockDim.x - 32; }
+    __device__ __forceinline__ static bool is_timer_thread()
+    {
+        return threadIdx.x == blockDim.x - 32;
+    }
 
     __device__ __forceinline__ static uint32_t polling_warp() { return blockDim.x > 32; }
 
     /* The receipts are copied, since the next step refills the entries while it returns them. */
-    __device__ __forceinline__ static void give_up(uint32_t entries)
+    __device__ __forceinline__ static void queue_returns(uint32_t entries)
     {
         if (threadIdx.x < 32 && entries >> threadIdx.x & 1)
             state().receipts[threadIdx.x] = state().deliveries[threadIdx.x].receipt;
@@ -304,7 +307,7 @@ protected:
     {
         const bool all = __syncthreads_and(vote);
         finishing_ |= all && finish_on_vote;
-        if (keeps_time())
+        if (is_timer_thread())
             state().entered_at = mgi_worker_now();
         if (threadIdx.x < 32)
             signal_peers<loop == Loop::buffers>(worker<loop != Loop::plain>(),
@@ -314,14 +317,14 @@ protected:
         return all;
     }
 
-    template <bool may_indirect_path>
-    __device__ __forceinline__ void conclude()
+    template <bool may_be_indirect>
+    __device__ __forceinline__ void finish_step()
     {
         failed_ = __syncthreads_or(stopped());
         ready_ = state().ready;
         polled_ = true;
-        if (keeps_time())
-            keep_time<may_indirect_path>(state().entered_at);
+        if (is_timer_thread())
+            update_status<may_be_indirect>(state().entered_at);
     }
 
     __device__ __forceinline__ static bool stopped()
@@ -351,7 +354,7 @@ protected:
             own.nap_ns = 0;
             own.stop = 0;
             own.worked = 0;
-            own.deserted = 0;
+            own.thread_exited = 0;
         }
         __syncthreads();
     }
@@ -454,8 +457,8 @@ protected:
         }
     }
 
-    template <bool may_indirect_path>
-    __device__ __forceinline__ void keep_time(uint64_t entered_at) const
+    template <bool may_be_indirect>
+    __device__ __forceinline__ void update_status(uint64_t entered_at) const
     {
         mgi_stopwatch_t &watch = state().watch;
         if (state().sent_some | state().received_some) {
@@ -472,7 +475,7 @@ protected:
 
         if (entered_at - watch.reported_at < MGI_WORKER_STATUS_NS)
             return;
-        const mgi_worker_t self = worker<may_indirect_path>();
+        const mgi_worker_t self = worker<may_be_indirect>();
         mgi_outboxes_note_stall(&self, entered_at - watch.reported_at);
         mgi_worker_status_report(&self, &watch, entered_at, finishing_);
         if (aborted(self, entered_at))

@@ -18,10 +18,10 @@ __device__ __forceinline__ auto call_with(Function &function, const Row &row, Ex
 
 /* Passes an endpoint's own rows to `consume`, past the rings, and counts them. */
 template <class Consume>
-class Keeper
+class LocalSink
 {
 public:
-    __device__ __forceinline__ Keeper(const Block &block, Consume &consume)
+    __device__ __forceinline__ LocalSink(const Block &block, Consume &consume)
         : block_(block), consume_(consume)
     {
     }
@@ -42,7 +42,7 @@ public:
     }
 
     /* Adds them to the statistics. The whole block calls it. */
-    __device__ __forceinline__ void counts()
+    __device__ __forceinline__ void flush_counts()
     {
         const uint32_t row_bytes = block_.shape().row_bytes;
         uint64_t rows = rows_, bytes = row_bytes ? rows * row_bytes : span_bytes_;

@@ -60,7 +60,7 @@ __device__ __forceinline__ void exchange(Block &block, uint64_t count, Produce &
 {
     constexpr int per_thread = rows_per_thread<Row>;
     constexpr uint32_t tile = 32 * per_thread;
-    Keeper<Consume> keeper(block, consume);
+    LocalSink<Consume> local_sink(block, consume);
 
     /* The warp starts on an empty tile, one stride before its first. */
     const auto stride = [&] { return block.worker().count * blockDim.x * per_thread; };
@@ -75,7 +75,7 @@ __device__ __forceinline__ void exchange(Block &block, uint64_t count, Produce &
     for (int i = 0; i < per_thread; i++)
         to[i] = MGI_NOWHERE;
 
-    block.let_go();
+    block.release_batch();
     /* One loop, and not one within another, whose hoisted addresses would spill registers. */
     for (uint32_t placed = 0;;) {
         if (progress < routed) {
@@ -86,8 +86,8 @@ __device__ __forceinline__ void exchange(Block &block, uint64_t count, Produce &
             progress = routed;
         }
         if (progress == routed) {
-            place<per_thread, loop == Loop::buffers>(block, rows, to, keeper.endpoint(),
-                                                     [&](const Row &row) { keeper.keep(row); });
+            place<per_thread, loop == Loop::buffers>(block, rows, to, local_sink.endpoint(),
+                                                     [&](const Row &row) { local_sink.keep(row); });
             if (__all_sync(whole_warp, count_unplaced<per_thread>(to) == 0)) {
                 first += stride();
                 progress = first + tile <= count ? fetched_all
@@ -111,7 +111,7 @@ __device__ __forceinline__ void exchange(Block &block, uint64_t count, Produce &
             break;
     }
 
-    keeper.counts();
+    local_sink.flush_counts();
 }
 
 /* For rows that are passed by address. */
@@ -120,11 +120,11 @@ __device__ __forceinline__ void exchange_staged(Block &block, uint64_t count, Pr
                                                 Route &route, Consume &consume)
 {
     const Stage<Row> stage(block);
-    Keeper<Consume> keeper(block, consume);
+    LocalSink<Consume> local_sink(block, consume);
     std::conditional_t<is_span<Row>, SpanSender, WideSender<Row>> sender(block, stage, count);
-    block.let_go();
+    block.release_batch();
     do {
-        sender.send(produce, route, keeper);
+        sender.send(produce, route, local_sink);
         if (block.begin_step<Loop::buffers, 1>(sender.is_exhausted())) {
             if constexpr (!is_span<Row>)
                 consume_staged(block, stage, !sender.has_rows(), consume);
@@ -135,7 +135,7 @@ __device__ __forceinline__ void exchange_staged(Block &block, uint64_t count, Pr
         }
         block.end_step<Loop::buffers>();
     } while (!block.failed() && !(block.finishing() && block.complete()));
-    keeper.counts();
+    local_sink.flush_counts();
 }
 
 } // namespace mgi::detail

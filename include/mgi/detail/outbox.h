@@ -132,11 +132,11 @@ MGI_INLINE uint32_t mgi_outbox_path(const mgi_worker_t *worker, uint32_t to)
         return 0;
     const uint32_t path_table =
         worker->links_out[to].first_indirect_path - worker->shape.group_size;
-    const uint32_t place =
+    const uint32_t entry =
         ((uint32_t)box->sent.batches + worker->index * 97) % MGI_PATH_TABLE_ENTRIES;
     const uint64_t word =
-        mgi_signal_peek(&worker->view->path_tables[path_table * MGI_PATH_TABLE_WORDS + place / 16]);
-    return (uint32_t)(word >> place % 16 * 4) % 16;
+        mgi_signal_peek(&worker->view->path_tables[path_table * MGI_PATH_TABLE_WORDS + entry / 16]);
+    return (uint32_t)(word >> entry % 16 * 4) % 16;
 }
 
 /* Chooses the path of an outbox that is not open, and reads the signal that it waits for. */

@@ -18,7 +18,7 @@ namespace mgi::detail
 
 /* Each thread's place in the stage, and 16 spare bytes for it. */
 template <class Row>
-struct Places {
+struct RowSlots {
     char *first;
     RowCopy *spare;
 
@@ -32,17 +32,17 @@ struct Places {
 
 /* Shared memory starts out with any contents, so only one value of 64 bits means that it is set. */
 template <class Row>
-struct Note {
+struct StageHint {
     static constexpr uint64_t is_set = 0x9b1f6c52d7e3a84dULL;
     uint64_t state;
-    Places<Row> places;
+    RowSlots<Row> row_slots;
 };
 
 template <class Row>
-__device__ __forceinline__ Note<Row> &note_of_warp()
+__device__ __forceinline__ StageHint<Row> &hint_of_warp()
 {
-    __shared__ Note<Row> notes[32];
-    return notes[threadIdx.x / 32];
+    __shared__ StageHint<Row> hints[32];
+    return hints[threadIdx.x / 32];
 }
 
 #if __CUDA_ARCH__ >= 900
@@ -95,7 +95,7 @@ __device__ __forceinline__ void start_adjacent(char *into, const char *first, ui
 
 /* The threads of `mask` load one of their rows after another. */
 template <class Row>
-__device__ __forceinline__ void start_scattered(const Places<Row> &places, const char *own,
+__device__ __forceinline__ void start_scattered(const RowSlots<Row> &row_slots, const char *own,
                                                 unsigned mask)
 {
     using Unit = UnitOf<alignof(Row)>;
@@ -107,22 +107,22 @@ __device__ __forceinline__ void start_scattered(const Places<Row> &places, const
 #pragma unroll 1
         for (uint32_t at = lanes_below(mask) * unit_bytes; at < sizeof(Row);
              at += uint32_t(__popc(mask)) * unit_bytes)
-            start_copy<Unit>(reinterpret_cast<char *>(places.of(owner)) + at, from + at);
+            start_copy<Unit>(reinterpret_cast<char *>(row_slots.of(owner)) + at, from + at);
     }
 }
 
 /* Loads `*row` to this thread's place. The threads that happen to be here together share the work.
  */
 template <class Row>
-__device__ __forceinline__ void load_staged(const Places<Row> &places, const Row *row)
+__device__ __forceinline__ void load_staged(const RowSlots<Row> &row_slots, const Row *row)
 {
     const char *own = reinterpret_cast<const char *>(row);
-    char *place = reinterpret_cast<char *>(places.of(lane()));
+    char *place = reinterpret_cast<char *>(row_slots.of(lane()));
     const bool is_in_phase = (low_bits(own) - __cvta_generic_to_shared(place)) % 16 == 0;
 #if __CUDA_ARCH__ >= 900
     /* Too few threads have a long row to keep enough loads in flight. */
     if (sizeof(Row) >= long_run_bytes && is_in_phase) {
-        load_in_bulk<Row>(place, own, places.spare + lane());
+        load_in_bulk<Row>(place, own, row_slots.spare + lane());
         return;
     }
 #endif
@@ -132,29 +132,29 @@ __device__ __forceinline__ void load_staged(const Places<Row> &places, const Row
     __syncwarp(mask);
     const bool is_adjacent = first == pointer_of_lane(first, unsigned(__ffs(int(mask))) - 1, mask);
     if (__all_sync(mask, is_adjacent && is_in_phase && lane() < threads))
-        start_adjacent<Row>(places.first, first, threads);
+        start_adjacent<Row>(row_slots.first, first, threads);
     else
-        start_scattered(places, own, mask);
+        start_scattered(row_slots, own, mask);
     finish_copies(mask);
 }
 
 /* Puts row `index` at this thread's place. */
 template <class Row, class Produce>
 __device__ __forceinline__ void produce_staged(Produce &produce, uint64_t index,
-                                               const Places<Row> &places)
+                                               const RowSlots<Row> &row_slots)
 {
     if constexpr (std::is_lvalue_reference_v<decltype(produce(index))>) {
         const Row &row = produce(index);
         if (__isGlobal(&row))
-            load_staged(places, &row);
+            load_staged(row_slots, &row);
         else
-            ::new (static_cast<void *>(places.of(lane()))) Row(row);
+            ::new (static_cast<void *>(row_slots.of(lane()))) Row(row);
     } else {
-        note_of_warp<Row>() = {Note<Row>::is_set, places};
+        hint_of_warp<Row>() = {StageHint<Row>::is_set, row_slots};
         const Row row = produce(index);
         /* With a store between these two, the compiler would keep the copy. */
-        ::new (static_cast<void *>(places.of(lane()))) Row(row);
-        note_of_warp<Row>().state = 0;
+        ::new (static_cast<void *>(row_slots.of(lane()))) Row(row);
+        hint_of_warp<Row>().state = 0;
     }
 }
 
@@ -165,12 +165,12 @@ __device__ __forceinline__ Row mgi::read_once(const Row *row)
 {
     using namespace detail;
     if constexpr (is_wide<Row>) {
-        Note<Row> &note = note_of_warp<Row>();
-        if (note.state == Note<Row>::is_set) {
-            note.state = 0;
-            const Places<Row> places = note.places;
-            load_staged(places, row);
-            row = places.of(lane());
+        StageHint<Row> &hint = hint_of_warp<Row>();
+        if (hint.state == StageHint<Row>::is_set) {
+            hint.state = 0;
+            const RowSlots<Row> row_slots = hint.row_slots;
+            load_staged(row_slots, row);
+            row = row_slots.of(lane());
         }
         return *row;
     } else {

@@ -31,25 +31,25 @@ __device__ __forceinline__ void copy_as_warp(char *to, const char *from, uint32_
     }
 }
 
-__device__ __forceinline__ void pass_on(const mgi_shape_t &shape, const mgi_relay_t &relay,
-                                        uint32_t place, uint64_t stamp)
+__device__ __forceinline__ void forward_batch(const mgi_shape_t &shape, const mgi_relay_t &relay,
+                                              uint32_t slot_index, uint64_t stamp)
 {
-    const mgi_batch_label_t label = mgi_relay_header(&shape, relay.from_heads, place)->label;
+    const mgi_batch_label_t label = mgi_relay_header(&shape, relay.from_heads, slot_index)->label;
     const mgi_payload_extent_t extent = mgi_relay_extent(&shape, &label);
     if (lane() == 0)
-        mgi_relay_header(&shape, relay.to_heads, place)->label = label;
+        mgi_relay_header(&shape, relay.to_heads, slot_index)->label = label;
 #pragma unroll 1
     for (int is_back = 0; is_back < 2; is_back++) {
-        const size_t at =
-            size_t{place} * shape.slot_bytes + (is_back ? shape.slot_bytes - extent.back_bytes : 0);
+        const size_t at = size_t{slot_index} * shape.slot_bytes +
+                          (is_back ? shape.slot_bytes - extent.back_bytes : 0);
         copy_as_warp(relay.to_slots + at, relay.from_slots + at,
                      is_back ? extent.back_bytes : extent.front_bytes);
     }
     __syncwarp();
     mgi_signal_fence(true);
     if (lane() == 0)
-        mgi_relay_publish(mgi_relay_header(&shape, relay.from_heads, place),
-                          mgi_relay_header(&shape, relay.to_heads, place), stamp);
+        mgi_relay_publish(mgi_relay_header(&shape, relay.from_heads, slot_index),
+                          mgi_relay_header(&shape, relay.to_heads, slot_index), stamp);
     __syncwarp();
 }
 
@@ -58,16 +58,16 @@ __device__ __forceinline__ bool relay_once(const mgi_grid_t &grid)
 {
     const mgi_relaying_t &job = grid.relaying;
     const uint32_t warps = (gridDim.x - job.first_block) * (blockDim.x / 32);
-    const uint32_t places = grid.shape.lanes * grid.shape.slot_count;
+    const uint32_t total_slots = grid.shape.lanes * grid.shape.slot_count;
     bool moved = false;
 #pragma unroll 1
     for (uint32_t first = ((blockIdx.x - job.first_block) * blockDim.x + threadIdx.x) / 32;
-         first < job.count * places; first += 32 * warps) {
+         first < job.count * total_slots; first += 32 * warps) {
         const uint32_t own = first + lane() * warps;
         uint64_t stamp = 0;
-        if (own < job.count * places)
-            stamp = mgi_relay_peek(
-                mgi_relay_header(&grid.shape, job.relays[own / places].from_heads, own % places));
+        if (own < job.count * total_slots)
+            stamp = mgi_relay_peek(mgi_relay_header(
+                &grid.shape, job.relays[own / total_slots].from_heads, own % total_slots));
         uint32_t waiting = __ballot_sync(whole_warp, stamp != 0);
         if (!waiting)
             continue;
@@ -76,8 +76,8 @@ __device__ __forceinline__ bool relay_once(const mgi_grid_t &grid)
 #pragma unroll 1
         for (; waiting; waiting &= waiting - 1) {
             const uint32_t finder = __ffs(int(waiting)) - 1, found = first + finder * warps;
-            pass_on(grid.shape, job.relays[found / places], found % places,
-                    __shfl_sync(whole_warp, stamp, int(finder)));
+            forward_batch(grid.shape, job.relays[found / total_slots], found % total_slots,
+                          __shfl_sync(whole_warp, stamp, int(finder)));
         }
         moved = true;
     }

@@ -8,12 +8,12 @@
 
 #include <mgi/detail/worker.h>
 
-/* `place` counts slots, lane after lane. */
+/* `slot_index` counts slots, lane after lane. */
 MGI_INLINE mgi_batch_header_t *mgi_relay_header(const mgi_shape_t *shape, char *heads,
-                                                uint32_t place)
+                                                uint32_t slot_index)
 {
-    return mgi_ring_header(mgi_ring_head(shape, heads, place / shape->slot_count),
-                           place % shape->slot_count);
+    return mgi_ring_header(mgi_ring_head(shape, heads, slot_index / shape->slot_count),
+                           slot_index % shape->slot_count);
 }
 
 /* Gives the stamp of a batch that is yet to be passed on; or 0. */

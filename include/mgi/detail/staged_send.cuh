@@ -35,9 +35,10 @@ public:
     __device__ __forceinline__ bool is_exhausted() const { return first_ >= count_ && !has_rows(); }
 
     template <class Produce, class Route, class Consume>
-    __device__ __forceinline__ void send(Produce &produce, Route &route, Keeper<Consume> &keeper)
+    __device__ __forceinline__ void send(Produce &produce, Route &route,
+                                         LocalSink<Consume> &local_sink)
     {
-        auto keep = [&](const Staged<Row> &staged) { keeper.keep(*staged.row); };
+        auto keep = [&](const Staged<Row> &staged) { local_sink.keep(*staged.row); };
         const uint32_t tile_bytes = stage_.rows * uint32_t(sizeof(Row));
         bool is_empty = !has_rows();
 #pragma unroll 1
@@ -45,7 +46,7 @@ public:
             if (is_empty)
                 fetch(produce, route);
             const bool broadcasts = place_once<true>(block_, Staged<Row>{row_, stage_.list()}, to_,
-                                                     keeper.endpoint(), keep);
+                                                     local_sink.endpoint(), keep);
             is_empty = !has_rows();
             placed += tile_bytes;
             if (!broadcasts && (!is_empty || placed + tile_bytes / 2 > quota_))
@@ -60,12 +61,12 @@ private:
         const uint64_t index = first_ + lane();
         const bool has_one = lane() < stage_.rows && index < count_;
         /* Rows lie as far from a multiple of 16 bytes as they do in an aligned array. */
-        const Places<Row> places = {stage_.begin() + uint32_t(first_) * uint32_t(sizeof(Row)) % 16,
-                                    stage_.list()};
-        row_ = as_row<Row>(places.of(lane()));
+        const RowSlots<Row> row_slots = {
+            stage_.begin() + uint32_t(first_) * uint32_t(sizeof(Row)) % 16, stage_.list()};
+        row_ = as_row<Row>(row_slots.of(lane()));
         __syncwarp();
         if (has_one)
-            produce_staged(produce, index, places);
+            produce_staged(produce, index, row_slots);
         __syncwarp();
         if (has_one)
             to_ = int(call_with(route, *row_, index));
@@ -123,9 +124,10 @@ public:
 
     /* The whole block calls it. */
     template <class Produce, class Route, class Consume>
-    __device__ __forceinline__ void send(Produce &produce, Route &route, Keeper<Consume> &keeper)
+    __device__ __forceinline__ void send(Produce &produce, Route &route,
+                                         LocalSink<Consume> &local_sink)
     {
-        auto keep = [&](const mgi_span_t &row) { keeper.keep(row); };
+        auto keep = [&](const mgi_span_t &row) { local_sink.keep(row); };
         /* A warp takes long over its own long rows, so all do that in the same step. */
         const uint32_t tile_bytes = tile_ * row_bytes();
         const bool may_fetch = tile_bytes <= 2 * quota_ || !__syncthreads_or(to_ != MGI_NOWHERE);
@@ -133,7 +135,7 @@ public:
 #pragma unroll 1
         for (uint32_t placed = 0; !is_empty || (may_fetch && first_ < count_);) {
             if (is_empty && is_short() && first_ + tiles_left_ * 32 <= count_) {
-                if (send_short(produce, route, keeper))
+                if (send_short(produce, route, local_sink))
                     return;
                 is_empty = false;
             }
@@ -143,7 +145,7 @@ public:
             const bool waits = (!bytes || bytes > quota_) && is_beyond_quota(bytes);
             int to = waits ? MGI_NOWHERE : to_;
             const bool broadcasts = place_once<true>(block_, Outgoing{row_, staged, list()}, to,
-                                                     keeper.endpoint(), keep);
+                                                     local_sink.endpoint(), keep);
             to_ = waits ? to_ : to;
             is_empty = !has_rows();
             placed += bytes;
@@ -250,12 +252,12 @@ private:
      */
     template <class Produce, class Route, class Consume>
     __device__ __forceinline__ bool send_short(Produce &produce, Route &route,
-                                               Keeper<Consume> &keeper)
+                                               LocalSink<Consume> &local_sink)
     {
         const mgi_worker_t self = block_.worker();
         const uint32_t bytes = row_bytes(), unit = bytes % 4 ? 1 : min(bytes & -bytes, 16U);
         const uint32_t inverse = inverse_of_words(bytes, unit);
-        const int own = keeper.endpoint();
+        const int own = local_sink.endpoint();
         block_.note_work();
 #pragma unroll 1
         for (bool is_last = false; !is_last;) {
@@ -281,7 +283,7 @@ private:
                 }
                 store_short_span({from, into}, fits, bytes, unit, inverse, list());
                 if (to == own)
-                    keeper.keep(row);
+                    local_sink.keep(row);
                 to = fits || to == own ? MGI_NOWHERE : to;
                 if (__all_sync(whole_warp, to == MGI_NOWHERE))
                     continue;

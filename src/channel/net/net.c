@@ -7,7 +7,7 @@
     for (stream_t * (stream) = (net)->streams;                                                     \
          (stream) && (stream) < (net)->streams + (net)->config.streams; (stream)++)
 
-static mgi_link_t share_of(const stream_t *stream, mgi_link_t link)
+static mgi_link_t stream_lanes_of(const stream_t *stream, mgi_link_t link)
 {
     const size_t first = stream->first_lane;
     if (link.heads) {
@@ -29,14 +29,14 @@ static mgi_status_t add_send_ring(stream_t *stream, peer_t *peer, const mgi_net_
         .view = {.large_slot_users = source->large_slot_users,
                  .endpoint = (uint16_t)to,
                  .is_destination = true},
-        .link = share_of(stream, source->send_rings[to]),
+        .link = stream_lanes_of(stream, source->send_rings[to]),
         .schedule = {net->config.scheduler, .weights = source->weights[to]}};
     send_ring.link.peer = source->endpoint;
     send_ring.worker.shape.group_size = send_ring.worker.shape.outbound_count = 0;
     send_ring.worker.shape.inbound_count = 1;
     send_ring.worker.shape.large_slot_count = net->config.send_ring_large_slots;
     MGI_TRY(mgi_pool_new(&net->pool, send_ring.worker.receive_cursors, stream->shape.lanes));
-    MGI_TRY(mgi_pool_new(&net->pool, send_ring.returns, stream->shape.lanes));
+    MGI_TRY(mgi_pool_new(&net->pool, send_ring.acks, stream->shape.lanes));
     MGI_TRY(mgi_pool_new(&net->pool, send_ring.schedule.counters, rails));
     MGI_TRY(mgi_pool_new(&net->pool, send_ring.schedule.due, rails));
     MGI_TRY(mgi_pool_new(&net->pool, send_ring.orders, rails));
@@ -50,7 +50,7 @@ static mgi_status_t add_endpoint(stream_t *stream, const mgi_net_endpoint_t *own
     const mgi_peer_table_t *peer_table = stream->net->config.engine->peer_table;
     receive_ring_t *receive_ring =
         &stream->receive_rings[own->endpoint - mgi_stream_rank(stream)->first_endpoint];
-    receive_ring->link = share_of(stream, own->receive_ring);
+    receive_ring->link = stream_lanes_of(stream, own->receive_ring);
     MGI_TRY(mgi_pool_new(&stream->net->pool, receive_ring->cursors, stream->shape.lanes));
     EACH_PEER (peer, stream) {
         const mgi_rank_t *rank = &peer_table->ranks[peer->shared->rank];
@@ -131,7 +131,7 @@ mgi_status_t mgi_channel_net_start(mgi_channel_net_t *net)
 
 static mgi_status_t check_stream(stream_t *stream, int *rank)
 {
-    mgi_status_t verdict = MGI_OK;
+    mgi_status_t result = MGI_OK;
     if ((*rank = stream->lost_rank) >= 0)
         return mgi_fail(MGI_ERR_PEER, "%s", stream->why_lost);
     EACH_PEER (peer, stream) {
@@ -141,9 +141,9 @@ static mgi_status_t check_stream(stream_t *stream, int *rank)
         if (status < 0)
             return status;
         mgi_flow_need(&peer->flow, status == MGI_AGAIN);
-        verdict = status == MGI_AGAIN ? status : verdict;
+        result = status == MGI_AGAIN ? status : result;
     }
-    return verdict;
+    return result;
 }
 
 mgi_status_t mgi_channel_net_check_connected(mgi_channel_net_t *net, int *rank)

@@ -1,16 +1,16 @@
 /* From a rail straight into the slots of receive rings. */
 #include "channel/net/stream.h"
 
-typedef struct claims {
+typedef struct reserved_slots {
     uint32_t count;
-    claim_t items[PACKET_BATCHES];
-} claims_t;
+    reserved_slot_t items[PACKET_BATCHES];
+} reserved_slots_t;
 
-_Static_assert(sizeof(claims_t) <= MGI_INCOMING_STATE_BYTES, "the engine keeps them");
+_Static_assert(sizeof(reserved_slots_t) <= MGI_INCOMING_STATE_BYTES, "the engine keeps them");
 
-static claims_t *claims_of(const mgi_incoming_t *incoming)
+static reserved_slots_t *reserved_slots_of(const mgi_incoming_t *incoming)
 {
-    return (claims_t *)incoming->state;
+    return (reserved_slots_t *)incoming->state;
 }
 
 static bool is_stale(const stream_t *stream, uint32_t transfer)
@@ -41,14 +41,14 @@ static uint32_t find_next_batch(const stream_t *stream, const mgi_incoming_t *in
             offsetof(row_header_t, labels) + header->count * sizeof(mgi_batch_label_t))
         return MGI_NONE;
     for (uint32_t i = 0; i < header->count; i++) {
-        struct iovec cuts[2 + MGI_LARGE_SLOT_BYTES / MGI_MAX_SEGMENT_BYTES];
+        struct iovec expected[2 + MGI_LARGE_SLOT_BYTES / MGI_MAX_SEGMENT_BYTES];
         if (!label_fits(stream, incoming, &header->labels[i]))
             return MGI_NONE;
         next = segment == incoming->placed ? i : next;
-        const uint32_t count = mgi_batch_segments(&stream->shape, &header->labels[i], 0, cuts);
-        for (const struct iovec *cut = cuts; cut < cuts + count; cut++, segment++) {
+        const uint32_t count = mgi_batch_segments(&stream->shape, &header->labels[i], 0, expected);
+        for (const struct iovec *part = expected; part < expected + count; part++, segment++) {
             if (segment == incoming->segment_count ||
-                incoming->segments[segment].iov_len != cut->iov_len)
+                incoming->segments[segment].iov_len != part->iov_len)
                 return MGI_NONE;
         }
     }
@@ -62,7 +62,7 @@ mgi_status_t mgi_receiver_place(mgi_incoming_t *incoming)
     stream_t *stream = mgi_stream_of(incoming->flow);
     peer_t *peer = (peer_t *)incoming->flow;
     const row_header_t *header = (const row_header_t *)incoming->meta;
-    claims_t *claims = claims_of(incoming);
+    reserved_slots_t *reserved_slots = reserved_slots_of(incoming);
     uint32_t next = find_next_batch(stream, incoming);
     if (next == MGI_NONE)
         return MGI_ERR_CORRUPT;
@@ -78,18 +78,18 @@ mgi_status_t mgi_receiver_place(mgi_incoming_t *incoming)
     }
     for (; next < header->count && header->transfer == stream->shape.transfer; next++) {
         const mgi_batch_label_t *label = &header->labels[next];
-        const char *data =
-            mgi_receive_ring_claim(stream, incoming, *label, &claims->items[claims->count]);
+        const char *data = mgi_receive_ring_reserve(stream, incoming, *label,
+                                                    &reserved_slots->items[reserved_slots->count]);
         if (!data)
             break;
-        claims->count++;
+        reserved_slots->count++;
         incoming->placed += mgi_batch_segments(&stream->shape, label, (uintptr_t)data,
                                                incoming->segments + incoming->placed);
     }
-    if (claims->count || (header->count == 0 && header->transfer == stream->shape.transfer))
+    if (reserved_slots->count || (header->count == 0 && header->transfer == stream->shape.transfer))
         return MGI_OK;
-    peer->held_transfer = header->transfer;
-    peer->held_label = next < header->count ? header->labels[next] : (mgi_batch_label_t){0};
+    peer->blocked_transfer = header->transfer;
+    peer->blocked_label = next < header->count ? header->labels[next] : (mgi_batch_label_t){0};
     return MGI_AGAIN;
 }
 
@@ -97,9 +97,9 @@ bool mgi_receiver_has_room(mgi_flow_t *flow)
 {
     const stream_t *stream = mgi_stream_of(flow);
     const peer_t *peer = (const peer_t *)flow;
-    return is_stale(stream, peer->held_transfer) ||
-           (peer->held_transfer == stream->shape.transfer &&
-            (!peer->held_label.rows || mgi_receive_ring_has_room(stream, &peer->held_label)));
+    return is_stale(stream, peer->blocked_transfer) ||
+           (peer->blocked_transfer == stream->shape.transfer &&
+            (!peer->blocked_label.rows || mgi_receive_ring_has_room(stream, &peer->blocked_label)));
 }
 
 void mgi_receiver_commit(mgi_incoming_t *incoming)
@@ -108,20 +108,20 @@ void mgi_receiver_commit(mgi_incoming_t *incoming)
     const mgi_engine_t *engine = stream->net->config.engine;
     peer_t *peer = (peer_t *)incoming->flow;
     const row_header_t *header = (const row_header_t *)incoming->meta;
-    claims_t *claims = claims_of(incoming);
+    reserved_slots_t *reserved_slots = reserved_slots_of(incoming);
     /* A kernel that runs may see a NIC's writes late, and the signal in host memory before them. */
     const mgi_status_t status =
-        claims->count && stream->net->config.mode == MGI_MODE_GPU
+        reserved_slots->count && stream->net->config.mode == MGI_MODE_GPU
             ? engine->gpu->flush_remote_writes(mgi_peer_table_only_gpu(engine->peer_table))
             : MGI_OK;
     if (status != MGI_OK)
         mgi_stream_fail(stream, status);
-    for (const claim_t *claim = claims->items;
-         claim < claims->items + claims->count && status == MGI_OK; claim++) {
-        peer->rows_received += claim->header->label.rows;
-        mgi_signal_set(&claim->header->stamp, claim->stamp);
+    for (const reserved_slot_t *reserved = reserved_slots->items;
+         reserved < reserved_slots->items + reserved_slots->count && status == MGI_OK; reserved++) {
+        peer->rows_received += reserved->header->label.rows;
+        mgi_signal_set(&reserved->header->stamp, reserved->stamp);
     }
-    claims->count = 0;
+    reserved_slots->count = 0;
     if (is_stale(stream, header->transfer))
         return;
     if (header->is_last) {
@@ -137,20 +137,20 @@ void mgi_receiver_commit(mgi_incoming_t *incoming)
 void mgi_receiver_abort(mgi_incoming_t *incoming)
 {
     const stream_t *stream = mgi_stream_of(incoming->flow);
-    claims_t *claims = claims_of(incoming);
-    for (uint32_t i = 0; i < claims->count; i++)
-        mgi_claim_void(&claims->items[i]);
-    claims->count = 0;
+    reserved_slots_t *reserved_slots = reserved_slots_of(incoming);
+    for (uint32_t i = 0; i < reserved_slots->count; i++)
+        mgi_reserved_slot_void(&reserved_slots->items[i]);
+    reserved_slots->count = 0;
     for (int i = 0; i < mgi_stream_rank(stream)->endpoint_count; i++) {
-        if (stream->receive_rings[i].asker == incoming)
-            stream->receive_rings[i].asker = NULL;
+        if (stream->receive_rings[i].requester == incoming)
+            stream->receive_rings[i].requester = NULL;
     }
 }
 
 static bool holds_slots(const mgi_incoming_t *incoming, const void *context)
 {
     (void)context;
-    return claims_of(incoming)->count;
+    return reserved_slots_of(incoming)->count;
 }
 
 void mgi_receiver_begin(peer_t *peer)

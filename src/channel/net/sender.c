@@ -18,7 +18,7 @@ void mgi_sender_begin(const stream_t *stream, peer_t *peer)
         send_ring->rings_open = stream->shape.lanes;
         send_ring->schedule.bytes = 0;
         for (uint32_t lane = 0; lane < stream->shape.lanes; lane++)
-            send_ring->returns[lane] = (returns_t){0};
+            send_ring->acks[lane] = (ack_window_t){0};
         for (uint32_t i = 0; i < peer->flow.rail_count; i++) {
             mgi_rail_counters_t *counters = &send_ring->schedule.counters[i];
             counters->bytes = counters->batches = counters->delivered_batches =
@@ -28,7 +28,7 @@ void mgi_sender_begin(const stream_t *stream, peer_t *peer)
     }
 }
 
-static uint32_t cut(uintptr_t data, size_t bytes, struct iovec *segments)
+static uint32_t split_into_segments(uintptr_t data, size_t bytes, struct iovec *segments)
 {
     uint32_t count = 0;
     for (size_t at = 0; at < bytes; at += MGI_MAX_SEGMENT_BYTES)
@@ -41,9 +41,9 @@ uint32_t mgi_batch_segments(const mgi_shape_t *shape, const mgi_batch_label_t *l
                             uintptr_t data, struct iovec *segments)
 {
     const size_t index_bytes = mgi_batch_index_bytes(label);
-    const uint32_t count = cut(data, label->bytes, segments);
-    return count +
-           cut(data + mgi_batch_room(shape, label) - index_bytes, index_bytes, segments + count);
+    const uint32_t count = split_into_segments(data, label->bytes, segments);
+    return count + split_into_segments(data + mgi_batch_room(shape, label) - index_bytes,
+                                       index_bytes, segments + count);
 }
 
 void mgi_sender_load(mgi_packet_t *base, mgi_outgoing_t *outgoing)
@@ -73,26 +73,26 @@ void mgi_sender_release(mgi_packet_t *base)
     send_ring_t *send_ring = packet->send_ring;
     for (uint32_t i = 0; i < base->batches; i++) {
         const mgi_batch_label_t *label = &packet->labels[i];
-        returns_t *returns = &send_ring->returns[label->lane];
-        returns->early |= UINT64_C(1) << (packet->sequences[i] - returns->count);
-        for (; returns->early & 1; returns->early >>= 1)
-            returns->count++;
+        ack_window_t *acks = &send_ring->acks[label->lane];
+        acks->early |= UINT64_C(1) << (packet->sequences[i] - acks->count);
+        for (; acks->early & 1; acks->early >>= 1)
+            acks->count++;
         mgi_inbox_return(&send_ring->worker,
                          (mgi_receipt_t){&send_ring->link.credits[label->lane].consumed,
-                                         returns->count, label->large_slot});
+                                         acks->count, label->large_slot});
     }
 }
 
 /* A packet that is being filled. */
-typedef struct packing {
+typedef struct packet_builder {
     stream_t *stream;
     peer_t *peer;
     row_packet_t *packet;
     uint64_t room, enough_bytes;
-} packing_t;
+} packet_builder_t;
 
 /* Takes a ring's batches. Gives false if one is left for lack of room. */
-static bool take_from_ring(packing_t *self, send_ring_t *send_ring, uint32_t lane)
+static bool take_from_ring(packet_builder_t *self, send_ring_t *send_ring, uint32_t lane)
 {
     const mgi_shape_t *shape = &self->stream->shape;
     row_packet_t *packet = self->packet;
@@ -131,7 +131,7 @@ static bool take_from_ring(packing_t *self, send_ring_t *send_ring, uint32_t lan
     }
 }
 
-static const mgi_order_t *order_of(const packing_t *self, const send_ring_t *send_ring,
+static const mgi_order_t *order_of(const packet_builder_t *self, const send_ring_t *send_ring,
                                    uint32_t lane)
 {
     const uint32_t turn =
@@ -140,7 +140,7 @@ static const mgi_order_t *order_of(const packing_t *self, const send_ring_t *sen
                                           : NULL;
 }
 
-static void take_from_send_ring(packing_t *self, send_ring_t *send_ring)
+static void take_from_send_ring(packet_builder_t *self, send_ring_t *send_ring)
 {
     const uint32_t lanes = self->stream->shape.lanes;
     const mgi_packet_t *base = &self->packet->base;
@@ -174,9 +174,9 @@ static bool send_from(stream_t *stream, peer_t *peer, send_ring_t *send_ring)
         const uint64_t window =
             flow->rail_count > 1 ? mgi_flow_rail(flow, rail).window_bytes
                                  : (uint64_t)shape->lanes * shape->slot_count * shape->slot_bytes;
-        take_from_send_ring(
-            &(packing_t){stream, peer, packet, MGI_LARGE_SLOT_BYTES, window / PACKETS_EACH_WINDOW},
-            send_ring);
+        take_from_send_ring(&(packet_builder_t){stream, peer, packet, MGI_LARGE_SLOT_BYTES,
+                                                window / PACKETS_EACH_WINDOW},
+                            send_ring);
         if (packet->base.batches) {
             peer->has_sent_last = packet->is_last = peer->rings_open == 0 && stream->is_live;
             mgi_packet_send(&packet->base, rail);

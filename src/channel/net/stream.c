@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 /* Gives whether one has begun. */
-static bool follow_transfers(stream_t *stream)
+static bool sync_transfer(stream_t *stream)
 {
     const uint64_t newest = stream->net->newest;
     const bool has_begun = newest >> 32 != stream->shape.transfer;
@@ -31,7 +31,7 @@ static bool follow_transfers(stream_t *stream)
     return has_begun;
 }
 
-static void follow_rails(stream_t *stream, peer_t *peer)
+static void sync_rail_states(stream_t *stream, peer_t *peer)
 {
     const mgi_channel_net_config_t *config = &stream->net->config;
     mgi_net_peer_t *shared = peer->shared;
@@ -57,9 +57,9 @@ static bool progress(mgi_service_t *service)
     if (stream->changes_seen != mgi_proxy_changes(service->proxy)) {
         stream->changes_seen = mgi_proxy_changes(service->proxy);
         EACH_PEER (peer, stream)
-            follow_rails(stream, peer);
+            sync_rail_states(stream, peer);
     }
-    bool moved = follow_transfers(stream);
+    bool moved = sync_transfer(stream);
     if (!service->is_active)
         return false;
     EACH_PEER (peer, stream) {
@@ -84,7 +84,7 @@ static bool progress(mgi_service_t *service)
     return moved;
 }
 
-static void lose(mgi_flow_t *flow)
+static void on_peer_lost(mgi_flow_t *flow)
 {
     stream_t *stream = mgi_stream_of(flow);
     if (stream->shape.transfer == 0) {
@@ -104,4 +104,4 @@ const mgi_service_ops_t mgi_stream_ops = {sizeof(row_packet_t),
                                           .has_room = mgi_receiver_has_room,
                                           .commit = mgi_receiver_commit,
                                           .abort = mgi_receiver_abort,
-                                          .lose = lose};
+                                          .lose = on_peer_lost};

@@ -31,29 +31,29 @@ typedef struct receive_ring {
 
     /* One large slot is asked for at a time. If its packet has gone since, the next takes it over.
      */
-    bool is_asking;
-    const mgi_incoming_t *asker;
-    uint32_t asking_lane;
+    bool is_requesting;
+    const mgi_incoming_t *requester;
+    uint32_t request_lane;
 } receive_ring_t;
 
 /* A slot that is being filled. */
-typedef struct claim {
+typedef struct reserved {
     mgi_batch_header_t *header;
     mgi_cursor_t *cursor;
     uint64_t stamp;
-} claim_t;
+} reserved_slot_t;
 
 /* Batches go back to a ring in order, and are acknowledged in any. */
-typedef struct returns {
+typedef struct acks {
     uint32_t count;
     uint64_t early; /* Bit i: batch count + i has been acknowledged. */
-} returns_t;
+} ack_window_t;
 
 typedef struct send_ring {
     mgi_worker_t worker;
     mgi_view_t view;
     mgi_link_t link;
-    returns_t *returns; /* By lane. */
+    ack_window_t *acks; /* By lane. */
     uint32_t next_ring, rings_open;
     mgi_schedule_t schedule;
 
@@ -85,8 +85,8 @@ typedef struct peer {
 
     uint64_t rows_received, rows_expected;
     bool has_last;
-    uint32_t held_transfer;       /* Of the latest batch for which there was no room, */
-    mgi_batch_label_t held_label; /* and that. */
+    uint32_t blocked_transfer;       /* Of the latest batch for which there was no room, */
+    mgi_batch_label_t blocked_label; /* and that. */
 } peer_t;
 
 typedef struct stream {
@@ -175,9 +175,9 @@ void mgi_receiver_begin(peer_t *peer);
 receive_ring_t *mgi_receive_ring_of(const stream_t *stream, int endpoint);
 void mgi_receive_ring_begin(const stream_t *stream, receive_ring_t *receive_ring);
 bool mgi_receive_ring_has_room(const stream_t *stream, const mgi_batch_label_t *label);
-char *mgi_receive_ring_claim(const stream_t *stream, const mgi_incoming_t *incoming,
-                             mgi_batch_label_t label, claim_t *claim);
-void mgi_claim_void(const claim_t *claim);
+char *mgi_receive_ring_reserve(const stream_t *stream, const mgi_incoming_t *incoming,
+                               mgi_batch_label_t label, reserved_slot_t *reserved);
+void mgi_reserved_slot_void(const reserved_slot_t *reserved);
 bool mgi_receive_ring_end(const stream_t *stream,
                           receive_ring_t *receive_ring); /* Whether it has, on every lane. */
 

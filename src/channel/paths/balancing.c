@@ -32,14 +32,15 @@ static void read_path_counters(const mgi_ring_credit_t *path_counters, uint32_t 
 }
 
 /* Gives the pair's batches. */
-static uint64_t read_multipath(const mgi_channel_config_t *config, const origin_t *origin,
-                               const multipath_t *multipath, uint32_t transfer)
+static uint64_t read_multipath(const mgi_channel_config_t *config,
+                               const source_paths_t *source_paths, const multipath_t *multipath,
+                               uint32_t transfer)
 {
-    const uint32_t workers = origin->member->workers;
+    const uint32_t workers = source_paths->member->workers;
     uint64_t bytes = 0, batches = 0;
     for (uint32_t i = 0; i < multipath->count; i++) {
         if (multipath->weights) {
-            mgi_channel_net_count(origin->member->channel->remotes->net, transfer, i,
+            mgi_channel_net_count(source_paths->member->channel->remotes->net, transfer, i,
                                   &multipath->paths[i]);
             multipath->paths[i].is_down = multipath->peer->streams_down[i] != 0;
         } else {
@@ -55,7 +56,7 @@ static uint64_t read_multipath(const mgi_channel_config_t *config, const origin_
     return batches;
 }
 
-static void publish(const multipath_t *multipath)
+static void publish_weights(const multipath_t *multipath)
 {
     uint64_t path_table[MGI_PATH_TABLE_WORDS];
     for (uint32_t i = 0; multipath->weights && i < multipath->count; i++)
@@ -67,7 +68,7 @@ static void publish(const multipath_t *multipath)
         mgi_signal_set(&multipath->path_table[i], path_table[i]);
 }
 
-static bool ask_caller(const mgi_channel_options_t *options, const multipath_t *multipath)
+static bool call_weigh_callback(const mgi_channel_options_t *options, const multipath_t *multipath)
 {
     const mgi_path_stats_t *paths[MGI_MAX_RAILS];
     double weights[MGI_MAX_RAILS];
@@ -86,91 +87,94 @@ static bool adapts(const mgi_channel_options_t *options, const multipath_t *mult
 }
 
 /* Gives whether the weights have changed. */
-static bool decide(const mgi_channel_options_t *options, multipath_t *multipath, uint64_t batches)
+static bool update_weights(const mgi_channel_options_t *options, multipath_t *multipath,
+                           uint64_t batches)
 {
     if (options->weigh)
-        return ask_caller(options, multipath);
+        return call_weigh_callback(options, multipath);
     if (!adapts(options, multipath))
         return false;
     for (uint32_t i = 0; i < multipath->count; i++)
-        multipath->memories[i].load += (double)multipath->paths[i].batches_in_flight;
+        multipath->states[i].load += (double)multipath->paths[i].batches_in_flight;
     if (batches < multipath->decided_at_batches)
         multipath->decided_at_batches = 0;
     if (batches - multipath->decided_at_batches <
         (uint64_t)BATCHES_EACH_DECISION * multipath->count)
         return false;
-    mgi_reweigh((mgi_scheduler_t)options->scheduler, multipath->paths, multipath->memories,
+    mgi_reweigh((mgi_scheduler_t)options->scheduler, multipath->paths, multipath->states,
                 multipath->count);
     multipath->decided_at_batches = batches;
     return true;
 }
 
-static void show(const mgi_channel_t *channel, const multipath_t *multipath, uint64_t elapsed_ns)
+static void write_timeline(const mgi_channel_t *channel, const multipath_t *multipath,
+                           uint64_t elapsed_ns)
 {
     json_t *rates = json_object();
     char name[64];
     for (uint32_t i = 0; i < multipath->count; i++) {
-        const uint64_t bytes = multipath->paths[i].bytes, before = multipath->shown_bytes[i];
+        const uint64_t bytes = multipath->paths[i].bytes, before = multipath->traced_bytes[i];
         mgi_json_set(&rates, multipath->paths[i].name,
                      json_real((double)(bytes > before ? bytes - before : 0) / (double)elapsed_ns));
-        multipath->shown_bytes[i] = bytes;
+        multipath->traced_bytes[i] = bytes;
     }
     snprintf(name, sizeof(name), "GB/s from %d to %d", multipath->paths->source,
              multipath->paths->destination);
     mgi_timeline_count(channel->config.comm->timeline, channel->number, name, rates);
 }
 
-typedef enum copy_flag { JUST_ASK, SEND_PATH_TABLES = 1, FETCH_PATH_COUNTERS = 2 } copy_flags_t;
+typedef enum copy_flag { POLL_ONLY, SEND_PATH_TABLES = 1, FETCH_PATH_COUNTERS = 2 } copy_flags_t;
 
 /* Queues those copies; or with none, gives MGI_AGAIN while any is under way. */
-static mgi_status_t run_copies(const mgi_gpu_ops_t *gpu, const origin_t *origin,
+static mgi_status_t run_copies(const mgi_gpu_ops_t *gpu, const source_paths_t *source_paths,
                                unsigned copy_flags)
 {
-    const mgi_workspace_t *workspace = origin->member->workspace;
-    if (!origin->queue)
+    const mgi_workspace_t *workspace = source_paths->member->workspace;
+    if (!source_paths->queue)
         return MGI_OK;
-    MGI_TRY(gpu->enter(origin->member->device));
-    mgi_status_t status = copy_flags == JUST_ASK ? gpu->query_queue(origin->queue) : MGI_OK;
+    MGI_TRY(gpu->enter(source_paths->member->device));
+    mgi_status_t status = copy_flags == POLL_ONLY ? gpu->query_queue(source_paths->queue) : MGI_OK;
     if (copy_flags & SEND_PATH_TABLES)
-        status = gpu->copy(origin->queue, workspace->view.path_tables, workspace->path_tables_copy,
-                           workspace->path_table_bytes);
+        status = gpu->copy(source_paths->queue, workspace->view.path_tables,
+                           workspace->path_tables_copy, workspace->path_table_bytes);
     if (status == MGI_OK && (copy_flags & FETCH_PATH_COUNTERS) && workspace->path_counter_bytes)
-        status = gpu->copy(origin->queue, workspace->path_counters_copy, workspace->path_counters,
-                           workspace->path_counter_bytes);
+        status = gpu->copy(source_paths->queue, workspace->path_counters_copy,
+                           workspace->path_counters, workspace->path_counter_bytes);
     gpu->leave();
     return status;
 }
 
-static mgi_status_t finish_copies(const mgi_comm_t *comm, const origin_t *origin,
+static mgi_status_t finish_copies(const mgi_comm_t *comm, const source_paths_t *source_paths,
                                   unsigned copy_flags)
 {
     const uint64_t deadline = mgi_after_ms(mgi_now(), comm->settings.values[MGI_SETTING_STOP_MS]);
-    mgi_status_t status = run_copies(comm->gpu, origin, copy_flags);
-    while (status == MGI_OK && (status = run_copies(comm->gpu, origin, JUST_ASK)) == MGI_AGAIN) {
+    mgi_status_t status = run_copies(comm->gpu, source_paths, copy_flags);
+    while (status == MGI_OK &&
+           (status = run_copies(comm->gpu, source_paths, POLL_ONLY)) == MGI_AGAIN) {
         mgi_sleep(COPY_NAP_NS);
         status = mgi_now() < deadline ? MGI_OK : MGI_ERR_TIMEOUT;
     }
     return status == MGI_ERR_TIMEOUT
                ? mgi_fail(status, "a copy for GPU %d did not end; raise MGI_STOP_MS",
-                          origin->member->device)
+                          source_paths->member->device)
                : status;
 }
 
 mgi_status_t mgi_paths_start(mgi_channel_t *channel)
 {
     const mgi_channel_options_t *options = &channel->config.options;
-    EACH_ORIGIN (origin, channel) {
-        EACH_MULTIPATH (multipath, origin) {
-            double alike[MGI_MAX_RAILS];
+    EACH_ORIGIN (source_paths, channel) {
+        EACH_MULTIPATH (multipath, source_paths) {
+            double equal_weights[MGI_MAX_RAILS];
             for (uint32_t i = 0; i < multipath->count; i++)
-                alike[i] = multipath->paths[i].planned_share > 0;
+                equal_weights[i] = multipath->paths[i].planned_share > 0;
             if (options->scheduler == MGI_SCHEDULER_LEAST_LOADED)
-                mgi_weights_take(multipath->paths, alike, multipath->count);
+                mgi_weights_take(multipath->paths, equal_weights, multipath->count);
             if (options->weigh)
-                ask_caller(options, multipath);
-            publish(multipath);
+                call_weigh_callback(options, multipath);
+            publish_weights(multipath);
         }
-        MGI_TRY(finish_copies(channel->config.comm, origin, SEND_PATH_TABLES));
+        MGI_TRY(finish_copies(channel->config.comm, source_paths, SEND_PATH_TABLES));
     }
     return MGI_OK;
 }
@@ -178,8 +182,8 @@ mgi_status_t mgi_paths_start(mgi_channel_t *channel)
 bool mgi_paths_need_balancing(const mgi_channel_t *channel)
 {
     const mgi_channel_config_t *config = &channel->config;
-    EACH_ORIGIN (origin, channel) {
-        EACH_MULTIPATH (multipath, origin) {
+    EACH_ORIGIN (source_paths, channel) {
+        EACH_MULTIPATH (multipath, source_paths) {
             if (config->options.weigh || config->comm->timeline ||
                 adapts(&config->options, multipath))
                 return true;
@@ -188,33 +192,34 @@ bool mgi_paths_need_balancing(const mgi_channel_t *channel)
     return false;
 }
 
-static void rebalance(mgi_channel_t *channel, origin_t *origin, uint32_t transfer)
+static void rebalance(mgi_channel_t *channel, source_paths_t *source_paths, uint32_t transfer)
 {
     const mgi_channel_config_t *config = &channel->config;
     const uint64_t now = mgi_now();
-    const bool shows = config->comm->timeline && now >= mgi_after_ms(origin->shown_at, TIMELINE_MS);
+    const bool traces =
+        config->comm->timeline && now >= mgi_after_ms(source_paths->traced_at, TIMELINE_MS);
     unsigned copy_flags = FETCH_PATH_COUNTERS;
-    EACH_MULTIPATH (multipath, origin) {
-        if (decide(&config->options, multipath,
-                   read_multipath(config, origin, multipath, transfer))) {
-            publish(multipath);
+    EACH_MULTIPATH (multipath, source_paths) {
+        if (update_weights(&config->options, multipath,
+                           read_multipath(config, source_paths, multipath, transfer))) {
+            publish_weights(multipath);
             copy_flags |= SEND_PATH_TABLES;
         }
-        if (shows)
-            show(channel, multipath, now - origin->shown_at);
+        if (traces)
+            write_timeline(channel, multipath, now - source_paths->traced_at);
     }
-    origin->shown_at = shows ? now : origin->shown_at;
-    run_copies(config->comm->gpu, origin, copy_flags);
+    source_paths->traced_at = traces ? now : source_paths->traced_at;
+    run_copies(config->comm->gpu, source_paths, copy_flags);
 }
 
 /* A GPU that has failed shows that to whoever waits on the transfer. */
 void mgi_paths_rebalance(mgi_channel_t *channel, uint32_t transfer)
 {
     pthread_mutex_lock(&channel->paths->lock);
-    EACH_ORIGIN (origin, channel) {
-        if (origin->multipaths && origin->read_transfer != transfer &&
-            run_copies(channel->config.comm->gpu, origin, JUST_ASK) == MGI_OK)
-            rebalance(channel, origin, transfer);
+    EACH_ORIGIN (source_paths, channel) {
+        if (source_paths->multipaths && source_paths->read_transfer != transfer &&
+            run_copies(channel->config.comm->gpu, source_paths, POLL_ONLY) == MGI_OK)
+            rebalance(channel, source_paths, transfer);
     }
     pthread_mutex_unlock(&channel->paths->lock);
 }
@@ -222,16 +227,16 @@ void mgi_paths_rebalance(mgi_channel_t *channel, uint32_t transfer)
 mgi_status_t mgi_paths_read(mgi_channel_t *channel, uint32_t transfer, int source, int destination,
                             size_t index, mgi_path_stats_t *stats)
 {
-    origin_t *origin = mgi_origin_of(channel, source);
-    const multipath_t *multipath = origin->by_destination[destination];
+    source_paths_t *source_paths = mgi_source_paths_of(channel, source);
+    const multipath_t *multipath = source_paths->by_destination[destination];
     pthread_mutex_lock(&channel->paths->lock);
     const mgi_status_t status =
-        origin->read_transfer == transfer
+        source_paths->read_transfer == transfer
             ? MGI_OK
-            : finish_copies(channel->config.comm, origin, FETCH_PATH_COUNTERS);
+            : finish_copies(channel->config.comm, source_paths, FETCH_PATH_COUNTERS);
     if (status == MGI_OK) {
-        origin->read_transfer = transfer;
-        read_multipath(&channel->config, origin, multipath, transfer);
+        source_paths->read_transfer = transfer;
+        read_multipath(&channel->config, source_paths, multipath, transfer);
         *stats = multipath->paths[index];
     }
     pthread_mutex_unlock(&channel->paths->lock);

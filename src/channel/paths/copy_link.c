@@ -5,7 +5,7 @@
 /* Copying this many unused bytes costs about as much as one more copy. */
 #define LONGEST_GAP_BYTES 16384U
 
-static uint32_t count_places(const mgi_shape_t *shape)
+static uint32_t total_slots(const mgi_shape_t *shape)
 {
     return shape->lanes * shape->slot_count;
 }
@@ -27,25 +27,25 @@ mgi_status_t mgi_copy_link_open(mgi_copy_link_t *link, mgi_pool_t *pool,
     }
     link->to.ends = link->to.heads;
     link->to.heads += mgi_paced_heads_offset(config);
-    return mgi_pool_new(pool, link->arrivals, local->mirror ? count_places(&config->shape) : 0);
+    return mgi_pool_new(pool, link->arrivals, local->mirror ? total_slots(&config->shape) : 0);
 }
 
 void mgi_copy_link_begin(mgi_copy_link_t *link)
 {
     link->lanes_ended = link->batches_announced = link->batches_taken = 0;
     link->arrived = link->labelled = link->stamped = 0;
-    link->first_changed = UINT32_MAX;
-    link->end_changed = 0;
+    link->first_dirty = UINT32_MAX;
+    link->end_dirty = 0;
 }
 
-static void note_change(mgi_copy_link_t *link, uint32_t lane)
+static void mark_dirty(mgi_copy_link_t *link, uint32_t lane)
 {
-    link->first_changed = (uint32_t)mgi_min(link->first_changed, lane);
-    link->end_changed = (uint32_t)mgi_max(link->end_changed, lane + 1);
+    link->first_dirty = (uint32_t)mgi_min(link->first_dirty, lane);
+    link->end_dirty = (uint32_t)mgi_max(link->end_dirty, lane + 1);
 }
 
 /* An end may overtake its batches: the receiver counts them. */
-static void pass_signals(mgi_copy_link_t *link, const mgi_shape_t *shape, uint32_t lane)
+static void forward_signals(mgi_copy_link_t *link, const mgi_shape_t *shape, uint32_t lane)
 {
     const mgi_ring_head_t *from = mgi_ring_head(shape, link->from.heads, lane);
     mgi_ring_head_t *to = mgi_ring_head(shape, link->to.ends, lane);
@@ -53,13 +53,13 @@ static void pass_signals(mgi_copy_link_t *link, const mgi_shape_t *shape, uint32
                    batches = mgi_signal_peek(&from->end_batches);
     if (mgi_stamp_is_of(ask, shape->transfer) && ask != mgi_signal_peek(&to->ask)) {
         mgi_signal_set(&to->ask, ask);
-        note_change(link, lane);
+        mark_dirty(link, lane);
     }
     if (mgi_stamp_is_of(rows, shape->transfer) && mgi_stamp_is_of(batches, shape->transfer) &&
         batches != mgi_signal_peek(&to->end_batches)) {
         mgi_signal_set(&to->end_rows, rows);
         mgi_signal_set(&to->end_batches, batches);
-        note_change(link, lane);
+        mark_dirty(link, lane);
         link->lanes_ended++;
         link->batches_announced += (uint32_t)batches;
     }
@@ -81,7 +81,7 @@ static void add_copy(mgi_copy_list_t *copies, char *to, const char *from, size_t
 }
 
 /* Gives the batch's size. `unused` counts the bytes that the last batch left of its slot. */
-static size_t add_batch(const mgi_copy_link_t *link, const mgi_shape_t *shape, uint32_t place,
+static size_t add_batch(const mgi_copy_link_t *link, const mgi_shape_t *shape, uint32_t slot_index,
                         const mgi_batch_label_t *label, mgi_copy_list_t *copies, size_t *unused)
 {
     const uint32_t large_slot =
@@ -90,8 +90,8 @@ static size_t add_batch(const mgi_copy_link_t *link, const mgi_shape_t *shape, u
                                                                             : MGI_LARGE_SLOT_BYTES};
     const mgi_payload_extent_t extent = mgi_relay_extent(&room, label);
     const size_t back = room.slot_bytes - extent.back_bytes;
-    char *to = mgi_ring_payload(shape, &link->to, 0, place, large_slot);
-    const char *from = mgi_ring_payload(shape, &link->from, 0, place, large_slot);
+    char *to = mgi_ring_payload(shape, &link->to, 0, slot_index, large_slot);
+    const char *from = mgi_ring_payload(shape, &link->from, 0, slot_index, large_slot);
     add_copy(copies, to, from, extent.front_bytes, *unused);
     if (extent.back_bytes)
         add_copy(copies, to + back, from + back, extent.back_bytes, back);
@@ -103,8 +103,8 @@ static size_t add_batch(const mgi_copy_link_t *link, const mgi_shape_t *shape, u
  * Lanes take turns in the order of their memory. If the link is the limit they have filled up when
  * their turn comes, and neighbours share one copy.
  */
-void mgi_copy_link_take(mgi_copy_link_t *link, const mgi_shape_t *shape, uint64_t enough_bytes,
-                        mgi_copy_round_t *round, mgi_copy_list_t *copies)
+void mgi_copy_link_collect(mgi_copy_link_t *link, const mgi_shape_t *shape, uint64_t enough_bytes,
+                           mgi_copy_round_t *round, mgi_copy_list_t *copies)
 {
     uint64_t bytes = 0;
     size_t unused = 0;
@@ -121,26 +121,29 @@ void mgi_copy_link_take(mgi_copy_link_t *link, const mgi_shape_t *shape, uint64_
             const uint64_t stamp = mgi_relay_peek(header);
             if (!mgi_stamp_is_of(stamp, shape->transfer))
                 continue;
-            const uint32_t place = lane * shape->slot_count + slot;
+            const uint32_t slot_index = lane * shape->slot_count + slot;
             mgi_signal_set(&header->relayed, stamp);
-            round->places[round->count++] = place;
-            bytes += add_batch(link, shape, place, &header->label, copies, &unused);
+            round->slot_indexes[round->count++] = slot_index;
+            bytes += add_batch(link, shape, slot_index, &header->label, copies, &unused);
         }
-        pass_signals(link, shape, lane);
+        forward_signals(link, shape, lane);
     }
     link->batches_taken += round->count;
 }
 
-static void pass_label(const mgi_copy_link_t *link, const mgi_shape_t *shape, uint32_t place)
+static void forward_label(const mgi_copy_link_t *link, const mgi_shape_t *shape,
+                          uint32_t slot_index)
 {
-    mgi_relay_header(shape, link->to.heads, place)->label =
-        mgi_relay_header(shape, link->from.heads, place)->label;
+    mgi_relay_header(shape, link->to.heads, slot_index)->label =
+        mgi_relay_header(shape, link->from.heads, slot_index)->label;
 }
 
-static void pass_stamp(const mgi_copy_link_t *link, const mgi_shape_t *shape, uint32_t place)
+static void forward_stamp(const mgi_copy_link_t *link, const mgi_shape_t *shape,
+                          uint32_t slot_index)
 {
-    mgi_signal_set(&mgi_relay_header(shape, link->to.heads, place)->stamp,
-                   mgi_signal_peek(&mgi_relay_header(shape, link->from.heads, place)->relayed));
+    mgi_signal_set(
+        &mgi_relay_header(shape, link->to.heads, slot_index)->stamp,
+        mgi_signal_peek(&mgi_relay_header(shape, link->from.heads, slot_index)->relayed));
 }
 
 void mgi_copy_link_publish(const mgi_copy_round_t *round, const mgi_shape_t *shape)
@@ -148,10 +151,10 @@ void mgi_copy_link_publish(const mgi_copy_round_t *round, const mgi_shape_t *sha
     mgi_copy_link_t *link = round->link;
     for (uint32_t i = 0; i < round->count; i++) {
         if (link->gpu_heads) {
-            link->arrivals[link->arrived++ % count_places(shape)] = round->places[i];
+            link->arrivals[link->arrived++ % total_slots(shape)] = round->slot_indexes[i];
         } else {
-            pass_label(link, shape, round->places[i]);
-            pass_stamp(link, shape, round->places[i]);
+            forward_label(link, shape, round->slot_indexes[i]);
+            forward_stamp(link, shape, round->slot_indexes[i]);
         }
     }
 }
@@ -160,19 +163,19 @@ void mgi_copy_link_publish(const mgi_copy_round_t *round, const mgi_shape_t *sha
 void mgi_copy_link_upload(mgi_copy_link_t *link, const mgi_shape_t *shape, mgi_copy_list_t *copies)
 {
     for (uint64_t i = link->stamped; i < link->arrived; i++) {
-        const uint32_t place = link->arrivals[i % count_places(shape)];
-        (i < link->labelled ? pass_stamp : pass_label)(link, shape, place);
-        note_change(link, place / shape->slot_count);
+        const uint32_t slot_index = link->arrivals[i % total_slots(shape)];
+        (i < link->labelled ? forward_stamp : forward_label)(link, shape, slot_index);
+        mark_dirty(link, slot_index / shape->slot_count);
     }
     link->stamped = link->labelled;
     link->labelled = link->arrived;
-    if (!link->gpu_heads || !link->end_changed)
+    if (!link->gpu_heads || !link->end_dirty)
         return;
-    const size_t start = (size_t)link->first_changed * shape->head_bytes;
+    const size_t start = (size_t)link->first_dirty * shape->head_bytes;
     mgi_copy_list_add(copies, link->gpu_heads + start, link->to.heads + start,
-                      (size_t)link->end_changed * shape->head_bytes - start);
-    link->first_changed = UINT32_MAX;
-    link->end_changed = 0;
+                      (size_t)link->end_dirty * shape->head_bytes - start);
+    link->first_dirty = UINT32_MAX;
+    link->end_dirty = 0;
 }
 
 bool mgi_copy_link_has_ended(const mgi_copy_link_t *link, const mgi_shape_t *shape)

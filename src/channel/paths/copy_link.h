@@ -26,14 +26,14 @@ typedef struct mgi_copy_link {
     /* With a mirror: slots whose payload has arrived, oldest first, and the lanes to upload. */
     uint32_t *arrivals;
     uint64_t arrived, labelled, stamped;
-    uint32_t first_changed, end_changed;
+    uint32_t first_dirty, end_dirty;
 } mgi_copy_link_t;
 
 /* Batches of one link that are copied together. */
 typedef struct mgi_copy_round {
     mgi_copy_link_t *link;
     uint32_t count;
-    uint32_t places[MGI_ROUND_BATCHES];
+    uint32_t slot_indexes[MGI_ROUND_BATCHES];
 } mgi_copy_round_t;
 
 /* `pool` outlives the link. */
@@ -48,8 +48,8 @@ void mgi_copy_link_begin(mgi_copy_link_t *link);
  * Fills a round with published batches, until it has `enough_bytes`, and adds their copies. It also
  * passes on asks for large slots, and ends of streams.
  */
-void mgi_copy_link_take(mgi_copy_link_t *link, const mgi_shape_t *shape, uint64_t enough_bytes,
-                        mgi_copy_round_t *round, mgi_copy_list_t *copies);
+void mgi_copy_link_collect(mgi_copy_link_t *link, const mgi_shape_t *shape, uint64_t enough_bytes,
+                           mgi_copy_round_t *round, mgi_copy_list_t *copies);
 
 /* Call it once the round's copies have ended. */
 void mgi_copy_link_publish(const mgi_copy_round_t *round, const mgi_shape_t *shape);

@@ -18,7 +18,7 @@
 #define NAP_NS 50000U
 
 /* A longer time between the watchdog's looks means that the whole process was stopped. */
-#define LONGEST_LOOK_NS (100 * MGI_NS_PER_MS)
+#define LONGEST_CHECK_INTERVAL_NS (100 * MGI_NS_PER_MS)
 
 typedef struct queue {
     void *handle;
@@ -44,11 +44,11 @@ typedef struct mgi_copy_thread {
 
     /* What the watchdog reads. */
     atomic_bool is_busy;
-    _Atomic uint64_t rounds_ended, passed_at;
+    _Atomic uint64_t rounds_ended, progressed_at;
 
     /* Under the channel's lock. */
     pthread_cond_t wake;
-    bool runs, is_stopping;
+    bool is_running, is_stopping;
     uint64_t rounds_seen, seen_at, stuck_ns;
 } mgi_copy_thread_t;
 
@@ -101,7 +101,7 @@ static bool start_round(mgi_copy_thread_t *self, queue_t *queue)
     for (uint32_t turn = 0; turn < self->links.count; turn++) {
         mgi_copy_link_t *link = &self->links.items[self->next_link];
         self->next_link = (self->next_link + 1) % self->links.count;
-        mgi_copy_link_take(link, &self->shape, ROUND_BYTES, &queue->round, &self->copies);
+        mgi_copy_link_collect(link, &self->shape, ROUND_BYTES, &queue->round, &self->copies);
         if (queue->round.count) {
             submit(self, queue);
             return true;
@@ -121,7 +121,7 @@ static void upload_heads(mgi_copy_thread_t *self, queue_t *queue)
 }
 
 /* Gives whether any copy is under way. */
-static bool pass(mgi_copy_thread_t *self)
+static bool progress(mgi_copy_thread_t *self)
 {
     bool may_have_batches = true, is_busy = false;
     for (queue_t *queue = self->queues; queue <= self->queues + MGI_COPY_QUEUES; queue++) {
@@ -148,15 +148,15 @@ static bool has_ended(const mgi_copy_thread_t *self)
 }
 
 /* After a failure it still waits for its copies, so that none can meet the next transfer. */
-static void serve(mgi_copy_thread_t *self)
+static void run_transfer(mgi_copy_thread_t *self)
 {
     EACH_LINK (link, self)
         mgi_copy_link_begin(link);
-    for (uint64_t busy_at = self->passed_at;;) {
-        const bool is_busy = pass(self);
+    for (uint64_t busy_at = self->progressed_at;;) {
+        const bool is_busy = progress(self);
         const uint64_t now = mgi_now();
         self->is_busy = is_busy;
-        self->passed_at = now;
+        self->progressed_at = now;
         busy_at = is_busy ? now : busy_at;
         if (!is_busy && has_ended(self))
             return;
@@ -173,20 +173,20 @@ static void *run(void *argument)
     mgi_channel_t *channel = self->channel;
     pthread_mutex_lock(&channel->lock);
     while (!self->is_stopping) {
-        if (!self->runs) {
+        if (!self->is_running) {
             pthread_cond_wait(&self->wake, &channel->lock);
             continue;
         }
         self->shape = channel->transfer.shape;
         pthread_mutex_unlock(&channel->lock);
         if (check(self, self->ops->enter(self->gpu))) {
-            serve(self);
+            run_transfer(self);
             self->ops->leave();
         }
         pthread_mutex_lock(&channel->lock);
-        self->runs = false;
+        self->is_running = false;
         channel->running_copy_threads--;
-        mgi_remotes_report(&channel->transfer);
+        mgi_remotes_report_end(&channel->transfer);
         pthread_cond_broadcast(&channel->changed);
     }
     pthread_mutex_unlock(&channel->lock);
@@ -198,11 +198,11 @@ static void *run(void *argument)
 void mgi_copy_threads_start(mgi_transfer_t *transfer, int gpu)
 {
     for (mgi_copy_thread_t *self = transfer->channel->copy_threads; self; self = self->next) {
-        if (self->gpu != gpu || self->runs)
+        if (self->gpu != gpu || self->is_running)
             continue;
-        self->is_busy = self->runs = true;
+        self->is_busy = self->is_running = true;
         transfer->channel->running_copy_threads++;
-        self->passed_at = self->seen_at = mgi_now();
+        self->progressed_at = self->seen_at = mgi_now();
         self->stuck_ns = 0;
         pthread_cond_signal(&self->wake);
     }
@@ -211,7 +211,7 @@ void mgi_copy_threads_start(mgi_transfer_t *transfer, int gpu)
 static void fail_stuck(const mgi_copy_thread_t *self, uint64_t stall_ms, uint64_t now)
 {
     mgi_transfer_t *transfer = &self->channel->transfer;
-    if (now >= mgi_after_ms(self->passed_at, stall_ms / 2))
+    if (now >= mgi_after_ms(self->progressed_at, stall_ms / 2))
         mgi_transfer_fail(transfer, MGI_ERR_STALLED,
                           "the copy engine of GPU %d cannot be given batches: a CUDA call has been "
                           "blocked for %" PRIu64 " ms. A cudaFree, or loading a kernel, on another "
@@ -233,9 +233,10 @@ bool mgi_copy_threads_watch(mgi_transfer_t *transfer, uint64_t now)
     bool is_any_busy = false;
     for (mgi_copy_thread_t *self = transfer->channel->copy_threads; self; self = self->next) {
         const uint64_t rounds = self->rounds_ended;
-        const bool is_busy = self->runs && self->is_busy;
-        const uint64_t looked_ns = mgi_min(now - mgi_min(self->seen_at, now), LONGEST_LOOK_NS);
-        self->stuck_ns = is_busy && rounds == self->rounds_seen ? self->stuck_ns + looked_ns : 0;
+        const bool is_busy = self->is_running && self->is_busy;
+        const uint64_t interval_ns =
+            mgi_min(now - mgi_min(self->seen_at, now), LONGEST_CHECK_INTERVAL_NS);
+        self->stuck_ns = is_busy && rounds == self->rounds_seen ? self->stuck_ns + interval_ns : 0;
         self->rounds_seen = rounds;
         self->seen_at = now;
         if (self->stuck_ns >= mgi_after_ms(0, stall_ms))
@@ -247,7 +248,7 @@ bool mgi_copy_threads_watch(mgi_transfer_t *transfer, uint64_t now)
 
 /* ---- Making and destroying ----------------------------------------------------------------- */
 
-static mgi_status_t find_thread(mgi_channel_t *channel, int gpu, mgi_copy_thread_t **out)
+static mgi_status_t find_or_add_thread(mgi_channel_t *channel, int gpu, mgi_copy_thread_t **out)
 {
     for (mgi_copy_thread_t *known = channel->copy_threads; known; known = known->next) {
         *out = known;
@@ -272,7 +273,7 @@ static mgi_status_t add_link(const mgi_member_t *member, int destination)
 {
     mgi_copy_thread_t *self;
     mgi_copy_link_t link;
-    MGI_TRY(find_thread(member->channel, member->device, &self));
+    MGI_TRY(find_or_add_thread(member->channel, member->device, &self));
     MGI_TRY(mgi_copy_link_open(&link, &self->pool, &member->channel->config, member->workspace,
                                destination));
     return mgi_list_push(&self->pool, &self->links, link);

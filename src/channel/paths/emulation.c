@@ -48,10 +48,12 @@ static mgi_status_t add_pair(pacing_t *self, char *direct_heads)
         if (indirect_path->path_desc.source != self->source ||
             indirect_path->path_desc.destination != self->destination)
             continue;
-        for (const mgi_hop_buffer_t *stop = indirect_path->hop_buffers;
-             stop < indirect_path->hop_buffers + indirect_path->hop_buffer_count; stop++)
-            MGI_TRY(add_pacer(self, stop->heads, indirect_path->path_desc.planned_path,
-                              stop->hop < 0 ? 0 : (uint32_t)stop->hop, stop->hop >= 0));
+        for (const mgi_hop_buffer_t *hop_buffer = indirect_path->hop_buffers;
+             hop_buffer < indirect_path->hop_buffers + indirect_path->hop_buffer_count;
+             hop_buffer++)
+            MGI_TRY(add_pacer(self, hop_buffer->heads, indirect_path->path_desc.planned_path,
+                              hop_buffer->hop < 0 ? 0 : (uint32_t)hop_buffer->hop,
+                              hop_buffer->hop >= 0));
     }
     return MGI_OK;
 }

@@ -5,10 +5,10 @@
 #include <string.h>
 
 /* A batch queues on all edges of its hop at once, as if they cut it through. */
-static bool is_due(const mgi_host_relay_t *relay, uint32_t place, uint64_t stamp, uint64_t bytes,
-                   uint64_t now)
+static bool is_due(const mgi_host_relay_t *relay, uint32_t slot_index, uint64_t stamp,
+                   uint64_t bytes, uint64_t now)
 {
-    struct mgi_booking *booking = &relay->bookings[place];
+    struct mgi_booking *booking = &relay->bookings[slot_index];
     if (booking->stamp != stamp) {
         *booking = (struct mgi_booking){stamp, now};
         for (uint32_t i = 0; i < relay->edge_count; i++) {
@@ -21,19 +21,19 @@ static bool is_due(const mgi_host_relay_t *relay, uint32_t place, uint64_t stamp
     return now >= booking->due_at;
 }
 
-static bool pass_on(const mgi_host_relay_t *relay, const mgi_shape_t *shape, uint32_t place,
-                    uint64_t stamp, uint64_t now)
+static bool forward_batch(const mgi_host_relay_t *relay, const mgi_shape_t *shape,
+                          uint32_t slot_index, uint64_t stamp, uint64_t now)
 {
     const mgi_relay_t *rings = &relay->rings;
-    mgi_batch_header_t *from = mgi_relay_header(shape, rings->from_heads, place);
-    mgi_batch_header_t *to = mgi_relay_header(shape, rings->to_heads, place);
+    mgi_batch_header_t *from = mgi_relay_header(shape, rings->from_heads, slot_index);
+    mgi_batch_header_t *to = mgi_relay_header(shape, rings->to_heads, slot_index);
     const mgi_batch_label_t label = from->label;
     const mgi_payload_extent_t extent = mgi_relay_extent(shape, &label);
     if (relay->edge_count &&
-        !is_due(relay, place, stamp, (uint64_t)label.bytes + extent.back_bytes, now))
+        !is_due(relay, slot_index, stamp, (uint64_t)label.bytes + extent.back_bytes, now))
         return false;
     if (rings->from_slots) {
-        const size_t front = (size_t)place * shape->slot_bytes,
+        const size_t front = (size_t)slot_index * shape->slot_bytes,
                      back = front + shape->slot_bytes - extent.back_bytes;
         memcpy(rings->to_slots + front, rings->from_slots + front, extent.front_bytes);
         memcpy(rings->to_slots + back, rings->from_slots + back, extent.back_bytes);
@@ -69,7 +69,7 @@ bool mgi_host_relay_progress(const mgi_host_relay_t *relay, const mgi_shape_t *s
             const uint32_t slot = (oldest + i) % shape->slot_count;
             const uint64_t stamp = mgi_relay_peek(mgi_ring_header(head, slot));
             if (stamp && stamp >= mgi_stamp(transfer, 0))
-                moved |= pass_on(relay, shape, lane * shape->slot_count + slot, stamp, now);
+                moved |= forward_batch(relay, shape, lane * shape->slot_count + slot, stamp, now);
             else if (stamp)
                 mgi_signal_set(&mgi_ring_header(head, slot)->relayed, stamp);
         }

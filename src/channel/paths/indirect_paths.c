@@ -5,7 +5,7 @@
 /* Endpoints keep at least this much of a small GPU for each SM that relays. */
 #define SMS_EACH_RELAY_SM 4
 
-bool mgi_sketches_match(const mgi_path_desc_t *one, const mgi_path_desc_t *other)
+bool mgi_path_descs_match(const mgi_path_desc_t *one, const mgi_path_desc_t *other)
 {
     return one->hop_count == other->hop_count && one->staged_hops == other->staged_hops &&
            memcmp(one->ends, other->ends, sizeof(one->ends)) == 0;
@@ -68,24 +68,25 @@ uint32_t mgi_list_relays(const mgi_channel_config_t *config, int device, mgi_rel
 {
     uint32_t count = 0;
     MGI_EACH_INDIRECT_PATH (indirect_path, config) {
-        for (const mgi_hop_buffer_t *stop = indirect_path->hop_buffers;
-             stop + 1 < indirect_path->hop_buffers + indirect_path->hop_buffer_count; stop++) {
-            if (!mgi_comm_owns(config->comm, stop->endpoint) ||
-                config->comm->devices[stop->endpoint] != device)
+        for (const mgi_hop_buffer_t *hop_buffer = indirect_path->hop_buffers;
+             hop_buffer + 1 < indirect_path->hop_buffers + indirect_path->hop_buffer_count;
+             hop_buffer++) {
+            if (!mgi_comm_owns(config->comm, hop_buffer->endpoint) ||
+                config->comm->devices[hop_buffer->endpoint] != device)
                 continue;
             if (relays)
-                relays[count] =
-                    (mgi_relay_t){stop->heads, stop->slots,
-                                  stop[1].heads + mgi_paced_heads_offset(config), stop[1].slots};
+                relays[count] = (mgi_relay_t){hop_buffer->heads, hop_buffer->slots,
+                                              hop_buffer[1].heads + mgi_paced_heads_offset(config),
+                                              hop_buffer[1].slots};
             count++;
         }
     }
     return count;
 }
 
-mgi_status_t mgi_visit_lent_addresses(const mgi_channel_config_t *config, int owner, int rank,
-                                      mgi_status_t (*visit)(void *context, void *field),
-                                      void *context)
+mgi_status_t mgi_visit_shared_addresses(const mgi_channel_config_t *config, int owner, int rank,
+                                        mgi_status_t (*visit)(void *context, void *field),
+                                        void *context)
 {
     const int *rank_of = config->comm->peer_table.rank_of;
     MGI_EACH_INDIRECT_PATH (indirect_path, config) {
@@ -95,12 +96,13 @@ mgi_status_t mgi_visit_lent_addresses(const mgi_channel_config_t *config, int ow
         if (indirect_path->path_desc.destination == owner &&
             rank_of[indirect_path->path_desc.source] == rank)
             MGI_TRY(visit(context, (void *)&indirect_path->ends));
-        for (mgi_hop_buffer_t *stop = indirect_path->hop_buffers;
-             stop < indirect_path->hop_buffers + indirect_path->hop_buffer_count; stop++) {
-            if (stop->endpoint != owner || rank_of[stop->writer] != rank)
+        for (mgi_hop_buffer_t *hop_buffer = indirect_path->hop_buffers;
+             hop_buffer < indirect_path->hop_buffers + indirect_path->hop_buffer_count;
+             hop_buffer++) {
+            if (hop_buffer->endpoint != owner || rank_of[hop_buffer->writer] != rank)
                 continue;
-            MGI_TRY(visit(context, (void *)&stop->heads));
-            MGI_TRY(visit(context, (void *)&stop->slots));
+            MGI_TRY(visit(context, (void *)&hop_buffer->heads));
+            MGI_TRY(visit(context, (void *)&hop_buffer->slots));
         }
     }
     return MGI_OK;

@@ -22,7 +22,7 @@ typedef struct mgi_path_desc {
 } mgi_path_desc_t;
 
 /* Whether two of a pair's have the same stops. */
-bool mgi_sketches_match(const mgi_path_desc_t *one, const mgi_path_desc_t *other);
+bool mgi_path_descs_match(const mgi_path_desc_t *one, const mgi_path_desc_t *other);
 
 typedef struct mgi_hop_buffer {
     int endpoint, writer;
@@ -56,8 +56,8 @@ uint32_t mgi_list_relays(const struct mgi_channel_config *config, int device, mg
 
 /* Visits each field of an indirect path that points into `owner`'s workspace, and that `rank`
  * needs. */
-mgi_status_t mgi_visit_lent_addresses(const struct mgi_channel_config *config, int owner, int rank,
-                                      mgi_status_t (*visit)(void *context, void *field),
-                                      void *context);
+mgi_status_t mgi_visit_shared_addresses(const struct mgi_channel_config *config, int owner,
+                                        int rank, mgi_status_t (*visit)(void *context, void *field),
+                                        void *context);
 
 #endif

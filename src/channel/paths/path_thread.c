@@ -10,25 +10,25 @@
 #include <sched.h>
 #include <stdlib.h>
 
-#define LOOK_NS MGI_NS_PER_MS
+#define POLL_NS MGI_NS_PER_MS
 #define YIELD_NS 20000U
 #define RELAY_NAP_NS 20000U
 #define RELAY_BLOCK_THREADS 512U
 #define RELAY_BLOCKS_EACH_SM 2U
 
 /* A GPU that only relays. While one run of its kernel goes on, the next is queued. */
-typedef struct lone_gpu {
+typedef struct relay_gpu {
     int gpu;
     mgi_kernel_t kernel;
     mgi_grid_t argument;
     void *queue, *events[2];
     uint64_t runs;
     mgi_region_t *latest_run;
-} lone_gpu_t;
+} relay_gpu_t;
 
 typedef struct worker {
     struct mgi_path_thread *path_thread;
-    bool progresses, looks;
+    bool does_relaying, polls;
     pthread_t thread;
     bool has_thread;
     pthread_mutex_t lock; /* Held while it relays. */
@@ -42,7 +42,7 @@ typedef struct mgi_path_thread {
     mgi_host_relays_t relays;
     bool balances;
 
-    MGI_LIST(lone_gpu_t) gpus;
+    MGI_LIST(relay_gpu_t) gpus;
     pthread_mutex_t launch_lock; /* For those. It is taken under no other. */
     _Atomic uint32_t held_transfer;
 
@@ -56,19 +56,22 @@ typedef struct mgi_path_thread {
 #define EACH_WORKER(worker, self)                                                                  \
     for (worker_t * (worker) = (self)->workers; (worker) < (self)->workers + 2; (worker)++)
 
-static mgi_status_t run_kernel(const mgi_path_thread_t *self, lone_gpu_t *lone, bool must_queue)
+static mgi_status_t run_kernel(const mgi_path_thread_t *self, relay_gpu_t *relay_gpu,
+                               bool must_queue)
 {
     const mgi_comm_t *comm = self->channel->config.comm;
     const mgi_gpu_ops_t *gpu = comm->gpu;
-    uint64_t *latest_run = (uint64_t *)lone->latest_run->base;
-    mgi_relay_lease_t lease = {lone->runs + 1, latest_run, self->held_transfer};
-    void *event = lone->events[lone->runs % 2], *arguments[] = {&lone->argument, &lease};
+    uint64_t *latest_run = (uint64_t *)relay_gpu->latest_run->base;
+    mgi_relay_lease_t lease = {relay_gpu->runs + 1, latest_run, self->held_transfer};
+    void *event = relay_gpu->events[relay_gpu->runs % 2],
+         *arguments[] = {&relay_gpu->argument, &lease};
     if (!must_queue)
         MGI_TRY(gpu->query_event(event));
-    MGI_TRY(gpu->launch(&lone->kernel, mgi_relay_sms(comm, lone->gpu) * RELAY_BLOCKS_EACH_SM,
-                        RELAY_BLOCK_THREADS, 0, lone->queue, arguments));
-    mgi_signal_set(latest_run, ++lone->runs);
-    return gpu->record_event(event, lone->queue);
+    MGI_TRY(gpu->launch(&relay_gpu->kernel,
+                        mgi_relay_sms(comm, relay_gpu->gpu) * RELAY_BLOCKS_EACH_SM,
+                        RELAY_BLOCK_THREADS, 0, relay_gpu->queue, arguments));
+    mgi_signal_set(latest_run, ++relay_gpu->runs);
+    return gpu->record_event(event, relay_gpu->queue);
 }
 
 static mgi_status_t run_kernels(mgi_path_thread_t *self, bool must_queue)
@@ -100,7 +103,7 @@ bool mgi_path_thread_holds(const mgi_channel_t *channel, uint32_t transfer)
     return channel->path_thread && channel->path_thread->held_transfer == transfer;
 }
 
-static void look(mgi_path_thread_t *self, uint32_t transfer)
+static void poll_paths(mgi_path_thread_t *self, uint32_t transfer)
 {
     mgi_channel_t *channel = self->channel;
     const mgi_status_t status = run_kernels(self, false);
@@ -113,13 +116,13 @@ static void *run(void *argument)
 {
     worker_t *worker = argument;
     mgi_path_thread_t *self = worker->path_thread;
-    const uint32_t relay_count = worker->progresses ? self->relays.count : 0;
-    uint64_t moved_at = 0, look_at = 0;
+    const uint32_t relay_count = worker->does_relaying ? self->relays.count : 0;
+    uint64_t moved_at = 0, poll_at = 0;
     pthread_mutex_lock(&worker->lock);
     while (!self->is_stopping) {
         if (!self->is_needed) {
             pthread_cond_wait(&worker->changed, &worker->lock);
-            look_at = 0;
+            poll_at = 0;
             continue;
         }
         const uint32_t transfer = self->transfer;
@@ -129,14 +132,14 @@ static void *run(void *argument)
                                         transfer, now))
                 moved_at = now;
         }
-        if (worker->looks && now >= look_at) {
-            look_at = now + LOOK_NS;
+        if (worker->polls && now >= poll_at) {
+            poll_at = now + POLL_NS;
             pthread_mutex_unlock(&worker->lock);
-            look(self, transfer);
+            poll_paths(self, transfer);
             pthread_mutex_lock(&worker->lock);
         } else if (now - moved_at >= YIELD_NS) {
             mgi_cond_wait_until(&worker->changed, &worker->lock,
-                                relay_count ? now + RELAY_NAP_NS : look_at);
+                                relay_count ? now + RELAY_NAP_NS : poll_at);
         } else if (moved_at != now) {
             sched_yield();
         }
@@ -165,37 +168,37 @@ void mgi_path_thread_set(mgi_channel_t *channel, bool is_needed, uint32_t transf
     }
 }
 
-static mgi_status_t equip(const mgi_gpu_ops_t *gpu, lone_gpu_t *lone)
+static mgi_status_t init_relay_gpu(const mgi_gpu_ops_t *gpu, relay_gpu_t *relay_gpu)
 {
     const mgi_region_t word = {
-        .bytes = MGI_ALIGNMENT, .kind = MGI_MEMORY_PINNED, .gpu = lone->gpu, .ops = gpu};
-    MGI_TRY(mgi_region_create(&word, &lone->latest_run));
-    MGI_TRY(mgi_region_write(lone->latest_run, &lone->runs, sizeof(lone->runs)));
-    MGI_TRY(gpu->load_relay_kernel(sizeof(mgi_grid_t), &lone->kernel));
-    MGI_TRY(gpu->create_queue(&lone->queue));
-    MGI_TRY(gpu->create_event(&lone->events[0]));
-    return gpu->create_event(&lone->events[1]);
+        .bytes = MGI_ALIGNMENT, .kind = MGI_MEMORY_PINNED, .gpu = relay_gpu->gpu, .ops = gpu};
+    MGI_TRY(mgi_region_create(&word, &relay_gpu->latest_run));
+    MGI_TRY(mgi_region_write(relay_gpu->latest_run, &relay_gpu->runs, sizeof(relay_gpu->runs)));
+    MGI_TRY(gpu->load_relay_kernel(sizeof(mgi_grid_t), &relay_gpu->kernel));
+    MGI_TRY(gpu->create_queue(&relay_gpu->queue));
+    MGI_TRY(gpu->create_event(&relay_gpu->events[0]));
+    return gpu->create_event(&relay_gpu->events[1]);
 }
 
 static mgi_status_t add_gpu(mgi_path_thread_t *self, int endpoint)
 {
     const mgi_channel_t *channel = self->channel;
     const mgi_comm_t *comm = channel->config.comm;
-    const lone_gpu_t lone = {comm->devices[endpoint],
-                             .argument = {.shape = channel->config.shape,
-                                          .relaying = channel->workspaces[endpoint].relaying}};
+    const relay_gpu_t relay_gpu = {
+        comm->devices[endpoint], .argument = {.shape = channel->config.shape,
+                                              .relaying = channel->workspaces[endpoint].relaying}};
     MGI_EACH_MEMBER (member, channel) {
-        if (member->device == lone.gpu)
+        if (member->device == relay_gpu.gpu)
             return MGI_OK;
     }
-    MGI_TRY(mgi_list_push(&self->pool, &self->gpus, lone));
-    MGI_TRY(comm->gpu->enter(lone.gpu));
-    const mgi_status_t status = equip(comm->gpu, &self->gpus.items[self->gpus.count - 1]);
+    MGI_TRY(mgi_list_push(&self->pool, &self->gpus, relay_gpu));
+    MGI_TRY(comm->gpu->enter(relay_gpu.gpu));
+    const mgi_status_t status = init_relay_gpu(comm->gpu, &self->gpus.items[self->gpus.count - 1]);
     comm->gpu->leave();
     return status;
 }
 
-static mgi_status_t find_work(mgi_path_thread_t *self, const mgi_routes_t *routes)
+static mgi_status_t collect_relays(mgi_path_thread_t *self, const mgi_routes_t *routes)
 {
     const mgi_channel_config_t *config = &self->channel->config;
     const uint32_t count = mgi_list_relays(config, MGI_CPU, NULL);
@@ -234,29 +237,29 @@ mgi_status_t mgi_path_thread_create(mgi_channel_t *channel, const mgi_routes_t *
     pthread_mutex_lock(&channel->lock);
     channel->path_thread = self;
     pthread_mutex_unlock(&channel->lock);
-    MGI_TRY(find_work(self, routes));
-    self->workers[0].looks = true;
-    self->workers[channel->config.any_gpu != MGI_CPU].progresses = self->relays.count;
+    MGI_TRY(collect_relays(self, routes));
+    self->workers[0].polls = true;
+    self->workers[channel->config.any_gpu != MGI_CPU].does_relaying = self->relays.count;
     EACH_WORKER (worker, self) {
-        if (!worker->looks && !worker->progresses)
+        if (!worker->polls && !worker->does_relaying)
             continue;
-        MGI_TRY(mgi_thread_start(&worker->thread, worker->looks ? "mgi-paths" : "mgi-relay", run,
+        MGI_TRY(mgi_thread_start(&worker->thread, worker->polls ? "mgi-paths" : "mgi-relay", run,
                                  worker));
         worker->has_thread = true;
     }
     return MGI_OK;
 }
 
-static void release_gpu(const mgi_gpu_ops_t *gpu, const lone_gpu_t *lone)
+static void release_gpu(const mgi_gpu_ops_t *gpu, const relay_gpu_t *relay_gpu)
 {
-    if (gpu->enter(lone->gpu) != MGI_OK)
+    if (gpu->enter(relay_gpu->gpu) != MGI_OK)
         return;
-    if (lone->queue)
-        gpu->destroy_queue(lone->queue);
-    for (int i = 0; i < 2 && lone->events[i]; i++)
-        gpu->destroy_event(lone->events[i]);
+    if (relay_gpu->queue)
+        gpu->destroy_queue(relay_gpu->queue);
+    for (int i = 0; i < 2 && relay_gpu->events[i]; i++)
+        gpu->destroy_event(relay_gpu->events[i]);
     gpu->leave();
-    mgi_region_destroy(lone->latest_run);
+    mgi_region_destroy(relay_gpu->latest_run);
 }
 
 void mgi_path_thread_destroy(mgi_channel_t *channel)

@@ -16,7 +16,7 @@ typedef struct mgi_path_memory {
 } mgi_path_memory_t;
 
 /* Moves weight from a pair's more loaded paths to the others. A path with none stays so. */
-void mgi_reweigh(mgi_scheduler_t scheduler, mgi_path_stats_t *paths, mgi_path_memory_t *memories,
+void mgi_reweigh(mgi_scheduler_t scheduler, mgi_path_stats_t *paths, mgi_path_memory_t *states,
                  size_t count);
 
 /* Takes a caller's weights, unless one is negative or not finite, or all are 0. */

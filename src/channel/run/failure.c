@@ -13,13 +13,13 @@ static bool can_fail(const mgi_transfer_t *transfer)
     return transfer->exists && !transfer->settled && transfer->result == MGI_OK;
 }
 
-static void stop(mgi_transfer_t *transfer, mgi_status_t status)
+static void abort_transfer(mgi_transfer_t *transfer, mgi_status_t status)
 {
     transfer->result = status;
     transfer->failed_at = mgi_now();
     mgi_signal_set(transfer->shape.abort, transfer->shape.transfer);
     pthread_cond_broadcast(&transfer->channel->changed);
-    mgi_remotes_spread_failure(transfer);
+    mgi_notify_failure(transfer);
     mgi_relays_stop(transfer);
 }
 
@@ -81,7 +81,7 @@ void mgi_transfer_collect_fault(mgi_transfer_t *transfer)
 
     /* A worker that leaves may only be answering another's fault, so any other cause comes first.
      */
-    const mgi_member_t *culprit = NULL;
+    const mgi_member_t *faulted = NULL;
     mgi_fault_t cause = MGI_FAULT_NONE;
     int64_t value = 0;
     MGI_EACH_MEMBER (member, transfer->channel) {
@@ -90,15 +90,15 @@ void mgi_transfer_collect_fault(mgi_transfer_t *transfer)
             const mgi_worker_status_t *worker_status = &member->workspace->view.worker_statuses[i];
             const uint64_t fault = mgi_signal_acquire(&worker_status->fault);
             if (mgi_stamp_is_of(fault, transfer->shape.transfer) &&
-                (!culprit || (cause == MGI_FAULT_LEFT_EARLY && (uint32_t)fault != cause))) {
-                culprit = member;
+                (!faulted || (cause == MGI_FAULT_LEFT_EARLY && (uint32_t)fault != cause))) {
+                faulted = member;
                 cause = (mgi_fault_t)(uint32_t)fault;
                 value = (int64_t)mgi_signal_acquire(&worker_status->fault_value);
             }
         }
     }
-    if (culprit)
-        stop(transfer, describe_fault(&transfer->error, culprit, cause, value));
+    if (faulted)
+        abort_transfer(transfer, describe_fault(&transfer->error, faulted, cause, value));
 }
 
 void mgi_transfer_fail(mgi_transfer_t *transfer, mgi_status_t status, const char *format, ...)
@@ -110,7 +110,7 @@ void mgi_transfer_fail(mgi_transfer_t *transfer, mgi_status_t status, const char
     va_start(arguments, format);
     mgi_text_add_list(&transfer->error, format, arguments);
     va_end(arguments);
-    stop(transfer, status);
+    abort_transfer(transfer, status);
 }
 
 mgi_status_t mgi_transfer_result(const mgi_transfer_t *transfer)

@@ -20,7 +20,7 @@
 #define FEWEST_BUFFER_BYTES (3 * MGI_GPU_LINE_BYTES)
 
 /* 0: as many as are free. */
-static uint64_t sms_asked(const mgi_gpu_grid_t *grid, const mgi_member_t *member)
+static uint64_t requested_sms(const mgi_gpu_grid_t *grid, const mgi_member_t *member)
 {
     const uint32_t *by_endpoint = grid->launch.endpoint_sms;
     return by_endpoint && by_endpoint[member->endpoint] ? by_endpoint[member->endpoint]
@@ -28,24 +28,24 @@ static uint64_t sms_asked(const mgi_gpu_grid_t *grid, const mgi_member_t *member
 }
 
 /* What the grids of one GPU want. */
-typedef struct wants {
-    uint32_t open_ended; /* Endpoints that asked for no number of SMs. */
+typedef struct demand {
+    uint32_t unsized; /* Endpoints that asked for no number of SMs. */
     uint64_t sms, relay_sms;
 } demand_t;
 
 static demand_t find_demand(const mgi_grid_set_t *set, int gpu)
 {
-    demand_t wants = {0};
+    demand_t demand = {0};
     for (size_t i = 0; i < set->count; i++) {
         const mgi_gpu_grid_t *grid = set->grids[i];
         for (uint32_t part = 0; grid->reservation.gpu == gpu && part < grid->part_count; part++) {
-            wants.open_ended += sms_asked(grid, grid->parts[part]) == 0;
-            wants.sms += sms_asked(grid, grid->parts[part]);
+            demand.unsized += requested_sms(grid, grid->parts[part]) == 0;
+            demand.sms += requested_sms(grid, grid->parts[part]);
             if (grid->relaying)
-                wants.relay_sms = mgi_relay_sms(grid->parts[part]->channel->config.comm, gpu);
+                demand.relay_sms = mgi_relay_sms(grid->parts[part]->channel->config.comm, gpu);
         }
     }
-    return wants;
+    return demand;
 }
 
 /*
@@ -56,19 +56,19 @@ static uint32_t share_blocks(mgi_grid_set_t *set, mgi_gpu_grid_t *grid, uint32_t
                              uint32_t free_sms)
 {
     const uint64_t per_sm = grid->reservation.footprint.per_sm;
-    const demand_t wants = find_demand(set, grid->reservation.gpu);
+    const demand_t demand = find_demand(set, grid->reservation.gpu);
     const uint64_t room =
-        grid->reservation.gpu_sms - mgi_min(wants.relay_sms, grid->reservation.gpu_sms);
-    const uint64_t spare = free_sms > wants.relay_sms ? free_sms - wants.relay_sms : 0;
+        grid->reservation.gpu_sms - mgi_min(demand.relay_sms, grid->reservation.gpu_sms);
+    const uint64_t spare = free_sms > demand.relay_sms ? free_sms - demand.relay_sms : 0;
     uint32_t fewest = UINT32_MAX;
     grid->reservation.blocks = grid->relay_blocks =
-        grid->relaying ? (uint32_t)(wants.relay_sms * per_sm) : 0;
+        grid->relaying ? (uint32_t)(demand.relay_sms * per_sm) : 0;
     for (uint32_t part = 0; part < grid->part_count; part++) {
-        const uint64_t sms = sms_asked(grid, grid->parts[part]);
+        const uint64_t sms = requested_sms(grid, grid->parts[part]);
         uint64_t blocks =
-            sms ? sms * per_sm : spare * per_sm / (wants.open_ended ? wants.open_ended : 1);
-        if (sms && wants.sms > room && wants.sms <= grid->reservation.gpu_sms)
-            blocks = blocks * room / wants.sms;
+            sms ? sms * per_sm : spare * per_sm / (demand.unsized ? demand.unsized : 1);
+        if (sms && demand.sms > room && demand.sms <= grid->reservation.gpu_sms)
+            blocks = blocks * room / demand.sms;
         blocks = blocks > lanes ? lanes : blocks;
         blocks = blocks < 1 ? 1 : blocks;
         set->blocks[grid->parts[part]->endpoint] = (uint32_t)blocks;
@@ -192,10 +192,10 @@ static mgi_status_t size_grid(mgi_grid_set_t *set, mgi_gpu_grid_t *grid,
     }
 }
 
-static mgi_status_t check_asked(const mgi_gpu_grid_t *grid)
+static mgi_status_t check_requested_sms(const mgi_gpu_grid_t *grid)
 {
     for (uint32_t part = 0; part < grid->part_count; part++) {
-        const uint64_t sms = sms_asked(grid, grid->parts[part]);
+        const uint64_t sms = requested_sms(grid, grid->parts[part]);
         if (sms > grid->reservation.gpu_sms)
             return mgi_fail(
                 MGI_ERR_REFUSED,
@@ -214,19 +214,19 @@ mgi_status_t mgi_grid_set_admit(mgi_grid_set_t *set, const mgi_transfer_t *trans
     for (size_t i = 0; i < set->count; i++) {
         reservations[i] = &set->grids[i]->reservation;
         max_sms = reservations[i]->gpu_sms > max_sms ? reservations[i]->gpu_sms : max_sms;
-        can_shrink |= find_demand(set, reservations[i]->gpu).open_ended > 0;
-        if (check_asked(set->grids[i]) != MGI_OK)
+        can_shrink |= find_demand(set, reservations[i]->gpu).unsized > 0;
+        if (check_requested_sms(set->grids[i]) != MGI_OK)
             return MGI_ERR_REFUSED;
     }
 
     mgi_status_t status = MGI_AGAIN;
-    for (uint32_t given_up = 0; status == MGI_AGAIN && given_up <= (can_shrink ? max_sms : 0);
-         given_up++) {
+    for (uint32_t yielded = 0; status == MGI_AGAIN && yielded <= (can_shrink ? max_sms : 0);
+         yielded++) {
         for (size_t i = 0; i < set->count; i++) {
             const uint32_t sms = set->grids[i]->part_count
                                      ? mgi_member_share(set->grids[i]->parts[0])->rank_sms
                                      : set->grids[i]->reservation.gpu_sms;
-            status = size_grid(set, set->grids[i], transfer, sms > given_up ? sms - given_up : 0);
+            status = size_grid(set, set->grids[i], transfer, sms > yielded ? sms - yielded : 0);
             if (status != MGI_OK)
                 return status;
         }

@@ -15,11 +15,11 @@ static void activate(mgi_member_t *member)
 static void deactivate(mgi_member_t *member)
 {
     member->phase = MGI_PHASE_ENDED;
-    mgi_remotes_report(&member->channel->transfer);
+    mgi_remotes_report_end(&member->channel->transfer);
     pthread_cond_broadcast(&member->channel->changed);
 }
 
-static void *serve(void *argument)
+static void *run_endpoint_thread(void *argument)
 {
     mgi_member_t *member = argument;
     mgi_channel_t *channel = member->channel;
@@ -55,7 +55,7 @@ static mgi_status_t launch(mgi_transfer_t *transfer, mgi_cpu_kernel_t kernel, vo
     MGI_EACH_MEMBER (member, transfer->channel) {
         any |= awaits_thread(member);
         if (status == MGI_OK && awaits_thread(member) && !member->has_thread) {
-            status = mgi_thread_start(&member->thread, "mgi-endpoint", serve, member);
+            status = mgi_thread_start(&member->thread, "mgi-endpoint", run_endpoint_thread, member);
             member->has_thread = status == MGI_OK;
         }
     }
@@ -112,7 +112,7 @@ mgi_status_t mgi_port_open(mgi_transfer_t *transfer, int endpoint, mgi_port_t **
         status = mgi_fail(MGI_ERR_INVALID, "endpoint %d is on a GPU; start it with mgi::launch",
                           endpoint);
     if (status == MGI_OK)
-        status = mgi_transfer_admits(transfer, member);
+        status = mgi_transfer_check_join(transfer, member);
     if (status == MGI_OK)
         activate(member);
     mgi_transfer_unlock(transfer);

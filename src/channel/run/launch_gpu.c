@@ -18,13 +18,13 @@
 #define DEFAULT_BLOCK_THREADS 256
 #define LONGEST_NAP_NS 100000U
 
-typedef struct call {
+typedef struct launch_call {
     mgi_transfer_t *transfer;
     const mgi_gpu_ops_t *gpu;
     mgi_grid_set_t set;
-    bool whole; /* No member is left to join after this call. */
+    bool launches_all; /* No member is left to join after this call. */
     bool is_resumable;
-} call_t;
+} launch_call_t;
 
 static mgi_status_t read_launch(const mgi_launch_t *given, mgi_launch_t *launch)
 {
@@ -66,14 +66,14 @@ static void *stream_of(const mgi_launch_t *launch, const mgi_member_t *member)
 }
 
 /* Puts a member in its GPU's grid, among those from `first_grid` on. */
-static mgi_status_t enlist(call_t *call, const mgi_launch_t *launch, size_t first_grid,
-                           mgi_member_t *member)
+static mgi_status_t add_member(launch_call_t *call, const mgi_launch_t *launch, size_t first_grid,
+                               mgi_member_t *member)
 {
     if (member->device == MGI_CPU)
         return mgi_fail(MGI_ERR_INVALID,
                         "endpoint %d is a CPU thread; start it with mgi_transfer_launch_cpu",
                         member->endpoint);
-    const mgi_status_t status = mgi_transfer_admits(call->transfer, member);
+    const mgi_status_t status = mgi_transfer_check_join(call->transfer, member);
     if (status != MGI_OK)
         return status;
 
@@ -82,18 +82,20 @@ static mgi_status_t enlist(call_t *call, const mgi_launch_t *launch, size_t firs
     while (index < set->count && set->grids[index]->reservation.gpu != member->device)
         index++;
     if (index == set->count) {
-        mgi_gpu_grid_t *led = member->grid;
+        mgi_gpu_grid_t *new_grid = member->grid;
         const mgi_channel_t *channel = member->channel;
         const mgi_relaying_t *relaying =
             &channel->workspaces[mgi_relay_workspace(&channel->config, member->device)].relaying;
-        led->relaying = relaying->count && grids_on(set, member->device) == 0 ? relaying : NULL;
-        led->launch = *launch;
-        led->reservation = (mgi_reservation_t){.transfer = call->transfer,
-                                               .gpu = member->device,
-                                               .gpu_sms = mgi_member_share(member)->process_sms,
-                                               .stream.handle = stream_of(launch, member),
-                                               .is_resumable = call->is_resumable};
-        set->grids[set->count++] = led;
+        new_grid->relaying =
+            relaying->count && grids_on(set, member->device) == 0 ? relaying : NULL;
+        new_grid->launch = *launch;
+        new_grid->reservation =
+            (mgi_reservation_t){.transfer = call->transfer,
+                                .gpu = member->device,
+                                .gpu_sms = mgi_member_share(member)->process_sms,
+                                .stream.handle = stream_of(launch, member),
+                                .is_resumable = call->is_resumable};
+        set->grids[set->count++] = new_grid;
     }
     mgi_gpu_grid_t *grid = set->grids[index];
     if (stream_of(launch, member) != grid->reservation.stream.handle)
@@ -106,7 +108,7 @@ static mgi_status_t enlist(call_t *call, const mgi_launch_t *launch, size_t firs
     return MGI_OK;
 }
 
-static mgi_status_t enlist_launch(call_t *call, const mgi_launch_t *given)
+static mgi_status_t add_launch(launch_call_t *call, const mgi_launch_t *given)
 {
     mgi_channel_t *channel = call->transfer->channel;
     const size_t first_grid = call->set.count;
@@ -116,30 +118,30 @@ static mgi_status_t enlist_launch(call_t *call, const mgi_launch_t *given)
         mgi_member_t *member;
         status = mgi_channel_member(channel, launch.endpoints[i], &member);
         if (status == MGI_OK)
-            status = enlist(call, &launch, first_grid, member);
+            status = add_member(call, &launch, first_grid, member);
     }
     MGI_EACH_MEMBER (member, channel) {
         if (status == MGI_OK && !launch.endpoints && member->device != MGI_CPU)
-            status = enlist(call, &launch, first_grid, member);
+            status = add_member(call, &launch, first_grid, member);
     }
     return status;
 }
 
 /* Under the lock. The members that it takes are the call's own until it gives them back. */
-static mgi_status_t enlist_all(call_t *call, const mgi_launch_t *launches, size_t count)
+static mgi_status_t add_launches(launch_call_t *call, const mgi_launch_t *launches, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         /* The caller's structs may be older or newer than ours, and so of another size. */
         const void *launch = (const char *)launches + i * launches->struct_size;
-        const mgi_status_t status = enlist_launch(call, launch);
+        const mgi_status_t status = add_launch(call, launch);
         if (status != MGI_OK)
             return status;
     }
-    call->whole = true;
+    call->launches_all = true;
     MGI_EACH_MEMBER (member, call->transfer->channel) {
         if (member->phase != MGI_PHASE_ABSENT)
             continue;
-        call->whole = false;
+        call->launches_all = false;
         if (grids_on(&call->set, member->device) > 0)
             return mgi_fail(
                 MGI_ERR_REFUSED,
@@ -156,9 +158,9 @@ static bool is_one(const char *variable)
     return text && strtol(text, NULL, 10) == 1;
 }
 
-static mgi_status_t check_environment(const call_t *call)
+static mgi_status_t check_environment(const launch_call_t *call)
 {
-    if ((call->set.count > 1 || !call->whole) && is_one("CUDA_LAUNCH_BLOCKING"))
+    if ((call->set.count > 1 || !call->launches_all) && is_one("CUDA_LAUNCH_BLOCKING"))
         return mgi_fail(
             MGI_ERR_REFUSED,
             "with CUDA_LAUNCH_BLOCKING=1 a kernel must end before the next endpoint can "
@@ -175,7 +177,7 @@ static mgi_status_t check_environment(const call_t *call)
     return MGI_OK;
 }
 
-static mgi_status_t prepare(const call_t *call, mgi_gpu_grid_t *grid)
+static mgi_status_t prepare(const launch_call_t *call, mgi_gpu_grid_t *grid)
 {
     mgi_reservation_t *reservation = &grid->reservation;
     const uint64_t saved_bytes =
@@ -206,7 +208,7 @@ static mgi_status_t prepare(const call_t *call, mgi_gpu_grid_t *grid)
     return MGI_OK;
 }
 
-static mgi_status_t start_grid(const call_t *call, mgi_gpu_grid_t *grid)
+static mgi_status_t start_grid(const launch_call_t *call, mgi_gpu_grid_t *grid)
 {
     mgi_grid_t argument = {
         .layout_version = MGI_LAYOUT_VERSION,
@@ -237,7 +239,7 @@ static mgi_status_t start_grid(const call_t *call, mgi_gpu_grid_t *grid)
 }
 
 /* Under the lock. The first `started` grids are queued; the members of the rest are free again. */
-static void give_back(call_t *call, size_t started)
+static void finish_joining(launch_call_t *call, size_t started)
 {
     for (size_t i = 0; i < call->set.count; i++) {
         mgi_gpu_grid_t *grid = call->set.grids[i];
@@ -253,7 +255,7 @@ static void give_back(call_t *call, size_t started)
 }
 
 /* Returns how many grids were queued. From the first, a failure is the whole transfer's. */
-static size_t start_all(call_t *call, mgi_status_t *status)
+static size_t start_all(launch_call_t *call, mgi_status_t *status)
 {
     mgi_grid_set_t *set = &call->set;
     pthread_mutex_t *lock = &call->transfer->channel->lock;
@@ -300,7 +302,7 @@ static mgi_status_t launch_all(mgi_transfer_t *transfer, const mgi_launch_t *lau
     if (status != MGI_OK)
         return status;
 
-    call_t call;
+    launch_call_t call;
     call.transfer = transfer;
     call.gpu = transfer->channel->config.comm->gpu;
     call.set.count = 0;
@@ -313,7 +315,7 @@ static mgi_status_t launch_all(mgi_transfer_t *transfer, const mgi_launch_t *lau
                           "the channel has no GPU endpoint; use mgi_transfer_launch_cpu, or "
                           "make the group with MGI_DEVICE_CUDA");
     else
-        status = enlist_all(&call, launches, count);
+        status = add_launches(&call, launches, count);
     mgi_transfer_unlock(transfer);
 
     if (status == MGI_OK)
@@ -325,7 +327,7 @@ static mgi_status_t launch_all(mgi_transfer_t *transfer, const mgi_launch_t *lau
     const size_t started = status == MGI_OK ? start_all(&call, &status) : 0;
 
     pthread_mutex_lock(&transfer->channel->lock);
-    give_back(&call, started);
+    finish_joining(&call, started);
     mgi_transfer_unlock(transfer);
     return status;
 }

@@ -54,7 +54,7 @@ static straggler_t find_straggler(const mgi_transfer_t *transfer, straggler_t st
     return straggler;
 }
 
-static bool spins(const mgi_transfer_t *transfer)
+static bool has_spinning_kernel(const mgi_transfer_t *transfer)
 {
     const mgi_channel_t *channel = transfer->channel;
     if (channel->launch_watch.spinning_transfer != transfer->shape.transfer)
@@ -86,7 +86,7 @@ static void *call_cuda(void *argument)
 void mgi_launch_watch_end(mgi_launch_watch_t *watch)
 {
     if (watch->called_at)
-        pthread_join(watch->caller, NULL);
+        pthread_join(watch->probe_thread, NULL);
     watch->called_at = 0;
 }
 
@@ -102,7 +102,7 @@ static uint64_t blocked_ns(mgi_launch_watch_t *watch, const mgi_comm_t *comm, ui
     watch->ops = comm->gpu;
     watch->gpu = comm->devices[watch->endpoint];
     watch->has_returned = false;
-    if (mgi_thread_start(&watch->caller, "mgi-cuda-check", call_cuda, watch) == MGI_OK)
+    if (mgi_thread_start(&watch->probe_thread, "mgi-cuda-check", call_cuda, watch) == MGI_OK)
         watch->called_at = now;
     return 0;
 }
@@ -115,9 +115,9 @@ void mgi_launch_watch(mgi_transfer_t *transfer, uint64_t now)
     if (!comm->gpu)
         return;
     straggler_t straggler = find_own_straggler(channel);
-    mgi_remotes_tell_stage(transfer, straggler.stage);
-    straggler = spins(transfer) ? find_straggler(transfer, straggler)
-                                : (straggler_t){-1, MGI_STAGE_LAUNCHED};
+    mgi_notify_stage(transfer, straggler.stage);
+    straggler = has_spinning_kernel(transfer) ? find_straggler(transfer, straggler)
+                                              : (straggler_t){-1, MGI_STAGE_LAUNCHED};
     if (watch->transfer != transfer->shape.transfer || watch->endpoint != straggler.endpoint ||
         watch->stage != straggler.stage) {
         watch->transfer = transfer->shape.transfer;

@@ -33,7 +33,7 @@ typedef struct mgi_launch_watch {
     bool has_warned;
 
     /* A thread that makes a harmless CUDA call, to see whether it returns. */
-    pthread_t caller;
+    pthread_t probe_thread;
     const mgi_gpu_ops_t *ops;
     int gpu;
     uint64_t called_at; /* 0 if there is no thread. */

@@ -34,7 +34,7 @@ void mgi_relays_on_poll(mgi_channel_t *channel, mgi_status_t status)
     if (status < 0)
         fail_relays(channel, status);
     if (channel->transfer.needs_relays)
-        mgi_remotes_report(&channel->transfer);
+        mgi_remotes_report_end(&channel->transfer);
     mgi_relays_stop_if_done(&channel->transfer);
     pthread_mutex_unlock(&channel->lock);
 }

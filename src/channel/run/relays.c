@@ -14,7 +14,7 @@ void mgi_relays_start(mgi_transfer_t *transfer)
     if (!transfer->needs_relays)
         return;
     mgi_path_thread_set(channel, true, transfer->shape.transfer);
-    mgi_remotes_call_relays(transfer);
+    mgi_notify_relays(transfer);
 }
 
 void mgi_relays_stop(mgi_transfer_t *transfer)
@@ -28,5 +28,5 @@ void mgi_relays_stop(mgi_transfer_t *transfer)
             mgi_signal_set(channel->workspaces[endpoint].relaying.stop, transfer->shape.transfer);
     }
     mgi_path_thread_set(channel, false, transfer->shape.transfer);
-    mgi_remotes_call_relays(transfer);
+    mgi_notify_relays(transfer);
 }

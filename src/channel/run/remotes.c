@@ -8,38 +8,40 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define CLOSING_LOOK_MS 20
+#define CLOSING_POLL_MS 20
 
-static void take_failure(mgi_transfer_t *transfer)
+static void apply_remote_failure(mgi_transfer_t *transfer)
 {
     const mgi_remotes_t *remotes = transfer->channel->remotes;
     mgi_transfer_fail(transfer, remotes->failure, "%s", remotes->cause.data);
 }
 
-static void hear_failure(mgi_channel_t *channel, int rank, const notice_t *notice, size_t bytes)
+static void on_remote_failure(mgi_channel_t *channel, int rank, const notification_t *notification,
+                              size_t bytes)
 {
     mgi_remotes_t *remotes = channel->remotes;
     mgi_transfer_t *transfer = &channel->transfer;
-    if (notice->transfer <= remotes->failed || notice->transfer < transfer->shape.transfer)
+    if (notification->transfer <= remotes->failed ||
+        notification->transfer < transfer->shape.transfer)
         return;
     const mgi_status_t status = mgi_frame_error((mgi_frame_t){
-        MGI_OP_ERROR, (const char *)&notice->error, bytes - offsetof(notice_t, error)});
+        MGI_OP_ERROR, (const char *)&notification->error, bytes - offsetof(notification_t, error)});
     /* The text of a loss names its rank already, and one name is clearer than two. */
     if (status != MGI_ERR_PEER)
         mgi_blame_rank(peer_table_of(channel), rank, "");
-    remotes->failed = notice->transfer;
+    remotes->failed = notification->transfer;
     remotes->failure = status < 0 ? status : MGI_ERR_PEER;
     mgi_text_clear(&remotes->cause);
     mgi_text_add(&remotes->cause, "%s", mgi_last_error());
     if (remotes->net)
-        mgi_channel_net_abandon(remotes->net, notice->transfer);
-    if (notice->transfer == transfer->shape.transfer) {
-        take_failure(transfer);
-        mgi_remotes_report(transfer);
+        mgi_channel_net_abandon(remotes->net, notification->transfer);
+    if (notification->transfer == transfer->shape.transfer) {
+        apply_remote_failure(transfer);
+        mgi_remotes_report_end(transfer);
     } else {
         /* It will start as failed here, so none of its endpoints will run. */
-        remotes->reported = notice->transfer;
-        tell_all(channel, NOTICE_ENDED, notice->transfer, MGI_NONE, "");
+        remotes->reported = notification->transfer;
+        mgi_notify_ranks(channel, NOTIFY_ENDED, notification->transfer, MGI_NONE, "");
     }
 }
 
@@ -83,43 +85,43 @@ static void check_relaying(mgi_channel_t *channel, int rank)
         mgi_transfer_fail(&channel->transfer, MGI_ERR_PEER,
                           "%s; rows were relayed through its memory", mgi_last_error());
     }
-    if (!remote->is_served)
+    if (!remote->is_relay_client)
         return;
     bool is_needed = false;
-    remote->needs_serving &= !is_gone && !remote->has_closed;
+    remote->needs_our_relays &= !is_gone && !remote->has_closed;
     for (int other = 0; other < peer_table_of(channel)->rank_count; other++)
-        is_needed |= channel->remotes->ranks[other].needs_serving;
+        is_needed |= channel->remotes->ranks[other].needs_our_relays;
     mgi_path_thread_set(channel, is_needed, 0);
 }
 
-static void hear(void *context, int rank, const void *body, size_t bytes)
+static void on_notification(void *context, int rank, const void *body, size_t bytes)
 {
     mgi_channel_t *channel = context;
     mgi_remote_t *remote = &channel->remotes->ranks[rank];
-    notice_t notice;
-    if (bytes < NOTICE_HEAD || bytes > sizeof(notice))
+    notification_t notification;
+    if (bytes < NOTIFICATION_HEADER_BYTES || bytes > sizeof(notification))
         return;
-    memcpy(&notice, body, bytes);
-    if (notice.kind < NOTICE_CLOSED && !remote->takes_part)
+    memcpy(&notification, body, bytes);
+    if (notification.kind < NOTIFY_CLOSED && !remote->takes_part)
         return;
     pthread_mutex_lock(&channel->lock);
-    if (notice.kind == NOTICE_FAILED) {
-        hear_failure(channel, rank, &notice, bytes);
-    } else if (notice.kind == NOTICE_ENDED) {
-        remote->ended = notice.transfer;
-        remote->row_bytes = notice.row_bytes;
+    if (notification.kind == NOTIFY_FAILED) {
+        on_remote_failure(channel, rank, &notification, bytes);
+    } else if (notification.kind == NOTIFY_ENDED) {
+        remote->ended = notification.transfer;
+        remote->row_bytes = notification.row_bytes;
         remote->ended_at = mgi_now();
-    } else if (notice.kind == NOTICE_STAGE) {
-        remote->staged = notice.transfer;
-        remote->stage = notice.row_bytes;
-    } else if (notice.kind == NOTICE_STALLED) {
-        remote->stalled = notice.transfer;
+    } else if (notification.kind == NOTIFY_STAGE) {
+        remote->stage_transfer = notification.transfer;
+        remote->stage = notification.row_bytes;
+    } else if (notification.kind == NOTIFY_STALLED) {
+        remote->stalled = notification.transfer;
         remote->stalled_at = mgi_now();
-        mgi_copy_printable(remote->report, sizeof(remote->report), notice.error.text,
-                           bytes - NOTICE_HEAD);
+        mgi_copy_printable(remote->report, sizeof(remote->report), notification.error.text,
+                           bytes - NOTIFICATION_HEADER_BYTES);
     }
-    remote->has_closed |= notice.kind == NOTICE_CLOSED;
-    remote->needs_serving = notice.kind == NOTICE_NEEDS_RELAYS;
+    remote->has_closed |= notification.kind == NOTIFY_CLOSED;
+    remote->needs_our_relays = notification.kind == NOTIFY_NEEDS_RELAYS;
     if (remote->takes_part)
         check_remote(channel, rank);
     check_relaying(channel, rank);
@@ -127,7 +129,7 @@ static void hear(void *context, int rank, const void *body, size_t bytes)
     pthread_mutex_unlock(&channel->lock);
 }
 
-static void lose(void *context, int rank)
+static void on_peer_lost(void *context, int rank)
 {
     mgi_channel_t *channel = context;
     pthread_mutex_lock(&channel->lock);
@@ -142,9 +144,9 @@ static void note_relay(const mgi_channel_t *channel, mgi_remotes_t *remotes, int
 {
     const int own = peer_table_of(channel)->rank;
     if (relay == own && source != own && channel->member_count == 0)
-        remotes->ranks[source].is_served = remotes->ranks[source].hears_of_closing = true;
+        remotes->ranks[source].is_relay_client = remotes->ranks[source].notify_on_close = true;
     if (source == own && relay != own && !remotes->ranks[relay].takes_part) {
-        remotes->ranks[relay].hears_of_closing = true;
+        remotes->ranks[relay].notify_on_close = true;
         remotes->ranks[relay].relays_for_us = true;
     }
 }
@@ -172,12 +174,13 @@ mgi_status_t mgi_remotes_open(mgi_channel_t *channel)
         mgi_remote_t *remote = &remotes->ranks[rank];
         MGI_EACH_OF_RANK (endpoint, config, rank)
             remote->takes_part = rank != peer_table->rank && channel->member_count;
-        remote->hears_of_closing = remote->maps_our_gpu =
+        remote->notify_on_close = remote->maps_our_gpu =
             mgi_config_transports_to(config, rank) &
             (MGI_TRANSPORT_BIT(IPC) | MGI_TRANSPORT_BIT(FABRIC));
     }
     note_relays(channel, remotes);
-    remotes->listener = (mgi_listener_t){NULL, channel->number, hear, lose, channel};
+    remotes->listener =
+        (mgi_listener_t){NULL, channel->number, on_notification, on_peer_lost, channel};
     channel->remotes = remotes;
     mgi_peers_add_listener(config->comm->peers, &remotes->listener);
     mgi_peers_add_counter(config->comm->peers, &channel->calls, channel->number);
@@ -185,11 +188,11 @@ mgi_status_t mgi_remotes_open(mgi_channel_t *channel)
 }
 
 /* A rank that waits for this one in a collective call would never close the channel. */
-static bool may_need_serving(const mgi_channel_t *channel, int rank)
+static bool may_need_our_relays(const mgi_channel_t *channel, int rank)
 {
     const mgi_remote_t *remote = &channel->remotes->ranks[rank];
-    return remote->is_served &&
-           (remote->needs_serving || !mgi_peers_is_ahead(channel->config.comm->peers, rank));
+    return remote->is_relay_client &&
+           (remote->needs_our_relays || !mgi_peers_is_ahead(channel->config.comm->peers, rank));
 }
 
 /* Nor would such a rank unmap it, however long this one waited. */
@@ -200,30 +203,30 @@ static bool maps_our_gpu(const mgi_channel_t *channel, int rank)
 }
 
 /* Under the lock. */
-static void await_closing(mgi_channel_t *channel, bool (*matters)(const mgi_channel_t *, int),
+static void await_closing(mgi_channel_t *channel, bool (*must_wait_for)(const mgi_channel_t *, int),
                           mgi_setting_id_t limit)
 {
     const mgi_comm_t *comm = channel->config.comm;
     const uint64_t deadline = mgi_after_ms(mgi_now(), comm->settings.values[limit]);
     for (int rank = 0; rank < comm->peer_table.rank_count && channel->remotes->is_open; rank++) {
-        while (matters(channel, rank) && !channel->remotes->ranks[rank].has_closed &&
+        while (must_wait_for(channel, rank) && !channel->remotes->ranks[rank].has_closed &&
                !mgi_peers_is_gone(comm->peers, rank) && mgi_now() < deadline)
             mgi_cond_wait_until(&channel->changed, &channel->lock,
-                                mgi_after_ms(mgi_now(), CLOSING_LOOK_MS));
+                                mgi_after_ms(mgi_now(), CLOSING_POLL_MS));
     }
 }
 
-void mgi_remotes_await_served(mgi_channel_t *channel)
+void mgi_remotes_await_relay_clients(mgi_channel_t *channel)
 {
     pthread_mutex_lock(&channel->lock);
     if (channel->remotes)
-        await_closing(channel, may_need_serving, MGI_SETTING_TIMEOUT_MS);
+        await_closing(channel, may_need_our_relays, MGI_SETTING_TIMEOUT_MS);
     pthread_mutex_unlock(&channel->lock);
 }
 
 void mgi_remotes_stop_relaying(mgi_channel_t *channel)
 {
-    tell_all(channel, NOTICE_CLOSED, 0, 0, "");
+    mgi_notify_ranks(channel, NOTIFY_CLOSED, 0, 0, "");
     mgi_path_thread_set(channel, false, 0);
 }
 
@@ -243,7 +246,7 @@ void mgi_remotes_close(mgi_channel_t *channel)
 
     /* CUDA wants memory unmapped by other processes before it is freed. */
     pthread_mutex_lock(&channel->lock);
-    tell_all(channel, NOTICE_CLOSED, 0, 0, "");
+    mgi_notify_ranks(channel, NOTIFY_CLOSED, 0, 0, "");
     await_closing(channel, maps_our_gpu, MGI_SETTING_STOP_MS);
     pthread_mutex_unlock(&channel->lock);
     mgi_peers_remove_counter(comm->peers, &channel->calls);
@@ -268,7 +271,7 @@ void mgi_remotes_begin(mgi_transfer_t *transfer)
 {
     mgi_channel_t *channel = transfer->channel;
     if (channel->remotes && transfer->shape.transfer <= channel->remotes->failed)
-        take_failure(transfer);
+        apply_remote_failure(transfer);
     /* A rank that was lost is a likelier cause than one that has given up since. */
     for (int pass = 0; pass < 2; pass++) {
         EACH_REMOTE (rank, channel) {
@@ -293,7 +296,7 @@ static bool has_stopped(const mgi_member_t *member)
     return member->phase == MGI_PHASE_ENDED || (member->grid && mgi_member_has_left(member));
 }
 
-bool mgi_remotes_report(mgi_transfer_t *transfer)
+bool mgi_remotes_report_end(mgi_transfer_t *transfer)
 {
     mgi_channel_t *channel = transfer->channel;
     if (!channel->remotes || channel->remotes->reported >= transfer->shape.transfer)
@@ -306,7 +309,8 @@ bool mgi_remotes_report(mgi_transfer_t *transfer)
         return false;
     mgi_transfer_collect_fault(transfer);
     channel->remotes->reported = transfer->shape.transfer;
-    tell_all(channel, NOTICE_ENDED, transfer->shape.transfer, transfer->shape.row_bytes, "");
+    mgi_notify_ranks(channel, NOTIFY_ENDED, transfer->shape.transfer, transfer->shape.row_bytes,
+                     "");
     return true;
 }
 
@@ -329,7 +333,7 @@ mgi_launch_stage_t mgi_remotes_stage(const mgi_transfer_t *transfer, int rank)
     const mgi_remote_t *remote = &transfer->channel->remotes->ranks[rank];
     if (remote->ended >= transfer->shape.transfer)
         return MGI_STAGE_LAUNCHED;
-    return remote->staged == transfer->shape.transfer && remote->stage <= MGI_STAGE_LAUNCHED
+    return remote->stage_transfer == transfer->shape.transfer && remote->stage <= MGI_STAGE_LAUNCHED
                ? (mgi_launch_stage_t)remote->stage
                : MGI_STAGE_ABSENT;
 }

@@ -15,17 +15,18 @@ typedef struct mgi_remote {
     bool takes_part;
     bool relays_for_us; /* It takes no part, but some of this rank's indirect paths pass through it.
                          */
-    bool is_served;     /* The same the other way round. */
-    bool needs_serving; /* Now. */
-    bool hears_of_closing; /* Even if it takes no part. */
+    bool is_relay_client;  /* The same the other way round. */
+    bool needs_our_relays; /* Now. */
+    bool notify_on_close;  /* Even if it takes no part. */
     bool maps_our_gpu;
     bool has_closed;
     uint32_t ended, row_bytes; /* The last transfer that it ended; MGI_NONE if it never made it. */
     uint64_t ended_at;
-    uint32_t staged, stage; /* The transfer of which it last told its launch stage, and that. */
-    uint32_t stalled;       /* The transfer in which it last said that it only waits, */
-    uint64_t stalled_at;    /* when, */
-    char report[200];       /* and for whom. */
+    uint32_t stage_transfer,
+        stage;           /* The transfer of which it last told its launch stage, and that. */
+    uint32_t stalled;    /* The transfer in which it last said that it only waits, */
+    uint64_t stalled_at; /* when, */
+    char report[200];    /* and for whom. */
 } mgi_remote_t;
 
 typedef struct mgi_remotes {
@@ -34,8 +35,8 @@ typedef struct mgi_remotes {
     mgi_channel_net_t *net;
     mgi_nic_direct_t nic_direct;
     uint32_t reported;
-    uint64_t stall_told_at;
-    uint32_t staged, stage; /* What this rank last told. */
+    uint64_t stall_notified_at;
+    uint32_t stage_transfer, stage; /* What this rank last told. */
 
     /* The newest failure that another rank told of. This one may not have made that transfer yet.
      */
@@ -60,7 +61,7 @@ static inline const mgi_peer_table_t *peer_table_of(const mgi_channel_t *channel
 mgi_status_t mgi_remotes_open(mgi_channel_t *channel);
 
 /* A rank that only relays waits here until those that it serves have closed. */
-void mgi_remotes_await_served(mgi_channel_t *channel);
+void mgi_remotes_await_relay_clients(mgi_channel_t *channel);
 
 /* Under the lock: it tells them that it can relay no more. */
 void mgi_remotes_stop_relaying(mgi_channel_t *channel);
@@ -74,7 +75,7 @@ void mgi_remotes_fail_net(void *context, uint32_t number, mgi_status_t status);
 void mgi_remotes_begin(mgi_transfer_t *transfer);
 
 /* Tells the others, once, if this rank's endpoints have stopped. Gives whether that is done. */
-bool mgi_remotes_report(mgi_transfer_t *transfer);
+bool mgi_remotes_report_end(mgi_transfer_t *transfer);
 
 /* A living rank that has not reported; or -1. */
 int mgi_remotes_awaited(mgi_transfer_t *transfer);

@@ -77,17 +77,16 @@ __device__ __forceinline__ void relay_until_idle(const mgi_grid_t &grid, const m
     const bool is_first = blockIdx.x == job.first_block && threadIdx.x == 0;
     IdleTimer timer;
     timer.start();
-    for (bool hop_buffers = false; !hop_buffers;) {
+    for (bool stops = false; !stops;) {
         const bool moved = relay_once(grid);
         if (!moved) {
             __nanosleep(relay_nap_ns);
             if (is_first && mgi_signal_peek(job.stop) == grid.shape.transfer)
                 mgi_signal_set(job.stop_copy, grid.shape.transfer);
         }
-        hop_buffers = __any_sync(
-            whole_warp,
-            lane() == 0 && (timer.has_expired(grid, resume, moved) ||
-                            (!moved && mgi_signal_peek(job.stop_copy) == grid.shape.transfer)));
+        stops = __any_sync(whole_warp, lane() == 0 && (timer.has_expired(grid, resume, moved) ||
+                                                       (!moved && mgi_signal_peek(job.stop_copy) ==
+                                                                      grid.shape.transfer)));
     }
 }
 
@@ -110,7 +109,7 @@ public:
             join();
         else
             restore();
-        if (keeps_time()) {
+        if (is_timer_thread()) {
             idle_state().timer.start();
             idle_state().moves = state().watch.moves;
         }
@@ -138,7 +137,7 @@ public:
     __device__ __forceinline__ void suspend_if_idle()
     {
         bool expired = false;
-        if (keeps_time()) {
+        if (is_timer_thread()) {
             IdleState &idle = idle_state();
             expired = idle.timer.has_expired(grid_, resume_, idle.moves != state().watch.moves);
             idle.moves = state().watch.moves;
@@ -166,10 +165,10 @@ private:
     }
 
     template <bool saves>
-    __device__ __forceinline__ static void copy_words(void *own, void *kept, size_t bytes)
+    __device__ __forceinline__ static void copy_words(void *own, void *stored, size_t bytes)
     {
-        auto *to = static_cast<char *>(saves ? kept : own);
-        const auto *from = static_cast<const char *>(saves ? own : kept);
+        auto *to = static_cast<char *>(saves ? stored : own);
+        const auto *from = static_cast<const char *>(saves ? own : stored);
 #pragma unroll 1
         for (uint32_t at = threadIdx.x * 4; at < bytes; at += blockDim.x * 4)
             *reinterpret_cast<uint32_t *>(to + at) = *reinterpret_cast<const uint32_t *>(from + at);
@@ -196,7 +195,7 @@ private:
     __device__ __forceinline__ void save() const
     {
         copy_shared<true>();
-        if (!keeps_time())
+        if (!is_timer_thread())
             return;
         const mgi_worker_t self = worker();
         *saved(0) = {mgi_stamp(self.shape.transfer, resume_.launch + 1), mgi_worker_now(),
@@ -208,8 +207,8 @@ private:
     __device__ __forceinline__ void restore()
     {
         const mgi_worker_t self = worker();
-        const mgi_saved_block_t *kept = saved(0);
-        const uint64_t stamp = kept->stamp;
+        const mgi_saved_block_t *stored = saved(0);
+        const uint64_t stamp = stored->stamp;
         if (stamp != mgi_stamp(self.shape.transfer, resume_.launch)) {
             if (stamp != mgi_stamp(self.shape.transfer, MGI_BLOCK_ENDED))
                 fault(MGI_FAULT_CORRUPT, self.view->endpoint);
@@ -220,13 +219,13 @@ private:
             state().next_ring[threadIdx.x] = threadIdx.x;
             state().receipts[threadIdx.x].signal = nullptr;
         }
-        if (keeps_time()) {
+        if (is_timer_thread()) {
             state().endpoint = self.view->endpoint;
-            state().rings_open = kept->rings_open;
+            state().rings_open = stored->rings_open;
             state().links_open = self.view->is_source;
-            state().watch = kept->watch;
+            state().watch = stored->watch;
             state().watch.waited_ns +=
-                min(mgi_worker_now() - kept->saved_at, uint64_t{longest_counted_pause_ns});
+                min(mgi_worker_now() - stored->saved_at, uint64_t{longest_counted_pause_ns});
         }
         __syncthreads();
     }

@@ -7,8 +7,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#define STALL_NOTICE_MS 100
-#define STALL_NOTICE_LASTS_MS 400
+#define STALL_NOTIFY_PERIOD_MS 100
+#define STALL_REPORT_VALID_MS 400
 #define SHORTEST_STALL_MS 500
 
 /* One worker speaks for the endpoint: one that works or has not started, else one that waits. */
@@ -77,7 +77,7 @@ static void describe_members(mgi_text_t *text, const mgi_channel_t *channel)
 static bool is_stalled(const mgi_remote_t *remote, const mgi_transfer_t *transfer, uint64_t now)
 {
     return remote->stalled == transfer->shape.transfer &&
-           now < mgi_after_ms(remote->stalled_at, STALL_NOTICE_LASTS_MS);
+           now < mgi_after_ms(remote->stalled_at, STALL_REPORT_VALID_MS);
 }
 
 bool mgi_remotes_are_stalled(mgi_transfer_t *transfer, uint64_t waited_ns, uint64_t now)
@@ -93,11 +93,11 @@ bool mgi_remotes_are_stalled(mgi_transfer_t *transfer, uint64_t waited_ns, uint6
     if (remotes && remotes->net &&
         now < mgi_after_ms(mgi_channel_net_troubled_at(remotes->net), stall_ms))
         return false;
-    if (remotes && now >= mgi_after_ms(remotes->stall_told_at, STALL_NOTICE_MS)) {
+    if (remotes && now >= mgi_after_ms(remotes->stall_notified_at, STALL_NOTIFY_PERIOD_MS)) {
         mgi_text_t report;
         describe_members(&report, channel);
-        tell_all(channel, NOTICE_STALLED, transfer->shape.transfer, 0, report.data);
-        remotes->stall_told_at = now;
+        mgi_notify_ranks(channel, NOTIFY_STALLED, transfer->shape.transfer, 0, report.data);
+        remotes->stall_notified_at = now;
     }
     EACH_REMOTE (rank, channel) {
         const mgi_remote_t *remote = &remotes->ranks[rank];
@@ -126,7 +126,7 @@ static void describe_remotes(mgi_text_t *text, const mgi_transfer_t *transfer)
     }
 }
 
-void mgi_transfer_fail_late(mgi_transfer_t *transfer)
+void mgi_transfer_fail_timed_out(mgi_transfer_t *transfer)
 {
     mgi_text_t report;
     describe_members(&report, transfer->channel);

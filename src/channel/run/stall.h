@@ -8,7 +8,7 @@
 bool mgi_remotes_are_stalled(mgi_transfer_t *transfer, uint64_t waited_ns, uint64_t now);
 
 /* Both fail the transfer, with a report of what each endpoint is waiting for. */
-void mgi_transfer_fail_late(mgi_transfer_t *transfer);
+void mgi_transfer_fail_timed_out(mgi_transfer_t *transfer);
 void mgi_transfer_fail_stalled(mgi_transfer_t *transfer);
 
 #endif

@@ -5,7 +5,7 @@
 #include "channel/run/remotes.h"
 #include "channel/run/transfer.h"
 
-static void add_tallies(mgi_send_counts_t *sum, const mgi_member_t *member, int destination)
+static void add_send_counts(mgi_send_counts_t *sum, const mgi_member_t *member, int destination)
 {
     const uint32_t size = member->channel->transfer.shape.group_size;
     for (uint32_t worker = 0; worker < member->workers; worker++) {
@@ -38,7 +38,7 @@ static mgi_status_t count(const mgi_transfer_t *transfer, int source, int destin
         return mgi_fail(MGI_ERR_BUSY, "the transfer has no result yet; wait on it first");
     MGI_EACH_MEMBER (member, transfer->channel) {
         if (source == MGI_EVERY ? member->workspace->view.is_source : member->endpoint == source) {
-            add_tallies(sum, member, destination);
+            add_send_counts(sum, member, destination);
             *workers += member->workers;
         }
     }

@@ -43,7 +43,7 @@ void mgi_transfer_unlock(mgi_transfer_t *transfer)
     pthread_mutex_unlock(&transfer->channel->lock);
 }
 
-mgi_status_t mgi_transfer_admits(mgi_transfer_t *transfer, const mgi_member_t *member)
+mgi_status_t mgi_transfer_check_join(mgi_transfer_t *transfer, const mgi_member_t *member)
 {
     mgi_transfer_collect_fault(transfer);
     if (transfer->result == MGI_OK && member->phase != MGI_PHASE_ABSENT)
@@ -235,7 +235,7 @@ static void settle(mgi_transfer_t *transfer)
                                     mgi_status_text(transfer->result)));
 }
 
-typedef struct members_scan {
+typedef struct member_scan {
     const mgi_member_t *running; /* One of them. */
     int awaited_rank;            /* One that has not reported its end; or -1. */
     bool only_grids;             /* Nothing that the condition variable announces is awaited. */
@@ -245,16 +245,15 @@ typedef struct members_scan {
 /* Brings the transfer up to date, and settles it once no endpoint runs or is expected. */
 static member_scan_t scan_members(mgi_transfer_t *transfer)
 {
-    member_scan_t members_scan = {NULL, -1, true, UINT64_MAX};
+    member_scan_t scan = {NULL, -1, true, UINT64_MAX};
     MGI_EACH_MEMBER (member, transfer->channel) {
         const mgi_gpu_grid_t *grid = member->grid;
         if (member->phase != MGI_PHASE_ACTIVE || !grid || !grid->part_count)
             continue;
         poll_grid(transfer, member);
         if (grid->part_count && grid->reservation.is_resumable)
-            members_scan.poll_at =
-                mgi_min(members_scan.poll_at,
-                        grid->resume_at ? grid->resume_at : mgi_now() + RESUMABLE_NAP_NS);
+            scan.poll_at = mgi_min(scan.poll_at, grid->resume_at ? grid->resume_at
+                                                                 : mgi_now() + RESUMABLE_NAP_NS);
     }
     mgi_transfer_collect_fault(transfer);
 
@@ -262,19 +261,19 @@ static member_scan_t scan_members(mgi_transfer_t *transfer)
     MGI_EACH_MEMBER (member, transfer->channel) {
         absent |= member->phase == MGI_PHASE_ABSENT;
         if (member->phase == MGI_PHASE_JOINING || member->phase == MGI_PHASE_ACTIVE)
-            members_scan.running = member;
+            scan.running = member;
         if (member->phase != MGI_PHASE_ENDED &&
             !(member->phase == MGI_PHASE_ACTIVE && member->grid))
-            members_scan.only_grids = false;
+            scan.only_grids = false;
     }
-    members_scan.only_grids &= members_scan.running != NULL;
-    mgi_remotes_report(transfer);
-    members_scan.awaited_rank = mgi_remotes_awaited(transfer);
-    if (!members_scan.running && members_scan.awaited_rank < 0 &&
-        (!absent || transfer->result != MGI_OK) && !transfer->channel->running_copy_threads)
+    scan.only_grids &= scan.running != NULL;
+    mgi_remotes_report_end(transfer);
+    scan.awaited_rank = mgi_remotes_awaited(transfer);
+    if (!scan.running && scan.awaited_rank < 0 && (!absent || transfer->result != MGI_OK) &&
+        !transfer->channel->running_copy_threads)
         settle(transfer);
     mgi_relays_stop_if_done(transfer);
-    return members_scan;
+    return scan;
 }
 
 static void nap(mgi_transfer_t *transfer, bool only_grids, uint64_t waited, uint64_t until)
@@ -288,20 +287,19 @@ static void nap(mgi_transfer_t *transfer, bool only_grids, uint64_t waited, uint
                         wake < until ? wake : until);
 }
 
-static mgi_status_t fail_to_stop(const mgi_transfer_t *transfer, const member_scan_t *members_scan,
+static mgi_status_t fail_to_stop(const mgi_transfer_t *transfer, const member_scan_t *scan,
                                  uint64_t stop_ms)
 {
-    if (!members_scan->running && transfer->channel->running_copy_threads)
+    if (!scan->running && transfer->channel->running_copy_threads)
         return mgi_fail(transfer->result,
                         "the copy engine has not stopped within %" PRIu64 " ms, after: %s", stop_ms,
                         transfer->error.data);
     return mgi_fail(transfer->result,
                     "%s %d has not stopped within %" PRIu64 " ms (it must return on "
                     "MGI_FAILED), after: %s",
-                    members_scan->running ? "endpoint" : "rank",
-                    members_scan->running ? members_scan->running->endpoint
-                                          : members_scan->awaited_rank,
-                    stop_ms, transfer->error.data);
+                    scan->running ? "endpoint" : "rank",
+                    scan->running ? scan->running->endpoint : scan->awaited_rank, stop_ms,
+                    transfer->error.data);
 }
 
 /* Under the lock. A failed transfer whose endpoints will not stop is reported all the same. */
@@ -311,14 +309,14 @@ static mgi_status_t await(mgi_transfer_t *transfer, uint64_t timeout_ms)
     const uint64_t began = mgi_now();
     const uint64_t until = mgi_after_ms(began, timeout_ms);
     while (!transfer->settled) {
-        const member_scan_t members_scan = scan_members(transfer);
+        const member_scan_t scan = scan_members(transfer);
         if (transfer->settled)
             break;
 
         /* The watchdog lets go once all ports are closed, but a kernel may run on after that. */
         const uint64_t now = mgi_now();
         if (transfer->result == MGI_OK && now >= transfer->deadline) {
-            mgi_transfer_fail_late(transfer);
+            mgi_transfer_fail_timed_out(transfer);
             continue;
         }
         if (transfer->result == MGI_OK &&
@@ -328,10 +326,10 @@ static mgi_status_t await(mgi_transfer_t *transfer, uint64_t timeout_ms)
         }
         if (transfer->result != MGI_OK &&
             now >= mgi_after_ms(transfer->failed_at > began ? transfer->failed_at : began, stop_ms))
-            return fail_to_stop(transfer, &members_scan, stop_ms);
+            return fail_to_stop(transfer, &scan, stop_ms);
         if (now >= until)
             return MGI_AGAIN;
-        nap(transfer, members_scan.only_grids, now - began, mgi_min(until, members_scan.poll_at));
+        nap(transfer, scan.only_grids, now - began, mgi_min(until, scan.poll_at));
     }
     return mgi_transfer_result(transfer);
 }

@@ -15,7 +15,7 @@ mgi_status_t mgi_transfer_lock(mgi_transfer_t *transfer);
 void mgi_transfer_unlock(mgi_transfer_t *transfer);
 
 /* Under the lock: whether `member` may join now, and if not, why. */
-mgi_status_t mgi_transfer_admits(mgi_transfer_t *transfer, const mgi_member_t *member);
+mgi_status_t mgi_transfer_check_join(mgi_transfer_t *transfer, const mgi_member_t *member);
 
 /*
  * As mgi_transfer_launch_gpu(), for kernels that take an mgi_resume_t before their own arguments,

@@ -25,7 +25,7 @@ struct mgi_watchdog {
     bool stopping;
 };
 
-typedef struct scan {
+typedef struct worker_scan {
     uint64_t moves; /* A digest that changes whenever any worker gets anywhere. */
     uint64_t min_waited_ns;
     bool all_left;
@@ -77,7 +77,7 @@ static bool watch(mgi_transfer_t *transfer, uint64_t now, bool was_suspended)
     if (!transfer->exists || transfer->settled)
         return false;
     /* Other ranks must hear of this one's end even if its caller is not waiting. */
-    const bool has_reported = mgi_remotes_report(transfer);
+    const bool has_reported = mgi_remotes_report_end(transfer);
     if (transfer->result != MGI_OK)
         return !has_reported;
 
@@ -88,7 +88,7 @@ static bool watch(mgi_transfer_t *transfer, uint64_t now, bool was_suspended)
     if (scan.all_left && !transfer->needs_relays && !transfer->channel->running_copy_threads)
         return !has_reported;
     if (now >= transfer->deadline) {
-        mgi_transfer_fail_late(transfer);
+        mgi_transfer_fail_timed_out(transfer);
     } else if (!scan.all_waiting || scan.all_left || is_copying || was_suspended) {
         transfer->moves_seen = 0;
     } else if (scan.moves != transfer->moves_seen) {

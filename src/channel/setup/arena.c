@@ -18,7 +18,7 @@ mgi_worker_map_t mgi_worker_map(const mgi_shape_t *shape, uint32_t lanes_held)
     return map;
 }
 
-static void *take(mgi_arena_t *arena, uint64_t bytes)
+static void *reserve(mgi_arena_t *arena, uint64_t bytes)
 {
     void *start = arena->region ? arena->region->base + arena->bytes : NULL;
     arena->bytes += mgi_round_up(bytes, MGI_ALIGNMENT);
@@ -61,13 +61,14 @@ static mgi_arena_t *arena_of(const layout_t *layout, mgi_transport_t transport)
 }
 
 /* A host thread paces emulated links, and so must reach their heads. */
-static char *take_heads(const layout_t *layout, mgi_transport_t transport)
+static char *reserve_heads(const layout_t *layout, mgi_transport_t transport)
 {
-    const uint64_t gates = mgi_paced_heads_offset(layout->config);
-    return take(gates ? layout->host : arena_of(layout, transport), layout->head_bytes + gates);
+    const uint64_t paced_offset = mgi_paced_heads_offset(layout->config);
+    return reserve(paced_offset ? layout->host : arena_of(layout, transport),
+                   layout->head_bytes + paced_offset);
 }
 
-static void scan(layout_t *layout)
+static void scan_links(layout_t *layout)
 {
     const mgi_shape_t *shape = &layout->config->shape;
     bool has_ipc_source = false;
@@ -115,7 +116,7 @@ static void lay_out_path_counters(layout_t *layout)
     mgi_arena_t *gpu = &workspace->arenas[MGI_ARENA_GPU];
     const uint64_t start = gpu->bytes;
     int last = -1;
-    workspace->path_counters = take(gpu, 0);
+    workspace->path_counters = reserve(gpu, 0);
     workspace->path_table_bytes = 0;
     MGI_EACH_INDIRECT_PATH (indirect_path, layout->config) {
         mgi_transport_t transport;
@@ -124,17 +125,17 @@ static void lay_out_path_counters(layout_t *layout)
             !(link = link_out(layout, indirect_path->path_desc.destination, &transport)))
             continue;
         if (last != indirect_path->path_desc.destination)
-            link->credits = take(arena_of(layout, transport), layout->credit_bytes);
+            link->credits = reserve(arena_of(layout, transport), layout->credit_bytes);
         last = indirect_path->path_desc.destination;
-        indirect_path->credits = take(arena_of(layout, transport), layout->credit_bytes);
+        indirect_path->credits = reserve(arena_of(layout, transport), layout->credit_bytes);
         workspace->path_table_bytes += MGI_PATH_TABLE_WORDS * sizeof(uint64_t);
     }
     workspace->path_counter_bytes = gpu->bytes - start;
-    workspace->path_counters_copy = take(layout->host, workspace->path_counter_bytes);
-    workspace->view.path_tables = take(layout->own, workspace->path_table_bytes);
+    workspace->path_counters_copy = reserve(layout->host, workspace->path_counter_bytes);
+    workspace->view.path_tables = reserve(layout->own, workspace->path_table_bytes);
     workspace->path_tables_copy = layout->own == layout->host
                                       ? workspace->view.path_tables
-                                      : take(layout->host, workspace->path_table_bytes);
+                                      : reserve(layout->host, workspace->path_table_bytes);
 }
 
 /* Lays out the signals of the indirect paths' rings that lie in this workspace, or else their
@@ -144,23 +145,24 @@ static void lay_out_hop_buffers(layout_t *layout, bool are_signals)
     const mgi_channel_config_t *config = layout->config;
     MGI_EACH_INDIRECT_PATH (indirect_path, config) {
         if (are_signals && indirect_path->path_desc.destination == layout->endpoint)
-            indirect_path->ends =
-                take(arena_of(layout, mgi_config_transport(config, indirect_path->path_desc.source,
-                                                           layout->endpoint)),
-                     layout->head_bytes);
-        for (mgi_hop_buffer_t *stop = indirect_path->hop_buffers;
-             stop < indirect_path->hop_buffers + indirect_path->hop_buffer_count; stop++) {
-            if (stop->endpoint != layout->endpoint)
+            indirect_path->ends = reserve(
+                arena_of(layout, mgi_config_transport(config, indirect_path->path_desc.source,
+                                                      layout->endpoint)),
+                layout->head_bytes);
+        for (mgi_hop_buffer_t *hop_buffer = indirect_path->hop_buffers;
+             hop_buffer < indirect_path->hop_buffers + indirect_path->hop_buffer_count;
+             hop_buffer++) {
+            if (hop_buffer->endpoint != layout->endpoint)
                 continue;
             const mgi_transport_t transport =
-                mgi_config_transport(config, stop->writer, stop->endpoint);
-            mgi_arena_t *arena = stop->is_staged ? layout->host : arena_of(layout, transport);
+                mgi_config_transport(config, hop_buffer->writer, hop_buffer->endpoint);
+            mgi_arena_t *arena = hop_buffer->is_staged ? layout->host : arena_of(layout, transport);
             layout->workspace->is_shared |=
-                arena == layout->host && !mgi_comm_owns(config->comm, stop->writer);
+                arena == layout->host && !mgi_comm_owns(config->comm, hop_buffer->writer);
             if (are_signals)
-                stop->heads = take_heads(layout, transport);
+                hop_buffer->heads = reserve_heads(layout, transport);
             else
-                stop->slots = take(arena, layout->slot_bytes);
+                hop_buffer->slots = reserve(arena, layout->slot_bytes);
         }
     }
 }
@@ -173,9 +175,9 @@ static void lay_out_relays(const layout_t *layout)
     if (device == MGI_CPU || mgi_relay_workspace(layout->config, device) != layout->endpoint ||
         !(relaying->count = mgi_list_relays(layout->config, device, NULL)))
         return;
-    relaying->relays = take(layout->own, relaying->count * sizeof(mgi_relay_t));
-    relaying->stop_copy = take(layout->own, sizeof(uint64_t));
-    relaying->stop = take(layout->host, sizeof(uint64_t));
+    relaying->relays = reserve(layout->own, relaying->count * sizeof(mgi_relay_t));
+    relaying->stop_copy = reserve(layout->own, sizeof(uint64_t));
+    relaying->stop = reserve(layout->host, sizeof(uint64_t));
 }
 
 /* Each signal lies with the endpoint that polls it; those of staged links, in host memory. */
@@ -186,19 +188,19 @@ static void lay_out_signals(layout_t *layout)
         mgi_transport_t transport;
         mgi_link_t *link = link_in(layout, peer, &transport);
         if (link && !mgi_transport_is_staged(transport))
-            link->heads = take_heads(layout, transport);
+            link->heads = reserve_heads(layout, transport);
         if ((link = link_out(layout, peer, &transport)) && !has_indirect_paths(layout, peer))
-            link->credits = take(arena_of(layout, transport), layout->credit_bytes);
+            link->credits = reserve(arena_of(layout, transport), layout->credit_bytes);
         if (link && mgi_transport_is_staged(transport))
-            link->heads = take(layout->host, layout->head_bytes);
+            link->heads = reserve(layout->host, layout->head_bytes);
     }
     if (layout->has_receive_ring) {
-        layout->workspace->receive_ring.heads = take(layout->host, layout->head_bytes);
-        layout->workspace->receive_ring.credits = take(layout->host, layout->credit_bytes);
+        layout->workspace->receive_ring.heads = reserve(layout->host, layout->head_bytes);
+        layout->workspace->receive_ring.credits = reserve(layout->host, layout->credit_bytes);
     }
     if (layout->has_send_rings)
         layout->workspace->send_ring_large_slot_users =
-            take(layout->host, mgi_send_ring_large_slots(shape) * sizeof(uint64_t));
+            reserve(layout->host, mgi_send_ring_large_slots(shape) * sizeof(uint64_t));
 }
 
 /* Lays out the signals of the rings that the copy engine empties, or else their slots. */
@@ -214,19 +216,19 @@ static void lay_out_local_rings(const layout_t *layout, bool are_signals)
             continue;
         if (!are_signals) {
             bounces |= mgi_config_stays_in_gpu(config, layout->endpoint, peer);
-            ring->link.slots = take(layout->own, layout->slot_bytes);
-            ring->link.pool =
-                take(layout->own, (uint64_t)config->shape.large_slot_count * MGI_LARGE_SLOT_BYTES);
+            ring->link.slots = reserve(layout->own, layout->slot_bytes);
+            ring->link.pool = reserve(layout->own, (uint64_t)config->shape.large_slot_count *
+                                                       MGI_LARGE_SLOT_BYTES);
             continue;
         }
-        ring->link.heads = take(layout->host, layout->head_bytes);
+        ring->link.heads = reserve(layout->host, layout->head_bytes);
         if (mgi_transport_is_in_gpu(mgi_config_transport(config, layout->endpoint, peer)) &&
             !config->slowdown)
-            ring->mirror = take(layout->host, layout->head_bytes);
+            ring->mirror = reserve(layout->host, layout->head_bytes);
     }
     if (bounces)
         layout->workspace->bounce_buffers =
-            take(layout->host, (uint64_t)MGI_COPY_QUEUES * MGI_BOUNCE_BYTES);
+            reserve(layout->host, (uint64_t)MGI_COPY_QUEUES * MGI_BOUNCE_BYTES);
 }
 
 static void lay_out_workers(const layout_t *layout)
@@ -236,20 +238,20 @@ static void lay_out_workers(const layout_t *layout)
     const mgi_worker_map_t map = mgi_worker_map(shape, shape->lanes);
     const bool on_cpu = layout->own == layout->host;
     const uint64_t workers = on_cpu ? 1 : shape->lanes;
-    workspace->view_address = take(layout->own, map.send_cursors - map.view);
+    workspace->view_address = reserve(layout->own, map.send_cursors - map.view);
     workspace->view.large_slot_users =
-        take(layout->own, shape->large_slot_count * sizeof(uint64_t));
-    workspace->view.abort_copy = take(layout->own, sizeof(mgi_abort_copy_t));
-    workspace->view.worker_statuses = take(layout->host, workers * sizeof(mgi_worker_status_t));
+        reserve(layout->own, shape->large_slot_count * sizeof(uint64_t));
+    workspace->view.abort_copy = reserve(layout->own, sizeof(mgi_abort_copy_t));
+    workspace->view.worker_statuses = reserve(layout->host, workers * sizeof(mgi_worker_status_t));
     workspace->view.send_counts =
-        take(layout->host, workers * shape->group_size * sizeof(mgi_send_counts_t));
+        reserve(layout->host, workers * shape->group_size * sizeof(mgi_send_counts_t));
     workspace->view.endpoint = (uint16_t)layout->endpoint;
     workspace->view.is_source = layout->config->roles[layout->endpoint].is_source;
     workspace->view.is_destination = layout->config->roles[layout->endpoint].is_destination;
-    workspace->abort = take(layout->host, sizeof(uint64_t));
-    workspace->worker_memory = on_cpu ? take(layout->host, map.bytes) : NULL;
+    workspace->abort = reserve(layout->host, sizeof(uint64_t));
+    workspace->worker_memory = on_cpu ? reserve(layout->host, map.bytes) : NULL;
     workspace->save_area =
-        on_cpu ? NULL : take(layout->own, mgi_saved_lane_offset(shape, shape->lanes));
+        on_cpu ? NULL : reserve(layout->own, mgi_saved_lane_offset(shape, shape->lanes));
 }
 
 static void lay_out_payload(layout_t *layout)
@@ -259,30 +261,30 @@ static void lay_out_payload(layout_t *layout)
     const mgi_shape_t *shape = &config->shape;
     const uint64_t slots = layout->slot_bytes;
     const uint64_t large_slot = MGI_LARGE_SLOT_BYTES;
-    char *pool = take(layout->pool,
-                      workspace->view.is_destination ? shape->large_slot_count * large_slot : 0);
+    char *pool = reserve(layout->pool,
+                         workspace->view.is_destination ? shape->large_slot_count * large_slot : 0);
     /* Another host maps no host memory, so the same large slots lie in the GPU as well. */
     char *fabric_pool = layout->has_fabric_source && layout->pool != layout->own
-                            ? take(layout->own, shape->large_slot_count * large_slot)
+                            ? reserve(layout->own, shape->large_slot_count * large_slot)
                             : pool;
     char *send_ring_pool =
-        take(layout->network,
-             layout->has_send_rings ? mgi_send_ring_large_slots(shape) * large_slot : 0);
+        reserve(layout->network,
+                layout->has_send_rings ? mgi_send_ring_large_slots(shape) * large_slot : 0);
     for (int peer = 0; peer < config->comm->size; peer++) {
         mgi_transport_t transport;
         mgi_link_t *link = link_in(layout, peer, &transport);
         if (link && !mgi_transport_is_staged(transport)) {
-            link->slots = take(arena_of(layout, transport), slots);
+            link->slots = reserve(arena_of(layout, transport), slots);
             link->pool = transport == MGI_TRANSPORT_FABRIC ? fabric_pool : pool;
         }
         if ((link = link_out(layout, peer, &transport)) && mgi_transport_is_staged(transport)) {
-            link->slots = take(layout->network, slots);
+            link->slots = reserve(layout->network, slots);
             link->pool = send_ring_pool;
             link->min_bytes = shape->slot_bytes; /* Full batches make for long sends. */
         }
     }
     if (layout->has_receive_ring) {
-        workspace->receive_ring.slots = take(layout->network, slots);
+        workspace->receive_ring.slots = reserve(layout->network, slots);
         workspace->receive_ring.pool = pool;
         workspace->receive_ring.peer = MGI_MANY_SOURCES;
     }
@@ -297,7 +299,7 @@ void mgi_workspace_lay_out(mgi_workspace_t *workspace, const mgi_channel_config_
                        .host = &workspace->arenas[MGI_ARENA_HOST]};
     for (int i = 0; i < MGI_ARENA_COUNT; i++)
         workspace->arenas[i].bytes = 0;
-    scan(&layout);
+    scan_links(&layout);
     if (mgi_config_has(config, endpoint))
         lay_out_workers(&layout);
     lay_out_signals(&layout);

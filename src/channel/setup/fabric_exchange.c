@@ -46,24 +46,24 @@ static mgi_status_t allocate(mgi_fabric_exchange_t *exchange, mgi_pool_t *pool)
 {
     const mgi_peer_table_t *peer_table = &exchange->agreement->comm->peer_table;
     uint32_t *sizes; /* By domain. */
-    uint64_t max_places = 0, max_workspaces = 0;
+    uint64_t max_domain_size = 0, max_workspaces = 0;
     MGI_TRY(mgi_pool_new(pool, sizes, (size_t)peer_table->rank_count));
-    MGI_TRY(mgi_pool_new(pool, exchange->places, (size_t)peer_table->size));
+    MGI_TRY(mgi_pool_new(pool, exchange->domain_index, (size_t)peer_table->size));
     for (int endpoint = 0; endpoint < peer_table->size; endpoint++) {
         const mgi_rank_t *rank = &peer_table->ranks[peer_table->rank_of[endpoint]];
         if (rank->domain < 0)
             continue;
-        exchange->places[endpoint] = sizes[rank->domain]++;
-        max_places = mgi_max(max_places, sizes[rank->domain]);
+        exchange->domain_index[endpoint] = sizes[rank->domain]++;
+        max_domain_size = mgi_max(max_domain_size, sizes[rank->domain]);
         max_workspaces = mgi_max(max_workspaces, (uint64_t)rank->endpoint_count);
     }
-    exchange->record_bytes = sizeof(record_t) + max_places * sizeof(link_offsets_t);
+    exchange->record_bytes = sizeof(record_t) + max_domain_size * sizeof(link_offsets_t);
     exchange->rank_bytes = max_workspaces * exchange->record_bytes;
     return mgi_pool_new(pool, exchange->records,
                         ((size_t)peer_table->rank_count + 1) * exchange->rank_bytes);
 }
 
-static mgi_status_t show_workspace(const mgi_fabric_exchange_t *exchange, int own)
+static mgi_status_t export_workspace(const mgi_fabric_exchange_t *exchange, int own)
 {
     const mgi_channel_config_t *config = &exchange->channel->config;
     const mgi_workspace_t *workspace = &exchange->channel->workspaces[own];
@@ -75,7 +75,7 @@ static mgi_status_t show_workspace(const mgi_fabric_exchange_t *exchange, int ow
             continue;
         const mgi_link_t *in = &workspace->links_in[peer];
         const uintptr_t base = (uintptr_t)region->base;
-        link_offsets_t *offsets = &record->links[exchange->places[peer]];
+        link_offsets_t *offsets = &record->links[exchange->domain_index[peer]];
         if (crosses_fabric(config, peer, own))
             *offsets = (link_offsets_t){(uintptr_t)in->heads - base, (uintptr_t)in->slots - base,
                                         (uintptr_t)in->pool - base, 0};
@@ -96,7 +96,7 @@ mgi_status_t mgi_fabric_exchange_prepare(mgi_fabric_exchange_t *exchange, mgi_po
         return MGI_OK;
     MGI_TRY(allocate(exchange, pool));
     MGI_EACH_OWN (own, config) {
-        if (show_workspace(exchange, own) == MGI_OK)
+        if (export_workspace(exchange, own) == MGI_OK)
             continue;
         EACH_FABRIC_RANK (rank, config)
             mgi_agreement_refuse(agreement, rank, MGI_TRANSPORT_BIT(FABRIC));
@@ -129,7 +129,7 @@ static mgi_status_t map_workspace(const mgi_fabric_exchange_t *exchange, int pee
             MGI_TRY(mgi_region_grant(*region, gpu));
 
         char *base = (*region)->base;
-        const link_offsets_t *at = &record->links[exchange->places[own]];
+        const link_offsets_t *at = &record->links[exchange->domain_index[own]];
         mgi_link_t from_own = {0}, to_own = {0};
         if (crosses_fabric(config, own, peer))
             from_own =

@@ -12,7 +12,7 @@
 typedef struct mgi_fabric_exchange {
     mgi_channel_t *channel;
     const mgi_agreement_t *agreement;
-    uint32_t *places; /* By endpoint: its number among those of its domain. */
+    uint32_t *domain_index; /* By endpoint: its number among those of its domain. */
     size_t record_bytes, rank_bytes;
     char *records; /* By rank, and then this rank's own; NULL if no link is over the fabric. */
 } mgi_fabric_exchange_t;

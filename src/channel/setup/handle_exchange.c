@@ -8,7 +8,7 @@
  * other rank's members, as it sees them; and then the addresses in it that the other rank's
  * indirect paths need.
  */
-typedef struct desc {
+typedef struct memory_desc {
     uint64_t bases[MGI_ARENA_COUNT], bytes[MGI_ARENA_COUNT];
     uint64_t has_handle;
 } memory_desc_t;
@@ -62,7 +62,7 @@ static mgi_status_t send_workspace(exchange_t *exchange, int endpoint)
         const mgi_link_t links[] = {workspace->links_in[peer], workspace->links_out[peer]};
         MGI_TRY(mgi_socket_send(exchange->socket, links, sizeof(links), -1, exchange->wait_limit));
     }
-    return mgi_visit_lent_addresses(config, endpoint, exchange->rank, send_address, exchange);
+    return mgi_visit_shared_addresses(config, endpoint, exchange->rank, send_address, exchange);
 }
 
 static bool map_arena(exchange_t *exchange, int arena)
@@ -127,8 +127,8 @@ static mgi_status_t receive_workspace(exchange_t *exchange, int peer)
                            (mgi_link_t){.credits = translate(exchange, links[1].credits)});
     }
     const mgi_channel_config_t *config = &exchange->channel->config;
-    return mgi_visit_lent_addresses(config, peer, config->comm->peer_table.rank, receive_address,
-                                    exchange);
+    return mgi_visit_shared_addresses(config, peer, config->comm->peer_table.rank, receive_address,
+                                      exchange);
 }
 
 static mgi_status_t send_workspaces(exchange_t *exchange)

@@ -80,7 +80,8 @@ void mgi_descriptors_close(const mgi_comm_t *comm, int *descriptors)
 }
 
 /* The lower rank sends first, so that neither fills the socket while the other does. */
-static mgi_status_t swap_over(const mgi_comm_t *comm, int rank, int socket, int *descriptors)
+static mgi_status_t exchange_over_socket(const mgi_comm_t *comm, int rank, int socket,
+                                         int *descriptors)
 {
     const mgi_peer_table_t *peer_table = &comm->peer_table;
     const mgi_wait_limit_t wait_limit = {
@@ -102,7 +103,7 @@ mgi_status_t mgi_descriptors_swap(const mgi_comm_t *comm, int rank, uint32_t num
     int socket = -1;
     MGI_TRY(rank < comm->peer_table.rank ? mgi_peers_dial(comm->peers, rank, number, &socket)
                                          : mgi_peers_answer(comm->peers, rank, number, &socket));
-    const mgi_status_t status = swap_over(comm, rank, socket, descriptors);
+    const mgi_status_t status = exchange_over_socket(comm, rank, socket, descriptors);
     mgi_close(&socket);
     return status;
 }

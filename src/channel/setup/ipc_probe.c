@@ -16,12 +16,12 @@
 #define PROBE_NUMBER UINT32_MAX
 
 /* A rank's vote has these for each of its GPUs. */
-typedef struct data {
+typedef struct vote_data {
     mgi_probe_t probe;
     mgi_gpu_handle_t handle;
     bool has_memory;
     bool needs_legacy_ipc; /* A descriptor handle has failed here. */
-    uint8_t ways[];        /* By endpoint: how this GPU has written to it. */
+    uint8_t methods[];     /* By endpoint: how this GPU has written to it. */
 } vote_data_t;
 
 typedef struct round {
@@ -32,7 +32,7 @@ typedef struct round {
     size_t data_bytes;
 
     /* By endpoint. */
-    size_t *places; /* Of its facts in its rank's vote. */
+    size_t *vote_index; /* Of its facts in its rank's vote. */
     mgi_region_t **regions;
     int *descriptors;
 } round_t;
@@ -68,7 +68,7 @@ static vote_data_t *data_of(const round_t *self, int endpoint)
     char *all = mgi_agreement_data(&self->agreement, mgi_comm_owns(comm, endpoint)
                                                          ? MGI_EVERY
                                                          : comm->peer_table.rank_of[endpoint]);
-    return (vote_data_t *)(all + self->places[endpoint] * self->data_bytes);
+    return (vote_data_t *)(all + self->vote_index[endpoint] * self->data_bytes);
 }
 
 static void refuse(const round_t *self, int rank)
@@ -85,7 +85,7 @@ static void ask_for_legacy_ipc(const round_t *self, int own)
     data_of(self, own)->needs_legacy_ipc = true;
 }
 
-static void blame_link(const round_t *self, int writer, int owner)
+static void set_link_error(const round_t *self, int writer, int owner)
 {
     const int *devices = self->comm->devices, *rank_of = self->comm->peer_table.rank_of;
     mgi_set_error("writes from GPU %d of rank %d to GPU %d of rank %d %s", devices[writer],
@@ -96,7 +96,7 @@ static void blame_link(const round_t *self, int writer, int owner)
 }
 
 /* Legacy IPC's memory must outlive its mappings, so that takes the memory that is always kept. */
-static mgi_status_t show_memory(const round_t *self, int own, unsigned kinds)
+static mgi_status_t export_memory(const round_t *self, int own, unsigned kinds)
 {
     const mgi_comm_t *comm = self->comm;
     const int gpu = comm->devices[own];
@@ -119,7 +119,7 @@ static mgi_status_t show_memory(const round_t *self, int own, unsigned kinds)
                : mgi_region_export_to_fabric(&memory, &data->handle);
 }
 
-static void show_all(const round_t *self)
+static void export_all(const round_t *self)
 {
     bool is_needed = false;
     EACH_PARTNER (rank, self)
@@ -129,7 +129,7 @@ static void show_all(const round_t *self)
     EACH_OWN_GPU (own, self) {
         const unsigned kinds =
             mgi_handles_needed(self->comm, self->comm->devices[own], 1U << self->transport);
-        if ((data_of(self, own)->has_memory = show_memory(self, own, kinds) == MGI_OK))
+        if ((data_of(self, own)->has_memory = export_memory(self, own, kinds) == MGI_OK))
             continue;
         if (kinds == MGI_HANDLE_DESCRIPTOR)
             ask_for_legacy_ipc(self, own);
@@ -140,28 +140,28 @@ static void show_all(const round_t *self)
 }
 
 /* One that does not arrive shows when it is mapped. */
-static void swap_descriptors(const round_t *self)
+static void exchange_descriptors(const round_t *self)
 {
     EACH_PARTNER (rank, self) {
         bool is_needed = false;
         EACH_OWN_GPU (own, self)
             is_needed |= data_of(self, own)->handle.kind == MGI_HANDLE_DESCRIPTOR;
-        MGI_EACH_GPU_OF_RANK (far, self->comm, rank)
-            is_needed |= data_of(self, far)->handle.kind == MGI_HANDLE_DESCRIPTOR;
+        MGI_EACH_GPU_OF_RANK (remote, self->comm, rank)
+            is_needed |= data_of(self, remote)->handle.kind == MGI_HANDLE_DESCRIPTOR;
         if (is_needed)
             mgi_descriptors_swap(self->comm, rank, PROBE_NUMBER, self->descriptors);
     }
     mgi_peers_hang_up(self->comm->peers);
 }
 
-static mgi_status_t write_to(const round_t *self, int own, int far)
+static mgi_status_t write_to(const round_t *self, int own, int remote)
 {
     const mgi_comm_t *comm = self->comm;
-    const vote_data_t *theirs = data_of(self, far);
+    const vote_data_t *theirs = data_of(self, remote);
     const int gpu = comm->devices[own];
     mgi_region_t *mapping;
     mgi_status_t status =
-        mgi_handles_map(comm, gpu, &theirs->handle, self->descriptors[far], &mapping);
+        mgi_handles_map(comm, gpu, &theirs->handle, self->descriptors[remote], &mapping);
     if (status != MGI_OK && theirs->handle.kind == MGI_HANDLE_DESCRIPTOR) {
         ask_for_legacy_ipc(self, own);
         return MGI_OK;
@@ -170,45 +170,45 @@ static mgi_status_t write_to(const round_t *self, int own, int far)
     const mgi_probe_t probe = {mapping->base, theirs->probe.first, theirs->probe.seed};
 
     /* Inside one GPU a copy waits for a free SM. */
-    const char *uuid = comm->peer_table.shares[far].uuid;
+    const char *uuid = comm->peer_table.shares[remote].uuid;
     const bool shares_gpu = uuid && strcmp(comm->gpu->infos[gpu].uuid, uuid) == 0;
     mgi_probe_write_t write = {MGI_PROBE_STORES | (shares_gpu ? 0 : MGI_PROBE_COPY), false};
     status = mgi_probe_write(comm->gpu, gpu, &probe, own, &write);
-    data_of(self, own)->ways[far] = status == MGI_OK ? (uint8_t)write.ways : 0;
+    data_of(self, own)->methods[remote] = status == MGI_OK ? (uint8_t)write.methods : 0;
     if (status == MGI_ERR_NO_ROUTE)
-        blame_link(self, own, far);
+        set_link_error(self, own, remote);
     if (!write.is_pending)
         MGI_KEEPING_ERROR(mgi_region_destroy(mapping));
     return status;
 }
 
-static mgi_status_t read_from(const round_t *self, int own, int far)
+static mgi_status_t read_from(const round_t *self, int own, int remote)
 {
     static const char *const names[] = {"legacy CUDA IPC", "a descriptor handle",
                                         "a fabric handle"};
     const mgi_comm_t *comm = self->comm;
     const vote_data_t *data = data_of(self, own);
-    const unsigned ways = data_of(self, far)->ways[own];
-    if (!ways)
+    const unsigned methods = data_of(self, remote)->methods[own];
+    if (!methods)
         return MGI_OK;
     const mgi_status_t status =
-        mgi_probe_read(comm->gpu, comm->devices[own], &data->probe, far, ways);
+        mgi_probe_read(comm->gpu, comm->devices[own], &data->probe, remote, methods);
     if (status == MGI_ERR_NO_ROUTE)
-        blame_link(self, far, own);
+        set_link_error(self, remote, own);
     if (status == MGI_OK)
-        mgi_debug("writes from rank %d arrive by %s", comm->peer_table.rank_of[far],
+        mgi_debug("writes from rank %d arrive by %s", comm->peer_table.rank_of[remote],
                   names[data->handle.kind]);
     return status;
 }
 
-typedef mgi_status_t (*step_t)(const round_t *self, int own, int far);
+typedef mgi_status_t (*step_t)(const round_t *self, int own, int remote);
 
 static mgi_status_t try_rank(const round_t *self, int rank, step_t step)
 {
     EACH_OWN_GPU (own, self) {
-        MGI_EACH_GPU_OF_RANK (far, self->comm, rank) {
-            if (data_of(self, own)->has_memory && data_of(self, far)->has_memory)
-                MGI_TRY(step(self, own, far));
+        MGI_EACH_GPU_OF_RANK (remote, self->comm, rank) {
+            if (data_of(self, own)->has_memory && data_of(self, remote)->has_memory)
+                MGI_TRY(step(self, own, remote));
         }
     }
     return MGI_OK;
@@ -229,13 +229,13 @@ static mgi_status_t open_round(round_t *self)
     const mgi_comm_t *comm = self->comm;
     const size_t size = (size_t)comm->size;
     size_t max_gpus = 0;
-    MGI_TRY(mgi_pool_new(self->pool, self->places, size));
+    MGI_TRY(mgi_pool_new(self->pool, self->vote_index, size));
     MGI_TRY(mgi_pool_new(self->pool, self->regions, size));
     MGI_TRY(mgi_descriptors_create(self->pool, comm, &self->descriptors));
     for (int rank = 0; rank < comm->peer_table.rank_count; rank++) {
         size_t count = 0;
         MGI_EACH_GPU_OF_RANK (endpoint, comm, rank)
-            self->places[endpoint] = count++;
+            self->vote_index[endpoint] = count++;
         max_gpus = mgi_max(max_gpus, count);
     }
     self->data_bytes = mgi_round_up(sizeof(vote_data_t) + size, 8);
@@ -257,19 +257,19 @@ static bool needs_legacy_ipc(const round_t *self)
 static mgi_status_t run_round(round_t *self)
 {
     MGI_TRY(open_round(self));
-    show_all(self);
-    mgi_status_t verdict = mgi_agreement_vote(&self->agreement, MGI_OK);
-    if (verdict < 0)
-        return verdict;
-    swap_descriptors(self);
-    if ((verdict = try_all(self, write_to)) < 0)
-        return verdict;
+    export_all(self);
+    mgi_status_t outcome = mgi_agreement_vote(&self->agreement, MGI_OK);
+    if (outcome < 0)
+        return outcome;
+    exchange_descriptors(self);
+    if ((outcome = try_all(self, write_to)) < 0)
+        return outcome;
     if (needs_legacy_ipc(self)) {
         self->comm->needs_legacy_ipc = true;
         return MGI_AGAIN;
     }
-    if ((verdict = try_all(self, read_from)) != MGI_AGAIN)
-        return verdict;
+    if ((outcome = try_all(self, read_from)) != MGI_AGAIN)
+        return outcome;
     mgi_warn("GPUs of different %s, since %s",
              self->transport == MGI_TRANSPORT_IPC ? "processes use host memory"
                                                   : "hosts use the network and not NVLink",

@@ -13,7 +13,7 @@ static mgi_status_t no_memory(void)
     return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a channel");
 }
 
-static mgi_status_t equip(mgi_member_t *member)
+static mgi_status_t init_member(mgi_member_t *member)
 {
     const mgi_channel_config_t *config = &member->channel->config;
     member->waited_before = calloc(config->shape.lanes, sizeof(uint64_t));
@@ -52,7 +52,7 @@ mgi_status_t mgi_channel_add_members(mgi_channel_t *channel, const mgi_routes_t 
         member->endpoint = endpoint;
         member->device = comm->devices[endpoint];
         member->workspace = &channel->workspaces[endpoint];
-        MGI_TRY(equip(member));
+        MGI_TRY(init_member(member));
     }
     channel->transfer.shape = config->shape;
     channel->transfer.shape.abort =

@@ -9,8 +9,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#define SHORTEST_LOOK_NS (MGI_NS_PER_MS / 8)
-#define LONGEST_LOOK_NS (10 * MGI_NS_PER_MS)
+#define SHORTEST_POLL_NS (MGI_NS_PER_MS / 8)
+#define LONGEST_POLL_NS (10 * MGI_NS_PER_MS)
 
 /* The probe writes rings, which no transfer has used yet. */
 static mgi_status_t open_nic_direct(mgi_channel_t *channel)
@@ -114,7 +114,7 @@ mgi_status_t mgi_network_connect(mgi_channel_t *channel, const uint8_t *modes, i
     while ((status = mgi_channel_net_check_connected(net, rank)) == MGI_AGAIN) {
         *rank = -1;
         MGI_TRY(check_waiting(config->comm, shortages));
-        mgi_sleep(mgi_min(SHORTEST_LOOK_NS + (mgi_now() - began) / 8, LONGEST_LOOK_NS));
+        mgi_sleep(mgi_min(SHORTEST_POLL_NS + (mgi_now() - began) / 8, LONGEST_POLL_NS));
     }
     return status;
 }

@@ -11,8 +11,8 @@
             if (mgi_config_links(config, source, destination))
 
 /* In one process a plan for several hosts runs as it is, over memory. */
-static mgi_status_t check_way(const mgi_peer_table_t *peer_table, int source,
-                              const mgi_planned_path_t *planned_path)
+static mgi_status_t check_path(const mgi_peer_table_t *peer_table, int source,
+                               const mgi_planned_path_t *planned_path)
 {
     int from = source;
     for (const mgi_planned_hop_t *hop = planned_path->hops;
@@ -46,12 +46,12 @@ static mgi_status_t check_plan(const mgi_channel_config_t *config, const mgi_rou
         mgi_planned_paths_t planned_paths;
         mgi_routes_find(routes, source, destination, &planned_paths);
         for (uint32_t i = 0; i < planned_paths.count && config->comm->peers; i++)
-            MGI_TRY(check_way(&config->comm->peer_table, source, &planned_paths.items[i]));
+            MGI_TRY(check_path(&config->comm->peer_table, source, &planned_paths.items[i]));
     }
     return MGI_OK;
 }
 
-mgi_status_t mgi_routes_take_given(mgi_routes_t *routes, const mgi_channel_config_t *config)
+mgi_status_t mgi_routes_load_given(mgi_routes_t *routes, const mgi_channel_config_t *config)
 {
     const char *path = mgi_setting_text(&mgi_setting_table[MGI_SETTING_PLAN_FILE]);
     if (!config->options.plan && path)
@@ -65,8 +65,8 @@ mgi_status_t mgi_routes_take_given(mgi_routes_t *routes, const mgi_channel_confi
         mgi_last_error());
 }
 
-mgi_status_t mgi_routes_ask(mgi_routes_t *routes, const mgi_channel_config_t *config,
-                            uint32_t channel)
+mgi_status_t mgi_routes_request(mgi_routes_t *routes, const mgi_channel_config_t *config,
+                                uint32_t channel)
 {
     const mgi_comm_t *comm = config->comm;
     const bool may_help = config->has_staged_links || config->has_gpu ||
@@ -109,7 +109,7 @@ uint32_t mgi_direct_planned_path(const mgi_planned_paths_t *planned_paths)
 }
 
 /* Gives false if the way is of a kind that is ruled out, or leaves its host's mapped memory. */
-static bool path_desc_way(const mgi_channel_config_t *config,
+static bool describe_path(const mgi_channel_config_t *config,
                           const mgi_planned_path_t *planned_path, mgi_path_desc_t *path_desc)
 {
     bool can_run = true;
@@ -119,7 +119,7 @@ static bool path_desc_way(const mgi_channel_config_t *config,
         mgi_transport_t transport;
         path_desc->ends[path_desc->hop_count] = (uint16_t)hop->to;
         path_desc->staged_hops |= (uint8_t)(hop->is_staged << path_desc->hop_count);
-        can_run &= mgi_config_choose(config, from, (int)hop->to, &transport) == MGI_OK &&
+        can_run &= mgi_config_choose_transport(config, from, (int)hop->to, &transport) == MGI_OK &&
                    !mgi_transport_is_staged(transport) && transport != MGI_TRANSPORT_FABRIC;
     }
     const uint64_t kinds = (planned_path->hop_count > 1 ? MGI_PATH_RELAY : 0U) |
@@ -129,13 +129,13 @@ static bool path_desc_way(const mgi_channel_config_t *config,
 
 /* Ways that differ only in edges that software cannot choose are one indirect path, unless those
  * are emulated. */
-static mgi_status_t propose_indirect_paths(mgi_channel_config_t *config, int source,
+static mgi_status_t request_indirect_paths(mgi_channel_config_t *config, int source,
                                            int destination,
                                            const mgi_planned_paths_t *planned_paths,
                                            mgi_path_requests_t *own)
 {
     const bool has_direct = config->options.paths & MGI_PATH_DIRECT;
-    const uint32_t first = own->sketches.count, direct = mgi_direct_planned_path(planned_paths);
+    const uint32_t first = own->descs.count, direct = mgi_direct_planned_path(planned_paths);
     double total = 0;
     for (uint16_t i = 0; i < planned_paths->count; i++) {
         const mgi_planned_path_t *planned_path = &planned_paths->items[i];
@@ -146,19 +146,18 @@ static mgi_status_t propose_indirect_paths(mgi_channel_config_t *config, int sou
             total += has_direct ? planned_path->share : 0;
             continue;
         }
-        if (!path_desc_way(config, planned_path, &path_desc))
+        if (!describe_path(config, planned_path, &path_desc))
             continue;
-        uint32_t at = config->slowdown ? own->sketches.count : first;
-        while (at < own->sketches.count &&
-               !mgi_sketches_match(&own->sketches.items[at], &path_desc))
+        uint32_t at = config->slowdown ? own->descs.count : first;
+        while (at < own->descs.count && !mgi_path_descs_match(&own->descs.items[at], &path_desc))
             at++;
-        if (at == own->sketches.count)
-            MGI_TRY(mgi_list_push(&config->pool, &own->sketches, path_desc));
-        own->sketches.items[at].share += (float)planned_path->share;
+        if (at == own->descs.count)
+            MGI_TRY(mgi_list_push(&config->pool, &own->descs, path_desc));
+        own->descs.items[at].share += (float)planned_path->share;
         total += planned_path->share;
     }
-    for (uint32_t at = first; at < own->sketches.count; at++)
-        own->sketches.items[at].share /= (float)total;
+    for (uint32_t at = first; at < own->descs.count; at++)
+        own->descs.items[at].share /= (float)total;
     return MGI_OK;
 }
 
@@ -173,7 +172,7 @@ mgi_status_t mgi_request_paths(mgi_channel_config_t *config, const mgi_routes_t 
         if (mgi_transport_is_staged(mgi_config_transport(config, source, destination)))
             MGI_TRY(mgi_network_add_relayed(config, source, destination, &planned_paths));
         else if (planned_paths.count)
-            MGI_TRY(propose_indirect_paths(config, source, destination, &planned_paths, own));
+            MGI_TRY(request_indirect_paths(config, source, destination, &planned_paths, own));
     }
     return MGI_OK;
 }
@@ -181,10 +180,10 @@ mgi_status_t mgi_request_paths(mgi_channel_config_t *config, const mgi_routes_t 
 mgi_status_t mgi_add_requested_paths(mgi_channel_config_t *config, const mgi_path_requests_t *all)
 {
     const mgi_peer_table_t *peer_table = &config->comm->peer_table;
-    if (all->sketches.count == 0)
+    if (all->descs.count == 0)
         return MGI_OK;
-    for (uint32_t i = 0; i < all->sketches.count; i++) {
-        const mgi_path_desc_t *path_desc = &all->sketches.items[i];
+    for (uint32_t i = 0; i < all->descs.count; i++) {
+        const mgi_path_desc_t *path_desc = &all->descs.items[i];
         if (mgi_ranks_share_a_host(peer_table, peer_table->rank_of[path_desc->source],
                                    peer_table->rank))
             MGI_TRY(mgi_add_indirect_path(config, path_desc));

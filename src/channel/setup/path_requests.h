@@ -5,15 +5,15 @@
 #include "channel/config.h"
 
 typedef struct mgi_path_requests {
-    MGI_LIST(mgi_path_desc_t) sketches;
+    MGI_LIST(mgi_path_desc_t) descs;
 } mgi_path_requests_t;
 
 /* Takes the caller's plan or $MGI_PLAN_FILE, if there is one, and checks it against the group. */
-mgi_status_t mgi_routes_take_given(mgi_routes_t *routes, const mgi_channel_config_t *config);
+mgi_status_t mgi_routes_load_given(mgi_routes_t *routes, const mgi_channel_config_t *config);
 
 /* Announces the channel, and gets MGI's own plan if that is needed. */
-mgi_status_t mgi_routes_ask(mgi_routes_t *routes, const mgi_channel_config_t *config,
-                            uint32_t channel);
+mgi_status_t mgi_routes_request(mgi_routes_t *routes, const mgi_channel_config_t *config,
+                                uint32_t channel);
 
 /* Of what all ranks must agree on: the given plan, the kinds of path, and ordered mode. */
 uint64_t mgi_digest_paths(const mgi_channel_config_t *config, const mgi_routes_t *routes);

@@ -22,7 +22,7 @@ enum { LANES, SLOT_BYTES, SLOT_COUNT, LARGE_SLOT_COUNT, STREAMS, SIZE_COUNT };
 typedef struct vote {
     uint64_t roles, paths; /* Digests. */
     uint32_t max_rails;
-    uint32_t sketches; /* How many it proposes. */
+    uint32_t request_count; /* How many it proposes. */
     uint32_t is_over_budget;
     uint32_t has_rails, mode;
     uint32_t sizes[SIZE_COUNT];
@@ -60,19 +60,19 @@ static mgi_status_t vote(setup_t *self, mgi_status_t status)
     return status;
 }
 
-static void take_most_rails(const setup_t *self)
+static void update_max_rails(const setup_t *self)
 {
     for (int rank = 0; rank < self->peer_table->rank_count; rank++)
         self->config->max_rails = (uint32_t)mgi_max(
             self->config->max_rails, mgi_min(vote_of(self, rank)->max_rails, MGI_MAX_RAILS));
 }
 
-static mgi_status_t agree(setup_t *self, mgi_status_t status)
+static mgi_status_t agree_on_options(setup_t *self, mgi_status_t status)
 {
     mgi_channel_config_t *config = self->config;
     self->own->max_rails = config->max_rails;
     if (status == MGI_OK)
-        status = mgi_routes_take_given(self->routes, config);
+        status = mgi_routes_load_given(self->routes, config);
     if (status == MGI_OK) {
         self->own->roles =
             mgi_hash_bytes(config->roles, (size_t)self->comm->size * sizeof(mgi_role_t));
@@ -90,7 +90,7 @@ static mgi_status_t agree(setup_t *self, mgi_status_t status)
                     : "another plan, paths, ordered or copy_engine (MGI_PLAN_FILE, MGI_PATHS, "
                       "MGI_ORDERED or MGI_COPY_ENGINE)");
     }
-    take_most_rails(self);
+    update_max_rails(self);
     self->channel->number = mgi_agreement_take_number(&self->agreement);
     return MGI_OK;
 }
@@ -113,12 +113,12 @@ static mgi_status_t agree_on_sizes(setup_t *self, mgi_status_t status)
     return MGI_OK;
 }
 
-static mgi_status_t propose(setup_t *self, mgi_path_requests_t *own)
+static mgi_status_t request_paths(setup_t *self, mgi_path_requests_t *own)
 {
-    MGI_TRY(mgi_routes_ask(self->routes, self->config, self->channel->number));
+    MGI_TRY(mgi_routes_request(self->routes, self->config, self->channel->number));
     if (!self->retry_state->is_over_budget)
         MGI_TRY(mgi_request_paths(self->config, self->routes, own));
-    self->own->sketches = own->sketches.count;
+    self->own->request_count = own->descs.count;
     self->own->max_rails = self->config->max_rails;
     return mgi_config_fit(self->config);
 }
@@ -130,14 +130,14 @@ static mgi_status_t gather_path_requests(setup_t *self, const mgi_path_requests_
     const size_t count = (size_t)self->peer_table->rank_count;
     mgi_path_desc_t *gathered;
     MGI_TRY(mgi_pool_new(&self->pool, gathered, (count + 1) * most));
-    mgi_path_desc_t *brought = gathered + count * most;
-    if (own->sketches.count)
-        memcpy(brought, own->sketches.items, own->sketches.count * sizeof(mgi_path_desc_t));
-    MGI_TRY(
-        mgi_agreement_gather(&self->agreement, brought, most * sizeof(mgi_path_desc_t), gathered));
+    mgi_path_desc_t *own_padded = gathered + count * most;
+    if (own->descs.count)
+        memcpy(own_padded, own->descs.items, own->descs.count * sizeof(mgi_path_desc_t));
+    MGI_TRY(mgi_agreement_gather(&self->agreement, own_padded, most * sizeof(mgi_path_desc_t),
+                                 gathered));
     for (int rank = 0; rank < (int)count; rank++, gathered += most) {
-        for (uint32_t i = 0; i < vote_of(self, rank)->sketches; i++)
-            MGI_TRY(mgi_list_push(&self->pool, &all->sketches, gathered[i]));
+        for (uint32_t i = 0; i < vote_of(self, rank)->request_count; i++)
+            MGI_TRY(mgi_list_push(&self->pool, &all->descs, gathered[i]));
     }
     return MGI_OK;
 }
@@ -150,16 +150,16 @@ static mgi_status_t plan(setup_t *self)
 {
     const uint32_t rails_before = self->config->max_rails;
     mgi_path_requests_t own = {0}, all = {0};
-    uint32_t max_sketches = 0;
-    MGI_TRY(agree_on_sizes(self, propose(self, &own)));
-    take_most_rails(self);
+    uint32_t max_requests = 0;
+    MGI_TRY(agree_on_sizes(self, request_paths(self, &own)));
+    update_max_rails(self);
     for (int rank = 0; rank < self->peer_table->rank_count; rank++)
-        max_sketches = (uint32_t)mgi_max(max_sketches, vote_of(self, rank)->sketches);
-    if (max_sketches == 0)
+        max_requests = (uint32_t)mgi_max(max_requests, vote_of(self, rank)->request_count);
+    if (max_requests == 0)
         return self->config->max_rails == rails_before
                    ? MGI_OK
                    : agree_on_sizes(self, mgi_config_fit(self->config));
-    MGI_TRY(gather_path_requests(self, &own, max_sketches, &all));
+    MGI_TRY(gather_path_requests(self, &own, max_requests, &all));
     const mgi_status_t status = mgi_add_requested_paths(self->config, &all);
     self->own->is_over_budget = status == MGI_AGAIN;
     return agree_on_sizes(self, status);
@@ -178,7 +178,7 @@ static mgi_status_t allocate(setup_t *self)
     return mgi_agreement_has_refused(&self->agreement) ? MGI_OK : status;
 }
 
-static mgi_status_t dial(setup_t *self)
+static mgi_status_t open_and_dial(setup_t *self)
 {
     MGI_TRY(allocate(self));
     if (mgi_agreement_has_refused(&self->agreement))
@@ -196,11 +196,11 @@ static mgi_status_t dial(setup_t *self)
 }
 
 /* Ranks that use the network are all zero-copy, or none is. */
-static mgi_status_t dial_and_agree(setup_t *self)
+static mgi_status_t open_and_agree(setup_t *self)
 {
     self->own->has_rails = self->config->has_staged_links;
     self->own->mode = mgi_network_mode(self->config);
-    MGI_TRY(vote(self, dial(self)));
+    MGI_TRY(vote(self, open_and_dial(self)));
     bool has_zero_copy = false;
     int other = -1;
     for (int rank = self->peer_table->rank_count; rank--;) {
@@ -267,7 +267,7 @@ static mgi_status_t connect_all(setup_t *self)
                : mgi_channel_complete(self->channel, self->routes);
 }
 
-static mgi_status_t meet(setup_t *self, mgi_status_t drawn)
+static mgi_status_t run_steps(setup_t *self, mgi_status_t resolve_status)
 {
     const size_t count = (size_t)self->peer_table->rank_count;
     MGI_TRY(mgi_agreement_open(&self->pool, &self->agreement, self->comm, sizeof(vote_t)));
@@ -277,9 +277,9 @@ static mgi_status_t meet(setup_t *self, mgi_status_t drawn)
     memset(self->sockets, 0xff, count * sizeof(*self->sockets));
     self->own = mgi_agreement_data(&self->agreement, MGI_EVERY);
 
-    MGI_TRY(agree(self, drawn));
+    MGI_TRY(agree_on_options(self, resolve_status));
     MGI_TRY(plan(self));
-    mgi_status_t status = dial_and_agree(self);
+    mgi_status_t status = open_and_agree(self);
     const bool connects = status == MGI_OK;
     if (connects)
         status = connect_all(self);
@@ -292,7 +292,7 @@ static mgi_status_t meet(setup_t *self, mgi_status_t drawn)
 }
 
 mgi_status_t mgi_channel_set_up(mgi_channel_t *channel, mgi_comm_t *comm, mgi_routes_t *routes,
-                                mgi_retry_state_t *retry_state, mgi_status_t drawn)
+                                mgi_retry_state_t *retry_state, mgi_status_t resolve_status)
 {
     setup_t self = {.channel = channel,
                     .config = &channel->config,
@@ -300,7 +300,7 @@ mgi_status_t mgi_channel_set_up(mgi_channel_t *channel, mgi_comm_t *comm, mgi_ro
                     .peer_table = &comm->peer_table,
                     .routes = routes,
                     .retry_state = retry_state};
-    const mgi_status_t status = meet(&self, drawn);
+    const mgi_status_t status = run_steps(&self, resolve_status);
     mgi_pool_release(&self.pool);
     return status;
 }

@@ -5,11 +5,11 @@
 #include "channel/channel.h"
 
 /*
- * Collective: every rank gets the same verdict. `drawn` is how drawing the configuration went here.
- * MGI_AGAIN means that something failed and is now ruled out, so start over.
+ * Collective: every rank gets the same verdict. `resolve_status` is how drawing the configuration
+ * went here. MGI_AGAIN means that something failed and is now ruled out, so start over.
  */
 mgi_status_t mgi_channel_set_up(mgi_channel_t *channel, mgi_comm_t *comm, mgi_routes_t *routes,
-                                mgi_retry_state_t *retry_state, mgi_status_t drawn);
+                                mgi_retry_state_t *retry_state, mgi_status_t resolve_status);
 
 /*
  * Maps the memory of a rank on this host, which does the same. Transports that turn out not to work

@@ -12,7 +12,8 @@ static mgi_status_t check_reach(const mgi_channel_config_t *config, int endpoint
     MGI_EACH_OWN_WORKSPACE (peer, config) {
         const int gpu = comm->devices[peer];
         mgi_transport_t transport;
-        if (gpu == region->gpu || mgi_config_choose(config, peer, endpoint, &transport) != MGI_OK ||
+        if (gpu == region->gpu ||
+            mgi_config_choose_transport(config, peer, endpoint, &transport) != MGI_OK ||
             transport != MGI_TRANSPORT_PEER)
             continue;
         MGI_TRY(comm->gpu->enter(gpu));
