@@ -6,9 +6,9 @@
 #include <stdio.h>
 #include <string.h>
 
-/* The facts follow it, and then a mask of refused transports for each rank. */
+/* Followed by the caller's data, and then by a mask of refused transports for each rank. */
 typedef struct vote {
-    int32_t status; /* MGI_AGAIN with refusals. */
+    int32_t status; /* MGI_AGAIN if the rank has refused a transport. */
     uint32_t last_channel;
     char why[504];
 } vote_t;
@@ -63,7 +63,7 @@ mgi_status_t mgi_agreement_gather(const mgi_agreement_t *agreement, const void *
     return mgi_collective_gather(&agreement->comm->collective, own, bytes, all);
 }
 
-/* A rank that fails makes its partners' sockets close, so any other error comes before those. */
+/* A failing rank causes MGI_ERR_PEER on its peers, so any other error is the likelier cause. */
 static int severity(const vote_t *vote)
 {
     return vote->status == MGI_OK         ? 0
@@ -122,7 +122,10 @@ static mgi_status_t exchange_votes(const mgi_agreement_t *agreement, mgi_status_
     return status;
 }
 
-/* A rank may run out of descriptors after it has voted, while it answers another's call. */
+/*
+ * A rank may run out of file descriptors after it has voted, while it accepts a connection. A
+ * second round of votes reveals that.
+ */
 mgi_status_t mgi_agreement_vote(const mgi_agreement_t *agreement, mgi_status_t status)
 {
     const mgi_status_t outcome = exchange_votes(agreement, status);

@@ -1,8 +1,8 @@
 /*
- * A channel, its members and its one transfer.
+ * A channel, its members (this rank's endpoints) and its one transfer.
  *
- * Locks are taken in the order watchdog or peers' listeners, then channel, then path thread. No
- * CUDA call is made under any of them. Members are this rank's endpoints.
+ * Lock order: the watchdog or the peers' listeners, then the channel, then the path thread. No CUDA
+ * call is made under any of these locks.
  */
 #ifndef MGI_CHANNEL_CHANNEL_H
 #define MGI_CHANNEL_CHANNEL_H
@@ -20,31 +20,32 @@ typedef struct mgi_watchdog mgi_watchdog_t;
 
 typedef enum mgi_phase {
     MGI_PHASE_ABSENT,  /* Has not joined the transfer. */
-    MGI_PHASE_JOINING, /* A launch call owns it. */
+    MGI_PHASE_JOINING, /* Owned by a launch call in progress. */
     MGI_PHASE_ACTIVE,  /* Its port is open, or its grid is queued. */
     MGI_PHASE_ENDED
 } mgi_phase_t;
 
-/* The endpoints that run as one kernel launch. It belongs to the first of them. */
+/* The endpoints that run as one kernel launch. The first of them owns the struct. */
 typedef struct mgi_gpu_grid {
     mgi_reservation_t reservation;
     mgi_launch_t launch;
     mgi_kernel_t kernel;
     mgi_worker_map_t map;
     uint32_t shared_bytes;
-    uint32_t buffer_bytes, buffers_offset; /* Of each write buffer, and in the worker's memory. */
-    const mgi_relaying_t *relaying;        /* If its last blocks relay for the GPU; or NULL. */
+    /* The size of each write buffer, and their offset in the worker's memory. */
+    uint32_t buffer_bytes, buffers_offset;
+    const mgi_relaying_t *relaying; /* Set if the last blocks run the GPU's relays. */
     uint32_t relay_blocks;
     uint32_t part_count;
     struct mgi_member *parts[MGI_MAX_ENDPOINTS_PER_GPU];
     void *event;
     mgi_grid_t argument;
 
-    /* If the reservation is resumable. Only the thread that waits for the transfer uses these. */
+    /* For resumable grids. Only the thread that waits for the transfer uses these. */
     mgi_resume_t resume;
-    uint64_t moves;     /* Of all its blocks, when it last returned... */
-    uint64_t moved_at;  /* ...and when that last changed. */
-    uint64_t resume_at; /* 0 while it is queued. */
+    uint64_t moves;     /* Summed over all blocks, when the kernel last returned. */
+    uint64_t moved_at;  /* When `moves` last changed. */
+    uint64_t resume_at; /* 0 while the kernel is queued. */
 } mgi_gpu_grid_t;
 
 typedef struct mgi_member {
@@ -56,18 +57,18 @@ typedef struct mgi_member {
     /* Under the channel's lock, unless the member is joining. */
     mgi_phase_t phase;
     _Atomic uint32_t workers; /* The scheduler reads it with no lock. */
-    uint64_t *waited_before;  /* By worker: its waited_ns when anything last moved. */
+    uint64_t *waited_before;  /* By worker: its waited_ns at the last progress. */
 
-    mgi_gpu_grid_t *grid; /* GPU endpoints. Has parts only while the member leads a launch. */
+    mgi_gpu_grid_t *grid; /* GPU endpoints. Has parts only while the member is first in a launch. */
 
     mgi_port_t *port; /* CPU endpoints. */
     pthread_t thread;
     bool has_thread;
-    mgi_cpu_kernel_t kernel; /* Set while the thread has it to run. */
+    mgi_cpu_kernel_t kernel; /* Set until the thread has finished running it. */
     void *kernel_context;
 } mgi_member_t;
 
-/* The user's time-out that a deadline comes from, for its error. */
+/* The user's time-out behind a deadline, for the error message. */
 typedef struct mgi_time_limit {
     const char *of; /* Static text. */
     uint64_t ms;
@@ -80,7 +81,7 @@ struct mgi_transfer {
     uint64_t deadline;
     mgi_time_limit_t limit;
     uint64_t stall_ms;
-    uint64_t range; /* NVTX's. */
+    uint64_t range; /* The NVTX range. */
 
     /* Under the channel's lock. */
     bool exists;
@@ -94,7 +95,7 @@ struct mgi_transfer {
 
 struct mgi_channel {
     mgi_channel_config_t config;
-    uint32_t number;             /* 0 until the group knows of it. */
+    uint32_t number;             /* 0 until the group assigns one. */
     mgi_workspace_t *workspaces; /* By endpoint. */
     struct mgi_paths *paths;
     struct mgi_path_thread *path_thread; /* NULL if it would have nothing to do. */
@@ -104,15 +105,15 @@ struct mgi_channel {
     mgi_watchdog_t *watchdog;
     mgi_channel_t *next_watched;
     struct mgi_remotes *remotes; /* NULL if the group is one process. */
-    mgi_call_counter_t calls;    /* The peers', while it has `remotes`. */
-    uint64_t own_abort;          /* For a rank with no member. */
+    mgi_call_counter_t calls;    /* Counts collective calls. Registered while `remotes` exists. */
+    uint64_t own_abort;          /* The abort flag of a rank with no member. */
 
     pthread_mutex_t lock;
     pthread_cond_t changed; /* The transfer failed, or a member's phase changed. */
     pthread_cond_t work;    /* A member has a kernel, or the channel is closing. */
     bool closing;
-    bool has_turn;        /* An operator has it, from before its transfer until after. */
-    atomic_int operators; /* That have an id, and so may start a transfer at any time. */
+    bool has_turn; /* An operator holds the channel, from before its transfer until after it. */
+    atomic_int operators; /* Operators with an id, which may start a transfer at any time. */
     /* Copy threads that may still write to another endpoint's memory in this transfer. */
     uint32_t running_copy_threads;
     mgi_transfer_t transfer;
@@ -126,7 +127,7 @@ mgi_status_t mgi_channel_open(mgi_comm_t *comm, mgi_watchdog_t *watchdog,
 mgi_status_t mgi_channel_size(const mgi_comm_t *comm, const mgi_channel_options_t *options,
                               mgi_channel_size_t *size);
 
-/* Waits until no thread of the channel runs a kernel. Only for kernels that are sure to return. */
+/* Waits until no endpoint thread runs a kernel. Use it only if the kernels are sure to return. */
 void mgi_channel_await_threads(mgi_channel_t *channel);
 
 /* Fails, with the last error set, if `endpoint` is not in the channel. */

@@ -12,7 +12,7 @@ mgi_status_t mgi_config_choose_transport(const mgi_channel_config_t *config, int
     if (mgi_comm_owns(comm, source))
         return mgi_transport_choose(comm->gpu, comm->settings.values[MGI_SETTING_TRANSPORTS], from,
                                     to, transport);
-    /* Inside another process only the name matters here, and this is what it will try first. */
+    /* For a pair inside another process only the name matters; use that process's first choice. */
     *transport = from == MGI_CPU || to == MGI_CPU ? MGI_TRANSPORT_HOST : MGI_TRANSPORT_PEER;
     return MGI_OK;
 }

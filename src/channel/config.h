@@ -1,5 +1,4 @@
-/* A channel before it has memory: who is in it, how they are linked, and how large its rings are.
- */
+/* A channel's configuration: its endpoints, their links, and the size of its rings. */
 #ifndef MGI_CHANNEL_CONFIG_H
 #define MGI_CHANNEL_CONFIG_H
 
@@ -18,39 +17,39 @@ typedef struct mgi_retry_state {
 typedef struct mgi_channel_config {
     mgi_pool_t pool;
     const mgi_comm_t *comm;
-    mgi_channel_options_t options; /* With the settings' choices in place of defaults. */
+    mgi_channel_options_t options; /* With defaults filled in from the settings. */
     mgi_role_t *roles;             /* By endpoint. */
-    uint8_t
-        *transports; /* For each source, then destination; MGI_TRANSPORT_COUNT if no rows go so. */
+    /* By source, then destination; MGI_TRANSPORT_COUNT where there is no link. */
+    uint8_t *transports;
     uint32_t source_count;
     bool has_gpu;      /* In any rank. */
     bool has_copies;   /* The copy engine carries a link of any rank. */
-    mgi_shape_t shape; /* Without the fields of a transfer. */
+    mgi_shape_t shape; /* The per-transfer fields are not set. */
     uint32_t streams;
     uint32_t max_rails; /* Between any two ranks. */
-    uint64_t slowdown;  /* Of emulated links; 0 if they are not. */
+    uint64_t slowdown;  /* The factor for emulated links; 0 without emulation. */
 
-    /* Of this host, by source and then destination. */
+    /* This host's, sorted by source and then destination. */
     MGI_LIST(mgi_indirect_path_t) indirect_paths;
 
-    /* Of this rank. */
+    /* The rest describes this rank only. */
     int any_gpu; /* MGI_CPU if no workspace has one. */
     bool has_host_signals, has_staged_links;
-    bool has_remote_stores; /* Its kernels may store rows outside their GPU. */
+    bool has_remote_stores; /* Kernels may store rows outside their GPU. */
     MGI_LIST(mgi_net_peer_t) net_peers;
-    int direct_gpu;         /* Whose rings its NICs use; or MGI_CPU. */
-    const char *why_staged; /* Why there is none. */
+    int direct_gpu;         /* The GPU whose rings the NICs access directly; or MGI_CPU. */
+    const char *why_staged; /* Why there is no `direct_gpu`. */
     const char *why_no_zero_copy;
     mgi_channel_size_t size;
 } mgi_channel_config_t;
 
 void mgi_config_free(mgi_channel_config_t *config);
 
-/* Gives the transport that rows would take from one endpoint straight to another. */
+/* Chooses the transport of a direct link between two endpoints. */
 mgi_status_t mgi_config_choose_transport(const mgi_channel_config_t *config, int source,
                                          int destination, mgi_transport_t *transport);
 
-/* Notes that they will. */
+/* Records that link's transport, and updates the flags that depend on it. */
 mgi_status_t mgi_config_add_link(mgi_channel_config_t *config, int source, int destination);
 
 /* The network is far slower than a copy, so a few large slots keep it busy. */
@@ -73,7 +72,7 @@ static inline uint32_t mgi_send_ring_large_slots(const mgi_shape_t *shape)
 #define MGI_EACH_OWN(endpoint, config)                                                             \
     MGI_EACH_OF_RANK (endpoint, config, (config)->comm->peer_table.rank)
 
-/* Those, and the relays: all that have memory. */
+/* The endpoints of a rank that have a workspace: sources, destinations and relays. */
 #define MGI_EACH_WORKSPACE(endpoint, config, rank)                                                 \
     MGI_EACH_ENDPOINT (endpoint, config, rank)                                                     \
         if (mgi_config_has(config, endpoint) || (config)->roles[endpoint].is_relay)
@@ -116,7 +115,7 @@ bool mgi_config_stays_in_gpu(const mgi_channel_config_t *config, int source, int
 /* Whether the copy engine carries the pair's direct link. */
 bool mgi_config_copies(const mgi_channel_config_t *config, int source, int destination);
 
-/* A mask of the transports on which rows go between this rank and another. */
+/* A mask of the transports that carry rows between this rank and `rank`. */
 uint32_t mgi_config_transports_to(const mgi_channel_config_t *config, int rank);
 
 #endif

@@ -18,8 +18,8 @@ static bool find_end(const mgi_peer_table_t *peer_table, uint32_t endpoint, cons
 }
 
 /*
- * Keeps a way's hops over the network. Those inside a host only bring rows to a NIC, which a proxy
- * reaches by itself. Gives false if some rank lacks what the way needs.
+ * Keeps only a planned path's network hops. Hops inside a host just bring rows to a NIC, which a
+ * proxy reaches directly. Returns false if a rank lacks a NIC or transport that the path needs.
  */
 static bool to_rail_path(const mgi_comm_t *comm, int source, int destination,
                          const mgi_planned_path_t *planned_path, mgi_rail_path_t *path)
@@ -53,7 +53,7 @@ static bool to_rail_path(const mgi_comm_t *comm, int source, int destination,
     return mgi_rail_is_sound(peer_table, path);
 }
 
-/* GPU memory may be sent and received on any rail of a list whose first is over UCX. */
+/* If the first rail uses UCX, any rail may carry GPU memory, so both ends of each must use UCX. */
 void mgi_rails_add_relayed(const mgi_comm_t *comm, int source, int destination,
                            const mgi_planned_paths_t *planned_paths, mgi_rail_list_t *rails)
 {

@@ -8,11 +8,11 @@
 void mgi_rails_list(const mgi_comm_t *comm, int rank, mgi_transport_t transport, uint64_t paths,
                     mgi_rail_list_t *rails);
 
-/* Adds those of a pair's ways that go through other ranks, with the transport of the first rail. */
+/* Adds the planned paths that go through other ranks and suit the first rail's transport. */
 void mgi_rails_add_relayed(const mgi_comm_t *comm, int source, int destination,
                            const mgi_planned_paths_t *planned_paths, mgi_rail_list_t *rails);
 
-/* Gives each rail its share of the ways. */
+/* Computes each rail's share of the traffic from the planned paths. */
 void mgi_rails_share(const mgi_comm_t *comm, int source, int destination,
                      const mgi_planned_paths_t *planned_paths, const mgi_rail_list_t *rails,
                      double *shares);

@@ -1,4 +1,4 @@
-/* The paths from one rank's endpoints, as plain data. docs/protocol.md describes their frame. */
+/* The planned paths from one rank's endpoints. docs/protocol.md has their wire format. */
 #ifndef MGI_CHANNEL_ROUTES_H
 #define MGI_CHANNEL_ROUTES_H
 
@@ -12,7 +12,7 @@ typedef struct mgi_route_row {
     uint32_t first_path, path_count;
 } mgi_route_row_t;
 
-/* Zero is empty. */
+/* Zero-initialise it. */
 typedef struct mgi_routes {
     mgi_pool_t pool;
     const mgi_plan_t *plan; /* If this rank has the plan itself, the rest is empty. */

@@ -36,8 +36,7 @@ static void drop_ended(const mgi_gpu_ops_t *ops)
     }
 }
 
-/* Whether `reservation` cannot start before a grid ends that needs the reservation's own transfer.
- */
+/* Whether `reservation` would queue behind a grid that needs the reservation's own transfer. */
 static bool waits_for_itself(const mgi_reservation_t *reservation)
 {
     for (mgi_reservation_t *other = oldest; other; other = other->next)
@@ -71,8 +70,9 @@ static bool may_overlap(const mgi_reservation_t *a, const mgi_reservation_t *b)
 }
 
 /*
- * The SMs that `subject` needs free of luck, among the grids that may run beside `reservation`. The
- * GPU spreads blocks over all SMs, and one foreign block can keep an SM from taking any of ours.
+ * The SMs that `subject` needs in the worst case, among the grids that may run beside
+ * `reservation`. The GPU spreads blocks over all SMs, and one block of another footprint can keep
+ * an SM from taking any of the subject's.
  */
 static uint64_t sms_needed(const mgi_reservation_t *reservation, const mgi_reservation_t *subject)
 {

@@ -1,8 +1,8 @@
 /*
- * The admission control of grids that MGI has queued in this process. A grid spins until its peers
- * run, so one is admitted only if it can be resident beside every grid that may run at the same
- * time. Resumable grids return when they wait, so they need no room beside each other. Their
- * reservations last from the first launch to the end of the last.
+ * Admission control for the grids that MGI queues in this process. A grid spins until its peers
+ * run, so it is admitted only if it can be co-resident with every grid that may run at the same
+ * time. Resumable grids return when they wait, so they need not fit together. Their reservations
+ * last from the first launch to the end of the last.
  */
 #ifndef MGI_DEVICE_ADMISSION_H
 #define MGI_DEVICE_ADMISSION_H
@@ -40,10 +40,10 @@ typedef struct mgi_reservation {
 mgi_status_t mgi_admission_admit(const mgi_gpu_ops_t *ops, mgi_reservation_t *const *reservations,
                                  size_t count);
 
-/* Lets the admission control find out by itself when the grid has ended. */
+/* Lets admission control retire the reservation by itself once `event` is reached. */
 void mgi_admission_set_event(mgi_reservation_t *reservation, void *event);
 
-/* Does nothing if the reservation is not in the admission control. */
+/* Does nothing if the reservation is not active. */
 void mgi_admission_retire(mgi_reservation_t *reservation);
 
 /* Runs `work` if no grid is queued, and keeps new ones out meanwhile. */

@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-/* Zero but for `ops` is a new one. */
+/* Initialise with `ops` set and the rest zero. */
 typedef struct mgi_copier {
     const mgi_gpu_ops_t *ops; /* NULL if the process uses no GPU. */
     void **queues;            /* Two for each GPU, made on first use. */
@@ -17,7 +17,9 @@ void mgi_copier_release(mgi_copier_t *copier);
 mgi_status_t mgi_copier_copy_gpu(mgi_copier_t *copier, int gpu, void *to, const void *from,
                                  size_t bytes);
 
-/* One side is host memory, and the other is on `gpu` or MGI_CPU. It needs no free SM. */
+/*
+ * A blocking copy between host memory and memory on `gpu`, which may be MGI_CPU. Needs no free SM.
+ */
 static inline mgi_status_t mgi_copier_copy(mgi_copier_t *copier, int gpu, void *to,
                                            const void *from, size_t bytes)
 {
@@ -46,17 +48,19 @@ static inline void mgi_copy_list_add(mgi_copy_list_t *list, void *to, const void
     list->bytes[list->count++] = bytes;
 }
 
-/* Queues the copies, and empties the list. The GPU is entered, and has mapped all of the memory. */
+/*
+ * Queues the copies, and empties the list. The GPU must be entered, and must map all of the memory.
+ */
 mgi_status_t mgi_copy_list_queue(const mgi_gpu_ops_t *ops, void *queue, mgi_copy_list_t *list);
 
 /*
- * The same inside one GPU, where the driver would copy with a kernel, and wait for a free SM. These
- * go through a pinned buffer that no other queue uses.
+ * The same inside one GPU, where the driver would copy with a kernel and wait for a free SM. These
+ * copies go through a pinned buffer, which no other queue may use.
  */
 mgi_status_t mgi_copy_list_bounce(const mgi_gpu_ops_t *ops, void *queue, mgi_copy_list_t *list,
                                   void *buffer, size_t buffer_bytes);
 
-/* A copy from GPU to GPU. Inside one it waits for a free SM, so nobody waits for it. */
+/* An asynchronous GPU-to-GPU copy. Inside one GPU it needs a free SM, so never block on it. */
 typedef struct mgi_gpu_copy {
     int gpu;
     void *event; /* NULL unless it is under way. */

@@ -38,7 +38,7 @@ typedef struct symbol {
 
 #define SYMBOL(name) {QUOTE(name), &mgi_cuda.name},
 
-/* Gives the name of the first that is missing, or NULL. */
+/* Returns the name of the first missing symbol, or NULL. */
 static const char *load_symbols(void *library, const symbol_t *symbol)
 {
     for (; symbol->name; symbol++) {

@@ -117,14 +117,14 @@ extern pthread_mutex_t mgi_cuda_first_use;
 /* Fills in mgi_cuda and initialises the driver. Call it once. */
 mgi_status_t mgi_cuda_load(void);
 
-/* Gives the primary context, which it starts if need be. */
+/* Returns the primary context, starting it on first use. */
 mgi_status_t mgi_cuda_context(int gpu, CUcontext *context);
 
 /* Push and pop the primary context. */
 mgi_status_t mgi_cuda_enter(int gpu);
 void mgi_cuda_leave(void);
 
-/* Copies between a GPU and the host on the GPU's own stream, and waits for that alone. */
+/* Copies between a GPU and the host on MGI's own stream, and waits only for that stream. */
 mgi_status_t mgi_cuda_copy_now(int gpu, void *to, const void *from, size_t bytes);
 
 void mgi_cuda_add_memory_ops(mgi_gpu_ops_t *ops);

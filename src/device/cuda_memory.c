@@ -121,7 +121,7 @@ static mgi_status_t create_queue(void **queue)
                           "make a stream");
 }
 
-/* CUDA takes a priority beyond its range as the highest. */
+/* CUDA clamps an out-of-range priority to the highest. */
 static mgi_status_t create_urgent_queue(void **queue)
 {
     return mgi_cuda_check(
@@ -154,7 +154,9 @@ static mgi_status_t copy_batch(void *queue, void **to, const void **from, size_t
 }
 #endif
 
-/* The driver would use the link, wherever peer access is on. */
+/*
+ * For GPUs whose link drops writes: with peer access on, the driver's own copy would use that link.
+ */
 static mgi_status_t copy_through_host(void *queue, int target, char *to, int source,
                                       const char *from, size_t bytes)
 {

@@ -20,7 +20,7 @@ typedef struct free_list {
     CUdeviceptr blocks[LIST_BLOCKS];
 } free_list_t;
 
-/* Its stream has no other work, so what it gives out is at once fit for any stream. */
+/* The stream has no other work, so new allocations are usable on any stream at once. */
 typedef struct pool {
     CUmemoryPool handle;
     CUstream stream;
@@ -49,8 +49,7 @@ static mgi_status_t open_pool(pool_t *pool, int gpu)
         "set up a memory pool");
 }
 
-/* Gives the list for blocks of `*bytes`, and rounds those up to its size; or NULL for a large one.
- */
+/* Rounds `*bytes` up to its size class, and returns that free list; NULL for a large block. */
 static free_list_t *list_for(const pool_t *pool, size_t *bytes)
 {
     if (*bytes > (size_t)1 << LARGEST_SHIFT)

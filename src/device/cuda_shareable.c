@@ -62,7 +62,7 @@ static void release_shareable(const mgi_shareable_t *memory)
     mgi_cuda.cuMemRelease(memory->allocation);
 }
 
-/* Gives the allocation an address, or else releases it. */
+/* Maps the allocation. Releases it on failure. */
 static mgi_status_t map(int gpu, mgi_shareable_t *memory)
 {
     CUdeviceptr base = 0;
@@ -137,7 +137,7 @@ static mgi_status_t import_shareable(int gpu, const mgi_gpu_handle_t *handle, in
     return map(gpu, memory);
 }
 
-/* The attribute is set with no IMEX channel too, so only a trial tells. It needs no context. */
+/* The attribute is set even without an IMEX channel, so try an export. This needs no context. */
 static mgi_status_t check_fabric(int gpu)
 {
     mgi_shareable_t memory;

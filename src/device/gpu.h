@@ -1,8 +1,8 @@
 /*
- * All that the library asks of a GPU, in types that need no CUDA header. `gpu` is a CUDA ordinal.
+ * The library's interface to a GPU, in types that need no CUDA header. `gpu` is a CUDA ordinal.
  *
- * Any of these calls can wait inside the driver for a kernel that is spinning. So none is made by
- * the watchdog, or under a lock that the watchdog takes.
+ * Any of these calls can block inside the driver behind a spinning kernel. So none is made by the
+ * watchdog, or under a lock that the watchdog takes.
  */
 #ifndef MGI_DEVICE_GPU_H
 #define MGI_DEVICE_GPU_H
@@ -15,14 +15,14 @@
 
 typedef struct mgi_gpu_info {
     char name[128];
-    char uuid[37]; /* Without the prefix GPU- or MIG-, which CUDA does not give. */
+    char uuid[37]; /* Without the GPU- or MIG- prefix, which CUDA omits. */
     uint64_t memory_bytes;
     uint32_t sm_count;
     uint32_t l2_bytes;
     uint32_t block_shared_bytes; /* The most that one block can have. */
     int major, minor;
-    bool has_mps; /* Other processes' kernels run beside this one's, and do not take turns. */
-    const char *unusable; /* Why, or NULL. */
+    bool has_mps;         /* Other processes' kernels run concurrently, and are not time-sliced. */
+    const char *unusable; /* The reason, or NULL if the GPU is usable. */
 } mgi_gpu_info_t;
 
 typedef struct mgi_kernel {
@@ -50,22 +50,24 @@ typedef struct mgi_image {
 typedef struct mgi_stream {
     void *handle;
     uint64_t id;
-    bool is_legacy;    /* The legacy default stream... */
-    bool joins_legacy; /* ...or one that it waits for, and that waits for it. */
+    bool is_legacy;    /* The legacy default stream. */
+    bool joins_legacy; /* A blocking stream, which synchronises with the legacy one. */
 } mgi_stream_t;
 
-/* The driver's shareable handles, which make a mask. Only one of the fabric serves other hosts. */
+/* Kinds of handle; they combine into a mask. Only a fabric handle works on other hosts. */
 enum { MGI_HANDLE_LEGACY_IPC, MGI_HANDLE_DESCRIPTOR, MGI_HANDLE_FABRIC };
 
-/* Names GPU memory to another process. A descriptor travels beside it, and has no `bytes`. */
+/*
+ * Identifies GPU memory to another process. A file descriptor is sent separately, not in `bytes`.
+ */
 typedef struct mgi_gpu_handle {
     char bytes[64];
     uint64_t offset; /* From the start of the allocation that it names. */
     uint64_t kind;
-    uint64_t size; /* Of that allocation, but for legacy IPC. */
+    uint64_t size; /* Of that allocation; not set for legacy IPC. */
 } mgi_gpu_handle_t;
 
-/* Memory with shareable handles, as this process maps it. It lives while any process does. */
+/* Memory with shareable handles, as this process maps it. It lives while any process maps it. */
 typedef struct mgi_shareable {
     char *base;
     size_t bytes;
@@ -84,19 +86,19 @@ typedef struct mgi_gpu_ops {
 
     /* Lets `gpu` map the memory of `owner`. mgi_peer_access_open also probes the link. */
     mgi_status_t (*connect)(int gpu, int owner);
-    void (*disconnect)(int gpu, int owner); /* Unless the program had done so itself. */
+    void (*disconnect)(int gpu, int owner); /* Does nothing if the program enabled access. */
 
-    /* Gives the GPU whose memory that is, managed memory too; or MGI_CPU. */
+    /* Returns the GPU that owns `memory`, which may be managed; or MGI_CPU. */
     int (*locate)(const void *memory);
 
-    unsigned (*handle_kinds)(int gpu);     /* Those that the driver claims to have. */
+    unsigned (*handle_kinds)(int gpu);     /* The kinds that the driver claims to support. */
     mgi_status_t (*check_fabric)(int gpu); /* Whether this process may export fabric handles. */
 
     /* From here on, the calls need the GPU to be entered. */
     mgi_status_t (*allocate)(mgi_memory_kind_t kind, size_t bytes, void **memory);
     void (*release)(mgi_memory_kind_t kind, void *memory);
     bool (*is_of_kind)(int gpu, mgi_memory_kind_t kind, const void *memory);
-    bool (*reaches)(const void *memory); /* Whether its kernels can, at that address. */
+    bool (*reaches)(const void *memory); /* Whether kernels can access it at that address. */
 
     /* Lets every GPU reach host memory, at the same address. */
     mgi_status_t (*pin)(void *memory, size_t bytes);
@@ -107,7 +109,7 @@ typedef struct mgi_gpu_ops {
     mgi_status_t (*map)(const mgi_gpu_handle_t *handle, char **memory);
     void (*unmap)(const mgi_gpu_handle_t *handle, char *memory);
 
-    /* Only `gpu` reaches the memory that these give, and each GPU that is granted it. */
+    /* The memory is accessible only to `gpu`, and to GPUs that are granted access. */
     mgi_status_t (*create_shareable)(int gpu, unsigned kinds, size_t bytes,
                                      mgi_shareable_t *memory);
     mgi_status_t (*import_shareable)(int gpu, const mgi_gpu_handle_t *handle, int descriptor,
@@ -115,11 +117,13 @@ typedef struct mgi_gpu_ops {
     mgi_status_t (*grant)(const mgi_shareable_t *memory, int gpu);
     void (*release_shareable)(const mgi_shareable_t *memory); /* It waits for no kernel. */
 
-    /* It writes `descriptor` for that kind alone, and the caller closes it. */
+    /* Sets `descriptor` only for MGI_HANDLE_DESCRIPTOR. The caller closes it. */
     mgi_status_t (*export_shareable)(const mgi_shareable_t *memory, unsigned kind,
                                      mgi_gpu_handle_t *handle, int *descriptor);
 
-    /* Copies to and from pinned memory, which need no free SM. Destroying a queue waits for them.
+    /*
+     * A queue is a non-blocking stream. Copies to and from pinned memory need no free SM.
+     * Destroying a queue waits for its work.
      */
     mgi_status_t (*create_queue)(void **queue);
     mgi_status_t (*create_urgent_queue)(void **queue); /* Its kernels get free SMs first. */
@@ -127,7 +131,9 @@ typedef struct mgi_gpu_ops {
     mgi_status_t (*copy)(void *queue, void *to, const void *from, size_t bytes);
     mgi_status_t (*query_queue)(void *queue); /* MGI_AGAIN until it is empty. */
 
-    /* Between GPUs whose link has failed its probe, `copy` waits, and goes by the host. Not this.
+    /*
+     * Always uses the link. `copy` instead blocks and goes through the host if the link has failed
+     * its probe.
      */
     mgi_status_t (*copy_as_mapped)(void *queue, void *to, const void *from, size_t bytes);
 
@@ -139,19 +145,20 @@ typedef struct mgi_gpu_ops {
     mgi_status_t (*fill)(void *stream, void *memory, uint8_t byte, size_t bytes);
     mgi_status_t (*follow_event)(void *stream, void *event);
 
-    /* A pool that keeps what it is given back, so neither call waits for the GPU's other work. */
+    /* A pool that caches freed blocks, so neither call waits for the GPU's other work. */
     mgi_status_t (*pool_take)(int gpu, size_t bytes, void **memory);
     void (*pool_return)(int gpu, void *memory, size_t bytes);
     void (*pool_trim)(int gpu);
-    mgi_status_t (*pool_room)(int gpu, uint64_t *bytes); /* What it has unused, or could get. */
+    /* Unused in the pool, or free on the GPU. */
+    mgi_status_t (*pool_room)(int gpu, uint64_t *bytes);
 
-    /* Makes what a NIC has written visible to kernels that run; or says that the GPU cannot. */
+    /* Makes a NIC's writes visible to running kernels. Fails if the GPU cannot do that. */
     mgi_status_t (*flush_remote_writes)(int gpu);
 
     /* Waits for the copy alone, and needs no free SM. */
     mgi_status_t (*upload)(int gpu, void *to, const void *from, size_t bytes);
 
-    /* Does all that a first launch would otherwise do by waiting for the GPU to be idle. */
+    /* Does the loading for which a first launch would otherwise wait until the GPU is idle. */
     mgi_status_t (*load_kernel)(void *handle, size_t first_parameter_bytes, mgi_kernel_t *kernel);
     mgi_status_t (*find_kernel)(mgi_image_t *image, const char *name, void **handle);
     mgi_status_t (*load_relay_kernel)(size_t parameter_bytes, mgi_kernel_t *kernel);

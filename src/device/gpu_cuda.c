@@ -10,7 +10,7 @@
 
 static struct {
     atomic_bool maps[MGI_MAX_GPUS];
-    bool has_enabled[MGI_MAX_GPUS]; /* MGI has, and not the program. */
+    bool has_enabled[MGI_MAX_GPUS]; /* MGI enabled it, not the program. */
 } peer_access[MGI_MAX_GPUS];
 
 static mgi_gpu_info_t infos[MGI_MAX_GPUS];
@@ -216,7 +216,8 @@ static mgi_status_t flush_remote_writes(int gpu)
     const CUdevice device = mgi_cuda_gpus[gpu].device;
     /*
      * Beside a Grace CPU, a NIC may write over PCIe while the signal takes NVLink-C2C. The driver
-     * claims order there and its flush does nothing; only a read by that NIC would wait for them.
+     * claims order there and its flush does nothing; only a read by that NIC would wait for its
+     * writes.
      */
     if (device_attribute(device, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES))
         return mgi_fail(MGI_ERR_NO_ROUTE,
@@ -255,7 +256,7 @@ static mgi_gpu_ops_t cuda_ops = {
     .query_event = query_event,
 };
 
-/* That of the MIG slice, if the device is one. */
+/* For a MIG slice, this is the slice's UUID. */
 static void describe_uuid(CUdevice device, char *text)
 {
     CUuuid uuid;

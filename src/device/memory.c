@@ -175,7 +175,7 @@ void mgi_region_destroy(mgi_region_t *region)
 {
     if (!region)
         return;
-    /* The caller's allocator may not outlive the channel, so its memory goes back at once. */
+    /* The caller's allocator may not outlive the channel, so its memory is released at once. */
     if (region->kind == MGI_MEMORY_HOST || region->allocator.release) {
         free_now(region);
         return;

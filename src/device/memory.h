@@ -12,7 +12,7 @@ typedef struct mgi_allocator {
 
 typedef enum mgi_origin {
     MGI_ORIGIN_PRIVATE,
-    MGI_ORIGIN_SHARED, /* Other processes can map it. No allocator is asked. */
+    MGI_ORIGIN_SHARED, /* Other processes can map it. The allocator is not used. */
     MGI_ORIGIN_FOREIGN /* Another process's, from `handle` or `descriptor`. */
 } mgi_origin_t;
 
@@ -20,24 +20,24 @@ typedef struct mgi_region {
     char *base;
     size_t bytes;
     mgi_memory_kind_t kind;
-    int gpu; /* In whose context it is made; MGI_CPU for plain host memory. */
+    int gpu; /* The GPU whose context allocates it; MGI_CPU for plain host memory. */
     const mgi_gpu_ops_t *ops;
     mgi_allocator_t allocator;
     mgi_origin_t origin;
-    int descriptor; /* Of shared host memory, or foreign memory. A foreign one stays the caller's.
-                     */
+    /* For shared host memory, or foreign memory. The caller keeps ownership of a foreign one. */
+    int descriptor;
     mgi_gpu_handle_t handle;
-    mgi_shareable_t shareable; /* Shared GPU memory is wanted with its `kinds`. */
+    mgi_shareable_t shareable; /* Set its `kinds` to request shared GPU memory. */
     struct mgi_region *next_deferred;
 } mgi_region_t;
 
-/* `wanted` gives all but `base`. The memory is not cleared. */
+/* `wanted` has every field set but `base`. The memory is not cleared. */
 mgi_status_t mgi_region_create(const mgi_region_t *wanted, mgi_region_t **out);
 
-/* CUDA's frees wait for every kernel, so they are put off while any grid of MGI's is queued. */
+/* CUDA's frees wait for every kernel, so they are deferred while any grid of MGI's is queued. */
 void mgi_region_destroy(mgi_region_t *region);
 
-/* Carries out the frees that were put off, if it is safe by now. */
+/* Runs the deferred frees, if no grid is queued. */
 void mgi_region_free_deferred(void);
 
 /* Makes the handle by which another process can map plain GPU memory, by legacy IPC. */

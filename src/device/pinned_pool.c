@@ -19,7 +19,7 @@ typedef struct mgi_pinned_block {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static block_t *blocks;
-static uint64_t pinned_bytes; /* With the blocks that are being pinned. */
+static uint64_t pinned_bytes; /* Includes blocks that are still being pinned. */
 
 static void forget_blocks(void)
 {
@@ -29,7 +29,7 @@ static void forget_blocks(void)
 }
 MGI_AFTER_FORK(forget_blocks);
 
-/* Under the lock. It takes the block's first free pages. */
+/* Takes the block's first run of free pages. Needs the lock. */
 static mgi_pinned_run_t take_pages(block_t *block, uint64_t bytes)
 {
     uint8_t *first = memchr(block->is_used, 0, BLOCK_PAGES), *end = first;

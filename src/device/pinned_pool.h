@@ -14,8 +14,8 @@ typedef struct mgi_pinned_run {
 } mgi_pinned_run_t;
 
 /*
- * Gives a run of whole pages, of up to `bytes` rounded up; or false if the pool has `max_bytes`
- * and is full, or cannot pin more.
+ * Allocates a run of whole pages, of at most `bytes` rounded up. Returns false if the pool is full
+ * and either has reached `max_bytes` or cannot pin more.
  */
 bool mgi_pinned_pool_take(const mgi_gpu_ops_t *ops, int gpu, uint64_t bytes, uint64_t max_bytes,
                           mgi_pinned_run_t *run);

@@ -27,7 +27,7 @@ typedef struct test_area {
 typedef struct prober {
     char *memory;
     uint64_t next_area;
-    void *copies, *stores, *reads; /* Queues. One that hangs must not hold up the others. */
+    void *copies, *stores, *reads; /* Separate queues, so that one that hangs blocks no other. */
     mgi_kernel_t kernel;
 } prober_t;
 
@@ -92,7 +92,7 @@ typedef struct store_launch {
     bool is_launched;
 } store_launch_t;
 
-/* A kernel that cannot be had, as on a GPU that the build left out, leaves the copy to judge. */
+/* If the kernel cannot be loaded, as on a GPU that the build left out, only the copy is tested. */
 static void launch_stores(void *context)
 {
     store_launch_t *launch = context;

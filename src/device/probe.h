@@ -1,6 +1,6 @@
 /*
- * Testing a mapped link by a write that the far GPU reads back. With an IOMMU or PCIe ACS the
- * driver can report peer access while writes vanish.
+ * Tests a mapped link with a write that the target GPU reads back. With an IOMMU or PCIe ACS, the
+ * driver can report peer access while writes are lost.
  */
 #ifndef MGI_DEVICE_PROBE_H
 #define MGI_DEVICE_PROBE_H
@@ -13,20 +13,20 @@ enum { MGI_PROBE_COPY = 1, MGI_PROBE_STORES = 2 };
 /* CUDA shares whole blocks of this size, and other processes must see nothing else in it. */
 #define MGI_PROBE_MEMORY_BYTES (UINT64_C(2) << 20)
 
-/* It follows "writes from ... to ...". */
+/* The rest of a message that starts "writes from ... to ...". */
 #define MGI_WRITES_VANISH                                                                          \
     "do not arrive, though the driver reports peer access. An IOMMU or PCIe ACS is the likely "    \
     "cause; boot with iommu=pt or iommu=off, and turn ACS off"
 
-/* Places in one GPU's memory, one for each writer. */
+/* Test areas in one GPU's memory, one for each writer. */
 typedef struct mgi_probe {
-    char *memory;   /* It lasts as long as the process. Any other of its size may replace it. */
-    uint64_t first; /* Place. */
-    uint64_t seed;  /* Of the bytes that are expected. */
+    char *memory;   /* Never freed. The caller may substitute other memory of the same size. */
+    uint64_t first; /* The index of the first area. */
+    uint64_t seed;  /* Seeds the expected bytes. */
 } mgi_probe_t;
 
 typedef struct mgi_probe_write {
-    unsigned methods; /* Those to try; afterwards, those that were written. */
+    unsigned methods; /* In: the MGI_PROBE_* methods to try. Out: those that were used. */
     bool is_pending;  /* The GPU may yet write, so the memory must stay mapped. */
 } mgi_probe_write_t;
 
@@ -36,7 +36,7 @@ mgi_status_t mgi_probe_begin(const mgi_gpu_ops_t *ops, int gpu, int writers, mgi
 mgi_status_t mgi_probe_write(const mgi_gpu_ops_t *ops, int gpu, const mgi_probe_t *probe,
                              int writer, mgi_probe_write_t *write);
 
-/* On the GPU that began it. MGI_ERR_NO_ROUTE if something is missing. */
+/* Call it on the GPU that began the probe. MGI_ERR_NO_ROUTE if a write did not arrive. */
 mgi_status_t mgi_probe_read(const mgi_gpu_ops_t *ops, int gpu, const mgi_probe_t *probe, int writer,
                             unsigned methods);
 

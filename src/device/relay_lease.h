@@ -5,13 +5,14 @@
 #include <stdint.h>
 
 /*
- * A run is short, but while a kernel of this process spins, a cudaFree can keep the host from
- * queueing the next. So it returns only once that is queued, or `held_transfer` has been stopped.
+ * A run is short. But while a kernel of this process spins, a cudaFree can keep the host from
+ * queueing the next run. So a run returns only once the next is queued, or `held_transfer` has
+ * stopped.
  */
 typedef struct mgi_relay_lease {
     uint64_t run;
-    const uint64_t *latest_run; /* That has been queued. In host memory. */
-    uint64_t held_transfer;     /* The latest with such a kernel; or 0. */
+    const uint64_t *latest_run; /* The latest queued run, in host memory. */
+    uint64_t held_transfer;     /* The latest transfer with a spinning kernel; or 0. */
 } mgi_relay_lease_t;
 
 #endif

@@ -1,4 +1,4 @@
-/* Host memory that processes share. It has no name, so nothing is left of it after a kill. */
+/* Host memory that processes share. It is anonymous, so a killed process leaves nothing behind. */
 #ifndef MGI_DEVICE_SHARED_H
 #define MGI_DEVICE_SHARED_H
 

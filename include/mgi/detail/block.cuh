@@ -17,7 +17,7 @@ namespace mgi::detail
 /* A step publishes batches of this size and up. Waiting for more makes the rings outgrow L2. */
 constexpr uint32_t publish_bytes = 1024;
 
-/* The same with write buffers on a link, which pays for each batch's header, stamp and fence. */
+/* The same with write buffers on a link, where each batch costs a header, a stamp and a fence. */
 constexpr uint32_t buffered_publish_bytes = 16384;
 
 constexpr int no_endpoint = -1;
@@ -25,13 +25,13 @@ constexpr int no_endpoint = -1;
 /* A few steps' time at full speed. */
 constexpr uint64_t longest_deferral_ns = 50000;
 
-/* What a loop has code for. Each kind serves the grids of those before it too. */
+/* The features that a loop is compiled with. Each value includes those before it. */
 enum class Loop { plain, indirect_paths, buffers };
 
 struct BlockState {
     /* Entry i holds at most one batch, from ring i, i + 32, and so on. */
     mgi_delivery_t deliveries[32];
-    mgi_receipt_t receipts[32]; /* Of the batches that the next step returns. */
+    mgi_receipt_t receipts[32]; /* For the batches that the next step returns. */
     uint32_t next_ring[32];
     uint32_t run_ends[32]; /* Runs of rows, summed over the ready entries up to each. */
     mgi_stopwatch_t watch;
@@ -39,13 +39,13 @@ struct BlockState {
     uint32_t nap_ns, placed_bytes;
     uint32_t index, count, lanes_held, lanes_used;
     int32_t endpoint;
-    int32_t own_rows_to; /* The same, or `no_endpoint` if it is no destination. */
+    int32_t own_rows_to; /* `endpoint`, or `no_endpoint` if it is not a destination. */
 
     /* Any thread sets these, at any time. */
     uint32_t stop;
     uint32_t worked;
 
-    /* Set by a thread that leaves, and so before a barrier that its leaving opens. */
+    /* Set by an exiting thread, and so before any barrier that its exit releases. */
     uint32_t thread_exited;
 
     /* Written only between the barriers of a step. */
@@ -146,7 +146,7 @@ public:
     /* Tells the watchdog that the block is not waiting, even if no batch leaves it. */
     __device__ __forceinline__ void note_work() const { state().worked = 1; }
 
-    /* Gives up the batch that the caller holds; the next step returns it. */
+    /* Releases the batch that the caller holds. The next step returns its credit. */
     __device__ __forceinline__ void release_batch()
     {
         queue_returns(held_);
@@ -191,7 +191,7 @@ public:
     {
         signal_and_poll<loop, run_rows>(publish_bytes, vote, true);
 
-        /* A barrier that counts threads would wait for ever for those that have left. */
+        /* A barrier with a thread count would wait for ever for threads that have exited. */
         if (threadIdx.x / 32 < polling_warp() || state().thread_exited)
             return false;
         asm volatile("bar.sync 1, %0;" ::"r"(consumers() * 32) : "memory");
@@ -247,7 +247,7 @@ public:
         return failed_ ? MGI_FAILED : state().links_open ? MGI_AGAIN : MGI_OK;
     }
 
-    /* The library's own kernels derive a block that can be resumed. */
+    /* For ResumableBlock, which the library's own kernels use. */
 protected:
     struct Unjoined {
     };
@@ -364,7 +364,7 @@ protected:
     __device__ __forceinline__ void signal_peers(const mgi_worker_t &self,
                                                  uint32_t enough_bytes) const
     {
-        /* After a fault the stream must not look whole, so it is never ended. */
+        /* After a fault the stream must not look complete, so it is never ended. */
         const bool ending = finishing_ && !stopped();
         bool sent = state().worked;
         bool open = false;
@@ -482,7 +482,9 @@ protected:
             atomicExch(&state().stop, 1);
     }
 
-    /* Reads of one word of host memory queue up, so only one block in each period makes one. */
+    /*
+     * Reads of one word of host memory serialise, so only one block reads the flag in each period.
+     */
     __device__ __forceinline__ static bool aborted(const mgi_worker_t &self, uint64_t now)
     {
         mgi_abort_copy_t *copy = self.view->abort_copy;
@@ -499,7 +501,7 @@ protected:
 
     const mgi_grid_t &grid_;
 
-    /* Masks of entries, the same in every thread: not handed out, and with the caller. */
+    /* Masks of entries, the same in every thread: ready to hand out, and held by the caller. */
     uint32_t ready_ = 0;
     uint32_t held_ = 0;
     bool polled_ = false;

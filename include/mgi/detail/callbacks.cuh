@@ -16,7 +16,7 @@ __device__ __forceinline__ auto call_with(Function &function, const Row &row, Ex
         return function(row);
 }
 
-/* Passes an endpoint's own rows to `consume`, past the rings, and counts them. */
+/* Passes an endpoint's own rows directly to `consume`, bypassing the rings, and counts them. */
 template <class Consume>
 class LocalSink
 {
@@ -27,8 +27,8 @@ public:
     }
 
     /*
-     * An endpoint that is no destination keeps none, so a row sent to itself is a fault. Read at
-     * each use, it takes no register.
+     * `no_endpoint` unless this is a destination, so that a row sent to itself is then a fault. It
+     * is read at each use to save a register.
      */
     __device__ __forceinline__ int endpoint() const { return state().own_rows_to; }
 
@@ -41,7 +41,7 @@ public:
             span_bytes_ += row.bytes;
     }
 
-    /* Adds them to the statistics. The whole block calls it. */
+    /* Adds the kept rows to the statistics. The whole block calls it. */
     __device__ __forceinline__ void flush_counts()
     {
         const uint32_t row_bytes = block_.shape().row_bytes;

@@ -20,7 +20,7 @@ using UnitOf = std::conditional_t<
 /* Rows above this size live in local memory, where unrolling over them gains nothing. */
 constexpr size_t register_row_bytes = 256;
 
-/* Volatile, or the compiler sinks each load to its use, and they no longer travel together. */
+/* Volatile, or the compiler sinks each load to its use, and the loads no longer overlap. */
 template <class Unit>
 __device__ __forceinline__ Unit load_early(const Unit *from)
 {
@@ -80,8 +80,7 @@ __device__ __forceinline__ void store_piece(const char *row, char *into, size_t 
     __syncwarp();
 }
 
-/* A row of this size is stored in runs of it, of which only the first and last lines are partial.
- */
+/* Long rows are stored in runs of this size, in which only the first and last lines are partial. */
 constexpr uint32_t long_run_bytes = 512;
 
 /* A few threads at a time stage a run of their rows, which are in local memory. */

@@ -32,7 +32,7 @@ __device__ __forceinline__ void for_each_row(uint32_t rows, Visit visit)
 template <class Row>
 constexpr uint32_t run_rows = 32 * (rows_per_thread<Row> < 4 ? rows_per_thread<Row> : 4);
 
-/* This warp's share of the ready batches. */
+/* Consumes this warp's share of the ready batches. */
 template <class Row, class Consume>
 __device__ __forceinline__ void consume_ready(const Block &block, Consume &consume)
 {
@@ -151,7 +151,10 @@ __device__ __forceinline__ mgi_status_t mgi::Port::exchange(uint64_t count, Prod
         block_.fault(MGI_FAULT_SENT_AFTER_FINISH, 0);
         return MGI_FAILED;
     }
-    /* In one loop for both, the code for links would cost a channel without any 2 to 5%. */
+    /*
+     * Two loops, since the code for indirect paths and write buffers would cost other channels 2 to
+     * 5%.
+     */
     if constexpr (detail::is_span<Row> || detail::is_wide<Row>)
         detail::exchange_staged<Row>(block_, count, produce, route, consume);
     else if (!mgi_has_indirect_paths(&block_.shape()) && !block_.has_buffers())

@@ -4,7 +4,7 @@
 
 #include <mgi/detail/worker.h>
 
-/* What returns a batch to its sender. */
+/* What is needed to return a batch's credit to its sender. */
 typedef struct mgi_receipt {
     uint64_t *signal;
     uint32_t consumed;
@@ -25,7 +25,7 @@ typedef enum mgi_poll {
     MGI_POLL_CORRUPT
 } mgi_poll_t;
 
-/* Answers the sender's ask, if a large slot of the pool is free. */
+/* Grants the sender's request for a large slot, if the pool has a free one. */
 MGI_INLINE void mgi_inbox_grant(const mgi_worker_t *worker, mgi_cursor_t *cursor,
                                 mgi_ring_credit_t *credit)
 {
@@ -59,7 +59,7 @@ MGI_INLINE bool mgi_inbox_accepts(const mgi_worker_t *worker, const mgi_cursor_t
            needed <= (in_slot ? shape->slot_bytes : MGI_LARGE_SLOT_BYTES);
 }
 
-/* Looks at one ring. Its deliveries must be returned in the order in which they came. */
+/* Polls one ring. Its deliveries must be returned in the order in which they came. */
 MGI_INLINE mgi_poll_t mgi_inbox_poll(const mgi_worker_t *worker, uint32_t ring,
                                      mgi_delivery_t *delivery)
 {
@@ -76,7 +76,7 @@ MGI_INLINE mgi_poll_t mgi_inbox_poll(const mgi_worker_t *worker, uint32_t ring,
         mgi_ring_header(mgi_ring_head(shape, link->heads, lane), cursor->slot);
     const uint64_t expected = mgi_stamp(shape->transfer, cursor->sequence);
 
-    /* Peeking at these first lets all four loads travel together. */
+    /* Loading these first lets all four loads overlap. */
     const uint64_t end_batches = mgi_signal_peek(&head->end_batches);
     const uint64_t end_rows = mgi_signal_peek(&head->end_rows);
     const uint64_t ask = shape->row_bytes ? 0 : mgi_signal_peek(&head->ask);

@@ -1,5 +1,7 @@
-/* Typed wrappers around mgi_transfer_launch_gpu(). They run on the host, in the caller's CUDA
- * runtime. */
+/*
+ * Typed wrappers around mgi_transfer_launch_gpu(). They run on the host, in the caller's CUDA
+ * runtime.
+ */
 #ifndef MGI_DETAIL_LAUNCH_CUH
 #define MGI_DETAIL_LAUNCH_CUH
 
@@ -13,7 +15,7 @@ namespace mgi
 namespace detail
 {
 
-/* Null if the runtime cannot give a handle; the library then reports it. */
+/* Returns null if the runtime has no handle for the kernel; the library then reports the error. */
 inline void *kernel_handle(const void *kernel)
 {
     cudaKernel_t handle = nullptr;

@@ -18,8 +18,7 @@
 
 #define MGI_RECORD_ALIGNMENT 16U
 
-/* A large slot of a receiver's pool takes the place of a slot, for a record that no slot can hold.
- */
+/* A record that does not fit a slot goes in a large slot from the receiver's pool. */
 #define MGI_LARGE_SLOT_BYTES (MGI_MAX_RECORD_BYTES + 256U)
 #define MGI_NO_LARGE_SLOT 0xffU
 
@@ -60,7 +59,7 @@ typedef struct mgi_ring_head {
 
 typedef struct mgi_ring_credit {
     uint64_t consumed; /* Batches returned. Stamping it with 0 says that the receiver has joined. */
-    uint64_t grant;    /* The number of the ask that it answers, times 256, plus the large slot. */
+    uint64_t grant;    /* The number of the granted request, times 256, plus the large slot. */
     uint64_t unused[2];
 
     /* The sender's own counts, for the scheduler. Only a pair with several paths keeps them. */
@@ -76,8 +75,8 @@ typedef struct mgi_ring_credit {
  * straight from one to the other.
  */
 typedef struct mgi_link {
-    char *heads; /* For their headers. NULL where there is no link. */
-    char *ends;  /* Heads too, for all but the headers. */
+    char *heads; /* Ring heads, used for batch headers. NULL where there is no link. */
+    char *ends;  /* Ring heads, used for the end of stream and large-slot requests. */
     char *slots;
     mgi_ring_credit_t *credits;
     char *pool;
@@ -89,8 +88,8 @@ typedef struct mgi_link {
     uint32_t indirect_path_count;
 } mgi_link_t;
 
-/* A pair's batches take their paths from a path table of 256 places, each 4 bits: 0 is the direct
- * one.
+/*
+ * A pair picks each batch's path from a table of 256 entries of 4 bits. Path 0 is the direct one.
  */
 #define MGI_PATH_TABLE_ENTRIES 256U
 #define MGI_PATH_TABLE_WORDS 16U
@@ -115,8 +114,8 @@ typedef enum mgi_activity {
 
 typedef enum mgi_fault {
     MGI_FAULT_NONE,
-    MGI_FAULT_LAYOUT, /* Keeps its number, as the worker status keeps its layout, in every version.
-                       */
+    /* This value and the layout of mgi_worker_status_t are the same in every version. */
+    MGI_FAULT_LAYOUT,
     MGI_FAULT_RAISED,
     MGI_FAULT_DESTINATION,
     MGI_FAULT_ROW_SIZE,
@@ -145,12 +144,13 @@ typedef struct mgi_send_counts {
 
 /* What every worker of a transfer agrees on. */
 typedef struct mgi_shape {
-    uint64_t *abort; /* Holds `transfer` once it has failed. */
+    uint64_t *abort; /* Set to `transfer` once the transfer has failed. */
     uint32_t transfer;
     uint32_t row_bytes; /* 0 for records. */
     uint32_t group_size;
     uint32_t outbound_count; /* Links: one for each endpoint, and then indirect paths. */
-    uint32_t inbound_count;  /* The most links that any of this process's destinations has. */
+    /* The largest number of inbound links of any destination in this process. */
+    uint32_t inbound_count;
     uint32_t destination_count;
     uint32_t lanes;
     uint32_t slot_count;
@@ -165,7 +165,7 @@ typedef struct mgi_shape {
 /* An endpoint's copy of the abort flag, in its own memory. Its blocks take turns to refresh it. */
 typedef struct mgi_abort_copy {
     uint64_t transfer;
-    uint64_t period; /* In which it was last refreshed. */
+    uint64_t period; /* The period of the last refresh. */
 } mgi_abort_copy_t;
 
 /*
@@ -177,7 +177,7 @@ typedef struct mgi_view {
     mgi_send_counts_t *send_counts;       /* By worker, then destination. */
     uint64_t *large_slot_users;           /* By large slot: the transfer that is using it. */
     mgi_abort_copy_t *abort_copy;
-    uint64_t *path_tables; /* By indirect path; a pair has that of its first. */
+    uint64_t *path_tables; /* By indirect path. A pair uses the table of its first one. */
     uint16_t endpoint;
     uint16_t inbound_count; /* The links beyond these have no heads. */
     uint16_t is_source;
@@ -193,7 +193,7 @@ typedef struct mgi_relay {
 /* The work of a grid's last blocks, which serve no endpoint. */
 typedef struct mgi_relaying {
     const mgi_relay_t *relays;
-    uint64_t *stop; /* In host memory. It holds the transfer once no relay is needed. */
+    uint64_t *stop; /* In host memory. Set to the transfer's number to stop the relays. */
     uint64_t *stop_copy;
     uint32_t count;
     uint32_t first_block;
@@ -216,11 +216,12 @@ typedef struct mgi_grid {
     mgi_worker_status_t *first_worker_status;
     mgi_shape_t shape;
     mgi_worker_map_t map;
-    uint32_t shared_offset;  /* Of the worker's memory, in the block's dynamic shared memory. */
+    uint32_t shared_offset;  /* Where the worker's memory starts in dynamic shared memory. */
     uint32_t longest_nap_ns; /* Between the polls of a block that only waits. */
     uint32_t step_bytes;     /* How much a block should place between two steps. */
     uint16_t buffer_lines;   /* The size of each write buffer; 0 if there are none. */
-    uint16_t buffers_at;     /* Their descriptions in the worker's memory, in units of 16 bytes. */
+    /* Offset of their descriptors in the worker's memory, in units of 16 bytes. */
+    uint16_t buffers_at;
     mgi_relaying_t relaying;
     const mgi_view_t *views[MGI_MAX_ENDPOINTS_PER_GPU];
     uint32_t block_ends[MGI_MAX_ENDPOINTS_PER_GPU]; /* Part i has the blocks below entry i. */
@@ -230,17 +231,18 @@ typedef struct mgi_grid {
 
 /* A block has one for each endpoint. The destinations' buffers follow them. */
 typedef struct __attribute__((aligned(16))) mgi_write_buffer {
-    char *slot;      /* That it is written to; NULL while rows go straight there. */
+    char *slot;      /* The slot that it drains to; NULL while rows bypass the buffer. */
     uint32_t offset; /* In the worker's memory. */
     uint32_t sent_bytes, sent_index_bytes;
-    uint16_t bypasses; /* How many more batches do without it. */
+    uint16_t bypasses; /* How many more batches bypass the buffer. */
 
     /* Only while it is drained. */
     uint16_t is_last; /* The batch ends with these runs. */
     uint32_t run_bytes, index_run_bytes;
 } mgi_write_buffer_t;
 
-/* Rows that one store cannot write pass through at least this much shared memory for each thread.
+/*
+ * Rows that one store cannot write pass through at least this much shared memory for each thread.
  */
 #define MGI_STAGE_BYTES 64U
 

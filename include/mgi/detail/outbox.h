@@ -26,8 +26,8 @@ MGI_INLINE uint32_t mgi_outbox_chosen(const mgi_worker_t *worker, uint32_t to)
 }
 
 /*
- * The counts of the ring that the outbox has chosen. Only a pair with indirect paths keeps them.
- * Testing this for NULL instead would meet the fault of ptxas that scripts/check_sass.py describes.
+ * The counters of the ring that the outbox has chosen. Only a pair with indirect paths keeps them.
+ * Do not test the result for NULL instead: that triggers the ptxas bug in scripts/check_sass.py.
  */
 MGI_INLINE mgi_ring_credit_t *mgi_outbox_path_counter(const mgi_worker_t *worker, uint32_t to)
 {
@@ -123,7 +123,7 @@ MGI_INLINE mgi_sealed_t mgi_outbox_seal(const mgi_worker_t *worker, uint32_t to,
     return sealed;
 }
 
-/* Workers start at different places of the path table, so that even their first batches spread. */
+/* Workers start at different entries of the path table, so that even their first batches spread. */
 MGI_INLINE uint32_t mgi_outbox_path(const mgi_worker_t *worker, uint32_t to)
 {
     const mgi_outbox_t *box = &worker->outboxes[to];
@@ -172,8 +172,10 @@ MGI_INLINE void mgi_outbox_open(const mgi_worker_t *worker, uint32_t to, uint64_
         mgi_outbox_turn(worker, box);
         return;
     } else if (box->needs_large_slot) {
-        /* The slot's header is ours by now, so a granted large slot can be sent with no more
-         * waiting. */
+        /*
+         * The slot's header is already free, so a granted large slot can be sent without waiting
+         * again.
+         */
         box->state = MGI_OUTBOX_ASKED;
         cursor->asks++;
         mgi_signal_set(&mgi_ring_head(shape, link->ends, lane)->ask,
@@ -188,7 +190,7 @@ MGI_INLINE void mgi_outbox_open(const mgi_worker_t *worker, uint32_t to, uint64_
     box->blocked = 0;
 }
 
-/* Charges a stretch of time to each path that has refused rows, and has had no room since. */
+/* Adds `ns` of stall time to each path that has refused rows, and has had no room since. */
 MGI_INLINE void mgi_outboxes_note_stall(const mgi_worker_t *worker, uint64_t ns)
 {
     MGI_NO_UNROLL

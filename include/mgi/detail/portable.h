@@ -1,4 +1,4 @@
-/* What lets one header serve the C compiler and nvcc. Nothing under detail/ is public API. */
+/* Macros that let one header serve the C compiler and nvcc. Nothing under detail/ is public API. */
 #ifndef MGI_DETAIL_PORTABLE_H
 #define MGI_DETAIL_PORTABLE_H
 

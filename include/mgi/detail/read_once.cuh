@@ -1,10 +1,10 @@
 /*
  * mgi::read_once(). A wide row that `produce` returns by value would be loaded by one thread, and
- * held in local memory. So the sender leaves a note of where in the stage the result is to lie, and
- * read_once() loads it right there and returns that copy.
+ * held in local memory. So the sender leaves a hint of where in the stage the row belongs, and
+ * read_once() loads it there and returns that copy.
  *
- * The result is the same with or without the note, whatever `produce` does with the row. As a rule
- * the compiler sees through it, and drops both the note and the copy of the row onto itself.
+ * The result is the same with or without the hint, whatever `produce` does with the row. Usually
+ * the compiler optimises away both the hint and the copy of the row onto itself.
  */
 #ifndef MGI_DETAIL_READ_ONCE_CUH
 #define MGI_DETAIL_READ_ONCE_CUH
@@ -16,7 +16,7 @@
 namespace mgi::detail
 {
 
-/* Each thread's place in the stage, and 16 spare bytes for it. */
+/* Each thread's row in the stage, and 16 spare bytes for it. */
 template <class Row>
 struct RowSlots {
     char *first;
@@ -30,7 +30,7 @@ struct RowSlots {
     }
 };
 
-/* Shared memory starts out with any contents, so only one value of 64 bits means that it is set. */
+/* Shared memory is uninitialised, so only one 64-bit magic value means that the hint is set. */
 template <class Row>
 struct StageHint {
     static constexpr uint64_t is_set = 0x9b1f6c52d7e3a84dULL;
@@ -46,7 +46,7 @@ __device__ __forceinline__ StageHint<Row> &hint_of_warp()
 }
 
 #if __CUDA_ARCH__ >= 900
-/* One thread loads a row by a bulk copy. Both ends are as far from a multiple of 16 bytes. */
+/* One thread loads a row by a bulk copy. Both addresses must be equal modulo 16. */
 template <class Row>
 __device__ __forceinline__ void load_in_bulk(char *into, const char *from, void *barrier)
 {
@@ -93,7 +93,7 @@ __device__ __forceinline__ void start_adjacent(char *into, const char *first, ui
     }
 }
 
-/* The threads of `mask` load one of their rows after another. */
+/* The threads of `mask` load their rows together, one row at a time. */
 template <class Row>
 __device__ __forceinline__ void start_scattered(const RowSlots<Row> &row_slots, const char *own,
                                                 unsigned mask)
@@ -111,8 +111,7 @@ __device__ __forceinline__ void start_scattered(const RowSlots<Row> &row_slots, 
     }
 }
 
-/* Loads `*row` to this thread's place. The threads that happen to be here together share the work.
- */
+/* Loads `*row` into this thread's row slot. The active threads share the work. */
 template <class Row>
 __device__ __forceinline__ void load_staged(const RowSlots<Row> &row_slots, const Row *row)
 {
@@ -138,7 +137,7 @@ __device__ __forceinline__ void load_staged(const RowSlots<Row> &row_slots, cons
     finish_copies(mask);
 }
 
-/* Puts row `index` at this thread's place. */
+/* Produces row `index` in this thread's row slot. */
 template <class Row, class Produce>
 __device__ __forceinline__ void produce_staged(Produce &produce, uint64_t index,
                                                const RowSlots<Row> &row_slots)

@@ -53,7 +53,7 @@ __device__ __forceinline__ void forward_batch(const mgi_shape_t &shape, const mg
     __syncwarp();
 }
 
-/* Looks at each of the warp's slots once. Gives whether any had a batch. */
+/* Polls each of the warp's slots once. Returns whether any had a batch. */
 __device__ __forceinline__ bool relay_once(const mgi_grid_t &grid)
 {
     const mgi_relaying_t &job = grid.relaying;
@@ -84,7 +84,7 @@ __device__ __forceinline__ bool relay_once(const mgi_grid_t &grid)
     return moved;
 }
 
-/* Only the first warp reads the host's flag: reads of one word of host memory queue up. */
+/* Only the first warp reads the host's flag: reads of one word of host memory serialise. */
 __device__ __forceinline__ void relay_until_stopped(const mgi_grid_t &grid)
 {
     const mgi_relaying_t &job = grid.relaying;

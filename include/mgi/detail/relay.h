@@ -16,19 +16,21 @@ MGI_INLINE mgi_batch_header_t *mgi_relay_header(const mgi_shape_t *shape, char *
                            slot_index % shape->slot_count);
 }
 
-/* Gives the stamp of a batch that is yet to be passed on; or 0. */
+/* Returns the stamp of a batch that has not been forwarded yet; or 0. */
 MGI_INLINE uint64_t mgi_relay_peek(const mgi_batch_header_t *header)
 {
     const uint64_t stamp = mgi_signal_peek(&header->stamp);
     return stamp == mgi_signal_peek(&header->relayed) ? 0 : stamp;
 }
 
-/* The parts of a slot that hold something, in whole units of 16 bytes. */
+/* The used bytes at each end of a slot, rounded up to 16. */
 typedef struct mgi_payload_extent {
     uint32_t front_bytes, back_bytes;
 } mgi_payload_extent_t;
 
-/* The label of a failed transfer may be torn by the next, so it is kept within the slot. */
+/*
+ * The next transfer may overwrite a failed transfer's label, so the extent is clamped to the slot.
+ */
 MGI_INLINE mgi_payload_extent_t mgi_relay_extent(const mgi_shape_t *shape,
                                                  const mgi_batch_label_t *label)
 {

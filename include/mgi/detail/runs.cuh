@@ -1,4 +1,4 @@
-/* Sharing out the batches that a step has found: each warp takes a run of one batch's rows. */
+/* Divides the batches that a step has found: each warp takes a run of one batch's rows. */
 #ifndef MGI_DETAIL_RUNS_CUH
 #define MGI_DETAIL_RUNS_CUH
 
@@ -34,8 +34,8 @@ struct Runs {
 };
 
 /*
- * Drops a line from the L2 cache, which would otherwise write it back to memory for no reader. Only
- * a channel that stays within one GPU is known to gain from that.
+ * Drops a consumed line from the L2 cache, to avoid a useless write-back. Only a channel that stays
+ * within one GPU is known to gain from this.
  */
 __device__ __forceinline__ void discard_line([[maybe_unused]] const char *line)
 {
@@ -68,7 +68,7 @@ __device__ __forceinline__ void take_rows([[maybe_unused]] const Block &block, c
             memcpy(&word, reinterpret_cast<const char *>(rows) + at, sizeof(word));
             loaded |= word;
         }
-        /* Adds 0, once the loads are back: a discard that overtakes them halves speed. */
+        /* Adds 0, but depends on the loads: a discard that overtakes them halves the speed. */
         const uint32_t offset = lane() * line_bytes + (loaded & run.delivery->rows >> 31);
         __syncwarp();
         if (!block.shape().system_scope && offset < run.rows * row_bytes)

@@ -20,7 +20,7 @@ constexpr bool is_staged = false;
 template <class Row>
 constexpr bool is_staged<Staged<Row>> = true;
 
-/* In place of a consumer: the endpoint's own rows take its ring, like all others. */
+/* Passed as `keep` to send the endpoint's own rows through its ring, like all others. */
 struct NoShortcut {
 };
 
@@ -147,8 +147,8 @@ __device__ __forceinline__ void place_plain(const Block &block, const Row *rows,
 }
 
 /*
- * As place_plain(), for any row; a broadcast goes to its next destination. Gives whether one did so
- * and has more. The whole warp calls it.
+ * As place_plain(), for any row; a broadcast goes to its next destination. Returns whether a
+ * broadcast advanced and has destinations left. The whole warp calls it.
  */
 template <bool may_buffer, class Row, class Keep>
 __device__ __forceinline__ bool place_once(const Block &block, const Row &row, int &to, int own,

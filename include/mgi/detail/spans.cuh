@@ -20,8 +20,8 @@ struct Outgoing : mgi_span_t {
 };
 
 /*
- * Each copy below makes several loads before it stores. Their targets are cleared first: ptxas
- * keeps a register that is only loaded under a condition for the whole kernel.
+ * Each copy below issues several loads before it stores. The loads' registers are cleared first,
+ * since ptxas keeps a conditionally loaded register live for the whole kernel.
  */
 template <class Unit>
 __device__ __forceinline__ void copy_alone(char *into, const void *from, uint32_t bytes)
@@ -79,8 +79,9 @@ __device__ __forceinline__ Unit load_once(const Unit *from)
 }
 
 /*
- * The part of a copy that takes whole, aligned stores. A copy with no common alignment makes each
- * word from two of the source, of which none may end beyond it; the bytes around those go singly.
+ * The part of a copy that uses whole, aligned stores. If source and target have no common
+ * alignment, each word is built from two source words, which must not reach beyond the source. The
+ * remaining bytes at both ends are copied separately.
  */
 template <class Unit>
 struct Body {
@@ -217,7 +218,7 @@ __device__ __forceinline__ void copy_listed_rows(const RowCopy &own, bool has_on
     __syncwarp();
 }
 
-/* How many units a thread loads before it stores them, if it has so many registers for them. */
+/* How many units a thread loads before it stores them, given a budget of `registers`. */
 template <class Unit>
 MGI_INLINE constexpr uint32_t depth_of(uint32_t registers)
 {
@@ -227,7 +228,8 @@ MGI_INLINE constexpr uint32_t depth_of(uint32_t registers)
 template <class Unit>
 constexpr uint32_t span_depth = sizeof(Unit) == 16 ? 2 : 3;
 
-/* Copies each thread's row from shared memory, unless its `into` is null. The whole warp calls it.
+/*
+ * Copies each thread's row from shared memory, unless its `into` is null. The whole warp calls it.
  */
 template <class Row>
 __device__ __forceinline__ void store_staged(const RowCopy &own, RowCopy *list)
@@ -247,8 +249,7 @@ __device__ __forceinline__ uint32_t inverse_of_words(uint32_t bytes, uint32_t un
     return inverse_of(max(unit < 4 ? Body<uint8_t>::words(max(bytes, 16U)) : bytes / unit, 2U));
 }
 
-/* The same for spans of one size in any memory but local, which are aligned to that size's `unit`.
- */
+/* As store_staged(), for spans of one size that are aligned to `unit` and not in local memory. */
 __device__ __forceinline__ void store_short_span(const RowCopy &own, bool has_one, uint32_t bytes,
                                                  uint32_t unit, uint32_t inverse, RowCopy *list)
 {
@@ -305,12 +306,13 @@ __device__ __forceinline__ unsigned warp_search(uint32_t end, uint32_t position)
     return found;
 }
 
-/* The warp shares the records' bytes evenly. A target is aligned to 16 bytes, and padded to them.
+/*
+ * The warp shares the records' bytes evenly. A target is aligned to 16 bytes, and padded to them.
  */
 __device__ __forceinline__ void copy_records(const RowCopy &own, uint32_t bytes)
 {
     constexpr uint32_t depth = 2;
-    /* The owner copies what ends within an aligned word. */
+    /* The owning thread copies the last bytes, which only partly fill an aligned word. */
     const uint32_t shared = bytes - min(bytes, (low_bits(own.from) + bytes) % 4);
     const uint32_t padded = mgi_record_padded(shared);
     __syncwarp();
@@ -337,7 +339,7 @@ __device__ __forceinline__ void copy_records(const RowCopy &own, uint32_t bytes)
     copy_alone<uint8_t>(own.into + shared, own.from + shared, bytes - shared);
 }
 
-/* The same from shared memory, where reading beyond a record's end does no harm. */
+/* As copy_records(), from shared memory, where reading beyond a record's end is harmless. */
 __device__ __forceinline__ void copy_staged_records(const RowCopy &own, uint32_t bytes)
 {
     const uint32_t padded = mgi_record_padded(bytes);
@@ -356,7 +358,10 @@ __device__ __forceinline__ void copy_staged_records(const RowCopy &own, uint32_t
         if (at >= total)
             continue;
         const auto *words = static_cast<const uint32_t *>(__cvta_shared_to_generic(from / 4 * 4));
-        /* The padding is cleared, since the bytes behind a record may be meant for another. */
+        /*
+         * The padding is cleared, since the bytes after a record may be meant for another
+         * destination.
+         */
         const auto word = [&](int i) {
             const uint32_t kept =
                 __funnelshift_lc(UINT32_MAX, 0, uint32_t(max(int(left * 8) - 32 * i, 0)));

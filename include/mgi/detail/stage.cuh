@@ -20,7 +20,7 @@ constexpr bool is_wide = !is_span<Row> && MGI_ROW_IS_WIDE(sizeof(Row));
 /* With fewer rows at a time, the caller's code would take too many of an SM's issue slots. */
 constexpr uint32_t fewest_staged_rows = 16;
 
-/* Rows lie an odd number of units apart, so that a warp's threads meet in no bank. */
+/* Rows are an odd number of units apart, which avoids bank conflicts. */
 template <class Row>
 MGI_INLINE constexpr uint32_t stage_padding(uint32_t row_bytes)
 {
@@ -101,7 +101,7 @@ __device__ __forceinline__ uint32_t usable_stage_bytes(const Block &block)
     return max(block.stage_bytes(), line_bytes) - line_bytes;
 }
 
-/* This warp's, if each has `bytes`. */
+/* This warp's share of the stage, if each warp has `bytes`. */
 __device__ __forceinline__ char *stage_share(const Block &block, uint32_t bytes)
 {
     char *whole = block.whole_stage();
@@ -109,7 +109,8 @@ __device__ __forceinline__ char *stage_share(const Block &block, uint32_t bytes)
            ((0U - uint32_t(__cvta_generic_to_shared(whole))) % line_bytes + stage_number() * bytes);
 }
 
-/* A warp's share of the stage, as places for rows. The longer those are, the fewer warps have one.
+/*
+ * A warp's share of the stage, divided into rows. The longer the rows, the fewer warps get a share.
  */
 template <class Row>
 class Stage
@@ -118,7 +119,7 @@ public:
     __device__ __forceinline__ explicit Stage(const Block &block) : block_(block)
     {
         const uint32_t all = usable_stage_bytes(block);
-        /* Behind the rows lies the list of copies. A receiver has that room for aligning runs. */
+        /* The list of copies follows the rows. A receiver uses that room to align runs. */
         const uint32_t each = stride() + (row_bytes() % 16 ? 2 : 1) * uint32_t(sizeof(RowCopy));
         const bool has_places = !is_span<Row> || row_bytes() > MGI_STAGE_BYTES;
         warps = blockDim.x / 32;

@@ -12,14 +12,14 @@ namespace mgi::detail
 struct Arrival {
     mgi_span_t row = {nullptr, 0};
 
-    /* If it is staged: its place in the ring, and how many bytes from there on no one will read. */
+    /* If staged: its address in the ring, and how many bytes from there will not be read again. */
     const char *origin = nullptr;
     uint32_t spent_bytes = 0;
 
     int source = 0;
 };
 
-/* Starts staging `count` rows after `used` bytes of the stage, and gives number `own` of them. */
+/* Starts staging `count` rows at offset `used` of the stage, and returns row number `own`. */
 template <class Row>
 __device__ __forceinline__ Arrival stage_rows(const Stage<Row> &stage, const char *from,
                                               uint32_t count, uint32_t own, uint32_t &used)
@@ -52,7 +52,7 @@ __device__ __forceinline__ Arrival stage_records(const Stage<Row> &stage, const 
             are_alone ? end - own.offset : 0};
 }
 
-/* Gives each thread one of the ready rows from `first` to `last`, which may be of many batches. */
+/* Assigns each thread one of the ready rows from `first` to `last`, which may span many batches. */
 template <class Row>
 __device__ __forceinline__ Arrival take_arrivals(const Block &block, const Stage<Row> &stage,
                                                  bool is_free, const Runs &runs, uint32_t first,
@@ -85,7 +85,7 @@ __device__ __forceinline__ Arrival take_arrivals(const Block &block, const Stage
     return arrival;
 }
 
-/* This warp's share of the ready batches. `is_free`: its stage holds no row that is still to go. */
+/* Consumes this warp's share of the ready batches. `is_free`: its stage holds no unsent row. */
 template <class Row, class Consume>
 __device__ __forceinline__ void consume_staged(const Block &block, const Stage<Row> &stage,
                                                bool is_free, Consume &consume)

@@ -60,7 +60,7 @@ private:
     {
         const uint64_t index = first_ + lane();
         const bool has_one = lane() < stage_.rows && index < count_;
-        /* Rows lie as far from a multiple of 16 bytes as they do in an aligned array. */
+        /* Rows have the same alignment modulo 16 as in an aligned array. */
         const RowSlots<Row> row_slots = {
             stage_.begin() + uint32_t(first_) * uint32_t(sizeof(Row)) % 16, stage_.list()};
         row_ = as_row<Row>(row_slots.of(lane()));
@@ -128,7 +128,7 @@ public:
                                          LocalSink<Consume> &local_sink)
     {
         auto keep = [&](const mgi_span_t &row) { local_sink.keep(row); };
-        /* A warp takes long over its own long rows, so all do that in the same step. */
+        /* A warp is slow to consume its own long rows, so all warps fetch in the same step. */
         const uint32_t tile_bytes = tile_ * row_bytes();
         const bool may_fetch = tile_bytes <= 2 * quota_ || !__syncthreads_or(to_ != MGI_NOWHERE);
         bool is_empty = !has_rows();
@@ -188,7 +188,7 @@ private:
         tiles_left_ = run_tiles_;
     }
 
-    /* Gives the span's copy in the stage, if it has one. */
+    /* Returns the span's copy in the stage, if it has one. */
     template <class Produce, class Route>
     __device__ __forceinline__ const char *fetch(Produce &produce, Route &route)
     {
@@ -209,7 +209,7 @@ private:
         return staged;
     }
 
-    /* Spans that lie side by side are loaded in one piece. Gives this thread's copy, or null. */
+    /* Spans that lie side by side are loaded in one piece. Returns this thread's copy, or null. */
     __device__ __forceinline__ const char *start_staging(bool has_one) const
     {
         const uint32_t bytes = has_one ? bytes_within_limit() : 0;
@@ -235,8 +235,8 @@ private:
     }
 
     /*
-     * Whether the thread's row must wait for a later step, lest one warp fill the slots and copy
-     * alone. Sets `bytes` to those of all rows, and a little more for each.
+     * Whether the thread's row must wait for a later step, so that one warp does not fill the slots
+     * and copy alone. Sets `bytes` to the total of all rows, with their index entries.
      */
     __device__ __forceinline__ bool is_beyond_quota(uint32_t &bytes) const
     {
@@ -247,8 +247,9 @@ private:
     }
 
     /*
-     * Short spans leave time for few instructions. This sends the rest of a run of whole tiles, and
-     * gives true; or it stops at a tile that is refused or has anything unusual, and holds that.
+     * The fast path for short spans, where instruction count matters. Sends the rest of a run of
+     * whole tiles, and returns true. Returns false, holding the tile, if one is refused or has an
+     * unusual row.
      */
     template <class Produce, class Route, class Consume>
     __device__ __forceinline__ bool send_short(Produce &produce, Route &route,
@@ -296,7 +297,7 @@ private:
         return true;
     }
 
-    /* Rows that lie side by side are taken to go on so. A wilder guess may cost a page fault. */
+    /* Prefetches only if this tile's rows are contiguous. A wilder guess may cost a page fault. */
     __device__ __forceinline__ void prefetch_run(const char *first) const
     {
         if (__all_sync(whole_warp, first == pointer_of_lane(first, 0)))
@@ -307,7 +308,7 @@ private:
     const uint64_t count_;
     const uint32_t quota_, share_;
     uint32_t tile_ = 32;
-    uint32_t run_tiles_ = 1, tiles_left_ = 1; /* A warp takes so many tiles in a row. */
+    uint32_t run_tiles_ = 1, tiles_left_ = 1; /* Consecutive tiles that a warp takes. */
     uint64_t first_;
     mgi_span_t row_ = {};
     int to_ = MGI_NOWHERE;

@@ -8,7 +8,7 @@
 
 #include <time.h>
 
-/* One side's place in one ring. */
+/* The sender's or receiver's position in one ring. */
 typedef struct mgi_cursor {
     uint32_t sequence;
     uint32_t rows;
@@ -43,8 +43,8 @@ typedef struct mgi_outbox {
     uint8_t large_slot;
     uint8_t needs_large_slot; /* A record was refused that no slot can hold. */
     uint8_t blocked;          /* Rows were refused, and no room has come since. */
-    mgi_send_counts_t
-        sent; /* A size of 72 in all spreads `claimed` over the banks of shared memory. */
+    /* The struct's size of 72 bytes spreads `claimed` over the banks of shared memory. */
+    mgi_send_counts_t sent;
 } mgi_outbox_t;
 
 typedef struct mgi_worker {

@@ -1,4 +1,6 @@
-/* What a worker tells the host: whom it waits for and how long, its faults, and its counts. */
+/*
+ * What a worker reports to the host: whom it waits for and how long, its faults, and its counters.
+ */
 #ifndef MGI_DETAIL_WORKER_STATUS_H
 #define MGI_DETAIL_WORKER_STATUS_H
 
@@ -7,14 +9,14 @@
 /* A longer gap between two calls is the caller's own work, and does not count as waiting. */
 #define MGI_WORK_GAP_NS 20000U
 
-/* How often a worker reports, and a block looks for an abort. */
+/* How often a worker reports, and a block checks the abort flag. */
 #define MGI_WORKER_STATUS_NS 524288U
 
 typedef struct mgi_stopwatch {
     uint64_t moves;
     uint64_t reported_moves;
     uint64_t waited_ns;
-    uint64_t left_at; /* When the last fruitless call returned. */
+    uint64_t left_at; /* When the last call that made no progress returned. */
     uint64_t reported_at;
     bool reported_idle;
 } mgi_stopwatch_t;
@@ -44,7 +46,7 @@ MGI_INLINE uint32_t mgi_worker_status_activity(mgi_activity_t activity, uint32_t
     return peer << 8 | (uint32_t)activity;
 }
 
-/* Names what keeps an idle worker from going on. */
+/* Returns what an idle worker is waiting for. */
 MGI_INLINE uint32_t mgi_worker_status_diagnose(const mgi_worker_t *worker, bool finishing)
 {
     for (uint32_t to = 0; to < worker->shape.group_size; to++) {
@@ -99,7 +101,7 @@ MGI_INLINE bool mgi_worker_status_aborted(const mgi_shape_t *shape)
     return mgi_signal_peek(shape->abort) == shape->transfer;
 }
 
-/* Hands over the counts. The host reads them once the worker's kernel or thread has ended. */
+/* Publishes the counters. The host reads them once the worker's kernel or thread has ended. */
 MGI_INLINE void mgi_worker_status_leave(const mgi_worker_t *worker, uint32_t first, uint32_t stride)
 {
     mgi_send_counts_t *send_counts =

@@ -14,12 +14,12 @@
 namespace mgi::detail
 {
 
-/* Once a buffer has not suited its rows, so many further batches do without it. */
+/* After rows that do not suit a buffer, this many further batches bypass it. */
 constexpr uint16_t batches_bypassing = 3;
 
 /*
- * An outbox's `data` may lie below shared memory. The compiler takes a sum to stay in the address
- * space of its base, unless it cannot see where a pointer came from.
+ * Hides a pointer's origin from the compiler, which assumes that a sum stays in the address space
+ * of its base. An outbox's `data` may point below shared memory.
  */
 __device__ __forceinline__ char *opaque(char *pointer)
 {
@@ -80,8 +80,8 @@ public:
     }
 
     /*
-     * Before sealing: stores whole lines, and all of a batch that is due. Gives whether any went.
-     * Its three passes share no registers, which the caller's rows need.
+     * Call it before sealing. Stores whole lines, and all of a batch that is due. Returns whether
+     * it stored anything. It uses three passes to leave registers for the caller's rows.
      */
     __device__ __forceinline__ bool drain(const mgi_worker_t &self, uint32_t enough_bytes) const
     {
@@ -120,9 +120,9 @@ private:
     }
 
     /*
-     * Forgets the claims that only the buffer has refused, which are no reason to seal. Gives
-     * whether the rows do not suit it: a large record, or rows that mostly go one way, make long
-     * runs by themselves.
+     * Undoes the claims that were refused only because the buffer was full, which is no reason to
+     * seal. Returns whether to bypass the buffer: a large record, or rows that mostly go to one
+     * destination, make long runs without it.
      */
     __device__ __forceinline__ bool reopen(mgi_outbox_t &box, const mgi_write_buffer_t &buffer,
                                            uint32_t bytes, bool is_used, uint32_t buffers) const
@@ -183,7 +183,7 @@ private:
                             buffer.index_run_bytes);
     }
 
-    /* Gives whether a run went. */
+    /* Slides the buffer past the stored runs. Returns whether any payload was stored. */
     __device__ __forceinline__ bool move_on(const mgi_worker_t &self, uint32_t to) const
     {
         mgi_outbox_t &box = self.outboxes[to];
@@ -192,7 +192,9 @@ private:
             return false;
         const uint32_t run = buffer.run_bytes;
         if (buffer.is_last) {
-            /* A refusal at the slot's end stays one, since the capacity is then the slot's already.
+            /*
+             * A claim refused at the slot's end stays refused, since the capacity is already the
+             * slot's.
              */
             box.data = buffer.slot;
             box.capacity = self.shape.slot_capacity;
@@ -213,7 +215,7 @@ private:
         return run != 0;
     }
 
-    /* Less than a line, by whole lines. */
+    /* Moves less than a line of leftover bytes, by a whole number of lines. */
     template <class Unit>
     __device__ __forceinline__ void move_rest(const mgi_write_buffer_t &buffer, uint32_t to,
                                               uint32_t from, uint32_t bytes) const

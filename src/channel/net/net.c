@@ -1,4 +1,4 @@
-/* Making and ending a channel's streams, and what other threads ask of them. */
+/* Creates and destroys a channel's streams, and serves calls from other threads. */
 #include "channel/net/stream.h"
 
 #include <stdlib.h>
@@ -18,7 +18,7 @@ static mgi_link_t stream_lanes_of(const stream_t *stream, mgi_link_t link)
     return link;
 }
 
-/* The stream receives from a send ring as its destination would. */
+/* The stream consumes a send ring, standing in for the remote destination. */
 static mgi_status_t add_send_ring(stream_t *stream, peer_t *peer, const mgi_net_endpoint_t *source,
                                   int to)
 {

@@ -1,4 +1,4 @@
-/* A stream as the sender on a receive ring's rings. */
+/* The producer side of a receive ring, run by a stream. */
 #include "channel/net/stream.h"
 
 receive_ring_t *mgi_receive_ring_of(const stream_t *stream, int endpoint)
@@ -34,7 +34,7 @@ static bool has_room(const stream_t *stream, const receive_ring_t *receive_ring,
            receive_ring->cursors[lane].sequence - (uint32_t)credit < stream->shape.slot_count;
 }
 
-/* Unless order matters, lanes take turns, so that all of the endpoint's blocks have work. */
+/* In unordered mode, lanes are used round-robin so that all of the endpoint's blocks have work. */
 static uint32_t find_lane(const stream_t *stream, receive_ring_t *receive_ring,
                           const mgi_batch_label_t *label)
 {
@@ -75,7 +75,7 @@ static char *reserve_slot(const stream_t *stream, receive_ring_t *receive_ring, 
     return data;
 }
 
-/* A large slot that nobody wants any more goes back by way of a void batch. */
+/* Releases a granted large slot whose packet has gone, by publishing a void batch in it. */
 static void release_unused_large_slot(const stream_t *stream, receive_ring_t *receive_ring)
 {
     mgi_batch_label_t label = {.destination = (uint16_t)(mgi_stream_rank(stream)->first_endpoint +
@@ -89,7 +89,7 @@ static void release_unused_large_slot(const stream_t *stream, receive_ring_t *re
     mgi_reserved_slot_void(&reserved);
 }
 
-/* Asks for a large slot, for one packet at a time, and gives its lane once it is granted. */
+/* Requests a large slot, for one packet at a time. Returns its lane, or MGI_NONE until granted. */
 static uint32_t find_large_slot(const stream_t *stream, const mgi_incoming_t *incoming,
                                 receive_ring_t *receive_ring, mgi_batch_label_t *label)
 {
@@ -114,7 +114,7 @@ static uint32_t find_large_slot(const stream_t *stream, const mgi_incoming_t *in
     return receive_ring->request_lane;
 }
 
-/* Gives where a batch goes, or NULL while its destination has no room. */
+/* Returns the address for a batch's payload, or NULL while its destination has no room. */
 char *mgi_receive_ring_reserve(const stream_t *stream, const mgi_incoming_t *incoming,
                                mgi_batch_label_t label, reserved_slot_t *reserved)
 {
@@ -134,7 +134,7 @@ bool mgi_receive_ring_has_room(const stream_t *stream, const mgi_batch_label_t *
                : find_lane(stream, receive_ring, label) != MGI_NONE;
 }
 
-/* Later slots may be claimed already, so this one is published with no rows. */
+/* Later slots may already be reserved, so this one is published with no rows. */
 void mgi_reserved_slot_void(const reserved_slot_t *reserved)
 {
     mgi_batch_label_t *label = &reserved->header->label;

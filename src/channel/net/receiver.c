@@ -1,4 +1,4 @@
-/* From a rail straight into the slots of receive rings. */
+/* Receives packets directly into the slots of receive rings. */
 #include "channel/net/stream.h"
 
 typedef struct reserved_slots {
@@ -31,7 +31,9 @@ static bool label_fits(const stream_t *stream, const mgi_incoming_t *incoming,
            peer_table->rank_of[label->source] == incoming->flow->rank;
 }
 
-/* Gives the batch that starts at the first segment with no place; or MGI_NONE, if any is wrong. */
+/*
+ * Returns the batch that starts at the first unplaced segment; MGI_NONE if the packet is invalid.
+ */
 static uint32_t find_next_batch(const stream_t *stream, const mgi_incoming_t *incoming)
 {
     const row_header_t *header = (const row_header_t *)incoming->meta;
@@ -56,7 +58,7 @@ static uint32_t find_next_batch(const stream_t *stream, const mgi_incoming_t *in
                                                                                         : MGI_NONE;
 }
 
-/* It takes as many batches as there is room for. */
+/* Reserves slots for as many of the packet's batches as fit. */
 mgi_status_t mgi_receiver_place(mgi_incoming_t *incoming)
 {
     stream_t *stream = mgi_stream_of(incoming->flow);
@@ -109,7 +111,9 @@ void mgi_receiver_commit(mgi_incoming_t *incoming)
     peer_t *peer = (peer_t *)incoming->flow;
     const row_header_t *header = (const row_header_t *)incoming->meta;
     reserved_slots_t *reserved_slots = reserved_slots_of(incoming);
-    /* A kernel that runs may see a NIC's writes late, and the signal in host memory before them. */
+    /*
+     * Without a flush, a running kernel could see the stamp in host memory before the NIC's writes.
+     */
     const mgi_status_t status =
         reserved_slots->count && stream->net->config.mode == MGI_MODE_GPU
             ? engine->gpu->flush_remote_writes(mgi_peer_table_only_gpu(engine->peer_table))

@@ -1,7 +1,10 @@
-/* From send rings to packets, whose batches are sent where they lie; and their slots back again. */
+/*
+ * Sends the batches of send rings in packets, with no copy, and frees their slots once
+ * acknowledged.
+ */
 #include "channel/net/stream.h"
 
-/* Enough packets fit a window, or a send ring, to keep its rail busy. */
+/* A window, or a send ring, must hold several packets to keep its rail busy. */
 #define PACKETS_EACH_WINDOW 4
 
 void mgi_sender_begin(const stream_t *stream, peer_t *peer)
@@ -91,7 +94,7 @@ typedef struct packet_builder {
     uint64_t room, enough_bytes;
 } packet_builder_t;
 
-/* Takes a ring's batches. Gives false if one is left for lack of room. */
+/* Adds one lane's batches to the packet. Returns false if a batch did not fit. */
 static bool take_from_ring(packet_builder_t *self, send_ring_t *send_ring, uint32_t lane)
 {
     const mgi_shape_t *shape = &self->stream->shape;

@@ -1,18 +1,18 @@
-/* A stream's work on its thread: following the channel's transfers, and the state of its rails. */
+/* A stream's progress function, which tracks the channel's transfers and the state of its rails. */
 #include "channel/net/stream.h"
 
 #include "base/thread.h"
 
 #include <stdio.h>
 
-/* Gives whether one has begun. */
+/* Returns true if a new transfer has begun. */
 static bool sync_transfer(stream_t *stream)
 {
     const uint64_t newest = stream->net->newest;
     const bool has_begun = newest >> 32 != stream->shape.transfer;
     stream->abandoned = (uint32_t)mgi_max(stream->abandoned, stream->net->abandoned);
     if (has_begun) {
-        /* The rings pass to the new one only once no rail reads or writes them for the old. */
+        /* Cancel the old transfer's packets first, so that no rail still accesses the rings. */
         EACH_PEER (peer, stream) {
             for (uint32_t slot = 0; slot < peer->flow.packet_count; slot++)
                 mgi_packet_cancel(peer->flow.packets[slot]);

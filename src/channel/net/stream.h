@@ -1,4 +1,4 @@
-/* The inside of a stream. It is under its proxy's lock, unless it is atomic. */
+/* A stream's private state. Fields that are not atomic need the proxy's lock. */
 #ifndef MGI_CHANNEL_NET_STREAM_H
 #define MGI_CHANNEL_NET_STREAM_H
 
@@ -15,7 +15,7 @@ typedef struct row_header {
     uint32_t transfer, row_bytes;
     uint32_t count;
     uint32_t is_last;
-    uint64_t rows; /* In the last: of the whole transfer, on this stream. */
+    uint64_t rows; /* In the last packet: this stream's total for the transfer. */
     mgi_batch_label_t labels[PACKET_BATCHES];
 } row_header_t;
 
@@ -29,8 +29,7 @@ typedef struct receive_ring {
     mgi_cursor_t *cursors; /* By lane. */
     uint32_t next_lane, lanes_ended;
 
-    /* One large slot is asked for at a time. If its packet has gone since, the next takes it over.
-     */
+    /* One large slot is requested at a time. If its packet is dropped, the next packet takes it. */
     bool is_requesting;
     const mgi_incoming_t *requester;
     uint32_t request_lane;
@@ -43,7 +42,7 @@ typedef struct reserved {
     uint64_t stamp;
 } reserved_slot_t;
 
-/* Batches go back to a ring in order, and are acknowledged in any. */
+/* Slots must be freed in order, but acknowledgements arrive in any order. */
 typedef struct acks {
     uint32_t count;
     uint64_t early; /* Bit i: batch count + i has been acknowledged. */
@@ -57,16 +56,16 @@ typedef struct send_ring {
     uint32_t next_ring, rings_open;
     mgi_schedule_t schedule;
 
-    /* In ordered mode, one for each main rail. A lane belongs to one. */
+    /* In ordered mode, one for each main rail. Each lane always uses the same one. */
     mgi_order_t *orders;
     uint32_t next_order;
 } send_ring_t;
 
-/* Batches of one send ring. They stay in their slots until it is released. */
+/* Batches of one send ring. They stay in their slots until the packet is released. */
 typedef struct row_packet {
     mgi_packet_t base;
     send_ring_t *send_ring; /* NULL if it has no batches. */
-    bool is_last;           /* Of its transfer. */
+    bool is_last;           /* The transfer's last packet to this peer. */
     mgi_batch_label_t labels[PACKET_BATCHES];
     uint32_t sequences[PACKET_BATCHES];
     uint8_t slots[PACKET_BATCHES];
@@ -85,23 +84,23 @@ typedef struct peer {
 
     uint64_t rows_received, rows_expected;
     bool has_last;
-    uint32_t blocked_transfer;       /* Of the latest batch for which there was no room, */
-    mgi_batch_label_t blocked_label; /* and that. */
+    uint32_t blocked_transfer; /* The transfer and label of the latest batch that found no room. */
+    mgi_batch_label_t blocked_label;
 } peer_t;
 
 typedef struct stream {
     mgi_service_t service;
     mgi_channel_net_t *net;
     uint32_t index, first_lane;
-    mgi_shape_t shape;        /* With its own lanes, and the transfer that its rings are set for. */
-    _Atomic uint32_t counted; /* The transfer that its send rings' counters are of. */
-    bool is_live;             /* That transfer has not failed. */
+    mgi_shape_t shape;        /* With this stream's lanes, and its current transfer. */
+    _Atomic uint32_t counted; /* The transfer that the send rings' counters belong to. */
+    bool is_live;             /* The current transfer has not failed. */
     uint32_t abandoned, changes_seen;
 
     receive_ring_t *receive_rings; /* By this rank's endpoint. */
     peer_t *peers;
 
-    /* While it connects: the first peer that was lost, or -1. */
+    /* While connecting: the first peer that was lost, or -1. */
     int lost_rank;
     char why_lost[300];
 } stream_t;
@@ -130,7 +129,9 @@ static inline const mgi_rank_t *mgi_stream_rank(const stream_t *stream)
     return &peer_table->ranks[peer_table->rank];
 }
 
-/* A packet's batches come from no more than MGI_LARGE_SLOT_BYTES of slots and large slots. */
+/*
+ * The capacity of a batch's slot. A packet's batches add up to at most MGI_LARGE_SLOT_BYTES of it.
+ */
 static inline uint32_t mgi_batch_room(const mgi_shape_t *shape, const mgi_batch_label_t *label)
 {
     return label->large_slot == MGI_NO_LARGE_SLOT ? shape->slot_bytes : MGI_LARGE_SLOT_BYTES;
@@ -160,7 +161,7 @@ bool mgi_sender_progress(stream_t *stream, peer_t *peer);
 void mgi_sender_load(mgi_packet_t *base, mgi_outgoing_t *outgoing);
 void mgi_sender_release(mgi_packet_t *base);
 
-/* Appends the parts of a batch at `data` that hold something, and gives how many. */
+/* Writes the segments that cover the used bytes of a batch at `data`. Returns their count. */
 uint32_t mgi_batch_segments(const mgi_shape_t *shape, const mgi_batch_label_t *label,
                             uintptr_t data, struct iovec *segments);
 
@@ -179,6 +180,7 @@ char *mgi_receive_ring_reserve(const stream_t *stream, const mgi_incoming_t *inc
                                mgi_batch_label_t label, reserved_slot_t *reserved);
 void mgi_reserved_slot_void(const reserved_slot_t *reserved);
 bool mgi_receive_ring_end(const stream_t *stream,
-                          receive_ring_t *receive_ring); /* Whether it has, on every lane. */
+                          /* Returns true once every lane has ended. */
+                          receive_ring_t *receive_ring);
 
 #endif

@@ -1,4 +1,4 @@
-/* Reading what each path has carried, and publishing weights. */
+/* Reads each path's counters, and publishes new weights. */
 #include "base/thread.h"
 #include "channel/paths/multipath.h"
 #include "channel/paths/schedule.h"
@@ -8,7 +8,7 @@
 
 #include <stdio.h>
 
-/* A decision waits for this many batches on each path, on average. */
+/* Weights are updated after this many batches for each path, on average. */
 #define BATCHES_EACH_DECISION 2
 #define TIMELINE_MS 2
 #define COPY_NAP_NS 10000
@@ -31,7 +31,7 @@ static void read_path_counters(const mgi_ring_credit_t *path_counters, uint32_t 
     }
 }
 
-/* Gives the pair's batches. */
+/* Refreshes each path's statistics. Returns the pair's total of batches. */
 static uint64_t read_multipath(const mgi_channel_config_t *config,
                                const source_paths_t *source_paths, const multipath_t *multipath,
                                uint32_t transfer)
@@ -80,13 +80,13 @@ static bool call_weigh_callback(const mgi_channel_options_t *options, const mult
     return mgi_weights_take(multipath->paths, weights, multipath->count);
 }
 
-/* Streams follow their rails' loads by themselves, packet by packet. */
+/* Rails need no new weights: streams balance them packet by packet. */
 static bool adapts(const mgi_channel_options_t *options, const multipath_t *multipath)
 {
     return options->scheduler != MGI_SCHEDULER_WEIGHTED && !multipath->weights;
 }
 
-/* Gives whether the weights have changed. */
+/* Returns whether the weights have changed. */
 static bool update_weights(const mgi_channel_options_t *options, multipath_t *multipath,
                            uint64_t batches)
 {
@@ -125,7 +125,7 @@ static void write_timeline(const mgi_channel_t *channel, const multipath_t *mult
 
 typedef enum copy_flag { POLL_ONLY, SEND_PATH_TABLES = 1, FETCH_PATH_COUNTERS = 2 } copy_flags_t;
 
-/* Queues those copies; or with none, gives MGI_AGAIN while any is under way. */
+/* Queues the copies in `copy_flags`. With POLL_ONLY, returns MGI_AGAIN while any is in flight. */
 static mgi_status_t run_copies(const mgi_gpu_ops_t *gpu, const source_paths_t *source_paths,
                                unsigned copy_flags)
 {
@@ -212,7 +212,7 @@ static void rebalance(mgi_channel_t *channel, source_paths_t *source_paths, uint
     run_copies(config->comm->gpu, source_paths, copy_flags);
 }
 
-/* A GPU that has failed shows that to whoever waits on the transfer. */
+/* GPU errors are ignored here: the thread that waits on the transfer sees them. */
 void mgi_paths_rebalance(mgi_channel_t *channel, uint32_t transfer)
 {
     pthread_mutex_lock(&channel->paths->lock);

@@ -44,7 +44,10 @@ static void mark_dirty(mgi_copy_link_t *link, uint32_t lane)
     link->end_dirty = (uint32_t)mgi_max(link->end_dirty, lane + 1);
 }
 
-/* An end may overtake its batches: the receiver counts them. */
+/*
+ * Forwards large-slot requests and the end of stream. The end may overtake batches, since the
+ * receiver counts them.
+ */
 static void forward_signals(mgi_copy_link_t *link, const mgi_shape_t *shape, uint32_t lane)
 {
     const mgi_ring_head_t *from = mgi_ring_head(shape, link->from.heads, lane);
@@ -65,7 +68,10 @@ static void forward_signals(mgi_copy_link_t *link, const mgi_shape_t *shape, uin
     }
 }
 
-/* A copy grows only over `unused` bytes before `from`: others could be on their way in another. */
+/*
+ * Adds a copy, or extends the previous one. The gap must lie within the `unused` bytes before
+ * `from`, since other bytes could be in flight in another copy.
+ */
 static void add_copy(mgi_copy_list_t *copies, char *to, const char *from, size_t bytes,
                      size_t unused)
 {
@@ -80,7 +86,7 @@ static void add_copy(mgi_copy_list_t *copies, char *to, const char *from, size_t
         mgi_copy_list_add(copies, to, from, bytes);
 }
 
-/* Gives the batch's size. `unused` counts the bytes that the last batch left of its slot. */
+/* Returns the batch's size. `unused` is the free space at the end of the previous batch's slot. */
 static size_t add_batch(const mgi_copy_link_t *link, const mgi_shape_t *shape, uint32_t slot_index,
                         const mgi_batch_label_t *label, mgi_copy_list_t *copies, size_t *unused)
 {
@@ -100,8 +106,8 @@ static size_t add_batch(const mgi_copy_link_t *link, const mgi_shape_t *shape, u
 }
 
 /*
- * Lanes take turns in the order of their memory. If the link is the limit they have filled up when
- * their turn comes, and neighbours share one copy.
+ * Visits lanes round-robin, in address order. If the link is the bottleneck, lanes are full when
+ * visited, and adjacent slots merge into one copy.
  */
 void mgi_copy_link_collect(mgi_copy_link_t *link, const mgi_shape_t *shape, uint64_t enough_bytes,
                            mgi_copy_round_t *round, mgi_copy_list_t *copies)
@@ -159,7 +165,7 @@ void mgi_copy_link_publish(const mgi_copy_round_t *round, const mgi_shape_t *sha
     }
 }
 
-/* The bytes of one copy arrive in no order, so a stamp goes one upload after its label. */
+/* The bytes of one copy arrive in any order, so a stamp is uploaded one copy after its label. */
 void mgi_copy_link_upload(mgi_copy_link_t *link, const mgi_shape_t *shape, mgi_copy_list_t *copies)
 {
     for (uint64_t i = link->stamped; i < link->arrived; i++) {

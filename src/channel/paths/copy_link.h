@@ -3,7 +3,7 @@
  * memory, and each slot is copied to the same slot of the destination's ring. As on an indirect
  * path, credit goes straight from end to end, so a published slot is free in both rings.
  *
- * These functions list the copies, and make no CUDA call. One thread uses a link.
+ * These functions only list the copies, and make no CUDA call. A link is used by one thread.
  */
 #ifndef MGI_CHANNEL_PATHS_COPY_LINK_H
 #define MGI_CHANNEL_PATHS_COPY_LINK_H
@@ -15,12 +15,13 @@
 
 typedef struct mgi_copy_link {
     mgi_link_t from;
-    mgi_link_t to; /* If the host cannot store to its heads, `heads` and `ends` are their mirror. */
-    char *gpu_heads;      /* Those that the mirror is uploaded to; or NULL. */
+    /* If the host cannot write the heads, `heads` and `ends` point to a host mirror. */
+    mgi_link_t to;
+    char *gpu_heads;      /* Where the mirror is uploaded to; or NULL. */
     char *bounce_buffers; /* The source's, if both ends are on one GPU; or NULL. */
     uint32_t next_lane;
 
-    /* Of this transfer. The counts of batches wrap round. */
+    /* For the current transfer. The batch counts wrap around. */
     uint32_t lanes_ended, batches_announced, batches_taken;
 
     /* With a mirror: slots whose payload has arrived, oldest first, and the lanes to upload. */
@@ -41,20 +42,20 @@ mgi_status_t mgi_copy_link_open(mgi_copy_link_t *link, mgi_pool_t *pool,
                                 const mgi_channel_config_t *config,
                                 const mgi_workspace_t *workspace, int destination);
 
-/* Forgets the last transfer, which may have failed at any point. */
+/* Resets the link. The previous transfer may have failed at any point. */
 void mgi_copy_link_begin(mgi_copy_link_t *link);
 
 /*
- * Fills a round with published batches, until it has `enough_bytes`, and adds their copies. It also
- * passes on asks for large slots, and ends of streams.
+ * Fills a round with published batches until it has `enough_bytes`, and lists their copies. Also
+ * forwards large-slot requests and the end of stream.
  */
 void mgi_copy_link_collect(mgi_copy_link_t *link, const mgi_shape_t *shape, uint64_t enough_bytes,
                            mgi_copy_round_t *round, mgi_copy_list_t *copies);
 
-/* Call it once the round's copies have ended. */
+/* Publishes a round's batches. Its copies must have completed. */
 void mgi_copy_link_publish(const mgi_copy_round_t *round, const mgi_shape_t *shape);
 
-/* Adds the copy that brings the GPU's heads up to date, if any. The last such must have ended. */
+/* Lists the copy that updates the GPU's heads, if any. The previous upload must have completed. */
 void mgi_copy_link_upload(mgi_copy_link_t *link, const mgi_shape_t *shape, mgi_copy_list_t *copies);
 
 /* Whether the source has ended its stream, and all of its batches have been taken. */

@@ -17,7 +17,7 @@
 #define YIELD_NS 1000000U
 #define NAP_NS 50000U
 
-/* A longer time between the watchdog's looks means that the whole process was stopped. */
+/* A longer gap between watchdog checks means that the whole process was suspended. */
 #define LONGEST_CHECK_INTERVAL_NS (100 * MGI_NS_PER_MS)
 
 typedef struct queue {
@@ -35,7 +35,7 @@ typedef struct mgi_copy_thread {
     pthread_t thread;
     bool has_thread;
 
-    /* The thread's own. */
+    /* Private to the thread. */
     mgi_shape_t shape;
     MGI_LIST(mgi_copy_link_t) links;
     uint32_t next_link;
@@ -58,7 +58,7 @@ typedef struct mgi_copy_thread {
 
 /* ---- The thread ---------------------------------------------------------------------------- */
 
-/* A failure is the transfer's. */
+/* Fails the transfer, and returns false, if `status` is an error. */
 static bool check(mgi_copy_thread_t *self, mgi_status_t status)
 {
     if (status >= 0)
@@ -95,7 +95,7 @@ static void poll_queue(mgi_copy_thread_t *self, queue_t *queue)
     self->rounds_ended++;
 }
 
-/* Gives whether any link had a batch. */
+/* Returns whether any link had a batch. */
 static bool start_round(mgi_copy_thread_t *self, queue_t *queue)
 {
     for (uint32_t turn = 0; turn < self->links.count; turn++) {
@@ -120,7 +120,7 @@ static void upload_heads(mgi_copy_thread_t *self, queue_t *queue)
     submit(self, queue);
 }
 
-/* Gives whether any copy is under way. */
+/* Returns whether any copy is under way. */
 static bool progress(mgi_copy_thread_t *self)
 {
     bool may_have_batches = true, is_busy = false;
@@ -147,7 +147,7 @@ static bool has_ended(const mgi_copy_thread_t *self)
     return true;
 }
 
-/* After a failure it still waits for its copies, so that none can meet the next transfer. */
+/* Waits for its copies even after a failure, so that none lands in the next transfer. */
 static void run_transfer(mgi_copy_thread_t *self)
 {
     EACH_LINK (link, self)

@@ -1,6 +1,6 @@
 /*
- * A thread for each GPU whose links the copy engine carries. From the launch of that GPU's grid it
- * queues their copies, until the streams have ended or the transfer has failed.
+ * One thread for each GPU whose links use the copy engine. It queues their copies from the launch
+ * of the GPU's grid until every sender has ended or the transfer has failed.
  */
 #ifndef MGI_CHANNEL_PATHS_COPY_THREAD_H
 #define MGI_CHANNEL_PATHS_COPY_THREAD_H
@@ -15,8 +15,8 @@ void mgi_copy_threads_destroy(mgi_channel_t *channel);
 void mgi_copy_threads_start(mgi_transfer_t *transfer, int gpu);
 
 /*
- * For the watchdog. It fails the transfer if copies are stuck, and gives whether any are under way:
- * endpoints that wait for those have not stalled.
+ * For the watchdog. Fails the transfer if copies are stuck. Returns whether any are in flight, in
+ * which case waiting endpoints do not count as stalled.
  */
 bool mgi_copy_threads_watch(mgi_transfer_t *transfer, uint64_t now);
 

@@ -8,14 +8,14 @@ typedef struct pacing {
     const mgi_channel_config_t *config;
     const mgi_plan_t *plan;
     mgi_host_relays_t *relays;
-    mgi_paced_edge_t *edges; /* By the topology's. */
+    mgi_paced_edge_t *edges; /* By topology edge. */
 
-    /* The pair at hand. */
+    /* The current pair. */
     int source, destination;
     mgi_planned_paths_t planned_paths;
 } pacing_t;
 
-/* Paces a ring by `hop_count` hops of a way. */
+/* Limits a ring to the rate of `hop_count` hops of a planned path. */
 static mgi_status_t add_pacer(pacing_t *self, char *heads, uint32_t planned_path,
                               uint32_t first_hop, uint32_t hop_count)
 {
@@ -36,7 +36,7 @@ static mgi_status_t add_pacer(pacing_t *self, char *heads, uint32_t planned_path
     return mgi_list_push(self->pool, self->relays, pacer);
 }
 
-/* A direct link that the plan does not use is charged as the pair's shortest path is. */
+/* A direct link that the plan does not use is paced like the pair's shortest path. */
 static mgi_status_t add_pair(pacing_t *self, char *direct_heads)
 {
     mgi_plan_list_paths(self->plan, (uint32_t)self->source, (uint32_t)self->destination,

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-/* A batch queues on all edges of its hop at once, as if they cut it through. */
+/* A batch queues on all edges of its hop at once, as in cut-through switching. */
 static bool is_due(const mgi_host_relay_t *relay, uint32_t slot_index, uint64_t stamp,
                    uint64_t bytes, uint64_t now)
 {

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-/* Endpoints keep at least this much of a small GPU for each SM that relays. */
+/* Relays use at most one in this many SMs, which matters on a small GPU. */
 #define SMS_EACH_RELAY_SM 4
 
 bool mgi_path_descs_match(const mgi_path_desc_t *one, const mgi_path_desc_t *other)

@@ -1,7 +1,7 @@
 /*
- * An *indirect path* is a pair's path through mapped memory other than its direct one: a chain of
- * rings, the *stops*. The source fills the first and the destination empties the last; each other
- * is emptied into the next by the relay of the endpoint at which it lies.
+ * An *indirect path* is a pair's path through mapped memory other than its direct link: a chain of
+ * rings, the *hop buffers*. The source fills the first and the destination consumes the last. Each
+ * buffer but the last is copied to the next by a relay of the endpoint that holds it.
  */
 #ifndef MGI_CHANNEL_PATHS_INDIRECT_PATHS_H
 #define MGI_CHANNEL_PATHS_INDIRECT_PATHS_H
@@ -11,27 +11,27 @@
 
 #include <mgi/detail/layout.h>
 
-/* As a source tells the other ranks of it. */
+/* An indirect path, as its source sends it to the other ranks. */
 typedef struct mgi_path_desc {
     uint16_t source, destination;
     uint8_t hop_count;
     uint8_t staged_hops;   /* A mask. */
-    uint16_t planned_path; /* Its place among the pair's. */
+    uint16_t planned_path; /* Index among the pair's planned paths. */
     uint16_t ends[MGI_MAX_HOPS];
     float share;
 } mgi_path_desc_t;
 
-/* Whether two of a pair's have the same stops. */
+/* Whether two paths of one pair have the same hops. */
 bool mgi_path_descs_match(const mgi_path_desc_t *one, const mgi_path_desc_t *other);
 
 typedef struct mgi_hop_buffer {
     int endpoint, writer;
-    int hop;        /* That ends here; -1 if the stop only joins an endpoint to host memory. */
+    int hop;        /* The hop that ends here; -1 if it only joins an endpoint to host memory. */
     bool is_staged; /* Its slots are in host memory. */
     char *heads, *slots;
 } mgi_hop_buffer_t;
 
-/* Addresses are this process's, and are set only where it uses them. */
+/* The addresses are local to this process, and are set only if it uses them. */
 typedef struct mgi_indirect_path {
     mgi_path_desc_t path_desc;
     uint32_t hop_buffer_count;
@@ -51,11 +51,13 @@ uint32_t mgi_relay_sms(const mgi_comm_t *comm, int gpu);
 /* This rank's first endpoint with memory on that device. */
 int mgi_relay_workspace(const struct mgi_channel_config *config, int device);
 
-/* Counts what this rank's endpoints on a device relay, and lists it unless `relays` is NULL. */
+/* Returns how many relays this rank runs on `device`, and lists them unless `relays` is NULL. */
 uint32_t mgi_list_relays(const struct mgi_channel_config *config, int device, mgi_relay_t *relays);
 
-/* Visits each field of an indirect path that points into `owner`'s workspace, and that `rank`
- * needs. */
+/*
+ * Visits each field of an indirect path that points into `owner`'s workspace, and that `rank`
+ * needs.
+ */
 mgi_status_t mgi_visit_shared_addresses(const struct mgi_channel_config *config, int owner,
                                         int rank, mgi_status_t (*visit)(void *context, void *field),
                                         void *context);

@@ -1,4 +1,4 @@
-/* The inside of a channel's paths. */
+/* State shared by paths.c and balancing.c. */
 #ifndef MGI_CHANNEL_PATHS_MULTIPATH_H
 #define MGI_CHANNEL_PATHS_MULTIPATH_H
 
@@ -11,36 +11,36 @@ _Static_assert(MGI_MAX_PLANNED_PATHS < MGI_PATH_TABLE_PATHS &&
 
 /* A pair with several paths. */
 typedef struct multipath {
-    struct multipath *next; /* Of the same source. */
+    struct multipath *next; /* The source's next multipath pair. */
     uint32_t count;
     mgi_path_stats_t *paths;
-    uint64_t *traced_bytes; /* When the timeline was last written. */
+    uint64_t *traced_bytes; /* By path: its bytes at the last timeline sample. */
 
-    /* Over the network. */
+    /* For rails. */
     const mgi_net_peer_t *peer;
     _Atomic uint32_t *weights;
 
-    /* In mapped memory; the host's copies of these, if they lie in a GPU. */
+    /* For indirect paths. If the originals are in GPU memory, these point to host copies. */
     const mgi_ring_credit_t **path_counters;
     uint64_t *path_table;
     mgi_path_memory_t *states;
     uint64_t decided_at_batches;
 } multipath_t;
 
-/* One of this rank's endpoints. */
+/* The multipath pairs of one of this rank's endpoints. */
 typedef struct source_paths {
     const mgi_member_t *member;
     multipath_t *multipaths;
     multipath_t **by_destination;
     _Atomic uint32_t **weights;
     void *queue;            /* For copies to and from its GPU. */
-    uint32_t read_transfer; /* Whose final counts the copies hold. */
+    uint32_t read_transfer; /* The transfer whose final counters have been fetched. */
     uint64_t traced_at;
 } source_paths_t;
 
 typedef struct mgi_paths {
     mgi_pool_t pool;
-    pthread_mutex_t lock;    /* Taken under no other. */
+    pthread_mutex_t lock;    /* Never taken while another lock is held. */
     source_paths_t *sources; /* By member. */
 } mgi_paths_t;
 

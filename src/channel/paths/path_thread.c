@@ -16,7 +16,7 @@
 #define RELAY_BLOCK_THREADS 512U
 #define RELAY_BLOCKS_EACH_SM 2U
 
-/* A GPU that only relays. While one run of its kernel goes on, the next is queued. */
+/* A GPU that only relays. The next run of its kernel is queued while the current one executes. */
 typedef struct relay_gpu {
     int gpu;
     mgi_kernel_t kernel;
@@ -43,11 +43,10 @@ typedef struct mgi_path_thread {
     bool balances;
 
     MGI_LIST(relay_gpu_t) gpus;
-    pthread_mutex_t launch_lock; /* For those. It is taken under no other. */
+    pthread_mutex_t launch_lock; /* Guards `gpus`. Never taken while another lock is held. */
     _Atomic uint32_t held_transfer;
 
-    /* A look calls CUDA, which a cudaFree can block. So with a GPU, the second does the relaying.
-     */
+    /* Polling calls CUDA, which a cudaFree can block. So with a GPU, the second worker relays. */
     worker_t workers[2];
     atomic_bool is_needed, is_stopping;
     uint32_t transfer; /* Written under both workers' locks. */
@@ -148,7 +147,7 @@ static void *run(void *argument)
     return NULL;
 }
 
-/* A thread that relays lets go of its lock only once it is not needed, or has nothing to do. */
+/* A relaying worker releases its lock only when it is idle or no longer needed. */
 void mgi_path_thread_set(mgi_channel_t *channel, bool is_needed, uint32_t transfer)
 {
     mgi_path_thread_t *self = channel->path_thread;

@@ -19,16 +19,19 @@ mgi_status_t mgi_path_thread_create(mgi_channel_t *channel, const mgi_routes_t *
                                     mgi_path_poll_callback_t on_poll);
 void mgi_path_thread_destroy(mgi_channel_t *channel);
 
-/* Under the channel's lock. Once it returns, no batch of an earlier transfer is being relayed. */
+/*
+ * Starts or pauses the thread. Needs the channel's lock. Once a start returns, no batch of an
+ * earlier transfer is being relayed.
+ */
 void mgi_path_thread_set(mgi_channel_t *channel, bool is_needed, uint32_t transfer);
 
 /*
- * Call it with no lock, before launching a kernel that spins. GPUs that only relay then need no
- * further CUDA call until the transfer ends.
+ * Keeps the kernels of relay-only GPUs running until the transfer ends, with no further CUDA call.
+ * Call it with no lock held, before launching a kernel that spins.
  */
 mgi_status_t mgi_path_thread_hold(const mgi_transfer_t *transfer);
 
-/* Under the channel's lock. Whether a relay's kernel may spin until that transfer ends. */
+/* Whether a relay kernel may spin until `transfer` ends. Needs the channel's lock. */
 bool mgi_path_thread_holds(const mgi_channel_t *channel, uint32_t transfer);
 
 #endif

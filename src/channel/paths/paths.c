@@ -1,4 +1,4 @@
-/* Listing each pair's paths. */
+/* Lists each pair's paths. */
 #include "channel/paths/multipath.h"
 #include "channel/rails.h"
 #include "channel/setup/net_peers.h"
@@ -95,8 +95,7 @@ static const mgi_ring_credit_t *host_view(const mgi_workspace_t *workspace,
                : credits;
 }
 
-/* `first` is a pair's first indirect path, and `path_index` its number among those of the source.
- */
+/* `first` is a pair's first indirect path, and `path_index` its index among the source's. */
 static mgi_status_t add_indirect_paths(mgi_channel_t *channel, source_paths_t *source_paths,
                                        const mgi_indirect_path_t *first, uint32_t count,
                                        uint32_t path_index)

@@ -1,7 +1,8 @@
 /*
- * A path table is followed strictly, so the path with too much weight fills up and the others
- * drain. By Little's law, batches in flight over weight is how long a path keeps a batch. Moving
- * weight until that is the same on all keeps each busy, and lets them end together.
+ * Senders follow the path table strictly, so a path with too much weight fills up while the others
+ * drain. By Little's law, a path's batches in flight divided by its weight is proportional to its
+ * latency. Moving weight until the latencies are equal keeps every path busy, and makes them finish
+ * together.
  */
 #include "channel/paths/schedule.h"
 
@@ -9,17 +10,17 @@
 #include <string.h>
 
 /*
- * A path's load adds up its excess, so weights that only added up loads would swing for ever. They
- * answer the latest loads at once, around a trend that learns slowly.
+ * A path's load integrates its excess weight, so a purely integral controller would oscillate. This
+ * is a PI controller: weights react to the latest loads, around a slowly moving trend.
  */
 #define PROPORTIONAL_GAIN 0.15
 #define INTEGRAL_GAIN 0.02
 #define MAX_RATIO 3.0
 
-/* When the receiver is what holds all paths up, this keeps the weights near the plan's. */
+/* Keeps the weights near the plan's when the receiver is the bottleneck of all paths. */
 #define PULL_TO_PLAN 0.002
 
-/* A planned path keeps one place on the path table, so that it shows when it has got faster. */
+/* A planned path keeps at least one table entry, so that its recovery is noticed. */
 #define MIN_WEIGHT (1.0 / MGI_PATH_TABLE_ENTRIES)
 
 void mgi_reweigh(mgi_scheduler_t scheduler, mgi_path_stats_t *paths, mgi_path_memory_t *states,

@@ -79,8 +79,7 @@ void mgi_transfer_collect_fault(mgi_transfer_t *transfer)
     if (!can_fail(transfer) || !mgi_worker_status_aborted(&transfer->shape))
         return;
 
-    /* A worker that leaves may only be answering another's fault, so any other cause comes first.
-     */
+    /* A worker may leave early because of another's fault, so any other cause takes priority. */
     const mgi_member_t *faulted = NULL;
     mgi_fault_t cause = MGI_FAULT_NONE;
     int64_t value = 0;

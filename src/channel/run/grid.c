@@ -20,7 +20,8 @@ mgi_status_t mgi_grid_record_end(const mgi_gpu_ops_t *gpu, mgi_gpu_grid_t *grid)
     MGI_TRY(gpu->enter(grid->reservation.gpu));
     const mgi_status_t status = gpu->record_event(grid->event, grid->reservation.stream.handle);
     gpu->leave();
-    /* A resumable grid keeps its reservation between launches, so that none of them can be refused.
+    /*
+     * A resumable grid keeps its reservation between launches, so that none of them can be refused.
      */
     if (status == MGI_OK && !grid->reservation.is_resumable)
         mgi_admission_set_event(&grid->reservation, grid->event);

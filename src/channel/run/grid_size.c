@@ -6,20 +6,20 @@
 #define BUFFER_BYTES_EACH_THREAD 144U
 #define BUFFER_ROWS 5U
 
-/* The threads that MGI wants on an SM, and the registers that it has for them. */
+/* The target number of threads on an SM, and the SM's registers. */
 #define SM_THREADS 1024U
 #define SM_REGISTERS 65536U
 
-/* Beside a staged row lie its padding and its entry in a list. */
+/* Each staged row also needs its padding and a list entry. */
 #define STAGE_BYTES_BESIDE_ROW 40U
 
-/* Longer records are read where they lie, with little loss. */
+/* Longer records are read in place, which costs little. */
 #define STAGED_RECORD_BYTES 256U
 
 /* Up to a line of a write buffer is left over from the step before. */
 #define FEWEST_BUFFER_BYTES (3 * MGI_GPU_LINE_BYTES)
 
-/* 0: as many as are free. */
+/* 0 means all free SMs. */
 static uint64_t requested_sms(const mgi_gpu_grid_t *grid, const mgi_member_t *member)
 {
     const uint32_t *by_endpoint = grid->launch.endpoint_sms;
@@ -27,9 +27,9 @@ static uint64_t requested_sms(const mgi_gpu_grid_t *grid, const mgi_member_t *me
                                                         : grid->launch.sms;
 }
 
-/* What the grids of one GPU want. */
+/* The SMs that the grids of one GPU request. */
 typedef struct demand {
-    uint32_t unsized; /* Endpoints that asked for no number of SMs. */
+    uint32_t unsized; /* Endpoints that did not request a number of SMs. */
     uint64_t sms, relay_sms;
 } demand_t;
 
@@ -49,8 +49,8 @@ static demand_t find_demand(const mgi_grid_set_t *set, int gpu)
 }
 
 /*
- * Shares out blocks, `free_sms` among those that asked for none. Returns the smallest part. Relays
- * come first: endpoints that asked for the whole GPU make room for them.
+ * Assigns blocks to each endpoint, and returns the smallest count. Endpoints with no request share
+ * `free_sms`. Relays have priority, even over endpoints that requested the whole GPU.
  */
 static uint32_t share_blocks(mgi_grid_set_t *set, mgi_gpu_grid_t *grid, uint32_t lanes,
                              uint32_t free_sms)
@@ -86,7 +86,7 @@ static uint64_t min_stage_bytes(uint64_t threads, uint32_t row_bytes)
     return mgi_round_up(mgi_max(threads * MGI_STAGE_BYTES, row_bytes + 4 * MGI_GPU_LINE_BYTES), 16);
 }
 
-/* Room for a wide row or a record of each thread. The one resumable kernel has no use for it. */
+/* Room for one wide row or record for each thread. The only resumable kernel does not need it. */
 static uint64_t wanted_stage_bytes(const mgi_gpu_grid_t *grid, uint32_t row_bytes)
 {
     if (row_bytes ? !MGI_ROW_IS_WIDE(row_bytes) : grid->reservation.is_resumable)
@@ -95,7 +95,7 @@ static uint64_t wanted_stage_bytes(const mgi_gpu_grid_t *grid, uint32_t row_byte
            ((row_bytes ? row_bytes : STAGED_RECORD_BYTES) + STAGE_BYTES_BESIDE_ROW);
 }
 
-/* What a block may take of an SM's shared memory, and leave room for all that have registers. */
+/* The shared memory that a block can use without lowering the occupancy that registers allow. */
 static uint64_t fair_shared_bytes(const mgi_gpu_grid_t *grid, uint32_t sm_bytes)
 {
     const uint64_t registers =
@@ -104,8 +104,8 @@ static uint64_t fair_shared_bytes(const mgi_gpu_grid_t *grid, uint32_t sm_bytes)
 }
 
 /*
- * Long rows of whole lines need no write buffers, and nor do the resumable kernel's records. Within
- * a GPU, only rows that would be stored byte by byte do.
+ * Long rows of whole cache lines need no write buffers, and nor do the resumable kernel's records.
+ * Within one GPU, only rows that would be stored byte by byte need them.
  */
 static bool wants_buffers(const mgi_gpu_grid_t *grid, const mgi_transfer_t *transfer)
 {

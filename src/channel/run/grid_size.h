@@ -16,7 +16,7 @@ static inline const mgi_gpu_share_t *mgi_member_share(const mgi_member_t *member
     return &member->channel->config.comm->peer_table.shares[member->endpoint];
 }
 
-/* Sizes the grids, whose kernels are loaded, and enters them in the admission control. */
+/* Sizes the grids, and submits them to admission control. Their kernels must be loaded. */
 mgi_status_t mgi_grid_set_admit(mgi_grid_set_t *set, const mgi_transfer_t *transfer);
 
 /* Where the worker's memory starts in a block's dynamic shared memory: after the kernel's own. */
@@ -26,8 +26,9 @@ static inline uint32_t mgi_grid_shared_offset(const mgi_gpu_grid_t *grid)
 }
 
 /*
- * What a block should place between two steps, once the set is admitted. More makes signals
- * cheaper, as long as even shares fit in slots and all rows in flight fit in the L2 cache.
+ * How many bytes a block should place between two steps. The set must be admitted. Larger steps
+ * amortise signalling, as long as each destination's share fits a slot and all rows in flight fit
+ * the L2 cache.
  */
 uint32_t mgi_grid_step_bytes(const mgi_grid_set_t *set, const mgi_gpu_grid_t *grid,
                              const mgi_transfer_t *transfer);

@@ -1,11 +1,11 @@
-/* Joining CPU endpoints to a transfer: on the caller's thread, or on one that the channel keeps. */
+/* Joins CPU endpoints to a transfer, on the caller's thread or on one that the channel owns. */
 #include "base/thread.h"
 #include "channel/cpu/port.h"
 #include "channel/run/failure.h"
 #include "channel/run/remotes.h"
 #include "channel/run/transfer.h"
 
-/* These two need the lock. */
+/* activate() and deactivate() need the channel's lock. */
 static void activate(mgi_member_t *member)
 {
     member->phase = MGI_PHASE_ACTIVE;

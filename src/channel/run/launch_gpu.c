@@ -1,6 +1,7 @@
 /*
- * Launching GPU endpoints. Whatever can fail, or wait for an idle GPU, comes before the first
- * launch; and events are recorded after the last, since one holds up a shared hardware queue.
+ * Launches GPU endpoints. Every step that can fail, or wait for an idle GPU, comes before the first
+ * launch. Events are recorded after the last launch, since an event can block a shared hardware
+ * queue.
  */
 #include "base/sized.h"
 #include "base/thread.h"
@@ -127,7 +128,7 @@ static mgi_status_t add_launch(launch_call_t *call, const mgi_launch_t *given)
     return status;
 }
 
-/* Under the lock. The members that it takes are the call's own until it gives them back. */
+/* Needs the lock. The call owns the members that it adds, until finish_joining(). */
 static mgi_status_t add_launches(launch_call_t *call, const mgi_launch_t *launches, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
@@ -238,7 +239,7 @@ static mgi_status_t start_grid(const launch_call_t *call, mgi_gpu_grid_t *grid)
     return mgi_grid_queue(call->gpu, grid);
 }
 
-/* Under the lock. The first `started` grids are queued; the members of the rest are free again. */
+/* Needs the lock. Activates the members of the first `started` grids, and releases the rest. */
 static void finish_joining(launch_call_t *call, size_t started)
 {
     for (size_t i = 0; i < call->set.count; i++) {
@@ -254,13 +255,13 @@ static void finish_joining(launch_call_t *call, size_t started)
     pthread_cond_broadcast(&call->transfer->channel->changed);
 }
 
-/* Returns how many grids were queued. From the first, a failure is the whole transfer's. */
+/* Returns how many grids were queued. Any error here fails the whole transfer. */
 static size_t start_all(launch_call_t *call, mgi_status_t *status)
 {
     mgi_grid_set_t *set = &call->set;
     pthread_mutex_t *lock = &call->transfer->channel->lock;
 
-    /* The watchdog must know the blocks first: a launch may block until they have ended. */
+    /* The watchdog needs the block counts first, since a launch may block until its kernel ends. */
     pthread_mutex_lock(lock);
     for (size_t i = 0; i < set->count; i++) {
         for (uint32_t part = 0; part < set->grids[i]->part_count; part++) {

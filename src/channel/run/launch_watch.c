@@ -36,7 +36,7 @@ static straggler_t find_own_straggler(const mgi_channel_t *channel)
     return straggler;
 }
 
-/* One that is inside its launch comes first, since that it is blocked needs no other proof. */
+/* Prefers an endpoint that is inside its launch call, which alone proves that it is blocked. */
 static straggler_t find_straggler(const mgi_transfer_t *transfer, straggler_t straggler)
 {
     const mgi_channel_config_t *config = &transfer->channel->config;
@@ -66,7 +66,7 @@ static bool has_spinning_kernel(const mgi_transfer_t *transfer)
     return mgi_path_thread_holds(channel, transfer->shape.transfer);
 }
 
-/* It queues nothing: that could wait behind the kernel, in a hardware queue that they share. */
+/* Queues no work, which could wait behind the spinning kernel in a shared hardware queue. */
 static void *call_cuda(void *argument)
 {
     mgi_launch_watch_t *watch = argument;
@@ -90,7 +90,7 @@ void mgi_launch_watch_end(mgi_launch_watch_t *watch)
     watch->called_at = 0;
 }
 
-/* Gives how long a call has been under way, and makes another every `period_ns`. */
+/* Returns how long the test call has been blocked. Starts a new one every `period_ns`. */
 static uint64_t blocked_ns(mgi_launch_watch_t *watch, const mgi_comm_t *comm, uint64_t period_ns,
                            uint64_t now)
 {

@@ -1,7 +1,7 @@
 /*
- * Noticing that a launch cannot be made. A cudaFree waits for a kernel that spins, and blocks the
- * process's other CUDA calls meanwhile. If that kernel waits for an endpoint of the same process
- * that is yet to be launched, only failing the transfer ends it.
+ * Detects a launch that is deadlocked. A cudaFree waits for a spinning kernel, and meanwhile blocks
+ * the process's other CUDA calls. If that kernel waits for an endpoint of the same process that has
+ * not launched yet, the only way out is to fail the transfer.
  */
 #ifndef MGI_CHANNEL_RUN_LAUNCH_WATCH_H
 #define MGI_CHANNEL_RUN_LAUNCH_WATCH_H
@@ -14,16 +14,16 @@
 /* A CUDA call may take this long for other reasons, such as a context that is being started. */
 #define MGI_SHORTEST_CUDA_STALL_MS 1000
 
-/* Of the GPU endpoints of a rank, the one that is furthest behind. */
+/* The stage of the rank's GPU endpoint that is furthest behind. */
 typedef enum mgi_launch_stage {
     MGI_STAGE_ABSENT,
     MGI_STAGE_LAUNCHING,
     MGI_STAGE_LAUNCHED
 } mgi_launch_stage_t;
 
-/* Under the channel's lock. Zero is a new one. */
+/* Guarded by the channel's lock. Zero-initialise it. */
 typedef struct mgi_launch_watch {
-    uint32_t spinning_transfer; /* The latest with a kernel that is not resumable. */
+    uint32_t spinning_transfer; /* The latest transfer with a non-resumable kernel. */
 
     /* The endpoint that is waited for. */
     uint32_t transfer;
@@ -40,10 +40,10 @@ typedef struct mgi_launch_watch {
     atomic_bool has_returned;
 } mgi_launch_watch_t;
 
-/* For the watchdog. It may fail the transfer. */
+/* Called by the watchdog. May fail the transfer. */
 void mgi_launch_watch(mgi_transfer_t *transfer, uint64_t now);
 
-/* Once the watchdog has let go of the channel. */
+/* Joins the probe thread. The channel must have been removed from the watchdog. */
 void mgi_launch_watch_end(mgi_launch_watch_t *watch);
 
 #endif

@@ -8,7 +8,7 @@ typedef enum notification_kind {
     NOTIFY_FAILED,
     NOTIFY_ENDED,
     NOTIFY_STALLED,
-    NOTIFY_STAGE, /* In the place of the row size. */
+    NOTIFY_STAGE, /* The stage is sent in `row_bytes`. */
     NOTIFY_CLOSED,
     NOTIFY_NEEDS_RELAYS,
     NOTIFY_NEEDS_NO_RELAYS

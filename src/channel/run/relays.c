@@ -5,7 +5,7 @@
 
 #include <mgi/detail/signal.h>
 
-/* A rank with no member serves when others ask, whatever transfers it makes. */
+/* A rank with no member relays when other ranks ask it to, regardless of its own transfers. */
 void mgi_relays_start(mgi_transfer_t *transfer)
 {
     mgi_channel_t *channel = transfer->channel;

@@ -26,7 +26,7 @@ static void on_remote_failure(mgi_channel_t *channel, int rank, const notificati
         return;
     const mgi_status_t status = mgi_frame_error((mgi_frame_t){
         MGI_OP_ERROR, (const char *)&notification->error, bytes - offsetof(notification_t, error)});
-    /* The text of a loss names its rank already, and one name is clearer than two. */
+    /* MGI_ERR_PEER's message already names the lost rank; a second name would confuse. */
     if (status != MGI_ERR_PEER)
         mgi_blame_rank(peer_table_of(channel), rank, "");
     remotes->failed = notification->transfer;
@@ -39,7 +39,7 @@ static void on_remote_failure(mgi_channel_t *channel, int rank, const notificati
         apply_remote_failure(transfer);
         mgi_remotes_report_end(transfer);
     } else {
-        /* It will start as failed here, so none of its endpoints will run. */
+        /* That transfer will fail here as soon as it starts, so none of its endpoints will run. */
         remotes->reported = notification->transfer;
         mgi_notify_ranks(channel, NOTIFY_ENDED, notification->transfer, MGI_NONE, "");
     }
@@ -53,7 +53,7 @@ static void fail_for_closing(mgi_channel_t *channel, int rank)
     mgi_transfer_fail(&channel->transfer, MGI_ERR_PEER, "%s", mgi_last_error());
 }
 
-/* Fails the transfer if a rank can no longer end it, or has ended it with other rows. */
+/* Fails the transfer if a rank can no longer end it, or has ended it with another row size. */
 static void check_remote(mgi_channel_t *channel, int rank)
 {
     const mgi_remote_t *remote = &channel->remotes->ranks[rank];
@@ -72,7 +72,7 @@ static void check_remote(mgi_channel_t *channel, int rank)
         fail_for_closing(channel, rank);
 }
 
-/* What a rank that only relays means to this one, or this one to it. */
+/* Fails the transfer if a relay-only rank has gone. On such a rank, starts or pauses relaying. */
 static void check_relaying(mgi_channel_t *channel, int rank)
 {
     mgi_remote_t *remote = &channel->remotes->ranks[rank];
@@ -195,7 +195,7 @@ static bool may_need_our_relays(const mgi_channel_t *channel, int rank)
            (remote->needs_our_relays || !mgi_peers_is_ahead(channel->config.comm->peers, rank));
 }
 
-/* Nor would such a rank unmap it, however long this one waited. */
+/* Likewise, a rank that waits for this one would never unmap the memory. */
 static bool maps_our_gpu(const mgi_channel_t *channel, int rank)
 {
     return channel->remotes->ranks[rank].maps_our_gpu &&
@@ -244,7 +244,7 @@ void mgi_remotes_close(mgi_channel_t *channel)
     mgi_nic_direct_release(&remotes->nic_direct);
     mgi_workspaces_free(channel->workspaces, comm, false);
 
-    /* CUDA wants memory unmapped by other processes before it is freed. */
+    /* CUDA requires other processes to unmap memory before it is freed. */
     pthread_mutex_lock(&channel->lock);
     mgi_notify_ranks(channel, NOTIFY_CLOSED, 0, 0, "");
     await_closing(channel, maps_our_gpu, MGI_SETTING_STOP_MS);
@@ -260,7 +260,7 @@ void mgi_remotes_fail_net(void *context, uint32_t number, mgi_status_t status)
     mgi_channel_t *channel = context;
     mgi_transfer_t *transfer = &channel->transfer;
     pthread_mutex_lock(&channel->lock);
-    /* A rank that has everyone's report may close its rails, before this one has everyone's. */
+    /* A rank that has every end report may close its rails before this rank has them all. */
     const bool may_be_closing = status == MGI_ERR_PEER && channel->remotes->reported >= number;
     if (number == transfer->shape.transfer && !may_be_closing)
         mgi_transfer_fail(transfer, status, "%s", mgi_last_error());
@@ -272,7 +272,7 @@ void mgi_remotes_begin(mgi_transfer_t *transfer)
     mgi_channel_t *channel = transfer->channel;
     if (channel->remotes && transfer->shape.transfer <= channel->remotes->failed)
         apply_remote_failure(transfer);
-    /* A rank that was lost is a likelier cause than one that has given up since. */
+    /* Check closed ranks last: a lost rank is the likelier cause. */
     for (int pass = 0; pass < 2; pass++) {
         EACH_REMOTE (rank, channel) {
             if (pass || !channel->remotes->ranks[rank].has_closed)
@@ -288,7 +288,10 @@ void mgi_remotes_begin(mgi_transfer_t *transfer)
                               transfer->shape.row_bytes);
 }
 
-/* A launch call may outlast its kernel's work: a cudaFree that waits for relays can block it. */
+/*
+ * A launch call may return after its workers have left: a cudaFree that waits for relays can block
+ * it.
+ */
 static bool has_stopped(const mgi_member_t *member)
 {
     if (member->phase == MGI_PHASE_ABSENT)
@@ -323,7 +326,7 @@ int mgi_remotes_awaited(mgi_transfer_t *transfer)
             continue;
         if (!remote->has_closed && !mgi_peers_is_gone(channel->config.comm->peers, rank))
             return rank;
-        check_remote(channel, rank); /* Its loss may show here before the listener is told. */
+        check_remote(channel, rank); /* The loss may be visible before the listener is called. */
     }
     return -1;
 }

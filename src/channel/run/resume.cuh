@@ -1,8 +1,8 @@
 /*
- * A block that can save its place and return, for mgi_transfer_launch_resumable().
+ * A block that can save its state and return, for mgi_transfer_launch_resumable().
  *
- * Every block takes at least one step in each launch, and none waits for longer than its grid
- * stays idle. So the blocks need not be resident together, with each other or with their peers.
+ * Every block takes at least one step in each launch, and returns once its grid has been idle for a
+ * while. So blocks need not be co-resident, with each other or with their peers.
  */
 #ifndef MGI_CHANNEL_RUN_RESUME_CUH
 #define MGI_CHANNEL_RUN_RESUME_CUH
@@ -17,13 +17,13 @@ namespace mgi::detail
 /* Many times what a launch costs, so that a grid with a slow link loses little. */
 constexpr uint64_t longest_idle_ns = 500000;
 
-/* How often a block reports progress to the grid, and looks whether it must return. */
+/* How often a block reports progress to the grid, and checks whether it must return. */
 constexpr uint64_t idle_check_ns = 50000;
 
-/* Beyond this, a pause between launches was other work on the GPU, and no wait for a peer. */
+/* A longer pause between launches is other work on the GPU, and does not count as waiting. */
 constexpr uint64_t longest_counted_pause_ns = 20000000;
 
-/* Finds out when the whole grid is idle. One thread of a block, or of a relay's warp, has one. */
+/* Detects that the whole grid is idle. One thread of each block, or of each relay warp, has one. */
 class IdleTimer
 {
 public:
@@ -57,8 +57,7 @@ private:
     uint64_t checked_at_, moved_at_;
 };
 
-/* Only the thread that keeps time uses it. It is in shared memory to spare all others' registers.
- */
+/* Used only by the timer thread. It is in shared memory to save registers in all threads. */
 struct IdleState {
     IdleTimer timer;
     uint64_t moves;
@@ -91,8 +90,8 @@ __device__ __forceinline__ void relay_until_idle(const mgi_grid_t &grid, const m
 }
 
 /*
- * The kernel keeps its own place in its dynamic shared memory, which is saved with the worker's.
- * It steps with begin_step() and end_step(), and votes again in each launch.
+ * The kernel keeps its own state in its dynamic shared memory, which is saved with the worker's. It
+ * steps with begin_step() and end_step(), and must vote again in each launch.
  */
 class ResumableBlock : public Block
 {
@@ -124,7 +123,7 @@ public:
     /* Whether this is the first launch, in which the kernel sets up its shared memory. */
     __device__ __forceinline__ bool is_new() const { return resume_.launch == 0; }
 
-    /* The place of the block's endpoint in the launch's list. */
+    /* The index of the block's endpoint in the launch's list. */
     __device__ __forceinline__ uint32_t part() const
     {
         uint32_t found = 0;
@@ -153,7 +152,7 @@ public:
     }
 
 private:
-    /* Past the destructors, which report that the block has ended. */
+    /* Exits without running the destructors, which would report that the block has ended. */
     __device__ __forceinline__ static void leave() { asm volatile("exit;" ::: "memory"); }
 
     __device__ __forceinline__ mgi_saved_block_t *saved(uint32_t held) const

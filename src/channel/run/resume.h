@@ -1,13 +1,13 @@
 /*
  * What the host and a resumable kernel share. Such a kernel returns when its grid has made no
- * progress for a while, and mgi_transfer_wait() launches it again. resume.cuh has its side.
+ * progress for a while, and mgi_transfer_wait() launches it again. resume.cuh has the device code.
  */
 #ifndef MGI_CHANNEL_RUN_RESUME_H
 #define MGI_CHANNEL_RUN_RESUME_H
 
 #include <mgi/detail/worker_status.h>
 
-/* The most dynamic shared memory of the kernel's own, for each endpoint of the group. */
+/* The limit on the kernel's own dynamic shared memory, for each endpoint of the group. */
 #define MGI_SAVED_BYTES_EACH_PEER 32U
 
 /* In place of a launch's number: the block has nothing left to do. */
@@ -24,7 +24,7 @@ typedef struct mgi_save_area {
 } mgi_save_area_t;
 
 typedef struct mgi_saved_block {
-    uint64_t stamp; /* The transfer, and the one launch that may go on from here. */
+    uint64_t stamp; /* The transfer, and the only launch that may restore this state. */
     uint64_t saved_at;
     mgi_stopwatch_t watch;
     uint32_t rings_open;
@@ -36,14 +36,14 @@ typedef struct mgi_resume {
     uint32_t launch;                                   /* From 0, in each transfer. */
 } mgi_resume_t;
 
-/* Where the cursors lie in a lane's entry. */
+/* The offset of the cursors in a lane's entry. */
 MGI_INLINE size_t mgi_saved_cursors_offset(const mgi_shape_t *shape)
 {
     return sizeof(mgi_saved_block_t) +
            shape->group_size * (MGI_SAVED_BYTES_EACH_PEER + sizeof(mgi_outbox_t));
 }
 
-/* Where a lane's entry lies in the area. With the number of lanes, it gives the area's size. */
+/* The offset of a lane's entry. With `lane` equal to the lane count, the area's size. */
 MGI_INLINE size_t mgi_saved_lane_offset(const mgi_shape_t *shape, uint32_t lane)
 {
     const size_t bytes = mgi_saved_cursors_offset(shape) +

@@ -11,7 +11,7 @@
 #define STALL_REPORT_VALID_MS 400
 #define SHORTEST_STALL_MS 500
 
-/* One worker speaks for the endpoint: one that works or has not started, else one that waits. */
+/* Describes one worker: preferably one that has not started or is working, else one that waits. */
 static void describe_member(mgi_text_t *text, const mgi_member_t *member)
 {
     mgi_text_add(text, "endpoint %d ", member->endpoint);
@@ -62,7 +62,10 @@ static void describe_member(mgi_text_t *text, const mgi_member_t *member)
 static void describe_members(mgi_text_t *text, const mgi_channel_t *channel)
 {
     mgi_text_clear(text);
-    /* The absent come first: they are the likely cause, and a long report is cut short. */
+    /*
+     * Members that have not joined come first: they are the likely cause, and reports get
+     * truncated.
+     */
     for (int absent = 1; absent >= 0; absent--) {
         MGI_EACH_MEMBER (member, channel) {
             if ((member->phase == MGI_PHASE_ABSENT) != absent)
@@ -84,12 +87,12 @@ bool mgi_remotes_are_stalled(mgi_transfer_t *transfer, uint64_t waited_ns, uint6
 {
     const mgi_channel_t *channel = transfer->channel;
     mgi_remotes_t *remotes = channel->remotes;
-    /* A stall must outlast any notice that was sent before the last move. */
+    /* A stall must last longer than any report sent before the last progress stays valid. */
     const uint64_t stall_ms =
         transfer->stall_ms > SHORTEST_STALL_MS ? transfer->stall_ms : SHORTEST_STALL_MS;
     if (remotes && waited_ns < mgi_after_ms(0, stall_ms))
         return false;
-    /* Endpoints that wait for the network are not to blame. */
+    /* Waiting for a slow network is not a stall. */
     if (remotes && remotes->net &&
         now < mgi_after_ms(mgi_channel_net_troubled_at(remotes->net), stall_ms))
         return false;

@@ -16,7 +16,7 @@
 
 #include <inttypes.h>
 
-/* Waiting for a GPU spins this long, then naps for a small share of the time gone by. */
+/* Waiting for a GPU spins this long, then sleeps for a small fraction of the elapsed time. */
 #define SPIN_NS (2 * MGI_NS_PER_MS)
 #define NAP_DIVISOR 256
 #define LONGEST_NAP_NS (5 * MGI_NS_PER_MS)
@@ -173,7 +173,7 @@ static bool is_suspended(mgi_transfer_t *transfer, const mgi_gpu_grid_t *grid)
     return has_work && transfer->result == MGI_OK;
 }
 
-/* A grid that got somewhere runs again at once. Others pause for a share of their idle time. */
+/* A grid that made progress resumes at once. Others pause for a fraction of their idle time. */
 static uint64_t choose_resume_time(mgi_gpu_grid_t *grid)
 {
     const uint64_t now = mgi_now();
@@ -236,10 +236,10 @@ static void settle(mgi_transfer_t *transfer)
 }
 
 typedef struct member_scan {
-    const mgi_member_t *running; /* One of them. */
-    int awaited_rank;            /* One that has not reported its end; or -1. */
-    bool only_grids;             /* Nothing that the condition variable announces is awaited. */
-    uint64_t poll_at;            /* When a resumable grid next needs the host. */
+    const mgi_member_t *running; /* Any member that is still running; or NULL. */
+    int awaited_rank;            /* A rank that has not reported its end; or -1. */
+    bool only_grids;  /* Only grids are awaited, and they do not signal the condition variable. */
+    uint64_t poll_at; /* When a resumable grid next needs the host. */
 } member_scan_t;
 
 /* Brings the transfer up to date, and settles it once no endpoint runs or is expected. */
@@ -302,7 +302,7 @@ static mgi_status_t fail_to_stop(const mgi_transfer_t *transfer, const member_sc
                     transfer->error.data);
 }
 
-/* Under the lock. A failed transfer whose endpoints will not stop is reported all the same. */
+/* Needs the lock. Returns a failed transfer's error even if its endpoints do not stop in time. */
 static mgi_status_t await(mgi_transfer_t *transfer, uint64_t timeout_ms)
 {
     const uint64_t stop_ms = transfer->channel->config.comm->settings.values[MGI_SETTING_STOP_MS];
@@ -313,7 +313,7 @@ static mgi_status_t await(mgi_transfer_t *transfer, uint64_t timeout_ms)
         if (transfer->settled)
             break;
 
-        /* The watchdog lets go once all ports are closed, but a kernel may run on after that. */
+        /* The watchdog stops checking once all ports are closed, but a kernel may outlive them. */
         const uint64_t now = mgi_now();
         if (transfer->result == MGI_OK && now >= transfer->deadline) {
             mgi_transfer_fail_timed_out(transfer);

@@ -14,7 +14,7 @@ mgi_status_t mgi_channel_check_idle(mgi_channel_t *channel);
 mgi_status_t mgi_transfer_lock(mgi_transfer_t *transfer);
 void mgi_transfer_unlock(mgi_transfer_t *transfer);
 
-/* Under the lock: whether `member` may join now, and if not, why. */
+/* Fails unless `member` may join the transfer now. Needs the lock. */
 mgi_status_t mgi_transfer_check_join(mgi_transfer_t *transfer, const mgi_member_t *member);
 
 /*

@@ -26,7 +26,7 @@ struct mgi_watchdog {
 };
 
 typedef struct worker_scan {
-    uint64_t moves; /* A digest that changes whenever any worker gets anywhere. */
+    uint64_t moves; /* A hash that changes whenever any worker makes progress. */
     uint64_t min_waited_ns;
     bool all_left;
     bool all_waiting; /* Among those that have not left. */
@@ -68,15 +68,16 @@ static worker_scan_t scan_workers(mgi_channel_t *channel, bool restart)
 }
 
 /*
- * A stall needs every worker to have spent stall_ms inside fruitless calls since anything last
- * moved. One that computes, or has not launched, adds no such time, and holds off the verdict.
+ * A transfer is stalled if every worker has spent stall_ms in unsuccessful calls since the last
+ * progress. A worker that computes, or has not launched, adds no such time, and so prevents a
+ * stall.
  */
 static bool watch(mgi_transfer_t *transfer, uint64_t now, bool was_suspended)
 {
     mgi_transfer_collect_fault(transfer);
     if (!transfer->exists || transfer->settled)
         return false;
-    /* Other ranks must hear of this one's end even if its caller is not waiting. */
+    /* Other ranks must be notified of this rank's end even if its caller is not waiting. */
     const bool has_reported = mgi_remotes_report_end(transfer);
     if (transfer->result != MGI_OK)
         return !has_reported;

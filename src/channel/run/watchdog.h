@@ -12,7 +12,7 @@ mgi_status_t mgi_watchdog_destroy(mgi_watchdog_t *watchdog);
 void mgi_watchdog_add(mgi_watchdog_t *watchdog, mgi_channel_t *channel);
 void mgi_watchdog_remove(mgi_watchdog_t *watchdog, mgi_channel_t *channel);
 
-/* Call it after starting a transfer: with none to watch, the thread sleeps for good. */
+/* Call it after starting a transfer: the thread sleeps indefinitely while there is none. */
 void mgi_watchdog_wake(mgi_watchdog_t *watchdog);
 
 #endif

@@ -31,14 +31,14 @@ typedef struct layout {
     const mgi_channel_config_t *config;
     int endpoint;
     mgi_arena_t *own, *host; /* For a CPU endpoint they are the same. */
-    mgi_arena_t *pool;       /* Where every source that is not over the fabric can reach it. */
-    mgi_arena_t *network;    /* For the slots of its receive ring and send rings. */
+    mgi_arena_t *pool; /* For large slots: memory that every source outside the fabric can reach. */
+    mgi_arena_t *network; /* For the slots of its receive ring and send rings. */
     bool has_receive_ring, has_send_rings, has_fabric_source;
-    uint64_t head_bytes, credit_bytes, slot_bytes; /* Of all lanes of a link. */
+    uint64_t head_bytes, credit_bytes, slot_bytes; /* For one link, over all lanes. */
     mgi_link_t unused;
 } layout_t;
 
-/* Each of these gives NULL unless there is such a link. */
+/* link_in() and link_out() return NULL if there is no such link. */
 static mgi_link_t *link_in(layout_t *layout, int peer, mgi_transport_t *transport)
 {
     if (!mgi_config_links(layout->config, peer, layout->endpoint))
@@ -107,9 +107,7 @@ static bool has_indirect_paths(const layout_t *layout, int destination)
     return false;
 }
 
-/* The credits of pairs with indirect paths lie together, so that the scheduler reads them with one
- * copy.
- */
+/* The credits of multipath pairs are contiguous, so that the scheduler fetches them in one copy. */
 static void lay_out_path_counters(layout_t *layout)
 {
     mgi_workspace_t *workspace = layout->workspace;
@@ -138,8 +136,7 @@ static void lay_out_path_counters(layout_t *layout)
                                       : reserve(layout->host, workspace->path_table_bytes);
 }
 
-/* Lays out the signals of the indirect paths' rings that lie in this workspace, or else their
- * slots. */
+/* Lays out either the signals or the slots of this workspace's hop buffers. */
 static void lay_out_hop_buffers(layout_t *layout, bool are_signals)
 {
     const mgi_channel_config_t *config = layout->config;
@@ -180,7 +177,7 @@ static void lay_out_relays(const layout_t *layout)
     relaying->stop = reserve(layout->host, sizeof(uint64_t));
 }
 
-/* Each signal lies with the endpoint that polls it; those of staged links, in host memory. */
+/* Each signal is in the memory of the endpoint that polls it; for staged links, in host memory. */
 static void lay_out_signals(layout_t *layout)
 {
     const mgi_shape_t *shape = &layout->config->shape;
@@ -203,7 +200,7 @@ static void lay_out_signals(layout_t *layout)
             reserve(layout->host, mgi_send_ring_large_slots(shape) * sizeof(uint64_t));
 }
 
-/* Lays out the signals of the rings that the copy engine empties, or else their slots. */
+/* Lays out either the signals or the slots of the rings that the copy engine reads. */
 static void lay_out_local_rings(const layout_t *layout, bool are_signals)
 {
     const mgi_channel_config_t *config = layout->config;
@@ -263,7 +260,7 @@ static void lay_out_payload(layout_t *layout)
     const uint64_t large_slot = MGI_LARGE_SLOT_BYTES;
     char *pool = reserve(layout->pool,
                          workspace->view.is_destination ? shape->large_slot_count * large_slot : 0);
-    /* Another host maps no host memory, so the same large slots lie in the GPU as well. */
+    /* Other hosts cannot map host memory, so fabric sources get a second pool in the GPU. */
     char *fabric_pool = layout->has_fabric_source && layout->pool != layout->own
                             ? reserve(layout->own, shape->large_slot_count * large_slot)
                             : pool;

@@ -1,4 +1,4 @@
-/* Where each part of a channel lies in its endpoints' memory. */
+/* The layout of a channel in its endpoints' memory. */
 #ifndef MGI_CHANNEL_SETUP_ARENA_H
 #define MGI_CHANNEL_SETUP_ARENA_H
 
@@ -11,7 +11,7 @@ enum { MGI_ARENA_GPU, MGI_ARENA_HOST, MGI_ARENA_COUNT };
 typedef struct mgi_arena {
     mgi_region_t *region;
     uint64_t bytes;
-    uint64_t control_bytes; /* At the start, and zero at first. The rest is payload. */
+    uint64_t control_bytes; /* The zero-initialised start of the arena. The rest is payload. */
 } mgi_arena_t;
 
 /* While one queue's copies start or end, another's keep the link busy. */
@@ -21,10 +21,10 @@ typedef struct mgi_arena {
 /* The source's end of a link that the copy engine carries. */
 typedef struct mgi_local_ring {
     mgi_link_t link; /* Its heads are in host memory, and its slots and pool in the GPU. */
-    char *mirror;    /* Of the destination's heads, if those are in a GPU; or NULL. */
+    char *mirror;    /* A host copy of the destination's heads, if those are in a GPU; or NULL. */
 } mgi_local_ring_t;
 
-/* One endpoint's memory. Of another rank's it has only the regions that this one maps. */
+/* One endpoint's memory. For another rank's endpoint, only the regions that this rank maps. */
 typedef struct mgi_workspace {
     mgi_arena_t arenas[MGI_ARENA_COUNT];
     bool is_shared; /* Another rank needs its host arena. */
@@ -34,28 +34,27 @@ typedef struct mgi_workspace {
     char *worker_memory;        /* CPU endpoints only. */
     mgi_save_area_t *save_area; /* GPU endpoints only. */
 
-    /* By the endpoint at the other end. Laying out fills in the parts that lie in this workspace.
-     */
+    /* By peer endpoint. mgi_workspace_lay_out() fills in the parts that are in this workspace. */
     mgi_link_t *links_in, *links_out;
     mgi_local_ring_t *local_rings;
 
-    /* If one of those stays in the GPU: pinned memory for each of the copy engine's queues. */
+    /* If a copied link stays in one GPU: a pinned buffer for each copy queue. */
     char *bounce_buffers;
 
     /* For staged links. */
     mgi_link_t receive_ring;
     uint64_t *send_ring_large_slot_users;
 
-    /* The credits of pairs with several paths that lie in its GPU; and the host's copies. */
+    /* The credits of multipath pairs, if they are in GPU memory; and their host copies. */
     char *path_counters, *path_counters_copy;
     uint64_t path_counter_bytes;
     uint64_t *path_tables_copy, path_table_bytes;
 
-    /* In the rank's first workspace on a GPU: all that this GPU relays. */
+    /* The GPU's relays. Set only in the rank's first workspace on that GPU. */
     mgi_relaying_t relaying;
 } mgi_workspace_t;
 
-/* With emulation a ring's sender writes a second set of heads, this far behind the first. */
+/* With emulation, a ring's sender writes a second set of heads at this offset from the first. */
 static inline uint64_t mgi_paced_heads_offset(const mgi_channel_config_t *config)
 {
     return config->slowdown ? (uint64_t)config->shape.lanes * config->shape.head_bytes : 0;
@@ -68,7 +67,7 @@ mgi_worker_map_t mgi_worker_map(const mgi_shape_t *shape, uint32_t lanes_held);
 void mgi_workspace_lay_out(mgi_workspace_t *workspace, const mgi_channel_config_t *config,
                            int endpoint);
 
-/* `workspaces` is by endpoint, and starts as zeros. This allocates and links this rank's. */
+/* Allocates and links this rank's workspaces. The array is by endpoint, and initially zero. */
 mgi_status_t mgi_workspaces_allocate(mgi_workspace_t *workspaces,
                                      const mgi_channel_config_t *config);
 
@@ -79,7 +78,10 @@ void mgi_workspace_link(mgi_workspace_t *own, int peer, mgi_link_t from_own, mgi
 mgi_status_t mgi_workspaces_initialise(const mgi_workspace_t *workspaces,
                                        const mgi_channel_config_t *config);
 
-/* Frees this rank's workspaces, or else unmaps the others. It also undoes a build that failed. */
+/*
+ * With `own`, frees this rank's workspaces; without, unmaps other ranks'. Accepts partly built
+ * ones.
+ */
 void mgi_workspaces_free(mgi_workspace_t *workspaces, const mgi_comm_t *comm, bool own);
 
 #endif

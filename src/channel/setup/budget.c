@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-/* docs/architecture.md gives the measurements behind these. */
+/* docs/architecture.md has the measurements behind these. */
 #define LANES_PER_SM 4U
 #define GPU_SLOT_BYTES 32768U
 #define CPU_SLOT_BYTES 262144U
@@ -21,8 +21,8 @@
 #define MAX_SOCKETS 256U
 
 /*
- * Enough for the member with the largest share of a GPU to fill it. A
- * batch on a slow rail holds up its ring, so rails need many.
+ * Enough lanes for the member with the largest share of a GPU to fill that share. A batch on a slow
+ * rail blocks its ring, so several rails need many lanes.
  */
 static uint32_t default_lanes(const mgi_channel_config_t *config)
 {
@@ -87,11 +87,11 @@ void mgi_config_measure(mgi_channel_config_t *config)
     }
 }
 
-/* Gives up whatever costs least speed. Returns false once the shape is down to `floor`. */
+/* Shrinks the dimension that costs the least speed. Returns false once the shape is at `floor`. */
 static bool shrink(mgi_channel_config_t *config, const mgi_shape_t *floor)
 {
     mgi_shape_t *shape = &config->shape;
-    /* The copy engine pays for each batch, as does a NIC that reads the GPU. */
+    /* The copy engine has a fixed cost for each batch, as does a NIC that reads GPU memory. */
     const bool keeps_slots = (config->has_copies || config->direct_gpu != MGI_CPU) &&
                              shape->lanes > mgi_max(floor->lanes, FEWEST_LANES_FOR_SLOTS);
     if (shape->slot_bytes > floor->slot_bytes && !keeps_slots)
@@ -110,7 +110,7 @@ static bool shrink(mgi_channel_config_t *config, const mgi_shape_t *floor)
     return true;
 }
 
-/* An endpoint has its own, and a copy of each that the copy engine fills for it. */
+/* Counts large-slot pools: an endpoint's own, and a local one for each of its copied links. */
 static uint32_t count_pools(const mgi_channel_config_t *config)
 {
     uint32_t most = 0;

@@ -4,7 +4,8 @@
 
 #include "channel/config.h"
 
-/* Chooses lanes, slots and streams so that each of this rank's endpoints stays within the budget.
+/*
+ * Chooses lanes, slots and streams so that each of this rank's endpoints stays within the budget.
  */
 mgi_status_t mgi_config_fit(mgi_channel_config_t *config);
 

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-/* Offsets in the GPU arena, where all that a link over the fabric touches lies. */
+/* Offsets in the GPU arena, which holds everything that a fabric link touches. */
 typedef struct link_offsets {
     uint64_t heads, slots, pool; /* Of the link in. */
     uint64_t credits;            /* Of the link out. */
@@ -13,7 +13,7 @@ typedef struct link_offsets {
 /* One endpoint's workspace. */
 typedef struct record {
     mgi_gpu_handle_t handle;
-    link_offsets_t links[]; /* By the place of the other end. */
+    link_offsets_t links[]; /* By the other endpoint's `domain_index`. */
 } record_t;
 
 #define EACH_FABRIC_RANK(rank, config)                                                             \
@@ -30,7 +30,7 @@ static bool are_linked(const mgi_channel_config_t *config, int a, int b)
     return crosses_fabric(config, a, b) || crosses_fabric(config, b, a);
 }
 
-/* This rank's own records are behind those that are gathered. */
+/* This rank's own records follow the gathered ones. */
 static record_t *record_of(const mgi_fabric_exchange_t *exchange, int endpoint)
 {
     const mgi_peer_table_t *peer_table = &exchange->agreement->comm->peer_table;
@@ -41,7 +41,7 @@ static record_t *record_of(const mgi_fabric_exchange_t *exchange, int endpoint)
                         index * exchange->record_bytes);
 }
 
-/* Every rank brings as many bytes, so the largest domain and rank set the size. */
+/* Every rank contributes the same number of bytes, so the largest domain and rank set the size. */
 static mgi_status_t allocate(mgi_fabric_exchange_t *exchange, mgi_pool_t *pool)
 {
     const mgi_peer_table_t *peer_table = &exchange->agreement->comm->peer_table;

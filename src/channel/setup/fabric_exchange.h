@@ -1,6 +1,6 @@
 /*
- * Ranks of one NVLink domain show each other their members' rings. They share no local socket, and
- * a fabric handle is plain bytes, so one all-gather carries it all.
+ * Ranks of one NVLink domain exchange handles to their members' rings. They share no local socket,
+ * but a fabric handle is plain bytes, so one all-gather is enough.
  */
 #ifndef MGI_CHANNEL_SETUP_FABRIC_EXCHANGE_H
 #define MGI_CHANNEL_SETUP_FABRIC_EXCHANGE_H
@@ -8,7 +8,7 @@
 #include "channel/agreement.h"
 #include "channel/channel.h"
 
-/* Zero is empty. */
+/* Zero-initialise it. */
 typedef struct mgi_fabric_exchange {
     mgi_channel_t *channel;
     const mgi_agreement_t *agreement;
@@ -17,14 +17,17 @@ typedef struct mgi_fabric_exchange {
     char *records; /* By rank, and then this rank's own; NULL if no link is over the fabric. */
 } mgi_fabric_exchange_t;
 
-/* Exports this rank's workspaces. Ranks that it cannot serve are refused in the agreement. */
+/* Exports this rank's workspaces. On failure, refuses the fabric transport in the agreement. */
 mgi_status_t mgi_fabric_exchange_prepare(mgi_fabric_exchange_t *exchange, mgi_pool_t *pool,
                                          mgi_channel_t *channel, const mgi_agreement_t *agreement);
 
-/* Collective, once all have prepared. */
+/* Collective. Every rank must have prepared. */
 mgi_status_t mgi_fabric_exchange_gather(const mgi_fabric_exchange_t *exchange);
 
-/* Maps the others' workspaces, and completes the links; or refuses their ranks. */
+/*
+ * Maps other ranks' workspaces, and completes the links. On failure, refuses the fabric to that
+ * rank.
+ */
 void mgi_fabric_exchange_map(const mgi_fabric_exchange_t *exchange);
 
 #endif

@@ -13,7 +13,7 @@ static bool is_first(mgi_comm_t *comm, uint32_t kind)
     return mgi_log_wants(MGI_LOG_WARN) && !(atomic_fetch_or(&comm->fallbacks, kind) & kind);
 }
 
-/* One that the user has left out is no fall-back. */
+/* Not using a transport that the user has disabled is not a fall-back. */
 static bool is_allowed(const mgi_comm_t *comm, mgi_transport_t transport)
 {
     return comm->settings.values[MGI_SETTING_TRANSPORTS] >> transport & 1;
@@ -98,7 +98,7 @@ static void log_pair(const mgi_channel_t *channel, mgi_log_level_t level, int so
                   text.data);
 }
 
-/* Pairs that are like the one before them are left to the debugging level. */
+/* Pairs that resemble the previous pair are logged only at debug level. */
 void mgi_channel_log(mgi_comm_t *comm, const mgi_channel_t *channel)
 {
     const mgi_channel_config_t *config = &channel->config;

@@ -1,10 +1,10 @@
-/* Logging the transport of a pair of endpoints, and why it is not a faster one. */
+/* Logs each pair's transport, and why it is not a faster one. */
 #ifndef MGI_CHANNEL_SETUP_FALLBACK_H
 #define MGI_CHANNEL_SETUP_FALLBACK_H
 
 #include "channel/channel.h"
 
-/* Warns if the pair's hardware promises more. A group warns once of each kind of fall-back. */
+/* Warns if the hardware could use a faster transport. A group warns once for each kind. */
 void mgi_warn_of_fallback(mgi_comm_t *comm, int source, int destination, mgi_transport_t transport);
 
 /* The same for a GPU whose data reaches an RDMA NIC through host memory. */

@@ -1,12 +1,12 @@
-/* Two ranks of one host show each other their members' memory. */
+/* Two ranks of one host exchange memory handles, and map each other's workspaces. */
 #include "channel/setup/setup.h"
 
 #include <string.h>
 
 /*
- * One endpoint's workspace. The handle of its GPU arena follows; then its links with each of the
- * other rank's members, as it sees them; and then the addresses in it that the other rank's
- * indirect paths need.
+ * Describes one endpoint's workspace. It is followed by the GPU arena's handle, the links with each
+ * of the other rank's members, and the addresses that the other rank's indirect paths need. All
+ * addresses are the sender's.
  */
 typedef struct memory_desc {
     uint64_t bases[MGI_ARENA_COUNT], bytes[MGI_ARENA_COUNT];
@@ -86,7 +86,7 @@ static bool map_arena(exchange_t *exchange, int arena)
     return false;
 }
 
-/* Gives this process's address for one of the owner's, and maps its arena on first use. */
+/* Translates an address of the owner into this process, mapping its arena on first use. */
 static void *translate(exchange_t *exchange, const void *theirs)
 {
     for (int arena = 0; theirs && !exchange->refused && arena < MGI_ARENA_COUNT; arena++) {

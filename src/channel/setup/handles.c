@@ -34,7 +34,7 @@ mgi_status_t mgi_handles_allocate(const mgi_comm_t *comm, uint32_t transports,
     mgi_region_t shared = *wanted, *region = NULL;
     shared.origin = MGI_ORIGIN_SHARED;
     shared.shareable.kinds = mgi_handles_needed(comm, wanted->gpu, transports);
-    /* Legacy IPC can share the caller's memory with this host, but nothing can with another. */
+    /* Legacy IPC can share memory from the caller's allocator, but only within this host. */
     if (!(shared.shareable.kinds & MGI_HANDLE_FABRIC) &&
         (!shared.shareable.kinds || wanted->allocator.allocate))
         return mgi_region_create(wanted, out);

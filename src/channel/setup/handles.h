@@ -5,17 +5,17 @@
 #include "channel/comm.h"
 #include "device/memory.h"
 
-/* The kinds that memory of a GPU needs, to be mapped over a mask of transports. */
+/* Returns the kinds of handle that GPU memory needs to be mapped over a mask of transports. */
 unsigned mgi_handles_needed(const mgi_comm_t *comm, int gpu, uint32_t transports);
 
 /*
- * As mgi_region_create(), for GPU memory that is mapped over those transports. If the driver gives
- * it no handles it is plain memory, which only legacy CUDA IPC can share.
+ * As mgi_region_create(), for GPU memory that is mapped over `transports`. If the driver cannot
+ * provide shareable handles, the result is plain memory, which only legacy CUDA IPC can share.
  */
 mgi_status_t mgi_handles_allocate(const mgi_comm_t *comm, uint32_t transports,
                                   const mgi_region_t *wanted, mgi_region_t **out);
 
-/* Maps another rank's memory for one GPU. `descriptor` is that of such a handle, or else -1. */
+/* Maps another rank's memory for one GPU. `descriptor` is -1 unless the handle is of that kind. */
 mgi_status_t mgi_handles_map(const mgi_comm_t *comm, int gpu, const mgi_gpu_handle_t *handle,
                              int descriptor, mgi_region_t **out);
 
@@ -24,8 +24,9 @@ mgi_status_t mgi_descriptors_create(mgi_pool_t *pool, const mgi_comm_t *comm, in
 void mgi_descriptors_close(const mgi_comm_t *comm, int *descriptors);
 
 /*
- * Gives a rank of this host those of this rank's endpoints, and takes those of its own. It makes
- * the same call, with the same `number`. Go through ranks in rising order, and then hang up.
+ * Sends the descriptors of this rank's endpoints to `rank`, which is on this host, and receives
+ * that rank's. Both call it with the same `number`. Visit ranks in ascending order, and then call
+ * mgi_peers_hang_up().
  */
 mgi_status_t mgi_descriptors_swap(const mgi_comm_t *comm, int rank, uint32_t number,
                                   int *descriptors);

@@ -1,6 +1,6 @@
 /*
- * Steps that each end in a vote: showing memory, writing the others', and reading one's own. Here
- * an endpoint stands for its GPU, if it is its rank's first on that GPU.
+ * The probe has three steps, each ending in a vote: export memory, write to other ranks' memory,
+ * and read back one's own. Each GPU is represented by its rank's first endpoint on it.
  */
 #include "channel/setup/ipc_probe.h"
 
@@ -12,16 +12,16 @@
 
 #include <string.h>
 
-/* For local sockets. No channel has it. */
+/* Identifies the probe's local sockets. No channel has this number. */
 #define PROBE_NUMBER UINT32_MAX
 
-/* A rank's vote has these for each of its GPUs. */
+/* A rank's vote has one for each of its GPUs. */
 typedef struct vote_data {
     mgi_probe_t probe;
     mgi_gpu_handle_t handle;
     bool has_memory;
     bool needs_legacy_ipc; /* A descriptor handle has failed here. */
-    uint8_t methods[];     /* By endpoint: how this GPU has written to it. */
+    uint8_t methods[];     /* By endpoint: the MGI_PROBE_* methods by which this GPU wrote to it. */
 } vote_data_t;
 
 typedef struct round {
@@ -32,7 +32,7 @@ typedef struct round {
     size_t data_bytes;
 
     /* By endpoint. */
-    size_t *vote_index; /* Of its facts in its rank's vote. */
+    size_t *vote_index; /* The index of its data in its rank's vote. */
     mgi_region_t **regions;
     int *descriptors;
 } round_t;
@@ -61,7 +61,7 @@ static bool has_pair(const mgi_comm_t *comm, mgi_transport_t transport)
     return false;
 }
 
-/* Those of this rank's next vote, or of another's last. */
+/* Returns an endpoint's data in this rank's next vote, or in another rank's last vote. */
 static vote_data_t *data_of(const round_t *self, int endpoint)
 {
     const mgi_comm_t *comm = self->comm;
@@ -95,7 +95,7 @@ static void set_link_error(const round_t *self, int writer, int owner)
                       : "do not arrive over NVLink; check the fabric's health in `nvidia-smi -q`");
 }
 
-/* Legacy IPC's memory must outlive its mappings, so that takes the memory that is always kept. */
+/* Legacy IPC memory must outlive its mappings, so it uses the probe's permanent memory. */
 static mgi_status_t export_memory(const round_t *self, int own, unsigned kinds)
 {
     const mgi_comm_t *comm = self->comm;
@@ -139,7 +139,7 @@ static void export_all(const round_t *self)
     }
 }
 
-/* One that does not arrive shows when it is mapped. */
+/* Errors are ignored: a missing descriptor is detected when it is mapped. */
 static void exchange_descriptors(const round_t *self)
 {
     EACH_PARTNER (rank, self) {
@@ -214,7 +214,7 @@ static mgi_status_t try_rank(const round_t *self, int rank, step_t step)
     return MGI_OK;
 }
 
-/* A refusal concerns two ranks, and the others go on: it gives MGI_AGAIN. */
+/* Returns MGI_AGAIN if some pair of ranks failed; the other pairs carry on. */
 static mgi_status_t try_all(const round_t *self, step_t step)
 {
     EACH_PARTNER (rank, self) {
@@ -253,7 +253,7 @@ static bool needs_legacy_ipc(const round_t *self)
     return is_needed;
 }
 
-/* MGI_AGAIN if it must be repeated with legacy IPC. */
+/* Returns MGI_AGAIN if the round must be repeated with legacy IPC. */
 static mgi_status_t run_round(round_t *self)
 {
     MGI_TRY(open_round(self));
@@ -292,7 +292,7 @@ static mgi_status_t probe_transport(mgi_pool_t *pool, mgi_comm_t *comm, mgi_tran
     return status;
 }
 
-/* A rank that gave an earlier call up has not probed, though others may have. */
+/* A rank that abandoned an earlier call may not have probed, though others have. */
 static mgi_status_t probe(mgi_pool_t *pool, mgi_comm_t *comm)
 {
     mgi_agreement_t agreement;

@@ -12,7 +12,7 @@
 #define SHORTEST_POLL_NS (MGI_NS_PER_MS / 8)
 #define LONGEST_POLL_NS (10 * MGI_NS_PER_MS)
 
-/* The probe writes rings, which no transfer has used yet. */
+/* The probe overwrites the rings, which is safe before the first transfer. */
 static mgi_status_t open_nic_direct(mgi_channel_t *channel)
 {
     mgi_channel_config_t *config = &channel->config;

@@ -1,10 +1,10 @@
-/* GPU memory that this rank's NICs move by themselves. */
+/* NIC-direct (GPUDirect RDMA): GPU memory that this rank's NICs access directly. */
 #ifndef MGI_CHANNEL_SETUP_NIC_DIRECT_H
 #define MGI_CHANNEL_SETUP_NIC_DIRECT_H
 
 #include "channel/comm.h"
 
-/* Zero has nothing registered. */
+/* Zero-initialise it. */
 typedef struct mgi_nic_direct {
     const mgi_comm_t *comm;
     mgi_gpu_region_t *regions;
@@ -13,7 +13,7 @@ typedef struct mgi_nic_direct {
     uint32_t probed_count;
 } mgi_nic_direct_t;
 
-/* Why the rank's GPU memory must be staged on those rails; or NULL, if a probe is worth making. */
+/* Returns why GPU memory must be staged on `rails`; or NULL if NIC-direct is worth probing. */
 const char *mgi_nic_direct_why_not(const mgi_comm_t *comm, const mgi_rail_list_t *rails);
 
 /* Release it even on failure, once no rail uses the memory. */
@@ -23,8 +23,9 @@ mgi_status_t mgi_nic_direct_register(mgi_nic_direct_t *self, mgi_pool_t *pool,
 void mgi_nic_direct_release(mgi_nic_direct_t *self);
 
 /*
- * Tries the memory, which it writes, on the NIC of each of those rails. That opens their contexts,
- * which calls CUDA, and so must not wait until a rail first connects in the middle of a transfer.
+ * Tests the registered memory on each rail's NIC, and overwrites it. This also opens the UCX
+ * contexts, which calls CUDA, and so must not be left until a rail connects in the middle of a
+ * transfer.
  */
 mgi_status_t mgi_nic_direct_probe(mgi_nic_direct_t *self, const mgi_rail_list_t *rails);
 

@@ -10,7 +10,10 @@
         for (int(destination) = 0; (destination) < (config)->comm->size; (destination)++)          \
             if (mgi_config_links(config, source, destination))
 
-/* In one process a plan for several hosts runs as it is, over memory. */
+/*
+ * Checks a path against the real hosts and NICs. A group of one process skips this, and runs a
+ * multi-host plan over memory.
+ */
 static mgi_status_t check_path(const mgi_peer_table_t *peer_table, int source,
                                const mgi_planned_path_t *planned_path)
 {
@@ -85,7 +88,7 @@ uint64_t mgi_digest_paths(const mgi_channel_config_t *config, const mgi_routes_t
 {
     uint64_t digest = config->options.paths << 1 | config->shape.is_ordered;
     digest |= (uint64_t)(config->options.copy_engine == MGI_COPY_ENGINE_ON) << 32;
-    /* The whole file would not do: it holds the time that planning took. */
+    /* Hashing the whole plan would not work, since it includes the planning time. */
     mgi_edge_use_t use = MGI_EDGE_USE_INIT;
     for (size_t edge = 0; routes->plan && mgi_plan_edge(routes->plan, edge, &use) == MGI_OK;
          edge++) {
@@ -108,7 +111,7 @@ uint32_t mgi_direct_planned_path(const mgi_planned_paths_t *planned_paths)
     return best;
 }
 
-/* Gives false if the way is of a kind that is ruled out, or leaves its host's mapped memory. */
+/* Returns false if the path's kind is disabled, or if it leaves this host's mapped memory. */
 static bool describe_path(const mgi_channel_config_t *config,
                           const mgi_planned_path_t *planned_path, mgi_path_desc_t *path_desc)
 {
@@ -127,8 +130,10 @@ static bool describe_path(const mgi_channel_config_t *config,
     return can_run && (kinds & ~config->options.paths) == 0;
 }
 
-/* Ways that differ only in edges that software cannot choose are one indirect path, unless those
- * are emulated. */
+/*
+ * Planned paths that differ only in edges that software cannot choose become one indirect path,
+ * unless links are emulated.
+ */
 static mgi_status_t request_indirect_paths(mgi_channel_config_t *config, int source,
                                            int destination,
                                            const mgi_planned_paths_t *planned_paths,

@@ -1,4 +1,4 @@
-/* From a plan to the paths that a channel runs. */
+/* Turns a plan into the paths that a channel uses. */
 #ifndef MGI_CHANNEL_SETUP_PATH_REQUESTS_H
 #define MGI_CHANNEL_SETUP_PATH_REQUESTS_H
 
@@ -8,27 +8,30 @@ typedef struct mgi_path_requests {
     MGI_LIST(mgi_path_desc_t) descs;
 } mgi_path_requests_t;
 
-/* Takes the caller's plan or $MGI_PLAN_FILE, if there is one, and checks it against the group. */
+/* Loads the caller's plan or $MGI_PLAN_FILE, if there is one, and checks it against the group. */
 mgi_status_t mgi_routes_load_given(mgi_routes_t *routes, const mgi_channel_config_t *config);
 
-/* Announces the channel, and gets MGI's own plan if that is needed. */
+/* Registers the channel with the control plane, and fetches MGI's own plan if one is needed. */
 mgi_status_t mgi_routes_request(mgi_routes_t *routes, const mgi_channel_config_t *config,
                                 uint32_t channel);
 
-/* Of what all ranks must agree on: the given plan, the kinds of path, and ordered mode. */
+/* Hashes what all ranks must agree on: the given plan, path kinds, ordered mode and copy engine. */
 uint64_t mgi_digest_paths(const mgi_channel_config_t *config, const mgi_routes_t *routes);
 
-/* Which of a pair's ways its direct link stands for, or else comes nearest to. There must be one.
+/*
+ * Returns the index of the planned path that is closest to the direct link. The list must not be
+ * empty.
  */
 uint32_t mgi_direct_planned_path(const mgi_planned_paths_t *planned_paths);
 
-/* Lists the indirect paths of this rank's sources, in the configuration's pool; and adds their
+/*
+ * Lists the indirect paths of this rank's sources, in the configuration's pool; and adds their
  * relayed rails.
  */
 mgi_status_t mgi_request_paths(mgi_channel_config_t *config, const mgi_routes_t *routes,
                                mgi_path_requests_t *own);
 
-/* Adds every rank's, and fits the rings anew. MGI_AGAIN if the budget is too small for them. */
+/* Adds every rank's requested paths, and resizes the rings. MGI_AGAIN if they exceed the budget. */
 mgi_status_t mgi_add_requested_paths(mgi_channel_config_t *config, const mgi_path_requests_t *all);
 
 #endif

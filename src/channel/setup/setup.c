@@ -1,4 +1,6 @@
-/* Steps that each end in a vote: agreeing on the options, planning, dialling, and connecting. */
+/*
+ * Collective set-up. Each step ends in a vote: agree on options, plan, allocate and dial, connect.
+ */
 #include "channel/setup/setup.h"
 
 #include "base/numbers.h"
@@ -22,7 +24,7 @@ enum { LANES, SLOT_BYTES, SLOT_COUNT, LARGE_SLOT_COUNT, STREAMS, SIZE_COUNT };
 typedef struct vote {
     uint64_t roles, paths; /* Digests. */
     uint32_t max_rails;
-    uint32_t request_count; /* How many it proposes. */
+    uint32_t request_count; /* How many indirect paths the rank requests. */
     uint32_t is_over_budget;
     uint32_t has_rails, mode;
     uint32_t sizes[SIZE_COUNT];
@@ -95,7 +97,7 @@ static mgi_status_t agree_on_options(setup_t *self, mgi_status_t status)
     return MGI_OK;
 }
 
-/* Each rank has fitted the rings to its own budget, so the least of each size fits all. */
+/* Each rank has fitted the rings to its own budget, so the minimum of each size fits all. */
 static mgi_status_t agree_on_sizes(setup_t *self, mgi_status_t status)
 {
     mgi_shape_t *shape = &self->config->shape;
@@ -123,7 +125,7 @@ static mgi_status_t request_paths(setup_t *self, mgi_path_requests_t *own)
     return mgi_config_fit(self->config);
 }
 
-/* Every rank brings as many bytes: its sketches, padded to the most. */
+/* Every rank contributes `most` descriptors, padded if it has fewer. */
 static mgi_status_t gather_path_requests(setup_t *self, const mgi_path_requests_t *own, size_t most,
                                          mgi_path_requests_t *all)
 {
@@ -143,8 +145,8 @@ static mgi_status_t gather_path_requests(setup_t *self, const mgi_path_requests_
 }
 
 /*
- * A source learns its paths from the plan. Other ranks of its host that are on them learn from the
- * source; one that relays over the network needs to know nothing.
+ * A source takes its paths from the plan, and sends them to the other ranks of its host. A rank
+ * that relays over the network needs no set-up.
  */
 static mgi_status_t plan(setup_t *self)
 {
@@ -165,7 +167,7 @@ static mgi_status_t plan(setup_t *self)
     return agree_on_sizes(self, status);
 }
 
-/* Memory that cannot be shared, like a socket that cannot be reached, rules mapping out. */
+/* If memory cannot be shared, the mapped transports are refused, as for an unreachable socket. */
 static mgi_status_t allocate(setup_t *self)
 {
     const mgi_status_t status = mgi_channel_add_members(self->channel, self->routes);
@@ -250,8 +252,8 @@ static mgi_status_t connect_rails(setup_t *self)
 }
 
 /*
- * All gather, and then connect their rails, which touch no ring before a transfer. Then every rank
- * goes through the others in rising order, so no ring of them can wait for each other.
+ * All ranks gather, and then connect their rails, which touch no ring before a transfer. Then each
+ * rank maps the others in ascending order, so that no cycle of waits can form.
  */
 static mgi_status_t connect_all(setup_t *self)
 {

@@ -1,12 +1,12 @@
-/* Making a channel together with other ranks. */
+/* Creates a channel together with other ranks. */
 #ifndef MGI_CHANNEL_SETUP_SETUP_H
 #define MGI_CHANNEL_SETUP_SETUP_H
 
 #include "channel/channel.h"
 
 /*
- * Collective: every rank gets the same verdict. `resolve_status` is how drawing the configuration
- * went here. MGI_AGAIN means that something failed and is now ruled out, so start over.
+ * Collective: returns the same status on every rank. `resolve_status` is this rank's result of
+ * mgi_config_resolve(). MGI_AGAIN means that something failed and is now disabled, so start over.
  */
 mgi_status_t mgi_channel_set_up(mgi_channel_t *channel, mgi_comm_t *comm, mgi_routes_t *routes,
                                 mgi_retry_state_t *retry_state, mgi_status_t resolve_status);

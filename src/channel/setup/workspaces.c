@@ -1,10 +1,10 @@
-/* Giving endpoints their memory, and linking them. */
+/* Allocates endpoints' workspaces, and links them. */
 #include "channel/setup/arena.h"
 #include "channel/setup/handles.h"
 
 #include <stdlib.h>
 
-/* Peer access covers cudaMalloc's memory alone, and a kernel's stray store ends its context. */
+/* Peer access covers only cudaMalloc memory, and a store to unmapped memory kills the context. */
 static mgi_status_t check_reach(const mgi_channel_config_t *config, int endpoint,
                                 const mgi_region_t *region)
 {
