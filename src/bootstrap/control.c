@@ -1,6 +1,6 @@
 /*
- * Control frames between ranks, as a service of the network engine. They have a proxy of their own,
- * so nothing holds them up, and it runs on the loop's thread. Frames are acted on outside its lock.
+ * Carries control frames between ranks, as a service of the network engine. The service has its own
+ * proxy, so that other traffic cannot delay it. dispatch.c drives the proxy.
  */
 #include "base/numbers.h"
 #include "bootstrap/peer.h"
@@ -166,7 +166,7 @@ static void abort_frame(mgi_incoming_t *incoming)
     *frame_of(incoming) = NULL;
 }
 
-/* ---- The loop ------------------------------------------------------------------------------ */
+/* ---- Relays --------------------------------------------------------------------------------- */
 
 static bool has_rail_up(const mgi_flow_t *flow, uint32_t count)
 {
@@ -232,7 +232,7 @@ static void drive(evutil_socket_t descriptor, short what, void *context)
         event_add(peers->events[2], &(struct timeval){0, (long)(ns / 1000 + 1)});
 }
 
-/* The rank after the last that was tried, so that all get a turn. */
+/* Starts after the last rank that was tried, so that all get a turn. */
 static bool choose_relay(const peer_t *peer, mgi_rail_path_t *path)
 {
     const mgi_peers_t *peers = peer->owner;
@@ -256,7 +256,7 @@ static bool choose_relay(const peer_t *peer, mgi_rail_path_t *path)
     return false;
 }
 
-/* While every direct rail to a rank fails, its frames go through any third that reaches both. */
+/* While every direct rail to a rank fails, its frames go through a third rank that reaches both. */
 static void find_relay(peer_t *peer)
 {
     const mgi_peers_t *peers = peer->owner;
@@ -288,9 +288,9 @@ void mgi_control_tick(mgi_peers_t *peers)
     drive(-1, 0, peers);
 }
 
-/* ---- Its life ------------------------------------------------------------------------------ */
+/* ---- Lifetime ------------------------------------------------------------------------------- */
 
-/* One rail is enough while it works. */
+/* Only the first rail connects. The others are spares. */
 static mgi_status_t open_flow(peer_t *peer)
 {
     const mgi_peer_table_t *peer_table = peer->owner->peer_table;

@@ -1,12 +1,12 @@
 /*
  * All-gather: each rank sends its contribution straight to every other.
  *
- * A contribution names its channel, its call on that, and its step. A rank that gives a call up
- * says so, and drops what still comes for it. So ranks that left one call at different steps meet
- * again in the channel's next.
+ * A contribution names its channel, the call's number on that channel, and the step. A rank that
+ * abandons a call tells the others, and drops later contributions to it. So ranks that left one
+ * call at different steps are in step again for the channel's next call.
  *
- * A call with an id has no number. Every rank ends it by giving it up, which parts its
- * contributions from those of a later call with that id.
+ * A call with an id has no number. Every rank ends such a call by abandoning it, which separates
+ * its contributions from those of a later call with the same id.
  */
 #include "base/cancel.h"
 #include "bootstrap/peer.h"
@@ -16,7 +16,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Added to a step: the rank has given the call up there, and brings an mgi_error_body_t. */
+/* Added to a step: the rank abandoned the call at that step. The data is an mgi_error_body_t. */
 #define ABANDONED 0x80000000U
 
 typedef struct header {
@@ -28,7 +28,7 @@ typedef struct header {
 typedef struct contribution {
     struct contribution *next;
     size_t bytes;
-    bool is_marker; /* The call with its id has ended here, and not yet on the peer. */
+    bool is_marker; /* Marks a call with this id that has ended here, but not yet on the peer. */
     gather_header_t header;
     char data[];
 } contribution_t;
@@ -64,7 +64,7 @@ static void send_step(peer_t *peer, const gather_header_t *header, const void *d
                      data, bytes);
 }
 
-/* Its sender would wait in vain on a channel that this rank has destroyed, and so is told. */
+/* If this rank has destroyed the channel, the sender gets an error, so that it does not hang. */
 static void drop(peer_t *peer, contribution_t *contribution)
 {
     gather_header_t *header = &contribution->header;
@@ -94,7 +94,7 @@ static void drop_unwanted(mgi_peers_t *peers, uint32_t channel)
     }
 }
 
-/* Gives the link to the first contribution, or the first marker, of a call with an id. */
+/* Returns the link to the first contribution, or the first marker, of a call with an id. */
 static contribution_t **find_named(contribution_t **link, uint32_t channel, uint64_t id,
                                    bool is_marker)
 {
@@ -104,7 +104,7 @@ static contribution_t **find_named(contribution_t **link, uint32_t channel, uint
     return link;
 }
 
-/* Gives whether it was the last of its call. */
+/* Returns whether the contribution was the last of its call. */
 static bool remove_at(contribution_t **link)
 {
     contribution_t *removed = *link;
@@ -160,9 +160,9 @@ void mgi_peer_drop_contributions(peer_t *peer)
 }
 
 /*
- * What a rank has sent for this step, or its first reason for giving up at it. Else a step of
- * another call on the channel, where it then waits. That it gave up at a later step must not fail
- * this one.
+ * Returns the peer's contribution to this step, or its first reason for abandoning the call at this
+ * step. Failing that, returns a step of another call on the channel, in which the peer waits. A
+ * peer that abandoned the call at a later step must not fail this one.
  */
 static const contribution_t *find(const peer_t *peer, const mgi_collective_t *collective)
 {
@@ -262,7 +262,10 @@ mgi_status_t mgi_collective_begin_named(mgi_collective_t *collective, mgi_peers_
     return MGI_OK;
 }
 
-/* Under the lock. It drops the peer's contributions to the call, or marks those yet to come. */
+/*
+ * Needs the lock. Drops the peer's contributions to the call, or leaves a marker to drop later
+ * ones.
+ */
 static void forget_named(peer_t *peer, mgi_collective_t *collective)
 {
     contribution_t **link = &peer->contributions, *marker = collective->markers;
@@ -330,7 +333,7 @@ bool mgi_collective_is_awaited(const mgi_collective_t *collective)
     return is_awaited;
 }
 
-/* Under the lock. MGI_AGAIN while a rank that lives has not contributed. */
+/* Needs the lock. Returns MGI_AGAIN while a live rank has not contributed. */
 static mgi_status_t survey(const mgi_collective_t *collective, size_t bytes, int *awaited)
 {
     mgi_status_t status = MGI_OK;
@@ -362,7 +365,7 @@ static mgi_status_t survey(const mgi_collective_t *collective, size_t bytes, int
     return status;
 }
 
-/* Under the lock. A cancelled call still completes a step that others are ready for. */
+/* Needs the lock. A cancelled call still completes a step that the other ranks are ready for. */
 static mgi_status_t await_all(const mgi_collective_t *collective, size_t bytes)
 {
     mgi_peers_t *peers = collective->peers;

@@ -39,7 +39,7 @@ void mgi_peers_take_arrival(mgi_peers_t *peers, int socket, const mgi_hello_t *h
     pthread_mutex_unlock(&peers->lock);
 }
 
-/* The newest wins: an older one is of an attempt that its caller gave up. */
+/* The newest socket wins: an older one is from an attempt that the peer abandoned. */
 static arrival_t *take(mgi_peers_t *peers, int rank, uint32_t channel)
 {
     for (arrival_t **link = &peers->arrivals; *link; link = &(*link)->next) {

@@ -1,4 +1,7 @@
-/* The inside of mgi_peers_t. Lock order: the listeners', a channel's, the peers', the proxy's. */
+/*
+ * The internals of mgi_peers_t. Lock order: `listeners_lock`, a channel's lock, `lock`, and then
+ * the proxy's lock.
+ */
 #ifndef MGI_BOOTSTRAP_PEER_H
 #define MGI_BOOTSTRAP_PEER_H
 
@@ -20,16 +23,17 @@ typedef struct peer {
     int rank;
     _Atomic peer_state_t state;
     bool said_goodbye;
-    char first_loss[LOSS_BYTES]; /* That it knew of: a likely cause of its own. */
-    char why_gone[512];          /* Written once, before the state. */
+    /* The first loss that the peer reported: a likely cause of its own. */
+    char first_loss[LOSS_BYTES];
+    char why_gone[512]; /* Written once, before `state`. */
 
-    struct contribution *contributions; /* Under the lock. */
+    struct contribution *contributions; /* Under the owner's `lock`. */
 
     /* Under the proxy's lock. */
     mgi_order_t order;
     frames_t unsent;
     char why_lost[LOSS_BYTES];      /* For the loop to act on; or empty. */
-    uint32_t relay, relay_failures; /* Which of its rails goes through a third rank; or 0. */
+    uint32_t relay, relay_failures; /* `relay` indexes the rail through a third rank; or is 0. */
 } peer_t;
 
 struct mgi_peers {
@@ -41,7 +45,7 @@ struct mgi_peers {
     peer_t *peers; /* By rank. */
     bool is_whole;
 
-    /* The loop's. */
+    /* Only the loop's thread uses these. */
     struct event *events[3];
     frames_t received;
     uint32_t changes_seen;
@@ -53,8 +57,8 @@ struct mgi_peers {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     struct arrival *arrivals;
-    mgi_collective_t *collectives; /* That have not ended. */
-    mgi_call_counter_t counter;    /* The group's. Those of its channels follow. */
+    mgi_collective_t *collectives; /* Those that have not ended. */
+    mgi_call_counter_t counter;    /* The group's counter, which heads the list of its channels'. */
 
     pthread_mutex_t listeners_lock;
     mgi_listener_t *listeners;
@@ -76,10 +80,10 @@ void mgi_control_close(mgi_peers_t *peers);
 void mgi_control_tick(mgi_peers_t *peers);
 void mgi_control_disconnect(peer_t *peer);
 
-/* Never waits. The frame's body is `frame`'s and then `more`. */
+/* Never blocks. The body sent is that of `frame`, followed by `more`. */
 void mgi_control_send(peer_t *peer, mgi_frame_t frame, const void *more, size_t more_bytes);
 
-/* Whether every rank that is still there has all of this one's frames. */
+/* Whether every connected rank has acknowledged all of this rank's frames. */
 bool mgi_control_has_delivered(mgi_peers_t *peers);
 
 /* gather.c */

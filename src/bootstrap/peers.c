@@ -1,4 +1,4 @@
-/* Other ranks' lives: their joining, their notices, their loss and their leaving. */
+/* Connects to the other ranks when a group forms, and says goodbye when it ends. */
 #include "base/cancel.h"
 #include "base/log.h"
 #include "base/numbers.h"
@@ -37,7 +37,7 @@ static void tell_of_loss(peer_t *peer)
         mgi_control_send(peer, (mgi_frame_t){MGI_OP_FIRST_LOSS, loss, strlen(loss)}, NULL, 0);
 }
 
-/* Before the application learns of it, since that may exit at once and seem to be the cause. */
+/* Tell the peers before the application: it may exit at once, and then seem to be the cause. */
 static void spread_loss(mgi_peers_t *peers, const char *loss)
 {
     if (*peers->first_loss)
@@ -236,7 +236,7 @@ mgi_engine_t *mgi_peers_engine(mgi_peers_t *peers)
     return &peers->engine;
 }
 
-/* Two ranks that speak through this one may still owe each other the end of a collective. */
+/* Two ranks that relay through this one may still be finishing a collective. */
 static bool is_relaying(mgi_peers_t *peers)
 {
     mgi_proxy_lock(peers->service.proxy);
@@ -259,8 +259,8 @@ static void wait_while(mgi_peers_t *peers, bool (*holds)(mgi_peers_t *peers), ui
 }
 
 /*
- * Its last frames may be the end of a collective, and must outlast an outage like any others. A
- * peer that is lost meanwhile is no longer waited for.
+ * This rank's last frames may complete a collective, so they must survive an outage like any
+ * others. A peer that is lost meanwhile is no longer waited for.
  */
 static void say_goodbye(mgi_peers_t *peers)
 {

@@ -23,7 +23,7 @@ struct mgi_agent {
     pthread_t thread;
     int stop_doorbell, work_doorbell;
 
-    /* The thread's own. */
+    /* Only the agent's thread uses these. */
     mgi_session_t session;
     uint64_t retry_ms;
     bool was_refused; /* The connection ended with an error frame. */
@@ -49,7 +49,7 @@ static void call_back(const mgi_agent_t *agent, mgi_agent_event_t event, mgi_sta
     agent->options.call_back(agent->options.context, event, status, message);
 }
 
-/* Gives the next thing to tell the controller; or NULL. */
+/* Returns the next request for the controller; or NULL. */
 static json_t *next_request(mgi_agent_t *agent, mgi_opcode_t *opcode)
 {
     json_t *message = NULL;
@@ -114,7 +114,7 @@ static mgi_status_t receive(mgi_agent_t *agent)
     return status;
 }
 
-/* Only a failure ends it. */
+/* Returns only on failure or cancellation. */
 static mgi_status_t serve(mgi_agent_t *agent)
 {
     const uint64_t timeout_ms = agent->options.heartbeat_ms;

@@ -1,4 +1,4 @@
-/* An agent: a thread that keeps a connection to the controller, and remakes it when it breaks. */
+/* An agent: a thread that stays connected to the controller, and reconnects after a failure. */
 #ifndef MGI_CONTROL_AGENT_H
 #define MGI_CONTROL_AGENT_H
 
@@ -10,11 +10,11 @@ typedef struct mgi_agent mgi_agent_t;
 
 typedef enum mgi_agent_event {
     MGI_AGENT_CONNECTED,
-    MGI_AGENT_JOINED,       /* The controller has taken this rank; others may be missing. */
-    MGI_AGENT_RANK_LIST,    /* With its message. */
-    MGI_AGENT_TABLES,       /* The same. */
-    MGI_AGENT_DISCONNECTED, /* With the last error. It tries again. */
-    MGI_AGENT_REFUSED       /* The same, but trying again is unlikely to help. */
+    MGI_AGENT_JOINED,       /* The controller has accepted this rank; others may be missing. */
+    MGI_AGENT_RANK_LIST,    /* Comes with `message`. */
+    MGI_AGENT_TABLES,       /* Comes with `message`. */
+    MGI_AGENT_DISCONNECTED, /* Sets the last error. The agent retries. */
+    MGI_AGENT_REFUSED       /* Likewise, but retrying is unlikely to help. */
 } mgi_agent_event_t;
 
 typedef struct mgi_agent_options {
@@ -23,9 +23,9 @@ typedef struct mgi_agent_options {
     uint64_t heartbeat_ms;
     const char *host;
     const mgi_topology_t *graph; /* Or NULL. */
-    json_t *join;                /* It takes this. NULL for an agent that stands alone. */
+    json_t *join;                /* The agent takes this. NULL for a stand-alone agent. */
 
-    /* On the agent's thread. It borrows `message`. */
+    /* Runs on the agent's thread. `message` is borrowed. */
     void (*call_back)(void *context, mgi_agent_event_t event, mgi_status_t status, json_t *message);
     void *context;
 } mgi_agent_options_t;
@@ -35,11 +35,11 @@ mgi_status_t mgi_agent_start(const mgi_agent_options_t *options, mgi_agent_t **o
 /* Accepts NULL. */
 void mgi_agent_stop(mgi_agent_t *agent);
 
-/* These never wait. The first takes `message`, and repeats it to a controller that restarts. */
+/* These never block. The first takes `message`, and resends it after a reconnect. */
 mgi_status_t mgi_agent_create_channel(mgi_agent_t *agent, uint32_t channel, json_t *message);
 void mgi_agent_delete_channel(mgi_agent_t *agent, uint32_t channel);
 
-/* Asks a controller for its view, on a connection of its own. */
+/* Requests a controller's status, on a separate connection. */
 mgi_status_t mgi_ask_status(const mgi_address_t *controller, const mgi_credentials_t *credentials,
                             uint64_t timeout_ms, json_t **answer);
 

@@ -64,7 +64,9 @@ static uint32_t size_of(const report_t *report)
     return report->graph ? report->graph->vertices.count : 0;
 }
 
-/* A rank may see only its own share of a host, so a stand-alone agent's view wins, or the widest.
+/*
+ * A rank may see only part of its host, so prefer a stand-alone agent's graph, and then the
+ * largest.
  */
 static mgi_status_t list_hosts(mgi_pool_t *pool, const mgi_registry_t *registry, const job_t *job,
                                mgi_plan_request_t *request)

@@ -27,7 +27,7 @@ struct mgi_controller {
     char expected[256]; /* Under the lock. */
 };
 
-/* At most ten lines a second, since strangers can cause them. */
+/* Logs at most ten lines a second, since unauthenticated clients can trigger this. */
 static void log_refusal(mgi_controller_t *controller, const char *who)
 {
     mgi_text_t line;
@@ -191,7 +191,7 @@ void mgi_controller_stop(mgi_controller_t *controller)
 {
     mgi_loop_stop(&controller->loop);
     mgi_acceptor_close(&controller->acceptor);
-    /* Ranks that wait for their group must not hear that the others left: they will all be back. */
+    /* Do not tell ranks that wait for their group that the others have left: all will reconnect. */
     controller->registry.send = send_nothing;
     for (mgi_client_t *client = controller->registry.clients, *next; client; client = next) {
         next = client->next;

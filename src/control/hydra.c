@@ -1,6 +1,7 @@
 /*
  * Asking the proxy over PMI_FD would disturb a program that also uses MPI, and a wrapper may have
- * closed that descriptor. The proxy's command line has the address at which its mpiexec listens.
+ * closed that descriptor. Instead, the name comes from mpiexec's address on the proxy's command
+ * line.
  */
 #include "control/hydra.h"
 

@@ -1,4 +1,4 @@
-/* Hydra, MPICH's mpiexec, puts no name for its job into the environment. */
+/* Hydra, MPICH's mpiexec, does not put a job name into the environment. */
 #ifndef MGI_CONTROL_HYDRA_H
 #define MGI_CONTROL_HYDRA_H
 
@@ -6,7 +6,9 @@
 
 #include <stdbool.h>
 
-/* Adds a name to `job`, if Hydra's proxy is among this process's ancestors and gives one. */
+/*
+ * Appends a name to `job`, if one can be derived from a Hydra proxy among this process's ancestors.
+ */
 void mgi_hydra_name_job(bool spans_hosts, mgi_text_t *job);
 
 #endif

@@ -103,7 +103,7 @@ mgi_status_t mgi_job_join(mgi_registry_t *registry, mgi_client_t *client, const 
                         "job %s has a rank %u already, on host %s; give each process its own "
                         "MGI_RANK, and each job its own MGI_JOB",
                         name, rank, member->report->host);
-    if (member->client) /* Its old connection is dead, and has not timed out yet. */
+    if (member->client) /* The rank's old connection is dead, but has not timed out yet. */
         member->client->job = NULL;
     job->connected += !member->client;
     job->joined += !member->report;

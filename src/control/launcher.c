@@ -24,14 +24,17 @@ typedef struct launcher {
     const char *rank, *size, *local_rank, *local_size;
     const char *job[2];
     const char *first_host;
-    const char *sign; /* If it is set, the launcher is the innermost, whatever its size. */
+    /* If this variable is set, the launcher is the innermost, whatever its size. */
+    const char *sign;
 } launcher_t;
 
 /*
- * Innermost first: torchrun may run under mpirun, and either under Slurm. Of those with no sign the
- * largest job wins, since a script may set its variables around a launcher or inside one.
+ * Innermost first: torchrun may run under mpirun, and either under Slurm. Among launchers with no
+ * `marker` the largest job wins, since a script may set their variables around a launcher or inside
+ * one.
  *
- * TORCHELASTIC_RESTART_COUNT is no part of a name: each host counts only its own failures.
+ * TORCHELASTIC_RESTART_COUNT is not part of a job's name, since each host counts only its own
+ * failures.
  */
 static const launcher_t launchers[] = {
     {TORCH, "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE",
@@ -54,7 +57,7 @@ static const launcher_t launchers[] = {
      .local_size = "HOROVOD_LOCAL_SIZE"},
 };
 
-/* These launchers give a rank, and tell the job's size only to their own libraries. */
+/* These launchers export a rank, but tell the job's size only to their own libraries. */
 static const char *const ranks_with_no_size[] = {"PMIX_RANK", "PMI_ID", "PALS_RANKID",
                                                  "ALPS_APP_PE"};
 
@@ -64,7 +67,7 @@ static const char *variable(const char *name)
     return text && *text ? text : NULL;
 }
 
-/* Leaves `*value` if the variable is unset. */
+/* Leaves `*value` unchanged if the variable is unset. */
 static mgi_status_t read_number(const char *name, uint64_t *value)
 {
     const char *text = variable(name);
@@ -91,7 +94,7 @@ static void first_of(const char *list, char *host, size_t room)
     host[length] = '\0';
 }
 
-/* 0 if it is unset, or is no number: names such as RANK have other uses. */
+/* Returns 0 if the variable is unset or not a number, since names such as RANK have other uses. */
 static uint64_t number_in(const char *name)
 {
     uint64_t value;
@@ -126,7 +129,7 @@ static const launcher_t *find_launcher(void)
     return found;
 }
 
-/* Gives a variable that shows a job which `launcher` does not account for; or NULL. */
+/* Returns a variable that indicates a job which `launcher` does not account for; or NULL. */
 static const char *find_stray_sign(const launcher_t *launcher)
 {
     if (launcher && launcher->sign)
@@ -172,7 +175,7 @@ static mgi_status_t read_hosts(const launcher_t *launcher, mgi_placement_t *plac
     return MGI_OK;
 }
 
-/* A controller that serves many hosts may meet one launcher's name for a job on several of them. */
+/* A shared controller may see the same job name from launchers on different hosts. */
 static mgi_status_t mark_launch(const launcher_t *launcher, mgi_placement_t *placement)
 {
     char host[MGI_MAX_NAME_BYTES + 1] = "";
@@ -206,7 +209,7 @@ static mgi_status_t read_launcher(const launcher_t *launcher, mgi_placement_t *p
     return job.length ? mark_launch(launcher, placement) : MGI_OK;
 }
 
-/* A launcher's name is of no use to part of its job: another part would have it too. */
+/* A subset of a job cannot use the launcher's job name, since another subset would have it too. */
 static void overrule(mgi_placement_t *placement, uint64_t rank, uint64_t size, const char *source)
 {
     if (placement->size == 1 || size < placement->size)
@@ -229,7 +232,10 @@ static mgi_status_t read_own_variables(mgi_placement_t *placement)
     placement->local_rank = rank;
     placement->spans_hosts = false;
     *placement->first_host = '\0';
-    /* It starts with the number of ranks, so that a script can make one job of several runs. */
+    /*
+     * MGI_RUN_ID starts with its run's size. It is ignored if that differs, so that a script can
+     * make one job of several runs.
+     */
     const char *run = variable("MGI_RUN_ID");
     if (run && strtoull(run, NULL, 10) == size)
         placement->launch = mgi_hash_bytes(run, strlen(run));
@@ -270,7 +276,7 @@ mgi_status_t mgi_placement_choose(const mgi_group_options_t *options, mgi_placem
                         "size is unknown; set MGI_RANK, MGI_SIZE and MGI_JOB, or MGI_RANK=0 and "
                         "MGI_SIZE=1 to run alone",
                         stray, variable(stray));
-    /* With MGI_RANK the launcher only offers a name, and its faults do not matter. */
+    /* With MGI_RANK the launcher only supplies a name, so its errors are ignored. */
     const mgi_status_t status = launcher ? read_launcher(launcher, placement) : MGI_OK;
     MGI_TRY(variable("MGI_RANK") ? read_own_variables(placement) : status);
     if (options->rank_count) {

@@ -39,8 +39,8 @@ mgi_status_t mgi_location_find(const char *text, uint16_t default_port, const ch
     MGI_TRY(await_address(text, default_port, deadline, &location->address, &is_host_name));
     MGI_TRY(mgi_address_choose_zone(&location->address));
     /*
-     * Debian gives a host's own name the address 127.0.1.1. Without a token no other host could
-     * take part, so then loopback is what was meant.
+     * Debian maps a host's own name to 127.0.1.1. Without a token no other host could join, so in
+     * that case loopback is what the user meant.
      */
     location->is_on_nics =
         is_host_name && mgi_address_is_private(&location->address) && mgi_token_is_strong(token);
@@ -77,7 +77,7 @@ mgi_status_t mgi_nic_addresses(mgi_address_t *addresses, size_t room, size_t *co
     return MGI_OK;
 }
 
-/* An address that cannot be used is passed over: it may be there twice, or not be ready. */
+/* Skips an address that cannot be bound: it may be a duplicate, or not be ready yet. */
 static mgi_status_t listen_on_nics(mgi_location_t *location, mgi_acceptor_t *acceptor)
 {
     mgi_address_t addresses[MGI_MAX_LISTENERS - 1];
@@ -102,7 +102,9 @@ mgi_status_t mgi_location_listen(mgi_location_t *location, mgi_acceptor_t *accep
     if (status == MGI_ERR_BUSY)
         return status;
     mgi_address_set_port(&location->address, mgi_address_port(&first));
-    /* Behind NAT the address is not this host's. Loopback may stand for one of either family. */
+    /*
+     * Behind NAT the address is not this host's. Loopback may stand for an IPv4 or an IPv6 address.
+     */
     if (has_chosen_nics() || status != MGI_OK || mgi_address_is_private(&location->address))
         MGI_TRY(listen_on_nics(location, acceptor));
     return acceptor->listener_count ? MGI_OK : mgi_acceptor_listen(acceptor, &first);

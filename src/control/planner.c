@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The controller serves nobody while it plans. Past this it keeps the plan that it has by hosts. */
+/* The controller serves nobody while it plans. After this time it settles for the per-host plan. */
 #define PLANNING_MS 2000
 
 static mgi_status_t add_to_key(mgi_key_t *key, const void *data, size_t bytes)
@@ -36,7 +36,7 @@ static mgi_status_t key_of(const mgi_plan_request_t *request, mgi_key_t *key)
     return status;
 }
 
-/* If some of a host's GPUs must take the network, all are planned so. */
+/* If any of a host's GPUs cannot use the NVLink domain, all are planned over the network. */
 static bool uses_domain(const mgi_plan_request_t *request, uint32_t host)
 {
     bool has_any = false;

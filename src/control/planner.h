@@ -41,14 +41,17 @@ typedef struct mgi_planner {
     uint64_t clock, made, reused;
 } mgi_planner_t;
 
-/* What these two give is valid until the next plan is made. */
+/* The results of these two are valid until the next plan is made. */
 mgi_status_t mgi_planner_plan(mgi_planner_t *planner, const mgi_plan_request_t *request,
                               const mgi_planned_t **planned);
 const mgi_planned_t *mgi_planner_recall(mgi_planner_t *planner, const mgi_key_t *key);
 
 void mgi_planner_free(mgi_planner_t *planner);
 
-/* The part that all ranks' tables share, and the tables of a run of endpoints. NULL on failure. */
+/*
+ * These return the part that all ranks' tables share, and the tables of a range of endpoints; or
+ * NULL on failure.
+ */
 json_t *mgi_plan_places(const mgi_plan_t *plan);
 json_t *mgi_planned_tables(const mgi_planned_t *planned, uint32_t first, uint32_t count);
 

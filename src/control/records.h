@@ -1,4 +1,4 @@
-/* The inside of the registry. */
+/* The registry's internals. */
 #ifndef MGI_CONTROL_RECORDS_H
 #define MGI_CONTROL_RECORDS_H
 
@@ -36,7 +36,7 @@ typedef struct channel {
 typedef struct mgi_job {
     struct mgi_job *next;
     char name[MGI_MAX_NAME_BYTES + 1];
-    uint64_t launch;     /* A digest of what tells it from others of its name. */
+    uint64_t launch;     /* A digest that distinguishes jobs of the same name. */
     mgi_secret_t secret; /* Empty while it forms. */
     uint32_t size, joined, connected;
     channel_t *channels;
@@ -57,7 +57,7 @@ mgi_status_t mgi_job_create_channel(mgi_registry_t *registry, mgi_client_t *clie
                                     const json_t *request);
 void mgi_job_drop_channel(job_t *job, uint32_t rank, uint32_t number); /* MGI_NONE: all. */
 
-/* Delivers the tables that were asked for, if every rank is known. */
+/* Delivers the requested tables, once every rank has joined. */
 void mgi_job_deliver(mgi_registry_t *registry, job_t *job);
 
 json_t *mgi_registry_status(const mgi_registry_t *registry);

@@ -1,4 +1,4 @@
-/* Agents, and the frames that they send. */
+/* Tracks agents, and dispatches their frames. */
 #include "control/records.h"
 
 #include "base/numbers.h"
@@ -44,7 +44,10 @@ static mgi_status_t read_report(report_t *report, const json_t *request)
     return MGI_OK;
 }
 
-/* A new agent of a host takes the place of the last. The oldest hosts make room. */
+/*
+ * A host's new agent replaces its previous one. When the list is full, the oldest hosts are
+ * dropped.
+ */
 static void list_host(mgi_registry_t *registry, report_t *report)
 {
     uint32_t count = 0;

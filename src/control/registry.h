@@ -1,6 +1,6 @@
 /*
- * What the controller knows: agents, jobs and channels. It touches no socket, and one thread drives
- * it. Agents tell all of it again when they reconnect, so none of it is stored.
+ * The controller's state: agents, jobs and channels. It does no I/O, and one thread drives it.
+ * Nothing is persisted, since agents resend everything when they reconnect.
  */
 #ifndef MGI_CONTROL_REGISTRY_H
 #define MGI_CONTROL_REGISTRY_H
@@ -16,11 +16,12 @@ typedef struct mgi_client {
     struct mgi_client *next;
     void *context;
     uint64_t heard_at;
-    uint64_t heartbeat_ms; /* The longer of the controller's time-out and what its pace needs. */
+    /* The controller's time-out, or longer if the agent's period needs it. */
+    uint64_t heartbeat_ms;
     struct mgi_report *report;
     struct mgi_job *job;
     uint32_t rank;
-    bool may_not_join; /* Another caller was turned away, which its job might wait for. */
+    bool may_not_join; /* Another client was refused, and this one's job might wait for it. */
 } mgi_client_t;
 
 /* The caller sets the first four, and the rest to zero. */
@@ -42,18 +43,18 @@ typedef struct mgi_registry {
 
 void mgi_registry_add(mgi_registry_t *registry, mgi_client_t *client);
 
-/* After a failure, tell the client and remove it. */
+/* On failure, the caller must send the error to the client, and remove it. */
 mgi_status_t mgi_registry_hear(mgi_registry_t *registry, mgi_client_t *client, mgi_frame_t frame);
 
 void mgi_registry_remove(mgi_registry_t *registry, mgi_client_t *client);
 
 /*
- * Gives the last error to every job that still waits for ranks, and forgets it. A client that has
- * yet to join gets the error when it does.
+ * Sends the last error to every job that still waits for ranks, and removes those jobs. A connected
+ * client that has not joined yet gets the error when it tries.
  */
 void mgi_registry_fail_forming(mgi_registry_t *registry, mgi_status_t status);
 
-/* Call it once every client is removed. */
+/* Call once every client has been removed. */
 void mgi_registry_free(mgi_registry_t *registry);
 
 #endif

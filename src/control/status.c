@@ -1,4 +1,4 @@
-/* The controller's view, for `mgi status`. It holds no secret and no address. */
+/* The controller's state, for `mgi status`. It contains no secrets or addresses. */
 #include "control/records.h"
 
 #include "base/thread.h"

@@ -1,6 +1,6 @@
 /*
- * A rank's forwarding tables, followed to whole paths. They have rows for its own host, and for
- * one other host of each shape, so they do not grow with the number of hosts.
+ * A rank's forwarding tables, expanded to whole paths. They have rows for the rank's own host, and
+ * for one other host of each shape, so they do not grow with the number of hosts.
  */
 #include "control/planner.h"
 

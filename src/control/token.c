@@ -6,10 +6,10 @@
 #include <stdio.h>
 #include <string.h>
 
-/* One recorded handshake lets a shorter token be guessed at leisure. */
+/* A shorter token could be guessed offline from one recorded handshake. */
 #define MIN_STRONG_BYTES 16
 
-/* Blanks that a paste leaves around a token cannot be seen, and so are no part of it. */
+/* Pasting may leave invisible blanks around a token, so they are stripped. */
 static const char *trim(const char *text, size_t *bytes)
 {
     text += strspn(text, " \t");

@@ -16,7 +16,8 @@ typedef struct lister {
     const mgi_topology_t *graph;
     mgi_pool_t pool;
     bool *is_near, *has_endpoint; /* By vertex. */
-    mgi_address_t facing;         /* Towards the controller; cleared once it is listed. */
+    /* The own address that routes to the controller; cleared once it is listed. */
+    mgi_address_t facing;
     bool has_rdma;
     bool has_unseated_gpu;
 } lister_t;
@@ -41,7 +42,9 @@ static json_t *describe_nic(const lister_t *self, const mgi_vertex_t *nic)
                      port ? mgi_graph_id(self->graph, port->to) : NULL);
 }
 
-/* Where it sits is unknown, so it is near unless that sets others of its kind apart. */
+/*
+ * A late NIC's position is unknown, so it counts as near only if all working NICs of its kind are.
+ */
 static json_t *describe_late_nic(const lister_t *self, const mgi_late_nic_t *nic)
 {
     bool is_near = true;
@@ -55,11 +58,11 @@ static json_t *describe_late_nic(const lister_t *self, const mgi_late_nic_t *nic
                      "network", nic->network, "late", true);
 }
 
-/* It takes `nic_info`, which may be NULL for lack of memory. */
+/* Takes `nic_info`, which is NULL if allocating it failed. */
 static mgi_status_t add_nic_info(lister_t *self, json_t *nic_info, mgi_address_t address)
 {
     const bool is_facing = address.length && memcmp(&address, &self->facing, address.length) == 0;
-    /* An address that cannot be used is as good as none, unless it is the one that must work. */
+    /* Drop an address that cannot be bound, unless it is the one that routes to the controller. */
     if (address.length && mgi_peers_listen(self->peers, &address) != MGI_OK) {
         if (is_facing) {
             json_decref(nic_info);
@@ -110,7 +113,7 @@ static mgi_status_t add_nics(lister_t *self, const mgi_root_t *root, const char 
     const bool is_open = root->spans_hosts || (is_chosen && mgi_token_is_strong(root->token));
     if (!is_open || !mgi_address_facing(&root->controller.address, &self->facing))
         MGI_TRY(mgi_address_parse("127.0.0.1", 0, false, &self->facing));
-    /* A host's own name may stand for loopback, where no other host could call. */
+    /* A host's own name may resolve to loopback, which no other host could connect to. */
     if (root->spans_hosts && mgi_address_is_private(&self->facing))
         self->facing = (mgi_address_t){0};
 
@@ -168,7 +171,7 @@ static void add_transports(json_t **peer_info, const mgi_comm_t *comm, bool has_
     int usable = 0;
     mgi_text_t lacks;
     mgi_text_clear(&lacks);
-    if ((allowed & MGI_TRANSPORT_BIT(TCP)) && !has_rdma) /* So that it is not even loaded. */
+    if ((allowed & MGI_TRANSPORT_BIT(TCP)) && !has_rdma) /* Avoids even loading UCX. */
         allowed &= ~(uint64_t)MGI_TRANSPORT_BIT(UCX);
     for (mgi_transport_t at = MGI_TRANSPORT_IPC; at <= MGI_TRANSPORT_TCP; at++) {
         if (mgi_transport_connect(at, comm->gpu, allowed, gpu, gpu) == MGI_OK &&
@@ -186,7 +189,7 @@ static void add_transports(json_t **peer_info, const mgi_comm_t *comm, bool has_
     }
     mgi_json_set(peer_info, "transports", json_integer(usable));
 
-    /* The system's words may be no UTF-8, and a rank can join without them. */
+    /* The system's error text may not be valid UTF-8, and a rank can join without it. */
     json_t *words = lacks.length ? json_string(lacks.data) : NULL;
     if (words)
         mgi_json_set(peer_info, "lacks", words);

@@ -66,7 +66,9 @@ static json_t *describe_cores(void)
                      (json_int_t)cores.cgroup);
 }
 
-/* On a host with no NVIDIA driver, or one whose GPUs the user has hidden, it is no surprise. */
+/*
+ * Only warn if GPUs were expected: the host has an NVIDIA driver, and the user has not hidden them.
+ */
 static void log_lack_of_gpus(const mgi_gpu_ops_t *gpu)
 {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");

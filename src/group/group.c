@@ -24,7 +24,7 @@ struct mgi_group {
     mgi_membership_t *membership; /* NULL in a group of one process. */
     mgi_local_group_t local_group;
     pthread_mutex_t collective;
-    mgi_cancel_t cancel; /* Of the call that holds that. */
+    mgi_cancel_t cancel; /* Of the call that holds `collective`. */
 };
 
 static mgi_status_t check_options(const mgi_group_options_t *options)
@@ -61,7 +61,7 @@ static mgi_status_t stand_alone(mgi_comm_t *comm, const mgi_placement_t *placeme
         return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a group");
     mgi_status_t status = mgi_peer_table_read(&comm->peer_table, peer_infos, 0);
     json_decref(peer_infos);
-    if (status == MGI_OK && id) { /* Its controller has nobody to wait for. */
+    if (status == MGI_OK && id) { /* Stop the id's controller, since no other rank will join. */
         mgi_root_t root;
         status = mgi_root_find(&root, placement, id, &comm->settings, 0);
         mgi_root_leave(&root);

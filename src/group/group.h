@@ -9,8 +9,8 @@ mgi_group_t *mgi_channel_group(const mgi_channel_t *channel);
 const mgi_comm_t *mgi_group_comm(const mgi_group_t *group);
 
 /*
- * Begins the communicator's collective for the public function `call`, and keeps the group's others
- * out. Calls on channels go on beside it.
+ * Begins the group's collective for the public function `call`, and locks out the group's other
+ * collectives. Collectives on channels may run concurrently.
  */
 mgi_comm_t *mgi_group_begin_collective(mgi_group_t *group, const char *call);
 void mgi_group_end_collective(mgi_group_t *group);

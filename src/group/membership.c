@@ -23,14 +23,14 @@ struct mgi_membership {
     mgi_credentials_t credentials;
     mgi_agent_t *agent;
 
-    /* What the agent's thread has heard, under the lock. */
+    /* Written by the agent's thread, under the lock. */
     pthread_mutex_t lock;
     pthread_cond_t changed;
     bool has_joined;
     mgi_status_t refusal;
     mgi_text_t trouble; /* Why there is no connection; empty while there is one. */
     json_t *peer_infos, *tables;
-    json_t *whole_tables; /* Those for all endpoints to all, which most channels can use again. */
+    json_t *whole_tables; /* The all-to-all tables, which most channels can reuse. */
 };
 
 static void keep(json_t **place, const json_t *message)
@@ -87,7 +87,9 @@ static void add_ends(json_t **request, const mgi_role_t *roles, int size, bool s
         json_decref(list);
 }
 
-/* Under the lock. The controller has one address, whose rail may be down. Its plan only adds speed.
+/*
+ * Needs the lock. The controller has one address, whose link may be down. Its plan is only an
+ * optimisation, so a time-out is not an error.
  */
 static mgi_status_t await_tables(mgi_membership_t *self, uint32_t channel, bool is_whole,
                                  mgi_routes_t *routes)
@@ -139,7 +141,9 @@ static void forget(void *context, uint32_t channel)
 
 /* ---- Joining ------------------------------------------------------------------------------- */
 
-/* A rank that could not connect to all others says so in its peer info, so that none waits for it.
+/*
+ * A rank with too few descriptors reports the failure in its peer info, so that no rank waits for
+ * it.
  */
 static mgi_status_t note_shortage(const mgi_membership_t *self, uint64_t ranks, json_t **peer_info)
 {
@@ -188,7 +192,7 @@ static mgi_status_t start_agent(mgi_membership_t *self, const mgi_placement_t *p
     return status;
 }
 
-/* Names the first few ranks that the controller lacks. */
+/* Lists the first few ranks that have not joined. */
 static void list_absent(const mgi_membership_t *self, mgi_text_t *text)
 {
     json_t *status = NULL;
@@ -209,7 +213,7 @@ static void list_absent(const mgi_membership_t *self, mgi_text_t *text)
     json_decref(status);
 }
 
-/* `trouble` gets why there is no connection to the controller, if there is none. */
+/* Sets `last_error` to the reason why the controller is not connected, if it is not. */
 static mgi_status_t await_verdict(mgi_membership_t *self, uint64_t deadline, mgi_text_t *trouble)
 {
     pthread_mutex_lock(&self->lock);
@@ -253,7 +257,7 @@ static mgi_status_t await_comm(mgi_membership_t *self, uint64_t timeout_ms, uint
                     self->root.job, timeout_ms, absent.length ? absent.data : "its other ranks");
 }
 
-/* Ranks give link-local addresses on the link by which they reach the controller. */
+/* Ranks' link-local addresses are on the link by which they reach the controller. */
 static void add_zones(const mgi_peer_table_t *peer_table, const mgi_address_t *controller)
 {
     for (int rank = 0; rank < peer_table->rank_count; rank++) {
@@ -261,7 +265,7 @@ static void add_zones(const mgi_peer_table_t *peer_table, const mgi_address_t *c
             mgi_address_t *address = &peer_table->ranks[rank].nics.items[i].address;
             if (mgi_address_is_link_local(address) && mgi_address_is_link_local(controller))
                 address->v6.sin6_scope_id = controller->v6.sin6_scope_id;
-            mgi_address_choose_zone(address); /* If it cannot, calls to that address fail. */
+            mgi_address_choose_zone(address); /* If this fails, so do connects to the address. */
         }
     }
 }

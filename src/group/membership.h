@@ -1,4 +1,6 @@
-/* A process's part in a group of several. It joins the control plane to the data plane. */
+/*
+ * A process's membership of a group of several ranks. It ties the control plane to the data plane.
+ */
 #ifndef MGI_GROUP_MEMBERSHIP_H
 #define MGI_GROUP_MEMBERSHIP_H
 
@@ -8,8 +10,10 @@
 
 typedef struct mgi_membership mgi_membership_t;
 
-/* Collective. It takes `peer_info`, and fills in the rest of the communicator. End it even on
- * failure. */
+/*
+ * Collective. Takes `peer_info`, and fills in the rest of `comm`. Call mgi_membership_end() even on
+ * failure.
+ */
 mgi_status_t mgi_membership_join(mgi_comm_t *comm, const mgi_placement_t *placement,
                                  const mgi_group_options_t *options, json_t *peer_info,
                                  mgi_membership_t **out);

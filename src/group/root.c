@@ -15,10 +15,10 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Ports that are derived from a job lie above the default, and below those that Linux hands out. */
+/* Ports derived from a job's name lie above the default port, and below Linux's ephemeral range. */
 #define DERIVED_PORTS 10000U
 
-/* A controller that this process runs, for all of its groups that meet at one address. */
+/* A controller that this process runs. All of its groups with that root address share it. */
 typedef struct mgi_hosted {
     struct mgi_hosted *next;
     mgi_controller_t *controller;
@@ -29,7 +29,7 @@ typedef struct mgi_hosted {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static hosted_t *all_hosted;
 
-/* A forked child has the records, and not the threads. */
+/* A forked child inherits the list, but not the controllers' threads. */
 static void forget_hosted(void)
 {
     pthread_mutex_init(&lock, NULL);
@@ -149,7 +149,9 @@ static mgi_status_t find_by_launcher(mgi_root_t *root, const mgi_placement_t *pl
     return root->is_embedded && placement->rank == 0 ? host(root, settings) : MGI_OK;
 }
 
-/* A zone is named as on the host that made the id, and this one may have other names. */
+/*
+ * The id's zone names an interface of the host that created the id, which this host may not have.
+ */
 static mgi_status_t read_id_address(mgi_root_t *root, char *address)
 {
     char *zone = strchr(address, '%');
@@ -187,7 +189,10 @@ mgi_status_t mgi_root_find(mgi_root_t *root, const mgi_placement_t *placement, c
     return id ? find_by_id(root, id) : find_by_launcher(root, placement, settings, deadline);
 }
 
-/* An id holds one address, and that of a host's name may be loopback on that host alone. */
+/*
+ * An id holds one address. A host name may resolve to loopback here, so use a NIC's address
+ * instead.
+ */
 static mgi_status_t choose_nic(mgi_location_t *location)
 {
     const uint16_t port = mgi_address_port(&location->address);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Survivors may have failed in differing calls, so this one takes no place in their order. */
+/* Survivors may have failed in different calls, so this call is matched by id, and not by order. */
 #define CALL_ID 1
 
 typedef struct view {
@@ -17,7 +17,7 @@ typedef struct new_id {
     char text[MGI_GROUP_ID_BYTES]; /* The id, or why there is none. */
 } new_group_id_t;
 
-/* Ranks pool the losses that they know of, until a round brings no news. */
+/* Ranks merge the losses that they know of, until a round changes nothing. */
 static mgi_status_t agree_on_losses(const mgi_comm_t *comm, mgi_collective_t *collective,
                                     view_t *own, view_t *views)
 {
@@ -42,7 +42,10 @@ static mgi_status_t agree_on_losses(const mgi_comm_t *comm, mgi_collective_t *co
     return MGI_OK;
 }
 
-/* The address that faced the old controller comes last, and is the likeliest to serve all. */
+/*
+ * Prefers the address that routed to the old controller, which all ranks are likeliest to reach.
+ * That one is listed first, or has no NIC name.
+ */
 static mgi_status_t create_id(const mgi_comm_t *comm, const mgi_root_t *root, char *id)
 {
     const mgi_rank_t *own = &comm->peer_table.ranks[comm->peer_table.rank];

@@ -1,4 +1,4 @@
-/* The time-outs by which ranks judge each other. Each also sets how often a rank speaks. */
+/* The time-outs for detecting lost ranks and dead rails. Each also sets how often a rank pings. */
 #ifndef MGI_GROUP_TIMEOUTS_H
 #define MGI_GROUP_TIMEOUTS_H
 
@@ -7,7 +7,7 @@
 
 void mgi_timeouts_offer(json_t **peer_info, const mgi_settings_t *settings);
 
-/* All take the longest, so that no rank is given up sooner than it expects. */
+/* Every rank takes the longest values, so that none is declared lost sooner than it expects. */
 void mgi_timeouts_agree(const json_t *peer_infos, mgi_settings_t *settings);
 
 #endif

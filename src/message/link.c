@@ -1,4 +1,4 @@
-/* Entries to and from one endpoint, credit, and the link's end. */
+/* Writes entries to one endpoint. dispatch.c reads them. */
 #include "message/messenger.h"
 
 #include <stdlib.h>
@@ -119,7 +119,7 @@ static bool try_send(link_t *link, entry_kind_t kind, const void *body, size_t b
     if (extra_bytes)
         memcpy((char *)(entry + 1) + bytes, extra, extra_bytes);
 
-    /* Nobody waits for a copy to be read, or for a receive that is being written. */
+    /* Nobody waits on a hybrid RTS, or on one whose data the sender is already writing. */
     const bool is_urgent =
         kind == ENTRY_RTS ? !((const rts_t *)body)->desc.copy && !((const rts_t *)body)->is_writing
                           : kind > ENTRY_RTS && kind != ENTRY_OUTCOME;
@@ -148,7 +148,7 @@ void mgi_link_send(link_t *link, entry_kind_t kind, const void *body, size_t byt
     link->has_pending_work = true;
 }
 
-/* A caller with nothing under way leaves its entries unread, so one nudge may not be enough. */
+/* An idle caller leaves its entries unread, so the peer may need waking more than once. */
 void mgi_link_cancel(const mgi_request_t *request)
 {
     link_t *link = request->link;
@@ -182,8 +182,7 @@ void mgi_link_credit(link_t *link, bool insists)
     mgi_link_send(link, ENTRY_CREDIT, owed, sizeof(*owed), NULL, 0);
 }
 
-/* What is stuck behind a full ring, or for lack of credit or an answer, needs the far end to read.
- */
+/* Work that is blocked on a full ring, credit or an answer needs the peer to read, so wake it. */
 static bool do_pending_work(link_t *link)
 {
     bool moved = false;
@@ -205,7 +204,7 @@ static bool do_pending_work(link_t *link)
     return moved;
 }
 
-/* ---- The end ------------------------------------------------------------------------------- */
+/* ---- Closing -------------------------------------------------------------------------------- */
 
 mgi_status_t mgi_link_error(const link_t *link)
 {
@@ -214,7 +213,7 @@ mgi_status_t mgi_link_error(const link_t *link)
     MGI_TRY(mgi_messenger_check_peer(link->peer));
     mgi_set_error("rank %d, which has endpoint %d, has destroyed its messenger", link->rank,
                   link->far);
-    /* Its entry may have overtaken the control frame that tells of the loss. */
+    /* The peer's closing entry may have overtaken the control frame that reports the loss. */
     if (!mgi_peers_blame_loss(comm->peers, link->rank) && link->got.is_closing && lost >= 0 &&
         lost < comm->peer_table.rank_count)
         mgi_set_error("rank %d (host %s) was lost; then %s", lost,
@@ -240,7 +239,7 @@ static void fail_all(const link_t *link, const requests_t *list, bool spares_rec
     }
 }
 
-/* Fails what needs the far end to start something. */
+/* Fails the operations that need the peer to start something. */
 static void close_link(link_t *link, bool is_clean)
 {
     mgi_rtrs_drop(link);
@@ -250,7 +249,7 @@ static void close_link(link_t *link, bool is_clean)
     fail_all(link, &link->waiting, true);
 }
 
-/* Buffers go back to their owners only once nothing else can touch them. */
+/* Buffers are returned to their owners only once nothing else can access them. */
 static bool finish_ending(link_t *link)
 {
     const ring_header_t *ring_header = (ring_header_t *)link->in.ring;
@@ -280,7 +279,7 @@ void mgi_link_end(link_t *link)
     link->state = LINK_ENDING;
     link->has_pending_work = true;
     ((ring_header_t *)link->in.ring)->is_closed = true;
-    /* The far end must see that before it can see a copy being used again. */
+    /* The peer must see `is_closed` before it can see a hybrid copy being reused. */
     mgi_store_fence();
     drop_backlog(link);
     mgi_link_drain(link);
@@ -316,7 +315,7 @@ static bool take_id(link_t *link, entry_kind_t kind, uint64_t id)
     return true;
 }
 
-/* Each of these entries starts with a place, and ends with what that needs. */
+/* RTS, RTR and CTS each start with a buffer descriptor, and end with its extra bytes. */
 static bool take_place(link_t *link, entry_kind_t kind, const void *body, size_t bytes)
 {
     const size_t size = kind == ENTRY_RTS   ? sizeof(rts_t)
@@ -405,7 +404,9 @@ static bool read_entry(link_t *link)
     }
     mgi_entry_consume(in, bytes);
 
-    /* Twice as often as the network reports, so that no report is held up for good. */
+    /*
+     * Post twice as often as the network reports positions, so that no report is delayed forever.
+     */
     if (in->is_copied && in->position - link->posted_position >= mgi_longest_entry(in->bytes) / 2) {
         link->posted_position = in->position;
         post(link);
@@ -413,7 +414,7 @@ static bool read_entry(link_t *link)
     return true;
 }
 
-/* A ring's worth at most, since its writer may never stop. */
+/* Reads at most one ring's worth, since the writer may never stop. */
 void mgi_link_drain(link_t *link)
 {
     const uint64_t end = link->in.position + link->in.bytes;

@@ -1,12 +1,12 @@
-/* Entering a mailbox, doing its work, and waiting in it. */
+/* A mailbox and its links: entering, making progress, and waiting. */
 #include "message/messenger.h"
 
 #include <stdlib.h>
 
-/* A waiter spins, then yields its core, and then sleeps until the thread wakes it. */
+/* A waiter spins, then yields its core, and then sleeps until the progress thread wakes it. */
 #define SPIN_NS 20000
 #define YIELD_NS (2 * MGI_NS_PER_MS)
-#define AWAKE_NS 300000 /* After that: long enough for a sender that attaches to notice. */
+#define AWAKE_NS 300000 /* After a sleep: long enough for a sender that attaches to notice. */
 #define ROUNDS_EACH_LOOK 64
 
 mgi_status_t mgi_mailbox_create(mgi_messenger_t *messenger, int endpoint, mgi_mailbox_t **out)
@@ -54,7 +54,7 @@ void mgi_mailbox_free(mgi_mailbox_t *box)
     free(box);
 }
 
-/* ---- Work ---------------------------------------------------------------------------------- */
+/* ---- Progress ------------------------------------------------------------------------------- */
 
 static void open_new_links(mgi_mailbox_t *box)
 {
@@ -68,7 +68,7 @@ static void open_new_links(mgi_mailbox_t *box)
     }
 }
 
-/* Entries are read first: a rank that has gone may have sent what is waited for. */
+/* Entries are read first: a rank that has gone may already have sent the awaited message. */
 static void end_lost_links(mgi_mailbox_t *box)
 {
     box->status_changes_seen = box->messenger->status_changes;
@@ -110,7 +110,7 @@ bool mgi_mailbox_progress(mgi_mailbox_t *box)
     return moved;
 }
 
-/* The network says when it has done its part. */
+/* Network transfers do not count, since the network reports their completion. */
 bool mgi_mailbox_has_pending_work(const mgi_mailbox_t *box)
 {
     const mgi_request_t *request;
@@ -147,7 +147,7 @@ static bool read_links(mgi_mailbox_t *box, bool on_this_host_too)
     return moved;
 }
 
-/* It leaves long copies to a pump. */
+/* Leaves long copies to mgi_mailbox_progress(). */
 static bool read_all(mgi_mailbox_t *box)
 {
     bool moved = read_links(box, true);
@@ -166,9 +166,9 @@ void mgi_mailbox_catch_up(mgi_mailbox_t *box)
     mgi_mailbox_progress(box);
 }
 
-/* ---- Coming and going ---------------------------------------------------------------------- */
+/* ---- Entering and leaving ------------------------------------------------------------------- */
 
-/* Only the holder of the lock writes it. */
+/* Only the lock's holder writes `present`. */
 static uint32_t count_present(const mgi_mailbox_t *box, int change)
 {
     const uint32_t count =
@@ -190,9 +190,9 @@ static void wake_sleepers(mgi_mailbox_t *box)
 }
 
 /*
- * A writer that saw a caller here has not rung for the thread, so the last to go reads what came
- * meanwhile. With nothing under way, entries from this host can wait for the next call, since a
- * writer that needs an answer rings again. One across the network cannot.
+ * A writer that saw a caller here has not woken the progress thread, so the last caller to leave
+ * reads what has arrived. If nothing is under way, entries from this host can wait for the next
+ * call, since a writer that needs an answer wakes the thread again. A remote writer cannot do so.
  */
 static bool hand_over(mgi_mailbox_t *box)
 {
@@ -234,7 +234,7 @@ void mgi_mailbox_leave_briefly(mgi_mailbox_t *box)
     mgi_spinlock_release(&box->lock);
 }
 
-/* What is done for other requests on the way out may fail too. */
+/* Progress on other requests while leaving may overwrite the last error. */
 static __attribute__((noinline)) void leave_failed(mgi_mailbox_t *box)
 {
     MGI_KEEPING_ERROR(mgi_mailbox_leave(box));

@@ -1,4 +1,4 @@
-/* A messenger's memory, the fates of other ranks, and its end. */
+/* A messenger's accessors, and its destruction. */
 #include "message/messenger.h"
 
 #include "device/shared.h"
@@ -49,7 +49,7 @@ copy_t *mgi_copy_of(const mgi_messenger_t *self, int endpoint, uint32_t copy)
                       (copy - 1) * self->copy_bytes);
 }
 
-/* A ring lies in its reader's workspace; and if that is on another host, in its writer's too. */
+/* A ring is in its reader's workspace. If the reader is remote, the writer has a copy too. */
 ring_header_t *mgi_ring_header_of(const mgi_messenger_t *self, int source, int destination)
 {
     const bool is_out =
@@ -71,7 +71,7 @@ void mgi_control_block_introduce(control_block_t *control_block, int writer)
 
 /* ---- Fates --------------------------------------------------------------------------------- */
 
-/* The first word on a rank stands. `why` may be NULL. */
+/* The first status set for a rank is final. `why` may be NULL. */
 static void set_peer_status(mgi_messenger_t *self, int rank, mgi_status_t status, const char *why)
 {
     peer_t *peer = &self->peers[rank];
@@ -110,7 +110,10 @@ mgi_status_t mgi_messenger_check(const mgi_messenger_t *self)
     return MGI_OK;
 }
 
-/* An empty notice says that the rank has destroyed its messenger; any other, why it gave up. */
+/*
+ * An empty notice means that the rank has destroyed its messenger. Any other says why the rank has
+ * disconnected this one.
+ */
 static void hear(void *context, int rank, const void *notice, size_t bytes)
 {
     mgi_messenger_t *self = context;
@@ -173,7 +176,10 @@ void mgi_messenger_free(mgi_messenger_t *self)
     comm->dependents--;
 }
 
-/* A neighbour keeps this rank's memory mapped, so it can read rings and copies afterwards. */
+/*
+ * A neighbour keeps this rank's memory mapped, so it can still read rings and copies after this
+ * rank has gone.
+ */
 static bool holds_messages(link_t *link)
 {
     if (link->peer->kind == PEER_SELF || link->state >= LINK_ENDING)
@@ -204,7 +210,9 @@ static const link_t *first_late(const mgi_mailbox_t *box)
     return late;
 }
 
-/* All mailboxes say that they are closing before any waits, since two may wait for each other. */
+/*
+ * Every mailbox announces that it is closing before any waits, since two may wait for each other.
+ */
 static const link_t *linger(const mgi_messenger_t *self)
 {
     const uint64_t deadline = mgi_after_ms(mgi_now(), self->options.timeout_ms);

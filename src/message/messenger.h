@@ -1,8 +1,8 @@
 /*
- * The inside of a messenger.
+ * A messenger's internals.
  *
- * All of a mailbox, with its links, requests and ports, is under its lock. That is taken before the
- * net's. Functions that fail a request or a link take the cause from the last error.
+ * A mailbox's lock guards the mailbox and its links, requests and ports. It is taken before the
+ * proxy's lock. Functions that fail a request or a link take the cause from the last error.
  */
 #ifndef MGI_MESSAGE_MESSENGER_H
 #define MGI_MESSAGE_MESSENGER_H
@@ -30,12 +30,12 @@ typedef TAILQ_HEAD(am_ops, am_op) am_ops_t;
 typedef enum request_state {
     REQUEST_FREE,
     REQUEST_QUEUED,  /* A send that has not left, or a receive with no message. */
-    REQUEST_WAITING, /* It is the far end's turn. */
+    REQUEST_WAITING, /* For the peer to act. */
     REQUEST_MOVING,
     REQUEST_ENDED
 } request_state_t;
 
-/* How a request that is moving gets on. */
+/* How a request in REQUEST_MOVING makes progress. */
 typedef enum way {
     WAY_EVENT,         /* A send that has not left, and waits for the event in `gpu_copy`. */
     WAY_COPY,          /* From the sender's copy. */
@@ -43,8 +43,8 @@ typedef enum way {
     WAY_GPU,           /* From GPU to GPU. */
     WAY_ATTACH,        /* By reading another process. */
     WAY_PUSH,          /* Into another process, by attach or through the ring. */
-    WAY_NET_INITIATOR, /* This end drives the network. */
-    WAY_NET_TARGET     /* The far end does. */
+    WAY_NET_INITIATOR, /* This end drives the network transfer. */
+    WAY_NET_TARGET     /* The peer drives it. */
 } way_t;
 
 struct mgi_request {
@@ -56,14 +56,14 @@ struct mgi_request {
     request_state_t state;
     mgi_status_t status;
     bool is_send, has_sent_rtr, is_cancelled;
-    bool has_move; /* The fields from `way` on are in use. */
+    bool has_move; /* The fields from `way` on are valid. */
     int gpu;
     char *buffer;
     uint64_t capacity, serial;
     mgi_envelope_t envelope;
     char *error;
 
-    /* A request with an owner is not the caller's. `on_end` must free it. */
+    /* An internal request has `on_end`, which must free it. */
     void (*on_end)(mgi_request_t *request);
     void *owner;
 
@@ -72,7 +72,7 @@ struct mgi_request {
     void *own_extra, *far_extra;
     uint64_t done_bytes;
     bool is_remote, has_attached, cannot_attach;
-    bool is_taken; /* The receiver has said that it has all of it. */
+    bool is_taken; /* The receiver has confirmed the whole message. */
     mgi_gpu_copy_t gpu_copy;
     struct mapping *mapping;
     mgi_rendezvous_t rendezvous;
@@ -85,33 +85,36 @@ typedef struct unexpected {
     uint64_t tag;
     bool is_eager;
     buffer_desc_t desc;
-    alignas(16) char bytes[]; /* The payload, or what the place needs. */
+    alignas(16) char bytes[]; /* The eager payload, or the descriptor's extra bytes. */
 } unexpected_t;
 
 /* ---- Links --------------------------------------------------------------------------------- */
 
 typedef enum link_state {
     LINK_OPEN,
-    LINK_CLOSING, /* The far end starts nothing more. */
-    LINK_ENDING,  /* It is gone, but may still be touching buffers. */
+    LINK_CLOSING, /* The peer starts nothing new. */
+    LINK_ENDING,  /* The peer is gone, but may still be accessing buffers. */
     LINK_ENDED
 } link_state_t;
 
-/* A rank, as this one reaches it. */
+/* Another rank, and how this rank reaches it. */
 typedef struct peer {
     mgi_peer_kind_t kind;
     mgi_transport_t transport;
 
-    /* On this host. */
+    /* For a peer on this host. */
     char *memory;
     bool is_unused; /* It is neither mapped nor connected. */
-    int socket;     /* While the messenger is made. */
+    int socket;     /* Open only while the messenger is created. */
     pid_t process;
     bool has_ipc;
     atomic_bool can_attach;
-    atomic_bool has_failed_to_map; /* Some buffer in its GPU. */
+    atomic_bool has_failed_to_map; /* Mapping one of its GPU buffers has failed. */
 
-    /* Written once, before `status`. MGI_END means that it destroyed its messenger. */
+    /*
+     * `why_gone` is written once, before `status`. MGI_END means that the peer destroyed its
+     * messenger.
+     */
     char *why_gone;
     _Atomic mgi_status_t status;
 } peer_t;
@@ -123,23 +126,23 @@ struct link {
     int far, rank;
     link_state_t state;
     bool has_pending_work; /* Something waits for room in the ring, for credit, or for an answer. */
-    bool is_cancelling;    /* A far end on this host may have a cancel to answer. */
-    bool is_corrupt;       /* It has read a damaged entry. */
-    bool has_introduced;   /* The far end knows to read this link. */
+    bool is_cancelling;    /* A peer on this host may still have to answer a cancel. */
+    bool is_corrupt;       /* A damaged entry has been read. */
+    bool has_introduced;   /* The peer knows that it must poll this link. */
     mgi_ring_end_t out, in;
     peer_t *peer;
-    control_block_t *far_control_block; /* NULL if it is distant. */
+    control_block_t *far_control_block; /* NULL for a remote peer. */
     uint64_t posted_position;
     STAILQ_HEAD(, held_entry) backlog;
     credit_t got, owed, told;
 
-    /* Sending. `rtrs` mirrors the receiver's queue, as far as that has been announced. */
+    /* Sending. `rtrs` mirrors the posted receives that the receiver has announced. */
     uint64_t sent, eager_bytes, sent_bytes;
     requests_t unsent, waiting;
     TAILQ_HEAD(, held_rtr) rtrs;
     struct sent_message {
         uint64_t tag, bytes;
-        uint64_t id; /* Of its request, if that waits for the receiver. */
+        uint64_t id; /* Of the send request, if it waits for the receiver. */
         bool has_rtr;
     } history[HISTORY];
 
@@ -170,17 +173,17 @@ struct mgi_mailbox {
     uint32_t news_seen, status_changes_seen;
     link_t **links; /* By endpoint; NULL until it is used. */
     link_t *first_link;
-    bool has_ended_one; /* In this pump; its caller may be done. */
-    bool is_distant;    /* Its latest entry was to or from another host. */
-    bool has_posted;    /* The network has not been pumped since. */
+    bool has_ended_one; /* In this round of progress, so the caller's wait may be over. */
+    bool is_distant;    /* The latest entry was to or from another host. */
+    bool has_posted;    /* Network work was posted, and has not been progressed yet. */
 
     mgi_slab_t requests;
     mgi_block_cache_t block_cache;
-    uint64_t serial, own_requests; /* The second are MGI's, and not the caller's. */
+    uint64_t serial, own_requests; /* `own_requests` counts internal requests. */
     requests_t wildcards, moving;
     unexpected_list_t unexpected_list;
     uint64_t eager_bytes;
-    bool *has_reported; /* By rank: a receive from any source has failed for it. */
+    bool *has_reported; /* By rank: its loss has already failed a receive from any source. */
 
     uint32_t *free_copies, free_copy_count;
     mgi_copier_t copier;
@@ -195,17 +198,18 @@ typedef struct neighbour_link {
     int lifeline; /* A pipe that hangs up when its process ends. */
 } neighbour_link_t;
 
-/* It does a mailbox's work while no caller does. A group has one. */
+/* The group's progress thread. It progresses each mailbox that has no caller in it. */
 typedef struct mgi_message_thread {
     mgi_engine_t *engine; /* NULL in a group of one rank. */
-    pthread_mutex_t lock; /* For the list. It is taken before any mailbox's. */
+    pthread_mutex_t lock; /* Guards `messengers`. Taken before any mailbox's lock. */
     atomic_int contenders;
     mgi_messenger_t *messengers;
     pthread_t thread;
     bool is_running;
     int doorbell, lifeline[2];
     atomic_bool is_stopping, is_woken;
-    atomic_bool leaves_polling; /* It leaves the network to callers, and looks again soon. */
+    /* Callers poll the network; the thread only naps and checks again. */
+    atomic_bool leaves_polling;
     atomic_bool callers_poll;
     neighbour_link_t neighbours[]; /* By rank. */
 } mgi_message_thread_t;
@@ -222,7 +226,7 @@ struct mgi_messenger {
      * out, and `shared_bytes`. */
     uint64_t ring_bytes, copy_bytes, workspace_bytes;
     int descriptor; /* Of the workspaces, if they are shared; or -1. */
-    uint64_t token; /* Neighbours read it, to see whether they may attach. */
+    uint64_t token; /* Neighbours read this to test whether cross-memory attach works. */
 
     peer_t *peers; /* By rank. */
     _Atomic uint32_t status_changes;
@@ -233,7 +237,7 @@ struct mgi_messenger {
     mgi_listener_t listener;
 
     mgi_message_thread_t *thread;
-    mgi_messenger_t *next; /* That it serves. */
+    mgi_messenger_t *next; /* In the progress thread's list. */
 };
 
 #define EACH_MAILBOX(box, messenger)                                                               \
@@ -254,13 +258,16 @@ static inline bool mgi_request_may_use_ipc(const mgi_request_t *request)
            request->gpu == mgi_comm_first_gpu(comm, comm->peer_table.rank);
 }
 
-/* Orders a store before a later load. Two ends that each do so cannot both miss the other's. */
+/*
+ * Orders a store before a later load. If two ends each store, fence and load, at least one sees the
+ * other's store.
+ */
 static inline void mgi_store_fence(void)
 {
     __sync_synchronize();
 }
 
-/* Orders plain loads before a later load, which an acquire by the later one does not. */
+/* Orders earlier plain loads before a later load. An acquire on the later load would not. */
 static inline void mgi_load_fence(void)
 {
 #ifdef __SANITIZE_THREAD__
@@ -270,7 +277,10 @@ static inline void mgi_load_fence(void)
 #endif
 }
 
-/* Each `pump` gives whether anything moved. Each `take` gives false if its entry is damaged. */
+/*
+ * Each `progress` returns whether anything moved. Each `take` that returns bool returns false if
+ * its entry is damaged.
+ */
 
 /* rails.c. `modes` are by rank. */
 mgi_memory_mode_t mgi_messenger_try_nic_direct(mgi_messenger_t *self);
@@ -290,10 +300,10 @@ void mgi_control_block_introduce(control_block_t *control_block, int writer);
 mgi_status_t mgi_neighbour_map(mgi_messenger_t *self, int rank);
 bool mgi_neighbour_is_dead(const link_t *link);
 bool mgi_neighbour_attach(link_t *link, bool writes, void *own, uint64_t far, size_t bytes);
-char *mgi_mapping_take(mgi_request_t *request);          /* The far buffer; or NULL. */
+char *mgi_mapping_take(mgi_request_t *request);          /* Returns the peer's buffer; or NULL. */
 void mgi_mappings_release(mgi_mailbox_t *box, int rank); /* Or MGI_EVERY. */
 
-/* progress.c. Starting it again does nothing. It ends with the group. */
+/* progress.c. Starting the thread again does nothing. It ends with the group. */
 mgi_status_t mgi_message_thread_start(mgi_comm_t *comm);
 void mgi_message_thread_serve(mgi_messenger_t *messenger, bool serves);
 void mgi_message_thread_wake(mgi_message_thread_t *self);
@@ -303,13 +313,17 @@ mgi_status_t mgi_mailbox_create(mgi_messenger_t *messenger, int endpoint, mgi_ma
 void mgi_mailbox_free(mgi_mailbox_t *box);
 void mgi_mailbox_enter(mgi_mailbox_t *box);
 void mgi_mailbox_leave(mgi_mailbox_t *box);
-void mgi_mailbox_leave_briefly(mgi_mailbox_t *box); /* Active messages wait for its return. */
-mgi_status_t mgi_mailbox_leave_with(mgi_mailbox_t *box, mgi_status_t status); /* Keeps its error. */
+/* Active messages wait until the caller re-enters. */
+void mgi_mailbox_leave_briefly(mgi_mailbox_t *box);
+/* Preserves the last error. */
+mgi_status_t mgi_mailbox_leave_with(mgi_mailbox_t *box, mgi_status_t status);
 bool mgi_mailbox_progress(mgi_mailbox_t *box);
-void mgi_mailbox_catch_up(mgi_mailbox_t *box); /* Reads every entry that has come. */
+void mgi_mailbox_catch_up(mgi_mailbox_t *box); /* Reads every entry that has arrived. */
 bool mgi_mailbox_has_pending_work(const mgi_mailbox_t *box);
 
-/* Between entering and leaving. MGI_AGAIN if time runs out. Others may enter meanwhile. */
+/*
+ * Call between enter and leave. Returns MGI_AGAIN on time-out. Other threads may enter meanwhile.
+ */
 mgi_status_t mgi_mailbox_await(mgi_mailbox_t *box, bool (*is_done)(void *context), void *context,
                                uint64_t timeout_ms);
 
@@ -322,30 +336,30 @@ static inline int mgi_locate(const mgi_mailbox_t *box, const void *buffer, uint6
 mgi_status_t mgi_link_open(mgi_mailbox_t *box, int far, link_t **out);
 void mgi_link_free(link_t *link);
 bool mgi_link_progress(link_t *link);
-void mgi_link_drain(link_t *link);               /* Reads every entry that has come. */
-mgi_status_t mgi_link_error(const link_t *link); /* Of one that is not open. */
-void mgi_link_fail_no_memory(link_t *link);      /* Ends it, for lack of memory. */
-void mgi_link_end(link_t *link);                 /* Its rank has met its fate. */
+void mgi_link_drain(link_t *link);               /* Reads every entry that has arrived. */
+mgi_status_t mgi_link_error(const link_t *link); /* Why a link is not open. */
+void mgi_link_fail_no_memory(link_t *link);      /* Disconnects the peer. */
+void mgi_link_end(link_t *link);                 /* The peer has left or was lost. */
 
-/* Room in the ring, or NULL; there is none while entries are held back. */
+/* Reserves an entry in the ring. Returns NULL if the ring is full, or there is a backlog. */
 static inline mgi_ring_entry_t *mgi_link_begin(link_t *link, uint64_t bytes)
 {
     return STAILQ_EMPTY(&link->backlog) ? mgi_entry_begin(&link->out, bytes) : NULL;
 }
 
-/* An urgent entry wakes the far end's thread, if no caller is there to read it. */
+/* An urgent entry wakes the peer's progress thread, if no caller is there to read it. */
 void mgi_link_seal(link_t *link, mgi_ring_entry_t *entry, entry_kind_t kind, uint64_t bytes,
                    bool is_urgent);
 void mgi_link_wake(const link_t *link);
 
-/* Holds the entry back if there is no room. */
+/* Queues the entry in the backlog if the ring is full. */
 void mgi_link_send(link_t *link, entry_kind_t kind, const void *body, size_t bytes,
                    const void *extra, size_t extra_bytes);
 
-/* Asks the far end to give a request up. */
+/* Asks the peer to cancel a request's RTS or RTR. */
 void mgi_link_cancel(const mgi_request_t *request);
 
-/* Tells the far end what it is owed, if that is much; or with `insists`, if it is anything. */
+/* Sends credit once enough is owed. With `force`, a single reply is enough. */
 void mgi_link_credit(link_t *link, bool insists);
 
 /* request.c */
@@ -360,7 +374,7 @@ mgi_request_t *mgi_request_find(const link_t *link, uint64_t id, bool is_send); 
 
 /* send.c */
 bool mgi_send_eagerly(link_t *link, uint64_t tag, const void *buffer, uint64_t bytes, int gpu,
-                      mgi_status_t *status); /* Gives whether it has tried. */
+                      mgi_status_t *status); /* Returns whether it has tried. */
 void mgi_send_start(mgi_request_t *send);
 bool mgi_sends_progress(link_t *link);
 bool mgi_send_take_rtr(link_t *link, const rtr_t *rtr);
@@ -375,14 +389,14 @@ void mgi_receive_take_eager(link_t *link, uint64_t tag, const char *payload, uin
 void mgi_receive_take_rts(link_t *link, const rts_t *rts);
 void mgi_receive_take_rts_cancel(link_t *link, uint64_t id);
 void mgi_receive_cancel(mgi_request_t *receive);
-mgi_status_t
-mgi_wildcard_check(mgi_mailbox_t *box); /* Whether it is worth waiting for any source. */
+/* Fails if a receive from any source should not wait. */
+mgi_status_t mgi_wildcard_check(mgi_mailbox_t *box);
 
-/* move.c. `extra` is what the place needs. */
+/* move.c. `extra` points to the descriptor's extra bytes. */
 bool mgi_buffer_desc_is_valid(const link_t *link, const buffer_desc_t *desc);
 void mgi_move_begin(mgi_request_t *request);       /* Fills in `own`. */
-void mgi_move_describe(mgi_request_t *request);    /* The same, and `own_extra`. */
-void mgi_move_prepare_rtr(mgi_request_t *receive); /* The same, and is ready for the sender. */
+void mgi_move_describe(mgi_request_t *request);    /* Fills in `own` and `own_extra`. */
+void mgi_move_prepare_rtr(mgi_request_t *receive); /* The same, and gets ready for the data. */
 void mgi_move_push(mgi_request_t *send, const buffer_desc_t *desc, const void *extra);
 void mgi_move_pull(mgi_request_t *receive, const buffer_desc_t *desc, const void *extra);
 void mgi_move_await(mgi_request_t *receive, const buffer_desc_t *desc);
@@ -398,8 +412,9 @@ void mgi_active_take_outcome(link_t *link, const outcome_t *outcome);
 void mgi_active_take_grant(link_t *link, uint64_t id);
 void mgi_active_take_credit(link_t *link);
 bool mgi_active_progress(link_t *link);
-void mgi_active_abandon(link_t *link, bool is_known); /* Whether all that ran has been heard of. */
-bool mgi_active_is_urgent(const mgi_mailbox_t *box);  /* Whether an urgent entry could come. */
+/* `is_known`: the peer has reported every message that it handled. */
+void mgi_active_abandon(link_t *link, bool is_known);
+bool mgi_active_is_urgent(const mgi_mailbox_t *box); /* Whether an urgent entry could arrive. */
 uint64_t mgi_active_port_count(const mgi_mailbox_t *box);
 void mgi_active_free(mgi_mailbox_t *box);
 

@@ -1,9 +1,9 @@
-/* Moving a message that has been matched. Whichever end does it sends the other a FIN. */
+/* Moves the payload of a matched message. The end that moves it sends the other a FIN. */
 #include "message/messenger.h"
 
 #include <stdlib.h>
 
-/* One step holds the mailbox for about as long as these take. */
+/* Limits on one step, which holds the mailbox's lock. */
 #define STEP_BYTES (UINT64_C(1) << 20)
 #define DATA_BYTES (UINT64_C(64) << 10)
 
@@ -17,7 +17,7 @@ static mgi_message_net_t *net_of(const mgi_request_t *request)
     return request->box->messenger->net;
 }
 
-/* ---- Places -------------------------------------------------------------------------------- */
+/* ---- Buffer descriptors --------------------------------------------------------------------- */
 
 static void begin_rendezvous(mgi_request_t *request)
 {
@@ -48,7 +48,7 @@ static mgi_status_t share(const mgi_request_t *request, mgi_gpu_handle_t *handle
     return status;
 }
 
-/* A buffer that cannot be shared or exposed is still sent, so failing here is no error. */
+/* A buffer that cannot be shared or registered is still sent, so a failure here is not an error. */
 void mgi_move_describe(mgi_request_t *request)
 {
     const link_t *link = request->link;
@@ -110,9 +110,9 @@ void mgi_move_release(mgi_request_t *request)
     request->has_move = false;
 }
 
-/* ---- The gate ------------------------------------------------------------------------------ */
+/* ---- The access guard ----------------------------------------------------------------------- */
 
-/* An end that gives the other up closes the gate, and then waits until nobody is inside. */
+/* An end that disconnects its peer sets `is_closed`, and then waits until `touching` is zero. */
 static bool enter_guard(const link_t *link)
 {
     ring_header_t *ring_header = (ring_header_t *)link->out.ring;
@@ -138,7 +138,7 @@ static void send_fin(mgi_request_t *request, mgi_status_t status)
                   request->is_remote ? sizeof(mgi_abandoned_t) : 0);
 }
 
-/* The far end may let go of its buffer on the FIN, so the network must have done so first. */
+/* The peer may free its buffer on the FIN, so the network must release the transfer first. */
 static void conclude(mgi_request_t *request, mgi_status_t status, bool needs_fin)
 {
     if (status != MGI_OK && !request->error)
@@ -202,7 +202,7 @@ static void drive(mgi_request_t *request)
     request->box->has_posted = true;
 }
 
-/* Gives whether the copy has started, or has failed for good. */
+/* Returns whether the copy has started, or has failed for good. */
 static bool copy_between_gpus(mgi_request_t *request)
 {
     link_t *link = request->link;
@@ -262,7 +262,7 @@ static void ask_sender(mgi_request_t *receive)
                   receive->own.extra_bytes);
 }
 
-/* A sender that is waiting anyway fills the ring while the receiver empties it, which is faster. */
+/* Attach only if the sender is not in a call. If it is, copying through the ring is faster. */
 void mgi_move_pull(mgi_request_t *receive, const buffer_desc_t *desc, const void *extra)
 {
     const link_t *link = receive->link;
@@ -310,7 +310,9 @@ static bool read_copy(mgi_request_t *receive)
     mgi_status_t status = mgi_copier_copy(&receive->box->copier, receive->gpu, receive->buffer + at,
                                           copy->bytes + at, ready > at ? ready - at : 0);
 
-    /* A sender that has given this end up uses its copies for others. Ask only after reading. */
+    /*
+     * A sender that has disconnected this end reuses its copies, so check for that after reading.
+     */
     mgi_load_fence();
     if (((ring_header_t *)link->out.ring)->is_closed || ready < at)
         status = mgi_fail(MGI_ERR_PEER, "rank %d has given this one up", link->rank);
@@ -397,7 +399,9 @@ static bool push(mgi_request_t *send)
     return advance(send, bytes, status, send->has_attached);
 }
 
-/* The sender may still attach, so a receive that has failed goes on to the end. */
+/*
+ * The sender may still write by attach, so a failed receive stays open until all data has arrived.
+ */
 bool mgi_move_take_data(link_t *link, const data_t *data, const char *payload, uint64_t bytes)
 {
     mgi_request_t *receive = mgi_request_find(link, data->receive, false);

@@ -1,4 +1,4 @@
-/* Reaching another process of this host: its rings, its host memory and its GPU memory. */
+/* Access to another process of this host: its rings, its host memory and its GPU memory. */
 #include "base/log.h"
 #include "device/shared.h"
 #include "message/messenger.h"
@@ -53,8 +53,8 @@ static mgi_status_t receive_memory_info(const mgi_messenger_t *self, int rank,
 }
 
 /*
- * The two take turns, and each serves one neighbour at a time: a user's descriptors in flight count
- * against `ulimit -n`, in all processes together.
+ * The two ranks take turns, and each serves one neighbour at a time, because descriptors in flight
+ * count against `ulimit -n` across all of a user's processes.
  */
 mgi_status_t mgi_neighbour_map(mgi_messenger_t *self, int rank)
 {
@@ -87,7 +87,7 @@ mgi_status_t mgi_neighbour_map(mgi_messenger_t *self, int rank)
     return MGI_OK;
 }
 
-/* A child that it has started by vfork() or clone() may keep its lifeline open. */
+/* The lifeline is not enough: a child started by vfork() or clone() may keep it open. */
 bool mgi_neighbour_is_dead(const link_t *link)
 {
     const peer_t *peer = link->peer;
@@ -98,7 +98,7 @@ bool mgi_neighbour_is_dead(const link_t *link)
             (peer->process > 0 && kill(peer->process, 0) != 0 && errno == ESRCH));
 }
 
-/* Some kinds of memory cannot be attached, which says nothing of the next buffer. */
+/* EFAULT concerns only this buffer, since some kinds of memory cannot be attached. */
 bool mgi_neighbour_attach(link_t *link, bool writes, void *own, uint64_t far, size_t bytes)
 {
     const bool has_copied = copy_across(link->peer->process, writes, own, far, bytes);
@@ -125,8 +125,7 @@ void mgi_mappings_release(mgi_mailbox_t *box, int rank)
     }
 }
 
-/* An allocation at the address of an earlier one has another handle, and that one has been freed.
- */
+/* A new handle at a known address means that the earlier allocation has been freed. */
 static mapping_t *find_mapping(const mgi_request_t *request, const mgi_gpu_handle_t *handle)
 {
     mgi_mailbox_t *box = request->box;
@@ -152,7 +151,7 @@ static mapping_t *find_mapping(const mgi_request_t *request, const mgi_gpu_handl
     memcpy(wanted.handle.bytes, handle->bytes, sizeof(handle->bytes));
     unmap(oldest);
 
-    /* One that has been freed may still lie where this one must go. */
+    /* A stale mapping of a freed allocation may be in the way, so release unused ones and retry. */
     if (mgi_region_create(&wanted, &oldest->region) != MGI_OK) {
         mgi_mappings_release(box, request->link->rank);
         if (mgi_region_create(&wanted, &oldest->region) != MGI_OK) {

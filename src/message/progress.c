@@ -1,6 +1,6 @@
 /*
- * The thread that moves a group's messages while the application computes. With none, it sleeps for
- * good.
+ * The thread that progresses a group's messages while the application computes. When there are no
+ * messages, it sleeps until it is woken.
  */
 #include "message/messenger.h"
 
@@ -20,7 +20,7 @@ void mgi_message_thread_wake(mgi_message_thread_t *self)
 }
 
 /*
- * A caller that is in the mailbox does this itself, and finishes what is left on its way out. The
+ * Skips a mailbox that has a caller, who makes progress itself and finishes up on leaving. The
  * thread never waits for such a caller, since it also serves the other mailboxes and the network.
  */
 static bool progress_mailbox(mgi_mailbox_t *box, bool *has_pending_work)
@@ -60,7 +60,7 @@ static bool drive(mgi_proxy_t *proxy)
     return moved;
 }
 
-/* `proxy` is NULL unless it is to be watched. */
+/* If `proxy` is not NULL, its events end the sleep too. */
 static void rest(const mgi_message_thread_t *self, mgi_proxy_t *proxy, uint64_t ns)
 {
     struct pollfd watched[] = {{self->doorbell, POLLIN, 0},
@@ -91,7 +91,7 @@ static void *run(void *argument)
         pthread_mutex_lock(&self->lock);
         const bool leaves = proxy && leaves_network_to_callers(self);
 
-        /* It is about to look at every mailbox, so news from the network need not ring. */
+        /* Every mailbox is polled next, so network events need not ring the doorbell. */
         self->is_woken = true;
         bool moved = proxy && !leaves && drive(proxy);
         self->is_woken = false;

@@ -1,4 +1,4 @@
-/* A messenger's rails to distant ranks, and whether its GPU's buffers can take them directly. */
+/* A messenger's rails to remote ranks, and the NIC-direct probe for its GPU buffers. */
 #include "channel/rails.h"
 #include "base/log.h"
 #include "channel/setup/fallback.h"
@@ -61,7 +61,7 @@ mgi_memory_mode_t mgi_messenger_try_nic_direct(mgi_messenger_t *self)
     mgi_region_t *region = NULL;
     mgi_rail_list_t rails;
     bool has_any = false;
-    if (self->needs.ranks) /* The layer above has found out. */
+    if (self->needs.ranks) /* The layer above has already probed. */
         return self->needs.gpu_memory_count ? MGI_MODE_GPU : MGI_MODE_HOST;
     EACH_DISTANT (rank, self) {
         if (!comm->gpu || self->peers[rank].transport != MGI_TRANSPORT_UCX)
@@ -82,7 +82,7 @@ mgi_memory_mode_t mgi_messenger_try_nic_direct(mgi_messenger_t *self)
     return status == MGI_OK ? MGI_MODE_GPU : MGI_MODE_HOST;
 }
 
-/* Nothing is connected yet, so whether UCX reaches a rank shows only later. TCP then stands in. */
+/* Rails connect lazily, so a UCX failure shows only later. Add TCP rails to fall back on. */
 static void add_fallback(const mgi_messenger_t *self, int rank, mgi_rail_list_t *rails)
 {
     const mgi_peer_table_t *peer_table = &self->comm->peer_table;

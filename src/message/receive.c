@@ -1,4 +1,4 @@
-/* The receiver's half of matching. Its word is final. */
+/* The receiver's half of tag matching, which is authoritative. */
 #include "message/messenger.h"
 
 #include <inttypes.h>
@@ -8,7 +8,7 @@ static bool overlap(uint64_t tag, uint64_t other)
     return tag == other || tag == MGI_ANY_TAG || other == MGI_ANY_TAG;
 }
 
-/* Gives the receive its message's envelope; and ends it, if it is too small. */
+/* Sets the receive's envelope. If its buffer is too small, fails the receive and returns false. */
 static bool pair(mgi_request_t *receive, link_t *link, uint64_t tag, uint64_t bytes)
 {
     receive->link = link;
@@ -33,7 +33,7 @@ static mgi_request_t *first_in(const requests_t *list, uint64_t tag)
     return receive;
 }
 
-/* Counts a message as seen, and gives its receive or NULL. */
+/* Counts a message as seen, and returns its receive or NULL. */
 static mgi_request_t *match(link_t *link, uint64_t tag, uint64_t bytes)
 {
     link->owed.seen++;
@@ -55,7 +55,7 @@ static void deliver(mgi_request_t *receive, const char *payload)
                                              payload, bytes));
 }
 
-/* ---- Messages that come first -------------------------------------------------------------- */
+/* ---- Unexpected messages -------------------------------------------------------------------- */
 
 static void keep(link_t *link, uint64_t tag, bool is_eager, const buffer_desc_t *desc,
                  const void *bytes)
@@ -110,14 +110,14 @@ void mgi_receive_take_rts(link_t *link, const rts_t *rts)
     } else if (!receive->has_sent_rtr || rts->desc.copy) {
         mgi_move_pull(receive, &rts->desc, rts + 1);
     } else {
-        /* In a tie, the sender has yet to read the offer. */
+        /* If RTS and RTR have crossed, the sender has yet to read the RTR. */
         if (!rts->is_writing)
             mgi_link_wake(link);
         mgi_move_await(receive, &rts->desc);
     }
 }
 
-/* If it has been matched, it goes on. */
+/* A send that has already been matched is not cancelled. */
 void mgi_receive_take_rts_cancel(link_t *link, uint64_t id)
 {
     unexpected_t *unexpected;
@@ -130,7 +130,7 @@ void mgi_receive_take_rts_cancel(link_t *link, uint64_t id)
     }
 }
 
-/* ---- Receives that come first -------------------------------------------------------------- */
+/* ---- Posted receives ------------------------------------------------------------------------ */
 
 static bool is_long(const mgi_request_t *receive)
 {
@@ -160,7 +160,7 @@ mgi_status_t mgi_wildcard_check(mgi_mailbox_t *box)
         const peer_t *peer = &messenger->peers[rank];
         const mgi_status_t status = peer->status;
 
-        /* Its last entries may not have been read yet. */
+        /* The peer's last entries may not have been read yet. */
         if (status == MGI_OK || box->status_changes_seen != messenger->status_changes)
             continue;
         left -= peer_table->ranks[rank].endpoint_count;
@@ -212,7 +212,7 @@ void mgi_receive_start(mgi_request_t *receive)
     }
 }
 
-/* A buffer that has been offered is the sender's to give back. */
+/* After an RTR the sender may write to the buffer, so it must confirm the cancel. */
 void mgi_receive_cancel(mgi_request_t *receive)
 {
     if (receive->state != REQUEST_QUEUED)

@@ -1,4 +1,4 @@
-/* A request's life. */
+/* Creates, queues, completes and frees requests. */
 #include "message/messenger.h"
 
 #include <stdlib.h>

@@ -1,8 +1,9 @@
 /*
- * A ring of entries from one endpoint to another: short records of any length, in order.
+ * A ring of entries from one endpoint to another: short records of variable length, in order.
  *
- * On a host both ends map one ring. Between hosts each has its own, and the network keeps the
- * second a copy of the first. Positions count bytes from the ring's making, and never wrap.
+ * Within a host both ends map the same ring. Between hosts each end has its own, and the network
+ * copies the writer's to the reader's. Positions count bytes since the ring was created, and never
+ * wrap.
  */
 #ifndef MGI_MESSAGE_RING_H
 #define MGI_MESSAGE_RING_H
@@ -16,17 +17,19 @@
 
 #define MGI_RING_HEAD_BYTES 4096U
 
-/* It only fills the end of the ring, where the next entry does not fit. */
+/* The kind of entry that pads the end of the ring when the next entry does not fit. */
 #define MGI_FILLER 0U
 
-/* It starts on a cache line, so that a short one crosses between cores in one step. */
+/* An entry starts on a cache line, so that a short one moves between cores in one transfer. */
 typedef struct mgi_ring_entry {
     _Atomic uint64_t stamp;
-    uint32_t bytes; /* With this head. */
+    uint32_t bytes; /* Including this header. */
     uint32_t kind;
 } mgi_ring_entry_t;
 
-/* Zero is empty. A power of two of bytes follows, from MGI_RING_HEAD_BYTES. */
+/*
+ * All zeros is an empty ring. The data starts at MGI_RING_HEAD_BYTES; its size is a power of two.
+ */
 typedef struct mgi_message_ring {
     alignas(128) _Atomic uint64_t consumed;
     alignas(128) _Atomic uint64_t filled; /* Kept only between hosts. */
@@ -40,7 +43,7 @@ typedef struct mgi_ring_end {
     bool is_copied;
 } mgi_ring_end_t;
 
-/* The longest entry. A reader need only report a quarter of the ring at a time, then. */
+/* With this limit, a reader need only report its position once every quarter of the ring. */
 static inline uint64_t mgi_longest_entry(uint64_t ring_bytes)
 {
     return ring_bytes / 4;
@@ -67,7 +70,7 @@ static inline void mgi_entry_seal(mgi_ring_end_t *writer, mgi_ring_entry_t *entr
     const uint64_t position = writer->position;
     writer->position += mgi_round_up(bytes, MGI_LINE_BYTES);
 
-    /* The reader looks there next, where an old payload could pass for a stamp. */
+    /* The reader polls the next position, where an old payload could look like a valid stamp. */
     _Atomic uint64_t *next = &mgi_entry_at(writer, writer->position)->stamp;
     if (atomic_load_explicit(next, memory_order_relaxed) == mgi_entry_stamp(writer->position))
         atomic_store_explicit(next, 0, memory_order_relaxed);
@@ -78,7 +81,7 @@ static inline void mgi_entry_seal(mgi_ring_end_t *writer, mgi_ring_entry_t *entr
         atomic_store_explicit(&writer->ring->filled, writer->position, memory_order_release);
 }
 
-/* Gives room for an entry of up to `bytes`, or NULL. It need not be used. */
+/* Reserves an entry of up to `bytes`, or returns NULL. The caller need not use it. */
 static inline mgi_ring_entry_t *mgi_entry_begin(mgi_ring_end_t *writer, uint64_t bytes)
 {
     const uint64_t span = mgi_round_up(bytes, MGI_LINE_BYTES);
@@ -93,7 +96,7 @@ static inline mgi_ring_entry_t *mgi_entry_begin(mgi_ring_end_t *writer, uint64_t
     return mgi_entry_at(writer, writer->position);
 }
 
-/* Gives the next entry, which may be filler; or NULL. */
+/* Returns the next entry, which may be filler; or NULL. */
 static inline const mgi_ring_entry_t *mgi_entry_peek(const mgi_ring_end_t *reader)
 {
     const mgi_ring_entry_t *entry = mgi_entry_at(reader, reader->position);

@@ -1,9 +1,9 @@
 /*
- * The sender's half of matching, and the choice of a protocol.
+ * The sender's half of tag matching, and the choice of a protocol.
  *
- * A receiver offers a buffer only if every earlier receive that could take the same message has
- * been offered too. So the sender can work out which message each offer gets, exactly as the
- * receiver will, even for messages that crossed the offer: it keeps the tags of those not yet seen.
+ * A receiver sends an RTR only if it has sent one for every earlier receive that could match the
+ * same message. So the sender can match messages to RTRs exactly as the receiver will. This holds
+ * even for messages that crossed an RTR, since the sender keeps the tags of those not yet seen.
  */
 #include "message/messenger.h"
 
@@ -21,7 +21,9 @@ static bool fits_tag(const rtr_t *rtr, uint64_t tag)
     return rtr->tag == MGI_ANY_TAG || rtr->tag == tag;
 }
 
-/* Counts a message as sent, and gives its offer or NULL. Offers that are too small end on the way.
+/*
+ * Counts a message as sent, and returns its RTR or NULL. Matching RTRs that are too small are
+ * dropped.
  */
 static held_rtr_t *record(link_t *link, uint64_t tag, uint64_t bytes)
 {
@@ -93,7 +95,7 @@ static void fill_copy(const mgi_request_t *send, copy_t *copy, uint64_t from, ui
     atomic_store_explicit(&copy->ready, to, memory_order_release);
 }
 
-/* A request of MGI's own stands in for the send, until the copy has been read. */
+/* An internal request stands in for the send until the copy has been read. */
 static mgi_status_t send_a_copy(mgi_request_t *send)
 {
     link_t *link = send->link;
@@ -195,7 +197,9 @@ void mgi_send_start(mgi_request_t *send)
     mgi_sends_progress(link);
 }
 
-/* The receiver will drop the notice, so the sender goes on as if it had come second. */
+/*
+ * RTS and RTR have crossed. The receiver now waits for data, so act as if the RTR had come first.
+ */
 static void break_tie(link_t *link, uint64_t id, const rtr_t *rtr)
 {
     mgi_mailbox_stats_t *stats = &link->box->stats;
@@ -232,7 +236,7 @@ bool mgi_send_take_rtr(link_t *link, const rtr_t *rtr)
     return true;
 }
 
-/* If the offer has been used, its message is on its way, and is the answer. */
+/* If the RTR has been matched, no confirmation is sent: the message itself is the answer. */
 void mgi_send_take_rtr_cancel(link_t *link, uint64_t id)
 {
     held_rtr_t *held;

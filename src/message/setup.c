@@ -1,4 +1,4 @@
-/* Making a messenger, in steps that each end in a vote: agreeing, allocating and connecting. */
+/* Creates a messenger in three steps that each end in a vote: agree, allocate and connect. */
 #include "base/log.h"
 #include "base/sized.h"
 #include "channel/agreement.h"
@@ -14,16 +14,15 @@
 #include <sys/mman.h>
 
 #define MAPPED (MGI_TRANSPORT_BIT(IPC) | MGI_TRANSPORT_BIT(SHM))
-#define PAGE_BYTES                                                                                 \
-    4096U /* It only spaces the parts of one mapping, so real pages may be larger.                 \
-           */
+/* This only aligns the parts of one mapping, so real pages may be larger. */
+#define PAGE_BYTES 4096U
 
 /* Rings shrink as the group grows, so that an endpoint that talks to all takes about this much. */
 #define ALL_RINGS_BYTES (UINT64_C(32) << 20)
 #define MIN_RING_BYTES (UINT64_C(64) << 10)
 #define MAX_RING_BYTES (UINT64_C(256) << 10)
 
-/* What all ranks must have alike. */
+/* The settings that must be equal on all ranks. */
 static const char *const compared[] = {"eager_bytes or MGI_EAGER_BYTES",
                                        "hybrid_bytes or MGI_HYBRID_BYTES",
                                        "MGI_EAGER_BUFFER_BYTES",
@@ -34,7 +33,7 @@ static const char *const compared[] = {"eager_bytes or MGI_EAGER_BYTES",
 
 typedef struct vote_data {
     uint64_t values[COMPARED_COUNT];
-    uint64_t shared_bytes; /* Each gets the most that any needs. */
+    uint64_t shared_bytes; /* Every rank allocates the maximum. */
     uint64_t mode;
 } vote_data_t;
 
@@ -149,7 +148,7 @@ static mgi_status_t make_workspaces(mgi_messenger_t *self)
     return MGI_OK;
 }
 
-/* The planner is asked about traffic from all to all, by every rank. */
+/* Every rank asks the planner for all-to-all traffic. */
 static mgi_status_t plan(mgi_messenger_t *self, const mgi_agreement_t *agreement)
 {
     const mgi_comm_t *comm = self->comm;
@@ -216,8 +215,7 @@ static mgi_status_t allocate(mgi_messenger_t *self, const mgi_agreement_t *agree
     return MGI_OK;
 }
 
-/* Every rank goes through the others in rising order, so no ring of them can wait for each other.
- */
+/* Every rank visits the others in ascending order, so that no cycle of ranks can deadlock. */
 static mgi_status_t map_neighbours(mgi_messenger_t *self, const mgi_agreement_t *agreement)
 {
     const mgi_comm_t *comm = self->comm;

@@ -22,7 +22,7 @@ static mgi_status_t check(const mgi_mailbox_t *box, const char *call, bool is_se
     return MGI_OK;
 }
 
-/* Gives MGI_END for a send that is over at once, unless it `needs_request`. */
+/* Unless `needs_request` is set, returns MGI_END for a send that completes at once. */
 static inline mgi_status_t start_send(mgi_mailbox_t *box, const mgi_message_t *message,
                                       bool needs_request, mgi_request_t **out)
 {
@@ -36,7 +36,7 @@ static inline mgi_status_t start_send(mgi_mailbox_t *box, const mgi_message_t *m
                          &status))
         return status == MGI_OK ? MGI_END : status;
 
-    /* Offers and credit may have come. */
+    /* RTRs and credit may have arrived. */
     if (link->state < LINK_ENDING)
         mgi_link_drain(link);
     mgi_request_t *send = *out =
@@ -101,7 +101,7 @@ static bool has_ended_or_is_stuck(void *context)
     return request->state == REQUEST_ENDED || request->link->state == LINK_ENDING;
 }
 
-/* Only ending the link gets a buffer back from a rank that lives, and does not answer. */
+/* If a live rank does not answer the cancel, only disconnecting it frees the buffer. */
 static mgi_status_t settle(mgi_request_t *request)
 {
     mgi_mailbox_t *box = request->box;

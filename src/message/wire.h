@@ -4,10 +4,10 @@
 
 #include "message/net/net.h"
 
-/* The most tagged messages that a sender may be ahead of what its receiver says it has seen. */
+/* The most tagged messages that a sender may have in flight beyond its receiver's `seen` count. */
 #define HISTORY 256U
 
-/* An eager message counts against its receiver's buffer with this much more. */
+/* Each eager message is charged this many extra bytes of its receiver's buffer. */
 #define EAGER_OVERHEAD 128U
 
 typedef enum entry_kind {
@@ -17,9 +17,9 @@ typedef enum entry_kind {
     ENTRY_GET_FIN,                /* fin_t, for a send. */
     ENTRY_RTR_CANCELLED,          /* A receive's id. */
     ENTRY_RTS_CANCELLED,          /* A send's id. */
-    ENTRY_RTR,                    /* rtr_t, and what its place needs. */
-    ENTRY_RTS,                    /* rts_t, and the same. */
-    ENTRY_CTS,                    /* cts_t, and the same. */
+    ENTRY_RTR,                    /* rtr_t, and its descriptor's extra bytes. */
+    ENTRY_RTS,                    /* rts_t, likewise. */
+    ENTRY_CTS,                    /* cts_t, likewise. */
     ENTRY_DATA,                   /* data_t, and the payload. */
     ENTRY_CANCEL_RTR,             /* A receive's id. */
     ENTRY_CANCEL_RTS,             /* A send's id. */
@@ -28,25 +28,28 @@ typedef enum entry_kind {
     ENTRY_GRANT                   /* An operation's id. */
 } entry_kind_t;
 
-/* A buffer. It is followed by a mgi_gpu_handle_t, a mgi_memory_key_t for each rail, or nothing. */
+/*
+ * Describes a buffer. Its extra bytes are a mgi_gpu_handle_t, a mgi_memory_key_t for each rail, or
+ * nothing.
+ */
 typedef struct desc {
     uint64_t id; /* Of its request. */
     uint64_t address, bytes;
     int16_t gpu;
     uint16_t extra_bytes;
-    uint32_t copy; /* From 1: the sender's copy in shared memory that holds the message. */
+    uint32_t copy; /* The sender's shared-memory copy of the message, counted from 1; or 0. */
 } buffer_desc_t;
 
 typedef struct rts {
     buffer_desc_t desc;
     uint64_t tag;
-    uint64_t is_writing; /* The sender has the receiver's offer already. */
+    uint64_t is_writing; /* The sender already has the receiver's RTR. */
 } rts_t;
 
 typedef struct rtr {
     buffer_desc_t desc;
     uint64_t tag;
-    uint64_t seen; /* Messages that had arrived when it was made. */
+    uint64_t seen; /* Messages that had arrived when the receive was posted. */
 } rtr_t;
 
 typedef struct cts {
@@ -64,16 +67,18 @@ typedef struct fin {
     int64_t status;
 } fin_t;
 
-/* Counts, from the start. */
+/* Cumulative counts. */
 typedef struct credit {
     uint64_t seen, eager_bytes, replies;
     uint32_t is_closing;
-    int32_t lost_rank; /* If it is closing: one that it has lost, or -1. */
+    int32_t lost_rank; /* With `is_closing`: a rank that the sender has lost, or -1. */
 } credit_t;
 
 enum { CALL_IS_REPLY = 1, CALL_IS_BULK = 2, CALL_IS_GRANTED = 4 };
 
-/* Its words follow, and then a medium payload, or a bulk_t and what its place needs. */
+/*
+ * Followed by the words, and then a medium payload, or a bulk_t and its descriptor's extra bytes.
+ */
 typedef struct call {
     uint64_t am_op;
     uint64_t key; /* In a reply: the operation that it answers. */
@@ -88,7 +93,7 @@ typedef struct bulk {
     uint64_t offset;
 } bulk_t;
 
-/* Of a request with no reply, of a bulk reply, or of any message that is refused. */
+/* Sent for a request with no reply, for a bulk reply, and for any message that is refused. */
 typedef struct outcome {
     uint64_t am_op;
     int64_t status;
@@ -110,15 +115,15 @@ static inline uint64_t mgi_payload_offset_in(uint64_t body_bytes, uint64_t entry
 
 /* ---- Shared memory ------------------------------------------------------------------------- */
 
-/* What an endpoint shows the others of its host. */
+/* An endpoint's state that the other endpoints of its host can see. */
 typedef struct control_block {
     alignas(128) _Atomic uint32_t present; /* Threads that are in a call, and so read entries. */
     alignas(128) _Atomic uint32_t sleepers;
-    _Atomic uint32_t news; /* It grows after `writers` has. */
+    _Atomic uint32_t news; /* Incremented after a bit of `writers` is set. */
     _Atomic uint64_t writers[MGI_MAX_ENDPOINTS / 64];
 } control_block_t;
 
-/* The head of a ring, and the gate by which its writer touches its reader's buffers. */
+/* A ring's header, with the guard that its writer enters to access its reader's buffers. */
 typedef struct ring_header {
     mgi_message_ring_t ring;
     alignas(128) _Atomic uint32_t touching;

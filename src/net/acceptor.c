@@ -112,13 +112,13 @@ static void make_room(const mgi_acceptor_t *acceptor)
     refuse(acceptor->oldest, mgi_fail(MGI_AGAIN, "too many handshakes are unfinished; try again"));
 }
 
-/* A rank's own handshake is over long before. */
+/* A real rank finishes its handshake much sooner. */
 static bool is_slow(const pending_conn_t *pending_conn)
 {
     return mgi_ms_until(pending_conn->deadline) < MGI_HANDSHAKE_MS - SLOW_HANDSHAKE_MS;
 }
 
-/* Spends the spare descriptor to tell a caller why it is not served, since it would else wait. */
+/* Uses the spare descriptor to accept a client and send it the error, so that it does not hang. */
 static void turn_away(mgi_acceptor_t *acceptor, int listener, int error)
 {
     mgi_error_body_t body;

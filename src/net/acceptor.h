@@ -1,4 +1,4 @@
-/* Accepts connections on a loop's thread, and lets through those that prove the key in time. */
+/* Accepts connections on a loop's thread, and admits those that authenticate in time. */
 #ifndef MGI_NET_ACCEPTOR_H
 #define MGI_NET_ACCEPTOR_H
 
@@ -15,9 +15,10 @@ typedef struct mgi_acceptor {
     mgi_credentials_t credentials;
     void *context;
     mgi_status_t (*approve)(void *context, mgi_hello_t hello);
-    void (*admit)(void *context, mgi_session_t session, mgi_hello_t hello); /* It takes that. */
-    void (*refused)(void *context, const mgi_address_t *from); /* With the last error; or NULL. */
-    void (*starved)(void *context); /* Descriptors have run out, says the last error; or NULL. */
+    void (*admit)(void *context, mgi_session_t session, mgi_hello_t hello); /* Takes the session. */
+    void (*refused)(void *context, const mgi_address_t *from); /* Optional. Sees the last error. */
+    /* Optional. Descriptors have run out; the last error has the details. */
+    void (*starved)(void *context);
 
     int spare; /* A descriptor in reserve, once there is a listener. */
     struct event *listeners[MGI_MAX_LISTENERS];
@@ -26,10 +27,10 @@ typedef struct mgi_acceptor {
     uint32_t pending_conn_count;
 } mgi_acceptor_t;
 
-/* Call it before the loop starts. A port of 0 becomes the one that was chosen. */
+/* Call before the loop starts. A port of 0 is replaced by the chosen port. */
 mgi_status_t mgi_acceptor_listen(mgi_acceptor_t *acceptor, mgi_address_t *address);
 
-/* Call it on every tick. */
+/* Call on every tick of the loop. */
 void mgi_acceptor_tick(mgi_acceptor_t *acceptor);
 
 void mgi_acceptor_close(mgi_acceptor_t *acceptor);

@@ -69,7 +69,7 @@ static bool names_loopback(const char *host)
            (last && strcasecmp(last, ".localhost") == 0);
 }
 
-/* With no `is_host_name` it takes only numbers. */
+/* If `is_host_name` is NULL, only numeric addresses are accepted. */
 static mgi_status_t parse(const char *text, uint16_t default_port, mgi_address_t *address,
                           bool *is_host_name)
 {
@@ -77,7 +77,7 @@ static mgi_status_t parse(const char *text, uint16_t default_port, mgi_address_t
         return parse_local(text + 1, address);
     const char *colon = strrchr(text, ':'), *bracket = *text == '[' ? strchr(text, ']') : NULL;
     if (bracket ? colon < bracket : colon != strchr(text, ':'))
-        colon = NULL; /* It is part of an IPv6 address. */
+        colon = NULL; /* The colon is part of an IPv6 address. */
     const char *start = text + !!bracket, *end = bracket ? bracket
                                                  : colon ? colon
                                                          : strchr(text, 0);

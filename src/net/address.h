@@ -25,13 +25,13 @@ typedef struct mgi_address_text {
     char text[112];
 } mgi_address_text_t;
 
-/* Looks a host's name up only with `may_resolve`. */
+/* Resolves a host name only if `may_resolve` is set. */
 mgi_status_t mgi_address_parse(const char *text, uint16_t default_port, bool may_resolve,
                                mgi_address_t *address);
 
 /*
- * The same for a user's text, but gives MGI_AGAIN for a name that does not resolve now.
- * `is_host_name` is false for a number, and for the names of loopback.
+ * Parses a user's address. Returns MGI_AGAIN for a name that does not resolve yet. `is_host_name`
+ * is false for a numeric address, and for the names of loopback.
  */
 mgi_status_t mgi_address_look_up(const char *text, uint16_t default_port, mgi_address_t *address,
                                  bool *is_host_name);
@@ -39,12 +39,12 @@ mgi_status_t mgi_address_look_up(const char *text, uint16_t default_port, mgi_ad
 mgi_address_t mgi_address_of_internet(const struct sockaddr *given);
 mgi_address_text_t mgi_address_format(const mgi_address_t *address);
 
-/* Whether no other host can reach it. */
+/* Whether the address is loopback or a local socket, which no other host can reach. */
 bool mgi_address_is_private(const mgi_address_t *address);
 
 bool mgi_address_is_wildcard(const mgi_address_t *address);
 
-/* Such an IPv6 address has a zone: the interface that reaches it, which differs between hosts. */
+/* A link-local IPv6 address needs a zone: the interface to use, which differs between hosts. */
 bool mgi_address_is_link_local(const mgi_address_t *address);
 
 uint16_t mgi_address_port(const mgi_address_t *address);

@@ -1,4 +1,6 @@
-/* Records with an XXH3 checksum, which is seeded with their number. They guard against accidents.
+/*
+ * Records with an XXH3 checksum, seeded with the record's number. This detects accidental
+ * corruption, but not tampering.
  */
 #include "base/numbers.h"
 #include "net/records.h"
@@ -10,7 +12,7 @@
 
 #define MAX_RECORD_BYTES 32768U
 
-/* The length has a check of its own, or a damaged one would be waited for. */
+/* The length has its own check, or the reader could wait forever on a corrupt length. */
 typedef struct record_header {
     uint32_t bytes, bytes_check;
     uint64_t checksum;
@@ -18,7 +20,7 @@ typedef struct record_header {
 
 typedef struct checked {
     mgi_records_t base;
-    uint64_t sealed, unsealed; /* Records. */
+    uint64_t sealed, unsealed; /* Counts of records. */
     size_t verified_bytes;     /* At the start of the input. */
     mgi_record_buffer_t input;
 } checked_t;

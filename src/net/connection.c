@@ -67,7 +67,7 @@ static mgi_status_t read_frames(mgi_connection_t *connection)
         MGI_TRY(deliver_frames(connection));
         MGI_TRY(status);
     }
-    /* It goes on once other connections have had their turn. */
+    /* Continue after other connections have had their turn. */
     event_add(connection->event, &(struct timeval){0, 1});
     return MGI_OK;
 }
@@ -111,7 +111,7 @@ void mgi_connection_close(mgi_connection_t *connection)
         evbuffer_free(connection->input);
     if (connection->output)
         evbuffer_free(connection->output);
-    /* A child that was started by vfork() or clone() may still have the socket. */
+    /* A child started by vfork() or clone() may still hold the socket. */
     shutdown(connection->session.socket, SHUT_RDWR);
     mgi_session_close(&connection->session);
 }

@@ -1,4 +1,4 @@
-/* Frames on a session that a loop serves. Only the loop's thread uses it. */
+/* Sends and receives frames on a session, driven by a loop. Only the loop's thread may use it. */
 #ifndef MGI_NET_CONNECTION_H
 #define MGI_NET_CONNECTION_H
 
@@ -6,9 +6,9 @@
 #include "net/loop.h"
 
 typedef struct mgi_connection {
-    /* A failure from `hear` is sent to the other side, and ends the connection. */
+    /* A failure from `on_frame` is sent to the peer, and ends the connection. */
     mgi_status_t (*hear)(void *context, mgi_frame_t frame);
-    void (*ended)(void *context); /* With the last error. It closes the connection. */
+    void (*ended)(void *context); /* Sees the last error. Must close the connection. */
     void *context;
 
     mgi_session_t session;
@@ -16,14 +16,14 @@ typedef struct mgi_connection {
     struct evbuffer *input, *output;
 } mgi_connection_t;
 
-/* Takes the session. Close it even on failure. */
+/* Takes the session. Close the connection even on failure. */
 mgi_status_t mgi_connection_open(mgi_connection_t *connection, mgi_loop_t *loop,
                                  mgi_session_t session);
 
-/* Queues a frame. A fault shows as the connection's end. */
+/* Queues a frame. A failure is reported later, through `on_end`. */
 void mgi_connection_send(mgi_connection_t *connection, mgi_frame_t frame);
 
-/* It does not call `ended`. */
+/* Does not call `on_end`. */
 void mgi_connection_close(mgi_connection_t *connection);
 
 #endif

@@ -55,10 +55,10 @@ typedef struct mgi_error_body {
     char text[MGI_ERROR_BYTES];
 } mgi_error_body_t;
 
-/* Makes a frame of the last error, with `body` as its memory. */
+/* Builds an error frame from the last error. The frame points into `body`. */
 mgi_frame_t mgi_frame_of_error(mgi_status_t status, mgi_error_body_t *body);
 
-/* Makes an error frame's text the last error, and gives its status: MGI_AGAIN or a failure. */
+/* Sets the last error from an error frame, and returns its status: MGI_AGAIN or a failure. */
 mgi_status_t mgi_frame_error(mgi_frame_t frame);
 
 /* Copies another process's text so that it is safe to print. */
@@ -70,7 +70,10 @@ mgi_status_t mgi_frame_json(mgi_frame_t frame, json_t **object);
 /* Takes `object`, which is NULL if making it failed. Release the frame's body with free(). */
 mgi_status_t mgi_frame_of_json(mgi_opcode_t opcode, json_t *object, mgi_frame_t *frame);
 
-/* These wait. A body that is received lives in the pool; an error frame gives its error. */
+/*
+ * These block. A received body is allocated from `pool`. Receiving an error frame returns its
+ * error.
+ */
 mgi_status_t mgi_frame_send(mgi_session_t *session, mgi_frame_t frame, mgi_wait_limit_t wait_limit);
 mgi_status_t mgi_frame_send_json(mgi_session_t *session, mgi_opcode_t opcode, json_t *object,
                                  mgi_wait_limit_t wait_limit);

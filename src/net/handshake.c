@@ -17,7 +17,9 @@ typedef enum purpose { FOR_PROOF = 'C', FOR_WELCOME = 'L', FOR_SESSION = 'S' } p
 mgi_status_t mgi_key_derive(const mgi_key_t *key, const void *data, size_t bytes, mgi_key_t *out)
 {
     static const mgi_key_t none;
-    /* This is MGI's first use of it. Its clean-up at exit would free what network threads use. */
+    /*
+     * This is MGI's first use of OpenSSL, whose exit handler would free what network threads use.
+     */
     OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
     if (HMAC(EVP_sha256(), key ? key : &none, sizeof(none), data, bytes, out->bytes, NULL))
         return MGI_OK;
@@ -184,7 +186,7 @@ static mgi_status_t answer(mgi_dialling_t *self, mgi_wait_limit_t wait_limit)
         return protect(&self->session, key, &self->challenge, proof, welcome.protection, true);
     }
     MGI_TRY(receive_step(self, MGI_OP_CHALLENGE, wait_limit, &self->challenge, sizeof(mgi_key_t)));
-    /* Not sooner: a connection has no owner until it is accepted. */
+    /* A connection has no owner until it is accepted, so this cannot be checked earlier. */
     MGI_TRY(mgi_check_user(self->session.socket, key));
     proof->protection = min_protection(self->session.socket, self->credentials);
     MGI_TRY(sign(key, FOR_PROOF, &self->challenge, proof, proof->protection, &proof->signature));
@@ -192,7 +194,7 @@ static mgi_status_t answer(mgi_dialling_t *self, mgi_wait_limit_t wait_limit)
                           (mgi_frame_t){MGI_OP_PROOF, (char *)proof, sizeof(*proof)}, wait_limit);
 }
 
-/* Reading half a frame with no wait limit would lose it. */
+/* A non-blocking read of a partial frame would lose the bytes that it had read. */
 static bool has_half_a_frame(int socket)
 {
     struct {
@@ -205,7 +207,7 @@ static bool has_half_a_frame(int socket)
                         (size_t)got < sizeof(frame.header) + frame.header.bytes));
 }
 
-/* Takes every step that can be taken with that much wait limit. */
+/* Advances the handshake as far as `wait_limit` allows. */
 static mgi_status_t go_on(mgi_dialling_t *self, mgi_wait_limit_t wait_limit, mgi_session_t *session)
 {
     for (*session = MGI_NO_SESSION; self->step <= MGI_AWAITS_WELCOME; self->step++) {
@@ -220,7 +222,7 @@ static mgi_status_t go_on(mgi_dialling_t *self, mgi_wait_limit_t wait_limit, mgi
         if (status == MGI_OK)
             status = is_connected ? answer(self, wait_limit) : check_connection(self);
         if (self->step == MGI_AWAITS_CHALLENGE && status == MGI_ERR_SYSTEM) {
-            give_up(self, status); /* The listener has no descriptor for the call. */
+            give_up(self, status); /* The listener is out of descriptors. */
             return mgi_shortage_record();
         }
         if (status != MGI_OK)

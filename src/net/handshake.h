@@ -6,7 +6,7 @@
 
 #define MGI_HANDSHAKE_MS 5000
 
-/* HMAC-SHA-256. With no `key` it is a digest, and turns a token into a key. */
+/* HMAC-SHA-256. With a NULL `key` it is a plain digest, which turns a token into a key. */
 mgi_status_t mgi_key_derive(const mgi_key_t *key, const void *data, size_t bytes, mgi_key_t *out);
 
 mgi_status_t mgi_random(void *data, size_t bytes);
@@ -18,52 +18,53 @@ typedef struct mgi_secret {
 
 mgi_status_t mgi_secret_create(mgi_secret_t *secret);
 
-/* What one end brings to a handshake. */
+/* One end's inputs to a handshake. */
 typedef struct mgi_credentials {
     mgi_key_t key;
-    bool encrypts; /* Beyond loopback. Otherwise it asks only for a checksum. */
+    bool encrypts; /* Use TLS beyond loopback. If false, ask only for a checksum. */
 } mgi_credentials_t;
 
-/* What a connection is for. It is all zeros for the controller. */
+/* Identifies a new connection. All zeros for a connection to the controller. */
 typedef struct mgi_hello {
     uint32_t from, to; /* Ranks. */
-    uint32_t channel;  /* Whose memory a local socket passes; 0 for a rail. */
-    char rail[56];     /* The network engine's to read. */
+    uint32_t channel;  /* The channel whose memory a local socket passes; 0 for a rail. */
+    char rail[56];     /* Opaque here: the network engine's connect request. */
 } mgi_hello_t;
 
 typedef struct mgi_proof {
     mgi_key_t nonce;
     mgi_hello_t hello;
-    uint32_t protection; /* The least that the caller accepts. */
+    uint32_t protection; /* The weakest that the client accepts. */
     mgi_key_t signature;
 } mgi_proof_t;
 
 typedef struct mgi_welcome {
-    uint32_t protection; /* That both will use. */
+    uint32_t protection; /* What both ends will use. */
     mgi_key_t signature;
 } mgi_welcome_t;
 
 /*
- * MGI_ERR_DENIED if the other end is another user's, and either the socket is local or the key is
- * that of no token, which anyone has. A job's own key needs no such check: only its ranks know it.
+ * Returns MGI_ERR_DENIED if the peer belongs to another user, and either the socket is local or the
+ * key comes from the empty token, which anyone can derive. A job's own key needs no such check,
+ * since only its ranks know it.
  */
 mgi_status_t mgi_check_user(int socket, const mgi_key_t *key);
 
-/* The listener's side. Once a proof has passed, the welcome ends the handshake. */
+/* The listener's side: check the client's proof, then send the welcome to end the handshake. */
 mgi_status_t mgi_proof_check(const mgi_key_t *key, const mgi_key_t *challenge,
                              const mgi_proof_t *proof);
 mgi_status_t mgi_welcome_send(mgi_session_t *session, const mgi_credentials_t *credentials,
                               const mgi_key_t *challenge, const mgi_proof_t *proof);
 
-/* Connects and shakes hands. MGI_ERR_DENIED if the keys differ. */
+/* Connects and runs the handshake. Returns MGI_ERR_DENIED if the keys differ. */
 mgi_status_t mgi_dial(const mgi_address_t *to, const mgi_credentials_t *credentials,
                       mgi_hello_t hello, mgi_wait_limit_t wait_limit, mgi_session_t *session);
 
-/* The same, for a thread that cannot wait. Zero is one that is not under way. */
+/* The state of a non-blocking mgi_dial(). All zeros means that none is under way. */
 typedef struct mgi_dialling {
     enum { MGI_NOT_DIALLING, MGI_AWAITS_CONNECTION, MGI_AWAITS_CHALLENGE, MGI_AWAITS_WELCOME } step;
     mgi_session_t session;
-    bool was_refused; /* Nothing listens there, or the listener takes the caller for lost. */
+    bool was_refused; /* Nothing listens there, or the listener considers this rank lost. */
     uint64_t deadline;
     const mgi_address_t *to;
     const mgi_credentials_t *credentials;
@@ -71,12 +72,12 @@ typedef struct mgi_dialling {
     mgi_proof_t proof;
 } mgi_dialling_t;
 
-/* `to` and `credentials` must last until it has ended. */
+/* `to` and `credentials` must outlive the attempt. */
 mgi_status_t mgi_dialling_begin(mgi_dialling_t *self, const mgi_address_t *to,
                                 const mgi_address_t *from, const mgi_credentials_t *credentials,
                                 mgi_hello_t hello, uint64_t deadline);
 
-/* The session is closed while it goes on. Any other result ends it. */
+/* Returns MGI_OK and a closed session while in progress. Any other result ends the attempt. */
 mgi_status_t mgi_dialling_poll(mgi_dialling_t *self, mgi_session_t *session);
 
 void mgi_dialling_cancel(mgi_dialling_t *self);

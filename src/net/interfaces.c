@@ -126,7 +126,7 @@ static void add_address(route_message_t *message, unsigned short type, const mgi
     message->route.rtm_dst_len = message->route.rtm_src_len = (unsigned char)(8 * bytes);
 }
 
-/* As `ip route get TO from FROM`. */
+/* Like `ip route get TO from FROM`. */
 bool mgi_route_leaves_by(const mgi_address_t *from, const mgi_address_t *to)
 {
     char name[IF_NAMESIZE];

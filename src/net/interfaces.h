@@ -5,22 +5,23 @@
 #include "net/address.h"
 
 /*
- * Lists those of one interface, or with NULL of all that are up except loopback. IPv4 comes first,
- * and link-local addresses last.
+ * Lists the addresses of one interface; or, if `name` is NULL, of all that are up except loopback.
+ * IPv4 comes first, and link-local addresses last.
  */
 size_t mgi_interface_addresses(const char *name, mgi_address_t *addresses, size_t room);
 
-/* These give false if there is none. The first takes no link-local address. */
+/* These return false if there is no match. The first skips link-local addresses. */
 bool mgi_address_of_interface(const char *name, mgi_address_t *address);
 bool mgi_address_facing(const mgi_address_t *target, mgi_address_t *own);
 bool mgi_interface_of_address(const mgi_address_t *address, char name[IF_NAMESIZE]);
 
-/* Whether the system sends from one of its addresses to another by the interface that has the
- * first.
- */
+/* Whether the route from `from` to `to` leaves by the interface that has `from`. */
 bool mgi_route_leaves_by(const mgi_address_t *from, const mgi_address_t *to);
 
-/* Gives a link-local address with no zone the interface that has it, or else the only one. */
+/*
+ * Fills in the missing zone of a link-local address: the interface that has the address, or else
+ * the only one with a link-local address.
+ */
 mgi_status_t mgi_address_choose_zone(mgi_address_t *address);
 
 #endif

@@ -24,16 +24,16 @@ typedef struct mgi_loop {
     void (*tick)(void *context);
     void *context;
     uint64_t ticked_at;
-    uint64_t woke_at; /* When it last came back from a pause, during which it heard nothing. */
+    uint64_t woke_at; /* When the loop last resumed after a stall, during which it read nothing. */
 } mgi_loop_t;
 
-/* Free it even on failure. */
+/* Free the loop even on failure. */
 mgi_status_t mgi_loop_init(mgi_loop_t *loop, void (*tick)(void *context), void *context);
 mgi_status_t mgi_loop_start(mgi_loop_t *loop, const char *name);
 void mgi_loop_stop(mgi_loop_t *loop);
 void mgi_loop_free(mgi_loop_t *loop);
 
-/* Whether a peer that was last heard then has been silent for so long that it counts as lost. */
+/* Whether a peer last heard at `heard_at` has been silent long enough to count as lost. */
 bool mgi_loop_has_given_up(const mgi_loop_t *loop, uint64_t heard_at, uint64_t timeout_ms);
 
 /* How often to send heartbeats to a peer with that time-out. */

@@ -1,4 +1,4 @@
-/* TCP has no SO_PEERCRED, but the kernel's socket diagnostics give the owner of the other end. */
+/* TCP has no SO_PEERCRED, but the kernel's socket diagnostics report the other end's owner. */
 #include "net/owner.h"
 
 #include "net/socket.h"
@@ -22,7 +22,7 @@ static void describe_end(const mgi_address_t *address, __be16 *port, __be32 host
     }
 }
 
-/* Gives 0 or an errno. The kernel has answered by the time that the request is sent. */
+/* Returns 0 or an errno. The kernel has answered by the time that send() returns. */
 static int find_socket(const mgi_address_t *own, const mgi_address_t *far,
                        struct inet_diag_msg *found)
 {
@@ -83,7 +83,7 @@ mgi_status_t mgi_socket_far_user(int socket, uid_t *user)
         getpeername(socket, &far.any, &far.length) == 0 ? find_socket(&far, &near, &found) : 0;
     if (error && getpeername(socket, &far.any, &far.length) == 0)
         return cannot_tell(error);
-    /* A socket that was closed shows as root's, and one that is gone may show as its listener. */
+    /* A closed socket appears to be root's, and a destroyed one may match its listener instead. */
     if (error || !found.idiag_inode || found.idiag_state == TCP_LISTEN)
         return mgi_socket_verdict(0);
     *user = found.idiag_uid;

@@ -1,4 +1,4 @@
-/* Whose process is at the other end of a connection inside this host. */
+/* Finds the user at the other end of a connection within this host. */
 #ifndef MGI_NET_OWNER_H
 #define MGI_NET_OWNER_H
 
@@ -6,7 +6,10 @@
 
 #include <sys/types.h>
 
-/* For a local socket, or TCP over loopback once it is accepted. MGI_ERR_PEER if that has closed. */
+/*
+ * Takes a local socket, or an accepted TCP connection over loopback. Returns MGI_ERR_PEER if the
+ * other end has closed.
+ */
 mgi_status_t mgi_socket_far_user(int socket, uid_t *user);
 
 #endif

@@ -1,16 +1,16 @@
-/* The inside of a session that is not plain. */
+/* The record layer of a session that uses checksums or TLS. */
 #ifndef MGI_NET_RECORDS_H
 #define MGI_NET_RECORDS_H
 
 #include "net/session.h"
 
-/* Records gather here, so that one system call moves many. */
+/* Records are buffered, so that one system call moves many. */
 #define MGI_RECORD_BUFFER_BYTES 139264U
 
-/* A place in a list of segments. */
+/* A position in a list of segments. */
 typedef struct mgi_segment_cursor {
     const struct iovec *at, *end;
-    size_t offset, bytes; /* In that segment, and in the list. */
+    size_t offset, bytes; /* Within the current segment, and within the whole list. */
 } mgi_segment_cursor_t;
 
 static inline struct iovec mgi_segment_rest(const mgi_segment_cursor_t *cursor)
@@ -44,7 +44,7 @@ typedef struct mgi_records_ops {
     void (*destroy)(mgi_records_t *records);
 } mgi_records_ops_t;
 
-/* The start of each kind's own struct. */
+/* The base of the checksum and TLS structs. */
 struct mgi_records {
     const mgi_records_ops_t *ops;
     int socket;
@@ -52,10 +52,10 @@ struct mgi_records {
     mgi_record_buffer_t output;
 };
 
-/* Gives NULL if there is no memory. Its buffers are left untouched, and so cost nothing. */
+/* Returns NULL if out of memory. The buffers are not touched, so their pages cost nothing yet. */
 mgi_records_t *mgi_records_new(size_t bytes, const mgi_records_ops_t *ops, int socket);
 
-/* Logs it, and gives MGI_ERR_PEER. */
+/* Logs the corruption, and returns MGI_ERR_PEER. */
 mgi_status_t mgi_records_damaged(const mgi_records_t *records, const char *how);
 
 mgi_status_t mgi_checksum_start(int socket, mgi_records_t **out);

@@ -68,7 +68,7 @@ static mgi_status_t count_bytes(ssize_t result, size_t *bytes)
     return status == MGI_AGAIN ? MGI_OK : status;
 }
 
-/* MGI_AGAIN if some is left. */
+/* Returns MGI_AGAIN if some output remains. */
 static mgi_status_t flush(mgi_records_t *records)
 {
     mgi_record_buffer_t *output = &records->output;

@@ -103,7 +103,7 @@ mgi_status_t mgi_socket_begin(const mgi_address_t *to, const mgi_address_t *from
             return MGI_ERR_SYSTEM;
         }
     }
-    /* A local socket whose listener is behind refuses at once, where TCP would try again. */
+    /* A local socket with a full backlog fails at once, whereas TCP would retry. */
     while ((*error = connect(*socket, &to->any, to->length) == 0 ? 0 : errno) == EAGAIN &&
            mgi_now() < wait_limit.deadline)
         mgi_sleep(MGI_NS_PER_MS);

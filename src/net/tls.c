@@ -1,6 +1,6 @@
 /*
- * TLS 1.3 with a pre-shared key, and an ephemeral exchange beside it for forward secrecy. There are
- * no certificates: a listener has none to show, and a caller trusts none.
+ * TLS 1.3 with a pre-shared key, plus an ephemeral key exchange for forward secrecy. There are no
+ * certificates: the listener presents none, and the client trusts none.
  */
 #include "base/numbers.h"
 #include "net/records.h"
@@ -78,7 +78,7 @@ static int find_key(SSL *ssl, const unsigned char *identity, size_t bytes, SSL_S
     return make_session(ssl, session);
 }
 
-/* They last as long as the process. */
+/* The context and the BIO method are never freed. */
 static void make_context(void)
 {
     SSL_CTX *made = SSL_CTX_new(TLS_method());
@@ -121,7 +121,7 @@ static mgi_status_t verdict(tls_t *self, int result)
     return mgi_socket_verdict(has_failed ? -1 : 0);
 }
 
-/* SSL_get_error() would take an error that the application has left for one of ours. */
+/* SSL_get_error() would mistake an error left by the application for one of ours. */
 static void forget_errors(void)
 {
     if (ERR_peek_error())

@@ -1,11 +1,11 @@
-/* Calling the next rank of a path, and turning the session into a connection. */
+/* Connects to the next rank of a path, and turns the session into a transport connection. */
 #include "rail/proxy.h"
 
-/* A new call is sooner than TCP's second try, which takes a second. */
+/* A new attempt is quicker than TCP's own retry, which takes a second. */
 #define MIN_CONNECT_MS 400
 #define LOOK_MS 50
 
-/* Where RDMA carries a rail, the socket only introduces its two ends, and may take any NIC. */
+/* For an RDMA rail the socket only exchanges addresses, and so may use any NIC. */
 static bool has_one_address(const mgi_peer_table_t *peer_table,
                             const mgi_connect_request_t *request)
 {
@@ -78,7 +78,7 @@ void mgi_dialler_cancel(mgi_proxy_t *proxy, mgi_dialler_t *dialler)
     mgi_dialling_cancel(&dialler->dialling);
 }
 
-/* MGI_AGAIN while it goes on. */
+/* Returns MGI_AGAIN while the attempt is in progress. */
 mgi_status_t mgi_dialler_poll(mgi_proxy_t *proxy, mgi_dialler_t *dialler, mgi_session_t *session)
 {
     mgi_dialling_t *dialling = &dialler->dialling;

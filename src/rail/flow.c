@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-/* The lower rank calls only if the higher has not by then. */
+/* The lower rank connects only if the higher has not done so within this time. */
 #define CALLERS_LEAD_MS 500
 #define LONGEST_GRACE_MS 1000
 #define UCX_ATTEMPTS 2

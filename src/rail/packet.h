@@ -1,6 +1,6 @@
 /*
- * What crosses a rail: a header; a table, of the service's metadata and then the segments' lengths;
- * and those segments. docs/protocol.md has the rules.
+ * The wire format of a rail: a header; a table with the service's metadata and the segments'
+ * lengths; and the segments. docs/protocol.md has the rules.
  */
 #ifndef MGI_RAIL_PACKET_H
 #define MGI_RAIL_PACKET_H
@@ -22,10 +22,10 @@ enum { MGI_WANTS_ACK = 1, MGI_IS_PROBE = 2 };
 typedef struct mgi_packet_header {
     uint32_t acked; /* How many packets its sender has read on this connection. */
     uint16_t flags, slot;
-    uint64_t refused; /* Bit i: it did not take packet `acked` - 1 - i. */
+    uint64_t refused; /* Bit i is set if packet `acked` - 1 - i was refused. */
     uint64_t serial;  /* Counts a flow's packets from 1. With 0 there is only this header. */
     uint32_t service, attempt;
-    uint32_t epoch; /* How often the flow has gone on after a refusal. */
+    uint32_t epoch; /* How often the flow has resumed after a refusal. */
     uint16_t meta_bytes, segment_count;
 } mgi_packet_header_t;
 
@@ -45,7 +45,10 @@ static inline bool mgi_header_is_sound(const mgi_packet_header_t *header)
            (header->serial || mgi_table_bytes(header) == 0);
 }
 
-/* Gives each segment its length, and `base`. False if a length is wrong. */
+/*
+ * Sets each segment's length from the table, and points it at `base`. Returns false for a bad
+ * length.
+ */
 static inline bool mgi_table_read(const mgi_packet_header_t *header, const char *table, void *base,
                                   struct iovec *segments)
 {

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-/* Spare rails are listed while a rank has fewer than about this many rails in all. */
+/* Spare rails are kept only while a rank has fewer than about this many rails in all. */
 #define PLENTY_OF_RAILS 64
 
 /* Some of a rank's NICs, the best first. */
@@ -19,7 +19,7 @@ typedef struct pairing {
     const mgi_rank_t *ranks[2];
     mgi_rail_hop_t hop;
     bool needs_rdma;
-    uint64_t paired[2]; /* Masks of contacts. */
+    uint64_t paired[2]; /* Masks of NICs. */
     mgi_rail_list_t *rails;
 } pairing_t;
 
@@ -30,7 +30,7 @@ static bool is_better(const mgi_nic_info_t *one, const mgi_nic_info_t *other)
     return one->is_near != other->is_near ? one->is_near : one->gb_per_s > other->gb_per_s;
 }
 
-/* With no network, those that are left and have an IP subnet. */
+/* If `network` is NULL, lists the unpaired NICs that have an IP subnet. */
 static side_t side_on(const pairing_t *self, int end, const char *network)
 {
     const mgi_rank_t *rank = self->ranks[end];
@@ -49,7 +49,7 @@ static side_t side_on(const pairing_t *self, int end, const char *network)
     return side;
 }
 
-/* A NIC that is near at both ends is worth more than any rate. */
+/* Being near at both ends outweighs any rate. */
 static double worth(const mgi_peer_table_t *peer_table, const struct mgi_listed_rail *rail)
 {
     const mgi_nic_info_t *one = mgi_rail_nic(peer_table, rail->path.hops->from);
@@ -59,7 +59,7 @@ static double worth(const mgi_peer_table_t *peer_table, const struct mgi_listed_
            fmin(one->gb_per_s, other->gb_per_s);
 }
 
-/* Equals are in an order on which both ranks agree. */
+/* Ties are broken in an order on which both ranks agree. */
 static bool goes_before(const mgi_peer_table_t *peer_table, const struct mgi_listed_rail *one,
                         const struct mgi_listed_rail *other)
 {
@@ -70,7 +70,7 @@ static bool goes_before(const mgi_peer_table_t *peer_table, const struct mgi_lis
     return (a->from.rank > a->to.rank ? (from ? from : to) : (to ? to : from)) < 0;
 }
 
-/* A rail is spare unless it is the first of some near NIC. */
+/* A rail is spare unless it is the first to use some near NIC. */
 static void pair(pairing_t *self, uint8_t from, uint8_t to, bool is_routed)
 {
     mgi_rail_list_t *rails = self->rails;
@@ -98,7 +98,7 @@ static void pair_in_order(pairing_t *self, const char *network)
         pair(self, near.nics[i % near.count], far.nics[i % far.count], !network);
 }
 
-/* A pair whose route leaves by another NIC would only add to that one's traffic. */
+/* Skips a pair whose route leaves by another NIC, since it would only add to that NIC's traffic. */
 static void pair_by_routes(pairing_t *self)
 {
     const side_t near = side_on(self, 0, NULL), far = side_on(self, 1, NULL);

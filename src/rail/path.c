@@ -127,7 +127,9 @@ void mgi_rails_add(mgi_rail_list_t *rails, const mgi_rail_path_t *path)
         rails->items[rails->count++] = (struct mgi_listed_rail){*path, .is_spare = true};
 }
 
-/* NICs on one network pair up in their own way, so a path goes to the rails that leave by its NIC.
+/*
+ * The plan may pair NICs differently, so without an exact match a path maps to all rails that leave
+ * by its NIC. Returns a mask.
  */
 static uint32_t find_matching_rails(const mgi_rail_list_t *rails, const mgi_rail_path_t *wanted)
 {

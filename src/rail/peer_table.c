@@ -116,8 +116,7 @@ static bool share_a_process(const mgi_rank_t *one, const mgi_rank_t *other)
            (one->process && other->process && strcmp(one->process, other->process) == 0);
 }
 
-/* A GPU is known by its UUID, since containers number theirs alike, and have host names of their
- * own. */
+/* GPUs are matched by UUID, since containers reuse ordinals and have their own host names. */
 static void divide_gpu(const mgi_peer_table_t *peer_table, int endpoint)
 {
     mgi_gpu_share_t *share = &peer_table->shares[endpoint];
@@ -226,7 +225,7 @@ const mgi_nic_info_t *mgi_rank_nic(const mgi_rank_t *rank, const char *nic)
     return NULL;
 }
 
-/* Another host's loopback address is this host's too, unless the whole job is on one machine. */
+/* Another host's loopback address would reach this host, unless the whole job is on one machine. */
 bool mgi_rank_may_answer_at(const mgi_peer_table_t *peer_table, int rank,
                             const mgi_address_t *address)
 {

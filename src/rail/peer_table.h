@@ -1,4 +1,4 @@
-/* Who is in a group, and how each rank is reached. It never changes once the group is made. */
+/* The ranks of a group, and how to reach each. Read-only once the group is created. */
 #ifndef MGI_RAIL_PEER_TABLE_H
 #define MGI_RAIL_PEER_TABLE_H
 
@@ -23,7 +23,7 @@ typedef struct mgi_nic_info {
 
 typedef struct mgi_rank {
     const char *host;
-    const char *process; /* Tells ranks that are threads of one process. */
+    const char *process; /* Equal for ranks that are threads of one process. */
     int first_endpoint, endpoint_count;
     mgi_cores_t cores;
     bool follows_file;       /* Its endpoints stand for the GPUs of a topology file. */
@@ -55,7 +55,7 @@ typedef struct mgi_peer_table {
     mgi_gpu_share_t *shares;
 } mgi_peer_table_t;
 
-/* Reads the peer infos that the ranks gave the controller, as its communicator lists them. */
+/* Fills in the table from the peer infos in the controller's rank list. */
 mgi_status_t mgi_peer_table_read(mgi_peer_table_t *peer_table, const json_t *peer_infos, int rank);
 
 bool mgi_ranks_share_a_host(const mgi_peer_table_t *peer_table, int a, int b);
@@ -68,16 +68,16 @@ int mgi_peer_table_only_gpu(const mgi_peer_table_t *peer_table);
 
 bool mgi_rank_has_rdma(const mgi_rank_t *rank);
 
-/* Whether two such NICs are on one network, or both have IP subnets that a router may join. */
+/* Whether they have RDMA NICs on one network, or on IP subnets that a router may join. */
 bool mgi_ranks_share_rdma(const mgi_rank_t *one, const mgi_rank_t *other);
 
 /* This rank's share of its host's cores. */
 uint32_t mgi_peer_table_cores(const mgi_peer_table_t *peer_table);
 
-/* Gives NULL if the rank has no such NIC, or `nic` is NULL. */
+/* Returns NULL if the rank has no such NIC, or `nic` is NULL. */
 const mgi_nic_info_t *mgi_rank_nic(const mgi_rank_t *rank, const char *nic);
 
-/* Whether this rank could reach the other there. */
+/* Whether this rank could reach `rank` at `address`. */
 bool mgi_rank_may_answer_at(const mgi_peer_table_t *peer_table, int rank,
                             const mgi_address_t *address);
 

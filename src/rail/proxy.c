@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-/* A driver that is later than this was suspended, or starved, and so could hear nothing. */
+/* A driver that is later than this was suspended or starved, so the delay is not peers' silence. */
 #define LATE_NS (100 * MGI_NS_PER_MS)
 
 typedef struct mgi_accepted {
@@ -14,7 +14,7 @@ typedef struct mgi_accepted {
 
 /* ---- The lock ------------------------------------------------------------------------------ */
 
-/* UCX takes the calling thread's context for its copies. */
+/* UCX uses the calling thread's CUDA context for its copies. */
 void mgi_proxy_enter_gpu(mgi_proxy_t *proxy)
 {
     const mgi_engine_t *engine = proxy->engine;
@@ -61,7 +61,7 @@ void mgi_proxy_unlock(mgi_proxy_t *proxy)
     pthread_mutex_unlock(&proxy->lock);
 }
 
-/* ---- Calls --------------------------------------------------------------------------------- */
+/* ---- Incoming connections ------------------------------------------------------------------- */
 
 void mgi_proxy_admit(mgi_proxy_t *proxy, mgi_session_t session, const mgi_connect_request_t *rail)
 {
@@ -109,7 +109,7 @@ static bool take_accepted(mgi_proxy_t *proxy)
 
 /* ---- Progress ------------------------------------------------------------------------------ */
 
-/* They take turns at going first, so that none keeps a busy rail to itself. */
+/* Services take turns at going first, so that none monopolises a busy rail. */
 static bool serve(mgi_proxy_t *proxy)
 {
     bool moved = false;
@@ -145,7 +145,7 @@ bool mgi_proxy_progress(mgi_proxy_t *proxy)
     atomic_store_explicit(&proxy->may_have_work, has_news || moved, memory_order_relaxed);
     if (!has_news && !moved)
         return false;
-    /* An answer then rides on a packet, if one goes. */
+    /* Run the services first, so that acknowledgements can ride on their packets. */
     if (has_news)
         serve(proxy);
     MGI_EACH_RAIL (rail, proxy)
@@ -168,7 +168,7 @@ bool mgi_proxy_needs_driver(const mgi_proxy_t *proxy)
     return proxy->may_have_work || proxy->look_at < proxy->driver_wakes_at;
 }
 
-/* ---- Its life ------------------------------------------------------------------------------ */
+/* ---- Lifetime ------------------------------------------------------------------------------- */
 
 mgi_status_t mgi_proxy_create(mgi_engine_t *engine, uint32_t index, mgi_proxy_t **out)
 {

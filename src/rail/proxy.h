@@ -1,4 +1,7 @@
-/* The inside of a proxy. Instants are by its own clock. Each `progress` gives whether any moved. */
+/*
+ * A proxy's internals. Times are on the proxy's clock. Each `progress` returns whether anything
+ * moved.
+ */
 #ifndef MGI_RAIL_PROXY_H
 #define MGI_RAIL_PROXY_H
 
@@ -10,11 +13,11 @@
 
 #define MGI_PINGS_EACH_SILENCE 8
 
-/* What a hello says of the rail that its call is for. */
+/* The part of a hello that identifies the rail being connected. */
 typedef struct mgi_connect_request {
     uint32_t generation;
     uint8_t proxy, hop;
-    mgi_rail_path_t path; /* From the rank that began the call. */
+    mgi_rail_path_t path; /* Starts at the rank that initiated the connection. */
 } mgi_connect_request_t;
 
 _Static_assert(sizeof(mgi_connect_request_t) <= sizeof(((mgi_hello_t *)NULL)->rail), "it must fit");
@@ -25,7 +28,7 @@ typedef struct mgi_dialler {
     uint64_t connect_by, look_at;
 } mgi_dialler_t;
 
-/* A packet on a connection. */
+/* A packet in flight on a connection. */
 typedef struct mgi_sent {
     mgi_packet_t *packet; /* NULL if it was cancelled. */
     uint64_t bytes, sent_at;
@@ -35,19 +38,19 @@ typedef struct mgi_sent {
 /* The peer's latest packet in one slot. */
 typedef struct mgi_slot {
     uint64_t serial;
-    mgi_rail_t *rail; /* That brings it now. */
+    mgi_rail_t *rail; /* The rail that is receiving it now; or NULL. */
     uint32_t delivered;
     bool is_complete;
 } mgi_slot_t;
 
-/* What lasts only as long as one connection of a rail. */
+/* The state of a rail's current connection. */
 typedef struct mgi_rail_io {
     mgi_conn_t *conn;
     uint64_t arrivals;
     char *buffers[2], *spill;
     bool has_started, owes_ack, owes_ping;
 
-    /* Packets are counted from its start. */
+    /* Packet counts since the connection opened. */
     uint32_t sent, acked, retired;
     uint32_t rma_mask, out_segment_count;
     mgi_sent_t in_flight[MGI_MAX_IN_FLIGHT], rmas[MGI_MAX_RMAS];
@@ -77,26 +80,26 @@ struct mgi_rail {
     mgi_ucx_context_t *context; /* Of its latest connection; or NULL. */
 
     mgi_rail_io_t *io; /* NULL while it has no connection. */
-    bool is_up;        /* The peer has been heard on that. */
+    bool is_up;        /* The peer has been heard on the current connection. */
     bool is_remote;    /* It leaves this host. */
     bool has_been_up, is_wanted, is_suspect, is_logged_as_down;
-    bool has_been_refused; /* Its peer's process has ended, or takes this one for lost. */
+    bool has_been_refused; /* The peer's process has ended, or considers this rank lost. */
 
-    /* Of two connections, both ends keep the one with the greater number. */
+    /* Of two competing connections, both ends keep the one with the greater generation. */
     uint32_t generation, dialled_generation;
     mgi_dialler_t dialler;
-    uint32_t turn, failures, refusals; /* The last two are in a row. */
+    uint32_t turn, failures, refusals; /* `failures` and `refusals` are consecutive counts. */
     const mgi_address_t *answered_at;
     uint64_t redial_at, back_off_ms;
 
     uint64_t heard_at, reached_at, said_at;
-    uint64_t asked_at; /* Since when it owes an answer; or 0. */
+    uint64_t asked_at; /* Since when the peer has owed an answer; or 0. */
     uint64_t suspected_at, down_at;
     mgi_status_t failure; /* The latest. */
     char why[200];
 };
 
-/* What the latest look found of one rank. */
+/* What the latest check found out about one rank. */
 typedef struct mgi_peer_watch {
     bool is_watched, is_busy;
     uint64_t heard_at;
@@ -118,11 +121,11 @@ struct mgi_proxy {
     mgi_rail_t *rails;
     struct mgi_relay_pair *relays;
     mgi_peer_watch_t *peers;   /* By rank. */
-    uint32_t changes, waiting; /* The second counts packets. */
+    uint32_t changes, waiting; /* `waiting` counts packets that must be sent again. */
 
     uint64_t now, suspended_ns, busy_at;
     _Atomic uint64_t look_at, driver_wakes_at;
-    atomic_bool may_have_work; /* Whose events have been taken already. */
+    atomic_bool may_have_work; /* Work may remain whose events have been consumed already. */
 
     pthread_t thread;
     bool has_thread;
@@ -147,7 +150,7 @@ static inline bool mgi_has_passed(const mgi_proxy_t *proxy, uint64_t since, uint
     return since && proxy->now >= mgi_after_ms(since, ms);
 }
 
-/* A silence that may be "forever" still needs a rate of pings. */
+/* The silence time-out may be infinite, but the ping interval must not be. */
 static inline uint64_t mgi_ping_ms(const mgi_engine_t *engine)
 {
     return mgi_min(mgi_min(engine->silence_ms, engine->heartbeat_ms), MGI_HANDSHAKE_MS) /
@@ -190,7 +193,7 @@ void mgi_rail_hear(mgi_rail_t *rail);
 bool mgi_rail_progress(mgi_rail_t *rail);
 void mgi_rail_free(mgi_rail_t *rail);
 
-/* Gives whether the condition came true within a moment, and else closes the rail. */
+/* Returns whether the condition came true within a moment, and else closes the rail. */
 bool mgi_rail_await(mgi_rail_t *rail, bool (*has_ended)(const mgi_rail_io_t *io));
 
 /* watch.c */

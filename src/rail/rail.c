@@ -57,7 +57,7 @@ void mgi_rail_close(mgi_rail_t *rail)
     disconnect(rail);
 }
 
-/* Which of the peer's addresses the session has. */
+/* Records which of the peer's addresses the socket is connected to. */
 static void note_address(mgi_rail_t *rail, int socket)
 {
     mgi_engine_t *engine = rail->proxy->engine;
@@ -83,7 +83,7 @@ void mgi_rail_adopt(mgi_rail_t *rail, mgi_session_t session, uint32_t generation
         return;
     }
     disconnect(rail);
-    /* A call of this end's with a greater number will take its place at both ends. */
+    /* Keep an outgoing attempt with a greater generation: it will replace this one at both ends. */
     if (rail->dialled_generation < generation)
         mgi_dialler_cancel(proxy, &rail->dialler);
     note_address(rail, session.socket);
@@ -108,7 +108,7 @@ void mgi_rail_adopt(mgi_rail_t *rail, mgi_session_t session, uint32_t generation
     mgi_proxy_look_by(proxy, mgi_after_ms(proxy->now, mgi_ping_ms(proxy->engine)));
 }
 
-/* A whole header has come. */
+/* Called for each complete header. */
 void mgi_rail_hear(mgi_rail_t *rail)
 {
     if (rail->is_up)
@@ -150,7 +150,7 @@ bool mgi_rail_progress(mgi_rail_t *rail)
         moved |= mgi_rail_receive(rail);
     if (!rail->io)
         return true;
-    /* A connection that is not being read, for lack of room, cannot be heard. */
+    /* A connection that is not being read, for lack of room, must not count as silent. */
     if (conn->arrivals != io->arrivals || io->blocked_since) {
         io->arrivals = conn->arrivals;
         rail->heard_at = rail->proxy->now;
@@ -175,7 +175,8 @@ bool mgi_rail_await(mgi_rail_t *rail, bool (*has_ended)(const mgi_rail_io_t *io)
             sched_yield();
         conn->ops->progress(conn);
     }
-    mgi_proxy_look_by(rail->proxy, rail->proxy->now); /* It has taken the driver's events. */
+    /* Polling has consumed the driver's events. */
+    mgi_proxy_look_by(rail->proxy, rail->proxy->now);
     if (has_ended(rail->io))
         return true;
     MGI_KEEPING_ERROR(mgi_set_error("it still held part of what was cancelled");

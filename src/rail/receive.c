@@ -1,9 +1,9 @@
 /*
- * Reading packets straight to where their service wants them, each segment once.
+ * Receives packets straight into their service's buffers, each segment exactly once.
  *
- * A service with no room holds its connection up, which slows the sender and costs nothing. If that
- * keeps others waiting, the packet is read, dropped and refused, as by an RDMA NIC that is not
- * ready.
+ * When a service has no room, its connection is not read, which slows the sender at no cost. If
+ * that blocks other flows, the packet is read, dropped and refused, like an RDMA receiver-not-ready
+ * NAK.
  */
 #include "rail/proxy.h"
 
@@ -11,7 +11,7 @@
 
 #define PACKETS_EACH_TURN 16
 
-/* Beside another service that is active; and beside acknowledgements that lie behind it. */
+/* How long a blocked packet may delay another active service, and acknowledgements behind it. */
 #define WAIT_LIMIT_MS 4
 #define WAIT_LIMIT_FOR_ACKS_MS 100
 #define MAX_DOUBLINGS 10
@@ -43,7 +43,7 @@ static mgi_slot_t *slot_of(const mgi_rail_t *rail)
     return slot && slot->rail == rail ? slot : NULL;
 }
 
-/* What is left of the packet is dropped. */
+/* Detaches the incoming packet from its flow. Any remaining segments are dropped. */
 static void let_go(mgi_rail_t *rail, bool is_complete)
 {
     mgi_slot_t *slot = slot_of(rail);
@@ -82,7 +82,9 @@ static bool has_slot(mgi_flow_t *flow, uint32_t slot)
     return slots;
 }
 
-/* A packet that two rails bring was sent again, so its sender has given up the earlier one. */
+/*
+ * A packet that arrives on two rails was sent again, so the rail of the earlier attempt is closed.
+ */
 static bool open_packet(mgi_rail_t *rail)
 {
     mgi_rail_io_t *io = rail->io;
@@ -135,14 +137,14 @@ static bool holds_others_up(const mgi_rail_t *rail)
     const mgi_service_t *other = proxy->services;
     while (other && (other == flow->service || !other->is_active || !other->flows[rail->rank]))
         other = other->next;
-    /* A refusal that was no help doubles it, so that even the slowest consumer gets somewhere. */
+    /* Each refusal in a row doubles the limit, so that even the slowest consumer makes progress. */
     return (other || (flow->service->is_active && io->sent != io->acked)) &&
            mgi_has_passed(proxy, io->blocked_since,
                           (uint64_t)(other ? WAIT_LIMIT_MS : WAIT_LIMIT_FOR_ACKS_MS)
                               << mgi_min(flow->refusals, MAX_DOUBLINGS));
 }
 
-/* Gives false while the rail must wait, or if it has closed. */
+/* Returns false while the rail must wait, or if it has closed. */
 static bool ask_service(mgi_rail_t *rail)
 {
     mgi_rail_io_t *io = rail->io;

@@ -1,7 +1,7 @@
 /*
- * Relaying a rail between two other ranks. Each has connections and buffers of its own, so it waits
- * only for its two ends, and rails that form a cycle cannot hold each other up. It keeps no state
- * of theirs: the ends see to all that gets lost.
+ * Relays a rail between two other ranks. Each relayed rail has its own connections and buffers, so
+ * it waits only for its two ends, and rails that form a cycle cannot deadlock. The relay keeps no
+ * protocol state: the two ends resend whatever is lost.
  */
 #include "rail/proxy.h"
 
@@ -27,7 +27,7 @@ typedef struct direction {
     fragment_t fragments[FRAGMENTS];
 } direction_t;
 
-/* Side 0 faces the rank that called. Direction i takes from side i. */
+/* Side 0 faces the rank that connected. Direction i receives from side i. */
 typedef struct mgi_relay_pair {
     struct mgi_relay_pair *next;
     mgi_connect_request_t request; /* For the next hop. */
@@ -87,7 +87,10 @@ static struct iovec extend(fragment_t *fragment, size_t bytes)
                (struct iovec){fragment->buffer + fragment->bytes - bytes, bytes};
 }
 
-/* Once a list has come: gives the length of the next, or -1 if the packet makes no sense. */
+/*
+ * Call when a receive has completed. Returns the length of the next list, or -1 for a malformed
+ * packet.
+ */
 static int read_on(direction_t *planned_path)
 {
     fragment_t *fragment =
@@ -152,7 +155,7 @@ static bool pass_on(direction_t *planned_path, mgi_conn_t *from, mgi_conn_t *to)
     return moved;
 }
 
-/* MGI_AGAIN if nothing has moved. */
+/* Returns MGI_AGAIN if nothing has moved. */
 static mgi_status_t progress(mgi_proxy_t *proxy, pair_t *pair)
 {
     mgi_conn_t **sides = pair->sides;

@@ -1,11 +1,11 @@
-/* Which rail a packet takes. */
+/* Chooses the rail for each packet, and resends packets that were lost or refused. */
 #include "rail/proxy.h"
 
 #include <mgi/detail/layout.h>
 
 #include <math.h>
 
-/* The least of each in turn wins. */
+/* The lowest class wins, and then the lowest cost. */
 typedef struct score {
     int class;
     double cost;
@@ -56,7 +56,7 @@ static score_t score_of(const mgi_packet_t *packet, uint32_t index)
     if (schedule->scheduler != MGI_SCHEDULER_WEIGHTED && !mgi_rail_has_room(packet, rail))
         return (score_t){FULL, 0};
     if (schedule->scheduler == MGI_SCHEDULER_LEAST_LOADED || weight == 0)
-        return (score_t){UNWEIGHTED, load + ldexp(rail->io->sent, -32)}; /* Equals take turns. */
+        return (score_t){UNWEIGHTED, load + ldexp(rail->io->sent, -32)}; /* Ties take turns. */
     return (score_t){WEIGHTED, fmax(schedule->due[index], schedule->clock)};
 }
 
@@ -74,7 +74,10 @@ static uint32_t choose_freely(const mgi_packet_t *packet)
     return best;
 }
 
-/* Packets change rails only with none in flight: back to their own if that is up, else on. */
+/*
+ * Ordered packets switch rails only with none in flight: to the preferred rail if it is up, or else
+ * to the next that is.
+ */
 static uint32_t choose_in_order(mgi_flow_t *flow, const mgi_order_t *order)
 {
     const bool preferred_is_up = flow->rails[order->preferred].rail->is_up;
@@ -105,7 +108,7 @@ uint32_t mgi_packet_choose_rail(const mgi_packet_t *packet)
     return best != MGI_NONE && mgi_rail_has_room(packet, flow->rails[best].rail) ? best : MGI_NONE;
 }
 
-/* A packet that goes again moves its counts along, so that they always add up to what was sent. */
+/* A resent packet moves its counts to the new rail, so that the totals match what was sent. */
 void mgi_schedule_count(mgi_packet_t *packet, uint32_t rail)
 {
     mgi_schedule_t *schedule = packet->schedule;

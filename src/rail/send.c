@@ -1,9 +1,9 @@
-/* Sending packets, and keeping each until it is acknowledged. */
+/* Sends packets, and keeps each until it is acknowledged. */
 #include "rail/proxy.h"
 
 #include <stdlib.h>
 
-/* The rest is kept for urgent ones. */
+/* The rest of MGI_MAX_IN_FLIGHT is reserved for urgent packets. */
 #define MAX_BULK_IN_FLIGHT 48U
 
 /* With this many unanswered, even an urgent packet asks for an acknowledgement. */
@@ -79,14 +79,16 @@ static void free_packet(mgi_packet_t *packet)
         return;
     packet->next = flow->free;
     flow->free = packet;
-    /* With nothing to send again, its next packet can find out for itself. */
+    /*
+     * With nothing to resend, no probe is needed: the next packet will show whether there is room.
+     */
     if (--flow->in_use == 0 && flow->paused_at) {
         flow->paused_at = 0;
         flow->epoch++;
     }
 }
 
-/* Those that wait are in the order of their first sending. */
+/* Waiting packets are kept in the order of their first transmission. */
 static void requeue(mgi_packet_t *packet, bool was_lost)
 {
     mgi_flow_t *flow = packet->flow;
@@ -210,7 +212,9 @@ static bool try_send(mgi_packet_t *packet)
     return rail != MGI_NONE;
 }
 
-/* After a refusal, all that was in flight comes back before anything goes again. */
+/*
+ * After a refusal, nothing is resent until all packets in flight have been acknowledged or refused.
+ */
 bool mgi_flow_resend(mgi_flow_t *flow)
 {
     mgi_proxy_t *proxy = flow->service->proxy;
@@ -229,7 +233,7 @@ bool mgi_flow_resend(mgi_flow_t *flow)
 
 /* ---- Acknowledgements ---------------------------------------------------------------------- */
 
-/* Gives false if the header counts packets that were not sent. */
+/* Returns false if the header acknowledges packets that were not sent. */
 bool mgi_rail_take_acks(mgi_rail_t *rail)
 {
     mgi_rail_io_t *io = rail->io;
@@ -287,7 +291,7 @@ static bool is_leaving(const mgi_rail_io_t *io, uint32_t number)
     return number + 1 == io->sent && io->conn->is_sending && io->out_header.serial;
 }
 
-/* A packet may be acknowledged before its connection lets go of it. */
+/* A packet may be acknowledged before the transport has released its buffers. */
 bool mgi_rail_retire(mgi_rail_t *rail)
 {
     mgi_rail_io_t *io = rail->io;
@@ -304,7 +308,7 @@ bool mgi_rail_retire(mgi_rail_t *rail)
     return landed || io->retired != before;
 }
 
-/* Its connection has closed. */
+/* Call when the rail's connection has closed. */
 void mgi_rail_requeue(mgi_rail_t *rail)
 {
     mgi_rail_io_t *io = rail->io;
@@ -323,7 +327,10 @@ void mgi_rail_requeue(mgi_rail_t *rail)
 
 /* ---- Cancelling ---------------------------------------------------------------------------- */
 
-/* The rest of the packet goes from a copy, so the receiver never takes other bytes for it. */
+/*
+ * Sends the rest of the packet from a copy, so that the receiver never gets other bytes in its
+ * place.
+ */
 static bool spill(mgi_rail_io_t *io)
 {
     size_t bytes = 0;
@@ -346,7 +353,7 @@ static bool has_no_rmas(const mgi_rail_io_t *io)
     return !io->conn->rmas;
 }
 
-/* The packet is then either unknown to the connection, or has been queued again by its end. */
+/* Afterwards the connection has forgotten the packet, or has closed and so requeued it. */
 static void detach(const mgi_packet_t *packet, mgi_rail_t *rail)
 {
     mgi_rail_io_t *io = rail->io;

@@ -4,7 +4,7 @@
 #include <poll.h>
 #include <sched.h>
 
-/* Endpoints cannot wake it, so it looks at their rings ever less often while all is quiet. */
+/* Endpoints cannot wake the thread, so it polls their rings, backing off while they are idle. */
 #define YIELD_NS 20000U
 #define SHORTEST_NAP_NS 20000U
 #define LONGEST_NAP_NS 1000000U
@@ -41,7 +41,7 @@ void *mgi_proxy_run(void *argument)
 {
     mgi_proxy_t *proxy = argument;
     uint64_t moved_at = 0;
-    /* It stays in its GPU's context, since even entering that could wait for a cudaFree. */
+    /* The thread stays in its GPU's context, since even entering it could block on a cudaFree. */
     bool is_in_gpu = false;
     while (!proxy->is_stopping) {
         pthread_mutex_lock(&proxy->lock);

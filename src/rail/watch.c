@@ -1,11 +1,11 @@
 /*
- * The one place that decides on a rail's failure.
+ * Failure detection for rails and flows.
  *
- * | A rail that                                     | Is                                       |
- * | has no connection, and is wanted                | called, ever less often                  |
- * | is silent while another to its peer is heard    | closed                                   |
- * | is held up by the network, or long silent       | called again, and kept until that works  |
- * | fails like all others of its flow               | joined by the flow's spares              |
+ * | A rail that                                    | Is                                       |
+ * | has no connection, and is wanted               | connected, with exponential back-off     |
+ * | is silent while another to its peer is heard   | closed                                   |
+ * | is stalled by the network, or long silent      | reconnected, and kept until that works   |
+ * | fails like all others of its flow              | joined by the flow's spares              |
  *
  * A flow whose rails have all been silent for the heartbeat time-out is lost. Only a peer that has
  * work or heartbeats is watched, so an idle pair sends nothing.
@@ -24,10 +24,10 @@
 /* A peer that leaves closes all of its rails within this time. */
 #define CLOSING_MS 100
 
-/* After an outage, the time in which a new call gets through. */
+/* How long a reconnect may take after an outage. */
 #define RECONNECTING_MS 1200
 
-/* ---- Calling ------------------------------------------------------------------------------- */
+/* ---- Connecting ----------------------------------------------------------------------------- */
 
 static mgi_connect_request_t request_of(const mgi_rail_t *rail)
 {
@@ -46,7 +46,7 @@ void mgi_rail_note_failure(mgi_rail_t *rail, mgi_status_t failure)
     rail->failure = failure;
     rail->failures++;
     snprintf(rail->why, sizeof(rail->why), "%s", mgi_last_error());
-    /* Both ends see a connection close, and one call is enough. */
+    /* Both ends see the connection close, so the higher rank reconnects first. */
     rail->redial_at =
         mgi_max(rail->redial_at, mgi_after_ms(proxy->now, is_higher(rail) ? 0 : FIRST_BACK_OFF_MS));
     proxy->changes++;
@@ -59,7 +59,9 @@ void mgi_rail_note_failed_dial(mgi_rail_t *rail, mgi_status_t failure)
     const mgi_connect_request_t request = request_of(rail);
     rail->turn++;
     rail->refusals = dialling->was_refused ? rail->refusals + 1 : 0;
-    /* Another host may have the peer's address, unless the peer has answered there. */
+    /*
+     * The refusal may come from another host with that address, unless the peer has answered there.
+     */
     if (dialling->was_refused && rail->path.hop_count == 1 && rail->has_been_up &&
         (dialling->to == rail->answered_at ||
          rail->refusals >= mgi_dial_turns(rail->proxy, &request))) {
@@ -84,7 +86,7 @@ static void dial(mgi_rail_t *rail)
                 rail->has_been_up ? LONGEST_BACK_OFF_MS : LONGEST_BACK_OFF_IF_NEVER_UP_MS);
     rail->redial_at = mgi_after_ms(proxy->now, rail->back_off_ms);
 
-    /* The lower rank's numbers are even, so the higher wins if both call at once. */
+    /* The lower rank's generations are even, so the higher rank wins if both connect at once. */
     rail->dialled_generation =
         ((uint32_t)mgi_max(rail->generation, rail->dialled_generation) | 1) + 1 + is_higher(rail);
     const mgi_connect_request_t request = request_of(rail);
@@ -101,8 +103,8 @@ static uint64_t long_silence_ms(const mgi_engine_t *engine)
 }
 
 /*
- * A rank that is slow falls silent on every rail, so one counts as dead only beside another that is
- * heard; and only if that lasts, since they do not all wake at once.
+ * A slow rank falls silent on every rail. So a rail counts as dead only while another to that rank
+ * is heard, and only if that lasts, since rails do not all resume at once.
  */
 static bool is_dead(mgi_rail_t *rail, const mgi_peer_watch_t *peer)
 {
@@ -115,7 +117,7 @@ static bool is_dead(mgi_rail_t *rail, const mgi_peer_watch_t *peer)
     return mgi_has_passed(proxy, rail->suspected_at, mgi_ping_ms(proxy->engine));
 }
 
-/* TCP waits ever longer between its tries, and a damaged length can make TLS wait for good. */
+/* TCP backs off exponentially, and a corrupt length can make TLS wait forever. */
 static bool is_suspect(const mgi_rail_t *rail)
 {
     const mgi_proxy_t *proxy = rail->proxy;
@@ -152,11 +154,11 @@ static void judge(mgi_rail_t *rail, const mgi_peer_watch_t *peer)
         rail->asked_at = proxy->now;
         io->owes_ping = true;
     }
-    /* The peer's own ping may lie behind the packet that is being read. */
+    /* The peer's ping may be queued behind the packet that is being read. */
     io->owes_ack |= io->step != MGI_AT_HEADER && mgi_has_passed(proxy, rail->said_at, ping_ms);
 }
 
-/* Every proxy for rows has the same rails, and the first speaks for all. */
+/* All proxies for rows have the same rails, so only the first of them logs. */
 static void log_change(mgi_rail_t *rail, const mgi_peer_watch_t *peer)
 {
     const mgi_proxy_t *proxy = rail->proxy;
@@ -212,7 +214,9 @@ static bool has_been_refused(const mgi_flow_t *flow, const mgi_rail_t **culprit)
     return all_refuse;
 }
 
-/* The flows that have heartbeats speak first: they know if another rank's loss was the cause. */
+/*
+ * Flows with heartbeats time out first, since they know whether another rank's loss was the cause.
+ */
 static bool is_lost(const mgi_flow_t *flow, uint64_t alive_at)
 {
     const mgi_proxy_t *proxy = flow->service->proxy;
@@ -267,7 +271,7 @@ static void watch_flow(mgi_flow_t *flow)
     if (is_troubled || mgi_has_passed(proxy, alive_at, 8 * mgi_ping_ms(engine)))
         flow->troubled_at = proxy->now;
 
-    /* A peer that has ended refuses a call long before spares are called. */
+    /* Wait before connecting spares: a peer that has exited refuses a connect much sooner. */
     const bool needs_spares = mgi_has_passed(proxy, flow->failing_since, mgi_ping_ms(engine));
     MGI_EACH_FLOW_RAIL (entry, flow)
         entry->rail->is_wanted |= !entry->is_spare || entry->is_wanted || needs_spares;
@@ -289,7 +293,7 @@ void mgi_proxy_look(mgi_proxy_t *proxy)
         mgi_peer_watch_t *peer = &proxy->peers[rail->rank];
         rail->is_wanted = false;
         peer->heard_at = mgi_max(peer->heard_at, rail->is_up ? rail->heard_at : 0);
-        /* A rail that dies in mid-packet holds its receiver's memory. */
+        /* A rail that dies in mid-packet would hold its receiver's buffer, so watch it. */
         if (rail->io && rail->io->step != MGI_AT_HEADER)
             peer->is_watched = peer->is_busy = true;
     }
@@ -306,7 +310,7 @@ void mgi_proxy_look(mgi_proxy_t *proxy)
         if (!rail->users && !rail->io)
             mgi_rail_free(rail);
     }
-    /* It goes on for a while, so that the next packet need not wake the driver. */
+    /* Keep checking for a while, so that the next packet need not wake the driver. */
     proxy->busy_at = is_watching ? proxy->now : proxy->busy_at;
     if (proxy->busy_at && !mgi_has_passed(proxy, proxy->busy_at, 4 * mgi_ping_ms(proxy->engine)))
         mgi_proxy_look_by(proxy, mgi_after_ms(proxy->now, mgi_ping_ms(proxy->engine)));

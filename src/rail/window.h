@@ -1,6 +1,6 @@
 /*
- * How much a rail may have in flight. It grows or shrinks until a packet takes about as long on
- * this rail as on any other. So every rail stays busy and all end together, whatever their rates.
+ * A rail's congestion window. It grows or shrinks until a packet takes about as long on this rail
+ * as on any other. So every rail stays busy and all finish together, whatever their rates.
  */
 #ifndef MGI_RAIL_WINDOW_H
 #define MGI_RAIL_WINDOW_H
@@ -10,7 +10,7 @@
 
 #include <stdbool.h>
 
-/* It covers the time for which a thread may be kept off its core. */
+/* Covers the time for which a thread may be descheduled. */
 #define MGI_TARGET_LATENCY_NS (8 * MGI_NS_PER_MS)
 #define MGI_FIRST_WINDOW_BYTES 131072U
 #define MGI_MIN_WINDOW_BYTES 32768U
@@ -26,13 +26,13 @@ static inline bool mgi_window_has_room(const mgi_window_t *window)
     return window->in_flight_bytes < window->bytes;
 }
 
-/* Gives whether that leaves little room. */
+/* Returns whether the window is now over half full. */
 static inline bool mgi_window_add(mgi_window_t *window, uint64_t bytes)
 {
     return 2 * (window->in_flight_bytes += bytes) > window->bytes;
 }
 
-/* Learns from one acknowledgement. */
+/* Adjusts the window on an acknowledgement. */
 static inline void mgi_window_fit(mgi_window_t *window, uint64_t bytes, bool had_little_room,
                                   uint64_t latency_ns)
 {

@@ -35,7 +35,9 @@ mgi_status_t mgi_poller_watch(mgi_poller_t *poller, int socket, mgi_readiness_t 
     return add(poller, socket, EPOLLIN, readiness);
 }
 
-/* Not from the start: a local socket would wake its writer each time that its reader has read. */
+/*
+ * EPOLLOUT is added only when needed: on a local socket it would wake the writer after every read.
+ */
 void mgi_poller_await_room(const mgi_poller_t *poller, int socket, mgi_readiness_t *readiness)
 {
     struct epoll_event event = {EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, {.ptr = readiness}};
@@ -51,7 +53,7 @@ mgi_status_t mgi_poller_watch_for(mgi_poller_t *poller, int socket, bool is_writ
     return add(poller, socket, is_writing ? EPOLLOUT : EPOLLIN, readiness);
 }
 
-/* Closing would not do: a child that was started by vfork() may still have the socket. */
+/* close() is not enough: a child started by vfork() may still hold the socket. */
 void mgi_poller_forget(mgi_poller_t *poller, int socket)
 {
     poller->socket_count -= epoll_ctl(poller->epoll, EPOLL_CTL_DEL, socket, NULL) == 0;

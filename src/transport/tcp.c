@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A short packet then takes one system call. */
+/* Lets one system call read a whole short packet. */
 #define READ_AHEAD_BYTES 4096
 
 typedef struct list {
@@ -20,12 +20,13 @@ typedef struct tcp_conn {
     mgi_session_t session;
     mgi_readiness_t readiness;
     list_t out, in;
-    char ending[sizeof(((mgi_conn_t *)NULL)->fault)]; /* The fault, once all is read. */
+    /* Becomes the fault once all data has been read. */
+    char ending[sizeof(((mgi_conn_t *)NULL)->fault)];
     size_t ahead_start, ahead_end;
     char ahead[READ_AHEAD_BYTES];
 } tcp_conn_t;
 
-/* Gives the bytes beyond the list's end. */
+/* Consumes `bytes` from the list, and returns how many of them lay beyond its end. */
 static size_t advance(list_t *list, size_t bytes)
 {
     for (; list->count && bytes; list->count--, list->segments++) {
@@ -38,7 +39,7 @@ static size_t advance(list_t *list, size_t bytes)
     return bytes;
 }
 
-/* A failure here is left for reading to find, since the peer's last bytes may be unread. */
+/* Send errors are left for the read side to report, since the peer's last bytes may be unread. */
 static bool push(tcp_conn_t *self)
 {
     size_t sent;
@@ -136,7 +137,7 @@ static void close_conn(mgi_conn_t *base)
 {
     tcp_conn_t *self = (tcp_conn_t *)base;
     mgi_poller_forget(self->poller, self->session.socket);
-    /* A child that was started by vfork() or clone() may still have the socket. */
+    /* A child started by vfork() or clone() may still hold the socket. */
     if (base->is_sending)
         mgi_socket_abort(self->session.socket);
     else

@@ -43,7 +43,7 @@ mgi_status_t mgi_transport_connect(mgi_transport_t transport, const mgi_gpu_ops_
     return mgi_peer_access_open(ops, a, b);
 }
 
-/* Some capabilities lift the limit, so the kernel is asked. No page is touched. */
+/* Some capabilities lift the limit, so try to lock the memory. No page is touched. */
 mgi_status_t mgi_rdma_check_pinning(void)
 {
     const size_t bytes = (size_t)MIN_PINNED_MIB << 20;

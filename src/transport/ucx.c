@@ -1,12 +1,12 @@
 /*
- * A long segment is a tagged message of its own, and so goes by RDMA with no copy. Short ones are
- * packed into messages under a second tag, since a NIC has a limit on messages too. Tags are
- * random, and cross only the authenticated session.
+ * A long segment is sent as its own tagged message, and so goes by zero-copy RDMA. Short segments
+ * are packed into messages under a second tag, since a NIC's message rate is limited too. Tags are
+ * random, and are exchanged only over the authenticated session.
  *
- * A NIC may report a receive while its writes are still on their way to the GPU, and a signal in
- * host memory would then overtake them. PCIe keeps a read behind earlier writes of the same device,
- * so a zero-copy connection ends such a list with an RDMA read of the GPU by its own NIC, as NCCL
- * does.
+ * A NIC may complete a receive while its writes are still on their way to the GPU, and a flag in
+ * host memory could then overtake them. PCIe orders a read behind earlier writes of the same
+ * device. So, like NCCL, a zero-copy connection ends such a list with a loopback RDMA read from the
+ * GPU.
  */
 #include "base/numbers.h"
 #include "base/thread.h"
@@ -21,7 +21,9 @@
 #define PACK_BYTES 262144U
 #define PACKED_TAG_BIT 1U
 
-/* UCX has no zero-copy read that is short enough to come back inside a completion: 64 bytes. */
+/*
+ * A read of up to 64 bytes would return inline in the completion, which UCX's zero-copy cannot do.
+ */
 #define FLUSH_BYTES 128
 
 typedef struct requests {
@@ -36,8 +38,8 @@ typedef struct introduction {
 
 typedef struct ucx_conn {
     mgi_conn_t base;
-    mgi_ucx_worker_t *worker; /* NULL once that has been destroyed under it. */
-    struct ucx_conn *next;    /* Of the worker. */
+    mgi_ucx_worker_t *worker; /* NULL if the worker has been destroyed. */
+    struct ucx_conn *next;    /* In the worker's list. */
     ucp_ep_h endpoint;
     ucp_tag_t own_tag, far_tag;
     requests_t sends, receives;
@@ -50,15 +52,15 @@ typedef struct ucx_conn {
     struct iovec *unpacking, *unpacking_end; /* The rest of the list that is being received. */
     size_t unpacked_bytes;                   /* Of its first segment. */
 
-    /* If it is zero-copy, and has a GPU. */
+    /* Used only in zero-copy mode with a GPU. */
     ucp_ep_h loopback;
     const mgi_ucx_mapping_t *unflushed;
     mgi_ucx_rma_t flush;
     char flushed[FLUSH_BYTES];
 
-    /* Until it is open. */
+    /* Used only until the connection is open. */
     mgi_conn_t *socket;
-    introduction_t *introductions; /* This end's, and the other's. */
+    introduction_t *introductions; /* This end's, then the peer's. */
     struct iovec introducing[2];
 } ucx_conn_t;
 
@@ -71,7 +73,7 @@ static bool check(ucx_conn_t *self, mgi_status_t status)
 
 /* ---- Lists --------------------------------------------------------------------------------- */
 
-/* Gives whether any of them ended. They are retired in order. */
+/* Retires completed requests in order. Returns whether there were any. */
 static bool retire(ucx_conn_t *self, requests_t *requests)
 {
     const size_t before = requests->done;
@@ -131,7 +133,7 @@ static void send_list(mgi_conn_t *base, struct iovec *segments, size_t count)
     base->is_sending = self->sends.done < self->sends.count;
 }
 
-/* Gives whether packed bytes are at hand. */
+/* Returns whether received packed bytes are available. */
 static bool refill(ucx_conn_t *self)
 {
     const ucp_request_param_t host = {.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE |
@@ -176,7 +178,7 @@ static bool unpack(ucx_conn_t *self)
     return moved;
 }
 
-/* Gives whether the list's writes to the GPU are visible. */
+/* Returns whether the list's writes to the GPU are visible. */
 static bool flush(ucx_conn_t *self)
 {
     const mgi_ucx_mapping_t *mapping = self->unflushed;
@@ -255,7 +257,7 @@ static void on_error(void *context, ucp_ep_h endpoint, ucs_status_t result)
     check(context, mgi_ucx_check(result, "keep its connection"));
 }
 
-/* The error mode also keeps a loopback endpoint off cuda_copy, which does not offer it. */
+/* The error mode also keeps a loopback endpoint off cuda_copy, which does not support that mode. */
 static mgi_status_t open_endpoint(ucx_conn_t *self, const void *address, ucp_ep_h *endpoint)
 {
     const ucp_ep_params_t wanted = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
@@ -330,7 +332,9 @@ static bool may_touch_buffers(const ucx_conn_t *self)
     return may;
 }
 
-/* Gives whether all of its requests have ended. */
+/*
+ * Cancels the connection's requests and closes its endpoints. Returns whether all have completed.
+ */
 static bool stop(ucx_conn_t *self)
 {
     const ucp_request_param_t force = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
@@ -357,7 +361,9 @@ static bool stop(ucx_conn_t *self)
             mgi_ucx_request_free((*list)->items[(*list)->done++]);
     }
     mgi_ucx_request_free(self->packed_receive);
-    /* UCX asks for keys to go first, but a put in flight uses its key until the endpoint ends. */
+    /*
+     * UCX wants keys destroyed first, but a put in flight uses its key until the endpoint closes.
+     */
     for (int i = 0; i < MGI_MAX_RMAS; i++)
         mgi_ucx_rma_release(&self->rmas[i]);
     mgi_ucx_rma_release(&self->flush);
@@ -366,8 +372,9 @@ static bool stop(ucx_conn_t *self)
 }
 
 /*
- * What still comes for a closed connection stays in its worker, which therefore takes no new ones,
- * and ends with its last. If a request outlives its endpoint, the worker must end at once.
+ * Late messages for a closed connection stay in its worker. So that worker takes no new
+ * connections, and is destroyed with its last one. If a request outlives its endpoint, the worker
+ * is destroyed at once.
  */
 static void leave_worker(ucx_conn_t *self)
 {

@@ -8,14 +8,14 @@
 
 #define MGI_DEVICE_NAME_BYTES 272
 
-/* What memory one end of a connection moves. */
+/* Which kinds of memory one end of a connection sends and receives. */
 typedef enum mgi_memory_mode {
     MGI_MODE_HOST,
-    MGI_MODE_GPU, /* Also a GPU's, which UCX may copy with CUDA. */
+    MGI_MODE_GPU, /* Also GPU memory, which UCX may copy with CUDA. */
 
     /*
-     * The same, but it calls CUDA only to set up, as long as the far end is in this mode too. A
-     * list that it has received is visible to running kernels, with no flush.
+     * Also GPU memory, but UCX calls CUDA only during set-up, provided that the peer uses this mode
+     * too. A received list is visible to running kernels without a further flush.
      */
     MGI_MODE_ZERO_COPY,
     MGI_MODE_COUNT
@@ -27,47 +27,47 @@ typedef struct mgi_ucx_config {
     bool has_gpu; /* A rank that only relays may have none, in any mode. */
     bool has_rma;
     bool is_rdma;   /* Its connections can share a worker. */
-    bool is_polled; /* The NIC gives no events to sleep on. */
+    bool is_polled; /* The NIC has no completion events to sleep on. */
 } mgi_ucx_config_t;
 
 typedef struct mgi_ucx_context mgi_ucx_context_t;
 
-/* GPU memory that connections of one mode may move. It must not move while it is registered. */
+/* GPU memory for the connections of one mode. The struct must not move while it is registered. */
 typedef struct mgi_gpu_region {
     struct mgi_gpu_region *next;
     struct iovec memory;
     uint8_t mode;
 } mgi_gpu_region_t;
 
-/* Any thread may use it. What is not of host mode needs its GPU entered. */
+/* Thread-safe. Except in host mode, the caller must have entered the GPU. */
 typedef struct mgi_ucx_contexts {
-    pthread_mutex_t lock; /* For changes, which call CUDA. Moving data never takes it. */
+    pthread_mutex_t lock; /* Guards changes, which call CUDA. The data path never takes it. */
     _Atomic(mgi_ucx_context_t *) first;
     mgi_gpu_region_t *regions;
 } mgi_ucx_contexts_t;
 
 #define MGI_NO_UCX_CONTEXTS ((mgi_ucx_contexts_t){.lock = PTHREAD_MUTEX_INITIALIZER})
 
-/* Loads UCX, once, or says why it cannot. */
+/* Loads UCX on the first call, or fails with the reason. */
 mgi_status_t mgi_ucx_probe(void);
 
-/* Here and below, MGI_ERR_NO_ROUTE means that UCX is at fault. It opens one on first use. */
+/* Finds or opens a context. Here and below, MGI_ERR_NO_ROUTE means that UCX has failed. */
 mgi_status_t mgi_ucx_context(mgi_ucx_contexts_t *contexts, const mgi_ucx_config_t *config,
                              mgi_ucx_context_t **out);
-void mgi_ucx_contexts_close(mgi_ucx_contexts_t *contexts); /* After their connections. */
+void mgi_ucx_contexts_close(mgi_ucx_contexts_t *contexts); /* Close their connections first. */
 
-/* Deregister it even on failure, once no connection uses it. */
+/* Deregister the region even on failure, once no connection uses it. */
 mgi_status_t mgi_ucx_register(mgi_ucx_contexts_t *contexts, mgi_gpu_region_t *region);
 void mgi_ucx_deregister(mgi_ucx_contexts_t *contexts, mgi_gpu_region_t *region);
 
-/* Lets the far ends of a context's connections put to host memory, and get from it. */
+/* Registers host memory, so that peers of the context's connections can put and get. */
 mgi_status_t mgi_ucx_register_memory(const mgi_ucx_context_t *context, void *memory, size_t bytes,
                                      void **registration, mgi_memory_key_t *key);
 void mgi_ucx_deregister_memory(const mgi_ucx_context_t *context, void *registration);
 
 /*
- * As mgi_tcp_open(); the session only introduces the two ends. With `packs`, which both must give,
- * short segments share a message, and so must lie in host memory.
+ * Like mgi_tcp_open(), but the session only exchanges UCX addresses. If `packs` is set, short
+ * segments share a message, and so must be in host memory. Both ends must agree on `packs`.
  */
 mgi_status_t mgi_ucx_open(mgi_poller_t *poller, mgi_ucx_context_t *context, bool packs,
                           mgi_session_t session, mgi_conn_t **out);

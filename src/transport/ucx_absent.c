@@ -1,4 +1,4 @@
-/* Takes the place of the UCX files in a build without its headers. No context ever opens. */
+/* Replaces the UCX files in a build without UCX's headers. No context ever opens. */
 #include "transport/ucx.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"

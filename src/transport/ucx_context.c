@@ -15,7 +15,7 @@ static bool user_has_set(const char *setting)
     return false;
 }
 
-/* Versions differ in the prefix under which they take a setting of the NICs'. */
+/* UCX versions differ in the prefix of a NIC setting, so all prefixes are tried. */
 static void set_for_nics(ucp_config_t *config, const char *setting, const char *value)
 {
     static const char *const prefixes[] = {"",          "IB_",      "RC_VERBS_", "RC_MLX5_",
@@ -27,7 +27,7 @@ static void set_for_nics(ucp_config_t *config, const char *setting, const char *
     }
 }
 
-/* Each worker's queues would pin about 75 MiB. */
+/* By default, each worker's queues pin about 75 MiB. */
 static void shorten_queues(ucp_config_t *config)
 {
     set_for_nics(config, "RX_QUEUE_LEN", "512");
@@ -72,8 +72,9 @@ static mgi_status_t check_version_for_zero_copy(void)
 }
 
 /*
- * Rules out every protocol in which either end copies. All messages then go by rendezvous, even the
- * host's, whose receiver may be a GPU; and GPU memory that the NIC cannot reach fails to move.
+ * Disables every protocol in which either end copies. All messages then go by rendezvous, even from
+ * host memory, since the receive buffer may be on a GPU. Moving GPU memory that the NIC cannot
+ * reach then fails.
  */
 static ucs_status_t forbid_copies(ucp_config_t *config)
 {
@@ -93,14 +94,14 @@ static mgi_status_t start(mgi_ucx_context_t *self)
         .mt_workers_shared = 1};
     ucp_config_t *config;
     MGI_TRY(mgi_ucx_check(mgi_ucx.ucp_config_read(NULL, NULL, &config), "read its settings"));
-    /* Otherwise a rail that dies while UCX connects holds the thread for minutes. */
+    /* Otherwise a rail that dies while UCX connects blocks the thread for minutes. */
     mgi_ucx.ucp_config_modify(config, "CONN_NB", "y");
     mgi_ucx.ucp_config_modify(config, "TCP_CONN_NB", "y");
     if (own->is_rdma) {
         shorten_queues(config);
         /*
-         * Rails have their own pings. UCX's would add a datagram lane, and 1.13 aborts when an
-         * endpoint is closed whose first message waits there.
+         * Rails have their own pings. UCX's keepalive would add a datagram lane, and 1.13 aborts on
+         * closing an endpoint whose first message is still queued on that lane.
          */
         mgi_ucx.ucp_config_modify(config, "KEEPALIVE_INTERVAL", "inf");
     }
@@ -111,7 +112,7 @@ static mgi_status_t start(mgi_ucx_context_t *self)
     /* Closing an endpoint ends a rendezvous, but not an eager message that has half arrived. */
     if (own->is_rdma && own->mode == MGI_MODE_HOST && !user_has_set("RNDV_THRESH"))
         mgi_ucx.ucp_config_modify(config, "RNDV_THRESH", MGI_UCX_LONG_SEGMENT_TEXT);
-    /* Two hosts may be containers on one machine, and must then not meet in shared memory. */
+    /* Two hosts may be containers on one machine, which must not use shared memory. */
     ucs_status_t result =
         mgi_ucx.ucp_config_modify(config, "TLS", own->has_gpu ? "ib,tcp,cuda_copy" : "ib,tcp");
     if (result == UCS_OK)

@@ -18,9 +18,10 @@ static bool has_rdma_device(void)
 }
 
 /*
- * Left to itself UCX takes over signals, prints and patches mmap. It reads these only from the
- * environment, when it is loaded. RDMA needs the patch: without it there is no registration cache,
- * so every batch would be registered anew, and some versions crash when a peer fails.
+ * By default UCX installs signal handlers, prints, and patches mmap. It reads these settings only
+ * from the environment, when it is loaded. RDMA needs the mmap patch: without it there is no
+ * registration cache, so every batch would be registered anew, and some versions crash when a peer
+ * fails.
  */
 static void keep_ucx_quiet(void)
 {

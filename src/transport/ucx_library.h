@@ -81,13 +81,13 @@ struct mgi_ucx_context {
     mgi_ucx_context_t *next;
     mgi_ucx_config_t config;
     ucp_context_h handle;
-    pthread_mutex_t lock; /* For the list below, and never held over a call. */
+    pthread_mutex_t lock; /* Guards `mappings`. Never held across a call to UCX. */
     mgi_ucx_mapping_t *mappings;
 };
 
 /*
- * Says what memory that is, which spares UCX a question to CUDA that could wait for a kernel. Gives
- * NULL for the host's.
+ * Sets the segment's memory type in `param`, so that UCX need not query CUDA, which could block on
+ * a kernel. Returns NULL for host memory.
  */
 const mgi_ucx_mapping_t *mgi_ucx_locate(mgi_ucx_context_t *context, struct iovec segment,
                                         ucp_request_param_t *param);
@@ -105,7 +105,9 @@ typedef struct mgi_ucx_worker {
     struct ucx_conn *conns;
 } mgi_ucx_worker_t;
 
-/* Gives the worker for a new connection, which must join its list. */
+/*
+ * Finds or creates the worker for a new connection. The caller must add the connection to `conns`.
+ */
 mgi_status_t mgi_ucx_worker_find(mgi_poller_t *poller, mgi_ucx_context_t *context,
                                  mgi_ucx_worker_t **out);
 void mgi_ucx_worker_destroy(mgi_ucx_worker_t *worker);
@@ -120,14 +122,14 @@ typedef struct mgi_ucx_rma {
 mgi_status_t mgi_ucx_pack_key(const mgi_ucx_context_t *context, ucp_mem_h memory,
                               mgi_memory_key_t *key);
 
-/* Release it even on failure. */
+/* Release the operation even on failure. */
 mgi_status_t mgi_ucx_rma_begin(mgi_ucx_rma_t *self, ucp_ep_h endpoint, const mgi_rma_t *rma);
 
-/* MGI_AGAIN until the bytes are in place. */
+/* Returns MGI_AGAIN until the operation completes. */
 mgi_status_t mgi_ucx_rma_poll(const mgi_ucx_rma_t *self);
 bool mgi_ucx_rma_is_pending(const mgi_ucx_rma_t *self);
 
-/* Once it has ended or its endpoint has, and before its worker does. */
+/* Call after the operation completes or its endpoint closes, and before the worker is destroyed. */
 void mgi_ucx_rma_release(mgi_ucx_rma_t *self);
 
 #endif

@@ -1,4 +1,4 @@
-/* Trying a context on GPU memory, with two connections that are joined to each other. */
+/* Tests a context on GPU memory, with a loopback pair of connections. */
 #include "base/numbers.h"
 #include "base/thread.h"
 #include "transport/ucx.h"

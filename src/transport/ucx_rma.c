@@ -1,4 +1,4 @@
-/* UCX's puts and gets. This end's memory is the host's. */
+/* Puts and gets over UCX. The local buffer is in host memory. */
 #include "transport/ucx_library.h"
 
 #include <string.h>
@@ -55,7 +55,7 @@ mgi_status_t mgi_ucx_rma_begin(mgi_ucx_rma_t *self, ucp_ep_h endpoint, const mgi
             mgi_ucx.ucp_get_nbx(endpoint, rma->own, rma->bytes, rma->far_address, key, &host);
         return MGI_OK;
     }
-    /* A put ends once its source is free. Only a flush says that it has landed. */
+    /* A put completes once its source may be reused. Only a flush confirms remote completion. */
     self->requests[0] =
         mgi_ucx.ucp_put_nbx(endpoint, rma->own, rma->bytes, rma->far_address, key, &host);
     self->requests[1] = mgi_ucx.ucp_ep_flush_nbx(endpoint, &(ucp_request_param_t){0});

@@ -1,10 +1,11 @@
 /*
- * A thread's UCX workers. Connections on one RDMA NIC share one, since closing an endpoint ends its
- * queue pair, and so all writes to its buffers. Over TCP, UCX may write a cancelled receive once a
- * silent link heals. Only the end of its worker rules that out, so there each has its own.
+ * A thread's UCX workers. Connections on one RDMA NIC share a worker, since closing an endpoint
+ * destroys its queue pair, which stops all writes to its buffers. Over TCP, UCX may write to a
+ * cancelled receive when a dead link recovers. Only destroying the worker prevents that, so each
+ * TCP connection has its own.
  *
- * Such a worker runs only while it has its endpoint. It would otherwise answer the peer's call with
- * one of its own making, and UCX 1.13 aborts if that is closed while it connects.
+ * A TCP worker is progressed only once it has its endpoint. Otherwise it would create one itself
+ * for the peer's connect request, and UCX 1.13 aborts if that endpoint is closed while connecting.
  */
 #include "transport/ucx_library.h"
 
@@ -78,7 +79,7 @@ bool mgi_ucx_progress(const mgi_poller_t *poller)
     return moved;
 }
 
-/* A worker that could not be armed may never wake its descriptor. */
+/* A worker that could not be armed may never signal its descriptor. */
 uint64_t mgi_ucx_arm(const mgi_poller_t *poller)
 {
     uint64_t ns = UINT64_MAX;

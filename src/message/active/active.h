@@ -1,9 +1,9 @@
 /*
- * The inside of active messages.
+ * The internals of active messages.
  *
- * A sender keeps each message as an *operation* until it has heard what became of it. A receiver
- * with no room for a request keeps only a *waiter*, and grants it a slot later; it is then sent
- * again.
+ * A sender keeps each message as an *operation* until it learns the outcome. A receiver with no
+ * room for a request keeps only a *waiter*, and later grants it a slot. The sender then sends the
+ * request again.
  */
 #ifndef MGI_MESSAGE_ACTIVE_ACTIVE_H
 #define MGI_MESSAGE_ACTIVE_ACTIVE_H
@@ -26,25 +26,25 @@ typedef struct slot {
     mgi_am_port_t *port;
     link_t *link;
     uint64_t far_am_op;
-    am_op_t *am_op; /* That holds it, unless it is a request. */
+    am_op_t *am_op; /* The operation that contains this slot, unless it is a request. */
     char *room;     /* For a request's medium payload. */
 } slot_t;
 
 struct am_op {
     mgi_slab_item_t item;
-    am_ops_t *list; /* One of its link's, until it is settled. */
+    am_ops_t *list; /* One of its link's lists, until it is settled. */
     TAILQ_ENTRY(am_op) entry, in_port;
-    mgi_am_port_t *port; /* NULL once that is closed. */
+    mgi_am_port_t *port; /* NULL once the port is closed. */
     link_t *link;
     uint64_t key, reply_number;
     uint32_t from_port;
     bool is_reply, is_granted, is_in_ring;
     bool is_settled;
-    slot_t *result;      /* What a handler then gets; or NULL. */
+    slot_t *result;      /* The slot to pass to a handler once it is settled; or NULL. */
     mgi_request_t *bulk; /* While its payload is borrowed. */
     slot_t sent, answer;
     mgi_am_return_t why;
-    char *room; /* It outlasts the operation. */
+    char *room; /* Payload storage, which is kept when the operation is reused. */
     uint64_t room_bytes;
 };
 
@@ -75,12 +75,12 @@ struct mgi_am_port {
     frame_t *frame;
     waiters_t waiting, granted;
     uint64_t granted_count;
-    ports_t *queue; /* The idle or the hungry, if it is either. */
+    ports_t *queue; /* The exchange's `idle` or `frameless` list; or NULL. */
     TAILQ_ENTRY(mgi_am_port) in_queue;
 
     am_ops_t am_ops;
-    uint64_t requests;                 /* That have taken a credit. */
-    uint64_t returns;                  /* That wait for its handler. */
+    uint64_t requests;                 /* Those that hold a credit. */
+    uint64_t returns;                  /* Returned messages that wait for `on_return`. */
     uint64_t borrowed, incoming_bulks; /* Bulk payloads. */
     mgi_am_handler_t handlers[];
 };
@@ -98,7 +98,7 @@ typedef struct exchange {
 
     ports_t busy;
     uint64_t busy_count;
-    slot_t *serving; /* Whose handler runs now; or NULL. */
+    slot_t *serving; /* The slot whose handler is running; or NULL. */
     pthread_t server;
     bool has_replied;
 } exchange_t;
@@ -114,7 +114,7 @@ mgi_am_port_t *mgi_port_find(const mgi_mailbox_t *box, uint32_t number); /* Or N
 
 /* send.c */
 mgi_status_t mgi_am_op_send(mgi_am_port_t *port, link_t *link, const mgi_am_t *message,
-                            const slot_t *answered); /* That is NULL for a request. */
+                            const slot_t *answered); /* `answered` is NULL for a request. */
 void mgi_am_op_leave_list(am_op_t *am_op);
 void mgi_am_op_settle(am_op_t *am_op, slot_t *result);
 void mgi_am_op_return(am_op_t *am_op, mgi_status_t status, bool may_have_arrived);
@@ -128,7 +128,7 @@ void mgi_send_outcome(link_t *link, uint64_t am_op, mgi_status_t status, uint64_
 /* frames.c */
 slot_t *mgi_slot_take(mgi_am_port_t *port, link_t *link, uint64_t am_op, bool is_granted);
 void mgi_slot_release(slot_t *slot);
-void mgi_waiters_drop(mgi_am_port_t *port, const link_t *link); /* With NULL, those of all. */
+void mgi_waiters_drop(mgi_am_port_t *port, const link_t *link); /* A NULL link means all. */
 void mgi_frame_release(mgi_am_port_t *port);
 
 /* serve.c */

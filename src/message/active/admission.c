@@ -1,7 +1,7 @@
-/* Active messages that arrive: checking them, and bringing their payloads in. */
+/* Validates incoming active messages, and receives their payloads. */
 #include "message/active/active.h"
 
-/* An entry, taken apart. */
+/* A parsed entry. */
 typedef struct parts {
     am_header_t call;
     const uint64_t *words;
@@ -34,7 +34,7 @@ static bool take_apart(const link_t *link, const mgi_ring_entry_t *entry, uint64
            !parts->bulk->desc.copy && mgi_buffer_desc_is_valid(link, &parts->bulk->desc);
 }
 
-/* A stranger learns nothing of a port but that it is there. */
+/* The key is checked first, so that a sender without it learns only that the port exists. */
 static bool is_refused(const mgi_am_port_t *port, link_t *link, const parts_t *parts)
 {
     const am_header_t *call = &parts->call;
@@ -100,7 +100,7 @@ static void on_landed(mgi_request_t *receive)
     end_incoming_bulk(slot, status);
 }
 
-/* It is received as a long message whose sender came first. */
+/* A bulk payload is received like a long message whose RTS came first. */
 static void land(slot_t *slot, const bulk_t *bulk)
 {
     mgi_am_port_t *port = slot->port;
@@ -131,7 +131,7 @@ static void take_request(link_t *link, const parts_t *parts)
         mgi_slot_ready(slot);
 }
 
-/* A reply takes its request's place, so it never waits for room. */
+/* A reply is stored in its request's operation, so it never waits for room. */
 static bool take_reply(link_t *link, const parts_t *parts)
 {
     am_op_t *am_op = mgi_am_op_find(link, parts->call.key);
@@ -161,7 +161,7 @@ bool mgi_active_take_message(link_t *link, const mgi_ring_entry_t *entry, uint64
     if (!take_apart(link, entry, bytes, &parts))
         return false;
 
-    /* Those replies are let go of after the handler, when nobody waits. */
+    /* The acknowledged replies are released after the handler has run, off the critical path. */
     link->got.replies += (uint16_t)(parts.call.replies - link->got.replies);
     if (parts.call.flags & CALL_IS_REPLY)
         return take_reply(link, &parts);

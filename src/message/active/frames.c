@@ -1,4 +1,4 @@
-/* Which ports have buffers, and whose request gets the next slot. */
+/* Assigns buffers (frames) to ports, and slots to incoming requests. */
 #include "message/active/active.h"
 
 #include <stdlib.h>
@@ -89,7 +89,9 @@ static void assign_frames(exchange_t *exchange)
         grant(port);
 }
 
-/* While ports wait for frames, the others take nothing new, and give theirs up once drained. */
+/*
+ * While some ports wait for a frame, the others admit nothing new, and release theirs once drained.
+ */
 static void review(mgi_am_port_t *port)
 {
     exchange_t *exchange = exchange_of(port);
@@ -146,7 +148,7 @@ static void defer(mgi_am_port_t *port, link_t *link, uint64_t am_op)
     review(port);
 }
 
-/* Gives NULL if the request has to wait. */
+/* Returns NULL if the request is deferred. */
 slot_t *mgi_slot_take(mgi_am_port_t *port, link_t *link, uint64_t am_op, bool is_granted)
 {
     if (!(is_granted && redeem(port, link, am_op)) && !has_room(port)) {
@@ -187,7 +189,7 @@ static uint64_t drop_from(waiters_t *waiters, const link_t *link, bool refuses)
     return count;
 }
 
-/* Requests that have been granted come again, and are refused then. */
+/* A granted request needs no answer here: it will arrive again, and is refused then. */
 void mgi_waiters_drop(mgi_am_port_t *port, const link_t *link)
 {
     const uint64_t granted = drop_from(&port->granted, link, false);

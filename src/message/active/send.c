@@ -1,4 +1,4 @@
-/* Active messages that leave, and what is heard of them. */
+/* Sends active messages, and handles their outcomes. */
 #include "message/active/active.h"
 
 #include <inttypes.h>
@@ -142,7 +142,7 @@ void mgi_active_take_outcome(link_t *link, const outcome_t *outcome)
     mgi_am_op_return(am_op, explain(am_op, outcome), false);
 }
 
-/* A refusal would have come before the credit that counts its reply. */
+/* A refusal arrives before the credit that counts its reply, so these replies were accepted. */
 void mgi_active_take_credit(link_t *link)
 {
     for (am_op_t *am_op;
@@ -187,7 +187,7 @@ static inline bool transmit(am_op_t *am_op, const mgi_am_t *message, uint32_t to
         memcpy(payload, message->payload, medium);
     }
 
-    /* The first line goes last, since its reader takes it away again and again. */
+    /* Write the first cache line last, since the polling reader keeps stealing it. */
     am_header_t *call = (am_header_t *)(entry + 1);
     for (uint32_t i = message->word_count; i--;)
         ((uint64_t *)(call + 1))[i] = message->words[i];
@@ -255,7 +255,7 @@ static mgi_status_t borrow(am_op_t *am_op, const mgi_am_t *message, int gpu)
     return MGI_OK;
 }
 
-/* The message may have to go again, or come back. */
+/* Keeps a copy, since the message may have to be resent or returned. */
 static mgi_status_t keep(am_op_t *am_op, const mgi_am_t *message, uint32_t to_port, int gpu)
 {
     slot_t *sent = &am_op->sent;
@@ -278,7 +278,9 @@ static mgi_status_t keep(am_op_t *am_op, const mgi_am_t *message, uint32_t to_po
                            message->bytes);
 }
 
-/* Where nothing can fail afterwards, the entry leaves first, and is kept while it travels. */
+/*
+ * If nothing can fail afterwards, the entry is sent first, and the copy is made while it travels.
+ */
 mgi_status_t mgi_am_op_send(mgi_am_port_t *port, link_t *link, const mgi_am_t *message,
                             const slot_t *answered)
 {

@@ -1,4 +1,4 @@
-/* Running handlers, by weighted round-robin among busy ports; and the calls that do so. */
+/* Runs handlers, by weighted round-robin among busy ports, and has the public calls that do so. */
 #include "base/sized.h"
 #include "message/active/active.h"
 
@@ -100,7 +100,7 @@ static mgi_status_t check_not_in_handler(const mgi_mailbox_t *box, const char *c
                     call);
 }
 
-/* Entries are read even with work in hand, or a port that stays busy would keep the others out. */
+/* Read entries even when handlers are ready, or a port that stays busy would starve the others. */
 static mgi_status_t poll_once(mgi_mailbox_t *box, uint64_t timeout_ms)
 {
     MGI_TRY(mgi_exchange_open(box));
@@ -166,7 +166,7 @@ mgi_status_t mgi_am_flush(mgi_am_port_t *port, uint64_t timeout_ms)
         box, status == MGI_OK ? serve_until((goal_t){port, is_flushed}, timeout_ms) : status);
 }
 
-/* Gives `given` itself, if it is of this version. */
+/* Validates the message. If the caller's struct has another size, points `*given` at `copy`. */
 static mgi_status_t read_message(const mgi_am_port_t *port, const char *call,
                                  const mgi_am_t **given, mgi_am_t *copy)
 {

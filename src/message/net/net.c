@@ -1,4 +1,4 @@
-/* Making, driving and ending a messenger's network. */
+/* A messenger's network service: creating, driving and destroying it. */
 #include "base/log.h"
 #include "message/net/peer.h"
 
@@ -84,7 +84,7 @@ static void lose(mgi_flow_t *flow)
     config->lose(config->context, flow->rank);
 }
 
-/* ---- Its life ------------------------------------------------------------------------------ */
+/* ---- Lifetime ------------------------------------------------------------------------------- */
 
 static mgi_status_t attach(mgi_message_net_t *net)
 {
@@ -248,7 +248,7 @@ void mgi_message_net_drop(mgi_message_net_t *net, int rank)
     mgi_proxy_unlock(net->service.proxy);
 }
 
-/* ---- Using it ------------------------------------------------------------------------------ */
+/* ---- Progress and status -------------------------------------------------------------------- */
 
 void mgi_message_net_post(mgi_message_net_t *net, int rank)
 {

@@ -1,4 +1,6 @@
-/* The inside of a messenger's network. All of it is under the proxy's lock, unless it is atomic. */
+/*
+ * The internals of a messenger's network. The proxy's lock guards every field that is not atomic.
+ */
 #ifndef MGI_MESSAGE_NET_PEER_H
 #define MGI_MESSAGE_NET_PEER_H
 
@@ -8,10 +10,10 @@
 
 #define SPANS_EACH_PACKET 16
 
-/* Part of the ring from `source`; and how much of the ring back is consumed. */
+/* Part of the ring from `source`, and how much of the opposite ring has been consumed. */
 typedef struct span {
     uint16_t source, destination;
-    uint32_t bytes; /* Unless it is 0, they are a segment. */
+    uint32_t bytes; /* Unless this is 0, the bytes are one segment of the packet. */
     uint64_t position, consumed;
 } span_t;
 
@@ -21,7 +23,7 @@ typedef struct fragment {
     uint32_t endpoint, is_counted;
 } fragment_t;
 
-/* A packet's metadata. Only what it uses is sent. */
+/* A packet's metadata. Only the used part is sent. */
 typedef struct message_header {
     uint64_t span_count; /* 0 for a fragment. */
     union {
@@ -45,7 +47,7 @@ typedef struct replica {
 typedef TAILQ_HEAD(rendezvous_list, mgi_rendezvous) rendezvous_list_t;
 
 typedef struct net_peer {
-    mgi_flow_t flow; /* It has no rails once it is dropped. */
+    mgi_flow_t flow; /* Has no rails once the peer is dropped. */
     mgi_message_net_t *net;
     mgi_schedule_t schedule;
     mgi_order_t order; /* Of the spans. */
@@ -74,10 +76,10 @@ struct mgi_message_net {
     mgi_message_net_config_t config;
     mgi_copier_t copier;
     net_peer_t **peers;                               /* By rank. */
-    _Atomic uint64_t pending[MGI_MAX_ENDPOINTS / 64]; /* The ranks that it may have work for. */
+    _Atomic uint64_t pending[MGI_MAX_ENDPOINTS / 64]; /* A mask of ranks that may have work. */
 };
 
-/* Each `progress` gives whether anything moved. */
+/* Each `progress` returns whether anything moved. */
 
 /* spans.c */
 bool mgi_spans_progress(net_peer_t *peer);

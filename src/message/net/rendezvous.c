@@ -1,11 +1,11 @@
-/* A large buffer is cut into fragments as rails have room for them. */
+/* Splits a large buffer into fragments, as rails have room for them. */
 #include "message/net/peer.h"
 
-/* Buffers take turns by this much, so that a short one does not wait for the end of a long one. */
+/* Buffers take turns of this size, so that a short one does not wait behind a long one. */
 #define TURN_BYTES (UINT64_C(4) << 20)
 #define MIN_FRAGMENT_BYTES 16384U
 
-/* Less than this is not worth sharing among rails, nor registering with them. */
+/* A smaller buffer is not worth splitting among rails, or registering. */
 #define SHARED_BYTES 65536U
 
 static bool is_staged(const mgi_rendezvous_t *self, const mgi_rail_path_t *path)
@@ -20,7 +20,9 @@ static void tell_of(const net_peer_t *peer, const mgi_rendezvous_t *self)
 
 /* ---- Registering --------------------------------------------------------------------------- */
 
-/* Outside the proxy's lock, since it calls CUDA. A buffer that cannot be registered is staged. */
+/*
+ * Calls CUDA, so the proxy's lock must not be held. A buffer that cannot be registered is staged.
+ */
 static void register_gpu_memory(const mgi_message_net_t *net, mgi_rendezvous_t *self)
 {
     const mgi_message_net_config_t *config = &net->config;
@@ -172,7 +174,7 @@ void mgi_rendezvous_release(mgi_message_net_t *net, mgi_rendezvous_t *self,
 
 /* ---- Sending ------------------------------------------------------------------------------- */
 
-/* If only rails that cannot put and get are left, a put is sent, and a get is given back. */
+/* If no working rail can put and get, a put becomes a send, and a get is marked as stranded. */
 static void check_rma_rails(net_peer_t *peer, mgi_rendezvous_t *self)
 {
     mgi_flow_t *flow = &peer->flow;
@@ -279,7 +281,7 @@ void mgi_fragment_load(message_packet_t *packet, mgi_outgoing_t *outgoing)
         const mgi_status_t status =
             copy ? mgi_copier_copy(&peer->net->copier, self->gpu, copy, from, base->bytes)
                  : MGI_ERR_NO_MEMORY;
-        /* It then goes with no segment, which the peer ignores. */
+        /* The packet is sent with no segment, and the peer ignores it. */
         if (status != MGI_OK) {
             self->failure = status;
             tell_of(peer, self);
@@ -312,7 +314,7 @@ void mgi_fragment_abandon_rma(mgi_packet_t *packet, uint32_t generation)
 
 /* ---- Receiving ----------------------------------------------------------------------------- */
 
-/* A fragment that nobody expects is of a message that has failed here, and is dropped. */
+/* An unexpected fragment belongs to a message that has failed here, and is dropped. */
 mgi_status_t mgi_fragment_place(net_peer_t *peer, mgi_incoming_t *incoming)
 {
     const fragment_t *fragment = &((const message_header_t *)incoming->meta)->fragment;

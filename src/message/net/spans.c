@@ -1,4 +1,4 @@
-/* Keeping a distant ring a copy of this one. Bytes stay in their ring until they are consumed. */
+/* Replicates rings to a remote rank. Bytes stay in the sender's ring until they are consumed. */
 #include "message/net/peer.h"
 
 static const mgi_rank_t *rank_of(const net_peer_t *peer, bool is_own)
@@ -7,7 +7,7 @@ static const mgi_rank_t *rank_of(const net_peer_t *peer, bool is_own)
     return &peer_table->ranks[is_own ? peer_table->rank : peer->flow.rank];
 }
 
-/* Gives NULL if the endpoints are not this pair's. */
+/* Returns NULL if the endpoints are not this pair's. */
 static replica_t *replica_of(const net_peer_t *peer, int own_endpoint, int far_endpoint)
 {
     const mgi_rank_t *own = rank_of(peer, true), *far = rank_of(peer, false);
@@ -19,7 +19,7 @@ static replica_t *replica_of(const net_peer_t *peer, int own_endpoint, int far_e
 
 /* ---- Sending ------------------------------------------------------------------------------- */
 
-/* Gives whether the replica had anything to tell. */
+/* Returns whether the replica had anything to send. */
 static bool add_span(const net_peer_t *peer, uint32_t index, message_packet_t *packet)
 {
     const uint64_t ring_bytes = peer->net->config.ring_bytes;
@@ -71,8 +71,8 @@ bool mgi_spans_progress(net_peer_t *peer)
 }
 
 /*
- * An earlier attempt may have arrived, and the ring be written again meanwhile. The peer then drops
- * this one, but it must not read memory that another thread writes.
+ * A resend goes from a copy. An earlier attempt may have arrived, and its part of the ring been
+ * reused since. The peer drops such a duplicate, but the send must not race with the ring's writer.
  */
 void mgi_spans_load(message_packet_t *packet, mgi_outgoing_t *outgoing)
 {
