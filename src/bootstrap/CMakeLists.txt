@@ -1,5 +1,7 @@
 target_sources(mgi_objects PRIVATE
     control.c
+    dispatch.c
     gather.c
     local.c
-    peers.c)
+    peers.c
+    status.c)

@@ -8,32 +8,22 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define ROUNDS_EACH_TURN 16
-
-typedef struct queued_frame {
-    STAILQ_ENTRY(queued_frame) entry;
-    peer_t *peer;
-    uint32_t opcode;
-    size_t bytes;
-    char body[];
-} frame_t;
-
 typedef struct packet {
     mgi_packet_t base;
-    frame_t *frame;
+    queued_frame_t *frame;
 } packet_t;
 
-static frame_t *new_frame(peer_t *peer, uint32_t opcode, size_t bytes)
+static queued_frame_t *new_frame(peer_t *peer, uint32_t opcode, size_t bytes)
 {
-    frame_t *frame = malloc(sizeof(*frame) + bytes);
+    queued_frame_t *frame = malloc(sizeof(*frame) + bytes);
     if (frame)
-        *frame = (frame_t){.peer = peer, .opcode = opcode, .bytes = bytes};
+        *frame = (queued_frame_t){.peer = peer, .opcode = opcode, .bytes = bytes};
     return frame;
 }
 
 static void free_frames(frames_t *frames)
 {
-    for (frame_t *frame = STAILQ_FIRST(frames), *next; frame; frame = next) {
+    for (queued_frame_t *frame = STAILQ_FIRST(frames), *next; frame; frame = next) {
         next = STAILQ_NEXT(frame, entry);
         free(frame);
     }
@@ -83,7 +73,7 @@ static bool progress(mgi_service_t *service)
 
 static void load(mgi_packet_t *packet, mgi_outgoing_t *outgoing)
 {
-    frame_t *frame = ((packet_t *)packet)->frame;
+    queued_frame_t *frame = ((packet_t *)packet)->frame;
     memcpy(outgoing->meta, &frame->opcode, outgoing->meta_bytes = sizeof(frame->opcode));
     for (size_t at = 0; at < frame->bytes; at += MGI_MAX_SEGMENT_BYTES)
         outgoing->segments[outgoing->segment_count++] =
@@ -98,7 +88,7 @@ static void release(mgi_packet_t *packet)
 void mgi_control_send(peer_t *peer, mgi_frame_t frame, const void *more, size_t more_bytes)
 {
     mgi_proxy_t *proxy = peer->owner->service.proxy;
-    frame_t *copy = new_frame(peer, frame.opcode, frame.bytes + more_bytes);
+    queued_frame_t *copy = new_frame(peer, frame.opcode, frame.bytes + more_bytes);
     if (copy && frame.bytes)
         memcpy(copy->body, frame.body, frame.bytes);
     if (copy && more_bytes)
@@ -131,9 +121,9 @@ bool mgi_control_has_delivered(mgi_peers_t *peers)
 
 /* ---- Receiving ----------------------------------------------------------------------------- */
 
-static frame_t **frame_of(mgi_incoming_t *incoming)
+static queued_frame_t **frame_of(mgi_incoming_t *incoming)
 {
-    return (frame_t **)incoming->state;
+    return (queued_frame_t **)incoming->state;
 }
 
 static mgi_status_t place(mgi_incoming_t *incoming)
@@ -145,7 +135,8 @@ static mgi_status_t place(mgi_incoming_t *incoming)
     if (incoming->meta_bytes != sizeof(opcode) || incoming->placed || bytes > MGI_MAX_FRAME_BYTES)
         return MGI_ERR_CORRUPT;
     memcpy(&opcode, incoming->meta, sizeof(opcode));
-    frame_t *frame = *frame_of(incoming) = new_frame((peer_t *)incoming->flow, opcode, bytes);
+    queued_frame_t *frame = *frame_of(incoming) =
+        new_frame((peer_t *)incoming->flow, opcode, bytes);
     if (!frame)
         return MGI_ERR_NO_MEMORY;
     for (char *to = frame->body; incoming->placed < incoming->segment_count;
@@ -168,7 +159,7 @@ static void abort_frame(mgi_incoming_t *incoming)
 
 /* ---- Relays --------------------------------------------------------------------------------- */
 
-static bool has_rail_up(const mgi_flow_t *flow, uint32_t count)
+bool mgi_control_has_rail_up(const mgi_flow_t *flow, uint32_t count)
 {
     for (uint32_t i = 0; i < count; i++) {
         const mgi_rail_state_t rail = mgi_flow_rail(flow, i);
@@ -176,60 +167,6 @@ static bool has_rail_up(const mgi_flow_t *flow, uint32_t count)
             return true;
     }
     return false;
-}
-
-static void deliver(mgi_peers_t *peers)
-{
-    for (frame_t *frame; (frame = STAILQ_FIRST(&peers->received)); free(frame)) {
-        STAILQ_REMOVE_HEAD(&peers->received, entry);
-        if (frame->peer->state < PEER_LEFT &&
-            mgi_peer_hear(frame->peer, (mgi_frame_t){(uint16_t)frame->opcode, frame->body,
-                                                     frame->bytes}) != MGI_OK)
-            mgi_peer_end(frame->peer);
-    }
-}
-
-static void note_changes(mgi_peers_t *peers)
-{
-    EACH_PEER (peer, peers) {
-        if (peer->state >= PEER_LEFT)
-            continue;
-        mgi_proxy_lock(peers->service.proxy);
-        const bool is_up = has_rail_up(&peer->flow, peer->flow.rail_count),
-                   is_lost = *peer->why_lost;
-        if (is_up)
-            mgi_flow_need(&peer->flow, false);
-        if (is_lost)
-            mgi_set_error("%s", peer->why_lost);
-        mgi_proxy_unlock(peers->service.proxy);
-        if (is_lost)
-            mgi_peer_end(peer);
-        else if (is_up && peer->state == PEER_AWAITED)
-            mgi_peer_note_connected(peer);
-    }
-}
-
-static void drive(evutil_socket_t descriptor, short what, void *context)
-{
-    mgi_peers_t *peers = context;
-    mgi_proxy_t *proxy = peers->service.proxy;
-    uint64_t ns = 0;
-    if ((what & EV_READ) && descriptor == mgi_proxy_doorbell(proxy))
-        mgi_doorbell_clear(descriptor);
-    for (int round = 0; round < ROUNDS_EACH_TURN && ns == 0; round++) {
-        mgi_proxy_lock(proxy);
-        ns = mgi_proxy_progress(proxy) ? 0 : mgi_proxy_arm(proxy);
-        const bool has_changes =
-            peers->has_losses || peers->changes_seen != mgi_proxy_changes(proxy);
-        peers->has_losses = false;
-        peers->changes_seen = mgi_proxy_changes(proxy);
-        mgi_proxy_unlock(proxy);
-        deliver(peers);
-        if (has_changes)
-            note_changes(peers);
-    }
-    if (ns < MGI_TICK_MS * MGI_NS_PER_MS)
-        event_add(peers->events[2], &(struct timeval){0, (long)(ns / 1000 + 1)});
 }
 
 /* Starts after the last rank that was tried, so that all get a turn. */
@@ -250,7 +187,8 @@ static bool choose_relay(const peer_t *peer, mgi_rail_path_t *path)
             2,
             MGI_ANY_ADDRESS,
             {{ends[0], ends[1], MGI_TRANSPORT_TCP, 0}, {ends[1], ends[2], MGI_TRANSPORT_TCP, 0}}};
-        if (via != peer && has_rail_up(&via->flow, via->relay ? via->relay : via->flow.rail_count))
+        if (via != peer &&
+            mgi_control_has_rail_up(&via->flow, via->relay ? via->relay : via->flow.rail_count))
             return true;
     }
     return false;
@@ -265,7 +203,7 @@ static void find_relay(peer_t *peer)
     if (!flow->failing_since || peer->state != PEER_CONNECTED ||
         mgi_proxy_now(peers->service.proxy) < mgi_after_ms(flow->failing_since, 2 * MGI_TICK_MS) ||
         mgi_ranks_share_a_host(peers->peer_table, peers->peer_table->rank, peer->rank) ||
-        has_rail_up(flow, flow->rail_count) ||
+        mgi_control_has_rail_up(flow, flow->rail_count) ||
         (peer->relay && mgi_flow_rail(flow, peer->relay).failures == peer->relay_failures) ||
         !choose_relay(peer, &path))
         return;
@@ -279,13 +217,12 @@ static void find_relay(peer_t *peer)
     peer->relay_failures = mgi_flow_rail(flow, peer->relay).failures;
 }
 
-void mgi_control_tick(mgi_peers_t *peers)
+void mgi_control_find_relays(mgi_peers_t *peers)
 {
     mgi_proxy_lock(peers->service.proxy);
     EACH_PEER (peer, peers)
         find_relay(peer);
     mgi_proxy_unlock(peers->service.proxy);
-    drive(-1, 0, peers);
 }
 
 /* ---- Lifetime ------------------------------------------------------------------------------- */
@@ -344,16 +281,7 @@ mgi_status_t mgi_control_open(mgi_peers_t *peers)
     mgi_proxy_lock(proxy);
     const mgi_status_t status = open_flows(peers, proxy);
     mgi_proxy_unlock(proxy);
-    MGI_TRY(status);
-    const int descriptors[] = {mgi_proxy_events(proxy), mgi_proxy_doorbell(proxy), -1};
-    for (int i = 0; i < 3; i++) {
-        peers->events[i] = event_new(peers->loop.base, descriptors[i],
-                                     i < 2 ? EV_READ | EV_PERSIST : 0, drive, peers);
-        if (!peers->events[i] ||
-            event_add(peers->events[i], i < 2 ? NULL : &(struct timeval){0}) != 0)
-            return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a group");
-    }
-    return MGI_OK;
+    return status;
 }
 
 void mgi_control_disconnect(peer_t *peer)
@@ -376,8 +304,6 @@ void mgi_control_disconnect(peer_t *peer)
 
 void mgi_control_close(mgi_peers_t *peers)
 {
-    for (int i = 0; i < 3 && peers->events[i]; i++)
-        event_free(peers->events[i]);
     if (peers->service.proxy) {
         EACH_PEER (peer, peers)
             mgi_control_disconnect(peer);

@@ -36,6 +36,14 @@ typedef struct peer {
     uint32_t relay, relay_failures; /* `relay` indexes the rail through a third rank; or is 0. */
 } peer_t;
 
+typedef struct queued_frame {
+    STAILQ_ENTRY(queued_frame) entry;
+    peer_t *peer;
+    uint32_t opcode;
+    size_t bytes;
+    char body[];
+} queued_frame_t;
+
 struct mgi_peers {
     mgi_service_t service;
     mgi_engine_t engine;
@@ -69,16 +77,20 @@ struct mgi_peers {
          (peer) && (peer) < (self)->peers + (self)->peer_table->rank_count; (peer)++)              \
         if ((peer)->rank != (self)->peer_table->rank)
 
-/* peers.c, on the loop's thread. */
-void mgi_peer_note_connected(peer_t *peer);
-mgi_status_t mgi_peer_hear(peer_t *peer, mgi_frame_t frame);
-void mgi_peer_end(peer_t *peer); /* The last error says why. */
+/* The files are listed from the bottom up: each calls only earlier ones, and peers.c is on top. */
+
+/* status.c */
+const peer_t *mgi_peers_find(const mgi_peers_t *peers,
+                             peer_state_t state); /* The lowest; or NULL. */
 
 /* control.c. Close it even on failure, once the loop has stopped. */
 mgi_status_t mgi_control_open(mgi_peers_t *peers);
 void mgi_control_close(mgi_peers_t *peers);
-void mgi_control_tick(mgi_peers_t *peers);
+void mgi_control_find_relays(mgi_peers_t *peers);
 void mgi_control_disconnect(peer_t *peer);
+
+/* Whether any of the flow's first `count` rails works. Needs the proxy's lock. */
+bool mgi_control_has_rail_up(const mgi_flow_t *flow, uint32_t count);
 
 /* Never blocks. The body sent is that of `frame`, followed by `more`. */
 void mgi_control_send(peer_t *peer, mgi_frame_t frame, const void *more, size_t more_bytes);
@@ -92,5 +104,10 @@ void mgi_peer_drop_contributions(peer_t *peer);
 
 /* local.c */
 void mgi_peers_take_arrival(mgi_peers_t *peers, int socket, const mgi_hello_t *hello);
+
+/* dispatch.c. Close it even on failure, once the loop has stopped. */
+mgi_status_t mgi_dispatch_open(mgi_peers_t *peers);
+void mgi_dispatch_tick(mgi_peers_t *peers);
+void mgi_dispatch_close(mgi_peers_t *peers);
 
 #endif

@@ -1,148 +1,12 @@
 /* Connects to the other ranks when a group forms, and says goodbye when it ends. */
 #include "base/cancel.h"
-#include "base/log.h"
 #include "base/numbers.h"
 #include "bootstrap/peer.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #define GOODBYE_MS 1000
 #define LONGEST_GOODBYE_MS 10000
-
-static void set_state(peer_t *peer, peer_state_t state)
-{
-    pthread_mutex_lock(&peer->owner->lock);
-    peer->state = state;
-    pthread_cond_broadcast(&peer->owner->changed);
-    for (const mgi_collective_t *at = peer->owner->collectives; at; at = at->next)
-        mgi_signal_raise(at->arrivals);
-    pthread_mutex_unlock(&peer->owner->lock);
-}
-
-static const peer_t *first_in(const mgi_peers_t *peers, peer_state_t state)
-{
-    EACH_PEER (peer, peers) {
-        if (peer->state == state)
-            return peer;
-    }
-    return NULL;
-}
-
-static void tell_of_loss(peer_t *peer)
-{
-    const char *loss = peer->owner->first_loss;
-    if (*loss)
-        mgi_control_send(peer, (mgi_frame_t){MGI_OP_FIRST_LOSS, loss, strlen(loss)}, NULL, 0);
-}
-
-/* Tell the peers before the application: it may exit at once, and then seem to be the cause. */
-static void spread_loss(mgi_peers_t *peers, const char *loss)
-{
-    if (*peers->first_loss)
-        return;
-    mgi_copy_printable(peers->first_loss, sizeof(peers->first_loss), loss, strlen(loss));
-    EACH_PEER (peer, peers)
-        tell_of_loss(peer);
-}
-
-void mgi_peer_end(peer_t *peer)
-{
-    mgi_peers_t *peers = peer->owner;
-    mgi_control_disconnect(peer);
-    if (peer->state == PEER_AWAITED && !peer->said_goodbye)
-        mgi_set_error("%s; check that it runs, and MGI_NETWORK_IFACES and firewalls",
-                      mgi_last_error());
-    if (!peer->said_goodbye)
-        mgi_blame_rank(peers->peer_table, peer->rank,
-                       peer->state == PEER_AWAITED ? "cannot be reached" : "was lost");
-    if (*peer->first_loss) {
-        spread_loss(peers, peer->first_loss);
-        mgi_set_error("%s; then %s", peer->first_loss, mgi_last_error());
-    } else if (!peer->said_goodbye) {
-        spread_loss(peers, mgi_last_error());
-    }
-    mgi_info("%s", mgi_last_error());
-    snprintf(peer->why_gone, sizeof(peer->why_gone), "%s", mgi_last_error());
-    set_state(peer, peer->said_goodbye ? PEER_LEFT : PEER_LOST);
-    pthread_mutex_lock(&peers->listeners_lock);
-    for (const mgi_listener_t *at = peers->listeners; at; at = at->next)
-        at->lose(at->context, peer->rank);
-    pthread_mutex_unlock(&peers->listeners_lock);
-}
-
-void mgi_peer_note_connected(peer_t *peer)
-{
-    set_state(peer, PEER_CONNECTED);
-}
-
-static mgi_status_t take_notice(const peer_t *peer, mgi_frame_t frame)
-{
-    uint32_t channel;
-    if (frame.bytes < sizeof(channel))
-        return mgi_fail(MGI_ERR_CORRUPT, "a notice is cut short");
-    memcpy(&channel, frame.body, sizeof(channel));
-    pthread_mutex_lock(&peer->owner->listeners_lock);
-    for (const mgi_listener_t *at = peer->owner->listeners; at; at = at->next) {
-        if (at->channel == channel)
-            at->hear(at->context, peer->rank, frame.body + sizeof(channel),
-                     frame.bytes - sizeof(channel));
-    }
-    pthread_mutex_unlock(&peer->owner->listeners_lock);
-    return MGI_OK;
-}
-
-static mgi_status_t take_goodbye(peer_t *peer)
-{
-    peer->said_goodbye = true;
-    return mgi_fail(MGI_ERR_PEER, "rank %d (host %s) has left the group", peer->rank,
-                    peer->owner->peer_table->ranks[peer->rank].host);
-}
-
-static mgi_status_t take_first_loss(peer_t *peer, mgi_frame_t frame)
-{
-    pthread_mutex_lock(&peer->owner->lock);
-    mgi_copy_printable(peer->first_loss, sizeof(peer->first_loss), frame.body, frame.bytes);
-    pthread_mutex_unlock(&peer->owner->lock);
-    return MGI_OK;
-}
-
-int mgi_peers_first_lost(const mgi_peers_t *peers)
-{
-    const peer_t *lost = peers ? first_in(peers, PEER_LOST) : NULL;
-    return lost ? lost->rank : -1;
-}
-
-bool mgi_peers_blame_loss(mgi_peers_t *peers, int rank)
-{
-    if (!peers)
-        return false;
-    pthread_mutex_lock(&peers->lock);
-    const peer_t *lost = first_in(peers, PEER_LOST);
-    const char *loss = lost ? lost->why_gone : peers->peers[rank].first_loss;
-    const bool is_known = *loss;
-    if (is_known)
-        mgi_set_error("%s; then %s", loss, mgi_last_error());
-    pthread_mutex_unlock(&peers->lock);
-    return is_known;
-}
-
-mgi_status_t mgi_peer_hear(peer_t *peer, mgi_frame_t frame)
-{
-    switch (frame.opcode) {
-    case MGI_OP_NOTICE:
-        return take_notice(peer, frame);
-    case MGI_OP_GATHER:
-        return mgi_peer_take_contribution(peer, frame);
-    case MGI_OP_GOODBYE:
-        return take_goodbye(peer);
-    case MGI_OP_FIRST_LOSS:
-        return take_first_loss(peer, frame);
-    default:
-        return mgi_fail(MGI_ERR_UNSUPPORTED, "a frame has the unknown opcode %u", frame.opcode);
-    }
-}
 
 static mgi_status_t approve(void *context, mgi_hello_t hello)
 {
@@ -169,7 +33,7 @@ static void tick(void *context)
 {
     mgi_peers_t *peers = context;
     mgi_acceptor_tick(&peers->acceptor);
-    mgi_control_tick(peers);
+    mgi_dispatch_tick(peers);
 }
 
 mgi_status_t mgi_peers_create(mgi_peers_t **out)
@@ -195,14 +59,15 @@ static mgi_status_t await_all(mgi_peers_t *peers, uint64_t shortages)
 {
     mgi_status_t status = MGI_OK;
     pthread_mutex_lock(&peers->lock);
-    while (first_in(peers, PEER_AWAITED) && !first_in(peers, PEER_LOST) && status == MGI_OK) {
+    while (mgi_peers_find(peers, PEER_AWAITED) && !mgi_peers_find(peers, PEER_LOST) &&
+           status == MGI_OK) {
         mgi_cond_wait_until(&peers->changed, &peers->lock, mgi_after_ms(mgi_now(), MGI_CANCEL_MS));
         if ((status = mgi_cancel_check_under(&peers->lock)) == MGI_OK &&
-            first_in(peers, PEER_AWAITED))
+            mgi_peers_find(peers, PEER_AWAITED))
             status = mgi_shortage_check(shortages);
     }
     pthread_mutex_unlock(&peers->lock);
-    if (status == MGI_OK && first_in(peers, PEER_LOST) &&
+    if (status == MGI_OK && mgi_peers_find(peers, PEER_LOST) &&
         (status = mgi_shortage_check(shortages)) == MGI_OK)
         return mgi_peers_check(peers, MGI_EVERY);
     return status;
@@ -225,6 +90,7 @@ mgi_status_t mgi_peers_connect(mgi_peers_t *peers, const mgi_peer_table_t *peer_
         peers->peers[rank].rank = rank;
     }
     MGI_TRY(mgi_control_open(peers));
+    MGI_TRY(mgi_dispatch_open(peers));
     MGI_TRY(mgi_loop_start(&peers->loop, "mgi-peers"));
     MGI_TRY(await_all(peers, shortages));
     peers->is_whole = true;
@@ -242,7 +108,7 @@ static bool is_relaying(mgi_peers_t *peers)
     mgi_proxy_lock(peers->service.proxy);
     const bool is_relaying = mgi_proxy_is_relaying(peers->service.proxy);
     mgi_proxy_unlock(peers->service.proxy);
-    return is_relaying && first_in(peers, PEER_CONNECTED);
+    return is_relaying && mgi_peers_find(peers, PEER_CONNECTED);
 }
 
 static bool has_undelivered(mgi_peers_t *peers)
@@ -264,7 +130,7 @@ static void wait_while(mgi_peers_t *peers, bool (*holds)(mgi_peers_t *peers), ui
  */
 static void say_goodbye(mgi_peers_t *peers)
 {
-    const bool has_lost_one = first_in(peers, PEER_LOST);
+    const bool has_lost_one = mgi_peers_find(peers, PEER_LOST);
     if (!has_lost_one)
         wait_while(peers, is_relaying, GOODBYE_MS);
     EACH_PEER (peer, peers)
@@ -278,11 +144,12 @@ void mgi_peers_destroy(mgi_peers_t *peers)
 {
     if (!peers)
         return;
-    if (peers->is_whole || first_in(peers, PEER_LOST))
+    if (peers->is_whole || mgi_peers_find(peers, PEER_LOST))
         say_goodbye(peers);
     mgi_loop_stop(&peers->loop);
     mgi_acceptor_close(&peers->acceptor);
     mgi_peers_hang_up(peers);
+    mgi_dispatch_close(peers);
     mgi_control_close(peers);
     if (peers->peer_table) {
         mgi_engine_close(&peers->engine);
@@ -295,21 +162,6 @@ void mgi_peers_destroy(mgi_peers_t *peers)
     pthread_mutex_destroy(&peers->lock);
     free(peers->peers);
     free(peers);
-}
-
-bool mgi_peers_is_gone(const mgi_peers_t *peers, int rank)
-{
-    return peers->peers[rank].state >= PEER_LEFT;
-}
-
-mgi_status_t mgi_peers_check(const mgi_peers_t *peers, int rank)
-{
-    const peer_t *gone = rank == MGI_EVERY                ? first_in(peers, PEER_LOST)
-                         : mgi_peers_is_gone(peers, rank) ? &peers->peers[rank]
-                                                          : NULL;
-    if (!gone && rank == MGI_EVERY)
-        gone = first_in(peers, PEER_LEFT);
-    return gone ? mgi_fail(MGI_ERR_PEER, "%s", gone->why_gone) : MGI_OK;
 }
 
 void mgi_peers_add_listener(mgi_peers_t *peers, mgi_listener_t *listener)

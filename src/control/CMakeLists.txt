@@ -7,6 +7,7 @@ target_sources(mgi_objects PRIVATE
     launcher.c
     location.c
     planner.c
+    records.c
     registry.c
     status.c
     tables.c

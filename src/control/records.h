@@ -44,15 +44,18 @@ typedef struct mgi_job {
     member_t members[];
 } job_t;
 
+/* records.c */
 void mgi_report_release(report_t *report);
 
 /* Takes `object`. */
 mgi_status_t mgi_registry_tell(const mgi_registry_t *registry, const mgi_client_t *client,
                                mgi_opcode_t opcode, json_t *object);
 
+/* jobs.c */
 mgi_status_t mgi_job_join(mgi_registry_t *registry, mgi_client_t *client, const json_t *request);
 void mgi_job_leave(mgi_registry_t *registry, mgi_client_t *client);
 
+/* channels.c */
 mgi_status_t mgi_job_create_channel(mgi_registry_t *registry, mgi_client_t *client,
                                     const json_t *request);
 void mgi_job_drop_channel(job_t *job, uint32_t rank, uint32_t number); /* MGI_NONE: all. */
@@ -60,6 +63,7 @@ void mgi_job_drop_channel(job_t *job, uint32_t rank, uint32_t number); /* MGI_NO
 /* Delivers the requested tables, once every rank has joined. */
 void mgi_job_deliver(mgi_registry_t *registry, job_t *job);
 
+/* status.c */
 json_t *mgi_registry_status(const mgi_registry_t *registry);
 
 #endif

@@ -1,9 +1,11 @@
 target_sources(mgi_objects PRIVATE
     active/admission.c
+    active/exchange.c
     active/frames.c
     active/ports.c
     active/send.c
     active/serve.c
+    dispatch.c
     link.c
     mailbox.c
     messenger.c
@@ -12,10 +14,12 @@ target_sources(mgi_objects PRIVATE
     net/net.c
     net/rendezvous.c
     net/spans.c
+    peer_status.c
     progress.c
     rails.c
     receive.c
     request.c
     send.c
     setup.c
-    tagged.c)
+    tagged.c
+    workspace.c)

@@ -9,6 +9,58 @@
 #define AWAKE_NS 300000 /* After a sleep: long enough for a sender that attaches to notice. */
 #define ROUNDS_EACH_LOOK 64
 
+static mgi_ring_end_t end_of(const link_t *link, int source, int destination)
+{
+    const mgi_messenger_t *messenger = link->box->messenger;
+    return (mgi_ring_end_t){&mgi_ring_header_of(messenger, source, destination)->ring,
+                            messenger->ring_bytes, .is_copied = link->peer->kind == PEER_REMOTE};
+}
+
+mgi_status_t mgi_link_open(mgi_mailbox_t *box, int far, link_t **out)
+{
+    if ((*out = box->links[far]))
+        return MGI_OK;
+    mgi_messenger_t *messenger = box->messenger;
+    link_t *link = calloc(1, sizeof(*link));
+    if (!link)
+        return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory to reach endpoint %d", far);
+    link->box = box;
+    link->far = far;
+    link->rank = messenger->comm->peer_table.rank_of[far];
+    link->peer = &messenger->peers[link->rank];
+    link->out = end_of(link, box->endpoint, far);
+    link->in = end_of(link, far, box->endpoint);
+    link->far_control_block =
+        link->in.is_copied ? NULL : (control_block_t *)mgi_workspace_of(messenger, far);
+    STAILQ_INIT(&link->backlog);
+    TAILQ_INIT(&link->unsent);
+    TAILQ_INIT(&link->waiting);
+    TAILQ_INIT(&link->rtrs);
+    TAILQ_INIT(&link->posted);
+    TAILQ_INIT(&link->unexpected_list);
+    TAILQ_INIT(&link->am_ops_unsent);
+    TAILQ_INIT(&link->am_ops_sent);
+    TAILQ_INIT(&link->replies);
+    link->next = box->first_link;
+    *out = box->links[far] = box->first_link = link;
+    box->is_distant |= link->in.is_copied;
+    if (link->peer->status != MGI_OK)
+        mgi_link_end(link);
+    return MGI_OK;
+}
+
+static void free_link(link_t *link)
+{
+    mgi_link_drop_backlog(link);
+    mgi_rtrs_drop(link);
+    for (unexpected_t *unexpected = TAILQ_FIRST(&link->unexpected_list), *next; unexpected;
+         unexpected = next) {
+        next = TAILQ_NEXT(unexpected, in_link);
+        mgi_block_cache_free(&link->box->block_cache, unexpected);
+    }
+    free(link);
+}
+
 mgi_status_t mgi_mailbox_create(mgi_messenger_t *messenger, int endpoint, mgi_mailbox_t **out)
 {
     const mgi_comm_t *comm = messenger->comm;
@@ -37,13 +89,13 @@ void mgi_mailbox_free(mgi_mailbox_t *box)
     for (uint32_t i = 0; i < box->requests.items.count; i++) {
         mgi_request_t *request = (mgi_request_t *)box->requests.items.items[i];
         if (request->state != REQUEST_FREE) {
-            mgi_move_release(request);
+            mgi_request_release(request);
             free(request->error);
         }
     }
     for (link_t *link = box->first_link, *next; link; link = next) {
         next = link->next;
-        mgi_link_free(link);
+        free_link(link);
     }
     mgi_active_free(box);
     mgi_mappings_release(box, MGI_EVERY);
@@ -105,7 +157,7 @@ bool mgi_mailbox_progress(mgi_mailbox_t *box)
     }
     for (mgi_request_t *request = TAILQ_FIRST(&box->moving), *next; request; request = next) {
         next = TAILQ_NEXT(request, entry);
-        moved |= mgi_move_progress(request);
+        moved |= mgi_request_progress(request);
     }
     return moved;
 }
@@ -287,7 +339,7 @@ mgi_status_t mgi_mailbox_await(mgi_mailbox_t *box, bool (*is_done)(void *context
         moved_at = moved || !moved_at ? now : moved_at;
         if (!moved && (now - moved_at >= SPIN_NS || now >= deadline)) {
             EACH_LINK (link, box)
-                mgi_link_credit(link, true);
+                mgi_link_flush_credit(link);
         }
         moved = false;
         if (now >= deadline)

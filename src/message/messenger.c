@@ -6,18 +6,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define MAX_NOTICE_BYTES 400
-
-/* ---- Memory -------------------------------------------------------------------------------- */
-
-char *mgi_workspace_of(const mgi_messenger_t *self, int endpoint)
-{
-    const mgi_peer_table_t *peer_table = &self->comm->peer_table;
-    const int rank = peer_table->rank_of[endpoint];
-    return self->peers[rank].memory +
-           (size_t)(endpoint - peer_table->ranks[rank].first_endpoint) * self->workspace_bytes;
-}
-
 uint32_t mgi_messenger_number(const mgi_messenger_t *self)
 {
     return self->number;
@@ -37,108 +25,6 @@ mgi_transport_t mgi_messenger_peer_transport(const mgi_messenger_t *self, int ra
 {
     return self->peers[rank].transport;
 }
-
-char *mgi_shared_of(const mgi_messenger_t *self, int endpoint)
-{
-    return mgi_workspace_of(self, endpoint) + self->workspace_bytes - self->needs.shared_bytes;
-}
-
-copy_t *mgi_copy_of(const mgi_messenger_t *self, int endpoint, uint32_t copy)
-{
-    return (copy_t *)(mgi_workspace_of(self, endpoint) + MGI_RING_HEAD_BYTES +
-                      (copy - 1) * self->copy_bytes);
-}
-
-/* A ring is in its reader's workspace. If the reader is remote, the writer has a copy too. */
-ring_header_t *mgi_ring_header_of(const mgi_messenger_t *self, int source, int destination)
-{
-    const bool is_out =
-        self->peers[self->comm->peer_table.rank_of[destination]].kind == PEER_REMOTE;
-    char *rings =
-        (char *)mgi_copy_of(self, is_out ? source : destination, (uint32_t)self->copy_count + 1);
-    return (ring_header_t *)(rings + (size_t)(is_out ? self->comm->size + destination : source) *
-                                         (MGI_RING_HEAD_BYTES + self->ring_bytes));
-}
-
-void mgi_control_block_introduce(control_block_t *control_block, int writer)
-{
-    const uint64_t bit = UINT64_C(1) << writer % 64;
-    if (!(control_block->writers[writer / 64] & bit)) {
-        control_block->writers[writer / 64] |= bit;
-        control_block->news++;
-    }
-}
-
-/* ---- Fates --------------------------------------------------------------------------------- */
-
-/* The first status set for a rank is final. `why` may be NULL. */
-static void set_peer_status(mgi_messenger_t *self, int rank, mgi_status_t status, const char *why)
-{
-    peer_t *peer = &self->peers[rank];
-    pthread_mutex_lock(&self->status_lock);
-    if (peer->status == MGI_OK) {
-        peer->why_gone = why ? strdup(why) : NULL;
-        peer->status = status;
-        self->status_changes++;
-    }
-    pthread_mutex_unlock(&self->status_lock);
-    mgi_message_thread_wake(self->thread);
-}
-
-void mgi_messenger_disconnect(mgi_messenger_t *self, int rank)
-{
-    const char *why = mgi_last_error();
-    if (self->peers[rank].status != MGI_OK)
-        return;
-    set_peer_status(self, rank, MGI_ERR_PEER, why);
-    if (rank != self->comm->peer_table.rank)
-        mgi_peers_notify(self->comm->peers, rank, self->number, why,
-                         mgi_min(strlen(why), MAX_NOTICE_BYTES));
-}
-
-mgi_status_t mgi_messenger_check_peer(const peer_t *peer)
-{
-    const mgi_status_t status = peer->status;
-    return status < 0 ? mgi_fail(status, "%s", peer->why_gone ? peer->why_gone : "a rank was lost")
-                      : MGI_OK;
-}
-
-mgi_status_t mgi_messenger_check(const mgi_messenger_t *self)
-{
-    for (int rank = 0; self->status_changes && rank < self->comm->peer_table.rank_count; rank++)
-        MGI_TRY(mgi_messenger_check_peer(&self->peers[rank]));
-    return MGI_OK;
-}
-
-/*
- * An empty notice means that the rank has destroyed its messenger. Any other says why the rank has
- * disconnected this one.
- */
-static void hear(void *context, int rank, const void *notice, size_t bytes)
-{
-    mgi_messenger_t *self = context;
-    char why[MAX_NOTICE_BYTES + 1];
-    mgi_copy_printable(why, sizeof(why), notice, bytes);
-    mgi_set_error("%s", why);
-    mgi_blame_rank(&self->comm->peer_table, rank, "has given this one up");
-    set_peer_status(self, rank, bytes ? MGI_ERR_PEER : MGI_END, bytes ? mgi_last_error() : NULL);
-}
-
-static void lose(void *context, int rank)
-{
-    mgi_messenger_t *self = context;
-    if (mgi_peers_check(self->comm->peers, rank) != MGI_OK)
-        set_peer_status(self, rank, MGI_ERR_PEER, mgi_last_error());
-}
-
-void mgi_messenger_listen(mgi_messenger_t *self)
-{
-    self->listener = (mgi_listener_t){NULL, self->number, hear, lose, self};
-    if (self->comm->peers)
-        mgi_peers_add_listener(self->comm->peers, &self->listener);
-}
-
-/* ---- Ending -------------------------------------------------------------------------------- */
 
 static void stop(mgi_messenger_t *self)
 {
@@ -187,7 +73,7 @@ static bool holds_messages(link_t *link)
     if (!link->owed.is_closing) {
         link->owed.is_closing = true;
         link->owed.lost_rank = mgi_peers_first_lost(link->box->messenger->comm->peers);
-        mgi_link_credit(link, true);
+        mgi_link_flush_credit(link);
     }
     if (link->has_pending_work)
         return true;

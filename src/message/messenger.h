@@ -19,6 +19,7 @@
 #include <mgi/message.h>
 
 #define MAX_MAPPINGS 16
+#define REPLIES_EACH_CREDIT 16
 
 typedef struct link link_t;
 typedef TAILQ_HEAD(requests, mgi_request) requests_t;
@@ -249,6 +250,12 @@ struct mgi_messenger {
 #define EACH_LINK(link, box)                                                                       \
     for (link_t * (link) = (box)->first_link; (link); (link) = (link)->next)
 
+static inline void mgi_message_thread_wake(mgi_message_thread_t *self)
+{
+    if (!self->is_woken && !atomic_exchange(&self->is_woken, true))
+        mgi_doorbell_ring(self->doorbell);
+}
+
 /* Only the link between the two ranks' own GPUs has been probed, and a buffer may be on another. */
 static inline bool mgi_request_may_use_ipc(const mgi_request_t *request)
 {
@@ -278,23 +285,22 @@ static inline void mgi_load_fence(void)
 }
 
 /*
+ * The files are listed from the bottom up: each calls only earlier ones. The public calls, in
+ * tagged.c, setup.c, active/serve.c and active/ports.c, are on top.
+ *
  * Each `progress` returns whether anything moved. Each `take` that returns bool returns false if
  * its entry is damaged.
  */
 
-/* rails.c. `modes` are by rank. */
-mgi_memory_mode_t mgi_messenger_try_nic_direct(mgi_messenger_t *self);
-mgi_status_t mgi_messenger_add_rails(mgi_messenger_t *self, const mgi_routes_t *routes,
-                                     const uint8_t *modes);
-
-/* messenger.c */
-void mgi_messenger_free(mgi_messenger_t *self);
-void mgi_messenger_listen(mgi_messenger_t *self);
-mgi_status_t mgi_messenger_check_peer(const peer_t *peer); /* Fails if it is lost. */
+/* workspace.c */
 char *mgi_workspace_of(const mgi_messenger_t *self, int endpoint);
 copy_t *mgi_copy_of(const mgi_messenger_t *self, int endpoint, uint32_t copy);
 ring_header_t *mgi_ring_header_of(const mgi_messenger_t *self, int source, int destination);
 void mgi_control_block_introduce(control_block_t *control_block, int writer);
+
+/* peer_status.c */
+void mgi_messenger_listen(mgi_messenger_t *self);
+mgi_status_t mgi_messenger_check_peer(const peer_t *peer); /* Fails if it is lost. */
 
 /* neighbour.c */
 mgi_status_t mgi_neighbour_map(mgi_messenger_t *self, int rank);
@@ -303,14 +309,132 @@ bool mgi_neighbour_attach(link_t *link, bool writes, void *own, uint64_t far, si
 char *mgi_mapping_take(mgi_request_t *request);          /* Returns the peer's buffer; or NULL. */
 void mgi_mappings_release(mgi_mailbox_t *box, int rank); /* Or MGI_EVERY. */
 
-/* progress.c. Starting the thread again does nothing. It ends with the group. */
-mgi_status_t mgi_message_thread_start(mgi_comm_t *comm);
-void mgi_message_thread_serve(mgi_messenger_t *messenger, bool serves);
-void mgi_message_thread_wake(mgi_message_thread_t *self);
+/* link.c */
+mgi_status_t mgi_link_error(const link_t *link); /* Why a link is not open. */
+void mgi_link_fail_no_memory(link_t *link);      /* Disconnects the peer. */
+
+/* Reserves an entry in the ring. Returns NULL if the ring is full, or there is a backlog. */
+static inline mgi_ring_entry_t *mgi_link_begin(link_t *link, uint64_t bytes)
+{
+    return STAILQ_EMPTY(&link->backlog) ? mgi_entry_begin(&link->out, bytes) : NULL;
+}
+
+/* An urgent entry wakes the peer's progress thread, if no caller is there to read it. */
+void mgi_link_seal(link_t *link, mgi_ring_entry_t *entry, entry_kind_t kind, uint64_t bytes,
+                   bool is_urgent);
+void mgi_link_wake(const link_t *link);
+
+/* Queues the entry in the backlog if the ring is full. */
+void mgi_link_send(link_t *link, entry_kind_t kind, const void *body, size_t bytes,
+                   const void *extra, size_t extra_bytes);
+bool mgi_link_flush_backlog(link_t *link); /* Returns whether anything was sent. */
+void mgi_link_drop_backlog(link_t *link);
+
+/* Asks the peer to cancel a request's RTS or RTR. */
+void mgi_link_cancel(const mgi_request_t *request);
+
+/* Sends credit once enough is owed. With `force`, a single reply is enough. */
+static inline void mgi_link_credit(link_t *link, bool insists)
+{
+    const credit_t *owed = &link->owed, *told = &link->told;
+    if (owed->seen - told->seen < HISTORY / 4 &&
+        owed->eager_bytes - told->eager_bytes <= link->box->messenger->eager_buffer_bytes / 4 &&
+        owed->replies - told->replies < (insists ? 1 : REPLIES_EACH_CREDIT) &&
+        owed->is_closing == told->is_closing)
+        return;
+    link->told = *owed;
+    mgi_link_send(link, ENTRY_CREDIT, owed, sizeof(*owed), NULL, 0);
+}
+
+/* Tells the network that a remote link's rings have changed. */
+static inline void mgi_link_post(link_t *link)
+{
+    mgi_message_net_post(link->box->messenger->net, link->rank);
+    link->box->has_posted = true;
+}
+
+/* request.c */
+mgi_request_t *mgi_request_make(mgi_mailbox_t *box, link_t *link, bool is_send, const void *buffer,
+                                uint64_t bytes, int gpu); /* Or NULL. */
+void mgi_request_put(mgi_request_t *request, request_state_t state, requests_t *list);
+void mgi_request_end(mgi_request_t *request, mgi_status_t status);
+void mgi_request_release(mgi_request_t *request); /* Frees what its move holds. */
+void mgi_request_free(mgi_request_t *request);
+void mgi_request_disown(mgi_request_t *request, void (*on_end)(mgi_request_t *request),
+                        void *owner);
+mgi_request_t *mgi_request_find(const link_t *link, uint64_t id, bool is_send); /* Or NULL. */
+
+/* move.c. `extra` points to the descriptor's extra bytes. */
+bool mgi_buffer_desc_is_valid(const link_t *link, const buffer_desc_t *desc);
+void mgi_move_begin(mgi_request_t *request);       /* Fills in `own`. */
+void mgi_move_describe(mgi_request_t *request);    /* Fills in `own` and `own_extra`. */
+void mgi_move_prepare_rtr(mgi_request_t *receive); /* The same, and gets ready for the data. */
+void mgi_move_push(mgi_request_t *send, const buffer_desc_t *desc, const void *extra);
+void mgi_move_pull(mgi_request_t *receive, const buffer_desc_t *desc, const void *extra);
+void mgi_move_await(mgi_request_t *receive, const buffer_desc_t *desc);
+bool mgi_move_progress(mgi_request_t *request); /* Not for WAY_EVENT. */
+bool mgi_move_take_data(link_t *link, const data_t *data, const char *payload, uint64_t bytes);
+void mgi_move_take_fin(link_t *link, const fin_t *fin, bool is_for_send,
+                       const mgi_abandoned_t *abandoned);
+
+/* send.c */
+bool mgi_send_eagerly(link_t *link, uint64_t tag, const void *buffer, uint64_t bytes, int gpu,
+                      mgi_status_t *status); /* Returns whether it has tried. */
+void mgi_send_start(mgi_request_t *send);
+bool mgi_send_poll_event(mgi_request_t *send);
+bool mgi_sends_progress(link_t *link);
+bool mgi_send_take_rtr(link_t *link, const rtr_t *rtr);
+void mgi_send_take_rtr_cancel(link_t *link, uint64_t id);
+void mgi_send_cancel(mgi_request_t *send);
+void mgi_rtrs_drop(link_t *link);
+
+/* Progresses any request in REQUEST_MOVING. */
+static inline bool mgi_request_progress(mgi_request_t *request)
+{
+    return request->way == WAY_EVENT ? mgi_send_poll_event(request) : mgi_move_progress(request);
+}
+
+/* receive.c */
+void mgi_receive_start(mgi_request_t *receive, bool wants_rtr);
+unexpected_t *mgi_unexpected_find(const mgi_mailbox_t *box, const link_t *link, uint64_t tag);
+void mgi_receive_take_eager(link_t *link, uint64_t tag, const char *payload, uint64_t bytes);
+void mgi_receive_take_rts(link_t *link, const rts_t *rts);
+void mgi_receive_take_rts_cancel(link_t *link, uint64_t id);
+void mgi_receive_cancel(mgi_request_t *receive);
+/* Fails if a receive from any source should not wait. */
+mgi_status_t mgi_wildcard_check(mgi_mailbox_t *box);
+
+/* Whether a receive from a named source is long enough to be announced by an RTR. */
+static inline bool mgi_receive_wants_rtr(const mgi_request_t *receive)
+{
+    const mgi_messenger_options_t *options = &receive->box->messenger->options;
+    return receive->capacity > options->eager_bytes &&
+           (receive->capacity > options->hybrid_bytes || !receive->link->far_control_block ||
+            receive->gpu != MGI_CPU);
+}
+
+/* active/ */
+bool mgi_active_take_message(link_t *link, const mgi_ring_entry_t *entry, uint64_t bytes);
+void mgi_active_take_outcome(link_t *link, const outcome_t *outcome);
+void mgi_active_take_grant(link_t *link, uint64_t id);
+void mgi_active_take_credit(link_t *link);
+bool mgi_active_progress(link_t *link);
+/* `is_known`: the peer has reported every message that it handled. */
+void mgi_active_abandon(link_t *link, bool is_known);
+bool mgi_active_is_urgent(const mgi_mailbox_t *box); /* Whether an urgent entry could arrive. */
+uint64_t mgi_active_port_count(const mgi_mailbox_t *box);
+void mgi_active_free(mgi_mailbox_t *box);
+
+/* dispatch.c */
+bool mgi_link_progress(link_t *link);
+void mgi_link_drain(link_t *link);        /* Reads every entry that has arrived. */
+void mgi_link_end(link_t *link);          /* The peer has left or was lost. */
+void mgi_link_flush_credit(link_t *link); /* Call when idle, or closing. */
 
 /* mailbox.c */
 mgi_status_t mgi_mailbox_create(mgi_messenger_t *messenger, int endpoint, mgi_mailbox_t **out);
 void mgi_mailbox_free(mgi_mailbox_t *box);
+mgi_status_t mgi_link_open(mgi_mailbox_t *box, int far, link_t **out);
 void mgi_mailbox_enter(mgi_mailbox_t *box);
 void mgi_mailbox_leave(mgi_mailbox_t *box);
 /* Active messages wait until the caller re-enters. */
@@ -332,90 +456,16 @@ static inline int mgi_locate(const mgi_mailbox_t *box, const void *buffer, uint6
     return box->copier.ops && bytes ? box->copier.ops->locate(buffer) : MGI_CPU;
 }
 
-/* link.c */
-mgi_status_t mgi_link_open(mgi_mailbox_t *box, int far, link_t **out);
-void mgi_link_free(link_t *link);
-bool mgi_link_progress(link_t *link);
-void mgi_link_drain(link_t *link);               /* Reads every entry that has arrived. */
-mgi_status_t mgi_link_error(const link_t *link); /* Why a link is not open. */
-void mgi_link_fail_no_memory(link_t *link);      /* Disconnects the peer. */
-void mgi_link_end(link_t *link);                 /* The peer has left or was lost. */
+/* progress.c. Starting the thread again does nothing. It ends with the group. */
+mgi_status_t mgi_message_thread_start(mgi_comm_t *comm);
+void mgi_message_thread_serve(mgi_messenger_t *messenger, bool serves);
 
-/* Reserves an entry in the ring. Returns NULL if the ring is full, or there is a backlog. */
-static inline mgi_ring_entry_t *mgi_link_begin(link_t *link, uint64_t bytes)
-{
-    return STAILQ_EMPTY(&link->backlog) ? mgi_entry_begin(&link->out, bytes) : NULL;
-}
+/* messenger.c */
+void mgi_messenger_free(mgi_messenger_t *self);
 
-/* An urgent entry wakes the peer's progress thread, if no caller is there to read it. */
-void mgi_link_seal(link_t *link, mgi_ring_entry_t *entry, entry_kind_t kind, uint64_t bytes,
-                   bool is_urgent);
-void mgi_link_wake(const link_t *link);
-
-/* Queues the entry in the backlog if the ring is full. */
-void mgi_link_send(link_t *link, entry_kind_t kind, const void *body, size_t bytes,
-                   const void *extra, size_t extra_bytes);
-
-/* Asks the peer to cancel a request's RTS or RTR. */
-void mgi_link_cancel(const mgi_request_t *request);
-
-/* Sends credit once enough is owed. With `force`, a single reply is enough. */
-void mgi_link_credit(link_t *link, bool insists);
-
-/* request.c */
-mgi_request_t *mgi_request_make(mgi_mailbox_t *box, link_t *link, bool is_send, const void *buffer,
-                                uint64_t bytes, int gpu); /* Or NULL. */
-void mgi_request_put(mgi_request_t *request, request_state_t state, requests_t *list);
-void mgi_request_end(mgi_request_t *request, mgi_status_t status);
-void mgi_request_free(mgi_request_t *request);
-void mgi_request_disown(mgi_request_t *request, void (*on_end)(mgi_request_t *request),
-                        void *owner);
-mgi_request_t *mgi_request_find(const link_t *link, uint64_t id, bool is_send); /* Or NULL. */
-
-/* send.c */
-bool mgi_send_eagerly(link_t *link, uint64_t tag, const void *buffer, uint64_t bytes, int gpu,
-                      mgi_status_t *status); /* Returns whether it has tried. */
-void mgi_send_start(mgi_request_t *send);
-bool mgi_sends_progress(link_t *link);
-bool mgi_send_take_rtr(link_t *link, const rtr_t *rtr);
-void mgi_send_take_rtr_cancel(link_t *link, uint64_t id);
-void mgi_send_cancel(mgi_request_t *send);
-void mgi_rtrs_drop(link_t *link);
-
-/* receive.c */
-void mgi_receive_start(mgi_request_t *receive);
-unexpected_t *mgi_unexpected_find(const mgi_mailbox_t *box, const link_t *link, uint64_t tag);
-void mgi_receive_take_eager(link_t *link, uint64_t tag, const char *payload, uint64_t bytes);
-void mgi_receive_take_rts(link_t *link, const rts_t *rts);
-void mgi_receive_take_rts_cancel(link_t *link, uint64_t id);
-void mgi_receive_cancel(mgi_request_t *receive);
-/* Fails if a receive from any source should not wait. */
-mgi_status_t mgi_wildcard_check(mgi_mailbox_t *box);
-
-/* move.c. `extra` points to the descriptor's extra bytes. */
-bool mgi_buffer_desc_is_valid(const link_t *link, const buffer_desc_t *desc);
-void mgi_move_begin(mgi_request_t *request);       /* Fills in `own`. */
-void mgi_move_describe(mgi_request_t *request);    /* Fills in `own` and `own_extra`. */
-void mgi_move_prepare_rtr(mgi_request_t *receive); /* The same, and gets ready for the data. */
-void mgi_move_push(mgi_request_t *send, const buffer_desc_t *desc, const void *extra);
-void mgi_move_pull(mgi_request_t *receive, const buffer_desc_t *desc, const void *extra);
-void mgi_move_await(mgi_request_t *receive, const buffer_desc_t *desc);
-bool mgi_move_progress(mgi_request_t *request);
-bool mgi_move_take_data(link_t *link, const data_t *data, const char *payload, uint64_t bytes);
-void mgi_move_take_fin(link_t *link, const fin_t *fin, bool is_for_send,
-                       const mgi_abandoned_t *abandoned);
-void mgi_move_release(mgi_request_t *request);
-
-/* active/ */
-bool mgi_active_take_message(link_t *link, const mgi_ring_entry_t *entry, uint64_t bytes);
-void mgi_active_take_outcome(link_t *link, const outcome_t *outcome);
-void mgi_active_take_grant(link_t *link, uint64_t id);
-void mgi_active_take_credit(link_t *link);
-bool mgi_active_progress(link_t *link);
-/* `is_known`: the peer has reported every message that it handled. */
-void mgi_active_abandon(link_t *link, bool is_known);
-bool mgi_active_is_urgent(const mgi_mailbox_t *box); /* Whether an urgent entry could arrive. */
-uint64_t mgi_active_port_count(const mgi_mailbox_t *box);
-void mgi_active_free(mgi_mailbox_t *box);
+/* rails.c. `modes` are by rank. */
+mgi_memory_mode_t mgi_messenger_try_nic_direct(mgi_messenger_t *self);
+mgi_status_t mgi_messenger_add_rails(mgi_messenger_t *self, const mgi_routes_t *routes,
+                                     const uint8_t *modes);
 
 #endif

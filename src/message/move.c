@@ -97,19 +97,6 @@ static void learn(mgi_request_t *request, const buffer_desc_t *desc, const void 
         request->far.extra_bytes = 0;
 }
 
-void mgi_move_release(mgi_request_t *request)
-{
-    if (!request->has_move)
-        return;
-    if (request->is_remote)
-        mgi_rendezvous_release(net_of(request), &request->rendezvous, NULL);
-    if (request->mapping)
-        request->mapping->users--;
-    mgi_block_cache_free(&request->box->block_cache, request->own_extra);
-    mgi_block_cache_free(&request->box->block_cache, request->far_extra);
-    request->has_move = false;
-}
-
 /* ---- The access guard ----------------------------------------------------------------------- */
 
 /* An end that disconnects its peer sets `is_closed`, and then waits until `touching` is zero. */
@@ -343,21 +330,6 @@ static bool poll_gpu(mgi_request_t *request)
     return true;
 }
 
-static bool poll_event(mgi_request_t *send)
-{
-    const mgi_gpu_ops_t *ops = send->box->copier.ops;
-    mgi_status_t status = ops->enter(send->gpu_copy.gpu);
-    if (status == MGI_OK) {
-        status = ops->query_event(send->gpu_copy.event);
-        ops->leave();
-    }
-    if (status == MGI_OK)
-        mgi_send_start(send);
-    else if (status != MGI_AGAIN)
-        mgi_request_end(send, status);
-    return status != MGI_AGAIN;
-}
-
 static bool attach(mgi_request_t *request)
 {
     const uint64_t at = request->done_bytes, bytes = mgi_min(total_bytes(request) - at, STEP_BYTES);
@@ -442,8 +414,6 @@ static bool watch_rendezvous(mgi_request_t *request)
 bool mgi_move_progress(mgi_request_t *request)
 {
     switch (request->way) {
-    case WAY_EVENT:
-        return poll_event(request);
     case WAY_COPY:
         return read_copy(request);
     case WAY_DIRECT:

@@ -13,12 +13,6 @@
 #define SHORTEST_NAP_NS UINT64_C(20000)
 #define NS_PER_S UINT64_C(1000000000)
 
-void mgi_message_thread_wake(mgi_message_thread_t *self)
-{
-    if (!self->is_woken && !atomic_exchange(&self->is_woken, true))
-        mgi_doorbell_ring(self->doorbell);
-}
-
 /*
  * Skips a mailbox that has a caller, who makes progress itself and finishes up on leaving. The
  * thread never waits for such a caller, since it also serves the other mailboxes and the network.

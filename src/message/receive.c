@@ -132,14 +132,6 @@ void mgi_receive_take_rts_cancel(link_t *link, uint64_t id)
 
 /* ---- Posted receives ------------------------------------------------------------------------ */
 
-static bool is_long(const mgi_request_t *receive)
-{
-    const mgi_messenger_options_t *options = &receive->box->messenger->options;
-    return receive->link && receive->capacity > options->eager_bytes &&
-           (receive->capacity > options->hybrid_bytes || !receive->link->far_control_block ||
-            receive->gpu != MGI_CPU);
-}
-
 /* The sender must know of every receive that could take a message before this one. */
 static bool may_send_rtr(const mgi_request_t *receive)
 {
@@ -174,13 +166,10 @@ mgi_status_t mgi_wildcard_check(mgi_mailbox_t *box)
     return mgi_fail(MGI_ERR_PEER, "every other rank is lost, or has destroyed its messenger");
 }
 
-void mgi_receive_start(mgi_request_t *receive)
+void mgi_receive_start(mgi_request_t *receive, bool wants_rtr)
 {
     mgi_mailbox_t *box = receive->box;
     link_t *link = receive->link;
-    const bool wants_rtr = is_long(receive);
-    if (wants_rtr && link->state < LINK_ENDING)
-        mgi_link_drain(link);
     unexpected_t *unexpected = mgi_unexpected_find(box, link, receive->envelope.tag);
     if (unexpected) {
         link = unexpected->link;

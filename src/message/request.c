@@ -34,6 +34,19 @@ void mgi_request_put(mgi_request_t *request, request_state_t state, requests_t *
         TAILQ_INSERT_TAIL(list, request, entry);
 }
 
+void mgi_request_release(mgi_request_t *request)
+{
+    if (!request->has_move)
+        return;
+    if (request->is_remote)
+        mgi_rendezvous_release(request->box->messenger->net, &request->rendezvous, NULL);
+    if (request->mapping)
+        request->mapping->users--;
+    mgi_block_cache_free(&request->box->block_cache, request->own_extra);
+    mgi_block_cache_free(&request->box->block_cache, request->far_extra);
+    request->has_move = false;
+}
+
 void mgi_request_end(mgi_request_t *request, mgi_status_t status)
 {
     if (status != MGI_OK && !request->error)
@@ -42,7 +55,7 @@ void mgi_request_end(mgi_request_t *request, mgi_status_t status)
     request->box->has_ended_one = true;
     mgi_request_put(request, REQUEST_ENDED, NULL);
     if (request->has_move)
-        mgi_move_release(request);
+        mgi_request_release(request);
     if (request->on_end)
         request->on_end(request);
 }

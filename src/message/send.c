@@ -197,6 +197,21 @@ void mgi_send_start(mgi_request_t *send)
     mgi_sends_progress(link);
 }
 
+bool mgi_send_poll_event(mgi_request_t *send)
+{
+    const mgi_gpu_ops_t *ops = send->box->copier.ops;
+    mgi_status_t status = ops->enter(send->gpu_copy.gpu);
+    if (status == MGI_OK) {
+        status = ops->query_event(send->gpu_copy.event);
+        ops->leave();
+    }
+    if (status == MGI_OK)
+        mgi_send_start(send);
+    else if (status != MGI_AGAIN)
+        mgi_request_end(send, status);
+    return status != MGI_AGAIN;
+}
+
 /*
  * RTS and RTR have crossed. The receiver now waits for data, so act as if the RTR had come first.
  */

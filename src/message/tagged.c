@@ -63,7 +63,11 @@ static inline mgi_status_t start_receive(mgi_mailbox_t *box, const mgi_message_t
     if (!(*out = mgi_request_make(box, link, false, message->buffer, message->bytes, message->gpu)))
         return MGI_ERR_NO_MEMORY;
     (*out)->envelope = (mgi_envelope_t){message->far, message->tag, 0};
-    mgi_receive_start(*out);
+    const bool wants_rtr = link && mgi_receive_wants_rtr(*out);
+    /* If the message has already arrived, no RTR is needed. */
+    if (wants_rtr && link->state < LINK_ENDING)
+        mgi_link_drain(link);
+    mgi_receive_start(*out, wants_rtr);
     return MGI_OK;
 }
 

@@ -8,6 +8,7 @@ target_sources(mgi_objects PRIVATE
     interfaces.c
     loop.c
     owner.c
+    records.c
     session.c
     socket.c
     tls.c)

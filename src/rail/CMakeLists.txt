@@ -1,10 +1,12 @@
 target_sources(mgi_objects PRIVATE
-    dial.c
+    cancel.c
+    connect.c
     engine.c
     flow.c
     pairing.c
     path.c
     peer_table.c
+    progress.c
     proxy.c
     rail.c
     receive.c

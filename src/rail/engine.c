@@ -1,6 +1,57 @@
+/* Creates and destroys the engine and its proxies. */
 #include "rail/proxy.h"
 
 #include <stdlib.h>
+
+static void destroy_proxy(mgi_proxy_t *proxy)
+{
+    proxy->is_stopping = true;
+    if (proxy->has_thread) {
+        mgi_doorbell_ring(proxy->doorbell);
+        pthread_join(proxy->thread, NULL);
+    }
+    mgi_proxy_lock(proxy);
+    mgi_proxy_take_accepted(proxy);
+    mgi_relays_close(proxy);
+    while (proxy->rails)
+        mgi_rail_free(proxy->rails);
+    mgi_proxy_unlock(proxy);
+    mgi_poller_close(&proxy->poller);
+    mgi_close(&proxy->doorbell);
+    pthread_mutex_destroy(&proxy->lock);
+    free(proxy->drain);
+    free(proxy->peers);
+    free(proxy);
+}
+
+static mgi_status_t create_proxy(mgi_engine_t *engine, uint32_t index, mgi_proxy_t **out)
+{
+    mgi_proxy_t *proxy = malloc(sizeof(*proxy));
+    if (!proxy)
+        return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a network thread");
+    *proxy = (mgi_proxy_t){
+        engine,
+        index,
+        PTHREAD_MUTEX_INITIALIZER,
+        .doorbell = -1,
+        .drain = malloc(MGI_MAX_SEGMENT_BYTES),
+        .peers = calloc((size_t)engine->peer_table->rank_count, sizeof(*proxy->peers)),
+        .look_at = UINT64_MAX,
+        .driver_wakes_at = UINT64_MAX};
+    mgi_status_t status = mgi_poller_open(&proxy->poller);
+    if (status == MGI_OK)
+        status = proxy->drain && proxy->peers
+                     ? mgi_doorbell_create(&proxy->doorbell)
+                     : mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a network thread");
+    if (status == MGI_OK && index < MGI_MAX_STREAMS)
+        status = mgi_thread_start(&proxy->thread, "mgi-stream", mgi_proxy_run, proxy);
+    proxy->has_thread = status == MGI_OK && index < MGI_MAX_STREAMS;
+    if (status == MGI_OK)
+        *out = proxy;
+    else
+        destroy_proxy(proxy);
+    return status;
+}
 
 mgi_status_t mgi_engine_open(mgi_engine_t *engine)
 {
@@ -16,7 +67,7 @@ void mgi_engine_close(mgi_engine_t *engine)
     const int gpu = mgi_peer_table_only_gpu(engine->peer_table);
     for (uint32_t index = 0; index < MGI_PROXY_COUNT; index++) {
         if (engine->proxies[index])
-            mgi_proxy_destroy(engine->proxies[index]);
+            destroy_proxy(engine->proxies[index]);
     }
     const bool has_entered =
         engine->ucx.first && gpu != MGI_CPU && engine->gpu->enter(gpu) == MGI_OK;
@@ -31,7 +82,7 @@ mgi_status_t mgi_engine_proxy(mgi_engine_t *engine, uint32_t index, mgi_proxy_t 
 {
     pthread_mutex_lock(&engine->lock);
     const mgi_status_t status =
-        (*out = engine->proxies[index]) ? MGI_OK : mgi_proxy_create(engine, index, out);
+        (*out = engine->proxies[index]) ? MGI_OK : create_proxy(engine, index, out);
     if (status == MGI_OK)
         engine->proxies[index] = *out;
     pthread_mutex_unlock(&engine->lock);

@@ -133,15 +133,3 @@ mgi_status_t mgi_flow_check_connected(mgi_flow_t *flow)
                ? MGI_OK
                : MGI_AGAIN;
 }
-
-void mgi_flow_ping(mgi_flow_t *flow)
-{
-    MGI_EACH_FLOW_RAIL (entry, flow) {
-        mgi_rail_t *rail = entry->rail;
-        if (!rail->is_up || rail->asked_at || rail->io->acked == rail->io->sent)
-            continue;
-        rail->asked_at = rail->proxy->now;
-        rail->io->owes_ping = true;
-        mgi_rail_answer(rail);
-    }
-}

@@ -12,6 +12,7 @@
 #define MGI_MAX_IN_FLIGHT 64U
 
 #define MGI_PINGS_EACH_SILENCE 8
+#define MGI_FIRST_BACK_OFF_MS 10
 
 /* The part of a hello that identifies the rail being connected. */
 typedef struct mgi_connect_request {
@@ -167,17 +168,60 @@ static inline bool mgi_rail_is_failing(const mgi_rail_t *rail)
     return rail->is_suspect || (!rail->is_up && rail->failures);
 }
 
+/* Whether this rank is higher than the rail's peer. */
+static inline bool mgi_rail_is_higher(const mgi_rail_t *rail)
+{
+    return rail->proxy->engine->peer_table->rank > rail->rank;
+}
+
+static inline double mgi_schedule_weight(const mgi_schedule_t *schedule, uint32_t rail)
+{
+    return schedule && schedule->weights
+               ? atomic_load_explicit(&schedule->weights[rail], memory_order_relaxed)
+               : 0;
+}
+
+static inline mgi_sent_t *mgi_io_in_flight(mgi_rail_io_t *io, uint32_t number)
+{
+    return &io->in_flight[number % MGI_MAX_IN_FLIGHT];
+}
+
+/* Whether the transport still holds the buffers of packet `number`. */
+static inline bool mgi_io_is_sending(const mgi_rail_io_t *io, uint32_t number)
+{
+    return number + 1 == io->sent && io->conn->is_sending && io->out_header.serial;
+}
+
+/* The slot that the rail is filling; or NULL. */
+static inline mgi_slot_t *mgi_rail_incoming_slot(const mgi_rail_t *rail)
+{
+    const mgi_flow_t *flow = rail->io->incoming.flow;
+    mgi_slot_t *slot = flow ? &flow->slots[rail->io->in_header.slot] : NULL;
+    return slot && slot->rail == rail ? slot : NULL;
+}
+
+/* Detaches the incoming packet from its flow. Any remaining segments are dropped. */
+static inline void mgi_rail_detach_incoming(mgi_rail_t *rail, bool is_complete)
+{
+    mgi_slot_t *slot = mgi_rail_incoming_slot(rail);
+    if (slot) {
+        slot->rail = NULL;
+        slot->is_complete = is_complete;
+    }
+    rail->io->incoming.flow = NULL;
+    rail->io->blocked_since = 0;
+}
+
+/*
+ * The files are listed from the bottom up: each calls only earlier ones. cancel.c, flow.c and
+ * engine.c, which declare nothing here, are above them.
+ */
+
 /* proxy.c */
-mgi_status_t mgi_proxy_create(mgi_engine_t *engine, uint32_t index, mgi_proxy_t **out);
-void mgi_proxy_destroy(mgi_proxy_t *proxy);
-void mgi_proxy_admit(mgi_proxy_t *proxy, mgi_session_t session, const mgi_connect_request_t *rail);
 void mgi_proxy_enter_gpu(mgi_proxy_t *proxy);
-void mgi_proxy_begin_turn(mgi_proxy_t *proxy); /* Just after taking the lock. */
+void mgi_proxy_begin_turn(mgi_proxy_t *proxy); /* Call just after taking the lock. */
 
-/* thread.c */
-void *mgi_proxy_run(void *argument);
-
-/* dial.c. `turn` picks among the peer's addresses, and is moved on to the one that was taken. */
+/* connect.c. `turn` selects one of the peer's addresses, and is advanced past unusable ones. */
 uint32_t mgi_dial_turns(const mgi_proxy_t *proxy, const mgi_connect_request_t *request);
 mgi_status_t mgi_dialler_begin(mgi_proxy_t *proxy, mgi_dialler_t *dialler,
                                const mgi_connect_request_t *request, uint32_t *turn);
@@ -186,41 +230,44 @@ void mgi_dialler_cancel(mgi_proxy_t *proxy, mgi_dialler_t *dialler);
 mgi_status_t mgi_hop_open(mgi_proxy_t *proxy, const mgi_rail_hop_t *hop, bool is_from,
                           mgi_session_t session, mgi_conn_t **out, mgi_ucx_context_t **context);
 
-/* rail.c */
-mgi_rail_t *mgi_rail_find(mgi_proxy_t *proxy, const mgi_rail_path_t *path); /* Or makes; or NULL. */
-void mgi_rail_adopt(mgi_rail_t *rail, mgi_session_t session, uint32_t generation);
-void mgi_rail_hear(mgi_rail_t *rail);
-bool mgi_rail_progress(mgi_rail_t *rail);
-void mgi_rail_free(mgi_rail_t *rail);
-
-/* Returns whether the condition came true within a moment, and else closes the rail. */
-bool mgi_rail_await(mgi_rail_t *rail, bool (*has_ended)(const mgi_rail_io_t *io));
-
-/* watch.c */
-void mgi_proxy_look(mgi_proxy_t *proxy);
-void mgi_rail_note_failure(mgi_rail_t *rail, mgi_status_t failure); /* With the last error. */
-void mgi_rail_note_failed_dial(mgi_rail_t *rail, mgi_status_t failure);
-
 /* send.c */
 bool mgi_rail_has_room(const mgi_packet_t *packet, const mgi_rail_t *rail);
 bool mgi_rail_take_acks(mgi_rail_t *rail);
 bool mgi_rail_retire(mgi_rail_t *rail);
 void mgi_rail_requeue(mgi_rail_t *rail);
-bool mgi_rail_answer(mgi_rail_t *rail);
-bool mgi_flow_resend(mgi_flow_t *flow);
+bool mgi_rail_answer(mgi_rail_t *rail); /* Sends an acknowledgement or ping, if one is owed. */
+void mgi_packet_free(mgi_packet_t *packet);
 
 /* schedule.c */
-void mgi_schedule_count(mgi_packet_t *packet, uint32_t rail);
+bool mgi_flow_resend(mgi_flow_t *flow);
+
+/* rail.c. mgi_rail_find() creates a missing rail, and returns NULL if out of memory. */
+mgi_rail_t *mgi_rail_find(mgi_proxy_t *proxy, const mgi_rail_path_t *path);
+void mgi_rail_adopt(mgi_rail_t *rail, mgi_session_t session, uint32_t generation);
+void mgi_rail_hear(mgi_rail_t *rail);
+void mgi_rail_note_failure(mgi_rail_t *rail, mgi_status_t failure); /* Keeps the last error. */
+void mgi_rail_drop_incoming(mgi_rail_t *rail);
+void mgi_rail_free(mgi_rail_t *rail);
 
 /* receive.c */
 void mgi_rail_listen(mgi_rail_t *rail);
 bool mgi_rail_receive(mgi_rail_t *rail);
-void mgi_rail_drop_incoming(mgi_rail_t *rail);
+
+/* watch.c */
+void mgi_proxy_look(mgi_proxy_t *proxy);
+void mgi_rail_note_failed_dial(mgi_rail_t *rail, mgi_status_t failure);
 
 /* relay.c */
 void mgi_relay_admit(mgi_proxy_t *proxy, mgi_session_t session,
                      const mgi_connect_request_t *request);
 bool mgi_relays_progress(mgi_proxy_t *proxy);
 void mgi_relays_close(mgi_proxy_t *proxy);
+
+/* progress.c */
+void mgi_proxy_admit(mgi_proxy_t *proxy, mgi_session_t session, const mgi_connect_request_t *rail);
+bool mgi_proxy_take_accepted(mgi_proxy_t *proxy);
+
+/* thread.c */
+void *mgi_proxy_run(void *argument);
 
 #endif

@@ -1,12 +1,9 @@
-/* A rail's connection: taking one, running it and closing it. watch.c decides when. */
+/* Opens and closes a rail's connection. watch.c decides when. */
 #include "base/log.h"
 #include "rail/proxy.h"
 
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-#define AWAIT_MS 20
 
 mgi_rail_t *mgi_rail_find(mgi_proxy_t *proxy, const mgi_rail_path_t *path)
 {
@@ -16,6 +13,28 @@ mgi_rail_t *mgi_rail_find(mgi_proxy_t *proxy, const mgi_rail_path_t *path)
     if (!*link && (*link = malloc(sizeof(**link))))
         **link = (mgi_rail_t){NULL, proxy, *path, .rank = mgi_rail_far_end(path)->rank};
     return *link;
+}
+
+void mgi_rail_note_failure(mgi_rail_t *rail, mgi_status_t failure)
+{
+    mgi_proxy_t *proxy = rail->proxy;
+    rail->failure = failure;
+    rail->failures++;
+    snprintf(rail->why, sizeof(rail->why), "%s", mgi_last_error());
+    /* Both ends see the connection close, so the higher rank reconnects first. */
+    rail->redial_at =
+        mgi_max(rail->redial_at,
+                mgi_after_ms(proxy->now, mgi_rail_is_higher(rail) ? 0 : MGI_FIRST_BACK_OFF_MS));
+    proxy->changes++;
+    mgi_proxy_look_by(proxy, proxy->now);
+}
+
+void mgi_rail_drop_incoming(mgi_rail_t *rail)
+{
+    mgi_incoming_t *incoming = &rail->io->incoming;
+    if (incoming->flow)
+        incoming->flow->service->ops->abort(incoming);
+    mgi_rail_detach_incoming(rail, false);
 }
 
 static void disconnect(mgi_rail_t *rail)
@@ -121,67 +140,6 @@ void mgi_rail_hear(mgi_rail_t *rail)
     rail->failures = 0;
     rail->back_off_ms = 0;
     rail->proxy->changes++;
-}
-
-static bool progress_dial(mgi_rail_t *rail)
-{
-    mgi_session_t session;
-    const mgi_status_t status = mgi_dialler_poll(rail->proxy, &rail->dialler, &session);
-    if (status == MGI_OK)
-        mgi_rail_adopt(rail, session, rail->dialled_generation);
-    else if (status != MGI_AGAIN)
-        mgi_rail_note_failed_dial(rail, status);
-    return status != MGI_AGAIN;
-}
-
-bool mgi_rail_progress(mgi_rail_t *rail)
-{
-    bool moved = mgi_dialler_is_busy(&rail->dialler) && progress_dial(rail);
-    mgi_rail_io_t *io = rail->io;
-    if (!io)
-        return moved;
-    mgi_conn_t *conn = io->conn;
-    moved |= conn->ops->progress(conn);
-    if (conn->is_open && !io->has_started) {
-        io->has_started = io->owes_ack = moved = true;
-        mgi_rail_listen(rail);
-    }
-    if (io->has_started && !conn->is_receiving)
-        moved |= mgi_rail_receive(rail);
-    if (!rail->io)
-        return true;
-    /* A connection that is not being read, for lack of room, must not count as silent. */
-    if (conn->arrivals != io->arrivals || io->blocked_since) {
-        io->arrivals = conn->arrivals;
-        rail->heard_at = rail->proxy->now;
-        rail->asked_at = 0;
-        rail->is_suspect = false;
-    }
-    if (io->retired != io->acked || io->rma_mask != conn->rmas)
-        moved |= mgi_rail_retire(rail);
-    if (!*conn->fault)
-        return moved;
-    mgi_set_error("%s", conn->fault);
-    mgi_rail_close(rail);
-    return true;
-}
-
-bool mgi_rail_await(mgi_rail_t *rail, bool (*has_ended)(const mgi_rail_io_t *io))
-{
-    mgi_conn_t *conn = rail->io->conn;
-    const uint64_t deadline = mgi_after_ms(mgi_now(), AWAIT_MS);
-    while (!has_ended(rail->io) && !*conn->fault && mgi_now() < deadline) {
-        if (!mgi_poller_poll(&rail->proxy->poller))
-            sched_yield();
-        conn->ops->progress(conn);
-    }
-    /* Polling has consumed the driver's events. */
-    mgi_proxy_look_by(rail->proxy, rail->proxy->now);
-    if (has_ended(rail->io))
-        return true;
-    MGI_KEEPING_ERROR(mgi_set_error("it still held part of what was cancelled");
-                      mgi_rail_close(rail));
-    return false;
 }
 
 char *mgi_rail_buffer(mgi_rail_t *rail, bool is_outgoing)

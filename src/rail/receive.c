@@ -35,34 +35,6 @@ static bool reject(mgi_rail_t *rail)
     return false;
 }
 
-/* The slot that the rail is filling; or NULL. */
-static mgi_slot_t *slot_of(const mgi_rail_t *rail)
-{
-    const mgi_flow_t *flow = rail->io->incoming.flow;
-    mgi_slot_t *slot = flow ? &flow->slots[rail->io->in_header.slot] : NULL;
-    return slot && slot->rail == rail ? slot : NULL;
-}
-
-/* Detaches the incoming packet from its flow. Any remaining segments are dropped. */
-static void let_go(mgi_rail_t *rail, bool is_complete)
-{
-    mgi_slot_t *slot = slot_of(rail);
-    if (slot) {
-        slot->rail = NULL;
-        slot->is_complete = is_complete;
-    }
-    rail->io->incoming.flow = NULL;
-    rail->io->blocked_since = 0;
-}
-
-void mgi_rail_drop_incoming(mgi_rail_t *rail)
-{
-    mgi_incoming_t *incoming = &rail->io->incoming;
-    if (incoming->flow)
-        incoming->flow->service->ops->abort(incoming);
-    let_go(rail, false);
-}
-
 static mgi_flow_t *find_flow(const mgi_rail_t *rail)
 {
     const mgi_service_t *service = rail->proxy->services;
@@ -194,12 +166,12 @@ static void commit(mgi_rail_t *rail)
         incoming->flow->service->ops->commit(incoming);
         incoming->flow->refusals = 0;
         incoming->delivered = incoming->placed;
-        if (slot_of(rail))
-            slot_of(rail)->delivered = incoming->placed;
+        if (mgi_rail_incoming_slot(rail))
+            mgi_rail_incoming_slot(rail)->delivered = incoming->placed;
     }
     if (incoming->placed < incoming->segment_count)
         return;
-    let_go(rail, true);
+    mgi_rail_detach_incoming(rail, true);
     io->read++;
     io->refused = io->refused << 1 | io->is_refusing;
     io->owes_ack |= io->is_refusing || (io->in_header.flags & MGI_WANTS_ACK);
@@ -240,29 +212,4 @@ bool mgi_rail_receive(mgi_rail_t *rail)
     if (rail->io && io->step != MGI_AT_HEADER)
         mgi_proxy_look_by(proxy, mgi_after_ms(proxy->now, mgi_ping_ms(proxy->engine)));
     return moved;
-}
-
-static bool has_received(const mgi_rail_io_t *io)
-{
-    return !io->conn->is_receiving;
-}
-
-void mgi_flow_cancel_incoming(mgi_flow_t *flow,
-                              bool (*matches)(const mgi_incoming_t *incoming, const void *context),
-                              const void *context)
-{
-    mgi_proxy_t *proxy = flow->service->proxy;
-    MGI_EACH_RAIL (rail, proxy) {
-        mgi_rail_io_t *io = rail->io;
-        if (!io || io->incoming.flow != flow || (matches && !matches(&io->incoming, context)))
-            continue;
-        const bool can_move = io->conn->ops->lists_can_move;
-        for (uint32_t i = 0; can_move && io->conn->is_receiving && i < io->in_segment_count; i++)
-            io->in_segments[i].iov_base = proxy->drain;
-        if (!can_move && !mgi_rail_await(rail, has_received))
-            continue;
-        flow->service->ops->abort(&io->incoming);
-        let_go(rail, true);
-        mgi_proxy_look_by(proxy, proxy->now);
-    }
 }

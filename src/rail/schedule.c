@@ -13,13 +13,6 @@ typedef struct score {
 
 enum { WEIGHTED, UNWEIGHTED, FULL, SPARE, DOWN };
 
-static double weight_of(const mgi_schedule_t *schedule, uint32_t rail)
-{
-    return schedule && schedule->weights
-               ? atomic_load_explicit(&schedule->weights[rail], memory_order_relaxed)
-               : 0;
-}
-
 static bool is_allowed(const mgi_packet_t *packet, uint32_t index)
 {
     const mgi_flow_rail_t *entry = &packet->flow->rails[index];
@@ -42,7 +35,7 @@ static score_t score_of(const mgi_packet_t *packet, uint32_t index)
     const mgi_schedule_t *schedule = packet->schedule;
     mgi_flow_rail_t *entry = &packet->flow->rails[index];
     const mgi_rail_t *rail = entry->rail;
-    const double weight = weight_of(schedule, index);
+    const double weight = mgi_schedule_weight(schedule, index);
     entry->is_wanted |= weight > 0;
     if (!is_allowed(packet, index))
         return (score_t){DOWN, 0};
@@ -108,25 +101,29 @@ uint32_t mgi_packet_choose_rail(const mgi_packet_t *packet)
     return best != MGI_NONE && mgi_rail_has_room(packet, flow->rails[best].rail) ? best : MGI_NONE;
 }
 
-/* A resent packet moves its counts to the new rail, so that the totals match what was sent. */
-void mgi_schedule_count(mgi_packet_t *packet, uint32_t rail)
+static bool try_send(mgi_packet_t *packet)
 {
-    mgi_schedule_t *schedule = packet->schedule;
-    mgi_rail_io_t *io = packet->flow->rails[rail].rail->io;
-    mgi_rail_counters_t *counters = schedule->counters;
-    const double weight = weight_of(schedule, rail);
-    if (packet->attempt) {
-        counters[packet->rail].bytes -= packet->payload_bytes;
-        counters[packet->rail].batches -= packet->batches;
-        counters[packet->rail].resent_bytes += packet->was_lost ? packet->payload_bytes : 0;
+    const uint32_t rail = mgi_packet_choose_rail(packet);
+    if (rail != MGI_NONE)
+        mgi_packet_send(packet, rail);
+    return rail != MGI_NONE;
+}
+
+/*
+ * After a refusal, nothing is resent until all packets in flight have been acknowledged or refused.
+ */
+bool mgi_flow_resend(mgi_flow_t *flow)
+{
+    mgi_proxy_t *proxy = flow->service->proxy;
+    bool moved = false;
+    if (flow->paused_at && flow->in_flight == 0 && proxy->now < flow->probe_at)
+        mgi_proxy_look_by(proxy, flow->probe_at);
+    if (flow->paused_at)
+        return flow->in_flight == 0 && proxy->now >= flow->probe_at && try_send(&flow->probe);
+    for (mgi_packet_t *packet = flow->waiting, *next; packet && flow->in_flight < flow->limit;
+         packet = next) {
+        next = packet->next;
+        moved |= try_send(packet);
     }
-    counters[rail].bytes += packet->payload_bytes;
-    if (packet->is_urgent)
-        return;
-    counters[rail].batches += packet->batches;
-    counters[rail].stalled_ns += io->stalled_ns;
-    io->stalled_ns = 0;
-    schedule->clock = fmax(schedule->due[rail], schedule->clock);
-    schedule->due[rail] = schedule->clock + (weight > 0 ? (double)packet->bytes / weight : 0);
-    schedule->bytes += packet->bytes;
+    return moved;
 }

@@ -1,6 +1,7 @@
 /* Sends packets, and keeps each until it is acknowledged. */
 #include "rail/proxy.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 /* The rest of MGI_MAX_IN_FLIGHT is reserved for urgent packets. */
@@ -12,11 +13,6 @@
 #define SHORTEST_PROBE_NS MGI_NS_PER_MS
 #define LONGEST_PROBE_NS (100 * MGI_NS_PER_MS)
 #define PROBE_DIVISOR 32
-
-static mgi_sent_t *sent_at(mgi_rail_io_t *io, uint32_t number)
-{
-    return &io->in_flight[number % MGI_MAX_IN_FLIGHT];
-}
 
 bool mgi_rail_has_room(const mgi_packet_t *packet, const mgi_rail_t *rail)
 {
@@ -70,7 +66,7 @@ static void leave_state(mgi_packet_t *packet)
     flow->service->proxy->waiting--;
 }
 
-static void free_packet(mgi_packet_t *packet)
+void mgi_packet_free(mgi_packet_t *packet)
 {
     mgi_flow_t *flow = packet->flow;
     leave_state(packet);
@@ -94,7 +90,7 @@ static void requeue(mgi_packet_t *packet, bool was_lost)
     mgi_flow_t *flow = packet->flow;
     mgi_packet_t **link = &flow->waiting;
     if (packet == &flow->probe) {
-        free_packet(packet);
+        mgi_packet_free(packet);
         return;
     }
     leave_state(packet);
@@ -110,6 +106,29 @@ static void requeue(mgi_packet_t *packet, bool was_lost)
 }
 
 /* ---- Sending ------------------------------------------------------------------------------- */
+
+/* A resent packet moves its counts to the new rail, so that the totals match what was sent. */
+static void count_packet(mgi_packet_t *packet, uint32_t rail)
+{
+    mgi_schedule_t *schedule = packet->schedule;
+    mgi_rail_io_t *io = packet->flow->rails[rail].rail->io;
+    mgi_rail_counters_t *counters = schedule->counters;
+    const double weight = mgi_schedule_weight(schedule, rail);
+    if (packet->attempt) {
+        counters[packet->rail].bytes -= packet->payload_bytes;
+        counters[packet->rail].batches -= packet->batches;
+        counters[packet->rail].resent_bytes += packet->was_lost ? packet->payload_bytes : 0;
+    }
+    counters[rail].bytes += packet->payload_bytes;
+    if (packet->is_urgent)
+        return;
+    counters[rail].batches += packet->batches;
+    counters[rail].stalled_ns += io->stalled_ns;
+    io->stalled_ns = 0;
+    schedule->clock = fmax(schedule->due[rail], schedule->clock);
+    schedule->due[rail] = schedule->clock + (weight > 0 ? (double)packet->bytes / weight : 0);
+    schedule->bytes += packet->bytes;
+}
 
 static void transmit(mgi_rail_t *rail, size_t segment_count)
 {
@@ -134,6 +153,18 @@ bool mgi_rail_answer(mgi_rail_t *rail)
     io->out_header = (mgi_packet_header_t){0};
     transmit(rail, 1);
     return true;
+}
+
+void mgi_flow_ping(mgi_flow_t *flow)
+{
+    MGI_EACH_FLOW_RAIL (entry, flow) {
+        mgi_rail_t *rail = entry->rail;
+        if (!rail->is_up || rail->asked_at || rail->io->acked == rail->io->sent)
+            continue;
+        rail->asked_at = rail->proxy->now;
+        rail->io->owes_ping = true;
+        mgi_rail_answer(rail);
+    }
 }
 
 static void send_loaded(mgi_rail_t *rail, const mgi_packet_t *packet, const mgi_outgoing_t *loaded)
@@ -175,7 +206,7 @@ void mgi_packet_send(mgi_packet_t *packet, uint32_t index)
         packet->serial = ++flow->serial;
     }
     if (packet->schedule)
-        mgi_schedule_count(packet, index);
+        count_packet(packet, index);
     if (packet->order) {
         packet->order->current = index;
         packet->order->in_flight++;
@@ -196,39 +227,12 @@ void mgi_packet_send(mgi_packet_t *packet, uint32_t index)
         io->rma_mask |= 1U << number;
         io->conn->ops->rma(io->conn, number, &loaded.rma);
     } else {
-        *sent_at(io, io->sent++) = sent;
+        *mgi_io_in_flight(io, io->sent++) = sent;
         send_loaded(rail, packet, &loaded);
     }
     if (!io->full_since && !packet->is_urgent && !mgi_rail_has_room(packet, rail))
         io->full_since = proxy->now;
     mgi_proxy_look_by(proxy, mgi_after_ms(proxy->now, mgi_ping_ms(proxy->engine)));
-}
-
-static bool try_send(mgi_packet_t *packet)
-{
-    const uint32_t rail = mgi_packet_choose_rail(packet);
-    if (rail != MGI_NONE)
-        mgi_packet_send(packet, rail);
-    return rail != MGI_NONE;
-}
-
-/*
- * After a refusal, nothing is resent until all packets in flight have been acknowledged or refused.
- */
-bool mgi_flow_resend(mgi_flow_t *flow)
-{
-    mgi_proxy_t *proxy = flow->service->proxy;
-    bool moved = false;
-    if (flow->paused_at && flow->in_flight == 0 && proxy->now < flow->probe_at)
-        mgi_proxy_look_by(proxy, flow->probe_at);
-    if (flow->paused_at)
-        return flow->in_flight == 0 && proxy->now >= flow->probe_at && try_send(&flow->probe);
-    for (mgi_packet_t *packet = flow->waiting, *next; packet && flow->in_flight < flow->limit;
-         packet = next) {
-        next = packet->next;
-        moved |= try_send(packet);
-    }
-    return moved;
 }
 
 /* ---- Acknowledgements ---------------------------------------------------------------------- */
@@ -241,7 +245,8 @@ bool mgi_rail_take_acks(mgi_rail_t *rail)
     if (header->acked - io->acked > io->sent - io->acked)
         return false;
     for (; io->acked != header->acked; io->acked++)
-        sent_at(io, io->acked)->is_refused = header->refused >> (header->acked - 1 - io->acked) & 1;
+        mgi_io_in_flight(io, io->acked)->is_refused =
+            header->refused >> (header->acked - 1 - io->acked) & 1;
     return true;
 }
 
@@ -283,12 +288,7 @@ static void settle(mgi_rail_t *rail, const mgi_sent_t *sent)
         flow->limit += flow->limit < MGI_MAX_SLOTS;
         flow->service->ops->release(packet);
     }
-    free_packet(packet);
-}
-
-static bool is_leaving(const mgi_rail_io_t *io, uint32_t number)
-{
-    return number + 1 == io->sent && io->conn->is_sending && io->out_header.serial;
+    mgi_packet_free(packet);
 }
 
 /* A packet may be acknowledged before the transport has released its buffers. */
@@ -296,8 +296,8 @@ bool mgi_rail_retire(mgi_rail_t *rail)
 {
     mgi_rail_io_t *io = rail->io;
     const uint32_t before = io->retired, landed = io->rma_mask & ~io->conn->rmas;
-    while (io->retired != io->acked && !is_leaving(io, io->retired))
-        settle(rail, sent_at(io, io->retired++));
+    while (io->retired != io->acked && !mgi_io_is_sending(io, io->retired))
+        settle(rail, mgi_io_in_flight(io, io->retired++));
     io->rma_mask ^= landed;
     for (uint32_t left = landed; left; left &= left - 1)
         settle(rail, &io->rmas[__builtin_ctz(left)]);
@@ -313,8 +313,8 @@ void mgi_rail_requeue(mgi_rail_t *rail)
 {
     mgi_rail_io_t *io = rail->io;
     for (; io->retired != io->sent; io->retired++) {
-        if (sent_at(io, io->retired)->packet)
-            requeue(sent_at(io, io->retired)->packet, true);
+        if (mgi_io_in_flight(io, io->retired)->packet)
+            requeue(mgi_io_in_flight(io, io->retired)->packet, true);
     }
     for (; io->rma_mask; io->rma_mask &= io->rma_mask - 1) {
         mgi_packet_t *packet = io->rmas[__builtin_ctz(io->rma_mask)].packet;
@@ -323,60 +323,4 @@ void mgi_rail_requeue(mgi_rail_t *rail)
         packet->flow->service->ops->abandon_rma(packet, rail->generation);
         requeue(packet, true);
     }
-}
-
-/* ---- Cancelling ---------------------------------------------------------------------------- */
-
-/*
- * Sends the rest of the packet from a copy, so that the receiver never gets other bytes in its
- * place.
- */
-static bool spill(mgi_rail_io_t *io)
-{
-    size_t bytes = 0;
-    for (uint32_t i = 2; i < io->out_segment_count; i++)
-        bytes += io->out_segments[i].iov_len;
-    char *to = io->conn->ops->lists_can_move ? io->spill = malloc(bytes + 1) : NULL;
-    for (uint32_t i = 2; to && i < io->out_segment_count; to += io->out_segments[i++].iov_len)
-        io->out_segments[i].iov_base =
-            memcpy(to, io->out_segments[i].iov_base, io->out_segments[i].iov_len);
-    return to;
-}
-
-static bool has_sent(const mgi_rail_io_t *io)
-{
-    return !io->conn->is_sending;
-}
-
-static bool has_no_rmas(const mgi_rail_io_t *io)
-{
-    return !io->conn->rmas;
-}
-
-/* Afterwards the connection has forgotten the packet, or has closed and so requeued it. */
-static void detach(const mgi_packet_t *packet, mgi_rail_t *rail)
-{
-    mgi_rail_io_t *io = rail->io;
-    for (uint32_t number = io->retired; number != io->sent; number++) {
-        if (sent_at(io, number)->packet != packet)
-            continue;
-        if (!is_leaving(io, number) || spill(io) || mgi_rail_await(rail, has_sent))
-            sent_at(io, number)->packet = NULL;
-        return;
-    }
-    for (uint32_t number = 0; number < MGI_MAX_RMAS; number++) {
-        if (!(io->rma_mask >> number & 1) || io->rmas[number].packet != packet)
-            continue;
-        if (mgi_rail_await(rail, has_no_rmas))
-            io->rmas[number].packet = NULL;
-        return;
-    }
-}
-
-void mgi_packet_cancel(mgi_packet_t *packet)
-{
-    if (packet->state == MGI_PACKET_IN_FLIGHT)
-        detach(packet, packet->flow->rails[packet->rail].rail);
-    if (packet->state != MGI_PACKET_FREE)
-        free_packet(packet);
 }

@@ -15,9 +15,7 @@
 #include "rail/proxy.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
-#define FIRST_BACK_OFF_MS 10
 #define LONGEST_BACK_OFF_MS 250
 #define LONGEST_BACK_OFF_IF_NEVER_UP_MS 1000
 
@@ -33,24 +31,6 @@ static mgi_connect_request_t request_of(const mgi_rail_t *rail)
 {
     return (mgi_connect_request_t){rail->dialled_generation, (uint8_t)rail->proxy->index, 0,
                                    rail->path};
-}
-
-static bool is_higher(const mgi_rail_t *rail)
-{
-    return rail->proxy->engine->peer_table->rank > rail->rank;
-}
-
-void mgi_rail_note_failure(mgi_rail_t *rail, mgi_status_t failure)
-{
-    mgi_proxy_t *proxy = rail->proxy;
-    rail->failure = failure;
-    rail->failures++;
-    snprintf(rail->why, sizeof(rail->why), "%s", mgi_last_error());
-    /* Both ends see the connection close, so the higher rank reconnects first. */
-    rail->redial_at =
-        mgi_max(rail->redial_at, mgi_after_ms(proxy->now, is_higher(rail) ? 0 : FIRST_BACK_OFF_MS));
-    proxy->changes++;
-    mgi_proxy_look_by(proxy, proxy->now);
 }
 
 void mgi_rail_note_failed_dial(mgi_rail_t *rail, mgi_status_t failure)
@@ -82,13 +62,13 @@ static void dial(mgi_rail_t *rail)
         return;
     }
     rail->back_off_ms =
-        mgi_min(mgi_max(2 * rail->back_off_ms, FIRST_BACK_OFF_MS),
+        mgi_min(mgi_max(2 * rail->back_off_ms, MGI_FIRST_BACK_OFF_MS),
                 rail->has_been_up ? LONGEST_BACK_OFF_MS : LONGEST_BACK_OFF_IF_NEVER_UP_MS);
     rail->redial_at = mgi_after_ms(proxy->now, rail->back_off_ms);
 
     /* The lower rank's generations are even, so the higher rank wins if both connect at once. */
-    rail->dialled_generation =
-        ((uint32_t)mgi_max(rail->generation, rail->dialled_generation) | 1) + 1 + is_higher(rail);
+    rail->dialled_generation = ((uint32_t)mgi_max(rail->generation, rail->dialled_generation) | 1) +
+                               1 + mgi_rail_is_higher(rail);
     const mgi_connect_request_t request = request_of(rail);
     const mgi_status_t status = mgi_dialler_begin(proxy, &rail->dialler, &request, &rail->turn);
     if (status != MGI_OK)

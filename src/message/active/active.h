@@ -108,7 +108,47 @@ static inline bool mgi_is_in_handler(const exchange_t *exchange)
     return exchange->serving && pthread_equal(exchange->server, pthread_self());
 }
 
-/* ports.c */
+static inline void mgi_send_outcome(link_t *link, uint64_t am_op, mgi_status_t status,
+                                    uint64_t limit)
+{
+    const outcome_t outcome = {am_op, status, limit};
+    mgi_link_send(link, ENTRY_OUTCOME, &outcome, sizeof(outcome), NULL, 0);
+}
+
+/* Queues a slot for its handler. */
+static inline void mgi_slot_ready(slot_t *slot)
+{
+    mgi_am_port_t *port = slot->port;
+    exchange_t *exchange = port->box->exchange;
+    if (TAILQ_EMPTY(&port->ready)) {
+        TAILQ_INSERT_TAIL(&exchange->busy, port, in_busy);
+        exchange->busy_count++;
+        port->turn_left = port->options.weight;
+    }
+    TAILQ_INSERT_TAIL(&port->ready, slot, entry);
+    port->box->has_ended_one = true;
+}
+
+/* Dequeues the port's next ready slot; or returns NULL. */
+static inline slot_t *mgi_slot_next(mgi_am_port_t *port)
+{
+    exchange_t *exchange = port->box->exchange;
+    slot_t *slot = TAILQ_FIRST(&port->ready);
+    if (!slot)
+        return NULL;
+    TAILQ_REMOVE(&port->ready, slot, entry);
+    if (TAILQ_EMPTY(&port->ready)) {
+        TAILQ_REMOVE(&exchange->busy, port, in_busy);
+        exchange->busy_count--;
+        port->turn_left = 0;
+    } else if (--port->turn_left == 0) {
+        TAILQ_REMOVE(&exchange->busy, port, in_busy);
+        TAILQ_INSERT_TAIL(&exchange->busy, port, in_busy);
+    }
+    return slot;
+}
+
+/* exchange.c */
 mgi_status_t mgi_exchange_open(mgi_mailbox_t *box);
 mgi_am_port_t *mgi_port_find(const mgi_mailbox_t *box, uint32_t number); /* Or NULL. */
 
@@ -122,17 +162,10 @@ void mgi_am_op_free(am_op_t *am_op);
 am_op_t *mgi_am_op_find(const link_t *link, uint64_t id); /* Or NULL. */
 mgi_status_t mgi_am_op_make_room(am_op_t *am_op, uint64_t bytes);
 
-/* admission.c */
-void mgi_send_outcome(link_t *link, uint64_t am_op, mgi_status_t status, uint64_t limit);
-
 /* frames.c */
 slot_t *mgi_slot_take(mgi_am_port_t *port, link_t *link, uint64_t am_op, bool is_granted);
 void mgi_slot_release(slot_t *slot);
 void mgi_waiters_drop(mgi_am_port_t *port, const link_t *link); /* A NULL link means all. */
 void mgi_frame_release(mgi_am_port_t *port);
-
-/* serve.c */
-void mgi_slot_ready(slot_t *slot);
-slot_t *mgi_slot_next(mgi_am_port_t *port); /* Or NULL. */
 
 #endif

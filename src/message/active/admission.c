@@ -9,12 +9,6 @@ typedef struct parts {
     const bulk_t *bulk; /* Or NULL. */
 } parts_t;
 
-void mgi_send_outcome(link_t *link, uint64_t am_op, mgi_status_t status, uint64_t limit)
-{
-    const outcome_t outcome = {am_op, status, limit};
-    mgi_link_send(link, ENTRY_OUTCOME, &outcome, sizeof(outcome), NULL, 0);
-}
-
 static bool take_apart(const link_t *link, const mgi_ring_entry_t *entry, uint64_t bytes,
                        parts_t *parts)
 {

@@ -4,37 +4,6 @@
 
 #include <inttypes.h>
 
-void mgi_slot_ready(slot_t *slot)
-{
-    mgi_am_port_t *port = slot->port;
-    exchange_t *exchange = port->box->exchange;
-    if (TAILQ_EMPTY(&port->ready)) {
-        TAILQ_INSERT_TAIL(&exchange->busy, port, in_busy);
-        exchange->busy_count++;
-        port->turn_left = port->options.weight;
-    }
-    TAILQ_INSERT_TAIL(&port->ready, slot, entry);
-    port->box->has_ended_one = true;
-}
-
-slot_t *mgi_slot_next(mgi_am_port_t *port)
-{
-    exchange_t *exchange = port->box->exchange;
-    slot_t *slot = TAILQ_FIRST(&port->ready);
-    if (!slot)
-        return NULL;
-    TAILQ_REMOVE(&port->ready, slot, entry);
-    if (TAILQ_EMPTY(&port->ready)) {
-        TAILQ_REMOVE(&exchange->busy, port, in_busy);
-        exchange->busy_count--;
-        port->turn_left = 0;
-    } else if (--port->turn_left == 0) {
-        TAILQ_REMOVE(&exchange->busy, port, in_busy);
-        TAILQ_INSERT_TAIL(&exchange->busy, port, in_busy);
-    }
-    return slot;
-}
-
 static void run_handler(mgi_mailbox_t *box, slot_t *slot)
 {
     exchange_t *exchange = box->exchange;
