@@ -23,7 +23,7 @@ static void set_state(peer_t *peer, peer_state_t state)
     pthread_mutex_unlock(&peer->owner->lock);
 }
 
-static void tell_of_loss(peer_t *peer)
+static void send_first_loss(peer_t *peer)
 {
     const char *loss = peer->owner->first_loss;
     if (*loss)
@@ -31,13 +31,13 @@ static void tell_of_loss(peer_t *peer)
 }
 
 /* Tell the peers before the application: it may exit at once, and then seem to be the cause. */
-static void spread_loss(mgi_peers_t *peers, const char *loss)
+static void broadcast_loss(mgi_peers_t *peers, const char *loss)
 {
     if (*peers->first_loss)
         return;
     mgi_copy_printable(peers->first_loss, sizeof(peers->first_loss), loss, strlen(loss));
     EACH_PEER (peer, peers)
-        tell_of_loss(peer);
+        send_first_loss(peer);
 }
 
 /* The last error says why. */
@@ -52,10 +52,10 @@ static void end_peer(peer_t *peer)
         mgi_blame_rank(peers->peer_table, peer->rank,
                        peer->state == PEER_AWAITED ? "cannot be reached" : "was lost");
     if (*peer->first_loss) {
-        spread_loss(peers, peer->first_loss);
+        broadcast_loss(peers, peer->first_loss);
         mgi_set_error("%s; then %s", peer->first_loss, mgi_last_error());
     } else if (!peer->said_goodbye) {
-        spread_loss(peers, mgi_last_error());
+        broadcast_loss(peers, mgi_last_error());
     }
     mgi_info("%s", mgi_last_error());
     snprintf(peer->why_gone, sizeof(peer->why_gone), "%s", mgi_last_error());

@@ -19,7 +19,7 @@
 /* Added to a step: the rank abandoned the call at that step. The data is an mgi_error_body_t. */
 #define ABANDONED 0x80000000U
 
-typedef struct header {
+typedef struct gather_header {
     uint64_t id;
     uint32_t channel, number, step;
     char call[36];
@@ -213,8 +213,8 @@ void mgi_peers_remove_counter(mgi_peers_t *peers, mgi_call_counter_t *counter)
     pthread_mutex_unlock(&peers->lock);
 }
 
-static void tell_all(mgi_peers_t *peers, const mgi_collective_t *collective, uint32_t step,
-                     const void *data, size_t bytes)
+static void send_to_all(mgi_peers_t *peers, const mgi_collective_t *collective, uint32_t step,
+                        const void *data, size_t bytes)
 {
     gather_header_t header = {collective->id, collective->channel, collective->number, step, ""};
     snprintf(header.call, sizeof(header.call), "%s", collective->call);
@@ -304,7 +304,8 @@ mgi_status_t mgi_collective_abandon(mgi_collective_t *collective, mgi_status_t s
     if (!collective->peers || collective->has_ended)
         return status;
     const mgi_frame_t frame = mgi_frame_of_error(status, &body);
-    tell_all(collective->peers, collective, ABANDONED + collective->step, frame.body, frame.bytes);
+    send_to_all(collective->peers, collective, ABANDONED + collective->step, frame.body,
+                frame.bytes);
     leave(collective);
     return status;
 }
@@ -334,7 +335,8 @@ bool mgi_collective_is_awaited(const mgi_collective_t *collective)
 }
 
 /* Needs the lock. Returns MGI_AGAIN while a live rank has not contributed. */
-static mgi_status_t survey(const mgi_collective_t *collective, size_t bytes, int *awaited)
+static mgi_status_t check_contributions(const mgi_collective_t *collective, size_t bytes,
+                                        int *awaited)
 {
     mgi_status_t status = MGI_OK;
     EACH_PEER (peer, collective->peers) {
@@ -370,14 +372,15 @@ static mgi_status_t await_all(const mgi_collective_t *collective, size_t bytes)
 {
     mgi_peers_t *peers = collective->peers;
     const uint64_t deadline = collective->deadline;
-    const uint64_t patient_until = mgi_after_ms(mgi_now(), MGI_CANCEL_MS);
+    const uint64_t cancellable_at = mgi_after_ms(mgi_now(), MGI_CANCEL_MS);
     bool is_cancelled = false;
     int awaited = 0;
     mgi_status_t status;
-    while ((status = survey(collective, bytes, &awaited)) == MGI_AGAIN && !is_cancelled &&
-           mgi_now() < deadline) {
+    while ((status = check_contributions(collective, bytes, &awaited)) == MGI_AGAIN &&
+           !is_cancelled && mgi_now() < deadline) {
         mgi_cancel_wait(&peers->changed, &peers->lock, deadline);
-        is_cancelled = mgi_now() >= patient_until && mgi_cancel_check_under(&peers->lock) != MGI_OK;
+        is_cancelled =
+            mgi_now() >= cancellable_at && mgi_cancel_check_under(&peers->lock) != MGI_OK;
     }
     if (status != MGI_AGAIN)
         return status;
@@ -404,7 +407,7 @@ mgi_status_t mgi_collective_gather(mgi_collective_t *collective, const void *own
         memmove(all, own, bytes);
     if (!peers)
         return MGI_OK;
-    tell_all(peers, collective, collective->step, own, bytes);
+    send_to_all(peers, collective, collective->step, own, bytes);
     pthread_mutex_lock(&peers->lock);
     const mgi_status_t status = await_all(collective, bytes);
     if (status == MGI_OK) {

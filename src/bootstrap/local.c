@@ -4,11 +4,11 @@
 
 #include <stdlib.h>
 
-typedef struct arrival {
-    struct arrival *next;
+typedef struct local_socket {
+    struct local_socket *next;
     int socket;
     uint32_t from, channel;
-} arrival_t;
+} local_socket_t;
 
 mgi_status_t mgi_peers_dial(mgi_peers_t *peers, int rank, uint32_t channel, int *socket)
 {
@@ -25,25 +25,25 @@ mgi_status_t mgi_peers_dial(mgi_peers_t *peers, int rank, uint32_t channel, int 
     return status;
 }
 
-void mgi_peers_take_arrival(mgi_peers_t *peers, int socket, const mgi_hello_t *hello)
+void mgi_peers_add_local_socket(mgi_peers_t *peers, int socket, const mgi_hello_t *hello)
 {
-    arrival_t *arrival = malloc(sizeof(*arrival));
-    if (!arrival) {
+    local_socket_t *local_socket = malloc(sizeof(*local_socket));
+    if (!local_socket) {
         mgi_close(&socket);
         return;
     }
     pthread_mutex_lock(&peers->lock);
-    *arrival = (arrival_t){peers->arrivals, socket, hello->from, hello->channel};
-    peers->arrivals = arrival;
+    *local_socket = (local_socket_t){peers->local_sockets, socket, hello->from, hello->channel};
+    peers->local_sockets = local_socket;
     pthread_cond_broadcast(&peers->changed);
     pthread_mutex_unlock(&peers->lock);
 }
 
 /* The newest socket wins: an older one is from an attempt that the peer abandoned. */
-static arrival_t *take(mgi_peers_t *peers, int rank, uint32_t channel)
+static local_socket_t *take(mgi_peers_t *peers, int rank, uint32_t channel)
 {
-    for (arrival_t **link = &peers->arrivals; *link; link = &(*link)->next) {
-        arrival_t *at = *link;
+    for (local_socket_t **link = &peers->local_sockets; *link; link = &(*link)->next) {
+        local_socket_t *at = *link;
         if (at->from == (uint32_t)rank && at->channel == channel) {
             *link = at->next;
             return at;
@@ -55,26 +55,26 @@ static arrival_t *take(mgi_peers_t *peers, int rank, uint32_t channel)
 mgi_status_t mgi_peers_answer(mgi_peers_t *peers, int rank, uint32_t channel, int *socket)
 {
     const uint64_t deadline = mgi_after_ms(mgi_now(), MGI_HANDSHAKE_MS);
-    arrival_t *arrival;
+    local_socket_t *local_socket;
     pthread_mutex_lock(&peers->lock);
-    while (!(arrival = take(peers, rank, channel)) && mgi_now() < deadline)
+    while (!(local_socket = take(peers, rank, channel)) && mgi_now() < deadline)
         mgi_cond_wait_until(&peers->changed, &peers->lock, deadline);
     pthread_mutex_unlock(&peers->lock);
-    if (!arrival)
-        return mgi_fail(MGI_ERR_PEER, "the call of rank %d did not arrive", rank);
-    *socket = arrival->socket;
-    free(arrival);
+    if (!local_socket)
+        return mgi_fail(MGI_ERR_PEER, "rank %d did not connect its local socket", rank);
+    *socket = local_socket->socket;
+    free(local_socket);
     return MGI_OK;
 }
 
 void mgi_peers_hang_up(mgi_peers_t *peers)
 {
     pthread_mutex_lock(&peers->lock);
-    for (arrival_t *at = peers->arrivals, *next; at; at = next) {
+    for (local_socket_t *at = peers->local_sockets, *next; at; at = next) {
         next = at->next;
         mgi_close(&at->socket);
         free(at);
     }
-    peers->arrivals = NULL;
+    peers->local_sockets = NULL;
     pthread_mutex_unlock(&peers->lock);
 }

@@ -51,7 +51,7 @@ struct mgi_peers {
     mgi_acceptor_t acceptor;
     const mgi_peer_table_t *peer_table;
     peer_t *peers; /* By rank. */
-    bool is_whole;
+    bool is_connected;
 
     /* Only the loop's thread uses these. */
     struct event *events[3];
@@ -64,7 +64,7 @@ struct mgi_peers {
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    struct arrival *arrivals;
+    struct local_socket *local_sockets;
     mgi_collective_t *collectives; /* Those that have not ended. */
     mgi_call_counter_t counter;    /* The group's counter, which heads the list of its channels'. */
 
@@ -79,9 +79,8 @@ struct mgi_peers {
 
 /* The files are listed from the bottom up: each calls only earlier ones, and peers.c is on top. */
 
-/* status.c */
-const peer_t *mgi_peers_find(const mgi_peers_t *peers,
-                             peer_state_t state); /* The lowest; or NULL. */
+/* status.c. Returns the lowest peer in that state; or NULL. */
+const peer_t *mgi_peers_find(const mgi_peers_t *peers, peer_state_t state);
 
 /* control.c. Close it even on failure, once the loop has stopped. */
 mgi_status_t mgi_control_open(mgi_peers_t *peers);
@@ -103,7 +102,7 @@ mgi_status_t mgi_peer_take_contribution(peer_t *peer, mgi_frame_t frame);
 void mgi_peer_drop_contributions(peer_t *peer);
 
 /* local.c */
-void mgi_peers_take_arrival(mgi_peers_t *peers, int socket, const mgi_hello_t *hello);
+void mgi_peers_add_local_socket(mgi_peers_t *peers, int socket, const mgi_hello_t *hello);
 
 /* dispatch.c. Close it even on failure, once the loop has stopped. */
 mgi_status_t mgi_dispatch_open(mgi_peers_t *peers);

@@ -24,7 +24,7 @@ static void admit(void *context, mgi_session_t session, mgi_hello_t hello)
     if (hello.channel == 0)
         mgi_engine_admit(&peers->engine, session, &hello);
     else if (!session.records)
-        mgi_peers_take_arrival(peers, session.socket, &hello);
+        mgi_peers_add_local_socket(peers, session.socket, &hello);
     else
         mgi_session_close(&session);
 }
@@ -93,7 +93,7 @@ mgi_status_t mgi_peers_connect(mgi_peers_t *peers, const mgi_peer_table_t *peer_
     MGI_TRY(mgi_dispatch_open(peers));
     MGI_TRY(mgi_loop_start(&peers->loop, "mgi-peers"));
     MGI_TRY(await_all(peers, shortages));
-    peers->is_whole = true;
+    peers->is_connected = true;
     return MGI_OK;
 }
 
@@ -144,7 +144,7 @@ void mgi_peers_destroy(mgi_peers_t *peers)
 {
     if (!peers)
         return;
-    if (peers->is_whole || mgi_peers_find(peers, PEER_LOST))
+    if (peers->is_connected || mgi_peers_find(peers, PEER_LOST))
         say_goodbye(peers);
     mgi_loop_stop(&peers->loop);
     mgi_acceptor_close(&peers->acceptor);

@@ -43,10 +43,10 @@ static mgi_status_t send_json(mgi_agent_t *agent, mgi_opcode_t opcode, json_t *m
                                wait_limit_of(agent, agent->options.heartbeat_ms));
 }
 
-static void call_back(const mgi_agent_t *agent, mgi_agent_event_t event, mgi_status_t status,
-                      json_t *message)
+static void callback(const mgi_agent_t *agent, mgi_agent_event_t event, mgi_status_t status,
+                     json_t *message)
 {
-    agent->options.call_back(agent->options.context, event, status, message);
+    agent->options.callback(agent->options.context, event, status, message);
 }
 
 /* Returns the next request for the controller; or NULL. */
@@ -72,7 +72,7 @@ static json_t *next_request(mgi_agent_t *agent, mgi_opcode_t *opcode)
     return message;
 }
 
-static mgi_status_t hear(mgi_agent_t *agent, mgi_frame_t frame)
+static mgi_status_t handle_frame(mgi_agent_t *agent, mgi_frame_t frame)
 {
     json_t *message;
     mgi_status_t status = MGI_OK;
@@ -81,10 +81,10 @@ static mgi_status_t hear(mgi_agent_t *agent, mgi_frame_t frame)
     MGI_TRY(mgi_frame_json(frame, &message));
     const json_int_t acknowledged = json_integer_value(json_object_get(message, "opcode"));
     if (frame.opcode == MGI_OP_ACKNOWLEDGE && acknowledged == MGI_OP_REPORT_GRAPH) {
-        call_back(agent, MGI_AGENT_CONNECTED, MGI_OK, NULL);
+        callback(agent, MGI_AGENT_CONNECTED, MGI_OK, NULL);
         agent->retry_ms = agent->options.join ? agent->retry_ms : FIRST_RETRY_MS;
     } else if (frame.opcode == MGI_OP_ACKNOWLEDGE && acknowledged == MGI_OP_JOIN) {
-        call_back(agent, MGI_AGENT_JOINED, MGI_OK, NULL);
+        callback(agent, MGI_AGENT_JOINED, MGI_OK, NULL);
         agent->retry_ms = FIRST_RETRY_MS;
     } else if (frame.opcode == MGI_OP_RANK_LIST && agent->options.join) {
         if (json_object_set_new(agent->options.join, "secret",
@@ -92,9 +92,9 @@ static mgi_status_t hear(mgi_agent_t *agent, mgi_frame_t frame)
             status = mgi_fail(MGI_ERR_NO_MEMORY,
                               "the rank list has no secret, or there is no host memory for it");
         else
-            call_back(agent, MGI_AGENT_RANK_LIST, MGI_OK, message);
+            callback(agent, MGI_AGENT_RANK_LIST, MGI_OK, message);
     } else if (frame.opcode == MGI_OP_DELIVER_TABLES) {
-        call_back(agent, MGI_AGENT_TABLES, MGI_OK, message);
+        callback(agent, MGI_AGENT_TABLES, MGI_OK, message);
     }
     json_decref(message);
     return status;
@@ -109,7 +109,7 @@ static mgi_status_t receive(mgi_agent_t *agent)
                           wait_limit_of(agent, agent->options.heartbeat_ms), &frame);
     agent->was_refused = frame.opcode == MGI_OP_ERROR;
     if (status == MGI_OK)
-        status = hear(agent, frame);
+        status = handle_frame(agent, frame);
     mgi_pool_release(&pool);
     return status;
 }
@@ -148,7 +148,7 @@ static mgi_status_t serve(mgi_agent_t *agent)
     }
 }
 
-static mgi_status_t introduce(mgi_agent_t *agent)
+static mgi_status_t send_report_and_join(mgi_agent_t *agent)
 {
     MGI_TRY(send_json(agent, MGI_OP_REPORT_GRAPH, json_incref(agent->report)));
     return agent->options.join ? send_json(agent, MGI_OP_JOIN, json_incref(agent->options.join))
@@ -163,7 +163,7 @@ static void *run(void *argument)
         mgi_status_t status =
             mgi_dial(&options->controller, &options->credentials, (mgi_hello_t){0},
                      wait_limit_of(agent, MGI_HANDSHAKE_MS), &agent->session);
-        if (status == MGI_OK && (status = introduce(agent)) == MGI_OK)
+        if (status == MGI_OK && (status = send_report_and_join(agent)) == MGI_OK)
             status = serve(agent);
         mgi_session_close(&agent->session);
         pthread_mutex_lock(&agent->lock);
@@ -171,15 +171,17 @@ static void *run(void *argument)
             at->is_sent = false;
         pthread_mutex_unlock(&agent->lock);
 
-        const bool may_pass = status == MGI_AGAIN || status == MGI_ERR_TIMEOUT ||
-                              (status == MGI_ERR_PEER && !agent->was_refused);
+        const bool is_transient = status == MGI_AGAIN || status == MGI_ERR_TIMEOUT ||
+                                  (status == MGI_ERR_PEER && !agent->was_refused);
         agent->was_refused = false;
-        if (may_pass)
+        if (is_transient)
             mgi_debug("no controller: %s; trying again", mgi_last_error());
         if (status != MGI_ERR_CANCELLED)
-            call_back(agent, may_pass ? MGI_AGENT_DISCONNECTED : MGI_AGENT_REFUSED, status, NULL);
-        agent->retry_ms = !may_pass || 2 * agent->retry_ms > LONGEST_RETRY_MS ? LONGEST_RETRY_MS
-                                                                              : 2 * agent->retry_ms;
+            callback(agent, is_transient ? MGI_AGENT_DISCONNECTED : MGI_AGENT_REFUSED, status,
+                     NULL);
+        agent->retry_ms = !is_transient || 2 * agent->retry_ms > LONGEST_RETRY_MS
+                              ? LONGEST_RETRY_MS
+                              : 2 * agent->retry_ms;
     } while (mgi_socket_wait(-1, 0, wait_limit_of(agent, agent->retry_ms)) != MGI_ERR_CANCELLED);
     return NULL;
 }

@@ -26,7 +26,7 @@ typedef struct mgi_agent_options {
     json_t *join;                /* The agent takes this. NULL for a stand-alone agent. */
 
     /* Runs on the agent's thread. `message` is borrowed. */
-    void (*call_back)(void *context, mgi_agent_event_t event, mgi_status_t status, json_t *message);
+    void (*callback)(void *context, mgi_agent_event_t event, mgi_status_t status, json_t *message);
     void *context;
 } mgi_agent_options_t;
 

@@ -87,7 +87,7 @@ static mgi_status_t list_hosts(mgi_pool_t *pool, const mgi_registry_t *registry,
         json_array_foreach (json_object_get(member->peer_info, "endpoints"), i, endpoint)
             MGI_TRY(mgi_list_push(
                 pool, &request->endpoints,
-                (mgi_endpoint_place_t){
+                (mgi_endpoint_view_t){
                     host, json_string_value(json_object_get(endpoint, "uuid")),
                     json_is_true(json_object_get(member->peer_info, "follows_file")),
                     json_integer_value(json_object_get(member->peer_info, "transports")) &
@@ -109,7 +109,7 @@ static mgi_status_t find_plan(mgi_registry_t *registry, const job_t *job, channe
                               const mgi_planned_t **planned)
 {
     if (channel->is_planned &&
-        (*planned = mgi_planner_recall(&registry->planner, &channel->plan_key)))
+        (*planned = mgi_planner_find(&registry->planner, &channel->plan_key)))
         return MGI_OK;
     mgi_pool_t pool = {0};
     mgi_plan_request_t request = {.sources = channel->sources,
@@ -132,7 +132,8 @@ static mgi_status_t deliver(mgi_registry_t *registry, const job_t *job, channel_
     MGI_TRY(find_plan(registry, job, channel, &planned));
     json_t *tables = mgi_planned_tables(planned, first, count);
     mgi_json_set(&tables, "channel", json_integer(channel->number));
-    return mgi_registry_tell(registry, job->members[rank].client, MGI_OP_DELIVER_TABLES, tables);
+    return mgi_registry_send_json(registry, job->members[rank].client, MGI_OP_DELIVER_TABLES,
+                                  tables);
 }
 
 void mgi_job_deliver(mgi_registry_t *registry, job_t *job)
@@ -149,8 +150,8 @@ void mgi_job_deliver(mgi_registry_t *registry, job_t *job)
             channel->interests[rank] = HOLDS_CHANNEL;
             /* Without tables the rank still connects, by the system's own routes. */
             if (deliver(registry, job, channel, rank, first, count) != MGI_OK)
-                mgi_registry_tell(registry, job->members[rank].client, MGI_OP_DELIVER_TABLES,
-                                  json_pack("{s:I}", "channel", (json_int_t)channel->number));
+                mgi_registry_send_json(registry, job->members[rank].client, MGI_OP_DELIVER_TABLES,
+                                       json_pack("{s:I}", "channel", (json_int_t)channel->number));
         }
     }
 }

@@ -9,17 +9,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct caller {
+typedef struct client_conn {
     mgi_controller_t *controller;
     mgi_client_t client;
     mgi_connection_t connection;
-} caller_t;
+} client_conn_t;
 
 struct mgi_controller {
     mgi_loop_t loop;
     mgi_acceptor_t acceptor;
     mgi_registry_t registry;
-    uint32_t caller_count;
+    uint32_t client_count;
     void (*log)(const char *text);
     uint64_t logged_at, unlogged;
 
@@ -54,38 +54,38 @@ static void on_refusal(void *context, const mgi_address_t *from)
 static void on_starved(void *context)
 {
     mgi_controller_t *controller = context;
-    log_refusal(controller, "a caller");
+    log_refusal(controller, "a client");
     mgi_registry_fail_forming(&controller->registry, MGI_ERR_SYSTEM);
 }
 
 static void drop(void *context)
 {
-    caller_t *caller = context;
-    caller->controller->caller_count--;
-    mgi_registry_remove(&caller->controller->registry, &caller->client);
-    mgi_connection_close(&caller->connection);
-    free(caller);
+    client_conn_t *client_conn = context;
+    client_conn->controller->client_count--;
+    mgi_registry_remove(&client_conn->controller->registry, &client_conn->client);
+    mgi_connection_close(&client_conn->connection);
+    free(client_conn);
 }
 
 static mgi_status_t on_frame(void *context, mgi_frame_t frame)
 {
-    caller_t *caller = context;
+    client_conn_t *client_conn = context;
     const mgi_status_t status =
-        mgi_registry_hear(&caller->controller->registry, &caller->client, frame);
+        mgi_registry_hear(&client_conn->controller->registry, &client_conn->client, frame);
     if (status != MGI_OK)
-        log_refusal(caller->controller, "an agent");
+        log_refusal(client_conn->controller, "an agent");
     return status;
 }
 
 static void send_frame(void *context, mgi_frame_t frame)
 {
-    mgi_connection_send(&((caller_t *)context)->connection, frame);
+    mgi_connection_send(&((client_conn_t *)context)->connection, frame);
 }
 
 static mgi_status_t approve(void *context, mgi_hello_t hello)
 {
     (void)hello;
-    if (((const mgi_controller_t *)context)->caller_count < MGI_MAX_CLIENTS)
+    if (((const mgi_controller_t *)context)->client_count < MGI_MAX_CLIENTS)
         return MGI_OK;
     return mgi_fail(MGI_ERR_BUSY, "the controller has %d agents, which is its limit",
                     MGI_MAX_CLIENTS);
@@ -95,20 +95,20 @@ static void admit(void *context, mgi_session_t session, mgi_hello_t hello)
 {
     (void)hello;
     mgi_controller_t *controller = context;
-    caller_t *caller = calloc(1, sizeof(*caller));
-    if (!caller) {
+    client_conn_t *client_conn = calloc(1, sizeof(*client_conn));
+    if (!client_conn) {
         mgi_session_close(&session);
         return;
     }
-    caller->controller = controller;
-    caller->client.context = caller;
-    caller->connection.hear = on_frame;
-    caller->connection.ended = drop;
-    caller->connection.context = caller;
-    controller->caller_count++;
-    mgi_registry_add(&controller->registry, &caller->client);
-    if (mgi_connection_open(&caller->connection, &controller->loop, session) != MGI_OK)
-        drop(caller);
+    client_conn->controller = controller;
+    client_conn->client.context = client_conn;
+    client_conn->connection.on_frame = on_frame;
+    client_conn->connection.on_end = drop;
+    client_conn->connection.context = client_conn;
+    controller->client_count++;
+    mgi_registry_add(&controller->registry, &client_conn->client);
+    if (mgi_connection_open(&client_conn->connection, &controller->loop, session) != MGI_OK)
+        drop(client_conn);
 }
 
 static void tick(void *context)
@@ -118,7 +118,7 @@ static void tick(void *context)
     for (mgi_client_t *client = controller->registry.clients, *next; client; client = next) {
         mgi_error_body_t body;
         next = client->next;
-        if (!mgi_loop_has_given_up(&controller->loop, client->heard_at, client->heartbeat_ms))
+        if (!mgi_loop_has_timed_out(&controller->loop, client->heard_at, client->heartbeat_ms))
             continue;
         mgi_set_error("it sent no heartbeat in time");
         log_refusal(controller, "an agent");

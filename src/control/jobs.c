@@ -41,7 +41,7 @@ static void clear_member(member_t *member)
     *member = (member_t){0};
 }
 
-static void tell_ranks(const mgi_registry_t *registry, const job_t *job, mgi_frame_t frame)
+static void send_to_ranks(const mgi_registry_t *registry, const job_t *job, mgi_frame_t frame)
 {
     for (uint32_t rank = 0; rank < job->size; rank++) {
         if (job->members[rank].client)
@@ -60,7 +60,7 @@ static mgi_status_t send_rank_list(const mgi_registry_t *registry, job_t *job)
         MGI_OP_RANK_LIST,
         json_pack("{s:s, s:o}", "secret", job->secret.text, "peer_infos", peer_infos), &frame));
     if (status == MGI_OK)
-        tell_ranks(registry, job, frame);
+        send_to_ranks(registry, job, frame);
     free((void *)frame.body);
     return status;
 }
@@ -140,7 +140,7 @@ void mgi_registry_fail_forming(mgi_registry_t *registry, mgi_status_t status)
     for (job_t *job = registry->jobs, *next; job; job = next) {
         next = job->next;
         if (!*job->secret.text) {
-            tell_ranks(registry, job, registry->refusal);
+            send_to_ranks(registry, job, registry->refusal);
             free_job(registry, job);
         }
     }
@@ -161,7 +161,7 @@ void mgi_job_leave(mgi_registry_t *registry, mgi_client_t *client)
         }
         mgi_set_error("rank %u (host %s) was lost, or gave up, while the group waited for %s",
                       client->rank, client->report->host, missing.data);
-        tell_ranks(registry, job, mgi_frame_of_error(MGI_ERR_PEER, &body));
+        send_to_ranks(registry, job, mgi_frame_of_error(MGI_ERR_PEER, &body));
     }
     if (--job->connected == 0 || !*job->secret.text)
         free_job(registry, job);

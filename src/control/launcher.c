@@ -25,7 +25,7 @@ typedef struct launcher {
     const char *job[2];
     const char *first_host;
     /* If this variable is set, the launcher is the innermost, whatever its size. */
-    const char *sign;
+    const char *marker;
 } launcher_t;
 
 /*
@@ -111,7 +111,8 @@ static bool is_present(const launcher_t *launcher)
     if (!variable(launcher->rank) || !variable(launcher->size))
         return false;
     if (launcher->kind != SLURM)
-        return launcher->sign ? variable(launcher->sign) != NULL : number_in(launcher->size) > 1;
+        return launcher->marker ? variable(launcher->marker) != NULL
+                                : number_in(launcher->size) > 1;
     /* SLURM_NTASKS is the whole allocation's, unless srun has set it and nothing better. */
     const bool is_step = strcmp(launcher->size, "SLURM_NTASKS") != 0 ||
                          (variable("SLURM_STEP_ID") && !variable("SLURM_STEP_NUM_TASKS"));
@@ -123,16 +124,16 @@ static const launcher_t *find_launcher(void)
     const launcher_t *found = NULL;
     for (const launcher_t *at = launchers; at < launchers + COUNT_OF(launchers); at++) {
         if (is_present(at) &&
-            (!found || (!found->sign && number_in(at->size) > number_in(found->size))))
+            (!found || (!found->marker && number_in(at->size) > number_in(found->size))))
             found = at;
     }
     return found;
 }
 
 /* Returns a variable that indicates a job which `launcher` does not account for; or NULL. */
-static const char *find_stray_sign(const launcher_t *launcher)
+static const char *find_stray_variable(const launcher_t *launcher)
 {
-    if (launcher && launcher->sign)
+    if (launcher && launcher->marker)
         return NULL;
     for (size_t i = 0; i < COUNT_OF(ranks_with_no_size); i++) {
         const char *name = ranks_with_no_size[i];
@@ -171,7 +172,7 @@ static mgi_status_t read_hosts(const launcher_t *launcher, mgi_placement_t *plac
     /* Without torchrun, only MASTER_ADDR says where the other ranks may be. */
     placement->spans_hosts =
         local_size < placement->size || nodes > 1 ||
-        (launcher->kind == TORCH && !launcher->sign && hosts && !is_loopback(hosts));
+        (launcher->kind == TORCH && !launcher->marker && hosts && !is_loopback(hosts));
     return MGI_OK;
 }
 
@@ -210,7 +211,8 @@ static mgi_status_t read_launcher(const launcher_t *launcher, mgi_placement_t *p
 }
 
 /* A subset of a job cannot use the launcher's job name, since another subset would have it too. */
-static void overrule(mgi_placement_t *placement, uint64_t rank, uint64_t size, const char *source)
+static void override_rank(mgi_placement_t *placement, uint64_t rank, uint64_t size,
+                          const char *source)
 {
     if (placement->size == 1 || size < placement->size)
         *placement->job = '\0';
@@ -228,7 +230,7 @@ static mgi_status_t read_own_variables(mgi_placement_t *placement)
     MGI_TRY(read_number("MGI_SIZE", &size));
     if (size != placement->size) /* A script may be making one job of several launches. */
         *placement->job = '\0';
-    overrule(placement, rank, size, "MGI_SIZE");
+    override_rank(placement, rank, size, "MGI_SIZE");
     placement->local_rank = rank;
     placement->spans_hosts = false;
     *placement->first_host = '\0';
@@ -266,7 +268,7 @@ mgi_status_t mgi_placement_choose(const mgi_group_options_t *options, mgi_placem
     if (options->rank_count == 1)
         return MGI_OK;
     const launcher_t *launcher = find_launcher();
-    const char *stray = find_stray_sign(launcher);
+    const char *stray = find_stray_variable(launcher);
     if (!variable("MGI_RANK") != !variable("MGI_SIZE"))
         return mgi_fail(MGI_ERR_INVALID,
                         "one of MGI_RANK and MGI_SIZE is set; set both, or neither");
@@ -281,7 +283,7 @@ mgi_status_t mgi_placement_choose(const mgi_group_options_t *options, mgi_placem
     MGI_TRY(variable("MGI_RANK") ? read_own_variables(placement) : status);
     if (options->rank_count) {
         placement->local_rank = placement->size > 1 ? placement->local_rank : options->rank;
-        overrule(placement, options->rank, options->rank_count, "rank_count");
+        override_rank(placement, options->rank, options->rank_count, "rank_count");
     }
     if (placement->rank >= placement->size)
         return mgi_fail(MGI_ERR_INVALID,

@@ -22,15 +22,16 @@ static mgi_status_t key_of(const mgi_plan_request_t *request, mgi_key_t *key)
     *key = (mgi_key_t){{0}};
     for (uint32_t i = 0; i < request->hosts.count; i++)
         MGI_TRY(add_to_key(key, &request->hosts.items[i].digest, sizeof(mgi_key_t)));
-    json_t *places = json_array();
+    json_t *endpoints = json_array();
     for (uint32_t i = 0; i < request->endpoints.count; i++)
-        mgi_json_append(&places, json_pack("[i, s?, b, b]", (int)request->endpoints.items[i].host,
-                                           request->endpoints.items[i].uuid,
-                                           request->endpoints.items[i].follows_file,
-                                           request->endpoints.items[i].has_fabric));
+        mgi_json_append(&endpoints,
+                        json_pack("[i, s?, b, b]", (int)request->endpoints.items[i].host,
+                                  request->endpoints.items[i].uuid,
+                                  request->endpoints.items[i].follows_file,
+                                  request->endpoints.items[i].has_fabric));
     MGI_TRY(mgi_frame_of_json(
         MGI_OP_CREATE_CHANNEL,
-        json_pack("[o, O?, O?]", places, request->sources, request->destinations), &ends));
+        json_pack("[o, O?, O?]", endpoints, request->sources, request->destinations), &ends));
     const mgi_status_t status = add_to_key(key, ends.body, ends.bytes);
     free((void *)ends.body);
     return status;
@@ -41,10 +42,10 @@ static bool uses_domain(const mgi_plan_request_t *request, uint32_t host)
 {
     bool has_any = false;
     for (uint32_t i = 0; i < request->endpoints.count; i++) {
-        const mgi_endpoint_place_t *place = &request->endpoints.items[i];
-        if (place->host == host && place->uuid && !place->has_fabric)
+        const mgi_endpoint_view_t *endpoint = &request->endpoints.items[i];
+        if (endpoint->host == host && endpoint->uuid && !endpoint->has_fabric)
             return false;
-        has_any |= place->host == host && place->has_fabric;
+        has_any |= endpoint->host == host && endpoint->has_fabric;
     }
     return has_any;
 }
@@ -66,15 +67,15 @@ static mgi_status_t merge(mgi_pool_t *pool, const mgi_plan_request_t *request,
             mgi_cluster_add(cluster, host->graph, host->name, uses_domain(request, i), copies[i]));
     }
     for (uint32_t i = 0; i < request->endpoints.count; i++) {
-        const mgi_endpoint_place_t place = request->endpoints.items[i];
-        const mgi_host_view_t *host = &request->hosts.items[place.host];
+        const mgi_endpoint_view_t endpoint = request->endpoints.items[i];
+        const mgi_host_view_t *host = &request->hosts.items[endpoint.host];
         const uint32_t vertex =
-            mgi_endpoint_vertex(host->graph, host->name, place.uuid,
-                                place.follows_file ? placed[place.host] : MGI_NONE);
+            mgi_endpoint_vertex(host->graph, host->name, endpoint.uuid,
+                                endpoint.follows_file ? placed[endpoint.host] : MGI_NONE);
         if (vertex == MGI_NONE)
             return mgi_fail(MGI_ERR_NO_ROUTE, "the graph of host %s has no CPU", host->name);
-        vertices[i] = copies[place.host][vertex];
-        placed[place.host]++;
+        vertices[i] = copies[endpoint.host][vertex];
+        placed[endpoint.host]++;
     }
     options->endpoints = vertices;
     options->endpoint_count = request->endpoints.count;
@@ -127,7 +128,7 @@ static void clear(mgi_planned_t *planned)
     *planned = (mgi_planned_t){0};
 }
 
-const mgi_planned_t *mgi_planner_recall(mgi_planner_t *planner, const mgi_key_t *key)
+const mgi_planned_t *mgi_planner_find(mgi_planner_t *planner, const mgi_key_t *key)
 {
     for (mgi_planned_t *at = planner->kept; at < planner->kept + MGI_KEPT_PLANS; at++) {
         if (at->used_at && memcmp(&at->key, key, sizeof(*key)) == 0) {
@@ -143,7 +144,7 @@ mgi_status_t mgi_planner_plan(mgi_planner_t *planner, const mgi_plan_request_t *
 {
     mgi_key_t key;
     MGI_TRY(key_of(request, &key));
-    if ((*planned = mgi_planner_recall(planner, &key))) {
+    if ((*planned = mgi_planner_find(planner, &key))) {
         planner->reused++;
         return MGI_OK;
     }
@@ -161,7 +162,7 @@ mgi_status_t mgi_planner_plan(mgi_planner_t *planner, const mgi_plan_request_t *
     }
     mgi_plan_summarize(oldest->plan, &summary);
     oldest->rate = summary.rate_gb_per_s;
-    oldest->common = mgi_plan_places(oldest->plan);
+    oldest->common = mgi_plan_common_tables(oldest->plan);
     planner->made++;
     return MGI_OK;
 }

@@ -11,8 +11,8 @@ void mgi_report_release(report_t *report)
     free(report);
 }
 
-mgi_status_t mgi_registry_tell(const mgi_registry_t *registry, const mgi_client_t *client,
-                               mgi_opcode_t opcode, json_t *object)
+mgi_status_t mgi_registry_send_json(const mgi_registry_t *registry, const mgi_client_t *client,
+                                    mgi_opcode_t opcode, json_t *object)
 {
     mgi_frame_t frame;
     MGI_TRY(mgi_frame_of_json(opcode, object, &frame));

@@ -48,8 +48,8 @@ typedef struct mgi_job {
 void mgi_report_release(report_t *report);
 
 /* Takes `object`. */
-mgi_status_t mgi_registry_tell(const mgi_registry_t *registry, const mgi_client_t *client,
-                               mgi_opcode_t opcode, json_t *object);
+mgi_status_t mgi_registry_send_json(const mgi_registry_t *registry, const mgi_client_t *client,
+                                    mgi_opcode_t opcode, json_t *object);
 
 /* jobs.c */
 mgi_status_t mgi_job_join(mgi_registry_t *registry, mgi_client_t *client, const json_t *request);

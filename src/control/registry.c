@@ -72,8 +72,8 @@ static mgi_status_t take_report(mgi_registry_t *registry, mgi_client_t *client, 
     return MGI_OK;
 }
 
-static mgi_status_t obey(mgi_registry_t *registry, mgi_client_t *client, mgi_frame_t frame,
-                         const json_t *request)
+static mgi_status_t handle_request(mgi_registry_t *registry, mgi_client_t *client,
+                                   mgi_frame_t frame, const json_t *request)
 {
     uint32_t number = 0;
     if (frame.opcode == MGI_OP_REPORT_GRAPH)
@@ -102,14 +102,15 @@ mgi_status_t mgi_registry_hear(mgi_registry_t *registry, mgi_client_t *client, m
         return MGI_OK;
     }
     if (frame.opcode == MGI_OP_STATUS)
-        return mgi_registry_tell(registry, client, MGI_OP_STATUS, mgi_registry_status(registry));
+        return mgi_registry_send_json(registry, client, MGI_OP_STATUS,
+                                      mgi_registry_status(registry));
     json_t *request;
     MGI_TRY(mgi_frame_json(frame, &request));
-    const mgi_status_t status = obey(registry, client, frame, request);
+    const mgi_status_t status = handle_request(registry, client, frame, request);
     json_decref(request);
     MGI_TRY(status);
-    return mgi_registry_tell(registry, client, MGI_OP_ACKNOWLEDGE,
-                             json_pack("{s:i}", "opcode", frame.opcode));
+    return mgi_registry_send_json(registry, client, MGI_OP_ACKNOWLEDGE,
+                                  json_pack("{s:i}", "opcode", frame.opcode));
 }
 
 void mgi_registry_add(mgi_registry_t *registry, mgi_client_t *client)

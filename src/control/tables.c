@@ -7,24 +7,25 @@
 #include "plan/paths.h"
 #include "plan/plan.h"
 
-json_t *mgi_plan_places(const mgi_plan_t *plan)
+json_t *mgi_plan_common_tables(const mgi_plan_t *plan)
 {
     const mgi_hosts_t *hosts = &plan->chosen->hosts;
     const uint32_t host_count = hosts->is_cut ? plan->graph->hosts.texts.count : 1;
-    json_t *shapes = json_array(), *places = json_array(), *terminals = json_array();
+    json_t *shapes = json_array(), *endpoint_hosts = json_array(), *terminals = json_array();
     for (uint32_t host = 0; host < host_count; host++)
         mgi_json_append(&shapes, json_integer(hosts->hosts[host].shape));
     for (uint32_t endpoint = 0; endpoint < plan->traffic.endpoint_count; endpoint++) {
-        const mgi_host_position_t place =
+        const mgi_host_position_t position =
             hosts->terminal_places[plan->traffic.terminal_of[endpoint]];
-        mgi_json_append(&places, json_integer(place.host));
-        mgi_json_append(&terminals, json_integer(place.index));
+        mgi_json_append(&endpoint_hosts, json_integer(position.host));
+        mgi_json_append(&terminals, json_integer(position.index));
     }
-    return json_pack("{s:o, s:o, s:o}", "shapes", shapes, "hosts", places, "terminals", terminals);
+    return json_pack("{s:o, s:o, s:o}", "shapes", shapes, "hosts", endpoint_hosts, "terminals",
+                     terminals);
 }
 
 /* Another host's endpoints mean nothing in a row that all hosts of its shape share. */
-static json_t *describe_way(const mgi_planned_path_t *planned_path, bool is_shared)
+static json_t *describe_path(const mgi_planned_path_t *planned_path, bool is_shared)
 {
     json_t *hops_json = json_array();
     for (const mgi_planned_hop_t *hop = planned_path->hops;
@@ -45,7 +46,7 @@ static json_t *describe_way(const mgi_planned_path_t *planned_path, bool is_shar
 static void add_rows(const mgi_plan_t *plan, uint32_t at, uint32_t host, json_t **rows)
 {
     const mgi_hosts_t *hosts = &plan->chosen->hosts;
-    const mgi_host_position_t place = hosts->terminal_places[at];
+    const mgi_host_position_t position = hosts->terminal_places[at];
     for (uint32_t to = 0; to < mgi_shape_of(hosts, host)->terminals.count; to++) {
         mgi_planned_paths_t planned_paths;
         mgi_plan_list_paths(
@@ -56,10 +57,10 @@ static void add_rows(const mgi_plan_t *plan, uint32_t at, uint32_t host, json_t 
             continue;
         json_t *paths = json_array();
         for (uint32_t i = 0; i < planned_paths.count; i++)
-            mgi_json_append(&paths, describe_way(&planned_paths.items[i], host != place.host));
+            mgi_json_append(&paths, describe_path(&planned_paths.items[i], host != position.host));
         json_t *row =
-            json_pack("{s:i, s:i, s:o}", "at", (int)place.index, "to", (int)to, "paths", paths);
-        if (host != place.host)
+            json_pack("{s:i, s:i, s:o}", "at", (int)position.index, "to", (int)to, "paths", paths);
+        if (host != position.host)
             mgi_json_set(&row, "shape", json_integer(hosts->hosts[host].shape));
         mgi_json_append(rows, row);
     }

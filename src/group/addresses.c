@@ -19,7 +19,7 @@ typedef struct lister {
     /* The own address that routes to the controller; cleared once it is listed. */
     mgi_address_t facing;
     bool has_rdma;
-    bool has_unseated_gpu;
+    bool has_unlocated_gpu;
 } lister_t;
 
 /* Slingshot has no verbs, so UCX would only run its own TCP there, which nothing protects. */
@@ -74,8 +74,8 @@ static mgi_status_t add_nic_info(lister_t *self, json_t *nic_info, mgi_address_t
         address.v6.sin6_scope_id = 0;
     if (address.length)
         mgi_json_set(&nic_info, "address", json_string(mgi_address_format(&address).text));
-    const size_t place = is_facing ? 0 : json_array_size(self->nics);
-    if (json_array_insert_new(self->nics, place, nic_info) != 0)
+    const size_t index = is_facing ? 0 : json_array_size(self->nics);
+    if (json_array_insert_new(self->nics, index, nic_info) != 0)
         return mgi_fail(MGI_ERR_NO_MEMORY, "no host memory for a group");
     if (is_facing)
         self->facing = (mgi_address_t){0};
@@ -95,7 +95,7 @@ static mgi_status_t find_near_nics(lister_t *self, const json_t *peer_info, uint
             self->graph, json_string_value(json_object_get(peer_info, "host")),
             json_string_value(json_object_get(endpoint, "uuid")),
             follows_file ? (uint32_t)(local_rank * json_array_size(endpoints) + i) : MGI_NONE);
-        self->has_unseated_gpu |=
+        self->has_unlocated_gpu |=
             json_object_get(endpoint, "gpu") &&
             (vertex == MGI_NONE || self->graph->vertices.items[vertex].kind != MGI_VERTEX_GPU);
         if (vertex == MGI_NONE)
@@ -111,7 +111,7 @@ static mgi_status_t add_nics(lister_t *self, const mgi_root_t *root, const char 
     const mgi_topology_t *graph = self->graph;
     const bool is_chosen = mgi_setting_text(&mgi_setting_table[MGI_SETTING_NETWORK_IFACES]);
     const bool is_open = root->spans_hosts || (is_chosen && mgi_token_is_strong(root->token));
-    if (!is_open || !mgi_address_facing(&root->controller.address, &self->facing))
+    if (!is_open || !mgi_address_towards(&root->controller.address, &self->facing))
         MGI_TRY(mgi_address_parse("127.0.0.1", 0, false, &self->facing));
     /* A host's own name may resolve to loopback, which no other host could connect to. */
     if (root->spans_hosts && mgi_address_is_private(&self->facing))
@@ -190,9 +190,9 @@ static void add_transports(json_t **peer_info, const mgi_comm_t *comm, bool has_
     mgi_json_set(peer_info, "transports", json_integer(usable));
 
     /* The system's error text may not be valid UTF-8, and a rank can join without it. */
-    json_t *words = lacks.length ? json_string(lacks.data) : NULL;
-    if (words)
-        mgi_json_set(peer_info, "lacks", words);
+    json_t *text = lacks.length ? json_string(lacks.data) : NULL;
+    if (text)
+        mgi_json_set(peer_info, "lacks", text);
 }
 
 /* Process ids repeat from one container to the next. */
@@ -225,8 +225,8 @@ mgi_status_t mgi_peer_info_complete(json_t **peer_info, const mgi_comm_t *comm,
     mgi_status_t status = graph ? find_near_nics(&self, *peer_info, placement->local_rank) : MGI_OK;
     if (status == MGI_OK)
         status = add_nics(&self, root, json_string_value(json_object_get(*peer_info, "host")));
-    if (status == MGI_OK && graph && comm->gpu && !self.has_unseated_gpu)
-        mgi_domain_offer(peer_info, graph, self.has_endpoint);
+    if (status == MGI_OK && graph && comm->gpu && !self.has_unlocated_gpu)
+        mgi_domain_publish(peer_info, graph, self.has_endpoint);
     mgi_pool_release(&self.pool);
     mgi_json_set(peer_info, "nics", self.nics);
     MGI_TRY(status);

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-void mgi_domain_offer(json_t **peer_info, const mgi_topology_t *graph, const bool *has_endpoint)
+void mgi_domain_publish(json_t **peer_info, const mgi_topology_t *graph, const bool *has_endpoint)
 {
     uint32_t domain = MGI_NONE;
     for (uint32_t i = 0; i < graph->vertices.count; i++) {

@@ -10,7 +10,7 @@
  * Adds the domain's name to the peer info, if all of this rank's GPUs are in one domain.
  * `has_endpoint` is indexed by vertex.
  */
-void mgi_domain_offer(json_t **peer_info, const mgi_topology_t *graph, const bool *has_endpoint);
+void mgi_domain_publish(json_t **peer_info, const mgi_topology_t *graph, const bool *has_endpoint);
 
 /* Fails unless all endpoints in the peer info can map other hosts' memory. */
 mgi_status_t mgi_domain_check(const mgi_comm_t *comm, const json_t *peer_info);

@@ -44,7 +44,7 @@ static mgi_status_t check_options(const mgi_group_options_t *options)
     return MGI_OK;
 }
 
-static mgi_status_t find_place(const mgi_group_options_t *options, mgi_placement_t *placement)
+static mgi_status_t choose_placement(const mgi_group_options_t *options, mgi_placement_t *placement)
 {
     MGI_TRY(mgi_placement_choose(options, placement));
     if (placement->size > MGI_MAX_ENDPOINTS)
@@ -53,8 +53,8 @@ static mgi_status_t find_place(const mgi_group_options_t *options, mgi_placement
     return MGI_OK;
 }
 
-static mgi_status_t stand_alone(mgi_comm_t *comm, const mgi_placement_t *placement, const char *id,
-                                json_t *peer_info)
+static mgi_status_t form_local(mgi_comm_t *comm, const mgi_placement_t *placement, const char *id,
+                               json_t *peer_info)
 {
     json_t *peer_infos = json_pack("[o]", peer_info);
     if (!peer_infos)
@@ -76,10 +76,10 @@ static mgi_status_t form(mgi_group_t *group, const mgi_group_options_t *options)
     json_t *peer_info;
     comm->fork_depth = mgi_fork_depth;
     MGI_TRY(mgi_settings_read(&comm->settings));
-    MGI_TRY(find_place(options, &placement));
+    MGI_TRY(choose_placement(options, &placement));
     MGI_TRY(mgi_peer_info_begin(comm, options, &placement, &peer_info));
     MGI_TRY(placement.size == 1
-                ? stand_alone(comm, &placement, options->id, peer_info)
+                ? form_local(comm, &placement, options->id, peer_info)
                 : mgi_membership_join(comm, &placement, options, peer_info, &group->membership));
     comm->size = comm->peer_table.size;
     comm->devices = comm->peer_table.devices;
@@ -147,7 +147,7 @@ mgi_status_t mgi_group_shrink(mgi_group_t *group, const mgi_group_options_t *giv
     options.devices = comm->devices + own->first_endpoint;
     options.rank_count = 1;
     if (group->membership)
-        MGI_TRY(mgi_survivors_meet(comm, mgi_membership_root(group->membership), &options, id));
+        MGI_TRY(mgi_survivors_agree(comm, mgi_membership_root(group->membership), &options, id));
     return mgi_group_create(&options, out);
 }
 

@@ -13,8 +13,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define LOOK_MS 20
-#define LAST_WORD_MS 200
+#define POLL_MS 20
+#define GRACE_MS 200
 #define OWN_DESCRIPTORS 5 /* The agent's, and those that drive control connections. */
 
 struct mgi_membership {
@@ -28,15 +28,15 @@ struct mgi_membership {
     pthread_cond_t changed;
     bool has_joined;
     mgi_status_t refusal;
-    mgi_text_t trouble; /* Why there is no connection; empty while there is one. */
-    json_t *peer_infos, *tables;
-    json_t *whole_tables; /* The all-to-all tables, which most channels can reuse. */
+    mgi_text_t last_error; /* Why there is no connection; empty while there is one. */
+    json_t *rank_list, *tables;
+    json_t *all_to_all_tables; /* The all-to-all tables, which most channels can reuse. */
 };
 
-static void keep(json_t **place, const json_t *message)
+static void keep(json_t **kept, const json_t *message)
 {
-    json_decref(*place);
-    *place = json_deep_copy(message);
+    json_decref(*kept);
+    *kept = json_deep_copy(message);
 }
 
 static void on_agent(void *context, mgi_agent_event_t event, mgi_status_t status, json_t *message)
@@ -44,12 +44,12 @@ static void on_agent(void *context, mgi_agent_event_t event, mgi_status_t status
     mgi_membership_t *self = context;
     pthread_mutex_lock(&self->lock);
     if (event == MGI_AGENT_RANK_LIST)
-        keep(&self->peer_infos, message);
+        keep(&self->rank_list, message);
     else if (event == MGI_AGENT_TABLES &&
              (!self->tables || json_integer_value(json_object_get(message, "channel")) >=
                                    json_integer_value(json_object_get(self->tables, "channel"))))
         keep(&self->tables, message);
-    if ((event == MGI_AGENT_RANK_LIST && !self->peer_infos) ||
+    if ((event == MGI_AGENT_RANK_LIST && !self->rank_list) ||
         (event == MGI_AGENT_TABLES && !self->tables)) {
         event = MGI_AGENT_REFUSED;
         status = mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for the controller's answer");
@@ -61,10 +61,10 @@ static void on_agent(void *context, mgi_agent_event_t event, mgi_status_t status
                           mgi_last_error());
     }
     if (self->refusal == MGI_OK && event != MGI_AGENT_CONNECTED) {
-        mgi_text_clear(&self->trouble);
+        mgi_text_clear(&self->last_error);
         if (event >= MGI_AGENT_DISCONNECTED)
-            mgi_text_add(&self->trouble, "%s", mgi_last_error());
-        self->refusal = event == MGI_AGENT_REFUSED && !self->peer_infos ? status : MGI_OK;
+            mgi_text_add(&self->last_error, "%s", mgi_last_error());
+        self->refusal = event == MGI_AGENT_REFUSED && !self->rank_list ? status : MGI_OK;
     }
     self->has_joined |= event == MGI_AGENT_JOINED;
     pthread_cond_broadcast(&self->changed);
@@ -91,7 +91,7 @@ static void add_ends(json_t **request, const mgi_role_t *roles, int size, bool s
  * Needs the lock. The controller has one address, whose link may be down. Its plan is only an
  * optimisation, so a time-out is not an error.
  */
-static mgi_status_t await_tables(mgi_membership_t *self, uint32_t channel, bool is_whole,
+static mgi_status_t await_tables(mgi_membership_t *self, uint32_t channel, bool is_all_to_all,
                                  mgi_routes_t *routes)
 {
     const mgi_comm_t *comm = self->comm;
@@ -104,13 +104,13 @@ static mgi_status_t await_tables(mgi_membership_t *self, uint32_t channel, bool 
             mgi_warn(
                 "a channel has only direct paths, since the controller at %s gave no plan (%s)",
                 mgi_address_format(&self->root.controller.address).text,
-                self->trouble.length ? self->trouble.data : "it has not answered");
+                self->last_error.length ? self->last_error.data : "it has not answered");
             return MGI_OK;
         }
-        mgi_cond_wait_until(&self->changed, &self->lock, mgi_after_ms(mgi_now(), LOOK_MS));
+        mgi_cond_wait_until(&self->changed, &self->lock, mgi_after_ms(mgi_now(), POLL_MS));
     }
-    if (is_whole)
-        self->whole_tables = json_incref(self->tables);
+    if (is_all_to_all)
+        self->all_to_all_tables = json_incref(self->tables);
     return mgi_routes_read(routes, self->tables, comm->size);
 }
 
@@ -122,14 +122,15 @@ static mgi_status_t add_channel(void *context, uint32_t channel, const mgi_role_
     json_t *request = json_pack("{s:I}", "channel", (json_int_t)channel);
     add_ends(&request, roles, size, true);
     add_ends(&request, roles, size, false);
-    const bool is_whole = json_object_size(request) == 1, is_known = is_whole && self->whole_tables;
+    const bool is_all_to_all = json_object_size(request) == 1,
+               is_known = is_all_to_all && self->all_to_all_tables;
     mgi_json_set(&request, "wants_tables", json_boolean(routes && !is_known));
     MGI_TRY(mgi_agent_create_channel(self->agent, channel, request));
     if (!routes)
         return MGI_OK;
     pthread_mutex_lock(&self->lock);
-    const mgi_status_t status = is_known ? mgi_routes_read(routes, self->whole_tables, size)
-                                         : await_tables(self, channel, is_whole, routes);
+    const mgi_status_t status = is_known ? mgi_routes_read(routes, self->all_to_all_tables, size)
+                                         : await_tables(self, channel, is_all_to_all, routes);
     pthread_mutex_unlock(&self->lock);
     return status;
 }
@@ -164,7 +165,7 @@ static mgi_status_t start_agent(mgi_membership_t *self, const mgi_placement_t *p
     MGI_TRY(status == MGI_OK ? MGI_OK : mgi_shortage_check(shortages));
     if (status != MGI_OK)
         mgi_warn("%s; this rank has no plan, and only one NIC", mgi_last_error());
-    mgi_timeouts_offer(peer_info, &self->comm->settings);
+    mgi_timeouts_publish(peer_info, &self->comm->settings);
     status = mgi_peer_info_complete(peer_info, self->comm, &self->root, placement, graph);
     if (status == MGI_OK)
         status = note_shortage(self, placement->size, peer_info);
@@ -214,43 +215,44 @@ static void list_absent(const mgi_membership_t *self, mgi_text_t *text)
 }
 
 /* Sets `last_error` to the reason why the controller is not connected, if it is not. */
-static mgi_status_t await_verdict(mgi_membership_t *self, uint64_t deadline, mgi_text_t *trouble)
+static mgi_status_t await_join_result(mgi_membership_t *self, uint64_t deadline,
+                                      mgi_text_t *last_error)
 {
     pthread_mutex_lock(&self->lock);
-    while (!self->peer_infos && self->refusal == MGI_OK && mgi_now() < deadline) {
+    while (!self->rank_list && self->refusal == MGI_OK && mgi_now() < deadline) {
         mgi_cancel_wait(&self->changed, &self->lock, deadline);
         if (mgi_cancel_check_under(&self->lock) != MGI_OK && self->refusal == MGI_OK) {
             self->refusal = MGI_ERR_CANCELLED;
-            mgi_error_save(&self->trouble);
+            mgi_error_save(&self->last_error);
         }
     }
     const mgi_status_t status = self->refusal != MGI_OK ? self->refusal
-                                : self->peer_infos      ? MGI_OK
+                                : self->rank_list       ? MGI_OK
                                                         : MGI_AGAIN;
-    *trouble = self->trouble;
+    *last_error = self->last_error;
     pthread_mutex_unlock(&self->lock);
-    return status < 0 ? mgi_fail(status, "cannot join job %s: %s", self->root.job, trouble->data)
+    return status < 0 ? mgi_fail(status, "cannot join job %s: %s", self->root.job, last_error->data)
                       : status;
 }
 
-static mgi_status_t await_comm(mgi_membership_t *self, uint64_t timeout_ms, uint64_t deadline)
+static mgi_status_t await_rank_list(mgi_membership_t *self, uint64_t timeout_ms, uint64_t deadline)
 {
-    mgi_text_t trouble, absent;
-    mgi_status_t status = await_verdict(self, deadline, &trouble);
+    mgi_text_t last_error, absent;
+    mgi_status_t status = await_join_result(self, deadline, &last_error);
     if (status != MGI_AGAIN)
         return status;
-    if (trouble.length)
+    if (last_error.length)
         return mgi_fail(
             MGI_ERR_TIMEOUT,
             "job %s found no controller in %" PRIu64 " ms (%s); %s, or raise MGI_JOIN_MS",
-            self->root.job, timeout_ms, trouble.data,
+            self->root.job, timeout_ms, last_error.data,
             self->root.is_embedded
                 ? "check that rank 0 runs, and that ranks on other hosts have its MGI_ROOT"
                 : "start `mgi controller` there");
     list_absent(self, &absent);
     /* If none is absent, the job has just formed, or another rank has given up first. */
-    if (!absent.length && (status = await_verdict(self, mgi_after_ms(mgi_now(), LAST_WORD_MS),
-                                                  &trouble)) != MGI_AGAIN)
+    if (!absent.length && (status = await_join_result(self, mgi_after_ms(mgi_now(), GRACE_MS),
+                                                      &last_error)) != MGI_AGAIN)
         return status;
     return mgi_fail(MGI_ERR_TIMEOUT,
                     "job %s waited %" PRIu64 " ms for %s; start every rank, or raise MGI_JOIN_MS",
@@ -270,14 +272,14 @@ static void add_zones(const mgi_peer_table_t *peer_table, const mgi_address_t *c
     }
 }
 
-static mgi_status_t read_comm(mgi_membership_t *self, int rank, mgi_key_t *job_key)
+static mgi_status_t read_rank_list(mgi_membership_t *self, int rank, mgi_key_t *job_key)
 {
     const char *secret = "";
     mgi_peer_table_t *peer_table = &self->comm->peer_table;
-    MGI_TRY(mgi_json_text(self->peer_infos, "secret", MGI_REQUIRED, &secret));
-    MGI_TRY(mgi_peer_table_read(peer_table, json_object_get(self->peer_infos, "peer_infos"), rank));
+    MGI_TRY(mgi_json_text(self->rank_list, "secret", MGI_REQUIRED, &secret));
+    MGI_TRY(mgi_peer_table_read(peer_table, json_object_get(self->rank_list, "peer_infos"), rank));
     add_zones(peer_table, &self->root.controller.address);
-    mgi_timeouts_agree(json_object_get(self->peer_infos, "peer_infos"), &self->comm->settings);
+    mgi_timeouts_agree(json_object_get(self->rank_list, "peer_infos"), &self->comm->settings);
     MGI_TRY(mgi_pool_new(&peer_table->pool, self->comm->refusals,
                          (size_t)peer_table->rank_count * (size_t)peer_table->rank_count));
     return mgi_key_derive(&self->credentials.key, secret, strlen(secret), job_key);
@@ -297,12 +299,12 @@ static mgi_status_t join(mgi_membership_t *self, const mgi_placement_t *placemen
     MGI_TRY(
         mgi_key_derive(NULL, self->root.token, strlen(self->root.token), &self->credentials.key));
     MGI_TRY(mgi_peers_create(&comm->peers));
-    mgi_text_add(&self->trouble, "%s: no answer yet",
+    mgi_text_add(&self->last_error, "%s: no answer yet",
                  mgi_address_format(&self->root.controller.address).text);
     MGI_TRY(start_agent(self, placement, peer_info));
-    MGI_TRY(await_comm(self, timeout_ms, deadline));
+    MGI_TRY(await_rank_list(self, timeout_ms, deadline));
     pthread_mutex_lock(&self->lock);
-    const mgi_status_t status = read_comm(self, (int)placement->rank, &job.key);
+    const mgi_status_t status = read_rank_list(self, (int)placement->rank, &job.key);
     pthread_mutex_unlock(&self->lock);
     MGI_TRY(status);
     comm->control_ops = (mgi_control_ops_t){add_channel, forget, self};
@@ -346,9 +348,9 @@ void mgi_membership_end(mgi_membership_t *self)
     mgi_peers_destroy(self->comm->peers);
     mgi_agent_stop(self->agent);
     mgi_root_leave(&self->root);
-    json_decref(self->peer_infos);
+    json_decref(self->rank_list);
     json_decref(self->tables);
-    json_decref(self->whole_tables);
+    json_decref(self->all_to_all_tables);
     pthread_cond_destroy(&self->changed);
     pthread_mutex_destroy(&self->lock);
     free(self);

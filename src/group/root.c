@@ -216,7 +216,7 @@ static mgi_status_t open_new_root(mgi_root_t *root, const char *address,
     MGI_TRY(choose_nic(&root->controller));
     if (mgi_address_is_wildcard(&root->controller.address))
         return mgi_fail(MGI_ERR_INVALID,
-                        "other hosts cannot call %s; give one of this host's own "
+                        "other hosts cannot connect to %s; give one of this host's own "
                         "addresses",
                         address);
     pthread_mutex_lock(&lock);

@@ -12,7 +12,7 @@ typedef struct view {
     bool is_absent[MGI_MAX_ENDPOINTS];
 } view_t;
 
-typedef struct new_id {
+typedef struct new_group_id {
     int32_t status;
     char text[MGI_GROUP_ID_BYTES]; /* The id, or why there is none. */
 } new_group_id_t;
@@ -22,15 +22,15 @@ static mgi_status_t agree_on_losses(const mgi_comm_t *comm, mgi_collective_t *co
                                     view_t *own, view_t *views)
 {
     const int ranks = comm->peer_table.rank_count;
-    for (bool has_news = true; has_news;) {
+    for (bool has_changed = true; has_changed;) {
         memset(views, 0, (size_t)ranks * sizeof(*views));
         MGI_TRY(mgi_collective_gather(collective, own, sizeof(*own), views));
         const view_t sent = *own;
-        has_news = false;
+        has_changed = false;
         for (int rank = 0; rank < ranks; rank++) {
             if (sent.is_absent[rank])
                 continue;
-            has_news |= memcmp(&views[rank], &sent, sizeof(sent)) != 0;
+            has_changed |= memcmp(&views[rank], &sent, sizeof(sent)) != 0;
             own->is_absent[rank] |= !views[rank].is_sent;
             for (int other = 0; other < ranks; other++)
                 own->is_absent[other] |= ((const char *)views[rank].is_absent)[other] != 0;
@@ -61,8 +61,9 @@ static mgi_status_t create_id(const mgi_comm_t *comm, const mgi_root_t *root, ch
     return mgi_group_id_create(mgi_address_format(&address).text, id);
 }
 
-static mgi_status_t invite(const mgi_comm_t *comm, const mgi_root_t *root,
-                           mgi_collective_t *collective, int leader, new_group_id_t *all, char *id)
+static mgi_status_t share_new_id(const mgi_comm_t *comm, const mgi_root_t *root,
+                                 mgi_collective_t *collective, int leader, new_group_id_t *all,
+                                 char *id)
 {
     new_group_id_t own = {MGI_OK, ""};
     if (leader == comm->peer_table.rank && (own.status = create_id(comm, root, own.text)))
@@ -75,9 +76,9 @@ static mgi_status_t invite(const mgi_comm_t *comm, const mgi_root_t *root,
                : MGI_OK;
 }
 
-static mgi_status_t meet(const mgi_comm_t *comm, const mgi_root_t *root,
-                         mgi_collective_t *collective, mgi_group_options_t *options, char *id,
-                         mgi_pool_t *pool)
+static mgi_status_t agree(const mgi_comm_t *comm, const mgi_root_t *root,
+                          mgi_collective_t *collective, mgi_group_options_t *options, char *id,
+                          mgi_pool_t *pool)
 {
     const int ranks = comm->peer_table.rank_count;
     view_t *own = NULL, *views = NULL;
@@ -99,11 +100,11 @@ static mgi_status_t meet(const mgi_comm_t *comm, const mgi_root_t *root,
     if (options->rank_count == 1)
         return MGI_OK;
     options->id = id;
-    return invite(comm, root, collective, leader, new_ids, id);
+    return share_new_id(comm, root, collective, leader, new_ids, id);
 }
 
-mgi_status_t mgi_survivors_meet(const mgi_comm_t *comm, const mgi_root_t *root,
-                                mgi_group_options_t *options, char id[MGI_GROUP_ID_BYTES])
+mgi_status_t mgi_survivors_agree(const mgi_comm_t *comm, const mgi_root_t *root,
+                                 mgi_group_options_t *options, char id[MGI_GROUP_ID_BYTES])
 {
     mgi_cancel_t cancel = {.hook = {options->is_cancelled, options->cancel_context}};
     mgi_collective_t collective;
@@ -114,7 +115,7 @@ mgi_status_t mgi_survivors_meet(const mgi_comm_t *comm, const mgi_root_t *root,
                                                 ? options->timeout_ms
                                                 : comm->settings.values[MGI_SETTING_JOIN_MS]);
     mgi_cancel_enter(&cancel);
-    const mgi_status_t status = meet(comm, root, &collective, options, id, &pool);
+    const mgi_status_t status = agree(comm, root, &collective, options, id, &pool);
     mgi_cancel_leave(&cancel);
     mgi_collective_end(&collective);
     mgi_pool_release(&pool);

@@ -10,7 +10,7 @@ static const struct timeout {
 
 #define TIMEOUT_COUNT (sizeof(timeouts) / sizeof(timeouts[0]))
 
-void mgi_timeouts_offer(json_t **peer_info, const mgi_settings_t *settings)
+void mgi_timeouts_publish(json_t **peer_info, const mgi_settings_t *settings)
 {
     for (const struct timeout *at = timeouts; at < timeouts + TIMEOUT_COUNT; at++)
         mgi_json_set(peer_info, at->member,

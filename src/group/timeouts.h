@@ -5,7 +5,7 @@
 #include "base/json.h"
 #include "base/settings.h"
 
-void mgi_timeouts_offer(json_t **peer_info, const mgi_settings_t *settings);
+void mgi_timeouts_publish(json_t **peer_info, const mgi_settings_t *settings);
 
 /* Every rank takes the longest values, so that none is declared lost sooner than it expects. */
 void mgi_timeouts_agree(const json_t *peer_infos, mgi_settings_t *settings);

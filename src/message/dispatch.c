@@ -127,7 +127,7 @@ static bool take_id(link_t *link, entry_kind_t kind, uint64_t id)
 }
 
 /* RTS, RTR and CTS each start with a buffer descriptor, and end with its extra bytes. */
-static bool take_place(link_t *link, entry_kind_t kind, const void *body, size_t bytes)
+static bool take_rendezvous(link_t *link, entry_kind_t kind, const void *body, size_t bytes)
 {
     const size_t size = kind == ENTRY_RTS   ? sizeof(rts_t)
                         : kind == ENTRY_RTR ? sizeof(rtr_t)
@@ -184,7 +184,7 @@ static bool take_entry(link_t *link, const mgi_ring_entry_t *entry, uint64_t tot
     case ENTRY_RTS:
     case ENTRY_RTR:
     case ENTRY_CTS:
-        return take_place(link, entry->kind, body, bytes);
+        return take_rendezvous(link, entry->kind, body, bytes);
     case ENTRY_CANCEL_RTR:
     case ENTRY_RTR_CANCELLED:
     case ENTRY_CANCEL_RTS:
@@ -204,7 +204,7 @@ static bool read_entry(link_t *link)
     if (!entry)
         return false;
     const uint64_t bytes = entry->bytes;
-    link->box->is_distant = in->is_copied;
+    link->box->is_last_remote = in->is_copied;
     if (bytes < sizeof(*entry) || bytes > in->bytes - (in->position & (in->bytes - 1)) ||
         !take_entry(link, entry, bytes)) {
         link->is_corrupt = true;
@@ -239,7 +239,7 @@ bool mgi_link_progress(link_t *link)
     if (link->state >= LINK_ENDING)
         return link->state == LINK_ENDING && finish_ending(link);
     int count = 0;
-    while (count < ENTRIES_EACH_TURN && read_entry(link) && (++count, !link->box->has_ended_one))
+    while (count < ENTRIES_EACH_TURN && read_entry(link) && (++count, !link->box->has_completion))
         continue;
     if (count)
         mgi_link_credit(link, false);

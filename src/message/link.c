@@ -22,13 +22,13 @@ void mgi_link_seal(link_t *link, mgi_ring_entry_t *entry, entry_kind_t kind, uin
                    bool is_urgent)
 {
     mgi_entry_seal(&link->out, entry, kind, bytes);
-    if ((link->box->is_distant = !link->far_control_block)) {
+    if ((link->box->is_last_remote = !link->far_control_block)) {
         mgi_link_post(link);
         return;
     }
-    if (!link->has_introduced)
-        mgi_control_block_introduce(link->far_control_block, link->box->endpoint);
-    link->has_introduced = true;
+    if (!link->is_known_writer)
+        mgi_control_block_add_writer(link->far_control_block, link->box->endpoint);
+    link->is_known_writer = true;
     mgi_store_fence();
     if (is_urgent || link->far_control_block->sleepers)
         mgi_link_wake(link);

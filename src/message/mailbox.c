@@ -7,7 +7,7 @@
 #define SPIN_NS 20000
 #define YIELD_NS (2 * MGI_NS_PER_MS)
 #define AWAKE_NS 300000 /* After a sleep: long enough for a sender that attaches to notice. */
-#define ROUNDS_EACH_LOOK 64
+#define ROUNDS_EACH_CHECK 64
 
 static mgi_ring_end_t end_of(const link_t *link, int source, int destination)
 {
@@ -43,7 +43,7 @@ mgi_status_t mgi_link_open(mgi_mailbox_t *box, int far, link_t **out)
     TAILQ_INIT(&link->replies);
     link->next = box->first_link;
     *out = box->links[far] = box->first_link = link;
-    box->is_distant |= link->in.is_copied;
+    box->is_last_remote |= link->in.is_copied;
     if (link->peer->status != MGI_OK)
         mgi_link_end(link);
     return MGI_OK;
@@ -111,7 +111,7 @@ void mgi_mailbox_free(mgi_mailbox_t *box)
 static void open_new_links(mgi_mailbox_t *box)
 {
     const mgi_comm_t *comm = box->messenger->comm;
-    box->news_seen = box->control_block->news;
+    box->writer_changes_seen = box->control_block->writer_changes;
     for (int far = 0; far < comm->size; far++) {
         link_t *link;
         if ((box->control_block->writers[far / 64] >> far % 64 & 1) && !box->links[far] &&
@@ -139,8 +139,8 @@ static bool check_events(mgi_mailbox_t *box)
     if (box->status_changes_seen !=
         atomic_load_explicit(&box->messenger->status_changes, memory_order_acquire))
         end_lost_links(box);
-    else if (box->news_seen !=
-             atomic_load_explicit(&box->control_block->news, memory_order_acquire))
+    else if (box->writer_changes_seen !=
+             atomic_load_explicit(&box->control_block->writer_changes, memory_order_acquire))
         open_new_links(box);
     else
         return false;
@@ -150,7 +150,7 @@ static bool check_events(mgi_mailbox_t *box)
 bool mgi_mailbox_progress(mgi_mailbox_t *box)
 {
     bool moved = check_events(box);
-    box->has_ended_one = false;
+    box->has_completion = false;
     EACH_LINK (link, box) {
         if (link->has_pending_work || mgi_entry_peek(&link->in))
             moved |= mgi_link_progress(link);
@@ -177,13 +177,13 @@ bool mgi_mailbox_has_pending_work(const mgi_mailbox_t *box)
     return false;
 }
 
-static bool drive_network(mgi_mailbox_t *box, bool insists)
+static bool drive_network(mgi_mailbox_t *box, bool force)
 {
     mgi_messenger_t *messenger = box->messenger;
-    box->has_posted &= !insists;
+    box->has_posted &= !force;
     if (!atomic_load_explicit(&messenger->thread->callers_poll, memory_order_relaxed))
         messenger->thread->callers_poll = true;
-    return mgi_message_net_progress(messenger->net, insists);
+    return mgi_message_net_progress(messenger->net, force);
 }
 
 static bool read_links(mgi_mailbox_t *box, bool on_this_host_too)
@@ -212,7 +212,7 @@ static bool read_all(mgi_mailbox_t *box)
 
 void mgi_mailbox_catch_up(mgi_mailbox_t *box)
 {
-    if (box->is_distant)
+    if (box->is_last_remote)
         drive_network(box, false);
     read_all(box);
     mgi_mailbox_progress(box);
@@ -262,7 +262,7 @@ static bool hand_over(mgi_mailbox_t *box)
     if (box->has_posted)
         drive_network(box, true);
     if (is_last && (mgi_mailbox_has_pending_work(box) ||
-                    (messenger->net && (messenger->thread->leaves_polling
+                    (messenger->net && (messenger->thread->callers_own_network
                                             ? is_expecting
                                             : mgi_message_net_needs_thread(messenger->net)))))
         mgi_message_thread_wake(messenger->thread);
@@ -312,10 +312,10 @@ static void sleep_until(mgi_mailbox_t *box, bool (*is_done)(void *context), void
     count_present(box, 1);
 }
 
-static bool progress_all(mgi_mailbox_t *box, bool looks_far)
+static bool progress_all(mgi_mailbox_t *box, bool polls_network)
 {
-    const bool has_carried = box->messenger->net && looks_far && drive_network(box, false);
-    const bool moved = mgi_mailbox_progress(box) || has_carried;
+    const bool network_moved = box->messenger->net && polls_network && drive_network(box, false);
+    const bool moved = mgi_mailbox_progress(box) || network_moved;
     if (moved)
         wake_sleepers(box);
     return moved;
@@ -327,12 +327,13 @@ mgi_status_t mgi_mailbox_await(mgi_mailbox_t *box, bool (*is_done)(void *context
     uint64_t deadline = 0, moved_at = 0;
     bool moved = false;
     for (uint32_t round = 1; !is_done(context); round++) {
-        const bool looks = timeout_ms == 0 || box->is_distant || round % ROUNDS_EACH_LOOK == 0;
-        const bool has_moved = progress_all(box, looks);
+        const bool checks =
+            timeout_ms == 0 || box->is_last_remote || round % ROUNDS_EACH_CHECK == 0;
+        const bool has_moved = progress_all(box, checks);
         moved |= has_moved;
         if (is_done(context))
             break;
-        if (!looks && !(has_moved && !TAILQ_EMPTY(&box->moving)))
+        if (!checks && !(has_moved && !TAILQ_EMPTY(&box->moving)))
             continue;
         const uint64_t now = mgi_now();
         deadline = deadline ? deadline : mgi_after_ms(now, timeout_ms);

@@ -66,7 +66,7 @@ void mgi_messenger_free(mgi_messenger_t *self)
  * A neighbour keeps this rank's memory mapped, so it can still read rings and copies after this
  * rank has gone.
  */
-static bool holds_messages(link_t *link)
+static bool has_undelivered(link_t *link)
 {
     if (link->peer->kind == PEER_SELF || link->state >= LINK_ENDING)
         return false;
@@ -92,7 +92,7 @@ static const link_t *first_late(const mgi_mailbox_t *box)
 {
     const link_t *late = NULL;
     EACH_LINK (link, box)
-        late = holds_messages(link) ? link : late;
+        late = has_undelivered(link) ? link : late;
     return late;
 }
 

@@ -129,7 +129,7 @@ struct link {
     bool has_pending_work; /* Something waits for room in the ring, for credit, or for an answer. */
     bool is_cancelling;    /* A peer on this host may still have to answer a cancel. */
     bool is_corrupt;       /* A damaged entry has been read. */
-    bool has_introduced;   /* The peer knows that it must poll this link. */
+    bool is_known_writer;  /* The peer knows that it must poll this link. */
     mgi_ring_end_t out, in;
     peer_t *peer;
     control_block_t *far_control_block; /* NULL for a remote peer. */
@@ -171,12 +171,12 @@ struct mgi_mailbox {
     mgi_messenger_t *messenger;
     int endpoint;
     control_block_t *control_block;
-    uint32_t news_seen, status_changes_seen;
+    uint32_t writer_changes_seen, status_changes_seen;
     link_t **links; /* By endpoint; NULL until it is used. */
     link_t *first_link;
-    bool has_ended_one; /* In this round of progress, so the caller's wait may be over. */
-    bool is_distant;    /* The latest entry was to or from another host. */
-    bool has_posted;    /* Network work was posted, and has not been progressed yet. */
+    bool has_completion; /* In this round of progress, so the caller's wait may be over. */
+    bool is_last_remote; /* The latest entry was to or from another host. */
+    bool has_posted;     /* Network work was posted, and has not been progressed yet. */
 
     mgi_slab_t requests;
     mgi_block_cache_t block_cache;
@@ -210,7 +210,7 @@ typedef struct mgi_message_thread {
     int doorbell, lifeline[2];
     atomic_bool is_stopping, is_woken;
     /* Callers poll the network; the thread only naps and checks again. */
-    atomic_bool leaves_polling;
+    atomic_bool callers_own_network;
     atomic_bool callers_poll;
     neighbour_link_t neighbours[]; /* By rank. */
 } mgi_message_thread_t;
@@ -296,7 +296,7 @@ static inline void mgi_load_fence(void)
 char *mgi_workspace_of(const mgi_messenger_t *self, int endpoint);
 copy_t *mgi_copy_of(const mgi_messenger_t *self, int endpoint, uint32_t copy);
 ring_header_t *mgi_ring_header_of(const mgi_messenger_t *self, int source, int destination);
-void mgi_control_block_introduce(control_block_t *control_block, int writer);
+void mgi_control_block_add_writer(control_block_t *control_block, int writer);
 
 /* peer_status.c */
 void mgi_messenger_listen(mgi_messenger_t *self);
@@ -334,12 +334,12 @@ void mgi_link_drop_backlog(link_t *link);
 void mgi_link_cancel(const mgi_request_t *request);
 
 /* Sends credit once enough is owed. With `force`, a single reply is enough. */
-static inline void mgi_link_credit(link_t *link, bool insists)
+static inline void mgi_link_credit(link_t *link, bool force)
 {
     const credit_t *owed = &link->owed, *told = &link->told;
     if (owed->seen - told->seen < HISTORY / 4 &&
         owed->eager_bytes - told->eager_bytes <= link->box->messenger->eager_buffer_bytes / 4 &&
-        owed->replies - told->replies < (insists ? 1 : REPLIES_EACH_CREDIT) &&
+        owed->replies - told->replies < (force ? 1 : REPLIES_EACH_CREDIT) &&
         owed->is_closing == told->is_closing)
         return;
     link->told = *owed;
@@ -354,14 +354,14 @@ static inline void mgi_link_post(link_t *link)
 }
 
 /* request.c */
-mgi_request_t *mgi_request_make(mgi_mailbox_t *box, link_t *link, bool is_send, const void *buffer,
-                                uint64_t bytes, int gpu); /* Or NULL. */
-void mgi_request_put(mgi_request_t *request, request_state_t state, requests_t *list);
+mgi_request_t *mgi_request_create(mgi_mailbox_t *box, link_t *link, bool is_send,
+                                  const void *buffer, uint64_t bytes, int gpu); /* Or NULL. */
+void mgi_request_set_state(mgi_request_t *request, request_state_t state, requests_t *list);
 void mgi_request_end(mgi_request_t *request, mgi_status_t status);
 void mgi_request_release(mgi_request_t *request); /* Frees what its move holds. */
 void mgi_request_free(mgi_request_t *request);
-void mgi_request_disown(mgi_request_t *request, void (*on_end)(mgi_request_t *request),
-                        void *owner);
+void mgi_request_set_owner(mgi_request_t *request, void (*on_end)(mgi_request_t *request),
+                           void *owner);
 mgi_request_t *mgi_request_find(const link_t *link, uint64_t id, bool is_send); /* Or NULL. */
 
 /* move.c. `extra` points to the descriptor's extra bytes. */
@@ -445,9 +445,7 @@ bool mgi_mailbox_progress(mgi_mailbox_t *box);
 void mgi_mailbox_catch_up(mgi_mailbox_t *box); /* Reads every entry that has arrived. */
 bool mgi_mailbox_has_pending_work(const mgi_mailbox_t *box);
 
-/*
- * Call between enter and leave. Returns MGI_AGAIN on time-out. Other threads may enter meanwhile.
- */
+/* Enter the mailbox first. Returns MGI_AGAIN on time-out. Other threads may enter meanwhile. */
 mgi_status_t mgi_mailbox_await(mgi_mailbox_t *box, bool (*is_done)(void *context), void *context,
                                uint64_t timeout_ms);
 

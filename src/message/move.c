@@ -86,7 +86,7 @@ bool mgi_buffer_desc_is_valid(const link_t *link, const buffer_desc_t *desc)
            (desc->copy <= messenger->copy_count && desc->bytes <= messenger->options.hybrid_bytes);
 }
 
-static void learn(mgi_request_t *request, const buffer_desc_t *desc, const void *extra)
+static void set_far_desc(mgi_request_t *request, const buffer_desc_t *desc, const void *extra)
 {
     mgi_move_begin(request);
     request->far = *desc;
@@ -126,7 +126,7 @@ static void send_fin(mgi_request_t *request, mgi_status_t status)
 }
 
 /* The peer may free its buffer on the FIN, so the network must release the transfer first. */
-static void conclude(mgi_request_t *request, mgi_status_t status, bool needs_fin)
+static void complete(mgi_request_t *request, mgi_status_t status, bool needs_fin)
 {
     if (status != MGI_OK && !request->error)
         request->error = strdup(mgi_last_error());
@@ -172,10 +172,10 @@ void mgi_move_take_fin(link_t *link, const fin_t *fin, bool is_for_send,
 static void start(mgi_request_t *request, way_t way)
 {
     request->way = way;
-    mgi_request_put(request, REQUEST_MOVING, &request->box->moving);
+    mgi_request_set_state(request, REQUEST_MOVING, &request->box->moving);
 }
 
-static void drive(mgi_request_t *request)
+static void start_rendezvous(mgi_request_t *request)
 {
     mgi_rendezvous_t *rendezvous = &request->rendezvous;
     rendezvous->bytes = total_bytes(request);
@@ -208,7 +208,7 @@ static bool copy_between_gpus(mgi_request_t *request)
         start(request, WAY_GPU);
     } else {
         leave_guard(link);
-        conclude(request, status, true);
+        complete(request, status, true);
     }
     return true;
 }
@@ -221,11 +221,11 @@ static bool may_attach(const mgi_request_t *request)
 
 void mgi_move_push(mgi_request_t *send, const buffer_desc_t *desc, const void *extra)
 {
-    learn(send, desc, extra);
+    set_far_desc(send, desc, extra);
     if (total_bytes(send) == 0)
-        conclude(send, MGI_OK, true);
+        complete(send, MGI_OK, true);
     else if (send->is_remote)
-        drive(send);
+        start_rendezvous(send);
     else if (!copy_between_gpus(send))
         start(send, send->link->peer->kind == PEER_SELF ? WAY_DIRECT : WAY_PUSH);
 }
@@ -237,10 +237,10 @@ void mgi_move_await(mgi_request_t *receive, const buffer_desc_t *desc)
     if (receive->is_remote)
         start(receive, WAY_NET_TARGET);
     else
-        mgi_request_put(receive, REQUEST_WAITING, &receive->link->waiting);
+        mgi_request_set_state(receive, REQUEST_WAITING, &receive->link->waiting);
 }
 
-static void ask_sender(mgi_request_t *receive)
+static void send_cts(mgi_request_t *receive)
 {
     mgi_move_prepare_rtr(receive);
     mgi_move_await(receive, &receive->far);
@@ -253,15 +253,15 @@ static void ask_sender(mgi_request_t *receive)
 void mgi_move_pull(mgi_request_t *receive, const buffer_desc_t *desc, const void *extra)
 {
     const link_t *link = receive->link;
-    learn(receive, desc, extra);
+    set_far_desc(receive, desc, extra);
     if (desc->copy)
         start(receive, WAY_COPY);
     else if (total_bytes(receive) == 0)
-        conclude(receive, MGI_OK, true);
+        complete(receive, MGI_OK, true);
     else if (link->state == LINK_ENDED)
         mgi_request_end(receive, mgi_link_error(link));
     else if (receive->is_remote && receive->gpu == MGI_CPU && receive->far.extra_bytes)
-        drive(receive);
+        start_rendezvous(receive);
     else if (!receive->is_remote && copy_between_gpus(receive))
         return;
     else if (link->peer->kind == PEER_SELF)
@@ -269,7 +269,7 @@ void mgi_move_pull(mgi_request_t *receive, const buffer_desc_t *desc, const void
     else if (!receive->is_remote && may_attach(receive) && !link->far_control_block->present)
         start(receive, WAY_ATTACH);
     else
-        ask_sender(receive);
+        send_cts(receive);
 }
 
 /* ---- Steps --------------------------------------------------------------------------------- */
@@ -278,7 +278,7 @@ static bool advance(mgi_request_t *request, uint64_t bytes, mgi_status_t status,
 {
     request->done_bytes += bytes;
     if (status != MGI_OK || request->done_bytes == total_bytes(request))
-        conclude(request, status, needs_fin);
+        complete(request, status, needs_fin);
     return true;
 }
 
@@ -326,7 +326,7 @@ static bool poll_gpu(mgi_request_t *request)
         return false;
     leave_guard(request->link);
     request->box->stats.ipc_bytes += request->mapping ? total_bytes(request) : 0;
-    conclude(request, status, true);
+    complete(request, status, true);
     return true;
 }
 
@@ -342,7 +342,7 @@ static bool attach(mgi_request_t *request)
     if (!request->cannot_attach)
         return advance(request, bytes, MGI_OK, true);
     if (!request->is_send)
-        ask_sender(request);
+        send_cts(request);
     return true;
 }
 
@@ -390,7 +390,7 @@ bool mgi_move_take_data(link_t *link, const data_t *data, const char *payload, u
     return true;
 }
 
-static bool watch_rendezvous(mgi_request_t *request)
+static bool poll_rendezvous(mgi_request_t *request)
 {
     mgi_rendezvous_t *rendezvous = &request->rendezvous;
     mgi_mailbox_stats_t *stats = &request->box->stats;
@@ -399,7 +399,7 @@ static bool watch_rendezvous(mgi_request_t *request)
         const mgi_abandoned_t abandoned = rendezvous->abandoned;
         begin_rendezvous(request);
         rendezvous->abandoned = abandoned;
-        ask_sender(request);
+        send_cts(request);
         return true;
     }
     if (rendezvous->done_bytes != total_bytes(request) &&
@@ -407,7 +407,7 @@ static bool watch_rendezvous(mgi_request_t *request)
         return false;
     if (rendezvous->rma_rails)
         *(rendezvous->is_get ? &stats->get_bytes : &stats->put_bytes) += rendezvous->bytes;
-    conclude(request, own_result(request), !request->is_send || rendezvous->keys);
+    complete(request, own_result(request), !request->is_send || rendezvous->keys);
     return true;
 }
 
@@ -425,6 +425,6 @@ bool mgi_move_progress(mgi_request_t *request)
     case WAY_PUSH:
         return push(request);
     default:
-        return watch_rendezvous(request);
+        return poll_rendezvous(request);
     }
 }

@@ -8,7 +8,7 @@
 #include <signal.h>
 #include <sys/mman.h>
 
-typedef struct info {
+typedef struct memory_info {
     uint64_t token_address, token;
 } memory_info_t;
 

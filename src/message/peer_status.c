@@ -48,7 +48,7 @@ mgi_status_t mgi_messenger_check(const mgi_messenger_t *self)
  * An empty notice means that the rank has destroyed its messenger. Any other says why the rank has
  * disconnected this one.
  */
-static void hear(void *context, int rank, const void *notice, size_t bytes)
+static void on_notice(void *context, int rank, const void *notice, size_t bytes)
 {
     mgi_messenger_t *self = context;
     char why[MAX_NOTICE_BYTES + 1];
@@ -58,7 +58,7 @@ static void hear(void *context, int rank, const void *notice, size_t bytes)
     set_peer_status(self, rank, bytes ? MGI_ERR_PEER : MGI_END, bytes ? mgi_last_error() : NULL);
 }
 
-static void lose(void *context, int rank)
+static void on_loss(void *context, int rank)
 {
     mgi_messenger_t *self = context;
     if (mgi_peers_check(self->comm->peers, rank) != MGI_OK)
@@ -67,7 +67,7 @@ static void lose(void *context, int rank)
 
 void mgi_messenger_listen(mgi_messenger_t *self)
 {
-    self->listener = (mgi_listener_t){NULL, self->number, hear, lose, self};
+    self->listener = (mgi_listener_t){NULL, self->number, on_notice, on_loss, self};
     if (self->comm->peers)
         mgi_peers_add_listener(self->comm->peers, &self->listener);
 }

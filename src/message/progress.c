@@ -36,13 +36,13 @@ static bool progress_mailbox(mgi_mailbox_t *box, bool *has_pending_work)
 static bool leaves_network_to_callers(mgi_message_thread_t *self)
 {
     bool has_caller = false;
-    self->leaves_polling = true;
+    self->callers_own_network = true;
     for (const mgi_messenger_t *at = self->messengers; at; at = at->next) {
         EACH_MAILBOX (box, at)
             has_caller |= at->net && box->control_block->present != 0;
     }
     const bool leaves = atomic_exchange(&self->callers_poll, false) && has_caller;
-    self->leaves_polling = leaves;
+    self->callers_own_network = leaves;
     return leaves;
 }
 
@@ -55,7 +55,7 @@ static bool drive(mgi_proxy_t *proxy)
 }
 
 /* If `proxy` is not NULL, its events end the sleep too. */
-static void rest(const mgi_message_thread_t *self, mgi_proxy_t *proxy, uint64_t ns)
+static void sleep_for(const mgi_message_thread_t *self, mgi_proxy_t *proxy, uint64_t ns)
 {
     struct pollfd watched[] = {{self->doorbell, POLLIN, 0},
                                {proxy ? mgi_proxy_doorbell(proxy) : -1, POLLIN, 0},
@@ -100,10 +100,11 @@ static void *run(void *argument)
         if (moved)
             moved_at = now;
         else
-            rest(self, leaves ? NULL : proxy,
-                 has_pending_work ? mgi_min(SHORTEST_NAP_NS + (now - moved_at) / 8, MGI_NS_PER_MS)
-                 : leaves         ? MGI_NS_PER_MS
-                                  : UINT64_MAX);
+            sleep_for(self, leaves ? NULL : proxy,
+                      has_pending_work
+                          ? mgi_min(SHORTEST_NAP_NS + (now - moved_at) / 8, MGI_NS_PER_MS)
+                      : leaves ? MGI_NS_PER_MS
+                               : UINT64_MAX);
     }
     return NULL;
 }

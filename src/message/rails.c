@@ -15,11 +15,11 @@ static mgi_message_ring_t *find_ring(void *context, int source, int destination)
     return &mgi_ring_header_of(context, source, destination)->ring;
 }
 
-static void check_events(void *context, int own_endpoint, int far_endpoint)
+static void on_ring_update(void *context, int own_endpoint, int far_endpoint)
 {
     mgi_messenger_t *self = context;
     control_block_t *control_block = (control_block_t *)mgi_workspace_of(self, own_endpoint);
-    mgi_control_block_introduce(control_block, far_endpoint);
+    mgi_control_block_add_writer(control_block, far_endpoint);
     if (!control_block->present)
         mgi_message_thread_wake(self->thread);
 }
@@ -128,7 +128,7 @@ mgi_status_t mgi_messenger_add_rails(mgi_messenger_t *self, const mgi_routes_t *
             (mgi_scheduler_t)(MGI_SCHEDULER_ADAPTIVE + settings[MGI_SETTING_SCHEDULER]),
             (enum mgi_rma_use)settings[MGI_SETTING_PUT_AND_GET],
             modes[comm->peer_table.rank] == MGI_MODE_GPU, self->needs.gpu_memory,
-            self->needs.gpu_memory_count, find_ring, check_events, lose, self},
+            self->needs.gpu_memory_count, find_ring, on_ring_update, lose, self},
         &self->net));
     EACH_DISTANT (rank, self)
         MGI_TRY(add_peer(self, rank, routes, modes));

@@ -39,9 +39,9 @@ static mgi_request_t *match(link_t *link, uint64_t tag, uint64_t bytes)
     link->owed.seen++;
     for (;;) {
         mgi_request_t *named = first_in(&link->posted, tag),
-                      *wildcards = first_in(&link->box->wildcards, tag);
+                      *wildcard = first_in(&link->box->wildcards, tag);
         mgi_request_t *receive =
-            wildcards && (!named || wildcards->serial < named->serial) ? wildcards : named;
+            wildcard && (!named || wildcard->serial < named->serial) ? wildcard : named;
         if (!receive || pair(receive, link, tag, bytes))
             return receive;
     }
@@ -57,8 +57,8 @@ static void deliver(mgi_request_t *receive, const char *payload)
 
 /* ---- Unexpected messages -------------------------------------------------------------------- */
 
-static void keep(link_t *link, uint64_t tag, bool is_eager, const buffer_desc_t *desc,
-                 const void *bytes)
+static void add_unexpected(link_t *link, uint64_t tag, bool is_eager, const buffer_desc_t *desc,
+                           const void *bytes)
 {
     mgi_mailbox_t *box = link->box;
     const uint64_t length = is_eager ? desc->bytes : desc->extra_bytes;
@@ -76,7 +76,7 @@ static void keep(link_t *link, uint64_t tag, bool is_eager, const buffer_desc_t 
     box->stats.most_eager_bytes = mgi_max(box->stats.most_eager_bytes, box->eager_bytes);
 }
 
-static void forget(unexpected_t *unexpected)
+static void remove_unexpected(unexpected_t *unexpected)
 {
     mgi_mailbox_t *box = unexpected->link->box;
     TAILQ_REMOVE(&unexpected->link->unexpected_list, unexpected, in_link);
@@ -99,14 +99,14 @@ void mgi_receive_take_eager(link_t *link, uint64_t tag, const char *payload, uin
     if (receive)
         deliver(receive, payload);
     else
-        keep(link, tag, true, &(buffer_desc_t){.bytes = bytes}, payload);
+        add_unexpected(link, tag, true, &(buffer_desc_t){.bytes = bytes}, payload);
 }
 
 void mgi_receive_take_rts(link_t *link, const rts_t *rts)
 {
     mgi_request_t *receive = match(link, rts->tag, rts->desc.bytes);
     if (!receive) {
-        keep(link, rts->tag, false, &rts->desc, rts + 1);
+        add_unexpected(link, rts->tag, false, &rts->desc, rts + 1);
     } else if (!receive->has_sent_rtr || rts->desc.copy) {
         mgi_move_pull(receive, &rts->desc, rts + 1);
     } else {
@@ -123,7 +123,7 @@ void mgi_receive_take_rts_cancel(link_t *link, uint64_t id)
     unexpected_t *unexpected;
     TAILQ_FOREACH (unexpected, &link->unexpected_list, in_link) {
         if (!unexpected->is_eager && unexpected->desc.id == id) {
-            forget(unexpected);
+            remove_unexpected(unexpected);
             mgi_link_send(link, ENTRY_RTS_CANCELLED, &id, sizeof(id), NULL, 0);
             return;
         }
@@ -179,7 +179,7 @@ void mgi_receive_start(mgi_request_t *receive, bool wants_rtr)
             deliver(receive, unexpected->bytes);
         else
             mgi_move_pull(receive, &unexpected->desc, unexpected->bytes);
-        forget(unexpected);
+        remove_unexpected(unexpected);
         mgi_link_credit(link, false);
         return;
     }
@@ -192,7 +192,7 @@ void mgi_receive_start(mgi_request_t *receive, bool wants_rtr)
     }
     receive->has_sent_rtr = wants_rtr && may_send_rtr(receive);
     receive->serial = ++box->serial;
-    mgi_request_put(receive, REQUEST_QUEUED, link ? &link->posted : &box->wildcards);
+    mgi_request_set_state(receive, REQUEST_QUEUED, link ? &link->posted : &box->wildcards);
     if (receive->has_sent_rtr) {
         mgi_move_prepare_rtr(receive);
         const rtr_t rtr = {receive->own, receive->envelope.tag, link->owed.seen};

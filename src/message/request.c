@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
-mgi_request_t *mgi_request_make(mgi_mailbox_t *box, link_t *link, bool is_send, const void *buffer,
-                                uint64_t bytes, int gpu)
+mgi_request_t *mgi_request_create(mgi_mailbox_t *box, link_t *link, bool is_send,
+                                  const void *buffer, uint64_t bytes, int gpu)
 {
     mgi_request_t *request = mgi_slab_take(&box->requests, sizeof(*request));
     if (!request)
@@ -25,7 +25,7 @@ mgi_request_t *mgi_request_make(mgi_mailbox_t *box, link_t *link, bool is_send, 
     return request;
 }
 
-void mgi_request_put(mgi_request_t *request, request_state_t state, requests_t *list)
+void mgi_request_set_state(mgi_request_t *request, request_state_t state, requests_t *list)
 {
     if (request->list)
         TAILQ_REMOVE(request->list, request, entry);
@@ -52,8 +52,8 @@ void mgi_request_end(mgi_request_t *request, mgi_status_t status)
     if (status != MGI_OK && !request->error)
         request->error = strdup(mgi_last_error());
     request->status = status;
-    request->box->has_ended_one = true;
-    mgi_request_put(request, REQUEST_ENDED, NULL);
+    request->box->has_completion = true;
+    mgi_request_set_state(request, REQUEST_ENDED, NULL);
     if (request->has_move)
         mgi_request_release(request);
     if (request->on_end)
@@ -69,7 +69,8 @@ void mgi_request_free(mgi_request_t *request)
     mgi_slab_give(&request->box->requests, &request->item);
 }
 
-void mgi_request_disown(mgi_request_t *request, void (*on_end)(mgi_request_t *request), void *owner)
+void mgi_request_set_owner(mgi_request_t *request, void (*on_end)(mgi_request_t *request),
+                           void *owner)
 {
     request->on_end = on_end;
     request->owner = owner;

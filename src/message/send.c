@@ -25,7 +25,7 @@ static bool fits_tag(const rtr_t *rtr, uint64_t tag)
  * Counts a message as sent, and returns its RTR or NULL. Matching RTRs that are too small are
  * dropped.
  */
-static held_rtr_t *record(link_t *link, uint64_t tag, uint64_t bytes)
+static held_rtr_t *record_send(link_t *link, uint64_t tag, uint64_t bytes)
 {
     held_rtr_t *held = TAILQ_FIRST(&link->rtrs);
     for (held_rtr_t *next; held; held = next) {
@@ -66,7 +66,7 @@ bool mgi_send_eagerly(link_t *link, uint64_t tag, const void *buffer, uint64_t b
         return true;
     *(uint64_t *)(entry + 1) = tag;
     mgi_link_seal(link, entry, ENTRY_EAGER, at + bytes, false);
-    held_rtr_t *held = record(link, tag, bytes);
+    held_rtr_t *held = record_send(link, tag, bytes);
     if (held)
         mgi_block_cache_free(&link->box->block_cache, held);
     link->eager_bytes += bytes + EAGER_OVERHEAD;
@@ -74,10 +74,10 @@ bool mgi_send_eagerly(link_t *link, uint64_t tag, const void *buffer, uint64_t b
     return true;
 }
 
-static void announce(mgi_request_t *send, bool is_writing)
+static void send_rts(mgi_request_t *send, bool is_writing)
 {
     const rts_t rts = {send->own, send->envelope.tag, is_writing};
-    mgi_request_put(send, REQUEST_WAITING, &send->link->waiting);
+    mgi_request_set_state(send, REQUEST_WAITING, &send->link->waiting);
     mgi_link_send(send->link, ENTRY_RTS, &rts, sizeof(rts), send->own_extra, send->own.extra_bytes);
 }
 
@@ -96,7 +96,7 @@ static void fill_copy(const mgi_request_t *send, copy_t *copy, uint64_t from, ui
 }
 
 /* An internal request stands in for the send until the copy has been read. */
-static mgi_status_t send_a_copy(mgi_request_t *send)
+static mgi_status_t send_hybrid(mgi_request_t *send)
 {
     link_t *link = send->link;
     mgi_mailbox_t *box = send->box;
@@ -105,23 +105,23 @@ static mgi_status_t send_a_copy(mgi_request_t *send)
     copy_t *copy = mgi_copy_of(box->messenger, box->endpoint, number);
     if (send->gpu != MGI_CPU)
         MGI_TRY(mgi_copier_copy(&box->copier, send->gpu, copy->bytes, send->buffer, bytes));
-    mgi_request_t *stand_in = mgi_request_make(box, link, true, copy->bytes, bytes, MGI_CPU);
+    mgi_request_t *stand_in = mgi_request_create(box, link, true, copy->bytes, bytes, MGI_CPU);
     if (!stand_in)
         return MGI_ERR_NO_MEMORY;
     box->free_copy_count--;
     box->stats.hybrid++;
     stand_in->serial = number;
     stand_in->envelope.tag = send->envelope.tag;
-    mgi_request_disown(stand_in, release_copy, NULL);
+    mgi_request_set_owner(stand_in, release_copy, NULL);
     mgi_move_describe(stand_in);
     stand_in->own.copy = link->far_control_block ? number : 0;
 
     uint64_t done = link->far_control_block && send->gpu == MGI_CPU ? 0 : bytes;
     fill_copy(send, copy, 0, done);
-    announce(stand_in, false);
+    send_rts(stand_in, false);
     for (uint64_t to; done < bytes; done = to)
         fill_copy(send, copy, done, to = mgi_min(bytes, done + PIECE_BYTES));
-    mgi_block_cache_free(&link->box->block_cache, record(link, send->envelope.tag, bytes));
+    mgi_block_cache_free(&link->box->block_cache, record_send(link, send->envelope.tag, bytes));
     link->history[(link->sent - 1) % HISTORY].id = link->far_control_block ? 0 : stand_in->item.id;
     return MGI_OK;
 }
@@ -157,21 +157,21 @@ static bool dispatch(mgi_request_t *send)
     if (!has_window(link) || is_eager(link, send->capacity) || !STAILQ_EMPTY(&link->backlog))
         return false;
     if (is_hybrid(send)) {
-        mgi_request_end(send, send_a_copy(send));
+        mgi_request_end(send, send_hybrid(send));
         return true;
     }
-    held_rtr_t *held = record(link, send->envelope.tag, send->capacity);
+    held_rtr_t *held = record_send(link, send->envelope.tag, send->capacity);
     if (held) {
         link->box->stats.receiver_initiated++;
         mgi_move_begin(send);
-        announce(send, true);
+        send_rts(send, true);
         mgi_move_push(send, &held->rtr.desc, held->extra);
         mgi_block_cache_free(&link->box->block_cache, held);
     } else {
         link->box->stats.sender_initiated++;
         link->history[(link->sent - 1) % HISTORY].id = send->item.id;
         mgi_move_describe(send);
-        announce(send, false);
+        send_rts(send, false);
     }
     return true;
 }
@@ -193,7 +193,7 @@ void mgi_send_start(mgi_request_t *send)
         mgi_request_end(send, mgi_link_error(link));
         return;
     }
-    mgi_request_put(send, REQUEST_QUEUED, &link->unsent);
+    mgi_request_set_state(send, REQUEST_QUEUED, &link->unsent);
     mgi_sends_progress(link);
 }
 
@@ -215,7 +215,7 @@ bool mgi_send_poll_event(mgi_request_t *send)
 /*
  * RTS and RTR have crossed. The receiver now waits for data, so act as if the RTR had come first.
  */
-static void break_tie(link_t *link, uint64_t id, const rtr_t *rtr)
+static void resolve_tie(link_t *link, uint64_t id, const rtr_t *rtr)
 {
     mgi_mailbox_stats_t *stats = &link->box->stats;
     mgi_request_t *send = mgi_request_find(link, id, true);
@@ -236,7 +236,7 @@ bool mgi_send_take_rtr(link_t *link, const rtr_t *rtr)
         if (sent->has_rtr || !fits_tag(rtr, sent->tag))
             continue;
         if ((sent->has_rtr = sent->bytes <= rtr->desc.bytes) && sent->id)
-            break_tie(link, sent->id, rtr);
+            resolve_tie(link, sent->id, rtr);
         return true;
     }
     held_rtr_t *held =

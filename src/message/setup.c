@@ -118,7 +118,7 @@ static mgi_status_t agree(mgi_messenger_t *self, const mgi_agreement_t *agreemen
     return status;
 }
 
-static bool has_contact(const mgi_messenger_t *self, unsigned kind)
+static bool has_peer_of_kind(const mgi_messenger_t *self, unsigned kind)
 {
     for (int rank = 0; rank < self->comm->peer_table.rank_count; rank++) {
         if (self->peers[rank].kind == kind)
@@ -132,7 +132,7 @@ static mgi_status_t make_workspaces(mgi_messenger_t *self)
 {
     peer_t *own = &self->peers[self->comm->peer_table.rank];
     const size_t bytes = (size_t)self->box_count * self->workspace_bytes;
-    if (has_contact(self, PEER_ON_HOST)) {
+    if (has_peer_of_kind(self, PEER_ON_HOST)) {
         MGI_TRY(mgi_shared_create(bytes, &self->descriptor));
         MGI_TRY(mgi_shared_map(self->descriptor, bytes, &own->memory));
     } else {
@@ -152,7 +152,7 @@ static mgi_status_t make_workspaces(mgi_messenger_t *self)
 static mgi_status_t plan(mgi_messenger_t *self, const mgi_agreement_t *agreement)
 {
     const mgi_comm_t *comm = self->comm;
-    const bool has_rails = has_contact(self, PEER_REMOTE);
+    const bool has_rails = has_peer_of_kind(self, PEER_REMOTE);
     mgi_routes_t routes = {0};
     mgi_role_t *roles;
     uint8_t *modes;
@@ -241,7 +241,7 @@ static mgi_status_t map_neighbours(mgi_messenger_t *self, const mgi_agreement_t 
     return MGI_OK;
 }
 
-static mgi_status_t meet(mgi_messenger_t *self, const mgi_messenger_options_t *options)
+static mgi_status_t set_up(mgi_messenger_t *self, const mgi_messenger_options_t *options)
 {
     mgi_agreement_t agreement;
     MGI_TRY(mgi_agreement_open(&self->pool, &agreement, self->comm, sizeof(vote_data_t)));
@@ -291,7 +291,7 @@ mgi_status_t mgi_messenger_open(mgi_comm_t *comm, const mgi_messenger_options_t 
         self->descriptor = -1;
         self->box_count = comm->peer_table.ranks[comm->peer_table.rank].endpoint_count;
         comm->dependents++;
-        if ((status = meet(self, options)) == MGI_OK) {
+        if ((status = set_up(self, options)) == MGI_OK) {
             log_transports(self);
             *out = self;
             break;

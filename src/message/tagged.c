@@ -40,14 +40,14 @@ static inline mgi_status_t start_send(mgi_mailbox_t *box, const mgi_message_t *m
     if (link->state < LINK_ENDING)
         mgi_link_drain(link);
     mgi_request_t *send = *out =
-        mgi_request_make(box, link, true, message->buffer, message->bytes, message->gpu);
+        mgi_request_create(box, link, true, message->buffer, message->bytes, message->gpu);
     if (!send)
         return MGI_ERR_NO_MEMORY;
     send->envelope.tag = message->tag;
     if (message->after.event) {
         send->way = WAY_EVENT;
         send->gpu_copy = message->after;
-        mgi_request_put(send, REQUEST_MOVING, &box->moving);
+        mgi_request_set_state(send, REQUEST_MOVING, &box->moving);
     } else {
         mgi_send_start(send);
     }
@@ -60,7 +60,8 @@ static inline mgi_status_t start_receive(mgi_mailbox_t *box, const mgi_message_t
     link_t *link = message->far == MGI_ANY_SOURCE ? NULL : box->links[message->far];
     if (!link && message->far != MGI_ANY_SOURCE)
         MGI_TRY(mgi_link_open(box, message->far, &link));
-    if (!(*out = mgi_request_make(box, link, false, message->buffer, message->bytes, message->gpu)))
+    if (!(*out =
+              mgi_request_create(box, link, false, message->buffer, message->bytes, message->gpu)))
         return MGI_ERR_NO_MEMORY;
     (*out)->envelope = (mgi_envelope_t){message->far, message->tag, 0};
     const bool wants_rtr = link && mgi_receive_wants_rtr(*out);
@@ -106,7 +107,7 @@ static bool has_ended_or_is_stuck(void *context)
 }
 
 /* If a live rank does not answer the cancel, only disconnecting it frees the buffer. */
-static mgi_status_t settle(mgi_request_t *request)
+static mgi_status_t cancel_and_wait(mgi_request_t *request)
 {
     mgi_mailbox_t *box = request->box;
     const uint64_t *settings = box->messenger->comm->settings.values;
@@ -129,8 +130,8 @@ static mgi_status_t settle(mgi_request_t *request)
 static mgi_status_t time_out(mgi_request_t *request, mgi_envelope_t *envelope)
 {
     const int far = request->link ? request->link->far : MGI_ANY_SOURCE;
-    if (settle(request) != MGI_OK) {
-        mgi_request_disown(request, mgi_request_free, NULL);
+    if (cancel_and_wait(request) != MGI_OK) {
+        mgi_request_set_owner(request, mgi_request_free, NULL);
         return MGI_ERR_BUSY;
     }
     mgi_status_t status = result_of(request, envelope);
@@ -227,7 +228,7 @@ typedef struct probe {
     mgi_status_t status;
 } probe_t;
 
-static bool has_verdict(void *context)
+static bool probe_has_result(void *context)
 {
     probe_t *probe = context;
     if (probe->status != MGI_AGAIN)
@@ -252,7 +253,7 @@ mgi_status_t mgi_message_probe(mgi_mailbox_t *box, int source, uint64_t tag, uin
     mgi_mailbox_enter(box);
     if (source != MGI_ANY_SOURCE && mgi_link_open(box, source, &probe.link) != MGI_OK)
         probe.status = MGI_ERR_NO_MEMORY;
-    mgi_mailbox_await(box, has_verdict, &probe, timeout_ms);
+    mgi_mailbox_await(box, probe_has_result, &probe, timeout_ms);
     if (probe.status == MGI_OK && envelope)
         *envelope = probe.envelope;
     return mgi_mailbox_leave_with(box, probe.status);
@@ -285,7 +286,7 @@ mgi_status_t mgi_request_destroy(mgi_request_t *request)
         return MGI_OK;
     mgi_mailbox_t *box = request->box;
     mgi_mailbox_enter(box);
-    const mgi_status_t status = has_ended(request) ? MGI_OK : settle(request);
+    const mgi_status_t status = has_ended(request) ? MGI_OK : cancel_and_wait(request);
     if (status == MGI_OK)
         mgi_request_free(request);
     return mgi_mailbox_leave_with(box, status);

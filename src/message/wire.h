@@ -32,7 +32,7 @@ typedef enum entry_kind {
  * Describes a buffer. Its extra bytes are a mgi_gpu_handle_t, a mgi_memory_key_t for each rail, or
  * nothing.
  */
-typedef struct desc {
+typedef struct buffer_desc {
     uint64_t id; /* Of its request. */
     uint64_t address, bytes;
     int16_t gpu;
@@ -74,12 +74,12 @@ typedef struct credit {
     int32_t lost_rank; /* With `is_closing`: a rank that the sender has lost, or -1. */
 } credit_t;
 
-enum { CALL_IS_REPLY = 1, CALL_IS_BULK = 2, CALL_IS_GRANTED = 4 };
+enum { AM_IS_REPLY = 1, AM_IS_BULK = 2, AM_IS_GRANTED = 4 };
 
 /*
  * Followed by the words, and then a medium payload, or a bulk_t and its descriptor's extra bytes.
  */
-typedef struct call {
+typedef struct am_header {
     uint64_t am_op;
     uint64_t key; /* In a reply: the operation that it answers. */
     uint32_t to_port, from_port;
@@ -119,7 +119,7 @@ static inline uint64_t mgi_payload_offset_in(uint64_t body_bytes, uint64_t entry
 typedef struct control_block {
     alignas(128) _Atomic uint32_t present; /* Threads that are in a call, and so read entries. */
     alignas(128) _Atomic uint32_t sleepers;
-    _Atomic uint32_t news; /* Incremented after a bit of `writers` is set. */
+    _Atomic uint32_t writer_changes; /* Incremented after a bit of `writers` is set. */
     _Atomic uint64_t writers[MGI_MAX_ENDPOINTS / 64];
 } control_block_t;
 

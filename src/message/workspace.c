@@ -31,11 +31,11 @@ ring_header_t *mgi_ring_header_of(const mgi_messenger_t *self, int source, int d
                                          (MGI_RING_HEAD_BYTES + self->ring_bytes));
 }
 
-void mgi_control_block_introduce(control_block_t *control_block, int writer)
+void mgi_control_block_add_writer(control_block_t *control_block, int writer)
 {
     const uint64_t bit = UINT64_C(1) << writer % 64;
     if (!(control_block->writers[writer / 64] & bit)) {
         control_block->writers[writer / 64] |= bit;
-        control_block->news++;
+        control_block->writer_changes++;
     }
 }

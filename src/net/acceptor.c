@@ -21,105 +21,103 @@ typedef struct mgi_pending_conn {
     } frame;
 } pending_conn_t;
 
-static void dismiss(pending_conn_t *pending_conn)
+static void free_pending(pending_conn_t *pending)
 {
-    pending_conn_t **link = &pending_conn->acceptor->oldest;
-    while (*link != pending_conn)
+    pending_conn_t **link = &pending->acceptor->oldest;
+    while (*link != pending)
         link = &(*link)->newer;
-    *link = pending_conn->newer;
-    pending_conn->acceptor->pending_conn_count--;
-    if (pending_conn->event)
-        event_free(pending_conn->event);
-    mgi_session_close(&pending_conn->session);
-    free(pending_conn);
+    *link = pending->newer;
+    pending->acceptor->pending_conn_count--;
+    if (pending->event)
+        event_free(pending->event);
+    mgi_session_close(&pending->session);
+    free(pending);
 }
 
-static void refuse(pending_conn_t *pending_conn, mgi_status_t status)
+static void refuse(pending_conn_t *pending, mgi_status_t status)
 {
-    const mgi_acceptor_t *acceptor = pending_conn->acceptor;
+    const mgi_acceptor_t *acceptor = pending->acceptor;
     mgi_error_body_t body;
     const mgi_frame_t frame = mgi_frame_of_error(status, &body);
     if (acceptor->refused)
-        acceptor->refused(acceptor->context, &pending_conn->from);
-    if (!pending_conn->session.records)
-        mgi_frame_send(&pending_conn->session, frame, MGI_AT_ONCE);
-    dismiss(pending_conn);
+        acceptor->refused(acceptor->context, &pending->from);
+    if (!pending->session.records)
+        mgi_frame_send(&pending->session, frame, MGI_AT_ONCE);
+    free_pending(pending);
 }
 
-static mgi_status_t read_proof(pending_conn_t *pending_conn)
+static mgi_status_t read_proof(pending_conn_t *pending)
 {
-    const mgi_frame_header_t *header = &pending_conn->frame.header;
-    const ssize_t got =
-        recv(pending_conn->session.socket, (char *)&pending_conn->frame + pending_conn->received,
-             sizeof(pending_conn->frame) - pending_conn->received, 0);
+    const mgi_frame_header_t *header = &pending->frame.header;
+    const ssize_t got = recv(pending->session.socket, (char *)&pending->frame + pending->received,
+                             sizeof(pending->frame) - pending->received, 0);
     if (got <= 0)
-        return mgi_socket_verdict(got);
-    pending_conn->received += (size_t)got;
-    if (pending_conn->received < sizeof(*header))
+        return mgi_socket_status(got);
+    pending->received += (size_t)got;
+    if (pending->received < sizeof(*header))
         return MGI_AGAIN;
     MGI_TRY(mgi_frame_check(*header, sizeof(mgi_proof_t)));
     if (header->opcode != MGI_OP_PROOF || header->bytes != sizeof(mgi_proof_t))
         return mgi_fail(MGI_ERR_INVALID, "the first frame must be a proof of the token");
-    return pending_conn->received < sizeof(pending_conn->frame) ? MGI_AGAIN : MGI_OK;
+    return pending->received < sizeof(pending->frame) ? MGI_AGAIN : MGI_OK;
 }
 
-static mgi_status_t examine(pending_conn_t *pending_conn)
+static mgi_status_t finish_handshake(pending_conn_t *pending)
 {
-    const mgi_acceptor_t *acceptor = pending_conn->acceptor;
-    MGI_TRY(read_proof(pending_conn));
-    MGI_TRY(mgi_proof_check(&acceptor->credentials.key, &pending_conn->challenge,
-                            &pending_conn->frame.proof));
-    MGI_TRY(acceptor->approve(acceptor->context, pending_conn->frame.proof.hello));
-    return mgi_welcome_send(&pending_conn->session, &acceptor->credentials,
-                            &pending_conn->challenge, &pending_conn->frame.proof);
+    const mgi_acceptor_t *acceptor = pending->acceptor;
+    MGI_TRY(read_proof(pending));
+    MGI_TRY(
+        mgi_proof_check(&acceptor->credentials.key, &pending->challenge, &pending->frame.proof));
+    MGI_TRY(acceptor->approve(acceptor->context, pending->frame.proof.hello));
+    return mgi_welcome_send(&pending->session, &acceptor->credentials, &pending->challenge,
+                            &pending->frame.proof);
 }
 
 static void on_readable(evutil_socket_t socket, short what, void *context)
 {
     (void)socket;
     (void)what;
-    pending_conn_t *pending_conn = context;
-    const mgi_acceptor_t *acceptor = pending_conn->acceptor;
-    const mgi_status_t status = examine(pending_conn);
+    pending_conn_t *pending = context;
+    const mgi_acceptor_t *acceptor = pending->acceptor;
+    const mgi_status_t status = finish_handshake(pending);
     if (status == MGI_OK) {
-        const mgi_hello_t hello = pending_conn->frame.proof.hello;
-        const mgi_session_t session = pending_conn->session;
-        pending_conn->session = MGI_NO_SESSION;
-        dismiss(pending_conn);
+        const mgi_hello_t hello = pending->frame.proof.hello;
+        const mgi_session_t session = pending->session;
+        pending->session = MGI_NO_SESSION;
+        free_pending(pending);
         acceptor->admit(acceptor->context, session, hello);
     } else if (status != MGI_AGAIN) {
-        refuse(pending_conn, status);
+        refuse(pending, status);
     }
 }
 
-static mgi_status_t challenge(pending_conn_t *pending_conn)
+static mgi_status_t challenge(pending_conn_t *pending)
 {
-    MGI_TRY(mgi_check_user(pending_conn->session.socket, &pending_conn->acceptor->credentials.key));
-    pending_conn->event =
-        event_new(pending_conn->acceptor->loop->base, pending_conn->session.socket,
-                  EV_READ | EV_PERSIST, on_readable, pending_conn);
-    if (!pending_conn->event || event_add(pending_conn->event, NULL) != 0)
+    MGI_TRY(mgi_check_user(pending->session.socket, &pending->acceptor->credentials.key));
+    pending->event = event_new(pending->acceptor->loop->base, pending->session.socket,
+                               EV_READ | EV_PERSIST, on_readable, pending);
+    if (!pending->event || event_add(pending->event, NULL) != 0)
         return mgi_fail(MGI_AGAIN, "the listener has no memory for a connection");
-    MGI_TRY(mgi_random(&pending_conn->challenge, sizeof(mgi_key_t)));
+    MGI_TRY(mgi_random(&pending->challenge, sizeof(mgi_key_t)));
     return mgi_frame_send(
-        &pending_conn->session,
-        (mgi_frame_t){MGI_OP_CHALLENGE, (char *)&pending_conn->challenge, sizeof(mgi_key_t)},
+        &pending->session,
+        (mgi_frame_t){MGI_OP_CHALLENGE, (char *)&pending->challenge, sizeof(mgi_key_t)},
         MGI_AT_ONCE);
 }
 
-static void make_room(const mgi_acceptor_t *acceptor)
+static void evict_oldest(const mgi_acceptor_t *acceptor)
 {
     refuse(acceptor->oldest, mgi_fail(MGI_AGAIN, "too many handshakes are unfinished; try again"));
 }
 
 /* A real rank finishes its handshake much sooner. */
-static bool is_slow(const pending_conn_t *pending_conn)
+static bool is_slow(const pending_conn_t *pending)
 {
-    return mgi_ms_until(pending_conn->deadline) < MGI_HANDSHAKE_MS - SLOW_HANDSHAKE_MS;
+    return mgi_ms_until(pending->deadline) < MGI_HANDSHAKE_MS - SLOW_HANDSHAKE_MS;
 }
 
 /* Uses the spare descriptor to accept a client and send it the error, so that it does not hang. */
-static void turn_away(mgi_acceptor_t *acceptor, int listener, int error)
+static void refuse_with_spare(mgi_acceptor_t *acceptor, int listener, int error)
 {
     mgi_error_body_t body;
     mgi_address_t from;
@@ -136,36 +134,36 @@ static void turn_away(mgi_acceptor_t *acceptor, int listener, int error)
     mgi_doorbell_create(&acceptor->spare);
 }
 
-static void on_caller(evutil_socket_t listener, short what, void *context)
+static void on_incoming(evutil_socket_t listener, short what, void *context)
 {
     (void)what;
     mgi_acceptor_t *acceptor = context;
-    pending_conn_t *pending_conn = calloc(1, sizeof(*pending_conn)), **link = &acceptor->oldest;
-    mgi_status_t status = pending_conn ? mgi_socket_accept(listener, &pending_conn->session.socket,
-                                                           &pending_conn->from)
-                                       : MGI_ERR_NO_MEMORY;
+    pending_conn_t *pending = calloc(1, sizeof(*pending)), **link = &acceptor->oldest;
+    mgi_status_t status =
+        pending ? mgi_socket_accept(listener, &pending->session.socket, &pending->from)
+                : MGI_ERR_NO_MEMORY;
     if (status != MGI_OK) {
         const int error = errno;
-        free(pending_conn);
+        free(pending);
         if (status != MGI_AGAIN && acceptor->oldest && is_slow(acceptor->oldest))
-            make_room(acceptor);
+            evict_oldest(acceptor);
         else if (status == MGI_ERR_SYSTEM && mgi_is_shortage(error) && !acceptor->oldest &&
                  acceptor->spare >= 0)
-            turn_away(acceptor, listener, error);
+            refuse_with_spare(acceptor, listener, error);
         else if (status != MGI_AGAIN) /* The next tick tries again. */
             event_del(event_base_get_running_event(acceptor->loop->base));
         return;
     }
     if (acceptor->oldest && acceptor->pending_conn_count == MGI_MAX_PENDING_CONNS)
-        make_room(acceptor);
+        evict_oldest(acceptor);
     while (*link)
         link = &(*link)->newer;
-    *link = pending_conn;
+    *link = pending;
     acceptor->pending_conn_count++;
-    pending_conn->acceptor = acceptor;
-    pending_conn->deadline = mgi_after_ms(mgi_now(), MGI_HANDSHAKE_MS);
-    if ((status = challenge(pending_conn)) != MGI_OK)
-        refuse(pending_conn, status);
+    pending->acceptor = acceptor;
+    pending->deadline = mgi_after_ms(mgi_now(), MGI_HANDSHAKE_MS);
+    if ((status = challenge(pending)) != MGI_OK)
+        refuse(pending, status);
 }
 
 mgi_status_t mgi_acceptor_listen(mgi_acceptor_t *acceptor, mgi_address_t *address)
@@ -175,7 +173,7 @@ mgi_status_t mgi_acceptor_listen(mgi_acceptor_t *acceptor, mgi_address_t *addres
         return mgi_fail(MGI_ERR_UNSUPPORTED, "there are too many NICs; set MGI_NETWORK_IFACES");
     MGI_TRY(mgi_socket_listen(address, &listener));
     struct event *event =
-        event_new(acceptor->loop->base, listener, EV_READ | EV_PERSIST, on_caller, acceptor);
+        event_new(acceptor->loop->base, listener, EV_READ | EV_PERSIST, on_incoming, acceptor);
     if (!event) {
         mgi_close(&listener);
         return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a listener");
@@ -202,7 +200,7 @@ void mgi_acceptor_close(mgi_acceptor_t *acceptor)
 {
     for (pending_conn_t *at = acceptor->oldest, *newer; at; at = newer) {
         newer = at->newer;
-        dismiss(at);
+        free_pending(at);
     }
     if (acceptor->listener_count)
         mgi_close(&acceptor->spare);

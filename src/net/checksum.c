@@ -18,12 +18,12 @@ typedef struct record_header {
     uint64_t checksum;
 } record_header_t;
 
-typedef struct checked {
+typedef struct checksummed {
     mgi_records_t base;
     uint64_t sealed, unsealed; /* Counts of records. */
     size_t verified_bytes;     /* At the start of the input. */
     mgi_record_buffer_t input;
-} checked_t;
+} checksummed_t;
 
 static uint32_t check_of(uint32_t bytes, uint64_t number)
 {
@@ -32,7 +32,7 @@ static uint32_t check_of(uint32_t bytes, uint64_t number)
 
 static mgi_status_t seal(mgi_records_t *records, mgi_segment_cursor_t *from)
 {
-    checked_t *self = (checked_t *)records;
+    checksummed_t *self = (checksummed_t *)records;
     mgi_record_buffer_t *output = &records->output;
     record_header_t header = {0};
     if (sizeof(output->bytes) - output->end < sizeof(header) + MAX_RECORD_BYTES)
@@ -52,7 +52,7 @@ static mgi_status_t seal(mgi_records_t *records, mgi_segment_cursor_t *from)
     return MGI_OK;
 }
 
-static mgi_status_t fill(checked_t *self, size_t bytes)
+static mgi_status_t fill(checksummed_t *self, size_t bytes)
 {
     mgi_record_buffer_t *input = &self->input;
     while (input->end - input->start < bytes) {
@@ -62,13 +62,13 @@ static mgi_status_t fill(checked_t *self, size_t bytes)
         const ssize_t got = recv(self->base.socket, input->bytes + input->end,
                                  sizeof(input->bytes) - input->end, 0);
         if (got <= 0)
-            return mgi_socket_verdict(got);
+            return mgi_socket_status(got);
         input->end += (size_t)got;
     }
     return MGI_OK;
 }
 
-static mgi_status_t verify_next(checked_t *self)
+static mgi_status_t verify_next(checksummed_t *self)
 {
     mgi_record_buffer_t *input = &self->input;
     record_header_t header;
@@ -76,11 +76,11 @@ static mgi_status_t verify_next(checked_t *self)
     memcpy(&header, input->bytes + input->start, sizeof(header));
     if (header.bytes - 1 >= MAX_RECORD_BYTES ||
         header.bytes_check != check_of(header.bytes, self->unsealed))
-        return mgi_records_damaged(&self->base, "a length is wrong");
+        return mgi_records_fail_corrupt(&self->base, "a length is wrong");
     MGI_TRY(fill(self, sizeof(header) + header.bytes));
     if (header.checksum != XXH3_64bits_withSeed(input->bytes + input->start + sizeof(header),
                                                 header.bytes, self->unsealed))
-        return mgi_records_damaged(&self->base, "a checksum is wrong");
+        return mgi_records_fail_corrupt(&self->base, "a checksum is wrong");
     self->unsealed++;
     self->verified_bytes = header.bytes;
     input->start += sizeof(header);
@@ -89,7 +89,7 @@ static mgi_status_t verify_next(checked_t *self)
 
 static mgi_status_t unseal(mgi_records_t *records, mgi_segment_cursor_t *to)
 {
-    checked_t *self = (checked_t *)records;
+    checksummed_t *self = (checksummed_t *)records;
     if (self->verified_bytes == 0)
         MGI_TRY(verify_next(self));
     const struct iovec rest = mgi_segment_rest(to);
@@ -103,14 +103,14 @@ static mgi_status_t unseal(mgi_records_t *records, mgi_segment_cursor_t *to)
 
 static bool has_input(const mgi_records_t *records)
 {
-    const checked_t *self = (const checked_t *)records;
+    const checksummed_t *self = (const checksummed_t *)records;
     return self->input.start < self->input.end;
 }
 
 mgi_status_t mgi_checksum_start(int socket, mgi_records_t **out)
 {
     static const mgi_records_ops_t ops = {.seal = seal, .unseal = unseal, .has_input = has_input};
-    checked_t *self = (checked_t *)mgi_records_new(sizeof(*self), &ops, socket);
+    checksummed_t *self = (checksummed_t *)mgi_records_new(sizeof(*self), &ops, socket);
     if (!self)
         return MGI_ERR_NO_MEMORY;
     self->sealed = self->unsealed = self->verified_bytes = self->input.start = self->input.end = 0;

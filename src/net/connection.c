@@ -47,7 +47,7 @@ static mgi_status_t deliver_frames(mgi_connection_t *connection)
             return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a frame");
         const mgi_frame_t frame = {header.opcode, start + sizeof(header), header.bytes};
         MGI_TRY(header.opcode == MGI_OP_ERROR ? mgi_frame_error(frame)
-                                              : connection->hear(connection->context, frame));
+                                              : connection->on_frame(connection->context, frame));
         evbuffer_drain(connection->input, bytes);
     }
     return MGI_OK;
@@ -86,7 +86,7 @@ static void on_ready(evutil_socket_t socket, short what, void *context)
     }
     if (status != MGI_ERR_PEER)
         mgi_connection_send(connection, mgi_frame_of_error(status, &body));
-    connection->ended(connection->context);
+    connection->on_end(connection->context);
 }
 
 mgi_status_t mgi_connection_open(mgi_connection_t *connection, mgi_loop_t *loop,

@@ -7,8 +7,8 @@
 
 typedef struct mgi_connection {
     /* A failure from `on_frame` is sent to the peer, and ends the connection. */
-    mgi_status_t (*hear)(void *context, mgi_frame_t frame);
-    void (*ended)(void *context); /* Sees the last error. Must close the connection. */
+    mgi_status_t (*on_frame)(void *context, mgi_frame_t frame);
+    void (*on_end)(void *context); /* Sees the last error. Must close the connection. */
     void *context;
 
     mgi_session_t session;

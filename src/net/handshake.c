@@ -114,7 +114,7 @@ mgi_status_t mgi_check_user(int socket, const mgi_key_t *key)
     MGI_TRY(mgi_key_derive(NULL, "", 0, &tokenless));
     if (family != AF_UNIX && CRYPTO_memcmp(key, &tokenless, sizeof(*key)) != 0)
         return MGI_OK;
-    MGI_TRY(mgi_socket_far_user(socket, &user));
+    MGI_TRY(mgi_socket_peer_user(socket, &user));
     if (user == geteuid())
         return MGI_OK;
     return mgi_fail(MGI_ERR_DENIED, "one end is another user's (%u and %u), and %s", (unsigned)user,
@@ -140,7 +140,7 @@ static mgi_status_t receive_step(mgi_dialling_t *self, mgi_opcode_t opcode,
     return status;
 }
 
-static mgi_status_t give_up(mgi_dialling_t *self, mgi_status_t status)
+static mgi_status_t fail_attempt(mgi_dialling_t *self, mgi_status_t status)
 {
     mgi_dialling_cancel(self);
     return mgi_fail(status, "%s: %s", mgi_address_format(self->to).text, mgi_last_error());
@@ -157,7 +157,7 @@ static mgi_status_t begin(mgi_dialling_t *self, const mgi_address_t *to, const m
     if (status == MGI_OK)
         status = mgi_socket_begin(to, from, wait_limit, &self->session.socket, &error);
     self->was_refused = error == ECONNREFUSED;
-    return status == MGI_OK ? MGI_OK : give_up(self, status);
+    return status == MGI_OK ? MGI_OK : fail_attempt(self, status);
 }
 
 mgi_status_t mgi_dialling_begin(mgi_dialling_t *self, const mgi_address_t *to,
@@ -174,7 +174,7 @@ static mgi_status_t check_connection(mgi_dialling_t *self)
     return error ? mgi_fail(MGI_ERR_PEER, "%s", strerror(error)) : MGI_OK;
 }
 
-static mgi_status_t answer(mgi_dialling_t *self, mgi_wait_limit_t wait_limit)
+static mgi_status_t handle_frame(mgi_dialling_t *self, mgi_wait_limit_t wait_limit)
 {
     const mgi_key_t *key = &self->credentials->key;
     mgi_proof_t *proof = &self->proof;
@@ -195,7 +195,7 @@ static mgi_status_t answer(mgi_dialling_t *self, mgi_wait_limit_t wait_limit)
 }
 
 /* A non-blocking read of a partial frame would lose the bytes that it had read. */
-static bool has_half_a_frame(int socket)
+static bool has_partial_frame(int socket)
 {
     struct {
         mgi_frame_header_t header;
@@ -208,25 +208,26 @@ static bool has_half_a_frame(int socket)
 }
 
 /* Advances the handshake as far as `wait_limit` allows. */
-static mgi_status_t go_on(mgi_dialling_t *self, mgi_wait_limit_t wait_limit, mgi_session_t *session)
+static mgi_status_t advance(mgi_dialling_t *self, mgi_wait_limit_t wait_limit,
+                            mgi_session_t *session)
 {
     for (*session = MGI_NO_SESSION; self->step <= MGI_AWAITS_WELCOME; self->step++) {
         const bool is_connected = self->step != MGI_AWAITS_CONNECTION;
         mgi_status_t status =
             mgi_socket_wait(self->session.socket, is_connected ? POLLIN : POLLOUT, wait_limit);
         if (status == MGI_OK && is_connected && !wait_limit.deadline &&
-            has_half_a_frame(self->session.socket))
+            has_partial_frame(self->session.socket))
             status = mgi_fail(MGI_ERR_TIMEOUT, "it did not answer in time");
         if (status == MGI_ERR_TIMEOUT && mgi_now() < self->deadline)
             return MGI_OK;
         if (status == MGI_OK)
-            status = is_connected ? answer(self, wait_limit) : check_connection(self);
+            status = is_connected ? handle_frame(self, wait_limit) : check_connection(self);
         if (self->step == MGI_AWAITS_CHALLENGE && status == MGI_ERR_SYSTEM) {
-            give_up(self, status); /* The listener is out of descriptors. */
+            fail_attempt(self, status); /* The listener is out of descriptors. */
             return mgi_shortage_record();
         }
         if (status != MGI_OK)
-            return give_up(self, status);
+            return fail_attempt(self, status);
     }
     *session = self->session;
     self->step = MGI_NOT_DIALLING;
@@ -235,7 +236,7 @@ static mgi_status_t go_on(mgi_dialling_t *self, mgi_wait_limit_t wait_limit, mgi
 
 mgi_status_t mgi_dialling_poll(mgi_dialling_t *self, mgi_session_t *session)
 {
-    return go_on(self, MGI_AT_ONCE, session);
+    return advance(self, MGI_AT_ONCE, session);
 }
 
 void mgi_dialling_cancel(mgi_dialling_t *self)
@@ -251,5 +252,5 @@ mgi_status_t mgi_dial(const mgi_address_t *to, const mgi_credentials_t *credenti
     mgi_dialling_t dialling;
     *session = MGI_NO_SESSION;
     MGI_TRY(begin(&dialling, to, NULL, credentials, hello, wait_limit.deadline, wait_limit));
-    return go_on(&dialling, wait_limit, session);
+    return advance(&dialling, wait_limit, session);
 }

@@ -95,7 +95,7 @@ mgi_status_t mgi_address_choose_zone(mgi_address_t *address)
 }
 
 /* Connecting a datagram socket asks the routing table, and sends nothing. */
-bool mgi_address_facing(const mgi_address_t *target, mgi_address_t *own)
+bool mgi_address_towards(const mgi_address_t *target, mgi_address_t *own)
 {
     const int probe = socket(target->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (probe < 0)

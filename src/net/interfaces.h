@@ -12,7 +12,7 @@ size_t mgi_interface_addresses(const char *name, mgi_address_t *addresses, size_
 
 /* These return false if there is no match. The first skips link-local addresses. */
 bool mgi_address_of_interface(const char *name, mgi_address_t *address);
-bool mgi_address_facing(const mgi_address_t *target, mgi_address_t *own);
+bool mgi_address_towards(const mgi_address_t *target, mgi_address_t *own);
 bool mgi_interface_of_address(const mgi_address_t *address, char name[IF_NAMESIZE]);
 
 /* Whether the route from `from` to `to` leaves by the interface that has `from`. */

@@ -72,7 +72,7 @@ void mgi_loop_free(mgi_loop_t *loop)
 }
 
 /* Gives up a little early, so that the loss is reported within the time-out. */
-bool mgi_loop_has_given_up(const mgi_loop_t *loop, uint64_t heard_at, uint64_t timeout_ms)
+bool mgi_loop_has_timed_out(const mgi_loop_t *loop, uint64_t heard_at, uint64_t timeout_ms)
 {
     return loop->ticked_at >= mgi_after_ms(heard_at, timeout_ms - timeout_ms / 10) &&
            loop->ticked_at >= mgi_after_ms(loop->woke_at, UINT64_C(2) * MGI_TICK_MS);

@@ -34,7 +34,7 @@ void mgi_loop_stop(mgi_loop_t *loop);
 void mgi_loop_free(mgi_loop_t *loop);
 
 /* Whether a peer last heard at `heard_at` has been silent long enough to count as lost. */
-bool mgi_loop_has_given_up(const mgi_loop_t *loop, uint64_t heard_at, uint64_t timeout_ms);
+bool mgi_loop_has_timed_out(const mgi_loop_t *loop, uint64_t heard_at, uint64_t timeout_ms);
 
 /* How often to send heartbeats to a peer with that time-out. */
 static inline uint64_t mgi_heartbeat_period_ms(uint64_t timeout_ms)

@@ -55,7 +55,7 @@ static int find_socket(const mgi_address_t *own, const mgi_address_t *far,
     return error;
 }
 
-static mgi_status_t cannot_tell(int error)
+static mgi_status_t fail_unknown_user(int error)
 {
     if (mgi_is_shortage(error))
         return mgi_descriptor_failure(error);
@@ -65,16 +65,16 @@ static mgi_status_t cannot_tell(int error)
                     strerror(error));
 }
 
-mgi_status_t mgi_socket_far_user(int socket, uid_t *user)
+mgi_status_t mgi_socket_peer_user(int socket, uid_t *user)
 {
     mgi_address_t near = {.length = sizeof(near.local)}, far = near;
     if (getsockname(socket, &near.any, &near.length) != 0)
-        return cannot_tell(errno);
+        return fail_unknown_user(errno);
     if (near.any.sa_family == AF_UNIX) {
         struct ucred peer = {0};
         socklen_t bytes = sizeof(peer);
         if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &bytes) != 0)
-            return cannot_tell(errno);
+            return fail_unknown_user(errno);
         *user = peer.uid;
         return MGI_OK;
     }
@@ -82,10 +82,10 @@ mgi_status_t mgi_socket_far_user(int socket, uid_t *user)
     const int error =
         getpeername(socket, &far.any, &far.length) == 0 ? find_socket(&far, &near, &found) : 0;
     if (error && getpeername(socket, &far.any, &far.length) == 0)
-        return cannot_tell(error);
+        return fail_unknown_user(error);
     /* A closed socket appears to be root's, and a destroyed one may match its listener instead. */
     if (error || !found.idiag_inode || found.idiag_state == TCP_LISTEN)
-        return mgi_socket_verdict(0);
+        return mgi_socket_status(0);
     *user = found.idiag_uid;
     return MGI_OK;
 }

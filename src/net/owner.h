@@ -10,6 +10,6 @@
  * Takes a local socket, or an accepted TCP connection over loopback. Returns MGI_ERR_PEER if the
  * other end has closed.
  */
-mgi_status_t mgi_socket_far_user(int socket, uid_t *user);
+mgi_status_t mgi_socket_peer_user(int socket, uid_t *user);
 
 #endif

@@ -19,7 +19,7 @@ mgi_records_t *mgi_records_new(size_t bytes, const mgi_records_ops_t *ops, int s
     return records;
 }
 
-mgi_status_t mgi_records_damaged(const mgi_records_t *records, const char *how)
+mgi_status_t mgi_records_fail_corrupt(const mgi_records_t *records, const char *how)
 {
     mgi_address_t far = {.length = sizeof(far.local)};
     if (getpeername(records->socket, &far.any, &far.length) == 0)

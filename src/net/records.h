@@ -56,7 +56,7 @@ struct mgi_records {
 mgi_records_t *mgi_records_new(size_t bytes, const mgi_records_ops_t *ops, int socket);
 
 /* Logs the corruption, and returns MGI_ERR_PEER. */
-mgi_status_t mgi_records_damaged(const mgi_records_t *records, const char *how);
+mgi_status_t mgi_records_fail_corrupt(const mgi_records_t *records, const char *how);
 
 mgi_status_t mgi_checksum_start(int socket, mgi_records_t **out);
 mgi_status_t mgi_tls_start(int socket, bool is_caller, const mgi_key_t *key, mgi_records_t **out);

@@ -39,7 +39,7 @@ bool mgi_session_has_input(const mgi_session_t *session)
 
 static mgi_status_t count_bytes(ssize_t result, size_t *bytes)
 {
-    const mgi_status_t status = result > 0 ? MGI_OK : mgi_socket_verdict(result);
+    const mgi_status_t status = result > 0 ? MGI_OK : mgi_socket_status(result);
     *bytes = result > 0 ? (size_t)result : 0;
     return status == MGI_AGAIN ? MGI_OK : status;
 }
@@ -60,7 +60,7 @@ static mgi_status_t flush(mgi_records_t *records)
     return MGI_OK;
 }
 
-static mgi_status_t shake_hands(mgi_records_t *records)
+static mgi_status_t advance_handshake(mgi_records_t *records)
 {
     if (records->is_open)
         return MGI_OK;
@@ -81,7 +81,7 @@ mgi_status_t mgi_session_send(mgi_session_t *session, const struct iovec *segmen
                      : MGI_OK;
     }
     mgi_segment_cursor_t from = {segments, count ? segments + count : segments, 0, 0};
-    mgi_status_t status = shake_hands(records);
+    mgi_status_t status = advance_handshake(records);
     while (status == MGI_OK && (from.at != from.end || records->output.end)) {
         while (from.at != from.end && (status = records->ops->seal(records, &from)) == MGI_OK)
             continue;
@@ -102,7 +102,7 @@ mgi_status_t mgi_session_receive(mgi_session_t *session, const struct iovec *seg
         return count ? count_bytes(recvmsg(session->socket, &message, 0), bytes) : MGI_OK;
     }
     mgi_segment_cursor_t to = {segments, count ? segments + count : segments, 0, 0};
-    mgi_status_t status = shake_hands(records);
+    mgi_status_t status = advance_handshake(records);
     while (status == MGI_OK && to.at != to.end)
         status = records->ops->unseal(records, &to);
     *bytes = to.bytes;

@@ -145,7 +145,7 @@ pid_t mgi_socket_process(int socket)
     return peer.pid;
 }
 
-mgi_status_t mgi_socket_verdict(ssize_t result)
+mgi_status_t mgi_socket_status(ssize_t result)
 {
     if (result < 0 && (errno == EAGAIN || errno == EINTR))
         return MGI_AGAIN;
@@ -159,7 +159,7 @@ mgi_status_t mgi_socket_verdict(ssize_t result)
 static mgi_status_t wait_after(ssize_t result, int socket, short events,
                                mgi_wait_limit_t wait_limit)
 {
-    const mgi_status_t status = mgi_socket_verdict(result);
+    const mgi_status_t status = mgi_socket_status(result);
     return status == MGI_AGAIN ? mgi_socket_wait(socket, events, wait_limit) : status;
 }
 

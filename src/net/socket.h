@@ -54,6 +54,6 @@ mgi_status_t mgi_socket_receive(int socket, void *data, size_t bytes, int *passe
                                 mgi_wait_limit_t wait_limit);
 
 /* Turns a send or receive `result` of 0 or -1, with errno, into a status. */
-mgi_status_t mgi_socket_verdict(ssize_t result);
+mgi_status_t mgi_socket_status(ssize_t result);
 
 #endif

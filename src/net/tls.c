@@ -107,22 +107,22 @@ static const char *take_reason(void)
     return reason ? reason : "no reason is given";
 }
 
-static mgi_status_t verdict(tls_t *self, int result)
+static mgi_status_t status_of(tls_t *self, int result)
 {
     const int cause = errno, error = SSL_get_error(self->ssl, result);
     if (error == SSL_ERROR_WANT_READ)
         return MGI_AGAIN;
     const char *reason = take_reason();
     if (error == SSL_ERROR_SSL && !BIO_eof(SSL_get_rbio(self->ssl)))
-        return mgi_records_damaged(&self->base, reason);
+        return mgi_records_fail_corrupt(&self->base, reason);
     errno = cause;
     const bool has_failed =
         error == SSL_ERROR_SYSCALL && cause && cause != EAGAIN && cause != EINTR;
-    return mgi_socket_verdict(has_failed ? -1 : 0);
+    return mgi_socket_status(has_failed ? -1 : 0);
 }
 
 /* SSL_get_error() would mistake an error left by the application for one of ours. */
-static void forget_errors(void)
+static void clear_errors(void)
 {
     if (ERR_peek_error())
         ERR_clear_error();
@@ -131,10 +131,10 @@ static void forget_errors(void)
 static mgi_status_t handshake(mgi_records_t *records)
 {
     tls_t *self = (tls_t *)records;
-    forget_errors();
+    clear_errors();
     const int result = SSL_do_handshake(self->ssl);
     if (result != 1)
-        return verdict(self, result);
+        return status_of(self, result);
     return SSL_session_reused(self->ssl) ? MGI_OK
                                          : mgi_fail(MGI_ERR_PEER, "it did not use the token's key");
 }
@@ -146,7 +146,7 @@ static mgi_status_t seal(mgi_records_t *records, mgi_segment_cursor_t *from)
     size_t bytes = mgi_min(rest.iov_len, SSL3_RT_MAX_PLAIN_LENGTH);
     if (sizeof(records->output.bytes) - records->output.end < bytes + RECORD_OVERHEAD_BYTES)
         return MGI_AGAIN;
-    forget_errors();
+    clear_errors();
     if (++self->records_under_key > mgi_tls_records_each_key &&
         SSL_key_update(self->ssl, SSL_KEY_UPDATE_NOT_REQUESTED))
         self->records_under_key = 0;
@@ -161,9 +161,9 @@ static mgi_status_t unseal(mgi_records_t *records, mgi_segment_cursor_t *to)
     tls_t *self = (tls_t *)records;
     const struct iovec rest = mgi_segment_rest(to);
     size_t bytes;
-    forget_errors();
+    clear_errors();
     if (!SSL_read_ex(self->ssl, rest.iov_base, rest.iov_len, &bytes))
-        return verdict(self, 0);
+        return status_of(self, 0);
     mgi_segment_advance(to, bytes);
     return MGI_OK;
 }

@@ -17,7 +17,7 @@ static bool await_or_close(mgi_rail_t *rail, bool (*has_ended)(const mgi_rail_io
         conn->ops->progress(conn);
     }
     /* Polling has consumed the driver's events. */
-    mgi_proxy_look_by(rail->proxy, rail->proxy->now);
+    mgi_proxy_check_by(rail->proxy, rail->proxy->now);
     if (has_ended(rail->io))
         return true;
     MGI_KEEPING_ERROR(mgi_set_error("it still held part of what was cancelled");
@@ -36,7 +36,7 @@ static bool spill(mgi_rail_io_t *io)
     size_t bytes = 0;
     for (uint32_t i = 2; i < io->out_segment_count; i++)
         bytes += io->out_segments[i].iov_len;
-    char *to = io->conn->ops->lists_can_move ? io->spill = malloc(bytes + 1) : NULL;
+    char *to = io->conn->ops->can_redirect_lists ? io->spill = malloc(bytes + 1) : NULL;
     for (uint32_t i = 2; to && i < io->out_segment_count; to += io->out_segments[i++].iov_len)
         io->out_segments[i].iov_base =
             memcpy(to, io->out_segments[i].iov_base, io->out_segments[i].iov_len);
@@ -97,13 +97,13 @@ void mgi_flow_cancel_incoming(mgi_flow_t *flow,
         mgi_rail_io_t *io = rail->io;
         if (!io || io->incoming.flow != flow || (matches && !matches(&io->incoming, context)))
             continue;
-        const bool can_move = io->conn->ops->lists_can_move;
+        const bool can_move = io->conn->ops->can_redirect_lists;
         for (uint32_t i = 0; can_move && io->conn->is_receiving && i < io->in_segment_count; i++)
             io->in_segments[i].iov_base = proxy->drain;
         if (!can_move && !await_or_close(rail, has_received))
             continue;
         flow->service->ops->abort(&io->incoming);
         mgi_rail_detach_incoming(rail, true);
-        mgi_proxy_look_by(proxy, proxy->now);
+        mgi_proxy_check_by(proxy, proxy->now);
     }
 }

@@ -3,7 +3,7 @@
 
 /* A new attempt is quicker than TCP's own retry, which takes a second. */
 #define MIN_CONNECT_MS 400
-#define LOOK_MS 50
+#define CHECK_MS 50
 
 /* For an RDMA rail the socket only exchanges addresses, and so may use any NIC. */
 static bool has_one_address(const mgi_peer_table_t *peer_table,
@@ -16,7 +16,7 @@ static bool has_one_address(const mgi_peer_table_t *peer_table,
             !(nic->rdma && hop->transport == MGI_TRANSPORT_UCX));
 }
 
-uint32_t mgi_dial_turns(const mgi_proxy_t *proxy, const mgi_connect_request_t *request)
+uint32_t mgi_connect_address_count(const mgi_proxy_t *proxy, const mgi_connect_request_t *request)
 {
     const mgi_peer_table_t *peer_table = proxy->engine->peer_table;
     return has_one_address(peer_table, request)
@@ -26,70 +26,72 @@ uint32_t mgi_dial_turns(const mgi_proxy_t *proxy, const mgi_connect_request_t *r
 
 /* The hop's own NIC, then where the rank last answered, and then each of its NICs. */
 static const mgi_address_t *address_at(const mgi_engine_t *engine,
-                                       const mgi_connect_request_t *request, uint32_t turn)
+                                       const mgi_connect_request_t *request, uint32_t address_index)
 {
     const mgi_rail_end_t end = request->path.hops[request->hop].to;
     const mgi_rank_t *rank = &engine->peer_table->ranks[end.rank];
     const mgi_nic_info_t *nic = mgi_rail_nic(engine->peer_table, end);
     if (request->path.addressing == MGI_LOCAL_SOCKET)
         return &rank->local;
-    if (turn == 0)
+    if (address_index == 0)
         return nic ? &nic->address : NULL;
-    return turn == 1 ? engine->peers[end.rank].answered_at : &rank->nics.items[turn - 2].address;
+    return address_index == 1 ? engine->peers[end.rank].answered_at
+                              : &rank->nics.items[address_index - 2].address;
 }
 
-mgi_status_t mgi_dialler_begin(mgi_proxy_t *proxy, mgi_dialler_t *dialler,
-                               const mgi_connect_request_t *request, uint32_t *turn)
+mgi_status_t mgi_connector_begin(mgi_proxy_t *proxy, mgi_connector_t *connector,
+                                 const mgi_connect_request_t *request, uint32_t *address_index)
 {
     const mgi_engine_t *engine = proxy->engine;
     const mgi_rail_hop_t *hop = &request->path.hops[request->hop];
     const mgi_nic_info_t *own = mgi_rail_nic(engine->peer_table, hop->from);
-    const uint32_t turns = mgi_dial_turns(proxy, request);
+    const uint32_t address_count = mgi_connect_address_count(proxy, request);
     mgi_hello_t hello = {hop->from.rank, hop->to.rank, 0, ""};
     const mgi_address_t *to = NULL;
-    dialler->dialling.was_refused = false;
-    for (uint32_t tried = 0; !to && tried < turns; tried++) {
-        to = address_at(engine, request, *turn % turns);
+    connector->dialling.was_refused = false;
+    for (uint32_t tried = 0; !to && tried < address_count; tried++) {
+        to = address_at(engine, request, *address_index % address_count);
         to = to && mgi_rank_may_answer_at(engine->peer_table, hop->to.rank, to) ? to : NULL;
-        *turn += !to;
+        *address_index += !to;
     }
     if (!to)
         return mgi_fail(MGI_ERR_PEER, "it listens on loopback only");
     memcpy(hello.rail, request, sizeof(*request));
     MGI_TRY(mgi_dialling_begin(
-        &dialler->dialling, to,
-        *turn % turns == 0 && own && own->address.length ? &own->address : NULL,
+        &connector->dialling, to,
+        *address_index % address_count == 0 && own && own->address.length ? &own->address : NULL,
         engine->credentials, hello,
         mgi_after_ms(mgi_now(), mgi_min(engine->heartbeat_ms / 2, MGI_HANDSHAKE_MS))));
-    dialler->connect_by = mgi_after_ms(proxy->now, mgi_max(engine->silence_ms, MIN_CONNECT_MS));
-    dialler->look_at = mgi_after_ms(proxy->now, LOOK_MS);
-    mgi_proxy_look_by(proxy, dialler->look_at);
+    connector->connect_by = mgi_after_ms(proxy->now, mgi_max(engine->silence_ms, MIN_CONNECT_MS));
+    connector->check_at = mgi_after_ms(proxy->now, CHECK_MS);
+    mgi_proxy_check_by(proxy, connector->check_at);
     const mgi_status_t status = mgi_poller_watch_for(
-        &proxy->poller, dialler->dialling.session.socket, true, &dialler->readiness);
+        &proxy->poller, connector->dialling.session.socket, true, &connector->readiness);
     if (status != MGI_OK)
-        mgi_dialling_cancel(&dialler->dialling);
+        mgi_dialling_cancel(&connector->dialling);
     return status;
 }
 
-void mgi_dialler_cancel(mgi_proxy_t *proxy, mgi_dialler_t *dialler)
+void mgi_connector_cancel(mgi_proxy_t *proxy, mgi_connector_t *connector)
 {
-    if (mgi_dialler_is_busy(dialler))
-        mgi_poller_forget(&proxy->poller, dialler->dialling.session.socket);
-    mgi_dialling_cancel(&dialler->dialling);
+    if (mgi_connector_is_busy(connector))
+        mgi_poller_forget(&proxy->poller, connector->dialling.session.socket);
+    mgi_dialling_cancel(&connector->dialling);
 }
 
 /* Returns MGI_AGAIN while the attempt is in progress. */
-mgi_status_t mgi_dialler_poll(mgi_proxy_t *proxy, mgi_dialler_t *dialler, mgi_session_t *session)
+mgi_status_t mgi_connector_poll(mgi_proxy_t *proxy, mgi_connector_t *connector,
+                                mgi_session_t *session)
 {
-    mgi_dialling_t *dialling = &dialler->dialling;
-    mgi_readiness_t *readiness = &dialler->readiness;
-    if (readiness->can_read || readiness->can_write || proxy->now >= dialler->look_at) {
-        dialler->look_at = mgi_after_ms(proxy->now, LOOK_MS);
+    mgi_dialling_t *dialling = &connector->dialling;
+    mgi_readiness_t *readiness = &connector->readiness;
+    if (readiness->can_read || readiness->can_write || proxy->now >= connector->check_at) {
+        connector->check_at = mgi_after_ms(proxy->now, CHECK_MS);
         mgi_poller_forget(&proxy->poller, dialling->session.socket); /* A failure closes it. */
         mgi_status_t status = mgi_dialling_poll(dialling, session);
         if (status != MGI_OK || session->socket >= 0)
             return status == MGI_AGAIN ? MGI_ERR_PEER : status;
-        status = dialling->step == MGI_AWAITS_CONNECTION && proxy->now >= dialler->connect_by
+        status = dialling->step == MGI_AWAITS_CONNECTION && proxy->now >= connector->connect_by
                      ? mgi_fail(MGI_ERR_PEER, "%s: it did not answer in time",
                                 mgi_address_format(dialling->to).text)
                      : mgi_poller_watch_for(&proxy->poller, dialling->session.socket,
@@ -99,7 +101,7 @@ mgi_status_t mgi_dialler_poll(mgi_proxy_t *proxy, mgi_dialler_t *dialler, mgi_se
             return status;
         }
     }
-    mgi_proxy_look_by(proxy, dialler->look_at);
+    mgi_proxy_check_by(proxy, connector->check_at);
     return MGI_AGAIN;
 }
 

@@ -36,7 +36,7 @@ static mgi_status_t create_proxy(mgi_engine_t *engine, uint32_t index, mgi_proxy
         .doorbell = -1,
         .drain = malloc(MGI_MAX_SEGMENT_BYTES),
         .peers = calloc((size_t)engine->peer_table->rank_count, sizeof(*proxy->peers)),
-        .look_at = UINT64_MAX,
+        .check_at = UINT64_MAX,
         .driver_wakes_at = UINT64_MAX};
     mgi_status_t status = mgi_poller_open(&proxy->poller);
     if (status == MGI_OK)

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 /* The lower rank connects only if the higher has not done so within this time. */
-#define CALLERS_LEAD_MS 500
+#define CONNECT_LEAD_MS 500
 #define LONGEST_GRACE_MS 1000
 #define UCX_ATTEMPTS 2
 
@@ -93,9 +93,9 @@ void mgi_flow_need(mgi_flow_t *flow, bool is_needed)
 {
     mgi_proxy_t *proxy = flow->service->proxy;
     if (is_needed && !flow->is_needed)
-        mgi_proxy_look_by(proxy, flow->rails->rail->is_up
-                                     ? mgi_after_ms(proxy->now, mgi_ping_ms(proxy->engine))
-                                     : proxy->now);
+        mgi_proxy_check_by(proxy, flow->rails->rail->is_up
+                                      ? mgi_after_ms(proxy->now, mgi_ping_ms(proxy->engine))
+                                      : proxy->now);
     flow->is_needed = is_needed;
 }
 
@@ -106,27 +106,28 @@ void mgi_flow_connect(mgi_flow_t *flow)
         mgi_rail_t *rail = entry->rail;
         if (!rail->generation && !rail->failures && rail->path.hop_count == 1 && !entry->is_spare &&
             proxy->engine->peer_table->rank < flow->rank)
-            rail->redial_at =
-                mgi_after_ms(proxy->now, mgi_min(CALLERS_LEAD_MS, proxy->engine->heartbeat_ms / 4));
+            rail->reconnect_at =
+                mgi_after_ms(proxy->now, mgi_min(CONNECT_LEAD_MS, proxy->engine->heartbeat_ms / 4));
     }
     mgi_flow_need(flow, true);
-    mgi_proxy_look_by(flow->service->proxy, proxy->now);
+    mgi_proxy_check_by(flow->service->proxy, proxy->now);
 }
 
 mgi_status_t mgi_flow_check_connected(mgi_flow_t *flow)
 {
     const mgi_proxy_t *proxy = flow->service->proxy;
-    bool has_any = false, is_settled = true, is_hopeless = true;
+    bool has_any = false, is_settled = true, all_have_failed = true;
     MGI_EACH_FLOW_RAIL (entry, flow) {
         const mgi_rail_t *rail = entry->rail;
         has_any |= rail->is_up;
         is_settled &= rail->is_up || rail->failures || (entry->is_spare && !entry->is_wanted) ||
                       mgi_rail_is_late(proxy->engine->peer_table, &rail->path);
-        is_hopeless &= entry->is_spare ||
-                       (rail->failure == MGI_ERR_NO_ROUTE && rail->failures >= UCX_ATTEMPTS);
+        all_have_failed &= entry->is_spare ||
+                           (rail->failure == MGI_ERR_NO_ROUTE && rail->failures >= UCX_ATTEMPTS);
     }
     if (!has_any)
-        return is_hopeless ? mgi_fail(MGI_ERR_NO_ROUTE, "%s", flow->rails->rail->why) : MGI_AGAIN;
+        return all_have_failed ? mgi_fail(MGI_ERR_NO_ROUTE, "%s", flow->rails->rail->why)
+                               : MGI_AGAIN;
     flow->first_up_at = flow->first_up_at ? flow->first_up_at : proxy->now;
     return is_settled || mgi_has_passed(proxy, flow->first_up_at,
                                         mgi_min(proxy->engine->silence_ms, LONGEST_GRACE_MS))

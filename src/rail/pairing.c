@@ -6,7 +6,7 @@
 #include <string.h>
 
 /* Spare rails are kept only while a rank has fewer than about this many rails in all. */
-#define PLENTY_OF_RAILS 64
+#define RAIL_BUDGET 64
 
 /* Some of a rank's NICs, the best first. */
 typedef struct side {
@@ -50,7 +50,7 @@ static side_t side_on(const pairing_t *self, int end, const char *network)
 }
 
 /* Being near at both ends outweighs any rate. */
-static double worth(const mgi_peer_table_t *peer_table, const struct mgi_listed_rail *rail)
+static double score_of(const mgi_peer_table_t *peer_table, const struct mgi_listed_rail *rail)
 {
     const mgi_nic_info_t *one = mgi_rail_nic(peer_table, rail->path.hops->from);
     const mgi_nic_info_t *other = mgi_rail_nic(peer_table, rail->path.hops->to);
@@ -65,8 +65,8 @@ static bool goes_before(const mgi_peer_table_t *peer_table, const struct mgi_lis
 {
     const mgi_rail_hop_t *a = one->path.hops, *b = other->path.hops;
     const int from = a->from.nic - b->from.nic, to = a->to.nic - b->to.nic;
-    if (worth(peer_table, one) != worth(peer_table, other))
-        return worth(peer_table, one) > worth(peer_table, other);
+    if (score_of(peer_table, one) != score_of(peer_table, other))
+        return score_of(peer_table, one) > score_of(peer_table, other);
     return (a->from.rank > a->to.rank ? (from ? from : to) : (to ? to : from)) < 0;
 }
 
@@ -145,8 +145,8 @@ void mgi_rails_pair(const mgi_peer_table_t *peer_table, int from, int to, mgi_tr
     bool all_are_unplanned = !self.needs_rdma;
     rails->count = 0;
     pair_all(&self);
-    const uint32_t plenty = 2 + PLENTY_OF_RAILS / (uint32_t)peer_table->rank_count;
-    while (rails->count > plenty && rails->items[rails->count - 1].is_spare)
+    const uint32_t budget = 2 + RAIL_BUDGET / (uint32_t)peer_table->rank_count;
+    while (rails->count > budget && rails->items[rails->count - 1].is_spare)
         rails->count--;
     for (uint32_t i = 0; i < rails->count; i++)
         all_are_unplanned &= rails->items[i].is_unplanned;

@@ -31,17 +31,17 @@ mgi_rail_path_t mgi_rail_reversed(const mgi_rail_path_t *path)
 
 bool mgi_rail_is_sound(const mgi_peer_table_t *peer_table, const mgi_rail_path_t *path)
 {
-    bool is_sound = path->hop_count - 1U < MGI_MAX_HOPS && path->addressing <= MGI_LOCAL_SOCKET;
-    for (uint32_t i = 0; is_sound && i < path->hop_count; i++) {
+    bool is_valid = path->hop_count - 1U < MGI_MAX_HOPS && path->addressing <= MGI_LOCAL_SOCKET;
+    for (uint32_t i = 0; is_valid && i < path->hop_count; i++) {
         const mgi_rail_hop_t *hop = &path->hops[i];
-        is_sound = hop->from.rank < peer_table->rank_count &&
+        is_valid = hop->from.rank < peer_table->rank_count &&
                    hop->to.rank < peer_table->rank_count && hop->from.mode < MGI_MODE_COUNT &&
                    hop->to.mode < MGI_MODE_COUNT && mgi_transport_is_staged(hop->transport) &&
                    (i == 0 || hop->from.rank == hop[-1].to.rank);
         for (uint32_t earlier = 0; earlier <= i; earlier++)
-            is_sound &= path->hops[earlier].from.rank != hop->to.rank;
+            is_valid &= path->hops[earlier].from.rank != hop->to.rank;
     }
-    return is_sound;
+    return is_valid;
 }
 
 static const char *name_of(const mgi_peer_table_t *peer_table, mgi_rail_end_t end,
@@ -165,12 +165,11 @@ void mgi_rails_weigh(const mgi_peer_table_t *peer_table, const mgi_rail_list_t *
         has_rates &= rail->is_spare || rate_of(peer_table, &rail->path) > 0;
         shares[i] = 0;
     }
-    for (uint32_t planned_path = 0; planned_path < count && !has_unplanned; planned_path++) {
-        const uint32_t matching = find_matching_rails(rails, &wanted[planned_path]);
+    for (uint32_t path = 0; path < count && !has_unplanned; path++) {
+        const uint32_t matching = find_matching_rails(rails, &wanted[path]);
         for (uint32_t left = matching; left; left &= left - 1)
-            shares[__builtin_ctz(left)] +=
-                wanted_shares[planned_path] / __builtin_popcount(matching);
-        total += matching ? wanted_shares[planned_path] : 0;
+            shares[__builtin_ctz(left)] += wanted_shares[path] / __builtin_popcount(matching);
+        total += matching ? wanted_shares[path] : 0;
     }
     for (uint32_t i = 0, is_planned = total > 0; !is_planned && i < rails->count; i++) {
         if (!rails->items[i].is_spare)

@@ -24,7 +24,7 @@ void mgi_proxy_admit(mgi_proxy_t *proxy, mgi_session_t session, const mgi_connec
     mgi_doorbell_ring(proxy->doorbell);
 }
 
-static void answer(mgi_proxy_t *proxy, accepted_t *request)
+static void adopt_accepted(mgi_proxy_t *proxy, accepted_t *request)
 {
     const mgi_rail_path_t path = mgi_rail_reversed(&request->rail.path);
     mgi_rail_t *rail;
@@ -50,27 +50,27 @@ bool mgi_proxy_take_accepted(mgi_proxy_t *proxy)
     }
     for (accepted_t *next; oldest; oldest = next) {
         next = oldest->next;
-        answer(proxy, oldest);
+        adopt_accepted(proxy, oldest);
     }
     return true;
 }
 
 /* ---- Progress ------------------------------------------------------------------------------- */
 
-static bool progress_dial(mgi_rail_t *rail)
+static bool progress_connect(mgi_rail_t *rail)
 {
     mgi_session_t session;
-    const mgi_status_t status = mgi_dialler_poll(rail->proxy, &rail->dialler, &session);
+    const mgi_status_t status = mgi_connector_poll(rail->proxy, &rail->connector, &session);
     if (status == MGI_OK)
-        mgi_rail_adopt(rail, session, rail->dialled_generation);
+        mgi_rail_adopt(rail, session, rail->connect_generation);
     else if (status != MGI_AGAIN)
-        mgi_rail_note_failed_dial(rail, status);
+        mgi_rail_note_failed_connect(rail, status);
     return status != MGI_AGAIN;
 }
 
 static bool progress_rail(mgi_rail_t *rail)
 {
-    bool moved = mgi_dialler_is_busy(&rail->dialler) && progress_dial(rail);
+    bool moved = mgi_connector_is_busy(&rail->connector) && progress_connect(rail);
     mgi_rail_io_t *io = rail->io;
     if (!io)
         return moved;
@@ -78,7 +78,7 @@ static bool progress_rail(mgi_rail_t *rail)
     moved |= conn->ops->progress(conn);
     if (conn->is_open && !io->has_started) {
         io->has_started = io->owes_ack = moved = true;
-        mgi_rail_listen(rail);
+        mgi_rail_receive_header(rail);
     }
     if (io->has_started && !conn->is_receiving)
         moved |= mgi_rail_receive(rail);
@@ -101,7 +101,7 @@ static bool progress_rail(mgi_rail_t *rail)
 }
 
 /* Services take turns at going first, so that none monopolises a busy rail. */
-static bool serve(mgi_proxy_t *proxy)
+static bool progress_services(mgi_proxy_t *proxy)
 {
     bool moved = false;
     for (const mgi_service_t *at = proxy->services; at && proxy->waiting; at = at->next) {
@@ -123,14 +123,14 @@ static bool serve(mgi_proxy_t *proxy)
 bool mgi_proxy_progress(mgi_proxy_t *proxy)
 {
     bool moved = mgi_proxy_take_accepted(proxy);
-    moved |= serve(proxy);
+    moved |= progress_services(proxy);
     bool has_news = mgi_poller_poll(&proxy->poller);
     MGI_EACH_RAIL (rail, proxy)
         has_news |= progress_rail(rail);
     if (proxy->relays)
         has_news |= mgi_relays_progress(proxy);
-    if (proxy->now >= atomic_load_explicit(&proxy->look_at, memory_order_relaxed)) {
-        mgi_proxy_look(proxy);
+    if (proxy->now >= atomic_load_explicit(&proxy->check_at, memory_order_relaxed)) {
+        mgi_proxy_check(proxy);
         has_news = true;
     }
     atomic_store_explicit(&proxy->may_have_work, has_news || moved, memory_order_relaxed);
@@ -138,23 +138,23 @@ bool mgi_proxy_progress(mgi_proxy_t *proxy)
         return false;
     /* Run the services first, so that acknowledgements can ride on their packets. */
     if (has_news)
-        serve(proxy);
+        progress_services(proxy);
     MGI_EACH_RAIL (rail, proxy)
-        mgi_rail_answer(rail);
+        mgi_rail_send_ack(rail);
     return true;
 }
 
 uint64_t mgi_proxy_arm(mgi_proxy_t *proxy)
 {
-    const uint64_t look_at = proxy->look_at;
-    proxy->driver_wakes_at = look_at;
-    if (look_at <= proxy->now || proxy->accepted || proxy->may_have_work)
+    const uint64_t check_at = proxy->check_at;
+    proxy->driver_wakes_at = check_at;
+    if (check_at <= proxy->now || proxy->accepted || proxy->may_have_work)
         return 0;
-    return mgi_min(look_at == UINT64_MAX ? look_at : look_at - proxy->now,
+    return mgi_min(check_at == UINT64_MAX ? check_at : check_at - proxy->now,
                    mgi_poller_arm(&proxy->poller));
 }
 
 bool mgi_proxy_needs_driver(const mgi_proxy_t *proxy)
 {
-    return proxy->may_have_work || proxy->look_at < proxy->driver_wakes_at;
+    return proxy->may_have_work || proxy->check_at < proxy->driver_wakes_at;
 }

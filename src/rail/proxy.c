@@ -14,10 +14,10 @@ void mgi_proxy_enter_gpu(mgi_proxy_t *proxy)
             engine->gpu->enter(mgi_peer_table_only_gpu(engine->peer_table)) == MGI_OK;
 }
 
-void mgi_proxy_begin_turn(mgi_proxy_t *proxy)
+void mgi_proxy_on_locked(mgi_proxy_t *proxy)
 {
     const uint64_t now = mgi_now() - proxy->suspended_ns;
-    const uint64_t due_at = mgi_max(proxy->look_at, proxy->now);
+    const uint64_t due_at = mgi_max(proxy->check_at, proxy->now);
     const uint64_t late_ns = now > due_at && now - due_at > LATE_NS ? now - due_at - LATE_NS : 0;
     proxy->suspended_ns += late_ns;
     proxy->now = now - late_ns;
@@ -32,14 +32,14 @@ void mgi_proxy_lock(mgi_proxy_t *proxy)
         pthread_mutex_lock(&proxy->lock);
         proxy->contenders--;
     }
-    mgi_proxy_begin_turn(proxy);
+    mgi_proxy_on_locked(proxy);
 }
 
 bool mgi_proxy_try_lock(mgi_proxy_t *proxy)
 {
     if (pthread_mutex_trylock(&proxy->lock) != 0)
         return false;
-    mgi_proxy_begin_turn(proxy);
+    mgi_proxy_on_locked(proxy);
     return true;
 }
 

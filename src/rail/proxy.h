@@ -23,11 +23,11 @@ typedef struct mgi_connect_request {
 
 _Static_assert(sizeof(mgi_connect_request_t) <= sizeof(((mgi_hello_t *)NULL)->rail), "it must fit");
 
-typedef struct mgi_dialler {
+typedef struct mgi_connector {
     mgi_dialling_t dialling;
     mgi_readiness_t readiness;
-    uint64_t connect_by, look_at;
-} mgi_dialler_t;
+    uint64_t connect_by, check_at;
+} mgi_connector_t;
 
 /* A packet in flight on a connection. */
 typedef struct mgi_sent {
@@ -87,13 +87,14 @@ struct mgi_rail {
     bool has_been_refused; /* The peer's process has ended, or considers this rank lost. */
 
     /* Of two competing connections, both ends keep the one with the greater generation. */
-    uint32_t generation, dialled_generation;
-    mgi_dialler_t dialler;
-    uint32_t turn, failures, refusals; /* `failures` and `refusals` are consecutive counts. */
+    uint32_t generation, connect_generation;
+    mgi_connector_t connector;
+    uint32_t address_index, failures,
+        refusals; /* `failures` and `refusals` are consecutive counts. */
     const mgi_address_t *answered_at;
-    uint64_t redial_at, back_off_ms;
+    uint64_t reconnect_at, back_off_ms;
 
-    uint64_t heard_at, reached_at, said_at;
+    uint64_t heard_at, reached_at, last_sent_at;
     uint64_t asked_at; /* Since when the peer has owed an answer; or 0. */
     uint64_t suspected_at, down_at;
     mgi_status_t failure; /* The latest. */
@@ -125,7 +126,7 @@ struct mgi_proxy {
     uint32_t changes, waiting; /* `waiting` counts packets that must be sent again. */
 
     uint64_t now, suspended_ns, busy_at;
-    _Atomic uint64_t look_at, driver_wakes_at;
+    _Atomic uint64_t check_at, driver_wakes_at;
     atomic_bool may_have_work; /* Work may remain whose events have been consumed already. */
 
     pthread_t thread;
@@ -140,10 +141,10 @@ struct mgi_proxy {
     for (mgi_flow_rail_t * (entry) = (flow)->rails;                                                \
          (entry) && (entry) < (flow)->rails + (flow)->rail_count; (entry)++)
 
-static inline void mgi_proxy_look_by(mgi_proxy_t *proxy, uint64_t instant)
+static inline void mgi_proxy_check_by(mgi_proxy_t *proxy, uint64_t instant)
 {
-    if (instant < atomic_load_explicit(&proxy->look_at, memory_order_relaxed))
-        proxy->look_at = instant;
+    if (instant < atomic_load_explicit(&proxy->check_at, memory_order_relaxed))
+        proxy->check_at = instant;
 }
 
 static inline bool mgi_has_passed(const mgi_proxy_t *proxy, uint64_t since, uint64_t ms)
@@ -158,9 +159,9 @@ static inline uint64_t mgi_ping_ms(const mgi_engine_t *engine)
            MGI_PINGS_EACH_SILENCE;
 }
 
-static inline bool mgi_dialler_is_busy(const mgi_dialler_t *dialler)
+static inline bool mgi_connector_is_busy(const mgi_connector_t *connector)
 {
-    return dialler->dialling.step != MGI_NOT_DIALLING;
+    return connector->dialling.step != MGI_NOT_DIALLING;
 }
 
 static inline bool mgi_rail_is_failing(const mgi_rail_t *rail)
@@ -219,14 +220,15 @@ static inline void mgi_rail_detach_incoming(mgi_rail_t *rail, bool is_complete)
 
 /* proxy.c */
 void mgi_proxy_enter_gpu(mgi_proxy_t *proxy);
-void mgi_proxy_begin_turn(mgi_proxy_t *proxy); /* Call just after taking the lock. */
+void mgi_proxy_on_locked(mgi_proxy_t *proxy); /* Call just after taking the lock. */
 
-/* connect.c. `turn` selects one of the peer's addresses, and is advanced past unusable ones. */
-uint32_t mgi_dial_turns(const mgi_proxy_t *proxy, const mgi_connect_request_t *request);
-mgi_status_t mgi_dialler_begin(mgi_proxy_t *proxy, mgi_dialler_t *dialler,
-                               const mgi_connect_request_t *request, uint32_t *turn);
-mgi_status_t mgi_dialler_poll(mgi_proxy_t *proxy, mgi_dialler_t *dialler, mgi_session_t *session);
-void mgi_dialler_cancel(mgi_proxy_t *proxy, mgi_dialler_t *dialler);
+/* connect.c. `address_index` selects an address of the peer, and is advanced past unusable ones. */
+uint32_t mgi_connect_address_count(const mgi_proxy_t *proxy, const mgi_connect_request_t *request);
+mgi_status_t mgi_connector_begin(mgi_proxy_t *proxy, mgi_connector_t *connector,
+                                 const mgi_connect_request_t *request, uint32_t *address_index);
+mgi_status_t mgi_connector_poll(mgi_proxy_t *proxy, mgi_connector_t *connector,
+                                mgi_session_t *session);
+void mgi_connector_cancel(mgi_proxy_t *proxy, mgi_connector_t *connector);
 mgi_status_t mgi_hop_open(mgi_proxy_t *proxy, const mgi_rail_hop_t *hop, bool is_from,
                           mgi_session_t session, mgi_conn_t **out, mgi_ucx_context_t **context);
 
@@ -235,7 +237,7 @@ bool mgi_rail_has_room(const mgi_packet_t *packet, const mgi_rail_t *rail);
 bool mgi_rail_take_acks(mgi_rail_t *rail);
 bool mgi_rail_retire(mgi_rail_t *rail);
 void mgi_rail_requeue(mgi_rail_t *rail);
-bool mgi_rail_answer(mgi_rail_t *rail); /* Sends an acknowledgement or ping, if one is owed. */
+bool mgi_rail_send_ack(mgi_rail_t *rail); /* Sends an acknowledgement or ping, if one is owed. */
 void mgi_packet_free(mgi_packet_t *packet);
 
 /* schedule.c */
@@ -244,18 +246,18 @@ bool mgi_flow_resend(mgi_flow_t *flow);
 /* rail.c. mgi_rail_find() creates a missing rail, and returns NULL if out of memory. */
 mgi_rail_t *mgi_rail_find(mgi_proxy_t *proxy, const mgi_rail_path_t *path);
 void mgi_rail_adopt(mgi_rail_t *rail, mgi_session_t session, uint32_t generation);
-void mgi_rail_hear(mgi_rail_t *rail);
-void mgi_rail_note_failure(mgi_rail_t *rail, mgi_status_t failure); /* Keeps the last error. */
+void mgi_rail_mark_up(mgi_rail_t *rail);
+void mgi_rail_note_failure(mgi_rail_t *rail, mgi_status_t failure); /* Reads the last error. */
 void mgi_rail_drop_incoming(mgi_rail_t *rail);
 void mgi_rail_free(mgi_rail_t *rail);
 
 /* receive.c */
-void mgi_rail_listen(mgi_rail_t *rail);
+void mgi_rail_receive_header(mgi_rail_t *rail);
 bool mgi_rail_receive(mgi_rail_t *rail);
 
 /* watch.c */
-void mgi_proxy_look(mgi_proxy_t *proxy);
-void mgi_rail_note_failed_dial(mgi_rail_t *rail, mgi_status_t failure);
+void mgi_proxy_check(mgi_proxy_t *proxy);
+void mgi_rail_note_failed_connect(mgi_rail_t *rail, mgi_status_t failure);
 
 /* relay.c */
 void mgi_relay_admit(mgi_proxy_t *proxy, mgi_session_t session,

@@ -22,11 +22,11 @@ void mgi_rail_note_failure(mgi_rail_t *rail, mgi_status_t failure)
     rail->failures++;
     snprintf(rail->why, sizeof(rail->why), "%s", mgi_last_error());
     /* Both ends see the connection close, so the higher rank reconnects first. */
-    rail->redial_at =
-        mgi_max(rail->redial_at,
+    rail->reconnect_at =
+        mgi_max(rail->reconnect_at,
                 mgi_after_ms(proxy->now, mgi_rail_is_higher(rail) ? 0 : MGI_FIRST_BACK_OFF_MS));
     proxy->changes++;
-    mgi_proxy_look_by(proxy, proxy->now);
+    mgi_proxy_check_by(proxy, proxy->now);
 }
 
 void mgi_rail_drop_incoming(mgi_rail_t *rail)
@@ -61,7 +61,7 @@ void mgi_rail_free(mgi_rail_t *rail)
     while (*link != rail)
         link = &(*link)->next;
     *link = rail->next;
-    mgi_dialler_cancel(rail->proxy, &rail->dialler);
+    mgi_connector_cancel(rail->proxy, &rail->connector);
     disconnect(rail);
     free(rail);
 }
@@ -103,8 +103,8 @@ void mgi_rail_adopt(mgi_rail_t *rail, mgi_session_t session, uint32_t generation
     }
     disconnect(rail);
     /* Keep an outgoing attempt with a greater generation: it will replace this one at both ends. */
-    if (rail->dialled_generation < generation)
-        mgi_dialler_cancel(proxy, &rail->dialler);
+    if (rail->connect_generation < generation)
+        mgi_connector_cancel(proxy, &rail->connector);
     note_address(rail, session.socket);
     if (rail->path.hop_count == 1 && rail->path.hops->transport == MGI_TRANSPORT_TCP)
         rail->reached_at = proxy->now;
@@ -124,17 +124,17 @@ void mgi_rail_adopt(mgi_rail_t *rail, mgi_session_t session, uint32_t generation
     rail->io->conn = conn;
     rail->io->window = MGI_FIRST_WINDOW;
     rail->asked_at = proxy->now;
-    mgi_proxy_look_by(proxy, mgi_after_ms(proxy->now, mgi_ping_ms(proxy->engine)));
+    mgi_proxy_check_by(proxy, mgi_after_ms(proxy->now, mgi_ping_ms(proxy->engine)));
 }
 
 /* Called for each complete header. */
-void mgi_rail_hear(mgi_rail_t *rail)
+void mgi_rail_mark_up(mgi_rail_t *rail)
 {
     if (rail->is_up)
         return;
     if (rail->has_been_up)
         mgi_info("a connection to rank %d has been made again, after: %s", rail->rank,
-                 *rail->why ? rail->why : "it called again");
+                 *rail->why ? rail->why : "it reconnected");
     rail->is_up = rail->has_been_up = true;
     rail->has_been_refused = false;
     rail->failures = 0;

@@ -22,7 +22,7 @@ static void receive_one(mgi_rail_io_t *io, void *to, size_t bytes)
     io->conn->ops->receive(io->conn, io->in_segments, io->in_segment_count = 1);
 }
 
-void mgi_rail_listen(mgi_rail_t *rail)
+void mgi_rail_receive_header(mgi_rail_t *rail)
 {
     rail->io->step = MGI_AT_HEADER;
     receive_one(rail->io, &rail->io->in_header, sizeof(rail->io->in_header));
@@ -101,7 +101,7 @@ static bool open_packet(mgi_rail_t *rail)
     return true;
 }
 
-static bool holds_others_up(const mgi_rail_t *rail)
+static bool blocks_others(const mgi_rail_t *rail)
 {
     const mgi_proxy_t *proxy = rail->proxy;
     const mgi_rail_io_t *io = rail->io;
@@ -128,7 +128,7 @@ static bool ask_service(mgi_rail_t *rail)
         return status == MGI_OK || reject(rail);
     }
     io->blocked_since = io->blocked_since ? io->blocked_since : rail->proxy->now;
-    if (!holds_others_up(rail))
+    if (!blocks_others(rail))
         return false;
     flow->min_epoch = io->in_header.epoch + 1;
     flow->refusals++;
@@ -175,7 +175,7 @@ static void commit(mgi_rail_t *rail)
     io->read++;
     io->refused = io->refused << 1 | io->is_refusing;
     io->owes_ack |= io->is_refusing || (io->in_header.flags & MGI_WANTS_ACK);
-    mgi_rail_listen(rail);
+    mgi_rail_receive_header(rail);
 }
 
 static bool take_header(mgi_rail_t *rail)
@@ -184,10 +184,10 @@ static bool take_header(mgi_rail_t *rail)
     const mgi_packet_header_t *header = &io->in_header;
     if (!mgi_header_is_sound(header) || !mgi_rail_take_acks(rail))
         return reject(rail);
-    mgi_rail_hear(rail);
+    mgi_rail_mark_up(rail);
     if (header->serial == 0) {
         io->owes_ack |= header->flags & MGI_WANTS_ACK;
-        mgi_rail_listen(rail);
+        mgi_rail_receive_header(rail);
         return true;
     }
     io->step = MGI_AT_TABLE;
@@ -210,6 +210,6 @@ bool mgi_rail_receive(mgi_rail_t *rail)
             break;
     }
     if (rail->io && io->step != MGI_AT_HEADER)
-        mgi_proxy_look_by(proxy, mgi_after_ms(proxy->now, mgi_ping_ms(proxy->engine)));
+        mgi_proxy_check_by(proxy, mgi_after_ms(proxy->now, mgi_ping_ms(proxy->engine)));
     return moved;
 }

@@ -31,8 +31,8 @@ typedef struct direction {
 typedef struct mgi_relay_pair {
     struct mgi_relay_pair *next;
     mgi_connect_request_t request; /* For the next hop. */
-    mgi_dialler_t dialler;
-    uint32_t turn;
+    mgi_connector_t connector;
+    uint32_t address_index;
     mgi_conn_t *sides[2];
     mgi_ucx_context_t *context;
     direction_t directions[2];
@@ -42,7 +42,7 @@ static void end_pair(mgi_proxy_t *proxy, pair_t **link)
 {
     pair_t *pair = *link;
     *link = pair->next;
-    mgi_dialler_cancel(proxy, &pair->dialler);
+    mgi_connector_cancel(proxy, &pair->connector);
     for (int side = 0; side < 2; side++) {
         if (pair->sides[side])
             pair->sides[side]->ops->close(pair->sides[side]);
@@ -76,7 +76,8 @@ void mgi_relay_admit(mgi_proxy_t *proxy, mgi_session_t session,
     pair->request.hop++;
     if (mgi_hop_open(proxy, &request->path.hops[request->hop], false, session, &pair->sides[0],
                      &pair->context) != MGI_OK ||
-        mgi_dialler_begin(proxy, &pair->dialler, &pair->request, &pair->turn) != MGI_OK)
+        mgi_connector_begin(proxy, &pair->connector, &pair->request, &pair->address_index) !=
+            MGI_OK)
         end_pair(proxy, &proxy->relays);
 }
 
@@ -91,65 +92,63 @@ static struct iovec extend(fragment_t *fragment, size_t bytes)
  * Call when a receive has completed. Returns the length of the next list, or -1 for a malformed
  * packet.
  */
-static int read_on(direction_t *planned_path)
+static int next_receive(direction_t *direction)
 {
-    fragment_t *fragment =
-        &planned_path->fragments[(planned_path->oldest + planned_path->full) % FRAGMENTS];
-    const mgi_packet_header_t *header = &planned_path->header;
+    fragment_t *fragment = &direction->fragments[(direction->oldest + direction->full) % FRAGMENTS];
+    const mgi_packet_header_t *header = &direction->header;
     int count = 0;
-    if (planned_path->step == AT_START)
+    if (direction->step == AT_START)
         fragment->count = fragment->bytes = 0;
-    if (planned_path->step == AT_START && planned_path->next_segment == header->segment_count) {
-        planned_path->step = AT_HEADER;
-        planned_path->receiving[0] = extend(fragment, sizeof(*header));
+    if (direction->step == AT_START && direction->next_segment == header->segment_count) {
+        direction->step = AT_HEADER;
+        direction->receiving[0] = extend(fragment, sizeof(*header));
         return 1;
     }
-    if (planned_path->step == AT_HEADER) {
-        memcpy(&planned_path->header, fragment->buffer, sizeof(*header));
-        planned_path->next_segment = 0;
+    if (direction->step == AT_HEADER) {
+        memcpy(&direction->header, fragment->buffer, sizeof(*header));
+        direction->next_segment = 0;
         if (!mgi_header_is_sound(header))
             return -1;
-        planned_path->step = AT_TABLE;
+        direction->step = AT_TABLE;
         if (mgi_table_bytes(header))
-            planned_path->receiving[count++] = extend(fragment, mgi_table_bytes(header));
+            direction->receiving[count++] = extend(fragment, mgi_table_bytes(header));
         return count;
     }
-    if (planned_path->step == AT_SEGMENTS) {
-        planned_path->step = AT_START;
-        planned_path->full++;
+    if (direction->step == AT_SEGMENTS) {
+        direction->step = AT_START;
+        direction->full++;
         return 0;
     }
-    if (planned_path->step == AT_TABLE &&
-        !mgi_table_read(header, fragment->buffer + sizeof(*header), NULL, planned_path->lengths))
+    if (direction->step == AT_TABLE &&
+        !mgi_table_read(header, fragment->buffer + sizeof(*header), NULL, direction->lengths))
         return -1;
-    for (planned_path->step = AT_SEGMENTS;
-         planned_path->next_segment < header->segment_count &&
-         planned_path->lengths[planned_path->next_segment].iov_len <=
-             FRAGMENT_BYTES - fragment->bytes;)
-        planned_path->receiving[count++] =
-            extend(fragment, planned_path->lengths[planned_path->next_segment++].iov_len);
+    for (direction->step = AT_SEGMENTS;
+         direction->next_segment < header->segment_count &&
+         direction->lengths[direction->next_segment].iov_len <= FRAGMENT_BYTES - fragment->bytes;)
+        direction->receiving[count++] =
+            extend(fragment, direction->lengths[direction->next_segment++].iov_len);
     return count;
 }
 
-static bool pass_on(direction_t *planned_path, mgi_conn_t *from, mgi_conn_t *to)
+static bool forward(direction_t *direction, mgi_conn_t *from, mgi_conn_t *to)
 {
     bool moved = false;
-    for (; !from->is_receiving && !*from->fault && planned_path->full < FRAGMENTS; moved = true) {
-        const int count = read_on(planned_path);
+    for (; !from->is_receiving && !*from->fault && direction->full < FRAGMENTS; moved = true) {
+        const int count = next_receive(direction);
         if (count < 0) {
             mgi_set_error("it sent a packet that makes no sense");
             mgi_conn_break(from);
         } else if (count) {
-            from->ops->receive(from, planned_path->receiving, (size_t)count);
+            from->ops->receive(from, direction->receiving, (size_t)count);
         }
     }
-    for (; planned_path->full && !to->is_sending; moved = true) {
-        fragment_t *oldest = &planned_path->fragments[planned_path->oldest];
-        if ((planned_path->is_sending = !planned_path->is_sending)) {
+    for (; direction->full && !to->is_sending; moved = true) {
+        fragment_t *oldest = &direction->fragments[direction->oldest];
+        if ((direction->is_sending = !direction->is_sending)) {
             to->ops->send(to, oldest->segments, oldest->count);
         } else {
-            planned_path->oldest = (planned_path->oldest + 1) % FRAGMENTS;
-            planned_path->full--;
+            direction->oldest = (direction->oldest + 1) % FRAGMENTS;
+            direction->full--;
         }
     }
     return moved;
@@ -162,7 +161,7 @@ static mgi_status_t progress(mgi_proxy_t *proxy, pair_t *pair)
     mgi_session_t session;
     bool moved = sides[0]->ops->progress(sides[0]);
     if (!sides[1] && !*sides[0]->fault) {
-        MGI_TRY(mgi_dialler_poll(proxy, &pair->dialler, &session));
+        MGI_TRY(mgi_connector_poll(proxy, &pair->connector, &session));
         return mgi_hop_open(proxy, &pair->request.path.hops[pair->request.hop], true, session,
                             &sides[1], &pair->context);
     }
@@ -170,7 +169,7 @@ static mgi_status_t progress(mgi_proxy_t *proxy, pair_t *pair)
         return MGI_ERR_PEER;
     moved |= sides[1]->ops->progress(sides[1]);
     for (int side = 0; side < 2 && sides[0]->is_open && sides[1]->is_open; side++)
-        moved |= pass_on(&pair->directions[side], sides[side], sides[!side]);
+        moved |= forward(&pair->directions[side], sides[side], sides[!side]);
     return *sides[0]->fault || *sides[1]->fault ? MGI_ERR_PEER : moved ? MGI_OK : MGI_AGAIN;
 }
 

@@ -117,7 +117,7 @@ bool mgi_flow_resend(mgi_flow_t *flow)
     mgi_proxy_t *proxy = flow->service->proxy;
     bool moved = false;
     if (flow->paused_at && flow->in_flight == 0 && proxy->now < flow->probe_at)
-        mgi_proxy_look_by(proxy, flow->probe_at);
+        mgi_proxy_check_by(proxy, flow->probe_at);
     if (flow->paused_at)
         return flow->in_flight == 0 && proxy->now >= flow->probe_at && try_send(&flow->probe);
     for (mgi_packet_t *packet = flow->waiting, *next; packet && flow->in_flight < flow->limit;

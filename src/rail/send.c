@@ -139,13 +139,13 @@ static void transmit(mgi_rail_t *rail, size_t segment_count)
     io->out_segments[0] = (struct iovec){&io->out_header, sizeof(io->out_header)};
     io->out_segment_count = (uint32_t)segment_count;
     io->owes_ack = io->owes_ping = false;
-    rail->said_at = rail->proxy->now;
+    rail->last_sent_at = rail->proxy->now;
     free(io->spill);
     io->spill = NULL;
     io->conn->ops->send(io->conn, io->out_segments, segment_count);
 }
 
-bool mgi_rail_answer(mgi_rail_t *rail)
+bool mgi_rail_send_ack(mgi_rail_t *rail)
 {
     mgi_rail_io_t *io = rail->io;
     if (!io || (!io->owes_ack && !io->owes_ping) || io->conn->is_sending)
@@ -163,7 +163,7 @@ void mgi_flow_ping(mgi_flow_t *flow)
             continue;
         rail->asked_at = rail->proxy->now;
         rail->io->owes_ping = true;
-        mgi_rail_answer(rail);
+        mgi_rail_send_ack(rail);
     }
 }
 
@@ -232,7 +232,7 @@ void mgi_packet_send(mgi_packet_t *packet, uint32_t index)
     }
     if (!io->full_since && !packet->is_urgent && !mgi_rail_has_room(packet, rail))
         io->full_since = proxy->now;
-    mgi_proxy_look_by(proxy, mgi_after_ms(proxy->now, mgi_ping_ms(proxy->engine)));
+    mgi_proxy_check_by(proxy, mgi_after_ms(proxy->now, mgi_ping_ms(proxy->engine)));
 }
 
 /* ---- Acknowledgements ---------------------------------------------------------------------- */
@@ -259,7 +259,7 @@ static void pause_flow(mgi_flow_t *flow)
     flow->limit = 1;
 }
 
-static void settle(mgi_rail_t *rail, const mgi_sent_t *sent)
+static void complete(mgi_rail_t *rail, const mgi_sent_t *sent)
 {
     mgi_rail_io_t *io = rail->io;
     const uint64_t now = rail->proxy->now;
@@ -297,10 +297,10 @@ bool mgi_rail_retire(mgi_rail_t *rail)
     mgi_rail_io_t *io = rail->io;
     const uint32_t before = io->retired, landed = io->rma_mask & ~io->conn->rmas;
     while (io->retired != io->acked && !mgi_io_is_sending(io, io->retired))
-        settle(rail, mgi_io_in_flight(io, io->retired++));
+        complete(rail, mgi_io_in_flight(io, io->retired++));
     io->rma_mask ^= landed;
     for (uint32_t left = landed; left; left &= left - 1)
-        settle(rail, &io->rmas[__builtin_ctz(left)]);
+        complete(rail, &io->rmas[__builtin_ctz(left)]);
     if (landed) {
         rail->heard_at = rail->proxy->now;
         rail->asked_at = 0;

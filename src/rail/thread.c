@@ -46,7 +46,7 @@ void *mgi_proxy_run(void *argument)
     while (!proxy->is_stopping) {
         pthread_mutex_lock(&proxy->lock);
         proxy->is_in_gpu = is_in_gpu;
-        mgi_proxy_begin_turn(proxy);
+        mgi_proxy_on_locked(proxy);
         const bool moved = mgi_proxy_progress(proxy);
         moved_at = moved ? proxy->now : moved_at;
         const uint64_t ns = moved ? 0 : choose_sleep(proxy, proxy->now - moved_at);

@@ -29,22 +29,22 @@
 
 static mgi_connect_request_t request_of(const mgi_rail_t *rail)
 {
-    return (mgi_connect_request_t){rail->dialled_generation, (uint8_t)rail->proxy->index, 0,
+    return (mgi_connect_request_t){rail->connect_generation, (uint8_t)rail->proxy->index, 0,
                                    rail->path};
 }
 
-void mgi_rail_note_failed_dial(mgi_rail_t *rail, mgi_status_t failure)
+void mgi_rail_note_failed_connect(mgi_rail_t *rail, mgi_status_t failure)
 {
-    const mgi_dialling_t *dialling = &rail->dialler.dialling;
+    const mgi_dialling_t *dialling = &rail->connector.dialling;
     const mgi_connect_request_t request = request_of(rail);
-    rail->turn++;
+    rail->address_index++;
     rail->refusals = dialling->was_refused ? rail->refusals + 1 : 0;
     /*
      * The refusal may come from another host with that address, unless the peer has answered there.
      */
     if (dialling->was_refused && rail->path.hop_count == 1 && rail->has_been_up &&
         (dialling->to == rail->answered_at ||
-         rail->refusals >= mgi_dial_turns(rail->proxy, &request))) {
+         rail->refusals >= mgi_connect_address_count(rail->proxy, &request))) {
         rail->has_been_refused = true;
         mgi_set_error("its connection closed");
     }
@@ -52,27 +52,28 @@ void mgi_rail_note_failed_dial(mgi_rail_t *rail, mgi_status_t failure)
         mgi_rail_note_failure(rail, failure == MGI_ERR_NO_ROUTE ? MGI_ERR_PEER : failure);
 }
 
-static void dial(mgi_rail_t *rail)
+static void connect_rail(mgi_rail_t *rail)
 {
     mgi_proxy_t *proxy = rail->proxy;
-    if (mgi_dialler_is_busy(&rail->dialler) || proxy->engine->peers[rail->rank].is_gone)
+    if (mgi_connector_is_busy(&rail->connector) || proxy->engine->peers[rail->rank].is_gone)
         return;
-    if (proxy->now < rail->redial_at) {
-        mgi_proxy_look_by(proxy, rail->redial_at);
+    if (proxy->now < rail->reconnect_at) {
+        mgi_proxy_check_by(proxy, rail->reconnect_at);
         return;
     }
     rail->back_off_ms =
         mgi_min(mgi_max(2 * rail->back_off_ms, MGI_FIRST_BACK_OFF_MS),
                 rail->has_been_up ? LONGEST_BACK_OFF_MS : LONGEST_BACK_OFF_IF_NEVER_UP_MS);
-    rail->redial_at = mgi_after_ms(proxy->now, rail->back_off_ms);
+    rail->reconnect_at = mgi_after_ms(proxy->now, rail->back_off_ms);
 
     /* The lower rank's generations are even, so the higher rank wins if both connect at once. */
-    rail->dialled_generation = ((uint32_t)mgi_max(rail->generation, rail->dialled_generation) | 1) +
+    rail->connect_generation = ((uint32_t)mgi_max(rail->generation, rail->connect_generation) | 1) +
                                1 + mgi_rail_is_higher(rail);
     const mgi_connect_request_t request = request_of(rail);
-    const mgi_status_t status = mgi_dialler_begin(proxy, &rail->dialler, &request, &rail->turn);
+    const mgi_status_t status =
+        mgi_connector_begin(proxy, &rail->connector, &request, &rail->address_index);
     if (status != MGI_OK)
-        mgi_rail_note_failed_dial(rail, status);
+        mgi_rail_note_failed_connect(rail, status);
 }
 
 /* ---- Rails --------------------------------------------------------------------------------- */
@@ -108,7 +109,7 @@ static bool is_suspect(const mgi_rail_t *rail)
             (conn->ops->is_stuck && conn->ops->is_stuck(conn, ms)));
 }
 
-static void judge(mgi_rail_t *rail, const mgi_peer_watch_t *peer)
+static void check_connection(mgi_rail_t *rail, const mgi_peer_watch_t *peer)
 {
     const mgi_proxy_t *proxy = rail->proxy;
     const mgi_engine_t *engine = proxy->engine;
@@ -135,7 +136,7 @@ static void judge(mgi_rail_t *rail, const mgi_peer_watch_t *peer)
         io->owes_ping = true;
     }
     /* The peer's ping may be queued behind the packet that is being read. */
-    io->owes_ack |= io->step != MGI_AT_HEADER && mgi_has_passed(proxy, rail->said_at, ping_ms);
+    io->owes_ack |= io->step != MGI_AT_HEADER && mgi_has_passed(proxy, rail->last_sent_at, ping_ms);
 }
 
 /* All proxies for rows have the same rails, so only the first of them logs. */
@@ -166,14 +167,14 @@ static void watch_rail(mgi_rail_t *rail)
         mgi_rail_close(rail);
     }
     if (rail->io && (peer->is_watched || !rail->is_up))
-        judge(rail, peer);
+        check_connection(rail, peer);
     if (rail->is_up || !rail->down_at)
         rail->down_at = proxy->now;
     log_change(rail, peer);
     if (rail->is_wanted && (!rail->io || rail->is_suspect))
-        dial(rail);
-    else if (rail->is_up && rail->dialler.dialling.step != MGI_AWAITS_WELCOME)
-        mgi_dialler_cancel(proxy, &rail->dialler);
+        connect_rail(rail);
+    else if (rail->is_up && rail->connector.dialling.step != MGI_AWAITS_WELCOME)
+        mgi_connector_cancel(proxy, &rail->connector);
 }
 
 /* ---- Flows --------------------------------------------------------------------------------- */
@@ -188,8 +189,8 @@ static bool has_been_refused(const mgi_flow_t *flow, const mgi_rail_t **culprit)
             *culprit = rail;
             return true;
         }
-        all_refuse &=
-            rail->path.hop_count > 1 || rail->refusals >= mgi_dial_turns(rail->proxy, &request);
+        all_refuse &= rail->path.hop_count > 1 ||
+                      rail->refusals >= mgi_connect_address_count(rail->proxy, &request);
     }
     return all_refuse;
 }
@@ -235,20 +236,19 @@ static void watch_flow(mgi_flow_t *flow)
     uint64_t alive_at =
         mgi_max(flow->active_since,
                 flow->only_listens && !flow->in_use ? proxy->peers[flow->rank].heard_at : 0);
-    bool all_fail = true, is_troubled = false;
+    bool all_fail = true, is_overdue = false;
     MGI_EACH_FLOW_RAIL (entry, flow) {
         const mgi_rail_t *rail = entry->rail;
         const bool is_slow_to_open =
             !rail->is_up && mgi_has_passed(proxy, flow->active_since, long_silence_ms(engine));
         alive_at = mgi_max(alive_at, mgi_max(rail->heard_at, rail->reached_at));
         all_fail &= entry->is_spare || mgi_rail_is_failing(rail) || is_slow_to_open;
-        is_troubled |=
-            rail->is_up && mgi_has_passed(proxy, rail->asked_at, 4 * mgi_ping_ms(engine));
+        is_overdue |= rail->is_up && mgi_has_passed(proxy, rail->asked_at, 4 * mgi_ping_ms(engine));
         if (rail->is_up && !flow->first_up_at)
             flow->first_up_at = proxy->now;
     }
     flow->failing_since = !all_fail ? 0 : flow->failing_since ? flow->failing_since : proxy->now;
-    if (is_troubled || mgi_has_passed(proxy, alive_at, 8 * mgi_ping_ms(engine)))
+    if (is_overdue || mgi_has_passed(proxy, alive_at, 8 * mgi_ping_ms(engine)))
         flow->troubled_at = proxy->now;
 
     /* Wait before connecting spares: a peer that has exited refuses a connect much sooner. */
@@ -256,18 +256,18 @@ static void watch_flow(mgi_flow_t *flow)
     MGI_EACH_FLOW_RAIL (entry, flow)
         entry->rail->is_wanted |= !entry->is_spare || entry->is_wanted || needs_spares;
     proxy->peers[flow->rank].is_watched = true;
-    proxy->peers[flow->rank].is_busy |= is_busy || is_troubled || all_fail;
+    proxy->peers[flow->rank].is_busy |= is_busy || is_overdue || all_fail;
     if (!engine->peers[flow->rank].is_gone && is_lost(flow, alive_at)) {
         flow->active_since = 0;
         flow->service->ops->lose(flow);
     }
 }
 
-void mgi_proxy_look(mgi_proxy_t *proxy)
+void mgi_proxy_check(mgi_proxy_t *proxy)
 {
     const int rank_count = proxy->engine->peer_table->rank_count;
     bool is_watching = false;
-    proxy->look_at = UINT64_MAX;
+    proxy->check_at = UINT64_MAX;
     memset(proxy->peers, 0, (size_t)rank_count * sizeof(*proxy->peers));
     MGI_EACH_RAIL (rail, proxy) {
         mgi_peer_watch_t *peer = &proxy->peers[rail->rank];
@@ -293,5 +293,5 @@ void mgi_proxy_look(mgi_proxy_t *proxy)
     /* Keep checking for a while, so that the next packet need not wake the driver. */
     proxy->busy_at = is_watching ? proxy->now : proxy->busy_at;
     if (proxy->busy_at && !mgi_has_passed(proxy, proxy->busy_at, 4 * mgi_ping_ms(proxy->engine)))
-        mgi_proxy_look_by(proxy, mgi_after_ms(proxy->now, mgi_ping_ms(proxy->engine)));
+        mgi_proxy_check_by(proxy, mgi_after_ms(proxy->now, mgi_ping_ms(proxy->engine)));
 }

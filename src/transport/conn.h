@@ -52,7 +52,7 @@ typedef struct mgi_conn_ops {
      * Whether a borrowed list always describes the unmoved rest of each segment, so that the caller
      * may redirect it to other memory.
      */
-    bool lists_can_move;
+    bool can_redirect_lists;
 
     /* Whether the network has stalled outgoing data for `ms`. NULL if the transport cannot tell. */
     bool (*is_stuck)(const mgi_conn_t *conn, uint64_t ms);

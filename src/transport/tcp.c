@@ -21,7 +21,7 @@ typedef struct tcp_conn {
     mgi_readiness_t readiness;
     list_t out, in;
     /* Becomes the fault once all data has been read. */
-    char ending[sizeof(((mgi_conn_t *)NULL)->fault)];
+    char pending_fault[sizeof(((mgi_conn_t *)NULL)->fault)];
     size_t ahead_start, ahead_end;
     char ahead[READ_AHEAD_BYTES];
 } tcp_conn_t;
@@ -60,7 +60,7 @@ static void read_socket(tcp_conn_t *self)
     size_t got;
     if (mgi_session_receive(&self->session, reads_ahead ? with_more : self->in.segments,
                             self->in.count + reads_ahead, &got) != MGI_OK)
-        snprintf(self->ending, sizeof(self->ending), "%s", mgi_last_error());
+        snprintf(self->pending_fault, sizeof(self->pending_fault), "%s", mgi_last_error());
     self->base.arrivals += got != 0;
     self->ahead_start = 0;
     self->ahead_end = advance(&self->in, got);
@@ -72,7 +72,8 @@ static void read_socket(tcp_conn_t *self)
 static bool pull(tcp_conn_t *self)
 {
     if (!self->in.count || *self->base.fault ||
-        (self->ahead_start == self->ahead_end && !self->readiness.can_read && !*self->ending))
+        (self->ahead_start == self->ahead_end && !self->readiness.can_read &&
+         !*self->pending_fault))
         return false;
     while (self->in.count && self->ahead_start < self->ahead_end) {
         const size_t bytes =
@@ -81,10 +82,10 @@ static bool pull(tcp_conn_t *self)
         self->ahead_start += bytes;
         advance(&self->in, bytes);
     }
-    if (self->in.count && self->readiness.can_read && !*self->ending)
+    if (self->in.count && self->readiness.can_read && !*self->pending_fault)
         read_socket(self);
-    if (self->in.count && *self->ending)
-        memcpy(self->base.fault, self->ending, sizeof(self->ending));
+    if (self->in.count && *self->pending_fault)
+        memcpy(self->base.fault, self->pending_fault, sizeof(self->pending_fault));
     self->base.is_receiving = self->in.count;
     return true;
 }
@@ -105,7 +106,7 @@ static void receive_list(mgi_conn_t *base, struct iovec *segments, size_t count)
     pull(self);
 }
 
-static bool shake_hands(tcp_conn_t *self)
+static bool advance_handshake(tcp_conn_t *self)
 {
     size_t none;
     if (*self->base.fault || (!self->readiness.can_read && !self->readiness.can_write))
@@ -123,7 +124,7 @@ static bool progress(mgi_conn_t *base)
 {
     tcp_conn_t *self = (tcp_conn_t *)base;
     if (!base->is_open)
-        return shake_hands(self);
+        return advance_handshake(self);
     const bool has_pulled = pull(self);
     return push(self) || has_pulled;
 }

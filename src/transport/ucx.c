@@ -31,10 +31,10 @@ typedef struct requests {
     size_t done, count;
 } requests_t;
 
-typedef struct introduction {
+typedef struct address_info {
     uint64_t tag;
     char address[MAX_ADDRESS_BYTES];
-} introduction_t;
+} address_info_t;
 
 typedef struct ucx_conn {
     mgi_conn_t base;
@@ -60,8 +60,8 @@ typedef struct ucx_conn {
 
     /* Used only until the connection is open. */
     mgi_conn_t *socket;
-    introduction_t *introductions; /* This end's, then the peer's. */
-    struct iovec introducing[2];
+    address_info_t *addresses; /* This end's, then the peer's. */
+    struct iovec address_segments[2];
 } ucx_conn_t;
 
 static bool check(ucx_conn_t *self, mgi_status_t status)
@@ -270,31 +270,31 @@ static mgi_status_t open_endpoint(ucx_conn_t *self, const void *address, ucp_ep_
                          "reach it");
 }
 
-static void end_introduction(ucx_conn_t *self)
+static void end_address_exchange(ucx_conn_t *self)
 {
     if (self->socket)
         self->socket->ops->close(self->socket);
-    free(self->introductions);
+    free(self->addresses);
     self->socket = NULL;
-    self->introductions = NULL;
+    self->addresses = NULL;
 }
 
-static bool introduce(ucx_conn_t *self)
+static bool exchange_addresses(ucx_conn_t *self)
 {
     mgi_conn_t *socket = self->socket;
     const bool was_open = socket->is_open, moved = socket->ops->progress(socket);
     if (socket->is_open && !was_open) {
-        socket->ops->send(socket, &self->introducing[0], 1);
-        socket->ops->receive(socket, &self->introducing[1], 1);
+        socket->ops->send(socket, &self->address_segments[0], 1);
+        socket->ops->receive(socket, &self->address_segments[1], 1);
     }
     if (*socket->fault) {
         memcpy(self->base.fault, socket->fault, sizeof(socket->fault));
     } else if (socket->is_open && !socket->is_sending && !socket->is_receiving) {
-        self->far_tag = self->introductions[1].tag;
+        self->far_tag = self->addresses[1].tag;
         self->worker->runs = true;
         self->base.is_open =
-            check(self, open_endpoint(self, self->introductions[1].address, &self->endpoint));
-        end_introduction(self);
+            check(self, open_endpoint(self, self->addresses[1].address, &self->endpoint));
+        end_address_exchange(self);
     }
     return moved;
 }
@@ -305,7 +305,7 @@ static bool progress(mgi_conn_t *base)
     if (*base->fault)
         return false;
     if (!base->is_open)
-        return introduce(self);
+        return exchange_addresses(self);
     bool moved = pull(self);
     moved |= retire_rmas(self);
     moved |= retire(self, &self->sends);
@@ -383,7 +383,7 @@ static void leave_worker(ucx_conn_t *self)
     while (*link != self)
         link = &(*link)->next;
     *link = self->next;
-    worker->takes_more = false;
+    worker->accepts_conns = false;
     if (stop(self) && worker->conns)
         return;
     for (ucx_conn_t *other = worker->conns; other; other = other->next) {
@@ -397,7 +397,7 @@ static void leave_worker(ucx_conn_t *self)
 static void close_conn(mgi_conn_t *base)
 {
     ucx_conn_t *self = (ucx_conn_t *)base;
-    end_introduction(self);
+    end_address_exchange(self);
     if (self->worker)
         leave_worker(self);
     free(self->packed_out);
@@ -409,13 +409,13 @@ static mgi_status_t prepare(ucx_conn_t *self, mgi_poller_t *poller, mgi_ucx_cont
 {
     ucp_address_t *address;
     size_t bytes;
-    if (!(self->introductions = calloc(2, sizeof(introduction_t))) ||
+    if (!(self->addresses = calloc(2, sizeof(address_info_t))) ||
         (self->min_long_bytes && !(self->packed_in = malloc(PACK_BYTES))))
         return mgi_fail(MGI_ERR_NO_MEMORY, "there is no host memory for a UCX endpoint");
     MGI_TRY(mgi_random(&self->own_tag, sizeof(self->own_tag)));
-    self->introductions->tag = self->own_tag &= ~(ucp_tag_t)PACKED_TAG_BIT;
+    self->addresses->tag = self->own_tag &= ~(ucp_tag_t)PACKED_TAG_BIT;
     for (int end = 0; end < 2; end++)
-        self->introducing[end] = (struct iovec){&self->introductions[end], sizeof(introduction_t)};
+        self->address_segments[end] = (struct iovec){&self->addresses[end], sizeof(address_info_t)};
 
     mgi_ucx_worker_t *worker;
     MGI_TRY(mgi_ucx_worker_find(poller, context, &worker));
@@ -424,7 +424,7 @@ static mgi_status_t prepare(ucx_conn_t *self, mgi_poller_t *poller, mgi_ucx_cont
     worker->conns = self;
     MGI_TRY(mgi_ucx_check(mgi_ucx.ucp_worker_get_address(worker->handle, &address, &bytes),
                           "give an address"));
-    memcpy(self->introductions->address, address, mgi_min(bytes, MAX_ADDRESS_BYTES));
+    memcpy(self->addresses->address, address, mgi_min(bytes, MAX_ADDRESS_BYTES));
     const mgi_status_t status =
         bytes > MAX_ADDRESS_BYTES
             ? mgi_fail(MGI_ERR_NO_ROUTE, "UCX's address has over %d bytes", MAX_ADDRESS_BYTES)

@@ -101,7 +101,7 @@ typedef struct mgi_ucx_worker {
     ucp_worker_h handle;
     int events;
     bool runs;
-    bool takes_more;
+    bool accepts_conns;
     struct ucx_conn *conns;
 } mgi_ucx_worker_t;
 

@@ -8,7 +8,7 @@
 #define PROBE_MS 5000
 #define LONGEST_BYTES (1U << 18)
 
-static mgi_status_t settle(mgi_poller_t *poller, mgi_conn_t *const *conns)
+static mgi_status_t await_idle(mgi_poller_t *poller, mgi_conn_t *const *conns)
 {
     const uint64_t deadline = mgi_after_ms(mgi_now(), PROBE_MS);
     for (bool is_busy = true; is_busy;) {
@@ -31,12 +31,12 @@ static mgi_status_t send_segments(mgi_poller_t *poller, mgi_conn_t *const *conns
                                   struct iovec memory)
 {
     char *const halves[] = {memory.iov_base, (char *)memory.iov_base + memory.iov_len / 2};
-    MGI_TRY(settle(poller, conns));
+    MGI_TRY(await_idle(poller, conns));
     for (size_t bytes = 1; bytes <= mgi_min(memory.iov_len / 2, LONGEST_BYTES); bytes *= 64) {
         struct iovec sent = {halves[0], bytes}, received = {halves[1], bytes};
         conns[1]->ops->receive(conns[1], &received, 1);
         conns[0]->ops->send(conns[0], &sent, 1);
-        MGI_TRY(settle(poller, conns));
+        MGI_TRY(await_idle(poller, conns));
     }
     return MGI_OK;
 }

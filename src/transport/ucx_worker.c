@@ -37,7 +37,7 @@ mgi_status_t mgi_ucx_worker_find(mgi_poller_t *poller, mgi_ucx_context_t *contex
                                  mgi_ucx_worker_t **out)
 {
     for (*out = poller->ucx_workers; *out; *out = (*out)->next) {
-        if ((*out)->context == context && (*out)->takes_more)
+        if ((*out)->context == context && (*out)->accepts_conns)
             return MGI_OK;
     }
     mgi_ucx_worker_t *worker = malloc(sizeof(*worker));
@@ -47,7 +47,7 @@ mgi_status_t mgi_ucx_worker_find(mgi_poller_t *poller, mgi_ucx_context_t *contex
                                  poller,
                                  context,
                                  .events = -1,
-                                 .takes_more = context->config.is_rdma,
+                                 .accepts_conns = context->config.is_rdma,
                                  .runs = context->config.is_rdma};
     poller->ucx_workers = worker;
     const mgi_status_t status = start(worker);

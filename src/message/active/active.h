@@ -116,7 +116,7 @@ static inline void mgi_send_outcome(link_t *link, uint64_t am_op, mgi_status_t s
 }
 
 /* Queues a slot for its handler. */
-static inline void mgi_slot_ready(slot_t *slot)
+static inline void mgi_am_slot_ready(slot_t *slot)
 {
     mgi_am_port_t *port = slot->port;
     exchange_t *exchange = port->box->exchange;
@@ -126,11 +126,11 @@ static inline void mgi_slot_ready(slot_t *slot)
         port->turn_left = port->options.weight;
     }
     TAILQ_INSERT_TAIL(&port->ready, slot, entry);
-    port->box->has_ended_one = true;
+    port->box->has_completion = true;
 }
 
 /* Dequeues the port's next ready slot; or returns NULL. */
-static inline slot_t *mgi_slot_next(mgi_am_port_t *port)
+static inline slot_t *mgi_am_slot_next(mgi_am_port_t *port)
 {
     exchange_t *exchange = port->box->exchange;
     slot_t *slot = TAILQ_FIRST(&port->ready);
@@ -155,16 +155,16 @@ mgi_am_port_t *mgi_port_find(const mgi_mailbox_t *box, uint32_t number); /* Or N
 /* send.c */
 mgi_status_t mgi_am_op_send(mgi_am_port_t *port, link_t *link, const mgi_am_t *message,
                             const slot_t *answered); /* `answered` is NULL for a request. */
-void mgi_am_op_leave_list(am_op_t *am_op);
-void mgi_am_op_settle(am_op_t *am_op, slot_t *result);
+void mgi_am_op_unlink(am_op_t *am_op);
+void mgi_am_op_complete(am_op_t *am_op, slot_t *result);
 void mgi_am_op_return(am_op_t *am_op, mgi_status_t status, bool may_have_arrived);
 void mgi_am_op_free(am_op_t *am_op);
 am_op_t *mgi_am_op_find(const link_t *link, uint64_t id); /* Or NULL. */
-mgi_status_t mgi_am_op_make_room(am_op_t *am_op, uint64_t bytes);
+mgi_status_t mgi_am_op_reserve(am_op_t *am_op, uint64_t bytes);
 
 /* frames.c */
-slot_t *mgi_slot_take(mgi_am_port_t *port, link_t *link, uint64_t am_op, bool is_granted);
-void mgi_slot_release(slot_t *slot);
+slot_t *mgi_am_slot_take(mgi_am_port_t *port, link_t *link, uint64_t am_op, bool is_granted);
+void mgi_am_slot_release(slot_t *slot);
 void mgi_waiters_drop(mgi_am_port_t *port, const link_t *link); /* A NULL link means all. */
 void mgi_frame_release(mgi_am_port_t *port);
 

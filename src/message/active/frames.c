@@ -37,7 +37,7 @@ static frame_t *make_frame(uint64_t count)
     return frame;
 }
 
-static void vacate(mgi_am_port_t *port)
+static void release_frame(mgi_am_port_t *port)
 {
     exchange_t *exchange = exchange_of(port);
     port->frame->next_spare = exchange->spare_frames;
@@ -50,10 +50,10 @@ static void vacate(mgi_am_port_t *port)
 static void evict(mgi_am_port_t *port)
 {
     port->box->stats.am_evictions++;
-    vacate(port);
+    release_frame(port);
 }
 
-static bool house(mgi_am_port_t *port)
+static bool acquire_frame(mgi_am_port_t *port)
 {
     exchange_t *exchange = exchange_of(port);
     if (!exchange->spare_frames &&
@@ -85,14 +85,14 @@ static void grant(mgi_am_port_t *port)
 
 static void assign_frames(exchange_t *exchange)
 {
-    for (mgi_am_port_t *port; (port = TAILQ_FIRST(&exchange->frameless)) && house(port);)
+    for (mgi_am_port_t *port; (port = TAILQ_FIRST(&exchange->frameless)) && acquire_frame(port);)
         grant(port);
 }
 
 /*
  * While some ports wait for a frame, the others admit nothing new, and release theirs once drained.
  */
-static void review(mgi_am_port_t *port)
+static void update_port(mgi_am_port_t *port)
 {
     exchange_t *exchange = exchange_of(port);
     const bool is_wanted = !TAILQ_EMPTY(&exchange->frameless);
@@ -112,7 +112,7 @@ static void review(mgi_am_port_t *port)
     assign_frames(exchange);
 }
 
-static bool redeem(mgi_am_port_t *port, const link_t *link, uint64_t am_op)
+static bool take_grant(mgi_am_port_t *port, const link_t *link, uint64_t am_op)
 {
     waiter_t *waiter;
     TAILQ_FOREACH (waiter, &port->granted, entry) {
@@ -130,7 +130,7 @@ static bool redeem(mgi_am_port_t *port, const link_t *link, uint64_t am_op)
 static bool has_room(mgi_am_port_t *port)
 {
     return TAILQ_EMPTY(&port->waiting) && !port->granted_count &&
-           TAILQ_EMPTY(&exchange_of(port)->frameless) && (port->frame || house(port)) &&
+           TAILQ_EMPTY(&exchange_of(port)->frameless) && (port->frame || acquire_frame(port)) &&
            port->frame->free_count;
 }
 
@@ -145,13 +145,13 @@ static void defer(mgi_am_port_t *port, link_t *link, uint64_t am_op)
     *waiter = (waiter_t){.link = link, .am_op = am_op};
     TAILQ_INSERT_TAIL(&port->waiting, waiter, entry);
     port->box->stats.am_deferred++;
-    review(port);
+    update_port(port);
 }
 
 /* Returns NULL if the request is deferred. */
-slot_t *mgi_slot_take(mgi_am_port_t *port, link_t *link, uint64_t am_op, bool is_granted)
+slot_t *mgi_am_slot_take(mgi_am_port_t *port, link_t *link, uint64_t am_op, bool is_granted)
 {
-    if (!(is_granted && redeem(port, link, am_op)) && !has_room(port)) {
+    if (!(is_granted && take_grant(port, link, am_op)) && !has_room(port)) {
         defer(port, link, am_op);
         return NULL;
     }
@@ -164,13 +164,13 @@ slot_t *mgi_slot_take(mgi_am_port_t *port, link_t *link, uint64_t am_op, bool is
     return slot;
 }
 
-void mgi_slot_release(slot_t *slot)
+void mgi_am_slot_release(slot_t *slot)
 {
     mgi_am_port_t *port = slot->port;
     TAILQ_INSERT_HEAD(&port->frame->free, slot, entry);
     port->frame->free_count++;
     exchange_of(port)->held--;
-    review(port);
+    update_port(port);
 }
 
 static uint64_t drop_from(waiters_t *waiters, const link_t *link, bool refuses)
@@ -195,12 +195,12 @@ void mgi_waiters_drop(mgi_am_port_t *port, const link_t *link)
     const uint64_t granted = drop_from(&port->granted, link, false);
     port->granted_count -= granted;
     if (drop_from(&port->waiting, link, !link) || granted)
-        review(port);
+        update_port(port);
 }
 
 void mgi_frame_release(mgi_am_port_t *port)
 {
     if (port->frame)
-        vacate(port);
+        release_frame(port);
     assign_frames(exchange_of(port));
 }

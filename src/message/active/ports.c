@@ -28,7 +28,7 @@ static mgi_status_t check_options(const mgi_am_port_options_t *options)
     return MGI_OK;
 }
 
-static mgi_status_t make_place(exchange_t *exchange, uint64_t number)
+static mgi_status_t grow_ports(exchange_t *exchange, uint64_t number)
 {
     if (number < exchange->port_capacity)
         return MGI_OK;
@@ -47,7 +47,7 @@ static mgi_status_t open_port(mgi_mailbox_t *box, const mgi_am_port_options_t *o
 {
     MGI_TRY(mgi_exchange_open(box));
     exchange_t *exchange = box->exchange;
-    MGI_TRY(make_place(exchange, options->number));
+    MGI_TRY(grow_ports(exchange, options->number));
     if (exchange->ports[options->number])
         return mgi_fail(MGI_ERR_BUSY,
                         "endpoint %d has a port %" PRIu64 " open; choose another number",
@@ -87,10 +87,10 @@ mgi_status_t mgi_am_port_open(mgi_mailbox_t *box, const mgi_am_port_options_t *g
 
 static void empty_queue(mgi_am_port_t *port)
 {
-    for (slot_t *slot; (slot = mgi_slot_next(port));) {
+    for (slot_t *slot; (slot = mgi_am_slot_next(port));) {
         if (slot->kind == SLOT_REQUEST) {
             mgi_send_outcome(slot->link, slot->far_am_op, MGI_ERR_NO_ROUTE, 0);
-            mgi_slot_release(slot);
+            mgi_am_slot_release(slot);
         } else {
             port->requests -= !slot->am_op->is_reply;
             port->returns -= slot->kind == SLOT_RETURN;

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-void mgi_am_op_leave_list(am_op_t *am_op)
+void mgi_am_op_unlink(am_op_t *am_op)
 {
     if (!am_op->list)
         return;
@@ -15,7 +15,7 @@ void mgi_am_op_leave_list(am_op_t *am_op)
 
 static void put(am_op_t *am_op, am_ops_t *list)
 {
-    mgi_am_op_leave_list(am_op);
+    mgi_am_op_unlink(am_op);
     am_op->list = list;
     TAILQ_INSERT_TAIL(list, am_op, entry);
     am_op->link->box->exchange->awaited += !am_op->is_reply;
@@ -27,7 +27,7 @@ am_op_t *mgi_am_op_find(const link_t *link, uint64_t id)
     return am_op && am_op->link == link && am_op->list && am_op->is_in_ring ? am_op : NULL;
 }
 
-mgi_status_t mgi_am_op_make_room(am_op_t *am_op, uint64_t bytes)
+mgi_status_t mgi_am_op_reserve(am_op_t *am_op, uint64_t bytes)
 {
     if (bytes <= am_op->room_bytes)
         return MGI_OK;
@@ -60,7 +60,7 @@ static void finish(am_op_t *am_op)
         return;
     if (port && am_op->result) {
         port->returns += am_op->result->kind == SLOT_RETURN;
-        mgi_slot_ready(am_op->result);
+        mgi_am_slot_ready(am_op->result);
         return;
     }
     if (port)
@@ -68,9 +68,9 @@ static void finish(am_op_t *am_op)
     mgi_am_op_free(am_op);
 }
 
-void mgi_am_op_settle(am_op_t *am_op, slot_t *result)
+void mgi_am_op_complete(am_op_t *am_op, slot_t *result)
 {
-    mgi_am_op_leave_list(am_op);
+    mgi_am_op_unlink(am_op);
     am_op->is_settled = true;
     am_op->result = result;
     finish(am_op);
@@ -83,7 +83,7 @@ void mgi_am_op_return(am_op_t *am_op, mgi_status_t status, bool may_have_arrived
     am_op->why = (mgi_am_return_t){sizeof(mgi_am_return_t), strdup(mgi_last_error()), status,
                                    am_op->is_reply, may_have_arrived};
     am_op->link->box->stats.am_returned++;
-    mgi_am_op_settle(am_op, &am_op->sent);
+    mgi_am_op_complete(am_op, &am_op->sent);
 }
 
 static void on_bulk_end(mgi_request_t *send)
@@ -134,7 +134,7 @@ void mgi_active_take_outcome(link_t *link, const outcome_t *outcome)
     if (!am_op)
         return;
     if (outcome->status == MGI_OK) {
-        mgi_am_op_settle(am_op, NULL);
+        mgi_am_op_complete(am_op, NULL);
         return;
     }
     if (am_op->bulk && am_op->bulk->state == REQUEST_WAITING)
@@ -147,7 +147,7 @@ void mgi_active_take_credit(link_t *link)
 {
     for (am_op_t *am_op;
          (am_op = TAILQ_FIRST(&link->replies)) && am_op->reply_number <= link->got.replies;)
-        mgi_am_op_settle(am_op, NULL);
+        mgi_am_op_complete(am_op, NULL);
 }
 
 void mgi_active_abandon(link_t *link, bool is_known)
@@ -188,10 +188,10 @@ static inline bool transmit(am_op_t *am_op, const mgi_am_t *message, uint32_t to
     }
 
     /* Write the first cache line last, since the polling reader keeps stealing it. */
-    am_header_t *call = (am_header_t *)(entry + 1);
+    am_header_t *header = (am_header_t *)(entry + 1);
     for (uint32_t i = message->word_count; i--;)
-        ((uint64_t *)(call + 1))[i] = message->words[i];
-    *call =
+        ((uint64_t *)(header + 1))[i] = message->words[i];
+    *header =
         (am_header_t){am_op->item.id,
                       am_op->key,
                       to_port,
@@ -199,8 +199,8 @@ static inline bool transmit(am_op_t *am_op, const mgi_am_t *message, uint32_t to
                       (uint16_t)message->handler,
                       (uint16_t)medium,
                       (uint8_t)message->word_count,
-                      (uint8_t)((am_op->is_reply ? CALL_IS_REPLY : 0) | (send ? CALL_IS_BULK : 0) |
-                                (am_op->is_granted ? CALL_IS_GRANTED : 0)),
+                      (uint8_t)((am_op->is_reply ? AM_IS_REPLY : 0) | (send ? AM_IS_BULK : 0) |
+                                (am_op->is_granted ? AM_IS_GRANTED : 0)),
                       (uint16_t)link->owed.replies};
     link->told.replies = link->owed.replies;
     mgi_link_seal(link, entry, ENTRY_ACTIVE, bytes, send);
@@ -246,17 +246,17 @@ static mgi_status_t borrow(am_op_t *am_op, const mgi_am_t *message, int gpu)
 {
     link_t *link = am_op->link;
     if (!(am_op->bulk =
-              mgi_request_make(link->box, link, true, message->payload, message->bytes, gpu)))
+              mgi_request_create(link->box, link, true, message->payload, message->bytes, gpu)))
         return MGI_ERR_NO_MEMORY;
-    mgi_request_disown(am_op->bulk, on_bulk_end, am_op);
-    mgi_request_put(am_op->bulk, REQUEST_WAITING, &link->waiting);
+    mgi_request_set_owner(am_op->bulk, on_bulk_end, am_op);
+    mgi_request_set_state(am_op->bulk, REQUEST_WAITING, &link->waiting);
     mgi_move_describe(am_op->bulk);
     am_op->port->borrowed++;
     return MGI_OK;
 }
 
 /* Keeps a copy, since the message may have to be resent or returned. */
-static mgi_status_t keep(am_op_t *am_op, const mgi_am_t *message, uint32_t to_port, int gpu)
+static mgi_status_t keep_copy(am_op_t *am_op, const mgi_am_t *message, uint32_t to_port, int gpu)
 {
     slot_t *sent = &am_op->sent;
     TAILQ_INSERT_TAIL(&am_op->port->am_ops, am_op, in_port);
@@ -272,7 +272,7 @@ static mgi_status_t keep(am_op_t *am_op, const mgi_am_t *message, uint32_t to_po
         sent->words[i] = message->words[i];
     if (message->is_bulk)
         return MGI_OK;
-    MGI_TRY(mgi_am_op_make_room(am_op, message->bytes));
+    MGI_TRY(mgi_am_op_reserve(am_op, message->bytes));
     sent->message.payload = message->bytes ? am_op->room : NULL;
     return mgi_copier_copy(&am_op->link->box->copier, gpu, am_op->room, message->payload,
                            message->bytes);
@@ -299,7 +299,7 @@ mgi_status_t mgi_am_op_send(mgi_am_port_t *port, link_t *link, const mgi_am_t *m
     const bool has_left = can_leave && !message->is_bulk && gpu == MGI_CPU &&
                           message->bytes <= am_op->room_bytes &&
                           TAILQ_EMPTY(&link->am_ops_unsent) && transmit(am_op, message, to_port);
-    mgi_status_t status = keep(am_op, message, to_port, gpu);
+    mgi_status_t status = keep_copy(am_op, message, to_port, gpu);
     if (status == MGI_OK && message->is_bulk && can_leave)
         status = borrow(am_op, message, gpu);
     if (status != MGI_OK) {

@@ -34,7 +34,7 @@ static void run_handler(mgi_mailbox_t *box, slot_t *slot)
     if (!exchange->has_replied)
         mgi_send_outcome(slot->link, slot->far_am_op, MGI_OK, 0);
     mgi_active_take_credit(slot->link);
-    mgi_slot_release(slot);
+    mgi_am_slot_release(slot);
 }
 
 static bool can_serve(const mgi_mailbox_t *box)
@@ -47,7 +47,7 @@ static void serve_a_round(mgi_mailbox_t *box)
     const exchange_t *exchange = box->exchange;
     for (uint64_t turns = exchange->busy_count; turns && can_serve(box);) {
         mgi_am_port_t *port = TAILQ_FIRST(&exchange->busy);
-        slot_t *slot = mgi_slot_next(port);
+        slot_t *slot = mgi_am_slot_next(port);
         if (port->turn_left == 0) {
             port->turn_left = port->options.weight;
             turns--;

@@ -257,10 +257,10 @@ void mgi_message_net_post(mgi_message_net_t *net, int rank)
     net->pending[rank / 64] |= UINT64_C(1) << rank % 64;
 }
 
-bool mgi_message_net_progress(mgi_message_net_t *net, bool insists)
+bool mgi_message_net_progress(mgi_message_net_t *net, bool force)
 {
     mgi_proxy_t *proxy = net->service.proxy;
-    if (insists)
+    if (force)
         mgi_proxy_lock(proxy);
     else if (!mgi_proxy_try_lock(proxy))
         return false;

@@ -31,7 +31,7 @@ typedef struct mgi_message_net_config {
     mgi_message_ring_t *(*ring)(void *context, int source, int destination);
 
     /* These two run under the proxy's lock, on any thread. `lose` sees the last error. */
-    void (*news)(void *context, int own_endpoint, int far_endpoint);
+    void (*notify)(void *context, int own_endpoint, int far_endpoint);
     void (*lose)(void *context, int rank);
     void *context;
 } mgi_message_net_config_t;
@@ -51,7 +51,7 @@ void mgi_message_net_post(mgi_message_net_t *net, int rank);
  * Returns whether anything moved. If another thread holds the proxy, waits for it only with
  * `force`.
  */
-bool mgi_message_net_progress(mgi_message_net_t *net, bool insists);
+bool mgi_message_net_progress(mgi_message_net_t *net, bool force);
 
 /* Whether the progress thread must be woken to drive the proxy. Takes no lock. */
 bool mgi_message_net_needs_thread(const mgi_message_net_t *net);
@@ -98,10 +98,10 @@ typedef struct mgi_rendezvous {
     /* Private to message/net. */
     TAILQ_ENTRY(mgi_rendezvous) entry;
     enum { MGI_RENDEZVOUS_IDLE, MGI_RENDEZVOUS_DRIVEN, MGI_RENDEZVOUS_EXPECTED } state;
-    uint64_t cut_bytes;
-    uint32_t rma_rails;               /* A mask. If it is 0, the buffer is sent. */
-    uint32_t packets, incoming_bulks; /* Counts of those in flight. */
-    bool is_copied;                   /* No NIC can read it in place. */
+    uint64_t posted_bytes;
+    uint32_t rma_rails;                   /* A mask. If it is 0, the buffer is sent. */
+    uint32_t packets, incoming_fragments; /* Counts of those in flight. */
+    bool is_copied;                       /* No NIC can read it in place. */
     bool is_direct, is_registered;
     mgi_gpu_region_t region; /* If it has registered its own GPU memory. */
     void *registrations[MGI_MAX_DIRECT_RAILS];

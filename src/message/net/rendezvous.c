@@ -13,9 +13,9 @@ static bool is_staged(const mgi_rendezvous_t *self, const mgi_rail_path_t *path)
     return self->gpu != MGI_CPU && !(self->is_direct && path->hops->from.mode == MGI_MODE_GPU);
 }
 
-static void tell_of(const net_peer_t *peer, const mgi_rendezvous_t *self)
+static void notify(const net_peer_t *peer, const mgi_rendezvous_t *self)
 {
-    peer->net->config.news(peer->net->config.context, self->own_endpoint, self->far_endpoint);
+    peer->net->config.notify(peer->net->config.context, self->own_endpoint, self->far_endpoint);
 }
 
 /* ---- Registering --------------------------------------------------------------------------- */
@@ -128,14 +128,14 @@ void mgi_rendezvous_drive(mgi_message_net_t *net, mgi_rendezvous_t *self)
     mgi_proxy_unlock(net->service.proxy);
 }
 
-static mgi_rendezvous_t **incoming_bulk_of(const mgi_incoming_t *incoming)
+static mgi_rendezvous_t **rendezvous_of(const mgi_incoming_t *incoming)
 {
     return (mgi_rendezvous_t **)incoming->state;
 }
 
-static bool lands_in(const mgi_incoming_t *incoming, const void *rendezvous)
+static bool is_for_rendezvous(const mgi_incoming_t *incoming, const void *rendezvous)
 {
-    return *incoming_bulk_of(incoming) == rendezvous;
+    return *rendezvous_of(incoming) == rendezvous;
 }
 
 static void cancel_packets(mgi_flow_t *flow, const mgi_rendezvous_t *self)
@@ -158,8 +158,8 @@ void mgi_rendezvous_release(mgi_message_net_t *net, mgi_rendezvous_t *self,
                               mgi_rail_close(flow->rails[i].rail));
     }
     cancel_packets(flow, self);
-    if (self->incoming_bulks)
-        mgi_flow_cancel_incoming(flow, lands_in, self);
+    if (self->incoming_fragments)
+        mgi_flow_cancel_incoming(flow, is_for_rendezvous, self);
     if (self->state != MGI_RENDEZVOUS_IDLE)
         TAILQ_REMOVE(self->state == MGI_RENDEZVOUS_DRIVEN ? &peer->driven : &peer->expected, self,
                      entry);
@@ -190,7 +190,7 @@ static void check_rma_rails(net_peer_t *peer, mgi_rendezvous_t *self)
         return;
     if (self->is_get) {
         self->is_stranded = true;
-        tell_of(peer, self);
+        notify(peer, self);
         return;
     }
     self->rma_rails = 0;
@@ -217,7 +217,7 @@ static uint64_t fragment_bytes(const mgi_flow_t *flow, uint32_t rail, const mgi_
         bytes = mgi_min(window / 4, (uint64_t)((double)self->bytes * share / 2));
         bytes = mgi_min(mgi_round_up(mgi_max(bytes, 1), MIN_FRAGMENT_BYTES), MGI_MAX_SEGMENT_BYTES);
     }
-    return mgi_min(bytes, self->bytes - self->cut_bytes);
+    return mgi_min(bytes, self->bytes - self->posted_bytes);
 }
 
 static bool send_fragment(net_peer_t *peer, mgi_rendezvous_t *self)
@@ -233,17 +233,17 @@ static bool send_fragment(net_peer_t *peer, mgi_rendezvous_t *self)
     const uint32_t rail = mgi_packet_choose_rail(&packet->base);
     if (rail == MGI_NONE)
         return false;
-    const uint64_t offset = self->cut_bytes;
+    const uint64_t offset = self->posted_bytes;
     packet->base.bytes = packet->base.payload_bytes = fragment_bytes(&peer->flow, rail, self);
     packet->base.batches = 1;
     packet->rendezvous = self;
     packet->header.span_count = 0;
     packet->header.fragment =
         (fragment_t){self->name, offset, (uint32_t)self->far_endpoint, !self->keys};
-    self->cut_bytes += packet->base.bytes;
+    self->posted_bytes += packet->base.bytes;
     self->packets++;
     mgi_packet_send(&packet->base, rail);
-    if (self->cut_bytes / TURN_BYTES != offset / TURN_BYTES) {
+    if (self->posted_bytes / TURN_BYTES != offset / TURN_BYTES) {
         TAILQ_REMOVE(&peer->driven, self, entry);
         TAILQ_INSERT_TAIL(&peer->driven, self, entry);
     }
@@ -256,7 +256,7 @@ bool mgi_fragments_progress(net_peer_t *peer)
     TAILQ_FOREACH (self, &peer->driven, entry) {
         if (self->rma_rails && !self->is_stranded)
             check_rma_rails(peer, self);
-        if (self->cut_bytes < self->bytes && self->failure == MGI_OK && !self->is_stranded)
+        if (self->posted_bytes < self->bytes && self->failure == MGI_OK && !self->is_stranded)
             return send_fragment(peer, self);
     }
     return false;
@@ -284,7 +284,7 @@ void mgi_fragment_load(message_packet_t *packet, mgi_outgoing_t *outgoing)
         /* The packet is sent with no segment, and the peer ignores it. */
         if (status != MGI_OK) {
             self->failure = status;
-            tell_of(peer, self);
+            notify(peer, self);
             return;
         }
         from = copy;
@@ -304,7 +304,7 @@ void mgi_fragment_release(const message_packet_t *packet)
     TAILQ_REMOVE(&peer->driven, self, entry);
     self->state = MGI_RENDEZVOUS_IDLE;
     self->done_bytes = self->bytes;
-    tell_of(peer, self);
+    notify(peer, self);
 }
 
 void mgi_fragment_abandon_rma(mgi_packet_t *packet, uint32_t generation)
@@ -337,8 +337,8 @@ mgi_status_t mgi_fragment_place(net_peer_t *peer, mgi_incoming_t *incoming)
                                   ? mgi_rail_buffer(incoming->rail, false)
                                   : self->buffer + fragment->offset))
         return MGI_ERR_NO_MEMORY;
-    *incoming_bulk_of(incoming) = self;
-    self->incoming_bulks++;
+    *rendezvous_of(incoming) = self;
+    self->incoming_fragments++;
     return MGI_OK;
 }
 
@@ -346,7 +346,7 @@ void mgi_fragment_commit(net_peer_t *peer, mgi_incoming_t *incoming)
 {
     const fragment_t *fragment = &((const message_header_t *)incoming->meta)->fragment;
     const struct iovec segment = incoming->segments[0];
-    mgi_rendezvous_t *self = *incoming_bulk_of(incoming);
+    mgi_rendezvous_t *self = *rendezvous_of(incoming);
     if (!self)
         return;
     mgi_fragment_abort(incoming);
@@ -359,12 +359,12 @@ void mgi_fragment_commit(net_peer_t *peer, mgi_incoming_t *incoming)
     if (status != MGI_OK)
         self->failure = status;
     self->done_bytes += fragment->is_counted ? segment.iov_len : 0;
-    tell_of(peer, self);
+    notify(peer, self);
 }
 
 void mgi_fragment_abort(mgi_incoming_t *incoming)
 {
-    if (*incoming_bulk_of(incoming))
-        (*incoming_bulk_of(incoming))->incoming_bulks--;
-    *incoming_bulk_of(incoming) = NULL;
+    if (*rendezvous_of(incoming))
+        (*rendezvous_of(incoming))->incoming_fragments--;
+    *rendezvous_of(incoming) = NULL;
 }

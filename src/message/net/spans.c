@@ -138,6 +138,6 @@ void mgi_spans_commit(const net_peer_t *peer, const mgi_incoming_t *incoming)
             replica->out->consumed = span->consumed;
         if (span->position + span->bytes > replica->in->filled)
             replica->in->filled = span->position + span->bytes;
-        config->news(config->context, span->destination, span->source);
+        config->notify(config->context, span->destination, span->source);
     }
 }
