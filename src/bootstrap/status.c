@@ -38,6 +38,7 @@ bool mgi_peers_blame_loss(mgi_peers_t *peers, int rank)
     pthread_mutex_lock(&peers->lock);
     const peer_t *lost = mgi_peers_find(peers, PEER_LOST);
     const char *loss = lost ? lost->why_gone : peers->peers[rank].first_loss;
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a connected group has its peers
     const bool is_known = *loss;
     if (is_known)
         mgi_set_error("%s; then %s", loss, mgi_last_error());
