@@ -90,9 +90,9 @@ bool run_case(const Case &test, uint64_t bytes)
 {
     world_t world;
     workload_t workload{};
-    const recipe_t recipe = {test.row_bytes, mgi_hash(2), test.skew};
+    const row_spec_t spec = {test.row_bytes, mgi_hash(2), test.skew};
     const bool ok = world_open(&world, test.endpoints, MGI_DEVICE_CUDA, SCENARIO_EXCHANGE) &&
-                    workload_make(&workload, &world, recipe, ROUTE_BY_KEY, bytes) &&
+                    workload_make(&workload, &world, spec, ROUTE_BY_KEY, bytes) &&
                     (bytes ? compare_rates(test, workload) : compare_latency(test, workload));
     workload_free(&workload);
     return world_close(&world) && ok;

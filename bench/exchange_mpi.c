@@ -149,9 +149,9 @@ int main(int argc, char **argv)
         !rank.table.data || !rank.outgoing || !rank.incoming)
         return MPI_Abort(MPI_COMM_WORLD, 1);
 
-    const recipe_t recipe = {rank.row_bytes, mgi_hash_more(mgi_hash(2), (uint64_t)rank.self), 0};
+    const row_spec_t spec = {rank.row_bytes, mgi_hash_more(mgi_hash(2), (uint64_t)rank.self), 0};
     digest_t expected[MAX_ENDPOINTS] = {{0, 0}};
-    backend_cpu.make_table(MGI_CPU, &rank.table, &recipe, rank.size, expected);
+    backend_cpu.make_table(MGI_CPU, &rank.table, &spec, rank.size, expected);
     MPI_Allreduce(MPI_IN_PLACE, expected, 2 * rank.size, MPI_UNSIGNED_LONG_LONG, MPI_SUM,
                   MPI_COMM_WORLD);
 

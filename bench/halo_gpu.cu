@@ -181,7 +181,7 @@ int main(int argc, char **argv)
     const auto number = [&](int i) { return argc == 4 ? std::strtoull(argv[i], nullptr, 10) : 0; };
     insist((number(3) && number(3) % 8 == 0) ||
            print_error("usage: halo_gpu ENDPOINTS EXTENT SITE_BYTES"));
-    if (!world_form(&world, static_cast<int>(number(1)), 1, MGI_DEVICE_CUDA))
+    if (!world_open_group(&world, static_cast<int>(number(1)), 1, MGI_DEVICE_CUDA))
         return 77;
     insist(world.devices[0] == world.devices[world.count - 1] ||
            print_error("set CUDA_VISIBLE_DEVICES to one GPU"));

@@ -213,7 +213,7 @@ int main(int argc, char **argv)
         argc == 4 && mgi_parse_number(argv[1], &extent) && mgi_parse_size(argv[2], &site_bytes) &&
         mgi_parse_number(argv[3], &rounds) && rounds <= MAX_ROUNDS && size <= MAX_RANKS;
     width = (int)extent + 2;
-    if (!is_understood || !world_form(&world, 1, 1, MGI_DEVICE_CPU) ||
+    if (!is_understood || !world_open_group(&world, 1, 1, MGI_DEVICE_CPU) ||
         !field_open(&field, &world, extent, site_bytes) || !prepare() || !compare(rounds))
         MPI_Abort(MPI_COMM_WORLD, 1);
     field_close(&field);

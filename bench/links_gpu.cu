@@ -84,12 +84,12 @@ public:
 
     bool make_rows(const RowType &type)
     {
-        const recipe_t recipe = {type.bytes, mgi_hash(type.bytes), 0};
+        const row_spec_t spec = {type.bytes, mgi_hash(type.bytes), 0};
         job_.row_bytes = type.bytes;
         table().rows = total_bytes / (type.bytes ? type.bytes : MEAN_RECORD_BYTES);
         expected_.assign(size_t(destinations_), digest_t{0, 0});
         return channel_ &&
-               backend_cuda.make_table(0, &table(), &recipe, destinations_, expected_.data());
+               backend_cuda.make_table(0, &table(), &spec, destinations_, expected_.data());
     }
 
     /* They take turns, since other work on the host changes the link's rate. */

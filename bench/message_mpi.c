@@ -56,7 +56,7 @@ static bool compare(msg_peer_t *msg_peers, const char *kind, uint64_t bytes, uin
                       ? msg_time_pingpong(&msg_peers[i], bytes, &trips[i], 1, time)
                       : msg_time_overlap(&msg_peers[i], bytes, strcmp(kind, "late") == 0, 1,
                                          time)) ||
-                msg_peers[i].is_wrong)
+                msg_peers[i].has_mismatch)
                 return false;
         }
         ratios[round] = seconds[1][round] / seconds[0][round];
@@ -76,7 +76,7 @@ int main(int argc, char **argv)
     uint64_t rounds = 0, bytes = 0;
     MPI_Init(&argc, &argv);
     bool ok = argc > 1 && mgi_parse_number(argv[1], &rounds) && rounds && rounds <= MAX_ROUNDS &&
-              world_form(&world, 1, 1, MGI_DEVICE_CPU) &&
+              world_open_group(&world, 1, 1, MGI_DEVICE_CPU) &&
               succeeded(mgi_messenger_create(world.group, NULL, &messenger)) &&
               succeeded(mgi_messenger_mailbox(messenger, world.first, &side.box));
     side.far = other = !world.first;

@@ -65,7 +65,7 @@ int run_peer(int argc, char **argv)
     }
     world_t world;
     Peer peer;
-    bool ok = world_form(&world, 1, 1, MGI_DEVICE_CUDA) &&
+    bool ok = world_open_group(&world, 1, 1, MGI_DEVICE_CUDA) &&
               cuda_succeeded(cudaSetDevice(world.devices[0]), "select a GPU") && peer.open(world);
     world.sources = world.destinations = {0, world.size};
     for (const uint32_t row_bytes : {16U, 64U}) {

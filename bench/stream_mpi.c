@@ -55,12 +55,11 @@ int main(int argc, char **argv)
     int rank;
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    const recipe_t recipe = {64, mgi_hash(2), 0};
-    const uint64_t rows = size_argument(argv[1]) / recipe.row_bytes,
-                   total = rows * recipe.row_bytes;
+    const row_spec_t spec = {64, mgi_hash(2), 0};
+    const uint64_t rows = size_argument(argv[1]) / spec.row_bytes, total = rows * spec.row_bytes;
     const table_t table = {.data = backend_cpu.allocate(MGI_CPU, total), .rows = rows};
     digest_t expected = {0, 0};
-    if (!table.data || !backend_cpu.make_table(MGI_CPU, &table, &recipe, 1, &expected))
+    if (!table.data || !backend_cpu.make_table(MGI_CPU, &table, &spec, 1, &expected))
         return MPI_Abort(MPI_COMM_WORLD, 1);
 
     for (int index = 2; index < argc; index++) {

@@ -7,7 +7,7 @@ shopt -s nullglob
 build=$1 seconds=$2
 targets=("${@:3}")
 ((${#targets[@]})) ||
-    targets=(control demand frames hwloc json messages nccl plan relay rows smi strangers votes)
+    targets=(control demand frames hwloc json messages nccl plan relay rows smi handshake agreements)
 failed=0
 
 for target in "${targets[@]}"; do
@@ -18,8 +18,8 @@ for target in "${targets[@]}"; do
     demand) echo '[[0, 3, 0, 1], [1e3, 0, 1, 0], [2, 0, 0, 1e-3], [0, 0.5, 7, 0]]' >"$corpus/seed" ;;
     frames) PYTHONPATH=bench python3 tests/fuzz/make_frames.py >"$corpus/seed" ;;
     control | messages | relay | rows) SEEDS=$corpus "$build/bin/fuzz_$target" ;&
-    votes) leaks=0 ;; # Their threads would set off a search after each input. The end has one.
-    strangers) ;;
+    agreements) leaks=0 ;; # Their threads would set off a search after each input. The end has one.
+    handshake) ;;
     json) cp tests/data/stored/topology-* "$corpus" ;;
     plan) cp tests/data/stored/plan-* "$corpus" ;;
     *) install -m 644 {tests/data,../shared/topologies}/*."$target".* "$corpus" ;;

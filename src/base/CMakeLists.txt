@@ -4,7 +4,7 @@ target_sources(mgi_objects PRIVATE
     cgroup.c
     cores.c
     descriptor.c
-    draft.c
+    atomic_file.c
     file.c
     fork.c
     host_pool.c

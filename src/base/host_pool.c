@@ -73,7 +73,7 @@ static void *take(uint64_t bytes)
     return block ? block : take_fresh(bytes_of(size_class), (uint64_t)sysconf(_SC_PAGESIZE));
 }
 
-void *mgi_host_pool_take(uint64_t bytes)
+void *mgi_host_pool_alloc(uint64_t bytes)
 {
     void *block = take(bytes);
     if (block)
@@ -103,7 +103,7 @@ static bool add_to_cache(void *block, int size_class, bool is_warm)
     return false;
 }
 
-void mgi_host_pool_return(void *block, uint64_t bytes)
+void mgi_host_pool_free(void *block, uint64_t bytes)
 {
     const int size_class = block ? class_of(bytes) : SIZE_CLASSES;
     if (size_class == SIZE_CLASSES || !add_to_cache(block, size_class, users > 0))

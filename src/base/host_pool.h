@@ -9,10 +9,10 @@
 #include <mgi/mgi.h>
 
 /* Returns a block aligned to MGI_ALIGNMENT, or NULL if there is no memory. */
-void *mgi_host_pool_take(uint64_t bytes);
+void *mgi_host_pool_alloc(uint64_t bytes);
 
-/* `bytes` must be the size that was passed to mgi_host_pool_take(). */
-void mgi_host_pool_return(void *block, uint64_t bytes);
+/* `bytes` must be the size that was passed to mgi_host_pool_alloc(). */
+void mgi_host_pool_free(void *block, uint64_t bytes);
 
 /* Frees every cached block. */
 void mgi_host_pool_trim(void);

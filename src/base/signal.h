@@ -11,23 +11,23 @@ typedef struct mgi_signal {
     pthread_mutex_t lock;
     pthread_cond_t raised;
     _Atomic uint64_t count;
-} mgi_signal_t;
+} mgi_event_count_t;
 
-static inline void mgi_signal_init(mgi_signal_t *signal)
+static inline void mgi_signal_init(mgi_event_count_t *signal)
 {
     pthread_mutex_init(&signal->lock, NULL);
     mgi_cond_init(&signal->raised);
     signal->count = 0;
 }
 
-static inline void mgi_signal_destroy(mgi_signal_t *signal)
+static inline void mgi_signal_destroy(mgi_event_count_t *signal)
 {
     pthread_cond_destroy(&signal->raised);
     pthread_mutex_destroy(&signal->lock);
 }
 
 /* Accepts NULL. */
-static inline void mgi_signal_raise(mgi_signal_t *signal)
+static inline void mgi_signal_raise(mgi_event_count_t *signal)
 {
     if (!signal)
         return;
@@ -38,7 +38,7 @@ static inline void mgi_signal_raise(mgi_signal_t *signal)
 }
 
 /* May return spuriously. */
-static inline void mgi_signal_wait(mgi_signal_t *signal, uint64_t seen, uint64_t deadline)
+static inline void mgi_signal_wait(mgi_event_count_t *signal, uint64_t seen, uint64_t deadline)
 {
     pthread_mutex_lock(&signal->lock);
     if (signal->count == seen)

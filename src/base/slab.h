@@ -20,7 +20,7 @@ typedef struct mgi_slab {
 #define MGI_SLAB_GENERATION (UINT64_C(1) << 32)
 
 /* Returns a new, zeroed item, or a reused one with its old contents. NULL sets the last error. */
-static inline void *mgi_slab_take(mgi_slab_t *slab, size_t bytes)
+static inline void *mgi_slab_alloc(mgi_slab_t *slab, size_t bytes)
 {
     mgi_slab_item_t *item = slab->free;
     if (item) {
@@ -36,7 +36,7 @@ static inline void *mgi_slab_take(mgi_slab_t *slab, size_t bytes)
     return item;
 }
 
-static inline void mgi_slab_give(mgi_slab_t *slab, mgi_slab_item_t *item)
+static inline void mgi_slab_free(mgi_slab_t *slab, mgi_slab_item_t *item)
 {
     if (__builtin_add_overflow(item->id, MGI_SLAB_GENERATION, &item->id))
         item->id += MGI_SLAB_GENERATION;

@@ -35,7 +35,7 @@ void mgi_spinlock_contend(mgi_spinlock_t *lock)
     lock->contenders--;
 }
 
-bool mgi_spinlock_take_unless(mgi_spinlock_t *lock, const _Atomic uint32_t *give_up)
+bool mgi_spinlock_lock_unless(mgi_spinlock_t *lock, const _Atomic uint32_t *give_up)
 {
     int spins = 0;
     bool is_taken = false;
@@ -46,25 +46,25 @@ bool mgi_spinlock_take_unless(mgi_spinlock_t *lock, const _Atomic uint32_t *give
     return is_taken;
 }
 
-void mgi_spinlock_step_aside(mgi_spinlock_t *lock)
+void mgi_spinlock_yield(mgi_spinlock_t *lock)
 {
     int spins = 0;
-    mgi_spinlock_release(lock);
+    mgi_spinlock_unlock(lock);
     do
         back_off(&spins);
     while (lock->contenders && !lock->is_held);
-    mgi_spinlock_take(lock);
+    mgi_spinlock_lock(lock);
 }
 
 void mgi_spinlock_sleep(mgi_spinlock_t *lock, uint64_t deadline)
 {
     const uint64_t seen = lock->changes;
-    mgi_spinlock_release(lock);
+    mgi_spinlock_unlock(lock);
     pthread_mutex_lock(&lock->mutex);
     if (lock->changes == seen)
         mgi_cond_wait_until(&lock->changed, &lock->mutex, deadline);
     pthread_mutex_unlock(&lock->mutex);
-    mgi_spinlock_take(lock);
+    mgi_spinlock_lock(lock);
 }
 
 void mgi_spinlock_wake_all(mgi_spinlock_t *lock)

@@ -24,22 +24,22 @@ void mgi_spinlock_init(mgi_spinlock_t *lock);
 void mgi_spinlock_destroy(mgi_spinlock_t *lock);
 void mgi_spinlock_contend(mgi_spinlock_t *lock);
 
-static inline void mgi_spinlock_take(mgi_spinlock_t *lock)
+static inline void mgi_spinlock_lock(mgi_spinlock_t *lock)
 {
     if (atomic_exchange_explicit(&lock->is_held, true, memory_order_acquire))
         mgi_spinlock_contend(lock);
 }
 
 /* Stops waiting, and returns false, once `*give_up` is not zero. */
-bool mgi_spinlock_take_unless(mgi_spinlock_t *lock, const _Atomic uint32_t *give_up);
+bool mgi_spinlock_lock_unless(mgi_spinlock_t *lock, const _Atomic uint32_t *give_up);
 
-static inline void mgi_spinlock_release(mgi_spinlock_t *lock)
+static inline void mgi_spinlock_unlock(mgi_spinlock_t *lock)
 {
     atomic_store_explicit(&lock->is_held, false, memory_order_release);
 }
 
 /* The caller holds the lock for these three. The first yields it to a waiter, and retakes it. */
-void mgi_spinlock_step_aside(mgi_spinlock_t *lock);
+void mgi_spinlock_yield(mgi_spinlock_t *lock);
 void mgi_spinlock_sleep(mgi_spinlock_t *lock, uint64_t deadline);
 void mgi_spinlock_wake_all(mgi_spinlock_t *lock);
 

@@ -76,7 +76,7 @@ mgi_status_t mgi_thread_start(pthread_t *thread, const char *name, void *(*run)(
 }
 
 /* From Linux 6.12, a short time slice lets a waking thread preempt. Older kernels ignore it. */
-void mgi_thread_shorten_slack(void)
+void mgi_thread_shorten_slice(void)
 {
     struct {
         uint32_t size, policy;

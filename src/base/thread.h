@@ -27,6 +27,6 @@ mgi_status_t mgi_thread_start(pthread_t *thread, const char *name, void *(*run)(
                               void *argument);
 
 /* Asks the scheduler to run this thread, which works in short bursts, as soon as it wakes. */
-void mgi_thread_shorten_slack(void);
+void mgi_thread_shorten_slice(void);
 
 #endif

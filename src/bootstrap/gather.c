@@ -239,7 +239,7 @@ void mgi_collective_begin(mgi_collective_t *collective, mgi_peers_t *peers,
 
 mgi_status_t mgi_collective_begin_named(mgi_collective_t *collective, mgi_peers_t *peers,
                                         const mgi_call_counter_t *counter, const char *call,
-                                        uint64_t id, mgi_signal_t *arrivals)
+                                        uint64_t id, mgi_event_count_t *arrivals)
 {
     *collective = (mgi_collective_t){.call = call, .id = id, .arrivals = arrivals};
     if (!peers)

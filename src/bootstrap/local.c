@@ -10,15 +10,16 @@ typedef struct local_socket {
     uint32_t from, channel;
 } local_socket_t;
 
-mgi_status_t mgi_peers_dial(mgi_peers_t *peers, int rank, uint32_t channel, int *socket)
+mgi_status_t mgi_peers_connect_local(mgi_peers_t *peers, int rank, uint32_t channel, int *socket)
 {
     const mgi_hello_t hello = {(uint32_t)peers->peer_table->rank, (uint32_t)rank, channel, ""};
     const mgi_wait_limit_t wait_limit = {
         mgi_after_ms(mgi_now(), mgi_min(peers->engine.heartbeat_ms, 6 * MGI_HANDSHAKE_MS)), -1};
     mgi_session_t session;
     mgi_status_t status;
-    while ((status = mgi_dial(&peers->peer_table->ranks[rank].local, &peers->acceptor.credentials,
-                              hello, wait_limit, &session)) == MGI_AGAIN &&
+    while ((status = mgi_connect(&peers->peer_table->ranks[rank].local,
+                                 &peers->acceptor.credentials, hello, wait_limit, &session)) ==
+               MGI_AGAIN &&
            mgi_now() < wait_limit.deadline)
         mgi_sleep(MGI_NS_PER_MS);
     *socket = session.socket;
@@ -52,7 +53,7 @@ static local_socket_t *take(mgi_peers_t *peers, int rank, uint32_t channel)
     return NULL;
 }
 
-mgi_status_t mgi_peers_answer(mgi_peers_t *peers, int rank, uint32_t channel, int *socket)
+mgi_status_t mgi_peers_accept(mgi_peers_t *peers, int rank, uint32_t channel, int *socket)
 {
     const uint64_t deadline = mgi_after_ms(mgi_now(), MGI_HANDSHAKE_MS);
     local_socket_t *local_socket;
@@ -67,7 +68,7 @@ mgi_status_t mgi_peers_answer(mgi_peers_t *peers, int rank, uint32_t channel, in
     return MGI_OK;
 }
 
-void mgi_peers_hang_up(mgi_peers_t *peers)
+void mgi_peers_close_unaccepted(mgi_peers_t *peers)
 {
     pthread_mutex_lock(&peers->lock);
     for (local_socket_t *at = peers->local_sockets, *next; at; at = next) {

@@ -148,7 +148,7 @@ void mgi_peers_destroy(mgi_peers_t *peers)
         say_goodbye(peers);
     mgi_loop_stop(&peers->loop);
     mgi_acceptor_close(&peers->acceptor);
-    mgi_peers_hang_up(peers);
+    mgi_peers_close_unaccepted(peers);
     mgi_dispatch_close(peers);
     mgi_control_close(peers);
     if (peers->peer_table) {

@@ -95,7 +95,7 @@ typedef struct mgi_collective {
 
     uint64_t id;                  /* 0 if it is matched by `number` instead. */
     struct contribution *markers; /* Preallocated for each peer, so that ending cannot fail. */
-    mgi_signal_t *arrivals;       /* If set, raised when a rank contributes or is gone. */
+    mgi_event_count_t *arrivals;  /* If set, raised when a rank contributes or is gone. */
     const bool *absent;           /* If set, these ranks take no part, nor do any that are gone. */
 } mgi_collective_t;
 
@@ -113,7 +113,7 @@ void mgi_collective_end(mgi_collective_t *collective);
  */
 mgi_status_t mgi_collective_begin_named(mgi_collective_t *collective, mgi_peers_t *peers,
                                         const mgi_call_counter_t *counter, const char *call,
-                                        uint64_t id, mgi_signal_t *arrivals);
+                                        uint64_t id, mgi_event_count_t *arrivals);
 
 /* Whether another rank waits in the collective's next step, has abandoned it, or is gone. */
 bool mgi_collective_is_awaited(const mgi_collective_t *collective);
@@ -131,10 +131,10 @@ mgi_status_t mgi_collective_gather(mgi_collective_t *collective, const void *own
 /* ---- Sockets that pass memory ------------------------------------------------------------- */
 
 /* The higher of two ranks on this host connects a local socket, and the lower accepts it. */
-mgi_status_t mgi_peers_dial(mgi_peers_t *peers, int rank, uint32_t channel, int *socket);
-mgi_status_t mgi_peers_answer(mgi_peers_t *peers, int rank, uint32_t channel, int *socket);
+mgi_status_t mgi_peers_connect_local(mgi_peers_t *peers, int rank, uint32_t channel, int *socket);
+mgi_status_t mgi_peers_accept(mgi_peers_t *peers, int rank, uint32_t channel, int *socket);
 
 /* Closes the incoming sockets that were never accepted. */
-void mgi_peers_hang_up(mgi_peers_t *peers);
+void mgi_peers_close_unaccepted(mgi_peers_t *peers);
 
 #endif

@@ -141,7 +141,7 @@ mgi_status_t mgi_agreement_vote(const mgi_agreement_t *agreement, mgi_status_t s
                : mgi_fail(outcome, "%s", cause.data);
 }
 
-uint32_t mgi_agreement_take_number(const mgi_agreement_t *agreement)
+uint32_t mgi_agreement_reserve_number(const mgi_agreement_t *agreement)
 {
     mgi_comm_t *comm = agreement->comm;
     for (int rank = 0; rank < comm->peer_table.rank_count; rank++) {

@@ -30,6 +30,6 @@ mgi_status_t mgi_agreement_gather(const mgi_agreement_t *agreement, const void *
                                   void *all);
 
 /* Reserves a channel number that no rank has used. Call it after the first vote. */
-uint32_t mgi_agreement_take_number(const mgi_agreement_t *agreement);
+uint32_t mgi_agreement_reserve_number(const mgi_agreement_t *agreement);
 
 #endif

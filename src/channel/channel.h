@@ -112,8 +112,9 @@ struct mgi_channel {
     pthread_cond_t changed; /* The transfer failed, or a member's phase changed. */
     pthread_cond_t work;    /* A member has a kernel, or the channel is closing. */
     bool closing;
-    bool has_turn; /* An operator holds the channel, from before its transfer until after it. */
-    atomic_int operators; /* Operators with an id, which may start a transfer at any time. */
+    bool is_held_by_operator; /* An operator holds the channel, from before its transfer until after
+                                 it. */
+    atomic_int operators;     /* Operators with an id, which may start a transfer at any time. */
     /* Copy threads that may still write to another endpoint's memory in this transfer. */
     uint32_t running_copy_threads;
     mgi_transfer_t transfer;

@@ -50,7 +50,7 @@ static bool to_rail_path(const mgi_comm_t *comm, int source, int destination,
                                        ? MGI_TRANSPORT_TCP
                                        : transport);
     }
-    return mgi_rail_is_sound(peer_table, path);
+    return mgi_rail_is_valid(peer_table, path);
 }
 
 /* If the first rail uses UCX, any rail may carry GPU memory, so both ends of each must use UCX. */

@@ -161,8 +161,8 @@ static void *run(void *argument)
     const mgi_agent_options_t *options = &agent->options;
     do {
         mgi_status_t status =
-            mgi_dial(&options->controller, &options->credentials, (mgi_hello_t){0},
-                     wait_limit_of(agent, MGI_HANDSHAKE_MS), &agent->session);
+            mgi_connect(&options->controller, &options->credentials, (mgi_hello_t){0},
+                        wait_limit_of(agent, MGI_HANDSHAKE_MS), &agent->session);
         if (status == MGI_OK && (status = send_report_and_join(agent)) == MGI_OK)
             status = serve(agent);
         mgi_session_close(&agent->session);
@@ -271,7 +271,7 @@ mgi_status_t mgi_ask_status(const mgi_address_t *controller, const mgi_credentia
     mgi_pool_t pool = {0};
     mgi_frame_t frame = {MGI_OP_STATUS, NULL, 0};
     mgi_session_t session;
-    MGI_TRY(mgi_dial(controller, credentials, (mgi_hello_t){0}, wait_limit, &session));
+    MGI_TRY(mgi_connect(controller, credentials, (mgi_hello_t){0}, wait_limit, &session));
     mgi_status_t status = mgi_frame_send(&session, frame, wait_limit);
     if (status == MGI_OK)
         status = mgi_frame_receive(&session, &pool, MGI_MAX_FRAME_BYTES, wait_limit, &frame);

@@ -71,7 +71,7 @@ static mgi_status_t on_frame(void *context, mgi_frame_t frame)
 {
     client_conn_t *client_conn = context;
     const mgi_status_t status =
-        mgi_registry_hear(&client_conn->controller->registry, &client_conn->client, frame);
+        mgi_registry_handle(&client_conn->controller->registry, &client_conn->client, frame);
     if (status != MGI_OK)
         log_refusal(client_conn->controller, "an agent");
     return status;

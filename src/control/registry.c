@@ -94,7 +94,7 @@ static mgi_status_t handle_request(mgi_registry_t *registry, mgi_client_t *clien
     return MGI_OK;
 }
 
-mgi_status_t mgi_registry_hear(mgi_registry_t *registry, mgi_client_t *client, mgi_frame_t frame)
+mgi_status_t mgi_registry_handle(mgi_registry_t *registry, mgi_client_t *client, mgi_frame_t frame)
 {
     client->heard_at = mgi_now();
     if (frame.opcode == MGI_OP_HEARTBEAT) {

@@ -44,7 +44,7 @@ typedef struct mgi_registry {
 void mgi_registry_add(mgi_registry_t *registry, mgi_client_t *client);
 
 /* On failure, the caller must send the error to the client, and remove it. */
-mgi_status_t mgi_registry_hear(mgi_registry_t *registry, mgi_client_t *client, mgi_frame_t frame);
+mgi_status_t mgi_registry_handle(mgi_registry_t *registry, mgi_client_t *client, mgi_frame_t frame);
 
 void mgi_registry_remove(mgi_registry_t *registry, mgi_client_t *client);
 

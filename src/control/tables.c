@@ -16,7 +16,7 @@ json_t *mgi_plan_common_tables(const mgi_plan_t *plan)
         mgi_json_append(&shapes, json_integer(hosts->hosts[host].shape));
     for (uint32_t endpoint = 0; endpoint < plan->traffic.endpoint_count; endpoint++) {
         const mgi_host_position_t position =
-            hosts->terminal_places[plan->traffic.terminal_of[endpoint]];
+            hosts->terminal_positions[plan->traffic.terminal_of[endpoint]];
         mgi_json_append(&endpoint_hosts, json_integer(position.host));
         mgi_json_append(&terminals, json_integer(position.index));
     }
@@ -46,7 +46,7 @@ static json_t *describe_path(const mgi_planned_path_t *planned_path, bool is_sha
 static void add_rows(const mgi_plan_t *plan, uint32_t at, uint32_t host, json_t **rows)
 {
     const mgi_hosts_t *hosts = &plan->chosen->hosts;
-    const mgi_host_position_t position = hosts->terminal_places[at];
+    const mgi_host_position_t position = hosts->terminal_positions[at];
     for (uint32_t to = 0; to < mgi_shape_of(hosts, host)->terminals.count; to++) {
         mgi_planned_paths_t planned_paths;
         mgi_plan_list_paths(
@@ -73,7 +73,7 @@ json_t *mgi_planned_tables(const mgi_planned_t *planned, uint32_t first, uint32_
     for (uint32_t endpoint = first; plan && endpoint < first + count; endpoint++) {
         const mgi_hosts_t *hosts = &plan->chosen->hosts;
         const uint32_t at = plan->traffic.terminal_of[endpoint],
-                       own = hosts->terminal_places[at].host;
+                       own = hosts->terminal_positions[at].host;
         bool is_new = true;
         for (uint32_t earlier = first; earlier < endpoint; earlier++)
             is_new &= plan->traffic.terminal_of[earlier] != at;

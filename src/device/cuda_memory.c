@@ -204,7 +204,7 @@ static mgi_status_t fill(void *stream, void *memory, uint8_t byte, size_t bytes)
                           "fill memory");
 }
 
-static mgi_status_t follow_event(void *stream, void *event)
+static mgi_status_t stream_wait_event(void *stream, void *event)
 {
     return mgi_cuda_check(mgi_cuda.cuStreamWaitEvent(stream, event, 0), "wait for an event");
 }
@@ -214,7 +214,7 @@ void mgi_cuda_add_memory_ops(mgi_gpu_ops_t *ops)
     has_several_gpus = ops->count > 1;
     ops->reaches = reaches;
     ops->fill = fill;
-    ops->follow_event = follow_event;
+    ops->stream_wait_event = stream_wait_event;
     ops->allocate = allocate;
     ops->release = release;
     ops->is_of_kind = is_of_kind;

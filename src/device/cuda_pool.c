@@ -80,7 +80,7 @@ static CUresult take_new(const pool_t *pool, size_t bytes, CUdeviceptr *address)
     return result == CUDA_SUCCESS ? mgi_cuda.cuStreamSynchronize(pool->stream) : result;
 }
 
-static mgi_status_t pool_take(int gpu, size_t bytes, void **memory)
+static mgi_status_t pool_alloc(int gpu, size_t bytes, void **memory)
 {
     pool_t *pool = &pools[gpu];
     CUdeviceptr address = 0;
@@ -105,7 +105,7 @@ static mgi_status_t pool_take(int gpu, size_t bytes, void **memory)
     return mgi_cuda_check(result, "allocate GPU memory");
 }
 
-static void pool_return(int gpu, void *memory, size_t bytes)
+static void pool_free(int gpu, void *memory, size_t bytes)
 {
     pool_t *pool = &pools[gpu];
     pthread_mutex_lock(&lock);
@@ -153,7 +153,7 @@ static mgi_status_t pool_room(int gpu, uint64_t *bytes)
 void mgi_cuda_add_pool_ops(mgi_gpu_ops_t *ops)
 {
     ops->pool_room = pool_room;
-    ops->pool_take = pool_take;
-    ops->pool_return = pool_return;
+    ops->pool_alloc = pool_alloc;
+    ops->pool_free = pool_free;
     ops->pool_trim = pool_trim;
 }

@@ -143,11 +143,11 @@ typedef struct mgi_gpu_ops {
 
     /* These two queue work on a stream. Filling needs a free SM. */
     mgi_status_t (*fill)(void *stream, void *memory, uint8_t byte, size_t bytes);
-    mgi_status_t (*follow_event)(void *stream, void *event);
+    mgi_status_t (*stream_wait_event)(void *stream, void *event);
 
     /* A pool that caches freed blocks, so neither call waits for the GPU's other work. */
-    mgi_status_t (*pool_take)(int gpu, size_t bytes, void **memory);
-    void (*pool_return)(int gpu, void *memory, size_t bytes);
+    mgi_status_t (*pool_alloc)(int gpu, size_t bytes, void **memory);
+    void (*pool_free)(int gpu, void *memory, size_t bytes);
     void (*pool_trim)(int gpu);
     /* Unused in the pool, or free on the GPU. */
     mgi_status_t (*pool_room)(int gpu, uint64_t *bytes);

@@ -53,8 +53,8 @@ static block_t *pin_block(const mgi_gpu_ops_t *ops, int gpu)
     return NULL;
 }
 
-bool mgi_pinned_pool_take(const mgi_gpu_ops_t *ops, int gpu, uint64_t bytes, uint64_t max_bytes,
-                          mgi_pinned_run_t *run)
+bool mgi_pinned_pool_alloc(const mgi_gpu_ops_t *ops, int gpu, uint64_t bytes, uint64_t max_bytes,
+                           mgi_pinned_run_t *run)
 {
     pthread_mutex_lock(&lock);
     block_t *block = blocks;
@@ -78,7 +78,7 @@ bool mgi_pinned_pool_take(const mgi_gpu_ops_t *ops, int gpu, uint64_t bytes, uin
     return block;
 }
 
-void mgi_pinned_pool_return(mgi_pinned_run_t run)
+void mgi_pinned_pool_free(mgi_pinned_run_t run)
 {
     block_t *block = run.block;
     pthread_mutex_lock(&lock);

@@ -17,11 +17,11 @@ typedef struct mgi_pinned_run {
  * Allocates a run of whole pages, of at most `bytes` rounded up. Returns false if the pool is full
  * and either has reached `max_bytes` or cannot pin more.
  */
-bool mgi_pinned_pool_take(const mgi_gpu_ops_t *ops, int gpu, uint64_t bytes, uint64_t max_bytes,
-                          mgi_pinned_run_t *run);
+bool mgi_pinned_pool_alloc(const mgi_gpu_ops_t *ops, int gpu, uint64_t bytes, uint64_t max_bytes,
+                           mgi_pinned_run_t *run);
 
 /* No queued copy may still use it. */
-void mgi_pinned_pool_return(mgi_pinned_run_t run);
+void mgi_pinned_pool_free(mgi_pinned_run_t run);
 
 /* Frees every block that is not in use. */
 void mgi_pinned_pool_trim(void);

@@ -1,4 +1,4 @@
-/* Copying strided copies on a CPU. */
+/* Running strided copies on a CPU. */
 #include "halo/halo.h"
 #include "halo/stores.h"
 
@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #define MAX_SLICES 32U
-#define MAX_CACHE_BYTES (UINT64_C(32) << 20) /* That one core can count on. */
+#define MAX_CACHE_BYTES (UINT64_C(32) << 20) /* The most that one core can expect to use. */
 
 /* Runs from this length are written in whole lines, which are then not fetched first. */
 #define LONG_RUN_BYTES 1024U
@@ -16,12 +16,12 @@
 
 /* ---- Their order --------------------------------------------------------------------------- */
 
-static const mgi_strided_copy_end_t *field_end(const mgi_strided_copy_t *strided_copy)
+static const mgi_strided_copy_end_t *field_end(const mgi_strided_copy_t *copy)
 {
-    return strided_copy->from.base < 0 ? &strided_copy->to : &strided_copy->from;
+    return copy->from.base < 0 ? &copy->to : &copy->from;
 }
 
-static int by_place(const void *one, const void *other)
+static int by_address(const void *one, const void *other)
 {
     const mgi_strided_copy_end_t *a = field_end(one), *b = field_end(other);
     return a->base != b->base ? a->base - b->base
@@ -34,29 +34,28 @@ static int by_place(const void *one, const void *other)
  */
 static mgi_status_t interleave(mgi_pool_t *pool, batch_t *batch)
 {
-    for (uint32_t i = 0, count = batch->strided_copies.count; i < count; i++) {
-        mgi_strided_copy_t rest = batch->strided_copies.items[i];
+    for (uint32_t i = 0, count = batch->copies.count; i < count; i++) {
+        mgi_strided_copy_t rest = batch->copies.items[i];
         if (rest.loops < 2)
             continue;
         const uint32_t outer = rest.loops - 1, turns = (rest.counts[outer] - 1) / MAX_SLICES + 1;
         while (rest.counts[outer] > turns) {
             mgi_strided_copy_t slice = rest;
             slice.counts[outer] = turns;
-            MGI_TRY(mgi_list_push(pool, &batch->strided_copies, slice));
+            MGI_TRY(mgi_list_push(pool, &batch->copies, slice));
             rest.counts[outer] -= turns;
             rest.from.offset += turns * (uint64_t)rest.from.strides[outer];
             rest.to.offset += turns * (uint64_t)rest.to.strides[outer];
         }
-        batch->strided_copies.items[i] = rest;
+        batch->copies.items[i] = rest;
     }
-    if (batch->strided_copies.count)
-        qsort(batch->strided_copies.items, batch->strided_copies.count, sizeof(mgi_strided_copy_t),
-              by_place);
+    if (batch->copies.count)
+        qsort(batch->copies.items, batch->copies.count, sizeof(mgi_strided_copy_t), by_address);
     return MGI_OK;
 }
 
-/* An update that moves over a quarter of the cache finds little of itself there the next time. */
-mgi_status_t mgi_device_group_arrange(mgi_pool_t *pool, device_group_t *device_group)
+/* An update larger than a quarter of the cache is mostly evicted before the next one. */
+mgi_status_t mgi_device_group_plan_copies(mgi_pool_t *pool, device_group_t *device_group)
 {
     member_t *member = device_group->members.items[0];
     batch_t *batches[] = {&device_group->pack, &device_group->copy, &member->unpack};
@@ -92,7 +91,7 @@ static inline __attribute__((always_inline)) void copy_short_runs(row_t row, siz
     }
 }
 
-/* It leaves the cache alone, and fetches the next run's source meanwhile. */
+/* Uses non-temporal stores, and prefetches the next run's source. */
 static void stream_long_run(char *to, const char *from, size_t bytes, int64_t from_stride)
 {
     size_t at = -(uintptr_t)to % MGI_LINE_BYTES;
@@ -138,59 +137,57 @@ static void copy_row(row_t row, size_t bytes, bool is_cold)
     }
 }
 
-static void run_strided_copy(const mgi_strided_copy_t *strided_copy, row_t row, bool is_cold)
+static void run_strided_copy(const mgi_strided_copy_t *copy, row_t row, bool is_cold)
 {
     uint32_t turns[MGI_STRIDED_COPY_LOOPS] = {0}, loop;
     do {
-        copy_row(row, strided_copy->run_bytes, is_cold);
-        for (loop = 1; loop < strided_copy->loops && ++turns[loop] == strided_copy->counts[loop];
-             loop++) {
+        copy_row(row, copy->run_bytes, is_cold);
+        for (loop = 1; loop < copy->loops && ++turns[loop] == copy->counts[loop]; loop++) {
             turns[loop] = 0;
-            row.from -= (strided_copy->counts[loop] - 1) * strided_copy->from.strides[loop];
-            row.to -= (strided_copy->counts[loop] - 1) * strided_copy->to.strides[loop];
+            row.from -= (copy->counts[loop] - 1) * copy->from.strides[loop];
+            row.to -= (copy->counts[loop] - 1) * copy->to.strides[loop];
         }
-        if (loop < strided_copy->loops) {
-            row.from += strided_copy->from.strides[loop];
-            row.to += strided_copy->to.strides[loop];
+        if (loop < copy->loops) {
+            row.from += copy->from.strides[loop];
+            row.to += copy->to.strides[loop];
         }
-    } while (loop < strided_copy->loops);
+    } while (loop < copy->loops);
 }
 
-static uint64_t bytes_of(const mgi_strided_copy_t *strided_copy)
+static uint64_t bytes_of(const mgi_strided_copy_t *copy)
 {
-    uint64_t bytes = strided_copy->run_bytes;
-    for (uint32_t i = 0; i < strided_copy->loops; i++)
-        bytes *= strided_copy->counts[i];
+    uint64_t bytes = copy->run_bytes;
+    for (uint32_t i = 0; i < copy->loops; i++)
+        bytes *= copy->counts[i];
     return bytes;
 }
 
 /*
- * A neighbour's core still holds the lines of its inbox, and gives them up far faster for one long
- * copy than for many short ones. A packed slice is contiguous.
+ * The neighbour's core still caches the lines of its inbox. One long copy takes them over far
+ * faster than many short ones, so a slice is packed locally first.
  */
-static void pack_through_cache(const mgi_strided_copy_t *strided_copy, row_t row, uint64_t bytes)
+static void pack_through_cache(const mgi_strided_copy_t *copy, row_t row, uint64_t bytes)
 {
     alignas(MGI_LINE_BYTES) char room[STAGED_BYTES + MGI_LINE_BYTES];
     char *to = row.to;
     row.to = room + (uintptr_t)to % MGI_LINE_BYTES;
-    run_strided_copy(strided_copy, row, false);
+    run_strided_copy(copy, row, false);
     copy_long_run(to, row.to, bytes);
 }
 
-void mgi_strided_copies_run(const batch_t *batch, char *const *bases, bool is_odd)
+void mgi_halo_run_copies(const batch_t *batch, char *const *bases, bool is_odd)
 {
-    for (uint32_t i = 0; i < batch->strided_copies.count; i++) {
-        const mgi_strided_copy_t *strided_copy = &batch->strided_copies.items[i];
-        const row_t row = {mgi_strided_copy_start(&strided_copy->to, bases, is_odd),
-                           mgi_strided_copy_start(&strided_copy->from, bases, is_odd),
-                           strided_copy->to.strides[0], strided_copy->from.strides[0],
-                           strided_copy->loops ? strided_copy->counts[0] : 1};
-        const uint64_t bytes = bytes_of(strided_copy);
-        if (!batch->is_cold && strided_copy->loops && strided_copy->to.base < 0 &&
-            bytes <= STAGED_BYTES && bytes >= LONG_RUN_BYTES)
-            pack_through_cache(strided_copy, row, bytes);
+    for (uint32_t i = 0; i < batch->copies.count; i++) {
+        const mgi_strided_copy_t *copy = &batch->copies.items[i];
+        const row_t row = {mgi_strided_copy_start(&copy->to, bases, is_odd),
+                           mgi_strided_copy_start(&copy->from, bases, is_odd), copy->to.strides[0],
+                           copy->from.strides[0], copy->loops ? copy->counts[0] : 1};
+        const uint64_t bytes = bytes_of(copy);
+        if (!batch->is_cold && copy->loops && copy->to.base < 0 && bytes <= STAGED_BYTES &&
+            bytes >= LONG_RUN_BYTES)
+            pack_through_cache(copy, row, bytes);
         else
-            run_strided_copy(strided_copy, row, batch->is_cold);
+            run_strided_copy(copy, row, batch->is_cold);
     }
     if (batch->is_cold)
         finish_streaming();

@@ -1,4 +1,5 @@
-/* How far apart endpoints are. Each rank measures from its own, in its host's graph. */
+/* How far apart endpoints are. Each rank computes its own endpoints' distances in its host's graph.
+ */
 #include "halo/lattice.h"
 #include "topo/locality.h"
 
@@ -7,7 +8,7 @@
 #include <math.h>
 #include <string.h>
 
-/* In GB/s. The last two stand in where a rate is not known. */
+/* In GB/s. The last two are assumed where a rate is unknown. */
 #define SAME_DEVICE_RATE 2048.0
 #define HOST_RATE 32.0
 #define NETWORK_RATE 1.0
@@ -18,10 +19,10 @@ typedef struct distances {
     const mgi_peer_table_t *peer_table;
     const mgi_rank_t *own;
     mgi_topology_t *graph; /* Or NULL. */
-    size_t most;           /* Endpoints of one rank. */
+    size_t most;           /* The most endpoints that one rank has. */
     int *host_sizes;       /* By rank. */
     uint64_t *vertex_ids;  /* By rank, then its endpoint: a hash of its vertex's id; or 0. */
-    uint8_t *rows;         /* The same, and then by endpoint. */
+    uint8_t *rows;         /* By rank, then its endpoint, then the other endpoint. */
     double *rates;         /* By vertex. */
 } distances_t;
 
@@ -50,7 +51,7 @@ static uint32_t vertex_of(const distances_t *self, int endpoint)
 }
 
 /* The widest path to each vertex that passes through no other GPU. */
-static void spread(const distances_t *self, uint32_t start)
+static void find_widest_paths(const distances_t *self, uint32_t start)
 {
     const mgi_topology_t *graph = self->graph;
     memset(self->rates, 0, graph->vertices.count * sizeof(double));
@@ -107,7 +108,7 @@ static void measure(const distances_t *self, uint8_t *rows)
     for (int i = 0; i < self->own->endpoint_count; i++) {
         const uint32_t vertex_id = vertex_of(self, self->own->first_endpoint + i);
         if (self->graph && vertex_id != MGI_NONE)
-            spread(self, vertex_id);
+            find_widest_paths(self, vertex_id);
         for (int far = 0; far < self->peer_table->size; far++) {
             const double doublings = log2(SAME_DEVICE_RATE / rate_to(self, vertex_id, far));
             *rows++ =

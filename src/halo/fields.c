@@ -30,7 +30,7 @@ static mgi_status_t check_parity(const lattice_shape_t *shape, const mgi_halo_fi
     return MGI_OK;
 }
 
-/* The first cell is the largest, so every rank finds the same fault with a size. */
+/* Checks the first cell, which is the largest, so that every rank reports the same error. */
 static mgi_status_t check_size(const mgi_halo_t *halo, const mgi_halo_field_t *field)
 {
     mgi_geometry_t geometry;

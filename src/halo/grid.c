@@ -9,7 +9,7 @@ static int64_t max_parts(const lattice_shape_t *shape, int i)
     return shape->extents[i] / (shape->depths[i] ? shape->depths[i] : 1);
 }
 
-/* The sites that the busiest endpoint takes from others, through its faces; then its own sites. */
+/* The face sites that the busiest endpoint receives. Its own sites break ties. */
 static double cost_of(const lattice_shape_t *shape, const int *grid)
 {
     double extents[DIMENSIONS], sites = 1, cut = 0;
@@ -59,7 +59,7 @@ static mgi_status_t check_given(const lattice_shape_t *shape, int endpoints)
     return MGI_OK;
 }
 
-/* Of two that cost the same, the one that cuts later dimensions wins: their faces are contiguous.
+/* Ties go to the grid that cuts later dimensions, whose faces are contiguous.
  */
 mgi_status_t mgi_grid_choose(lattice_shape_t *shape, int endpoints)
 {

@@ -80,13 +80,13 @@ static mgi_status_t compare(const mgi_agreement_t *agreement)
     return MGI_OK;
 }
 
-static mgi_status_t equip(const mgi_halo_t *halo, device_group_t *device_group)
+static mgi_status_t upload_copies(const mgi_halo_t *halo, device_group_t *device_group)
 {
     MGI_TRY(mgi_device_group_open(halo, device_group));
     for (uint32_t i = 0; i < device_group->members.count; i++)
         MGI_TRY(
-            mgi_strided_copies_upload(halo, device_group, &device_group->members.items[i]->unpack));
-    return mgi_strided_copies_upload(halo, device_group, &device_group->pack);
+            mgi_halo_upload_copies(halo, device_group, &device_group->members.items[i]->unpack));
+    return mgi_halo_upload_copies(halo, device_group, &device_group->pack);
 }
 
 static mgi_status_t connect_all(mgi_halo_t *halo)
@@ -94,19 +94,19 @@ static mgi_status_t connect_all(mgi_halo_t *halo)
     MGI_TRY(mgi_ways_connect(halo));
     EACH_DEVICE_GROUP (device_group, halo) {
         if (device_group->device == MGI_CPU) {
-            MGI_TRY(mgi_device_group_arrange(&halo->pool, device_group));
+            MGI_TRY(mgi_device_group_plan_copies(&halo->pool, device_group));
             continue;
         }
         MGI_TRY(halo->comm->gpu->enter(device_group->device));
-        const mgi_status_t status = equip(halo, device_group);
+        const mgi_status_t status = upload_copies(halo, device_group);
         halo->comm->gpu->leave();
         MGI_TRY(status);
     }
     return MGI_OK;
 }
 
-static mgi_status_t form(mgi_halo_t *halo, mgi_comm_t *comm, const mgi_halo_field_t *fields,
-                         size_t field_count, const mgi_halo_options_t *options)
+static mgi_status_t set_up(mgi_halo_t *halo, mgi_comm_t *comm, const mgi_halo_field_t *fields,
+                           size_t field_count, const mgi_halo_options_t *options)
 {
     mgi_agreement_t agreement;
     MGI_TRY(mgi_probe_ipc(comm));
@@ -241,8 +241,8 @@ mgi_status_t mgi_halo_create(mgi_lattice_t *lattice, const mgi_halo_field_t *fie
     halo->comm = lattice->comm;
     lattice->halos++;
     pthread_mutex_init(&halo->lock, NULL);
-    const mgi_status_t status = form(halo, mgi_group_begin_collective(lattice->group, __func__),
-                                     fields, field_count, options);
+    const mgi_status_t status = set_up(halo, mgi_group_begin_collective(lattice->group, __func__),
+                                       fields, field_count, options);
     mgi_group_end_collective(lattice->group);
     if (status == MGI_OK) {
         *out = halo;

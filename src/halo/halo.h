@@ -14,20 +14,20 @@ enum { INBOX_HANDLE_TAG, WAY_TAG, TEARDOWN_TAG, FIRST_UPDATE_TAG };
 
 typedef enum halo_way {
     HALO_COPY,   /* From field to field. */
-    HALO_STORES, /* Packed into the neighbour's inbox. The message is empty, and says that. */
+    HALO_STORES, /* Packed into the neighbour's inbox. An empty message announces it. */
     HALO_NIC_DIRECT,
     HALO_STAGED
 } halo_way_t;
 
 /* Strided copies that run together. */
 typedef struct batch {
-    MGI_LIST(mgi_strided_copy_t) strided_copies;
+    MGI_LIST(mgi_strided_copy_t) copies;
     mgi_region_t *tables; /* On a GPU: the strided copies, and then each tile's. */
     uint32_t tiles;
     bool is_cold; /* On a CPU: it does not fit the cache. */
 } batch_t;
 
-/* What a receiver says of its inbox. */
+/* Tells a sender how to map the receiver's inbox. */
 typedef struct inbox_handle {
     uint64_t can_be_mapped;
     uint64_t address; /* For a CPU endpoint, from the start of its shared memory. */
@@ -35,9 +35,9 @@ typedef struct inbox_handle {
 } inbox_handle_t;
 
 /*
- * Another endpoint that a member exchanges anything with. Both send in each update, even with
- * nothing to say. An inbox has two halves that take turns, so a member that has heard from its
- * neighbour knows that the half it writes next has been unpacked.
+ * Another endpoint that a member exchanges anything with. Both send a message in each update, even
+ * an empty one. Inboxes are double-buffered, so the neighbour's message proves that it has unpacked
+ * the half that is written next.
  */
 typedef struct neighbour {
     int endpoint;
@@ -129,7 +129,7 @@ static inline uint64_t mgi_room_for(uint64_t bytes)
     return mgi_round_up(mgi_max(bytes, 1), MGI_ALIGNMENT);
 }
 
-/* Gives NULL if the endpoint is not this rank's. */
+/* Returns NULL if the endpoint is not this rank's. */
 static inline member_t *mgi_halo_member(const mgi_halo_t *halo, int endpoint)
 {
     const int first = halo->members->endpoint;
@@ -156,21 +156,21 @@ typedef struct volume {
     uint64_t bytes, payload_bytes;
 } volume_t;
 
-/* strided_copies.c. With no `batch` it only measures. */
-mgi_status_t mgi_strided_copies_add(mgi_halo_t *halo, int source, int destination, side_t from,
-                                    side_t to, batch_t *batch, volume_t *volume);
+/* copies.c. With no `batch` it only computes `volume`. */
+mgi_status_t mgi_halo_add_copies(mgi_halo_t *halo, int source, int destination, side_t from,
+                                 side_t to, batch_t *batch, volume_t *volume);
 
 /* copy_cpu.c */
-mgi_status_t mgi_device_group_arrange(mgi_pool_t *pool, device_group_t *device_group);
-void mgi_strided_copies_run(const batch_t *batch, char *const *bases, bool is_odd);
+mgi_status_t mgi_device_group_plan_copies(mgi_pool_t *pool, device_group_t *device_group);
+void mgi_halo_run_copies(const batch_t *batch, char *const *bases, bool is_odd);
 
 /* copy_gpu.c. The device group's GPU must be entered. */
 mgi_status_t mgi_device_group_open(const mgi_halo_t *halo, device_group_t *device_group);
-mgi_status_t mgi_strided_copies_upload(const mgi_halo_t *halo, const device_group_t *device_group,
-                                       batch_t *batch);
-mgi_status_t mgi_strided_copies_launch(const mgi_gpu_ops_t *gpu, const device_group_t *device_group,
-                                       const batch_t *batch, mgi_strided_copy_job_t *job,
-                                       void *stream); /* It fills in the job's tables. */
+mgi_status_t mgi_halo_upload_copies(const mgi_halo_t *halo, const device_group_t *device_group,
+                                    batch_t *batch);
+mgi_status_t mgi_halo_launch_copies(const mgi_gpu_ops_t *gpu, const device_group_t *device_group,
+                                    const batch_t *batch, mgi_strided_copy_job_t *job,
+                                    void *stream); /* It fills in the job's tables. */
 
 /* ways.c. In order, with the messenger made after the first. */
 mgi_status_t mgi_ways_prepare(mgi_halo_t *halo);
@@ -179,7 +179,8 @@ mgi_status_t mgi_ways_connect(mgi_halo_t *halo);
 /* update.c */
 mgi_status_t mgi_halo_fail(mgi_halo_t *halo, mgi_status_t status); /* With the last error. */
 
-/* Sends each neighbour that field of its neighbour_t, and takes its in return. */
+/* Sends each neighbour the field at `own_offset` of its neighbour_t, and receives at `far_offset`.
+ */
 mgi_status_t mgi_halo_exchange_field(mgi_halo_t *halo, uint64_t tag, size_t own_offset,
                                      size_t far_offset, size_t bytes);
 mgi_status_t mgi_halo_drop_requests(mgi_halo_t *halo);

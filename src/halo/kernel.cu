@@ -1,24 +1,24 @@
-/* Copies any number of strided copies in one launch. It waits for nothing. */
+/* Runs any number of strided copies in one launch. It never waits for a peer. */
 #include "halo/strided_copy.h"
 
 namespace
 {
 
 template <typename Word>
-__device__ void copy_tile(const mgi_strided_copy_t &strided_copy, const char *from, char *to)
+__device__ void copy_tile(const mgi_strided_copy_t &copy, const char *from, char *to)
 {
-    const uint32_t first = (blockIdx.x - strided_copy.first_tile) * MGI_TILE_WORDS + threadIdx.x;
+    const uint32_t first = (blockIdx.x - copy.first_tile) * MGI_TILE_WORDS + threadIdx.x;
     uint32_t rests[MGI_STRIDED_COPY_WORDS_EACH_THREAD];
     int64_t sources[MGI_STRIDED_COPY_WORDS_EACH_THREAD],
         targets[MGI_STRIDED_COPY_WORDS_EACH_THREAD];
 #pragma unroll
     for (int i = 0; i < MGI_STRIDED_COPY_WORDS_EACH_THREAD; i++) {
-        rests[i] = min(first + i * MGI_STRIDED_COPY_THREADS, strided_copy.words - 1);
+        rests[i] = min(first + i * MGI_STRIDED_COPY_THREADS, copy.words - 1);
         sources[i] = targets[i] = 0;
     }
     int64_t from_stride = sizeof(Word), to_stride = sizeof(Word);
-    for (uint32_t loop = 0; loop < strided_copy.loops; loop++) {
-        const mgi_divisor_t by = strided_copy.divisors[loop];
+    for (uint32_t loop = 0; loop < copy.loops; loop++) {
+        const mgi_divisor_t by = copy.divisors[loop];
 #pragma unroll
         for (int i = 0; i < MGI_STRIDED_COPY_WORDS_EACH_THREAD; i++) {
             const uint32_t quotient = (__umulhi(rests[i], by.multiplier) + rests[i]) >> by.shift;
@@ -27,8 +27,8 @@ __device__ void copy_tile(const mgi_strided_copy_t &strided_copy, const char *fr
             targets[i] += step * to_stride;
             rests[i] = quotient;
         }
-        from_stride = strided_copy.from.strides[loop];
-        to_stride = strided_copy.to.strides[loop];
+        from_stride = copy.from.strides[loop];
+        to_stride = copy.to.strides[loop];
     }
 
     /* A field may be less aligned than its sites' size allows. */
@@ -43,7 +43,7 @@ __device__ void copy_tile(const mgi_strided_copy_t &strided_copy, const char *fr
     }
 #pragma unroll
     for (int i = 0; i < MGI_STRIDED_COPY_WORDS_EACH_THREAD; i++) {
-        if (first + i * MGI_STRIDED_COPY_THREADS >= strided_copy.words)
+        if (first + i * MGI_STRIDED_COPY_THREADS >= copy.words)
             break;
         if (is_aligned)
             *reinterpret_cast<Word *>(to + targets[i]) = words[i];
@@ -57,18 +57,17 @@ __device__ void copy_tile(const mgi_strided_copy_t &strided_copy, const char *fr
 extern "C" __global__ void __launch_bounds__(MGI_STRIDED_COPY_THREADS)
     mgi_halo_copy(const __grid_constant__ mgi_strided_copy_job_t job)
 {
-    const mgi_strided_copy_t &strided_copy =
-        job.strided_copies[job.strided_copy_of_tile[blockIdx.x]];
-    const char *from = mgi_strided_copy_start(&strided_copy.from, job.bases, job.is_odd);
-    char *to = mgi_strided_copy_start(&strided_copy.to, job.bases, job.is_odd);
-    switch (strided_copy.word_bytes) {
+    const mgi_strided_copy_t &copy = job.copies[job.copy_of_tile[blockIdx.x]];
+    const char *from = mgi_strided_copy_start(&copy.from, job.bases, job.is_odd);
+    char *to = mgi_strided_copy_start(&copy.to, job.bases, job.is_odd);
+    switch (copy.word_bytes) {
     case 16:
-        return copy_tile<uint4>(strided_copy, from, to);
+        return copy_tile<uint4>(copy, from, to);
     case 8:
-        return copy_tile<uint64_t>(strided_copy, from, to);
+        return copy_tile<uint64_t>(copy, from, to);
     case 4:
-        return copy_tile<uint32_t>(strided_copy, from, to);
+        return copy_tile<uint32_t>(copy, from, to);
     default:
-        return copy_tile<uint8_t>(strided_copy, from, to);
+        return copy_tile<uint8_t>(copy, from, to);
     }
 }

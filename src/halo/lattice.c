@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* With any halo, a count of sites then fits 63 bits, and an extent 32. */
+/* With this limit, a count of sites fits 63 bits and an extent 32, whatever the halo. */
 #define MAX_SITES (UINT64_C(1) << 54)
 #define LONGEST_EXTENT (UINT64_C(1) << 31)
 
@@ -90,8 +90,8 @@ static void list_segments(mgi_lattice_t *self)
     }
 }
 
-static mgi_status_t form(mgi_lattice_t *self, mgi_pool_t *scratch,
-                         const mgi_lattice_options_t *given)
+static mgi_status_t set_up(mgi_lattice_t *self, mgi_pool_t *scratch,
+                           const mgi_lattice_options_t *given)
 {
     const int size = self->comm->size;
     mgi_agreement_t agreement;
@@ -133,7 +133,7 @@ mgi_status_t mgi_lattice_create(mgi_group_t *group, const mgi_lattice_options_t 
     self->group = group;
     self->comm = mgi_group_begin_collective(group, __func__);
     self->comm->dependents++;
-    const mgi_status_t status = form(self, &scratch, options);
+    const mgi_status_t status = set_up(self, &scratch, options);
     mgi_group_end_collective(group);
     mgi_pool_release(&scratch);
     if (status == MGI_OK)

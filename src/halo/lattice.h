@@ -1,4 +1,4 @@
-/* The inside of a lattice. A cell is a place in its grid, numbered with the first dimension
+/* The inside of a lattice. A cell is a position in its grid, numbered with the first dimension
  * fastest. */
 #ifndef MGI_HALO_LATTICE_H
 #define MGI_HALO_LATTICE_H
@@ -14,7 +14,7 @@
 #define CODES 81
 #define OWN_CODE 40
 
-/* Dimensions that it lacks have extent 1. */
+/* Unused dimensions have extent 1. */
 typedef struct mgi_shape_of_lattice {
     int64_t extents[DIMENSIONS], depths[DIMENSIONS];
     int grid[DIMENSIONS];
@@ -39,13 +39,13 @@ int mgi_cell_beside(const lattice_shape_t *shape, int cell, int code); /* Or -1.
 int mgi_endpoint_beside(const mgi_lattice_t *lattice, int endpoint, int code);
 void mgi_geometry_of(const mgi_lattice_t *lattice, int endpoint, uint64_t layout,
                      mgi_geometry_t *geometry);
-mgi_segment_t mgi_segment_of(const mgi_geometry_t *geometry, int code); /* Its box alone. */
+mgi_segment_t mgi_segment_of(const mgi_geometry_t *geometry, int code); /* No neighbour. */
 
 /* grid.c. Fills in the grid's zeros, or says why nothing fits. */
 mgi_status_t mgi_grid_choose(lattice_shape_t *shape, int endpoints);
 
-/* distances.c. Collective. Gives what a byte costs from each endpoint to each, in equal steps of
- * its logarithm. */
+/* distances.c. Collective. Finds the cost of a byte between every two endpoints, on a logarithmic
+ * scale. */
 mgi_status_t mgi_distances_find(mgi_pool_t *pool, const mgi_agreement_t *agreement,
                                 uint8_t **distances);
 

@@ -1,8 +1,7 @@
 /*
- * Which endpoint gets which cell: the sum over all faces of their sites, times what a byte costs on
- * their link, is to be least. It tries each way of giving blocks of cells to runs of near
- * endpoints, and then swaps pairs while that helps. Costs are integers, so that ranks cannot
- * differ.
+ * Assigns cells to endpoints. It minimises the sum, over all faces, of the face's sites times the
+ * cost of its link. It tries each way of giving blocks of cells to runs of nearby endpoints, and
+ * then swaps pairs while that lowers the sum. Costs are integers, so all ranks get the same result.
  */
 #include "halo/lattice.h"
 
@@ -13,7 +12,7 @@
 #define FACES (2 * DIMENSIONS)
 #define MAX_PASSES 8
 
-/* Groups up to this size also start from random placements, since a cube mesh has no near runs. */
+/* Groups up to this size also start from random placements, since a cube mesh has no clusters. */
 #define SMALL_GROUP 32
 #define RANDOM_STARTS 64
 
@@ -97,7 +96,7 @@ static void consider_blocks(search_t *self, const int *block)
     consider(self);
 }
 
-/* Each is followed by the nearest that is left, so a host's come together whatever their numbers.
+/* Orders endpoints by nearest neighbour, so each host's are adjacent whatever their numbers.
  */
 static void put_in_order(const search_t *self)
 {

@@ -1,4 +1,4 @@
-/* What copying strided copies needs of each instruction set. */
+/* Prefetches and non-temporal stores, for each instruction set. */
 #ifndef MGI_HALO_STORES_H
 #define MGI_HALO_STORES_H
 
@@ -10,7 +10,7 @@
 
 #include <emmintrin.h>
 
-/* The builtin gives this only for a chosen processor, and others take it as no operation. */
+/* The builtin emits this only with -march. Processors that lack it treat it as a no-op. */
 static inline void prefetch_to_write(const char *address)
 {
     __asm__ volatile("prefetchw (%0)" : : "r"(address));

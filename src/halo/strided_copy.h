@@ -1,6 +1,6 @@
 /*
- * A strided copy is a copy of equal runs of bytes, at regular strides. Every layout, parity and
- * component of a segment comes down to a few, so the code that copies knows nothing else.
+ * A strided copy moves equal runs of bytes, at regular strides. Every layout, parity and
+ * component of a segment reduces to a few of them, so the code that copies knows nothing else.
  */
 #ifndef MGI_HALO_STRIDED_COPY_H
 #define MGI_HALO_STRIDED_COPY_H
@@ -41,8 +41,8 @@ typedef struct mgi_strided_copy {
 } mgi_strided_copy_t;
 
 typedef struct mgi_strided_copy_job {
-    const mgi_strided_copy_t *strided_copies;
-    const uint32_t *strided_copy_of_tile;
+    const mgi_strided_copy_t *copies;
+    const uint32_t *copy_of_tile;
     uint64_t is_odd;
     char *bases[MGI_MAX_BASES];
 } mgi_strided_copy_job_t;

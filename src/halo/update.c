@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-/* A wait looks this often for a failure elsewhere. */
+/* How often a wait checks whether another peer has failed. */
 #define LOOK_MS 20
 
 mgi_status_t mgi_halo_fail(mgi_halo_t *halo, mgi_status_t status)
@@ -55,7 +55,7 @@ mgi_status_t mgi_halo_drop_requests(mgi_halo_t *halo)
     return MGI_OK;
 }
 
-/* A rank that fails tells all, and the one that this waits for may not be listening. */
+/* Checks all peers: the awaited one may not have noticed another's failure yet. */
 static mgi_status_t await(const mgi_messenger_t *messenger, mgi_request_t **request,
                           uint64_t deadline)
 {
@@ -124,8 +124,8 @@ static mgi_status_t run(const mgi_halo_t *halo, const device_group_t *device_gro
                    halo->field_count * sizeof(char *));
     }
     if (device_group->device != MGI_CPU)
-        return mgi_strided_copies_launch(halo->comm->gpu, device_group, batch, &job, stream);
-    mgi_strided_copies_run(batch, job.bases, job.is_odd);
+        return mgi_halo_launch_copies(halo->comm->gpu, device_group, batch, &job, stream);
+    mgi_halo_run_copies(batch, job.bases, job.is_odd);
     return MGI_OK;
 }
 
@@ -177,16 +177,15 @@ static mgi_status_t launch(const mgi_halo_t *halo, const device_group_t *device_
     return run(halo, device_group, &device_group->copy, NULL, update, NULL);
 }
 
-/* The GPU is entered. `follows` is whether the device group's queue must be told to wait for the
- * stream.
+/* In the GPU's context. With `follows`, the group's queue waits for the member's stream.
  */
-static mgi_status_t join(const mgi_halo_t *halo, member_t *member, bool follows)
+static mgi_status_t join_device_group(const mgi_halo_t *halo, member_t *member, bool follows)
 {
     const mgi_gpu_ops_t *gpu = halo->comm->gpu;
     device_group_t *device_group = member->device_group;
     if (follows) {
         MGI_TRY(gpu->record_event(member->ready, member->stream));
-        MGI_TRY(gpu->follow_event(device_group->queue, member->ready));
+        MGI_TRY(gpu->stream_wait_event(device_group->queue, member->ready));
     }
     MGI_TRY(post_receives(member));
     pthread_mutex_lock(&device_group->lock);
@@ -237,10 +236,10 @@ static mgi_status_t start(const mgi_halo_t *halo, member_t *member, void *const 
     member->stream = stream;
     memcpy((void *)member->data, (const void *)data, halo->field_count * sizeof(char *));
     if (member->device == MGI_CPU)
-        return join(halo, member, false);
+        return join_device_group(halo, member, false);
     MGI_TRY(halo->comm->gpu->enter(member->device));
-    const mgi_status_t status =
-        join(halo, member, is_alone || member == member->device_group->members.items[0]);
+    const mgi_status_t status = join_device_group(
+        halo, member, is_alone || member == member->device_group->members.items[0]);
     halo->comm->gpu->leave();
     return status;
 }
@@ -302,7 +301,7 @@ static mgi_status_t unpack_on_gpu(const mgi_halo_t *halo, const member_t *member
 {
     const mgi_gpu_ops_t *gpu = halo->comm->gpu;
     if (follows)
-        MGI_TRY(gpu->follow_event(member->stream, member->device_group->packed));
+        MGI_TRY(gpu->stream_wait_event(member->stream, member->device_group->packed));
     if (!member->unpack.tiles)
         return MGI_OK;
     MGI_TRY(

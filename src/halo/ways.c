@@ -1,7 +1,7 @@
 /*
- * The way to each neighbour, and its buffers. A receiver puts its inbox where the sender is likely
- * to reach it. The sender tries to map it, and otherwise sends a message, which works for any
- * inbox.
+ * Chooses how each neighbour is reached, and allocates its buffers. A receiver puts its inbox where
+ * the sender is likely to reach it. The sender tries to map it, and otherwise sends a message,
+ * which works for any inbox.
  */
 #include "base/log.h"
 #include "channel/rails.h"
@@ -20,10 +20,8 @@ static mgi_status_t add_neighbour(mgi_halo_t *halo, member_t *member, int far)
         if (known->endpoint == far)
             return MGI_OK;
     }
-    MGI_TRY(
-        mgi_strided_copies_add(halo, member->endpoint, far, (side_t){0}, (side_t){0}, NULL, &out));
-    MGI_TRY(
-        mgi_strided_copies_add(halo, far, member->endpoint, (side_t){0}, (side_t){0}, NULL, &in));
+    MGI_TRY(mgi_halo_add_copies(halo, member->endpoint, far, (side_t){0}, (side_t){0}, NULL, &out));
+    MGI_TRY(mgi_halo_add_copies(halo, far, member->endpoint, (side_t){0}, (side_t){0}, NULL, &in));
     neighbour.far_way = neighbour.way;
     neighbour.out_bytes = out.bytes;
     neighbour.payload_bytes = out.payload_bytes;
@@ -65,29 +63,27 @@ static bool is_nic_direct(const mgi_halo_t *halo, const member_t *member,
 }
 
 /* Hands out buffers one after another. With no region it only counts. */
-typedef struct bump_allocator {
+typedef struct bump {
     char *base;
     uint64_t bytes;
 } bump_allocator_t;
 
-static char *take(bump_allocator_t *bump_allocator, uint64_t bytes)
+static char *bump_alloc(bump_allocator_t *bump, uint64_t bytes)
 {
-    bump_allocator->bytes += bytes;
-    return bump_allocator->base ? bump_allocator->base + bump_allocator->bytes - bytes : NULL;
+    bump->bytes += bytes;
+    return bump->base ? bump->base + bump->bytes - bytes : NULL;
 }
 
-static void lay_out_on_gpu(const mgi_halo_t *halo, const member_t *member,
-                           bump_allocator_t *bump_allocator)
+static void lay_out_on_gpu(const mgi_halo_t *halo, const member_t *member, bump_allocator_t *bump)
 {
     EACH_NEIGHBOUR (neighbour, member) {
         const bool is_direct = is_nic_direct(halo, member, neighbour);
         neighbour->has_inbox_on_gpu = neighbour->way != HALO_COPY && member->device != MGI_CPU &&
                                       (is_direct || mgi_transport_is_in_gpu(neighbour->transport));
         neighbour->inbox = neighbour->has_inbox_on_gpu
-                               ? take(bump_allocator, 2 * mgi_room_for(neighbour->in_bytes))
+                               ? bump_alloc(bump, 2 * mgi_room_for(neighbour->in_bytes))
                                : NULL;
-        neighbour->outbox =
-            is_direct ? take(bump_allocator, mgi_room_for(neighbour->out_bytes)) : NULL;
+        neighbour->outbox = is_direct ? bump_alloc(bump, mgi_room_for(neighbour->out_bytes)) : NULL;
     }
 }
 
@@ -99,16 +95,15 @@ static bool shares_inbox(const mgi_halo_t *halo, const member_t *member,
            !mgi_transport_is_staged(neighbour->transport);
 }
 
-static void lay_out_on_host(const mgi_halo_t *halo, const member_t *member,
-                            bump_allocator_t *bump_allocator)
+static void lay_out_on_host(const mgi_halo_t *halo, const member_t *member, bump_allocator_t *bump)
 {
     (void)halo;
     EACH_NEIGHBOUR (neighbour, member) {
         if (neighbour->way != HALO_COPY && !neighbour->has_inbox_on_gpu &&
             !neighbour->inbox_handle.can_be_mapped)
-            neighbour->inbox = take(bump_allocator, 2 * mgi_room_for(neighbour->in_bytes));
+            neighbour->inbox = bump_alloc(bump, 2 * mgi_room_for(neighbour->in_bytes));
         if (neighbour->way == HALO_STAGED)
-            neighbour->outbox = take(bump_allocator, mgi_room_for(neighbour->out_bytes));
+            neighbour->outbox = bump_alloc(bump, mgi_room_for(neighbour->out_bytes));
     }
 }
 
@@ -117,12 +112,12 @@ static mgi_status_t allocate(const mgi_halo_t *halo, const member_t *member, mgi
 {
     void (*lay_out)(const mgi_halo_t *, const member_t *, bump_allocator_t *) =
         kind == MGI_MEMORY_GPU ? lay_out_on_gpu : lay_out_on_host;
-    bump_allocator_t bump_allocator = {0};
-    lay_out(halo, member, &bump_allocator);
-    if (bump_allocator.bytes == 0)
+    bump_allocator_t bump = {0};
+    lay_out(halo, member, &bump);
+    if (bump.bytes == 0)
         return MGI_OK;
     const mgi_region_t wanted = {
-        .bytes = bump_allocator.bytes, .kind = kind, .gpu = member->device, .ops = halo->comm->gpu};
+        .bytes = bump.bytes, .kind = kind, .gpu = member->device, .ops = halo->comm->gpu};
     uint32_t transports = 0;
     EACH_NEIGHBOUR (neighbour, member)
         transports |= kind == MGI_MEMORY_GPU ? 1U << neighbour->transport : 0;
@@ -130,7 +125,7 @@ static mgi_status_t allocate(const mgi_halo_t *halo, const member_t *member, mgi
         return mgi_fail(MGI_ERR_NO_MEMORY,
                         "endpoint %d has no room for %zu bytes of halo buffers; update "
                         "fewer fields at once",
-                        member->endpoint, (size_t)bump_allocator.bytes);
+                        member->endpoint, (size_t)bump.bytes);
     lay_out(halo, member, &(bump_allocator_t){(*region)->base, 0});
     return MGI_OK;
 }
@@ -232,8 +227,8 @@ static void write_inbox_handle(const mgi_halo_t *halo, const member_t *member,
     }
 }
 
-/* A message cannot carry a descriptor. One that does not arrive shows when it is mapped. */
-static void swap_descriptors(const mgi_halo_t *halo, int *descriptors)
+/* A message cannot carry a file descriptor. If one is lost here, mapping it fails later. */
+static void exchange_descriptors(const mgi_halo_t *halo, int *descriptors)
 {
     const mgi_comm_t *comm = halo->comm;
     for (int rank = 0; rank < comm->peer_table.rank_count; rank++) {
@@ -245,10 +240,11 @@ static void swap_descriptors(const mgi_halo_t *halo, int *descriptors)
                               neighbour->far_inbox_handle.handle.kind == MGI_HANDLE_DESCRIPTOR);
         }
         if (is_needed && mgi_messenger_peer_kind(halo->messenger, rank) == PEER_ON_HOST)
-            mgi_descriptors_swap(comm, rank, mgi_messenger_number(halo->messenger), descriptors);
+            mgi_descriptors_exchange(comm, rank, mgi_messenger_number(halo->messenger),
+                                     descriptors);
     }
     if (comm->peers)
-        mgi_peers_hang_up(comm->peers);
+        mgi_peers_close_unaccepted(comm->peers);
 }
 
 static int rank_of(const mgi_halo_t *halo, const neighbour_t *neighbour)
@@ -256,7 +252,7 @@ static int rank_of(const mgi_halo_t *halo, const neighbour_t *neighbour)
     return halo->comm->peer_table.rank_of[neighbour->endpoint];
 }
 
-/* Gives the neighbour's inbox; or NULL, with the reason as the last error. */
+/* Returns the neighbour's inbox; or NULL, with the reason as the last error. */
 static char *map_inbox(const mgi_halo_t *halo, const member_t *member, neighbour_t *neighbour,
                        int descriptor)
 {
@@ -309,17 +305,15 @@ static mgi_status_t add_strided_copies(mgi_halo_t *halo, member_t *member,
     const int far = neighbour->endpoint;
     device_group_t *device_group = member->device_group;
     if (neighbour->way == HALO_COPY)
-        return mgi_strided_copies_add(
+        return mgi_halo_add_copies(
             halo, member->endpoint, far, own, (side_t){.member = mgi_halo_member(halo, far)},
             device_group->device == MGI_CPU ? &device_group->copy : &device_group->pack, NULL);
     const side_t out = {NULL, neighbour->outbox,
                         neighbour->way == HALO_STORES ? mgi_room_for(neighbour->out_bytes) : 0};
-    MGI_TRY(
-        mgi_strided_copies_add(halo, member->endpoint, far, own, out, &device_group->pack, NULL));
-    return mgi_strided_copies_add(
-        halo, far, member->endpoint,
-        (side_t){NULL, neighbour->inbox, mgi_room_for(neighbour->in_bytes)}, own, &member->unpack,
-        NULL);
+    MGI_TRY(mgi_halo_add_copies(halo, member->endpoint, far, own, out, &device_group->pack, NULL));
+    return mgi_halo_add_copies(halo, far, member->endpoint,
+                               (side_t){NULL, neighbour->inbox, mgi_room_for(neighbour->in_bytes)},
+                               own, &member->unpack, NULL);
 }
 
 static mgi_status_t choose_ways(mgi_halo_t *halo, int *descriptors)
@@ -332,7 +326,7 @@ static mgi_status_t choose_ways(mgi_halo_t *halo, int *descriptors)
     MGI_TRY(mgi_halo_exchange_field(halo, INBOX_HANDLE_TAG, offsetof(neighbour_t, inbox_handle),
                                     offsetof(neighbour_t, far_inbox_handle),
                                     sizeof(inbox_handle_t)));
-    swap_descriptors(halo, descriptors);
+    exchange_descriptors(halo, descriptors);
     EACH_HALO_MEMBER (member, halo) {
         EACH_NEIGHBOUR (neighbour, member) {
             if (neighbour->way != HALO_COPY)

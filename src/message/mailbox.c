@@ -231,7 +231,7 @@ static uint32_t count_present(const mgi_mailbox_t *box, int change)
 
 void mgi_mailbox_enter(mgi_mailbox_t *box)
 {
-    mgi_spinlock_take(&box->lock);
+    mgi_spinlock_lock(&box->lock);
     count_present(box, 1);
 }
 
@@ -273,7 +273,7 @@ void mgi_mailbox_leave(mgi_mailbox_t *box)
 {
     hand_over(box);
     wake_sleepers(box);
-    mgi_spinlock_release(&box->lock);
+    mgi_spinlock_unlock(&box->lock);
 }
 
 void mgi_mailbox_leave_briefly(mgi_mailbox_t *box)
@@ -283,7 +283,7 @@ void mgi_mailbox_leave_briefly(mgi_mailbox_t *box)
         return;
     }
     count_present(box, -1);
-    mgi_spinlock_release(&box->lock);
+    mgi_spinlock_unlock(&box->lock);
 }
 
 /* Progress on other requests while leaving may overwrite the last error. */
@@ -349,7 +349,7 @@ mgi_status_t mgi_mailbox_await(mgi_mailbox_t *box, bool (*is_done)(void *context
             sleep_until(box, is_done, context, deadline);
             moved_at = mgi_now() - YIELD_NS + AWAKE_NS;
         } else if (now - moved_at >= SPIN_NS || box->lock.contenders) {
-            mgi_spinlock_step_aside(&box->lock);
+            mgi_spinlock_yield(&box->lock);
         }
     }
     return MGI_OK;

@@ -20,15 +20,15 @@
 static bool progress_mailbox(mgi_mailbox_t *box, bool *has_pending_work)
 {
     if (box->control_block->present ||
-        !mgi_spinlock_take_unless(&box->lock, &box->control_block->present))
+        !mgi_spinlock_lock_unless(&box->lock, &box->control_block->present))
         return false;
     const bool moved = mgi_mailbox_progress(box);
     *has_pending_work |= mgi_mailbox_has_pending_work(box);
     if (moved && box->control_block->sleepers)
         mgi_spinlock_wake_all(&box->lock);
     if (box->lock.contenders)
-        mgi_spinlock_step_aside(&box->lock);
-    mgi_spinlock_release(&box->lock);
+        mgi_spinlock_yield(&box->lock);
+    mgi_spinlock_unlock(&box->lock);
     return moved;
 }
 
@@ -78,7 +78,7 @@ static void *run(void *argument)
 {
     mgi_message_thread_t *self = argument;
     uint64_t moved_at = mgi_now();
-    mgi_thread_shorten_slack();
+    mgi_thread_shorten_slice();
     while (!self->is_stopping) {
         mgi_proxy_t *proxy = self->engine ? self->engine->proxies[MGI_MESSAGE_PROXY] : NULL;
         bool has_pending_work = false;

@@ -6,7 +6,7 @@
 mgi_request_t *mgi_request_create(mgi_mailbox_t *box, link_t *link, bool is_send,
                                   const void *buffer, uint64_t bytes, int gpu)
 {
-    mgi_request_t *request = mgi_slab_take(&box->requests, sizeof(*request));
+    mgi_request_t *request = mgi_slab_alloc(&box->requests, sizeof(*request));
     if (!request)
         return NULL;
     request->box = box;
@@ -66,7 +66,7 @@ void mgi_request_free(mgi_request_t *request)
         free(request->error);
     request->state = REQUEST_FREE;
     request->box->own_requests -= request->on_end != NULL;
-    mgi_slab_give(&request->box->requests, &request->item);
+    mgi_slab_free(&request->box->requests, &request->item);
 }
 
 void mgi_request_set_owner(mgi_request_t *request, void (*on_end)(mgi_request_t *request),

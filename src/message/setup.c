@@ -114,7 +114,7 @@ static mgi_status_t agree(mgi_messenger_t *self, const mgi_agreement_t *agreemen
         }
     }
     self->workspace_bytes += self->needs.shared_bytes;
-    self->number = mgi_agreement_take_number(agreement);
+    self->number = mgi_agreement_reserve_number(agreement);
     return status;
 }
 
@@ -205,7 +205,8 @@ static mgi_status_t allocate(mgi_messenger_t *self, const mgi_agreement_t *agree
         if (peer->kind == PEER_ON_HOST && !peer->is_unused &&
             (status == MGI_ERR_NO_ROUTE ||
              (status == MGI_OK && rank < peer_table->rank &&
-              mgi_peers_dial(self->comm->peers, rank, self->number, &peer->socket) != MGI_OK)))
+              mgi_peers_connect_local(self->comm->peers, rank, self->number, &peer->socket) !=
+                  MGI_OK)))
             mgi_agreement_refuse(agreement, rank, MAPPED);
     }
     MGI_TRY(plan(self, agreement));
@@ -224,7 +225,7 @@ static mgi_status_t map_neighbours(mgi_messenger_t *self, const mgi_agreement_t 
         if (peer->kind != PEER_ON_HOST || peer->is_unused)
             continue;
         if (rank > comm->peer_table.rank)
-            MGI_TRY(mgi_peers_answer(comm->peers, rank, self->number, &peer->socket));
+            MGI_TRY(mgi_peers_accept(comm->peers, rank, self->number, &peer->socket));
         const mgi_status_t status = mgi_neighbour_map(self, rank);
         if (status == MGI_ERR_NO_ROUTE)
             mgi_agreement_refuse(agreement, rank, MAPPED);
@@ -253,7 +254,7 @@ static mgi_status_t set_up(mgi_messenger_t *self, const mgi_messenger_options_t 
     for (int rank = 0; self->peers && rank < self->comm->peer_table.rank_count; rank++)
         mgi_close(&self->peers[rank].socket);
     if (self->comm->peers)
-        mgi_peers_hang_up(self->comm->peers);
+        mgi_peers_close_unaccepted(self->comm->peers);
     return connects ? mgi_agreement_vote(&agreement, status) : status;
 }
 

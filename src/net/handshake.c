@@ -76,12 +76,12 @@ static mgi_protection_t min_protection(int socket, const mgi_credentials_t *cred
 
 static mgi_status_t protect(mgi_session_t *session, const mgi_key_t *key,
                             const mgi_key_t *challenge, const mgi_proof_t *proof,
-                            uint32_t protection, bool is_caller)
+                            uint32_t protection, bool is_client)
 {
     mgi_key_t own_key = {{0}};
     if (protection == MGI_TLS)
         MGI_TRY(sign(key, FOR_SESSION, challenge, proof, protection, &own_key));
-    const mgi_status_t status = mgi_session_protect(session, protection, is_caller, &own_key);
+    const mgi_status_t status = mgi_session_protect(session, protection, is_client, &own_key);
     OPENSSL_cleanse(&own_key, sizeof(own_key));
     return status;
 }
@@ -125,7 +125,7 @@ mgi_status_t mgi_check_user(int socket, const mgi_key_t *key)
                           "or give both the same MGI_TOKEN");
 }
 
-static mgi_status_t receive_step(mgi_dialling_t *self, mgi_opcode_t opcode,
+static mgi_status_t receive_step(mgi_connect_attempt_t *self, mgi_opcode_t opcode,
                                  mgi_wait_limit_t wait_limit, void *body, size_t bytes)
 {
     mgi_pool_t pool = {0};
@@ -140,19 +140,19 @@ static mgi_status_t receive_step(mgi_dialling_t *self, mgi_opcode_t opcode,
     return status;
 }
 
-static mgi_status_t fail_attempt(mgi_dialling_t *self, mgi_status_t status)
+static mgi_status_t fail_attempt(mgi_connect_attempt_t *self, mgi_status_t status)
 {
-    mgi_dialling_cancel(self);
+    mgi_connect_cancel(self);
     return mgi_fail(status, "%s: %s", mgi_address_format(self->to).text, mgi_last_error());
 }
 
-static mgi_status_t begin(mgi_dialling_t *self, const mgi_address_t *to, const mgi_address_t *from,
-                          const mgi_credentials_t *credentials, mgi_hello_t hello,
-                          uint64_t deadline, mgi_wait_limit_t wait_limit)
+static mgi_status_t begin(mgi_connect_attempt_t *self, const mgi_address_t *to,
+                          const mgi_address_t *from, const mgi_credentials_t *credentials,
+                          mgi_hello_t hello, uint64_t deadline, mgi_wait_limit_t wait_limit)
 {
     int error = 0;
-    *self = (mgi_dialling_t){MGI_AWAITS_CONNECTION, MGI_NO_SESSION,      false, deadline, to,
-                             credentials,           .proof.hello = hello};
+    *self = (mgi_connect_attempt_t){MGI_AWAITS_CONNECTION, MGI_NO_SESSION,      false, deadline, to,
+                                    credentials,           .proof.hello = hello};
     mgi_status_t status = mgi_random(&self->proof.nonce, sizeof(self->proof.nonce));
     if (status == MGI_OK)
         status = mgi_socket_begin(to, from, wait_limit, &self->session.socket, &error);
@@ -160,21 +160,21 @@ static mgi_status_t begin(mgi_dialling_t *self, const mgi_address_t *to, const m
     return status == MGI_OK ? MGI_OK : fail_attempt(self, status);
 }
 
-mgi_status_t mgi_dialling_begin(mgi_dialling_t *self, const mgi_address_t *to,
-                                const mgi_address_t *from, const mgi_credentials_t *credentials,
-                                mgi_hello_t hello, uint64_t deadline)
+mgi_status_t mgi_connect_begin(mgi_connect_attempt_t *self, const mgi_address_t *to,
+                               const mgi_address_t *from, const mgi_credentials_t *credentials,
+                               mgi_hello_t hello, uint64_t deadline)
 {
     return begin(self, to, from, credentials, hello, deadline, MGI_AT_ONCE);
 }
 
-static mgi_status_t check_connection(mgi_dialling_t *self)
+static mgi_status_t check_connection(mgi_connect_attempt_t *self)
 {
     const int error = mgi_socket_error(self->session.socket);
     self->was_refused = error == ECONNREFUSED;
     return error ? mgi_fail(MGI_ERR_PEER, "%s", strerror(error)) : MGI_OK;
 }
 
-static mgi_status_t handle_frame(mgi_dialling_t *self, mgi_wait_limit_t wait_limit)
+static mgi_status_t handle_frame(mgi_connect_attempt_t *self, mgi_wait_limit_t wait_limit)
 {
     const mgi_key_t *key = &self->credentials->key;
     mgi_proof_t *proof = &self->proof;
@@ -208,7 +208,7 @@ static bool has_partial_frame(int socket)
 }
 
 /* Advances the handshake as far as `wait_limit` allows. */
-static mgi_status_t advance(mgi_dialling_t *self, mgi_wait_limit_t wait_limit,
+static mgi_status_t advance(mgi_connect_attempt_t *self, mgi_wait_limit_t wait_limit,
                             mgi_session_t *session)
 {
     for (*session = MGI_NO_SESSION; self->step <= MGI_AWAITS_WELCOME; self->step++) {
@@ -230,27 +230,27 @@ static mgi_status_t advance(mgi_dialling_t *self, mgi_wait_limit_t wait_limit,
             return fail_attempt(self, status);
     }
     *session = self->session;
-    self->step = MGI_NOT_DIALLING;
+    self->step = MGI_NOT_CONNECTING;
     return MGI_OK;
 }
 
-mgi_status_t mgi_dialling_poll(mgi_dialling_t *self, mgi_session_t *session)
+mgi_status_t mgi_connect_poll(mgi_connect_attempt_t *self, mgi_session_t *session)
 {
     return advance(self, MGI_AT_ONCE, session);
 }
 
-void mgi_dialling_cancel(mgi_dialling_t *self)
+void mgi_connect_cancel(mgi_connect_attempt_t *self)
 {
-    if (self->step != MGI_NOT_DIALLING)
+    if (self->step != MGI_NOT_CONNECTING)
         mgi_session_close(&self->session);
-    self->step = MGI_NOT_DIALLING;
+    self->step = MGI_NOT_CONNECTING;
 }
 
-mgi_status_t mgi_dial(const mgi_address_t *to, const mgi_credentials_t *credentials,
-                      mgi_hello_t hello, mgi_wait_limit_t wait_limit, mgi_session_t *session)
+mgi_status_t mgi_connect(const mgi_address_t *to, const mgi_credentials_t *credentials,
+                         mgi_hello_t hello, mgi_wait_limit_t wait_limit, mgi_session_t *session)
 {
-    mgi_dialling_t dialling;
+    mgi_connect_attempt_t attempt;
     *session = MGI_NO_SESSION;
-    MGI_TRY(begin(&dialling, to, NULL, credentials, hello, wait_limit.deadline, wait_limit));
-    return advance(&dialling, wait_limit, session);
+    MGI_TRY(begin(&attempt, to, NULL, credentials, hello, wait_limit.deadline, wait_limit));
+    return advance(&attempt, wait_limit, session);
 }

@@ -57,12 +57,17 @@ mgi_status_t mgi_welcome_send(mgi_session_t *session, const mgi_credentials_t *c
                               const mgi_key_t *challenge, const mgi_proof_t *proof);
 
 /* Connects and runs the handshake. Returns MGI_ERR_DENIED if the keys differ. */
-mgi_status_t mgi_dial(const mgi_address_t *to, const mgi_credentials_t *credentials,
-                      mgi_hello_t hello, mgi_wait_limit_t wait_limit, mgi_session_t *session);
+mgi_status_t mgi_connect(const mgi_address_t *to, const mgi_credentials_t *credentials,
+                         mgi_hello_t hello, mgi_wait_limit_t wait_limit, mgi_session_t *session);
 
-/* The state of a non-blocking mgi_dial(). All zeros means that none is under way. */
-typedef struct mgi_dialling {
-    enum { MGI_NOT_DIALLING, MGI_AWAITS_CONNECTION, MGI_AWAITS_CHALLENGE, MGI_AWAITS_WELCOME } step;
+/* The state of a non-blocking mgi_connect(). All zeros means that none is under way. */
+typedef struct mgi_connect_attempt {
+    enum {
+        MGI_NOT_CONNECTING,
+        MGI_AWAITS_CONNECTION,
+        MGI_AWAITS_CHALLENGE,
+        MGI_AWAITS_WELCOME
+    } step;
     mgi_session_t session;
     bool was_refused; /* Nothing listens there, or the listener considers this rank lost. */
     uint64_t deadline;
@@ -70,16 +75,16 @@ typedef struct mgi_dialling {
     const mgi_credentials_t *credentials;
     mgi_key_t challenge;
     mgi_proof_t proof;
-} mgi_dialling_t;
+} mgi_connect_attempt_t;
 
 /* `to` and `credentials` must outlive the attempt. */
-mgi_status_t mgi_dialling_begin(mgi_dialling_t *self, const mgi_address_t *to,
-                                const mgi_address_t *from, const mgi_credentials_t *credentials,
-                                mgi_hello_t hello, uint64_t deadline);
+mgi_status_t mgi_connect_begin(mgi_connect_attempt_t *self, const mgi_address_t *to,
+                               const mgi_address_t *from, const mgi_credentials_t *credentials,
+                               mgi_hello_t hello, uint64_t deadline);
 
 /* Returns MGI_OK and a closed session while in progress. Any other result ends the attempt. */
-mgi_status_t mgi_dialling_poll(mgi_dialling_t *self, mgi_session_t *session);
+mgi_status_t mgi_connect_poll(mgi_connect_attempt_t *self, mgi_session_t *session);
 
-void mgi_dialling_cancel(mgi_dialling_t *self);
+void mgi_connect_cancel(mgi_connect_attempt_t *self);
 
 #endif

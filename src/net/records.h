@@ -59,7 +59,7 @@ mgi_records_t *mgi_records_new(size_t bytes, const mgi_records_ops_t *ops, int s
 mgi_status_t mgi_records_fail_corrupt(const mgi_records_t *records, const char *how);
 
 mgi_status_t mgi_checksum_start(int socket, mgi_records_t **out);
-mgi_status_t mgi_tls_start(int socket, bool is_caller, const mgi_key_t *key, mgi_records_t **out);
+mgi_status_t mgi_tls_start(int socket, bool is_client, const mgi_key_t *key, mgi_records_t **out);
 
 /* TLS takes new keys after this many records. Tests lower it. */
 extern uint64_t mgi_tls_records_each_key;

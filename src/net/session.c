@@ -4,13 +4,13 @@
 #include <stdlib.h>
 
 mgi_status_t mgi_session_protect(mgi_session_t *session, mgi_protection_t protection,
-                                 bool is_caller, const mgi_key_t *key)
+                                 bool is_client, const mgi_key_t *key)
 {
     if (protection == MGI_PLAIN)
         return MGI_OK;
     return protection == MGI_CHECKSUM
                ? mgi_checksum_start(session->socket, &session->records)
-               : mgi_tls_start(session->socket, is_caller, key, &session->records);
+               : mgi_tls_start(session->socket, is_client, key, &session->records);
 }
 
 void mgi_session_close(mgi_session_t *session)

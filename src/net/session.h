@@ -24,7 +24,7 @@ typedef struct mgi_session {
 
 /* Both ends must call this at the same point in the stream, with a key unique to this socket. */
 mgi_status_t mgi_session_protect(mgi_session_t *session, mgi_protection_t protection,
-                                 bool is_caller, const mgi_key_t *key);
+                                 bool is_client, const mgi_key_t *key);
 
 /* Accepts a closed session. */
 void mgi_session_close(mgi_session_t *session);

@@ -180,7 +180,7 @@ static void destroy(mgi_records_t *records)
     OPENSSL_cleanse(&self->key, sizeof(self->key));
 }
 
-mgi_status_t mgi_tls_start(int socket, bool is_caller, const mgi_key_t *key, mgi_records_t **out)
+mgi_status_t mgi_tls_start(int socket, bool is_client, const mgi_key_t *key, mgi_records_t **out)
 {
     static const mgi_records_ops_t ops = {handshake, seal, unseal, has_input, destroy};
     static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -202,7 +202,7 @@ mgi_status_t mgi_tls_start(int socket, bool is_caller, const mgi_key_t *key, mgi
                         "OpenSSL cannot start TLS 1.3 (%s); check its configuration, or set "
                         "MGI_ENCRYPT=off on a network that you trust",
                         take_reason());
-    SSL_set_verify(self->ssl, is_caller ? SSL_VERIFY_PEER : SSL_VERIFY_NONE, NULL);
-    (is_caller ? SSL_set_connect_state : SSL_set_accept_state)(self->ssl);
+    SSL_set_verify(self->ssl, is_client ? SSL_VERIFY_PEER : SSL_VERIFY_NONE, NULL);
+    (is_client ? SSL_set_connect_state : SSL_set_accept_state)(self->ssl);
     return MGI_OK;
 }

@@ -62,9 +62,9 @@ mgi_status_t mgi_block_allocate(mgi_block_t *block, int device, mgi_allocator_t 
             block->data =
                 allocator.allocate(allocator.context, kind_of(block), device, block->bytes);
         else if (gpu)
-            status = gpu->pool_take(device, block->bytes, &block->data);
+            status = gpu->pool_alloc(device, block->bytes, &block->data);
         else
-            block->data = mgi_host_pool_take(block->bytes);
+            block->data = mgi_host_pool_alloc(block->bytes);
     }
     if (gpu)
         gpu->leave();
@@ -95,9 +95,9 @@ void mgi_block_release(mgi_block_t *block)
         allocator->release(allocator->context, kind_of(block), block->device, block->data,
                            block->bytes);
     else if (gpu)
-        gpu->pool_return(block->device, block->data, block->bytes);
+        gpu->pool_free(block->device, block->data, block->bytes);
     else if (block->device == MGI_CPU)
-        mgi_host_pool_return(block->data, block->bytes);
+        mgi_host_pool_free(block->data, block->bytes);
     if (gpu)
         gpu->leave();
     *block = (mgi_block_t){0};

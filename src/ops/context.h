@@ -25,8 +25,8 @@ struct mgi_context;
 
 /* Signalling for an operator that runs on its own thread, the driver. */
 typedef struct mgi_events {
-    mgi_signal_t driver_signal; /* Wakes the driver. */
-    mgi_signal_t app_signal;    /* Wakes application threads and stream readers. */
+    mgi_event_count_t driver_signal; /* Wakes the driver. */
+    mgi_event_count_t app_signal;    /* Wakes application threads and stream readers. */
     atomic_int descriptor;
     atomic_bool wants_spill;
 

@@ -54,7 +54,7 @@ static mgi_status_t make_empty_batches(const mgi_result_t *result, mgi_batches_t
         MGI_TRY(export_rows(context->workers, result, &(mgi_pending_t){0}, 0, &table->array));
         MGI_TRY(copy_schema(result, table));
     }
-    mgi_sweep(context->workers, mark);
+    mgi_free_since(context->workers, mark);
     return MGI_OK;
 }
 
@@ -73,7 +73,7 @@ static mgi_status_t make_batch(mgi_op_worker_t *worker, void *argument)
            rows > 1) {
         if (out->array.release)
             out->array.release(&out->array);
-        mgi_sweep(worker, mark);
+        mgi_free_since(worker, mark);
         MGI_TRY(mgi_sync(worker));
         rows = (rows + 1) / 2;
     }
@@ -83,7 +83,7 @@ static mgi_status_t make_batch(mgi_op_worker_t *worker, void *argument)
     pending->window = rows;
     pending->batch_mark = rows && rows == left ? pending->mark : mark;
     if (!pending->null_counts.count)
-        mgi_sweep(worker, pending->batch_mark);
+        mgi_free_since(worker, pending->batch_mark);
     MGI_TRY(copy_schema(result, table));
     return pending->bounds ? list_offsets(pending, &job->batches->items[worker->index].offsets)
                            : MGI_OK;
@@ -104,7 +104,7 @@ mgi_status_t mgi_result_find_rows(mgi_result_t *result)
             return !result->batches++ || has_rows ? MGI_OK : MGI_END;
         MGI_EACH_WORKER (worker, context) {
             mgi_pending_t *pending = &result->pending[worker->index];
-            mgi_sweep(worker, pending->mark);
+            mgi_free_since(worker, pending->mark);
             pending->table = (mgi_column_t){0};
             pending->done = pending->first = 0;
         }
@@ -127,7 +127,7 @@ mgi_status_t mgi_result_export(mgi_result_t *result, mgi_pending_t *pending, mgi
     MGI_TRY(make_empty_batches(result, job.batches));
     MGI_EACH_WORKER (worker, context) {
         MGI_TRY(mgi_export_null_counts(worker, &pending[worker->index].null_counts));
-        mgi_sweep(worker, pending[worker->index].batch_mark);
+        mgi_free_since(worker, pending[worker->index].batch_mark);
     }
     return mgi_context_sync(context);
 }

@@ -89,7 +89,7 @@ static mgi_status_t keep_rows(mgi_op_worker_t *worker, void *argument)
     if (sampler->held)
         MGI_TRY(mgi_spill_rows(worker, &state->table, 0, state->table.rows,
                                &sampler->held[worker->index]));
-    mgi_sweep(worker, 0);
+    mgi_free_since(worker, 0);
     return MGI_OK;
 }
 
@@ -238,7 +238,7 @@ mgi_status_t mgi_range_sample(mgi_result_t *result, const uint32_t *keys, uint32
     MGI_EACH_WORKER (worker, context) {
         for (uint32_t i = 0; i < ios[worker->index].source_count; i++)
             mgi_column_drop(&ios[worker->index].sources[i].table);
-        mgi_sweep(worker, 0);
+        mgi_free_since(worker, 0);
     }
     result->quota = MGI_MAX_ROWS;
     if (sampler.held)

@@ -137,7 +137,7 @@ static mgi_status_t sort_rows(mgi_op_worker_t *worker, shuffle_state_t *state, m
                                      {sorted.table.children->values.data, .source = MGI_IDS_DIGIT,
                                       1U << DIGIT_BITS, bit, (1U << DIGIT_BITS) - 1}};
         MGI_TRY(mgi_regroup(worker, &source, 1, &sorted));
-        mgi_sweep_except(worker, mark, &sorted.table);
+        mgi_free_since_except(worker, mark, &sorted.table);
     }
     mgi_index_args_t args = {state->count + 1, MGI_INDEX_BOUND, .limit = (uint32_t)rows,
                              .in = (const uint32_t *)sorted.table.children->values.data};
@@ -184,14 +184,14 @@ static mgi_status_t finish(mgi_op_worker_t *worker, void *argument)
     mgi_column_t table = received->table;
     if (!sorts(shuffle))
         memcpy(state->bounds, received->bounds, (state->count + 1) * sizeof(*state->bounds));
-    mgi_sweep_except(worker, pending->mark, &table);
+    mgi_free_since_except(worker, pending->mark, &table);
     if (sorts(shuffle)) {
         MGI_TRY(sort_rows(worker, state, &table));
         table.child_count -= !shuffle->adds_column;
     } else if (shuffle->adds_column) {
         MGI_TRY(add_partition_column(worker, state, &table));
     }
-    mgi_sweep_except(worker, pending->mark, &table);
+    mgi_free_since_except(worker, pending->mark, &table);
     pending->table = table;
     return MGI_OK;
 }
@@ -218,7 +218,7 @@ static mgi_status_t hold_rows(mgi_op_worker_t *worker, void *argument)
         MGI_TRY(mgi_spill_rows(worker, &pending->table, state->bounds[i],
                                state->bounds[i + 1] - state->bounds[i], &state->held[i]));
     pending->table = (mgi_column_t){0};
-    mgi_sweep(worker, pending->mark);
+    mgi_free_since(worker, pending->mark);
     return MGI_OK;
 }
 

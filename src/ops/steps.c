@@ -66,7 +66,7 @@ mgi_status_t mgi_result_attempt(mgi_result_t *result, uint64_t max_rows, mgi_ste
             mgi_budget_keep_headroom(worker, 0);
             if (status != MGI_ERR_NO_MEMORY && !result->skips_step)
                 continue;
-            mgi_sweep(worker, marks[worker->index]);
+            mgi_free_since(worker, marks[worker->index]);
             result->pending[worker->index].table.rows = 0;
         }
         if (status != MGI_ERR_NO_MEMORY || rows <= 1)

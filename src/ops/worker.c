@@ -88,7 +88,7 @@ void mgi_free(mgi_op_worker_t *worker, mgi_allocation_t *allocation)
     worker->retired_bytes += allocation->block.bytes;
 }
 
-void mgi_sweep(mgi_op_worker_t *worker, uint64_t mark)
+void mgi_free_since(mgi_op_worker_t *worker, uint64_t mark)
 {
     for (mgi_allocation_t *it = worker->newest, *older; it && it->number > mark; it = older) {
         older = it->older;
@@ -313,7 +313,7 @@ void mgi_worker_close(mgi_op_worker_t *worker)
 {
     for (mgi_allocation_t *it = worker->newest; it; it = it->older)
         it->keeps = 0;
-    mgi_sweep(worker, 0);
+    mgi_free_since(worker, 0);
     if (worker->spill_ops)
         worker->spill_ops->close(worker);
     if (!worker->retired && !worker->deferred && !worker->pinned)
@@ -335,7 +335,7 @@ mgi_status_t mgi_stream_wait_event(const mgi_op_worker_t *worker, void *event)
     const mgi_gpu_ops_t *gpu = mgi_gpu_enter(worker->device);
     if (!gpu)
         return MGI_ERR_DEVICE;
-    const mgi_status_t status = gpu->follow_event(worker->stream, event);
+    const mgi_status_t status = gpu->stream_wait_event(worker->stream, event);
     gpu->leave();
     return status;
 }

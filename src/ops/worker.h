@@ -2,7 +2,7 @@
  * One endpoint's state in an operator: its memory and its CUDA stream.
  *
  * Memory is managed like an arena. A step only allocates. Its caller takes a mark beforehand, keeps
- * the results, and frees the rest with mgi_sweep(). So no early return from a step can leak.
+ * the results, and frees the rest with mgi_free_since(). So no early return from a step can leak.
  */
 #ifndef MGI_OPS_WORKER_H
 #define MGI_OPS_WORKER_H
@@ -110,7 +110,7 @@ static inline uint64_t mgi_mark(const mgi_op_worker_t *worker)
 }
 
 /* Frees every allocation made since mgi_mark() returned `mark`, unless it is kept. */
-void mgi_sweep(mgi_op_worker_t *worker, uint64_t mark);
+void mgi_free_since(mgi_op_worker_t *worker, uint64_t mark);
 
 /* Frees one allocation, unless it is kept. */
 void mgi_free(mgi_op_worker_t *worker, mgi_allocation_t *allocation);

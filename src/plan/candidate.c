@@ -49,7 +49,7 @@ void mgi_edge_path_extend(mgi_edge_path_t *path, const mgi_hosts_t *hosts, uint3
 mgi_status_t mgi_edge_path_merge(const mgi_edge_path_t *path, mgi_tables_t *tables,
                                  const mgi_pair_t *pair, double share)
 {
-    const mgi_host_position_t *places = tables->hosts->terminal_places;
+    const mgi_host_position_t *places = tables->hosts->terminal_positions;
     for (uint32_t i = 0, at = pair->from, start = 0; i < path->hops; i++) {
         const mgi_hop_t hop = {path->terminals[i], path->ends[i] - start, path->edges + start};
         if (hop.edge_count > MGI_MAX_HOP_EDGES)

@@ -1,6 +1,6 @@
 /* The format "mgi-plan", which docs/planning.md describes. */
 #include "base/file.h"
-#include "base/draft.h"
+#include "base/atomic_file.h"
 #include "plan/plan.h"
 #include "topo/graph_json.h"
 
@@ -49,7 +49,7 @@ static void write_edge_lists(const mgi_plan_t *plan, json_t **object)
     const mgi_candidate_t *candidate = plan->chosen;
     json_t *failed = json_array(), *bottleneck = json_array();
     for (uint32_t edge = 0; edge < plan->graph->edges.count; edge++) {
-        const uint32_t host = candidate->hosts.edge_places[edge].host;
+        const uint32_t host = candidate->hosts.edge_positions[edge].host;
         if (plan->traffic.has_failed[edge])
             mgi_json_append(&failed, json_integer(edge));
         if (candidate->is_bottleneck[mgi_link_of(&candidate->hosts, edge)] &&
@@ -245,8 +245,9 @@ static mgi_status_t read_bin(reader_t *self, mgi_row_key_t key, const json_t *ob
     if (next != key.to && !mgi_may_relay(self->fabric, terminals[key.at].vertex,
                                          terminals[next].vertex, terminals[key.to].vertex))
         return mgi_fail(MGI_ERR_INVALID, "a path with NVLink between hosts cannot have a relay");
-    const uint32_t host = hosts->terminal_places[next].host;
-    if (host != hosts->terminal_places[key.at].host && host != hosts->terminal_places[key.to].host)
+    const uint32_t host = hosts->terminal_positions[next].host;
+    if (host != hosts->terminal_positions[key.at].host &&
+        host != hosts->terminal_positions[key.to].host)
         return mgi_fail(MGI_ERR_INVALID, "shared tables cannot relay through a third host");
     return mgi_tables_add(&self->plan->chosen->tables, key, hop, weight);
 }

@@ -310,9 +310,9 @@ static mgi_status_t cut_graph(cutter_t *self)
     MGI_TRY(group_by_host(self));
     MGI_TRY(mgi_pool_new(self->pool, hosts->hosts, self->host_count));
     hosts->edges = self->edges.items;
-    hosts->edge_places = self->edges.places;
+    hosts->edge_positions = self->edges.places;
     hosts->terminals = self->terminals.items;
-    hosts->terminal_places = self->terminals.places;
+    hosts->terminal_positions = self->terminals.places;
     for (uint32_t host = 0; host < self->host_count; host++)
         MGI_TRY(classify_host(self, host));
     return MGI_OK;
@@ -335,8 +335,8 @@ mgi_status_t mgi_hosts_init(mgi_pool_t *pool, mgi_hosts_t *hosts, const mgi_traf
 mgi_symmetry_t mgi_symmetry_to_representatives(const mgi_hosts_t *hosts, uint32_t sender,
                                                uint32_t receiver)
 {
-    const uint32_t from = hosts->terminal_places[sender].host,
-                   to = hosts->terminal_places[receiver].host;
+    const uint32_t from = hosts->terminal_positions[sender].host,
+                   to = hosts->terminal_positions[receiver].host;
     const mgi_host_shape_t *sending = mgi_shape_of(hosts, from),
                            *receiving = mgi_shape_of(hosts, to);
     return (mgi_symmetry_t){
@@ -345,7 +345,7 @@ mgi_symmetry_t mgi_symmetry_to_representatives(const mgi_hosts_t *hosts, uint32_
 
 uint32_t mgi_terminal_domain(const mgi_hosts_t *hosts, uint32_t terminal)
 {
-    const mgi_host_position_t place = hosts->terminal_places[terminal];
+    const mgi_host_position_t place = hosts->terminal_positions[terminal];
     const mgi_host_shape_t *shape = mgi_shape_of(hosts, place.host);
     return shape->fabric.domains[shape->terminals.items[place.index]] == MGI_NONE ? MGI_NONE
                                                                                   : shape->domain;
@@ -355,19 +355,19 @@ bool mgi_pair_is_across_domain(const mgi_hosts_t *hosts, const mgi_pair_t *pair)
 {
     const uint32_t domain = mgi_terminal_domain(hosts, pair->from);
     return domain != MGI_NONE && domain == mgi_terminal_domain(hosts, pair->to) &&
-           hosts->terminal_places[pair->from].host != hosts->terminal_places[pair->to].host;
+           hosts->terminal_positions[pair->from].host != hosts->terminal_positions[pair->to].host;
 }
 
 /* Adds the pairs that end at terminal `to`, which is on a shape's first or second host. */
 static mgi_status_t add_pairs(mgi_pool_t *pool, mgi_hosts_t *hosts, const mgi_indexes_t *senders,
                               uint32_t to)
 {
-    const uint32_t host = hosts->terminal_places[to].host;
+    const uint32_t host = hosts->terminal_positions[to].host;
     const mgi_host_shape_t *receiving = mgi_shape_of(hosts, host);
     const bool is_second = host != receiving->hosts[0];
     for (uint32_t i = 0; i < senders->count; i++) {
         const uint32_t from = senders->items[i];
-        const mgi_host_shape_t *sending = mgi_shape_of(hosts, hosts->terminal_places[from].host);
+        const mgi_host_shape_t *sending = mgi_shape_of(hosts, hosts->terminal_positions[from].host);
         const bool is_local = sending == receiving && !is_second;
         const mgi_pair_t pair = {from, to, is_local ? 1 : receiving->host_count - is_second,
                                  is_local ? 1 : sending->host_count - is_second,
@@ -389,12 +389,12 @@ mgi_status_t mgi_hosts_list_pairs(mgi_pool_t *pool, mgi_hosts_t *hosts)
     const mgi_traffic_t *traffic = hosts->traffic;
     mgi_indexes_t senders = {0};
     for (uint32_t terminal = 0; terminal < traffic->terminals.count; terminal++) {
-        const uint32_t host = hosts->terminal_places[terminal].host;
+        const uint32_t host = hosts->terminal_positions[terminal].host;
         if (host == mgi_shape_of(hosts, host)->hosts[0] && mgi_terminal_sends(traffic, terminal))
             MGI_TRY(mgi_list_push(pool, &senders, terminal));
     }
     for (uint32_t terminal = 0; terminal < traffic->terminals.count; terminal++) {
-        const uint32_t host = hosts->terminal_places[terminal].host;
+        const uint32_t host = hosts->terminal_positions[terminal].host;
         const uint32_t *representatives = mgi_shape_of(hosts, host)->hosts;
         if ((host == representatives[0] || host == representatives[1]) &&
             mgi_terminal_receives(traffic, terminal))

@@ -48,7 +48,7 @@ typedef struct mgi_hosts {
     MGI_LIST(mgi_host_shape_t) shapes;
     uint32_t link_count;         /* The total over all shapes. */
     uint32_t *edges, *terminals; /* Grouped by host. */
-    mgi_host_position_t *edge_places, *terminal_places;
+    mgi_host_position_t *edge_positions, *terminal_positions;
     MGI_LIST(mgi_pair_t) pairs; /* Grouped by destination. */
 } mgi_hosts_t;
 
@@ -85,7 +85,7 @@ bool mgi_pair_is_across_domain(const mgi_hosts_t *hosts, const mgi_pair_t *pair)
 /* An edge's position among all shapes' links. */
 static inline uint32_t mgi_link_of(const mgi_hosts_t *hosts, uint32_t edge)
 {
-    const mgi_host_position_t place = hosts->edge_places[edge];
+    const mgi_host_position_t place = hosts->edge_positions[edge];
     return mgi_shape_of(hosts, place.host)->first_link + place.index;
 }
 
@@ -106,14 +106,14 @@ static inline mgi_symmetry_t mgi_symmetry_reversed(mgi_symmetry_t symmetry)
 static inline uint32_t mgi_symmetry_terminal(const mgi_hosts_t *hosts, mgi_symmetry_t symmetry,
                                              uint32_t terminal)
 {
-    const mgi_host_position_t place = hosts->terminal_places[terminal];
+    const mgi_host_position_t place = hosts->terminal_positions[terminal];
     return mgi_host_terminal(hosts, symmetry.to[place.host != symmetry.from[0]], place.index);
 }
 
 static inline uint32_t mgi_symmetry_edge(const mgi_hosts_t *hosts, mgi_symmetry_t symmetry,
                                          uint32_t edge)
 {
-    const mgi_host_position_t place = hosts->edge_places[edge];
+    const mgi_host_position_t place = hosts->edge_positions[edge];
     return mgi_host_edge(hosts, symmetry.to[place.host != symmetry.from[0]], place.index);
 }
 

@@ -11,7 +11,7 @@ static mgi_status_t join_local(const host_planner_t *self, const subproblem_t *s
     for (const mgi_route_t *route = routes.first; route <= routes.last; route++) {
         mgi_edge_path_t path;
         path.hops = 0;
-        mgi_edge_path_extend(&path, self->hosts, self->hosts->terminal_places[pair->from].host,
+        mgi_edge_path_extend(&path, self->hosts, self->hosts->terminal_positions[pair->from].host,
                              routes.solution, route);
         for (uint32_t hop = 0; hop < path.hops; hop++) {
             if (path.terminals[hop] == MGI_NONE)
@@ -38,9 +38,9 @@ static mgi_status_t join_remote(const host_planner_t *self, const subproblem_t *
         const double share = fmin(out_left, in_left);
         mgi_edge_path_t path;
         path.hops = 0;
-        mgi_edge_path_extend(&path, hosts, hosts->terminal_places[pair->from].host, out.solution,
+        mgi_edge_path_extend(&path, hosts, hosts->terminal_positions[pair->from].host, out.solution,
                              out.first);
-        mgi_edge_path_extend(&path, hosts, hosts->terminal_places[pair->to].host, in.solution,
+        mgi_edge_path_extend(&path, hosts, hosts->terminal_positions[pair->to].host, in.solution,
                              in.last);
         if (path.hops > MGI_MAX_HOPS)
             return MGI_ERR_NO_ROUTE;

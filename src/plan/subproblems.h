@@ -44,19 +44,19 @@ typedef struct budget {
 
 static inline uint32_t shape_at(const mgi_hosts_t *hosts, uint32_t terminal)
 {
-    return hosts->hosts[hosts->terminal_places[terminal].host].shape;
+    return hosts->hosts[hosts->terminal_positions[terminal].host].shape;
 }
 
 static inline bool is_local(const mgi_hosts_t *hosts, const mgi_pair_t *pair)
 {
-    return hosts->terminal_places[pair->from].host == hosts->terminal_places[pair->to].host;
+    return hosts->terminal_positions[pair->from].host == hosts->terminal_positions[pair->to].host;
 }
 
 static inline size_t terminal_cell(const host_planner_t *self, const subproblem_t *subproblems,
                                    uint32_t terminal, uint32_t plane, bool is_out)
 {
     const uint32_t shape = shape_at(self->hosts, terminal);
-    const size_t index = self->hosts->terminal_places[terminal].index;
+    const size_t index = self->hosts->terminal_positions[terminal].index;
     const size_t network = self->hosts->shapes.items[shape].terminals.count + plane;
     return is_out ? index * subproblems[shape].width + network
                   : network * subproblems[shape].width + index;
@@ -65,7 +65,7 @@ static inline size_t terminal_cell(const host_planner_t *self, const subproblem_
 static inline size_t local_cell(const host_planner_t *self, const subproblem_t *subproblem,
                                 const mgi_pair_t *pair)
 {
-    const mgi_host_position_t *places = self->hosts->terminal_places;
+    const mgi_host_position_t *places = self->hosts->terminal_positions;
     return (size_t)places[pair->from].index * subproblem->width + places[pair->to].index;
 }
 
@@ -74,7 +74,7 @@ static inline double split_of(const host_planner_t *self, const subproblem_t *su
 {
     if (subproblems == self->relaxed)
         return 1;
-    const size_t index = self->hosts->terminal_places[terminal].index;
+    const size_t index = self->hosts->terminal_positions[terminal].index;
     return self->splits[shape_at(self->hosts, terminal)][index * self->planes.count + plane];
 }
 

@@ -173,7 +173,7 @@ static mgi_status_t add_loads(void *context, const mgi_plan_path_t *path)
     for (size_t i = 0; i < path->edge_count; i++) {
         const uint32_t edge = (uint32_t)path->edges[i];
         const bool is_near =
-            hosts->edge_places[edge].host == hosts->terminal_places[pair->from].host;
+            hosts->edge_positions[edge].host == hosts->terminal_positions[pair->from].host;
         counter->tables->loads[mgi_link_of(hosts, edge)] +=
             path->weight * pair->demand * (is_near ? pair->receivers : pair->senders);
     }

@@ -48,7 +48,7 @@ mgi_status_t mgi_connector_begin(mgi_proxy_t *proxy, mgi_connector_t *connector,
     const uint32_t address_count = mgi_connect_address_count(proxy, request);
     mgi_hello_t hello = {hop->from.rank, hop->to.rank, 0, ""};
     const mgi_address_t *to = NULL;
-    connector->dialling.was_refused = false;
+    connector->attempt.was_refused = false;
     for (uint32_t tried = 0; !to && tried < address_count; tried++) {
         to = address_at(engine, request, *address_index % address_count);
         to = to && mgi_rank_may_answer_at(engine->peer_table, hop->to.rank, to) ? to : NULL;
@@ -57,8 +57,8 @@ mgi_status_t mgi_connector_begin(mgi_proxy_t *proxy, mgi_connector_t *connector,
     if (!to)
         return mgi_fail(MGI_ERR_PEER, "it listens on loopback only");
     memcpy(hello.rail, request, sizeof(*request));
-    MGI_TRY(mgi_dialling_begin(
-        &connector->dialling, to,
+    MGI_TRY(mgi_connect_begin(
+        &connector->attempt, to,
         *address_index % address_count == 0 && own && own->address.length ? &own->address : NULL,
         engine->credentials, hello,
         mgi_after_ms(mgi_now(), mgi_min(engine->heartbeat_ms / 2, MGI_HANDSHAKE_MS))));
@@ -66,38 +66,38 @@ mgi_status_t mgi_connector_begin(mgi_proxy_t *proxy, mgi_connector_t *connector,
     connector->check_at = mgi_after_ms(proxy->now, CHECK_MS);
     mgi_proxy_check_by(proxy, connector->check_at);
     const mgi_status_t status = mgi_poller_watch_for(
-        &proxy->poller, connector->dialling.session.socket, true, &connector->readiness);
+        &proxy->poller, connector->attempt.session.socket, true, &connector->readiness);
     if (status != MGI_OK)
-        mgi_dialling_cancel(&connector->dialling);
+        mgi_connect_cancel(&connector->attempt);
     return status;
 }
 
 void mgi_connector_cancel(mgi_proxy_t *proxy, mgi_connector_t *connector)
 {
     if (mgi_connector_is_busy(connector))
-        mgi_poller_forget(&proxy->poller, connector->dialling.session.socket);
-    mgi_dialling_cancel(&connector->dialling);
+        mgi_poller_forget(&proxy->poller, connector->attempt.session.socket);
+    mgi_connect_cancel(&connector->attempt);
 }
 
 /* Returns MGI_AGAIN while the attempt is in progress. */
 mgi_status_t mgi_connector_poll(mgi_proxy_t *proxy, mgi_connector_t *connector,
                                 mgi_session_t *session)
 {
-    mgi_dialling_t *dialling = &connector->dialling;
+    mgi_connect_attempt_t *attempt = &connector->attempt;
     mgi_readiness_t *readiness = &connector->readiness;
     if (readiness->can_read || readiness->can_write || proxy->now >= connector->check_at) {
         connector->check_at = mgi_after_ms(proxy->now, CHECK_MS);
-        mgi_poller_forget(&proxy->poller, dialling->session.socket); /* A failure closes it. */
-        mgi_status_t status = mgi_dialling_poll(dialling, session);
+        mgi_poller_forget(&proxy->poller, attempt->session.socket); /* A failure closes it. */
+        mgi_status_t status = mgi_connect_poll(attempt, session);
         if (status != MGI_OK || session->socket >= 0)
             return status == MGI_AGAIN ? MGI_ERR_PEER : status;
-        status = dialling->step == MGI_AWAITS_CONNECTION && proxy->now >= connector->connect_by
+        status = attempt->step == MGI_AWAITS_CONNECTION && proxy->now >= connector->connect_by
                      ? mgi_fail(MGI_ERR_PEER, "%s: it did not answer in time",
-                                mgi_address_format(dialling->to).text)
-                     : mgi_poller_watch_for(&proxy->poller, dialling->session.socket,
-                                            dialling->step == MGI_AWAITS_CONNECTION, readiness);
+                                mgi_address_format(attempt->to).text)
+                     : mgi_poller_watch_for(&proxy->poller, attempt->session.socket,
+                                            attempt->step == MGI_AWAITS_CONNECTION, readiness);
         if (status != MGI_OK) {
-            mgi_dialling_cancel(dialling);
+            mgi_connect_cancel(attempt);
             return status;
         }
     }

@@ -94,7 +94,7 @@ void mgi_engine_admit(mgi_engine_t *engine, mgi_session_t session, const mgi_hel
     mgi_connect_request_t request;
     mgi_proxy_t *proxy;
     memcpy(&request, hello->rail, sizeof(request));
-    if (request.proxy < MGI_PROXY_COUNT && mgi_rail_is_sound(engine->peer_table, &request.path) &&
+    if (request.proxy < MGI_PROXY_COUNT && mgi_rail_is_valid(engine->peer_table, &request.path) &&
         request.hop < request.path.hop_count &&
         request.path.hops[request.hop].from.rank == hello->from &&
         request.path.hops[request.hop].to.rank == engine->peer_table->rank &&

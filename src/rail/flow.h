@@ -148,7 +148,7 @@ struct mgi_flow {
     bool is_needed;    /* Set by the service: keep the rails working, even with no packet in use. */
     bool only_listens; /* Set by the service: any rail that the peer chooses will do. */
 
-    uint64_t active_since, failing_since, troubled_at, first_up_at;
+    uint64_t active_since, failing_since, delayed_at, first_up_at;
 
     mgi_packet_t **packets; /* By slot. */
     mgi_packet_t *free, *waiting;

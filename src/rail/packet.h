@@ -38,7 +38,7 @@ static inline size_t mgi_table_bytes(const mgi_packet_header_t *header)
     return header->meta_bytes + header->segment_count * sizeof(uint32_t);
 }
 
-static inline bool mgi_header_is_sound(const mgi_packet_header_t *header)
+static inline bool mgi_header_is_valid(const mgi_packet_header_t *header)
 {
     return header->slot < MGI_MAX_SLOTS && header->meta_bytes <= MGI_MAX_META_BYTES &&
            header->segment_count <= MGI_MAX_BODY_SEGMENTS &&

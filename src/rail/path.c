@@ -29,7 +29,7 @@ mgi_rail_path_t mgi_rail_reversed(const mgi_rail_path_t *path)
     return reversed;
 }
 
-bool mgi_rail_is_sound(const mgi_peer_table_t *peer_table, const mgi_rail_path_t *path)
+bool mgi_rail_is_valid(const mgi_peer_table_t *peer_table, const mgi_rail_path_t *path)
 {
     bool is_valid = path->hop_count - 1U < MGI_MAX_HOPS && path->addressing <= MGI_LOCAL_SOCKET;
     for (uint32_t i = 0; is_valid && i < path->hop_count; i++) {

@@ -61,7 +61,7 @@ bool mgi_rail_is_late(const mgi_peer_table_t *peer_table, const mgi_rail_path_t 
 mgi_rail_path_t mgi_rail_reversed(const mgi_rail_path_t *path);
 
 /* Validates a path from another rank. It must name existing ranks, each at most once. */
-bool mgi_rail_is_sound(const mgi_peer_table_t *peer_table, const mgi_rail_path_t *path);
+bool mgi_rail_is_valid(const mgi_peer_table_t *peer_table, const mgi_rail_path_t *path);
 
 /* As in "ib0 to ib1 via rank 2". */
 void mgi_rail_name(const mgi_peer_table_t *peer_table, const mgi_rail_path_t *path,

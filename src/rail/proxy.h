@@ -24,7 +24,7 @@ typedef struct mgi_connect_request {
 _Static_assert(sizeof(mgi_connect_request_t) <= sizeof(((mgi_hello_t *)NULL)->rail), "it must fit");
 
 typedef struct mgi_connector {
-    mgi_dialling_t dialling;
+    mgi_connect_attempt_t attempt;
     mgi_readiness_t readiness;
     uint64_t connect_by, check_at;
 } mgi_connector_t;
@@ -161,7 +161,7 @@ static inline uint64_t mgi_ping_ms(const mgi_engine_t *engine)
 
 static inline bool mgi_connector_is_busy(const mgi_connector_t *connector)
 {
-    return connector->dialling.step != MGI_NOT_DIALLING;
+    return connector->attempt.step != MGI_NOT_CONNECTING;
 }
 
 static inline bool mgi_rail_is_failing(const mgi_rail_t *rail)

@@ -182,7 +182,7 @@ static bool take_header(mgi_rail_t *rail)
 {
     mgi_rail_io_t *io = rail->io;
     const mgi_packet_header_t *header = &io->in_header;
-    if (!mgi_header_is_sound(header) || !mgi_rail_take_acks(rail))
+    if (!mgi_header_is_valid(header) || !mgi_rail_take_acks(rail))
         return reject(rail);
     mgi_rail_mark_up(rail);
     if (header->serial == 0) {

@@ -107,7 +107,7 @@ static int next_receive(direction_t *direction)
     if (direction->step == AT_HEADER) {
         memcpy(&direction->header, fragment->buffer, sizeof(*header));
         direction->next_segment = 0;
-        if (!mgi_header_is_sound(header))
+        if (!mgi_header_is_valid(header))
             return -1;
         direction->step = AT_TABLE;
         if (mgi_table_bytes(header))

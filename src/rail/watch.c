@@ -35,15 +35,15 @@ static mgi_connect_request_t request_of(const mgi_rail_t *rail)
 
 void mgi_rail_note_failed_connect(mgi_rail_t *rail, mgi_status_t failure)
 {
-    const mgi_dialling_t *dialling = &rail->connector.dialling;
+    const mgi_connect_attempt_t *attempt = &rail->connector.attempt;
     const mgi_connect_request_t request = request_of(rail);
     rail->address_index++;
-    rail->refusals = dialling->was_refused ? rail->refusals + 1 : 0;
+    rail->refusals = attempt->was_refused ? rail->refusals + 1 : 0;
     /*
      * The refusal may come from another host with that address, unless the peer has answered there.
      */
-    if (dialling->was_refused && rail->path.hop_count == 1 && rail->has_been_up &&
-        (dialling->to == rail->answered_at ||
+    if (attempt->was_refused && rail->path.hop_count == 1 && rail->has_been_up &&
+        (attempt->to == rail->answered_at ||
          rail->refusals >= mgi_connect_address_count(rail->proxy, &request))) {
         rail->has_been_refused = true;
         mgi_set_error("its connection closed");
@@ -173,7 +173,7 @@ static void watch_rail(mgi_rail_t *rail)
     log_change(rail, peer);
     if (rail->is_wanted && (!rail->io || rail->is_suspect))
         connect_rail(rail);
-    else if (rail->is_up && rail->connector.dialling.step != MGI_AWAITS_WELCOME)
+    else if (rail->is_up && rail->connector.attempt.step != MGI_AWAITS_WELCOME)
         mgi_connector_cancel(proxy, &rail->connector);
 }
 
@@ -249,7 +249,7 @@ static void watch_flow(mgi_flow_t *flow)
     }
     flow->failing_since = !all_fail ? 0 : flow->failing_since ? flow->failing_since : proxy->now;
     if (is_overdue || mgi_has_passed(proxy, alive_at, 8 * mgi_ping_ms(engine)))
-        flow->troubled_at = proxy->now;
+        flow->delayed_at = proxy->now;
 
     /* Wait before connecting spares: a peer that has exited refuses a connect much sooner. */
     const bool needs_spares = mgi_has_passed(proxy, flow->failing_since, mgi_ping_ms(engine));

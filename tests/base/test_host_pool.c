@@ -14,12 +14,12 @@ static void a_block_is_reused_for_a_like_size(void **state)
     (void)state;
     if (!mgi_host_pool_limit())
         skip();
-    void *block = mgi_host_pool_take(5 * MIB - 9);
-    mgi_host_pool_return(block, 5 * MIB - 9);
+    void *block = mgi_host_pool_alloc(5 * MIB - 9);
+    mgi_host_pool_free(block, 5 * MIB - 9);
     assert_int_equal(mgi_host_pool_kept_bytes(), 5 * MIB);
-    assert_ptr_equal(mgi_host_pool_take(5 * MIB), block);
+    assert_ptr_equal(mgi_host_pool_alloc(5 * MIB), block);
     assert_int_equal(mgi_host_pool_kept_bytes(), 0);
-    mgi_host_pool_return(block, 5 * MIB);
+    mgi_host_pool_free(block, 5 * MIB);
     mgi_host_pool_trim();
     assert_int_equal(mgi_host_pool_kept_bytes(), 0);
 }
@@ -30,9 +30,9 @@ static void no_more_than_the_limit_is_kept(void **state)
     const uint64_t bytes = mgi_host_pool_limit() / 3 + 1;
     void *blocks[4];
     for (int i = 0; i < 4; i++)
-        assert_non_null(blocks[i] = mgi_host_pool_take(bytes));
+        assert_non_null(blocks[i] = mgi_host_pool_alloc(bytes));
     for (int i = 0; i < 4; i++) {
-        mgi_host_pool_return(blocks[i], bytes);
+        mgi_host_pool_free(blocks[i], bytes);
         assert_true(mgi_host_pool_kept_bytes() <= mgi_host_pool_limit());
     }
     mgi_host_pool_trim();
@@ -56,25 +56,25 @@ static uint64_t lazily_freed_bytes(void)
 
 static void *take_and_touch(uint64_t bytes)
 {
-    return memset(mgi_host_pool_take(bytes), 1, bytes);
+    return memset(mgi_host_pool_alloc(bytes), 1, bytes);
 }
 
 static void the_kernel_may_take_blocks_back_once_their_user_has_left(void **state)
 {
     (void)state;
-    mgi_host_pool_return(take_and_touch(64 * MIB), 64 * MIB);
+    mgi_host_pool_free(take_and_touch(64 * MIB), 64 * MIB);
     if (lazily_freed_bytes() < 32 * MIB)
         skip(); /* No block is kept, or this kernel does not tell. */
     mgi_host_pool_trim();
     mgi_host_pool_enter();
     void *block = take_and_touch(64 * MIB);
-    mgi_host_pool_return(block, 64 * MIB);
+    mgi_host_pool_free(block, 64 * MIB);
     assert_true(lazily_freed_bytes() < 32 * MIB);
     mgi_host_pool_leave();
     assert_true(lazily_freed_bytes() >= 32 * MIB);
     assert_int_equal(mgi_host_pool_kept_bytes(), 64 * MIB);
-    assert_ptr_equal(mgi_host_pool_take(64 * MIB), block);
-    mgi_host_pool_return(block, 64 * MIB);
+    assert_ptr_equal(mgi_host_pool_alloc(64 * MIB), block);
+    mgi_host_pool_free(block, 64 * MIB);
     mgi_host_pool_trim();
 }
 
@@ -89,11 +89,11 @@ static void *fill_and_check(void *argument)
     user_t *user = argument;
     for (uint64_t turn = 0; turn < 100; turn++) {
         const uint64_t bytes = 1 + (turn * 7919 + user->mark) * 104729 % (MIB / 2);
-        unsigned char *block = mgi_host_pool_take(bytes);
+        unsigned char *block = mgi_host_pool_alloc(bytes);
         memset(block, user->mark, bytes);
         user->faults += (uintptr_t)block % MGI_ALIGNMENT != 0;
         user->faults += block[0] != user->mark || memcmp(block, block + 1, bytes - 1) != 0;
-        mgi_host_pool_return(block, bytes);
+        mgi_host_pool_free(block, bytes);
         if (turn % 32 == 0)
             mgi_host_pool_trim();
     }

@@ -24,7 +24,7 @@ TEST(any_run_of_a_path_table_is_near_the_weights)
         uint64_t path_table[MGI_PATH_TABLE_WORDS];
         for (size_t i = 0; i < count; i++)
             weights[i] = (double)(mgi_hash_more(seed, i) % 5 + (i == seed % count));
-        assert_true(mgi_weights_take(paths, weights, count));
+        assert_true(mgi_weights_set(paths, weights, count));
         mgi_path_table_fill(paths, count, path_table);
         for (uint32_t place = 0; place < MGI_PATH_TABLE_ENTRIES; place++) {
             assert_true(path_at(path_table, place) < count &&
@@ -41,7 +41,7 @@ TEST(weights_that_make_no_sense_change_nothing)
     const double wrong[][2] = {{0, 0}, {-1, 3}, {NAN, 1}, {1, INFINITY}, {1e308, 1e308}};
     mgi_path_stats_t paths[2] = {{.weight = 0.25}, {.weight = 0.75}};
     for (size_t i = 0; i < COUNT_OF(wrong); i++) {
-        assert_false(mgi_weights_take(paths, wrong[i], 2));
+        assert_false(mgi_weights_set(paths, wrong[i], 2));
         assert_true(paths[0].weight == 0.25 && paths[1].weight == 0.75);
     }
 }
@@ -50,10 +50,10 @@ TEST(weights_that_make_no_sense_change_nothing)
 static double simulate(mgi_scheduler_t scheduler, const double *planned, const double *rates)
 {
     mgi_path_stats_t paths[PATHS];
-    mgi_path_memory_t memories[PATHS] = {0};
+    mgi_path_state_t memories[PATHS] = {0};
     double queued[PATHS] = {0}, delivered = 0, capacity = 0;
     uint64_t path_table[MGI_PATH_TABLE_WORDS];
-    mgi_weights_take(paths, planned, PATHS);
+    mgi_weights_set(paths, planned, PATHS);
     for (size_t i = 0; i < PATHS; i++)
         paths[i].planned_share = paths[i].weight;
     for (uint32_t tick = 0, place = 0; tick < 1000; tick++) {

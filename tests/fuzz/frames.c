@@ -60,7 +60,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
             break;
         const mgi_frame_t frame = {header.opcode, (const char *)data + at, header.bytes};
         read_as_a_rank(client->context, frame); /* As if a controller had sent it. */
-        if (mgi_registry_hear(&registry, client, frame) != MGI_OK) {
+        if (mgi_registry_handle(&registry, client, frame) != MGI_OK) {
             mgi_registry_remove(&registry, client);
             *client = (mgi_client_t){.context = client->context};
             mgi_registry_add(&registry, client);

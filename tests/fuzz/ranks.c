@@ -4,7 +4,7 @@
  *
  * | rows, messages, control | The packets on a rail, for that service.                          |
  * | relay                   | The packets on a rail from rank 1 through rank 0 to rank 2.       |
- * | votes                   | Changes to what rank 1 brings to the collectives that make things. |
+ * | agreements              | Changes to what rank 1 brings to the collectives that make things. |
  *
  * With $SEEDS it plays all parts, leaves each connection's bytes in that folder, and ends.
  */
@@ -104,7 +104,8 @@ mgi_status_t __wrap_mgi_collective_gather(mgi_collective_t *collective, const vo
                                           size_t bytes, void *all)
 {
     static _Thread_local uint8_t step;
-    if (!IS("votes") || !input || !bytes || collective->peers != mgi_group_comm(groups[1])->peers)
+    if (!IS("agreements") || !input || !bytes ||
+        collective->peers != mgi_group_comm(groups[1])->peers)
         return __real_mgi_collective_gather(collective, own, bytes, all);
     uint8_t *changed = memcpy(malloc(bytes), own, bytes);
     for (const uint8_t *at = input; at + 4 <= input + input_bytes; at += 4) {
@@ -130,7 +131,7 @@ static void readdress(char *stream, size_t bytes, uint32_t service)
         header.acked = header.flags > UINT8_MAX ? header.acked : 0;
         memcpy(stream + at, &header, sizeof(header));
         at += sizeof(header);
-        if (!mgi_header_is_sound(&header) || at + mgi_table_bytes(&header) > bytes ||
+        if (!mgi_header_is_valid(&header) || at + mgi_table_bytes(&header) > bytes ||
             !mgi_table_read(&header, stream + at, NULL, segments))
             return;
         for (size_t span = offsetof(message_header_t, spans);
@@ -297,7 +298,7 @@ static void play_others(int rank)
         forget_packets();
 }
 
-static void play_votes(int rank)
+static void play_agreements(int rank)
 {
     const mgi_lattice_options_t shape = {sizeof(shape), {6, 4}, {1, 1}, .keeps_order = 0};
     const mgi_halo_field_t field = {sizeof(field), .site_bytes = 8};
@@ -358,8 +359,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
     }
     input = data;
     input_bytes = mgi_min(bytes, MAX_INPUT_BYTES);
-    if (IS("votes")) {
-        on_all_ranks(play_votes);
+    if (IS("agreements")) {
+        on_all_ranks(play_agreements);
         return 0;
     }
     if (!has_objects)
@@ -390,7 +391,7 @@ int LLVMFuzzerInitialize(const int *count, char ***arguments)
     setenv("MGI_NETWORK_IFACES", "lo", 1);
     setenv("MGI_STREAMS", "1", 1);
     setenv("MGI_EAGER_BYTES", "4096", 1);
-    setenv("MGI_TIMEOUT_MS", IS("votes") ? "300" : "20000", 1);
+    setenv("MGI_TIMEOUT_MS", IS("agreements") ? "300" : "20000", 1);
     if (!(seeds = getenv("SEEDS")))
         return atexit(end);
     const char *folder = seeds;

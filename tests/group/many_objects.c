@@ -34,9 +34,9 @@ static bool add_channel(mgi_channel_t **channel)
         return false;
     world_t with_channel = world;
     with_channel.channel = *channel;
-    with_channel.sources = with_channel.destinations = (run_t){0, world.size};
+    with_channel.sources = with_channel.destinations = (endpoint_range_t){0, world.size};
     with_channel.has_members = true;
-    const bool ok = workload_make(&workload, &with_channel, (recipe_t){16, 1, 0}, ROUTE_BY_KEY,
+    const bool ok = workload_make(&workload, &with_channel, (row_spec_t){16, 1, 0}, ROUTE_BY_KEY,
                                   (uint64_t)world.size * (uint64_t)world.size * 64) &&
                     workload_run(&workload, &outcome, NULL) &&
                     (outcome.verified || print_error("rows were wrong"));
@@ -114,7 +114,7 @@ int main(int count, char **arguments)
             return 2;
         }
     }
-    bool ok = world_form(&world, 1, 1, MGI_DEVICE_CPU);
+    bool ok = world_open_group(&world, 1, 1, MGI_DEVICE_CPU);
     for (int i = 0; ok && i < MAX_OBJECTS; i++) {
         ok = (i >= wanted[0] || add_channel(&channels[i])) &&
              (i >= wanted[1] || add_messenger(&messengers[i])) &&

@@ -342,20 +342,19 @@ TEST(a_face_of_many_gigabytes_is_cut_into_strided_copies_that_a_gpu_can_count)
     assert_ok(make_lattice(0, NULL));
     assert_ok(make_halo(0, NULL));
     const batch_t *batch = &halos[0]->device_groups->copy;
-    for (const mgi_strided_copy_t *strided_copy = batch->strided_copies.items;
-         strided_copy < batch->strided_copies.items + batch->strided_copies.count; strided_copy++) {
+    for (const mgi_strided_copy_t *copy = batch->copies.items;
+         copy < batch->copies.items + batch->copies.count; copy++) {
         uint64_t runs = 1;
-        for (uint32_t i = 0; i < strided_copy->loops; i++)
-            runs *= strided_copy->counts[i];
-        assert_in_range(runs * strided_copy->run_bytes, 1, 1 << 30);
-        assert_int_equal(strided_copy->to.offset, strided_copy->from.offset + 4 * 8);
-        bytes += runs * strided_copy->run_bytes;
-        sum_of_starts += runs * strided_copy->from.offset;
-        for (uint32_t i = 0; i < strided_copy->loops; i++)
-            sum_of_starts +=
-                runs / strided_copy->counts[i] *
-                ((uint64_t)strided_copy->counts[i] * (strided_copy->counts[i] - 1) / 2) *
-                (uint64_t)strided_copy->from.strides[i];
+        for (uint32_t i = 0; i < copy->loops; i++)
+            runs *= copy->counts[i];
+        assert_in_range(runs * copy->run_bytes, 1, 1 << 30);
+        assert_int_equal(copy->to.offset, copy->from.offset + 4 * 8);
+        bytes += runs * copy->run_bytes;
+        sum_of_starts += runs * copy->from.offset;
+        for (uint32_t i = 0; i < copy->loops; i++)
+            sum_of_starts += runs / copy->counts[i] *
+                             ((uint64_t)copy->counts[i] * (copy->counts[i] - 1) / 2) *
+                             (uint64_t)copy->from.strides[i];
     }
     const uint64_t rows = 5 * cube / row;
     wanted = 8 * rows + rows * (rows - 1) / 2 * row;

@@ -273,7 +273,7 @@ static void check_receive(endpoint_thread_t *self, operation_t *receive, uint32_
     }
     REQUIRE(msg_check(&receive->memory, receive->buffer + written,
                       receive->bytes - written + GUARD_BYTES, 0));
-    REQUIRE(!receive->memory.is_wrong);
+    REQUIRE(!receive->memory.has_mismatch);
     self->too_small += receive->status == MGI_ERR_TOO_SMALL;
     self->cancelled_receives += receive->status == MGI_ERR_CANCELLED;
 }
@@ -399,8 +399,8 @@ int main(int argc, char **argv)
         !mgi_parse_number(argv[3], &first_seed) || !mgi_parse_number(argv[4], &rounds) ||
         (argc > 5 && !mgi_parse_size(argv[5], &longest)))
         return 2;
-    if (!world_form(&world, (int)endpoints, 1,
-                    strcmp(argv[1], "cpu") == 0 ? MGI_DEVICE_CPU : MGI_DEVICE_CUDA) ||
+    if (!world_open_group(&world, (int)endpoints, 1,
+                          strcmp(argv[1], "cpu") == 0 ? MGI_DEVICE_CPU : MGI_DEVICE_CUDA) ||
         world.size > MAX_THREADS ||
         !succeeded(mgi_messenger_create(world.group, NULL, &messengers[0])) ||
         !succeeded(mgi_messenger_create(world.group, NULL, &messengers[1])))

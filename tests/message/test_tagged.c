@@ -446,7 +446,7 @@ static void await_contenders(const mgi_mailbox_t *box, int count)
 TEST(the_progress_thread_does_not_wait_for_a_caller_that_got_in_first)
 {
     rig_open(2, DEFAULTS);
-    mgi_spinlock_take(&boxes[0]->lock);
+    mgi_spinlock_lock(&boxes[0]->lock);
     await_contenders(boxes[0], 1);
     boxes[0]->control_block->present++;
     await_contenders(boxes[0], 0);

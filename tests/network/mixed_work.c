@@ -21,7 +21,7 @@
 static world_t world;
 static mgi_mailbox_t *box;
 static uint64_t random_state, max_bytes;
-static bool is_wrong;
+static bool has_mismatch;
 
 /* Every rank draws the same. */
 static uint64_t draw(uint64_t limit)
@@ -33,11 +33,11 @@ static bool exchange_rows(void)
 {
     static const uint32_t sizes[] = {0, 8, 16, 100, 4096};
     static workload_t workload;
-    const recipe_t recipe = {sizes[draw(COUNT_OF(sizes))], draw(UINT64_MAX), 0};
+    const row_spec_t spec = {sizes[draw(COUNT_OF(sizes))], draw(UINT64_MAX), 0};
     outcome_t outcome;
-    const bool ok = workload_make(&workload, &world, recipe, ROUTE_BY_KEY, draw(max_bytes)) &&
+    const bool ok = workload_make(&workload, &world, spec, ROUTE_BY_KEY, draw(max_bytes)) &&
                     workload_run(&workload, &outcome, NULL);
-    is_wrong |= ok && !outcome.verified;
+    has_mismatch |= ok && !outcome.verified;
     workload_free(&workload);
     return ok;
 }
@@ -72,7 +72,7 @@ static bool run_operator(void)
     mgi_table_release(&table);
     free(keys);
     ok = ok && world_sum(&world, &balance, 1);
-    is_wrong |= ok && balance;
+    has_mismatch |= ok && balance;
     return ok;
 }
 
@@ -100,7 +100,7 @@ static bool pass_messages(void)
     bool ok = out && in;
     for (int i = 0; ok && i < MESSAGES_EACH_ROUND; i++)
         ok = pass_a_message(&msg_peer, out, in);
-    is_wrong |= msg_peer.is_wrong;
+    has_mismatch |= msg_peer.has_mismatch;
     world.backend->release(out);
     world.backend->release(in);
     return ok;
@@ -118,7 +118,7 @@ static bool update_halos(void)
              succeeded(mgi_halo_start(field.halo, MGI_EVERY, field.data, NULL)) &&
              succeeded(mgi_halo_finish(field.halo, MGI_EVERY, MGI_FOREVER)) &&
              world.backend->finish(world.devices[0]) && field_check(&field, 0, seed, &is_right);
-        is_wrong |= !is_right;
+        has_mismatch |= !is_right;
     }
     field_close(&field);
     return ok;
@@ -133,14 +133,14 @@ static bool play(const char *stop_file)
                  {"operators", run_operator},
                  {"messages", pass_messages},
                  {"halos", update_halos}};
-    for (uint64_t round = 0, stops = 0; !stops && !is_wrong; round++) {
+    for (uint64_t round = 0, stops = 0; !stops && !has_mismatch; round++) {
         const uint64_t kind = round < COUNT_OF(kinds) ? round : draw(COUNT_OF(kinds));
         if (world.first == 0)
             dprintf(STDOUT_FILENO, "%s\n", kinds[kind].name);
         if (!kinds[kind].play())
             return print_error("that was among the %s", kinds[kind].name);
         stops = round + 1 >= COUNT_OF(kinds) && access(stop_file, F_OK) == 0;
-        if (!is_wrong && !world_sum(&world, &stops, 1))
+        if (!has_mismatch && !world_sum(&world, &stops, 1))
             return false;
     }
     return true;
@@ -163,7 +163,7 @@ int main(int count, char **arguments)
               succeeded(mgi_messenger_mailbox(messenger, world.first, &box)) && play(arguments[4]);
     mgi_messenger_destroy(messenger);
     ok &= world_close(&world);
-    if (is_wrong)
+    if (has_mismatch)
         print_message("a result was wrong");
-    return is_wrong ? 2 : !ok;
+    return has_mismatch ? 2 : !ok;
 }

@@ -160,7 +160,7 @@ TEST(a_path_must_name_each_rank_once)
                                       MGI_ANY_ADDRESS,
                                       {{{a, 0, 0}, {b, 0, 0}, MGI_TRANSPORT_TCP, 0},
                                        {{c, 0, 0}, {d, 0, 0}, MGI_TRANSPORT_UCX, 0}}};
-        assert_int_equal(mgi_rail_is_sound(&peer_table, &path), b == c && a != b && b != d &&
+        assert_int_equal(mgi_rail_is_valid(&peer_table, &path), b == c && a != b && b != d &&
                                                                     a != d && a < RANKS &&
                                                                     b < RANKS && d < RANKS);
     }
@@ -175,23 +175,23 @@ TEST(a_call_that_is_polled_waits_for_the_rest_of_a_frame)
         mgi_key_t challenge;
     } frame = {{sizeof(mgi_key_t), MGI_PROTOCOL_VERSION, MGI_OP_CHALLENGE}, {{0}}};
     mgi_address_t address, from;
-    mgi_dialling_t dialling;
+    mgi_connect_attempt_t attempt;
     mgi_session_t session;
     int listener, called;
     assert_ok(mgi_address_parse("127.0.0.1", 0, false, &address));
     assert_ok(mgi_socket_listen(&address, &listener));
     assert_ok(
-        mgi_dialling_begin(&dialling, &address, NULL, &key, (mgi_hello_t){0}, wait_limit.deadline));
+        mgi_connect_begin(&attempt, &address, NULL, &key, (mgi_hello_t){0}, wait_limit.deadline));
     assert_ok(mgi_socket_wait(listener, POLLIN, wait_limit));
     assert_ok(mgi_socket_accept(listener, &called, &from));
     for (size_t at = 0; at < sizeof(frame); at += 4) {
         assert_ok(mgi_socket_send(called, (const char *)&frame + at, 4, -1, wait_limit));
-        assert_ok(mgi_socket_wait(dialling.session.socket, POLLIN, wait_limit));
-        assert_ok(mgi_dialling_poll(&dialling, &session));
+        assert_ok(mgi_socket_wait(attempt.session.socket, POLLIN, wait_limit));
+        assert_ok(mgi_connect_poll(&attempt, &session));
     }
-    while (dialling.step != MGI_AWAITS_WELCOME)
-        assert_ok(mgi_dialling_poll(&dialling, &session));
-    mgi_dialling_cancel(&dialling);
+    while (attempt.step != MGI_AWAITS_WELCOME)
+        assert_ok(mgi_connect_poll(&attempt, &session));
+    mgi_connect_cancel(&attempt);
     mgi_close(&called);
     mgi_close(&listener);
 }

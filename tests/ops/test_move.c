@@ -205,7 +205,7 @@ static mgi_status_t move_pieces(int rank, void *unused __attribute__((unused)))
             MGI_TRY(check_buffer(worker, &moves[worker->index], buffer));
     }
     MGI_EACH_WORKER (worker, context)
-        mgi_sweep(worker, 0);
+        mgi_free_since(worker, 0);
     return MGI_OK;
 }
 

@@ -1,5 +1,6 @@
 """The project's own checks can fail."""
 
+import json
 import runpy
 import subprocess
 import sys
@@ -26,6 +27,22 @@ def test_the_layer_check_keeps_halos_out_of_the_messengers_insides(tmp_path):
     command = [sys.executable, ROOT / "scripts/check_layers.py", tmp_path]
     faults = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
     assert faults == [f"{tmp_path}/src/halo/a.c:2: halo may not include message/ring.h"]
+
+
+def test_the_cycle_check_names_the_calls_of_a_cycle(tmp_path):
+    entries = []
+    (tmp_path / "mgi_objects.dir").mkdir()
+    for name, callee in ["ab", "bc", "cb"]:
+        code = f"void {callee}(void); void {name}(void) {{ {callee}(); }}"
+        (tmp_path / f"{name}.c").write_text(code)
+        command = f"cc -c {name}.c -o mgi_objects.dir/{name}.o"
+        subprocess.run(command.split(), cwd=tmp_path, check=True)
+        entries.append({"file": f"{name}.c", "command": command, "directory": str(tmp_path)})
+    (tmp_path / "compile_commands.json").write_text(json.dumps(entries))
+    command = [sys.executable, ROOT / "scripts/check_cycles.py", tmp_path]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert sorted(result.stdout.splitlines()) == ["b.c uses c of c.c", "c.c uses b of b.c"]
 
 
 def faults_in(code):

@@ -17,8 +17,8 @@ static uint64_t draw(era_t *era, uint64_t limit)
 static bool make_rows(era_t *era, workload_t *workload)
 {
     static const uint32_t sizes[] = {0, 4, 16, 64, 100, 4096};
-    const recipe_t recipe = {sizes[draw(era, 6)], mgi_hash(era->random), (double)draw(era, 2)};
-    return workload_make(workload, &era->world, recipe, ROUTE_BY_KEY, draw(era, 4 << 20));
+    const row_spec_t spec = {sizes[draw(era, 6)], mgi_hash(era->random), (double)draw(era, 2)};
+    return workload_make(workload, &era->world, spec, ROUTE_BY_KEY, draw(era, 4 << 20));
 }
 
 static bool exchange(era_t *era)
@@ -114,7 +114,7 @@ static bool update_halos(era_t *era)
 
 static bool connect_all(era_t *era)
 {
-    const run_t all = {0, era->world.size};
+    const endpoint_range_t all = {0, era->world.size};
     return world_connect(&era->world, all, all, NULL);
 }
 

@@ -476,21 +476,17 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstr
 
 static void run_strided_copies(const mgi_strided_copy_job_t *job, unsigned tiles)
 {
-    for (const mgi_strided_copy_t *strided_copy = job->strided_copies;
-         strided_copy <= job->strided_copies + job->strided_copy_of_tile[tiles - 1];
-         strided_copy++) {
-        for (uint64_t run = 0; run * strided_copy->run_bytes <
-                               (uint64_t)strided_copy->words * strided_copy->word_bytes;
+    for (const mgi_strided_copy_t *copy = job->copies;
+         copy <= job->copies + job->copy_of_tile[tiles - 1]; copy++) {
+        for (uint64_t run = 0; run * copy->run_bytes < (uint64_t)copy->words * copy->word_bytes;
              run++) {
-            const char *from = mgi_strided_copy_start(&strided_copy->from, job->bases, job->is_odd);
-            char *to = mgi_strided_copy_start(&strided_copy->to, job->bases, job->is_odd);
-            for (uint64_t loop = 0, rest = run; loop < strided_copy->loops;
-                 rest /= strided_copy->counts[loop++]) {
-                from +=
-                    (int64_t)(rest % strided_copy->counts[loop]) * strided_copy->from.strides[loop];
-                to += (int64_t)(rest % strided_copy->counts[loop]) * strided_copy->to.strides[loop];
+            const char *from = mgi_strided_copy_start(&copy->from, job->bases, job->is_odd);
+            char *to = mgi_strided_copy_start(&copy->to, job->bases, job->is_odd);
+            for (uint64_t loop = 0, rest = run; loop < copy->loops; rest /= copy->counts[loop++]) {
+                from += (int64_t)(rest % copy->counts[loop]) * copy->from.strides[loop];
+                to += (int64_t)(rest % copy->counts[loop]) * copy->to.strides[loop];
             }
-            store(to, from, strided_copy->run_bytes);
+            store(to, from, copy->run_bytes);
         }
     }
 }

@@ -1,7 +1,7 @@
 /* RDMA ports, from a made-up sysfs below the PCI tree of tests/data/quad.hwloc.xml. */
 #include "../support/check.h"
 
-#include "base/draft.h"
+#include "base/atomic_file.h"
 #include "base/file.h"
 #include "topo/discover.h"
 #include "topo/readers.h"

@@ -52,11 +52,11 @@ static void plan_stages(bench_t *bench, bool reuse)
 static bool prepare(bench_t *bench, stage_t *stage)
 {
     const arguments_t *arguments = bench->arguments;
-    const recipe_t recipe = {stage->row_bytes, mgi_hash(SEED), arguments->skew};
+    const row_spec_t spec = {stage->row_bytes, mgi_hash(SEED), arguments->skew};
     stage->timings = calloc(arguments->repeat, sizeof(double));
     if (!stage->timings)
         return print_error("there is no memory for the timings");
-    if (!workload_make(&stage->workload, &bench->world, recipe, bench->routing, stage->bytes))
+    if (!workload_make(&stage->workload, &bench->world, spec, bench->routing, stage->bytes))
         return false;
     bench_set_launch_options(arguments, &stage->workload.job);
     return true;

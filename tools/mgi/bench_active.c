@@ -37,7 +37,7 @@ static void on_echoed(void *context, mgi_am_port_t *port, const mgi_am_t *messag
     active_t *self = context;
     (void)port;
     self->echoes++;
-    self->thread->peer.is_wrong |=
+    self->thread->peer.has_mismatch |=
         message->word_count != self->ping.word_count || message->bytes != self->ping.bytes ||
         memcmp(message->bytes ? message->payload : message->words, self->data,
                message->bytes + message->word_count * sizeof(uint64_t)) != 0;
@@ -55,7 +55,7 @@ static void on_slow(void *context, mgi_am_port_t *port, const mgi_am_t *message)
     active_t *self = context;
     const uint64_t all = (uint64_t)(self->thread->world->size - 1) * INCAST_REQUESTS;
     (void)port;
-    self->thread->peer.is_wrong |= message->words[0] != self->counts[message->endpoint]++;
+    self->thread->peer.has_mismatch |= message->words[0] != self->counts[message->endpoint]++;
     self->early_counts[message->endpoint] += 4 * self->incast_count++ / all == 1;
     msg_compute(SLOW_HANDLER_SECONDS);
 }
@@ -139,7 +139,7 @@ static bool time_round_trips(active_t *self)
     for (uint64_t round = 0; ok && round < repeat; round++)
         ok = msg_time_pingpong(&on_host, bytes, &trips, 1, &timings[repeat + round]) &&
              time_echoes(self, trips, &timings[round]);
-    thread->peer.is_wrong |= on_host.is_wrong;
+    thread->peer.has_mismatch |= on_host.has_mismatch;
     for (uint64_t round = 0; ok && round < repeat; round++)
         timings[2 * repeat + round] = timings[round] / (2 * timings[repeat + round]);
     if (ok) {
@@ -180,7 +180,7 @@ static bool time_bulk(active_t *self, char *memory, uint64_t bytes, uint64_t see
     *seconds = seconds_now() - began;
     if (!end_phase(self))
         return false;
-    peer->is_wrong |= peer->side && self->bulk_bytes != bytes;
+    peer->has_mismatch |= peer->side && self->bulk_bytes != bytes;
     return msg_check(peer, memory, bytes, seed);
 }
 

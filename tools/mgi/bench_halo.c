@@ -226,7 +226,7 @@ int bench_halo(const arguments_t *arguments)
     static bench_t bench;
     world_t *world = &bench.world;
     bench.arguments = arguments;
-    bool ok = world_form(world, (int)arguments->endpoints, 4, arguments->device) &&
+    bool ok = world_open_group(world, (int)arguments->endpoints, 4, arguments->device) &&
               field_open(&bench.field, world,
                          has_option(arguments, OPTION_EXTENT) ? arguments->extent
                          : world->backend == &backend_cpu     ? 16

@@ -96,7 +96,7 @@ static bool add_counts(const world_t *world, const runner_t *runners, json_t *fi
         mgi_mailbox_stats(thread->box, &stats);
 #define ADD(field) *sum++ += stats.field;
         COUNTS(ADD)
-        *sum += thread->peer.is_wrong;
+        *sum += thread->peer.has_mismatch;
         if (thread->endpoint < 2)
             paths_of_mailbox(thread->box, !thread->endpoint, paths);
     }
@@ -152,7 +152,7 @@ int bench_messages(const arguments_t *arguments)
     static world_t world;
     mgi_messenger_t *messenger = NULL;
     json_t *figures = NULL;
-    bool ok = world_form(&world, (int)arguments->endpoints, 2, arguments->device) &&
+    bool ok = world_open_group(&world, (int)arguments->endpoints, 2, arguments->device) &&
               (world.size > 1 ||
                print_error("this scenario needs two endpoints or more; raise --endpoints")) &&
               succeeded(mgi_messenger_create(world.group, NULL, &messenger)) &&

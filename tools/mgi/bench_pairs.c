@@ -30,13 +30,14 @@ static bool is_measured(int size, int source, int destination)
 static bool measure_pair(pair_bench_t *bench, int source, int destination)
 {
     const arguments_t *arguments = bench->arguments;
-    const recipe_t recipe = {(uint32_t)arguments->row_bytes, mgi_hash(bench->bytes), 0};
+    const row_spec_t spec = {(uint32_t)arguments->row_bytes, mgi_hash(bench->bytes), 0};
     workload_t *workload = &bench->workload;
-    if (!world_connect(&bench->world, (run_t){source, 1}, (run_t){destination, 1}, NULL))
+    if (!world_connect(&bench->world, (endpoint_range_t){source, 1},
+                       (endpoint_range_t){destination, 1}, NULL))
         return false;
     json_t *paths = json_array();
     bool verified = true;
-    bool ok = workload_make(workload, &bench->world, recipe, ROUTE_BY_KEY,
+    bool ok = workload_make(workload, &bench->world, spec, ROUTE_BY_KEY,
                             bench_bytes(arguments, &bench->world));
     bench_set_launch_options(arguments, &workload->job);
     for (uint64_t round = 0; ok && round <= arguments->repeat; round++) {
@@ -87,10 +88,10 @@ int bench_pairs(const arguments_t *arguments)
     bench.timings = calloc(arguments->repeat, sizeof(double));
     bench.pairs = json_array();
     bench.verified = true;
-    bool ok =
-        (bench.timings || print_error("there is no memory for the timings")) &&
-        world_form(&bench.world, (int)arguments->endpoints, DEFAULT_ENDPOINTS, arguments->device) &&
-        world_has_two(world);
+    bool ok = (bench.timings || print_error("there is no memory for the timings")) &&
+              world_open_group(&bench.world, (int)arguments->endpoints, DEFAULT_ENDPOINTS,
+                               arguments->device) &&
+              world_has_two(world);
     for (int pair = 0; ok && pair < world->size * world->size; pair++) {
         const int source = pair / world->size, destination = pair % world->size;
         if (is_measured(world->size, source, destination))

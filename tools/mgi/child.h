@@ -16,7 +16,7 @@ typedef struct child {
     bool is_late;
 } child_t;
 
-/* Gives 0 if it ran, however it ended; or else an errno. Free it either way. */
+/* Returns 0 if the program ran, whatever its status; else an errno. Free the child either way. */
 int child_run(child_t *child);
 void child_free(child_t *child);
 

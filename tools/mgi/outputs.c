@@ -1,6 +1,6 @@
 #include "outputs.h"
 
-#include "base/draft.h"
+#include "base/atomic_file.h"
 #include "work/backend.h"
 #include "work/print.h"
 
@@ -18,7 +18,7 @@ static struct {
     atomic_int count;
     atomic_bool is_committing;
     atomic_int deferred_signal; /* A signal that arrived during the commit. */
-    mgi_draft_t drafts[MAX_ENDPOINTS];
+    mgi_atomic_file_t atomic_files[MAX_ENDPOINTS];
 } outputs;
 
 /* Async-signal-safe. */
@@ -40,8 +40,8 @@ static void on_signal(int number)
     if (outputs.is_committing)
         return;
     for (int file = 0; file < outputs.count; file++) {
-        if (outputs.drafts[file].is_named)
-            unlink(outputs.drafts[file].hidden);
+        if (outputs.atomic_files[file].is_named)
+            unlink(outputs.atomic_files[file].hidden);
     }
     outputs_remove_folders();
     signal(number, SIG_DFL);
@@ -90,21 +90,21 @@ bool outputs_add(const char *name)
 {
     char path[PATH_MAX];
     snprintf(path, sizeof(path), "%s/%s", outputs.folder, name);
-    return succeeded(mgi_draft_open(&outputs.drafts[outputs.count++], path));
+    return succeeded(mgi_atomic_file_open(&outputs.atomic_files[outputs.count++], path));
 }
 
 bool outputs_write(int file, const void *data, size_t bytes)
 {
-    const mgi_draft_t *draft = &outputs.drafts[file];
-    return fwrite_unlocked(data, 1, bytes, draft->file) == bytes ||
-           print_error("cannot write %s: %s", draft->path, strerror(errno));
+    const mgi_atomic_file_t *atomic_file = &outputs.atomic_files[file];
+    return fwrite_unlocked(data, 1, bytes, atomic_file->file) == bytes ||
+           print_error("cannot write %s: %s", atomic_file->path, strerror(errno));
 }
 
 bool outputs_flush(void)
 {
     bool ok = true;
     for (int file = 0; ok && file < outputs.count; file++)
-        ok = succeeded(mgi_draft_flush(&outputs.drafts[file]));
+        ok = succeeded(mgi_atomic_file_flush(&outputs.atomic_files[file]));
     return ok;
 }
 
@@ -113,7 +113,7 @@ bool outputs_commit(void)
     bool ok = true;
     outputs.is_committing = true;
     for (int file = 0; ok && file < outputs.count; file++) {
-        ok = succeeded(mgi_draft_commit(&outputs.drafts[file]));
+        ok = succeeded(mgi_atomic_file_commit(&outputs.atomic_files[file]));
         if (!ok && file)
             print_message("only some files in %s are of this run; run it again", outputs.folder);
     }
@@ -126,5 +126,5 @@ bool outputs_commit(void)
 void outputs_close(void)
 {
     for (int file = 0; file < outputs.count; file++)
-        mgi_draft_close(&outputs.drafts[file]);
+        mgi_atomic_file_close(&outputs.atomic_files[file]);
 }

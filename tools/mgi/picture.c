@@ -1,6 +1,6 @@
 #include "graphs.h"
 
-#include "base/draft.h"
+#include "base/atomic_file.h"
 #include "child.h"
 #include "topo/graph.h"
 #include "work/print.h"

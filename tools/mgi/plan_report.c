@@ -89,7 +89,7 @@ static double total_demand(const mgi_hosts_t *hosts)
     for (uint32_t i = 0; i < hosts->pairs.count; i++) {
         const mgi_pair_t *pair = &hosts->pairs.items[i];
         total += pair->demand * pair->receivers *
-                 mgi_shape_of(hosts, hosts->terminal_places[pair->from].host)->host_count;
+                 mgi_shape_of(hosts, hosts->terminal_positions[pair->from].host)->host_count;
     }
     return total;
 }

@@ -27,8 +27,8 @@ static void count_row(loader_t *loader, table_id_t table, const field_t *fields)
 }
 
 /* Rows go round-robin to the endpoints of all ranks that see the file. */
-static bool read_rows(loader_t *loader, table_id_t table, tbl_reader_t *reader, run_t readers,
-                      builder_t *builders)
+static bool read_rows(loader_t *loader, table_id_t table, tbl_reader_t *reader,
+                      endpoint_range_t readers, builder_t *builders)
 {
     mgi_span_t row;
     mgi_status_t status;

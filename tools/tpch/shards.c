@@ -184,9 +184,9 @@ bool shards_path(const shards_t *shards, size_t file, char *path)
     return digits_at(shards, rank, file) != 0;
 }
 
-run_t shards_readers(const shards_t *shards, size_t file)
+endpoint_range_t shards_readers(const shards_t *shards, size_t file)
 {
-    run_t readers = {0, 0};
+    endpoint_range_t readers = {0, 0};
     for (int rank = 0; rank < ranks_of(shards); rank++) {
         mgi_rank_info_t info = MGI_RANK_INFO_INIT;
         if (rank == mgi_group_rank(shards->world->group))

@@ -31,7 +31,7 @@ void shards_free(shards_t *shards);
 bool shards_path(const shards_t *shards, size_t file, char *path);
 
 /* Returns the endpoint count of all ranks that see a file, and this rank's offset among them. */
-run_t shards_readers(const shards_t *shards, size_t file);
+endpoint_range_t shards_readers(const shards_t *shards, size_t file);
 
 /* Collective. Refuses a file that differs between ranks, and a shard that repeats another. */
 bool shards_compare(const shards_t *shards);

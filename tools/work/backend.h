@@ -48,7 +48,7 @@ typedef struct backend {
     bool (*finish)(int device);
 
     /* Fills a table, and adds what each of `endpoints` should get from it to `expected`. */
-    bool (*make_table)(int device, const table_t *table, const recipe_t *recipe, int endpoints,
+    bool (*make_table)(int device, const table_t *table, const row_spec_t *spec, int endpoints,
                        digest_t *expected);
 
     /* Both start every endpoint. The job must last until the transfer has ended. */

@@ -29,13 +29,13 @@ static bool finish(int device)
     return true;
 }
 
-static bool make_table(int device, const table_t *table, const recipe_t *recipe, int endpoints,
+static bool make_table(int device, const table_t *table, const row_spec_t *spec, int endpoints,
                        digest_t *expected)
 {
     (void)device;
     for (uint64_t i = 0; i < table->rows; i++) {
-        table_make_row(table, recipe, i);
-        const mgi_span_t row = table_row(table, recipe->row_bytes, i);
+        table_make_row(table, spec, i);
+        const mgi_span_t row = table_row(table, spec->row_bytes, i);
         digest_t *owner = &expected[mgi_hash_pick(row_hash(row), (uint32_t)endpoints)];
         owner->rows++;
         owner->sum += row_sum(row);

@@ -33,11 +33,11 @@ bool finish(int device)
            cuda_succeeded(cudaStreamSynchronize(nullptr), "finish its work");
 }
 
-__global__ void make_rows(table_t table, recipe_t recipe)
+__global__ void make_rows(table_t table, row_spec_t spec)
 {
     for (uint64_t i = blockIdx.x * blockDim.x + threadIdx.x; i < table.rows;
          i += gridDim.x * blockDim.x)
-        table_make_row(&table, &recipe, i);
+        table_make_row(&table, &spec, i);
 }
 
 /* The reference: blockIdx.y is a destination, which picks its rows out of the whole table. */
@@ -55,15 +55,15 @@ __global__ void expect_rows(table_t table, uint32_t row_bytes, digest_t *expecte
     add_digest(&expected[blockIdx.y], own);
 }
 
-bool make_table(int device, const table_t *table, const recipe_t *recipe, int endpoints,
+bool make_table(int device, const table_t *table, const row_spec_t *spec, int endpoints,
                 digest_t *expected)
 {
     const size_t bytes = size_t(endpoints) * sizeof(digest_t);
     auto *on_gpu = static_cast<digest_t *>(allocate(device, bytes));
     bool ok = on_gpu && copy(on_gpu, expected, bytes);
     if (ok) {
-        make_rows<<<1024, 256>>>(*table, *recipe);
-        expect_rows<<<dim3(1024, unsigned(endpoints)), 256>>>(*table, recipe->row_bytes, on_gpu);
+        make_rows<<<1024, 256>>>(*table, *spec);
+        expect_rows<<<dim3(1024, unsigned(endpoints)), 256>>>(*table, spec->row_bytes, on_gpu);
         ok = cuda_succeeded(cudaGetLastError(), "make the rows") && copy(expected, on_gpu, bytes);
     }
     release(on_gpu);

@@ -77,7 +77,7 @@ static void make_slice(const site_field_t *field, const mgi_geometry_t *geometry
     }
 }
 
-/* With no `is_right` it fills. */
+/* Fills the field if `is_right` is NULL, and otherwise checks it. */
 static bool visit(const site_field_t *field, int index, uint64_t seed, bool *is_right)
 {
     const mgi_geometry_t *geometry = &field->geometries[index];

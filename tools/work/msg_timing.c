@@ -43,7 +43,7 @@ bool msg_check(msg_peer_t *peer, const void *buffer, uint64_t bytes, uint64_t se
         const uint64_t length = make_piece(piece, at, bytes, seed);
         char *found = (char *)piece + piece_room(bytes);
         ok = peer->backend->copy(found, (const char *)buffer + at, length);
-        peer->is_wrong |= memcmp(piece, found, length) != 0;
+        peer->has_mismatch |= memcmp(piece, found, length) != 0;
     }
     free(piece);
     return ok;

@@ -16,7 +16,7 @@ typedef struct msg_peer {
     bool (*receive)(void *context, void *buffer, uint64_t bytes);
     bool (*start_receive)(void *context, void *buffer, uint64_t bytes);
     bool (*end_receive)(void *context);
-    bool is_wrong; /* A received message differed from what was sent. */
+    bool has_mismatch; /* A received message differed from what was sent. */
 } msg_peer_t;
 
 typedef struct mailbox_side {

@@ -41,11 +41,12 @@ static json_t *describe(const mgi_path_stats_t *path, const json_t *before)
 bool paths_count(const world_t *world, mgi_transfer_t *transfer, json_t *paths,
                  path_totals_t *totals)
 {
-    const run_t to = world->destinations;
+    const endpoint_range_t to = world->destinations;
     size_t place = 0;
     for (int source = world->first; source < world->first + world->count; source++) {
         for (int destination = to.first;
-             run_has(world->sources, source) && run_has(to, destination); destination++) {
+             range_contains(world->sources, source) && range_contains(to, destination);
+             destination++) {
             mgi_path_stats_t path = MGI_PATH_STATS_INIT;
             mgi_status_t status;
             for (size_t i = 0;

@@ -26,11 +26,11 @@ typedef struct table {
     digest_t *received;
 } table_t;
 
-typedef struct recipe {
+typedef struct spec {
     uint32_t row_bytes; /* 0 for records. */
     uint64_t seed;
     double skew; /* The exponent of the keys' Zipf distribution; 0 for uniform keys. */
-} recipe_t;
+} row_spec_t;
 
 /* The first `bytes` at `at`, up to 8, at any alignment. */
 MGI_INLINE uint64_t word_at(const char *at, size_t bytes)
@@ -140,20 +140,20 @@ MGI_INLINE uint64_t record_offset(uint64_t seed, uint64_t i)
 }
 
 /* Makes row i, and with it the offset that ends it. */
-MGI_INLINE void table_make_row(const table_t *table, const recipe_t *recipe, uint64_t i)
+MGI_INLINE void table_make_row(const table_t *table, const row_spec_t *spec, uint64_t i)
 {
-    uint64_t start = i * recipe->row_bytes;
-    uint64_t end = start + recipe->row_bytes;
-    if (recipe->row_bytes == 0) {
-        start = record_offset(recipe->seed, i);
-        end = table->offsets[i + 1] = record_offset(recipe->seed, i + 1);
+    uint64_t start = i * spec->row_bytes;
+    uint64_t end = start + spec->row_bytes;
+    if (spec->row_bytes == 0) {
+        start = record_offset(spec->seed, i);
+        end = table->offsets[i + 1] = record_offset(spec->seed, i + 1);
         if (i == 0)
             table->offsets[0] = 0;
     }
     for (uint64_t at = start; at < end; at += 8) {
-        uint64_t word = mgi_hash_more(recipe->seed, at);
-        if (at == start && recipe->skew > 0)
-            word = zipf_key(word, recipe->skew);
+        uint64_t word = mgi_hash_more(spec->seed, at);
+        if (at == start && spec->skew > 0)
+            word = zipf_key(word, spec->skew);
         if (at % 8 == 0 && at + 8 <= end) {
             *(uint64_t *)(table->data + at) = word;
             continue;

@@ -5,16 +5,16 @@
 
 #include <stdlib.h>
 
-static bool expect(workload_t *workload, int source, const table_t *table, const recipe_t *recipe)
+static bool expect(workload_t *workload, int source, const table_t *table, const row_spec_t *spec)
 {
     const world_t *world = workload->world;
-    const run_t to = world->destinations;
+    const endpoint_range_t to = world->destinations;
     const int device = world->devices[source - world->first];
     digest_t whole = {0, 0};
     if (workload->job.routing == ROUTE_BY_KEY)
-        return world->backend->make_table(device, table, recipe, to.count,
+        return world->backend->make_table(device, table, spec, to.count,
                                           workload->expected + to.first);
-    if (!world->backend->make_table(device, table, recipe, 1, &whole))
+    if (!world->backend->make_table(device, table, spec, 1, &whole))
         return false;
     for (int endpoint = to.first; endpoint < to.first + to.count; endpoint++) {
         if (workload->job.routing == ROUTE_TO_EVERY || endpoint == source + 1) {
@@ -25,36 +25,34 @@ static bool expect(workload_t *workload, int source, const table_t *table, const
     return true;
 }
 
-static bool make_table(workload_t *workload, int endpoint, recipe_t recipe, uint64_t rows)
+static bool make_table(workload_t *workload, int endpoint, row_spec_t spec, uint64_t rows)
 {
     const world_t *world = workload->world;
     const backend_t *backend = world->backend;
     const int device = world->devices[endpoint - world->first];
     table_t *table = &workload->job.tables[endpoint - world->first];
-    recipe.seed = mgi_hash_more(recipe.seed, (uint64_t)endpoint);
-    const uint64_t bytes =
-        recipe.row_bytes ? rows * recipe.row_bytes : record_offset(recipe.seed, rows);
+    spec.seed = mgi_hash_more(spec.seed, (uint64_t)endpoint);
+    const uint64_t bytes = spec.row_bytes ? rows * spec.row_bytes : record_offset(spec.seed, rows);
 
     table->rows = rows;
     workload->bytes += bytes;
     table->data = backend->allocate(device, bytes);
     if (!table->data)
         return false;
-    table->offsets =
-        backend->allocate(device, recipe.row_bytes ? 0 : (rows + 1) * sizeof(uint64_t));
+    table->offsets = backend->allocate(device, spec.row_bytes ? 0 : (rows + 1) * sizeof(uint64_t));
     table->received = backend->allocate(device, sizeof(digest_t));
-    return table->offsets && table->received && expect(workload, endpoint, table, &recipe);
+    return table->offsets && table->received && expect(workload, endpoint, table, &spec);
 }
 
-bool workload_make(workload_t *workload, const world_t *world, recipe_t recipe, routing_t routing,
+bool workload_make(workload_t *workload, const world_t *world, row_spec_t spec, routing_t routing,
                    uint64_t bytes)
 {
-    const uint64_t row_bytes = recipe.row_bytes ? recipe.row_bytes : MEAN_RECORD_BYTES;
+    const uint64_t row_bytes = spec.row_bytes ? spec.row_bytes : MEAN_RECORD_BYTES;
     const uint64_t size = (uint64_t)world->size, sources = (uint64_t)world->sources.count;
     const uint64_t copies = routing == ROUTE_TO_EVERY ? (uint64_t)world->destinations.count : 1;
     *workload = (workload_t){.world = world,
                              .job.first = world->first,
-                             .job.row_bytes = recipe.row_bytes,
+                             .job.row_bytes = spec.row_bytes,
                              .job.routing = routing,
                              .rows = bytes / row_bytes + (bytes % row_bytes != 0)};
     for (int i = 0; i < world->count; i++) {
@@ -63,7 +61,8 @@ bool workload_make(workload_t *workload, const world_t *world, recipe_t recipe, 
         const uint64_t rows =
             workload->rows / sources +
             ((uint64_t)(endpoint - world->sources.first) < workload->rows % sources);
-        if (!make_table(workload, endpoint, recipe, run_has(world->sources, endpoint) ? rows : 0))
+        if (!make_table(workload, endpoint, spec,
+                        range_contains(world->sources, endpoint) ? rows : 0))
             return false;
     }
     uint64_t sums[2 * MGI_MAX_ENDPOINTS];

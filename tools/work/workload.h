@@ -24,7 +24,7 @@ typedef struct outcome {
 } outcome_t;
 
 /* Makes at least `bytes` in total, in whole rows. Free the workload even on failure. */
-bool workload_make(workload_t *workload, const world_t *world, recipe_t recipe, routing_t routing,
+bool workload_make(workload_t *workload, const world_t *world, row_spec_t spec, routing_t routing,
                    uint64_t bytes);
 void workload_free(workload_t *workload);
 

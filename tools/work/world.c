@@ -78,7 +78,8 @@ static mgi_plan_t *plan_chain(const world_t *world)
     return plan;
 }
 
-bool world_connect(world_t *world, run_t sources, run_t destinations, const mgi_plan_t *plan)
+bool world_connect(world_t *world, endpoint_range_t sources, endpoint_range_t destinations,
+                   const mgi_plan_t *plan)
 {
     int numbers[MGI_MAX_ENDPOINTS];
     if (!succeeded(mgi_channel_destroy(world->channel)))
@@ -89,8 +90,9 @@ bool world_connect(world_t *world, run_t sources, run_t destinations, const mgi_
     world->has_members = false;
     for (int endpoint = 0; endpoint < world->size; endpoint++) {
         numbers[endpoint] = endpoint;
-        world->has_members |= run_has((run_t){world->first, world->count}, endpoint) &&
-                              (run_has(sources, endpoint) || run_has(destinations, endpoint));
+        world->has_members |=
+            range_contains((endpoint_range_t){world->first, world->count}, endpoint) &&
+            (range_contains(sources, endpoint) || range_contains(destinations, endpoint));
     }
     const mgi_channel_options_t options = {sizeof(options),
                                            numbers + sources.first,
@@ -112,12 +114,12 @@ bool world_has_two(const world_t *world)
 
 static bool open_channel(world_t *world, scenario_t scenario)
 {
-    const run_t all = {0, world->size}, first = {0, 1}, rest = {1, world->size - 1};
-    const run_t roles[][2] = {[SCENARIO_EXCHANGE] = {all, all},
-                              [SCENARIO_P2P] = {first, {1, 1}},
-                              [SCENARIO_CHAIN] = {{0, world->size - 1}, rest},
-                              [SCENARIO_ONE_TO_MANY] = {first, rest},
-                              [SCENARIO_MANY_TO_ONE] = {rest, first}};
+    const endpoint_range_t all = {0, world->size}, first = {0, 1}, rest = {1, world->size - 1};
+    const endpoint_range_t roles[][2] = {[SCENARIO_EXCHANGE] = {all, all},
+                                         [SCENARIO_P2P] = {first, {1, 1}},
+                                         [SCENARIO_CHAIN] = {{0, world->size - 1}, rest},
+                                         [SCENARIO_ONE_TO_MANY] = {first, rest},
+                                         [SCENARIO_MANY_TO_ONE] = {rest, first}};
     if (scenario != SCENARIO_EXCHANGE && !world_has_two(world))
         return false;
     mgi_plan_t *plan = scenario == SCENARIO_CHAIN ? plan_chain(world) : NULL;
@@ -143,7 +145,7 @@ bool world_adopt(world_t *world, mgi_group_t *group)
     return find_sharing(world);
 }
 
-bool world_form(world_t *world, int endpoints, int usual, mgi_device_kind_t kind)
+bool world_open_group(world_t *world, int endpoints, int usual, mgi_device_kind_t kind)
 {
     mgi_group_options_t options = MGI_GROUP_OPTIONS_INIT;
     mgi_group_t *group = NULL;
@@ -155,7 +157,8 @@ bool world_form(world_t *world, int endpoints, int usual, mgi_device_kind_t kind
 
 bool world_open(world_t *world, int endpoints, mgi_device_kind_t kind, scenario_t scenario)
 {
-    return world_form(world, endpoints, DEFAULT_ENDPOINTS, kind) && open_channel(world, scenario);
+    return world_open_group(world, endpoints, DEFAULT_ENDPOINTS, kind) &&
+           open_channel(world, scenario);
 }
 
 bool world_close(world_t *world)

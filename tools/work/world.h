@@ -21,9 +21,9 @@ typedef enum scenario {
 
 typedef struct run {
     int first, count;
-} run_t;
+} endpoint_range_t;
 
-static inline bool run_has(run_t run, int endpoint)
+static inline bool range_contains(endpoint_range_t run, int endpoint)
 {
     return endpoint >= run.first && endpoint < run.first + run.count;
 }
@@ -35,7 +35,7 @@ typedef struct world {
     int size;                   /* The endpoints of all processes. */
     int first, count;           /* This process's endpoints. */
     int devices[MAX_ENDPOINTS]; /* Indexed from endpoint `first`. */
-    run_t sources, destinations;
+    endpoint_range_t sources, destinations;
     bool has_members;       /* This process has a source or a destination. */
     bool shares_a_gpu;      /* Two endpoints share a GPU, in any processes. */
     double channel_seconds; /* How long the channel took to make. */
@@ -48,16 +48,17 @@ typedef struct world {
 bool world_open(world_t *world, int endpoints, mgi_device_kind_t kind, scenario_t scenario);
 
 /* Like world_open(), but makes no channel, and defaults to `usual` endpoints instead of 4. */
-bool world_form(world_t *world, int endpoints, int usual, mgi_device_kind_t kind);
+bool world_open_group(world_t *world, int endpoints, int usual, mgi_device_kind_t kind);
 
-/* Like world_form(), but takes ownership of an existing group. */
+/* Like world_open_group(), but takes ownership of an existing group. */
 bool world_adopt(world_t *world, mgi_group_t *group);
 
 /* Fails if the timeline could not be written. */
 bool world_close(world_t *world);
 
 /* Makes the world's channel, replacing any earlier one. `plan` may be NULL. */
-bool world_connect(world_t *world, run_t sources, run_t destinations, const struct mgi_plan *plan);
+bool world_connect(world_t *world, endpoint_range_t sources, endpoint_range_t destinations,
+                   const struct mgi_plan *plan);
 
 /* Prints an error if there are fewer than two endpoints. */
 bool world_has_two(const world_t *world);

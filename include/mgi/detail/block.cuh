@@ -104,7 +104,7 @@ public:
         self.count = state().count;
         self.lanes_held = state().lanes_held;
         self.lanes_used = state().lanes_used;
-        mgi_worker_point(&self, &grid_.map, memory());
+        mgi_worker_bind_memory(&self, &grid_.map, memory());
         return self;
     }
 

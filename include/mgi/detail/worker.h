@@ -88,7 +88,8 @@ MGI_INLINE uint32_t mgi_worker_indirect_paths(const mgi_worker_t *worker, uint32
 }
 
 /* Sets the pointers into the worker's memory. */
-MGI_INLINE void mgi_worker_point(mgi_worker_t *worker, const mgi_worker_map_t *map, char *memory)
+MGI_INLINE void mgi_worker_bind_memory(mgi_worker_t *worker, const mgi_worker_map_t *map,
+                                       char *memory)
 {
     worker->outboxes = (mgi_outbox_t *)memory;
     worker->view = (const mgi_view_t *)(memory + map->view);

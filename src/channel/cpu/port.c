@@ -1,4 +1,4 @@
-/* A CPU port's life, and how it waits. */
+/* Starting and stopping a CPU port, and waiting in it. */
 #include "channel/cpu/port.h"
 
 #include "base/thread.h"
@@ -9,7 +9,7 @@
 #include <sched.h>
 #include <string.h>
 
-/* A thread that polls in vain spins, then lets others have its core, then sleeps. */
+/* An idle thread spins, then yields, and then sleeps. */
 #define SPIN_NS 2000U
 #define YIELD_NS 200000U
 #define SLEEP_NS 50000U
@@ -35,7 +35,7 @@ void mgi_port_start(mgi_member_t *member)
         .finishing = !member->workspace->view.is_source,
         .finished = !member->workspace->view.is_source,
     };
-    mgi_worker_point(&port->worker, &map, memory);
+    mgi_worker_bind_memory(&port->worker, &map, memory);
     mgi_worker_join(&port->worker, 0, 1);
     port->rings_open = mgi_worker_open_rings(&port->worker);
     mgi_worker_status_set(&port->worker, MGI_ACTIVITY_RUNNING);
@@ -96,7 +96,7 @@ void mgi_port_moved(mgi_port_t *port)
 mgi_status_t mgi_port_wait(mgi_port_t *port)
 {
     mgi_stopwatch_t *watch = &port->watch;
-    /* One miss after a hit is how every busy loop goes, and not worth a look at the clock. */
+    /* Every busy loop has single empty polls, which are not worth reading the clock for. */
     if (watch->moves != port->moves_at_last_wait) {
         port->moves_at_last_wait = watch->moves;
         watch->left_at = 0;

@@ -17,12 +17,12 @@ struct mgi_port {
     bool finishing;
     bool finished;
 
-    /* How far the first row that was not taken has got through the list of destinations. */
+    /* How many destinations a partly sent broadcast row has reached. */
     uint32_t broadcast_position;
 
     uint32_t next_ring;
     uint32_t rings_open;
-    mgi_receipt_t held; /* Of `batch`, if `signal` is set. */
+    mgi_receipt_t held; /* Returns `batch`'s slot, if `signal` is set. */
     mgi_batch_t batch;
 
     mgi_stopwatch_t watch;
@@ -33,23 +33,23 @@ struct mgi_port {
 /* Starts the port of a member that has just become active. */
 void mgi_port_start(mgi_member_t *member);
 
-/* Fails the transfer if the port is not at its end, and hands over the counts. */
+/* Fails the transfer if the port is not at its end, and publishes its counts. */
 void mgi_port_stop(mgi_port_t *port);
 
-/* Both give MGI_FAILED, for the caller to return. */
+/* Both fail the transfer, and return MGI_FAILED. */
 mgi_status_t mgi_port_fault(mgi_port_t *port, mgi_fault_t fault, int64_t value);
 mgi_status_t mgi_port_raise(mgi_port_t *port, mgi_status_t status, const char *problem);
 
 /* MGI_FAILED if the transfer has failed, MGI_ERR_INVALID if `port` is not an open port. */
 mgi_status_t mgi_port_check(const mgi_port_t *port);
 
-/* Every call ends in one of these two, which feed the watchdog. The second gives MGI_AGAIN. */
+/* Each call reports progress or waiting to the watchdog. mgi_port_wait() returns MGI_AGAIN. */
 void mgi_port_moved(mgi_port_t *port);
 mgi_status_t mgi_port_wait(mgi_port_t *port);
 
-/* Where a row of `bytes` goes in the batch for `to`, which has a link; NULL while it has no room.
+/* Reserves room for a row in the batch for `to`, which must have a link. NULL if it is full.
  */
-char *mgi_port_reservation(mgi_port_t *port, uint32_t to, uint32_t bytes);
+char *mgi_port_reserve(mgi_port_t *port, uint32_t to, uint32_t bytes);
 
 /* Ends the stream on every link whose receiver has joined. Returns whether that is all of them. */
 bool mgi_port_end_links(mgi_port_t *port);

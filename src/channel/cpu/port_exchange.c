@@ -7,7 +7,7 @@
 #define FEWEST_PIECE_ROWS 16U
 #define MAX_PIECE_ROWS 512U
 
-/* How many pieces go out between two looks at the rings. */
+/* How many pieces are sent between two polls of the inbound rings. */
 #define PIECES_PER_POLL 8
 
 typedef struct input {
@@ -39,7 +39,7 @@ static mgi_status_t produce(mgi_port_t *port, const mgi_exchange_t *exchange, in
                               "its produce function gave a count, but no rows");
     input->rows = rows;
     input->is_last = status == MGI_END;
-    /* A producer with nothing to give yet is at work, not stalled. */
+    /* A producer that has no rows yet is busy, and not stalled. */
     mgi_port_moved(port);
     return MGI_OK;
 }

@@ -1,4 +1,5 @@
-/* Receiving on a CPU port: the rings take turns, and one batch at a time is with the caller. */
+/* Receiving on a CPU port: rings are polled round-robin, and the caller holds one batch at a time.
+ */
 #include "channel/cpu/port.h"
 
 mgi_status_t mgi_port_receive(mgi_port_t *port, const mgi_batch_t **batch)

@@ -1,4 +1,4 @@
-/* Sending from a CPU port. Runs of plain rows take simd.c; all else goes a row at a time. */
+/* Sending from a CPU port. simd.c copies runs of fixed-size rows; the rest go one at a time. */
 #include "channel/cpu/port.h"
 
 #include <mgi/detail/outbox.h>
@@ -14,7 +14,7 @@ static void publish(mgi_port_t *port, uint32_t to)
     }
 }
 
-char *mgi_port_reservation(mgi_port_t *port, uint32_t to, uint32_t bytes)
+char *mgi_port_reserve(mgi_port_t *port, uint32_t to, uint32_t bytes)
 {
     const mgi_worker_t *worker = &port->worker;
     const bool is_record = worker->shape.row_bytes == 0;
@@ -45,12 +45,12 @@ static mgi_status_t send_to(mgi_port_t *port, mgi_span_t row, int to)
     const mgi_worker_t *worker = &port->worker;
     if ((uint32_t)to >= worker->shape.group_size || !worker->links_out[to].heads)
         return mgi_port_fault(port, MGI_FAULT_DESTINATION, to);
-    char *into = mgi_port_reservation(port, (uint32_t)to, (uint32_t)row.bytes);
+    char *into = mgi_port_reserve(port, (uint32_t)to, (uint32_t)row.bytes);
     if (!into)
         return MGI_AGAIN;
     if (row.bytes)
         memcpy(into, row.data, row.bytes);
-    /* A large slot goes at once: a port that kept one while it waited for another could deadlock.
+    /* Holding one large slot while waiting for another could deadlock.
      */
     if (worker->outboxes[to].state == MGI_OUTBOX_LARGE_SLOT)
         publish(port, (uint32_t)to);

@@ -9,7 +9,7 @@
 /* Inlined into each instruction set's function, and there into each size that is worth it. */
 #define TEMPLATE static inline __attribute__((always_inline))
 
-/* Asking for the caller's next rows early keeps memory busy while these are copied. */
+/* Prefetching the caller's next rows keeps memory busy while these are copied. */
 #define READ_AHEAD_BYTES 8192
 #define WRITE_AHEAD_BYTES 2048
 #define INTO_L2 2
@@ -43,7 +43,7 @@ TEMPLATE void pick_any(const void *keys, size_t stride, size_t count, uint32_t c
         pick_strided(keys, stride, count, choices, to);
 }
 
-/* A slot's lines were last read by another core, and taking them back is slow: ask early. */
+/* A slot's lines were last read by another core, so prefetch them for writing. */
 TEMPLATE void write_ahead(const char *row, size_t bytes)
 {
     const uintptr_t ahead = (uintptr_t)row + WRITE_AHEAD_BYTES;

@@ -170,9 +170,9 @@ void mgi_channel_net_abandon(mgi_channel_net_t *net, uint32_t transfer)
     wake(net);
 }
 
-uint64_t mgi_channel_net_troubled_at(const mgi_channel_net_t *net)
+uint64_t mgi_channel_net_delayed_at(const mgi_channel_net_t *net)
 {
-    return net->troubled_at;
+    return net->delayed_at;
 }
 
 static const send_ring_t *find_send_ring(const stream_t *stream, int source, int destination)

@@ -72,7 +72,7 @@ void mgi_channel_net_begin(mgi_channel_net_t *net, uint32_t transfer, uint32_t r
 void mgi_channel_net_abandon(mgi_channel_net_t *net, uint32_t transfer);
 
 /* When the network last delayed rows to or from this rank; or 0. */
-uint64_t mgi_channel_net_troubled_at(const mgi_channel_net_t *net);
+uint64_t mgi_channel_net_delayed_at(const mgi_channel_net_t *net);
 
 /* Fills in one rail's counters, for the source and destination in `stats`. */
 void mgi_channel_net_count(const mgi_channel_net_t *net, uint32_t transfer, uint32_t rail,

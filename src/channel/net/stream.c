@@ -69,9 +69,9 @@ static bool progress(mgi_service_t *service)
         is_busy |= !peer->has_sent_last;
         mgi_flow_need(&peer->flow, stream->is_live && (!has_received || !peer->has_sent_last));
         peer->flow.only_listens = peer->has_sent_last;
-        if (peer->troubled_at != peer->flow.troubled_at)
-            stream->net->troubled_at = mgi_now();
-        peer->troubled_at = peer->flow.troubled_at;
+        if (peer->delayed_at != peer->flow.delayed_at)
+            stream->net->delayed_at = mgi_now();
+        peer->delayed_at = peer->flow.delayed_at;
     }
     for (int i = 0; stream->is_live && all_received && i < mgi_stream_rank(stream)->endpoint_count;
          i++)

@@ -75,7 +75,7 @@ typedef struct peer {
     mgi_flow_t flow;
     mgi_net_peer_t *shared;
     uint32_t rails_down; /* A mask. */
-    uint64_t troubled_at;
+    uint64_t delayed_at;
 
     MGI_LIST(send_ring_t) send_rings;
     uint32_t next_send_ring;
@@ -110,7 +110,7 @@ struct mgi_channel_net {
     mgi_channel_net_config_t config;
     _Atomic uint64_t newest; /* A stamp of the transfer and its row size. */
     _Atomic uint32_t abandoned;
-    _Atomic uint64_t troubled_at;
+    _Atomic uint64_t delayed_at;
     stream_t *streams;
 };
 

@@ -77,7 +77,7 @@ static bool call_weigh_callback(const mgi_channel_options_t *options, const mult
         weights[i] = multipath->paths[i].weight;
     }
     options->weigh(options->weigh_context, paths, multipath->count, weights);
-    return mgi_weights_take(multipath->paths, weights, multipath->count);
+    return mgi_weights_set(multipath->paths, weights, multipath->count);
 }
 
 /* Rails need no new weights: streams balance them packet by packet. */
@@ -163,13 +163,13 @@ static mgi_status_t finish_copies(const mgi_comm_t *comm, const source_paths_t *
 mgi_status_t mgi_paths_start(mgi_channel_t *channel)
 {
     const mgi_channel_options_t *options = &channel->config.options;
-    EACH_ORIGIN (source_paths, channel) {
+    EACH_SOURCE_PATHS (source_paths, channel) {
         EACH_MULTIPATH (multipath, source_paths) {
             double equal_weights[MGI_MAX_RAILS];
             for (uint32_t i = 0; i < multipath->count; i++)
                 equal_weights[i] = multipath->paths[i].planned_share > 0;
             if (options->scheduler == MGI_SCHEDULER_LEAST_LOADED)
-                mgi_weights_take(multipath->paths, equal_weights, multipath->count);
+                mgi_weights_set(multipath->paths, equal_weights, multipath->count);
             if (options->weigh)
                 call_weigh_callback(options, multipath);
             publish_weights(multipath);
@@ -182,7 +182,7 @@ mgi_status_t mgi_paths_start(mgi_channel_t *channel)
 bool mgi_paths_need_balancing(const mgi_channel_t *channel)
 {
     const mgi_channel_config_t *config = &channel->config;
-    EACH_ORIGIN (source_paths, channel) {
+    EACH_SOURCE_PATHS (source_paths, channel) {
         EACH_MULTIPATH (multipath, source_paths) {
             if (config->options.weigh || config->comm->timeline ||
                 adapts(&config->options, multipath))
@@ -216,7 +216,7 @@ static void rebalance(mgi_channel_t *channel, source_paths_t *source_paths, uint
 void mgi_paths_rebalance(mgi_channel_t *channel, uint32_t transfer)
 {
     pthread_mutex_lock(&channel->paths->lock);
-    EACH_ORIGIN (source_paths, channel) {
+    EACH_SOURCE_PATHS (source_paths, channel) {
         if (source_paths->multipaths && source_paths->read_transfer != transfer &&
             run_copies(channel->config.comm->gpu, source_paths, POLL_ONLY) == MGI_OK)
             rebalance(channel, source_paths, transfer);

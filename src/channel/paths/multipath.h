@@ -23,7 +23,7 @@ typedef struct multipath {
     /* For indirect paths. If the originals are in GPU memory, these point to host copies. */
     const mgi_ring_credit_t **path_counters;
     uint64_t *path_table;
-    mgi_path_memory_t *states;
+    mgi_path_state_t *states;
     uint64_t decided_at_batches;
 } multipath_t;
 
@@ -44,7 +44,7 @@ typedef struct mgi_paths {
     source_paths_t *sources; /* By member. */
 } mgi_paths_t;
 
-#define EACH_ORIGIN(source_paths, channel)                                                         \
+#define EACH_SOURCE_PATHS(source_paths, channel)                                                   \
     for (source_paths_t * (source_paths) = (channel)->paths->sources;                              \
          (source_paths) && (source_paths) < (channel)->paths->sources + (channel)->member_count;   \
          (source_paths)++)

@@ -166,7 +166,7 @@ mgi_status_t mgi_paths_create(mgi_channel_t *channel, const mgi_routes_t *routes
     pthread_mutex_init(&channel->paths->lock, NULL);
     MGI_TRY(mgi_pool_new(&channel->paths->pool, channel->paths->sources,
                          (size_t)channel->member_count));
-    EACH_ORIGIN (source_paths, channel) {
+    EACH_SOURCE_PATHS (source_paths, channel) {
         source_paths->member = &channel->members[source_paths - channel->paths->sources];
         MGI_TRY(add_source(channel, source_paths, routes));
     }
@@ -178,7 +178,7 @@ void mgi_paths_destroy(mgi_channel_t *channel)
     const mgi_gpu_ops_t *gpu = channel->config.comm->gpu;
     if (!channel->paths)
         return;
-    EACH_ORIGIN (source_paths, channel) {
+    EACH_SOURCE_PATHS (source_paths, channel) {
         if (source_paths->queue && gpu->enter(source_paths->member->device) == MGI_OK) {
             gpu->destroy_queue(source_paths->queue);
             gpu->leave();

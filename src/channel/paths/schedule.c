@@ -23,7 +23,7 @@
 /* A planned path keeps at least one table entry, so that its recovery is noticed. */
 #define MIN_WEIGHT (1.0 / MGI_PATH_TABLE_ENTRIES)
 
-void mgi_reweigh(mgi_scheduler_t scheduler, mgi_path_stats_t *paths, mgi_path_memory_t *states,
+void mgi_reweigh(mgi_scheduler_t scheduler, mgi_path_stats_t *paths, mgi_path_state_t *states,
                  size_t count)
 {
     const bool is_adaptive = scheduler == MGI_SCHEDULER_ADAPTIVE;
@@ -35,7 +35,7 @@ void mgi_reweigh(mgi_scheduler_t scheduler, mgi_path_stats_t *paths, mgi_path_me
         trends += states[i].trend;
     }
     for (size_t i = 0; i < count; i++) {
-        mgi_path_memory_t *path = &states[i];
+        mgi_path_state_t *path = &states[i];
         if (path->trend > 0 && load > 0) {
             const double trend = path->trend / trends,
                          fair = load * (is_adaptive ? trend : 1 / used);
@@ -46,10 +46,10 @@ void mgi_reweigh(mgi_scheduler_t scheduler, mgi_path_stats_t *paths, mgi_path_me
         }
         path->load = 0;
     }
-    mgi_weights_take(paths, weights, count);
+    mgi_weights_set(paths, weights, count);
 }
 
-bool mgi_weights_take(mgi_path_stats_t *paths, const double *weights, size_t count)
+bool mgi_weights_set(mgi_path_stats_t *paths, const double *weights, size_t count)
 {
     double total = 0;
     for (size_t i = 0; i < count; i++)

@@ -94,7 +94,7 @@ bool mgi_remotes_are_stalled(mgi_transfer_t *transfer, uint64_t waited_ns, uint6
         return false;
     /* Waiting for a slow network is not a stall. */
     if (remotes && remotes->net &&
-        now < mgi_after_ms(mgi_channel_net_troubled_at(remotes->net), stall_ms))
+        now < mgi_after_ms(mgi_channel_net_delayed_at(remotes->net), stall_ms))
         return false;
     if (remotes && now >= mgi_after_ms(remotes->stall_notified_at, STALL_NOTIFY_PERIOD_MS)) {
         mgi_text_t report;

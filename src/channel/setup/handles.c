@@ -97,12 +97,13 @@ static mgi_status_t exchange_over_socket(const mgi_comm_t *comm, int rank, int s
     return MGI_OK;
 }
 
-mgi_status_t mgi_descriptors_swap(const mgi_comm_t *comm, int rank, uint32_t number,
-                                  int *descriptors)
+mgi_status_t mgi_descriptors_exchange(const mgi_comm_t *comm, int rank, uint32_t number,
+                                      int *descriptors)
 {
     int socket = -1;
-    MGI_TRY(rank < comm->peer_table.rank ? mgi_peers_dial(comm->peers, rank, number, &socket)
-                                         : mgi_peers_answer(comm->peers, rank, number, &socket));
+    MGI_TRY(rank < comm->peer_table.rank
+                ? mgi_peers_connect_local(comm->peers, rank, number, &socket)
+                : mgi_peers_accept(comm->peers, rank, number, &socket));
     const mgi_status_t status = exchange_over_socket(comm, rank, socket, descriptors);
     mgi_close(&socket);
     return status;

@@ -26,9 +26,9 @@ void mgi_descriptors_close(const mgi_comm_t *comm, int *descriptors);
 /*
  * Sends the descriptors of this rank's endpoints to `rank`, which is on this host, and receives
  * that rank's. Both call it with the same `number`. Visit ranks in ascending order, and then call
- * mgi_peers_hang_up().
+ * mgi_peers_close_unaccepted().
  */
-mgi_status_t mgi_descriptors_swap(const mgi_comm_t *comm, int rank, uint32_t number,
-                                  int *descriptors);
+mgi_status_t mgi_descriptors_exchange(const mgi_comm_t *comm, int rank, uint32_t number,
+                                      int *descriptors);
 
 #endif

@@ -149,9 +149,9 @@ static void exchange_descriptors(const round_t *self)
         MGI_EACH_GPU_OF_RANK (remote, self->comm, rank)
             is_needed |= data_of(self, remote)->handle.kind == MGI_HANDLE_DESCRIPTOR;
         if (is_needed)
-            mgi_descriptors_swap(self->comm, rank, PROBE_NUMBER, self->descriptors);
+            mgi_descriptors_exchange(self->comm, rank, PROBE_NUMBER, self->descriptors);
     }
-    mgi_peers_hang_up(self->comm->peers);
+    mgi_peers_close_unaccepted(self->comm->peers);
 }
 
 static mgi_status_t write_to(const round_t *self, int own, int remote)

@@ -93,7 +93,7 @@ static mgi_status_t agree_on_options(setup_t *self, mgi_status_t status)
                       "MGI_ORDERED or MGI_COPY_ENGINE)");
     }
     update_max_rails(self);
-    self->channel->number = mgi_agreement_take_number(&self->agreement);
+    self->channel->number = mgi_agreement_reserve_number(&self->agreement);
     return MGI_OK;
 }
 
@@ -190,8 +190,9 @@ static mgi_status_t open_and_dial(setup_t *self)
     MGI_TRY(mgi_remotes_open(self->channel));
     MGI_TRY(mgi_network_open(self->channel, self->retry_state));
     for (int rank = self->peer_table->rank; rank--;) {
-        if (self->is_mapped[rank] && mgi_peers_dial(self->comm->peers, rank, self->channel->number,
-                                                    &self->sockets[rank]) != MGI_OK)
+        if (self->is_mapped[rank] &&
+            mgi_peers_connect_local(self->comm->peers, rank, self->channel->number,
+                                    &self->sockets[rank]) != MGI_OK)
             mgi_agreement_refuse(&self->agreement, rank, MAPPED);
     }
     return MGI_OK;
@@ -223,7 +224,7 @@ static mgi_status_t map_rank(setup_t *self, int rank)
     uint32_t refused = 0;
     if (rank > self->peer_table->rank)
         MGI_TRY(
-            mgi_peers_answer(self->comm->peers, rank, self->channel->number, &self->sockets[rank]));
+            mgi_peers_accept(self->comm->peers, rank, self->channel->number, &self->sockets[rank]));
     if (mgi_exchange_workspaces(self->channel, rank, self->sockets[rank], wait_limit, &refused) !=
         MGI_OK) {
         mgi_blame_rank(self->peer_table, rank, "was lost");
@@ -287,7 +288,7 @@ static mgi_status_t run_steps(setup_t *self, mgi_status_t resolve_status)
         status = connect_all(self);
     for (size_t rank = 0; rank < count; rank++)
         mgi_close(&self->sockets[rank]);
-    mgi_peers_hang_up(self->comm->peers);
+    mgi_peers_close_unaccepted(self->comm->peers);
     MGI_TRY(connects && !self->comm->collective.has_ended ? vote(self, status) : status);
     self->channel->remotes->is_open = true;
     return MGI_OK;

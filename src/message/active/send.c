@@ -47,7 +47,7 @@ void mgi_am_op_free(am_op_t *am_op)
     if (am_op->why.reason)
         free((char *)am_op->why.reason);
     am_op->why.reason = NULL;
-    mgi_slab_give(&am_op->link->box->exchange->am_ops, &am_op->item);
+    mgi_slab_free(&am_op->link->box->exchange->am_ops, &am_op->item);
 }
 
 /* ---- Ending -------------------------------------------------------------------------------- */
@@ -287,7 +287,7 @@ mgi_status_t mgi_am_op_send(mgi_am_port_t *port, link_t *link, const mgi_am_t *m
     const bool can_leave = link->state == LINK_OPEN && link->peer->status == MGI_OK;
     const uint32_t to_port = answered ? answered->message.port : message->port;
     const int gpu = mgi_locate(port->box, message->payload, message->bytes);
-    am_op_t *am_op = mgi_slab_take(&port->box->exchange->am_ops, sizeof(*am_op));
+    am_op_t *am_op = mgi_slab_alloc(&port->box->exchange->am_ops, sizeof(*am_op));
     if (!am_op)
         return MGI_ERR_NO_MEMORY;
     am_op->port = port;

@@ -293,7 +293,7 @@ static mgi_status_t fill_states(aggregate_job_t *job, mgi_column_t *out, mgi_sel
     mgi_group_counters_t counters = {0};
     if (rows)
         MGI_TRY(mgi_read(worker, &counters, args->counters, sizeof(counters)));
-    mgi_sweep(worker, mark);
+    mgi_free_since(worker, mark);
     *owners = mgi_rows_listed(extract.owners, counters.groups, false);
     return counters.is_full ? MGI_AGAIN : counters.groups > extract.max_groups ? MGI_END : MGI_OK;
 }
@@ -391,7 +391,7 @@ static mgi_status_t attempt(aggregate_job_t *job, mgi_column_t *out)
     const mgi_status_t status = fill_states(job, out, &owners);
     if (status <= MGI_OK)
         return status == MGI_OK ? take_values(job, owners, out) : status;
-    mgi_sweep(job->worker, mark);
+    mgi_free_since(job->worker, mark);
     MGI_TRY(raise_estimate(job, owners.count, status == MGI_AGAIN));
     return MGI_AGAIN;
 }
@@ -411,7 +411,7 @@ mgi_status_t mgi_aggregate(mgi_op_worker_t *worker, const mgi_grouping_t *groupi
         status = attempt(&job, out);
     while (status == MGI_AGAIN);
     if (status == MGI_OK)
-        mgi_sweep_except(worker, mark, out);
+        mgi_free_since_except(worker, mark, out);
     return status;
 }
 
@@ -442,6 +442,6 @@ mgi_status_t mgi_aggregate_chunks(mgi_op_worker_t *worker, const mgi_grouping_t 
                                chunks->items->ids.filter, job.estimate, out);
     }
     if (status == MGI_OK)
-        mgi_sweep_except(worker, mark, out);
+        mgi_free_since_except(worker, mark, out);
     return status;
 }

@@ -135,7 +135,7 @@ mgi_status_t mgi_sample(mgi_op_worker_t *worker, const mgi_keys_t *keys, mgi_fil
     MGI_TRY(mgi_host_new(worker, hashes, count));
     MGI_TRY(mgi_sample_hashes(worker, args, hashes));
     MGI_TRY(evaluate(worker, hashes, count, rows, key_stats));
-    mgi_sweep(worker, mark);
+    mgi_free_since(worker, mark);
     return MGI_OK;
 }
 
@@ -156,7 +156,7 @@ mgi_status_t mgi_sample_chunks(mgi_op_worker_t *worker, const mgi_chunks_t *chun
         done += args.count;
     }
     MGI_TRY(evaluate(worker, hashes, (uint32_t)count, rows, key_stats));
-    mgi_sweep(worker, mark);
+    mgi_free_since(worker, mark);
     return MGI_OK;
 }
 
@@ -183,7 +183,7 @@ mgi_status_t mgi_sketch(mgi_op_worker_t *worker, const mgi_keys_t *keys, mgi_fil
     MGI_TRY(mgi_read(worker, found, args.registers, sizeof(found)));
     for (uint32_t i = 0; i < MGI_SKETCH_REGISTERS; i++)
         registers[i] = mgi_max(registers[i], found[i]);
-    mgi_sweep(worker, mark);
+    mgi_free_since(worker, mark);
     return MGI_OK;
 }
 

@@ -100,7 +100,7 @@ mgi_status_t mgi_lookup_build(mgi_op_worker_t *worker, const mgi_lookup_plan_t *
     out->has_duplicates = duplicates;
     if (plan->probe) {
         out->tables = NULL;
-        mgi_sweep(worker, mark);
+        mgi_free_since(worker, mark);
     }
     if (plan->probe && !duplicates) {
         out->owners = NULL;

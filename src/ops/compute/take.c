@@ -175,7 +175,7 @@ mgi_status_t mgi_take(mgi_op_worker_t *worker, const mgi_column_t *columns, uint
         MGI_TRY(take_node(&taker, &columns[i], &out[i]));
     MGI_TRY(flush_runs(&taker));
     MGI_TRY(flush_fixed(&taker));
-    mgi_sweep_except(worker, mark, &(mgi_column_t){.child_count = count, .children = out});
+    mgi_free_since_except(worker, mark, &(mgi_column_t){.child_count = count, .children = out});
     return MGI_OK;
 }
 

@@ -73,7 +73,7 @@ static mgi_status_t make_spillable(mgi_op_worker_t *worker, void *argument)
         status =
             mgi_spill_rows(worker, &pending->table, first, pending->table.rows - first, &own->rows);
     pending->done = pending->table.rows;
-    mgi_sweep(worker, pending->mark);
+    mgi_free_since(worker, pending->mark);
     return status;
 }
 
@@ -129,7 +129,7 @@ static mgi_status_t serve_first(mgi_result_t *result)
         for (uint32_t i = 0; served->bounds && i <= served->partition_count; i++)
             served->bounds[i] -= mgi_min(served->bounds[i], served->table.rows);
         has_more |= driver->first_waiting->items[worker->index].rows.first != NULL;
-        mgi_sweep(worker, served->mark);
+        mgi_free_since(worker, served->mark);
     }
     if (!has_more)
         pop_waiting(result);

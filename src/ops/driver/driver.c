@@ -111,7 +111,7 @@ static void run_async(mgi_result_t *result)
 static void run_on_request(mgi_result_t *result)
 {
     mgi_driver_t *driver = result->driver;
-    mgi_signal_t *driver_signal = &result->context.events.driver_signal;
+    mgi_event_count_t *driver_signal = &result->context.events.driver_signal;
     for (mgi_status_t status = MGI_OK; status == MGI_OK;) {
         const uint64_t seen = driver_signal->count;
         mgi_batches_t *batches = NULL;

@@ -101,7 +101,7 @@ static mgi_status_t move_staged(const mgi_level_t *level)
     MGI_TRY(mgi_host_new(context->workers, moves, level->state_count));
     for (uint32_t part = 0; part < level->parts; part++)
         rows += level->totals[part];
-    MGI_EACH_SHARE (state, level) {
+    MGI_EACH_LEVEL_STATE (state, level) {
         moves[state->worker->index] =
             (mgi_move_t){state->segments, state->segment_count, state->buffers, level->array_count};
         has_segments |= state->segment_count > 0;
@@ -228,7 +228,7 @@ static mgi_status_t run(mgi_level_t level, mgi_op_worker_t *workers, mgi_exchang
         marks[i] = mgi_mark(&workers[i]);
     MGI_TRY(run_level(&level, workers, ios));
     for (uint32_t i = 0; i < count; i++)
-        mgi_sweep_except(&workers[i], marks[i], &ios[i].received.table);
+        mgi_free_since_except(&workers[i], marks[i], &ios[i].received.table);
     return MGI_OK;
 }
 

@@ -12,7 +12,7 @@ static size_t cells_of(const mgi_level_t *level)
 static void summarise(const mgi_level_t *level, uint64_t *summary)
 {
     const size_t cells = cells_of(level);
-    MGI_EACH_SHARE (state, level) {
+    MGI_EACH_LEVEL_STATE (state, level) {
         for (uint32_t i = 0; i < state->io->source_count; i++) {
             mgi_sender_t *sender = &state->senders[i];
             for (size_t cell = 0; cell < cells; cell++) {
@@ -67,7 +67,7 @@ static void place_parts(const mgi_level_t *level, uint64_t *before, uint64_t *la
             largest[series] = mgi_max(largest[series], end);
         }
     }
-    MGI_EACH_SHARE (state, level) {
+    MGI_EACH_LEVEL_STATE (state, level) {
         for (uint32_t i = 0; i < state->io->source_count; i++) {
             for (size_t cell = 0; cell < cells_of(level); cell++)
                 state->senders[i].places[cell] += before[cell];
@@ -185,7 +185,7 @@ mgi_status_t mgi_level_lay_out(mgi_level_t *level)
     MGI_TRY(exchange_counts(level, before));
     place_parts(level, before, largest);
     MGI_TRY(list_arrays(level, largest));
-    MGI_EACH_SHARE (state, level)
+    MGI_EACH_LEVEL_STATE (state, level)
         MGI_TRY(allocate(level, state));
     return MGI_OK;
 }

@@ -64,7 +64,7 @@ typedef struct mgi_level {
     uint64_t *totals; /* By series, then part, over the group. */
 } mgi_level_t;
 
-#define MGI_EACH_SHARE(state, level)                                                               \
+#define MGI_EACH_LEVEL_STATE(state, level)                                                         \
     for (mgi_level_state_t * (state) = (level)->states;                                            \
          (state) < (level)->states + (level)->state_count; (state)++)
 

@@ -238,13 +238,13 @@ static mgi_status_t acquire_channel(mgi_context_t *context)
     mgi_channel_t *channel = context->channel;
     mgi_status_t status = MGI_OK;
     pthread_mutex_lock(&channel->lock);
-    while (channel->has_turn && status == MGI_OK) {
+    while (channel->is_held_by_operator && status == MGI_OK) {
         mgi_cancel_wait(&channel->changed, &channel->lock, context->collective.deadline);
         pthread_mutex_unlock(&channel->lock);
         status = mgi_context_check(context);
         pthread_mutex_lock(&channel->lock);
     }
-    channel->has_turn |= status == MGI_OK;
+    channel->is_held_by_operator |= status == MGI_OK;
     pthread_mutex_unlock(&channel->lock);
     return status;
 }
@@ -252,7 +252,7 @@ static mgi_status_t acquire_channel(mgi_context_t *context)
 static void release_channel(mgi_channel_t *channel)
 {
     pthread_mutex_lock(&channel->lock);
-    channel->has_turn = false;
+    channel->is_held_by_operator = false;
     pthread_cond_broadcast(&channel->changed);
     pthread_mutex_unlock(&channel->lock);
 }

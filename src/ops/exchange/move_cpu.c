@@ -56,7 +56,7 @@ static mgi_status_t send_some(mgi_port_t *port, const mgi_mover_t *mover, uint32
         } else if (!port->worker.links_out[to].heads) {
             return mgi_port_fault(port, MGI_FAULT_DESTINATION, to);
         } else {
-            char *record = mgi_port_reservation(port, to, start + header.bytes);
+            char *record = mgi_port_reserve(port, to, start + header.bytes);
             if (!record)
                 return sent ? MGI_OK : MGI_AGAIN;
             memcpy(record, &header, sizeof(header));

@@ -58,7 +58,7 @@ mgi_status_t mgi_level_count(mgi_op_worker_t *worker, void *argument)
 
 mgi_status_t mgi_level_read_counts(const mgi_level_t *level)
 {
-    MGI_EACH_SHARE (state, level) {
+    MGI_EACH_LEVEL_STATE (state, level) {
         for (uint32_t i = 0; i < state->io->source_count; i++)
             MGI_TRY(read_counts(level, state->worker, &state->senders[i]));
     }
@@ -281,7 +281,7 @@ static mgi_status_t send_rows(const mgi_level_t *level, mgi_level_state_t *state
                     : scatter_runs(level, worker, sender, targets, &next));
     if (level->is_broadcast)
         MGI_TRY(repeat_for_others(level, state, sender, targets));
-    mgi_sweep(worker, mark);
+    mgi_free_since(worker, mark);
     return MGI_OK;
 }
 

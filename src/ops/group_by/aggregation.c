@@ -238,7 +238,7 @@ static mgi_status_t group_received(mgi_op_worker_t *worker, void *argument)
                         : fmin(batch->worker_stats[worker->index].estimate.repeated, 0.5)};
     MGI_TRY(mgi_aggregate(worker, &grouping, *received, (mgi_filter_t){0}, estimate,
                           &work->results[batch->sends_states]));
-    mgi_sweep_except(worker, work->mark, &work->results[batch->sends_states]);
+    mgi_free_since_except(worker, work->mark, &work->results[batch->sends_states]);
     return MGI_OK;
 }
 
@@ -267,7 +267,7 @@ static mgi_status_t send_and_group(batch_t *batch, bool sends_states)
     MGI_TRY(mgi_exchange(context, batch->ios));
     MGI_EACH_WORKER (worker, context) {
         const mgi_exchange_io_t *io = &batch->ios[worker->index];
-        mgi_sweep_except(worker, batch->work_states[worker->index].mark, &io->received.table);
+        mgi_free_since_except(worker, batch->work_states[worker->index].mark, &io->received.table);
     }
     return mgi_parallel(context, group_received, batch);
 }

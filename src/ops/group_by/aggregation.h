@@ -49,7 +49,8 @@ mgi_status_t mgi_aggregation_open(mgi_aggregation_t *aggregation, mgi_context_t 
  */
 mgi_status_t mgi_aggregation_add(mgi_aggregation_t *aggregation, bool *waits);
 
-/* ---- merging.c. Unless noted, these call mgi_sweep(worker, 0). ------------------------------ */
+/* ---- merging.c. Unless noted, these call mgi_free_since(worker, 0).
+ * ------------------------------ */
 
 /* Adds `fresh` to the pieces. It does not sweep. */
 void mgi_aggregation_keep(const mgi_aggregation_t *aggregation, const mgi_op_worker_t *worker);

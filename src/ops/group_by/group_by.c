@@ -334,7 +334,7 @@ static mgi_status_t advance(mgi_result_t *result)
     MGI_EACH_WORKER (worker, context) {
         if (group_by->overflows && group_by->overflows[worker->index])
             MGI_TRY(check_overflows(worker, group_by));
-        mgi_sweep_except(worker, 0, &result->pending[worker->index].table);
+        mgi_free_since_except(worker, 0, &result->pending[worker->index].table);
     }
     return MGI_OK;
 }

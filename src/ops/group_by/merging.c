@@ -47,7 +47,7 @@ static void replace_from(mgi_group_state_t *local, mgi_op_worker_t *worker, uint
     mgi_column_keep(&table);
     drop_from(local, first);
     local->pieces[local->piece_count++] = (mgi_source_t){table, MGI_ALL_IDS};
-    mgi_sweep(worker, 0);
+    mgi_free_since(worker, 0);
 }
 
 void mgi_aggregation_drop(const mgi_aggregation_t *aggregation, const mgi_op_worker_t *worker)
@@ -79,7 +79,7 @@ mgi_status_t mgi_aggregation_make_spillable(const mgi_aggregation_t *aggregation
                                             mgi_op_worker_t *worker)
 {
     mgi_group_state_t *local = group_state_of(aggregation, worker);
-    mgi_sweep(worker, 0);
+    mgi_free_since(worker, 0);
     if (!local->piece_count || !can_partition(aggregation, worker) ||
         (!local->parts && !local->pieces->table.rows))
         return MGI_OK;
@@ -98,7 +98,7 @@ mgi_status_t mgi_aggregation_make_spillable(const mgi_aggregation_t *aggregation
                                                route_to_parts, aggregation};
         MGI_TRY(mgi_spill_partition(worker, piece, &partitioner, local->parts));
         drop_from(local, local->piece_count - 1);
-        mgi_sweep(worker, 0);
+        mgi_free_since(worker, 0);
     }
     local->has_repeats = false;
     return MGI_OK;
@@ -154,7 +154,7 @@ static mgi_status_t merge(const mgi_aggregation_t *aggregation, mgi_op_worker_t 
         first = is_due ? i : first;
         merged_rows = is_due ? rows : merged_rows;
     }
-    mgi_sweep(worker, 0);
+    mgi_free_since(worker, 0);
     if (first + 1 >= local->piece_count && !(is_final && local->has_repeats))
         return MGI_OK;
     const mgi_status_t status = merge_from(aggregation, worker, first, merged_rows);
@@ -165,7 +165,7 @@ static mgi_status_t merge(const mgi_aggregation_t *aggregation, mgi_op_worker_t 
 
 mgi_status_t mgi_aggregation_compact(const mgi_aggregation_t *aggregation, mgi_op_worker_t *worker)
 {
-    mgi_sweep(worker, 0);
+    mgi_free_since(worker, 0);
     const uint64_t held = KEPT_DIVISOR * mgi_live_bytes(worker);
     if (held > mgi_budget_room(worker, held))
         MGI_TRY(mgi_aggregation_make_spillable(aggregation, worker));

@@ -113,7 +113,7 @@ mgi_status_t mgi_reader_import_chunks(const mgi_reader_t *reader, mgi_op_worker_
          chunks->rows / chunks->count < min_rows || has_dictionary(&chunks->items->table))) {
         MGI_TRY(mgi_chunks_concat(worker, chunks));
         const mgi_source_t whole = *chunks->items;
-        mgi_sweep_except(worker, mark, &whole.table);
+        mgi_free_since_except(worker, mark, &whole.table);
         unpin_window(cursor);
         MGI_TRY(mgi_host_new(worker, chunks->items, 1));
         *chunks->items = whole;

@@ -115,7 +115,7 @@ mgi_status_t mgi_reader_pull(mgi_reader_t *reader)
 static void *pull_all(void *argument)
 {
     mgi_cursor_t *cursor = argument;
-    mgi_signal_t *app_signal = &cursor->reader->context->events.app_signal;
+    mgi_event_count_t *app_signal = &cursor->reader->context->events.app_signal;
     for (mgi_status_t status = MGI_OK; status != MGI_END;) {
         const uint64_t seen = app_signal->count;
         if ((status = pull_among(cursor, cursor + 1)) == MGI_AGAIN)

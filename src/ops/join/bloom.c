@@ -83,7 +83,7 @@ static mgi_status_t try_first_parts(mgi_join_t *join, bool *pays)
             const uint64_t hash = hashes[counts[0]];
             counts[1] += hash && mgi_hash_pick(hash, size) == (uint32_t)worker->endpoint;
         }
-        mgi_sweep(worker, mark);
+        mgi_free_since(worker, mark);
     }
     MGI_TRY(mgi_allreduce(context, MGI_FUNCTION_SUM, counts, 2));
     *pays = (double)(counts[1] * size * radix) <= (double)(counts[0] * parts) * MAX_PASSING;
@@ -115,7 +115,7 @@ mgi_status_t mgi_join_make_bloom(mgi_join_t *join)
     MGI_EACH_WORKER (worker, context) {
         mgi_joiner_t *joiner = &join->joiners[worker->index];
         const mgi_column_t *all = &join->ios[worker->index].received.table;
-        mgi_sweep_except(worker, joiner->built_mark, all);
+        mgi_free_since_except(worker, joiner->built_mark, all);
         joiner->bloom = (mgi_bloom_t){(uint32_t *)all->children->values.data,
                                       (uint32_t)context->size, (uint32_t)words_of(join)};
     }

@@ -133,14 +133,14 @@ static mgi_status_t partition_received(mgi_op_worker_t *worker, void *argument)
     mgi_joiner_t *joiner = &join->joiners[worker->index];
     mgi_partitioned_t *built = &joiner->built;
     *built = join->ios[worker->index].received;
-    mgi_sweep_except(worker, 0, &built->table);
+    mgi_free_since_except(worker, 0, &built->table);
     if (built->parts < join->radix) {
         mgi_source_t source = {built->table, MGI_ALL_IDS};
         mgi_route_args_t args;
         mgi_side_route(join, &join->build, worker, &source, true, &args);
         MGI_TRY(mgi_route(worker, &args, join->radix, &source.ids));
         MGI_TRY(mgi_regroup(worker, &source, 1, built));
-        mgi_sweep_except(worker, 0, &built->table);
+        mgi_free_since_except(worker, 0, &built->table);
     }
     set_built_mark(join, worker);
     return MGI_OK;
@@ -221,7 +221,7 @@ void mgi_join_free_build(mgi_join_t *join)
             mgi_column_drop(&joiner->source.table);
         *joiner = (mgi_joiner_t){.batches = {joiner->batches.items, 0, joiner->batches.capacity}};
         pending->mark = 0;
-        mgi_sweep(worker, 0);
+        mgi_free_since(worker, 0);
     }
     join->is_built = join->has_tables = join->has_stepped = join->is_last = false;
 }

@@ -14,7 +14,7 @@ static mgi_status_t probe(mgi_join_t *join)
         MGI_TRY(mgi_agree(context, mgi_join_build(join)));
     join->is_built = true;
     MGI_EACH_WORKER (worker, context)
-        mgi_sweep(worker, join->joiners[worker->index].built_mark);
+        mgi_free_since(worker, join->joiners[worker->index].built_mark);
     if (!is_first && !join->has_tables)
         MGI_TRY(mgi_agree(context, mgi_join_keep_tables(join)));
     MGI_TRY(mgi_result_step(result, &result->reader, mgi_join_probe, join->build.keeps_unmatched));

@@ -100,7 +100,7 @@ static mgi_status_t partition_rows(mgi_op_worker_t *worker, void *argument)
     const mgi_joiner_t *joiner = &join->joiners[worker->index];
     MGI_TRY(mgi_spill_partition(worker, &joiner->source.table, &join->parts->partitioner,
                                 lists_of(join, join->parts->side == &join->build, worker->index)));
-    mgi_sweep(worker, joiner->built_mark);
+    mgi_free_since(worker, joiner->built_mark);
     return MGI_OK;
 }
 

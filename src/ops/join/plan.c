@@ -103,7 +103,7 @@ static mgi_status_t sample_probe(mgi_op_worker_t *worker, void *argument)
                          !reader->has_more && !reader->is_replaying;
     if (joiner->has_source)
         mgi_column_keep(&joiner->source.table);
-    mgi_sweep(worker, mark);
+    mgi_free_since(worker, mark);
     /* A batch that is too large for now will be read in smaller steps. */
     return status == MGI_ERR_NO_MEMORY ? MGI_OK : status;
 }

@@ -90,7 +90,7 @@ static mgi_status_t find_pairs(mgi_op_worker_t *worker, void *argument)
     else
         *probed = (mgi_partitioned_t){joiner->source.table, 1, NULL};
     if (probed->bounds)
-        mgi_sweep_except(worker, joiner->built_mark, &probed->table);
+        mgi_free_since_except(worker, joiner->built_mark, &probed->table);
     else
         args.filter = joiner->source.ids.filter;
 
@@ -261,7 +261,7 @@ static mgi_status_t replace_columns(mgi_op_worker_t *worker, const mgi_side_t *s
             continue;
         const mgi_status_t status = mgi_take(worker, column, 1, rows, &gathered);
         if (status != MGI_OK) {
-            mgi_sweep(worker, mark);
+            mgi_free_since(worker, mark);
             return status == MGI_ERR_NO_MEMORY ? MGI_OK : status;
         }
         mgi_column_free(worker, column);
@@ -309,7 +309,7 @@ mgi_status_t mgi_join_refill(mgi_op_worker_t *worker, void *argument)
             break;
         if (status != MGI_ERR_NO_MEMORY || count == 1)
             return status;
-        mgi_sweep(worker, mark);
+        mgi_free_since(worker, mark);
         MGI_TRY(mgi_sync(worker));
     }
     joiner->done += table.rows;
@@ -318,6 +318,6 @@ mgi_status_t mgi_join_refill(mgi_op_worker_t *worker, void *argument)
     *pending = (mgi_pending_t){table, .mark = table.rows < left ? mark
                                               : join->is_last   ? 0
                                                                 : joiner->built_mark};
-    mgi_sweep_except(worker, pending->mark, &table);
+    mgi_free_since_except(worker, pending->mark, &table);
     return MGI_OK;
 }

@@ -44,7 +44,7 @@ static mgi_status_t put_slice(mgi_op_worker_t *worker, mgi_column_t table, uint6
     MGI_TRY(slice(worker, first, rows, &table));
     MGI_TRY(is_full && mgi_table_is_flat(&table) ? mgi_spillable_write(worker, table, list)
                                                  : mgi_spillable_put(worker, table, list));
-    mgi_sweep(worker, mark);
+    mgi_free_since(worker, mark);
     return MGI_OK;
 }
 
@@ -60,7 +60,7 @@ static mgi_status_t partition_slice(mgi_op_worker_t *worker, mgi_source_t source
     MGI_TRY(partitioner->route(worker, &source.table, partitioner->argument, &source.ids));
     source.table.child_count = partitioner->columns;
     MGI_TRY(mgi_regroup(worker, &source, 1, &partitioned));
-    mgi_sweep_except(worker, mark, &partitioned.table);
+    mgi_free_since_except(worker, mark, &partitioned.table);
     for (uint32_t part = 0; part < partitioner->parts; part++) {
         const uint64_t start = partitioned.bounds[part], end = partitioned.bounds[part + 1];
         if (end > start)
@@ -81,7 +81,7 @@ static mgi_status_t partition(mgi_op_worker_t *worker, const mgi_column_t *table
         memset(fresh, 0, partitioner->parts * sizeof(*fresh));
         const mgi_status_t status = partition_slice(worker, (mgi_source_t){.table = *table}, first,
                                                     count, partitioner, fresh);
-        mgi_sweep(worker, mark);
+        mgi_free_since(worker, mark);
         for (uint32_t part = 0; part < partitioner->parts; part++) {
             if (status == MGI_OK)
                 mgi_spill_list_append(&lists[part], &fresh[part]);
@@ -138,12 +138,12 @@ mgi_status_t mgi_spill_take(mgi_op_worker_t *worker, mgi_spill_list_t *list, uin
         mgi_spillable_t *piece = list->first;
         for (uint32_t i = 0; i < count; i++, piece = piece->next)
             mgi_spillable_unpin(worker, piece);
-        mgi_sweep(worker, mark);
+        mgi_free_since(worker, mark);
         if (status != MGI_ERR_NO_MEMORY || count == 1)
             return status;
     }
     while (count--)
         mgi_spillable_release(worker, mgi_spill_list_pop(list));
-    mgi_sweep_except(worker, mark, table);
+    mgi_free_since_except(worker, mark, table);
     return MGI_OK;
 }

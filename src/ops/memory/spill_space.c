@@ -114,7 +114,7 @@ void mgi_spill_file_close(mgi_op_worker_t *worker)
 static void return_runs(mgi_extent_t *extent)
 {
     for (uint32_t i = extent->runs ? extent->run_count : 0; i > 0; i--)
-        mgi_pinned_pool_return(extent->runs[i - 1]);
+        mgi_pinned_pool_free(extent->runs[i - 1]);
     free(extent->runs);
     extent->run_count = 0;
     extent->runs = NULL;
@@ -128,8 +128,8 @@ static bool reserve_pinned(const mgi_op_worker_t *worker, mgi_extent_t *extent)
     for (uint64_t done = 0; done < extent->bytes; done += extent->runs[extent->run_count++].bytes) {
         mgi_pinned_run_t *runs = realloc(extent->runs, (extent->run_count + 1) * sizeof(*runs));
         extent->runs = runs ? runs : extent->runs;
-        if (!runs || !mgi_pinned_pool_take(comm->gpu, worker->device, extent->bytes - done,
-                                           max_bytes, &runs[extent->run_count])) {
+        if (!runs || !mgi_pinned_pool_alloc(comm->gpu, worker->device, extent->bytes - done,
+                                            max_bytes, &runs[extent->run_count])) {
             return_runs(extent);
             return false;
         }

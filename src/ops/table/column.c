@@ -208,9 +208,9 @@ void mgi_column_drop(const mgi_column_t *column)
     add_keeps(column, UINT32_MAX);
 }
 
-void mgi_sweep_except(mgi_op_worker_t *worker, uint64_t mark, const mgi_column_t *column)
+void mgi_free_since_except(mgi_op_worker_t *worker, uint64_t mark, const mgi_column_t *column)
 {
     mgi_column_keep(column);
-    mgi_sweep(worker, mark);
+    mgi_free_since(worker, mark);
     mgi_column_drop(column);
 }

@@ -70,10 +70,10 @@ static inline uint32_t mgi_offset_width(const mgi_column_t *column, uint64_t tot
 /* Fails above MGI_MAX_ROWS, with MGI_ERR_NO_MEMORY so that the caller retries with fewer rows. */
 mgi_status_t mgi_rows_check(uint64_t rows);
 
-/* Keeping protects a column's allocations from mgi_sweep(). Each keep needs one drop. */
+/* Keeping protects a column's allocations from mgi_free_since(). Each keep needs one drop. */
 void mgi_column_keep(const mgi_column_t *column);
 void mgi_column_drop(const mgi_column_t *column);
-void mgi_sweep_except(mgi_op_worker_t *worker, uint64_t mark, const mgi_column_t *column);
+void mgi_free_since_except(mgi_op_worker_t *worker, uint64_t mark, const mgi_column_t *column);
 
 /* Frees a column, except its dictionaries. Nothing else may point into it. */
 void mgi_column_free(mgi_op_worker_t *worker, mgi_column_t *column);

@@ -368,7 +368,7 @@ mgi_status_t mgi_import(mgi_op_worker_t *worker, const mgi_import_t *columns, ui
     if (status == MGI_OK)
         status = await_checks(&importer);
     if (status == MGI_OK)
-        mgi_sweep_except(worker, mark, table);
+        mgi_free_since_except(worker, mark, table);
     return status == MGI_ERR_INVALID
                ? mgi_fail(status, "column '%s': %s", importer.name, mgi_last_error())
                : status;

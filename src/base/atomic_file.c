@@ -1,4 +1,4 @@
-#include "base/draft.h"
+#include "base/atomic_file.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -63,13 +63,14 @@ static bool follow_links(char *path)
     return true;
 }
 
-static bool choose_hidden_name(mgi_draft_t *draft)
+static bool choose_hidden_name(mgi_atomic_file_t *atomic_file)
 {
-    const int folder = folder_bytes(draft->path);
+    const int folder = folder_bytes(atomic_file->path);
     uint64_t digits;
     return getrandom(&digits, sizeof(digits), 0) == sizeof(digits) &&
-           fits(snprintf(draft->hidden, PATH_MAX, "%.*s.%.*s" MARK "%0*" PRIx64, folder,
-                         draft->path, KEPT_NAME_BYTES, draft->path + folder, RANDOM_DIGITS, digits),
+           fits(snprintf(atomic_file->hidden, PATH_MAX, "%.*s.%.*s" MARK "%0*" PRIx64, folder,
+                         atomic_file->path, KEPT_NAME_BYTES, atomic_file->path + folder,
+                         RANDOM_DIGITS, digits),
                 PATH_MAX);
 }
 
@@ -109,38 +110,39 @@ static void remove_abandoned(const char *folder, const char *own_name)
     closedir(list);
 }
 
-static int create_named(mgi_draft_t *draft, mode_t mode)
+static int create_named(mgi_atomic_file_t *atomic_file, mode_t mode)
 {
-    for (int i = 0; i < MAX_TRIES && choose_hidden_name(draft); i++) {
-        const int descriptor = open(draft->hidden, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-        draft->is_named = descriptor >= 0;
+    for (int i = 0; i < MAX_TRIES && choose_hidden_name(atomic_file); i++) {
+        const int descriptor =
+            open(atomic_file->hidden, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+        atomic_file->is_named = descriptor >= 0;
         if (descriptor < 0)
             break;
         /* Another writer may have removed the file as abandoned before it was locked. */
         if ((flock(descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) &&
-            access(draft->hidden, F_OK) == 0)
+            access(atomic_file->hidden, F_OK) == 0)
             return descriptor;
-        unlink(draft->hidden);
+        unlink(atomic_file->hidden);
         close(descriptor);
     }
     return -1;
 }
 
-static int create(mgi_draft_t *draft, mode_t mode)
+static int create(mgi_atomic_file_t *atomic_file, mode_t mode)
 {
     char folder[PATH_MAX + 1];
-    const int bytes = folder_bytes(draft->path);
-    snprintf(folder, sizeof(folder), "%.*s.", bytes, draft->path);
-    if (!choose_hidden_name(draft))
+    const int bytes = folder_bytes(atomic_file->path);
+    snprintf(folder, sizeof(folder), "%.*s.", bytes, atomic_file->path);
+    if (!choose_hidden_name(atomic_file))
         return -1;
-    remove_abandoned(folder, draft->hidden + bytes);
+    remove_abandoned(folder, atomic_file->hidden + bytes);
 
     /* A user who is not root can link an unnamed file only through /proc. */
     const int descriptor = access("/proc/self/fd", X_OK) == 0
                                ? open(folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, mode)
                                : -1;
     if (descriptor < 0)
-        return create_named(draft, mode);
+        return create_named(atomic_file, mode);
     flock(descriptor, LOCK_EX | LOCK_NB); /* It briefly has a hidden name during commit. */
     return descriptor;
 }
@@ -174,83 +176,86 @@ static void copy_access(int descriptor, const char *path, const struct stat *old
         copy_acl(descriptor, path, "system.nfs4_acl");
 }
 
-mgi_status_t mgi_draft_open(mgi_draft_t *draft, const char *path)
+mgi_status_t mgi_atomic_file_open(mgi_atomic_file_t *atomic_file, const char *path)
 {
     struct stat old;
-    *draft = (mgi_draft_t){.replaces = stat(path, &old) == 0};
-    if ((!draft->replaces && errno != ENOENT) ||
-        !fits(snprintf(draft->path, PATH_MAX, "%s", path), PATH_MAX) || !follow_links(draft->path))
+    *atomic_file = (mgi_atomic_file_t){.replaces = stat(path, &old) == 0};
+    if ((!atomic_file->replaces && errno != ENOENT) ||
+        !fits(snprintf(atomic_file->path, PATH_MAX, "%s", path), PATH_MAX) ||
+        !follow_links(atomic_file->path))
         return cannot_write(path);
-    draft->is_in_place =
-        draft->replaces && (!S_ISREG(old.st_mode) || names_a_descriptor(draft->path));
-    if (draft->is_in_place) {
-        draft->file = fopen(path, "ae");
-        return draft->file ? MGI_OK : cannot_write(path);
+    atomic_file->is_in_place =
+        atomic_file->replaces && (!S_ISREG(old.st_mode) || names_a_descriptor(atomic_file->path));
+    if (atomic_file->is_in_place) {
+        atomic_file->file = fopen(path, "ae");
+        return atomic_file->file ? MGI_OK : cannot_write(path);
     }
 
-    const int descriptor = create(draft, draft->replaces ? 0600 : 0666);
+    const int descriptor = create(atomic_file, atomic_file->replaces ? 0600 : 0666);
     if (descriptor < 0)
         return cannot_write(path);
-    if (draft->replaces)
-        copy_access(descriptor, draft->path, &old);
-    draft->file = fdopen(descriptor, "w");
-    if (draft->file)
+    if (atomic_file->replaces)
+        copy_access(descriptor, atomic_file->path, &old);
+    atomic_file->file = fdopen(descriptor, "w");
+    if (atomic_file->file)
         return MGI_OK;
     const mgi_status_t status = cannot_write(path);
     close(descriptor);
     return status;
 }
 
-mgi_status_t mgi_draft_flush(mgi_draft_t *draft)
+mgi_status_t mgi_atomic_file_flush(mgi_atomic_file_t *atomic_file)
 {
-    if (fflush(draft->file) != 0 || ferror(draft->file))
-        return cannot_write(draft->path);
+    if (fflush(atomic_file->file) != 0 || ferror(atomic_file->file))
+        return cannot_write(atomic_file->path);
     /* A crash must not lose both the old and new file, and NFS reports a full disk only on sync. */
-    const bool must_sync = !draft->is_in_place && (draft->replaces || draft->is_named);
-    return !must_sync || fdatasync(fileno(draft->file)) == 0 || errno == EINVAL
+    const bool must_sync =
+        !atomic_file->is_in_place && (atomic_file->replaces || atomic_file->is_named);
+    return !must_sync || fdatasync(fileno(atomic_file->file)) == 0 || errno == EINVAL
                ? MGI_OK
-               : cannot_write(draft->path);
+               : cannot_write(atomic_file->path);
 }
 
-mgi_status_t mgi_draft_commit(mgi_draft_t *draft)
+mgi_status_t mgi_atomic_file_commit(mgi_atomic_file_t *atomic_file)
 {
-    if (draft->is_in_place)
+    if (atomic_file->is_in_place)
         return MGI_OK;
-    if (!draft->is_named) {
+    if (!atomic_file->is_named) {
         char source[32];
-        snprintf(source, sizeof(source), "/proc/self/fd/%d", fileno(draft->file));
-        if (linkat(AT_FDCWD, source, AT_FDCWD, draft->path, AT_SYMLINK_FOLLOW) == 0)
+        snprintf(source, sizeof(source), "/proc/self/fd/%d", fileno(atomic_file->file));
+        if (linkat(AT_FDCWD, source, AT_FDCWD, atomic_file->path, AT_SYMLINK_FOLLOW) == 0)
             return MGI_OK;
         /* Only a rename replaces a file atomically. */
         if (errno != EEXIST ||
-            linkat(AT_FDCWD, source, AT_FDCWD, draft->hidden, AT_SYMLINK_FOLLOW) != 0)
-            return cannot_write(draft->path);
-        draft->is_named = true;
+            linkat(AT_FDCWD, source, AT_FDCWD, atomic_file->hidden, AT_SYMLINK_FOLLOW) != 0)
+            return cannot_write(atomic_file->path);
+        atomic_file->is_named = true;
     }
-    if (rename(draft->hidden, draft->path) != 0)
-        return cannot_write(draft->path);
-    draft->is_named = false;
+    if (rename(atomic_file->hidden, atomic_file->path) != 0)
+        return cannot_write(atomic_file->path);
+    atomic_file->is_named = false;
     return MGI_OK;
 }
 
-void mgi_draft_close(mgi_draft_t *draft)
+void mgi_atomic_file_close(mgi_atomic_file_t *atomic_file)
 {
-    if (draft->file)
-        fclose(draft->file);
-    draft->file = NULL;
-    if (draft->is_named)
-        unlink(draft->hidden);
-    draft->is_named = false;
+    if (atomic_file->file)
+        fclose(atomic_file->file);
+    atomic_file->file = NULL;
+    if (atomic_file->is_named)
+        unlink(atomic_file->hidden);
+    atomic_file->is_named = false;
 }
 
 mgi_status_t mgi_file_write(const char *path, const char *text)
 {
-    mgi_draft_t draft;
-    mgi_status_t status = mgi_draft_open(&draft, path);
+    mgi_atomic_file_t atomic_file;
+    mgi_status_t status = mgi_atomic_file_open(&atomic_file, path);
     if (status == MGI_OK)
-        status = fputs(text, draft.file) >= 0 ? mgi_draft_flush(&draft) : cannot_write(path);
+        status = fputs(text, atomic_file.file) >= 0 ? mgi_atomic_file_flush(&atomic_file)
+                                                    : cannot_write(path);
     if (status == MGI_OK)
-        status = mgi_draft_commit(&draft);
-    mgi_draft_close(&draft);
+        status = mgi_atomic_file_commit(&atomic_file);
+    mgi_atomic_file_close(&atomic_file);
     return status;
 }

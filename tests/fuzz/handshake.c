@@ -66,20 +66,20 @@ static void answer_a_call(const uint8_t *data, size_t bytes)
 {
     static int listener = -1;
     mgi_address_t address = address_named("listener"), from;
-    mgi_dialling_t dialling;
+    mgi_connect_attempt_t attempt;
     mgi_session_t session;
     int socket = -1;
     require((listener >= 0 || mgi_socket_listen(&address, &listener) == MGI_OK) &&
-                mgi_dialling_begin(&dialling, &address, NULL, &credentials, (mgi_hello_t){0}, 0) ==
+                mgi_connect_begin(&attempt, &address, NULL, &credentials, (mgi_hello_t){0}, 0) ==
                     MGI_OK &&
                 mgi_socket_accept(listener, &socket, &from) == MGI_OK,
             "connect");
     say_all(socket, data, bytes);
-    require(mgi_dialling_poll(&dialling, &session) != MGI_OK, "a stranger was believed");
+    require(mgi_connect_poll(&attempt, &session) != MGI_OK, "a stranger was believed");
     mgi_close(&socket);
 }
 
-static void read_records(mgi_protection_t protection, bool is_caller, const uint8_t *data,
+static void read_records(mgi_protection_t protection, bool is_client, const uint8_t *data,
                          size_t bytes)
 {
     static char room[4096];
@@ -87,7 +87,7 @@ static void read_records(mgi_protection_t protection, bool is_caller, const uint
     size_t got;
     require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, sockets) == 0, "a socket");
     mgi_session_t session = {sockets[0], NULL};
-    require(mgi_session_protect(&session, protection, is_caller, &credentials.key) == MGI_OK,
+    require(mgi_session_protect(&session, protection, is_client, &credentials.key) == MGI_OK,
             "key");
     say_all(sockets[1], data, bytes);
     mgi_status_t status;
