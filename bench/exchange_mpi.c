@@ -17,7 +17,7 @@
 #include <stdlib.h>
 
 #define ROUNDS 5
-#define PIECE_BYTES 4096
+#define PIECE_ROWS(row_bytes) (((row_bytes) < 32 ? 4096U : 2048U) / (row_bytes))
 #define READ_AHEAD_BYTES 8192
 #define STEP_ROWS 8
 #define LARGEST_BATCH (UINT64_C(16) << 20)
@@ -49,7 +49,7 @@ scatter(const char *rows, const int *to, size_t count, size_t row_bytes, uint32_
             __builtin_prefetch(rows + i * row_bytes + at + READ_AHEAD_BYTES, 0, 2);
 #pragma GCC unroll 8
         for (size_t j = 0; j < STEP_ROWS; j++)
-            memcpy(into[j], rows + (i + j) * row_bytes, row_bytes);
+            mgi_copy_row(into[j], rows + (i + j) * row_bytes, row_bytes);
     }
     for (uint32_t peer = 0; counts; peer++, counts >>= 16)
         ends[peer] += (counts & 0xffff) * row_bytes;
@@ -64,15 +64,19 @@ partition(const char *rows, size_t count, size_t row_bytes, uint32_t size, char 
 {
     const mgi_simd_t *simd = mgi_simd_choose(UINT64_MAX);
     for (size_t left = count, piece; left; left -= piece, rows += piece * row_bytes) {
-        int to[PIECE_BYTES / 16];
-        piece = left < PIECE_BYTES / row_bytes ? left : PIECE_BYTES / row_bytes;
+        int to[PIECE_ROWS(16)];
+        piece = left < PIECE_ROWS(row_bytes) ? left : PIECE_ROWS(row_bytes);
         simd->pick(rows, row_bytes, piece, size, to);
         scatter(rows, to, piece, row_bytes, size, ends);
     }
 }
 
-static void exchange_batch(const rank_t *rank, const char *rows, size_t count, size_t batch_bytes,
-                           digest_t *received)
+#if defined(__x86_64__) && !defined(__clang__)
+__attribute__((target_clones("arch=x86-64-v3", "default")))
+#endif
+static void
+exchange_batch(const rank_t *rank, const char *rows, size_t count, size_t batch_bytes,
+               digest_t *received)
 {
     char *ends[MAX_ENDPOINTS];
     int sent[MAX_ENDPOINTS], got[MAX_ENDPOINTS], offsets[MAX_ENDPOINTS];

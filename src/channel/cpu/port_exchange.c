@@ -1,31 +1,33 @@
 /* The simple level on a CPU port, written on the low level. */
+#include "base/numbers.h"
 #include "base/sized.h"
 #include "channel/cpu/port.h"
 
-/* Rows are routed and sent in pieces that stay in the L1 cache between the two. */
-#define PIECE_BYTES 4096U
-#define FEWEST_PIECE_ROWS 16U
+/*
+ * Rows are routed and sent in pieces that stay in the L1 cache between the two. Only sending
+ * prefetches, so short pieces keep memory busy. Narrow rows are bound by the calls instead.
+ */
+#define PIECE_BYTES(stride) ((stride) < 32 ? 4096U : 2048U)
+#define MIN_PIECE_ROWS 32U
 #define MAX_PIECE_ROWS 512U
 
-/* How many pieces are sent between two polls of the inbound rings. */
-#define PIECES_PER_POLL 8
+/* How much is sent between two polls of the inbound rings. */
+#define BYTES_PER_POLL 131072U
 
 typedef struct input {
     const char *rows; /* The first that is not sent yet. */
     size_t count;
-    size_t stride;
+    size_t stride, piece_rows;
     bool is_last;
     size_t routed; /* Rows from `rows` on whose destinations are in `to`, from `to_first` on. */
     size_t to_first;
     int to[MAX_PIECE_ROWS];
 } input_t;
 
-static size_t piece_rows(const input_t *input)
+static size_t piece_rows(size_t stride)
 {
-    size_t rows = PIECE_BYTES / input->stride / FEWEST_PIECE_ROWS * FEWEST_PIECE_ROWS;
-    rows = rows < FEWEST_PIECE_ROWS ? FEWEST_PIECE_ROWS : rows;
-    rows = rows < MAX_PIECE_ROWS ? rows : MAX_PIECE_ROWS;
-    return rows < input->count ? rows : input->count;
+    const size_t rows = PIECE_BYTES(stride) / stride / MIN_PIECE_ROWS * MIN_PIECE_ROWS;
+    return mgi_min(mgi_max(rows, MIN_PIECE_ROWS), MAX_PIECE_ROWS);
 }
 
 static mgi_status_t produce(mgi_port_t *port, const mgi_exchange_t *exchange, input_t *input)
@@ -50,7 +52,7 @@ static mgi_status_t send_piece(mgi_port_t *port, const mgi_exchange_t *exchange,
     if (input->count == 0)
         return input->is_last ? MGI_END : produce(port, exchange, input);
     if (input->routed == 0) {
-        input->routed = piece_rows(input);
+        input->routed = mgi_min(input->piece_rows, input->count);
         input->to_first = 0;
         exchange->route(exchange->context, input->rows, input->routed, input->to);
     }
@@ -91,9 +93,12 @@ mgi_status_t mgi_port_exchange(mgi_port_t *port, const mgi_exchange_t *given)
     const size_t row_bytes = port->worker.shape.row_bytes;
     input_t input = {.stride = row_bytes ? row_bytes : sizeof(mgi_span_t),
                      .is_last = !exchange.produce};
+    input.piece_rows = piece_rows(input.stride);
+    /* Records' sizes are not known here, so they count as 64 bytes. */
+    const size_t piece_bytes = input.piece_rows * (row_bytes ? row_bytes : 64);
     while (status != MGI_END) {
         status = MGI_OK;
-        for (int piece = 0; piece < PIECES_PER_POLL && status == MGI_OK; piece++)
+        for (size_t sent = 0; sent < BYTES_PER_POLL && status == MGI_OK; sent += piece_bytes)
             status = send_piece(port, &exchange, &input);
         if (status < 0 || consume_all(port, &exchange) < 0)
             return MGI_FAILED;

@@ -95,12 +95,41 @@ TEMPLATE size_t scatter_run(mgi_outbox_t *restrict outboxes, uint32_t group_size
 #pragma GCC unroll 8
         for (size_t j = 0; j < STEP_ROWS; j++) {
             write_ahead(into[j], row_bytes);
-            memcpy(into[j], rows + j * row_bytes, row_bytes);
+            mgi_copy_row(into[j], rows + j * row_bytes, row_bytes);
         }
     }
     for (uint32_t e = 0; e < group_size; e++)
         outboxes[e].claimed += (uint32_t)(counts >> 8 * e & 0xff);
     return count;
+}
+
+/*
+ * For any number of endpoints, with the counts in memory. Appends STEP_ROWS rows, or none. As
+ * above, it finds all of their addresses before it stores a row.
+ */
+TEMPLATE size_t scatter_step(mgi_outbox_t *restrict outboxes, uint32_t group_size,
+                             const char *restrict rows, size_t row_bytes, const int *restrict to)
+{
+    mgi_outbox_t *boxes[STEP_ROWS];
+    char *into[STEP_ROWS];
+#pragma GCC unroll 8
+    for (size_t j = 0; j < STEP_ROWS; j++) {
+        if ((uint32_t)to[j] >= group_size)
+            return 0;
+        boxes[j] = &outboxes[to[j]];
+        if (boxes[j]->claimed + STEP_ROWS > boxes[j]->capacity)
+            return 0;
+    }
+#pragma GCC unroll 8
+    for (size_t j = 0; j < STEP_ROWS; j++)
+        into[j] = boxes[j]->data + boxes[j]->claimed++ * row_bytes;
+    read_ahead(rows, STEP_ROWS * row_bytes);
+#pragma GCC unroll 8
+    for (size_t j = 0; j < STEP_ROWS; j++) {
+        write_ahead(into[j], row_bytes);
+        mgi_copy_row(into[j], rows + j * row_bytes, row_bytes);
+    }
+    return STEP_ROWS;
 }
 
 TEMPLATE size_t scatter_sized(mgi_outbox_t *restrict outboxes, uint32_t group_size,
@@ -111,6 +140,9 @@ TEMPLATE size_t scatter_sized(mgi_outbox_t *restrict outboxes, uint32_t group_si
     for (size_t more = group_size <= FEW_ENDPOINTS; more; i += more)
         more =
             scatter_run(outboxes, group_size, rows + i * row_bytes, row_bytes, to + i, count - i);
+    while (i + STEP_ROWS <= count &&
+           scatter_step(outboxes, group_size, rows + i * row_bytes, row_bytes, to + i))
+        i += STEP_ROWS;
     for (; i < count && (uint32_t)to[i] < group_size; i++) {
         mgi_outbox_t *box = &outboxes[to[i]];
         const uint32_t position = box->claimed;
@@ -118,7 +150,7 @@ TEMPLATE size_t scatter_sized(mgi_outbox_t *restrict outboxes, uint32_t group_si
             break;
         box->claimed = position + 1;
         read_ahead(rows + i * row_bytes, row_bytes);
-        memcpy(box->data + position * row_bytes, rows + i * row_bytes, row_bytes);
+        mgi_copy_row(box->data + position * row_bytes, rows + i * row_bytes, row_bytes);
     }
     return i;
 }
@@ -180,26 +212,40 @@ AVX2 TEMPLATE __m256i mix(__m256i x, int shift, uint64_t factor)
                             _mm256_blend_epi32(crossed, _mm256_setzero_si256(), 0x55));
 }
 
-/* mgi_hash_pick(mgi_hash()) of keys 0, 2, 4 and 6, in the high half of each word. */
-AVX2 TEMPLATE __m256i pick_alternate(const char *keys, size_t stride, uint32_t choices)
+/* Keys 0, 2, 4 and 6. */
+AVX2 TEMPLATE __m256i load_alternate(const char *keys, size_t stride)
 {
-    __m256i x = _mm256_blend_epi32(
+    return _mm256_blend_epi32(
         _mm256_blend_epi32(repeat_key(keys), repeat_key(keys + 2 * stride), 0x0c),
         _mm256_blend_epi32(repeat_key(keys + 4 * stride), repeat_key(keys + 6 * stride), 0xc0),
         0xf0);
-    x = _mm256_add_epi64(x, _mm256_set1_epi64x((long long)0x9e3779b97f4a7c15ULL));
-    x = mix(mix(x, 30, 0xbf58476d1ce4e5b9ULL), 27, 0x94d049bb133111ebULL);
-    x = _mm256_xor_si256(_mm256_srli_epi64(x, 32), _mm256_srli_epi64(x, 63));
-    return _mm256_mul_epu32(x, _mm256_set1_epi64x(choices));
 }
 
+#define HASH_VECTORS 8U
+#define EACH_VECTOR(v) _Pragma("GCC unroll 8") for (size_t v = 0; v < HASH_VECTORS; v++)
+
+/* One hash is a long chain of dependent instructions, so several vectors take each step together.
+ */
 AVX2 static void pick_avx2(const void *keys, size_t stride, size_t count, uint32_t choices, int *to)
 {
+    const size_t step = 4 * HASH_VECTORS;
     const char *at = keys;
-    for (; count >= 8; count -= 8, at += 8 * stride, to += 8) {
-        const __m256i even = _mm256_srli_epi64(pick_alternate(at, stride, choices), 32);
-        const __m256i odd = pick_alternate(at + stride, stride, choices);
-        _mm256_storeu_si256((__m256i *)to, _mm256_blend_epi32(even, odd, 0xaa));
+    for (; count >= step; count -= step, at += step * stride, to += step) {
+        __m256i x[HASH_VECTORS];
+        EACH_VECTOR (v)
+            x[v] = _mm256_add_epi64(load_alternate(at + (v / 2 * 8 + v % 2) * stride, stride),
+                                    _mm256_set1_epi64x((long long)0x9e3779b97f4a7c15ULL));
+        EACH_VECTOR (v)
+            x[v] = mix(x[v], 30, 0xbf58476d1ce4e5b9ULL);
+        EACH_VECTOR (v)
+            x[v] = mix(x[v], 27, 0x94d049bb133111ebULL);
+        EACH_VECTOR (v)
+            x[v] = _mm256_mul_epu32(
+                _mm256_xor_si256(_mm256_srli_epi64(x[v], 32), _mm256_srli_epi64(x[v], 63)),
+                _mm256_set1_epi64x(choices));
+        for (size_t v = 0; v < HASH_VECTORS; v += 2)
+            _mm256_storeu_si256((__m256i *)(to + 4 * v),
+                                _mm256_blend_epi32(_mm256_srli_epi64(x[v], 32), x[v + 1], 0xaa));
     }
     pick_strided(at, stride, count, choices, to);
 }

@@ -5,6 +5,8 @@
 
 #include <mgi/detail/worker.h>
 
+#include <string.h>
+
 typedef struct mgi_simd {
     const char *name;
 
@@ -18,6 +20,17 @@ typedef struct mgi_simd {
     size_t (*scatter)(mgi_outbox_t *outboxes, uint32_t group_size, const char *rows,
                       size_t row_bytes, const int *to, size_t count);
 } mgi_simd_t;
+
+/* GCC's own expansion of memcpy() moves only 16 bytes at a time. */
+static inline __attribute__((always_inline)) void
+mgi_copy_row(char *restrict into, const char *restrict row, size_t bytes)
+{
+    typedef char chunk_t __attribute__((vector_size(32), aligned(1), may_alias));
+    size_t at = 0;
+    for (; __builtin_constant_p(bytes) && at + sizeof(chunk_t) <= bytes; at += sizeof(chunk_t))
+        *(chunk_t *)(into + at) = *(const chunk_t *)(row + at);
+    memcpy(into + at, row + at, bytes - at);
+}
 
 /* The widest that the processor has, up to the value of MGI_SIMD. */
 const mgi_simd_t *mgi_simd_choose(uint64_t widest_allowed);
