@@ -2,17 +2,16 @@
 #include "halo/halo.h"
 #include "halo/stores.h"
 
-#include <stdalign.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #define MAX_SLICES 32U
 #define MAX_CACHE_BYTES (UINT64_C(32) << 20) /* The most that one core can expect to use. */
 
-/* Runs from this length are written in whole lines, which are then not fetched first. */
+/* In a cold update, runs from this length are written with non-temporal stores. */
 #define LONG_RUN_BYTES 1024U
-#define SHORT_RUNS_AHEAD 6
-#define STAGED_BYTES 24576U
+#define SHORT_RUNS_AHEAD 4
+#define PREFETCH_BYTES 8192U
 
 /* ---- Their order --------------------------------------------------------------------------- */
 
@@ -91,39 +90,56 @@ static inline __attribute__((always_inline)) void copy_short_runs(row_t row, siz
     }
 }
 
-/* Uses non-temporal stores, and prefetches the next run's source. */
-static void stream_long_run(char *to, const char *from, size_t bytes, int64_t from_stride)
+/* How far ahead to prefetch: in a later run, or within the run if it is very long. */
+static int64_t distance_ahead(size_t bytes, int64_t stride)
 {
-    size_t at = -(uintptr_t)to % MGI_LINE_BYTES;
-    memcpy(to, from, at);
-    for (; at + MGI_LINE_BYTES <= bytes; at += MGI_LINE_BYTES) {
-        __builtin_prefetch(from + at + from_stride, 0, 2);
-        stream_line(to + at, from + at);
-    }
-    memcpy(to + at, from + at, bytes - at);
+    return bytes > PREFETCH_BYTES    ? (int64_t)PREFETCH_BYTES / 4
+           : bytes >= LONG_RUN_BYTES ? stride
+                                     : SHORT_RUNS_AHEAD * stride;
 }
 
-static void copy_runs(row_t row, size_t bytes, bool is_cold)
+/* For runs of at least a line. Hardware prefetchers do not follow these strides. */
+static inline __attribute__((always_inline)) void copy_lines(row_t row, size_t bytes,
+                                                             bool is_streamed)
 {
+    const int64_t from_ahead = distance_ahead(bytes, row.from_stride);
+    const int64_t to_ahead = distance_ahead(bytes, row.to_stride);
     for (; row.count--; row.to += row.to_stride, row.from += row.from_stride) {
-        for (size_t at = 0; is_cold && bytes < LONG_RUN_BYTES && at < bytes + MGI_LINE_BYTES - 1;
-             at += MGI_LINE_BYTES) {
-            __builtin_prefetch(row.from + SHORT_RUNS_AHEAD * row.from_stride + at);
-            prefetch_to_write(row.to + SHORT_RUNS_AHEAD * row.to_stride + at);
+        size_t at = -(uintptr_t)row.to % MGI_LINE_BYTES;
+        __builtin_prefetch(row.from + from_ahead);
+        prefetch_to_write(row.to + to_ahead);
+        memcpy(row.to, row.from, is_streamed ? at : MGI_LINE_BYTES);
+        for (; at + MGI_LINE_BYTES <= bytes; at += MGI_LINE_BYTES) {
+            if (is_streamed) {
+                __builtin_prefetch(row.from + at + from_ahead, 0, 2);
+                stream_line(row.to + at, row.from + at);
+            } else {
+                __builtin_prefetch(row.from + at + from_ahead);
+                prefetch_to_write(row.to + at + to_ahead);
+                memcpy(row.to + at, row.from + at, MGI_LINE_BYTES);
+            }
         }
-        if (bytes < LONG_RUN_BYTES)
-            memcpy(row.to, row.from, bytes);
-        else if (is_cold)
-            stream_long_run(row.to, row.from, bytes, row.from_stride);
-        else
-            copy_long_run(row.to, row.from, bytes);
+        __builtin_prefetch(row.from + bytes - 1 + from_ahead);
+        prefetch_to_write(row.to + bytes - 1 + to_ahead);
+        at = is_streamed ? at : bytes - MGI_LINE_BYTES;
+        memcpy(row.to + at, row.from + at, is_streamed ? bytes - at : MGI_LINE_BYTES);
     }
+}
+
+static void copy_tiny_runs(row_t row, size_t bytes)
+{
+    for (; row.count--; row.to += row.to_stride, row.from += row.from_stride)
+        memcpy(row.to, row.from, bytes);
 }
 
 static void copy_row(row_t row, size_t bytes, bool is_cold)
 {
-    if (bytes > 128 || bytes < 4) {
-        copy_runs(row, bytes, is_cold);
+    if (is_cold && bytes >= LONG_RUN_BYTES) {
+        copy_lines(row, bytes, true);
+    } else if (bytes > 128) {
+        copy_lines(row, bytes, false);
+    } else if (bytes < 4) {
+        copy_tiny_runs(row, bytes);
     } else if (bytes > 64) {
         copy_short_runs(row, bytes, 64);
     } else if (bytes > 32) {
@@ -154,27 +170,6 @@ static void run_strided_copy(const mgi_strided_copy_t *copy, row_t row, bool is_
     } while (loop < copy->loops);
 }
 
-static uint64_t bytes_of(const mgi_strided_copy_t *copy)
-{
-    uint64_t bytes = copy->run_bytes;
-    for (uint32_t i = 0; i < copy->loops; i++)
-        bytes *= copy->counts[i];
-    return bytes;
-}
-
-/*
- * The neighbour's core still caches the lines of its inbox. One long copy takes them over far
- * faster than many short ones, so a slice is packed locally first.
- */
-static void pack_through_cache(const mgi_strided_copy_t *copy, row_t row, uint64_t bytes)
-{
-    alignas(MGI_LINE_BYTES) char room[STAGED_BYTES + MGI_LINE_BYTES];
-    char *to = row.to;
-    row.to = room + (uintptr_t)to % MGI_LINE_BYTES;
-    run_strided_copy(copy, row, false);
-    copy_long_run(to, row.to, bytes);
-}
-
 void mgi_halo_run_copies(const batch_t *batch, char *const *bases, bool is_odd)
 {
     for (uint32_t i = 0; i < batch->copies.count; i++) {
@@ -182,12 +177,7 @@ void mgi_halo_run_copies(const batch_t *batch, char *const *bases, bool is_odd)
         const row_t row = {mgi_strided_copy_start(&copy->to, bases, is_odd),
                            mgi_strided_copy_start(&copy->from, bases, is_odd), copy->to.strides[0],
                            copy->from.strides[0], copy->loops ? copy->counts[0] : 1};
-        const uint64_t bytes = bytes_of(copy);
-        if (!batch->is_cold && copy->loops && copy->to.base < 0 && bytes <= STAGED_BYTES &&
-            bytes >= LONG_RUN_BYTES)
-            pack_through_cache(copy, row, bytes);
-        else
-            run_strided_copy(copy, row, batch->is_cold);
+        run_strided_copy(copy, row, batch->is_cold);
     }
     if (batch->is_cold)
         finish_streaming();

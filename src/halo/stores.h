@@ -16,12 +16,6 @@ static inline void prefetch_to_write(const char *address)
     __asm__ volatile("prefetchw (%0)" : : "r"(address));
 }
 
-// NOLINTNEXTLINE(readability-non-const-parameter): the instruction writes through it
-static inline void copy_long_run(char *to, const char *from, size_t bytes)
-{
-    __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(bytes) : : "memory");
-}
-
 static inline void stream_line(char *to, const char *from)
 {
     for (size_t i = 0; i < MGI_LINE_BYTES; i += sizeof(__m128i))
@@ -44,11 +38,6 @@ static inline void finish_streaming(void)
 static inline void prefetch_to_write(const char *address)
 {
     __builtin_prefetch(address, 1);
-}
-
-static inline void copy_long_run(char *to, const char *from, size_t bytes)
-{
-    memcpy(to, from, bytes);
 }
 
 static inline void stream_line(char *to, const char *from)

@@ -87,6 +87,10 @@ static void lay_out_on_gpu(const mgi_halo_t *halo, const member_t *member, bump_
     }
 }
 
+/*
+ * Two CPU endpoints of one host need only two buffers, not four: each packs into the buffer that it
+ * unpacked last. That buffer is still in its cache, and needs no credit.
+ */
 static bool shares_inbox(const mgi_halo_t *halo, const member_t *member,
                          const neighbour_t *neighbour)
 {
@@ -185,7 +189,7 @@ mgi_status_t mgi_ways_prepare(mgi_halo_t *halo)
             ranks[peer_table->rank_of[neighbour->endpoint]] = true;
             if (shares_inbox(halo, member, neighbour)) {
                 neighbour->inbox_handle = (inbox_handle_t){true, .address = shared_bytes};
-                shared_bytes += 2 * mgi_room_for(neighbour->in_bytes);
+                shared_bytes += mgi_room_for(mgi_max(neighbour->in_bytes, neighbour->out_bytes));
             }
         }
         halo->needs.shared_bytes = mgi_max(halo->needs.shared_bytes, shared_bytes);
@@ -308,12 +312,15 @@ static mgi_status_t add_strided_copies(mgi_halo_t *halo, member_t *member,
         return mgi_halo_add_copies(
             halo, member->endpoint, far, own, (side_t){.member = mgi_halo_member(halo, far)},
             device_group->device == MGI_CPU ? &device_group->copy : &device_group->pack, NULL);
-    const side_t out = {NULL, neighbour->outbox,
-                        neighbour->way == HALO_STORES ? mgi_room_for(neighbour->out_bytes) : 0};
+    side_t out = {NULL, neighbour->outbox,
+                  neighbour->way == HALO_STORES ? mgi_room_for(neighbour->out_bytes) : 0};
+    side_t in = {NULL, neighbour->inbox, mgi_room_for(neighbour->in_bytes)};
+    if (shares_inbox(halo, member, neighbour)) {
+        out.flip = (uintptr_t)neighbour->inbox - (uintptr_t)neighbour->outbox;
+        in.flip = -out.flip;
+    }
     MGI_TRY(mgi_halo_add_copies(halo, member->endpoint, far, own, out, &device_group->pack, NULL));
-    return mgi_halo_add_copies(halo, far, member->endpoint,
-                               (side_t){NULL, neighbour->inbox, mgi_room_for(neighbour->in_bytes)},
-                               own, &member->unpack, NULL);
+    return mgi_halo_add_copies(halo, far, member->endpoint, in, own, &member->unpack, NULL);
 }
 
 static mgi_status_t choose_ways(mgi_halo_t *halo, int *descriptors)
