@@ -8,9 +8,9 @@ if(MGI_TOOLS AND MGI_EXAMPLES)
     find_program(MGI_TEST_PYTHON python3 HINTS ${PROJECT_SOURCE_DIR}/build/venv/bin REQUIRED)
 endif()
 
-# These are also labelled `long`, and `./dev test` leaves them out. Under the sanitizers, shorter
-# tests cover the same parts of the library.
-set(long "^python.ray$")
+# These are also labelled `long`, which `./dev test` and `./dev test-sanitized` leave out. Under the
+# sanitizers, shorter tests cover the same parts of the library.
+set(long "^(compat.old_examples|gpu.machine_code|ops.operators_emulated|project.install|python.ray)$")
 if(MGI_SANITIZE)
     string(APPEND long "|^(channel.suite_cpu_ucx|group.(two_)?hosts|halo.halo_jobs|message.messages)$")
     string(APPEND long "|^(network.rails|plan.plan_optimum|command.(selftest|tpch))$")
@@ -41,6 +41,7 @@ string(APPEND needs_native_build "|^network.(failover|faults|rails)$")
 
 # The longest tests start first.
 set(starts_first "^(python.ray|network.(faults|rails)|message.messages|group.hosts)$")
+string(APPEND starts_first "|^(plan.plan_optimum|python.processes_and_signals|soak.no_memory)$")
 string(APPEND starts_first "|^(channel.suite_cpu.*|ops.operator_(nested|spilling)|compat.old_examples)$")
 
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/logs)

@@ -45,7 +45,7 @@ extern "C" {
 
 #define MGI_API __attribute__((visibility("default")))
 
-#define MGI_VERSION "1.0.0"
+#define MGI_VERSION "1.1.0"
 
 /** Returns the version of the loaded library, as a static string. */
 MGI_API const char *mgi_version(void);

@@ -35,7 +35,7 @@ const option_text_t option_table[OPTION_COUNT] = {
                           "4 to 4096, or variable (default: 16); or a message's or site's size"},
     [OPTION_BYTES] = {"bytes", "TOTAL", "summed over senders (default: 1GiB; on CPU 256MiB)"},
     [OPTION_SKEW] = {"skew", "S", "Zipf exponent of the keys, 0 to 10 (default: 0, uniform)"},
-    [OPTION_KEYS] = {"keys", "N", "distinct, in groupby and join (default: a tenth of the rows)"},
+    [OPTION_KEYS] = {"keys", "N", "distinct, for the operators (default: a tenth of the rows)"},
     [OPTION_EXTENT] = {"extent", "N", "sites along each side, in halo (default: 32; on CPU 16)"},
     [OPTION_OVERLAP] = {"overlap", NULL, "in halo, also time how much of an update work can hide"},
     [OPTION_API] = {"api", "LEVEL", "simple or low (default: simple)"},

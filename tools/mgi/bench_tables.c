@@ -244,9 +244,8 @@ static bool choose_sizes(bench_t *bench)
     const uint64_t endpoints = (uint64_t)bench->world.size;
     const bool spills = strcmp(arguments->operand, "spill") == 0;
     bench->rows = bytes / ROW_BYTES;
-    bench->keys = mgi_min(bench->rows, has_option(arguments, OPTION_KEYS)
-                                           ? arguments->keys
-                                           : bench->rows / (spills ? 2 : 10) + 1);
+    bench->keys = mgi_min(bench->rows, has_option(arguments, OPTION_KEYS) ? arguments->keys
+                                                                          : bench->rows / 10 + 1);
     bench->budget_bytes = spills ? mgi_max(bytes / endpoints / 4, MIN_BUDGET_BYTES) : 0;
     return (bench->rows / endpoints < INT32_MAX / MAX_KEY_BYTES && bench->keys <= UINT32_MAX) ||
            print_error("an endpoint's keys would not fit one Arrow string column; lower --bytes");
