@@ -55,13 +55,11 @@ class Agent:
     def receive_json(self, wanted: int) -> Any:  # noqa: ANN401
         return json.loads(self.receive(wanted))
 
-    def shake_hands(
-        self, token: str, secret: str = "", greeting: tuple[int, ...] = (0,) * 3
-    ) -> None:
+    def shake_hands(self, token: str, secret: str = "", hello: tuple[int, ...] = (0,) * 3) -> None:
         """With a job's secret, it calls one of its ranks and not the controller."""
         key = sign(bytes(32), token.encode())
         key = sign(key, secret.encode()) if secret else key
-        claim = os.urandom(32) + struct.pack("<3I56xI", *greeting, PLAIN)
+        claim = os.urandom(32) + struct.pack("<3I56xI", *hello, PLAIN)
         text = self.receive(CHALLENGE) + claim
         self.send(PROOF, claim + sign(key, b"C\0\0\0" + text))
         if self.receive(WELCOME) != struct.pack("<I", PLAIN) + sign(key, b"L\0\0\0" + text):

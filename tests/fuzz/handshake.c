@@ -39,7 +39,7 @@ static mgi_status_t approve(void *context, mgi_hello_t hello)
 {
     (void)context;
     (void)hello;
-    require(false, "a stranger has proved the key");
+    require(false, "a client without the token has proved the key");
     return MGI_OK;
 }
 
@@ -75,7 +75,8 @@ static void answer_a_call(const uint8_t *data, size_t bytes)
                 mgi_socket_accept(listener, &socket, &from) == MGI_OK,
             "connect");
     say_all(socket, data, bytes);
-    require(mgi_connect_poll(&attempt, &session) != MGI_OK, "a stranger was believed");
+    require(mgi_connect_poll(&attempt, &session) != MGI_OK,
+            "an unauthenticated server was accepted");
     mgi_close(&socket);
 }
 
@@ -93,7 +94,7 @@ static void read_records(mgi_protection_t protection, bool is_client, const uint
     mgi_status_t status;
     do {
         status = mgi_session_receive(&session, &(struct iovec){room, sizeof(room)}, 1, &got);
-        require(got == 0 || protection == MGI_CHECKSUM, "a stranger's bytes were received");
+        require(got == 0 || protection == MGI_CHECKSUM, "unauthenticated bytes were received");
     } while (status == MGI_OK);
     mgi_session_close(&session);
     close(sockets[1]);

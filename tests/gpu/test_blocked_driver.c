@@ -206,7 +206,8 @@ TEST(a_gpu_that_only_relays_has_a_run_that_lasts_while_the_driver_is_blocked)
     launch_aside(0);
     const uint32_t transfer = play(0, MGI_ACTIVITY_RUNNING)->shape.transfer;
 
-    /* The launch and the steward are both blocked, and the kernel's conditions for going on hold.
+    /* The launch and the path thread are both blocked, and the kernel's conditions for going on
+     * hold.
      */
     AWAIT(stand_in.blocked_calls >= 2);
     assert_int_equal(stand_in.lease.held_transfer, transfer);

@@ -89,7 +89,7 @@ def test_every_listener_of_a_job_refuses_a_client_that_checks_nothing(start):
     assert len(doors) == 3
     for door in doors:
         with pytest.raises(RefusedError, match=r"own user only|token is wrong"):
-            Agent(door).shake_hands("", greeting=(1, 0, 0))
+            Agent(door).shake_hands("", hello=(1, 0, 0))
 
 
 @pytest.mark.parametrize("family", [socket.AF_INET, socket.AF_UNIX], ids=["port", "name"])
