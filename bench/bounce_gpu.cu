@@ -70,7 +70,8 @@ bool takes_the_bounce(workload_t &workload)
     const bool has_run = workload_run(&workload, &outcome, paths);
     const double share = json_number_value(json_object_get(json_array_get(paths, 1), "share"));
     json_decref(paths);
-    return has_run && (share > 0.985 || print_error("the bounce carried only %.3f of all", share));
+    return has_run &&
+           (share > 0.985 || print_failure("the bounce carried only %.3f of all", share));
 }
 
 bool compare_rates(const char *name, workload_t &workload)
@@ -98,7 +99,7 @@ bool run_case(const char *name, uint32_t row_bytes)
 int main(int argc, char **argv)
 {
     if (argc < 2) {
-        print_message("usage: bounce_gpu TOPOLOGY [CASE]");
+        print_note("usage: bounce_gpu TOPOLOGY [CASE]");
         return 2;
     }
     if (!choose_gpu(3 * total_bytes))

@@ -157,7 +157,7 @@ bool Bulk::run()
         const size_t source = pair / size;
         const size_t destination = pair % size;
         if (counts[pair] > starts_[destination + 1] - starts_[destination])
-            return print_error("a partition of the baseline overflowed");
+            return print_failure("a partition of the baseline overflowed");
         const size_t offset = (starts_.back() * source + starts_[destination]) * row_bytes;
         const size_t bytes = counts[pair] * row_bytes;
         const char *rows = (source == destination ? outgoing_ : incoming_) + offset;

@@ -25,8 +25,7 @@ inline bool choose_gpu(uint64_t needed_bytes)
     size_t all_bytes = 0;
     if (cudaMemGetInfo(&free_bytes, &all_bytes) == cudaSuccess && free_bytes >= needed_bytes)
         return true;
-    print_message("skipped the GPU cases: they need a GPU with %d GiB free",
-                  int(needed_bytes >> 30));
+    print_note("skipped the GPU cases: they need a GPU with %d GiB free", int(needed_bytes >> 30));
     return false;
 }
 
@@ -58,7 +57,7 @@ inline bool compare(const char *name, workload_t &workload, std::vector<Peer> pe
         for (size_t i = 0; i < peers.size(); i++) {
             seconds[i].push_back(peers[i].run());
             if (seconds[i].back() == 0)
-                return print_error("%s failed in the case %s", peers[i].name, name);
+                return print_failure("%s failed in the case %s", peers[i].name, name);
         }
     }
 

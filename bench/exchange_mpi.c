@@ -117,7 +117,7 @@ static double time_exchange(const rank_t *rank, size_t batch_bytes, digest_t exp
     MPI_Barrier(MPI_COMM_WORLD);
     const double seconds = seconds_now() - began;
     if (received.rows != expected.rows || received.sum != expected.sum) {
-        print_message("rank %d received the wrong rows", rank->self);
+        print_note("rank %d received the wrong rows", rank->self);
         MPI_Abort(MPI_COMM_WORLD, 1);
     }
     return seconds;
@@ -128,7 +128,7 @@ static uint64_t size_argument(int argc, char **argv, int index, uint64_t lowest,
     uint64_t value = 0;
     if (index >= argc || !mgi_parse_size(argv[index], &value) || value < lowest ||
         value > highest) {
-        print_message("usage: exchange_mpi 16|64 TOTAL_BYTES BATCH_BYTES...");
+        print_note("usage: exchange_mpi 16|64 TOTAL_BYTES BATCH_BYTES...");
         MPI_Abort(MPI_COMM_WORLD, 2);
     }
     return value < lowest ? lowest : value;

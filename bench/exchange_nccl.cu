@@ -15,7 +15,7 @@ namespace
 bool nccl_succeeded(ncclResult_t result, const char *action)
 {
     return result == ncclSuccess ||
-           print_error("NCCL could not %s: %s", action, ncclGetLastError(nullptr));
+           print_failure("NCCL could not %s: %s", action, ncclGetLastError(nullptr));
 }
 
 class Nccl
@@ -89,7 +89,7 @@ private:
             return false;
         for (size_t pair = 0; pair < counts.size(); pair++) {
             if (counts[pair] > starts_[pair % size + 1] - starts_[pair % size])
-                return print_error("a partition of the baseline overflowed");
+                return print_failure("a partition of the baseline overflowed");
         }
 
         /* The streams wait for the default one, and it for them. */
@@ -125,7 +125,7 @@ private:
             if (seconds_now() > deadline) {
                 for (size_t i = 0; i < count_; i++)
                     ncclCommAbort(communicators_[i]);
-                return print_error("NCCL did not end within %d s", wait_limit_seconds);
+                return print_failure("NCCL did not end within %d s", wait_limit_seconds);
             }
         }
         return cuda_succeeded(status, "exchange");

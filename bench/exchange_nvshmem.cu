@@ -254,20 +254,20 @@ public:
     bool open(const world_t &world)
     {
         if (world.size > int(max_ranks))
-            return print_error("there are %d ranks; start at most %u", world.size, max_ranks);
+            return print_failure("there are %d ranks; start at most %u", world.size, max_ranks);
         nvshmemx_uniqueid_t id = NVSHMEMX_UNIQUEID_INITIALIZER;
         nvshmemx_init_attr_t attributes = NVSHMEMX_INIT_ATTR_INITIALIZER;
         if (world.first != 0)
             memset(&id, 0, sizeof(id));
         else if (nvshmemx_get_uniqueid(&id) != 0)
-            return print_error("NVSHMEM could not make an id");
+            return print_failure("NVSHMEM could not make an id");
         if (!share_from_rank_0(world, id) ||
             nvshmemx_set_attr_uniqueid_args(world.first, world.size, &id, &attributes) != 0 ||
             nvshmemx_init_attr(NVSHMEMX_INIT_WITH_UNIQUEID, &attributes) != 0 ||
             !cuda_succeeded(
                 cudaDeviceGetAttribute(&sms_, cudaDevAttrMultiProcessorCount, world.devices[0]),
                 "count the SMs"))
-            return print_error("NVSHMEM could not start");
+            return print_failure("NVSHMEM could not start");
         /* With that variable, the count is this process's share already. */
         if (!getenv("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"))
             sms_ /= world.size;
@@ -279,10 +279,10 @@ public:
         job_.ranks = unsigned(world.size);
         for (int rank = 0; job_.slots && rank < world.size; rank++) {
             if (!nvshmem_ptr(job_.slots, rank))
-                return print_error("NVSHMEM has not mapped rank %d; run all on one GPU", rank);
+                return print_failure("NVSHMEM has not mapped rank %d; run all on one GPU", rank);
         }
         return (job_.slots && job_.signals) ||
-               print_error("NVSHMEM's heap has no room for the rings");
+               print_failure("NVSHMEM's heap has no room for the rings");
     }
 
     bool run(const workload_t &workload)

@@ -88,7 +88,7 @@ bool compare_sms(const char *name, workload_t &workload, char *target)
         return ok ? double(bytes) / seconds / 1e9 : 0;
     });
     if (own.gb_per_s == 0 || copy.gb_per_s == 0)
-        return print_error("the search for the fewest SMs failed in the case %s", name);
+        return print_failure("the search for the fewest SMs failed in the case %s", name);
 
     printf(R"({"case": "gpu-%s-fewest-sms", "unit": "SMs", "mgi": %d, "peer": %d, )"
            R"("peer_name": "copy kernel", "speedup": %.3f, "remote_gb_per_s": %.1f, )"

@@ -149,7 +149,7 @@ void verify(const site_field_t &field, const Contestant &contestant, cudaStream_
     check(cudaStreamSynchronize(stream));
     for (int i = 0; i < field.world->size; i++)
         insist(field_check(&field, i, seed, &is_right));
-    insist(is_right || print_error("%s left a wrong site", contestant.name));
+    insist(is_right || print_failure("%s left a wrong site", contestant.name));
 }
 
 void race(const site_field_t &field, std::vector<Contestant> &contestants, cudaStream_t stream)
@@ -180,11 +180,11 @@ int main(int argc, char **argv)
     static site_field_t field;
     const auto number = [&](int i) { return argc == 4 ? std::strtoull(argv[i], nullptr, 10) : 0; };
     insist((number(3) && number(3) % 8 == 0) ||
-           print_error("usage: halo_gpu ENDPOINTS EXTENT SITE_BYTES"));
+           print_failure("usage: halo_gpu ENDPOINTS EXTENT SITE_BYTES"));
     if (!world_open_group(&world, static_cast<int>(number(1)), 1, MGI_DEVICE_CUDA))
         return 77;
     insist(world.devices[0] == world.devices[world.count - 1] ||
-           print_error("set CUDA_VISIBLE_DEVICES to one GPU"));
+           print_failure("set CUDA_VISIBLE_DEVICES to one GPU"));
     insist(field_open(&field, &world, number(2), number(3)));
 
     const size_t bytes = field.halo_bytes * static_cast<size_t>(world.size);

@@ -126,7 +126,7 @@ private:
         for (size_t i = 0; seconds != 0 && i < expected_.size(); i++) {
             const digest_t &found = receivers.received[i + 1];
             if (found.rows != expected_[i].rows || (checks && found.sum != expected_[i].sum))
-                return print_error("endpoint %zu got wrong rows of %s", i + 1, type.name.c_str());
+                return print_failure("endpoint %zu got wrong rows of %s", i + 1, type.name.c_str());
         }
         return seconds;
     }
@@ -163,7 +163,7 @@ bool find_fewest_sms(Link &link, const RowType &type, const std::string &name, i
         const Hold hold(gpu, sms);
         rates = link.measure(type, uint32_t(sms));
         if (rates.own == 0 || !hold.holds())
-            return print_error("the search for the fewest SMs failed at %d", sms);
+            return print_failure("the search for the fewest SMs failed at %d", sms);
     }
     print(name + "-fewest-sms", destinations, rates, uint32_t(sms));
     return true;

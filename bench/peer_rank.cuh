@@ -45,7 +45,7 @@ inline bool measure(const workload_t &workload, const std::string &name,
         time = seconds_now() - began;
         uint64_t failures = !has_run || !workload_matches(&workload);
         if (!world_sum(workload.world, &failures, 1) || failures)
-            return print_error("the exchange failed with %s", name.c_str());
+            return print_failure("the exchange failed with %s", name.c_str());
     }
     /* The first round warms up. */
     const double rate = double(workload.bytes) / median(seconds + 1, std::size(seconds) - 1) / 1e9;
@@ -60,7 +60,7 @@ int run_peer(int argc, char **argv)
 {
     uint64_t bytes = 0;
     if (argc != 2 || !mgi_parse_size(argv[1], &bytes) || bytes == 0) {
-        print_message("usage: mgi run -n RANKS -- %s BYTES", argv[0]);
+        print_note("usage: mgi run -n RANKS -- %s BYTES", argv[0]);
         return 2;
     }
     world_t world;

@@ -19,7 +19,7 @@ static uint64_t size_argument(const char *text)
 {
     uint64_t value = 0;
     if (!text || !mgi_parse_size(text, &value) || value < 64 || value > INT32_MAX) {
-        print_message("usage: stream_mpi TOTAL_BYTES MESSAGE_BYTES...");
+        print_note("usage: stream_mpi TOTAL_BYTES MESSAGE_BYTES...");
         MPI_Abort(MPI_COMM_WORLD, 2);
     }
     return value < 64 ? 64 : value;
@@ -68,7 +68,7 @@ int main(int argc, char **argv)
         for (int round = 0; round <= ROUNDS; round++) {
             seconds[round] = time_stream(rank, table.data, total, message);
             if (sum_words(table.data, total) != expected.sum) {
-                print_message("rank %d has the wrong bytes", rank);
+                print_note("rank %d has the wrong bytes", rank);
                 MPI_Abort(MPI_COMM_WORLD, 1);
             }
         }

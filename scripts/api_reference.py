@@ -23,8 +23,8 @@ INTRODUCTION = """\
 
 <!-- Made from the headers by scripts/api_reference.py. -->
 
-This page lists the calls. The comment on each declaration has the full contract. What stays the same
-between releases is under [Compatibility](install.md#compatibility).
+This page lists the calls. The comment on each declaration has the full contract. What stays the
+same between releases is under [Compatibility](install.md#compatibility).
 """
 COMMENT = r"/\*\*(?!<)((?:(?!\*/).)*)\*/\s*"
 FUNCTION = r"(?:template <[^\n]*>\s*)?(?:[\w<>.]+[ *]+)+(\w+)\("

@@ -39,7 +39,7 @@ static bool add_channel(mgi_channel_t **channel)
     const bool ok = workload_make(&workload, &with_channel, (row_spec_t){16, 1, 0}, ROUTE_BY_KEY,
                                   (uint64_t)world.size * (uint64_t)world.size * 64) &&
                     workload_run(&workload, &outcome, NULL) &&
-                    (outcome.verified || print_error("rows were wrong"));
+                    (outcome.verified || print_failure("rows were wrong"));
     workload_free(&workload);
     return ok;
 }
@@ -56,7 +56,7 @@ static bool add_messenger(mgi_messenger_t **messenger)
     for (int far = 0, got = 0; ok && far < world.size; far++)
         ok = far == world.first ||
              (succeeded(mgi_message_receive(box, far, 0, &got, sizeof(got), NULL)) &&
-              (got == far || print_error("a message was wrong")));
+              (got == far || print_failure("a message was wrong")));
     return ok;
 }
 
@@ -66,7 +66,7 @@ static bool add_halo(site_field_t *field)
     return field_open(field, &world, 2, 8) && field_fill(field, 0, 1) &&
            succeeded(mgi_halo_start(field->halo, MGI_EVERY, field->data, NULL)) &&
            succeeded(mgi_halo_finish(field->halo, MGI_EVERY, MGI_FOREVER)) &&
-           field_check(field, 0, 1, &is_right) && (is_right || print_error("a halo was wrong"));
+           field_check(field, 0, 1, &is_right) && (is_right || print_failure("a halo was wrong"));
 }
 
 static int64_t address_space_mib(void)
@@ -109,8 +109,7 @@ int main(int count, char **arguments)
     long wanted[3];
     for (int i = 0; i < 3; i++) {
         if (count != 4 || (wanted[i] = strtol(arguments[i + 1], NULL, 10)) > MAX_OBJECTS) {
-            print_message("usage: many_objects CHANNELS MESSENGERS HALOS, each up to %d",
-                          MAX_OBJECTS);
+            print_note("usage: many_objects CHANNELS MESSENGERS HALOS, each up to %d", MAX_OBJECTS);
             return 2;
         }
     }

@@ -23,8 +23,8 @@
 
 #define REQUIRE(condition)                                                                         \
     ((condition) ? (void)0                                                                         \
-                 : (print_message("line %d, seed %" PRIu64 ", endpoint %d: not %s (%s)", __LINE__, \
-                                  self->seed, self->endpoint, #condition, mgi_last_error()),       \
+                 : (print_note("line %d, seed %" PRIu64 ", endpoint %d: not %s (%s)", __LINE__,    \
+                               self->seed, self->endpoint, #condition, mgi_last_error()),          \
                     _Exit(1)))
 
 enum { RECEIVERS_FIRST, SENDERS_FIRST, CROSSING, RACING, ORDER_COUNT };

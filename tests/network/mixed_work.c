@@ -138,7 +138,7 @@ static bool play(const char *stop_file)
         if (world.first == 0)
             dprintf(STDOUT_FILENO, "%s\n", kinds[kind].name);
         if (!kinds[kind].play())
-            return print_error("that was among the %s", kinds[kind].name);
+            return print_failure("that was among the %s", kinds[kind].name);
         stops = round + 1 >= COUNT_OF(kinds) && access(stop_file, F_OK) == 0;
         if (!has_mismatch && !world_sum(&world, &stops, 1))
             return false;
@@ -150,7 +150,7 @@ int main(int count, char **arguments)
 {
     mgi_messenger_t *messenger = NULL;
     if (count != 5) {
-        print_message("usage: mixed_work auto|cpu|cuda SEED MAX_BYTES STOP_FILE");
+        print_note("usage: mixed_work auto|cpu|cuda SEED MAX_BYTES STOP_FILE");
         return 1;
     }
     random_state = mgi_hash(strtoull(arguments[2], NULL, 10));
@@ -164,6 +164,6 @@ int main(int count, char **arguments)
     mgi_messenger_destroy(messenger);
     ok &= world_close(&world);
     if (has_mismatch)
-        print_message("a result was wrong");
+        print_note("a result was wrong");
     return has_mismatch ? 2 : !ok;
 }

@@ -49,7 +49,7 @@ static bool spoil(era_t *era, mgi_status_t fault)
     if (ok && is_culprit && fault == MGI_ERR_CANCELLED)
         ok = succeeded(mgi_transfer_cancel(transfer));
     ok = ok && (mgi_transfer_wait(transfer, MGI_FOREVER) == fault ||
-                print_error("wanted \"%s\": %s", mgi_status_text(fault), mgi_last_error()));
+                print_failure("wanted \"%s\": %s", mgi_status_text(fault), mgi_last_error()));
     ok &= succeeded(mgi_transfer_destroy(transfer));
     workload_free(&workload);
     return ok;
@@ -79,7 +79,7 @@ static bool swap(era_t *era, bool breaks)
     ok = ok && succeeded(mgi_message_receive(era->mailbox, other, tag, in, 8 * words, NULL)) &&
          succeeded(mgi_request_wait(send, MGI_FOREVER, NULL));
     for (uint64_t i = 0; ok && i < words; i++)
-        ok = in[i] == mgi_hash(tag + i + (uint64_t)other) || print_error("a message was damaged");
+        ok = in[i] == mgi_hash(tag + i + (uint64_t)other) || print_failure("a message was damaged");
     return succeeded(mgi_request_destroy(send)) && ok;
 }
 
@@ -132,7 +132,7 @@ bool era_play(era_t *era)
     kind_of_round_t *kind =
         &kinds_of_round[draw(era, sizeof(kinds_of_round) / sizeof(*kinds_of_round) - 1)];
     kind->played++;
-    return kind->play(era) || print_error("that was among the %s", kind->name);
+    return kind->play(era) || print_failure("that was among the %s", kind->name);
 }
 
 bool era_open(era_t *era, const char *id, int rank, mgi_device_kind_t kind, uint64_t seed)

@@ -102,7 +102,7 @@ static bool sleeps(const char *transports)
     getrusage(RUSAGE_SELF, &after);
     printf("idle over %s: %.2f%% of a core, and %ld wake-ups in a second\n", transports,
            100 * share, after.ru_nvcsw - before.ru_nvcsw);
-    return share < MAX_IDLE_SHARE || print_error("an idle group uses the CPU");
+    return share < MAX_IDLE_SHARE || print_failure("an idle group uses the CPU");
 }
 
 static bool survive(void)
@@ -111,7 +111,7 @@ static bool survive(void)
     mgi_status_t status = mgi_transfer_create(era.world.channel, 16, NULL, &transfer);
     if (status == MGI_OK)
         status = mgi_transfer_wait(transfer, MGI_FOREVER);
-    return (status == MGI_ERR_PEER || print_error("a death gave: %s", mgi_last_error())) &&
+    return (status == MGI_ERR_PEER || print_failure("a death gave: %s", mgi_last_error())) &&
            succeeded(mgi_transfer_destroy(transfer));
 }
 
@@ -126,7 +126,7 @@ static bool live(uint64_t seed, watch_t *watch, uint64_t ending)
     setenv("MGI_TRANSPORTS", transports[seed % 3], 1);
     if (!succeeded(mgi_group_id_create(NULL, id)) ||
         posix_spawn(&partner, "/proc/self/exe", NULL, NULL, arguments, environ) != 0)
-        return print_error("cannot start rank 1");
+        return print_failure("cannot start rank 1");
 
     bool ok = era_open(&era, id, 0, device_kind, seed);
     for (uint64_t order = PLAY; ok && order == PLAY;) {
@@ -143,14 +143,14 @@ static bool live(uint64_t seed, watch_t *watch, uint64_t ending)
         kill(partner, SIGKILL);
     waitpid(partner, &status, 0);
     return (ok && status == (ending == DIE ? SIGKILL : 0)) ||
-           print_error("group %" PRIu64 " failed; rank 1 had status %d", seed, status);
+           print_failure("group %" PRIu64 " failed; rank 1 had status %d", seed, status);
 }
 
 int main(int argc, char **argv)
 {
     const mgi_gpu_ops_t *gpus;
     if (argc < 3)
-        return !print_error("usage: soak SECONDS auto|cpu|cuda");
+        return !print_failure("usage: soak SECONDS auto|cpu|cuda");
     device_name = argv[2];
     device_kind = strcmp(device_name, "cpu") == 0 ? MGI_DEVICE_CPU : MGI_DEVICE_AUTO;
     if (strcmp(device_name, "cuda") == 0 && mgi_gpu_open(&gpus) != MGI_OK) {

@@ -16,11 +16,11 @@ bool ranks_agree(const world_t *world, bool ok, uint64_t value, const char *comp
         return false;
     for (int rank = 0; rank < ranks; rank++) {
         if (!all[rank].ok)
-            return print_error("rank %d has failed, and its message says why", rank);
+            return print_failure("rank %d has failed, and its message says why", rank);
     }
     for (int rank = 1; rank < ranks; rank++) {
         if (all[rank].value != all[0].value)
-            return print_error("ranks 0 and %d %s", rank, complaint);
+            return print_failure("ranks 0 and %d %s", rank, complaint);
     }
     return true;
 }

@@ -94,7 +94,7 @@ static const char *const setting_names[OPTION_COUNT] = {
 
 static bool refuse(option_id_t id, const char *text, const char *expected)
 {
-    return print_error("--%s is '%s'; it must be %s", option_table[id].name, text, expected);
+    return print_failure("--%s is '%s'; it must be %s", option_table[id].name, text, expected);
 }
 
 static bool read_number(option_id_t id, const char *text, uint64_t lowest, uint64_t highest,
@@ -148,8 +148,8 @@ static bool read_separator(const char *text, char *separator)
 static bool read_repeated(option_id_t id, const char *text, repeated_t *list)
 {
     if (list->count == sizeof(list->values) / sizeof(list->values[0]))
-        return print_error("--%s may be given at most %zu times", option_table[id].name,
-                           list->count);
+        return print_failure("--%s may be given at most %zu times", option_table[id].name,
+                             list->count);
     list->values[list->count++] = text;
     return true;
 }
@@ -162,7 +162,7 @@ static bool apply_setting(option_id_t id, const char *text)
     setenv(name, text, 1);
     return mgi_settings_read(&settings) == MGI_OK ||
            strncmp(mgi_last_error(), name, strlen(name)) != 0 ||
-           print_error("--%s%s", option_table[id].name, mgi_last_error() + strlen(name));
+           print_failure("--%s%s", option_table[id].name, mgi_last_error() + strlen(name));
 }
 
 static bool read_option(option_id_t id, const char *text, arguments_t *arguments)
@@ -249,11 +249,11 @@ static bool read_options(const command_t *command, int argc, char **argv, argume
     for (int code; (code = getopt_long(argc, argv, shorts + !command->takes_program, accepted,
                                        NULL)) != -1;) {
         if (code == ':')
-            return print_error("%s needs a value", argv[optind - 1]);
+            return print_failure("%s needs a value", argv[optind - 1]);
         if (code == '?' && optopt > 0 && optopt < FIRST_CODE)
-            return print_error("%s has no option -%c", command->name, optopt);
+            return print_failure("%s has no option -%c", command->name, optopt);
         if (code == '?')
-            return print_error("%s has no option %s", command->name, argv[optind - 1]);
+            return print_failure("%s has no option %s", command->name, argv[optind - 1]);
         const ptrdiff_t id =
             code < FIRST_CODE
                 ? (const char *)memchr(option_letters, code, OPTION_COUNT) - option_letters
@@ -280,8 +280,9 @@ static bool check_no_overwrite(const arguments_t *arguments, option_id_t output)
                                   output == OPTION_SAVE ? NULL : texts[OPTION_LOAD]};
     for (size_t i = 0; i < sizeof(inputs) / sizeof(inputs[0]); i++) {
         if (is_same_file(texts[output], inputs[i]))
-            return print_error("--%s would replace %s, which this command reads; name another file",
-                               option_table[output].name, inputs[i]);
+            return print_failure(
+                "--%s would replace %s, which this command reads; name another file",
+                option_table[output].name, inputs[i]);
     }
     return true;
 }
@@ -295,18 +296,18 @@ bool parse_arguments(const command_t *command, int argc, char **argv, arguments_
         return true;
 
     if (command->operand && *command->operand != '[' && optind == argc)
-        return print_error("%s needs %s", command->name, command->operand);
+        return print_failure("%s needs %s", command->name, command->operand);
     arguments->rest = argv + optind;
     if (command->takes_program)
         optind = argc;
     if (command->operand && optind < argc)
         arguments->operand = argv[optind++];
     if (optind < argc)
-        return print_error("%s does not expect '%s'", command->name, argv[optind]);
+        return print_failure("%s does not expect '%s'", command->name, argv[optind]);
     for (option_id_t id = 0; id < OPTION_COUNT; id++) {
         if ((command->required & OPTION_BIT(id)) && !has_option(arguments, id))
-            return print_error("%s needs --%s %s", command->name, option_table[id].name,
-                               option_table[id].value);
+            return print_failure("%s needs --%s %s", command->name, option_table[id].name,
+                                 option_table[id].value);
     }
     return check_no_overwrite(arguments, OPTION_SAVE) &&
            check_no_overwrite(arguments, OPTION_SVG) &&

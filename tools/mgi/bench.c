@@ -55,7 +55,7 @@ static bool prepare(bench_t *bench, stage_t *stage)
     const row_spec_t spec = {stage->row_bytes, mgi_hash(SEED), arguments->skew};
     stage->timings = calloc(arguments->repeat, sizeof(double));
     if (!stage->timings)
-        return print_error("there is no memory for the timings");
+        return print_failure("there is no memory for the timings");
     if (!workload_make(&stage->workload, &bench->world, spec, bench->routing, stage->bytes))
         return false;
     bench_set_launch_options(arguments, &stage->workload.job);
@@ -186,16 +186,17 @@ static bool read_scenario(const arguments_t *arguments, scenario_t *scenario, ro
                                              : ROUTE_BY_KEY;
     if (strcmp(arguments->operand, names[*scenario]) != 0 &&
         strcmp(arguments->operand, "reuse") != 0 && strcmp(arguments->operand, "pairs") != 0)
-        return print_error("there is no scenario '%s'; choose exchange, reuse, p2p, pairs, chain, "
-                           "one-to-many, many-to-one, groupby, join, tables, spill, pingpong, "
-                           "overlap, am or halo",
-                           arguments->operand);
+        return print_failure(
+            "there is no scenario '%s'; choose exchange, reuse, p2p, pairs, chain, "
+            "one-to-many, many-to-one, groupby, join, tables, spill, pingpong, "
+            "overlap, am or halo",
+            arguments->operand);
     if (has_option(arguments, OPTION_KEYS))
-        return print_error("--keys is for groupby, join, tables and spill");
+        return print_failure("--keys is for groupby, join, tables and spill");
     if (broadcasts && *scenario != SCENARIO_ONE_TO_MANY)
-        return print_error("--broadcast is for one-to-many");
+        return print_failure("--broadcast is for one-to-many");
     return *routing == ROUTE_BY_KEY || !arguments->low_level ||
-           print_error("--api low is for rows that are routed by key");
+           print_failure("--api low is for rows that are routed by key");
 }
 
 static bool sends_messages(const arguments_t *arguments)
@@ -210,16 +211,18 @@ static bool check_sizes(const arguments_t *arguments)
     const uint64_t bytes = arguments->row_bytes;
     const bool is_variable = text && strcmp(text, "variable") == 0;
     if (strcmp(arguments->operand, "halo") == 0)
-        return bytes || print_error("--row-bytes is '%s'; for halo it must be a site's size", text);
+        return bytes ||
+               print_failure("--row-bytes is '%s'; for halo it must be a site's size", text);
     if (has_option(arguments, OPTION_EXTENT) || has_option(arguments, OPTION_OVERLAP))
-        return print_error("--extent and --overlap are for halo");
+        return print_failure("--extent and --overlap are for halo");
     if (!sends_messages(arguments))
         return is_variable || (bytes >= MGI_MIN_ROW_BYTES && bytes <= MGI_MAX_ROW_BYTES) ||
-               print_error("--row-bytes is '%s'; it must be 4 to 4096, or variable", text);
+               print_failure("--row-bytes is '%s'; it must be 4 to 4096, or variable", text);
     if (strcmp(arguments->operand, "am") == 0 && bytes > MGI_AM_MAX_MEDIUM_BYTES)
-        return print_error("--row-bytes is '%s'; for am it must be at most %d", text,
-                           MGI_AM_MAX_MEDIUM_BYTES);
-    return !is_variable || print_error("--row-bytes is 'variable'; for messages it must be a size");
+        return print_failure("--row-bytes is '%s'; for am it must be at most %d", text,
+                             MGI_AM_MAX_MEDIUM_BYTES);
+    return !is_variable ||
+           print_failure("--row-bytes is 'variable'; for messages it must be a size");
 }
 
 static int run(const arguments_t *arguments)

@@ -73,7 +73,7 @@ static void on_return(void *context, mgi_am_port_t *port, const mgi_am_t *messag
     (void)port;
     (void)message;
     if (((active_t *)context)->ok)
-        print_message("%s", why->reason);
+        print_note("%s", why->reason);
     ((active_t *)context)->ok = false;
 }
 

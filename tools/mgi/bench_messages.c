@@ -154,7 +154,7 @@ int bench_messages(const arguments_t *arguments)
     json_t *figures = NULL;
     bool ok = world_open_group(&world, (int)arguments->endpoints, 2, arguments->device) &&
               (world.size > 1 ||
-               print_error("this scenario needs two endpoints or more; raise --endpoints")) &&
+               print_failure("this scenario needs two endpoints or more; raise --endpoints")) &&
               succeeded(mgi_messenger_create(world.group, NULL, &messenger)) &&
               (figures = json_pack("{s:s, s:s, s:i, s:i, s:b}", "scenario", arguments->operand,
                                    "device", world.backend->name, "endpoints", world.size,

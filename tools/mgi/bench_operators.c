@@ -153,7 +153,7 @@ static bool measure(bench_t *bench)
     bench->keys = keys < most ? keys : most;
     bench->rows = !bench->keys ? 0 : bench->joins ? rows - bench->keys : rows;
     double *timings = calloc(arguments->repeat + 1, sizeof(double));
-    bool ok = timings || print_error("there is no memory for the timings");
+    bool ok = timings || print_failure("there is no memory for the timings");
     for (int i = 0; ok && i < bench->world.count; i++)
         ok = make_part(bench, i, false) && (!bench->joins || make_part(bench, i, true));
     ok = ok && world_sum(&bench->world, bench->wanted, 2);
@@ -175,8 +175,8 @@ int bench_operator(const arguments_t *arguments)
     if (arguments->row_bytes != ROW_BYTES ||
         arguments->given & (OPTION_BIT(OPTION_API) | OPTION_BIT(OPTION_BROADCAST) |
                             OPTION_BIT(OPTION_BLOCK_THREADS))) {
-        print_message("%s has rows of 16 bytes, and takes no --api, --broadcast or --block-threads",
-                      arguments->operand);
+        print_note("%s has rows of 16 bytes, and takes no --api, --broadcast or --block-threads",
+                   arguments->operand);
         return EXIT_USAGE;
     }
     bench.arguments = arguments;

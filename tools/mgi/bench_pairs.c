@@ -88,7 +88,7 @@ int bench_pairs(const arguments_t *arguments)
     bench.timings = calloc(arguments->repeat, sizeof(double));
     bench.pairs = json_array();
     bench.verified = true;
-    bool ok = (bench.timings || print_error("there is no memory for the timings")) &&
+    bool ok = (bench.timings || print_failure("there is no memory for the timings")) &&
               world_open_group(&bench.world, (int)arguments->endpoints, DEFAULT_ENDPOINTS,
                                arguments->device) &&
               world_has_two(world);
@@ -96,7 +96,7 @@ int bench_pairs(const arguments_t *arguments)
         const int source = pair / world->size, destination = pair % world->size;
         if (is_measured(world->size, source, destination))
             ok = measure_pair(&bench, source, destination) ||
-                 print_error("that was from endpoint %d to %d", source, destination);
+                 print_failure("that was from endpoint %d to %d", source, destination);
     }
     progress_clear();
     ok = ok && (mgi_group_rank(world->group) != 0 || report(&bench));

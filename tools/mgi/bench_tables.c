@@ -113,7 +113,7 @@ static bool make_part(bench_t *bench, int index, bool is_build_side)
     columns_t columns = {0, calloc(room + 1, sizeof(int32_t)), malloc(room * MAX_KEY_BYTES),
                          malloc(room * sizeof(int64_t)), calloc(room / 8 + 1, 1)};
     bool ok = (columns.offsets && columns.text && columns.values && columns.validity) ||
-              print_error("there is no memory for the table; lower --bytes");
+              print_failure("there is no memory for the table; lower --bytes");
     for (uint64_t row = (uint64_t)world->first + (uint64_t)index; ok && row < rows;
          row += (uint64_t)world->size)
         add_row(bench, &columns, row, is_build_side);
@@ -248,14 +248,15 @@ static bool choose_sizes(bench_t *bench)
                                                                           : bench->rows / 10 + 1);
     bench->budget_bytes = spills ? mgi_max(bytes / endpoints / 4, MIN_BUDGET_BYTES) : 0;
     return (bench->rows / endpoints < INT32_MAX / MAX_KEY_BYTES && bench->keys <= UINT32_MAX) ||
-           print_error("an endpoint's keys would not fit one Arrow string column; lower --bytes");
+           print_failure("an endpoint's keys would not fit one Arrow string column; lower --bytes");
 }
 
 static bool measure(bench_t *bench)
 {
     const arguments_t *arguments = bench->arguments;
     double *timings = calloc(arguments->repeat + 1, sizeof(double));
-    bool ok = (timings || print_error("there is no memory for the timings")) && choose_sizes(bench);
+    bool ok =
+        (timings || print_failure("there is no memory for the timings")) && choose_sizes(bench);
     for (int i = 0; ok && i < bench->world.count; i++)
         ok = make_part(bench, i, false) && make_part(bench, i, true);
     ok = ok && world_sum(&bench->world, bench->wanted, CHECK_COUNT);
@@ -275,8 +276,8 @@ int bench_tables(const arguments_t *arguments)
     static bench_t bench = {.verified = true};
     if (arguments->given & (OPTION_BIT(OPTION_ROW_BYTES) | OPTION_BIT(OPTION_API) |
                             OPTION_BIT(OPTION_BROADCAST) | OPTION_BIT(OPTION_BLOCK_THREADS))) {
-        print_message("%s takes no --row-bytes, --api, --broadcast or --block-threads",
-                      arguments->operand);
+        print_note("%s takes no --row-bytes, --api, --broadcast or --block-threads",
+                   arguments->operand);
         return EXIT_USAGE;
     }
     bench.arguments = arguments;

@@ -77,7 +77,7 @@ static bool check_one_column(const sample_t *sample)
     for (size_t i = 0; i < sample->count; i++)
         words += is_one_word(sample->rows[i]);
     return 2 * words > sample->count || !sample->count ||
-           print_error(
+           print_failure(
                "%s:%" PRIu64 ": no |, tab, comma or semicolon separates the fields; name "
                "what does with --separator, or give --separator '|' if each line is one field",
                sample->path, sample->lines[0]);
@@ -126,9 +126,9 @@ static bool choose(const sample_t *sample, const candidate_t *candidates, char *
     if (!best) /* If only a few rows have a |, the reader rejects them later. */
         return bar->rows || check_one_column(sample);
     if (best != bar && has_control_character(sample->rows[0]))
-        return print_error("%s:%" PRIu64 ": either %s or a control character may separate the "
-                           "fields; say which with --separator",
-                           sample->path, sample->lines[0], dialect_name(best->separator));
+        return print_failure("%s:%" PRIu64 ": either %s or a control character may separate the "
+                             "fields; say which with --separator",
+                             sample->path, sample->lines[0], dialect_name(best->separator));
     if (is_common(sample, tab) && is_named(sample, ".tsv") && !is_common(sample, bar)) {
         *separator = '\t';
         return true;
@@ -138,10 +138,10 @@ static bool choose(const sample_t *sample, const candidate_t *candidates, char *
             continue;
         char name[16];
         snprintf(name, sizeof(name), "%s", dialect_name(best->separator));
-        return print_error("%s:%" PRIu64
-                           ": either %s or %s may separate the fields; say which with "
-                           "--separator",
-                           sample->path, sample->lines[0], name, dialect_name(rival->separator));
+        return print_failure("%s:%" PRIu64
+                             ": either %s or %s may separate the fields; say which with "
+                             "--separator",
+                             sample->path, sample->lines[0], name, dialect_name(rival->separator));
     }
     *separator = best->separator;
     return true;

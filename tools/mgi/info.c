@@ -160,7 +160,7 @@ static int run(const arguments_t *arguments)
     /* Devices and transports are worth listing even if discovery fails. */
     mgi_topology_t *topology = NULL;
     if (mgi_topology_discover(NULL, &topology) != MGI_OK)
-        print_message("the NICs are unknown: %s", mgi_last_error());
+        print_note("the NICs are unknown: %s", mgi_last_error());
     json_t *report = describe(&settings, topology);
     mgi_topology_destroy(topology);
     if (!report || has_option(arguments, OPTION_JSON))

@@ -9,7 +9,7 @@
 bool print_json(json_t *object)
 {
     if (!object)
-        return print_error("there is no memory for the JSON output");
+        return print_failure("there is no memory for the JSON output");
     json_dumpf(object, stdout, JSON_REAL_PRECISION(6));
     putchar('\n');
     json_decref(object);

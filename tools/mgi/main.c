@@ -49,7 +49,7 @@ static int run_command(const command_t *command, int argc, char **argv)
     else
         status = command->run(&arguments);
     if (status == EXIT_USAGE)
-        print_message("see `mgi %s --help`", command->name);
+        print_note("see `mgi %s --help`", command->name);
     return status;
 }
 
@@ -76,11 +76,11 @@ static int run(int argc, char **argv)
         if (strcmp(argv[1], (*command)->name) == 0)
             return run_command(*command, argc - 1, argv + 1);
     }
-    print_message("there is no command '%s'; see `mgi --help`", argv[1]);
+    print_note("there is no command '%s'; see `mgi --help`", argv[1]);
     return EXIT_USAGE;
 }
 
-/* Avoids print_message(), which is for the main thread only. Overwrites any progress line. */
+/* Avoids print_note(), which is for the main thread only. Overwrites any progress line. */
 static void show_log(void *context, mgi_log_level_t level, const char *message)
 {
     (void)context;
@@ -96,7 +96,7 @@ int main(int argc, char **argv)
     mgi_log_set(MGI_LOG_DEFAULT, show_log, NULL);
     const int status = run(argc, argv);
     if (fflush(stdout) != 0 || ferror(stdout)) {
-        print_message("cannot write the results: %s", strerror(errno));
+        print_note("cannot write the results: %s", strerror(errno));
         return EXIT_FAILED;
     }
     return status;

@@ -72,7 +72,7 @@ static bool make_folders(void)
         if (mkdir(path, 0777) == 0)
             outputs.first_made = outputs.first_made ? outputs.first_made : end;
         else if (errno != EEXIST)
-            return print_error("cannot make the folder %s: %s", path, strerror(errno));
+            return print_failure("cannot make the folder %s: %s", path, strerror(errno));
     }
     return true;
 }
@@ -80,7 +80,7 @@ static bool make_folders(void)
 bool outputs_begin(const char *folder)
 {
     if (strlen(folder) >= sizeof(outputs.folder))
-        return print_error("the path of --out is too long");
+        return print_failure("the path of --out is too long");
     snprintf(outputs.folder, sizeof(outputs.folder), "%s", folder);
     catch_signals();
     return make_folders();
@@ -97,7 +97,7 @@ bool outputs_write(int file, const void *data, size_t bytes)
 {
     const mgi_atomic_file_t *atomic_file = &outputs.atomic_files[file];
     return fwrite_unlocked(data, 1, bytes, atomic_file->file) == bytes ||
-           print_error("cannot write %s: %s", atomic_file->path, strerror(errno));
+           print_failure("cannot write %s: %s", atomic_file->path, strerror(errno));
 }
 
 bool outputs_flush(void)
@@ -115,7 +115,7 @@ bool outputs_commit(void)
     for (int file = 0; ok && file < outputs.count; file++) {
         ok = succeeded(mgi_atomic_file_commit(&outputs.atomic_files[file]));
         if (!ok && file)
-            print_message("only some files in %s are of this run; run it again", outputs.folder);
+            print_note("only some files in %s are of this run; run it again", outputs.folder);
     }
     outputs.is_committing = false;
     if (outputs.deferred_signal)

@@ -22,16 +22,16 @@ static bool check_older_part(const char *folder, DIR *list, const char *name, in
     const bool exists = fstatat(dirfd(list), name, &part, 0) == 0;
     if (exists && fstat(fileno(table->file), &input) == 0 && S_ISREG(input.st_mode) &&
         part.st_dev == input.st_dev && part.st_ino == input.st_ino)
-        return print_error("the table is %s/%s, and its rows would replace those of every part "
-                           "there; choose another --out",
-                           folder, name);
+        return print_failure("the table is %s/%s, and its rows would replace those of every part "
+                             "there; choose another --out",
+                             folder, name);
 
     /* A leftover part from a run with more endpoints would look like duplicate rows. */
     snprintf(written, sizeof(written), "part-%ld.tbl", number);
     if (number < 0 || number >= count || strcmp(name, written) != 0 ||
         (exists && S_ISDIR(part.st_mode)))
-        return print_error("%s/%s would not be replaced; remove it, or choose another --out",
-                           folder, name);
+        return print_failure("%s/%s would not be replaced; remove it, or choose another --out",
+                             folder, name);
     return true;
 }
 
@@ -39,7 +39,7 @@ static bool check_older_parts(const char *folder, int count, const tbl_reader_t 
 {
     DIR *list = opendir(folder);
     if (!list)
-        return print_error("cannot use %s as a folder: %s", folder, strerror(errno));
+        return print_failure("cannot use %s as a folder: %s", folder, strerror(errno));
     bool ok = true;
     for (const struct dirent *entry; ok && (entry = readdir(list));)
         ok = check_older_part(folder, list, entry->d_name, count, table);

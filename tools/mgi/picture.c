@@ -19,11 +19,12 @@ static bool write_svg(const char *dot, const char *path)
                      .input = dot,
                      .limit_ms = DRAWING_LIMIT_MS};
     const int error = child_run(&child);
-    const bool ok =
-        error ? print_error("cannot run dot (%s); install Graphviz, or use --dot", strerror(error))
-        : child.status || !*child.output
-            ? print_error("Graphviz's dot failed; --dot prints what it was given\n%s", child.errors)
-            : succeeded(mgi_file_write(path, child.output));
+    const bool ok = error ? print_failure("cannot run dot (%s); install Graphviz, or use --dot",
+                                          strerror(error))
+                    : child.status || !*child.output
+                        ? print_failure("Graphviz's dot failed; --dot prints what it was given\n%s",
+                                        child.errors)
+                        : succeeded(mgi_file_write(path, child.output));
     child_free(&child);
     return ok;
 }
@@ -36,7 +37,7 @@ bool show_picture(const arguments_t *arguments, const mgi_topology_t *topology,
     if (!(arguments->given & PICTURE_OPTIONS))
         return true;
     if (path && topology->edges.count > MAX_DRAWN_EDGES)
-        return print_error(
+        return print_failure(
             "the graph has %u edges, and --svg draws at most %d; use fewer hosts, or "
             "--dot",
             topology->edges.count, MAX_DRAWN_EDGES);

@@ -31,9 +31,10 @@ static bool read_pattern(const char *text, mgi_plan_options_t *options)
         ok = first && !second && mgi_parse_number(first, &options->source);
     else if (options->pattern == MGI_PATTERN_ALL_TO_ONE)
         ok = first && !second && mgi_parse_number(first, &options->destination);
-    return ok || print_error("--pattern is '%s'; it must be all-to-all, pair:S,D, one-to-all:S or "
-                             "all-to-one:D, with endpoints counted from 0",
-                             text);
+    return ok ||
+           print_failure("--pattern is '%s'; it must be all-to-all, pair:S,D, one-to-all:S or "
+                         "all-to-one:D, with endpoints counted from 0",
+                         text);
 }
 
 /* The largest matrix fits with 64 bytes for each number. */
@@ -92,7 +93,7 @@ static bool report(const arguments_t *arguments, const mgi_plan_t *plan)
     mgi_plan_summary_t summary = MGI_PLAN_SUMMARY_INIT;
     mgi_plan_summarize(plan, &summary);
     if (isinf(summary.rate_gb_per_s))
-        return print_error(
+        return print_failure(
             "there is nothing to plan: %s",
             summary.endpoint_count == 1
                 ? "the topology has one endpoint; give --hosts 2, or another file"
@@ -113,10 +114,10 @@ static bool check_usage(const arguments_t *arguments, mgi_plan_options_t *option
 {
     const bool loads = has_option(arguments, OPTION_LOAD);
     if (has_option(arguments, OPTION_PATTERN) + has_option(arguments, OPTION_DEMAND) + loads != 1)
-        return print_error("plan needs one of --pattern P, --demand FILE and --load PLAN");
+        return print_failure("plan needs one of --pattern P, --demand FILE and --load PLAN");
     if (loads && (arguments->operand ||
                   (arguments->given & (TOPOLOGY_OPTIONS | OPTION_BIT(OPTION_WITHOUT)))))
-        return print_error("a saved plan has its own topology; leave out FILE and its options");
+        return print_failure("a saved plan has its own topology; leave out FILE and its options");
     return has_one_output(arguments) && (!has_option(arguments, OPTION_PATTERN) ||
                                          read_pattern(arguments->texts[OPTION_PATTERN], options));
 }

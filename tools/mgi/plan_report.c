@@ -174,7 +174,7 @@ bool print_plan_json(const mgi_plan_t *plan, bool with_flows)
         mgi_json_append(&notes, json_string(mgi_topology_note(plan->graph, i)));
     mgi_json_set(&object, "notes", notes);
     if (!object)
-        return print_error("there is no memory for the JSON output");
+        return print_failure("there is no memory for the JSON output");
     putchar('{');
     json_dumpf(object, stdout, DUMP_FLAGS | JSON_EMBED);
     json_decref(object);

@@ -73,7 +73,7 @@ static void become_rank(int rank, char **program, pid_t parent, const sigset_t *
         _exit(EXIT_FAILED);
     execvp(program[0], program);
     if (rank == 0)
-        print_message("cannot run %s: %s", program[0], strerror(errno));
+        print_note("cannot run %s: %s", program[0], strerror(errno));
     _exit(EXIT_NOT_FOUND);
 }
 
@@ -133,10 +133,10 @@ static void reap(job_t *job)
         if (WIFSIGNALED(status) && WTERMSIG(status) == SIGINT && job->result == EXIT_DONE)
             await_interrupt(job);
         if (WIFSIGNALED(status) && job->next_signal == SIGTERM)
-            print_message("rank %d was ended by signal %d (%s)", rank, WTERMSIG(status),
-                          strsignal(WTERMSIG(status)));
+            print_note("rank %d was ended by signal %d (%s)", rank, WTERMSIG(status),
+                       strsignal(WTERMSIG(status)));
         else if (status && job->result == EXIT_DONE && WEXITSTATUS(status) != EXIT_NOT_FOUND)
-            print_message("rank %d failed, with exit status %d", rank, WEXITSTATUS(status));
+            print_note("rank %d failed, with exit status %d", rank, WEXITSTATUS(status));
         if (status)
             fail(job,
                  WIFEXITED(status) && WEXITSTATUS(status) == EXIT_USAGE ? EXIT_USAGE : EXIT_FAILED);
@@ -160,7 +160,7 @@ static int supervise(const arguments_t *arguments, pid_t command, sigset_t watch
 
     int start[2];
     if (pipe2(start, O_CLOEXEC) != 0) {
-        print_message("cannot start the job: %s", strerror(errno));
+        print_note("cannot start the job: %s", strerror(errno));
         return EXIT_FAILED;
     }
     const pid_t parent = getpid();
@@ -171,7 +171,7 @@ static int supervise(const arguments_t *arguments, pid_t command, sigset_t watch
         if (child > 0) {
             job.ranks[job.count++] = child;
         } else {
-            print_message("cannot start rank %d: %s", job.count, strerror(errno));
+            print_note("cannot start rank %d: %s", job.count, strerror(errno));
             fail(&job, EXIT_FAILED);
         }
     }
@@ -210,7 +210,7 @@ static int run(const arguments_t *arguments)
     if (supervisor == 0)
         _exit(supervise(arguments, command, watched, &before));
     if (supervisor < 0) {
-        print_message("cannot start the job: %s", strerror(errno));
+        print_note("cannot start the job: %s", strerror(errno));
         return EXIT_FAILED;
     }
     int status = 0;
@@ -220,7 +220,7 @@ static int run(const arguments_t *arguments)
             kill(supervisor, number);
     }
     if (WIFSIGNALED(status))
-        print_message("the job's supervisor was ended by signal %d", WTERMSIG(status));
+        print_note("the job's supervisor was ended by signal %d", WTERMSIG(status));
     return WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILED;
 }
 

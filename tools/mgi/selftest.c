@@ -250,7 +250,7 @@ static int run(const arguments_t *arguments)
     if (!succeeded(mgi_placement_read(&test.placement)))
         return EXIT_FAILED;
     if (readlink("/proc/self/exe", test.program, sizeof(test.program) - 1) < 0) {
-        print_message("cannot find this program (%s); mount /proc", strerror(errno));
+        print_note("cannot find this program (%s); mount /proc", strerror(errno));
         return EXIT_FAILED;
     }
     test.info = ask(&test, "info --json");
@@ -273,8 +273,8 @@ static int run(const arguments_t *arguments)
         if (leads && !as_json)
             selftest_print_check(entry);
         else if (!leads && failed)
-            print_message("rank %d, %s: %s\n%s", (int)test.placement.rank, check->name,
-                          text_at(entry, "reason"), text_at(entry, "errors"));
+            print_note("rank %d, %s: %s\n%s", (int)test.placement.rank, check->name,
+                       text_at(entry, "reason"), text_at(entry, "errors"));
         json_array_append_new(json_object_get(report, "checks"), entry);
     }
     json_object_set_new(report, "verified", json_boolean(passed));

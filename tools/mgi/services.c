@@ -46,7 +46,7 @@ static sigset_t hold_signals(void)
 
 static void log_line(const char *text)
 {
-    print_message("%s", text);
+    print_note("%s", text);
 }
 
 static int run_controller(const arguments_t *arguments)
@@ -93,10 +93,10 @@ static void on_agent(void *context, mgi_agent_event_t event, mgi_status_t status
     watcher_t *watcher = context;
     const bool gives_up = event == MGI_AGENT_REFUSED && !watcher->has_connected;
     if (event != watcher->last && event == MGI_AGENT_CONNECTED)
-        print_message("connected to the controller at %s", watcher->controller.text);
+        print_note("connected to the controller at %s", watcher->controller.text);
     else if (event != watcher->last)
-        print_message("%s: %s", gives_up ? "the controller refused" : "waiting for the controller",
-                      mgi_last_error());
+        print_note("%s: %s", gives_up ? "the controller refused" : "waiting for the controller",
+                   mgi_last_error());
     watcher->last = event;
     watcher->has_connected |= event == MGI_AGENT_CONNECTED;
     watcher->has_failed |= gives_up;

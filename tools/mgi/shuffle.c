@@ -51,7 +51,7 @@ static bool allocate(shuffle_t *self)
     self->arrived = calloc(MAX_LINES, sizeof(bool));
     if (!self->chunk || !self->returned || !self->offsets || !self->prefix_bytes ||
         !self->in_order || !self->arrived)
-        return print_error("there is no host memory for a chunk of the table");
+        return print_failure("there is no host memory for a chunk of the table");
 
     const backend_t *backend = self->world.backend;
     const size_t max_lines = MAX_LINES / (size_t)self->world.size + 1;
@@ -100,10 +100,10 @@ static bool write_key_prefix(const shuffle_t *self, mgi_span_t row, char *prefix
         return true;
     const mgi_span_t key = cell_value(&cell, reader->scratch);
     if (field + key.bytes + row.bytes > LONGEST_LINE)
-        return print_error("%s:%" PRIu64
-                           ": the row and a copy of its key are longer than %zu bytes, "
-                           "the most that one record carries",
-                           reader->path, reader->line, LONGEST_LINE);
+        return print_failure("%s:%" PRIu64
+                             ": the row and a copy of its key are longer than %zu bytes, "
+                             "the most that one record carries",
+                             reader->path, reader->line, LONGEST_LINE);
     *bytes = field + (uint32_t)key.bytes;
     memset(prefix, '|', *bytes);
     for (size_t i = 0; i < key.bytes; i++) {
@@ -124,11 +124,11 @@ static mgi_status_t read_chunk(shuffle_t *self)
         if (status != MGI_OK)
             return status;
         if (reader->fields < self->job.key_field) {
-            print_message(
-                "%s:%" PRIu64 ": the row has %" PRIu64 " field%s, and --key is %u; choose a field "
-                "that it has, or give --separator if that is not %s",
-                reader->path, reader->line, reader->fields, reader->fields == 1 ? "" : "s",
-                self->job.key_field, dialect_name(reader->separator));
+            print_note("%s:%" PRIu64 ": the row has %" PRIu64
+                       " field%s, and --key is %u; choose a field "
+                       "that it has, or give --separator if that is not %s",
+                       reader->path, reader->line, reader->fields, reader->fields == 1 ? "" : "s",
+                       self->job.key_field, dialect_name(reader->separator));
             return MGI_ERR_INVALID;
         }
         line_t *line = (line_t *)(self->chunk + used);
@@ -197,15 +197,15 @@ static bool collect(shuffle_t *self, int endpoint)
     if (!self->world.backend->copy(&used, buffers->inbox_used, sizeof(used)))
         return false;
     if (used > buffers->inbox_bytes)
-        return print_error("endpoint %d received more than was sent", endpoint);
+        return print_failure("endpoint %d received more than was sent", endpoint);
     if (!self->world.backend->copy(self->returned, buffers->inbox, used))
         return false;
 
     for (uint32_t at = 0; at < used;) {
         const line_t *line = (const line_t *)(self->returned + at);
         if (!is_valid_line(self, line, used - at, endpoint))
-            return print_error("endpoint %d received a damaged, repeated or misrouted row",
-                               endpoint);
+            return print_failure("endpoint %d received a damaged, repeated or misrouted row",
+                                 endpoint);
         self->arrived[line->number] = true;
         self->in_order[line->number] = line;
         at += line_record_bytes(line->bytes);
@@ -258,7 +258,7 @@ static bool check_totals(shuffle_t *self)
     for (size_t endpoint = 0; endpoint < size; endpoint++)
         rows += self->part_rows[endpoint];
     return rows == self->reader.rows ||
-           print_error("%" PRIu64 " of %" PRIu64 " rows arrived", rows, self->reader.rows);
+           print_failure("%" PRIu64 " of %" PRIu64 " rows arrived", rows, self->reader.rows);
 }
 
 static bool report(const shuffle_t *self)
@@ -309,7 +309,7 @@ static bool write_parts(shuffle_t *self, bool is_open)
 static int run(const arguments_t *arguments)
 {
     if (has_option(arguments, OPTION_HEADER) && has_option(arguments, OPTION_NO_HEADER)) {
-        print_message("give either --header or --no-header");
+        print_note("give either --header or --no-header");
         return EXIT_USAGE;
     }
     const char *empty_rows = arguments->texts[OPTION_EMPTY_ROWS];

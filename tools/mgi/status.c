@@ -49,9 +49,8 @@ static int run(const arguments_t *arguments)
     const mgi_status_t status =
         mgi_ask_status(&service.location.address, &service.credentials, MGI_HANDSHAKE_MS, &view);
     if (status != MGI_OK) {
-        print_message("no status from the controller: %s%s", mgi_last_error(),
-                      status == MGI_ERR_PEER ? "; start `mgi controller`, or name one with -c"
-                                             : "");
+        print_note("no status from the controller: %s%s", mgi_last_error(),
+                   status == MGI_ERR_PEER ? "; start `mgi controller`, or name one with -c" : "");
         return EXIT_FAILED;
     }
     if (has_option(arguments, OPTION_JSON))

@@ -18,7 +18,7 @@
 #define BUFFER_BYTES ((size_t)4 * MGI_MAX_RECORD_BYTES)
 
 #define refuse_line(reader, line, format, ...)                                                     \
-    (print_message("%s:%" PRIu64 ": " format, (reader)->path, line, __VA_ARGS__), MGI_ERR_INVALID)
+    (print_note("%s:%" PRIu64 ": " format, (reader)->path, line, __VA_ARGS__), MGI_ERR_INVALID)
 
 static bool refill(tbl_reader_t *reader)
 {
@@ -31,7 +31,7 @@ static bool refill(tbl_reader_t *reader)
     reader->bytes_read += got;
     reader->is_at_end = feof(reader->file);
     return !ferror(reader->file) ||
-           print_error("cannot read %s: %s", reader->path, strerror(errno));
+           print_failure("cannot read %s: %s", reader->path, strerror(errno));
 }
 
 static bool starts_with(const char *text, size_t bytes, const char *prefix)
@@ -93,7 +93,7 @@ static bool check_is_text(const tbl_reader_t *reader)
         {"PAR1\x15", "Parquet; export it as CSV"}};
     for (size_t i = 0; i < sizeof(kinds) / sizeof(kinds[0]); i++) {
         if (starts_with(reader->buffer, reader->end, kinds[i][0]))
-            return print_error("%s:1: the file is %s", reader->path, kinds[i][1]);
+            return print_failure("%s:1: the file is %s", reader->path, kinds[i][1]);
     }
     return true;
 }
@@ -143,11 +143,12 @@ static bool check_first_row(const tbl_reader_t *reader, const sample_t *sample, 
             (header == HEADER_PRESENT && is_same_text(sample->rows[row], sample->rows[0]))))
         row++;
     return header == HEADER_ABSENT || !dialect_is_header(sample, row, reader->separator) ||
-           print_error("%s:%" PRIu64 ": the line looks like %s", reader->path, sample->lines[row],
-                       header == HEADER_PRESENT
-                           ? "a second header; leave one line above the rows, and no title or units"
-                           : "a header or a title; remove a title, add --header to start each part "
-                             "with a header, or add --no-header if it is a row");
+           print_failure(
+               "%s:%" PRIu64 ": the line looks like %s", reader->path, sample->lines[row],
+               header == HEADER_PRESENT
+                   ? "a second header; leave one line above the rows, and no title or units"
+                   : "a header or a title; remove a title, add --header to start each part "
+                     "with a header, or add --no-header if it is a row");
 }
 
 /* Samples the buffer's whole lines through a copy of the reader, which never reads the file. */
@@ -316,7 +317,7 @@ static bool read_header(tbl_reader_t *reader)
         return status == MGI_END;
     reader->rows = 0;
     reader->header = strndup(line.data, line.bytes);
-    return reader->header || print_error("there is no memory to read %s", reader->path);
+    return reader->header || print_failure("there is no memory to read %s", reader->path);
 }
 
 bool tbl_open(tbl_reader_t *reader, const char *path, const tbl_options_t *options)
@@ -328,11 +329,11 @@ bool tbl_open(tbl_reader_t *reader, const char *path, const tbl_options_t *optio
                              .names = options->names,
                              .wants_digest = options->wants_digest};
     if (!reader->file)
-        return print_error("cannot open %s: %s", path, strerror(errno));
+        return print_failure("cannot open %s: %s", path, strerror(errno));
     reader->buffer = malloc(BUFFER_BYTES);
     reader->scratch = malloc(LONGEST_LINE);
     if (!reader->buffer || !reader->scratch)
-        return print_error("there is no memory to read %s", path);
+        return print_failure("there is no memory to read %s", path);
     struct stat status;
     if (fstat(fileno(reader->file), &status) == 0 && S_ISREG(status.st_mode))
         reader->file_bytes = (uint64_t)status.st_size;

@@ -26,7 +26,7 @@ bool open_topology(const arguments_t *arguments, mgi_topology_t **topology)
 bool has_one_output(const arguments_t *arguments)
 {
     return !has_option(arguments, OPTION_JSON) || !has_option(arguments, OPTION_DOT) ||
-           print_error("--json and --dot both print to standard output; choose one");
+           print_failure("--json and --dot both print to standard output; choose one");
 }
 
 static void print_counts(const mgi_topology_t *graph)

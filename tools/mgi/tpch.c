@@ -57,7 +57,7 @@ static bool run_query(tpch_t *tpch, double *seconds)
     query_end(&query);
     *seconds = seconds_now() - began;
     return tpch->answer ||
-           print_error("%s", rows ? "there is no host memory for the answer" : query.error);
+           print_failure("%s", rows ? "there is no host memory for the answer" : query.error);
 }
 
 /* With --repeat, a first run warms up. */
@@ -66,7 +66,7 @@ static bool measure(tpch_t *tpch)
     const uint64_t repeat =
         has_option(tpch->arguments, OPTION_REPEAT) ? tpch->arguments->repeat : 0;
     double *timings = calloc(repeat + 1, sizeof(double));
-    bool ok = timings || print_error("there is no memory for the timings");
+    bool ok = timings || print_failure("there is no memory for the timings");
     for (uint64_t round = 0; ok && round <= repeat; round++)
         ok = run_query(tpch, &timings[round]);
     if (ok)
@@ -80,7 +80,7 @@ static bool print(const tpch_t *tpch)
     if (!has_option(tpch->arguments, OPTION_JSON)) {
         answer_print(tpch->answer);
         if (has_option(tpch->arguments, OPTION_REPEAT))
-            print_message("the median run took %.3f ms", tpch->seconds * 1e3);
+            print_note("the median run took %.3f ms", tpch->seconds * 1e3);
         return true;
     }
     json_t *rows = json_array(), *cells, *cell;
@@ -101,11 +101,11 @@ static bool print(const tpch_t *tpch)
 static bool check(const arguments_t *arguments)
 {
     if (has_option(arguments, OPTION_DATA) == has_option(arguments, OPTION_SCALE))
-        return print_error("tpch needs either --data DIR or --scale SF");
+        return print_failure("tpch needs either --data DIR or --scale SF");
     if (has_option(arguments, OPTION_WRITE))
         return (has_option(arguments, OPTION_SCALE) && !has_option(arguments, OPTION_QUERY)) ||
-               print_error("--out goes with --scale, and without --query");
-    return plan_of(arguments->query) || print_error("--query must be 3, 5, 10, 12, 14 or 19");
+               print_failure("--out goes with --scale, and without --query");
+    return plan_of(arguments->query) || print_failure("--query must be 3, 5, 10, 12, 14 or 19");
 }
 
 static int run(const arguments_t *arguments)

@@ -228,7 +228,7 @@ static bool replaces_nothing(const char *folder)
         char path[PATH_MAX];
         snprintf(path, sizeof(path), "%s/%s.tbl", folder, table_kinds[table].name);
         if (access(path, F_OK) == 0)
-            return print_error("%s exists; remove it, or name another folder", path);
+            return print_failure("%s exists; remove it, or name another folder", path);
     }
     return true;
 }

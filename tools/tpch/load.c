@@ -124,7 +124,7 @@ bool load_check_sizes(loader_t *loader)
         if (is_short)
             snprintf(cause, sizeof(cause), "is the shard %s.tbl.%zu missing, or one cut short?",
                      name, loader->next_shard[table]);
-        return print_error(
+        return print_failure(
             "the shards of %s hold %.0f %s, but l_partkey shows scale %.3g, which has "
             "%.0f; %s If they are as you meant, add --any-size",
             name, count, table == LINEITEM ? "orders" : "rows", scale, scale * unit, cause);

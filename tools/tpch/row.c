@@ -77,10 +77,10 @@ static bool read_field(field_type_t type, mgi_span_t value, field_t *field)
 static bool refuse_field(const tbl_reader_t *reader, const table_kind_t *kind, int column,
                          const cell_t *cell, const char *problem)
 {
-    return print_error("%s:%" PRIu64 ": column %d, %s, is '%.*s'; %s", reader->path, reader->line,
-                       column + 1, kind->columns[column].name,
-                       (int)(cell->bytes < SHOWN_BYTES ? cell->bytes : SHOWN_BYTES), cell->text,
-                       problem);
+    return print_failure("%s:%" PRIu64 ": column %d, %s, is '%.*s'; %s", reader->path, reader->line,
+                         column + 1, kind->columns[column].name,
+                         (int)(cell->bytes < SHOWN_BYTES ? cell->bytes : SHOWN_BYTES), cell->text,
+                         problem);
 }
 
 /* How a row pads and quotes its names and numbers, which is assumed for its prose too. */

@@ -72,11 +72,12 @@ static bool list_entry(const shards_t *shards, const char *name, listing_t *list
         return true;
     const size_t file = is_whole ? 0 : strtoul(number, NULL, 10) + 1;
     if (file >= MAX_FILES)
-        return print_error("%s/%s: shards are numbered up to %zu; join some", shards->folder, name,
-                           MAX_FILES - 2);
+        return print_failure("%s/%s: shards are numbered up to %zu; join some", shards->folder,
+                             name, MAX_FILES - 2);
     if (listing->digits[file])
-        return print_error("%s has shard %zu twice, as %s and %s.%0*zu; remove one", shards->folder,
-                           file - 1, name, whole, listing->digits[file], file - 1);
+        return print_failure("%s has shard %zu twice, as %s and %s.%0*zu; remove one",
+                             shards->folder, file - 1, name, whole, listing->digits[file],
+                             file - 1);
     listing->digits[file] = (uint8_t)digits;
     listing->count = file < listing->count ? listing->count : file + 1;
     return true;
@@ -89,8 +90,8 @@ static bool list_folder(const shards_t *shards, listing_t *listing)
     if (!list && errno == EACCES) /* An unlistable folder may still let a file be opened. */
         listing->digits[0] = 1;
     if (!list)
-        return errno == EACCES || print_error("cannot open %s/%s.tbl: %s", shards->folder,
-                                              name_of(shards), strerror(errno));
+        return errno == EACCES || print_failure("cannot open %s/%s.tbl: %s", shards->folder,
+                                                name_of(shards), strerror(errno));
     bool ok = true;
     for (const struct dirent *entry; ok && (entry = readdir(list));)
         ok = list_entry(shards, entry->d_name, listing);
@@ -110,7 +111,7 @@ static bool gather_listings(shards_t *shards, const listing_t *listing)
     shards->contents = calloc(shards->count, sizeof(contents_t));
     return ranks_succeeded(shards->world,
                            (shards->digits && shards->contents) ||
-                               print_error("there is no memory to list the shards")) &&
+                               print_failure("there is no memory to list the shards")) &&
            succeeded(
                mgi_group_all_gather(group, listing->digits, shards->count, shards->digits, 0));
 }
@@ -121,7 +122,7 @@ static bool check_whole(const shards_t *shards, const listing_t *listing, const 
     const int holder = holder_of(shards, 0);
     if (listing->digits[0] || (holder >= 0 && shards->table <= NATION))
         return true;
-    return print_error(
+    return print_failure(
         "cannot open %s/%s.tbl: %s%s%s", shards->folder, name_of(shards), strerror(ENOENT), hint,
         holder < 0 ? ""
                    : "; every rank must see a whole table, while a shard, whose name "
@@ -137,14 +138,14 @@ static bool check_names(const shards_t *shards, const listing_t *listing)
     if (shards->count == 1)
         return check_whole(shards, listing, hint);
     if (holder_of(shards, 0) >= 0)
-        return print_error("%s has both the whole table %s.tbl (at rank %d) and shards such as "
-                           "%s.tbl.%zu (at rank %d); remove the one or the others",
-                           shards->folder, name, holder_of(shards, 0), name, shards->count - 2,
-                           holder_of(shards, shards->count - 1));
+        return print_failure("%s has both the whole table %s.tbl (at rank %d) and shards such as "
+                             "%s.tbl.%zu (at rank %d); remove the one or the others",
+                             shards->folder, name, holder_of(shards, 0), name, shards->count - 2,
+                             holder_of(shards, shards->count - 1));
     /* Shards may be numbered from 0 or from 1. */
     for (size_t file = 2; file < shards->count; file++) {
         if (holder_of(shards, file) < 0)
-            return print_error(
+            return print_failure(
                 "the shard %s/%s.tbl.%zu is missing%s: no rank sees it, though there "
                 "is a %s.tbl.%zu; copy it to one of the hosts",
                 shards->folder, name, file - 1, hint, name, shards->count - 2);
@@ -215,17 +216,18 @@ static bool compare_file(const shards_t *shards, size_t file, contents_t *all)
     for (int rank = holder + 1; rank < ranks_of(shards); rank++) {
         const contents_t other = all[(size_t)rank * shards->count + file];
         if (digits_at(shards, rank, file) && !is_same(all[file], other))
-            return print_error("%s differs between ranks %d and %d (%" PRIu64 " and %" PRIu64
-                               " rows); give them the same file, or if each has a shard, number "
-                               "those %s.tbl.1, %s.tbl.2 and so on",
-                               path, holder, rank, all[file].rows, other.rows, name_of(shards),
-                               name_of(shards));
+            return print_failure("%s differs between ranks %d and %d (%" PRIu64 " and %" PRIu64
+                                 " rows); give them the same file, or if each has a shard, number "
+                                 "those %s.tbl.1, %s.tbl.2 and so on",
+                                 path, holder, rank, all[file].rows, other.rows, name_of(shards),
+                                 name_of(shards));
     }
     for (size_t earlier = 1; all[file].rows && earlier < file; earlier++) {
         if (is_same(all[earlier], all[file]))
-            return print_error("the shard %s has the same rows as shard %zu, and they would count "
-                               "twice; replace the duplicate with the right shard",
-                               path, earlier - 1);
+            return print_failure(
+                "the shard %s has the same rows as shard %zu, and they would count "
+                "twice; replace the duplicate with the right shard",
+                path, earlier - 1);
     }
     return true;
 }
@@ -236,7 +238,7 @@ bool shards_compare(const shards_t *shards)
     contents_t *all = calloc((size_t)ranks_of(shards), bytes);
     bool ok =
         ranks_succeeded(shards->world,
-                        all || print_error("there is no memory to compare the shards")) &&
+                        all || print_failure("there is no memory to compare the shards")) &&
         all &&
         succeeded(mgi_group_all_gather(shards->world->group, shards->contents, bytes, all, 0));
     for (size_t file = 0; ok && file < shards->count; file++)

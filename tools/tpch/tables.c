@@ -52,7 +52,7 @@ static bool append(bytes_t *bytes, const void *data, size_t count)
         const size_t room = 2 * (bytes->used + count) + 4096;
         char *grown = realloc(bytes->data, room);
         if (!grown)
-            return print_error(
+            return print_failure(
                 "there is no host memory for the tables; use less data, or more hosts");
         bytes->data = grown;
         bytes->room = room;
@@ -66,8 +66,8 @@ static bool append_text(builder_t *builder, int column, field_t field)
 {
     const size_t end = builder->texts[column].used + (size_t)field.number;
     if (end > INT32_MAX)
-        return print_error("an endpoint's share of %s is over 2 GiB; use more endpoints",
-                           builder->kind->columns[column].name);
+        return print_failure("an endpoint's share of %s is over 2 GiB; use more endpoints",
+                             builder->kind->columns[column].name);
     return (builder->rows || append(&builder->values[column], &(int32_t){0}, sizeof(int32_t))) &&
            append(&builder->texts[column], field.text, (size_t)field.number) &&
            append(&builder->values[column], &(int32_t){(int32_t)end}, sizeof(int32_t));

@@ -13,7 +13,7 @@ static void *allocate(int device, size_t bytes)
     (void)device;
     void *memory = NULL;
     if (posix_memalign(&memory, MGI_ALIGNMENT, bytes ? bytes : 1) != 0)
-        print_message("there is no room for %zu bytes in host memory; use less data", bytes);
+        print_note("there is no room for %zu bytes in host memory; use less data", bytes);
     return memory;
 }
 

@@ -12,7 +12,7 @@ void *allocate(int device, size_t bytes)
     void *memory = nullptr;
     if (cuda_succeeded(cudaSetDevice(device), "select a GPU") &&
         cudaMalloc(&memory, (bytes / MGI_ALIGNMENT + 1) * MGI_ALIGNMENT) != cudaSuccess)
-        print_message("there is no room for %zu bytes on GPU %d; use less data", bytes, device);
+        print_note("there is no room for %zu bytes on GPU %d; use less data", bytes, device);
     return memory;
 }
 

@@ -10,7 +10,7 @@
 inline bool cuda_succeeded(cudaError_t error, const char *action)
 {
     return error == cudaSuccess ||
-           print_error("CUDA could not %s: %s", action, cudaGetErrorString(error));
+           print_failure("CUDA could not %s: %s", action, cudaGetErrorString(error));
 }
 
 /* Adds a warp's digests to `total`. The whole warp calls it. */

@@ -84,7 +84,7 @@ static bool visit(const site_field_t *field, int index, uint64_t seed, bool *is_
     const backend_t *backend = field->world->backend;
     const uint64_t bytes = bytes_of(field, index) / (uint64_t)(geometry->extents[3] + 2);
     char *slice = malloc(2 * bytes), *at = field->data[index];
-    bool ok = slice || print_error("there is no host memory for a slice of the lattice");
+    bool ok = slice || print_failure("there is no host memory for a slice of the lattice");
     for (int64_t t = -1; ok && t <= geometry->extents[3]; t++, at += bytes) {
         make_slice(field, geometry, t, seed, is_right, slice);
         ok = is_right ? backend->copy(slice + bytes, at, bytes) : backend->copy(at, slice, bytes);

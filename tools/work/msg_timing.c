@@ -28,7 +28,7 @@ static uint64_t make_piece(uint64_t *piece, uint64_t at, uint64_t bytes, uint64_
 bool msg_fill(const msg_peer_t *peer, void *buffer, uint64_t bytes, uint64_t seed)
 {
     uint64_t *piece = malloc(piece_room(bytes));
-    bool ok = piece || print_error("there is no host memory for a message");
+    bool ok = piece || print_failure("there is no host memory for a message");
     for (uint64_t at = 0; ok && at < bytes; at += PIECE_BYTES)
         ok = peer->backend->copy((char *)buffer + at, piece, make_piece(piece, at, bytes, seed));
     free(piece);
@@ -38,7 +38,7 @@ bool msg_fill(const msg_peer_t *peer, void *buffer, uint64_t bytes, uint64_t see
 bool msg_check(msg_peer_t *peer, const void *buffer, uint64_t bytes, uint64_t seed)
 {
     uint64_t *piece = malloc(2 * piece_room(bytes));
-    bool ok = piece || print_error("there is no host memory for a message");
+    bool ok = piece || print_failure("there is no host memory for a message");
     for (uint64_t at = 0; ok && at < bytes; at += PIECE_BYTES) {
         const uint64_t length = make_piece(piece, at, bytes, seed);
         char *found = (char *)piece + piece_room(bytes);

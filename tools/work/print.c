@@ -17,7 +17,7 @@ double seconds_now(void)
     return (double)mgi_now() * 1e-9;
 }
 
-void print_message(const char *format, ...)
+void print_note(const char *format, ...)
 {
     progress_clear();
     va_list arguments;
@@ -30,7 +30,7 @@ void print_message(const char *format, ...)
 
 bool succeeded(mgi_status_t status)
 {
-    return status == MGI_OK || print_error("%s", mgi_last_error());
+    return status == MGI_OK || print_failure("%s", mgi_last_error());
 }
 
 void progress_show(const char *what, uint64_t done, uint64_t total)

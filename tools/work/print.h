@@ -10,10 +10,10 @@
 extern "C" {
 #endif
 
-void print_message(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void print_note(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* Prints an error, and returns false. */
-#define print_error(...) (print_message(__VA_ARGS__), false)
+#define print_failure(...) (print_note(__VA_ARGS__), false)
 
 /* Whether `status` is MGI_OK. Prints the library's last error if not. */
 bool succeeded(mgi_status_t status);

@@ -104,7 +104,7 @@ bool workload_matches(const workload_t *workload)
                                             sizeof(received)))
             return false;
         if (received.rows != expected.rows || received.sum != expected.sum)
-            return print_error(
+            return print_failure(
                 "endpoint %d got %llu rows that sum to %llx, not %llu that sum to %llx",
                 workload->world->first + endpoint, received.rows, received.sum, expected.rows,
                 expected.sum);
@@ -130,7 +130,7 @@ static bool read_counts(const workload_t *workload, mgi_transfer_t *transfer, ou
     outcome->resent_bytes = sums[5];
     outcome->verified =
         sums[3] == 0 && ((sums[0] == workload->rows && sums[1] == workload->bytes) ||
-                         print_error("the transfer's statistics do not match the rows sent"));
+                         print_failure("the transfer's statistics do not match the rows sent"));
     return true;
 }
 

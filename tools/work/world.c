@@ -109,7 +109,7 @@ bool world_connect(world_t *world, endpoint_range_t sources, endpoint_range_t de
 bool world_has_two(const world_t *world)
 {
     return world->size > 1 ||
-           print_error("this scenario needs two endpoints or more; raise --endpoints");
+           print_failure("this scenario needs two endpoints or more; raise --endpoints");
 }
 
 static bool open_channel(world_t *world, scenario_t scenario)
@@ -175,7 +175,7 @@ bool world_sum(const world_t *world, uint64_t *values, size_t count)
     const size_t most = count < VALUES_PER_GATHER ? count : VALUES_PER_GATHER;
     uint64_t *all = calloc(ranks * most + 1, sizeof(uint64_t));
     if (!all)
-        return print_error("there is no host memory for the other processes' counts");
+        return print_failure("there is no host memory for the other processes' counts");
     bool ok = count || succeeded(mgi_group_all_gather(world->group, NULL, 0, NULL, 0));
     for (size_t done = 0, piece; ok && done < count; done += piece) {
         piece = count - done < most ? count - done : most;
@@ -200,7 +200,7 @@ static bool concat_texts(const world_t *world, const char *own, const uint64_t *
     for (size_t i = 0; i < ranks; i++)
         words += lengths[i] / 8 + 1;
     uint64_t *texts = calloc(words + 1, sizeof(uint64_t));
-    bool ok = texts || print_error("there is no host memory for the other processes' paths");
+    bool ok = texts || print_failure("there is no host memory for the other processes' paths");
     for (size_t i = 0, at = 0; texts && i <= rank; at += lengths[i++] / 8 + 1) {
         if (i == rank)
             memcpy(texts + at, own, lengths[i]);
@@ -209,7 +209,7 @@ static bool concat_texts(const world_t *world, const char *own, const uint64_t *
     for (size_t i = 0, at = 0; ok && i < ranks; at += lengths[i++] / 8 + 1) {
         json_t *part = json_loadb((const char *)(texts + at), lengths[i], 0, NULL);
         ok = json_array_extend(joined, part) == 0 ||
-             print_error("the paths of rank %zu cannot be read", i);
+             print_failure("the paths of rank %zu cannot be read", i);
         json_decref(part);
     }
     free(texts);

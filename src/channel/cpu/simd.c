@@ -222,7 +222,7 @@ AVX2 TEMPLATE __m256i load_alternate(const char *keys, size_t stride)
 }
 
 #define HASH_VECTORS 8U
-#define EACH_VECTOR(v) _Pragma("GCC unroll 8") for (size_t v = 0; v < HASH_VECTORS; v++)
+#define EACH_VECTOR(v) _Pragma("GCC unroll 8") for (size_t(v) = 0; (v) < HASH_VECTORS; (v)++)
 
 /* One hash is a long chain of dependent instructions, so several vectors take each step together.
  */
