@@ -87,10 +87,6 @@ static void lay_out_on_gpu(const mgi_halo_t *halo, const member_t *member, bump_
     }
 }
 
-/*
- * Two CPU endpoints of one host need only two buffers, not four: each packs into the buffer that it
- * unpacked last. That buffer is still in its cache, and needs no credit.
- */
 static bool shares_inbox(const mgi_halo_t *halo, const member_t *member,
                          const neighbour_t *neighbour)
 {
@@ -189,7 +185,9 @@ mgi_status_t mgi_ways_prepare(mgi_halo_t *halo)
             ranks[peer_table->rank_of[neighbour->endpoint]] = true;
             if (shares_inbox(halo, member, neighbour)) {
                 neighbour->inbox_handle = (inbox_handle_t){true, .address = shared_bytes};
-                shared_bytes += mgi_room_for(mgi_max(neighbour->in_bytes, neighbour->out_bytes));
+                /* Room for two halves, or for a swapped buffer: the way is not known yet. */
+                shared_bytes += mgi_max(2 * mgi_room_for(neighbour->in_bytes),
+                                        mgi_room_for(neighbour->out_bytes));
             }
         }
         halo->needs.shared_bytes = mgi_max(halo->needs.shared_bytes, shared_bytes);
@@ -315,7 +313,12 @@ static mgi_status_t add_strided_copies(mgi_halo_t *halo, member_t *member,
     side_t out = {NULL, neighbour->outbox,
                   neighbour->way == HALO_STORES ? mgi_room_for(neighbour->out_bytes) : 0};
     side_t in = {NULL, neighbour->inbox, mgi_room_for(neighbour->in_bytes)};
-    if (shares_inbox(halo, member, neighbour)) {
+    /*
+     * Two CPU endpoints that have mapped each other's inboxes swap them instead of using two
+     * halves. Each packs into the buffer that it unpacked last, which is still in its cache.
+     */
+    if (member->device == MGI_CPU && neighbour->way == HALO_STORES &&
+        neighbour->far_way == HALO_STORES) {
         out.flip = (uintptr_t)neighbour->inbox - (uintptr_t)neighbour->outbox;
         in.flip = -out.flip;
     }

@@ -76,6 +76,13 @@ def test_halos_cross_between_hosts(namespaces, transport, device):
         assert sum(network.hosts[1].bytes_received(wire) for wire in wires) > 50000
 
 
+def test_halos_are_right_when_shared_memory_fails_during_set_up():
+    """The limit allows the probe of shared memory, and denies a messenger's rings."""
+    command = ["sh", "-c", 'ulimit -f 2100; exec "$@"', "sh", MODEL, "cpu", 2, 0, ROUNDS // 2]
+    ways = json.loads(mgi("run", "-n", 2, "--", *command, env={"MGI_NETWORK_IFACES": "lo"}).stdout)
+    assert "staged tcp" in ways["ways"] and "stores shm" not in ways["ways"]
+
+
 @pytest.mark.parametrize("device", ["cpu", "gpu"])
 def test_the_plaquette_is_gauge_invariant_and_the_same_however_it_is_split(device):
     need("cuda" if device == "gpu" else "cpu")
