@@ -98,31 +98,51 @@ static int64_t distance_ahead(size_t bytes, int64_t stride)
                                      : SHORT_RUNS_AHEAD * stride;
 }
 
-/* For runs of at least a line. Hardware prefetchers do not follow these strides. */
-static inline __attribute__((always_inline)) void copy_lines(row_t row, size_t bytes,
-                                                             bool is_streamed)
+static inline __attribute__((always_inline)) void prefetch_both(row_t row, int64_t from_offset,
+                                                                int64_t to_offset)
+{
+    __builtin_prefetch(row.from + from_offset);
+    prefetch_to_write(row.to + to_offset);
+}
+
+/*
+ * For runs of at least a line, whose first and last copies overlap the aligned ones. Hardware
+ * prefetchers do not follow these strides.
+ */
+static void copy_lines(row_t row, size_t bytes)
 {
     const int64_t from_ahead = distance_ahead(bytes, row.from_stride);
     const int64_t to_ahead = distance_ahead(bytes, row.to_stride);
+    const int64_t last_line = (int64_t)bytes - MGI_LINE_BYTES, last_byte = (int64_t)bytes - 1;
+    for (; row.count--; row.to += row.to_stride, row.from += row.from_stride) {
+        prefetch_both(row, from_ahead, to_ahead);
+        memcpy(row.to, row.from, MGI_LINE_BYTES);
+        for (int64_t at = (int64_t)(-(uintptr_t)row.to % MGI_LINE_BYTES); at <= last_line;
+             at += MGI_LINE_BYTES) {
+            prefetch_both(row, at + from_ahead, at + to_ahead);
+            memcpy(row.to + at, row.from + at, MGI_LINE_BYTES);
+        }
+        prefetch_both(row, last_byte + from_ahead, last_byte + to_ahead);
+        memcpy(row.to + last_line, row.from + last_line, MGI_LINE_BYTES);
+    }
+}
+
+/* Writes whole lines with non-temporal stores, and the partial ones at both ends as usual. */
+static void stream_lines(row_t row, size_t bytes)
+{
+    const int64_t from_ahead = distance_ahead(bytes, row.from_stride);
+    const int64_t to_ahead = distance_ahead(bytes, row.to_stride);
+    const int64_t last_byte = (int64_t)bytes - 1;
     for (; row.count--; row.to += row.to_stride, row.from += row.from_stride) {
         size_t at = -(uintptr_t)row.to % MGI_LINE_BYTES;
-        __builtin_prefetch(row.from + from_ahead);
-        prefetch_to_write(row.to + to_ahead);
-        memcpy(row.to, row.from, is_streamed ? at : MGI_LINE_BYTES);
+        prefetch_both(row, from_ahead, to_ahead);
+        memcpy(row.to, row.from, at);
         for (; at + MGI_LINE_BYTES <= bytes; at += MGI_LINE_BYTES) {
-            if (is_streamed) {
-                __builtin_prefetch(row.from + at + from_ahead, 0, 2);
-                stream_line(row.to + at, row.from + at);
-            } else {
-                __builtin_prefetch(row.from + at + from_ahead);
-                prefetch_to_write(row.to + at + to_ahead);
-                memcpy(row.to + at, row.from + at, MGI_LINE_BYTES);
-            }
+            __builtin_prefetch(row.from + at + from_ahead, 0, 2);
+            stream_line(row.to + at, row.from + at);
         }
-        __builtin_prefetch(row.from + bytes - 1 + from_ahead);
-        prefetch_to_write(row.to + bytes - 1 + to_ahead);
-        at = is_streamed ? at : bytes - MGI_LINE_BYTES;
-        memcpy(row.to + at, row.from + at, is_streamed ? bytes - at : MGI_LINE_BYTES);
+        prefetch_both(row, last_byte + from_ahead, last_byte + to_ahead);
+        memcpy(row.to + at, row.from + at, bytes - at);
     }
 }
 
@@ -135,9 +155,9 @@ static void copy_tiny_runs(row_t row, size_t bytes)
 static void copy_row(row_t row, size_t bytes, bool is_cold)
 {
     if (is_cold && bytes >= LONG_RUN_BYTES) {
-        copy_lines(row, bytes, true);
+        stream_lines(row, bytes);
     } else if (bytes > 128) {
-        copy_lines(row, bytes, false);
+        copy_lines(row, bytes);
     } else if (bytes < 4) {
         copy_tiny_runs(row, bytes);
     } else if (bytes > 64) {
