@@ -104,8 +104,8 @@ void mgi_channel_log(mgi_comm_t *comm, const mgi_channel_t *channel)
     const mgi_channel_config_t *config = &channel->config;
     const int *rank_of = comm->peer_table.rank_of;
     int first_source = -1;
-    mgi_info("channel %u: %" PRIu64 " lanes of %" PRIu64 " slots of %" PRIu64
-             " bytes, %u network threads, and up to %" PRIu64 " bytes for an endpoint",
+    mgi_info("channel %u: lanes %" PRIu64 ", slots %" PRIu64 " of %" PRIu64
+             " bytes, network threads %u, and up to %" PRIu64 " bytes for an endpoint",
              channel->number, config->size.lanes, config->size.slot_count, config->size.slot_bytes,
              config->has_staged_links ? config->streams : 0, config->size.endpoint_bytes);
     MGI_EACH_OWN (source, config) {
