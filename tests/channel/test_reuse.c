@@ -80,11 +80,14 @@ TEST(ten_thousand_transfers_in_flat_memory)
     run_short_transfers(rig, light ? 12 : 200);
     usage_t before = take_usage();
     run_short_transfers(rig, light ? 100 : over ? 2000 : 10000);
-    /* UCX grows its pools whenever more messages beat their receives. A leak would go on. */
+    /*
+     * A UCX worker grows its pools whenever more messages beat their receives. With 8 workers a
+     * rank, that can go on for several turns. A leak would show in every turn.
+     */
     const bool has_pools = over && strcmp(over, "ucx") == 0;
     const size_t slack = 65536;
-    for (int turn = 0; has_pools && turn < 4 && take_usage().heap_bytes > before.heap_bytes + slack;
-         turn++) {
+    for (int turn = 0;
+         has_pools && turn < 16 && take_usage().heap_bytes > before.heap_bytes + slack; turn++) {
         before = take_usage();
         run_short_transfers(rig, light ? 100 : 2000);
     }
