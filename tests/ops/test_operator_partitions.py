@@ -5,12 +5,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 from keys import mix_all
-from operators_rig import fails
+from operators_rig import fails, run_operator
 from tables import assert_same_sorted, evenly, numbers, whole
 
-from mgi import (
-    InvalidError,
-)
+from mgi import Group, InvalidError
 
 
 def side_of(rig, rows, keys):
@@ -61,4 +59,9 @@ def test_partitions_by_column_or_range_are_contiguous(rig):
 
 def test_only_a_shuffles_batches_have_partitions(rig):
     side = side_of(rig, 10, numbers(10))
-    fails(InvalidError, "shuffle", rig.group_by(side, []).partitions)
+
+    def partitions(group):
+        (result,) = run_operator(group, Group.group_by, [side], {"by": "k", "aggregates": {}})
+        return result.partitions
+
+    fails(InvalidError, "shuffle", rig.on_ranks, partitions)
