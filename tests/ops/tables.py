@@ -11,9 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from operators_rig import Side, fails
 
-from mgi import (
-    OutOfMemoryError,
-)
+from mgi import OutOfMemoryError
 
 INTEGERS = [pa.int8(), pa.uint8(), pa.int16(), pa.uint16(), pa.int32(), pa.uint32()]
 INTEGERS += [pa.int64(), pa.uint64()]

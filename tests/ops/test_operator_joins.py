@@ -24,9 +24,7 @@ from layouts import (
 from operators_rig import JOINS, Side, fails
 from tables import assert_same, evenly, matching_of, sql, whole
 
-from mgi import (
-    InvalidError,
-)
+from mgi import InvalidError
 
 COMPARABLE = """
     c C, c L, s I, i l, I i, l L, C L, S l,

@@ -10,9 +10,7 @@ from c_data import Array, Field, batch_of, rows_in
 from layouts import dictionary, flat_array, nested, number_array, numbers_in, row_numbers, runs
 from operators_rig import Side, fails
 
-from mgi import (
-    InvalidError,
-)
+from mgi import InvalidError
 
 RNG = random.Random(0)
 

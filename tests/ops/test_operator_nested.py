@@ -35,9 +35,7 @@ from support import repeats
 from tables import matching_of, sql, term_of
 
 import mgi
-from mgi import (
-    UnsupportedError,
-)
+from mgi import UnsupportedError
 
 
 def key_types(rng, seed, forms=FLAT_TYPES):

@@ -33,9 +33,7 @@ from tables import (
     whole,
 )
 
-from mgi import (
-    SumOverflowError,
-)
+from mgi import SumOverflowError
 
 
 def words_of(scalar):
