@@ -74,7 +74,9 @@ static int gpu_of(CUstream stream)
 
 static void await_driver(void)
 {
-    stand_in.blocked_calls += stand_in.is_blocked;
+    if (!stand_in.is_blocked)
+        return;
+    stand_in.blocked_calls++;
     while (stand_in.is_blocked)
         usleep(200);
 }
