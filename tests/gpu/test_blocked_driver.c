@@ -8,6 +8,7 @@
 
 #include "base/status.h"
 #include "base/thread.h"
+#include "channel/run/transfer.h"
 
 #include <mgi/cpu.h>
 #include <mgi/detail/signal.h>
@@ -116,13 +117,27 @@ static const mgi_grid_t *play(int index, mgi_activity_t activity)
     return grid;
 }
 
+static bool has_failed(mgi_transfer_t *transfer)
+{
+    assert_ok(mgi_transfer_lock(transfer));
+    const mgi_status_t result = transfer->result;
+    mgi_transfer_unlock(transfer);
+    return result != MGI_OK;
+}
+
+static mgi_status_t await_transfer(int rank, void *context __attribute__((unused)))
+{
+    return mgi_transfer_wait(transfers[rank], MGI_FOREVER);
+}
+
 static void assert_stalls(const mgi_grid_t *spinning)
 {
     AWAIT(mgi_signal_acquire(spinning->shape.abort) == spinning->shape.transfer);
+    /* Like real kernels, these must not end before their own rank has heard of the failure. */
+    for (int rank = 0; rank < rank_count; rank++)
+        AWAIT(has_failed(transfers[rank]));
     end_kernels();
-    for (int rank = rank_count; rank--;)
-        assert_error(mgi_transfer_wait(transfers[rank], MGI_FOREVER), MGI_ERR_STALLED,
-                     "endpoint 1 cannot launch");
+    on_all_ranks(rank_count, await_transfer, NULL, MGI_ERR_STALLED, "endpoint 1 cannot launch");
 }
 
 TEST(a_rank_that_is_blocked_before_its_launch_stalls_the_transfer)
@@ -206,9 +221,7 @@ TEST(a_gpu_that_only_relays_has_a_run_that_lasts_while_the_driver_is_blocked)
     launch_aside(0);
     const uint32_t transfer = play(0, MGI_ACTIVITY_RUNNING)->shape.transfer;
 
-    /* The launch and the path thread are both blocked, and the kernel's conditions for going on
-     * hold.
-     */
+    /* The launch and the path thread are both blocked, and the kernel may still go on. */
     AWAIT(stand_in.blocked_calls >= 2);
     assert_int_equal(stand_in.lease.held_transfer, transfer);
     assert_int_equal(mgi_signal_acquire(stand_in.lease.latest_run), stand_in.lease.run);
