@@ -35,7 +35,7 @@ void mgi_set_error(const char *format, ...)
     va_start(arguments, format);
     mgi_text_add_list(&text, format, arguments);
     va_end(arguments);
-    memcpy(last_error, text.data, text.length + 1);
+    mgi_error_restore(&text);
 }
 
 void mgi_text_clear(mgi_text_t *text)
@@ -68,8 +68,13 @@ void mgi_text_add(mgi_text_t *text, const char *format, ...)
 
 void mgi_error_save(mgi_text_t *text)
 {
-    mgi_text_clear(text);
-    mgi_text_add(text, "%s", last_error);
+    text->length = strlen(last_error);
+    memcpy(text->data, last_error, text->length + 1);
+}
+
+void mgi_error_restore(const mgi_text_t *text)
+{
+    memcpy(last_error, text->data, text->length + 1);
 }
 
 void mgi_error_add_attempt(mgi_text_t *earlier)

@@ -41,6 +41,7 @@ void mgi_text_add(mgi_text_t *text, const char *format, ...) MGI_PRINTF(2, 3);
 void mgi_text_add_list(mgi_text_t *text, const char *format, va_list arguments) MGI_PRINTF(2, 0);
 
 void mgi_error_save(mgi_text_t *text);
+void mgi_error_restore(const mgi_text_t *text);
 
 /* Runs clean-up that may fail too, and leaves the last error as it was. */
 #define MGI_KEEPING_ERROR(statement)                                                               \
@@ -48,7 +49,7 @@ void mgi_error_save(mgi_text_t *text);
         mgi_text_t kept;                                                                           \
         mgi_error_save(&kept);                                                                     \
         statement;                                                                                 \
-        mgi_set_error("%s", kept.data);                                                            \
+        mgi_error_restore(&kept);                                                                  \
     } while (0)
 
 /* After a failed attempt: appends the `earlier` attempts' errors to the last error, and this

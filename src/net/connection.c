@@ -14,7 +14,7 @@ static void flush(mgi_connection_t *connection)
     do {
         has_piece = evbuffer_get_length(connection->output) &&
                     evbuffer_peek(connection->output, -1, NULL, &piece, 1) > 0;
-        mgi_session_send(&connection->session, &piece, has_piece, &sent);
+        MGI_KEEPING_ERROR(mgi_session_send(&connection->session, &piece, has_piece, &sent));
         evbuffer_drain(connection->output, sent);
     } while (has_piece && sent);
 }

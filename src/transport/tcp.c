@@ -39,13 +39,16 @@ static size_t advance(list_t *list, size_t bytes)
     return bytes;
 }
 
-/* Send errors are left for the read side to report, since the peer's last bytes may be unread. */
+/*
+ * Send errors are left for the read side to report, since the peer's last bytes may be unread. The
+ * caller may be telling the peer of a failure, whose message must survive.
+ */
 static bool push(tcp_conn_t *self)
 {
     size_t sent;
     if (!self->readiness.can_write || (!self->out.count && !mgi_session_has_output(&self->session)))
         return false;
-    mgi_session_send(&self->session, self->out.segments, self->out.count, &sent);
+    MGI_KEEPING_ERROR(mgi_session_send(&self->session, self->out.segments, self->out.count, &sent));
     advance(&self->out, sent);
     if (self->out.count || mgi_session_has_output(&self->session))
         mgi_poller_await_room(self->poller, self->session.socket, &self->readiness);

@@ -3,6 +3,7 @@
 
 #include "base/thread.h"
 #include "net/records.h"
+#include "transport/conn.h"
 
 #include <mgi/hash.h>
 
@@ -155,6 +156,27 @@ TEST(a_peer_that_closes_is_not_damage)
     }
 }
 
+TEST(telling_a_closed_peer_of_a_failure_keeps_its_message)
+{
+    mgi_poller_t poller;
+    assert_ok(mgi_poller_open(&poller));
+    for (mgi_protection_t protection = MGI_PLAIN; protection <= MGI_TLS; protection++) {
+        struct iovec segment = {sent, BYTES};
+        mgi_conn_t *conn;
+        assert_ok(open_all(protection, 1));
+        assert_ok(mgi_tcp_open(&poller, sessions[0], &conn));
+        sessions[0] = (mgi_session_t){-1, NULL};
+        conn->ops->progress(conn);
+        assert_true(conn->is_open);
+        close_all();
+        mgi_set_error("the first failure");
+        conn->ops->send(conn, &segment, 1);
+        assert_string_equal(mgi_last_error(), "the first failure");
+        conn->ops->close(conn);
+    }
+    mgi_poller_close(&poller);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -164,6 +186,7 @@ int main(void)
         cmocka_unit_test(tls_does_not_open_with_another_key),
         cmocka_unit_test(tls_takes_new_keys_in_time),
         cmocka_unit_test(a_peer_that_closes_is_not_damage),
+        cmocka_unit_test(telling_a_closed_peer_of_a_failure_keeps_its_message),
     };
     for (size_t i = 0; i < BYTES; i++)
         sent[i] = (char)(mgi_hash(i) | 1);
