@@ -11,7 +11,7 @@
 #include <sched.h>
 #include <stdlib.h>
 
-/* Across PCIe, rounds of 2 MiB were 3% slower. */
+/* Shorter rounds are slower across PCIe. */
 #define ROUND_BYTES (4U << 20)
 
 #define YIELD_NS 1000000U
