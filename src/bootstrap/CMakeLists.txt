@@ -1,6 +1,7 @@
 target_sources(mgi_objects PRIVATE
     control.c
     dispatch.c
+    first_loss.c
     gather.c
     local.c
     peers.c

@@ -23,23 +23,6 @@ static void set_state(peer_t *peer, peer_state_t state)
     pthread_mutex_unlock(&peer->owner->lock);
 }
 
-static void send_first_loss(peer_t *peer)
-{
-    const char *loss = peer->owner->first_loss;
-    if (*loss)
-        mgi_control_send(peer, (mgi_frame_t){MGI_OP_FIRST_LOSS, loss, strlen(loss)}, NULL, 0);
-}
-
-/* Tell the peers before the application: it may exit at once, and then seem to be the cause. */
-static void broadcast_loss(mgi_peers_t *peers, const char *loss)
-{
-    if (*peers->first_loss)
-        return;
-    mgi_copy_printable(peers->first_loss, sizeof(peers->first_loss), loss, strlen(loss));
-    EACH_PEER (peer, peers)
-        send_first_loss(peer);
-}
-
 /* The last error says why. */
 static void end_peer(peer_t *peer)
 {
@@ -48,15 +31,15 @@ static void end_peer(peer_t *peer)
     if (peer->state == PEER_AWAITED && !peer->said_goodbye)
         mgi_set_error("%s; check that it runs, and MGI_NETWORK_IFACES and firewalls",
                       mgi_last_error());
-    if (!peer->said_goodbye)
+    if (!peer->said_goodbye) {
         mgi_blame_rank(peers->peer_table, peer->rank,
                        peer->state == PEER_AWAITED ? "cannot be reached" : "was lost");
-    if (*peer->first_loss) {
-        broadcast_loss(peers, peer->first_loss);
-        mgi_set_error("%s; then %s", peer->first_loss, mgi_last_error());
-    } else if (!peer->said_goodbye) {
-        broadcast_loss(peers, mgi_last_error());
+        mgi_peers_note_loss(peers, peer->rank, mgi_last_error());
     }
+    if (*peer->first_loss)
+        mgi_set_error("%s; then %s", peer->first_loss, mgi_last_error());
+    else
+        mgi_peers_blame_loss(peers, peer->rank);
     mgi_info("%s", mgi_last_error());
     snprintf(peer->why_gone, sizeof(peer->why_gone), "%s", mgi_last_error());
     set_state(peer, peer->said_goodbye ? PEER_LEFT : PEER_LOST);
@@ -91,14 +74,6 @@ static mgi_status_t take_goodbye(peer_t *peer)
                     peer->owner->peer_table->ranks[peer->rank].host);
 }
 
-static mgi_status_t take_first_loss(peer_t *peer, mgi_frame_t frame)
-{
-    pthread_mutex_lock(&peer->owner->lock);
-    mgi_copy_printable(peer->first_loss, sizeof(peer->first_loss), frame.body, frame.bytes);
-    pthread_mutex_unlock(&peer->owner->lock);
-    return MGI_OK;
-}
-
 static mgi_status_t dispatch_frame(peer_t *peer, mgi_frame_t frame)
 {
     switch (frame.opcode) {
@@ -109,7 +84,7 @@ static mgi_status_t dispatch_frame(peer_t *peer, mgi_frame_t frame)
     case MGI_OP_GOODBYE:
         return take_goodbye(peer);
     case MGI_OP_FIRST_LOSS:
-        return take_first_loss(peer, frame);
+        return mgi_peer_take_first_loss(peer, frame);
     default:
         return mgi_fail(MGI_ERR_UNSUPPORTED, "a frame has the unknown opcode %u", frame.opcode);
     }

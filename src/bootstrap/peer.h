@@ -17,6 +17,11 @@ typedef enum peer_state { PEER_AWAITED, PEER_CONNECTED, PEER_LEFT, PEER_LOST } p
 
 typedef STAILQ_HEAD(, queued_frame) frames_t;
 
+typedef struct loss {
+    uint32_t rank;
+    char why[LOSS_BYTES]; /* Empty if there has been no loss. */
+} loss_t;
+
 typedef struct peer {
     mgi_flow_t flow;
     mgi_peers_t *owner;
@@ -57,13 +62,13 @@ struct mgi_peers {
     struct event *events[3];
     frames_t received;
     uint32_t changes_seen;
-    char first_loss[LOSS_BYTES];
 
     /* Under the proxy's lock. */
     bool has_unsent, has_losses;
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
+    loss_t first_loss; /* Written once. */
     struct local_socket *local_sockets;
     mgi_collective_t *collectives; /* Those that have not ended. */
     mgi_call_counter_t counter;    /* The group's counter, which heads the list of its channels'. */
@@ -96,6 +101,9 @@ void mgi_control_send(peer_t *peer, mgi_frame_t frame, const void *more, size_t 
 
 /* Whether every connected rank has acknowledged all of this rank's frames. */
 bool mgi_control_has_delivered(mgi_peers_t *peers);
+
+/* first_loss.c */
+mgi_status_t mgi_peer_take_first_loss(peer_t *peer, mgi_frame_t frame);
 
 /* gather.c */
 mgi_status_t mgi_peer_take_contribution(peer_t *peer, mgi_frame_t frame);

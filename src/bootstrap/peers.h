@@ -34,14 +34,20 @@ void mgi_peers_destroy(mgi_peers_t *peers);
 mgi_status_t mgi_peers_check(const mgi_peers_t *peers, int rank);
 bool mgi_peers_is_gone(const mgi_peers_t *peers, int rank);
 
-/* The lowest rank that is lost; or -1. Accepts NULL. */
-int mgi_peers_first_lost(const mgi_peers_t *peers);
+/*
+ * Records a loss, unless an earlier one is known, and tells the other ranks. Call it before the
+ * application can learn of the loss.
+ */
+void mgi_peers_note_loss(mgi_peers_t *peers, int rank, const char *why);
+
+/* The rank of the first loss that this rank saw or heard of; or -1. Accepts NULL. */
+int mgi_peers_first_lost(mgi_peers_t *peers);
 
 /*
- * If this rank or `rank` knows of a lost rank, prefixes the last error with that loss, as its
- * likely cause. Returns whether it did.
+ * The last error is about `rank`. If the first loss is of another rank, this prefixes the error
+ * with that loss, as its likely cause. Accepts NULL.
  */
-bool mgi_peers_blame_loss(mgi_peers_t *peers, int rank);
+void mgi_peers_blame_loss(mgi_peers_t *peers, int rank);
 
 /* Whether `rank` waits for this rank in a collective call, of the group or of any channel. */
 bool mgi_peers_is_ahead(mgi_peers_t *peers, int rank);

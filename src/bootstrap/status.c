@@ -24,24 +24,3 @@ mgi_status_t mgi_peers_check(const mgi_peers_t *peers, int rank)
         gone = mgi_peers_find(peers, PEER_LEFT);
     return gone ? mgi_fail(MGI_ERR_PEER, "%s", gone->why_gone) : MGI_OK;
 }
-
-int mgi_peers_first_lost(const mgi_peers_t *peers)
-{
-    const peer_t *lost = peers ? mgi_peers_find(peers, PEER_LOST) : NULL;
-    return lost ? lost->rank : -1;
-}
-
-bool mgi_peers_blame_loss(mgi_peers_t *peers, int rank)
-{
-    if (!peers)
-        return false;
-    pthread_mutex_lock(&peers->lock);
-    const peer_t *lost = mgi_peers_find(peers, PEER_LOST);
-    const char *loss = lost ? lost->why_gone : peers->peers[rank].first_loss;
-    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a connected group has its peers
-    const bool is_known = *loss;
-    if (is_known)
-        mgi_set_error("%s; then %s", loss, mgi_last_error());
-    pthread_mutex_unlock(&peers->lock);
-    return is_known;
-}

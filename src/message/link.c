@@ -110,13 +110,14 @@ mgi_status_t mgi_link_error(const link_t *link)
     const mgi_comm_t *comm = link->box->messenger->comm;
     const int lost = link->got.lost_rank;
     MGI_TRY(mgi_messenger_check_peer(link->peer));
+    /* The peer's closing entry may have overtaken the control frame that reports the loss. */
+    if (comm->peers && link->got.is_closing && lost >= 0 && lost < comm->peer_table.rank_count) {
+        mgi_set_error("rank %d (host %s) was lost", lost, comm->peer_table.ranks[lost].host);
+        mgi_peers_note_loss(comm->peers, lost, mgi_last_error());
+    }
     mgi_set_error("rank %d, which has endpoint %d, has destroyed its messenger", link->rank,
                   link->far);
-    /* The peer's closing entry may have overtaken the control frame that reports the loss. */
-    if (!mgi_peers_blame_loss(comm->peers, link->rank) && link->got.is_closing && lost >= 0 &&
-        lost < comm->peer_table.rank_count)
-        mgi_set_error("rank %d (host %s) was lost; then %s", lost,
-                      comm->peer_table.ranks[lost].host, mgi_last_error());
+    mgi_peers_blame_loss(comm->peers, link->rank);
     return MGI_ERR_PEER;
 }
 

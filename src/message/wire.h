@@ -71,7 +71,7 @@ typedef struct fin {
 typedef struct credit {
     uint64_t seen, eager_bytes, replies;
     uint32_t is_closing;
-    int32_t lost_rank; /* With `is_closing`: a rank that the sender has lost, or -1. */
+    int32_t lost_rank; /* With `is_closing`: the first loss that the sender knows of, or -1. */
 } credit_t;
 
 enum { AM_IS_REPLY = 1, AM_IS_BULK = 2, AM_IS_GRANTED = 4 };

@@ -9,13 +9,14 @@ import shutil
 import signal
 import socket
 import subprocess
+import time
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from hosts import ENDLESS, eventually, finish, is_exchanging, result_of, start_job, transports_of
 from peers import open_mpi
-from support import BINARY, environment, mgi, mgi_json, need
+from support import BINARY, environment, mgi, mgi_json, need, repeats
 
 LOOPBACK = {"MGI_NETWORK_IFACES": "lo"}
 BRIEF = ["bench", "exchange", "--bytes", "4MiB", "--repeat", "2", "--json"]
@@ -207,6 +208,33 @@ def test_a_rank_that_looks_late_names_the_first_to_be_lost(here, scenario, trans
     ranks[3].send_signal(signal.SIGCONT)
     error = finish(ranks[3], status=1)
     assert re.search(r"rank (.) \(host \S+\) (was lost|has left)", error)[1] == "2", error
+
+
+@pytest.mark.parametrize("transport", ["shm", "tcp"])
+@pytest.mark.parametrize("scenario", ["exchange --bytes 2MiB", "halo --extent 4"])
+def test_every_survivor_names_the_dead_rank_first_however_they_are_scheduled(
+    here, scenario, transport
+):
+    """Survivors exit with no goodbye, while one or two of them are not running."""
+    arguments = ["bench", *scenario.split(), "--device", "cpu", "--repeat", 1000000]
+    for seed in repeats(5):
+        chance = random.Random(seed)
+        ranks = start_job([here] * 5, arguments, f"job{seed}", MGI_TRANSPORTS=transport)
+        eventually(lambda ranks=ranks: all(map(is_exchanging, ranks)))
+        victim = ranks.pop(2)
+        paused = chance.sample(ranks, chance.randint(1, 2))
+        victim.kill()
+        time.sleep(chance.uniform(0, 0.003))
+        for rank in paused:
+            rank.send_signal(signal.SIGSTOP)
+        time.sleep(0.1)
+        for rank in paused:
+            rank.send_signal(signal.SIGCONT)
+        for rank in ranks:
+            error = finish(rank, status=1)
+            assert re.findall(r"rank (.) \(host \S+\) (?:was lost|has left)", error)[:1] == ["2"], (
+                error
+            )
 
 
 def test_run_gives_each_process_its_place_and_the_first_its_input():

@@ -296,6 +296,31 @@ TEST(the_loss_of_a_rank_names_the_loss_that_it_had_seen)
     assert_ptr_equal(strstr(mgi_last_error(), "rank 2 (host"), mgi_last_error());
 }
 
+static void await_first_lost(int rank, int lost)
+{
+    const uint64_t deadline = mgi_after_ms(mgi_now(), 60000);
+    while (mgi_peers_first_lost(peers_of(rank)) != lost) {
+        assert_true(mgi_now() < deadline);
+        usleep(1000);
+    }
+}
+
+/* Only rank 1 is told, as if the sender had died before it told the others. */
+TEST(a_rank_passes_on_a_loss_that_it_has_only_heard_of)
+{
+    static const uint32_t lost = 2;
+    static const char why[] = "rank 2 was lost";
+    form(3);
+    mgi_control_send(&peers_of(0)->peers[1],
+                     (mgi_frame_t){MGI_OP_FIRST_LOSS, (const char *)&lost, sizeof(lost)}, why,
+                     strlen(why));
+    await_first_lost(1, 2);
+    await_first_lost(0, 2);
+    hang_up(1, 0);
+    assert_error(mgi_peers_check(peers_of(0), 1), MGI_ERR_PEER,
+                 "rank 2 was lost; then rank 1 (host");
+}
+
 #define RANK_TEST(test) cmocka_unit_test_teardown(test, disband)
 
 int main(void)
@@ -316,6 +341,7 @@ int main(void)
         RANK_TEST(a_damaged_or_wrong_id_is_refused),
         RANK_TEST(survivors_form_a_smaller_group_from_a_fresh_id),
         RANK_TEST(the_loss_of_a_rank_names_the_loss_that_it_had_seen),
+        RANK_TEST(a_rank_passes_on_a_loss_that_it_has_only_heard_of),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
