@@ -46,14 +46,13 @@ bool mgi_spinlock_lock_unless(mgi_spinlock_t *lock, const _Atomic uint32_t *give
     return is_taken;
 }
 
-void mgi_spinlock_yield(mgi_spinlock_t *lock)
+void mgi_spinlock_hand_off(mgi_spinlock_t *lock)
 {
     int spins = 0;
     mgi_spinlock_unlock(lock);
     do
         back_off(&spins);
     while (lock->contenders && !lock->is_held);
-    mgi_spinlock_lock(lock);
 }
 
 void mgi_spinlock_sleep(mgi_spinlock_t *lock, uint64_t deadline)

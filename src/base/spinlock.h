@@ -38,8 +38,10 @@ static inline void mgi_spinlock_unlock(mgi_spinlock_t *lock)
     atomic_store_explicit(&lock->is_held, false, memory_order_release);
 }
 
-/* The caller holds the lock for these three. The first yields it to a waiter, and retakes it. */
-void mgi_spinlock_yield(mgi_spinlock_t *lock);
+/* Unlocks, yields the core, and returns once a waiter has taken the lock or none is left. */
+void mgi_spinlock_hand_off(mgi_spinlock_t *lock);
+
+/* The caller holds the lock for these two. */
 void mgi_spinlock_sleep(mgi_spinlock_t *lock, uint64_t deadline);
 void mgi_spinlock_wake_all(mgi_spinlock_t *lock);
 

@@ -349,7 +349,8 @@ mgi_status_t mgi_mailbox_await(mgi_mailbox_t *box, bool (*is_done)(void *context
             sleep_until(box, is_done, context, deadline);
             moved_at = mgi_now() - YIELD_NS + AWAKE_NS;
         } else if (now - moved_at >= SPIN_NS || box->lock.contenders) {
-            mgi_spinlock_yield(&box->lock);
+            mgi_spinlock_hand_off(&box->lock);
+            mgi_spinlock_lock(&box->lock);
         }
     }
     return MGI_OK;

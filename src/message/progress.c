@@ -27,8 +27,9 @@ static bool progress_mailbox(mgi_mailbox_t *box, bool *has_pending_work)
     if (moved && box->control_block->sleepers)
         mgi_spinlock_wake_all(&box->lock);
     if (box->lock.contenders)
-        mgi_spinlock_yield(&box->lock);
-    mgi_spinlock_unlock(&box->lock);
+        mgi_spinlock_hand_off(&box->lock);
+    else
+        mgi_spinlock_unlock(&box->lock);
     return moved;
 }
 

@@ -48,7 +48,7 @@ def run_model(device, transport, first_seed=0, rounds=ROUNDS, **more):
         text=True,
         timeout=300,
     )
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr
     counts = json.loads(result.stdout)
     assert counts["transport"] == name
     return counts

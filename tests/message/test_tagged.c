@@ -454,6 +454,30 @@ TEST(the_progress_thread_does_not_wait_for_a_caller_that_got_in_first)
     synchronise(0);
 }
 
+/* A caller is waiting for the lock when the thread is done with the mailbox, and then stays. */
+TEST(the_progress_thread_does_not_wait_for_a_caller_that_it_let_in)
+{
+    rig_open(2, DEFAULTS);
+    pthread_mutex_t *round = &boxes[0]->messenger->thread->lock;
+    mgi_spinlock_lock(&boxes[0]->lock);
+    await_contenders(boxes[0], 1);
+    boxes[0]->lock.contenders++;
+    mgi_spinlock_unlock(&boxes[0]->lock);
+    await_contenders(boxes[0], 1);
+    mgi_mailbox_enter(boxes[0]);
+    boxes[0]->lock.contenders--;
+
+    const uint64_t deadline = mgi_after_ms(mgi_now(), WAIT_LIMIT_MS);
+    bool has_ended_round;
+    while (!(has_ended_round = pthread_mutex_trylock(round) == 0) && mgi_now() < deadline)
+        mgi_sleep(100000);
+    if (has_ended_round)
+        pthread_mutex_unlock(round);
+    mgi_mailbox_leave(boxes[0]);
+    assert_true(has_ended_round);
+    synchronise(0);
+}
+
 int run_tagged_tests(void)
 {
     const struct CMUnitTest everywhere[] = {
@@ -466,6 +490,7 @@ int run_tagged_tests(void)
         RIGGED(another_thread_can_cancel_a_wait),
         RIGGED(threads_share_a_mailbox),
         RIGGED(the_progress_thread_does_not_wait_for_a_caller_that_got_in_first),
+        RIGGED(the_progress_thread_does_not_wait_for_a_caller_that_it_let_in),
         RIGGED(a_message_may_have_over_4_gib),
         RIGGED(bad_arguments_are_named),
         RIGGED(two_that_hold_messages_for_each_other_can_both_leave)};
