@@ -122,7 +122,7 @@ mgi_status_t mgi_shortage_check(uint64_t earlier_count)
     if (shortages == earlier_count)
         return MGI_OK;
     pthread_mutex_lock(&lock);
-    mgi_set_error("%s", last_shortage.data);
+    mgi_error_restore(&last_shortage);
     unlock();
     return MGI_ERR_SYSTEM;
 }

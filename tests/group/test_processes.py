@@ -191,6 +191,12 @@ def test_nothing_is_left_in_dev_shm_after_a_kill(here):
     assert set(os.listdir("/dev/shm")) <= before
 
 
+def assert_blames_first(survivor, lost):
+    error = finish(survivor, status=1)
+    named = re.findall(r"rank (.) \(host \S+\) (?:was lost|has left)", error)
+    assert named[:1] == [str(lost)], error
+
+
 @pytest.mark.parametrize("transport", ["shm", "tcp"])
 @pytest.mark.parametrize("scenario", ["exchange --bytes 2MiB", "halo --extent 4"])
 def test_a_rank_that_looks_late_names_the_first_to_be_lost(here, scenario, transport):
@@ -206,8 +212,7 @@ def test_a_rank_that_looks_late_names_the_first_to_be_lost(here, scenario, trans
     ranks[0].kill()
     ranks[0].wait()
     ranks[3].send_signal(signal.SIGCONT)
-    error = finish(ranks[3], status=1)
-    assert re.search(r"rank (.) \(host \S+\) (was lost|has left)", error)[1] == "2", error
+    assert_blames_first(ranks[3], 2)
 
 
 @pytest.mark.parametrize("transport", ["shm", "tcp"])
@@ -231,10 +236,7 @@ def test_every_survivor_names_the_dead_rank_first_however_they_are_scheduled(
         for rank in paused:
             rank.send_signal(signal.SIGCONT)
         for rank in ranks:
-            error = finish(rank, status=1)
-            assert re.findall(r"rank (.) \(host \S+\) (?:was lost|has left)", error)[:1] == ["2"], (
-                error
-            )
+            assert_blames_first(rank, 2)
 
 
 def test_run_gives_each_process_its_place_and_the_first_its_input():
